@@ -1,0 +1,46 @@
+// Conversions between numbers and the bits of the two 16-bit floats, rounding to nearest even.
+
+function roundToEven(value: number): number {
+  const floor = Math.floor(value);
+  const rest = value - floor;
+  return rest > 0.5 || (rest === 0.5 && floor % 2 === 1) ? floor + 1 : floor;
+}
+
+const double = new Float64Array(1);
+const doubleWords = new Uint32Array(double.buffer);
+
+/** Rounds once, straight from f64: going through f32 would round twice. */
+function encode(value: number, fractionBits: number, bias: number): number {
+  const infinity = (2 * bias + 1) << fractionBits;
+  if (Number.isNaN(value)) return 0x7fff;
+  double[0] = value;
+  const sign = (doubleWords[1] >>> 16) & 0x8000;
+  const exponent = Math.max(((doubleWords[1] >>> 20) & 0x7ff) - 1023, 1 - bias);
+  if (exponent > bias) return sign | infinity;
+  // The steps include the hidden bit, so a fraction that rounds up carries into the exponent.
+  const steps = roundToEven(Math.abs(value) * 2 ** (fractionBits - exponent));
+  return sign | (((exponent + bias - 1) << fractionBits) + steps);
+}
+
+export function toF16Bits(value: number): number {
+  return encode(value, 10, 15);
+}
+
+export function toBf16Bits(value: number): number {
+  return encode(value, 7, 127);
+}
+
+const single = new Float32Array(1);
+const singleBits = new Uint32Array(single.buffer);
+
+export function fromF16Bits(bits: number): number {
+  const rest = bits & 0x7fff;
+  singleBits[0] = ((bits & 0x8000) << 16) | (rest << 13) | (rest >= 0x7c00 ? 0x7f800000 : 0);
+  // Scaling corrects the exponent's bias, for subnormals too.
+  return single[0] * 2 ** 112;
+}
+
+export function fromBf16Bits(bits: number): number {
+  singleBits[0] = bits << 16;
+  return single[0];
+}

@@ -1,0 +1,84 @@
+// How printed kernels are called, and how they report faults. Printers and back ends both follow this file.
+
+/** What a launch knows that a printer may rely on. Each combination in use is compiled once. */
+export interface Variant {
+  /** An array or the launch has 2³¹ elements or more, so indices are 64 bits wide. */
+  readonly wide: boolean;
+  /** No array that the kernel writes overlaps another argument. */
+  readonly distinct: boolean;
+  /** Every array starts on a 16-byte boundary. */
+  readonly aligned: boolean;
+}
+
+/**
+ * The entry point of printed C is `extern "C" __global__ void <entry>(...)`, with these parameters:
+ *
+ * - for each of the kernel's own, in schema order: an array is `T*` and then `long long` length; a scalar is its
+ *   own C type, except that f16 and bf16 come as `float` and bool as `unsigned char`;
+ * - `long long` threads along x, then `unsigned` along y and z. Threads past these do nothing. With a launch by
+ *   blocks they are blocks × block, so kernels that need whole blocks print no such guard;
+ * - `FreshetLog*`, `unsigned long long` origin and `const unsigned*` replay, to pass on to `freshet_fault`.
+ */
+export const HIDDEN_PARAMETERS = 6;
+
+export const FAULT_LOG = {
+  /** Device memory: the address of the host's part, a counter, and the claims. */
+  deviceBytes: 16 + 8 * 256,
+  /** Pinned memory: two flags (something is new; something was dropped), then the records from `recordsOffset`. */
+  recordsOffset: 64,
+  recordBytes: 64,
+  records: 4096,
+} as const;
+
+/**
+ * The C that every printed kernel with a check starts with. Only a launch's first fault is logged, so a million
+ * bad threads cannot overflow the log.
+ */
+export const FAULT_PRELUDE = `
+struct FreshetRecord {
+  unsigned full, site, replay, thread[3], block[3], unused;
+  unsigned long long origin;
+  long long index, bound;
+};
+struct FreshetHostLog { unsigned fresh, dropped, unused[14]; FreshetRecord records[${FAULT_LOG.records}]; };
+struct FreshetLog { volatile FreshetHostLog* host; unsigned count, unused; unsigned long long claims[256]; };
+static __device__ __noinline__ void freshet_fault(
+    FreshetLog* log, unsigned long long origin, const unsigned* replay, unsigned site, long long index, long long bound) {
+  unsigned turn = replay ? *(const volatile unsigned*)replay : 0u;
+  unsigned long long key = origin + ((unsigned long long)turn << 32);
+  unsigned long long* claim = &log->claims[(unsigned)(origin + turn * 31u) & 255u];
+  if (*(volatile unsigned long long*)claim == key || atomicExch(claim, key) == key) return;
+  volatile FreshetHostLog* host = log->host;
+  volatile FreshetRecord* record = &host->records[atomicAdd(&log->count, 1u) % ${FAULT_LOG.records}u];
+  if (record->full) {
+    host->dropped = 1u;
+  } else {
+    record->site = site; record->replay = turn; record->origin = origin; record->index = index; record->bound = bound;
+    record->thread[0] = threadIdx.x; record->thread[1] = threadIdx.y; record->thread[2] = threadIdx.z;
+    record->block[0] = blockIdx.x; record->block[1] = blockIdx.y; record->block[2] = blockIdx.z;
+    __threadfence_system();
+    record->full = 1u;
+  }
+  __threadfence_system();
+  host->fresh = 1u;
+  __threadfence_system();
+}
+`;
+
+export type Triple = readonly [x: number, y: number, z: number];
+
+/** One launch of a kernel on the CPU device. */
+export interface CpuLaunch {
+  /** In schema order: a typed array of the dtype's `storage`, or a scalar (a bigint for i64 and u64, else a number). */
+  readonly args: readonly unknown[];
+  readonly blocks: Triple;
+  readonly block: Triple;
+  readonly threads: Triple;
+  /** Bytes of dynamic shared memory. */
+  readonly sharedBytes: number;
+  /** Called for every failed check, with the thread's place in its block and the block's in the grid. */
+  fault(site: number, index: number, bound: number, thread: Triple, block: Triple): void;
+}
+
+/** Runs the blocks numbered `first` up to `end`, counted with x fastest, so that a launch can run in slices. */
+export type CpuKernel = (launch: CpuLaunch, first: number, end: number) => void;
