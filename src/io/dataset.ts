@@ -1,0 +1,62 @@
+// Loads a CSV file or an IDX folder as standardised training and test sets.
+
+import { stat } from 'node:fs/promises';
+import { readCsv } from './csv.js';
+import { fileError, InputError, printable } from './errors.js';
+import type { Examples } from './examples.js';
+import { readIdxFolder } from './idx.js';
+import { permutation, range } from './shuffle.js';
+import { measure, type Standardisation, standardise } from './standardise.js';
+
+export interface Split {
+  /** Row-major, a row for each label. */
+  readonly features: Float32Array;
+  readonly labels: Int32Array;
+}
+
+export interface Dataset extends Pick<Examples, 'shape' | 'featureNames' | 'labelName' | 'classes' | 'notes'> {
+  readonly train: Split;
+  readonly test: Split;
+  /** Measured on the training set alone, so that nothing of the test set leaks into the model. */
+  readonly standardisation: Standardisation;
+}
+
+export interface DatasetOptions {
+  readonly label?: string;
+  /** Chooses the held-out fifth, where the data has no test set of its own. */
+  readonly seed: number;
+}
+
+async function readExamples(path: string, label: string | undefined): Promise<Examples> {
+  const entry = await stat(path).catch((error: unknown) => {
+    throw fileError('read', path, error);
+  });
+  if (!entry.isDirectory()) return readCsv(path, { label });
+  if (label === undefined) return readIdxFolder(path);
+  throw new InputError(`--label names a column of a CSV file, but ${printable(path)} is a folder. Leave it out.`);
+}
+
+export async function loadDataset(path: string, { label, seed }: DatasetOptions): Promise<Dataset> {
+  const examples = await readExamples(path, label);
+  const { labels, testRows, shape, featureNames, labelName, classes } = examples;
+  const order = testRows === undefined ? permutation(labels.length, seed) : range(labels.length);
+  const trainCount = labels.length - (testRows ?? Math.max(1, Math.round(labels.length / 5)));
+  // In file order, memory is read front to back. Training shuffles for itself.
+  const held = new Uint8Array(labels.length);
+  for (const row of order.subarray(trainCount)) held[row] = 1;
+  const next = [0, trainCount];
+  for (let row = 0; row < held.length; row++) order[next[held[row]]++] = row;
+
+  const standardisation = await measure(examples, order.subarray(0, trainCount));
+  const take = async (rows: Int32Array): Promise<Split> => ({
+    features: await standardise(examples, rows, standardisation),
+    labels: rows.map((row) => labels[row]),
+  });
+  const train = await take(order.subarray(0, trainCount));
+  const test = await take(order.subarray(trainCount));
+  const notes = [...examples.notes];
+  if (standardisation.scale.every((scale) => scale === 0)) {
+    notes.push('No feature varies among the training rows, so the model can only guess.');
+  }
+  return { train, test, standardisation, shape, featureNames, labelName, classes, notes };
+}

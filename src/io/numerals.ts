@@ -1,0 +1,57 @@
+// Reads numbers as people write them, working out whether a file's decimal mark is the point or the comma.
+
+export type Mark = '.' | ',';
+
+export interface Numeral {
+  /** The value if the decimal mark is the point, or NaN if the text cannot be read that way. */
+  readonly '.': number;
+  readonly ',': number;
+}
+
+function grammar(mark: Mark, group: Mark): RegExp {
+  // Groups of two before the last are the Indian style: 12,34,567.
+  const whole = `(?:\\d+|[1-9]\\d{0,2}(?:[${group} '’\u00a0\u202f\u2009]\\d{2,3})*[${group} '’\u00a0\u202f\u2009]\\d{3})`;
+  return new RegExp(`^[+-]?(?:${whole}(?:[${mark}]\\d*)?|[${mark}]\\d+)(?:[eE][+-]?\\d+)?$`);
+}
+
+const WITH_POINT = grammar('.', ',');
+const WITH_COMMA = grammar(',', '.');
+const PLAIN = /^-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?$/;
+
+/** Both readings of a cell; "1,234" has two, and "1,5" has one. */
+export function readNumeral(cell: string): Numeral {
+  const text = cell.trim().replaceAll('\u2212', '-');
+  if (/^(?:true|false)$/i.test(text)) {
+    const value = text.length === 4 ? 1 : 0;
+    return { '.': value, ',': value };
+  }
+  // An exponent rules out grouping: 1.234e5 is never 1234e5.
+  const scientific = /e/i.test(text);
+  const point = WITH_POINT.test(text) && !(scientific && text.includes(','));
+  const comma = WITH_COMMA.test(text) && !(scientific && text.includes('.'));
+  return {
+    '.': point ? Number(text.replace(/[^\d.eE+-]/g, '')) : Number.NaN,
+    ',': comma ? Number(text.replace(/[^\d,eE+-]/g, '').replace(',', '.')) : Number.NaN,
+  };
+}
+
+export function isNumeral(cell: string): boolean {
+  const numeral = readNumeral(cell);
+  return !Number.isNaN(numeral['.']) || !Number.isNaN(numeral[',']);
+}
+
+/** The value of a cell in the forms that fill most files, without `readNumeral`'s cost; else NaN. */
+export function readPlain(cell: string, mark: Mark | undefined): number {
+  const { length } = cell;
+  let value = 0;
+  let index = 0;
+  for (; index < length; index++) {
+    const digit = cell.charCodeAt(index) - 48;
+    if (digit < 0 || digit > 9) break;
+    value = value * 10 + digit;
+  }
+  if (index === length && length > 0 && length <= 15) return value;
+  if (mark === undefined || cell.includes(mark === '.' ? ',' : '.')) return Number.NaN;
+  const text = mark === '.' ? cell.trim() : cell.trim().replace(',', '.');
+  return PLAIN.test(text) ? Number(text) : Number.NaN;
+}

@@ -1,0 +1,155 @@
+// Reads and writes safetensors files: a length, a JSON header, then little-endian arrays.
+
+import { type FileHandle, open } from 'node:fs/promises';
+import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
+import { writeAtomically } from './atomic.js';
+import { fileError, InputError, printable, quote } from './errors.js';
+
+export interface StoredTensor {
+  readonly dtype: DType;
+  readonly shape: readonly number[];
+  /** Bit patterns, as on a device: a `Uint16Array` for f16 and bf16. */
+  readonly data: HostArray;
+}
+
+export interface Safetensors {
+  readonly tensors: ReadonlyMap<string, StoredTensor>;
+  readonly metadata: Readonly<Record<string, string>>;
+}
+
+interface Entry {
+  readonly name: string;
+  readonly dtype: DType;
+  readonly shape: number[];
+  readonly begin: number;
+  readonly end: number;
+}
+
+const METADATA = '__metadata__';
+/** The reference implementation's limit. */
+const MAX_HEADER_BYTES = 100_000_000;
+const READ_BYTES = 1 << 26;
+const DTYPE_OF = new Map((Object.keys(DTYPES) as DType[]).map((dtype) => [dtype.toUpperCase(), dtype]));
+
+function countOf(shape: readonly number[]): number {
+  return shape.reduce((product, size) => product * size, 1);
+}
+
+export async function writeSafetensors(path: string, { tensors, metadata }: Safetensors): Promise<void> {
+  // Widest first keeps every array aligned, since the format allows no padding between them.
+  const ordered = [...tensors].sort(([, a], [, b]) => DTYPES[b.dtype].bytes - DTYPES[a.dtype].bytes);
+  const entries: [string, unknown][] = [[METADATA, metadata]];
+  const arrays: Uint8Array[] = [];
+  let offset = 0;
+  for (const [name, { dtype, shape, data }] of ordered) {
+    const { storage } = DTYPES[dtype];
+    const found = `${data.constructor.name} of ${data.length}`;
+    if (name === METADATA) throw new RangeError(`A tensor cannot be named ${METADATA}. Choose another name.`);
+    if (data.length !== countOf(shape) || !(data instanceof storage)) {
+      throw new RangeError(
+        `Tensor ${quote(name)} is ${dtype} [${shape.join(', ')}], so it needs a ${storage.name} of ` +
+          `${countOf(shape)}, not a ${found}.`,
+      );
+    }
+    entries.push([name, { dtype: dtype.toUpperCase(), shape, data_offsets: [offset, offset + data.byteLength] }]);
+    arrays.push(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
+    offset += data.byteLength;
+  }
+  const json = Buffer.from(JSON.stringify(Object.fromEntries(entries)));
+  const header = Buffer.alloc(8 + Math.ceil(json.length / 8) * 8, ' ');
+  header.writeBigUInt64LE(BigInt(header.length - 8));
+  json.copy(header, 8);
+  await writeAtomically(path, [header, ...arrays]);
+}
+
+function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+function isCounts(value: unknown): value is number[] {
+  return Array.isArray(value) && value.every((item) => Number.isSafeInteger(item) && item >= 0);
+}
+
+function invalid(path: string, reason: string): InputError {
+  return new InputError(`${printable(path)} is not a valid safetensors file: ${reason}. Save or copy it again.`);
+}
+
+function checkEntry(path: string, name: string, value: unknown): Entry {
+  const { dtype: code, shape, data_offsets: offsets } = isRecord(value) ? value : ({} as Record<string, unknown>);
+  if (typeof code !== 'string' || !isCounts(shape) || !isCounts(offsets) || offsets.length !== 2) {
+    throw invalid(path, `tensor ${quote(name)} lacks a proper dtype, shape or data_offsets`);
+  }
+  const dtype = DTYPE_OF.get(code);
+  if (dtype === undefined) {
+    throw new InputError(
+      `${printable(path)}: tensor ${quote(name)} has dtype ${quote(code)}. ` +
+        `Convert it to one of ${[...DTYPE_OF.keys()].join(', ')}.`,
+    );
+  }
+  const [begin, end] = offsets;
+  const bytes = countOf(shape) * DTYPES[dtype].bytes;
+  if (end - begin !== bytes) throw invalid(path, `tensor ${quote(name)} needs ${bytes} bytes but has ${end - begin}`);
+  return { name, dtype, shape, begin, end };
+}
+
+function checkHeader(path: string, bytes: Uint8Array, dataBytes: number): [Entry[], Record<string, string>] {
+  let header: unknown;
+  try {
+    header = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes));
+  } catch {
+    throw invalid(path, 'its header is not JSON');
+  }
+  if (!isRecord(header)) throw invalid(path, 'its header is not a JSON object');
+  const metadata = header[METADATA] ?? {};
+  if (!isRecord(metadata) || !Object.values(metadata).every((value) => typeof value === 'string')) {
+    throw invalid(path, 'its metadata is not all strings');
+  }
+  const entries = Object.entries(header)
+    .filter(([name]) => name !== METADATA)
+    .map(([name, value]) => checkEntry(path, name, value))
+    .sort((a, b) => a.begin - b.begin || a.end - b.end);
+  let covered = 0;
+  for (const { name, begin, end } of entries) {
+    if (begin !== covered) throw invalid(path, `tensor ${quote(name)} starts at byte ${begin} instead of ${covered}`);
+    covered = end;
+  }
+  if (covered !== dataBytes) throw invalid(path, `its header promises ${covered} bytes of data, not ${dataBytes}`);
+  return [entries, metadata as Record<string, string>];
+}
+
+async function readRange(path: string, file: FileHandle, start: number, bytes: number): Promise<ArrayBuffer> {
+  const buffer = new ArrayBuffer(bytes);
+  for (let done = 0; done < bytes; ) {
+    const part = new Uint8Array(buffer, done, Math.min(bytes - done, READ_BYTES));
+    const { bytesRead } = await file.read(part, 0, part.length, start + done);
+    if (bytesRead === 0) throw invalid(path, `it ends after ${start + done} bytes`);
+    done += bytesRead;
+  }
+  return buffer;
+}
+
+/** The whole header is checked against the file's size before any array is allocated. */
+export async function readSafetensors(path: string): Promise<Safetensors> {
+  let file: FileHandle | undefined;
+  try {
+    file = await open(path);
+    const { size } = await file.stat();
+    const promised = Buffer.from(await readRange(path, file, 0, 8)).readBigUInt64LE();
+    if (promised > Math.min(size - 8, MAX_HEADER_BYTES)) {
+      throw invalid(path, `it has ${size} bytes and promises a header of ${promised}`);
+    }
+    const start = 8 + Number(promised);
+    const header = new Uint8Array(await readRange(path, file, 8, start - 8));
+    const [entries, metadata] = checkHeader(path, header, size - start);
+    const tensors = new Map<string, StoredTensor>();
+    for (const { name, dtype, shape, begin, end } of entries) {
+      const data = new DTYPES[dtype].storage(await readRange(path, file, start + begin, end - begin));
+      tensors.set(name, { dtype, shape, data });
+    }
+    return { tensors, metadata };
+  } catch (error) {
+    throw fileError('read', path, error);
+  } finally {
+    await file?.close();
+  }
+}

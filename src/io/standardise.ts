@@ -1,0 +1,66 @@
+// Standardises features in f64, so that columns of any scale survive narrowing to f32.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import type { Examples } from './examples.js';
+
+/** A feature becomes `(value - mean) * scale`. */
+export interface Standardisation {
+  readonly mean: Float64Array;
+  /** One over the deviation; 0 for a column that never varies, since nothing can be learnt about it. */
+  readonly scale: Float64Array;
+}
+
+const VALUES_A_TURN = 1 << 18;
+/** No training value is this many deviations out; a held-out one that is must not overflow f32. */
+const FURTHEST = 1e6;
+
+type Visit = (values: ArrayLike<number>, position: number) => void;
+
+async function eachRow(examples: Examples, rows: Int32Array, visit: Visit): Promise<void> {
+  const rowsATurn = Math.ceil(VALUES_A_TURN / (examples.row(0).length + 16));
+  for (let position = 0; position < rows.length; position++) {
+    visit(examples.row(rows[position]), position);
+    if ((position + 1) % rowsATurn === 0) await nextTurn();
+  }
+}
+
+export async function measure(examples: Examples, rows: Int32Array): Promise<Standardisation> {
+  // Sums are of offsets from one row, in units of the largest: nothing cancels, overflows or underflows.
+  const origin = Float64Array.from(examples.row(rows[0]));
+  const width = origin.length;
+  const unit = new Float64Array(width);
+  await eachRow(examples, rows, (values) => {
+    for (let i = 0; i < width; i++) unit[i] = Math.max(unit[i], Math.abs(values[i] / 2 - origin[i] / 2));
+  });
+  const sum = new Float64Array(width);
+  const squares = new Float64Array(width);
+  await eachRow(examples, rows, (values) => {
+    for (let i = 0; i < width; i++) {
+      const offset = unit[i] === 0 ? 0 : (values[i] / 2 - origin[i] / 2) / unit[i];
+      sum[i] += offset;
+      squares[i] += offset * offset;
+    }
+  });
+  const centre = sum.map((total) => total / rows.length);
+  return {
+    mean: centre.map((offset, i) => origin[i] + offset * unit[i] + offset * unit[i]),
+    scale: centre.map((offset, i) => {
+      const scale = 0.5 / unit[i] / Math.sqrt(squares[i] / rows.length - offset * offset);
+      return Number.isFinite(scale) ? scale : 0;
+    }),
+  };
+}
+
+export async function standardise(examples: Examples, rows: Int32Array, by: Standardisation): Promise<Float32Array> {
+  const { mean, scale } = by;
+  const width = mean.length;
+  const features = new Float32Array(rows.length * width);
+  await eachRow(examples, rows, (values, position) => {
+    for (let i = 0; i < width; i++) {
+      // Halved, the difference of two finite values is finite.
+      const value = (values[i] / 2 - mean[i] / 2) * scale[i] * 2;
+      features[position * width + i] = Math.min(Math.max(value, -FURTHEST), FURTHEST);
+    }
+  });
+  return features;
+}
