@@ -1,0 +1,90 @@
+// Runs the test files whose paths contain any of the arguments, or all of them. Needs only Node.
+
+import { spawn } from 'node:child_process';
+import { readdirSync } from 'node:fs';
+import { availableParallelism } from 'node:os';
+import { dirname, join, normalize } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const root = join(dirname(fileURLToPath(import.meta.url)), '..');
+const timeoutSeconds = Number(process.env.FRESHET_TEST_TIMEOUT ?? 300);
+// Each file opens devices with threads of their own, and on a GPU a context.
+const jobs = Math.min(availableParallelism(), 4);
+const running = new Set();
+
+function findTests(folder) {
+  return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {
+    const path = join(folder, entry.name);
+    return entry.isDirectory() ? findTests(path) : path.endsWith('.test.js') ? [path] : [];
+  });
+}
+
+/** Ends the file's whole process group: a test that hangs may have started programs of its own. */
+function stop(child) {
+  try {
+    process.kill(process.platform === 'win32' ? child.pid : -child.pid, 'SIGKILL');
+  } catch (error) {
+    if (error.code !== 'ESRCH') throw error;
+  }
+}
+
+/** The timeout is kept here because Node's own means each file in some versions and each test in others. */
+function runFile(file) {
+  const child = spawn(process.execPath, ['--test', '--test-reporter=spec', file], {
+    cwd: root,
+    detached: process.platform !== 'win32',
+    stdio: ['ignore', 'pipe', 'pipe'],
+  });
+  running.add(child);
+  let output = '';
+  for (const stream of [child.stdout, child.stderr]) {
+    stream.setEncoding('utf8').on('data', (text) => {
+      output += text;
+    });
+  }
+  const timer = setTimeout(() => {
+    output += `\n✖ Stopped after ${timeoutSeconds} s. FRESHET_TEST_TIMEOUT sets the limit, in seconds.\n`;
+    stop(child);
+  }, timeoutSeconds * 1000);
+  return new Promise((resolve) => {
+    child.on('close', (status) => {
+      clearTimeout(timer);
+      running.delete(child);
+      resolve({ passed: status === 0, output });
+    });
+  });
+}
+
+const filters = process.argv.slice(2).map((filter) => normalize(filter));
+const all = findTests('test').sort();
+const unmatched = filters.find((filter) => !all.some((file) => file.includes(filter)));
+if (unmatched !== undefined) {
+  console.error(`No test file's path contains "${unmatched}". Give part of a path under test/, or nothing.`);
+  process.exit(2);
+}
+for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
+  process.on(signal, () => {
+    running.forEach(stop);
+    process.exit(130);
+  });
+}
+
+const queue = all.filter((file) => filters.length === 0 || filters.some((filter) => file.includes(filter)));
+const fileCount = queue.length;
+const totals = { pass: 0, fail: 0, skipped: 0 };
+const failed = [];
+const SUMMARY = /^.{0,6}ℹ (tests|suites|pass|fail|cancelled|skipped|todo|duration_ms) ([\d.]+).*\n/gm;
+
+async function work() {
+  for (let file = queue.shift(); file !== undefined; file = queue.shift()) {
+    const { passed, output } = await runFile(file);
+    for (const [, name, count] of output.matchAll(SUMMARY)) if (name in totals) totals[name] += Number(count);
+    console.log(`${file}\n${output.replace(SUMMARY, '').trimEnd()}\n`);
+    if (!passed) failed.push(file);
+  }
+}
+
+await Promise.all(Array.from({ length: jobs }, work));
+console.log(`${totals.pass} passed, ${totals.fail} failed, ${totals.skipped} skipped, in ${fileCount} files.`);
+for (const file of failed) console.log(`Failed: ${file}`);
+process.exitCode = failed.length > 0 ? 1 : 0;
