@@ -42,6 +42,8 @@ export function cellsOf(record: string[], delimiter: string): string[] {
 
 /** A cell's text. The parser leaves the quotes on a cell that has padding outside them. */
 export function textOf(cell: string | undefined): string {
+  // Most labels are one plain character, and trimming and normalising each would dominate a narrow table.
+  if (cell?.length === 1 && cell > ' ' && cell <= '~') return cell;
   const text = (cell ?? '').trim();
   const quoted = text.length > 1 && text.startsWith('"') && text.endsWith('"') && text !== cell;
   return (quoted ? text.slice(1, -1).replaceAll('""', '"').trim() : text).normalize();

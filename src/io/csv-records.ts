@@ -22,13 +22,15 @@ export function parserOptions(delimiter: string): Options {
 
 /** A line's cells, unless its quotes do more than wrap whole cells. */
 function splitPlain(line: string, delimiter: string): string[] | undefined {
-  const cells = line.split(delimiter);
-  if (!line.includes('"')) return cells;
-  for (let index = 0; index < cells.length; index++) {
-    const cell = cells[index];
-    if (!cell.startsWith('"')) continue;
-    if (cell.indexOf('"', 1) !== cell.length - 1) return undefined;
-    cells[index] = cell.slice(1, -1);
+  const cells: string[] = [];
+  // `split` calls into V8's runtime, which costs more than a short line does.
+  for (let start = 0; start <= line.length; ) {
+    const found = line.indexOf(delimiter, start);
+    const end = found < 0 ? line.length : found;
+    const quoted = start < end && line[start] === '"';
+    if (quoted && line.indexOf('"', start + 1) !== end - 1) return undefined;
+    cells.push(quoted ? line.slice(start + 1, end - 1) : line.slice(start, end));
+    start = end + 1;
   }
   return cells;
 }

@@ -109,6 +109,7 @@ export class CsvRows {
           `${this.#width} cells. Complete it or remove it.`,
       );
     }
+    if (cells.length === this.#width && this.#gaps.length === 0) return;
     const isStray = (index: number): boolean => textOf(cells[index]) !== '' && !this.#taken.has(index);
     let extra = this.#gaps.find(isStray);
     for (let index = this.#width; index < cells.length; index++) if (isStray(index)) extra ??= index;

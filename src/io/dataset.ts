@@ -1,6 +1,7 @@
 // Loads a CSV file or an IDX folder as standardised training and test sets.
 
 import { stat } from 'node:fs/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { readCsv } from './csv.js';
 import { fileError, InputError, printable } from './errors.js';
 import type { Examples } from './examples.js';
@@ -39,19 +40,22 @@ async function readExamples(path: string, label: string | undefined): Promise<Ex
 export async function loadDataset(path: string, { label, seed }: DatasetOptions): Promise<Dataset> {
   const examples = await readExamples(path, label);
   const { labels, testRows, shape, featureNames, labelName, classes } = examples;
+  await nextTurn();
   const order = testRows === undefined ? permutation(labels.length, seed) : range(labels.length);
   const trainCount = labels.length - (testRows ?? Math.max(1, Math.round(labels.length / 5)));
   // In file order, memory is read front to back. Training shuffles for itself.
   const held = new Uint8Array(labels.length);
-  for (const row of order.subarray(trainCount)) held[row] = 1;
+  await nextTurn();
+  for (let position = trainCount; position < order.length; position++) held[order[position]] = 1;
   const next = [0, trainCount];
   for (let row = 0; row < held.length; row++) order[next[held[row]]++] = row;
 
   const standardisation = await measure(examples, order.subarray(0, trainCount));
-  const take = async (rows: Int32Array): Promise<Split> => ({
-    features: await standardise(examples, rows, standardisation),
-    labels: rows.map((row) => labels[row]),
-  });
+  const take = async (rows: Int32Array): Promise<Split> => {
+    const taken = new Int32Array(rows.length);
+    for (let position = 0; position < rows.length; position++) taken[position] = labels[rows[position]];
+    return { features: await standardise(examples, rows, standardisation), labels: taken };
+  };
   const train = await take(order.subarray(0, trainCount));
   const test = await take(order.subarray(trainCount));
   const notes = [...examples.notes];

@@ -34,7 +34,8 @@ export class LabelColumn {
   readonly #where: string;
   readonly #advice: string;
   readonly #seen = new Map<string, Label>();
-  readonly #ids: number[] = [];
+  #ids = new Int32Array(1024);
+  #rows = 0;
 
   /** `where` names the column in messages, and `advice` ends those that doubt it is the right one. */
   constructor(where: string, advice: string) {
@@ -50,7 +51,12 @@ export class LabelColumn {
       this.#seen.set(text, label);
     }
     label.count++;
-    this.#ids.push(label.id);
+    if (this.#rows === this.#ids.length) {
+      const full = this.#ids;
+      this.#ids = new Int32Array(2 * full.length);
+      this.#ids.set(full);
+    }
+    this.#ids[this.#rows++] = label.id;
   }
 
   /** Classes are sorted, by value if all are numbers, so that the order of rows does not change them. */
@@ -69,7 +75,7 @@ export class LabelColumn {
       );
     }
     const many = classes.length > FEW_CLASSES;
-    const rowsEach = this.#ids.length / classes.length;
+    const rowsEach = this.#rows / classes.length;
     const fractions = numeric && !values.every(Number.isInteger);
     const unrepeated = rowsEach < 1.5 && (fractions || classes.length > FEW_CLASSES / 2);
     if (unrepeated || (many && (fractions || rowsEach < (numeric ? 5 : 2))))
@@ -77,7 +83,7 @@ export class LabelColumn {
 
     const positions = new Map(classes.map((name, position) => [name, position]));
     const positionOf = names.map((name) => positions.get(name) ?? 0);
-    const labels = new Int32Array(this.#ids);
+    const labels = this.#ids.subarray(0, this.#rows);
     for (let row = 0; row < labels.length; row++) labels[row] = positionOf[labels[row]];
     const spellings = new Map(classes.map((name) => [name.toLowerCase(), name]));
     const twin = classes.find((name) => spellings.get(name.toLowerCase()) !== name);
@@ -90,7 +96,7 @@ export class LabelColumn {
   #refuseStray(words: readonly Label[]): void {
     const isStray = (label: Label): boolean => label.count === 1 || MISSING.test(label.text);
     const wordRows = words.reduce((sum, label) => sum + label.count, 0);
-    const amongNumbers = this.#seen.size - words.length >= 2 && 2 * wordRows < this.#ids.length;
+    const amongNumbers = this.#seen.size - words.length >= 2 && 2 * wordRows < this.#rows;
     if (words.length === 0 || !amongNumbers || !words.every(isStray)) return;
     throw new InputError(
       `row ${words[0].firstRow}, ${this.#where}: the label is ${quote(words[0].text)}, but the others are numbers. ` +
@@ -100,7 +106,7 @@ export class LabelColumn {
 
   #notClasses(distinct: string): InputError {
     return new InputError(
-      `${this.#where} has ${distinct} different values in ${this.#ids.length} rows ` +
+      `${this.#where} has ${distinct} different values in ${this.#rows} rows ` +
         `(${quoteList([...this.#seen.keys()].slice(0, 3))}, …), so it looks like a regression target or an ` +
         `identifier, not classes. ${this.#advice}`,
     );

@@ -40,18 +40,35 @@ export function isNumeral(cell: string): boolean {
   return !Number.isNaN(numeral['.']) || !Number.isNaN(numeral[',']);
 }
 
+/** Up to this many digits, and these powers of ten, are exact in f64, so their quotient is rounded correctly. */
+const EXACT_DIGITS = 15;
+const POWERS = Array.from({ length: EXACT_DIGITS + 1 }, (_, power) => Number(`1e${power}`));
+const [SPACE, MINUS, ZERO] = [...' -0'].map((character) => character.charCodeAt(0));
+
 /** The value of a cell in the forms that fill most files, without `readNumeral`'s cost; else NaN. */
 export function readPlain(cell: string, mark: Mark | undefined): number {
-  const { length } = cell;
-  let value = 0;
   let index = 0;
-  for (; index < length; index++) {
-    const digit = cell.charCodeAt(index) - 48;
-    if (digit < 0 || digit > 9) break;
-    value = value * 10 + digit;
+  let end = cell.length;
+  while (index < end && cell.charCodeAt(index) === SPACE) index++;
+  while (index < end && cell.charCodeAt(end - 1) === SPACE) end--;
+  const negative = index < end && cell.charCodeAt(index) === MINUS;
+  if (negative) index++;
+  let whole = 0;
+  let digits = 0;
+  let digitsBeforeMark = -1;
+  for (; index < end; index++) {
+    const digit = cell.charCodeAt(index) - ZERO;
+    if (digit >= 0 && digit <= 9) {
+      whole = whole * 10 + digit;
+      digits++;
+    } else if (digitsBeforeMark < 0 && cell[index] === mark) digitsBeforeMark = digits;
+    else break;
   }
-  if (index === length && length > 0 && length <= 15) return value;
-  if (mark === undefined || cell.includes(mark === '.' ? ',' : '.')) return Number.NaN;
-  const text = mark === '.' ? cell.trim() : cell.trim().replace(',', '.');
+  if (index === end && digits > 0 && digits <= EXACT_DIGITS) {
+    const value = digitsBeforeMark < 0 ? whole : whole / POWERS[digits - digitsBeforeMark];
+    return negative ? -value : value;
+  }
+  if (cell.includes(mark === ',' ? '.' : ',') || (mark === undefined && cell.includes('.'))) return Number.NaN;
+  const text = mark === ',' ? cell.trim().replace(',', '.') : cell.trim();
   return PLAIN.test(text) ? Number(text) : Number.NaN;
 }
