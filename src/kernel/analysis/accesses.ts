@@ -1,0 +1,58 @@
+// Works out how a kernel uses each of its arguments.
+
+import type { Code, Parameter, Statement } from '../ir.js';
+import { bodiesOf, eachExpression, eachStatement } from '../walk.js';
+
+function exits(statement: Statement, within: readonly number[] = []): boolean {
+  if (statement.kind === 'exit') return !within.includes(statement.label);
+  const labels = statement.kind === 'block' ? [...within, statement.label] : within;
+  return bodiesOf(statement).some((body) => body.some((inner) => exits(inner, labels)));
+}
+
+/** The arrays whose element `t.global.x` is stored on every path through `body`. */
+function storedByThread(body: readonly Statement[]): Set<number> {
+  const stored = new Set<number>();
+  for (const statement of body) {
+    if (statement.kind === 'store') {
+      const { array, index } = statement.access;
+      if (index.kind === 'geometry' && index.name === 'global' && index.axis === 0) stored.add(array);
+    } else if (statement.kind === 'block') {
+      for (const array of storedByThread(statement.body)) stored.add(array);
+    } else if (statement.kind === 'if') {
+      const otherwise = storedByThread(statement.no);
+      for (const array of storedByThread(statement.yes)) if (otherwise.has(array)) stored.add(array);
+    }
+    if (exits(statement)) break;
+  }
+  return stored;
+}
+
+export function inferAccesses(
+  { arrays, body }: Code,
+  declared: readonly Pick<Parameter, 'name' | 'dtype' | 'array'>[],
+  whole: readonly string[],
+): Parameter[] {
+  const [read, written, accumulated] = [new Set<number>(), new Set<number>(), new Set<number>()];
+  eachExpression(body, (expression) => expression.kind === 'load' && read.add(expression.access.array));
+  eachStatement(body, (statement) => {
+    if (statement.kind !== 'store' && statement.kind !== 'atomic') return;
+    const { array } = statement.access;
+    written.add(array);
+    if (statement.kind === 'atomic' || statement.accumulates) {
+      read.add(array);
+      accumulated.add(array);
+    }
+  });
+  const byThread = storedByThread(body);
+  return declared.map((parameter, at): Parameter => {
+    const id = arrays.findIndex((array) => array.space === 'global' && array.parameter === at);
+    const reads = read.has(id);
+    return {
+      ...parameter,
+      reads,
+      writes: written.has(id),
+      accumulates: accumulated.has(id),
+      whole: whole.includes(parameter.name) ? 'always' : byThread.has(id) && !reads ? 'byThread' : 'no',
+    };
+  });
+}

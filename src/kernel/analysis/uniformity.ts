@@ -1,0 +1,75 @@
+// Finds barriers that some threads of a block might not reach.
+
+import type { Code, Expression, Statement } from '../ir.js';
+import { eachStatement, expressionsOf, someExpression } from '../walk.js';
+
+const PER_THREAD: ReadonlySet<string> = new Set(['global', 'local', 'lane', 'warp']);
+
+/** Memory that threads share, read at the same subscript, counts as the same for all: anything else is a race. */
+export function findDivergentBarrier({ arrays, body }: Code): Statement | undefined {
+  let barriers = 0;
+  eachStatement(body, (statement) => statement.kind === 'barrier' && barriers++);
+  if (barriers === 0) return undefined;
+
+  const variables = new Set<number>();
+  const locals = new Set<number>();
+  /** Loops that some threads leave early. */
+  const loops = new Set<Statement>();
+  /** The blocks at whose ends some threads are already waiting. */
+  const left = new Set<number>();
+  let found: Statement | undefined;
+
+  const varies = (expression: Expression): boolean =>
+    someExpression(expression, (part) => {
+      if (part.kind === 'geometry') return PER_THREAD.has(part.name);
+      if (part.kind === 'load') return locals.has(part.access.array);
+      return part.kind === 'variable' && variables.has(part.id);
+    });
+
+  const visit = (statements: readonly Statement[], inherited: boolean): void => {
+    for (const statement of statements) {
+      const differs = inherited || left.size > 0 || expressionsOf(statement).some(varies);
+      switch (statement.kind) {
+        case 'barrier':
+          if (differs) found ??= statement;
+          break;
+        case 'assign':
+          if (differs) variables.add(statement.target);
+          break;
+        case 'atomic':
+        case 'shuffle':
+          variables.add(statement.target);
+          break;
+        case 'store':
+          if (differs && arrays[statement.access.array].space === 'local') locals.add(statement.access.array);
+          break;
+        case 'exit':
+          if (differs) left.add(statement.label);
+          break;
+        case 'if': {
+          visit(statement.yes, differs);
+          visit(statement.no, differs);
+          break;
+        }
+        case 'loop':
+          visit(statement.body, differs || loops.has(statement));
+          if (left.size > 0) loops.add(statement);
+          break;
+        case 'block':
+          visit(statement.body, differs);
+          left.delete(statement.label);
+          break;
+        case 'vector':
+          visit(statement.body, differs);
+          break;
+      }
+    }
+  };
+
+  const learned = (): number => variables.size + locals.size + loops.size;
+  for (let before = -1; before !== learned() && !found; ) {
+    before = learned();
+    visit(body, false);
+  }
+  return found;
+}

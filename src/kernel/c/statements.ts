@@ -1,0 +1,180 @@
+// Prints statements as C. All variables are declared at the top, so an exit can be a goto.
+
+import { DTYPES } from '../../base/dtype.js';
+import type { Variant } from '../abi.js';
+import { type Atomic, type Loop, PROVED, type Program, type Statement, type Vector } from '../ir.js';
+import { Lines } from '../lines.js';
+import { bodiesOf, eachAccess } from '../walk.js';
+import { C_TYPES, type CExpressions, decode, encode } from './expressions.js';
+
+const ATOMICS = {
+  ...{ add: 'atomicAdd', min: 'atomicMin', max: 'atomicMax', bitAnd: 'atomicAnd', bitOr: 'atomicOr' },
+  ...{ bitXor: 'atomicXor', exchange: 'atomicExch', compareExchange: 'atomicCAS' },
+} as const;
+
+const WORDS: Readonly<Record<number, string>> = { 2: 'unsigned short', 4: 'unsigned', 8: 'uint2', 16: 'uint4' };
+
+/** Unrolling keeps local arrays in registers, but past these sizes it costs more in code than it saves. */
+const UNROLL = { turns: 16, turnsWithLocalArrays: 128, statements: 4096 } as const;
+
+export class CStatements {
+  readonly lines = new Lines(1);
+  readonly #program: Program;
+  readonly #variant: Variant;
+  readonly #c: CExpressions;
+  readonly #unrolled = new Set<Loop>();
+
+  constructor(program: Program, variant: Variant, expressions: CExpressions) {
+    this.#program = program;
+    this.#variant = variant;
+    this.#c = expressions;
+    this.#planUnrolling(program.body);
+  }
+
+  /** Returns the number of statements in `body` once unrolled. */
+  #planUnrolling(body: readonly Statement[]): number {
+    let total = 0;
+    for (const statement of body) {
+      let size = bodiesOf(statement).reduce((sum, inner) => sum + this.#planUnrolling(inner), 1);
+      if (statement.kind === 'loop' && statement.turns !== undefined) {
+        let most: number = UNROLL.turns;
+        eachAccess(statement.body, ({ array, index }) => {
+          if (this.#program.arrays[array].space === 'local' && index.kind !== 'constant')
+            most = UNROLL.turnsWithLocalArrays;
+        });
+        if (statement.turns <= most && size * statement.turns <= UNROLL.statements) {
+          this.#unrolled.add(statement);
+          size *= statement.turns;
+        }
+      }
+      total += size;
+    }
+    return total;
+  }
+
+  print(body: readonly Statement[]): void {
+    for (const statement of body) this.#statement(statement);
+  }
+
+  #statement(statement: Statement): void {
+    const { lines } = this;
+    const c = this.#c;
+    switch (statement.kind) {
+      case 'assign':
+        lines.add(`${c.variable(statement.target)} = ${c.print(statement.value)};`);
+        break;
+      case 'store': {
+        const { access } = statement;
+        const value = encode(this.#program.arrays[access.array].dtype, c.print(statement.value));
+        if (access.site === PROVED) lines.add(`${c.element(access)} = ${value};`);
+        else lines.add(`fr_store(${c.array(access.array)}, ${c.check(access)}, ${value});`);
+        break;
+      }
+      case 'zero':
+        if (Number(c.length(statement.array)) <= UNROLL.turnsWithLocalArrays) lines.add('#pragma unroll');
+        lines.add(`for (int i = 0; i < ${c.length(statement.array)}; i++) ${c.array(statement.array)}[i] = 0;`);
+        break;
+      case 'if':
+        lines.nest(`if (${c.print(statement.test)})`, () => this.print(statement.yes));
+        if (statement.no.length > 0) lines.nest('else', () => this.print(statement.no));
+        break;
+      case 'loop':
+        if (this.#unrolled.has(statement)) lines.add('#pragma unroll');
+        lines.nest(`while (${c.print(statement.test)})`, () => this.print(statement.body));
+        break;
+      case 'block':
+        this.print(statement.body);
+        lines.add(`end${statement.label}:;`);
+        break;
+      case 'exit':
+        lines.add(`goto end${statement.label};`);
+        break;
+      case 'barrier':
+        lines.add('__syncthreads();');
+        break;
+      case 'shuffle': {
+        c.geometry.add('lane_x').add('lanes');
+        const widen = this.#program.variables[statement.source].type === 'bool' ? '(int)' : '';
+        const operands = `${widen}${c.variable(statement.source)}, ${c.print(statement.lane)}, (int)lane_x, lanes`;
+        lines.add(`${c.variable(statement.target)} = fr_shuffle(${operands});`);
+        break;
+      }
+      case 'fail':
+        lines.nest('if (fault.site == ~0u)', () => {
+          lines.add(`fault.site = ${statement.site}u;`);
+          lines.add(`fault.index = ${c.print(statement.value)};`);
+          lines.add(`fault.bound = ${c.print(statement.bound)};`);
+        });
+        break;
+      case 'atomic':
+        this.#atomic(statement);
+        break;
+      case 'vector':
+        this.#vector(statement);
+        break;
+    }
+  }
+
+  #atomic({ operator, target, access, operands }: Atomic): void {
+    const c = this.#c;
+    const { dtype } = this.#program.arrays[access.array];
+    const address = `&${c.element(access)}`;
+    const values = operands.map((operand) => c.print(operand));
+    const bits = DTYPES[dtype].bytes === 4 ? C_TYPES.u32 : C_TYPES.u64;
+    const ordered = operator === 'min' || operator === 'max';
+    let call = `${ATOMICS[operator]}(${address}, ${values.join(', ')})`;
+    if (ordered && DTYPES[dtype].kind === 'float') {
+      call = `fr_atomic_${operator}<${bits}>(${address}, ${values[0]})`;
+    } else if (dtype === 'f64' && operator === 'exchange') {
+      call = `__longlong_as_double((long long)atomicExch((${bits}*)${address}, (${bits})__double_as_longlong(${values[0]})))`;
+    } else if (dtype === 'i64' && !ordered) {
+      call = `(long long)${ATOMICS[operator]}((${bits}*)${address}, ${values.map((it) => `(${bits})${it}`).join(', ')})`;
+    }
+    const checked = access.site === PROVED ? call : `fr_check(${c.check(access)}) ? ${call} : 0`;
+    this.lines.add(`${c.variable(target)} = ${checked};`);
+  }
+
+  #vector(vector: Vector): void {
+    const { lines } = this;
+    const c = this.#c;
+    const { dtype, space } = this.#program.arrays[vector.array];
+    const { bytes } = DTYPES[dtype];
+    const count = Number(c.length(vector.local));
+    // The widest word that tiles the elements.
+    const wordBytes = Math.min(16, (count & -count) * bytes);
+    if (wordBytes === bytes || space === 'local') {
+      this.print(vector.body);
+      return;
+    }
+    const [array, index, length] = [c.array(vector.array), c.print(vector.index), c.length(vector.array)];
+    const tests: string[] = [];
+    let proved = true;
+    eachAccess(vector.body, (access) => {
+      proved &&= access.site === PROVED;
+    });
+    if (!proved) tests.push(`fr_inside(${index}, ${length})`, `${length} - ${index} >= ${count}`);
+    if (space === 'global' && !this.#variant.aligned) {
+      tests.push(`(unsigned long long)(${array} + ${index}) % ${wordBytes} == 0`);
+    } else if (vector.multiple * bytes < wordBytes) {
+      tests.push(`(${index} & ${wordBytes / bytes - 1}) == 0`);
+    }
+
+    const word = WORDS[wordBytes];
+    const words = (count * bytes) / wordBytes;
+    const local = c.array(vector.local);
+    const stored = this.#program.arrays[vector.local].dtype;
+    lines.nest(tests.length > 0 ? `if (${tests.join(' && ')})` : '', () => {
+      lines.add(`union { ${word} words[${words}]; ${C_TYPES[dtype]} items[${count}]; } pack;`);
+      if (vector.direction === 'load') {
+        for (let at = 0; at < words; at++)
+          lines.add(`pack.words[${at}] = ((const ${word}*)(${array} + ${index}))[${at}];`);
+        for (let at = 0; at < count; at++)
+          lines.add(`${local}[${at}] = ${encode(stored, decode(dtype, `pack.items[${at}]`))};`);
+      } else {
+        for (let at = 0; at < count; at++) lines.add(`pack.items[${at}] = ${encode(dtype, `${local}[${at}]`)};`);
+        for (let at = 0; at < words; at++) lines.add(`((${word}*)(${array} + ${index}))[${at}] = pack.words[${at}];`);
+      }
+    });
+    if (tests.length > 0) lines.nest('else', () => this.print(vector.body));
+  }
+}

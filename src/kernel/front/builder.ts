@@ -1,0 +1,246 @@
+// The state of one pass over a kernel: what names mean, and the statements made so far.
+
+import type { Node } from 'acorn';
+import type { ArrayInfo, Expression, Statement, Type, Variable } from '../ir.js';
+import { LIMITS } from '../limits.js';
+import type { Declaration, Scopes } from './scopes.js';
+import { type Place, Refusal, refuse, type Source, TOO_DEEP } from './source.js';
+import { convert, isLoose, joinAssigned, literal, settle } from './types.js';
+
+export interface Routine {
+  readonly source: Source;
+  readonly scopes: Scopes;
+}
+
+export interface BuiltinCall {
+  readonly builder: Builder;
+  readonly place: Place;
+  readonly args: readonly Meaning[];
+  scalar(at: number): Expression;
+}
+
+export interface Builtin {
+  readonly kind: 'builtin';
+  readonly least: number;
+  readonly most: number;
+  lower(call: BuiltinCall): Meaning;
+}
+
+export interface Namespace {
+  readonly kind: 'namespace';
+  readonly name: string;
+  readonly members: ReadonlyMap<string, Meaning>;
+}
+
+/** What a piece of text stands for. Only an `Expression` exists at run time. */
+export type Meaning =
+  | Expression
+  | Builtin
+  | Namespace
+  | { readonly kind: 'array'; readonly id: number }
+  | { readonly kind: 'string'; readonly value: string }
+  | { readonly kind: 'helper'; readonly name: string; readonly routine: () => Routine }
+  | { readonly kind: 'nothing' };
+
+export const NOTHING: Meaning = { kind: 'nothing' };
+
+export function isScalar(meaning: Meaning): meaning is Expression {
+  return 'type' in meaning;
+}
+
+export function describe(meaning: Meaning): string {
+  if (isScalar(meaning)) return `a value of type ${meaning.type}`;
+  if (meaning.kind === 'namespace') return meaning.name;
+  const names = { array: 'an array', string: 'a string', helper: 'a function', builtin: 'a function' };
+  return meaning.kind === 'nothing' ? 'undefined' : names[meaning.kind];
+}
+
+export function asScalar(meaning: Meaning): Expression {
+  if (isScalar(meaning)) return meaning;
+  const hint = meaning.kind === 'array' ? ' Take an element, as in x[i]. An array cannot be chosen at run time.' : '';
+  return refuse(`Expected a number or a boolean, but this is ${describe(meaning)}.${hint}`);
+}
+
+/** The types found so far for the variables of one inlined call. It outlives the pass. */
+export class Inferred {
+  readonly types = new Map<object, Type>();
+  readonly calls = new Map<Node, Inferred>();
+}
+
+/** A variable that is assigned more than once. */
+export interface Cell {
+  readonly kind: 'cell';
+  readonly id: number;
+  readonly key: object;
+  readonly inferred: Inferred;
+}
+
+export interface Label {
+  readonly id: number;
+  used: boolean;
+}
+
+export interface JumpTarget {
+  readonly names: readonly string[];
+  readonly end: Label;
+  /** Only loops have one. */
+  readonly next?: Label;
+}
+
+/** One inlined call, or the kernel itself. */
+export interface Frame extends Routine {
+  readonly caller?: Frame;
+  readonly inferred: Inferred;
+  readonly bindings: Map<Declaration, Meaning | Cell>;
+  readonly jumps: JumpTarget[];
+  readonly end: Label;
+  readonly wantsResult: boolean;
+  result?: Cell;
+}
+
+export class Builder {
+  readonly globals: ReadonlyMap<string, Meaning>;
+  readonly arrays: ArrayInfo[] = [];
+  readonly variables: Variable[] = [];
+  readonly sites: { readonly place: Place; readonly array?: number; readonly message?: string }[] = [];
+  readonly barriers = new Map<Statement, Place>();
+  /** The arrays that were written as `[a, b]`, whose element types are inferred. */
+  readonly literals = new Map<number, Pick<Cell, 'key' | 'inferred'> & { readonly values: readonly Expression[] }>();
+  readonly bytes = { shared: 0, local: 0 };
+  body: Statement[] = [];
+  frame!: Frame;
+  /** A variable's type grew after code was made for the old one, so another pass is needed. */
+  widened = false;
+  readonly #cells = new Set<number>();
+  #labels = 0;
+  #depth = 0;
+  #nodes = 0;
+
+  constructor(globals: ReadonlyMap<string, Meaning>) {
+    this.globals = globals;
+  }
+
+  place(node: Node): Place {
+    return { source: this.frame.source, start: node.start };
+  }
+
+  /** Lowers `node` by `work`, blaming it for any refusal. */
+  at<T>(node: Node, work: () => T): T {
+    const { source } = this.frame;
+    try {
+      if (++this.#depth > LIMITS.nesting) refuse(TOO_DEEP);
+      if (++this.#nodes > LIMITS.nodes) {
+        refuse(`With its helpers inlined, the kernel has over ${LIMITS.nodes} parts. Use loops, or split it.`);
+      }
+      return work();
+    } catch (error) {
+      throw error instanceof Refusal ? source.error(node.start, error.message) : error;
+    } finally {
+      this.#depth--;
+    }
+  }
+
+  emit(statement: Statement): void {
+    this.body.push(statement);
+  }
+
+  /** Runs `work` with `body` as the place where statements go. */
+  into<T>(body: Statement[], work: () => T): T {
+    const outer = this.body;
+    this.body = body;
+    const result = work();
+    this.body = outer;
+    return result;
+  }
+
+  collect(work: () => void): Statement[] {
+    const body: Statement[] = [];
+    this.into(body, work);
+    return body;
+  }
+
+  label(): Label {
+    return { id: ++this.#labels, used: false };
+  }
+
+  exit(label: Label): void {
+    label.used = true;
+    this.emit({ kind: 'exit', label: label.id });
+  }
+
+  /** Emits what `work` makes, in a block if anything exits to `label`. */
+  block(label: Label, work: () => void): void {
+    const start = this.body.length;
+    work();
+    if (label.used) this.emit({ kind: 'block', label: label.id, body: this.body.splice(start) });
+  }
+
+  variable(type: Type, name = ''): Expression & { kind: 'variable' } {
+    return { kind: 'variable', type, id: this.variables.push({ name, type }) - 1 };
+  }
+
+  /** An expression that keeps the present value of `value`, and is cheap to repeat. */
+  hold(value: Expression, name = ''): Expression {
+    const fixed = ['constant', 'parameter', 'geometry', 'length'].includes(value.kind);
+    if (fixed || (value.kind === 'variable' && !this.#cells.has(value.id))) return value;
+    const variable = this.variable(value.type, name);
+    this.emit({ kind: 'assign', target: variable.id, value: settle(value) });
+    return variable;
+  }
+
+  /** Like `hold`, but leaves open the choice between f32 and f64. */
+  #holdLoosely(value: Expression): Expression {
+    if (value.kind !== 'operation' || !isLoose(value) || value.operator === 'select') return this.hold(value);
+    return { ...value, operands: value.operands.map((operand) => this.#holdLoosely(operand)) };
+  }
+
+  /** Lowers operands left to right. One that a later operand's statements could change is held first. */
+  inOrder(steps: readonly (() => Meaning)[]): Meaning[] {
+    const ends: number[] = [];
+    const meanings = steps.map((step) => {
+      const meaning = step();
+      ends.push(this.body.length);
+      return meaning;
+    });
+    const total = this.body.length;
+    for (let at = meanings.length - 2; at >= 0; at--) {
+      const meaning = meanings[at];
+      if (ends[at] === total || !isScalar(meaning)) continue;
+      const holds: Statement[] = [];
+      meanings[at] = this.into(holds, () => this.#holdLoosely(meaning));
+      this.body.splice(ends[at], 0, ...holds);
+    }
+    return meanings;
+  }
+
+  cell(key: object, name: string): Cell {
+    const { inferred } = this.frame;
+    const { id } = this.variable(inferred.types.get(key) ?? 'bool', name);
+    this.#cells.add(id);
+    return { kind: 'cell', id, key, inferred };
+  }
+
+  read(cell: Cell): Expression {
+    return { kind: 'variable', type: this.variables[cell.id].type, id: cell.id };
+  }
+
+  /** Makes `cell` able to hold `type`. That costs no pass if it is `fresh`: no code has used it yet. */
+  widen(cell: Cell, type: Type, fresh = false): void {
+    const variable = this.variables[cell.id];
+    const joined = joinAssigned(variable.type, type);
+    if (joined === variable.type) return;
+    variable.type = joined;
+    cell.inferred.types.set(cell.key, joined);
+    this.widened ||= !fresh;
+  }
+
+  write(cell: Cell, value: Expression, fresh = false): void {
+    this.widen(cell, value.type, fresh);
+    this.emit({ kind: 'assign', target: cell.id, value: convert(value, this.variables[cell.id].type) });
+  }
+
+  /** Zeroes a variable without affecting its type. */
+  clear(cell: Cell): void {
+    this.write(cell, literal(false));
+  }
+}

@@ -1,0 +1,80 @@
+// Inlines the body of a helper, or of the kernel itself.
+
+import type * as ast from 'acorn';
+import type { Statement } from '../ir.js';
+import { type Builder, type Frame, Inferred, type Meaning, NOTHING, type Routine } from './builder.js';
+import { meaning } from './expressions.js';
+import { refuse } from './source.js';
+import { bind, giveResult, statement } from './statements.js';
+
+export function inline(
+  builder: Builder,
+  name: string,
+  routine: Routine,
+  call: ast.Node,
+  args: readonly Meaning[],
+  wantsResult: boolean,
+): Meaning {
+  for (let frame: Frame | undefined = builder.frame; frame; frame = frame.caller) {
+    if (frame.source === routine.source) refuse(`${name} calls itself, and kernels have no recursion. Use a loop.`);
+  }
+  const { params } = routine.source.node;
+  const needed = params.findLastIndex((param) => param.type !== 'AssignmentPattern') + 1;
+  if (args.length < needed) refuse(`${name} takes ${needed} arguments, but is given ${args.length}.`);
+  const { calls } = builder.frame.inferred;
+  const inferred = calls.get(call) ?? new Inferred();
+  calls.set(call, inferred);
+  return enter(builder, routine, inferred, args, wantsResult);
+}
+
+/** Whether control can reach the end of `body`. */
+function completes(body: readonly Statement[]): boolean {
+  return body.every((it) => {
+    if (it.kind === 'if') return completes(it.yes) || completes(it.no);
+    return it.kind === 'loop' ? !(it.test.kind === 'constant' && it.test.value) : it.kind !== 'exit';
+  });
+}
+
+export function enter(
+  builder: Builder,
+  routine: Routine,
+  inferred: Inferred,
+  args: readonly Meaning[],
+  wantsResult: boolean,
+): Meaning {
+  const caller: Frame | undefined = builder.frame;
+  const frame: Frame = {
+    ...routine,
+    caller,
+    inferred,
+    bindings: new Map(),
+    jumps: [],
+    end: builder.label(),
+    wantsResult,
+  };
+  const { params, body } = routine.source.node;
+  builder.frame = frame;
+  for (const [at, param] of params.entries()) bind(builder, param, args[at] ?? NOTHING);
+  for (const declaration of routine.scopes.hoisted) {
+    const cell = builder.cell(declaration, declaration.name);
+    frame.bindings.set(declaration, cell);
+    builder.clear(cell);
+  }
+
+  const statements = body.type === 'BlockStatement' ? body.body : [];
+  const last = statements.at(-1);
+  const tail = body.type !== 'BlockStatement' ? body : last?.type === 'ReturnStatement' ? last.argument : undefined;
+  let result = NOTHING;
+  builder.block(frame.end, () => {
+    const start = builder.body.length;
+    for (const node of tail ? statements.slice(0, -1) : statements) statement(builder, node);
+    // With one way out the result needs no variable, and so may be an array or a literal.
+    if (tail && wantsResult && !frame.result) result = meaning(builder, tail);
+    else if (tail) giveResult(builder, tail);
+    else if (frame.result && completes(builder.body.slice(start))) {
+      throw routine.source.error(body.end - 1, 'The helper can reach its end without a result. Return one here too.');
+    }
+  });
+  builder.frame = caller;
+  return frame.result ? builder.read(frame.result) : result;
+}

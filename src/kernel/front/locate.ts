@@ -1,0 +1,96 @@
+// Finds where a function's text stands in the files that called kernel().
+
+import { readFileSync, statSync } from 'node:fs';
+import { isAbsolute } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+export interface Caller {
+  readonly file: string;
+  readonly line: number;
+  readonly column: number;
+}
+
+/** Where a function starts, counted from 1, and the whole lines that it spans. */
+export interface Origin extends Caller {
+  readonly lines: readonly string[];
+}
+
+export const LINE_BREAK = /\r\n|[\n\r\u2028\u2029]/g;
+
+/** Enough to see past a wrapper or two around kernel(). */
+const FRAMES = 4;
+const LARGEST_FILE_BYTES = 32 << 20;
+
+/** The innermost calls that led to `callee`, at their places in the code that is running, not in a source map. */
+export function callers(callee: (...args: never[]) => unknown): Caller[] {
+  const { prepareStackTrace, stackTraceLimit } = Error;
+  const holder: { stack?: NodeJS.CallSite[] } = {};
+  try {
+    Error.prepareStackTrace = (_, frames) => frames;
+    Error.stackTraceLimit = FRAMES;
+    Error.captureStackTrace(holder, callee);
+    return (holder.stack ?? []).flatMap((frame) => {
+      const name = frame.getFileName() ?? '';
+      const file = name.startsWith('file:') ? fileURLToPath(name) : name;
+      return isAbsolute(file) ? [{ file, line: frame.getLineNumber() ?? 1, column: frame.getColumnNumber() ?? 1 }] : [];
+    });
+  } finally {
+    Error.prepareStackTrace = prepareStackTrace;
+    Error.stackTraceLimit = stackTraceLimit;
+  }
+}
+
+interface SourceFile {
+  readonly path: string;
+  readonly text: string;
+  readonly lineStarts: readonly number[];
+}
+
+/** Kernels come in runs from one file, so remembering the last saves nearly every read. */
+let lastRead: SourceFile | undefined;
+
+function read(path: string): SourceFile | undefined {
+  if (lastRead?.path === path) return lastRead;
+  try {
+    if (statSync(path).size > LARGEST_FILE_BYTES) return undefined;
+    const text = readFileSync(path, 'utf8');
+    lastRead = { path, text, lineStarts: [0, ...[...text.matchAll(LINE_BREAK)].map((it) => it.index + it[0].length)] };
+    return lastRead;
+  } catch {
+    // Without the file, positions count from the function's start.
+    return undefined;
+  }
+}
+
+/** Whether the call that `text` starts with is still open at its end. */
+function staysOpen(text: string): boolean {
+  let depth = 0;
+  for (const [bracket] of text.matchAll(/[()]/g)) {
+    depth += bracket === '(' ? 1 : -1;
+    if (depth === 0) return false;
+  }
+  return depth > 0;
+}
+
+/** The copy of `text` inside the call, else the only copy. Among several elsewhere, a guess could be wrong. */
+function find(file: string, text: string, call: number): number {
+  const next = file.indexOf(text, call);
+  if (next >= 0 && staysOpen(file.slice(call, next))) return next;
+  const first = file.indexOf(text);
+  return first === file.lastIndexOf(text) ? first : -1;
+}
+
+export function locate(text: string, from: readonly Caller[]): Origin | undefined {
+  for (const caller of from) {
+    const file = read(caller.file);
+    if (!file) continue;
+    const { lineStarts } = file;
+    const start = find(file.text, text, (lineStarts[caller.line - 1] ?? 0) + caller.column - 1);
+    if (start < 0) continue;
+    const first = lineStarts.findLastIndex((offset) => offset <= start);
+    const end = lineStarts.find((offset) => offset > start + text.length);
+    const lines = file.text.slice(lineStarts[first], end).split(LINE_BREAK);
+    return { file: file.path, line: first + 1, column: start - lineStarts[first] + 1, lines };
+  }
+  return undefined;
+}

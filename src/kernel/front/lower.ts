@@ -1,0 +1,84 @@
+// Lowers a kernel's text to typed statements, repeating until every variable's type has settled.
+
+import { KernelError } from '../error.js';
+import { type ArrayInfo, computeType, type Expression } from '../ir.js';
+import { Builder, Inferred, type Meaning, type Namespace, NOTHING, type Routine } from './builder.js';
+import { enter } from './calls.js';
+import type { Declared, Definition } from './definition.js';
+import { threadNamespace } from './intrinsics.js';
+import { MATH, NUMBER } from './math.js';
+import { resolveScopes } from './scopes.js';
+import { Refusal, Source } from './source.js';
+import { cast, literal } from './types.js';
+
+/** A pass carries a type forward through any number of variables, but backward through only one. */
+const MOST_PASSES = 64;
+
+function namespace(name: string, members: ReadonlyMap<string, Meaning>): Namespace {
+  return { kind: 'namespace', name, members };
+}
+
+const STANDARD: ReadonlyMap<string, Meaning> = new Map([
+  ['Math', namespace('Math', MATH)],
+  ['Number', namespace('Number', NUMBER)],
+  ['Infinity', literal(Infinity)],
+  ['NaN', literal(NaN)],
+  ['undefined', NOTHING],
+]);
+
+function parseRoutine({ name, callers = [] }: Definition, text: string): Routine {
+  const source = new Source(name, text, callers);
+  return { source, scopes: resolveScopes(source) };
+}
+
+function environment(definition: Definition): Map<string, Meaning> {
+  const members = new Map<string, Meaning>();
+  for (const [name, value] of Object.entries(definition.constants ?? {})) {
+    try {
+      members.set(name, typeof value === 'string' ? { kind: 'string', value } : literal(value));
+    } catch (error) {
+      throw error instanceof Refusal ? new KernelError(definition.name, `Constant ${name}: ${error.message}`) : error;
+    }
+  }
+  for (const [name, helper] of Object.entries(definition.helpers ?? {})) {
+    // Parsed when first called, so that kernels can share a large set of helpers cheaply.
+    let parsed: Routine | undefined;
+    const routine = (): Routine => {
+      parsed ??= parseRoutine(definition, Function.prototype.toString.call(helper));
+      return parsed;
+    };
+    members.set(name, { kind: 'helper', name, routine });
+  }
+  return members;
+}
+
+export function lower(definition: Definition, declared: readonly Declared[]): Builder {
+  const routine = parseRoutine(definition, definition.text);
+  const extra = routine.source.node.params[3];
+  if (extra) throw routine.source.error(extra.start, 'A kernel takes at most three parameters: (args, t, env).');
+
+  const arrays: ArrayInfo[] = [];
+  const args = new Map<string, Meaning>();
+  for (const [parameter, { name, dtype, array }] of declared.entries()) {
+    const value: Expression = { kind: 'parameter', type: computeType(dtype), id: parameter };
+    if (array) args.set(name, { kind: 'array', id: arrays.push({ name, dtype, space: 'global', parameter }) - 1 });
+    else args.set(name, dtype === 'f16' || dtype === 'bf16' ? cast(value, dtype) : value);
+  }
+  const env = environment(definition);
+  const globals = new Map([...STANDARD, ...env]);
+  const parameters = [
+    namespace('the schema', args),
+    threadNamespace(definition.promises ?? {}),
+    namespace('the helpers and constants', env),
+  ];
+
+  const inferred = new Inferred();
+  for (let pass = 0; pass < MOST_PASSES; pass++) {
+    const builder = new Builder(globals);
+    builder.arrays.push(...arrays);
+    enter(builder, routine, inferred, parameters, false);
+    if (!builder.widened) return builder;
+  }
+  const problem = `Its variables' types have not settled in ${MOST_PASSES} passes. Start each from a cast, as in t.f32(0).`;
+  throw new KernelError(definition.name, problem);
+}

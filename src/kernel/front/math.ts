@@ -1,0 +1,92 @@
+// Math and Number, as kernels see them.
+
+import { type Division, type Expression, FLOAT_FUNCTIONS, isReal, type Operator } from '../ir.js';
+import type { Builtin, Meaning } from './builder.js';
+import { binary } from './operators.js';
+import {
+  byValue,
+  commonType,
+  convert,
+  exactQuotient,
+  literal,
+  literalValue,
+  operation,
+  promote,
+  settle,
+} from './types.js';
+
+type Rule = (...operands: Expression[]) => Expression;
+
+/** A function of scalars alone. */
+export function scalarFunction(least: number, most: number, rule: Rule): Builtin {
+  return { kind: 'builtin', least, most, lower: (call) => rule(...call.args.map((_, at) => call.scalar(at))) };
+}
+
+export function real(operator: Operator): Rule {
+  return (...operands) => promote(operator, commonType(operands, 'f32'), operands);
+}
+
+function rounding(operator: Operator, division?: Division): Rule {
+  return (x) => (division && exactQuotient(x, division)) ?? (isReal(x.type) ? real(operator)(x) : x);
+}
+
+function sameType(operator: Operator): Rule {
+  return (x) => promote(operator, commonType([x]), [x]);
+}
+
+function extreme(operator: 'min' | 'max'): Rule {
+  return (...operands) => operands.reduce((a, b) => byValue(operator, [a, b]));
+}
+
+const MANY = 64;
+
+const RULES: readonly (readonly [name: string, least: number, most: number, rule: Rule])[] = [
+  ...FLOAT_FUNCTIONS.map((name) => [name, 1, 1, real(name)] as const),
+  ['abs', 1, 1, sameType('abs')],
+  ['sign', 1, 1, sameType('sign')],
+  ['min', 1, MANY, extreme('min')],
+  ['max', 1, MANY, extreme('max')],
+  ['floor', 1, 1, rounding('floor', 'floorDiv')],
+  ['ceil', 1, 1, rounding('ceil', 'ceilDiv')],
+  ['trunc', 1, 1, rounding('trunc', 'quot')],
+  ['round', 1, 1, rounding('round')],
+  ['pow', 2, 2, real('pow')],
+  ['atan2', 2, 2, real('atan2')],
+  ['hypot', 2, MANY, (...operands) => operands.reduce((a, b) => real('hypot')(a, b))],
+  ['fround', 1, 1, (x) => convert(x, 'f32')],
+  ['imul', 2, 2, (a, b) => promote('mul', 'i32', [a, b])],
+  ['clz32', 1, 1, (x) => operation('clz', 'i32', convert(convert(x, 'u32'), 'i32'))],
+];
+
+function folding(name: string, rule: Rule): Rule {
+  const fold = Math[name as keyof Math] as (...values: number[]) => number;
+  return (...operands) => {
+    const values = operands.map(literalValue);
+    return values.every((value) => value !== undefined) ? literal(fold(...values)) : rule(...operands);
+  };
+}
+
+export const MATH: ReadonlyMap<string, Meaning> = new Map<string, Meaning>([
+  ...RULES.map(([name, least, most, rule]) => [name, scalarFunction(least, most, folding(name, rule))] as const),
+  ...(['E', 'LN10', 'LN2', 'LOG10E', 'LOG2E', 'PI', 'SQRT1_2', 'SQRT2'] as const).map(
+    (name) => [name, literal(Math[name])] as const,
+  ),
+]);
+
+const isNotANumber: Builtin = {
+  kind: 'builtin',
+  least: 1,
+  most: 1,
+  lower(call) {
+    const value = call.builder.hold(call.scalar(0));
+    return binary('!==', value, value);
+  },
+};
+
+export const NUMBER: ReadonlyMap<string, Meaning> = new Map<string, Meaning>([
+  ['isNaN', isNotANumber],
+  ['isFinite', scalarFunction(1, 1, (x) => binary('<', real('abs')(settle(x)), literal(Infinity)))],
+  ['NaN', literal(NaN)],
+  ['POSITIVE_INFINITY', literal(Infinity)],
+  ['NEGATIVE_INFINITY', literal(-Infinity)],
+]);

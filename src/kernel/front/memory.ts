@@ -1,0 +1,139 @@
+// Arrays: making them, subscripts, vector accesses and atomics.
+
+import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { type Access, type AtomicOperator, computeType, type Expression, isSmall, PROVED } from '../ir.js';
+import { LIMITS } from '../limits.js';
+import { type Builder, type BuiltinCall, describe, isScalar, type Meaning, NOTHING } from './builder.js';
+import { binary } from './operators.js';
+import { type Place, refuse } from './source.js';
+import { convert, forStore, integer, joinAssigned, literal, operation } from './types.js';
+
+export function asArray(meaning: Meaning): number {
+  return meaning.kind === 'array' ? meaning.id : refuse(`Expected an array, but this is ${describe(meaning)}.`);
+}
+
+export function asCount(meaning: Meaning, role: string): number {
+  if (!isScalar(meaning) || meaning.kind !== 'constant') {
+    refuse(`${role} must be known at compile time. Use a literal, or pass it in the kernel's constants.`);
+  }
+  const count = Number(meaning.value);
+  return Number.isInteger(count) && count > 0 ? count : refuse(`${role} is ${count}. Use a positive whole number.`);
+}
+
+export function newArray(builder: Builder, space: 'shared' | 'local', dtype: DType, length: number): number {
+  const bytes = length * DTYPES[dtype].bytes;
+  // Shared arrays are aligned for vector accesses.
+  builder.bytes[space] += space === 'shared' ? Math.ceil(bytes / 16) * 16 : bytes;
+  const [total, limit] = [builder.bytes[space], space === 'shared' ? LIMITS.sharedBytes : LIMITS.totalLocalBytes];
+  if (space === 'local' && bytes > LIMITS.localBytes) {
+    refuse(
+      `This local array takes ${bytes} bytes, and the limit is ${LIMITS.localBytes}. Pass scratch as an argument.`,
+    );
+  }
+  if (total > limit) refuse(`The ${space} arrays take ${total} bytes, and the limit is ${limit}. Use smaller ones.`);
+  return builder.arrays.push({ name: '', dtype, space, length }) - 1;
+}
+
+export function lengthOf(builder: Builder, array: number): Expression {
+  const info = builder.arrays[array];
+  return info.space === 'global' ? { kind: 'length', type: 'index', array } : literal(info.length);
+}
+
+export function subscript(builder: Builder, array: number, index: Expression, place: Place): Access {
+  return { array, index: integer(index, 'A subscript'), site: builder.sites.push({ place, array }) - 1 };
+}
+
+/** An element that the compiler itself picked. */
+export function element(array: number, at: number): Access {
+  return { array, index: convert(literal(at), 'i32'), site: PROVED };
+}
+
+export function load(builder: Builder, access: Access): Expression {
+  return { kind: 'load', type: computeType(builder.arrays[access.array].dtype), access };
+}
+
+export function store(builder: Builder, access: Access, value: Expression, accumulates = false): void {
+  const open = builder.literals.get(access.array);
+  if (open) {
+    const known = open.inferred.types.get(open.key) ?? 'bool';
+    const type = joinAssigned(known, value.type);
+    open.inferred.types.set(open.key, type);
+    builder.widened ||= type !== known;
+  }
+  builder.emit({ kind: 'store', access, value: forStore(value, builder.arrays[access.array].dtype), accumulates });
+}
+
+/** Like a variable's, the element type joins all that is stored, so `[0, 0]` can accumulate floats. */
+export function arrayOf(builder: Builder, key: object, values: readonly Expression[]): Meaning {
+  if (values.length === 0) refuse('An array cannot be empty or grow. Use t.array(dtype, length).');
+  const { inferred } = builder.frame;
+  const type = values.reduce((sofar, value) => joinAssigned(sofar, value.type), inferred.types.get(key) ?? 'bool');
+  inferred.types.set(key, type);
+  // No element type follows the variant, so indices are kept at their widest.
+  const id = newArray(builder, 'local', type === 'index' ? 'i64' : type, values.length);
+  for (const [at, value] of values.entries()) store(builder, element(id, at), value);
+  builder.literals.set(id, { key, inferred, values });
+  return { kind: 'array', id };
+}
+
+function vector(call: BuiltinCall, direction: 'load' | 'store', count: number, fill?: (local: number) => void): number {
+  const { builder } = call;
+  if (count > LIMITS.vectorElements) {
+    refuse(`t.${direction} moves at most ${LIMITS.vectorElements} elements, not ${count}. Use several, or a loop.`);
+  }
+  const array = asArray(call.args[0]);
+  const first = subscript(builder, array, builder.hold(call.scalar(1)), call.place);
+  const local = newArray(builder, 'local', computeType(builder.arrays[array].dtype) as DType, count);
+  fill?.(local);
+  const body = builder.collect(() => {
+    for (let at = 0; at < count; at++) {
+      const access = at === 0 ? first : { ...first, index: binary('+', first.index, literal(at)) };
+      const [to, from] = direction === 'load' ? [element(local, at), access] : [access, element(local, at)];
+      store(builder, to, load(builder, from));
+    }
+  });
+  builder.emit({ kind: 'vector', direction, array, index: first.index, local, body, multiple: 1 });
+  return local;
+}
+
+export function loadVector(call: BuiltinCall): Meaning {
+  return { kind: 'array', id: vector(call, 'load', asCount(call.args[2], 'The count')) };
+}
+
+export function storeVector(call: BuiltinCall): Meaning {
+  const { builder, args } = call;
+  const source = asArray(args[2]);
+  const info = builder.arrays[source];
+  if (info.space !== 'local') refuse('t.store takes its values from a local array. Use t.load, t.array or [a, b].');
+  const { dtype } = builder.arrays[asArray(args[0])];
+  // An array with no name is a literal written in this call, so its constants can still take the target's type.
+  const written = info.name === '' ? builder.literals.get(source)?.values : undefined;
+  vector(call, 'store', info.length, (local) => {
+    for (let at = 0; at < info.length; at++) {
+      const value = written?.[at].kind === 'constant' ? written[at] : load(builder, element(source, at));
+      store(builder, element(local, at), forStore(value, dtype));
+    }
+  });
+  return NOTHING;
+}
+
+export function atomic(call: BuiltinCall, operator: AtomicOperator | 'sub'): Meaning {
+  const { builder } = call;
+  const array = asArray(call.args[0]);
+  const { dtype, space } = builder.arrays[array];
+  if (space === 'local') refuse('No other thread sees a local array, so it has no atomics. Use a plain assignment.');
+  const takesFloats = !operator.startsWith('bit') && operator !== 'compareExchange';
+  if (dtype === 'bool' || isSmall(dtype) || (isFloat(dtype) && !takesFloats)) {
+    refuse(
+      `This atomic does not work on ${dtype}. Use an array of i32, u32, i64${takesFloats ? ', u64, f32 or f64' : ' or u64'}.`,
+    );
+  }
+  const access = subscript(builder, array, builder.hold(call.scalar(1)), call.place);
+  const operands = call.args.slice(2).map((_, at) => {
+    const value = convert(call.scalar(at + 2), dtype);
+    return builder.hold(operator === 'sub' ? operation('neg', dtype, value) : value);
+  });
+  const old = builder.variable(dtype);
+  builder.emit({ kind: 'atomic', operator: operator === 'sub' ? 'add' : operator, target: old.id, access, operands });
+  return old;
+}

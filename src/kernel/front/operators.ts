@@ -1,0 +1,144 @@
+// The meaning of JavaScript's operators on typed values.
+
+import { type Comparison, type Expression, isLong, isReal, type Operator, type Type } from '../ir.js';
+import { refuse } from './source.js';
+import {
+  byValue,
+  commonType,
+  convert,
+  exactQuotient,
+  join,
+  literal,
+  literalValue,
+  operation,
+  promote,
+} from './types.js';
+
+/** Expressions of literals alone are worked out as JavaScript would, since a bundler may already have done so. */
+const FOLD: Readonly<Record<string, (a: number, b: number) => number | boolean>> = {
+  '+': (a, b) => a + b,
+  '-': (a, b) => a - b,
+  '*': (a, b) => a * b,
+  '/': (a, b) => a / b,
+  '%': (a, b) => a % b,
+  '**': (a, b) => a ** b,
+  '&': (a, b) => a & b,
+  '|': (a, b) => a | b,
+  '^': (a, b) => a ^ b,
+  '<<': (a, b) => a << b,
+  '>>': (a, b) => a >> b,
+  '>>>': (a, b) => a >>> b,
+  '<': (a, b) => a < b,
+  '<=': (a, b) => a <= b,
+  '>': (a, b) => a > b,
+  '>=': (a, b) => a >= b,
+  '==': (a, b) => a === b,
+  '===': (a, b) => a === b,
+  '!=': (a, b) => a !== b,
+  '!==': (a, b) => a !== b,
+};
+
+const ARITHMETIC: Readonly<Record<string, Operator>> = { '+': 'add', '-': 'sub', '*': 'mul' };
+const BITWISE: Readonly<Record<string, Operator>> = { '&': 'bitAnd', '|': 'bitOr', '^': 'bitXor' };
+
+function known(expression: Expression): number | undefined {
+  return expression.kind === 'constant' && expression.type === 'bool'
+    ? Number(expression.value)
+    : literalValue(expression);
+}
+
+function compare(operator: Comparison, a: Expression, b: Expression): Expression {
+  let type = commonType([a, b]);
+  const signed = (it: Expression): boolean =>
+    (it.type === 'i32' || it.type === 'index') && !(it.kind === 'constant' && Number(it.value) >= 0);
+  if ((a.type === 'u32' && signed(b)) || (b.type === 'u32' && signed(a))) type = 'i64';
+  else if (type === 'index' && (a.type === 'u32' || b.type === 'u32')) type = 'u32';
+  return operation(operator, 'bool', convert(a, type), convert(b, type));
+}
+
+/** The operand of a bitwise operator. */
+function bits(expression: Expression, ifFloat: Type = 'i32'): Expression {
+  if (!isReal(expression.type)) return expression;
+  return exactQuotient(expression, 'quot') ?? convert(expression, ifFloat);
+}
+
+function bitwise(symbol: string, a: Expression, b: Expression): Expression {
+  if (symbol === '|' && literalValue(b) === 0) return convert(a, a.type === 'u32' ? 'i32' : join(a.type, 'i32'));
+  const type = commonType([a, b]);
+  // Masking keeps an index an index, but stirring one into a u32 makes a hash.
+  const hash = type === 'index' && [a, b].some((it) => it.type === 'u32');
+  return promote(BITWISE[symbol], hash ? 'u32' : type, [a, b]);
+}
+
+function shift(symbol: string, value: Expression, count: Expression): Expression {
+  let type = join(value.type, 'i32');
+  if (literalValue(value) !== undefined) type = isLong(count.type) ? join(type, count.type) : type;
+  if (symbol === '>>>') type = isLong(type) ? 'u64' : 'u32';
+  if (literalValue(count) === 0) return convert(value, type);
+  return operation(symbol === '<<' ? 'shl' : 'shr', type, convert(value, type), convert(count, 'i32'));
+}
+
+export function binary(symbol: string, a: Expression, b: Expression): Expression {
+  if (!Object.hasOwn(FOLD, symbol)) refuse(`Kernels have no ${symbol} operator. They hold only numbers and arrays.`);
+  const [x, y] = [known(a), known(b)];
+  if (x !== undefined && y !== undefined) return literal(FOLD[symbol](x, y));
+  switch (symbol) {
+    case '+':
+    case '-':
+    case '*':
+      return promote(ARITHMETIC[symbol], commonType([a, b]), [a, b]);
+    case '/':
+      return promote('div', commonType([a, b], 'f32'), [a, b]);
+    case '**':
+      return promote('pow', commonType([a, b], 'f32'), [a, b]);
+    case '%':
+      return byValue('rem', [a, b]);
+    case '&':
+    case '|':
+    case '^':
+      return bitwise(symbol, bits(a), bits(b));
+    case '<<':
+    case '>>':
+    case '>>>':
+      return shift(symbol, bits(a, symbol === '>>>' ? 'u32' : 'i32'), bits(b));
+    case '<':
+      return compare('lt', a, b);
+    case '<=':
+      return compare('le', a, b);
+    case '>':
+      return compare('lt', b, a);
+    case '>=':
+      return compare('le', b, a);
+    default:
+      return compare(symbol.startsWith('=') ? 'eq' : 'ne', a, b);
+  }
+}
+
+export function not(value: Expression): Expression {
+  const test = convert(value, 'bool');
+  if (test.kind === 'constant') return literal(!test.value);
+  return test.kind === 'operation' && test.operator === 'not' ? test.operands[0] : operation('not', 'bool', test);
+}
+
+export function unary(symbol: string, value: Expression): Expression {
+  const number = known(value);
+  switch (symbol) {
+    case '+':
+      return value.type === 'bool' ? binary('+', value, literal(0)) : value;
+    case '-':
+      if (number !== undefined) return literal(-number);
+      if (value.kind === 'constant' && typeof value.value === 'bigint' && value.value <= 2n ** 63n) {
+        return literal(-value.value);
+      }
+      return promote('neg', commonType([value]), [value]);
+    case '~':
+      return binary('^', value, literal(-1));
+    default:
+      return refuse(`Kernels have no ${symbol} operator. Types are fixed at compile time.`);
+  }
+}
+
+export function select(test: Expression, yes: Expression, no: Expression): Expression {
+  const both = promote('select', join(yes.type, no.type), [yes, no]);
+  return { ...both, operands: [test, ...both.operands] };
+}

@@ -1,0 +1,32 @@
+// What to write instead of the JavaScript that kernels lack.
+
+import type { AnyNode } from 'acorn';
+import { refuse } from './source.js';
+
+const INNER_FUNCTION = 'A kernel cannot define functions. Pass this one in { helpers }.';
+const FOR_EACH = 'Kernels have no for...of or for...in. Write for (let i = 0; i < x.length; i++).';
+const SPREAD = 'Kernels have no ... syntax. Name each value.';
+
+const ADVICE: Partial<Record<AnyNode['type'], string>> = {
+  ArrowFunctionExpression: INNER_FUNCTION,
+  FunctionExpression: INNER_FUNCTION,
+  FunctionDeclaration: INNER_FUNCTION,
+  ForOfStatement: FOR_EACH,
+  ForInStatement: FOR_EACH,
+  SpreadElement: SPREAD,
+  RestElement: SPREAD,
+  SwitchStatement: 'Kernels have no switch. Use if and else.',
+  ThrowStatement: "Kernels cannot throw. Use t.assert(condition, 'message').",
+  TryStatement: 'Kernels have no exceptions to catch. Remove the try.',
+  NewExpression: 'Kernels cannot allocate. Use t.array(dtype, length) or t.shared(dtype, length).',
+  ObjectExpression: 'Kernels have no objects. Use separate variables, or an array such as [x, y].',
+  ArrayExpression: 'An array cannot have holes. Give each element a value.',
+  TemplateLiteral: 'Kernels cannot build strings. Use a plain literal, and pass numbers to t.assert after it.',
+  Literal: 'Kernels have no null or regular expressions. Use a number.',
+  ThisExpression: 'Kernels have no this. Add the value to the schema, or pass it in { constants }.',
+  ChainExpression: 'Kernels have no ?. operator, since no value is null. Remove the question mark.',
+};
+
+export function unsupported(node: AnyNode): never {
+  return refuse(ADVICE[node.type] ?? `Kernels have no ${node.type}. Use numbers, arrays, branches and loops.`);
+}

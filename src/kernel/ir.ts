@@ -1,0 +1,214 @@
+// The typed form of a kernel: plain data that the analyses annotate and the printers read.
+
+import type { DType } from '../base/dtype.js';
+
+/** What arithmetic happens in. `index` is i32, or i64 in the wide variant. */
+export type Type = 'bool' | 'i32' | 'u32' | 'index' | 'i64' | 'u64' | 'f32' | 'f64';
+
+/** Element types that are only stored, and compute in i32 or f32. */
+export type SmallType = 'i8' | 'u8' | 'i16' | 'u16' | 'f16' | 'bf16';
+
+export const FLOAT_FUNCTIONS = [
+  ...['sqrt', 'cbrt', 'exp', 'expm1', 'log', 'log1p', 'log2', 'log10'],
+  ...['sin', 'cos', 'tan', 'asin', 'acos', 'atan', 'sinh', 'cosh', 'tanh'],
+] as const;
+
+export type Comparison = 'lt' | 'le' | 'eq' | 'ne';
+/** Integer only. `quot` rounds towards zero. */
+export type Division = 'quot' | 'floorDiv' | 'ceilDiv';
+
+/**
+ * Operands have the result's type, except: a comparison's share another; a shift's count is i32; `select` starts
+ * with a bool; `cast` and `bitcast` take any. `and`, `or` and `select` evaluate only the operands they need.
+ */
+export type Operator =
+  | ('add' | 'sub' | 'mul' | 'div' | 'rem' | 'neg' | 'abs' | 'sign' | 'min' | 'max')
+  | ('bitAnd' | 'bitOr' | 'bitXor' | 'shl' | 'shr' | 'clz' | 'mulHi')
+  | ('floor' | 'ceil' | 'trunc' | 'round' | 'pow' | 'atan2' | 'hypot' | 'erf' | 'rsqrt' | 'fma')
+  | ('not' | 'and' | 'or' | 'select' | 'cast' | 'bitcast')
+  | (typeof FLOAT_FUNCTIONS)[number]
+  | Comparison
+  | Division;
+
+export type Axis = 0 | 1 | 2;
+export type Extent = 'global' | 'local' | 'block' | 'blockSize' | 'blocks' | 'threads';
+export type Geometry = Extent | 'lane' | 'warp' | 'warpSize';
+
+/** The `site` of an access that needs no check. */
+export const PROVED = -1;
+
+export interface Access {
+  readonly array: number;
+  /** Of any integer type. */
+  readonly index: Expression;
+  site: number;
+}
+
+export interface Constant {
+  readonly kind: 'constant';
+  readonly type: Type;
+  /** A bigint for i64 and u64, unless loose. An f32 is rounded when printed. */
+  readonly value: number | bigint | boolean;
+  /** Only the front end reads this: `type` is a default, and the use may choose another. */
+  readonly loose?: boolean;
+}
+
+export interface Operation {
+  readonly kind: 'operation';
+  readonly type: Type;
+  readonly operator: Operator;
+  readonly operands: readonly Expression[];
+  readonly loose?: boolean;
+  /** Proved: a sum, difference or product does not overflow, or a division is of a non-negative by a positive. */
+  plain?: boolean;
+}
+
+/** Expressions change nothing, though a load can fault. */
+export type Expression =
+  | Constant
+  | Operation
+  | { readonly kind: 'variable'; readonly type: Type; readonly id: number }
+  | { readonly kind: 'parameter'; readonly type: Type; readonly id: number }
+  | { readonly kind: 'geometry'; readonly type: 'index'; readonly name: Geometry; readonly axis: Axis }
+  | { readonly kind: 'length'; readonly type: 'index'; readonly array: number }
+  | { readonly kind: 'load'; readonly type: Type; readonly access: Access }
+  /** The operand as it would be after a store to `dtype` and a load; with `bits`, the float that those bits encode. */
+  | {
+      readonly kind: 'narrow';
+      readonly type: Type;
+      readonly dtype: SmallType;
+      readonly operand: Expression;
+      readonly bits?: boolean;
+    };
+
+export type AtomicOperator = 'add' | 'min' | 'max' | 'bitAnd' | 'bitOr' | 'bitXor' | 'exchange' | 'compareExchange';
+
+export interface Loop {
+  readonly kind: 'loop';
+  readonly test: Expression;
+  readonly body: Statement[];
+  /** The most turns it can take, where that is a known constant. */
+  turns?: number;
+}
+
+/** Moves a whole local array to or from `array` at `index`. `body` does the same element by element. */
+export interface Vector {
+  readonly kind: 'vector';
+  readonly direction: 'load' | 'store';
+  readonly array: number;
+  readonly index: Expression;
+  readonly local: number;
+  readonly body: Statement[];
+  /** A power of two that is proved to divide `index`. */
+  multiple: number;
+}
+
+export interface Atomic {
+  readonly kind: 'atomic';
+  readonly operator: AtomicOperator;
+  readonly target: number;
+  readonly access: Access;
+  /** Constants or variables. */
+  readonly operands: readonly Expression[];
+}
+
+/** Every `break`, `continue` and `return` is an `exit` from an enclosing `block`, and helpers are inlined. */
+export type Statement =
+  | Loop
+  | Vector
+  | Atomic
+  | { readonly kind: 'assign'; readonly target: number; readonly value: Expression }
+  | { readonly kind: 'store'; readonly access: Access; readonly value: Expression; readonly accumulates?: boolean }
+  | { readonly kind: 'zero'; readonly array: number }
+  | { readonly kind: 'if'; readonly test: Expression; readonly yes: Statement[]; readonly no: Statement[] }
+  | { readonly kind: 'block'; readonly label: number; readonly body: Statement[] }
+  | { readonly kind: 'exit'; readonly label: number }
+  | { readonly kind: 'barrier' }
+  /** Takes the variable `source`, which nothing else uses, from `lane` (an i32), or from itself if there is none. */
+  | { readonly kind: 'shuffle'; readonly target: number; readonly source: number; readonly lane: Expression }
+  | { readonly kind: 'fail'; site: number; readonly value: Expression; readonly bound: Expression };
+
+export interface Parameter {
+  readonly name: string;
+  readonly dtype: DType;
+  readonly array: boolean;
+  readonly reads: boolean;
+  readonly writes: boolean;
+  readonly accumulates: boolean;
+  /** `byThread`: every thread stores element `t.global.x`, and none reads the array. */
+  readonly whole: 'always' | 'byThread' | 'no';
+}
+
+export type ArrayInfo = { readonly name: string; readonly dtype: DType } & (
+  | { readonly space: 'global'; readonly parameter: number }
+  | { readonly space: 'shared' | 'local'; readonly length: number }
+);
+
+export interface Variable {
+  readonly name: string;
+  type: Type;
+}
+
+/** Counted from 1, in `file` if there is one, else in the function's own text. */
+export interface Position {
+  readonly line: number;
+  readonly column: number;
+  readonly file?: string;
+  readonly text: string;
+}
+
+export interface Site extends Position {
+  readonly kind: 'index' | 'assert';
+  readonly argument?: string;
+  readonly message?: string;
+}
+
+/** What holds for every launch, all along x. */
+export interface Promises {
+  readonly block?: number;
+  readonly blocks?: number;
+  readonly threads?: number;
+  /** The least length of each array. */
+  readonly lengths?: Readonly<Record<string, number>>;
+}
+
+export interface Code {
+  readonly arrays: readonly ArrayInfo[];
+  /** Each is assigned before it is read. */
+  readonly variables: readonly Variable[];
+  readonly body: Statement[];
+}
+
+export interface Program extends Code {
+  /** The user's text: never print it into code. */
+  readonly name: string;
+  readonly entry: string;
+  readonly params: readonly Parameter[];
+  /** Uses barriers, shuffles or shared memory, so every block must be whole. */
+  readonly needsBlocks: boolean;
+  /** The promised size of a block. */
+  readonly block?: number;
+  readonly sites: readonly Site[];
+}
+
+export function computeType(dtype: DType): Type {
+  if (dtype === 'f16' || dtype === 'bf16') return 'f32';
+  return isSmall(dtype) ? 'i32' : dtype;
+}
+
+export function isSmall(dtype: string): dtype is SmallType {
+  return /^([iu](8|16)|b?f16)$/.test(dtype);
+}
+
+export function isReal(type: Type): type is 'f32' | 'f64' {
+  return type === 'f32' || type === 'f64';
+}
+
+export function isLong(type: Type): type is 'i64' | 'u64' {
+  return type === 'i64' || type === 'u64';
+}
+
+/** The part of a user's name that may go into printed code, after a prefix that makes it unique. */
+export function safeName(name: string): string {
+  return name.slice(0, 48).replace(/[^A-Za-z0-9]+/g, '_');
+}

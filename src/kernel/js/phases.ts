@@ -1,0 +1,83 @@
+// Splits a kernel at its barriers and shuffles into phases, each a loop over the threads of a block.
+
+import type { Expression, Program, Statement } from '../ir.js';
+import { eachAccess, eachExpression, eachStatement, synchronises } from '../walk.js';
+import type { Layout } from './expressions.js';
+
+/**
+ * A thread that exits to a label outside its phase sleeps until the `wake` for that label. That is all the masking
+ * there is: branches and loops that hold a barrier or a shuffle are rewritten as such exits.
+ */
+export type Step =
+  | { readonly kind: 'phase'; readonly body: Statement[] }
+  | { readonly kind: 'wake'; readonly label: number }
+  /** Goes round while any thread is awake. */
+  | { readonly kind: 'repeat'; readonly steps: Step[] };
+
+export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layout } {
+  const phases: Statement[][] = [];
+  // The front end's labels are positive, and 0 means awake.
+  let labels = 0;
+
+  const exitUnless = (test: Expression, label: number): Statement => ({
+    kind: 'if',
+    test,
+    yes: [],
+    no: [{ kind: 'exit', label }],
+  });
+  const open = (steps: Step[]): Statement[] => {
+    const body: Statement[] = [];
+    phases.push(body);
+    steps.push({ kind: 'phase', body });
+    return body;
+  };
+  const split = (body: readonly Statement[], steps: Step[]): Step[] => {
+    for (const statement of body) {
+      if (!synchronises([statement])) {
+        const last = steps.at(-1);
+        (last?.kind === 'phase' ? last.body : open(steps)).push(statement);
+      } else if (statement.kind === 'block') {
+        split(statement.body, steps).push({ kind: 'wake', label: statement.label });
+      } else if (statement.kind === 'loop') {
+        const label = --labels;
+        steps.push({ kind: 'repeat', steps: split([exitUnless(statement.test, label), ...statement.body], []) });
+        steps.push({ kind: 'wake', label });
+      } else if (statement.kind === 'if') {
+        const [otherwise, end] = [--labels, --labels];
+        const skip: Statement[] = statement.no.length > 0 ? [{ kind: 'exit', label: end }] : [];
+        split([exitUnless(statement.test, otherwise), ...statement.yes, ...skip], steps).push({
+          kind: 'wake',
+          label: otherwise,
+        });
+        if (skip.length > 0) split(statement.no, steps).push({ kind: 'wake', label: end });
+      } else if (statement.kind === 'shuffle') open(steps).push(statement);
+      else open(steps);
+    }
+    return steps;
+  };
+  return { steps: split(program.body, []), layout: layOut(program, phases) };
+}
+
+/** What one phase alone mentions is also initialised there, so it need not outlive a turn of that phase's loop. */
+function layOut(program: Program, phases: readonly Statement[][]): Layout {
+  const track = (): { crossing: Set<number>; note(id: number, phase: number): void } => {
+    const firstPhase = new Map<number, number>();
+    const crossing = new Set<number>();
+    const note = (id: number, phase: number): void => {
+      if (!firstPhase.has(id)) firstPhase.set(id, phase);
+      else if (firstPhase.get(id) !== phase) crossing.add(id);
+    };
+    return { crossing, note };
+  };
+  const [variables, arrays] = [track(), track()];
+  for (const [phase, body] of phases.entries()) {
+    eachExpression(body, (it) => it.kind === 'variable' && variables.note(it.id, phase));
+    eachAccess(body, ({ array }) => program.arrays[array].space === 'local' && arrays.note(array, phase));
+    eachStatement(body, (it) => {
+      if ('target' in it) variables.note(it.target, phase);
+      if (it.kind === 'shuffle') variables.crossing.add(it.source);
+      if (it.kind === 'zero') arrays.note(it.array, phase);
+    });
+  }
+  return { variables: variables.crossing, arrays: arrays.crossing };
+}

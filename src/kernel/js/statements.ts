@@ -1,0 +1,97 @@
+// Prints the statements of one thread as JavaScript.
+
+import { type Atomic, computeType, type Program, type Statement, type Type } from '../ir.js';
+import type { Lines } from '../lines.js';
+import { decode, encode, type JsExpressions, zero } from './expressions.js';
+
+export class JsStatements {
+  readonly #program: Program;
+  readonly #js: JsExpressions;
+  readonly #lines: Lines;
+  readonly #warpSize: number;
+  /** The blocks that enclose the statement being printed, within its phase. */
+  readonly #open = new Set<number>();
+
+  constructor(program: Program, expressions: JsExpressions, lines: Lines, warpSize: number) {
+    this.#program = program;
+    this.#js = expressions;
+    this.#lines = lines;
+    this.#warpSize = warpSize;
+  }
+
+  print(body: readonly Statement[]): void {
+    for (const statement of body) this.#statement(statement);
+  }
+
+  #statement(statement: Statement): void {
+    const [js, lines] = [this.#js, this.#lines];
+    switch (statement.kind) {
+      case 'assign':
+        lines.add(js.assign(statement.target, js.print(statement.value)));
+        break;
+      case 'store': {
+        const value = encode(this.#program.arrays[statement.access.array].dtype, js.print(statement.value));
+        const { element, check } = js.access(statement.access);
+        if (!check) lines.add(`${element} = ${value};`);
+        else lines.add(`{ const value = ${value}; if (${check.test}) ${element} = value; else ${check.fail}; }`);
+        break;
+      }
+      case 'zero': {
+        const { array } = statement;
+        const value = /^[iu]64$/.test(this.#program.arrays[array].dtype) ? '0n' : '0';
+        lines.add(`for (let i = 0; i < ${js.length(array)}; i++) ${js.slot(array, 'i')} = ${value};`);
+        break;
+      }
+      case 'if':
+        lines.nest(`if (${js.print(statement.test)})`, () => this.print(statement.yes));
+        if (statement.no.length > 0) lines.nest('else', () => this.print(statement.no));
+        break;
+      case 'loop':
+        lines.nest(`while (${js.print(statement.test)})`, () => this.print(statement.body));
+        break;
+      case 'block':
+        this.#open.add(statement.label);
+        lines.nest(`end${statement.label}:`, () => this.print(statement.body));
+        this.#open.delete(statement.label);
+        break;
+      case 'exit':
+        if (this.#open.has(statement.label)) lines.add(`break end${statement.label};`);
+        else lines.add(`waiting[thread] = ${statement.label}; awake--; continue threads;`);
+        break;
+      case 'vector':
+        this.print(statement.body);
+        break;
+      case 'fail':
+        lines.add(
+          `fault(launch, ${statement.site}, ${js.print(statement.value)}, ${js.print(statement.bound)}, thread, block);`,
+        );
+        break;
+      case 'shuffle':
+        lines.nest('', () => {
+          const { target, source } = statement;
+          lines.add(`const lane = ${js.print(statement.lane)}, from = (thread & -${this.#warpSize}) + lane;`);
+          const from = `lane >= 0 && lane < ${this.#warpSize} && from < count ? from : thread`;
+          lines.add(js.assign(target, decode(this.#program.variables[target].type, `v${source}[${from}]`)));
+        });
+        break;
+      case 'atomic':
+        this.#atomic(statement);
+        break;
+    }
+  }
+
+  /** The threads of a launch take turns on one JavaScript thread, so a plain update is indivisible. */
+  #atomic({ operator, target, access, operands }: Atomic): void {
+    const [js, lines] = [this.#js, this.#lines];
+    const type = computeType(this.#program.arrays[access.array].dtype) as Exclude<Type, 'bool'>;
+    const { element, check } = js.access(access);
+    const [a, b] = operands.map((operand) => js.print(operand));
+    lines.nest(check ? `if (${check.test})` : '', () => {
+      lines.add(`const old = ${element};`);
+      if (operator === 'compareExchange') lines.add(`if (old === ${a}) ${element} = ${b};`);
+      else lines.add(`${element} = ${operator === 'exchange' ? a : js.arithmetic(operator, type, ['old', a])};`);
+      lines.add(js.assign(target, 'old'));
+    });
+    if (check) lines.add(`else { ${check.fail}; ${js.assign(target, zero(type))} }`);
+  }
+}

@@ -1,0 +1,74 @@
+// Defines kernels from functions and from generated text.
+
+import { compileProgram } from './compile.js';
+import { callers } from './front/locate.js';
+import type { Program, Promises } from './ir.js';
+import { printCuda } from './print-c.js';
+import { printJs } from './print-js.js';
+import type { Constants, Helpers, KernelArgs, Schema, Thread } from './thread.js';
+
+export { KernelError } from './error.js';
+export type { Constants, Helpers, KernelArgs, KernelArray, LocalArray, Schema, Thread } from './thread.js';
+
+export interface KernelOptions<H extends Helpers = Helpers, C extends Constants = Constants> {
+  /** Functions in the kernel language that the kernel may call. */
+  readonly helpers?: H;
+  /** Values fixed at compile time. */
+  readonly constants?: C;
+  /** For errors and profiles. The default is the function's name. */
+  readonly name?: string;
+}
+
+export interface GeneratedOptions extends Promises {
+  readonly name: string;
+  /** The arrays that every launch overwrites entirely. */
+  readonly whole?: readonly string[];
+}
+
+/** A function compiled to run on a device, once for each thread of a launch. */
+export class Kernel<S extends Schema = Schema> {
+  readonly name: string;
+  readonly schema: S;
+  /** @internal */
+  readonly program: Program;
+
+  /** @internal */
+  constructor(schema: S, program: Program) {
+    this.name = program.name;
+    this.schema = Object.freeze({ ...schema });
+    this.program = program;
+  }
+
+  /** The code printed for a launch with 32-bit indices on separate, aligned arrays. */
+  source(target: 'cuda' | 'cpu' = 'cuda'): string {
+    if (target === 'cpu') return printJs(this.program, false, 32);
+    if (target === 'cuda') return printCuda(this.program, { wide: false, distinct: true, aligned: true }, { arch: 90 });
+    throw new TypeError(`Unknown target ${JSON.stringify(target)}. Use 'cuda' or 'cpu'.`);
+  }
+}
+
+/** Compiles `fn` from its source text, and throws `KernelError` if it is outside the kernel language. */
+export function kernel<
+  const S extends Schema,
+  H extends Helpers = Record<never, never>,
+  C extends Constants = Record<never, never>,
+>(
+  schema: S,
+  fn: (args: KernelArgs<S>, t: Thread, env: Readonly<H & C>) => void,
+  options: KernelOptions<H, C> = {},
+): Kernel<S> {
+  if (typeof fn !== 'function') {
+    throw new TypeError(
+      `kernel() takes a schema and then a function, but its second argument is of type ${typeof fn}.`,
+    );
+  }
+  const { helpers, constants, name = fn.name || 'kernel' } = options;
+  const text = Function.prototype.toString.call(fn);
+  return new Kernel(schema, compileProgram({ name, schema, text, helpers, constants, callers: callers(kernel) }));
+}
+
+/** Compiles the text of a function. The promises in `options` remove checks, so breaking one corrupts memory. */
+export function generatedKernel(schema: Schema, source: string, options: GeneratedOptions): Kernel {
+  const { name, whole, ...promises } = options;
+  return new Kernel(schema, compileProgram({ name, schema, text: source, promises, whole }));
+}

@@ -1,0 +1,18 @@
+// The sizes past which a kernel is refused.
+
+export const LIMITS = {
+  sourceCharacters: 1_000_000,
+  /** Of statements and expressions, through helpers. Every pass over a kernel recurses this deep. */
+  nesting: 400,
+  /** Statements and expressions once helpers are inlined, which can grow exponentially. */
+  nodes: 500_000,
+  /** With a pointer and a length for each, this fits the 4 KiB that a GPU launch can pass. */
+  parameters: 250,
+  sharedBytes: 48 * 1024,
+  /** For each array. */
+  localBytes: 16 * 1024,
+  /** For all of a thread's arrays. */
+  totalLocalBytes: 256 * 1024,
+  vectorElements: 16,
+  blockThreads: 1024,
+} as const;

@@ -1,0 +1,125 @@
+// Prints a program as GPU C that needs no headers, with the entry point that abi.ts describes.
+
+import { FAULT_PRELUDE, type Variant } from './abi.js';
+import { cudaDialect, type Dialect } from './c/dialect.js';
+import { C_TYPES, CExpressions } from './c/expressions.js';
+import { CStatements } from './c/statements.js';
+import { supportFor } from './c/support.js';
+import { computeType, isReal, PROVED, type Program, type Type } from './ir.js';
+import { Lines } from './lines.js';
+import { eachAccess, eachStatement } from './walk.js';
+
+export function printCuda(program: Program, variant: Variant, target: { readonly arch: number }): string {
+  return printC(program, variant, cudaDialect(target.arch));
+}
+
+function printC(program: Program, variant: Variant, dialect: Dialect): string {
+  const c = new CExpressions(program, variant.wide);
+  const statements = new CStatements(program, variant, c);
+  statements.print(program.body);
+
+  const [head, tail] = [new Lines(1), new Lines(1)];
+  if (!program.needsBlocks) head.add(`if (${outsideLaunch(program, variant)}) return;`);
+  for (const name of c.geometry) {
+    head.add(
+      `const ${name === 'lanes' ? 'int' : c.type('index')} ${name} = ${coordinate(name, program, variant, dialect)};`,
+    );
+  }
+  for (const [id, array] of program.arrays.entries()) {
+    if (array.space === 'global') continue;
+    const qualifiers = array.space === 'shared' ? '__shared__ __attribute__((aligned(16))) ' : '';
+    head.add(`${qualifiers}${C_TYPES[array.dtype]} ${c.array(id)}[${array.length}];`);
+  }
+  for (const [id, { type }] of program.variables.entries()) head.add(`${c.type(type)} ${c.variable(id)};`);
+  if (program.sites.length > 0) printFaultReport(program, c, head, tail);
+
+  const bounds = program.block ? `__launch_bounds__(${program.block}) ` : '';
+  const signature = `extern "C" __global__ void ${bounds}${program.entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
+  const code = [`${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
+  return [
+    ...(program.sites.length > 0 ? [FAULT_PRELUDE] : ['struct FreshetLog;']),
+    ...supportFor(code, dialect),
+    code,
+  ].join('\n');
+}
+
+function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
+  const own = program.params.map(({ dtype, array, writes }, id) => {
+    if (!array) return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : C_TYPES[dtype]} ${c.parameter(id)}`;
+    const pointer = `${writes ? '' : 'const '}${C_TYPES[dtype]}*${variant.distinct ? ' __restrict__' : ''}`;
+    return `${pointer} ${c.parameter(id)}, long long length${id}`;
+  });
+  return [
+    ...own,
+    'long long extent_x, unsigned extent_y, unsigned extent_z',
+    'FreshetLog* fault_log, unsigned long long origin, const unsigned* replay',
+  ];
+}
+
+function globalIndex(axis: string, program: Program, { wide }: Variant): string {
+  const size = axis === 'x' && program.block ? `${program.block}u` : `blockDim.${axis}`;
+  return `${wide && axis === 'x' ? '(long long)' : ''}blockIdx.${axis} * ${size} + threadIdx.${axis}`;
+}
+
+function outsideLaunch(program: Program, variant: Variant): string {
+  const x = `${globalIndex('x', program, variant)} >= ${variant.wide ? '' : '(unsigned)'}extent_x`;
+  if (program.block) return x;
+  // One branch, not three.
+  return [x, ...['y', 'z'].map((axis) => `${globalIndex(axis, program, variant)} >= extent_${axis}`)]
+    .map((it) => `(${it})`)
+    .join(' | ');
+}
+
+function coordinate(name: string, program: Program, variant: Variant, { warpSize }: Dialect): string {
+  const [what, axis] = name.split('_');
+  const flat = program.block ? 'threadIdx.x' : '(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z))';
+  if (what === 'lanes') {
+    if (program.block && program.block % warpSize === 0) return String(warpSize);
+    return `fr_min(${warpSize}u, blockDim.x * blockDim.y * blockDim.z - ${flat} / ${warpSize}u * ${warpSize}u)`;
+  }
+  const values: Record<string, string> = {
+    global: globalIndex(axis, program, variant),
+    local: `threadIdx.${axis}`,
+    block: `blockIdx.${axis}`,
+    blockSize: `blockDim.${axis}`,
+    blocks: `gridDim.${axis}`,
+    threads: `extent_${axis}`,
+    lane: `${flat} % ${warpSize}u`,
+    warp: `${flat} / ${warpSize}u`,
+    warpSize: String(warpSize),
+  };
+  return values[what];
+}
+
+/**
+ * A thread keeps its first failure in registers and reports it as it ends, so no check holds a call. It keeps as
+ * little as it can: a subscript's bound and signedness follow from the site.
+ */
+function printFaultReport(program: Program, c: CExpressions, head: Lines, tail: Lines): void {
+  const types = new Map<number, Type>();
+  const bounds = new Map<number, string>();
+  eachAccess(program.body, ({ site, array, index }) => {
+    if (site === PROVED) return;
+    types.set(site, c.sized(index.type));
+    bounds.set(site, c.length(array));
+  });
+  eachStatement(program.body, (it) => it.kind === 'fail' && types.set(it.site, c.sized(it.value.type)));
+  const short = [...types.values()].every((type) => type === 'i32' || type === 'u32');
+  head.add(`struct { unsigned site; ${short ? 'int' : 'long long'} index; long long bound; } fault = {~0u, 0, 0};`);
+
+  const cases = new Map<string, number[]>();
+  for (const [site, type] of types) {
+    const bound = bounds.has(site) ? `fault.bound = ${bounds.get(site)}; ` : '';
+    const action = `${bound}${type === 'u32' ? 'index = (unsigned)index; ' : ''}break;`;
+    const sites = cases.get(action) ?? [];
+    cases.set(action, sites);
+    sites.push(site);
+  }
+  tail.nest('if (fault.site != ~0u)', () => {
+    tail.add('long long index = fault.index;');
+    tail.nest('switch (fault.site)', () => {
+      for (const [action, sites] of cases) tail.add(`${sites.map((site) => `case ${site}:`).join(' ')} ${action}`);
+    });
+    tail.add('freshet_fault(fault_log, origin, replay, fault.site, index, fault.bound);');
+  });
+}

@@ -1,0 +1,146 @@
+// Prints a program as JavaScript for the CPU device, and builds the function that runs it.
+
+import { DTYPES, type DType } from '../base/dtype.js';
+import type { CpuKernel, CpuLaunch } from './abi.js';
+import type { Program } from './ir.js';
+import { JsExpressions, type Layout, wrap, zero } from './js/expressions.js';
+import { type Step, splitIntoPhases } from './js/phases.js';
+import { JsStatements } from './js/statements.js';
+import { SUPPORT } from './js/support.js';
+import { LIMITS } from './limits.js';
+import { Lines } from './lines.js';
+
+const AXES = ['x', 'y', 'z'] as const;
+
+/** Each width of index is printed when a launch first needs it. */
+export function buildCpuKernel(program: Program, warpSize: 32 | 64 = 32): CpuKernel {
+  const arrays = program.params.flatMap((param, at) => (param.array ? [at] : []));
+  const built: CpuKernel[] = [];
+  const isWide = ({ args, threads }: CpuLaunch): boolean =>
+    threads[0] * threads[1] * threads[2] >= 2 ** 31 ||
+    arrays.some((at) => (args[at] as ArrayLike<unknown>).length >= 2 ** 31);
+  return (launch, first, end) => {
+    const wide = isWide(launch);
+    built[Number(wide)] ??= new Function('support', printJs(program, wide, warpSize))(SUPPORT);
+    built[Number(wide)](launch, first, end);
+  };
+}
+
+/** The body of a function that takes `support` and returns a `CpuKernel`. None of the user's text is in it. */
+export function printJs(program: Program, wide: boolean, warpSize: number): string {
+  const { steps, layout } = splitIntoPhases(program);
+  const js = new JsExpressions(program, wide, layout);
+  const body = new Lines(2);
+  printSteps(steps, { program, js, lines: body, wide, warpSize, masked: steps.length > 1 });
+
+  const lines = new Lines();
+  lines.add("'use strict';");
+  lines.add(`const { ${Object.keys(SUPPORT).join(', ')} } = support;`);
+  printStorage(program, layout, wide, lines);
+  lines.nest(
+    'return function run(launch, first, end)',
+    () => {
+      printLaunch(program, wide, warpSize, lines);
+      for (const [id, { type }] of program.variables.entries()) {
+        if (!layout.variables.has(id)) lines.add(`let v${id} = ${zero(type)};`);
+      }
+      for (let id = 0; id < js.subscripts; id++) lines.add(`let k${id} = 0;`);
+      lines.nest('for (let block = first; block < end; block++)', () => {
+        printBlock(program, wide, steps.length > 1, lines);
+        lines.add(String(body).trimStart());
+      });
+    },
+    ';',
+  );
+  return `${lines}\n`;
+}
+
+function printStorage(program: Program, layout: Layout, wide: boolean, lines: Lines): void {
+  const allocate = (name: string, dtype: DType, length: number): void =>
+    lines.add(`const ${name} = new ${DTYPES[dtype].storage.name}(${length});`);
+  if (program.needsBlocks) allocate('waiting', 'i32', LIMITS.blockThreads);
+  for (const id of layout.variables) {
+    const { type } = program.variables[id];
+    allocate(`v${id}`, type === 'index' ? (wide ? 'f64' : 'i32') : type, LIMITS.blockThreads);
+  }
+  for (const [id, array] of program.arrays.entries()) {
+    if (array.space === 'global') continue;
+    allocate(`a${id}`, array.dtype, array.length * (layout.arrays.has(id) ? LIMITS.blockThreads : 1));
+    if (array.space === 'shared') lines.add(`const bytes${id} = new Uint8Array(a${id}.buffer);`);
+  }
+}
+
+/** Tells V8 that a narrow index is a 32-bit integer. */
+function asIndex(value: string, wide: boolean): string {
+  return wide ? value : `(${value}) | 0`;
+}
+
+function printLaunch(program: Program, wide: boolean, warpSize: number, lines: Lines): void {
+  for (const [id, { dtype, array }] of program.params.entries()) {
+    if (!array) lines.add(`const p${id} = ${wrap(dtype, `launch.args[${id}]`)};`);
+  }
+  for (const [id, array] of program.arrays.entries()) {
+    if (array.space !== 'global') continue;
+    lines.add(`const a${id} = launch.args[${array.parameter}], n${id} = ${asIndex(`a${id}.length`, wide)};`);
+  }
+  for (const [name, field] of [
+    ['blockSize', 'block'],
+    ['blocks', 'blocks'],
+    ['threads', 'threads'],
+  ]) {
+    lines.add(
+      `const ${AXES.map((axis, at) => `${name}_${axis} = ${asIndex(`launch.${field}[${at}]`, wide)}`).join(', ')};`,
+    );
+  }
+  lines.add(`const count = blockSize_x * blockSize_y * blockSize_z | 0, warpSize_x = ${warpSize};`);
+}
+
+function printBlock(program: Program, wide: boolean, masked: boolean, lines: Lines): void {
+  const places = [
+    'block % blocks_x',
+    'Math.floor(block / blocks_x) % blocks_y',
+    'Math.floor(block / (blocks_x * blocks_y))',
+  ];
+  for (const [at, axis] of AXES.entries()) {
+    lines.add(
+      `const block_${axis} = ${asIndex(places[at], wide)}, start_${axis} = ${asIndex(`block_${axis} * blockSize_${axis}`, wide)};`,
+    );
+    lines.add(`const size_${axis} = Math.max(0, Math.min(blockSize_${axis}, threads_${axis} - start_${axis})) | 0;`);
+  }
+  // A GPU leaves shared memory as it was, so code that counts on zeros should fail here too.
+  for (const [id, { space }] of program.arrays.entries()) if (space === 'shared') lines.add(`bytes${id}.fill(255);`);
+  if (masked) lines.add('let awake = count; waiting.fill(0, 0, count);');
+}
+
+interface Printer {
+  readonly program: Program;
+  readonly js: JsExpressions;
+  readonly lines: Lines;
+  readonly wide: boolean;
+  readonly warpSize: number;
+  /** There are several phases, so threads may be asleep. */
+  readonly masked: boolean;
+}
+
+function printSteps(steps: readonly Step[], printer: Printer): void {
+  const { program, js, lines, wide, warpSize, masked } = printer;
+  for (const step of steps) {
+    if (step.kind === 'wake') lines.add(`if (awake < count) awake += wake(waiting, count, ${step.label});`);
+    else if (step.kind === 'repeat') lines.nest('while (awake > 0)', () => printSteps(step.steps, printer));
+    else if (step.body.length > 0) {
+      const rows = `${masked ? 'if (awake > 0) ' : ''}for (let local_z = 0; local_z < size_z; local_z++) for (let local_y = 0; local_y < size_y; local_y++)`;
+      lines.nest(rows, () => {
+        lines.add('const row = (local_z * blockSize_y + local_y) * blockSize_x | 0;');
+        lines.nest('threads: for (let local_x = 0; local_x < size_x; local_x++)', () => {
+          lines.add('const thread = row + local_x | 0;');
+          if (masked) lines.add('if (waiting[thread] !== 0) continue;');
+          lines.add(
+            `const ${AXES.map((axis) => `global_${axis} = ${asIndex(`start_${axis} + local_${axis}`, wide)}`).join(', ')};`,
+          );
+          lines.add(`const lane_x = thread & ${warpSize - 1}, warp_x = thread >> ${Math.log2(warpSize)};`);
+          new JsStatements(program, js, lines, warpSize).print(step.body);
+        });
+      });
+    }
+  }
+}

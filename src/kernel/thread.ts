@@ -1,0 +1,100 @@
+// The types that an editor sees inside a kernel. None of this exists at run time: kernels are compiled, not called.
+
+import type { DType } from '../base/dtype.js';
+
+export type Schema = Record<string, DType | `${DType}[]`>;
+
+/** 64-bit integers are typed as numbers too, so that they mix with literals as they do in the compiled kernel. */
+export type Scalar<D extends DType> = D extends 'bool' ? boolean : number;
+
+export interface KernelArray<T = number> {
+  [index: number]: T;
+  readonly length: number;
+}
+
+export interface LocalArray<T = number> extends KernelArray<T>, Iterable<T> {}
+
+export type KernelArgs<S extends Schema> = {
+  readonly [K in keyof S]: S[K] extends `${infer D extends DType}[]`
+    ? KernelArray<Scalar<D>>
+    : S[K] extends DType
+      ? Scalar<S[K]>
+      : never;
+};
+
+export interface Coordinates {
+  readonly x: number;
+  readonly y: number;
+  readonly z: number;
+}
+
+type Casts = { readonly [D in DType]: (value: number | bigint | boolean) => Scalar<D> };
+
+/** Updates `array[index]` indivisibly, and returns what it held before. */
+type AtomicUpdate = (array: KernelArray, index: number, value: number) => number;
+
+/** A kernel's second parameter: the thread's place in the launch, and the operations that JavaScript lacks. */
+export interface Thread extends Casts {
+  /** This thread's place in the launch. */
+  readonly global: Coordinates;
+  /** This thread's place in its block. */
+  readonly local: Coordinates;
+  /** This block's place in the launch. */
+  readonly block: Coordinates;
+  readonly blockSize: Coordinates;
+  readonly blocks: Coordinates;
+  readonly threads: Coordinates;
+  /** This thread's place in its warp. */
+  readonly lane: number;
+  /** This warp's place in its block. */
+  readonly warp: number;
+  readonly warpSize: number;
+
+  /** Converts to the type of indices, which is 64 bits wide when the launch needs that. */
+  index(value: number | bigint | boolean): number;
+  /** Reads the same bits as another type of the same width. */
+  bitcast(value: number, dtype: 'i32' | 'u32' | 'f32' | 'i64' | 'u64' | 'f64' | 'f16' | 'bf16'): number;
+  erf(x: number): number;
+  rsqrt(x: number): number;
+  fma(a: number, b: number, c: number): number;
+  /** The high 32 bits of the product of two u32. */
+  mulHi(a: number, b: number): number;
+
+  /** An array that the block's threads share. It starts with arbitrary contents. */
+  shared<D extends DType>(dtype: D, length: number): KernelArray<Scalar<D>>;
+  /** An array of this thread's own, zeroed. */
+  array<D extends DType>(dtype: D, length: number): LocalArray<Scalar<D>>;
+  /** Copies `count` elements from `index` to a local array, in one access where alignment allows. */
+  load<T>(array: KernelArray<T>, index: number, count: number): LocalArray<T>;
+  /** Copies a local array to `array` from `index`, in one access where alignment allows. */
+  store<T>(array: KernelArray<T>, index: number, values: KernelArray<T>): void;
+
+  /** Waits for every thread of the block, and makes their writes visible. */
+  barrier(): void;
+  /** The `value` of another lane, taken modulo the warp's size. */
+  shuffle<T extends number | boolean>(value: T, lane: number): T;
+  /** The `value` of lane `t.lane ^ mask`, or this thread's own if there is no such lane. */
+  shuffleXor<T extends number | boolean>(value: T, mask: number): T;
+  /** The `value` of lane `t.lane - delta`, or this thread's own if there is no such lane. */
+  shuffleUp<T extends number | boolean>(value: T, delta: number): T;
+  /** The `value` of lane `t.lane + delta`, or this thread's own if there is no such lane. */
+  shuffleDown<T extends number | boolean>(value: T, delta: number): T;
+
+  readonly atomicAdd: AtomicUpdate;
+  readonly atomicSub: AtomicUpdate;
+  readonly atomicMin: AtomicUpdate;
+  readonly atomicMax: AtomicUpdate;
+  readonly atomicAnd: AtomicUpdate;
+  readonly atomicOr: AtomicUpdate;
+  readonly atomicXor: AtomicUpdate;
+  readonly atomicExchange: AtomicUpdate;
+  /** Stores `value` if the element equals `expected`, and returns what it held before. */
+  atomicCompareExchange(array: KernelArray, index: number, expected: number, value: number): number;
+
+  /** Faults if `condition` is false, and goes on. The integers `value` and `bound` are reported with the fault. */
+  assert(condition: boolean, message: string, value?: number, bound?: number): void;
+}
+
+export type Helper = (...args: never[]) => unknown;
+export type Helpers = Record<string, Helper>;
+export type Constants = Record<string, number | boolean | bigint | DType>;

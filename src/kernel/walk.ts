@@ -1,0 +1,66 @@
+// Traversals of the IR.
+
+import type { Access, Expression, Statement } from './ir.js';
+
+export function bodiesOf(statement: Statement): Statement[][] {
+  if (statement.kind === 'if') return [statement.yes, statement.no];
+  return 'body' in statement ? [statement.body] : [];
+}
+
+/** The expressions that a statement itself evaluates, without those of the statements inside it. */
+export function expressionsOf(statement: Statement): readonly Expression[] {
+  switch (statement.kind) {
+    case 'assign':
+      return [statement.value];
+    case 'store':
+      return [statement.access.index, statement.value];
+    case 'atomic':
+      return [statement.access.index, ...statement.operands];
+    case 'if':
+    case 'loop':
+      return [statement.test];
+    case 'vector':
+      return [statement.index];
+    case 'shuffle':
+      return [statement.lane];
+    case 'fail':
+      return [statement.value, statement.bound];
+    default:
+      return [];
+  }
+}
+
+export function operandsOf(expression: Expression): readonly Expression[] {
+  if (expression.kind === 'operation') return expression.operands;
+  if (expression.kind === 'narrow') return [expression.operand];
+  return expression.kind === 'load' ? [expression.access.index] : [];
+}
+
+export function someExpression(expression: Expression, test: (part: Expression) => boolean): boolean {
+  return test(expression) || operandsOf(expression).some((operand) => someExpression(operand, test));
+}
+
+export function eachStatement(body: readonly Statement[], visit: (statement: Statement) => void): void {
+  for (const statement of body) {
+    visit(statement);
+    for (const inner of bodiesOf(statement)) eachStatement(inner, visit);
+  }
+}
+
+export function eachExpression(body: readonly Statement[], visit: (expression: Expression) => void): void {
+  const descend = (expression: Expression): void => {
+    visit(expression);
+    operandsOf(expression).forEach(descend);
+  };
+  eachStatement(body, (statement) => expressionsOf(statement).forEach(descend));
+}
+
+export function eachAccess(body: readonly Statement[], visit: (access: Access) => void): void {
+  eachExpression(body, (expression) => expression.kind === 'load' && visit(expression.access));
+  eachStatement(body, (statement) => 'access' in statement && visit(statement.access));
+}
+
+/** Whether any of the statements is, or holds, a barrier or a shuffle. */
+export function synchronises(body: readonly Statement[]): boolean {
+  return body.some((it) => it.kind === 'barrier' || it.kind === 'shuffle' || bodiesOf(it).some(synchronises));
+}
