@@ -46,7 +46,9 @@ function printC(program: Program, variant: Variant, dialect: Dialect): string {
 function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
   const own = program.params.map(({ dtype, array, writes }, id) => {
     if (!array) return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : C_TYPES[dtype]} ${c.parameter(id)}`;
-    const pointer = `${writes ? '' : 'const '}${C_TYPES[dtype]}*${variant.distinct ? ' __restrict__' : ''}`;
+    // The compiler may keep what a restricted pointer reaches in registers across a barrier, past other threads' writes.
+    const restricted = variant.distinct && !(writes && program.needsBlocks);
+    const pointer = `${writes ? '' : 'const '}${C_TYPES[dtype]}*${restricted ? ' __restrict__' : ''}`;
     return `${pointer} ${c.parameter(id)}, long long length${id}`;
   });
   return [

@@ -2,7 +2,7 @@
 
 import type { Dialect } from './dialect.js';
 
-const INLINE = 'static __device__ __forceinline__';
+const INLINE = '__device__ __forceinline__';
 const GENERIC = `template <class T> ${INLINE}`;
 /** `T` is an integer type, and `U` its unsigned twin, in which overflow is defined. */
 const INTEGER = `template <class T, class U> ${INLINE} T`;

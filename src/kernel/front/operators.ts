@@ -78,6 +78,14 @@ function shift(symbol: string, value: Expression, count: Expression): Expression
   return operation(symbol === '<<' ? 'shl' : 'shr', type, convert(value, type), convert(count, 'i32'));
 }
 
+/** `2n ** 60n` is how large constants are written, so it must not become a float. */
+function bigintPower(a: Expression, b: Expression): Expression | undefined {
+  if (a.kind !== 'constant' || b.kind !== 'constant') return undefined;
+  if (typeof a.value !== 'bigint' || typeof b.value !== 'bigint') return undefined;
+  if (b.value < 0n || b.value > 64n) refuse(`The exponent is ${b.value}n. Use 0n to 64n, or floats.`);
+  return literal(a.value ** b.value);
+}
+
 export function binary(symbol: string, a: Expression, b: Expression): Expression {
   if (!Object.hasOwn(FOLD, symbol)) refuse(`Kernels have no ${symbol} operator. They hold only numbers and arrays.`);
   const [x, y] = [known(a), known(b)];
@@ -90,7 +98,7 @@ export function binary(symbol: string, a: Expression, b: Expression): Expression
     case '/':
       return promote('div', commonType([a, b], 'f32'), [a, b]);
     case '**':
-      return promote('pow', commonType([a, b], 'f32'), [a, b]);
+      return bigintPower(a, b) ?? promote('pow', commonType([a, b], 'f32'), [a, b]);
     case '%':
       return byValue('rem', [a, b]);
     case '&':
@@ -127,8 +135,9 @@ export function unary(symbol: string, value: Expression): Expression {
       return value.type === 'bool' ? binary('+', value, literal(0)) : value;
     case '-':
       if (number !== undefined) return literal(-number);
-      if (value.kind === 'constant' && typeof value.value === 'bigint' && value.value <= 2n ** 63n) {
-        return literal(-value.value);
+      // The least i64 is written as the negation of a u64.
+      if (value.kind === 'constant' && (value.type === 'i64' || value.value === 2n ** 63n)) {
+        return literal(BigInt.asIntN(64, -BigInt(value.value)));
       }
       return promote('neg', commonType([value]), [value]);
     case '~':
