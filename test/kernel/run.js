@@ -21,7 +21,7 @@ export async function run(kernel, shape, given) {
   const args = params.map(({ name, dtype, array }) => {
     const [value, Storage] = [given[name], DTYPES[dtype].storage];
     if (!array) return value;
-    return typeof value === 'number' ? new Storage(value) : Storage.from(value, ENCODE[dtype]);
+    return typeof value === 'number' ? new Storage(value) : Storage.from(value, ENCODE[dtype] ?? Number);
   });
   const fault = (site, index, bound) => {
     throw Object.assign(new Error(), sites[site], { index, bound });
