@@ -1,0 +1,116 @@
+// Runs one command on the CPU, as a generator that pauses between slices of a long one.
+
+import { DTYPES, type DType, type HostArray } from '../../base/dtype.js';
+import { fromBits } from '../../base/elements.js';
+import {
+  bindNode,
+  type Definition,
+  type GraphDefinition,
+  type KernelDefinition,
+  Kind,
+  Launch,
+  type Matmul,
+  type Range,
+  type Work,
+} from '../../command/command.js';
+import { scalarType, tripleAt } from '../../command/launch.js';
+import type { Failure } from '../../command/protocol.js';
+import type { CpuKernel, CpuLaunch } from '../../kernel/abi.js';
+import { buildCpuKernel } from '../../kernel/print-js.js';
+import { matmul } from './matmul.js';
+
+export interface Memory {
+  readonly buffer: SharedArrayBuffer;
+  readonly address: number;
+  readonly bytes: number;
+}
+
+const SLICE_MS = 0.5;
+const FILL_TYPES: Readonly<Record<number, DType>> = { 1: 'u8', 2: 'u16', 4: 'u32', 8: 'u64' };
+
+export class Executor {
+  readonly blocks = new Map<number, Memory>();
+  readonly definitions = new Map<number, Definition>();
+  readonly #kernels = new WeakMap<KernelDefinition, CpuKernel>();
+
+  *run(work: Work, report: (failure: Failure) => void): Generator<void> {
+    const { accesses, values } = work;
+    const definition = this.definitions.get(work.target);
+    switch (work.kind) {
+      case Kind.Copy:
+        (this.#view('u8', accesses[1]) as Uint8Array).set(this.#view('u8', accesses[0]) as Uint8Array);
+        break;
+      case Kind.Fill: {
+        const dtype = FILL_TYPES[values[0]];
+        this.#view(dtype, accesses[0]).fill(fromBits(dtype, values[1], values[2]) as never);
+        break;
+      }
+      case Kind.Launch:
+        yield* this.#launch(definition as KernelDefinition, work, report);
+        break;
+      case Kind.Library: {
+        const call = definition as Matmul;
+        const [a, b, c] = accesses.map((range) => this.#view(call.dtype, range) as Float32Array);
+        yield* matmul(call, a, b, c);
+        break;
+      }
+      case Kind.Graph:
+        for (const [node, body] of (definition as GraphDefinition).nodes.entries()) {
+          yield* this.run(bindNode(body, work), (failure) => report({ ...failure, node }));
+        }
+        break;
+    }
+  }
+
+  compiled(definition: KernelDefinition): CpuKernel {
+    let kernel = this.#kernels.get(definition);
+    if (kernel === undefined) {
+      kernel = buildCpuKernel(definition.program);
+      this.#kernels.set(definition, kernel);
+    }
+    return kernel;
+  }
+
+  #view(dtype: DType, { memory, offset, bytes }: Range<number>): HostArray {
+    const { storage, bytes: width } = DTYPES[dtype];
+    if (bytes === 0) return new storage(0);
+    const { buffer, address } = this.blocks.get(memory) as Memory;
+    return new storage(buffer, address + offset, bytes / width);
+  }
+
+  *#launch(
+    definition: KernelDefinition,
+    { accesses, values }: Work,
+    report: (failure: Failure) => void,
+  ): Generator<void> {
+    const kernel = this.compiled(definition);
+    let array = 0;
+    let word: number = Launch.Scalars;
+    let faulted = false;
+    const launch: CpuLaunch = {
+      args: definition.program.params.map((param) =>
+        param.array
+          ? this.#view(param.dtype, accesses[array++])
+          : fromBits(scalarType(param.dtype), values[word++], values[word++]),
+      ),
+      blocks: tripleAt(values, Launch.Blocks),
+      block: tripleAt(values, Launch.Block),
+      threads: tripleAt(values, Launch.Threads),
+      sharedBytes: values[Launch.SharedBytes],
+      fault(site, index, bound, thread, block) {
+        if (!faulted) report({ cause: 'check', site, index, bound, thread, block });
+        faulted = true;
+      },
+    };
+    const total = launch.blocks[0] * launch.blocks[1] * launch.blocks[2];
+    for (let first = 0, count = 4; ; ) {
+      const startedAt = performance.now();
+      const end = Math.min(total, first + count);
+      kernel(launch, first, end);
+      if (end === total) return;
+      first = end;
+      if (performance.now() - startedAt < SLICE_MS) count *= 4;
+      else yield;
+    }
+  }
+}

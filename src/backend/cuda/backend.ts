@@ -1,0 +1,211 @@
+// The CUDA back end.
+
+import { DeviceUnavailable, messageOf } from '../../base/errors.js';
+import { type Definition, Kind, type Packet, type Work } from '../../command/command.js';
+import type { DeviceInfo, Settings } from '../../command/protocol.js';
+import type { Backend, FaultSink } from '../backend.js';
+import type { Found } from '../libraries.js';
+import { out } from '../native.js';
+import { Blas, Workspace } from './blas.js';
+import { Compiler } from './compiler.js';
+import { DELIVER_ENTRY, DELIVER_SOURCE, DELIVER_THREADS, MOST_DELIVERED_BYTES } from './deliver.js';
+import { CU, type Driver, describeDevice, loadDriver } from './driver.js';
+import { Encoder } from './encoder.js';
+import { FaultLog } from './fault-log.js';
+import { CudaGraph } from './graph.js';
+import { Kernels } from './kernels.js';
+import { Memory } from './memory.js';
+import { Module } from './modules.js';
+import { NVRTC, Nvrtc } from './nvrtc.js';
+import { type CudaStream, createStream, Streams } from './streams.js';
+
+/** Small downloads before the kernel for them is worth compiling. */
+const DOWNLOADS_BEFORE_DELIVERY = 16;
+
+function requireNvrtc(driver: Driver): Found<Nvrtc> {
+  try {
+    return Nvrtc.find(driver.version);
+  } catch (error) {
+    throw new DeviceUnavailable(`${messageOf(error)}. Install it with: ${NVRTC.install}`);
+  }
+}
+
+export class CudaBackend implements Backend<CudaStream> {
+  readonly info: DeviceInfo & { arch: number };
+  readonly #driver = loadDriver();
+  readonly #device: number;
+  readonly #compiler: Compiler;
+  /** Never given work that takes time. */
+  readonly #idleStream: number;
+  readonly #captureStream: number;
+  readonly #memory: Memory;
+  readonly #log: FaultLog;
+  readonly #kernels: Kernels;
+  readonly #blas: Blas;
+  readonly #encoder: Encoder;
+  readonly #streams: Streams;
+  readonly #graphs = new Map<number, CudaGraph>();
+  readonly #workspaces = new Map<CudaStream, Workspace>();
+  #deliver: Module | undefined;
+  #smallDownloads = 0;
+
+  constructor(settings: Settings, sink: FaultSink) {
+    const driver = this.#driver;
+    this.info = describeDevice(driver, settings.index);
+    this.#compiler = new Compiler(requireNvrtc(driver), this.info.arch);
+    this.#device = out(driver.deviceGet, settings.index);
+    driver.contextSetCurrent(out(driver.contextRetain, this.#device));
+    this.#idleStream = createStream(driver);
+    this.#captureStream = createStream(driver);
+    this.#memory = new Memory(driver, settings.index, this.#idleStream);
+    this.#log = new FaultLog(driver, this.#memory, this.#idleStream, sink);
+    this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info.arch, this.#log.address);
+    this.#blas = new Blas(this.#memory, driver.version);
+    this.#encoder = new Encoder(driver, this.#memory, this.#kernels, this.#blas);
+    this.#streams = new Streams(driver, this.#memory);
+  }
+
+  get compiles(): number {
+    return this.#compiler.compiles;
+  }
+
+  openStream(): CudaStream {
+    const stream = this.#streams.open();
+    this.#workspaces.set(stream, new Workspace(this.#memory, stream.handle));
+    return stream;
+  }
+
+  closeStream(stream: CudaStream): void {
+    this.#workspaces.get(stream)?.free();
+    this.#streams.recycle(stream);
+  }
+
+  allocate(stream: CudaStream, block: number, bytes: number): boolean {
+    return this.#memory.allocate(stream.handle, block, bytes);
+  }
+
+  share(block: number, memory: SharedArrayBuffer, bytes: number): void {
+    this.#memory.share(block, memory, bytes);
+  }
+
+  release(block: number): void {
+    this.#memory.release(block);
+  }
+
+  supports(definition: Definition): boolean {
+    return definition.type === 'matmul' && this.#blas.supports(definition, this.info.arch);
+  }
+
+  define(id: number, definition: Definition): void {
+    if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
+    else if (definition.type === 'matmul') this.#blas.define(id, definition);
+    else this.#graphs.set(id, new CudaGraph(this.#encoder, this.#captureStream, definition));
+  }
+
+  forget(id: number): void {
+    this.#kernels.forget(id);
+    this.#blas.forget(id);
+    this.#graphs.get(id)?.destroy();
+    this.#graphs.delete(id);
+  }
+
+  prepare(work: Work): Promise<void> | undefined {
+    if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
+    if (work.kind === Kind.Graph) return this.#graphs.get(work.target)?.prepare();
+    if (!this.#isSmallDownload(work) || this.#smallDownloads++ < DOWNLOADS_BEFORE_DELIVERY) return undefined;
+    this.#deliver ??= new Module(this.#driver, this.#compiler, DELIVER_ENTRY, () => DELIVER_SOURCE);
+    return this.#deliver.pending;
+  }
+
+  load(work: Work): void {
+    this.#kernels.module(work).function;
+  }
+
+  submit(stream: CudaStream, packet: Packet, position: number): void {
+    if (packet.kind === Kind.Graph) {
+      this.#log.newestGraph = Math.max(this.#log.newestGraph, packet.number);
+      this.#graphs.get(packet.target)?.launch(stream, packet);
+    } else if (packet.urgent && this.#isSmallDownload(packet) && this.#canDeliver(stream, position)) {
+      const [from, to] = packet.accesses;
+      const values = [
+        this.#memory.address(to),
+        this.#memory.address(from),
+        from.bytes,
+        stream.counterAddress,
+        position,
+      ];
+      this.#kernels.launchPlain(
+        stream.handle,
+        this.#deliver as Module,
+        from.bytes > 128 ? DELIVER_THREADS : 32,
+        values,
+      );
+      stream.signalled = position;
+    } else {
+      this.#encoder.encode(stream.handle, packet, this.#workspaces.get(stream) as Workspace, packet.number, 0);
+    }
+  }
+
+  mark(stream: CudaStream, position: number): void {
+    this.#streams.mark(stream, position);
+  }
+
+  wait(stream: CudaStream, _position: number, source: CudaStream, until: number): void {
+    this.#streams.wait(stream, source, until);
+  }
+
+  signal(stream: CudaStream, position: number): void {
+    this.#streams.signal(stream, position);
+  }
+
+  finished(stream: CudaStream): number {
+    if (stream.poll()) {
+      this.#log.drain();
+      this.#streams.dropMarks(stream, stream.finished);
+    }
+    return stream.finished;
+  }
+
+  advance(): boolean {
+    return false;
+  }
+
+  checkHealth(): void {
+    const waiting = this.#streams.all.find((stream) => stream.finished < stream.signalled);
+    const status = this.#driver.status.streamQuery(waiting?.handle ?? this.#idleStream);
+    if (status !== CU.ERROR_NOT_READY) this.#driver.check('A kernel', status);
+  }
+
+  tidy(): void {
+    this.#kernels.tidy();
+    this.#memory.tidy();
+  }
+
+  close(): void {
+    for (const graph of this.#graphs.values()) graph.destroy();
+    for (const workspace of this.#workspaces.values()) workspace.free();
+    this.#streams.close();
+    this.#blas.close();
+    this.#kernels.close();
+    this.#deliver?.unload();
+    this.#memory.give(this.#log.address);
+    this.#memory.close();
+    this.#driver.streamDestroy(this.#captureStream);
+    this.#driver.streamDestroy(this.#idleStream);
+    this.#driver.contextRelease(this.#device);
+  }
+
+  #isSmallDownload({ kind, accesses }: Work): boolean {
+    return kind === Kind.Copy && accesses[0].bytes <= MOST_DELIVERED_BYTES && this.#memory.isHost(accesses[1].memory);
+  }
+
+  /** Loading the kernel waits for all running ones, so that is done only while little is in flight, and only here. */
+  #canDeliver(stream: CudaStream, position: number): boolean {
+    if (this.#deliver === undefined || this.#deliver.pending) return false;
+    if (this.#deliver.loaded) return true;
+    return (
+      position - stream.finished <= 4 &&
+      this.#streams.all.every((other) => other === stream || other.marks.length === 0)
+    );
+  }
+}

@@ -1,0 +1,165 @@
+// The CUDA driver: its symbols, constants and struct layouts as data, and the one place where its results are checked.
+
+import { DeviceLost, DeviceUnavailable, messageOf } from '../../base/errors.js';
+import type { DeviceInfo } from '../../command/protocol.js';
+import { findLibrary, type Handle, type LibrarySpec } from '../libraries.js';
+import { type Bound, bind, out, Struct } from '../native.js';
+
+export const DRIVER: LibrarySpec = {
+  name: 'CUDA driver',
+  purpose: 'runs NVIDIA GPUs',
+  required: true,
+  files: ['libcuda.so.1'],
+  pip: [],
+  install: 'sudo apt install nvidia-driver (version 550 or later; on Ubuntu, sudo ubuntu-drivers install)',
+};
+
+const OLDEST_DRIVER = 12040;
+const OLDEST_ARCH = 75;
+
+const SIGNATURES = {
+  init: ['cuInit', 'u'],
+  deviceCount: ['cuDeviceGetCount', 'p'],
+  deviceGet: ['cuDeviceGet', 'pi'],
+  deviceName: ['cuDeviceGetName', 'pii'],
+  deviceMemory: ['cuDeviceTotalMem_v2', 'pi'],
+  deviceAttribute: ['cuDeviceGetAttribute', 'pii'],
+  contextRetain: ['cuDevicePrimaryCtxRetain', 'pi'],
+  contextRelease: ['cuDevicePrimaryCtxRelease_v2', 'i'],
+  contextSetCurrent: ['cuCtxSetCurrent', 'p'],
+  streamCreate: ['cuStreamCreateWithPriority', 'pui'],
+  streamDestroy: ['cuStreamDestroy_v2', 'p'],
+  streamQuery: ['cuStreamQuery', 'p'],
+  streamSynchronize: ['cuStreamSynchronize', 'p'],
+  streamWait: ['cuStreamWaitEvent', 'ppu'],
+  streamWrite: ['cuStreamWriteValue32_v2', 'ppuu'],
+  eventCreate: ['cuEventCreate', 'pu'],
+  eventDestroy: ['cuEventDestroy_v2', 'p'],
+  eventRecord: ['cuEventRecord', 'pp'],
+  poolCreate: ['cuMemPoolCreate', 'pp'],
+  poolDestroy: ['cuMemPoolDestroy', 'p'],
+  poolSet: ['cuMemPoolSetAttribute', 'pip'],
+  poolTrim: ['cuMemPoolTrimTo', 'pp'],
+  allocate: ['cuMemAllocFromPoolAsync', 'pppp'],
+  free: ['cuMemFreeAsync', 'pp'],
+  hostAllocate: ['cuMemHostAlloc', 'ppu'],
+  hostFree: ['cuMemFreeHost', 'p'],
+  hostRegister: ['cuMemHostRegister_v2', 'ppu'],
+  hostUnregister: ['cuMemHostUnregister', 'p'],
+  hostDevicePointer: ['cuMemHostGetDevicePointer_v2', 'ppu'],
+  copy: ['cuMemcpyAsync', 'pppp'],
+  fill8: ['cuMemsetD8Async', 'pupp'],
+  fill16: ['cuMemsetD16Async', 'pupp'],
+  fill32: ['cuMemsetD32Async', 'pupp'],
+  fillRows32: ['cuMemsetD2D32Async', 'ppuppp'],
+  moduleLoad: ['cuModuleLoadData', 'pp'],
+  moduleUnload: ['cuModuleUnload', 'p'],
+  moduleFunction: ['cuModuleGetFunction', 'pps'],
+  launch: ['cuLaunchKernel', 'puuuuuuuppp'],
+  captureBegin: ['cuStreamBeginCapture_v2', 'pi'],
+  captureEnd: ['cuStreamEndCapture', 'pp'],
+  captureInfo: ['cuStreamGetCaptureInfo_v3', 'ppppppp'],
+  captureFollow: ['cuStreamUpdateCaptureDependencies_v2', 'ppppu'],
+  graphDestroy: ['cuGraphDestroy', 'p'],
+  graphInstantiate: ['cuGraphInstantiateWithFlags', 'ppp'],
+  graphLaunch: ['cuGraphLaunch', 'pp'],
+  execDestroy: ['cuGraphExecDestroy', 'p'],
+  execUpdate: ['cuGraphExecUpdate_v2', 'ppp'],
+  execSetKernel: ['cuGraphExecKernelNodeSetParams_v2', 'ppp'],
+} as const;
+
+export const CU = {
+  ERROR_OUT_OF_MEMORY: 2,
+  ERROR_NOT_READY: 600,
+  STREAM_NON_BLOCKING: 1,
+  EVENT_DISABLE_TIMING: 2,
+  MEMHOSTALLOC_PORTABLE: 1,
+  MEMHOSTALLOC_DEVICEMAP: 2,
+  MEMHOSTREGISTER_PORTABLE: 1,
+  MEMHOSTREGISTER_DEVICEMAP: 2,
+  MEM_ALLOCATION_TYPE_PINNED: 1,
+  MEM_LOCATION_TYPE_DEVICE: 1,
+  MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 3,
+  MEMPOOL_ATTR_RELEASE_THRESHOLD: 4,
+  STREAM_CAPTURE_MODE_RELAXED: 2,
+  STREAM_SET_CAPTURE_DEPENDENCIES: 1,
+  DEVICE_ATTRIBUTE_WARP_SIZE: 10,
+  DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: 16,
+  DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: 75,
+  DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: 76,
+} as const;
+
+export const POOL_PROPERTIES = { bytes: 88, allocType: 0, locationType: 8, locationId: 12 } as const;
+export const KERNEL_NODE = { bytes: 72, func: 0, dimensions: 8, sharedBytes: 32, parameters: 40 } as const;
+export const UPDATE_RESULT_BYTES = 24;
+
+/** After any of these, the context is unusable for the rest of the process. */
+const FATAL = new Set([214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 911]);
+
+export type Driver = Bound<typeof SIGNATURES> & {
+  /** 13000 for CUDA 13.0. */
+  readonly version: number;
+  readonly path: string;
+  /** Throws unless the status is success. */
+  check(call: string, status: number): void;
+};
+
+export function formatVersion(version: number): string {
+  return `${Math.floor(version / 1000)}.${(version % 1000) / 10}`;
+}
+
+function bindDriver(handle: Handle): Omit<Driver, 'path'> {
+  const describers = ['cuGetErrorName', 'cuGetErrorString'].map((symbol) =>
+    handle.func(`int ${symbol}(int status, _Out_ const char **text)`),
+  );
+  const fail = (call: string, status: number): Error => {
+    const [name, text] = describers.map((describe) => {
+      const box = [null];
+      return describe(status, box) === 0 ? box[0] : `error ${status}`;
+    });
+    const message = `${call} failed with ${name}: ${text}`;
+    return FATAL.has(status) ? new DeviceLost(message) : new Error(message);
+  };
+  const version = out(bind(handle, { version: ['cuDriverGetVersion', 'p'] }, fail).version);
+  if (version < OLDEST_DRIVER) {
+    throw new Error(`it supports CUDA ${formatVersion(version)}, and Freshet needs ${formatVersion(OLDEST_DRIVER)}`);
+  }
+  const check = (call: string, status: number): void => {
+    if (status !== 0) throw fail(call, status);
+  };
+  return { ...bind(handle, SIGNATURES, fail), version, check };
+}
+
+export function loadDriver(): Driver {
+  try {
+    const { api, path } = findLibrary(DRIVER, bindDriver);
+    api.init(0);
+    return { ...api, path };
+  } catch (error) {
+    throw new DeviceUnavailable(messageOf(error));
+  }
+}
+
+export function describeDevice(driver: Driver, index: number): DeviceInfo & { arch: number } {
+  const count = out(driver.deviceCount);
+  if (index >= count) throw new DeviceUnavailable(`there is no GPU number ${index}; the driver sees ${count}`);
+  const device = out(driver.deviceGet, index);
+  const attribute = (name: number): number => out(driver.deviceAttribute, name, device);
+  const name = new Struct(256);
+  driver.deviceName(name.address, 255, device);
+  const arch =
+    10 * attribute(CU.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+    attribute(CU.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  if (arch < OLDEST_ARCH) {
+    throw new DeviceUnavailable(`${name.text()} is sm_${arch}, and Freshet needs sm_${OLDEST_ARCH} or later`);
+  }
+  return {
+    name: `cuda:${index}`,
+    kind: 'cuda',
+    model: name.text(),
+    memoryBytes: out(driver.deviceMemory, device),
+    processors: attribute(CU.DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+    warpSize: attribute(CU.DEVICE_ATTRIBUTE_WARP_SIZE),
+    arch,
+  };
+}

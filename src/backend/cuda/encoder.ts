@@ -1,0 +1,42 @@
+// Turns one piece of work into driver calls on a stream, whether that stream runs them or captures them.
+
+import { Kind, type Work } from '../../command/command.js';
+import type { Blas, Workspace } from './blas.js';
+import type { Driver } from './driver.js';
+import type { Origin } from './fault-log.js';
+import type { Kernels } from './kernels.js';
+import type { Memory } from './memory.js';
+
+export class Encoder {
+  readonly driver: Driver;
+  readonly memory: Memory;
+  readonly kernels: Kernels;
+  readonly blas: Blas;
+
+  constructor(driver: Driver, memory: Memory, kernels: Kernels, blas: Blas) {
+    this.driver = driver;
+    this.memory = memory;
+    this.kernels = kernels;
+    this.blas = blas;
+  }
+
+  encode(stream: number, work: Work, workspace: Workspace, origin: Origin, replay: number): void {
+    const { accesses } = work;
+    if (work.kind === Kind.Launch) this.kernels.launch(stream, work, origin, replay);
+    else if (work.kind === Kind.Library) this.blas.run(stream, work, workspace);
+    else if (work.kind === Kind.Fill) this.#fill(stream, work);
+    else
+      this.driver.copy(this.memory.address(accesses[1]), this.memory.address(accesses[0]), accesses[0].bytes, stream);
+  }
+
+  #fill(stream: number, { accesses: [range], values: [width, low, high] }: Work): void {
+    const { driver } = this;
+    const address = this.memory.address(range);
+    if (width === 1) driver.fill8(address, low, range.bytes, stream);
+    else if (width === 2) driver.fill16(address, low, range.bytes / 2, stream);
+    else if (width === 4 || low === high) driver.fill32(address, low, range.bytes / 4, stream);
+    else
+      for (const [i, word] of [low, high].entries())
+        driver.fillRows32(address + 4 * i, 8, word, 1, range.bytes / 8, stream);
+  }
+}

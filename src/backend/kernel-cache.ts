@@ -1,0 +1,56 @@
+// Compiled kernels on disk. The cache only saves time: what is wrong with it never changes a result.
+
+import { createHash, randomUUID } from 'node:crypto';
+import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+
+const DIGEST_BYTES = 32;
+
+export function cacheFolder(): string {
+  const { FRESHET_CACHE, XDG_CACHE_HOME } = process.env;
+  return FRESHET_CACHE || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'freshet');
+}
+
+function digest(...parts: (string | Uint8Array)[]): Buffer {
+  return parts.reduce((hash, part) => hash.update(part), createHash('sha256')).digest();
+}
+
+export class CacheEntry {
+  readonly #name: string;
+
+  /** The key holds all that the compiled code depends on. */
+  constructor(key: readonly string[]) {
+    this.#name = `${digest(JSON.stringify(key)).toString('hex').slice(0, 40)}.v1`;
+  }
+
+  /** Undefined if the entry is absent or damaged. */
+  read(): Uint8Array | undefined {
+    try {
+      const file = readFileSync(join(cacheFolder(), this.#name));
+      const code = file.subarray(DIGEST_BYTES);
+      // A copy of its own is aligned, as the driver's loader expects.
+      return digest(this.#name, code).equals(file.subarray(0, DIGEST_BYTES)) ? new Uint8Array(code) : undefined;
+    } catch {
+      return undefined;
+    }
+  }
+
+  write(code: Uint8Array): void {
+    const path = join(cacheFolder(), this.#name);
+    const draft = `${path}.${randomUUID()}`;
+    let begun = false;
+    try {
+      mkdirSync(cacheFolder(), { recursive: true, mode: 0o700 });
+      begun = true;
+      writeFileSync(draft, Buffer.concat([digest(this.#name, code), code]));
+      renameSync(draft, path);
+    } catch {
+      try {
+        if (begun) rmSync(draft, { force: true });
+      } catch {
+        // A read-only folder holds no draft either.
+      }
+    }
+  }
+}

@@ -1,0 +1,103 @@
+// Checked calls into C libraries. Addresses and handles are plain numbers, since user space is under 2⁵³ bytes.
+
+import koffi from 'koffi';
+import type { Handle } from './libraries.js';
+
+/** One letter for each parameter: `p` an address, handle or size; `u` unsigned; `i` int; `s` a string. */
+const TYPES: Readonly<Record<string, string>> = { p: 'uint64_t', u: 'uint32_t', i: 'int', s: 'str' };
+
+export type Argument = number | string;
+export type Call = (...args: Argument[]) => void;
+export type Signatures = Readonly<Record<string, readonly [symbol: string, parameters: string]>>;
+
+export type Bound<T extends Signatures> = Record<keyof T, Call> & {
+  /** The same calls, giving their status, for where a failure is expected. */
+  readonly status: Record<keyof T, (...args: Argument[]) => number>;
+};
+
+/** Binds functions that return a status. Any status but zero throws what `fail` makes of it. */
+export function bind<T extends Signatures>(
+  handle: Handle,
+  signatures: T,
+  fail: (symbol: string, status: number) => Error,
+): Bound<T> {
+  const checked: [string, Call][] = [];
+  const unchecked: [string, (...args: Argument[]) => number][] = [];
+  for (const [name, [symbol, parameters]] of Object.entries(signatures)) {
+    const call = handle.func(
+      symbol,
+      'int',
+      [...parameters].map((letter) => TYPES[letter]),
+    );
+    unchecked.push([name, call]);
+    checked.push([
+      name,
+      (...args) => {
+        const status = call(...args);
+        if (status !== 0) throw fail(symbol, status);
+      },
+    ]);
+  }
+  return Object.fromEntries([...checked, ['status', Object.fromEntries(unchecked)]]);
+}
+
+export function addressOf(view: ArrayBufferView): number {
+  return Number(koffi.address(view));
+}
+
+/** Memory that C reads and writes. It must be kept reachable for as long as C has its address. */
+export class Struct {
+  readonly words: Uint32Array;
+  readonly address: number;
+
+  constructor(bytes: number, address?: number) {
+    const buffer = address === undefined ? new ArrayBuffer(bytes) : koffi.view(BigInt(address), bytes);
+    this.words = new Uint32Array(buffer);
+    this.address = address ?? addressOf(this.words);
+  }
+
+  get32(offset: number): number {
+    return this.words[offset >> 2];
+  }
+
+  get64(offset: number): number {
+    return this.words[offset >> 2] + (this.words[(offset >> 2) + 1] | 0) * 2 ** 32;
+  }
+
+  set32(offset: number, value: number): this {
+    this.words[offset >> 2] = value;
+    return this;
+  }
+
+  set64(offset: number, value: number): this {
+    this.words[offset >> 2] = value;
+    this.words[(offset >> 2) + 1] = Math.floor(value / 2 ** 32);
+    return this;
+  }
+
+  /** The bytes up to the first zero. */
+  text(): string {
+    const bytes = Buffer.from(this.words.buffer);
+    return bytes.toString('utf8', 0, Math.max(0, bytes.indexOf(0)));
+  }
+}
+
+const result = new Struct(8);
+
+/** Calls a function that puts its result where `call`'s argument points. */
+export function through(call: (address: number) => void): number {
+  call(result.set64(0, 0).address);
+  return result.get64(0);
+}
+
+/** The same, for the usual case in which the result is the first parameter. */
+export function out(call: Call, ...args: Argument[]): number {
+  return through((address) => call(address, ...args));
+}
+
+const argument = new Struct(8);
+
+/** The address of a value, valid until the next use of this function. */
+export function pointerTo(value: number): number {
+  return argument.set64(0, value).address;
+}

@@ -1,0 +1,103 @@
+// Allocation on the device thread: counts the bytes in use, and decides when a want of memory is final.
+
+import type { Range, Work } from '../../command/command.js';
+import type { Failure } from '../../command/protocol.js';
+import type { Backend } from '../backend.js';
+import type { Lane } from './lane.js';
+
+interface Shortage {
+  /** The collection whose end it waits for. */
+  readonly collection: number;
+  /** Releases made before the last try. */
+  releases: number;
+  /** What was running at the last try; its end may give memory back. */
+  running: [Lane, number][];
+}
+
+export class Blocks {
+  usedBytes = 0;
+  peakBytes = 0;
+  readonly #backend: Backend;
+  readonly #limitBytes: number;
+  readonly #askToCollect: () => void;
+  readonly #sizes = new Map<number, number>();
+  readonly #failed = new Map<number, Failure>();
+  readonly #shortages = new Map<Lane, Shortage>();
+  #collectionsAsked = 0;
+  #collectionsDone = 0;
+  #releases = 0;
+  #sharedReleases = 0;
+
+  constructor(backend: Backend, limitBytes: number | undefined, askToCollect: () => void) {
+    this.#backend = backend;
+    this.#limitBytes = Math.min(limitBytes ?? Number.POSITIVE_INFINITY, backend.info.memoryBytes);
+    this.#askToCollect = askToCollect;
+  }
+
+  /** False while the stream must stay parked. After a final failure, `failureOf` has it. */
+  allocate(lane: Lane, work: Work, lanes: readonly Lane[]): boolean {
+    const range = work.accesses[0];
+    let shortage = this.#shortages.get(lane);
+    if (shortage === undefined || shortage.releases !== this.#releases) {
+      if (this.#try(lane, range)) {
+        this.#shortages.delete(lane);
+        return true;
+      }
+      if (range.bytes > this.#limitBytes) return this.#fail(work);
+      if (shortage === undefined) {
+        shortage = { collection: ++this.#collectionsAsked, releases: 0, running: [] };
+        this.#shortages.set(lane, shortage);
+        this.#askToCollect();
+      }
+      shortage.releases = this.#releases;
+      shortage.running = lanes.map((other) => [other, other.submitted]);
+    }
+    if (this.#collectionsDone < shortage.collection) return false;
+    if (shortage.running.some(([other, position]) => other.finished < position)) return false;
+    this.#shortages.delete(lane);
+    return this.#try(lane, range) || this.#fail(work);
+  }
+
+  collected(): void {
+    this.#collectionsDone++;
+  }
+
+  /** The failure of any block that the work touches and that never got its memory. */
+  failureOf(work: Work): Failure | undefined {
+    if (this.#failed.size === 0) return undefined;
+    return work.accesses.map(({ memory }) => this.#failed.get(memory)).find((failure) => failure !== undefined);
+  }
+
+  release(block: number): void {
+    if (this.#failed.delete(block)) return;
+    this.#backend.release(block);
+    const bytes = this.#sizes.get(block);
+    if (bytes === undefined) {
+      this.#sharedReleases++;
+      return;
+    }
+    this.usedBytes -= bytes;
+    this.#sizes.delete(block);
+    this.#releases++;
+  }
+
+  /** How many blocks of host memory have been released since this was last asked. */
+  takeSharedReleases(): number {
+    const count = this.#sharedReleases;
+    this.#sharedReleases = 0;
+    return count;
+  }
+
+  #try(lane: Lane, { memory, bytes }: Range<number>): boolean {
+    if (this.usedBytes + bytes > this.#limitBytes || !this.#backend.allocate(lane.native, memory, bytes)) return false;
+    this.#sizes.set(memory, bytes);
+    this.usedBytes += bytes;
+    this.peakBytes = Math.max(this.peakBytes, this.usedBytes);
+    return true;
+  }
+
+  #fail({ accesses, values }: Work): true {
+    this.#failed.set(accesses[0].memory, { cause: 'memory', requestedBytes: values[0], usedBytes: this.usedBytes });
+    return true;
+  }
+}

@@ -1,0 +1,25 @@
+// A stream as the device thread sees it.
+
+import { Fifo } from '../../base/fifo.js';
+import type { Packet } from '../../command/command.js';
+import type { Release } from '../../command/protocol.js';
+
+export class Lane {
+  readonly id: number;
+  /** The back end's own record. */
+  readonly native: unknown;
+  readonly queue = new Fifo<Packet>();
+  /** Releases that wait for this stream, by the position that each needs. */
+  readonly releases = new Map<number, Release[]>();
+  /** Positions: given to the back end; asked to be reported; known to have run. */
+  submitted = 0;
+  signalled = 0;
+  finished = 0;
+  busy = false;
+  closing = false;
+
+  constructor(id: number, native: unknown) {
+    this.id = id;
+    this.native = native;
+  }
+}

@@ -1,0 +1,190 @@
+// Feeds each stream's queue to the back end, so that one busy or parked stream holds up no other.
+
+import { DeviceLost, messageOf } from '../../base/errors.js';
+import type { Sender } from '../../command/channel.js';
+import { Kind, type Packet } from '../../command/command.js';
+import { type Release, type Report, sendProgress } from '../../command/protocol.js';
+import type { Backend, FaultSink } from '../backend.js';
+import type { Blocks } from './blocks.js';
+import type { Catalog } from './catalog.js';
+import { Lane } from './lane.js';
+
+/** CUDA stalls the caller at about 1,020 queued entries, and a command can take several. */
+const MOST_IN_FLIGHT = 256;
+const SIGNAL_EVERY = 64;
+const COMMANDS_PER_TURN = 32;
+
+export class Scheduler {
+  /** Commands given to the back end, by kind. */
+  readonly submitted: number[] = Object.values(Kind)
+    .filter((kind) => typeof kind === 'number')
+    .map(() => 0);
+  awaited = 0;
+  readonly #backend: Backend;
+  readonly #catalog: Catalog;
+  readonly #blocks: Blocks;
+  readonly #sink: FaultSink;
+  readonly #reports: Sender<Report>;
+  readonly #sync: boolean;
+  readonly #lanes = new Map<number, Lane>();
+  /** The lanes with commands queued or in flight. */
+  readonly #busy: Lane[] = [];
+
+  constructor(
+    backend: Backend,
+    catalog: Catalog,
+    blocks: Blocks,
+    sink: FaultSink,
+    reports: Sender<Report>,
+    sync: boolean,
+  ) {
+    this.#backend = backend;
+    this.#catalog = catalog;
+    this.#blocks = blocks;
+    this.#sink = sink;
+    this.#reports = reports;
+    this.#sync = sync;
+  }
+
+  get idle(): boolean {
+    return this.#busy.length === 0;
+  }
+
+  openStream(id: number): void {
+    this.#lanes.set(id, new Lane(id, this.#backend.openStream()));
+  }
+
+  /** The host may have learnt of the stream's end through another that waited for it, before its own signal came. */
+  closeStream(id: number): void {
+    const lane = this.#lanes.get(id) as Lane;
+    lane.closing = true;
+    if (lane.busy) return;
+    this.#backend.closeStream(lane.native);
+    this.#lanes.delete(id);
+  }
+
+  add(packet: Packet): void {
+    const lane = this.#lanes.get(packet.stream) as Lane;
+    // Kernels further back start compiling now, side by side with the one that the queue may be parked for.
+    if (lane.queue.length > 0 && this.#catalog.compiling > 0) this.#catalog.ready(packet);
+    lane.queue.push(packet);
+    if (!lane.busy) this.#busy.push(lane);
+    lane.busy = true;
+  }
+
+  release(release: Release): void {
+    for (let next = release.after.pop(); next; next = release.after.pop()) {
+      const lane = this.#lanes.get(next.stream);
+      if (lane === undefined || lane.finished >= next.position) continue;
+      const waiting = lane.releases.get(next.position);
+      if (waiting) waiting.push(release);
+      else lane.releases.set(next.position, [release]);
+      return;
+    }
+    this.#blocks.release(release.block);
+  }
+
+  /** Says whether anything moved. */
+  step(): boolean {
+    const busy = this.#busy;
+    let moved = false;
+    for (let i = 0; i < busy.length; i++) moved = this.#feed(busy[i]) || moved;
+    moved = this.#backend.advance() || moved;
+    let kept = 0;
+    for (let i = 0; i < busy.length; i++) {
+      const lane = busy[i];
+      moved = this.#collect(lane) || moved;
+      lane.busy = lane.queue.length > 0 || lane.finished < lane.submitted;
+      if (lane.busy) busy[kept++] = lane;
+      else if (lane.closing) this.closeStream(lane.id);
+    }
+    if (kept < busy.length) busy.length = kept;
+    return moved;
+  }
+
+  /** Asks to hear of the end of everything submitted. Signals cost device time, so this waits for a lull. */
+  signalAll(): void {
+    for (const lane of this.#busy) this.#signal(lane);
+  }
+
+  #signal(lane: Lane): void {
+    if (lane.signalled === lane.submitted) return;
+    lane.signalled = lane.submitted;
+    this.#backend.signal(lane.native, lane.submitted);
+  }
+
+  #feed(lane: Lane): boolean {
+    let count = 0;
+    for (; count < COMMANDS_PER_TURN && lane.submitted - lane.finished < MOST_IN_FLIGHT; count++) {
+      const packet = lane.queue.at(0);
+      if (packet === undefined || (this.#sync && !this.#isNext(packet))) break;
+      if (!this.#start(lane, packet)) {
+        this.#signal(lane);
+        break;
+      }
+      lane.queue.shift();
+      lane.submitted++;
+      this.submitted[packet.kind]++;
+      if (packet.urgent) this.awaited++;
+      if (this.#lanes.size > 1) this.#backend.mark(lane.native, lane.submitted);
+      if (packet.urgent || this.#sync || lane.submitted - lane.signalled >= SIGNAL_EVERY) this.#signal(lane);
+    }
+    return count > 0;
+  }
+
+  #isNext(packet: Packet): boolean {
+    return this.#busy.every(
+      (lane) => lane.finished === lane.submitted && (lane.queue.at(0) ?? packet).number >= packet.number,
+    );
+  }
+
+  /** False if the command cannot start yet. One that fails is reported, and counts as started. */
+  #start(lane: Lane, packet: Packet): boolean {
+    try {
+      if (packet.kind === Kind.Marker) return true;
+      if (packet.kind === Kind.Wait) return this.#wait(lane, packet);
+      if (packet.kind === Kind.Allocate && !this.#blocks.allocate(lane, packet, this.#busy)) return false;
+      const failure = this.#blocks.failureOf(packet);
+      if (failure) {
+        this.#sink.failure(packet.number, failure);
+      } else if (packet.kind !== Kind.Allocate) {
+        if (!this.#catalog.ready(packet)) return this.#lookAhead(lane);
+        this.#backend.submit(lane.native, packet, lane.submitted + 1);
+      }
+    } catch (error) {
+      // Without its wait or its memory, what follows could not be trusted.
+      if (error instanceof DeviceLost || packet.kind === Kind.Wait || packet.kind === Kind.Allocate) throw error;
+      this.#sink.failure(packet.number, { cause: 'error', message: messageOf(error) });
+    }
+    return true;
+  }
+
+  #lookAhead(lane: Lane): false {
+    for (let i = 1; i < Math.min(lane.queue.length, COMMANDS_PER_TURN); i++) {
+      this.#catalog.ready(lane.queue.at(i) as Packet);
+    }
+    return false;
+  }
+
+  #wait(lane: Lane, packet: Packet): boolean {
+    const source = this.#lanes.get(packet.target);
+    const position = packet.values[0];
+    if (source === undefined || source.finished >= position) return true;
+    if (source.submitted < position) return false;
+    this.#backend.wait(lane.native, lane.submitted + 1, source.native, position);
+    return true;
+  }
+
+  #collect(lane: Lane): boolean {
+    const before = lane.finished;
+    if (before === lane.signalled) return false;
+    lane.finished = Math.min(this.#backend.finished(lane.native), lane.submitted);
+    if (lane.finished === before) return false;
+    sendProgress(this.#reports, lane.id, lane.finished);
+    for (let position = before + 1; lane.releases.size > 0 && position <= lane.finished; position++) {
+      for (const release of lane.releases.get(position) ?? []) this.release(release);
+      lane.releases.delete(position);
+    }
+    return true;
+  }
+}

@@ -1,0 +1,135 @@
+// Reads the JavaScript thread's requests, and hands each to the part that serves it.
+
+import { messageOf } from '../../base/errors.js';
+import { collectGarbage } from '../../base/gc.js';
+import type { Receiver, Sender } from '../../command/channel.js';
+import { Kind, Launch } from '../../command/command.js';
+import {
+  type Counts,
+  type Query,
+  RELEASE,
+  type Report,
+  type Request,
+  readCommand,
+  readRelease,
+  type Settings,
+} from '../../command/protocol.js';
+import type { Backend, FaultSink } from '../backend.js';
+import { Blocks } from './blocks.js';
+import { Catalog } from './catalog.js';
+import { Scheduler } from './scheduler.js';
+
+/** Requests read in one step: few enough that the first reaches the device promptly. */
+const REQUESTS_PER_STEP = 64;
+
+export class Server {
+  readonly scheduler: Scheduler;
+  closed = false;
+  readonly #backend: Backend;
+  readonly #catalog: Catalog;
+  readonly #blocks: Blocks;
+  readonly #requests: Receiver<Request>;
+  readonly #reports: Sender<Report>;
+
+  constructor(
+    backend: Backend,
+    settings: Settings,
+    sink: FaultSink,
+    requests: Receiver<Request>,
+    reports: Sender<Report>,
+  ) {
+    this.#backend = backend;
+    this.#requests = requests;
+    this.#reports = reports;
+    this.#catalog = new Catalog(backend, settings.blas);
+    this.#blocks = new Blocks(backend, settings.memoryLimitBytes, () => reports.post({ type: 'collect' }));
+    this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, settings.sync);
+  }
+
+  /** While this holds, the thread's event loop has to turn. */
+  get awaitsCompiler(): boolean {
+    return this.#catalog.compiling > 0;
+  }
+
+  /** Does what can be done now, and says whether there was anything. */
+  step(): boolean {
+    let taken = 0;
+    for (; taken < REQUESTS_PER_STEP && this.#requests.pending; taken++) {
+      const item = this.#requests.take();
+      if (!(item instanceof Float64Array)) this.#handle(item);
+      else if (item[0] === RELEASE) this.scheduler.release(readRelease(item));
+      else this.scheduler.add(this.#catalog.lower(readCommand(item)));
+    }
+    return this.closed || this.scheduler.step() || taken > 0;
+  }
+
+  /** For when nothing is unfinished. */
+  tidy(): void {
+    this.#backend.tidy();
+    // Shared memory goes back to the system only when both threads have collected it.
+    if (this.#blocks.takeSharedReleases() > 0) collectGarbage();
+  }
+
+  #handle(request: Request): void {
+    switch (request.type) {
+      case 'query':
+        this.#answer(request.query).then(
+          (value) => this.#reports.post({ type: 'reply', id: request.id, value }),
+          (error) => this.#reports.post({ type: 'reply', id: request.id, error: messageOf(error) }),
+        );
+        break;
+      case 'openStream':
+        this.scheduler.openStream(request.stream);
+        break;
+      case 'closeStream':
+        this.scheduler.closeStream(request.stream);
+        break;
+      case 'define':
+        this.#catalog.define(request.id, request.definition);
+        break;
+      case 'forget':
+        this.#catalog.forget(request.id);
+        break;
+      case 'share':
+        this.#backend.share(request.block, request.memory, request.bytes);
+        break;
+      case 'collected':
+        this.#blocks.collected();
+        break;
+    }
+  }
+
+  #answer(query: Query): Promise<unknown> {
+    return this.#catalog.track(
+      (async () => {
+        switch (query.ask) {
+          case 'open':
+            return this.#backend.info;
+          case 'counts':
+            return this.#counts();
+          case 'prepare': {
+            const values = new Array(Launch.Scalars).fill(0);
+            values[Launch.Variant] = query.variant;
+            const work = { kind: Kind.Launch, target: query.kernel, accesses: [], values };
+            await this.#backend.prepare(work);
+            return this.#backend.load(work);
+          }
+          case 'close':
+            this.closed = true;
+            return this.#backend.close();
+        }
+      })(),
+    );
+  }
+
+  #counts(): Counts {
+    const { submitted, awaited } = this.scheduler;
+    return {
+      commands: Object.fromEntries(submitted.map((count, kind) => [Kind[kind], count])),
+      awaited,
+      compiles: this.#backend.compiles,
+      allocatedBytes: this.#blocks.usedBytes,
+      peakAllocatedBytes: this.#blocks.peakBytes,
+    };
+  }
+}

@@ -1,0 +1,87 @@
+// Freshet's own matrix product, for integers and for machines without cuBLAS.
+
+import { DTYPES, type DType } from '../base/dtype.js';
+import { pushBits } from '../base/elements.js';
+import { type KernelDefinition, type Matmul, Trait } from '../command/command.js';
+import { generatedKernel } from '../kernel/kernel.js';
+
+const TILE = 64;
+const DEPTH = 16;
+const THREADS = 256;
+// Rows are padded so that a column of stores does not land in one bank of shared memory.
+const PITCH = TILE + 4;
+const SIZES = ['m', 'n', 'k', 'aBatch', 'aRow', 'aColumn', 'bBatch', 'bRow', 'bColumn'] as const;
+
+/** Each block makes a 64 × 64 tile of one product, and each thread 4 × 4 of that. */
+function source(sum: DType): string {
+  return `({ a, b, c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
+  ${SIZES.map((name) => `const ${name} = t.index(${name}64);`).join('\n  ')}
+  const across = Math.trunc((n + ${TILE - 1}) / ${TILE});
+  const tiles = across * Math.trunc((m + ${TILE - 1}) / ${TILE});
+  const product = Math.trunc(t.block.x / tiles);
+  const top = Math.trunc((t.block.x % tiles) / across) * ${TILE};
+  const left = (t.block.x % across) * ${TILE};
+  const aTile = t.shared('${sum}', ${DEPTH * PITCH});
+  const bTile = t.shared('${sum}', ${DEPTH * PITCH});
+  const sums = t.array('${sum}', 16);
+  const y = (t.local.x >> 4) * 4;
+  const x = (t.local.x & 15) * 4;
+  for (let start = t.index(0); start < k; start += ${DEPTH}) {
+    for (let part = 0; part < 4; part++) {
+      // Neighbouring threads load along whichever axis is contiguous.
+      const at = part * ${THREADS} + t.local.x;
+      const row = (aColumn === 1 ? at >> 4 : at) & 63;
+      const aDepth = (aColumn === 1 ? at : at >> 6) & 15;
+      const aInside = top + row < m && start + aDepth < k;
+      aTile[aDepth * ${PITCH} + row] = aInside ? a[product * aBatch + (top + row) * aRow + (start + aDepth) * aColumn] : 0;
+      const column = (bColumn === 1 ? at : at >> 4) & 63;
+      const bDepth = (bColumn === 1 ? at >> 6 : at) & 15;
+      const bInside = left + column < n && start + bDepth < k;
+      bTile[bDepth * ${PITCH} + column] = bInside ? b[product * bBatch + (start + bDepth) * bRow + (left + column) * bColumn] : 0;
+    }
+    t.barrier();
+    for (let depth = 0; depth < ${DEPTH}; depth++) {
+      const p = t.load(aTile, depth * ${PITCH} + y, 4);
+      const q = t.load(bTile, depth * ${PITCH} + x, 4);
+      for (let i = 0; i < 4; i++) for (let j = 0; j < 4; j++) sums[i * 4 + j] += p[i] * q[j];
+    }
+    t.barrier();
+  }
+  for (let i = 0; i < 4; i++) {
+    for (let j = 0; j < 4; j++) {
+      if (top + y + i < m && left + x + j < n) c[(product * m + top + y + i) * n + left + x + j] = sums[i * 4 + j];
+    }
+  }
+}`;
+}
+
+const kernels = new Map<DType, KernelDefinition>();
+
+function kernelFor(dtype: DType): KernelDefinition {
+  let definition = kernels.get(dtype);
+  if (definition === undefined) {
+    const { bytes, kind } = DTYPES[dtype];
+    const sum = bytes >= 4 ? dtype : kind === 'float' ? 'f32' : 'i32';
+    const array = `${dtype}[]` as const;
+    const schema = { a: array, b: array, c: array, ...Object.fromEntries(SIZES.map((name) => [name, 'i64' as const])) };
+    const { program } = generatedKernel(schema, source(sum), { name: 'matmul', block: THREADS, whole: ['c'] });
+    definition = { type: 'kernel', program };
+    kernels.set(dtype, definition);
+  }
+  return definition;
+}
+
+/** The kernel and launch values that do what the library call would. */
+export function tiledMatmul({ dtype, batch, m, n, k, a, b }: Matmul): { kernel: KernelDefinition; values: number[] } {
+  const blocks = batch * Math.ceil(m / TILE) * Math.ceil(n / TILE);
+  const reach = Math.max(
+    batch * m * n,
+    batch * a.batch + m * a.row + k * a.column,
+    batch * b.batch + k * b.row + n * b.column,
+  );
+  const variant = Trait.Distinct | (reach + TILE >= 2 ** 31 || blocks * THREADS >= 2 ** 31 ? Trait.Wide : 0);
+  const values = [blocks, 1, 1, THREADS, 1, 1, blocks * THREADS, 1, 1, 0, variant];
+  for (const size of [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column])
+    pushBits(values, 'i64', size, 'A size');
+  return { kernel: kernelFor(dtype), values };
+}

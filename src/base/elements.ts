@@ -1,0 +1,91 @@
+// Converts between JavaScript values and the bit patterns of device elements.
+
+import { DTYPES, type DType, type HostArray } from './dtype.js';
+import { describe } from './errors.js';
+import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from './half.js';
+
+export type Element = number | bigint | boolean;
+
+const NATURAL: Readonly<Record<string, DType>> = {
+  Int8Array: 'i8',
+  Uint8Array: 'u8',
+  Uint8ClampedArray: 'u8',
+  Int16Array: 'i16',
+  Uint16Array: 'u16',
+  Int32Array: 'i32',
+  Uint32Array: 'u32',
+  BigInt64Array: 'i64',
+  BigUint64Array: 'u64',
+  Float16Array: 'f16',
+  Float32Array: 'f32',
+  Float64Array: 'f64',
+};
+
+/** The dtype of a typed array, or undefined for any other value. */
+export function dtypeOf(data: unknown): DType | undefined {
+  return ArrayBuffer.isView(data) ? NATURAL[(data as HostArray)[Symbol.toStringTag]] : undefined;
+}
+
+/** Whether an integer type holds the value exactly. */
+export function fitsInteger(dtype: DType, value: number | bigint): boolean {
+  const { kind, bytes } = DTYPES[dtype];
+  const limit = 2 ** (8 * bytes - (kind === 'int' ? 1 : 0));
+  return (
+    (typeof value === 'bigint' || Number.isInteger(value)) && value < limit && value >= (kind === 'int' ? -limit : 0)
+  );
+}
+
+/** What to store in the dtype's storage array. Floats round; an integer type refuses what it cannot hold. */
+export function toStored(dtype: DType, value: unknown, what: string): number | bigint {
+  if (typeof value === 'boolean') return toStored(dtype, Number(value), what);
+  if (typeof value !== 'number' && typeof value !== 'bigint') {
+    throw new TypeError(`${what} must be a number, but is ${describe(value)}.`);
+  }
+  if (dtype === 'f32' || dtype === 'f64') return Number(value);
+  if (dtype === 'f16') return toF16Bits(Number(value));
+  if (dtype === 'bf16') return toBf16Bits(Number(value));
+  if (dtype === 'bool') return Number(value) === 0 ? 0 : 1;
+  if (!fitsInteger(dtype, value)) throw new RangeError(`${what} is ${value}, which ${dtype} cannot hold.`);
+  return DTYPES[dtype].bytes === 8 ? BigInt(value) : Number(value);
+}
+
+/** The data as the device stores it. A typed array of the right type is given back as it is. */
+export function encodeElements(dtype: DType, data: ArrayLike<unknown>): HostArray {
+  if (dtypeOf(data) === dtype) return data as HostArray;
+  const stored = new DTYPES[dtype].storage(data.length);
+  for (let i = 0; i < data.length; i++) stored[i] = toStored(dtype, data[i], 'An element of the data');
+  return stored;
+}
+
+/** Copies stored elements into the array that a read gives, from element `at` on. */
+export function decodeElements(dtype: DType, stored: HostArray, into: HostArray, at: number): void {
+  if (dtype === 'f16' || dtype === 'bf16') {
+    const decode = dtype === 'f16' ? fromF16Bits : fromBf16Bits;
+    for (let i = 0; i < stored.length; i++) into[at + i] = decode(stored[i] as number);
+  } else {
+    (into as Float64Array).set(stored as Float64Array, at);
+  }
+}
+
+export function hostArray(dtype: DType, length: number): HostArray {
+  return dtype === 'f16' || dtype === 'bf16' ? new Float32Array(length) : new DTYPES[dtype].storage(length);
+}
+
+const words = new Uint32Array(2);
+const views = Object.fromEntries(
+  Object.entries(DTYPES).map(([dtype, { storage }]) => [dtype, new storage(words.buffer)]),
+) as Record<DType, HostArray>;
+
+/** Appends the low and high 32 bits of an element. */
+export function pushBits(into: number[], dtype: DType, value: unknown, what: string): void {
+  words[0] = words[1] = 0;
+  views[dtype][0] = toStored(dtype, value, what);
+  into.push(words[0], words[1]);
+}
+
+/** The stored element with these bits. */
+export function fromBits(dtype: DType, low: number, high: number): number | bigint {
+  words[0] = low;
+  words[1] = high;
+  return views[dtype][0];
+}

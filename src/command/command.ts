@@ -1,0 +1,147 @@
+// The command: one record that ordering, frees, graphs, faults and back ends all read.
+
+import type { DType } from '../base/dtype.js';
+import type { Program } from '../kernel/ir.js';
+
+/** What a command does, and what its `accesses`, `target` and `values` mean. */
+export enum Kind {
+  /** Gives memory to the block of its one access. Value: the bytes asked for, before rounding. */
+  Allocate,
+  /** From the first access to the second. */
+  Copy,
+  /** Values: an element's size in bytes, and its low and high words. */
+  Fill,
+  /** Target: a kernel. One access for each array argument. Values: see `Launch`. */
+  Launch,
+  /** Target: a library call. Accesses: its operands, then its result. */
+  Library,
+  /** Target: a graph. One access for each slot, and two words for each scalar. */
+  Graph,
+  /** Target: another stream. Value: the position in it that must finish first. */
+  Wait,
+  /** Does nothing; it is a position to wait for. */
+  Marker,
+}
+
+/** Places in a launch's values. Each scalar argument follows as two words. */
+export enum Launch {
+  Blocks = 0,
+  Block = 3,
+  Threads = 6,
+  SharedBytes = 9,
+  Variant = 10,
+  Scalars = 11,
+}
+
+/** The bits of a launch's variant. */
+export enum Trait {
+  Wide = 1,
+  Distinct = 2,
+  Aligned = 4,
+}
+
+export enum Mode {
+  /** An argument that the kernel is given and never touches. */
+  None = 0,
+  Read = 1,
+  Write = 2,
+  Accumulate = 3,
+  /** A write that leaves no byte of the range as it was. */
+  Overwrite = 6,
+}
+
+/** A range of bytes. `M` names the memory: an allocation in the runtime, a block's number on the device thread. */
+export interface Range<M> {
+  readonly memory: M;
+  readonly offset: number;
+  readonly bytes: number;
+}
+
+export interface Access<M> extends Range<M> {
+  readonly mode: Mode;
+}
+
+export function overlap(a: Range<unknown>, b: Range<unknown>): boolean {
+  return a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes && a.bytes > 0 && b.bytes > 0;
+}
+
+export function covers(outer: Range<unknown>, inner: Range<unknown>): boolean {
+  return outer.offset <= inner.offset && inner.offset + inner.bytes <= outer.offset + outer.bytes;
+}
+
+/** Whether the order of two accesses to the same memory matters. */
+export function conflict(a: Access<unknown>, b: Access<unknown>): boolean {
+  return ((a.mode | b.mode) & Mode.Write) !== 0 && a.mode !== Mode.None && b.mode !== Mode.None && overlap(a, b);
+}
+
+/** What a back end runs, on a stream or as a node of a graph. */
+export interface Work {
+  readonly kind: Kind;
+  readonly target: number;
+  readonly accesses: readonly Range<number>[];
+  readonly values: readonly number[];
+}
+
+/** A command on the device thread. Its position is its count on its stream, from 1. */
+export interface Packet extends Work {
+  readonly stream: number;
+  /** Counts all the device's commands; faults are reported by it. */
+  readonly number: number;
+  /** The host waits for it, so its end must be reported at once. */
+  readonly urgent: boolean;
+}
+
+/** The strides, in elements, of a batch of matrices. */
+export interface MatrixStrides {
+  readonly batch: number;
+  readonly row: number;
+  readonly column: number;
+}
+
+/** `batch` products of [m, k] by [k, n], into a contiguous result. No size is zero. */
+export interface Matmul {
+  readonly type: 'matmul';
+  readonly dtype: DType;
+  readonly tf32: boolean;
+  readonly batch: number;
+  readonly m: number;
+  readonly n: number;
+  readonly k: number;
+  readonly a: MatrixStrides;
+  readonly b: MatrixStrides;
+}
+
+export interface KernelDefinition {
+  readonly type: 'kernel';
+  readonly program: Program;
+}
+
+/** A graph's node. Its accesses name slots of the graph, not blocks. */
+export interface GraphNode extends Work {
+  /** The earlier nodes that it follows directly. */
+  readonly after: readonly number[];
+  /** Where in `values` each of the graph's scalars goes. */
+  readonly scalars: readonly { readonly scalar: number; readonly at: number }[];
+}
+
+export interface GraphDefinition {
+  readonly type: 'graph';
+  readonly nodes: readonly GraphNode[];
+}
+
+/** What commands refer to by `target`. It crosses to the device thread once. */
+export type Definition = KernelDefinition | Matmul | GraphDefinition;
+
+/** A node with the memory and scalars of one launch of its graph. */
+export function bindNode(node: GraphNode, launch: Work): Work {
+  const values = node.scalars.length > 0 ? [...node.values] : (node.values as number[]);
+  for (const { scalar, at } of node.scalars) {
+    values[at] = launch.values[2 * scalar];
+    values[at + 1] = launch.values[2 * scalar + 1];
+  }
+  const accesses = node.accesses.map(({ memory, offset, bytes }) => {
+    const slot = launch.accesses[memory];
+    return { memory: slot.memory, offset: slot.offset + offset, bytes };
+  });
+  return { kind: node.kind, target: node.target, accesses, values };
+}

@@ -1,0 +1,179 @@
+// What the JavaScript thread and the device thread say to each other.
+
+import type { MessagePort } from 'node:worker_threads';
+import type { Triple } from '../kernel/abi.js';
+import type { Sender } from './channel.js';
+import type { Definition, Kind, Packet, Range } from './command.js';
+
+export type DeviceKind = 'cpu' | 'cuda';
+
+export interface DeviceInfo {
+  readonly name: string;
+  readonly kind: DeviceKind;
+  readonly model: string;
+  readonly memoryBytes: number;
+  /** Multiprocessors on a GPU; threads that run kernels on the CPU device. */
+  readonly processors: number;
+  readonly warpSize: number;
+  /** The compute capability, such as 90. */
+  readonly arch?: number;
+}
+
+export interface Settings {
+  /** Undefined asks for the best device here. */
+  readonly kind: DeviceKind | undefined;
+  readonly index: number;
+  /** Finish each command before the next. */
+  readonly sync: boolean;
+  /** Whether matrix products may go to a library. */
+  readonly blas: boolean;
+  readonly memoryLimitBytes: number | undefined;
+}
+
+export interface ThreadData {
+  readonly settings: Settings;
+  readonly port: MessagePort;
+  readonly requests: SharedArrayBuffer;
+  readonly reports: SharedArrayBuffer;
+}
+
+/** A question that the device thread answers with a `reply`. */
+export type Query =
+  | { readonly ask: 'open' }
+  | { readonly ask: 'counts' }
+  | { readonly ask: 'prepare'; readonly kernel: number; readonly variant: number }
+  | { readonly ask: 'close' };
+
+export type Request =
+  | { readonly type: 'query'; readonly id: number; readonly query: Query }
+  | { readonly type: 'openStream'; readonly stream: number }
+  /** Sent only when all the stream's commands have finished. The same holds for what `forget` names. */
+  | { readonly type: 'closeStream'; readonly stream: number }
+  | { readonly type: 'define'; readonly id: number; readonly definition: Definition }
+  | { readonly type: 'forget'; readonly id: number }
+  | { readonly type: 'share'; readonly block: number; readonly memory: SharedArrayBuffer; readonly bytes: number }
+  | { readonly type: 'collected' };
+
+/** Why a command failed. `node` is its place in a graph. */
+export type Failure = { readonly node?: number } & (
+  | {
+      readonly cause: 'check';
+      readonly site: number;
+      readonly index: number;
+      readonly bound: number;
+      readonly thread: Triple;
+      readonly block: Triple;
+    }
+  | { readonly cause: 'memory'; readonly requestedBytes: number; readonly usedBytes: number }
+  | { readonly cause: 'error'; readonly message: string }
+);
+
+/** A failure is always reported before the progress that includes its command. */
+export type Report =
+  | { readonly type: 'reply'; readonly id: number; readonly value?: unknown; readonly error?: string }
+  | { readonly type: 'failure'; readonly number: number; readonly failure: Failure }
+  /** The fault log dropped a record, so any unfinished kernel may have faulted. */
+  | { readonly type: 'overflow' }
+  | { readonly type: 'collect' }
+  | { readonly type: 'lost'; readonly message: string };
+
+/** Calls into the back end since the device was opened. */
+export interface Counts {
+  /** By the name of the command's kind. */
+  readonly commands: Record<string, number>;
+  /** Commands whose end the host asked to hear of. */
+  readonly awaited: number;
+  /** Kernels that were compiled, not found in the cache. */
+  readonly compiles: number;
+  readonly allocatedBytes: number;
+  readonly peakAllocatedBytes: number;
+}
+
+/** The first word of a record: a command's kind, or this. */
+export const RELEASE = -1;
+
+const HEADER_WORDS = 7;
+
+export interface Sendable {
+  readonly kind: Kind;
+  readonly accesses: readonly Range<{ readonly blockId: number }>[];
+  readonly values: readonly number[];
+  readonly number: number;
+  readonly urgent: boolean;
+}
+
+export function sendCommand(sender: Sender<Request>, stream: number, target: number, command: Sendable): void {
+  const { accesses, values } = command;
+  const words = HEADER_WORDS + 3 * accesses.length + values.length;
+  const record = sender.scratch(words);
+  record[0] = command.kind;
+  record[1] = stream;
+  record[2] = command.number;
+  record[3] = command.urgent ? 1 : 0;
+  record[4] = target;
+  record[5] = accesses.length;
+  record[6] = values.length;
+  let at = HEADER_WORDS;
+  for (let i = 0; i < accesses.length; i++) {
+    const access = accesses[i];
+    record[at++] = access.memory.blockId;
+    record[at++] = access.offset;
+    record[at++] = access.bytes;
+  }
+  for (let i = 0; i < values.length; i++) record[at++] = values[i];
+  sender.send(words);
+}
+
+export function readCommand(record: Float64Array): Packet {
+  const accesses: Range<number>[] = [];
+  const values: number[] = [];
+  let at = HEADER_WORDS;
+  for (let i = record[5]; i > 0; i--)
+    accesses.push({ memory: record[at++], offset: record[at++], bytes: record[at++] });
+  for (let i = record[6]; i > 0; i--) values.push(record[at++]);
+  return {
+    kind: record[0] | 0,
+    target: record[4] | 0,
+    accesses,
+    values,
+    stream: record[1] | 0,
+    number: record[2],
+    urgent: record[3] === 1,
+  };
+}
+
+export interface Position {
+  readonly stream: number;
+  readonly position: number;
+}
+
+/**
+ * Gives a block back once its last users have finished. A release is on no stream, so it overtakes an allocation that
+ * is parked for want of memory.
+ */
+export interface Release {
+  readonly block: number;
+  readonly after: Position[];
+}
+
+export function sendRelease(sender: Sender<Request>, { block, after }: Release): void {
+  const record = sender.scratch(3 + 2 * after.length);
+  record.set([RELEASE, block, after.length, ...after.flatMap(({ stream, position }) => [stream, position])]);
+  sender.send(3 + 2 * after.length);
+}
+
+export function readRelease(record: Float64Array): Release {
+  const after = Array.from({ length: record[2] }, (_, i) => ({
+    stream: record[3 + 2 * i],
+    position: record[4 + 2 * i],
+  }));
+  return { block: record[1], after };
+}
+
+/** The only record that the device thread sends: a stream, and the position up to which it has finished. */
+export function sendProgress(sender: Sender<Report>, stream: number, position: number): void {
+  const record = sender.scratch(2);
+  record[0] = stream;
+  record[1] = position;
+  sender.send(2);
+}

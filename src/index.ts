@@ -1,0 +1,19 @@
+// Freshet's public names. Each is a promise to users, so there are few.
+
+import './tensor/create.js';
+
+export type { DType } from './base/dtype.js';
+export { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } from './base/errors.js';
+export type { DeviceInfo } from './command/protocol.js';
+export { KernelError } from './kernel/error.js';
+export { type Kernel, kernel } from './kernel/kernel.js';
+export type { Thread } from './kernel/thread.js';
+export { scope } from './runtime/array.js';
+export type { DeviceBuffer } from './runtime/buffer.js';
+export { type Device, open } from './runtime/device.js';
+export type { Stream } from './runtime/stream.js';
+export { valueAndGrad } from './tensor/autograd.js';
+export { compile } from './tensor/compile.js';
+export type { Random } from './tensor/random.js';
+export type { Tensor } from './tensor/tensor.js';
+export { mapTensors, tensorsOf } from './tensor/trees.js';

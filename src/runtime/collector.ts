@@ -1,0 +1,66 @@
+// The safety net under free(): gives back the memory of handles that the program can no longer reach.
+
+import { collectGarbage } from '../base/gc.js';
+import type { Allocator } from './allocator.js';
+import type { Allocation } from './memory.js';
+
+/** What a live allocation costs the host, whatever its size. */
+const OVERHEAD_BYTES = 2048;
+const NURSERY_SIZE = 1024;
+
+interface Owner {
+  readonly allocation: Allocation;
+}
+
+export class Collector {
+  readonly #allocator: Allocator;
+  readonly #floorBytes: number;
+  readonly #registry = new FinalizationRegistry<Allocation>((allocation) => this.#finalize(allocation));
+  /** Registering is slow and most arrays are soon freed, so the newest wait here first. */
+  readonly #nursery: Owner[] = [];
+  #thresholdBytes: number;
+  #flushScheduled = false;
+
+  constructor(allocator: Allocator, totalBytes: number) {
+    this.#allocator = allocator;
+    this.#floorBytes = this.#thresholdBytes = Math.min(totalBytes / 32, 2 ** 31);
+  }
+
+  watch(owner: Owner): void {
+    if (this.#nursery.push(owner) >= NURSERY_SIZE) this.#flush();
+    if (this.#flushScheduled) return;
+    this.#flushScheduled = true;
+    setTimeout(() => {
+      this.#flushScheduled = false;
+      this.#flush();
+    }, 100).unref();
+  }
+
+  /** Called before each allocation. Collects whenever the memory in use has doubled. */
+  check(): void {
+    if (this.#weight() > this.#thresholdBytes) this.collect();
+  }
+
+  collect(): void {
+    this.#flush();
+    this.#thresholdBytes = Math.max(this.#floorBytes, 2 * this.#weight());
+    collectGarbage(this.#registry);
+  }
+
+  #weight(): number {
+    return this.#allocator.liveBytes + OVERHEAD_BYTES * this.#allocator.liveCount;
+  }
+
+  #flush(): void {
+    const nursery = this.#nursery;
+    for (let owner = nursery.pop(); owner; owner = nursery.pop()) {
+      if (owner.allocation.live) this.#registry.register(owner, owner.allocation);
+    }
+  }
+
+  #finalize(allocation: Allocation): void {
+    if (!allocation.live) return;
+    this.#allocator.free(allocation);
+    this.#thresholdBytes = Math.max(this.#floorBytes, Math.min(this.#thresholdBytes, 2 * this.#weight()));
+  }
+}

@@ -1,0 +1,153 @@
+// The working parts of an open device, which its public objects share.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { DeviceUnavailable, messageOf } from '../base/errors.js';
+import { Kind } from '../command/command.js';
+import type { DeviceInfo, Settings } from '../command/protocol.js';
+import { Allocator } from './allocator.js';
+import { Collector } from './collector.js';
+import { Faults } from './faults.js';
+import { Link } from './link.js';
+import type { Allocation } from './memory.js';
+import { Command, NONE, type Queue, type Use } from './queue.js';
+import { recording, type Step } from './recording.js';
+import { Staging } from './staging.js';
+import { Timeline } from './timeline.js';
+
+export interface ContextSettings extends Settings {
+  /** Whether freed blocks are kept for reuse. */
+  readonly freeLists: boolean;
+}
+
+const unclosed = new Set<Context>();
+
+/** A fault that nobody saw fails the process, as an unhandled rejection would. */
+function reportAtExit(): void {
+  for (const { link, faults, info } of unclosed) {
+    link.poll();
+    const error = faults.takeUnseen();
+    if (error === undefined) continue;
+    process.stderr.write(`freshet: nothing saw this error on ${info.name}.\n${error.stack}\n`);
+    process.exitCode ||= 1;
+  }
+}
+
+export class Context {
+  readonly info: DeviceInfo;
+  readonly link: Link;
+  readonly faults: Faults;
+  readonly timeline: Timeline;
+  readonly allocator: Allocator;
+  readonly collector: Collector;
+  readonly staging: Staging;
+  #closing: Promise<void> | undefined;
+
+  private constructor(link: Link, info: DeviceInfo, settings: ContextSettings) {
+    const memoryBytes = Math.min(info.memoryBytes, settings.memoryLimitBytes ?? info.memoryBytes);
+    this.info = Object.freeze({ ...info, memoryBytes });
+    this.link = link;
+    this.faults = new Faults(this.info);
+    this.timeline = new Timeline(link, this.faults, settings.sync);
+    this.allocator = new Allocator(this.timeline, link.requests, memoryBytes, settings.freeLists);
+    this.collector = new Collector(this.allocator, memoryBytes);
+    this.staging = new Staging(this.allocator, link.requests);
+    this.timeline.onShortage = () => void this.#reclaim();
+    if (unclosed.size === 0) process.on('exit', reportAtExit);
+    unclosed.add(this);
+  }
+
+  static async open(settings: ContextSettings): Promise<Context> {
+    const link = new Link(settings);
+    try {
+      return new Context(link, await link.ask<DeviceInfo>({ ask: 'open' }), settings);
+    } catch (error) {
+      await link.stop();
+      const name = settings.kind ? `${settings.kind}${settings.index ? `:${settings.index}` : ''}` : 'a device';
+      throw new DeviceUnavailable(`Cannot open ${name}: ${messageOf(error)}. "freshet doctor" shows what is here.`);
+    }
+  }
+
+  /** Throws unless the stream can take a command. */
+  admit(queue: Queue): void {
+    if (this.#closing || this.link.lost || !queue.open) {
+      this.checkOpen();
+      throw new Error('This stream has been freed. Move tensors to another with x.on(stream) before freeing it.');
+    }
+    this.timeline.admit();
+  }
+
+  checkOpen(): void {
+    if (this.#closing) throw new Error(`The device ${this.info.name} has been closed.`);
+    if (this.link.lost) {
+      this.faults.see([this.link.lost]);
+      throw this.link.lost;
+    }
+  }
+
+  allocate(queue: Queue, bytes: number): Allocation {
+    this.admit(queue);
+    if (recording.current) return recording.current.allocate(this, bytes);
+    this.collector.check();
+    return this.allocator.allocate(queue, bytes);
+  }
+
+  /** Enqueues a command, or records it. */
+  submit(
+    queue: Queue,
+    kind: Kind,
+    subject: Step['subject'],
+    accesses: readonly Use[],
+    values: readonly number[],
+    scalars: Step['scalars'] = NONE,
+  ): void {
+    this.admit(queue);
+    if (recording.current) recording.current.record(this, { kind, subject, accesses, values, scalars });
+    else this.timeline.enqueue(new Command(kind, queue, subject, accesses, values));
+  }
+
+  /** Resolves when all that the stream now holds has finished. */
+  finished(queue: Queue): Promise<void> {
+    return new Promise((resolve, reject) => {
+      if (this.link.lost) this.checkOpen();
+      if (queue.unfinished.length === 0) return resolve();
+      const settle = (): void => {
+        if (this.link.lost) this.faults.see([this.link.lost]);
+        if (this.link.lost) reject(this.link.lost);
+        else resolve();
+      };
+      if (queue.open && !this.#closing)
+        this.timeline.await(new Command(Kind.Marker, queue, undefined, NONE, NONE), settle);
+      else this.timeline.afterAll([queue], settle);
+    });
+  }
+
+  close(): Promise<void> {
+    this.#closing ??= this.#close();
+    return this.#closing;
+  }
+
+  async #close(): Promise<void> {
+    await new Promise<void>((resolve) => this.timeline.afterAll(this.timeline.queues, resolve));
+    try {
+      if (!this.link.lost) await this.link.ask({ ask: 'close' });
+    } finally {
+      this.staging.close();
+      await this.link.stop();
+      unclosed.delete(this);
+      if (unclosed.size === 0) process.off('exit', reportAtExit);
+    }
+    const error = this.faults.takeUnseen();
+    if (error) throw error;
+  }
+
+  /** The device is out of memory: gives back all that can be found. */
+  async #reclaim(): Promise<void> {
+    await nextTurn();
+    this.collector.collect();
+    // Where finalizers cannot be run at once, they run within these turns.
+    await nextTurn();
+    await nextTurn();
+    this.allocator.trim(0);
+    this.link.requests.post({ type: 'collected' });
+  }
+}

@@ -1,0 +1,61 @@
+// Makes the error that a user sees from the device thread's report of a failure.
+
+import { fileURLToPath } from 'node:url';
+import { DeviceFault, OutOfMemory } from '../base/errors.js';
+import { Kind } from '../command/command.js';
+import type { DeviceInfo, Failure } from '../command/protocol.js';
+import type { Program } from '../kernel/ir.js';
+import type { Subject } from './queue.js';
+
+const OWN_FOLDERS = ['./', '../tensor/'].flatMap((folder) => {
+  const url = new URL(folder, import.meta.url);
+  return [url.href, fileURLToPath(url)];
+});
+
+function checkFault(program: Program, failure: Extract<Failure, { cause: 'check' }>): DeviceFault {
+  const { index, bound, thread, block } = failure;
+  const { kind, argument, message, file, line, text } = program.sites[failure.site];
+  const what =
+    kind === 'index'
+      ? `index ${index} is out of range for ${argument}, which has ${bound} elements`
+      : `${message ?? 'an assertion failed'}${index || bound ? ` (value ${index}, bound ${bound})` : ''}`;
+  const where = file === undefined ? `line ${line} of its source` : `${file}:${line}`;
+  const shown = text.trim().length > 160 ? `${text.trim().slice(0, 160)}…` : text.trim();
+  return new DeviceFault(
+    `In kernel ${program.name}: ${what}.\n  at ${where}, in thread [${thread}] of block [${block}]:\n    ${shown}`,
+    { kernel: program.name, file, line, argument, index, bound, thread, block },
+  );
+}
+
+export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undefined, failure: Failure): DeviceFault {
+  if (failure.cause === 'memory') {
+    return new OutOfMemory(device.name, failure.requestedBytes, failure.usedBytes, device.memoryBytes);
+  }
+  const program = subject?.type === 'kernel' ? subject.program : undefined;
+  if (failure.cause === 'check' && program) return checkFault(program, failure);
+  const what = program ? `Kernel ${program.name}` : `A ${subject?.type ?? Kind[kind].toLowerCase()}`;
+  const why = failure.cause === 'error' ? failure.message : `index ${failure.index} is out of range`;
+  return new DeviceFault(`${what} failed on ${device.name}: ${why}`, program && { kernel: program.name });
+}
+
+export function captureStack(): Error {
+  const limit = Error.stackTraceLimit;
+  Error.stackTraceLimit = Math.max(limit, 40);
+  const error = new Error();
+  Error.stackTraceLimit = limit;
+  return error;
+}
+
+/** The captured frames that are not Freshet's own. */
+export function userFrames(stack: Error): string[] {
+  return (stack.stack ?? '')
+    .split('\n')
+    .slice(1)
+    .filter((frame) => !OWN_FOLDERS.some((folder) => frame.includes(folder)));
+}
+
+/** The frames of the call that found the fault would only mislead, so they give way to those of its cause. */
+export function setStack(fault: DeviceFault, stack: Error | undefined): void {
+  const frames = stack ? userFrames(stack) : ['    (run with FRESHET_SYNC=1 to see the call that enqueued it)'];
+  fault.stack = [`${fault.name}: ${fault.message}`, ...frames].join('\n');
+}

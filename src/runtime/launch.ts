@@ -1,0 +1,149 @@
+// Checks a launch of a user's kernel, and makes its command.
+
+import { pushBits } from '../base/elements.js';
+import { describe } from '../base/errors.js';
+import { type KernelDefinition, Kind, Launch, Mode, overlap, Trait } from '../command/command.js';
+import { scalarType } from '../command/launch.js';
+import type { Triple } from '../kernel/abi.js';
+import type { Program } from '../kernel/ir.js';
+import { DeviceArray } from './array.js';
+import { checkCount } from './buffer.js';
+import type { Context } from './context.js';
+import type { Queue, Use } from './queue.js';
+import { recording, type Step } from './recording.js';
+
+export type Size = number | readonly [x: number, y?: number, z?: number];
+
+/** Exactly so many threads; or whole blocks, which barriers, shuffles and shared memory need. */
+export type LaunchShape = { threads: Size; block?: Size } | { blocks: Size; block: Size };
+
+const AXES = ['x', 'y', 'z'] as const;
+const MOST_BLOCKS: Triple = [2 ** 31 - 1, 65535, 65535];
+const LARGEST_BLOCK: Triple = [1024, 1024, 64];
+const MOST_THREADS_PER_BLOCK = 1024;
+const USUAL_BLOCK = 256;
+/** Half of what 32 bits hold, so that a loop that strides past the end cannot wrap. */
+const WIDE_FROM = 2 ** 30;
+
+const definitions = new WeakMap<Program, KernelDefinition>();
+
+export function definitionOf(program: Program): KernelDefinition {
+  let definition = definitions.get(program);
+  if (definition === undefined) {
+    definition = { type: 'kernel', program };
+    definitions.set(program, definition);
+  }
+  return definition;
+}
+
+function triple(size: unknown, what: string): Triple {
+  if (!Array.isArray(size)) return [checkCount(size, what), 1, 1];
+  if (size.length < 1 || size.length > 3) throw new RangeError(`${what} takes one to three sizes, not ${size.length}.`);
+  return [checkCount(size[0], what), checkCount(size[1] ?? 1, what), checkCount(size[2] ?? 1, what)];
+}
+
+function blockFor([x, y, z]: Triple): Triple {
+  const fit = (count: number, most: number): number =>
+    count >= most ? most : 1 << (32 - Math.clz32(Math.max(count, 1) - 1));
+  const depth = fit(z, 8);
+  const width = fit(x, Math.max(32, USUAL_BLOCK / (fit(y, 8) * depth)));
+  const height = fit(y, USUAL_BLOCK / width);
+  return [width, height, fit(z, Math.min(64, USUAL_BLOCK / (width * height)))];
+}
+
+/** The blocks, the block and the threads. */
+function geometry(program: Program, shape: LaunchShape): number[] {
+  const given = (shape ?? {}) as { threads?: Size; blocks?: Size; block?: Size };
+  if ((given.threads === undefined) === (given.blocks === undefined)) {
+    throw new TypeError(`A launch of ${program.name} takes either { threads } or { blocks, block }.`);
+  }
+  if (given.threads !== undefined && program.needsBlocks) {
+    throw new TypeError(
+      `Kernel ${program.name} uses barriers, shuffles or shared memory, so launch it with { blocks, block }.`,
+    );
+  }
+  const counts = given.blocks === undefined ? triple(given.threads, 'threads') : triple(given.blocks, 'blocks');
+  const block =
+    given.block === undefined && given.blocks === undefined ? blockFor(counts) : triple(given.block, 'block');
+  const size = block[0] * block[1] * block[2];
+  if (size < 1 || size > MOST_THREADS_PER_BLOCK) {
+    throw new RangeError(`A block has from 1 to ${MOST_THREADS_PER_BLOCK} threads, but [${block}] has ${size}.`);
+  }
+  const values = [0, 0, 0, block[0], block[1], block[2], 0, 0, 0, 0, 0];
+  for (let axis = 0; axis < 3; axis++) {
+    const blocks = given.blocks === undefined ? Math.ceil(counts[axis] / block[axis]) : counts[axis];
+    if (block[axis] > LARGEST_BLOCK[axis]) {
+      throw new RangeError(
+        `A block has at most ${LARGEST_BLOCK[axis]} threads along ${AXES[axis]}, not ${block[axis]}.`,
+      );
+    }
+    if (blocks > MOST_BLOCKS[axis]) {
+      throw new RangeError(
+        `This launch of ${program.name} needs ${blocks} blocks along ${AXES[axis]}, and the limit is ${MOST_BLOCKS[axis]}.` +
+          (axis > 0 ? ' Put the long dimension along x.' : ''),
+      );
+    }
+    values[Launch.Blocks + axis] = blocks;
+    values[Launch.Threads + axis] = given.blocks === undefined ? counts[axis] : blocks * block[axis];
+  }
+  return values;
+}
+
+function traitsOf(accesses: readonly Use[], longest: number): number {
+  let traits = Trait.Distinct | Trait.Aligned | (longest >= WIDE_FROM ? Trait.Wide : 0);
+  for (let i = 0; i < accesses.length; i++) {
+    const use = accesses[i];
+    if (use.offset % 16 !== 0) traits &= ~Trait.Aligned;
+    for (let j = 0; j < i; j++) {
+      const other = accesses[j];
+      if (use.memory === other.memory && (use.mode | other.mode) & Mode.Write && overlap(use, other)) {
+        traits &= ~Trait.Distinct;
+      }
+    }
+  }
+  return traits;
+}
+
+export function launch(
+  context: Context,
+  queue: Queue,
+  program: Program,
+  shape: LaunchShape,
+  args: Record<string, unknown>,
+): void {
+  const values = geometry(program, shape);
+  const threads = values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
+  const accesses: Use[] = [];
+  const scalars: Step['scalars'][number][] = [];
+  let longest = values[Launch.Blocks] * values[Launch.Block] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
+  for (const { name, dtype, array, reads, writes, whole } of program.params) {
+    const value = args?.[name];
+    const what = `Argument ${name} of kernel ${program.name}`;
+    if (value === undefined) throw new TypeError(`${what} is missing.`);
+    if (!array) {
+      const scalar = recording.current?.scalarOf(value, scalarType(dtype));
+      if (scalar !== undefined) scalars.push({ scalar, at: values.length });
+      pushBits(values, scalarType(dtype), scalar === undefined ? value : 0, what);
+      continue;
+    }
+    if (!(value instanceof DeviceArray)) {
+      throw new TypeError(`${what} must be a buffer or a tensor, but is ${describe(value)}. Upload it first.`);
+    }
+    if (value.dtype !== dtype) throw new TypeError(`${what} must hold ${dtype}, but holds ${value.dtype}.`);
+    if (!value.contiguous) throw new TypeError(`${what} is a strided view. Pass x.copy(), which is contiguous.`);
+    const covered = whole === 'always' || (whole === 'byThread' && values[Launch.Threads] >= value.extent);
+    const mode = covered && !reads ? Mode.Overwrite : (reads ? Mode.Read : 0) | (writes ? Mode.Write : 0);
+    accesses.push(value.use(context, mode, what));
+    longest = Math.max(longest, value.extent);
+  }
+  for (const name in args) {
+    if (!program.params.some((param) => param.name === name)) {
+      const names = program.params.map((param) => param.name).join(', ');
+      throw new TypeError(`Kernel ${program.name} has no argument ${name}. It takes: ${names}.`);
+    }
+  }
+  context.admit(queue);
+  if (threads === 0) return;
+  values[Launch.Variant] = traitsOf(accesses, longest);
+  context.submit(queue, Kind.Launch, definitionOf(program), accesses, values, scalars);
+}

@@ -1,0 +1,147 @@
+// The JavaScript thread's end of the device thread: starts it, sends to it, and listens without blocking.
+
+import { MessageChannel, Worker } from 'node:worker_threads';
+import { DeviceLost, messageOf } from '../base/errors.js';
+import { Receiver, ringMemory, Sender } from '../command/channel.js';
+import type { Query, Report, Request, Settings, ThreadData } from '../command/protocol.js';
+
+/** A wake-up through the event loop costs about 10 µs, so a result that may be near is polled for this long. */
+const POLL_MS = 0.2;
+const POLLS_PER_TURN = 200;
+
+export interface Listener {
+  /** Whether there are unfinished commands. The process stays alive exactly while there are. */
+  readonly busy: boolean;
+  progress(stream: number, position: number): void;
+  report(report: Report): void;
+  lost(error: DeviceLost): void;
+}
+
+export class Link {
+  readonly requests: Sender<Request>;
+  listener: Listener | undefined;
+  lost: DeviceLost | undefined;
+  readonly #worker: Worker;
+  readonly #reports: Receiver<Report>;
+  readonly #queries = new Map<number, { resolve(value: unknown): void; reject(error: Error): void }>();
+  #nextQuery = 0;
+  #holding = true;
+  #scheduled = false;
+  #asleep = false;
+  #polling = false;
+  #hurried = false;
+  #pollUntil = 0;
+
+  constructor(settings: Settings) {
+    const { port1, port2 } = new MessageChannel();
+    const data: ThreadData = { settings, port: port2, requests: ringMemory(1 << 17), reports: ringMemory(1 << 13) };
+    this.requests = new Sender(data.requests, port1);
+    this.#reports = new Receiver(data.reports, port1);
+    // The program's own flags, such as loaders and --eval, are not for this thread.
+    const entry = new URL('../backend/thread/main.js', import.meta.url);
+    this.#worker = new Worker(entry, { workerData: data, transferList: [port2], execArgv: [] });
+    this.#worker.on('error', (error) => this.#lose(`the device thread failed: ${messageOf(error)}`));
+    this.#worker.on('exit', () => {
+      this.poll();
+      if (this.#queries.size > 0 || this.listener?.busy) this.#lose('the device thread ended');
+    });
+  }
+
+  ask<T>(query: Query): Promise<T> {
+    if (this.lost) return Promise.reject(this.lost);
+    return new Promise<T>((resolve, reject) => {
+      const id = this.#nextQuery++;
+      this.#queries.set(id, { resolve: resolve as (value: unknown) => void, reject });
+      this.requests.post({ type: 'query', id, query });
+      this.watch();
+    });
+  }
+
+  /** Keeps the process alive and the reports read, for as long as anything is unfinished. */
+  watch(): void {
+    if (!this.#holding) this.#worker.ref();
+    this.#holding = true;
+    if (!this.#asleep) this.#schedule();
+  }
+
+  /** Someone waits for a result. */
+  hurry(): void {
+    this.#hurried = true;
+    this.#schedule();
+  }
+
+  /** Handles all that has been reported. Says whether there was anything. */
+  poll(): boolean {
+    if (this.#polling || !this.#reports.pending) return false;
+    this.#polling = true;
+    try {
+      while (this.#reports.pending && !this.lost) {
+        const item = this.#reports.take();
+        if (item instanceof Float64Array) this.listener?.progress(item[0], item[1]);
+        else this.#handle(item);
+      }
+    } finally {
+      this.#polling = false;
+    }
+    return true;
+  }
+
+  async stop(): Promise<void> {
+    this.#reports.interrupt();
+    await this.#worker.terminate();
+  }
+
+  #handle(report: Report): void {
+    if (report.type === 'lost') {
+      this.#lose(report.message);
+    } else if (report.type === 'reply') {
+      const query = this.#queries.get(report.id);
+      this.#queries.delete(report.id);
+      if (report.error === undefined) query?.resolve(report.value);
+      else query?.reject(new Error(report.error));
+    } else {
+      this.listener?.report(report);
+    }
+  }
+
+  #lose(message: string): void {
+    if (this.lost) return;
+    this.lost = new DeviceLost(message);
+    for (const { reject } of this.#queries.values()) reject(this.lost);
+    this.#queries.clear();
+    this.listener?.lost(this.lost);
+    this.#worker.unref();
+  }
+
+  #schedule(): void {
+    if (!this.#scheduled) setImmediate(this.#scheduledTurn);
+    this.#scheduled = true;
+  }
+
+  readonly #scheduledTurn = (): void => {
+    this.#scheduled = false;
+    this.#turn();
+  };
+
+  #turn(): void {
+    const now = performance.now();
+    if (this.#hurried) this.#pollUntil = now + POLL_MS;
+    this.#hurried = false;
+    const eager = now < this.#pollUntil;
+    for (let i = 0; !this.poll() && eager && i < POLLS_PER_TURN; i++);
+    if (this.lost || !(this.#queries.size > 0 || this.listener?.busy)) {
+      this.#worker.unref();
+      this.#holding = false;
+    } else if (eager) {
+      this.#schedule();
+    } else if (!this.#asleep) {
+      this.#asleep = true;
+      this.#reports.arrival().then(() => {
+        this.#asleep = false;
+        // Going on through the event loop lets timers run between bursts of reports.
+        this.poll();
+        this.#schedule();
+      });
+    }
+  }
+}

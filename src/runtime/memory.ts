@@ -1,0 +1,46 @@
+// Memory as the JavaScript thread knows it: by number, since only the device thread has addresses.
+
+import type { DeviceFault } from '../base/errors.js';
+import type { Mark } from './marks.js';
+import type { Queue, Use } from './queue.js';
+
+/** Memory from the back end. It outlives the allocations that take turns in it, and so does its history. */
+export class Block {
+  readonly id: number;
+  readonly bytes: number;
+  /** Staging pages are not tracked: each range is used once, and the page is reused only when all have finished. */
+  readonly tracked: boolean;
+  readonly history: Use[] = [];
+  /** The access of the command that allocated it. */
+  birth: Use | undefined;
+  /** Set once it is known never to have got its memory. */
+  fault: DeviceFault | undefined;
+
+  constructor(id: number, bytes: number, tracked: boolean) {
+    this.id = id;
+    this.bytes = bytes;
+    this.tracked = tracked;
+  }
+}
+
+/** The block of what takes no memory: empty arrays, and those that exist only in a recording. */
+export const NO_BLOCK = new Block(0, 0, false);
+
+/** One tenancy of a block. Commands hold it; handles reach it through their storage. */
+export class Allocation {
+  readonly block: Block;
+  readonly blockId: number;
+  readonly bytes: number;
+  /** The stream that it was made on. */
+  readonly queue: Queue | undefined;
+  live = true;
+  /** The ranges that depend on a failed command, as of the last command retired. */
+  marks: Mark[] | undefined;
+
+  constructor(block: Block, bytes: number, queue: Queue | undefined) {
+    this.block = block;
+    this.blockId = block.id;
+    this.bytes = bytes;
+    this.queue = queue;
+  }
+}

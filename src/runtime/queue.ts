@@ -1,0 +1,96 @@
+// A stream's commands as the JavaScript thread keeps them until they finish.
+
+import { Fifo } from '../base/fifo.js';
+import type { Access, KernelDefinition, Kind, Matmul, Mode } from '../command/command.js';
+import type { Graph } from './graph.js';
+import type { Allocation } from './memory.js';
+
+/** What a command runs. */
+export type Subject = KernelDefinition | Matmul | Graph;
+
+export class Use implements Access<Allocation> {
+  readonly memory: Allocation;
+  readonly offset: number;
+  readonly bytes: number;
+  readonly mode: Mode;
+  /** Set when its command is enqueued. */
+  command!: Command;
+
+  constructor(memory: Allocation, offset: number, bytes: number, mode: Mode) {
+    this.memory = memory;
+    this.offset = offset;
+    this.bytes = bytes;
+    this.mode = mode;
+  }
+}
+
+/** For each other stream, the newest position known to come before. Never changed, so commands share it. */
+export type Clock = ReadonlyMap<Queue, number>;
+
+const NO_CLOCK: Clock = new Map();
+export const NONE: readonly never[] = [];
+
+export class Command {
+  readonly kind: Kind;
+  readonly queue: Queue;
+  subject: Subject | undefined;
+  accesses: readonly Use[];
+  readonly values: readonly number[];
+  position = 0;
+  number = 0;
+  urgent = false;
+  clock = NO_CLOCK;
+  /** What a wait waits for. */
+  source: Command | undefined;
+  /** Under FRESHET_SYNC, where it was enqueued. */
+  stack: Error | undefined;
+  /** Called as it retires, with what failed it, if anything. */
+  onRetire: ((errors: readonly Error[] | undefined) => void) | undefined;
+
+  constructor(
+    kind: Kind,
+    queue: Queue,
+    subject: Subject | undefined,
+    accesses: readonly Use[],
+    values: readonly number[],
+  ) {
+    this.kind = kind;
+    this.queue = queue;
+    this.subject = subject;
+    this.accesses = accesses;
+    this.values = values;
+  }
+
+  get finished(): boolean {
+    return this.position <= this.queue.retired;
+  }
+
+  /** Blocks remember their last users, which must not keep a chain of earlier ones alive. */
+  forget(): void {
+    this.accesses = NONE;
+    this.clock = NO_CLOCK;
+    this.subject = this.source = this.stack = this.onRetire = undefined;
+  }
+}
+
+export class Queue {
+  readonly id: number;
+  readonly unfinished = new Fifo<Command>();
+  /** What `stream.free()` frees. The main stream, which cannot be freed, keeps no list. */
+  readonly allocations: Set<Allocation> | undefined;
+  enqueued = 0;
+  retired = 0;
+  clock = NO_CLOCK;
+  open = true;
+
+  constructor(id: number) {
+    this.id = id;
+    this.allocations = id === 0 ? undefined : new Set();
+  }
+
+  /** Whether this stream's next command is sure to run after that one. */
+  follows(command: Command): boolean {
+    const { queue, position } = command;
+    return queue === this || position <= queue.retired || (this.clock.get(queue) ?? 0) >= position;
+  }
+}

@@ -1,0 +1,52 @@
+// The recording in progress, if any. It is ambient, which is safe because recordings are synchronous.
+
+import type { DType } from '../base/dtype.js';
+import type { Access, Kind } from '../command/command.js';
+import type { DeviceArray, Storage } from './array.js';
+import type { Context } from './context.js';
+import type { Allocation } from './memory.js';
+import type { Subject } from './queue.js';
+
+/** A command that is kept for a graph instead of being run. */
+export interface Step<M = Allocation> {
+  readonly kind: Kind;
+  readonly subject: Exclude<Subject, { type: 'graph' }> | undefined;
+  readonly accesses: readonly Access<M>[];
+  readonly values: readonly number[];
+  /** Where in `values` each of the graph's scalars goes. */
+  readonly scalars: readonly { readonly scalar: number; readonly at: number }[];
+}
+
+export interface Recorder {
+  /** Memory that exists only when the graph runs. */
+  allocate(context: Context, bytes: number): Allocation;
+  record(context: Context, step: Step): void;
+  /** Has `target` start each replay with the contents of `constant`, which the graph now owns. */
+  constant(constant: Storage, target: DeviceArray): void;
+  /** Notes that the recording uses this memory, which may be from outside it. */
+  capture(array: DeviceArray): void;
+  /** The graph's scalar that a kernel argument stands for, if it stands for one. */
+  scalarOf(value: unknown, dtype: DType): number | undefined;
+}
+
+export const recording: { current: Recorder | undefined } = { current: undefined };
+
+/** Runs `body` with this recorder, or with none. */
+export function recordWith<T>(recorder: Recorder | undefined, body: () => T): T {
+  const outer = recording.current;
+  recording.current = recorder;
+  try {
+    return body();
+  } finally {
+    recording.current = outer;
+  }
+}
+
+export function refuseInRecording(what: string): void {
+  if (recording.current) {
+    throw new Error(
+      `${what} cannot be used inside compile: nothing runs while a function is traced. ` +
+        'Return the tensor from the function, and read it outside.',
+    );
+  }
+}

@@ -1,0 +1,171 @@
+// A device's one stream of commands: orders each as it is enqueued, and retires each as it finishes.
+
+import type { DeviceLost } from '../base/errors.js';
+import { Kind } from '../command/command.js';
+import { type Report, sendCommand } from '../command/protocol.js';
+import { captureStack } from './fault-text.js';
+import type { Faults } from './faults.js';
+import type { Link, Listener } from './link.js';
+import { clockAfter, remember, rivalsOf } from './ordering.js';
+import { Command, NONE, Queue } from './queue.js';
+import { Subjects } from './subjects.js';
+
+export const MOST_UNFINISHED = 1_000_000;
+
+export class Timeline implements Listener {
+  readonly subjects: Subjects;
+  /** Asked for when the device has run out of memory. */
+  onShortage: () => void = () => {};
+  readonly #link: Link;
+  readonly #faults: Faults;
+  readonly #keepStacks: boolean;
+  readonly #queues = new Map<number, Queue>();
+  #queueCount = 0;
+  #number = 0;
+  #unfinished = 0;
+
+  constructor(link: Link, faults: Faults, keepStacks: boolean) {
+    this.#link = link;
+    this.#faults = faults;
+    this.#keepStacks = keepStacks;
+    this.subjects = new Subjects(link.requests);
+    link.listener = this;
+  }
+
+  get busy(): boolean {
+    return this.#unfinished > 0;
+  }
+
+  get queues(): Iterable<Queue> {
+    return this.#queues.values();
+  }
+
+  openQueue(): Queue {
+    const queue = new Queue(this.#queueCount++);
+    this.#queues.set(queue.id, queue);
+    this.#link.requests.post({ type: 'openStream', stream: queue.id });
+    return queue;
+  }
+
+  closeQueue(queue: Queue): void {
+    queue.open = false;
+    this.afterAll([queue], () => {
+      this.#queues.delete(queue.id);
+      this.#link.requests.post({ type: 'closeStream', stream: queue.id });
+    });
+  }
+
+  /** Throws if the program has run too far ahead. Callers ask before they change anything. */
+  admit(): void {
+    if (this.#unfinished < MOST_UNFINISHED) return;
+    this.#link.poll();
+    if (this.#unfinished < MOST_UNFINISHED) return;
+    throw new RangeError(
+      `${MOST_UNFINISHED} commands are unfinished. Put "await stream.ready" in the loop, to let the device catch up.`,
+    );
+  }
+
+  /** Adds the command to its stream, after the waits that its accesses call for. */
+  enqueue(command: Command): void {
+    const { queue, accesses } = command;
+    if (this.#queues.size > 1) for (const rival of rivalsOf(queue, accesses) ?? NONE) this.waitFor(queue, rival);
+    this.#append(command, command.subject ? this.subjects.idOf(command.subject) : 0);
+    for (let i = 0; i < accesses.length; i++) {
+      accesses[i].command = command;
+      remember(accesses[i]);
+    }
+    // A loop that never awaits must still let go of what has finished.
+    if ((this.#number & 127) === 0) this.#link.poll();
+  }
+
+  waitFor(queue: Queue, source: Command): void {
+    if (queue.follows(source)) return;
+    const wait = new Command(Kind.Wait, queue, undefined, NONE, [source.position]);
+    wait.source = source;
+    queue.clock = clockAfter(queue, source);
+    this.#append(wait, source.queue.id);
+  }
+
+  /** Calls back when an unfinished command retires. */
+  onRetire(command: Command, callback: NonNullable<Command['onRetire']>): void {
+    const earlier = command.onRetire;
+    command.onRetire = earlier
+      ? (errors) => {
+          earlier(errors);
+          callback(errors);
+        }
+      : callback;
+  }
+
+  /** Enqueues a command that the host waits for. */
+  await(command: Command, callback: NonNullable<Command['onRetire']>): void {
+    command.urgent = true;
+    command.onRetire = callback;
+    this.enqueue(command);
+    this.#link.hurry();
+  }
+
+  /** Calls back once all that these streams now hold has finished. */
+  afterAll(queues: Iterable<Queue>, callback: () => void): void {
+    let remaining = 1;
+    const one = (): void => {
+      if (--remaining === 0) callback();
+    };
+    for (const { unfinished } of queues) {
+      const last = unfinished.at(unfinished.length - 1);
+      if (last === undefined) continue;
+      remaining++;
+      this.onRetire(last, one);
+    }
+    one();
+  }
+
+  progress(stream: number, position: number): void {
+    const queue = this.#queues.get(stream);
+    if (queue) this.#retire(queue, position);
+  }
+
+  report(report: Report): void {
+    if (report.type === 'failure') this.#faults.note(report.number, report.failure);
+    else if (report.type === 'overflow') this.#faults.suspect(this.#number);
+    else if (report.type === 'collect') this.onShortage();
+  }
+
+  lost(error: DeviceLost): void {
+    this.#faults.lose(error);
+    for (const queue of [...this.#queues.values()]) {
+      for (let command = queue.unfinished.shift(); command; command = queue.unfinished.shift()) {
+        this.#finish(command, [error]);
+      }
+    }
+  }
+
+  #append(command: Command, target: number): void {
+    const { queue } = command;
+    command.position = ++queue.enqueued;
+    command.number = ++this.#number;
+    command.clock = queue.clock;
+    if (this.#keepStacks) command.stack = captureStack();
+    queue.unfinished.push(command);
+    sendCommand(this.#link.requests, queue.id, target, command);
+    if (this.#unfinished++ === 0) this.#link.watch();
+  }
+
+  /** A stream's report may come before that of one it waited for, so waits are followed to keep causes first. */
+  #retire(queue: Queue, position: number): void {
+    while (queue.retired < position) {
+      const source = queue.unfinished.at(0)?.source;
+      if (source && !source.finished) this.#retire(source.queue, source.position);
+      const command = queue.unfinished.shift() as Command;
+      this.#finish(command, this.#faults.settle(command));
+    }
+  }
+
+  #finish(command: Command, errors: readonly Error[] | undefined): void {
+    const { onRetire } = command;
+    command.queue.retired++;
+    this.#unfinished--;
+    command.forget();
+    onRetire?.(errors);
+  }
+}

@@ -1,0 +1,162 @@
+// Moves data between JavaScript and the device, through staging pages.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
+import { decodeElements, dtypeOf, encodeElements, hostArray } from '../base/elements.js';
+import { describe } from '../base/errors.js';
+import { Kind, Mode, type Range } from '../command/command.js';
+import type { DeviceArray } from './array.js';
+import type { Context } from './context.js';
+import type { Allocation } from './memory.js';
+import { Command, NONE, type Queue, Use } from './queue.js';
+import { refuseInRecording } from './recording.js';
+import { PAGE_BYTES, type Piece } from './staging.js';
+
+export interface ReadOptions {
+  /** Stops the wait, not the device's work. */
+  signal?: AbortSignal;
+}
+
+/** Typed arrays of the buffer's type. A Node `Buffer` or an `ArrayBuffer` is taken as raw bytes. */
+export type Chunk = HostArray | ArrayBuffer;
+export type WriteSource = Chunk | Iterable<Chunk> | AsyncIterable<Chunk>;
+
+const PAGES_IN_FLIGHT = 8;
+
+export function bytesOf(data: ArrayBufferView): Uint8Array {
+  return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
+}
+
+/** Takes its copy of `data` before it returns. `done` is called for each page of it. */
+export function upload(
+  context: Context,
+  queue: Queue,
+  to: Allocation,
+  offset: number,
+  data: Uint8Array,
+  done?: () => void,
+): void {
+  const { staging, timeline } = context;
+  for (let at = 0; at < data.length; at += PAGE_BYTES) {
+    const part = data.subarray(at, at + PAGE_BYTES);
+    const piece = staging.take(part.length);
+    new Uint8Array(piece.page.memory, piece.offset).set(part);
+    const accesses = [
+      new Use(piece.page.allocation, piece.offset, part.length, Mode.Read),
+      new Use(to, offset + at, part.length, Mode.Overwrite),
+    ];
+    const command = new Command(Kind.Copy, queue, undefined, accesses, NONE);
+    command.urgent = done !== undefined;
+    command.onRetire = () => {
+      staging.give(piece);
+      done?.();
+    };
+    timeline.enqueue(command);
+  }
+}
+
+/** The chunk as parts of a page at most, in the device's format. */
+function* pagesOf(chunk: unknown, dtype: DType): Generator<Uint8Array> {
+  const raw = chunk instanceof ArrayBuffer || Buffer.isBuffer(chunk);
+  const data = (chunk instanceof ArrayBuffer ? new Uint8Array(chunk) : chunk) as HostArray;
+  if (!raw && dtypeOf(data) !== dtype && dtypeOf(data) !== dtypeOf(hostArray(dtype, 0))) {
+    const wanted = hostArray(dtype, 0).constructor.name;
+    throw new TypeError(`write got ${describe(chunk)} for ${dtype} data. Give a ${wanted}, or raw bytes as a Buffer.`);
+  }
+  const step = raw ? PAGE_BYTES : PAGE_BYTES / DTYPES[dtype].bytes;
+  for (let at = 0; at < data.length; at += step) {
+    const part = data.subarray(at, at + step);
+    yield bytesOf(raw ? part : encodeElements(dtype, part));
+  }
+}
+
+/** Uploads a page at a time, so that neither the event loop nor host memory feels the size. */
+export async function write(context: Context, queue: Queue, target: DeviceArray, source: WriteSource): Promise<void> {
+  const { memory, offset, bytes } = target.use(context, Mode.Write, 'The target of write');
+  const single = ArrayBuffer.isView(source) || source instanceof ArrayBuffer;
+  const tooMuch = (): Error => new RangeError(`write got more data than the ${target.extent} elements of its target.`);
+  const [first] = single ? pagesOf(source, target.dtype) : [];
+  if (first && single) {
+    const raw = source instanceof ArrayBuffer || Buffer.isBuffer(source);
+    if (raw ? source.byteLength > bytes : source.length > target.extent) throw tooMuch();
+  }
+  let written = 0;
+  let inFlight = 0;
+  let sinceTurn = 0;
+  let wake = (): void => {};
+  const done = (): void => {
+    inFlight--;
+    wake();
+  };
+  const put = async (chunk: Chunk): Promise<void> => {
+    for (const part of pagesOf(chunk, target.dtype)) {
+      if (written + part.length > bytes) throw tooMuch();
+      if (sinceTurn >= PAGE_BYTES) {
+        sinceTurn = 0;
+        await nextTurn();
+      }
+      while (inFlight >= PAGES_IN_FLIGHT) await new Promise<void>((resolve) => (wake = resolve));
+      context.admit(queue);
+      target.use(context, Mode.Write, 'The target of write');
+      inFlight++;
+      upload(context, queue, memory, offset + written, part, done);
+      written += part.length;
+      sinceTurn += part.length;
+    }
+  };
+  if (single) await put(source);
+  else for await (const chunk of source) await put(chunk);
+  if (written % DTYPES[target.dtype].bytes !== 0) {
+    throw new RangeError(`write got ${written} bytes, which is not a whole number of ${target.dtype} elements.`);
+  }
+}
+
+/** Enqueues every copy now, so that the result is a snapshot. Later pages are unpacked in later turns. */
+export function download(
+  context: Context,
+  queue: Queue,
+  from: Range<Allocation>,
+  dtype: DType,
+  signal?: AbortSignal,
+): Promise<HostArray> {
+  refuseInRecording('A read');
+  context.admit(queue);
+  if (signal?.aborted) return Promise.reject(signal.reason);
+  const { staging, timeline, faults } = context;
+  const { storage, bytes: width } = DTYPES[dtype];
+  const result = hostArray(dtype, from.bytes / width);
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal?.reason);
+    signal?.addEventListener('abort', abort, { once: true });
+    const pages = Math.ceil(from.bytes / PAGE_BYTES);
+    let remaining = pages;
+    let failed: Error | undefined;
+    const finish = (): void => {
+      signal?.removeEventListener('abort', abort);
+      if (failed) reject(failed);
+      else resolve(result);
+    };
+    const unpack = (piece: Piece, at: number, bytes: number, errors: readonly Error[] | undefined): void => {
+      if (errors && !signal?.aborted) faults.see(errors);
+      failed ??= errors?.[0];
+      if (!failed)
+        decodeElements(dtype, new storage(piece.page.memory, piece.offset, bytes / width), result, at / width);
+      staging.give(piece);
+      if (--remaining === 0) finish();
+    };
+    let turns: Promise<void> | undefined;
+    for (let at = 0; at < from.bytes; at += PAGE_BYTES) {
+      const bytes = Math.min(PAGE_BYTES, from.bytes - at);
+      const piece = staging.take(bytes);
+      const accesses = [
+        new Use(from.memory, from.offset + at, bytes, Mode.Read),
+        new Use(piece.page.allocation, piece.offset, bytes, Mode.Overwrite),
+      ];
+      timeline.await(new Command(Kind.Copy, queue, undefined, accesses, NONE), (errors) => {
+        if (pages === 1 || errors) unpack(piece, at, bytes, errors);
+        else turns = (turns ?? Promise.resolve()).then(() => nextTurn()).then(() => unpack(piece, at, bytes, errors));
+      });
+    }
+    if (pages === 0) finish();
+  });
+}

@@ -1,0 +1,66 @@
+// Walks nested arrays and objects. Instances of classes count too, so a layer can hold its weights in fields.
+
+const DEEPEST = 64;
+
+function isBranch(value: unknown): value is object {
+  return typeof value === 'object' && value !== null && !ArrayBuffer.isView(value) && !(OPAQUE in value);
+}
+
+/** Marks objects whose insides are Freshet's affair. */
+export const OPAQUE = Symbol('opaque');
+
+export function isPlain(value: object): boolean {
+  const prototype = Object.getPrototypeOf(value);
+  return Array.isArray(value) || prototype === Object.prototype || prototype === null;
+}
+
+export function isThenable(value: unknown): boolean {
+  return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
+}
+
+/** Throws if a function that must be synchronous gave a promise. */
+export function refusePromise(result: unknown, caller: string): void {
+  if (!isThenable(result)) return;
+  // Its failure would be a consequence of this one.
+  (result as PromiseLike<unknown>).then(undefined, () => {});
+  throw new TypeError(`${caller} takes a synchronous function, but this one returned a promise. Await outside it.`);
+}
+
+export interface Visitor {
+  /** `owned` is true inside an instance of a class. */
+  leaf(value: unknown, owned: boolean): unknown;
+  enter?(branch: object, keys: readonly unknown[] | undefined): void;
+  /** Copy plain branches even if no leaf in them changes. */
+  readonly copy?: boolean;
+}
+
+/** The tree with each leaf replaced. A branch in which nothing changes is given back as it is. */
+export function mapTree(tree: unknown, visitor: Visitor, owned = false, path: object[] = []): unknown {
+  if (!isBranch(tree)) return visitor.leaf(tree, owned);
+  if (path.includes(tree)) return tree;
+  if (path.length >= DEEPEST) throw new RangeError(`Arrays and objects may be nested ${DEEPEST} deep at most.`);
+  const plain = isPlain(tree);
+  const entries: [unknown, unknown][] =
+    tree instanceof Map || tree instanceof Set || Array.isArray(tree) ? [...tree.entries()] : Object.entries(tree);
+  visitor.enter?.(tree, Array.isArray(tree) || tree instanceof Set ? undefined : entries.map(([key]) => key));
+  path.push(tree);
+  const values = entries.map(([, value]) => mapTree(value, visitor, owned || !plain, path));
+  path.pop();
+  if (!(visitor.copy && plain) && values.every((value, i) => Object.is(value, entries[i][1]))) return tree;
+  if (Array.isArray(tree)) return values;
+  if (tree instanceof Set) return new Set(values);
+  const pairs = entries.map(([key], i) => [key, values[i]] as const);
+  if (tree instanceof Map) return new Map(pairs);
+  return Object.setPrototypeOf(Object.fromEntries(pairs), Object.getPrototypeOf(tree));
+}
+
+export function leavesOf<T>(tree: unknown, type: abstract new (...args: never[]) => T): T[] {
+  const leaves: T[] = [];
+  mapTree(tree, {
+    leaf(value) {
+      if (value instanceof type) leaves.push(value);
+      return value;
+    },
+  });
+  return leaves;
+}

@@ -1,0 +1,88 @@
+// Sends an op to where it belongs: a trace or the device, and any tape that is watching.
+
+import { DTYPES } from '../base/dtype.js';
+import { describe } from '../base/errors.js';
+import { DeviceArray, Storage } from '../runtime/array.js';
+import { recording } from '../runtime/recording.js';
+import type { Stream } from '../runtime/stream.js';
+import { planFor, run } from './eager.js';
+import { tuningOf } from './fusion/tuning.js';
+import { type Layout, layoutOf } from './layout.js';
+import type { Operand, Primitive } from './primitive.js';
+import { broadcastsTo, showShape } from './strides.js';
+import { tapes } from './tape.js';
+import type { Tensor } from './tensor.js';
+import { Trace } from './trace.js';
+import { broadcast, cast } from './value.js';
+
+export function currentTrace(): Trace | undefined {
+  return recording.current instanceof Trace ? recording.current : undefined;
+}
+
+/** Checks the operands, and gives the stream of the first that is not on the main one. */
+export function streamFor(name: string, operands: readonly Operand[], usual: Stream): Stream {
+  let stream = usual;
+  for (let i = 0; i < operands.length; i++) {
+    const operand = operands[i];
+    if (typeof operand === 'number' || typeof operand === 'bigint') continue;
+    if (!(operand instanceof DeviceArray) || operand.layout === undefined) {
+      const advice = operand instanceof DeviceArray ? 'Use buffer.asTensor(shape).' : 'Make one with gpu.tensor(data).';
+      throw new TypeError(`${name} takes tensors or numbers, not ${describe(operand)}. ${advice}`);
+    }
+    if (operand.freed || operand.storage.context !== usual.context || recording.current) {
+      operand.check(usual.context, `An operand of ${name}`);
+    }
+    if (stream.queue.id === 0) stream = operand.stream;
+  }
+  return stream;
+}
+
+/** Where the last `dispatch` put its result's layout, which saves the hot path an object. */
+export const dispatched: { layout: Layout } = { layout: layoutOf('f32', []) };
+
+export function dispatch(primitive: Primitive, operands: readonly Operand[], stream: Stream): Storage {
+  const trace = recording.current && currentTrace();
+  if (trace === undefined) {
+    const plan = planFor(primitive, operands, stream);
+    const storage = run(plan, operands, stream);
+    dispatched.layout = plan.result;
+    return storage;
+  }
+  const values = operands.map((operand) => trace.valueOf(operand));
+  const value = primitive.build(values, { tuning: tuningOf(stream.context), fusing: true });
+  const layout = layoutOf(value.node.dtype, value.shape);
+  const storage = Storage.allocate(stream, layout.size * DTYPES[layout.dtype].bytes);
+  trace.set(storage.allocation, value);
+  dispatched.layout = layout;
+  return storage;
+}
+
+export function assign(target: Tensor, source: Operand): void {
+  const stream = streamFor('assign', [target, source], target.stream);
+  const { layout, storage } = target;
+  const { dtype, shape, strides } = layout;
+  if (typeof source === 'object' && !broadcastsTo(source.shape, shape)) {
+    throw new RangeError(
+      `assign: a value of shape ${showShape(source.shape)} does not fit a tensor of shape ${showShape(shape)}.`,
+    );
+  }
+  if (layout.weak) throw new TypeError('assign: a number argument of a compiled function cannot be written to.');
+  if (layout.size > 0 && strides.some((stride, axis) => stride === 0 && shape[axis] > 1)) {
+    throw new TypeError('assign: the target is a broadcast view, whose elements share memory. Assign to a copy().');
+  }
+  if (tapes.some((tape) => tape.tracks(target))) {
+    throw new Error('assign: a gradient is being found for this tensor. Assign after valueAndGrad returns.');
+  }
+  const primitive: Primitive = { name: 'assign', build: ([value]) => broadcast(cast(value, dtype), shape) };
+  const trace = currentTrace();
+  if (trace) {
+    trace.assign(target, primitive.build([trace.valueOf(source)], { tuning: tuningOf(stream.context), fusing: true }));
+  } else {
+    // A source in the same memory could be overwritten before it is read.
+    const staged = typeof source === 'object' && source.storage === storage ? source.copy() : undefined;
+    const operands = [staged ?? source];
+    run(planFor(primitive, operands, stream, layout), operands, stream, target);
+    staged?.free();
+  }
+  storage.version++;
+}

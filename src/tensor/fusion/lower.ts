@@ -1,0 +1,195 @@
+// From values to steps: schedules the nodes, packs independent groups into shared launches, and prints them.
+
+import { DTYPES } from '../../base/dtype.js';
+import { Lru } from '../../base/lru.js';
+import { Kind, type Matmul, Mode } from '../../command/command.js';
+import { Allocation, NO_BLOCK } from '../../runtime/memory.js';
+import type { Step } from '../../runtime/recording.js';
+import { extentOf, sizeOf } from '../strides.js';
+import { copy, type Node, whole } from '../value.js';
+import { type Expression, Inliner, readsOf, walk, weightOf } from './expression.js';
+import { arraysOf, type Group, MOST_ARRAYS } from './group.js';
+import { mapPart, type Part, reducePart, scatterPart } from './parts.js';
+import { nodesUnder, Schedule } from './schedule.js';
+import { Body, type ScalarSlots, Source } from './source.js';
+import type { Tuning } from './tuning.js';
+import { orderWrites, type Store, type Write } from './write-back.js';
+
+export interface Job {
+  /** Nodes that fill memory which nothing here reads. */
+  readonly results: readonly { readonly node: Node; readonly memory: Allocation }[];
+  /** Writes to memory that nodes here may read. */
+  readonly writes: readonly Write[];
+  readonly tuning: Tuning;
+  readonly scalars: ScalarSlots;
+  /** An eager op's name. Without one, kernels are specialised to their shapes and named after their work. */
+  readonly name?: string;
+}
+
+/** Larger groups fill the device alone, and may want other resources than their neighbours. */
+const LARGEST_PACKED = 1 << 21;
+const HEAVIEST_PACK = 1200;
+const MOST_PACKED = 24;
+/** Each reduction may take 2 KiB of the 48 KiB of shared memory. */
+const MOST_REDUCTIONS = 20;
+
+interface Piece {
+  readonly part: Part;
+  readonly stores: readonly Store[];
+  readonly size: number;
+}
+
+const products = new Lru<string, Matmul>(1024);
+
+export function virtualMemory(bytes: number): Allocation {
+  return new Allocation(NO_BLOCK, bytes, undefined);
+}
+
+function nameOf(expressions: readonly Expression[]): string {
+  const names = walk(expressions).map((one) =>
+    one.kind === 'map' ? one.operator : one.kind === 'reduce' ? one.reduction : one.kind,
+  );
+  const distinct = [...new Set(names)].filter((name) => !['load', 'number', 'position', 'copy'].includes(name));
+  return ['fused', ...distinct.slice(0, 6)].join('_');
+}
+
+function pack(pieces: readonly Piece[]): Piece[][] {
+  const packs: Piece[][] = [];
+  let open: Piece[] = [];
+  for (const piece of pieces) {
+    const expressions = [...open, piece].flatMap(({ stores }) => stores.map((store) => store.expression));
+    const fits =
+      open.length > 0 &&
+      open.length < MOST_PACKED &&
+      weightOf(expressions) <= HEAVIEST_PACK &&
+      arraysOf(expressions) + expressions.length <= MOST_ARRAYS &&
+      walk(expressions).filter(({ kind }) => kind === 'reduce').length <= MOST_REDUCTIONS;
+    if (piece.size > LARGEST_PACKED) {
+      packs.push([piece]);
+    } else if (fits) {
+      open.push(piece);
+    } else {
+      open = [piece];
+      packs.push(open);
+    }
+  }
+  return packs;
+}
+
+class Lowering {
+  readonly steps: Step[] = [];
+  readonly #job: Job;
+  readonly #homes = new Map<Node, Allocation>();
+
+  constructor(job: Job) {
+    this.#job = job;
+    for (const { node, memory } of job.results.filter((result) => result.memory.bytes > 0)) {
+      const computed = node.operands.length > 0 && !this.#homes.has(node);
+      this.#homes.set(computed ? node : copy(whole(node)).node, memory);
+    }
+    const results = [...this.#homes.keys()];
+    const writes = job.writes.filter(({ value }) => sizeOf(value.shape) > 0);
+    const inliner = new Inliner(nodesUnder([...results, ...writes.map(({ value }) => value.node)]), results);
+    const rounds = orderWrites(writes, inliner);
+    const written = readsOf(rounds.flat().flatMap(({ stores }) => stores.map((store) => store.expression)));
+    const wanted = [...results, ...written.map((read) => read.node)];
+    const { groups } = new Schedule(inliner, wanted, job.tuning);
+    const stored = new Set([
+      ...wanted,
+      ...groups.flatMap((group) => readsOf(group.expressions).map((read) => read.node)),
+    ]);
+    const levels: Group[][] = [];
+    for (const group of groups) levels[group.level] = [...(levels[group.level] ?? []), group];
+    for (const level of Object.values(levels))
+      this.#launchAll(level.flatMap((group) => this.#pieceOf(group, stored) ?? []));
+    for (const round of rounds) {
+      this.#launchAll(
+        round.map(({ domain, stores }) => ({
+          part: mapPart(job.tuning, domain, stores),
+          stores,
+          size: sizeOf(domain),
+        })),
+      );
+    }
+  }
+
+  readonly #memoryOf = (node: Node): Allocation => {
+    if (node.kind === 'input') return node.memory;
+    const memory = this.#homes.get(node) ?? virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes);
+    this.#homes.set(node, memory);
+    return memory;
+  };
+
+  /** Undefined for a library call, which is a step by itself. */
+  #pieceOf(group: Group, stored: ReadonlySet<Node>): Piece | undefined {
+    const { tuning } = this.#job;
+    const { domain, axes, spread } = group;
+    const members = [...group.members].filter(([node]) => stored.has(node));
+    const stores = members.map(([node, member]) => ({ ...member, memory: this.#memoryOf(node) }));
+    const [[node, { expression }]] = members;
+    const size = sizeOf(domain);
+    if (node.kind === 'matmul') return void this.steps.push(this.#product(node));
+    if (node.kind !== 'scatter') {
+      return {
+        part: spread ? reducePart(tuning, domain, axes, spread, stores) : mapPart(tuning, domain, stores),
+        stores,
+        size,
+      };
+    }
+    const { memory } = stores[0];
+    const accesses = [{ memory, offset: 0, bytes: memory.bytes, mode: Mode.Overwrite }];
+    this.steps.push({ kind: Kind.Fill, subject: undefined, accesses, values: [4, 0, 0], scalars: [] });
+    return { part: scatterPart(node, expression.args, memory), stores, size };
+  }
+
+  #product(node: Extract<Node, { kind: 'matmul' }>): Step {
+    const { dtype, tf32, operands } = node;
+    const [a, b] = operands.map(({ strides: [batch, row, column] }) => ({ batch, row, column }));
+    const [[batch, m, k], [, , n]] = operands.map(({ shape }) => shape);
+    const call: Matmul = { type: 'matmul', dtype, tf32, batch, m, n, k, a, b };
+    const key = JSON.stringify(call);
+    const { bytes } = DTYPES[dtype];
+    const accesses = [...operands, whole(node)].map((value, i) => ({
+      memory: this.#memoryOf(value.node),
+      offset: value.offset * bytes,
+      bytes: extentOf(value.shape, value.strides) * bytes,
+      mode: i < 2 ? Mode.Read : Mode.Overwrite,
+    }));
+    return {
+      kind: Kind.Library,
+      subject: products.get(key) ?? products.set(key, call),
+      accesses,
+      values: [],
+      scalars: [],
+    };
+  }
+
+  #launchAll(independent: readonly Piece[]): void {
+    const { name, scalars } = this.#job;
+    for (const pieces of pack(independent)) {
+      const source = new Source(name === undefined);
+      const printing = { source, memoryOf: this.#memoryOf };
+      const body = new Body(source);
+      let blocks = 0;
+      for (const { part } of pieces) {
+        const first = blocks;
+        blocks += part.blocks;
+        if (pieces.length === 1) {
+          part.print(printing, body, 't.block.x');
+          continue;
+        }
+        const start = source.size(first);
+        body.nest(`if (t.block.x >= ${start} && t.block.x < ${source.size(blocks)})`, (inner) => {
+          part.print(printing, inner, inner.bind(`t.block.x - ${start}`));
+        });
+      }
+      const expressions = pieces.flatMap(({ stores }) => stores.map((store) => store.expression));
+      this.steps.push(source.finish(name ?? nameOf(expressions), blocks, scalars));
+    }
+  }
+}
+
+/** Memory in the steps that the job does not name is temporary. */
+export function lower(job: Job): Step[] {
+  return new Lowering(job).steps;
+}

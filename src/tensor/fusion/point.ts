@@ -1,0 +1,204 @@
+// Prints expressions at one point of a domain, or at a short run of points that wide loads can serve.
+
+import { DTYPES, type DType } from '../../base/dtype.js';
+import { Mode } from '../../command/command.js';
+import type { Allocation } from '../../runtime/memory.js';
+import { OPERATORS } from '../operators.js';
+import type { Strided } from '../strides.js';
+import type { Node } from '../value.js';
+import { type Expression, readsOf } from './expression.js';
+import type { Axes } from './group.js';
+import type { Body, Source } from './source.js';
+import type { Store } from './write-back.js';
+
+export interface Printing {
+  readonly source: Source;
+  memoryOf(node: Node): Allocation;
+}
+
+export function literal(value: number | bigint, dtype: DType): string {
+  if (dtype === 'bool') return String(Number(value) !== 0);
+  const { kind, bytes } = DTYPES[dtype];
+  if (kind !== 'float' && bytes === 8) return `t.${dtype}(${BigInt(value)}n)`;
+  return `t.${dtype}(${Object.is(value, -0) && kind === 'float' ? '-0.0' : Number(value)})`;
+}
+
+/** How many elements along the last of these axes a thread takes at once: up to 16 bytes of the widest type. */
+export function runLength(axes: Axes, stores: readonly Store[]): number {
+  const expressions = stores.map((store) => store.expression);
+  const moving = [
+    ...readsOf(expressions),
+    ...stores.map(({ at, expression }) => ({ at, dtype: expression.dtype })),
+  ].filter(({ at }) => axes.stridesOf(at).at(-1) === 1);
+  let run = Math.min(8, 16 / Math.max(1, ...moving.map(({ dtype }) => DTYPES[dtype].bytes)));
+  while ((axes.shape.at(-1) ?? 1) % run !== 0) run /= 2;
+  return moving.length > 0 ? run : 1;
+}
+
+/** A place along some axes: `count` counts through them. Each index is worked out when it is first needed. */
+export class Place {
+  readonly axes: Axes;
+  readonly #count: string;
+  readonly #run: number;
+  readonly #source: Source;
+  readonly #sizes = new Map<string, string>();
+
+  /** With a `run`, `count` counts runs of that many elements. */
+  constructor(source: Source, axes: Axes, count: string, run = 1) {
+    this.#source = source;
+    this.axes = axes;
+    this.#count = count;
+    this.#run = run;
+  }
+
+  terms(at: Strided, body: Body): string[] {
+    const { shape } = this.axes;
+    const scaled = (index: string): string => (this.#run > 1 ? `${index} * ${this.#run}` : index);
+    if (shape.length > 0 && this.axes.isDense(at)) return [scaled(this.#count)];
+    const strides = this.axes.stridesOf(at);
+    const first = strides.findIndex((stride) => stride !== 0);
+    const terms: string[] = [];
+    let rest = this.#count;
+    for (let axis = shape.length - 1; first >= 0 && axis >= first; axis--) {
+      const last = axis === shape.length - 1;
+      const length = axis > 0 ? this.#size(`length ${axis}`, shape[axis] / (last ? this.#run : 1)) : '';
+      if (strides[axis] !== 0) {
+        const index = axis > 0 ? body.bind(`${rest} % ${length}`) : rest;
+        const step = strides[axis] === 1 ? '' : ` * ${this.#size(`${axis} ${strides}`, strides[axis])}`;
+        terms.push(`${last ? scaled(index) : index}${step}`);
+      }
+      if (axis > first) rest = body.bind(`Math.trunc(${rest} / ${length})`);
+    }
+    return terms;
+  }
+
+  #size(key: string, value: number): string {
+    if (!this.#sizes.has(key)) this.#sizes.set(key, this.#source.size(value));
+    return this.#sizes.get(key) as string;
+  }
+}
+
+export class Point {
+  readonly #printing: Printing;
+  readonly #body: Body;
+  readonly #places: readonly Place[];
+  /** Elements along the last place's last axis. */
+  readonly #run: number;
+  readonly #known: ReadonlyMap<Expression, string>;
+  readonly #values = new Map<Expression, string[]>();
+
+  /** `known` has the names of what has been computed outside, such as finished reductions. */
+  constructor(
+    printing: Printing,
+    body: Body,
+    places: readonly Place[],
+    run: number,
+    known: ReadonlyMap<Expression, string> = new Map(),
+  ) {
+    this.#printing = printing;
+    this.#body = body;
+    this.#places = places;
+    this.#run = run;
+    this.#known = known;
+  }
+
+  /** The name of the expression's value at each element of the run. */
+  values(expression: Expression): string[] {
+    const known = this.#known.get(expression);
+    const values = this.#values.get(expression) ?? (known ? this.#each(() => known) : this.#compute(expression));
+    this.#values.set(expression, values);
+    return values;
+  }
+
+  /** All values are computed before any is stored, since a store may be to what another reads. */
+  store(stores: readonly Store[], extra: readonly string[] = []): void {
+    const computed = stores.map(({ expression }) => this.values(expression));
+    for (const [i, { expression, memory, at }] of stores.entries()) {
+      const covers = this.#places.reduce((size, place) => size * place.axes.size, 1) * DTYPES[expression.dtype].bytes;
+      const mode = covers === memory.bytes || extra.length > 0 ? Mode.Overwrite : Mode.Write;
+      const array = this.#printing.source.array(memory, expression.dtype, mode);
+      if (this.#run > 1 && this.#step(at) === 1) {
+        this.#body.add(`t.store(${array}, ${this.index(at, 0, extra)}, [${computed[i].join(', ')}]);`);
+      } else {
+        for (const [k, value] of computed[i].entries())
+          this.#body.add(`${array}[${this.index(at, k, extra)}] = ${value};`);
+      }
+    }
+  }
+
+  /** Where element `k` of the run lies. */
+  index(at: Strided, k: number, extra: readonly string[] = []): string {
+    const { source } = this.#printing;
+    const terms = [...extra, ...this.#places.flatMap((place) => place.terms(at, this.#body))];
+    if (at.offset !== 0) terms.push(source.size(at.offset));
+    const base = this.#body.bind(terms.length > 0 ? terms.join(' + ') : 't.index(0)');
+    const step = this.#step(at);
+    return k * step === 0 ? base : this.#body.bind(`${base} + ${step === 1 ? k : source.size(k * step)}`);
+  }
+
+  /** A row's offset, and whether the row is in range. One that is not is reported. */
+  row(index: string, bound: string, step: number): { inside: string; offset: string } {
+    const inside = this.#body.bind(`${index} >= 0 && ${index} < ${bound}`);
+    this.#body.add(`t.assert(${inside}, 'a row index is out of range', ${index}, ${bound});`);
+    return { inside, offset: `t.index(${index}) * ${this.#size(step)}` };
+  }
+
+  readonly #steps = new Map<number, string>();
+
+  #size(step: number): string {
+    if (!this.#steps.has(step)) this.#steps.set(step, this.#printing.source.size(step));
+    return this.#steps.get(step) as string;
+  }
+
+  #step(at: Strided): number {
+    return this.#run === 1 ? 0 : (this.#places.at(-1)?.axes.stridesOf(at).at(-1) ?? 0);
+  }
+
+  #each(print: (k: number) => string): string[] {
+    return Array.from({ length: this.#run }, (_, k) => this.#body.bind(print(k)));
+  }
+
+  #compute(expression: Expression): string[] {
+    const { source, memoryOf } = this.#printing;
+    const { dtype } = expression;
+    const args = expression.args.map((arg) => this.values(arg));
+    switch (expression.kind) {
+      case 'number': {
+        const { node } = expression;
+        const text =
+          node.kind === 'scalar'
+            ? `t.${dtype}(${source.scalar(dtype, 0, node.parameter)})`
+            : node.length && !source.specialised
+              ? source.scalar(dtype, node.value)
+              : literal(node.value, dtype);
+        return this.#each(() => text);
+      }
+      case 'position':
+        return this.#each((k) => `t.${dtype}(${this.index(expression.at, k)})`);
+      case 'map':
+        return this.#each(
+          (k) =>
+            `t.${dtype}(${OPERATORS[expression.operator](
+              args.map((arg) => arg[k]),
+              dtype,
+              this.#body,
+            )})`,
+        );
+      case 'load': {
+        const array = source.array(memoryOf(expression.node), dtype, Mode.Read);
+        if (this.#step(expression.at) !== 1) return this.#each((k) => `${array}[${this.index(expression.at, k)}]`);
+        const run = this.#body.bind(`t.load(${array}, ${this.index(expression.at, 0)}, ${this.#run})`);
+        return this.#each((k) => `${run}[${k}]`);
+      }
+      case 'gather': {
+        const array = source.array(memoryOf(expression.node), dtype, Mode.Read);
+        return this.#each((k) => {
+          const { inside, offset } = this.row(args[0][k], args[1][k], expression.step);
+          return `${inside} ? ${array}[${offset} + ${this.index(expression.at, k)}] : ${literal(0, dtype)}`;
+        });
+      }
+      case 'reduce':
+        throw new Error('A reduction was used before its pass had run.');
+    }
+  }
+}

@@ -1,0 +1,167 @@
+// Builds a fused kernel's source text and its list of arguments.
+
+import { DTYPES, type DType } from '../../base/dtype.js';
+import { pushBits } from '../../base/elements.js';
+import { Lru } from '../../base/lru.js';
+import { Kind, Mode, Trait } from '../../command/command.js';
+import { scalarType } from '../../command/launch.js';
+import { generatedKernel, type Kernel, type Schema } from '../../kernel/kernel.js';
+import { definitionOf } from '../../runtime/launch.js';
+import type { Allocation } from '../../runtime/memory.js';
+import type { Step } from '../../runtime/recording.js';
+import type { Statements } from '../operators.js';
+import type { Parameter } from '../value.js';
+import { BLOCK } from './tuning.js';
+
+/** Leaves room for indices that run a little past the end before a guard stops them. */
+const NARROW_LIMIT = 2 ** 31 - 2 ** 26;
+
+/** Statements, with each value computed once for as long as it stays in scope. */
+export class Body implements Statements {
+  readonly #source: Source;
+  readonly #parent: Body | undefined;
+  readonly #names = new Map<string, string>();
+
+  constructor(source: Source, parent?: Body) {
+    this.#source = source;
+    this.#parent = parent;
+  }
+
+  readonly bind = (expression: string): string => {
+    if (/^[a-z]\w*$/.test(expression)) return expression;
+    let name = this.#find(expression);
+    if (name === undefined) {
+      name = this.#source.name();
+      this.#source.lines.push(`const ${name} = ${expression};`);
+      // An array may be changed, so each is a new one.
+      if (!expression.startsWith('[')) this.#names.set(expression, name);
+    }
+    return name;
+  };
+
+  add(statement: string): void {
+    if (this.#find(statement) !== undefined) return;
+    this.#source.lines.push(statement);
+    if (statement.startsWith('t.assert')) this.#names.set(statement, '');
+  }
+
+  variable(initial: string): string {
+    const name = this.#source.name();
+    this.add(`let ${name} = ${initial};`);
+    return name;
+  }
+
+  /** A block under `head`, such as a loop or a condition; or with none, just a scope. */
+  nest(head: string, fill: (body: Body) => void): void {
+    this.#source.lines.push(`${head} {`.trim());
+    fill(new Body(this.#source, this));
+    this.#source.lines.push('}');
+  }
+
+  #find(text: string): string | undefined {
+    return this.#names.get(text) ?? (this.#parent ? this.#parent.#find(text) : undefined);
+  }
+}
+
+interface ArrayArgument {
+  readonly name: string;
+  readonly dtype: DType;
+  mode: Mode;
+}
+
+interface ScalarArgument {
+  readonly name: string;
+  readonly dtype: DType;
+  readonly value: number | bigint;
+  readonly parameter?: Parameter;
+}
+
+/** Gives the number under which a launch passes this parameter, as this type. */
+export type ScalarSlots = (parameter: Parameter, dtype: DType) => number;
+
+const kernels = new Lru<string, Kernel>(2048);
+
+export class Source {
+  readonly lines: string[] = [];
+  /** Sizes are written into the text. Otherwise they are arguments, and one kernel serves many shapes. */
+  readonly specialised: boolean;
+  readonly #arrays = new Map<Allocation, ArrayArgument>();
+  readonly #scalars: ScalarArgument[] = [];
+  readonly #prelude: string[] = [];
+  #names = 0;
+  #reach = 0;
+
+  constructor(specialised: boolean) {
+    this.specialised = specialised;
+  }
+
+  name(): string {
+    return `v${this.#names++}`;
+  }
+
+  array(memory: Allocation, dtype: DType, mode: Mode): string {
+    const array = this.#arrays.get(memory) ?? { name: `a${this.#arrays.size}`, dtype, mode };
+    if (array.mode !== mode) array.mode = (array.mode | mode) & Mode.Accumulate;
+    this.#arrays.set(memory, array);
+    this.reach(memory.bytes / DTYPES[dtype].bytes);
+    return array.name;
+  }
+
+  /** Notes a value that an index may take. */
+  reach(count: number): void {
+    this.#reach = Math.max(this.#reach, count);
+  }
+
+  /** A size or a stride, as an index. */
+  size(value: number): string {
+    this.reach(value);
+    if (this.specialised) return String(value);
+    const name = this.name();
+    this.#prelude.push(`const ${name} = t.index(${this.scalar(value < 2 ** 31 ? 'i32' : 'i64', value)});`);
+    return name;
+  }
+
+  scalar(dtype: DType, value: number | bigint, parameter?: Parameter): string {
+    const known = parameter && this.#scalars.find((scalar) => scalar.parameter === parameter && scalar.dtype === dtype);
+    if (known) return known.name;
+    const name = `s${this.#scalars.length}`;
+    this.#scalars.push({ name, dtype, value, parameter });
+    return name;
+  }
+
+  finish(name: string, blocks: number, slots: ScalarSlots): Step {
+    const arrays = [...this.#arrays];
+    const all = [...this.#arrays.values(), ...this.#scalars];
+    const schema: Schema = Object.fromEntries(
+      all.map((one) => [one.name, 'mode' in one ? `${one.dtype}[]` : one.dtype]),
+    );
+    const text = [`({ ${Object.keys(schema).join(', ')} }, t) => {`, ...this.#prelude, ...this.lines, '}'].join('\n');
+    const lengths = Object.fromEntries(
+      arrays.map(([memory, { name, dtype }]) => [name, memory.bytes / DTYPES[dtype].bytes]),
+    );
+    const options = { name, block: BLOCK, ...(this.specialised && { blocks, threads: blocks * BLOCK, lengths }) };
+    const key = `${JSON.stringify([schema, options])}${text}`;
+    const { program } = kernels.get(key) ?? kernels.set(key, generatedKernel(schema, text, options));
+    const wide = Math.max(this.#reach, blocks * BLOCK) >= NARROW_LIMIT;
+    const values = [
+      blocks,
+      1,
+      1,
+      BLOCK,
+      1,
+      1,
+      blocks * BLOCK,
+      1,
+      1,
+      0,
+      Trait.Distinct | Trait.Aligned | (wide ? Trait.Wide : 0),
+    ];
+    const scalars: { scalar: number; at: number }[] = [];
+    for (const { dtype, value, parameter } of this.#scalars) {
+      if (parameter) scalars.push({ scalar: slots(parameter, scalarType(dtype)), at: values.length });
+      pushBits(values, scalarType(dtype), value, 'A size');
+    }
+    const accesses = arrays.map(([memory, { mode }]) => ({ memory, offset: 0, bytes: memory.bytes, mode }));
+    return { kind: Kind.Launch, subject: definitionOf(program), accesses, values, scalars };
+  }
+}

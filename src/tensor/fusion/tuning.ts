@@ -1,0 +1,56 @@
+// What the fuser needs to know of a device, and how it spreads a reduction over threads.
+
+import type { Context } from '../../runtime/context.js';
+
+export interface Tuning {
+  /** Many threads, wide loads and shuffles pay. Otherwise plain loops do. */
+  readonly parallel: boolean;
+  readonly warpSize: number;
+  readonly processors: number;
+}
+
+export const BLOCK = 256;
+
+const tunings = new WeakMap<Context, Tuning>();
+
+export function tuningOf(context: Context): Tuning {
+  const { kind, warpSize, processors } = context.info;
+  return tunings.get(context) ?? retune(context, { parallel: kind !== 'cpu', warpSize, processors });
+}
+
+/** Tests use this to run a GPU's kernels on the CPU device. */
+export function retune(context: Context, tuning: Tuning): Tuning {
+  tunings.set(context, tuning);
+  return tuning;
+}
+
+export interface Spread {
+  /** Threads that share a row. */
+  readonly lanes: number;
+  /** Neighbouring threads take neighbouring rows, rather than neighbouring elements of one row. */
+  readonly acrossRows: boolean;
+  /** Blocks that share a row. With more than one, they give partial results. */
+  readonly splits: number;
+}
+
+const powerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, value)));
+
+/** `rowsAreDense` says that memory runs along the rows, not along the reduced axes. */
+export function spreadOf(tuning: Tuning, rows: number, columns: number, rowsAreDense: boolean): Spread {
+  if (!tuning.parallel) return { lanes: 1, acrossRows: false, splits: 1 };
+  const filling = tuning.processors * 4 * BLOCK;
+  const acrossRows = rowsAreDense && rows > 1;
+  let lanes: number;
+  if (acrossRows) {
+    // At least eight neighbouring rows, so that whole sectors of memory are read.
+    const most = BLOCK / Math.min(powerOfTwo(rows), columns > 4096 ? 32 : 8);
+    lanes = columns <= 16 ? 1 : Math.min(most, powerOfTwo(columns / 4), powerOfTwo(filling / rows));
+  } else {
+    const each = rows * columns > 16 * filling ? 16 : columns <= tuning.warpSize ? 1 : 4;
+    lanes = Math.min(BLOCK, powerOfTwo(columns / each));
+  }
+  const blocks = Math.ceil((rows * lanes) / BLOCK);
+  const wanted = blocks >= 2 * tuning.processors ? 1 : Math.floor((32 * tuning.processors) / blocks);
+  const useful = columns / lanes <= 128 ? 1 : Math.floor(columns / lanes / 32);
+  return { lanes, acrossRows, splits: Math.max(1, Math.min(wanted, useful)) };
+}

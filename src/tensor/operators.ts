@@ -1,0 +1,98 @@
+// Each elementwise operator in the kernel language.
+
+import { type DType, isFloat } from '../base/dtype.js';
+
+/** Where an operator that needs more than one expression puts the rest. */
+export interface Statements {
+  /** Names a value. */
+  bind(expression: string): string;
+  add(statement: string): void;
+}
+
+type Printer = (args: readonly string[], dtype: DType, body: Statements) => string;
+
+const ROTATIONS = [13, 15, 26, 6, 17, 29, 16, 24];
+
+/** Threefry-2x32 with 20 rounds (Salmon et al., 2011): two random words from a key and a counter of two words each. */
+function threefry([k0, k1, c0, c1]: readonly string[], { bind }: Statements): [string, string] {
+  const keys = [k0, k1, bind(`t.u32(${k0} ^ ${k1} ^ 466688986)`)];
+  let a = bind(`t.u32(${c0} + ${k0})`);
+  let b = bind(`t.u32(${c1} + ${k1})`);
+  for (let round = 0; round < 20; round++) {
+    const by = ROTATIONS[round % 8];
+    a = bind(`t.u32(${a} + ${b})`);
+    b = bind(`t.u32(t.u32(${b} << ${by}) | (${b} >>> ${32 - by})) ^ ${a}`);
+    if (round % 4 < 3) continue;
+    const turn = (round + 1) / 4;
+    a = bind(`t.u32(${a} + ${keys[turn % 3]})`);
+    b = bind(`t.u32(${b} + ${keys[(turn + 1) % 3]} + ${turn})`);
+  }
+  return [a, b];
+}
+
+const unit = (word: string): string => `t.f32(${word} >>> 8) * ${2 ** -24}`;
+const infix =
+  (symbol: string): Printer =>
+  ([a, b]) =>
+    `${a} ${symbol} ${b}`;
+const call =
+  (name: string): Printer =>
+  (args) =>
+    `${name}(${args.join(', ')})`;
+
+const power: Printer = ([a, b], dtype, body) => {
+  // JavaScript's 1 ** NaN and (-1) ** Infinity are NaN, where C's and NumPy's are 1.
+  if (isFloat(dtype)) return `${a} === 1 || (${a} === -1 && Math.abs(${b}) === Infinity) ? 1 : Math.pow(${a}, ${b})`;
+  const state = body.bind(`[t.${dtype}(1), ${a}, ${b}]`);
+  body.add(
+    `for (; ${state}[2] > 0; ${state}[2] >>= 1) { if ((${state}[2] & 1) !== 0) ${state}[0] *= ${state}[1]; ${state}[1] *= ${state}[1]; }`,
+  );
+  return `${b} >= 0 || ${a} === 1 ? ${state}[0] : ${a} + 1 === 0 ? ((${b} & 1) === 0 ? 1 : ${a}) : 0`;
+};
+
+/** The result is then cast to the node's dtype. */
+export const OPERATORS = {
+  copy: ([a]) => a,
+  add: infix('+'),
+  sub: infix('-'),
+  mul: infix('*'),
+  div: infix('/'),
+  pow: power,
+  maximum: call('Math.max'),
+  minimum: call('Math.min'),
+  eq: infix('==='),
+  ne: infix('!=='),
+  lt: infix('<'),
+  le: infix('<='),
+  gt: infix('>'),
+  ge: infix('>='),
+  or: infix('||'),
+  where: ([condition, a, b]) => `${condition} ? ${a} : ${b}`,
+  neg: ([a]) => `-${a}`,
+  square: ([a]) => `${a} * ${a}`,
+  abs: call('Math.abs'),
+  relu: ([a]) => `Math.max(${a}, 0)`,
+  sqrt: call('Math.sqrt'),
+  exp: call('Math.exp'),
+  log: call('Math.log'),
+  tanh: call('Math.tanh'),
+  sigmoid: ([a]) => `1 / (1 + Math.exp(-${a}))`,
+  checkLabel: ([label, classes], _, body) => {
+    body.add(
+      `t.assert(${label} >= 0 && ${label} < ${classes}, 'a label is not one of the classes', ${label}, ${classes});`,
+    );
+    return label;
+  },
+  uniform: (args, _, body) => unit(threefry(args, body)[0]),
+  normal: (args, _, body) => {
+    const [a, b] = threefry(args, body);
+    return `Math.sqrt(-2 * Math.log(1 - ${unit(a)})) * Math.cos(${2 * Math.PI} * (${unit(b)}))`;
+  },
+} satisfies Record<string, Printer>;
+
+export type Operator = keyof typeof OPERATORS;
+
+/** Roughly how much code an operator prints, where an addition is one. */
+export function costOf(operator: Operator): number {
+  return operator === 'uniform' || operator === 'normal' ? 40 : 1;
+}

@@ -1,0 +1,131 @@
+// Elementwise primitives.
+
+import type { DType } from '../../base/dtype.js';
+import type { Operator } from '../operators.js';
+import type { Gradient, Operand, Primitive } from '../primitive.js';
+import { floating, numeric, promote } from '../promotion.js';
+import type { Tensor } from '../tensor.js';
+import { cast, copy, map } from '../value.js';
+
+const same = (dtype: DType): DType => dtype;
+
+function elementwise(name: Operator, typing: (dtype: DType) => DType, gradient?: Gradient, result?: DType): Primitive {
+  return {
+    name,
+    gradient,
+    recent: undefined,
+    build(operands) {
+      const dtype = typing(promote(operands));
+      return map(name, result ?? dtype, ...operands.map((operand) => cast(operand, dtype)));
+    },
+  };
+}
+
+function unary(
+  name: Operator,
+  typing: (dtype: DType) => DType,
+  gradient: (grad: Tensor, x: Tensor, y: Tensor) => Tensor,
+): Primitive {
+  return elementwise(name, typing, (grad, _, [x], y) => gradient(grad, x as Tensor, y));
+}
+
+type Derivative = (grad: Tensor, a: Tensor, b: Operand, y: Tensor) => Tensor;
+
+/** The first operand is always a tensor. The second's gradient is asked for only when it is one too. */
+function binary(name: Operator, typing: (dtype: DType) => DType, ...derivatives: [Derivative, Derivative]): Primitive {
+  return elementwise(name, typing, (grad, index, [a, b], y) => derivatives[index](grad, a as Tensor, b, y));
+}
+
+const comparison = (name: Operator): Primitive => elementwise(name, same, undefined, 'bool');
+
+/** A tie gives half to each side. */
+function winner(grad: Tensor, wins: Tensor, ties: Tensor): Tensor {
+  return ties.where(grad.mul(0.5), wins.where(grad, 0));
+}
+
+function powerByBase(grad: Tensor, a: Tensor, b: Operand): Tensor {
+  if (typeof b !== 'object') return Number(b) === 0 ? grad.mul(0) : grad.mul(a.pow(Number(b) - 1).mul(b));
+  return b.eq(0).where(0, grad.mul(a.pow(b.sub(1)).mul(b)));
+}
+
+export const ELEMENTWISE = {
+  add: binary(
+    'add',
+    numeric,
+    (grad) => grad,
+    (grad) => grad,
+  ),
+  sub: binary(
+    'sub',
+    numeric,
+    (grad) => grad,
+    (grad) => grad.neg(),
+  ),
+  mul: binary(
+    'mul',
+    numeric,
+    (grad, _, b) => grad.mul(b),
+    (grad, a) => grad.mul(a),
+  ),
+  div: binary(
+    'div',
+    floating,
+    (grad, _, b) => grad.div(b),
+    (grad, _, b, y) => grad.mul(y).div(b).neg(),
+  ),
+  pow: binary('pow', numeric, powerByBase, (grad, a, _, y) => a.eq(0).where(0, grad.mul(y).mul(a.log()))),
+  maximum: binary(
+    'maximum',
+    numeric,
+    (grad, a, b) => winner(grad, a.gt(b), a.eq(b)),
+    (grad, a, b) => winner(grad, a.lt(b), a.eq(b)),
+  ),
+  minimum: binary(
+    'minimum',
+    numeric,
+    (grad, a, b) => winner(grad, a.lt(b), a.eq(b)),
+    (grad, a, b) => winner(grad, a.gt(b), a.eq(b)),
+  ),
+  eq: comparison('eq'),
+  ne: comparison('ne'),
+  lt: comparison('lt'),
+  le: comparison('le'),
+  gt: comparison('gt'),
+  ge: comparison('ge'),
+  neg: unary('neg', numeric, (grad) => grad.neg()),
+  square: unary('square', numeric, (grad, x) => grad.mul(x).mul(2)),
+  abs: unary('abs', numeric, (grad, x) => x.gt(0).where(grad, x.lt(0).where(grad.neg(), 0))),
+  relu: unary('relu', numeric, (grad, _, y) => y.le(0).where(0, grad)),
+  sqrt: unary('sqrt', floating, (grad, _, y) => grad.div(y).mul(0.5)),
+  exp: unary('exp', floating, (grad, _, y) => grad.mul(y)),
+  log: unary('log', floating, (grad, x) => grad.div(x)),
+  tanh: unary('tanh', floating, (grad, _, y) => grad.mul(y.square().neg().add(1))),
+  sigmoid: unary('sigmoid', floating, (grad, _, y) => grad.mul(y).mul(y.neg().add(1))),
+} as const;
+
+export const WHERE: Primitive = {
+  name: 'where',
+  build([condition, ...choices]) {
+    if (condition.node.dtype !== 'bool') {
+      throw new TypeError(`where needs a bool condition, not ${condition.node.dtype}. Compare first, as in x.ne(0).`);
+    }
+    const dtype = promote(choices);
+    return map('where', dtype, condition, ...choices.map((choice) => cast(choice, dtype)));
+  },
+  gradient: (grad, index, [condition]) =>
+    index === 1 ? (condition as Tensor).where(grad, 0) : (condition as Tensor).where(0, grad),
+};
+
+const casts = new Map<DType, Primitive>();
+
+/** Always makes a new, contiguous tensor. */
+export function castTo(dtype: DType): Primitive {
+  const primitive = casts.get(dtype) ?? {
+    name: 'cast',
+    detail: dtype,
+    build: ([x]) => copy(cast(x, dtype)),
+    gradient: (grad) => grad,
+  };
+  casts.set(dtype, primitive);
+  return primitive;
+}

@@ -1,0 +1,34 @@
+// The dtype in which operands of different dtypes meet.
+
+import { DTYPES, type DType, isFloat } from '../base/dtype.js';
+import type { Value } from './value.js';
+
+const SIGNED: Readonly<Record<number, DType>> = { 1: 'i8', 2: 'i16', 4: 'i32', 8: 'i64' };
+
+function join(a: DType, b: DType): DType {
+  const [x, y] = [DTYPES[a], DTYPES[b]];
+  if (a === b || b === 'bool') return a;
+  if (a === 'bool') return b;
+  if (isFloat(a) !== isFloat(b)) return isFloat(a) ? a : b;
+  if (x.kind === y.kind) return x.bytes === y.bytes ? 'f32' : x.bytes > y.bytes ? a : b;
+  const [signed, unsigned] = x.kind === 'int' ? [x, y] : [y, x];
+  return SIGNED[Math.max(signed.bytes, 2 * unsigned.bytes)] ?? 'f64';
+}
+
+export function promote(values: readonly Value[]): DType {
+  const typed = values.filter((value) => !value.weak).map((value) => value.node.dtype);
+  if (typed.length === 0) return 'f32';
+  const dtype = typed.reduce(join);
+  if (isFloat(dtype) || typed.length === values.length) return dtype;
+  for (const { node } of values) if (node.kind === 'scalar') node.parameter.sensitive = true;
+  if (values.some((value) => value.weak === 'fraction')) return 'f32';
+  return dtype === 'bool' ? 'i32' : dtype;
+}
+
+export function floating(dtype: DType): DType {
+  return isFloat(dtype) ? dtype : 'f32';
+}
+
+export function numeric(dtype: DType): DType {
+  return dtype === 'bool' ? 'i32' : dtype;
+}

@@ -1,0 +1,127 @@
+// Shapes and strides: broadcasting, merging dimensions, and looking through one view at another.
+
+import { describe } from '../base/errors.js';
+
+export type Shape = readonly number[];
+
+export const MOST_DIMENSIONS = 16;
+
+/** Where each element of some shape lies: the offset, plus each index times its stride. */
+export interface Strided {
+  readonly strides: readonly number[];
+  readonly offset: number;
+}
+
+export function sizeOf(shape: Shape): number {
+  return shape.reduce((size, length) => size * length, 1);
+}
+
+export function showShape(shape: Shape): string {
+  return `[${shape.join(', ')}]`;
+}
+
+export function sameNumbers(a: readonly number[], b: readonly number[]): boolean {
+  return a.length === b.length && a.every((value, i) => value === b[i]);
+}
+
+export function checkShape(shape: unknown): Shape {
+  const lengths = typeof shape === 'number' ? [shape] : shape;
+  if (!Array.isArray(lengths) || !lengths.every((length) => Number.isSafeInteger(length) && length >= 0)) {
+    const shown = Array.isArray(lengths) ? `[${lengths.map(describe).join(', ')}]` : describe(shape);
+    throw new RangeError(`A shape is an array of whole numbers, zero or more, not ${shown}.`);
+  }
+  if (lengths.length > MOST_DIMENSIONS) {
+    throw new RangeError(`A tensor has at most ${MOST_DIMENSIONS} dimensions, not ${lengths.length}.`);
+  }
+  return lengths;
+}
+
+/** Negative axes count from the end. */
+export function checkAxis(axis: unknown, shape: Shape, op: string): number {
+  const rank = shape.length;
+  if (typeof axis === 'number' && Number.isInteger(axis) && axis >= -rank && axis < rank) return (axis + rank) % rank;
+  throw new RangeError(`${op}: a tensor of shape ${showShape(shape)} has no axis ${describe(axis)}.`);
+}
+
+/** Row-major strides. A dimension of one gets zero, so that equal layouts have equal strides. */
+export function denseStrides(shape: Shape): number[] {
+  const strides = new Array<number>(shape.length);
+  for (let axis = shape.length - 1, step = 1; axis >= 0; step *= shape[axis--])
+    strides[axis] = shape[axis] === 1 ? 0 : step;
+  return strides;
+}
+
+export function dense(shape: Shape): Strided {
+  return { strides: denseStrides(shape), offset: 0 };
+}
+
+export function isDense(shape: Shape, strides: readonly number[]): boolean {
+  return (
+    sizeOf(shape) === 0 || denseStrides(shape).every((stride, axis) => shape[axis] === 1 || stride === strides[axis])
+  );
+}
+
+/** The elements from the first to the last. */
+export function extentOf(shape: Shape, strides: readonly number[]): number {
+  return sizeOf(shape) === 0 ? 0 : shape.reduce((extent, length, axis) => extent + (length - 1) * strides[axis], 1);
+}
+
+export function broadcastShapes(shapes: readonly Shape[], op: string): Shape {
+  const rank = Math.max(...shapes.map((shape) => shape.length));
+  return Array.from({ length: rank }, (_, axis) => {
+    const lengths = shapes.map((shape) => shape[axis - rank + shape.length] ?? 1).filter((length) => length !== 1);
+    if (lengths.every((length) => length === lengths[0])) return lengths[0] ?? 1;
+    throw new RangeError(
+      `${op}: the shapes ${shapes.map(showShape).join(' and ')} do not broadcast. ` +
+        'From the last axis back, lengths must be equal, or one.',
+    );
+  });
+}
+
+export function broadcastsTo(shape: Shape, target: Shape): boolean {
+  const extra = target.length - shape.length;
+  return extra >= 0 && shape.every((length, axis) => length === 1 || length === target[axis + extra]);
+}
+
+export function broadcastStrides(shape: Shape, strides: readonly number[], target: Shape): number[] {
+  const extra = target.length - shape.length;
+  return target.map((_, axis) => (axis < extra || shape[axis - extra] === 1 ? 0 : strides[axis - extra]));
+}
+
+/** Drops dimensions of one, and merges neighbours that every list of strides steps through evenly. */
+export function coalesce(shape: Shape, lists: readonly (readonly number[])[]): { shape: number[]; lists: number[][] } {
+  const merged: number[] = [];
+  const kept: number[][] = lists.map(() => []);
+  for (const [axis, length] of shape.entries()) {
+    if (length === 1) continue;
+    const last = merged.length - 1;
+    const joins = last >= 0 && lists.every((strides, i) => kept[i][last] === strides[axis] * length);
+    merged[joins ? last : last + 1] = joins ? merged[last] * length : length;
+    for (const [i, strides] of lists.entries()) kept[i][merged.length - 1] = strides[axis];
+  }
+  return { shape: merged, lists: kept };
+}
+
+/**
+ * `outer` finds elements of a dense array of `innerShape`, and `inner` says where those really lie. Gives the two
+ * steps as one, or undefined where no strides can say it.
+ */
+export function compose(shape: Shape, outer: Strided, innerShape: Shape, inner: Strided): Strided | undefined {
+  const { shape: lengths, lists } = coalesce(innerShape, [inner.strides]);
+  const steps = denseStrides(lengths);
+  const reach = lengths.map((length, axis) => Math.floor(outer.offset / steps[axis]) % length);
+  const offset = reach.reduce((sum, index, axis) => sum + index * lists[0][axis], inner.offset);
+  const strides: number[] = [];
+  for (const [axis, stride] of outer.strides.entries()) {
+    const into = stride === 0 || shape[axis] <= 1 ? -1 : steps.findIndex((step) => step <= stride);
+    if (into < 0) {
+      strides.push(0);
+      continue;
+    }
+    const step = stride / steps[into];
+    reach[into] += step * (shape[axis] - 1);
+    if (!Number.isInteger(step) || reach[into] >= lengths[into]) return undefined;
+    strides.push(step * lists[0][into]);
+  }
+  return { strides, offset };
+}

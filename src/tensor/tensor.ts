@@ -1,0 +1,377 @@
+// The tensor: a handle on an array with a shape. Its ops only enqueue; reading is the one thing that waits.
+
+import { checkDType, type DType, type HostArray } from '../base/dtype.js';
+import { describe } from '../base/errors.js';
+import { DeviceArray, type Storage } from '../runtime/array.js';
+import { refuseInRecording } from '../runtime/recording.js';
+import { Stream } from '../runtime/stream.js';
+import type { ReadOptions } from '../runtime/transfer.js';
+import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
+import { type Layout, layoutOf } from './layout.js';
+import type { Gradient, Operand, Primitive } from './primitive.js';
+import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
+import { GATHER } from './primitives/indexing.js';
+import { MATMUL } from './primitives/matmul.js';
+import {
+  type Axis,
+  argmax,
+  CROSS_ENTROPY,
+  checkAxes,
+  extreme,
+  logSoftmax,
+  mean,
+  softmax,
+  sum,
+} from './primitives/reductions.js';
+import {
+  broadcastStrides,
+  broadcastsTo,
+  checkAxis,
+  checkShape,
+  compose,
+  dense,
+  type Shape,
+  showShape,
+  sizeOf,
+} from './strides.js';
+import { recordOp, tapes } from './tape.js';
+
+export interface ReduceOptions {
+  /** Keep the reduced axes, with length one. */
+  keepDims?: boolean;
+}
+
+export interface MatmulOptions {
+  /** 'tf32' lets a GPU round f32 operands to ten bits of fraction, for its tensor cores. */
+  precision?: 'f32' | 'tf32';
+}
+
+let identities = 0;
+
+/** @internal */
+export function applyOn(usual: Stream, primitive: Primitive, operands: readonly Operand[]): Tensor {
+  const stream = streamFor(primitive.name, operands, usual);
+  const storage = dispatch(primitive, operands, stream);
+  const result = new Tensor(stream, storage, 0, dispatched.layout);
+  if (tapes.length > 0) recordOp(primitive.name, primitive.gradient, operands, result);
+  return result;
+}
+
+export class Tensor extends DeviceArray {
+  /** @internal */
+  readonly layout: Layout;
+  /** @internal What gradients know it by. */
+  readonly identity: number;
+
+  /** @internal */
+  constructor(stream: Stream, storage: Storage, offset: number, layout: Layout, identity: number = ++identities) {
+    super(stream, storage, layout.dtype, offset);
+    this.layout = layout;
+    this.identity = identity;
+  }
+
+  get shape(): Shape {
+    return this.layout.shape;
+  }
+
+  /** The number of elements. */
+  get size(): number {
+    return this.layout.size;
+  }
+
+  /** @internal */
+  get extent(): number {
+    return this.layout.extent;
+  }
+
+  /** @internal */
+  get contiguous(): boolean {
+    return this.layout.contiguous;
+  }
+
+  /** The elements in row-major order, as they are at this call. */
+  read(options?: ReadOptions): Promise<HostArray> {
+    refuseInRecording('A read');
+    if (this.contiguous) return this.stream.download(this, options);
+    const copy = this.copy();
+    try {
+      return copy.read(options);
+    } finally {
+      copy.free();
+    }
+  }
+
+  /** The value of a tensor with one element. */
+  item(options?: ReadOptions): Promise<number> {
+    if (this.size !== 1) {
+      throw new RangeError(`item() needs one element, but the shape is ${showShape(this.shape)}. Use read().`);
+    }
+    return this.read(options).then(([value]) => {
+      if (typeof value === 'number' || Number.isSafeInteger(Number(value))) return Number(value);
+      throw new RangeError(`item(): ${value} is too large for a number. Use read().`);
+    });
+  }
+
+  /** Writes in place. The value is broadcast and cast to fit. No gradient flows through it. */
+  assign(value: Operand): this {
+    assign(this, value);
+    return this;
+  }
+
+  /** The same memory, with its ops on another stream. */
+  on(stream: Stream): Tensor {
+    if (!(stream instanceof Stream)) throw new TypeError(`on takes a stream, not ${describe(stream)}.`);
+    return this.#view('on', this.layout, (grad) => grad, stream);
+  }
+
+  /** A view where the strides allow one, else a copy. One length may be -1. */
+  reshape(shape: Shape): Tensor {
+    const free = Array.isArray(shape) ? shape.indexOf(-1) : -1;
+    const known = checkShape(free < 0 ? shape : shape.with(free, 1));
+    const target = free < 0 ? known : known.with(free, this.size / sizeOf(known));
+    if (sizeOf(target) !== this.size || !target.every(Number.isInteger)) {
+      throw new RangeError(
+        `reshape: the ${this.size} elements of ${showShape(this.shape)} do not make ${showShape(free < 0 ? target : shape)}.`,
+      );
+    }
+    const { layout } = this;
+    const view = layout.contiguous
+      ? dense(target)
+      : compose(target, dense(target), layout.shape, { strides: layout.strides, offset: 0 });
+    if (view === undefined) return this.copy().#then((copy) => copy.reshape(target));
+    return this.#view('reshape', layoutOf(this.dtype, target, view.strides, layout.weak), (grad) =>
+      grad.reshape(layout.shape),
+    );
+  }
+
+  /** A view with two axes swapped: by default the last two. */
+  transpose(first = -2, second = -1): Tensor {
+    const { shape, strides, weak } = this.layout;
+    const [i, j] = [first, second].map((axis) => checkAxis(axis, shape, 'transpose'));
+    const swap = (values: Shape): Shape => values.map((_, axis) => values[axis === i ? j : axis === j ? i : axis]);
+    return this.#view('transpose', layoutOf(this.dtype, swap(shape), swap(strides), weak), (grad) =>
+      grad.transpose(i, j),
+    );
+  }
+
+  /** A view that repeats along new axes and those of length one. */
+  broadcastTo(shape: Shape): Tensor {
+    const target = checkShape(shape);
+    if (!broadcastsTo(this.shape, target)) {
+      throw new RangeError(`broadcastTo: ${showShape(this.shape)} does not broadcast to ${showShape(target)}.`);
+    }
+    const { strides, weak } = this.layout;
+    return this.#view(
+      'broadcastTo',
+      layoutOf(this.dtype, target, broadcastStrides(this.shape, strides, target), weak),
+      (grad) => grad,
+    );
+  }
+
+  /** A contiguous copy. */
+  copy(): Tensor {
+    return this.cast(this.layout.weak ? 'f32' : this.dtype);
+  }
+
+  /** A contiguous copy of another type. Floats become integers by truncation. */
+  cast(dtype: DType): Tensor {
+    return this.apply(castTo(checkDType(dtype)));
+  }
+
+  add(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.add, [this, other]);
+  }
+
+  sub(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.sub, [this, other]);
+  }
+
+  mul(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.mul, [this, other]);
+  }
+
+  div(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.div, [this, other]);
+  }
+
+  pow(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.pow, [this, other]);
+  }
+
+  maximum(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.maximum, [this, other]);
+  }
+
+  minimum(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.minimum, [this, other]);
+  }
+
+  eq(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.eq, [this, other]);
+  }
+
+  ne(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.ne, [this, other]);
+  }
+
+  lt(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.lt, [this, other]);
+  }
+
+  le(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.le, [this, other]);
+  }
+
+  gt(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.gt, [this, other]);
+  }
+
+  ge(other: Operand): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.ge, [this, other]);
+  }
+
+  neg(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.neg, [this]);
+  }
+
+  square(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.square, [this]);
+  }
+
+  abs(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.abs, [this]);
+  }
+
+  relu(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.relu, [this]);
+  }
+
+  sqrt(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.sqrt, [this]);
+  }
+
+  exp(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.exp, [this]);
+  }
+
+  log(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.log, [this]);
+  }
+
+  tanh(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.tanh, [this]);
+  }
+
+  sigmoid(): Tensor {
+    return applyOn(this.stream, ELEMENTWISE.sigmoid, [this]);
+  }
+
+  /** Where this bool tensor is true, `a`; elsewhere `b`. */
+  where(a: Operand, b: Operand): Tensor {
+    return this.apply(WHERE, a, b);
+  }
+
+  /** With no axis, over all of them. Integers of under 32 bits, and bools, add up as i32. */
+  sum(axis?: Axis, options?: ReduceOptions): Tensor {
+    return this.apply(sum(checkAxes(axis, this.shape, 'sum'), Boolean(options?.keepDims)));
+  }
+
+  mean(axis?: Axis, options?: ReduceOptions): Tensor {
+    return this.apply(mean(checkAxes(axis, this.shape, 'mean'), Boolean(options?.keepDims)));
+  }
+
+  max(axis?: Axis, options?: ReduceOptions): Tensor {
+    return this.apply(extreme('max', checkAxes(axis, this.shape, 'max'), Boolean(options?.keepDims)));
+  }
+
+  min(axis?: Axis, options?: ReduceOptions): Tensor {
+    return this.apply(extreme('min', checkAxes(axis, this.shape, 'min'), Boolean(options?.keepDims)));
+  }
+
+  /** The i32 index of the first largest element along an axis; with none, in the flattened tensor. */
+  argmax(axis?: number, options?: ReduceOptions): Tensor {
+    const keepDims = Boolean(options?.keepDims);
+    if (axis !== undefined) return this.apply(argmax(checkAxis(axis, this.shape, 'argmax'), keepDims));
+    const index = this.reshape([this.size]).#then((flat) => flat.argmax(0));
+    return keepDims ? index.#then((one) => one.reshape(this.shape.map(() => 1))) : index;
+  }
+
+  softmax(axis = -1): Tensor {
+    return this.apply(softmax(checkAxis(axis, this.shape, 'softmax')));
+  }
+
+  logSoftmax(axis = -1): Tensor {
+    return this.apply(logSoftmax(checkAxis(axis, this.shape, 'logSoftmax')));
+  }
+
+  /** The mean loss of these logits, whose last axis is the classes, against integer labels. */
+  crossEntropy(labels: Tensor): Tensor {
+    return this.apply(CROSS_ENTROPY, labels);
+  }
+
+  /** The rows that `indices` names. One out of range, or negative, is a fault. */
+  gather(indices: Tensor): Tensor {
+    return this.apply(GATHER, indices);
+  }
+
+  /** As NumPy's: leading axes are batches and broadcast, and a vector is one row or one column. */
+  matmul(other: Tensor, options?: MatmulOptions): Tensor {
+    const precision = options?.precision ?? 'f32';
+    if (!Object.hasOwn(MATMUL, precision))
+      throw new RangeError(`matmul: precision is 'f32' or 'tf32', not ${describe(precision)}.`);
+    if (!(other instanceof Tensor) || this.shape.length === 0 || other.shape.length === 0) {
+      const shown = other instanceof Tensor ? showShape(other.shape) : describe(other);
+      throw new TypeError(`matmul takes tensors with at least one axis, not ${showShape(this.shape)} and ${shown}.`);
+    }
+    if (other.shape.length === 1) {
+      const product = other.reshape([other.size, 1]).#then((column) => this.matmul(column, options));
+      return product.#then((made) => made.reshape(made.shape.slice(0, -1)));
+    }
+    if (this.shape.length > 1) return this.apply(MATMUL[precision], other);
+    const product = this.reshape([1, this.size]).#then((row) => row.matmul(other, options));
+    return product.#then((made) => made.reshape(made.shape.toSpliced(-2, 1)));
+  }
+
+  /** @internal */
+  apply(primitive: Primitive, ...others: Operand[]): Tensor {
+    return applyOn(this.stream, primitive, [this, ...others]);
+  }
+
+  /** @internal Another handle that is, to gradients, the same tensor. */
+  twin(): Tensor {
+    return new Tensor(this.stream, this.storage, this.offset, this.layout, this.identity);
+  }
+
+  [Symbol.toPrimitive](hint: string): string {
+    if (hint === 'string') return this.#describe();
+    throw new TypeError(
+      this.layout.weak
+        ? "Inside compile, a number argument is a scalar tensor, since it changes from call to call. Use ops such as x.mul(n) on it, or do JavaScript's arithmetic outside."
+        : "A tensor's value is on the device. Use its ops, such as a.add(b), or await its item().",
+    );
+  }
+
+  [Symbol.for('nodejs.util.inspect.custom')](): string {
+    return this.#describe();
+  }
+
+  #describe(): string {
+    return `Tensor(${this.dtype}${showShape(this.shape)} on ${this.device.name}${this.freed ? ', freed' : ''})`;
+  }
+
+  #view(name: string, layout: Layout, gradient: Gradient, stream: Stream = this.stream): Tensor {
+    this.check(stream.context, `The operand of ${name}`);
+    const view = new Tensor(stream, this.storage, this.offset, layout);
+    if (tapes.length > 0) recordOp(name, gradient, [this], view);
+    return view;
+  }
+
+  /** Uses this temporary once, and frees it. */
+  #then(use: (tensor: Tensor) => Tensor): Tensor {
+    try {
+      return use(this);
+    } finally {
+      this.free();
+    }
+  }
+}

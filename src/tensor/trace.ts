@@ -1,0 +1,203 @@
+// Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, between them.
+
+import { DTYPES, type DType } from '../base/dtype.js';
+import { Mode } from '../command/command.js';
+import { type DeviceArray, Storage } from '../runtime/array.js';
+import type { Context } from '../runtime/context.js';
+import type { Allocation } from '../runtime/memory.js';
+import type { Recorder, Step } from '../runtime/recording.js';
+import type { Stream } from '../runtime/stream.js';
+import { lower, virtualMemory } from './fusion/lower.js';
+import { tuningOf } from './fusion/tuning.js';
+import type { Write } from './fusion/write-back.js';
+import { layoutOfNumber } from './layout.js';
+import type { Operand } from './primitive.js';
+import { dense } from './strides.js';
+import type { Tensor } from './tensor.js';
+import { copy, fresh, type Node, nodeOf, type Parameter, type Value, whole } from './value.js';
+
+/** Ops with no other command between them, which can all fuse. */
+class Segment {
+  /** What each allocation holds by the segment's end, if it has been set here. */
+  readonly contents = new Map<Allocation, Node>();
+  /** What was read from memory as it was at the segment's start. */
+  readonly inputs = new Map<Allocation, Node>();
+  /** The contents that something later needs in memory. */
+  readonly needed = new Set<Allocation>();
+  readonly partialWrites: Write[] = [];
+}
+
+/** Thrown to trace again, when the device that was guessed for a function turns out to be the wrong one. */
+export class WrongDevice extends Error {
+  readonly context: Context;
+
+  constructor(context: Context) {
+    super('The function is being traced again, on the device that it uses.');
+    this.context = context;
+  }
+}
+
+export class Trace implements Recorder {
+  readonly context: Context;
+  /** Memory from outside the function, with the stream of the handle that it came by. */
+  readonly captured = new Map<Storage, Stream>();
+  readonly constants: Storage[] = [];
+  /** The number and the type behind each of the graph's scalars. */
+  readonly scalars: { readonly parameter: Parameter; readonly dtype: DType }[] = [];
+  #guessed: boolean;
+  readonly #virtual = new Set<Allocation>();
+  readonly #numbers = new Map<Allocation, Node>();
+  readonly #items: (Segment | Step)[] = [];
+  /** The segment that last set each allocation. */
+  readonly #setIn = new Map<Allocation, Segment>();
+  #segment = new Segment();
+
+  constructor(context: Context, guessed: boolean) {
+    this.context = context;
+    this.#guessed = guessed;
+  }
+
+  allocate(context: Context, bytes: number): Allocation {
+    this.#meet(context, false);
+    const memory = virtualMemory(bytes);
+    this.#virtual.add(memory);
+    return memory;
+  }
+
+  record(context: Context, step: Step): void {
+    this.#meet(context, true);
+    this.#close();
+    for (const { memory, mode, bytes } of step.accesses) {
+      if (mode !== Mode.Overwrite || bytes < memory.bytes) this.#need(memory);
+    }
+    for (const { memory, mode } of step.accesses) if (mode & Mode.Write) this.#setIn.delete(memory);
+    this.#items.push(step);
+  }
+
+  constant(constant: Storage, target: DeviceArray): void {
+    this.constants.push(constant);
+    this.set(target.storage.allocation, whole(this.#contents(constant.allocation, target.dtype)));
+  }
+
+  capture({ storage, stream }: DeviceArray): void {
+    if (storage.virtual) return;
+    this.#meet(storage.context, true);
+    if (!this.captured.has(storage)) this.captured.set(storage, stream);
+  }
+
+  scalarOf(value: unknown, dtype: DType): number | undefined {
+    const node = this.#numbers.get((value as Tensor | undefined)?.storage?.allocation as Allocation);
+    return node?.kind === 'scalar' ? this.#slot(node.parameter, dtype) : undefined;
+  }
+
+  /** Storage that stands for a number: a parameter of each call, or a constant. */
+  number(source: Parameter | number): Storage {
+    const memory = this.allocate(this.context, 8);
+    this.#numbers.set(
+      memory,
+      typeof source === 'number'
+        ? this.valueOf(source).node
+        : fresh({ kind: 'scalar', parameter: source }, 'f64', []).node,
+    );
+    return new Storage(this.context, memory);
+  }
+
+  valueOf(operand: Operand): Value {
+    if (typeof operand !== 'object') {
+      return {
+        ...fresh({ kind: 'constant', value: operand, length: false }, 'f64', []),
+        weak: layoutOfNumber(operand).weak,
+      };
+    }
+    const { storage, offset, layout } = operand;
+    const node = this.#numbers.get(storage.allocation) ?? this.#contents(storage.allocation, layout.dtype);
+    return { node, shape: layout.shape, strides: layout.strides, offset, weak: layout.weak };
+  }
+
+  /** The allocation holds this value from now on. */
+  set(memory: Allocation, value: Value): void {
+    this.#segment.contents.set(memory, nodeOf(value));
+    this.#setIn.set(memory, this.#segment);
+  }
+
+  assign(target: Tensor, value: Value): void {
+    const { storage, layout, offset } = target;
+    const memory = storage.allocation;
+    if (layout.contiguous && layout.size * DTYPES[layout.dtype].bytes === memory.bytes) {
+      this.set(memory, value);
+      return;
+    }
+    // The rest of the memory must be there before this part is written over it.
+    const staged = this.allocate(this.context, layout.size * DTYPES[layout.dtype].bytes);
+    this.set(staged, copy(value));
+    this.#close();
+    this.#need(memory);
+    const source = { node: this.#contents(staged, layout.dtype), shape: layout.shape, ...dense(layout.shape) };
+    this.#segment.partialWrites.push({ value: source, memory, at: { strides: layout.strides, offset } });
+    this.#setIn.delete(memory);
+    this.#close();
+  }
+
+  /** The steps that leave `kept`, and all memory from outside, as the function left them. */
+  finish(kept: Iterable<Allocation>): Step[] {
+    this.#close();
+    for (const memory of [...kept, ...[...this.captured.keys()].map((storage) => storage.allocation)])
+      this.#need(memory);
+    return this.#items.flatMap((item) => (item instanceof Segment ? this.#lower(item) : item));
+  }
+
+  /** Handles that were made here, and got out, are of no use. */
+  end(): void {
+    for (const memory of this.#virtual) memory.live = false;
+  }
+
+  #meet(context: Context, firm: boolean): void {
+    if (context !== this.context) {
+      if (this.#guessed) throw new WrongDevice(context);
+      throw new Error(
+        `A compiled function works on one device, but this one uses ${this.context.info.name} and another, ${context.info.name}.`,
+      );
+    }
+    if (firm) this.#guessed = false;
+  }
+
+  #slot(parameter: Parameter, dtype: DType): number {
+    const slot = this.scalars.findIndex((scalar) => scalar.parameter === parameter && scalar.dtype === dtype);
+    return slot >= 0 ? slot : this.scalars.push({ parameter, dtype }) - 1;
+  }
+
+  #contents(memory: Allocation, dtype: DType): Node {
+    const { contents, inputs } = this.#segment;
+    const known = contents.get(memory) ?? inputs.get(memory);
+    if (known) return known;
+    this.#need(memory);
+    const { node } = fresh({ kind: 'input', memory }, dtype, [memory.bytes / DTYPES[dtype].bytes]);
+    inputs.set(memory, node);
+    return node;
+  }
+
+  #need(memory: Allocation): void {
+    this.#setIn.get(memory)?.needed.add(memory);
+  }
+
+  #close(): void {
+    const { contents, partialWrites } = this.#segment;
+    if (contents.size + partialWrites.length > 0) this.#items.push(this.#segment);
+    this.#segment = new Segment();
+  }
+
+  #lower({ contents, inputs, needed, partialWrites }: Segment): Step[] {
+    const set = [...needed].map((memory) => ({ memory, node: contents.get(memory) as Node }));
+    return lower({
+      results: set.filter(({ memory }) => !inputs.has(memory)),
+      writes: [
+        ...set
+          .filter(({ memory, node }) => inputs.has(memory) && inputs.get(memory) !== node)
+          .map(({ memory, node }) => ({ value: whole(node), memory, at: dense(node.shape) })),
+        ...partialWrites,
+      ],
+      tuning: tuningOf(this.context),
+      scalars: (parameter, dtype) => this.#slot(parameter, dtype),
+    });
+  }
+}

@@ -1,0 +1,148 @@
+// Symbolic values: what primitives are written in, and what the fuser turns into kernels.
+
+import { DTYPES, type DType, isFloat } from '../base/dtype.js';
+import { toStored } from '../base/elements.js';
+import type { Allocation } from '../runtime/memory.js';
+import type { Weakness } from './layout.js';
+import type { Operator } from './operators.js';
+import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Strided, sizeOf } from './strides.js';
+
+export type Reduction = 'sum' | 'max' | 'min';
+
+/** A number that is given at each call. `sensitive` is set once a dtype has depended on its being whole. */
+export interface Parameter {
+  readonly index: number;
+  sensitive: boolean;
+}
+
+export type Operation =
+  | { readonly kind: 'input'; readonly memory: Allocation }
+  /** A `length` comes from a shape, so eager kernels take it as an argument and serve any shape. */
+  | { readonly kind: 'constant'; readonly value: number | bigint; readonly length: boolean }
+  | { readonly kind: 'scalar'; readonly parameter: Parameter }
+  /** Each element is its own position. */
+  | { readonly kind: 'position' }
+  | { readonly kind: 'map'; readonly operator: Operator }
+  | { readonly kind: 'reduce'; readonly reduction: Reduction; readonly axes: readonly number[] }
+  /** Operands: the table's first row, an index, and the bound on that. Rows are `step` apart. */
+  | { readonly kind: 'gather'; readonly step: number }
+  /** Operands: the updates, an index, and its bound. `into` finds each update's place in the first row. */
+  | { readonly kind: 'scatter'; readonly step: number; readonly into: Strided }
+  /** Operands: [batch, m, k] and [batch, k, n]. */
+  | { readonly kind: 'matmul'; readonly tf32: boolean };
+
+/** A dense array. Except in a matmul, its operands all have one shape, which for a map or gather is its own. */
+export type Node = Operation & {
+  readonly id: number;
+  readonly dtype: DType;
+  readonly shape: Shape;
+  readonly operands: readonly Value[];
+  /** The nodes made from this one, so that the same work is never described twice. */
+  readonly derived: Map<string, Node>;
+};
+
+/** A view of a node. */
+export interface Value extends Strided {
+  readonly node: Node;
+  readonly shape: Shape;
+  readonly weak?: Weakness;
+}
+
+let count = 0;
+
+function identify({ node, shape, strides, offset }: Value): string {
+  const name = node.kind === 'constant' ? `${node.dtype}=${Object.is(node.value, -0) ? '-0' : node.value}` : node.id;
+  return `${node.kind === 'position' ? node.dtype : name}|${shape}|${strides}|${offset}`;
+}
+
+export function whole(node: Node): Value {
+  return { node, shape: node.shape, ...dense(node.shape) };
+}
+
+/** A node that no other stands in for. */
+export function fresh(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[] = []): Value {
+  return whole({ ...operation, id: count++, dtype, shape, operands, derived: new Map() });
+}
+
+export function make(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): Value {
+  const host = operands.find(({ node }) => node.kind !== 'constant' && node.kind !== 'position')?.node;
+  const key = `${JSON.stringify(operation)} ${dtype} ${shape} ${operands.map(identify).join(' ')}`;
+  const node = host?.derived.get(key) ?? fresh(operation, dtype, shape, operands).node;
+  host?.derived.set(key, node);
+  return whole(node);
+}
+
+export function constant(value: number | bigint, dtype: DType): Value {
+  toStored(dtype, value, 'A number in this op');
+  return fresh({ kind: 'constant', value, length: false }, dtype, []);
+}
+
+export function length(value: number, dtype: DType): Value {
+  return fresh({ kind: 'constant', value, length: true }, dtype, []);
+}
+
+/** The index along one axis of a shape. */
+export function indexAlong(shape: Shape, axis: number, dtype: DType): Value {
+  const { node } = fresh({ kind: 'position' }, dtype, [shape[axis]]);
+  return { node, shape, strides: shape.map((size, other) => (other === axis && size > 1 ? 1 : 0)), offset: 0 };
+}
+
+export function broadcast(value: Value, shape: Shape): Value {
+  return { ...value, shape, strides: broadcastStrides(value.shape, value.strides, shape) };
+}
+
+export function map(operator: Operator, dtype: DType, ...operands: Value[]): Value {
+  const shape = broadcastShapes(
+    operands.map((operand) => operand.shape),
+    operator,
+  );
+  return make(
+    { kind: 'map', operator },
+    dtype,
+    shape,
+    operands.map((operand) => broadcast(operand, shape)),
+  );
+}
+
+export function cast(value: Value, dtype: DType): Value {
+  const { node } = value;
+  const strong = { ...value, weak: undefined };
+  if (value.weak && node.kind === 'constant') return { ...strong, node: constant(node.value, dtype).node };
+  if (value.weak && node.kind === 'scalar') return { ...strong, node: fresh(node, dtype, []).node };
+  return node.dtype === dtype ? strong : map('copy', dtype, value);
+}
+
+/** A number that has met no tensor becomes f32. */
+export function strong(value: Value): Value {
+  return value.weak ? cast(value, 'f32') : value;
+}
+
+/** The same elements in a node of their own. */
+export function copy(value: Value): Value {
+  return fresh({ kind: 'map', operator: 'copy' }, value.node.dtype, value.shape, [value]);
+}
+
+/** The node that holds exactly this value. */
+export function nodeOf(value: Value): Node {
+  const { node, shape, strides, offset } = value;
+  return offset === 0 && sizeOf(shape) === sizeOf(node.shape) && isDense(shape, strides) ? node : copy(value).node;
+}
+
+export function reshape(value: Value, shape: Shape): Value {
+  return { node: nodeOf(value), shape, ...dense(shape) };
+}
+
+/** The type that sums are kept in. */
+export function accumulatorOf(dtype: DType): DType {
+  return DTYPES[dtype].bytes >= 4 ? dtype : isFloat(dtype) ? 'f32' : 'i32';
+}
+
+/** Keeps the reduced axes, with length one. */
+export function reduce(reduction: Reduction, value: Value, axes: readonly number[]): Value {
+  const wide = cast(value, accumulatorOf(value.node.dtype));
+  const { dtype } = wide.node;
+  const shape = value.shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
+  const long = axes.filter((axis) => value.shape[axis] !== 1);
+  if (sizeOf(value.shape) === 0) return broadcast(constant(0, dtype), shape);
+  return long.length === 0 ? wide : make({ kind: 'reduce', reduction, axes: long }, dtype, shape, [wide]);
+}
