@@ -1,0 +1,58 @@
+// Parses and checks a command's arguments.
+
+import { parseArgs } from 'node:util';
+import { InputError, quote } from '../io/errors.js';
+
+/** A mistake on the command line, reported with a pointer to the command's help. */
+export class UsageError extends InputError {
+  override readonly name: string = 'UsageError';
+}
+
+export type Flags = Readonly<Record<string, 'string' | 'boolean'>>;
+
+export interface Arguments<F extends Flags> {
+  readonly flags: { readonly [Name in keyof F]?: F[Name] extends 'string' ? string : boolean };
+  readonly operands: readonly string[];
+}
+
+/** Requires one operand for each of `operandNames`. Without them, any number is accepted. */
+export function parseArguments<const F extends Flags>(
+  args: readonly string[],
+  flags: F,
+  operandNames?: readonly string[],
+): Arguments<F> {
+  const options = Object.fromEntries(Object.entries(flags).map(([name, type]) => [name, { type }]));
+  // Not strict, since Node's own messages are written for the program's author.
+  const { values, positionals, tokens } = parseArgs({ args: [...args], options, strict: false, tokens: true });
+  for (const token of tokens) {
+    if (token.kind !== 'option') continue;
+    const { name, rawName, value, inlineValue } = token;
+    if (!Object.hasOwn(flags, name)) {
+      const known = Object.keys(flags).map((flag) => `--${flag}`);
+      throw new UsageError(`There is no option ${quote(rawName)}. The options are ${known.join(', ')}.`);
+    }
+    if (flags[name] === 'boolean' && value !== undefined) throw new UsageError(`${rawName} takes no value.`);
+    if (flags[name] === 'string' && (!value || (!inlineValue && value.startsWith('--')))) {
+      throw new UsageError(`${rawName} needs a value.`);
+    }
+  }
+  if (operandNames && positionals.length < operandNames.length) {
+    throw new UsageError(`${operandNames[positionals.length]} is missing.`);
+  }
+  if (operandNames && positionals.length > operandNames.length) {
+    throw new UsageError(`Unexpected argument ${quote(positionals[operandNames.length])}.`);
+  }
+  return { flags: values as Arguments<F>['flags'], operands: positionals };
+}
+
+export function wholeNumber(flag: string, text: string | undefined, least: number, most: number): number | undefined {
+  if (text === undefined) return undefined;
+  if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);
+  throw new UsageError(`--${flag} takes a whole number from ${least} to ${most}, not ${quote(text)}.`);
+}
+
+export function positiveNumber(flag: string, text: string | undefined): number | undefined {
+  if (text === undefined) return undefined;
+  if (Number(text) > 0 && Number.isFinite(Number(text))) return Number(text);
+  throw new UsageError(`--${flag} takes a number above 0, such as 0.01 or 1e-3, not ${quote(text)}.`);
+}

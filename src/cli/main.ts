@@ -1,0 +1,85 @@
+#!/usr/bin/env node
+// The `freshet` command: picks a subcommand, and turns its outcome into an exit status.
+
+import { InputError, printable, quote } from '../io/errors.js';
+import { UsageError } from './arguments.js';
+import { printJson } from './output.js';
+import { version } from './version.js';
+
+/** What a command's module exports. `run` resolves to the exit status, and throws `InputError` for bad input. */
+interface Command {
+  readonly usage: string;
+  run(args: readonly string[]): Promise<number>;
+}
+
+interface Entry {
+  readonly summary: string;
+  /** Lazy, so that a command pays only for its own imports. */
+  load(): Promise<Command>;
+}
+
+const COMMANDS: Readonly<Record<string, Entry>> = {
+  train: { summary: 'train a classifier from a CSV file or IDX files', load: () => import('./train.js') },
+  bench: { summary: 'measure the runtime on this machine', load: () => import('./bench.js') },
+  doctor: { summary: 'list devices and libraries, and what to install', load: () => import('./doctor.js') },
+};
+
+const USAGE = `Usage: freshet COMMAND [options]
+
+${Object.entries(COMMANDS)
+  .map(([name, { summary }]) => `  ${name.padEnd(8)}${summary}`)
+  .join('\n')}
+
+\`freshet COMMAND --help\` lists a command's options, and \`freshet --version\` prints the version.
+Exit status: 0 fine, 1 findings or a device fault, 2 bad input or usage.`;
+
+const isHelp = (arg: string): boolean => arg === '--help' || arg === '-h';
+
+function print(text: string): number {
+  console.log(text);
+  return 0;
+}
+
+async function dispatch([name, ...args]: readonly string[]): Promise<number> {
+  if (name === undefined) {
+    console.error(USAGE);
+    return 2;
+  }
+  if (name === '--version' || name === '-v') return print(version());
+  if (name === 'help' && args.length > 0) return dispatch([args[0], '--help']);
+  if (name === 'help' || isHelp(name)) return print(USAGE);
+  if (!Object.hasOwn(COMMANDS, name)) {
+    throw new UsageError(`There is no command ${quote(name)}. The commands are ${Object.keys(COMMANDS).join(', ')}.`);
+  }
+  const command = await COMMANDS[name].load();
+  return args.some(isHelp) ? print(command.usage) : command.run(args);
+}
+
+/** Undefined for an error that nobody expected, which is a bug and keeps its stack. */
+async function statusOf(error: unknown): Promise<number | undefined> {
+  if (error instanceof InputError) return 2;
+  const { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } = await import('../index.js');
+  if (error instanceof DeviceUnavailable) return 2;
+  return [DeviceFault, DeviceLost, OutOfMemory].some((type) => error instanceof type) ? 1 : undefined;
+}
+
+// A reader that leaves early, such as `head`, is no reason to lose the work.
+for (const stream of [process.stdout, process.stderr]) {
+  stream.on('error', (error: NodeJS.ErrnoException) => {
+    if (error.code !== 'EPIPE') throw error;
+  });
+}
+
+const args = process.argv.slice(2);
+try {
+  process.exitCode = await dispatch(args);
+} catch (error) {
+  const status = await statusOf(error);
+  if (status === undefined || !(error instanceof Error)) throw error;
+  console.error(`freshet: ${error.message.split('\n').map(printable).join('\n')}`);
+  if (error instanceof UsageError) {
+    console.error(`See \`freshet ${Object.hasOwn(COMMANDS, args[0]) ? `${args[0]} ` : ''}--help\`.`);
+  }
+  if (args.includes('--json')) printJson({ error: error.message });
+  process.exitCode = status;
+}

@@ -1,0 +1,39 @@
+// Stochastic gradient descent, as `torch.optim.SGD` defines it.
+
+import type { Tensor } from '../index.js';
+import { checkSetting, Optimiser } from './optimiser.js';
+
+export interface SGDOptions {
+  /** 0.001 by default. */
+  readonly lr?: number;
+  /** 0 by default. */
+  readonly momentum?: number;
+  /** Added to the gradient, times the parameter. 0 by default. */
+  readonly weightDecay?: number;
+}
+
+export class SGD<Parameters> extends Optimiser<Parameters> {
+  readonly #momentum: number;
+  readonly #weightDecay: number;
+  readonly #velocities: readonly Tensor[] | undefined;
+
+  constructor(parameters: Parameters, { lr = 1e-3, momentum = 0, weightDecay = 0 }: SGDOptions = {}) {
+    super(parameters, lr);
+    this.#momentum = checkSetting('momentum', momentum);
+    this.#weightDecay = checkSetting('weightDecay', weightDecay);
+    this.#velocities = momentum > 0 ? this.zerosForEach() : undefined;
+  }
+
+  protected update(gradients: readonly Tensor[], lr: number | Tensor): void {
+    for (const [index, parameter] of this.parameters.entries()) {
+      let direction = gradients[index];
+      if (this.#weightDecay > 0) direction = direction.add(parameter.mul(this.#weightDecay));
+      const velocity = this.#velocities?.[index];
+      if (velocity) {
+        direction = velocity.mul(this.#momentum).add(direction);
+        velocity.assign(direction);
+      }
+      parameter.assign(parameter.sub(direction.mul(lr)));
+    }
+  }
+}

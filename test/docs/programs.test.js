@@ -1,0 +1,42 @@
+// Every `js` block in the docs, and every example, runs as a program. Blocks marked `ts` are fragments.
+
+import assert from 'node:assert/strict';
+import { spawnSync } from 'node:child_process';
+import { mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import { folderOf } from '../io/scratch.js';
+
+const ROOT = fileURLToPath(new URL('../..', import.meta.url));
+
+function filesIn(folder, ending) {
+  const names = readdirSync(join(ROOT, folder)).filter((name) => name.endsWith(ending));
+  return names.map((name) => `${folder}/${name}`);
+}
+
+function run(path, cwd) {
+  const { status, stdout, stderr } = spawnSync(process.execPath, [path], { cwd, encoding: 'utf8' });
+  assert.equal(status, 0, stdout + stderr);
+  return stdout;
+}
+
+for (const page of ['README.md', ...filesIn('docs', '.md')]) {
+  const text = readFileSync(join(ROOT, page), 'utf8');
+  for (const block of text.matchAll(/^( *)```(?:js|javascript)\r?\n(.*?)^\1```/gms)) {
+    test(`${page}, line ${text.slice(0, block.index).split('\n').length}`, () => {
+      // A project of its own that has the package installed, as the reader's would.
+      const project = folderOf({ 'program.mjs': block[2] });
+      mkdirSync(join(project, 'node_modules'));
+      symlinkSync(ROOT, join(project, 'node_modules', 'freshet'), 'junction');
+      run('program.mjs', project);
+    });
+  }
+}
+
+for (const example of filesIn('examples', '.js')) {
+  test(example, () => {
+    const output = run(join(ROOT, example), folderOf());
+    if (example.endsWith('train-loop.js')) assert.ok(Number(/accuracy: ([\d.]+)%/.exec(output)[1]) > 93, output);
+  });
+}
