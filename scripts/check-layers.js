@@ -21,7 +21,8 @@ const MAY_IMPORT = {
   nn: APPLICATION,
   llm: APPLICATION,
   mesh: APPLICATION,
-  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh'],
+  bench: [...APPLICATION, 'nn'],
+  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'bench'],
 };
 const MAY_IMPORT_TYPES = { command: ['kernel'] };
 const PACKAGE_OWNERS = { koffi: 'backend' };

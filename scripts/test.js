@@ -9,7 +9,7 @@ import { fileURLToPath } from 'node:url';
 const root = join(dirname(fileURLToPath(import.meta.url)), '..');
 const timeoutSeconds = Number(process.env.FRESHET_TEST_TIMEOUT ?? 300);
 // Each file opens devices with threads of their own, and on a GPU a context.
-const jobs = Math.min(availableParallelism(), 4);
+const jobs = Math.min(availableParallelism(), 6);
 const running = new Set();
 
 function findTests(folder) {

@@ -26,6 +26,7 @@ export class Link {
   readonly #queries = new Map<number, { resolve(value: unknown): void; reject(error: Error): void }>();
   #nextQuery = 0;
   #holding = true;
+  #stopping = false;
   #scheduled = false;
   #asleep = false;
   #polling = false;
@@ -87,6 +88,9 @@ export class Link {
   }
 
   async stop(): Promise<void> {
+    // The process must live to see the thread end, so nothing may let go of it from here on.
+    this.#stopping = true;
+    this.#worker.ref();
     this.#reports.interrupt();
     await this.#worker.terminate();
   }
@@ -110,7 +114,7 @@ export class Link {
     for (const { reject } of this.#queries.values()) reject(this.lost);
     this.#queries.clear();
     this.listener?.lost(this.lost);
-    this.#worker.unref();
+    if (!this.#stopping) this.#worker.unref();
   }
 
   #schedule(): void {
@@ -124,6 +128,7 @@ export class Link {
   };
 
   #turn(): void {
+    if (this.#stopping) return;
     const now = performance.now();
     if (this.#hurried) this.#pollUntil = now + POLL_MS;
     this.#hurried = false;

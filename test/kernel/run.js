@@ -1,7 +1,7 @@
 // Runs a kernel on data, on the device that FRESHET_DEVICE names.
 
 import { after } from 'node:test';
-import { open } from '../../dist/runtime/device.js';
+import { open } from 'freshet';
 
 const gpu = await open();
 after(() => gpu.close());

@@ -37,6 +37,10 @@ function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean): Value {
   return make({ kind: 'matmul', tf32 }, a.node.dtype, [...batch, m, y.shape[2]], [x, y]);
 }
 
+function isTransposed({ layout }: Tensor): boolean {
+  return !layout.contiguous && layout.strides.at(-2) === 1;
+}
+
 function product(tf32: boolean): Primitive {
   const options = { precision: tf32 ? 'tf32' : 'f32' } as const;
   return {
@@ -68,13 +72,15 @@ function product(tf32: boolean): Primitive {
     },
     gradient(grad, index, operands) {
       const [a, b] = operands as Tensor[];
-      if (index === 0) return grad.matmul(b.transpose(), options);
-      if (b.shape.length > 2) return a.transpose().matmul(grad, options);
+      // The gradient of a transposed view is laid out as the view is, so that updating its base reads in order.
+      const times = (x: Tensor, y: Tensor): Tensor =>
+        isTransposed(operands[index] as Tensor)
+          ? y.transpose().matmul(x.transpose(), options).transpose()
+          : x.matmul(y, options);
+      if (index === 0) return times(grad, b.transpose());
+      if (b.shape.length > 2) return times(a.transpose(), grad);
       const rows = sizeOf(a.shape.slice(0, -1));
-      return a
-        .reshape([rows, b.shape[0]])
-        .transpose()
-        .matmul(grad.reshape([rows, b.shape[1]]), options);
+      return times(a.reshape([rows, b.shape[0]]).transpose(), grad.reshape([rows, b.shape[1]]));
     },
   };
 }

@@ -1,0 +1,147 @@
+"""PyTorch and CuPy on the workloads of `freshet bench`, timed the same way. Prints JSON.
+
+Usage: python3 bench/peers.py [NAME...]
+"""
+
+import json
+import statistics
+import sys
+import time
+
+import cupy
+import torch
+import torch.nn.functional as F
+
+ROUNDS, WARM_UP_ROUNDS, ELEMENTS = 9, 3, 1 << 28
+
+
+def measure(step, count):
+    times = []
+    for _ in range(WARM_UP_ROUNDS + ROUNDS):
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        for _ in range(count):
+            step()
+        torch.cuda.synchronize()
+        times.append((time.perf_counter() - started) / count * 1e6)
+    times = times[WARM_UP_ROUNDS:]
+    return {"median": statistics.median(times), "min": min(times), "max": max(times)}
+
+
+def normal(*shape, dtype=torch.float32):
+    return torch.randn(*shape, device="cuda").to(dtype)
+
+
+def expect(actual, expected, tolerance):
+    error = (torch.as_tensor(actual, device="cuda").double() - expected).abs().max().item()
+    if not error <= tolerance:
+        raise SystemExit(f"A peer's result is off by {error}, and the tolerance is {tolerance}.")
+
+
+def as_graph(step):
+    warming = torch.cuda.Stream()
+    warming.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(warming):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    return graph
+
+
+def eager_add():
+    a, b = normal(1024), normal(1024)
+    p, q = cupy.asarray(a), cupy.asarray(b)
+    for total in (a + b, p + q):
+        expect(total, a.double() + b, 1e-6)
+    return {"PyTorch": measure(lambda: a + b, 5000), "CuPy": measure(lambda: p + q, 5000)}
+
+
+def round_trip():
+    x = torch.tensor([1.5], device="cuda")
+    p = cupy.asarray(x)
+    expect([(x + x).item(), (p + p).item()], 3, 0)
+    return {"PyTorch": measure(lambda: (x + x).item(), 1000), "CuPy": measure(lambda: (p + p).item(), 1000)}
+
+
+def mlp_step():
+    torch.backends.cuda.matmul.allow_tf32 = True
+    x, labels = normal(128, 784), torch.randint(10, (128,), device="cuda")
+    results = {}
+    for name, wrap in {"PyTorch, CUDA graph": lambda f: f, "torch.compile, CUDA graph": torch.compile}.items():
+        model = torch.nn.Sequential(torch.nn.Linear(784, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)).cuda()
+        optimiser = torch.optim.SGD(model.parameters(), lr=0.01, fused=True)
+
+        def loss():
+            return F.cross_entropy(model(x), labels)
+
+        before, wrapped = loss().item(), wrap(loss)
+
+        def step():
+            optimiser.zero_grad(set_to_none=True)
+            wrapped().backward()
+            optimiser.step()
+
+        results[name] = measure(as_graph(step).replay, 1000)
+        if not loss().item() < before:
+            raise SystemExit(f"{name} did not lower the loss.")
+    return results
+
+
+def copy():
+    source, target = normal(ELEMENTS), torch.zeros(ELEMENTS, device="cuda")
+    results = {"PyTorch": measure(lambda: target.copy_(source), 10)}
+    expect(target, source, 0)
+    return results
+
+
+def chain():
+    a, b = normal(ELEMENTS), normal(ELEMENTS)
+    p, q = cupy.asarray(a), cupy.asarray(b)
+    fused = torch.compile(lambda x, y: torch.relu(x * 1.5 + y).square() - x)
+    kernel = cupy.ElementwiseKernel("T x, T y", "T z", "T r = max(x * 1.5f + y, 0.0f); z = r * r - x", "chain")
+    for result in (fused(a, b), kernel(p, q)):
+        expect(result, (a.double() * 1.5 + b).clamp(min=0) ** 2 - a, 1e-4)
+    return {"torch.compile": measure(lambda: fused(a, b), 10), "CuPy": measure(lambda: kernel(p, q), 10)}
+
+
+def mean():
+    x = torch.rand(ELEMENTS, device="cuda")
+    p = cupy.asarray(x)
+    expect([x.mean().item(), p.mean().item()], x.double().mean(), 1e-5)
+    return {"PyTorch": measure(x.mean, 20), "CuPy": measure(p.mean, 20)}
+
+
+def softmax():
+    x = normal(ELEMENTS // 4096, 4096)
+    expect(x.softmax(-1)[:64], x[:64].double().softmax(-1), 1e-6)
+    return {"PyTorch": measure(lambda: x.softmax(-1), 10)}
+
+
+def matmul(dtype, tf32, tolerance):
+    torch.backends.cuda.matmul.allow_tf32 = tf32
+    a, b = normal(4096, 4096, dtype=dtype), normal(4096, 4096, dtype=dtype)
+    results = {"PyTorch": measure(lambda: a @ b, 20)}
+    expect((a @ b)[:4], a[:4].double() @ b.double(), tolerance * 64)
+    return results
+
+
+WORKLOADS = {
+    "eager-add": eager_add,
+    "round-trip": round_trip,
+    "mlp-step": mlp_step,
+    "copy": copy,
+    "chain": chain,
+    "mean": mean,
+    "softmax": softmax,
+    "matmul-f32": lambda: matmul(torch.float32, False, 5e-5),
+    "matmul-tf32": lambda: matmul(torch.float32, True, 5e-3),
+    "matmul-bf16": lambda: matmul(torch.bfloat16, False, 2e-2),
+}
+
+if __name__ == "__main__":
+    torch.manual_seed(1)
+    results = {name: WORKLOADS[name]() for name in sys.argv[1:] or WORKLOADS}
+    print(json.dumps({"torch": torch.__version__, "cupy": cupy.__version__, "results": results}))
