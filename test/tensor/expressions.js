@@ -42,8 +42,9 @@ export function randomProgram(seed, { smooth = false, steps = 10, lengths = LENG
       shape.length > 1 && ((v) => v[i].matmul(v[i].transpose()).mul(0.125).tanh()),
       shape[0] === m && ((v, indices) => v[i].gather(indices)),
     ]);
-    const value = op && op(values, rows);
-    if (!value || value.size > 6000) continue;
+    if (!op) continue;
+    const value = op(values, rows);
+    if (value.size > 6000) continue;
     values.push(value);
     ops.push(op);
   }
