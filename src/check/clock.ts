@@ -1,0 +1,74 @@
+// Immutable vector clocks that share structure, so that a snapshot is free and a join skips what is common.
+
+/** A trie with the ticks of 16 timelines at each node. The first 16 timelines need only the root. */
+export interface Clock {
+  readonly ticks: readonly number[];
+  readonly children: readonly Clock[] | undefined;
+}
+
+const TICKS = 16;
+const CHILDREN = 8;
+
+export const ZERO: Clock = { ticks: Array.from({ length: TICKS }, () => 0), children: undefined };
+const NO_CHILDREN: readonly Clock[] = Array.from({ length: CHILDREN }, () => ZERO);
+
+export function tickOf(clock: Clock, timeline: number): number {
+  let node = clock;
+  for (let path = (timeline / TICKS) | 0; path > 0; path = ((path - 1) / CHILDREN) | 0) {
+    if (node.children === undefined) return 0;
+    node = node.children[(path - 1) % CHILDREN];
+  }
+  return node.ticks[timeline % TICKS];
+}
+
+export function withTick(clock: Clock, timeline: number, tick: number): Clock {
+  if (timeline < TICKS) {
+    const ticks = clock.ticks.slice();
+    ticks[timeline] = tick;
+    return { ticks, children: clock.children };
+  }
+  const path = ((timeline / TICKS) | 0) - 1;
+  const children = (clock.children ?? NO_CHILDREN).slice();
+  const slot = path % CHILDREN;
+  children[slot] = withTick(children[slot], ((path / CHILDREN) | 0) * TICKS + (timeline % TICKS), tick);
+  return { ticks: clock.ticks, children };
+}
+
+function joinTicks(a: readonly number[], b: readonly number[]): readonly number[] {
+  if (a === b) return b;
+  let aLeads = false;
+  let bLeads = false;
+  for (let slot = 0; slot < TICKS; slot++) {
+    if (a[slot] > b[slot]) aLeads = true;
+    else if (a[slot] < b[slot]) bLeads = true;
+  }
+  if (!aLeads) return b;
+  if (!bLeads) return a;
+  const ticks = a.slice();
+  for (let slot = 0; slot < TICKS; slot++) if (b[slot] > a[slot]) ticks[slot] = b[slot];
+  return ticks;
+}
+
+function joinChildren(a: Clock['children'], b: Clock['children']): Clock['children'] {
+  if (a === b || a === undefined) return b;
+  if (b === undefined) return a;
+  const children = a.slice();
+  let isA = true;
+  let isB = true;
+  for (let slot = 0; slot < CHILDREN; slot++) {
+    children[slot] = join(a[slot], b[slot]);
+    isA &&= children[slot] === a[slot];
+    isB &&= children[slot] === b[slot];
+  }
+  return isB ? b : isA ? a : children;
+}
+
+/** Keeps the parts of `b` where the two agree, so that clocks which meet often come to share them. */
+export function join(a: Clock, b: Clock): Clock {
+  if (a === b || a === ZERO) return b;
+  if (b === ZERO) return a;
+  const ticks = joinTicks(a.ticks, b.ticks);
+  const children = joinChildren(a.children, b.children);
+  if (ticks === b.ticks && children === b.children) return b;
+  return ticks === a.ticks && children === a.children ? a : { ticks, children };
+}

@@ -1,0 +1,108 @@
+// Judges each step's accesses against the history of their buffers, and then adds them to it.
+
+import { blank, firstUnwritten, note, type Visitor, visitRivals, visitWriters } from './history.js';
+import {
+  type Access,
+  type Allocation,
+  MEMORY_KINDS,
+  type MemoryHazard,
+  type MemoryKind,
+  type Step,
+  type Use,
+} from './model.js';
+import { type Moment, type Relation, relation } from './timeline.js';
+
+function relate({ source, tick, replayed }: Step, later: Step, now: Moment): Relation {
+  if (source.stream === undefined) return 'ordered';
+  if (source === later.source && replayed && later.replayed) {
+    return relation(replayed.position.id, replayed.position.tick, later.replayed.position);
+  }
+  return relation(source.stream.id, tick, now);
+}
+
+/** The case of one access: the worst that its rivals show. */
+class Hearing implements Visitor {
+  kind: MemoryKind | undefined;
+  earlier: Access | undefined;
+  readonly #access: Access;
+  readonly #now: Moment;
+
+  constructor(access: Access, now: Moment) {
+    this.#access = access;
+    this.#now = now;
+  }
+
+  writer(rival: Access): void {
+    const { mode } = this.#access;
+    this.weigh(rival, mode === 'free' ? 'use-after-free' : mode === 'write' ? 'write-after-write' : 'read-after-write');
+  }
+
+  reader(rival: Access): void {
+    this.weigh(rival, this.#access.mode === 'free' ? 'use-after-free' : 'write-after-read');
+  }
+
+  weigh(earlier: Access, ifUnordered: MemoryKind): void {
+    const found = relate(earlier.step, this.#access.step, this.#now);
+    if (found !== 'ordered') this.charge(found === 'lucky' ? 'implicit-sync' : ifUnordered, earlier);
+  }
+
+  /** Of two rivals of one kind it keeps the newer, since a wait for that one is likelier to cover both. */
+  charge(kind: MemoryKind, earlier: Access | undefined): void {
+    if (kind === this.kind ? (earlier?.serial ?? 0) <= (this.earlier?.serial ?? 0) : !outranks(kind, this.kind)) return;
+    this.kind = kind;
+    this.earlier = earlier;
+  }
+}
+
+function outranks(kind: MemoryKind, other: MemoryKind | undefined): boolean {
+  return other === undefined || MEMORY_KINDS.indexOf(kind) < MEMORY_KINDS.indexOf(other);
+}
+
+export class Judge {
+  /** What the current op has done wrong. Its caller empties this between ops. */
+  readonly hazards: Map<Allocation, MemoryHazard> = new Map();
+  #serial = 0;
+
+  /** `now` is the step's place among the streams, and `uses` has its reads first. */
+  step(step: Step, now: Moment, uses: readonly Use[]): void {
+    const accesses = uses.map(({ mode, start, end }): Access => ({ step, mode, start, end, serial: ++this.#serial }));
+    for (let index = 0; index < uses.length; index++) this.#judge(uses[index].buffer, accesses[index], now);
+    for (let index = 0; index < uses.length; index++) apply(uses[index].buffer, accesses[index]);
+  }
+
+  #judge(buffer: Allocation, access: Access, now: Moment): void {
+    const { mode, start, end } = access;
+    if (mode === 'alloc' || (start === end && mode !== 'free')) return;
+    const { made, freed, history } = buffer;
+    const hearing = new Hearing(access, now);
+    if (freed) hearing.charge(mode === 'free' ? 'double-free' : 'use-after-free', freed);
+    else if (made === undefined) hearing.charge('use-before-alloc', undefined);
+    else {
+      hearing.weigh(made, 'use-before-alloc');
+      let written = false;
+      if (history && mode === 'read') written = visitWriters(history, start, end, hearing);
+      else if (history) written = visitRivals(history, start, end, hearing) > 0;
+      if (!written && (mode === 'read' || mode === 'accumulate')) hearing.charge('uninitialized-read', undefined);
+    }
+    const { kind, earlier } = hearing;
+    if (kind === undefined || !outranks(kind, this.hazards.get(buffer)?.kind)) return;
+    const gap = kind === 'uninitialized-read' ? ((history && firstUnwritten(history, start, end)) ?? start) : undefined;
+    this.hazards.set(buffer, { kind, buffer, source: access.step.source, access, earlier, firstUnwritten: gap });
+  }
+}
+
+function apply(buffer: Allocation, access: Access): void {
+  if (access.mode === 'alloc') {
+    buffer.made = access;
+    buffer.freed = undefined;
+    buffer.history = undefined;
+    return;
+  }
+  if (buffer.made === undefined || buffer.freed) return;
+  if (access.mode === 'free') {
+    buffer.freed = access;
+    buffer.history = undefined;
+  } else if (access.start < access.end) {
+    buffer.history = note(buffer.history ?? blank(buffer.bytes), access);
+  }
+}

@@ -1,0 +1,37 @@
+// Findings as text, with repeats told apart from news.
+
+import type { Finding, Site } from './finding.js';
+import { quoted, shortened } from './quoting.js';
+
+const VERBS = { read: 'reads', write: 'writes', accumulate: 'accumulates into' } as const;
+
+function describeSite(site: Site): string {
+  const { op, type, name, stream, at, mode, offset = 0, bytes = 0, launch } = site;
+  return [
+    `op ${op}, ${type}${name ? ` ${quoted(name)}` : ''} on ${stream === null ? 'the host' : `stream ${quoted(stream)}`}`,
+    mode && mode !== 'alloc' && mode !== 'free' && `${VERBS[mode]} bytes [${offset}, ${offset + bytes})`,
+    at && `at ${shortened(at)}`,
+    launch && `replayed by ${describeSite(launch)}`,
+  ]
+    .filter(Boolean)
+    .join(', ');
+}
+
+export function formatFinding({ kind, message, access, earlier, allocation, fix }: Finding): string {
+  const lines = [`${kind}: ${message}`, `  here:       ${describeSite(access)}`];
+  if (earlier) lines.push(`  earlier:    ${describeSite(earlier)}`);
+  if (allocation) {
+    lines.push(`  allocation: ${allocation.bytes} bytes of ${allocation.memory} memory, ${describeSite(allocation)}`);
+  }
+  return [...lines, `  fix:        ${fix}`].join('\n');
+}
+
+/** Equal for findings of one kind between the same source lines. Where a line is unknown, names stand in for it. */
+export function repeatKey({ kind, buffer, access, earlier }: Finding): string {
+  const place = (site: Site | null): unknown => site && (site.at || [site.type, site.name, site.stream, buffer]);
+  return JSON.stringify([kind, place(access), place(earlier)]);
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
+}
