@@ -1,5 +1,6 @@
 // Findings as text, with repeats told apart from news.
 
+import type { Collection } from './collection.js';
 import type { Finding, Site } from './finding.js';
 import { quoted, shortened } from './quoting.js';
 
@@ -7,8 +8,9 @@ const VERBS = { read: 'reads', write: 'writes', accumulate: 'accumulates into' }
 
 function describeSite(site: Site): string {
   const { op, type, name, stream, at, mode, offset = 0, bytes = 0, launch } = site;
+  const action = type === 'host' ? 'access' : type;
   return [
-    `op ${op}, ${type}${name ? ` ${quoted(name)}` : ''} on ${stream === null ? 'the host' : `stream ${quoted(stream)}`}`,
+    `op ${op}, ${action}${name ? ` ${quoted(name)}` : ''} on ${stream === null ? 'the host' : `stream ${quoted(stream)}`}`,
     mode && mode !== 'alloc' && mode !== 'free' && `${VERBS[mode]} bytes [${offset}, ${offset + bytes})`,
     at && `at ${shortened(at)}`,
     launch && `replayed by ${describeSite(launch)}`,
@@ -34,4 +36,27 @@ export function repeatKey({ kind, buffer, access, earlier }: Finding): string {
 
 export function counted(count: number, noun: string): string {
   return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+const MOST_SHOWN = 100;
+
+/** One paragraph for each distinct finding, and a last one if some are left out. */
+export function formatCollection({ findings, count }: Collection): string[] {
+  const groups = new Map<string, { readonly first: Finding; repeats: number }>();
+  let covered = 0;
+  for (const finding of findings) {
+    if (!('fix' in finding)) continue;
+    const key = repeatKey(finding);
+    const group = groups.get(key);
+    if (group) group.repeats++;
+    else if (groups.size < MOST_SHOWN) groups.set(key, { first: finding, repeats: 0 });
+    else continue;
+    covered++;
+  }
+  const paragraphs = [...groups.values()].map(
+    ({ first, repeats }) => formatFinding(first) + (repeats > 0 ? `\n  and ${counted(repeats, 'repeat')}` : ''),
+  );
+  return covered < count
+    ? [...paragraphs, `Not shown: ${counted(count - covered, 'finding')}; see --json.`]
+    : paragraphs;
 }

@@ -1,0 +1,34 @@
+// The checker against brute force, on random traces.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { ALL_KINDS, oracle } from './oracle.js';
+import { randomTrace } from './random-trace.js';
+import { findingsOf, keysOf } from './traces.js';
+
+/** Returns how often each kind was found. */
+function compare(traces, options) {
+  const counts = new Map();
+  for (let seed = 1; seed <= traces; seed++) {
+    const trace = randomTrace(seed, options);
+    const found = findingsOf(trace);
+    assert.deepEqual([seed, ...keysOf(found)], [seed, ...keysOf(oracle(trace))]);
+    for (const { kind } of found) counts.set(kind, (counts.get(kind) ?? 0) + 1);
+  }
+  return counts;
+}
+
+test('10,000 random traces agree with the oracle, and show every kind of finding', () => {
+  const counts = compare(10_000);
+  for (const kind of ALL_KINDS) assert.ok(counts.get(kind) > 100, `${kind} occurred ${counts.get(kind)} times`);
+});
+
+test('so do buffers cut into many ranges', () => {
+  const weights = { kernel: 60, copy: 5, memset: 30, handOver: 20, sync: 5, capture: 1, launch: 1 };
+  assert.ok(compare(30, { length: 1500, bufferBytes: 1000, weights }).has('write-after-read'));
+});
+
+test('so do hundreds of streams', () => {
+  const weights = { kernel: 4, copy: 1, handOver: 30, sync: 1 };
+  assert.ok(compare(20, { length: 1500, streamCount: 300, weights }).has('implicit-sync'));
+});
