@@ -74,7 +74,19 @@ const SHAPES = {
       }
     },
   },
-  manyStreams: { streams: 1000, ops: (random) => gossip(1000, random) },
+  manyStreams: {
+    streams: 10_000,
+    *ops(random) {
+      yield { op: 'alloc', buffer: 'x', bytes: 4096 };
+      for (;;) {
+        const fork = random(10_000);
+        yield* handOver(0, fork, 'forked');
+        yield kernel(fork, { writes: ['x'] });
+        yield* handOver(fork, 0, 'joined');
+      }
+    },
+  },
+  manyStreamsAllToAll: { streams: 256, ops: (random) => gossip(256, random) },
   manyEvents: { streams: 16, ops: (random) => gossip(16, random) },
   manyFindings: {
     streams: 2,

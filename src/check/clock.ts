@@ -1,12 +1,12 @@
 // Immutable vector clocks that share structure, so that a snapshot is free and a join skips what is common.
 
-/** A trie with the ticks of 16 timelines at each node. The first 16 timelines need only the root. */
+/** A trie with the ticks of 32 timelines at each node. The first 32 timelines need only the root. */
 export interface Clock {
   readonly ticks: readonly number[];
   readonly children: readonly Clock[] | undefined;
 }
 
-const TICKS = 16;
+const TICKS = 32;
 const CHILDREN = 8;
 
 export const ZERO: Clock = { ticks: Array.from({ length: TICKS }, () => 0), children: undefined };
@@ -36,16 +36,14 @@ export function withTick(clock: Clock, timeline: number, tick: number): Clock {
 
 function joinTicks(a: readonly number[], b: readonly number[]): readonly number[] {
   if (a === b) return b;
-  let aLeads = false;
-  let bLeads = false;
-  for (let slot = 0; slot < TICKS; slot++) {
-    if (a[slot] > b[slot]) aLeads = true;
-    else if (a[slot] < b[slot]) bLeads = true;
-  }
-  if (!aLeads) return b;
-  if (!bLeads) return a;
+  let aLeads = 0;
+  while (aLeads < TICKS && a[aLeads] <= b[aLeads]) aLeads++;
+  if (aLeads === TICKS) return b;
+  let bLeads = 0;
+  while (bLeads < TICKS && b[bLeads] <= a[bLeads]) bLeads++;
+  if (bLeads === TICKS) return a;
   const ticks = a.slice();
-  for (let slot = 0; slot < TICKS; slot++) if (b[slot] > a[slot]) ticks[slot] = b[slot];
+  for (let slot = bLeads; slot < TICKS; slot++) ticks[slot] = Math.max(a[slot], b[slot]);
   return ticks;
 }
 

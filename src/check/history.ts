@@ -21,44 +21,60 @@ interface Readers {
 }
 
 interface Summary {
-  readonly writers: readonly Access[];
+  /** The newest writer of each of `chains`. */
+  readonly writers: Access[];
+  readonly chains: Chain[];
   readonly written: boolean;
-}
-
-/** A span with no children has one writer throughout, at any height. */
-export interface Span {
-  readonly start: number;
-  end: number;
-  readonly height: number;
-  writer: Access | undefined;
-  readers: Readers | undefined;
-  children: Span[] | undefined;
-  summary: Summary | undefined;
+  /** False after a later write, which may have replaced some of the writers, or filled the last gap. */
+  exact: boolean;
 }
 
 export interface Visitor {
+  follows(access: Access): boolean;
   writer(access: Access): void;
   reader(access: Access): void;
 }
 
-const MOST_CHILDREN = 16;
+/** Span `i` runs from `bounds[i]` to `bounds[i + 1]`. Spans are columns and not objects, as there may be millions. */
+export class History {
+  readonly height: number;
+  readonly bounds: number[];
+  /** A span's finer history; or, at any height, its one writer. */
+  readonly contents: (History | Access | undefined)[];
+  readers: (Readers | undefined)[] | undefined;
+  summary: Summary | undefined;
 
-function span(start: number, end: number, height: number, writer?: Access, readers?: Readers, children?: Span[]): Span {
-  return { start, end, height, writer, readers, children, summary: undefined };
+  constructor(height: number, bounds: number[], contents: History['contents'], readers?: History['readers']) {
+    this.height = height;
+    this.bounds = bounds;
+    this.contents = contents;
+    this.readers = readers;
+  }
 }
 
-export function blank(bytes: number): Span {
-  return span(0, bytes, 0);
+const MOST_SPANS = 32;
+
+export function blank(bytes: number): History {
+  return new History(0, [0, bytes], [undefined]);
 }
 
-function childAt(children: readonly Span[], offset: number): number {
+function spanAt({ bounds }: History, offset: number): number {
   let low = 0;
-  for (let high = children.length - 1; low < high; ) {
+  for (let high = bounds.length - 2; low < high; ) {
     const middle = (low + high + 1) >> 1;
-    if (children[middle].start <= offset) low = middle;
+    if (bounds[middle] <= offset) low = middle;
     else high = middle - 1;
   }
   return low;
+}
+
+/** For spans from the one that holds an access's start. */
+function reaches({ bounds }: History, span: number, { end }: Access): boolean {
+  return span + 1 < bounds.length && bounds[span] < end;
+}
+
+function covers({ bounds }: History, span: number, { start, end }: Access): boolean {
+  return start <= bounds[span] && bounds[span + 1] <= end;
 }
 
 function newestOfEachChain(accesses: readonly Access[]): Access[] {
@@ -75,91 +91,118 @@ function newestOfEachChain(accesses: readonly Access[]): Access[] {
   return kept;
 }
 
-function summarise(node: Span, children: readonly Span[]): Summary {
-  if (node.summary) return node.summary;
+function summarise(node: History): Summary {
+  if (node.summary?.exact) return node.summary;
   const writers: Access[] = [];
   let written = true;
-  for (const child of children) {
-    if (child.children) {
-      const summary = summarise(child, child.children);
+  for (const content of node.contents) {
+    if (content instanceof History) {
+      const summary = summarise(content);
       for (const writer of summary.writers) writers.push(writer);
       written &&= summary.written;
-    } else if (child.writer) writers.push(child.writer);
+    } else if (content) writers.push(content);
     else written = false;
   }
-  node.summary = { writers: newestOfEachChain(writers), written };
+  const newest = newestOfEachChain(writers);
+  node.summary = { writers: newest, chains: newest.map(({ step }) => step.chain), written, exact: true };
   return node.summary;
 }
 
+function visitSummary(node: History, visitor: Visitor): boolean {
+  // An inexact summary errs only by listing too much, so it can acquit.
+  if (node.summary?.written && node.summary.writers.every((writer) => visitor.follows(writer))) return true;
+  const { writers, written } = summarise(node);
+  for (const writer of writers) visitor.writer(writer);
+  return written;
+}
+
 /** Visits the rivals of a read, and returns whether all of its bytes have been written. */
-export function visitWriters(node: Span, start: number, end: number, visitor: Visitor): boolean {
-  const { children } = node;
-  if (children === undefined) {
-    if (node.writer) visitor.writer(node.writer);
-    return node.writer !== undefined;
-  }
-  if (start <= node.start && node.end <= end) {
-    const summary = summarise(node, children);
-    for (const writer of summary.writers) visitor.writer(writer);
-    return summary.written;
+export function visitWriters(node: History, access: Access, visitor: Visitor): boolean {
+  const { bounds, contents } = node;
+  if (contents.length > 1 && access.start <= bounds[0] && bounds[contents.length] <= access.end) {
+    return visitSummary(node, visitor);
   }
   let written = true;
-  for (let index = childAt(children, start); index < children.length && children[index].start < end; index++) {
-    if (!visitWriters(children[index], start, end, visitor)) written = false;
+  for (let span = spanAt(node, access.start); reaches(node, span, access); span++) {
+    const content = contents[span];
+    if (content instanceof History) written = visitWriters(content, access, visitor) && written;
+    else if (content) visitor.writer(content);
+    else written = false;
   }
   return written;
 }
 
 /** Visits the rivals of a write, and returns the serial of its oldest writer, or 0 if some byte has none. */
-export function visitRivals(node: Span, start: number, end: number, visitor: Visitor): number {
-  const { children, writer } = node;
-  let oldest = writer?.serial ?? 0;
-  if (writer) visitor.writer(writer);
-  if (children) {
-    oldest = Number.MAX_SAFE_INTEGER;
-    for (let index = childAt(children, start); index < children.length && children[index].start < end; index++) {
-      oldest = Math.min(oldest, visitRivals(children[index], start, end, visitor));
+export function visitRivals(node: History, access: Access, visitor: Visitor): number {
+  let oldest: number | undefined;
+  for (let span = spanAt(node, access.start); reaches(node, span, access); span++) {
+    const content = node.contents[span];
+    let since = 0;
+    if (content instanceof History) since = visitRivals(content, access, visitor);
+    else if (content) {
+      visitor.writer(content);
+      since = content.serial;
     }
+    for (let cell = node.readers?.[span]; cell && cell.access.serial > since; cell = cell.older) {
+      visitor.reader(cell.access);
+    }
+    oldest = Math.min(oldest ?? since, since);
   }
-  for (let cell = node.readers; cell && cell.access.serial > oldest; cell = cell.older) visitor.reader(cell.access);
-  return oldest;
+  return oldest ?? 0;
 }
 
-export function firstUnwritten(node: Span, start: number, end: number): number | undefined {
-  const { children } = node;
-  if (children === undefined) return node.writer ? undefined : Math.max(start, node.start);
+export function firstUnwritten(node: History, access: Access): number | undefined {
   if (node.summary?.written) return undefined;
-  for (let index = childAt(children, start); index < children.length && children[index].start < end; index++) {
-    const offset = firstUnwritten(children[index], start, end);
+  for (let span = spanAt(node, access.start); reaches(node, span, access); span++) {
+    const content = node.contents[span];
+    if (content === undefined) return Math.max(access.start, node.bounds[span]);
+    const offset = content instanceof History ? firstUnwritten(content, access) : undefined;
     if (offset !== undefined) return offset;
   }
   return undefined;
 }
 
-/** Makes `offset` a boundary below `node`. If that splits the node itself, returns the right half. */
-function cutBelow(node: Span, offset: number): Span | undefined {
-  if (offset <= node.start || offset >= node.end) return undefined;
-  const { end, height, writer, readers } = node;
-  if (height === 0) {
-    node.end = offset;
-    return span(offset, end, 0, writer, readers);
-  }
-  node.children ??= [span(node.start, end, height - 1, writer)];
-  node.writer = undefined;
-  const { children } = node;
-  const index = childAt(children, offset);
-  const added = cutBelow(children[index], offset);
-  if (added) children.splice(index + 1, 0, added);
-  if (children.length <= MOST_CHILDREN) return undefined;
-  const moved = children.splice(MOST_CHILDREN / 2);
-  node.end = moved[0].start;
-  node.summary = undefined;
-  return span(node.end, end, height, undefined, readers, moved);
+/** Ends `span` at `offset`, and gives the rest of it `content` and the same readers. */
+function divide(
+  { bounds, contents, readers }: History,
+  span: number,
+  offset: number,
+  content: History['contents'][0],
+): void {
+  // On lists this short, these loops are much cheaper than `splice`.
+  for (let slot = bounds.length; slot > span + 1; slot--) bounds[slot] = bounds[slot - 1];
+  for (let slot = contents.length; slot > span + 1; slot--) contents[slot] = contents[slot - 1];
+  if (readers) for (let slot = readers.length; slot > span; slot--) readers[slot] = readers[slot - 1];
+  bounds[span + 1] = offset;
+  contents[span + 1] = content;
 }
 
-function cut(root: Span, offset: number): Span {
+/** Makes `offset` a bound below `node`. If that splits the node itself, returns the right half. */
+function cutBelow(node: History, offset: number): History | undefined {
+  const { height, bounds, contents } = node;
+  const span = spanAt(node, offset);
+  if (offset === bounds[span] || offset === bounds[span + 1]) return undefined;
+  const content = contents[span];
+  if (height === 0) divide(node, span, offset, content);
+  else {
+    const child =
+      content instanceof History ? content : new History(height - 1, bounds.slice(span, span + 2), [content]);
+    contents[span] = child;
+    const right = cutBelow(child, offset);
+    if (right) divide(node, span, right.bounds[0], right);
+  }
+  if (contents.length <= MOST_SPANS) return undefined;
+  const half = MOST_SPANS / 2;
+  const right = new History(height, bounds.slice(half), contents.splice(half), node.readers?.splice(half));
+  bounds.length = half + 1;
+  node.summary = undefined;
+  return right;
+}
+
+function cut(root: History, offset: number): History {
   const right = cutBelow(root, offset);
-  return right ? span(0, right.end, root.height + 1, undefined, undefined, [root, right]) : root;
+  if (right === undefined) return root;
+  return new History(root.height + 1, [0, right.bounds[0], right.bounds[right.contents.length]], [root, right]);
 }
 
 function withReader(readers: Readers | undefined, access: Access): Readers {
@@ -174,43 +217,44 @@ function withReader(readers: Readers | undefined, access: Access): Readers {
   return { access, older, room: kept.length };
 }
 
-function read(node: Span, access: Access): void {
-  const { children } = node;
-  const { start, end } = access;
-  if (children === undefined || (start <= node.start && node.end <= end)) {
-    node.readers = withReader(node.readers, access);
-    return;
-  }
-  for (let index = childAt(children, start); index < children.length && children[index].start < end; index++) {
-    read(children[index], access);
+function read(node: History, access: Access): void {
+  for (let span = spanAt(node, access.start); reaches(node, span, access); span++) {
+    const content = node.contents[span];
+    if (content instanceof History && !covers(node, span, access)) read(content, access);
+    else {
+      node.readers ??= node.contents.map(() => undefined);
+      node.readers[span] = withReader(node.readers[span], access);
+    }
   }
 }
 
-function write(node: Span, access: Access): void {
-  const { children } = node;
-  const { start, end } = access;
-  node.summary = undefined;
-  if (children === undefined || (start <= node.start && node.end <= end)) {
-    node.writer = access;
-    node.readers = undefined;
-    node.children = undefined;
-    return;
-  }
-  for (let index = childAt(children, start); index < children.length && children[index].start < end; index++) {
-    const child = children[index];
-    if (child.start >= start) {
-      // Covered neighbours merge, which pays for having visited them.
-      let last = index;
-      while (last + 1 < children.length && children[last + 1].end <= end) last++;
-      child.end = children[last].end;
-      if (last > index) children.splice(index + 1, last - index);
+function amend(summary: Summary, writer: Access): void {
+  const { chain } = writer.step;
+  const index = summary.chains.indexOf(chain);
+  summary.writers[index < 0 ? summary.chains.push(chain) - 1 : index] = writer;
+  summary.exact = false;
+}
+
+function write(node: History, access: Access): void {
+  const { bounds, contents, readers } = node;
+  if (node.summary) amend(node.summary, access);
+  for (let span = spanAt(node, access.start); reaches(node, span, access); span++) {
+    const content = contents[span];
+    if (content instanceof History && !covers(node, span, access)) {
+      write(content, access);
+      continue;
     }
-    write(child, access);
+    // Covered neighbours merge, which pays for having visited them.
+    let next = span + 1;
+    while (next < contents.length && covers(node, next, access)) next++;
+    if (next > span + 1) for (const column of [bounds, contents, readers]) column?.splice(span + 1, next - span - 1);
+    contents[span] = access;
+    if (readers) readers[span] = undefined;
   }
 }
 
 /** Returns the new root. Accesses must be noted in the order of their serials. */
-export function note(root: Span, access: Access): Span {
+export function note(root: History, access: Access): History {
   const tree = cut(cut(root, access.start), access.end);
   if (access.mode === 'read') read(tree, access);
   else write(tree, access);

@@ -32,6 +32,10 @@ class Hearing implements Visitor {
     this.#now = now;
   }
 
+  follows(earlier: Access): boolean {
+    return relate(earlier.step, this.#access.step, this.#now) === 'ordered';
+  }
+
   writer(rival: Access): void {
     const { mode } = this.#access;
     this.weigh(rival, mode === 'free' ? 'use-after-free' : mode === 'write' ? 'write-after-write' : 'read-after-write');
@@ -80,13 +84,13 @@ export class Judge {
     else {
       hearing.weigh(made, 'use-before-alloc');
       let written = false;
-      if (history && mode === 'read') written = visitWriters(history, start, end, hearing);
-      else if (history) written = visitRivals(history, start, end, hearing) > 0;
+      if (history && mode === 'read') written = visitWriters(history, access, hearing);
+      else if (history) written = visitRivals(history, access, hearing) > 0;
       if (!written && (mode === 'read' || mode === 'accumulate')) hearing.charge('uninitialized-read', undefined);
     }
     const { kind, earlier } = hearing;
     if (kind === undefined || !outranks(kind, this.hazards.get(buffer)?.kind)) return;
-    const gap = kind === 'uninitialized-read' ? ((history && firstUnwritten(history, start, end)) ?? start) : undefined;
+    const gap = kind === 'uninitialized-read' ? ((history && firstUnwritten(history, access)) ?? start) : undefined;
     this.hazards.set(buffer, { kind, buffer, source: access.step.source, access, earlier, firstUnwritten: gap });
   }
 }

@@ -1,7 +1,7 @@
 // What the checker keeps about ops, steps, buffers and events once their names are resolved.
 
 import type { Graph } from './graph.js';
-import type { Chain, Span } from './history.js';
+import type { Chain, History } from './history.js';
 import type { Stream } from './streams.js';
 import type { Moment } from './timeline.js';
 import type { Memory, Op } from './trace.js';
@@ -25,7 +25,7 @@ export interface Allocation {
   made: Access | undefined;
   freed: Access | undefined;
   /** Absent until the first access, and after a free. */
-  history: Span | undefined;
+  history: History | undefined;
 }
 
 export type Mode = 'read' | 'write' | 'accumulate' | 'alloc' | 'free';

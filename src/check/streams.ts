@@ -1,10 +1,10 @@
 // The host and the streams of a trace, and the edges that each of their steps gains unasked.
 
-import { type Clock, join, ZERO } from './clock.js';
+import { type Clock, ZERO } from './clock.js';
 import type { Chain } from './history.js';
 import { quoted, shortened } from './quoting.js';
 import { assertDeclaration } from './shape.js';
-import { type Edge, Timeline } from './timeline.js';
+import { type Edge, HOST, Timeline } from './timeline.js';
 import { type StreamDeclaration, TraceError } from './trace.js';
 
 /** Each set holds the streams with a step that its reader has yet to follow, so idle streams cost nothing. */
@@ -53,9 +53,10 @@ export class Stream extends Timeline {
   }
 
   #followHost({ explicit, all }: Timeline): void {
+    if (explicit === this.#hostExplicit && all === this.#hostAll) return;
     const alike = this.all === this.explicit && all === explicit;
-    if (explicit !== this.#hostExplicit) this.explicit = join(this.explicit, explicit);
-    if (all !== this.#hostAll) this.all = alike ? this.explicit : join(this.all, all);
+    const merged = this.merged(this.explicit, explicit);
+    this.adopt(merged, alike ? merged : this.merged(this.all, all));
     this.#hostExplicit = explicit;
     this.#hostAll = all;
   }
@@ -74,8 +75,7 @@ function legacyDevice(name: string): number | undefined {
 }
 
 export class Streams {
-  /** It has no place in any clock, because every step follows every host step made before it. */
-  readonly host: Timeline = new Timeline(-1);
+  readonly host: Timeline = new Timeline(HOST);
   readonly #streams = new Map<string, Stream>();
   readonly #devices = new Map<number, Device>();
 

@@ -12,6 +12,9 @@ export interface Moment {
   readonly all: Clock;
 }
 
+/** The host has no place in any clock, because every step follows every host step made before it. */
+export const HOST = -1;
+
 export type Edge = 'explicit' | 'implicit';
 export type Relation = 'ordered' | 'lucky' | 'unordered';
 
@@ -21,15 +24,13 @@ export function relation(id: number, tick: number, now: Moment): Relation {
   return tickOf(now.all, id) >= tick ? 'lucky' : 'unordered';
 }
 
-function including(clock: Clock, { id, tick }: Moment, itsClock: Clock): Clock {
-  return tickOf(clock, id) >= tick ? clock : withTick(join(clock, itsClock), id, tick);
-}
-
 export class Timeline implements Moment {
   readonly id: number;
   tick = 0;
   explicit: Clock = ZERO;
   all: Clock = ZERO;
+  /** The tick at which the clocks last changed. */
+  #changedAt = 0;
 
   constructor(id: number) {
     this.id = id;
@@ -39,8 +40,23 @@ export class Timeline implements Moment {
     if (earlier.id === this.id) return;
     // Until an implicit edge turns up, the two clocks are one object.
     const alike = edge === 'explicit' && this.all === this.explicit && earlier.all === earlier.explicit;
-    if (edge === 'explicit') this.explicit = including(this.explicit, earlier, earlier.explicit);
-    this.all = alike ? this.explicit : including(this.all, earlier, earlier.all);
+    const explicit = edge === 'explicit' ? this.#including(this.explicit, earlier, earlier.explicit) : this.explicit;
+    this.adopt(explicit, alike ? explicit : this.#including(this.all, earlier, earlier.all));
+  }
+
+  #including(own: Clock, { id, tick }: Moment, other: Clock): Clock {
+    return tickOf(own, id) >= tick ? own : withTick(this.merged(own, other), id, tick);
+  }
+
+  /** A clock that has seen this timeline's last change holds all of its own, which spares a join over every stream. */
+  protected merged(own: Clock, other: Clock): Clock {
+    return this.id !== HOST && tickOf(other, this.id) >= this.#changedAt ? other : join(own, other);
+  }
+
+  protected adopt(explicit: Clock, all: Clock): void {
+    if (explicit !== this.explicit || all !== this.all) this.#changedAt = this.tick;
+    this.explicit = explicit;
+    this.all = all;
   }
 
   snapshot(): Moment {
