@@ -97,6 +97,14 @@ def copy():
     return results
 
 
+def pinned_copy(upload):
+    pair = [torch.randn(ELEMENTS).pin_memory(), normal(ELEMENTS)]
+    source, target = pair if upload else reversed(pair)
+    results = {"PyTorch": measure(lambda: target.copy_(source, non_blocking=True), 3)}
+    expect(target, source.cuda(), 0)
+    return results
+
+
 def chain():
     a, b = normal(ELEMENTS), normal(ELEMENTS)
     p, q = cupy.asarray(a), cupy.asarray(b)
@@ -123,7 +131,7 @@ def softmax():
 def matmul(dtype, tf32, tolerance):
     torch.backends.cuda.matmul.allow_tf32 = tf32
     a, b = normal(4096, 4096, dtype=dtype), normal(4096, 4096, dtype=dtype)
-    results = {"PyTorch": measure(lambda: a @ b, 20)}
+    results = {"PyTorch": measure(lambda: a @ b, 50)}
     expect((a @ b)[:4], a[:4].double() @ b.double(), tolerance * 64)
     return results
 
@@ -133,6 +141,8 @@ WORKLOADS = {
     "round-trip": round_trip,
     "mlp-step": mlp_step,
     "copy": copy,
+    "pinned-upload": lambda: pinned_copy(True),
+    "pinned-download": lambda: pinned_copy(False),
     "chain": chain,
     "mean": mean,
     "softmax": softmax,

@@ -1,7 +1,7 @@
 // What a back end does for the device thread. `S` is its own record of a stream.
 
 import type { Definition, Packet, Work } from '../command/command.js';
-import type { DeviceInfo, Failure } from '../command/protocol.js';
+import type { DeviceInfo, Failure, LaneOptions, Loan, Location, Shared } from '../command/protocol.js';
 
 /** How a back end reports what went wrong after submission. It must do so before `finished` includes the command. */
 export interface FaultSink {
@@ -14,13 +14,16 @@ export interface Backend<S = unknown> {
   /** Kernels that had to be compiled. */
   readonly compiles: number;
 
-  openStream(): S;
+  openStream(options: LaneOptions): S;
   closeStream(stream: S): void;
 
-  /** False if there is no room. */
-  allocate(stream: S, block: number, bytes: number): boolean;
-  /** Makes the first `bytes` of host memory a block that copies can use. */
-  share(block: number, memory: SharedArrayBuffer, bytes: number): void;
+  /** Does an `Allocate` command. False if there is no room; what it throws fails the block. */
+  allocate(stream: S, work: Work): boolean;
+  /** Makes host memory a block. */
+  share(shared: Shared): void;
+  locate(block: number): Location;
+  /** The bytes that the pool has from the system, after giving back what is unused past `trimToBytes`. */
+  reservedBytes(trimToBytes?: number): number;
   /** Called only when all that used the block has finished. */
   release(block: number): void;
 
@@ -33,7 +36,7 @@ export interface Backend<S = unknown> {
   /** Loads a prepared launch's code now, so that the launch will not have to. Throws if it did not compile. */
   load(work: Work): void;
 
-  /** Starts a copy, fill, launch, library call or graph. What it throws fails the command. */
+  /** Starts a command that runs on the device. What it throws fails the command. */
   submit(stream: S, packet: Packet, position: number): void;
   /** Notes the stream's present end, so that another can later wait for no more than this. */
   mark(stream: S, position: number): void;
@@ -43,11 +46,19 @@ export interface Backend<S = unknown> {
   signal(stream: S, position: number): void;
   finished(stream: S): number;
 
-  /** Does a short slice of the back end's own work, and says whether there was any. */
-  advance(): boolean;
+  /** Milliseconds between two timers that have run. */
+  elapsed(from: number, to: number): number;
+  /** The two halves of a `Lend` command. */
+  lend(stream: S, work: Work): Loan;
+  takeBack(stream: S, work: Work): void;
+
+  /** Does a short slice of the back end's own work, and says whether there was any. `fed`: it has been given all there is. */
+  advance(fed: boolean): boolean;
+  /** A promise for the next time that `finished` moves, where the back end can give one. Otherwise it is polled. */
+  nextSignal(): Promise<void> | undefined;
   /** Called now and then while work is slow to finish. Throws `DeviceLost` if it never will. */
   checkHealth(): void;
   /** Called when nothing is unfinished, for calls that would otherwise stall. */
   tidy(): void;
-  close(): void;
+  close(keep: readonly number[]): Promise<void>;
 }

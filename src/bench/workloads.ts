@@ -126,6 +126,30 @@ const copy: Benchmark = {
   },
 };
 
+function pinnedCopy(direction: 'upload' | 'download'): Benchmark {
+  return {
+    about: (large) => `pinned ${direction} of ${showElements(large)}`,
+    make({ device, random, large }) {
+      const stream = device.main;
+      const data = random.normal([elements(large)]);
+      const host = stream.pinned('f32', data.size);
+      const onDevice = direction === 'upload' ? device.zeros(data.shape) : data;
+      if (direction === 'upload') stream.copy(host, data);
+      return {
+        count: 3,
+        bytes: host.bytes,
+        step: () => (direction === 'upload' ? stream.copy(onDevice, host) : stream.copy(host, onDevice)),
+        async check() {
+          const [x, y] = await Promise.all(
+            [data, direction === 'upload' ? onDevice : host.asTensor()].map((one) => sampleRows(one, 1000)),
+          );
+          for (const [i, value] of y.entries()) expectClose(`Sample ${i}`, value, x[i], 0);
+        },
+      };
+    },
+  };
+}
+
 const chain: Benchmark = {
   about: (large) => `fused relu(1.5 a + b)^2 - a over ${showElements(large)}`,
   make({ random, large }) {
@@ -192,7 +216,7 @@ function matmul(name: string, dtype: DType, precision: 'f32' | 'tf32', tolerance
       const n = side(large);
       const [a, b] = [0, 1].map(() => scope(() => random.normal([n, n]).cast(dtype)));
       return {
-        count: large ? 20 : 2,
+        count: large ? 50 : 2,
         operations: 2 * n ** 3,
         step: () => a.matmul(b, { precision }).free(),
         async check() {
@@ -218,6 +242,8 @@ export const BENCHMARKS: Readonly<Record<string, Benchmark>> = {
   'round-trip': roundTrip,
   'mlp-step': mlpStep,
   copy,
+  'pinned-upload': pinnedCopy('upload'),
+  'pinned-download': pinnedCopy('download'),
   chain,
   mean,
   softmax,

@@ -7,6 +7,7 @@ const SENT = 0;
 const HEAD = 16;
 const TAIL = 32;
 const CONTROL_BYTES = 192;
+const LONGEST_BATCH = 4096;
 
 export function ringMemory(words: number): SharedArrayBuffer {
   return new SharedArrayBuffer(CONTROL_BYTES + 8 * words);
@@ -39,6 +40,8 @@ abstract class End {
 
 export class Sender<Message> extends End {
   #knownTail = 0;
+  /** While this is set, nothing shows on the other side until `flush`, or until a long batch has built up. */
+  batching = false;
 
   /** Sends the start of `scratch()`. When the ring is full, the record spills to the heap. */
   send(words: number): void {
@@ -71,6 +74,10 @@ export class Sender<Message> extends End {
 
   #publish(): void {
     this.count = (this.count + 1) | 0;
+    if (!this.batching || this.count % LONGEST_BATCH === 0) this.flush();
+  }
+
+  flush(): void {
     Atomics.store(this.control, SENT, this.count);
     Atomics.notify(this.control, SENT);
   }

@@ -5,7 +5,10 @@ import type { Program } from '../kernel/ir.js';
 
 /** What a command does, and what its `accesses`, `target` and `values` mean. */
 export enum Kind {
-  /** Gives memory to the block of its one access. Value: the bytes asked for, before rounding. */
+  /**
+   * Gives memory to the block of its one access. Values: the bytes asked for, before rounding, and the `Space`; for
+   * foreign memory also its address, and the foreign stream to follow.
+   */
   Allocate,
   /** From the first access to the second. */
   Copy,
@@ -21,7 +24,42 @@ export enum Kind {
   Wait,
   /** Does nothing; it is a position to wait for. */
   Marker,
+  /** Target: a timer, which notes the time. */
+  Timestamp,
+  /** Parks its stream until the JavaScript thread resumes it. */
+  Hold,
+  /** As `Hold`, but first hands out its stream and addresses. Value: the foreign stream that is to follow it. */
+  Lend,
+  /** Value: an `Advice` for unified memory. */
+  Advise,
+  /** Spoils a recycled block, under the adversarial schedule. */
+  Poison,
 }
+
+export enum Space {
+  Device,
+  Pinned,
+  Unified,
+  /** Another library's memory. */
+  Foreign,
+}
+
+export enum Advice {
+  PrefetchToDevice,
+  PrefetchToHost,
+  ReadMostly,
+  NotReadMostly,
+  PreferDevice,
+  PreferHost,
+  PreferNeither,
+  AccessedByDevice,
+  NotAccessedByDevice,
+  AccessedByHost,
+  NotAccessedByHost,
+}
+
+/** In place of a foreign stream's handle, where there is none. Zero is CUDA's legacy stream. */
+export const NO_HANDLE = -1;
 
 /** Places in a launch's values. Each scalar argument follows as two words. */
 export enum Launch {
@@ -116,6 +154,10 @@ export interface KernelDefinition {
   readonly program: Program;
 }
 
+export interface Timer {
+  readonly type: 'timer';
+}
+
 /** A graph's node. Its accesses name slots of the graph, not blocks. */
 export interface GraphNode extends Work {
   /** The earlier nodes that it follows directly. */
@@ -130,7 +172,7 @@ export interface GraphDefinition {
 }
 
 /** What commands refer to by `target`. It crosses to the device thread once. */
-export type Definition = KernelDefinition | Matmul | GraphDefinition;
+export type Definition = KernelDefinition | Matmul | GraphDefinition | Timer;
 
 /** A node with the memory and scalars of one launch of its graph. */
 export function bindNode(node: GraphNode, launch: Work): Work {

@@ -28,6 +28,10 @@ export interface Settings {
   /** Whether matrix products may go to a library. */
   readonly blas: boolean;
   readonly memoryLimitBytes: number | undefined;
+  /** Unused memory past this much goes back to the system. */
+  readonly releaseThresholdBytes: number;
+  /** The seed of the CPU device's adversarial schedule, if it is to use that. */
+  readonly adversary: number | undefined;
 }
 
 export interface ThreadData {
@@ -42,20 +46,58 @@ export type Query =
   | { readonly ask: 'open' }
   | { readonly ask: 'counts' }
   | { readonly ask: 'prepare'; readonly kernel: number; readonly variant: number }
-  | { readonly ask: 'close' };
+  | { readonly ask: 'elapsed'; readonly from: number; readonly to: number }
+  /** Where the host finds a pinned or unified block. */
+  | { readonly ask: 'locate'; readonly block: number }
+  | { readonly ask: 'pool'; readonly trimToBytes?: number }
+  /** `keep` names unified blocks that the host can still see. */
+  | { readonly ask: 'close'; readonly keep: readonly number[] };
+
+export interface LaneOptions {
+  readonly high: boolean;
+  /** A foreign stream to run on, or `NO_HANDLE`. */
+  readonly handle: number;
+}
+
+/** Host memory as a block. It has `GUARD_BYTES` more than `bytes`. */
+export interface Shared {
+  readonly block: number;
+  readonly memory: SharedArrayBuffer;
+  readonly bytes: number;
+  /** The block may start further in, at a page boundary; `locate` tells where. */
+  readonly aligned: boolean;
+}
+
+/** The driver pins whole pages of the system, and two blocks must not share one. */
+export const GUARD_BYTES = 1 << 17;
+
+/** An offset into shared memory, or else an address. */
+export type Location = { readonly offset: number } | { readonly address: number };
+
+export interface Loan {
+  readonly stream: number;
+  readonly addresses: readonly number[];
+}
+
+export interface PoolUsage {
+  readonly usedBytes: number;
+  readonly peakBytes: number;
+  readonly reservedBytes: number;
+}
 
 export type Request =
   | { readonly type: 'query'; readonly id: number; readonly query: Query }
-  | { readonly type: 'openStream'; readonly stream: number }
+  | { readonly type: 'openStream'; readonly stream: number; readonly options: LaneOptions }
   /** Sent only when all the stream's commands have finished. The same holds for what `forget` names. */
   | { readonly type: 'closeStream'; readonly stream: number }
   | { readonly type: 'define'; readonly id: number; readonly definition: Definition }
   | { readonly type: 'forget'; readonly id: number }
-  | { readonly type: 'share'; readonly block: number; readonly memory: SharedArrayBuffer; readonly bytes: number }
+  | ({ readonly type: 'share' } & Shared)
+  | { readonly type: 'resume'; readonly number: number }
   | { readonly type: 'collected' };
 
-/** Why a command failed. `node` is its place in a graph. */
-export type Failure = { readonly node?: number } & (
+/** Why a command failed. `node` is its place in a graph, and `unbacked` a block of its that has no memory. */
+export type Failure = { readonly node?: number; readonly unbacked?: number } & (
   | {
       readonly cause: 'check';
       readonly site: number;
@@ -65,7 +107,7 @@ export type Failure = { readonly node?: number } & (
       readonly block: Triple;
     }
   | { readonly cause: 'memory'; readonly requestedBytes: number; readonly usedBytes: number }
-  | { readonly cause: 'error'; readonly message: string }
+  | { readonly cause: 'error' | 'host'; readonly message: string }
 );
 
 /** A failure is always reported before the progress that includes its command. */
@@ -74,6 +116,7 @@ export type Report =
   | { readonly type: 'failure'; readonly number: number; readonly failure: Failure }
   /** The fault log dropped a record, so any unfinished kernel may have faulted. */
   | { readonly type: 'overflow' }
+  | { readonly type: 'lent'; readonly number: number; readonly loan: Loan }
   | { readonly type: 'collect' }
   | { readonly type: 'lost'; readonly message: string };
 
@@ -85,8 +128,6 @@ export interface Counts {
   readonly awaited: number;
   /** Kernels that were compiled, not found in the cache. */
   readonly compiles: number;
-  readonly allocatedBytes: number;
-  readonly peakAllocatedBytes: number;
 }
 
 /** The first word of a record: a command's kind, or this. */

@@ -29,14 +29,28 @@ export interface GeneratedOptions extends Promises {
 export class Kernel<S extends Schema = Schema> {
   readonly name: string;
   readonly schema: S;
-  /** @internal */
-  readonly program: Program;
+  #program: Program | undefined;
 
   /** @internal */
   constructor(schema: S, program: Program) {
     this.name = program.name;
     this.schema = Object.freeze({ ...schema });
-    this.program = program;
+    this.#program = program;
+  }
+
+  /** @internal */
+  get program(): Program {
+    if (this.#program === undefined) throw new Error(`Kernel ${this.name} is used after free().`);
+    return this.#program;
+  }
+
+  /** Lets go of the compiled code. Devices unload it once its launches and graphs are gone. */
+  free(): void {
+    this.#program = undefined;
+  }
+
+  [Symbol.dispose](): void {
+    this.free();
   }
 
   /** The code printed for a launch with 32-bit indices on separate, aligned arrays. */

@@ -11,7 +11,7 @@ export interface LinearOptions {
 
 /** `x · weightᵀ + bias`, with PyTorch's layout and initial distribution. */
 export class Linear {
-  // Plain fields, since `valueAndGrad` copies a layer field by field.
+  // Plain fields, which is where `valueAndGrad` looks for parameters.
   /** `[outputs, inputs]`. */
   readonly weight: Tensor;
   readonly bias: Tensor | undefined;

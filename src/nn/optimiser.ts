@@ -1,6 +1,6 @@
 // What optimisers share: pairing parameters with gradients, checking settings, and owning state on the device.
 
-import { scope, type Tensor, tensorsOf } from '../index.js';
+import { type DType, scope, type Tensor, tensorsOf } from '../index.js';
 
 export function checkSetting(name: string, value: number, below = Number.POSITIVE_INFINITY): number {
   if (typeof value === 'number' && value >= 0 && value < below) return value;
@@ -8,12 +8,16 @@ export function checkSetting(name: string, value: number, below = Number.POSITIV
   throw new RangeError(`${name} is ${String(value)}. Give a number that is ${range}.`);
 }
 
+/** Updates are worked out in f32: in 16 bits, a small gradient's square is zero. */
+const isHalf = (dtype: DType): boolean => dtype === 'f16' || dtype === 'bf16';
+
 /** All that changes between steps is on the device, so a compiled step means what an eager one does. */
 export abstract class Optimiser<Parameters> {
   /** The rate of a step that is given none. */
   readonly lr: number;
   protected readonly parameters: readonly Tensor[];
-  readonly #state: Tensor[] = [];
+  /** A plain field, so that a scope that returns the optimiser keeps it. */
+  private readonly state: Tensor[] = [];
 
   protected constructor(parameters: Parameters, lr: number) {
     this.lr = checkSetting('lr', lr);
@@ -38,12 +42,17 @@ export abstract class Optimiser<Parameters> {
       );
     }
     if (typeof lr === 'number') checkSetting('lr', lr);
-    scope(() => this.update(flat, lr));
+    scope(() =>
+      this.update(
+        flat.map((gradient) => (isHalf(gradient.dtype) ? gradient.cast('f32') : gradient)),
+        lr,
+      ),
+    );
   }
 
   /** Frees the optimiser's state, and not the parameters. */
   free(): void {
-    for (const tensor of this.#state.splice(0)) tensor.free();
+    for (const tensor of this.state.splice(0)) tensor.free();
   }
 
   [Symbol.dispose](): void {
@@ -51,12 +60,14 @@ export abstract class Optimiser<Parameters> {
   }
 
   protected own(tensor: Tensor): Tensor {
-    this.#state.push(tensor);
+    this.state.push(tensor);
     return tensor;
   }
 
   protected zerosForEach(): Tensor[] {
-    return this.parameters.map(({ device, shape, dtype }) => this.own(device.zeros(shape, dtype)));
+    return this.parameters.map(({ device, shape, dtype }) =>
+      this.own(device.zeros(shape, isHalf(dtype) ? 'f32' : dtype)),
+    );
   }
 
   protected abstract update(gradients: readonly Tensor[], lr: number | Tensor): void;

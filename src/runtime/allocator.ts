@@ -2,15 +2,17 @@
 
 import { Fifo } from '../base/fifo.js';
 import type { Sender } from '../command/channel.js';
-import { Kind, Mode } from '../command/command.js';
+import { Kind, Mode, Space } from '../command/command.js';
 import { type Request, sendRelease } from '../command/protocol.js';
 import { Allocation, Block, NO_BLOCK } from './memory.js';
 import { lastUsers } from './ordering.js';
-import { Command, type Queue, Use } from './queue.js';
+import { Command, NONE, type Queue, Use } from './queue.js';
 import type { Timeline } from './timeline.js';
 
 const LEAST_CACHE_BYTES = 32 << 20;
 const NEWEST_TRIED = 8;
+/** The share of a device that is taken to be ours to fill. */
+const HEADROOM = 0.85;
 
 /** Sizes come in sixteen steps for each doubling, so that a block wastes 6% at most. */
 function blockBytes(bytes: number): number {
@@ -27,41 +29,74 @@ class FreeList extends Fifo<Block> {
   usedAt = 0;
 }
 
+export interface AllocatorSettings {
+  readonly totalBytes: number;
+  /** Whether freed blocks are kept for reuse. */
+  readonly freeLists: boolean;
+  readonly releaseThresholdBytes: number;
+  /** Whether a block is spoiled before it is used again. */
+  readonly poisons: boolean;
+}
+
 export class Allocator {
   liveBytes = 0;
   liveCount = 0;
   cachedBytes = 0;
   readonly #timeline: Timeline;
   readonly #requests: Sender<Request>;
-  readonly #totalBytes: number;
-  readonly #recycles: boolean;
+  readonly #settings: AllocatorSettings;
+  /** The unified blocks that the host has been shown, until they are released. */
+  readonly #shown = new Map<Block, { freed: boolean }>();
+  readonly #unseen = new FinalizationRegistry<Block>((block) => {
+    if (this.#shown.get(block)?.freed) this.release(block);
+  });
   readonly #lists = new Map<number, FreeList>();
   #peakBytes = 0;
   #blockCount = 0;
   #tick = 0;
 
-  constructor(timeline: Timeline, requests: Sender<Request>, totalBytes: number, recycles: boolean) {
+  constructor(timeline: Timeline, requests: Sender<Request>, settings: AllocatorSettings) {
     this.#timeline = timeline;
     this.#requests = requests;
-    this.#totalBytes = totalBytes;
-    this.#recycles = recycles;
+    this.#settings = settings;
   }
 
   allocate(queue: Queue, bytes: number): Allocation {
-    const size = this.#recycles ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
+    const size = this.#settings.freeLists ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
     const recycled = bytes === 0 ? NO_BLOCK : this.#recycle(queue, size);
-    const allocation = new Allocation(recycled ?? this.newBlock(size, true), bytes, queue);
+    if (recycled === undefined) {
+      // A cached block that is used again after this allocation could no longer make room for it.
+      const room = HEADROOM * this.#settings.totalBytes - this.liveBytes - size;
+      this.trim(Math.max(0, Math.min(this.#cacheLimit(), room)));
+      return this.create(queue, this.newBlock(size, true), bytes, [bytes, Space.Device]);
+    }
+    const allocation = this.create(queue, recycled, bytes);
+    if (this.#settings.poisons && bytes > 0) this.#begin(queue, Kind.Poison, allocation, NONE);
+    return allocation;
+  }
+
+  /** An allocation in this block. With `values`, an `Allocate` command gives the block its memory. */
+  create(queue: Queue, block: Block, bytes: number, values?: readonly number[]): Allocation {
+    const allocation = new Allocation(block, bytes, queue);
     queue.allocations?.add(allocation);
     this.liveCount++;
-    this.liveBytes += this.#counted(allocation.block);
+    this.liveBytes += this.#counted(block);
     this.#peakBytes = Math.max(this.#peakBytes, this.liveBytes);
-    if (recycled === undefined) {
-      this.trim(this.#cacheLimit());
-      const birth = new Use(allocation, 0, size, Mode.Write);
-      allocation.block.birth = birth;
-      this.#timeline.enqueue(new Command(Kind.Allocate, queue, undefined, [birth], [bytes]));
-    }
+    if (values) this.#begin(queue, Kind.Allocate, allocation, values);
+    else this.#timeline.tracer?.allocated(allocation);
     return allocation;
+  }
+
+  /** Notes that the host can see a unified block through this view. */
+  show(block: Block, view: ArrayBuffer): void {
+    block.view = new WeakRef(view);
+    this.#shown.set(block, this.#shown.get(block) ?? { freed: false });
+    this.#unseen.register(view, block);
+  }
+
+  /** The blocks that must outlive the device, since the host may still see them. */
+  get shownBlocks(): Block[] {
+    return [...this.#shown.keys()];
   }
 
   free(allocation: Allocation): void {
@@ -72,7 +107,13 @@ export class Allocator {
     this.liveCount--;
     this.liveBytes -= this.#counted(block);
     if (block === NO_BLOCK) return;
-    if (!this.#recycles || block.fault || block.bytes > this.#totalBytes) {
+    this.#timeline.tracer?.freed(allocation);
+    if (
+      !this.#settings.freeLists ||
+      block.space !== Space.Device ||
+      block.fault ||
+      block.bytes > this.#settings.totalBytes
+    ) {
       this.release(block);
       return;
     }
@@ -84,14 +125,20 @@ export class Allocator {
     list.push(block);
     list.usedAt = ++this.#tick;
     this.cachedBytes += block.bytes;
+    this.trim(this.#settings.releaseThresholdBytes);
   }
 
-  newBlock(bytes: number, tracked: boolean): Block {
-    return new Block(++this.#blockCount, bytes, tracked);
+  newBlock(bytes: number, tracked: boolean, space?: Space): Block {
+    return new Block(++this.#blockCount, bytes, tracked, space);
   }
 
   /** Gives a block to the back end, once its users have finished. */
   release(block: Block): void {
+    if (block.view?.deref()) {
+      this.#shown.set(block, { freed: true });
+      return;
+    }
+    this.#shown.delete(block);
     const after = lastUsers(block).map(({ queue, position }) => ({ stream: queue.id, position }));
     sendRelease(this.#requests, { block: block.id, after });
   }
@@ -108,13 +155,21 @@ export class Allocator {
     }
   }
 
-  /** A size that can never be had does not count as memory in use. */
-  #counted({ bytes }: Block): number {
-    return bytes > this.#totalBytes ? 0 : bytes;
+  #begin(queue: Queue, kind: Kind, allocation: Allocation, values: readonly number[]): void {
+    const { block } = allocation;
+    const birth = new Use(allocation, 0, block.bytes, Mode.Write);
+    // The block's last birth must still be waited for, so the new one takes its place only now.
+    this.#timeline.enqueue(new Command(kind, queue, undefined, [birth], values));
+    block.birth = birth;
+  }
+
+  /** Neither another library's memory nor a size that can never be had counts as in use. */
+  #counted({ bytes, space }: Block): number {
+    return space === Space.Foreign || bytes > this.#settings.totalBytes ? 0 : bytes;
   }
 
   #cacheLimit(): number {
-    return Math.max(LEAST_CACHE_BYTES, Math.min(this.#peakBytes, this.#totalBytes / 2));
+    return Math.max(LEAST_CACHE_BYTES, Math.min(this.#peakBytes, this.#settings.totalBytes / 2));
   }
 
   #recycle(queue: Queue, bytes: number): Block | undefined {

@@ -1,6 +1,7 @@
 // What buffers and tensors have in common: a handle on typed device memory, and its lifetime.
 
 import { DTYPES, type DType } from '../base/dtype.js';
+import { describe } from '../base/errors.js';
 import { Kind, Mode } from '../command/command.js';
 import type { Context } from './context.js';
 import type { Device } from './device.js';
@@ -19,6 +20,8 @@ export class Storage {
   handles = 0;
   /** Counts writes in place, for gradients that need the old value. */
   version = 0;
+  /** The number that it was made to stand for, so that a kernel can still take it as a scalar. */
+  number: number | undefined;
 
   constructor(context: Context, allocation: Allocation) {
     this.context = context;
@@ -130,6 +133,12 @@ export abstract class DeviceArray<D extends DType = DType> {
     if (mode & Mode.Write) this.storage.version++;
     return new Use(this.storage.allocation, this.offset * bytes, this.extent * bytes, mode);
   }
+}
+
+export function checkFlat(array: unknown, what: string): asserts array is DeviceArray {
+  if (!(array instanceof DeviceArray))
+    throw new TypeError(`${what} must be a buffer or a tensor, not ${describe(array)}.`);
+  if (!array.contiguous) throw new TypeError(`${what} is a strided view. Pass x.copy(), which is contiguous.`);
 }
 
 function collecting<T>(list: DeviceArray[] | undefined, body: () => T): T {

@@ -34,7 +34,7 @@ export class DeviceBuffer<D extends DType = DType> extends DeviceArray<D> {
   }
 
   /** `length` elements from `offset`, or all the rest. A view needs no freeing, and ends when this buffer does. */
-  view(offset: number, length: number = this.length - offset): DeviceBuffer<D> {
+  view(offset: number, length: number = this.length - offset): this {
     this.check(this.storage.context, 'The buffer');
     if (
       checkCount(offset, "A view's offset") > this.length ||
@@ -42,10 +42,16 @@ export class DeviceBuffer<D extends DType = DType> extends DeviceArray<D> {
     ) {
       throw new RangeError(`A view of ${length} elements from ${offset} does not fit a buffer of ${this.length}.`);
     }
-    return new DeviceBuffer(this.stream, this.storage, this.dtype, this.offset + offset, length, this);
+    const Same = this.constructor as typeof DeviceBuffer;
+    return new Same(this.stream, this.storage, this.dtype, this.offset + offset, length, this) as this;
+  }
+
+  /** @internal A view of all of it, whose tensors are on another stream. */
+  on(stream: Stream): DeviceBuffer<D> {
+    return new DeviceBuffer(stream, this.storage, this.dtype, this.offset, this.length, this);
   }
 
   [Symbol.for('nodejs.util.inspect.custom')](): string {
-    return `DeviceBuffer(${this.dtype}[${this.length}] on ${this.device.name}${this.freed ? ', freed' : ''})`;
+    return `${this.constructor.name}(${this.dtype}[${this.length}] on ${this.device.name}${this.freed ? ', freed' : ''})`;
   }
 }

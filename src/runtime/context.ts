@@ -1,7 +1,10 @@
 // The working parts of an open device, which its public objects share.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { exitWithoutWaiting } from '../backend/exit.js';
 import { DeviceUnavailable, messageOf } from '../base/errors.js';
+import { collectGarbage } from '../base/gc.js';
+import { type TraceSink, traceSink } from '../check/session.js';
 import { Kind } from '../command/command.js';
 import type { DeviceInfo, Settings } from '../command/protocol.js';
 import { Allocator } from './allocator.js';
@@ -13,18 +16,23 @@ import { Command, NONE, type Queue, type Use } from './queue.js';
 import { recording, type Step } from './recording.js';
 import { Staging } from './staging.js';
 import { Timeline } from './timeline.js';
+import { Tracer } from './tracer.js';
+import { warmUp } from './warm-up.js';
 
 export interface ContextSettings extends Settings {
   /** Whether freed blocks are kept for reuse. */
   readonly freeLists: boolean;
+  /** Takes the trace, in place of what FRESHET_CHECK and FRESHET_TRACE ask for. */
+  readonly sink: TraceSink | undefined;
 }
 
 const unclosed = new Set<Context>();
 
 /** A fault that nobody saw fails the process, as an unhandled rejection would. */
 function reportAtExit(): void {
-  for (const { link, faults, info } of unclosed) {
+  for (const { link, faults, info, timeline } of unclosed) {
     link.poll();
+    if (timeline.busy && info.kind !== 'cpu') exitWithoutWaiting();
     const error = faults.takeUnseen();
     if (error === undefined) continue;
     process.stderr.write(`freshet: nothing saw this error on ${info.name}.\n${error.stack}\n`);
@@ -47,8 +55,13 @@ export class Context {
     this.info = Object.freeze({ ...info, memoryBytes });
     this.link = link;
     this.faults = new Faults(this.info);
-    this.timeline = new Timeline(link, this.faults, settings.sync);
-    this.allocator = new Allocator(this.timeline, link.requests, memoryBytes, settings.freeLists);
+    const tracer = settings.sink && new Tracer(settings.sink);
+    this.timeline = new Timeline(link, this.faults, settings.sync, tracer);
+    this.allocator = new Allocator(this.timeline, link.requests, {
+      ...settings,
+      totalBytes: memoryBytes,
+      poisons: settings.adversary !== undefined,
+    });
     this.collector = new Collector(this.allocator, memoryBytes);
     this.staging = new Staging(this.allocator, link.requests);
     this.timeline.onShortage = () => void this.#reclaim();
@@ -56,10 +69,11 @@ export class Context {
     unclosed.add(this);
   }
 
-  static async open(settings: ContextSettings): Promise<Context> {
+  static async open({ sink = traceSink(), ...settings }: ContextSettings): Promise<Context> {
     const link = new Link(settings);
     try {
-      return new Context(link, await link.ask<DeviceInfo>({ ask: 'open' }), settings);
+      const [info] = await Promise.all([link.ask<DeviceInfo>({ ask: 'open' }), warmUp()]);
+      return new Context(link, info, { ...settings, sink });
     } catch (error) {
       await link.stop();
       const name = settings.kind ? `${settings.kind}${settings.index ? `:${settings.index}` : ''}` : 'a device';
@@ -67,11 +81,15 @@ export class Context {
     }
   }
 
+  get closed(): boolean {
+    return this.#closing !== undefined;
+  }
+
   /** Throws unless the stream can take a command. */
   admit(queue: Queue): void {
     if (this.#closing || this.link.lost || !queue.open) {
       this.checkOpen();
-      throw new Error('This stream has been freed. Move tensors to another with x.on(stream) before freeing it.');
+      throw new Error('This stream has been freed. To keep a tensor past that, take x.on(gpu.main).copy() first.');
     }
     this.timeline.admit();
   }
@@ -109,7 +127,7 @@ export class Context {
   finished(queue: Queue): Promise<void> {
     return new Promise((resolve, reject) => {
       if (this.link.lost) this.checkOpen();
-      if (queue.unfinished.length === 0) return resolve();
+      if (queue.past === queue.enqueued) return resolve();
       const settle = (): void => {
         if (this.link.lost) this.faults.see([this.link.lost]);
         if (this.link.lost) reject(this.link.lost);
@@ -121,15 +139,24 @@ export class Context {
     });
   }
 
+  /** Resolves when all that any stream now holds has finished. */
+  drained(): Promise<void> {
+    return new Promise((resolve) => this.timeline.afterAll(this.timeline.queues, resolve));
+  }
+
   close(): Promise<void> {
     this.#closing ??= this.#close();
     return this.#closing;
   }
 
   async #close(): Promise<void> {
-    await new Promise<void>((resolve) => this.timeline.afterAll(this.timeline.queues, resolve));
+    await this.drained();
+    await this.link.answered();
     try {
-      if (!this.link.lost) await this.link.ask({ ask: 'close' });
+      if (this.allocator.shownBlocks.length > 0) await nextTurn().then(() => collectGarbage());
+      const keep = this.allocator.shownBlocks.filter((block) => block.view?.deref()).map((block) => block.id);
+      if (!this.link.lost) await this.link.ask({ ask: 'close', keep });
+      for (const queue of this.timeline.queues) this.timeline.tracer?.close(queue);
     } finally {
       this.staging.close();
       await this.link.stop();
@@ -148,6 +175,6 @@ export class Context {
     await nextTurn();
     await nextTurn();
     this.allocator.trim(0);
-    this.link.requests.post({ type: 'collected' });
+    this.link.post({ type: 'collected' });
   }
 }

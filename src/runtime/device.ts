@@ -1,18 +1,27 @@
-// An open device, and how one is chosen.
+// An open device.
 
 import type { DeviceFault } from '../base/errors.js';
-import { DeviceUnavailable, describe } from '../base/errors.js';
+import { describe } from '../base/errors.js';
 import { Trait } from '../command/command.js';
-import type { Counts, DeviceInfo, DeviceKind } from '../command/protocol.js';
+import type { Counts, DeviceInfo, DeviceKind, PoolUsage } from '../command/protocol.js';
 import type { Kernel } from '../kernel/kernel.js';
-import { Context } from './context.js';
+import { checkCount } from './buffer.js';
+import type { Context } from './context.js';
 import { definitionOf } from './launch.js';
-import { Stream } from './stream.js';
+import { Stream, type StreamOptions } from './stream.js';
 import { OPAQUE } from './tree.js';
 
-export interface OpenOptions {
-  /** Allocations that would take more than this in all fail as if the device were full. */
-  memoryLimitBytes?: number;
+export interface MemoryUsage {
+  /** Held by buffers, tensors and graphs that have not been freed, pinned and unified ones included. */
+  readonly liveBytes: number;
+  /** Freed, and kept for reuse. */
+  readonly cachedBytes: number;
+  /** Taken from the device's pool, for both of the above and for freed memory that is still in use. */
+  readonly usedBytes: number;
+  readonly peakBytes: number;
+  /** What the pool has from the system. */
+  readonly reservedBytes: number;
+  readonly totalBytes: number;
 }
 
 const opened = new Set<Device>();
@@ -51,9 +60,9 @@ export class Device {
     return true;
   }
 
-  stream(): Stream {
+  stream(options?: StreamOptions): Stream {
     this.context.checkOpen();
-    return new Stream(this, this.context);
+    return new Stream(this, this.context, options);
   }
 
   /** Calls `listener` for every fault from now on, which then counts as seen. Gives a function that stops it. */
@@ -76,6 +85,27 @@ export class Device {
     );
   }
 
+  /** It waits for no work, so commands that have not started are in `liveBytes` but not yet in `usedBytes`. */
+  memory(): Promise<MemoryUsage> {
+    return this.#usage(undefined);
+  }
+
+  /** Once the work enqueued so far has finished, gives unused memory back to the system, down to `keepBytes` in all. */
+  async trim(keepBytes = 0): Promise<MemoryUsage> {
+    const { allocator } = this.context;
+    checkCount(keepBytes, "trim's keepBytes");
+    await this.context.drained();
+    allocator.trim(Math.max(0, keepBytes - allocator.liveBytes));
+    return this.#usage(keepBytes);
+  }
+
+  async #usage(trimToBytes: number | undefined): Promise<MemoryUsage> {
+    this.context.checkOpen();
+    const { liveBytes, cachedBytes } = this.context.allocator;
+    const pool = await this.context.link.ask<PoolUsage>({ ask: 'pool', trimToBytes });
+    return { liveBytes, cachedBytes, ...pool, totalBytes: this.info.memoryBytes };
+  }
+
   /** @internal Calls into the back end so far. */
   counts(): Promise<Counts> {
     return this.context.link.ask({ ask: 'counts' });
@@ -94,35 +124,4 @@ export class Device {
   [Symbol.for('nodejs.util.inspect.custom')](): string {
     return `Device(${this.name}, ${this.info.model})`;
   }
-}
-
-function flag(name: string, usual: boolean): boolean {
-  const value = process.env[name];
-  return value === undefined || value === '' ? usual : !/^(0|false|off|no)$/i.test(value);
-}
-
-/** Opens 'cuda', 'cuda:1' or 'cpu'; else what FRESHET_DEVICE names; else the best device here. */
-export async function open(name?: string, options: OpenOptions = {}): Promise<Device> {
-  const wanted = name ?? (process.env.FRESHET_DEVICE || undefined);
-  const match = typeof wanted === 'string' ? /^(cpu|cuda|hip)(?::(\d{1,4}))?$/.exec(wanted.trim().toLowerCase()) : null;
-  if (wanted !== undefined && match === null) {
-    const origin = name === undefined ? ' (from FRESHET_DEVICE)' : '';
-    throw new DeviceUnavailable(
-      `There is no device ${describe(wanted)}${origin}. Use 'cuda', 'cuda:1' and so on, or 'cpu'.`,
-    );
-  }
-  if (match?.[1] === 'hip') throw new DeviceUnavailable('Cannot open hip: Freshet has no back end for AMD GPUs yet.');
-  const { memoryLimitBytes } = options;
-  if (memoryLimitBytes !== undefined && !(memoryLimitBytes > 0)) {
-    throw new RangeError(`memoryLimitBytes must be above zero, but is ${describe(memoryLimitBytes)}.`);
-  }
-  const context = await Context.open({
-    kind: match?.[1] as DeviceKind | undefined,
-    index: Number(match?.[2] ?? 0),
-    sync: flag('FRESHET_SYNC', false),
-    blas: flag('FRESHET_BLAS', true),
-    freeLists: flag('FRESHET_FREE_LISTS', true),
-    memoryLimitBytes,
-  });
-  return new Device(context);
 }

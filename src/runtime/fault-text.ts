@@ -33,8 +33,12 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   }
   const program = subject?.type === 'kernel' ? subject.program : undefined;
   if (failure.cause === 'check' && program) return checkFault(program, failure);
-  const what = program ? `Kernel ${program.name}` : `A ${subject?.type ?? Kind[kind].toLowerCase()}`;
-  const why = failure.cause === 'error' ? failure.message : `index ${failure.index} is out of range`;
+  const what = program
+    ? `Kernel ${program.name}`
+    : failure.cause === 'host'
+      ? 'A host function'
+      : `The ${subject?.type ?? Kind[kind].toLowerCase()} command`;
+  const why = failure.cause === 'check' ? `index ${failure.index} is out of range` : failure.message;
   return new DeviceFault(`${what} failed on ${device.name}: ${why}`, program && { kernel: program.name });
 }
 

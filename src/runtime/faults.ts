@@ -1,12 +1,12 @@
 // Follows faults forward through commands as they retire, and sees that none goes unreported.
 
 import { DeviceFault, type DeviceLost } from '../base/errors.js';
-import { type Access, Kind, Mode } from '../command/command.js';
+import { Mode } from '../command/command.js';
 import type { DeviceInfo, Failure } from '../command/protocol.js';
 import { faultOf, setStack } from './fault-text.js';
+import type { BoundStep } from './graph.js';
 import { clearMarks, faultsIn, setMarks } from './marks.js';
-import type { Allocation } from './memory.js';
-import type { Command, Subject } from './queue.js';
+import type { Command } from './queue.js';
 
 /** Bounds the faults that one range remembers, and the unseen ones that are kept. */
 const MOST_FAULTS = 64;
@@ -14,12 +14,6 @@ const OVERFLOW: Failure = {
   cause: 'error',
   message: 'too many kernels faulted at once for the log to hold, and this one may be among them',
 };
-
-interface Step {
-  readonly kind: Kind;
-  readonly subject: Subject | undefined;
-  readonly accesses: readonly Access<Allocation>[];
-}
 
 export class Faults {
   readonly listeners = new Set<(fault: DeviceFault) => void>();
@@ -63,13 +57,12 @@ export class Faults {
     if (subject?.type !== 'graph' || failures.some((failure) => failure.node === undefined)) {
       return this.#settleStep(command, failures[0], command);
     }
-    for (const [node, step] of subject.steps.entries()) {
-      const bound = step.accesses.map((access) => {
-        const slot = accesses[access.memory];
-        return { ...access, memory: slot.memory, offset: slot.offset + access.offset };
-      });
-      const failure = failures.find((candidate) => candidate.node === node);
-      this.#settleStep({ ...step, accesses: bound }, failure, command);
+    for (const [node, step] of subject.boundSteps(accesses).entries()) {
+      this.#settleStep(
+        step,
+        failures.find((failure) => failure.node === node),
+        command,
+      );
     }
     if (subject.arenaBytes > 0) clearMarks(accesses[accesses.length - 1]);
     return undefined;
@@ -102,25 +95,37 @@ export class Faults {
     return loss ?? first;
   }
 
-  #settleStep(step: Step, reported: Failure | undefined, command: Command): readonly DeviceFault[] | undefined {
+  #settleStep(step: BoundStep, reported: Failure | undefined, command: Command): readonly DeviceFault[] | undefined {
     const { kind, subject, accesses } = step;
     const canFault = subject?.type === 'kernel' && subject.program.sites.length > 0;
     const failure = reported ?? (canFault && command.number <= this.#suspectUpTo ? OVERFLOW : undefined);
-    let faults = this.#union(accesses.filter(({ mode }) => mode & Mode.Read).flatMap(faultsIn));
+    const readAt = accesses.flatMap(({ mode }, i) => (mode & Mode.Read ? [i] : []));
+    // The last of these is the command itself, which may write nothing.
+    const whole = [...accesses.keys(), -1].filter((i) => i < 0 || accesses[i].mode & Mode.Write);
+    const flows = (step.flows ?? whole.map((to) => ({ from: readAt, to, checked: true }))).map(
+      ({ from, to, checked }) => ({
+        target: accesses[to],
+        checked,
+        faults: from.flatMap((i) => faultsIn(accesses[i])),
+      }),
+    );
+    const checking = flows.filter(({ checked }) => checked);
+    const struck = failure?.cause === 'check' && checking.length > 0 ? checking : flows;
     // A check that fails on spoiled input is a consequence, and is not reported by itself.
-    if (failure && (faults.length === 0 || failure.cause === 'memory')) {
-      const unbacked = accesses.find(({ memory }) => memory.block.fault)?.memory.block.fault;
+    if (failure && (struck.some(({ faults }) => faults.length === 0) || failure.unbacked !== undefined)) {
+      // All that touches a block without memory fails with the one fault of that block.
+      const block = accesses.find(({ memory }) => memory.blockId === failure.unbacked)?.memory.block;
       const fault =
-        (failure.cause === 'memory' && unbacked) || this.#raise(faultOf(this.#device, kind, subject, failure), command);
-      if (kind === Kind.Allocate) accesses[0].memory.block.fault = fault;
-      faults = this.#union([...faults, fault]);
+        block?.fault ?? this.#raise(faultOf(this.#device, kind, subject, failure), command, failure.cause === 'host');
+      if (block) block.fault = fault;
+      for (const { faults } of struck) faults.push(fault);
     }
-    for (const access of accesses) {
-      if (access.mode === Mode.Overwrite) clearMarks(access);
-      if (faults.length > 0 && access.mode & Mode.Write)
-        setMarks(access, this.#union([...faultsIn(access), ...faults]));
+    for (const access of accesses) if (access.mode === Mode.Overwrite) clearMarks(access);
+    for (const { target, faults } of flows) {
+      if (target && faults.length > 0) setMarks(target, this.#union([...faultsIn(target), ...faults]));
     }
-    return faults.length > 0 ? faults : undefined;
+    const all = this.#union(flows.flatMap(({ faults }) => faults));
+    return all.length > 0 ? all : undefined;
   }
 
   /** Past the bound, a fault that is still unseen stands for those that do not fit. */
@@ -133,8 +138,10 @@ export class Faults {
     return kept;
   }
 
-  #raise(fault: DeviceFault, command: Command): DeviceFault {
+  /** `told`: the program has had the cause already, as a rejection. */
+  #raise(fault: DeviceFault, command: Command, told: boolean): DeviceFault {
     setStack(fault, command.stack);
+    if (told) return fault;
     // Listeners run later, so that what they enqueue or throw cannot disturb the walk.
     for (const listener of this.listeners) queueMicrotask(() => listener(fault));
     if (this.listeners.size > 0) return fault;

@@ -5,10 +5,23 @@ import { Storage } from './array.js';
 import type { Context } from './context.js';
 import { Order, planArena } from './graph-plan.js';
 import type { Allocation } from './memory.js';
-import { Command, type Queue, Use } from './queue.js';
-import type { Step } from './recording.js';
+import { Command, type Queue, type Subject, Use } from './queue.js';
+import type { Flow, Step } from './recording.js';
 
 export const MOST_STEPS = 20_000;
+
+/** A command, or a step of a graph with the memory of one launch. */
+export interface BoundStep {
+  readonly kind: Kind;
+  readonly subject: Subject | undefined;
+  readonly accesses: readonly Access<Allocation>[];
+  readonly flows?: readonly Flow[];
+}
+
+export interface Binding {
+  readonly memory: Allocation;
+  readonly offset: number;
+}
 
 /** All that the steps do to one allocation, as one access. */
 function summarise(accesses: readonly Access<Allocation>[]): Access<Allocation> {
@@ -59,14 +72,31 @@ export class Graph {
     this.steps = steps.map((step, i) => ({ ...step, after: after[i] }));
   }
 
-  /** `bound` has the memory for each slot, and `scalars` two words for each scalar. */
-  launch(queue: Queue, bound: readonly Allocation[], scalars: readonly number[]): void {
+  /** `bound` has the memory for each slot and where in that it starts; `scalars` has two words for each scalar. */
+  launch(queue: Queue, bound: readonly Binding[], scalars: readonly number[]): void {
     const context = this.#context;
     context.admit(queue);
     if (this.steps.length === 0) return;
-    const accesses = this.slots.map(({ offset, bytes, mode }, slot) => new Use(bound[slot], offset, bytes, mode));
+    const accesses = this.slots.map(
+      ({ offset, bytes, mode }, slot) => new Use(bound[slot].memory, bound[slot].offset + offset, bytes, mode),
+    );
     if (this.arenaBytes > 0) accesses.push(new Use(this.#arenaOn(queue), 0, this.arenaBytes, Mode.Overwrite));
     context.timeline.enqueue(new Command(Kind.Graph, queue, this, accesses, scalars));
+  }
+
+  /** The steps as a launch with these accesses runs them. */
+  boundSteps(slots: readonly Access<Allocation>[]): BoundStep[] {
+    return this.steps.map(({ kind, subject, accesses, flows }) => ({
+      kind,
+      subject,
+      flows,
+      accesses: accesses.map(({ memory, offset, bytes, mode }) => ({
+        memory: slots[memory].memory,
+        offset: slots[memory].offset + offset,
+        bytes,
+        mode,
+      })),
+    }));
   }
 
   free(): void {

@@ -10,7 +10,7 @@ import { DeviceArray } from './array.js';
 import { checkCount } from './buffer.js';
 import type { Context } from './context.js';
 import type { Queue, Use } from './queue.js';
-import { recording, type Step } from './recording.js';
+import { recording, type Step, watchers } from './recording.js';
 
 export type Size = number | readonly [x: number, y?: number, z?: number];
 
@@ -123,7 +123,12 @@ export function launch(
     if (!array) {
       const scalar = recording.current?.scalarOf(value, scalarType(dtype));
       if (scalar !== undefined) scalars.push({ scalar, at: values.length });
-      pushBits(values, scalarType(dtype), scalar === undefined ? value : 0, what);
+      pushBits(
+        values,
+        scalarType(dtype),
+        scalar === undefined ? ((value as DeviceArray)?.storage?.number ?? value) : 0,
+        what,
+      );
       continue;
     }
     if (!(value instanceof DeviceArray)) {
@@ -143,6 +148,7 @@ export function launch(
     }
   }
   context.admit(queue);
+  watchers.command?.(`kernel ${program.name}`, accesses);
   if (threads === 0) return;
   values[Launch.Variant] = traitsOf(accesses, longest);
   context.submit(queue, Kind.Launch, definitionOf(program), accesses, values, scalars);

@@ -25,6 +25,7 @@ export class Link {
   readonly #reports: Receiver<Report>;
   readonly #queries = new Map<number, { resolve(value: unknown): void; reject(error: Error): void }>();
   #nextQuery = 0;
+  #answers = Promise.resolve();
   #holding = true;
   #stopping = false;
   #scheduled = false;
@@ -37,6 +38,8 @@ export class Link {
     const { port1, port2 } = new MessageChannel();
     const data: ThreadData = { settings, port: port2, requests: ringMemory(1 << 17), reports: ringMemory(1 << 13) };
     this.requests = new Sender(data.requests, port1);
+    // The adversarial schedule gets each turn's commands at once, so that its choices repeat from run to run.
+    this.requests.batching = settings.adversary !== undefined;
     this.#reports = new Receiver(data.reports, port1);
     // The program's own flags, such as loaders and --eval, are not for this thread.
     const entry = new URL('../backend/thread/main.js', import.meta.url);
@@ -50,19 +53,32 @@ export class Link {
 
   ask<T>(query: Query): Promise<T> {
     if (this.lost) return Promise.reject(this.lost);
-    return new Promise<T>((resolve, reject) => {
+    const answer = new Promise<T>((resolve, reject) => {
       const id = this.#nextQuery++;
       this.#queries.set(id, { resolve: resolve as (value: unknown) => void, reject });
-      this.requests.post({ type: 'query', id, query });
+      this.post({ type: 'query', id, query });
       this.watch();
     });
+    this.#answers = Promise.allSettled([this.#answers, answer]).then(() => {});
+    return answer;
+  }
+
+  /** Resolves when all that has been asked so far has been answered. */
+  answered(): Promise<void> {
+    return this.#answers;
+  }
+
+  /** Sends a request that something may be waiting for. */
+  post(request: Request): void {
+    this.requests.post(request);
+    if (this.requests.batching) this.#schedule();
   }
 
   /** Keeps the process alive and the reports read, for as long as anything is unfinished. */
   watch(): void {
     if (!this.#holding) this.#worker.ref();
     this.#holding = true;
-    if (!this.#asleep) this.#schedule();
+    if (!this.#asleep || this.requests.batching) this.#schedule();
   }
 
   /** Someone waits for a result. */
@@ -129,6 +145,7 @@ export class Link {
 
   #turn(): void {
     if (this.#stopping) return;
+    if (this.requests.batching) this.requests.flush();
     const now = performance.now();
     if (this.#hurried) this.#pollUntil = now + POLL_MS;
     this.#hurried = false;

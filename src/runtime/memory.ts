@@ -1,6 +1,7 @@
 // Memory as the JavaScript thread knows it: by number, since only the device thread has addresses.
 
 import type { DeviceFault } from '../base/errors.js';
+import { Space } from '../command/command.js';
 import type { Mark } from './marks.js';
 import type { Queue, Use } from './queue.js';
 
@@ -10,13 +11,19 @@ export class Block {
   readonly bytes: number;
   /** Staging pages are not tracked: each range is used once, and the page is reused only when all have finished. */
   readonly tracked: boolean;
+  readonly space: Space;
   readonly history: Use[] = [];
-  /** The access of the command that allocated it. */
+  /** The access of the command that made it ready for use. */
   birth: Use | undefined;
   /** Set once it is known never to have got its memory. */
   fault: DeviceFault | undefined;
+  /** The memory behind a pinned block. */
+  shared: SharedArrayBuffer | undefined;
+  /** Once the host has been shown a unified block, it is released only when that view has been collected. */
+  view: WeakRef<ArrayBuffer> | undefined;
 
-  constructor(id: number, bytes: number, tracked: boolean) {
+  constructor(id: number, bytes: number, tracked: boolean, space: Space = Space.Device) {
+    this.space = space;
     this.id = id;
     this.bytes = bytes;
     this.tracked = tracked;

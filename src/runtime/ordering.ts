@@ -15,8 +15,10 @@ export function rivalsOf(queue: Queue, accesses: readonly Use[]): Command[] | un
     const history = use.memory.block.history;
     for (let j = 0; j < history.length; j++) {
       const earlier = history[j];
-      // Even an argument that goes untouched needs its address, so everything follows the allocation.
-      if (!queue.follows(earlier.command) && (conflict(earlier, use) || earlier === use.memory.block.birth)) {
+      if (queue.follows(earlier.command)) continue;
+      // Everything follows the allocation, since even an argument that goes untouched needs its address.
+      const hidden = earlier.memory !== use.memory;
+      if (earlier === use.memory.block.birth || ((hidden || !queue.manual) && conflict(earlier, use))) {
         rivals ??= [];
         rivals.push(earlier.command);
       }
@@ -29,7 +31,7 @@ export function rivalsOf(queue: Queue, accesses: readonly Use[]): Command[] | un
 export function clockAfter(queue: Queue, source: Command): Clock {
   const clock = new Map<Queue, number>();
   for (const [other, position] of [...queue.clock, ...source.clock, [source.queue, source.position] as const]) {
-    if (other !== queue && position > Math.max(other.retired, clock.get(other) ?? 0)) clock.set(other, position);
+    if (other !== queue && position > Math.max(other.past, clock.get(other) ?? 0)) clock.set(other, position);
   }
   return clock;
 }
@@ -45,7 +47,7 @@ export function remember(use: Use): void {
   for (let i = 0; i < history.length; i++) {
     const earlier = history[i];
     const { command } = earlier;
-    if (command.finished) continue;
+    if (command.past) continue;
     const weaker = writes || (command.queue === queue && earlier.mode <= use.mode && (earlier.mode & Mode.Write) === 0);
     if (weaker && earlier !== block.birth && covers(use, earlier) && queue.follows(command)) continue;
     history[kept++] = earlier;
@@ -58,7 +60,7 @@ export function remember(use: Use): void {
 function coarsen({ history, birth }: Block): void {
   const merged = new Map<string, Use>();
   for (const use of history.splice(0, LONGEST_HISTORY / 2)) {
-    const key = use === birth ? 'birth' : `${use.command.queue.id} ${use.mode}`;
+    const key = use === birth ? 'birth' : `${use.command.queue.id} ${use.mode} ${use.memory.live}`;
     const other = merged.get(key);
     if (other === undefined) {
       merged.set(key, use);
@@ -77,7 +79,7 @@ function coarsen({ history, birth }: Block): void {
 export function lastUsers(block: Block): Command[] {
   const users = new Map<Queue, Command>();
   for (const { command } of block.history) {
-    if (!command.finished && command.position > (users.get(command.queue)?.position ?? 0)) {
+    if (!command.past && command.position > (users.get(command.queue)?.position ?? 0)) {
       users.set(command.queue, command);
     }
   }

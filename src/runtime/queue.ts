@@ -1,12 +1,12 @@
 // A stream's commands as the JavaScript thread keeps them until they finish.
 
 import { Fifo } from '../base/fifo.js';
-import type { Access, KernelDefinition, Kind, Matmul, Mode } from '../command/command.js';
+import type { Access, KernelDefinition, Kind, Matmul, Mode, Timer } from '../command/command.js';
 import type { Graph } from './graph.js';
 import type { Allocation } from './memory.js';
 
 /** What a command runs. */
-export type Subject = KernelDefinition | Matmul | Graph;
+export type Subject = KernelDefinition | Matmul | Graph | Timer;
 
 export class Use implements Access<Allocation> {
   readonly memory: Allocation;
@@ -46,6 +46,8 @@ export class Command {
   stack: Error | undefined;
   /** Called as it retires, with what failed it, if anything. */
   onRetire: ((errors: readonly Error[] | undefined) => void) | undefined;
+  /** Others who wait for it. */
+  watchers: (() => void)[] | undefined;
 
   constructor(
     kind: Kind,
@@ -65,11 +67,16 @@ export class Command {
     return this.position <= this.queue.retired;
   }
 
+  /** Whether ordering may take it as finished. */
+  get past(): boolean {
+    return this.position <= this.queue.past;
+  }
+
   /** Blocks remember their last users, which must not keep a chain of earlier ones alive. */
   forget(): void {
     this.accesses = NONE;
-    this.clock = NO_CLOCK;
-    this.subject = this.source = this.stack = this.onRetire = undefined;
+    if (this.past) this.clock = NO_CLOCK;
+    this.subject = this.source = this.stack = this.onRetire = this.watchers = undefined;
   }
 }
 
@@ -78,19 +85,24 @@ export class Queue {
   readonly unfinished = new Fifo<Command>();
   /** What `stream.free()` frees. The main stream, which cannot be freed, keeps no list. */
   readonly allocations: Set<Allocation> | undefined;
+  /** No waits are derived for its commands, except those for memory that the program cannot see. */
+  readonly manual: boolean;
   enqueued = 0;
   retired = 0;
+  /** As `retired`; but under the checker, only as far as the program has waited, so that luck hides no race. */
+  past = 0;
   clock = NO_CLOCK;
   open = true;
 
-  constructor(id: number) {
+  constructor(id: number, manual: boolean) {
     this.id = id;
+    this.manual = manual;
     this.allocations = id === 0 ? undefined : new Set();
   }
 
   /** Whether this stream's next command is sure to run after that one. */
   follows(command: Command): boolean {
     const { queue, position } = command;
-    return queue === this || position <= queue.retired || (this.clock.get(queue) ?? 0) >= position;
+    return queue === this || position <= queue.past || (this.clock.get(queue) ?? 0) >= position;
   }
 }

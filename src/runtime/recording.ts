@@ -7,14 +7,24 @@ import type { Context } from './context.js';
 import type { Allocation } from './memory.js';
 import type { Subject } from './queue.js';
 
+/** Places in a step's accesses. */
+export interface Flow {
+  readonly from: readonly number[];
+  readonly to: number;
+  /** Whether one of the kernel's checks is on the way. */
+  readonly checked: boolean;
+}
+
 /** A command that is kept for a graph instead of being run. */
 export interface Step<M = Allocation> {
   readonly kind: Kind;
-  readonly subject: Exclude<Subject, { type: 'graph' }> | undefined;
+  readonly subject: Exclude<Subject, { type: 'graph' | 'timer' }> | undefined;
   readonly accesses: readonly Access<M>[];
   readonly values: readonly number[];
   /** Where in `values` each of the graph's scalars goes. */
   readonly scalars: readonly { readonly scalar: number; readonly at: number }[];
+  /** For a fused kernel: what each result depends on, so that a fault spreads no further than it would unfused. */
+  readonly flows?: readonly Flow[];
 }
 
 export interface Recorder {
@@ -31,6 +41,9 @@ export interface Recorder {
 
 export const recording: { current: Recorder | undefined } = { current: undefined };
 
+/** Told of each command that a program enqueues by hand, since gradients cannot see through those. */
+export const watchers: { command?: (name: string, accesses: readonly Access<Allocation>[]) => void } = {};
+
 /** Runs `body` with this recorder, or with none. */
 export function recordWith<T>(recorder: Recorder | undefined, body: () => T): T {
   const outer = recording.current;
@@ -42,11 +55,12 @@ export function recordWith<T>(recorder: Recorder | undefined, body: () => T): T 
   }
 }
 
-export function refuseInRecording(what: string): void {
+export function refuseInRecording(what: string, advice = 'Use it outside the function.'): void {
   if (recording.current) {
-    throw new Error(
-      `${what} cannot be used inside compile: nothing runs while a function is traced. ` +
-        'Return the tensor from the function, and read it outside.',
-    );
+    throw new Error(`${what} cannot be used inside compile: nothing runs while a function is traced. ${advice}`);
   }
+}
+
+export function refuseRead(): void {
+  refuseInRecording('A read', 'Return the tensor from the function, and read it outside.');
 }

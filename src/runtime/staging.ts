@@ -2,13 +2,11 @@
 
 import { collectGarbage } from '../base/gc.js';
 import type { Sender } from '../command/channel.js';
-import type { Request } from '../command/protocol.js';
+import { GUARD_BYTES, type Request } from '../command/protocol.js';
 import type { Allocator } from './allocator.js';
 import { Allocation } from './memory.js';
 
 export const PAGE_BYTES = 2 << 20;
-/** The driver pins whole pages of the system, and two of ours must not share one. */
-const GUARD_BYTES = 65536;
 const PAGES_KEPT = 16;
 const TRIM_AFTER_MS = 2000;
 
@@ -66,7 +64,7 @@ export class Staging {
   #newPage(): Page {
     const block = this.#allocator.newBlock(PAGE_BYTES, false);
     const memory = new SharedArrayBuffer(PAGE_BYTES + GUARD_BYTES);
-    this.#requests.post({ type: 'share', block: block.id, memory, bytes: PAGE_BYTES });
+    this.#requests.post({ type: 'share', block: block.id, memory, bytes: PAGE_BYTES, aligned: false });
     return { allocation: new Allocation(block, PAGE_BYTES, undefined), memory, cursor: 0, pieces: 0 };
   }
 

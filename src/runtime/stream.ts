@@ -3,15 +3,19 @@
 import { checkDType, DTYPES, type DType, type HostArray, type HostArrays } from '../base/dtype.js';
 import { dtypeOf, type Element, encodeElements, pushBits } from '../base/elements.js';
 import { describe } from '../base/errors.js';
-import { Kind, Mode, overlap } from '../command/command.js';
+import { Kind, Mode, NO_HANDLE, overlap } from '../command/command.js';
 import { Kernel, type Schema } from '../kernel/kernel.js';
-import { DeviceArray, Storage } from './array.js';
+import { checkFlat, type DeviceArray, Storage } from './array.js';
 import { checkCount, DeviceBuffer } from './buffer.js';
+import { type HostAccesses, hostCallback } from './callback.js';
 import type { Context } from './context.js';
 import type { Device } from './device.js';
+import { type EventOptions, StreamEvent } from './event.js';
+import { type AdoptOptions, adopt, checkHandle, type LendOptions, type Lent, lend } from './foreign.js';
+import { HostBuffer, UnifiedBuffer } from './host-buffer.js';
 import { type LaunchShape, launch } from './launch.js';
 import { NONE, type Queue } from './queue.js';
-import { recording, refuseInRecording } from './recording.js';
+import { recording, refuseInRecording, watchers } from './recording.js';
 import { bytesOf, download, type ReadOptions, upload, type WriteSource, write } from './transfer.js';
 import { OPAQUE } from './tree.js';
 
@@ -19,6 +23,22 @@ import { OPAQUE } from './tree.js';
 const BACKLOG = 2048;
 /** `ready` also lets the event loop turn this often, since awaiting a resolved promise does not. */
 const TURN_EVERY_MS = 1;
+
+export interface StreamOptions {
+  /** With 'manual', this stream's commands wait for other streams only where `wait` says so. */
+  ordering?: 'derived' | 'manual';
+  /** The device starts a high-priority stream's work first. */
+  priority?: 'normal' | 'high';
+  /** Another library's CUDA stream to run on, which must outlive this one's work. */
+  handle?: bigint | number;
+}
+
+function choice<T>(name: string, value: T | undefined, ...choices: [T, T]): boolean {
+  if (value !== undefined && !choices.includes(value)) {
+    throw new RangeError(`A stream's ${name} is ${choices.map(describe).join(' or ')}, not ${describe(value)}.`);
+  }
+  return value === choices[1];
+}
 
 export type LaunchArgs<S extends Schema> = {
   [Name in keyof S]: S[Name] extends `${infer D extends DType}[]` ? DeviceArray<D> | Untyped : Element | Untyped;
@@ -33,12 +53,6 @@ type DTypeOf<A> = A extends Float32Array
     ? 'u8'
     : { [D in DType]: A extends HostArrays[D] ? D : never }[DType];
 
-function checkFlat(array: unknown, what: string): asserts array is DeviceArray {
-  if (!(array instanceof DeviceArray))
-    throw new TypeError(`${what} must be a buffer or a tensor, not ${describe(array)}.`);
-  if (!array.contiguous) throw new TypeError(`${what} is a strided view. Pass x.copy(), which is contiguous.`);
-}
-
 const abandoned = new FinalizationRegistry<{ context: Context; queue: Queue }>(({ context, queue }) => {
   if (queue.open) context.timeline.closeQueue(queue);
 });
@@ -52,10 +66,14 @@ export class Stream {
   #turnedAt = 0;
 
   /** @internal */
-  constructor(device: Device, context: Context) {
+  constructor(device: Device, context: Context, options: StreamOptions = {}) {
+    const manual = choice('ordering', options.ordering, 'derived', 'manual');
+    const high = choice('priority', options.priority, 'normal', 'high');
+    const handle = options.handle === undefined ? NO_HANDLE : checkHandle(context, options.handle, 'A stream handle');
+    if (handle >= 0 && handle <= 2) throw new RangeError("CUDA's default streams cannot be adopted. Create a stream.");
     this.device = device;
     this.context = context;
-    this.queue = context.timeline.openQueue();
+    this.queue = context.timeline.openQueue({ high, handle }, manual);
     if (this.queue.allocations) abandoned.register(this, { context, queue: this.queue });
   }
 
@@ -86,6 +104,29 @@ export class Stream {
     return this.context.finished(this.queue);
   }
 
+  /** An event for all that the stream now holds. */
+  record(options?: EventOptions): StreamEvent {
+    return new StreamEvent(this, options);
+  }
+
+  /** Holds this stream's later commands until the event. */
+  wait(event: StreamEvent): void {
+    refuseInRecording('wait', 'A graph takes its order from what its steps read and write.');
+    if (!(event instanceof StreamEvent)) throw new TypeError(`wait takes what record() gives, not ${describe(event)}.`);
+    if (event.stream.context !== this.context)
+      throw new Error('This event is from another device. Await its finished().');
+    this.context.admit(this.queue);
+    this.context.timeline.waitFor(this.queue, event.command);
+  }
+
+  /**
+   * Runs `fn` on the JavaScript thread once the stream gets here, and holds the stream until it has settled. So `fn` must
+   * not await this stream's later work.
+   */
+  callback<T>(fn: () => T | PromiseLike<T>, accesses?: HostAccesses): Promise<T> {
+    return hostCallback(this.context, this.queue, fn, accesses);
+  }
+
   /** A buffer whose contents are undefined until they are written. */
   empty<D extends DType>(dtype: D, length: number): DeviceBuffer<D> {
     const bytes = DTYPES[checkDType(dtype)].bytes * checkCount(length, "A buffer's length");
@@ -96,6 +137,31 @@ export class Stream {
     const buffer = this.empty(dtype, length);
     this.fill(buffer, 0);
     return buffer;
+  }
+
+  /** Host memory that the device copies at full speed, and that kernels can use too. It starts as zeros. */
+  pinned<D extends DType>(dtype: D, length: number): HostBuffer<D> {
+    return HostBuffer.allocate(this, dtype, length);
+  }
+
+  /** Memory that moves between the host and the device on demand. Its contents are undefined until they are written. */
+  unified<D extends DType>(dtype: D, length: number): UnifiedBuffer<D> {
+    return UnifiedBuffer.allocate(this, dtype, length);
+  }
+
+  /** Starts moving unified memory, to save the page faults of its next use. */
+  prefetch(buffer: DeviceArray, to: 'device' | 'host' = 'device'): void {
+    UnifiedBuffer.prefetch(this, buffer, to);
+  }
+
+  /** Another library's device memory as a buffer. Freeing the buffer leaves the memory to its owner. */
+  adopt<D extends DType>(pointer: bigint | number, dtype: D, length: number, options?: AdoptOptions): DeviceBuffer<D> {
+    return adopt(this, pointer, dtype, length, options);
+  }
+
+  /** Lets `fn` enqueue another library's work on these arrays, at this place in the stream. */
+  lend<T>(arrays: readonly DeviceArray[], fn: (lent: Lent) => T | PromiseLike<T>, options?: LendOptions): Promise<T> {
+    return lend(this, arrays, fn, options);
   }
 
   /** A buffer with a copy of the data, taken before this returns. With a `dtype`, the values are converted to it. */
@@ -126,7 +192,7 @@ export class Stream {
     refuseInRecording('write');
     checkFlat(target, 'The target of write');
     target.check(this.context, 'The target of write');
-    return write(this.context, this.queue, target, source);
+    return write(this, target, source);
   }
 
   /** The data as it is at this call. Rejects with `DeviceFault` if it depends on a command that failed. */
@@ -151,6 +217,7 @@ export class Stream {
       if (from.offset === to.offset) return;
       throw new RangeError('The source and target of copy overlap. Copy through a third buffer.');
     }
+    watchers.command?.('copy', [from, to]);
     if (from.bytes > 0) this.context.submit(this.queue, Kind.Copy, undefined, [from, to], NONE);
   }
 
@@ -159,6 +226,7 @@ export class Stream {
     const values = [DTYPES[target.dtype].bytes as number];
     pushBits(values, target.dtype, value, 'The value of fill');
     const use = target.use(this.context, Mode.Overwrite, 'The target of fill');
+    watchers.command?.('fill', [use]);
     if (use.bytes > 0) this.context.submit(this.queue, Kind.Fill, undefined, [use], values);
   }
 

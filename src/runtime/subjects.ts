@@ -39,7 +39,7 @@ export class Subjects {
 
   #definitionOf(subject: Subject): Definition {
     if (subject.type !== 'graph') return subject;
-    const nodes = subject.steps.map(({ subject: inner, ...node }) => ({
+    const nodes = subject.steps.map(({ subject: inner, flows: _, ...node }) => ({
       ...node,
       target: inner ? this.idOf(inner) : 0,
     }));

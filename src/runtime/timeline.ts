@@ -1,33 +1,42 @@
 // A device's one stream of commands: orders each as it is enqueued, and retires each as it finishes.
 
 import type { DeviceLost } from '../base/errors.js';
-import { Kind } from '../command/command.js';
-import { type Report, sendCommand } from '../command/protocol.js';
+import { Kind, NO_HANDLE } from '../command/command.js';
+import { type LaneOptions, type Loan, type Report, sendCommand } from '../command/protocol.js';
 import { captureStack } from './fault-text.js';
 import type { Faults } from './faults.js';
 import type { Link, Listener } from './link.js';
 import { clockAfter, remember, rivalsOf } from './ordering.js';
-import { Command, NONE, Queue } from './queue.js';
+import { Command, NONE, Queue, type Use } from './queue.js';
 import { Subjects } from './subjects.js';
+import type { Tracer } from './tracer.js';
 
 export const MOST_UNFINISHED = 1_000_000;
+const MOST_SPARES = 16;
+const POLL_EVERY = 128;
 
 export class Timeline implements Listener {
   readonly subjects: Subjects;
+  readonly tracer: Tracer | undefined;
+  /** Who waits to hear of each `Lend` command, by its number. */
+  readonly borrowers = new Map<number, (loan: Loan) => void>();
   /** Asked for when the device has run out of memory. */
   onShortage: () => void = () => {};
   readonly #link: Link;
   readonly #faults: Faults;
   readonly #keepStacks: boolean;
   readonly #queues = new Map<number, Queue>();
+  readonly #spares: Queue[] = [];
   #queueCount = 0;
   #number = 0;
+  #pollAt = 0;
   #unfinished = 0;
 
-  constructor(link: Link, faults: Faults, keepStacks: boolean) {
+  constructor(link: Link, faults: Faults, keepStacks: boolean, tracer: Tracer | undefined) {
+    this.tracer = tracer;
     this.#link = link;
     this.#faults = faults;
-    this.#keepStacks = keepStacks;
+    this.#keepStacks = keepStacks || tracer !== undefined;
     this.subjects = new Subjects(link.requests);
     link.listener = this;
   }
@@ -40,16 +49,28 @@ export class Timeline implements Listener {
     return this.#queues.values();
   }
 
-  openQueue(): Queue {
-    const queue = new Queue(this.#queueCount++);
+  openQueue(options: LaneOptions, manual: boolean): Queue {
+    const queue = new Queue(this.#queueCount++, manual);
+    this.tracer?.open(queue);
     this.#queues.set(queue.id, queue);
-    this.#link.requests.post({ type: 'openStream', stream: queue.id });
+    this.#link.requests.post({ type: 'openStream', stream: queue.id, options });
     return queue;
+  }
+
+  /** A stream with nothing held on it, for the host's own access to memory. */
+  takeSpare(): Queue {
+    return this.#spares.pop() ?? this.openQueue({ high: false, handle: NO_HANDLE }, false);
+  }
+
+  giveSpare(queue: Queue): void {
+    if (this.#spares.length < MOST_SPARES) this.#spares.push(queue);
+    else this.closeQueue(queue);
   }
 
   closeQueue(queue: Queue): void {
     queue.open = false;
     this.afterAll([queue], () => {
+      this.tracer?.close(queue);
       this.#queues.delete(queue.id);
       this.#link.requests.post({ type: 'closeStream', stream: queue.id });
     });
@@ -57,6 +78,11 @@ export class Timeline implements Listener {
 
   /** Throws if the program has run too far ahead. Callers ask before they change anything. */
   admit(): void {
+    // A loop that never awaits must still let go of what has finished.
+    if (this.#number >= this.#pollAt) {
+      this.#pollAt = this.#number + POLL_EVERY;
+      this.#link.poll();
+    }
     if (this.#unfinished < MOST_UNFINISHED) return;
     this.#link.poll();
     if (this.#unfinished < MOST_UNFINISHED) return;
@@ -68,14 +94,17 @@ export class Timeline implements Listener {
   /** Adds the command to its stream, after the waits that its accesses call for. */
   enqueue(command: Command): void {
     const { queue, accesses } = command;
-    if (this.#queues.size > 1) for (const rival of rivalsOf(queue, accesses) ?? NONE) this.waitFor(queue, rival);
+    this.order(queue, accesses);
     this.#append(command, command.subject ? this.subjects.idOf(command.subject) : 0);
     for (let i = 0; i < accesses.length; i++) {
       accesses[i].command = command;
       remember(accesses[i]);
     }
-    // A loop that never awaits must still let go of what has finished.
-    if ((this.#number & 127) === 0) this.#link.poll();
+  }
+
+  /** Adds the waits that a command with these accesses needs. */
+  order(queue: Queue, accesses: readonly Use[]): void {
+    if (this.#queues.size > 1) for (const rival of rivalsOf(queue, accesses) ?? NONE) this.waitFor(queue, rival);
   }
 
   waitFor(queue: Queue, source: Command): void {
@@ -87,14 +116,9 @@ export class Timeline implements Listener {
   }
 
   /** Calls back when an unfinished command retires. */
-  onRetire(command: Command, callback: NonNullable<Command['onRetire']>): void {
-    const earlier = command.onRetire;
-    command.onRetire = earlier
-      ? (errors) => {
-          earlier(errors);
-          callback(errors);
-        }
-      : callback;
+  onRetire(command: Command, callback: () => void): void {
+    command.watchers ??= [];
+    command.watchers.push(callback);
   }
 
   /** Enqueues a command that the host waits for. */
@@ -120,6 +144,11 @@ export class Timeline implements Listener {
     one();
   }
 
+  /** Lets a stream go on past its `Hold` or `Lend`. */
+  resume({ number }: Command): void {
+    this.#link.post({ type: 'resume', number });
+  }
+
   progress(stream: number, position: number): void {
     const queue = this.#queues.get(stream);
     if (queue) this.#retire(queue, position);
@@ -129,6 +158,7 @@ export class Timeline implements Listener {
     if (report.type === 'failure') this.#faults.note(report.number, report.failure);
     else if (report.type === 'overflow') this.#faults.suspect(this.#number);
     else if (report.type === 'collect') this.onShortage();
+    else if (report.type === 'lent') this.borrowers.get(report.number)?.(report.loan);
   }
 
   lost(error: DeviceLost): void {
@@ -148,7 +178,8 @@ export class Timeline implements Listener {
     if (this.#keepStacks) command.stack = captureStack();
     queue.unfinished.push(command);
     sendCommand(this.#link.requests, queue.id, target, command);
-    if (this.#unfinished++ === 0) this.#link.watch();
+    this.tracer?.command(command);
+    if (this.#unfinished++ === 0 || this.#link.requests.batching) this.#link.watch();
   }
 
   /** A stream's report may come before that of one it waited for, so waits are followed to keep causes first. */
@@ -162,10 +193,13 @@ export class Timeline implements Listener {
   }
 
   #finish(command: Command, errors: readonly Error[] | undefined): void {
-    const { onRetire } = command;
-    command.queue.retired++;
+    const { onRetire, watchers, queue } = command;
+    queue.retired++;
+    if (this.tracer) this.tracer.retired(command);
+    else queue.past = queue.retired;
     this.#unfinished--;
     command.forget();
     onRetire?.(errors);
+    if (watchers) for (const watcher of watchers) watcher();
   }
 }

@@ -4,13 +4,14 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { decodeElements, dtypeOf, encodeElements, hostArray } from '../base/elements.js';
 import { describe } from '../base/errors.js';
-import { Kind, Mode, type Range } from '../command/command.js';
+import { Kind, Mode, type Range, Space } from '../command/command.js';
 import type { DeviceArray } from './array.js';
 import type { Context } from './context.js';
 import type { Allocation } from './memory.js';
 import { Command, NONE, type Queue, Use } from './queue.js';
-import { refuseInRecording } from './recording.js';
+import { refuseRead } from './recording.js';
 import { PAGE_BYTES, type Piece } from './staging.js';
+import type { Stream } from './stream.js';
 
 export interface ReadOptions {
   /** Stops the wait, not the device's work. */
@@ -71,7 +72,8 @@ function* pagesOf(chunk: unknown, dtype: DType): Generator<Uint8Array> {
 }
 
 /** Uploads a page at a time, so that neither the event loop nor host memory feels the size. */
-export async function write(context: Context, queue: Queue, target: DeviceArray, source: WriteSource): Promise<void> {
+export async function write(stream: Stream, target: DeviceArray, source: WriteSource): Promise<void> {
+  const { context } = stream;
   const { memory, offset, bytes } = target.use(context, Mode.Write, 'The target of write');
   const single = ArrayBuffer.isView(source) || source instanceof ArrayBuffer;
   const tooMuch = (): Error => new RangeError(`write got more data than the ${target.extent} elements of its target.`);
@@ -96,6 +98,8 @@ export async function write(context: Context, queue: Queue, target: DeviceArray,
         await nextTurn();
       }
       while (inFlight >= PAGES_IN_FLIGHT) await new Promise<void>((resolve) => (wake = resolve));
+      // The stream itself is held, since one that is collected is closed.
+      const { queue } = stream;
       context.admit(queue);
       target.use(context, Mode.Write, 'The target of write');
       inFlight++;
@@ -111,6 +115,16 @@ export async function write(context: Context, queue: Queue, target: DeviceArray,
   }
 }
 
+function resultArray(dtype: DType, length: number): HostArray {
+  try {
+    return hostArray(dtype, length);
+  } catch (cause) {
+    throw new RangeError(`JavaScript cannot hold ${length} ${dtype} elements in one array. Read views of parts.`, {
+      cause,
+    });
+  }
+}
+
 /** Enqueues every copy now, so that the result is a snapshot. Later pages are unpacked in later turns. */
 export function download(
   context: Context,
@@ -119,12 +133,17 @@ export function download(
   dtype: DType,
   signal?: AbortSignal,
 ): Promise<HostArray> {
-  refuseInRecording('A read');
+  refuseRead();
   context.admit(queue);
   if (signal?.aborted) return Promise.reject(signal.reason);
   const { staging, timeline, faults } = context;
   const { storage, bytes: width } = DTYPES[dtype];
-  const result = hostArray(dtype, from.bytes / width);
+  const { block } = from.memory;
+  // Memory that cannot exist needs no room on the host: reading any of it gives the reason.
+  if (from.bytes > width && (block.fault || (block.space === Space.Device && block.bytes > context.info.memoryBytes))) {
+    return download(context, queue, { ...from, bytes: width }, dtype, signal);
+  }
+  const result = resultArray(dtype, from.bytes / width);
   return new Promise((resolve, reject) => {
     const abort = (): void => reject(signal?.reason);
     signal?.addEventListener('abort', abort, { once: true });

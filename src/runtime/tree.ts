@@ -11,7 +11,13 @@ export const OPAQUE = Symbol('opaque');
 
 export function isPlain(value: object): boolean {
   const prototype = Object.getPrototypeOf(value);
-  return Array.isArray(value) || prototype === Object.prototype || prototype === null;
+  return (
+    Array.isArray(value) ||
+    value instanceof Map ||
+    value instanceof Set ||
+    prototype === Object.prototype ||
+    prototype === null
+  );
 }
 
 export function isThenable(value: unknown): boolean {
@@ -30,6 +36,10 @@ export interface Visitor {
   /** `owned` is true inside an instance of a class. */
   leaf(value: unknown, owned: boolean): unknown;
   enter?(branch: object, keys: readonly unknown[] | undefined): void;
+  /** Instances of classes for which this holds are leaves. */
+  isLeaf?(instance: object): boolean;
+  /** Called for a branch that is inside itself, which is otherwise left as it is. */
+  cycle?(): void;
   /** Copy plain branches even if no leaf in them changes. */
   readonly copy?: boolean;
 }
@@ -37,9 +47,13 @@ export interface Visitor {
 /** The tree with each leaf replaced. A branch in which nothing changes is given back as it is. */
 export function mapTree(tree: unknown, visitor: Visitor, owned = false, path: object[] = []): unknown {
   if (!isBranch(tree)) return visitor.leaf(tree, owned);
-  if (path.includes(tree)) return tree;
-  if (path.length >= DEEPEST) throw new RangeError(`Arrays and objects may be nested ${DEEPEST} deep at most.`);
   const plain = isPlain(tree);
+  if (!plain && visitor.isLeaf?.(tree)) return visitor.leaf(tree, owned);
+  if (path.includes(tree)) {
+    visitor.cycle?.();
+    return tree;
+  }
+  if (path.length >= DEEPEST) throw new RangeError(`Arrays and objects may be nested ${DEEPEST} deep at most.`);
   const entries: [unknown, unknown][] =
     tree instanceof Map || tree instanceof Set || Array.isArray(tree) ? [...tree.entries()] : Object.entries(tree);
   visitor.enter?.(tree, Array.isArray(tree) || tree instanceof Set ? undefined : entries.map(([key]) => key));

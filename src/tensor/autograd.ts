@@ -6,7 +6,7 @@ import { scope } from '../runtime/array.js';
 import { mapTree, refusePromise } from '../runtime/tree.js';
 import { full } from './create.js';
 import { sameNumbers, showShape } from './strides.js';
-import { type Entry, Tape, tapes, tensorsIn } from './tape.js';
+import { type Entry, Tape, tensorsIn, withTape } from './tape.js';
 import { Tensor } from './tensor.js';
 
 /** Undoes broadcasting and promotion. */
@@ -29,6 +29,7 @@ function checkUnchanged(entry: Entry): void {
 
 /** The gradient for each tensor that the tape tracks and that no entry made. */
 function backward(tape: Tape, loss: Tensor): Map<number, Tensor> {
+  tape.meet(loss);
   const grads = new Map([[loss.identity, full(loss.stream, loss.shape, 1, loss.dtype)]]);
   for (let entry = tape.entries.at(-1); entry; entry = tape.entries.at(-1)) {
     const { gradient, operands, result } = entry;
@@ -36,7 +37,7 @@ function backward(tape: Tape, loss: Tensor): Map<number, Tensor> {
     grads.delete(result.identity);
     if (grad) checkUnchanged(entry);
     for (const [index, operand] of operands.entries()) {
-      if (grad === undefined || !tape.tracks(operand)) continue;
+      if (grad === undefined || typeof operand !== 'object' || !tape.tracks(operand)) continue;
       const before = grads.get(operand.identity);
       const after = scope(() => {
         const part = gradient(grad, index, operands, result);
@@ -82,12 +83,13 @@ export function valueAndGrad<Params, Rest extends unknown[], Result extends Tens
       const tape = new Tape();
       const leaves: Tensor[] = [];
       const watched = mapTree(params, {
-        leaf(leaf) {
+        // An instance of a class may reach its tensors in ways that a copy would miss, so it is passed as itself.
+        leaf(leaf, owned) {
           if (!(leaf instanceof Tensor)) return leaf;
-          const alias = leaf.on(leaf.stream);
-          if (isFloat(alias.dtype)) tape.tracked.add(alias.identity);
-          leaves.push(alias);
-          return alias;
+          const watch = owned ? leaf : leaf.on(leaf.stream);
+          if (isFloat(watch.dtype)) tape.track(watch);
+          leaves.push(watch);
+          return watch;
         },
       });
       if (tape.tracked.size === 0) {
@@ -96,13 +98,7 @@ export function valueAndGrad<Params, Rest extends unknown[], Result extends Tens
         );
       }
       try {
-        let value: Result;
-        tapes.push(tape);
-        try {
-          value = fn(watched as Params, ...rest);
-        } finally {
-          tapes.pop();
-        }
+        const value = withTape(tape, () => fn(watched as Params, ...rest));
         refusePromise(value, 'valueAndGrad');
         const grads = backward(tape, lossOf(value));
         const given = new Set<unknown>();
@@ -110,7 +106,10 @@ export function valueAndGrad<Params, Rest extends unknown[], Result extends Tens
         const tree = mapTree(params, {
           leaf(leaf) {
             if (!(leaf instanceof Tensor)) return leaf;
-            const grad = grads.get(leaves[next++].identity) ?? full(leaf.stream, leaf.shape, 0, leaf.dtype);
+            const { identity } = leaves[next++];
+            const grad = grads.get(identity) ?? full(leaf.stream, leaf.shape, 0, leaf.dtype);
+            // A weight that layers share gets its whole gradient once.
+            grads.delete(identity);
             // Each gradient has memory of its own, so that it can be changed in place or given to a kernel.
             const own = grad.contiguous && !given.has(grad.storage) ? grad : grad.copy();
             given.add(own.storage);

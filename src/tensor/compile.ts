@@ -44,10 +44,11 @@ function inline(fn: AnyFunction, args: unknown[]): unknown {
   const leaf = (value: unknown, owned: boolean): unknown => {
     if (!isParameter(value, owned)) return value;
     const storage = currentTrace()?.number(value) ?? main.tensor(value, { dtype: 'f64' }).storage;
+    storage.number = value;
     return new Tensor(main, storage, 0, layoutOfNumber(value));
   };
   return scope(() => {
-    const result = fn(...args.map((arg) => mapTree(arg, { leaf })));
+    const result = fn(...args.map((arg) => mapTree(arg, { leaf, isLeaf: () => true })));
     refusePromise(result, 'compile');
     return mapTree(result, { leaf: (value) => (value instanceof Tensor ? value.copy() : value) });
   });
@@ -72,16 +73,18 @@ class Traces {
     return (clashes.length === 0 ? traced : this.#find(args, signature, clashes)).replay(signature);
   }
 
-  #key({ key, arrays, storages, numbers }: Signature, pinned: readonly Storage[]): string {
+  #key({ key, arrays, storages, spans, numbers }: Signature, pinned: readonly Storage[]): string {
     let full = arrays.length > 0 ? `${identityOf(arrays[0].device)}${key}` : key;
     for (const index of this.#sensitive) full += Number.isInteger(numbers[index]) ? 'i' : 'f';
-    for (const storage of pinned) full += ` ${storages.indexOf(storage)}=${identityOf(storage)}`;
+    for (const storage of pinned)
+      full += ` ${storages.indexOf(storage)}=${identityOf(storage)}+${spans[storages.indexOf(storage)].start}`;
     return full;
   }
 
   #find(args: unknown[], signature: Signature, pinned: readonly Storage[]): Traced {
     const known = this.cache.get(this.#key(signature, pinned));
-    if (known) return known;
+    if (known?.usable) return known;
+    known?.free();
     const request = { fn: this.#fn, args, signature, pinned: new Set(pinned) };
     const trace = (main: Stream, guessed: boolean): Traced => unscoped(() => new Traced({ ...request, main, guessed }));
     let traced: Traced;

@@ -50,7 +50,7 @@ export function dispatch(primitive: Primitive, operands: readonly Operand[], str
   }
   const values = operands.map((operand) => trace.valueOf(operand));
   const value = primitive.build(values, { tuning: tuningOf(stream.context), fusing: true });
-  const layout = layoutOf(value.node.dtype, value.shape);
+  const layout = layoutOf(value.node.dtype, value.shape, undefined, value.weak);
   const storage = Storage.allocate(stream, layout.size * DTYPES[layout.dtype].bytes);
   trace.set(storage.allocation, value);
   dispatched.layout = layout;

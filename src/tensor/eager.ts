@@ -9,10 +9,12 @@ import type { Allocation } from '../runtime/memory.js';
 import { Use } from '../runtime/queue.js';
 import type { Step } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
+import { warmUps } from '../runtime/warm-up.js';
 import { lower, virtualMemory } from './fusion/lower.js';
 import { type Tuning, tuningOf } from './fusion/tuning.js';
 import { type Layout, layoutOf, layoutOfNumber } from './layout.js';
 import type { Operand, Primitive } from './primitive.js';
+import { ELEMENTWISE } from './primitives/elementwise.js';
 import type { Tensor } from './tensor.js';
 import { fresh, nodeOf, type Value } from './value.js';
 
@@ -45,7 +47,7 @@ function build(primitive: Primitive, operands: readonly Operand[], tuning: Tunin
     return { node, shape, strides, offset: 0, weak };
   });
   const value = primitive.build(values, { tuning, fusing: false });
-  const result = into ?? layoutOf(value.node.dtype, value.shape);
+  const result = into ?? layoutOf(value.node.dtype, value.shape, undefined, value.weak);
   const memory = virtualMemory(result.extent * DTYPES[result.dtype].bytes);
   if (!Number.isSafeInteger(memory.bytes))
     throw new RangeError(`${primitive.name}: the result would be over 2⁵³ bytes.`);
@@ -67,6 +69,8 @@ function build(primitive: Primitive, operands: readonly Operand[], tuning: Tunin
   const temporaryBytes = memories.slice(operands.length + 1).map(({ bytes }) => bytes);
   return { tuning, operands: layouts, result, steps, temporaryBytes, scalars };
 }
+
+warmUps.push(() => build(ELEMENTWISE.add, [1, 2], { parallel: true, warpSize: 32, processors: 1 }, undefined));
 
 /** The kinds of the operands are part of the match: a number and a tensor that stands for one share a layout. */
 function suits(plan: Plan, operands: readonly Operand[], tuning: Tuning): boolean {

@@ -3,7 +3,7 @@
 import { checkDType, type DType, type HostArray } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
 import { DeviceArray, type Storage } from '../runtime/array.js';
-import { refuseInRecording } from '../runtime/recording.js';
+import { refuseRead } from '../runtime/recording.js';
 import { Stream } from '../runtime/stream.js';
 import type { ReadOptions } from '../runtime/transfer.js';
 import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
@@ -91,7 +91,7 @@ export class Tensor extends DeviceArray {
 
   /** The elements in row-major order, as they are at this call. */
   read(options?: ReadOptions): Promise<HostArray> {
-    refuseInRecording('A read');
+    refuseRead();
     if (this.contiguous) return this.stream.download(this, options);
     const copy = this.copy();
     try {

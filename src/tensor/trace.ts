@@ -39,8 +39,10 @@ export class WrongDevice extends Error {
 
 export class Trace implements Recorder {
   readonly context: Context;
-  /** Memory from outside the function, with the stream of the handle that it came by. */
-  readonly captured = new Map<Storage, Stream>();
+  /** Memory from outside the function. */
+  readonly captured = new Set<Storage>();
+  /** The streams of the arrays that it used, but for the main one. */
+  readonly streams = new Set<Stream>();
   readonly constants: Storage[] = [];
   /** The number and the type behind each of the graph's scalars. */
   readonly scalars: { readonly parameter: Parameter; readonly dtype: DType }[] = [];
@@ -80,9 +82,10 @@ export class Trace implements Recorder {
   }
 
   capture({ storage, stream }: DeviceArray): void {
+    if (stream.queue.id !== 0) this.streams.add(stream);
     if (storage.virtual) return;
     this.#meet(storage.context, true);
-    if (!this.captured.has(storage)) this.captured.set(storage, stream);
+    this.captured.add(storage);
   }
 
   scalarOf(value: unknown, dtype: DType): number | undefined {
@@ -99,7 +102,9 @@ export class Trace implements Recorder {
         ? this.valueOf(source).node
         : fresh({ kind: 'scalar', parameter: source }, 'f64', []).node,
     );
-    return new Storage(this.context, memory);
+    const storage = new Storage(this.context, memory);
+    if (typeof source === 'number') storage.number = source;
+    return storage;
   }
 
   valueOf(operand: Operand): Value {
@@ -141,8 +146,7 @@ export class Trace implements Recorder {
   /** The steps that leave `kept`, and all memory from outside, as the function left them. */
   finish(kept: Iterable<Allocation>): Step[] {
     this.#close();
-    for (const memory of [...kept, ...[...this.captured.keys()].map((storage) => storage.allocation)])
-      this.#need(memory);
+    for (const memory of [...kept, ...[...this.captured].map((storage) => storage.allocation)]) this.#need(memory);
     return this.#items.flatMap((item) => (item instanceof Segment ? this.#lower(item) : item));
   }
 

@@ -1,5 +1,6 @@
 // One trace of a compiled function: its graph, and how a call's arguments and results meet that.
 
+import { DTYPES } from '../base/dtype.js';
 import { pushBits } from '../base/elements.js';
 import { Mode } from '../command/command.js';
 import { DeviceArray, Storage, scope } from '../runtime/array.js';
@@ -11,15 +12,16 @@ import { recordWith } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
 import { mapTree, refusePromise } from '../runtime/tree.js';
 import { layoutOfNumber } from './layout.js';
-import { isParameter, type Signature } from './signature.js';
+import { isParameter, isSealed, type Signature } from './signature.js';
 import { Tensor } from './tensor.js';
 import { Trace } from './trace.js';
 import type { Parameter } from './value.js';
 
 /** A handle like `array`, on other storage. */
-function rebind(array: DeviceArray, stream: Stream, storage: Storage): DeviceArray {
-  if (array instanceof Tensor) return new Tensor(stream, storage, array.offset, array.layout);
-  return new DeviceBuffer(stream, storage, array.dtype, array.offset, array.extent);
+function rebind(array: DeviceArray, stream: Stream, storage: Storage, skippedBytes = 0): DeviceArray {
+  const offset = array.offset - skippedBytes / DTYPES[array.dtype].bytes;
+  if (array instanceof Tensor) return new Tensor(stream, storage, offset, array.layout);
+  return new DeviceBuffer(stream, storage, array.dtype, offset, array.extent);
 }
 
 /** An output must be fresh memory, so one that came from outside is copied. */
@@ -49,7 +51,9 @@ export class Traced {
   readonly #main: Stream;
   readonly #graph: Graph;
   readonly #scalars: Trace['scalars'];
-  readonly #captured: ReadonlyMap<Storage, Stream>;
+  readonly #captured: ReadonlySet<Storage>;
+  /** Those that the function chose itself, by what it captured or by `on`. */
+  readonly #streams: readonly Stream[];
   readonly #constants: readonly Storage[];
   /** The memory that stood for each argument's storage, and then for each output's. */
   readonly #standIns: Allocation[] = [];
@@ -86,8 +90,14 @@ export class Traced {
     }
     this.#scalars = trace.scalars;
     this.#captured = trace.captured;
+    this.#streams = [...trace.streams];
     this.#constants = trace.constants;
     this.#written = new Set(this.#graph.slots.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory));
+  }
+
+  /** False once its device has closed, or one of its constants could not be allocated. */
+  get usable(): boolean {
+    return !this.context.closed && this.#constants.every(({ allocation }) => allocation.block.fault === undefined);
   }
 
   /** The arguments that are captured too, where one of the two is written. The trace took them to be separate. */
@@ -98,19 +108,21 @@ export class Traced {
     );
   }
 
-  replay({ arrays, storages, numbers }: Signature): unknown {
+  replay({ arrays, storages, spans, numbers }: Signature): unknown {
     const { context } = this;
-    let stream = arrays.find((array) => array.stream !== this.#main)?.stream;
-    for (const [storage, home] of this.#captured) {
+    const stream =
+      arrays.find((array) => array.stream !== this.#main)?.stream ??
+      this.#streams.find(({ queue }) => queue.open) ??
+      this.#main;
+    for (const storage of this.#captured) {
       if (!storage.allocation.live) {
         throw new Error(
           'A tensor that this compiled function captured is used after free(). Keep it while the function is in use.',
         );
       }
       if (this.#written.has(storage.allocation)) storage.version++;
-      if (home !== this.#main && home.queue.open) stream ??= home;
     }
-    stream ??= this.#main;
+
     context.admit(stream.queue);
     const words: number[] = [];
     for (const { parameter, dtype } of this.#scalars)
@@ -120,7 +132,12 @@ export class Traced {
       if (this.#written.has(memory)) storages[place].version++;
       return storages[place];
     });
-    const slots = this.#graph.slots.map(({ memory }, slot) => bound[this.#places[slot]]?.allocation ?? memory);
+    const slots = this.#graph.slots.map(({ memory }, slot) => {
+      const place = this.#places[slot];
+      // Real memory is its own stand-in.
+      if (memory.queue) return { memory, offset: 0 };
+      return { memory: bound[place].allocation, offset: spans[place]?.start ?? 0 };
+    });
     this.#graph.launch(stream.queue, slots, words);
     const leaf = (value: unknown): unknown =>
       value instanceof DeviceArray
@@ -142,21 +159,25 @@ export class Traced {
     pinned: ReadonlySet<Storage>,
   ): unknown {
     const { context } = this;
+    const { storages, spans } = signature;
     const standIns = new Map(
-      signature.storages.map((storage) => [
+      storages.map((storage, i) => [
         storage,
-        pinned.has(storage) ? storage : new Storage(context, trace.allocate(context, storage.allocation.bytes)),
+        pinned.has(storage) ? storage : new Storage(context, trace.allocate(context, spans[i].end - spans[i].start)),
       ]),
     );
     this.#standIns.push(...[...standIns.values()].map((storage) => storage.allocation));
     const leaf = (value: unknown, owned: boolean): unknown => {
-      if (value instanceof DeviceArray) return rebind(value, value.stream, standIns.get(value.storage) as Storage);
+      if (value instanceof DeviceArray) {
+        const skippedBytes = pinned.has(value.storage) ? 0 : spans[storages.indexOf(value.storage)].start;
+        return rebind(value, this.#main, standIns.get(value.storage) as Storage, skippedBytes);
+      }
       if (!isParameter(value, owned)) return value;
       const parameter = { index: this.parameters.length, sensitive: false };
       this.parameters.push(parameter);
       return new Tensor(this.#main, trace.number(parameter), 0, layoutOfNumber(value));
     };
-    const result = fn(...args.map((arg) => mapTree(arg, { leaf })));
+    const result = fn(...args.map((arg) => mapTree(arg, { leaf, isLeaf: isSealed })));
     refusePromise(result, 'compile');
     const given = new Set(standIns.values());
     const outside = (storage: Storage): boolean => !storage.virtual || given.has(storage);

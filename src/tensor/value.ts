@@ -132,6 +132,13 @@ export function reshape(value: Value, shape: Shape): Value {
   return { node: nodeOf(value), shape, ...dense(shape) };
 }
 
+/** The nodes that these depend on, and themselves, in the order they were made. */
+export function nodesUnder(roots: readonly Node[]): Node[] {
+  const found = new Set(roots);
+  for (const node of found) for (const operand of node.operands) found.add(operand.node);
+  return [...found].sort((a, b) => a.id - b.id);
+}
+
 /** The type that sums are kept in. */
 export function accumulatorOf(dtype: DType): DType {
   return DTYPES[dtype].bytes >= 4 ? dtype : isFloat(dtype) ? 'f32' : 'i32';

@@ -154,13 +154,13 @@ test('out of memory names the sizes, rejects what depends on it, and leaves the 
       .item(),
     1 << 20,
   );
-  await assert.rejects(stream.download(stream.zeros('f32', 2 ** 40).view(0, 1)), /asked for 4 TiB/);
+  await assert.rejects(stream.download(stream.zeros('f32', 2 ** 40)), /asked for 4 TiB/);
   assert.equal(await gpu.tensor([2]).square().item(), 4);
 });
 
 test('the device itself runs out, and recovers', async () => {
   const huge = Math.floor(gpu.info.memoryBytes / 2 ** 21) * 2 ** 21;
   const held = stream.zeros('u8', 1 << 22);
-  await assert.rejects(stream.download(stream.empty('u8', huge).view(0, 1)), OutOfMemory);
+  await assert.rejects(stream.download(stream.zeros('u8', huge).view(0, 1)), OutOfMemory);
   assert.deepEqual(await read(held.view(0, 1)), [0]);
 });

@@ -25,7 +25,7 @@ test('collection starts long before the device is full', async () => {
     await nextTurn();
   }
   await gpu.main.finished();
-  assert.ok((await gpu.counts()).peakAllocatedBytes < 4 * floor);
+  assert.ok((await gpu.memory()).peakBytes < 4 * floor);
 });
 
 test('freed blocks are used again without the back end, and changing sizes do not pile up', async () => {
@@ -35,13 +35,49 @@ test('freed blocks are used again without the back end, and changing sizes do no
   assert.equal((await gpu.counts()).commands.Allocate, 1);
   for (let i = 1; i <= 400; i++) gpu.main.empty('u8', i * 50_000).free();
   await gpu.main.finished();
-  assert.ok((await gpu.counts()).allocatedBytes < 64 * MiB);
+  assert.ok((await gpu.memory()).usedBytes < 64 * MiB);
 });
 
 test('with the free lists off, each buffer is an allocation of its own', () =>
   withEnvironment({ FRESHET_FREE_LISTS: '0' }, async (gpu) => {
     for (let i = 0; i < 10; i++) gpu.main.zeros('f32', 1000).free();
     await gpu.main.finished();
-    const { commands, allocatedBytes } = await gpu.counts();
-    assert.deepEqual([commands.Allocate, allocatedBytes], [10, 0]);
+    assert.deepEqual([(await gpu.counts()).commands.Allocate, (await gpu.memory()).usedBytes], [10, 0]);
   }));
+
+test('the free lists never cause a want of memory', async () => {
+  const gpu = await device({ memoryLimitBytes: 100 * MiB });
+  const reads = [40, 70, 40].map((size) => {
+    const buffer = gpu.main.zeros('u8', size * MiB);
+    const read = gpu.main.download(buffer.view(0, 1));
+    buffer.free();
+    return read;
+  });
+  assert.deepEqual(
+    (await Promise.all(reads)).map(([value]) => value),
+    [0, 0, 0],
+  );
+});
+
+test('memory() accounts for what is live and cached, and trim gives back the rest', async () => {
+  const gpu = await device();
+  const [kept, freed] = [gpu.main.zeros('u8', 8 * MiB), gpu.main.zeros('u8', 256 * MiB)];
+  freed.free();
+  await gpu.main.finished();
+  const before = await gpu.memory();
+  assert.deepEqual([before.liveBytes, before.cachedBytes, before.usedBytes], [8 * MiB, 256 * MiB, 264 * MiB]);
+  assert.ok(before.reservedBytes >= before.usedBytes);
+  const after = await gpu.trim();
+  assert.deepEqual([after.cachedBytes, after.usedBytes, after.peakBytes], [0, 8 * MiB, 264 * MiB]);
+  // The CPU device's one memory cannot shrink.
+  if (gpu.kind !== 'cpu') assert.ok(after.reservedBytes < 128 * MiB);
+  kept.free();
+});
+
+test('past the release threshold, freed memory is not kept', async () => {
+  const gpu = await device({ releaseThresholdBytes: 3 * MiB });
+  for (const buffer of Array.from({ length: 8 }, () => gpu.main.zeros('u8', MiB))) buffer.free();
+  await gpu.main.finished();
+  const { cachedBytes, usedBytes } = await gpu.memory();
+  assert.deepEqual([cachedBytes, usedBytes], [3 * MiB, 3 * MiB]);
+});

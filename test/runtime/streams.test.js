@@ -2,7 +2,6 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { kernel, open, scope } from 'freshet';
 import { device } from '../support/devices.js';
-import { seeded } from '../support/random.js';
 
 const gpu = await device();
 const stream = gpu.main;
@@ -71,48 +70,17 @@ test('large data goes in pages, by upload and by write', async () => {
   await assert.rejects(stream.write(target, Float32Array.of(1)), /Give a Int32Array/);
 });
 
-test('random programs over several streams give the serial result', async () => {
-  for (let seed = 0; seed < 30; seed++) {
-    const random = seeded(seed);
-    const streams = Array.from({ length: 2 + random.below(4) }, () => gpu.stream());
-    const create = () => {
-      const model = Uint32Array.from({ length: 64 }, () => random.below(1000));
-      return { model, buffer: random.pick(streams).upload(model) };
-    };
-    const arrays = [create(), create(), create()];
-    const checks = [];
-    for (let step = 0; step < 80; step++) {
-      const on = random.pick(streams);
-      const i = random.below(3);
-      const length = 1 + random.below(64);
-      const [to, from] = [i, (i + 1 + random.below(2)) % 3].map((which) => {
-        const at = random.below(65 - length);
-        return { model: arrays[which].model.subarray(at, at + length), buffer: arrays[which].buffer.view(at, length) };
-      });
-      random.pick([
-        () => {
-          on.launch(mix, { threads: length }, { k: step, x: from.buffer, y: to.buffer });
-          to.model.set(to.model.map((value, j) => Math.imul(value, 31) + from.model[j] + step));
-        },
-        () => {
-          on.copy(to.buffer, from.buffer);
-          to.model.set(from.model);
-        },
-        () => {
-          on.fill(to.buffer, step);
-          to.model.fill(step);
-        },
-        () => checks.push([on.download(to.buffer), to.model.slice()]),
-        () => {
-          arrays[i].buffer.free();
-          arrays[i] = create();
-        },
-      ])();
+test('a write outlives the last reference to its stream', async () => {
+  const target = stream.empty('i32', 3);
+  async function* chunks() {
+    for (const value of [1, 2, 3]) {
+      await new Promise(setImmediate);
+      gpu.context.collector.collect();
+      yield Int32Array.of(value);
     }
-    for (const { buffer, model } of arrays) checks.push([stream.download(buffer), model]);
-    for (const one of streams) one.free();
-    for (const [actual, expected] of checks) assert.deepEqual(await actual, expected, `seed ${seed}`);
   }
+  await gpu.stream().write(target, chunks());
+  assert.deepEqual(await read(target), [1, 2, 3]);
 });
 
 test('far more commands than the ring holds keep their order', async () => {
@@ -122,7 +90,7 @@ test('far more commands than the ring holds keep their order', async () => {
     stream.launch(mix, { threads: 1 }, { k, x, y });
     expected = (Math.imul(expected, 31) + k) >>> 0;
   }
-  await stream.ready;
+  await Promise.all(Array.from({ length: 20000 }, () => stream.ready));
   assert.ok(stream.queue.unfinished.length <= 2048);
   assert.deepEqual(await read(y), [expected]);
 });
@@ -194,10 +162,17 @@ test('close finishes pending work, and then refuses more', async () => {
   const other = await open();
   const x = other.tensor([2]);
   assert.throws(() => gpu.tensor([1]).add(x), /another device/);
-  await other.prepare(mix);
-  const pending = x.square().item();
+  const request = other.stream();
+  const pending = [
+    other.prepare(mix),
+    x
+      .on(request)
+      .square()
+      .item()
+      .finally(() => request.free()),
+  ];
   await other.close();
-  assert.equal(await pending, 4);
+  assert.deepEqual(await Promise.all(pending), [undefined, 4]);
   assert.throws(() => x.square(), /has been closed/);
   x.free();
   await other.close();

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { compile, scope, valueAndGrad } from 'freshet';
+import { compile, kernel, scope, valueAndGrad } from 'freshet';
 import { tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 import { assertMatches, Reference } from '../support/reference.js';
@@ -129,6 +129,32 @@ for (const [name, gpu] of await tunedDevices()) {
       assert.equal(gpu.context.allocator.liveCount, before + 2);
       await assertMatches(value, new Reference([], [15]));
       await assertMatches(grad, new Reference([2], [6, 12]));
+    });
+
+    test("an instance's bound methods and shared weights are followed", async () => {
+      class Layer {
+        w = gpu.tensor([3]);
+        tied = this.w;
+        loss = () => this.w.mul(this.tied).sum();
+      }
+      const [, grads] = valueAndGrad((layer) => layer.loss())(new Layer());
+      assert.deepEqual([await grads.w.item(), await grads.tied.item()], [6, 0]);
+    });
+
+    test('a kernel between the parameters and the loss is refused, not taken for a constant', async () => {
+      const triple = kernel({ x: 'f32[]', y: 'f32[]' }, ({ x, y }) => {
+        y[0] = 3 * x[0];
+      });
+      const through = (x, y = gpu.zeros([1])) => {
+        gpu.main.launch(triple, { threads: 1 }, { x, y });
+        return y;
+      };
+      const w = gpu.tensor([1]);
+      assert.throws(() => valueAndGrad((x) => through(x).add(x).sum())(w), /through kernel .* no gradient/);
+      assert.throws(() => valueAndGrad((x) => through(x))(w), /no gradient/);
+      assert.throws(() => valueAndGrad((x) => through(x, x).sum())(w), /would overwrite/);
+      const [[, aside], grad] = valueAndGrad((x) => [x.square().sum(), through(x).neg()])(w);
+      assert.deepEqual([await aside.item(), await grad.item()], [-3, 2]);
     });
 
     test('mistakes are refused', () => {

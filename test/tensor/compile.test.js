@@ -36,7 +36,7 @@ test('a steady training step is one graph launch, with no allocation and no wait
   const { commands, awaited } = await gpu.counts();
   const added = Object.entries(commands)
     .map(([kind, count]) => [kind, count - before.commands[kind]])
-    .filter(([, count]) => count > 0);
+    .filter(([kind, count]) => count > 0 && kind !== 'Poison');
   // The marker, which is also the one wait, is this test's own finished().
   assert.deepEqual([Object.fromEntries(added), awaited - before.awaited], [{ Graph: 50, Marker: 1 }, 1]);
   assert.ok((await step(0).item()) < first / 2);
@@ -199,4 +199,100 @@ test('mistakes throw, and leave the device usable', async () => {
   captured.free();
   assert.throws(() => uses(x), /after free\(\)/);
   assert.equal(await sum.item(), 3);
+});
+
+test('fusing spreads a fault no further than eager ops would, and hides none', async () => {
+  const [table, counter] = [gpu.tensor([10, 20]), gpu.tensor(0)];
+  const rows = (row) => gpu.tensor([row], { dtype: 'i32' });
+  const step = compile((a, b, x) => {
+    counter.assign(counter.add(1));
+    return [table.gather(a), table.gather(b), x.add(1)];
+  });
+  const [spoiled, sound, sum] = step(rows(7), rows(1), gpu.tensor([1]));
+  await assert.rejects(spoiled.read(), { index: 7 });
+  assert.deepEqual([await sound.item(), await sum.item(), await counter.item()], [20, 2, 1]);
+  const [first, second, carried] = step(rows(8), rows(9), spoiled);
+  for (const [result, index] of [
+    [first, 8],
+    [second, 9],
+    [carried, 7],
+  ])
+    await assert.rejects(result.read(), { index });
+});
+
+test('a fault in one of many checked kernels of a replay is found', async () => {
+  const table = gpu.tensor([10, 20]);
+  const step = compile((all) => all.map((rows) => table.gather(rows)));
+  const call = (bad) => step([0, 1, 2, 3].map((i) => gpu.tensor([i === bad ? 2 + i : 0], { dtype: 'i32' })));
+  const outcomes = [call(-1), call(2), call(-1), call(0)].map((results) =>
+    Promise.all(results.map((one) => one.item().catch((fault) => -fault.index))),
+  );
+  assert.deepEqual(await Promise.all(outcomes), [
+    [10, 10, 10, 10],
+    [10, 10, -4, 10],
+    [10, 10, 10, 10],
+    [-2, 10, 10, 10],
+  ]);
+});
+
+test('views of one buffer share a trace, and touch only their own part', async () => {
+  let traces = 0;
+  const double = compile((x) => {
+    traces++;
+    x.assign(x.mul(2));
+  });
+  const buffer = gpu.main.upload(Float32Array.from({ length: 16 }, (_, i) => i));
+  gpu.main.launch(saxpy, { threads: 5 }, { a: 0, x: buffer.view(0, 4), y: buffer.view(0, 4) });
+  for (const at of [4, 12]) double(buffer.view(at, 4).asTensor());
+  assert.equal(traces, 1);
+  double(buffer.view(9, 2).asTensor());
+  assert.deepEqual([...(await gpu.main.download(buffer.view(4)))], [8, 10, 12, 14, 8, 18, 20, 11, 24, 26, 28, 30]);
+  await assert.rejects(gpu.main.download(buffer), { index: 4 });
+});
+
+test('instances with hidden state are never mistaken for each other', async () => {
+  class Hidden {
+    #w;
+    constructor(w) {
+      this.#w = gpu.tensor(w);
+    }
+    apply(x) {
+      return x.mul(this.#w);
+    }
+  }
+  class Bound {
+    apply = (x) => x.mul(this.w);
+    constructor(w) {
+      this.w = gpu.tensor(w);
+    }
+  }
+  const [run, one, bound] = [compile((layer, x) => layer.apply(x)), gpu.tensor(1), new Bound(4)];
+  const results = [new Hidden(2), new Hidden(3), bound].map((layer) => run(layer, one));
+  bound.w = gpu.tensor(5);
+  results.push(run(bound, one));
+  assert.deepEqual(await Promise.all(results.map((result) => result.item())), [2, 3, 4, 5]);
+  const w = gpu.tensor([1]);
+  compile((optimiser, grad) => optimiser.step(grad))(
+    scope(() => new SGD(w, { lr: 0.5, momentum: 0.5 })),
+    gpu.tensor([1]),
+  );
+  assert.equal(await w.item(), 0.5);
+  const loop = { one };
+  loop.self = loop;
+  assert.throws(() => compile((x) => x.one)(loop), /refers back to itself/);
+});
+
+test('compiled functions nest, numbers and kernels included', async () => {
+  const inner = compile((x, a) => {
+    const y = x.copy();
+    gpu.main.launch(saxpy, { threads: 1 }, { a, x, y });
+    return y;
+  });
+  assert.equal(await compile((x, a) => inner(inner(x, 2), a))(gpu.tensor([1]), 4).item(), 15);
+});
+
+test('arithmetic on number arguments is as exact as in JavaScript', async () => {
+  const sum = compile((x, n) => x.add(n.add(1)))(gpu.tensor([0], { dtype: 'i32' }), 2 ** 24);
+  assert.deepEqual([sum.dtype, await sum.item()], ['i32', 2 ** 24 + 1]);
+  assert.equal(await compile((x, n) => x.mul(n.sub(1)))(gpu.tensor([1], { dtype: 'f64' }), 2.1).item(), 2.1 - 1);
 });

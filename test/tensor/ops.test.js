@@ -240,6 +240,19 @@ for (const [name, gpu] of await tunedDevices()) {
       assert.throws(() => of('u8').add(300), /300, which u8 cannot hold/);
     });
 
+    test('a number need not fit the type of the tensor that it scales or is compared with', async () => {
+      const half = gpu.tensor([2 ** -10, 0], { dtype: 'f16' });
+      assert.deepEqual(
+        [await list(half.mul(65536)), await list(half.mul(65536).div(2 ** 17))],
+        [
+          [64, 0],
+          [2 ** -11, 0],
+        ],
+      );
+      assert.deepEqual(await list(gpu.tensor([255], { dtype: 'u8' }).lt(256)), [1]);
+      assert.deepEqual(await list(gpu.tensor([2 ** 24 + 1], { dtype: 'i32' }).gt(2 ** 24 + 0.5)), [1]);
+    });
+
     test('empty tensors', async () => {
       const sum = gpu.zeros([0, 3]).add(gpu.zeros([0, 3]));
       assert.deepEqual(

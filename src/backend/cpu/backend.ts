@@ -1,63 +1,68 @@
 // The CPU device: asynchronous streams that take turns on the device thread.
 
 import { messageOf } from '../../base/errors.js';
-import { Fifo } from '../../base/fifo.js';
-import type { Definition, KernelDefinition, Packet, Work } from '../../command/command.js';
-import type { DeviceInfo, Settings } from '../../command/protocol.js';
+import { type Definition, type KernelDefinition, type Packet, Space, type Work } from '../../command/command.js';
+import type { DeviceInfo, LaneOptions, Location, Settings, Shared } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
+import { Adversary } from './adversary.js';
 import { Executor, type Memory } from './executor.js';
 import { Heap } from './heap.js';
 import { cpuInfo } from './info.js';
-
-type Task =
-  | { readonly position: number; readonly number: number; readonly body: Generator<void> }
-  | { readonly position: number; readonly source: CpuStream; readonly until: number };
-
-class CpuStream {
-  readonly tasks = new Fifo<Task>();
-  signalled = 0;
-
-  /** Commands that need no task are over as soon as those before them are. */
-  hasRun(position: number): boolean {
-    return (this.tasks.at(0)?.position ?? Number.POSITIVE_INFINITY) > position;
-  }
-}
+import { CpuStream, type Task } from './stream.js';
 
 export class CpuBackend implements Backend<CpuStream> {
   readonly info: DeviceInfo;
   readonly compiles = 0;
   readonly #sink: FaultSink;
   readonly #heap = new Heap();
-  readonly #executor = new Executor();
+  readonly #adversary: Adversary | undefined;
+  readonly #executor = new Executor((graph) => this.#adversary?.order(graph) ?? graph.nodes.keys());
   readonly #shared = new Set<number>();
   readonly #busy = new Set<CpuStream>();
 
   constructor(settings: Settings, sink: FaultSink) {
     this.info = cpuInfo(settings.index);
     this.#sink = sink;
+    this.#adversary = settings.adversary === undefined ? undefined : new Adversary(settings.adversary);
   }
 
-  openStream(): CpuStream {
-    return new CpuStream();
+  openStream({ high }: LaneOptions): CpuStream {
+    return new CpuStream(high);
   }
 
   closeStream(): void {}
 
-  allocate(_stream: CpuStream, block: number, bytes: number): boolean {
+  allocate(_stream: CpuStream, { accesses: [range], values }: Work): boolean {
+    if (values[1] !== Space.Device) throw new Error('the CPU device has one kind of memory');
+    const { memory, bytes } = range;
     const address = this.#heap.allocate(bytes);
-    if (address !== undefined) this.#executor.blocks.set(block, { buffer: this.#heap.buffer, address, bytes });
-    return address !== undefined;
+    if (address === undefined) return false;
+    this.#executor.blocks.set(memory, { buffer: this.#heap.buffer, address, bytes });
+    if (this.#adversary) this.#executor.poison(range);
+    return true;
   }
 
-  share(block: number, buffer: SharedArrayBuffer, bytes: number): void {
-    this.#executor.blocks.set(block, { buffer, address: 0, bytes });
+  share({ block, memory, bytes }: Shared): void {
+    this.#executor.blocks.set(block, { buffer: memory, address: 0, bytes });
     this.#shared.add(block);
+  }
+
+  locate(): Location {
+    return { offset: 0 };
+  }
+
+  /** WebAssembly memory cannot shrink, so there is nothing to trim. */
+  reservedBytes(): number {
+    return this.#heap.buffer.byteLength;
   }
 
   release(block: number): void {
     const { address, bytes } = this.#executor.blocks.get(block) as Memory;
-    if (!this.#shared.delete(block)) this.#heap.free(address, bytes);
+    if (!this.#shared.delete(block)) {
+      if (this.#adversary) this.#executor.poison({ memory: block, offset: 0, bytes });
+      this.#heap.free(address, bytes);
+    }
     this.#executor.blocks.delete(block);
   }
 
@@ -82,7 +87,7 @@ export class CpuBackend implements Backend<CpuStream> {
 
   submit(stream: CpuStream, packet: Packet, position: number): void {
     const body = this.#executor.run(packet, (failure) => this.#sink.failure(packet.number, failure));
-    this.#add(stream, { position, number: packet.number, body });
+    this.#add(stream, { position, packet, body });
   }
 
   mark(): void {}
@@ -99,36 +104,52 @@ export class CpuBackend implements Backend<CpuStream> {
     return Math.min(stream.signalled, (stream.tasks.at(0)?.position ?? Number.POSITIVE_INFINITY) - 1);
   }
 
-  advance(): boolean {
-    let moved = false;
-    for (const stream of this.#busy) moved = this.#runSlice(stream) || moved;
-    return moved;
+  elapsed(from: number, to: number): number {
+    const { times, definitions } = this.#executor;
+    const [start, end] = [from, to].map((id) => times.get(definitions.get(id) as Definition) as number);
+    return end - start;
   }
+
+  lend(): never {
+    throw new Error('the CPU device has no handles to lend');
+  }
+
+  takeBack(): void {}
+
+  advance(fed: boolean): boolean {
+    const runnable = [...this.#busy].filter((stream) => stream.blocker === undefined);
+    if (runnable.length === 0) return false;
+    if (this.#adversary) {
+      // The more commands it holds at once, the more orders it has to choose from.
+      if (fed) this.#runSlice(this.#adversary.choose(runnable, this.#busy));
+    } else {
+      const urgent = runnable.some((stream) => stream.high);
+      for (const stream of runnable) if (stream.high || !urgent) this.#runSlice(stream);
+    }
+    return true;
+  }
+
+  nextSignal(): undefined {}
 
   checkHealth(): void {}
 
   tidy(): void {}
 
-  close(): void {}
+  async close(): Promise<void> {}
 
   #add(stream: CpuStream, task: Task): void {
     stream.tasks.push(task);
     this.#busy.add(stream);
   }
 
-  #runSlice(stream: CpuStream): boolean {
+  #runSlice(stream: CpuStream): void {
     const task = stream.tasks.at(0) as Task;
-    if ('source' in task) {
-      if (!task.source.hasRun(task.until)) return false;
-    } else {
-      try {
-        if (!task.body.next().done) return true;
-      } catch (error) {
-        this.#sink.failure(task.number, { cause: 'error', message: messageOf(error) });
-      }
+    try {
+      if ('body' in task && !task.body.next().done) return;
+    } catch (error) {
+      if ('body' in task) this.#sink.failure(task.packet.number, { cause: 'error', message: messageOf(error) });
     }
     stream.tasks.shift();
     if (stream.tasks.length === 0) this.#busy.delete(stream);
-    return true;
   }
 }

@@ -32,6 +32,18 @@ export class Executor {
   readonly blocks = new Map<number, Memory>();
   readonly definitions = new Map<number, Definition>();
   readonly #kernels = new WeakMap<KernelDefinition, CpuKernel>();
+  /** When each timer ran. */
+  readonly times = new WeakMap<Definition, number>();
+  readonly #orderOf: (graph: GraphDefinition) => Iterable<number>;
+
+  constructor(orderOf: (graph: GraphDefinition) => Iterable<number>) {
+    this.#orderOf = orderOf;
+  }
+
+  poison(range: Range<number>): void {
+    // All ones is NaN as any float, and out of range as any index.
+    this.#view('u32', range).fill(0xffffffff as never);
+  }
 
   *run(work: Work, report: (failure: Failure) => void): Generator<void> {
     const { accesses, values } = work;
@@ -54,9 +66,16 @@ export class Executor {
         yield* matmul(call, a, b, c);
         break;
       }
+      case Kind.Timestamp:
+        this.times.set(definition as Definition, performance.now());
+        break;
+      case Kind.Poison:
+        this.poison(accesses[0]);
+        break;
       case Kind.Graph:
-        for (const [node, body] of (definition as GraphDefinition).nodes.entries()) {
-          yield* this.run(bindNode(body, work), (failure) => report({ ...failure, node }));
+        for (const node of this.#orderOf(definition as GraphDefinition)) {
+          const body = bindNode((definition as GraphDefinition).nodes[node], work);
+          yield* this.run(body, (failure) => report({ ...failure, node }));
         }
         break;
     }

@@ -1,8 +1,8 @@
 // The CUDA back end.
 
 import { DeviceUnavailable, messageOf } from '../../base/errors.js';
-import { type Definition, Kind, type Packet, type Work } from '../../command/command.js';
-import type { DeviceInfo, Settings } from '../../command/protocol.js';
+import { type Definition, Kind, type Packet, Space, type Work } from '../../command/command.js';
+import type { DeviceInfo, LaneOptions, Loan, Location, Settings, Shared } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import type { Found } from '../libraries.js';
 import { out } from '../native.js';
@@ -18,6 +18,7 @@ import { Memory } from './memory.js';
 import { Module } from './modules.js';
 import { NVRTC, Nvrtc } from './nvrtc.js';
 import { type CudaStream, createStream, Streams } from './streams.js';
+import { Timers } from './timers.js';
 
 /** Small downloads before the kernel for them is worth compiling. */
 const DOWNLOADS_BEFORE_DELIVERY = 16;
@@ -44,6 +45,8 @@ export class CudaBackend implements Backend<CudaStream> {
   readonly #blas: Blas;
   readonly #encoder: Encoder;
   readonly #streams: Streams;
+  readonly #timers = new Timers(this.#driver);
+  readonly #releaseThresholdBytes: number;
   readonly #graphs = new Map<number, CudaGraph>();
   readonly #workspaces = new Map<CudaStream, Workspace>();
   #deliver: Module | undefined;
@@ -51,6 +54,7 @@ export class CudaBackend implements Backend<CudaStream> {
 
   constructor(settings: Settings, sink: FaultSink) {
     const driver = this.#driver;
+    this.#releaseThresholdBytes = settings.releaseThresholdBytes;
     this.info = describeDevice(driver, settings.index);
     this.#compiler = new Compiler(requireNvrtc(driver), this.info.arch);
     this.#device = out(driver.deviceGet, settings.index);
@@ -69,8 +73,8 @@ export class CudaBackend implements Backend<CudaStream> {
     return this.#compiler.compiles;
   }
 
-  openStream(): CudaStream {
-    const stream = this.#streams.open();
+  openStream(options: LaneOptions): CudaStream {
+    const stream = this.#streams.open(options);
     this.#workspaces.set(stream, new Workspace(this.#memory, stream.handle));
     return stream;
   }
@@ -80,12 +84,24 @@ export class CudaBackend implements Backend<CudaStream> {
     this.#streams.recycle(stream);
   }
 
-  allocate(stream: CudaStream, block: number, bytes: number): boolean {
-    return this.#memory.allocate(stream.handle, block, bytes);
+  allocate(stream: CudaStream, { accesses: [range], values: [bytes, space, address, after] }: Work): boolean {
+    if (space === Space.Device) return this.#memory.allocate(stream.handle, range.memory, range.bytes);
+    if (space === Space.Unified) return this.#memory.allocateUnified(range.memory, range.bytes);
+    this.#memory.adopt(range, address, bytes);
+    this.#streams.follow(stream.handle, after);
+    return true;
   }
 
-  share(block: number, memory: SharedArrayBuffer, bytes: number): void {
-    this.#memory.share(block, memory, bytes);
+  share(shared: Shared): void {
+    this.#memory.share(shared);
+  }
+
+  locate(block: number): Location {
+    return this.#memory.locate(block);
+  }
+
+  reservedBytes(trimToBytes?: number): number {
+    return this.#memory.reservedBytes(trimToBytes);
   }
 
   release(block: number): void {
@@ -99,12 +115,14 @@ export class CudaBackend implements Backend<CudaStream> {
   define(id: number, definition: Definition): void {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
     else if (definition.type === 'matmul') this.#blas.define(id, definition);
-    else this.#graphs.set(id, new CudaGraph(this.#encoder, this.#captureStream, definition));
+    else if (definition.type === 'graph')
+      this.#graphs.set(id, new CudaGraph(this.#encoder, this.#captureStream, definition));
   }
 
   forget(id: number): void {
     this.#kernels.forget(id);
     this.#blas.forget(id);
+    this.#timers.forget(id);
     this.#graphs.get(id)?.destroy();
     this.#graphs.delete(id);
   }
@@ -112,7 +130,7 @@ export class CudaBackend implements Backend<CudaStream> {
   prepare(work: Work): Promise<void> | undefined {
     if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
     if (work.kind === Kind.Graph) return this.#graphs.get(work.target)?.prepare();
-    if (!this.#isSmallDownload(work) || this.#smallDownloads++ < DOWNLOADS_BEFORE_DELIVERY) return undefined;
+    if (!this.#isSmallDownload(work) || this.#smallDownloads < DOWNLOADS_BEFORE_DELIVERY) return undefined;
     this.#deliver ??= new Module(this.#driver, this.#compiler, DELIVER_ENTRY, () => DELIVER_SOURCE);
     return this.#deliver.pending;
   }
@@ -125,6 +143,8 @@ export class CudaBackend implements Backend<CudaStream> {
     if (packet.kind === Kind.Graph) {
       this.#log.newestGraph = Math.max(this.#log.newestGraph, packet.number);
       this.#graphs.get(packet.target)?.launch(stream, packet);
+    } else if (packet.kind === Kind.Timestamp) {
+      this.#timers.record(packet.target, stream.handle);
     } else if (packet.urgent && this.#isSmallDownload(packet) && this.#canDeliver(stream, position)) {
       const [from, to] = packet.accesses;
       const values = [
@@ -166,8 +186,25 @@ export class CudaBackend implements Backend<CudaStream> {
     return stream.finished;
   }
 
+  elapsed(from: number, to: number): number {
+    return this.#timers.elapsed(from, to);
+  }
+
+  lend(stream: CudaStream, { accesses, values: [foreign] }: Work): Loan {
+    this.#streams.follow(foreign, stream.handle);
+    return { stream: stream.handle, addresses: accesses.map((range) => this.#memory.address(range)) };
+  }
+
+  takeBack(stream: CudaStream, { values: [foreign] }: Work): void {
+    this.#streams.follow(stream.handle, foreign);
+  }
+
   advance(): boolean {
     return false;
+  }
+
+  nextSignal(): Promise<void> | undefined {
+    return this.#streams.nextSignal();
   }
 
   checkHealth(): void {
@@ -179,20 +216,24 @@ export class CudaBackend implements Backend<CudaStream> {
   tidy(): void {
     this.#kernels.tidy();
     this.#memory.tidy();
+    if (Number.isFinite(this.#releaseThresholdBytes)) this.#memory.reservedBytes(this.#releaseThresholdBytes);
   }
 
-  close(): void {
+  async close(keep: readonly number[]): Promise<void> {
+    await this.#streams.awake();
     for (const graph of this.#graphs.values()) graph.destroy();
     for (const workspace of this.#workspaces.values()) workspace.free();
     this.#streams.close();
+    this.#timers.close();
     this.#blas.close();
     this.#kernels.close();
     this.#deliver?.unload();
     this.#memory.give(this.#log.address);
-    this.#memory.close();
+    this.#memory.close(keep);
     this.#driver.streamDestroy(this.#captureStream);
     this.#driver.streamDestroy(this.#idleStream);
-    this.#driver.contextRelease(this.#device);
+    // Unified memory that the host can still see needs its context.
+    if (keep.length === 0) this.#driver.contextRelease(this.#device);
   }
 
   #isSmallDownload({ kind, accesses }: Work): boolean {
@@ -201,6 +242,7 @@ export class CudaBackend implements Backend<CudaStream> {
 
   /** Loading the kernel waits for all running ones, so that is done only while little is in flight, and only here. */
   #canDeliver(stream: CudaStream, position: number): boolean {
+    this.#smallDownloads++;
     if (this.#deliver === undefined || this.#deliver.pending) return false;
     if (this.#deliver.loaded) return true;
     return (

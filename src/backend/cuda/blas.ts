@@ -22,13 +22,15 @@ export class Workspace {
 
   reserve(bytes: number): void {
     if (bytes <= this.bytes) return;
-    this.free();
+    this.#memory.give(this.address, this.#stream);
+    this.address = this.bytes = 0;
     this.address = this.#memory.require(this.#stream, bytes);
     this.bytes = bytes;
   }
 
+  /** For when all its calls have finished. */
   free(): void {
-    this.#memory.give(this.address, this.#stream);
+    this.#memory.give(this.address);
     this.address = this.bytes = 0;
   }
 }

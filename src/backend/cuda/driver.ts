@@ -36,12 +36,22 @@ const SIGNATURES = {
   eventCreate: ['cuEventCreate', 'pu'],
   eventDestroy: ['cuEventDestroy_v2', 'p'],
   eventRecord: ['cuEventRecord', 'pp'],
+  eventSynchronize: ['cuEventSynchronize', 'p'],
+  eventElapsed: ['cuEventElapsedTime', 'ppp'],
   poolCreate: ['cuMemPoolCreate', 'pp'],
   poolDestroy: ['cuMemPoolDestroy', 'p'],
   poolSet: ['cuMemPoolSetAttribute', 'pip'],
+  poolGet: ['cuMemPoolGetAttribute', 'pip'],
   poolTrim: ['cuMemPoolTrimTo', 'pp'],
   allocate: ['cuMemAllocFromPoolAsync', 'pppp'],
   free: ['cuMemFreeAsync', 'pp'],
+  unifiedAllocate: ['cuMemAllocManaged', 'ppu'],
+  unifiedFree: ['cuMemFree_v2', 'p'],
+  // A location is a struct of two ints, which is passed as one 64-bit word.
+  prefetch: ['cuMemPrefetchAsync_v2', 'pppup'],
+  advise: ['cuMemAdvise_v2', 'ppip'],
+
+  pointerAttribute: ['cuPointerGetAttribute', 'pip'],
   hostAllocate: ['cuMemHostAlloc', 'ppu'],
   hostFree: ['cuMemFreeHost', 'p'],
   hostRegister: ['cuMemHostRegister_v2', 'ppu'],
@@ -73,12 +83,24 @@ export const CU = {
   ERROR_NOT_READY: 600,
   STREAM_NON_BLOCKING: 1,
   EVENT_DISABLE_TIMING: 2,
+  EVENT_BLOCKING_SYNC: 1,
   MEMHOSTALLOC_PORTABLE: 1,
   MEMHOSTALLOC_DEVICEMAP: 2,
   MEMHOSTREGISTER_PORTABLE: 1,
   MEMHOSTREGISTER_DEVICEMAP: 2,
   MEM_ALLOCATION_TYPE_PINNED: 1,
   MEM_LOCATION_TYPE_DEVICE: 1,
+  MEM_LOCATION_TYPE_HOST: 2,
+  MEM_ATTACH_GLOBAL: 1,
+  MEM_ADVISE_SET_READ_MOSTLY: 1,
+  MEM_ADVISE_UNSET_READ_MOSTLY: 2,
+  MEM_ADVISE_SET_PREFERRED_LOCATION: 3,
+  MEM_ADVISE_UNSET_PREFERRED_LOCATION: 4,
+  MEM_ADVISE_SET_ACCESSED_BY: 5,
+  MEM_ADVISE_UNSET_ACCESSED_BY: 6,
+  POINTER_ATTRIBUTE_RANGE_START_ADDR: 11,
+  POINTER_ATTRIBUTE_RANGE_SIZE: 12,
+  MEMPOOL_ATTR_RESERVED_MEM_CURRENT: 5,
   MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 3,
   MEMPOOL_ATTR_RELEASE_THRESHOLD: 4,
   STREAM_CAPTURE_MODE_RELAXED: 2,
@@ -102,6 +124,8 @@ export type Driver = Bound<typeof SIGNATURES> & {
   readonly path: string;
   /** Throws unless the status is success. */
   check(call: string, status: number): void;
+  /** Waits for an event on a thread of the pool. It never rejects: what went wrong shows in the next call. */
+  sleepOn(event: number): Promise<void>;
 };
 
 export function formatVersion(version: number): string {
@@ -127,7 +151,9 @@ function bindDriver(handle: Handle): Omit<Driver, 'path'> {
   const check = (call: string, status: number): void => {
     if (status !== 0) throw fail(call, status);
   };
-  return { ...bind(handle, SIGNATURES, fail), version, check };
+  const synchronize = handle.func(SIGNATURES.eventSynchronize[0], 'int', ['uint64_t']);
+  const sleepOn = (event: number): Promise<void> => new Promise((resolve) => synchronize.async(event, () => resolve()));
+  return { ...bind(handle, SIGNATURES, fail), version, check, sleepOn };
 }
 
 export function loadDriver(): Driver {

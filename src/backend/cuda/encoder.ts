@@ -25,6 +25,7 @@ export class Encoder {
     if (work.kind === Kind.Launch) this.kernels.launch(stream, work, origin, replay);
     else if (work.kind === Kind.Library) this.blas.run(stream, work, workspace);
     else if (work.kind === Kind.Fill) this.#fill(stream, work);
+    else if (work.kind === Kind.Advise) this.memory.advise(stream, accesses[0], work.values[0]);
     else
       this.driver.copy(this.memory.address(accesses[1]), this.memory.address(accesses[0]), accesses[0].bytes, stream);
   }

@@ -9,8 +9,11 @@ import type { Memory } from './memory.js';
 /** Who faulted: a command's number, or `nodeOrigin` of a graph's node. */
 export type Origin = number;
 
-export function nodeOrigin(node: number): Origin {
-  return -1 - node;
+const MOST_NODES = 2 ** 15;
+
+/** Without its launch's `number`, the node logs that from its stream's replay word. */
+export function nodeOrigin(node: number, number = 0): Origin {
+  return -1 - node - number * MOST_NODES;
 }
 
 const FRESH = 0;
@@ -46,9 +49,10 @@ export class FaultLog {
       if (host.get32(at + RECORD.full) === 0) continue;
       const origin = host.get64(at + RECORD.origin);
       const replay = this.newestGraph - ((this.newestGraph - host.get32(at + RECORD.replay)) >>> 0);
-      this.#sink.failure(origin < 0 ? replay : origin, {
+      const code = -1 - origin;
+      this.#sink.failure(origin < 0 ? Math.floor(code / MOST_NODES) || replay : origin, {
         cause: 'check',
-        node: origin < 0 ? nodeOrigin(origin) : undefined,
+        node: origin < 0 ? code % MOST_NODES : undefined,
         site: host.get32(at + RECORD.site),
         index: host.get64(at + RECORD.index),
         bound: host.get64(at + RECORD.bound),

@@ -6,11 +6,13 @@ import { out, Struct, through } from '../native.js';
 import { Workspace } from './blas.js';
 import { CU, UPDATE_RESULT_BYTES } from './driver.js';
 import type { Encoder } from './encoder.js';
-import { nodeOrigin } from './fault-log.js';
+import { nodeOrigin, type Origin } from './fault-log.js';
 import type { CudaStream } from './streams.js';
 
 /** Instances kept for each stream, for different addresses in nodes that cannot be patched. */
 const MOST_INSTANCES = 8;
+/** Patching a node costs the device less than writing a word before each launch: 0.4 µs against 2. */
+const MOST_NUMBERED = 2;
 
 interface Captured {
   readonly graph: number;
@@ -40,7 +42,9 @@ export class CudaGraph {
   readonly #launches: readonly GraphNode[];
   /** Slots of copies, fills and library calls. */
   readonly #fixedSlots: readonly number[];
-  readonly #canFault: boolean;
+  /** Faults must name their launch. If few nodes have checks, each is patched with its number. Else all read a word. */
+  readonly #numbered: ReadonlySet<GraphNode>;
+  readonly #usesWord: boolean;
   readonly #streams = new Map<CudaStream, OnStream>();
   #compiled = false;
 
@@ -51,7 +55,9 @@ export class CudaGraph {
     this.#launches = nodes.filter((node) => node.kind === Kind.Launch);
     const fixed = nodes.filter((node) => node.kind !== Kind.Launch);
     this.#fixedSlots = [...new Set(fixed.flatMap((node) => node.accesses.map((access) => access.memory)))];
-    this.#canFault = this.#launches.some((node) => encoder.kernels.canFault(node));
+    const checking = this.#launches.filter((node) => encoder.kernels.canFault(node));
+    this.#usesWord = checking.length > MOST_NUMBERED;
+    this.#numbered = new Set(this.#usesWord ? [] : checking);
   }
 
   prepare(): Promise<void> | undefined {
@@ -63,7 +69,7 @@ export class CudaGraph {
 
   launch(stream: CudaStream, packet: Packet): void {
     const { driver, memory } = this.#encoder;
-    if (this.#canFault) stream.replayAddress ||= memory.require(stream.handle, 4);
+
     const bindings = [...packet.accesses.map((range) => memory.address(range)), ...packet.values];
     const { instances, workspaces } = this.#on(stream);
     const key = this.#fixedSlots.map((slot) => bindings[slot]).join();
@@ -76,8 +82,7 @@ export class CudaGraph {
       instances.set(key, instance);
     }
     instance.bindings = bindings;
-    if (this.#canFault && !process.env.X_NOREPLAY)
-      driver.streamWrite(stream.handle, stream.replayAddress, packet.number >>> 0, 0);
+    if (this.#usesWord) driver.streamWrite(stream.handle, stream.replayAddress, packet.number >>> 0, 0);
     driver.graphLaunch(instance.exec, stream.handle);
   }
 
@@ -86,6 +91,10 @@ export class CudaGraph {
       instances.clear();
       for (const workspace of workspaces) workspace.free();
     }
+  }
+
+  #origin(node: number, { number }: Packet): Origin {
+    return nodeOrigin(node, this.#usesWord ? 0 : number);
   }
 
   #on(stream: CudaStream): OnStream {
@@ -102,7 +111,7 @@ export class CudaGraph {
 
   #patch(instance: Instance, stream: CudaStream, packet: Packet, bindings: readonly number[]): void {
     const before = instance.bindings;
-    if (bindings.every((value, i) => value === before[i])) return;
+    if (this.#numbered.size === 0 && bindings.every((value, i) => value === before[i])) return;
     // If a patch fails, the next launch must not trust any node.
     instance.bindings = [];
     const differs = (i: number): boolean => bindings[i] !== before[i];
@@ -110,11 +119,18 @@ export class CudaGraph {
     for (const [i, node] of this.#nodes.entries()) {
       if (
         node.kind === Kind.Launch &&
-        (node.accesses.some(({ memory }) => differs(memory)) ||
+        (this.#numbered.has(node) ||
+          node.accesses.some(({ memory }) => differs(memory)) ||
           node.scalars.some(({ scalar }) => differs(words + 2 * scalar) || differs(words + 2 * scalar + 1)))
       ) {
         const work = bindNode(node, packet);
-        this.#encoder.kernels.patch(instance.exec, instance.handles[i], work, nodeOrigin(i), stream.replayAddress);
+        this.#encoder.kernels.patch(
+          instance.exec,
+          instance.handles[i],
+          work,
+          this.#origin(i, packet),
+          stream.replayAddress,
+        );
       }
     }
   }
@@ -128,8 +144,14 @@ export class CudaGraph {
     driver.captureBegin(capturing, CU.STREAM_CAPTURE_MODE_RELAXED);
     try {
       for (const [i, node] of this.#nodes.entries()) {
-        this.#follow((process.env.X_LINEAR ? (i ? [i - 1] : []) : node.after).flatMap((earlier) => tails[earlier]));
-        this.#encoder.encode(capturing, bindNode(node, packet), workspaces[i], nodeOrigin(i), stream.replayAddress);
+        this.#follow(node.after.flatMap((earlier) => tails[earlier]));
+        this.#encoder.encode(
+          capturing,
+          bindNode(node, packet),
+          workspaces[i],
+          this.#origin(i, packet),
+          stream.replayAddress,
+        );
         tails.push(this.#tail());
       }
     } catch (error) {

@@ -1,23 +1,45 @@
 // Device memory from a stream-ordered pool, and pinned host memory.
 
-import type { Range } from '../../command/command.js';
-import { addressOf, out, pointerTo, Struct } from '../native.js';
+import { Advice, type Range } from '../../command/command.js';
+import type { Location, Shared } from '../../command/protocol.js';
+import { addressOf, out, pointerTo, Struct, through } from '../native.js';
 import { CU, type Driver, POOL_PROPERTIES } from './driver.js';
+
+const SYSTEM_PAGE_BYTES = 4096;
+
+/** The driver's advice, or none for a prefetch, and whether its location is the host. */
+const ADVICE: Readonly<Record<Advice, readonly [advice: number | undefined, host: boolean]>> = {
+  [Advice.PrefetchToDevice]: [undefined, false],
+  [Advice.PrefetchToHost]: [undefined, true],
+  [Advice.ReadMostly]: [CU.MEM_ADVISE_SET_READ_MOSTLY, false],
+  [Advice.NotReadMostly]: [CU.MEM_ADVISE_UNSET_READ_MOSTLY, false],
+  [Advice.PreferDevice]: [CU.MEM_ADVISE_SET_PREFERRED_LOCATION, false],
+  [Advice.PreferHost]: [CU.MEM_ADVISE_SET_PREFERRED_LOCATION, true],
+  [Advice.PreferNeither]: [CU.MEM_ADVISE_UNSET_PREFERRED_LOCATION, false],
+  [Advice.AccessedByDevice]: [CU.MEM_ADVISE_SET_ACCESSED_BY, false],
+  [Advice.NotAccessedByDevice]: [CU.MEM_ADVISE_UNSET_ACCESSED_BY, false],
+  [Advice.AccessedByHost]: [CU.MEM_ADVISE_SET_ACCESSED_BY, true],
+  [Advice.NotAccessedByHost]: [CU.MEM_ADVISE_UNSET_ACCESSED_BY, true],
+};
 
 export class Memory {
   readonly #driver: Driver;
+  readonly #index: number;
   readonly #pool: number;
   /** A stream that stays empty, so that a free takes effect at once. */
   readonly #idleStream: number;
   readonly #addresses = new Map<number, number>();
   readonly #shared = new Map<number, Uint8Array>();
-  /** Unpinning waits for running kernels, so these are kept until the device is idle. */
-  readonly #released: Uint8Array[] = [];
+  readonly #unified = new Set<number>();
+  readonly #foreign = new Set<number>();
+  /** Unpinning, and freeing unified memory, wait for running kernels. They are put off until the device is idle. */
+  readonly #postponed: (() => void)[] = [];
   readonly #pinned: number[] = [];
   readonly #result = new Struct(8);
 
   constructor(driver: Driver, index: number, idleStream: number) {
     this.#driver = driver;
+    this.#index = index;
     this.#idleStream = idleStream;
     const properties = new Struct(POOL_PROPERTIES.bytes)
       .set32(POOL_PROPERTIES.allocType, CU.MEM_ALLOCATION_TYPE_PINNED)
@@ -43,9 +65,7 @@ export class Memory {
     const driver = this.#driver;
     let status = driver.status.allocate(this.#result.address, bytes, this.#pool, stream);
     if (status === CU.ERROR_OUT_OF_MEMORY) {
-      // The pool counts a free as done only once the host has seen it finish.
-      driver.streamSynchronize(this.#idleStream);
-      driver.poolTrim(this.#pool, 0);
+      this.#trim(0);
       status = driver.status.allocate(this.#result.address, bytes, this.#pool, stream);
       if (status === CU.ERROR_OUT_OF_MEMORY) return 0;
     }
@@ -71,20 +91,68 @@ export class Memory {
     return address !== 0;
   }
 
-  share(block: number, memory: SharedArrayBuffer, bytes: number): void {
-    const view = new Uint8Array(memory);
+  allocateUnified(block: number, bytes: number): boolean {
+    const status = this.#driver.status.unifiedAllocate(this.#result.address, bytes, CU.MEM_ATTACH_GLOBAL);
+    if (status === CU.ERROR_OUT_OF_MEMORY) return false;
+    this.#driver.check('cuMemAllocManaged', status);
+    this.#addresses.set(block, this.#result.get64(0));
+    this.#unified.add(block);
+    return true;
+  }
+
+  /** The block starts at or before the `usedBytes` that end it, which must all lie in one of the driver's allocations. */
+  adopt({ memory, bytes }: Range<number>, address: number, usedBytes: number): void {
+    const first = address + bytes - usedBytes;
+    const [start, size] = [CU.POINTER_ATTRIBUTE_RANGE_START_ADDR, CU.POINTER_ATTRIBUTE_RANGE_SIZE].map((attribute) =>
+      through((result) => this.#driver.status.pointerAttribute(result, attribute, first)),
+    );
+    if (first + usedBytes > start + size) {
+      throw new Error(`the ${usedBytes} bytes at 0x${first.toString(16)} do not lie in one allocation of the driver's`);
+    }
+    this.#addresses.set(memory, address);
+    this.#foreign.add(memory);
+  }
+
+  share({ block, memory, bytes, aligned }: Shared): void {
+    const offset = aligned ? -addressOf(new Uint8Array(memory, 0, 1)) & (SYSTEM_PAGE_BYTES - 1) : 0;
+    const view = new Uint8Array(memory, offset, 1);
     const host = addressOf(view);
     this.#driver.hostRegister(host, bytes, CU.MEMHOSTREGISTER_PORTABLE | CU.MEMHOSTREGISTER_DEVICEMAP);
     this.#shared.set(block, view);
     this.#addresses.set(block, out(this.#driver.hostDevicePointer, host, 0));
   }
 
+  locate(block: number): Location {
+    const view = this.#shared.get(block);
+    return view ? { offset: view.byteOffset } : { address: this.#addresses.get(block) as number };
+  }
+
+  advise(stream: number, range: Range<number>, wish: Advice): void {
+    const [advice, host] = ADVICE[wish];
+    const location = host ? CU.MEM_LOCATION_TYPE_HOST : CU.MEM_LOCATION_TYPE_DEVICE + this.#index * 2 ** 32;
+    if (advice === undefined) this.#driver.prefetch(this.address(range), range.bytes, location, 0, stream);
+    else this.#driver.advise(this.address(range), range.bytes, advice, location);
+  }
+
   release(block: number): void {
     const view = this.#shared.get(block);
-    if (view) this.#released.push(view);
-    else this.give(this.#addresses.get(block) ?? 0);
+    const address = this.#addresses.get(block) ?? 0;
+    if (view) this.#postponed.push(() => this.#driver.hostUnregister(addressOf(view)));
+    else if (this.#unified.delete(block)) this.#postponed.push(() => this.#driver.unifiedFree(address));
+    else if (!this.#foreign.delete(block)) this.give(address);
     this.#shared.delete(block);
     this.#addresses.delete(block);
+  }
+
+  reservedBytes(trimToBytes: number | undefined): number {
+    if (trimToBytes !== undefined) this.#trim(trimToBytes);
+    return through((result) => this.#driver.poolGet(this.#pool, CU.MEMPOOL_ATTR_RESERVED_MEM_CURRENT, result));
+  }
+
+  #trim(keepBytes: number): void {
+    // The pool counts a free as done only once the host has seen it finish.
+    this.#driver.streamSynchronize(this.#idleStream);
+    this.#driver.poolTrim(this.#pool, keepBytes);
   }
 
   /** Zeroed pinned memory that lasts until `close`. The device knows it by the same address. */
@@ -97,11 +165,11 @@ export class Memory {
   }
 
   tidy(): void {
-    for (const view of this.#released.splice(0)) this.#driver.hostUnregister(addressOf(view));
+    for (const call of this.#postponed.splice(0)) call();
   }
 
-  close(): void {
-    for (const block of [...this.#addresses.keys()]) this.release(block);
+  close(keep: readonly number[]): void {
+    for (const block of [...this.#addresses.keys()]) if (!keep.includes(block)) this.release(block);
     this.tidy();
     this.#driver.streamSynchronize(this.#idleStream);
     this.#driver.poolDestroy(this.#pool);

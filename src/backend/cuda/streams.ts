@@ -1,6 +1,8 @@
 // Driver streams, with the pinned counter that tells of their progress and the events that order them.
 
 import { Fifo } from '../../base/fifo.js';
+import { NO_HANDLE } from '../../command/command.js';
+import type { LaneOptions } from '../../command/protocol.js';
 import { out, type Struct } from '../native.js';
 import { CU, type Driver } from './driver.js';
 import type { Memory } from './memory.js';
@@ -8,25 +10,38 @@ import type { Memory } from './memory.js';
 const COUNTER_BYTES = 64;
 const PAGE_BYTES = 16384;
 
-export function createStream(driver: Driver): number {
-  return out(driver.streamCreate, CU.STREAM_NON_BLOCKING, 0);
+/** The driver clamps this to the card's highest. */
+const HIGH_PRIORITY = -100;
+
+export function createStream(driver: Driver, high = false): number {
+  return out(driver.streamCreate, CU.STREAM_NON_BLOCKING, high ? HIGH_PRIORITY : 0);
+}
+
+interface Mark {
+  readonly position: number;
+  readonly event: number;
 }
 
 export class CudaStream {
   readonly handle: number;
+  readonly options: LaneOptions;
   readonly counterAddress: number;
-  /** A device word with the number of the graph that is running, for its faults. Zero until one needs it. */
-  replayAddress = 0;
+  /** A pinned word with the number of the graph that is running. Kernels read it only when they fault. */
+  readonly replayAddress: number;
+  /** An event after each signal, on which a thread can sleep. */
+  readonly alarms = new Fifo<Mark>();
   /** Recorded events, oldest first. */
-  readonly marks = new Fifo<{ readonly position: number; readonly event: number }>();
+  readonly marks = new Fifo<Mark>();
   signalled = 0;
   finished = 0;
   readonly #words: Uint32Array;
   readonly #word: number;
 
-  constructor(handle: number, page: Struct, offset: number) {
+  constructor(handle: number, options: LaneOptions, page: Struct, offset: number) {
+    this.options = options;
     this.handle = handle;
     this.counterAddress = page.address + offset;
+    this.replayAddress = this.counterAddress + 4;
     this.#words = page.words;
     this.#word = offset / 4;
   }
@@ -50,6 +65,9 @@ export class Streams {
   /** Closed streams are used again, along with their graph instances and workspaces. */
   readonly #spare: CudaStream[] = [];
   readonly #events: number[] = [];
+  readonly #alarmEvents: number[] = [];
+  /** The event that a pool thread is sleeping on, which must not be used again until that wakes. */
+  #sleep: { readonly event: number; readonly woken: Promise<void> } | undefined;
   #page: Struct | undefined;
 
   constructor(driver: Driver, memory: Memory) {
@@ -57,12 +75,15 @@ export class Streams {
     this.#memory = memory;
   }
 
-  open(): CudaStream {
-    const spare = this.#spare.pop();
-    if (spare) return spare;
+  open(options: LaneOptions): CudaStream {
+    const spare = this.#spare.findLastIndex(
+      ({ options: { high, handle } }) => high === options.high && handle === options.handle,
+    );
+    if (spare >= 0) return this.#spare.splice(spare, 1)[0];
     const offset = (this.all.length * COUNTER_BYTES) % PAGE_BYTES;
     if (offset === 0) this.#page = this.#memory.pinned(PAGE_BYTES);
-    const stream = new CudaStream(createStream(this.#driver), this.#page as Struct, offset);
+    const handle = options.handle === NO_HANDLE ? createStream(this.#driver, options.high) : options.handle;
+    const stream = new CudaStream(handle, options, this.#page as Struct, offset);
     this.all.push(stream);
     return stream;
   }
@@ -74,7 +95,7 @@ export class Streams {
   }
 
   mark(stream: CudaStream, position: number): number {
-    const event = this.#events.pop() ?? out(this.#driver.eventCreate, CU.EVENT_DISABLE_TIMING);
+    const event = this.#takeEvent();
     this.#driver.eventRecord(event, stream.handle);
     stream.marks.push({ position, event });
     return event;
@@ -88,26 +109,65 @@ export class Streams {
     this.#driver.streamWait(stream.handle, event ?? this.mark(source, until), 0);
   }
 
-  dropMarks({ marks }: CudaStream, finished: number): void {
-    for (let mark = marks.at(0); mark && mark.position <= finished; mark = marks.at(0)) {
-      this.#events.push(mark.event);
-      marks.shift();
+  /** Has one driver stream follow all that another now holds. Either may be foreign, or absent. */
+  follow(stream: number, source: number): void {
+    if (stream === NO_HANDLE || source === NO_HANDLE || stream === source) return;
+    const event = this.#takeEvent();
+    try {
+      this.#driver.eventRecord(event, source);
+      this.#driver.streamWait(stream, event, 0);
+    } finally {
+      this.#events.push(event);
     }
   }
 
+  #takeEvent(): number {
+    return this.#events.pop() ?? out(this.#driver.eventCreate, CU.EVENT_DISABLE_TIMING);
+  }
+
+  dropMarks({ marks, alarms }: CudaStream, finished: number): void {
+    while ((marks.at(0)?.position ?? Number.NaN) <= finished) this.#events.push((marks.shift() as Mark).event);
+    while ((alarms.at(0)?.position ?? Number.NaN) <= finished) this.#alarmEvents.push((alarms.shift() as Mark).event);
+  }
+
   signal(stream: CudaStream, position: number): void {
-    if (stream.signalled >= position) return;
+    const driver = this.#driver;
+    if (stream.signalled < position) driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
     stream.signalled = position;
-    this.#driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
+    const spare = this.#alarmEvents.at(-1) === this.#sleep?.event ? undefined : this.#alarmEvents.pop();
+    const event = spare ?? out(driver.eventCreate, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
+    driver.eventRecord(event, stream.handle);
+    stream.alarms.push({ position, event });
+  }
+
+  /** Resolves at the next signal, by an interrupt. One pool thread is all that it takes, so it serves one busy stream only. */
+  nextSignal(): Promise<void> | undefined {
+    const waiting = this.all.filter((stream) => stream.alarms.length > 0);
+    const event = waiting.length === 1 ? waiting[0].alarms.at(0)?.event : undefined;
+    if (event === undefined) return undefined;
+    this.#sleep ??= {
+      event,
+      woken: this.#driver.sleepOn(event).finally(() => {
+        this.#sleep = undefined;
+      }),
+    };
+    return this.#sleep.event === event ? this.#sleep.woken : undefined;
+  }
+
+  /** Resolves once no thread sleeps on an event. */
+  async awake(): Promise<void> {
+    await this.#sleep?.woken;
   }
 
   close(): void {
     for (const stream of this.all) {
-      this.#driver.streamSynchronize(stream.handle);
       this.dropMarks(stream, Number.POSITIVE_INFINITY);
-      this.#memory.give(stream.replayAddress);
+
+      // A foreign stream's owner may have destroyed it already.
+      if (stream.options.handle !== NO_HANDLE) continue;
+      this.#driver.streamSynchronize(stream.handle);
       this.#driver.streamDestroy(stream.handle);
     }
-    for (const event of this.#events) this.#driver.eventDestroy(event);
+    for (const event of [...this.#events, ...this.#alarmEvents]) this.#driver.eventDestroy(event);
   }
 }

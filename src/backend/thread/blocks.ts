@@ -1,7 +1,8 @@
 // Allocation on the device thread: counts the bytes in use, and decides when a want of memory is final.
 
-import type { Range, Work } from '../../command/command.js';
-import type { Failure } from '../../command/protocol.js';
+import { DeviceLost, messageOf } from '../../base/errors.js';
+import { Space, type Work } from '../../command/command.js';
+import type { Failure, Shared } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import type { Lane } from './lane.js';
 
@@ -36,10 +37,33 @@ export class Blocks {
 
   /** False while the stream must stay parked. After a final failure, `failureOf` has it. */
   allocate(lane: Lane, work: Work, lanes: readonly Lane[]): boolean {
+    try {
+      if (work.values[1] === Space.Device) return this.#fromPool(lane, work, lanes);
+      return this.#backend.allocate(lane.native, work) || this.#fail(work);
+    } catch (error) {
+      this.#refuse(work.accesses[0].memory, error);
+      return true;
+    }
+  }
+
+  share(shared: Shared): void {
+    try {
+      this.#backend.share(shared);
+    } catch (error) {
+      this.#refuse(shared.block, error);
+    }
+  }
+
+  #refuse(block: number, error: unknown): void {
+    if (error instanceof DeviceLost) throw error;
+    this.#failed.set(block, { cause: 'error', unbacked: block, message: messageOf(error) });
+  }
+
+  #fromPool(lane: Lane, work: Work, lanes: readonly Lane[]): boolean {
     const range = work.accesses[0];
     let shortage = this.#shortages.get(lane);
     if (shortage === undefined || shortage.releases !== this.#releases) {
-      if (this.#try(lane, range)) {
+      if (this.#try(lane, work)) {
         this.#shortages.delete(lane);
         return true;
       }
@@ -55,7 +79,7 @@ export class Blocks {
     if (this.#collectionsDone < shortage.collection) return false;
     if (shortage.running.some(([other, position]) => other.finished < position)) return false;
     this.#shortages.delete(lane);
-    return this.#try(lane, range) || this.#fail(work);
+    return this.#try(lane, work) || this.#fail(work);
   }
 
   collected(): void {
@@ -88,8 +112,9 @@ export class Blocks {
     return count;
   }
 
-  #try(lane: Lane, { memory, bytes }: Range<number>): boolean {
-    if (this.usedBytes + bytes > this.#limitBytes || !this.#backend.allocate(lane.native, memory, bytes)) return false;
+  #try(lane: Lane, work: Work): boolean {
+    const { memory, bytes } = work.accesses[0];
+    if (this.usedBytes + bytes > this.#limitBytes || !this.#backend.allocate(lane.native, work)) return false;
     this.#sizes.set(memory, bytes);
     this.usedBytes += bytes;
     this.peakBytes = Math.max(this.peakBytes, this.usedBytes);
@@ -97,7 +122,8 @@ export class Blocks {
   }
 
   #fail({ accesses, values }: Work): true {
-    this.#failed.set(accesses[0].memory, { cause: 'memory', requestedBytes: values[0], usedBytes: this.usedBytes });
+    const block = accesses[0].memory;
+    this.#failed.set(block, { cause: 'memory', unbacked: block, requestedBytes: values[0], usedBytes: this.usedBytes });
     return true;
   }
 }

@@ -9,12 +9,15 @@ export class Catalog {
   compiling = 0;
   readonly #backend: Backend;
   readonly #blas: boolean;
+  readonly #wake: () => void;
   readonly #standIns = new Map<number, Pick<Work, 'kind' | 'target' | 'values'>>();
   /** Stand-in kernels have negative numbers, which the JavaScript thread never uses. */
   readonly #kernelIds = new Map<Definition, number>();
   readonly #tracked = new WeakSet<Promise<unknown>>();
 
-  constructor(backend: Backend, blas: boolean) {
+  /** `wake` ends the thread's sleep, when a promise has settled. */
+  constructor(backend: Backend, blas: boolean, wake: () => void) {
+    this.#wake = wake;
     this.#backend = backend;
     this.#blas = blas;
   }
@@ -57,7 +60,10 @@ export class Catalog {
     if (!this.#tracked.has(promise)) {
       this.#tracked.add(promise);
       this.compiling++;
-      const settled = (): number => this.compiling--;
+      const settled = (): void => {
+        this.compiling--;
+        this.#wake();
+      };
       promise.then(settled, settled);
     }
     return promise;

@@ -15,8 +15,12 @@ export class Lane {
   submitted = 0;
   signalled = 0;
   finished = 0;
+  /** What had been submitted at the last look for a lull. */
+  submittedBefore = 0;
   busy = false;
   closing = false;
+  /** The command at its front waits for the host, or for a stream that does. */
+  held = false;
 
   constructor(id: number, native: unknown) {
     this.id = id;

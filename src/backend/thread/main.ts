@@ -1,6 +1,6 @@
 // The device thread's entry: opens a back end, then serves requests until it is closed.
 
-import { setTimeout as delay, setImmediate as nextTurn } from 'node:timers/promises';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
 import { Receiver, Sender } from '../../command/channel.js';
@@ -11,42 +11,56 @@ import { Server } from './server.js';
 
 /** Waking from sleep costs about 10 µs, so the thread spins for this long after it last had something to do. */
 const SPIN_MS = 0.15;
-const SIGNAL_AFTER_MS = 0.05;
-const LONGEST_NAP_MS = 2;
-const HEALTH_EVERY_MS = 50;
+const LULL_MS = 0.05;
+const LONGEST_NAP_MS = 4;
+const HEALTH_EVERY_MS = 100;
 const TIDY_AFTER_MS = 20;
+
+/** Sleeps in the event loop until a request comes, the promise settles, or the time is up. */
+async function doze(requests: Receiver<Request>, timeoutMs: number, signal?: Promise<void>): Promise<void> {
+  const wake = (): void => requests.interrupt();
+  const timer = setTimeout(wake, timeoutMs);
+  signal?.then(wake);
+  await requests.arrival();
+  clearTimeout(timer);
+}
 
 async function serve(server: Server, backend: Backend, requests: Receiver<Request>): Promise<void> {
   let activeAt = performance.now();
-  let turnAt = activeAt;
-  let healthAt = activeAt;
+  let [turnAt, lullAt, healthAt] = [activeAt, activeAt, activeAt];
   while (!server.closed) {
     const worked = server.step();
+    if (server.closed) return;
     const now = performance.now();
-    if (server.awaitsCompiler && now - turnAt > 1) {
+    if (worked) activeAt = now;
+    if (now - lullAt > LULL_MS) {
+      server.scheduler.signalQuiet();
+      lullAt = now;
+    }
+    if (now - turnAt > (server.awaitsCompiler ? 1 : 100)) {
       await nextTurn();
       turnAt = now;
-    }
-    if (worked) {
-      activeAt = now;
       continue;
     }
     const quietMs = now - activeAt;
-    if (quietMs > SIGNAL_AFTER_MS) server.scheduler.signalAll();
     if (quietMs < SPIN_MS) continue;
+    server.scheduler.signalAll();
     if (server.scheduler.idle && !server.awaitsCompiler) {
       requests.sleep(TIDY_AFTER_MS);
       if (!requests.pending) server.tidy();
       requests.sleep(Number.POSITIVE_INFINITY);
+      turnAt = performance.now();
       continue;
     }
-    if (now - Math.max(healthAt, activeAt) > HEALTH_EVERY_MS) {
+    if (now - Math.max(healthAt, activeAt) > HEALTH_EVERY_MS / 2) {
       backend.checkHealth();
       healthAt = now;
     }
     // Naps grow with the wait, so that they add a bounded fraction to it.
-    if (server.awaitsCompiler && quietMs > 10) await delay(1);
-    else requests.sleep(Math.min(LONGEST_NAP_MS, quietMs / 32));
+    const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 32) : HEALTH_EVERY_MS;
+    const signal = backend.nextSignal();
+    if (signal || server.awaitsCompiler) await doze(requests, signal ? HEALTH_EVERY_MS : napMs, signal);
+    else requests.sleep(napMs);
   }
 }
 

@@ -3,7 +3,7 @@
 import { DeviceLost, messageOf } from '../../base/errors.js';
 import type { Sender } from '../../command/channel.js';
 import { Kind, type Packet } from '../../command/command.js';
-import { type Release, type Report, sendProgress } from '../../command/protocol.js';
+import { type LaneOptions, type Release, type Report, sendProgress } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import type { Blocks } from './blocks.js';
 import type { Catalog } from './catalog.js';
@@ -29,6 +29,8 @@ export class Scheduler {
   readonly #lanes = new Map<number, Lane>();
   /** The lanes with commands queued or in flight. */
   readonly #busy: Lane[] = [];
+  /** The numbers of the `Hold` and `Lend` commands that may go on. */
+  readonly #resumed = new Set<number>();
 
   constructor(
     backend: Backend,
@@ -50,8 +52,17 @@ export class Scheduler {
     return this.#busy.length === 0;
   }
 
-  openStream(id: number): void {
-    this.#lanes.set(id, new Lane(id, this.#backend.openStream()));
+  /** Whether the back end has work. If not, only the host or the compiler can move things on. */
+  get running(): boolean {
+    return this.#busy.some((lane) => lane.finished < lane.submitted);
+  }
+
+  resume(number: number): void {
+    this.#resumed.add(number);
+  }
+
+  openStream(id: number, options: LaneOptions): void {
+    this.#lanes.set(id, new Lane(id, this.#backend.openStream(options)));
   }
 
   /** The host may have learnt of the stream's end through another that waited for it, before its own signal came. */
@@ -84,12 +95,12 @@ export class Scheduler {
     this.#blocks.release(release.block);
   }
 
-  /** Says whether anything moved. */
-  step(): boolean {
+  /** Says whether anything moved. `more`: further commands are on their way. */
+  step(more: boolean): boolean {
     const busy = this.#busy;
     let moved = false;
     for (let i = 0; i < busy.length; i++) moved = this.#feed(busy[i]) || moved;
-    moved = this.#backend.advance() || moved;
+    moved = this.#backend.advance(!moved && !more) || moved;
     let kept = 0;
     for (let i = 0; i < busy.length; i++) {
       const lane = busy[i];
@@ -102,7 +113,14 @@ export class Scheduler {
     return moved;
   }
 
-  /** Asks to hear of the end of everything submitted. Signals cost device time, so this waits for a lull. */
+  /** Signals cost device time, so a stream gets one when it has been given nothing since the last call of this. */
+  signalQuiet(): void {
+    for (const lane of this.#busy) {
+      if (lane.submitted === lane.submittedBefore) this.#signal(lane);
+      lane.submittedBefore = lane.submitted;
+    }
+  }
+
   signalAll(): void {
     for (const lane of this.#busy) this.#signal(lane);
   }
@@ -123,6 +141,7 @@ export class Scheduler {
         break;
       }
       lane.queue.shift();
+      lane.held = false;
       lane.submitted++;
       this.submitted[packet.kind]++;
       if (packet.urgent) this.awaited++;
@@ -134,28 +153,43 @@ export class Scheduler {
 
   #isNext(packet: Packet): boolean {
     return this.#busy.every(
-      (lane) => lane.finished === lane.submitted && (lane.queue.at(0) ?? packet).number >= packet.number,
+      (lane) => lane.finished === lane.submitted && (lane.held || (lane.queue.at(0) ?? packet).number >= packet.number),
     );
   }
 
   /** False if the command cannot start yet. One that fails is reported, and counts as started. */
   #start(lane: Lane, packet: Packet): boolean {
     try {
-      if (packet.kind === Kind.Marker) return true;
       if (packet.kind === Kind.Wait) return this.#wait(lane, packet);
+      if (packet.kind === Kind.Hold) return this.#hold(lane, packet);
       if (packet.kind === Kind.Allocate && !this.#blocks.allocate(lane, packet, this.#busy)) return false;
       const failure = this.#blocks.failureOf(packet);
       if (failure) {
         this.#sink.failure(packet.number, failure);
-      } else if (packet.kind !== Kind.Allocate) {
+      } else if (packet.kind === Kind.Lend) {
+        return this.#lend(lane, packet);
+      } else if (packet.kind !== Kind.Allocate && packet.kind !== Kind.Marker) {
         if (!this.#catalog.ready(packet)) return this.#lookAhead(lane);
         this.#backend.submit(lane.native, packet, lane.submitted + 1);
       }
     } catch (error) {
-      // Without its wait or its memory, what follows could not be trusted.
-      if (error instanceof DeviceLost || packet.kind === Kind.Wait || packet.kind === Kind.Allocate) throw error;
+      // Without its wait, what follows could not be trusted.
+      if (error instanceof DeviceLost || packet.kind === Kind.Wait) throw error;
       this.#sink.failure(packet.number, { cause: 'error', message: messageOf(error) });
     }
+    return true;
+  }
+
+  #hold(lane: Lane, packet: Packet): boolean {
+    lane.held = true;
+    return this.#resumed.delete(packet.number);
+  }
+
+  #lend(lane: Lane, packet: Packet): boolean {
+    const { number } = packet;
+    if (!lane.held) this.#reports.post({ type: 'lent', number, loan: this.#backend.lend(lane.native, packet) });
+    if (!this.#hold(lane, packet)) return false;
+    this.#backend.takeBack(lane.native, packet);
     return true;
   }
 
@@ -170,6 +204,7 @@ export class Scheduler {
     const source = this.#lanes.get(packet.target);
     const position = packet.values[0];
     if (source === undefined || source.finished >= position) return true;
+    lane.held = source.held;
     if (source.submitted < position) return false;
     this.#backend.wait(lane.native, lane.submitted + 1, source.native, position);
     return true;

@@ -41,7 +41,7 @@ export class Server {
     this.#backend = backend;
     this.#requests = requests;
     this.#reports = reports;
-    this.#catalog = new Catalog(backend, settings.blas);
+    this.#catalog = new Catalog(backend, settings.blas, () => requests.interrupt());
     this.#blocks = new Blocks(backend, settings.memoryLimitBytes, () => reports.post({ type: 'collect' }));
     this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, settings.sync);
   }
@@ -54,13 +54,13 @@ export class Server {
   /** Does what can be done now, and says whether there was anything. */
   step(): boolean {
     let taken = 0;
-    for (; taken < REQUESTS_PER_STEP && this.#requests.pending; taken++) {
+    for (; taken < REQUESTS_PER_STEP && !this.closed && this.#requests.pending; taken++) {
       const item = this.#requests.take();
       if (!(item instanceof Float64Array)) this.#handle(item);
       else if (item[0] === RELEASE) this.scheduler.release(readRelease(item));
       else this.scheduler.add(this.#catalog.lower(readCommand(item)));
     }
-    return this.closed || this.scheduler.step() || taken > 0;
+    return this.closed || this.scheduler.step(taken > 0) || taken > 0;
   }
 
   /** For when nothing is unfinished. */
@@ -79,7 +79,7 @@ export class Server {
         );
         break;
       case 'openStream':
-        this.scheduler.openStream(request.stream);
+        this.scheduler.openStream(request.stream, request.options);
         break;
       case 'closeStream':
         this.scheduler.closeStream(request.stream);
@@ -91,7 +91,10 @@ export class Server {
         this.#catalog.forget(request.id);
         break;
       case 'share':
-        this.#backend.share(request.block, request.memory, request.bytes);
+        this.#blocks.share(request);
+        break;
+      case 'resume':
+        this.scheduler.resume(request.number);
         break;
       case 'collected':
         this.#blocks.collected();
@@ -114,9 +117,17 @@ export class Server {
             await this.#backend.prepare(work);
             return this.#backend.load(work);
           }
+          case 'elapsed':
+            return this.#backend.elapsed(query.from, query.to);
+          case 'locate':
+            return this.#backend.locate(query.block);
+          case 'pool': {
+            const { usedBytes, peakBytes } = this.#blocks;
+            return { usedBytes, peakBytes, reservedBytes: this.#backend.reservedBytes(query.trimToBytes) };
+          }
           case 'close':
             this.closed = true;
-            return this.#backend.close();
+            return this.#backend.close(query.keep);
         }
       })(),
     );
@@ -128,8 +139,6 @@ export class Server {
       commands: Object.fromEntries(submitted.map((count, kind) => [Kind[kind], count])),
       awaited,
       compiles: this.#backend.compiles,
-      allocatedBytes: this.#blocks.usedBytes,
-      peakAllocatedBytes: this.#blocks.peakBytes,
     };
   }
 }

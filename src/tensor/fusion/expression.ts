@@ -68,6 +68,8 @@ const HEAVIEST = 96;
 /** A node with several users is computed again in each, unless it is heavier or reads more than this. */
 const HEAVIEST_SHARED = 24;
 const MOST_SHARED_READS = 3;
+/** One that is broadcast is computed again for every element of its user, unless it is heavier than this. */
+const HEAVIEST_SPREAD = 10;
 
 /** Folds elementwise nodes into their users. Those that it cannot or should not fold are `named`, and loaded. */
 export class Inliner {
@@ -94,7 +96,8 @@ export class Inliner {
       const reads = readsOf([body]).filter((read) => sizeOf(read.node.shape) >= sizeOf(node.shape)).length;
       const spread = [...(users.get(node) ?? [])].some((user) => sizeOf(user.operands[0].shape) > sizeOf(node.shape));
       const costly = weight > HEAVIEST_SHARED || reads > MOST_SHARED_READS;
-      if (weight > HEAVIEST || (costly && (spread || (users.get(node)?.size ?? 0) > 1))) this.named.add(node);
+      const shared = (users.get(node)?.size ?? 0) > 1;
+      if (weight > HEAVIEST || (costly && shared) || (spread && weight > HEAVIEST_SPREAD)) this.named.add(node);
     }
   }
 

@@ -6,11 +6,11 @@ import { Kind, type Matmul, Mode } from '../../command/command.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory.js';
 import type { Step } from '../../runtime/recording.js';
 import { extentOf, sizeOf } from '../strides.js';
-import { copy, type Node, whole } from '../value.js';
+import { copy, type Node, nodesUnder, whole } from '../value.js';
 import { type Expression, Inliner, readsOf, walk, weightOf } from './expression.js';
 import { arraysOf, type Group, MOST_ARRAYS } from './group.js';
 import { mapPart, type Part, reducePart, scatterPart } from './parts.js';
-import { nodesUnder, Schedule } from './schedule.js';
+import { Schedule } from './schedule.js';
 import { Body, type ScalarSlots, Source } from './source.js';
 import type { Tuning } from './tuning.js';
 import { orderWrites, type Store, type Write } from './write-back.js';
@@ -37,6 +37,7 @@ interface Piece {
   readonly part: Part;
   readonly stores: readonly Store[];
   readonly size: number;
+  readonly scatters?: boolean;
 }
 
 const products = new Lru<string, Matmul>(1024);
@@ -53,6 +54,26 @@ function nameOf(expressions: readonly Expression[]): string {
   return ['fused', ...distinct.slice(0, 6)].join('_');
 }
 
+/** What the checks in these expressions look at. */
+function checkedBy(expressions: readonly Expression[]): string[] {
+  return walk(expressions)
+    .filter((one) => one.kind === 'gather' || (one.kind === 'map' && one.operator === 'checkLabel'))
+    .map(({ args }) =>
+      readsOf([args[0]])
+        .map((read) => read.node.id)
+        .join(),
+    );
+}
+
+/** A launch reports one fault, which marks all its checked results. So these must stand or fall together. */
+function checksOf(pieces: readonly Piece[]): Set<string> {
+  return new Set(
+    pieces.flatMap(({ stores, scatters }, i) =>
+      scatters ? `scatter ${i}` : checkedBy(stores.map((store) => store.expression)),
+    ),
+  );
+}
+
 function pack(pieces: readonly Piece[]): Piece[][] {
   const packs: Piece[][] = [];
   let open: Piece[] = [];
@@ -61,6 +82,7 @@ function pack(pieces: readonly Piece[]): Piece[][] {
     const fits =
       open.length > 0 &&
       open.length < MOST_PACKED &&
+      (checksOf([piece]).size === 0 || checksOf([...open, piece]).size === 1) &&
       weightOf(expressions) <= HEAVIEST_PACK &&
       arraysOf(expressions) + expressions.length <= MOST_ARRAYS &&
       walk(expressions).filter(({ kind }) => kind === 'reduce').length <= MOST_REDUCTIONS;
@@ -139,7 +161,7 @@ class Lowering {
     const { memory } = stores[0];
     const accesses = [{ memory, offset: 0, bytes: memory.bytes, mode: Mode.Overwrite }];
     this.steps.push({ kind: Kind.Fill, subject: undefined, accesses, values: [4, 0, 0], scalars: [] });
-    return { part: scatterPart(node, expression.args, memory), stores, size };
+    return { part: scatterPart(node, expression.args, memory), stores, size, scatters: true };
   }
 
   #product(node: Extract<Node, { kind: 'matmul' }>): Step {
@@ -184,7 +206,16 @@ class Lowering {
         });
       }
       const expressions = pieces.flatMap(({ stores }) => stores.map((store) => store.expression));
-      this.steps.push(source.finish(name ?? nameOf(expressions), blocks, scalars));
+      const step = source.finish(name ?? nameOf(expressions), blocks, scalars);
+      const placeOf = (memory: Allocation): number => step.accesses.findIndex((access) => access.memory === memory);
+      const flows = pieces.flatMap(({ stores, scatters }) =>
+        stores.map(({ expression, memory }) => ({
+          from: readsOf([expression]).map((read) => placeOf(this.#memoryOf(read.node))),
+          to: placeOf(memory),
+          checked: Boolean(scatters) || checkedBy([expression]).length > 0,
+        })),
+      );
+      this.steps.push({ ...step, flows });
     }
   }
 }

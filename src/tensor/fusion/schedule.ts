@@ -6,13 +6,6 @@ import { type Expression, type Inliner, readsOf } from './expression.js';
 import { Group, planReduction } from './group.js';
 import type { Tuning } from './tuning.js';
 
-/** The nodes that these depend on, and themselves, in the order they were made. */
-export function nodesUnder(roots: readonly Node[]): Node[] {
-  const found = new Set(roots);
-  for (const node of found) for (const operand of node.operands) found.add(operand.node);
-  return [...found].sort((a, b) => a.id - b.id);
-}
-
 interface Task {
   readonly node: Node;
   readonly domain: Shape;

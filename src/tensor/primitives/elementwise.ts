@@ -1,22 +1,43 @@
 // Elementwise primitives.
 
-import type { DType } from '../../base/dtype.js';
+import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import type { Operator } from '../operators.js';
 import type { Gradient, Operand, Primitive } from '../primitive.js';
 import { floating, numeric, promote } from '../promotion.js';
 import type { Tensor } from '../tensor.js';
-import { cast, copy, map } from '../value.js';
+import { accumulatorOf, cast, copy, map, type Value } from '../value.js';
 
-const same = (dtype: DType): DType => dtype;
+/** Keep whole numbers whole, as JavaScript's arithmetic would. */
+const CLOSED: readonly Operator[] = ['add', 'sub', 'mul', 'neg', 'square', 'abs', 'relu', 'maximum', 'minimum'];
 
-function elementwise(name: Operator, typing: (dtype: DType) => DType, gradient?: Gradient, result?: DType): Primitive {
+function elementwise(name: Operator, typing: (dtype: DType) => DType, gradient: Gradient): Primitive {
   return {
     name,
     gradient,
     recent: undefined,
     build(operands) {
+      if (operands.every((operand) => operand.weak)) {
+        const whole = CLOSED.includes(name) && operands.every((operand) => operand.weak === 'integer');
+        return { ...map(name, 'f64', ...operands), weak: whole ? 'integer' : 'fraction' };
+      }
       const dtype = typing(promote(operands));
-      return map(name, result ?? dtype, ...operands.map((operand) => cast(operand, dtype)));
+      // Beside 16-bit floats a number stays f32, or a scale such as 65536 would overflow before it was used.
+      const ofNumbers = isFloat(dtype) ? accumulatorOf(dtype) : dtype;
+      return map(name, dtype, ...operands.map((operand) => cast(operand, operand.weak ? ofNumbers : dtype)));
+    },
+  };
+}
+
+function comparison(name: Operator): Primitive {
+  return {
+    name,
+    recent: undefined,
+    build(operands) {
+      // f64 holds any number, and any integer of up to 32 bits, so that u8 can be compared with 256.
+      const widens = ({ weak, node }: Value): boolean =>
+        weak !== undefined || (!isFloat(node.dtype) && DTYPES[node.dtype].bytes < 8);
+      const dtype = operands.some(({ weak }) => weak) && operands.every(widens) ? 'f64' : promote(operands);
+      return map(name, 'bool', ...operands.map((operand) => cast(operand, dtype)));
     },
   };
 }
@@ -35,8 +56,6 @@ type Derivative = (grad: Tensor, a: Tensor, b: Operand, y: Tensor) => Tensor;
 function binary(name: Operator, typing: (dtype: DType) => DType, ...derivatives: [Derivative, Derivative]): Primitive {
   return elementwise(name, typing, (grad, index, [a, b], y) => derivatives[index](grad, a as Tensor, b, y));
 }
-
-const comparison = (name: Operator): Primitive => elementwise(name, same, undefined, 'bool');
 
 /** A tie gives half to each side. */
 function winner(grad: Tensor, wins: Tensor, ties: Tensor): Tensor {

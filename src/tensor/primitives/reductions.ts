@@ -206,6 +206,9 @@ export const CROSS_ENTROPY: Primitive = {
   },
   gradient(grad, _, operands) {
     const [logits, labels] = operands as Tensor[];
-    return logits.softmax().sub(logits.apply(ONE_HOT, labels)).mul(grad.div(labels.size));
+    return logits
+      .softmax()
+      .sub(logits.apply(ONE_HOT, labels))
+      .mul(grad.cast(accumulatorOf(grad.dtype)).div(labels.size));
   },
 };

@@ -1,0 +1,71 @@
+// The adversarial schedule. Of the legal orders, it seeks one that runs a later command before an earlier one on the
+// same memory, so that a missing wait gives a wrong answer at once.
+
+import { type GraphDefinition, overlap, type Packet } from '../../command/command.js';
+import type { CpuStream } from './stream.js';
+
+function touchSameBytes(a: Packet, b: Packet): boolean {
+  return a.accesses.some((one) => b.accesses.some((other) => one.memory === other.memory && overlap(one, other)));
+}
+
+function holdsLaterRival({ tasks }: CpuStream, packet: Packet): boolean {
+  for (let i = tasks.length - 1; i >= 0; i--) {
+    const task = tasks.at(i);
+    if (task === undefined || !('packet' in task)) continue;
+    if (task.packet.number < packet.number) return false;
+    if (touchSameBytes(task.packet, packet)) return true;
+  }
+  return false;
+}
+
+export class Adversary {
+  #state: number;
+
+  constructor(seed: number) {
+    this.#state = seed | 0;
+  }
+
+  /** The stream to run a slice of. */
+  choose(runnable: readonly CpuStream[], busy: ReadonlySet<CpuStream>): CpuStream {
+    const passedOver = new Set<CpuStream>();
+    let chosen = runnable[this.#below(runnable.length)];
+    for (;;) {
+      passedOver.add(chosen);
+      const task = chosen.tasks.at(0);
+      if (task === undefined || !('packet' in task)) return chosen;
+      const overtakers = [...busy]
+        .filter((stream) => holdsLaterRival(stream, task.packet))
+        .map((stream) => this.#nextStepFor(stream))
+        .filter((stream) => !passedOver.has(stream));
+      if (overtakers.length === 0) return chosen;
+      chosen = overtakers[this.#below(overtakers.length)];
+    }
+  }
+
+  /** A graph's nodes in an order that its edges allow, mostly the latest first. */
+  *order({ nodes }: GraphDefinition): Generator<number> {
+    const done = new Set<number>();
+    const waiting = nodes.map((_, node) => node);
+    while (waiting.length > 0) {
+      const ready = waiting.filter((node) => nodes[node].after.every((earlier) => done.has(earlier)));
+      const node = ready[this.#below(4) === 0 ? this.#below(ready.length) : ready.length - 1];
+      waiting.splice(waiting.indexOf(node), 1);
+      done.add(node);
+      yield node;
+    }
+  }
+
+  /** The stream that has to move for this one to get on. */
+  #nextStepFor(stream: CpuStream): CpuStream {
+    let next = stream;
+    while (next.blocker) next = next.blocker;
+    return next;
+  }
+
+  #below(count: number): number {
+    this.#state = (this.#state + 0x9e3779b9) | 0;
+    let bits = Math.imul(this.#state ^ (this.#state >>> 16), 0x85ebca6b);
+    bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
+    return ((bits ^ (bits >>> 16)) >>> 0) % count;
+  }
+}

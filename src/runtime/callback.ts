@@ -1,0 +1,78 @@
+// JavaScript in stream order: a marker tells the host that its turn has come, and a hold keeps what follows waiting.
+
+import { describe, messageOf } from '../base/errors.js';
+import { Kind, Mode } from '../command/command.js';
+import { checkFlat, type DeviceArray } from './array.js';
+import type { Context } from './context.js';
+import { Command, NONE, type Queue, Use } from './queue.js';
+import { refuseInRecording } from './recording.js';
+
+/** What a callback depends on and what depends on it, as a kernel's arguments would say. */
+export interface HostAccesses {
+  reads?: readonly DeviceArray[];
+  writes?: readonly DeviceArray[];
+}
+
+/** Runs `fn` for a stream that `hold` has parked, and then lets it go on. If `fn` fails, what it was to write is marked. */
+export async function whileHeld<T>(context: Context, hold: Command, fn: () => T | PromiseLike<T>): Promise<T> {
+  try {
+    return await fn();
+  } catch (error) {
+    if (hold.accesses.some(({ mode }) => mode & Mode.Write)) {
+      context.faults.note(hold.number, { cause: 'host', message: messageOf(error) });
+    }
+    throw error;
+  } finally {
+    context.timeline.resume(hold);
+  }
+}
+
+/** If what it reads depends on a fault, `fn` is not run and the promise rejects with that. */
+export function inStreamOrder<T>(
+  context: Context,
+  queue: Queue,
+  accesses: readonly Use[],
+  fn: () => T | PromiseLike<T>,
+): Promise<T> {
+  const { timeline, faults } = context;
+  context.admit(queue);
+  const hold = new Command(Kind.Hold, queue, undefined, accesses, NONE);
+  const reads = accesses
+    .filter(({ mode }) => mode & Mode.Read)
+    .map(({ memory, offset, bytes }) => new Use(memory, offset, bytes, Mode.Read));
+  // The marker stands before the hold, so it has to wait for all that the hold would.
+  timeline.order(queue, accesses);
+  // Its empty accesses find any block that never got its memory.
+  const turn = new Promise<readonly Error[] | undefined>((resolve) => {
+    const marker = new Command(
+      Kind.Marker,
+      queue,
+      undefined,
+      [...reads, ...accesses.map(({ memory }) => new Use(memory, 0, 0, Mode.None))],
+      NONE,
+    );
+    timeline.await(marker, resolve);
+  });
+  timeline.enqueue(hold);
+  return turn.then((errors) => {
+    if (errors === undefined) return whileHeld(context, hold, fn);
+    faults.see(errors);
+    timeline.resume(hold);
+    throw errors[0];
+  });
+}
+
+export function hostCallback<T>(
+  context: Context,
+  queue: Queue,
+  fn: () => T | PromiseLike<T>,
+  { reads = [], writes = [] }: HostAccesses = {},
+): Promise<T> {
+  refuseInRecording('callback');
+  if (typeof fn !== 'function') throw new TypeError(`callback takes a function, not ${describe(fn)}.`);
+  const use = (mode: Mode) => (array: DeviceArray) => {
+    checkFlat(array, "A callback's array");
+    return array.use(context, mode, "A callback's array");
+  };
+  return inStreamOrder(context, queue, [...reads.map(use(Mode.Read)), ...writes.map(use(Mode.Write))], fn);
+}

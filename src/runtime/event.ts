@@ -1,0 +1,73 @@
+// An event: a place in a stream, which other streams and the host can wait for.
+
+import { Kind, type Timer } from '../command/command.js';
+import { Command, NONE } from './queue.js';
+import { refuseInRecording } from './recording.js';
+import type { Stream } from './stream.js';
+import { OPAQUE } from './tree.js';
+
+export interface EventOptions {
+  /** Have the device note the time, for `elapsedMs`. */
+  timing?: boolean;
+}
+
+export class StreamEvent {
+  readonly stream: Stream;
+  /** @internal */
+  readonly command: Command;
+  #timer: Timer | undefined;
+
+  /** @internal */
+  constructor(stream: Stream, { timing = false }: EventOptions = {}) {
+    refuseInRecording('record', 'A graph takes its order from what its steps read and write.');
+    stream.context.admit(stream.queue);
+    this.stream = stream;
+    this.#timer = timing ? { type: 'timer' } : undefined;
+    this.command = new Command(timing ? Kind.Timestamp : Kind.Marker, stream.queue, this.#timer, NONE, NONE);
+    stream.context.timeline.enqueue(this.command);
+  }
+
+  /** @internal */
+  get [OPAQUE](): true {
+    return true;
+  }
+
+  /** Whether the stream has got this far. It never waits. */
+  query(): boolean {
+    const { link, timeline } = this.stream.context;
+    link.poll();
+    if (link.lost) this.stream.context.checkOpen();
+    if (this.command.finished) timeline.tracer?.observe(this.command);
+    return this.command.finished;
+  }
+
+  async finished(): Promise<void> {
+    const { link, timeline } = this.stream.context;
+    if (this.query()) return;
+    link.hurry();
+    await new Promise<void>((resolve) => timeline.onRetire(this.command, resolve));
+    this.query();
+  }
+
+  /** Lets go of its timer. An event without one holds nothing on the device. */
+  free(): void {
+    this.#timer = undefined;
+  }
+
+  [Symbol.dispose](): void {
+    this.free();
+  }
+
+  /** The device's time from `start` to this event. Both need `{ timing: true }`. */
+  async elapsedMs(start: StreamEvent): Promise<number> {
+    const { context } = this.stream;
+    const timers = [start instanceof StreamEvent ? start.#timer : undefined, this.#timer];
+    if (timers.includes(undefined))
+      throw new TypeError('elapsedMs needs two events made by record({ timing: true }), and not freed.');
+    if (start.stream.context !== context) throw new Error('elapsedMs needs two events of one device.');
+    await Promise.all([start.finished(), this.finished()]);
+    context.checkOpen();
+    const [from, to] = timers.map((timer) => context.timeline.subjects.idOf(timer as Timer));
+    return context.link.ask<number>({ ask: 'elapsed', from, to });
+  }
+}

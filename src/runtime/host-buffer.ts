@@ -1,0 +1,144 @@
+// Buffers that the host can reach without a copy: pinned and unified memory.
+
+import { checkDType, DTYPES, type DType, type HostArrays } from '../base/dtype.js';
+import { describe, formatBytes } from '../base/errors.js';
+import { Advice, Kind, Mode, Space } from '../command/command.js';
+import { GUARD_BYTES, type Location } from '../command/protocol.js';
+import { checkFlat, type DeviceArray, Storage } from './array.js';
+import { checkCount, DeviceBuffer } from './buffer.js';
+import { inStreamOrder } from './callback.js';
+import type { Context } from './context.js';
+import type { Block } from './memory.js';
+import { refuseInRecording } from './recording.js';
+import type { Stream } from './stream.js';
+
+/** The memory itself, so the 16-bit floats show as their bits. */
+export type StoredArray<D extends DType> = D extends 'f16' | 'bf16' ? Uint16Array : HostArrays[D];
+
+/** 'write' promises to set every element, and so clears a fault. */
+export type AccessMode = 'read' | 'write' | 'readwrite';
+
+export interface UnifiedAdvice {
+  /** Each side keeps a copy of its own, until one writes. */
+  readMostly?: boolean;
+  /** Where the pages should stay; null lets them move freely again. */
+  preferredLocation?: 'device' | 'host' | null;
+  /** The sides that keep the pages mapped wherever they are, and so take no faults. */
+  accessedBy?: readonly ('device' | 'host')[];
+}
+
+const MODES: Readonly<Record<string, Mode>> = { read: Mode.Read, write: Mode.Overwrite, readwrite: Mode.Accumulate };
+
+function checkSide(side: unknown, what: string): 'device' | 'host' {
+  if (side === 'device' || side === 'host') return side;
+  throw new RangeError(`${what} is 'device' or 'host', not ${describe(side)}.`);
+}
+
+function storageIn(stream: Stream, space: Space, dtype: DType, length: number): Storage {
+  const { context, queue } = stream;
+  const { allocator, link, info } = context;
+  const bytes = DTYPES[checkDType(dtype)].bytes * checkCount(length, "A buffer's length");
+  refuseInRecording('Allocating host memory');
+  context.admit(queue);
+  context.collector.check();
+  // Opened now, so that the commands before the first access already get events of their own.
+  context.timeline.giveSpare(context.timeline.takeSpare());
+  const block = allocator.newBlock(Math.max(16, bytes), true, space);
+  if (space === Space.Unified && info.kind !== 'cpu') {
+    return new Storage(context, allocator.create(queue, block, bytes, [bytes, space]));
+  }
+  try {
+    block.shared = new SharedArrayBuffer(block.bytes + GUARD_BYTES);
+  } catch (cause) {
+    throw new RangeError(`The host has no room for a buffer of ${formatBytes(bytes)}.`, { cause });
+  }
+  link.requests.post({ type: 'share', block: block.id, memory: block.shared, bytes: block.bytes, aligned: true });
+  return new Storage(context, allocator.create(queue, block, bytes));
+}
+
+const locations = new WeakMap<Block, Location>();
+
+async function memoryOf({ link, allocator }: Context, block: Block): Promise<[ArrayBufferLike, offset: number]> {
+  const location = locations.get(block) ?? (await link.ask<Location>({ ask: 'locate', block: block.id }));
+  locations.set(block, location);
+  if ('offset' in location) return [block.shared as SharedArrayBuffer, location.offset];
+  const { viewAt } = await import('../backend/host-view.js');
+  let view = block.view?.deref();
+  if (view === undefined) {
+    view = viewAt(location.address, block.bytes);
+    allocator.show(block, view);
+  }
+  return [view, 0];
+}
+
+export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
+  /** @internal */
+  static allocate<D extends DType>(stream: Stream, dtype: D, length: number): HostBuffer<D> {
+    return new HostBuffer(stream, storageIn(stream, Space.Pinned, dtype, length), dtype, 0, length);
+  }
+
+  /**
+   * Calls `fn` with the memory itself, after the commands that conflict with this access and before any later ones. It
+   * holds up nothing else. The array must not be used once `fn` has settled.
+   */
+  access<T>(mode: AccessMode, fn: (array: StoredArray<D>) => T | PromiseLike<T>): Promise<T> {
+    refuseInRecording('access');
+    if (!Object.hasOwn(MODES, mode) || typeof fn !== 'function') {
+      throw new TypeError(
+        `access takes 'read', 'write' or 'readwrite' and then a function, not ${describe(mode)} and ${describe(fn)}.`,
+      );
+    }
+    const { context } = this.storage;
+    const use = this.use(context, MODES[mode], 'The buffer');
+    const Stored = DTYPES[this.dtype].storage;
+    context.checkOpen();
+    const queue = context.timeline.takeSpare();
+    return inStreamOrder(context, queue, [use], async () => {
+      const [memory, offset] = await memoryOf(context, use.memory.block);
+      return fn(new Stored(memory, offset + use.offset, this.length) as StoredArray<D>);
+    }).finally(() => context.timeline.giveSpare(queue));
+  }
+}
+
+function advise(stream: Stream, array: DeviceArray, advice: readonly Advice[], what: string): void {
+  const { context, queue } = stream;
+  refuseInRecording(what);
+  checkFlat(array, `The operand of ${what}`);
+  array.check(context, `The operand of ${what}`);
+  if (array.storage.allocation.block.space !== Space.Unified)
+    throw new TypeError(`${what} is for memory from stream.unified().`);
+  // The CPU device's memory has nowhere to move to.
+  if (context.info.kind === 'cpu' || array.extent === 0) return;
+  for (const one of advice) context.submit(queue, Kind.Advise, undefined, [array.use(context, Mode.None, what)], [one]);
+}
+
+export class UnifiedBuffer<D extends DType = DType> extends HostBuffer<D> {
+  /** @internal */
+  static override allocate<D extends DType>(stream: Stream, dtype: D, length: number): UnifiedBuffer<D> {
+    return new UnifiedBuffer(stream, storageIn(stream, Space.Unified, dtype, length), dtype, 0, length);
+  }
+
+  /** @internal */
+  static prefetch(stream: Stream, array: DeviceArray, to: 'device' | 'host'): void {
+    const advice = checkSide(to, "prefetch's destination") === 'host' ? Advice.PrefetchToHost : Advice.PrefetchToDevice;
+    advise(stream, array, [advice], 'prefetch');
+  }
+
+  /** Tells the driver how the memory will be used. What is left out stays as it was. No advice changes a result. */
+  advise({ readMostly, preferredLocation, accessedBy }: UnifiedAdvice): void {
+    const advice: Advice[] = [];
+    if (readMostly !== undefined) advice.push(readMostly ? Advice.ReadMostly : Advice.NotReadMostly);
+    if (preferredLocation === null) advice.push(Advice.PreferNeither);
+    else if (preferredLocation !== undefined) {
+      advice.push(
+        checkSide(preferredLocation, 'preferredLocation') === 'host' ? Advice.PreferHost : Advice.PreferDevice,
+      );
+    }
+    if (accessedBy !== undefined) {
+      const sides = [accessedBy].flat().map((side) => checkSide(side, 'Each of accessedBy'));
+      advice.push(sides.includes('device') ? Advice.AccessedByDevice : Advice.NotAccessedByDevice);
+      advice.push(sides.includes('host') ? Advice.AccessedByHost : Advice.NotAccessedByHost);
+    }
+    advise(this.stream, this, advice, 'advise');
+  }
+}

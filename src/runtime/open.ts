@@ -1,0 +1,78 @@
+// Chooses a device from a name, options and the environment, and opens it.
+
+import { DeviceUnavailable, describe } from '../base/errors.js';
+import type { TraceSink } from '../check/session.js';
+import type { DeviceKind } from '../command/protocol.js';
+import { Context } from './context.js';
+import { Device } from './device.js';
+
+export interface OpenOptions {
+  /** Allocations that would take more than this in all fail as if the device were full. */
+  memoryLimitBytes?: number;
+  /** Unused memory past this much goes back to the system. By default it is kept. */
+  releaseThresholdBytes?: number;
+  /** 'adversarial' has the CPU device run streams in hostile legal orders, over poisoned memory. */
+  schedule?: 'normal' | 'adversarial';
+  /** Chooses among those orders. */
+  seed?: number;
+  /** @internal */
+  sink?: TraceSink;
+}
+
+function flag(name: string, usual: boolean): boolean {
+  const value = process.env[name];
+  return value === undefined || value === '' ? usual : !/^(0|false|off|no)$/i.test(value);
+}
+
+function parseName(name: string | undefined): { kind: DeviceKind | undefined; index: number } {
+  const wanted = name ?? (process.env.FRESHET_DEVICE || undefined);
+  if (wanted === undefined) return { kind: undefined, index: 0 };
+  const match = typeof wanted === 'string' ? /^(cpu|cuda|hip)(?::(\d{1,4}))?$/.exec(wanted.trim().toLowerCase()) : null;
+  if (match === null) {
+    const origin = name === undefined ? ' (from FRESHET_DEVICE)' : '';
+    throw new DeviceUnavailable(
+      `There is no device ${describe(wanted)}${origin}. Use 'cuda', 'cuda:1' and so on, or 'cpu'.`,
+    );
+  }
+  if (match[1] === 'hip') throw new DeviceUnavailable('Cannot open hip: Freshet has no back end for AMD GPUs.');
+  return { kind: match[1] as DeviceKind, index: Number(match[2] ?? 0) };
+}
+
+/** The seed of the adversarial schedule, or undefined for the normal one. */
+function parseSchedule({ schedule, seed }: OpenOptions): number | undefined {
+  const [name, text = '0'] =
+    schedule === undefined ? (process.env.FRESHET_SCHEDULE || 'normal').split(':') : [schedule];
+  if (name === 'normal') return undefined;
+  const origin = schedule === undefined ? ' (from FRESHET_SCHEDULE)' : '';
+  if (name !== 'adversarial')
+    throw new RangeError(`A schedule is 'normal' or 'adversarial', not ${describe(name)}${origin}.`);
+  if (Number.isSafeInteger(seed ?? Number(text))) return seed ?? Number(text);
+  throw new RangeError(`A schedule's seed must be a whole number, not ${describe(seed ?? text)}.`);
+}
+
+function bytesOption(name: string, value: number | undefined): number | undefined {
+  if (value === undefined || (typeof value === 'number' && value >= 0)) return value && Math.floor(value);
+  throw new RangeError(`${name} must be a number of bytes, but is ${describe(value)}.`);
+}
+
+/** Opens 'cuda', 'cuda:1' or 'cpu'; else what FRESHET_DEVICE names; else the best device here. */
+export async function open(name?: string, options: OpenOptions = {}): Promise<Device> {
+  const { kind, index } = parseName(name);
+  const adversary = parseSchedule(options);
+  if (adversary !== undefined && kind === 'cuda') {
+    throw new DeviceUnavailable("Only the CPU device has the adversarial schedule. Open 'cpu', or use the normal one.");
+  }
+  const context = await Context.open({
+    kind: adversary === undefined ? kind : 'cpu',
+    index,
+    adversary,
+    sync: flag('FRESHET_SYNC', false),
+    blas: flag('FRESHET_BLAS', true),
+    freeLists: flag('FRESHET_FREE_LISTS', true),
+    memoryLimitBytes: bytesOption('memoryLimitBytes', options.memoryLimitBytes),
+    releaseThresholdBytes:
+      bytesOption('releaseThresholdBytes', options.releaseThresholdBytes) ?? Number.POSITIVE_INFINITY,
+    sink: options.sink,
+  });
+  return new Device(context);
+}

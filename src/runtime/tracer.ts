@@ -1,0 +1,187 @@
+// Tells the checker, or a trace file, what a device's commands do. docs/checking.md has the format.
+
+import { fileURLToPath } from 'node:url';
+import { Fifo } from '../base/fifo.js';
+import type { TraceSink } from '../check/session.js';
+import { type Access, Kind, Mode, Space } from '../command/command.js';
+import { captureStack, userFrames } from './fault-text.js';
+import type { BoundStep } from './graph.js';
+import { type Allocation, NO_BLOCK } from './memory.js';
+import { lastUsers } from './ordering.js';
+import type { Command, Queue, Subject } from './queue.js';
+
+/** Retired commands that a stream may have without the program having waited for them. Then the older half count as waited for. */
+const MOST_UNOBSERVED = 20_000;
+
+/** Names that are free again are used first, which keeps the checker's clocks short. */
+class Names {
+  readonly #prefix: string;
+  readonly #free: string[] = [];
+  #count = 0;
+
+  constructor(prefix: string) {
+    this.#prefix = prefix;
+  }
+
+  take(onNew?: (name: string) => void): string {
+    const free = this.#free.pop();
+    if (free !== undefined) return free;
+    const name = `${this.#prefix}${++this.#count}`;
+    onNew?.(name);
+    return name;
+  }
+
+  give(name: string): void {
+    this.#free.push(name);
+  }
+}
+
+/** Devices that share a sink share its names. */
+const namesOf = new WeakMap<TraceSink, { devices: number; buffers: number; events: Names }>();
+
+interface Lane {
+  readonly name: string;
+  /** For each command that is not yet past: it, and the event recorded after it. */
+  readonly recent: Fifo<{ readonly command: Command; readonly event: string }>;
+}
+
+function locationOf(stack: Error | undefined): { at?: string } {
+  const frame = stack && userFrames(stack).find((line) => !/\((node:|<anonymous>)|at node:/.test(line));
+  const match = frame && /(?:\(|at (?:async )?)([^()]+):(\d+):\d+\)?$/.exec(frame);
+  if (!match) return {};
+  return { at: `${match[1].startsWith('file:') ? fileURLToPath(match[1]) : match[1]}:${match[2]}` };
+}
+
+function titleOf(kind: Kind, subject: Subject | undefined, accesses: readonly Access<Allocation>[]): string {
+  if (subject) return subject.type === 'kernel' ? subject.program.name : subject.type;
+  if (kind === Kind.Copy)
+    return !accesses[0].memory.block.tracked ? 'upload' : accesses[1].memory.block.tracked ? 'copy' : 'download';
+  return kind === Kind.Hold || kind === Kind.Marker ? 'host' : Kind[kind].toLowerCase();
+}
+
+export class Tracer {
+  readonly #sink: TraceSink;
+  readonly #names: { devices: number; buffers: number; events: Names };
+  readonly #device: number;
+  readonly #prefix: string;
+  readonly #streams: Names;
+  readonly #lanes = new Map<Queue, Lane>();
+  readonly #buffers = new WeakMap<Allocation, string>();
+  /** Frees go here, behind waits for their last users, which is what the device thread does. */
+  readonly #freeing: string;
+
+  constructor(sink: TraceSink) {
+    this.#sink = sink;
+    this.#names = namesOf.get(sink) ?? { devices: 0, buffers: 0, events: new Names('e') };
+    namesOf.set(sink, this.#names);
+    this.#device = this.#names.devices++;
+    this.#prefix = this.#device === 0 ? '' : `device${this.#device}.`;
+    this.#streams = new Names(`${this.#prefix}stream`);
+    this.#freeing = `${this.#prefix}frees`;
+    sink.declareStream(this.#freeing, this.#device);
+  }
+
+  open(queue: Queue): void {
+    const declare = (name: string): void => this.#sink.declareStream(name, this.#device);
+    const name = queue.id === 0 ? `${this.#prefix}main` : this.#streams.take(declare);
+    if (queue.id === 0) declare(name);
+    this.#lanes.set(queue, { name, recent: new Fifo() });
+  }
+
+  /** For a stream that has finished. */
+  close(queue: Queue): void {
+    const { name, recent } = this.#lane(queue);
+    const last = recent.at(recent.length - 1);
+    if (last) this.observe(last.command);
+    if (queue.id !== 0) this.#streams.give(name);
+    this.#lanes.delete(queue);
+  }
+
+  /** For memory that is ready without a command: a recycled block, or the host's. */
+  allocated(allocation: Allocation, command?: Command): void {
+    const { block, bytes } = allocation;
+    if (block === NO_BLOCK) return;
+    const buffer = `buffer${++this.#names.buffers}`;
+    this.#buffers.set(allocation, buffer);
+    const at = locationOf(command?.stack ?? captureStack());
+    const stream = command && this.#lane(command.queue).name;
+    const where = stream ? { stream } : { device: this.#device };
+    this.#sink.emit({ op: 'alloc', buffer, bytes, ...where, ...at });
+    if (block.space === Space.Pinned) this.#sink.emit({ op: 'host', writes: [buffer], name: 'zero', ...at });
+    if (stream && block.space === Space.Foreign)
+      this.#sink.emit({ op: 'kernel', stream, writes: [buffer], name: 'adopt', ...at });
+  }
+
+  freed(allocation: Allocation): void {
+    const buffer = this.#buffers.get(allocation) as string;
+    for (const user of lastUsers(allocation.block)) this.#wait(this.#freeing, user);
+    this.#sink.emit({ op: 'free', buffer, stream: this.#freeing });
+    this.#sink.forgetBuffer(buffer);
+  }
+
+  command(command: Command): void {
+    const { kind, subject, accesses, source } = command;
+    const { name: stream, recent } = this.#lane(command.queue);
+    if (source) this.#wait(stream, source);
+    else if (kind === Kind.Allocate) this.allocated(accesses[0].memory, command);
+    else if (subject?.type === 'graph')
+      for (const step of subject.boundSteps(accesses)) this.#work(stream, step, command);
+    else if (kind !== Kind.Poison) this.#work(stream, command, command);
+    const event = this.#names.events.take();
+    recent.push({ command, event });
+    this.#sink.emit({ op: 'record', stream, event });
+  }
+
+  retired(command: Command): void {
+    const { queue } = command;
+    if (command.urgent) this.observe(command);
+    else if (queue.retired - queue.past > MOST_UNOBSERVED) {
+      this.observe(this.#lane(queue).recent.at(MOST_UNOBSERVED / 2)?.command as Command);
+    }
+  }
+
+  /** The program has learnt that this command finished, and with it all that came before. */
+  observe(command: Command): void {
+    if (command.past) return;
+    this.#sink.emit({ op: 'sync', event: this.#eventAfter(command) });
+    for (const [queue, position] of [...command.clock, [command.queue, command.position] as const]) {
+      for (; queue.past < position; queue.past++)
+        this.#names.events.give(this.#lane(queue).recent.shift()?.event as string);
+    }
+  }
+
+  #lane(queue: Queue): Lane {
+    return this.#lanes.get(queue) as Lane;
+  }
+
+  #eventAfter({ queue, position }: Command): string {
+    return this.#lane(queue).recent.at(position - queue.past - 1)?.event as string;
+  }
+
+  #wait(stream: string, source: Command): void {
+    this.#sink.emit({ op: 'wait', stream, event: this.#eventAfter(source) });
+  }
+
+  #work(stream: string, { kind, subject, accesses }: BoundStep, command: Command): void {
+    const ranges = (...modes: Mode[]) =>
+      accesses
+        .filter(({ memory, mode, bytes }) => memory.block.tracked && bytes > 0 && modes.includes(mode))
+        .map(({ memory, offset, bytes }) => ({ buffer: this.#buffers.get(memory) as string, offset, bytes }));
+    const lists = {
+      reads: ranges(Mode.Read),
+      writes: ranges(Mode.Write, Mode.Overwrite),
+      accumulates: ranges(Mode.Accumulate),
+    };
+    // A borrower may be the first to write what it is lent.
+    if (kind === Kind.Lend) lists.writes = lists.accumulates.splice(0);
+    const touched = Object.entries(lists).filter(([, list]) => list.length > 0);
+    if (touched.length === 0) return;
+    this.#sink.emit({
+      op: 'kernel',
+      stream,
+      name: titleOf(kind, subject, accesses),
+      ...Object.fromEntries(touched),
+      ...locationOf(command.stack),
+    });
+  }
+}
