@@ -34,6 +34,11 @@ export function compileProgram(definition: Definition): Program {
     params: inferAccesses(code, declared, whole),
     needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
     block: promises.block,
+    ...definition.tuning,
+    cooperative: false,
+    dynamicShared: false,
+    children: false,
+    prints: [],
     sites: numberSites(builder),
   };
 }

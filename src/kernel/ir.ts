@@ -161,6 +161,24 @@ export interface Site extends Position {
   readonly kind: 'index' | 'assert';
   readonly argument?: string;
   readonly message?: string;
+  /** The child kernel's name, for a site in a child. */
+  readonly kernel?: string;
+}
+
+export interface Print {
+  /** The literal text around each value, so one more than there are values. Never print it into code. */
+  readonly parts: readonly string[];
+  readonly dtypes: readonly DType[];
+}
+
+/** Limits that let the GPU's compiler trade registers for occupancy. */
+export interface Tuning {
+  /** The most threads that a block may have. */
+  readonly maxThreads?: number;
+  /** How many blocks should fit on one multiprocessor. Needs `maxThreads`. */
+  readonly minBlocks?: number;
+  /** The most registers that a thread may use. */
+  readonly maxRegisters?: number;
 }
 
 /** What holds for every launch, all along x. */
@@ -179,7 +197,7 @@ export interface Code {
   readonly body: Statement[];
 }
 
-export interface Program extends Code {
+export interface Program extends Code, Tuning {
   /** The user's text: never print it into code. */
   readonly name: string;
   readonly entry: string;
@@ -188,7 +206,14 @@ export interface Program extends Code {
   readonly needsBlocks: boolean;
   /** The promised size of a block. */
   readonly block?: number;
+  /** Has a grid barrier, so all its blocks must run at once. */
+  readonly cooperative: boolean;
+  /** Has a shared array whose size the launch gives. */
+  readonly dynamicShared: boolean;
+  /** Launches kernels, so its C needs relocatable device code and the device runtime. */
+  readonly children: boolean;
   readonly sites: readonly Site[];
+  readonly prints: readonly Print[];
 }
 
 export function computeType(dtype: DType): Type {

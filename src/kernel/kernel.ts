@@ -1,8 +1,9 @@
 // Defines kernels from functions and from generated text.
 
 import { compileProgram } from './compile.js';
+import type { Definition } from './front/definition.js';
 import { callers } from './front/locate.js';
-import type { Program, Promises } from './ir.js';
+import type { Program, Promises, Tuning } from './ir.js';
 import { printCuda } from './print-c.js';
 import { printJs } from './print-js.js';
 import type { Constants, Helpers, KernelArgs, Schema, Thread } from './thread.js';
@@ -10,11 +11,13 @@ import type { Constants, Helpers, KernelArgs, Schema, Thread } from './thread.js
 export { KernelError } from './error.js';
 export type { Constants, Helpers, KernelArgs, KernelArray, LocalArray, Schema, Thread } from './thread.js';
 
-export interface KernelOptions<H extends Helpers = Helpers, C extends Constants = Constants> {
+export interface KernelOptions<H extends Helpers = Helpers, C extends Constants = Constants> extends Tuning {
   /** Functions in the kernel language that the kernel may call. */
   readonly helpers?: H;
   /** Values fixed at compile time. */
   readonly constants?: C;
+  /** Kernels that this one may start with `t.launch`. */
+  readonly kernels?: Readonly<Record<string, Kernel>>;
   /** For errors and profiles. The default is the function's name. */
   readonly name?: string;
 }
@@ -29,10 +32,15 @@ export interface GeneratedOptions extends Promises {
 export class Kernel<S extends Schema = Schema> {
   readonly name: string;
   readonly schema: S;
+  /** The values that were fixed at compile time. */
+  readonly constants: Readonly<Constants>;
+  readonly #definition: Definition | undefined;
   #program: Program | undefined;
 
   /** @internal */
-  constructor(schema: S, program: Program) {
+  constructor(schema: S, program: Program, definition?: Definition) {
+    this.constants = Object.freeze({ ...definition?.constants }) as Constants;
+    this.#definition = definition;
     this.name = program.name;
     this.schema = Object.freeze({ ...schema });
     this.#program = program;
@@ -42,6 +50,21 @@ export class Kernel<S extends Schema = Schema> {
   get program(): Program {
     if (this.#program === undefined) throw new Error(`Kernel ${this.name} is used after free().`);
     return this.#program;
+  }
+
+  /** The same kernel, compiled with some of its constants replaced. */
+  with(constants: Constants): Kernel<S> {
+    const { name } = this.program;
+    const unknown = Object.keys(constants).find((key) => !Object.hasOwn(this.constants, key));
+    if (unknown !== undefined) {
+      const known = Object.keys(this.constants).join(', ');
+      throw new TypeError(
+        `Kernel ${name} has no constant ${unknown}. ${known ? `Use ${known}.` : 'Give kernel() some in `constants`.'}`,
+      );
+    }
+    if (this.#definition === undefined) return new Kernel(this.schema, this.program);
+    const definition = { ...this.#definition, schema: this.schema, constants: { ...this.constants, ...constants } };
+    return new Kernel(this.schema, compileProgram(definition), definition);
   }
 
   /** Lets go of the compiled code. Devices unload it once its launches and graphs are gone. */
@@ -76,9 +99,11 @@ export function kernel<
       `kernel() takes a schema and then a function, but its second argument is of type ${typeof fn}.`,
     );
   }
-  const { helpers, constants, name = fn.name || 'kernel' } = options;
+  const { helpers, constants, maxThreads, minBlocks, maxRegisters, name = fn.name || 'kernel' } = options;
   const text = Function.prototype.toString.call(fn);
-  return new Kernel(schema, compileProgram({ name, schema, text, helpers, constants, callers: callers(kernel) }));
+  const tuning = { maxThreads, minBlocks, maxRegisters };
+  const definition = { name, schema, text, helpers, constants, tuning, callers: callers(kernel) };
+  return new Kernel(schema, compileProgram(definition), definition);
 }
 
 /** Compiles the text of a function. The promises in `options` remove checks, so breaking one corrupts memory. */

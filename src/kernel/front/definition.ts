@@ -1,7 +1,7 @@
 // What a kernel is compiled from, and the checks on everything in it but the text.
 
 import { DTYPES, type DType, isDType } from '../../base/dtype.js';
-import type { Promises } from '../ir.js';
+import type { Promises, Tuning } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import type { Constants, Helpers, Schema } from '../thread.js';
 import type { Caller } from './locate.js';
@@ -12,6 +12,7 @@ export interface Definition {
   readonly text: string;
   readonly helpers?: Helpers;
   readonly constants?: Constants;
+  readonly tuning?: Tuning;
   readonly promises?: Promises;
   readonly whole?: readonly string[];
   readonly callers?: readonly Caller[];
