@@ -7,8 +7,8 @@ import type { Builder } from './front/builder.js';
 import { checkDefinition, type Definition } from './front/definition.js';
 import { lower } from './front/lower.js';
 import { errorAt, positionOf } from './front/source.js';
-import { PROVED, type Program, type Site, safeName } from './ir.js';
-import { eachAccess, eachStatement, synchronises } from './walk.js';
+import { isDynamic, PROVED, type Program, type Site, safeName } from './ir.js';
+import { eachAccess, eachStatement, someStatement, synchronises } from './walk.js';
 
 export function compileProgram(definition: Definition): Program {
   const { name, promises = {}, whole = [] } = definition;
@@ -17,13 +17,15 @@ export function compileProgram(definition: Definition): Program {
   const { arrays, variables, body } = builder;
   const code = { arrays, variables, body };
 
-  const divergent = findDivergentBarrier(code);
-  const place = divergent && builder.barriers.get(divergent);
-  if (place) {
+  for (const scope of ['block', 'grid'] as const) {
+    const divergent = findDivergentBarrier(code, scope);
+    const place = divergent && builder.barriers.get(divergent);
+    if (!place) continue;
+    const what = divergent.kind === 'collective' ? 'reduction or scan' : 'barrier';
     throw errorAt(
       place,
-      'Some threads of a block may not reach this barrier: it is under a condition, or after a return, break or ' +
-        'continue, that can differ between threads. Put the work under the condition and the barrier outside it.',
+      `Some threads of a ${scope} may not reach this ${what}: it is under a condition, or after a return, break or ` +
+        `continue, that can differ between threads. Put the work under the condition and the ${what} outside it.`,
     );
   }
   proveRanges(code, promises);
@@ -35,10 +37,10 @@ export function compileProgram(definition: Definition): Program {
     needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
     block: promises.block,
     ...definition.tuning,
-    cooperative: false,
-    dynamicShared: false,
+    cooperative: someStatement(body, (it) => it.kind === 'gridBarrier'),
+    dynamicShared: arrays.some(isDynamic),
     children: false,
-    prints: [],
+    prints: builder.prints,
     sites: numberSites(builder),
   };
 }

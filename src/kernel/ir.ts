@@ -81,7 +81,8 @@ export type Expression =
       readonly bits?: boolean;
     };
 
-export type AtomicOperator = 'add' | 'min' | 'max' | 'bitAnd' | 'bitOr' | 'bitXor' | 'exchange' | 'compareExchange';
+export type AtomicOperator =
+  'add' | 'min' | 'max' | 'bitAnd' | 'bitOr' | 'bitXor' | 'exchange' | 'compareExchange' | 'load' | 'store';
 
 export interface Loop {
   readonly kind: 'loop';
@@ -112,6 +113,16 @@ export interface Atomic {
   readonly operands: readonly Expression[];
 }
 
+/** Combines the variable `source`, which nothing else uses, over a warp or a block. A scan is inclusive. */
+export interface Collective {
+  readonly kind: 'collective';
+  readonly scope: 'warp' | 'block';
+  readonly operator: 'add' | 'min' | 'max';
+  readonly scan: boolean;
+  readonly target: number;
+  readonly source: number;
+}
+
 /** Every `break`, `continue` and `return` is an `exit` from an enclosing `block`, and helpers are inlined. */
 export type Statement =
   | Loop
@@ -123,7 +134,13 @@ export type Statement =
   | { readonly kind: 'if'; readonly test: Expression; readonly yes: Statement[]; readonly no: Statement[] }
   | { readonly kind: 'block'; readonly label: number; readonly body: Statement[] }
   | { readonly kind: 'exit'; readonly label: number }
+  | Collective
   | { readonly kind: 'barrier' }
+  /** Sets the bool `target` if it gave up waiting. */
+  | { readonly kind: 'gridBarrier'; readonly target: number }
+  | { readonly kind: 'fence'; readonly scope: 'block' | 'device' }
+  | { readonly kind: 'clock'; readonly target: number }
+  | { readonly kind: 'print'; readonly print: number; readonly values: readonly Expression[] }
   /** Takes the variable `source`, which nothing else uses, from `lane` (an i32), or from itself if there is none. */
   | { readonly kind: 'shuffle'; readonly target: number; readonly source: number; readonly lane: Expression }
   | { readonly kind: 'fail'; site: number; readonly value: Expression; readonly bound: Expression };
@@ -141,7 +158,8 @@ export interface Parameter {
 
 export type ArrayInfo = { readonly name: string; readonly dtype: DType } & (
   | { readonly space: 'global'; readonly parameter: number }
-  | { readonly space: 'shared' | 'local'; readonly length: number }
+  /** The launch gives the size of a `dynamic` array, and its `length` here is 0. */
+  | { readonly space: 'shared' | 'local'; readonly length: number; readonly dynamic?: boolean }
 );
 
 export interface Variable {
@@ -219,6 +237,10 @@ export interface Program extends Code, Tuning {
 export function computeType(dtype: DType): Type {
   if (dtype === 'f16' || dtype === 'bf16') return 'f32';
   return isSmall(dtype) ? 'i32' : dtype;
+}
+
+export function isDynamic(array: ArrayInfo): boolean {
+  return array.space === 'shared' && array.dynamic === true;
 }
 
 export function isSmall(dtype: string): dtype is SmallType {

@@ -15,4 +15,8 @@ export const LIMITS = {
   totalLocalBytes: 256 * 1024,
   vectorElements: 16,
   blockThreads: 1024,
+  /** Shared memory that block reductions and scans take: two 64-bit values for each warp. */
+  collectiveBytes: 512,
+  gridBarrierSeconds: 10,
+  registers: 255,
 } as const;

@@ -1,13 +1,16 @@
 // Prints a program as GPU C that needs no headers, with the entry point that abi.ts describes.
 
-import { FAULT_PRELUDE, type Variant } from './abi.js';
+import { FAULT_PRELUDE, PRINT_PRELUDE, type Variant } from './abi.js';
 import { cudaDialect, type Dialect } from './c/dialect.js';
 import { C_TYPES, CExpressions } from './c/expressions.js';
 import { CStatements } from './c/statements.js';
 import { supportFor } from './c/support.js';
-import { computeType, isReal, PROVED, type Program, type Type } from './ir.js';
+import { computeType, isReal, PROVED, type Program, type Statement, type Type } from './ir.js';
+import { LIMITS } from './limits.js';
 import { Lines } from './lines.js';
-import { eachAccess, eachStatement } from './walk.js';
+import { eachAccess, eachStatement, someStatement } from './walk.js';
+
+const SHARED = '__shared__ __attribute__((aligned(16))) ';
 
 export function printCuda(program: Program, variant: Variant, target: { readonly arch: number }): string {
   return printC(program, variant, cudaDialect(target.arch));
@@ -22,32 +25,43 @@ function printC(program: Program, variant: Variant, dialect: Dialect): string {
   if (!program.needsBlocks) head.add(`if (${outsideLaunch(program, variant)}) return;`);
   for (const name of c.geometry) {
     head.add(
-      `const ${name === 'lanes' ? 'int' : c.type('index')} ${name} = ${coordinate(name, program, variant, dialect)};`,
+      `const ${name === 'lanes' || name === 'warps' ? 'int' : c.type('index')} ${name} = ${coordinate(name, program, variant, dialect)};`,
     );
   }
   for (const [id, array] of program.arrays.entries()) {
     if (array.space === 'global') continue;
-    const qualifiers = array.space === 'shared' ? '__shared__ __attribute__((aligned(16))) ' : '';
-    head.add(`${qualifiers}${C_TYPES[array.dtype]} ${c.array(id)}[${array.length}];`);
+    const type = C_TYPES[array.dtype];
+    if (array.dynamic) {
+      head.add(`extern ${SHARED}unsigned char shared_bytes[];`);
+      head.add(`${type}* const ${c.array(id)} = (${type}*)shared_bytes;`);
+      head.add(`const int shared_length = fr_shared_bytes() / sizeof(${type});`);
+    } else head.add(`${array.space === 'shared' ? SHARED : ''}${type} ${c.array(id)}[${array.length}];`);
   }
+  if (c.geometry.has('warps')) head.add(`__shared__ unsigned long long scratch[${LIMITS.collectiveBytes / 8}];`);
+  if (program.cooperative) head.add('bool gave_up = false;');
   for (const [id, { type }] of program.variables.entries()) head.add(`${c.type(type)} ${c.variable(id)};`);
   if (program.sites.length > 0) printFaultReport(program, c, head, tail);
 
-  const bounds = program.block ? `__launch_bounds__(${program.block}) ` : '';
+  const limits = [program.block ?? program.maxThreads, program.minBlocks].filter(Boolean);
+  const bounds = limits.length > 0 ? `__launch_bounds__(${limits.join(', ')}) ` : '';
   const signature = `extern "C" __global__ void ${bounds}${program.entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
   const code = [`${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
   return [
-    ...(program.sites.length > 0 ? [FAULT_PRELUDE] : ['struct FreshetLog;']),
+    program.sites.length + program.prints.length > 0 ? FAULT_PRELUDE : 'struct FreshetLog;',
+    ...(program.prints.length > 0 ? [PRINT_PRELUDE] : []),
     ...supportFor(code, dialect),
     code,
   ].join('\n');
 }
 
 function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
+  const signals = (it: Statement): boolean =>
+    it.kind === 'fence' || (it.kind === 'atomic' && (it.operator === 'load' || it.operator === 'store'));
+  const communicates = program.cooperative || program.children || someStatement(program.body, signals);
   const own = program.params.map(({ dtype, array, writes }, id) => {
     if (!array) return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : C_TYPES[dtype]} ${c.parameter(id)}`;
     // The compiler may keep what a restricted pointer reaches in registers across a barrier, past other threads' writes.
-    const restricted = variant.distinct && !(writes && program.needsBlocks);
+    const restricted = variant.distinct && !communicates && !(writes && program.needsBlocks);
     const pointer = `${writes ? '' : 'const '}${C_TYPES[dtype]}*${restricted ? ' __restrict__' : ''}`;
     return `${pointer} ${c.parameter(id)}, long long length${id}`;
   });
@@ -55,6 +69,7 @@ function parameters(program: Program, variant: Variant, c: CExpressions): string
     ...own,
     'long long extent_x, unsigned extent_y, unsigned extent_z',
     'FreshetLog* fault_log, unsigned long long origin, const unsigned* replay',
+    ...(program.cooperative ? ['unsigned* grid_words'] : []),
   ];
 }
 
@@ -88,6 +103,7 @@ function coordinate(name: string, program: Program, variant: Variant, { warpSize
     threads: `extent_${axis}`,
     lane: `${flat} % ${warpSize}u`,
     warp: `${flat} / ${warpSize}u`,
+    warps: `(${program.block ?? 'blockDim.x * blockDim.y * blockDim.z'} + ${warpSize - 1}u) / ${warpSize}u`,
     warpSize: String(warpSize),
   };
   return values[what];

@@ -2,7 +2,7 @@
 
 import { DTYPES, type DType } from '../base/dtype.js';
 import type { CpuKernel, CpuLaunch } from './abi.js';
-import type { Program } from './ir.js';
+import { isDynamic, type Program, type Type } from './ir.js';
 import { JsExpressions, type Layout, wrap, zero } from './js/expressions.js';
 import { type Step, splitIntoPhases } from './js/phases.js';
 import { JsStatements } from './js/statements.js';
@@ -36,36 +36,56 @@ export function printJs(program: Program, wide: boolean, warpSize: number): stri
   const lines = new Lines();
   lines.add("'use strict';");
   lines.add(`const { ${Object.keys(SUPPORT).join(', ')} } = support;`);
-  printStorage(program, layout, wide, lines);
+  const declare = (): void => {
+    for (const [id, array] of program.arrays.entries()) {
+      if (!isDynamic(array)) continue;
+      const { storage, bytes } = DTYPES[array.dtype];
+      lines.add(`const n${id} = launch.sharedBytes / ${bytes} | 0, a${id} = new ${storage.name}(n${id});`);
+      lines.add(`const bytes${id} = new Uint8Array(a${id}.buffer);`);
+    }
+    for (const [id, { type }] of program.variables.entries()) {
+      if (!layout.variables.has(id)) lines.add(`let v${id} = ${zero(type)};`);
+    }
+    for (let id = 0; id < js.subscripts; id++) lines.add(`let k${id} = 0;`);
+  };
+  const runBlock = (): void => {
+    printBlock(program, wide, steps.length > 1, lines);
+    lines.add(String(body).trimStart());
+  };
+  // Blocks that wait for each other need storage of their own. Others take turns with one set.
+  if (!program.cooperative) printStorage(program, layout, wide, String(LIMITS.blockThreads), lines);
   lines.nest(
     'return function run(launch, first, end)',
     () => {
       printLaunch(program, wide, warpSize, lines);
-      for (const [id, { type }] of program.variables.entries()) {
-        if (!layout.variables.has(id)) lines.add(`let v${id} = ${zero(type)};`);
+      if (program.cooperative) {
+        lines.nest('function* start(block)', () => {
+          printStorage(program, layout, wide, 'count', lines);
+          declare();
+          runBlock();
+        });
+        lines.add('inLockstep(start, first, end);');
+      } else {
+        declare();
+        lines.nest('for (let block = first; block < end; block++)', runBlock);
       }
-      for (let id = 0; id < js.subscripts; id++) lines.add(`let k${id} = 0;`);
-      lines.nest('for (let block = first; block < end; block++)', () => {
-        printBlock(program, wide, steps.length > 1, lines);
-        lines.add(String(body).trimStart());
-      });
     },
     ';',
   );
   return `${lines}\n`;
 }
 
-function printStorage(program: Program, layout: Layout, wide: boolean, lines: Lines): void {
-  const allocate = (name: string, dtype: DType, length: number): void =>
+function printStorage(program: Program, layout: Layout, wide: boolean, threads: string, lines: Lines): void {
+  const allocate = (name: string, dtype: DType, length: string): void =>
     lines.add(`const ${name} = new ${DTYPES[dtype].storage.name}(${length});`);
-  if (program.needsBlocks) allocate('waiting', 'i32', LIMITS.blockThreads);
+  if (program.needsBlocks) allocate('waiting', 'i32', threads);
   for (const id of layout.variables) {
     const { type } = program.variables[id];
-    allocate(`v${id}`, type === 'index' ? (wide ? 'f64' : 'i32') : type, LIMITS.blockThreads);
+    allocate(`v${id}`, type === 'index' ? (wide ? 'f64' : 'i32') : type, threads);
   }
   for (const [id, array] of program.arrays.entries()) {
-    if (array.space === 'global') continue;
-    allocate(`a${id}`, array.dtype, array.length * (layout.arrays.has(id) ? LIMITS.blockThreads : 1));
+    if (array.space === 'global' || array.dynamic) continue;
+    allocate(`a${id}`, array.dtype, `${array.length}${layout.arrays.has(id) ? ` * ${threads}` : ''}`);
     if (array.space === 'shared') lines.add(`const bytes${id} = new Uint8Array(a${id}.buffer);`);
   }
 }
@@ -127,7 +147,13 @@ function printSteps(steps: readonly Step[], printer: Printer): void {
   for (const step of steps) {
     if (step.kind === 'wake') lines.add(`if (awake < count) awake += wake(waiting, count, ${step.label});`);
     else if (step.kind === 'repeat') lines.nest('while (awake > 0)', () => printSteps(step.steps, printer));
-    else if (step.body.length > 0) {
+    else if (step.kind === 'yield') lines.add('if (awake > 0) yield;');
+    else if (step.kind === 'collective') {
+      const { source, target, scope, scan, operator } = step;
+      const combine = js.arithmetic(operator, program.variables[target].type as Exclude<Type, 'bool'>, ['a', 'b']);
+      const how = `${warpSize}, ${scope === 'block'}, ${scan}, (a, b) => ${combine}`;
+      lines.add(`if (awake > 0) collect(v${source}, v${target}, count, ${how});`);
+    } else if (step.body.length > 0) {
       const rows = `${masked ? 'if (awake > 0) ' : ''}for (let local_z = 0; local_z < size_z; local_z++) for (let local_y = 0; local_y < size_y; local_y++)`;
       lines.nest(rows, () => {
         lines.add('const row = (local_z * blockSize_y + local_y) * blockSize_x | 0;');

@@ -60,8 +60,8 @@ export interface Thread extends Casts {
   /** The high 32 bits of the product of two u32. */
   mulHi(a: number, b: number): number;
 
-  /** An array that the block's threads share. It starts with arbitrary contents. */
-  shared<D extends DType>(dtype: D, length: number): KernelArray<Scalar<D>>;
+  /** An array that the block's threads share. It starts with arbitrary contents. With no length, it fills the launch's `sharedBytes`. */
+  shared<D extends DType>(dtype: D, length?: number): KernelArray<Scalar<D>>;
   /** An array of this thread's own, zeroed. */
   array<D extends DType>(dtype: D, length: number): LocalArray<Scalar<D>>;
   /** Copies `count` elements from `index` to a local array, in one access where alignment allows. */
@@ -71,6 +71,12 @@ export interface Thread extends Casts {
 
   /** Waits for every thread of the block, and makes their writes visible. */
   barrier(): void;
+  /** Waits for every thread of the launch, and makes their writes visible. */
+  gridBarrier(): void;
+  /** Any thread of the device that sees this one's later writes also sees its earlier ones. */
+  fence(): void;
+  /** Like `fence`, for the threads of this block only. */
+  fenceBlock(): void;
   /** The `value` of another lane, taken modulo the warp's size. */
   shuffle<T extends number | boolean>(value: T, lane: number): T;
   /** The `value` of lane `t.lane ^ mask`, or this thread's own if there is no such lane. */
@@ -80,6 +86,22 @@ export interface Thread extends Casts {
   /** The `value` of lane `t.lane + delta`, or this thread's own if there is no such lane. */
   shuffleDown<T extends number | boolean>(value: T, delta: number): T;
 
+  /** Every lane of the warp calls these, and each gets the result. */
+  warpSum(value: number | boolean): number;
+  warpMin(value: number): number;
+  warpMax(value: number): number;
+  /** The sum over this lane and those before it. */
+  warpScan(value: number | boolean): number;
+  /** Every thread of the block calls these, and each gets the result. They are barriers too. */
+  blockSum(value: number | boolean): number;
+  blockMin(value: number): number;
+  blockMax(value: number): number;
+  /** The sum over this thread and those before it in the block, with x counting fastest. */
+  blockScan(value: number | boolean): number;
+
+  /** Reads from memory every time, so it sees what other threads store. */
+  atomicLoad(array: KernelArray, index: number): number;
+  atomicStore(array: KernelArray, index: number, value: number): void;
   readonly atomicAdd: AtomicUpdate;
   readonly atomicSub: AtomicUpdate;
   readonly atomicMin: AtomicUpdate;
@@ -91,6 +113,10 @@ export interface Thread extends Casts {
   /** Stores `value` if the element equals `expected`, and returns what it held before. */
   atomicCompareExchange(array: KernelArray, index: number, expected: number, value: number): number;
 
+  /** Nanoseconds from an arbitrary start, as an i64. */
+  clock(): number;
+  /** Prints a line on the host, with each `{}` of the literal `format` replaced by a value. Takes up to 8. */
+  print(format: string, ...values: (number | boolean)[]): void;
   /** Faults if `condition` is false, and goes on. The integers `value` and `bound` are reported with the fault. */
   assert(condition: boolean, message: string, value?: number, bound?: number): void;
 }

@@ -25,6 +25,8 @@ export function expressionsOf(statement: Statement): readonly Expression[] {
       return [statement.lane];
     case 'fail':
       return [statement.value, statement.bound];
+    case 'print':
+      return statement.values;
     default:
       return [];
   }
@@ -60,7 +62,13 @@ export function eachAccess(body: readonly Statement[], visit: (access: Access) =
   eachStatement(body, (statement) => 'access' in statement && visit(statement.access));
 }
 
-/** Whether any of the statements is, or holds, a barrier or a shuffle. */
+export function someStatement(body: readonly Statement[], test: (statement: Statement) => boolean): boolean {
+  return body.some((it) => test(it) || bodiesOf(it).some((inner) => someStatement(inner, test)));
+}
+
+const MEETINGS: ReadonlySet<Statement['kind']> = new Set(['barrier', 'gridBarrier', 'shuffle', 'collective']);
+
+/** Whether any of the statements is, or holds, one at which threads wait for each other. */
 export function synchronises(body: readonly Statement[]): boolean {
-  return body.some((it) => it.kind === 'barrier' || it.kind === 'shuffle' || bodiesOf(it).some(synchronises));
+  return someStatement(body, (it) => MEETINGS.has(it.kind));
 }

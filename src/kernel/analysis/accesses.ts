@@ -37,8 +37,9 @@ export function inferAccesses(
   eachStatement(body, (statement) => {
     if (statement.kind !== 'store' && statement.kind !== 'atomic') return;
     const { array } = statement.access;
-    written.add(array);
-    if (statement.kind === 'atomic' || statement.accumulates) {
+    const operator = statement.kind === 'atomic' ? statement.operator : statement.accumulates ? 'add' : 'store';
+    (operator === 'load' ? read : written).add(array);
+    if (operator !== 'load' && operator !== 'store') {
       read.add(array);
       accumulated.add(array);
     }

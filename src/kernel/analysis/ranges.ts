@@ -4,6 +4,7 @@ import {
   type Access,
   type Code,
   type Expression,
+  isDynamic,
   isReal,
   type Loop,
   type Operation,
@@ -12,7 +13,7 @@ import {
   type Statement,
   type Vector,
 } from '../ir.js';
-import { eachStatement, someExpression } from '../walk.js';
+import { eachStatement, expressionsOf, someExpression } from '../walk.js';
 import { Facts, type Value } from './facts.js';
 import { fits, geometryRange, hull, type Interval, largestSize, rangeOf, resultRange, UNKNOWN } from './intervals.js';
 
@@ -88,10 +89,6 @@ class Prover {
           this.#check(statement.access);
           this.#forget([statement.target]);
           break;
-        case 'shuffle':
-          this.#evaluate(statement.lane);
-          this.#forget([statement.target]);
-          break;
         case 'vector': {
           const { multiples } = this.#findings;
           multiples.set(
@@ -114,6 +111,9 @@ class Prover {
           this.#forget(assignments(statement.body).keys());
           break;
         }
+        default:
+          for (const expression of expressionsOf(statement)) this.#evaluate(expression);
+          if ('target' in statement) this.#forget([statement.target]);
       }
     }
   }
@@ -194,6 +194,7 @@ class Prover {
 
   #length(array: number): Value {
     const info = this.#code.arrays[array];
+    if (isDynamic(info)) return this.#facts.named(`length ${array}`, [0, largestSize(false)]);
     if (info.space !== 'global') return this.#constant(info.length);
     const { lengths = {} } = this.#promises;
     const least = Object.hasOwn(lengths, info.name) ? lengths[info.name] : 0;

@@ -1,15 +1,17 @@
-// Finds barriers that some threads of a block might not reach.
+// Finds barriers that some threads of a block, or of a launch, might not reach.
 
 import type { Code, Expression, Statement } from '../ir.js';
-import { eachStatement, expressionsOf, someExpression } from '../walk.js';
+import { expressionsOf, someExpression, someStatement } from '../walk.js';
 
 const PER_THREAD: ReadonlySet<string> = new Set(['global', 'local', 'lane', 'warp']);
 
 /** Memory that threads share, read at the same subscript, counts as the same for all: anything else is a race. */
-export function findDivergentBarrier({ arrays, body }: Code): Statement | undefined {
-  let barriers = 0;
-  eachStatement(body, (statement) => statement.kind === 'barrier' && barriers++);
-  if (barriers === 0) return undefined;
+export function findDivergentBarrier({ arrays, body }: Code, scope: 'block' | 'grid'): Statement | undefined {
+  const isBarrier = (it: Statement): boolean =>
+    scope === 'grid'
+      ? it.kind === 'gridBarrier'
+      : it.kind === 'barrier' || (it.kind === 'collective' && it.scope === 'block');
+  if (!someStatement(body, isBarrier)) return undefined;
 
   const variables = new Set<number>();
   const locals = new Set<number>();
@@ -21,24 +23,24 @@ export function findDivergentBarrier({ arrays, body }: Code): Statement | undefi
 
   const varies = (expression: Expression): boolean =>
     someExpression(expression, (part) => {
-      if (part.kind === 'geometry') return PER_THREAD.has(part.name);
-      if (part.kind === 'load') return locals.has(part.access.array);
+      if (part.kind === 'geometry') return PER_THREAD.has(part.name) || (scope === 'grid' && part.name === 'block');
+      if (part.kind === 'load') {
+        const { array } = part.access;
+        return locals.has(array) || (scope === 'grid' && arrays[array].space === 'shared');
+      }
       return part.kind === 'variable' && variables.has(part.id);
     });
 
   const visit = (statements: readonly Statement[], inherited: boolean): void => {
     for (const statement of statements) {
       const differs = inherited || left.size > 0 || expressionsOf(statement).some(varies);
+      if (differs && isBarrier(statement)) found ??= statement;
       switch (statement.kind) {
-        case 'barrier':
-          if (differs) found ??= statement;
+        case 'collective':
+          if (scope === 'grid' || statement.scope === 'warp' || statement.scan) variables.add(statement.target);
           break;
         case 'assign':
           if (differs) variables.add(statement.target);
-          break;
-        case 'atomic':
-        case 'shuffle':
-          variables.add(statement.target);
           break;
         case 'store':
           if (differs && arrays[statement.access.array].space === 'local') locals.add(statement.access.array);
@@ -62,6 +64,8 @@ export function findDivergentBarrier({ arrays, body }: Code): Statement | undefi
         case 'vector':
           visit(statement.body, differs);
           break;
+        default:
+          if ('target' in statement) variables.add(statement.target);
       }
     }
   };

@@ -1,5 +1,7 @@
 // What differs between vendors' C. The printer and its support functions assume nothing beyond this table.
 
+export const INLINE = '__device__ __forceinline__';
+
 export interface Dialect {
   readonly warpSize: number;
   /** Bodies of functions. `x` is a float, and `h` holds the 16 bits. */
@@ -11,6 +13,15 @@ export interface Dialect {
   readonly maxF32?: string;
   /** An expression for the `value` of lane `from`, in a warp whose first `lanes` lanes exist. */
   readonly shuffle: string;
+  /** The same for lane `lane - step`, if there is one. */
+  readonly shuffleUp: string;
+  /** An expression for the `value` of lane `lane ^ mask`, in a whole warp. */
+  readonly butterfly: string;
+  /** Bodies of functions with no parameters. */
+  readonly nanoseconds: string;
+  readonly dynamicSharedBytes: string;
+  /** The body of a function that combines a 32-bit `value` over a whole warp, where one instruction does. */
+  reduce(operator: 'add' | 'min' | 'max', signed: boolean): string | undefined;
   /** A float that is not NaN, truncated and saturated. */
   truncate(from: 'f32' | 'f64', to: 'i32' | 'u32' | 'i64' | 'u64', value: string): string;
 }
@@ -32,6 +43,14 @@ export function cudaDialect(arch: number): Dialect {
     minF32: extreme('min'),
     maxF32: extreme('max'),
     shuffle: '__shfl_sync(0xffffffffu >> (32 - lanes), value, from)',
+    shuffleUp: '__shfl_up_sync(0xffffffffu >> (32 - lanes), value, step)',
+    butterfly: '__shfl_xor_sync(0xffffffffu, value, mask)',
+    nanoseconds: 'long long now; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory"); return now;',
+    dynamicSharedBytes: 'unsigned bytes; asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes)); return bytes;',
+    reduce: (operator, signed) =>
+      arch >= 80
+        ? `asm volatile("redux.sync.${operator}.${signed ? 's' : 'u'}32 %0, %0, 0xffffffff;" : "+r"(value)); return value;`
+        : undefined,
     truncate: (from, to, value) => `__${from === 'f32' ? 'float' : 'double'}2${integers[to]}_rz(${value})`,
   };
 }

@@ -5,6 +5,7 @@ import {
   type Access,
   type Constant,
   type Expression,
+  isDynamic,
   isReal,
   isSmall,
   type Operation,
@@ -103,6 +104,7 @@ export class CExpressions {
 
   length(id: number): string {
     const info = this.#program.arrays[id];
+    if (isDynamic(info)) return `${this.#wide ? '(long long)' : ''}shared_length`;
     return info.space === 'global' ? `${this.#wide ? '' : '(int)'}length${info.parameter}` : String(info.length);
   }
 

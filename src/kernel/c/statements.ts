@@ -2,7 +2,16 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import type { Variant } from '../abi.js';
-import { type Atomic, type Loop, PROVED, type Program, type Statement, type Vector } from '../ir.js';
+import {
+  type Atomic,
+  type Collective,
+  isReal,
+  type Loop,
+  PROVED,
+  type Program,
+  type Statement,
+  type Vector,
+} from '../ir.js';
 import { Lines } from '../lines.js';
 import { bodiesOf, eachAccess } from '../walk.js';
 import { C_TYPES, type CExpressions, decode, encode } from './expressions.js';
@@ -92,6 +101,28 @@ export class CStatements {
       case 'barrier':
         lines.add('__syncthreads();');
         break;
+      case 'gridBarrier':
+        lines.add(`${c.variable(statement.target)} = fr_grid_barrier(grid_words, gave_up);`);
+        break;
+      case 'fence':
+        lines.add(statement.scope === 'block' ? '__threadfence_block();' : '__threadfence();');
+        break;
+      case 'clock':
+        lines.add(`${c.variable(statement.target)} = fr_clock();`);
+        break;
+      case 'collective':
+        this.#collective(statement);
+        break;
+      case 'print':
+        lines.nest('', () => {
+          const { print, values } = statement;
+          const bits = values.map(
+            (it) => `(unsigned long long)${isReal(it.type) ? `__double_as_longlong(${c.print(it)})` : c.print(it)}`,
+          );
+          lines.add(`const unsigned long long values[] = {${bits.join(', ') || '0'}};`);
+          lines.add(`freshet_print(fault_log, origin, replay, ${print}u, ${values.length}, values);`);
+        });
+        break;
       case 'shuffle': {
         c.geometry.add('lane_x').add('lanes');
         const widen = this.#program.variables[statement.source].type === 'bool' ? '(int)' : '';
@@ -115,6 +146,16 @@ export class CStatements {
     }
   }
 
+  #collective({ scope, operator, scan, target, source }: Collective): void {
+    const c = this.#c;
+    const place = scope === 'block' ? ['lane_x', 'lanes', 'warp_x', 'warps'] : ['lane_x', 'lanes'];
+    for (const name of place) c.geometry.add(name);
+    const operands = [c.variable(source), ...place, ...(scope === 'block' ? ['scratch'] : [])].join(', ');
+    this.lines.add(
+      `${c.variable(target)} = fr_${scope}_${scan ? 'scan' : 'reduce'}<fr_monoid_${operator}>(${operands});`,
+    );
+  }
+
   #atomic({ operator, target, access, operands }: Atomic): void {
     const c = this.#c;
     const { dtype } = this.#program.arrays[access.array];
@@ -122,13 +163,24 @@ export class CStatements {
     const values = operands.map((operand) => c.print(operand));
     const bits = DTYPES[dtype].bytes === 4 ? C_TYPES.u32 : C_TYPES.u64;
     const ordered = operator === 'min' || operator === 'max';
-    let call = `${ATOMICS[operator]}(${address}, ${values.join(', ')})`;
-    if (ordered && DTYPES[dtype].kind === 'float') {
+    const uncached = `*(volatile ${C_TYPES[dtype]}*)${address}`;
+    if (operator === 'store') {
+      this.lines.add(
+        `${access.site === PROVED ? '' : `if (fr_check(${c.check(access)})) `}${uncached} = ${values[0]};`,
+      );
+      return;
+    }
+    let call: string;
+    if (operator === 'load') {
+      call = `(${C_TYPES[dtype]})${uncached}`;
+    } else if (ordered && DTYPES[dtype].kind === 'float') {
       call = `fr_atomic_${operator}<${bits}>(${address}, ${values[0]})`;
     } else if (dtype === 'f64' && operator === 'exchange') {
       call = `__longlong_as_double((long long)atomicExch((${bits}*)${address}, (${bits})__double_as_longlong(${values[0]})))`;
     } else if (dtype === 'i64' && !ordered) {
       call = `(long long)${ATOMICS[operator]}((${bits}*)${address}, ${values.map((it) => `(${bits})${it}`).join(', ')})`;
+    } else {
+      call = `${ATOMICS[operator]}(${address}, ${values.join(', ')})`;
     }
     const checked = access.site === PROVED ? call : `fr_check(${c.check(access)}) ? ${call} : 0`;
     this.lines.add(`${c.variable(target)} = ${checked};`);

@@ -1,8 +1,8 @@
 // The small C functions that printed kernels call. A kernel includes only those it uses.
 
-import type { Dialect } from './dialect.js';
+import { cooperation } from './cooperation.js';
+import { type Dialect, INLINE } from './dialect.js';
 
-const INLINE = '__device__ __forceinline__';
 const GENERIC = `template <class T> ${INLINE}`;
 /** `T` is an integer type, and `U` its unsigned twin, in which overflow is defined. */
 const INTEGER = `template <class T, class U> ${INLINE} T`;
@@ -85,6 +85,9 @@ ${INLINE} ${type} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.truncate
 }`,
     fr_atomic_min: atomicExtreme('min'),
     fr_atomic_max: atomicExtreme('max'),
+    fr_clock: `${INLINE} long long fr_clock() { ${dialect.nanoseconds} }`,
+    fr_shared_bytes: `${INLINE} unsigned fr_shared_bytes() { ${dialect.dynamicSharedBytes} }`,
+    ...cooperation(dialect),
   };
 }
 

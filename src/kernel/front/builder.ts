@@ -1,7 +1,7 @@
 // The state of one pass over a kernel: what names mean, and the statements made so far.
 
 import type { Node } from 'acorn';
-import type { ArrayInfo, Expression, Statement, Type, Variable } from '../ir.js';
+import type { ArrayInfo, Expression, Print, Statement, Type, Variable } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import type { Declaration, Scopes } from './scopes.js';
 import { type Place, Refusal, refuse, type Source, TOO_DEEP } from './source.js';
@@ -43,6 +43,10 @@ export type Meaning =
   | { readonly kind: 'nothing' };
 
 export const NOTHING: Meaning = { kind: 'nothing' };
+
+export function builtin(count: number, lower: Builtin['lower'], most = count): Builtin {
+  return { kind: 'builtin', least: count, most, lower };
+}
 
 export function isScalar(meaning: Meaning): meaning is Expression {
   return 'type' in meaning;
@@ -98,6 +102,8 @@ export interface Frame extends Routine {
   result?: Cell;
 }
 
+const ZERO = convert(literal(0), 'i32');
+
 export class Builder {
   readonly globals: ReadonlyMap<string, Meaning>;
   readonly arrays: ArrayInfo[] = [];
@@ -106,6 +112,9 @@ export class Builder {
   readonly barriers = new Map<Statement, Place>();
   /** The arrays that were written as `[a, b]`, whose element types are inferred. */
   readonly literals = new Map<number, Pick<Cell, 'key' | 'inferred'> & { readonly values: readonly Expression[] }>();
+  readonly prints: Print[] = [];
+  /** Whether the shared memory of block reductions and scans has been counted. */
+  hasScratch = false;
   readonly bytes = { shared: 0, local: 0 };
   body: Statement[] = [];
   frame!: Frame;
@@ -142,6 +151,12 @@ export class Builder {
 
   emit(statement: Statement): void {
     this.body.push(statement);
+  }
+
+  /** Faults at `site` if `test` holds. */
+  failIf(test: Expression, site: Builder['sites'][number], value: Expression = ZERO, bound: Expression = ZERO): void {
+    if (test.kind === 'constant' && !test.value) return;
+    this.emit({ kind: 'if', test, yes: [{ kind: 'fail', site: this.sites.push(site) - 1, value, bound }], no: [] });
   }
 
   /** Runs `work` with `body` as the place where statements go. */

@@ -62,6 +62,20 @@ export function checkDefinition(definition: Definition): Declared[] {
     }
   }
 
+  const { maxThreads, minBlocks, maxRegisters } = definition.tuning ?? {};
+  for (const [key, value, least, most] of [
+    ['maxThreads', maxThreads, 1, LIMITS.blockThreads],
+    ['minBlocks', minBlocks, 1, 32],
+    ['maxRegisters', maxRegisters, 16, LIMITS.registers],
+  ] as const) {
+    if (value !== undefined && !(Number.isInteger(value) && value >= least && value <= most)) {
+      throw wrong(`${key} is ${show(value)}. Use a whole number from ${least} to ${most}.`);
+    }
+  }
+  if (minBlocks !== undefined && maxThreads === undefined) {
+    throw wrong('minBlocks means nothing without the size of a block. Give maxThreads too.');
+  }
+
   const { lengths = {}, block, blocks, threads } = promises;
   for (const [key, count] of [...Object.entries({ block, blocks, threads }), ...Object.entries(lengths)]) {
     if (count !== undefined && !(Number.isSafeInteger(count) && count >= 0)) {

@@ -1,51 +1,53 @@
 // The members of `t`.
 
 import { DTYPES, type DType, isDType } from '../../base/dtype.js';
-import type { Axis, Expression, Extent, Geometry, Promises, Statement } from '../ir.js';
-import { type Builtin, type BuiltinCall, type Meaning, type Namespace, NOTHING } from './builder.js';
+import { PRINT_LOG } from '../abi.js';
+import type { Extent, Promises } from '../ir.js';
+import { type BuiltinCall, builtin, type Meaning, type Namespace, NOTHING } from './builder.js';
+import { COOPERATION } from './cooperation.js';
 import { real, scalarFunction } from './math.js';
-import { asCount, atomic, loadVector, newArray, storeVector } from './memory.js';
-import { binary, not } from './operators.js';
+import { asCount, atomic, dynamicArray, loadVector, newArray, storeVector } from './memory.js';
+import { not } from './operators.js';
 import { refuse } from './source.js';
-import { bitcast, cast, convert, integer, literal, promote, settle } from './types.js';
-
-function builtin(count: number, lower: Builtin['lower'], most = count): Builtin {
-  return { kind: 'builtin', least: count, most, lower };
-}
-
-function geometry(name: Geometry, axis: Axis = 0): Expression {
-  return { kind: 'geometry', type: 'index', name, axis };
-}
+import { bitcast, cast, convert, geometry, integer, literal, promote, settle } from './types.js';
 
 function asDType(meaning: Meaning): DType {
   if (meaning.kind === 'string' && isDType(meaning.value)) return meaning.value;
   return refuse(`Expected a dtype, as a literal or a constant: one of ${Object.keys(DTYPES).join(', ')}.`);
 }
 
-function allocate(space: 'shared' | 'local'): Builtin {
-  return builtin(2, ({ builder, args }) => {
-    const id = newArray(builder, space, asDType(args[0]), asCount(args[1], "An array's length"));
-    if (space === 'local') builder.emit({ kind: 'zero', array: id });
-    return { kind: 'array', id };
-  });
+function shared({ builder, args }: BuiltinCall): Meaning {
+  const dtype = asDType(args[0]);
+  if (args.length === 1) return { kind: 'array', id: dynamicArray(builder, dtype) };
+  return { kind: 'array', id: newArray(builder, 'shared', dtype, asCount(args[1], "An array's length")) };
 }
 
-function barrier({ builder, place }: BuiltinCall): Meaning {
-  const statement: Statement = { kind: 'barrier' };
-  builder.barriers.set(statement, place);
-  builder.emit(statement);
+function local({ builder, args }: BuiltinCall): Meaning {
+  const id = newArray(builder, 'local', asDType(args[0]), asCount(args[1], "An array's length"));
+  builder.emit({ kind: 'zero', array: id });
+  return { kind: 'array', id };
+}
+
+function clock({ builder }: BuiltinCall): Meaning {
+  const now = builder.variable('i64');
+  builder.emit({ kind: 'clock', target: now.id });
+  return now;
+}
+
+function print({ builder, args, scalar }: BuiltinCall): Meaning {
+  const [format, ...rest] = args;
+  if (format.kind !== 'string') refuse("t.print starts with a string literal, as in t.print('x is {}', x).");
+  const parts = format.value.split('{}');
+  if (parts.length - 1 !== rest.length) {
+    refuse(`The format has ${parts.length - 1} {} for ${rest.length} values. Write one {} for each value.`);
+  }
+  const values = rest.map((_, at) => {
+    const value = scalar(at + 1);
+    return builder.hold(value.type === 'index' ? convert(value, 'i64') : settle(value));
+  });
+  const dtypes = values.map((value) => value.type as DType);
+  builder.emit({ kind: 'print', print: builder.prints.push({ parts, dtypes }) - 1, values });
   return NOTHING;
-}
-
-function shuffle(pick: (operand: Expression) => Expression): Builtin {
-  return builtin(2, ({ builder, scalar }) => {
-    const value = settle(scalar(0));
-    const [source, target] = [builder.variable(value.type), builder.variable(value.type)];
-    builder.emit({ kind: 'assign', target: source.id, value });
-    const operand = builder.hold(convert(integer(scalar(1), 'A lane'), 'i32'));
-    builder.emit({ kind: 'shuffle', target: target.id, source: source.id, lane: convert(pick(operand), 'i32') });
-    return target;
-  });
 }
 
 function assert({ builder, args, place, scalar }: BuiltinCall): Meaning {
@@ -55,13 +57,9 @@ function assert({ builder, args, place, scalar }: BuiltinCall): Meaning {
   const [value, bound] = [2, 3].map((at) =>
     builder.hold(integer(at < args.length ? scalar(at) : literal(0), 'A number reported by t.assert')),
   );
-  if (test.kind === 'constant' && !test.value) return NOTHING;
-  const site = builder.sites.push({ place, message: message.value }) - 1;
-  builder.emit({ kind: 'if', test, yes: [{ kind: 'fail', site, value, bound }], no: [] });
+  builder.failIf(test, { place, message: message.value }, value, bound);
   return NOTHING;
 }
-
-const lane = convert(geometry('lane'), 'i32');
 
 const FIXED: Readonly<Record<string, Meaning>> = {
   lane: geometry('lane'),
@@ -74,15 +72,15 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   rsqrt: scalarFunction(1, 1, real('rsqrt')),
   fma: scalarFunction(3, 3, real('fma')),
   mulHi: scalarFunction(2, 2, (a, b) => promote('mulHi', 'u32', [a, b])),
-  shared: allocate('shared'),
-  array: allocate('local'),
+  shared: builtin(1, shared, 2),
+  array: builtin(2, local),
   load: builtin(3, loadVector),
   store: builtin(3, storeVector),
-  barrier: builtin(0, barrier),
-  shuffle: shuffle((to) => binary('&', to, binary('-', geometry('warpSize'), literal(1)))),
-  shuffleXor: shuffle((mask) => binary('^', lane, mask)),
-  shuffleUp: shuffle((delta) => binary('-', lane, delta)),
-  shuffleDown: shuffle((delta) => binary('+', lane, delta)),
+  ...COOPERATION,
+  clock: builtin(0, clock),
+  print: builtin(1, print, 1 + PRINT_LOG.mostValues),
+  atomicLoad: builtin(2, (call) => atomic(call, 'load')),
+  atomicStore: builtin(3, (call) => atomic(call, 'store')),
   atomicAdd: builtin(3, (call) => atomic(call, 'add')),
   atomicSub: builtin(3, (call) => atomic(call, 'sub')),
   atomicMin: builtin(3, (call) => atomic(call, 'min')),

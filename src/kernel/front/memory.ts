@@ -1,7 +1,7 @@
 // Arrays: making them, subscripts, vector accesses and atomics.
 
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
-import { type Access, type AtomicOperator, computeType, type Expression, isSmall, PROVED } from '../ir.js';
+import { type Access, type AtomicOperator, computeType, type Expression, isDynamic, isSmall, PROVED } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import { type Builder, type BuiltinCall, describe, isScalar, type Meaning, NOTHING } from './builder.js';
 import { binary } from './operators.js';
@@ -21,7 +21,20 @@ export function asCount(meaning: Meaning, role: string): number {
 }
 
 export function newArray(builder: Builder, space: 'shared' | 'local', dtype: DType, length: number): number {
-  const bytes = length * DTYPES[dtype].bytes;
+  reserve(builder, space, length * DTYPES[dtype].bytes);
+  return builder.arrays.push({ name: '', dtype, space, length }) - 1;
+}
+
+export function dynamicArray(builder: Builder, dtype: DType): number {
+  if (builder.arrays.some(isDynamic)) {
+    refuse(
+      "Only one shared array can take the launch's sharedBytes. Give this one a length, or use parts of the first.",
+    );
+  }
+  return builder.arrays.push({ name: '', dtype, space: 'shared', length: 0, dynamic: true }) - 1;
+}
+
+export function reserve(builder: Builder, space: 'shared' | 'local', bytes: number): void {
   // Shared arrays are aligned for vector accesses.
   builder.bytes[space] += space === 'shared' ? Math.ceil(bytes / 16) * 16 : bytes;
   const [total, limit] = [builder.bytes[space], space === 'shared' ? LIMITS.sharedBytes : LIMITS.totalLocalBytes];
@@ -31,12 +44,11 @@ export function newArray(builder: Builder, space: 'shared' | 'local', dtype: DTy
     );
   }
   if (total > limit) refuse(`The ${space} arrays take ${total} bytes, and the limit is ${limit}. Use smaller ones.`);
-  return builder.arrays.push({ name: '', dtype, space, length }) - 1;
 }
 
 export function lengthOf(builder: Builder, array: number): Expression {
   const info = builder.arrays[array];
-  return info.space === 'global' ? { kind: 'length', type: 'index', array } : literal(info.length);
+  return info.space === 'global' || info.dynamic ? { kind: 'length', type: 'index', array } : literal(info.length);
 }
 
 export function subscript(builder: Builder, array: number, index: Expression, place: Place): Access {
@@ -135,5 +147,5 @@ export function atomic(call: BuiltinCall, operator: AtomicOperator | 'sub'): Mea
   });
   const old = builder.variable(dtype);
   builder.emit({ kind: 'atomic', operator: operator === 'sub' ? 'add' : operator, target: old.id, access, operands });
-  return old;
+  return operator === 'store' ? NOTHING : old;
 }

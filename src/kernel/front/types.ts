@@ -2,10 +2,12 @@
 
 import type { DType } from '../../base/dtype.js';
 import {
+  type Axis,
   type Constant,
   computeType,
   type Division,
   type Expression,
+  type Geometry,
   isLong,
   isReal,
   isSmall,
@@ -41,6 +43,10 @@ export function literal(value: number | boolean | bigint): Constant {
   let type: Type = 'f32';
   if (Number.isSafeInteger(value)) type = (value | 0) === value ? 'i32' : value >>> 0 === value ? 'u32' : 'i64';
   return { kind: 'constant', type, value, loose: true };
+}
+
+export function geometry(name: Geometry, axis: Axis = 0): Expression {
+  return { kind: 'geometry', type: 'index', name, axis };
 }
 
 /** The value of a number that is known at compile time and has no type of its own yet. */

@@ -85,7 +85,7 @@ export class JsExpressions {
 
   length(array: number): string {
     const info = this.#program.arrays[array];
-    return info.space === 'global' ? `n${array}` : String(info.length);
+    return info.space === 'global' || info.dynamic ? `n${array}` : String(info.length);
   }
 
   slot(array: number, index: string): string {

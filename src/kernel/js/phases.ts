@@ -1,6 +1,6 @@
 // Splits a kernel at its barriers and shuffles into phases, each a loop over the threads of a block.
 
-import type { Expression, Program, Statement } from '../ir.js';
+import type { Collective, Expression, Program, Statement } from '../ir.js';
 import { eachAccess, eachExpression, eachStatement, synchronises } from '../walk.js';
 import type { Layout } from './expressions.js';
 
@@ -11,11 +11,15 @@ import type { Layout } from './expressions.js';
 export type Step =
   | { readonly kind: 'phase'; readonly body: Statement[] }
   | { readonly kind: 'wake'; readonly label: number }
+  | Collective
+  /** Lets the other blocks catch up. */
+  | { readonly kind: 'yield' }
   /** Goes round while any thread is awake. */
   | { readonly kind: 'repeat'; readonly steps: Step[] };
 
 export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layout } {
   const phases: Statement[][] = [];
+  const collected: number[] = [];
   // The front end's labels are positive, and 0 means awake.
   let labels = 0;
 
@@ -51,15 +55,21 @@ export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layo
         });
         if (skip.length > 0) split(statement.no, steps).push({ kind: 'wake', label: end });
       } else if (statement.kind === 'shuffle') open(steps).push(statement);
-      else open(steps);
+      else if (statement.kind === 'collective') {
+        steps.push(statement);
+        collected.push(statement.source, statement.target);
+      } else if (statement.kind === 'gridBarrier') {
+        steps.push({ kind: 'yield' });
+        open(steps).push(statement);
+      } else open(steps);
     }
     return steps;
   };
-  return { steps: split(program.body, []), layout: layOut(program, phases) };
+  return { steps: split(program.body, []), layout: layOut(program, phases, collected) };
 }
 
 /** What one phase alone mentions is also initialised there, so it need not outlive a turn of that phase's loop. */
-function layOut(program: Program, phases: readonly Statement[][]): Layout {
+function layOut(program: Program, phases: readonly Statement[][], collected: readonly number[]): Layout {
   const track = (): { crossing: Set<number>; note(id: number, phase: number): void } => {
     const firstPhase = new Map<number, number>();
     const crossing = new Set<number>();
@@ -79,5 +89,5 @@ function layOut(program: Program, phases: readonly Statement[][]): Layout {
       if (it.kind === 'zero') arrays.note(it.array, phase);
     });
   }
-  return { variables: variables.crossing, arrays: arrays.crossing };
+  return { variables: new Set([...variables.crossing, ...collected]), arrays: arrays.crossing };
 }

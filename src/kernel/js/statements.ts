@@ -74,6 +74,17 @@ export class JsStatements {
           lines.add(js.assign(target, decode(this.#program.variables[target].type, `v${source}[${from}]`)));
         });
         break;
+      case 'gridBarrier':
+        lines.add(js.assign(statement.target, 'false'));
+        break;
+      case 'clock':
+        lines.add(js.assign(statement.target, 'clock()'));
+        break;
+      case 'print': {
+        const values = statement.values.map((it) => encode(it.type, js.print(it)));
+        lines.add(`launch.print(${statement.print}, [${values.join(', ')}]);`);
+        break;
+      }
       case 'atomic':
         this.#atomic(statement);
         break;
@@ -89,7 +100,8 @@ export class JsStatements {
     lines.nest(check ? `if (${check.test})` : '', () => {
       lines.add(`const old = ${element};`);
       if (operator === 'compareExchange') lines.add(`if (old === ${a}) ${element} = ${b};`);
-      else lines.add(`${element} = ${operator === 'exchange' ? a : js.arithmetic(operator, type, ['old', a])};`);
+      else if (operator === 'exchange' || operator === 'store') lines.add(`${element} = ${a};`);
+      else if (operator !== 'load') lines.add(`${element} = ${js.arithmetic(operator, type, ['old', a])};`);
       lines.add(js.assign(target, 'old'));
     });
     if (check) lines.add(`else { ${check.fail}; ${js.assign(target, zero(type))} }`);

@@ -2,6 +2,7 @@
 
 import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from '../../base/half.js';
 import type { CpuLaunch } from '../abi.js';
+import { collect, inLockstep } from './cooperation.js';
 
 const scratch = new ArrayBuffer(8);
 const views = {
@@ -122,4 +123,7 @@ export const SUPPORT = {
   fma,
   fault,
   wake,
+  collect,
+  inLockstep,
+  clock: process.hrtime.bigint,
 };

@@ -1,0 +1,77 @@
+// The members of `t` through which threads work together: barriers, fences, shuffles, reductions and scans.
+
+import type { Collective, Expression, Statement } from '../ir.js';
+import { LIMITS } from '../limits.js';
+import { type Builtin, type BuiltinCall, builtin, type Meaning, NOTHING } from './builder.js';
+import { reserve } from './memory.js';
+import { binary } from './operators.js';
+import { commonType, convert, geometry, integer, literal, settle } from './types.js';
+
+/** Emits a statement that every thread must reach, and keeps its place for the error if some might not. */
+function meet({ builder, place }: BuiltinCall, statement: Statement): Meaning {
+  builder.barriers.set(statement, place);
+  builder.emit(statement);
+  return NOTHING;
+}
+
+function gridBarrier(call: BuiltinCall): Meaning {
+  const { builder, place } = call;
+  const gaveUp = builder.variable('bool');
+  meet(call, { kind: 'gridBarrier', target: gaveUp.id });
+  const message = `Some blocks did not reach t.gridBarrier() within ${LIMITS.gridBarrierSeconds} s`;
+  builder.failIf(gaveUp, { place, message });
+  return NOTHING;
+}
+
+function fence(scope: 'block' | 'device'): Builtin {
+  return builtin(0, ({ builder }) => {
+    builder.emit({ kind: 'fence', scope });
+    return NOTHING;
+  });
+}
+
+function shuffle(pick: (operand: Expression) => Expression): Builtin {
+  return builtin(2, ({ builder, scalar }) => {
+    const value = settle(scalar(0));
+    const [source, target] = [builder.variable(value.type), builder.variable(value.type)];
+    builder.emit({ kind: 'assign', target: source.id, value });
+    const operand = builder.hold(convert(integer(scalar(1), 'A lane'), 'i32'));
+    builder.emit({ kind: 'shuffle', target: target.id, source: source.id, lane: convert(pick(operand), 'i32') });
+    return target;
+  });
+}
+
+function collective(scope: Collective['scope'], operator: Collective['operator'], scan = false): Builtin {
+  return builtin(1, (call) => {
+    const { builder } = call;
+    if (scope === 'block' && !builder.hasScratch) reserve(builder, 'shared', LIMITS.collectiveBytes);
+    builder.hasScratch ||= scope === 'block';
+    const value = call.scalar(0);
+    const type = commonType([value]);
+    const [source, target] = [builder.variable(type), builder.variable(type)];
+    builder.emit({ kind: 'assign', target: source.id, value: convert(value, type) });
+    meet(call, { kind: 'collective', scope, operator, scan, target: target.id, source: source.id });
+    return target;
+  });
+}
+
+const lane = convert(geometry('lane'), 'i32');
+
+export const COOPERATION: Readonly<Record<string, Builtin>> = {
+  barrier: builtin(0, (call) => meet(call, { kind: 'barrier' })),
+  gridBarrier: builtin(0, gridBarrier),
+  fence: fence('device'),
+  fenceBlock: fence('block'),
+  shuffle: shuffle((to) => binary('&', to, binary('-', geometry('warpSize'), literal(1)))),
+  shuffleXor: shuffle((mask) => binary('^', lane, mask)),
+  shuffleUp: shuffle((delta) => binary('-', lane, delta)),
+  shuffleDown: shuffle((delta) => binary('+', lane, delta)),
+  warpSum: collective('warp', 'add'),
+  warpMin: collective('warp', 'min'),
+  warpMax: collective('warp', 'max'),
+  warpScan: collective('warp', 'add', true),
+  blockSum: collective('block', 'add'),
+  blockMin: collective('block', 'min'),
+  blockMax: collective('block', 'max'),
+  blockScan: collective('block', 'add', true),
+};
