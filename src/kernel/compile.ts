@@ -1,14 +1,15 @@
 // Takes a kernel's definition through the front end and the analyses to a program.
 
 import { inferAccesses } from './analysis/accesses.js';
+import { findPartedWarp } from './analysis/lanes.js';
 import { proveRanges } from './analysis/ranges.js';
 import { findDivergentBarrier } from './analysis/uniformity.js';
 import type { Builder } from './front/builder.js';
 import { checkDefinition, type Definition } from './front/definition.js';
 import { lower } from './front/lower.js';
 import { errorAt, positionOf } from './front/source.js';
-import { isDynamic, PROVED, type Program, type Site, safeName } from './ir.js';
-import { eachAccess, eachStatement, someStatement, synchronises } from './walk.js';
+import { type Child, isDynamic, PROVED, type Program, type Site, safeName } from './ir.js';
+import { eachAccess, eachStatement, synchronises } from './walk.js';
 
 export function compileProgram(definition: Definition): Program {
   const { name, promises = {}, whole = [] } = definition;
@@ -28,20 +29,42 @@ export function compileProgram(definition: Definition): Program {
         `continue, that can differ between threads. Put the work under the condition and the ${what} outside it.`,
     );
   }
+  const parted = findPartedWarp(code);
+  const partedAt = parted && builder.barriers.get(parted);
+  if (partedAt) {
+    throw errorAt(
+      partedAt,
+      'Every lane of a warp must reach this call, but it is under a condition on t.lane. Make the call outside the ' +
+        'condition, and use its result inside.',
+    );
+  }
+  const grid = [...builder.barriers].find(([statement]) => statement.kind === 'gridBarrier');
+  if (grid && builder.children.length > 0) {
+    throw errorAt(grid[1], 'A kernel with a grid barrier cannot launch children. Split it in two.');
+  }
   proveRanges(code, promises);
+
+  const [sites, prints] = [numberSites(builder), [...builder.prints]];
+  const kernels = builder.children.map((program): Child => {
+    const child = { program, firstSite: sites.length, firstPrint: prints.length };
+    for (const site of program.sites) sites.push({ kernel: program.name, ...site });
+    for (const print of program.prints) prints.push(print);
+    return child;
+  });
   return {
     ...code,
     name,
     entry: `k_${safeName(name)}`,
-    params: inferAccesses(code, declared, whole),
+    params: inferAccesses(code, declared, whole, builder.children),
     needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
     block: promises.block,
     ...definition.tuning,
-    cooperative: someStatement(body, (it) => it.kind === 'gridBarrier'),
+    cooperative: grid !== undefined,
     dynamicShared: arrays.some(isDynamic),
-    children: false,
-    prints: builder.prints,
-    sites: numberSites(builder),
+    children: kernels.length > 0,
+    kernels,
+    prints,
+    sites,
   };
 }
 

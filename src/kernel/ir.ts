@@ -123,6 +123,36 @@ export interface Collective {
   readonly source: number;
 }
 
+/** Starts one of the program's `kernels`, along x. Sets the i32 `target` to the device's error, or 0. */
+export interface Launch {
+  readonly kind: 'launch';
+  readonly kernel: number;
+  readonly target: number;
+  /** Positive i32. */
+  readonly blocks: Expression;
+  readonly block: Expression;
+  readonly threads: Expression;
+  /** In the child's schema order: a scalar, or the number of an array. */
+  readonly args: readonly (Expression | number)[];
+}
+
+/** The side of a tensor-core tile, and how many of its elements each of 32 lanes holds. */
+export const TILE = { side: 16, perLane: 8 } as const;
+
+/** A row-major tile in memory, which the statements around it have checked. Both are indices. */
+export interface TilePlace {
+  readonly array: number;
+  readonly at: Expression;
+  readonly stride: Expression;
+}
+
+/** Adds the product of two `places` to an accumulator, or stores that in one. `tile` is a local array of f32. */
+export interface TileStatement {
+  readonly kind: 'mma' | 'storeTile';
+  readonly tile: number;
+  readonly places: readonly TilePlace[];
+}
+
 /** Every `break`, `continue` and `return` is an `exit` from an enclosing `block`, and helpers are inlined. */
 export type Statement =
   | Loop
@@ -135,6 +165,8 @@ export type Statement =
   | { readonly kind: 'block'; readonly label: number; readonly body: Statement[] }
   | { readonly kind: 'exit'; readonly label: number }
   | Collective
+  | Launch
+  | TileStatement
   | { readonly kind: 'barrier' }
   /** Sets the bool `target` if it gave up waiting. */
   | { readonly kind: 'gridBarrier'; readonly target: number }
@@ -215,6 +247,13 @@ export interface Code {
   readonly body: Statement[];
 }
 
+/** A kernel that another launches, with where its sites and prints start among its parent's. */
+export interface Child {
+  readonly program: Program;
+  readonly firstSite: number;
+  readonly firstPrint: number;
+}
+
 export interface Program extends Code, Tuning {
   /** The user's text: never print it into code. */
   readonly name: string;
@@ -230,6 +269,9 @@ export interface Program extends Code, Tuning {
   readonly dynamicShared: boolean;
   /** Launches kernels, so its C needs relocatable device code and the device runtime. */
   readonly children: boolean;
+  /** The kernels that it launches. */
+  readonly kernels?: readonly Child[];
+  /** Its own, and then its children's. So are the prints. */
   readonly sites: readonly Site[];
   readonly prints: readonly Print[];
 }

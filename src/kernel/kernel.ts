@@ -9,15 +9,31 @@ import { printJs } from './print-js.js';
 import type { Constants, Helpers, KernelArgs, Schema, Thread } from './thread.js';
 
 export { KernelError } from './error.js';
-export type { Constants, Helpers, KernelArgs, KernelArray, LocalArray, Schema, Thread } from './thread.js';
+export type {
+  Constants,
+  Helpers,
+  KernelArgs,
+  KernelArray,
+  LocalArray,
+  Schema,
+  Thread,
+  Tile,
+  Vector,
+} from './thread.js';
 
-export interface KernelOptions<H extends Helpers = Helpers, C extends Constants = Constants> extends Tuning {
+export type Kernels = Record<string, Kernel>;
+
+export interface KernelOptions<
+  H extends Helpers = Helpers,
+  C extends Constants = Constants,
+  K extends Kernels = Kernels,
+> extends Tuning {
   /** Functions in the kernel language that the kernel may call. */
   readonly helpers?: H;
   /** Values fixed at compile time. */
   readonly constants?: C;
   /** Kernels that this one may start with `t.launch`. */
-  readonly kernels?: Readonly<Record<string, Kernel>>;
+  readonly kernels?: K;
   /** For errors and profiles. The default is the function's name. */
   readonly name?: string;
 }
@@ -50,6 +66,12 @@ export class Kernel<S extends Schema = Schema> {
   get program(): Program {
     if (this.#program === undefined) throw new Error(`Kernel ${this.name} is used after free().`);
     return this.#program;
+  }
+
+  /** @internal Raw kernels have no IR to print with a parent's, and nothing would check a generated one's promises. */
+  static asChild(key: string, child: unknown): Program {
+    if (child instanceof Kernel && child.#definition !== undefined) return child.program;
+    throw new TypeError(`kernels.${key} cannot be a child. Pass what kernel() returns.`);
   }
 
   /** The same kernel, compiled with some of its constants replaced. */
@@ -89,10 +111,11 @@ export function kernel<
   const S extends Schema,
   H extends Helpers = Record<never, never>,
   C extends Constants = Record<never, never>,
+  K extends Kernels = Record<never, never>,
 >(
   schema: S,
-  fn: (args: KernelArgs<S>, t: Thread, env: Readonly<H & C>) => void,
-  options: KernelOptions<H, C> = {},
+  fn: (args: KernelArgs<S>, t: Thread, env: Readonly<H & C & K>) => void,
+  options: KernelOptions<H, C, K> = {},
 ): Kernel<S> {
   if (typeof fn !== 'function') {
     throw new TypeError(
@@ -101,8 +124,11 @@ export function kernel<
   }
   const { helpers, constants, maxThreads, minBlocks, maxRegisters, name = fn.name || 'kernel' } = options;
   const text = Function.prototype.toString.call(fn);
+  const kernels = Object.fromEntries(
+    Object.entries(options.kernels ?? {}).map(([key, child]) => [key, Kernel.asChild(key, child)]),
+  );
   const tuning = { maxThreads, minBlocks, maxRegisters };
-  const definition = { name, schema, text, helpers, constants, tuning, callers: callers(kernel) };
+  const definition = { name, schema, text, helpers, constants, kernels, tuning, callers: callers(kernel) };
   return new Kernel(schema, compileProgram(definition), definition);
 }
 

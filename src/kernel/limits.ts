@@ -19,4 +19,6 @@ export const LIMITS = {
   collectiveBytes: 512,
   gridBarrierSeconds: 10,
   registers: 255,
+  /** A child has its parent's width of index, so its launch must suit the narrow one. */
+  childThreads: 2 ** 30 - 1,
 } as const;

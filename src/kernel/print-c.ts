@@ -5,7 +5,7 @@ import { cudaDialect, type Dialect } from './c/dialect.js';
 import { C_TYPES, CExpressions } from './c/expressions.js';
 import { CStatements } from './c/statements.js';
 import { supportFor } from './c/support.js';
-import { computeType, isReal, PROVED, type Program, type Statement, type Type } from './ir.js';
+import { type Child, computeType, isReal, PROVED, type Program, type Statement, type Type } from './ir.js';
 import { LIMITS } from './limits.js';
 import { Lines } from './lines.js';
 import { eachAccess, eachStatement, someStatement } from './walk.js';
@@ -17,8 +17,31 @@ export function printCuda(program: Program, variant: Variant, target: { readonly
 }
 
 function printC(program: Program, variant: Variant, dialect: Dialect): string {
+  const code = printKernel({ program, firstSite: 0, firstPrint: 0 }, program.entry, variant, dialect);
+  return [
+    program.sites.length + program.prints.length > 0 ? FAULT_PRELUDE : 'struct FreshetLog;',
+    ...(program.prints.length > 0 ? [PRINT_PRELUDE] : []),
+    ...supportFor(code, dialect),
+    code,
+  ].join('\n');
+}
+
+/** Prints a kernel after its descendants. The first site and print count from those of the module's entry point. */
+function printKernel(
+  { program, firstSite, firstPrint }: Child,
+  entry: string,
+  variant: Variant,
+  dialect: Dialect,
+): string {
+  const { kernels = [] } = program;
+  const entries = kernels.map((_, at) => `${entry}_child${at}`);
+  const children = kernels.map((child, at) => {
+    const placed = { ...child, firstSite: firstSite + child.firstSite, firstPrint: firstPrint + child.firstPrint };
+    // One array may be passed twice, and siblings run at once.
+    return printKernel(placed, entries[at], { ...variant, distinct: false }, dialect);
+  });
   const c = new CExpressions(program, variant.wide);
-  const statements = new CStatements(program, variant, c);
+  const statements = new CStatements(program, variant, c, { firstPrint, entries });
   statements.print(program.body);
 
   const [head, tail] = [new Lines(1), new Lines(1)];
@@ -40,18 +63,12 @@ function printC(program: Program, variant: Variant, dialect: Dialect): string {
   if (c.geometry.has('warps')) head.add(`__shared__ unsigned long long scratch[${LIMITS.collectiveBytes / 8}];`);
   if (program.cooperative) head.add('bool gave_up = false;');
   for (const [id, { type }] of program.variables.entries()) head.add(`${c.type(type)} ${c.variable(id)};`);
-  if (program.sites.length > 0) printFaultReport(program, c, head, tail);
+  if (program.sites.length > 0) printFaultReport(program, firstSite, c, head, tail);
 
   const limits = [program.block ?? program.maxThreads, program.minBlocks].filter(Boolean);
   const bounds = limits.length > 0 ? `__launch_bounds__(${limits.join(', ')}) ` : '';
-  const signature = `extern "C" __global__ void ${bounds}${program.entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
-  const code = [`${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
-  return [
-    program.sites.length + program.prints.length > 0 ? FAULT_PRELUDE : 'struct FreshetLog;',
-    ...(program.prints.length > 0 ? [PRINT_PRELUDE] : []),
-    ...supportFor(code, dialect),
-    code,
-  ].join('\n');
+  const signature = `extern "C" __global__ void ${bounds}${entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
+  return [...children, `${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
 }
 
 function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
@@ -113,7 +130,7 @@ function coordinate(name: string, program: Program, variant: Variant, { warpSize
  * A thread keeps its first failure in registers and reports it as it ends, so no check holds a call. It keeps as
  * little as it can: a subscript's bound and signedness follow from the site.
  */
-function printFaultReport(program: Program, c: CExpressions, head: Lines, tail: Lines): void {
+function printFaultReport(program: Program, firstSite: number, c: CExpressions, head: Lines, tail: Lines): void {
   const types = new Map<number, Type>();
   const bounds = new Map<number, string>();
   eachAccess(program.body, ({ site, array, index }) => {
@@ -138,6 +155,7 @@ function printFaultReport(program: Program, c: CExpressions, head: Lines, tail: 
     tail.nest('switch (fault.site)', () => {
       for (const [action, sites] of cases) tail.add(`${sites.map((site) => `case ${site}:`).join(' ')} ${action}`);
     });
-    tail.add('freshet_fault(fault_log, origin, replay, fault.site, index, fault.bound);');
+    const site = firstSite > 0 ? `${firstSite}u + fault.site` : 'fault.site';
+    tail.add(`freshet_fault(fault_log, origin, replay, ${site}, index, fault.bound);`);
   });
 }

@@ -12,21 +12,48 @@ import { Lines } from './lines.js';
 
 const AXES = ['x', 'y', 'z'] as const;
 
-/** Each width of index is printed when a launch first needs it. */
+/** As in the runtime, which chooses for GPUs. */
+const WIDE_FROM = 2 ** 30;
+
+/** What printed code passes on for each `t.launch`. */
+type Spawn = [kernel: number, blocks: number, block: number, threads: number, args: unknown[]];
+type Printed = (launch: CpuLaunch, first: number, end: number, spawned: Spawn[]) => void;
+type Runner = (launch: CpuLaunch, first: number, end: number, wide: boolean) => void;
+
 export function buildCpuKernel(program: Program, warpSize: 32 | 64 = 32): CpuKernel {
   const arrays = program.params.flatMap((param, at) => (param.array ? [at] : []));
-  const built: CpuKernel[] = [];
+  const run = runner(program, warpSize);
   const isWide = ({ args, threads }: CpuLaunch): boolean =>
-    threads[0] * threads[1] * threads[2] >= 2 ** 31 ||
-    arrays.some((at) => (args[at] as ArrayLike<unknown>).length >= 2 ** 31);
-  return (launch, first, end) => {
-    const wide = isWide(launch);
+    threads[0] * threads[1] * threads[2] >= WIDE_FROM ||
+    arrays.some((at) => (args[at] as ArrayLike<unknown>).length >= WIDE_FROM);
+  return (launch, first, end) => run(launch, first, end, isWide(launch));
+}
+
+/** Each width of index is printed when a launch first needs it. Children run after the blocks that launched them. */
+function runner(program: Program, warpSize: number): Runner {
+  const built: Printed[] = [];
+  const children = (program.kernels ?? []).map((child) => ({ ...child, run: runner(child.program, warpSize) }));
+  return (launch, first, end, wide) => {
+    const spawned: Spawn[] = [];
     built[Number(wide)] ??= new Function('support', printJs(program, wide, warpSize))(SUPPORT);
-    built[Number(wide)](launch, first, end);
+    built[Number(wide)](launch, first, end, spawned);
+    for (const [kernel, blocks, block, threads, args] of spawned) {
+      const { run, firstSite, firstPrint } = children[kernel];
+      const child: CpuLaunch = {
+        args,
+        blocks: [blocks, 1, 1],
+        block: [block, 1, 1],
+        threads: [threads, 1, 1],
+        sharedBytes: 0,
+        fault: (site, ...rest) => launch.fault(firstSite + site, ...rest),
+        print: (print, values) => launch.print(firstPrint + print, values),
+      };
+      run(child, 0, blocks, wide);
+    }
   };
 }
 
-/** The body of a function that takes `support` and returns a `CpuKernel`. None of the user's text is in it. */
+/** The body of a function that takes `support` and returns the kernel. None of the user's text is in it. */
 export function printJs(program: Program, wide: boolean, warpSize: number): string {
   const { steps, layout } = splitIntoPhases(program);
   const js = new JsExpressions(program, wide, layout);
@@ -55,7 +82,7 @@ export function printJs(program: Program, wide: boolean, warpSize: number): stri
   // Blocks that wait for each other need storage of their own. Others take turns with one set.
   if (!program.cooperative) printStorage(program, layout, wide, String(LIMITS.blockThreads), lines);
   lines.nest(
-    'return function run(launch, first, end)',
+    'return function run(launch, first, end, spawned)',
     () => {
       printLaunch(program, wide, warpSize, lines);
       if (program.cooperative) {

@@ -12,7 +12,23 @@ export interface KernelArray<T = number> {
   readonly length: number;
 }
 
-export interface LocalArray<T = number> extends KernelArray<T>, Iterable<T> {}
+export interface LocalArray<T = number> extends KernelArray<T>, Iterable<T> {
+  /** The first four elements. */
+  x: T;
+  y: T;
+  z: T;
+  w: T;
+}
+
+/** A local array with `+ - * /`. TypeScript allows those only on numbers, so this is typed as one too. */
+export type Vector = number & LocalArray;
+
+/** A 16×16 accumulator of f32, spread over the lanes of a warp. */
+export interface Tile {
+  readonly [Symbol.toStringTag]: 'Tile';
+}
+
+export type ChildShape = { readonly threads: number } | { readonly blocks: number; readonly block: number };
 
 export type KernelArgs<S extends Schema> = {
   readonly [K in keyof S]: S[K] extends `${infer D extends DType}[]`
@@ -68,6 +84,19 @@ export interface Thread extends Casts {
   load<T>(array: KernelArray<T>, index: number, count: number): LocalArray<T>;
   /** Copies a local array to `array` from `index`, in one access where alignment allows. */
   store<T>(array: KernelArray<T>, index: number, values: KernelArray<T>): void;
+
+  /** A vector of these elements, or a copy of one. TypeScript takes `a + b` for a number, and this says otherwise. */
+  vector(...values: number[] | [KernelArray]): Vector;
+  dot(a: KernelArray | number, b: KernelArray | number): number;
+
+  /** A zeroed accumulator. Every lane of the warp calls `mma` and `storeTile`, with the same arguments. */
+  tile(): Tile;
+  /** Adds a·b to `tile`, for row-major 16×16 tiles of f16 or bf16 that start at `aAt` and `bAt`. */
+  mma(tile: Tile, a: KernelArray, aAt: number, aStride: number, b: KernelArray, bAt: number, bStride: number): void;
+  storeTile(array: KernelArray, at: number, stride: number, tile: Tile): void;
+
+  /** Starts one of the kernel's `kernels`, and does not wait for it. */
+  launch<S extends Schema>(child: { readonly schema: S }, shape: ChildShape, args: KernelArgs<S>): void;
 
   /** Waits for every thread of the block, and makes their writes visible. */
   barrier(): void;

@@ -27,6 +27,16 @@ export function expressionsOf(statement: Statement): readonly Expression[] {
       return [statement.value, statement.bound];
     case 'print':
       return statement.values;
+    case 'launch':
+      return [
+        statement.blocks,
+        statement.block,
+        statement.threads,
+        ...statement.args.filter((it) => typeof it !== 'number'),
+      ];
+    case 'mma':
+    case 'storeTile':
+      return statement.places.flatMap(({ at, stride }) => [at, stride]);
     default:
       return [];
   }
@@ -66,7 +76,14 @@ export function someStatement(body: readonly Statement[], test: (statement: Stat
   return body.some((it) => test(it) || bodiesOf(it).some((inner) => someStatement(inner, test)));
 }
 
-const MEETINGS: ReadonlySet<Statement['kind']> = new Set(['barrier', 'gridBarrier', 'shuffle', 'collective']);
+const MEETINGS: ReadonlySet<Statement['kind']> = new Set([
+  'barrier',
+  'gridBarrier',
+  'shuffle',
+  'collective',
+  'mma',
+  'storeTile',
+]);
 
 /** Whether any of the statements is, or holds, one at which threads wait for each other. */
 export function synchronises(body: readonly Statement[]): boolean {

@@ -133,10 +133,12 @@ test('dynamic shared memory has the size of the launch, and is checked', async (
 test('t.print writes a line on stdout', () => {
   const program = `
     import { kernel, open } from 'freshet';
+    const child = kernel({ n: 'i32' }, ({ n }, t) => t.print('child {}', n));
     const k = kernel({ a: 'f32' }, ({ a }, t) => {
       if (t.global.x === 2) t.print('"*/ {} at {}: {} {} {}', a, t.global.x, -7, t.u32(-1), -(2n ** 60n));
       if (t.global.x === 2) t.print('done');
-    });
+      if (t.global.x === 2) t.launch(child, { threads: 1 }, { n: 5 });
+    }, { kernels: { child } });
     const gpu = await open();
     gpu.stream().launch(k, { threads: 4 }, { a: 1.5 });
     await gpu.close();`;
@@ -144,7 +146,7 @@ test('t.print writes a line on stdout', () => {
     encoding: 'utf8',
     timeout: 60_000,
   });
-  assert.match(output, /"\*\/ 1\.5 at 2: -7 4294967295 -1152921504606846976\n.*done\n/);
+  assert.match(output, /"\*\/ 1\.5 at 2: -7 4294967295 -1152921504606846976\n.*done\n.*child 5\n/);
   assert.throws(() => kernel({}, (_, t) => t.print('{} {}', 1)), /2 \{\} for 1 values/);
 });
 
@@ -166,4 +168,12 @@ test('with() replaces constants, and tuning options are checked', async () => {
   assert.throws(() => k.with({ C: 1 }), /no constant C\. Use A, B/);
   assert.throws(() => kernel({}, () => {}, { maxThreads: 2000 }), /from 1 to 1024/);
   assert.throws(() => kernel({}, () => {}, { minBlocks: 2 }), /Give maxThreads too/);
+});
+
+test('a warp-wide call under a condition on the lane does not compile', () => {
+  const refuses = (fn) => assert.throws(() => kernel({}, fn), { name: 'KernelError', message: /Every lane of a warp/ });
+  refuses((_, t) => t.lane === 0 && t.warpSum(1));
+  refuses((_, t) => t.lane < 31 && t.shuffleDown(1, 1));
+  refuses((_, t) => t.lane > 0 && t.shuffleUp(1, 1));
+  assert.ok(kernel({}, (_, t) => t.lane >= 0 && t.warp === 0 && t.warpSum(1)).program.needsBlocks);
 });

@@ -1,6 +1,6 @@
 // Works out how a kernel uses each of its arguments.
 
-import type { Code, Parameter, Statement } from '../ir.js';
+import type { Code, Parameter, Program, Statement } from '../ir.js';
 import { bodiesOf, eachExpression, eachStatement } from '../walk.js';
 
 function exits(statement: Statement, within: readonly number[] = []): boolean {
@@ -31,10 +31,22 @@ export function inferAccesses(
   { arrays, body }: Code,
   declared: readonly Pick<Parameter, 'name' | 'dtype' | 'array'>[],
   whole: readonly string[],
+  children: readonly Program[],
 ): Parameter[] {
   const [read, written, accumulated] = [new Set<number>(), new Set<number>(), new Set<number>()];
   eachExpression(body, (expression) => expression.kind === 'load' && read.add(expression.access.array));
   eachStatement(body, (statement) => {
+    if (statement.kind === 'mma') for (const { array } of statement.places) read.add(array);
+    if (statement.kind === 'storeTile') written.add(statement.places[0].array);
+    if (statement.kind === 'launch') {
+      for (const [at, array] of statement.args.entries()) {
+        if (typeof array !== 'number') continue;
+        const { reads, writes, accumulates } = children[statement.kernel].params[at];
+        if (reads) read.add(array);
+        if (writes) written.add(array);
+        if (accumulates) accumulated.add(array);
+      }
+    }
     if (statement.kind !== 'store' && statement.kind !== 'atomic') return;
     const { array } = statement.access;
     const operator = statement.kind === 'atomic' ? statement.operator : statement.accumulates ? 'add' : 'store';

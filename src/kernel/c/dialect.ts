@@ -22,12 +22,30 @@ export interface Dialect {
   readonly dynamicSharedBytes: string;
   /** The body of a function that combines a 32-bit `value` over a whole warp, where one instruction does. */
   reduce(operator: 'add' | 'min' | 'max', signed: boolean): string | undefined;
+  /** A statement that fills `words` with four 8×8 matrices from shared memory, given each lane's `row`. */
+  loadMatrices(transposed: boolean): string;
+  /** Statements that add the product of the fragments `left` and `right` to `acc`, where tensor cores can. */
+  mma(dtype: 'f16' | 'bf16'): string[] | undefined;
   /** A float that is not NaN, truncated and saturated. */
   truncate(from: 'f32' | 'f64', to: 'i32' | 'u32' | 'i64' | 'u64', value: string): string;
 }
 
 const ROUND_TO_BF16 =
   'unsigned u = __float_as_uint(x); return x != x ? 0x7fff : (unsigned short)((u + 0x7fffu + (u >> 16 & 1u)) >> 16);';
+
+/** One instruction covers 8 of a tile's columns, and 16 terms of their sums, or 8 before sm_80. */
+function mma(dtype: 'f16' | 'bf16', terms: 8 | 16): string[] {
+  const list = (constraint: string, array: string, first: number, count: number): string =>
+    Array.from({ length: count }, (_, at) => `"${constraint}"(${array}[${first + at}])`).join(', ');
+  const inputs = terms === 16 ? '{%4, %5, %6, %7}, {%8, %9}' : '{%4, %5}, {%6}';
+  const text = `mma.sync.aligned.m16n8k${terms}.row.col.f32.${dtype}.${dtype}.f32 {%0, %1, %2, %3}, ${inputs}, {%0, %1, %2, %3};`;
+  return [0, 1].flatMap((half) =>
+    (terms === 16 ? [0] : [0, 1]).map((step) => {
+      const operands = `${list('r', 'left', 2 * step, terms / 4)}, ${list('r', 'right', 2 * half + step, terms / 8)}`;
+      return `asm volatile("${text}" : ${list('+f', 'acc', 4 * half, 4)} : ${operands});`;
+    }),
+  );
+}
 
 export function cudaDialect(arch: number): Dialect {
   const convert = (type: string): string =>
@@ -51,6 +69,10 @@ export function cudaDialect(arch: number): Dialect {
       arch >= 80
         ? `asm volatile("redux.sync.${operator}.${signed ? 's' : 'u'}32 %0, %0, 0xffffffff;" : "+r"(value)); return value;`
         : undefined,
+    loadMatrices: (transposed) =>
+      `asm volatile("ldmatrix.sync.aligned.m8n8.x4${transposed ? '.trans' : ''}.shared.b16 {%0, %1, %2, %3}, [%4];" ` +
+      ': "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");',
+    mma: (dtype) => (arch >= 80 ? mma(dtype, 16) : dtype === 'f16' ? mma(dtype, 8) : undefined),
     truncate: (from, to, value) => `__${from === 'f32' ? 'float' : 'double'}2${integers[to]}_rz(${value})`,
   };
 }

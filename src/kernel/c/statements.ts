@@ -6,10 +6,12 @@ import {
   type Atomic,
   type Collective,
   isReal,
+  type Launch,
   type Loop,
   PROVED,
   type Program,
   type Statement,
+  type TileStatement,
   type Vector,
 } from '../ir.js';
 import { Lines } from '../lines.js';
@@ -26,14 +28,23 @@ const WORDS: Readonly<Record<number, string>> = { 2: 'unsigned short', 4: 'unsig
 /** Unrolling keeps local arrays in registers, but past these sizes it costs more in code than it saves. */
 const UNROLL = { turns: 16, turnsWithLocalArrays: 128, statements: 4096 } as const;
 
+/** Where a kernel stands in its module. */
+export interface Linkage {
+  readonly firstPrint: number;
+  /** The names of the kernels that it launches. */
+  readonly entries: readonly string[];
+}
+
 export class CStatements {
   readonly lines = new Lines(1);
   readonly #program: Program;
   readonly #variant: Variant;
   readonly #c: CExpressions;
+  readonly #linkage: Linkage;
   readonly #unrolled = new Set<Loop>();
 
-  constructor(program: Program, variant: Variant, expressions: CExpressions) {
+  constructor(program: Program, variant: Variant, expressions: CExpressions, linkage: Linkage) {
+    this.#linkage = linkage;
     this.#program = program;
     this.#variant = variant;
     this.#c = expressions;
@@ -110,6 +121,13 @@ export class CStatements {
       case 'clock':
         lines.add(`${c.variable(statement.target)} = fr_clock();`);
         break;
+      case 'launch':
+        this.#launch(statement);
+        break;
+      case 'mma':
+      case 'storeTile':
+        this.#tile(statement);
+        break;
       case 'collective':
         this.#collective(statement);
         break;
@@ -120,7 +138,9 @@ export class CStatements {
             (it) => `(unsigned long long)${isReal(it.type) ? `__double_as_longlong(${c.print(it)})` : c.print(it)}`,
           );
           lines.add(`const unsigned long long values[] = {${bits.join(', ') || '0'}};`);
-          lines.add(`freshet_print(fault_log, origin, replay, ${print}u, ${values.length}, values);`);
+          lines.add(
+            `freshet_print(fault_log, origin, replay, ${this.#linkage.firstPrint + print}u, ${values.length}, values);`,
+          );
         });
         break;
       case 'shuffle': {
@@ -144,6 +164,28 @@ export class CStatements {
         this.#vector(statement);
         break;
     }
+  }
+
+  #launch({ kernel, target, blocks, block, threads, args }: Launch): void {
+    const c = this.#c;
+    const own = args.map((it) => (typeof it === 'number' ? `${c.array(it)}, ${c.length(it)}` : c.print(it)));
+    const all = [...own, c.print(threads), '1u, 1u, fault_log, origin, replay'].join(', ');
+    const shape = `${c.print(blocks)}, ${c.print(block)}, 0, cudaStreamFireAndForget`;
+    this.lines.add(`${this.#linkage.entries[kernel]}<<<${shape}>>>(${all});`);
+    this.lines.add(`${c.variable(target)} = (int)cudaGetLastError();`);
+  }
+
+  #tile({ kind, tile, places }: TileStatement): void {
+    const c = this.#c;
+    c.geometry.add('lane_x');
+    const [a, b] = places.map(({ array }) => this.#program.arrays[array]);
+    const operands = places.map(({ array, at, stride }) => `${c.array(array)} + ${c.print(at)}, ${c.print(stride)}`);
+    const name =
+      kind === 'mma'
+        ? `fr_mma_${a.dtype}<${a.space === 'shared'}, ${b.space === 'shared'}>`
+        : `fr_store_tile_${a.dtype}`;
+    // Lanes read and write each other's elements, so their accesses on either side must be in order.
+    this.lines.add(`__syncwarp(); ${name}(${c.array(tile)}, ${operands.join(', ')}, (int)lane_x); __syncwarp();`);
   }
 
   #collective({ scope, operator, scan, target, source }: Collective): void {

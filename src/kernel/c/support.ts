@@ -2,6 +2,7 @@
 
 import { cooperation } from './cooperation.js';
 import { type Dialect, INLINE } from './dialect.js';
+import { tiles } from './tiles.js';
 
 const GENERIC = `template <class T> ${INLINE}`;
 /** `T` is an integer type, and `U` its unsigned twin, in which overflow is defined. */
@@ -88,6 +89,7 @@ ${INLINE} ${type} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.truncate
     fr_clock: `${INLINE} long long fr_clock() { ${dialect.nanoseconds} }`,
     fr_shared_bytes: `${INLINE} unsigned fr_shared_bytes() { ${dialect.dynamicSharedBytes} }`,
     ...cooperation(dialect),
+    ...tiles(dialect),
   };
 }
 

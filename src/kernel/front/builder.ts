@@ -1,7 +1,7 @@
 // The state of one pass over a kernel: what names mean, and the statements made so far.
 
 import type { Node } from 'acorn';
-import type { ArrayInfo, Expression, Print, Statement, Type, Variable } from '../ir.js';
+import type { ArrayInfo, Expression, Print, Program, Statement, Type, Variable } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import type { Declaration, Scopes } from './scopes.js';
 import { type Place, Refusal, refuse, type Source, TOO_DEEP } from './source.js';
@@ -14,6 +14,7 @@ export interface Routine {
 
 export interface BuiltinCall {
   readonly builder: Builder;
+  readonly node: Node;
   readonly place: Place;
   readonly args: readonly Meaning[];
   scalar(at: number): Expression;
@@ -23,6 +24,8 @@ export interface Builtin {
   readonly kind: 'builtin';
   readonly least: number;
   readonly most: number;
+  /** Its arguments may be object literals, which it gets as namespaces. */
+  readonly takesObjects?: boolean;
   lower(call: BuiltinCall): Meaning;
 }
 
@@ -38,6 +41,8 @@ export type Meaning =
   | Builtin
   | Namespace
   | { readonly kind: 'array'; readonly id: number }
+  | { readonly kind: 'tile'; readonly id: number }
+  | { readonly kind: 'kernel'; readonly program: Program }
   | { readonly kind: 'string'; readonly value: string }
   | { readonly kind: 'helper'; readonly name: string; readonly routine: () => Routine }
   | { readonly kind: 'nothing' };
@@ -55,7 +60,14 @@ export function isScalar(meaning: Meaning): meaning is Expression {
 export function describe(meaning: Meaning): string {
   if (isScalar(meaning)) return `a value of type ${meaning.type}`;
   if (meaning.kind === 'namespace') return meaning.name;
-  const names = { array: 'an array', string: 'a string', helper: 'a function', builtin: 'a function' };
+  const names = {
+    array: 'an array',
+    tile: 'a tile',
+    kernel: 'a kernel',
+    string: 'a string',
+    helper: 'a function',
+    builtin: 'a function',
+  };
   return meaning.kind === 'nothing' ? 'undefined' : names[meaning.kind];
 }
 
@@ -99,7 +111,7 @@ export interface Frame extends Routine {
   readonly jumps: JumpTarget[];
   readonly end: Label;
   readonly wantsResult: boolean;
-  result?: Cell;
+  result?: Cell | (Meaning & { kind: 'array' });
 }
 
 const ZERO = convert(literal(0), 'i32');
@@ -112,6 +124,10 @@ export class Builder {
   readonly barriers = new Map<Statement, Place>();
   /** The arrays that were written as `[a, b]`, whose element types are inferred. */
   readonly literals = new Map<number, Pick<Cell, 'key' | 'inferred'> & { readonly values: readonly Expression[] }>();
+  /** The kernels that are launched. */
+  readonly children: Program[] = [];
+  /** The local arrays that belong to reassigned names, and so are copied, not shared. */
+  readonly reassigned = new Set<number>();
   readonly prints: Print[] = [];
   /** Whether the shared memory of block reductions and scans has been counted. */
   hasScratch = false;
@@ -204,9 +220,9 @@ export class Builder {
   }
 
   /** Like `hold`, but leaves open the choice between f32 and f64. */
-  #holdLoosely(value: Expression): Expression {
+  holdLoosely(value: Expression): Expression {
     if (value.kind !== 'operation' || !isLoose(value) || value.operator === 'select') return this.hold(value);
-    return { ...value, operands: value.operands.map((operand) => this.#holdLoosely(operand)) };
+    return { ...value, operands: value.operands.map((operand) => this.holdLoosely(operand)) };
   }
 
   /** Lowers operands left to right. One that a later operand's statements could change is held first. */
@@ -222,7 +238,7 @@ export class Builder {
       const meaning = meanings[at];
       if (ends[at] === total || !isScalar(meaning)) continue;
       const holds: Statement[] = [];
-      meanings[at] = this.into(holds, () => this.#holdLoosely(meaning));
+      meanings[at] = this.into(holds, () => this.holdLoosely(meaning));
       this.body.splice(ends[at], 0, ...holds);
     }
     return meanings;

@@ -68,7 +68,7 @@ export function enter(
   builder.block(frame.end, () => {
     const start = builder.body.length;
     for (const node of tail ? statements.slice(0, -1) : statements) statement(builder, node);
-    // With one way out the result needs no variable, and so may be an array or a literal.
+    // With one way out the result needs no variable, and so may be any array or a literal.
     if (tail && wantsResult && !frame.result) result = meaning(builder, tail);
     else if (tail) giveResult(builder, tail);
     else if (frame.result && completes(builder.body.slice(start))) {
@@ -76,5 +76,5 @@ export function enter(
     }
   });
   builder.frame = caller;
-  return frame.result ? builder.read(frame.result) : result;
+  return frame.result?.kind === 'cell' ? builder.read(frame.result) : (frame.result ?? result);
 }

@@ -31,12 +31,13 @@ function fence(scope: 'block' | 'device'): Builtin {
 }
 
 function shuffle(pick: (operand: Expression) => Expression): Builtin {
-  return builtin(2, ({ builder, scalar }) => {
+  return builtin(2, (call) => {
+    const { builder, scalar } = call;
     const value = settle(scalar(0));
     const [source, target] = [builder.variable(value.type), builder.variable(value.type)];
     builder.emit({ kind: 'assign', target: source.id, value });
     const operand = builder.hold(convert(integer(scalar(1), 'A lane'), 'i32'));
-    builder.emit({ kind: 'shuffle', target: target.id, source: source.id, lane: convert(pick(operand), 'i32') });
+    meet(call, { kind: 'shuffle', target: target.id, source: source.id, lane: convert(pick(operand), 'i32') });
     return target;
   });
 }

@@ -1,7 +1,7 @@
 // What a kernel is compiled from, and the checks on everything in it but the text.
 
 import { DTYPES, type DType, isDType } from '../../base/dtype.js';
-import type { Promises, Tuning } from '../ir.js';
+import type { Program, Promises, Tuning } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import type { Constants, Helpers, Schema } from '../thread.js';
 import type { Caller } from './locate.js';
@@ -12,6 +12,7 @@ export interface Definition {
   readonly text: string;
   readonly helpers?: Helpers;
   readonly constants?: Constants;
+  readonly kernels?: Readonly<Record<string, Program>>;
   readonly tuning?: Tuning;
   readonly promises?: Promises;
   readonly whole?: readonly string[];
@@ -55,6 +56,11 @@ export function checkDefinition(definition: Definition): Declared[] {
   for (const [key, helper] of Object.entries(helpers)) {
     if (typeof helper !== 'function') throw wrong(`Helper ${key} is ${show(helper)}. Pass values in constants.`);
     if (Object.hasOwn(constants, key)) throw wrong(`${key} is both a helper and a constant. Rename one.`);
+  }
+  for (const key of Object.keys(definition.kernels ?? {})) {
+    if (Object.hasOwn(helpers, key) || Object.hasOwn(constants, key)) {
+      throw wrong(`${key} is both a kernel and a helper or constant. Rename one.`);
+    }
   }
   for (const [key, value] of Object.entries(constants)) {
     if (!['number', 'boolean', 'bigint'].includes(typeof value) && !isDType(value)) {

@@ -9,6 +9,7 @@ import { binary, not, select, unary } from './operators.js';
 import { refuse } from './source.js';
 import { convert, isLoose, join, literal, literalValue, operation } from './types.js';
 import { unsupported } from './unsupported.js';
+import { COMPONENTS, component, elementsOf, elementwise, isLocal, overwrite } from './vectors.js';
 
 export function scalar(builder: Builder, node: ast.AnyNode): Expression {
   return builder.at(node, () => asScalar(lowerExpression(builder, node, true)));
@@ -53,7 +54,7 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
       );
     case 'UnaryExpression':
       if (node.operator === '!') return not(condition(builder, node.argument));
-      if (node.operator !== 'void') return unary(node.operator, scalar(builder, node.argument));
+      if (node.operator !== 'void') return prefixed(builder, node);
       effect(builder, node.argument);
       return NOTHING;
     case 'BinaryExpression': {
@@ -61,6 +62,7 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
       if (a.kind === 'string' && b.kind === 'string' && /^[=!]=/.test(node.operator)) {
         return literal((a.value === b.value) === node.operator.startsWith('='));
       }
+      if (isLocal(builder, a) || isLocal(builder, b)) return elementwise(builder, node, node.operator, a, b);
       return arithmetic(builder, node.operator, asScalar(a), asScalar(b));
     }
     case 'LogicalExpression': {
@@ -88,7 +90,10 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
       return builder.at(node, () => lowerExpression(builder, node.expressions[node.expressions.length - 1], used));
     case 'AssignmentExpression':
       if (/^(&&|\|\||\?\?)=$/.test(node.operator)) refuse(`Kernels have no ${node.operator}. Use an if.`);
-      return assign(builder, node.left, node.operator.slice(0, -1), () => scalar(builder, node.right), used && 'new');
+      return (
+        assignVector(builder, node) ??
+        assign(builder, node.left, node.operator.slice(0, -1), () => scalar(builder, node.right), used && 'new')
+      );
     case 'UpdateExpression':
       return assign(builder, node.argument, node.operator[0], () => literal(1), used && (node.prefix ? 'new' : 'old'));
     case 'CallExpression':
@@ -96,6 +101,31 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
     default:
       return unsupported(node);
   }
+}
+
+function prefixed(builder: Builder, node: ast.UnaryExpression): Meaning {
+  const operand = meaning(builder, node.argument);
+  if (node.operator !== '-' || !isLocal(builder, operand)) {
+    return unary(
+      node.operator,
+      builder.at(node.argument, () => asScalar(operand)),
+    );
+  }
+  return arrayOf(
+    builder,
+    node,
+    elementsOf(builder, operand).map((value) => unary('-', value)),
+  );
+}
+
+/** Returns nothing if the target is not a vector's name. */
+function assignVector(builder: Builder, node: ast.AssignmentExpression): Meaning | undefined {
+  const target = node.left.type === 'Identifier' ? lookUp(builder, node.left) : undefined;
+  if (target?.kind !== 'array') return undefined;
+  const symbol = node.operator.slice(0, -1);
+  const operand = meaning(builder, node.right);
+  overwrite(builder, target, symbol ? elementwise(builder, node, symbol, target, operand) : operand);
+  return target;
 }
 
 function lookUp(builder: Builder, node: ast.Identifier): Meaning | Cell {
@@ -115,6 +145,7 @@ function lookUp(builder: Builder, node: ast.Identifier): Meaning | Cell {
 export function member(builder: Builder, object: Meaning, name: string): Meaning {
   if (object.kind === 'array') {
     if (name === 'length') return lengthOf(builder, object.id);
+    if (COMPONENTS.includes(name)) return load(builder, component(builder, object.id, name));
     refuse(`Arrays in kernels have subscripts and length, but no ${name}. Use a loop.`);
   }
   if (object.kind !== 'namespace') refuse(`Cannot take .${name} of ${describe(object)}.`);
@@ -203,18 +234,42 @@ function assign(
     if (cell.kind !== 'cell') refuse(`${target.name} cannot be assigned. Copy it to a variable with let.`);
     return update(builder.read(cell), (value) => builder.write(cell, value));
   }
-  if (target.type !== 'MemberExpression' || !target.computed) {
+  const named =
+    target.type === 'MemberExpression' && !target.computed ? (target.property as ast.Identifier).name : undefined;
+  if (target.type !== 'MemberExpression' || (named !== undefined && !COMPONENTS.includes(named))) {
     refuse('Only a variable or an element of an array can be assigned. Assign them one at a time.');
   }
   const array = asArray(meaning(builder, target.object));
-  const access = subscript(builder, array, builder.hold(scalar(builder, target.property)), builder.place(target));
+  const access = named
+    ? component(builder, array, named)
+    : subscript(builder, array, builder.hold(scalar(builder, target.property)), builder.place(target));
   return update(load(builder, access), (value) => store(builder, access, value, symbol === '+' || symbol === '-'));
+}
+
+function object(builder: Builder, node: ast.ObjectExpression): Meaning {
+  const members = new Map<string, Meaning>();
+  for (const property of node.properties) {
+    if (property.type !== 'Property') unsupported(property);
+    const value = meaning(builder, property.value);
+    members.set(keyOf(property), isScalar(value) ? builder.holdLoosely(value) : value);
+  }
+  return { kind: 'namespace', name: 'an object', members };
+}
+
+export function keyOf({ key, computed }: ast.Property | ast.AssignmentProperty): string {
+  if (computed) refuse('Kernels have no computed keys. Write the name itself.');
+  return key.type === 'Identifier' ? key.name : String((key as ast.Literal).value);
 }
 
 function call(builder: Builder, node: ast.CallExpression, used: boolean): Meaning {
   const callee = meaning(builder, node.callee);
-  const args = builder.inOrder(node.arguments.map((argument) => () => meaning(builder, argument)));
+  const lower = (it: ast.AnyNode): Meaning =>
+    it.type === 'ObjectExpression' && callee.kind === 'builtin' && callee.takesObjects
+      ? object(builder, it)
+      : meaning(builder, it);
+  const args = builder.inOrder(node.arguments.map((argument) => () => lower(argument)));
   if (callee.kind === 'helper') return inline(builder, callee.name, callee.routine(), node, args, used);
+  if (callee.kind === 'kernel') refuse('A kernel cannot be called. Write t.launch(kernel, { threads }, { args }).');
   if (callee.kind !== 'builtin') refuse(`Cannot call ${describe(callee)}. Pass functions in { helpers }.`);
   const { least, most } = callee;
   if (args.length < least || args.length > most) {
@@ -222,5 +277,5 @@ function call(builder: Builder, node: ast.CallExpression, used: boolean): Meanin
     refuse(`This function takes ${count} argument${most === 1 ? '' : 's'}, but is given ${args.length}.`);
   }
   const scalarAt = (at: number): Expression => builder.at(node.arguments[at], () => asScalar(args[at]));
-  return callee.lower({ builder, place: builder.place(node), args, scalar: scalarAt });
+  return callee.lower({ builder, node, place: builder.place(node), args, scalar: scalarAt });
 }

@@ -3,13 +3,17 @@
 import { DTYPES, type DType, isDType } from '../../base/dtype.js';
 import { PRINT_LOG } from '../abi.js';
 import type { Extent, Promises } from '../ir.js';
+import { LIMITS } from '../limits.js';
 import { type BuiltinCall, builtin, type Meaning, type Namespace, NOTHING } from './builder.js';
+import { launch } from './children.js';
 import { COOPERATION } from './cooperation.js';
 import { real, scalarFunction } from './math.js';
 import { asCount, atomic, dynamicArray, loadVector, newArray, storeVector } from './memory.js';
 import { not } from './operators.js';
 import { refuse } from './source.js';
+import { TILES } from './tiles.js';
 import { bitcast, cast, convert, geometry, integer, literal, promote, settle } from './types.js';
+import { dot, vector } from './vectors.js';
 
 function asDType(meaning: Meaning): DType {
   if (meaning.kind === 'string' && isDType(meaning.value)) return meaning.value;
@@ -77,6 +81,10 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   load: builtin(3, loadVector),
   store: builtin(3, storeVector),
   ...COOPERATION,
+  ...TILES,
+  vector: builtin(1, vector, LIMITS.vectorElements),
+  dot: builtin(2, dot),
+  launch: { ...builtin(3, launch), takesObjects: true },
   clock: builtin(0, clock),
   print: builtin(1, print, 1 + PRINT_LOG.mostValues),
   atomicLoad: builtin(2, (call) => atomic(call, 'load')),

@@ -49,7 +49,7 @@ interface SourceFile {
 /** Kernels come in runs from one file, so remembering the last saves nearly every read. */
 let lastRead: SourceFile | undefined;
 
-function read(path: string): SourceFile | undefined {
+export function read(path: string): SourceFile | undefined {
   if (lastRead?.path === path) return lastRead;
   try {
     if (statSync(path).size > LARGEST_FILE_BYTES) return undefined;

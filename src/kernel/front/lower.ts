@@ -49,6 +49,8 @@ function environment(definition: Definition): Map<string, Meaning> {
     };
     members.set(name, { kind: 'helper', name, routine });
   }
+  for (const [name, program] of Object.entries(definition.kernels ?? {}))
+    members.set(name, { kind: 'kernel', program });
   return members;
 }
 

@@ -76,7 +76,7 @@ export function store(builder: Builder, access: Access, value: Expression, accum
 }
 
 /** Like a variable's, the element type joins all that is stored, so `[0, 0]` can accumulate floats. */
-export function arrayOf(builder: Builder, key: object, values: readonly Expression[]): Meaning {
+export function arrayOf(builder: Builder, key: object, values: readonly Expression[]): Meaning & { kind: 'array' } {
   if (values.length === 0) refuse('An array cannot be empty or grow. Use t.array(dtype, length).');
   const { inferred } = builder.frame;
   const type = values.reduce((sofar, value) => joinAssigned(sofar, value.type), inferred.types.get(key) ?? 'bool');

@@ -128,6 +128,15 @@ export function not(value: Expression): Expression {
   return test.kind === 'operation' && test.operator === 'not' ? test.operands[0] : operation('not', 'bool', test);
 }
 
+/** Whether all the conditions hold. Each is evaluated only if those before it do. */
+export function all(...conditions: Expression[]): Expression {
+  return conditions.reduce((a, b) => {
+    if (a.kind === 'constant') return a.value ? b : a;
+    if (b.kind === 'constant') return b.value ? a : b;
+    return operation('and', 'bool', a, b);
+  });
+}
+
 export function unary(symbol: string, value: Expression): Expression {
   const number = known(value);
   switch (symbol) {

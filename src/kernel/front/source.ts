@@ -5,6 +5,7 @@ import { KernelError } from '../error.js';
 import type { Position } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import { type Caller, LINE_BREAK, locate, type Origin } from './locate.js';
+import { locateByMap, mappingOf } from './source-maps.js';
 
 export interface Place {
   readonly source: Source;
@@ -77,7 +78,8 @@ export class Source {
   locate(start: number): { position: Position; caret: number } {
     const text = this.#text;
     this.#layout ??= {
-      origin: locate(text, this.#callers) ?? { line: 1, column: 1, lines: text.split(LINE_BREAK) },
+      origin: locate(text, this.#callers) ??
+        locateByMap(text, this.#callers) ?? { line: 1, column: 1, lines: text.split(LINE_BREAK) },
       lineStarts: [0, ...[...text.matchAll(LINE_BREAK)].map((it) => it.index + it[0].length)],
     };
     const { origin, lineStarts } = this.#layout;
@@ -86,10 +88,16 @@ export class Source {
     for (let step = 1 << 20; step > 0; step >>= 1) {
       if (row + step < lineStarts.length && lineStarts[row + step] <= offset) row += step;
     }
-    const column = offset - lineStarts[row] + (row === 0 ? origin.column : 1);
-    const line = origin.lines[row];
+    const running: Position = {
+      line: origin.line + row,
+      column: offset - lineStarts[row] + (row === 0 ? origin.column : 1),
+      file: origin.file,
+      text: origin.lines[row],
+    };
+    const written = (origin.file && mappingOf(origin.file)?.original(running.line, running.column)) || running;
+    const { column, text: line } = written;
     const from = line.length > EXCERPT ? Math.max(0, column - EXCERPT / 2) : 0;
-    const position = { line: origin.line + row, column, file: origin.file, text: line.slice(from, from + EXCERPT) };
+    const position = { ...written, text: line.slice(from, from + EXCERPT) };
     return { position, caret: column - 1 - from };
   }
 

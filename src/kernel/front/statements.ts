@@ -3,13 +3,14 @@
 import type * as ast from 'acorn';
 import type { Expression, Statement } from '../ir.js';
 import { asScalar, type Builder, isScalar, type Meaning, NOTHING } from './builder.js';
-import { branch, condition, effect, meaning, member, scalar } from './expressions.js';
+import { branch, condition, effect, keyOf, meaning, member } from './expressions.js';
 import { asArray, element, load } from './memory.js';
 import { not } from './operators.js';
 import type { Declaration } from './scopes.js';
 import { refuse } from './source.js';
 import { literal } from './types.js';
 import { unsupported } from './unsupported.js';
+import { copyOf, isLocal, overwrite } from './vectors.js';
 
 /** Gives the names in `pattern` their meanings. `value` is absent for `let x;`. */
 export function bind(builder: Builder, pattern: ast.AnyNode, value: Meaning | undefined): void {
@@ -20,13 +21,11 @@ export function bind(builder: Builder, pattern: ast.AnyNode, value: Meaning | un
     } else if (pattern.type === 'ObjectPattern') {
       for (const property of pattern.properties) {
         if (property.type !== 'Property') unsupported(property);
-        if (property.computed) refuse('A computed key cannot be destructured. Write the name itself.');
-        const { key } = property;
-        const name = key.type === 'Identifier' ? key.name : String((key as ast.Literal).value);
+        const name = keyOf(property);
         bind(
           builder,
           property.value,
-          builder.at(key, () => member(builder, value ?? NOTHING, name)),
+          builder.at(property.key, () => member(builder, value ?? NOTHING, name)),
         );
       }
     } else if (pattern.type === 'ArrayPattern') {
@@ -42,18 +41,29 @@ export function bind(builder: Builder, pattern: ast.AnyNode, value: Meaning | un
   });
 }
 
-function bindName(builder: Builder, node: ast.Identifier, value: Meaning | undefined): void {
+function bindName(builder: Builder, node: ast.Identifier, given: Meaning | undefined): void {
   const { scopes, bindings } = builder.frame;
   const declaration = scopes.declarations.get(node) as Declaration;
   const { name } = declaration;
-  if (value && !declaration.reassigned) {
+  const copied =
+    given &&
+    isLocal(builder, given) &&
+    (declaration.reassigned || builder.reassigned.has(given.id)) &&
+    bindings.get(declaration)?.kind !== 'cell';
+  const copy = copied ? copyOf(builder, declaration, given) : undefined;
+  if (copy && declaration.reassigned) builder.reassigned.add(copy.id);
+  const value = copy ?? given;
+  if (value && (copy || !declaration.reassigned)) {
     if (value.kind === 'array' && builder.arrays[value.id].name === '') {
       builder.arrays[value.id] = { ...builder.arrays[value.id], name };
     }
     bindings.set(declaration, isScalar(value) ? builder.hold(value, name) : value);
     return;
   }
-  if (value && !isScalar(value)) refuse(`${name} is reassigned, so it can hold only a number or a boolean. Use const.`);
+  if (value && !isScalar(value))
+    refuse(
+      `${name} is reassigned, so it can hold only a number, a boolean or, if declared with let, a vector. Use const.`,
+    );
   const hoisted = bindings.get(declaration);
   const cell = hoisted?.kind === 'cell' ? hoisted : builder.cell(declaration, name);
   bindings.set(declaration, cell);
@@ -117,10 +127,15 @@ export function giveResult(builder: Builder, node: ast.AnyNode): void {
     effect(builder, node);
     return;
   }
-  const value = scalar(builder, node);
-  const fresh = !frame.result;
-  frame.result ??= builder.cell(frame.source, 'result');
-  builder.write(frame.result, value, fresh);
+  const value = meaning(builder, node);
+  builder.at(node, () => {
+    const fresh = !frame.result;
+    frame.result ??= isLocal(builder, value)
+      ? copyOf(builder, frame.source, value)
+      : builder.cell(frame.source, 'result');
+    if (frame.result.kind === 'cell') builder.write(frame.result, asScalar(value), fresh);
+    else if (!fresh) overwrite(builder, frame.result, value);
+  });
 }
 
 type LoopNode = ast.ForStatement | ast.WhileStatement | ast.DoWhileStatement;

@@ -61,6 +61,9 @@ export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layo
       } else if (statement.kind === 'gridBarrier') {
         steps.push({ kind: 'yield' });
         open(steps).push(statement);
+      } else if ('tile' in statement) {
+        open(steps).push(statement);
+        open(steps);
       } else open(steps);
     }
     return steps;
@@ -86,6 +89,7 @@ function layOut(program: Program, phases: readonly Statement[][], collected: rea
     eachStatement(body, (it) => {
       if ('target' in it) variables.note(it.target, phase);
       if (it.kind === 'shuffle') variables.crossing.add(it.source);
+      if ('tile' in it) arrays.note(it.tile, phase);
       if (it.kind === 'zero') arrays.note(it.array, phase);
     });
   }

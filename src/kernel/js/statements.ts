@@ -1,6 +1,15 @@
 // Prints the statements of one thread as JavaScript.
 
-import { type Atomic, computeType, type Program, type Statement, type Type } from '../ir.js';
+import {
+  type Atomic,
+  computeType,
+  type Program,
+  type Statement,
+  TILE,
+  type TilePlace,
+  type TileStatement,
+  type Type,
+} from '../ir.js';
 import type { Lines } from '../lines.js';
 import { decode, encode, type JsExpressions, zero } from './expressions.js';
 
@@ -85,10 +94,42 @@ export class JsStatements {
         lines.add(`launch.print(${statement.print}, [${values.join(', ')}]);`);
         break;
       }
+      case 'launch': {
+        const { kernel, target, blocks, block, threads } = statement;
+        const sizes = [blocks, block, threads].map((it) => js.print(it));
+        const args = statement.args.map((it) => (typeof it === 'number' ? `a${it}` : js.print(it)));
+        lines.add(`spawned.push([${kernel}, ${sizes.join(', ')}, [${args.join(', ')}]]); ${js.assign(target, '0')}`);
+        break;
+      }
+      case 'mma':
+      case 'storeTile':
+        this.#tile(statement);
+        break;
       case 'atomic':
         this.#atomic(statement);
         break;
     }
+  }
+
+  /** No kernel can see which lane holds which element, so here each simply holds the next few of a row. */
+  #tile({ kind, tile, places }: TileStatement): void {
+    const [js, lines] = [this.#js, this.#lines];
+    const { side } = TILE;
+    const held = (side * side) / this.#warpSize;
+    const { dtype } = this.#program.arrays[places[0].array];
+    const element = ({ array, at, stride }: TilePlace, row: string, column: string): string =>
+      js.slot(array, `${js.print(at)} + ${row} * ${js.print(stride)} + ${column}`);
+    lines.nest(`for (let i = 0; i < ${held}; i++)`, () => {
+      lines.add(`const at = lane_x * ${held} + i, y = at / ${side} | 0, x = at % ${side};`);
+      if (kind === 'storeTile') {
+        lines.add(`${element(places[0], 'y', 'x')} = ${encode(dtype, js.slot(tile, 'i'))};`);
+        return;
+      }
+      const product = `${decode(dtype, element(places[0], 'y', 'j'))} * ${decode(dtype, element(places[1], 'j', 'x'))}`;
+      lines.add(`let sum = ${js.slot(tile, 'i')};`);
+      lines.add(`for (let j = 0; j < ${side}; j++) sum += ${product};`);
+      lines.add(`${js.slot(tile, 'i')} = sum;`);
+    });
   }
 
   /** The threads of a launch take turns on one JavaScript thread, so a plain update is indivisible. */
