@@ -92,7 +92,7 @@ def mlp_step():
 
 def copy():
     source, target = normal(ELEMENTS), torch.zeros(ELEMENTS, device="cuda")
-    results = {"PyTorch": measure(lambda: target.copy_(source), 10)}
+    results = {"PyTorch": measure(lambda: target.copy_(source), 200)}
     expect(target, source, 0)
     return results
 
@@ -100,7 +100,7 @@ def copy():
 def pinned_copy(upload):
     pair = [torch.randn(ELEMENTS).pin_memory(), normal(ELEMENTS)]
     source, target = pair if upload else reversed(pair)
-    results = {"PyTorch": measure(lambda: target.copy_(source, non_blocking=True), 3)}
+    results = {"PyTorch": measure(lambda: target.copy_(source, non_blocking=True), 6)}
     expect(target, source.cuda(), 0)
     return results
 
@@ -112,26 +112,26 @@ def chain():
     kernel = cupy.ElementwiseKernel("T x, T y", "T z", "T r = max(x * 1.5f + y, 0.0f); z = r * r - x", "chain")
     for result in (fused(a, b), kernel(p, q)):
         expect(result, (a.double() * 1.5 + b).clamp(min=0) ** 2 - a, 1e-4)
-    return {"torch.compile": measure(lambda: fused(a, b), 10), "CuPy": measure(lambda: kernel(p, q), 10)}
+    return {"torch.compile": measure(lambda: fused(a, b), 200), "CuPy": measure(lambda: kernel(p, q), 200)}
 
 
 def mean():
     x = torch.rand(ELEMENTS, device="cuda")
     p = cupy.asarray(x)
     expect([x.mean().item(), p.mean().item()], x.double().mean(), 1e-5)
-    return {"PyTorch": measure(x.mean, 20), "CuPy": measure(p.mean, 20)}
+    return {"PyTorch": measure(x.mean, 400), "CuPy": measure(p.mean, 400)}
 
 
 def softmax():
     x = normal(ELEMENTS // 4096, 4096)
     expect(x.softmax(-1)[:64], x[:64].double().softmax(-1), 1e-6)
-    return {"PyTorch": measure(lambda: x.softmax(-1), 10)}
+    return {"PyTorch": measure(lambda: x.softmax(-1), 200)}
 
 
-def matmul(dtype, tf32, tolerance):
+def matmul(dtype, tf32, tolerance, repeats):
     torch.backends.cuda.matmul.allow_tf32 = tf32
     a, b = normal(4096, 4096, dtype=dtype), normal(4096, 4096, dtype=dtype)
-    results = {"PyTorch": measure(lambda: a @ b, 50)}
+    results = {"PyTorch": measure(lambda: a @ b, repeats)}
     expect((a @ b)[:4], a[:4].double() @ b.double(), tolerance * 64)
     return results
 
@@ -146,9 +146,9 @@ WORKLOADS = {
     "chain": chain,
     "mean": mean,
     "softmax": softmax,
-    "matmul-f32": lambda: matmul(torch.float32, False, 5e-5),
-    "matmul-tf32": lambda: matmul(torch.float32, True, 5e-3),
-    "matmul-bf16": lambda: matmul(torch.bfloat16, False, 2e-2),
+    "matmul-f32": lambda: matmul(torch.float32, False, 5e-5, 50),
+    "matmul-tf32": lambda: matmul(torch.float32, True, 5e-3, 300),
+    "matmul-bf16": lambda: matmul(torch.bfloat16, False, 2e-2, 600),
 }
 
 if __name__ == "__main__":

@@ -39,7 +39,7 @@ if (isMainThread) {
     for (const { arch, variant } of TARGETS) {
       const source = printCuda(program, variant, { arch });
       try {
-        api.compile(source, compileOptions(arch));
+        api.compile(source, compileOptions(arch, program));
       } catch (error) {
         throw new Error(`Kernel ${program.name}, for sm_${arch}: ${error.message}\n${source}`);
       }

@@ -7,8 +7,10 @@ export { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } from './base/
 export type { DeviceInfo } from './command/protocol.js';
 export { KernelError } from './kernel/error.js';
 export { type Kernel, kernel } from './kernel/kernel.js';
+export { rawKernel } from './kernel/raw.js';
 export type { Thread } from './kernel/thread.js';
 export { scope } from './runtime/array.js';
+export { autotune } from './runtime/autotune.js';
 export type { DeviceBuffer } from './runtime/buffer.js';
 export type { Device } from './runtime/device.js';
 export type { StreamEvent } from './runtime/event.js';

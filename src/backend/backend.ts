@@ -1,12 +1,22 @@
 // What a back end does for the device thread. `S` is its own record of a stream.
 
 import type { Definition, Packet, Work } from '../command/command.js';
-import type { DeviceInfo, Failure, LaneOptions, Loan, Location, Shared } from '../command/protocol.js';
+import type {
+  DeviceInfo,
+  Failure,
+  KernelReport,
+  LaneOptions,
+  Loan,
+  Location,
+  Printed,
+  Shared,
+} from '../command/protocol.js';
 
 /** How a back end reports what went wrong after submission. It must do so before `finished` includes the command. */
 export interface FaultSink {
   failure(number: number, failure: Failure): void;
   overflow(): void;
+  printed(lines: readonly Printed[], dropped: boolean): void;
 }
 
 export interface Backend<S = unknown> {
@@ -33,8 +43,8 @@ export interface Backend<S = unknown> {
   forget(id: number): void;
   /** A promise, which never rejects, while code that the work needs is being compiled. */
   prepare(work: Work): Promise<void> | undefined;
-  /** Loads a prepared launch's code now, so that the launch will not have to. Throws if it did not compile. */
-  load(work: Work): void;
+  /** Loads a prepared launch's code, and reports on it. Throws if it did not compile. */
+  inspect(work: Work, block: number | undefined, sharedBytes: number | undefined): KernelReport;
 
   /** Starts a command that runs on the device. What it throws fails the command. */
   submit(stream: S, packet: Packet, position: number): void;
@@ -58,7 +68,7 @@ export interface Backend<S = unknown> {
   nextSignal(): Promise<void> | undefined;
   /** Called now and then while work is slow to finish. Throws `DeviceLost` if it never will. */
   checkHealth(): void;
-  /** Called when nothing is unfinished, for calls that would otherwise stall. */
+  /** Makes the calls that were put off because they wait for running kernels. */
   tidy(): void;
   close(keep: readonly number[]): Promise<void>;
 }

@@ -59,7 +59,7 @@ function* installedFolders(spec: LibrarySpec): Generator<string> {
   }
 }
 
-function* candidates(spec: LibrarySpec): Generator<string> {
+export function* candidates(spec: LibrarySpec): Generator<string> {
   const within = (folder: string): string[] => spec.files.map((file) => join(folder, file)).filter(existsSync);
   for (const folder of split(process.env.FRESHET_LIBRARY_PATH)) yield* within(folder);
   yield* spec.files;

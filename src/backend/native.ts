@@ -45,6 +45,10 @@ export function addressOf(view: ArrayBufferView): number {
   return Number(koffi.address(view));
 }
 
+export function copyOf(address: number, bytes: number): Uint8Array {
+  return new Uint8Array(koffi.view(BigInt(address), bytes).slice(0));
+}
+
 /** Memory that C reads and writes. It must be kept reachable for as long as C has its address. */
 export class Struct {
   readonly words: Uint32Array;
@@ -100,4 +104,14 @@ const argument = new Struct(8);
 /** The address of a value, valid until the next use of this function. */
 export function pointerTo(value: number): number {
   return argument.set64(0, value).address;
+}
+
+const MADV_HUGEPAGE = 14;
+let madvise: ((address: number, bytes: number, advice: number) => number) | undefined;
+
+/** Asks Linux to back untouched memory with huge pages, which a card copies faster. It is free to refuse. */
+export function preferHugePages(address: number, bytes: number): void {
+  if (process.platform !== 'linux') return;
+  madvise ??= koffi.load(null).func('int madvise(uint64_t address, uint64_t bytes, int advice)');
+  madvise?.(address, bytes, MADV_HUGEPAGE);
 }

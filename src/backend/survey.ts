@@ -5,6 +5,7 @@ import type { DeviceInfo } from '../command/protocol.js';
 import { cpuInfo } from './cpu/info.js';
 import { CUBLAS, findCublas } from './cuda/cublas.js';
 import { DRIVER, type Driver, describeDevice, formatVersion, loadDriver } from './cuda/driver.js';
+import { DEVICE_RUNTIME, findDeviceRuntime } from './cuda/linker.js';
 import { NVRTC, Nvrtc } from './cuda/nvrtc.js';
 import { cacheFolder } from './kernel-cache.js';
 import type { Found, LibrarySpec } from './libraries.js';
@@ -28,7 +29,7 @@ export interface Survey {
 
 function report(
   { name, purpose, required, install }: LibrarySpec,
-  find: () => Found<{ version: string }>,
+  find: () => Found<{ version?: string }>,
 ): LibraryReport {
   try {
     const { api, path } = find();
@@ -58,5 +59,6 @@ export async function surveyMachine(): Promise<Survey> {
     report(NVRTC, () => Nvrtc.find(driver?.version)),
     report(CUBLAS, () => findCublas(driver?.version)),
   ];
+  libraries.push(report(DEVICE_RUNTIME, () => ({ api: {}, path: findDeviceRuntime(libraries[1].path) })));
   return { devices: [...devices, cpuInfo(0)], libraries, cacheFolder: cacheFolder() };
 }

@@ -74,3 +74,11 @@ export function describe(value: unknown): string {
   const name = value.constructor?.name ?? 'Object';
   return `${/^[AEIO]/.test(name) ? 'an' : 'a'} ${name}`;
 }
+
+/** Spells out the characters that a terminal would obey rather than show. */
+export function printable(text: string): string {
+  return text.replace(
+    /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu,
+    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
+  );
+}

@@ -115,7 +115,7 @@ const copy: Benchmark = {
     const from = random.normal([elements(large)]);
     const to = device.zeros(from.shape);
     return {
-      count: 10,
+      count: large ? 200 : 5,
       bytes: 8 * from.size,
       step: () => device.main.copy(to, from),
       async check() {
@@ -136,7 +136,7 @@ function pinnedCopy(direction: 'upload' | 'download'): Benchmark {
       const onDevice = direction === 'upload' ? device.zeros(data.shape) : data;
       if (direction === 'upload') stream.copy(host, data);
       return {
-        count: 3,
+        count: 6,
         bytes: host.bytes,
         step: () => (direction === 'upload' ? stream.copy(onDevice, host) : stream.copy(host, onDevice)),
         async check() {
@@ -156,7 +156,7 @@ const chain: Benchmark = {
     const [a, b] = [random.normal([elements(large)]), random.normal([elements(large)])];
     const fused = compile((x: Tensor, y: Tensor) => x.mul(1.5).add(y).relu().square().sub(x));
     return {
-      count: 10,
+      count: large ? 200 : 5,
       bytes: 12 * a.size,
       step: () => fused(a, b).free(),
       async check() {
@@ -174,7 +174,7 @@ const mean: Benchmark = {
   make({ random, large }) {
     const x = random.uniform([elements(large)]);
     return {
-      count: 20,
+      count: large ? 400 : 5,
       bytes: 4 * x.size,
       step: () => x.mean().free(),
       async check() {
@@ -192,7 +192,7 @@ const softmax: Benchmark = {
   make({ random, large }) {
     const x = random.normal([elements(large) / 4096, 4096]);
     return {
-      count: 10,
+      count: large ? 200 : 5,
       bytes: 8 * x.size,
       step: () => x.softmax().free(),
       async check() {
@@ -208,7 +208,7 @@ const softmax: Benchmark = {
   },
 };
 
-function matmul(name: string, dtype: DType, precision: 'f32' | 'tf32', tolerance: number): Benchmark {
+function matmul(name: string, dtype: DType, precision: 'f32' | 'tf32', tolerance: number, repeats: number): Benchmark {
   const side = (large: boolean): number => (large ? 4096 : 256);
   return {
     about: (large) => `matmul ${side(large)}^3, ${name}`,
@@ -216,7 +216,7 @@ function matmul(name: string, dtype: DType, precision: 'f32' | 'tf32', tolerance
       const n = side(large);
       const [a, b] = [0, 1].map(() => scope(() => random.normal([n, n]).cast(dtype)));
       return {
-        count: large ? 50 : 2,
+        count: large ? repeats : 2,
         operations: 2 * n ** 3,
         step: () => a.matmul(b, { precision }).free(),
         async check() {
@@ -247,7 +247,7 @@ export const BENCHMARKS: Readonly<Record<string, Benchmark>> = {
   chain,
   mean,
   softmax,
-  'matmul-f32': matmul('f32', 'f32', 'f32', 5e-5),
-  'matmul-tf32': matmul('tf32', 'f32', 'tf32', 5e-3),
-  'matmul-bf16': matmul('bf16', 'bf16', 'f32', 2e-2),
+  'matmul-f32': matmul('f32', 'f32', 'f32', 5e-5, 50),
+  'matmul-tf32': matmul('tf32', 'f32', 'tf32', 5e-3, 300),
+  'matmul-bf16': matmul('bf16', 'bf16', 'f32', 2e-2, 600),
 };

@@ -1,8 +1,7 @@
 // Streams ops to a trace file.
 
 import { fstatSync, openSync, writeSync } from 'node:fs';
-import { messageOf } from '../base/errors.js';
-import { escaped } from './quoting.js';
+import { messageOf, printable } from '../base/errors.js';
 import type { Op, StreamDeclaration } from './trace.js';
 
 const BATCH_CHARACTERS = 1 << 16;
@@ -88,7 +87,7 @@ export class TraceWriter {
   }
 
   #complaint(error: unknown): string {
-    return escaped(
+    return printable(
       `Cannot write the trace to ${this.#path} (${messageOf(error)}). ` +
         'Set FRESHET_TRACE to a writable file in a folder that exists, or unset it.',
     );

@@ -76,6 +76,12 @@ export enum Trait {
   Wide = 1,
   Distinct = 2,
   Aligned = 4,
+  /** The bits that choose the compiled code. */
+  Compiled = 7,
+  /** A one-dimensional launch that leaves its block's size to the back end. */
+  AnyBlock = 8,
+  /** It takes as many blocks as the device holds at once. */
+  AnyBlocks = 16,
 }
 
 export enum Mode {

@@ -2,7 +2,7 @@
 
 import type { DType } from '../base/dtype.js';
 import type { Triple, Variant } from '../kernel/abi.js';
-import { Trait } from './command.js';
+import { Launch, Trait } from './command.js';
 
 /** The type in which a scalar argument travels. */
 export function scalarType(dtype: DType): DType {
@@ -19,4 +19,17 @@ export function variantOf(traits: number): Variant {
     distinct: (traits & Trait.Distinct) !== 0,
     aligned: (traits & Trait.Aligned) !== 0,
   };
+}
+
+/** Sizes a launch whose blocks must all be on the device at once, of which it holds `most`. */
+export function fitResident(values: readonly number[], most: number): readonly number[] {
+  const open = (values[Launch.Variant] & Trait.AnyBlocks) !== 0;
+  const blocks = values[Launch.Blocks] * values[Launch.Blocks + 1] * values[Launch.Blocks + 2];
+  if (blocks > most) {
+    throw new Error(
+      `its ${blocks} block${blocks === 1 ? '' : 's'} must be on the device at once, and the limit for blocks of this size is ${most}. ` +
+        (most > 0 ? "Launch it with { blocks: 'resident', block }" : 'Use a smaller block, or less shared memory'),
+    );
+  }
+  return open ? values.with(Launch.Blocks, most).with(Launch.Threads, most * values[Launch.Block]) : values;
 }

@@ -15,6 +15,9 @@ export interface DeviceInfo {
   /** Multiprocessors on a GPU; threads that run kernels on the CPU device. */
   readonly processors: number;
   readonly warpSize: number;
+  readonly threadsPerProcessor: number;
+  /** The most shared memory that a block can have. */
+  readonly sharedBytes: number;
   /** The compute capability, such as 90. */
   readonly arch?: number;
 }
@@ -27,6 +30,10 @@ export interface Settings {
   readonly sync: boolean;
   /** Whether matrix products may go to a library. */
   readonly blas: boolean;
+  /** Whether the host keeps each block that is freed, and the back end may cut small ones from larger. */
+  readonly freeLists: boolean;
+  /** The deadline of each command. With one, the start and end of every command are reported. */
+  readonly watchdogMs: number | undefined;
   readonly memoryLimitBytes: number | undefined;
   /** Unused memory past this much goes back to the system. */
   readonly releaseThresholdBytes: number;
@@ -45,7 +52,13 @@ export interface ThreadData {
 export type Query =
   | { readonly ask: 'open' }
   | { readonly ask: 'counts' }
-  | { readonly ask: 'prepare'; readonly kernel: number; readonly variant: number }
+  | {
+      readonly ask: 'inspect';
+      readonly kernel: number;
+      readonly variant: number;
+      readonly block?: number;
+      readonly sharedBytes?: number;
+    }
   | { readonly ask: 'elapsed'; readonly from: number; readonly to: number }
   /** Where the host finds a pinned or unified block. */
   | { readonly ask: 'locate'; readonly block: number }
@@ -77,6 +90,32 @@ export type Location = { readonly offset: number } | { readonly address: number 
 export interface Loan {
   readonly stream: number;
   readonly addresses: readonly number[];
+}
+
+/** On the CPU device, the first two are zero. */
+export interface KernelReport {
+  /** For each thread. */
+  readonly registers: number;
+  /** For each thread: spilled registers, and local arrays that did not fit in registers. */
+  readonly localBytes: number;
+  /** For each block. */
+  readonly sharedBytes: number;
+  readonly largestBlock: number;
+  /** The block that the next two are for: the one asked about, or else the default. */
+  readonly block: number;
+  /** The blocks that the device holds at once, which is the limit of a launch with a grid barrier. */
+  readonly residentBlocks: number;
+  /** The share of the device's threads that those are. */
+  readonly occupancy: number;
+}
+
+/** One `t.print`. With `raw`, each value is 64 bits: those of a double, or of a widened integer. */
+export interface Printed {
+  readonly number: number;
+  readonly node?: number;
+  readonly print: number;
+  readonly values: readonly (number | bigint)[];
+  readonly raw: boolean;
 }
 
 export interface PoolUsage {
@@ -117,6 +156,9 @@ export type Report =
   /** The fault log dropped a record, so any unfinished kernel may have faulted. */
   | { readonly type: 'overflow' }
   | { readonly type: 'lent'; readonly number: number; readonly loan: Loan }
+  | { readonly type: 'printed'; readonly lines: readonly Printed[]; readonly dropped: boolean }
+  /** Under a watchdog: how far a stream has been given to the back end. */
+  | { readonly type: 'started'; readonly stream: number; readonly position: number }
   | { readonly type: 'collect' }
   | { readonly type: 'lost'; readonly message: string };
 

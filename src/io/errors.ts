@@ -1,17 +1,13 @@
 // The error for bad input, and the wording that its messages share.
 
+import { printable } from '../base/errors.js';
+
 /** The user's file or argument is at fault; the message says how, and needs no stack. */
 export class InputError extends Error {
   override readonly name: string = 'InputError';
 }
 
-/** Spells out the characters that a terminal would obey rather than show. */
-export function printable(text: string): string {
-  return text.replace(
-    /[\p{Cc}\u2028\u2029\u202a-\u202e\u2066-\u2069]/gu,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`,
-  );
-}
+export { printable };
 
 const LONGEST_QUOTE = 60;
 

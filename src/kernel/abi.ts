@@ -17,13 +17,15 @@ export interface Variant {
  *   own C type, except that f16 and bf16 come as `float` and bool as `unsigned char`;
  * - `long long` threads along x, then `unsigned` along y and z. Threads past these do nothing. With a launch by
  *   blocks they are blocks × block, so kernels that need whole blocks print no such guard;
- * - `FreshetLog*`, `unsigned long long` origin and `const unsigned*` replay, to pass on to `freshet_fault`.
+ * - `FreshetLog*`, `unsigned long long` origin and `const unsigned*` replay, to pass on to `freshet_fault`;
+ * - only if it has a grid barrier, `unsigned*`: two words for that, which start as zeros and which each launch must
+ *   leave fit for the next, whatever its size.
  */
-export const HIDDEN_PARAMETERS = 6;
+export const HIDDEN_PARAMETERS = 7;
 
 export const FAULT_LOG = {
-  /** Device memory: the address of the host's part, a counter, and the claims. */
-  deviceBytes: 16 + 8 * 256,
+  /** Device memory: the address of the host's part, two counters, the address of the prints, and the claims. */
+  deviceBytes: 24 + 8 * (256 + 4096),
   /** Pinned memory: two flags (something is new; something was dropped), then the records from `recordsOffset`. */
   recordsOffset: 64,
   recordBytes: 64,
@@ -41,7 +43,7 @@ struct FreshetRecord {
   long long index, bound;
 };
 struct FreshetHostLog { unsigned fresh, dropped, unused[14]; FreshetRecord records[${FAULT_LOG.records}]; };
-struct FreshetLog { volatile FreshetHostLog* host; unsigned count, unused; unsigned long long claims[256]; };
+struct FreshetLog { volatile FreshetHostLog* host; unsigned count, printed; volatile void* prints; unsigned long long claims[256], printers[4096]; };
 static __device__ __noinline__ void freshet_fault(
     FreshetLog* log, unsigned long long origin, const unsigned* replay, unsigned site, long long index, long long bound) {
   unsigned turn = replay ? *(const volatile unsigned*)replay : 0u;
@@ -65,6 +67,35 @@ static __device__ __noinline__ void freshet_fault(
 }
 `;
 
+/** Pinned memory: a flag that something is new, one that something was dropped, and then the records. */
+export const PRINT_LOG = { recordsOffset: 64, recordBytes: 96, records: 4096, mostValues: 8 } as const;
+
+/** Follows `FAULT_PRELUDE` in a kernel that prints. Floats are passed as the bits of a double, and integers widened. */
+export const PRINT_PRELUDE = `
+struct FreshetPrint { unsigned full, print, replay, order; unsigned long long origin, unused, values[${PRINT_LOG.mostValues}]; };
+struct FreshetPrints { unsigned fresh, dropped, unused[14]; FreshetPrint records[${PRINT_LOG.records}]; };
+static __device__ __noinline__ void freshet_print(
+    FreshetLog* log, unsigned long long origin, const unsigned* replay, unsigned print, int count, const unsigned long long* values) {
+  volatile FreshetPrints* host = (volatile FreshetPrints*)log->prints;
+  unsigned order = atomicAdd(&log->printed, 1u);
+  unsigned at = order % ${PRINT_LOG.records}u;
+  // A record is claimed in device memory, and the claim lasts for its launch, so no two threads ever share one.
+  unsigned long long key = origin + ((unsigned long long)(replay ? *(const volatile unsigned*)replay : 0u) << 32);
+  if (host->records[at].full || atomicExch(&log->printers[at], key) == key) {
+    host->dropped = 1u;
+  } else {
+    volatile FreshetPrint* record = &host->records[at];
+    record->order = order;
+    record->print = print; record->replay = replay ? *(const volatile unsigned*)replay : 0u; record->origin = origin;
+    for (int i = 0; i < count; i++) record->values[i] = values[i];
+    __threadfence_system();
+    record->full = 1u;
+  }
+  __threadfence_system();
+  host->fresh = 1u;
+}
+`;
+
 export type Triple = readonly [x: number, y: number, z: number];
 
 /** One launch of a kernel on the CPU device. */
@@ -78,6 +109,8 @@ export interface CpuLaunch {
   readonly sharedBytes: number;
   /** Called for every failed check, with the thread's place in its block and the block's in the grid. */
   fault(site: number, index: number, bound: number, thread: Triple, block: Triple): void;
+  /** Called for every `t.print`, with its number in the program and its values. */
+  print(print: number, values: readonly (number | bigint)[]): void;
 }
 
 /** Runs the blocks numbered `first` up to `end`, counted with x fastest, so that a launch can run in slices. */

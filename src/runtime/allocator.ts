@@ -42,6 +42,8 @@ export class Allocator {
   liveBytes = 0;
   liveCount = 0;
   cachedBytes = 0;
+  /** Host memory that has been released since the last collection, which is what gives it back to the system. */
+  releasedSharedBytes = 0;
   readonly #timeline: Timeline;
   readonly #requests: Sender<Request>;
   readonly #settings: AllocatorSettings;
@@ -61,6 +63,10 @@ export class Allocator {
     this.#settings = settings;
   }
 
+  get poisons(): boolean {
+    return this.#settings.poisons;
+  }
+
   allocate(queue: Queue, bytes: number): Allocation {
     const size = this.#settings.freeLists ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
     const recycled = bytes === 0 ? NO_BLOCK : this.#recycle(queue, size);
@@ -71,7 +77,7 @@ export class Allocator {
       return this.create(queue, this.newBlock(size, true), bytes, [bytes, Space.Device]);
     }
     const allocation = this.create(queue, recycled, bytes);
-    if (this.#settings.poisons && bytes > 0) this.#begin(queue, Kind.Poison, allocation, NONE);
+    if (this.poisons && bytes > 0) this.#begin(queue, Kind.Poison, allocation, NONE);
     return allocation;
   }
 
@@ -139,6 +145,7 @@ export class Allocator {
       return;
     }
     this.#shown.delete(block);
+    if (block.shared) this.releasedSharedBytes += block.bytes;
     const after = lastUsers(block).map(({ queue, position }) => ({ stream: queue.id, position }));
     sendRelease(this.#requests, { block: block.id, after });
   }
@@ -182,7 +189,8 @@ export class Allocator {
     if (block === undefined) {
       const oldest = list.at(0) as Block;
       // When much waits on other streams, this one waits too rather than run ahead into ever more memory.
-      const crowded = list.length > 1 && list.length * bytes >= this.#cacheLimit() / 2;
+      // Never behind the host, though, which may in turn be waiting for this stream.
+      const crowded = this.#timeline.holds === 0 && list.length > 1 && list.length * bytes >= this.#cacheLimit() / 2;
       if (!oldest.fault && !crowded && !isFreeFor(queue, oldest)) return undefined;
       block = list.shift() as Block;
     }

@@ -51,15 +51,19 @@ export function inStreamOrder<T>(
       [...reads, ...accesses.map(({ memory }) => new Use(memory, 0, 0, Mode.None))],
       NONE,
     );
-    timeline.await(marker, resolve);
+    timeline.await(marker, resolve, (error) => resolve([error]));
   });
-  timeline.enqueue(hold);
-  return turn.then((errors) => {
-    if (errors === undefined) return whileHeld(context, hold, fn);
-    faults.see(errors);
-    timeline.resume(hold);
-    throw errors[0];
-  });
+  timeline.holds++;
+  // The promise settles only when the hold has retired, so that awaiting it orders what follows, on manual streams too.
+  const passed = new Promise((resolve) => timeline.await(hold, resolve));
+  return turn
+    .then((errors) => {
+      if (errors === undefined) return whileHeld(context, hold, fn);
+      faults.see(errors);
+      timeline.resume(hold);
+      throw errors[0];
+    })
+    .finally(() => (timeline.watchdog?.isStuck(hold) ? undefined : passed));
 }
 
 export function hostCallback<T>(

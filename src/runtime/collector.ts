@@ -7,6 +7,7 @@ import type { Allocation } from './memory.js';
 /** What a live allocation costs the host, whatever its size. */
 const OVERHEAD_BYTES = 2048;
 const NURSERY_SIZE = 1024;
+const MOST_RELEASED_BYTES = 128 << 20;
 
 interface Owner {
   readonly allocation: Allocation;
@@ -38,10 +39,12 @@ export class Collector {
 
   /** Called before each allocation. Collects whenever the memory in use has doubled. */
   check(): void {
-    if (this.#weight() > this.#thresholdBytes) this.collect();
+    if (this.#weight() > this.#thresholdBytes || this.#allocator.releasedSharedBytes > MOST_RELEASED_BYTES)
+      this.collect();
   }
 
   collect(): void {
+    this.#allocator.releasedSharedBytes = 0;
     this.#flush();
     this.#thresholdBytes = Math.max(this.#floorBytes, 2 * this.#weight());
     collectGarbage(this.#registry);

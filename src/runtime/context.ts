@@ -20,8 +20,6 @@ import { Tracer } from './tracer.js';
 import { warmUp } from './warm-up.js';
 
 export interface ContextSettings extends Settings {
-  /** Whether freed blocks are kept for reuse. */
-  readonly freeLists: boolean;
   /** Takes the trace, in place of what FRESHET_CHECK and FRESHET_TRACE ask for. */
   readonly sink: TraceSink | undefined;
 }
@@ -56,7 +54,7 @@ export class Context {
     this.link = link;
     this.faults = new Faults(this.info);
     const tracer = settings.sink && new Tracer(settings.sink);
-    this.timeline = new Timeline(link, this.faults, settings.sync, tracer);
+    this.timeline = new Timeline(link, this.faults, settings, tracer);
     this.allocator = new Allocator(this.timeline, link.requests, {
       ...settings,
       totalBytes: memoryBytes,
@@ -128,20 +126,27 @@ export class Context {
     return new Promise((resolve, reject) => {
       if (this.link.lost) this.checkOpen();
       if (queue.past === queue.enqueued) return resolve();
+      const last = queue.open ? undefined : this.timeline.tracer?.newest(queue);
+      const stuck = (error: Error): void => {
+        this.faults.see([error]);
+        reject(error);
+      };
       const settle = (): void => {
+        if (last) this.timeline.tracer?.observe(last);
         if (this.link.lost) this.faults.see([this.link.lost]);
         if (this.link.lost) reject(this.link.lost);
         else resolve();
       };
       if (queue.open && !this.#closing)
-        this.timeline.await(new Command(Kind.Marker, queue, undefined, NONE, NONE), settle);
+        this.timeline.await(new Command(Kind.Marker, queue, undefined, NONE, NONE), settle, stuck);
       else this.timeline.afterAll([queue], settle);
     });
   }
 
   /** Resolves when all that any stream now holds has finished. */
   drained(): Promise<void> {
-    return new Promise((resolve) => this.timeline.afterAll(this.timeline.queues, resolve));
+    const observe = this.timeline.tracer?.observerOfAll();
+    return new Promise<void>((resolve) => this.timeline.afterAll(this.timeline.queues, resolve)).then(observe);
   }
 
   close(): Promise<void> {
@@ -150,13 +155,19 @@ export class Context {
   }
 
   async #close(): Promise<void> {
-    await this.drained();
+    const stuck = await Promise.race([this.drained(), this.timeline.watchdog?.alarm() ?? new Promise<never>(() => {})]);
+    if (stuck) {
+      // Nothing can be freed while a kernel runs, so the device is left as it is, and the process is free to end.
+      this.faults.see([stuck]);
+      this.link.abandon();
+      throw stuck;
+    }
     await this.link.answered();
     try {
       if (this.allocator.shownBlocks.length > 0) await nextTurn().then(() => collectGarbage());
       const keep = this.allocator.shownBlocks.filter((block) => block.view?.deref()).map((block) => block.id);
       if (!this.link.lost) await this.link.ask({ ask: 'close', keep });
-      for (const queue of this.timeline.queues) this.timeline.tracer?.close(queue);
+      for (const queue of this.timeline.queues) queue.open = false;
     } finally {
       this.staging.close();
       await this.link.stop();

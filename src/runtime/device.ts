@@ -1,13 +1,13 @@
 // An open device.
 
 import type { DeviceFault } from '../base/errors.js';
-import { describe } from '../base/errors.js';
+import { DeviceLost, describe, messageOf } from '../base/errors.js';
 import { Trait } from '../command/command.js';
-import type { Counts, DeviceInfo, DeviceKind, PoolUsage } from '../command/protocol.js';
-import type { Kernel } from '../kernel/kernel.js';
+import type { Counts, DeviceInfo, DeviceKind, KernelReport, PoolUsage } from '../command/protocol.js';
+import { Kernel } from '../kernel/kernel.js';
 import { checkCount } from './buffer.js';
 import type { Context } from './context.js';
-import { definitionOf } from './launch.js';
+import { checkRunsOn, definitionOf } from './launch.js';
 import { Stream, type StreamOptions } from './stream.js';
 import { OPAQUE } from './tree.js';
 
@@ -75,14 +75,31 @@ export class Device {
 
   /** Compiles and loads kernels ahead of their first launch, where loading would wait for running work. */
   async prepare(...kernels: Kernel[]): Promise<void> {
-    const { link, timeline } = this.context;
+    await Promise.all(kernels.map((kernel) => this.inspect(kernel)));
+  }
+
+  /** Prepares a kernel, and reports what it takes of the device with this block, or with the default one. */
+  async inspect(
+    kernel: Kernel,
+    { block, sharedBytes }: { block?: number; sharedBytes?: number } = {},
+  ): Promise<KernelReport> {
+    const { link, timeline, info } = this.context;
+    if (!(kernel instanceof Kernel)) throw new TypeError(`Expected what kernel() gives, not ${describe(kernel)}.`);
+    if (checkCount(block ?? 1, 'block') === 0) throw new RangeError('A block has at least one thread.');
+    checkCount(sharedBytes ?? 0, 'sharedBytes');
     this.context.checkOpen();
-    await Promise.all(
-      kernels.map(({ program }) => {
-        const kernel = timeline.subjects.idOf(definitionOf(program));
-        return link.ask({ ask: 'prepare', kernel, variant: Trait.Distinct | Trait.Aligned });
-      }),
-    );
+    checkRunsOn(info, kernel.program);
+    const definition = definitionOf(kernel.program);
+    const query = {
+      kernel: timeline.subjects.idOf(definition),
+      variant: Trait.Distinct | Trait.Aligned,
+      block,
+      sharedBytes,
+    };
+    return link.ask<KernelReport>({ ask: 'inspect', ...query }).catch((error) => {
+      if (error instanceof DeviceLost) throw error;
+      throw new Error(`Kernel ${definition.program.name} cannot run on ${info.name}: ${messageOf(error)}`);
+    });
   }
 
   /** It waits for no work, so commands that have not started are in `liveBytes` but not yet in `usedBytes`. */

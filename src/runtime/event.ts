@@ -35,6 +35,7 @@ export class StreamEvent {
   /** Whether the stream has got this far. It never waits. */
   query(): boolean {
     const { link, timeline } = this.stream.context;
+    link.requests.flush();
     link.poll();
     if (link.lost) this.stream.context.checkOpen();
     if (this.command.finished) timeline.tracer?.observe(this.command);

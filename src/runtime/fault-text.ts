@@ -5,6 +5,7 @@ import { DeviceFault, OutOfMemory } from '../base/errors.js';
 import { Kind } from '../command/command.js';
 import type { DeviceInfo, Failure } from '../command/protocol.js';
 import type { Program } from '../kernel/ir.js';
+import type { Graph } from './graph.js';
 import type { Subject } from './queue.js';
 
 const OWN_FOLDERS = ['./', '../tensor/'].flatMap((folder) => {
@@ -14,7 +15,7 @@ const OWN_FOLDERS = ['./', '../tensor/'].flatMap((folder) => {
 
 function checkFault(program: Program, failure: Extract<Failure, { cause: 'check' }>): DeviceFault {
   const { index, bound, thread, block } = failure;
-  const { kind, argument, message, file, line, text } = program.sites[failure.site];
+  const { kind, argument, message, file, line, text, kernel = program.name } = program.sites[failure.site];
   const what =
     kind === 'index'
       ? `index ${index} is out of range for ${argument}, which has ${bound} elements`
@@ -22,9 +23,18 @@ function checkFault(program: Program, failure: Extract<Failure, { cause: 'check'
   const where = file === undefined ? `line ${line} of its source` : `${file}:${line}`;
   const shown = text.trim().length > 160 ? `${text.trim().slice(0, 160)}…` : text.trim();
   return new DeviceFault(
-    `In kernel ${program.name}: ${what}.\n  at ${where}, in thread [${thread}] of block [${block}]:\n    ${shown}`,
-    { kernel: program.name, file, line, argument, index, bound, thread, block },
+    `In kernel ${kernel}: ${what}.\n  at ${where}, in thread [${thread}] of block [${block}]:\n    ${shown}`,
+    { kernel, file, line, argument, index, bound, thread, block },
   );
+}
+
+function kernelsIn({ steps }: Graph): string {
+  const names = [
+    ...new Set(
+      steps.flatMap(({ subject }) => (subject?.type === 'kernel' ? subject.program.name : (subject?.type ?? []))),
+    ),
+  ];
+  return `${names.slice(0, 8).join(', ') || 'copies and fills'}${names.length > 8 ? ` and ${names.length - 8} more` : ''}`;
 }
 
 export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undefined, failure: Failure): DeviceFault {
@@ -37,7 +47,9 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
     ? `Kernel ${program.name}`
     : failure.cause === 'host'
       ? 'A host function'
-      : `The ${subject?.type ?? Kind[kind].toLowerCase()} command`;
+      : subject?.type === 'graph'
+        ? `A graph of ${kernelsIn(subject)}`
+        : `The ${subject?.type ?? Kind[kind].toLowerCase()} command`;
   const why = failure.cause === 'check' ? `index ${failure.index} is out of range` : failure.message;
   return new DeviceFault(`${what} failed on ${device.name}: ${why}`, program && { kernel: program.name });
 }

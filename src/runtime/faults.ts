@@ -19,6 +19,8 @@ export class Faults {
   readonly listeners = new Set<(fault: DeviceFault) => void>();
   readonly #device: DeviceInfo;
   readonly #failures = new Map<number, Failure[]>();
+  /** Faults that were raised while their commands still ran. */
+  readonly #early = new WeakMap<Failure, DeviceFault>();
   /** The first unseen faults, and then the rest, which are only counted. */
   readonly #unseen = new Set<DeviceFault>();
   #counted = new WeakSet<Error>();
@@ -34,6 +36,14 @@ export class Faults {
     const failures = this.#failures.get(number);
     if (failures) failures.push(failure);
     else this.#failures.set(number, [failure]);
+  }
+
+  /** Reports a failure without waiting for its command to retire. */
+  raiseNow(command: Command, failure: Failure): DeviceFault {
+    const fault = this.#raise(faultOf(this.#device, command.kind, command.subject, failure), command, false);
+    this.#early.set(failure, fault);
+    this.note(command.number, failure);
+    return fault;
   }
 
   /** The loss of the device must be seen too. */
@@ -116,7 +126,9 @@ export class Faults {
       // All that touches a block without memory fails with the one fault of that block.
       const block = accesses.find(({ memory }) => memory.blockId === failure.unbacked)?.memory.block;
       const fault =
-        block?.fault ?? this.#raise(faultOf(this.#device, kind, subject, failure), command, failure.cause === 'host');
+        block?.fault ??
+        this.#early.get(failure) ??
+        this.#raise(faultOf(this.#device, kind, subject, failure), command, failure.cause === 'host');
       if (block) block.fault = fault;
       for (const { faults } of struck) faults.push(fault);
     }

@@ -8,6 +8,8 @@ import { checkFlat, type DeviceArray, Storage } from './array.js';
 import { checkCount, DeviceBuffer } from './buffer.js';
 import { whileHeld } from './callback.js';
 import type { Context } from './context.js';
+import type { Allocation } from './memory.js';
+import { lastUsers } from './ordering.js';
 import { Command } from './queue.js';
 import { refuseInRecording } from './recording.js';
 import type { Stream } from './stream.js';
@@ -38,6 +40,33 @@ export function checkHandle(context: Context, handle: unknown, what: string): nu
   return checkCount(typeof handle === 'bigint' ? Number(handle) : handle, what);
 }
 
+interface Adoption {
+  readonly start: number;
+  readonly end: number;
+  readonly allocation: Allocation;
+}
+
+/** For each device, the adoptions that are live or still in use. */
+const adoptions = new WeakMap<Context, Adoption[]>();
+
+/** Two buffers over one memory would not be ordered, so an earlier one must have been freed, and is waited for. */
+function followEarlierAdoptions({ context, queue }: Stream, start: number, end: number): Adoption[] {
+  const overlapping = (one: Adoption): boolean => one.start < end && start < one.end;
+  const others = (adoptions.get(context) ?? []).filter(
+    ({ allocation }) => allocation.live || lastUsers(allocation.block).length > 0,
+  );
+  if (others.some((one) => overlapping(one) && one.allocation.live)) {
+    throw new Error(
+      `The memory at 0x${start.toString(16)} has been adopted already. Use a view() of that buffer, or free it first.`,
+    );
+  }
+  for (const { allocation } of others.filter(overlapping)) {
+    for (const user of lastUsers(allocation.block)) context.timeline.waitFor(queue, user);
+  }
+  adoptions.set(context, others);
+  return others;
+}
+
 export function adopt<D extends DType>(
   stream: Stream,
   pointer: bigint | number,
@@ -53,6 +82,7 @@ export function adopt<D extends DType>(
   if (address % width !== 0) throw new RangeError(`The pointer 0x${address.toString(16)} is not aligned for ${dtype}.`);
   if (checkCount(length, "A buffer's length") === 0) return stream.empty(dtype, 0);
   context.admit(queue);
+  const others = followEarlierAdoptions(stream, address, address + length * width);
   // Kernels take blocks to start on a 16-byte boundary, so the pointer becomes an offset into one that does.
   const offset = address % 16;
   const block = context.allocator.newBlock(offset + length * width, true, Space.Foreign);
@@ -62,6 +92,7 @@ export function adopt<D extends DType>(
     address - offset,
     after,
   ]);
+  others.push({ start: address, end: address + length * width, allocation });
   return new DeviceBuffer(stream, new Storage(context, allocation), dtype, offset / width, length);
 }
 
@@ -91,9 +122,11 @@ export function lend<T>(
     // It retires unlent only if it failed.
     command.onRetire = (errors) => {
       if (!timeline.borrowers.delete(command.number) || !errors) return;
+      timeline.holds--;
       faults.see(errors);
       reject(errors[0]);
     };
+    timeline.holds++;
     timeline.enqueue(command);
     timeline.borrowers.set(command.number, resolve);
     context.link.hurry();

@@ -52,6 +52,8 @@ function storageIn(stream: Stream, space: Space, dtype: DType, length: number): 
   } catch (cause) {
     throw new RangeError(`The host has no room for a buffer of ${formatBytes(bytes)}.`, { cause });
   }
+  if (space === Space.Unified && allocator.poisons)
+    new Uint32Array(block.shared, 0, Math.ceil(bytes / 4)).fill(0xffffffff);
   link.requests.post({ type: 'share', block: block.id, memory: block.shared, bytes: block.bytes, aligned: true });
   return new Storage(context, allocator.create(queue, block, bytes));
 }

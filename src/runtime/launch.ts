@@ -4,8 +4,10 @@ import { pushBits } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { type KernelDefinition, Kind, Launch, Mode, overlap, Trait } from '../command/command.js';
 import { scalarType } from '../command/launch.js';
+import type { DeviceInfo } from '../command/protocol.js';
 import type { Triple } from '../kernel/abi.js';
 import type { Program } from '../kernel/ir.js';
+import { isRaw } from '../kernel/raw.js';
 import { DeviceArray } from './array.js';
 import { checkCount } from './buffer.js';
 import type { Context } from './context.js';
@@ -14,8 +16,12 @@ import { recording, type Step, watchers } from './recording.js';
 
 export type Size = number | readonly [x: number, y?: number, z?: number];
 
-/** Exactly so many threads; or whole blocks, which barriers, shuffles and shared memory need. */
-export type LaunchShape = { threads: Size; block?: Size } | { blocks: Size; block: Size };
+/**
+ * Exactly so many threads; or whole blocks, which barriers, shuffles and shared memory need.
+ * 'resident' is as many as the device holds at once, which a grid barrier needs.
+ */
+export type LaunchShape =
+  { threads: Size; block?: Size } | { blocks: Size | 'resident'; block: Size; sharedBytes?: number };
 
 const AXES = ['x', 'y', 'z'] as const;
 const MOST_BLOCKS: Triple = [2 ** 31 - 1, 65535, 65535];
@@ -42,34 +48,68 @@ function triple(size: unknown, what: string): Triple {
   return [checkCount(size[0], what), checkCount(size[1] ?? 1, what), checkCount(size[2] ?? 1, what)];
 }
 
-function blockFor([x, y, z]: Triple): Triple {
+function blockFor([x, y, z]: Triple, { maxThreads = USUAL_BLOCK }: Program): Triple {
+  const size = Math.min(USUAL_BLOCK, 2 ** Math.floor(Math.log2(maxThreads)));
   const fit = (count: number, most: number): number =>
     count >= most ? most : 1 << (32 - Math.clz32(Math.max(count, 1) - 1));
   const depth = fit(z, 8);
-  const width = fit(x, Math.max(32, USUAL_BLOCK / (fit(y, 8) * depth)));
-  const height = fit(y, USUAL_BLOCK / width);
-  return [width, height, fit(z, Math.min(64, USUAL_BLOCK / (width * height)))];
+  const width = fit(x, Math.max(Math.min(32, size), size / (fit(y, 8) * depth)));
+  const height = fit(y, size / width);
+  return [width, height, fit(z, Math.min(64, size / (width * height)))];
 }
 
-/** The blocks, the block and the threads. */
-function geometry(program: Program, shape: LaunchShape): number[] {
-  const given = (shape ?? {}) as { threads?: Size; blocks?: Size; block?: Size };
+function sharedBytesOf(program: Program, given: unknown, { name, sharedBytes: most }: DeviceInfo): number {
+  const bytes = checkCount(given ?? 0, 'sharedBytes');
+  if (bytes > most) throw new RangeError(`sharedBytes is ${bytes}, and the limit on ${name} is ${most}.`);
+  if (bytes > 0 && !program.dynamicShared) {
+    throw new TypeError(
+      `Kernel ${program.name} takes no sharedBytes. Declare that memory as t.shared(dtype), with no length.`,
+    );
+  }
+  if (given === undefined && program.dynamicShared && !isRaw(program)) {
+    throw new TypeError(`Kernel ${program.name} has dynamic shared memory, so its launch needs sharedBytes.`);
+  }
+  return bytes;
+}
+
+/** A launch's values up to its scalars, with the variant's bits for sizes that are left open. */
+function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): number[] {
+  const given = (shape ?? {}) as { threads?: Size; blocks?: Size | 'resident'; block?: Size; sharedBytes?: number };
+  const resident = given.blocks === 'resident';
   if ((given.threads === undefined) === (given.blocks === undefined)) {
     throw new TypeError(`A launch of ${program.name} takes either { threads } or { blocks, block }.`);
   }
   if (given.threads !== undefined && program.needsBlocks) {
     throw new TypeError(
-      `Kernel ${program.name} uses barriers, shuffles or shared memory, so launch it with { blocks, block }.`,
+      `Kernel ${program.name} ${isRaw(program) ? 'is raw' : 'uses barriers, shuffles or shared memory'}, so launch it with { blocks, block }.`,
     );
   }
-  const counts = given.blocks === undefined ? triple(given.threads, 'threads') : triple(given.blocks, 'blocks');
+  const counts =
+    given.blocks === undefined ? triple(given.threads, 'threads') : triple(resident ? 1 : given.blocks, 'blocks');
   const block =
-    given.block === undefined && given.blocks === undefined ? blockFor(counts) : triple(given.block, 'block');
+    given.block === undefined && given.blocks === undefined ? blockFor(counts, program) : triple(given.block, 'block');
   const size = block[0] * block[1] * block[2];
-  if (size < 1 || size > MOST_THREADS_PER_BLOCK) {
-    throw new RangeError(`A block has from 1 to ${MOST_THREADS_PER_BLOCK} threads, but [${block}] has ${size}.`);
+  const most = program.maxThreads ?? MOST_THREADS_PER_BLOCK;
+  if (size < 1 || size > most) {
+    throw new RangeError(`A block of ${program.name} has from 1 to ${most} threads, but [${block}] has ${size}.`);
   }
-  const values = [0, 0, 0, block[0], block[1], block[2], 0, 0, 0, 0, 0];
+  // Below this size there are too few threads for occupancy to matter.
+  const anyBlock =
+    given.block === undefined && counts[0] >= 64 * USUAL_BLOCK && counts[0] < 2 ** 36 && counts[1] * counts[2] === 1;
+  const open = resident ? Trait.AnyBlocks : anyBlock ? Trait.AnyBlock : 0;
+  const values = [
+    0,
+    0,
+    0,
+    block[0],
+    block[1],
+    block[2],
+    0,
+    0,
+    0,
+    sharedBytesOf(program, given.sharedBytes, info),
+    open,
+  ];
   for (let axis = 0; axis < 3; axis++) {
     const blocks = given.blocks === undefined ? Math.ceil(counts[axis] / block[axis]) : counts[axis];
     if (block[axis] > LARGEST_BLOCK[axis]) {
@@ -104,6 +144,11 @@ function traitsOf(accesses: readonly Use[], longest: number): number {
   return traits;
 }
 
+export function checkRunsOn({ kind }: DeviceInfo, program: Program): void {
+  if (kind === 'cpu' && isRaw(program))
+    throw new Error(`Kernel ${program.name} is CUDA C, which the CPU device cannot run.`);
+}
+
 export function launch(
   context: Context,
   queue: Queue,
@@ -111,7 +156,8 @@ export function launch(
   shape: LaunchShape,
   args: Record<string, unknown>,
 ): void {
-  const values = geometry(program, shape);
+  checkRunsOn(context.info, program);
+  const values = geometry(program, shape, context.info);
   const threads = values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
   const accesses: Use[] = [];
   const scalars: Step['scalars'][number][] = [];
@@ -150,6 +196,6 @@ export function launch(
   context.admit(queue);
   watchers.command?.(`kernel ${program.name}`, accesses);
   if (threads === 0) return;
-  values[Launch.Variant] = traitsOf(accesses, longest);
+  values[Launch.Variant] |= traitsOf(accesses, longest);
   context.submit(queue, Kind.Launch, definitionOf(program), accesses, values, scalars);
 }

@@ -103,6 +103,12 @@ export class Link {
     return true;
   }
 
+  /** Stops waiting for a device that is stuck. */
+  abandon(): void {
+    this.#stopping = true;
+    this.#worker.unref();
+  }
+
   async stop(): Promise<void> {
     // The process must live to see the thread end, so nothing may let go of it from here on.
     this.#stopping = true;

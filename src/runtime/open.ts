@@ -11,6 +11,8 @@ export interface OpenOptions {
   memoryLimitBytes?: number;
   /** Unused memory past this much goes back to the system. By default it is kept. */
   releaseThresholdBytes?: number;
+  /** A kernel, graph or library call that runs for longer than this is a fault, reported while it still runs. */
+  watchdogMs?: number;
   /** 'adversarial' has the CPU device run streams in hostile legal orders, over poisoned memory. */
   schedule?: 'normal' | 'adversarial';
   /** Chooses among those orders. */
@@ -50,6 +52,15 @@ function parseSchedule({ schedule, seed }: OpenOptions): number | undefined {
   throw new RangeError(`A schedule's seed must be a whole number, not ${describe(seed ?? text)}.`);
 }
 
+function parseDeadline({ watchdogMs }: OpenOptions): number | undefined {
+  const given = watchdogMs ?? (process.env.FRESHET_WATCHDOG_MS || undefined);
+  if (given === undefined || (Number(given) > 0 && Number(given) < 2 ** 31))
+    return given === undefined ? given : Number(given);
+  throw new RangeError(
+    `${watchdogMs === undefined ? 'FRESHET_WATCHDOG_MS' : 'watchdogMs'} must be a time above zero, not ${describe(given)}.`,
+  );
+}
+
 function bytesOption(name: string, value: number | undefined): number | undefined {
   if (value === undefined || (typeof value === 'number' && value >= 0)) return value && Math.floor(value);
   throw new RangeError(`${name} must be a number of bytes, but is ${describe(value)}.`);
@@ -73,6 +84,7 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
     releaseThresholdBytes:
       bytesOption('releaseThresholdBytes', options.releaseThresholdBytes) ?? Number.POSITIVE_INFINITY,
     sink: options.sink,
+    watchdogMs: parseDeadline(options),
   });
   return new Device(context);
 }

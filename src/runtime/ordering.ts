@@ -5,9 +5,14 @@ import type { Block } from './memory.js';
 import { type Clock, type Command, type Queue, Use } from './queue.js';
 
 /** Past this many unfinished accesses to one block, the older are merged, which can only add waits. */
-const LONGEST_HISTORY = 256;
+const LONGEST_HISTORY = 4096;
 
-/** The commands on other streams that these accesses conflict with and are not yet ordered after, newest first. */
+/** An earlier tenant, or the allocation itself, which even an argument that goes untouched needs for its address. */
+function isHidden(earlier: Use, use: Use): boolean {
+  return earlier === use.memory.block.birth || (earlier.memory !== use.memory && conflict(earlier, use));
+}
+
+/** The commands on other streams that these accesses must follow and are not yet ordered after, newest first. */
 export function rivalsOf(queue: Queue, accesses: readonly Use[]): Command[] | undefined {
   let rivals: Command[] | undefined;
   for (let i = 0; i < accesses.length; i++) {
@@ -15,10 +20,7 @@ export function rivalsOf(queue: Queue, accesses: readonly Use[]): Command[] | un
     const history = use.memory.block.history;
     for (let j = 0; j < history.length; j++) {
       const earlier = history[j];
-      if (queue.follows(earlier.command)) continue;
-      // Everything follows the allocation, since even an argument that goes untouched needs its address.
-      const hidden = earlier.memory !== use.memory;
-      if (earlier === use.memory.block.birth || ((hidden || !queue.manual) && conflict(earlier, use))) {
+      if (!queue.follows(earlier.command) && (isHidden(earlier, use) || (!queue.manual && conflict(earlier, use)))) {
         rivals ??= [];
         rivals.push(earlier.command);
       }

@@ -3,14 +3,14 @@
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { dtypeOf } from '../base/elements.js';
 import { describe } from '../base/errors.js';
-import { Kind, Mode } from '../command/command.js';
+
 import { checkFlat, type DeviceArray, scope, unscoped } from './array.js';
 import { checkCount, type DeviceBuffer } from './buffer.js';
 import type { Device } from './device.js';
 import { HostBuffer } from './host-buffer.js';
-import { Command, NONE } from './queue.js';
 import { refuseInRecording } from './recording.js';
 import type { Stream } from './stream.js';
+import { soundness } from './transfer.js';
 
 export interface PipelineOptions {
   /** A pinned buffer, which is the fastest; a typed array; or chunks as they come. */
@@ -66,24 +66,6 @@ function bringUp(stream: Stream, part: Part): DeviceBuffer {
   return input;
 }
 
-/** Resolves once the stream has got here, or rejects with the fault that the array depends on. */
-function soundness({ context, queue }: Stream, array: DeviceArray): Promise<undefined> {
-  return new Promise((resolve, reject) => {
-    const marker = new Command(
-      Kind.Marker,
-      queue,
-      undefined,
-      [array.use(context, Mode.Read, "A pipeline's result")],
-      NONE,
-    );
-    context.timeline.await(marker, (errors) => {
-      if (errors) context.faults.see(errors);
-      if (errors) reject(errors[0]);
-      else resolve(undefined);
-    });
-  });
-}
-
 function checkRoom(to: Part, at: number, dtype: DType, length: number): void {
   if (at + length > to.length)
     throw new RangeError(`The pipeline's results do not fit the ${to.length} elements of "to".`);
@@ -99,12 +81,38 @@ async function run(device: Device, options: PipelineOptions, stage: PipelineStag
   const streams = [device.stream(), device.stream(), device.stream()];
   const [up, work, down] = streams;
 
-  const underWay: { arrived: Promise<HostArray | undefined>; index: number; at: number }[] = [];
-  const finishOldest = async (): Promise<void> => {
-    const { arrived, index, at } = underWay.shift() as (typeof underWay)[number];
-    const result = await arrived;
-    if (result && typeof to === 'function') await to(result, index);
-    else if (result) (to as Float32Array).set(result as Float32Array, at);
+  /** Each resolves when its chunk's result has been handed on, which is in order and does not wait for the source. */
+  const underWay: Promise<void>[] = [];
+  let delivered = Promise.resolve();
+  let failure: { readonly error: unknown } | undefined;
+  let interrupt = (): void => {};
+  const fail = (error: unknown): void => {
+    failure ??= { error };
+    interrupt();
+  };
+  const abort = (): void => fail(signal?.reason);
+  /** Ends early at a failure or an abort, since the source may be waiting for a result that will never come. */
+  const unlessFailed = <T>(promise: Promise<T>): Promise<T> =>
+    new Promise((resolve, reject) => {
+      interrupt = () => reject(failure?.error);
+      promise.then(resolve, reject);
+      if (failure) interrupt();
+    });
+  const deliver = async (
+    earlier: Promise<void>,
+    arrived: Promise<HostArray | undefined>,
+    index: number,
+    at: number,
+  ): Promise<void> => {
+    const [result] = await Promise.allSettled([arrived, earlier]);
+    try {
+      if (result.status === 'rejected') throw result.reason;
+      if (failure || result.value === undefined) return;
+      if (typeof to === 'function') await to(result.value, index);
+      else (to as Float32Array).set(result.value as Float32Array, at);
+    } catch (error) {
+      fail(error);
+    }
   };
   let [index, offset, produced] = [0, 0, 0];
   const start = (part: Part): Promise<HostArray | undefined> => {
@@ -125,21 +133,30 @@ async function run(device: Device, options: PipelineOptions, stage: PipelineStag
       input.free();
     }
   };
+  const parts = partsOf(options);
+  signal?.addEventListener('abort', abort);
   try {
-    for await (const part of partsOf(options)) {
-      if (underWay.length >= depth) await finishOldest();
-      signal?.throwIfAborted();
-      const at = produced;
-      const arrived = unscoped(() => start(part));
-      // It is awaited in its turn, unless an earlier failure ends the pipeline first.
-      arrived.catch(() => {});
-      underWay.push({ arrived, index: index++, at });
+    signal?.throwIfAborted();
+    for (let next = await unlessFailed(parts.next()); !next.done; next = await unlessFailed(parts.next())) {
+      const [part, at] = [next.value, produced];
+      delivered = deliver(
+        delivered,
+        unscoped(() => start(part)),
+        index++,
+        at,
+      );
       offset += part.length;
+      if (underWay.push(delivered) >= depth) await unlessFailed(underWay.shift() as Promise<void>);
     }
-    while (underWay.length > 0) await finishOldest();
+    await unlessFailed(delivered);
     return produced;
+  } catch (error) {
+    parts.return(undefined).catch(() => {});
+    // Results that are under way are still handed on, and a fault among them is the earlier error.
+    if (failure === undefined) await unlessFailed(delivered);
+    throw error;
   } finally {
-    await Promise.allSettled(underWay.map(({ arrived }) => arrived));
+    signal?.removeEventListener('abort', abort);
     for (const stream of streams) stream.free();
   }
 }

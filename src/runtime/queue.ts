@@ -46,6 +46,8 @@ export class Command {
   stack: Error | undefined;
   /** Called as it retires, with what failed it, if anything. */
   onRetire: ((errors: readonly Error[] | undefined) => void) | undefined;
+  /** Called if the watchdog finds it stuck behind an overdue command. It may still retire later. */
+  onStuck: ((error: Error) => void) | undefined;
   /** Others who wait for it. */
   watchers: (() => void)[] | undefined;
 
@@ -76,7 +78,7 @@ export class Command {
   forget(): void {
     this.accesses = NONE;
     if (this.past) this.clock = NO_CLOCK;
-    this.subject = this.source = this.stack = this.onRetire = this.watchers = undefined;
+    this.subject = this.source = this.stack = this.onRetire = this.onStuck = this.watchers = undefined;
   }
 }
 
@@ -88,6 +90,8 @@ export class Queue {
   /** No waits are derived for its commands, except those for memory that the program cannot see. */
   readonly manual: boolean;
   enqueued = 0;
+  /** Kept only under a watchdog. */
+  started = 0;
   retired = 0;
   /** As `retired`; but under the checker, only as far as the program has waited, so that luck hides no race. */
   past = 0;

@@ -2,14 +2,16 @@
 
 import type { DeviceLost } from '../base/errors.js';
 import { Kind, NO_HANDLE } from '../command/command.js';
-import { type LaneOptions, type Loan, type Report, sendCommand } from '../command/protocol.js';
+import { type LaneOptions, type Loan, type Report, type Settings, sendCommand } from '../command/protocol.js';
 import { captureStack } from './fault-text.js';
 import type { Faults } from './faults.js';
 import type { Link, Listener } from './link.js';
 import { clockAfter, remember, rivalsOf } from './ordering.js';
+import { Prints } from './prints.js';
 import { Command, NONE, Queue, type Use } from './queue.js';
 import { Subjects } from './subjects.js';
 import type { Tracer } from './tracer.js';
+import { Watchdog } from './watchdog.js';
 
 export const MOST_UNFINISHED = 1_000_000;
 const MOST_SPARES = 16;
@@ -18,8 +20,11 @@ const POLL_EVERY = 128;
 export class Timeline implements Listener {
   readonly subjects: Subjects;
   readonly tracer: Tracer | undefined;
+  readonly watchdog: Watchdog | undefined;
   /** Who waits to hear of each `Lend` command, by its number. */
   readonly borrowers = new Map<number, (loan: Loan) => void>();
+  /** The `Hold` and `Lend` commands that have not been resumed. */
+  holds = 0;
   /** Asked for when the device has run out of memory. */
   onShortage: () => void = () => {};
   readonly #link: Link;
@@ -27,16 +32,18 @@ export class Timeline implements Listener {
   readonly #keepStacks: boolean;
   readonly #queues = new Map<number, Queue>();
   readonly #spares: Queue[] = [];
+  readonly #prints = new Prints();
   #queueCount = 0;
   #number = 0;
   #pollAt = 0;
   #unfinished = 0;
 
-  constructor(link: Link, faults: Faults, keepStacks: boolean, tracer: Tracer | undefined) {
+  constructor(link: Link, faults: Faults, { sync, watchdogMs }: Settings, tracer: Tracer | undefined) {
+    this.watchdog = watchdogMs === undefined ? undefined : new Watchdog(watchdogMs, link, faults, () => this.queues);
     this.tracer = tracer;
     this.#link = link;
     this.#faults = faults;
-    this.#keepStacks = keepStacks || tracer !== undefined;
+    this.#keepStacks = sync || tracer !== undefined;
     this.subjects = new Subjects(link.requests);
     link.listener = this;
   }
@@ -104,15 +111,24 @@ export class Timeline implements Listener {
 
   /** Adds the waits that a command with these accesses needs. */
   order(queue: Queue, accesses: readonly Use[]): void {
-    if (this.#queues.size > 1) for (const rival of rivalsOf(queue, accesses) ?? NONE) this.waitFor(queue, rival);
+    if (this.#queues.size === 1) return;
+    for (const rival of rivalsOf(queue, accesses) ?? NONE) {
+      if (!queue.manual) this.waitFor(queue, rival);
+      // Whether hidden memory needs a wait is luck, so neither the clock nor the checker may count on one.
+      else if (!rival.finished) this.#wait(queue, rival, true);
+    }
   }
 
   waitFor(queue: Queue, source: Command): void {
     if (queue.follows(source)) return;
+    queue.clock = clockAfter(queue, source);
+    this.#wait(queue, source, false);
+  }
+
+  #wait(queue: Queue, source: Command, hidden: boolean): void {
     const wait = new Command(Kind.Wait, queue, undefined, NONE, [source.position]);
     wait.source = source;
-    queue.clock = clockAfter(queue, source);
-    this.#append(wait, source.queue.id);
+    this.#append(wait, source.queue.id, hidden);
   }
 
   /** Calls back when an unfinished command retires. */
@@ -122,10 +138,12 @@ export class Timeline implements Listener {
   }
 
   /** Enqueues a command that the host waits for. */
-  await(command: Command, callback: NonNullable<Command['onRetire']>): void {
+  await(command: Command, callback: NonNullable<Command['onRetire']>, onStuck?: Command['onStuck']): void {
+    command.onStuck = onStuck;
     command.urgent = true;
     command.onRetire = callback;
     this.enqueue(command);
+    this.watchdog?.warn(command);
     this.#link.hurry();
   }
 
@@ -146,6 +164,7 @@ export class Timeline implements Listener {
 
   /** Lets a stream go on past its `Hold` or `Lend`. */
   resume({ number }: Command): void {
+    this.holds--;
     this.#link.post({ type: 'resume', number });
   }
 
@@ -158,6 +177,8 @@ export class Timeline implements Listener {
     if (report.type === 'failure') this.#faults.note(report.number, report.failure);
     else if (report.type === 'overflow') this.#faults.suspect(this.#number);
     else if (report.type === 'collect') this.onShortage();
+    else if (report.type === 'printed') this.#prints.note(report.lines, report.dropped);
+    else if (report.type === 'started') this.#started(report.stream, report.position);
     else if (report.type === 'lent') this.borrowers.get(report.number)?.(report.loan);
   }
 
@@ -170,7 +191,13 @@ export class Timeline implements Listener {
     }
   }
 
-  #append(command: Command, target: number): void {
+  #started(stream: number, position: number): void {
+    const queue = this.#queues.get(stream);
+    if (queue) queue.started = position;
+    this.watchdog?.arm();
+  }
+
+  #append(command: Command, target: number, hidden = false): void {
     const { queue } = command;
     command.position = ++queue.enqueued;
     command.number = ++this.#number;
@@ -178,7 +205,7 @@ export class Timeline implements Listener {
     if (this.#keepStacks) command.stack = captureStack();
     queue.unfinished.push(command);
     sendCommand(this.#link.requests, queue.id, target, command);
-    this.tracer?.command(command);
+    this.tracer?.command(command, hidden);
     if (this.#unfinished++ === 0 || this.#link.requests.batching) this.#link.watch();
   }
 
@@ -188,6 +215,7 @@ export class Timeline implements Listener {
       const source = queue.unfinished.at(0)?.source;
       if (source && !source.finished) this.#retire(source.queue, source.position);
       const command = queue.unfinished.shift() as Command;
+      this.#prints.flush(command);
       this.#finish(command, this.#faults.settle(command));
     }
   }

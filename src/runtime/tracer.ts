@@ -2,6 +2,7 @@
 
 import { fileURLToPath } from 'node:url';
 import { Fifo } from '../base/fifo.js';
+import { arraysSetFirst } from '../check/first-use.js';
 import type { TraceSink } from '../check/session.js';
 import { type Access, Kind, Mode, Space } from '../command/command.js';
 import { captureStack, userFrames } from './fault-text.js';
@@ -12,6 +13,8 @@ import type { Command, Queue, Subject } from './queue.js';
 
 /** Retired commands that a stream may have without the program having waited for them. Then the older half count as waited for. */
 const MOST_UNOBSERVED = 20_000;
+/** Likewise for streams that have been freed. */
+const MOST_CLOSED = 256;
 
 /** Names that are free again are used first, which keeps the checker's clocks short. */
 class Names {
@@ -47,7 +50,7 @@ interface Lane {
 
 function locationOf(stack: Error | undefined): { at?: string } {
   const frame = stack && userFrames(stack).find((line) => !/\((node:|<anonymous>)|at node:/.test(line));
-  const match = frame && /(?:\(|at (?:async )?)([^()]+):(\d+):\d+\)?$/.exec(frame);
+  const match = frame && (/ \((.+):(\d+):\d+\)$/.exec(frame) ?? /at (?:async )?(.+):(\d+):\d+$/.exec(frame));
   if (!match) return {};
   return { at: `${match[1].startsWith('file:') ? fileURLToPath(match[1]) : match[1]}:${match[2]}` };
 }
@@ -66,6 +69,7 @@ export class Tracer {
   readonly #prefix: string;
   readonly #streams: Names;
   readonly #lanes = new Map<Queue, Lane>();
+  readonly #closed = new Set<Queue>();
   readonly #buffers = new WeakMap<Allocation, string>();
   /** Frees go here, behind waits for their last users, which is what the device thread does. */
   readonly #freeing: string;
@@ -88,16 +92,35 @@ export class Tracer {
     this.#lanes.set(queue, { name, recent: new Fifo() });
   }
 
-  /** For a stream that has finished. */
+  /** For a stream that has finished. It stays in the trace until the program knows that. */
   close(queue: Queue): void {
-    const { name, recent } = this.#lane(queue);
-    const last = recent.at(recent.length - 1);
-    if (last) this.observe(last.command);
-    if (queue.id !== 0) this.#streams.give(name);
-    this.#lanes.delete(queue);
+    this.#closed.add(queue);
+    const [oldest] = this.#closed;
+    const last = this.#closed.size > MOST_CLOSED ? this.newest(oldest) : undefined;
+    if (last) this.observe(last);
+    for (const closed of this.#closed) {
+      if (closed.past < closed.enqueued) continue;
+      this.#streams.give(this.#lane(closed).name);
+      this.#lanes.delete(closed);
+      this.#closed.delete(closed);
+    }
   }
 
-  /** For memory that is ready without a command: a recycled block, or the host's. */
+  /** The stream's last command, unless that is past. */
+  newest(queue: Queue): Command | undefined {
+    const recent = this.#lanes.get(queue)?.recent;
+    return recent?.at(recent.length - 1)?.command;
+  }
+
+  /** Gives a function to call once all that is enqueued now has been waited for. */
+  observerOfAll(): () => void {
+    const newest = [...this.#lanes.keys()].flatMap((queue) => this.newest(queue) ?? []);
+    return () => {
+      for (const command of newest) this.observe(command);
+    };
+  }
+
+  /** The runtime itself orders every use after the allocation, so the trace has it on the host. */
   allocated(allocation: Allocation, command?: Command): void {
     const { block, bytes } = allocation;
     if (block === NO_BLOCK) return;
@@ -105,11 +128,11 @@ export class Tracer {
     this.#buffers.set(allocation, buffer);
     const at = locationOf(command?.stack ?? captureStack());
     const stream = command && this.#lane(command.queue).name;
-    const where = stream ? { stream } : { device: this.#device };
-    this.#sink.emit({ op: 'alloc', buffer, bytes, ...where, ...at });
+
+    this.#sink.emit({ op: 'alloc', buffer, bytes, device: this.#device, ...at });
     if (block.space === Space.Pinned) this.#sink.emit({ op: 'host', writes: [buffer], name: 'zero', ...at });
-    if (stream && block.space === Space.Foreign)
-      this.#sink.emit({ op: 'kernel', stream, writes: [buffer], name: 'adopt', ...at });
+    const writes = block.space === Space.Foreign ? [buffer] : [];
+    if (stream) this.#sink.emit({ op: 'kernel', stream, writes, name: `allocate ${buffer}`, ...at });
   }
 
   freed(allocation: Allocation): void {
@@ -119,10 +142,10 @@ export class Tracer {
     this.#sink.forgetBuffer(buffer);
   }
 
-  command(command: Command): void {
+  command(command: Command, hidden: boolean): void {
     const { kind, subject, accesses, source } = command;
     const { name: stream, recent } = this.#lane(command.queue);
-    if (source) this.#wait(stream, source);
+    if (source && !hidden) this.#wait(stream, source);
     else if (kind === Kind.Allocate) this.allocated(accesses[0].memory, command);
     else if (subject?.type === 'graph')
       for (const step of subject.boundSteps(accesses)) this.#work(stream, step, command);
@@ -163,8 +186,11 @@ export class Tracer {
   }
 
   #work(stream: string, { kind, subject, accesses }: BoundStep, command: Command): void {
+    // A kernel that sets an array before it first reads it needs no earlier contents.
+    const setFirst = subject?.type === 'kernel' ? arraysSetFirst(subject.program) : [];
     const ranges = (...modes: Mode[]) =>
       accesses
+        .map((access, i) => (setFirst[i] ? { ...access, mode: Mode.Write } : access))
         .filter(({ memory, mode, bytes }) => memory.block.tracked && bytes > 0 && modes.includes(mode))
         .map(({ memory, offset, bytes }) => ({ buffer: this.#buffers.get(memory) as string, offset, bytes }));
     const lists = {

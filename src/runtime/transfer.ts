@@ -163,6 +163,10 @@ export function download(
       staging.give(piece);
       if (--remaining === 0) finish();
     };
+    const stuck = (error: Error): void => {
+      if (!signal?.aborted) faults.see([error]);
+      reject(error);
+    };
     let turns: Promise<void> | undefined;
     for (let at = 0; at < from.bytes; at += PAGE_BYTES) {
       const bytes = Math.min(PAGE_BYTES, from.bytes - at);
@@ -171,11 +175,28 @@ export function download(
         new Use(from.memory, from.offset + at, bytes, Mode.Read),
         new Use(piece.page.allocation, piece.offset, bytes, Mode.Overwrite),
       ];
-      timeline.await(new Command(Kind.Copy, queue, undefined, accesses, NONE), (errors) => {
-        if (pages === 1 || errors) unpack(piece, at, bytes, errors);
-        else turns = (turns ?? Promise.resolve()).then(() => nextTurn()).then(() => unpack(piece, at, bytes, errors));
-      });
+      timeline.await(
+        new Command(Kind.Copy, queue, undefined, accesses, NONE),
+        (errors) => {
+          if (pages === 1 || errors) unpack(piece, at, bytes, errors);
+          else turns = (turns ?? Promise.resolve()).then(() => nextTurn()).then(() => unpack(piece, at, bytes, errors));
+        },
+        stuck,
+      );
     }
     if (pages === 0) finish();
+  });
+}
+
+/** Resolves once the stream has got here, or rejects with the fault that the array depends on. It copies nothing. */
+export function soundness({ context, queue }: Stream, array: DeviceArray): Promise<undefined> {
+  return new Promise((resolve, reject) => {
+    const settle = (errors: readonly Error[] | undefined): void => {
+      if (errors === undefined) return resolve(undefined);
+      context.faults.see(errors);
+      reject(errors[0]);
+    };
+    const marker = new Command(Kind.Marker, queue, undefined, [array.use(context, Mode.Read, 'The result')], NONE);
+    context.timeline.await(marker, settle, (error) => settle([error]));
   });
 }

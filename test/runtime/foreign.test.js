@@ -46,6 +46,7 @@ describe('beside another CUDA library', { skip: onCpu && 'needs a GPU' }, () => 
     library.launch(handle, { to: pointer + 4n, length: 16384, ms: 100, add: 6 });
     const x = gpu.main.adopt(pointer + 4n, 'f32', 16384, { after: handle }).asTensor();
     assert.deepEqual(new Set(await x.add(1).read()), new Set([7]));
+    assert.throws(() => gpu.main.adopt(pointer + 8n, 'f32', 1), /adopted already/);
     await assert.rejects(gpu.main.download(gpu.main.adopt(4096n, 'f32', 4)), /do not lie in one allocation/);
   });
 

@@ -38,6 +38,15 @@ describe('callbacks and events', () => {
     assert.ok(after.query());
   });
 
+  test('a callback may use other streams, whatever is freed or written behind it', async () => {
+    const [a, b] = [gpu.stream(), gpu.stream()];
+    const x = b.zeros('f32', 600);
+    const called = a.callback(() => Promise.all([read(b, b.zeros('f32', 8 << 20).view(0, 1)), read(b, x.view(1, 1))]));
+    for (const buffer of [a.zeros('f32', 8 << 20), a.zeros('f32', 8 << 20), a.zeros('f32', 8 << 20)]) buffer.free();
+    for (let at = 0; at < 600; at += 2) a.fill(x.view(at, 1), 1);
+    assert.deepEqual(await called, [[0], [0]]);
+  });
+
   test('a callback that throws rejects, marks what it was to write, and lets the stream go on', async () => {
     const stream = gpu.stream();
     const [x, y] = [stream.zeros('f32', 1), stream.zeros('f32', 1)];
@@ -176,6 +185,24 @@ describe('pipeline', () => {
     await pipeline(small, { from: chunks() }, (input) => total.assign(input.asTensor().sum().add(total)));
     assert.equal(await total.item(), (16384 * 199 * 200) / 2);
     assert.ok((await small.memory()).liveBytes <= 512);
+  });
+
+  test('results are handed on while the source waits, and before its error', async () => {
+    const seen = [];
+    let handedOn;
+    async function* feedback() {
+      for (let value = 2; value < 200; value = seen.at(-1)) {
+        const { opened, release } = gate();
+        handedOn = release;
+        yield Float32Array.of(value);
+        await opened;
+      }
+      yield Float32Array.of(3);
+      throw new Error('the source broke');
+    }
+    const to = ([value]) => handedOn(seen.push(value));
+    await assert.rejects(pipeline(gpu, { from: feedback(), to }, square), /the source broke/);
+    assert.deepEqual(seen, [4, 16, 256, 9]);
   });
 
   test('a fault, an abort or a result that does not fit ends it', async () => {

@@ -81,3 +81,14 @@ test('past the release threshold, freed memory is not kept', async () => {
   const { cachedBytes, usedBytes } = await gpu.memory();
   assert.deepEqual([cachedBytes, usedBytes], [3 * MiB, 3 * MiB]);
 });
+
+test('an allocation waits for memory that was freed behind a long queue on another stream', async () => {
+  const gpu = await device({ memoryLimitBytes: 12 * MiB });
+  const [a, b] = [gpu.stream(), gpu.stream()];
+  const x = a.zeros('u8', 8 * MiB);
+  await a.finished();
+  a.callback(() => new Promise((resolve) => setTimeout(resolve, 200)));
+  a.fill(x, 1);
+  x.free();
+  assert.deepEqual([...(await b.download(b.zeros('u8', 8 * MiB).view(0, 1)))], [0]);
+});

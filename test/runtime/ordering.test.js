@@ -51,7 +51,7 @@ function needlessWaits(ops) {
   const rangesOf = (op) => [
     ...(op.reads ?? []).map((range) => ({ ...range, writes: false })),
     ...[...(op.writes ?? []), ...(op.accumulates ?? [])].map((range) => ({ ...range, writes: true })),
-    ...(op.op === 'alloc' ? [{ buffer: op.buffer, offset: 0, bytes: op.bytes, writes: true }] : []),
+    ...(op.name.startsWith('allocate') ? [{ buffer: op.name.slice(9), offset: 0, bytes: Infinity, writes: true }] : []),
   ];
   const clash = (a, b) =>
     a.buffer === b.buffer && (a.writes || b.writes) && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
@@ -192,3 +192,40 @@ test('FRESHET_CHECK fails a program that races, and passes one that does not', a
   assert.deepEqual([racy.status, sound.status, sound.stderr], [1, 0, '']);
   assert.match(racy.stderr, /read-after-write/);
 });
+
+test('neither a wait for hidden memory nor a freed stream hides a race from the checker', () =>
+  watched(undefined, {}, async (gpu, sink) => {
+    const [a, b] = [gpu.stream({ ordering: 'manual' }), gpu.stream({ ordering: 'manual' })];
+    const [x, z] = [gpu.main.zeros('f32', 1), gpu.main.zeros('f32', 1)];
+    await gpu.main.finished();
+    a.fill(x, 7);
+    b.copy(a.empty('f32', 1), x);
+    const c = gpu.stream({ ordering: 'manual' });
+    c.fill(z, 1);
+    c.free();
+    while (c.queue.unfinished.length > 0) await new Promise((resolve) => setTimeout(resolve, 1));
+    b.fill(z, 2);
+    await gpu.trim();
+    a.fill(z, 3);
+    assert.deepEqual(
+      sink.findings.map(({ kind }) => kind),
+      ['read-after-write', 'write-after-write'],
+    );
+    await gpu.close();
+    a.free();
+  }));
+
+test('awaited host access, and a kernel that sets what it then reads, are no findings', () =>
+  watched(undefined, {}, async (gpu, sink) => {
+    const sums = kernel({ x: 'f32[]', y: 'f32[]' }, ({ x, y }, t) => {
+      y[t.global.x] = 0;
+      for (let i = 0; i < x.length; i++) y[t.global.x] += x[i];
+    });
+    const manual = gpu.stream({ ordering: 'manual' });
+    const [x, y] = [manual.pinned('f32', 2), manual.empty('f32', 1)];
+    await x.access('write', (array) => array.set([1, 2]));
+    manual.launch(sums, { threads: 1 }, { x, y });
+    const event = manual.record();
+    while (!event.query());
+    assert.deepEqual([[...(await manual.download(y))], sink.findings], [[3], []]);
+  }));

@@ -105,7 +105,7 @@ test('a bad launch throws at the call, and says why', () => {
   const x = stream.zeros('u32', 4);
   const launch = (shape, args) => () => stream.launch(mix, shape, { k: 1, x, y: x, ...args });
   assert.throws(launch({ blocks: [1, 65536], block: 1 }), /65536 blocks along y, and the limit is 65535/);
-  assert.throws(launch({ blocks: 1, block: 2048 }), /from 1 to 1024 threads/);
+  assert.throws(launch({ blocks: 1, block: 2048 }), /has from 1 to 1024 threads/);
   assert.throws(launch({ threads: 1.5 }), /whole number/);
   assert.throws(launch({}), /either \{ threads \} or \{ blocks, block \}/);
   assert.throws(launch({ threads: 1 }, { k: -1 }), /Argument k .* -1, which u32 cannot hold/);

@@ -1,14 +1,15 @@
 // The CPU device: asynchronous streams that take turns on the device thread.
 
+import { DTYPES } from '../../base/dtype.js';
 import { messageOf } from '../../base/errors.js';
 import { type Definition, type KernelDefinition, type Packet, Space, type Work } from '../../command/command.js';
-import type { DeviceInfo, LaneOptions, Location, Settings, Shared } from '../../command/protocol.js';
+import type { DeviceInfo, KernelReport, LaneOptions, Location, Settings, Shared } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
 import { Adversary } from './adversary.js';
 import { Executor, type Memory } from './executor.js';
 import { Heap } from './heap.js';
-import { cpuInfo } from './info.js';
+import { cpuInfo, RESIDENT_BLOCKS } from './info.js';
 import { CpuStream, type Task } from './stream.js';
 
 export class CpuBackend implements Backend<CpuStream> {
@@ -81,12 +82,27 @@ export class CpuBackend implements Backend<CpuStream> {
 
   prepare(): undefined {}
 
-  load(work: Work): void {
-    this.#executor.compiled(this.#executor.definitions.get(work.target) as KernelDefinition);
+  inspect(work: Work, block = 256, dynamicBytes = 0): KernelReport {
+    const definition = this.#executor.definitions.get(work.target) as KernelDefinition;
+    this.#executor.compiled(definition);
+    const { arrays, maxThreads = 1024 } = definition.program;
+    const sharedBytes = arrays.reduce(
+      (sum, array) => sum + (array.space === 'shared' ? array.length * DTYPES[array.dtype].bytes : 0),
+      dynamicBytes,
+    );
+    return {
+      registers: 0,
+      localBytes: 0,
+      sharedBytes,
+      largestBlock: maxThreads,
+      block,
+      residentBlocks: RESIDENT_BLOCKS,
+      occupancy: 1,
+    };
   }
 
   submit(stream: CpuStream, packet: Packet, position: number): void {
-    const body = this.#executor.run(packet, (failure) => this.#sink.failure(packet.number, failure));
+    const body = this.#executor.run(packet, this.#sink, packet.number);
     this.#add(stream, { position, packet, body });
   }
 

@@ -11,12 +11,15 @@ import {
   Launch,
   type Matmul,
   type Range,
+  Trait,
   type Work,
 } from '../../command/command.js';
-import { scalarType, tripleAt } from '../../command/launch.js';
-import type { Failure } from '../../command/protocol.js';
-import type { CpuKernel, CpuLaunch } from '../../kernel/abi.js';
+import { fitResident, scalarType, tripleAt } from '../../command/launch.js';
+import type { Printed } from '../../command/protocol.js';
+import { type CpuKernel, type CpuLaunch, PRINT_LOG } from '../../kernel/abi.js';
 import { buildCpuKernel } from '../../kernel/print-js.js';
+import type { FaultSink } from '../backend.js';
+import { RESIDENT_BLOCKS } from './info.js';
 import { matmul } from './matmul.js';
 
 export interface Memory {
@@ -45,7 +48,8 @@ export class Executor {
     this.#view('u32', range).fill(0xffffffff as never);
   }
 
-  *run(work: Work, report: (failure: Failure) => void): Generator<void> {
+  /** `number` is that of the command, and `node` the work's place in it, if that is a graph. */
+  *run(work: Work, sink: FaultSink, number: number, node?: number): Generator<void> {
     const { accesses, values } = work;
     const definition = this.definitions.get(work.target);
     switch (work.kind) {
@@ -58,7 +62,7 @@ export class Executor {
         break;
       }
       case Kind.Launch:
-        yield* this.#launch(definition as KernelDefinition, work, report);
+        yield* this.#launch(definition as KernelDefinition, work, sink, number, node);
         break;
       case Kind.Library: {
         const call = definition as Matmul;
@@ -73,9 +77,8 @@ export class Executor {
         this.poison(accesses[0]);
         break;
       case Kind.Graph:
-        for (const node of this.#orderOf(definition as GraphDefinition)) {
-          const body = bindNode((definition as GraphDefinition).nodes[node], work);
-          yield* this.run(body, (failure) => report({ ...failure, node }));
+        for (const place of this.#orderOf(definition as GraphDefinition)) {
+          yield* this.run(bindNode((definition as GraphDefinition).nodes[place], work), sink, number, place);
         }
         break;
     }
@@ -99,10 +102,16 @@ export class Executor {
 
   *#launch(
     definition: KernelDefinition,
-    { accesses, values }: Work,
-    report: (failure: Failure) => void,
+    { accesses, values: given }: Work,
+    sink: FaultSink,
+    number: number,
+    node: number | undefined,
   ): Generator<void> {
     const kernel = this.compiled(definition);
+    const { cooperative } = definition.program;
+    const values = cooperative || given[Launch.Variant] & Trait.AnyBlocks ? fitResident(given, RESIDENT_BLOCKS) : given;
+    const lines: Printed[] = [];
+    let dropped = false;
     let array = 0;
     let word: number = Launch.Scalars;
     let faulted = false;
@@ -117,19 +126,24 @@ export class Executor {
       threads: tripleAt(values, Launch.Threads),
       sharedBytes: values[Launch.SharedBytes],
       fault(site, index, bound, thread, block) {
-        if (!faulted) report({ cause: 'check', site, index, bound, thread, block });
+        if (!faulted) sink.failure(number, { cause: 'check', node, site, index, bound, thread, block });
         faulted = true;
+      },
+      print(print, values) {
+        if (lines.length < PRINT_LOG.records) lines.push({ number, node, print, values, raw: false });
+        else dropped = true;
       },
     };
     const total = launch.blocks[0] * launch.blocks[1] * launch.blocks[2];
-    for (let first = 0, count = 4; ; ) {
+    for (let first = 0, count = cooperative ? total : 4; ; ) {
       const startedAt = performance.now();
       const end = Math.min(total, first + count);
       kernel(launch, first, end);
-      if (end === total) return;
+      if (end === total) break;
       first = end;
       if (performance.now() - startedAt < SLICE_MS) count *= 4;
       else yield;
     }
+    if (lines.length > 0) sink.printed(lines, dropped);
   }
 }

@@ -4,6 +4,9 @@ import { cpus } from 'node:os';
 import type { DeviceInfo } from '../../command/protocol.js';
 import { HEAP_BYTES } from './heap.js';
 
+/** The blocks of a launch with a grid barrier, all of whose state is kept at once. */
+export const RESIDENT_BLOCKS = 64;
+
 export function cpuInfo(index: number): DeviceInfo {
   return {
     name: index === 0 ? 'cpu' : `cpu:${index}`,
@@ -12,5 +15,7 @@ export function cpuInfo(index: number): DeviceInfo {
     memoryBytes: HEAP_BYTES,
     processors: 1,
     warpSize: 32,
+    threadsPerProcessor: 1024,
+    sharedBytes: 227 << 10,
   };
 }

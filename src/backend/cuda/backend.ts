@@ -2,11 +2,19 @@
 
 import { DeviceUnavailable, messageOf } from '../../base/errors.js';
 import { type Definition, Kind, type Packet, Space, type Work } from '../../command/command.js';
-import type { DeviceInfo, LaneOptions, Loan, Location, Settings, Shared } from '../../command/protocol.js';
+import type {
+  DeviceInfo,
+  KernelReport,
+  LaneOptions,
+  Loan,
+  Location,
+  Settings,
+  Shared,
+} from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import type { Found } from '../libraries.js';
 import { out } from '../native.js';
-import { Blas, Workspace } from './blas.js';
+import { Blas } from './blas.js';
 import { Compiler } from './compiler.js';
 import { DELIVER_ENTRY, DELIVER_SOURCE, DELIVER_THREADS, MOST_DELIVERED_BYTES } from './deliver.js';
 import { CU, type Driver, describeDevice, loadDriver } from './driver.js';
@@ -19,6 +27,7 @@ import { Module } from './modules.js';
 import { NVRTC, Nvrtc } from './nvrtc.js';
 import { type CudaStream, createStream, Streams } from './streams.js';
 import { Timers } from './timers.js';
+import { Workspace } from './workspace.js';
 
 /** Small downloads before the kernel for them is worth compiling. */
 const DOWNLOADS_BEFORE_DELIVERY = 16;
@@ -61,9 +70,9 @@ export class CudaBackend implements Backend<CudaStream> {
     driver.contextSetCurrent(out(driver.contextRetain, this.#device));
     this.#idleStream = createStream(driver);
     this.#captureStream = createStream(driver);
-    this.#memory = new Memory(driver, settings.index, this.#idleStream);
+    this.#memory = new Memory(driver, settings.index, this.#idleStream, settings.freeLists);
     this.#log = new FaultLog(driver, this.#memory, this.#idleStream, sink);
-    this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info.arch, this.#log.address);
+    this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info, this.#log.address);
     this.#blas = new Blas(this.#memory, driver.version);
     this.#encoder = new Encoder(driver, this.#memory, this.#kernels, this.#blas);
     this.#streams = new Streams(driver, this.#memory);
@@ -75,7 +84,7 @@ export class CudaBackend implements Backend<CudaStream> {
 
   openStream(options: LaneOptions): CudaStream {
     const stream = this.#streams.open(options);
-    this.#workspaces.set(stream, new Workspace(this.#memory, stream.handle));
+    this.#workspaces.set(stream, new Workspace(this.#driver, this.#memory, stream.handle));
     return stream;
   }
 
@@ -135,8 +144,8 @@ export class CudaBackend implements Backend<CudaStream> {
     return this.#deliver.pending;
   }
 
-  load(work: Work): void {
-    this.#kernels.module(work).function;
+  inspect(work: Work, block: number | undefined, sharedBytes: number | undefined): KernelReport {
+    return this.#kernels.occupancy(work).report(block, sharedBytes);
   }
 
   submit(stream: CudaStream, packet: Packet, position: number): void {
@@ -162,7 +171,8 @@ export class CudaBackend implements Backend<CudaStream> {
       );
       stream.signalled = position;
     } else {
-      this.#encoder.encode(stream.handle, packet, this.#workspaces.get(stream) as Workspace, packet.number, 0);
+      const workspace = this.#workspaces.get(stream) as Workspace;
+      this.#encoder.encode(stream.handle, packet, { workspace, origin: packet.number, replay: 0 });
     }
   }
 

@@ -4,36 +4,10 @@ import type { Matmul, MatrixStrides, Work } from '../../command/command.js';
 import { out, pointerTo, Struct } from '../native.js';
 import { type Cublas, DATA_TYPES, findCublas, HEURISTIC_RESULT, LT } from './cublas.js';
 import type { Memory } from './memory.js';
+import type { Workspace } from './workspace.js';
 
 const MOST_WORKSPACE_BYTES = 32 << 20;
 const MOST_BATCH = 65535;
-
-/** Scratch memory that only one call uses at a time: it belongs to a stream, or to a node of a graph. */
-export class Workspace {
-  address = 0;
-  bytes = 0;
-  readonly #memory: Memory;
-  readonly #stream: number;
-
-  constructor(memory: Memory, stream: number) {
-    this.#memory = memory;
-    this.#stream = stream;
-  }
-
-  reserve(bytes: number): void {
-    if (bytes <= this.bytes) return;
-    this.#memory.give(this.address, this.#stream);
-    this.address = this.bytes = 0;
-    this.address = this.#memory.require(this.#stream, bytes);
-    this.bytes = bytes;
-  }
-
-  /** For when all its calls have finished. */
-  free(): void {
-    this.#memory.give(this.address);
-    this.address = this.bytes = 0;
-  }
-}
 
 interface Operand {
   readonly transposed: boolean;

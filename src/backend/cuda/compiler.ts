@@ -5,35 +5,40 @@ import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { CacheEntry } from '../kernel-cache.js';
 import type { Found } from '../libraries.js';
-import { compileOptions, type Nvrtc } from './nvrtc.js';
+import { type CodeOptions, compileOptions, type Nvrtc } from './nvrtc.js';
 
 const MOST_THREADS = Math.max(1, Math.min(4, availableParallelism() - 2));
 
 export class Compiler {
   compiles = 0;
   readonly #nvrtc: Found<Nvrtc>;
-  readonly #options: string[];
+  readonly #arch: number;
   readonly #idle: Worker[] = [];
   readonly #waiting: (() => void)[] = [];
   #working = 0;
 
   constructor(nvrtc: Found<Nvrtc>, arch: number) {
     this.#nvrtc = nvrtc;
-    this.#options = compileOptions(arch);
+    this.#arch = arch;
   }
 
-  cubin(source: string): Uint8Array | Promise<Uint8Array> {
-    const entry = new CacheEntry([source, ...this.#options, this.#nvrtc.api.version]);
+  get path(): string {
+    return this.#nvrtc.path;
+  }
+
+  cubin(source: string, code: CodeOptions): Uint8Array | Promise<Uint8Array> {
+    const options = compileOptions(this.#arch, code);
+    const entry = new CacheEntry([source, ...options, this.#nvrtc.api.version]);
     return (
       entry.read() ??
-      this.#compile(source).then((cubin) => {
+      this.#compile(source, options).then((cubin) => {
         entry.write(cubin);
         return cubin;
       })
     );
   }
 
-  async #compile(source: string): Promise<Uint8Array> {
+  async #compile(source: string, options: readonly string[]): Promise<Uint8Array> {
     this.compiles++;
     if (this.#working < MOST_THREADS) this.#working++;
     else await new Promise<void>((resolve) => this.#waiting.push(resolve));
@@ -42,7 +47,7 @@ export class Compiler {
         this.#idle.pop() ??
         new Worker(new URL('./compile-thread.js', import.meta.url), { workerData: this.#nvrtc.path });
       worker.ref();
-      worker.postMessage({ source, options: this.#options });
+      worker.postMessage({ source, options });
       const [{ cubin, error }] = await once(worker, 'message');
       worker.unref();
       this.#idle.push(worker);

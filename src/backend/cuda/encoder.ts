@@ -1,10 +1,10 @@
 // Turns one piece of work into driver calls on a stream, whether that stream runs them or captures them.
 
 import { Kind, type Work } from '../../command/command.js';
-import type { Blas, Workspace } from './blas.js';
+import type { Blas } from './blas.js';
 import type { Driver } from './driver.js';
-import type { Origin } from './fault-log.js';
-import type { Kernels } from './kernels.js';
+
+import type { Kernels, Setting } from './kernels.js';
 import type { Memory } from './memory.js';
 
 export class Encoder {
@@ -20,10 +20,10 @@ export class Encoder {
     this.blas = blas;
   }
 
-  encode(stream: number, work: Work, workspace: Workspace, origin: Origin, replay: number): void {
+  encode(stream: number, work: Work, setting: Setting): void {
     const { accesses } = work;
-    if (work.kind === Kind.Launch) this.kernels.launch(stream, work, origin, replay);
-    else if (work.kind === Kind.Library) this.blas.run(stream, work, workspace);
+    if (work.kind === Kind.Launch) this.kernels.launch(stream, work, setting);
+    else if (work.kind === Kind.Library) this.blas.run(stream, work, setting.workspace);
     else if (work.kind === Kind.Fill) this.#fill(stream, work);
     else if (work.kind === Kind.Advise) this.memory.advise(stream, accesses[0], work.values[0]);
     else

@@ -1,6 +1,7 @@
-// Reads the records that failed checks leave in pinned memory. kernel/abi.ts has the device's side.
+// Reads the records that failed checks and prints leave in pinned memory. kernel/abi.ts has the device's side.
 
-import { FAULT_LOG, type Triple } from '../../kernel/abi.js';
+import type { Printed } from '../../command/protocol.js';
+import { FAULT_LOG, PRINT_LOG, type Triple } from '../../kernel/abi.js';
 import type { FaultSink } from '../backend.js';
 import type { Struct } from '../native.js';
 import type { Driver } from './driver.js';
@@ -20,50 +21,95 @@ const FRESH = 0;
 const DROPPED = 1;
 const RECORD = { full: 0, site: 4, replay: 8, thread: 12, block: 24, origin: 40, index: 48, bound: 56 } as const;
 
+const PRINT = { full: 0, print: 4, replay: 8, order: 12, origin: 16, values: 32 } as const;
+const DEVICE_PART = { faults: 0, prints: 16 } as const;
+
 export class FaultLog {
   /** The device's part, which kernels are given. */
   readonly address: number;
   /** The highest number of a launched graph. Nodes log only the low 32 bits of theirs. */
   newestGraph = 0;
-  readonly #host: Struct;
+  readonly #faults: Struct;
+  readonly #prints: Struct;
   readonly #sink: FaultSink;
 
   constructor(driver: Driver, memory: Memory, stream: number, sink: FaultSink) {
     this.#sink = sink;
-    this.#host = memory.pinned(FAULT_LOG.recordsOffset + FAULT_LOG.records * FAULT_LOG.recordBytes);
+    [this.#faults, this.#prints] = [FAULT_LOG, PRINT_LOG].map((log) =>
+      memory.pinned(log.recordsOffset + log.records * log.recordBytes),
+    );
     this.address = memory.require(stream, FAULT_LOG.deviceBytes);
     driver.fill8(this.address, 0, FAULT_LOG.deviceBytes, stream);
-    driver.fill32(this.address, this.#host.address % 2 ** 32, 1, stream);
-    driver.fill32(this.address + 4, Math.floor(this.#host.address / 2 ** 32), 1, stream);
+    for (const [at, { address }] of [
+      [DEVICE_PART.faults, this.#faults],
+      [DEVICE_PART.prints, this.#prints],
+    ] as const) {
+      driver.fill32(this.address + at, address % 2 ** 32, 1, stream);
+      driver.fill32(this.address + at + 4, Math.floor(address / 2 ** 32), 1, stream);
+    }
     driver.streamSynchronize(stream);
   }
 
-  /** Reports what has been logged. Records may be finished out of order, so all are looked at. */
+  /** Reports what has been logged. */
   drain(): void {
-    const host = this.#host;
-    if (Atomics.load(host.words, FRESH) === 0) return;
-    Atomics.store(host.words, FRESH, 0);
+    if (Atomics.load(this.#faults.words, FRESH) !== 0) this.#drainFaults();
+    if (Atomics.load(this.#prints.words, FRESH) !== 0) this.#drainPrints();
+  }
+
+  #drainFaults(): void {
+    const host = this.#faults;
     const triple = (at: number): Triple => [host.get32(at), host.get32(at + 4), host.get32(at + 8)];
-    for (let i = 0; i < FAULT_LOG.records; i++) {
-      const at = FAULT_LOG.recordsOffset + i * FAULT_LOG.recordBytes;
-      if (host.get32(at + RECORD.full) === 0) continue;
-      const origin = host.get64(at + RECORD.origin);
-      const replay = this.newestGraph - ((this.newestGraph - host.get32(at + RECORD.replay)) >>> 0);
-      const code = -1 - origin;
-      this.#sink.failure(origin < 0 ? Math.floor(code / MOST_NODES) || replay : origin, {
+    const dropped = take(host, FAULT_LOG, (at) => {
+      const { number, node } = this.#decode(host.get64(at + RECORD.origin), host.get32(at + RECORD.replay));
+      this.#sink.failure(number, {
         cause: 'check',
-        node: origin < 0 ? code % MOST_NODES : undefined,
+        node,
         site: host.get32(at + RECORD.site),
         index: host.get64(at + RECORD.index),
         bound: host.get64(at + RECORD.bound),
         thread: triple(at + RECORD.thread),
         block: triple(at + RECORD.block),
       });
-      host.set32(at + RECORD.full, 0);
-    }
-    if (Atomics.load(host.words, DROPPED) !== 0) {
-      Atomics.store(host.words, DROPPED, 0);
-      this.#sink.overflow();
-    }
+    });
+    if (dropped) this.#sink.overflow();
   }
+
+  #drainPrints(): void {
+    const host = this.#prints;
+    const lines: (Printed & { order: number })[] = [];
+    const dropped = take(host, PRINT_LOG, (at) => {
+      lines.push({
+        ...this.#decode(host.get64(at + PRINT.origin), host.get32(at + PRINT.replay)),
+        print: host.get32(at + PRINT.print),
+        order: host.get32(at + PRINT.order),
+        values: [...new BigUint64Array(host.words.buffer, at + PRINT.values, PRINT_LOG.mostValues)],
+        raw: true,
+      });
+    });
+    this.#sink.printed(
+      lines.sort((a, b) => (a.order - b.order) | 0),
+      dropped,
+    );
+  }
+
+  #decode(origin: Origin, replay: number): { number: number; node?: number } {
+    if (origin >= 0) return { number: origin };
+    const code = -1 - origin;
+    const number = Math.floor(code / MOST_NODES) || this.newestGraph - ((this.newestGraph - replay) >>> 0);
+    return { number, node: code % MOST_NODES };
+  }
+}
+
+/** Reads and empties each full record; they may be finished out of order. Says whether any were dropped. */
+function take(host: Struct, log: typeof FAULT_LOG | typeof PRINT_LOG, read: (at: number) => void): boolean {
+  Atomics.store(host.words, FRESH, 0);
+  for (let i = 0; i < log.records; i++) {
+    const at = log.recordsOffset + i * log.recordBytes;
+    if (host.get32(at + RECORD.full) === 0) continue;
+    read(at);
+    host.set32(at + RECORD.full, 0);
+  }
+  const dropped = Atomics.load(host.words, DROPPED) !== 0;
+  if (dropped) Atomics.store(host.words, DROPPED, 0);
+  return dropped;
 }

@@ -3,11 +3,12 @@
 import { Lru } from '../../base/lru.js';
 import { bindNode, type GraphDefinition, type GraphNode, Kind, type Packet } from '../../command/command.js';
 import { out, Struct, through } from '../native.js';
-import { Workspace } from './blas.js';
 import { CU, UPDATE_RESULT_BYTES } from './driver.js';
 import type { Encoder } from './encoder.js';
-import { nodeOrigin, type Origin } from './fault-log.js';
+import { nodeOrigin } from './fault-log.js';
+import type { Setting } from './kernels.js';
 import type { CudaStream } from './streams.js';
+import { Workspace } from './workspace.js';
 
 /** Instances kept for each stream, for different addresses in nodes that cannot be patched. */
 const MOST_INSTANCES = 8;
@@ -55,7 +56,7 @@ export class CudaGraph {
     this.#launches = nodes.filter((node) => node.kind === Kind.Launch);
     const fixed = nodes.filter((node) => node.kind !== Kind.Launch);
     this.#fixedSlots = [...new Set(fixed.flatMap((node) => node.accesses.map((access) => access.memory)))];
-    const checking = this.#launches.filter((node) => encoder.kernels.canFault(node));
+    const checking = this.#launches.filter((node) => encoder.kernels.reports(node));
     this.#usesWord = checking.length > MOST_NUMBERED;
     this.#numbered = new Set(this.#usesWord ? [] : checking);
   }
@@ -71,13 +72,13 @@ export class CudaGraph {
     const { driver, memory } = this.#encoder;
 
     const bindings = [...packet.accesses.map((range) => memory.address(range)), ...packet.values];
-    const { instances, workspaces } = this.#on(stream);
+    const { instances } = this.#on(stream);
     const key = this.#fixedSlots.map((slot) => bindings[slot]).join();
     let instance = instances.get(key);
     if (instance) {
       this.#patch(instance, stream, packet, bindings);
     } else {
-      const captured = this.#capture(stream, packet, workspaces);
+      const captured = this.#capture(stream, packet);
       instance = this.#instantiate(captured, instances.size < MOST_INSTANCES ? undefined : instances.takeOldest());
       instances.set(key, instance);
     }
@@ -93,8 +94,9 @@ export class CudaGraph {
     }
   }
 
-  #origin(node: number, { number }: Packet): Origin {
-    return nodeOrigin(node, this.#usesWord ? 0 : number);
+  #setting(node: number, stream: CudaStream, { number }: Packet): Setting {
+    const origin = nodeOrigin(node, this.#usesWord ? 0 : number);
+    return { workspace: this.#on(stream).workspaces[node], origin, replay: stream.replayAddress };
   }
 
   #on(stream: CudaStream): OnStream {
@@ -102,7 +104,7 @@ export class CudaGraph {
     if (state === undefined) {
       state = {
         instances: new Lru(MOST_INSTANCES, (instance) => this.#discard(instance)),
-        workspaces: this.#nodes.map(() => new Workspace(this.#encoder.memory, stream.handle)),
+        workspaces: this.#nodes.map(() => new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle)),
       };
       this.#streams.set(stream, state);
     }
@@ -124,34 +126,22 @@ export class CudaGraph {
           node.scalars.some(({ scalar }) => differs(words + 2 * scalar) || differs(words + 2 * scalar + 1)))
       ) {
         const work = bindNode(node, packet);
-        this.#encoder.kernels.patch(
-          instance.exec,
-          instance.handles[i],
-          work,
-          this.#origin(i, packet),
-          stream.replayAddress,
-        );
+        this.#encoder.kernels.patch(instance.exec, instance.handles[i], work, this.#setting(i, stream, packet));
       }
     }
   }
 
-  #capture(stream: CudaStream, packet: Packet, workspaces: readonly Workspace[]): Captured {
+  #capture(stream: CudaStream, packet: Packet): Captured {
     const { driver, kernels } = this.#encoder;
     const capturing = this.#captureStream;
     // Modules are loaded before the capture, where waiting for the device is allowed.
-    for (const node of this.#launches) kernels.module(node).function;
+    for (const node of this.#launches) kernels.occupancy(node);
     const tails: number[][] = [];
     driver.captureBegin(capturing, CU.STREAM_CAPTURE_MODE_RELAXED);
     try {
       for (const [i, node] of this.#nodes.entries()) {
         this.#follow(node.after.flatMap((earlier) => tails[earlier]));
-        this.#encoder.encode(
-          capturing,
-          bindNode(node, packet),
-          workspaces[i],
-          this.#origin(i, packet),
-          stream.replayAddress,
-        );
+        this.#encoder.encode(capturing, bindNode(node, packet), this.#setting(i, stream, packet));
         tails.push(this.#tail());
       }
     } catch (error) {

@@ -1,20 +1,32 @@
 // Launches Freshet's own kernels: picks the variant, and lays out the arguments as kernel/abi.ts says.
 
 import { DTYPES } from '../../base/dtype.js';
-import { Launch, type Work } from '../../command/command.js';
-import { variantOf } from '../../command/launch.js';
+import { Launch, Trait, type Work } from '../../command/command.js';
+import { scalarType, variantOf } from '../../command/launch.js';
+import type { DeviceInfo } from '../../command/protocol.js';
 import { HIDDEN_PARAMETERS } from '../../kernel/abi.js';
 import type { Program } from '../../kernel/ir.js';
 import { printCuda } from '../../kernel/print-c.js';
+import { isRaw } from '../../kernel/raw.js';
 import { Struct } from '../native.js';
 import type { Compiler } from './compiler.js';
 import { type Driver, KERNEL_NODE } from './driver.js';
 import type { Origin } from './fault-log.js';
 import type { Memory } from './memory.js';
 import { Module } from './modules.js';
+import { Occupancy } from './occupancy.js';
+import type { Workspace } from './workspace.js';
 
 /** CUDA takes 4 KiB of parameters. */
 const MOST_PARAMETERS = 512;
+
+/** Where a launch runs, and how its faults name it. */
+export interface Setting {
+  readonly workspace: Workspace;
+  readonly origin: Origin;
+  /** The address of the replay word, or zero. */
+  readonly replay: number;
+}
 
 interface Entry {
   readonly program: Program;
@@ -25,7 +37,7 @@ export class Kernels {
   readonly #driver: Driver;
   readonly #compiler: Compiler;
   readonly #memory: Memory;
-  readonly #arch: number;
+  readonly #info: DeviceInfo & { arch: number };
   readonly #log: number;
   readonly #entries = new Map<number, Entry>();
   readonly #forgotten: Entry[] = [];
@@ -34,11 +46,11 @@ export class Kernels {
   readonly #table = new Struct(8 * MOST_PARAMETERS);
   readonly #node = new Struct(KERNEL_NODE.bytes);
 
-  constructor(driver: Driver, compiler: Compiler, memory: Memory, arch: number, log: number) {
+  constructor(driver: Driver, compiler: Compiler, memory: Memory, info: DeviceInfo & { arch: number }, log: number) {
     this.#driver = driver;
     this.#compiler = compiler;
     this.#memory = memory;
-    this.#arch = arch;
+    this.#info = info;
     this.#log = log;
     for (let i = 0; i < MOST_PARAMETERS; i++) this.#table.set64(8 * i, this.#slots.address + 8 * i);
   }
@@ -53,47 +65,62 @@ export class Kernels {
     this.#entries.delete(id);
   }
 
-  canFault(work: Work): boolean {
-    return this.#entry(work).program.sites.length > 0;
+  /** Whether it can fault or print, and so has to know which launch it is. */
+  reports(work: Work): boolean {
+    const { sites, prints } = this.#entry(work).program;
+    return sites.length + prints.length > 0;
   }
 
   module(work: Work): Module {
     const { program, variants } = this.#entry(work);
-    const traits = work.values[Launch.Variant];
-    variants[traits] ??= new Module(this.#driver, this.#compiler, program.entry, () =>
-      printCuda(program, variantOf(traits), { arch: this.#arch }),
+    const traits = isRaw(program) ? 0 : work.values[Launch.Variant] & Trait.Compiled;
+    variants[traits] ??= new Module(
+      this.#driver,
+      this.#compiler,
+      program.entry,
+      () => (isRaw(program) ? program.raw : printCuda(program, variantOf(traits), this.#info)),
+      program,
     );
     return variants[traits];
   }
 
-  launch(stream: number, work: Work, origin: Origin, replay: number): void {
+  /** Loads the kernel, which waits for running ones. */
+  occupancy(work: Work): Occupancy {
+    const module = this.module(work);
+    if (module.occupancy === undefined) {
+      const { program } = this.#entry(work);
+      if (isRaw(program)) this.#checkParameters(program, module.function);
+      module.occupancy = new Occupancy(this.#driver, this.#info, module.function);
+    }
+    return module.occupancy;
+  }
+
+  launch(stream: number, work: Work, setting: Setting): void {
+    const { status: calls, check } = this.#driver;
+    const v = this.#writeArguments(work, setting);
     const code = this.module(work).function;
-    const v = work.values;
-    this.#writeArguments(work, origin, replay);
-    const status = this.#driver.status.launch(
-      code,
-      v[0],
-      v[1],
-      v[2],
-      v[3],
-      v[4],
-      v[5],
-      v[Launch.SharedBytes],
-      stream,
-      this.#table.address,
-      0,
-    );
-    if (status !== 0) this.#driver.check('cuLaunchKernel', status);
+    const [shared, table] = [v[Launch.SharedBytes], this.#table.address];
+    const status = this.#entry(work).program.cooperative
+      ? calls.launchCooperative(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table)
+      : calls.launch(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table, 0);
+    if (status === 0) return;
+    const { largestBlock, registers } = this.occupancy(work).report();
+    if (v[3] * v[4] * v[5] > largestBlock) {
+      throw new Error(
+        `its block has ${v[3] * v[4] * v[5]} threads, and with ${registers} registers each the limit is ${largestBlock}`,
+      );
+    }
+    check('cuLaunchKernel', status);
   }
 
   /** Changes a graph node's arguments for later launches. Those in flight keep theirs. */
-  patch(exec: number, node: number, work: Work, origin: Origin, replay: number): void {
+  patch(exec: number, node: number, work: Work, setting: Setting): void {
     const parameters = this.#node;
+    const values = this.#writeArguments(work, setting);
     parameters.set64(KERNEL_NODE.func, this.module(work).function);
-    for (let i = 0; i < 6; i++) parameters.set32(KERNEL_NODE.dimensions + 4 * i, work.values[Launch.Blocks + i]);
-    parameters.set32(KERNEL_NODE.sharedBytes, work.values[Launch.SharedBytes]);
+    for (let i = 0; i < 6; i++) parameters.set32(KERNEL_NODE.dimensions + 4 * i, values[Launch.Blocks + i]);
+    parameters.set32(KERNEL_NODE.sharedBytes, values[Launch.SharedBytes]);
     parameters.set64(KERNEL_NODE.parameters, this.#table.address);
-    this.#writeArguments(work, origin, replay);
     this.#driver.execSetKernel(exec, node, parameters.address);
   }
 
@@ -117,9 +144,28 @@ export class Kernels {
     return this.#entries.get(work.target) as Entry;
   }
 
-  #writeArguments(work: Work, origin: Origin, replay: number): void {
-    const { accesses, values } = work;
-    const { params } = this.#entry(work).program;
+  /** A schema that disagrees with the C would pass garbage, so the two are compared by size. */
+  #checkParameters({ params }: Program, code: number): void {
+    const sizes: number[] = [];
+    const result = new Struct(16);
+    while (this.#driver.status.functionParameter(code, sizes.length, result.address, result.address + 8) === 0) {
+      sizes.push(result.get64(8));
+    }
+    const declared = params.map(({ array, dtype }) => (array ? 8 : DTYPES[scalarType(dtype)].bytes));
+    if (`${sizes}` !== `${declared}`) {
+      throw new Error(
+        `its C parameters have [${sizes.join(', ')}] bytes, but those of its schema have [${declared.join(', ')}]`,
+      );
+    }
+  }
+
+  /** Gives the launch's values, with its sizes settled. */
+  #writeArguments(work: Work, { workspace, origin, replay }: Setting): readonly number[] {
+    const { accesses } = work;
+    const { program } = this.#entry(work);
+    const { params, cooperative } = program;
+    const values = this.occupancy(work).size(work.values, cooperative);
+    const withLengths = !isRaw(program);
     const slots = this.#slots;
     if (params.length + accesses.length + HIDDEN_PARAMETERS > MOST_PARAMETERS) {
       throw new Error(`its ${params.length} arguments take more than CUDA's 4 KiB of parameters`);
@@ -129,6 +175,7 @@ export class Kernels {
       if (params[i].array) {
         const range = accesses[array++];
         slots.set64(at, this.#memory.address(range));
+        if (!withLengths) continue;
         at += 8;
         slots.set64(at, range.bytes / DTYPES[params[i].dtype].bytes);
       } else {
@@ -140,5 +187,7 @@ export class Kernels {
       .set64(at, this.#log)
       .set64(at + 8, origin)
       .set64(at + 16, replay);
+    if (cooperative) slots.set64(at + 24, workspace.barrier);
+    return values;
   }
 }

@@ -2,8 +2,9 @@
 
 import { Advice, type Range } from '../../command/command.js';
 import type { Location, Shared } from '../../command/protocol.js';
-import { addressOf, out, pointerTo, Struct, through } from '../native.js';
+import { addressOf, out, pointerTo, preferHugePages, Struct, through } from '../native.js';
 import { CU, type Driver, POOL_PROPERTIES } from './driver.js';
+import { LARGEST_PIECE_BYTES, Slabs } from './slabs.js';
 
 const SYSTEM_PAGE_BYTES = 4096;
 
@@ -26,6 +27,7 @@ export class Memory {
   readonly #driver: Driver;
   readonly #index: number;
   readonly #pool: number;
+  readonly #slabs: Slabs | undefined;
   /** A stream that stays empty, so that a free takes effect at once. */
   readonly #idleStream: number;
   readonly #addresses = new Map<number, number>();
@@ -37,7 +39,8 @@ export class Memory {
   readonly #pinned: number[] = [];
   readonly #result = new Struct(8);
 
-  constructor(driver: Driver, index: number, idleStream: number) {
+  constructor(driver: Driver, index: number, idleStream: number, slabs: boolean) {
+    this.#slabs = slabs ? new Slabs(this) : undefined;
     this.#driver = driver;
     this.#index = index;
     this.#idleStream = idleStream;
@@ -86,7 +89,7 @@ export class Memory {
   }
 
   allocate(stream: number, block: number, bytes: number): boolean {
-    const address = this.take(stream, bytes);
+    const address = (bytes <= LARGEST_PIECE_BYTES && this.#slabs?.take(stream, bytes)) || this.take(stream, bytes);
     if (address !== 0) this.#addresses.set(block, address);
     return address !== 0;
   }
@@ -117,6 +120,7 @@ export class Memory {
     const offset = aligned ? -addressOf(new Uint8Array(memory, 0, 1)) & (SYSTEM_PAGE_BYTES - 1) : 0;
     const view = new Uint8Array(memory, offset, 1);
     const host = addressOf(view);
+    if (aligned && !process.env.X_NOHUGE) preferHugePages(host, bytes);
     this.#driver.hostRegister(host, bytes, CU.MEMHOSTREGISTER_PORTABLE | CU.MEMHOSTREGISTER_DEVICEMAP);
     this.#shared.set(block, view);
     this.#addresses.set(block, out(this.#driver.hostDevicePointer, host, 0));
@@ -139,7 +143,7 @@ export class Memory {
     const address = this.#addresses.get(block) ?? 0;
     if (view) this.#postponed.push(() => this.#driver.hostUnregister(addressOf(view)));
     else if (this.#unified.delete(block)) this.#postponed.push(() => this.#driver.unifiedFree(address));
-    else if (!this.#foreign.delete(block)) this.give(address);
+    else if (!this.#foreign.delete(block) && !this.#slabs?.give(address)) this.give(address);
     this.#shared.delete(block);
     this.#addresses.delete(block);
   }

@@ -1,25 +1,33 @@
 // Loaded kernels. Each variant is compiled when it is first needed.
 
-import { addressOf, out } from '../native.js';
+import { addressOf, out, through } from '../native.js';
 import type { Compiler } from './compiler.js';
-import type { Driver } from './driver.js';
+import { CU, type Driver } from './driver.js';
+import { link } from './linker.js';
+import type { CodeOptions } from './nvrtc.js';
+import type { Occupancy } from './occupancy.js';
 
 /** One compiled function. */
 export class Module {
   /** Set while the compiler works on it. */
   pending: Promise<void> | undefined;
+  /** Set by its first launch. */
+  occupancy: Occupancy | undefined;
   readonly #driver: Driver;
   readonly #entry: string;
+  /** NVRTC's path, while the code is still to be linked. */
+  #unlinked: string | undefined;
   #cubin: Uint8Array | undefined;
   #error: unknown;
   #handle = 0;
   #function = 0;
 
-  constructor(driver: Driver, compiler: Compiler, entry: string, source: () => string) {
+  constructor(driver: Driver, compiler: Compiler, entry: string, source: () => string, options: CodeOptions = {}) {
+    this.#unlinked = options.children ? compiler.path : undefined;
     this.#driver = driver;
     this.#entry = entry;
     try {
-      const cubin = compiler.cubin(source());
+      const cubin = compiler.cubin(source(), options);
       if (cubin instanceof Promise) this.pending = this.#receive(cubin);
       else this.#cubin = cubin;
     } catch (error) {
@@ -31,8 +39,16 @@ export class Module {
   get function(): number {
     if (this.#function !== 0) return this.#function;
     if (this.#cubin === undefined) throw this.#error;
-    this.#handle ||= out(this.#driver.moduleLoad, addressOf(this.#cubin));
-    this.#function = out(this.#driver.moduleFunction, this.#handle, this.#entry);
+    const driver = this.#driver;
+    if (this.#unlinked !== undefined) this.#cubin = link(driver, this.#cubin, this.#unlinked);
+    this.#unlinked = undefined;
+    this.#handle ||= out(driver.moduleLoad, addressOf(this.#cubin));
+    this.#function = through((result) => {
+      const status = driver.status.moduleFunction(result, this.#handle, this.#entry);
+      if (status === CU.ERROR_NOT_FOUND)
+        throw new Error(`its source has no extern "C" __global__ function ${this.#entry}`);
+      driver.check('cuModuleGetFunction', status);
+    });
     return this.#function;
   }
 

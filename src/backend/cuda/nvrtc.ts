@@ -84,6 +84,17 @@ export class Nvrtc {
   }
 }
 
-export function compileOptions(arch: number): string[] {
-  return [`-arch=sm_${arch}`, '-std=c++17'];
+export interface CodeOptions {
+  /** It launches kernels, and so has to be linked. */
+  readonly children?: boolean;
+  readonly maxRegisters?: number;
+}
+
+export function compileOptions(arch: number, { children, maxRegisters }: CodeOptions = {}): string[] {
+  return [
+    `-arch=sm_${arch}`,
+    '-std=c++17',
+    ...(children ? ['-rdc=true'] : []),
+    ...(maxRegisters ? [`-maxrregcount=${maxRegisters}`] : []),
+  ];
 }

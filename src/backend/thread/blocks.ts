@@ -27,7 +27,9 @@ export class Blocks {
   #collectionsAsked = 0;
   #collectionsDone = 0;
   #releases = 0;
-  #sharedReleases = 0;
+  /** Host and unified memory that has been released, and that only tidying gives back to the system. */
+  untidyBytes = 0;
+  readonly #otherSizes = new Map<number, number>();
 
   constructor(backend: Backend, limitBytes: number | undefined, askToCollect: () => void) {
     this.#backend = backend;
@@ -39,7 +41,9 @@ export class Blocks {
   allocate(lane: Lane, work: Work, lanes: readonly Lane[]): boolean {
     try {
       if (work.values[1] === Space.Device) return this.#fromPool(lane, work, lanes);
-      return this.#backend.allocate(lane.native, work) || this.#fail(work);
+      if (!this.#backend.allocate(lane.native, work)) return this.#fail(work);
+      if (work.values[1] === Space.Unified) this.#otherSizes.set(work.accesses[0].memory, work.values[0]);
+      return true;
     } catch (error) {
       this.#refuse(work.accesses[0].memory, error);
       return true;
@@ -49,6 +53,7 @@ export class Blocks {
   share(shared: Shared): void {
     try {
       this.#backend.share(shared);
+      this.#otherSizes.set(shared.block, shared.bytes);
     } catch (error) {
       this.#refuse(shared.block, error);
     }
@@ -78,6 +83,7 @@ export class Blocks {
     }
     if (this.#collectionsDone < shortage.collection) return false;
     if (shortage.running.some(([other, position]) => other.finished < position)) return false;
+    if (lanes.some((other) => other.releases.size > 0 && !this.#isStuck(other))) return false;
     this.#shortages.delete(lane);
     return this.#try(lane, work) || this.#fail(work);
   }
@@ -97,7 +103,8 @@ export class Blocks {
     this.#backend.release(block);
     const bytes = this.#sizes.get(block);
     if (bytes === undefined) {
-      this.#sharedReleases++;
+      this.untidyBytes += this.#otherSizes.get(block) ?? 0;
+      this.#otherSizes.delete(block);
       return;
     }
     this.usedBytes -= bytes;
@@ -105,11 +112,12 @@ export class Blocks {
     this.#releases++;
   }
 
-  /** How many blocks of host memory have been released since this was last asked. */
-  takeSharedReleases(): number {
-    const count = this.#sharedReleases;
-    this.#sharedReleases = 0;
-    return count;
+  /** Whether the stream can go on only once an allocation has. */
+  #isStuck(lane: Lane): boolean {
+    return (
+      lane.finished === lane.submitted &&
+      (this.#shortages.has(lane) || (lane.awaits !== undefined && this.#isStuck(lane.awaits)))
+    );
   }
 
   #try(lane: Lane, work: Work): boolean {

@@ -21,6 +21,8 @@ export class Lane {
   closing = false;
   /** The command at its front waits for the host, or for a stream that does. */
   held = false;
+  /** The stream that the wait at its front is parked for. */
+  awaits: Lane | undefined;
 
   constructor(id: number, native: unknown) {
     this.id = id;

@@ -58,7 +58,8 @@ async function serve(server: Server, backend: Backend, requests: Receiver<Reques
     }
     // Naps grow with the wait, so that they add a bounded fraction to it.
     const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 32) : HEALTH_EVERY_MS;
-    const signal = backend.nextSignal();
+    // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
+    const signal = data.settings.watchdogMs === undefined && !process.env.X_NOALARM ? backend.nextSignal() : undefined;
     if (signal || server.awaitsCompiler) await doze(requests, signal ? HEALTH_EVERY_MS : napMs, signal);
     else requests.sleep(napMs);
   }
@@ -70,6 +71,7 @@ const reports = new Sender<Report>(data.reports, data.port);
 const sink: FaultSink = {
   failure: (number, failure) => reports.post({ type: 'failure', number, failure }),
   overflow: () => reports.post({ type: 'overflow' }),
+  printed: (lines, dropped) => reports.post({ type: 'printed', lines, dropped }),
 };
 
 try {

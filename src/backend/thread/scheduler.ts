@@ -3,7 +3,7 @@
 import { DeviceLost, messageOf } from '../../base/errors.js';
 import type { Sender } from '../../command/channel.js';
 import { Kind, type Packet } from '../../command/command.js';
-import { type LaneOptions, type Release, type Report, sendProgress } from '../../command/protocol.js';
+import { type LaneOptions, type Release, type Report, type Settings, sendProgress } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import type { Blocks } from './blocks.js';
 import type { Catalog } from './catalog.js';
@@ -26,6 +26,7 @@ export class Scheduler {
   readonly #sink: FaultSink;
   readonly #reports: Sender<Report>;
   readonly #sync: boolean;
+  readonly #watched: boolean;
   readonly #lanes = new Map<number, Lane>();
   /** The lanes with commands queued or in flight. */
   readonly #busy: Lane[] = [];
@@ -38,7 +39,7 @@ export class Scheduler {
     blocks: Blocks,
     sink: FaultSink,
     reports: Sender<Report>,
-    sync: boolean,
+    { sync, watchdogMs }: Settings,
   ) {
     this.#backend = backend;
     this.#catalog = catalog;
@@ -46,6 +47,7 @@ export class Scheduler {
     this.#sink = sink;
     this.#reports = reports;
     this.#sync = sync;
+    this.#watched = watchdogMs !== undefined;
   }
 
   get idle(): boolean {
@@ -142,12 +144,15 @@ export class Scheduler {
       }
       lane.queue.shift();
       lane.held = false;
+      lane.awaits = undefined;
       lane.submitted++;
       this.submitted[packet.kind]++;
       if (packet.urgent) this.awaited++;
       if (this.#lanes.size > 1) this.#backend.mark(lane.native, lane.submitted);
-      if (packet.urgent || this.#sync || lane.submitted - lane.signalled >= SIGNAL_EVERY) this.#signal(lane);
+      if (packet.urgent || this.#sync || this.#watched || lane.submitted - lane.signalled >= SIGNAL_EVERY)
+        this.#signal(lane);
     }
+    if (count > 0 && this.#watched) this.#reports.post({ type: 'started', stream: lane.id, position: lane.submitted });
     return count > 0;
   }
 
@@ -205,6 +210,7 @@ export class Scheduler {
     const position = packet.values[0];
     if (source === undefined || source.finished >= position) return true;
     lane.held = source.held;
+    lane.awaits = source;
     if (source.submitted < position) return false;
     this.#backend.wait(lane.native, lane.submitted + 1, source.native, position);
     return true;

@@ -21,6 +21,9 @@ import { Scheduler } from './scheduler.js';
 
 /** Requests read in one step: few enough that the first reaches the device promptly. */
 const REQUESTS_PER_STEP = 64;
+/** A device that is never idle for long still tidies: at its next pause, or past the second bound at once. */
+const TIDY_FROM_BYTES = 64 << 20;
+const MOST_UNTIDY_BYTES = 1 << 30;
 
 export class Server {
   readonly scheduler: Scheduler;
@@ -43,7 +46,7 @@ export class Server {
     this.#reports = reports;
     this.#catalog = new Catalog(backend, settings.blas, () => requests.interrupt());
     this.#blocks = new Blocks(backend, settings.memoryLimitBytes, () => reports.post({ type: 'collect' }));
-    this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, settings.sync);
+    this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, settings);
   }
 
   /** While this holds, the thread's event loop has to turn. */
@@ -53,6 +56,8 @@ export class Server {
 
   /** Does what can be done now, and says whether there was anything. */
   step(): boolean {
+    const { untidyBytes } = this.#blocks;
+    if (untidyBytes > TIDY_FROM_BYTES && (untidyBytes > MOST_UNTIDY_BYTES || !this.scheduler.running)) this.tidy();
     let taken = 0;
     for (; taken < REQUESTS_PER_STEP && !this.closed && this.#requests.pending; taken++) {
       const item = this.#requests.take();
@@ -63,11 +68,12 @@ export class Server {
     return this.closed || this.scheduler.step(taken > 0) || taken > 0;
   }
 
-  /** For when nothing is unfinished. */
+  /** This may wait for running kernels. */
   tidy(): void {
     this.#backend.tidy();
     // Shared memory goes back to the system only when both threads have collected it.
-    if (this.#blocks.takeSharedReleases() > 0) collectGarbage();
+    if (this.#blocks.untidyBytes > 0) collectGarbage();
+    this.#blocks.untidyBytes = 0;
   }
 
   #handle(request: Request): void {
@@ -110,12 +116,12 @@ export class Server {
             return this.#backend.info;
           case 'counts':
             return this.#counts();
-          case 'prepare': {
+          case 'inspect': {
             const values = new Array(Launch.Scalars).fill(0);
             values[Launch.Variant] = query.variant;
             const work = { kind: Kind.Launch, target: query.kernel, accesses: [], values };
             await this.#backend.prepare(work);
-            return this.#backend.load(work);
+            return this.#backend.inspect(work, query.block, query.sharedBytes);
           }
           case 'elapsed':
             return this.#backend.elapsed(query.from, query.to);

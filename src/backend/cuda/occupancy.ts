@@ -1,0 +1,80 @@
+// What a loaded kernel takes of the card, and the launch sizes that follow from that.
+
+import { Launch, Trait } from '../../command/command.js';
+import { fitResident } from '../../command/launch.js';
+import type { DeviceInfo, KernelReport } from '../../command/protocol.js';
+import { out } from '../native.js';
+import { CU, type Driver } from './driver.js';
+
+/** Of those that fill a multiprocessor equally well, the first is taken: smaller blocks cost more to schedule, and larger ones leave longer tails. */
+const BLOCKS_TRIED = [256, 128, 512, 192, 384, 64, 768, 1024, 32];
+
+export class Occupancy {
+  readonly #driver: Driver;
+  readonly #info: DeviceInfo;
+  readonly #function: number;
+  #bestBlock: number | undefined;
+  #sharedBytesAllowed = 0;
+
+  constructor(driver: Driver, info: DeviceInfo, code: number) {
+    this.#driver = driver;
+    this.#info = info;
+    this.#function = code;
+  }
+
+  /** The launch's values, with the sizes that it left open filled in. Throws if the card cannot run it. */
+  size(given: readonly number[], cooperative: boolean): readonly number[] {
+    const traits = given[Launch.Variant];
+    this.#allowShared(given[Launch.SharedBytes]);
+    if (traits & Trait.AnyBlock) {
+      const block = this.#best();
+      if (block === given[Launch.Block]) return given;
+      return given.with(Launch.Block, block).with(Launch.Blocks, Math.ceil(given[Launch.Threads] / block));
+    }
+    if (!cooperative && !(traits & Trait.AnyBlocks)) return given;
+    const block = given[Launch.Block] * given[Launch.Block + 1] * given[Launch.Block + 2];
+    return fitResident(given, this.#perProcessor(block, given[Launch.SharedBytes]) * this.#info.processors);
+  }
+
+  report(block: number = this.#best(), dynamicSharedBytes = 0): KernelReport {
+    this.#allowShared(dynamicSharedBytes);
+    const { processors, warpSize, threadsPerProcessor } = this.#info;
+    const blocks = this.#perProcessor(block, dynamicSharedBytes);
+    return {
+      registers: this.#attribute(CU.FUNC_ATTRIBUTE_NUM_REGS),
+      localBytes: this.#attribute(CU.FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES),
+      sharedBytes: this.#attribute(CU.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) + dynamicSharedBytes,
+      largestBlock: this.#attribute(CU.FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+      block,
+      residentBlocks: blocks * processors,
+      occupancy: (blocks * Math.ceil(block / warpSize) * warpSize) / threadsPerProcessor,
+    };
+  }
+
+  #attribute(name: number): number {
+    return out(this.#driver.functionAttribute, name, this.#function);
+  }
+
+  #allowShared(bytes: number): void {
+    if (bytes <= this.#sharedBytesAllowed) return;
+    const room = this.#info.sharedBytes - this.#attribute(CU.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+    if (bytes > room) throw new Error(`it asks for ${bytes} bytes of dynamic shared memory, and has room for ${room}`);
+    this.#driver.functionSet(this.#function, CU.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+    this.#sharedBytesAllowed = bytes;
+  }
+
+  #perProcessor(block: number, sharedBytes: number): number {
+    if (block > this.#attribute(CU.FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)) return 0;
+    return out(this.#driver.occupancy, this.#function, block, sharedBytes);
+  }
+
+  #best(): number {
+    if (this.#bestBlock === undefined) {
+      const threads = BLOCKS_TRIED.map((block) => block * this.#perProcessor(block, 0));
+      const most = Math.max(...threads);
+      this.#bestBlock =
+        most > 0 ? BLOCKS_TRIED[threads.indexOf(most)] : this.#attribute(CU.FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK);
+    }
+    return this.#bestBlock;
+  }
+}

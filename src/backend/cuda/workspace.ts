@@ -1,0 +1,45 @@
+// Scratch memory that only one command uses at a time: it belongs to a stream, or to a node of a graph.
+
+import type { Driver } from './driver.js';
+import type { Memory } from './memory.js';
+
+const BARRIER_BYTES = 8;
+
+export class Workspace {
+  address = 0;
+  bytes = 0;
+  readonly #driver: Driver;
+  readonly #memory: Memory;
+  readonly #stream: number;
+  #barrier = 0;
+
+  constructor(driver: Driver, memory: Memory, stream: number) {
+    this.#driver = driver;
+    this.#memory = memory;
+    this.#stream = stream;
+  }
+
+  /** The address of a grid barrier's words. */
+  get barrier(): number {
+    if (this.#barrier === 0) {
+      this.#barrier = this.#memory.require(this.#stream, BARRIER_BYTES);
+      this.#driver.fill8(this.#barrier, 0, BARRIER_BYTES, this.#stream);
+    }
+    return this.#barrier;
+  }
+
+  reserve(bytes: number): void {
+    if (bytes <= this.bytes) return;
+    this.#memory.give(this.address, this.#stream);
+    this.address = this.bytes = 0;
+    this.address = this.#memory.require(this.#stream, bytes);
+    this.bytes = bytes;
+  }
+
+  /** For when all its commands have finished. */
+  free(): void {
+    this.#memory.give(this.address);
+    this.#memory.give(this.#barrier);
+    this.address = this.bytes = this.#barrier = 0;
+  }
+}

@@ -1,0 +1,90 @@
+// Names the command that has run for longer than its device allows, and fails what waits behind it.
+
+import type { DeviceFault } from '../base/errors.js';
+import { Kind } from '../command/command.js';
+import type { Faults } from './faults.js';
+import type { Link } from './link.js';
+import type { Command, Queue } from './queue.js';
+
+const CHECKS_PER_DEADLINE = 8;
+
+export class Watchdog {
+  readonly #deadlineMs: number;
+  readonly #link: Link;
+  readonly #faults: Faults;
+  readonly #queues: () => Iterable<Queue>;
+  /** When each command was first seen running. */
+  readonly #since = new WeakMap<Command, number>();
+  readonly #listeners = new Set<(fault: DeviceFault) => void>();
+  #overdue: { readonly command: Command; readonly fault: DeviceFault } | undefined;
+  #timer: NodeJS.Timeout | undefined;
+
+  constructor(deadlineMs: number, link: Link, faults: Faults, queues: () => Iterable<Queue>) {
+    this.#deadlineMs = deadlineMs;
+    this.#link = link;
+    this.#faults = faults;
+    this.#queues = queues;
+  }
+
+  /** Called when the device has been given work. */
+  arm(): void {
+    this.#timer ??= setTimeout(() => this.#check(), Math.max(1, this.#deadlineMs / CHECKS_PER_DEADLINE)).unref();
+  }
+
+  /** Resolves once a command is overdue. */
+  alarm(): Promise<DeviceFault> {
+    const overdue = this.#current();
+    return overdue ? Promise.resolve(overdue.fault) : new Promise((resolve) => this.#listeners.add(resolve));
+  }
+
+  /** Tells the waiter of a command if that is stuck behind an overdue one. */
+  warn(command: Command): void {
+    if (command.onStuck === undefined || this.#overdue === undefined || !this.isStuck(command)) return;
+    command.onStuck(this.#overdue.fault);
+    command.onStuck = undefined;
+  }
+
+  isStuck(command: Command): boolean {
+    const overdue = this.#current()?.command;
+    if (overdue === undefined) return false;
+    return (
+      (command.queue === overdue.queue ? command.position : (command.clock.get(overdue.queue) ?? 0)) >= overdue.position
+    );
+  }
+
+  #current(): { readonly command: Command; readonly fault: DeviceFault } | undefined {
+    return this.#overdue?.command.finished ? undefined : this.#overdue;
+  }
+
+  #check(): void {
+    this.#timer = undefined;
+    this.#link.poll();
+    const now = performance.now();
+    let oldest: { command: Command; since: number } | undefined;
+    for (const { unfinished, started } of this.#queues()) {
+      const command = unfinished.at(0);
+      if (command === undefined || command.position > started) continue;
+      this.arm();
+      if (command.kind !== Kind.Launch && command.kind !== Kind.Graph && command.kind !== Kind.Library) continue;
+      // While one is overdue, others may only be waiting for the processor, so their time does not count.
+      const since = (this.#current() ? undefined : this.#since.get(command)) ?? now;
+      this.#since.set(command, since);
+      if (since < (oldest?.since ?? now) || (since === oldest?.since && command.number < oldest.command.number))
+        oldest = { command, since };
+    }
+    if (oldest && now - oldest.since >= this.#deadlineMs) this.#bark(oldest.command);
+  }
+
+  #bark(command: Command): void {
+    const fault = this.#faults.raiseNow(command, {
+      cause: 'error',
+      message: `it is still running after its deadline of ${this.#deadlineMs} ms`,
+    });
+    this.#overdue = { command, fault };
+    for (const { unfinished } of this.#queues()) {
+      for (let i = 0; i < unfinished.length; i++) this.warn(unfinished.at(i) as Command);
+    }
+    for (const listener of this.#listeners) listener(fault);
+    this.#listeners.clear();
+  }
+}
