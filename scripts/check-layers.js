@@ -18,6 +18,7 @@ const MAY_IMPORT = {
   runtime: CORE,
   tensor: [...CORE, 'runtime'],
   index: [...CORE, 'runtime', 'tensor'],
+  algorithms: ['index'],
   nn: APPLICATION,
   llm: APPLICATION,
   mesh: APPLICATION,
