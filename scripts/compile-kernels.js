@@ -6,8 +6,8 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { deserialize } from 'node:v8';
 import { isMainThread, Worker, workerData } from 'node:worker_threads';
-import { DELIVER_SOURCE } from '../dist/backend/cuda/deliver.js';
 import { compileOptions, Nvrtc } from '../dist/backend/cuda/nvrtc.js';
+import { DECIDE, DELIVER } from '../dist/backend/cuda/own-kernels.js';
 import { printCuda } from '../dist/kernel/print-c.js';
 
 /** Between them, these have each choice of the printer go both ways. */
@@ -21,7 +21,7 @@ if (isMainThread) {
   const files = readdirSync(folder).map((name) => join(folder, name));
   if (files.length === 0) throw new Error(`${folder} holds no kernels.`);
   const { api } = Nvrtc.find();
-  for (const { arch } of TARGETS) api.compile(DELIVER_SOURCE, compileOptions(arch));
+  for (const { arch } of TARGETS) for (const { source } of [DECIDE, DELIVER]) api.compile(source, compileOptions(arch));
   const threads = Math.min(8, availableParallelism());
   const run = (_, thread) =>
     new Promise((resolve, reject) => {
@@ -37,7 +37,9 @@ if (isMainThread) {
   for (const file of workerData) {
     const program = deserialize(readFileSync(file));
     for (const { arch, variant } of TARGETS) {
-      const source = printCuda(program, variant, { arch });
+      // Every other kernel is printed as it is for a place in a chain of a graph.
+      const overlapped = arch >= 90 && !program.children && workerData.indexOf(file) % 2 === 1;
+      const source = printCuda(program, { ...variant, overlapped }, { arch });
       try {
         api.compile(source, compileOptions(arch, program));
       } catch (error) {

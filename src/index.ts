@@ -1,12 +1,13 @@
 // Freshet's public names. Each is a promise to users, so there are few.
 
 import './tensor/create.js';
+import './tensor/recorded-graph.js';
 
 export type { DType } from './base/dtype.js';
 export { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } from './base/errors.js';
 export type { DeviceInfo } from './command/protocol.js';
 export { KernelError } from './kernel/error.js';
-export { type Kernel, kernel } from './kernel/kernel.js';
+export { type Kernel, kernel, type Tile, type Vector } from './kernel/kernel.js';
 export { rawKernel } from './kernel/raw.js';
 export type { Thread } from './kernel/thread.js';
 export { scope } from './runtime/array.js';
@@ -18,8 +19,11 @@ export type { HostBuffer, UnifiedBuffer } from './runtime/host-buffer.js';
 export { open } from './runtime/open.js';
 export { pipeline } from './runtime/pipeline.js';
 export type { Stream } from './runtime/stream.js';
+export { adaptive } from './tensor/adaptive.js';
 export { valueAndGrad } from './tensor/autograd.js';
 export { compile } from './tensor/compile.js';
+export { branch, cond, whileLoop } from './tensor/control.js';
 export type { Random } from './tensor/random.js';
+export type { DeviceGraph } from './tensor/recorded-graph.js';
 export type { Tensor } from './tensor/tensor.js';
 export { mapTensors, tensorsOf } from './tensor/trees.js';

@@ -1,6 +1,6 @@
 // What a back end does for the device thread. `S` is its own record of a stream.
 
-import type { Definition, Packet, Work } from '../command/command.js';
+import type { Definition, GraphNode, Packet, Range, Work } from '../command/command.js';
 import type {
   DeviceInfo,
   Failure,
@@ -23,6 +23,9 @@ export interface Backend<S = unknown> {
   readonly info: DeviceInfo;
   /** Kernels that had to be compiled. */
   readonly compiles: number;
+  readonly instantiations: number;
+  /** Takes promises of the back end's own, while which the thread's event loop has to turn. */
+  track: (promise: Promise<void>) => void;
 
   openStream(options: LaneOptions): S;
   closeStream(stream: S): void;
@@ -39,6 +42,8 @@ export interface Backend<S = unknown> {
 
   /** Whether the back end has a library for this call. */
   supports(definition: Definition): boolean;
+  /** Whether the device can itself run this branch or loop, whose bodies call no host. */
+  decides(node: GraphNode): boolean;
   define(id: number, definition: Definition): void;
   forget(id: number): void;
   /** A promise, which never rejects, while code that the work needs is being compiled. */
@@ -48,6 +53,10 @@ export interface Backend<S = unknown> {
 
   /** Starts a command that runs on the device. What it throws fails the command. */
   submit(stream: S, packet: Packet, position: number): void;
+  /** Starts all these launches as one, or says false and starts none. */
+  submitTogether(stream: S, packets: readonly Packet[]): boolean;
+  /** Gives a function to poll. Once the stream has got here, that gives the i32 in `range`, or zero without one. */
+  probe(stream: S, position: number, range: Range<number> | undefined): () => number | undefined;
   /** Notes the stream's present end, so that another can later wait for no more than this. */
   mark(stream: S, position: number): void;
   /** Holds `stream` until `source` has finished position `until`, which it has already been given. */

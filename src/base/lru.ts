@@ -29,6 +29,13 @@ export class Lru<K, V> {
     return value;
   }
 
+  /** Removes an entry and hands it over, without evicting it. */
+  take(key: K): V | undefined {
+    const value = this.#entries.get(key);
+    this.#entries.delete(key);
+    return value;
+  }
+
   /** Removes the oldest entry and hands it over, without evicting it. */
   takeOldest(): V | undefined {
     for (const [key, value] of this.#entries) {

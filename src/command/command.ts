@@ -34,6 +34,10 @@ export enum Kind {
   Advise,
   /** Spoils a recycled block, under the adversarial schedule. */
   Poison,
+  /** Only in a graph. Its first access is an i32: the number of the body to run. The rest are its bodies'. */
+  Branch,
+  /** Likewise, but its one body runs for as long as the i32 is not zero. */
+  Loop,
 }
 
 export enum Space {
@@ -77,11 +81,13 @@ export enum Trait {
   Distinct = 2,
   Aligned = 4,
   /** The bits that choose the compiled code. */
-  Compiled = 7,
+  Compiled = 39,
   /** A one-dimensional launch that leaves its block's size to the back end. */
   AnyBlock = 8,
   /** It takes as many blocks as the device holds at once. */
   AnyBlocks = 16,
+  /** Set by a back end, for a kernel that may start while the one before it is ending. */
+  Overlapped = 32,
 }
 
 export enum Mode {
@@ -164,12 +170,34 @@ export interface Timer {
   readonly type: 'timer';
 }
 
-/** A graph's node. Its accesses name slots of the graph, not blocks. */
+/** Where in a node's `values` one of its graph's scalars goes: as two words, or as the launch's size along x. */
+export interface ScalarUse {
+  readonly scalar: number;
+  readonly at: number;
+}
+
+/** A graph's node. Its accesses name slots of the graph, not blocks. A `Hold` is a call of the host. */
 export interface GraphNode extends Work {
-  /** The earlier nodes that it follows directly. */
+  /** Its number in the whole graph, by which faults name it. */
+  readonly id: number;
+  /** The places, in its own list, of the nodes that it follows directly. */
   readonly after: readonly number[];
-  /** Where in `values` each of the graph's scalars goes. */
-  readonly scalars: readonly { readonly scalar: number; readonly at: number }[];
+  readonly scalars: readonly ScalarUse[];
+  readonly bodies?: readonly (readonly GraphNode[])[];
+}
+
+/** The nodes and all that is in their bodies, each before its own. */
+export function allNodes<N extends { readonly bodies?: readonly (readonly N[])[] }>(nodes: readonly N[]): N[] {
+  return nodes.flatMap((node) => [node, ...(node.bodies ?? []).flatMap(allNodes)]);
+}
+
+/** Puts a scalar's words, or a size, into a launch's values. */
+export function setScalar(values: number[], at: number, low: number, high: number): void {
+  values[at] = low;
+  if (at >= Launch.Scalars) values[at + 1] = high;
+  // A launch of no threads is one block that does nothing.
+  else if (at === Launch.Threads) values[Launch.Blocks] = Math.max(1, Math.ceil(low / values[Launch.Block]));
+  else values[Launch.Threads] = low * values[Launch.Block];
 }
 
 export interface GraphDefinition {
@@ -183,10 +211,8 @@ export type Definition = KernelDefinition | Matmul | GraphDefinition | Timer;
 /** A node with the memory and scalars of one launch of its graph. */
 export function bindNode(node: GraphNode, launch: Work): Work {
   const values = node.scalars.length > 0 ? [...node.values] : (node.values as number[]);
-  for (const { scalar, at } of node.scalars) {
-    values[at] = launch.values[2 * scalar];
-    values[at + 1] = launch.values[2 * scalar + 1];
-  }
+  for (const { scalar, at } of node.scalars)
+    setScalar(values, at, launch.values[2 * scalar], launch.values[2 * scalar + 1]);
   const accesses = node.accesses.map(({ memory, offset, bytes }) => {
     const slot = launch.accesses[memory];
     return { memory: slot.memory, offset: slot.offset + offset, bytes };

@@ -18,6 +18,7 @@ export function variantOf(traits: number): Variant {
     wide: (traits & Trait.Wide) !== 0,
     distinct: (traits & Trait.Distinct) !== 0,
     aligned: (traits & Trait.Aligned) !== 0,
+    overlapped: (traits & Trait.Overlapped) !== 0,
   };
 }
 

@@ -30,6 +30,10 @@ export interface Settings {
   readonly sync: boolean;
   /** Whether matrix products may go to a library. */
   readonly blas: boolean;
+  /** Whether the device may decide branches and loops itself, runs of launches may become graphs, and kernels in graphs may overlap. */
+  readonly conditionals: boolean;
+  readonly autoGraphs: boolean;
+  readonly overlap: boolean;
   /** Whether the host keeps each block that is freed, and the back end may cut small ones from larger. */
   readonly freeLists: boolean;
   /** The deadline of each command. With one, the start and end of every command are reported. */
@@ -132,7 +136,7 @@ export type Request =
   | { readonly type: 'define'; readonly id: number; readonly definition: Definition }
   | { readonly type: 'forget'; readonly id: number }
   | ({ readonly type: 'share' } & Shared)
-  | { readonly type: 'resume'; readonly number: number }
+  | { readonly type: 'resume'; readonly number: number; readonly failed: boolean }
   | { readonly type: 'collected' };
 
 /** Why a command failed. `node` is its place in a graph, and `unbacked` a block of its that has no memory. */
@@ -159,6 +163,8 @@ export type Report =
   | { readonly type: 'printed'; readonly lines: readonly Printed[]; readonly dropped: boolean }
   /** Under a watchdog: how far a stream has been given to the back end. */
   | { readonly type: 'started'; readonly stream: number; readonly position: number }
+  /** A graph has got to a call of the host. */
+  | { readonly type: 'host'; readonly number: number; readonly node: number }
   | { readonly type: 'collect' }
   | { readonly type: 'lost'; readonly message: string };
 
@@ -170,6 +176,12 @@ export interface Counts {
   readonly awaited: number;
   /** Kernels that were compiled, not found in the cache. */
   readonly compiles: number;
+  /** Graphs that the driver had to build, as against patch or update. */
+  readonly instantiations: number;
+  /** Launches that went as parts of automatic graphs. */
+  readonly batched: number;
+  /** The device thread's time in launching graphs. */
+  readonly graphMs: number;
 }
 
 /** The first word of a record: a command's kind, or this. */

@@ -2,12 +2,14 @@
 
 /** What a launch knows that a printer may rely on. Each combination in use is compiled once. */
 export interface Variant {
-  /** An array or the launch has 2³¹ elements or more, so indices are 64 bits wide. */
+  /** An array or the launch has 2³⁰ elements or more, so indices are 64 bits wide. */
   readonly wide: boolean;
   /** No array that the kernel writes overlaps another argument. */
   readonly distinct: boolean;
   /** Every array starts on a 16-byte boundary. */
   readonly aligned: boolean;
+  /** It may be started before the kernel that it follows has ended, and so begins by waiting for that. From sm_90. */
+  readonly overlapped?: boolean;
 }
 
 /**
@@ -24,8 +26,10 @@ export interface Variant {
 export const HIDDEN_PARAMETERS = 7;
 
 export const FAULT_LOG = {
-  /** Device memory: the address of the host's part, two counters, the address of the prints, and the claims. */
-  deviceBytes: 24 + 8 * (256 + 4096),
+  /** Device memory: the address of the host's part, two counters, the address of the prints, the claims, and the stop words. */
+  deviceBytes: 24 + 8 * (256 + 4096) + 4 * 256,
+  /** A fault in a graph leaves its replay word's address, plus one, in the stop word that this address chooses. */
+  stopsOffset: 24 + 8 * (256 + 4096),
   /** Pinned memory: two flags (something is new; something was dropped), then the records from `recordsOffset`. */
   recordsOffset: 64,
   recordBytes: 64,
@@ -43,11 +47,12 @@ struct FreshetRecord {
   long long index, bound;
 };
 struct FreshetHostLog { unsigned fresh, dropped, unused[14]; FreshetRecord records[${FAULT_LOG.records}]; };
-struct FreshetLog { volatile FreshetHostLog* host; unsigned count, printed; volatile void* prints; unsigned long long claims[256], printers[4096]; };
+struct FreshetLog { volatile FreshetHostLog* host; unsigned count, printed; volatile void* prints; unsigned long long claims[256], printers[4096]; unsigned stops[256]; };
 static __device__ __noinline__ void freshet_fault(
     FreshetLog* log, unsigned long long origin, const unsigned* replay, unsigned site, long long index, long long bound) {
   unsigned turn = replay ? *(const volatile unsigned*)replay : 0u;
   unsigned long long key = origin + ((unsigned long long)turn << 32);
+  if (replay) log->stops[((unsigned long long)replay >> 6) & 255u] = (unsigned)(unsigned long long)replay + 1u;
   unsigned long long* claim = &log->claims[(unsigned)(origin + turn * 31u) & 255u];
   if (*(volatile unsigned long long*)claim == key || atomicExch(claim, key) == key) return;
   volatile FreshetHostLog* host = log->host;

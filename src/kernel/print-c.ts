@@ -68,7 +68,13 @@ function printKernel(
   const limits = [program.block ?? program.maxThreads, program.minBlocks].filter(Boolean);
   const bounds = limits.length > 0 ? `__launch_bounds__(${limits.join(', ')}) ` : '';
   const signature = `extern "C" __global__ void ${bounds}${entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
-  return [...children, `${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
+  const overlap = variant.overlapped
+    ? '  asm volatile("griddepcontrol.wait;\\ngriddepcontrol.launch_dependents;" ::: "memory");'
+    : '';
+  return [...children, `${signature} {`, overlap, head, statements.lines, tail, '}\n']
+    .map(String)
+    .filter(Boolean)
+    .join('\n');
 }
 
 function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
@@ -78,7 +84,8 @@ function parameters(program: Program, variant: Variant, c: CExpressions): string
   const own = program.params.map(({ dtype, array, writes }, id) => {
     if (!array) return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : C_TYPES[dtype]} ${c.parameter(id)}`;
     // The compiler may keep what a restricted pointer reaches in registers across a barrier, past other threads' writes.
-    const restricted = variant.distinct && !communicates && !(writes && program.needsBlocks);
+    // It may also move such loads ahead of the wait for the kernel before.
+    const restricted = variant.distinct && !variant.overlapped && !communicates && !(writes && program.needsBlocks);
     const pointer = `${writes ? '' : 'const '}${C_TYPES[dtype]}*${restricted ? ' __restrict__' : ''}`;
     return `${pointer} ${c.parameter(id)}, long long length${id}`;
   });

@@ -114,7 +114,7 @@ export abstract class DeviceArray<D extends DType = DType> {
     if (this.freed) {
       throw new Error(
         storage.virtual && !storage.allocation.live
-          ? `${what} was made inside compile, and exists only there. Return it, or assign it to a tensor made outside.`
+          ? `${what} was made inside compile, a graph or a branch, and exists only there. Return it, or assign it to a tensor made outside.`
           : `${what} is used after free(). It was freed by free(), "using", a scope, or the freeing of its stream.`,
       );
     }

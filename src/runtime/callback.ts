@@ -2,10 +2,12 @@
 
 import { describe, messageOf } from '../base/errors.js';
 import { Kind, Mode } from '../command/command.js';
+import type { Failure } from '../command/protocol.js';
 import { checkFlat, type DeviceArray } from './array.js';
 import type { Context } from './context.js';
+import type { Graph } from './graph.js';
 import { Command, NONE, type Queue, Use } from './queue.js';
-import { refuseInRecording } from './recording.js';
+import { recording, type Step } from './recording.js';
 
 /** What a callback depends on and what depends on it, as a kernel's arguments would say. */
 export interface HostAccesses {
@@ -72,11 +74,50 @@ export function hostCallback<T>(
   fn: () => T | PromiseLike<T>,
   { reads = [], writes = [] }: HostAccesses = {},
 ): Promise<T> {
-  refuseInRecording('callback');
   if (typeof fn !== 'function') throw new TypeError(`callback takes a function, not ${describe(fn)}.`);
   const use = (mode: Mode) => (array: DeviceArray) => {
     checkFlat(array, "A callback's array");
     return array.use(context, mode, "A callback's array");
   };
-  return inStreamOrder(context, queue, [...reads.map(use(Mode.Read)), ...writes.map(use(Mode.Write))], fn);
+  const accesses = [...reads.map(use(Mode.Read)), ...writes.map(use(Mode.Write))];
+  return recording.current
+    ? recordCallback(context, accesses, () => fn())
+    : inStreamOrder(context, queue, accesses, fn);
+}
+
+/** A recorded callback runs at each replay, so its promise has nothing to wait for or to give. */
+export function recordCallback<T>(context: Context, accesses: readonly Use[], callback: Step['callback']): Promise<T> {
+  recording.current?.record(context, {
+    kind: Kind.Hold,
+    subject: undefined,
+    accesses,
+    values: NONE,
+    scalars: NONE,
+    callback,
+  });
+  return Promise.resolve(undefined as T);
+}
+
+/** Answers one launch's calls of the host. Nothing awaits these, so one that throws is a fault. */
+export function serveCallbacks({ timeline, faults }: Context, graph: Graph, command: Command): void {
+  const serve = async (node: number): Promise<void> => {
+    const step = graph.allSteps[node];
+    let failure: Failure | undefined;
+    try {
+      if (faults.isSpoiled(command))
+        failure = { cause: 'host', node, message: 'it was skipped, after a fault in its graph' };
+      else await step.callback?.(graph.bind(step, command.accesses).accesses);
+    } catch (error) {
+      failure = { cause: 'error', node, message: messageOf(error) };
+    }
+    if (failure) faults.note(command.number, failure);
+    timeline.resume(command, failure !== undefined);
+  };
+  timeline.holds++;
+  // Reports are still being read when this is called, and the callback must not disturb that.
+  timeline.hosts.set(command.number, (node) => queueMicrotask(() => void serve(node)));
+  timeline.onRetire(command, () => {
+    timeline.holds--;
+    timeline.hosts.delete(command.number);
+  });
 }

@@ -2,7 +2,7 @@
 
 import type { DeviceFault } from '../base/errors.js';
 import { DeviceLost, describe, messageOf } from '../base/errors.js';
-import { Trait } from '../command/command.js';
+import { type KernelDefinition, Launch, Trait } from '../command/command.js';
 import type { Counts, DeviceInfo, DeviceKind, KernelReport, PoolUsage } from '../command/protocol.js';
 import { Kernel } from '../kernel/kernel.js';
 import { checkCount } from './buffer.js';
@@ -83,20 +83,24 @@ export class Device {
     kernel: Kernel,
     { block, sharedBytes }: { block?: number; sharedBytes?: number } = {},
   ): Promise<KernelReport> {
-    const { link, timeline, info } = this.context;
+    const { info } = this.context;
     if (!(kernel instanceof Kernel)) throw new TypeError(`Expected what kernel() gives, not ${describe(kernel)}.`);
     if (checkCount(block ?? 1, 'block') === 0) throw new RangeError('A block has at least one thread.');
     checkCount(sharedBytes ?? 0, 'sharedBytes');
     this.context.checkOpen();
     checkRunsOn(info, kernel.program);
-    const definition = definitionOf(kernel.program);
-    const query = {
-      kernel: timeline.subjects.idOf(definition),
-      variant: Trait.Distinct | Trait.Aligned,
-      block,
-      sharedBytes,
-    };
-    return link.ask<KernelReport>({ ask: 'inspect', ...query }).catch((error) => {
+    return this.#inspect(definitionOf(kernel.program), Trait.Distinct | Trait.Aligned, block, sharedBytes);
+  }
+
+  /** @internal The same, for a launch with these values. */
+  inspectLaunch(definition: KernelDefinition, values: readonly number[]): Promise<KernelReport> {
+    return this.#inspect(definition, values[Launch.Variant], values[Launch.Block], values[Launch.SharedBytes]);
+  }
+
+  #inspect(definition: KernelDefinition, variant: number, block?: number, sharedBytes?: number): Promise<KernelReport> {
+    const { link, timeline, info } = this.context;
+    const kernel = timeline.subjects.idOf(definition);
+    return link.ask<KernelReport>({ ask: 'inspect', kernel, variant, block, sharedBytes }).catch((error) => {
       if (error instanceof DeviceLost) throw error;
       throw new Error(`Kernel ${definition.program.name} cannot run on ${info.name}: ${messageOf(error)}`);
     });

@@ -2,7 +2,7 @@
 
 import { Kind, type Timer } from '../command/command.js';
 import { Command, NONE } from './queue.js';
-import { refuseInRecording } from './recording.js';
+import { recording, refuseInRecording } from './recording.js';
 import type { Stream } from './stream.js';
 import { OPAQUE } from './tree.js';
 
@@ -19,12 +19,13 @@ export class StreamEvent {
 
   /** @internal */
   constructor(stream: Stream, { timing = false }: EventOptions = {}) {
-    refuseInRecording('record', 'A graph takes its order from what its steps read and write.');
+    if (timing) refuseInRecording('A timed event', 'Time the launch of the whole graph.');
     stream.context.admit(stream.queue);
     this.stream = stream;
     this.#timer = timing ? { type: 'timer' } : undefined;
     this.command = new Command(timing ? Kind.Timestamp : Kind.Marker, stream.queue, this.#timer, NONE, NONE);
-    stream.context.timeline.enqueue(this.command);
+    // A graph takes its order from what its steps read and write, so a recorded event marks nothing.
+    if (!recording.current) stream.context.timeline.enqueue(this.command);
   }
 
   /** @internal */
@@ -34,6 +35,7 @@ export class StreamEvent {
 
   /** Whether the stream has got this far. It never waits. */
   query(): boolean {
+    refuseInRecording('Waiting for an event');
     const { link, timeline } = this.stream.context;
     link.requests.flush();
     link.poll();

@@ -28,7 +28,7 @@ function checkFault(program: Program, failure: Extract<Failure, { cause: 'check'
   );
 }
 
-function kernelsIn({ steps }: Graph): string {
+function kernelsIn({ allSteps: steps }: Graph): string {
   const names = [
     ...new Set(
       steps.flatMap(({ subject }) => (subject?.type === 'kernel' ? subject.program.name : (subject?.type ?? []))),
@@ -45,7 +45,7 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   if (failure.cause === 'check' && program) return checkFault(program, failure);
   const what = program
     ? `Kernel ${program.name}`
-    : failure.cause === 'host'
+    : failure.cause === 'host' || kind === Kind.Hold
       ? 'A host function'
       : subject?.type === 'graph'
         ? `A graph of ${kernelsIn(subject)}`

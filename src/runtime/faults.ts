@@ -1,7 +1,7 @@
 // Follows faults forward through commands as they retire, and sees that none goes unreported.
 
 import { DeviceFault, type DeviceLost } from '../base/errors.js';
-import { Mode } from '../command/command.js';
+import { allNodes, Kind, Mode } from '../command/command.js';
 import type { DeviceInfo, Failure } from '../command/protocol.js';
 import { faultOf, setStack } from './fault-text.js';
 import type { BoundStep } from './graph.js';
@@ -38,6 +38,13 @@ export class Faults {
     else this.#failures.set(number, [failure]);
   }
 
+  /** Whether a launch that is under way has failed, or was given spoiled data. */
+  isSpoiled({ number, accesses }: Command): boolean {
+    return (
+      this.#failures.has(number) || accesses.some((access) => access.mode & Mode.Read && faultsIn(access).length > 0)
+    );
+  }
+
   /** Reports a failure without waiting for its command to retire. */
   raiseNow(command: Command, failure: Failure): DeviceFault {
     const fault = this.#raise(faultOf(this.#device, command.kind, command.subject, failure), command, false);
@@ -67,11 +74,32 @@ export class Faults {
     if (subject?.type !== 'graph' || failures.some((failure) => failure.node === undefined)) {
       return this.#settleStep(command, failures[0], command);
     }
-    for (const [node, step] of subject.boundSteps(accesses).entries()) {
-      this.#settleStep(
-        step,
-        failures.find((failure) => failure.node === node),
+    // Any failure ends every loop, wherever it was, so those are raised first.
+    const loops = subject.allSteps.some(({ kind }) => kind === Kind.Loop);
+    const raised = failures.map((failure) => {
+      const step = subject.allSteps[failure.node as number];
+      if (!loops && subject.steps.includes(step)) return undefined;
+      const fault = this.#raise(
+        faultOf(this.#device, step.kind, step.subject, failure),
         command,
+        failure.cause === 'host',
+      );
+      this.#early.set(failure, fault);
+      return fault;
+    });
+    for (const step of subject.steps) {
+      const inside = allNodes([step]);
+      const ends = inside.some(({ kind }) => kind === Kind.Loop);
+      // Which of a body's steps ran is not known, so a branch or a loop stands or falls as one.
+      const given = step.bodies
+        ? raised.filter((_, i) => ends || inside.some(({ id }) => id === failures[i].node))
+        : [];
+      const failure = step.bodies ? undefined : failures.find(({ node }) => node === step.id);
+      this.#settleStep(
+        subject.bind(step, accesses),
+        failure,
+        command,
+        given.filter((fault) => fault !== undefined),
       );
     }
     if (subject.arenaBytes > 0) clearMarks(accesses[accesses.length - 1]);
@@ -105,9 +133,15 @@ export class Faults {
     return loss ?? first;
   }
 
-  #settleStep(step: BoundStep, reported: Failure | undefined, command: Command): readonly DeviceFault[] | undefined {
+  #settleStep(
+    step: BoundStep,
+    reported: Failure | undefined,
+    command: Command,
+    given: readonly DeviceFault[] = [],
+  ): readonly DeviceFault[] | undefined {
     const { kind, subject, accesses } = step;
-    const canFault = subject?.type === 'kernel' && subject.program.sites.length > 0;
+    const canFault =
+      subject?.type === 'kernel' ? subject.program.sites.length > 0 : kind === Kind.Branch || kind === Kind.Loop;
     const failure = reported ?? (canFault && command.number <= this.#suspectUpTo ? OVERFLOW : undefined);
     const readAt = accesses.flatMap(({ mode }, i) => (mode & Mode.Read ? [i] : []));
     // The last of these is the command itself, which may write nothing.
@@ -116,13 +150,16 @@ export class Faults {
       ({ from, to, checked }) => ({
         target: accesses[to],
         checked,
-        faults: from.flatMap((i) => faultsIn(accesses[i])),
+        faults: [...from.flatMap((i) => faultsIn(accesses[i])), ...given],
       }),
     );
     const checking = flows.filter(({ checked }) => checked);
     const struck = failure?.cause === 'check' && checking.length > 0 ? checking : flows;
     // A check that fails on spoiled input is a consequence, and is not reported by itself.
-    if (failure && (struck.some(({ faults }) => faults.length === 0) || failure.unbacked !== undefined)) {
+    if (
+      failure &&
+      (struck.some(({ faults }) => faults.length === 0) || failure.unbacked !== undefined || this.#early.has(failure))
+    ) {
       // All that touches a block without memory fails with the one fault of that block.
       const block = accesses.find(({ memory }) => memory.blockId === failure.unbacked)?.memory.block;
       const fault =

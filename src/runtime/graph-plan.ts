@@ -1,6 +1,6 @@
 // Plans a graph from its steps' accesses: which step follows which, and where each temporary lives.
 
-import { type Access, conflict, covers, Mode } from '../command/command.js';
+import { type Access, conflict, covers, Kind, Mode } from '../command/command.js';
 import type { Allocation } from './memory.js';
 import type { Step } from './recording.js';
 
@@ -13,10 +13,13 @@ export class Order {
   readonly after: number[][] = [];
   readonly #ancestors: Uint32Array[] = [];
 
-  constructor(steps: readonly Step<unknown>[]) {
+  constructor(steps: readonly Pick<Step<unknown>, 'kind' | 'accesses'>[]) {
+    let lastCall: number | undefined;
     const histories = new Map<unknown, { access: Access<unknown>; step: number }[]>();
-    for (const [step, { accesses }] of steps.entries()) {
-      const rivals = new Set<number>();
+    for (const [step, { kind, accesses }] of steps.entries()) {
+      // A call of the host may touch anything, so it comes after all before it and before all after it.
+      const rivals = new Set<number>(kind === Kind.Hold ? this.after.keys() : lastCall === undefined ? [] : [lastCall]);
+      if (kind === Kind.Hold) lastCall = step;
       for (const access of accesses) {
         for (const earlier of histories.get(access.memory) ?? [])
           if (conflict(earlier.access, access)) rivals.add(earlier.step);

@@ -1,7 +1,8 @@
 // Recorded steps, planned once and launched as one command.
 
-import { type Access, covers, Kind, Mode } from '../command/command.js';
+import { type Access, allNodes, covers, Kind, Mode } from '../command/command.js';
 import { Storage } from './array.js';
+import { serveCallbacks } from './callback.js';
 import type { Context } from './context.js';
 import { Order, planArena } from './graph-plan.js';
 import type { Allocation } from './memory.js';
@@ -18,13 +19,29 @@ export interface BoundStep {
   readonly flows?: readonly Flow[];
 }
 
+/** Its accesses name the graph's slots. The arena, if there is one, is the last. */
+export interface PlannedStep extends Step<number> {
+  readonly id: number;
+  readonly after: readonly number[];
+  readonly bodies?: readonly (readonly PlannedStep[])[];
+}
+
 export interface Binding {
   readonly memory: Allocation;
   readonly offset: number;
 }
 
-/** All that the steps do to one allocation, as one access. */
-function summarise(accesses: readonly Access<Allocation>[]): Access<Allocation> {
+/** All that the steps do to each allocation, as one access. */
+export function summarise(accesses: readonly Access<Allocation>[]): Access<Allocation>[] {
+  const byMemory = new Map<Allocation, Access<Allocation>[]>();
+  for (const access of accesses) {
+    if (!byMemory.has(access.memory)) byMemory.set(access.memory, []);
+    byMemory.get(access.memory)?.push(access);
+  }
+  return [...byMemory.values()].map(hullOf);
+}
+
+function hullOf(accesses: readonly Access<Allocation>[]): Access<Allocation> {
   const [first] = accesses;
   const offset = accesses.reduce((least, access) => Math.min(least, access.offset), first.offset);
   const end = accesses.reduce((most, access) => Math.max(most, access.offset + access.bytes), offset);
@@ -35,8 +52,10 @@ function summarise(accesses: readonly Access<Allocation>[]): Access<Allocation> 
 
 export class Graph {
   readonly type = 'graph';
-  /** Their accesses name slots. The arena, if there is one, is the last. */
-  readonly steps: readonly (Step<number> & { readonly after: readonly number[] })[];
+  readonly steps: readonly PlannedStep[];
+  /** With those in bodies, by their numbers. */
+  readonly allSteps: readonly PlannedStep[];
+  readonly callsHost: boolean;
   /** The recorded memory that each launch binds anew, and what the graph does to it. */
   readonly slots: readonly Access<Allocation>[];
   readonly arenaBytes: number;
@@ -45,31 +64,33 @@ export class Graph {
   readonly #arenas = new Map<Queue, Storage>();
 
   constructor(context: Context, recorded: readonly Step[], isTemporary: (memory: Allocation) => boolean) {
-    if (recorded.length > MOST_STEPS) {
-      throw new RangeError(
-        `This graph has ${recorded.length} steps, and the limit is ${MOST_STEPS}. Compile a part of it.`,
-      );
+    const { length } = allNodes(recorded);
+    if (length > MOST_STEPS) {
+      throw new RangeError(`This graph has ${length} steps, and the limit is ${MOST_STEPS}. Compile a part of it.`);
     }
     this.#context = context;
     const { offsets, bytes } = planArena(recorded, isTemporary);
     this.arenaBytes = offsets.size > 0 ? Math.max(bytes, 1) : 0;
-    const external = new Map<Allocation, Access<Allocation>[]>();
-    for (const access of recorded.flatMap((step) => step.accesses)) {
-      if (offsets.has(access.memory)) continue;
-      if (!external.has(access.memory)) external.set(access.memory, []);
-      external.get(access.memory)?.push(access);
-    }
-    this.slots = [...external.values()].map(summarise);
+    this.slots = summarise(recorded.flatMap((step) => step.accesses).filter(({ memory }) => !offsets.has(memory)));
     const slotOf = new Map(this.slots.map(({ memory }, slot) => [memory, slot]));
-    const steps = recorded.map((step) => ({
-      ...step,
-      accesses: step.accesses.map(({ memory, offset, bytes, mode }) => {
-        const slot = slotOf.get(memory) ?? this.slots.length;
-        return { memory: slot, offset: offset + (offsets.get(memory) ?? -this.slots[slot].offset), bytes, mode };
-      }),
-    }));
-    const { after } = new Order(steps);
-    this.steps = steps.map((step, i) => ({ ...step, after: after[i] }));
+    const place = ({ memory, offset, bytes, mode }: Access<Allocation>): Access<number> => {
+      const slot = slotOf.get(memory) ?? this.slots.length;
+      return { memory: slot, offset: offset + (offsets.get(memory) ?? -this.slots[slot].offset), bytes, mode };
+    };
+    let count = 0;
+    const plan = (list: readonly Step[]): PlannedStep[] => {
+      const steps = list.map((step) => ({
+        ...step,
+        id: count++,
+        accesses: step.accesses.map(place),
+        bodies: step.bodies?.map(plan),
+      }));
+      const { after } = new Order(steps);
+      return steps.map((step, i) => ({ ...step, after: after[i] }));
+    };
+    this.steps = plan(recorded);
+    this.allSteps = allNodes(this.steps);
+    this.callsHost = this.allSteps.some(({ callback }) => callback);
   }
 
   /** `bound` has the memory for each slot and where in that it starts; `scalars` has two words for each scalar. */
@@ -81,22 +102,20 @@ export class Graph {
       ({ offset, bytes, mode }, slot) => new Use(bound[slot].memory, bound[slot].offset + offset, bytes, mode),
     );
     if (this.arenaBytes > 0) accesses.push(new Use(this.#arenaOn(queue), 0, this.arenaBytes, Mode.Overwrite));
-    context.timeline.enqueue(new Command(Kind.Graph, queue, this, accesses, scalars));
+    const command = new Command(Kind.Graph, queue, this, accesses, scalars);
+    context.timeline.enqueue(command);
+    if (this.callsHost) serveCallbacks(context, this, command);
   }
 
-  /** The steps as a launch with these accesses runs them. */
-  boundSteps(slots: readonly Access<Allocation>[]): BoundStep[] {
-    return this.steps.map(({ kind, subject, accesses, flows }) => ({
-      kind,
-      subject,
-      flows,
-      accesses: accesses.map(({ memory, offset, bytes, mode }) => ({
-        memory: slots[memory].memory,
-        offset: slots[memory].offset + offset,
-        bytes,
-        mode,
-      })),
+  /** A step as a launch with these accesses runs it. */
+  bind({ kind, subject, accesses, flows }: PlannedStep, slots: readonly Access<Allocation>[]): BoundStep {
+    const bound = accesses.map(({ memory, offset, bytes, mode }) => ({
+      memory: slots[memory].memory,
+      offset: slots[memory].offset + offset,
+      bytes,
+      mode,
     }));
+    return { kind, subject, flows, accesses: bound };
   }
 
   free(): void {

@@ -2,14 +2,14 @@
 
 import { checkDType, DTYPES, type DType, type HostArrays } from '../base/dtype.js';
 import { describe, formatBytes } from '../base/errors.js';
-import { Advice, Kind, Mode, Space } from '../command/command.js';
+import { type Access, Advice, Kind, Mode, Space } from '../command/command.js';
 import { GUARD_BYTES, type Location } from '../command/protocol.js';
 import { checkFlat, type DeviceArray, Storage } from './array.js';
 import { checkCount, DeviceBuffer } from './buffer.js';
-import { inStreamOrder } from './callback.js';
+import { inStreamOrder, recordCallback } from './callback.js';
 import type { Context } from './context.js';
-import type { Block } from './memory.js';
-import { refuseInRecording } from './recording.js';
+import type { Allocation, Block } from './memory.js';
+import { recording, refuseInRecording } from './recording.js';
 import type { Stream } from './stream.js';
 
 /** The memory itself, so the 16-bit floats show as their bits. */
@@ -84,7 +84,6 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
    * holds up nothing else. The array must not be used once `fn` has settled.
    */
   access<T>(mode: AccessMode, fn: (array: StoredArray<D>) => T | PromiseLike<T>): Promise<T> {
-    refuseInRecording('access');
     if (!Object.hasOwn(MODES, mode) || typeof fn !== 'function') {
       throw new TypeError(
         `access takes 'read', 'write' or 'readwrite' and then a function, not ${describe(mode)} and ${describe(fn)}.`,
@@ -93,24 +92,26 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
     const { context } = this.storage;
     const use = this.use(context, MODES[mode], 'The buffer');
     const Stored = DTYPES[this.dtype].storage;
+    const { length } = this;
+    const visit = async ([{ memory, offset }]: readonly Access<Allocation>[]): Promise<T> => {
+      const [buffer, start] = await memoryOf(context, memory.block);
+      return fn(new Stored(buffer, start + offset, length) as StoredArray<D>);
+    };
     context.checkOpen();
+    if (recording.current) return recordCallback(context, [use], visit);
     const queue = context.timeline.takeSpare();
-    return inStreamOrder(context, queue, [use], async () => {
-      const [memory, offset] = await memoryOf(context, use.memory.block);
-      return fn(new Stored(memory, offset + use.offset, this.length) as StoredArray<D>);
-    }).finally(() => context.timeline.giveSpare(queue));
+    return inStreamOrder(context, queue, [use], () => visit([use])).finally(() => context.timeline.giveSpare(queue));
   }
 }
 
 function advise(stream: Stream, array: DeviceArray, advice: readonly Advice[], what: string): void {
   const { context, queue } = stream;
-  refuseInRecording(what);
   checkFlat(array, `The operand of ${what}`);
   array.check(context, `The operand of ${what}`);
-  if (array.storage.allocation.block.space !== Space.Unified)
+  if (!array.storage.virtual && array.storage.allocation.block.space !== Space.Unified)
     throw new TypeError(`${what} is for memory from stream.unified().`);
-  // The CPU device's memory has nowhere to move to.
-  if (context.info.kind === 'cpu' || array.extent === 0) return;
+  // The CPU device's memory has nowhere to move to, and a graph has no node for a hint.
+  if (context.info.kind === 'cpu' || recording.current || array.extent === 0) return;
   for (const one of advice) context.submit(queue, Kind.Advise, undefined, [array.use(context, Mode.None, what)], [one]);
 }
 

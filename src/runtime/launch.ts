@@ -2,7 +2,7 @@
 
 import { pushBits } from '../base/elements.js';
 import { describe } from '../base/errors.js';
-import { type KernelDefinition, Kind, Launch, Mode, overlap, Trait } from '../command/command.js';
+import { type KernelDefinition, Kind, Launch, Mode, overlap, type ScalarUse, Trait } from '../command/command.js';
 import { scalarType } from '../command/launch.js';
 import type { DeviceInfo } from '../command/protocol.js';
 import type { Triple } from '../kernel/abi.js';
@@ -12,9 +12,10 @@ import { DeviceArray } from './array.js';
 import { checkCount } from './buffer.js';
 import type { Context } from './context.js';
 import type { Queue, Use } from './queue.js';
-import { recording, type Step, watchers } from './recording.js';
+import { recording, watchers } from './recording.js';
 
-export type Size = number | readonly [x: number, y?: number, z?: number];
+/** Inside a recording, the size along x may be one of its number parameters. */
+export type Size = number | DeviceArray | readonly [x: number | DeviceArray, y?: number, z?: number];
 
 /**
  * Exactly so many threads; or whole blocks, which barriers, shuffles and shared memory need.
@@ -42,10 +43,15 @@ export function definitionOf(program: Program): KernelDefinition {
   return definition;
 }
 
+/** A nested compiled function's number comes as a tensor that remembers it. */
+function numberIn(value: unknown): unknown {
+  return value instanceof DeviceArray ? (value.storage.number ?? value) : value;
+}
+
 function triple(size: unknown, what: string): Triple {
-  if (!Array.isArray(size)) return [checkCount(size, what), 1, 1];
+  if (!Array.isArray(size)) return [checkCount(numberIn(size), what), 1, 1];
   if (size.length < 1 || size.length > 3) throw new RangeError(`${what} takes one to three sizes, not ${size.length}.`);
-  return [checkCount(size[0], what), checkCount(size[1] ?? 1, what), checkCount(size[2] ?? 1, what)];
+  return [checkCount(numberIn(size[0]), what), checkCount(size[1] ?? 1, what), checkCount(size[2] ?? 1, what)];
 }
 
 function blockFor([x, y, z]: Triple, { maxThreads = USUAL_BLOCK }: Program): Triple {
@@ -129,6 +135,29 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
   return values;
 }
 
+/** As `geometry`, where the size along x may be one of the graph's scalars. That is added to `scalars`. */
+function recordedGeometry(program: Program, shape: LaunchShape, info: DeviceInfo, scalars: ScalarUse[]): number[] {
+  const name = 'threads' in Object(shape) ? 'threads' : 'blocks';
+  const size: unknown = (shape as Record<string, unknown>)?.[name];
+  const [x, ...rest] = Array.isArray(size) ? size : [size];
+  if (!(x instanceof DeviceArray) || x.storage.number !== undefined) return geometry(program, shape, info);
+  const values = geometry(program, { ...shape, [name]: [name === 'threads' ? USUAL_BLOCK : 1, ...rest] }, info);
+  // The kernel is compiled once, so no later size may need wide indices.
+  const others =
+    values[Launch.Threads + 1] * values[Launch.Threads + 2] * (name === 'blocks' ? values[Launch.Block] : 1);
+  const scalar = recording.current?.scalarOf(x, 'u32', [
+    name === 'blocks' ? 1 : 0,
+    Math.floor((WIDE_FROM - 1) / Math.max(1, others)),
+  ]);
+  if (scalar === undefined) {
+    throw new TypeError(
+      `${name} must be a number or a number parameter, not a tensor. Work sizes out before the launch of the graph.`,
+    );
+  }
+  scalars.push({ scalar, at: name === 'threads' ? Launch.Threads : Launch.Blocks });
+  return values;
+}
+
 function traitsOf(accesses: readonly Use[], longest: number): number {
   let traits = Trait.Distinct | Trait.Aligned | (longest >= WIDE_FROM ? Trait.Wide : 0);
   for (let i = 0; i < accesses.length; i++) {
@@ -157,10 +186,14 @@ export function launch(
   args: Record<string, unknown>,
 ): void {
   checkRunsOn(context.info, program);
-  const values = geometry(program, shape, context.info);
+  const scalars: ScalarUse[] = [];
+  const values = recording.current
+    ? recordedGeometry(program, shape, context.info, scalars)
+    : geometry(program, shape, context.info);
+  const fixedSize = scalars.length === 0;
   const threads = values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
   const accesses: Use[] = [];
-  const scalars: Step['scalars'][number][] = [];
+
   let longest = values[Launch.Blocks] * values[Launch.Block] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
   for (const { name, dtype, array, reads, writes, whole } of program.params) {
     const value = args?.[name];
@@ -169,12 +202,7 @@ export function launch(
     if (!array) {
       const scalar = recording.current?.scalarOf(value, scalarType(dtype));
       if (scalar !== undefined) scalars.push({ scalar, at: values.length });
-      pushBits(
-        values,
-        scalarType(dtype),
-        scalar === undefined ? ((value as DeviceArray)?.storage?.number ?? value) : 0,
-        what,
-      );
+      pushBits(values, scalarType(dtype), scalar === undefined ? numberIn(value) : 0, what);
       continue;
     }
     if (!(value instanceof DeviceArray)) {
@@ -182,7 +210,7 @@ export function launch(
     }
     if (value.dtype !== dtype) throw new TypeError(`${what} must hold ${dtype}, but holds ${value.dtype}.`);
     if (!value.contiguous) throw new TypeError(`${what} is a strided view. Pass x.copy(), which is contiguous.`);
-    const covered = whole === 'always' || (whole === 'byThread' && values[Launch.Threads] >= value.extent);
+    const covered = whole === 'always' || (whole === 'byThread' && fixedSize && values[Launch.Threads] >= value.extent);
     const mode = covered && !reads ? Mode.Overwrite : (reads ? Mode.Read : 0) | (writes ? Mode.Write : 0);
     accesses.push(value.use(context, mode, what));
     longest = Math.max(longest, value.extent);

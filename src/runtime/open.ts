@@ -79,6 +79,9 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
     adversary,
     sync: flag('FRESHET_SYNC', false),
     blas: flag('FRESHET_BLAS', true),
+    conditionals: flag('FRESHET_CONDITIONALS', true),
+    autoGraphs: flag('FRESHET_AUTO_GRAPHS', true),
+    overlap: flag('FRESHET_OVERLAP', true),
     freeLists: flag('FRESHET_FREE_LISTS', true),
     memoryLimitBytes: bytesOption('memoryLimitBytes', options.memoryLimitBytes),
     releaseThresholdBytes:

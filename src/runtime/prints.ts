@@ -44,7 +44,7 @@ export class Prints {
     if (lines === undefined) return;
     this.#waiting.delete(number);
     const texts = lines.flatMap((line) => {
-      const kernel = subject?.type === 'graph' ? subject.steps[line.node ?? 0].subject : subject;
+      const kernel = subject?.type === 'graph' ? subject.allSteps[line.node ?? 0].subject : subject;
       return kernel?.type === 'kernel' ? lineOf(kernel.program.prints[line.print], line) : [];
     });
     console.log('%s', texts.join('\n'));

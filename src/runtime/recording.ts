@@ -1,7 +1,7 @@
 // The recording in progress, if any. It is ambient, which is safe because recordings are synchronous.
 
 import type { DType } from '../base/dtype.js';
-import type { Access, Kind } from '../command/command.js';
+import type { Access, Kind, ScalarUse } from '../command/command.js';
 import type { DeviceArray, Storage } from './array.js';
 import type { Context } from './context.js';
 import type { Allocation } from './memory.js';
@@ -21,11 +21,18 @@ export interface Step<M = Allocation> {
   readonly subject: Exclude<Subject, { type: 'graph' | 'timer' }> | undefined;
   readonly accesses: readonly Access<M>[];
   readonly values: readonly number[];
-  /** Where in `values` each of the graph's scalars goes. */
-  readonly scalars: readonly { readonly scalar: number; readonly at: number }[];
+  readonly scalars: readonly ScalarUse[];
+  /** Of a branch or a loop. */
+  readonly bodies?: readonly (readonly Step<M>[])[];
+  /** Of a `Hold`. It is given the step's accesses, as they are bound in that launch. */
+  readonly callback?: (accesses: readonly Access<Allocation>[]) => unknown;
+  /** A fused kernel that is large enough to be worth inspecting. */
+  readonly heavy?: boolean;
   /** For a fused kernel: what each result depends on, so that a fault spreads no further than it would unfused. */
   readonly flows?: readonly Flow[];
 }
+
+export type Bounds = readonly [least: number, most: number];
 
 export interface Recorder {
   /** Memory that exists only when the graph runs. */
@@ -35,8 +42,8 @@ export interface Recorder {
   constant(constant: Storage, target: DeviceArray): void;
   /** Notes that the recording uses this memory, which may be from outside it. */
   capture(array: DeviceArray): void;
-  /** The graph's scalar that a kernel argument stands for, if it stands for one. */
-  scalarOf(value: unknown, dtype: DType): number | undefined;
+  /** The graph's scalar that a kernel's argument or size stands for, if it stands for one. Launches must keep it within `bounds`. */
+  scalarOf(value: unknown, dtype: DType, bounds?: Bounds): number | undefined;
 }
 
 export const recording: { current: Recorder | undefined } = { current: undefined };
@@ -57,7 +64,9 @@ export function recordWith<T>(recorder: Recorder | undefined, body: () => T): T 
 
 export function refuseInRecording(what: string, advice = 'Use it outside the function.'): void {
   if (recording.current) {
-    throw new Error(`${what} cannot be used inside compile: nothing runs while a function is traced. ${advice}`);
+    throw new Error(
+      `${what} cannot be used inside compile or gpu.graph: nothing runs while a function is recorded. ${advice}`,
+    );
   }
 }
 

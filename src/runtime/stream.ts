@@ -111,12 +111,11 @@ export class Stream {
 
   /** Holds this stream's later commands until the event. */
   wait(event: StreamEvent): void {
-    refuseInRecording('wait', 'A graph takes its order from what its steps read and write.');
     if (!(event instanceof StreamEvent)) throw new TypeError(`wait takes what record() gives, not ${describe(event)}.`);
     if (event.stream.context !== this.context)
       throw new Error('This event is from another device. Await its finished().');
     this.context.admit(this.queue);
-    this.context.timeline.waitFor(this.queue, event.command);
+    if (!recording.current) this.context.timeline.waitFor(this.queue, event.command);
   }
 
   /**

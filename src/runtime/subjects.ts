@@ -1,8 +1,9 @@
 // Numbers kernels, library calls and graphs, and sends each to the device thread once.
 
 import type { Sender } from '../command/channel.js';
-import type { Definition } from '../command/command.js';
+import type { Definition, GraphNode } from '../command/command.js';
 import type { Request } from '../command/protocol.js';
+import type { PlannedStep } from './graph.js';
 import type { Subject } from './queue.js';
 
 export class Subjects {
@@ -38,11 +39,19 @@ export class Subjects {
   }
 
   #definitionOf(subject: Subject): Definition {
-    if (subject.type !== 'graph') return subject;
-    const nodes = subject.steps.map(({ subject: inner, flows: _, ...node }) => ({
-      ...node,
-      target: inner ? this.idOf(inner) : 0,
+    return subject.type === 'graph' ? { type: 'graph', nodes: this.#nodesOf(subject.steps) } : subject;
+  }
+
+  #nodesOf(steps: readonly PlannedStep[]): GraphNode[] {
+    return steps.map(({ kind, subject, accesses, values, id, after, scalars, bodies }) => ({
+      kind,
+      target: subject ? this.idOf(subject) : 0,
+      accesses,
+      values,
+      id,
+      after,
+      scalars,
+      bodies: bodies?.map((body) => this.#nodesOf(body)),
     }));
-    return { type: 'graph', nodes };
   }
 }

@@ -23,6 +23,8 @@ export class Timeline implements Listener {
   readonly watchdog: Watchdog | undefined;
   /** Who waits to hear of each `Lend` command, by its number. */
   readonly borrowers = new Map<number, (loan: Loan) => void>();
+  /** Who serves each graph's calls of the host, by its number. */
+  readonly hosts = new Map<number, (node: number) => void>();
   /** The `Hold` and `Lend` commands that have not been resumed. */
   holds = 0;
   /** Asked for when the device has run out of memory. */
@@ -162,10 +164,10 @@ export class Timeline implements Listener {
     one();
   }
 
-  /** Lets a stream go on past its `Hold` or `Lend`. */
-  resume({ number }: Command): void {
-    this.holds--;
-    this.#link.post({ type: 'resume', number });
+  /** Lets a stream go on past its `Hold` or `Lend`, or a graph past its call of the host. */
+  resume({ number, kind }: Command, failed = false): void {
+    if (kind !== Kind.Graph) this.holds--;
+    this.#link.post({ type: 'resume', number, failed });
   }
 
   progress(stream: number, position: number): void {
@@ -177,6 +179,7 @@ export class Timeline implements Listener {
     if (report.type === 'failure') this.#faults.note(report.number, report.failure);
     else if (report.type === 'overflow') this.#faults.suspect(this.#number);
     else if (report.type === 'collect') this.onShortage();
+    else if (report.type === 'host') this.hosts.get(report.number)?.(report.node);
     else if (report.type === 'printed') this.#prints.note(report.lines, report.dropped);
     else if (report.type === 'started') this.#started(report.stream, report.position);
     else if (report.type === 'lent') this.borrowers.get(report.number)?.(report.loan);

@@ -148,7 +148,7 @@ export class Tracer {
     if (source && !hidden) this.#wait(stream, source);
     else if (kind === Kind.Allocate) this.allocated(accesses[0].memory, command);
     else if (subject?.type === 'graph')
-      for (const step of subject.boundSteps(accesses)) this.#work(stream, step, command);
+      for (const step of subject.steps) this.#work(stream, subject.bind(step, accesses), command);
     else if (kind !== Kind.Poison) this.#work(stream, command, command);
     const event = this.#names.events.take();
     recent.push({ command, event });

@@ -192,9 +192,9 @@ export function download(
 export function soundness({ context, queue }: Stream, array: DeviceArray): Promise<undefined> {
   return new Promise((resolve, reject) => {
     const settle = (errors: readonly Error[] | undefined): void => {
-      if (errors === undefined) return resolve(undefined);
-      context.faults.see(errors);
-      reject(errors[0]);
+      if (errors) context.faults.see(errors);
+      if (errors) reject(errors[0]);
+      else resolve(undefined);
     };
     const marker = new Command(Kind.Marker, queue, undefined, [array.use(context, Mode.Read, 'The result')], NONE);
     context.timeline.await(marker, settle, (error) => settle([error]));

@@ -16,12 +16,14 @@ import { WrongDevice } from './trace.js';
 import { Traced } from './traced.js';
 
 /** Traces kept for each function. */
-const MOST_TRACES = 64;
+const MOST_TRACES = 32;
 
 type Given<T> = T extends Tensor ? Tensor | number : T;
 
 export interface Compiled<Args extends unknown[], Result> {
   (...args: { [I in keyof Args]: Given<Args[I]> }): Result;
+  /** The graph for arguments like these, for Graphviz. Nothing runs. */
+  toDot(...args: { [I in keyof Args]: Given<Args[I]> }): string;
   /** Frees the graphs and their memory. A later call traces again. */
   free(): void;
   [Symbol.dispose](): void;
@@ -30,7 +32,7 @@ export interface Compiled<Args extends unknown[], Result> {
 type AnyFunction = (...args: unknown[]) => unknown;
 
 /** The main stream of the arguments' device. With no array among them, that of the device opened last. */
-function mainStreamFor({ arrays }: Signature): Stream {
+export function mainStreamFor({ arrays }: Signature): Stream {
   const trace = currentTrace();
   const device =
     arrays[0]?.device ?? openDevices().findLast(({ context }) => trace === undefined || context === trace.context);
@@ -59,18 +61,28 @@ class Traces {
   readonly #fn: AnyFunction;
   /** The number arguments whose being whole has decided a dtype. */
   readonly #sensitive = new Set<number>();
+  #warned = false;
 
   constructor(fn: AnyFunction) {
     this.#fn = fn;
   }
 
-  call(args: unknown[]): unknown {
-    const signature = new Signature(args);
+  tracedFor(args: unknown[], signature: Signature): Traced {
     const { arrays } = signature;
     for (const array of arrays) array.check(arrays[0].storage.context, 'An argument of the compiled function');
     const traced = this.#find(args, signature, []);
     const clashes = traced.clashes(signature);
-    return (clashes.length === 0 ? traced : this.#find(args, signature, clashes)).replay(signature);
+    return clashes.length === 0 ? traced : this.#find(args, signature, clashes);
+  }
+
+  #warnOfEviction({ key }: Signature): void {
+    if (this.#warned || this.cache.size < MOST_TRACES) return;
+    this.#warned = true;
+    process.emitWarning(
+      `The compiled function ${this.#fn.name || '(anonymous)'} has been traced for more than ${MOST_TRACES} kinds of arguments, ` +
+        `so old traces are being dropped. Pad its arguments to a few shapes. The latest: ${key.trim().slice(0, 200)}`,
+      { code: 'FRESHET_RETRACE' },
+    );
   }
 
   #key({ key, arrays, storages, spans, numbers }: Signature, pinned: readonly Storage[]): string {
@@ -84,7 +96,7 @@ class Traces {
   #find(args: unknown[], signature: Signature, pinned: readonly Storage[]): Traced {
     const known = this.cache.get(this.#key(signature, pinned));
     if (known?.usable) return known;
-    known?.free();
+    if (known) this.cache.take(this.#key(signature, pinned))?.free();
     const request = { fn: this.#fn, args, signature, pinned: new Set(pinned) };
     const trace = (main: Stream, guessed: boolean): Traced => unscoped(() => new Traced({ ...request, main, guessed }));
     let traced: Traced;
@@ -96,6 +108,7 @@ class Traces {
       traced = trace(openDevices().find(({ context }) => context === error.context)?.main as Stream, false);
     }
     for (const { index, sensitive } of traced.parameters) if (sensitive) this.#sensitive.add(index);
+    this.#warnOfEviction(signature);
     return this.cache.set(this.#key(signature, pinned), traced);
   }
 }
@@ -108,7 +121,11 @@ export function compile<Args extends unknown[], Result>(fn: (...args: Args) => R
   if (typeof fn !== 'function') throw new TypeError(`compile takes a function, not ${describe(fn)}.`);
   const traces = new Traces(fn as AnyFunction);
   const free = (): void => traces.cache.clear();
-  const compiled = (...args: unknown[]): unknown =>
-    recording.current || tapes.length > 0 ? inline(fn as AnyFunction, args) : traces.call(args);
-  return Object.assign(compiled, { free, [Symbol.dispose]: free }) as Compiled<Args, Result>;
+  const compiled = (...args: unknown[]): unknown => {
+    if (recording.current || tapes.length > 0) return inline(fn as AnyFunction, args);
+    const signature = new Signature(args);
+    return traces.tracedFor(args, signature).replay(signature);
+  };
+  const toDot = (...args: unknown[]): string => traces.tracedFor(args, new Signature(args)).toDot();
+  return Object.assign(compiled, { toDot, free, [Symbol.dispose]: free }) as Compiled<Args, Result>;
 }

@@ -23,7 +23,7 @@ export interface Plan {
   readonly operands: readonly Layout[];
   readonly result: Layout;
   /** Their accesses name the operands, then the result, then the temporaries. */
-  readonly steps: readonly Step<number>[];
+  readonly steps: readonly Omit<Step<number>, 'bodies'>[];
   readonly temporaryBytes: readonly number[];
   /** The operand and the type behind each scalar of the steps. */
   readonly scalars: readonly { readonly operand: number; readonly dtype: DType }[];

@@ -40,6 +40,14 @@ const call =
   (args) =>
     `${name}(${args.join(', ')})`;
 
+/** Gives its first operand, which must be from zero up to its second. */
+const checked =
+  (message: string): Printer =>
+  ([index, bound], _, body) => {
+    body.add(`t.assert(${index} >= 0 && ${index} < ${bound}, '${message}', ${index}, ${bound});`);
+    return index;
+  };
+
 const power: Printer = ([a, b], dtype, body) => {
   // JavaScript's 1 ** NaN and (-1) ** Infinity are NaN, where C's and NumPy's are 1.
   if (isFloat(dtype)) return `${a} === 1 || (${a} === -1 && Math.abs(${b}) === Infinity) ? 1 : Math.pow(${a}, ${b})`;
@@ -77,12 +85,8 @@ export const OPERATORS = {
   log: call('Math.log'),
   tanh: call('Math.tanh'),
   sigmoid: ([a]) => `1 / (1 + Math.exp(-${a}))`,
-  checkLabel: ([label, classes], _, body) => {
-    body.add(
-      `t.assert(${label} >= 0 && ${label} < ${classes}, 'a label is not one of the classes', ${label}, ${classes});`,
-    );
-    return label;
-  },
+  checkLabel: checked('a label is not one of the classes'),
+  checkBranch: checked('the index names none of the branches'),
   uniform: (args, _, body) => unit(threefry(args, body)[0]),
   normal: (args, _, body) => {
     const [a, b] = threefry(args, body);

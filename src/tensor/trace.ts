@@ -1,16 +1,17 @@
 // Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, between them.
 
 import { DTYPES, type DType } from '../base/dtype.js';
-import { Mode } from '../command/command.js';
+import { type Kind, Mode } from '../command/command.js';
 import { type DeviceArray, Storage } from '../runtime/array.js';
 import type { Context } from '../runtime/context.js';
+import { summarise } from '../runtime/graph.js';
 import type { Allocation } from '../runtime/memory.js';
-import type { Recorder, Step } from '../runtime/recording.js';
+import type { Bounds, Recorder, Step } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
 import { lower, virtualMemory } from './fusion/lower.js';
-import { tuningOf } from './fusion/tuning.js';
+import type { Tuning } from './fusion/tuning.js';
 import type { Write } from './fusion/write-back.js';
-import { layoutOfNumber } from './layout.js';
+import { type Layout, layoutOfNumber } from './layout.js';
 import type { Operand } from './primitive.js';
 import { dense } from './strides.js';
 import type { Tensor } from './tensor.js';
@@ -26,6 +27,30 @@ class Segment {
   readonly needed = new Set<Allocation>();
   readonly partialWrites: Write[] = [];
 }
+
+/** A branch or a loop. */
+class Control {
+  readonly kind: Kind;
+  /** The i32 that decides it. */
+  readonly decider: Allocation;
+  readonly bodies: readonly Item[][];
+
+  constructor(kind: Kind, decider: Allocation, bodies: readonly Item[][]) {
+    this.kind = kind;
+    this.decider = decider;
+    this.bodies = bodies;
+  }
+}
+
+type Item = Segment | Control | Step;
+
+export interface Scalar {
+  readonly parameter: Parameter;
+  readonly dtype: DType;
+  readonly bounds: Bounds | undefined;
+}
+
+const DEEPEST_CONTROL = 16;
 
 /** Thrown to trace again, when the device that was guessed for a function turns out to be the wrong one. */
 export class WrongDevice extends Error {
@@ -45,16 +70,21 @@ export class Trace implements Recorder {
   readonly streams = new Set<Stream>();
   readonly constants: Storage[] = [];
   /** The number and the type behind each of the graph's scalars. */
-  readonly scalars: { readonly parameter: Parameter; readonly dtype: DType }[] = [];
+  readonly scalars: Scalar[] = [];
   #guessed: boolean;
-  readonly #virtual = new Set<Allocation>();
+  /** The memory made here, with the number of bodies that were open at the time. */
+  readonly #depths = new Map<Allocation, number>();
+  readonly #holds: boolean;
+  #depth = 0;
   readonly #numbers = new Map<Allocation, Node>();
-  readonly #items: (Segment | Step)[] = [];
+  #items: Item[] = [];
   /** The segment that last set each allocation. */
   readonly #setIn = new Map<Allocation, Segment>();
   #segment = new Segment();
 
-  constructor(context: Context, guessed: boolean) {
+  /** With `holds`, it takes a handle on all that it captures. */
+  constructor(context: Context, guessed: boolean, holds: boolean) {
+    this.#holds = holds;
     this.context = context;
     this.#guessed = guessed;
   }
@@ -62,35 +92,69 @@ export class Trace implements Recorder {
   allocate(context: Context, bytes: number): Allocation {
     this.#meet(context, false);
     const memory = virtualMemory(bytes);
-    this.#virtual.add(memory);
+    this.#depths.set(memory, this.#depth);
     return memory;
+  }
+
+  /** Memory for a result of the body that is open. */
+  allocateOutside({ size, dtype }: Layout): Allocation {
+    const memory = this.allocate(this.context, size * DTYPES[dtype].bytes);
+    this.#depths.set(memory, this.#depth - 1);
+    return memory;
+  }
+
+  /** Records each function as a body of a branch or a loop. */
+  control(kind: Kind, decider: Tensor, bodies: readonly (() => void)[]): void {
+    if (this.#depth >= DEEPEST_CONTROL)
+      throw new RangeError(`Branches and loops may be nested ${DEEPEST_CONTROL} deep at most.`);
+    this.#close();
+    this.#need(decider.storage.allocation);
+    const outer = this.#items;
+    const recorded = bodies.map((body) => {
+      const items: Item[] = [];
+      this.#items = items;
+      this.#depth++;
+      try {
+        body();
+        return items;
+      } finally {
+        this.#close();
+        // What a body made exists only when that body runs.
+        for (const [memory, depth] of this.#depths) if (depth === this.#depth) memory.live = false;
+        this.#depth--;
+        this.#items = outer;
+      }
+    });
+    outer.push(new Control(kind, decider.storage.allocation, recorded));
   }
 
   record(context: Context, step: Step): void {
     this.#meet(context, true);
     this.#close();
     for (const { memory, mode, bytes } of step.accesses) {
-      if (mode !== Mode.Overwrite || bytes < memory.bytes) this.#need(memory);
+      if (mode !== Mode.Overwrite || bytes < memory.bytes || this.#isOuter(memory)) this.#need(memory);
     }
     for (const { memory, mode } of step.accesses) if (mode & Mode.Write) this.#setIn.delete(memory);
     this.#items.push(step);
   }
 
   constant(constant: Storage, target: DeviceArray): void {
+    constant.handles++;
     this.constants.push(constant);
     this.set(target.storage.allocation, whole(this.#contents(constant.allocation, target.dtype)));
   }
 
-  capture({ storage, stream }: DeviceArray): void {
+  capture({ storage, stream }: Pick<DeviceArray, 'storage' | 'stream'>): void {
     if (stream.queue.id !== 0) this.streams.add(stream);
     if (storage.virtual) return;
     this.#meet(storage.context, true);
+    if (this.#holds && !this.captured.has(storage)) storage.handles++;
     this.captured.add(storage);
   }
 
-  scalarOf(value: unknown, dtype: DType): number | undefined {
+  scalarOf(value: unknown, dtype: DType, bounds?: Bounds): number | undefined {
     const node = this.#numbers.get((value as Tensor | undefined)?.storage?.allocation as Allocation);
-    return node?.kind === 'scalar' ? this.#slot(node.parameter, dtype) : undefined;
+    return node?.kind === 'scalar' ? this.#slot(node.parameter, dtype, bounds) : undefined;
   }
 
   /** Storage that stands for a number: a parameter of each call, or a constant. */
@@ -121,8 +185,12 @@ export class Trace implements Recorder {
 
   /** The allocation holds this value from now on. */
   set(memory: Allocation, value: Value): void {
+    // A body may not run, or may run again, so what it changes outside itself must be in memory both before and after.
+    const outer = this.#isOuter(memory);
+    if (outer) this.#need(memory);
     this.#segment.contents.set(memory, nodeOf(value));
     this.#setIn.set(memory, this.#segment);
+    if (outer) this.#need(memory);
   }
 
   assign(target: Tensor, value: Value): void {
@@ -144,15 +212,15 @@ export class Trace implements Recorder {
   }
 
   /** The steps that leave `kept`, and all memory from outside, as the function left them. */
-  finish(kept: Iterable<Allocation>): Step[] {
+  finish(kept: Iterable<Allocation>, tuning: Tuning): Step[] {
     this.#close();
     for (const memory of [...kept, ...[...this.captured].map((storage) => storage.allocation)]) this.#need(memory);
-    return this.#items.flatMap((item) => (item instanceof Segment ? this.#lower(item) : item));
+    return this.#stepsOf(this.#items, tuning);
   }
 
   /** Handles that were made here, and got out, are of no use. */
   end(): void {
-    for (const memory of this.#virtual) memory.live = false;
+    for (const memory of this.#depths.keys()) memory.live = false;
   }
 
   #meet(context: Context, firm: boolean): void {
@@ -165,9 +233,29 @@ export class Trace implements Recorder {
     if (firm) this.#guessed = false;
   }
 
-  #slot(parameter: Parameter, dtype: DType): number {
-    const slot = this.scalars.findIndex((scalar) => scalar.parameter === parameter && scalar.dtype === dtype);
-    return slot >= 0 ? slot : this.scalars.push({ parameter, dtype }) - 1;
+  #isOuter(memory: Allocation): boolean {
+    return (this.#depths.get(memory) ?? 0) < this.#depth;
+  }
+
+  #slot(parameter: Parameter, dtype: DType, bounds?: Bounds): number {
+    const slot = this.scalars.findIndex(
+      (one) => one.parameter === parameter && one.dtype === dtype && `${one.bounds}` === `${bounds}`,
+    );
+    return slot >= 0 ? slot : this.scalars.push({ parameter, dtype, bounds }) - 1;
+  }
+
+  #stepsOf(items: readonly Item[], tuning: Tuning): Step[] {
+    return items.flatMap((item) => {
+      if (item instanceof Segment) return this.#lower(item, tuning);
+      if (!(item instanceof Control)) return item;
+      const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning));
+      const touched = bodies.flatMap((body) => summarise(body.flatMap((step) => step.accesses)));
+      const accesses = [
+        { memory: item.decider, offset: 0, bytes: 4, mode: Mode.Read },
+        ...touched.map((access) => ({ ...access, mode: access.mode & Mode.Accumulate })),
+      ];
+      return { kind: item.kind, subject: undefined, accesses, values: [], scalars: [], bodies };
+    });
   }
 
   #contents(memory: Allocation, dtype: DType): Node {
@@ -190,7 +278,7 @@ export class Trace implements Recorder {
     this.#segment = new Segment();
   }
 
-  #lower({ contents, inputs, needed, partialWrites }: Segment): Step[] {
+  #lower({ contents, inputs, needed, partialWrites }: Segment, tuning: Tuning): Step[] {
     const set = [...needed].map((memory) => ({ memory, node: contents.get(memory) as Node }));
     return lower({
       results: set.filter(({ memory }) => !inputs.has(memory)),
@@ -200,7 +288,7 @@ export class Trace implements Recorder {
           .map(({ memory, node }) => ({ value: whole(node), memory, at: dense(node.shape) })),
         ...partialWrites,
       ],
-      tuning: tuningOf(this.context),
+      tuning,
       scalars: (parameter, dtype) => this.#slot(parameter, dtype),
     });
   }

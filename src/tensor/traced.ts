@@ -1,24 +1,27 @@
 // One trace of a compiled function: its graph, and how a call's arguments and results meet that.
 
 import { DTYPES } from '../base/dtype.js';
-import { pushBits } from '../base/elements.js';
-import { Mode } from '../command/command.js';
+import { allNodes, Mode } from '../command/command.js';
 import { DeviceArray, Storage, scope } from '../runtime/array.js';
 import { DeviceBuffer } from '../runtime/buffer.js';
 import type { Context } from '../runtime/context.js';
-import { Graph } from '../runtime/graph.js';
+import { toDot } from '../runtime/dot.js';
+import { type Binding, Graph } from '../runtime/graph.js';
 import type { Allocation } from '../runtime/memory.js';
-import { recordWith } from '../runtime/recording.js';
+import { recordWith, type Step } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
 import { mapTree, refusePromise } from '../runtime/tree.js';
+import { tuningOf } from './fusion/tuning.js';
 import { layoutOfNumber } from './layout.js';
+import { Replays } from './replays.js';
 import { isParameter, isSealed, type Signature } from './signature.js';
+import { inlineSteps, wordsOf } from './splice.js';
 import { Tensor } from './tensor.js';
 import { Trace } from './trace.js';
 import type { Parameter } from './value.js';
 
 /** A handle like `array`, on other storage. */
-function rebind(array: DeviceArray, stream: Stream, storage: Storage, skippedBytes = 0): DeviceArray {
+export function rebind(array: DeviceArray, stream: Stream, storage: Storage, skippedBytes = 0): DeviceArray {
   const offset = array.offset - skippedBytes / DTYPES[array.dtype].bytes;
   if (array instanceof Tensor) return new Tensor(stream, storage, offset, array.layout);
   return new DeviceBuffer(stream, storage, array.dtype, offset, array.extent);
@@ -43,30 +46,33 @@ export interface TraceRequest {
   readonly guessed: boolean;
   /** Arguments that the function also captures, and so must see as themselves. */
   readonly pinned: ReadonlySet<Storage>;
+  /** It keeps what it captures alive, and can become part of another trace. */
+  readonly holds?: boolean;
 }
 
 export class Traced {
   readonly context: Context;
   readonly parameters: Parameter[] = [];
-  readonly #main: Stream;
-  readonly #graph: Graph;
+  readonly main: Stream;
+  readonly #replays: Replays;
+  /** Kept only by a trace that holds. */
+  readonly #steps: readonly Step[] | undefined;
   readonly #scalars: Trace['scalars'];
-  readonly #captured: ReadonlySet<Storage>;
+  readonly captured: ReadonlySet<Storage>;
   /** Those that the function chose itself, by what it captured or by `on`. */
   readonly #streams: readonly Stream[];
   readonly #constants: readonly Storage[];
   /** The memory that stood for each argument's storage, and then for each output's. */
   readonly #standIns: Allocation[] = [];
-  /** For each of the graph's slots, its place among those, or -1 if it is fixed. */
-  readonly #places: readonly number[];
+  readonly #places = new Map<Allocation, number>();
   readonly #written: ReadonlySet<Allocation>;
   readonly #result: unknown;
 
-  constructor({ fn, args, signature, main, guessed, pinned }: TraceRequest) {
+  constructor({ fn, args, signature, main, guessed, pinned, holds = false }: TraceRequest) {
     const { context } = main;
-    const trace = new Trace(context, guessed);
+    const trace = new Trace(context, guessed, holds);
     this.context = context;
-    this.#main = main;
+    this.main = main;
     try {
       this.#result = recordWith(trace, () => scope(() => this.#call(trace, fn, args, signature, pinned)));
       // The result is only a pattern, for the handles that each call makes.
@@ -78,21 +84,32 @@ export class Traced {
         },
       });
       this.#standIns.push(...outputs);
-      const places = new Map(this.#standIns.map((memory, place) => [memory, place]));
-      const steps = trace.finish(this.#standIns);
-      this.#graph = new Graph(context, steps, (memory) => memory.queue === undefined && !places.has(memory));
-      this.#places = this.#graph.slots.map(({ memory }) => places.get(memory) ?? -1);
+      for (const [place, memory] of this.#standIns.entries()) this.#places.set(memory, place);
+      const tuning = tuningOf(context);
+      const graphOf = (steps: readonly Step[]): Graph =>
+        new Graph(context, steps, (memory) => memory.queue === undefined && !this.#places.has(memory));
+      const steps = trace.finish(this.#standIns, tuning);
+      this.#steps = holds ? steps : undefined;
+      const heavy = tuning.parallel && allNodes(steps).some((step) => step.heavy);
+      this.#replays = new Replays(
+        main,
+        graphOf(steps),
+        heavy ? () => graphOf(trace.finish(this.#standIns, { ...tuning, segmented: true })) : undefined,
+      );
     } catch (error) {
       for (const constant of trace.constants) context.allocator.free(constant.allocation);
+      if (holds) for (const storage of trace.captured) storage.release();
       throw error;
     } finally {
       trace.end();
     }
     this.#scalars = trace.scalars;
-    this.#captured = trace.captured;
+    this.captured = trace.captured;
     this.#streams = [...trace.streams];
     this.#constants = trace.constants;
-    this.#written = new Set(this.#graph.slots.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory));
+    this.#written = new Set(
+      this.#replays.graphs[0].slots.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory),
+    );
   }
 
   /** False once its device has closed, or one of its constants could not be allocated. */
@@ -104,51 +121,82 @@ export class Traced {
   clashes({ storages }: Signature): Storage[] {
     return storages.filter(
       (storage, i) =>
-        this.#captured.has(storage) && (this.#written.has(storage.allocation) || this.#written.has(this.#standIns[i])),
+        this.captured.has(storage) && (this.#written.has(storage.allocation) || this.#written.has(this.#standIns[i])),
     );
   }
 
-  replay({ arrays, storages, spans, numbers }: Signature): unknown {
-    const { context } = this;
+  get temporaryBytes(): number {
+    return this.#replays.graphs[0].arenaBytes;
+  }
+
+  replay(signature: Signature, chosen?: Stream): unknown {
     const stream =
-      arrays.find((array) => array.stream !== this.#main)?.stream ??
+      chosen ??
+      signature.arrays.find((array) => array.stream !== this.main)?.stream ??
       this.#streams.find(({ queue }) => queue.open) ??
-      this.#main;
-    for (const storage of this.#captured) {
+      this.main;
+    this.context.admit(stream.queue);
+    const words = wordsOf(this.#scalars, signature.numbers);
+    return this.#bind(signature, stream, (bindingOf) =>
+      this.#replays.launch(stream, (graph) =>
+        graph.launch(
+          stream.queue,
+          graph.slots.map(({ memory }) => bindingOf(memory) as Binding),
+          words,
+        ),
+      ),
+    );
+  }
+
+  /** Adds its steps to another trace. Each of `numbers` is a number, or a number parameter of that trace. */
+  inline(trace: Trace, signature: Signature, numbers: readonly unknown[]): unknown {
+    for (const storage of [...this.captured, ...this.#constants]) trace.capture({ storage, stream: this.main });
+    return this.#bind(signature, this.main, (bindingOf) =>
+      inlineSteps(trace, this.#steps as Step[], bindingOf, this.#scalars, numbers),
+    );
+  }
+
+  toDot(): string {
+    return toDot(this.#replays.graphs[0]);
+  }
+
+  free(): void {
+    this.#replays.free();
+    // Another graph that has taken in this one's steps may hold the constants too.
+    for (const constant of this.#constants) constant.release();
+    if (this.#steps) for (const storage of this.captured) storage.release();
+  }
+
+  /** Makes the outputs, has `run` do the work, and gives the result. A temporary has no binding. */
+  #bind(
+    { storages, spans }: Signature,
+    stream: Stream,
+    run: (bindingOf: (memory: Allocation) => Binding | undefined) => void,
+  ): unknown {
+    for (const storage of this.captured) {
       if (!storage.allocation.live) {
         throw new Error(
-          'A tensor that this compiled function captured is used after free(). Keep it while the function is in use.',
+          'An array that this function or graph captured is used after free(). Keep it, and its stream, while they are in use.',
         );
       }
       if (this.#written.has(storage.allocation)) storage.version++;
     }
-
-    context.admit(stream.queue);
-    const words: number[] = [];
-    for (const { parameter, dtype } of this.#scalars)
-      pushBits(words, dtype, numbers[parameter.index], 'A number argument');
     const bound = this.#standIns.map((memory, place) => {
       if (place >= storages.length) return Storage.allocate(stream, memory.bytes);
       if (this.#written.has(memory)) storages[place].version++;
       return storages[place];
     });
-    const slots = this.#graph.slots.map(({ memory }, slot) => {
-      const place = this.#places[slot];
+    run((memory) => {
       // Real memory is its own stand-in.
       if (memory.queue) return { memory, offset: 0 };
-      return { memory: bound[place].allocation, offset: spans[place]?.start ?? 0 };
+      const place = this.#places.get(memory);
+      return place === undefined ? undefined : { memory: bound[place].allocation, offset: spans[place]?.start ?? 0 };
     });
-    this.#graph.launch(stream.queue, slots, words);
     const leaf = (value: unknown): unknown =>
       value instanceof DeviceArray
-        ? rebind(value, stream, bound[this.#standIns.indexOf(value.storage.allocation, storages.length)])
+        ? rebind(value, stream, bound[this.#places.get(value.storage.allocation) as number])
         : value;
     return mapTree(this.#result, { leaf, copy: true });
-  }
-
-  free(): void {
-    this.#graph.free();
-    for (const constant of this.#constants) this.context.allocator.free(constant.allocation);
   }
 
   #call(
@@ -170,12 +218,12 @@ export class Traced {
     const leaf = (value: unknown, owned: boolean): unknown => {
       if (value instanceof DeviceArray) {
         const skippedBytes = pinned.has(value.storage) ? 0 : spans[storages.indexOf(value.storage)].start;
-        return rebind(value, this.#main, standIns.get(value.storage) as Storage, skippedBytes);
+        return rebind(value, this.main, standIns.get(value.storage) as Storage, skippedBytes);
       }
       if (!isParameter(value, owned)) return value;
       const parameter = { index: this.parameters.length, sensitive: false };
       this.parameters.push(parameter);
-      return new Tensor(this.#main, trace.number(parameter), 0, layoutOfNumber(value));
+      return new Tensor(this.main, trace.number(parameter), 0, layoutOfNumber(value));
     };
     const result = fn(...args.map((arg) => mapTree(arg, { leaf, isLeaf: isSealed })));
     refusePromise(result, 'compile');

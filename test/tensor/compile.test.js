@@ -192,7 +192,7 @@ test('mistakes throw, and leave the device usable', async () => {
   compile((y) => {
     escaped = y.neg();
   })(x);
-  assert.throws(() => escaped.read(), /made inside compile/);
+  assert.throws(() => escaped.read(), /made inside compile, a graph/);
   const captured = gpu.tensor([2]);
   const uses = compile((y) => y.add(captured));
   const sum = uses(x);

@@ -2,7 +2,14 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import { messageOf } from '../../base/errors.js';
-import { type Definition, type KernelDefinition, type Packet, Space, type Work } from '../../command/command.js';
+import {
+  type Definition,
+  type KernelDefinition,
+  type Packet,
+  type Range,
+  Space,
+  type Work,
+} from '../../command/command.js';
 import type { DeviceInfo, KernelReport, LaneOptions, Location, Settings, Shared } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
@@ -15,6 +22,8 @@ import { CpuStream, type Task } from './stream.js';
 export class CpuBackend implements Backend<CpuStream> {
   readonly info: DeviceInfo;
   readonly compiles = 0;
+  readonly instantiations = 0;
+  track = (): void => {};
   readonly #sink: FaultSink;
   readonly #heap = new Heap();
   readonly #adversary: Adversary | undefined;
@@ -71,6 +80,11 @@ export class CpuBackend implements Backend<CpuStream> {
     return definition.type === 'matmul' && (definition.dtype === 'f32' || definition.dtype === 'f64');
   }
 
+  /** The device thread is as near to the data as a kernel is. */
+  decides(): boolean {
+    return false;
+  }
+
   define(id: number, definition: Definition): void {
     this.#executor.definitions.set(id, definition);
     if (definition.type === 'kernel') dumpKernel(definition.program);
@@ -104,6 +118,19 @@ export class CpuBackend implements Backend<CpuStream> {
   submit(stream: CpuStream, packet: Packet, position: number): void {
     const body = this.#executor.run(packet, this.#sink, packet.number);
     this.#add(stream, { position, packet, body });
+  }
+
+  submitTogether(): boolean {
+    return false;
+  }
+
+  probe(stream: CpuStream, position: number, range: Range<number> | undefined): () => number | undefined {
+    let value: number | undefined;
+    const probe = (): void => {
+      value = range ? this.#executor.word(range) : 0;
+    };
+    this.#add(stream, { position, probe });
+    return () => value;
   }
 
   mark(): void {}
@@ -161,6 +188,7 @@ export class CpuBackend implements Backend<CpuStream> {
   #runSlice(stream: CpuStream): void {
     const task = stream.tasks.at(0) as Task;
     try {
+      if ('probe' in task) task.probe();
       if ('body' in task && !task.body.next().done) return;
     } catch (error) {
       if ('body' in task) this.#sink.failure(task.packet.number, { cause: 'error', message: messageOf(error) });

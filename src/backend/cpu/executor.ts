@@ -43,6 +43,10 @@ export class Executor {
     this.#orderOf = orderOf;
   }
 
+  word(range: Range<number>): number {
+    return this.#view('i32', range)[0] as number;
+  }
+
   poison(range: Range<number>): void {
     // All ones is NaN as any float, and out of range as any index.
     this.#view('u32', range).fill(0xffffffff as never);
@@ -78,7 +82,8 @@ export class Executor {
         break;
       case Kind.Graph:
         for (const place of this.#orderOf(definition as GraphDefinition)) {
-          yield* this.run(bindNode((definition as GraphDefinition).nodes[place], work), sink, number, place);
+          const inner = (definition as GraphDefinition).nodes[place];
+          yield* this.run(bindNode(inner, work), sink, number, inner.id);
         }
         break;
     }

@@ -5,6 +5,7 @@ import type { Packet } from '../../command/command.js';
 
 export type Task =
   | { readonly position: number; readonly packet: Packet; readonly body: Generator<void> }
+  | { readonly position: number; readonly probe: () => void }
   | { readonly position: number; readonly source: CpuStream; readonly until: number };
 
 export class CpuStream {

@@ -1,7 +1,16 @@
 // The CUDA back end.
 
 import { DeviceUnavailable, messageOf } from '../../base/errors.js';
-import { type Definition, Kind, type Packet, Space, type Work } from '../../command/command.js';
+import {
+  allNodes,
+  type Definition,
+  type GraphNode,
+  Kind,
+  type Packet,
+  type Range,
+  Space,
+  type Work,
+} from '../../command/command.js';
 import type {
   DeviceInfo,
   KernelReport,
@@ -14,10 +23,11 @@ import type {
 import type { Backend, FaultSink } from '../backend.js';
 import type { Found } from '../libraries.js';
 import { out } from '../native.js';
+import { Batches } from './batches.js';
 import { Blas } from './blas.js';
+import { Capture } from './capture.js';
 import { Compiler } from './compiler.js';
-import { DELIVER_ENTRY, DELIVER_SOURCE, DELIVER_THREADS, MOST_DELIVERED_BYTES } from './deliver.js';
-import { CU, type Driver, describeDevice, loadDriver } from './driver.js';
+import { CONDITIONALS_FROM, CU, type Driver, describeDevice, loadDriver } from './driver.js';
 import { Encoder } from './encoder.js';
 import { FaultLog } from './fault-log.js';
 import { CudaGraph } from './graph.js';
@@ -25,6 +35,7 @@ import { Kernels } from './kernels.js';
 import { Memory } from './memory.js';
 import { Module } from './modules.js';
 import { NVRTC, Nvrtc } from './nvrtc.js';
+import { DELIVER } from './own-kernels.js';
 import { type CudaStream, createStream, Streams } from './streams.js';
 import { Timers } from './timers.js';
 import { Workspace } from './workspace.js';
@@ -47,7 +58,7 @@ export class CudaBackend implements Backend<CudaStream> {
   readonly #compiler: Compiler;
   /** Never given work that takes time. */
   readonly #idleStream: number;
-  readonly #captureStream: number;
+  readonly #batches: Batches;
   readonly #memory: Memory;
   readonly #log: FaultLog;
   readonly #kernels: Kernels;
@@ -67,19 +78,30 @@ export class CudaBackend implements Backend<CudaStream> {
     this.info = describeDevice(driver, settings.index);
     this.#compiler = new Compiler(requireNvrtc(driver), this.info.arch);
     this.#device = out(driver.deviceGet, settings.index);
-    driver.contextSetCurrent(out(driver.contextRetain, this.#device));
+    const context = out(driver.contextRetain, this.#device);
+    driver.contextSetCurrent(context);
     this.#idleStream = createStream(driver);
-    this.#captureStream = createStream(driver);
+
     this.#memory = new Memory(driver, settings.index, this.#idleStream, settings.freeLists);
     this.#log = new FaultLog(driver, this.#memory, this.#idleStream, sink);
-    this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info, this.#log.address);
+    this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info, this.#log.address, settings.overlap);
     this.#blas = new Blas(this.#memory, driver.version);
-    this.#encoder = new Encoder(driver, this.#memory, this.#kernels, this.#blas);
+    const parts = { driver, memory: this.#memory, kernels: this.#kernels, blas: this.#blas, log: this.#log };
+    this.#encoder = new Encoder({ ...parts, capture: new Capture(driver, context) }, this.#compiler);
+    this.#batches = new Batches(this.#encoder);
     this.#streams = new Streams(driver, this.#memory);
   }
 
   get compiles(): number {
     return this.#compiler.compiles;
+  }
+
+  get instantiations(): number {
+    return this.#encoder.instantiations;
+  }
+
+  set track(track: (promise: Promise<void>) => void) {
+    this.#encoder.track = track;
   }
 
   openStream(options: LaneOptions): CudaStream {
@@ -121,11 +143,15 @@ export class CudaBackend implements Backend<CudaStream> {
     return definition.type === 'matmul' && this.#blas.supports(definition, this.info.arch);
   }
 
+  decides(node: GraphNode): boolean {
+    const launches = allNodes([node]).filter(({ kind }) => kind === Kind.Launch);
+    return this.#driver.version >= CONDITIONALS_FROM && launches.every((launch) => this.#kernels.isSimple(launch));
+  }
+
   define(id: number, definition: Definition): void {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
     else if (definition.type === 'matmul') this.#blas.define(id, definition);
-    else if (definition.type === 'graph')
-      this.#graphs.set(id, new CudaGraph(this.#encoder, this.#captureStream, definition));
+    else if (definition.type === 'graph') this.#graphs.set(id, new CudaGraph(this.#encoder, definition));
   }
 
   forget(id: number): void {
@@ -140,7 +166,7 @@ export class CudaBackend implements Backend<CudaStream> {
     if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
     if (work.kind === Kind.Graph) return this.#graphs.get(work.target)?.prepare();
     if (!this.#isSmallDownload(work) || this.#smallDownloads < DOWNLOADS_BEFORE_DELIVERY) return undefined;
-    this.#deliver ??= new Module(this.#driver, this.#compiler, DELIVER_ENTRY, () => DELIVER_SOURCE);
+    this.#deliver ??= new Module(this.#driver, this.#compiler, DELIVER.entry, () => DELIVER.source);
     return this.#deliver.pending;
   }
 
@@ -150,7 +176,6 @@ export class CudaBackend implements Backend<CudaStream> {
 
   submit(stream: CudaStream, packet: Packet, position: number): void {
     if (packet.kind === Kind.Graph) {
-      this.#log.newestGraph = Math.max(this.#log.newestGraph, packet.number);
       this.#graphs.get(packet.target)?.launch(stream, packet);
     } else if (packet.kind === Kind.Timestamp) {
       this.#timers.record(packet.target, stream.handle);
@@ -166,7 +191,7 @@ export class CudaBackend implements Backend<CudaStream> {
       this.#kernels.launchPlain(
         stream.handle,
         this.#deliver as Module,
-        from.bytes > 128 ? DELIVER_THREADS : 32,
+        from.bytes > 128 ? DELIVER.threads : 32,
         values,
       );
       stream.signalled = position;
@@ -174,6 +199,22 @@ export class CudaBackend implements Backend<CudaStream> {
       const workspace = this.#workspaces.get(stream) as Workspace;
       this.#encoder.encode(stream.handle, packet, { workspace, origin: packet.number, replay: 0 });
     }
+  }
+
+  submitTogether(stream: CudaStream, packets: readonly Packet[]): boolean {
+    const workspace = this.#workspaces.get(stream) as Workspace;
+    return (
+      packets.every((packet) => this.#kernels.isSimple(packet)) && this.#batches.submit(stream, packets, workspace)
+    );
+  }
+
+  probe(stream: CudaStream, _position: number, range: Range<number> | undefined): () => number | undefined {
+    const poll = stream.probe(this.#driver, range && this.#memory.address(range));
+    return () => {
+      const value = poll();
+      if (value !== undefined) this.#log.drain();
+      return value;
+    };
   }
 
   mark(stream: CudaStream, position: number): void {
@@ -224,6 +265,7 @@ export class CudaBackend implements Backend<CudaStream> {
   }
 
   tidy(): void {
+    if (this.#kernels.untidy) this.#batches.clear();
     this.#kernels.tidy();
     this.#memory.tidy();
     if (Number.isFinite(this.#releaseThresholdBytes)) this.#memory.reservedBytes(this.#releaseThresholdBytes);
@@ -231,6 +273,7 @@ export class CudaBackend implements Backend<CudaStream> {
 
   async close(keep: readonly number[]): Promise<void> {
     await this.#streams.awake();
+    this.#batches.clear();
     for (const graph of this.#graphs.values()) graph.destroy();
     for (const workspace of this.#workspaces.values()) workspace.free();
     this.#streams.close();
@@ -240,14 +283,14 @@ export class CudaBackend implements Backend<CudaStream> {
     this.#deliver?.unload();
     this.#memory.give(this.#log.address);
     this.#memory.close(keep);
-    this.#driver.streamDestroy(this.#captureStream);
+    this.#encoder.close();
     this.#driver.streamDestroy(this.#idleStream);
     // Unified memory that the host can still see needs its context.
     if (keep.length === 0) this.#driver.contextRelease(this.#device);
   }
 
   #isSmallDownload({ kind, accesses }: Work): boolean {
-    return kind === Kind.Copy && accesses[0].bytes <= MOST_DELIVERED_BYTES && this.#memory.isHost(accesses[1].memory);
+    return kind === Kind.Copy && accesses[0].bytes <= DELIVER.mostBytes && this.#memory.isHost(accesses[1].memory);
   }
 
   /** Loading the kernel waits for all running ones, so that is done only while little is in flight, and only here. */

@@ -80,6 +80,10 @@ const SIGNATURES = {
   linkDestroy: ['cuLinkDestroy', 'p'],
   captureBegin: ['cuStreamBeginCapture_v2', 'pi'],
   captureEnd: ['cuStreamEndCapture', 'pp'],
+  captureInto: ['cuStreamBeginCaptureToGraph', 'pppppi'],
+  conditionCreate: ['cuGraphConditionalHandleCreate', 'pppuu'],
+  graphAddNode: ['cuGraphAddNode_v2', 'pppppp'],
+  launchWith: ['cuLaunchKernelEx', 'pppp'],
   captureInfo: ['cuStreamGetCaptureInfo_v3', 'ppppppp'],
   captureFollow: ['cuStreamUpdateCaptureDependencies_v2', 'ppppu'],
   graphDestroy: ['cuGraphDestroy', 'p'],
@@ -118,6 +122,10 @@ export const CU = {
   MEMPOOL_ATTR_RELEASE_THRESHOLD: 4,
   STREAM_CAPTURE_MODE_RELAXED: 2,
   STREAM_SET_CAPTURE_DEPENDENCIES: 1,
+  GRAPH_NODE_TYPE_CONDITIONAL: 13,
+  GRAPH_COND_TYPE_WHILE: 1,
+  GRAPH_COND_TYPE_SWITCH: 2,
+  LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: 6,
   FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: 0,
   FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: 1,
   FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: 3,
@@ -136,6 +144,26 @@ export const CU = {
 
 export const POOL_PROPERTIES = { bytes: 88, allocType: 0, locationType: 8, locationId: 12 } as const;
 export const KERNEL_NODE = { bytes: 72, func: 0, dimensions: 8, sharedBytes: 32, parameters: 40 } as const;
+export const CONDITIONAL_NODE = {
+  bytes: 256,
+  nodeType: 0,
+  handle: 16,
+  type: 24,
+  size: 28,
+  bodies: 32,
+  context: 40,
+} as const;
+export const LAUNCH_CONFIG = {
+  bytes: 56,
+  dimensions: 0,
+  sharedBytes: 24,
+  stream: 32,
+  attributes: 40,
+  count: 48,
+} as const;
+export const LAUNCH_ATTRIBUTE = { bytes: 72, id: 0, value: 8 } as const;
+/** The first driver with switch nodes. */
+export const CONDITIONALS_FROM = 12080;
 export const UPDATE_RESULT_BYTES = 24;
 
 /** After any of these, the context is unusable for the rest of the process. */

@@ -2,10 +2,14 @@
 
 import { Kind, type Work } from '../../command/command.js';
 import type { Blas } from './blas.js';
+import type { Capture } from './capture.js';
+import type { Compiler } from './compiler.js';
 import type { Driver } from './driver.js';
-
+import type { FaultLog } from './fault-log.js';
 import type { Kernels, Setting } from './kernels.js';
 import type { Memory } from './memory.js';
+import { Module } from './modules.js';
+import { DECIDE } from './own-kernels.js';
 
 export class Encoder {
   readonly driver: Driver;
@@ -13,11 +17,32 @@ export class Encoder {
   readonly kernels: Kernels;
   readonly blas: Blas;
 
-  constructor(driver: Driver, memory: Memory, kernels: Kernels, blas: Blas) {
-    this.driver = driver;
-    this.memory = memory;
-    this.kernels = kernels;
-    this.blas = blas;
+  readonly log: FaultLog;
+  readonly capture: Capture;
+  instantiations = 0;
+  track: (promise: Promise<void>) => void = () => {};
+  readonly #compiler: Compiler;
+  #decide: Module | undefined;
+
+  constructor(parts: Pick<Encoder, 'driver' | 'memory' | 'kernels' | 'blas' | 'log' | 'capture'>, compiler: Compiler) {
+    this.driver = parts.driver;
+    this.memory = parts.memory;
+    this.kernels = parts.kernels;
+    this.blas = parts.blas;
+    this.log = parts.log;
+    this.capture = parts.capture;
+    this.#compiler = compiler;
+  }
+
+  /** The kernel that sets a conditional node's variable. Asking for it starts its compilation. */
+  get decide(): Module {
+    this.#decide ??= new Module(this.driver, this.#compiler, DECIDE.entry, () => DECIDE.source);
+    return this.#decide;
+  }
+
+  close(): void {
+    this.#decide?.unload();
+    this.capture.close();
   }
 
   encode(stream: number, work: Work, setting: Setting): void {

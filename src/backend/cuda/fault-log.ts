@@ -6,6 +6,7 @@ import type { FaultSink } from '../backend.js';
 import type { Struct } from '../native.js';
 import type { Driver } from './driver.js';
 import type { Memory } from './memory.js';
+import type { CudaStream } from './streams.js';
 
 /** Who faulted: a command's number, or `nodeOrigin` of a graph's node. */
 export type Origin = number;
@@ -15,6 +16,14 @@ const MOST_NODES = 2 ** 15;
 /** Without its launch's `number`, the node logs that from its stream's replay word. */
 export function nodeOrigin(node: number, number = 0): Origin {
   return -1 - node - number * MOST_NODES;
+}
+
+/** Nodes from here up are launches in an automatic graph, by how far their numbers are past the first one's. */
+const FIRST_BATCHED = 20480;
+export const LONGEST_BATCH_SPAN = MOST_NODES - FIRST_BATCHED;
+
+export function batchOrigin(offset: number): Origin {
+  return nodeOrigin(FIRST_BATCHED + offset);
 }
 
 const FRESH = 0;
@@ -27,13 +36,15 @@ const DEVICE_PART = { faults: 0, prints: 16 } as const;
 export class FaultLog {
   /** The device's part, which kernels are given. */
   readonly address: number;
-  /** The highest number of a launched graph. Nodes log only the low 32 bits of theirs. */
-  newestGraph = 0;
+  /** The highest number that has been announced. Nodes log only the low 32 bits of theirs. */
+  #newest = 0;
+  readonly #driver: Driver;
   readonly #faults: Struct;
   readonly #prints: Struct;
   readonly #sink: FaultSink;
 
   constructor(driver: Driver, memory: Memory, stream: number, sink: FaultSink) {
+    this.#driver = driver;
     this.#sink = sink;
     [this.#faults, this.#prints] = [FAULT_LOG, PRINT_LOG].map((log) =>
       memory.pinned(log.recordsOffset + log.records * log.recordBytes),
@@ -48,6 +59,20 @@ export class FaultLog {
       driver.fill32(this.address + at + 4, Math.floor(address / 2 ** 32), 1, stream);
     }
     driver.streamSynchronize(stream);
+  }
+
+  /** Sets the stream's replay word, for the graph that is launched next. */
+  announce(stream: CudaStream, number: number): void {
+    this.#newest = Math.max(this.#newest, number);
+    this.#driver.streamWrite(stream.handle, stream.replayAddress, number >>> 0, 0);
+  }
+
+  /** The word that ends a stream's loops, and what a fault leaves in it. */
+  stopWord(replayAddress: number): { address: number; token: number } {
+    return {
+      address: this.address + FAULT_LOG.stopsOffset + 4 * ((replayAddress >>> 6) & 255),
+      token: (replayAddress + 1) >>> 0,
+    };
   }
 
   /** Reports what has been logged. */
@@ -95,8 +120,9 @@ export class FaultLog {
   #decode(origin: Origin, replay: number): { number: number; node?: number } {
     if (origin >= 0) return { number: origin };
     const code = -1 - origin;
-    const number = Math.floor(code / MOST_NODES) || this.newestGraph - ((this.newestGraph - replay) >>> 0);
-    return { number, node: code % MOST_NODES };
+    const number = Math.floor(code / MOST_NODES) || this.#newest - ((this.#newest - replay) >>> 0);
+    const node = code % MOST_NODES;
+    return node < FIRST_BATCHED ? { number, node } : { number: number + node - FIRST_BATCHED };
   }
 }
 

@@ -1,8 +1,9 @@
-// One of Freshet's graphs as CUDA graphs: built by capture, with edges set by hand, and patched for each launch.
+// One of Freshet's graphs as CUDA graphs: captured for each stream, and patched for each launch.
 
 import { Lru } from '../../base/lru.js';
-import { bindNode, type GraphDefinition, type GraphNode, Kind, type Packet } from '../../command/command.js';
-import { out, Struct, through } from '../native.js';
+import { allNodes, bindNode, type GraphDefinition, type GraphNode, Kind, type Packet } from '../../command/command.js';
+import { out, Struct } from '../native.js';
+import type { Capture } from './capture.js';
 import { CU, UPDATE_RESULT_BYTES } from './driver.js';
 import type { Encoder } from './encoder.js';
 import { nodeOrigin } from './fault-log.js';
@@ -17,8 +18,8 @@ const MOST_NUMBERED = 2;
 
 interface Captured {
   readonly graph: number;
-  /** The driver's last node for each of ours. */
-  readonly handles: readonly number[];
+  /** The driver's node for each of our launches, by its number. */
+  readonly handles: Map<number, number>;
 }
 
 interface Instance extends Captured {
@@ -29,164 +30,191 @@ interface Instance extends Captured {
 
 interface OnStream {
   readonly instances: Lru<string, Instance>;
-  readonly workspaces: readonly Workspace[];
+  readonly workspaces: Map<number, Workspace>;
 }
 
-/** The status, the address of the nodes, their count, and the address of their edges. */
-const captureResults = new Struct(32);
 const updateResult = new Struct(UPDATE_RESULT_BYTES);
 
 export class CudaGraph {
   readonly #encoder: Encoder;
-  readonly #captureStream: number;
   readonly #nodes: readonly GraphNode[];
   readonly #launches: readonly GraphNode[];
-  /** Slots of copies, fills and library calls. */
+  /** Slots of copies, fills, library calls and conditions. */
   readonly #fixedSlots: readonly number[];
   /** Faults must name their launch. If few nodes have checks, each is patched with its number. Else all read a word. */
   readonly #numbered: ReadonlySet<GraphNode>;
   readonly #usesWord: boolean;
+  readonly #decides: boolean;
+  readonly #stops: boolean;
   readonly #streams = new Map<CudaStream, OnStream>();
   #compiled = false;
 
-  constructor(encoder: Encoder, captureStream: number, { nodes }: GraphDefinition) {
+  constructor(encoder: Encoder, { nodes }: GraphDefinition) {
     this.#encoder = encoder;
-    this.#captureStream = captureStream;
-    this.#nodes = nodes;
-    this.#launches = nodes.filter((node) => node.kind === Kind.Launch);
-    const fixed = nodes.filter((node) => node.kind !== Kind.Launch);
-    this.#fixedSlots = [...new Set(fixed.flatMap((node) => node.accesses.map((access) => access.memory)))];
-    const checking = this.#launches.filter((node) => encoder.kernels.reports(node));
-    this.#usesWord = checking.length > MOST_NUMBERED;
-    this.#numbered = new Set(this.#usesWord ? [] : checking);
+    this.#nodes = this.#overlapping(nodes);
+    const all = allNodes(this.#nodes);
+    this.#launches = all.filter((node) => node.kind === Kind.Launch);
+    const fixed = all
+      .filter((node) => node.kind !== Kind.Launch)
+      .flatMap((node) => node.accesses.slice(0, node.bodies && 1));
+    this.#fixedSlots = [...new Set(fixed.map((access) => access.memory))];
+    const reporting = this.#launches.filter((node) => encoder.kernels.reports(node));
+    this.#decides = all.some((node) => node.bodies);
+    this.#stops = reporting.length > 0 && all.some((node) => node.kind === Kind.Loop);
+    this.#usesWord = reporting.length > (this.#decides ? 0 : MOST_NUMBERED);
+    this.#numbered = new Set(this.#usesWord ? [] : reporting);
   }
 
   prepare(): Promise<void> | undefined {
     if (this.#compiled) return undefined;
-    const pending = this.#launches.map((node) => this.#encoder.kernels.module(node).pending).find(Boolean);
+    const { kernels } = this.#encoder;
+    const modules = [
+      ...this.#launches.map((node) => kernels.module(node)),
+      ...(this.#decides ? [this.#encoder.decide] : []),
+    ];
+    const pending = modules.find((module) => module.pending)?.pending;
     this.#compiled = pending === undefined;
     return pending;
   }
 
   launch(stream: CudaStream, packet: Packet): void {
-    const { driver, memory } = this.#encoder;
-
-    const bindings = [...packet.accesses.map((range) => memory.address(range)), ...packet.values];
+    const { driver, memory, log } = this.#encoder;
+    const bindings: number[] = [];
+    for (const range of packet.accesses) bindings.push(memory.address(range));
+    for (const word of packet.values) bindings.push(word);
     const { instances } = this.#on(stream);
-    const key = this.#fixedSlots.map((slot) => bindings[slot]).join();
+    let key = '';
+    for (const slot of this.#fixedSlots) key += `${bindings[slot]} `;
     let instance = instances.get(key);
-    if (instance) {
-      this.#patch(instance, stream, packet, bindings);
-    } else {
+    if (instance === undefined || !this.#patch(instance, stream, packet, bindings)) {
       const captured = this.#capture(stream, packet);
-      instance = this.#instantiate(captured, instances.size < MOST_INSTANCES ? undefined : instances.takeOldest());
-      instances.set(key, instance);
+      const spare = instances.take(key) ?? (instances.size < MOST_INSTANCES ? undefined : instances.takeOldest());
+      instance = instances.set(key, this.#instantiate(captured, spare));
     }
     instance.bindings = bindings;
-    if (this.#usesWord) driver.streamWrite(stream.handle, stream.replayAddress, packet.number >>> 0, 0);
+    if (this.#stops) driver.fill32(log.stopWord(stream.replayAddress).address, 0, 1, stream.handle);
+    if (this.#usesWord) log.announce(stream, packet.number);
     driver.graphLaunch(instance.exec, stream.handle);
   }
 
   destroy(): void {
     for (const { instances, workspaces } of this.#streams.values()) {
       instances.clear();
-      for (const workspace of workspaces) workspace.free();
+      for (const workspace of workspaces.values()) workspace.free();
     }
   }
 
-  #setting(node: number, stream: CudaStream, { number }: Packet): Setting {
-    const origin = nodeOrigin(node, this.#usesWord ? 0 : number);
-    return { workspace: this.#on(stream).workspaces[node], origin, replay: stream.replayAddress };
+  /** Small kernels that follow one another start while the one before is ending. */
+  #overlapping(nodes: readonly GraphNode[]): GraphNode[] {
+    const { kernels } = this.#encoder;
+    const able = nodes.map((node) => node.kind === Kind.Launch && kernels.canOverlap(node));
+    const follows = (i: number): boolean => able[i] && nodes[i].after.length === 1 && able[nodes[i].after[0]];
+    const paired = new Set(nodes.flatMap((node, i) => (follows(i) ? [i, node.after[0]] : [])));
+    return nodes.map((node, i) => (paired.has(i) ? kernels.overlapped(node) : node));
+  }
+
+  #setting({ id }: GraphNode, stream: CudaStream, { number }: Packet, early = false): Setting {
+    const { workspaces } = this.#on(stream);
+    let workspace = workspaces.get(id);
+    if (workspace === undefined) {
+      workspace = new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle);
+      workspaces.set(id, workspace);
+    }
+    return { workspace, origin: nodeOrigin(id, this.#usesWord ? 0 : number), replay: stream.replayAddress, early };
   }
 
   #on(stream: CudaStream): OnStream {
     let state = this.#streams.get(stream);
     if (state === undefined) {
-      state = {
-        instances: new Lru(MOST_INSTANCES, (instance) => this.#discard(instance)),
-        workspaces: this.#nodes.map(() => new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle)),
-      };
+      state = { instances: new Lru(MOST_INSTANCES, (instance) => this.#discard(instance)), workspaces: new Map() };
       this.#streams.set(stream, state);
     }
     return state;
   }
 
-  #patch(instance: Instance, stream: CudaStream, packet: Packet, bindings: readonly number[]): void {
+  /** False if the driver refuses, and the instance has to be made again. */
+  #patch(instance: Instance, stream: CudaStream, packet: Packet, bindings: readonly number[]): boolean {
     const before = instance.bindings;
-    if (this.#numbered.size === 0 && bindings.every((value, i) => value === before[i])) return;
+    if (this.#numbered.size === 0 && bindings.every((value, i) => value === before[i])) return true;
     // If a patch fails, the next launch must not trust any node.
     instance.bindings = [];
     const differs = (i: number): boolean => bindings[i] !== before[i];
     const words = packet.accesses.length;
-    for (const [i, node] of this.#nodes.entries()) {
+    for (const node of this.#launches) {
+      const changed =
+        this.#numbered.has(node) ||
+        node.accesses.some(({ memory }) => differs(memory)) ||
+        node.scalars.some(({ scalar }) => differs(words + 2 * scalar) || differs(words + 2 * scalar + 1));
+      if (!changed) continue;
+      const handle = instance.handles.get(node.id) as number;
       if (
-        node.kind === Kind.Launch &&
-        (this.#numbered.has(node) ||
-          node.accesses.some(({ memory }) => differs(memory)) ||
-          node.scalars.some(({ scalar }) => differs(words + 2 * scalar) || differs(words + 2 * scalar + 1)))
-      ) {
-        const work = bindNode(node, packet);
-        this.#encoder.kernels.patch(instance.exec, instance.handles[i], work, this.#setting(i, stream, packet));
-      }
+        !this.#encoder.kernels.patch(instance.exec, handle, bindNode(node, packet), this.#setting(node, stream, packet))
+      )
+        return false;
     }
+    return true;
   }
 
   #capture(stream: CudaStream, packet: Packet): Captured {
-    const { driver, kernels } = this.#encoder;
-    const capturing = this.#captureStream;
+    const { kernels, capture } = this.#encoder;
     // Modules are loaded before the capture, where waiting for the device is allowed.
     for (const node of this.#launches) kernels.occupancy(node);
-    const tails: number[][] = [];
-    driver.captureBegin(capturing, CU.STREAM_CAPTURE_MODE_RELAXED);
-    try {
-      for (const [i, node] of this.#nodes.entries()) {
-        this.#follow(node.after.flatMap((earlier) => tails[earlier]));
-        this.#encoder.encode(capturing, bindNode(node, packet), this.#setting(i, stream, packet));
-        tails.push(this.#tail());
+    if (this.#decides) this.#encoder.decide.function;
+    const handles = new Map<number, number>();
+    const add = (into: Capture, nodes: readonly GraphNode[]): void => {
+      const tails: number[][] = [];
+      for (const node of nodes) {
+        into.follow(node.after.flatMap((earlier) => tails[earlier]));
+        const early = node.after.length === 1 && [node, nodes[node.after[0]]].every((one) => kernels.isOverlapped(one));
+        if (node.bodies) this.#addControl(into, node, stream, packet, add);
+        else this.#encoder.encode(into.stream, bindNode(node, packet), this.#setting(node, stream, packet, early));
+        tails.push(into.tail());
+        handles.set(node.id, tails[tails.length - 1][0]);
       }
-    } catch (error) {
-      const partial = through((address) => driver.status.captureEnd(capturing, address));
-      if (partial !== 0) driver.graphDestroy(partial);
-      throw error;
-    }
-    // A capture must end with its branches joined; this adds no node.
-    const followed = new Set(this.#nodes.flatMap((node) => node.after));
-    this.#follow(tails.filter((_, i) => !followed.has(i)).flat());
-    const graph = through((address) => driver.captureEnd(capturing, address));
-    return { graph, handles: tails.map((tail) => tail[0]) };
+      // A capture must end with its branches joined; this adds no node.
+      const followed = new Set(nodes.flatMap((node) => node.after));
+      into.follow(tails.filter((_, i) => !followed.has(i)).flat());
+    };
+    return { graph: capture.run(() => add(capture, this.#nodes)), handles };
   }
 
-  #follow(handles: readonly number[]): void {
-    const list = new Struct(8 * handles.length + 8);
-    for (const [i, handle] of handles.entries()) list.set64(8 * i, handle);
-    this.#encoder.driver.captureFollow(
-      this.#captureStream,
-      list.address,
-      0,
-      handles.length,
-      CU.STREAM_SET_CAPTURE_DEPENDENCIES,
+  #addControl(
+    into: Capture,
+    node: GraphNode,
+    stream: CudaStream,
+    packet: Packet,
+    add: (into: Capture, nodes: readonly GraphNode[]) => void,
+  ): void {
+    const { kernels, memory, log, decide } = this.#encoder;
+    const bodies = node.bodies as GraphNode[][];
+    const loops = node.kind === Kind.Loop;
+    const condition = into.condition();
+    const stop = loops && this.#stops ? log.stopWord(stream.replayAddress) : { address: 0, token: 0 };
+    const values = [condition, memory.address(bindNode(node, packet).accesses[0]), stop.address, stop.token];
+    kernels.launchPlain(into.stream, decide, 1, values);
+    const graphs = into.conditional(
+      condition,
+      loops ? CU.GRAPH_COND_TYPE_WHILE : CU.GRAPH_COND_TYPE_SWITCH,
+      bodies.length,
     );
-    list.words.fill(0);
-  }
-
-  #tail(): number[] {
-    const at = captureResults.address;
-    this.#encoder.driver.captureInfo(this.#captureStream, at, 0, 0, at + 8, at + 24, at + 16);
-    const count = captureResults.get64(16);
-    if (count === 0) return [];
-    const list = new Struct(8 * count, captureResults.get64(8));
-    return Array.from({ length: count }, (_, i) => list.get64(8 * i));
+    for (const [i, body] of bodies.entries()) {
+      into.inner.run(() => {
+        add(into.inner, body);
+        if (loops) kernels.launchPlain(into.inner.stream, decide, 1, values);
+      }, graphs[i]);
+    }
   }
 
   /** Updating a spare instance costs far less than making one. Its nodes keep the names they had at first. */
   #instantiate(captured: Captured, spare: Instance | undefined): Instance {
     const { driver } = this.#encoder;
-    if (spare && driver.status.execUpdate(spare.exec, captured.graph, updateResult.address) === 0) {
+    if (spare && !this.#decides && driver.status.execUpdate(spare.exec, captured.graph, updateResult.address) === 0) {
       driver.graphDestroy(captured.graph);
       return spare;
     }
     if (spare) this.#discard(spare);
     try {
+      this.#encoder.instantiations++;
       return { ...captured, exec: out(driver.graphInstantiate, captured.graph, 0), bindings: [] };
     } catch (error) {
       driver.graphDestroy(captured.graph);

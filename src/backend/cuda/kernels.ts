@@ -1,7 +1,7 @@
 // Launches Freshet's own kernels: picks the variant, and lays out the arguments as kernel/abi.ts says.
 
 import { DTYPES } from '../../base/dtype.js';
-import { Launch, Trait, type Work } from '../../command/command.js';
+import { Kind, Launch, Trait, type Work } from '../../command/command.js';
 import { scalarType, variantOf } from '../../command/launch.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import { HIDDEN_PARAMETERS } from '../../kernel/abi.js';
@@ -10,7 +10,7 @@ import { printCuda } from '../../kernel/print-c.js';
 import { isRaw } from '../../kernel/raw.js';
 import { Struct } from '../native.js';
 import type { Compiler } from './compiler.js';
-import { type Driver, KERNEL_NODE } from './driver.js';
+import { CU, type Driver, KERNEL_NODE, LAUNCH_ATTRIBUTE, LAUNCH_CONFIG } from './driver.js';
 import type { Origin } from './fault-log.js';
 import type { Memory } from './memory.js';
 import { Module } from './modules.js';
@@ -26,6 +26,8 @@ export interface Setting {
   readonly origin: Origin;
   /** The address of the replay word, or zero. */
   readonly replay: number;
+  /** It may start before the kernel that it follows has ended. Both must be overlapped. */
+  readonly early?: boolean;
 }
 
 interface Entry {
@@ -45,8 +47,23 @@ export class Kernels {
   readonly #slots = new Struct(8 * MOST_PARAMETERS);
   readonly #table = new Struct(8 * MOST_PARAMETERS);
   readonly #node = new Struct(KERNEL_NODE.bytes);
+  readonly #early = new Struct(LAUNCH_ATTRIBUTE.bytes)
+    .set32(LAUNCH_ATTRIBUTE.id, CU.LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+    .set32(LAUNCH_ATTRIBUTE.value, 1);
+  readonly #config = new Struct(LAUNCH_CONFIG.bytes)
+    .set64(LAUNCH_CONFIG.attributes, this.#early.address)
+    .set32(LAUNCH_CONFIG.count, 1);
+  readonly #overlaps: boolean;
 
-  constructor(driver: Driver, compiler: Compiler, memory: Memory, info: DeviceInfo & { arch: number }, log: number) {
+  constructor(
+    driver: Driver,
+    compiler: Compiler,
+    memory: Memory,
+    info: DeviceInfo & { arch: number },
+    log: number,
+    overlap: boolean,
+  ) {
+    this.#overlaps = overlap && info.arch >= 90;
     this.#driver = driver;
     this.#compiler = compiler;
     this.#memory = memory;
@@ -69,6 +86,39 @@ export class Kernels {
   reports(work: Work): boolean {
     const { sites, prints } = this.#entry(work).program;
     return sites.length + prints.length > 0;
+  }
+
+  /** Whether a conditional node's body, or an automatic graph, can hold it. */
+  isSimple(work: Work): boolean {
+    const { children, cooperative } = this.#entry(work).program;
+    return !children && !cooperative;
+  }
+
+  /** Overlapping pays where a launch is so small that its start is much of its time. */
+  canOverlap(work: Work): boolean {
+    const { values } = work;
+    const threads = values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
+    const small = threads <= this.#info.processors * this.#info.threadsPerProcessor;
+    return this.#overlaps && small && this.isSimple(work) && !isRaw(this.#entry(work).program);
+  }
+
+  overlapped<W extends Work>(work: W): W {
+    return { ...work, values: work.values.with(Launch.Variant, work.values[Launch.Variant] | Trait.Overlapped) };
+  }
+
+  isOverlapped({ kind, values }: Work): boolean {
+    return kind === Kind.Launch && (values[Launch.Variant] & Trait.Overlapped) !== 0;
+  }
+
+  /** A number for the code that the launch runs as a node of a graph. */
+  codeOf(work: Work): number {
+    return (
+      work.target * 64 + (work.values[Launch.Variant] & Trait.Compiled) + (this.canOverlap(work) ? Trait.Overlapped : 0)
+    );
+  }
+
+  get untidy(): boolean {
+    return this.#forgotten.length > 0;
   }
 
   module(work: Work): Module {
@@ -100,9 +150,11 @@ export class Kernels {
     const v = this.#writeArguments(work, setting);
     const code = this.module(work).function;
     const [shared, table] = [v[Launch.SharedBytes], this.#table.address];
-    const status = this.#entry(work).program.cooperative
-      ? calls.launchCooperative(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table)
-      : calls.launch(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table, 0);
+    const status = setting.early
+      ? this.#launchEarly(stream, code, v)
+      : this.#entry(work).program.cooperative
+        ? calls.launchCooperative(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table)
+        : calls.launch(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table, 0);
     if (status === 0) return;
     const { largestBlock, registers } = this.occupancy(work).report();
     if (v[3] * v[4] * v[5] > largestBlock) {
@@ -113,15 +165,15 @@ export class Kernels {
     check('cuLaunchKernel', status);
   }
 
-  /** Changes a graph node's arguments for later launches. Those in flight keep theirs. */
-  patch(exec: number, node: number, work: Work, setting: Setting): void {
+  /** Changes a graph node's arguments for later launches. Those in flight keep theirs. False if the driver refuses. */
+  patch(exec: number, node: number, work: Work, setting: Setting): boolean {
     const parameters = this.#node;
     const values = this.#writeArguments(work, setting);
     parameters.set64(KERNEL_NODE.func, this.module(work).function);
     for (let i = 0; i < 6; i++) parameters.set32(KERNEL_NODE.dimensions + 4 * i, values[Launch.Blocks + i]);
     parameters.set32(KERNEL_NODE.sharedBytes, values[Launch.SharedBytes]);
     parameters.set64(KERNEL_NODE.parameters, this.#table.address);
-    this.#driver.execSetKernel(exec, node, parameters.address);
+    return this.#driver.status.execSetKernel(exec, node, parameters.address) === 0;
   }
 
   /** Launches one block of a kernel of the back end's own, whose parameters are all of eight bytes. */
@@ -138,6 +190,13 @@ export class Kernels {
   close(): void {
     for (const id of [...this.#entries.keys()]) this.forget(id);
     this.tidy();
+  }
+
+  #launchEarly(stream: number, code: number, values: readonly number[]): number {
+    const config = this.#config;
+    for (let i = 0; i < 6; i++) config.set32(LAUNCH_CONFIG.dimensions + 4 * i, values[Launch.Blocks + i]);
+    config.set32(LAUNCH_CONFIG.sharedBytes, values[Launch.SharedBytes]).set64(LAUNCH_CONFIG.stream, stream);
+    return this.#driver.status.launchWith(config.address, code, this.#table.address, 0);
   }
 
   #entry(work: Work): Entry {

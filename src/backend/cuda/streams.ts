@@ -53,6 +53,16 @@ export class CudaStream {
     return step > 0;
   }
 
+  /** Has the device put a word of its memory, or none, and then a fresh number beside the counter. Gives a function to poll. */
+  probe(driver: Driver, address: number | undefined): () => number | undefined {
+    const [value, turn] = [this.#word + 2, this.#word + 3];
+    const awaited = (this.#words[turn] + 1) >>> 0;
+    if (address !== undefined) driver.copy(this.counterAddress + 8, address, 4, this.handle);
+    driver.streamWrite(this.handle, this.counterAddress + 12, awaited, 0);
+    return () =>
+      Atomics.load(this.#words, turn) !== awaited ? undefined : address === undefined ? 0 : this.#words[value] | 0;
+  }
+
   reset(): void {
     this.signalled = this.finished = this.#words[this.#word] = 0;
   }

@@ -50,6 +50,11 @@ export class Blocks {
     }
   }
 
+  /** Does an allocation ahead of its turn, if that needs no wait. */
+  allocateEarly(lane: Lane, work: Work): boolean {
+    return work.values[1] === Space.Device && this.#try(lane, work);
+  }
+
   share(shared: Shared): void {
     try {
       this.#backend.share(shared);
@@ -122,6 +127,7 @@ export class Blocks {
 
   #try(lane: Lane, work: Work): boolean {
     const { memory, bytes } = work.accesses[0];
+    if (this.#sizes.has(memory)) return true;
     if (this.usedBytes + bytes > this.#limitBytes || !this.#backend.allocate(lane.native, work)) return false;
     this.#sizes.set(memory, bytes);
     this.usedBytes += bytes;

@@ -1,35 +1,40 @@
-// Passes definitions to the back end, and stands Freshet's own kernel in for a library call that it lacks.
+// Passes definitions to the back end, and makes up for what it lacks: a library call, or a way to run a whole graph.
 
-import { type Definition, Kind, type Work } from '../../command/command.js';
+import { type Definition, type GraphNode, Kind, type Work } from '../../command/command.js';
+import type { Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import { tiledMatmul } from '../tiled-matmul.js';
+import { type Script, scriptOf } from './script.js';
 
 export class Catalog {
   /** Promises that are still to settle. */
   compiling = 0;
   readonly #backend: Backend;
-  readonly #blas: boolean;
+  readonly #settings: Settings;
+  readonly #scripts = new Map<number, { readonly script: Script; readonly segments: readonly number[] }>();
   readonly #wake: () => void;
   readonly #standIns = new Map<number, Pick<Work, 'kind' | 'target' | 'values'>>();
-  /** Stand-in kernels have negative numbers, which the JavaScript thread never uses. */
+  /** Stand-in kernels and segments have negative numbers, which the JavaScript thread never uses. */
+  #lastOwnId = 0;
   readonly #kernelIds = new Map<Definition, number>();
   readonly #tracked = new WeakSet<Promise<unknown>>();
 
   /** `wake` ends the thread's sleep, when a promise has settled. */
-  constructor(backend: Backend, blas: boolean, wake: () => void) {
+  constructor(backend: Backend, settings: Settings, wake: () => void) {
     this.#wake = wake;
     this.#backend = backend;
-    this.#blas = blas;
+    this.#settings = settings;
+    backend.track = (promise) => void this.track(promise);
   }
 
   define(id: number, definition: Definition): void {
     if (definition.type === 'graph') {
-      this.#backend.define(id, { ...definition, nodes: definition.nodes.map((node) => this.lower(node)) });
-    } else if (definition.type === 'matmul' && !(this.#blas && this.#backend.supports(definition))) {
+      this.#defineGraph(id, this.#lowerAll(definition.nodes));
+    } else if (definition.type === 'matmul' && !(this.#settings.blas && this.#backend.supports(definition))) {
       const { kernel, values } = tiledMatmul(definition);
       let target = this.#kernelIds.get(kernel);
       if (target === undefined) {
-        target = -1 - this.#kernelIds.size;
+        target = --this.#lastOwnId;
         this.#kernelIds.set(kernel, target);
         this.#backend.define(target, kernel);
       }
@@ -40,7 +45,35 @@ export class Catalog {
   }
 
   forget(id: number): void {
-    if (!this.#standIns.delete(id)) this.#backend.forget(id);
+    for (const segment of this.#scripts.get(id)?.segments ?? []) this.#backend.forget(segment);
+    if (!this.#standIns.delete(id) && !this.#scripts.delete(id)) this.#backend.forget(id);
+  }
+
+  /** For a graph that has to be run in parts. */
+  scriptOf({ kind, target }: Work): Script | undefined {
+    return kind === Kind.Graph ? this.#scripts.get(target)?.script : undefined;
+  }
+
+  #lowerAll(nodes: readonly GraphNode[]): GraphNode[] {
+    return nodes.map((node) => ({ ...this.lower(node), bodies: node.bodies?.map((body) => this.#lowerAll(body)) }));
+  }
+
+  #defineGraph(id: number, nodes: readonly GraphNode[]): void {
+    const isNative = (node: GraphNode): boolean =>
+      node.bodies
+        ? this.#settings.conditionals && node.bodies.flat().every(isNative) && this.#backend.decides(node)
+        : node.kind !== Kind.Hold;
+    if (nodes.every(isNative)) {
+      this.#backend.define(id, { type: 'graph', nodes });
+      return;
+    }
+    const segments: number[] = [];
+    const script = scriptOf(nodes, isNative, (part) => {
+      segments.push(--this.#lastOwnId);
+      this.#backend.define(this.#lastOwnId, { type: 'graph', nodes: part });
+      return this.#lastOwnId;
+    });
+    this.#scripts.set(id, { script, segments });
   }
 
   /** The work as the back end can run it. */

@@ -21,6 +21,12 @@ export class Lane {
   closing = false;
   /** The command at its front waits for the host, or for a stream that does. */
   held = false;
+  /** The graph at its front, if this thread is running that in parts. */
+  performance: Generator<boolean> | undefined;
+  /** That graph waits for the device. */
+  probing = false;
+  /** Up to this position, no run of launches is looked for. */
+  singlyUntil = 0;
   /** The stream that the wait at its front is parked for. */
   awaits: Lane | undefined;
 

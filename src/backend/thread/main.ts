@@ -5,9 +5,10 @@ import { workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
 import { Receiver, Sender } from '../../command/channel.js';
 import type { Report, Request, ThreadData } from '../../command/protocol.js';
-import type { Backend, FaultSink } from '../backend.js';
+import type { Backend } from '../backend.js';
 import { openBackend } from '../open.js';
 import { Server } from './server.js';
+import { Sink } from './sink.js';
 
 /** Waking from sleep costs about 10 µs, so the thread spins for this long after it last had something to do. */
 const SPIN_MS = 0.15;
@@ -59,7 +60,10 @@ async function serve(server: Server, backend: Backend, requests: Receiver<Reques
     // Naps grow with the wait, so that they add a bounded fraction to it.
     const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 32) : HEALTH_EVERY_MS;
     // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
-    const signal = data.settings.watchdogMs === undefined && !process.env.X_NOALARM ? backend.nextSignal() : undefined;
+    const signal =
+      data.settings.watchdogMs === undefined && !server.scheduler.probing && !process.env.X_NOALARM
+        ? backend.nextSignal()
+        : undefined;
     if (signal || server.awaitsCompiler) await doze(requests, signal ? HEALTH_EVERY_MS : napMs, signal);
     else requests.sleep(napMs);
   }
@@ -68,11 +72,7 @@ async function serve(server: Server, backend: Backend, requests: Receiver<Reques
 const data = workerData as ThreadData;
 const requests = new Receiver<Request>(data.requests, data.port);
 const reports = new Sender<Report>(data.reports, data.port);
-const sink: FaultSink = {
-  failure: (number, failure) => reports.post({ type: 'failure', number, failure }),
-  overflow: () => reports.post({ type: 'overflow' }),
-  printed: (lines, dropped) => reports.post({ type: 'printed', lines, dropped }),
-};
+const sink = new Sink(reports);
 
 try {
   const backend = await openBackend(data.settings, sink);

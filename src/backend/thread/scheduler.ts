@@ -4,10 +4,13 @@ import { DeviceLost, messageOf } from '../../base/errors.js';
 import type { Sender } from '../../command/channel.js';
 import { Kind, type Packet } from '../../command/command.js';
 import { type LaneOptions, type Release, type Report, type Settings, sendProgress } from '../../command/protocol.js';
-import type { Backend, FaultSink } from '../backend.js';
+import type { Backend } from '../backend.js';
+import { submitBacklog } from './backlog.js';
 import type { Blocks } from './blocks.js';
 import type { Catalog } from './catalog.js';
 import { Lane } from './lane.js';
+import { perform, type Script } from './script.js';
+import type { Sink } from './sink.js';
 
 /** CUDA stalls the caller at about 1,020 queued entries, and a command can take several. */
 const MOST_IN_FLIGHT = 256;
@@ -20,13 +23,18 @@ export class Scheduler {
     .filter((kind) => typeof kind === 'number')
     .map(() => 0);
   awaited = 0;
+  batched = 0;
+  graphMs = 0;
   readonly #backend: Backend;
   readonly #catalog: Catalog;
   readonly #blocks: Blocks;
-  readonly #sink: FaultSink;
+  readonly #sink: Sink;
   readonly #reports: Sender<Report>;
   readonly #sync: boolean;
   readonly #watched: boolean;
+  readonly #batches: boolean;
+  /** A graph that is run in parts has got further. */
+  #performed = false;
   readonly #lanes = new Map<number, Lane>();
   /** The lanes with commands queued or in flight. */
   readonly #busy: Lane[] = [];
@@ -37,9 +45,9 @@ export class Scheduler {
     backend: Backend,
     catalog: Catalog,
     blocks: Blocks,
-    sink: FaultSink,
+    sink: Sink,
     reports: Sender<Report>,
-    { sync, watchdogMs }: Settings,
+    { sync, watchdogMs, autoGraphs }: Settings,
   ) {
     this.#backend = backend;
     this.#catalog = catalog;
@@ -48,6 +56,7 @@ export class Scheduler {
     this.#reports = reports;
     this.#sync = sync;
     this.#watched = watchdogMs !== undefined;
+    this.#batches = autoGraphs && !sync && !this.#watched && backend.info.kind !== 'cpu';
   }
 
   get idle(): boolean {
@@ -56,10 +65,16 @@ export class Scheduler {
 
   /** Whether the back end has work. If not, only the host or the compiler can move things on. */
   get running(): boolean {
-    return this.#busy.some((lane) => lane.finished < lane.submitted);
+    return this.#busy.some((lane) => lane.finished < lane.submitted || lane.probing);
   }
 
-  resume(number: number): void {
+  /** Whether something waits for the device that no signal will tell of. */
+  get probing(): boolean {
+    return this.#busy.some((lane) => lane.probing);
+  }
+
+  resume(number: number, failed: boolean): void {
+    if (failed) this.#sink.markFailed(number);
     this.#resumed.add(number);
   }
 
@@ -102,6 +117,8 @@ export class Scheduler {
     const busy = this.#busy;
     let moved = false;
     for (let i = 0; i < busy.length; i++) moved = this.#feed(busy[i]) || moved;
+    moved ||= this.#performed;
+    this.#performed = false;
     moved = this.#backend.advance(!moved && !more) || moved;
     let kept = 0;
     for (let i = 0; i < busy.length; i++) {
@@ -135,18 +152,22 @@ export class Scheduler {
 
   #feed(lane: Lane): boolean {
     let count = 0;
-    for (; count < COMMANDS_PER_TURN && lane.submitted - lane.finished < MOST_IN_FLIGHT; count++) {
+    while (count < COMMANDS_PER_TURN && lane.submitted - lane.finished < MOST_IN_FLIGHT) {
       const packet = lane.queue.at(0);
-      if (packet === undefined || (this.#sync && !this.#isNext(packet))) break;
-      if (!this.#start(lane, packet)) {
+      if (packet === undefined || (this.#sync && !lane.performance && !this.#isNext(packet))) break;
+      const together = this.#batches ? submitBacklog(lane, this.#backend, this.#blocks) : 0;
+      if (together === 0 && !this.#start(lane, packet)) {
         this.#signal(lane);
         break;
       }
-      lane.queue.shift();
+      for (let i = Math.max(1, together); i > 0; i--, count++) {
+        const { kind } = lane.queue.shift() as Packet;
+        lane.submitted++;
+        this.submitted[kind]++;
+        if (together > 0 && kind === Kind.Launch) this.batched++;
+      }
       lane.held = false;
       lane.awaits = undefined;
-      lane.submitted++;
-      this.submitted[packet.kind]++;
       if (packet.urgent) this.awaited++;
       if (this.#lanes.size > 1) this.#backend.mark(lane.native, lane.submitted);
       if (packet.urgent || this.#sync || this.#watched || lane.submitted - lane.signalled >= SIGNAL_EVERY)
@@ -174,15 +195,34 @@ export class Scheduler {
       } else if (packet.kind === Kind.Lend) {
         return this.#lend(lane, packet);
       } else if (packet.kind !== Kind.Allocate && packet.kind !== Kind.Marker) {
+        const script = this.#catalog.scriptOf(packet);
+        if (script) return this.#perform(lane, packet, script);
         if (!this.#catalog.ready(packet)) return this.#lookAhead(lane);
+        const startedAt = packet.kind === Kind.Graph ? performance.now() : 0;
         this.#backend.submit(lane.native, packet, lane.submitted + 1);
+        if (packet.kind === Kind.Graph) this.graphMs += performance.now() - startedAt;
       }
     } catch (error) {
+      lane.performance = undefined;
       // Without its wait, what follows could not be trusted.
       if (error instanceof DeviceLost || packet.kind === Kind.Wait) throw error;
       this.#sink.failure(packet.number, { cause: 'error', message: messageOf(error) });
     }
     return true;
+  }
+
+  #perform(lane: Lane, packet: Packet, script: Script): boolean {
+    lane.performance ??= perform(script, packet, lane, {
+      backend: this.#backend,
+      sink: this.#sink,
+      reports: this.#reports,
+      ready: (work) => this.#catalog.ready(work),
+      resumed: (number) => this.#resumed.delete(number),
+    });
+    const { done, value } = lane.performance.next();
+    if (done) lane.performance = undefined;
+    else this.#performed ||= value;
+    return done === true;
   }
 
   #hold(lane: Lane, packet: Packet): boolean {

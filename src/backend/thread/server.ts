@@ -14,13 +14,14 @@ import {
   readRelease,
   type Settings,
 } from '../../command/protocol.js';
-import type { Backend, FaultSink } from '../backend.js';
+import type { Backend } from '../backend.js';
 import { Blocks } from './blocks.js';
 import { Catalog } from './catalog.js';
 import { Scheduler } from './scheduler.js';
+import type { Sink } from './sink.js';
 
 /** Requests read in one step: few enough that the first reaches the device promptly. */
-const REQUESTS_PER_STEP = 64;
+const REQUESTS_PER_STEP = 256;
 /** A device that is never idle for long still tidies: at its next pause, or past the second bound at once. */
 const TIDY_FROM_BYTES = 64 << 20;
 const MOST_UNTIDY_BYTES = 1 << 30;
@@ -34,17 +35,11 @@ export class Server {
   readonly #requests: Receiver<Request>;
   readonly #reports: Sender<Report>;
 
-  constructor(
-    backend: Backend,
-    settings: Settings,
-    sink: FaultSink,
-    requests: Receiver<Request>,
-    reports: Sender<Report>,
-  ) {
+  constructor(backend: Backend, settings: Settings, sink: Sink, requests: Receiver<Request>, reports: Sender<Report>) {
     this.#backend = backend;
     this.#requests = requests;
     this.#reports = reports;
-    this.#catalog = new Catalog(backend, settings.blas, () => requests.interrupt());
+    this.#catalog = new Catalog(backend, settings, () => requests.interrupt());
     this.#blocks = new Blocks(backend, settings.memoryLimitBytes, () => reports.post({ type: 'collect' }));
     this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, settings);
   }
@@ -100,7 +95,7 @@ export class Server {
         this.#blocks.share(request);
         break;
       case 'resume':
-        this.scheduler.resume(request.number);
+        this.scheduler.resume(request.number, request.failed);
         break;
       case 'collected':
         this.#blocks.collected();
@@ -140,11 +135,14 @@ export class Server {
   }
 
   #counts(): Counts {
-    const { submitted, awaited } = this.scheduler;
+    const { submitted, awaited, batched, graphMs } = this.scheduler;
     return {
       commands: Object.fromEntries(submitted.map((count, kind) => [Kind[kind], count])),
       awaited,
       compiles: this.#backend.compiles,
+      instantiations: this.#backend.instantiations,
+      batched,
+      graphMs,
     };
   }
 }

@@ -4,6 +4,7 @@ import type { DType } from '../../base/dtype.js';
 import { costOf, type Operator } from '../operators.js';
 import { compose, isDense, type Shape, type Strided, sizeOf } from '../strides.js';
 import type { Node, Reduction, Value } from '../value.js';
+import { HEAVIEST_SEGMENT } from './tuning.js';
 
 export type Expression = { readonly dtype: DType; readonly args: readonly Expression[] } & (
   | { readonly kind: 'load'; readonly node: Node; readonly at: Strided }
@@ -78,7 +79,7 @@ export class Inliner {
   readonly #views = new Map<string, Expression>();
 
   /** `nodes` are in the order they were made. `stored` must exist in memory. */
-  constructor(nodes: readonly Node[], stored: Iterable<Node>) {
+  constructor(nodes: readonly Node[], stored: Iterable<Node>, segmented = false) {
     const users = new Map<Node, Set<Node>>();
     for (const node of stored) this.named.add(node);
     for (const node of nodes) {
@@ -97,7 +98,12 @@ export class Inliner {
       const spread = [...(users.get(node) ?? [])].some((user) => sizeOf(user.operands[0].shape) > sizeOf(node.shape));
       const costly = weight > HEAVIEST_SHARED || reads > MOST_SHARED_READS;
       const shared = (users.get(node)?.size ?? 0) > 1;
-      if (weight > HEAVIEST || (costly && shared) || (spread && weight > HEAVIEST_SPREAD)) this.named.add(node);
+      if (
+        weight > (segmented ? HEAVIEST_SEGMENT : HEAVIEST) ||
+        (costly && shared) ||
+        (spread && weight > HEAVIEST_SPREAD)
+      )
+        this.named.add(node);
     }
   }
 

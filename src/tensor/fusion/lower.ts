@@ -30,6 +30,8 @@ export interface Job {
 const LARGEST_PACKED = 1 << 21;
 const HEAVIEST_PACK = 1200;
 const MOST_PACKED = 24;
+/** From this weight, a group may need more registers than a thread should have. */
+const HEAVY = 64;
 /** Each reduction may take 2 KiB of the 48 KiB of shared memory. */
 const MOST_REDUCTIONS = 20;
 
@@ -57,7 +59,7 @@ function nameOf(expressions: readonly Expression[]): string {
 /** What the checks in these expressions look at. */
 function checkedBy(expressions: readonly Expression[]): string[] {
   return walk(expressions)
-    .filter((one) => one.kind === 'gather' || (one.kind === 'map' && one.operator === 'checkLabel'))
+    .filter((one) => one.kind === 'gather' || (one.kind === 'map' && one.operator.startsWith('check')))
     .map(({ args }) =>
       readsOf([args[0]])
         .map((read) => read.node.id)
@@ -74,7 +76,7 @@ function checksOf(pieces: readonly Piece[]): Set<string> {
   );
 }
 
-function pack(pieces: readonly Piece[]): Piece[][] {
+function pack(pieces: readonly Piece[], { segmented }: Tuning): Piece[][] {
   const packs: Piece[][] = [];
   let open: Piece[] = [];
   for (const piece of pieces) {
@@ -86,7 +88,7 @@ function pack(pieces: readonly Piece[]): Piece[][] {
       weightOf(expressions) <= HEAVIEST_PACK &&
       arraysOf(expressions) + expressions.length <= MOST_ARRAYS &&
       walk(expressions).filter(({ kind }) => kind === 'reduce').length <= MOST_REDUCTIONS;
-    if (piece.size > LARGEST_PACKED) {
+    if (segmented || piece.size > LARGEST_PACKED) {
       packs.push([piece]);
     } else if (fits) {
       open.push(piece);
@@ -111,7 +113,11 @@ class Lowering {
     }
     const results = [...this.#homes.keys()];
     const writes = job.writes.filter(({ value }) => sizeOf(value.shape) > 0);
-    const inliner = new Inliner(nodesUnder([...results, ...writes.map(({ value }) => value.node)]), results);
+    const inliner = new Inliner(
+      nodesUnder([...results, ...writes.map(({ value }) => value.node)]),
+      results,
+      job.tuning.segmented,
+    );
     const rounds = orderWrites(writes, inliner);
     const written = readsOf(rounds.flat().flatMap(({ stores }) => stores.map((store) => store.expression)));
     const wanted = [...results, ...written.map((read) => read.node)];
@@ -188,7 +194,7 @@ class Lowering {
 
   #launchAll(independent: readonly Piece[]): void {
     const { name, scalars } = this.#job;
-    for (const pieces of pack(independent)) {
+    for (const pieces of pack(independent, this.#job.tuning)) {
       const source = new Source(name === undefined);
       const printing = { source, memoryOf: this.#memoryOf };
       const body = new Body(source);
@@ -215,7 +221,8 @@ class Lowering {
           checked: Boolean(scatters) || checkedBy([expression]).length > 0,
         })),
       );
-      this.steps.push({ ...step, flows });
+      const heavy = pieces.some(({ stores }) => weightOf(stores.map((store) => store.expression)) > HEAVY);
+      this.steps.push({ ...step, flows, heavy });
     }
   }
 }

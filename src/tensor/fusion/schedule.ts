@@ -2,9 +2,9 @@
 
 import { dense, type Shape, sizeOf } from '../strides.js';
 import { fresh, type Node, type Value } from '../value.js';
-import { type Expression, type Inliner, readsOf } from './expression.js';
+import { type Expression, type Inliner, readsOf, weightOf } from './expression.js';
 import { Group, planReduction } from './group.js';
-import type { Tuning } from './tuning.js';
+import { HEAVIEST_SEGMENT, type Tuning } from './tuning.js';
 
 interface Task {
   readonly node: Node;
@@ -73,7 +73,8 @@ export class Schedule {
       const join = (group: Group): boolean =>
         spread ? group.addReduction(node, body, domain, axes, spread) : group.addMap(node, body);
       // Only the one deepest source can take it in: any other would then depend on what depends on it.
-      if (deepest.length === 1 && join(deepest[0])) this.groupOf.set(node, deepest[0]);
+      const light = !this.#tuning.segmented || weightOf([body, ...(deepest[0]?.expressions ?? [])]) <= HEAVIEST_SEGMENT;
+      if (deepest.length === 1 && light && join(deepest[0])) this.groupOf.set(node, deepest[0]);
       else join(this.#open(node, spread ? domain : domain.filter((length) => length !== 1), level + 1));
     }
   }

@@ -79,7 +79,8 @@ interface ScalarArgument {
 /** Gives the number under which a launch passes this parameter, as this type. */
 export type ScalarSlots = (parameter: Parameter, dtype: DType) => number;
 
-const kernels = new Lru<string, Kernel>(2048);
+/** A specialised kernel serves one shape, so few are worth keeping beyond the graphs that hold them. */
+const KERNELS = { general: new Lru<string, Kernel>(2048), specialised: new Lru<string, Kernel>(64) };
 
 export class Source {
   readonly lines: string[] = [];
@@ -141,6 +142,7 @@ export class Source {
     );
     const options = { name, block: BLOCK, ...(this.specialised && { blocks, threads: blocks * BLOCK, lengths }) };
     const key = `${JSON.stringify([schema, options])}${text}`;
+    const kernels = this.specialised ? KERNELS.specialised : KERNELS.general;
     const { program } = kernels.get(key) ?? kernels.set(key, generatedKernel(schema, text, options));
     const wide = Math.max(this.#reach, blocks * BLOCK) >= NARROW_LIMIT;
     const values = [

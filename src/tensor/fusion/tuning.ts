@@ -7,9 +7,12 @@ export interface Tuning {
   readonly parallel: boolean;
   readonly warpSize: number;
   readonly processors: number;
+  /** Keep kernels light, at the price of more of them. */
+  readonly segmented?: boolean;
 }
 
 export const BLOCK = 256;
+export const HEAVIEST_SEGMENT = 24;
 
 const tunings = new WeakMap<Context, Tuning>();
 

@@ -1,0 +1,142 @@
+// Automatic graphs: a run of eager launches whose kernels have come in this order before goes as one cached graph.
+
+import { DeviceLost } from '../../base/errors.js';
+import { Lru } from '../../base/lru.js';
+import type { Packet } from '../../command/command.js';
+import { out } from '../native.js';
+import type { Encoder } from './encoder.js';
+import { batchOrigin, LONGEST_BATCH_SPAN } from './fault-log.js';
+import type { Setting } from './kernels.js';
+import type { CudaStream } from './streams.js';
+import type { Workspace } from './workspace.js';
+
+/** Making a graph costs about as much as launching its kernels twice, so a pattern must first have shown itself. */
+const SIGHTINGS_BEFORE_GRAPH = 2;
+const MOST_GRAPHS = 32;
+
+interface Batch {
+  readonly graph: number;
+  readonly exec: number;
+  readonly handles: readonly number[];
+  /** For each node: its kernel, and then all else that it was last given. */
+  readonly kernels: readonly number[];
+  readonly given: number[][];
+}
+
+export class Batches {
+  readonly #encoder: Encoder;
+  readonly #sightings = new Lru<number, number>(8 * MOST_GRAPHS);
+  /** An instance belongs to one stream, since launches of it cannot overlap. */
+  readonly #graphs = new Lru<number, Batch>(MOST_GRAPHS, (batch) => this.#discard(batch));
+
+  constructor(encoder: Encoder) {
+    this.#encoder = encoder;
+  }
+
+  /** False if the launches are to go one by one. None of them has then been started. */
+  submit(stream: CudaStream, packets: readonly Packet[], workspace: Workspace): boolean {
+    const { driver, kernels, log } = this.#encoder;
+    const first = packets[0].number;
+    if (packets[packets.length - 1].number - first >= LONGEST_BATCH_SPAN) return false;
+    const codes = packets.map((packet) => kernels.codeOf(packet));
+    const key = codes.reduce((hash, code) => Math.imul(hash ^ code, 0x01000193), stream.counterAddress | 0);
+    const setting = (i: number, early = false): Setting => ({
+      workspace,
+      origin: batchOrigin(packets[i].number - first),
+      replay: stream.replayAddress,
+      early,
+    });
+    try {
+      let batch = this.#graphs.get(key);
+      if (batch === undefined) {
+        if (this.#sightings.set(key, (this.#sightings.get(key) ?? 0) + 1) <= SIGHTINGS_BEFORE_GRAPH) return false;
+        batch = this.#build(packets, codes, setting);
+        if (batch === undefined) return false;
+        this.#graphs.set(key, batch);
+      }
+      if (batch.kernels.length !== codes.length || batch.kernels.some((code, i) => code !== codes[i])) return false;
+      for (let i = 0; i < packets.length; i++) {
+        if (!this.#update(batch.given[i], packets[i], first)) continue;
+        if (kernels.patch(batch.exec, batch.handles[i], this.#asNode(packets[i]), setting(i))) continue;
+        throw new Error('A node could not be patched.');
+      }
+      log.announce(stream, first);
+      driver.graphLaunch(batch.exec, stream.handle);
+      return true;
+    } catch (error) {
+      if (error instanceof DeviceLost) throw error;
+      // Sent one by one, the launch that is at fault reports it as its own.
+      const batch = this.#graphs.take(key);
+      if (batch) this.#discard(batch);
+      this.#sightings.set(key, Number.NEGATIVE_INFINITY);
+      return false;
+    }
+  }
+
+  /** Before kernels are unloaded. */
+  clear(): void {
+    this.#graphs.clear();
+  }
+
+  #asNode(packet: Packet): Packet {
+    const { kernels } = this.#encoder;
+    return kernels.canOverlap(packet) ? kernels.overlapped(packet) : packet;
+  }
+
+  /** Notes what the node is given now, and says whether that has changed. */
+  #update(given: number[], { accesses, values, number }: Packet, first: number): boolean {
+    const { memory } = this.#encoder;
+    let changed = given[0] !== number - first;
+    given[0] = number - first;
+    let at = 1;
+    for (let i = 0; i < accesses.length; i++, at += 2) {
+      const address = memory.address(accesses[i]);
+      changed ||= given[at] !== address || given[at + 1] !== accesses[i].bytes;
+      given[at] = address;
+      given[at + 1] = accesses[i].bytes;
+    }
+    for (let i = 0; i < values.length; i++, at++) {
+      changed ||= given[at] !== values[i];
+      given[at] = values[i];
+    }
+    return changed;
+  }
+
+  /** Undefined while code for it is being compiled. */
+  #build(
+    packets: readonly Packet[],
+    codes: number[],
+    setting: (i: number, early: boolean) => Setting,
+  ): Batch | undefined {
+    const { driver, kernels, capture } = this.#encoder;
+    const nodes = packets.map((packet) => this.#asNode(packet));
+    const pending = nodes.flatMap((node) => kernels.module(node).pending ?? []);
+    for (const promise of pending) this.#encoder.track(promise);
+    if (pending.length > 0) return undefined;
+    for (const node of nodes) kernels.occupancy(node);
+    const handles: number[] = [];
+    const graph = capture.run(() => {
+      for (const [i, node] of nodes.entries()) {
+        kernels.launch(
+          capture.stream,
+          node,
+          setting(i, i > 0 && kernels.isOverlapped(node) && kernels.isOverlapped(nodes[i - 1])),
+        );
+        handles.push(capture.tail()[0]);
+      }
+    });
+    try {
+      const given = packets.map((): number[] => []);
+      for (const [i, packet] of packets.entries()) this.#update(given[i], packet, packets[0].number);
+      return { graph, exec: out(driver.graphInstantiate, graph, 0), handles, kernels: codes, given };
+    } catch (error) {
+      driver.graphDestroy(graph);
+      throw error;
+    }
+  }
+
+  #discard({ exec, graph }: Batch): void {
+    this.#encoder.driver.execDestroy(exec);
+    this.#encoder.driver.graphDestroy(graph);
+  }
+}

@@ -1,0 +1,88 @@
+// Runs a graph that the back end cannot take whole: in segments, with this thread deciding and the host called between.
+
+import type { Sender } from '../../command/channel.js';
+import { bindNode, type GraphNode, Kind, type Packet } from '../../command/command.js';
+import type { Report } from '../../command/protocol.js';
+import type { Backend } from '../backend.js';
+import type { Lane } from './lane.js';
+import type { Sink } from './sink.js';
+
+/** A graph that the back end has, or a node that this thread runs. */
+export type Script = readonly (number | { readonly node: GraphNode; readonly bodies: readonly Script[] })[];
+
+/** `define` hands a segment to the back end, and gives its number. */
+export function scriptOf(
+  nodes: readonly GraphNode[],
+  isNative: (node: GraphNode) => boolean,
+  define: (nodes: GraphNode[]) => number,
+): Script {
+  const script: Script[number][] = [];
+  let start = 0;
+  const endSegment = (end: number): void => {
+    const inside = (after: readonly number[]): number[] => after.filter((i) => i >= start).map((i) => i - start);
+    if (end > start)
+      script.push(define(nodes.slice(start, end).map((node) => ({ ...node, after: inside(node.after) }))));
+    start = end + 1;
+  };
+  for (const [i, node] of nodes.entries()) {
+    if (isNative(node)) continue;
+    endSegment(i);
+    script.push({ node, bodies: (node.bodies ?? []).map((body) => scriptOf(body, isNative, define)) });
+  }
+  endSegment(nodes.length);
+  return script;
+}
+
+export interface Stage {
+  readonly backend: Backend;
+  readonly sink: Sink;
+  readonly reports: Sender<Report>;
+  ready(work: Packet): boolean;
+  /** Whether the host has let this command go on. */
+  resumed(number: number): boolean;
+}
+
+/** Yields whenever it has to wait: true if it has done something since it last did. */
+export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stage): Generator<boolean> {
+  const { backend, sink } = stage;
+
+  function* reach(node?: GraphNode): Generator<boolean, number> {
+    const poll = backend.probe(lane.native, lane.submitted + 1, node && bindNode(node, packet).accesses[0]);
+    lane.probing = true;
+    yield true;
+    let value = poll();
+    for (; value === undefined; value = poll()) yield false;
+    lane.probing = false;
+    return value;
+  }
+
+  function* run(items: Script): Generator<boolean> {
+    for (const item of items) {
+      if (typeof item === 'number') {
+        const segment = { ...packet, target: item };
+        while (!stage.ready(segment)) yield false;
+        backend.submit(lane.native, segment, lane.submitted + 1);
+      } else if (item.node.kind === Kind.Branch) {
+        yield* run(item.bodies[yield* reach(item.node)] ?? []);
+      } else if (item.node.kind === Kind.Loop) {
+        while ((yield* reach(item.node)) !== 0 && !sink.hasFailed(packet.number)) yield* run(item.bodies[0]);
+      } else {
+        yield* reach();
+        // The host must have heard of all that came before, to know whether the callback's inputs are sound.
+        while (lane.finished < lane.submitted) yield false;
+        stage.reports.post({ type: 'host', number: packet.number, node: item.node.id });
+        lane.held = true;
+        while (!stage.resumed(packet.number)) yield false;
+        lane.held = false;
+      }
+    }
+  }
+
+  sink.watch(packet.number);
+  try {
+    yield* run(script);
+  } finally {
+    lane.probing = false;
+    sink.unwatch(packet.number);
+  }
+}

@@ -1,0 +1,20 @@
+// Runs the variant that a chooser names, timed by events when it asks, and never waits for the time.
+
+import type { Chooser } from './chooser.js';
+import type { Stream } from './stream.js';
+
+export function runChosen<T>(chooser: Chooser, stream: Stream, run: (variant: number) => T): T {
+  const { variant, timed } = chooser.next();
+  if (!timed) return run(variant);
+  const start = stream.record({ timing: true });
+  const result = run(variant);
+  stream
+    .record({ timing: true })
+    .elapsedMs(start)
+    // A device that closes or is lost first has no time to give, and says so elsewhere.
+    .then(
+      (ms) => chooser.record(variant, ms),
+      () => {},
+    );
+  return result;
+}
