@@ -220,12 +220,12 @@ export function sendCommand(sender: Sender<Request>, stream: number, target: num
 }
 
 export function readCommand(record: Float64Array): Packet {
-  const accesses: Range<number>[] = [];
-  const values: number[] = [];
+  const accesses = new Array<Range<number>>(record[5] | 0);
+  const values = new Array<number>(record[6] | 0);
   let at = HEADER_WORDS;
-  for (let i = record[5]; i > 0; i--)
-    accesses.push({ memory: record[at++], offset: record[at++], bytes: record[at++] });
-  for (let i = record[6]; i > 0; i--) values.push(record[at++]);
+  for (let i = 0; i < accesses.length; i++)
+    accesses[i] = { memory: record[at++], offset: record[at++], bytes: record[at++] };
+  for (let i = 0; i < values.length; i++) values[i] = record[at++];
   return {
     kind: record[0] | 0,
     target: record[4] | 0,

@@ -12,7 +12,7 @@ export class Block {
   /** Staging pages are not tracked: each range is used once, and the page is reused only when all have finished. */
   readonly tracked: boolean;
   readonly space: Space;
-  readonly history: Use[] = [];
+  history: Use[] = [];
   /** The access of the command that made it ready for use. */
   birth: Use | undefined;
   /** Set once it is known never to have got its memory. */

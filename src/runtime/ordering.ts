@@ -54,6 +54,11 @@ export function remember(use: Use): void {
     if (weaker && earlier !== block.birth && covers(use, earlier) && queue.follows(command)) continue;
     history[kept++] = earlier;
   }
+  // Most histories stay short, and an array that grows takes room for 17.
+  if (kept === history.length && kept < 3) {
+    block.history = kept === 0 ? [use] : kept === 1 ? [history[0], use] : [history[0], history[1], use];
+    return;
+  }
   history[kept++] = use;
   while (history.length > kept) history.pop();
   if (kept > LONGEST_HISTORY) coarsen(block);

@@ -110,7 +110,8 @@ export function run(plan: Plan, operands: readonly Operand[], stream: Stream, in
   for (let i = 0; i < temporaryBytes.length; i++) temporaries.push(context.allocate(queue, temporaryBytes[i]));
   for (let i = 0; i < steps.length; i++) {
     const step = steps[i];
-    const uses: Use[] = [];
+    // An array that grows starts with room for 17, and these live as long as their command.
+    const uses = new Array<Use>(step.accesses.length);
     let offsets = 0;
     for (let j = 0; j < step.accesses.length; j++) {
       const { memory: slot, offset, bytes, mode } = step.accesses[j];
@@ -120,7 +121,7 @@ export function run(plan: Plan, operands: readonly Operand[], stream: Stream, in
         array?.storage.allocation ??
         (slot === operands.length ? storage.allocation : temporaries[slot - operands.length - 1]);
       offsets |= base;
-      uses.push(new Use(memory, base + offset, bytes, mode));
+      uses[j] = new Use(memory, base + offset, bytes, mode);
     }
     let values = step.values;
     if (step.kind === Kind.Launch && (step.scalars.length > 0 || (offsets & 15) !== 0)) {
