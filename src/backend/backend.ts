@@ -57,6 +57,8 @@ export interface Backend<S = unknown> {
   submitTogether(stream: S, packets: readonly Packet[]): boolean;
   /** Gives a function to poll. Once the stream has got here, that gives the i32 in `range`, or zero without one. */
   probe(stream: S, position: number, range: Range<number> | undefined): () => number | undefined;
+  /** Ends the loops that the device decides in this launch of a graph, which is the stream's oldest unfinished command. */
+  stop(stream: S, number: number): void;
   /** Notes the stream's present end, so that another can later wait for no more than this. */
   mark(stream: S, position: number): void;
   /** Holds `stream` until `source` has finished position `until`, which it has already been given. */

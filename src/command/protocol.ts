@@ -137,6 +137,8 @@ export type Request =
   | { readonly type: 'forget'; readonly id: number }
   | ({ readonly type: 'share' } & Shared)
   | { readonly type: 'resume'; readonly number: number; readonly failed: boolean }
+  /** The graph at the front of this stream was given spoiled data, on which its loops might never end. */
+  | { readonly type: 'stop'; readonly stream: number; readonly number: number }
   | { readonly type: 'collected' };
 
 /** Why a command failed. `node` is its place in a graph, and `unbacked` a block of its that has no memory. */

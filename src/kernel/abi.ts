@@ -28,7 +28,7 @@ export const HIDDEN_PARAMETERS = 7;
 export const FAULT_LOG = {
   /** Device memory: the address of the host's part, two counters, the address of the prints, the claims, and the stop words. */
   deviceBytes: 24 + 8 * (256 + 4096) + 4 * 256,
-  /** A fault in a graph leaves its replay word's address, plus one, in the stop word that this address chooses. */
+  /** A fault in a graph leaves its launch's number in the stop word that its replay word's address chooses. */
   stopsOffset: 24 + 8 * (256 + 4096),
   /** Pinned memory: two flags (something is new; something was dropped), then the records from `recordsOffset`. */
   recordsOffset: 64,
@@ -52,7 +52,7 @@ static __device__ __noinline__ void freshet_fault(
     FreshetLog* log, unsigned long long origin, const unsigned* replay, unsigned site, long long index, long long bound) {
   unsigned turn = replay ? *(const volatile unsigned*)replay : 0u;
   unsigned long long key = origin + ((unsigned long long)turn << 32);
-  if (replay) log->stops[((unsigned long long)replay >> 6) & 255u] = (unsigned)(unsigned long long)replay + 1u;
+  if (replay) log->stops[((unsigned long long)replay >> 6) & 255u] = turn;
   unsigned long long* claim = &log->claims[(unsigned)(origin + turn * 31u) & 255u];
   if (*(volatile unsigned long long*)claim == key || atomicExch(claim, key) == key) return;
   volatile FreshetHostLog* host = log->host;

@@ -116,6 +116,11 @@ async function race<S extends Schema>(
         if (round >= 0) trial.samples.push(ms);
       } catch (error) {
         bench.stream.context.checkOpen();
+        if (trial.repeats > 1) {
+          // It may only be that the kernel cannot run twice on the same data.
+          trial.repeats = 1;
+          continue;
+        }
         failures.push(messageOf(error));
         running = running.filter((other) => other !== trial);
       }

@@ -17,10 +17,12 @@ const OVERFLOW: Failure = {
 
 export class Faults {
   readonly listeners = new Set<(fault: DeviceFault) => void>();
-  readonly #device: DeviceInfo;
+  readonly device: DeviceInfo;
   readonly #failures = new Map<number, Failure[]>();
-  /** Faults that were raised while their commands still ran. */
-  readonly #early = new WeakMap<Failure, DeviceFault>();
+  /** The launches whose loops were ended, and the faults in their inputs that were the reason. */
+  readonly #stopped = new WeakMap<Command, readonly DeviceFault[]>();
+  /** The fault that each failure has been raised as. */
+  readonly #raised = new WeakMap<Failure, DeviceFault>();
   /** The first unseen faults, and then the rest, which are only counted. */
   readonly #unseen = new Set<DeviceFault>();
   #counted = new WeakSet<Error>();
@@ -29,13 +31,21 @@ export class Faults {
   #loss: DeviceLost | undefined;
 
   constructor(device: DeviceInfo) {
-    this.#device = device;
+    this.device = device;
   }
 
   note(number: number, failure: Failure): void {
     const failures = this.#failures.get(number);
     if (failures) failures.push(failure);
     else this.#failures.set(number, [failure]);
+  }
+
+  /** Whether the loops of this launch are to be ended now, for a fault in what it reads. They are then marked with that. */
+  stop(command: Command): boolean {
+    const faults = command.accesses.filter(({ mode }) => mode & Mode.Read).flatMap(faultsIn);
+    if (faults.length === 0 || this.#stopped.has(command)) return false;
+    this.#stopped.set(command, this.#union(faults));
+    return true;
   }
 
   /** Whether a launch that is under way has failed, or was given spoiled data. */
@@ -47,8 +57,8 @@ export class Faults {
 
   /** Reports a failure without waiting for its command to retire. */
   raiseNow(command: Command, failure: Failure): DeviceFault {
-    const fault = this.#raise(faultOf(this.#device, command.kind, command.subject, failure), command, false);
-    this.#early.set(failure, fault);
+    const fault = this.#raise(faultOf(this.device, command.kind, command.subject, failure), command, false);
+    this.#raised.set(failure, fault);
     this.note(command.number, failure);
     return fault;
   }
@@ -74,34 +84,23 @@ export class Faults {
     if (subject?.type !== 'graph' || failures.some((failure) => failure.node === undefined)) {
       return this.#settleStep(command, failures[0], command);
     }
-    // Any failure ends every loop, wherever it was, so those are raised first.
-    const loops = subject.allSteps.some(({ kind }) => kind === Kind.Loop);
-    const raised = failures.map((failure) => {
-      const step = subject.allSteps[failure.node as number];
-      if (!loops && subject.steps.includes(step)) return undefined;
-      const fault = this.#raise(
-        faultOf(this.#device, step.kind, step.subject, failure),
-        command,
-        failure.cause === 'host',
-      );
-      this.#early.set(failure, fault);
-      return fault;
-    });
-    for (const step of subject.steps) {
-      const inside = allNodes([step]);
-      const ends = inside.some(({ kind }) => kind === Kind.Loop);
-      // Which of a body's steps ran is not known, so a branch or a loop stands or falls as one.
-      const given = step.bodies
-        ? raised.filter((_, i) => ends || inside.some(({ id }) => id === failures[i].node))
-        : [];
-      const failure = step.bodies ? undefined : failures.find(({ node }) => node === step.id);
-      this.#settleStep(
-        subject.bind(step, accesses),
-        failure,
-        command,
-        given.filter((fault) => fault !== undefined),
-      );
-    }
+    const walk = (endedBy: readonly DeviceFault[]): DeviceFault[] =>
+      subject.steps.flatMap((step) => {
+        // Which of a body's steps ran is not known, so a branch or a loop stands or falls as one.
+        const inside = allNodes([step]);
+        const failure = failures.find(({ node }) => inside.some(({ id }) => id === node));
+        const bound = { ...subject.bind(step, accesses), subject: subject.allSteps[failure?.node ?? step.id].subject };
+        const faults = this.#settleStep(
+          bound,
+          failure,
+          command,
+          inside.some(({ kind }) => kind === Kind.Loop) ? endedBy : [],
+        );
+        return failure ? (faults ?? []) : [];
+      });
+    const failed = walk(this.#stopped.get(command) ?? []);
+    // A failure ends every loop, those listed before it too.
+    if (subject.loops && failed.length > 0) walk([...failed, ...(this.#stopped.get(command) ?? [])]);
     if (subject.arenaBytes > 0) clearMarks(accesses[accesses.length - 1]);
     return undefined;
   }
@@ -121,7 +120,7 @@ export class Faults {
     let [first]: (DeviceFault | undefined)[] = [...this.#unseen];
     const more = this.#unseen.size - 1 + this.#dropped;
     if (this.#dropped > 0)
-      first ??= new DeviceFault(`A command failed on ${this.#device.name}, and nothing read its result.`);
+      first ??= new DeviceFault(`A command failed on ${this.device.name}, and nothing read its result.`);
     this.#unseen.clear();
     this.#counted = new WeakSet();
     this.#dropped = 0;
@@ -150,7 +149,7 @@ export class Faults {
       ({ from, to, checked }) => ({
         target: accesses[to],
         checked,
-        faults: [...from.flatMap((i) => faultsIn(accesses[i])), ...given],
+        faults: from.flatMap((i) => faultsIn(accesses[i])),
       }),
     );
     const checking = flows.filter(({ checked }) => checked);
@@ -158,17 +157,19 @@ export class Faults {
     // A check that fails on spoiled input is a consequence, and is not reported by itself.
     if (
       failure &&
-      (struck.some(({ faults }) => faults.length === 0) || failure.unbacked !== undefined || this.#early.has(failure))
+      (struck.some(({ faults }) => faults.length === 0) || failure.unbacked !== undefined || this.#raised.has(failure))
     ) {
       // All that touches a block without memory fails with the one fault of that block.
       const block = accesses.find(({ memory }) => memory.blockId === failure.unbacked)?.memory.block;
       const fault =
         block?.fault ??
-        this.#early.get(failure) ??
-        this.#raise(faultOf(this.#device, kind, subject, failure), command, failure.cause === 'host');
+        this.#raised.get(failure) ??
+        this.#raise(faultOf(this.device, kind, subject, failure), command, failure.cause === 'host');
       if (block) block.fault = fault;
+      if (reported) this.#raised.set(reported, fault);
       for (const { faults } of struck) faults.push(fault);
     }
+    for (const { faults } of flows) faults.push(...given);
     for (const access of accesses) if (access.mode === Mode.Overwrite) clearMarks(access);
     for (const { target, faults } of flows) {
       if (target && faults.length > 0) setMarks(target, this.#union([...faultsIn(target), ...faults]));

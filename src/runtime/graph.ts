@@ -56,6 +56,7 @@ export class Graph {
   /** With those in bodies, by their numbers. */
   readonly allSteps: readonly PlannedStep[];
   readonly callsHost: boolean;
+  readonly loops: boolean;
   /** The recorded memory that each launch binds anew, and what the graph does to it. */
   readonly slots: readonly Access<Allocation>[];
   readonly arenaBytes: number;
@@ -91,6 +92,7 @@ export class Graph {
     this.steps = plan(recorded);
     this.allSteps = allNodes(this.steps);
     this.callsHost = this.allSteps.some(({ callback }) => callback);
+    this.loops = this.allSteps.some(({ kind }) => kind === Kind.Loop);
   }
 
   /** `bound` has the memory for each slot and where in that it starts; `scalars` has two words for each scalar. */

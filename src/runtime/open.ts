@@ -71,7 +71,9 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
   const { kind, index } = parseName(name);
   const adversary = parseSchedule(options);
   if (adversary !== undefined && kind === 'cuda') {
-    throw new DeviceUnavailable("Only the CPU device has the adversarial schedule. Open 'cpu', or use the normal one.");
+    throw new DeviceUnavailable(
+      "Cannot open cuda under the adversarial schedule, which only the CPU device has. Open 'cpu', or use the normal one.",
+    );
   }
   const context = await Context.open({
     kind: adversary === undefined ? kind : 'cpu',

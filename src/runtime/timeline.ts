@@ -41,7 +41,10 @@ export class Timeline implements Listener {
   #unfinished = 0;
 
   constructor(link: Link, faults: Faults, { sync, watchdogMs }: Settings, tracer: Tracer | undefined) {
-    this.watchdog = watchdogMs === undefined ? undefined : new Watchdog(watchdogMs, link, faults, () => this.queues);
+    this.watchdog =
+      watchdogMs === undefined
+        ? undefined
+        : new Watchdog(watchdogMs, link, faults, () => this.queues, faults.device.kind === 'cpu');
     this.tracer = tracer;
     this.#link = link;
     this.#faults = faults;
@@ -208,6 +211,7 @@ export class Timeline implements Listener {
     if (this.#keepStacks) command.stack = captureStack();
     queue.unfinished.push(command);
     sendCommand(this.#link.requests, queue.id, target, command);
+    if (command.kind === Kind.Graph && queue.unfinished.length === 1) this.#stopIfSpoiled(command);
     this.tracer?.command(command, hidden);
     if (this.#unfinished++ === 0 || this.#link.requests.batching) this.#link.watch();
   }
@@ -221,6 +225,15 @@ export class Timeline implements Listener {
       this.#prints.flush(command);
       this.#finish(command, this.#faults.settle(command));
     }
+    const next = queue.unfinished.at(0);
+    if (next?.kind === Kind.Graph) this.#stopIfSpoiled(next);
+  }
+
+  /** For a graph all of whose causes have retired. On spoiled data its loops might never end. */
+  #stopIfSpoiled(command: Command): void {
+    const { subject, queue, number } = command;
+    if (subject?.type === 'graph' && subject.loops && this.#faults.stop(command))
+      this.#link.post({ type: 'stop', stream: queue.id, number });
   }
 
   #finish(command: Command, errors: readonly Error[] | undefined): void {

@@ -7,19 +7,24 @@ import type { Link } from './link.js';
 import type { Command, Queue } from './queue.js';
 
 const CHECKS_PER_DEADLINE = 8;
+const TIMED: readonly Kind[] = [Kind.Launch, Kind.Graph, Kind.Library];
 
 export class Watchdog {
   readonly #deadlineMs: number;
   readonly #link: Link;
   readonly #faults: Faults;
   readonly #queues: () => Iterable<Queue>;
-  /** When each command was first seen running. */
-  readonly #since = new WeakMap<Command, number>();
+  /** How long each command has been seen to run. */
+  readonly #ranMs = new WeakMap<Command, number>();
+  /** Running commands take turns on one processor, so each is charged its share. */
+  readonly #sharing: boolean;
+  #checkedAt = 0;
   readonly #listeners = new Set<(fault: DeviceFault) => void>();
   #overdue: { readonly command: Command; readonly fault: DeviceFault } | undefined;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(deadlineMs: number, link: Link, faults: Faults, queues: () => Iterable<Queue>) {
+  constructor(deadlineMs: number, link: Link, faults: Faults, queues: () => Iterable<Queue>, sharing: boolean) {
+    this.#sharing = sharing;
     this.#deadlineMs = deadlineMs;
     this.#link = link;
     this.#faults = faults;
@@ -60,19 +65,21 @@ export class Watchdog {
     this.#timer = undefined;
     this.#link.poll();
     const now = performance.now();
-    let oldest: { command: Command; since: number } | undefined;
+    const elapsedMs = now - this.#checkedAt;
+    this.#checkedAt = now;
+    const running: Command[] = [];
     for (const { unfinished, started } of this.#queues()) {
       const command = unfinished.at(0);
-      if (command === undefined || command.position > started) continue;
-      this.arm();
-      if (command.kind !== Kind.Launch && command.kind !== Kind.Graph && command.kind !== Kind.Library) continue;
-      // While one is overdue, others may only be waiting for the processor, so their time does not count.
-      const since = (this.#current() ? undefined : this.#since.get(command)) ?? now;
-      this.#since.set(command, since);
-      if (since < (oldest?.since ?? now) || (since === oldest?.since && command.number < oldest.command.number))
-        oldest = { command, since };
+      if (command === undefined) continue;
+      if (command.position > started) this.#ranMs.delete(command);
+      else this.arm();
+      if (command.position <= started && TIMED.includes(command.kind)) running.push(command);
     }
-    if (oldest && now - oldest.since >= this.#deadlineMs) this.#bark(oldest.command);
+    // While one is overdue, others may only be waiting for the processor, so their time does not count.
+    const chargeMs = this.#current() ? 0 : elapsedMs / (this.#sharing ? running.length : 1);
+    for (const command of running) this.#ranMs.set(command, (this.#ranMs.get(command) ?? -chargeMs) + chargeMs);
+    const overdue = running.filter((command) => (this.#ranMs.get(command) as number) >= this.#deadlineMs);
+    if (overdue.length > 0 && !this.#current()) this.#bark(overdue.reduce((a, b) => (a.number < b.number ? a : b)));
   }
 
   #bark(command: Command): void {

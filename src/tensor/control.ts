@@ -9,6 +9,7 @@ import { currentTrace } from './dispatch.js';
 import { layoutOf } from './layout.js';
 import type { Primitive } from './primitive.js';
 import { asIndices } from './primitives/reductions.js';
+import { identityOf } from './signature.js';
 import { showShape } from './strides.js';
 import { tapes } from './tape.js';
 import { Tensor } from './tensor.js';
@@ -60,7 +61,11 @@ function outlineOf(tree: unknown): string {
     enter: (branch, keys) => void parts.push(keys ? `{${keys}}` : `[${[...(branch as unknown[])].length}]`),
     leaf(leaf) {
       parts.push(
-        leaf instanceof Tensor ? `${leaf.layout.weak ? 'f32' : leaf.dtype}${showShape(leaf.shape)}` : describe(leaf),
+        leaf instanceof Tensor
+          ? `${leaf.layout.weak ? 'f32' : leaf.dtype}${showShape(leaf.shape)}`
+          : typeof leaf === 'object' && leaf !== null
+            ? `${describe(leaf)} #${identityOf(leaf)} (only tensors may differ: use asTensor())`
+            : describe(leaf),
       );
       return leaf;
     },
@@ -68,8 +73,20 @@ function outlineOf(tree: unknown): string {
   return parts.join(' ');
 }
 
+/** The same tree with its objects' keys in one order. */
+function sorted(tree: unknown): unknown {
+  if (Array.isArray(tree)) return tree.map(sorted);
+  if (typeof tree !== 'object' || tree === null || Object.getPrototypeOf(tree) !== Object.prototype) return tree;
+  return Object.fromEntries(
+    Object.entries(tree)
+      .sort(([a], [b]) => (a < b ? -1 : 1))
+      .map(([key, value]) => [key, sorted(value)]),
+  );
+}
+
 /** Sets all the targets at once, so that a value may be another's old contents. */
-function setAll(trace: Trace, targets: unknown, values: unknown, what: string): void {
+function setAll(trace: Trace, to: unknown, from: unknown, what: string): void {
+  const [targets, values] = [to, from].map(sorted);
   if (outlineOf(values) !== outlineOf(targets)) {
     throw new TypeError(
       `${what} must agree in structure, types and shapes, but are ${outlineOf(targets)} and ${outlineOf(values)}.`,

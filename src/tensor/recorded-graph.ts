@@ -28,7 +28,7 @@ function typeOf(value: unknown): string {
     ? `a buffer of ${value.dtype}[${value.extent}]`
     : typeof value === 'number'
       ? 'a number'
-      : describe(value);
+      : `the constant ${describe(value)} (only numbers and arrays can change)`;
 }
 
 export class DeviceGraph<P extends object = object, Result = unknown> {
@@ -48,6 +48,12 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     const signature = this.#signatureOf(device.main, parameters);
     const request = { fn: fn as (...args: unknown[]) => unknown, args: [parameters], signature, main: device.main };
     const traced = unscoped(() => new Traced({ ...request, guessed: false, pinned: new Set(), holds: true }));
+    if (traced.clashes(signature).length > 0) {
+      traced.free();
+      throw new TypeError(
+        "A graph's function both captures one of its parameters and writes to it. Use only the parameter inside the function.",
+      );
+    }
     this.#traced = traced;
     this.#key = signature.key;
     const own = (leaf: unknown): unknown =>
@@ -70,11 +76,11 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
    * Replays it, with these parameters in place of those it was recorded with, and gives fresh copies of what the function
    * returned. Inside another recording, its steps become part of that.
    */
-  launch(
-    changes: { [Name in keyof P]?: P[Name] | Recorded<P>[Name] } = {},
-    { stream }: { stream?: Stream } = {},
-  ): Result {
+  launch(changes: { [Name in keyof P]?: P[Name] | Recorded<P>[Name] } = {}, options: { stream?: Stream } = {}): Result {
     const traced = this.#live();
+    if (options instanceof Stream || changes instanceof Stream)
+      throw new TypeError('A graph takes its stream as launch(changes, { stream }).');
+    const { stream } = options;
     if (tapes.length > 0) throw new Error('A graph has no gradient. Launch it outside valueAndGrad, or use compile.');
     if (stream !== undefined && !(stream instanceof Stream && stream.context === traced.context)) {
       throw new TypeError(`A graph is launched on a stream of its own device, not on ${describe(stream)}.`);

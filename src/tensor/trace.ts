@@ -1,7 +1,7 @@
 // Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, between them.
 
 import { DTYPES, type DType } from '../base/dtype.js';
-import { type Kind, Mode } from '../command/command.js';
+import { type Access, type Kind, Mode } from '../command/command.js';
 import { type DeviceArray, Storage } from '../runtime/array.js';
 import type { Context } from '../runtime/context.js';
 import { summarise } from '../runtime/graph.js';
@@ -244,15 +244,18 @@ export class Trace implements Recorder {
     return slot >= 0 ? slot : this.scalars.push({ parameter, dtype, bounds }) - 1;
   }
 
-  #stepsOf(items: readonly Item[], tuning: Tuning): Step[] {
+  #stepsOf(items: readonly Item[], tuning: Tuning, depth = 0): Step[] {
     return items.flatMap((item) => {
       if (item instanceof Segment) return this.#lower(item, tuning);
       if (!(item instanceof Control)) return item;
-      const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning));
+      const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning, depth + 1));
+      // A body may not run, so nothing is overwritten for sure; and what it makes for itself has no earlier contents.
+      const modeOf = ({ memory, mode }: Access<Allocation>): Mode =>
+        (this.#depths.get(memory) ?? 0) > depth ? Mode.Write : mode & Mode.Accumulate;
       const touched = bodies.flatMap((body) => summarise(body.flatMap((step) => step.accesses)));
       const accesses = [
         { memory: item.decider, offset: 0, bytes: 4, mode: Mode.Read },
-        ...touched.map((access) => ({ ...access, mode: access.mode & Mode.Accumulate })),
+        ...touched.map((access) => ({ ...access, mode: modeOf(access) })),
       ];
       return { kind: item.kind, subject: undefined, accesses, values: [], scalars: [], bodies };
     });

@@ -179,6 +179,9 @@ test('close finishes pending work, and then refuses more', async () => {
 });
 
 test('a device that is not there is an error, never a fallback', async () => {
-  await assert.rejects(open('cuda:99'), { name: 'DeviceUnavailable', message: /Cannot open cuda:99/ });
+  await assert.rejects(open('cuda:99', { schedule: 'normal' }), {
+    name: 'DeviceUnavailable',
+    message: /Cannot open cuda:99/,
+  });
   await assert.rejects(open('tpu'), { name: 'DeviceUnavailable', message: /no device "tpu"/ });
 });

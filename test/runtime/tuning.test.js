@@ -105,3 +105,16 @@ test('autotune passes over what cannot run, changes no argument, and remembers i
     /no combination that runs.*out of range/,
   );
 });
+
+test('autotune takes a kernel that cannot run twice on the same data', async () => {
+  const append = kernel({ n: 'i32[]', out: 'i32[]' }, ({ n, out }, t) => {
+    out[t.atomicAdd(n, 0, 1)] = t.global.x;
+  });
+  const args = { n: stream.zeros('i32', 1), out: stream.zeros('i32', 8) };
+  const { shape } = await autotune(append, {
+    args,
+    candidates: { block: [32, 64] },
+    launch: ({ block }) => ({ threads: 8, block }),
+  });
+  assert.equal(shape.threads, 8);
+});

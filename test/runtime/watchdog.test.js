@@ -63,3 +63,14 @@ test('time spent waiting for the host does not count', async () => {
   );
   assert.equal(stdout, 'fine fine', stderr);
 });
+
+test('a loop that runs too long is named too', async () => {
+  const { stdout, stderr } = await runProgram(`
+    import { open, whileLoop } from 'freshet';
+    const gpu = await open(undefined, { watchdogMs: 300 });
+    const count = whileLoop((i) => i.lt(3e6), (i) => i.add(1), gpu.zeros([], 'i32'));
+    console.log(await count.item().catch((error) => error.message));
+    await gpu.close().catch(() => {});
+  `);
+  assert.match(stdout, /^A graph of .*fused.* still running/, stderr);
+});

@@ -157,6 +157,42 @@ for (const [name, gpu] of Object.entries(devices)) {
       assert.deepEqual([await spoiled.item(), await run(int(4)).item()], [6, 4]);
     });
 
+    test('a loop on spoiled data ends, and only the first fault is reported', async () => {
+      const run = compile((by, at) => {
+        const count = whileLoop(
+          (i) => i.lt(3),
+          (i) => i.add(by.sum()),
+          gpu.zeros([]),
+        );
+        return [count, gpu.zeros([2]).gather(at.add(by.cast('i32')))];
+      });
+      const by = gpu.zeros([1]);
+      gpu.main.launch(poke, { threads: 1 }, { at: int([7]), y: by });
+      const seen = [];
+      const stopListening = gpu.onFault((fault) => seen.push(fault.index));
+      for (let round = 0; round < 2; round++)
+        for (const result of run(by, int([5]))) await assert.rejects(result.read(), { index: 7 });
+      stopListening();
+      assert.deepEqual([seen, await run(gpu.tensor([1]), int([0]))[0].item()], [[7], 3]);
+    });
+
+    test('a fault before a call of the host still ends a later loop', async () => {
+      const by = gpu.zeros([1]);
+      const at = int([2]);
+      const count = gpu
+        .graph(() => {
+          gpu.main.launch(poke, { threads: 1 }, { at, y: by });
+          gpu.main.callback(() => {});
+          return whileLoop(
+            (i) => i.lt(3),
+            (i) => i.add(by.sum()),
+            gpu.zeros([]),
+          );
+        })
+        .launch();
+      await assert.rejects(count.item(), { index: 2 });
+    });
+
     test('a loop may call the host', async () => {
       let calls = 0;
       const count = whileLoop(
@@ -201,6 +237,26 @@ for (const [name, gpu] of Object.entries(devices)) {
             ).sum(),
           )(x),
         /no gradient/,
+      );
+      const [a, b] = [gpu.main.zeros('f32', 1), gpu.main.zeros('f32', 1)];
+      assert.throws(
+        () =>
+          cond(
+            yes,
+            () => a,
+            () => b,
+          ),
+        /use asTensor\(\)/,
+      );
+      assert.deepEqual(
+        Object.keys(
+          cond(
+            yes,
+            () => ({ p: x, q: yes }),
+            () => ({ q: yes, p: x }),
+          ),
+        ).sort(),
+        ['p', 'q'],
       );
       const leaks = () => {
         let inside;

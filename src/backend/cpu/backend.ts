@@ -19,6 +19,8 @@ import { Heap } from './heap.js';
 import { cpuInfo, RESIDENT_BLOCKS } from './info.js';
 import { CpuStream, type Task } from './stream.js';
 
+const LONGEST_ROUND_MS = 1;
+
 export class CpuBackend implements Backend<CpuStream> {
   readonly info: DeviceInfo;
   readonly compiles = 0;
@@ -133,6 +135,8 @@ export class CpuBackend implements Backend<CpuStream> {
     return () => value;
   }
 
+  stop(): void {}
+
   mark(): void {}
 
   wait(stream: CpuStream, position: number, source: CpuStream, until: number): void {
@@ -167,7 +171,13 @@ export class CpuBackend implements Backend<CpuStream> {
       if (fed) this.#runSlice(this.#adversary.choose(runnable, this.#busy));
     } else {
       const urgent = runnable.some((stream) => stream.high);
-      for (const stream of runnable) if (stream.high || !urgent) this.#runSlice(stream);
+      const startedAt = performance.now();
+      for (const stream of runnable.filter(({ high }) => high || !urgent)) {
+        this.#runSlice(stream);
+        // A long round is cut short so that progress gets reported, and those that have had a turn go to the back.
+        if (this.#busy.delete(stream)) this.#busy.add(stream);
+        if (performance.now() - startedAt > LONGEST_ROUND_MS) break;
+      }
     }
     return true;
   }

@@ -217,6 +217,10 @@ export class CudaBackend implements Backend<CudaStream> {
     };
   }
 
+  stop(stream: CudaStream, number: number): void {
+    this.#driver.fill32(this.#log.stopWord(stream), number >>> 0, 1, this.#idleStream);
+  }
+
   mark(stream: CudaStream, position: number): void {
     this.#streams.mark(stream, position);
   }

@@ -67,12 +67,9 @@ export class FaultLog {
     this.#driver.streamWrite(stream.handle, stream.replayAddress, number >>> 0, 0);
   }
 
-  /** The word that ends a stream's loops, and what a fault leaves in it. */
-  stopWord(replayAddress: number): { address: number; token: number } {
-    return {
-      address: this.address + FAULT_LOG.stopsOffset + 4 * ((replayAddress >>> 6) & 255),
-      token: (replayAddress + 1) >>> 0,
-    };
+  /** The address of the word that names a launch on this stream whose loops are to end. */
+  stopWord({ replayAddress }: CudaStream): number {
+    return this.address + FAULT_LOG.stopsOffset + 4 * ((replayAddress >>> 6) & 255);
   }
 
   /** Reports what has been logged. */

@@ -45,7 +45,7 @@ export class CudaGraph {
   readonly #numbered: ReadonlySet<GraphNode>;
   readonly #usesWord: boolean;
   readonly #decides: boolean;
-  readonly #stops: boolean;
+
   readonly #streams = new Map<CudaStream, OnStream>();
   #compiled = false;
 
@@ -60,8 +60,8 @@ export class CudaGraph {
     this.#fixedSlots = [...new Set(fixed.map((access) => access.memory))];
     const reporting = this.#launches.filter((node) => encoder.kernels.reports(node));
     this.#decides = all.some((node) => node.bodies);
-    this.#stops = reporting.length > 0 && all.some((node) => node.kind === Kind.Loop);
-    this.#usesWord = reporting.length > (this.#decides ? 0 : MOST_NUMBERED);
+
+    this.#usesWord = this.#decides || reporting.length > MOST_NUMBERED;
     this.#numbered = new Set(this.#usesWord ? [] : reporting);
   }
 
@@ -92,7 +92,7 @@ export class CudaGraph {
       instance = instances.set(key, this.#instantiate(captured, spare));
     }
     instance.bindings = bindings;
-    if (this.#stops) driver.fill32(log.stopWord(stream.replayAddress).address, 0, 1, stream.handle);
+
     if (this.#usesWord) log.announce(stream, packet.number);
     driver.graphLaunch(instance.exec, stream.handle);
   }
@@ -117,7 +117,7 @@ export class CudaGraph {
     const { workspaces } = this.#on(stream);
     let workspace = workspaces.get(id);
     if (workspace === undefined) {
-      workspace = new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle);
+      workspace = new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle, true);
       workspaces.set(id, workspace);
     }
     return { workspace, origin: nodeOrigin(id, this.#usesWord ? 0 : number), replay: stream.replayAddress, early };
@@ -189,8 +189,13 @@ export class CudaGraph {
     const bodies = node.bodies as GraphNode[][];
     const loops = node.kind === Kind.Loop;
     const condition = into.condition();
-    const stop = loops && this.#stops ? log.stopWord(stream.replayAddress) : { address: 0, token: 0 };
-    const values = [condition, memory.address(bindNode(node, packet).accesses[0]), stop.address, stop.token];
+
+    const values = [
+      condition,
+      memory.address(bindNode(node, packet).accesses[0]),
+      loops ? log.stopWord(stream) : 0,
+      stream.replayAddress,
+    ];
     kernels.launchPlain(into.stream, decide, 1, values);
     const graphs = into.conditional(
       condition,

@@ -21,13 +21,17 @@ extern "C" __global__ void freshet_deliver(char* to, const char* from, long long
 `,
 } as const;
 
-/** Sets a conditional node's variable. A loop is also given its stream's stop word, and what a fault leaves there. */
+/**
+ * Sets a conditional node's variable. A loop ends if its stream's stop word names this launch. The replay word is
+ * across the bus, so it is read only once something has been stopped.
+ */
 export const DECIDE = {
   entry: 'freshet_decide',
   source: `
 extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned long long handle, unsigned value);
-extern "C" __global__ void freshet_decide(unsigned long long handle, const unsigned* value, const unsigned* stop, long long token) {
-  cudaGraphSetConditional(handle, stop && *stop == (unsigned)token ? 0u : *value);
+extern "C" __global__ void freshet_decide(unsigned long long handle, const unsigned* value, const volatile unsigned* stop, const volatile unsigned* replay) {
+  unsigned stopped = stop ? *stop : 0u;
+  cudaGraphSetConditional(handle, stopped != 0u && stopped == *replay ? 0u : *value);
 }
 `,
 } as const;

@@ -11,9 +11,12 @@ export class Workspace {
   readonly #driver: Driver;
   readonly #memory: Memory;
   readonly #stream: number;
+  readonly #outgrown: number[] | undefined;
   #barrier = 0;
 
-  constructor(driver: Driver, memory: Memory, stream: number) {
+  /** A graph's earlier instances keep the addresses that they were captured with, so `inGraph` keeps what is outgrown. */
+  constructor(driver: Driver, memory: Memory, stream: number, inGraph = false) {
+    this.#outgrown = inGraph ? [] : undefined;
     this.#driver = driver;
     this.#memory = memory;
     this.#stream = stream;
@@ -30,7 +33,8 @@ export class Workspace {
 
   reserve(bytes: number): void {
     if (bytes <= this.bytes) return;
-    this.#memory.give(this.address, this.#stream);
+    if (this.#outgrown) this.#outgrown.push(this.address);
+    else this.#memory.give(this.address, this.#stream);
     this.address = this.bytes = 0;
     this.address = this.#memory.require(this.#stream, bytes);
     this.bytes = bytes;
@@ -38,8 +42,8 @@ export class Workspace {
 
   /** For when all its commands have finished. */
   free(): void {
-    this.#memory.give(this.address);
-    this.#memory.give(this.#barrier);
+    for (const address of [this.address, this.#barrier, ...(this.#outgrown?.splice(0) ?? [])])
+      this.#memory.give(address);
     this.address = this.bytes = this.#barrier = 0;
   }
 }

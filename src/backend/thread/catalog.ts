@@ -1,6 +1,6 @@
 // Passes definitions to the back end, and makes up for what it lacks: a library call, or a way to run a whole graph.
 
-import { type Definition, type GraphNode, Kind, type Work } from '../../command/command.js';
+import { allNodes, type Definition, type GraphNode, Kind, type Work } from '../../command/command.js';
 import type { Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import { tiledMatmul } from '../tiled-matmul.js';
@@ -9,6 +9,8 @@ import { type Script, scriptOf } from './script.js';
 export class Catalog {
   /** Promises that are still to settle. */
   compiling = 0;
+  /** The graphs that have a loop. */
+  readonly looping = new Set<number>();
   readonly #backend: Backend;
   readonly #settings: Settings;
   readonly #scripts = new Map<number, { readonly script: Script; readonly segments: readonly number[] }>();
@@ -16,6 +18,7 @@ export class Catalog {
   readonly #standIns = new Map<number, Pick<Work, 'kind' | 'target' | 'values'>>();
   /** Stand-in kernels and segments have negative numbers, which the JavaScript thread never uses. */
   #lastOwnId = 0;
+
   readonly #kernelIds = new Map<Definition, number>();
   readonly #tracked = new WeakSet<Promise<unknown>>();
 
@@ -29,6 +32,7 @@ export class Catalog {
 
   define(id: number, definition: Definition): void {
     if (definition.type === 'graph') {
+      if (allNodes(definition.nodes).some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
       this.#defineGraph(id, this.#lowerAll(definition.nodes));
     } else if (definition.type === 'matmul' && !(this.#settings.blas && this.#backend.supports(definition))) {
       const { kernel, values } = tiledMatmul(definition);
@@ -45,6 +49,7 @@ export class Catalog {
   }
 
   forget(id: number): void {
+    this.looping.delete(id);
     for (const segment of this.#scripts.get(id)?.segments ?? []) this.#backend.forget(segment);
     if (!this.#standIns.delete(id) && !this.#scripts.delete(id)) this.#backend.forget(id);
   }

@@ -27,6 +27,8 @@ export class Lane {
   probing = false;
   /** Up to this position, no run of launches is looked for. */
   singlyUntil = 0;
+  /** What the watchdog was last told has started. */
+  started = 0;
   /** The stream that the wait at its front is parked for. */
   awaits: Lane | undefined;
 

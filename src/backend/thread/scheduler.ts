@@ -78,6 +78,17 @@ export class Scheduler {
     this.#resumed.add(number);
   }
 
+  stop(stream: number, number: number): void {
+    const lane = this.#lanes.get(stream);
+    if (lane === undefined) return;
+    const front = lane.queue.at(0);
+    if (front?.number === number && this.#catalog.scriptOf(front)) {
+      this.#sink.watch(number);
+      this.#sink.markFailed(number);
+    }
+    this.#backend.stop(lane.native, number);
+  }
+
   openStream(id: number, options: LaneOptions): void {
     this.#lanes.set(id, new Lane(id, this.#backend.openStream(options)));
   }
@@ -173,7 +184,9 @@ export class Scheduler {
       if (packet.urgent || this.#sync || this.#watched || lane.submitted - lane.signalled >= SIGNAL_EVERY)
         this.#signal(lane);
     }
-    if (count > 0 && this.#watched) this.#reports.post({ type: 'started', stream: lane.id, position: lane.submitted });
+    const position = lane.submitted + (lane.probing ? 1 : 0);
+    if (this.#watched && position !== lane.started) this.#reports.post({ type: 'started', stream: lane.id, position });
+    lane.started = position;
     return count > 0;
   }
 
@@ -195,6 +208,8 @@ export class Scheduler {
       } else if (packet.kind === Kind.Lend) {
         return this.#lend(lane, packet);
       } else if (packet.kind !== Kind.Allocate && packet.kind !== Kind.Marker) {
+        // The host must hear of all that came before a loop, to be able to stop one whose input is spoiled.
+        if (packet.kind === Kind.Graph && this.#catalog.looping.has(packet.target)) this.#signal(lane);
         const script = this.#catalog.scriptOf(packet);
         if (script) return this.#perform(lane, packet, script);
         if (!this.#catalog.ready(packet)) return this.#lookAhead(lane);

@@ -61,6 +61,7 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
       if (typeof item === 'number') {
         const segment = { ...packet, target: item };
         while (!stage.ready(segment)) yield false;
+        if (sink.hasFailed(packet.number)) backend.stop(lane.native, packet.number);
         backend.submit(lane.native, segment, lane.submitted + 1);
       } else if (item.node.kind === Kind.Branch) {
         yield* run(item.bodies[yield* reach(item.node)] ?? []);

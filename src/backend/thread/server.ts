@@ -97,6 +97,9 @@ export class Server {
       case 'resume':
         this.scheduler.resume(request.number, request.failed);
         break;
+      case 'stop':
+        this.scheduler.stop(request.stream, request.number);
+        break;
       case 'collected':
         this.#blocks.collected();
         break;

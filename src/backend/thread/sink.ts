@@ -28,7 +28,7 @@ export class Sink implements FaultSink {
   }
 
   watch(number: number): void {
-    this.#watched.set(number, false);
+    this.#watched.set(number, this.hasFailed(number));
   }
 
   unwatch(number: number): void {
