@@ -54,24 +54,25 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   return new DeviceFault(`${what} failed on ${device.name}: ${why}`, program && { kernel: program.name });
 }
 
-export function captureStack(): Error {
+/** As text: until it is formatted, an Error keeps alive every `this` on the stack, and so their device memory. */
+export function captureStack(): string {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = Math.max(limit, 40);
-  const error = new Error();
+  const { stack = '' } = new Error();
   Error.stackTraceLimit = limit;
-  return error;
+  return stack;
 }
 
 /** The captured frames that are not Freshet's own. */
-export function userFrames(stack: Error): string[] {
-  return (stack.stack ?? '')
+export function userFrames(stack: string): string[] {
+  return stack
     .split('\n')
     .slice(1)
     .filter((frame) => !OWN_FOLDERS.some((folder) => frame.includes(folder)));
 }
 
 /** The frames of the call that found the fault would only mislead, so they give way to those of its cause. */
-export function setStack(fault: DeviceFault, stack: Error | undefined): void {
+export function setStack(fault: DeviceFault, stack: string | undefined): void {
   const frames = stack ? userFrames(stack) : ['    (run with FRESHET_SYNC=1 to see the call that enqueued it)'];
   fault.stack = [`${fault.name}: ${fault.message}`, ...frames].join('\n');
 }

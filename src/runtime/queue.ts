@@ -43,7 +43,7 @@ export class Command {
   /** What a wait waits for. */
   source: Command | undefined;
   /** Under FRESHET_SYNC, where it was enqueued. */
-  stack: Error | undefined;
+  stack: string | undefined;
   /** Called as it retires, with what failed it, if anything. */
   onRetire: ((errors: readonly Error[] | undefined) => void) | undefined;
   /** Called if the watchdog finds it stuck behind an overdue command. It may still retire later. */

@@ -48,7 +48,7 @@ interface Lane {
   readonly recent: Fifo<{ readonly command: Command; readonly event: string }>;
 }
 
-function locationOf(stack: Error | undefined): { at?: string } {
+function locationOf(stack: string | undefined): { at?: string } {
   const frame = stack && userFrames(stack).find((line) => !/\((node:|<anonymous>)|at node:/.test(line));
   const match = frame && (/ \((.+):(\d+):\d+\)$/.exec(frame) ?? /at (?:async )?(.+):(\d+):\d+$/.exec(frame));
   if (!match) return {};
