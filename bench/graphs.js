@@ -97,8 +97,10 @@ async function memory() {
       await stream.ready;
     }
     for (let i = 0; i < newShapes; i++, shape++) {
-      const y = stream.zeros('f32', (40 + (shape % 37)) * (40 + Math.floor(shape / 37)));
-      const given = y.asTensor([40 + (shape % 37), y.length / (40 + (shape % 37))]);
+      // Each shape is new, and late ones are no larger than early ones.
+      const dims = [40 + (shape % 59), 40 + ((shape * 23) % 61)];
+      const y = stream.zeros('f32', dims[0] * dims[1]);
+      const given = y.asTensor(dims);
       for (const array of [step(given), given, y]) array.free();
       await stream.finished();
     }
