@@ -98,7 +98,7 @@ async function memory() {
     }
     for (let i = 0; i < newShapes; i++, shape++) {
       // Each shape is new, and late ones are no larger than early ones.
-      const dims = [40 + (shape % 59), 40 + ((shape * 23) % 61)];
+      const dims = [40 + (shape % (onGpu ? 59 : 89)), 40 + ((shape * 23) % (onGpu ? 61 : 97))];
       const y = stream.zeros('f32', dims[0] * dims[1]);
       const given = y.asTensor(dims);
       for (const array of [step(given), given, y]) array.free();
@@ -106,7 +106,9 @@ async function memory() {
     }
     return level();
   };
-  return { shapes, warm: await run(20_000, shapes / (onGpu ? 1 : 4)), after: await run(100_000, shapes) };
+  const passes = [];
+  for (let pass = 0; pass < 8; pass++) passes.push(await run(100_000, shapes));
+  return { shapes, passes };
 }
 
 const results = { device: gpu.info.model };

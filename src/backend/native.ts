@@ -105,13 +105,3 @@ const argument = new Struct(8);
 export function pointerTo(value: number): number {
   return argument.set64(0, value).address;
 }
-
-const MADV_HUGEPAGE = 14;
-let madvise: ((address: number, bytes: number, advice: number) => number) | undefined;
-
-/** Asks Linux to back untouched memory with huge pages, which a card copies faster. It is free to refuse. */
-export function preferHugePages(address: number, bytes: number): void {
-  if (process.platform !== 'linux') return;
-  madvise ??= koffi.load(null).func('int madvise(uint64_t address, uint64_t bytes, int advice)');
-  madvise?.(address, bytes, MADV_HUGEPAGE);
-}

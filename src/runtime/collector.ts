@@ -1,11 +1,14 @@
 // The safety net under free(): gives back the memory of handles that the program can no longer reach.
 
+import { getHeapStatistics } from 'node:v8';
 import { collectGarbage } from '../base/gc.js';
 import type { Allocator } from './allocator.js';
 import type { Allocation } from './memory.js';
 
 /** What a live allocation costs the host, whatever its size. */
-const OVERHEAD_BYTES = 2048;
+const LEAST_OVERHEAD_BYTES = 2048;
+/** A collection takes time in proportion to the heap, so it is worth making once there is an allocation for this much of that. */
+const HEAP_BYTES_EACH = 2048;
 const NURSERY_SIZE = 1024;
 const MOST_RELEASED_BYTES = 128 << 20;
 
@@ -20,11 +23,13 @@ export class Collector {
   /** Registering is slow and most arrays are soon freed, so the newest wait here first. */
   readonly #nursery: Owner[] = [];
   #thresholdBytes: number;
+  #overheadBytes = 0;
   #flushScheduled = false;
 
   constructor(allocator: Allocator, totalBytes: number) {
     this.#allocator = allocator;
     this.#floorBytes = this.#thresholdBytes = Math.min(totalBytes / 32, 2 ** 31);
+    this.#weighHeap();
   }
 
   watch(owner: Owner): void {
@@ -48,10 +53,16 @@ export class Collector {
     this.#flush();
     this.#thresholdBytes = Math.max(this.#floorBytes, 2 * this.#weight());
     collectGarbage(this.#registry);
+    this.#weighHeap();
+  }
+
+  #weighHeap(): void {
+    const count = getHeapStatistics().used_heap_size / HEAP_BYTES_EACH;
+    this.#overheadBytes = Math.max(LEAST_OVERHEAD_BYTES, this.#floorBytes / count);
   }
 
   #weight(): number {
-    return this.#allocator.liveBytes + OVERHEAD_BYTES * this.#allocator.liveCount;
+    return this.#allocator.liveBytes + this.#overheadBytes * this.#allocator.liveCount;
   }
 
   #flush(): void {

@@ -2,16 +2,15 @@
 
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { existsSync, mkdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { mkdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { folderOf } from '../io/scratch.js';
+import { installed, needs } from '../support/installed.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 const EXPECTED = '0,1.5,2750,3000 0,1,7 5751.5\n';
-const installed = (...path) => join(ROOT, 'node_modules', ...path);
-const needs = (name) => ({ skip: !process.env.CI && !existsSync(installed(name)) && `${name} is not installed` });
 
 function project() {
   const source = readFileSync(new URL('bundled-program.ts', import.meta.url), 'utf8');

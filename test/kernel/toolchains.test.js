@@ -7,7 +7,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { buildSync } from 'esbuild';
+import { installed, needs } from '../support/installed.js';
 
 const SOURCE = `import { KernelError, kernel, DeviceFault, open } from 'freshet';
 
@@ -55,25 +55,24 @@ mkdirSync(join(folder, 'node_modules'));
 symlinkSync(root, join(folder, 'node_modules', 'freshet'), 'junction');
 
 const node = (...args) => execFileSync(process.execPath, args, { cwd: folder, encoding: 'utf8', timeout: 120_000 });
-const tool = (path) => join(root, 'node_modules', path);
 const lines = SOURCE.split('\n');
 const expected = ['error', 'child', 'helper'].map((mark) => [
   file,
   lines.findIndex((it) => it.endsWith(`// ${mark}`)) + 1,
 ]);
 
-test('after tsc', () => {
+test('after tsc', needs('typescript'), () => {
   const types = [
     '--types',
     'node',
     '--typeRoots',
-    tool('@types'),
+    installed('@types'),
     '--skipLibCheck',
     '--lib',
     'es2024,esnext.disposable',
   ];
   node(
-    tool('typescript/bin/tsc'),
+    installed('typescript/bin/tsc'),
     file,
     '--strict',
     '--sourceMap',
@@ -86,11 +85,12 @@ test('after tsc', () => {
   assert.deepEqual(JSON.parse(node('out/program.mjs')), expected);
 });
 
-test('under tsx', () => {
-  assert.deepEqual(JSON.parse(node(tool('tsx/dist/cli.mjs'), file)), expected);
+test('under tsx', needs('tsx'), () => {
+  assert.deepEqual(JSON.parse(node(installed('tsx/dist/cli.mjs'), file)), expected);
 });
 
-test('after esbuild, minified, with the map inline', () => {
+test('after esbuild, minified, with the map inline', needs('esbuild'), async () => {
+  const { buildSync } = await import('esbuild');
   buildSync({
     entryPoints: [file],
     outfile: join(folder, 'small.mjs'),

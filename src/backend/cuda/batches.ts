@@ -40,11 +40,10 @@ export class Batches {
     if (packets[packets.length - 1].number - first >= LONGEST_BATCH_SPAN) return false;
     const codes = packets.map((packet) => kernels.codeOf(packet));
     const key = codes.reduce((hash, code) => Math.imul(hash ^ code, 0x01000193), stream.counterAddress | 0);
-    const setting = (i: number, early = false): Setting => ({
+    const setting = (i: number): Setting => ({
       workspace,
       origin: batchOrigin(packets[i].number - first),
       replay: stream.replayAddress,
-      early,
     });
     try {
       let batch = this.#graphs.get(key);
@@ -57,7 +56,7 @@ export class Batches {
       if (batch.kernels.length !== codes.length || batch.kernels.some((code, i) => code !== codes[i])) return false;
       for (let i = 0; i < packets.length; i++) {
         if (!this.#update(batch.given[i], packets[i], first)) continue;
-        if (kernels.patch(batch.exec, batch.handles[i], this.#asNode(packets[i]), setting(i))) continue;
+        if (kernels.patch(batch.exec, batch.handles[i], packets[i], setting(i))) continue;
         throw new Error('A node could not be patched.');
       }
       log.announce(stream, first);
@@ -76,11 +75,6 @@ export class Batches {
   /** Before kernels are unloaded. */
   clear(): void {
     this.#graphs.clear();
-  }
-
-  #asNode(packet: Packet): Packet {
-    const { kernels } = this.#encoder;
-    return kernels.canOverlap(packet) ? kernels.overlapped(packet) : packet;
   }
 
   /** Notes what the node is given now, and says whether that has changed. */
@@ -102,26 +96,18 @@ export class Batches {
     return changed;
   }
 
-  /** Undefined while code for it is being compiled. */
-  #build(
-    packets: readonly Packet[],
-    codes: number[],
-    setting: (i: number, early: boolean) => Setting,
-  ): Batch | undefined {
+  /** Undefined while code for it is being compiled. Its kernels do not overlap: that adds 1.2 µs to each patched node. */
+  #build(packets: readonly Packet[], codes: number[], setting: (i: number) => Setting): Batch | undefined {
     const { driver, kernels, capture } = this.#encoder;
-    const nodes = packets.map((packet) => this.#asNode(packet));
-    const pending = nodes.flatMap((node) => kernels.module(node).pending ?? []);
+
+    const pending = packets.flatMap((packet) => kernels.module(packet).pending ?? []);
     for (const promise of pending) this.#encoder.track(promise);
     if (pending.length > 0) return undefined;
-    for (const node of nodes) kernels.occupancy(node);
+    for (const packet of packets) kernels.occupancy(packet);
     const handles: number[] = [];
     const graph = capture.run(() => {
-      for (const [i, node] of nodes.entries()) {
-        kernels.launch(
-          capture.stream,
-          node,
-          setting(i, i > 0 && kernels.isOverlapped(node) && kernels.isOverlapped(nodes[i - 1])),
-        );
+      for (const [i, packet] of packets.entries()) {
+        kernels.launch(capture.stream, packet, setting(i));
         handles.push(capture.tail()[0]);
       }
     });

@@ -112,9 +112,7 @@ export class Kernels {
 
   /** A number for the code that the launch runs as a node of a graph. */
   codeOf(work: Work): number {
-    return (
-      work.target * 64 + (work.values[Launch.Variant] & Trait.Compiled) + (this.canOverlap(work) ? Trait.Overlapped : 0)
-    );
+    return work.target * 64 + (work.values[Launch.Variant] & Trait.Compiled);
   }
 
   get untidy(): boolean {

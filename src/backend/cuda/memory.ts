@@ -2,7 +2,7 @@
 
 import { Advice, type Range } from '../../command/command.js';
 import type { Location, Shared } from '../../command/protocol.js';
-import { addressOf, out, pointerTo, preferHugePages, Struct, through } from '../native.js';
+import { addressOf, out, pointerTo, Struct, through } from '../native.js';
 import { CU, type Driver, POOL_PROPERTIES } from './driver.js';
 import { LARGEST_PIECE_BYTES, Slabs } from './slabs.js';
 
@@ -120,7 +120,6 @@ export class Memory {
     const offset = aligned ? -addressOf(new Uint8Array(memory, 0, 1)) & (SYSTEM_PAGE_BYTES - 1) : 0;
     const view = new Uint8Array(memory, offset, 1);
     const host = addressOf(view);
-    if (aligned && !process.env.X_NOHUGE) preferHugePages(host, bytes);
     this.#driver.hostRegister(host, bytes, CU.MEMHOSTREGISTER_PORTABLE | CU.MEMHOSTREGISTER_DEVICEMAP);
     this.#shared.set(block, view);
     this.#addresses.set(block, out(this.#driver.hostDevicePointer, host, 0));

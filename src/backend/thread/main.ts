@@ -61,9 +61,7 @@ async function serve(server: Server, backend: Backend, requests: Receiver<Reques
     const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 32) : HEALTH_EVERY_MS;
     // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
     const signal =
-      data.settings.watchdogMs === undefined && !server.scheduler.probing && !process.env.X_NOALARM
-        ? backend.nextSignal()
-        : undefined;
+      data.settings.watchdogMs === undefined && !server.scheduler.probing ? backend.nextSignal() : undefined;
     if (signal || server.awaitsCompiler) await doze(requests, signal ? HEALTH_EVERY_MS : napMs, signal);
     else requests.sleep(napMs);
   }
