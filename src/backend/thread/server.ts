@@ -25,6 +25,8 @@ const REQUESTS_PER_STEP = 256;
 /** A device that is never idle for long still tidies: at its next pause, or past the second bound at once. */
 const TIDY_FROM_BYTES = 64 << 20;
 const MOST_UNTIDY_BYTES = 1 << 30;
+/** Forgotten kernels and graphs whose code is worth a collection. */
+const COLLECT_FROM_FORGOTTEN = 64;
 
 export class Server {
   readonly scheduler: Scheduler;
@@ -34,6 +36,7 @@ export class Server {
   readonly #blocks: Blocks;
   readonly #requests: Receiver<Request>;
   readonly #reports: Sender<Report>;
+  #forgotten = 0;
 
   constructor(backend: Backend, settings: Settings, sink: Sink, requests: Receiver<Request>, reports: Sender<Report>) {
     this.#backend = backend;
@@ -67,8 +70,9 @@ export class Server {
   tidy(): void {
     this.#backend.tidy();
     // Shared memory goes back to the system only when both threads have collected it.
-    if (this.#blocks.untidyBytes > 0) collectGarbage();
-    this.#blocks.untidyBytes = 0;
+    if (this.#blocks.untidyBytes === 0 && this.#forgotten < COLLECT_FROM_FORGOTTEN) return;
+    collectGarbage();
+    this.#blocks.untidyBytes = this.#forgotten = 0;
   }
 
   #handle(request: Request): void {
@@ -90,6 +94,7 @@ export class Server {
         break;
       case 'forget':
         this.#catalog.forget(request.id);
+        this.#forgotten++;
         break;
       case 'share':
         this.#blocks.share(request);
