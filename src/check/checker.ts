@@ -56,10 +56,6 @@ export class Checker {
     this.#resolver.events.delete(name);
   }
 
-  forgetGraph(name: string): void {
-    this.#resolver.graphs.delete(name);
-  }
-
   #runOnHost({ op, source, uses, recording }: Resolved): void {
     const { host } = this.#streams;
     if (recording?.moment) host.follow(recording.moment, 'explicit');

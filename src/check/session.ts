@@ -15,10 +15,9 @@ export interface TraceSink {
   declareStream(name: string, device: number): void;
   /** Throws `TraceError` if the checker is on and the op is malformed. */
   emit(op: Op): void;
-  /** These three say that a name will not be used again, so that a long run is checked in bounded memory. */
+  /** These two say that a name will not be used again, so that a long run is checked in bounded memory. */
   forgetBuffer(name: string): void;
   forgetEvent(name: string): void;
-  forgetGraph(name: string): void;
 }
 
 /** Names the file in which `freshet check` collects the findings of the program that it runs, one on each line. */
@@ -55,10 +54,6 @@ class Sink implements TraceSink {
 
   forgetEvent(name: string): void {
     this.#checker?.forgetEvent(name);
-  }
-
-  forgetGraph(name: string): void {
-    this.#checker?.forgetGraph(name);
   }
 }
 

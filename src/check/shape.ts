@@ -1,5 +1,6 @@
 // Checks that an op or a stream's declaration has the right fields, of the right types.
 
+import { isObject } from '../base/json.js';
 import { shortened, shown } from './quoting.js';
 import { type Op, type StreamDeclaration, TraceError } from './trace.js';
 
@@ -17,10 +18,6 @@ function rule(wanted: string, accepts: (value: unknown) => boolean): Rule {
 
 function oneOf(...choices: readonly string[]): Rule {
   return rule(`one of ${choices.map(shown).join(', ')}`, (value) => choices.includes(value as string));
-}
-
-export function isObject(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 const text = rule('a string', (value) => typeof value === 'string');

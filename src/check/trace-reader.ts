@@ -2,9 +2,9 @@
 
 import { isUtf8 } from 'node:buffer';
 import { formatBytes } from '../base/errors.js';
+import { isObject } from '../base/json.js';
 import { CLOSE_LIST, CLOSE_OBJECT, JsonScanner, OPEN_LIST, OPEN_OBJECT } from './json-scanner.js';
 import { shortened, shown } from './quoting.js';
-import { isObject } from './shape.js';
 import { TraceError } from './trace.js';
 
 export interface Trace {

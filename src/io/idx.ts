@@ -61,8 +61,11 @@ export async function readIdx(path: string): Promise<IdxArray> {
   let header: Header | undefined;
   let bytes = 0;
   for await (const chunk of readBytes(path)) {
-    const data = header ? chunk : chunk.subarray(readHeader(name, chunk).headerBytes);
-    header ??= readHeader(name, chunk);
+    let data = chunk;
+    if (header === undefined) {
+      header = readHeader(name, chunk);
+      data = chunk.subarray(header.headerBytes);
+    }
     chunks.push(data);
     bytes += data.length;
     if (bytes > header.dataBytes) break;

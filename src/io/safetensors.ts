@@ -2,6 +2,7 @@
 
 import { type FileHandle, open } from 'node:fs/promises';
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
+import { isObject } from '../base/json.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable, quote } from './errors.js';
 
@@ -62,10 +63,6 @@ export async function writeSafetensors(path: string, { tensors, metadata }: Safe
   await writeAtomically(path, [header, ...arrays]);
 }
 
-function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
-
 function isCounts(value: unknown): value is number[] {
   return Array.isArray(value) && value.every((item) => Number.isSafeInteger(item) && item >= 0);
 }
@@ -75,7 +72,7 @@ function invalid(path: string, reason: string): InputError {
 }
 
 function checkEntry(path: string, name: string, value: unknown): Entry {
-  const { dtype: code, shape, data_offsets: offsets } = isRecord(value) ? value : ({} as Record<string, unknown>);
+  const { dtype: code, shape, data_offsets: offsets } = isObject(value) ? value : ({} as Record<string, unknown>);
   if (typeof code !== 'string' || !isCounts(shape) || !isCounts(offsets) || offsets.length !== 2) {
     throw invalid(path, `tensor ${quote(name)} lacks a proper dtype, shape or data_offsets`);
   }
@@ -99,9 +96,9 @@ function checkHeader(path: string, bytes: Uint8Array, dataBytes: number): [Entry
   } catch {
     throw invalid(path, 'its header is not JSON');
   }
-  if (!isRecord(header)) throw invalid(path, 'its header is not a JSON object');
+  if (!isObject(header)) throw invalid(path, 'its header is not a JSON object');
   const metadata = header[METADATA] ?? {};
-  if (!isRecord(metadata) || !Object.values(metadata).every((value) => typeof value === 'string')) {
+  if (!isObject(metadata) || !Object.values(metadata).every((value) => typeof value === 'string')) {
     throw invalid(path, 'its metadata is not all strings');
   }
   const entries = Object.entries(header)

@@ -1,11 +1,6 @@
 // Seeded shuffles on the host, the same on every machine and device.
 
-/** A counter through MurmurHash3's finaliser: neighbouring seeds give unrelated sequences. */
-function mix(word: number): number {
-  let bits = Math.imul(word ^ (word >>> 16), 0x85ebca6b);
-  bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
-  return (bits ^ (bits >>> 16)) >>> 0;
-}
+import { mix } from '../base/numbers.js';
 
 export function range(length: number): Int32Array {
   const values = new Int32Array(length);

@@ -1,5 +1,8 @@
 // The sizes past which a kernel is refused.
 
+/** Indices are 64 bits wide from this size: half of what 32 bits hold, so that a loop that strides past the end cannot wrap. */
+export const WIDE_FROM = 2 ** 30;
+
 export const LIMITS = {
   sourceCharacters: 1_000_000,
   /** Of statements and expressions, through helpers. Every pass over a kernel recurses this deep. */
@@ -20,5 +23,5 @@ export const LIMITS = {
   gridBarrierSeconds: 10,
   registers: 255,
   /** A child has its parent's width of index, so its launch must suit the narrow one. */
-  childThreads: 2 ** 30 - 1,
+  childThreads: WIDE_FROM - 1,
 } as const;

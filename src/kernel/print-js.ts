@@ -7,13 +7,10 @@ import { JsExpressions, type Layout, wrap, zero } from './js/expressions.js';
 import { type Step, splitIntoPhases } from './js/phases.js';
 import { JsStatements } from './js/statements.js';
 import { SUPPORT } from './js/support.js';
-import { LIMITS } from './limits.js';
+import { LIMITS, WIDE_FROM } from './limits.js';
 import { Lines } from './lines.js';
 
 const AXES = ['x', 'y', 'z'] as const;
-
-/** As in the runtime, which chooses for GPUs. */
-const WIDE_FROM = 2 ** 30;
 
 /** What printed code passes on for each `t.launch`. */
 type Spawn = [kernel: number, blocks: number, block: number, threads: number, args: unknown[]];

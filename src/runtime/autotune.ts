@@ -2,6 +2,7 @@
 
 import { CacheEntry } from '../backend/kernel-cache.js';
 import { describe, messageOf } from '../base/errors.js';
+import { median } from '../base/numbers.js';
 import { Kernel, type Schema } from '../kernel/kernel.js';
 import { DeviceArray, unscoped } from './array.js';
 import type { LaunchShape } from './launch.js';
@@ -59,8 +60,6 @@ interface Trial<S extends Schema> {
   readonly samples: number[];
   repeats: number;
 }
-
-const median = (values: readonly number[]): number => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 /** Runs trials on copies of what the kernel writes. */
 class Bench<S extends Schema> {

@@ -1,5 +1,7 @@
 // Chooses among equivalent variants by their times. It keeps to its choice until the evidence against that is clear.
 
+import { median } from '../base/numbers.js';
+
 /** Timed calls of each variant before the first choice. The very first is not counted, since it may compile. */
 const FIRST_TRIALS = 11;
 /** After that, one call in this many goes to a rival, and the next is timed for comparison. */
@@ -8,8 +10,6 @@ const WINDOW = 16;
 /** A rival takes over only if it is this much faster, and also beats the incumbent in this share of all pairs of times. */
 const MARGIN = 0.9;
 const WINS = 0.82;
-
-const median = (times: readonly number[]): number => times.toSorted((a, b) => a - b)[times.length >> 1];
 
 export class Chooser {
   best = 0;

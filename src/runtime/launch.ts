@@ -7,6 +7,7 @@ import { scalarType } from '../command/launch.js';
 import type { DeviceInfo } from '../command/protocol.js';
 import type { Triple } from '../kernel/abi.js';
 import type { Program } from '../kernel/ir.js';
+import { LIMITS, WIDE_FROM } from '../kernel/limits.js';
 import { isRaw } from '../kernel/raw.js';
 import { DeviceArray } from './array.js';
 import { checkCount } from './buffer.js';
@@ -27,10 +28,7 @@ export type LaunchShape =
 const AXES = ['x', 'y', 'z'] as const;
 const MOST_BLOCKS: Triple = [2 ** 31 - 1, 65535, 65535];
 const LARGEST_BLOCK: Triple = [1024, 1024, 64];
-const MOST_THREADS_PER_BLOCK = 1024;
 const USUAL_BLOCK = 256;
-/** Half of what 32 bits hold, so that a loop that strides past the end cannot wrap. */
-const WIDE_FROM = 2 ** 30;
 
 const definitions = new WeakMap<Program, KernelDefinition>();
 
@@ -95,7 +93,7 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
   const block =
     given.block === undefined && given.blocks === undefined ? blockFor(counts, program) : triple(given.block, 'block');
   const size = block[0] * block[1] * block[2];
-  const most = program.maxThreads ?? MOST_THREADS_PER_BLOCK;
+  const most = program.maxThreads ?? LIMITS.blockThreads;
   if (size < 1 || size > most) {
     throw new RangeError(`A block of ${program.name} has from 1 to ${most} threads, but [${block}] has ${size}.`);
   }

@@ -10,7 +10,7 @@ import { type Binding, Graph } from '../runtime/graph.js';
 import type { Allocation } from '../runtime/memory.js';
 import { recordWith, type Step } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
-import { mapTree, refusePromise } from '../runtime/tree.js';
+import { leavesOf, mapTree, refusePromise } from '../runtime/tree.js';
 import { tuningOf } from './fusion/tuning.js';
 import { layoutOfNumber } from './layout.js';
 import { Replays } from './replays.js';
@@ -76,13 +76,7 @@ export class Traced {
     try {
       this.#result = recordWith(trace, () => scope(() => this.#call(trace, fn, args, signature, pinned)));
       // The result is only a pattern, for the handles that each call makes.
-      const outputs = new Set<Allocation>();
-      mapTree(this.#result, {
-        leaf(leaf) {
-          if (leaf instanceof DeviceArray) outputs.add(leaf.storage.allocation);
-          return leaf;
-        },
-      });
+      const outputs = new Set(leavesOf(this.#result, DeviceArray).map(({ storage }) => storage.allocation));
       this.#standIns.push(...outputs);
       for (const [place, memory] of this.#standIns.entries()) this.#places.set(memory, place);
       const tuning = tuningOf(context);

@@ -1,6 +1,7 @@
 // The adversarial schedule. Of the legal orders, it seeks one that runs a later command before an earlier one on the
 // same memory, so that a missing wait gives a wrong answer at once.
 
+import { mix } from '../../base/numbers.js';
 import { type GraphDefinition, overlap, type Packet } from '../../command/command.js';
 import type { CpuStream } from './stream.js';
 
@@ -64,8 +65,6 @@ export class Adversary {
 
   #below(count: number): number {
     this.#state = (this.#state + 0x9e3779b9) | 0;
-    let bits = Math.imul(this.#state ^ (this.#state >>> 16), 0x85ebca6b);
-    bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
-    return ((bits ^ (bits >>> 16)) >>> 0) % count;
+    return mix(this.#state) % count;
   }
 }

@@ -69,8 +69,8 @@ export class Server {
   /** This may wait for running kernels. */
   tidy(): void {
     this.#backend.tidy();
-    // Shared memory goes back to the system only when both threads have collected it.
     if (this.#blocks.untidyBytes === 0 && this.#forgotten < COLLECT_FROM_FORGOTTEN) return;
+    // Shared memory goes back to the system only when both threads have collected it.
     collectGarbage();
     this.#blocks.untidyBytes = this.#forgotten = 0;
   }

@@ -17,6 +17,10 @@ export interface Origin extends Caller {
 
 export const LINE_BREAK = /\r\n|[\n\r\u2028\u2029]/g;
 
+export function lineStartsOf(text: string): number[] {
+  return [0, ...[...text.matchAll(LINE_BREAK)].map((it) => it.index + it[0].length)];
+}
+
 /** Enough to see past a wrapper or two around kernel(). */
 const FRAMES = 4;
 const LARGEST_FILE_BYTES = 32 << 20;
@@ -54,7 +58,7 @@ export function read(path: string): SourceFile | undefined {
   try {
     if (statSync(path).size > LARGEST_FILE_BYTES) return undefined;
     const text = readFileSync(path, 'utf8');
-    lastRead = { path, text, lineStarts: [0, ...[...text.matchAll(LINE_BREAK)].map((it) => it.index + it[0].length)] };
+    lastRead = { path, text, lineStarts: lineStartsOf(text) };
     return lastRead;
   } catch {
     // Without the file, positions count from the function's start.

@@ -4,7 +4,7 @@ import { type Expression, type Function as FunctionNode, parse } from 'acorn';
 import { KernelError } from '../error.js';
 import type { Position } from '../ir.js';
 import { LIMITS } from '../limits.js';
-import { type Caller, LINE_BREAK, locate, type Origin } from './locate.js';
+import { type Caller, LINE_BREAK, lineStartsOf, locate, type Origin } from './locate.js';
 import { locateByMap, mappingOf } from './source-maps.js';
 
 export interface Place {
@@ -80,7 +80,7 @@ export class Source {
     this.#layout ??= {
       origin: locate(text, this.#callers) ??
         locateByMap(text, this.#callers) ?? { line: 1, column: 1, lines: text.split(LINE_BREAK) },
-      lineStarts: [0, ...[...text.matchAll(LINE_BREAK)].map((it) => it.index + it[0].length)],
+      lineStarts: lineStartsOf(text),
     };
     const { origin, lineStarts } = this.#layout;
     const offset = Math.max(0, Math.min(start - 2, text.length));

@@ -4,7 +4,7 @@ import { dense, type Shape, sizeOf } from '../strides.js';
 import { fresh, type Node, type Value } from '../value.js';
 import { type Expression, type Inliner, readsOf, weightOf } from './expression.js';
 import { Group, planReduction } from './group.js';
-import { HEAVIEST_SEGMENT, type Tuning } from './tuning.js';
+import { HEAVIEST_SEGMENT, type Spread, type Tuning } from './tuning.js';
 
 interface Task {
   readonly node: Node;
@@ -67,8 +67,8 @@ export class Schedule {
       const group = this.#open(node, domain, level + 1);
       group.members.set(node, { expression: body, at: dense(domain) });
       group.closed = true;
-    } else if (node.kind === 'reduce' && spread && spread.splits > 1) {
-      this.#split(node, task, level + 1);
+    } else if (spread && spread.splits > 1) {
+      this.#split(task, spread, level + 1);
     } else {
       const join = (group: Group): boolean =>
         spread ? group.addReduction(node, body, domain, axes, spread) : group.addMap(node, body);
@@ -80,8 +80,7 @@ export class Schedule {
   }
 
   /** Too few rows to fill the device: many blocks reduce a part each, and a second pass reduces those. */
-  #split(node: Extract<Node, { kind: 'reduce' }>, { domain, axes, body }: Task, level: number): void {
-    const spread = planReduction(this.#tuning, body, domain, axes);
+  #split({ node, domain, axes, body }: Task, spread: Spread, level: number): void {
     const rows = sizeOf(node.shape);
     const shape = rows === 1 ? [spread.splits] : [spread.splits, rows];
     const partial = fresh({ kind: 'position' }, node.dtype, shape).node;

@@ -1,0 +1,13 @@
+// Arithmetic that several layers need.
+
+/** MurmurHash3's finaliser. A counter through it is a random sequence, and neighbouring seeds give unrelated ones. */
+export function mix(word: number): number {
+  let bits = Math.imul(word ^ (word >>> 16), 0x85ebca6b);
+  bits = Math.imul(bits ^ (bits >>> 13), 0xc2b2ae35);
+  return (bits ^ (bits >>> 16)) >>> 0;
+}
+
+/** Of an even count, the upper of the middle two. */
+export function median(values: readonly number[]): number {
+  return values.toSorted((a, b) => a - b)[values.length >> 1];
+}
