@@ -7,7 +7,7 @@ import { fileURLToPath } from 'node:url';
 const CORE = ['base', 'command', 'kernel', 'backend', 'check'];
 const APPLICATION = ['base', 'io', 'index'];
 
-/** What each layer may import besides itself. The public API, src/index.ts, is the layer "index". */
+/** What each layer may import besides itself: layers, or single modules. The public API, src/index.ts, is the layer "index". */
 const MAY_IMPORT = {
   base: [],
   io: ['base'],
@@ -20,7 +20,7 @@ const MAY_IMPORT = {
   index: [...CORE, 'runtime', 'tensor'],
   algorithms: ['index'],
   nn: APPLICATION,
-  llm: APPLICATION,
+  llm: [...APPLICATION, 'nn/index'],
   mesh: APPLICATION,
   bench: [...APPLICATION, 'nn'],
   cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'bench'],
@@ -44,7 +44,9 @@ function problemWith(file, specifier, typesOnly) {
     const owner = PACKAGE_OWNERS[name] ?? from;
     return owner === from ? undefined : `only ${owner} may import ${name}`;
   }
-  const to = layerOf(posix.join(posix.dirname(file), specifier));
+  const target = posix.join(posix.dirname(file), specifier);
+  const to = layerOf(target);
+  if (MAY_IMPORT[from].includes(target.replace(/\.js$/, ''))) return;
   if (to === from || MAY_IMPORT[from].includes(to) || (to === '..' && specifier.endsWith('/package.json'))) return;
   if (MAY_IMPORT_TYPES[from]?.includes(to)) return typesOnly ? undefined : `${from} may import only types from ${to}`;
   return `${from} may not import ${to}, only ${[from, ...MAY_IMPORT[from]].join(', ')}`;

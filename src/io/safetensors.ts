@@ -5,6 +5,7 @@ import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { isObject } from '../base/json.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable, quote } from './errors.js';
+import { refuseLfsPointer } from './lfs.js';
 
 export interface StoredTensor {
   readonly dtype: DType;
@@ -18,12 +19,21 @@ export interface Safetensors {
   readonly metadata: Readonly<Record<string, string>>;
 }
 
-interface Entry {
+export interface Entry {
   readonly name: string;
   readonly dtype: DType;
-  readonly shape: number[];
+  readonly shape: readonly number[];
+  /** In bytes from the start of the data. */
   readonly begin: number;
   readonly end: number;
+}
+
+export interface Header {
+  /** In the order of their data. */
+  readonly entries: readonly Entry[];
+  readonly metadata: Readonly<Record<string, string>>;
+  /** Where in the file the data starts. */
+  readonly dataStart: number;
 }
 
 const METADATA = '__metadata__';
@@ -114,33 +124,46 @@ function checkHeader(path: string, bytes: Uint8Array, dataBytes: number): [Entry
   return [entries, metadata as Record<string, string>];
 }
 
-async function readRange(path: string, file: FileHandle, start: number, bytes: number): Promise<ArrayBuffer> {
-  const buffer = new ArrayBuffer(bytes);
-  for (let done = 0; done < bytes; ) {
-    const part = new Uint8Array(buffer, done, Math.min(bytes - done, READ_BYTES));
-    const { bytesRead } = await file.read(part, 0, part.length, start + done);
+/** Fills `target` from the file's byte `start` on. */
+export async function readInto(path: string, file: FileHandle, start: number, target: Uint8Array): Promise<void> {
+  for (let done = 0; done < target.length; ) {
+    const { bytesRead } = await file.read(target, done, target.length - done, start + done);
     if (bytesRead === 0) throw invalid(path, `it ends after ${start + done} bytes`);
     done += bytesRead;
+  }
+}
+
+async function readRange(path: string, file: FileHandle, start: number, bytes: number): Promise<ArrayBuffer> {
+  const buffer = new ArrayBuffer(bytes);
+  for (let done = 0; done < bytes; done += READ_BYTES) {
+    await readInto(path, file, start + done, new Uint8Array(buffer, done, Math.min(bytes - done, READ_BYTES)));
   }
   return buffer;
 }
 
-/** The whole header is checked against the file's size before any array is allocated. */
+/** Reads the header alone, and checks all of it against the file's size. */
+export async function readHeader(path: string, file: FileHandle): Promise<Header> {
+  const { size } = await file.stat();
+  const promised = Buffer.from(await readRange(path, file, 0, 8)).readBigUInt64LE();
+  if (promised > Math.min(size - 8, MAX_HEADER_BYTES)) {
+    refuseLfsPointer(path, new Uint8Array(await readRange(path, file, 0, Math.min(size, 64))));
+    throw invalid(path, `it has ${size} bytes and promises a header of ${promised}`);
+  }
+  const dataStart = 8 + Number(promised);
+  const header = new Uint8Array(await readRange(path, file, 8, dataStart - 8));
+  const [entries, metadata] = checkHeader(path, header, size - dataStart);
+  return { entries, metadata, dataStart };
+}
+
+/** The whole header is checked before any array is allocated. */
 export async function readSafetensors(path: string): Promise<Safetensors> {
   let file: FileHandle | undefined;
   try {
     file = await open(path);
-    const { size } = await file.stat();
-    const promised = Buffer.from(await readRange(path, file, 0, 8)).readBigUInt64LE();
-    if (promised > Math.min(size - 8, MAX_HEADER_BYTES)) {
-      throw invalid(path, `it has ${size} bytes and promises a header of ${promised}`);
-    }
-    const start = 8 + Number(promised);
-    const header = new Uint8Array(await readRange(path, file, 8, start - 8));
-    const [entries, metadata] = checkHeader(path, header, size - start);
+    const { entries, metadata, dataStart } = await readHeader(path, file);
     const tensors = new Map<string, StoredTensor>();
     for (const { name, dtype, shape, begin, end } of entries) {
-      const data = new DTYPES[dtype].storage(await readRange(path, file, start + begin, end - begin));
+      const data = new DTYPES[dtype].storage(await readRange(path, file, dataStart + begin, end - begin));
       tensors.set(name, { dtype, shape, data });
     }
     return { tensors, metadata };

@@ -1,0 +1,87 @@
+// The names of the files in a model's folder, and the reading of its small ones.
+
+import { readFile, stat } from 'node:fs/promises';
+import { formatBytes, messageOf } from '../base/errors.js';
+import { isObject } from '../base/json.js';
+import { fileError, InputError, printable } from '../io/errors.js';
+import { refuseLfsPointer } from '../io/lfs.js';
+
+export const FILES = {
+  config: 'config.json',
+  generation: 'generation_config.json',
+  weights: 'model.safetensors',
+  index: 'model.safetensors.index.json',
+  tokenizer: 'tokenizer.json',
+  tokenizerConfig: 'tokenizer_config.json',
+  specialTokens: 'special_tokens_map.json',
+  chatTemplate: 'chat_template.jinja',
+} as const;
+
+export interface Progress {
+  readonly stage: 'download' | 'load';
+  /** The file under way, by its name in the model's folder. */
+  readonly file: string;
+  /** Of all the files of this stage. */
+  readonly doneBytes: number;
+  readonly totalBytes: number;
+}
+
+export interface Watch {
+  readonly signal?: AbortSignal;
+  readonly onProgress?: (progress: Progress) => void;
+}
+
+export type JsonObject = Readonly<Record<string, unknown>>;
+
+/** The largest tokenizers take a quarter of this. */
+const MAX_TEXT_BYTES = 128 << 20;
+
+/** A file's size, or undefined if it is absent. Anything but a file is refused, since a pipe would never end. */
+export async function sizeOfFile(path: string): Promise<number | undefined> {
+  try {
+    const found = await stat(path);
+    if (!found.isFile()) throw new InputError(`Cannot read ${printable(path)}: it is a folder or a device.`);
+    return found.size;
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
+    throw fileError('read', path, error);
+  }
+}
+
+/** Undefined if the file is absent. */
+export async function readText(path: string): Promise<string | undefined> {
+  const size = await sizeOfFile(path);
+  if (size === undefined) return undefined;
+  if (size > MAX_TEXT_BYTES) {
+    throw new InputError(
+      `${printable(path)} has ${formatBytes(size)}, past the limit of ${formatBytes(MAX_TEXT_BYTES)}. Check the file.`,
+    );
+  }
+  const bytes = await readFile(path).catch((error: unknown) => {
+    throw fileError('read', path, error);
+  });
+  refuseLfsPointer(path, bytes);
+  // Windows PowerShell saves an edited file as UTF-16.
+  const encoding = bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8';
+  try {
+    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
+  } catch {
+    throw new InputError(`${printable(path)} is not UTF-8 text. Save it as UTF-8, or download it again.`);
+  }
+}
+
+/** Undefined if the file is absent. */
+export async function readJson(path: string): Promise<JsonObject | undefined> {
+  const text = await readText(path);
+  if (text === undefined) return undefined;
+  let value: unknown;
+  try {
+    value = JSON.parse(text);
+  } catch (error) {
+    throw new InputError(
+      `${printable(path)} is not JSON: ${printable(messageOf(error))}. Mend it, or download it again.`,
+    );
+  }
+  if (!isObject(value)) throw new InputError(`${printable(path)} is not a JSON object. Mend it, or download it again.`);
+  return value;
+}

@@ -1,0 +1,46 @@
+// Turns tokens into text as they arrive, without ever splitting a character.
+
+/** A character is four bytes at most, so these hold all that the next token can continue. */
+const WINDOW_TOKENS = 4;
+/** What the first bytes of a character decode to, until the rest have come. */
+const UNFINISHED = '\ufffd';
+
+export interface Decoding {
+  /** Whether the token has any text. */
+  shows(token: number): boolean;
+  decode(tokens: readonly number[]): string;
+}
+
+const settled = (text: string): string => (text.endsWith(UNFINISHED) ? text.slice(0, -1) : text);
+
+/** A token's text depends on those before it, as with a leading space, so each is decoded after the last few. */
+export class TextStream {
+  readonly #decoding: Decoding;
+  #window: number[];
+  /** Whether the character that is held back is the prompt's, which is new text only if a token completes it. */
+  #heldFromPrompt: boolean;
+
+  constructor(decoding: Decoding, prompt: readonly number[]) {
+    this.#decoding = decoding;
+    this.#window = prompt.filter((token) => decoding.shows(token)).slice(-WINDOW_TOKENS);
+    this.#heldFromPrompt = decoding.decode(this.#window).endsWith(UNFINISHED);
+  }
+
+  push(token: number): string {
+    if (!this.#decoding.shows(token)) return '';
+    const before = settled(this.#decoding.decode(this.#window));
+    this.#window.push(token);
+    const piece = settled(this.#decoding.decode(this.#window)).slice(before.length);
+    if (this.#window.length > WINDOW_TOKENS) this.#window.shift();
+    if (piece === '' || !this.#heldFromPrompt) return piece;
+    this.#heldFromPrompt = false;
+    return piece.startsWith(UNFINISHED) ? piece.slice(1) : piece;
+  }
+
+  /** Ends the text, with a replacement character if the last one was left unfinished. */
+  flush(): string {
+    const held = !this.#heldFromPrompt && this.#decoding.decode(this.#window).endsWith(UNFINISHED);
+    this.#window = [];
+    return held ? UNFINISHED : '';
+  }
+}
