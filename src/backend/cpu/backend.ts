@@ -17,6 +17,10 @@ import { Adversary } from './adversary.js';
 import { Executor, type Memory } from './executor.js';
 import { Heap } from './heap.js';
 import { cpuInfo, RESIDENT_BLOCKS } from './info.js';
+import { Products } from './matmul/products.js';
+import { Pool } from './pool/pool.js';
+import { threadCount } from './pool/size.js';
+import { ROUTINES, WORKER_ENTRY } from './routines.js';
 import { CpuStream, type Task } from './stream.js';
 
 const LONGEST_ROUND_MS = 1;
@@ -29,8 +33,11 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly #sink: FaultSink;
   readonly #heap = new Heap();
   readonly #adversary: Adversary | undefined;
-  readonly #executor = new Executor((graph) => this.#adversary?.order(graph) ?? graph.nodes.keys());
-  readonly #shared = new Set<number>();
+  readonly #pool = new Pool(this.#heap, threadCount(process.env.FRESHET_THREADS), ROUTINES, WORKER_ENTRY);
+  readonly #executor = new Executor(
+    new Products(this.#heap, this.#pool),
+    (graph) => this.#adversary?.order(graph) ?? graph.nodes.keys(),
+  );
   readonly #busy = new Set<CpuStream>();
 
   constructor(settings: Settings, sink: FaultSink) {
@@ -50,14 +57,13 @@ export class CpuBackend implements Backend<CpuStream> {
     const { memory, bytes } = range;
     const address = this.#heap.allocate(bytes);
     if (address === undefined) return false;
-    this.#executor.blocks.set(memory, { buffer: this.#heap.buffer, address, bytes });
+    this.#executor.blocks.set(memory, { buffer: this.#heap.buffer, address, bytes, inHeap: true });
     if (this.#adversary) this.#executor.poison(range);
     return true;
   }
 
   share({ block, memory, bytes }: Shared): void {
-    this.#executor.blocks.set(block, { buffer: memory, address: 0, bytes });
-    this.#shared.add(block);
+    this.#executor.blocks.set(block, { buffer: memory, address: 0, bytes, inHeap: false });
   }
 
   locate(): Location {
@@ -70,8 +76,8 @@ export class CpuBackend implements Backend<CpuStream> {
   }
 
   release(block: number): void {
-    const { address, bytes } = this.#executor.blocks.get(block) as Memory;
-    if (!this.#shared.delete(block)) {
+    const { address, bytes, inHeap } = this.#executor.blocks.get(block) as Memory;
+    if (inHeap) {
       if (this.#adversary) this.#executor.poison({ memory: block, offset: 0, bytes });
       this.#heap.free(address, bytes);
     }
@@ -79,7 +85,7 @@ export class CpuBackend implements Backend<CpuStream> {
   }
 
   supports(definition: Definition): boolean {
-    return definition.type === 'matmul' && (definition.dtype === 'f32' || definition.dtype === 'f64');
+    return definition.type === 'matmul' && DTYPES[definition.dtype].kind === 'float';
   }
 
   /** The device thread is as near to the data as a kernel is. */
@@ -188,7 +194,9 @@ export class CpuBackend implements Backend<CpuStream> {
 
   tidy(): void {}
 
-  async close(): Promise<void> {}
+  close(): Promise<void> {
+    return this.#pool.close();
+  }
 
   #add(stream: CpuStream, task: Task): void {
     stream.tasks.push(task);

@@ -20,12 +20,14 @@ import { type CpuKernel, type CpuLaunch, PRINT_LOG } from '../../kernel/abi.js';
 import { buildCpuKernel } from '../../kernel/print-js.js';
 import type { FaultSink } from '../backend.js';
 import { RESIDENT_BLOCKS } from './info.js';
-import { matmul } from './matmul.js';
+import type { Products } from './matmul/products.js';
 
 export interface Memory {
   readonly buffer: SharedArrayBuffer;
   readonly address: number;
   readonly bytes: number;
+  /** Else it is the host's, which WebAssembly cannot reach. */
+  readonly inHeap: boolean;
 }
 
 const SLICE_MS = 0.5;
@@ -38,8 +40,10 @@ export class Executor {
   /** When each timer ran. */
   readonly times = new WeakMap<Definition, number>();
   readonly #orderOf: (graph: GraphDefinition) => Iterable<number>;
+  readonly #products: Products;
 
-  constructor(orderOf: (graph: GraphDefinition) => Iterable<number>) {
+  constructor(products: Products, orderOf: (graph: GraphDefinition) => Iterable<number>) {
+    this.#products = products;
     this.#orderOf = orderOf;
   }
 
@@ -69,9 +73,11 @@ export class Executor {
         yield* this.#launch(definition as KernelDefinition, work, sink, number, node);
         break;
       case Kind.Library: {
-        const call = definition as Matmul;
-        const [a, b, c] = accesses.map((range) => this.#view(call.dtype, range) as Float32Array);
-        yield* matmul(call, a, b, c);
+        const spans = accesses.map(({ memory, offset, bytes }) => {
+          const block = this.blocks.get(memory) as Memory;
+          return { ...block, address: block.address + offset, bytes };
+        });
+        yield* this.#products.run(definition as Matmul, spans);
         break;
       }
       case Kind.Timestamp:
@@ -130,8 +136,8 @@ export class Executor {
       block: tripleAt(values, Launch.Block),
       threads: tripleAt(values, Launch.Threads),
       sharedBytes: values[Launch.SharedBytes],
-      fault(site, index, bound, thread, block) {
-        if (!faulted) sink.failure(number, { cause: 'check', node, site, index, bound, thread, block });
+      fault(site, index, bound, thread, block, row) {
+        if (!faulted) sink.failure(number, { cause: 'check', node, site, index, bound, row, thread, block });
         faulted = true;
       },
       print(print, values) {

@@ -1,20 +1,15 @@
 // The CPU device's memory: one shared WebAssembly memory, with free spans merged as they come back.
 
-declare const WebAssembly: {
-  Memory: new (limits: {
-    initial: number;
-    maximum: number;
-    shared: true;
-  }) => { readonly buffer: SharedArrayBuffer; grow(pages: number): number };
-};
+import { sharedMemory, type WasmMemory } from './wasm/engine.js';
 
 const PAGE_BYTES = 65536;
-export const HEAP_BYTES = 65536 * PAGE_BYTES;
+export const HEAP_PAGES = 65536;
+export const HEAP_BYTES = HEAP_PAGES * PAGE_BYTES;
 
 const binOf = (bytes: number): number => Math.floor(Math.log2(bytes));
 
 export class Heap {
-  readonly #memory = new WebAssembly.Memory({ initial: 16, maximum: HEAP_BYTES / PAGE_BYTES, shared: true });
+  readonly memory: WasmMemory = sharedMemory(16, HEAP_PAGES);
   /** Free spans below `#top`: each one's end by its start, and its start by its end. */
   readonly #ends = new Map<number, number>();
   readonly #starts = new Map<number, number>();
@@ -24,7 +19,7 @@ export class Heap {
 
   /** Earlier buffers stay valid as the memory grows, for as much as they cover. */
   get buffer(): SharedArrayBuffer {
-    return this.#memory.buffer;
+    return this.memory.buffer;
   }
 
   /** The address of `bytes` bytes, or undefined if there is no room. */
@@ -55,7 +50,7 @@ export class Heap {
   #reach(end: number): boolean {
     const missing = end - this.buffer.byteLength;
     try {
-      if (missing > 0) this.#memory.grow(Math.ceil(missing / PAGE_BYTES));
+      if (missing > 0) this.memory.grow(Math.ceil(missing / PAGE_BYTES));
       return true;
     } catch (error) {
       if (error instanceof RangeError) return false;

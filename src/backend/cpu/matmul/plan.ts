@@ -1,0 +1,113 @@
+// Chooses how a product is done, and cuts it into blocks of the result.
+
+import { DTYPES } from '../../../base/dtype.js';
+import type { Matmul, MatrixStrides } from '../../../command/command.js';
+import type { FloatType } from '../wasm/floats.js';
+import { BLOCK, GROUP_BYTES, THIN } from './layout.js';
+
+/** It fixes the order of every sum, so it depends on the call alone and never on the number of threads. */
+export enum Method {
+  /** Both operands are packed. */
+  Packed,
+  /** Few rows, and the right operand's columns are contiguous. */
+  Dots,
+  /** Few rows, and its rows are contiguous. */
+  Sweep,
+}
+
+/** All that a thread needs to do a chunk. Addresses and steps are in bytes. */
+export const PLAN_FIELDS = [
+  ...['method', 'bytes', 'wideBytes', 'batch', 'm', 'n', 'k', 'blockRows', 'blockColumns', 'blocksPerChunk'],
+  ...['a', 'aBatch', 'aRow', 'aColumn', 'b', 'bBatch', 'bRow', 'bColumn', 'c', 'cBatch', 'cRow', 'cColumn'],
+] as const;
+export type Plan = Readonly<Record<(typeof PLAN_FIELDS)[number], number>>;
+
+/** Past this many rows, packing costs less than widening the right operand again for each tile. */
+const MOST_THIN_ROWS: Readonly<Record<FloatType, number>> = { f16: 4, bf16: 12, f32: 16, f64: 16 };
+/** Rough rates of one thread. */
+const PRODUCTS_PER_US = 16_000;
+const BYTES_PER_US = 16_000;
+const BLOCK_OVERHEAD_US = 0.2;
+/** Less than this is not worth handing to another thread. */
+const LEAST_CHUNK_US = 20;
+/** Other streams wait while the device thread is in a chunk. */
+const LONGEST_CHUNK_US = 5000;
+/** Threads that run at different speeds end together only if each has several chunks. */
+const CHUNKS_PER_THREAD = 3;
+/** Smaller blocks would spend too much of their time packing. */
+const LEAST_SIDE = 64;
+/** Blocks are cut at multiples of this, which every tile's width divides. */
+const GRAIN = 16;
+
+const flipped = ({ batch, row, column }: MatrixStrides): MatrixStrides => ({ batch, row: column, column: row });
+
+function methodFor(dtype: FloatType, m: number, n: number, k: number, b: MatrixStrides, group: number): Method {
+  if (m > MOST_THIN_ROWS[dtype]) return Method.Packed;
+  if (b.row === 1 && k >= 2 * group) return Method.Dots;
+  return b.column === 1 && n >= group ? Method.Sweep : Method.Packed;
+}
+
+/** The length of the parts when `length` is cut evenly into at least `parts`, as near as the grain allows. */
+function cut(length: number, parts: number): number {
+  return Math.ceil(length / parts / GRAIN) * GRAIN;
+}
+
+/** `addresses` are those of the operands and the result. */
+export function planProduct(
+  call: Matmul,
+  addresses: readonly number[],
+  threads: number,
+): { plan: Plan; chunks: number; costUs: number } {
+  const { batch, k } = call;
+  const { bytes } = DTYPES[call.dtype];
+  const wideBytes = Math.max(bytes, 4);
+  const group = GROUP_BYTES / wideBytes;
+  const result = { batch: call.m * call.n, row: call.n, column: 1 };
+  // A narrow result is made as its transpose, which is thin.
+  const flips = call.n < group && call.n < call.m;
+  const [m, n] = flips ? [call.n, call.m] : [call.m, call.n];
+  const [a, b, c] = flips ? [call.b, call.a, result].map(flipped) : [call.a, call.b, result];
+  const method = methodFor(call.dtype as FloatType, m, n, k, b, group);
+
+  const elementUs = Math.max((m * wideBytes) / 4 / PRODUCTS_PER_US, bytes / BYTES_PER_US);
+  const costUs = batch * (BLOCK_OVERHEAD_US + n * k * elementUs);
+  const worthwhile = Math.max(1, Math.floor(costUs / LEAST_CHUNK_US));
+  const wanted = Math.min(
+    worthwhile,
+    Math.max(costUs / LONGEST_CHUNK_US, threads === 1 ? 1 : threads * CHUNKS_PER_THREAD),
+  );
+  const most = method === Method.Packed ? BLOCK : THIN;
+  let blockRows = cut(m, Math.ceil(m / most.rows));
+  let blockColumns = cut(n, Math.ceil((n * wideBytes) / most.widthBytes));
+  const count = (): number => batch * Math.ceil(m / blockRows) * Math.ceil(n / blockColumns);
+  while (count() < wanted && Math.max(blockRows, blockColumns) > LEAST_SIDE) {
+    if (blockRows > blockColumns) blockRows = cut(m, 2 * Math.ceil(m / blockRows));
+    else blockColumns = cut(n, 2 * Math.ceil(n / blockColumns));
+  }
+  const blocksPerChunk = Math.max(1, Math.floor(count() / worthwhile));
+  const plan: Plan = {
+    method,
+    bytes,
+    wideBytes,
+    batch,
+    m,
+    n,
+    k,
+    blockRows,
+    blockColumns,
+    blocksPerChunk,
+    a: addresses[flips ? 1 : 0],
+    aBatch: a.batch * bytes,
+    aRow: a.row * bytes,
+    aColumn: a.column * bytes,
+    b: addresses[flips ? 0 : 1],
+    bBatch: b.batch * bytes,
+    bRow: b.row * bytes,
+    bColumn: b.column * bytes,
+    c: addresses[2],
+    cBatch: c.batch * bytes,
+    cRow: c.row * bytes,
+    cColumn: c.column * bytes,
+  };
+  return { plan, chunks: Math.ceil(count() / blocksPerChunk), costUs };
+}

@@ -1,0 +1,142 @@
+// WebAssembly for a product's inner loops, each of which keeps a small tile of sums in registers.
+
+import { DTYPES } from '../../../base/dtype.js';
+import type { Code, Procedure } from '../wasm/encoding.js';
+import { type Arithmetic, elementsOf, type FloatType, ZERO } from '../wasm/floats.js';
+import { i32, i32x4, v128 } from '../wasm/instructions.js';
+import { advance, type Declare, type Local, procedure, repeat, set, times, walk } from '../wasm/procedure.js';
+import { BLOCK_PITCH, DOT_COLUMNS, GROUP_BYTES, THIN_PITCH, TILE_ROWS } from './layout.js';
+
+// In all of them `a` is the widened left operand, and the tile is added to the sums in scratch memory. `keep` is a mask
+// on those: zero for the first stretch of k, and all ones after it.
+
+type Tile = readonly (readonly Local[])[];
+
+function tileOf(local: Declare, rows: number, columns: number): Tile {
+  return times(rows, () => times(columns, () => local('v128')));
+}
+
+const clear = (tile: Tile): Code => tile.flat().map((sum) => set(sum, ZERO));
+
+/** Adds the outer product of a column of `a` and a group. */
+function addOuter(wide: Arithmetic, tile: Tile, a: Local, pitch: number, group: readonly Local[], splat: Local): Code {
+  return tile.map((sums, row) => [
+    set(splat, wide.loadSplat(a, row * pitch)),
+    sums.map((sum, half) => set(sum, wide.multiplyAdd(splat, group[half], sum))),
+  ]);
+}
+
+function flush(wide: Arithmetic, tile: Tile, { sums, pitch, keep }: Record<'sums' | 'pitch' | 'keep', Local>): Code {
+  return tile.map((vectors, row) => {
+    const at = i32.add(sums, i32.mul(pitch, row));
+    const kept = (half: number): Code => v128.and(v128.load(at, 16 * half), i32x4.splat(keep));
+    return vectors.map((sum, half) => v128.store(at, wide.add(sum, kept(half)), 16 * half));
+  });
+}
+
+/** `count` tiles, one below another, against one packed panel. */
+function packed(dtype: FloatType, rows: number): Procedure {
+  return procedure(`packed${rows}`, ['a', 'panel', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
+    const { wide } = elementsOf(dtype, local);
+    const [a, b] = times(2, () => local('i32'));
+    const [splat, ...group] = times(3, () => local('v128'));
+    const tile = tileOf(local, rows, 2);
+    return repeat(local, p.count, [
+      clear(tile),
+      set(a, p.a),
+      set(b, p.panel),
+      walk(local, a, wide.bytes, p.depth, [
+        group.map((vector, half) => set(vector, v128.load(b, 16 * half))),
+        addOuter(wide, tile, a, BLOCK_PITCH, group, splat),
+        advance(b, GROUP_BYTES),
+      ]),
+      flush(wide, tile, p),
+      advance(p.a, rows * BLOCK_PITCH),
+      advance(p.sums, i32.mul(p.pitch, rows)),
+    ]);
+  });
+}
+
+/** `count` tiles, side by side, along a few contiguous rows of the right operand as it is stored. */
+function sweep(dtype: FloatType, rows: number): Procedure {
+  return procedure(`sweep${rows}`, ['a', 'b', 'rowStep', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
+    const { wide, loadGroup } = elementsOf(dtype, local);
+    const [a, b] = times(2, () => local('i32'));
+    const [splat, ...group] = times(3, () => local('v128'));
+    const tile = tileOf(local, rows, 2);
+    return repeat(local, p.count, [
+      clear(tile),
+      set(a, p.a),
+      set(b, p.b),
+      walk(local, a, wide.bytes, p.depth, [
+        loadGroup(group, b),
+        addOuter(wide, tile, a, THIN_PITCH, group, splat),
+        advance(b, p.rowStep),
+      ]),
+      flush(wide, tile, p),
+      advance(p.b, 2 * wide.lanes * DTYPES[dtype].bytes),
+      advance(p.sums, GROUP_BYTES),
+    ]);
+  });
+}
+
+/** Leaves the total of a vector's lanes in its first. */
+function addLanes(wide: Arithmetic, sum: Local): Code {
+  const fold = (lanes: readonly number[]): Code => set(sum, wide.add(sum, v128.shuffle(sum, sum, lanes)));
+  return [fold([2, 3, 0, 1]), wide.lanes === 4 ? fold([1, 0, 3, 2]) : []];
+}
+
+/** `count` tiles of dot products, side by side, with contiguous columns of the right operand as it is stored. */
+function dots(dtype: FloatType, rows: number, columns: number): Procedure {
+  const params = ['a', 'b', 'columnStep', 'depth', 'count', 'sums', 'pitch', 'keep'] as const;
+  return procedure(`dots${rows}x${columns}`, params, (p, local) => {
+    const { wide, loadGroup, loadOne } = elementsOf(dtype, local);
+    const [a, b] = times(2, () => local('i32'));
+    const left = local('v128');
+    const right = tileOf(local, columns, 2);
+    const tile = tileOf(local, rows, columns);
+    // The engine does all of a turn's loads before its arithmetic, so whole groups spill registers, except with
+    // one row. Halves come a group at a time even so, which widens them in fewer steps.
+    const vectors = rows === 1 || DTYPES[dtype].bytes === 2 ? 2 : 1;
+    const size = vectors * wide.lanes;
+    const columnAt = (column: number): Code => i32.add(b, i32.mul(p.columnStep, column));
+    const multiply = (load: Arithmetic['loadOne'], half: number): Code =>
+      tile.map((sums, row) => [
+        set(left, load(a, row * THIN_PITCH + 16 * half)),
+        sums.map((sum, column) => set(sum, wide.multiplyAdd(left, right[column][half], sum))),
+      ]);
+    const addTotal = (sum: Local, at: Code, offset: number): Code => [
+      addLanes(wide, sum),
+      wide.storeOne(at, wide.add(sum, v128.and(wide.loadOne(at, offset), i32x4.splat(p.keep))), offset),
+    ];
+    return repeat(local, p.count, [
+      clear(tile),
+      set(a, p.a),
+      set(b, p.b),
+      walk(local, a, 16 * vectors, i32.shrU(p.depth, Math.log2(size)), [
+        right.map((group, column) =>
+          vectors === 2 ? loadGroup(group, columnAt(column)) : set(group[0], v128.load(columnAt(column))),
+        ),
+        times(vectors, (half) => multiply(v128.load, half)),
+        advance(b, size * DTYPES[dtype].bytes),
+      ]),
+      walk(local, a, wide.bytes, i32.and(p.depth, size - 1), [
+        right.map(([first], column) => loadOne(first, columnAt(column))),
+        multiply(wide.loadOne, 0),
+        advance(b, DTYPES[dtype].bytes),
+      ]),
+      tile.map((sums, row) =>
+        sums.map((sum, column) => addTotal(sum, i32.add(p.sums, i32.mul(p.pitch, row)), column * wide.bytes)),
+      ),
+      advance(p.b, i32.mul(p.columnStep, columns)),
+      advance(p.sums, columns * wide.bytes),
+    ]);
+  });
+}
+
+export function tiles(dtype: FloatType): Procedure[] {
+  return [
+    ...times(TILE_ROWS, (less) => [packed(dtype, less + 1), sweep(dtype, less + 1)]),
+    ...DOT_COLUMNS.map((columns, less) => [dots(dtype, less + 1, columns), dots(dtype, less + 1, 1)]),
+  ].flat();
+}

@@ -1,0 +1,151 @@
+// Runs jobs of WebAssembly in chunks, on the device thread and on workers that share its heap.
+
+import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads';
+import { messageOf } from '../../../base/errors.js';
+import type { Heap } from '../heap.js';
+import { compileModule, type Exports, instantiate } from '../wasm/engine.js';
+import { Board, type Routines, SCRATCH_BYTES, type Shipment, type WorkerData } from './board.js';
+
+/** A module, and the routine that calls it. */
+export interface Program extends Shipment {
+  readonly id: number;
+  readonly kernels: Exports;
+}
+
+/** Its chunks may run in any order, on any threads. */
+export interface Job {
+  readonly program: Program;
+  readonly args: readonly number[];
+  readonly chunks: number;
+  /** About how long it would take one thread. */
+  readonly costUs: number;
+}
+
+/** Starting workers takes milliseconds, so it waits until this much work could have been shared. */
+const START_AFTER_US = 10_000;
+const SLICE_MS = 0.5;
+const SPIN_MS = 0.1;
+
+export class Pool {
+  readonly threads: number;
+  readonly #heap: Heap;
+  readonly #routines: Routines;
+  readonly #entry: URL;
+  readonly #scratch: number;
+  readonly #board: Board;
+  readonly #programs: Program[] = [];
+  /** Those that are alive, by their thread number. */
+  readonly #workers = new Map<number, { readonly worker: Worker; readonly port: MessagePort }>();
+  #sharableUs = 0;
+  #posted = false;
+  /** Why a worker ended, until a job has failed for it. */
+  #loss: string | undefined;
+
+  /** `entry` is a script that serves the same routines. Scratch is set aside now, so that a full heap stops no job. */
+  constructor(heap: Heap, threads: number, routines: Routines, entry: URL) {
+    const scratch = heap.allocate(threads * SCRATCH_BYTES);
+    if (scratch === undefined) throw new Error(`there is no memory for ${threads} threads`);
+    this.threads = threads;
+    this.#heap = heap;
+    this.#routines = routines;
+    this.#entry = entry;
+    this.#scratch = scratch;
+    this.#board = Board.create(threads);
+  }
+
+  get workers(): number {
+    return this.#workers.size;
+  }
+
+  load(bytes: Uint8Array, routine: string): Program {
+    const module = compileModule(bytes);
+    const program = { module, routine, id: this.#programs.length, kernels: instantiate(module, this.#heap.memory) };
+    this.#programs.push(program);
+    for (const { port } of this.#workers.values()) port.postMessage({ module, routine } satisfies Shipment);
+    return program;
+  }
+
+  /** Pauses between slices. When it returns or throws, no thread is still at work on the job. */
+  *run(job: Job): Generator<void> {
+    const { program, args, chunks, costUs } = job;
+    const runChunk = this.#routines[program.routine](program.kernels, args, this.#scratch);
+    if (chunks === 1) return runChunk(0);
+    const starts = this.#sharableUs < START_AFTER_US && this.#sharableUs + costUs >= START_AFTER_US;
+    this.#sharableUs += costUs;
+    if (starts) for (let thread = 1; thread < this.threads; thread++) this.#start(thread);
+    // Another stream's job may have the workers. This one then goes on alone, and shares what is left when it can.
+    let pauseAt = performance.now() + SLICE_MS;
+    for (let first = 0; first < chunks; first++) {
+      if (!this.#posted) {
+        this.#reportLoss();
+        if (this.#workers.size > 0) return yield* this.#share(job, first, runChunk);
+      }
+      runChunk(first);
+      if (performance.now() < pauseAt) continue;
+      yield;
+      pauseAt = performance.now() + SLICE_MS;
+    }
+  }
+
+  /** Workers are left to end by themselves: one terminated while it loads its code leaks the open files. */
+  async close(): Promise<void> {
+    this.#board.close();
+    const workers = [...this.#workers.values()].map(({ worker }) => worker);
+    for (const worker of workers) worker.ref();
+    await Promise.all(workers.map((worker) => new Promise((ended) => worker.on('exit', ended))));
+  }
+
+  #start(thread: number): void {
+    const { port1: port, port2: shipments } = new MessageChannel();
+    const scratch = this.#scratch + thread * SCRATCH_BYTES;
+    const workerData: WorkerData = { board: this.#board.buffer, heap: this.#heap.memory, shipments, thread, scratch };
+    const worker = new Worker(this.#entry, { workerData, transferList: [shipments], execArgv: [] });
+    let cause: string | undefined;
+    worker.on('error', (error) => {
+      cause = messageOf(error);
+    });
+    worker.on('exit', (status) => {
+      this.#workers.delete(thread);
+      this.#loss = `a worker thread ended: ${cause ?? `status ${status}`}`;
+      port.close();
+    });
+    worker.unref();
+    for (const { module, routine } of this.#programs) port.postMessage({ module, routine } satisfies Shipment);
+    this.#workers.set(thread, { worker, port });
+  }
+
+  *#share({ program, args, chunks }: Job, first: number, runChunk: (chunk: number) => void): Generator<void> {
+    const board = this.#board;
+    this.#posted = true;
+    board.post(program.id, args, first, chunks);
+    for (let pauseAt = performance.now() + SLICE_MS; !board.finished; ) {
+      const chunk = board.claim();
+      if (chunk >= 0) {
+        try {
+          runChunk(chunk);
+        } catch (error) {
+          board.fail(messageOf(error));
+        }
+        board.finish();
+      } else if (this.#loss !== undefined && ![...this.#workers.keys()].some((thread) => board.isActive(thread))) {
+        // What is unfinished was in the hands of a worker that has ended.
+        break;
+      } else {
+        board.awaitFinish(SPIN_MS, SLICE_MS);
+      }
+      if (performance.now() < pauseAt || board.finished) continue;
+      yield;
+      pauseAt = performance.now() + SLICE_MS;
+    }
+    this.#posted = false;
+    this.#reportLoss();
+    if (board.failure !== undefined) throw new Error(board.failure);
+  }
+
+  /** One job fails for a lost worker, and later ones run on the threads that are left. */
+  #reportLoss(): void {
+    const loss = this.#loss;
+    this.#loss = undefined;
+    if (loss !== undefined) throw new Error(loss);
+  }
+}

@@ -1,0 +1,8 @@
+// What the CPU device's threads can be asked to do.
+
+import { multiplyBlocks } from './matmul/blocks.js';
+import type { Routines } from './pool/board.js';
+
+export const ROUTINES: Routines = { matmul: multiplyBlocks };
+
+export const WORKER_ENTRY = new URL('./worker.js', import.meta.url);
