@@ -4,6 +4,7 @@ import { describe } from '../base/errors.js';
 import type { Device } from '../index.js';
 import { type ModelConfig, readConfig } from './config.js';
 import type { Watch } from './files.js';
+import { findModel } from './hub.js';
 import { readTokenizer, type Tokenizer } from './tokenizer.js';
 import { loadWeights, type WeightDType, type Weights } from './weights.js';
 
@@ -48,7 +49,7 @@ function checkArguments(gpu: Device, source: string, options: LoadOptions): void
 export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
-  const folder = source;
+  const folder = await findModel(source, options);
   const config = await readConfig(folder);
   const tokenizer = await readTokenizer(folder);
   return { config, tokenizer, weights: await loadWeights(gpu, folder, config, options) };
