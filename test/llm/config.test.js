@@ -1,0 +1,153 @@
+// Configs as transformers writes them, and the options that are refused.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { parseConfig, readConfig } from '../../dist/llm/config.js';
+import { folderOf } from '../io/scratch.js';
+import { seeded } from '../support/random.js';
+import { jsonOf, MODELS, refusal } from './models.js';
+
+const parse = (config, generation) => parseConfig('model', config, generation);
+const changed = (name, options) => parse({ ...jsonOf(name, 'config.json'), ...options });
+
+const SCALING = { factor: 32, high_freq_factor: 4, low_freq_factor: 1, original_max_position_embeddings: 8192 };
+const LLAMA_1B = {
+  architectures: ['LlamaForCausalLM'],
+  attention_bias: false,
+  attention_dropout: 0,
+  bos_token_id: 128000,
+  eos_token_id: 128001,
+  head_dim: 64,
+  hidden_act: 'silu',
+  hidden_size: 2048,
+  initializer_range: 0.02,
+  intermediate_size: 8192,
+  max_position_embeddings: 131072,
+  mlp_bias: false,
+  model_type: 'llama',
+  num_attention_heads: 32,
+  num_hidden_layers: 16,
+  num_key_value_heads: 8,
+  pretraining_tp: 1,
+  rms_norm_eps: 1e-5,
+  tie_word_embeddings: true,
+  use_cache: true,
+  vocab_size: 128256,
+};
+
+test('the shape of Llama 3.2 1B, as versions 4 and 5 write it', () => {
+  const older = { torch_dtype: 'bfloat16', rope_theta: 5e5, rope_scaling: { ...SCALING, rope_type: 'llama3' } };
+  const newer = { dtype: 'bfloat16', rope_parameters: { ...SCALING, rope_type: 'llama3', rope_theta: 5e5 } };
+  for (const rest of [older, newer]) {
+    assert.deepEqual(parse({ ...LLAMA_1B, ...rest }, { eos_token_id: [128001, 128009], temperature: 0.6 }), {
+      architecture: 'llama',
+      vocabulary: 128256,
+      hidden: 2048,
+      layers: 16,
+      heads: 32,
+      kvHeads: 8,
+      headSize: 64,
+      intermediate: 8192,
+      context: 131072,
+      norm: 'rms',
+      epsilon: 1e-5,
+      activation: 'swiglu',
+      rotary: {
+        base: 5e5,
+        scaling: { factor: 32, lowFrequencyFactor: 1, highFrequencyFactor: 4, originalContext: 8192 },
+      },
+      stopTokens: [128001, 128009],
+      biases: { qkv: false, output: false, mlp: false },
+      tied: true,
+    });
+  }
+});
+
+test("absent options take the defaults of transformers' config classes", () => {
+  const keys = [
+    'vocabulary',
+    'hidden',
+    'layers',
+    'kvHeads',
+    'intermediate',
+    'context',
+    'epsilon',
+    'tied',
+    'stopTokens',
+  ];
+  const defaults = (type) => keys.map((key) => parse({ model_type: type })[key]);
+  assert.deepEqual(defaults('llama'), [32000, 4096, 32, 32, 11008, 2048, 1e-6, false, [2]]);
+  assert.deepEqual(defaults('qwen2'), [151936, 4096, 32, 32, 22016, 32768, 1e-6, false, []]);
+  assert.deepEqual(defaults('gpt2'), [50257, 768, 12, 12, 3072, 1024, 1e-5, true, [50256]]);
+  assert.deepEqual(parse({ model_type: 'llama', rope_scaling: null }).rotary, { base: 10000 });
+});
+
+test('a sliding window that no layer uses is accepted', () => {
+  const window = { layer_types: undefined, sliding_window: 32768, use_mrope: false };
+  changed('qwen2', { ...window, use_sliding_window: false, max_window_layers: 1 });
+  changed('qwen2', { ...window, use_sliding_window: true, max_window_layers: 2 });
+});
+
+for (const [name, options, message] of [
+  ['llama', { model_type: 'mamba' }, /model_type is "mamba".*llama, qwen2, gpt2/],
+  ['llama', { model_type: 'constructor' }, /model_type is "constructor"/],
+  ['llama', { model_type: null }, /model_type is missing/],
+  ['llama', { architectures: ['LlamaForSequenceClassification'] }, /LlamaForSequenceClassification/],
+  ['llama', { logit_softcapping: 30 }, /unknown option "logit_softcapping"/],
+  ['llama', { rope_scaling: { type: 'yarn', factor: 4 } }, /rope_scaling.type is "yarn"/],
+  ['llama', { rope_parameters: { rope_type: 'linear', factor: 2 } }, /rope_parameters.rope_type is "linear"/],
+  ['llama', { rope_parameters: { mrope_section: [2, 3] } }, /unknown option "rope_parameters.mrope_section"/],
+  ['llama', { rope_parameters: { rope_type: 'llama3', factor: 2 } }, /low_freq_factor is missing/],
+  ['llama', { partial_rotary_factor: 0.5 }, /partial_rotary_factor is 0.5/],
+  ['llama', { rope_interleaved: true }, /rope_interleaved is true/],
+  ['llama', { quantization_config: { quant_method: 'gptq' } }, /quantization_config.*gptq/],
+  ['llama', { hidden_act: 'relu' }, /hidden_act is "relu"/],
+  ['llama', { num_key_value_heads: 3 }, /num_key_value_heads is 3.*divisor/],
+  ['llama', { head_dim: 15 }, /head size is 15/],
+  ['llama', { num_hidden_layers: 1e9 }, /num_hidden_layers.*from 1 to 1024/],
+  ['llama', { hidden_size: '64' }, /hidden_size is "64"/],
+  ['llama', { eos_token_id: 'end' }, /eos_token_id/],
+  [
+    'qwen2',
+    { layer_types: null, use_sliding_window: true, sliding_window: 8, max_window_layers: 1 },
+    /use_sliding_window/,
+  ],
+  ['qwen2', { layer_types: ['full_attention', 'sliding_attention'] }, /layer_types has a sliding window/],
+  ['gpt2', { scale_attn_by_inverse_layer_idx: true }, /scale_attn_by_inverse_layer_idx is true/],
+  ['gpt2', { scale_attn_weights: false }, /scale_attn_weights is false/],
+  ['gpt2', { add_cross_attention: true }, /add_cross_attention/],
+  ['gpt2', { n_head: 5 }, /32, is not a multiple of the 5/],
+]) {
+  test(`${name} with ${JSON.stringify(options)} is refused`, () => {
+    assert.throws(() => changed(name, options), refusal(message));
+  });
+}
+
+test('any damage gives an InputError, or a config whose sizes make sense', () => {
+  const junk = [null, undefined, -1, 0, 1.5, 7, 1e99, '', 'x', true, false, [], [[]], [null], {}, { type: {} }];
+  for (let seed = 0; seed < 3000; seed++) {
+    const { pick } = seeded(seed);
+    const config = jsonOf(pick(MODELS), 'config.json');
+    const place = pick([config, config, config.rope_parameters ?? config]);
+    place[pick(Object.keys(place))] = pick(junk);
+    let parsed;
+    try {
+      parsed = parse(config);
+    } catch (error) {
+      assert.equal(error.name, 'InputError', `seed ${seed}: ${error.stack}`);
+      continue;
+    }
+    const { vocabulary, hidden, layers, heads, kvHeads, headSize, intermediate, context, epsilon } = parsed;
+    const sizes = [vocabulary, hidden, layers, heads / kvHeads, headSize, intermediate, context];
+    assert.ok(epsilon > 0 && sizes.every((size) => Number.isInteger(size) && size > 0), `seed ${seed}`);
+  }
+});
+
+test('the file may have a byte order mark, and must be a JSON object', async () => {
+  const read = (content) => readConfig(folderOf({ 'config.json': content }));
+  const text = '\ufeff{\r\n"model_type": "gpt2"}';
+  for (const encoding of ['utf8', 'utf16le']) assert.equal((await read(Buffer.from(text, encoding))).hidden, 768);
+  await assert.rejects(read('{"model_type": "gp'), refusal(/config.json is not JSON/));
+  await assert.rejects(read('[]'), refusal(/not a JSON object/));
+  await assert.rejects(readConfig(folderOf()), refusal(/has no config.json/));
+});
