@@ -23,13 +23,15 @@ const CASES = [
 
 const cpu = await open('cpu');
 
+/** Zeros are quick to make, and the kernels take no short cuts for them. */
 function matrices(count, dtype, rows, columns, letter) {
   const shape = letter === 't' ? [columns, rows] : [rows, columns];
-  const data = new Float32Array(rows * columns).map(() => Math.random() - 0.5);
-  return scope(() => {
-    const first = cpu.tensor(data, { shape, dtype });
-    return Array.from({ length: count }, () => (letter === 't' ? first.copy().transpose() : first.copy()));
-  });
+  return scope(() =>
+    Array.from({ length: count }, () => {
+      const matrix = cpu.main.zeros(dtype, rows * columns).asTensor(shape);
+      return letter === 't' ? matrix.transpose() : matrix;
+    }),
+  );
 }
 
 async function measure([dtype, m, k, n, layout]) {
@@ -38,10 +40,10 @@ async function measure([dtype, m, k, n, layout]) {
   const weights = matrices(m <= 32 ? Math.ceil(WEIGHT_BYTES / bytes) : 1, dtype, k, n, layout[1]);
   let turn = 0;
   async function msEach(calls) {
-    await cpu.synchronize();
+    await cpu.main.finished();
     const startedAt = performance.now();
     for (let call = 0; call < calls; call++) x.matmul(weights[turn++ % weights.length]).free();
-    await cpu.synchronize();
+    await cpu.main.finished();
     return (performance.now() - startedAt) / calls;
   }
   let calls = 1;
