@@ -103,11 +103,14 @@ async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: W
     return buffer;
   };
   try {
-    const homes = layout.targets.map((target) => {
+    const homes: { target: Target; buffer: DeviceBuffer<WeightDType>; columns: number }[] = [];
+    for (const target of layout.targets) {
       const columns = target.shape[1] ?? 1;
       const buffer = allocate(target.shape.length === 1 ? 'f32' : dtype, lengthOf(target), target.filledRows * columns);
-      return { target, buffer, columns };
-    });
+      homes.push({ target, buffer, columns });
+      // Each doubling of the memory in use forces a collection, and those must not all fall in one turn.
+      await stream.ready;
+    }
     // In the order of the files, which a disk reads fastest.
     const jobs = homes
       .flatMap((home) => home.target.parts.map((part) => ({ ...home, part })))
