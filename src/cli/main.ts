@@ -20,6 +20,7 @@ interface Entry {
 
 const COMMANDS: Readonly<Record<string, Entry>> = {
   train: { summary: 'train a classifier from a CSV file or IDX files', load: () => import('./train.js') },
+  generate: { summary: 'generate text from a language model', load: () => import('./generate.js') },
   check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./check.js') },
   bench: { summary: 'measure the runtime on this machine', load: () => import('./bench.js') },
   doctor: { summary: 'list devices and libraries, and what to install', load: () => import('./doctor.js') },
@@ -28,7 +29,7 @@ const COMMANDS: Readonly<Record<string, Entry>> = {
 const USAGE = `Usage: freshet COMMAND [options]
 
 ${Object.entries(COMMANDS)
-  .map(([name, { summary }]) => `  ${name.padEnd(8)}${summary}`)
+  .map(([name, { summary }]) => `  ${name.padEnd(10)}${summary}`)
   .join('\n')}
 
 \`freshet COMMAND --help\` lists a command's options, and \`freshet --version\` prints the version.
