@@ -1,0 +1,118 @@
+// An HTTP server that streams completions from one model. Each request is a generation with a cache of its own.
+//
+//   node examples/completion-server.js HuggingFaceTB/SmolLM2-135M-Instruct --port 8080
+//   curl -N localhost:8080/completions -d '{ "prompt": "Once upon a time", "maxTokens": 32 }'
+//
+// The body has `prompt`, as text or token ids, or `messages`; and any of maxTokens, temperature, topK, topP, seed and
+// stopTokens. The answer has a line of JSON for each token. A generation that fails ends with a line that has `error`.
+// With no model, the program asks a tiny random one for a completion, and ends.
+
+import { once } from 'node:events';
+import { realpathSync } from 'node:fs';
+import { createServer } from 'node:http';
+import { fileURLToPath } from 'node:url';
+import { parseArgs } from 'node:util';
+import { open } from 'freshet';
+import { loadModel } from 'freshet/llm';
+
+// Tokenizing holds the event loop, and each generation holds device memory, so both are bounded.
+const MAX_BODY_BYTES = 64 * 1024;
+const MAX_TOKENS = 4096;
+const MAX_GENERATIONS = 16;
+
+class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+async function readBody(request) {
+  const chunks = [];
+  let bytes = 0;
+  for await (const chunk of request.iterator({ destroyOnReturn: false })) {
+    bytes += chunk.length;
+    if (bytes > MAX_BODY_BYTES) throw new Refusal(413, `The body is past the limit of ${MAX_BODY_BYTES} bytes.`);
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks).toString();
+}
+
+/** `generate` checks its prompt and options at the call, before any work. */
+function start(model, body, signal) {
+  try {
+    const { prompt, messages, maxTokens = 128, temperature, topK, topP, seed, stopTokens } = JSON.parse(body);
+    if (maxTokens > MAX_TOKENS) throw new RangeError(`maxTokens is at most ${MAX_TOKENS}.`);
+    const options = { maxTokens, temperature, topK, topP, seed, stopTokens, signal };
+    return model.generate(messages === undefined ? prompt : { messages }, options);
+  } catch (error) {
+    throw new Refusal(400, error.message);
+  }
+}
+
+/** Resolves to a server that is listening on localhost. Port 0 takes any free one. */
+export async function serve(model, port) {
+  let running = 0;
+
+  async function complete(request, response, signal) {
+    if (request.method !== 'POST' || request.url !== '/completions') throw new Refusal(404, 'POST to /completions.');
+    const body = await readBody(request);
+    if (running === MAX_GENERATIONS) throw new Refusal(503, 'The server is busy. Try again.');
+    running++;
+    try {
+      const steps = start(model, body, signal);
+      response.writeHead(200, { 'content-type': 'application/x-ndjson' });
+      for await (const { token, text, finish } of steps) {
+        if (!response.write(`${JSON.stringify({ token, text, finish })}\n`)) await once(response, 'drain', { signal });
+      }
+    } finally {
+      running--;
+    }
+  }
+
+  const server = createServer(async (request, response) => {
+    const hungUp = new AbortController();
+    response.on('close', () => hungUp.abort());
+    try {
+      await complete(request, response, hungUp.signal);
+      response.end();
+    } catch (error) {
+      if (hungUp.signal.aborted) return;
+      if (!response.headersSent) {
+        response.writeHead(error.status ?? 500, { 'content-type': 'application/json', connection: 'close' });
+      }
+      response.end(`${JSON.stringify({ error: error.message })}\n`);
+    }
+  });
+  await once(server.listen(port, '127.0.0.1'), 'listening');
+  return server;
+}
+
+async function main() {
+  const { values, positionals } = parseArgs({
+    options: { port: { type: 'string', default: '8080' } },
+    allowPositionals: true,
+  });
+  const [source] = positionals;
+  const gpu = await open();
+  const model = await loadModel(
+    gpu,
+    source ?? fileURLToPath(new URL('../test/fixtures/models/llama', import.meta.url)),
+  );
+  const server = await serve(model, source === undefined ? 0 : Number(values.port));
+  const url = `http://127.0.0.1:${server.address().port}/completions`;
+  console.log(`Listening on ${url}`);
+  if (source === undefined) {
+    const body = JSON.stringify({ prompt: 'Once upon a time', maxTokens: 4 });
+    const answer = await (await fetch(url, { method: 'POST', body })).text();
+    console.log(answer.trimEnd());
+    if (!answer.includes('"finish"')) process.exitCode = 1;
+  } else {
+    await once(process, 'SIGINT');
+  }
+  server.closeAllConnections();
+  await once(server.close(), 'close');
+  await gpu.close();
+}
+
+if (process.argv[1] && realpathSync(process.argv[1]) === fileURLToPath(import.meta.url)) await main();
