@@ -1,4 +1,5 @@
 // How late a 1 ms timer runs in the example server under 8 generations, of which one faults and one is cancelled.
+// If the model has a tokenizer, 60 KB of text is encoded beside them.
 // Usage: llm-server.js MODEL_DIR [PROMPT_TOKENS] [NEW_TOKENS]. The clients run in a process of their own.
 
 import assert from 'node:assert/strict';
@@ -12,6 +13,7 @@ import { serve } from '../examples/completion-server.js';
 const GENERATIONS = 8;
 const [FAULTING, CANCELLED] = [2, 5];
 const ROUNDS = 5;
+const TEXT_CHARACTERS = 60_000;
 
 async function ask(url, body, cancel) {
   const response = await fetch(url, { method: 'POST', body: JSON.stringify(body) });
@@ -51,11 +53,26 @@ function summary(delays) {
   return { p99: sorted[Math.floor(0.99 * sorted.length)], max: sorted.at(-1), samples: sorted.length };
 }
 
+/** Its words differ, since the tokenizer remembers those that it has seen. */
+function longText(round) {
+  const word = (_, at) => (36 ** 4 + 131 * at + round).toString(36);
+  return Array.from({ length: TEXT_CHARACTERS / 6 }, word).join(' ');
+}
+
+function tokenizerOf(model) {
+  try {
+    return model.tokenizer;
+  } catch {
+    return undefined;
+  }
+}
+
 async function measure(folder, promptTokens = 128, maxTokens = 128) {
   const clients = fork(fileURLToPath(import.meta.url));
   await once(clients, 'message');
   const gpu = await open();
-  const model = await loadModel(gpu, folder);
+  const [model, loadDelays] = await withTimer(() => loadModel(gpu, folder));
+  const tokenizer = tokenizerOf(model);
   const server = await serve(model, 0);
   const url = `http://127.0.0.1:${server.address().port}/completions`;
   const { vocabulary } = model.config;
@@ -68,10 +85,13 @@ async function measure(folder, promptTokens = 128, maxTokens = 128) {
 
   const rounds = [];
   for (let round = 0; round < ROUNDS; round++) {
+    const text = longText(round);
     const startMs = performance.now();
     clients.send({ url, bodies });
+    const encoding = tokenizer?.encode(text);
     const [[answers], delays] = await withTimer(() => once(clients, 'message'));
     const seconds = (performance.now() - startMs) / 1000;
+    await encoding;
     const whole = answers.filter((_, row) => row !== FAULTING && row !== CANCELLED);
     assert.ok(answers[FAULTING].at(-1).error, 'A token id out of range went unreported.');
     for (const lines of whole) assert.equal(lines.at(-1).finish, 'length', lines.at(-1).error);
@@ -90,6 +110,7 @@ async function measure(folder, promptTokens = 128, maxTokens = 128) {
     promptTokens,
     maxTokens,
     timerDelayMs: summary(later.flatMap(({ delays }) => delays)),
+    loading: summary(loadDelays),
     firstRound: summary(first.delays),
     tokensPerSecond: later.map(({ tokensPerSecond }) => Math.round(tokensPerSecond)),
   };

@@ -15,7 +15,7 @@ import { parseArgs } from 'node:util';
 import { open } from 'freshet';
 import { loadModel } from 'freshet/llm';
 
-// Tokenizing holds the event loop, and each generation holds device memory, so both are bounded.
+// Prompts take turns on the tokenizer's thread, and each generation holds device memory, so both are bounded.
 const MAX_BODY_BYTES = 64 * 1024;
 const MAX_TOKENS = 4096;
 const MAX_GENERATIONS = 16;
@@ -38,7 +38,7 @@ async function readBody(request) {
   return Buffer.concat(chunks).toString();
 }
 
-/** `generate` checks its prompt and options at the call, before any work. */
+/** `generate` checks options and token ids at the call. Text is encoded first, so its mistakes come with the first step. */
 function start(model, body, signal) {
   try {
     const { prompt, messages, maxTokens = 128, temperature, topK, topP, seed, stopTokens } = JSON.parse(body);
@@ -49,6 +49,8 @@ function start(model, body, signal) {
     throw new Refusal(400, error.message);
   }
 }
+
+const isBadPrompt = (error) => error instanceof RangeError || error.name === 'InputError';
 
 /** Resolves to a server that is listening on localhost. Port 0 takes any free one. */
 export async function serve(model, port) {
@@ -61,10 +63,13 @@ export async function serve(model, port) {
     running++;
     try {
       const steps = start(model, body, signal);
-      response.writeHead(200, { 'content-type': 'application/x-ndjson' });
+      // The status goes out with the first token, so until then it can be a refusal.
+      response.setHeader('content-type', 'application/x-ndjson');
       for await (const { token, text, finish } of steps) {
         if (!response.write(`${JSON.stringify({ token, text, finish })}\n`)) await once(response, 'drain', { signal });
       }
+    } catch (error) {
+      throw isBadPrompt(error) ? new Refusal(400, error.message) : error;
     } finally {
       running--;
     }

@@ -1,10 +1,11 @@
 // Conversions between numbers and the bits of the two 16-bit floats, rounding to nearest even.
 
-function roundToEven(value: number): number {
-  const floor = Math.floor(value);
-  const rest = value - floor;
-  return rest > 0.5 || (rest === 0.5 && floor % 2 === 1) ? floor + 1 : floor;
-}
+/** Doubles from here to twice as much are whole, so adding it rounds to nearest even with no branch. */
+const WHOLE = 2 ** 52;
+
+/** `2 ** n` calls the general power function, which costs several times the rest of a conversion. */
+const LEAST_POWER = -120;
+const POWERS = Float64Array.from({ length: 256 }, (_, at) => 2 ** (LEAST_POWER + at));
 
 const double = new Float64Array(1);
 const doubleWords = new Uint32Array(double.buffer);
@@ -18,7 +19,7 @@ function encode(value: number, fractionBits: number, bias: number): number {
   const exponent = Math.max(((doubleWords[1] >>> 20) & 0x7ff) - 1023, 1 - bias);
   if (exponent > bias) return sign | infinity;
   // The steps include the hidden bit, so a fraction that rounds up carries into the exponent.
-  const steps = roundToEven(Math.abs(value) * 2 ** (fractionBits - exponent));
+  const steps = (Math.abs(value) * POWERS[fractionBits - exponent - LEAST_POWER] + WHOLE - WHOLE) | 0;
   return sign | (((exponent + bias - 1) << fractionBits) + steps);
 }
 

@@ -87,10 +87,13 @@ async function load(gpu: Device, source: string, dtype: WeightDType | undefined,
 }
 
 /** All that can be wrong at this call is the prompt, an option, or a model with no tokenizer. */
-function start(model: Model, prompt: string, chat: boolean, options: Sampling & { signal: AbortSignal }) {
+async function start(model: Model, prompt: string, chat: boolean, options: Sampling & { signal: AbortSignal }) {
   try {
     const { tokenizer } = model;
-    const tokens = chat ? tokenizer.encodeChat([{ role: 'user', content: prompt }]) : tokenizer.encode(prompt);
+    const { signal } = options;
+    const tokens = await (chat
+      ? tokenizer.encodeChat([{ role: 'user', content: prompt }], { signal })
+      : tokenizer.encode(prompt, { signal }));
     return { promptTokens: tokens.length, steps: model.generate(tokens, options) };
   } catch (cause) {
     throw new InputError(messageOf(cause), { cause });
@@ -161,7 +164,7 @@ export async function run(args: readonly string[]): Promise<number> {
 
   await withDevice(flags.device, async (gpu) => {
     const model = await load(gpu, source, dtype, signal);
-    const { promptTokens, steps } = start(model, prompt, flags.chat === true, { ...sampling, signal });
+    const { promptTokens, steps } = await start(model, prompt, flags.chat === true, { ...sampling, signal });
     console.error(`Generating on ${gpu.name} (${gpu.info.model}) in ${model.dtype}.`);
     const result = await collect(steps, signal, !flags.json);
     console.error(summary(result, sampling));

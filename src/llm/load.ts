@@ -6,7 +6,7 @@ import { type ModelConfig, readConfig } from './config.js';
 import type { Watch } from './files.js';
 import { findModel } from './hub.js';
 import { readTokenizer, type Tokenizer } from './tokenizer.js';
-import { loadWeights, type WeightDType, type Weights } from './weights.js';
+import { freeWeights, loadWeights, type WeightDType, type Weights } from './weights.js';
 
 export interface LoadOptions extends Watch {
   /** Of the matrices. By default the stored one; on the CPU device, f32 if that takes under 3 GiB. */
@@ -45,12 +45,25 @@ function checkArguments(gpu: Device, source: string, options: LoadOptions): void
   }
 }
 
-/** The weights come last, so that nothing is on the device when another file is refused. */
+/** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
 export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
   const folder = await findModel(source, options);
   const config = await readConfig(folder);
-  const tokenizer = await readTokenizer(folder);
-  return { config, tokenizer, weights: await loadWeights(gpu, folder, config, options) };
+  const stop = new AbortController();
+  const { signal } = stop;
+  const abort = (): void => stop.abort(options.signal?.reason);
+  const fail = (error: unknown): undefined => void stop.abort(error);
+  options.signal?.throwIfAborted();
+  options.signal?.addEventListener('abort', abort);
+  const [tokenizer, weights] = await Promise.all([
+    readTokenizer(folder, signal).catch(fail),
+    loadWeights(gpu, folder, config, { ...options, signal }).catch(fail),
+  ]);
+  options.signal?.removeEventListener('abort', abort);
+  if (weights && !signal.aborted) return { config, tokenizer, weights };
+  tokenizer?.free();
+  if (weights) freeWeights(weights);
+  throw signal.reason;
 }

@@ -22,7 +22,10 @@ export class TextStream {
 
   constructor(decoding: Decoding, prompt: readonly number[]) {
     this.#decoding = decoding;
-    this.#window = prompt.filter((token) => decoding.shows(token)).slice(-WINDOW_TOKENS);
+    this.#window = [];
+    for (let at = prompt.length - 1; at >= 0 && this.#window.length < WINDOW_TOKENS; at--) {
+      if (decoding.shows(prompt[at])) this.#window.unshift(prompt[at]);
+    }
     this.#heldFromPrompt = decoding.decode(this.#window).endsWith(UNFINISHED);
   }
 

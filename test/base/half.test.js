@@ -17,7 +17,14 @@ for (const [name, encode, decode, fractionBits, bias] of [
       assert.deepEqual([decode(bits), decode(bits | 0x8000)], [value, -value]);
       const found = [value, -value, middle * (1 - 2 ** -40), middle, middle * (1 + 2 ** -40)].map(encode);
       assert.deepEqual(found, [bits, bits | 0x8000, bits, bits + (bits % 2), bits + 1]);
+      assert.equal(encode(-middle), encode(middle) | 0x8000);
     }
+    for (let bits = 0; bits < 65_536; bits++) {
+      const value = decode(bits);
+      assert.equal(Number.isNaN(value), (bits & 0x7fff) > infinity);
+      assert.equal(encode(value), Number.isNaN(value) ? 0x7fff : bits);
+    }
+    assert.deepEqual([Number.MIN_VALUE, -1e-300].map(encode), [0, 0x8000]);
     assert.deepEqual(
       [1e300, -Infinity, Number.NaN].map((value) => decode(encode(value))),
       [Infinity, -Infinity, Number.NaN],

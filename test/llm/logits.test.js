@@ -10,6 +10,7 @@ import { tunedDevices } from '../support/devices.js';
 import { jsonOf, MODELS, modelFolder } from './models.js';
 
 const F32_RMS = 2e-5;
+const DTYPES = ['f32', 'bf16', 'f16'];
 
 async function referenceOf(name) {
   const { tensors, metadata } = await readSafetensors(join(modelFolder(name), 'reference.safetensors'));
@@ -19,7 +20,7 @@ async function referenceOf(name) {
   return {
     length,
     prefill,
-    /** In half precision, twice the error of transformers. */
+    /** In half precision, twice the error that transformers has at this same row and position. */
     allowedSquare: (dtype, row, count) =>
       dtype === 'f32' ? F32_RMS ** 2 : 4 * tensors.get(dtype).data[(count - prefill) * rows + row],
     tokens: (row, from, to) => [...tokens.data.subarray(row * length + from, row * length + to)],
@@ -64,8 +65,10 @@ async function check(gpu, model, reference, calls) {
 }
 
 for (const [deviceName, gpu] of await tunedDevices()) {
-  for (const name of MODELS) {
-    for (const dtype of ['f32', 'bf16', 'f16']) {
+  // A GPU's kernels are slow on the CPU device, so there the models share out the dtypes.
+  const emulated = gpu.kind === 'cpu' && deviceName !== 'cpu';
+  for (const [index, name] of MODELS.entries()) {
+    for (const dtype of emulated ? [DTYPES[index % DTYPES.length]] : DTYPES) {
       test(`${name} in ${dtype} on ${deviceName}`, async (t) => {
         const reference = await referenceOf(name);
         const { prefill: n, length } = reference;

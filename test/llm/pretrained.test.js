@@ -24,10 +24,10 @@ for (const [name, { texts, chats, completions }] of Object.entries(models)) {
     t.after(() => model.free());
     const { tokenizer } = model;
     for (const { text, tokens, decoded } of texts) {
-      assert.deepEqual(tokenizer.encode(text), tokens, text);
+      assert.deepEqual(await tokenizer.encode(text), tokens, text);
       assert.equal(tokenizer.decode(tokens), decoded);
     }
-    for (const { messages, tokens } of chats) assert.deepEqual(tokenizer.encodeChat(messages), tokens);
+    for (const { messages, tokens } of chats) assert.deepEqual(await tokenizer.encodeChat(messages), tokens);
     for (const { prompt, tokens, text } of completions) {
       const steps = [];
       for await (const step of model.generate(prompt, { maxTokens: 32 })) steps.push(step);

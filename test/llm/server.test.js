@@ -67,6 +67,7 @@ test('a bad request is refused, and the server goes on', async () => {
     [{ prompt: 'x', temperature: -1 }, 400],
     [{ prompt: 'x', maxTokens: 1e9 }, 400],
     [{ prompt: Array(1025).fill(5) }, 400],
+    [{ prompt: 'x y'.repeat(5000) }, 400],
     [{ messages: [{ role: 'cat', content: '' }] }, 400],
     [{ prompt: 'x'.repeat(70_000) }, 413],
   ]) {

@@ -16,20 +16,20 @@ function streamed(tokenizer, prompt, tokens) {
 for (const name of ['llama', 'byte-fallback']) {
   const tokenizer = await readTokenizer(modelFolder(name));
 
-  test(`${name}: texts and chats have the tokens of transformers`, () => {
+  test(`${name}: texts and chats have the tokens of transformers`, async () => {
     const { texts, chats } = jsonOf(name, 'reference.json');
     for (const { text, tokens, decoded } of texts) {
-      assert.deepEqual(tokenizer.encode(text), tokens, text);
+      assert.deepEqual(await tokenizer.encode(text), tokens, text);
       assert.equal(tokenizer.decode(tokens), decoded);
     }
-    for (const { messages, tokens } of chats) assert.deepEqual(tokenizer.encodeChat(messages), tokens);
+    for (const { messages, tokens } of chats) assert.deepEqual(await tokenizer.encodeChat(messages), tokens);
   });
 
-  test(`${name}: streamed pieces are whole characters, and join to the text after the prompt`, () => {
+  test(`${name}: streamed pieces are whole characters, and join to the text after the prompt`, async () => {
     for (let seed = 0; seed < 300; seed++) {
       const { below, pick } = seeded(seed);
       const text = `a${Array.from({ length: below(20) }, () => pick(CHARACTERS)).join('')}`;
-      const tokens = tokenizer.encode(text);
+      const tokens = await tokenizer.encode(text);
       const cut = below(tokens.length);
       const prompt = tokenizer.decode(tokens.slice(0, cut));
       // A prompt that ends inside a character leaves that character to the new text.
@@ -52,9 +52,9 @@ test('any tokens stream to the text that they decode to, broken characters inclu
   }
 });
 
-test("a prompt's own replacement character is not new text", () => {
-  const prompt = tokenizer.encode('a\ufffd');
-  assert.equal(streamed(tokenizer, prompt, tokenizer.encode('bc')).join(''), 'bc');
+test("a prompt's own replacement character is not new text", async () => {
+  const prompt = await tokenizer.encode('a\ufffd');
+  assert.equal(streamed(tokenizer, prompt, await tokenizer.encode('bc')).join(''), 'bc');
   assert.equal(streamed(tokenizer, prompt, []).join(''), '');
 });
 
@@ -74,7 +74,7 @@ test('a template may be in the config, alone or among named ones, or have Window
     inConfig(named),
     { 'chat_template.jinja': template.replaceAll('\n', '\r\n') },
   ]) {
-    assert.deepEqual((await readTokenizer(alteredModel('llama', files))).encodeChat(messages), tokens);
+    assert.deepEqual(await (await readTokenizer(alteredModel('llama', files))).encodeChat(messages), tokens);
   }
 });
 
@@ -82,12 +82,12 @@ test('mistakes are named', async () => {
   const chat = [{ role: 'user', content: 'Hello' }];
   const plain = await readTokenizer(modelFolder('byte-fallback'));
   const broken = await readTokenizer(alteredModel('llama', { 'chat_template.jinja': '{% if %}' }));
-  assert.throws(() => plain.encodeChat(chat), refusal(/no chat template/));
-  assert.throws(() => broken.encodeChat(chat), refusal(/chat template failed/));
-  assert.throws(() => tokenizer.encodeChat([{ role: 'cat', content: '' }]), refusal(/Unknown role cat/));
-  assert.throws(() => tokenizer.encodeChat([]), /at least one/);
-  assert.throws(() => tokenizer.encodeChat([...chat, { role: 'user' }]), /messages\[1\]/);
-  assert.throws(() => tokenizer.encode(5), TypeError);
+  await assert.rejects(plain.encodeChat(chat), refusal(/no chat template/));
+  await assert.rejects(broken.encodeChat(chat), refusal(/chat template failed/));
+  await assert.rejects(tokenizer.encodeChat([{ role: 'cat', content: '' }]), refusal(/Unknown role cat/));
+  await assert.rejects(tokenizer.encodeChat([]), /at least one/);
+  await assert.rejects(tokenizer.encodeChat([...chat, { role: 'user' }]), /messages\[1\]/);
+  await assert.rejects(tokenizer.encode(5), TypeError);
   assert.throws(() => tokenizer.decode('5'), TypeError);
   await assert.rejects(readTokenizer(alteredModel('llama', { 'tokenizer.json': '{}' })), refusal(/not a tokenizer/));
   assert.equal(await readTokenizer(modelFolder('gpt2')), undefined);
