@@ -39,7 +39,8 @@ if (isMainThread) {
     for (const { arch, variant } of TARGETS) {
       // Every other kernel is printed as it is for a place in a chain of a graph.
       const overlapped = arch >= 90 && !program.children && workerData.indexOf(file) % 2 === 1;
-      const source = printCuda(program, { ...variant, overlapped }, { arch });
+      const ahead = overlapped && program.streamed?.length > 0;
+      const source = printCuda(program, { ...variant, overlapped, ahead }, { arch });
       try {
         api.compile(source, compileOptions(arch, program));
       } catch (error) {

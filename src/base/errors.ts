@@ -7,6 +7,7 @@ export interface FaultDetails {
   argument?: string;
   index?: number;
   bound?: number;
+  row?: number;
   thread?: readonly [x: number, y: number, z: number];
   block?: readonly [x: number, y: number, z: number];
 }
@@ -20,6 +21,8 @@ export class DeviceFault extends Error {
   declare readonly argument?: string;
   declare readonly index?: number;
   declare readonly bound?: number;
+  /** The row of the batch, where the check names one. */
+  declare readonly row?: number;
   /** The thread's place in its block. */
   declare readonly thread?: FaultDetails['thread'];
   declare readonly block?: FaultDetails['block'];

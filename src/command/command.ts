@@ -81,13 +81,15 @@ export enum Trait {
   Distinct = 2,
   Aligned = 4,
   /** The bits that choose the compiled code. */
-  Compiled = 39,
+  Compiled = 103,
   /** A one-dimensional launch that leaves its block's size to the back end. */
   AnyBlock = 8,
   /** It takes as many blocks as the device holds at once. */
   AnyBlocks = 16,
   /** Set by a back end, for a kernel that may start while the one before it is ending. */
   Overlapped = 32,
+  /** With that, for one whose streamed arrays no node of its graph writes. */
+  Ahead = 64,
 }
 
 export enum Mode {
@@ -178,6 +180,7 @@ export interface ScalarUse {
 
 /** A graph's node. Its accesses name slots of the graph, not blocks. A `Hold` is a call of the host. */
 export interface GraphNode extends Work {
+  readonly accesses: readonly Access<number>[];
   /** Its number in the whole graph, by which faults name it. */
   readonly id: number;
   /** The places, in its own list, of the nodes that it follows directly. */

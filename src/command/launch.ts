@@ -19,6 +19,7 @@ export function variantOf(traits: number): Variant {
     distinct: (traits & Trait.Distinct) !== 0,
     aligned: (traits & Trait.Aligned) !== 0,
     overlapped: (traits & Trait.Overlapped) !== 0,
+    ahead: (traits & Trait.Ahead) !== 0,
   };
 }
 

@@ -16,6 +16,8 @@ export interface DeviceInfo {
   readonly processors: number;
   readonly warpSize: number;
   readonly threadsPerProcessor: number;
+  /** Whether kernels of many cooperating threads suit it, or plain loops. */
+  readonly parallel: boolean;
   /** The most shared memory that a block can have. */
   readonly sharedBytes: number;
   /** The compute capability, such as 90. */
@@ -148,6 +150,7 @@ export type Failure = { readonly node?: number; readonly unbacked?: number } & (
       readonly site: number;
       readonly index: number;
       readonly bound: number;
+      readonly row: number;
       readonly thread: Triple;
       readonly block: Triple;
     }

@@ -8,8 +8,10 @@ export interface Variant {
   readonly distinct: boolean;
   /** Every array starts on a 16-byte boundary. */
   readonly aligned: boolean;
-  /** It may be started before the kernel that it follows has ended, and so begins by waiting for that. From sm_90. */
+  /** It may be started before the kernel that it follows has ended, and so waits for that before it touches memory. From sm_90. */
   readonly overlapped?: boolean;
+  /** It is overlapped, and nothing that may still be running writes its streamed arrays, so it loads those before it waits. */
+  readonly ahead?: boolean;
 }
 
 /**
@@ -42,14 +44,16 @@ export const FAULT_LOG = {
  */
 export const FAULT_PRELUDE = `
 struct FreshetRecord {
-  unsigned full, site, replay, thread[3], block[3], unused;
+  unsigned full, site, replay, thread[3], block[3];
+  int row;
   unsigned long long origin;
   long long index, bound;
 };
 struct FreshetHostLog { unsigned fresh, dropped, unused[14]; FreshetRecord records[${FAULT_LOG.records}]; };
 struct FreshetLog { volatile FreshetHostLog* host; unsigned count, printed; volatile void* prints; unsigned long long claims[256], printers[4096]; unsigned stops[256]; };
 static __device__ __noinline__ void freshet_fault(
-    FreshetLog* log, unsigned long long origin, const unsigned* replay, unsigned site, long long index, long long bound) {
+    FreshetLog* log, unsigned long long origin, const unsigned* replay, unsigned site, long long index, long long bound,
+    int row = 0) {
   unsigned turn = replay ? *(const volatile unsigned*)replay : 0u;
   unsigned long long key = origin + ((unsigned long long)turn << 32);
   if (replay) log->stops[((unsigned long long)replay >> 6) & 255u] = turn;
@@ -61,6 +65,7 @@ static __device__ __noinline__ void freshet_fault(
     host->dropped = 1u;
   } else {
     record->site = site; record->replay = turn; record->origin = origin; record->index = index; record->bound = bound;
+    record->row = row;
     record->thread[0] = threadIdx.x; record->thread[1] = threadIdx.y; record->thread[2] = threadIdx.z;
     record->block[0] = blockIdx.x; record->block[1] = blockIdx.y; record->block[2] = blockIdx.z;
     __threadfence_system();
@@ -113,7 +118,7 @@ export interface CpuLaunch {
   /** Bytes of dynamic shared memory. */
   readonly sharedBytes: number;
   /** Called for every failed check, with the thread's place in its block and the block's in the grid. */
-  fault(site: number, index: number, bound: number, thread: Triple, block: Triple): void;
+  fault(site: number, index: number, bound: number, thread: Triple, block: Triple, row: number): void;
   /** Called for every `t.print`, with its number in the program and its values. */
   print(print: number, values: readonly (number | bigint)[]): void;
 }

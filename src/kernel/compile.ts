@@ -1,6 +1,6 @@
 // Takes a kernel's definition through the front end and the analyses to a program.
 
-import { inferAccesses } from './analysis/accesses.js';
+import { inferAccesses, streamedArrays } from './analysis/accesses.js';
 import { findPartedWarp } from './analysis/lanes.js';
 import { proveRanges } from './analysis/ranges.js';
 import { findDivergentBarrier } from './analysis/uniformity.js';
@@ -61,6 +61,7 @@ export function compileProgram(definition: Definition): Program {
     ...definition.tuning,
     cooperative: grid !== undefined,
     dynamicShared: arrays.some(isDynamic),
+    streamed: streamedArrays(code),
     children: kernels.length > 0,
     kernels,
     prints,
@@ -72,13 +73,18 @@ export function compileProgram(definition: Definition): Program {
 function numberSites(builder: Builder): Site[] {
   const users = new Set<{ site: number }>();
   eachAccess(builder.body, (access) => access.site !== PROVED && users.add(access));
-  eachStatement(builder.body, (statement) => statement.kind === 'fail' && users.add(statement));
+  const withRows = new Set<number>();
+  eachStatement(builder.body, (statement) => {
+    if (statement.kind !== 'fail') return;
+    users.add(statement);
+    if (statement.row) withRows.add(statement.site);
+  });
   const kept = [...new Set([...users].map((user) => user.site))].sort((a, b) => a - b);
   const numbers = new Map(kept.map((site, number) => [site, number]));
   for (const user of users) user.site = numbers.get(user.site) as number;
   return kept.map((site): Site => {
     const { place, array, message } = builder.sites[site];
-    if (array === undefined) return { kind: 'assert', message, ...positionOf(place) };
+    if (array === undefined) return { kind: 'assert', message, hasRow: withRows.has(site), ...positionOf(place) };
     return { kind: 'index', argument: builder.arrays[array].name, ...positionOf(place) };
   });
 }

@@ -136,7 +136,10 @@ export interface Launch {
   readonly args: readonly (Expression | number)[];
 }
 
-/** The side of a tensor-core tile, and how many of its elements each of 32 lanes holds. */
+/**
+ * The side of a tensor-core tile, and how many of its elements a lane holds. Lane 4g + q, modulo 32, has in element i
+ * row g + 4 * (i & 2) and column 2q + (i & 1) + 2 * (i & 4), as in PTX's mma.m16n8k16.
+ */
 export const TILE = { side: 16, perLane: 8 } as const;
 
 /** A row-major tile in memory, which the statements around it have checked. Both are indices. */
@@ -151,6 +154,8 @@ export interface TileStatement {
   readonly kind: 'mma' | 'storeTile';
   readonly tile: number;
   readonly places: readonly TilePlace[];
+  /** Set where the second place is transposed: the length of the rows of both, and how many the second has. */
+  readonly transposed?: { readonly terms: number; readonly rows: number };
 }
 
 /** Every `break`, `continue` and `return` is an `exit` from an enclosing `block`, and helpers are inlined. */
@@ -175,7 +180,16 @@ export type Statement =
   | { readonly kind: 'print'; readonly print: number; readonly values: readonly Expression[] }
   /** Takes the variable `source`, which nothing else uses, from `lane` (an i32), or from itself if there is none. */
   | { readonly kind: 'shuffle'; readonly target: number; readonly source: number; readonly lane: Expression }
-  | { readonly kind: 'fail'; site: number; readonly value: Expression; readonly bound: Expression };
+  | Failure;
+
+export interface Failure {
+  readonly kind: 'fail';
+  site: number;
+  readonly value: Expression;
+  readonly bound: Expression;
+  /** An i32: the row of a batch that it is about. */
+  readonly row?: Expression;
+}
 
 export interface Parameter {
   readonly name: string;
@@ -211,6 +225,8 @@ export interface Site extends Position {
   readonly kind: 'index' | 'assert';
   readonly argument?: string;
   readonly message?: string;
+  /** Its faults name a row. */
+  readonly hasRow?: boolean;
   /** The child kernel's name, for a site in a child. */
   readonly kernel?: string;
 }
@@ -267,6 +283,8 @@ export interface Program extends Code, Tuning {
   readonly cooperative: boolean;
   /** Has a shared array whose size the launch gives. */
   readonly dynamicShared: boolean;
+  /** The arguments, by their place among the arrays, whose tiles it can load while the kernel before it still runs. */
+  readonly streamed?: readonly number[];
   /** Launches kernels, so its C needs relocatable device code and the device runtime. */
   readonly children: boolean;
   /** The kernels that it launches. */

@@ -42,7 +42,7 @@ function printKernel(
   });
   const c = new CExpressions(program, variant.wide);
   const statements = new CStatements(program, variant, c, { firstPrint, entries });
-  statements.print(program.body);
+  statements.printKernel();
 
   const [head, tail] = [new Lines(1), new Lines(1)];
   if (!program.needsBlocks) head.add(`if (${outsideLaunch(program, variant)}) return;`);
@@ -68,13 +68,7 @@ function printKernel(
   const limits = [program.block ?? program.maxThreads, program.minBlocks].filter(Boolean);
   const bounds = limits.length > 0 ? `__launch_bounds__(${limits.join(', ')}) ` : '';
   const signature = `extern "C" __global__ void ${bounds}${entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
-  const overlap = variant.overlapped
-    ? '  asm volatile("griddepcontrol.wait;\\ngriddepcontrol.launch_dependents;" ::: "memory");'
-    : '';
-  return [...children, `${signature} {`, overlap, head, statements.lines, tail, '}\n']
-    .map(String)
-    .filter(Boolean)
-    .join('\n');
+  return [...children, `${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
 }
 
 function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
@@ -147,7 +141,9 @@ function printFaultReport(program: Program, firstSite: number, c: CExpressions, 
   });
   eachStatement(program.body, (it) => it.kind === 'fail' && types.set(it.site, c.sized(it.value.type)));
   const short = [...types.values()].every((type) => type === 'i32' || type === 'u32');
-  head.add(`struct { unsigned site; ${short ? 'int' : 'long long'} index; long long bound; } fault = {~0u, 0, 0};`);
+  head.add(
+    `struct { unsigned site; ${short ? 'int' : 'long long'} index; long long bound; int row; } fault = {~0u, 0, 0, 0};`,
+  );
 
   const cases = new Map<string, number[]>();
   for (const [site, type] of types) {
@@ -163,6 +159,6 @@ function printFaultReport(program: Program, firstSite: number, c: CExpressions, 
       for (const [action, sites] of cases) tail.add(`${sites.map((site) => `case ${site}:`).join(' ')} ${action}`);
     });
     const site = firstSite > 0 ? `${firstSite}u + fault.site` : 'fault.site';
-    tail.add(`freshet_fault(fault_log, origin, replay, ${site}, index, fault.bound);`);
+    tail.add(`freshet_fault(fault_log, origin, replay, ${site}, index, fault.bound, fault.row);`);
   });
 }

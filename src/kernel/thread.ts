@@ -23,10 +23,8 @@ export interface LocalArray<T = number> extends KernelArray<T>, Iterable<T> {
 /** A local array with `+ - * /`. TypeScript allows those only on numbers, so this is typed as one too. */
 export type Vector = number & LocalArray;
 
-/** A 16×16 accumulator of f32, spread over the lanes of a warp. */
-export interface Tile {
-  readonly [Symbol.toStringTag]: 'Tile';
-}
+/** A lane's eight elements of a 16×16 accumulator of f32. */
+export type Tile = LocalArray;
 
 export type ChildShape = { readonly threads: number } | { readonly blocks: number; readonly block: number };
 
@@ -93,6 +91,18 @@ export interface Thread extends Casts {
   tile(): Tile;
   /** Adds a·b to `tile`, for row-major 16×16 tiles of f16 or bf16 that start at `aAt` and `bAt`. */
   mma(tile: Tile, a: KernelArray, aAt: number, aStride: number, b: KernelArray, bAt: number, bStride: number): void;
+  /** Adds a·bᵀ, where `a` has 16 rows of `terms` elements, and `b` has `bRows`. Those two are constants. */
+  mmaTransposed(
+    tile: Tile,
+    a: KernelArray,
+    aAt: number,
+    aStride: number,
+    b: KernelArray,
+    bAt: number,
+    bStride: number,
+    terms: number,
+    bRows?: number,
+  ): void;
   storeTile(array: KernelArray, at: number, stride: number, tile: Tile): void;
 
   /** Starts one of the kernel's `kernels`, and does not wait for it. */
@@ -146,8 +156,8 @@ export interface Thread extends Casts {
   clock(): number;
   /** Prints a line on the host, with each `{}` of the literal `format` replaced by a value. Takes up to 8. */
   print(format: string, ...values: (number | boolean)[]): void;
-  /** Faults if `condition` is false, and goes on. The integers `value` and `bound` are reported with the fault. */
-  assert(condition: boolean, message: string, value?: number, bound?: number): void;
+  /** Faults if `condition` is false, and goes on. The integers `value`, `bound` and `row` are reported with the fault. */
+  assert(condition: boolean, message: string, value?: number, bound?: number, row?: number): void;
 }
 
 export type Helper = (...args: never[]) => unknown;

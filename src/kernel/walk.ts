@@ -24,7 +24,8 @@ export function expressionsOf(statement: Statement): readonly Expression[] {
     case 'shuffle':
       return [statement.lane];
     case 'fail':
-      return [statement.value, statement.bound];
+      return [statement.value, statement.bound, ...(statement.row ? [statement.row] : [])];
+
     case 'print':
       return statement.values;
     case 'launch':

@@ -22,6 +22,8 @@ import { warmUp } from './warm-up.js';
 export interface ContextSettings extends Settings {
   /** Takes the trace, in place of what FRESHET_CHECK and FRESHET_TRACE ask for. */
   readonly sink: TraceSink | undefined;
+  /** The CPU device runs the kernels that a GPU would get. */
+  readonly gpuKernels: boolean;
 }
 
 const unclosed = new Set<Context>();
@@ -50,7 +52,7 @@ export class Context {
 
   private constructor(link: Link, info: DeviceInfo, settings: ContextSettings) {
     const memoryBytes = Math.min(info.memoryBytes, settings.memoryLimitBytes ?? info.memoryBytes);
-    this.info = Object.freeze({ ...info, memoryBytes });
+    this.info = Object.freeze({ ...info, memoryBytes, parallel: info.parallel || settings.gpuKernels });
     this.link = link;
     this.faults = new Faults(this.info);
     const tracer = settings.sink && new Tracer(settings.sink);

@@ -15,16 +15,18 @@ const OWN_FOLDERS = ['./', '../tensor/'].flatMap((folder) => {
 
 function checkFault(program: Program, failure: Extract<Failure, { cause: 'check' }>): DeviceFault {
   const { index, bound, thread, block } = failure;
-  const { kind, argument, message, file, line, text, kernel = program.name } = program.sites[failure.site];
+  const { kind, argument, message, hasRow, file, line, text, kernel = program.name } = program.sites[failure.site];
+  const row = hasRow ? failure.row : undefined;
+  const numbers = `${hasRow ? `row ${row}, ` : ''}value ${index}, bound ${bound}`;
   const what =
     kind === 'index'
       ? `index ${index} is out of range for ${argument}, which has ${bound} elements`
-      : `${message ?? 'an assertion failed'}${index || bound ? ` (value ${index}, bound ${bound})` : ''}`;
+      : `${message ?? 'an assertion failed'}${index || bound || hasRow ? ` (${numbers})` : ''}`;
   const where = file === undefined ? `line ${line} of its source` : `${file}:${line}`;
   const shown = text.trim().length > 160 ? `${text.trim().slice(0, 160)}…` : text.trim();
   return new DeviceFault(
     `In kernel ${kernel}: ${what}.\n  at ${where}, in thread [${thread}] of block [${block}]:\n    ${shown}`,
-    { kernel, file, line, argument, index, bound, thread, block },
+    { kernel, file, line, argument, index, bound, row, thread, block },
   );
 }
 

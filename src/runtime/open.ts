@@ -84,6 +84,7 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
     conditionals: flag('FRESHET_CONDITIONALS', true),
     autoGraphs: flag('FRESHET_AUTO_GRAPHS', true),
     overlap: flag('FRESHET_OVERLAP', true),
+    gpuKernels: flag('FRESHET_GPU_KERNELS', false),
     freeLists: flag('FRESHET_FREE_LISTS', true),
     memoryLimitBytes: bytesOption('memoryLimitBytes', options.memoryLimitBytes),
     releaseThresholdBytes:

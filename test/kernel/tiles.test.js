@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { kernel } from 'freshet';
+import { kernel, open } from 'freshet';
 import { toF16Bits } from '../../dist/base/half.js';
 import { buildCpuKernel } from '../../dist/kernel/print-js.js';
 import { range, seeded } from './data.js';
@@ -91,4 +91,77 @@ test('a tile out of range, or in a partial warp, is a fault', async () => {
   await assert.rejects(launch({ c: 255 }), { argument: 'c', index: 255, bound: 255 });
   await assert.rejects(launch({}, 20), /whole warps/);
   assert.throws(() => kernel({ a: 'f32[]' }, ({ a }, t) => t.mma(t.tile(), a, 0, 16, a, 0, 16)), /Use f16 or bf16/);
+});
+
+for (const dtype of ['f16', 'bf16']) {
+  test(`a product with a transposed ${dtype} operand, of any rows, terms and alignment`, async () => {
+    for (const [TERMS, ROWS] of [
+      [16, 16],
+      [48, 16],
+      [64, 1],
+      [80, 11],
+    ]) {
+      const k = kernel(
+        { at: 'i32', stride: 'i32', x: `${dtype}[]`, c: 'f32[]', d: 'f32[]' },
+        ({ at, stride, x, c, d }, t, { TYPE, TERMS, ROWS }) => {
+          const s = t.shared(TYPE, 3072);
+          for (let i = t.local.x; i < x.length; i += t.blockSize.x) s[i] = x[i];
+          t.barrier();
+          const near = t.tile();
+          const far = t.tile();
+          t.mmaTransposed(near, s, at, stride, s, at + 16 * stride, stride, TERMS, ROWS);
+          t.mmaTransposed(far, x, at, stride, x, at + 16 * stride, stride, TERMS, ROWS);
+          t.storeTile(c, 0, 16, near);
+          for (let i = 0; i < 8; i++)
+            d[((t.lane >> 2) + 4 * (i & 2)) * 16 + 2 * (t.lane & 3) + (i & 1) + 2 * (i & 4)] = far[i];
+        },
+        { constants: { TYPE: dtype, TERMS, ROWS } },
+      );
+      for (const [at, stride] of [
+        [8, 88],
+        [1, 81],
+      ]) {
+        // It ends with the last row that is asked for.
+        const x = values(at + (15 + ROWS) * stride + TERMS);
+        const dot = (a, b) => range(TERMS).reduce((sum, j) => sum + x[at + a * stride + j] * x[at + b * stride + j], 0);
+        const expected = range(256, (i) => (i % 16 < ROWS ? dot(i >> 4, 16 + (i % 16)) : 0));
+        const launch = (data) => run(k, { blocks: 1, block: 32 }, { at, stride, x: data, c: 256, d: 256 });
+        assert.deepEqual(await launch(x), { c: expected, d: expected }, `${TERMS} terms, ${ROWS} rows, at ${at}`);
+        await assert.rejects(launch(x.slice(1)), { argument: 'x', index: x.length - 1 });
+      }
+    }
+  });
+}
+
+test('in a graph, a product waits for whichever operand the kernel before it writes', async () => {
+  const gpu = await open();
+  const stream = gpu.main;
+  const slowCopy = kernel({ from: 'bf16[]', to: 'bf16[]' }, ({ from, to }, t) => {
+    const start = t.clock();
+    for (let i = 0; i < 2000 && t.global.x === 0 && t.clock() - start < 200_000; i++);
+    to[t.global.x] = from[t.global.x];
+  });
+  const times = kernel({ a: 'bf16[]', b: 'bf16[]', c: 'f32[]' }, ({ a, b, c }, t) => {
+    const sum = t.tile();
+    for (let k = 0; k < 224; k += 112) t.mmaTransposed(sum, a, k, 224, b, k, 224, 112);
+    t.storeTile(c, 0, 16, sum);
+  });
+  const data = { a: values(16 * 224), b: values(16 * 224) };
+  const expected = range(256, (i) =>
+    range(224).reduce((sum, k) => sum + data.a[(i >> 4) * 224 + k] * data.b[(i % 16) * 224 + k], 0),
+  );
+  for (const late of ['a', 'b']) {
+    const [a, b] = [data.a, data.b].map((list) => stream.upload(list, { dtype: 'bf16' }));
+    const [to, c] = [stream.zeros('bf16', a.length), stream.zeros('f32', 256)];
+    const graph = gpu.graph(() => {
+      stream.launch(slowCopy, { threads: a.length }, { from: { a, b }[late], to });
+      stream.launch(times, { blocks: 1, block: 32 }, { a, b, c, [late]: to });
+    });
+    for (let launch = 0; launch < 3; launch++) {
+      stream.fill(to, 0);
+      graph.launch();
+      assert.deepEqual([...(await stream.download(c))], expected, late);
+    }
+  }
+  await gpu.close();
 });

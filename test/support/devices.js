@@ -2,7 +2,6 @@
 
 import { after } from 'node:test';
 import { open } from 'freshet';
-import { retune } from '../../dist/tensor/fusion/tuning.js';
 
 /** Closed when the file's tests end, which fails them if a fault went unseen. */
 export async function device(options) {
@@ -15,16 +14,15 @@ export async function device(options) {
 export async function tunedDevices() {
   const gpu = await device();
   if (gpu.kind !== 'cpu') return [[gpu.name, gpu]];
-  const other = await device();
-  retune(other.context, { parallel: true, warpSize: 32, processors: 4 });
+  const other = await openWith({ FRESHET_GPU_KERNELS: '1' });
+  after(() => other.close());
   return [
     ['cpu', gpu],
     ["cpu, with a GPU's kernels", other],
   ];
 }
 
-/** Opens a device with these variables set. */
-export async function withEnvironment(variables, body) {
+function openWith(variables) {
   const before = { ...process.env };
   Object.assign(process.env, variables);
   const opening = open();
@@ -32,7 +30,12 @@ export async function withEnvironment(variables, body) {
     if (name in before) process.env[name] = before[name];
     else delete process.env[name];
   }
-  const gpu = await opening;
+  return opening;
+}
+
+/** Opens a device with these variables set. */
+export async function withEnvironment(variables, body) {
+  const gpu = await openWith(variables);
   try {
     return await body(gpu);
   } finally {

@@ -15,6 +15,7 @@ export function cpuInfo(index: number): DeviceInfo {
     memoryBytes: HEAP_BYTES,
     processors: 1,
     warpSize: 32,
+    parallel: false,
     threadsPerProcessor: 1024,
     sharedBytes: 227 << 10,
   };

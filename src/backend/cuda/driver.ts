@@ -237,6 +237,7 @@ export function describeDevice(driver: Driver, index: number): DeviceInfo & { ar
     memoryBytes: out(driver.deviceMemory, device),
     processors: attribute(CU.DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
     warpSize: attribute(CU.DEVICE_ATTRIBUTE_WARP_SIZE),
+    parallel: true,
     threadsPerProcessor: attribute(CU.DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
     sharedBytes: attribute(CU.DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
     arch,

@@ -28,7 +28,17 @@ export function batchOrigin(offset: number): Origin {
 
 const FRESH = 0;
 const DROPPED = 1;
-const RECORD = { full: 0, site: 4, replay: 8, thread: 12, block: 24, origin: 40, index: 48, bound: 56 } as const;
+const RECORD = {
+  full: 0,
+  site: 4,
+  replay: 8,
+  thread: 12,
+  block: 24,
+  row: 36,
+  origin: 40,
+  index: 48,
+  bound: 56,
+} as const;
 
 const PRINT = { full: 0, print: 4, replay: 8, order: 12, origin: 16, values: 32 } as const;
 const DEVICE_PART = { faults: 0, prints: 16 } as const;
@@ -89,6 +99,7 @@ export class FaultLog {
         site: host.get32(at + RECORD.site),
         index: host.get64(at + RECORD.index),
         bound: host.get64(at + RECORD.bound),
+        row: host.get32(at + RECORD.row) | 0,
         thread: triple(at + RECORD.thread),
         block: triple(at + RECORD.block),
       });

@@ -1,7 +1,15 @@
 // One of Freshet's graphs as CUDA graphs: captured for each stream, and patched for each launch.
 
 import { Lru } from '../../base/lru.js';
-import { allNodes, bindNode, type GraphDefinition, type GraphNode, Kind, type Packet } from '../../command/command.js';
+import {
+  allNodes,
+  bindNode,
+  type GraphDefinition,
+  type GraphNode,
+  Kind,
+  Mode,
+  type Packet,
+} from '../../command/command.js';
 import { out, Struct } from '../native.js';
 import type { Capture } from './capture.js';
 import { CU, UPDATE_RESULT_BYTES } from './driver.js';
@@ -104,13 +112,20 @@ export class CudaGraph {
     }
   }
 
-  /** Small kernels that follow one another start while the one before is ending. */
+  /** Kernels that follow one another start early, if they are small or have weights to load meanwhile. */
   #overlapping(nodes: readonly GraphNode[]): GraphNode[] {
     const { kernels } = this.#encoder;
-    const able = nodes.map((node) => node.kind === Kind.Launch && kernels.canOverlap(node));
+    const written = new Set(
+      nodes.flatMap(({ accesses }) => accesses.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory)),
+    );
+    const settledIn =
+      ({ accesses }: GraphNode) =>
+      (access: number) =>
+        !written.has(accesses[access].memory);
+    const able = nodes.map((node) => node.kind === Kind.Launch && kernels.canOverlap(node, settledIn(node)));
     const follows = (i: number): boolean => able[i] && nodes[i].after.length === 1 && able[nodes[i].after[0]];
     const paired = new Set(nodes.flatMap((node, i) => (follows(i) ? [i, node.after[0]] : [])));
-    return nodes.map((node, i) => (paired.has(i) ? kernels.overlapped(node) : node));
+    return nodes.map((node, i) => (paired.has(i) ? kernels.overlapped(node, settledIn(node)) : node));
   }
 
   #setting({ id }: GraphNode, stream: CudaStream, { number }: Packet, early = false): Setting {

@@ -95,15 +95,23 @@ export class Kernels {
   }
 
   /** Overlapping pays where a launch is so small that its start is much of its time. */
-  canOverlap(work: Work): boolean {
+  canOverlap(work: Work, settled: (access: number) => boolean): boolean {
     const { values } = work;
     const threads = values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
     const small = threads <= this.#info.processors * this.#info.threadsPerProcessor;
-    return this.#overlaps && small && this.isSimple(work) && !isRaw(this.#entry(work).program);
+    const gains = small || this.#readsAhead(work, settled);
+    return this.#overlaps && gains && this.isSimple(work) && !isRaw(this.#entry(work).program);
   }
 
-  overlapped<W extends Work>(work: W): W {
-    return { ...work, values: work.values.with(Launch.Variant, work.values[Launch.Variant] | Trait.Overlapped) };
+  /** `settled` tells whether nothing in the graph writes the memory of one of the work's accesses. */
+  overlapped<W extends Work>(work: W, settled: (access: number) => boolean): W {
+    const traits = Trait.Overlapped | (this.#readsAhead(work, settled) ? Trait.Ahead : 0);
+    return { ...work, values: work.values.with(Launch.Variant, work.values[Launch.Variant] | traits) };
+  }
+
+  #readsAhead(work: Work, settled: (access: number) => boolean): boolean {
+    const { streamed = [] } = this.#entry(work).program;
+    return streamed.length > 0 && streamed.every(settled);
   }
 
   isOverlapped({ kind, values }: Work): boolean {
@@ -112,7 +120,7 @@ export class Kernels {
 
   /** A number for the code that the launch runs as a node of a graph. */
   codeOf(work: Work): number {
-    return work.target * 64 + (work.values[Launch.Variant] & Trait.Compiled);
+    return work.target * 128 + (work.values[Launch.Variant] & Trait.Compiled);
   }
 
   get untidy(): boolean {

@@ -27,6 +27,13 @@ function storedByThread(body: readonly Statement[]): Set<number> {
   return stored;
 }
 
+/** The arguments that are the left operand of a transposed product: most likely weights, and read once. */
+export function streamedArrays({ arrays, body }: Code): number[] {
+  const found = new Set<number>();
+  eachStatement(body, (it) => it.kind === 'mma' && it.transposed && found.add(it.places[0].array));
+  return [...found].filter((array) => arrays[array].space === 'global');
+}
+
 export function inferAccesses(
   { arrays, body }: Code,
   declared: readonly Pick<Parameter, 'name' | 'dtype' | 'array'>[],

@@ -45,6 +45,9 @@ export function findDivergentBarrier({ arrays, body }: Code, scope: 'block' | 'g
         case 'store':
           if (differs && arrays[statement.access.array].space === 'local') locals.add(statement.access.array);
           break;
+        case 'mma':
+          locals.add(statement.tile);
+          break;
         case 'exit':
           if (differs) left.add(statement.label);
           break;

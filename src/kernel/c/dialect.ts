@@ -20,6 +20,8 @@ export interface Dialect {
   /** Bodies of functions with no parameters. */
   readonly nanoseconds: string;
   readonly dynamicSharedBytes: string;
+  /** The body of a function that gives the 16 bytes at `address`, which will not be wanted again soon. */
+  readonly loadOnce: string;
   /** The body of a function that combines a 32-bit `value` over a whole warp, where one instruction does. */
   reduce(operator: 'add' | 'min' | 'max', signed: boolean): string | undefined;
   /** A statement that fills `words` with four 8×8 matrices from shared memory, given each lane's `row`. */
@@ -65,6 +67,12 @@ export function cudaDialect(arch: number): Dialect {
     butterfly: '__shfl_xor_sync(0xffffffffu, value, mask)',
     nanoseconds: 'long long now; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory"); return now;',
     dynamicSharedBytes: 'unsigned bytes; asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes)); return bytes;',
+    loadOnce:
+      arch >= 80
+        ? 'uint4 v; unsigned long long policy; asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy)); ' +
+          'asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;" ' +
+          ': "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(address), "l"(policy)); return v;'
+        : 'return *address;',
     reduce: (operator, signed) =>
       arch >= 80
         ? `asm volatile("redux.sync.${operator}.${signed ? 's' : 'u'}32 %0, %0, 0xffffffff;" : "+r"(value)); return value;`

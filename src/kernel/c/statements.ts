@@ -16,14 +16,14 @@ import {
 } from '../ir.js';
 import { Lines } from '../lines.js';
 import { bodiesOf, eachAccess } from '../walk.js';
-import { C_TYPES, type CExpressions, decode, encode } from './expressions.js';
+import { C_TYPES, type CExpressions, encode } from './expressions.js';
+import { LET_NEXT_START, mustWaitBefore, WAIT_FOR_LAST } from './overlap.js';
+import { isWide, loadRun, printVector } from './vectors.js';
 
 const ATOMICS = {
   ...{ add: 'atomicAdd', min: 'atomicMin', max: 'atomicMax', bitAnd: 'atomicAnd', bitOr: 'atomicOr' },
   ...{ bitXor: 'atomicXor', exchange: 'atomicExch', compareExchange: 'atomicCAS' },
 } as const;
-
-const WORDS: Readonly<Record<number, string>> = { 2: 'unsigned short', 4: 'unsigned', 8: 'uint2', 16: 'uint4' };
 
 /** Unrolling keeps local arrays in registers, but past these sizes it costs more in code than it saves. */
 const UNROLL = { turns: 16, turnsWithLocalArrays: 128, statements: 4096 } as const;
@@ -42,12 +42,15 @@ export class CStatements {
   readonly #c: CExpressions;
   readonly #linkage: Linkage;
   readonly #unrolled = new Set<Loop>();
+  /** Whether every thread that gets here has waited for the kernel before. */
+  #waited: boolean;
 
   constructor(program: Program, variant: Variant, expressions: CExpressions, linkage: Linkage) {
     this.#linkage = linkage;
     this.#program = program;
     this.#variant = variant;
     this.#c = expressions;
+    this.#waited = !variant.overlapped;
     this.#planUnrolling(program.body);
   }
 
@@ -72,8 +75,35 @@ export class CStatements {
     return total;
   }
 
+  /** An overlapped kernel lets the next one start at once. It must not end before the one before it has. */
+  printKernel(): void {
+    if (this.#variant.overlapped) this.lines.add(LET_NEXT_START);
+    if (!this.#variant.ahead) this.#wait();
+    this.print(this.#program.body);
+    this.#wait();
+  }
+
+  #wait(): void {
+    if (!this.#waited) this.lines.add(WAIT_FOR_LAST);
+    this.#waited = true;
+  }
+
+  /** For statements that may not run, or not to their end. */
+  #maybe(body: readonly Statement[]): void {
+    const waited = this.#waited;
+    this.print(body);
+    this.#waited = waited;
+  }
+
   print(body: readonly Statement[]): void {
-    for (const statement of body) this.#statement(statement);
+    for (let at = 0; at < body.length; ) {
+      if (!this.#waited && mustWaitBefore(body[at], this.#program)) this.#wait();
+      const run = this.#waited ? loadRun(body, at, this.#program) : [];
+      if (run.length === 0) this.#statement(body[at++]);
+      for (const statement of run) if (statement.kind === 'assign') this.#statement(statement);
+      if (run.length > 0) this.#vectors(run.filter((statement) => statement.kind === 'vector'));
+      at += run.length;
+    }
   }
 
   #statement(statement: Statement): void {
@@ -95,15 +125,15 @@ export class CStatements {
         lines.add(`for (int i = 0; i < ${c.length(statement.array)}; i++) ${c.array(statement.array)}[i] = 0;`);
         break;
       case 'if':
-        lines.nest(`if (${c.print(statement.test)})`, () => this.print(statement.yes));
-        if (statement.no.length > 0) lines.nest('else', () => this.print(statement.no));
+        lines.nest(`if (${c.print(statement.test)})`, () => this.#maybe(statement.yes));
+        if (statement.no.length > 0) lines.nest('else', () => this.#maybe(statement.no));
         break;
       case 'loop':
         if (this.#unrolled.has(statement)) lines.add('#pragma unroll');
-        lines.nest(`while (${c.print(statement.test)})`, () => this.print(statement.body));
+        lines.nest(`while (${c.print(statement.test)})`, () => this.#maybe(statement.body));
         break;
       case 'block':
-        this.print(statement.body);
+        this.#maybe(statement.body);
         lines.add(`end${statement.label}:;`);
         break;
       case 'exit':
@@ -155,13 +185,15 @@ export class CStatements {
           lines.add(`fault.site = ${statement.site}u;`);
           lines.add(`fault.index = ${c.print(statement.value)};`);
           lines.add(`fault.bound = ${c.print(statement.bound)};`);
+          if (statement.row) lines.add(`fault.row = ${c.print(statement.row)};`);
         });
         break;
       case 'atomic':
         this.#atomic(statement);
         break;
       case 'vector':
-        this.#vector(statement);
+        if (isWide(statement, this.#program)) this.#vectors([statement]);
+        else this.print(statement.body);
         break;
     }
   }
@@ -175,14 +207,16 @@ export class CStatements {
     this.lines.add(`${c.variable(target)} = (int)cudaGetLastError();`);
   }
 
-  #tile({ kind, tile, places }: TileStatement): void {
+  #tile({ kind, tile, places, transposed }: TileStatement): void {
     const c = this.#c;
     c.geometry.add('lane_x');
     const [a, b] = places.map(({ array }) => this.#program.arrays[array]);
     const operands = places.map(({ array, at, stride }) => `${c.array(array)} + ${c.print(at)}, ${c.print(stride)}`);
-    const name =
-      kind === 'mma'
-        ? `fr_mma_${a.dtype}<${a.space === 'shared'}, ${b.space === 'shared'}>`
+    const [aShared, bShared] = [a, b].map((array) => array?.space === 'shared');
+    const name = transposed
+      ? `fr_mma_rows_${a.dtype}<${aShared && bShared}, ${transposed.terms}, ${transposed.rows}, ${!this.#waited}>`
+      : kind === 'mma'
+        ? `fr_mma_${a.dtype}<${aShared}, ${bShared}>`
         : `fr_store_tile_${a.dtype}`;
     // Lanes read and write each other's elements, so their accesses on either side must be in order.
     this.lines.add(`__syncwarp(); ${name}(${c.array(tile)}, ${operands.join(', ')}, (int)lane_x); __syncwarp();`);
@@ -228,47 +262,16 @@ export class CStatements {
     this.lines.add(`${c.variable(target)} = ${checked};`);
   }
 
-  #vector(vector: Vector): void {
+  #vectors(vectors: readonly Vector[]): void {
     const { lines } = this;
-    const c = this.#c;
-    const { dtype, space } = this.#program.arrays[vector.array];
-    const { bytes } = DTYPES[dtype];
-    const count = Number(c.length(vector.local));
-    // The widest word that tiles the elements.
-    const wordBytes = Math.min(16, (count & -count) * bytes);
-    if (wordBytes === bytes || space === 'local') {
-      this.print(vector.body);
-      return;
-    }
-    const [array, index, length] = [c.array(vector.array), c.print(vector.index), c.length(vector.array)];
-    const tests: string[] = [];
-    let proved = true;
-    eachAccess(vector.body, (access) => {
-      proved &&= access.site === PROVED;
-    });
-    if (!proved) tests.push(`fr_inside(${index}, ${length})`, `${length} - ${index} >= ${count}`);
-    if (space === 'global' && !this.#variant.aligned) {
-      tests.push(`(unsigned long long)(${array} + ${index}) % ${wordBytes} == 0`);
-    } else if (vector.multiple * bytes < wordBytes) {
-      tests.push(`(${index} & ${wordBytes / bytes - 1}) == 0`);
-    }
-
-    const word = WORDS[wordBytes];
-    const words = (count * bytes) / wordBytes;
-    const local = c.array(vector.local);
-    const stored = this.#program.arrays[vector.local].dtype;
+    const printed = vectors.map((vector, at) =>
+      printVector(vector, `pack${at}`, this.#program, this.#variant, this.#c),
+    );
+    const tests = [...new Set(printed.flatMap((one) => one.tests))];
     lines.nest(tests.length > 0 ? `if (${tests.join(' && ')})` : '', () => {
-      lines.add(`union { ${word} words[${words}]; ${C_TYPES[dtype]} items[${count}]; } pack;`);
-      if (vector.direction === 'load') {
-        for (let at = 0; at < words; at++)
-          lines.add(`pack.words[${at}] = ((const ${word}*)(${array} + ${index}))[${at}];`);
-        for (let at = 0; at < count; at++)
-          lines.add(`${local}[${at}] = ${encode(stored, decode(dtype, `pack.items[${at}]`))};`);
-      } else {
-        for (let at = 0; at < count; at++) lines.add(`pack.items[${at}] = ${encode(dtype, `${local}[${at}]`)};`);
-        for (let at = 0; at < words; at++) lines.add(`((${word}*)(${array} + ${index}))[${at}] = pack.words[${at}];`);
-      }
+      for (const line of [...printed.flatMap((one) => one.first), ...printed.flatMap((one) => one.second)])
+        lines.add(line);
     });
-    if (tests.length > 0) lines.nest('else', () => this.print(vector.body));
+    if (tests.length > 0) lines.nest('else', () => this.print(vectors.flatMap((vector) => vector.body)));
   }
 }

@@ -1,8 +1,8 @@
 // The C for 16×16 tensor-core tiles, in the fragment layouts of PTX's mma.m16n8k16.
-// Lane 4g + t holds, in acc[i], row g + 8 * (i >> 1 & 1) and column 2t + (i & 1) + 8 * (i >> 2).
 
 import { type Dialect, INLINE } from './dialect.js';
 import { C_TYPES, encode } from './expressions.js';
+import { WAIT_FOR_LAST } from './overlap.js';
 
 const EACH_ELEMENT = `#pragma unroll
   for (int i = 0; i < 8; i++) {
@@ -50,6 +50,75 @@ ${body}
 }`;
 }
 
+/**
+ * The second operand is transposed. A sum may take its terms in any order, so outside shared memory a lane loads 16
+ * bytes of each of its rows, and gives them to the instruction as if they were the terms that it expects.
+ * With `AHEAD`, the first operand is loaded before the kernel's wait, and in whole cache lines, which memory serves 4%
+ * faster: two groups of lanes load both their rows together, and then trade halves.
+ */
+function mmaRows(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
+  const multiply = dialect.mma(dtype)?.join('\n      ');
+  const fast = `  unsigned misaligned = (unsigned)(unsigned long long)a | (unsigned)(unsigned long long)b | (unsigned)(a_stride | b_stride) * 2u;
+  if (misaligned % 16u == 0) {
+    constexpr int WIDE = SHARED && ROWS == 16 ? 0 : TERMS / 32, PAIRED = AHEAD ? WIDE & ~1 : 0;
+    const int group = lane >> 2, first = (lane & 3) * 8, odd = group & 1;
+    uint4 words[WIDE + 1][4] = {};
+#pragma unroll
+    for (int i = 0; i < 2 * WIDE; i++) {
+      const int run = i / 2, paired = run < PAIRED;
+      const int row = (paired ? (group & 6) + (run & 1) : group) + 8 * (i & 1), column = 32 * (paired ? (run & ~1) + odd : run) + first;
+      const uint4* address = (const uint4*)(a + row * a_stride + column);
+      words[run][i & 1] = AHEAD ? fr_load_once(address) : *address;
+    }
+    if constexpr (AHEAD) ${WAIT_FOR_LAST}
+#pragma unroll
+    for (int i = 0; i < WIDE; i++) {
+      if (group < ROWS) words[i][2] = *(const uint4*)(b + group * b_stride + 32 * i + first);
+      if (ROWS > 8 && group + 8 < ROWS) words[i][3] = *(const uint4*)(b + (group + 8) * b_stride + 32 * i + first);
+    }
+#pragma unroll
+    for (int i = 0; i < PAIRED; i++) {
+      uint4 &low = words[i & ~1][i & 1], &high = words[i | 1][i & 1];
+      fr_trade(low.x, high.x, odd); fr_trade(low.y, high.y, odd); fr_trade(low.z, high.z, odd); fr_trade(low.w, high.w, odd);
+    }
+#pragma unroll
+    for (int i = 0; i < TERMS / 16; i++) {
+      unsigned left[4], right[4];
+      if (i < 2 * WIDE) {
+#pragma unroll
+        for (int j = 0; j < 2; j++) {
+          const uint4 x = words[i / 2][j], y = words[i / 2][2 + j];
+          left[j] = i & 1 ? x.z : x.x; left[2 + j] = i & 1 ? x.w : x.y;
+          right[2 * j] = i & 1 ? y.z : y.x; right[2 * j + 1] = i & 1 ? y.w : y.y;
+        }
+      } else {
+        unsigned rows[4];
+        fr_fragment<SHARED, false>(left, a + 16 * i, a_stride, lane);
+        if (ROWS == 16) fr_fragment<SHARED, false>(rows, b + 16 * i, b_stride, lane);
+#pragma unroll
+        for (int j = 0; j < 4 && ROWS < 16; j++) {
+          const int row = group + (j & 1) * 8;
+          rows[j] = row < ROWS ? *(const unsigned*)(b + row * b_stride + 16 * i + first / 4 + (j & 2) * 4) : 0u;
+        }
+        right[0] = rows[0]; right[1] = rows[2]; right[2] = rows[1]; right[3] = rows[3];
+      }
+      ${multiply}
+    }
+    return;
+  }
+`;
+  return `template <bool SHARED, int TERMS, int ROWS, bool AHEAD, class I> ${INLINE} void fr_mma_rows_${dtype}(
+    float (&acc)[8], const unsigned short* a, I a_stride, const unsigned short* b, I b_stride, int lane) {
+${multiply ? fast : ''}  if constexpr (AHEAD) ${WAIT_FOR_LAST}
+${EACH_ELEMENT}
+#pragma unroll 1
+    for (int k = 0; k < TERMS && column < ROWS; k++) {
+      acc[i] = fmaf(fr_from_${dtype}(a[row * a_stride + k]), fr_from_${dtype}(b[column * b_stride + k]), acc[i]);
+    }
+  }
+}`;
+}
+
 function store(dtype: 'f32' | 'f16' | 'bf16'): string {
   return `template <class I> ${INLINE} void fr_store_tile_${dtype}(float (&acc)[8], ${C_TYPES[dtype]}* tile, I stride, int lane) {
 ${EACH_ELEMENT}
@@ -64,6 +133,13 @@ export function tiles(dialect: Dialect): Record<string, string> {
     fr_fragment: fragment(dialect),
     fr_mma_f16: mma(dialect, 'f16'),
     fr_mma_bf16: mma(dialect, 'bf16'),
+    fr_load_once: `${INLINE} uint4 fr_load_once(const uint4* address) { ${dialect.loadOnce} }`,
+    fr_trade: `${INLINE} void fr_trade(unsigned& low, unsigned& high, bool odd) {
+  const unsigned value = odd ? low : high, mask = 4, theirs = ${dialect.butterfly};
+  low = odd ? theirs : low; high = odd ? high : theirs;
+}`,
+    fr_mma_rows_f16: mmaRows(dialect, 'f16'),
+    fr_mma_rows_bf16: mmaRows(dialect, 'bf16'),
     fr_store_tile_f32: store('f32'),
     fr_store_tile_f16: store('f16'),
     fr_store_tile_bf16: store('bf16'),

@@ -41,7 +41,6 @@ export type Meaning =
   | Builtin
   | Namespace
   | { readonly kind: 'array'; readonly id: number }
-  | { readonly kind: 'tile'; readonly id: number }
   | { readonly kind: 'kernel'; readonly program: Program }
   | { readonly kind: 'string'; readonly value: string }
   | { readonly kind: 'helper'; readonly name: string; readonly routine: () => Routine }
@@ -62,7 +61,7 @@ export function describe(meaning: Meaning): string {
   if (meaning.kind === 'namespace') return meaning.name;
   const names = {
     array: 'an array',
-    tile: 'a tile',
+
     kernel: 'a kernel',
     string: 'a string',
     helper: 'a function',
@@ -170,9 +169,16 @@ export class Builder {
   }
 
   /** Faults at `site` if `test` holds. */
-  failIf(test: Expression, site: Builder['sites'][number], value: Expression = ZERO, bound: Expression = ZERO): void {
+  failIf(
+    test: Expression,
+    site: Builder['sites'][number],
+    value: Expression = ZERO,
+    bound: Expression = ZERO,
+    row?: Expression,
+  ): void {
     if (test.kind === 'constant' && !test.value) return;
-    this.emit({ kind: 'if', test, yes: [{ kind: 'fail', site: this.sites.push(site) - 1, value, bound }], no: [] });
+    const failure = { kind: 'fail', site: this.sites.push(site) - 1, value, bound, row } as const;
+    this.emit({ kind: 'if', test, yes: [failure], no: [] });
   }
 
   /** Runs `work` with `body` as the place where statements go. */

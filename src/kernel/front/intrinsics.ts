@@ -61,7 +61,8 @@ function assert({ builder, args, place, scalar }: BuiltinCall): Meaning {
   const [value, bound] = [2, 3].map((at) =>
     builder.hold(integer(at < args.length ? scalar(at) : literal(0), 'A number reported by t.assert')),
   );
-  builder.failIf(test, { place, message: message.value }, value, bound);
+  const row = args.length > 4 ? builder.hold(convert(integer(scalar(4), 'The row of t.assert'), 'i32')) : undefined;
+  builder.failIf(test, { place, message: message.value }, value, bound, row);
   return NOTHING;
 }
 
@@ -80,6 +81,7 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   array: builtin(2, local),
   load: builtin(3, loadVector),
   store: builtin(3, storeVector),
+
   ...COOPERATION,
   ...TILES,
   vector: builtin(1, vector, LIMITS.vectorElements),
@@ -98,7 +100,7 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   atomicXor: builtin(3, (call) => atomic(call, 'bitXor')),
   atomicExchange: builtin(3, (call) => atomic(call, 'exchange')),
   atomicCompareExchange: builtin(4, (call) => atomic(call, 'compareExchange')),
-  assert: builtin(2, assert, 4),
+  assert: builtin(2, assert, 5),
 };
 
 /** A promised size becomes a constant. */

@@ -70,11 +70,13 @@ export class JsStatements {
       case 'vector':
         this.print(statement.body);
         break;
-      case 'fail':
+      case 'fail': {
+        const { site, value, bound, row } = statement;
         lines.add(
-          `fault(launch, ${statement.site}, ${js.print(statement.value)}, ${js.print(statement.bound)}, thread, block);`,
+          `fault(launch, ${site}, ${js.print(value)}, ${js.print(bound)}, thread, block${row ? `, ${js.print(row)}` : ''});`,
         );
         break;
+      }
       case 'shuffle':
         lines.nest('', () => {
           const { target, source } = statement;
@@ -111,23 +113,23 @@ export class JsStatements {
     }
   }
 
-  /** No kernel can see which lane holds which element, so here each simply holds the next few of a row. */
-  #tile({ kind, tile, places }: TileStatement): void {
+  #tile({ kind, tile, places, transposed }: TileStatement): void {
     const [js, lines] = [this.#js, this.#lines];
-    const { side } = TILE;
-    const held = (side * side) / this.#warpSize;
+    const { terms, rows } = transposed ?? { terms: TILE.side, rows: TILE.side };
     const { dtype } = this.#program.arrays[places[0].array];
     const element = ({ array, at, stride }: TilePlace, row: string, column: string): string =>
       js.slot(array, `${js.print(at)} + ${row} * ${js.print(stride)} + ${column}`);
-    lines.nest(`for (let i = 0; i < ${held}; i++)`, () => {
-      lines.add(`const at = lane_x * ${held} + i, y = at / ${side} | 0, x = at % ${side};`);
+    lines.nest(`for (let i = 0; i < ${TILE.perLane}; i++)`, () => {
+      lines.add('const y = (lane_x >> 2 & 7) + 4 * (i & 2), x = 2 * (lane_x & 3) + (i & 1) + 2 * (i & 4);');
       if (kind === 'storeTile') {
         lines.add(`${element(places[0], 'y', 'x')} = ${encode(dtype, js.slot(tile, 'i'))};`);
         return;
       }
-      const product = `${decode(dtype, element(places[0], 'y', 'j'))} * ${decode(dtype, element(places[1], 'j', 'x'))}`;
+      const right = transposed ? element(places[1], 'x', 'j') : element(places[1], 'j', 'x');
+      const product = `${decode(dtype, element(places[0], 'y', 'j'))} * ${decode(dtype, right)}`;
+      if (rows < TILE.side) lines.add(`if (x >= ${rows}) continue;`);
       lines.add(`let sum = ${js.slot(tile, 'i')};`);
-      lines.add(`for (let j = 0; j < ${side}; j++) sum += ${product};`);
+      lines.add(`for (let j = 0; j < ${terms}; j++) sum += ${product};`);
       lines.add(`${js.slot(tile, 'i')} = sum;`);
     });
   }

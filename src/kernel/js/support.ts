@@ -75,6 +75,7 @@ function fault(
   bound: number | bigint,
   thread: number,
   block: number,
+  row = 0,
 ): number {
   const split = (flat: number, [x, y]: readonly number[]): [number, number, number] => [
     flat % x,
@@ -84,7 +85,7 @@ function fault(
   // A GPU's log holds signed 64-bit numbers.
   const signed = (value: number | bigint): number =>
     typeof value === 'bigint' ? Number(BigInt.asIntN(64, value)) : value;
-  launch.fault(site, signed(index), signed(bound), split(thread, launch.block), split(block, launch.blocks));
+  launch.fault(site, signed(index), signed(bound), split(thread, launch.block), split(block, launch.blocks), row);
   return 0;
 }
 

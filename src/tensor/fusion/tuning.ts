@@ -17,13 +17,13 @@ export const HEAVIEST_SEGMENT = 24;
 const tunings = new WeakMap<Context, Tuning>();
 
 export function tuningOf(context: Context): Tuning {
-  const { kind, warpSize, processors } = context.info;
-  return tunings.get(context) ?? retune(context, { parallel: kind !== 'cpu', warpSize, processors });
-}
-
-/** Tests use this to run a GPU's kernels on the CPU device. */
-export function retune(context: Context, tuning: Tuning): Tuning {
-  tunings.set(context, tuning);
+  let tuning = tunings.get(context);
+  if (tuning === undefined) {
+    const { kind, parallel, warpSize, processors } = context.info;
+    // The CPU device, when it runs a GPU's kernels, stands for a small one.
+    tuning = { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors };
+    tunings.set(context, tuning);
+  }
   return tuning;
 }
 
