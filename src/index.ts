@@ -1,6 +1,8 @@
 // Freshet's public names. Each is a promise to users, so there are few.
 
 import './tensor/create.js';
+import './tensor/ops/math.js';
+import './tensor/ops/shape.js';
 import './tensor/recorded-graph.js';
 
 export type { DType } from './base/dtype.js';
@@ -23,6 +25,8 @@ export { adaptive } from './tensor/adaptive.js';
 export { valueAndGrad } from './tensor/autograd.js';
 export { compile } from './tensor/compile.js';
 export { branch, cond, whileLoop } from './tensor/control.js';
+export { concat } from './tensor/ops/shape.js';
+export { tensorScatter } from './tensor/ops/tensor-scatter.js';
 export type { Random } from './tensor/random.js';
 export type { DeviceGraph } from './tensor/recorded-graph.js';
 export type { Tensor } from './tensor/tensor.js';

@@ -11,6 +11,9 @@ export interface Statements {
 
 type Printer = (args: readonly string[], dtype: DType, body: Statements) => string;
 
+/** The constants of GELU's approximation by tanh. */
+export const GELU = { slope: Math.sqrt(2 / Math.PI), cubic: 0.044715 } as const;
+
 const ROTATIONS = [13, 15, 26, 6, 17, 29, 16, 24];
 
 /** Threefry-2x32 with 20 rounds (Salmon et al., 2011): two random words from a key and a counter of two words each. */
@@ -40,11 +43,12 @@ const call =
   (args) =>
     `${name}(${args.join(', ')})`;
 
-/** Gives its first operand, which must be from zero up to its second. */
+/** Gives its first operand, which must be from zero up to its second. A third is the row of the batch. */
 const checked =
   (message: string): Printer =>
-  ([index, bound], _, body) => {
-    body.add(`t.assert(${index} >= 0 && ${index} < ${bound}, '${message}', ${index}, ${bound});`);
+  (args, _, body) => {
+    const [index, bound] = args;
+    body.add(`t.assert(${index} >= 0 && ${index} < ${bound}, '${message}', ${args.join(', ')});`);
     return index;
   };
 
@@ -85,6 +89,16 @@ export const OPERATORS = {
   log: call('Math.log'),
   tanh: call('Math.tanh'),
   sigmoid: ([a]) => `1 / (1 + Math.exp(-${a}))`,
+  silu: ([a]) => `${a} / (1 + Math.exp(-${a}))`,
+  gelu: ([a]) => `0.5 * ${a} * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
+  // Half of 1 + tanh(y) is the sigmoid of 2y.
+  geluTanh: ([a]) => `${a} / (1 + Math.exp(${-2 * GELU.slope} * (${a} + ${GELU.cubic} * ${a} * ${a} * ${a})))`,
+  rsqrt: call('t.rsqrt'),
+  erf: call('t.erf'),
+  sin: call('Math.sin'),
+  cos: call('Math.cos'),
+  quotient: ([a, b]) => `Math.trunc(${a} / ${b})`,
+  checkRow: checked('a row index is out of range'),
   checkLabel: checked('a label is not one of the classes'),
   checkBranch: checked('the index names none of the branches'),
   uniform: (args, _, body) => unit(threefry(args, body)[0]),

@@ -84,7 +84,7 @@ export class Tensor extends DeviceArray {
     return this.layout.extent;
   }
 
-  /** @internal */
+  /** Whether the elements lie in row-major order with no gaps, as a kernel needs them. */
   get contiguous(): boolean {
     return this.layout.contiguous;
   }
@@ -121,7 +121,7 @@ export class Tensor extends DeviceArray {
   /** The same memory, with its ops on another stream. */
   on(stream: Stream): Tensor {
     if (!(stream instanceof Stream)) throw new TypeError(`on takes a stream, not ${describe(stream)}.`);
-    return this.#view('on', this.layout, (grad) => grad, stream);
+    return this.viewAs('on', this.layout, (grad) => grad, stream);
   }
 
   /** A view where the strides allow one, else a copy. One length may be -1. */
@@ -138,8 +138,8 @@ export class Tensor extends DeviceArray {
     const view = layout.contiguous
       ? dense(target)
       : compose(target, dense(target), layout.shape, { strides: layout.strides, offset: 0 });
-    if (view === undefined) return this.copy().#then((copy) => copy.reshape(target));
-    return this.#view('reshape', layoutOf(this.dtype, target, view.strides, layout.weak), (grad) =>
+    if (view === undefined) return this.copy().useOnce((copy) => copy.reshape(target));
+    return this.viewAs('reshape', layoutOf(this.dtype, target, view.strides, layout.weak), (grad) =>
       grad.reshape(layout.shape),
     );
   }
@@ -149,7 +149,7 @@ export class Tensor extends DeviceArray {
     const { shape, strides, weak } = this.layout;
     const [i, j] = [first, second].map((axis) => checkAxis(axis, shape, 'transpose'));
     const swap = (values: Shape): Shape => values.map((_, axis) => values[axis === i ? j : axis === j ? i : axis]);
-    return this.#view('transpose', layoutOf(this.dtype, swap(shape), swap(strides), weak), (grad) =>
+    return this.viewAs('transpose', layoutOf(this.dtype, swap(shape), swap(strides), weak), (grad) =>
       grad.transpose(i, j),
     );
   }
@@ -161,7 +161,7 @@ export class Tensor extends DeviceArray {
       throw new RangeError(`broadcastTo: ${showShape(this.shape)} does not broadcast to ${showShape(target)}.`);
     }
     const { strides, weak } = this.layout;
-    return this.#view(
+    return this.viewAs(
       'broadcastTo',
       layoutOf(this.dtype, target, broadcastStrides(this.shape, strides, target), weak),
       (grad) => grad,
@@ -292,8 +292,8 @@ export class Tensor extends DeviceArray {
   argmax(axis?: number, options?: ReduceOptions): Tensor {
     const keepDims = Boolean(options?.keepDims);
     if (axis !== undefined) return this.apply(argmax(checkAxis(axis, this.shape, 'argmax'), keepDims));
-    const index = this.reshape([this.size]).#then((flat) => flat.argmax(0));
-    return keepDims ? index.#then((one) => one.reshape(this.shape.map(() => 1))) : index;
+    const index = this.reshape([this.size]).useOnce((flat) => flat.argmax(0));
+    return keepDims ? index.useOnce((one) => one.reshape(this.shape.map(() => 1))) : index;
   }
 
   softmax(axis = -1): Tensor {
@@ -324,12 +324,12 @@ export class Tensor extends DeviceArray {
       throw new TypeError(`matmul takes tensors with at least one axis, not ${showShape(this.shape)} and ${shown}.`);
     }
     if (other.shape.length === 1) {
-      const product = other.reshape([other.size, 1]).#then((column) => this.matmul(column, options));
-      return product.#then((made) => made.reshape(made.shape.slice(0, -1)));
+      const product = other.reshape([other.size, 1]).useOnce((column) => this.matmul(column, options));
+      return product.useOnce((made) => made.reshape(made.shape.slice(0, -1)));
     }
     if (this.shape.length > 1) return this.apply(MATMUL[precision], other);
-    const product = this.reshape([1, this.size]).#then((row) => row.matmul(other, options));
-    return product.#then((made) => made.reshape(made.shape.toSpliced(-2, 1)));
+    const product = this.reshape([1, this.size]).useOnce((row) => row.matmul(other, options));
+    return product.useOnce((made) => made.reshape(made.shape.toSpliced(-2, 1)));
   }
 
   /** @internal */
@@ -359,19 +359,26 @@ export class Tensor extends DeviceArray {
     return `Tensor(${this.dtype}${showShape(this.shape)} on ${this.device.name}${this.freed ? ', freed' : ''})`;
   }
 
-  #view(name: string, layout: Layout, gradient: Gradient, stream: Stream = this.stream): Tensor {
+  /** @internal The same memory, from `skipped` elements on. */
+  viewAs(name: string, layout: Layout, gradient: Gradient, stream: Stream = this.stream, skipped = 0): Tensor {
     this.check(stream.context, `The operand of ${name}`);
-    const view = new Tensor(stream, this.storage, this.offset, layout);
+    const view = new Tensor(stream, this.storage, this.offset + skipped, layout);
     if (tapes.length > 0) recordOp(name, gradient, [this], view);
     return view;
   }
 
-  /** Uses this temporary once, and frees it. */
-  #then(use: (tensor: Tensor) => Tensor): Tensor {
+  /** @internal Uses this temporary once, and frees it. */
+  useOnce(use: (tensor: Tensor) => Tensor): Tensor {
     try {
       return use(this);
     } finally {
       this.free();
     }
   }
+}
+
+/** @internal Gives tensors the methods of a class, so that each family of ops has a file of its own. */
+export function addMethods({ prototype }: { prototype: object }): void {
+  const { constructor: _, ...methods } = Object.getOwnPropertyDescriptors(prototype);
+  Object.defineProperties(Tensor.prototype, methods);
 }

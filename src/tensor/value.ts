@@ -24,7 +24,7 @@ export type Operation =
   | { readonly kind: 'position' }
   | { readonly kind: 'map'; readonly operator: Operator }
   | { readonly kind: 'reduce'; readonly reduction: Reduction; readonly axes: readonly number[] }
-  /** Operands: the table's first row, an index, and the bound on that. Rows are `step` apart. */
+  /** Operands: the table's first row, an index, and the bound on that. Rows are `step` apart, and others read as zero. */
   | { readonly kind: 'gather'; readonly step: number }
   /** Operands: the updates, an index, and its bound. `into` finds each update's place in the first row. */
   | { readonly kind: 'scatter'; readonly step: number; readonly into: Strided }
@@ -120,6 +120,11 @@ export function strong(value: Value): Value {
 /** The same elements in a node of their own. */
 export function copy(value: Value): Value {
   return fresh({ kind: 'map', operator: 'copy' }, value.node.dtype, value.shape, [value]);
+}
+
+/** The same elements, in a node that can have memory. */
+export function inMemory(value: Value): Value {
+  return value.node.kind === 'input' || value.node.operands.length > 0 ? value : copy(value);
 }
 
 /** The node that holds exactly this value. */

@@ -39,7 +39,6 @@ interface Piece {
   readonly part: Part;
   readonly stores: readonly Store[];
   readonly size: number;
-  readonly scatters?: boolean;
 }
 
 const products = new Lru<string, Matmul>(1024);
@@ -59,7 +58,7 @@ function nameOf(expressions: readonly Expression[]): string {
 /** What the checks in these expressions look at. */
 function checkedBy(expressions: readonly Expression[]): string[] {
   return walk(expressions)
-    .filter((one) => one.kind === 'gather' || (one.kind === 'map' && one.operator.startsWith('check')))
+    .filter((one) => one.kind === 'map' && one.operator.startsWith('check'))
     .map(({ args }) =>
       readsOf([args[0]])
         .map((read) => read.node.id)
@@ -69,11 +68,7 @@ function checkedBy(expressions: readonly Expression[]): string[] {
 
 /** A launch reports one fault, which marks all its checked results. So these must stand or fall together. */
 function checksOf(pieces: readonly Piece[]): Set<string> {
-  return new Set(
-    pieces.flatMap(({ stores, scatters }, i) =>
-      scatters ? `scatter ${i}` : checkedBy(stores.map((store) => store.expression)),
-    ),
-  );
+  return new Set(pieces.flatMap(({ stores }) => checkedBy(stores.map((store) => store.expression))));
 }
 
 function pack(pieces: readonly Piece[], { segmented }: Tuning): Piece[][] {
@@ -167,7 +162,7 @@ class Lowering {
     const { memory } = stores[0];
     const accesses = [{ memory, offset: 0, bytes: memory.bytes, mode: Mode.Overwrite }];
     this.steps.push({ kind: Kind.Fill, subject: undefined, accesses, values: [4, 0, 0], scalars: [] });
-    return { part: scatterPart(node, expression.args, memory), stores, size, scatters: true };
+    return { part: scatterPart(node, expression.args, memory), stores, size };
   }
 
   #product(node: Extract<Node, { kind: 'matmul' }>): Step {
@@ -214,11 +209,11 @@ class Lowering {
       const expressions = pieces.flatMap(({ stores }) => stores.map((store) => store.expression));
       const step = source.finish(name ?? nameOf(expressions), blocks, scalars);
       const placeOf = (memory: Allocation): number => step.accesses.findIndex((access) => access.memory === memory);
-      const flows = pieces.flatMap(({ stores, scatters }) =>
+      const flows = pieces.flatMap(({ stores }) =>
         stores.map(({ expression, memory }) => ({
           from: readsOf([expression]).map((read) => placeOf(this.#memoryOf(read.node))),
           to: placeOf(memory),
-          checked: Boolean(scatters) || checkedBy([expression]).length > 0,
+          checked: checkedBy([expression]).length > 0,
         })),
       );
       const heavy = pieces.some(({ stores }) => weightOf(stores.map((store) => store.expression)) > HEAVY);

@@ -136,10 +136,10 @@ export class Point {
     return k * step === 0 ? base : this.#body.bind(`${base} + ${step === 1 ? k : source.size(k * step)}`);
   }
 
-  /** A row's offset, and whether the row is in range. One that is not is reported. */
+  /** A row's offset, and whether the row is in range. */
   row(index: string, bound: string, step: number): { inside: string; offset: string } {
     const inside = this.#body.bind(`${index} >= 0 && ${index} < ${bound}`);
-    this.#body.add(`t.assert(${inside}, 'a row index is out of range', ${index}, ${bound});`);
+
     return { inside, offset: `t.index(${index}) * ${this.#size(step)}` };
   }
 

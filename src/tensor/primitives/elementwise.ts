@@ -1,7 +1,7 @@
 // Elementwise primitives.
 
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
-import type { Operator } from '../operators.js';
+import { GELU, type Operator } from '../operators.js';
 import type { Gradient, Operand, Primitive } from '../primitive.js';
 import { floating, numeric, promote } from '../promotion.js';
 import type { Tensor } from '../tensor.js';
@@ -67,6 +67,35 @@ function powerByBase(grad: Tensor, a: Tensor, b: Operand): Tensor {
   return b.eq(0).where(0, grad.mul(a.pow(b.sub(1)).mul(b)));
 }
 
+/** Gradients of several steps are worked out in at least 32 bits, and rounded once. */
+export function widened(x: Tensor): Tensor {
+  return DTYPES[x.dtype].bytes < 4 ? x.cast('f32') : x;
+}
+
+/** The derivative of x times a gate, which is the sigmoid of something whose own derivative is `inner`. */
+function gatedSlope(x: Tensor, gate: Tensor, inner: Operand): Tensor {
+  return gate.mul(x.mul(gate.neg().add(1)).mul(inner).add(1));
+}
+
+function geluSlope(x: Tensor): Tensor {
+  const density = x
+    .square()
+    .mul(-0.5)
+    .exp()
+    .mul(1 / Math.sqrt(2 * Math.PI));
+  return x.mul(Math.SQRT1_2).erf().add(1).mul(0.5).add(x.mul(density));
+}
+
+function geluTanhSlope(x: Tensor): Tensor {
+  const times = (cubic: number): Tensor =>
+    x
+      .square()
+      .mul(cubic)
+      .add(1)
+      .mul(2 * GELU.slope);
+  return gatedSlope(x, x.mul(times(GELU.cubic)).sigmoid(), times(3 * GELU.cubic));
+}
+
 export const ELEMENTWISE = {
   add: binary(
     'add',
@@ -120,6 +149,21 @@ export const ELEMENTWISE = {
   log: unary('log', floating, (grad, x) => grad.div(x)),
   tanh: unary('tanh', floating, (grad, _, y) => grad.mul(y.square().neg().add(1))),
   sigmoid: unary('sigmoid', floating, (grad, _, y) => grad.mul(y).mul(y.neg().add(1))),
+  rsqrt: unary('rsqrt', floating, (grad, _, y) => grad.mul(y.square().mul(y)).mul(-0.5)),
+  erf: unary('erf', floating, (grad, x) =>
+    grad.mul(
+      widened(x)
+        .square()
+        .neg()
+        .exp()
+        .mul(2 / Math.sqrt(Math.PI)),
+    ),
+  ),
+  sin: unary('sin', floating, (grad, x) => grad.mul(x.cos())),
+  cos: unary('cos', floating, (grad, x) => grad.mul(x.sin()).neg()),
+  silu: unary('silu', floating, (grad, x) => grad.mul(gatedSlope(widened(x), widened(x).sigmoid(), 1))),
+  gelu: unary('gelu', floating, (grad, x) => grad.mul(geluSlope(widened(x)))),
+  geluTanh: unary('geluTanh', floating, (grad, x) => grad.mul(geluTanhSlope(widened(x)))),
 } as const;
 
 export const WHERE: Primitive = {

@@ -3,23 +3,37 @@
 import type { Primitive } from '../primitive.js';
 import { denseStrides, type Shape, sizeOf } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { accumulatorOf, broadcast, cast, constant, copy, length, make, type Value } from '../value.js';
+import {
+  accumulatorOf,
+  broadcast,
+  cast,
+  constant,
+  indexAlong,
+  inMemory,
+  length,
+  make,
+  map,
+  type Value,
+} from '../value.js';
 import { asIndices } from './reductions.js';
 
-/** The indices and their bound, over the indices' shape followed by a row's. */
+/** The indices, checked, and their bound, over the indices' shape followed by a row's. */
 function overRows(operand: Value, rows: number, row: Shape): [index: Value, bound: Value] {
-  const checked = asIndices(operand, 'gather', 'indices');
-  const indices = rows < 2 ** 31 ? checked : cast(checked, 'i64');
+  const given = asIndices(operand, 'gather', 'indices');
+  const indices = rows < 2 ** 31 ? given : cast(given, 'i64');
+  const { dtype } = indices.node;
+  const bound = length(rows, dtype);
+  const batchRow = indices.shape.length > 0 ? [indexAlong(indices.shape, 0, 'i32')] : [];
+  const checked = map('checkRow', dtype, indices, bound, ...batchRow);
   const shape = [...indices.shape, ...row];
-  const index = { ...indices, shape, strides: [...indices.strides, ...row.map(() => 0)] };
-  return [index, broadcast(length(rows, indices.node.dtype), shape)];
+  return [{ ...checked, shape, strides: [...checked.strides, ...row.map(() => 0)] }, broadcast(bound, shape)];
 }
 
 export const GATHER: Primitive = {
   name: 'gather',
   build([source, indices]) {
     if (source.shape.length === 0) throw new RangeError('gather: a tensor of shape [] has no rows.');
-    const table = source.node.kind === 'input' || source.node.operands.length > 0 ? source : copy(source);
+    const table = inMemory(source);
     const [rows, ...row] = table.shape;
     const [step, ...within] = table.strides;
     const [index, bound] = overRows(indices, rows, row);

@@ -48,7 +48,7 @@ function refuseEmpty(op: string, shape: Shape, axes: readonly number[]): void {
 }
 
 /** The value as floats of at least 32 bits. */
-function widened(value: Value): Value {
+export function asWideFloat(value: Value): Value {
   return cast(strong(value), accumulatorOf(floating(strong(value).node.dtype)));
 }
 
@@ -65,7 +65,7 @@ export function sum(axes: readonly number[], keepDims: boolean): Primitive {
   };
 }
 
-function average(value: Value, axes: readonly number[]): Value {
+export function average(value: Value, axes: readonly number[]): Value {
   const { dtype } = value.node;
   return map('div', dtype, reduce('sum', value, axes), length(countAlong(value.shape, axes), dtype));
 }
@@ -74,7 +74,7 @@ export function mean(axes: readonly number[], keepDims: boolean): Primitive {
   return {
     name: 'mean',
     detail: `${axes} ${keepDims}`,
-    build: ([x]) => finish(cast(average(widened(x), axes), floating(strong(x).node.dtype)), axes, keepDims),
+    build: ([x]) => finish(cast(average(asWideFloat(x), axes), floating(strong(x).node.dtype)), axes, keepDims),
     gradient(grad, _, [x]) {
       const { shape } = x as Tensor;
       const wide = grad.cast(accumulatorOf(grad.dtype));
@@ -118,7 +118,7 @@ export function argmax(axis: number, keepDims: boolean): Primitive {
 
 /** Less the largest, so that no exponential overflows. */
 function exponentials(logits: Value, axis: number): { shifted: Value; powers: Value; total: Value } {
-  const x = widened(logits);
+  const x = asWideFloat(logits);
   const { dtype } = x.node;
   const shifted = map('sub', dtype, x, reduce('max', x, [axis]));
   const powers = map('exp', dtype, shifted);

@@ -1,0 +1,152 @@
+// Attention on tensor cores. A block takes 64 queries through the keys a tile at a time, and never stores the scores.
+
+import { memoise } from '../../base/memoise.js';
+import { kernel, type Tensor, type Thread } from '../../index.js';
+import {
+  type Arguments,
+  constantsOf,
+  type Form,
+  HELPERS,
+  type Numbers,
+  type Problem,
+  type Shared,
+  schemaOf,
+} from './problem.js';
+
+const WARPS = 4;
+const LARGEST_SIZE = 128;
+
+/**
+ * The block copies `count` vectors, `step` apart, to shared rows that are padded against bank conflicts. Those past
+ * `last` repeat it, so nothing beyond a row's length is ever read.
+ */
+function stage(
+  t: Thread,
+  to: Numbers,
+  from: Numbers,
+  first: number,
+  step: number,
+  last: number,
+  count: number,
+  size: number,
+): void {
+  const runs = size >> 3;
+  for (let e = t.i32(t.local.x); e < count * runs; e += t.i32(t.blockSize.x)) {
+    const vector = Math.trunc(e / runs);
+    const column = (e % runs) * 8;
+    t.store(to, vector * (size + 8) + column, t.load(from, (first + Math.min(vector, last) * step) * size + column, 8));
+  }
+}
+
+function attend(
+  a: Arguments<'out'>,
+  t: Thread,
+  c: Shared & { stage: typeof stage; KEYS: number; QUERIES: number },
+): void {
+  const { TYPE, SIZE, VALUE_SIZE, KEYS, QUERIES } = c;
+  const qs = t.shared(TYPE, QUERIES * (SIZE + 8));
+  const ks = t.shared(TYPE, KEYS * (SIZE + 8));
+  const vs = t.shared(TYPE, KEYS * (VALUE_SIZE + 8));
+  const weights = t.shared(TYPE, QUERIES * (KEYS + 8));
+  const tiles = Math.ceil(a.queries / QUERIES);
+  const pairs = Math.trunc(t.blocks.x / tiles);
+  // The last queries see the most keys, so they start first.
+  const start = t.i32(tiles - 1 - Math.trunc(t.block.x / pairs)) * QUERIES;
+  const head = t.i32((t.block.x % pairs) % a.heads);
+  const row = Math.trunc((t.block.x % pairs) / a.heads);
+  const keys = c.keysOf(a, t, c, row);
+  const offset = c.offsetOf(a, t, c, row, keys);
+  const count = Math.min(QUERIES, a.queries - start);
+  const end = c.endOf(a, c, keys, offset + start + count - 1);
+  const firstQuery = c.queryAt(a, t, c, row, head, start);
+  const queryStep = c.queryAt(a, t, c, row, head, start + 1) - firstQuery;
+  const firstKey = c.keyAt(a, t, c, row, head, 0);
+  const keyStep = c.keyAt(a, t, c, row, head, 1) - firstKey;
+  c.stage(t, qs, a.q, firstQuery, queryStep, count - 1, QUERIES, SIZE);
+
+  // A lane has two of the warp's queries, 8 apart, and two neighbouring columns in every 8.
+  const top = t.i32(t.warp & 3) * 16;
+  const mine = top + t.i32((t.lane >> 2) & 7);
+  const left = t.i32(t.lane & 3) * 2;
+  const sum = t.array('f32', VALUE_SIZE >> 1);
+  const highest = [t.f32(-Infinity), -Infinity];
+  const total = t.array('f32', 2);
+  for (let from = t.i32(0); from < end; from += KEYS) {
+    t.barrier();
+    c.stage(t, ks, a.k, firstKey + from * keyStep, keyStep, end - 1 - from, KEYS, SIZE);
+    c.stage(t, vs, a.v, firstKey + from * keyStep, keyStep, end - 1 - from, KEYS, VALUE_SIZE);
+    t.barrier();
+    const scores = t.array('f32', KEYS >> 1);
+    for (let n = 0; n < KEYS >> 4; n++) {
+      const tile = t.tile();
+      t.mmaTransposed(tile, qs, top * (SIZE + 8), SIZE + 8, ks, n * 16 * (SIZE + 8), SIZE + 8, SIZE);
+      for (let e = 0; e < 8; e++) scores[8 * n + e] = tile[e];
+    }
+    for (let half = 0; half < 2; half++) {
+      const i = start + Math.min(mine + 8 * half, count - 1);
+      const seen = c.endOf(a, c, keys, offset + i);
+      let most = highest[half];
+      for (let n = 0; n < KEYS >> 3; n++) {
+        for (let e = 0; e < 2; e++) {
+          const j = from + 8 * n + left + e;
+          const score =
+            j < seen ? t.f32(c.masked(a, t, c, scores[4 * n + 2 * half + e] * a.scale, row, head, i, j)) : -Infinity;
+          scores[4 * n + 2 * half + e] = score;
+          most = Math.max(most, score);
+        }
+      }
+      most = Math.max(most, t.shuffleXor(most, 1));
+      most = Math.max(most, t.shuffleXor(most, 2));
+      const base = most === -Infinity ? 0 : most;
+      const shrink = Math.exp(highest[half] - base);
+      highest[half] = most;
+      total[half] *= shrink;
+      for (let n = 0; n < VALUE_SIZE >> 3; n++) for (let e = 0; e < 2; e++) sum[4 * n + 2 * half + e] *= shrink;
+      for (let n = 0; n < KEYS >> 3; n++) {
+        const both = [Math.exp(scores[4 * n + 2 * half] - base), Math.exp(scores[4 * n + 2 * half + 1] - base)];
+        total[half] += both[0] + both[1];
+        t.store(weights, (mine + 8 * half) * (KEYS + 8) + 8 * n + left, both);
+      }
+    }
+    for (let n = 0; n < VALUE_SIZE >> 4; n++) {
+      const tile = t.tile();
+      for (let e = 0; e < 8; e++) tile[e] = sum[8 * n + e];
+      for (let j = 0; j < KEYS; j += 16) {
+        t.mma(tile, weights, top * (KEYS + 8) + j, KEYS + 8, vs, j * (VALUE_SIZE + 8) + 16 * n, VALUE_SIZE + 8);
+      }
+      for (let e = 0; e < 8; e++) sum[8 * n + e] = tile[e];
+    }
+  }
+  for (let half = 0; half < 2; half++) {
+    let all = total[half] + t.shuffleXor(total[half], 1);
+    all += t.shuffleXor(all, 2);
+    const factor = all === 0 ? 0 : 1 / all;
+    if (mine + 8 * half < count) {
+      const at = (firstQuery + (mine + 8 * half) * queryStep) * VALUE_SIZE + left;
+      for (let n = 0; n < VALUE_SIZE >> 3; n++) {
+        t.store(a.out, at + 8 * n, [sum[4 * n + 2 * half] * factor, sum[4 * n + 2 * half + 1] * factor]);
+      }
+    }
+  }
+}
+
+const kernelFor = memoise((form: Form, block: number) =>
+  kernel({ ...schemaOf(form), out: `${form.TYPE}[]` }, attend as never, {
+    name: 'tiledAttention',
+    helpers: { ...HELPERS, stage },
+    constants: { ...constantsOf(form), QUERIES: 16 * WARPS, KEYS: Math.max(form.SIZE, form.VALUE_SIZE) > 64 ? 32 : 64 },
+    maxThreads: block,
+  }),
+);
+
+export function suitsTiles({ form: { TYPE, SIZE, VALUE_SIZE } }: Problem): boolean {
+  return (
+    (TYPE === 'f16' || TYPE === 'bf16') && [SIZE, VALUE_SIZE].every((size) => size % 16 === 0 && size <= LARGEST_SIZE)
+  );
+}
+
+export function tiledAttention({ stream, form, rows, sizes, inputs }: Problem, out: Tensor): void {
+  const block = WARPS * stream.device.info.warpSize;
+  const blocks = rows * sizes.heads * Math.ceil(sizes.queries / (16 * WARPS));
+  stream.launch(kernelFor(form, block), { blocks, block }, { ...inputs, ...sizes, out } as never);
+}

@@ -1,0 +1,39 @@
+// What ops that launch their own kernels do with their operands first.
+
+import { DTYPES } from '../base/dtype.js';
+import { describe } from '../base/errors.js';
+import type { Stream, Tensor } from '../index.js';
+
+export function showShape(shape: readonly number[]): string {
+  return `[${shape.join(', ')}]`;
+}
+
+export function checkTensor(value: unknown, what: string): Tensor {
+  if (Array.isArray((value as Tensor | undefined)?.shape) && (value as Tensor).stream) return value as Tensor;
+  throw new TypeError(`${what} must be a tensor, not ${describe(value)}.`);
+}
+
+/** Integers, one for each row of a batch. */
+export function checkPerRow(value: unknown, rows: number, what: string): Tensor {
+  const { dtype, shape } = checkTensor(value, what);
+  if (['int', 'uint'].includes(DTYPES[dtype].kind) && shape.length === 1 && shape[0] === rows) return value as Tensor;
+  throw new TypeError(`${what} must be integers of shape [${rows}], not ${dtype} of shape ${showShape(shape)}.`);
+}
+
+export function checkOptions(options: object, known: readonly string[], op: string): void {
+  if (typeof options !== 'object' || options === null || 'stream' in options) {
+    throw new TypeError(`${op} takes its options by name, in an object, not ${describe(options)}.`);
+  }
+  const unknown = Object.keys(options).find((key) => !known.includes(key));
+  if (unknown) throw new TypeError(`${op} has no option ${describe(unknown)}. It has ${known.join(', ')}.`);
+}
+
+/** As for every op: the first stream that is not the main one. */
+export function streamOf(first: Tensor, ...others: (Tensor | undefined)[]): Stream {
+  return [first, ...others].find((one) => one && one.stream !== one.device.main)?.stream ?? first.stream;
+}
+
+/** The tensor itself, or a copy if a kernel could not take it. */
+export function flat(x: Tensor): Tensor {
+  return x.contiguous ? x : x.copy();
+}

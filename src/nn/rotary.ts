@@ -1,0 +1,82 @@
+// Rotary position embeddings.
+
+import { describe } from '../base/errors.js';
+import { concat, scope, type Tensor } from '../index.js';
+import { checkOptions, checkTensor, showShape } from './operands.js';
+
+export interface RotaryOptions {
+  /** [rows, length]: each token's row of `cos` and `sin`. Without them, those are [rows, length, pairs] or [length, pairs]. */
+  positions?: Tensor;
+  /** Neighbours turn together. By default, element i turns with element i + pairs. */
+  interleaved?: boolean;
+  /** For x of shape [rows, length, heads × size]. */
+  heads?: number;
+}
+
+export interface FrequencyOptions {
+  base?: number;
+  /** Llama 3's: slow rotations are slowed by `factor`, fast ones are kept, and those between are blended. */
+  scaling?: { factor: number; lowFrequencyFactor: number; highFrequencyFactor: number; originalContext: number };
+}
+
+/** The angle that each pair of a head of this size turns by, for each position. */
+export function rotaryFrequencies(size: number, options: FrequencyOptions = {}): Float32Array {
+  checkOptions(options, ['base', 'scaling'], 'rotaryFrequencies');
+  const { base = 10_000, scaling } = options;
+  if (!Number.isInteger(size / 2) || size < 0)
+    throw new RangeError(`rotaryFrequencies: the size must be even, not ${describe(size)}.`);
+  const frequencies = Float32Array.from({ length: size / 2 }, (_, i) => {
+    const frequency = 1 / Math.fround(base ** Math.fround((2 * i) / size));
+    if (scaling === undefined) return frequency;
+    const { factor, lowFrequencyFactor: low, highFrequencyFactor: high, originalContext } = scaling;
+    const turns = (originalContext * frequency) / (2 * Math.PI);
+    const kept = Math.min(1, Math.max(0, (turns - low) / (high - low)));
+    return frequency * (kept + (1 - kept) / factor);
+  });
+  if (frequencies.every((frequency) => Number.isFinite(frequency) && frequency >= 0)) return frequencies;
+  throw new RangeError('rotaryFrequencies: the base and the four numbers of a scaling must all be positive.');
+}
+
+/** As ONNX's RotaryEmbedding. Each head's first elements turn, two for each column of `cos`, and the rest stay. */
+export function rotary(x: Tensor, cos: Tensor, sin: Tensor, options: RotaryOptions = {}): Tensor {
+  checkOptions(options, ['positions', 'interleaved', 'heads'], 'rotary');
+  const { positions, interleaved = false, heads = 0 } = options;
+  const { shape } = checkTensor(x, 'rotary: x');
+  const packed = shape.length === 3;
+  if (packed ? !Number.isInteger(heads) || !Number.isInteger(shape[2] / heads) : shape.length !== 4) {
+    throw new RangeError(
+      `rotary: x is [rows, heads, length, size], or [rows, length, heads × size] with the option heads, not ${showShape(shape)}.`,
+    );
+  }
+  return scope(() => {
+    const split = packed ? x.reshape([shape[0], shape[1], heads, shape[2] / heads]) : x;
+    const [rows, length, size] = [shape[0], shape[packed ? 1 : 2], split.shape[3]];
+    const pairs = checkTensor(cos, 'rotary: cos').shape.at(-1) ?? 0;
+    const [c, s] = [cos, checkTensor(sin, 'rotary: sin')].map((table) => {
+      const chosen = positions === undefined ? table : table.gather(positions);
+      const [own = 1, ...rest] = chosen.shape.length === 2 ? [1, ...chosen.shape] : chosen.shape;
+      if ((own !== 1 && own !== rows) || `${rest}` !== `${[length, pairs]}` || 2 * pairs > size) {
+        throw new RangeError(
+          `rotary: angles of shape ${showShape(chosen.shape)} do not suit ${rows} rows of ${length} tokens with heads of size ${size}.`,
+        );
+      }
+      return chosen.reshape(packed ? [own, length, 1, pairs] : [own, 1, length, pairs]);
+    });
+    const [a, b] = [0, 1].map((i) =>
+      interleaved ? split.slice(3, i, 2 * pairs, 2) : split.slice(3, i * pairs, (i + 1) * pairs),
+    );
+    const turned = [a.mul(c).sub(b.mul(s)), a.mul(s).add(b.mul(c))].map((half) =>
+      half.dtype === x.dtype ? half : half.cast(x.dtype),
+    );
+    const parts = interleaved
+      ? [
+          concat(
+            turned.map((half) => half.reshape([...half.shape, 1])),
+            4,
+          ).reshape(split.shape.with(3, 2 * pairs)),
+        ]
+      : turned;
+    if (2 * pairs < size) parts.push(split.slice(3, 2 * pairs));
+    return (parts.length > 1 ? concat(parts, 3) : parts[0]).reshape(shape);
+  });
+}

@@ -1,0 +1,45 @@
+// Small ops of models of sequences.
+
+import { memoise } from '../base/memoise.js';
+import { kernel, scope, type Tensor } from '../index.js';
+import { checkTensor, flat, showShape } from './operands.js';
+
+/** The gate's SiLU times the value. */
+export function swiglu(gate: Tensor, value: Tensor): Tensor {
+  return scope(() => checkTensor(gate, 'swiglu: the gate').silu().mul(value));
+}
+
+const measure = memoise(() =>
+  kernel(
+    { mask: 'bool[]', width: 'i32', lengths: 'i32[]' },
+    ({ mask, width, lengths }, t) => {
+      const row = t.block.x;
+      let firstFalse = width;
+      let lastTrue = -1;
+      for (let i = t.i32(t.local.x); i < width; i += t.i32(t.blockSize.x)) {
+        if (mask[row * width + i]) lastTrue = i;
+        else firstFalse = Math.min(firstFalse, i);
+      }
+      const length = t.blockMin(firstFalse);
+      const last = t.blockMax(lastTrue);
+      if (t.local.x > 0) return;
+      t.assert(length > 0, 'a padding mask does not start true', 0, width, row);
+      t.assert(last < length, 'a padding mask is true again after its padding', last, length, row);
+      lengths[row] = length;
+    },
+    { name: 'lengthsOf' },
+  ),
+);
+
+/** The i32 length of each row of a padding mask. A row that is not true and then false is a fault. */
+export function lengthsOf(mask: Tensor): Tensor {
+  const { dtype, shape, stream } = checkTensor(mask, 'lengthsOf: the mask');
+  if (dtype !== 'bool' || shape.length !== 2) {
+    throw new TypeError(`lengthsOf takes bools of shape [rows, length], not ${dtype} of shape ${showShape(shape)}.`);
+  }
+  return scope(() => {
+    const lengths = stream.empty('i32', shape[0]).asTensor();
+    stream.launch(measure(), { blocks: shape[0], block: 64 }, { mask: flat(mask), width: shape[1], lengths });
+    return lengths;
+  });
+}

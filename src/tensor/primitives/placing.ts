@@ -1,0 +1,92 @@
+// Moving elements along one axis: joining, reversing, and spreading out among zeros.
+
+import type { DType } from '../../base/dtype.js';
+import type { Primitive } from '../primitive.js';
+import { promote } from '../promotion.js';
+import { sizeOf } from '../strides.js';
+import type { Tensor } from '../tensor.js';
+import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value } from '../value.js';
+
+/** Builds the place that each element of a result's axis is taken from. Sizes become arguments of eager kernels. */
+export class Places {
+  readonly dtype: DType;
+  readonly here: Value;
+
+  constructor(rank: number, axis: number, count: number, reach: number) {
+    this.dtype = Math.max(count, reach) < 2 ** 30 ? 'i32' : 'i64';
+    const shape = Array.from({ length: rank }, (_, other) => (other === axis ? count : 1));
+    this.here = indexAlong(shape, axis, this.dtype);
+  }
+
+  size(value: number): Value {
+    return length(value, this.dtype);
+  }
+
+  apply(operator: 'add' | 'sub' | 'mul' | 'quotient', a: Value | number, b: Value | number): Value {
+    return map(operator, this.dtype, ...[a, b].map((one) => (typeof one === 'number' ? this.size(one) : one)));
+  }
+}
+
+/** The elements at these places along an axis, with zero for a place that is outside. */
+export function along(source: Value, axis: number, places: Value): Value {
+  const shape = source.shape.with(axis, places.shape[axis]);
+  const { dtype } = source.node;
+  if (sizeOf(source.shape) === 0) return broadcast(constant(0, dtype), shape);
+  const table = inMemory(source);
+  const first = { ...table, shape, strides: table.strides.with(axis, 0) };
+  const bound = length(source.shape[axis], places.node.dtype);
+  return make({ kind: 'gather', step: table.strides[axis] }, dtype, shape, [
+    first,
+    broadcast(places, shape),
+    broadcast(bound, shape),
+  ]);
+}
+
+export function flip(axis: number): Primitive {
+  return {
+    name: 'flip',
+    detail: `${axis}`,
+    build([x]) {
+      const places = new Places(x.shape.length, axis, x.shape[axis], 0);
+      return along(x, axis, places.apply('sub', x.shape[axis] - 1, places.here));
+    },
+    gradient: (grad) => grad.apply(flip(axis)),
+  };
+}
+
+/** The reverse of a slice: an axis of `count` zeros, with the elements at `start` and every `step` after it. */
+export function spread(axis: number, count: number, start: number, step: number): Primitive {
+  return {
+    name: 'spread',
+    detail: `${axis} ${count} ${start} ${step}`,
+    build([x]) {
+      const places = new Places(x.shape.length, axis, count, step);
+      const past = places.apply('sub', places.here, start);
+      if (step === 1) return along(x, axis, past);
+      const index = places.apply('quotient', past, step);
+      const hit = map('eq', 'bool', places.apply('mul', index, step), past);
+      return along(x, axis, map('where', places.dtype, hit, index, places.size(-1)));
+    },
+    gradient: (grad, _, [x]) => grad.slice(axis, start, start + (x as Tensor).shape[axis] * step, step),
+  };
+}
+
+export function join(axis: number): Primitive {
+  const startOf = (parts: readonly { shape: readonly number[] }[], index: number): number =>
+    parts.slice(0, index).reduce((sum, { shape }) => sum + shape[axis], 0);
+  return {
+    name: 'concat',
+    detail: `${axis}`,
+    build(parts) {
+      const dtype = promote(parts);
+      const places = new Places(parts[0].shape.length, axis, startOf(parts, parts.length), 0);
+      const placed = parts.map((part, i) =>
+        cast(along(part, axis, places.apply('sub', places.here, startOf(parts, i))), dtype),
+      );
+      return placed.reduce((before, part, i) =>
+        map('where', dtype, map('lt', 'bool', places.here, places.size(startOf(parts, i))), before, part),
+      );
+    },
+    gradient: (grad, i, parts) => grad.slice(axis, startOf(parts as Tensor[], i), startOf(parts as Tensor[], i + 1)),
+  };
+}

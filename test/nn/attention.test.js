@@ -1,0 +1,87 @@
+// Attention in each of its kernels: masks that hide keys, ragged caches, and the narrow floats.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { attention } from 'freshet/nn';
+import { tunedDevices } from '../support/devices.js';
+import { seeded } from '../support/random.js';
+import { operandsOf, randomProblem, referenceAttention } from './attention-reference.js';
+
+const TOLERANCE = { f64: 1e-12, f32: 1e-5, f16: 3e-3, bf16: 2.4e-2 };
+
+const FORMS = [
+  ['f32', { queries: 5, keys: 9, size: 3, valueSize: 5, maskKind: 'bool' }],
+  ['f64', { queries: 4, keys: 7, size: 4, maskKind: 'float', causal: true, group: 1 }],
+  ['f32', { queries: 7, keys: 20, size: 8, causal: true, ragged: true, packed: true }],
+  ['bf16', { queries: 3, keys: 5, size: 6, causal: true, offset: true }],
+  ['bf16', { queries: 70, keys: 135, size: 16, causal: true, ragged: true }],
+  ['f16', { queries: 66, keys: 66, size: 32, valueSize: 16, causal: true, packed: true, group: 1, rows: 1 }],
+  ['bf16', { queries: 17, keys: 70, size: 16, maskKind: 'bool', packed: true }],
+  ['f16', { queries: 9, keys: 40, size: 128, maskKind: 'float', causal: true, ragged: true, offset: true, group: 1 }],
+  ['bf16', { queries: 1, keys: 700, size: 64, causal: true, ragged: true, rows: 1, group: 1 }],
+  ['f32', { queries: 1, keys: 300, size: 24, ragged: true, packed: true, group: 3, rows: 3 }],
+  ['f16', { queries: 1, keys: 1100, size: 8, causal: true, offset: true }],
+  ['bf16', { queries: 1, keys: 17_000, size: 8, ragged: true, group: 4 }],
+];
+
+for (const [name, gpu] of await tunedDevices()) {
+  for (const [seed, [dtype, form]] of FORMS.entries()) {
+    test(`${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
+      const problem = randomProblem(seeded(seed), form);
+      const { q, k, v, options } = operandsOf(gpu, problem, dtype, form.packed);
+      const out = attention(q, k, v, options);
+      const { rows, queries, heads, valueSize } = problem;
+      const found = await (form.packed ? out.reshape([rows, queries, heads, valueSize]).transpose(1, 2) : out).read();
+      const expected = referenceAttention(problem);
+      assert.equal(found.length, expected.length);
+      const bad = expected.findIndex((value, i) => !(Math.abs(found[i] - value) <= TOLERANCE[dtype]));
+      assert.equal(bad, -1, `Element ${bad} is ${found[bad]}, not ${expected[bad]}.`);
+    });
+  }
+
+  test(`masked keys count for nothing, even whole tiles of them, on ${name}`, async () => {
+    for (const dtype of ['f32', 'bf16']) {
+      const attend = async (values, mask) => {
+        const shape = [1, 1, values.length, 16];
+        const v = gpu.tensor(values, { dtype, shape: shape.with(3, 1) }).broadcastTo(shape);
+        return (
+          await attention(gpu.full([1, 1, 1, 16], 1, dtype), gpu.full(shape, 1, dtype), v, {
+            mask: gpu.tensor(mask),
+          }).read()
+        )[0];
+      };
+      assert.equal(await attend([10, 20], [false, true]), 20);
+      assert.equal(await attend([10, 20], [false, false]), 0);
+      assert.equal(await attend([10, 20], [-Infinity, -Infinity]), 0);
+      const last = Array.from({ length: 4096 }, (_, j) => j === 4095);
+      assert.equal(
+        await attend(
+          last.map((is) => (is ? 20 : 10)),
+          last,
+        ),
+        20,
+      );
+    }
+  });
+
+  test(`no keys give zeros, and no queries nothing, on ${name}`, async () => {
+    const [some, none] = [1, 0].map((length) => gpu.full([2, 1, length, 16], 1, 'bf16'));
+    assert.deepEqual([...(await attention(some, none, none).read())], Array(32).fill(0));
+    assert.deepEqual(attention(none, some, some).shape, [2, 1, 0, 16]);
+  });
+
+  test(`operands that do not suit are refused at the call, on ${name}`, () => {
+    const x = (...shape) => gpu.zeros(shape);
+    const four = x(1, 2, 3, 4);
+    for (const [call, message] of [
+      [() => attention(x(1, 3, 8), x(1, 3, 8), x(1, 3, 8)), /needs the option heads/],
+      [() => attention(x(1, 3, 3, 4), four, four), /no multiple of their 2 key heads/],
+      [() => attention(four, x(1, 2, 3, 5), four), /keys of size 5/],
+      [() => attention(four, four.cast('f16'), four), /of one type/],
+      [() => attention(four, four, four, { mask: x(2, 3) }), /does not broadcast/],
+      [() => attention(four, four, four, { lengths: x(1) }), /must be integers/],
+      [() => attention(four, four, four, { isCausal: true }), /no option "isCausal"/],
+    ])
+      assert.throws(call, message);
+  });
+}
