@@ -24,7 +24,11 @@ function run(path, cwd) {
 for (const page of ['README.md', ...filesIn('docs', '.md')]) {
   const text = readFileSync(join(ROOT, page), 'utf8');
   for (const block of text.matchAll(/^( *)```(?:js|javascript)\r?\n(.*?)^\1```/gms)) {
-    test(`${page}, line ${text.slice(0, block.index).split('\n').length}`, () => {
+    const skip =
+      block[2].includes('loadModel(') &&
+      !process.env.FRESHET_TEST_MODELS &&
+      'it downloads a model: set FRESHET_TEST_MODELS=1';
+    test(`${page}, line ${text.slice(0, block.index).split('\n').length}`, { skip }, () => {
       // A project of its own that has the package installed, as the reader's would.
       const project = folderOf({ 'program.mjs': block[2] });
       mkdirSync(join(project, 'node_modules'));

@@ -1,0 +1,138 @@
+// What is done with a projection's results, two neighbours at a time. The same code ends a fused product and follows a library's.
+
+import type { Kernel, Thread } from '../../index.js';
+import type { ModelConfig } from '../config.js';
+import type { WeightDType } from '../weights.js';
+
+export type Numbers = { [index: number]: number; readonly length: number };
+export type Arrays = Readonly<Record<string, Numbers>> & Readonly<Record<'width' | 'capacity' | 'epsilon', number>>;
+export type Fixed = Readonly<Record<string, number>>;
+
+export interface Ending {
+  readonly schema: Kernel['schema'];
+  readonly constants: Readonly<Record<string, number | boolean>>;
+  /** Reads all that `finish` needs into `held`. A fused product does this while its weights are on their way. */
+  gather(a: Arrays, t: Thread, c: Fixed, token: number, column: number, held: Numbers): void;
+  /** Gives what the pair adds to the token's sum of squares, where that is wanted. */
+  finish(a: Arrays, t: Thread, c: Fixed, token: number, column: number, x: number, y: number, held: Numbers): number;
+}
+
+/** What a kernel is compiled for. */
+export type EndingForm =
+  | ({ readonly kind: 'attention'; readonly rotates: boolean } & Pick<ModelConfig, 'heads' | 'kvHeads' | 'headSize'>)
+  /** With `prepares`, it also does the next RMS normalisation, all but the division by the root. */
+  | { readonly kind: 'residual'; readonly prepares: boolean }
+  | { readonly kind: 'activation'; readonly activation: ModelConfig['activation'] }
+  | { readonly kind: 'logits' };
+
+const NOTHING: Ending['gather'] = () => {};
+
+/** Turns queries and keys by their position, and writes keys and values to the cache. */
+function attention(
+  dtype: WeightDType,
+  { heads, kvHeads, headSize, rotates }: EndingForm & { kind: 'attention' },
+): Ending {
+  const array = `${dtype}[]` as const;
+  return {
+    schema: {
+      slots: 'i32[]',
+      frequencies: 'f32[]',
+      width: 'i32',
+      capacity: 'i32',
+      queries: array,
+      keys: array,
+      values: array,
+    },
+    constants: {
+      SIZE: headSize,
+      KV_HEADS: kvHeads,
+      QUERIES: heads * headSize,
+      KEYS: kvHeads * headSize,
+      ROTATES: rotates,
+    },
+    gather: (a, t, c, token, column, held) => {
+      const slot = a.slots[token];
+      held[0] = slot;
+      held[1] = 1;
+      if (c.ROTATES) {
+        const angle = column < c.QUERIES + c.KEYS ? t.f32(slot) * a.frequencies[(column % c.SIZE) >> 1] : 0;
+        held[1] = Math.cos(angle);
+        held[2] = Math.sin(angle);
+      }
+    },
+    finish: (a, t, c, token, column, x, y, held) => {
+      const slot = t.i32(held[0]);
+      const turned = [x * held[1] - y * held[2], x * held[2] + y * held[1]];
+      for (let e = 0; e < 2; e++) {
+        const past = column + e - c.QUERIES;
+        if (past < 0) a.queries[token * c.QUERIES + column + e] = turned[e];
+        else if (slot >= 0 && past < 2 * c.KEYS) {
+          const head = Math.trunc(token / a.width) * c.KV_HEADS + Math.trunc((past % c.KEYS) / c.SIZE);
+          const at = (head * a.capacity + slot) * c.SIZE + (past % c.SIZE);
+          if (past < c.KEYS) a.keys[at] = turned[e];
+          else a.values[at] = turned[e];
+        }
+      }
+      return 0;
+    },
+  };
+}
+
+function residual(dtype: WeightDType, prepares: boolean): Ending {
+  return {
+    schema: { stream: 'f32[]', ...(prepares && { nextScale: 'f32[]', next: `${dtype}[]`, nextSquares: 'f32[]' }) },
+    constants: {},
+    gather: (a, _t, c, token, column, held) => {
+      for (let e = 0; e < 2; e++) {
+        if (column + e < c.OUTPUTS) held[e] = a.stream[token * c.OUTPUTS + column + e];
+        if (c.PREPARES) if (column + e < c.OUTPUTS) held[2 + e] = a.nextScale[column + e];
+      }
+    },
+    finish: (a, _t, c, token, column, x, y, held) => {
+      const sums = [held[0] + x, held[1] + y];
+      for (let e = 0; e < 2; e++) {
+        if (column + e < c.OUTPUTS) a.stream[token * c.OUTPUTS + column + e] = sums[e];
+        if (c.PREPARES) if (column + e < c.OUTPUTS) a.next[token * c.OUTPUTS + column + e] = sums[e] * held[2 + e];
+      }
+      return sums[0] * sums[0] + sums[1] * sums[1];
+    },
+  };
+}
+
+function activation(dtype: WeightDType, name: ModelConfig['activation']): Ending {
+  return {
+    schema: { out: `${dtype}[]` },
+    constants: { GATED: name === 'swiglu', EXACT: name === 'gelu' },
+    gather: NOTHING,
+    finish: (a, t, c, token, column, x, y) => {
+      if (c.GATED) a.out[(token * c.OUTPUTS + column) >> 1] = (x / (1 + Math.exp(-x))) * y;
+      else {
+        for (let e = 0; e < 2; e++) {
+          const z = e === 0 ? x : y;
+          const slope = c.EXACT
+            ? t.erf(z * Math.SQRT1_2)
+            : Math.tanh(Math.sqrt(2 / Math.PI) * (z + 0.044715 * z * z * z));
+          if (column + e < c.OUTPUTS) a.out[token * c.OUTPUTS + column + e] = 0.5 * z * (1 + slope);
+        }
+      }
+      return 0;
+    },
+  };
+}
+
+const LOGITS: Ending = {
+  schema: { out: 'f32[]' },
+  constants: {},
+  gather: NOTHING,
+  finish: (a, _t, c, token, column, x, y) => {
+    a.out[token * c.OUTPUTS + column] = x;
+    if (column + 1 < c.OUTPUTS) a.out[token * c.OUTPUTS + column + 1] = y;
+    return 0;
+  },
+};
+
+export function endingOf(dtype: WeightDType, form: EndingForm): Ending {
+  if (form.kind === 'attention') return attention(dtype, form);
+  if (form.kind === 'residual') return residual(dtype, form.prepares);
+  return form.kind === 'activation' ? activation(dtype, form.activation) : LOGITS;
+}

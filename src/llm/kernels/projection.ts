@@ -1,0 +1,204 @@
+// A matrix of weights times each token's vector, and then an ending: in one kernel for a few tokens, or after a library's product.
+
+import { memoise } from '../../base/memoise.js';
+import { type Kernel, kernel, type Stream, type Tensor, type Thread } from '../../index.js';
+import type { Projection, WeightDType } from '../weights.js';
+import { type Arrays, type Ending, type EndingForm, endingOf, type Fixed, type Numbers } from './endings.js';
+
+/** A block of the fused kernel makes this many outputs of each token. */
+export const TILE = 16;
+const MOST_FUSED_TOKENS = 16;
+const SHORT_ROWS = 4096;
+
+interface Form {
+  readonly dtype: WeightDType;
+  readonly ending: EndingForm;
+  readonly OUTPUTS: number;
+  readonly BIASED: boolean;
+}
+
+interface Plan {
+  readonly TOKENS: number;
+  readonly INPUTS: number;
+  /** The warps that multiply. Further ones get the ending ready. */
+  readonly WARPS: number;
+  /** What a warp takes at a time on tensor cores, or 0 without them. */
+  readonly TERMS: number;
+  /** The sums of squares that each token's input is still to be divided by the root of. */
+  readonly SQUARES: number;
+}
+
+type Steps = Pick<Ending, 'gather' | 'finish'> & { onTensorCores: typeof onTensorCores; onLanes: typeof onLanes };
+
+/** Each warp takes some of the terms of all 16 rows, and leaves its sums as [warp, token, row]. */
+function onTensorCores(a: Arrays, t: Thread, c: Fixed, first: number, sums: Numbers): void {
+  const tile = t.tile();
+  for (let k = t.warp * c.TERMS; k < c.INPUTS; k += c.WARPS * c.TERMS) {
+    t.mmaTransposed(tile, a.weight, first + k, c.INPUTS, a.x, k, c.INPUTS, c.TERMS, c.TOKENS);
+  }
+  for (let e = 0; e < 8; e++) {
+    const token = 2 * (t.lane & 3) + (e & 1) + 2 * (e & 4);
+    if (token < c.TOKENS) sums[(t.warp * c.TOKENS + token) * 16 + ((t.lane >> 2) & 7) + 4 * (e & 2)] = tile[e];
+  }
+}
+
+/** Each of 8 warps takes two rows, and leaves its sums as [token, row]. */
+function onLanes(a: Arrays, t: Thread, c: Fixed, first: number, sums: Numbers): void {
+  const mine = t.array('f32', 2 * c.TOKENS);
+  for (let k = t.lane * c.RUN; k < c.INPUTS; k += t.warpSize * c.RUN) {
+    const upper = t.load(a.weight, first + t.warp * c.INPUTS + k, c.RUN);
+    const lower = t.load(a.weight, first + (t.warp + 8) * c.INPUTS + k, c.RUN);
+    for (let token = 0; token < c.TOKENS; token++) {
+      const x = t.load(a.x, token * c.INPUTS + k, c.RUN);
+      for (let e = 0; e < c.RUN; e++) {
+        mine[2 * token] += upper[e] * x[e];
+        mine[2 * token + 1] += lower[e] * x[e];
+      }
+    }
+  }
+  for (let i = 0; i < 2 * c.TOKENS; i++) {
+    const sum = t.warpSum(mine[i]);
+    if (t.lane === 0) sums[(i >> 1) * 16 + (i & 1) * 8 + t.warp] = sum;
+  }
+}
+
+function fused(a: Arrays, t: Thread, c: Fixed & Steps): void {
+  const first = t.block.x * 16 * c.INPUTS;
+
+  const sums = t.shared('f32', c.PARTS * c.TOKENS * 16);
+  // Eight threads end each token, with a pair of outputs each.
+  const ender = Math.max(0, t.local.x - c.WARPS * t.warpSize);
+  const token = Math.min(ender >> 3, c.TOKENS - 1);
+  const column = t.block.x * 16 + 2 * (ender & 7);
+  const ends = ender < 8 * c.TOKENS && column < c.OUTPUTS;
+  const held = t.array('f32', 4);
+  const bias = t.array('f32', 2);
+  let factor = t.f32(1);
+  if (t.warp < c.WARPS) {
+    if (c.TERMS > 0) c.onTensorCores(a, t, c, first, sums);
+    else c.onLanes(a, t, c, first, sums);
+  } else {
+    let squares = t.f32(0);
+    if (c.SQUARES > 0) {
+      for (let i = 0; i < c.SQUARES; i += 8) {
+        squares += i + (ender & 7) < c.SQUARES ? a.squares[token * c.SQUARES + i + (ender & 7)] : 0;
+      }
+    }
+    if (c.BIASED) for (let e = 0; e < 2; e++) bias[e] = a.bias[column + e];
+    if (ends) c.gather(a, t, c, token, column, held);
+    if (c.SQUARES > 0) {
+      for (let bit = 0; bit < 3; bit++) squares += t.shuffleXor(squares, 1 << bit);
+      factor = t.rsqrt(squares / c.INPUTS + a.epsilon);
+    }
+  }
+  t.barrier();
+  if (t.warp < c.WARPS) return;
+  let x = t.f32(0);
+  let y = t.f32(0);
+  for (let part = 0; part < c.PARTS; part++) {
+    x += sums[(part * c.TOKENS + token) * 16 + 2 * (ender & 7)];
+    y += sums[(part * c.TOKENS + token) * 16 + 2 * (ender & 7) + 1];
+  }
+  let squares = t.f32(0);
+  if (ends) squares = c.finish(a, t, c, token, column, x * factor + bias[0], y * factor + bias[1], held);
+  if (c.PREPARES) {
+    for (let bit = 0; bit < 3; bit++) squares += t.shuffleXor(squares, 1 << bit);
+    if (ends && (ender & 7) === 0) a.nextSquares[token * t.blocks.x + t.block.x] = squares;
+  }
+}
+
+/** A thread for each pair of a product whose rows are `PADDED` long. */
+function afterProduct(a: Arrays, t: Thread, c: Fixed & Steps): void {
+  const token = Math.trunc((2 * t.global.x) / c.PADDED);
+  const column = (2 * t.global.x) % c.PADDED;
+  if (column >= c.OUTPUTS) return;
+  const pair = t.load(a.product, 2 * t.global.x, 2);
+  const held = t.array('f32', 4);
+  if (c.BIASED) for (let e = 0; e < 2; e++) pair[e] += a.bias[column + e];
+  c.gather(a, t, c, token, column, held);
+  c.finish(a, t, c, token, column, pair[0], pair[1], held);
+}
+
+function define(
+  form: Form,
+  body: typeof fused,
+  schema: Kernel['schema'],
+  constants: object,
+  maxThreads?: number,
+): Kernel {
+  const { dtype, ending, OUTPUTS, BIASED } = form;
+  const { gather, finish, ...own } = endingOf(dtype, ending);
+  return kernel({ ...schema, ...own.schema, ...(BIASED && { bias: 'f32[]' }) }, body as never, {
+    name: `${body === fused ? 'project' : 'finish'}_${ending.kind}`,
+    helpers: { gather, finish, onTensorCores, onLanes },
+    constants: { ...own.constants, ...constants, OUTPUTS, BIASED, PREPARES: 'prepares' in ending && ending.prepares },
+    maxThreads,
+  });
+}
+
+const fusedKernel = memoise((form: Form, plan: Plan, block: number) => {
+  const array = `${form.dtype}[]` as const;
+  const schema = { weight: array, x: array, ...(plan.SQUARES > 0 && ({ squares: 'f32[]', epsilon: 'f32' } as const)) };
+  return define(
+    form,
+    fused,
+    schema,
+    { ...plan, PARTS: plan.TERMS > 0 ? plan.WARPS : 1, RUN: plan.INPUTS % 4 === 0 ? 4 : 1 },
+    block,
+  );
+});
+
+const finishingKernel = memoise((form: Form, PADDED: number) =>
+  define(form, afterProduct, { product: `${form.dtype}[]` }, { PADDED }),
+);
+
+/** A projection's input: [tokens, inputs]. With `squares`, it is still to be divided by its root mean square. */
+export interface Input {
+  readonly x: Tensor;
+  readonly squares?: Tensor;
+  readonly epsilon?: number;
+}
+
+export function canFuse({ device }: Stream, tokens: number): boolean {
+  return device.info.parallel && tokens <= MOST_FUSED_TOKENS;
+}
+
+function planOf({ device: { info } }: Stream, weight: Tensor, { x, squares }: Input): Plan {
+  const [rows, INPUTS] = weight.shape;
+  const tensorCores = weight.dtype === 'f16' || (weight.dtype === 'bf16' && (info.arch ?? 80) >= 80);
+  // With few blocks, each needs more warps to keep its multiprocessor's share of memory busy.
+  const few = rows / TILE < 2 * info.processors;
+  // Small kernels take fewer registers, so that several of them can wait on a multiprocessor with their loads under way.
+  const choices = few && INPUTS <= SHORT_ROWS ? [64, 32] : [128, 64, 32];
+  const TERMS = (tensorCores && choices.find((terms) => INPUTS % terms === 0)) || 0;
+  const WARPS = TERMS > 0 ? Math.min(INPUTS / TERMS, (few ? 512 : 256) / info.warpSize) : 8;
+  return { TOKENS: x.shape[0], INPUTS, WARPS, TERMS, SQUARES: squares?.shape[1] ?? 0 };
+}
+
+/** `args` are the ending's own. */
+export function project(
+  stream: Stream,
+  { weight, bias, outputs }: Projection,
+  input: Input,
+  ending: EndingForm,
+  args: object,
+): void {
+  const form = { dtype: weight.dtype as WeightDType, ending, OUTPUTS: outputs, BIASED: bias !== undefined };
+  const [rows] = weight.shape;
+  const [tokens] = input.x.shape;
+  const own = { ...args, ...(bias && { bias }) };
+  if (canFuse(stream, tokens)) {
+    const plan = planOf(stream, weight, input);
+    const { warpSize } = stream.device.info;
+    const block = (plan.WARPS + Math.ceil((8 * tokens) / warpSize)) * warpSize;
+    stream.launch(fusedKernel(form, plan, block), { blocks: rows / TILE, block }, {
+      weight,
+      ...input,
+      ...own,
+    } as never);
+  } else {
+    const product = input.x.matmul(weight.transpose());
+    stream.launch(finishingKernel(form, rows), { threads: product.size / 2 }, { product, ...own } as never);
+    product.free();
+  }
+}
