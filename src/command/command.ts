@@ -150,7 +150,7 @@ export interface MatrixStrides {
   readonly column: number;
 }
 
-/** `batch` products of [m, k] by [k, n], into a contiguous result. No size is zero. */
+/** `batch` products of [m, k] by [k, n], into a contiguous result, which is the last access. No size is zero. */
 export interface Matmul {
   readonly type: 'matmul';
   readonly dtype: DType;
@@ -161,7 +161,35 @@ export interface Matmul {
   readonly k: number;
   readonly a: MatrixStrides;
   readonly b: MatrixStrides;
+  /** Only on a GPU: a third operand of n elements is added to each row, and then the activation is applied. */
+  readonly ending?: 'bias' | 'relu' | 'geluTanh';
 }
+
+export type Pair = readonly [height: number, width: number];
+
+/** One pass of a convolution over contiguous arrays: its two operands, and then its result. No size is zero. */
+export interface Convolution {
+  readonly type: 'convolution';
+  /** From x and w to y; from y's gradient and w to x's; or from x and y's gradient to w's. */
+  readonly pass: 'forward' | 'input' | 'weight';
+  readonly dtype: DType;
+  readonly tf32: boolean;
+  /** x and y are [batch, height, width, channels], and w [outputs, height, width, inputs / groups]. Else channels come second. */
+  readonly channelsLast: boolean;
+  readonly batch: number;
+  readonly inputs: number;
+  readonly outputs: number;
+  readonly groups: number;
+  readonly image: Pair;
+  readonly window: Pair;
+  readonly result: Pair;
+  readonly stride: Pair;
+  /** On both sides. */
+  readonly padding: Pair;
+  readonly dilation: Pair;
+}
+
+export type LibraryCall = Matmul | Convolution;
 
 export interface KernelDefinition {
   readonly type: 'kernel';
@@ -209,7 +237,7 @@ export interface GraphDefinition {
 }
 
 /** What commands refer to by `target`. It crosses to the device thread once. */
-export type Definition = KernelDefinition | Matmul | GraphDefinition | Timer;
+export type Definition = KernelDefinition | LibraryCall | GraphDefinition | Timer;
 
 /** A node with the memory and scalars of one launch of its graph. */
 export function bindNode(node: GraphNode, launch: Work): Work {

@@ -1,12 +1,12 @@
 // A stream's commands as the JavaScript thread keeps them until they finish.
 
 import { Fifo } from '../base/fifo.js';
-import type { Access, KernelDefinition, Kind, Matmul, Mode, Timer } from '../command/command.js';
+import type { Access, KernelDefinition, Kind, LibraryCall, Mode, Timer } from '../command/command.js';
 import type { Graph } from './graph.js';
 import type { Allocation } from './memory.js';
 
 /** What a command runs. */
-export type Subject = KernelDefinition | Matmul | Graph | Timer;
+export type Subject = KernelDefinition | LibraryCall | Graph | Timer;
 
 export class Use implements Access<Allocation> {
   readonly memory: Allocation;

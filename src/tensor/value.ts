@@ -2,6 +2,7 @@
 
 import { DTYPES, type DType, isFloat } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
+import type { LibraryCall } from '../command/command.js';
 import type { Allocation } from '../runtime/memory.js';
 import type { Weakness } from './layout.js';
 import type { Operator } from './operators.js';
@@ -28,10 +29,10 @@ export type Operation =
   | { readonly kind: 'gather'; readonly step: number }
   /** Operands: the updates, an index, and its bound. `into` finds each update's place in the first row. */
   | { readonly kind: 'scatter'; readonly step: number; readonly into: Strided }
-  /** Operands: [batch, m, k] and [batch, k, n]. */
-  | { readonly kind: 'matmul'; readonly tf32: boolean };
+  /** Its operands are in memory, laid out as the call says. */
+  | { readonly kind: 'library'; readonly call: LibraryCall };
 
-/** A dense array. Except in a matmul, its operands all have one shape, which for a map or gather is its own. */
+/** A dense array. Except in a library call, its operands all have one shape, which for a map or gather is its own. */
 export type Node = Operation & {
   readonly id: number;
   readonly dtype: DType;

@@ -85,11 +85,11 @@ export class Inliner {
     for (const node of nodes) {
       for (const [i, operand] of node.operands.entries()) {
         users.set(operand.node, (users.get(operand.node) ?? new Set()).add(node));
-        if (node.kind === 'matmul' || (node.kind === 'gather' && i === 0)) this.named.add(operand.node);
+        if (node.kind === 'library' || (node.kind === 'gather' && i === 0)) this.named.add(operand.node);
       }
     }
     for (const node of nodes) {
-      if (node.kind === 'reduce' || node.kind === 'matmul' || node.kind === 'scatter') this.named.add(node);
+      if (node.kind === 'reduce' || node.kind === 'library' || node.kind === 'scatter') this.named.add(node);
       if (node.kind !== 'map' && node.kind !== 'gather') continue;
       const body = this.#build(node);
       this.#bodies.set(node, body);

@@ -19,7 +19,7 @@ export class Group {
   axes: readonly number[] = [];
   spread: Spread | undefined;
   readonly members = new Map<Node, Member>();
-  /** Set for a matmul, a scatter or the first half of a split reduction, which nothing can join. */
+  /** Set for a library call, a scatter or the first half of a split reduction, which nothing can join. */
   closed = false;
   /** Above the level of every group that it reads from. */
   level: number;

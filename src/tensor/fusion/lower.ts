@@ -2,7 +2,7 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import { Lru } from '../../base/lru.js';
-import { Kind, type Matmul, Mode } from '../../command/command.js';
+import { Kind, type LibraryCall, Mode } from '../../command/command.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory.js';
 import type { Step } from '../../runtime/recording.js';
 import { extentOf, sizeOf } from '../strides.js';
@@ -41,7 +41,7 @@ interface Piece {
   readonly size: number;
 }
 
-const products = new Lru<string, Matmul>(1024);
+const calls = new Lru<string, LibraryCall>(1024);
 
 export function virtualMemory(bytes: number): Allocation {
   return new Allocation(NO_BLOCK, bytes, undefined);
@@ -151,7 +151,7 @@ class Lowering {
     const stores = members.map(([node, member]) => ({ ...member, memory: this.#memoryOf(node) }));
     const [[node, { expression }]] = members;
     const size = sizeOf(domain);
-    if (node.kind === 'matmul') return void this.steps.push(this.#product(node));
+    if (node.kind === 'library') return void this.steps.push(this.#call(node));
     if (node.kind !== 'scatter') {
       return {
         part: spread ? reducePart(tuning, domain, axes, spread, stores) : mapPart(tuning, domain, stores),
@@ -165,22 +165,19 @@ class Lowering {
     return { part: scatterPart(node, expression.args, memory), stores, size };
   }
 
-  #product(node: Extract<Node, { kind: 'matmul' }>): Step {
-    const { dtype, tf32, operands } = node;
-    const [a, b] = operands.map(({ strides: [batch, row, column] }) => ({ batch, row, column }));
-    const [[batch, m, k], [, , n]] = operands.map(({ shape }) => shape);
-    const call: Matmul = { type: 'matmul', dtype, tf32, batch, m, n, k, a, b };
+  #call(node: Extract<Node, { kind: 'library' }>): Step {
+    const { dtype, call, operands } = node;
     const key = JSON.stringify(call);
     const { bytes } = DTYPES[dtype];
     const accesses = [...operands, whole(node)].map((value, i) => ({
       memory: this.#memoryOf(value.node),
       offset: value.offset * bytes,
       bytes: extentOf(value.shape, value.strides) * bytes,
-      mode: i < 2 ? Mode.Read : Mode.Overwrite,
+      mode: i < operands.length ? Mode.Read : Mode.Overwrite,
     }));
     return {
       kind: Kind.Library,
-      subject: products.get(key) ?? products.set(key, call),
+      subject: calls.get(key) ?? calls.set(key, call),
       accesses,
       values: [],
       scalars: [],

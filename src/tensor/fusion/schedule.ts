@@ -29,7 +29,7 @@ function taskOf(node: Node, inliner: Inliner): Task {
     const body: Expression = { kind: 'reduce', dtype, reduction: node.reduction, args: [inliner.expression(value)] };
     return { node, domain: value.shape, axes, body };
   }
-  if (node.kind === 'matmul' || node.kind === 'scatter') {
+  if (node.kind === 'library' || node.kind === 'scatter') {
     // The body only gathers the operands; lowering knows what to do with them.
     const args = operands.map((operand) => inliner.expression(operand));
     return { node, domain: operands[0].shape, axes: [], body: { kind: 'map', operator: 'copy', dtype, args } };
@@ -63,7 +63,7 @@ export class Schedule {
     const level = sources.reduce((highest, group) => Math.max(highest, group.level), 0);
     const deepest = sources.filter((group) => group.level === level);
     const spread = node.kind === 'reduce' ? planReduction(this.#tuning, body, domain, axes) : undefined;
-    if (node.kind === 'matmul' || node.kind === 'scatter') {
+    if (node.kind === 'library' || node.kind === 'scatter') {
       const group = this.#open(node, domain, level + 1);
       group.members.set(node, { expression: body, at: dense(domain) });
       group.closed = true;

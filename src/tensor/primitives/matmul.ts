@@ -1,5 +1,6 @@
 // The matrix product, with NumPy's rules for batches.
 
+import type { Matmul } from '../../command/command.js';
 import type { Primitive } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape, showShape, sizeOf } from '../strides.js';
@@ -34,7 +35,11 @@ function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean): Value {
     x = { ...x, shape: [1, count * m, k], strides: [0, ...x.strides.slice(1)] };
     y = { ...y, shape: [1, k, y.shape[2]] };
   }
-  return make({ kind: 'matmul', tf32 }, a.node.dtype, [...batch, m, y.shape[2]], [x, y]);
+  const { dtype } = a.node;
+  const [left, right] = [x, y].map(({ strides: [batch, row, column] }) => ({ batch, row, column }));
+  const n = y.shape[2];
+  const call: Matmul = { type: 'matmul', dtype, tf32, batch: x.shape[0], m: x.shape[1], n, k, a: left, b: right };
+  return make({ kind: 'library', call }, dtype, [...batch, m, n], [x, y]);
 }
 
 function isTransposed({ layout }: Tensor): boolean {
