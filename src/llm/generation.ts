@@ -1,11 +1,12 @@
-// One generation: a stream, a cache and a graph of its own. The host only keeps steps enqueued, and reads what they chose.
+// One generation: a stream and a cache of its own. The host only keeps steps enqueued, and reads what they chose.
 
-import { type DeviceGraph, type Stream, scope, type Tensor } from '../index.js';
+import { type Stream, scope } from '../index.js';
 import { Cache } from './cache.js';
 import { FINISHES } from './kernels/choice.js';
-import { finish, type Network, type Pass } from './network.js';
+import type { Network, Pass } from './network.js';
 import type { Request } from './request.js';
 import { Sampler } from './sampler.js';
+import { decodeStep, type Step, type StepGraphs } from './steps.js';
 import type { Tokenizer } from './tokenizer.js';
 import { turn } from './turns.js';
 
@@ -28,13 +29,15 @@ const CHEAP_TOKENS = 256;
 
 export class Generation {
   readonly #network: Network;
+  readonly #graphs: StepGraphs;
   readonly #request: Request;
   readonly #stream: Stream;
   readonly #ending = new AbortController();
-  #graph: DeviceGraph | undefined;
+  #graph: Step | undefined;
 
-  constructor(network: Network, request: Request) {
+  constructor(network: Network, graphs: StepGraphs, request: Request) {
     this.#network = network;
+    this.#graphs = graphs;
     this.#request = request;
     this.#stream = network.weights.embedding.device.stream();
   }
@@ -71,6 +74,7 @@ export class Generation {
   #end(): void {
     this.#ending.abort();
     this.#graph?.free();
+    this.#graph = undefined;
     this.#stream.free();
   }
 
@@ -83,13 +87,13 @@ export class Generation {
     const needed = Math.max(...prompts.map((prompt, row) => prompt.length + budgets[row] - 1));
     const length = Math.min(config.context, Math.ceil(needed / LENGTH_STEP) * LENGTH_STEP);
     const cache = new Cache(stream, config, weights.dtype, prompts.length, length);
-    const sampler = new Sampler(stream, budgets, sampling);
+    const sampler = new Sampler(stream, budgets, config.vocabulary, sampling);
     const steps = Math.max(...budgets);
     const ahead = stream.device.kind === 'cpu' ? AHEAD.cpu : AHEAD.gpu;
     const reads: Promise<Int32Array>[] = [];
     for (let step = 0; step < steps; step++) {
       await (step === 0 ? this.#run(this.#prefill(cache, sampler)) : this.#step(cache, sampler));
-      const read = stream.download(sampler.reports, { signal: this.#ending.signal });
+      const read = stream.download(sampler.state.reports, { signal: this.#ending.signal });
       read.catch(() => {});
       if (reads.push(read) >= ahead) yield await (reads.shift() as Promise<Int32Array>);
     }
@@ -120,19 +124,12 @@ export class Generation {
     scope(() => sampler.choose(network.logitsAfter(last), cache.lengths));
   }
 
-  *#decode(cache: Cache, sampler: Sampler): Pass<void> {
-    const logits: Tensor = yield* this.#network.decode(sampler.tokens, sampler.active, cache.all);
-    sampler.choose(logits, cache.lengths);
-    logits.free();
-  }
-
   /** On the CPU device a graph saves nothing, and recording its many products would hold the event loop. */
   async #step(cache: Cache, sampler: Sampler): Promise<void> {
-    const stream = this.#stream;
     await this.#pause();
-    if (!stream.device.info.parallel) return this.#run(this.#decode(cache, sampler));
-    this.#graph ??= stream.device.graph(() => finish(this.#decode(cache, sampler)));
-    this.#graph.launch({}, { stream });
+    if (!this.#stream.device.info.parallel) return this.#run(decodeStep(this.#network, cache.all, sampler));
+    this.#graph ??= this.#graphs.stepOf(cache.all, sampler);
+    this.#graph.launch();
   }
 
   /** At most two chunks of a prompt are enqueued at once, so that a cancelled one soon stops. */
@@ -152,5 +149,6 @@ export class Generation {
   async #pause(): Promise<void> {
     await turn();
     this.#ending.signal.throwIfAborted();
+    if (this.#network.freed) throw new Error('The model was freed while this generation was running.');
   }
 }

@@ -10,6 +10,7 @@ import { Generation, type Piece } from './generation.js';
 import { type LoadOptions, loadParts, type Parts } from './load.js';
 import { finish, Network } from './network.js';
 import { checkRequest, type GenerateOptions, MOST_ROWS, type Prompt, type Request } from './request.js';
+import { StepGraphs } from './steps.js';
 import type { Tokenizer } from './tokenizer.js';
 import type { WeightDType } from './weights.js';
 
@@ -27,6 +28,7 @@ export class Model {
   readonly dtype: WeightDType;
   readonly #device: Device;
   readonly #tokenizer: Tokenizer | undefined;
+  readonly #graphs: StepGraphs;
   #network: Network | undefined;
 
   /** @internal */
@@ -36,6 +38,7 @@ export class Model {
     this.#device = weights.embedding.device;
     this.#tokenizer = tokenizer;
     this.#network = new Network(config, weights);
+    this.#graphs = new StepGraphs(this.#network);
   }
 
   get tokenizer(): Tokenizer {
@@ -106,6 +109,7 @@ export class Model {
   }
 
   free(): void {
+    this.#graphs.free();
     this.#network?.free();
     this.#network = undefined;
     this.#tokenizer?.free();
@@ -117,7 +121,7 @@ export class Model {
 
   async *#pieces(encode: () => Promise<Request>): AsyncGenerator<Piece, void> {
     const request = await encode();
-    yield* new Generation(this.#live(), request).pieces(this.#tokenizer);
+    yield* new Generation(this.#live(), this.#graphs, request).pieces(this.#tokenizer);
   }
 
   #live(): Network {

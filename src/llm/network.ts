@@ -50,6 +50,7 @@ export class Network {
   readonly config: ModelConfig;
   readonly weights: Weights;
   readonly #frequencies: Tensor;
+  #freed = false;
 
   constructor(config: ModelConfig, weights: Weights) {
     this.config = config;
@@ -91,7 +92,12 @@ export class Network {
     return logits;
   }
 
+  get freed(): boolean {
+    return this.#freed;
+  }
+
   free(): void {
+    this.#freed = true;
     freeWeights(this.weights);
     this.#frequencies.free();
   }

@@ -13,86 +13,106 @@ export interface Sampling {
   readonly stopTokens: readonly number[];
 }
 
-const MOST_PARTS = 64;
-
-export class Sampler {
+/** What a graph takes as parameters. While it is recorded, the numbers are its scalars, which only kernels can read. */
+export interface SamplerState {
   /** [rows, 1]: the newest token of each row. */
   readonly tokens: Tensor;
   /** 1 for each row that goes on, and 0 for one that has finished. */
   readonly active: Tensor;
   /** For each row, its newest token and its place in `FINISHES`. */
   readonly reports: DeviceBuffer<'i32'>;
-  readonly #left: DeviceBuffer<'i32'>;
-  readonly #stops: DeviceBuffer<'i32'>;
+  readonly left: DeviceBuffer<'i32'>;
+  readonly stops: DeviceBuffer<'i32'>;
   /** Each row's least key that may be drawn. */
-  readonly #floors: DeviceBuffer<'u32'>;
-  readonly #search: DeviceBuffer<'u32'>;
+  readonly floors: DeviceBuffer<'u32'>;
+  readonly search: DeviceBuffer<'u32'>;
+  readonly temperature: number;
+  readonly topK: number;
+  readonly topP: number;
+  readonly seedLow: number;
+  readonly seedHigh: number;
+}
+
+const MOST_PARTS = 64;
+/** Stop tokens are padded to a multiple of this with an id that is never drawn, so that their number seldom needs a new graph. */
+const STOPS_STEP = 8;
+
+export class Sampler {
+  readonly state: SamplerState;
+  /** Equal for samplers that launch the same kernels. */
+  readonly form: string;
   readonly #stream: Stream;
-  readonly #sampling: Sampling;
+  readonly #random: boolean;
+  readonly #byCount: boolean;
+  readonly #byMass: boolean;
 
   /** `budgets` has the most tokens for each row. All is freed with the stream. */
-  constructor(stream: Stream, budgets: readonly number[], sampling: Sampling) {
+  constructor(stream: Stream, budgets: readonly number[], vocabulary: number, sampling: Sampling) {
+    const { temperature, topK, topP, seed, stopTokens } = sampling;
     const rows = budgets.length;
+    const stops = new Int32Array(Math.max(1, Math.ceil(stopTokens.length / STOPS_STEP)) * STOPS_STEP).fill(-1);
+    stops.set(stopTokens);
     this.#stream = stream;
-    this.#sampling = sampling;
-    this.tokens = stream.zeros('i32', rows).asTensor([rows, 1]);
-    this.active = stream.upload(new Int32Array(rows).fill(1)).asTensor();
-    this.reports = stream.zeros('i32', 2 * rows);
-    this.#left = stream.upload(Int32Array.from(budgets));
-    this.#stops = stream.upload(Int32Array.from(sampling.stopTokens));
-    this.#floors = stream.zeros('u32', rows);
-    this.#search = stream.zeros('u32', 2 * rows);
+    this.#random = temperature > 0;
+    this.#byCount = this.#random && topK < vocabulary;
+    this.#byMass = this.#random && topP < 1;
+    this.form = `${[this.#random, this.#byCount, this.#byMass, stops.length]}`;
+    this.state = {
+      tokens: stream.zeros('i32', rows).asTensor([rows, 1]),
+      active: stream.upload(new Int32Array(rows).fill(1)).asTensor(),
+      reports: stream.zeros('i32', 2 * rows),
+      left: stream.upload(Int32Array.from(budgets)),
+      stops: stream.upload(stops),
+      floors: stream.zeros('u32', rows),
+      search: stream.zeros('u32', 2 * rows),
+      temperature,
+      topK: Math.min(topK, vocabulary),
+      topP,
+      seedLow: seed % 2 ** 32,
+      seedHigh: Math.floor(seed / 2 ** 32),
+    };
   }
 
-  /** `logits` is [rows, vocabulary], and `lengths` has each row's position. */
-  choose(logits: Tensor, lengths: Tensor): void {
+  /** `logits` is [rows, vocabulary], and `lengths` has each row's position. A recording gives its own `state`. */
+  choose(logits: Tensor, lengths: Tensor, state = this.state): void {
     const stream = this.#stream;
-    const { temperature, seed } = this.#sampling;
+    const { tokens, active, reports, left, stops, floors, temperature, seedLow, seedHigh } = state;
     const [rows, vocabulary] = logits.shape;
     const parts = Math.min(stream.device.info.parallel ? MOST_PARTS : 1, Math.ceil(vocabulary / BINS));
     scope(() => {
-      if (temperature > 0) this.#filter(logits, parts);
+      if (this.#byCount || this.#byMass) this.#filter(logits, parts, state);
       const found = { scores: stream.empty('f32', rows * parts), candidates: stream.empty('i32', rows * parts) };
-      const noise = { temperature, seedLow: seed % 2 ** 32, seedHigh: Math.floor(seed / 2 ** 32), lengths };
       stream.launch(
-        draw(temperature > 0),
+        draw(this.#random),
         { blocks: [parts, rows], block: BINS },
-        { logits, vocabulary, floors: this.#floors, ...noise, ...found },
+        { logits, vocabulary, floors, temperature, seedLow, seedHigh, lengths, ...found },
       );
-      const { tokens, active, reports } = this;
-      stream.launch(
-        advance(),
-        { blocks: rows, block: parts },
-        { ...found, stops: this.#stops, left: this.#left, active, tokens, reports },
-      );
+      stream.launch(advance(), { blocks: rows, block: parts }, { ...found, stops, left, active, tokens, reports });
     });
   }
 
   /** As in transformers, top-p applies to what top-k leaves. */
-  #filter(logits: Tensor, parts: number): void {
+  #filter(logits: Tensor, parts: number, { floors, search, temperature, topK, topP }: SamplerState): void {
     const stream = this.#stream;
-    const floors = this.#floors;
-    const { temperature, topK, topP } = this.#sampling;
     const [rows, vocabulary] = logits.shape;
-    if (topK >= vocabulary && topP >= 1) return;
     const shape = { blocks: [parts, rows], block: BINS } as const;
-    const [search, bins] = [this.#search, stream.empty('u32', rows * parts * BINS)];
+    const bins = stream.empty('u32', rows * parts * BINS);
     const shares = stream.empty('f32', 2 * rows * parts);
     const common = { logits, vocabulary, temperature, floors, shares };
-    const findFloor = (count: number): void => {
+    const findFloor = (byMass: boolean): void => {
       for (let pass = 0; pass < PASSES; pass++) {
-        stream.launch(tally(count === 0), shape, { ...common, pass, search, bins });
+        stream.launch(tally(byMass), shape, { ...common, pass, search, bins });
         stream.launch(
           narrow(),
           { blocks: rows, block: BINS },
-          { bins, parts, pass, count, fraction: topP, search, floors },
+          { bins, parts, pass, count: byMass ? 0 : topK, fraction: topP, search, floors },
         );
       }
     };
-    if (topK < vocabulary) findFloor(topK);
+    if (this.#byCount) findFloor(false);
     else stream.fill(floors, 0);
-    if (topP >= 1) return;
+    if (!this.#byMass) return;
     stream.launch(weigh(), shape, common);
-    findFloor(0);
+    findFloor(true);
   }
 }

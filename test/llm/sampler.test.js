@@ -22,9 +22,9 @@ for (const [name, gpu] of await tunedDevices()) {
   /** A token for each of `rows` copies of the logits. */
   async function draws(logits, rows, sampling, position = 0) {
     const stream = gpu.stream();
-    const sampler = new Sampler(stream, Array(rows).fill(9), { ...GREEDY, ...sampling });
+    const sampler = new Sampler(stream, Array(rows).fill(9), logits.length, { ...GREEDY, ...sampling });
     sampler.choose(stream.tensor(logits).broadcastTo([rows, logits.length]).copy(), gpu.full([rows], position, 'i32'));
-    return [...(await sampler.tokens.read().finally(() => stream.free()))];
+    return [...(await sampler.state.tokens.read().finally(() => stream.free()))];
   }
 
   test(`greedy takes the first of the highest, on ${name}`, async () => {
@@ -87,7 +87,7 @@ for (const [name, gpu] of await tunedDevices()) {
 
   test(`a row stops at a stop token or at its budget, and then stays as it is, on ${name}`, async () => {
     const stream = gpu.stream();
-    const sampler = new Sampler(stream, [9, 3], { ...GREEDY, stopTokens: [7, 2] });
+    const sampler = new Sampler(stream, [9, 3], 4, { ...GREEDY, stopTokens: [7, 2] });
     const seen = [];
     for (const tokens of [
       [1, 1],
@@ -99,7 +99,7 @@ for (const [name, gpu] of await tunedDevices()) {
         stream.tensor(tokens.map((token) => [0, 1, 2, 3].map((i) => Number(i === token)))),
         gpu.zeros([2], 'i32'),
       );
-      seen.push([...(await stream.download(sampler.reports)), ...(await sampler.active.read())]);
+      seen.push([...(await stream.download(sampler.state.reports)), ...(await sampler.state.active.read())]);
     }
     assert.deepEqual(seen, [
       [1, 0, 1, 0, 1, 1],
