@@ -143,7 +143,7 @@ export async function run(args: readonly string[]): Promise<number> {
   const dtype = dtypeOf(flags.dtype);
   const sampling: Sampling = {
     maxTokens: wholeNumber('max-tokens', flags['max-tokens'], 1, MAX_COUNT) ?? 256,
-    temperature: realNumber('temperature', flags.temperature, 'from 0 up, such as 0.7', Number.isFinite) ?? 0,
+    temperature: realNumber('temperature', flags.temperature, 'from 0 to a million, such as 0.7', (t) => t <= 1e6) ?? 0,
     topK: wholeNumber('top-k', flags['top-k'], 1, MAX_COUNT),
     topP: realNumber('top-p', flags['top-p'], 'above 0 and at most 1', (share) => share > 0 && share <= 1),
     seed: wholeNumber('seed', flags.seed, 0, 2 ** 32 - 1) ?? randomInt(2 ** 32),

@@ -28,6 +28,8 @@ function checkArguments(gpu: Device, source: string, options: LoadOptions): void
   if (typeof source !== 'string') {
     throw new TypeError(`A model's source is a folder or a name such as "owner/model", not ${describe(source)}.`);
   }
+  if (typeof options !== 'object' || options === null)
+    throw new TypeError(`The options must be an object, not ${describe(options)}.`);
   const unknown = Object.keys(options).find((key) => !OPTIONS.includes(key));
   if (unknown) throw new TypeError(`Loading has no option ${describe(unknown)}. It has ${OPTIONS.join(', ')}.`);
   const { dtype, revision, signal, onProgress } = options;

@@ -130,6 +130,11 @@ test('bad text is refused at the first step, before any work on the device', asy
   assert.equal(streams.mock.callCount(), 0);
 });
 
+test('loading refuses options that are not an object', async () => {
+  for (const options of [null, 'f32'])
+    await assert.rejects(loadModel(gpu, modelFolder('llama'), options), /options must be an object/);
+});
+
 test('a refused tokenizer leaves nothing on the device', async () => {
   const before = await live();
   await assert.rejects(loadModel(gpu, alteredModel('llama', { 'tokenizer.json': '{}' })), refusal(/not a tokenizer/));

@@ -149,3 +149,9 @@ test("tensorScatter reads an update in the cache's own memory before it writes",
   tensorScatter(cache, cache.slice(1, 0, 3), gpu.tensor([1], { dtype: 'i32' }));
   assert.deepEqual([...(await cache.read())], [1, 1, 2, 3]);
 });
+
+test('tensorScatter refuses options that it would otherwise ignore', () => {
+  const scatter = (options) => tensorScatter(gpu.zeros([1, 4, 1]), gpu.zeros([1, 1, 1]), undefined, options);
+  assert.throws(() => scatter({ mod: 'circular' }), /no option "mod"/);
+  assert.throws(() => scatter('circular'), /options must be an object/);
+});

@@ -58,6 +58,10 @@ export function tensorScatter(
     if (!(operand instanceof Tensor))
       throw new TypeError(`tensorScatter: ${name} must be a tensor, not ${describe(operand)}.`);
   }
+  if (typeof options !== 'object' || options === null)
+    throw new TypeError(`tensorScatter: the options must be an object, not ${describe(options)}.`);
+  const unknown = Object.keys(options).find((key) => key !== 'axis' && key !== 'mode');
+  if (unknown) throw new TypeError(`tensorScatter has no option ${describe(unknown)}. It has axis, mode.`);
   const { shape, dtype } = cache;
   const { mode = 'linear' } = options;
   const axis = checkAxis(options.axis ?? -2, shape, 'tensorScatter');
