@@ -5,27 +5,60 @@ import { pushBits } from '../base/elements.js';
 import { type KernelDefinition, type Matmul, Trait } from '../command/command.js';
 import { generatedKernel } from '../kernel/kernel.js';
 
-const TILE = 64;
-const DEPTH = 16;
-const THREADS = 256;
+export const TILE = 64;
+export const DEPTH = 16;
+export const THREADS = 256;
 // Rows are padded so that a column of stores does not land in one bank of shared memory.
-const PITCH = TILE + 4;
+export const PITCH = TILE + 4;
 const SIZES = ['m', 'n', 'k', 'aBatch', 'aRow', 'aColumn', 'bBatch', 'bRow', 'bColumn'] as const;
 
-/** Each block makes a 64 × 64 tile of one product, and each thread 4 × 4 of that. */
-function source(sum: DType): string {
-  return `({ a, b, c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
-  ${SIZES.map((name) => `const ${name} = t.index(${name}64);`).join('\n  ')}
-  const across = Math.trunc((n + ${TILE - 1}) / ${TILE});
+/** The kernel and launch values that do what a library call would. */
+export interface StandIn {
+  readonly kernel: KernelDefinition;
+  readonly values: number[];
+}
+
+/** Statements that place a block and a thread in products of `m` by `n`, and declare their tiles and sums. */
+export function tileMemory(sum: DType, product: string): string {
+  return `const across = Math.trunc((n + ${TILE - 1}) / ${TILE});
   const tiles = across * Math.trunc((m + ${TILE - 1}) / ${TILE});
-  const product = Math.trunc(t.block.x / tiles);
+  const ${product} = Math.trunc(t.block.x / tiles);
   const top = Math.trunc((t.block.x % tiles) / across) * ${TILE};
   const left = (t.block.x % across) * ${TILE};
   const aTile = t.shared('${sum}', ${DEPTH * PITCH});
   const bTile = t.shared('${sum}', ${DEPTH * PITCH});
   const sums = t.array('${sum}', 16);
   const y = (t.local.x >> 4) * 4;
-  const x = (t.local.x & 15) * 4;
+  const x = (t.local.x & 15) * 4;`;
+}
+
+/** Statements that add the product of the two tiles, once they are loaded, to the sums. */
+export const MULTIPLY_TILES = `t.barrier();
+    for (let depth = 0; depth < ${DEPTH}; depth++) {
+      const p = t.load(aTile, depth * ${PITCH} + y, 4);
+      const q = t.load(bTile, depth * ${PITCH} + x, 4);
+      for (let i = 0; i < 4; i++) for (let j = 0; j < 4; j++) sums[i * 4 + j] += p[i] * q[j];
+    }
+    t.barrier();`;
+
+/** A launch's values, up to its scalars. No index is over `reach`. */
+export function launchOf(blocks: number, reach: number): number[] {
+  const variant = Trait.Distinct | (reach + TILE >= 2 ** 31 || blocks * THREADS >= 2 ** 31 ? Trait.Wide : 0);
+  return [blocks, 1, 1, THREADS, 1, 1, blocks * THREADS, 1, 1, 0, variant];
+}
+
+/** What is stored for a sum `z` that has had its bias. A NaN stays one. */
+const ACTIVATIONS = {
+  bias: 'z',
+  relu: 'z < 0 ? 0 : z',
+  geluTanh: `0.5 * z * (1 + Math.tanh(${Math.sqrt(2 / Math.PI)} * (z + 0.044715 * z * z * z)))`,
+} as const;
+
+/** Each block makes a 64 × 64 tile of one product, and each thread 4 × 4 of that. */
+function source(sum: DType, ending: Matmul['ending']): string {
+  return `({ a, b, ${ending ? 'bias, ' : ''}c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
+  ${SIZES.map((name) => `const ${name} = t.index(${name}64);`).join('\n  ')}
+  ${tileMemory(sum, 'product')}
   for (let start = t.index(0); start < k; start += ${DEPTH}) {
     for (let part = 0; part < 4; part++) {
       // Neighbouring threads load along whichever axis is contiguous.
@@ -39,49 +72,51 @@ function source(sum: DType): string {
       const bInside = left + column < n && start + bDepth < k;
       bTile[bDepth * ${PITCH} + column] = bInside ? b[product * bBatch + (start + bDepth) * bRow + (left + column) * bColumn] : 0;
     }
-    t.barrier();
-    for (let depth = 0; depth < ${DEPTH}; depth++) {
-      const p = t.load(aTile, depth * ${PITCH} + y, 4);
-      const q = t.load(bTile, depth * ${PITCH} + x, 4);
-      for (let i = 0; i < 4; i++) for (let j = 0; j < 4; j++) sums[i * 4 + j] += p[i] * q[j];
-    }
-    t.barrier();
+    ${MULTIPLY_TILES}
   }
   for (let i = 0; i < 4; i++) {
     for (let j = 0; j < 4; j++) {
-      if (top + y + i < m && left + x + j < n) c[(product * m + top + y + i) * n + left + x + j] = sums[i * 4 + j];
+      if (top + y + i < m && left + x + j < n) {
+        const z = sums[i * 4 + j]${ending ? ' + bias[left + x + j]' : ''};
+        c[(product * m + top + y + i) * n + left + x + j] = ${ACTIVATIONS[ending ?? 'bias']};
+      }
     }
   }
 }`;
 }
 
-const kernels = new Map<DType, KernelDefinition>();
+const kernels = new Map<string, KernelDefinition>();
 
-function kernelFor(dtype: DType): KernelDefinition {
-  let definition = kernels.get(dtype);
+function kernelFor(dtype: DType, ending: Matmul['ending']): KernelDefinition {
+  const key = `${dtype} ${ending}`;
+  let definition = kernels.get(key);
   if (definition === undefined) {
     const { bytes, kind } = DTYPES[dtype];
     const sum = bytes >= 4 ? dtype : kind === 'float' ? 'f32' : 'i32';
     const array = `${dtype}[]` as const;
-    const schema = { a: array, b: array, c: array, ...Object.fromEntries(SIZES.map((name) => [name, 'i64' as const])) };
-    const { program } = generatedKernel(schema, source(sum), { name: 'matmul', block: THREADS, whole: ['c'] });
+    const schema = {
+      a: array,
+      b: array,
+      ...(ending && { bias: array }),
+      c: array,
+      ...Object.fromEntries(SIZES.map((name) => [name, 'i64' as const])),
+    };
+    const { program } = generatedKernel(schema, source(sum, ending), { name: 'matmul', block: THREADS, whole: ['c'] });
     definition = { type: 'kernel', program };
-    kernels.set(dtype, definition);
+    kernels.set(key, definition);
   }
   return definition;
 }
 
-/** The kernel and launch values that do what the library call would. */
-export function tiledMatmul({ dtype, batch, m, n, k, a, b }: Matmul): { kernel: KernelDefinition; values: number[] } {
+export function tiledMatmul({ dtype, batch, m, n, k, a, b, ending }: Matmul): StandIn {
   const blocks = batch * Math.ceil(m / TILE) * Math.ceil(n / TILE);
   const reach = Math.max(
     batch * m * n,
     batch * a.batch + m * a.row + k * a.column,
     batch * b.batch + k * b.row + n * b.column,
   );
-  const variant = Trait.Distinct | (reach + TILE >= 2 ** 31 || blocks * THREADS >= 2 ** 31 ? Trait.Wide : 0);
-  const values = [blocks, 1, 1, THREADS, 1, 1, blocks * THREADS, 1, 1, 0, variant];
+  const values = launchOf(blocks, reach);
   for (const size of [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column])
     pushBits(values, 'i64', size, 'A size');
-  return { kernel: kernelFor(dtype), values };
+  return { kernel: kernelFor(dtype, ending), values };
 }

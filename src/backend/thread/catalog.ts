@@ -3,6 +3,7 @@
 import { allNodes, type Definition, type GraphNode, Kind, type Work } from '../../command/command.js';
 import type { Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
+import { tiledConvolution } from '../tiled-convolution.js';
 import { tiledMatmul } from '../tiled-matmul.js';
 import { type Script, scriptOf } from './script.js';
 
@@ -34,8 +35,11 @@ export class Catalog {
     if (definition.type === 'graph') {
       if (allNodes(definition.nodes).some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
       this.#defineGraph(id, this.#lowerAll(definition.nodes));
-    } else if (definition.type === 'matmul' && !(this.#settings.blas && this.#backend.supports(definition))) {
-      const { kernel, values } = tiledMatmul(definition);
+    } else if (
+      (definition.type === 'matmul' || definition.type === 'convolution') &&
+      !(this.#settings.blas && this.#backend.supports(definition))
+    ) {
+      const { kernel, values } = definition.type === 'matmul' ? tiledMatmul(definition) : tiledConvolution(definition);
       let target = this.#kernelIds.get(kernel);
       if (target === undefined) {
         target = --this.#lastOwnId;

@@ -1,0 +1,73 @@
+// The three passes of a convolution, which are each other's gradients.
+
+import type { Convolution } from '../../command/command.js';
+import type { Primitive } from '../primitive.js';
+import { floating, promote } from '../promotion.js';
+import { isDense, type Shape, sizeOf } from '../strides.js';
+import type { Tensor } from '../tensor.js';
+import { broadcast, cast, constant, inMemory, make, map, type Value } from '../value.js';
+
+export type Pass = Convolution['pass'];
+/** What the three passes share. */
+export type Geometry = Omit<Convolution, 'type' | 'pass' | 'dtype'>;
+
+/** The operands of each pass, named by the passes that make arrays of their shapes. */
+const OPERANDS: Readonly<Record<Pass, readonly [Pass, Pass]>> = {
+  forward: ['input', 'weight'],
+  input: ['forward', 'weight'],
+  weight: ['input', 'forward'],
+};
+
+/** The shape that a pass makes, as it lies in memory. */
+function storedShape(pass: Pass, geometry: Geometry): Shape {
+  const { batch, inputs, outputs, groups, image, window, result } = geometry;
+  const [count, channels, plane] = (
+    {
+      input: [batch, inputs, image],
+      weight: [outputs, inputs / groups, window],
+      forward: [batch, outputs, result],
+    } as const
+  )[pass];
+  return geometry.channelsLast ? [count, ...plane, channels] : [count, channels, ...plane];
+}
+
+function permuted(value: Value, order: readonly number[]): Value {
+  return { ...value, shape: order.map((axis) => value.shape[axis]), strides: order.map((axis) => value.strides[axis]) };
+}
+
+/** Passes that need the same copy share it. */
+function contiguous(value: Value): Value {
+  return isDense(value.shape, value.strides) ? inMemory(value) : map('copy', value.node.dtype, value);
+}
+
+/** The caller has checked that the operands' shapes are the geometry's. A weight's channels always come second. */
+export function convolution(pass: Pass, geometry: Geometry): Primitive {
+  const roles = OPERANDS[pass];
+  const permutes = (role: Pass): boolean => role === 'weight' && geometry.channelsLast;
+  return {
+    name: 'convolution',
+    detail: `${pass} ${Object.values(geometry)}`,
+    build(operands) {
+      const dtype = floating(promote(operands));
+      const shape = storedShape(pass, geometry);
+      const call: Convolution = {
+        type: 'convolution',
+        pass,
+        dtype,
+        ...geometry,
+        tf32: geometry.tf32 && dtype === 'f32',
+      };
+      const stored = (value: Value, i: number): Value =>
+        contiguous(cast(permutes(roles[i]) ? permuted(value, [0, 2, 3, 1]) : value, dtype));
+      const made = [shape, ...operands.map((operand) => operand.shape)].some((one) => sizeOf(one) === 0)
+        ? broadcast(constant(0, dtype), shape)
+        : make({ kind: 'library', call }, dtype, shape, operands.map(stored));
+      return permutes(pass) ? permuted(made, [0, 3, 1, 2]) : made;
+    },
+    gradient(grad, index, operands) {
+      const wanted = roles[index];
+      const [first, second] = OPERANDS[wanted].map((role) => (role === pass ? grad : (operands[1 - index] as Tensor)));
+      return first.apply(convolution(wanted, geometry), second);
+    },
+  };
+}
