@@ -14,6 +14,7 @@ import type { DeviceInfo, KernelReport, LaneOptions, Location, Settings, Shared 
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
 import { Adversary } from './adversary.js';
+import { Convolutions } from './convolution/convolutions.js';
 import { Executor, type Memory } from './executor.js';
 import { Heap } from './heap.js';
 import { cpuInfo, RESIDENT_BLOCKS } from './info.js';
@@ -36,6 +37,7 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly #pool = new Pool(this.#heap, threadCount(process.env.FRESHET_THREADS), ROUTINES, WORKER_ENTRY);
   readonly #executor = new Executor(
     new Products(this.#heap, this.#pool),
+    new Convolutions(this.#heap, this.#pool),
     (graph) => this.#adversary?.order(graph) ?? graph.nodes.keys(),
   );
   readonly #busy = new Set<CpuStream>();
@@ -85,7 +87,8 @@ export class CpuBackend implements Backend<CpuStream> {
   }
 
   supports(definition: Definition): boolean {
-    return definition.type === 'matmul' && DTYPES[definition.dtype].kind === 'float';
+    if (definition.type === 'convolution') return true;
+    return definition.type === 'matmul' && !definition.ending && DTYPES[definition.dtype].kind === 'float';
   }
 
   /** The device thread is as near to the data as a kernel is. */

@@ -9,7 +9,7 @@ import {
   type KernelDefinition,
   Kind,
   Launch,
-  type Matmul,
+  type LibraryCall,
   type Range,
   Trait,
   type Work,
@@ -19,6 +19,7 @@ import type { Printed } from '../../command/protocol.js';
 import { type CpuKernel, type CpuLaunch, PRINT_LOG } from '../../kernel/abi.js';
 import { buildCpuKernel } from '../../kernel/print-js.js';
 import type { FaultSink } from '../backend.js';
+import type { Convolutions } from './convolution/convolutions.js';
 import { RESIDENT_BLOCKS } from './info.js';
 import type { Products } from './matmul/products.js';
 
@@ -41,9 +42,11 @@ export class Executor {
   readonly times = new WeakMap<Definition, number>();
   readonly #orderOf: (graph: GraphDefinition) => Iterable<number>;
   readonly #products: Products;
+  readonly #convolutions: Convolutions;
 
-  constructor(products: Products, orderOf: (graph: GraphDefinition) => Iterable<number>) {
+  constructor(products: Products, convolutions: Convolutions, orderOf: (graph: GraphDefinition) => Iterable<number>) {
     this.#products = products;
+    this.#convolutions = convolutions;
     this.#orderOf = orderOf;
   }
 
@@ -77,7 +80,8 @@ export class Executor {
           const block = this.blocks.get(memory) as Memory;
           return { ...block, address: block.address + offset, bytes };
         });
-        yield* this.#products.run(definition as Matmul, spans);
+        const call = definition as LibraryCall;
+        yield* call.type === 'matmul' ? this.#products.run(call, spans) : this.#convolutions.run(call, spans);
         break;
       }
       case Kind.Timestamp:

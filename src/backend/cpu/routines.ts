@@ -1,8 +1,9 @@
 // What the CPU device's threads can be asked to do.
 
+import { convolveBlocks } from './convolution/blocks.js';
 import { multiplyBlocks } from './matmul/blocks.js';
 import type { Routines } from './pool/board.js';
 
-export const ROUTINES: Routines = { matmul: multiplyBlocks };
+export const ROUTINES: Routines = { matmul: multiplyBlocks, convolution: convolveBlocks };
 
 export const WORKER_ENTRY = new URL('./worker.js', import.meta.url);

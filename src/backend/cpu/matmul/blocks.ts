@@ -25,11 +25,34 @@ const SWEEP_DEPTH = 8;
 /** Columns that every row meets before the next are read, so that they come from memory only once. */
 const DOT_SLAB = 12;
 
+/** Adds the product of the scratch's left block and its panels, which are a line apart, to its sums. */
+export function multiplyPanels(
+  kernels: Exports,
+  scratch: number,
+  rows: number,
+  panels: number,
+  depth: number,
+  pitch: number,
+  keep: number,
+): void {
+  const left = scratch + SCRATCH.left;
+  const rest = rows % TILE_ROWS;
+  const whole = rows - rest;
+  const [tile, edge] = [kernels[PACKED[TILE_ROWS]], kernels[PACKED[rest]]];
+  for (let index = 0; index < panels; index++) {
+    const panel = scratch + SCRATCH.right + index * (depth * GROUP_BYTES + LINE_BYTES);
+    const sums = scratch + SCRATCH.sums + index * GROUP_BYTES;
+    tile(left, panel, depth, whole / TILE_ROWS, sums, pitch, keep);
+    if (rest > 0) edge(left + whole * BLOCK_PITCH, panel, depth, 1, sums + whole * pitch, pitch, keep);
+  }
+}
+
 class Blocks {
   readonly #kernels: Exports;
   readonly #plan: Plan;
   readonly #group: number;
   /** Addresses in the scratch, and the pitch of the sums. */
+  readonly #scratch: number;
   readonly #left: number;
   readonly #right: number;
   readonly #sums: number;
@@ -39,6 +62,7 @@ class Blocks {
     this.#kernels = kernels;
     this.#plan = plan;
     this.#group = GROUP_BYTES / plan.wideBytes;
+    this.#scratch = scratch;
     this.#left = scratch + SCRATCH.left;
     this.#right = scratch + SCRATCH.right;
     this.#sums = scratch + SCRATCH.sums;
@@ -110,18 +134,8 @@ class Blocks {
   /** The last panel's unused lanes hold whatever was there, which reaches only sums that are never written out. */
   #packed(b: number, rows: number, columns: number, depth: number, keep: number): void {
     const { bRow, bColumn } = this.#plan;
-    const pitch = this.#pitch;
-    const panelBytes = depth * GROUP_BYTES + LINE_BYTES;
-    const rest = rows % TILE_ROWS;
-    const whole = rows - rest;
-    this.#widen(b, bRow, bColumn, depth, columns, this.#right, GROUP_BYTES, panelBytes);
-    const [tile, edge] = [this.#kernels[PACKED[TILE_ROWS]], this.#kernels[PACKED[rest]]];
-    for (let index = 0; index * this.#group < columns; index++) {
-      const panel = this.#right + index * panelBytes;
-      const sums = this.#sums + index * GROUP_BYTES;
-      tile(this.#left, panel, depth, whole / TILE_ROWS, sums, pitch, keep);
-      if (rest > 0) edge(this.#left + whole * BLOCK_PITCH, panel, depth, 1, sums + whole * pitch, pitch, keep);
-    }
+    this.#widen(b, bRow, bColumn, depth, columns, this.#right, GROUP_BYTES, depth * GROUP_BYTES + LINE_BYTES);
+    multiplyPanels(this.#kernels, this.#scratch, rows, Math.ceil(columns / this.#group), depth, this.#pitch, keep);
   }
 
   #dots(b: number, rows: number, columns: number, depth: number, keep: number): void {

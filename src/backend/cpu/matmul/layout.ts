@@ -21,5 +21,5 @@ export const THIN_PITCH = THIN.depthBytes + LINE_BYTES;
 export const DOT_COLUMNS: readonly number[] = [4, 3, 2, 2];
 
 const REGION_BYTES = 320 << 10;
-/** Where the widened operands and the sums lie in the scratch. */
-export const SCRATCH = { left: 0, right: REGION_BYTES, sums: 2 * REGION_BYTES } as const;
+/** Where the widened operands and the sums lie in the scratch, and where the rest of it starts. */
+export const SCRATCH = { left: 0, right: REGION_BYTES, sums: 2 * REGION_BYTES, spare: 3 * REGION_BYTES } as const;

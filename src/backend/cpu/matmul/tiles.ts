@@ -134,9 +134,14 @@ function dots(dtype: FloatType, rows: number, columns: number): Procedure {
   });
 }
 
+export function packedTiles(dtype: FloatType): Procedure[] {
+  return times(TILE_ROWS, (less) => packed(dtype, less + 1));
+}
+
 export function tiles(dtype: FloatType): Procedure[] {
   return [
-    ...times(TILE_ROWS, (less) => [packed(dtype, less + 1), sweep(dtype, less + 1)]),
+    packedTiles(dtype),
+    times(TILE_ROWS, (less) => sweep(dtype, less + 1)),
     ...DOT_COLUMNS.map((columns, less) => [dots(dtype, less + 1, columns), dots(dtype, less + 1, 1)]),
   ].flat();
 }

@@ -33,8 +33,12 @@ function shuffle(a: Code, b: Code, lanes: readonly number[]): Code {
 }
 
 export const i32 = {
+  load: load(0x28),
   load16U: load(0x2f),
+  store: store(0x36),
+  eq: op(0x46),
   ne: op(0x47),
+  ltU: op(0x49),
   add: op(0x6a),
   mul: op(0x6c),
   and: op(0x71),
@@ -71,6 +75,7 @@ export const i16x8 = {
 export const i32x4 = {
   splat: op(simd(0x11)),
   replaceFirst: op([simd(0x1c), 0]),
+  ltU: op(simd(0x3a)),
   shrU: op(simd(0xad)),
   add: op(simd(0xae)),
   maxS: op(simd(0xb8)),

@@ -9,7 +9,7 @@ export type Local = Code & { readonly index: number };
 /** Declares a local, which is zero when the function starts. */
 export type Declare = (type: ValueType) => Local;
 
-const [LOOP, IF, END, BRANCH_IF, GET, SET, NO_RESULT] = [0x03, 0x04, 0x0b, 0x0d, 0x20, 0x21, 0x40];
+const [LOOP, IF, ELSE, END, BRANCH_IF, GET, SET, NO_RESULT] = [0x03, 0x04, 0x05, 0x0b, 0x0d, 0x20, 0x21, 0x40];
 
 /** The parameters are all i32: addresses, steps and counts. */
 export function procedure<const Name extends string>(
@@ -37,6 +37,10 @@ export function advance(local: Local, step: Operand): Code {
 
 export function when(condition: Code, body: Code): Code {
   return [condition, IF, NO_RESULT, body, END];
+}
+
+export function either(condition: Code, body: Code, otherwise: Code): Code {
+  return [condition, IF, NO_RESULT, body, ELSE, otherwise, END];
 }
 
 /** Runs the body `count` times, which may be none. */

@@ -1,0 +1,72 @@
+// One phase of a convolution as a job for the pool: its blocks, and the numbers in which it crosses to other threads.
+
+import type { Pair } from '../../../command/command.js';
+import { BLOCK } from '../matmul/layout.js';
+import { type Geometry, lengthOf, productOf } from './product.js';
+
+const PASSES = ['forward', 'input', 'weight'] as const;
+/** Rough rates of one thread. */
+const PRODUCTS_PER_US = 12_000;
+const ELEMENTS_PER_US = 2000;
+/** Less than this is not worth handing to another thread. */
+const LEAST_CHUNK_US = 50;
+/** Other streams wait while the device thread is in a chunk. */
+const LONGEST_CHUNK_US = 20_000;
+/** Blocks are cut at multiples of this, which every tile's width divides. */
+const GRAIN = 16;
+
+export interface Phase {
+  readonly call: Geometry;
+  readonly phase: Pair;
+  /** Of an element as it is stored. */
+  readonly bytes: number;
+  /** The operands' and the result's. */
+  readonly addresses: readonly number[];
+  readonly extents: readonly number[];
+}
+
+export interface Cut {
+  readonly blockRows: number;
+  readonly blockColumns: number;
+  readonly blocksPerChunk: number;
+}
+
+/** No sum is split between blocks, so the cut may depend on the threads and the bits will not. */
+export function planPhase(work: Phase, threads: number): { args: number[]; chunks: number; costUs: number } {
+  const { call, phase, bytes } = work;
+  const { a, b } = productOf(call, phase);
+  const [m, k, n] = [a.rows, a.columns, b.columns].map(lengthOf);
+  const costUs = call.groups * ((m * n * k) / PRODUCTS_PER_US + (m * k + k * n + m * n) / ELEMENTS_PER_US);
+  const worthwhile = Math.max(1, Math.floor(costUs / LEAST_CHUNK_US));
+  const wanted = Math.min(worthwhile, Math.max(costUs / LONGEST_CHUNK_US, threads));
+  const cut = (length: number, parts: number): number => Math.ceil(length / parts / GRAIN) * GRAIN;
+  let blockRows = cut(m, Math.ceil(m / BLOCK.rows));
+  let blockColumns = cut(n, Math.ceil((n * Math.max(4, bytes)) / BLOCK.widthBytes));
+  const count = (): number => call.groups * Math.ceil(m / blockRows) * Math.ceil(n / blockColumns);
+  while (count() < wanted && Math.max(blockRows, blockColumns) > GRAIN) {
+    if (blockRows > blockColumns) blockRows = cut(m, 2 * Math.ceil(m / blockRows));
+    else blockColumns = cut(n, 2 * Math.ceil(n / blockColumns));
+  }
+  const blocksPerChunk = Math.max(1, Math.floor(count() / worthwhile));
+  const args = [
+    [PASSES.indexOf(call.pass), Number(call.channelsLast), call.batch, call.inputs, call.outputs, call.groups],
+    [bytes, blockRows, blockColumns, blocksPerChunk],
+    ...[call.image, call.window, call.result, call.stride, call.padding, call.dilation, phase],
+    ...[work.addresses, work.extents],
+  ].flat();
+  return { args, chunks: Math.ceil(count() / blocksPerChunk), costUs };
+}
+
+/** Reads back what `planPhase` wrote. */
+export function phaseFrom(args: ArrayLike<number>): Phase & Cut {
+  let at = 0;
+  const take = (count: number): number[] => Array.from({ length: count }, () => args[at++]);
+  const [pass, last, batch, inputs, outputs, groups, bytes, blockRows, blockColumns, blocksPerChunk] = take(10);
+  const [image, window, result, stride, padding, dilation, phase] = Array.from(
+    { length: 7 },
+    (): Pair => [args[at++], args[at++]],
+  );
+  const sizes = { batch, inputs, outputs, groups, image, window, result, stride, padding, dilation };
+  const call = { pass: PASSES[pass], channelsLast: last === 1, ...sizes };
+  return { call, phase, bytes, addresses: take(3), extents: take(3), blockRows, blockColumns, blocksPerChunk };
+}
