@@ -40,7 +40,7 @@ export interface Backend<S = unknown> {
   /** Called only when all that used the block has finished. */
   release(block: number): void;
 
-  /** Whether the back end has a library for this call. */
+  /** Whether the back end has a library for this call. If it has, the call is the next thing defined. */
   supports(definition: Definition): boolean;
   /** Whether the device can itself run this branch or loop, whose bodies call no host. */
   decides(node: GraphNode): boolean;

@@ -4,6 +4,7 @@ import { messageOf } from '../base/errors.js';
 import type { DeviceInfo } from '../command/protocol.js';
 import { cpuInfo } from './cpu/info.js';
 import { CUBLAS, findCublas } from './cuda/cublas.js';
+import { CUDNN, findCudnn } from './cuda/cudnn.js';
 import { DRIVER, type Driver, describeDevice, formatVersion, loadDriver } from './cuda/driver.js';
 import { DEVICE_RUNTIME, findDeviceRuntime } from './cuda/linker.js';
 import { NVRTC, Nvrtc } from './cuda/nvrtc.js';
@@ -58,6 +59,7 @@ export async function surveyMachine(): Promise<Survey> {
     }),
     report(NVRTC, () => Nvrtc.find(driver?.version)),
     report(CUBLAS, () => findCublas(driver?.version)),
+    report(CUDNN, () => findCudnn(driver?.version)),
   ];
   libraries.push(report(DEVICE_RUNTIME, () => ({ api: {}, path: findDeviceRuntime(libraries[1].path) })));
   return { devices: [...devices, cpuInfo(0)], libraries, cacheFolder: cacheFolder() };

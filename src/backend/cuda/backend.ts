@@ -27,6 +27,7 @@ import { Batches } from './batches.js';
 import { Blas } from './blas.js';
 import { Capture } from './capture.js';
 import { Compiler } from './compiler.js';
+import { Convolutions } from './convolutions.js';
 import { CONDITIONALS_FROM, CU, type Driver, describeDevice, loadDriver } from './driver.js';
 import { Encoder } from './encoder.js';
 import { FaultLog } from './fault-log.js';
@@ -63,6 +64,7 @@ export class CudaBackend implements Backend<CudaStream> {
   readonly #log: FaultLog;
   readonly #kernels: Kernels;
   readonly #blas: Blas;
+  readonly #convolutions: Convolutions;
   readonly #encoder: Encoder;
   readonly #streams: Streams;
   readonly #timers = new Timers(this.#driver);
@@ -86,7 +88,15 @@ export class CudaBackend implements Backend<CudaStream> {
     this.#log = new FaultLog(driver, this.#memory, this.#idleStream, sink);
     this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info, this.#log.address, settings.overlap);
     this.#blas = new Blas(this.#memory, driver.version);
-    const parts = { driver, memory: this.#memory, kernels: this.#kernels, blas: this.#blas, log: this.#log };
+    this.#convolutions = new Convolutions(driver, this.#memory);
+    const parts = {
+      driver,
+      memory: this.#memory,
+      kernels: this.#kernels,
+      blas: this.#blas,
+      convolutions: this.#convolutions,
+      log: this.#log,
+    };
     this.#encoder = new Encoder({ ...parts, capture: new Capture(driver, context) }, this.#compiler);
     this.#batches = new Batches(this.#encoder);
     this.#streams = new Streams(driver, this.#memory);
@@ -112,7 +122,8 @@ export class CudaBackend implements Backend<CudaStream> {
 
   closeStream(stream: CudaStream): void {
     this.#workspaces.get(stream)?.free();
-    this.#streams.recycle(stream);
+    const cold = this.#streams.recycle(stream);
+    if (cold) for (const graph of this.#graphs.values()) graph.leave(cold);
   }
 
   allocate(stream: CudaStream, { accesses: [range], values: [bytes, space, address, after] }: Work): boolean {
@@ -140,6 +151,7 @@ export class CudaBackend implements Backend<CudaStream> {
   }
 
   supports(definition: Definition): boolean {
+    if (definition.type === 'convolution') return this.#convolutions.supports(definition);
     return definition.type === 'matmul' && this.#blas.supports(definition, this.info.arch);
   }
 
@@ -151,12 +163,14 @@ export class CudaBackend implements Backend<CudaStream> {
   define(id: number, definition: Definition): void {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
     else if (definition.type === 'matmul') this.#blas.define(id, definition);
+    else if (definition.type === 'convolution') this.#convolutions.define(id);
     else if (definition.type === 'graph') this.#graphs.set(id, new CudaGraph(this.#encoder, definition));
   }
 
   forget(id: number): void {
     this.#kernels.forget(id);
     this.#blas.forget(id);
+    this.#convolutions.forget(id);
     this.#timers.forget(id);
     this.#graphs.get(id)?.destroy();
     this.#graphs.delete(id);
@@ -283,6 +297,7 @@ export class CudaBackend implements Backend<CudaStream> {
     this.#streams.close();
     this.#timers.close();
     this.#blas.close();
+    this.#convolutions.close();
     this.#kernels.close();
     this.#deliver?.unload();
     this.#memory.give(this.#log.address);

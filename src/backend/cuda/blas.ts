@@ -1,10 +1,10 @@
 // Matrix products through cuBLASLt, which loads at the first one.
 
+import { DTYPES } from '../../base/dtype.js';
 import type { Matmul, MatrixStrides, Work } from '../../command/command.js';
 import { out, pointerTo, Struct } from '../native.js';
-import { type Cublas, DATA_TYPES, findCublas, HEURISTIC_RESULT, LT } from './cublas.js';
+import { type Cublas, DATA_TYPES, EPILOGUES, findCublas, HEURISTIC_RESULT, LT } from './cublas.js';
 import type { Memory } from './memory.js';
-import type { Workspace } from './workspace.js';
 
 const MOST_WORKSPACE_BYTES = 32 << 20;
 const MOST_BATCH = 65535;
@@ -49,7 +49,8 @@ export class Blas {
     this.#driverVersion = driverVersion;
   }
 
-  supports({ dtype, batch, m, n, k, a, b }: Matmul, arch: number): boolean {
+  supports(call: Matmul, arch: number): boolean {
+    const { dtype, batch, m, n, k, a, b } = call;
     if (DATA_TYPES[dtype] === undefined || (dtype === 'bf16' && arch < 80)) return false;
     if (batch > MOST_BATCH || Math.max(m, n, k, a.row, a.column, b.row, b.column) >= 2 ** 31) return false;
     if (!operand(a, m, k) || !operand(b, k, n)) return false;
@@ -60,7 +61,7 @@ export class Blas {
         this.#api = null;
       }
     }
-    return this.#api !== null;
+    return this.#api !== null && (call.ending === undefined || this.#hasEpilogue(this.#api, call));
   }
 
   define(id: number, call: Matmul): void {
@@ -69,19 +70,22 @@ export class Blas {
 
   forget(id: number): void {
     const plan = this.#plans.get(id);
-    if (plan) this.#api?.descriptionDestroy(plan.description);
-    for (const layout of plan?.layouts ?? []) this.#api?.layoutDestroy(layout);
+    if (plan) this.#destroy(plan);
     this.#plans.delete(id);
     this.#calls.delete(id);
   }
 
-  run(stream: number, work: Work, workspace: Workspace): void {
+  workspaceBytes(work: Work): number {
+    return this.#algorithmOf(this.#planOf(work), work).get64(HEURISTIC_RESULT.workspaceBytes);
+  }
+
+  /** `workspace` is the address of `workspaceBytes`. */
+  enqueue(stream: number, work: Work, workspace: number): void {
     const api = this.#api as Cublas;
-    const plan = this.#plans.get(work.target) ?? this.#plan(api, work.target);
-    const [a, b, c] = work.accesses.map((range) => this.#memory.address(range));
-    const bits = a | b | c | 256;
-    const algorithm = plan.algorithms.get(bits & -bits) ?? this.#choose(api, plan, bits & -bits);
-    workspace.reserve(algorithm.get64(HEURISTIC_RESULT.workspaceBytes));
+    const plan = this.#planOf(work);
+    const algorithm = this.#algorithmOf(plan, work);
+    const [a, b, third, c = third] = work.accesses.map((range) => this.#memory.address(range));
+    if (plan.call.ending) api.descriptionSet(plan.description, LT.MATMUL_DESC_BIAS_POINTER, pointerTo(third), 8);
     const zero = this.#scales.address;
     const one = zero + (plan.call.dtype === 'f64' ? 16 : 8);
     const [bLayout, aLayout, cLayout] = plan.layouts;
@@ -99,8 +103,8 @@ export class Blas {
       c,
       cLayout,
       algorithm.address,
-      workspace.address,
-      workspace.bytes,
+      workspace,
+      algorithm.get64(HEURISTIC_RESULT.workspaceBytes),
       stream,
     );
   }
@@ -110,13 +114,44 @@ export class Blas {
     if (this.#handle !== 0) this.#api?.destroy(this.#handle);
   }
 
+  #planOf({ target }: Work): Plan {
+    const plan = this.#plans.get(target) ?? this.#plan(this.#api as Cublas, this.#calls.get(target) as Matmul);
+    this.#plans.set(target, plan);
+    return plan;
+  }
+
+  #algorithmOf(plan: Plan, { accesses }: Work): Struct {
+    let bits = 256;
+    for (const range of accesses) bits |= this.#memory.address(range);
+    return plan.algorithms.get(bits & -bits) ?? this.#choose(this.#api as Cublas, plan, bits & -bits);
+  }
+
+  /** An algorithm for the worst alignment would serve any other. */
+  #hasEpilogue(api: Cublas, call: Matmul): boolean {
+    let plan: Plan | undefined;
+    try {
+      plan = this.#plan(api, call);
+      this.#choose(api, plan, DTYPES[call.dtype].bytes);
+      return true;
+    } catch {
+      return false;
+    } finally {
+      if (plan) this.#destroy(plan);
+    }
+  }
+
+  #destroy({ description, layouts }: Plan): void {
+    this.#api?.descriptionDestroy(description);
+    for (const layout of layouts) this.#api?.layoutDestroy(layout);
+  }
+
   /** Row-major C = A B is column-major Cᵀ = Bᵀ Aᵀ, so the operands change places. */
-  #plan(api: Cublas, id: number): Plan {
+  #plan(api: Cublas, call: Matmul): Plan {
     this.#handle ||= out(api.create);
-    const call = this.#calls.get(id) as Matmul;
     const { dtype, batch, m, n, k } = call;
     const compute = dtype === 'f64' ? LT.COMPUTE_64F : call.tf32 ? LT.COMPUTE_32F_FAST_TF32 : LT.COMPUTE_32F;
     const description = out(api.descriptionCreate, compute, DATA_TYPES[dtype === 'f64' ? 'f64' : 'f32'] as number);
+    if (call.ending) api.descriptionSet(description, LT.MATMUL_DESC_EPILOGUE, pointerTo(EPILOGUES[call.ending]), 4);
     const layout = (strides: MatrixStrides, rows: number, columns: number, attribute?: number): number => {
       const { transposed, leading } = operand(strides, rows, columns) as Operand;
       if (attribute !== undefined) api.descriptionSet(description, attribute, pointerTo(Number(transposed)), 4);
@@ -133,9 +168,7 @@ export class Blas {
       layout(call.a, m, k, LT.MATMUL_DESC_TRANSB),
       layout({ batch: m * n, row: n, column: 1 }, m, n),
     ] as const;
-    const plan = { call, description, layouts, algorithms: new Map() };
-    this.#plans.set(id, plan);
-    return plan;
+    return { call, description, layouts, algorithms: new Map() };
   }
 
   #choose(api: Cublas, plan: Plan, alignment: number): Struct {
@@ -154,6 +187,9 @@ export class Blas {
       for (let i = 0; i < 4; i++) {
         api.preferenceSet(preference, LT.MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, pointerTo(alignment), 4);
       }
+      // The heuristic looks at the bias's address only for its alignment.
+      if (plan.call.ending)
+        api.descriptionSet(plan.description, LT.MATMUL_DESC_BIAS_POINTER, pointerTo(2 ** 32 + alignment), 8);
       const result = new Struct(HEURISTIC_RESULT.bytes);
       const [b, a, c] = plan.layouts;
       api.heuristic(this.#handle, plan.description, b, a, c, c, preference, 1, result.address, this.#count.address);

@@ -31,6 +31,8 @@ const SIGNATURES = {
 export const LT = {
   MATMUL_DESC_TRANSA: 3,
   MATMUL_DESC_TRANSB: 4,
+  MATMUL_DESC_EPILOGUE: 7,
+  MATMUL_DESC_BIAS_POINTER: 8,
   MATRIX_LAYOUT_BATCH_COUNT: 5,
   MATRIX_LAYOUT_STRIDED_BATCH_OFFSET: 6,
   MATMUL_PREF_MAX_WORKSPACE_BYTES: 1,
@@ -44,6 +46,8 @@ export const LT = {
 } as const;
 
 export const DATA_TYPES: Readonly<Record<string, number | undefined>> = { f32: 0, f64: 1, f16: 2, bf16: 14 };
+/** CUBLASLT_EPILOGUE_BIAS, RELU_BIAS and GELU_BIAS. */
+export const EPILOGUES = { bias: 4, relu: 6, geluTanh: 36 } as const;
 export const HEURISTIC_RESULT = { bytes: 96, algorithm: 0, workspaceBytes: 64 } as const;
 
 export type Cublas = Bound<typeof SIGNATURES> & { readonly version: string };

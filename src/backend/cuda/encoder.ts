@@ -4,6 +4,7 @@ import { Kind, type Work } from '../../command/command.js';
 import type { Blas } from './blas.js';
 import type { Capture } from './capture.js';
 import type { Compiler } from './compiler.js';
+import type { Convolutions } from './convolutions.js';
 import type { Driver } from './driver.js';
 import type { FaultLog } from './fault-log.js';
 import type { Kernels, Setting } from './kernels.js';
@@ -16,7 +17,7 @@ export class Encoder {
   readonly memory: Memory;
   readonly kernels: Kernels;
   readonly blas: Blas;
-
+  readonly convolutions: Convolutions;
   readonly log: FaultLog;
   readonly capture: Capture;
   instantiations = 0;
@@ -24,11 +25,15 @@ export class Encoder {
   readonly #compiler: Compiler;
   #decide: Module | undefined;
 
-  constructor(parts: Pick<Encoder, 'driver' | 'memory' | 'kernels' | 'blas' | 'log' | 'capture'>, compiler: Compiler) {
+  constructor(
+    parts: Pick<Encoder, 'driver' | 'memory' | 'kernels' | 'blas' | 'convolutions' | 'log' | 'capture'>,
+    compiler: Compiler,
+  ) {
     this.driver = parts.driver;
     this.memory = parts.memory;
     this.kernels = parts.kernels;
     this.blas = parts.blas;
+    this.convolutions = parts.convolutions;
     this.log = parts.log;
     this.capture = parts.capture;
     this.#compiler = compiler;
@@ -48,11 +53,25 @@ export class Encoder {
   encode(stream: number, work: Work, setting: Setting): void {
     const { accesses } = work;
     if (work.kind === Kind.Launch) this.kernels.launch(stream, work, setting);
-    else if (work.kind === Kind.Library) this.blas.run(stream, work, setting.workspace);
+    else if (work.kind === Kind.Library) this.#call(stream, work, setting);
     else if (work.kind === Kind.Fill) this.#fill(stream, work);
     else if (work.kind === Kind.Advise) this.memory.advise(stream, accesses[0], work.values[0]);
     else
       this.driver.copy(this.memory.address(accesses[1]), this.memory.address(accesses[0]), accesses[0].bytes, stream);
+  }
+
+  libraryOf({ target }: Work): Blas | Convolutions {
+    return this.convolutions.has(target) ? this.convolutions : this.blas;
+  }
+
+  /** Outside a graph, which lays its calls' workspaces out itself. */
+  #call(stream: number, work: Work, { workspace }: Setting): void {
+    if (this.convolutions.has(work.target)) {
+      this.convolutions.run(stream, work, workspace);
+    } else {
+      workspace.reserve(this.blas.workspaceBytes(work));
+      this.blas.enqueue(stream, work, workspace.address);
+    }
   }
 
   #fill(stream: number, { accesses: [range], values: [width, low, high] }: Work): void {

@@ -15,6 +15,7 @@ import type { Capture } from './capture.js';
 import { CU, UPDATE_RESULT_BYTES } from './driver.js';
 import type { Encoder } from './encoder.js';
 import { nodeOrigin } from './fault-log.js';
+import { type Berth, layOutWorkspaces } from './graph-workspace.js';
 import type { Setting } from './kernels.js';
 import type { CudaStream } from './streams.js';
 import { Workspace } from './workspace.js';
@@ -38,7 +39,10 @@ interface Instance extends Captured {
 
 interface OnStream {
   readonly instances: Lru<string, Instance>;
+  /** The launches' own, for their grid barriers. */
   readonly workspaces: Map<number, Workspace>;
+  /** The library calls'. */
+  readonly shared: Workspace;
 }
 
 const updateResult = new Struct(UPDATE_RESULT_BYTES);
@@ -105,11 +109,17 @@ export class CudaGraph {
     driver.graphLaunch(instance.exec, stream.handle);
   }
 
+  /** Frees what was kept for a stream, on which all has finished. */
+  leave(stream: CudaStream): void {
+    const state = this.#streams.get(stream);
+    if (state === undefined) return;
+    this.#streams.delete(stream);
+    state.instances.clear();
+    for (const workspace of [state.shared, ...state.workspaces.values()]) workspace.free();
+  }
+
   destroy(): void {
-    for (const { instances, workspaces } of this.#streams.values()) {
-      instances.clear();
-      for (const workspace of workspaces.values()) workspace.free();
-    }
+    for (const stream of [...this.#streams.keys()]) this.leave(stream);
   }
 
   /** Kernels that follow one another start early, if they are small or have weights to load meanwhile. */
@@ -141,7 +151,11 @@ export class CudaGraph {
   #on(stream: CudaStream): OnStream {
     let state = this.#streams.get(stream);
     if (state === undefined) {
-      state = { instances: new Lru(MOST_INSTANCES, (instance) => this.#discard(instance)), workspaces: new Map() };
+      state = {
+        instances: new Lru(MOST_INSTANCES, (instance) => this.#discard(instance)),
+        workspaces: new Map(),
+        shared: new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle, true),
+      };
       this.#streams.set(stream, state);
     }
     return state;
@@ -176,12 +190,21 @@ export class CudaGraph {
     for (const node of this.#launches) kernels.occupancy(node);
     if (this.#decides) this.#encoder.decide.function;
     const handles = new Map<number, number>();
-    const add = (into: Capture, nodes: readonly GraphNode[]): void => {
+    this.#rehearse(capture, this.#nodes, stream, packet);
+    const berths = new Map<GraphNode, Berth>();
+    const bytesOf = (node: GraphNode): number =>
+      node.kind === Kind.Library ? this.#encoder.libraryOf(node).workspaceBytes(bindNode(node, packet)) : 0;
+    const { shared } = this.#on(stream);
+    shared.reserve(layOutWorkspaces(this.#nodes, bytesOf, berths));
+    const add = (into: Capture, nodes: readonly GraphNode[], base: number): void => {
       const tails: number[][] = [];
       for (const node of nodes) {
-        into.follow(node.after.flatMap((earlier) => tails[earlier]));
+        const { offset = 0, after = [] } = berths.get(node) ?? {};
+        into.follow(node.after.concat(after).flatMap((earlier) => tails[earlier]));
         const early = node.after.length === 1 && [node, nodes[node.after[0]]].every((one) => kernels.isOverlapped(one));
-        if (node.bodies) this.#addControl(into, node, stream, packet, add);
+        if (node.bodies) this.#addControl(into, node, stream, packet, (inner, body) => add(inner, body, base + offset));
+        else if (node.kind === Kind.Library)
+          this.#encoder.libraryOf(node).enqueue(into.stream, bindNode(node, packet), base + offset);
         else this.#encoder.encode(into.stream, bindNode(node, packet), this.#setting(node, stream, packet, early));
         tails.push(into.tail());
         handles.set(node.id, tails[tails.length - 1][0]);
@@ -190,7 +213,18 @@ export class CudaGraph {
       const followed = new Set(nodes.flatMap((node) => node.after));
       into.follow(tails.filter((_, i) => !followed.has(i)).flat());
     };
-    return { graph: capture.run(() => add(capture, this.#nodes)), handles };
+    return { graph: capture.run(() => add(capture, this.#nodes, shared.address)), handles };
+  }
+
+  /** Does what cuDNN may not do while `into` captures these nodes. */
+  #rehearse(into: Capture, nodes: readonly GraphNode[], stream: CudaStream, packet: Packet): void {
+    const { convolutions, capture } = this.#encoder;
+    for (const node of nodes) {
+      for (const body of node.bodies ?? []) this.#rehearse(into.inner, body, stream, packet);
+      if (node.kind !== Kind.Library || !convolutions.has(node.target)) continue;
+      if (into !== capture) convolutions.expectInner(into.stream);
+      convolutions.rehearse(stream.handle, bindNode(node, packet));
+    }
   }
 
   #addControl(

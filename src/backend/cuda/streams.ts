@@ -9,6 +9,7 @@ import type { Memory } from './memory.js';
 
 const COUNTER_BYTES = 64;
 const PAGE_BYTES = 16384;
+const MOST_WARM_SPARES = 16;
 
 /** The driver clamps this to the card's highest. */
 const HIGH_PRIORITY = -100;
@@ -72,7 +73,7 @@ export class Streams {
   readonly all: CudaStream[] = [];
   readonly #driver: Driver;
   readonly #memory: Memory;
-  /** Closed streams are used again, along with their graph instances and workspaces. */
+  /** Closed streams are used again, newest first, along with their graph instances. */
   readonly #spare: CudaStream[] = [];
   readonly #events: number[] = [];
   readonly #alarmEvents: number[] = [];
@@ -98,10 +99,12 @@ export class Streams {
     return stream;
   }
 
-  recycle(stream: CudaStream): void {
+  /** Gives the spare stream, if any, that has now been passed over too often to keep its graph instances. */
+  recycle(stream: CudaStream): CudaStream | undefined {
     this.dropMarks(stream, Number.POSITIVE_INFINITY);
     stream.reset();
     this.#spare.push(stream);
+    return this.#spare.at(-1 - MOST_WARM_SPARES);
   }
 
   mark(stream: CudaStream, position: number): number {

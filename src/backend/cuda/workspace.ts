@@ -1,9 +1,16 @@
-// Scratch memory that only one command uses at a time: it belongs to a stream, or to a node of a graph.
+// Scratch memory that only one command uses at a time: it belongs to a stream, or to a graph or one of its nodes.
 
 import type { Driver } from './driver.js';
 import type { Memory } from './memory.js';
 
 const BARRIER_BYTES = 8;
+
+/** Parts of a workspace start at multiples of this, as cuBLASLt's must. */
+const PART_BYTES = 256;
+
+export function padded(bytes: number): number {
+  return Math.ceil(bytes / PART_BYTES) * PART_BYTES;
+}
 
 export class Workspace {
   address = 0;

@@ -1,0 +1,143 @@
+// cuDNN's symbols and constants, for its graph API.
+
+import { debuglog } from 'node:util';
+import { messageOf } from '../../base/errors.js';
+import { type Found, findLibrary, type LibrarySpec } from '../libraries.js';
+import { type Bound, bind, Struct } from '../native.js';
+
+export const CUDNN: LibrarySpec = {
+  name: 'cuDNN',
+  purpose: "makes convolutions several times faster than Freshet's own kernel",
+  required: false,
+  // Other major versions are looked for only so that they can be named.
+  files: ['libcudnn.so.9', 'libcudnn.so.8', 'libcudnn.so'],
+  pip: ['nvidia/cudnn/lib'],
+  // It aborts the process if it cannot open this one, which then finds the engines beside itself.
+  companions: /^libcudnn_graph\.so\.9$/,
+  install: "pip install 'nvidia-cudnn-cu13==9.*' (with a CUDA 12 driver, nvidia-cudnn-cu12)",
+};
+
+const MAJOR = 9;
+
+const SIGNATURES = {
+  create: ['cudnnCreate', 'p'],
+  destroy: ['cudnnDestroy', 'p'],
+  setStream: ['cudnnSetStream', 'pp'],
+  descriptorCreate: ['cudnnBackendCreateDescriptor', 'ip'],
+  descriptorDestroy: ['cudnnBackendDestroyDescriptor', 'p'],
+  set: ['cudnnBackendSetAttribute', 'piipp'],
+  get: ['cudnnBackendGetAttribute', 'piippp'],
+  finalize: ['cudnnBackendFinalize', 'p'],
+  execute: ['cudnnBackendExecute', 'ppp'],
+} as const;
+
+/** Each enum's members have the header's names, less a prefix. This one's is CUDNN_BACKEND_, with _DESCRIPTOR after. */
+export enum Descriptor {
+  CONVOLUTION = 1,
+  ENGINE = 2,
+  ENGINECFG = 3,
+  ENGINEHEUR = 4,
+  EXECUTION_PLAN = 5,
+  OPERATION_CONVOLUTION_FORWARD = 10,
+  OPERATION_CONVOLUTION_BACKWARD_FILTER = 11,
+  OPERATION_CONVOLUTION_BACKWARD_DATA = 12,
+  OPERATIONGRAPH = 15,
+  VARIANT_PACK = 16,
+  TENSOR = 17,
+}
+
+/** CUDNN_ATTR_ */
+export enum Attribute {
+  CONVOLUTION_COMP_TYPE = 100,
+  CONVOLUTION_CONV_MODE = 101,
+  CONVOLUTION_DILATIONS = 102,
+  CONVOLUTION_FILTER_STRIDES = 103,
+  CONVOLUTION_POST_PADDINGS = 104,
+  CONVOLUTION_PRE_PADDINGS = 105,
+  CONVOLUTION_SPATIAL_DIMS = 106,
+  ENGINEHEUR_MODE = 200,
+  ENGINEHEUR_OPERATION_GRAPH = 201,
+  ENGINEHEUR_RESULTS = 202,
+  ENGINECFG_ENGINE = 300,
+  EXECUTION_PLAN_HANDLE = 400,
+  EXECUTION_PLAN_ENGINE_CONFIG = 401,
+  EXECUTION_PLAN_WORKSPACE_SIZE = 402,
+  /** Each operation has six: alpha, beta, the convolution, and then its w, x and y, or their gradients. */
+  OPERATION_CONVOLUTION_FORWARD_ALPHA = 700,
+  OPERATION_CONVOLUTION_BWD_DATA_ALPHA = 706,
+  OPERATION_CONVOLUTION_BWD_FILTER_ALPHA = 712,
+  OPERATIONGRAPH_HANDLE = 800,
+  OPERATIONGRAPH_OPS = 801,
+  TENSOR_BYTE_ALIGNMENT = 900,
+  TENSOR_DATA_TYPE = 901,
+  TENSOR_DIMENSIONS = 902,
+  TENSOR_STRIDES = 903,
+  TENSOR_UNIQUE_ID = 906,
+  VARIANT_PACK_UNIQUE_IDS = 1000,
+  VARIANT_PACK_DATA_POINTERS = 1001,
+  VARIANT_PACK_WORKSPACE = 1003,
+  ENGINE_NUMERICAL_NOTE = 1303,
+}
+
+/** CUDNN_TYPE_ */
+export enum Type {
+  HANDLE = 0,
+  DATA_TYPE = 1,
+  INT64 = 3,
+  FLOAT = 4,
+  DOUBLE = 5,
+  VOID_PTR = 6,
+  CONVOLUTION_MODE = 7,
+  HEUR_MODE = 8,
+  NUMERICAL_NOTE = 11,
+  BACKEND_DESCRIPTOR = 15,
+}
+
+/** CUDNN_NUMERICAL_NOTE_ */
+export enum Note {
+  TENSOR_CORE = 0,
+  DOWN_CONVERT_INPUTS = 1,
+  REDUCED_PRECISION_REDUCTION = 2,
+  TYPE_COUNT = 10,
+}
+
+/** CUDNN_HEUR_MODE_ */
+export enum Heuristic {
+  INSTANT = 0,
+  FALLBACK = 2,
+}
+
+export const CROSS_CORRELATION = 1;
+export const DATA_TYPES: Readonly<Record<string, number | undefined>> = { f32: 0, f64: 1, f16: 2, bf16: 9 };
+
+export type Cudnn = Bound<typeof SIGNATURES> & { readonly version: string };
+
+const log = debuglog('freshet');
+
+/** Something else serves in place of what cuDNN refuses, so the reason is shown only under NODE_DEBUG=freshet. */
+export function noteRefusal(error: unknown): void {
+  log('%s', messageOf(error));
+}
+
+export function findCudnn(driverVersion = Number.POSITIVE_INFINITY): Found<Cudnn> {
+  return findLibrary(CUDNN, (handle) => {
+    const number = Number(handle.func('size_t cudnnGetVersion()')());
+    // Before version 9 the minor version had one digit.
+    const unit = number < 10000 ? 1000 : 10000;
+    const major = Math.floor(number / unit);
+    const version = `${major}.${Math.floor((number % unit) / 100)}.${number % 100}`;
+    if (major !== MAJOR) throw new Error(`version ${version} is not supported, only ${MAJOR}.x`);
+    const cuda = Math.floor(Number(handle.func('size_t cudnnGetCudartVersion()')()) / 1000);
+    if (cuda * 1000 > driverVersion) {
+      throw new Error(`version ${version} is built for CUDA ${cuda}, which is newer than the driver`);
+    }
+    const describe = handle.func('const char *cudnnGetErrorString(int status)');
+    const explain = handle.func('void cudnnGetLastErrorString(uint64_t message, size_t bytes)');
+    const fail = (symbol: string, status: number): Error => {
+      const reason = new Struct(512);
+      explain(reason.address, 511);
+      return new Error(`${symbol} failed with ${describe(status)} ${reason.text()}`.trim());
+    };
+    return { ...bind(handle, SIGNATURES, fail), version };
+  });
+}
