@@ -11,6 +11,10 @@ const SIZES = [
   ...['resultY', 'resultX', 'strideY', 'strideX', 'padY', 'padX', 'dilationY', 'dilationX'],
 ] as const;
 
+/** Unless NVRTC knows that divisors are positive, it spends minutes on the guards of so many divisions. */
+const declare = (name: string): string =>
+  `const ${name} = Math.max(${name.startsWith('pad') ? 0 : 1}, t.index(${name}64));`;
+
 /** Statements that name the digits of an index, given from the slowest. The first needs no length. */
 function split(index: string, first: string, ...digits: (readonly [name: string, length: string])[]): string {
   const lines: string[] = [];
@@ -102,11 +106,10 @@ function source(call: Convolution): string {
         }
       }`;
   return `({ a, b, c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
-  ${SIZES.map((name) => `const ${name} = t.index(${name}64);`).join('\n  ')}
+  ${SIZES.map(declare).join('\n  ')}
   ${tileMemory(call.dtype === 'f64' ? 'f64' : 'f32', 'group')}
   for (let start = t.index(0); start < k; start += ${DEPTH}) {
-    for (let part = 0; part < 4; part++) {
-      const at = part * ${THREADS} + t.local.x;
+    for (let at = t.local.x; at < ${TILE * DEPTH}; at += ${THREADS}) {
       ${load('a', 'row', 'top', 'm', a)}
       ${load('b', 'column', 'left', 'n', b)}
     }
