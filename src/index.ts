@@ -1,7 +1,14 @@
 // Freshet's public names. Each is a promise to users, so there are few.
 
 import './tensor/create.js';
+import './tensor/ops/convolution.js';
 import './tensor/ops/math.js';
+import './tensor/ops/indexing.js';
+import './tensor/ops/matmul.js';
+import './tensor/ops/ordering.js';
+import './tensor/ops/pooling.js';
+import './tensor/ops/printing.js';
+import './tensor/ops/reductions.js';
 import './tensor/ops/shape.js';
 import './tensor/recorded-graph.js';
 
@@ -25,7 +32,9 @@ export { adaptive } from './tensor/adaptive.js';
 export { valueAndGrad } from './tensor/autograd.js';
 export { compile } from './tensor/compile.js';
 export { branch, cond, whileLoop } from './tensor/control.js';
-export { concat } from './tensor/ops/shape.js';
+export { customOp } from './tensor/custom.js';
+export { tryInHalf } from './tensor/half.js';
+export { concat, stack } from './tensor/ops/shape.js';
 export { tensorScatter } from './tensor/ops/tensor-scatter.js';
 export type { Random } from './tensor/random.js';
 export type { DeviceGraph } from './tensor/recorded-graph.js';

@@ -1,7 +1,7 @@
 // Adam with decoupled weight decay, as `torch.optim.AdamW` defines it.
 
 import type { Tensor } from '../index.js';
-import { checkSetting, Optimiser } from './optimiser.js';
+import { checkSetting, Optimiser, type Update } from './optimiser.js';
 
 export interface AdamWOptions {
   /** 0.001 by default. */
@@ -34,10 +34,10 @@ export class AdamW<Parameters> extends Optimiser<Parameters> {
     this.#steps = this.own(this.parameters[0].device.zeros([], 'f32'));
   }
 
-  protected update(gradients: readonly Tensor[], lr: number | Tensor): void {
+  protected update(gradients: readonly Tensor[], lr: number | Tensor, set: Update): void {
     const [beta1, beta2] = this.#betas;
     const steps = this.#steps.add(1);
-    this.#steps.assign(steps);
+    set(this.#steps, steps);
     // The logarithm is taken in f64: rounding beta itself to f32 would cost 1 - beta its last digits.
     const correction = (beta: number): Tensor => steps.mul(Math.log(beta)).exp().neg().add(1);
     const meanCorrection = correction(beta1);
@@ -46,11 +46,11 @@ export class AdamW<Parameters> extends Optimiser<Parameters> {
       const gradient = gradients[index];
       const mean = this.#means[index].mul(beta1).add(gradient.mul(1 - beta1));
       const square = this.#squares[index].mul(beta2).add(gradient.square().mul(1 - beta2));
-      this.#means[index].assign(mean);
-      this.#squares[index].assign(square);
+      set(this.#means[index], mean);
+      set(this.#squares[index], square);
       let direction = mean.div(meanCorrection).div(square.div(squareCorrection).sqrt().add(this.#eps));
       if (this.#weightDecay > 0) direction = direction.add(parameter.mul(this.#weightDecay));
-      parameter.assign(parameter.sub(direction.mul(lr)));
+      set(parameter, parameter.sub(direction.mul(lr)));
     }
   }
 }

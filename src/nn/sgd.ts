@@ -1,7 +1,7 @@
 // Stochastic gradient descent, as `torch.optim.SGD` defines it.
 
 import type { Tensor } from '../index.js';
-import { checkSetting, Optimiser } from './optimiser.js';
+import { checkSetting, Optimiser, type Update } from './optimiser.js';
 
 export interface SGDOptions {
   /** 0.001 by default. */
@@ -24,16 +24,16 @@ export class SGD<Parameters> extends Optimiser<Parameters> {
     this.#velocities = momentum > 0 ? this.zerosForEach() : undefined;
   }
 
-  protected update(gradients: readonly Tensor[], lr: number | Tensor): void {
+  protected update(gradients: readonly Tensor[], lr: number | Tensor, set: Update): void {
     for (const [index, parameter] of this.parameters.entries()) {
       let direction = gradients[index];
       if (this.#weightDecay > 0) direction = direction.add(parameter.mul(this.#weightDecay));
       const velocity = this.#velocities?.[index];
       if (velocity) {
         direction = velocity.mul(this.#momentum).add(direction);
-        velocity.assign(direction);
+        set(velocity, direction);
       }
-      parameter.assign(parameter.sub(direction.mul(lr)));
+      set(parameter, parameter.sub(direction.mul(lr)));
     }
   }
 }

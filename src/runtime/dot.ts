@@ -10,9 +10,11 @@ function labelOf({ kind, subject }: PlannedStep): string {
   const text =
     subject?.type === 'kernel'
       ? subject.program.name
-      : subject
-        ? `matmul ${subject.m}×${subject.k}×${subject.n}`
-        : (TITLES[kind] ?? Kind[kind].toLowerCase());
+      : subject?.type === 'convolution'
+        ? `convolution, ${subject.pass}`
+        : subject
+          ? `matmul ${subject.m}×${subject.k}×${subject.n}`
+          : (TITLES[kind] ?? Kind[kind].toLowerCase());
   return `"${printable(text).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;')}"`;
 }
 

@@ -36,18 +36,22 @@ function backward(tape: Tape, loss: Tensor): Map<number, Tensor> {
     const grad = grads.get(result.identity);
     grads.delete(result.identity);
     if (grad) checkUnchanged(entry);
-    for (const [index, operand] of operands.entries()) {
-      if (grad === undefined || typeof operand !== 'object' || !tape.tracks(operand)) continue;
+    const wanted = typeof gradient === 'function' ? operands : operands.slice(0, gradient.inputs);
+    const needed = wanted.map((operand) => tape.tracks(operand));
+    const parts =
+      grad && typeof gradient !== 'function' ? scope(() => gradient.all(grad, operands, result, needed)) : [];
+    for (const [index, operand] of wanted.entries()) {
+      if (grad === undefined || typeof operand !== 'object' || !needed[index]) continue;
       const before = grads.get(operand.identity);
       const after = scope(() => {
-        const part = gradient(grad, index, operands, result);
+        const part = typeof gradient === 'function' ? gradient(grad, index, operands, result) : parts[index];
         const fitted = part && fit(part, operand);
         return fitted && before ? before.add(fitted) : (fitted ?? before)?.twin();
       });
       before?.free();
       if (after) grads.set(operand.identity, after);
     }
-    grad?.free();
+    for (const part of [grad, ...parts]) part?.free();
     for (const tensor of tensorsIn(entry)) tensor.free();
     tape.entries.pop();
   }
@@ -85,7 +89,7 @@ export function valueAndGrad<Params, Rest extends unknown[], Result extends Tens
       const watched = mapTree(params, {
         // An instance of a class may reach its tensors in ways that a copy would miss, so it is passed as itself.
         leaf(leaf, owned) {
-          if (!(leaf instanceof Tensor)) return leaf;
+          if (!(leaf instanceof Tensor) || leaf.detached) return leaf;
           const watch = owned ? leaf : leaf.on(leaf.stream);
           if (isFloat(watch.dtype)) tape.track(watch);
           leaves.push(watch);
@@ -106,6 +110,7 @@ export function valueAndGrad<Params, Rest extends unknown[], Result extends Tens
         const tree = mapTree(params, {
           leaf(leaf) {
             if (!(leaf instanceof Tensor)) return leaf;
+            if (leaf.detached) return full(leaf.stream, [], 0, leaf.dtype).broadcastTo(leaf.shape).detach();
             const { identity } = leaves[next++];
             const grad = grads.get(identity) ?? full(leaf.stream, leaf.shape, 0, leaf.dtype);
             // A weight that layers share gets its whole gradient once.

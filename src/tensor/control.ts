@@ -8,7 +8,7 @@ import { compile } from './compile.js';
 import { currentTrace } from './dispatch.js';
 import { layoutOf } from './layout.js';
 import type { Primitive } from './primitive.js';
-import { asIndices } from './primitives/reductions.js';
+import { asIndices } from './primitives/indexing.js';
 import { identityOf } from './signature.js';
 import { showShape } from './strides.js';
 import { tapes } from './tape.js';

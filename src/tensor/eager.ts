@@ -85,7 +85,7 @@ export function planFor(primitive: Primitive, operands: readonly Operand[], stre
   const tuning = tuningOf(stream.context);
   const { recent } = primitive;
   if (recent && !into && suits(recent, operands, tuning)) return recent;
-  let key = `${primitive.name} ${primitive.detail} ${tuning.parallel} ${tuning.warpSize} ${tuning.processors} ${into?.id}`;
+  let key = `${primitive.name} ${primitive.detail} ${tuning.parallel} ${tuning.warpSize} ${tuning.processors} ${tuning.endings} ${into?.id}`;
   let plain = true;
   for (const operand of operands) {
     key += typeof operand === 'object' ? ` t${operand.layout.id}` : ` n${layoutOfNumber(operand).id}`;

@@ -62,6 +62,12 @@ const power: Printer = ([a, b], dtype, body) => {
   return `${b} >= 0 || ${a} === 1 ? ${state}[0] : ${a} + 1 === 0 ? ((${b} & 1) === 0 ? 1 : ${a}) : 0`;
 };
 
+/** Has the sign of the divisor. */
+const modulo: Printer = ([a, b], _, { bind }) => {
+  const rest = bind(`${a} % ${b}`);
+  return `(${rest} !== 0 && ${rest} < 0 !== ${b} < 0 ? ${rest} + ${b} : ${rest})`;
+};
+
 /** The result is then cast to the node's dtype. */
 export const OPERATORS = {
   copy: ([a]) => a,
@@ -98,10 +104,42 @@ export const OPERATORS = {
   sin: call('Math.sin'),
   cos: call('Math.cos'),
   quotient: ([a, b]) => `Math.trunc(${a} / ${b})`,
+  floor: call('Math.floor'),
+  ceil: call('Math.ceil'),
+  trunc: call('Math.trunc'),
+  // Halves go to the even neighbour.
+  round: ([a]) => `Math.abs(${a} % 1) === 0.5 ? 2 * Math.round(${a} / 2) : Math.round(${a})`,
+  sign: call('Math.sign'),
+  log1p: call('Math.log1p'),
+  expm1: call('Math.expm1'),
+  log2: call('Math.log2'),
+  tan: call('Math.tan'),
+  asin: call('Math.asin'),
+  acos: call('Math.acos'),
+  atan: call('Math.atan'),
+  sinh: call('Math.sinh'),
+  cosh: call('Math.cosh'),
+  atan2: call('Math.atan2'),
+  softplus: ([a]) => `Math.max(${a}, 0) + Math.log1p(Math.exp(-Math.abs(${a})))`,
+  // For floats, the rounded quotient can be the next whole number, so it comes from the exact remainder.
+  floorDiv: ([a, b], dtype, body) =>
+    isFloat(dtype)
+      ? `${b} === 0 || !Number.isFinite(${b}) ? Math.floor(${a} / ${b}) : Math.round((${a} - ${modulo([a, b], dtype, body)}) / ${b})`
+      : `Math.floor(${a} / ${b})`,
+  mod: modulo,
+  and: infix('&&'),
+  isFinite: call('Number.isFinite'),
+  /** A negative index counts from the end. */
+  wrap: ([index, bound]) => `${index} < 0 ? ${index} + ${bound} : ${index}`,
+  checkIndex: ([index, bound], _, body) => {
+    body.add(`t.assert(${index} >= -${bound} && ${index} < ${bound}, 'an index is out of range', ${index}, ${bound});`);
+    return index;
+  },
   checkRow: checked('a row index is out of range'),
   checkLabel: checked('a label is not one of the classes'),
   checkBranch: checked('the index names none of the branches'),
   uniform: (args, _, body) => unit(threefry(args, body)[0]),
+  word: (args, _, body) => threefry(args, body)[0],
   normal: (args, _, body) => {
     const [a, b] = threefry(args, body);
     return `Math.sqrt(-2 * Math.log(1 - ${unit(a)})) * Math.cos(${2 * Math.PI} * (${unit(b)}))`;
@@ -112,5 +150,5 @@ export type Operator = keyof typeof OPERATORS;
 
 /** Roughly how much code an operator prints, where an addition is one. */
 export function costOf(operator: Operator): number {
-  return operator === 'uniform' || operator === 'normal' ? 40 : 1;
+  return ['uniform', 'normal', 'word'].includes(operator) ? 40 : 1;
 }

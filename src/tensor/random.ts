@@ -14,7 +14,7 @@ function keyOf(seed: number): Uint32Array {
 }
 
 /** Each element is a hash of the key, the number of the draw, and its own position. */
-function draw(name: 'uniform' | 'normal', shape: Shape): Primitive {
+function draw(name: 'uniform' | 'normal' | 'word', shape: Shape): Primitive {
   const size = sizeOf(shape);
   if (size > 2 ** 32) throw new RangeError(`One draw gives at most 2³² random numbers, not ${size}.`);
   return {
@@ -22,7 +22,7 @@ function draw(name: 'uniform' | 'normal', shape: Shape): Primitive {
     detail: `${shape}`,
     build([key, draws]) {
       const words = [0, 1].map((word) => ({ ...key, shape: [], strides: [], offset: key.offset + word }));
-      return reshape(map(name, 'f32', ...words, indexAlong([size], 0, 'u32'), draws), shape);
+      return reshape(map(name, name === 'word' ? 'u32' : 'f32', ...words, indexAlong([size], 0, 'u32'), draws), shape);
     },
   };
 }
@@ -62,6 +62,17 @@ export class Random {
   /** f32 with mean 0 and deviation 1. */
   normal(shape: Shape): Tensor {
     return next(this, draw('normal', checkShape(shape)));
+  }
+
+  /** i32 from 0 up to, but not including, `bound`. Each is within `bound` / 2³² of being as likely as the others. */
+  integers(shape: Shape, bound: number): Tensor {
+    if (!Number.isInteger(bound) || bound < 1 || bound > 2 ** 31)
+      throw new RangeError(`integers: the bound must be from 1 to 2³¹, not ${describe(bound)}.`);
+    return scope(() =>
+      next(this, draw('word', checkShape(shape)))
+        .mod(bound)
+        .cast('i32'),
+    );
   }
 
   free(): void {

@@ -8,9 +8,20 @@ import { watchers } from '../runtime/recording.js';
 import type { Gradient, Operand } from './primitive.js';
 import type { Tensor } from './tensor.js';
 
+/** Finds the gradients of the first operands at once. `needed` says which are wanted, and the operands past those are only kept. */
+export interface Joint {
+  readonly inputs: number;
+  all(
+    grad: Tensor,
+    operands: readonly Operand[],
+    result: Tensor,
+    needed: readonly boolean[],
+  ): readonly (Tensor | undefined)[];
+}
+
 export interface Entry {
   readonly name: string;
-  readonly gradient: Gradient;
+  readonly gradient: Gradient | Joint;
   /** The tape's own handles, so that the function may free its own. */
   readonly operands: readonly Operand[];
   readonly result: Tensor;
@@ -52,7 +63,7 @@ export class Tape {
 
   /** If such a command made this operand, adds an entry that throws when a gradient reaches it. */
   meet(operand: Operand): void {
-    if (typeof operand !== 'object' || this.tracks(operand) || !isFloat(operand.dtype)) return;
+    if (typeof operand !== 'object' || this.tracks(operand) || operand.detached || !isFloat(operand.dtype)) return;
     const name = this.#opaque.get(operand.storage.allocation);
     if (name === undefined) return;
     const gradient = (): never => {
@@ -63,7 +74,7 @@ export class Tape {
     this.add(name, gradient, [operand], operand);
   }
 
-  add(name: string, gradient: Gradient, given: readonly Operand[], made: Tensor): void {
+  add(name: string, gradient: Gradient | Joint, given: readonly Operand[], made: Tensor): void {
     const operands = unscoped(() => given.map((operand) => (typeof operand === 'object' ? operand.twin() : operand)));
     const result = unscoped(() => made.twin());
     const versions = tensorsIn({ operands, result }).map(({ storage }) => storage.version);
@@ -79,7 +90,12 @@ export class Tape {
 /** Outermost first. */
 export const tapes: Tape[] = [];
 
-export function recordOp(name: string, gradient: Gradient | undefined, given: readonly Operand[], made: Tensor): void {
+export function recordOp(
+  name: string,
+  gradient: Gradient | Joint | undefined,
+  given: readonly Operand[],
+  made: Tensor,
+): void {
   if (gradient === undefined || !isFloat(made.dtype)) return;
   for (const tape of tapes) {
     for (const operand of given) tape.meet(operand);
@@ -97,5 +113,17 @@ export function withTape<T>(tape: Tape, body: () => T): T {
   } finally {
     tapes.pop();
     if (tapes.length === 0) watchers.command = undefined;
+  }
+}
+
+/** Runs `body` as if no gradient were being found. */
+export function withoutTapes<T>(body: () => T): T {
+  const [held, { command }] = [tapes.splice(0), watchers];
+  watchers.command = undefined;
+  try {
+    return body();
+  } finally {
+    tapes.push(...held);
+    watchers.command = command;
   }
 }

@@ -10,19 +10,6 @@ import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { type Layout, layoutOf } from './layout.js';
 import type { Gradient, Operand, Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
-import { GATHER } from './primitives/indexing.js';
-import { MATMUL } from './primitives/matmul.js';
-import {
-  type Axis,
-  argmax,
-  CROSS_ENTROPY,
-  checkAxes,
-  extreme,
-  logSoftmax,
-  mean,
-  softmax,
-  sum,
-} from './primitives/reductions.js';
 import {
   broadcastStrides,
   broadcastsTo,
@@ -35,16 +22,6 @@ import {
   sizeOf,
 } from './strides.js';
 import { recordOp, tapes } from './tape.js';
-
-export interface ReduceOptions {
-  /** Keep the reduced axes, with length one. */
-  keepDims?: boolean;
-}
-
-export interface MatmulOptions {
-  /** 'tf32' lets a GPU round f32 operands to ten bits of fraction, for its tensor cores. */
-  precision?: 'f32' | 'tf32';
-}
 
 let identities = 0;
 
@@ -62,6 +39,10 @@ export class Tensor extends DeviceArray {
   readonly layout: Layout;
   /** @internal What gradients know it by. */
   readonly identity: number;
+  /** True for what `detach` gives: it is no parameter to `valueAndGrad` or to an optimiser. */
+  get detached(): boolean {
+    return this.identity < 0;
+  }
 
   /** @internal */
   constructor(stream: Stream, storage: Storage, offset: number, layout: Layout, identity: number = ++identities) {
@@ -168,6 +149,12 @@ export class Tensor extends DeviceArray {
     );
   }
 
+  /** The same memory, as a constant: no gradient flows through it, and none is found for it. */
+  detach(): Tensor {
+    this.check(this.stream.context, 'The operand of detach');
+    return new Tensor(this.stream, this.storage, this.offset, this.layout, -++identities);
+  }
+
   /** A contiguous copy. */
   copy(): Tensor {
     return this.cast(this.layout.weak ? 'f32' : this.dtype);
@@ -190,8 +177,13 @@ export class Tensor extends DeviceArray {
     return applyOn(this.stream, ELEMENTWISE.mul, [this, other]);
   }
 
-  div(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.div, [this, other]);
+  /** Real division, unless `rounding` asks for a whole quotient, which is exact for integers and keeps their type. */
+  div(other: Operand, options?: { rounding?: 'floor' | 'trunc' }): Tensor {
+    const rounding = options?.rounding;
+    if (rounding === undefined) return applyOn(this.stream, ELEMENTWISE.div, [this, other]);
+    if (rounding !== 'floor' && rounding !== 'trunc')
+      throw new RangeError(`div: rounding is 'floor' or 'trunc', not ${describe(rounding)}.`);
+    return this.apply(rounding === 'floor' ? ELEMENTWISE.floorDiv : ELEMENTWISE.quotient, other);
   }
 
   pow(other: Operand): Tensor {
@@ -271,67 +263,6 @@ export class Tensor extends DeviceArray {
     return this.apply(WHERE, a, b);
   }
 
-  /** With no axis, over all of them. Integers of under 32 bits, and bools, add up as i32. */
-  sum(axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(sum(checkAxes(axis, this.shape, 'sum'), Boolean(options?.keepDims)));
-  }
-
-  mean(axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(mean(checkAxes(axis, this.shape, 'mean'), Boolean(options?.keepDims)));
-  }
-
-  max(axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(extreme('max', checkAxes(axis, this.shape, 'max'), Boolean(options?.keepDims)));
-  }
-
-  min(axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(extreme('min', checkAxes(axis, this.shape, 'min'), Boolean(options?.keepDims)));
-  }
-
-  /** The i32 index of the first largest element along an axis; with none, in the flattened tensor. */
-  argmax(axis?: number, options?: ReduceOptions): Tensor {
-    const keepDims = Boolean(options?.keepDims);
-    if (axis !== undefined) return this.apply(argmax(checkAxis(axis, this.shape, 'argmax'), keepDims));
-    const index = this.reshape([this.size]).useOnce((flat) => flat.argmax(0));
-    return keepDims ? index.useOnce((one) => one.reshape(this.shape.map(() => 1))) : index;
-  }
-
-  softmax(axis = -1): Tensor {
-    return this.apply(softmax(checkAxis(axis, this.shape, 'softmax')));
-  }
-
-  logSoftmax(axis = -1): Tensor {
-    return this.apply(logSoftmax(checkAxis(axis, this.shape, 'logSoftmax')));
-  }
-
-  /** The mean loss of these logits, whose last axis is the classes, against integer labels. */
-  crossEntropy(labels: Tensor): Tensor {
-    return this.apply(CROSS_ENTROPY, labels);
-  }
-
-  /** The rows that `indices` names. One out of range, or negative, is a fault. */
-  gather(indices: Tensor): Tensor {
-    return this.apply(GATHER, indices);
-  }
-
-  /** As NumPy's: leading axes are batches and broadcast, and a vector is one row or one column. */
-  matmul(other: Tensor, options?: MatmulOptions): Tensor {
-    const precision = options?.precision ?? 'f32';
-    if (!Object.hasOwn(MATMUL, precision))
-      throw new RangeError(`matmul: precision is 'f32' or 'tf32', not ${describe(precision)}.`);
-    if (!(other instanceof Tensor) || this.shape.length === 0 || other.shape.length === 0) {
-      const shown = other instanceof Tensor ? showShape(other.shape) : describe(other);
-      throw new TypeError(`matmul takes tensors with at least one axis, not ${showShape(this.shape)} and ${shown}.`);
-    }
-    if (other.shape.length === 1) {
-      const product = other.reshape([other.size, 1]).useOnce((column) => this.matmul(column, options));
-      return product.useOnce((made) => made.reshape(made.shape.slice(0, -1)));
-    }
-    if (this.shape.length > 1) return this.apply(MATMUL[precision], other);
-    const product = this.reshape([1, this.size]).useOnce((row) => row.matmul(other, options));
-    return product.useOnce((made) => made.reshape(made.shape.toSpliced(-2, 1)));
-  }
-
   /** @internal */
   apply(primitive: Primitive, ...others: Operand[]): Tensor {
     return applyOn(this.stream, primitive, [this, ...others]);
@@ -368,7 +299,7 @@ export class Tensor extends DeviceArray {
   }
 
   /** @internal Uses this temporary once, and frees it. */
-  useOnce(use: (tensor: Tensor) => Tensor): Tensor {
+  useOnce<T>(use: (tensor: Tensor) => T): T {
     try {
       return use(this);
     } finally {

@@ -23,7 +23,8 @@ import type { Parameter } from './value.js';
 /** A handle like `array`, on other storage. */
 export function rebind(array: DeviceArray, stream: Stream, storage: Storage, skippedBytes = 0): DeviceArray {
   const offset = array.offset - skippedBytes / DTYPES[array.dtype].bytes;
-  if (array instanceof Tensor) return new Tensor(stream, storage, offset, array.layout);
+  if (array instanceof Tensor)
+    return new Tensor(stream, storage, offset, array.layout, array.detached ? array.identity : undefined);
   return new DeviceBuffer(stream, storage, array.dtype, offset, array.extent);
 }
 

@@ -8,7 +8,7 @@ import type { Weakness } from './layout.js';
 import type { Operator } from './operators.js';
 import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Strided, sizeOf } from './strides.js';
 
-export type Reduction = 'sum' | 'max' | 'min';
+export type Reduction = 'sum' | 'prod' | 'max' | 'min';
 
 /** A number that is given at each call. `sensitive` is set once a dtype has depended on its being whole. */
 export interface Parameter {
@@ -28,7 +28,12 @@ export type Operation =
   /** Operands: the table's first row, an index, and the bound on that. Rows are `step` apart, and others read as zero. */
   | { readonly kind: 'gather'; readonly step: number }
   /** Operands: the updates, an index, and its bound. `into` finds each update's place in the first row. */
-  | { readonly kind: 'scatter'; readonly step: number; readonly into: Strided }
+  | {
+      readonly kind: 'scatter';
+      readonly reduction: Exclude<Reduction, 'prod'>;
+      readonly step: number;
+      readonly into: Strided;
+    }
   /** Its operands are in memory, laid out as the call says. */
   | { readonly kind: 'library'; readonly call: LibraryCall };
 
@@ -150,12 +155,22 @@ export function accumulatorOf(dtype: DType): DType {
   return DTYPES[dtype].bytes >= 4 ? dtype : isFloat(dtype) ? 'f32' : 'i32';
 }
 
+/** What a reduction starts from. */
+export function neutralOf(reduction: Reduction, dtype: DType): number | bigint {
+  const { kind, bytes } = DTYPES[dtype];
+  if (reduction === 'sum' || reduction === 'prod') return Number(reduction === 'prod');
+  if (kind === 'float') return reduction === 'max' ? -Infinity : Infinity;
+  const limit = 1n << BigInt(8 * bytes - (kind === 'int' ? 1 : 0));
+  const extreme = reduction === 'min' ? limit - 1n : kind === 'int' ? -limit : 0n;
+  return bytes < 8 ? Number(extreme) : extreme;
+}
+
 /** Keeps the reduced axes, with length one. */
 export function reduce(reduction: Reduction, value: Value, axes: readonly number[]): Value {
   const wide = cast(value, accumulatorOf(value.node.dtype));
   const { dtype } = wide.node;
   const shape = value.shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
   const long = axes.filter((axis) => value.shape[axis] !== 1);
-  if (sizeOf(value.shape) === 0) return broadcast(constant(0, dtype), shape);
+  if (sizeOf(value.shape) === 0) return broadcast(constant(reduction === 'prod' ? 1 : 0, dtype), shape);
   return long.length === 0 ? wide : make({ kind: 'reduce', reduction, axes: long }, dtype, shape, [wide]);
 }

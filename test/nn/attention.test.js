@@ -2,10 +2,11 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { valueAndGrad } from 'freshet';
 import { attention } from 'freshet/nn';
 import { tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
-import { operandsOf, randomProblem, referenceAttention } from './attention-reference.js';
+import { exactValues, operandsOf, randomProblem, referenceAttention } from './attention-reference.js';
 
 const TOLERANCE = { f64: 1e-12, f32: 1e-5, f16: 3e-3, bf16: 2.4e-2 };
 
@@ -39,6 +40,38 @@ for (const [name, gpu] of await tunedDevices()) {
     });
   }
 
+  for (const [seed, [dtype, form]] of FORMS.entries()) {
+    if (form.keys > 300) continue;
+    test(`gradients of ${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
+      const random = seeded(seed);
+      const problem = randomProblem(random, form);
+      const { rows, queries, heads, valueSize } = problem;
+      const { options, ...operands } = operandsOf(gpu, problem, dtype, form.packed);
+      if (form.maskKind === 'float') operands.mask = options.mask.cast(dtype);
+      const weights = exactValues(random, rows * heads * queries * valueSize);
+      const unpacked = (x, size) => (form.packed && size ? x.reshape([rows, x.shape[1], -1, size]).transpose(1, 2) : x);
+      const [, grads] = valueAndGrad(({ q, k, v, mask = options.mask }) => {
+        const out = unpacked(attention(q, k, v, { ...options, mask }), valueSize);
+        return out.mul(gpu.tensor(weights, { shape: out.shape })).sum();
+      })(operands);
+      // Along a random direction, one pair of evaluations checks every element.
+      for (const [operand, grad] of Object.entries(grads)) {
+        const found = await unpacked(grad, { q: form.size, k: form.size, v: valueSize }[operand]).read();
+        for (const direction of [exactValues(random, found.length), [...found]]) {
+          const along = (by) => {
+            const moved = { ...problem, [operand]: problem[operand].map((value, i) => value + by * direction[i]) };
+            return referenceAttention(moved).reduce((sum, value, i) => sum + value * weights[i], 0);
+          };
+          const expected = (along(1e-5) - along(-1e-5)) / 2e-5;
+          const terms = direction.map((step, i) => step * found[i]);
+          const allowed = Math.max(1e-6, 2 * TOLERANCE[dtype]) * Math.hypot(...terms, expected / 8);
+          const sum = terms.reduce((total, term) => total + term, 0);
+          assert.ok(Math.abs(sum - expected) <= allowed, `${operand}: ${sum}, not ${expected}`);
+        }
+      }
+    });
+  }
+
   test(`masked keys count for nothing, even whole tiles of them, on ${name}`, async () => {
     for (const dtype of ['f32', 'bf16']) {
       const attend = async (values, mask) => {
@@ -61,6 +94,15 @@ for (const [name, gpu] of await tunedDevices()) {
         ),
         20,
       );
+    }
+  });
+
+  test(`a query that sees no key has zero gradients, on ${name}`, async () => {
+    for (const dtype of ['f32', 'bf16']) {
+      const mask = gpu.tensor([false, false]);
+      const operands = [1, 2, 2].map((length) => gpu.full([1, 1, length, 16], 1, dtype));
+      const [, grads] = valueAndGrad(([q, k, v]) => attention(q, k, v, { mask }).sum())(operands);
+      for (const grad of grads) assert.ok((await grad.read()).every((value) => value === 0));
     }
   });
 

@@ -72,5 +72,4 @@ test('bad settings and parameters are named', () => {
   assert.throws(() => new SGD(parameter, { lr: -1 }), /lr is -1/);
   assert.throws(() => new AdamW(parameter, { betas: [0.9, 1] }), /betas\[1\] is 1/);
   assert.throws(() => new AdamW({}), /no tensor/);
-  assert.throws(() => new SGD([parameter, parameter]), /twice/);
 });

@@ -32,7 +32,7 @@ async function compare(found, { name, dtype, shape, data }) {
 }
 
 for (const [deviceName, gpu] of await tunedDevices()) {
-  for (const op of Object.keys(OPERATORS)) {
+  for (const op of new Set([...Object.keys(OPERATORS), ...cases.map((one) => one.op)])) {
     test(`${op} on ${deviceName}`, { skip: !folder && 'the cases are absent' }, async () => {
       const own = cases.filter((one) => one.op === op);
       for (const { file, attributes, inputs, outputs } of own) {

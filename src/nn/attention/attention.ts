@@ -1,11 +1,14 @@
 // Scaled dot-product attention, with the meaning of ONNX's Attention.
 
-import { concat, scope, type Tensor } from '../../index.js';
+import { concat, customOp, scope, type Tensor } from '../../index.js';
 import { checkOptions, checkTensor } from '../operands.js';
 import { type AttentionOptions, checkHeads, describeAttention, type Heads } from './describe.js';
 import { plainAttention } from './plain.js';
+import { plainGradients } from './plain-gradient.js';
+import { type Problem, type Results, wideOf } from './problem.js';
 import { splitAttention, suitsSplitting } from './split.js';
 import { suitsTiles, tiledAttention } from './tiled.js';
+import { tiledGradients } from './tiled-gradient.js';
 
 /** Keys and values of shape [rows, kvHeads, length, size]. */
 export interface KeysAndValues {
@@ -13,22 +16,57 @@ export interface KeysAndValues {
   readonly value: Tensor;
 }
 
+const OPERANDS = ['q', 'k', 'v', 'mask', 'lengths', 'offsets'];
 const OPTIONS = ['mask', 'causal', 'offset', 'lengths', 'scale', 'heads', 'kvHeads', 'past'];
 
-function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
-  const problem = describeAttention(q, k, v, options);
-  const { stream, form, rows, sizes } = problem;
-  const { heads, queries } = sizes;
+function resultsFor({ stream, form, rows, sizes: { heads, queries } }: Problem, splits: boolean): Results {
   const shape = form.PACKED_QUERIES
     ? [rows, queries, heads * form.VALUE_SIZE]
     : [rows, heads, queries, form.VALUE_SIZE];
   const out = stream.empty(form.TYPE, rows * heads * queries * form.VALUE_SIZE).asTensor(shape);
-  if (out.size === 0) return out;
-  if (!stream.device.info.parallel) plainAttention(problem, out);
-  else if (suitsSplitting(problem)) splitAttention(problem, out);
-  else if (suitsTiles(problem)) tiledAttention(problem, out);
-  else plainAttention(problem, out);
-  return out;
+  return { out, logTotals: splits ? out : stream.empty(wideOf(form), rows * heads * queries).asTensor() };
+}
+
+const splits = (problem: Problem): boolean => problem.stream.device.info.parallel && suitsSplitting(problem);
+const tiles = (problem: Problem): boolean => problem.stream.device.info.parallel && suitsTiles(problem);
+
+function whole(problem: Problem): Results {
+  const results = resultsFor(problem, false);
+  if (results.out.size > 0) (tiles(problem) ? tiledAttention : plainAttention)(problem, results);
+  return results;
+}
+
+/** The operands are the problem's own, given again so that a gradient reaches them. */
+const solve = customOp({
+  name: 'attention',
+  forward(problem: Problem, ..._: (Tensor | undefined)[]): [Tensor, ...Tensor[]] {
+    if (!splits(problem)) return Object.values(whole(problem)) as [Tensor, Tensor];
+    const { out } = resultsFor(problem, true);
+    if (out.size > 0) splitAttention(problem, out);
+    return [out];
+  },
+  gradient(grad, { inputs: [described, ...operands], output, saved, needed }) {
+    const inputs = Object.fromEntries(OPERANDS.flatMap((name, i) => (operands[i] ? [[name, operands[i]]] : [])));
+    const problem = { ...described, inputs };
+    const { form, rows, sizes } = problem;
+    const wide = wideOf(form);
+    const dots = grad
+      .cast(wide)
+      .mul(output)
+      .reshape([rows * sizes.heads * sizes.queries, form.VALUE_SIZE])
+      .sum(1);
+    const given = { grad, dots, logTotals: saved[0] ?? whole(problem).logTotals };
+    const forMask = needed[1 + OPERANDS.indexOf('mask')];
+    return [
+      undefined,
+      ...(tiles(problem) && !forMask ? tiledGradients(problem, given) : plainGradients(problem, given, forMask)),
+    ];
+  },
+});
+
+function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
+  const problem = describeAttention(q, k, v, options);
+  return solve(problem, ...OPERANDS.map((name) => problem.inputs[name]));
 }
 
 function append(past: Tensor, next: Tensor, { rows, heads, length, size }: Heads): Tensor {

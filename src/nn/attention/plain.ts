@@ -1,10 +1,20 @@
 // Attention with a thread for each query, which serves any type and size.
 
 import { memoise } from '../../base/memoise.js';
-import { kernel, type Tensor, type Thread } from '../../index.js';
-import { type Arguments, constantsOf, type Form, HELPERS, type Problem, type Shared, schemaOf } from './problem.js';
+import { kernel, type Thread } from '../../index.js';
+import {
+  type Arguments,
+  constantsOf,
+  type Form,
+  HELPERS,
+  type Problem,
+  type Results,
+  type Shared,
+  schemaOf,
+  wideOf,
+} from './problem.js';
 
-function attend(a: Arguments<'out'>, t: Thread, c: Shared & { RUN: number }): void {
+function attend(a: Arguments<'out' | 'logTotals'>, t: Thread, c: Shared & { RUN: number }): void {
   const { SIZE, VALUE_SIZE, WIDE, RUN } = c;
   const i = t.i32(t.global.x % a.queries);
   const pair = Math.trunc(t.global.x / a.queries);
@@ -49,10 +59,11 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & { RUN: number }): vo
     }
   }
   for (let d = 0; d < VALUE_SIZE; d++) a.out[at * VALUE_SIZE + d] = total === 0 ? 0 : sum[d] / total;
+  a.logTotals[at] = total === 0 ? Infinity : highest + Math.log(total);
 }
 
 const kernelFor = memoise((form: Form, RUN: number) =>
-  kernel({ ...schemaOf(form), out: `${form.TYPE}[]` }, attend as never, {
+  kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, logTotals: `${wideOf(form)}[]` }, attend as never, {
     name: 'attention',
     helpers: HELPERS,
     constants: { ...constantsOf(form), RUN },
@@ -60,8 +71,8 @@ const kernelFor = memoise((form: Form, RUN: number) =>
   }),
 );
 
-export function plainAttention({ stream, form, rows, sizes, inputs }: Problem, out: Tensor): void {
+export function plainAttention({ stream, form, rows, sizes, inputs }: Problem, results: Results): void {
   const run = stream.device.kind !== 'cpu' && form.SIZE % 4 === 0 && form.VALUE_SIZE % 4 === 0 ? 4 : 1;
   const shape = { threads: rows * sizes.heads * sizes.queries, block: 64 };
-  stream.launch(kernelFor(form, run), shape, { ...inputs, ...sizes, out } as never);
+  stream.launch(kernelFor(form, run), shape, { ...inputs, ...sizes, ...results } as never);
 }

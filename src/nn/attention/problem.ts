@@ -43,6 +43,33 @@ export interface Problem {
   readonly inputs: Readonly<Record<string, Tensor>>;
 }
 
+export interface Results {
+  readonly out: Tensor;
+  /** For each query, the logarithm of its sum of exponentials, or Infinity if it sees no key. A gradient needs it. */
+  readonly logTotals: Tensor;
+}
+
+/** What the kernels of the gradient read, besides the problem. */
+export interface Backward {
+  readonly grad: Tensor;
+  /** For each query, the dot product of its output with that output's gradient. */
+  readonly dots: Tensor;
+  readonly logTotals: Tensor;
+}
+
+export function backwardSchemaOf(form: Form): Kernel['schema'] {
+  return { ...schemaOf(form), grad: `${form.TYPE}[]`, dots: `${wideOf(form)}[]`, logTotals: `${wideOf(form)}[]` };
+}
+
+/** Room for the gradients of q, k and v. */
+export function gradientsFor({ stream, inputs: { q, k, v } }: Problem): Tensor[] {
+  return [q, k, v].map(({ dtype, size, shape }) => stream.empty(dtype, size).asTensor(shape));
+}
+
+export function wideOf({ TYPE }: Pick<Form, 'TYPE'>): 'f32' | 'f64' {
+  return TYPE === 'f64' ? 'f64' : 'f32';
+}
+
 export type Numbers = { [index: number]: number; readonly length: number };
 
 /** The arguments, as a kernel sees them. */
@@ -61,7 +88,7 @@ export function constantsOf({ mask, lengths, offsets, ...fixed }: Form): Omit<Fo
 } {
   return {
     ...fixed,
-    WIDE: fixed.TYPE === 'f64' ? 'f64' : 'f32',
+    WIDE: wideOf(fixed),
     MASKED: mask !== undefined,
     SELECTS: mask === 'bool',
     LENGTHS: lengths !== undefined,
@@ -76,7 +103,7 @@ export function schemaOf({ TYPE, mask, lengths, offsets }: Form): Kernel['schema
   return Object.fromEntries([
     ...arrays.map(([name, dtype]) => [name, `${dtype}[]`]),
     ...sizes.map((name) => [name, 'i32']),
-    ['scale', TYPE === 'f64' ? 'f64' : 'f32'],
+    ['scale', wideOf({ TYPE })],
   ]);
 }
 

@@ -1,7 +1,7 @@
 // Attention on tensor cores. A block takes 64 queries through the keys a tile at a time, and never stores the scores.
 
 import { memoise } from '../../base/memoise.js';
-import { kernel, type Tensor, type Thread } from '../../index.js';
+import { kernel, type Thread } from '../../index.js';
 import {
   type Arguments,
   constantsOf,
@@ -9,18 +9,19 @@ import {
   HELPERS,
   type Numbers,
   type Problem,
+  type Results,
   type Shared,
   schemaOf,
 } from './problem.js';
 
-const WARPS = 4;
+export const WARPS = 4;
 const LARGEST_SIZE = 128;
 
 /**
  * The block copies `count` vectors, `step` apart, to shared rows that are padded against bank conflicts. Those past
  * `last` repeat it, so nothing beyond a row's length is ever read.
  */
-function stage(
+export function stage(
   t: Thread,
   to: Numbers,
   from: Numbers,
@@ -39,7 +40,7 @@ function stage(
 }
 
 function attend(
-  a: Arguments<'out'>,
+  a: Arguments<'out' | 'logTotals'>,
   t: Thread,
   c: Shared & { stage: typeof stage; KEYS: number; QUERIES: number },
 ): void {
@@ -122,7 +123,9 @@ function attend(
     all += t.shuffleXor(all, 2);
     const factor = all === 0 ? 0 : 1 / all;
     if (mine + 8 * half < count) {
-      const at = (firstQuery + (mine + 8 * half) * queryStep) * VALUE_SIZE + left;
+      const vector = firstQuery + (mine + 8 * half) * queryStep;
+      const at = vector * VALUE_SIZE + left;
+      if (left === 0) a.logTotals[vector] = all === 0 ? Infinity : highest[half] + Math.log(all);
       for (let n = 0; n < VALUE_SIZE >> 3; n++) {
         t.store(a.out, at + 8 * n, [sum[4 * n + 2 * half] * factor, sum[4 * n + 2 * half + 1] * factor]);
       }
@@ -131,7 +134,7 @@ function attend(
 }
 
 const kernelFor = memoise((form: Form, block: number) =>
-  kernel({ ...schemaOf(form), out: `${form.TYPE}[]` }, attend as never, {
+  kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, logTotals: 'f32[]' }, attend as never, {
     name: 'tiledAttention',
     helpers: { ...HELPERS, stage },
     constants: { ...constantsOf(form), QUERIES: 16 * WARPS, KEYS: Math.max(form.SIZE, form.VALUE_SIZE) > 64 ? 32 : 64 },
@@ -145,8 +148,8 @@ export function suitsTiles({ form: { TYPE, SIZE, VALUE_SIZE } }: Problem): boole
   );
 }
 
-export function tiledAttention({ stream, form, rows, sizes, inputs }: Problem, out: Tensor): void {
+export function tiledAttention({ stream, form, rows, sizes, inputs }: Problem, results: Results): void {
   const block = WARPS * stream.device.info.warpSize;
   const blocks = rows * sizes.heads * Math.ceil(sizes.queries / (16 * WARPS));
-  stream.launch(kernelFor(form, block), { blocks, block }, { ...inputs, ...sizes, out } as never);
+  stream.launch(kernelFor(form, block), { blocks, block }, { ...inputs, ...sizes, ...results } as never);
 }

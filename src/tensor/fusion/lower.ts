@@ -1,12 +1,13 @@
 // From values to steps: schedules the nodes, packs independent groups into shared launches, and prints them.
 
 import { DTYPES } from '../../base/dtype.js';
+import { pushBits } from '../../base/elements.js';
 import { Lru } from '../../base/lru.js';
 import { Kind, type LibraryCall, Mode } from '../../command/command.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory.js';
 import type { Step } from '../../runtime/recording.js';
 import { extentOf, sizeOf } from '../strides.js';
-import { copy, type Node, nodesUnder, whole } from '../value.js';
+import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
 import { type Expression, Inliner, readsOf, walk, weightOf } from './expression.js';
 import { arraysOf, type Group, MOST_ARRAYS } from './group.js';
 import { mapPart, type Part, reducePart, scatterPart } from './parts.js';
@@ -161,7 +162,9 @@ class Lowering {
     }
     const { memory } = stores[0];
     const accesses = [{ memory, offset: 0, bytes: memory.bytes, mode: Mode.Overwrite }];
-    this.steps.push({ kind: Kind.Fill, subject: undefined, accesses, values: [4, 0, 0], scalars: [] });
+    const values: number[] = [DTYPES[node.dtype].bytes];
+    pushBits(values, node.dtype, neutralOf(node.reduction, node.dtype), 'A fill');
+    this.steps.push({ kind: Kind.Fill, subject: undefined, accesses, values, scalars: [] });
     return { part: scatterPart(node, expression.args, memory), stores, size };
   }
 

@@ -1,10 +1,10 @@
 // Prints one group's share of a kernel. A part gets its own range of blocks, so several can share a launch.
 
-import { DTYPES, type DType } from '../../base/dtype.js';
+import type { DType } from '../../base/dtype.js';
 import { Mode } from '../../command/command.js';
 import type { Allocation } from '../../runtime/memory.js';
 import type { Shape } from '../strides.js';
-import type { Node, Reduction } from '../value.js';
+import { type Node, neutralOf, type Reduction } from '../value.js';
 import { type Expression, walk } from './expression.js';
 import { Axes, accessesOf } from './group.js';
 import { literal, Place, Point, type Printing, runLength } from './point.js';
@@ -17,6 +17,8 @@ export interface Part {
   /** `block` names the block's number within the part. */
   print(printing: Printing, body: Body, block: string): void;
 }
+
+const ATOMICS = { sum: 'Add', max: 'Max', min: 'Min' } as const;
 
 /** Below this many elements, more threads matter more than wider loads. */
 const LEAST_FOR_RUNS = 8192;
@@ -42,7 +44,7 @@ export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[])
   return eachElement(axes, run, (point) => point.store(stores));
 }
 
-/** Adds each update into its row of memory that has been zeroed. */
+/** Combines each update with its row of memory, which starts as the reduction's neutral value. */
 export function scatterPart(
   node: Extract<Node, { kind: 'scatter' }>,
   args: readonly Expression[],
@@ -53,22 +55,16 @@ export function scatterPart(
     const [update, index, bound] = args.map((arg) => point.values(arg)[0]);
     const { inside, offset } = point.row(index, bound, node.step);
     const array = source.array(memory, node.dtype, Mode.Accumulate);
-    body.add(`if (${inside}) t.atomicAdd(${array}, ${offset} + ${point.index(node.into, 0)}, ${update});`);
+    body.add(
+      `if (${inside}) t.atomic${ATOMICS[node.reduction]}(${array}, ${offset} + ${point.index(node.into, 0)}, ${update});`,
+    );
   });
 }
 
 type Reduce = Extract<Expression, { kind: 'reduce' }>;
 
 function combine(reduction: Reduction, a: string, b: string): string {
-  return reduction === 'sum' ? `${a} + ${b}` : `Math.${reduction}(${a}, ${b})`;
-}
-
-function identity(reduction: Reduction, dtype: DType): string {
-  const { kind, bytes } = DTYPES[dtype];
-  if (reduction === 'sum') return literal(0, dtype);
-  if (kind === 'float') return literal(reduction === 'max' ? -Infinity : Infinity, dtype);
-  const limit = 1n << BigInt(8 * bytes - (kind === 'int' ? 1 : 0));
-  return literal(reduction === 'min' ? limit - 1n : kind === 'int' ? -limit : 0n, dtype);
+  return reduction === 'sum' ? `${a} + ${b}` : reduction === 'prod' ? `${a} * ${b}` : `Math.${reduction}(${a}, ${b})`;
 }
 
 /** The reductions in the order of the passes over a row that they need: each uses only those of earlier passes. */
@@ -160,7 +156,9 @@ export function reducePart(
         const types = pass.map(({ dtype, reduction }) =>
           !tuning.parallel && dtype === 'f32' && reduction === 'sum' ? 'f64' : dtype,
         );
-        const totals = pass.map(({ reduction }, i) => scope.variable(identity(reduction, types[i])));
+        const totals = pass.map(({ reduction }, i) =>
+          scope.variable(literal(neutralOf(reduction, types[i]), types[i])),
+        );
         overRow(scope, row, (point, loop) => {
           for (const [i, { reduction, args }] of pass.entries()) {
             const joined = point.values(args[0]).reduce((a, b) => loop.bind(combine(reduction, a, b)));

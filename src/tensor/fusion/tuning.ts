@@ -7,6 +7,8 @@ export interface Tuning {
   readonly parallel: boolean;
   readonly warpSize: number;
   readonly processors: number;
+  /** Whether a library's product can add a bias and apply an activation. */
+  readonly endings?: boolean;
   /** Keep kernels light, at the price of more of them. */
   readonly segmented?: boolean;
 }
@@ -21,7 +23,7 @@ export function tuningOf(context: Context): Tuning {
   if (tuning === undefined) {
     const { kind, parallel, warpSize, processors } = context.info;
     // The CPU device, when it runs a GPU's kernels, stands for a small one.
-    tuning = { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors };
+    tuning = { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors, endings: kind !== 'cpu' };
     tunings.set(context, tuning);
   }
   return tuning;

@@ -1,11 +1,14 @@
 // Tensor methods: further elementwise functions, and normalisation.
 
 import { describe } from '../../base/errors.js';
+import { scope } from '../../runtime/array.js';
+import type { Operand, Primitive } from '../primitive.js';
 import { ELEMENTWISE } from '../primitives/elementwise.js';
 import { normalise } from '../primitives/normalising.js';
 import { checkAxes } from '../primitives/reductions.js';
 import { broadcastsTo, showShape } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
+import { constant } from '../value.js';
 
 export interface RmsNormOptions {
   /** Multiplies the result, by broadcasting. */
@@ -37,6 +40,12 @@ function normalised(x: Tensor, name: string, centred: boolean, options: LayerNor
   return x.apply(normalise(name, { axes: checkAxes(axis, x.shape, name), centred, epsilon }), ...others);
 }
 
+const RECIPROCAL: Primitive = {
+  name: 'reciprocal',
+  build: ([x], target) => ELEMENTWISE.div.build([{ ...constant(1, 'f64'), weak: 'integer' }, x], target),
+  gradient: (grad, _, __, y) => grad.mul(y).mul(y).neg(),
+};
+
 class MathOps {
   /** One over the square root. */
   rsqrt(this: Tensor): Tensor {
@@ -53,6 +62,121 @@ class MathOps {
 
   cos(this: Tensor): Tensor {
     return this.apply(ELEMENTWISE.cos);
+  }
+
+  tan(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.tan);
+  }
+
+  asin(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.asin);
+  }
+
+  acos(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.acos);
+  }
+
+  atan(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.atan);
+  }
+
+  sinh(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.sinh);
+  }
+
+  cosh(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.cosh);
+  }
+
+  log1p(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.log1p);
+  }
+
+  expm1(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.expm1);
+  }
+
+  log2(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.log2);
+  }
+
+  sign(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.sign);
+  }
+
+  floor(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.floor);
+  }
+
+  ceil(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.ceil);
+  }
+
+  trunc(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.trunc);
+  }
+
+  /** Halves go to the even neighbour. */
+  round(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.round);
+  }
+
+  isFinite(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.isFinite);
+  }
+
+  /** The angle of the point whose y is this, and whose x is the other. */
+  atan2(this: Tensor, other: Operand): Tensor {
+    return this.apply(ELEMENTWISE.atan2, other);
+  }
+
+  /** The remainder, with the sign of the divisor. */
+  mod(this: Tensor, other: Operand): Tensor {
+    return this.apply(ELEMENTWISE.mod, other);
+  }
+
+  and(this: Tensor, other: Operand): Tensor {
+    return this.apply(ELEMENTWISE.and, other);
+  }
+
+  or(this: Tensor, other: Operand): Tensor {
+    return this.apply(ELEMENTWISE.or, other);
+  }
+
+  xor(this: Tensor, other: Operand): Tensor {
+    return this.apply(ELEMENTWISE.xor, other);
+  }
+
+  not(this: Tensor): Tensor {
+    return this.eq(0);
+  }
+
+  isNaN(this: Tensor): Tensor {
+    return this.ne(this);
+  }
+
+  reciprocal(this: Tensor): Tensor {
+    return this.apply(RECIPROCAL);
+  }
+
+  /** Either bound may be left out. The gradient passes where x is within both, ends included. */
+  clamp(this: Tensor, least?: Operand, most?: Operand): Tensor {
+    return scope(() => {
+      const raised = least === undefined ? this : this.lt(least).where(least, this);
+      return most === undefined ? (raised === this ? this.copy() : raised) : raised.gt(most).where(most, raised);
+    });
+  }
+
+  leakyRelu(this: Tensor, slope = 0.01): Tensor {
+    return scope(() => this.gt(0).where(this, this.mul(slope)));
+  }
+
+  elu(this: Tensor, alpha = 1): Tensor {
+    return scope(() => this.gt(0).where(this, this.clamp(undefined, 0).expm1().mul(alpha)));
+  }
+
+  softplus(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.softplus);
   }
 
   /** x times its sigmoid. */

@@ -1,11 +1,12 @@
-// Tensor methods that rearrange elements: slices, permutations and joins.
+// Tensor methods that rearrange elements: slices, permutations, padding and joins.
 
 import { describe } from '../../base/errors.js';
 import { scope } from '../../runtime/array.js';
 import { layoutOf } from '../layout.js';
-import { flip, join, spread } from '../primitives/placing.js';
-import { checkAxis, showShape } from '../strides.js';
-import { addMethods, Tensor } from '../tensor.js';
+import type { Operand } from '../primitive.js';
+import { flip, join, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
+import { checkAxis, checkShape, sameNumbers, showShape, sizeOf } from '../strides.js';
+import { addMethods, applyOn, Tensor } from '../tensor.js';
 
 /** One kernel looks at each of its parts for every element. */
 const MOST_JOINED = 8;
@@ -22,6 +23,18 @@ function stepThrough(x: Tensor, axis: number, start: number, count: number, give
   const layout = layoutOf(x.dtype, shape.with(axis, count), strides.with(axis, strides[axis] * step), weak);
   const skipped = layout.size === 0 ? 0 : start * strides[axis];
   return x.viewAs('slice', layout, (grad) => grad.apply(spread(axis, shape[axis], start, step)), x.stream, skipped);
+}
+
+export interface PadOptions {
+  /** 'reflect' does not repeat the edge. */
+  mode?: 'constant' | PadMode;
+  value?: Operand;
+}
+
+/** Each element's column less its row. */
+function diagonalsOf({ shape, device }: Tensor, op: string): Tensor {
+  const rows = shape[checkAxis(-2, shape, op)];
+  return device.arange(shape[shape.length - 1]).sub(device.arange(rows).reshape([rows, 1]));
 }
 
 class ShapeOps {
@@ -44,6 +57,142 @@ class ShapeOps {
     const count = Math.max(0, Math.ceil((place(end, 'the end', step > 0 ? most : least) - first) / step));
     if (step > 0 || count === 0) return stepThrough(this, axis, Math.max(0, first), count, step);
     return stepThrough(this, axis, first + (count - 1) * step, count, -step).useOnce((part) => part.flip(axis));
+  }
+
+  /** A view of one place along an axis, without that axis. */
+  select(this: Tensor, along: number, index: number): Tensor {
+    const axis = checkAxis(along, this.shape, 'select');
+    const size = this.shape[axis];
+    if (!Number.isInteger(index) || index < -size || index >= size) {
+      throw new RangeError(`select: axis ${axis} of ${showShape(this.shape)} has no index ${describe(index)}.`);
+    }
+    return stepThrough(this, axis, (index + size) % size, 1, 1).useOnce((one) => one.squeeze(axis));
+  }
+
+  /** Views of consecutive parts: so many equal ones, or parts of these lengths. */
+  split(this: Tensor, parts: number | readonly number[], along = 0): Tensor[] {
+    const axis = checkAxis(along, this.shape, 'split');
+    const size = this.shape[axis];
+    const even = Number.isInteger(parts) && (parts as number) > 0 && (parts as number) <= Math.max(size, 1);
+    const lengths: unknown = even ? Array(parts).fill(size / (parts as number)) : parts;
+    if (
+      !Array.isArray(lengths) ||
+      !lengths.every((one) => Number.isInteger(one) && one >= 0) ||
+      lengths.reduce((a, b) => a + b, 0) !== size
+    ) {
+      throw new RangeError(
+        `split: axis ${axis} of ${showShape(this.shape)} does not divide into ${Array.isArray(parts) ? showShape(parts) : `${describe(parts)} equal parts`}.`,
+      );
+    }
+    let end = 0;
+    return lengths.map((length) => {
+      end += length;
+      return stepThrough(this, axis, end - length, length, 1);
+    });
+  }
+
+  /** A view without this axis, which must have length one; or without all such. */
+  squeeze(this: Tensor, along?: number): Tensor {
+    const { shape } = this;
+    if (along === undefined) return this.reshape(shape.filter((size) => size !== 1));
+    const axis = checkAxis(along, shape, 'squeeze');
+    if (shape[axis] !== 1)
+      throw new RangeError(`squeeze: axis ${axis} of ${showShape(shape)} does not have length one.`);
+    return this.reshape(shape.toSpliced(axis, 1));
+  }
+
+  /** A view with a new axis of length one, at this place in the result. */
+  unsqueeze(this: Tensor, axis: number): Tensor {
+    return this.reshape(this.shape.toSpliced(checkAxis(axis, [...this.shape, 1], 'unsqueeze'), 0, 1));
+  }
+
+  /** Merges the axes from this one on. */
+  flatten(this: Tensor, from = 0): Tensor {
+    const axis = this.shape.length === 0 ? 0 : checkAxis(from, this.shape, 'flatten');
+    return this.reshape([...this.shape.slice(0, axis), sizeOf(this.shape.slice(axis))]);
+  }
+
+  /** Repeats the whole so many times along each of the last axes. */
+  tile(this: Tensor, times: readonly number[]): Tensor {
+    const rank = Math.max(this.shape.length, checkShape(times).length);
+    const [counts, shape] = [checkShape(times), this.shape].map((list) => [
+      ...Array(rank - list.length).fill(1),
+      ...list,
+    ]);
+    return scope(() =>
+      counts
+        .reduce(
+          (x: Tensor, count, axis) =>
+            count === 1
+              ? x
+              : x
+                  .unsqueeze(axis)
+                  .broadcastTo(x.shape.toSpliced(axis, 0, count))
+                  .reshape(x.shape.with(axis, count * shape[axis])),
+          this.reshape(shape),
+        )
+        .copy(),
+    );
+  }
+
+  /** Moves elements `shift` places on along an axis, and round from its end. */
+  roll(this: Tensor, shift: number, along: number): Tensor {
+    const size = this.shape[checkAxis(along, this.shape, 'roll')];
+    const cut = size - (((checkInteger(shift, 'roll: the shift') % size) + size) % size || 0);
+    return scope(() => concat([this.slice(along, cut), this.slice(along, 0, cut)], along));
+  }
+
+  /** `widths` has [before, after] for each of the last axes. A negative width cuts instead. */
+  pad(
+    this: Tensor,
+    widths: readonly (readonly [number, number])[],
+    { mode = 'constant', value = 0 }: PadOptions = {},
+  ): Tensor {
+    const { shape } = this;
+    if (
+      !Array.isArray(widths) ||
+      widths.length > shape.length ||
+      !widths.every((pair) => pair?.length === 2 && pair.every(Number.isSafeInteger))
+    ) {
+      throw new RangeError(
+        `pad takes a pair [before, after] of whole numbers for each of the last axes of ${showShape(shape)}.`,
+      );
+    }
+    if (!['constant', 'edge', 'reflect', 'wrap'].includes(mode))
+      throw new RangeError(`pad: the mode is 'constant', 'edge', 'reflect' or 'wrap', not ${describe(mode)}.`);
+    const padOne = (given: Tensor, [first, second]: readonly number[], i: number): Tensor => {
+      const axis = shape.length - widths.length + i;
+      const [start, end] = [Math.max(0, -first), shape[axis] - Math.max(0, -second)];
+      if (start > end)
+        throw new RangeError(`pad: [${first}, ${second}] cuts more than the ${shape[axis]} elements of axis ${axis}.`);
+      const [x, before, after] = [given.slice(axis, start, end), Math.max(0, first), Math.max(0, second)];
+      if (before + after === 0) return x;
+      if (mode === 'constant') return x.apply(padWith(axis, before, after), value);
+      if (start === end) throw new RangeError(`pad: axis ${axis} is empty, so there is nothing to repeat.`);
+      return x.take(applyOn(x.stream, sourcesOf(mode, end - start, before, after), []), axis);
+    };
+    return scope(() => {
+      const padded = widths.reduce(padOne, this);
+      return padded.storage === this.storage ? padded.copy() : padded;
+    });
+  }
+
+  /** Zeros above a diagonal of the last two axes: by default the main one. */
+  tril(this: Tensor, diagonal = 0): Tensor {
+    return scope(() =>
+      diagonalsOf(this, 'tril')
+        .le(diagonal)
+        .where(this, this.dtype === 'bool' ? this.xor(this) : 0),
+    );
+  }
+
+  /** Zeros below a diagonal. */
+  triu(this: Tensor, diagonal = 0): Tensor {
+    return scope(() =>
+      diagonalsOf(this, 'triu')
+        .ge(diagonal)
+        .where(this, this.dtype === 'bool' ? this.xor(this) : 0),
+    );
   }
 
   /** A copy in which an axis runs backwards. */
@@ -98,6 +247,23 @@ export function concat(parts: readonly Tensor[], along = 0): Tensor {
   if (odd)
     throw new RangeError(`concat: ${showShape(shape)} and ${showShape(odd.shape)} may differ only along axis ${axis}.`);
   return joinAll(parts, axis);
+}
+
+/** Joins tensors of one shape along a new axis, by default the first. */
+export function stack(parts: readonly Tensor[], axis = 0): Tensor {
+  if (
+    !Array.isArray(parts) ||
+    parts.length === 0 ||
+    !parts.every((part) => part instanceof Tensor && sameNumbers(part.shape, parts[0].shape))
+  ) {
+    throw new TypeError('stack takes an array of one or more tensors of one shape, and then an axis.');
+  }
+  return scope(() =>
+    concat(
+      parts.map((part) => part.unsqueeze(axis)),
+      axis,
+    ),
+  );
 }
 
 declare module '../tensor.js' {

@@ -5,7 +5,7 @@ import { GELU, type Operator } from '../operators.js';
 import type { Gradient, Operand, Primitive } from '../primitive.js';
 import { floating, numeric, promote } from '../promotion.js';
 import type { Tensor } from '../tensor.js';
-import { accumulatorOf, cast, copy, map, type Value } from '../value.js';
+import { accumulatorOf, cast, constant, copy, map, type Value } from '../value.js';
 
 /** Keep whole numbers whole, as JavaScript's arithmetic would. */
 const CLOSED: readonly Operator[] = ['add', 'sub', 'mul', 'neg', 'square', 'abs', 'relu', 'maximum', 'minimum'];
@@ -96,6 +96,31 @@ function geluTanhSlope(x: Tensor): Tensor {
   return gatedSlope(x, x.mul(times(GELU.cubic)).sigmoid(), times(3 * GELU.cubic));
 }
 
+/** Rounds floats, and leaves integers as they are. */
+function stepwise(name: Operator): Primitive {
+  const { build } = elementwise(name, numeric, () => undefined);
+  return {
+    name,
+    build: ([x], target) => (isFloat(x.node.dtype) ? build([x], target) : copy(x)),
+    gradient: () => undefined,
+  };
+}
+
+/** Anything but zero is true. */
+function logical(name: Operator): Primitive {
+  return { name, build: (operands) => map(name, 'bool', ...operands.map(truthOf)) };
+}
+
+export function truthOf(x: Value): Value {
+  return x.node.dtype === 'bool' ? x : map('ne', 'bool', x, constant(0, x.node.dtype));
+}
+
+function squaredLength(a: Tensor, b: Operand): Tensor {
+  return widened(a)
+    .square()
+    .add(typeof b === 'object' ? widened(b).square() : Number(b) ** 2);
+}
+
 export const ELEMENTWISE = {
   add: binary(
     'add',
@@ -164,6 +189,39 @@ export const ELEMENTWISE = {
   silu: unary('silu', floating, (grad, x) => grad.mul(gatedSlope(widened(x), widened(x).sigmoid(), 1))),
   gelu: unary('gelu', floating, (grad, x) => grad.mul(geluSlope(widened(x)))),
   geluTanh: unary('geluTanh', floating, (grad, x) => grad.mul(geluTanhSlope(widened(x)))),
+  floor: stepwise('floor'),
+  ceil: stepwise('ceil'),
+  trunc: stepwise('trunc'),
+  round: stepwise('round'),
+  sign: elementwise('sign', numeric, () => undefined),
+  log1p: unary('log1p', floating, (grad, x) => grad.div(widened(x).add(1))),
+  expm1: unary('expm1', floating, (grad, x) => grad.mul(x.exp())),
+  log2: unary('log2', floating, (grad, x) => grad.div(x).mul(Math.LOG2E)),
+  tan: unary('tan', floating, (grad, _, y) => grad.mul(widened(y).square().add(1))),
+  asin: unary('asin', floating, (grad, x) => grad.mul(widened(x).square().neg().add(1).rsqrt())),
+  acos: unary('acos', floating, (grad, x) => grad.mul(widened(x).square().neg().add(1).rsqrt()).neg()),
+  atan: unary('atan', floating, (grad, x) => grad.div(widened(x).square().add(1))),
+  sinh: unary('sinh', floating, (grad, x) => grad.mul(x.cosh())),
+  cosh: unary('cosh', floating, (grad, x) => grad.mul(x.sinh())),
+  softplus: unary('softplus', floating, (grad, x) => grad.mul(x.sigmoid())),
+  atan2: binary(
+    'atan2',
+    floating,
+    (grad, a, b) => grad.mul(b).div(squaredLength(a, b)),
+    (grad, a, b) => grad.mul(a).div(squaredLength(a, b)).neg(),
+  ),
+  mod: binary(
+    'mod',
+    numeric,
+    (grad) => grad,
+    (grad, a, b) => grad.mul(a.div(b, { rounding: 'floor' })).neg(),
+  ),
+  quotient: elementwise('quotient', numeric, () => undefined),
+  floorDiv: elementwise('floorDiv', numeric, () => undefined),
+  and: logical('and'),
+  or: logical('or'),
+  xor: logical('ne'),
+  isFinite: { name: 'isFinite', build: ([x]) => map('isFinite', 'bool', cast(x, floating(x.node.dtype))) } as Primitive,
 } as const;
 
 export const WHERE: Primitive = {

@@ -1,7 +1,8 @@
-// Taking rows by index, and adding into them.
+// Taking elements by index along an axis, and combining updates into them. Each is the other's gradient.
 
+import { DTYPES } from '../../base/dtype.js';
 import type { Primitive } from '../primitive.js';
-import { denseStrides, type Shape, sizeOf } from '../strides.js';
+import { denseStrides, type Shape, showShape, sizeOf } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import {
   accumulatorOf,
@@ -13,51 +14,126 @@ import {
   length,
   make,
   map,
+  neutralOf,
+  strong,
   type Value,
 } from '../value.js';
-import { asIndices } from './reductions.js';
 
-/** The indices, checked, and their bound, over the indices' shape followed by a row's. */
-function overRows(operand: Value, rows: number, row: Shape): [index: Value, bound: Value] {
-  const given = asIndices(operand, 'gather', 'indices');
-  const indices = rows < 2 ** 31 ? given : cast(given, 'i64');
-  const { dtype } = indices.node;
-  const bound = length(rows, dtype);
-  const batchRow = indices.shape.length > 0 ? [indexAlong(indices.shape, 0, 'i32')] : [];
-  const checked = map('checkRow', dtype, indices, bound, ...batchRow);
-  const shape = [...indices.shape, ...row];
-  return [{ ...checked, shape, strides: [...checked.strides, ...row.map(() => 0)] }, broadcast(bound, shape)];
+export interface Indexing {
+  readonly op: string;
+  readonly axis: number;
+  /**
+   * 'rows' and 'slices' put the indices' axes in the place of the table's, and only 'rows' refuses negative indices.
+   * 'elements' has an index for each element of the result.
+   */
+  readonly picks: 'rows' | 'slices' | 'elements';
 }
 
-export const GATHER: Primitive = {
-  name: 'gather',
-  build([source, indices]) {
-    if (source.shape.length === 0) throw new RangeError('gather: a tensor of shape [] has no rows.');
-    const table = inMemory(source);
-    const [rows, ...row] = table.shape;
-    const [step, ...within] = table.strides;
-    const [index, bound] = overRows(indices, rows, row);
-    const first = { ...table, shape: index.shape, strides: [...indices.shape.map(() => 0), ...within] };
-    return make({ kind: 'gather', step }, table.node.dtype, index.shape, [first, index, bound]);
-  },
-  gradient: (grad, _, [table, indices]) => grad.apply(addIntoRows((table as Tensor).shape[0]), indices),
-};
+/** Integer indices in a type that can be compared with any length. */
+export function asIndices(indices: Value, op: string, what: string): Value {
+  const { kind, bytes } = DTYPES[indices.node.dtype];
+  if (indices.weak === 'integer') return cast(indices, 'i32');
+  if (kind === 'int' || kind === 'uint')
+    return cast(indices, bytes < 4 || indices.node.dtype === 'i32' ? 'i32' : 'i64');
+  throw new TypeError(`${op}: ${what} must be integers, not ${indices.node.dtype}. Make them with { dtype: 'i32' }.`);
+}
 
-/** A table of zeros, with each update added to the row that its index names. */
-function addIntoRows(rows: number): Primitive {
+/** Over the shape of what is picked: the checked index, its bound, and the strides of the table's other axes. */
+function select(
+  { op, axis, picks }: Indexing,
+  table: Pick<Value, 'shape' | 'strides'>,
+  operand: Value,
+): { index: Value; bound: Value; strides: number[] } {
+  const count = table.shape[axis];
+  const given = asIndices(operand, op, 'indices');
+  const indices = count < 2 ** 31 ? given : cast(given, 'i64');
+  const { dtype } = indices.node;
+  const bound = length(count, dtype);
+  const checked =
+    picks === 'rows'
+      ? map(
+          'checkRow',
+          dtype,
+          indices,
+          bound,
+          ...(indices.shape.length > 0 ? [indexAlong(indices.shape, 0, 'i32')] : []),
+        )
+      : map('wrap', dtype, map('checkIndex', dtype, indices, bound), bound);
+  if (picks === 'elements') {
+    if (
+      indices.shape.length !== table.shape.length ||
+      indices.shape.some((size, i) => i !== axis && size > table.shape[i])
+    ) {
+      throw new RangeError(
+        `${op}: indices of shape ${showShape(indices.shape)} must have the axes of ${showShape(table.shape)}, and be no longer but along axis ${axis}.`,
+      );
+    }
+    return { index: checked, bound: broadcast(bound, checked.shape), strides: table.strides.with(axis, 0) };
+  }
+  const shape = table.shape.toSpliced(axis, 1, ...indices.shape);
+  const zeros = (of: Shape): number[] => of.map(() => 0);
   return {
-    name: 'addIntoRows',
-    detail: `${rows}`,
-    build([updates, indices]) {
-      const { dtype } = updates.node;
-      const row = updates.shape.slice(indices.shape.length);
-      const shape = [rows, ...row];
-      if (sizeOf(updates.shape) === 0) return broadcast(constant(0, dtype), shape);
-      const into = { strides: [...indices.shape.map(() => 0), ...denseStrides(row)], offset: 0 };
-      const wide = cast(updates, accumulatorOf(dtype));
-      const operands = [wide, ...overRows(indices, rows, row)];
-      return cast(make({ kind: 'scatter', step: sizeOf(row), into }, wide.node.dtype, shape, operands), dtype);
-    },
-    gradient: (grad, _, [, indices]) => grad.gather(indices as Tensor),
+    index: { ...checked, shape, strides: zeros(table.shape).toSpliced(axis, 1, ...checked.strides) },
+    bound: broadcast(bound, shape),
+    strides: table.strides.toSpliced(axis, 1, ...zeros(indices.shape)),
   };
+}
+
+export function pick(indexing: Indexing): Primitive {
+  const { op, axis } = indexing;
+  return {
+    name: op,
+    detail: JSON.stringify(indexing),
+    build([source, indices]) {
+      if (source.shape.length === 0) throw new RangeError(`${op}: a tensor of shape [] has no rows.`);
+      const table = inMemory(source);
+      const { index, bound, strides } = select(indexing, table, indices);
+      const first = { ...table, shape: index.shape, strides };
+      return make({ kind: 'gather', step: table.strides[axis] }, table.node.dtype, index.shape, [first, index, bound]);
+    },
+    gradient: (grad, _, [table, indices]) => grad.apply(combineInto(indexing, (table as Tensor).shape, 'sum'), indices),
+  };
+}
+
+export const GATHER = pick({ op: 'gather', axis: 0, picks: 'rows' });
+
+/** A table of this shape, in which each element combines the updates that name it. */
+export function combineInto(indexing: Indexing, shape: Shape, reduction: 'sum' | 'max' | 'min'): Primitive {
+  return {
+    name: 'scatter',
+    detail: `${JSON.stringify(indexing)} ${shape} ${reduction}`,
+    build([operand, indices]) {
+      const { dtype } = strong(operand).node;
+      const table = { shape, strides: denseStrides(shape) };
+      const { index, bound, strides } = select(indexing, table, indices);
+      if (sizeOf(index.shape) === 0) return broadcast(constant(neutralOf(reduction, dtype), dtype), shape);
+      const wide = broadcast(cast(operand, accumulatorOf(dtype)), index.shape);
+      const operation = {
+        kind: 'scatter',
+        reduction,
+        step: table.strides[indexing.axis],
+        into: { strides, offset: 0 },
+      } as const;
+      const combined = make(operation, wide.node.dtype, shape, [wide, index, bound]);
+      return cast(reduction === 'sum' ? combined : narrowed(combined, reduction, dtype), dtype);
+    },
+    gradient(grad, _, [updates, indices], result) {
+      const back = (table: Tensor): Tensor => table.apply(pick(indexing), indices);
+      if (reduction === 'sum') return back(grad);
+      // Ties share the gradient equally.
+      const chosen = (updates as Tensor).eq(back(result));
+      return chosen.where(
+        back(grad).div(back(chosen.cast('i32').apply(combineInto(indexing, shape, 'sum'), indices))),
+        0,
+      );
+    },
+  };
+}
+
+/** An element that nothing named holds the wide type's neutral value, which would wrap in a narrow integer. */
+function narrowed(combined: Value, reduction: 'max' | 'min', dtype: Value['node']['dtype']): Value {
+  const wide = combined.node.dtype;
+  return wide === dtype
+    ? combined
+    : map(`${reduction}imum`, wide, combined, constant(neutralOf(reduction, dtype), wide));
 }

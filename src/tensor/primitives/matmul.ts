@@ -1,14 +1,35 @@
 // The matrix product, with NumPy's rules for batches.
 
+import { isFloat } from '../../base/dtype.js';
+import { memoise } from '../../base/memoise.js';
 import type { Matmul } from '../../command/command.js';
 import type { Primitive } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape, showShape, sizeOf } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { accumulatorOf, broadcast, cast, constant, copy, make, map, reduce, reshape, type Value } from '../value.js';
+import {
+  accumulatorOf,
+  broadcast,
+  cast,
+  constant,
+  copy,
+  inMemory,
+  make,
+  map,
+  reduce,
+  reshape,
+  type Value,
+} from '../value.js';
 
 /** Up to this many multiplications, a product costs less than a launch, so it is fused with its neighbours. */
 const LARGEST_FUSED = 1 << 20;
+
+export type Activation = 'relu' | 'geluTanh';
+
+interface Ending {
+  readonly name: NonNullable<Matmul['ending']>;
+  readonly bias: Value;
+}
 
 /** The value as [batch, rows, columns], copied if a library could not step through it. */
 function asMatrices(value: Value): Value {
@@ -18,8 +39,8 @@ function asMatrices(value: Value): Value {
   const batch = coalesce(shape.slice(0, -2), [strides]);
   const byRows = (column === 1 || columns === 1) && (row >= columns || rows === 1);
   const byColumns = (row === 1 || rows === 1) && (column >= rows || columns === 1);
-  const inMemory = node.kind === 'input' || node.operands.length > 0;
-  if (batch.shape.length > 1 || !(byRows || byColumns) || !inMemory) return asMatrices(copy(value));
+  const stored = node.kind === 'input' || node.operands.length > 0;
+  if (batch.shape.length > 1 || !(byRows || byColumns) || !stored) return asMatrices(copy(value));
   return { ...value, shape: [batch.shape[0] ?? 1, rows, columns], strides: [batch.lists[0][0] ?? 0, row, column] };
 }
 
@@ -27,7 +48,7 @@ function withAxis(value: Value, at: number): Value {
   return { ...value, shape: value.shape.toSpliced(at, 0, 1), strides: value.strides.toSpliced(at, 0, 0) };
 }
 
-function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean): Value {
+function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, ending?: Ending): Value {
   let [x, y] = [a, b].map((value) => asMatrices(broadcast(value, [...batch, ...value.shape.slice(-2)])));
   const [count, m, k] = x.shape;
   // With one right operand, a batch is just more rows.
@@ -38,22 +59,34 @@ function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean): Value {
   const { dtype } = a.node;
   const [left, right] = [x, y].map(({ strides: [batch, row, column] }) => ({ batch, row, column }));
   const n = y.shape[2];
-  const call: Matmul = { type: 'matmul', dtype, tf32, batch: x.shape[0], m: x.shape[1], n, k, a: left, b: right };
-  return make({ kind: 'library', call }, dtype, [...batch, m, n], [x, y]);
+  const call: Matmul = {
+    type: 'matmul',
+    dtype,
+    tf32,
+    batch: x.shape[0],
+    m: x.shape[1],
+    n,
+    k,
+    a: left,
+    b: right,
+    ending: ending?.name,
+  };
+  return make({ kind: 'library', call }, dtype, [...batch, m, n], ending ? [x, y, ending.bias] : [x, y]);
 }
 
 function isTransposed({ layout }: Tensor): boolean {
   return !layout.contiguous && layout.strides.at(-2) === 1;
 }
 
-function product(tf32: boolean): Primitive {
+/** A third operand is a bias, with an element for each column. Only `relu` keeps what its gradient needs. */
+function product(tf32: boolean, activation?: Activation): Primitive {
   const options = { precision: tf32 ? 'tf32' : 'f32' } as const;
   return {
     name: 'matmul',
-    detail: `${tf32}`,
+    detail: `${tf32} ${activation}`,
     build(operands, { tuning, fusing }) {
-      const dtype = numeric(promote(operands));
-      const [a, b] = operands.map((operand) => cast(operand, dtype));
+      const dtype = numeric(promote(operands.slice(0, 2)));
+      const [a, b, bias] = operands.map((operand) => cast(operand, dtype));
       const [m, k] = a.shape.slice(-2);
       const [depth, n] = b.shape.slice(-2);
       if (k !== depth) {
@@ -64,8 +97,17 @@ function product(tf32: boolean): Primitive {
       const batch = broadcastShapes([a.shape.slice(0, -2), b.shape.slice(0, -2)], 'matmul (batch axes)');
       const shape = [...batch, m, n];
       const work = sizeOf(shape) * k;
-      if (work === 0) return broadcast(constant(0, dtype), shape);
-      if (!(fusing && tuning.parallel && work <= LARGEST_FUSED)) return byLibrary(a, b, batch, tf32 && dtype === 'f32');
+      const ended = (sums: Value): Value => {
+        const biased = bias ? map('add', dtype, sums, bias) : sums;
+        return activation ? map(activation, dtype, biased) : biased;
+      };
+      if (work === 0) return ended(broadcast(constant(0, dtype), shape));
+      if (!(fusing && tuning.parallel && work <= LARGEST_FUSED)) {
+        const rounds = tf32 && dtype === 'f32';
+        if (!bias || !tuning.endings || !isFloat(dtype)) return ended(byLibrary(a, b, batch, rounds));
+        const flat = bias.strides[0] === 1 ? inMemory(bias) : copy(bias);
+        return byLibrary(a, b, batch, rounds, { name: activation ?? 'bias', bias: flat });
+      }
       const wide = accumulatorOf(dtype);
       const terms = map(
         'mul',
@@ -73,10 +115,12 @@ function product(tf32: boolean): Primitive {
         withAxis(cast(a, wide), a.shape.length),
         withAxis(cast(b, wide), b.shape.length - 2),
       );
-      return cast(reshape(reduce('sum', terms, [shape.length - 1]), shape), dtype);
+      return ended(cast(reshape(reduce('sum', terms, [shape.length - 1]), shape), dtype));
     },
-    gradient(grad, index, operands) {
+    gradient(given, index, operands, result) {
       const [a, b] = operands as Tensor[];
+      const grad = activation ? result.le(0).where(0, given) : given;
+      if (index === 2) return grad;
       // The gradient of a transposed view is laid out as the view is, so that updating its base reads in order.
       const times = (x: Tensor, y: Tensor): Tensor =>
         isTransposed(operands[index] as Tensor)
@@ -90,5 +134,5 @@ function product(tf32: boolean): Primitive {
   };
 }
 
-/** Both take operands of two or more dimensions. */
-export const MATMUL = { f32: product(false), tf32: product(true) } as const;
+/** All take operands of two or more dimensions. */
+export const MATMUL = memoise(product);

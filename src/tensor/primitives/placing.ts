@@ -1,6 +1,7 @@
-// Moving elements along one axis: joining, reversing, and spreading out among zeros.
+// Moving elements along one axis: joining, reversing, padding, and spreading out among zeros.
 
 import type { DType } from '../../base/dtype.js';
+import type { Operator } from '../operators.js';
 import type { Primitive } from '../primitive.js';
 import { promote } from '../promotion.js';
 import { sizeOf } from '../strides.js';
@@ -22,7 +23,7 @@ export class Places {
     return length(value, this.dtype);
   }
 
-  apply(operator: 'add' | 'sub' | 'mul' | 'quotient', a: Value | number, b: Value | number): Value {
+  apply(operator: Operator, a: Value | number, b: Value | number): Value {
     return map(operator, this.dtype, ...[a, b].map((one) => (typeof one === 'number' ? this.size(one) : one)));
   }
 }
@@ -88,5 +89,49 @@ export function join(axis: number): Primitive {
       );
     },
     gradient: (grad, i, parts) => grad.slice(axis, startOf(parts as Tensor[], i), startOf(parts as Tensor[], i + 1)),
+  };
+}
+
+export type PadMode = 'edge' | 'reflect' | 'wrap';
+
+/** Which element each place of a padded axis repeats. */
+export function sourcesOf(mode: PadMode, count: number, before: number, after: number): Primitive {
+  return {
+    name: 'pad',
+    detail: `${mode} ${count} ${before} ${after}`,
+    build() {
+      const places = new Places(1, 0, before + count + after, 2 * count);
+      const at = places.apply('sub', places.here, before);
+      if (mode === 'edge' || count === 1) return places.apply('minimum', places.apply('maximum', at, 0), count - 1);
+      if (mode === 'wrap') return places.apply('mod', at, count);
+      const folded = places.apply('mod', at, 2 * count - 2);
+      return places.apply('minimum', folded, places.apply('sub', 2 * count - 2, folded));
+    },
+  };
+}
+
+/** Its second operand is what fills the new places. */
+export function padWith(axis: number, before: number, after: number): Primitive {
+  return {
+    name: 'pad',
+    detail: `${axis} ${before} ${after}`,
+    build([x, fill]) {
+      const { dtype } = x.node;
+      const places = new Places(x.shape.length, axis, before + x.shape[axis] + after, 0);
+      const at = places.apply('sub', places.here, before);
+      const inside = map(
+        'and',
+        'bool',
+        map('ge', 'bool', at, places.size(0)),
+        map('lt', 'bool', at, places.size(x.shape[axis])),
+      );
+      return map('where', dtype, inside, along(x, axis, at), cast(fill, dtype));
+    },
+    gradient(grad, index, [x]) {
+      const end = before + (x as Tensor).shape[axis];
+      return index === 0
+        ? grad.slice(axis, before, end)
+        : grad.slice(axis, 0, before).sum().add(grad.slice(axis, end).sum());
+    },
   };
 }

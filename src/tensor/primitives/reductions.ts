@@ -3,7 +3,7 @@
 import { DTYPES } from '../../base/dtype.js';
 import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
-import { checkAxis, type Shape, sameNumbers, showShape, sizeOf } from '../strides.js';
+import { checkAxis, type Shape, showShape, sizeOf } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import {
   accumulatorOf,
@@ -17,6 +17,7 @@ import {
   strong,
   type Value,
 } from '../value.js';
+import { truthOf, widened } from './elementwise.js';
 
 export type Axis = number | readonly number[];
 
@@ -41,7 +42,7 @@ function finish(kept: Value, axes: readonly number[], keepDims: boolean): Value 
       );
 }
 
-function refuseEmpty(op: string, shape: Shape, axes: readonly number[]): void {
+export function refuseEmpty(op: string, shape: Shape, axes: readonly number[]): void {
   if (countAlong(shape, axes) === 0) {
     throw new RangeError(`${op}: there is nothing to choose from along axes [${axes}] of shape ${showShape(shape)}.`);
   }
@@ -101,114 +102,114 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
 }
 
 /** The first of equal values wins, and NaN beats all. */
-export function argmax(axis: number, keepDims: boolean): Primitive {
+export function placeOf(extreme: 'max' | 'min', axis: number, keepDims: boolean): Primitive {
+  const name = `arg${extreme}`;
   return {
-    name: 'argmax',
+    name,
     detail: `${axis} ${keepDims}`,
     build([operand]) {
       const x = cast(strong(operand), accumulatorOf(strong(operand).node.dtype));
-      refuseEmpty('argmax', x.shape, [axis]);
-      if (x.shape[axis] >= 2 ** 31) throw new RangeError(`argmax gives i32, so its axis must be under 2³¹ long.`);
-      const hit = map('or', 'bool', map('eq', 'bool', x, reduce('max', x, [axis])), map('ne', 'bool', x, x));
-      const places = map('where', 'i32', hit, indexAlong(x.shape, axis, 'i32'), constant(2 ** 31 - 1, 'i32'));
+      refuseEmpty(name, x.shape, [axis]);
+      if (x.shape[axis] >= 2 ** 31) throw new RangeError(`${name} gives i32, so its axis must be under 2³¹ long.`);
+      const places = map(
+        'where',
+        'i32',
+        isHit(x, reduce(extreme, x, [axis])),
+        indexAlong(x.shape, axis, 'i32'),
+        constant(2 ** 31 - 1, 'i32'),
+      );
       return finish(reduce('min', places, [axis]), [axis], keepDims);
     },
   };
 }
 
-/** Less the largest, so that no exponential overflows. */
-function exponentials(logits: Value, axis: number): { shifted: Value; powers: Value; total: Value } {
-  const x = asWideFloat(logits);
-  const { dtype } = x.node;
-  const shifted = map('sub', dtype, x, reduce('max', x, [axis]));
-  const powers = map('exp', dtype, shifted);
-  return { shifted, powers, total: reduce('sum', powers, [axis]) };
+/** Where x is its own extreme, which is NaN if any of it is. */
+export function isHit(x: Value, extreme: Value): Value {
+  return map('or', 'bool', map('eq', 'bool', x, extreme), map('ne', 'bool', x, x));
 }
 
-export function softmax(axis: number): Primitive {
+export function product(axes: readonly number[], keepDims: boolean): Primitive {
   return {
-    name: 'softmax',
-    detail: `${axis}`,
-    build([x]) {
-      const { powers, total } = exponentials(x, axis);
-      const { dtype } = powers.node;
-      return cast(map('mul', dtype, powers, map('div', dtype, constant(1, dtype), total)), floating(x.node.dtype));
+    name: 'prod',
+    detail: `${axes} ${keepDims}`,
+    build([operand]) {
+      const { dtype } = strong(operand).node;
+      const total = reduce('prod', strong(operand), axes);
+      return finish(DTYPES[dtype].kind === 'float' ? cast(total, dtype) : total, axes, keepDims);
     },
-    gradient: (grad, _, __, y) => grad.sub(grad.mul(y).sum(axis, { keepDims: true })).mul(y),
+    // The product of the others, found without dividing by a zero.
+    gradient(grad, _, [operand]) {
+      const x = operand as Tensor;
+      const zero = x.eq(0);
+      const rest = zero.where(1, x);
+      const otherZeros = zero.sum(axes, { keepDims: true }).sub(zero);
+      return grad
+        .reshape(keptShape(x.shape, axes))
+        .mul(otherZeros.gt(0).where(0, rest.prod(axes, { keepDims: true }).div(rest)));
+    },
   };
 }
 
-export function logSoftmax(axis: number): Primitive {
+export function variance(axes: readonly number[], keepDims: boolean, correction: number): Primitive {
+  const divisorOf = (shape: Shape): number => Math.max(0, countAlong(shape, axes) - correction);
   return {
-    name: 'logSoftmax',
-    detail: `${axis}`,
-    build([x]) {
-      const { shifted, total } = exponentials(x, axis);
-      const { dtype } = shifted.node;
-      return cast(map('sub', dtype, shifted, map('log', dtype, total)), floating(x.node.dtype));
+    name: 'variance',
+    detail: `${axes} ${keepDims} ${correction}`,
+    build([operand]) {
+      const x = asWideFloat(operand);
+      const { dtype } = x.node;
+      const squares = reduce('sum', map('square', dtype, map('sub', dtype, x, average(x, axes))), axes);
+      return finish(
+        cast(map('div', dtype, squares, length(divisorOf(x.shape), dtype)), floating(strong(operand).node.dtype)),
+        axes,
+        keepDims,
+      );
     },
-    gradient: (grad, _, __, y) => grad.sub(y.exp().mul(grad.sum(axis, { keepDims: true }))),
+    gradient(grad, _, [operand]) {
+      const x = widened(operand as Tensor);
+      return grad
+        .reshape(keptShape(x.shape, axes))
+        .mul(x.sub(x.mean(axes, { keepDims: true })).mul(2 / divisorOf(x.shape)));
+    },
   };
 }
 
-/** Integer indices in a type that can be compared with any length. */
-export function asIndices(indices: Value, op: string, what: string): Value {
-  const { kind, bytes } = DTYPES[indices.node.dtype];
-  if (indices.weak === 'integer') return cast(indices, 'i32');
-  if (kind === 'int' || kind === 'uint')
-    return cast(indices, bytes < 4 || indices.node.dtype === 'i32' ? 'i32' : 'i64');
-  throw new TypeError(`${op}: ${what} must be integers, not ${indices.node.dtype}. Make them with { dtype: 'i32' }.`);
+export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive {
+  return {
+    name: 'logSumExp',
+    detail: `${axes} ${keepDims}`,
+    build([operand]) {
+      const x = asWideFloat(operand);
+      const { dtype } = x.node;
+      const highest = reduce('max', x, axes);
+      const base = map('where', dtype, map('isFinite', 'bool', highest), highest, constant(0, dtype));
+      const total = reduce('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
+      return finish(
+        cast(map('add', dtype, map('log', dtype, total), base), floating(strong(operand).node.dtype)),
+        axes,
+        keepDims,
+      );
+    },
+    gradient(grad, _, [operand]) {
+      const x = widened(operand as Tensor);
+      return grad.reshape(keptShape(x.shape, axes)).mul(x.sub(x.logSumExp(axes, { keepDims: true })).exp());
+    },
+  };
 }
 
-/** True at each row's label. A label that is no class is a fault. */
-function chosenClasses(logits: Value, labels: Value): Value {
-  const { shape } = logits;
-  const rows = shape.slice(0, -1);
-  if (shape.length === 0 || !sameNumbers(labels.shape, rows)) {
-    throw new RangeError(
-      `crossEntropy: logits of shape ${showShape(shape)} need labels of shape ${showShape(rows)}, not ${showShape(labels.shape)}.`,
-    );
-  }
-  const axis = shape.length - 1;
-  refuseEmpty('crossEntropy', shape, [axis]);
-  const indices = asIndices(labels, 'crossEntropy', 'labels');
-  const { dtype } = indices.node;
-  const checked = reshape(map('checkLabel', dtype, indices, length(shape[axis], dtype)), [...rows, 1]);
-  return map('eq', 'bool', indexAlong(shape, axis, dtype), checked);
+/** With nothing along the axes, `any` is false and `all` true. */
+export function quantifier(name: 'any' | 'all', axes: readonly number[], keepDims: boolean): Primitive {
+  return {
+    name,
+    detail: `${axes} ${keepDims}`,
+    build([x]) {
+      const truth = truthOf(strong(x));
+      const witness = name === 'any' ? truth : map('eq', 'bool', truth, constant(0, 'bool'));
+      return finish(
+        map(name === 'any' ? 'ne' : 'eq', 'bool', reduce('max', witness, axes), constant(0, 'i32')),
+        axes,
+        keepDims,
+      );
+    },
+  };
 }
-
-/** One at each row's label and zero elsewhere, in the shape and type of the logits. */
-export const ONE_HOT: Primitive = {
-  name: 'oneHot',
-  build: ([logits, labels]) => cast(chosenClasses(logits, labels), logits.node.dtype),
-  gradient: () => undefined,
-};
-
-export const CROSS_ENTROPY: Primitive = {
-  name: 'crossEntropy',
-  build([logits, labels]) {
-    const chosen = chosenClasses(logits, labels);
-    const axis = logits.shape.length - 1;
-    const { shifted, total } = exponentials(logits, axis);
-    const { dtype } = shifted.node;
-    const picked = reduce('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
-    const losses = map('sub', dtype, map('log', dtype, total), picked);
-    return reshape(
-      cast(
-        average(
-          losses,
-          losses.shape.map((_, i) => i),
-        ),
-        floating(logits.node.dtype),
-      ),
-      [],
-    );
-  },
-  gradient(grad, _, operands) {
-    const [logits, labels] = operands as Tensor[];
-    return logits
-      .softmax()
-      .sub(logits.apply(ONE_HOT, labels))
-      .mul(grad.cast(accumulatorOf(grad.dtype)).div(labels.size));
-  },
-};

@@ -1,0 +1,92 @@
+// Losses, as PyTorch defines them. All are worked out in at least 32 bits.
+
+import { describe } from '../base/errors.js';
+import { scope, type Tensor } from '../index.js';
+import { checkOptions, checkTensor, showShape } from './operands.js';
+import { checkSetting } from './optimiser.js';
+
+export interface LossOptions {
+  /** 'mean' by default. 'none' keeps a loss for each element, or for each row of logits. */
+  readonly reduction?: 'mean' | 'sum' | 'none';
+}
+
+export interface CrossEntropyOptions extends LossOptions {
+  /** The share of each target that is spread over all classes. */
+  readonly labelSmoothing?: number;
+  /** Rows with this label count for nothing. */
+  readonly ignore?: number;
+}
+
+const wide = (x: Tensor): Tensor => (x.dtype === 'f32' || x.dtype === 'f64' ? x : x.cast('f32'));
+
+function reduced(losses: Tensor, { reduction = 'mean' }: LossOptions): Tensor {
+  if (!['mean', 'sum', 'none'].includes(reduction))
+    throw new RangeError(`A reduction is 'mean', 'sum' or 'none', not ${describe(reduction)}.`);
+  return reduction === 'none' ? losses : losses[reduction]();
+}
+
+/** Shapes must be equal, since [n] against [n, 1] would broadcast to a wrong loss that still trains. */
+function pairwise(
+  op: string,
+  x: Tensor,
+  target: Tensor,
+  options: LossOptions,
+  known: string[],
+  each: (x: Tensor, target: Tensor) => Tensor,
+): Tensor {
+  checkOptions(options, ['reduction', ...known], op);
+  const shapes = [x, target].map((one) => showShape(checkTensor(one, `Each operand of ${op}`).shape));
+  if (shapes[0] !== shapes[1]) throw new RangeError(`${op}: the shapes ${shapes.join(' and ')} differ. Reshape one.`);
+  return scope(() => reduced(each(wide(x), wide(target)), options));
+}
+
+export function mseLoss(x: Tensor, target: Tensor, options: LossOptions = {}): Tensor {
+  return pairwise('mseLoss', x, target, options, [], (a, b) => a.sub(b).square());
+}
+
+export function l1Loss(x: Tensor, target: Tensor, options: LossOptions = {}): Tensor {
+  return pairwise('l1Loss', x, target, options, [], (a, b) => a.sub(b).abs());
+}
+
+/** Squared up to `delta`, which is 1 by default, and linear past it. */
+export function huberLoss(x: Tensor, target: Tensor, options: LossOptions & { readonly delta?: number } = {}): Tensor {
+  return pairwise('huberLoss', x, target, options, ['delta'], (a, b) => {
+    const [gap, delta] = [a.sub(b).abs(), checkSetting('delta', options.delta ?? 1)];
+    return gap.lt(delta).where(gap.square().mul(0.5), gap.sub(delta / 2).mul(delta));
+  });
+}
+
+/** Of logits, against targets from 0 to 1. */
+export function binaryCrossEntropy(logits: Tensor, target: Tensor, options: LossOptions = {}): Tensor {
+  return pairwise('binaryCrossEntropy', logits, target, options, [], (x, y) =>
+    x
+      .neg()
+      .softplus()
+      .mul(y)
+      .add(x.softplus().mul(y.neg().add(1))),
+  );
+}
+
+/** Of logits whose last axis is the classes, against integer labels. A label out of range is a fault. */
+export function crossEntropy(logits: Tensor, labels: Tensor, options: CrossEntropyOptions = {}): Tensor {
+  checkOptions(options, ['reduction', 'labelSmoothing', 'ignore'], 'crossEntropy');
+  const { ignore, reduction = 'mean' } = options;
+  const smoothing = checkSetting('labelSmoothing', options.labelSmoothing ?? 0, 1 + Number.EPSILON);
+  const rows = showShape(checkTensor(logits, 'crossEntropy: the logits').shape.slice(0, -1));
+  if (showShape(checkTensor(labels, 'crossEntropy: the labels').shape) !== rows) {
+    throw new RangeError(
+      `crossEntropy: logits of shape ${showShape(logits.shape)} need labels of shape ${rows}, not ${showShape(labels.shape)}.`,
+    );
+  }
+  return scope(() => {
+    if (ignore === undefined && smoothing === 0 && reduction === 'mean') return wide(logits).crossEntropy(labels);
+    const counted = ignore === undefined ? undefined : labels.ne(ignore);
+    const logs = wide(logits).logSoftmax();
+    const chosen = (counted?.where(labels, 0) ?? labels).oneHot(logs.shape[logs.shape.length - 1], 'bool');
+    const plain = chosen.where(logs, 0).sum(-1).neg();
+    const losses = smoothing > 0 ? plain.mul(1 - smoothing).sub(logs.mean(-1).mul(smoothing)) : plain;
+    if (counted === undefined) return reduced(losses, options);
+    const kept = counted.where(losses, 0);
+    return reduction === 'mean' ? kept.sum().div(counted.sum()) : reduced(kept, options);
+  });
+}

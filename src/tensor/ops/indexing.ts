@@ -1,0 +1,102 @@
+// Tensor methods that read and write by index. An index out of range is a fault.
+
+import type { DType } from '../../base/dtype.js';
+import { describe } from '../../base/errors.js';
+import { scope } from '../../runtime/array.js';
+import { full } from '../create.js';
+import type { Operand } from '../primitive.js';
+import { combineInto, GATHER, type Indexing, pick } from '../primitives/indexing.js';
+import { ONE_HOT } from '../primitives/softmax.js';
+import { broadcastsTo, checkAxis, showShape } from '../strides.js';
+import { addMethods, Tensor } from '../tensor.js';
+
+export interface ScatterOptions {
+  /** How updates join what is there. Without it they replace it, and of several for one place the last wins. */
+  reduce?: 'add' | 'mul' | 'max' | 'min';
+}
+
+/** 0, 1, … along one axis of a tensor with this many. */
+function countAlong({ device }: Tensor, rank: number, axis: number, count: number): Tensor {
+  return device.arange(count).reshape(Array.from({ length: rank }, (_, i) => (i === axis ? count : 1)));
+}
+
+/** The same along `axis`, and as long as x along the others. */
+function grown(part: Tensor, x: Tensor, axis: number, value: number): Tensor {
+  const widths = x.shape.map((size, i): [number, number] => [0, i === axis ? 0 : size - part.shape[i]]);
+  return widths.some(([, after]) => after > 0) ? part.pad(widths, { value }) : part;
+}
+
+function replace(x: Tensor, indices: Tensor, updates: Tensor, indexing: Indexing): Tensor {
+  const { axis } = indexing;
+  const turns = countAlong(x, x.shape.length, axis, indices.shape[axis]);
+  const last = turns.apply(combineInto(indexing, x.shape, 'max'), indices);
+  return last.ge(0).where(grown(updates, x, axis, 0).takeAlong(last.maximum(0), axis), x);
+}
+
+/** No atomic multiplies, so each place looks at all the updates along its axis. */
+function multiply(x: Tensor, indices: Tensor, updates: Tensor, { axis }: Indexing): Tensor {
+  const rank = x.shape.length;
+  const places = countAlong(x, rank, axis, x.shape[axis]);
+  const targets = places.broadcastTo(x.shape).takeAlong(indices, axis);
+  const hit = targets.unsqueeze(axis).eq(places.unsqueeze(axis + 1));
+  return x.mul(grown(hit.where(updates.unsqueeze(axis), 1).prod(axis + 1), x, axis, 1)).cast(x.dtype);
+}
+
+class IndexingOps {
+  /** The rows that `indices` names, as an embedding does. A negative index is a fault too. */
+  gather(this: Tensor, indices: Tensor): Tensor {
+    return this.apply(GATHER, indices);
+  }
+
+  /** The slices along an axis that `indices` names, whose axes take the place of that one. Negative indices count from the end. */
+  take(this: Tensor, indices: Tensor, axis = 0): Tensor {
+    return this.apply(pick({ op: 'take', axis: checkAxis(axis, this.shape, 'take'), picks: 'slices' }), indices);
+  }
+
+  /** An element for each index, which replaces the element's own along this axis: PyTorch's `gather`. */
+  takeAlong(this: Tensor, indices: Tensor, axis = -1): Tensor {
+    return this.apply(
+      pick({ op: 'takeAlong', axis: checkAxis(axis, this.shape, 'takeAlong'), picks: 'elements' }),
+      indices,
+    );
+  }
+
+  /** A copy with `updates` at the places that `takeAlong` would read. */
+  scatter(this: Tensor, indices: Tensor, updates: Operand, axis = -1, { reduce }: ScatterOptions = {}): Tensor {
+    const indexing = { op: 'scatter', axis: checkAxis(axis, this.shape, 'scatter'), picks: 'elements' } as const;
+    if (!(indices instanceof Tensor))
+      throw new TypeError(`scatter takes a tensor of indices first, not ${describe(indices)}.`);
+    if (updates instanceof Tensor && !broadcastsTo(updates.shape, indices.shape)) {
+      throw new RangeError(
+        `scatter: updates of shape ${showShape(updates.shape)} do not broadcast to the indices' ${showShape(indices.shape)}.`,
+      );
+    }
+    if (reduce !== undefined && !['add', 'mul', 'max', 'min'].includes(reduce)) {
+      throw new RangeError(`scatter: reduce is 'add', 'mul', 'max' or 'min', not ${describe(reduce)}.`);
+    }
+    if (indices.size === 0) return this.copy();
+    return scope(() => {
+      const given = updates instanceof Tensor ? updates : full(this.stream, [], updates, this.dtype);
+      const each = (given.dtype === this.dtype ? given : given.cast(this.dtype)).broadcastTo(indices.shape);
+      if (reduce === undefined) return replace(this, indices, each, indexing);
+      if (reduce === 'mul') return multiply(this, indices, each, indexing);
+      const combined = each.apply(combineInto(indexing, this.shape, reduce === 'add' ? 'sum' : reduce), indices);
+      return this[reduce === 'add' ? reduce : (`${reduce}imum` as const)](combined);
+    });
+  }
+
+  /** A new last axis of `classes` elements, with one at each of these integers and zero elsewhere. */
+  oneHot(this: Tensor, classes: number, dtype: DType = 'f32'): Tensor {
+    return scope(() =>
+      full(this.stream, [], 0, dtype)
+        .broadcastTo([...this.shape, classes])
+        .apply(ONE_HOT, this),
+    );
+  }
+}
+
+declare module '../tensor.js' {
+  interface Tensor extends IndexingOps {}
+}
+
+addMethods(IndexingOps);

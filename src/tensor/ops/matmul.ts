@@ -1,0 +1,65 @@
+// The tensor method for matrix products.
+
+import { describe } from '../../base/errors.js';
+import { scope } from '../../runtime/array.js';
+import { MATMUL } from '../primitives/matmul.js';
+import { sameNumbers, showShape } from '../strides.js';
+import { tapes } from '../tape.js';
+import { addMethods, Tensor } from '../tensor.js';
+
+export interface MatmulOptions {
+  /** 'tf32' lets a GPU round f32 operands to ten bits of fraction, for its tensor cores. */
+  precision?: 'f32' | 'tf32';
+  /** Is added to each row, in the product's own kernel where a library can do that. */
+  bias?: Tensor;
+  /** Is applied last, likewise. */
+  activation?: 'relu' | 'geluTanh';
+}
+
+const PLAIN = { f32: MATMUL(false), tf32: MATMUL(true) } as const;
+
+function ofMatrices(a: Tensor, b: Tensor, { precision = 'f32', bias, activation }: MatmulOptions): Tensor {
+  if (bias === undefined && activation === undefined) return a.apply(PLAIN[precision], b);
+  // GELU's gradient needs what went into it, which a library would not keep.
+  if (activation === 'geluTanh' && tapes.length > 0) {
+    return ofMatrices(a, b, { precision, bias }).useOnce((sums) => sums.gelu({ approximate: 'tanh' }));
+  }
+  return a.apply(MATMUL(precision === 'tf32', activation), b, ...(bias ? [bias] : []));
+}
+
+function check({ precision = 'f32', bias, activation }: MatmulOptions, columns: number): void {
+  if (!Object.hasOwn(PLAIN, precision))
+    throw new RangeError(`matmul: precision is 'f32' or 'tf32', not ${describe(precision)}.`);
+  if (activation !== undefined && activation !== 'relu' && activation !== 'geluTanh') {
+    throw new RangeError(`matmul: the activation is 'relu' or 'geluTanh', not ${describe(activation)}.`);
+  }
+  if (bias !== undefined && !(bias instanceof Tensor && sameNumbers(bias.shape, [columns]))) {
+    throw new RangeError(
+      `matmul: the bias must be a tensor of shape [${columns}], not ${bias instanceof Tensor ? showShape(bias.shape) : describe(bias)}.`,
+    );
+  }
+}
+
+class MatmulOps {
+  /** As NumPy's: leading axes are batches and broadcast, and a vector is one row or one column. */
+  matmul(this: Tensor, other: Tensor, options: MatmulOptions = {}): Tensor {
+    if (!(other instanceof Tensor) || this.shape.length === 0 || other.shape.length === 0) {
+      const shown = other instanceof Tensor ? showShape(other.shape) : describe(other);
+      throw new TypeError(`matmul takes tensors with at least one axis, not ${showShape(this.shape)} and ${shown}.`);
+    }
+    const [row, column] = [this.shape.length === 1, other.shape.length === 1];
+    check(options, column ? 1 : other.shape[other.shape.length - 1]);
+    if (!row && !column) return ofMatrices(this, other, options);
+    return scope(() => {
+      const product = ofMatrices(row ? this.unsqueeze(0) : this, column ? other.unsqueeze(1) : other, options);
+      const kept = row ? product.squeeze(-2) : product;
+      return column ? kept.squeeze(-1) : kept;
+    });
+  }
+}
+
+declare module '../tensor.js' {
+  interface Tensor extends MatmulOps {}
+}
+
+addMethods(MatmulOps);

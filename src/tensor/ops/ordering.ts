@@ -1,0 +1,70 @@
+// Tensor methods in which the order along an axis matters: cumulative sums and sorting.
+
+import { isFloat } from '../../base/dtype.js';
+import { describe } from '../../base/errors.js';
+import { scope } from '../../runtime/array.js';
+import { customOp } from '../custom.js';
+import { scan } from '../primitives/scan.js';
+import { sortRows } from '../primitives/sorting.js';
+import { checkAxis, sizeOf } from '../strides.js';
+import { withoutTapes } from '../tape.js';
+import { addMethods, type Tensor } from '../tensor.js';
+
+export interface Sorted {
+  readonly values: Tensor;
+  /** i32: where each value was along the axis. */
+  readonly indices: Tensor;
+}
+
+const cumsum = customOp({
+  name: 'cumsum',
+  forward(x: Tensor, axis: number): Tensor {
+    const { shape, dtype } = x;
+    const sums = scan(
+      (x.contiguous ? x : x.copy()).reshape([sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))]),
+    );
+    return (isFloat(dtype) && sums.dtype !== dtype ? sums.cast(dtype) : sums).reshape(shape);
+  },
+  gradient: (grad, { inputs: [, axis] }) => [grad.flip(axis).cumsum(axis).flip(axis)],
+});
+
+class OrderingOps {
+  /** Each element plus all before it along an axis. Types are as in `sum`. */
+  cumsum(this: Tensor, axis = -1): Tensor {
+    return cumsum(this, checkAxis(axis, this.shape, 'cumsum'));
+  }
+
+  /** The i32 indices that would sort an axis. Equal elements keep their order, and NaN counts as the largest. */
+  argsort(this: Tensor, axis = -1, { descending = false }: { descending?: boolean } = {}): Tensor {
+    checkAxis(axis, this.shape, 'sort');
+    return withoutTapes(() =>
+      scope(() => {
+        const rows = this.transpose(axis, -1);
+        const keys = this.dtype === 'bool' ? rows.cast('u8') : rows.contiguous ? rows : rows.copy();
+        return sortRows(keys, Boolean(descending)).transpose(axis, -1);
+      }),
+    );
+  }
+
+  sort(this: Tensor, axis = -1, options?: { descending?: boolean }): Sorted {
+    const indices = this.argsort(axis, options);
+    return { values: this.takeAlong(indices, axis), indices };
+  }
+
+  /** The k largest along an axis, in order, or with `largest: false` the smallest. Of equal ones, the earlier comes first. */
+  topK(this: Tensor, k: number, axis = -1, { largest = true }: { largest?: boolean } = {}): Sorted {
+    const size = this.shape[checkAxis(axis, this.shape, 'topK')];
+    if (!Number.isInteger(k) || k < 0 || k > size)
+      throw new RangeError(`topK: k must be from 0 to ${size}, not ${describe(k)}.`);
+    return scope(() => {
+      const indices = this.argsort(axis, { descending: largest }).slice(axis, 0, k).copy();
+      return { values: this.takeAlong(indices, axis), indices };
+    });
+  }
+}
+
+declare module '../tensor.js' {
+  interface Tensor extends OrderingOps {}
+}
+
+addMethods(OrderingOps);

@@ -1,0 +1,118 @@
+// Tensor methods for pooling, with PyTorch's meaning.
+
+import { describe } from '../../base/errors.js';
+import { scope } from '../../runtime/array.js';
+import { poolWindows, type Sliding, windowsOf } from '../primitives/windows.js';
+import { floating } from '../promotion.js';
+import { showShape } from '../strides.js';
+import { addMethods, type Tensor } from '../tensor.js';
+import { neutralOf } from '../value.js';
+
+type Sizes = number | readonly [height: number, width: number];
+
+export interface PoolOptions {
+  /** By default the window's size. */
+  stride?: Sizes;
+  /** On both sides, and at most half the window. */
+  padding?: Sizes;
+  dilation?: Sizes;
+  /** Keep a last window that passes the end. */
+  ceil?: boolean;
+  /** x is [batch, height, width, channels]. Otherwise the height and width are its last two axes. */
+  channelsLast?: boolean;
+}
+
+export interface AveragePoolOptions extends PoolOptions {
+  /** Whether padding counts among the elements averaged. True by default. */
+  countPadding?: boolean;
+}
+
+interface Plan {
+  readonly axis: number;
+  readonly slidings: readonly Sliding[];
+  readonly paddings: readonly number[];
+  /** How far the last window passes the padding, or with a negative number stops short of its end. */
+  readonly overhangs: readonly number[];
+}
+
+function pairOf(op: string, name: string, given: Sizes, least: number): readonly number[] {
+  const pair = typeof given === 'number' ? [given, given] : given;
+  if (Array.isArray(pair) && pair.length === 2 && pair.every((size) => Number.isSafeInteger(size) && size >= least))
+    return pair;
+  throw new RangeError(
+    `${op}: the ${name} is a whole number from ${least}, or a pair of them, not ${Array.isArray(given) ? showShape(given) : describe(given)}.`,
+  );
+}
+
+function planOf(op: string, { shape }: Tensor, window: Sizes, options: PoolOptions): Plan {
+  const axis = shape.length - (options.channelsLast ? 3 : 2);
+  if (axis < 0) throw new RangeError(`${op}: a tensor of shape ${showShape(shape)} has too few axes for an image.`);
+  const sizes = pairOf(op, 'window', window, 1);
+  const strides = pairOf(op, 'stride', options.stride ?? window, 1);
+  const paddings = pairOf(op, 'padding', options.padding ?? 0, 0);
+  const dilations = pairOf(op, 'dilation', options.dilation ?? 1, 1);
+  const overhangs: number[] = [];
+  const slidings = sizes.map((size, i): Sliding => {
+    const [stride, dilation, padding, length] = [strides[i], dilations[i], paddings[i], shape[axis + i]];
+    const span = dilation * (size - 1) + 1;
+    if (2 * padding > span) throw new RangeError(`${op}: a padding of ${padding} is over half the window.`);
+    let count = Math[options.ceil ? 'ceil' : 'floor']((length + 2 * padding - span) / stride) + 1;
+    if ((count - 1) * stride >= length + padding) count--;
+    if (count < 1)
+      throw new RangeError(
+        `${op}: a window of ${showShape(sizes)} does not fit a tensor of shape ${showShape(shape)}.`,
+      );
+    overhangs.push((count - 1) * stride + span - length - 2 * padding);
+    return { count, size, stride, dilation };
+  });
+  return { axis, slidings, paddings, overhangs };
+}
+
+function padded(
+  x: Tensor,
+  axis: number,
+  widths: readonly (readonly [number, number])[],
+  value: number | bigint,
+): Tensor {
+  if (widths.every(([before, after]) => before + after === 0)) return x;
+  return x.pad([...widths, ...x.shape.slice(axis + 2).map((): [number, number] => [0, 0])], { value });
+}
+
+function pool(reduction: 'sum' | 'max', x: Tensor, { axis, slidings, paddings, overhangs }: Plan): Tensor {
+  const widths = paddings.map((padding, i) => [padding, Math.max(0, padding + overhangs[i])] as const);
+  const whole = padded(x, axis, widths, neutralOf(reduction, x.dtype));
+  return windowsOf(windowsOf(whole, axis + 1, slidings[1]), axis, slidings[0]).apply(
+    poolWindows(reduction, [axis + 1, axis + 3]),
+  );
+}
+
+/** The elements that each window averages. */
+function divisorOf(x: Tensor, plan: Plan, countPadding: boolean): Tensor | number {
+  const { axis, slidings, paddings, overhangs } = plan;
+  if (overhangs.every((one) => one <= 0) && (countPadding || paddings.every((one) => one === 0)))
+    return slidings[0].size * slidings[1].size;
+  const shape = x.shape.slice(axis).map((size, i) => (i > 1 ? 1 : size + (countPadding ? 2 * paddings[i] : 0)));
+  return pool('sum', x.device.full(shape, 1), { ...plan, axis: 0, paddings: countPadding ? [0, 0] : paddings });
+}
+
+class PoolingOps {
+  /** The largest of each window. The first of equal ones gets the gradient. */
+  maxPool2d(this: Tensor, window: Sizes, options: PoolOptions = {}): Tensor {
+    const plan = planOf('maxPool2d', this, window, options);
+    return scope(() => pool('max', this, plan));
+  }
+
+  avgPool2d(this: Tensor, window: Sizes, options: AveragePoolOptions = {}): Tensor {
+    const plan = planOf('avgPool2d', this, window, options);
+    return scope(() => {
+      const mean = pool('sum', this, plan).div(divisorOf(this, plan, options.countPadding ?? true));
+      return mean.dtype === floating(this.dtype) ? mean : mean.cast(this.dtype);
+    });
+  }
+}
+
+declare module '../tensor.js' {
+  interface Tensor extends PoolingOps {}
+}
+
+addMethods(PoolingOps);

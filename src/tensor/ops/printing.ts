@@ -1,0 +1,82 @@
+// Tensor methods that show values. Each is a snapshot at its call.
+
+import { isFloat } from '../../base/dtype.js';
+import { scope } from '../../runtime/array.js';
+import type { ReadOptions } from '../../runtime/transfer.js';
+import { type Shape, showShape } from '../strides.js';
+import { addMethods, type Tensor } from '../tensor.js';
+import { concat } from './shape.js';
+
+export type Nested = number | bigint | boolean | Nested[];
+
+/** A tensor with more elements shows only the ends of its long axes, and only those are read. */
+const MOST_SHOWN = 1000;
+const ENDS = 3;
+
+function nest<T>(shape: Shape, leaf: (at: number) => T, branch: (parts: T[], axis: number) => T): T {
+  let at = 0;
+  const make = (axis: number): T =>
+    axis === shape.length
+      ? leaf(at++)
+      : branch(
+          Array.from({ length: shape[axis] }, () => make(axis + 1)),
+          axis,
+        );
+  return make(0);
+}
+
+function textOf(value: number | bigint, { dtype }: Tensor): string {
+  if (dtype === 'bool') return String(value !== 0);
+  if (!isFloat(dtype) || !Number.isFinite(value) || value === 0) return String(value);
+  const rounded = Number((value as number).toPrecision(5));
+  return Math.abs(rounded) >= 1e5 || Math.abs(rounded) < 1e-4 ? rounded.toExponential() : String(rounded);
+}
+
+class PrintingOps {
+  /** The elements as nested arrays. */
+  toArray(this: Tensor, options?: ReadOptions): Promise<Nested> {
+    const { shape, dtype } = this;
+    return this.read(options).then((values) =>
+      nest<Nested>(
+        shape,
+        (at) => (dtype === 'bool' ? values[at] !== 0 : values[at]),
+        (parts) => parts,
+      ),
+    );
+  }
+
+  /** The type, the shape and the values, to five digits. */
+  format(this: Tensor, options?: ReadOptions): Promise<string> {
+    const { shape, dtype, size } = this;
+    const cut = shape.map((length) => size > MOST_SHOWN && length > 2 * ENDS);
+    const shown = scope(() =>
+      cut.reduce(
+        (x, cuts, axis) => (cuts ? concat([x.slice(axis, 0, ENDS), x.slice(axis, -ENDS)], axis) : x),
+        this.detach(),
+      ),
+    );
+    return shown
+      .useOnce((x) => x.read(options))
+      .then((values) => {
+        const texts = Array.from(values as ArrayLike<number | bigint>, (value) => textOf(value, this));
+        const width = texts.reduce((most, text) => Math.max(most, text.length), 0);
+        const join = (parts: string[], axis: number): string => {
+          const depth = shape.length - 1 - axis;
+          return `[${(cut[axis] ? parts.toSpliced(ENDS, 0, '…') : parts).join(depth === 0 ? ', ' : `,${'\n'.repeat(Math.min(depth, 2))}${' '.repeat(axis + 1)}`)}]`;
+        };
+        const body = size === 0 ? '[]' : nest(shown.shape, (at) => texts[at].padStart(width), join);
+        return `${dtype}${showShape(shape)}${shape.length > 1 && size > 0 ? '\n' : ' '}${body}`;
+      });
+  }
+
+  /** Writes what `format` gives to the console. */
+  print(this: Tensor, options?: ReadOptions): Promise<void> {
+    return this.format(options).then((text) => console.log(text));
+  }
+}
+
+declare module '../tensor.js' {
+  interface Tensor extends PrintingOps {}
+}
+
+addMethods(PrintingOps);

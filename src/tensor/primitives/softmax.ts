@@ -1,0 +1,97 @@
+// Softmax, and the cross-entropy that is built on it.
+
+import type { Primitive } from '../primitive.js';
+import { floating } from '../promotion.js';
+import { sameNumbers, showShape } from '../strides.js';
+import type { Tensor } from '../tensor.js';
+import { accumulatorOf, cast, constant, indexAlong, length, map, reduce, reshape, type Value } from '../value.js';
+import { asIndices } from './indexing.js';
+import { asWideFloat, average, refuseEmpty } from './reductions.js';
+
+/** Less the largest, so that no exponential overflows. */
+function exponentials(logits: Value, axis: number): { shifted: Value; powers: Value; total: Value } {
+  const x = asWideFloat(logits);
+  const { dtype } = x.node;
+  const shifted = map('sub', dtype, x, reduce('max', x, [axis]));
+  const powers = map('exp', dtype, shifted);
+  return { shifted, powers, total: reduce('sum', powers, [axis]) };
+}
+
+export function softmax(axis: number): Primitive {
+  return {
+    name: 'softmax',
+    detail: `${axis}`,
+    build([x]) {
+      const { powers, total } = exponentials(x, axis);
+      const { dtype } = powers.node;
+      return cast(map('mul', dtype, powers, map('div', dtype, constant(1, dtype), total)), floating(x.node.dtype));
+    },
+    gradient: (grad, _, __, y) => grad.sub(grad.mul(y).sum(axis, { keepDims: true })).mul(y),
+  };
+}
+
+export function logSoftmax(axis: number): Primitive {
+  return {
+    name: 'logSoftmax',
+    detail: `${axis}`,
+    build([x]) {
+      const { shifted, total } = exponentials(x, axis);
+      const { dtype } = shifted.node;
+      return cast(map('sub', dtype, shifted, map('log', dtype, total)), floating(x.node.dtype));
+    },
+    gradient: (grad, _, __, y) => grad.sub(y.exp().mul(grad.sum(axis, { keepDims: true }))),
+  };
+}
+
+/** True at each row's label. A label that is no class is a fault. */
+function chosenClasses(logits: Value, labels: Value): Value {
+  const { shape } = logits;
+  const rows = shape.slice(0, -1);
+  if (shape.length === 0 || !sameNumbers(labels.shape, rows)) {
+    throw new RangeError(
+      `crossEntropy: logits of shape ${showShape(shape)} need labels of shape ${showShape(rows)}, not ${showShape(labels.shape)}.`,
+    );
+  }
+  const axis = shape.length - 1;
+  refuseEmpty('crossEntropy', shape, [axis]);
+  const indices = asIndices(labels, 'crossEntropy', 'labels');
+  const { dtype } = indices.node;
+  const checked = reshape(map('checkLabel', dtype, indices, length(shape[axis], dtype)), [...rows, 1]);
+  return map('eq', 'bool', indexAlong(shape, axis, dtype), checked);
+}
+
+/** One at each row's label and zero elsewhere, in the shape and type of the logits. */
+export const ONE_HOT: Primitive = {
+  name: 'oneHot',
+  build: ([logits, labels]) => cast(chosenClasses(logits, labels), logits.node.dtype),
+  gradient: () => undefined,
+};
+
+export const CROSS_ENTROPY: Primitive = {
+  name: 'crossEntropy',
+  build([logits, labels]) {
+    const chosen = chosenClasses(logits, labels);
+    const axis = logits.shape.length - 1;
+    const { shifted, total } = exponentials(logits, axis);
+    const { dtype } = shifted.node;
+    const picked = reduce('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
+    const losses = map('sub', dtype, map('log', dtype, total), picked);
+    return reshape(
+      cast(
+        average(
+          losses,
+          losses.shape.map((_, i) => i),
+        ),
+        floating(logits.node.dtype),
+      ),
+      [],
+    );
+  },
+  gradient(grad, _, operands) {
+    const [logits, labels] = operands as Tensor[];
+    return logits
+      .softmax()
+      .sub(logits.apply(ONE_HOT, labels))
+      .mul(grad.cast(accumulatorOf(grad.dtype)).div(labels.size));
+  },
+};
