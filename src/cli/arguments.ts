@@ -56,3 +56,12 @@ export function positiveNumber(flag: string, text: string | undefined): number |
   if (Number(text) > 0 && Number.isFinite(Number(text))) return Number(text);
   throw new UsageError(`--${flag} takes a number above 0, such as 0.01 or 1e-3, not ${quote(text)}.`);
 }
+
+export function oneOf<const T extends string>(
+  flag: string,
+  text: string | undefined,
+  choices: readonly T[],
+): T | undefined {
+  if (text === undefined || choices.includes(text as T)) return text as T | undefined;
+  throw new UsageError(`--${flag} takes one of ${choices.join(', ')}, not ${quote(text)}.`);
+}

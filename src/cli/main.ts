@@ -20,6 +20,7 @@ interface Entry {
 
 const COMMANDS: Readonly<Record<string, Entry>> = {
   train: { summary: 'train a classifier from a CSV file or IDX files', load: () => import('./train.js') },
+  predict: { summary: 'apply a trained classifier to data', load: () => import('./predict.js') },
   generate: { summary: 'generate text from a language model', load: () => import('./generate.js') },
   check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./check.js') },
   bench: { summary: 'measure the runtime on this machine', load: () => import('./bench.js') },

@@ -1,14 +1,16 @@
 // `freshet train`: a classifier from a CSV file or a folder of IDX files.
 
 import { realpath } from 'node:fs/promises';
+import { constants } from 'node:os';
 import { basename, resolve } from 'node:path';
 import { checkWritable } from '../io/atomic.js';
-import { type Dataset, loadDataset } from '../io/dataset.js';
+import { type Dataset, fingerprint as fingerprintOf, loadDataset } from '../io/dataset.js';
 import { printable, quote } from '../io/errors.js';
-import { type Progress, trainClassifier } from '../nn/classifier.js';
-import { chooseSettings } from '../nn/settings.js';
-import { saveWeights } from '../nn/weights.js';
-import { parseArguments, positiveNumber, UsageError, wholeNumber } from './arguments.js';
+import { savePlot } from '../nn/classifier/plot.js';
+import { checkSameData, loadToResume } from '../nn/classifier/resume.js';
+import { chooseSettings, imageShape, MAX_WIDTH, MODELS, PRECISIONS, type Settings } from '../nn/classifier/settings.js';
+import { type Progress, type Trained, trainClassifier } from '../nn/classifier/train.js';
+import { type Arguments, oneOf, parseArguments, positiveNumber, UsageError, wholeNumber } from './arguments.js';
 import { withDevice } from './device.js';
 import { grouped, percent, printJson } from './output.js';
 import { ProgressBar } from './progress.js';
@@ -18,32 +20,45 @@ export const usage = `Usage: freshet train DATA [options]
 Trains a classifier, reports its accuracy on held-out data, and saves its weights.
 DATA is a CSV file, or a folder of IDX files such as MNIST's; either may be gzipped.
 
-  --label COLUMN  the CSV column of classes, by name or number from 1
-                  (default: the one named label, else the last)
-  --hidden N,...  widths of the hidden layers, or 0 for none (default: 128, or 256*)
-  --epochs N      passes over the data (default: enough for 600 steps, and at least 10)
-  --batch N       rows in a step (default: 64, or 128*)
-  --lr RATE       AdamW's first rate, which falls to zero (default: 0.01, or 0.003*)
-  --seed N        chooses the held-out rows, first weights and order (default: 0)
-  --out FILE      where the weights go (default: DATA's name with .safetensors, here)
-  --device NAME   cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
-  --json          print the result as one JSON object
+  --model NAME      mlp, or cnn for images (default: mlp)
+  --precision TYPE  of the products: f32, tf32, f16, bf16 (default: f32)
+  --label COLUMN    the CSV column of classes, by name or number from 1
+                    (default: the one named label, else the last)
+  --shape H,W[,C]   of a cnn's images, channels last (default: as in IDX, or a square)
+  --hidden N,...    widths of the hidden linear layers, or 0 for none (default: 128; mlp: 256*)
+  --epochs N        passes over the data (default: enough for 600 steps, and at least 10; cnn: 12)
+  --batch N         rows in a step (default: 64, or 128*)
+  --lr RATE         AdamW's first rate, which falls to zero (default: 0.01, or 0.003*; cnn: 0.003, or 0.002*)
+  --seed N          chooses the held-out rows, first weights and order (default: 0)
+  --out FILE        where the weights go (default: DATA's name with .safetensors, here)
+  --resume          go on with the run that --out holds
+  --save-every S    the least seconds between saves at the ends of epochs (default: 1)
+  --plot FILE.svg   draw the loss and accuracy by epoch
+  --device NAME     cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
+  --json            print the result as one JSON object
 
-* with 10,000 training rows or more`;
+* with 10,000 training rows or more
+Ctrl-C saves and stops.`;
 
 const FLAGS = {
+  model: 'string',
+  precision: 'string',
   label: 'string',
+  shape: 'string',
   hidden: 'string',
   epochs: 'string',
   batch: 'string',
   lr: 'string',
   seed: 'string',
   out: 'string',
+  resume: 'boolean',
+  'save-every': 'string',
+  plot: 'string',
   device: 'string',
   json: 'boolean',
 } as const;
 
-const MAX_WIDTH = 1 << 16;
+const SIGNALS = ['SIGINT', 'SIGTERM'] as const;
 const MAX_COUNT = 2 ** 31 - 1;
 
 function hiddenWidths(text: string | undefined): number[] | undefined {
@@ -51,12 +66,47 @@ function hiddenWidths(text: string | undefined): number[] | undefined {
   return text?.split(',').flatMap((width) => wholeNumber('hidden', width.trim(), 1, MAX_WIDTH) ?? []);
 }
 
-async function checkOut(out: string, data: string): Promise<void> {
-  const [target, source] = await Promise.all([out, data].map((path) => realpath(path).catch(() => undefined)));
-  if (target !== undefined && target === source) {
-    throw new UsageError(`--out would overwrite the data, ${printable(data)}. Name another file.`);
+function parseShape(text: string | undefined): number[] | undefined {
+  const sizes = text?.split(/[,x×]/).flatMap((size) => wholeNumber('shape', size.trim(), 1, MAX_COUNT) ?? []);
+  if (sizes === undefined || sizes.length === 3) return sizes;
+  if (sizes.length === 2) return [...sizes, 1];
+  throw new UsageError(`--shape takes HEIGHT,WIDTH or HEIGHT,WIDTH,CHANNELS, not ${quote(text ?? '')}.`);
+}
+
+function parseSettings(flags: Arguments<typeof FLAGS>['flags']): Partial<Settings> {
+  return {
+    model: oneOf('model', flags.model, MODELS),
+    precision: oneOf('precision', flags.precision, PRECISIONS),
+    hidden: hiddenWidths(flags.hidden),
+    epochs: wholeNumber('epochs', flags.epochs, 1, MAX_COUNT),
+    batch: wholeNumber('batch', flags.batch, 1, MAX_COUNT),
+    lr: positiveNumber('lr', flags.lr),
+    seed: wholeNumber('seed', flags.seed, 0, 2 ** 32 - 1),
+    label: flags.label,
+    shape: parseShape(flags.shape),
+  };
+}
+
+/** `kept` is the files that it must not replace, by what they are. */
+async function checkOutput(flag: string, path: string, kept: Readonly<Record<string, string>>): Promise<void> {
+  const real = (file: string): Promise<string> => realpath(file).catch(() => resolve(file));
+  for (const [what, other] of Object.entries(kept)) {
+    if ((await real(path)) !== (await real(other))) continue;
+    throw new UsageError(`--${flag} would overwrite the ${what}, ${printable(other)}. Name another file.`);
   }
-  await checkWritable(out);
+  await checkWritable(path);
+}
+
+/** The first signal aborts, with the exit status as its reason. The next meets no listener, and so ends the process. */
+function stopOnSignal(): AbortSignal {
+  const stop = new AbortController();
+  const listener = (name: NodeJS.Signals): void => {
+    for (const one of SIGNALS) process.off(one, listener);
+    console.error('\nSaving and stopping. Ctrl-C again exits at once.');
+    stop.abort(128 + constants.signals[name]);
+  };
+  for (const name of SIGNALS) process.on(name, listener);
+  return stop.signal;
 }
 
 function describeData({ train, test, standardisation, classes, labelName }: Dataset): string {
@@ -72,51 +122,76 @@ function describeProgress({ epoch, loss, accuracy, samplesPerSecond }: Progress,
   return `epoch ${epoch}/${epochs}  loss ${loss.toFixed(4)}  accuracy ${percent(accuracy)}  ${speed}`;
 }
 
+function printSummary({ step, steps, testAccuracy, seconds }: Trained, testRows: number, out: string): void {
+  console.log(
+    `Held-out accuracy: ${percent(testAccuracy)} (${grouped(testAccuracy * testRows)} of ${grouped(testRows)}).`,
+  );
+  if (step < steps)
+    console.log(
+      `Stopped at step ${grouped(step)} of ${grouped(steps)}, saved in ${printable(out)}. Add --resume to go on.`,
+    );
+  else console.log(`Trained in ${seconds.toFixed(1)} s. The weights are in ${printable(out)}.`);
+}
+
 export async function run(args: readonly string[]): Promise<number> {
   const { flags, operands } = parseArguments(args, FLAGS, ['DATA']);
   const [data] = operands;
-  const given = {
-    hidden: hiddenWidths(flags.hidden),
-    epochs: wholeNumber('epochs', flags.epochs, 1, MAX_COUNT),
-    batch: wholeNumber('batch', flags.batch, 1, MAX_COUNT),
-    lr: positiveNumber('lr', flags.lr),
-    seed: wholeNumber('seed', flags.seed, 0, 2 ** 32 - 1) ?? 0,
-  };
-  const out = flags.out ?? `${basename(resolve(data)).replace(/(?:\.(?:csv|tsv|txt))?(?:\.gz)?$/i, '')}.safetensors`;
-  await checkOut(out, data);
+  const name = basename(resolve(data));
+  const given = parseSettings(flags);
+  const saveEveryMs = 1000 * (wholeNumber('save-every', flags['save-every'], 0, MAX_COUNT) ?? 1);
+  const { plot, out = `${name.replace(/(?:\.(?:csv|tsv|txt))?(?:\.gz)?$/i, '')}.safetensors` } = flags;
+  await checkOutput('out', out, { data });
+  if (plot !== undefined && !/\.svg$/i.test(plot))
+    throw new UsageError(`--plot writes SVG, so ${quote(plot)} should end in .svg.`);
+  if (plot !== undefined) await checkOutput('plot', plot, { data, weights: out });
+  const resumed = flags.resume ? await loadToResume(out, given) : undefined;
+  const { model, label, seed = 0, shape } = resumed?.settings ?? given;
+  if (shape && model !== 'cnn') throw new UsageError('--shape is for --model cnn.');
 
-  const { device, dataset, settings, trained } = await withDevice(flags.device, async (device) => {
-    const dataset = await loadDataset(data, { label: flags.label, seed: given.seed });
-    const settings = chooseSettings(dataset.train.labels.length, given);
+  const { device, dataset, settings, trained, signal } = await withDevice(flags.device, async (device) => {
+    const dataset = await loadDataset(data, {
+      label,
+      seed,
+      asImage: model === 'cnn' ? (found) => imageShape(found, shape) : undefined,
+    });
+    const fingerprint = await fingerprintOf(dataset);
+    if (resumed) checkSameData(out, resumed, fingerprint);
+    const settings = resumed?.settings ?? chooseSettings(dataset.train.labels.length, given);
+    const signal = stopOnSignal();
     for (const line of [...dataset.notes, describeData(dataset)]) console.error(line);
+    if (model === 'cnn') console.error(`Images are ${dataset.shape.join(' × ')} (height, width, channels).`);
+    if (resumed) console.error(`Resuming after step ${grouped(resumed.step)} of ${grouped(resumed.steps)}.`);
     console.error(`Training on ${device.name} (${device.info.model}).`);
     const bar = new ProgressBar();
-    const trained = await trainClassifier(device, dataset, settings, (progress) => {
+    const onProgress = (progress: Progress): void =>
       bar.update(progress.done, describeProgress(progress, settings.epochs));
-    }).finally(() => bar.end());
-    return { device: device.name, dataset, settings, trained };
+    const job = { dataset, fingerprint, settings, out, resumed, saveEveryMs, signal, onProgress };
+    const trained = await trainClassifier(device, job).finally(() => bar.end());
+    return { device: device.name, dataset, settings, trained, signal };
   });
-  await saveWeights(out, dataset, settings, trained);
+  if (plot !== undefined) await savePlot(plot, name, settings, trained.history);
 
-  const { parameters: _, ...measures } = trained;
   const testRows = dataset.test.labels.length;
+  const interrupted = trained.step < trained.steps;
   if (flags.json) {
     printJson({
-      ...measures,
+      ...trained,
       ...settings,
+      interrupted,
+      resumedFrom: resumed?.step,
       device,
       trainRows: dataset.train.labels.length,
       testRows,
       features: dataset.standardisation.mean.length,
+      shape: dataset.shape,
       label: dataset.labelName,
       classes: dataset.classes,
       notes: dataset.notes,
       out,
+      plot,
     });
   } else {
-    const correct = `${grouped(trained.testAccuracy * testRows)} of ${grouped(testRows)}`;
-    console.log(`Held-out accuracy: ${percent(trained.testAccuracy)} (${correct}).`);
-    console.log(`Trained in ${trained.seconds.toFixed(1)} s. The weights are in ${printable(out)}.`);
+    printSummary(trained, testRows, out);
   }
-  return 0;
+  return interrupted ? signal.reason : 0;
 }

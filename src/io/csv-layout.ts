@@ -17,10 +17,19 @@ export interface Layout {
   readonly firstRow: number;
   readonly header: readonly string[] | undefined;
   readonly features: readonly Column[];
-  readonly label: Column;
+  /** Only data for a trained model may lack one. */
+  readonly label: Column | undefined;
   /** Columns that are part of the table but not of the data. */
   readonly ignored: readonly Column[];
   readonly notes: readonly string[];
+}
+
+/** A table before its columns are given their parts. */
+export interface Table extends Pick<Layout, 'delimiter' | 'firstRow' | 'header'> {
+  readonly columns: readonly Column[];
+  /** The first rows of data. */
+  readonly data: readonly Row[];
+  readonly notes: string[];
 }
 
 interface Row {
@@ -103,7 +112,7 @@ function isQuantity(cell: string): boolean {
   return isNumeral(cell) || isNumeral(cell.replace(/\p{Sc}|[\p{L}%°/²³]{1,5}$/gu, ''));
 }
 
-function sameName(a: string, b: string): boolean {
+export function sameName(a: string, b: string): boolean {
   return a.toLowerCase() === b.toLowerCase();
 }
 
@@ -136,7 +145,7 @@ function findStart(rows: readonly Row[], labelName: string): { header: Row | und
   return { header, first: header ?? higher.find((row) => row.cells.filter(Boolean).every(isNumeral)) ?? first };
 }
 
-function chooseLabel(columns: readonly Column[], wanted: string | undefined, hasHeader: boolean): Column {
+export function chooseLabel(columns: readonly Column[], wanted: string | undefined, hasHeader: boolean): Column {
   const name = textOf(wanted ?? 'label');
   const exact = columns.filter((column) => column.name === name);
   const matches = exact.length > 0 ? exact : columns.filter((column) => sameName(column.name, name));
@@ -153,12 +162,20 @@ function chooseLabel(columns: readonly Column[], wanted: string | undefined, has
   throw new InputError(`there is no column ${quote(name)}. ${known}; --label also takes a number from ${range}.`);
 }
 
+function singleColumn(delimiter: string, rows: readonly Row[]): Table {
+  const start = rows.findIndex((row) => isNumeral(row.cells[0]));
+  const header = start < 0 ? rows[0] : rows[start - 1];
+  const columns = [{ index: 0, name: header?.cells[0] || 'column 1' }];
+  return { delimiter, firstRow: (header?.number ?? 0) + 1, header: header?.cells, columns, data: [], notes: [] };
+}
+
 /** `head` is the start of the file, in whole lines. */
-export function findLayout(head: string, wantedLabel: string | undefined): Layout {
+export function findTable(head: string, wantedLabel: string | undefined, fewestColumns: number): Table {
   if (head.trim() === '') throw new InputError('the file is empty. It needs a row for each example.');
   const delimiter = chooseDelimiter(head);
   const rows = sample(head, delimiter);
   if (typical(rows).length === 0) {
+    if (fewestColumns === 1) return singleColumn(delimiter, rows);
     throw new InputError(
       `found only one column, starting ${quote(head.trim().split('\n', 1)[0])}. A row needs features and a label, ` +
         'separated by commas, semicolons, tabs, bars or spaces, with any quotes closed.',
@@ -175,12 +192,24 @@ export function findLayout(head: string, wantedLabel: string | undefined): Layou
   if (delimiter === ' ' && names?.[0] === '#') names.shift();
   const used = new Set(columnsWhere(typical(rows), Boolean));
   const indices = names ? [...names.keys()].filter((index) => names[index] || used.has(index)) : [...used];
-  const all = indices.map((index) => ({ index, name: names?.[index] || `column ${index + 1}` }));
-  const label = chooseLabel(all, wantedLabel, header !== undefined);
+  const columns = indices.map((index) => ({ index, name: names?.[index] || `column ${index + 1}` }));
   const firstRow = header ? header.number + 1 : first.number;
+  const data = rows.filter((row) => row.number >= firstRow);
+  return { delimiter, firstRow, header: header?.cells, columns, data, notes };
+}
+
+export function hasNoName({ index, name }: Column): boolean {
+  return name === `column ${index + 1}`;
+}
+
+/** The layout of a table to train on. */
+export function findLayout(head: string, wantedLabel: string | undefined): Layout {
+  const { delimiter, firstRow, header, columns: all, data, notes } = findTable(head, wantedLabel, 2);
+  const label = chooseLabel(all, wantedLabel, header !== undefined);
 
   // Row numbers, as pandas and R write them, would give away the classes of a sorted file.
-  const unnamed = names !== undefined && /^(?:Unnamed: 0)?$/.test(names[all[0].index]);
+  const unnamed =
+    header !== undefined && ((hasNoName(all[0]) && !header.includes(all[0].name)) || all[0].name === 'Unnamed: 0');
   const ignored = unnamed && all[0] !== label ? [all[0]] : [];
   if (ignored.length > 0) notes.push(`Left out column ${all[0].index + 1}, which has no name, as row numbers.`);
   const others = all.filter((column) => column !== label && !ignored.includes(column));
@@ -188,7 +217,6 @@ export function findLayout(head: string, wantedLabel: string | undefined): Layou
     throw new InputError(`there is no column but the label, ${quote(label.name)}. Add columns of features.`);
   }
   // Where the label is only a guess, a column of text may be the real one, and must not go unnoticed.
-  const data = rows.filter((row) => row.number >= firstRow);
   const sure = (wantedLabel !== undefined || sameName(label.name, 'label')) && data.length >= FEWEST_ROWS_TO_JUDGE;
   const text = new Set(others.filter(({ index }) => !data.some((row) => isQuantity(row.cells[index] ?? ''))));
   if (!sure || text.size === others.length) text.clear();
@@ -197,5 +225,5 @@ export function findLayout(head: string, wantedLabel: string | undefined): Layou
     notes.push(`Left out ${list}: features must be numbers, and the first ${data.length} rows have none there.`);
   }
   const features = others.filter((column) => !text.has(column));
-  return { delimiter, firstRow, header: header?.cells, features, label, ignored: [...ignored, ...text], notes };
+  return { delimiter, firstRow, header, features, label, ignored: [...ignored, ...text], notes };
 }

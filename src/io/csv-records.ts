@@ -10,6 +10,9 @@ export const MAX_ROW_BYTES = 1 << 24;
 /** `row` counts from 1 as a spreadsheet does: empty rows too, but not line breaks inside quotes. */
 export type OnRecord = (cells: string[], row: number) => void;
 
+/** Is offered a line before it is cut into cells, and gives true if it has dealt with it. */
+export type OnLine = (text: string, start: number, end: number, row: number) => boolean;
+
 export function parserOptions(delimiter: string): Options {
   return {
     delimiter,
@@ -20,16 +23,23 @@ export function parserOptions(delimiter: string): Options {
   };
 }
 
-/** A line's cells, unless its quotes do more than wrap whole cells. */
+/** A line's cells, unless a quoted cell goes past the line, or has more after its closing quote. */
 function splitPlain(line: string, delimiter: string): string[] | undefined {
   const cells: string[] = [];
   // `split` calls into V8's runtime, which costs more than a short line does.
   for (let start = 0; start <= line.length; ) {
+    if (start < line.length && line[start] === '"') {
+      let close = line.indexOf('"', start + 1);
+      while (close >= 0 && line[close + 1] === '"') close = line.indexOf('"', close + 2);
+      if (close < 0 || (close + 1 < line.length && line[close + 1] !== delimiter)) return undefined;
+      const text = line.slice(start + 1, close);
+      cells.push(text.includes('"') ? text.replaceAll('""', '"') : text);
+      start = close + 2;
+      continue;
+    }
     const found = line.indexOf(delimiter, start);
     const end = found < 0 ? line.length : found;
-    const quoted = start < end && line[start] === '"';
-    if (quoted && line.indexOf('"', start + 1) !== end - 1) return undefined;
-    cells.push(quoted ? line.slice(start + 1, end - 1) : line.slice(start, end));
+    cells.push(line.slice(start, end));
     start = end + 1;
   }
   return cells;
@@ -88,6 +98,7 @@ export async function readRecords(
   chunks: AsyncGenerator<string>,
   delimiter: string,
   onRecord: OnRecord,
+  onLine?: OnLine,
 ): Promise<void> {
   let rest = '';
   let row = 0;
@@ -95,9 +106,12 @@ export async function readRecords(
     rest += chunk;
     let start = 0;
     for (let end = chunk.includes('\n') ? rest.indexOf('\n') : -1; end >= 0; end = rest.indexOf('\n', start)) {
-      const cells = splitPlain(rest.slice(start, end), delimiter);
-      if (cells === undefined) return await parseRest(chunks, rest.slice(start), delimiter, row, onRecord);
-      onRecord(cells, ++row);
+      if (!onLine?.(rest, start, end, row + 1)) {
+        const cells = splitPlain(rest.slice(start, end), delimiter);
+        if (cells === undefined) return await parseRest(chunks, rest.slice(start), delimiter, row, onRecord);
+        onRecord(cells, row + 1);
+      }
+      row++;
       start = end + 1;
     }
     rest = rest.slice(start);

@@ -1,6 +1,7 @@
 // Collects a CSV file's rows as numbers and labels, naming the row and column of any bad cell.
 
 import { type Column, type Layout, textOf } from './csv-layout.js';
+import { LineScanner } from './csv-scan.js';
 import { InputError, quote } from './errors.js';
 import { type Examples, MAX_VALUES } from './examples.js';
 import { LabelColumn } from './labels.js';
@@ -22,12 +23,14 @@ function place(row: number, column: Column): string {
 export class CsvRows {
   readonly #layout: Layout;
   readonly #labels: LabelColumn;
+  readonly #classes: readonly string[] | undefined;
   readonly #blocks: Float64Array[] = [];
   readonly #blockRows: number;
   readonly #width: number;
   readonly #taken: ReadonlySet<number>;
   /** Positions short of the width that belong to no column, and so must stay empty. */
   readonly #gaps: number[];
+  readonly #scanner: LineScanner | undefined;
   #count = 0;
   #mark: Mark | undefined;
   #markEvidence = '';
@@ -35,14 +38,35 @@ export class CsvRows {
   #undecided: number[] = [];
   readonly #firstUndecided: Partial<Record<Mark, string>> = {};
 
-  constructor(layout: Layout) {
+  /** `classes` are a trained model's. Without them, the labels decide what the classes are. */
+  constructor(layout: Layout, classes?: readonly string[]) {
     const { features, label, ignored } = layout;
+    const read = label ? [...features, label] : features;
+    this.#classes = classes;
     this.#layout = layout;
-    this.#labels = new LabelColumn(describe(label), 'Name the column of classes with --label.');
+    this.#labels = new LabelColumn(label ? describe(label) : 'the label', 'Name the column of classes with --label.');
     this.#blockRows = Math.ceil(BLOCK_VALUES / features.length);
-    this.#width = Math.max(label.index, features[features.length - 1].index) + 1;
-    this.#taken = new Set([label, ...ignored, ...features].map((column) => column.index));
+    this.#width = read.reduce((last, column) => Math.max(last, column.index), 0) + 1;
+    this.#taken = new Set([...read, ...ignored].map((column) => column.index));
     this.#gaps = Array.from({ length: this.#width }, (_, index) => index).filter((index) => !this.#taken.has(index));
+    if (layout.delimiter !== ' ' && this.#gaps.length === 0) this.#scanner = new LineScanner(layout, this.#width);
+  }
+
+  /** A short cut for most lines. If it gives false, the line's cells are still to go to `add`. */
+  addLine(text: string, start: number, end: number, row: number): boolean {
+    const { features, label, header } = this.#layout;
+    const first = (this.#count % this.#blockRows) * features.length;
+    // Starting a block, and reporting a limit, are left to `add`.
+    if (first === 0 || this.#count === MAX_ROWS || (this.#count + 1) * features.length > MAX_VALUES) return false;
+    const cell = this.#scanner?.scan(text, start, end, this.#mark, this.#blocks[this.#blocks.length - 1], first);
+    if (cell === undefined) return false;
+    const name = textOf(cell);
+    // A header that comes again may have numbers for names.
+    if (label ? name === '' || name === header?.[label.index] : header && text.startsWith(header[0], start))
+      return false;
+    this.#labels.add(name, row);
+    this.#count++;
+    return true;
   }
 
   add(cells: readonly string[], row: number): void {
@@ -63,8 +87,9 @@ export class CsvRows {
         ? plain
         : this.#read(cell, row, features[feature], first + feature);
     }
-    const text = textOf(cells[label.index]);
-    if (text === '') throw new InputError(`${place(row, label)}: the label is empty. Fill it in or remove the row.`);
+    const text = label ? textOf(cells[label.index]) : '';
+    if (text === '' && label && !this.#classes)
+      throw new InputError(`${place(row, label)}: the label is empty. Fill it in or remove the row.`);
     this.#labels.add(text, row);
     this.#count++;
   }
@@ -73,7 +98,10 @@ export class CsvRows {
     const { features, label } = this.#layout;
     if (this.#count === 0) throw new InputError('there is a header but no data. Add a row for each example.');
     this.#refuseDoubt();
-    const { classes, labels, notes } = this.#labels.finish(this.#mark ?? '.');
+    const mark = this.#mark ?? '.';
+    const { classes, labels, notes } = this.#classes
+      ? this.#labels.match(this.#classes, mark)
+      : this.#labels.finish(mark);
     const blocks = this.#blocks;
     const blockRows = this.#blockRows;
     return {
@@ -85,7 +113,8 @@ export class CsvRows {
       classes,
       shape: [features.length],
       featureNames: features.map((column) => column.name),
-      labelName: label.name,
+      labelName: label?.name,
+      labelPosition: label && features.filter((column) => column.index < label.index).length,
       notes: [...this.#layout.notes, ...notes],
     };
   }
@@ -103,7 +132,7 @@ export class CsvRows {
   #checkWidth(cells: readonly string[], row: number): void {
     const { features, label } = this.#layout;
     if (cells.length < this.#width) {
-      const missing = features.find((column) => column.index >= cells.length) ?? label;
+      const missing = features.find((column) => column.index >= cells.length) ?? label ?? features[0];
       throw new InputError(
         `${place(row, missing)}: the row, which starts ${quote(cells[0])}, ends after ${cells.length} of ` +
           `${this.#width} cells. Complete it or remove it.`,

@@ -1,15 +1,18 @@
 // Streams a CSV table into labelled examples.
 
 import { cellsOf, findLayout, SAMPLE_ROWS } from './csv-layout.js';
+import { matchLayout } from './csv-match.js';
 import { MAX_ROW_BYTES, readRecords } from './csv-records.js';
 import { CsvRows } from './csv-rows.js';
 import { InputError, printable } from './errors.js';
-import type { Examples } from './examples.js';
+import type { Examples, Schema } from './examples.js';
 import { readText } from './text.js';
 
 export interface CsvOptions {
   /** A column's name, or its number from 1. By default the column named label, in any case, else the last. */
   readonly label?: string;
+  /** Reads the columns that a trained model needs, with or without labels. */
+  readonly schema?: Schema;
 }
 
 /** Enough for dozens of rows of a wide table, and little enough to parse once for each delimiter. */
@@ -37,13 +40,19 @@ export async function readCsv(path: string, options: CsvOptions = {}): Promise<E
   const text = readText(path);
   try {
     const { taken, lines } = await takeHead(text);
-    const layout = findLayout(lines, options.label);
-    const rows = new CsvRows(layout);
+    const { label, schema } = options;
+    const layout = schema ? matchLayout(lines, schema, label) : findLayout(lines, label);
+    const rows = new CsvRows(layout, schema?.classes);
     const whole = (async function* (): AsyncGenerator<string> {
       yield* taken;
       yield* text;
     })();
-    await readRecords(whole, layout.delimiter, (record, row) => rows.add(cellsOf(record, layout.delimiter), row));
+    await readRecords(
+      whole,
+      layout.delimiter,
+      (record, row) => rows.add(cellsOf(record, layout.delimiter), row),
+      rows.addLine.bind(rows),
+    );
     return rows.finish();
   } catch (error) {
     // Those with a cause come from the system, and name the file already.

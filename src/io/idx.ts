@@ -140,6 +140,18 @@ async function readPart(folder: string, files: Map<string, string>, part: string
   return [images, labels.values];
 }
 
+/** A folder's test set, or its training set if it has no other. */
+export async function readIdxTestSet(folder: string): Promise<{ images: IdxArray; labels?: Values; part: string }> {
+  const files = await findFiles(folder).catch((error: unknown) => {
+    throw fileError('read', folder, error);
+  });
+  const part = files.has('test images') ? 'test' : 'train';
+  const name = files.get(`${part} images`);
+  if (name && !files.has(`${part} labels`)) return { images: await readIdx(join(folder, name)), part };
+  const [images, labels] = await readPart(folder, files, part);
+  return { images, labels, part };
+}
+
 export async function readIdxFolder(folder: string): Promise<Examples> {
   const files = await findFiles(folder).catch((error: unknown) => {
     throw fileError('read', folder, error);

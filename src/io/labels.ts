@@ -1,6 +1,7 @@
 // Turns a column of labels into classes, and refuses one that cannot be classes.
 
 import { InputError, quote, quoteList } from './errors.js';
+import { UNKNOWN, UNLABELLED } from './examples.js';
 import { type Mark, readNumeral } from './numerals.js';
 
 export const MAX_CLASSES = 10_000;
@@ -28,6 +29,10 @@ function numberOf(text: string, mark: Mark): number {
   const numeral = readNumeral(text);
   const value = Number.isNaN(numeral[mark]) ? numeral[mark === '.' ? ',' : '.'] : numeral[mark];
   return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : Number.NaN;
+}
+
+function looseSpelling(name: string): string {
+  return name.normalize('NFKC').toLowerCase().replace(/\.$/, '');
 }
 
 export class LabelColumn {
@@ -85,11 +90,32 @@ export class LabelColumn {
     const positionOf = names.map((name) => positions.get(name) ?? 0);
     const labels = this.#ids.subarray(0, this.#rows);
     for (let row = 0; row < labels.length; row++) labels[row] = positionOf[labels[row]];
-    const spellings = new Map(classes.map((name) => [name.toLowerCase(), name]));
-    const twin = classes.find((name) => spellings.get(name.toLowerCase()) !== name);
-    const pair = twin === undefined ? [] : [twin, spellings.get(twin.toLowerCase()) ?? twin];
-    const notes = pair.length > 0 ? [`Labels that differ only in case are separate classes: ${quoteList(pair)}.`] : [];
+    const spellings = new Map(classes.map((name) => [looseSpelling(name), name]));
+    const twin = classes.find((name) => spellings.get(looseSpelling(name)) !== name);
+    const pair = twin === undefined ? [] : [twin, spellings.get(looseSpelling(twin)) ?? twin];
+    const notes =
+      pair.length > 0
+        ? [`Labels that differ only in case, width or a full stop are separate classes: ${quoteList(pair)}.`]
+        : [];
     return { classes, labels, notes };
+  }
+
+  /** Matches the labels to classes that are settled already. */
+  match(classes: readonly string[], mark: Mark): Classes {
+    const positions = new Map(classes.map((name, position) => [name, position]));
+    const texts = [...this.#seen.keys()];
+    const positionOf = texts.map((text) => {
+      if (text === '') return UNLABELLED;
+      const value = numberOf(text, mark);
+      return positions.get(text) ?? (Number.isNaN(value) ? undefined : positions.get(String(value))) ?? UNKNOWN;
+    });
+    const unknown = texts.filter((_, id) => positionOf[id] === UNKNOWN);
+    return {
+      classes: [...classes],
+      labels: this.#ids.subarray(0, this.#rows).map((id) => positionOf[id]),
+      notes:
+        unknown.length > 0 ? [`Labels that the model has no class for count as wrong: ${quoteList(unknown)}.`] : [],
+    };
   }
 
   /** Among numbers, a lone word or a spelling of "missing" is a bad cell rather than a class. */

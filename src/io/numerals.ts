@@ -41,8 +41,8 @@ export function isNumeral(cell: string): boolean {
 }
 
 /** Up to this many digits, and these powers of ten, are exact in f64, so their quotient is rounded correctly. */
-const EXACT_DIGITS = 15;
-const POWERS = Array.from({ length: EXACT_DIGITS + 1 }, (_, power) => Number(`1e${power}`));
+export const EXACT_DIGITS = 15;
+export const POWERS = Array.from({ length: EXACT_DIGITS + 1 }, (_, power) => Number(`1e${power}`));
 const [SPACE, MINUS, ZERO] = [...' -0'].map((character) => character.charCodeAt(0));
 
 /** The value of a cell in the forms that fill most files, without `readNumeral`'s cost; else NaN. */

@@ -6,6 +6,7 @@ import { isObject } from '../base/json.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable, quote } from './errors.js';
 import { refuseLfsPointer } from './lfs.js';
+import { isCounts, sizeOf } from './shape.js';
 
 export interface StoredTensor {
   readonly dtype: DType;
@@ -42,10 +43,6 @@ const MAX_HEADER_BYTES = 100_000_000;
 const READ_BYTES = 1 << 26;
 const DTYPE_OF = new Map((Object.keys(DTYPES) as DType[]).map((dtype) => [dtype.toUpperCase(), dtype]));
 
-function countOf(shape: readonly number[]): number {
-  return shape.reduce((product, size) => product * size, 1);
-}
-
 export async function writeSafetensors(path: string, { tensors, metadata }: Safetensors): Promise<void> {
   // Widest first keeps every array aligned, since the format allows no padding between them.
   const ordered = [...tensors].sort(([, a], [, b]) => DTYPES[b.dtype].bytes - DTYPES[a.dtype].bytes);
@@ -56,10 +53,10 @@ export async function writeSafetensors(path: string, { tensors, metadata }: Safe
     const { storage } = DTYPES[dtype];
     const found = `${data.constructor.name} of ${data.length}`;
     if (name === METADATA) throw new RangeError(`A tensor cannot be named ${METADATA}. Choose another name.`);
-    if (data.length !== countOf(shape) || !(data instanceof storage)) {
+    if (data.length !== sizeOf(shape) || !(data instanceof storage)) {
       throw new RangeError(
         `Tensor ${quote(name)} is ${dtype} [${shape.join(', ')}], so it needs a ${storage.name} of ` +
-          `${countOf(shape)}, not a ${found}.`,
+          `${sizeOf(shape)}, not a ${found}.`,
       );
     }
     entries.push([name, { dtype: dtype.toUpperCase(), shape, data_offsets: [offset, offset + data.byteLength] }]);
@@ -71,10 +68,6 @@ export async function writeSafetensors(path: string, { tensors, metadata }: Safe
   header.writeBigUInt64LE(BigInt(header.length - 8));
   json.copy(header, 8);
   await writeAtomically(path, [header, ...arrays]);
-}
-
-function isCounts(value: unknown): value is number[] {
-  return Array.isArray(value) && value.every((item) => Number.isSafeInteger(item) && item >= 0);
 }
 
 function invalid(path: string, reason: string): InputError {
@@ -94,7 +87,7 @@ function checkEntry(path: string, name: string, value: unknown): Entry {
     );
   }
   const [begin, end] = offsets;
-  const bytes = countOf(shape) * DTYPES[dtype].bytes;
+  const bytes = sizeOf(shape) * DTYPES[dtype].bytes;
   if (end - begin !== bytes) throw invalid(path, `tensor ${quote(name)} needs ${bytes} bytes but has ${end - begin}`);
   return { name, dtype, shape, begin, end };
 }

@@ -51,6 +51,25 @@ export async function measure(examples: Examples, rows: Int32Array): Promise<Sta
   };
 }
 
+/** One mean and scale for each channel, the last axis, so that a filter sees the same units all over an image. */
+export function byChannel({ mean, scale }: Standardisation, channels: number): Standardisation {
+  const pixels = mean.length / channels;
+  const pooled = Array.from({ length: channels }, (_, channel) => {
+    const own = (_: number, i: number): boolean => i % channels === channel;
+    const means = mean.filter(own);
+    const deviations = scale.filter(own).map((one) => (one === 0 ? 0 : 1 / one));
+    const centre = means.reduce((sum, one) => sum + (one - means[0]) / pixels, 0) + means[0];
+    // The variance is that within pixels plus that between them; hypot keeps the squares in range.
+    const spread = means.reduce((sum, one, i) => Math.hypot(sum, one - centre, deviations[i]), 0);
+    const inverse = Math.sqrt(pixels) / spread;
+    return { centre, inverse: Number.isFinite(inverse) ? inverse : 0 };
+  });
+  return {
+    mean: mean.map((_, i) => pooled[i % channels].centre),
+    scale: scale.map((_, i) => pooled[i % channels].inverse),
+  };
+}
+
 export async function standardise(examples: Examples, rows: Int32Array, by: Standardisation): Promise<Float32Array> {
   const { mean, scale } = by;
   const width = mean.length;

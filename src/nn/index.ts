@@ -8,6 +8,7 @@ export { Dropout } from './dropout.js';
 export { Embedding } from './embedding.js';
 export { clipGradients, LossScaler } from './gradients.js';
 export type { Precision } from './layer.js';
+export { loadCheckpoint, saveCheckpoint } from './checkpoint.js';
 export { Linear, type LinearOptions } from './linear.js';
 export { binaryCrossEntropy, crossEntropy, huberLoss, l1Loss, mseLoss } from './losses.js';
 export { MultiheadAttention } from './multihead.js';

@@ -67,3 +67,14 @@ test('every order of three is about equally likely', () => {
   // A binomial's deviation is 29 here.
   for (const count of counts.values()) assert.ok(Math.abs(count - 1000) < 120, String(count));
 });
+
+test('images are standardised by channel', async () => {
+  const rows = Array.from({ length: 20 }, (_, row) => [0, 1000 + row, row, 1000 - 3 * row, row % 2]);
+  const { train, standardisation } = await loadDataset(fileOf(rows.join('\n')), { seed: 0, asImage: () => [1, 2, 2] });
+  assert.deepEqual(standardisation.scale.slice(0, 2), standardisation.scale.slice(2));
+  for (const channel of [0, 1]) {
+    const values = train.features.filter((_, i) => i % 2 === channel);
+    const moment = (power) => values.reduce((sum, value) => sum + value ** power, 0) / values.length;
+    assert.ok(Math.abs(moment(1)) < 1e-6 && Math.abs(moment(2) - 1) < 1e-6);
+  }
+});

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { compile, open } from 'freshet';
-import { Batches } from '../../dist/nn/batches.js';
+import { Batches } from '../../dist/nn/classifier/batches.js';
 
 const gpu = await open();
 after(() => gpu.close());

@@ -1,8 +1,8 @@
 // A data set on the device, dealt in batches by a cursor that is there too.
 
-import { type Device, scope, type Tensor } from '../index.js';
-import type { Split } from '../io/dataset.js';
-import { permutation } from '../io/shuffle.js';
+import { type Device, scope, type Tensor } from '../../index.js';
+import type { Split } from '../../io/dataset.js';
+import { permutation } from '../../io/shuffle.js';
 
 export interface DeviceSplit {
   /** `[rows, width]`. */
@@ -40,8 +40,8 @@ export class Batches {
     this.#cursor = device.zeros([], 'i32');
   }
 
-  /** Starts an epoch. Its first rows come again to fill the last batch, so that every step has one shape. */
-  shuffle(seed: number, epoch: number): void {
+  /** Starts an epoch, from batch `first`. Its first rows come again to fill the last batch, so that every step has one shape. */
+  shuffle(seed: number, epoch: number, first = 0): void {
     const rows = permutation(this.#data.labels.size, seed, epoch);
     const order = new Int32Array(this.#order.size);
     order.set(rows);
@@ -49,7 +49,7 @@ export class Batches {
     const { device, shape } = this.#order;
     scope(() => {
       this.#order.assign(device.tensor(order, { shape, dtype: 'i32' }));
-      this.#cursor.assign(0);
+      this.#cursor.assign(first);
     });
   }
 

@@ -1,0 +1,162 @@
+// Reads and writes NumPy's .npy files.
+
+import { type FileHandle, open } from 'node:fs/promises';
+import { checkDType, DTYPES, type DType, type HostArray } from '../base/dtype.js';
+import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
+import { describe } from '../base/errors.js';
+import { writeAtomically } from './atomic.js';
+import { fileError, InputError, printable } from './errors.js';
+import { encodeHeader, invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from './npy-header.js';
+import { sizeOf } from './shape.js';
+
+export interface NpyArray {
+  readonly dtype: DType;
+  readonly shape: readonly number[];
+  /** Row-major, in the array that a tensor's `read` gives: a `Float32Array` for f16. */
+  readonly data: HostArray;
+}
+
+type Nested = Element | readonly Nested[];
+
+/** A tensor, a typed array, nested arrays of numbers, or data with a shape. */
+export type NpySource =
+  | { readonly dtype: DType; readonly shape: readonly number[]; read(): Promise<HostArray> }
+  | { readonly dtype?: DType; readonly shape?: readonly number[]; readonly data: ArrayLike<Element> }
+  | HostArray
+  | readonly Nested[];
+
+/** Few enough that converting them holds the event loop only briefly. */
+const CHUNK_ELEMENTS = 1 << 18;
+
+/** Where in row-major order each next element of a Fortran-ordered file belongs. */
+function fortranPlaces(shape: readonly number[]): () => number {
+  const strides = shape.map((_, axis) => sizeOf(shape.slice(axis + 1)));
+  const index = shape.map(() => 0);
+  let next = 0;
+  return () => {
+    const place = next;
+    for (let axis = 0; axis < shape.length; axis++) {
+      next += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      next -= shape[axis] * strides[axis];
+      index[axis] = 0;
+    }
+    return place;
+  };
+}
+
+function allocate(path: string, dtype: DType, count: number): HostArray {
+  try {
+    return hostArray(dtype, count);
+  } catch (cause) {
+    throw new InputError(`${printable(path)} has ${count} values, too many for one array. Save it in parts.`, {
+      cause,
+    });
+  }
+}
+
+async function readData(path: string, file: FileHandle, header: NpyHeader): Promise<HostArray> {
+  const { dtype, shape, bigEndian, fortranOrder, dataStart } = header;
+  const { bytes, storage } = DTYPES[dtype];
+  const data = allocate(path, dtype, sizeOf(shape));
+  const nextPlace = fortranOrder ? fortranPlaces(shape) : undefined;
+  for (let at = 0; at < data.length; at += CHUNK_ELEMENTS) {
+    const stored = new storage(Math.min(CHUNK_ELEMENTS, data.length - at));
+    const raw = Buffer.from(stored.buffer);
+    for (let done = 0; done < raw.length; ) {
+      const { bytesRead } = await file.read(raw, done, raw.length - done, dataStart + at * bytes + done);
+      if (bytesRead === 0) throw invalid(path, 'it shrank while it was read');
+      done += bytesRead;
+    }
+    if (bigEndian && bytes > 1) raw[bytes === 2 ? 'swap16' : bytes === 4 ? 'swap32' : 'swap64']();
+    if (dtype === 'bool') raw.set(raw.map((byte) => Math.min(byte, 1)));
+    if (nextPlace === undefined) {
+      decodeElements(dtype, stored, data, at);
+      continue;
+    }
+    const values = hostArray(dtype, stored.length);
+    decodeElements(dtype, stored, values, 0);
+    for (let i = 0; i < values.length; i++) data[nextPlace()] = values[i];
+  }
+  return data;
+}
+
+/** Rejects with `InputError` for a bad file. The header is checked against the file's size before the array is made. */
+export async function readNpy(path: string): Promise<NpyArray> {
+  let file: FileHandle | undefined;
+  try {
+    file = await open(path);
+    const { size } = await file.stat();
+    const { buffer, bytesRead } = await file.read(Buffer.alloc(MAX_HEADER_BYTES), 0, MAX_HEADER_BYTES, 0);
+    const header = parseHeader(path, buffer.subarray(0, bytesRead));
+    const { dtype, shape, dataStart } = header;
+    const promised = sizeOf(shape) * DTYPES[dtype].bytes;
+    // More may follow, since np.save can append arrays to one file; NumPy too reads the first.
+    if (promised > size - dataStart) {
+      throw invalid(
+        path,
+        `it promises ${dtype} [${shape.join(', ')}] in ${promised} bytes, but has ${size - dataStart}`,
+      );
+    }
+    return { dtype, shape, data: await readData(path, file, header) };
+  } catch (error) {
+    throw fileError('read', path, error);
+  } finally {
+    await file?.close();
+  }
+}
+
+/** Writes row-major data as it is produced. The file appears only once the chunks have filled the shape exactly. */
+export async function writeNpyChunks(
+  path: string,
+  { dtype: given, shape }: Pick<NpyArray, 'dtype' | 'shape'>,
+  chunks: Iterable<ArrayLike<Element>> | AsyncIterable<ArrayLike<Element>>,
+): Promise<void> {
+  // NumPy has no bf16, and f32 holds each of its values.
+  const dtype = given === 'bf16' ? 'f32' : given;
+  const header = encodeHeader(dtype, shape);
+  const size = sizeOf(shape);
+  async function* parts(): AsyncGenerator<Uint8Array> {
+    yield header;
+    let count = 0;
+    for await (const chunk of chunks) {
+      count += chunk.length;
+      if (count > size) break;
+      for (let at = 0; at < chunk.length; at += CHUNK_ELEMENTS) {
+        const stored = encodeElements(dtype, (chunk as Element[]).slice(at, at + CHUNK_ELEMENTS));
+        yield new Uint8Array(stored.buffer, stored.byteOffset, stored.byteLength);
+      }
+    }
+    if (count !== size) throw new RangeError(`The shape [${shape.join(', ')}] needs ${size} values, not ${count}.`);
+  }
+  await writeAtomically(path, parts());
+}
+
+function flatten(nested: readonly Nested[]): { shape: number[]; data: Element[] } {
+  const shape: number[] = [];
+  let level = [nested] as Nested[];
+  while (Array.isArray(level[0])) {
+    const { length } = level[0];
+    if (!level.every((row) => Array.isArray(row) && row.length === length)) {
+      throw new RangeError(`writeNpy: the arrays along axis ${shape.length} must all have length ${length}.`);
+    }
+    shape.push(length);
+    level = (level as Nested[][]).flat();
+  }
+  return { shape, data: level as Element[] };
+}
+
+/** A tensor is saved as it is at this call. Plain numbers are saved as f64. The file is written atomically. */
+export async function writeNpy(path: string, source: NpySource): Promise<void> {
+  if (Array.isArray(source)) return writeNpy(path, flatten(source));
+  if (dtypeOf(source)) return writeNpy(path, { data: source as HostArray });
+  const { dtype, shape, ...rest } = Object(source) as Partial<NpyArray>;
+  const data = typeof source === 'object' && source !== null && 'read' in source ? await source.read() : rest.data;
+  if (!dtypeOf(data) && !Array.isArray(data)) {
+    throw new TypeError(`writeNpy takes a tensor, an array or { data, shape }, not ${describe(source)}.`);
+  }
+  const values = data as HostArray;
+  await writeNpyChunks(path, { dtype: checkDType(dtype ?? dtypeOf(data) ?? 'f64'), shape: shape ?? [values.length] }, [
+    values,
+  ]);
+}

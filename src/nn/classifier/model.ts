@@ -1,0 +1,22 @@
+// Builds the network that the settings and the data call for.
+
+import type { Random } from '../../index.js';
+import type { Schema } from '../../io/examples.js';
+import { sizeOf } from '../../io/shape.js';
+import { Cnn } from './cnn.js';
+import { Mlp } from './mlp.js';
+import type { Settings } from './settings.js';
+
+/** Bounds the activations of rows that are only evaluated, in values. */
+const VALUES_AT_ONCE = 1 << 24;
+
+export function buildModel({ model, hidden, precision }: Settings, { shape, classes }: Schema, random: Random): Mlp {
+  const sizes = [...hidden, classes.length];
+  return model === 'cnn'
+    ? new Cnn(shape, sizes, random, precision)
+    : new Mlp([sizeOf(shape), ...sizes], random, precision);
+}
+
+export function rowsAtOnce(model: Mlp): number {
+  return Math.ceil(VALUES_AT_ONCE / model.widest);
+}

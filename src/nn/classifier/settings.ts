@@ -1,0 +1,58 @@
+// The classifier's settings, and defaults that suit the size of the data.
+
+import { InputError } from '../../io/errors.js';
+import { sizeOf } from '../../io/shape.js';
+import type { Precision } from '../layer.js';
+
+export const MODELS = ['mlp', 'cnn'] as const;
+export const PRECISIONS = ['f32', 'tf32', 'f16', 'bf16'] as const;
+export const MAX_WIDTH = 1 << 16;
+
+/** Each is named as its option is. */
+export interface Settings {
+  readonly model: (typeof MODELS)[number];
+  readonly precision: Precision;
+  /** The width of each hidden linear layer. */
+  readonly hidden: readonly number[];
+  readonly epochs: number;
+  readonly batch: number;
+  /** The first step's rate. It falls in a straight line to zero. */
+  readonly lr: number;
+  readonly seed: number;
+  /** The column of labels, if one was asked for. */
+  readonly label?: string;
+  /** Height, width and channels, if they were given. */
+  readonly shape?: readonly number[];
+}
+
+const LARGE_ROWS = 10_000;
+/** A small set needs as many updates as a larger one, and so more epochs. */
+const FEWEST_STEPS = 600;
+const USUAL = {
+  mlp: { epochs: 10, small: { hidden: [128], batch: 64, lr: 0.01 }, large: { hidden: [256], batch: 128, lr: 0.003 } },
+  cnn: { epochs: 12, small: { hidden: [128], batch: 64, lr: 0.003 }, large: { hidden: [128], batch: 128, lr: 0.002 } },
+};
+
+export function chooseSettings(rows: number, given: Partial<Settings>): Settings {
+  const { model = 'mlp', precision = 'f32', seed = 0, label, shape } = given;
+  const usual = USUAL[model][rows >= LARGE_ROWS ? 'large' : 'small'];
+  const { hidden = usual.hidden, lr = usual.lr } = given;
+  const batch = Math.min(given.batch ?? usual.batch, rows);
+  const epochs = given.epochs ?? Math.max(USUAL[model].epochs, Math.ceil(FEWEST_STEPS / Math.ceil(rows / batch)));
+  return { model, precision, hidden, epochs, batch, lr, seed, label, shape };
+}
+
+/** The height, width and channels of examples that have the shape `found` in their file. */
+export function imageShape(found: readonly number[], given: readonly number[] | undefined): readonly number[] {
+  const size = sizeOf(found);
+  if (given && sizeOf(given) !== size) {
+    throw new InputError(`--shape ${given.join(',')} makes ${sizeOf(given)} values, but an example has ${size}.`);
+  }
+  if (given) return given;
+  if (found.length === 2 || found.length === 3) return [found[0], found[1], found[2] ?? 1];
+  const side = Math.sqrt(size);
+  if (found.length === 1 && Number.isInteger(side)) return [side, side, 1];
+  throw new InputError(
+    `--model cnn takes images, and ${size} features do not make a square. Give --shape HEIGHT,WIDTH or HEIGHT,WIDTH,CHANNELS.`,
+  );
+}

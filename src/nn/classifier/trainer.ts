@@ -1,0 +1,98 @@
+// What training keeps on the device, and the compiled calls that advance and measure it. None of them waits.
+
+import { compile, type Device, scope, type Tensor, tensorsOf, valueAndGrad } from '../../index.js';
+import type { Dataset } from '../../io/dataset.js';
+import { AdamW } from '../adamw.js';
+import { Dropout } from '../dropout.js';
+import { LossScaler } from '../gradients.js';
+import { type Named, namedTensors } from '../state.js';
+import { allocate, Batches, type DeviceSplit, upload } from './batches.js';
+import type { Mlp } from './mlp.js';
+import { buildModel, rowsAtOnce } from './model.js';
+import type { Settings } from './settings.js';
+
+const WEIGHT_DECAY = 0.1;
+/** The share of each target that is spread over all classes. Small sets are otherwise learnt by heart. */
+const LABEL_SMOOTHING = 0.1;
+const CNN_DROPOUT = 0.25;
+
+function countCorrect(logits: Tensor, labels: Tensor): Tensor {
+  return logits.argmax(1).eq(labels).cast('f32').sum();
+}
+
+export class Trainer {
+  readonly model: Mlp;
+  readonly batches: Batches;
+  /** Of each step's mean, since the epoch began. */
+  readonly sums: { readonly loss: Tensor; readonly accuracy: Tensor };
+  /** All that a later step depends on, but for the position in the data. */
+  readonly state: Named;
+  readonly step: ((lr: number) => void) & { free(): void };
+  readonly #dataset: Dataset;
+  readonly #train: DeviceSplit;
+  readonly #test: DeviceSplit;
+  readonly #countCorrect: ((rows: Tensor) => Tensor) & { free(): void };
+
+  constructor(device: Device, dataset: Dataset, settings: Settings) {
+    const [train, test] = [allocate(device, dataset.train), allocate(device, dataset.test)];
+    const random = device.random(settings.seed);
+    const model = buildModel(settings, dataset, random);
+    const dropout = settings.model === 'cnn' ? new Dropout(CNN_DROPOUT, random) : undefined;
+    const scaler = settings.precision === 'f16' ? new LossScaler(device) : undefined;
+    const optimiser = new AdamW(model, { weightDecay: WEIGHT_DECAY });
+    const sums = { loss: device.zeros([], 'f32'), accuracy: device.zeros([], 'f32') };
+    this.model = model;
+    this.batches = new Batches(train, settings.batch);
+    this.sums = sums;
+    this.state = namedTensors({ ...model, optimiser, scaler, random, sums });
+    this.#dataset = dataset;
+    this.#train = train;
+    this.#test = test;
+    this.step = compile((lr: number | Tensor): void => {
+      const { features, labels } = this.batches.next();
+      const [[, loss, logits], found] = valueAndGrad((model: Mlp): [Tensor, Tensor, Tensor] => {
+        const logits = model.forward(features, dropout).cast('f32');
+        // Smoothed here, since the plain loss is reported too.
+        const loss = logits.crossEntropy(labels);
+        const objective = loss.mul(1 - LABEL_SMOOTHING).sub(logits.logSoftmax().mean().mul(LABEL_SMOOTHING));
+        return [scaler ? scaler.scale(objective) : objective, loss, logits];
+      })(model);
+      sums.loss.assign(sums.loss.add(loss));
+      sums.accuracy.assign(sums.accuracy.add(countCorrect(logits, labels).div(settings.batch)));
+      const unscaled = scaler?.unscale(found);
+      optimiser.step(unscaled?.gradients ?? found, lr, { when: unscaled?.finite });
+    });
+    this.#countCorrect = compile((rows: Tensor) =>
+      countCorrect(model.forward(test.features.gather(rows)), test.labels.gather(rows)),
+    );
+  }
+
+  async upload(): Promise<void> {
+    await upload(this.#train, this.#dataset.train);
+    await upload(this.#test, this.#dataset.test);
+  }
+
+  /** Of the weights as they are at this call. */
+  async testAccuracy(): Promise<number> {
+    const { device, size } = this.#test.labels;
+    const chunk = rowsAtOnce(this.model);
+    const counts: Promise<number>[] = [];
+    for (let first = 0; first < size; first += chunk) {
+      scope(() => {
+        const rows = Int32Array.from({ length: Math.min(chunk, size - first) }, (_, row) => first + row);
+        counts.push(this.#countCorrect(device.tensor(rows)).item());
+      });
+    }
+    return (await Promise.all(counts)).reduce((sum, count) => sum + count) / size;
+  }
+
+  free(): void {
+    for (const owned of [
+      this.step,
+      this.#countCorrect,
+      this.batches,
+      ...tensorsOf([this.state, this.#train, this.#test]),
+    ])
+      owned.free();
+  }
+}

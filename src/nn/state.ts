@@ -1,0 +1,88 @@
+// The tensors of a nest of layers, optimisers and generators by name, and their copies on the host.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { DTYPES, type HostArray, isFloat } from '../base/dtype.js';
+import { encodeElements } from '../base/elements.js';
+import { type Tensor, tensorsOf } from '../index.js';
+import { InputError, printable, quote, quoteList } from '../io/errors.js';
+import type { StoredTensor } from '../io/safetensors.js';
+import { BatchNorm } from './norms.js';
+import { Optimiser } from './optimiser.js';
+
+export type Named = ReadonlyMap<string, Tensor>;
+export type Stored = ReadonlyMap<string, StoredTensor>;
+
+const VALUES_A_TURN = 1 << 18;
+const TORCH_NAMES: Readonly<Record<string, string>> = { runningMean: 'running_mean', runningVariance: 'running_var' };
+
+function childrenOf(branch: object): [unknown, unknown][] {
+  // Its parameters belong to the model, and are saved under their names there.
+  if (branch instanceof Optimiser) return [['state', branch.state]];
+  if (branch instanceof Map) return [...branch];
+  const entries = Object.entries(branch instanceof Set ? [...branch] : branch);
+  return branch instanceof BatchNorm ? entries.map(([key, value]) => [TORCH_NAMES[key] ?? key, value]) : entries;
+}
+
+/** Each tensor under its path, joined by dots. As in PyTorch, a shared one is there under each of its paths. */
+export function namedTensors(tree: unknown): Named {
+  const named = new Map<string, Tensor>();
+  const visit = (node: unknown, path: readonly unknown[], above: readonly unknown[]): void => {
+    const [first] = tensorsOf(node);
+    if (first === undefined || above.includes(node)) return;
+    if (first !== node) {
+      for (const [key, child] of childrenOf(node as object)) visit(child, [...path, key], [...above, node]);
+      return;
+    }
+    const name = path.join('.');
+    if (named.has(name)) throw new RangeError(`Two tensors would both be named ${quote(name)}. Rename one.`);
+    if (first.freed) throw new Error(`Tensor ${quote(name)} has been freed.`);
+    named.set(name, first);
+  };
+  visit(tree, [], []);
+  if (named.size > 0 && !named.has('')) return named;
+  throw new TypeError('A checkpoint takes tensors in a layer, an array or an object, such as { model, optimiser }.');
+}
+
+/** The values at this call. Rejects with `DeviceFault` if a fault has marked any. */
+export async function snapshot(named: Named, onNotFinite?: (name: string) => Error): Promise<Stored> {
+  const reads = await Promise.all([...named.values()].map((tensor) => tensor.read()));
+  const stored = new Map<string, StoredTensor>();
+  for (const [index, [name, { dtype, shape }]] of [...named].entries()) {
+    const values = reads[index];
+    const { storage } = DTYPES[dtype];
+    const data: HostArray = values instanceof storage ? values : new storage(reads[index].length);
+    for (let at = 0; isFloat(dtype) && at < data.length; at += VALUES_A_TURN) {
+      if (at > 0) await nextTurn();
+      const part = reads[index].subarray(at, at + VALUES_A_TURN);
+      if (onNotFinite && !part.every(Number.isFinite)) throw onNotFinite(name);
+      if (data !== values) (data as Uint16Array).set(encodeElements(dtype, part) as Uint16Array, at);
+    }
+    stored.set(name, { dtype, shape, data });
+  }
+  return stored;
+}
+
+/** Assigns nothing unless `stored`, which came from `path`, has every name with the right type and shape. */
+export async function restore(path: string, named: Named, stored: Stored): Promise<void> {
+  const missing = [...named.keys()].filter((name) => !stored.has(name));
+  if (missing.length > 0)
+    throw new InputError(`${printable(path)} lacks ${quoteList(missing)}. Is it from another model?`);
+  const show = ({ dtype, shape }: Omit<StoredTensor, 'data'>): string => `${dtype} [${shape.join(', ')}]`;
+  const pairs = [...named].map(([name, tensor]) => {
+    const saved = stored.get(name) as StoredTensor;
+    if (show(saved) === show(tensor)) return { tensor, data: saved.data };
+    throw new InputError(
+      `${printable(path)} has ${quote(name)} as ${show(saved)}, not ${show(tensor)}. Is it from another model?`,
+    );
+  });
+  for (const { tensor, data } of pairs) {
+    // By way of a copy, since the tensor may be a strided view.
+    const copy = tensor.device.zeros(tensor.shape, tensor.dtype);
+    try {
+      await copy.stream.write(copy, Buffer.from(data.buffer, data.byteOffset, data.byteLength));
+      tensor.assign(copy);
+    } finally {
+      copy.free();
+    }
+  }
+}

@@ -1,0 +1,7 @@
+// Preloaded into a run: presses Ctrl-C as it starts to train.
+
+const { error } = console;
+console.error = (line) => {
+  error(line);
+  if (line.startsWith('Training on')) process.kill(process.pid, 'SIGINT');
+};
