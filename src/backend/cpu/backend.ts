@@ -18,6 +18,8 @@ import { Convolutions } from './convolution/convolutions.js';
 import { Executor, type Memory } from './executor.js';
 import { Heap } from './heap.js';
 import { cpuInfo, RESIDENT_BLOCKS } from './info.js';
+import { Launches } from './launch/launches.js';
+import { scriptOf } from './launch/script.js';
 import { Products } from './matmul/products.js';
 import { Pool } from './pool/pool.js';
 import { threadCount } from './pool/size.js';
@@ -36,6 +38,7 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly #adversary: Adversary | undefined;
   readonly #pool = new Pool(this.#heap, threadCount(process.env.FRESHET_THREADS), ROUTINES, WORKER_ENTRY);
   readonly #executor = new Executor(
+    new Launches(this.#pool),
     new Products(this.#heap, this.#pool),
     new Convolutions(this.#heap, this.#pool),
     (graph) => this.#adversary?.order(graph) ?? graph.nodes.keys(),
@@ -109,7 +112,7 @@ export class CpuBackend implements Backend<CpuStream> {
 
   inspect(work: Work, block = 256, dynamicBytes = 0): KernelReport {
     const definition = this.#executor.definitions.get(work.target) as KernelDefinition;
-    this.#executor.compiled(definition);
+    scriptOf(definition.program);
     const { arrays, maxThreads = 1024 } = definition.program;
     const sharedBytes = arrays.reduce(
       (sum, array) => sum + (array.space === 'shared' ? array.length * DTYPES[array.dtype].bytes : 0),

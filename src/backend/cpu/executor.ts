@@ -8,19 +8,13 @@ import {
   type GraphDefinition,
   type KernelDefinition,
   Kind,
-  Launch,
   type LibraryCall,
   type Range,
-  Trait,
   type Work,
 } from '../../command/command.js';
-import { fitResident, scalarType, tripleAt } from '../../command/launch.js';
-import type { Printed } from '../../command/protocol.js';
-import { type CpuKernel, type CpuLaunch, PRINT_LOG } from '../../kernel/abi.js';
-import { buildCpuKernel } from '../../kernel/print-js.js';
 import type { FaultSink } from '../backend.js';
 import type { Convolutions } from './convolution/convolutions.js';
-import { RESIDENT_BLOCKS } from './info.js';
+import type { Launches } from './launch/launches.js';
 import type { Products } from './matmul/products.js';
 
 export interface Memory {
@@ -31,20 +25,27 @@ export interface Memory {
   readonly inHeap: boolean;
 }
 
-const SLICE_MS = 0.5;
+/** An empty array may have no block. */
+const NOWHERE: Memory = { buffer: new SharedArrayBuffer(0), address: 0, bytes: 0, inHeap: true };
 const FILL_TYPES: Readonly<Record<number, DType>> = { 1: 'u8', 2: 'u16', 4: 'u32', 8: 'u64' };
 
 export class Executor {
   readonly blocks = new Map<number, Memory>();
   readonly definitions = new Map<number, Definition>();
-  readonly #kernels = new WeakMap<KernelDefinition, CpuKernel>();
   /** When each timer ran. */
   readonly times = new WeakMap<Definition, number>();
   readonly #orderOf: (graph: GraphDefinition) => Iterable<number>;
+  readonly #launches: Launches;
   readonly #products: Products;
   readonly #convolutions: Convolutions;
 
-  constructor(products: Products, convolutions: Convolutions, orderOf: (graph: GraphDefinition) => Iterable<number>) {
+  constructor(
+    launches: Launches,
+    products: Products,
+    convolutions: Convolutions,
+    orderOf: (graph: GraphDefinition) => Iterable<number>,
+  ) {
+    this.#launches = launches;
     this.#products = products;
     this.#convolutions = convolutions;
     this.#orderOf = orderOf;
@@ -72,14 +73,19 @@ export class Executor {
         this.#view(dtype, accesses[0]).fill(fromBits(dtype, values[1], values[2]) as never);
         break;
       }
-      case Kind.Launch:
-        yield* this.#launch(definition as KernelDefinition, work, sink, number, node);
+      case Kind.Launch: {
+        const { program } = definition as KernelDefinition;
+        const { fault, lines, dropped } = yield* this.#launches.run(program, this.#spans(accesses), values);
+        if (fault) sink.failure(number, { cause: 'check', node, ...fault });
+        if (lines.length > 0)
+          sink.printed(
+            lines.map((line) => ({ number, node, ...line, raw: false })),
+            dropped,
+          );
         break;
+      }
       case Kind.Library: {
-        const spans = accesses.map(({ memory, offset, bytes }) => {
-          const block = this.blocks.get(memory) as Memory;
-          return { ...block, address: block.address + offset, bytes };
-        });
+        const spans = this.#spans(accesses);
         const call = definition as LibraryCall;
         yield* call.type === 'matmul' ? this.#products.run(call, spans) : this.#convolutions.run(call, spans);
         break;
@@ -99,13 +105,12 @@ export class Executor {
     }
   }
 
-  compiled(definition: KernelDefinition): CpuKernel {
-    let kernel = this.#kernels.get(definition);
-    if (kernel === undefined) {
-      kernel = buildCpuKernel(definition.program);
-      this.#kernels.set(definition, kernel);
-    }
-    return kernel;
+  #spans(ranges: readonly Range<number>[]): Memory[] {
+    return ranges.map(({ memory, offset, bytes }) => {
+      if (bytes === 0) return NOWHERE;
+      const { buffer, address, inHeap } = this.blocks.get(memory) as Memory;
+      return { buffer, address: address + offset, bytes, inHeap };
+    });
   }
 
   #view(dtype: DType, { memory, offset, bytes }: Range<number>): HostArray {
@@ -113,52 +118,5 @@ export class Executor {
     if (bytes === 0) return new storage(0);
     const { buffer, address } = this.blocks.get(memory) as Memory;
     return new storage(buffer, address + offset, bytes / width);
-  }
-
-  *#launch(
-    definition: KernelDefinition,
-    { accesses, values: given }: Work,
-    sink: FaultSink,
-    number: number,
-    node: number | undefined,
-  ): Generator<void> {
-    const kernel = this.compiled(definition);
-    const { cooperative } = definition.program;
-    const values = cooperative || given[Launch.Variant] & Trait.AnyBlocks ? fitResident(given, RESIDENT_BLOCKS) : given;
-    const lines: Printed[] = [];
-    let dropped = false;
-    let array = 0;
-    let word: number = Launch.Scalars;
-    let faulted = false;
-    const launch: CpuLaunch = {
-      args: definition.program.params.map((param) =>
-        param.array
-          ? this.#view(param.dtype, accesses[array++])
-          : fromBits(scalarType(param.dtype), values[word++], values[word++]),
-      ),
-      blocks: tripleAt(values, Launch.Blocks),
-      block: tripleAt(values, Launch.Block),
-      threads: tripleAt(values, Launch.Threads),
-      sharedBytes: values[Launch.SharedBytes],
-      fault(site, index, bound, thread, block, row) {
-        if (!faulted) sink.failure(number, { cause: 'check', node, site, index, bound, row, thread, block });
-        faulted = true;
-      },
-      print(print, values) {
-        if (lines.length < PRINT_LOG.records) lines.push({ number, node, print, values, raw: false });
-        else dropped = true;
-      },
-    };
-    const total = launch.blocks[0] * launch.blocks[1] * launch.blocks[2];
-    for (let first = 0, count = cooperative ? total : 4; ; ) {
-      const startedAt = performance.now();
-      const end = Math.min(total, first + count);
-      kernel(launch, first, end);
-      if (end === total) break;
-      first = end;
-      if (performance.now() - startedAt < SLICE_MS) count *= 4;
-      else yield;
-    }
-    if (lines.length > 0) sink.printed(lines, dropped);
   }
 }

@@ -1,19 +1,33 @@
 // The shared memory on which the device thread posts one job at a time, and from which threads take its chunks.
 
 import type { MessagePort } from 'node:worker_threads';
+import type { Program as Kernel } from '../../../kernel/ir.js';
 import type { Exports, WasmMemory, WasmModule } from '../wasm/engine.js';
 
 /** Each thread has this much of the heap to itself. Nothing in it lasts from one chunk to the next. */
 export const SCRATCH_BYTES = 1 << 20;
 
+/** A few numbers that a chunk has to tell, such as a fault's. A job's finding is that of its earliest chunk with one. */
+export type Finding = readonly number[];
+// biome-ignore lint/suspicious/noConfusingVoidType: most routines never return anything.
+export type RunChunk = (chunk: number) => Finding | void;
+
+/** What a routine needs to run a kernel that is JavaScript. */
+export interface Script {
+  readonly heap: WasmMemory;
+  readonly kernel?: Kernel;
+}
+
 /** Readies a job on one thread, and gives the function that does a chunk of it. */
-export type Routine = (kernels: Exports, args: ArrayLike<number>, scratch: number) => (chunk: number) => void;
+export type Routine = (kernels: Exports, args: ArrayLike<number>, scratch: number, script: Script) => RunChunk;
 export type Routines = Readonly<Record<string, Routine>>;
 
-/** A program as it is sent to the workers. They number programs in the order that they come. */
+/** A program as it is sent to the workers. Its bare id, sent later, withdraws it. */
 export interface Shipment {
-  readonly module: WasmModule;
+  readonly id: number;
   readonly routine: string;
+  readonly module?: WasmModule;
+  readonly kernel?: Kernel;
 }
 
 export interface WorkerData {
@@ -22,6 +36,7 @@ export interface WorkerData {
   readonly shipments: MessagePort;
   /** From one: the device thread is zero. */
   readonly thread: number;
+  readonly threads: number;
   readonly scratch: number;
 }
 
@@ -32,8 +47,13 @@ const [PROGRAM, END, FAILED, MESSAGE_LENGTH] = [SERIAL + 1, SERIAL + 2, SERIAL +
 const ACTIVE = 3 * LINE;
 /** In place of the count of unclaimed chunks. */
 const CLOSED = -1;
-const MOST_ARGS = 128;
+/** Enough for a kernel with all the parameters that it may have. */
+const MOST_ARGS = 640;
 const MESSAGE_BYTES = 512;
+/** Each thread's finding is its job's serial, its chunk, its length, and then the numbers. */
+const FINDING_LENGTH = 16;
+const WORDS_AT = 8 * MOST_ARGS + MESSAGE_BYTES;
+const findingsAt = (threads: number): number => WORDS_AT + 4 * (ACTIVE + threads * LINE);
 
 /** A job stays up until its last chunk is finished, so a thread claims a chunk first, and then reads whose it is. */
 export class Board {
@@ -41,16 +61,18 @@ export class Board {
   readonly args: Float64Array;
   readonly #message: Buffer;
   readonly #words: Int32Array;
+  readonly #findings: Float64Array;
 
   static create(threads: number): Board {
-    return new Board(new SharedArrayBuffer(8 * MOST_ARGS + MESSAGE_BYTES + 4 * (ACTIVE + threads * LINE)));
+    return new Board(new SharedArrayBuffer(findingsAt(threads) + 8 * FINDING_LENGTH * threads), threads);
   }
 
-  constructor(buffer: SharedArrayBuffer) {
+  constructor(buffer: SharedArrayBuffer, threads: number) {
     this.buffer = buffer;
     this.args = new Float64Array(buffer, 0, MOST_ARGS);
     this.#message = Buffer.from(buffer, 8 * MOST_ARGS, MESSAGE_BYTES);
-    this.#words = new Int32Array(buffer, 8 * MOST_ARGS + MESSAGE_BYTES);
+    this.#words = new Int32Array(buffer, WORDS_AT);
+    this.#findings = new Float64Array(buffer, findingsAt(threads));
   }
 
   /** Differs from one job to the next. */
@@ -73,6 +95,22 @@ export class Board {
   /** The first failure, once the job has finished. */
   get failure(): string | undefined {
     return this.#words[FAILED] === 0 ? undefined : this.#message.toString('utf8', 0, this.#words[MESSAGE_LENGTH]);
+  }
+
+  /** Once the job has finished. */
+  get finding(): Finding | undefined {
+    const all = this.#findings;
+    let best = -1;
+    for (let at = 0; at < all.length; at += FINDING_LENGTH) {
+      if (all[at] === this.serial && (best < 0 || all[at + 1] < all[best + 1])) best = at;
+    }
+    return best < 0 ? undefined : [...all.subarray(best + 3, best + 3 + all[best + 2])];
+  }
+
+  /** Chunks are claimed in order, so a thread's first finding is its earliest. */
+  report(thread: number, chunk: number, finding: Finding): void {
+    const at = thread * FINDING_LENGTH;
+    if (this.#findings[at] !== this.serial) this.#findings.set([this.serial, chunk, finding.length, ...finding], at);
   }
 
   /** Offers the chunks from `first` up to `end`. */

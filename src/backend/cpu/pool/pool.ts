@@ -1,14 +1,23 @@
-// Runs jobs of WebAssembly in chunks, on the device thread and on workers that share its heap.
+// Runs jobs in chunks, on the device thread and on workers that share its heap.
 
 import { MessageChannel, type MessagePort, Worker } from 'node:worker_threads';
 import { messageOf } from '../../../base/errors.js';
+import type { Program as Kernel } from '../../../kernel/ir.js';
 import type { Heap } from '../heap.js';
 import { compileModule, type Exports, instantiate } from '../wasm/engine.js';
-import { Board, type Routines, SCRATCH_BYTES, type Shipment, type WorkerData } from './board.js';
+import {
+  Board,
+  type Finding,
+  type Routines,
+  type RunChunk,
+  SCRATCH_BYTES,
+  type Shipment,
+  type WorkerData,
+} from './board.js';
 
-/** A module, and the routine that calls it. */
-export interface Program extends Shipment {
-  readonly id: number;
+/** A module or a kernel, and the routine that calls it. */
+export interface Program {
+  readonly shipment: Shipment;
   readonly kernels: Exports;
 }
 
@@ -33,9 +42,10 @@ export class Pool {
   readonly #entry: URL;
   readonly #scratch: number;
   readonly #board: Board;
-  readonly #programs: Program[] = [];
+  readonly #shipments = new Map<number, Shipment>();
   /** Those that are alive, by their thread number. */
   readonly #workers = new Map<number, { readonly worker: Worker; readonly port: MessagePort }>();
+  #loaded = 0;
   #sharableUs = 0;
   #posted = false;
   /** Why a worker ended, until a job has failed for it. */
@@ -57,34 +67,49 @@ export class Pool {
     return this.#workers.size;
   }
 
-  load(bytes: Uint8Array, routine: string): Program {
-    const module = compileModule(bytes);
-    const program = { module, routine, id: this.#programs.length, kernels: instantiate(module, this.#heap.memory) };
-    this.#programs.push(program);
-    for (const { port } of this.#workers.values()) port.postMessage({ module, routine } satisfies Shipment);
-    return program;
+  /** `code` is a module's bytes, or a kernel that each thread prints as JavaScript. */
+  load(code: Uint8Array | Kernel, routine: string): Program {
+    const id = this.#loaded++;
+    const shipment: Shipment =
+      code instanceof Uint8Array ? { id, routine, module: compileModule(code) } : { id, routine, kernel: code };
+    this.#shipments.set(id, shipment);
+    for (const { port } of this.#workers.values()) port.postMessage(shipment);
+    return { shipment, kernels: shipment.module ? instantiate(shipment.module, this.#heap.memory) : {} };
+  }
+
+  /** No job may still have the program. */
+  unload({ shipment: { id } }: Program): void {
+    this.#shipments.delete(id);
+    for (const { port } of this.#workers.values()) port.postMessage(id);
   }
 
   /** Pauses between slices. When it returns or throws, no thread is still at work on the job. */
-  *run(job: Job): Generator<void> {
+  *run(job: Job): Generator<void, Finding | undefined> {
     const { program, args, chunks, costUs } = job;
-    const runChunk = this.#routines[program.routine](program.kernels, args, this.#scratch);
-    if (chunks === 1) return runChunk(0);
+    const { routine, kernel } = program.shipment;
+    const runChunk = this.#routines[routine](program.kernels, args, this.#scratch, { heap: this.#heap.memory, kernel });
+    if (chunks === 1) return runChunk(0) || undefined;
     const starts = this.#sharableUs < START_AFTER_US && this.#sharableUs + costUs >= START_AFTER_US;
     this.#sharableUs += costUs;
     if (starts) for (let thread = 1; thread < this.threads; thread++) this.#start(thread);
     // Another stream's job may have the workers. This one then goes on alone, and shares what is left when it can.
     let pauseAt = performance.now() + SLICE_MS;
+    let finding: Finding | undefined;
     for (let first = 0; first < chunks; first++) {
       if (!this.#posted) {
         this.#reportLoss();
-        if (this.#workers.size > 0) return yield* this.#share(job, first, runChunk);
+        if (this.#workers.size > 0) {
+          const later = yield* this.#share(job, first, runChunk);
+          return finding ?? later;
+        }
       }
-      runChunk(first);
+      const found = runChunk(first);
+      if (found) finding ??= found;
       if (performance.now() < pauseAt) continue;
       yield;
       pauseAt = performance.now() + SLICE_MS;
     }
+    return finding;
   }
 
   /** Workers are left to end by themselves: one terminated while it loads its code leaks the open files. */
@@ -98,7 +123,14 @@ export class Pool {
   #start(thread: number): void {
     const { port1: port, port2: shipments } = new MessageChannel();
     const scratch = this.#scratch + thread * SCRATCH_BYTES;
-    const workerData: WorkerData = { board: this.#board.buffer, heap: this.#heap.memory, shipments, thread, scratch };
+    const workerData: WorkerData = {
+      board: this.#board.buffer,
+      heap: this.#heap.memory,
+      shipments,
+      thread,
+      threads: this.threads,
+      scratch,
+    };
     const worker = new Worker(this.#entry, { workerData, transferList: [shipments], execArgv: [] });
     let cause: string | undefined;
     worker.on('error', (error) => {
@@ -110,19 +142,20 @@ export class Pool {
       port.close();
     });
     worker.unref();
-    for (const { module, routine } of this.#programs) port.postMessage({ module, routine } satisfies Shipment);
+    for (const shipment of this.#shipments.values()) port.postMessage(shipment);
     this.#workers.set(thread, { worker, port });
   }
 
-  *#share({ program, args, chunks }: Job, first: number, runChunk: (chunk: number) => void): Generator<void> {
+  *#share({ program, args, chunks }: Job, first: number, runChunk: RunChunk): Generator<void, Finding | undefined> {
     const board = this.#board;
     this.#posted = true;
-    board.post(program.id, args, first, chunks);
+    board.post(program.shipment.id, args, first, chunks);
     for (let pauseAt = performance.now() + SLICE_MS; !board.finished; ) {
       const chunk = board.claim();
       if (chunk >= 0) {
         try {
-          runChunk(chunk);
+          const finding = runChunk(chunk);
+          if (finding) board.report(0, chunk, finding);
         } catch (error) {
           board.fail(messageOf(error));
         }
@@ -140,6 +173,7 @@ export class Pool {
     this.#posted = false;
     this.#reportLoss();
     if (board.failure !== undefined) throw new Error(board.failure);
+    return board.finding;
   }
 
   /** One job fails for a lost worker, and later ones run on the threads that are left. */

@@ -3,24 +3,27 @@
 import { receiveMessageOnPort, workerData } from 'node:worker_threads';
 import { messageOf } from '../../../base/errors.js';
 import { type Exports, instantiate } from '../wasm/engine.js';
-import { Board, type Routine, type Routines, type Shipment, type WorkerData } from './board.js';
+import { Board, type Routines, type RunChunk, type Shipment, type WorkerData } from './board.js';
 
 /** A model's products come closer together than this, and waking from sleep would take as long as a small one. */
 const SPIN_MS = 0.2;
 
 export function serve(routines: Routines): void {
-  const { board: buffer, heap, shipments, thread, scratch } = workerData as WorkerData;
-  const board = new Board(buffer);
-  const programs: { readonly routine: Routine; readonly kernels: Exports }[] = [];
-  let current: { readonly serial: number; readonly runChunk: (chunk: number) => void } | undefined;
+  const { board: buffer, heap, shipments, thread, threads, scratch } = workerData as WorkerData;
+  const board = new Board(buffer, threads);
+  const programs = new Map<number, Shipment & { kernels?: Exports }>();
+  let current: { readonly serial: number; readonly runChunk: RunChunk } | undefined;
 
-  function ready(): (chunk: number) => void {
-    while (programs.length <= board.program) {
-      const { module, routine } = (receiveMessageOnPort(shipments) as { message: Shipment }).message;
-      programs.push({ routine: routines[routine], kernels: instantiate(module, heap) });
+  function ready(): RunChunk {
+    // A withdrawal waits in the port until a new program is needed, which is soon enough to bound what is kept.
+    while (!programs.has(board.program)) {
+      const { message } = receiveMessageOnPort(shipments) as { message: Shipment | number };
+      if (typeof message === 'number') programs.delete(message);
+      else programs.set(message.id, message);
     }
-    const { routine, kernels } = programs[board.program];
-    return routine(kernels, board.args, scratch);
+    const program = programs.get(board.program) as Shipment & { kernels?: Exports };
+    program.kernels ??= program.module ? instantiate(program.module, heap) : {};
+    return routines[program.routine](program.kernels, board.args, scratch, { heap, kernel: program.kernel });
   }
 
   while (!board.closed) {
@@ -29,7 +32,8 @@ export function serve(routines: Routines): void {
     for (let chunk = board.claim(); chunk >= 0; chunk = board.claim()) {
       try {
         if (current?.serial !== board.serial) current = { serial: board.serial, runChunk: ready() };
-        current.runChunk(chunk);
+        const finding = current.runChunk(chunk);
+        if (finding) board.report(thread, chunk, finding);
       } catch (error) {
         board.fail(`a worker thread failed: ${messageOf(error)}`);
       }

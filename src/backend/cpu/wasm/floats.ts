@@ -36,7 +36,11 @@ const FUSES = validates(
   encodeModule([procedure('probe', [], (_, local) => set(local('v128'), f32x4.madd(ZERO, ZERO, ZERO)))]),
 );
 
-function operations({ add, mul, madd }: typeof f64x2): Pick<Arithmetic, 'add' | 'multiplyAdd'> {
+function operations({
+  add,
+  mul,
+  madd,
+}: Pick<typeof f64x2, 'add' | 'mul' | 'madd'>): Pick<Arithmetic, 'add' | 'multiplyAdd'> {
   return { add, multiplyAdd: FUSES ? madd : (a, b, c) => add(c, mul(a, b)) };
 }
 
@@ -103,6 +107,8 @@ const F16: HalfFormat = {
     return v128.or(bits, v128.and(i32x4.shrU(value, 16), v128.repeat(0x8000)));
   },
 };
+
+export const HALF_FORMATS = { f16: F16, bf16: BF16 } as const;
 
 const joinFirst = (low: Code, high: Code): Code => v128.shuffle(low, high, [0, 8, 1, 9, 2, 10, 3, 11]);
 const joinLast = (low: Code, high: Code): Code => v128.shuffle(low, high, [4, 12, 5, 13, 6, 14, 7, 15]);

@@ -34,8 +34,13 @@ function shuffle(a: Code, b: Code, lanes: readonly number[]): Code {
 
 export const i32 = {
   load: load(0x28),
+  load8U: load(0x2d),
   load16U: load(0x2f),
   store: store(0x36),
+  store8: store(0x3a),
+  store16: store(0x3b),
+  /** The first operand if the third is not zero, else the second. */
+  select: op(0x1b),
   eq: op(0x46),
   ne: op(0x47),
   ltU: op(0x49),
@@ -43,12 +48,19 @@ export const i32 = {
   mul: op(0x6c),
   and: op(0x71),
   shrU: op(0x76),
+  gtS: op(0x4a),
+  ctz: op(0x68),
+  sub: op(0x6b),
+  divU: op(0x6e),
+  shl: op(0x74),
 } as const;
 
 export const v128 = {
   /** The same 32 bits in each quarter. */
   repeat: (word: number): Code => [simd(0x0c), [...new Uint8Array(new Uint32Array(4).fill(word).buffer)]],
+  words: (words: readonly number[]): Code => [simd(0x0c), [...new Uint8Array(Uint32Array.from(words).buffer)]],
   load: load(simd(0x00)),
+  load16x4U: load(simd(0x04)),
   load32Splat: load(simd(0x09)),
   load64Splat: load(simd(0x0a)),
   load32Zero: load(simd(0x5c)),
@@ -61,6 +73,10 @@ export const v128 = {
   shuffle,
   and: op(simd(0x4e)),
   or: op(simd(0x50)),
+  not: op(simd(0x4d)),
+  andNot: op(simd(0x4f)),
+  xor: op(simd(0x51)),
+  anyTrue: op(simd(0x53)),
   /** The first operand's bits where the third has ones, else the second's. */
   bitselect: op(simd(0x52)),
 } as const;
@@ -68,6 +84,7 @@ export const v128 = {
 export const i16x8 = {
   eq: op(simd(0x2d)),
   narrowU: op(simd(0x86)),
+  extendLowU: op(simd(0x89)),
   shl: op(simd(0x8b)),
   shrS: op(simd(0x8c)),
 } as const;
@@ -79,6 +96,27 @@ export const i32x4 = {
   shrU: op(simd(0xad)),
   add: op(simd(0xae)),
   maxS: op(simd(0xb8)),
+  eq: op(simd(0x37)),
+  ne: op(simd(0x38)),
+  ltS: op(simd(0x39)),
+  leS: op(simd(0x3d)),
+  leU: op(simd(0x3e)),
+  abs: op(simd(0xa0)),
+  neg: op(simd(0xa1)),
+  bitmask: op(simd(0xa4)),
+  extendLowU: op(simd(0xa9)),
+  shl: op(simd(0xab)),
+  shrS: op(simd(0xac)),
+  sub: op(simd(0xb1)),
+  mul: op(simd(0xb5)),
+  minS: op(simd(0xb6)),
+  minU: op(simd(0xb7)),
+  maxU: op(simd(0xb9)),
+  fromF32S: op(simd(0xf8)),
+  fromF32U: op(simd(0xf9)),
+  fromF64S: op(simd(0xfc)),
+  extract: (vector: Code, lane: number): Code => [vector, simd(0x1b), lane],
+  replace: (vector: Code, lane: number, value: Code): Code => [vector, value, simd(0x1c), lane],
 } as const;
 
 export const f32x4 = {
@@ -86,6 +124,23 @@ export const f32x4 = {
   abs: op(simd(0xe0)),
   add: op(simd(0xe4)),
   mul: op(simd(0xe6)),
+  eq: op(simd(0x41)),
+  lt: op(simd(0x43)),
+  le: op(simd(0x45)),
+  demote: op(simd(0x5e)),
+  ceil: op(simd(0x67)),
+  floor: op(simd(0x68)),
+  trunc: op(simd(0x69)),
+  neg: op(simd(0xe1)),
+  sqrt: op(simd(0xe3)),
+  sub: op(simd(0xe5)),
+  div: op(simd(0xe7)),
+  min: op(simd(0xe8)),
+  max: op(simd(0xe9)),
+  fromI32S: op(simd(0xfa)),
+  fromI32U: op(simd(0xfb)),
+  /** The second operand if it is less, else the first, NaN or not. */
+  pmin: op(simd(0xea)),
   /** Relaxed SIMD, which not every engine has. */
   madd: op(simd(0x105)),
 } as const;
@@ -93,5 +148,12 @@ export const f32x4 = {
 export const f64x2 = {
   add: op(simd(0xf0)),
   mul: op(simd(0xf2)),
+  promoteLow: op(simd(0x5f)),
+  ceil: op(simd(0x74)),
+  floor: op(simd(0x75)),
+  trunc: op(simd(0x7a)),
+  sub: op(simd(0xf1)),
+  div: op(simd(0xf3)),
+  fromLowI32S: op(simd(0xfe)),
   madd: op(simd(0x107)),
 } as const;

@@ -9,7 +9,8 @@ export type Local = Code & { readonly index: number };
 /** Declares a local, which is zero when the function starts. */
 export type Declare = (type: ValueType) => Local;
 
-const [LOOP, IF, ELSE, END, BRANCH_IF, GET, SET, NO_RESULT] = [0x03, 0x04, 0x05, 0x0b, 0x0d, 0x20, 0x21, 0x40];
+const [LOOP, IF, ELSE, END, BRANCH, BRANCH_IF] = [0x03, 0x04, 0x05, 0x0b, 0x0c, 0x0d];
+const [GET, SET, NO_RESULT] = [0x20, 0x21, 0x40];
 
 /** The parameters are all i32: addresses, steps and counts. */
 export function procedure<const Name extends string>(
@@ -41,6 +42,11 @@ export function when(condition: Code, body: Code): Code {
 
 export function either(condition: Code, body: Code, otherwise: Code): Code {
   return [condition, IF, NO_RESULT, body, ELSE, otherwise, END];
+}
+
+/** `prepare` runs before each test of the condition. */
+export function whilst(prepare: Code, condition: Code, body: Code): Code {
+  return [LOOP, NO_RESULT, prepare, when(condition, [body, BRANCH, 1]), END];
 }
 
 /** Runs the body `count` times, which may be none. */

@@ -1,0 +1,53 @@
+// Readies a launch of a kernel as JavaScript, on whichever thread will run it.
+
+import { DTYPES } from '../../../base/dtype.js';
+import { fromBits } from '../../../base/elements.js';
+import { Launch } from '../../../command/command.js';
+import { scalarType, tripleAt } from '../../../command/launch.js';
+import type { CpuKernel, CpuLaunch } from '../../../kernel/abi.js';
+import type { Program } from '../../../kernel/ir.js';
+import { buildCpuKernel } from '../../../kernel/print-js.js';
+
+export interface Span {
+  readonly buffer: SharedArrayBuffer;
+  readonly address: number;
+  readonly bytes: number;
+}
+
+const scripts = new WeakMap<Program, CpuKernel>();
+
+export function scriptOf(program: Program): CpuKernel {
+  let script = scripts.get(program);
+  if (script === undefined) {
+    script = buildCpuKernel(program);
+    scripts.set(program, script);
+  }
+  return script;
+}
+
+/** `spans` and `values` are the command's. */
+export function bindLaunch(
+  { params }: Program,
+  spans: readonly Span[],
+  values: readonly number[],
+  fault: CpuLaunch['fault'],
+  print: CpuLaunch['print'],
+): CpuLaunch {
+  let array = 0;
+  let word: number = Launch.Scalars;
+  const args = params.map((param) => {
+    if (!param.array) return fromBits(scalarType(param.dtype), values[word++], values[word++]);
+    const { storage, bytes: width } = DTYPES[param.dtype];
+    const { buffer, address, bytes } = spans[array++];
+    return new storage(buffer, address, bytes / width);
+  });
+  return {
+    args,
+    blocks: tripleAt(values, Launch.Blocks),
+    block: tripleAt(values, Launch.Block),
+    threads: tripleAt(values, Launch.Threads),
+    sharedBytes: values[Launch.SharedBytes],
+    fault,
+    print,
+  };
+}

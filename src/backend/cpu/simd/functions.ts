@@ -1,0 +1,115 @@
+// exp, log, tanh and erf of four f32, each within 2 ulp. Nothing is fused, so every engine gives the same bits.
+
+import { SUPPORT } from '../../../kernel/js/support.js';
+import type { Code } from '../wasm/encoding.js';
+import { f32x4, i32x4, v128 } from '../wasm/instructions.js';
+import { times } from '../wasm/procedure.js';
+import { bitsOf, type Writer } from './writer.js';
+
+const { add, sub, mul, div, lt } = f32x4;
+
+/** The polynomial that meets `f` at Chebyshev's nodes, which is nearly the best one. Lowest power first. */
+function fit(f: (x: number) => number, from: number, to: number, terms: number): number[] {
+  const nodes = times(terms, (i) => from + ((to - from) * (1 - Math.cos((Math.PI * (i + 0.5)) / terms))) / 2);
+  const c = nodes.map(f);
+  for (let k = 1; k < terms; k++) {
+    for (let i = terms - 1; i >= k; i--) c[i] = (c[i] - c[i - 1]) / (nodes[i] - nodes[i - k]);
+  }
+  // From Newton's form to powers.
+  for (let k = terms - 2; k >= 0; k--) for (let i = k; i < terms - 1; i++) c[i] -= nodes[k] * c[i + 1];
+  return c;
+}
+
+const ofSquare = (f: (x: number) => number) => (square: number) => f(Math.sqrt(square));
+
+const TANH_NEAR = 0.75;
+/** Past this, erf rounds to 1. */
+const ERF_FAR = 4;
+const EXP = fit((r) => (Math.expm1(r) - r) / r ** 2, -0.35, 0.351, 5);
+const LOG = fit(
+  ofSquare((s) => (2 * (Math.atanh(s) - s)) / s ** 3),
+  0,
+  0.03,
+  3,
+);
+const TANH = fit(
+  ofSquare((x) => (Math.tanh(x) - x) / x ** 3),
+  0,
+  TANH_NEAR ** 2,
+  6,
+);
+const ERF = fit(
+  ofSquare((x) => SUPPORT.erf(x) / x - 1),
+  0,
+  1,
+  7,
+);
+const LOG_ERFC = fit((past) => Math.log(1 - SUPPORT.erf(1 + past)), 0, ERF_FAR - 1, 10);
+
+/** Short enough that its product with any exponent is exact. */
+const LN2_HIGH = Math.round(Math.LN2 * 2 ** 12) / 2 ** 12;
+const LN2_LOW = Math.LN2 - LN2_HIGH;
+/** Adding this leaves the nearest integer in the low bits. */
+const ROUNDER = 1.5 * 2 ** 23;
+const FRACTION_BITS = 23;
+
+function polynomial(w: Writer, coefficients: readonly number[], x: Code): Code {
+  return coefficients.map((c) => w.real(c)).reduceRight((sum, c) => add(mul(sum, x), c));
+}
+
+function exp(w: Writer, argument: Code): Code {
+  // Underflow is slow on many processors, and a masked softmax is full of it.
+  const vanishes = w.vector(lt(argument, w.real(-104)));
+  const x = w.vector(v128.andNot(f32x4.pmin(argument, w.real(89)), vanishes));
+  const rounded = w.vector(add(mul(x, w.real(Math.LOG2E)), w.real(ROUNDER)));
+  const n = w.vector(sub(rounded, w.real(ROUNDER)));
+  const r = w.vector(sub(sub(x, mul(n, w.real(LN2_HIGH))), mul(n, w.real(LN2_LOW))));
+  const near = add(add(mul(polynomial(w, EXP, r), mul(r, r)), r), w.real(1));
+  // Two factors reach both the subnormals and infinity.
+  const exponent = w.vector(i32x4.sub(rounded, w.real(ROUNDER)));
+  const half = w.vector(i32x4.shrS(exponent, 1));
+  const power = (of: Code): Code => i32x4.add(i32x4.shl(of, FRACTION_BITS), w.real(1));
+  return v128.andNot(mul(mul(near, power(half)), power(i32x4.sub(exponent, half))), vanishes);
+}
+
+function log(w: Writer, x: Code): Code {
+  const subnormal = w.vector(lt(x, w.real(2 ** -126)));
+  const normal = w.vector(v128.bitselect(mul(x, w.real(2 ** FRACTION_BITS)), x, subnormal));
+  const exponent = w.vector(i32x4.shrS(i32x4.sub(normal, w.integer(bitsOf(Math.SQRT1_2))), FRACTION_BITS));
+  const f = w.vector(sub(i32x4.sub(normal, i32x4.shl(exponent, FRACTION_BITS)), w.real(1)));
+  const n = w.vector(f32x4.fromI32S(i32x4.sub(exponent, v128.and(subnormal, w.integer(FRACTION_BITS)))));
+  // log(1 + f) is 2 atanh(s), and 2s is f - sf.
+  const s = w.vector(div(f, add(f, w.real(2))));
+  const square = w.vector(mul(s, s));
+  const shortfall = mul(s, sub(f, mul(square, polynomial(w, LOG, square))));
+  const value = add(mul(n, w.real(LN2_HIGH)), sub(f, sub(shortfall, mul(n, w.real(LN2_LOW)))));
+  const zero = w.real(0);
+  const finite = v128.bitselect(value, x, lt(x, w.real(Number.POSITIVE_INFINITY)));
+  // All ones is a NaN.
+  return v128.or(v128.bitselect(w.real(Number.NEGATIVE_INFINITY), finite, f32x4.eq(x, zero)), lt(x, zero));
+}
+
+/** An odd function, from its value at the size of `x`. */
+function odd(w: Writer, x: Code, of: (size: Code, square: Code) => Code): Code {
+  return v128.or(of(w.vector(f32x4.abs(x)), w.vector(mul(x, x))), v128.and(x, w.real(-0)));
+}
+
+function tanh(w: Writer, x: Code): Code {
+  return odd(w, x, (size, square) => {
+    const near = add(size, mul(mul(size, square), polynomial(w, TANH, square)));
+    const far = sub(w.real(1), div(w.real(2), add(exp(w, w.vector(add(size, size))), w.real(1))));
+    return v128.bitselect(near, far, lt(size, w.real(TANH_NEAR)));
+  });
+}
+
+function erf(w: Writer, x: Code): Code {
+  return odd(w, x, (size, square) => {
+    const near = add(size, mul(size, polynomial(w, ERF, square)));
+    const past = w.vector(sub(f32x4.pmin(size, w.real(ERF_FAR)), w.real(1)));
+    const far = sub(w.real(1), exp(w, w.vector(polynomial(w, LOG_ERFC, past))));
+    return v128.bitselect(near, far, lt(size, w.real(1)));
+  });
+}
+
+/** Each reads its argument several times, so that should be a local. */
+export const FUNCTIONS: Readonly<Record<string, (w: Writer, x: Code) => Code>> = { exp, log, tanh, erf };
