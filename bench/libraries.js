@@ -15,7 +15,7 @@ const onGpu = gpu.kind !== 'cpu';
 const random = gpu.random(1);
 const folder = mkdtempSync(join(tmpdir(), 'freshet-libraries-'));
 
-const PRODUCTS = { 'matmul 1024 x 32^3': [1024, 32, 500], 'matmul 16 x 512^3': [16, 512, 100] };
+const PRODUCTS = { 'matmul 1024 x 32^3': [1024, 32, 2000], 'matmul 16 x 512^3': [16, 512, 600] };
 const CONVOLUTIONS = onGpu
   ? {
       'many channels': { batch: 32, inputs: 256, outputs: 256, side: 28, stride: 1, groups: 1 },
@@ -70,7 +70,7 @@ function convolve(name, { batch, inputs, outputs, side, stride, groups }, dtype,
   const [forInput, forWeight] = ['input', 'weight'].map((pass) => convolution(pass, geometry));
   return run(
     { name: `${name}, ${dtype}${channelsLast ? ' channels-last' : ''}`, dtype, channelsLast, stride, groups },
-    dtype === 'f32' ? 8 : 40,
+    dtype === 'f32' ? 60 : 600,
     { x, w, dy },
     {
       forward: () => ({ y: x.conv2d(w, { stride, padding: 1, groups, channelsLast }) }),

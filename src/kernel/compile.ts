@@ -9,7 +9,7 @@ import { checkDefinition, type Definition } from './front/definition.js';
 import { lower } from './front/lower.js';
 import { errorAt, positionOf } from './front/source.js';
 import { type Child, isDynamic, PROVED, type Program, type Site, safeName } from './ir.js';
-import { eachAccess, eachStatement, synchronises } from './walk.js';
+import { eachAccess, eachStatement, someStatement, synchronises } from './walk.js';
 
 export function compileProgram(definition: Definition): Program {
   const { name, promises = {}, whole = [] } = definition;
@@ -62,6 +62,7 @@ export function compileProgram(definition: Definition): Program {
     cooperative: grid !== undefined,
     dynamicShared: arrays.some(isDynamic),
     streamed: streamedArrays(code),
+    tiles: someStatement(body, (it) => 'tile' in it),
     children: kernels.length > 0,
     kernels,
     prints,

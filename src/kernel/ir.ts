@@ -92,10 +92,14 @@ export interface Loop {
   turns?: number;
 }
 
-/** Moves a whole local array to or from `array` at `index`. `body` does the same element by element. */
+/**
+ * Moves a whole local array to or from `array` at `index`; or, with `to`, copies from there to that place in the shared
+ * array `local`. `body` does the same element by element.
+ */
 export interface Vector {
   readonly kind: 'vector';
-  readonly direction: 'load' | 'store';
+  readonly direction: 'load' | 'store' | 'copy';
+  readonly to?: Expression;
   readonly array: number;
   readonly index: Expression;
   readonly local: number;
@@ -279,6 +283,8 @@ export interface Program extends Code, Tuning {
   readonly needsBlocks: boolean;
   /** The promised size of a block. */
   readonly block?: number;
+  /** Uses tensor-core tiles, so its blocks must be whole warps. */
+  readonly tiles?: boolean;
   /** Has a grid barrier, so all its blocks must run at once. */
   readonly cooperative: boolean;
   /** Has a shared array whose size the launch gives. */

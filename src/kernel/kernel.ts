@@ -70,6 +70,8 @@ export class Kernel<S extends Schema = Schema> {
 
   /** @internal Raw kernels have no IR to print with a parent's, and nothing would check a generated one's promises. */
   static asChild(key: string, child: unknown): Program {
+    if (child instanceof Kernel && child.program.tiles)
+      throw new TypeError(`kernels.${key} uses tiles, which a child cannot.`);
     if (child instanceof Kernel && child.#definition !== undefined) return child.program;
     throw new TypeError(`kernels.${key} cannot be a child. Pass what kernel() returns.`);
   }

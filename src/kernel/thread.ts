@@ -82,6 +82,8 @@ export interface Thread extends Casts {
   load<T>(array: KernelArray<T>, index: number, count: number): LocalArray<T>;
   /** Copies a local array to `array` from `index`, in one access where alignment allows. */
   store<T>(array: KernelArray<T>, index: number, values: KernelArray<T>): void;
+  /** Starts copying `count` elements of an argument to a shared array. They are there after the next `barrier()`. */
+  copy<T>(shared: KernelArray<T>, to: number, array: KernelArray<T>, from: number, count: number): void;
 
   /** A vector of these elements, or a copy of one. TypeScript takes `a + b` for a number, and this says otherwise. */
   vector(...values: number[] | [KernelArray]): Vector;

@@ -20,7 +20,7 @@ export function expressionsOf(statement: Statement): readonly Expression[] {
     case 'loop':
       return [statement.test];
     case 'vector':
-      return [statement.index];
+      return statement.to ? [statement.index, statement.to] : [statement.index];
     case 'shuffle':
       return [statement.lane];
     case 'fail':

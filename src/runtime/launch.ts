@@ -97,6 +97,11 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
   if (size < 1 || size > most) {
     throw new RangeError(`A block of ${program.name} has from 1 to ${most} threads, but [${block}] has ${size}.`);
   }
+  if (program.tiles && size % info.warpSize !== 0) {
+    throw new RangeError(
+      `Tiles need whole warps, so a block of ${program.name} must be a multiple of ${info.warpSize} threads, not ${size}.`,
+    );
+  }
   // Below this size there are too few threads for occupancy to matter.
   const anyBlock =
     given.block === undefined && counts[0] >= 64 * USUAL_BLOCK && counts[0] < 2 ** 36 && counts[1] * counts[2] === 1;

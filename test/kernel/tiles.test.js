@@ -76,7 +76,7 @@ test('tiles are right in warps of 64', () => {
   assert.deepEqual([...c], product(a, 0, 32, b, 0, 32, 16, 32, 32));
 });
 
-test('a tile out of range, or in a partial warp, is a fault', async () => {
+test('a tile out of range, is a fault, and a partial warp is refused', async () => {
   const k = kernel({ at: 'i32', stride: 'i32', a: 'f16[]', c: 'f32[]' }, ({ at, stride, a, c }, t) => {
     const sum = t.tile();
     t.mma(sum, a, at, stride, a, 0, 16);

@@ -56,3 +56,22 @@ test('vectors that do not compile', () => {
   refuses((_, t) => t.array('f32', 17) * 2, /at most 16/);
   refuses(({ x }, t) => t.dot(x, x), /Expected a vector/);
 });
+
+test('t.copy has arrived after a barrier, at any alignment, and is checked at both ends', async () => {
+  const k = kernel({ to: 'i32', from: 'i32', x: 'bf16[]', y: 'bf16[]' }, ({ to, from, x, y }, t) => {
+    const s = t.shared('bf16', 72);
+    t.copy(s, to + 16 * t.local.x, x, from + 16 * t.local.x, 16);
+    t.barrier();
+    for (let i = t.local.x; i < 64; i += 4) y[i] = s[to + 63 - i];
+  });
+  const x = Array.from({ length: 72 }, (_, i) => i);
+  const launch = (to, from) => run(k, { blocks: 1, block: 4 }, { to, from, x, y: 64 });
+  for (const [to, from] of [
+    [0, 8],
+    [8, 3],
+    [5, 0],
+  ])
+    assert.deepEqual((await launch(to, from)).y, x.slice(from, from + 64).reverse());
+  await assert.rejects(launch(0, 16), { argument: 'x', index: 72 });
+  await assert.rejects(launch(16, 0), { argument: 's', bound: 72 });
+});

@@ -14,6 +14,8 @@ import { Sink } from './sink.js';
 const SPIN_MS = 0.15;
 const LULL_MS = 0.05;
 const LONGEST_NAP_MS = 4;
+/** An interrupt takes up to a millisecond to get here, so shorter waits than this are polled between naps. */
+const NAP_FOR_MS = 30;
 const HEALTH_EVERY_MS = 100;
 const TIDY_AFTER_MS = 20;
 
@@ -58,10 +60,10 @@ async function serve(server: Server, backend: Backend, requests: Receiver<Reques
       healthAt = now;
     }
     // Naps grow with the wait, so that they add a bounded fraction to it.
-    const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 32) : HEALTH_EVERY_MS;
+    const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 128) : HEALTH_EVERY_MS;
     // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
-    const signal =
-      data.settings.watchdogMs === undefined && !server.scheduler.probing ? backend.nextSignal() : undefined;
+    const sleeps = data.settings.watchdogMs === undefined && !server.scheduler.probing && quietMs > NAP_FOR_MS;
+    const signal = sleeps ? backend.nextSignal() : undefined;
     if (signal || server.awaitsCompiler) await doze(requests, signal ? HEALTH_EVERY_MS : napMs, signal);
     else requests.sleep(napMs);
   }

@@ -22,6 +22,9 @@ export interface Dialect {
   readonly dynamicSharedBytes: string;
   /** The body of a function that gives the 16 bytes at `address`, which will not be wanted again soon. */
   readonly loadOnce: string;
+  /** The body of a function that starts copying 16 bytes `from` global memory `to` shared, and a statement that waits for all such. */
+  readonly startCopy: string;
+  readonly finishCopies: string;
   /** The body of a function that combines a 32-bit `value` over a whole warp, where one instruction does. */
   reduce(operator: 'add' | 'min' | 'max', signed: boolean): string | undefined;
   /** A statement that fills `words` with four 8×8 matrices from shared memory, given each lane's `row`. */
@@ -73,6 +76,11 @@ export function cudaDialect(arch: number): Dialect {
           'asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;" ' +
           ': "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(address), "l"(policy)); return v;'
         : 'return *address;',
+    startCopy:
+      arch >= 80
+        ? 'asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from) : "memory");'
+        : '*(uint4*)to = *(const uint4*)from;',
+    finishCopies: arch >= 80 ? 'asm volatile("cp.async.wait_all;" ::: "memory");' : '',
     reduce: (operator, signed) =>
       arch >= 80
         ? `asm volatile("redux.sync.${operator}.${signed ? 's' : 'u'}32 %0, %0, 0xffffffff;" : "+r"(value)); return value;`

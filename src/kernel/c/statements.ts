@@ -15,7 +15,7 @@ import {
   type Vector,
 } from '../ir.js';
 import { Lines } from '../lines.js';
-import { bodiesOf, eachAccess } from '../walk.js';
+import { bodiesOf, eachAccess, someStatement } from '../walk.js';
 import { C_TYPES, type CExpressions, encode } from './expressions.js';
 import { LET_NEXT_START, mustWaitBefore, WAIT_FOR_LAST } from './overlap.js';
 import { isWide, loadRun, printVector } from './vectors.js';
@@ -44,6 +44,7 @@ export class CStatements {
   readonly #unrolled = new Set<Loop>();
   /** Whether every thread that gets here has waited for the kernel before. */
   #waited: boolean;
+  readonly #copies: boolean;
 
   constructor(program: Program, variant: Variant, expressions: CExpressions, linkage: Linkage) {
     this.#linkage = linkage;
@@ -51,6 +52,7 @@ export class CStatements {
     this.#variant = variant;
     this.#c = expressions;
     this.#waited = !variant.overlapped;
+    this.#copies = someStatement(program.body, (it) => it.kind === 'vector' && it.direction === 'copy');
     this.#planUnrolling(program.body);
   }
 
@@ -80,6 +82,7 @@ export class CStatements {
     if (this.#variant.overlapped) this.lines.add(LET_NEXT_START);
     if (!this.#variant.ahead) this.#wait();
     this.print(this.#program.body);
+    if (this.#copies) this.lines.add('fr_finish_copies();');
     this.#wait();
   }
 
@@ -140,7 +143,7 @@ export class CStatements {
         lines.add(`goto end${statement.label};`);
         break;
       case 'barrier':
-        lines.add('__syncthreads();');
+        lines.add(`${this.#copies ? 'fr_finish_copies(); ' : ''}__syncthreads();`);
         break;
       case 'gridBarrier':
         lines.add(`${c.variable(statement.target)} = fr_grid_barrier(grid_words, gave_up);`);
@@ -211,7 +214,12 @@ export class CStatements {
     const c = this.#c;
     c.geometry.add('lane_x');
     const [a, b] = places.map(({ array }) => this.#program.arrays[array]);
-    const operands = places.map(({ array, at, stride }) => `${c.array(array)} + ${c.print(at)}, ${c.print(stride)}`);
+    // Alignment is worked out from the subscripts where it can be, since the compiler can then often see it.
+    const operands = places.map(({ array, at, stride }) => {
+      const known = this.#variant.aligned || this.#program.arrays[array].space === 'shared';
+      const misaligned = `${known ? '' : `(unsigned)(unsigned long long)${c.array(array)} | `}(unsigned)(${c.print(at)} | ${c.print(stride)}) * 2u`;
+      return `${c.array(array)} + ${c.print(at)}, ${c.print(stride)}${kind === 'mma' ? `, ${misaligned}` : ''}`;
+    });
     const [aShared, bShared] = [a, b].map((array) => array?.space === 'shared');
     const name = transposed
       ? `fr_mma_rows_${a.dtype}<${aShared && bShared}, ${transposed.terms}, ${transposed.rows}, ${!this.#waited}>`

@@ -84,6 +84,8 @@ ${INLINE} ${type} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.truncate
   int from = (unsigned)wanted < (unsigned)lanes ? wanted : lane;
   return ${dialect.shuffle};
 }`,
+    fr_start_copy: `${INLINE} void fr_start_copy(void* to, const void* from) { ${dialect.startCopy} }`,
+    fr_finish_copies: `${INLINE} void fr_finish_copies() { ${dialect.finishCopies} }`,
     fr_atomic_min: atomicExtreme('min'),
     fr_atomic_max: atomicExtreme('max'),
     fr_clock: `${INLINE} long long fr_clock() { ${dialect.nanoseconds} }`,

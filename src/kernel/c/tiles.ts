@@ -14,8 +14,7 @@ const EACH_ELEMENT = `#pragma unroll
  */
 function fragment({ loadMatrices }: Dialect): string {
   return `template <bool SHARED, bool RIGHT, class I>
-${INLINE} void fr_fragment(unsigned (&words)[4], const unsigned short* tile, I stride, int lane) {
-  unsigned misaligned = (unsigned)(unsigned long long)tile | (unsigned)stride * 2u;
+${INLINE} void fr_fragment(unsigned (&words)[4], const unsigned short* tile, I stride, unsigned misaligned, int lane) {
   if (SHARED && misaligned % 16u == 0) {
     const unsigned short* row = tile + (lane & 15) * stride + (lane >> 4) * 8;
     if (RIGHT) ${loadMatrices(true)}
@@ -36,8 +35,8 @@ function mma(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
   const instructions = dialect.mma(dtype);
   const body = instructions
     ? `  unsigned left[4], right[4];
-  fr_fragment<A_SHARED, false>(left, a, a_stride, lane);
-  fr_fragment<B_SHARED, true>(right, b, b_stride, lane);
+  fr_fragment<A_SHARED, false>(left, a, a_stride, a_off, lane);
+  fr_fragment<B_SHARED, true>(right, b, b_stride, b_off, lane);
   ${instructions.join('\n  ')}`
     : `${EACH_ELEMENT}
     for (int k = 0; k < 16; k++) {
@@ -45,7 +44,7 @@ function mma(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
     }
   }`;
   return `template <bool A_SHARED, bool B_SHARED, class I> ${INLINE} void fr_mma_${dtype}(
-    float (&acc)[8], const unsigned short* a, I a_stride, const unsigned short* b, I b_stride, int lane) {
+    float (&acc)[8], const unsigned short* a, I a_stride, unsigned a_off, const unsigned short* b, I b_stride, unsigned b_off, int lane) {
 ${body}
 }`;
 }
@@ -58,8 +57,7 @@ ${body}
  */
 function mmaRows(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
   const multiply = dialect.mma(dtype)?.join('\n      ');
-  const fast = `  unsigned misaligned = (unsigned)(unsigned long long)a | (unsigned)(unsigned long long)b | (unsigned)(a_stride | b_stride) * 2u;
-  if (misaligned % 16u == 0) {
+  const fast = `  if ((a_off | b_off) % 16u == 0) {
     constexpr int WIDE = SHARED && ROWS == 16 ? 0 : TERMS / 32, PAIRED = AHEAD ? WIDE & ~1 : 0;
     const int group = lane >> 2, first = (lane & 3) * 8, odd = group & 1;
     uint4 words[WIDE + 1][4] = {};
@@ -93,8 +91,8 @@ function mmaRows(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
         }
       } else {
         unsigned rows[4];
-        fr_fragment<SHARED, false>(left, a + 16 * i, a_stride, lane);
-        if (ROWS == 16) fr_fragment<SHARED, false>(rows, b + 16 * i, b_stride, lane);
+        fr_fragment<SHARED, false>(left, a + 16 * i, a_stride, a_off, lane);
+        if (ROWS == 16) fr_fragment<SHARED, false>(rows, b + 16 * i, b_stride, b_off, lane);
 #pragma unroll
         for (int j = 0; j < 4 && ROWS < 16; j++) {
           const int row = group + (j & 1) * 8;
@@ -108,7 +106,7 @@ function mmaRows(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
   }
 `;
   return `template <bool SHARED, int TERMS, int ROWS, bool AHEAD, class I> ${INLINE} void fr_mma_rows_${dtype}(
-    float (&acc)[8], const unsigned short* a, I a_stride, const unsigned short* b, I b_stride, int lane) {
+    float (&acc)[8], const unsigned short* a, I a_stride, unsigned a_off, const unsigned short* b, I b_stride, unsigned b_off, int lane) {
 ${multiply ? fast : ''}  if constexpr (AHEAD) ${WAIT_FOR_LAST}
 ${EACH_ELEMENT}
 #pragma unroll 1

@@ -3,7 +3,7 @@
 import { DTYPES } from '../../base/dtype.js';
 import type { Variant } from '../abi.js';
 import { PROVED, type Program, type Statement, type Vector } from '../ir.js';
-import { eachAccess, eachExpression, someExpression } from '../walk.js';
+import { eachAccess, eachExpression, expressionsOf, someExpression } from '../walk.js';
 import { C_TYPES, type CExpressions, decode, encode } from './expressions.js';
 
 const WORDS: Readonly<Record<number, string>> = { 2: 'unsigned short', 4: 'unsigned', 8: 'uint2', 16: 'uint4' };
@@ -25,7 +25,7 @@ function measure({ array, body }: Vector, { arrays }: Program): { count: number;
 
 export function isWide(vector: Vector, program: Program): boolean {
   const { bytes, wordBytes } = measure(vector, program);
-  return wordBytes > bytes && program.arrays[vector.array].space !== 'local';
+  return (vector.to ? wordBytes === 16 : wordBytes > bytes) && program.arrays[vector.array].space !== 'local';
 }
 
 /**
@@ -37,8 +37,8 @@ export function loadRun(body: readonly Statement[], start: number, program: Prog
   let end = start;
   for (let at = start, loads = 0; at < body.length && loads < LONGEST_RUN; at++) {
     const it = body[at];
-    if (it.kind === 'vector' && it.direction === 'load' && isWide(it, program)) {
-      if (someExpression(it.index, ({ kind }) => kind === 'load')) break;
+    if (it.kind === 'vector' && it.direction !== 'store' && isWide(it, program)) {
+      if (expressionsOf(it).some((index) => someExpression(index, ({ kind }) => kind === 'load'))) break;
       eachExpression([it], (part) => part.kind === 'variable' && used.add(part.id));
       end = at + 1;
       loads++;
@@ -75,6 +75,13 @@ export function printVector(
     Array.from({ length: times }, (_, at) => print(at));
   const words = (count * bytes) / wordBytes;
   const local = c.array(vector.local);
+  if (vector.to) {
+    const [to, room] = [c.print(vector.to), c.length(vector.local)];
+    tests.push(`fr_inside(${to}, ${room})`, `${room} - ${to} >= ${count}`, `(${to} & ${16 / bytes - 1}) == 0`);
+    const start = (at: number): string =>
+      `fr_start_copy(${local} + ${to} + ${(16 * at) / bytes}, ${array} + ${index} + ${(16 * at) / bytes});`;
+    return { tests, first: each(words, start), second: [] };
+  }
   const declaration = `union { ${word} words[${words}]; ${C_TYPES[dtype]} items[${count}]; } ${pack};`;
   if (vector.direction === 'store') {
     return {

@@ -8,7 +8,7 @@ import { type BuiltinCall, builtin, type Meaning, type Namespace, NOTHING } from
 import { launch } from './children.js';
 import { COOPERATION } from './cooperation.js';
 import { real, scalarFunction } from './math.js';
-import { asCount, atomic, dynamicArray, loadVector, newArray, storeVector } from './memory.js';
+import { asCount, atomic, copyVector, dynamicArray, loadVector, newArray, storeVector } from './memory.js';
 import { not } from './operators.js';
 import { refuse } from './source.js';
 import { TILES } from './tiles.js';
@@ -81,6 +81,7 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   array: builtin(2, local),
   load: builtin(3, loadVector),
   store: builtin(3, storeVector),
+  copy: builtin(5, copyVector),
 
   ...COOPERATION,
   ...TILES,

@@ -129,6 +129,28 @@ export function storeVector(call: BuiltinCall): Meaning {
   return NOTHING;
 }
 
+export function copyVector({ builder, args, scalar, place }: BuiltinCall): Meaning {
+  const [local, array] = [asArray(args[0]), asArray(args[2])];
+  const [target, source] = [builder.arrays[local], builder.arrays[array]];
+  const count = asCount(args[4], 'The count');
+  if (target.space !== 'shared' || source.space !== 'global' || target.dtype !== source.dtype) {
+    refuse('t.copy goes to a shared array from an argument of the same type. Otherwise use t.load and t.store.');
+  }
+  if (count > LIMITS.vectorElements)
+    refuse(`t.copy moves at most ${LIMITS.vectorElements} elements, not ${count}. Use several, or a loop.`);
+  const [to, from] = [
+    subscript(builder, local, builder.hold(scalar(1)), place),
+    subscript(builder, array, builder.hold(scalar(3)), place),
+  ];
+  const further = (first: Access, at: number): Access =>
+    at === 0 ? first : { ...first, index: binary('+', first.index, literal(at)) };
+  const body = builder.collect(() => {
+    for (let at = 0; at < count; at++) store(builder, further(to, at), load(builder, further(from, at)));
+  });
+  builder.emit({ kind: 'vector', direction: 'copy', array, index: from.index, local, to: to.index, body, multiple: 1 });
+  return NOTHING;
+}
+
 export function atomic(call: BuiltinCall, operator: AtomicOperator | 'sub'): Meaning {
   const { builder } = call;
   const array = asArray(call.args[0]);

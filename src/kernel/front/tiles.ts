@@ -6,7 +6,7 @@ import { type Builtin, type BuiltinCall, builtin, describe, type Meaning, NOTHIN
 import { asArray, asCount, lengthOf, newArray } from './memory.js';
 import { all, binary, not, select } from './operators.js';
 import { refuse } from './source.js';
-import { convert, geometry, integer, literal, promote } from './types.js';
+import { convert, integer, literal, promote } from './types.js';
 
 /** A lane loads all its terms before it multiplies any, and more would not fit in its registers. */
 const MOST_TERMS = 256;
@@ -62,21 +62,13 @@ function checked(
 }
 
 function emit(
-  { builder, place }: BuiltinCall,
+  { builder }: BuiltinCall,
   kind: TileStatement['kind'],
   tile: number,
   operands: readonly Checked[],
   transposed?: TileStatement['transposed'],
 ): Meaning {
-  const threads = promote('mul', 'i32', [
-    promote('mul', 'i32', [geometry('blockSize', 0), geometry('blockSize', 1)]),
-    geometry('blockSize', 2),
-  ]);
-  const warpSize = convert(geometry('warpSize'), 'i32');
-  const whole = builder.hold(binary('===', binary('%', threads, warpSize), literal(0)));
-  const message = 'Tiles need whole warps, so the size of a block must be a multiple of t.warpSize';
-  builder.failIf(not(whole), { place, message }, threads, warpSize);
-  const test = all(whole, ...operands.map((it) => it.fits));
+  const test = all(...(operands.map((it) => it.fits) as [Expression]));
   builder.emit({ kind: 'if', test, yes: [{ kind, tile, places: operands.map((it) => it.place), transposed }], no: [] });
   return NOTHING;
 }

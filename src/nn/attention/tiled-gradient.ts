@@ -25,6 +25,9 @@ interface Plan {
   readonly OWN: number;
   readonly PASSING: number;
   readonly PITCH: number;
+  /** With two, the next vectors arrive while these are in use. */
+  readonly BUFFERS: number;
+  readonly BLOCK: number;
 }
 
 /** Adds a warp's rows of `weights` times the passing `vectors` to `sum`. */
@@ -35,13 +38,14 @@ function accumulate(
   weights: Numbers,
   top: number,
   vectors: Numbers,
+  row: number,
   size: number,
 ): void {
   for (let n = 0; n < size >> 4; n++) {
     const tile = t.tile();
     for (let e = 0; e < 8; e++) tile[e] = sum[8 * n + e];
     for (let j = 0; j < c.PASSING; j += 16)
-      t.mma(tile, weights, top * c.PITCH + j, c.PITCH, vectors, j * (size + 8) + 16 * n, size + 8);
+      t.mma(tile, weights, top * c.PITCH + j, c.PITCH, vectors, (row + j) * (size + 8) + 16 * n, size + 8);
     for (let e = 0; e < 8; e++) sum[8 * n + e] = tile[e];
   }
 }
@@ -51,12 +55,12 @@ function differentiate(
   t: Thread,
   c: Shared & Plan & { stage: typeof stage; accumulate: typeof accumulate },
 ): void {
-  const { TYPE, SIZE, VALUE_SIZE, FOR_KEYS, OWN, PASSING, PITCH } = c;
+  const { TYPE, SIZE, VALUE_SIZE, FOR_KEYS, OWN, PASSING, PITCH, BUFFERS } = c;
   // Queries go with their outputs' gradients, and keys with their values.
   const own = t.shared(TYPE, OWN * (SIZE + 8));
   const ownValues = t.shared(TYPE, OWN * (VALUE_SIZE + 8));
-  const passing = t.shared(TYPE, PASSING * (SIZE + 8));
-  const passingValues = t.shared(TYPE, PASSING * (VALUE_SIZE + 8));
+  const passing = t.shared(TYPE, BUFFERS * PASSING * (SIZE + 8));
+  const passingValues = t.shared(TYPE, BUFFERS * PASSING * (VALUE_SIZE + 8));
   const dScores = t.shared(TYPE, OWN * PITCH);
   const weights = t.shared(TYPE, FOR_KEYS ? OWN * PITCH : 8);
   const length = FOR_KEYS ? a.keys : a.queries;
@@ -82,11 +86,11 @@ function differentiate(
   if (begin < end) {
     const last = Math.min(count, FOR_KEYS ? seen - start : count) - 1;
     if (FOR_KEYS) {
-      c.stage(t, own, a.k, firstOwn, ownStep, last, OWN, SIZE);
-      c.stage(t, ownValues, a.v, firstOwn, ownStep, last, OWN, VALUE_SIZE);
+      c.stage(t, c, own, 0, a.k, firstOwn, ownStep, last, OWN, SIZE);
+      c.stage(t, c, ownValues, 0, a.v, firstOwn, ownStep, last, OWN, VALUE_SIZE);
     } else {
-      c.stage(t, own, a.q, firstOwn, ownStep, last, OWN, SIZE);
-      c.stage(t, ownValues, a.grad, firstOwn, ownStep, last, OWN, VALUE_SIZE);
+      c.stage(t, c, own, 0, a.q, firstOwn, ownStep, last, OWN, SIZE);
+      c.stage(t, c, ownValues, 0, a.grad, firstOwn, ownStep, last, OWN, VALUE_SIZE);
     }
   }
 
@@ -95,62 +99,81 @@ function differentiate(
   const left = t.i32(t.lane & 3) * 2;
   const sum = t.array('f32', SIZE >> 1);
   const valueSum = t.array('f32', VALUE_SIZE >> 1);
-  const logTotals = t.shared('f32', FOR_KEYS ? PASSING : OWN);
-  const dots = t.shared('f32', FOR_KEYS ? PASSING : OWN);
+  const logTotals = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
+  const dots = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
   if (!FOR_KEYS) {
     if (t.local.x < OWN) logTotals[t.local.x] = a.logTotals[firstOwn + Math.min(t.local.x, count - 1) * ownStep];
     if (t.local.x < OWN) dots[t.local.x] = a.dots[firstOwn + Math.min(t.local.x, count - 1) * ownStep];
   }
   for (let head = firstHead; head < firstHead + heads; head++) {
-    for (let from = begin; from < end; from += PASSING) {
+    // A turn starts the copy of its vectors, and with two buffers then works on those of the turn before.
+    for (let next = begin; next < end + (BUFFERS - 1) * PASSING; next += PASSING) {
       t.barrier();
-      if (FOR_KEYS) {
-        const first = c.queryAt(a, t, c, row, head, from);
-        if (t.local.x < PASSING) {
-          const query = first + Math.min(t.local.x, end - 1 - from) * queryStep;
-          const logTotal = a.logTotals[query];
-          dots[t.local.x] = a.dots[query];
-          logTotals[t.local.x] = logTotal;
-        }
-        c.stage(t, passing, a.q, first, queryStep, end - 1 - from, PASSING, SIZE);
-        c.stage(t, passingValues, a.grad, first, queryStep, end - 1 - from, PASSING, VALUE_SIZE);
-      } else {
-        c.stage(t, passing, a.k, firstKey + from * keyStep, keyStep, end - 1 - from, PASSING, SIZE);
-        c.stage(t, passingValues, a.v, firstKey + from * keyStep, keyStep, end - 1 - from, PASSING, VALUE_SIZE);
-      }
-      t.barrier();
-      for (let n = 0; n < PASSING >> 4; n++) {
-        const scores = t.tile();
-        const slopes = t.tile();
-        t.mmaTransposed(scores, own, top * (SIZE + 8), SIZE + 8, passing, n * 16 * (SIZE + 8), SIZE + 8, SIZE);
-        t.mmaTransposed(
-          slopes,
-          ownValues,
-          top * (VALUE_SIZE + 8),
-          VALUE_SIZE + 8,
-          passingValues,
-          n * 16 * (VALUE_SIZE + 8),
-          VALUE_SIZE + 8,
-          VALUE_SIZE,
-        );
-        for (let e = 0; e < 8; e++) {
-          const y = mine + 4 * (e & 2);
-          const x = 16 * n + left + (e & 1) + 2 * (e & 4);
-          const i = FOR_KEYS ? from + x : start + y;
-          const j = FOR_KEYS ? start + y : from + x;
-          const sees = i < a.queries && j < c.endOf(a, c, keys, offset + i);
-          const score = sees ? t.f32(c.masked(a, t, c, scores[e] * a.scale, row, head, i, j)) : -Infinity;
-          scores[e] = Math.exp(score - logTotals[FOR_KEYS ? x : y]);
-          slopes[e] = scores[e] * (slopes[e] - dots[FOR_KEYS ? x : y]);
-        }
-        for (let e = 0; e < 8; e += 2) {
-          const at = (mine + 4 * (e & 2)) * PITCH + 16 * n + left + 2 * (e & 4);
-          t.store(dScores, at, [slopes[e], slopes[e + 1]]);
-          if (FOR_KEYS) t.store(weights, at, [scores[e], scores[e + 1]]);
+      const from = next - (BUFFERS - 1) * PASSING;
+      const fills = (Math.trunc((next - begin) / PASSING) & (BUFFERS - 1)) * PASSING;
+      const uses = (BUFFERS - 1) * PASSING - fills;
+      if (next < end) {
+        const first = FOR_KEYS ? c.queryAt(a, t, c, row, head, next) : firstKey + next * keyStep;
+        if (FOR_KEYS) {
+          c.stage(t, c, passing, fills, a.q, first, queryStep, end - 1 - next, PASSING, SIZE);
+          c.stage(t, c, passingValues, fills, a.grad, first, queryStep, end - 1 - next, PASSING, VALUE_SIZE);
+          if (t.local.x < PASSING) {
+            const query = first + Math.min(t.local.x, end - 1 - next) * queryStep;
+            const logTotal = a.logTotals[query];
+            dots[fills + t.local.x] = a.dots[query];
+            logTotals[fills + t.local.x] = logTotal;
+          }
+        } else {
+          c.stage(t, c, passing, fills, a.k, first, keyStep, end - 1 - next, PASSING, SIZE);
+          c.stage(t, c, passingValues, fills, a.v, first, keyStep, end - 1 - next, PASSING, VALUE_SIZE);
         }
       }
-      c.accumulate(t, c, sum, dScores, top, passing, SIZE);
-      if (FOR_KEYS) c.accumulate(t, c, valueSum, weights, top, passingValues, VALUE_SIZE);
+      if (BUFFERS === 1) t.barrier();
+      // A warp whose part is wholly masked, as half of those on the diagonal are, has nothing to add.
+      const lastQuery = FOR_KEYS ? from + PASSING - 1 : start + top + 15;
+      if (from >= begin && (FOR_KEYS ? start + top : from) < c.endOf(a, c, keys, offset + lastQuery)) {
+        for (let n = 0; n < PASSING >> 4; n++) {
+          const scores = t.tile();
+          const slopes = t.tile();
+          t.mmaTransposed(
+            scores,
+            own,
+            top * (SIZE + 8),
+            SIZE + 8,
+            passing,
+            (uses + 16 * n) * (SIZE + 8),
+            SIZE + 8,
+            SIZE,
+          );
+          t.mmaTransposed(
+            slopes,
+            ownValues,
+            top * (VALUE_SIZE + 8),
+            VALUE_SIZE + 8,
+            passingValues,
+            (uses + 16 * n) * (VALUE_SIZE + 8),
+            VALUE_SIZE + 8,
+            VALUE_SIZE,
+          );
+          for (let e = 0; e < 8; e++) {
+            const y = mine + 4 * (e & 2);
+            const x = 16 * n + left + (e & 1) + 2 * (e & 4);
+            const i = FOR_KEYS ? from + x : start + y;
+            const j = FOR_KEYS ? start + y : from + x;
+            const sees = i < a.queries && j < c.endOf(a, c, keys, offset + i);
+            const score = sees ? t.f32(c.masked(a, t, c, scores[e] * a.scale, row, head, i, j)) : -Infinity;
+            scores[e] = Math.exp(score - logTotals[FOR_KEYS ? uses + x : y]);
+            slopes[e] = scores[e] * (slopes[e] - dots[FOR_KEYS ? uses + x : y]);
+          }
+          for (let e = 0; e < 8; e += 2) {
+            const at = (mine + 4 * (e & 2)) * PITCH + 16 * n + left + 2 * (e & 4);
+            t.store(dScores, at, [slopes[e], slopes[e + 1]]);
+            if (FOR_KEYS) t.store(weights, at, [scores[e], scores[e + 1]]);
+          }
+        }
+        c.accumulate(t, c, sum, dScores, top, passing, uses, SIZE);
+        if (FOR_KEYS) c.accumulate(t, c, valueSum, weights, top, passingValues, uses, VALUE_SIZE);
+      }
     }
   }
   for (let half = 0; half < 2; half++) {
@@ -183,7 +206,14 @@ const kernelFor = memoise((form: Form, FOR_KEYS: boolean, block: number) => {
     {
       name: FOR_KEYS ? 'tiledAttentionKeyGradient' : 'tiledAttentionQueryGradient',
       helpers: { ...HELPERS, stage, accumulate },
-      constants: { ...constantsOf(form), FOR_KEYS, OWN: 16 * WARPS, ...sizes },
+      constants: {
+        ...constantsOf(form),
+        FOR_KEYS,
+        OWN: 16 * WARPS,
+        BLOCK: block,
+        BUFFERS: form.SIZE + form.VALUE_SIZE > 128 ? 1 : 2,
+        ...sizes,
+      },
       maxThreads: block,
     },
   );

@@ -18,12 +18,14 @@ export const WARPS = 4;
 const LARGEST_SIZE = 128;
 
 /**
- * The block copies `count` vectors, `step` apart, to shared rows that are padded against bank conflicts. Those past
- * `last` repeat it, so nothing beyond a row's length is ever read.
+ * The block starts copying `count` vectors, `step` apart, to shared rows from `row` on, which are padded against bank
+ * conflicts. Those past `last` repeat it, so nothing beyond a row's length is ever read.
  */
 export function stage(
   t: Thread,
+  c: { BLOCK: number },
   to: Numbers,
+  row: number,
   from: Numbers,
   first: number,
   step: number,
@@ -32,17 +34,25 @@ export function stage(
   size: number,
 ): void {
   const runs = size >> 3;
-  for (let e = t.i32(t.local.x); e < count * runs; e += t.i32(t.blockSize.x)) {
+  for (let turn = 0; turn < count * runs; turn += c.BLOCK) {
+    const e = turn + t.i32(t.local.x & (c.BLOCK - 1));
     const vector = Math.trunc(e / runs);
     const column = (e % runs) * 8;
-    t.store(to, vector * (size + 8) + column, t.load(from, (first + Math.min(vector, last) * step) * size + column, 8));
+    if (vector < count)
+      t.copy(
+        to,
+        (row + vector) * (size + 8) + column,
+        from,
+        (first + Math.min(vector, last) * step) * size + column,
+        8,
+      );
   }
 }
 
 function attend(
   a: Arguments<'out' | 'logTotals'>,
   t: Thread,
-  c: Shared & { stage: typeof stage; KEYS: number; QUERIES: number },
+  c: Shared & { stage: typeof stage; KEYS: number; QUERIES: number; BLOCK: number },
 ): void {
   const { TYPE, SIZE, VALUE_SIZE, KEYS, QUERIES } = c;
   const qs = t.shared(TYPE, QUERIES * (SIZE + 8));
@@ -63,7 +73,8 @@ function attend(
   const queryStep = c.queryAt(a, t, c, row, head, start + 1) - firstQuery;
   const firstKey = c.keyAt(a, t, c, row, head, 0);
   const keyStep = c.keyAt(a, t, c, row, head, 1) - firstKey;
-  c.stage(t, qs, a.q, firstQuery, queryStep, count - 1, QUERIES, SIZE);
+  c.stage(t, c, qs, 0, a.q, firstQuery, queryStep, count - 1, QUERIES, SIZE);
+  if (end > 0) c.stage(t, c, ks, 0, a.k, firstKey, keyStep, end - 1, KEYS, SIZE);
 
   // A lane has two of the warp's queries, 8 apart, and two neighbouring columns in every 8.
   const top = t.i32(t.warp & 3) * 16;
@@ -73,10 +84,9 @@ function attend(
   const highest = [t.f32(-Infinity), -Infinity];
   const total = t.array('f32', 2);
   for (let from = t.i32(0); from < end; from += KEYS) {
+    // The values arrive while the keys are in use, and the next keys while the values are.
     t.barrier();
-    c.stage(t, ks, a.k, firstKey + from * keyStep, keyStep, end - 1 - from, KEYS, SIZE);
-    c.stage(t, vs, a.v, firstKey + from * keyStep, keyStep, end - 1 - from, KEYS, VALUE_SIZE);
-    t.barrier();
+    c.stage(t, c, vs, 0, a.v, firstKey + from * keyStep, keyStep, end - 1 - from, KEYS, VALUE_SIZE);
     const scores = t.array('f32', KEYS >> 1);
     for (let n = 0; n < KEYS >> 4; n++) {
       const tile = t.tile();
@@ -109,6 +119,9 @@ function attend(
         t.store(weights, (mine + 8 * half) * (KEYS + 8) + 8 * n + left, both);
       }
     }
+    t.barrier();
+    const next = from + KEYS;
+    if (next < end) c.stage(t, c, ks, 0, a.k, firstKey + next * keyStep, keyStep, end - 1 - next, KEYS, SIZE);
     for (let n = 0; n < VALUE_SIZE >> 4; n++) {
       const tile = t.tile();
       for (let e = 0; e < 8; e++) tile[e] = sum[8 * n + e];
@@ -137,7 +150,12 @@ const kernelFor = memoise((form: Form, block: number) =>
   kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, logTotals: 'f32[]' }, attend as never, {
     name: 'tiledAttention',
     helpers: { ...HELPERS, stage },
-    constants: { ...constantsOf(form), QUERIES: 16 * WARPS, KEYS: Math.max(form.SIZE, form.VALUE_SIZE) > 64 ? 32 : 64 },
+    constants: {
+      ...constantsOf(form),
+      BLOCK: block,
+      QUERIES: 16 * WARPS,
+      KEYS: Math.max(form.SIZE, form.VALUE_SIZE) > 64 ? 32 : 64,
+    },
     maxThreads: block,
   }),
 );
