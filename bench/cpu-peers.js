@@ -22,7 +22,7 @@ const folder = resolve(process.argv[2] ?? '');
 if (!process.argv[2] || !PACKAGES.every((name) => existsSync(join(folder, 'node_modules', name)))) {
   console.error(`Install the peers, and name their folder:
   npm install --prefix FOLDER ${PACKAGES.join(' ')}
-  node bench/cpu-peers.js FOLDER`);
+  node bench/cpu-peers.js FOLDER [--no-web-workers]`);
   process.exit(2);
 }
 const require = createRequire(join(folder, 'index.js'));

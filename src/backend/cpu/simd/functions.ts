@@ -3,7 +3,7 @@
 import { SUPPORT } from '../../../kernel/js/support.js';
 import type { Code } from '../wasm/encoding.js';
 import { f32x4, i32x4, v128 } from '../wasm/instructions.js';
-import { times } from '../wasm/procedure.js';
+import { set, times, when } from '../wasm/procedure.js';
 import { bitsOf, type Writer } from './writer.js';
 
 const { add, sub, mul, div, lt } = f32x4;
@@ -53,8 +53,14 @@ const LN2_LOW = Math.LN2 - LN2_HIGH;
 const ROUNDER = 1.5 * 2 ** 23;
 const FRACTION_BITS = 23;
 
+/** By Estrin's scheme, since the time goes in waiting for one result after another. */
 function polynomial(w: Writer, coefficients: readonly number[], x: Code): Code {
-  return coefficients.map((c) => w.real(c)).reduceRight((sum, c) => add(mul(sum, x), c));
+  let terms = coefficients.map((c) => w.real(c));
+  for (let power = x; terms.length > 1; power = w.vector(mul(power, power))) {
+    const pairs = times(Math.ceil(terms.length / 2), (i) => terms.slice(2 * i, 2 * i + 2));
+    terms = pairs.map(([low, high]) => (high ? add(low, mul(high, power)) : low));
+  }
+  return terms[0];
 }
 
 function exp(w: Writer, argument: Code): Code {
@@ -89,26 +95,47 @@ function log(w: Writer, x: Code): Code {
   return v128.or(v128.bitselect(w.real(Number.NEGATIVE_INFINITY), finite, f32x4.eq(x, zero)), lt(x, zero));
 }
 
-/** An odd function, from its value at the size of `x`. */
-function odd(w: Writer, x: Code, of: (size: Code, square: Code) => Code): Code {
-  return v128.or(of(w.vector(f32x4.abs(x)), w.vector(mul(x, x))), v128.and(x, w.real(-0)));
+/** An odd function, from its values at sizes below `limit` and at the rest. The latter are skipped if no lane has one. */
+function odd(
+  w: Writer,
+  x: Code,
+  limit: number,
+  near: (size: Code, square: Code) => Code,
+  far: (size: Code) => Code,
+): Code {
+  const size = w.vector(f32x4.abs(x));
+  const value = w.vector(near(size, w.vector(mul(x, x))));
+  const beyond = w.vector(f32x4.le(w.real(limit), size));
+  w.add(
+    when(
+      i32x4.bitmask(beyond),
+      w.capture(() => w.add(set(value, v128.bitselect(far(size), value, beyond)))),
+    ),
+  );
+  return v128.or(value, v128.and(x, w.real(-0)));
 }
 
 function tanh(w: Writer, x: Code): Code {
-  return odd(w, x, (size, square) => {
-    const near = add(size, mul(mul(size, square), polynomial(w, TANH, square)));
-    const far = sub(w.real(1), div(w.real(2), add(exp(w, w.vector(add(size, size))), w.real(1))));
-    return v128.bitselect(near, far, lt(size, w.real(TANH_NEAR)));
-  });
+  return odd(
+    w,
+    x,
+    TANH_NEAR,
+    (size, square) => add(size, mul(mul(size, square), polynomial(w, TANH, square))),
+    (size) => sub(w.real(1), div(w.real(2), add(exp(w, w.vector(add(size, size))), w.real(1)))),
+  );
 }
 
 function erf(w: Writer, x: Code): Code {
-  return odd(w, x, (size, square) => {
-    const near = add(size, mul(size, polynomial(w, ERF, square)));
-    const past = w.vector(sub(f32x4.pmin(size, w.real(ERF_FAR)), w.real(1)));
-    const far = sub(w.real(1), exp(w, w.vector(polynomial(w, LOG_ERFC, past))));
-    return v128.bitselect(near, far, lt(size, w.real(1)));
-  });
+  return odd(
+    w,
+    x,
+    1,
+    (size, square) => add(size, mul(size, polynomial(w, ERF, square))),
+    (size) => {
+      const past = w.vector(sub(f32x4.pmin(size, w.real(ERF_FAR)), w.real(1)));
+      return sub(w.real(1), exp(w, w.vector(polynomial(w, LOG_ERFC, past))));
+    },
+  );
 }
 
 /** Each reads its argument several times, so that should be a local. */

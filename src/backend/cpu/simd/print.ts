@@ -16,8 +16,9 @@ import { Inexpressible, LANES, type Value, Writer } from './writer.js';
 const word = (w: Writer, at: number): Local => w.invariant('i32', i32.load(w.frame, 4 * at));
 
 function arrayAt(w: Writer, dtype: DType, at: number): ArrayPlace {
-  const length = w.invariant('i32', i32.shrU(word(w, at + 1), Math.log2(DTYPES[dtype].bytes)));
-  const starts = w.invariant('i32', i32.select(i32.sub(length, LANES - 1), 0, i32.gtS(length, LANES - 1)));
+  const bytes = word(w, at + 1);
+  const length = w.opaque(i32.shrU(bytes, Math.log2(DTYPES[dtype].bytes)));
+  const starts = w.opaque(i32.select(i32.sub(length, LANES - 1), 0, i32.gtS(length, LANES - 1)));
   return { dtype, address: word(w, at), length, starts };
 }
 

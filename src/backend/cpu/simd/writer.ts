@@ -1,7 +1,7 @@
 // Collects the code for four neighbouring threads, one in each lane of a vector.
 
 import type { Code } from '../wasm/encoding.js';
-import { i32x4, type Operand, v128 } from '../wasm/instructions.js';
+import { i32, i32x4, type Operand, v128 } from '../wasm/instructions.js';
 import { type Declare, type Local, set } from '../wasm/procedure.js';
 import { FRAME } from './frame.js';
 
@@ -44,6 +44,7 @@ export class Writer {
   readonly prologue: Code[] = [];
   readonly local: Declare;
   readonly #constants = new Map<string, Code>();
+  #slots = 0;
   #code: Code[] = [];
 
   constructor(frame: Code, local: Declare) {
@@ -82,6 +83,13 @@ export class Writer {
     return this.#bind(type, value, this.prologue);
   }
 
+  /** The same for an i32 that is kept in the frame, or V8 would move its computation back into the loops. */
+  opaque(value: Code): Code {
+    const offset = this.#slot();
+    this.prologue.push(i32.store(this.frame, value, offset));
+    return i32.load(this.frame, offset);
+  }
+
   mask(lanes: Code): Mask {
     const vector = this.vector(lanes);
     return { vector, bits: this.scalar(i32x4.bitmask(vector)) };
@@ -91,7 +99,7 @@ export class Writer {
   words(words: readonly number[]): Code {
     let code = this.#constants.get(String(words));
     if (code === undefined) {
-      const offset = 4 * FRAME.constants + 16 * this.#constants.size;
+      const offset = this.#slot();
       this.prologue.push(v128.store(this.frame, v128.words(words), offset));
       code = v128.load(this.frame, offset);
       this.#constants.set(String(words), code);
@@ -110,6 +118,10 @@ export class Writer {
   /** The lanes of a line that holds. */
   spread({ base, step }: Line): Code {
     return step === 0 ? i32x4.splat(base) : i32x4.add(i32x4.splat(base), this.words([0, 1, 2, 3]));
+  }
+
+  #slot(): number {
+    return 4 * FRAME.constants + 16 * this.#slots++;
   }
 
   #bind(type: 'i32' | 'v128', value: Operand, into: Code[]): Local {
