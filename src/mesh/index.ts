@@ -1,0 +1,5 @@
+// The public names of `freshet/mesh`.
+
+export { type Closest, type DistanceOptions, type Grid, signedDistance, signedDistanceGrid } from './distance.js';
+export type { Mesh } from './mesh.js';
+export { MeshTree, type TreeOptions } from './tree.js';

@@ -1,0 +1,148 @@
+// What queries read of a mesh, on the device: its triangles, and as needed a hierarchy and pseudonormals.
+
+import { type DType, type Stream, scope, type Tensor } from '../index.js';
+import { FRAME, type Real } from './kernels/geometry.js';
+import { fitNodes, linkNodes, mortonKeys } from './kernels/hierarchy.js';
+import { listEdges, pairEdges, sumNormals } from './kernels/normals.js';
+import { survey } from './kernels/survey.js';
+import { checkFaces, checkVertices, describeTriangles } from './kernels/triangles.js';
+import { facesOn, type Mesh, verticesOn } from './mesh.js';
+
+/** 'normals' needs the surface of a solid. 'winding' serves any mesh. 'auto' has the device choose. */
+export type Sign = 'auto' | 'normals' | 'winding';
+
+type Arrays<Names extends string> = Readonly<Record<Names, Tensor>>;
+
+/** The files of the kernels say how each array is laid out. */
+export interface Surface {
+  readonly real: Real;
+  readonly vertexCount: number;
+  readonly triangles: Arrays<'faces' | 'order' | 'frames' | 'corners' | 'turns'>;
+  readonly hierarchy: Arrays<'children' | 'slots' | 'boxes' | 'moments'> | undefined;
+  readonly normals: Arrays<'twins' | 'faceNormals' | 'vertexNormals'> | undefined;
+  /** Where the device chooses the sign's method: 1 for winding numbers. */
+  readonly irregular: Tensor | undefined;
+}
+
+const empty = (stream: Stream, dtype: DType, length: number): Tensor => stream.empty(dtype, length).asTensor();
+
+function checkedVertices(stream: Stream, given: Tensor): Tensor {
+  const vertices = empty(stream, given.dtype, given.size);
+  stream.launch(checkVertices(given.dtype as Real), { threads: given.size }, { given, vertices });
+  return vertices.reshape(given.shape);
+}
+
+function link(stream: Stream, vertices: Tensor, faces: Tensor): Arrays<'order' | 'children' | 'slots'> {
+  const leaves = faces.size / 3;
+  const keys = empty(stream, 'i32', leaves);
+  stream.launch(
+    mortonKeys(vertices.dtype as Real),
+    { threads: leaves },
+    { vertices, faces, least: vertices.min(0), most: vertices.max(0), keys },
+  );
+  const { values, indices: order } = keys.sort();
+  const [children, slots] = [empty(stream, 'i32', 2 * (leaves - 1)), empty(stream, 'i32', 2 * leaves - 1)];
+  stream.launch(linkNodes(), { threads: leaves - 1 }, { keys: values, children, slots });
+  return { order, children, slots };
+}
+
+function pair(stream: Stream, faces: Tensor): Tensor {
+  const [table, twins] = [
+    empty(stream, 'i32', 2 ** Math.ceil(Math.log2(2 * faces.size))),
+    empty(stream, 'i32', faces.size),
+  ];
+  stream.fill(table, -1);
+  stream.launch(listEdges(), { threads: faces.size }, { faces, table });
+  stream.launch(pairEdges(), { threads: faces.size }, { faces, table, twins });
+  return twins;
+}
+
+/** Works out all that depends on where the vertices are. */
+function fit(stream: Stream, { real, triangles, hierarchy, normals, irregular }: Surface, vertices: Tensor): void {
+  const { faces, order, frames, corners } = triangles;
+  const leaves = order.size;
+  const each = { threads: leaves, block: 128 };
+  stream.launch(describeTriangles(real), each, { vertices, ...triangles });
+  if (hierarchy) {
+    const { slots, boxes, moments } = hierarchy;
+    stream.launch(fitNodes(real), each, { corners, slots, boxes, moments, visits: stream.zeros('i32', leaves - 1) });
+  }
+  if (normals) {
+    const { faceNormals, vertexNormals } = normals;
+    stream.fill(vertexNormals, 0);
+    stream.launch(sumNormals(real), each, { vertices, faces, faceNormals, vertexNormals });
+  }
+  if (hierarchy && normals && irregular) {
+    const { children, boxes, moments } = hierarchy;
+    const { twins, faceNormals } = normals;
+    stream.fill(irregular, 0);
+    stream.launch(survey(real), each, {
+      frames,
+      corners,
+      faces,
+      order,
+      children,
+      boxes,
+      moments,
+      twins,
+      faceNormals,
+      irregular,
+      leaves,
+    });
+  }
+}
+
+/** Without a tree, 'auto' means the winding number, which is then exact and costs no more than the distance. */
+export function buildSurface(stream: Stream, mesh: Mesh, real: Real, wantsTree: boolean, sign: Sign): Surface {
+  return scope(() => {
+    const given = facesOn(stream, mesh.faces);
+    const vertices = checkedVertices(stream, verticesOn(stream, mesh.vertices, real));
+    const [[leaves], [vertexCount]] = [given.shape, vertices.shape];
+    const faces = empty(stream, 'i32', given.size);
+    stream.launch(checkFaces(given.dtype), { threads: given.size }, { given, count: vertexCount, faces });
+    const linked = wantsTree && leaves > 1 ? scope(() => link(stream, vertices, faces)) : undefined;
+    const reals = (length: number): Tensor => empty(stream, real, length);
+    const order = linked?.order ?? stream.zeros('i32', leaves).asTensor().add(1).cumsum().sub(1);
+    const chooses = sign === 'auto' && linked !== undefined;
+    const surface: Surface = {
+      real,
+      vertexCount,
+      triangles: {
+        faces,
+        order,
+        frames: reals(FRAME * leaves),
+        corners: reals(FRAME * leaves),
+        turns: empty(stream, 'u8', leaves),
+      },
+      hierarchy: linked && {
+        children: linked.children,
+        slots: linked.slots,
+        boxes: reals(6 * linked.children.size),
+        moments: reals(8 * linked.children.size),
+      },
+      normals:
+        chooses || sign === 'normals'
+          ? {
+              twins: scope(() => pair(stream, faces)),
+              faceNormals: reals(3 * leaves),
+              vertexNormals: reals(vertices.size),
+            }
+          : undefined,
+      irregular: chooses ? empty(stream, 'i32', 1) : undefined,
+    };
+    fit(stream, surface, vertices);
+    return surface;
+  });
+}
+
+export function refitSurface(stream: Stream, surface: Surface, given: Mesh['vertices']): void {
+  scope(() => {
+    const vertices = verticesOn(stream, given, surface.real);
+    if (vertices.shape[0] !== surface.vertexCount) {
+      throw new RangeError(
+        `The tree was built over ${surface.vertexCount} vertices, and cannot be fitted to ${vertices.shape[0]}. Build another.`,
+      );
+    }
+    fit(stream, surface, checkedVertices(stream, vertices));
+  });
+}
