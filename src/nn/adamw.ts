@@ -1,6 +1,7 @@
 // Adam with decoupled weight decay, as `torch.optim.AdamW` defines it.
 
 import type { Tensor } from '../index.js';
+import { checkOptions } from './operands.js';
 import { checkSetting, Optimiser, type Update } from './optimiser.js';
 
 export interface AdamWOptions {
@@ -24,6 +25,7 @@ export class AdamW<Parameters> extends Optimiser<Parameters> {
   readonly #steps: Tensor;
 
   constructor(parameters: Parameters, options: AdamWOptions = {}) {
+    checkOptions(options, ['lr', 'betas', 'eps', 'weightDecay'], 'AdamW');
     const { lr = 1e-3, betas = [0.9, 0.999], eps = 1e-8, weightDecay = 0.01 } = options;
     super(parameters, lr);
     this.#betas = [checkSetting('betas[0]', betas[0], 1), checkSetting('betas[1]', betas[1], 1)];

@@ -2,6 +2,7 @@
 
 import { type Random, scope, type Tensor } from '../index.js';
 import { checkPrecision, checkSizes, computing, drawUniform, Layer, type Precision } from './layer.js';
+import { checkOptions } from './operands.js';
 
 type ConvolutionOptions = Omit<NonNullable<Parameters<Tensor['conv2d']>[1]>, 'bias' | 'precision'>;
 
@@ -24,9 +25,11 @@ export class Conv2d extends Layer {
     outputs: number,
     window: number | readonly [number, number],
     random: Random,
-    { bias = true, precision, ...options }: Conv2dOptions = {},
+    given: Conv2dOptions = {},
   ) {
     super();
+    checkOptions(given, ['bias', 'precision', 'stride', 'padding', 'dilation', 'groups', 'channelsLast'], 'Conv2d');
+    const { bias = true, precision, ...options } = given;
     const [rows, columns] = Array.isArray(window) ? window : [window, window];
     const { groups = 1 } = options;
     checkSizes('Conv2d', { inputs, outputs, rows, columns, groups });

@@ -3,6 +3,7 @@
 import { describe } from '../base/errors.js';
 import { type Random, scope, type Tensor } from '../index.js';
 import { checkRandom } from './layer.js';
+import { checkOptions } from './operands.js';
 
 /** Zeroes each element with a chance, and scales up the rest. A compiled function draws anew at each call. */
 export class Dropout {
@@ -17,7 +18,9 @@ export class Dropout {
     this.random = checkRandom('Dropout', random);
   }
 
-  forward(x: Tensor, { training = true }: { training?: boolean } = {}): Tensor {
+  forward(x: Tensor, options: { training?: boolean } = {}): Tensor {
+    checkOptions(options, ['training'], 'Dropout.forward');
+    const { training = true } = options;
     const { chance, random } = this;
     if (!training || chance === 0) return x.on(x.stream);
     return scope(() =>

@@ -3,6 +3,7 @@
 import { describe } from '../base/errors.js';
 import { type Device, mapTensors, scope, type Tensor, tensorsOf } from '../index.js';
 import { Layer } from './layer.js';
+import { checkOptions } from './operands.js';
 import { checkSetting, isTrainable } from './optimiser.js';
 
 export interface LossScalerOptions {
@@ -44,8 +45,10 @@ export class LossScaler extends Layer {
   readonly steady: Tensor;
   readonly growthInterval: number;
 
-  constructor(device: Device, { scale = 65_536, growthInterval = 2000 }: LossScalerOptions = {}) {
+  constructor(device: Device, options: LossScalerOptions = {}) {
     super();
+    checkOptions(options, ['scale', 'growthInterval'], 'LossScaler');
+    const { scale = 65_536, growthInterval = 2000 } = options;
     if (device?.main === undefined) throw new TypeError(`LossScaler takes its device first, not ${describe(device)}.`);
     if (checkSetting('scale', scale, 2 ** 127) === 0) throw new RangeError('A loss scale must be above 0.');
     this.growthInterval = checkSetting('growthInterval', growthInterval, 2 ** 31);

@@ -2,6 +2,7 @@
 
 import { type Random, scope, type Tensor } from '../index.js';
 import { checkPrecision, checkSizes, computing, drawUniform, Layer, type Precision } from './layer.js';
+import { checkOptions } from './operands.js';
 
 export interface LinearOptions {
   /** True by default. */
@@ -17,8 +18,10 @@ export class Linear extends Layer {
   readonly precision: Precision | undefined;
 
   /** The layer lives on the device that `random` came from. */
-  constructor(inputs: number, outputs: number, random: Random, { bias = true, precision }: LinearOptions = {}) {
+  constructor(inputs: number, outputs: number, random: Random, options: LinearOptions = {}) {
     super();
+    checkOptions(options, ['bias', 'precision'], 'Linear');
+    const { bias = true, precision } = options;
     checkSizes('Linear', { inputs, outputs });
     this.precision = checkPrecision(precision);
     this.weight = drawUniform('Linear', random, [outputs, inputs], inputs);
@@ -26,7 +29,9 @@ export class Linear extends Layer {
   }
 
   /** An activation goes into the product's own kernel. */
-  forward(x: Tensor, { activation }: { activation?: 'relu' | 'geluTanh' } = {}): Tensor {
+  forward(x: Tensor, options: { activation?: 'relu' | 'geluTanh' } = {}): Tensor {
+    checkOptions(options, ['activation'], 'Linear.forward');
+    const { activation } = options;
     const { cast, precision } = computing(this.precision);
     return scope(() =>
       cast(x).matmul(cast(this.weight).transpose(), { precision, bias: this.bias && cast(this.bias), activation }),

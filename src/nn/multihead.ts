@@ -5,6 +5,7 @@ import { attention } from './attention/attention.js';
 import type { AttentionOptions } from './attention/describe.js';
 import { checkSizes, computing, Layer } from './layer.js';
 import { Linear, type LinearOptions } from './linear.js';
+import { checkOptions } from './operands.js';
 
 export interface AttendOptions extends Pick<AttentionOptions, 'mask' | 'causal' | 'lengths'> {
   /** What the keys and values are made from: by default x itself. */
@@ -21,13 +22,16 @@ export class MultiheadAttention extends Layer {
 
   constructor(size: number, heads: number, random: Random, options: LinearOptions = {}) {
     super();
+    checkOptions(options, ['bias', 'precision'], 'MultiheadAttention');
     checkSizes('MultiheadAttention', { elements: size, heads });
     if (size % heads !== 0) throw new RangeError(`MultiheadAttention: ${heads} heads do not divide a size of ${size}.`);
     [this.query, this.key, this.value, this.output] = [0, 1, 2, 3].map(() => new Linear(size, size, random, options));
     this.heads = heads;
   }
 
-  forward(x: Tensor, { source = x, ...options }: AttendOptions = {}): Tensor {
+  forward(x: Tensor, given: AttendOptions = {}): Tensor {
+    checkOptions(given, ['source', 'causal', 'mask', 'lengths'], 'MultiheadAttention.forward');
+    const { source = x, ...options } = given;
     return scope(() => {
       // One cast serves all three projections.
       const { precision } = this.query;

@@ -3,7 +3,7 @@
 import { describe } from '../base/errors.js';
 import { type Device, scope, type Tensor } from '../index.js';
 import { checkSizes, Layer } from './layer.js';
-import { showShape } from './operands.js';
+import { checkOptions, showShape } from './operands.js';
 import { checkSetting } from './optimiser.js';
 
 export interface NormOptions {
@@ -30,8 +30,10 @@ export class RMSNorm extends Layer {
   readonly weight: Tensor;
   readonly eps: number;
 
-  constructor(size: number, device: Device, { eps = 1e-5 }: NormOptions = {}) {
+  constructor(size: number, device: Device, options: NormOptions = {}) {
     super();
+    checkOptions(options, ['eps'], 'RMSNorm');
+    const { eps = 1e-5 } = options;
     this.eps = checkSetting('eps', eps);
     this.weight = filled('RMSNorm', device, size, 1);
   }
@@ -47,8 +49,10 @@ export class LayerNorm extends Layer {
   readonly bias: Tensor;
   readonly eps: number;
 
-  constructor(size: number, device: Device, { eps = 1e-5 }: NormOptions = {}) {
+  constructor(size: number, device: Device, options: NormOptions = {}) {
     super();
+    checkOptions(options, ['eps'], 'LayerNorm');
+    const { eps = 1e-5 } = options;
     this.eps = checkSetting('eps', eps);
     this.weight = filled('LayerNorm', device, size, 1);
     this.bias = filled('LayerNorm', device, size, 0);
@@ -70,12 +74,10 @@ export class BatchNorm extends Layer {
   readonly momentum: number;
   readonly channelsLast: boolean;
 
-  constructor(
-    channels: number,
-    device: Device,
-    { eps = 1e-5, momentum = 0.1, channelsLast = false }: BatchNormOptions = {},
-  ) {
+  constructor(channels: number, device: Device, options: BatchNormOptions = {}) {
     super();
+    checkOptions(options, ['eps', 'momentum', 'channelsLast'], 'BatchNorm');
+    const { eps = 1e-5, momentum = 0.1, channelsLast = false } = options;
     this.eps = checkSetting('eps', eps);
     this.momentum = checkSetting('momentum', momentum, 1 + Number.EPSILON);
     this.channelsLast = channelsLast;
@@ -86,7 +88,9 @@ export class BatchNorm extends Layer {
   }
 
   /** In training it uses the batch's statistics, and adds them to the running ones unless they overflowed. Otherwise it uses those. */
-  forward(x: Tensor, { training = true }: { training?: boolean } = {}): Tensor {
+  forward(x: Tensor, options: { training?: boolean } = {}): Tensor {
+    checkOptions(options, ['training'], 'BatchNorm.forward');
+    const { training = true } = options;
     const { eps, momentum, weight } = this;
     const channel = this.channelsLast ? x.shape.length - 1 : 1;
     if (x.shape.length < 2 || x.shape[channel] !== weight.size) {

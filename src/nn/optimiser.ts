@@ -2,6 +2,7 @@
 
 import { isFloat } from '../base/dtype.js';
 import { type DType, scope, type Tensor, tensorsOf } from '../index.js';
+import { checkOptions } from './operands.js';
 
 export function checkSetting(name: string, value: number, below = Number.POSITIVE_INFINITY): number {
   if (typeof value === 'number' && value >= 0 && value < below) return value;
@@ -50,7 +51,9 @@ export abstract class Optimiser<Parameters> {
   }
 
   /** Updates the parameters in place. `gradients` has their structure, as `valueAndGrad` returns it. */
-  step(gradients: Parameters, lr: number | Tensor = this.lr, { when }: StepOptions = {}): void {
+  step(gradients: Parameters, lr: number | Tensor = this.lr, options: StepOptions = {}): void {
+    checkOptions(options, ['when'], 'step');
+    const { when } = options;
     const flat = tensorsOf(gradients);
     // Before any update, so that a mistake leaves the model whole; broadcasting would hide some.
     if (shapesOf(flat) !== this.#shapes) {

@@ -1,5 +1,6 @@
 // Learning-rate schedules. Each gives a number for a step from 0, which a compiled function takes with no new trace.
 
+import { checkOptions } from './operands.js';
 import { checkSetting } from './optimiser.js';
 
 export type Schedule = (step: number) => number;
@@ -15,7 +16,9 @@ export interface DecayOptions {
   readonly final?: number;
 }
 
-function decay({ lr, steps, warmup = 0, final = 0 }: DecayOptions, left: (done: number) => number): Schedule {
+function decay(options: DecayOptions, left: (done: number) => number): Schedule {
+  checkOptions(options, ['lr', 'steps', 'warmup', 'final'], 'A schedule');
+  const { lr, steps, warmup = 0, final = 0 } = options;
   for (const [name, value] of Object.entries({ lr, steps, final })) checkSetting(name, value);
   checkSetting('warmup', warmup, steps + 1);
   return (step) =>
@@ -33,7 +36,9 @@ export function cosineSchedule(options: DecayOptions): Schedule {
 }
 
 /** The rate is multiplied by `factor`, 0.1 by default, after each `every` steps. */
-export function stepSchedule({ lr, every, factor = 0.1 }: { lr: number; every: number; factor?: number }): Schedule {
+export function stepSchedule(options: { lr: number; every: number; factor?: number }): Schedule {
+  checkOptions(options, ['lr', 'every', 'factor'], 'stepSchedule');
+  const { lr, every, factor = 0.1 } = options;
   for (const [name, value] of Object.entries({ lr, every, factor })) checkSetting(name, value);
   if (every < 1) throw new RangeError(`every is ${every}. Give a number of steps, 1 or more.`);
   return (step) => lr * factor ** Math.floor(step / every);

@@ -1,6 +1,7 @@
 // Stochastic gradient descent, as `torch.optim.SGD` defines it.
 
 import type { Tensor } from '../index.js';
+import { checkOptions } from './operands.js';
 import { checkSetting, Optimiser, type Update } from './optimiser.js';
 
 export interface SGDOptions {
@@ -17,7 +18,9 @@ export class SGD<Parameters> extends Optimiser<Parameters> {
   readonly #weightDecay: number;
   readonly #velocities: readonly Tensor[] | undefined;
 
-  constructor(parameters: Parameters, { lr = 1e-3, momentum = 0, weightDecay = 0 }: SGDOptions = {}) {
+  constructor(parameters: Parameters, options: SGDOptions = {}) {
+    checkOptions(options, ['lr', 'momentum', 'weightDecay'], 'SGD');
+    const { lr = 1e-3, momentum = 0, weightDecay = 0 } = options;
     super(parameters, lr);
     this.#momentum = checkSetting('momentum', momentum);
     this.#weightDecay = checkSetting('weightDecay', weightDecay);

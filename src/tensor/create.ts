@@ -3,10 +3,12 @@
 import { checkDType, type DType } from '../base/dtype.js';
 import { dtypeOf, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
+import { scope } from '../runtime/array.js';
 import { checkCount, DeviceBuffer } from '../runtime/buffer.js';
 import { Device } from '../runtime/device.js';
 import { Stream } from '../runtime/stream.js';
 import { layoutOf } from './layout.js';
+import { checkOptions } from './options.js';
 import { Random } from './random.js';
 import { checkShape, MOST_DIMENSIONS, type Shape, showShape, sizeOf } from './strides.js';
 import { applyOn, Tensor } from './tensor.js';
@@ -67,6 +69,7 @@ function asTensor(buffer: DeviceBuffer, given: Shape = [buffer.length]): Tensor 
 
 function tensor(stream: Stream, data: TensorData, options: TensorOptions = {}): Tensor {
   if (Array.isArray(options)) throw new TypeError(`tensor takes its shape as { shape: ${showShape(options)} }.`);
+  checkOptions(options, ['shape', 'dtype'], 'tensor');
   const { elements, shape, natural } = flatten(data);
   const buffer = stream.upload(elements, { dtype: options.dtype ?? natural });
   try {
@@ -83,6 +86,12 @@ export function full(stream: Stream, given: Shape, value: Element, dtype: DType)
   return applyOn(stream, { name: 'full', detail, build: ([number]) => broadcast(cast(number, dtype), shape) }, [
     operand,
   ]);
+}
+
+export function arange(stream: Stream, count: number): Tensor {
+  if (checkCount(count, "arange's count") > 2 ** 31)
+    throw new RangeError(`arange gives i32, so it ends at 2³¹, not ${count}.`);
+  return applyOn(stream, { name: 'arange', detail: `${count}`, build: () => indexAlong([count], 0, 'i32') }, []);
 }
 
 declare module '../runtime/buffer.js' {
@@ -104,9 +113,14 @@ declare module '../runtime/device.js' {
     /** A tensor on the main stream, with a copy of the data: a number, nested arrays, or a typed array. */
     tensor(data: TensorData, options?: TensorOptions): Tensor;
     zeros(shape: Shape, dtype?: DType): Tensor;
+    ones(shape: Shape, dtype?: DType): Tensor;
+    /** The identity matrix. */
+    eye(size: number, dtype?: DType): Tensor;
     full(shape: Shape, value: Element, dtype?: DType): Tensor;
     /** 0, 1, … up to `count` − 1, as i32. */
     arange(count: number): Tensor;
+    /** As Python's `range`. */
+    arange(start: number, end: number, step?: number): Tensor;
     /** A source of random tensors, whose state is on the device. */
     random(seed: number): Random;
   }
@@ -132,10 +146,29 @@ Device.prototype.full = function (shape, value, dtype = 'f32') {
   return full(this.main, shape, value, dtype);
 };
 
-Device.prototype.arange = function (count) {
-  if (checkCount(count, "arange's count") > 2 ** 31)
-    throw new RangeError(`arange gives i32, so it ends at 2³¹, not ${count}.`);
-  return applyOn(this.main, { name: 'arange', detail: `${count}`, build: () => indexAlong([count], 0, 'i32') }, []);
+Device.prototype.ones = function (shape, dtype = 'f32') {
+  return full(this.main, shape, 1, dtype);
+};
+
+Device.prototype.eye = function (size, dtype = 'f32') {
+  return scope(() => {
+    const places = arange(this.main, checkCount(size, "eye's size"));
+    return places.reshape([size, 1]).eq(places).cast(dtype);
+  });
+};
+
+Device.prototype.arange = function (start: number, end?: number, step: number = 1) {
+  if (end === undefined) return arange(this.main, start);
+  if (![start, end, step].every((one) => typeof one === 'number' && (one | 0) === one) || step === 0) {
+    throw new RangeError(
+      `arange takes a start, an end and a step other than zero that i32 can hold, not ${[start, end, step].map((one) => describe(one)).join(', ')}.`,
+    );
+  }
+  return scope(() =>
+    arange(this.main, Math.max(0, Math.ceil((end - start) / step)))
+      .mul(step)
+      .add(start),
+  );
 };
 
 Device.prototype.random = function (seed) {

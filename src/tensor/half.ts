@@ -5,7 +5,9 @@ import { describe } from '../base/errors.js';
 import { scope } from '../runtime/array.js';
 import { refusePromise } from '../runtime/tree.js';
 import { whileLoop } from './control.js';
+import { arange, full } from './create.js';
 import { tensorScatter } from './ops/tensor-scatter.js';
+import { checkOptions } from './options.js';
 import { showShape } from './strides.js';
 import { Tape, tapes, tensorsIn, withTape } from './tape.js';
 import { Tensor } from './tensor.js';
@@ -51,7 +53,7 @@ function attempt(fn: (x: Tensor) => Tensor, x: Tensor): Tried {
       if (result.dtype === 'f16' && !seen.has(result.storage)) seen.set(result.storage, result);
     }
     const flags = [...seen.values()].filter(({ size }) => size > 0).map((result) => outOfRange(result, rows));
-    return { value: value.cast('f32'), redone: flags.reduce((a, b) => a.or(b), x.device.zeros([rows], 'bool')) };
+    return { value: value.cast('f32'), redone: flags.reduce((a, b) => a.or(b), full(x.stream, [rows], 0, 'bool')) };
   } finally {
     for (const tensor of tape.entries.flatMap(tensorsIn)) tensor.free();
   }
@@ -61,11 +63,9 @@ function attempt(fn: (x: Tensor) => Tensor, x: Tensor): Tried {
  * Gives `fn(x)`, where `fn` treats each row of x apart, keeps the rows along the first axis, and computes in the type that
  * it is given. Rows in which any f16 result overflowed or underflowed are done again in f32, `rowsAtOnce` at a time.
  */
-export function tryInHalf(
-  fn: (x: Tensor) => Tensor,
-  x: Tensor,
-  { rowsAtOnce = 32 }: { rowsAtOnce?: number } = {},
-): Tried {
+export function tryInHalf(fn: (x: Tensor) => Tensor, x: Tensor, options: { rowsAtOnce?: number } = {}): Tried {
+  checkOptions(options, ['rowsAtOnce'], 'tryInHalf');
+  const { rowsAtOnce = 32 } = options;
   if (typeof fn !== 'function' || !(x instanceof Tensor) || !isFloat(x.dtype) || x.shape.length === 0) {
     throw new TypeError('tryInHalf takes a function, and then a tensor of floats with at least one axis.');
   }
@@ -80,11 +80,11 @@ export function tryInHalf(
     const [order, count] = [redone.argsort(0, { descending: true }), redone.sum()];
     const again = x.stream.zeros('f32', ((rows + each) * value.size) / rows).asTensor([1, rows + each, ...row]);
     const redoSome = (done: Tensor): Tensor => {
-      const chosen = order.gather(x.device.arange(each).add(done).minimum(count.sub(1)));
+      const chosen = order.gather(arange(x.stream, each).add(done).minimum(count.sub(1)));
       tensorScatter(again, resultOf(fn(x.gather(chosen).cast('f32')), each).unsqueeze(0), done, { axis: 1 });
       return done.add(each);
     };
-    whileLoop((done) => done.lt(count), redoSome, x.device.zeros([1], 'i32').on(x.stream));
+    whileLoop((done) => done.lt(count), redoSome, full(x.stream, [1], 0, 'i32'));
     const placed = again.squeeze(0).gather(redone.cumsum().sub(1).maximum(0));
     return { value: redone.reshape([rows, ...row.map(() => 1)]).where(placed, value), redone };
   });

@@ -113,6 +113,7 @@ export const OPERATORS = {
   log1p: call('Math.log1p'),
   expm1: call('Math.expm1'),
   log2: call('Math.log2'),
+  log10: call('Math.log10'),
   tan: call('Math.tan'),
   asin: call('Math.asin'),
   acos: call('Math.acos'),

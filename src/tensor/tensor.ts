@@ -8,6 +8,7 @@ import { Stream } from '../runtime/stream.js';
 import type { ReadOptions } from '../runtime/transfer.js';
 import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { type Layout, layoutOf } from './layout.js';
+import { checkOptions } from './options.js';
 import type { Gradient, Operand, Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
 import {
@@ -179,6 +180,7 @@ export class Tensor extends DeviceArray {
 
   /** Real division, unless `rounding` asks for a whole quotient, which is exact for integers and keeps their type. */
   div(other: Operand, options?: { rounding?: 'floor' | 'trunc' }): Tensor {
+    if (options !== undefined) checkOptions(options, ['rounding'], 'div');
     const rounding = options?.rounding;
     if (rounding === undefined) return applyOn(this.stream, ELEMENTWISE.div, [this, other]);
     if (rounding !== 'floor' && rounding !== 'trunc')

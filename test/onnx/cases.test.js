@@ -19,13 +19,13 @@ function tensorOf(gpu, { dtype, shape, data }) {
   return gpu.tensor(data.map(dtype === 'i64' ? BigInt : Number), { dtype, shape });
 }
 
-/** ONNX's relative tolerance. Its absolute one is below the rounding of sums whose terms cancel. */
+/** ONNX's relative tolerance, or two of bf16's steps. Its absolute one is below the rounding of sums whose terms cancel. */
 async function compare(found, { name, dtype, shape, data }) {
   // Positions are i32 here, and i64 in ONNX.
   assert.deepEqual([found.dtype === 'i32' && dtype === 'i64' ? dtype : found.dtype, found.shape], [dtype, shape], name);
   const values = Array.from(await found.read(), Number);
   for (const [i, expected] of data.map(Number).entries()) {
-    const allowed = dtype[0] === 'f' ? 1e-3 * Math.abs(expected) + 1e-6 : 0;
+    const allowed = dtype[0] === 'f' ? (dtype === 'bf16' ? 2 ** -6 : 1e-3) * Math.abs(expected) + 1e-6 : 0;
     if (Object.is(values[i], expected) || Math.abs(values[i] - expected) <= allowed) continue;
     assert.fail(`${name}[${i}] is ${values[i]}, not ${expected}.`);
   }

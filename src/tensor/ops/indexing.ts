@@ -1,23 +1,25 @@
 // Tensor methods that read and write by index. An index out of range is a fault.
 
-import type { DType } from '../../base/dtype.js';
+import { type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { scope } from '../../runtime/array.js';
-import { full } from '../create.js';
+import { arange, full } from '../create.js';
+import { checkOptions } from '../options.js';
 import type { Operand } from '../primitive.js';
 import { combineInto, GATHER, type Indexing, pick } from '../primitives/indexing.js';
 import { ONE_HOT } from '../primitives/softmax.js';
 import { broadcastsTo, checkAxis, showShape } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
+import { accumulatorOf } from '../value.js';
 
 export interface ScatterOptions {
   /** How updates join what is there. Without it they replace it, and of several for one place the last wins. */
-  reduce?: 'add' | 'mul' | 'max' | 'min';
+  reduce?: 'add' | 'mul' | 'max' | 'min' | 'mean';
 }
 
 /** 0, 1, … along one axis of a tensor with this many. */
-function countAlong({ device }: Tensor, rank: number, axis: number, count: number): Tensor {
-  return device.arange(count).reshape(Array.from({ length: rank }, (_, i) => (i === axis ? count : 1)));
+function countAlong({ stream }: Tensor, rank: number, axis: number, count: number): Tensor {
+  return arange(stream, count).reshape(Array.from({ length: rank }, (_, i) => (i === axis ? count : 1)));
 }
 
 /** The same along `axis`, and as long as x along the others. */
@@ -42,9 +44,25 @@ function multiply(x: Tensor, indices: Tensor, updates: Tensor, { axis }: Indexin
   return x.mul(grown(hit.where(updates.unsqueeze(axis), 1).prod(axis + 1), x, axis, 1)).cast(x.dtype);
 }
 
+/** What was there counts as one of the values, and integers round down, as in PyTorch. */
+function average(x: Tensor, indices: Tensor, updates: Tensor, indexing: Indexing): Tensor {
+  const sumOf = (values: Tensor): Tensor => values.apply(combineInto(indexing, x.shape, 'sum'), indices);
+  const wide = accumulatorOf(x.dtype);
+  const counts = sumOf(full(x.stream, indices.shape, 1, wide)).add(1);
+  return sumOf(updates.cast(wide))
+    .add(x)
+    .div(counts, isFloat(wide) ? {} : { rounding: 'floor' })
+    .cast(x.dtype);
+}
+
 class IndexingOps {
   /** The rows that `indices` names, as an embedding does. A negative index is a fault too. */
-  gather(this: Tensor, indices: Tensor): Tensor {
+  gather(this: Tensor, indices: Tensor, extra?: never): Tensor {
+    // A number is a valid operand, so PyTorch's call would give that row.
+    if (extra !== undefined)
+      throw new TypeError(
+        "gather takes only the ids of rows. PyTorch's gather(axis, indices) is takeAlong(indices, axis).",
+      );
     return this.apply(GATHER, indices);
   }
 
@@ -62,7 +80,9 @@ class IndexingOps {
   }
 
   /** A copy with `updates` at the places that `takeAlong` would read. */
-  scatter(this: Tensor, indices: Tensor, updates: Operand, axis = -1, { reduce }: ScatterOptions = {}): Tensor {
+  scatter(this: Tensor, indices: Tensor, updates: Operand, axis = -1, options: ScatterOptions = {}): Tensor {
+    checkOptions(options, ['reduce'], 'scatter');
+    const { reduce } = options;
     const indexing = { op: 'scatter', axis: checkAxis(axis, this.shape, 'scatter'), picks: 'elements' } as const;
     if (!(indices instanceof Tensor))
       throw new TypeError(`scatter takes a tensor of indices first, not ${describe(indices)}.`);
@@ -71,8 +91,8 @@ class IndexingOps {
         `scatter: updates of shape ${showShape(updates.shape)} do not broadcast to the indices' ${showShape(indices.shape)}.`,
       );
     }
-    if (reduce !== undefined && !['add', 'mul', 'max', 'min'].includes(reduce)) {
-      throw new RangeError(`scatter: reduce is 'add', 'mul', 'max' or 'min', not ${describe(reduce)}.`);
+    if (reduce !== undefined && !['add', 'mul', 'max', 'min', 'mean'].includes(reduce)) {
+      throw new RangeError(`scatter: reduce is 'add', 'mul', 'max', 'min' or 'mean', not ${describe(reduce)}.`);
     }
     if (indices.size === 0) return this.copy();
     return scope(() => {
@@ -80,13 +100,19 @@ class IndexingOps {
       const each = (given.dtype === this.dtype ? given : given.cast(this.dtype)).broadcastTo(indices.shape);
       if (reduce === undefined) return replace(this, indices, each, indexing);
       if (reduce === 'mul') return multiply(this, indices, each, indexing);
+      if (reduce === 'mean') return average(this, indices, each, indexing);
       const combined = each.apply(combineInto(indexing, this.shape, reduce === 'add' ? 'sum' : reduce), indices);
-      return this[reduce === 'add' ? reduce : (`${reduce}imum` as const)](combined);
+      const joined = this[reduce === 'add' ? reduce : (`${reduce}imum` as const)](combined);
+      return joined.dtype === this.dtype ? joined : joined.cast(this.dtype);
     });
   }
 
   /** A new last axis of `classes` elements, with one at each of these integers and zero elsewhere. */
   oneHot(this: Tensor, classes: number, dtype: DType = 'f32'): Tensor {
+    if (!Number.isSafeInteger(classes) || classes < 1)
+      throw new RangeError(`oneHot takes the number of classes, 1 or more, not ${describe(classes)}.`);
+    if (isFloat(this.dtype) || this.dtype === 'bool')
+      throw new TypeError(`oneHot needs integers, not ${this.dtype}. Use cast('i32').`);
     return scope(() =>
       full(this.stream, [], 0, dtype)
         .broadcastTo([...this.shape, classes])

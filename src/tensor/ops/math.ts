@@ -2,10 +2,12 @@
 
 import { describe } from '../../base/errors.js';
 import { scope } from '../../runtime/array.js';
+import { checkOptions } from '../options.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { ELEMENTWISE } from '../primitives/elementwise.js';
 import { normalise } from '../primitives/normalising.js';
 import { checkAxes } from '../primitives/reductions.js';
+import { floating } from '../promotion.js';
 import { broadcastsTo, showShape } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
 import { constant } from '../value.js';
@@ -25,6 +27,7 @@ export interface LayerNormOptions extends RmsNormOptions {
 
 function normalised(x: Tensor, name: string, centred: boolean, options: LayerNormOptions): Tensor {
   if (options instanceof Tensor) throw new TypeError(`${name} takes its tensors by name, as in { scale }.`);
+  checkOptions(options, ['scale', ...(centred ? ['shift'] : []), 'axis', 'epsilon'], name);
   const { scale, shift, axis = -1, epsilon = 1e-5 } = options;
   if (!(epsilon >= 0 && Number.isFinite(epsilon))) {
     throw new RangeError(`${name}: epsilon must be a number, zero or more, not ${describe(epsilon)}.`);
@@ -100,6 +103,10 @@ class MathOps {
     return this.apply(ELEMENTWISE.log2);
   }
 
+  log10(this: Tensor): Tensor {
+    return this.apply(ELEMENTWISE.log10);
+  }
+
   sign(this: Tensor): Tensor {
     return this.apply(ELEMENTWISE.sign);
   }
@@ -117,7 +124,9 @@ class MathOps {
   }
 
   /** Halves go to the even neighbour. */
-  round(this: Tensor): Tensor {
+  round(this: Tensor, decimals?: never): Tensor {
+    if (decimals !== undefined)
+      throw new TypeError('round takes no decimals. For two, use x.mul(100).round().div(100).');
     return this.apply(ELEMENTWISE.round);
   }
 
@@ -160,11 +169,25 @@ class MathOps {
   }
 
   /** Either bound may be left out. The gradient passes where x is within both, ends included. */
-  clamp(this: Tensor, least?: Operand, most?: Operand): Tensor {
+  clamp(this: Tensor, least?: Operand | null, most?: Operand | null): Tensor {
     return scope(() => {
-      const raised = least === undefined ? this : this.lt(least).where(least, this);
-      return most === undefined ? (raised === this ? this.copy() : raised) : raised.gt(most).where(most, raised);
+      const raised = least === undefined || least === null ? this : this.lt(least).where(least, this);
+      return most === undefined || most === null
+        ? raised === this
+          ? this.copy()
+          : raised
+        : raised.gt(most).where(most, raised);
     });
+  }
+
+  /** `value` where the bool mask is true, and this elsewhere. */
+  maskedFill(this: Tensor, mask: Tensor, value: Operand): Tensor {
+    if (!(mask instanceof Tensor)) throw new TypeError(`maskedFill takes a bool tensor first, not ${describe(mask)}.`);
+    return mask.where(value, this);
+  }
+
+  logSigmoid(this: Tensor): Tensor {
+    return scope(() => this.cast(floating(this.dtype)).neg().softplus().neg());
   }
 
   leakyRelu(this: Tensor, slope = 0.01): Tensor {
@@ -184,7 +207,9 @@ class MathOps {
     return this.apply(ELEMENTWISE.silu);
   }
 
-  gelu(this: Tensor, { approximate = 'none' }: { approximate?: 'none' | 'tanh' } = {}): Tensor {
+  gelu(this: Tensor, options: { approximate?: 'none' | 'tanh' } = {}): Tensor {
+    checkOptions(options, ['approximate'], 'gelu');
+    const { approximate = 'none' } = options;
     if (approximate !== 'none' && approximate !== 'tanh') {
       throw new RangeError(`gelu: approximate is 'none' or 'tanh', not ${describe(approximate)}.`);
     }

@@ -2,6 +2,7 @@
 
 import { describe } from '../../base/errors.js';
 import { scope } from '../../runtime/array.js';
+import { checkOptions } from '../options.js';
 import { MATMUL } from '../primitives/matmul.js';
 import { sameNumbers, showShape } from '../strides.js';
 import { tapes } from '../tape.js';
@@ -16,6 +17,7 @@ export interface MatmulOptions {
   activation?: 'relu' | 'geluTanh';
 }
 
+const OPTIONS = ['precision', 'bias', 'activation'];
 const PLAIN = { f32: MATMUL(false), tf32: MATMUL(true) } as const;
 
 function ofMatrices(a: Tensor, b: Tensor, { precision = 'f32', bias, activation }: MatmulOptions): Tensor {
@@ -48,6 +50,7 @@ class MatmulOps {
       throw new TypeError(`matmul takes tensors with at least one axis, not ${showShape(this.shape)} and ${shown}.`);
     }
     const [row, column] = [this.shape.length === 1, other.shape.length === 1];
+    checkOptions(options, OPTIONS, 'matmul');
     check(options, column ? 1 : other.shape[other.shape.length - 1]);
     if (!row && !column) return ofMatrices(this, other, options);
     return scope(() => {

@@ -4,6 +4,7 @@ import { isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { scope } from '../../runtime/array.js';
 import { customOp } from '../custom.js';
+import { checkOptions } from '../options.js';
 import { scan } from '../primitives/scan.js';
 import { sortRows } from '../primitives/sorting.js';
 import { checkAxis, sizeOf } from '../strides.js';
@@ -35,7 +36,9 @@ class OrderingOps {
   }
 
   /** The i32 indices that would sort an axis. Equal elements keep their order, and NaN counts as the largest. */
-  argsort(this: Tensor, axis = -1, { descending = false }: { descending?: boolean } = {}): Tensor {
+  argsort(this: Tensor, axis = -1, options: { descending?: boolean } = {}): Tensor {
+    checkOptions(options, ['descending'], 'sort');
+    const { descending = false } = options;
     checkAxis(axis, this.shape, 'sort');
     return withoutTapes(() =>
       scope(() => {
@@ -52,7 +55,9 @@ class OrderingOps {
   }
 
   /** The k largest along an axis, in order, or with `largest: false` the smallest. Of equal ones, the earlier comes first. */
-  topK(this: Tensor, k: number, axis = -1, { largest = true }: { largest?: boolean } = {}): Sorted {
+  topK(this: Tensor, k: number, axis = -1, options: { largest?: boolean } = {}): Sorted {
+    checkOptions(options, ['largest'], 'topK');
+    const { largest = true } = options;
     const size = this.shape[checkAxis(axis, this.shape, 'topK')];
     if (!Number.isInteger(k) || k < 0 || k > size)
       throw new RangeError(`topK: k must be from 0 to ${size}, not ${describe(k)}.`);

@@ -2,6 +2,8 @@
 
 import { describe } from '../../base/errors.js';
 import { scope } from '../../runtime/array.js';
+import { full } from '../create.js';
+import { checkOptions } from '../options.js';
 import { poolWindows, type Sliding, windowsOf } from '../primitives/windows.js';
 import { floating } from '../promotion.js';
 import { showShape } from '../strides.js';
@@ -26,6 +28,8 @@ export interface AveragePoolOptions extends PoolOptions {
   /** Whether padding counts among the elements averaged. True by default. */
   countPadding?: boolean;
 }
+
+const OPTIONS = ['stride', 'padding', 'dilation', 'ceil', 'channelsLast'];
 
 interface Plan {
   readonly axis: number;
@@ -92,17 +96,19 @@ function divisorOf(x: Tensor, plan: Plan, countPadding: boolean): Tensor | numbe
   if (overhangs.every((one) => one <= 0) && (countPadding || paddings.every((one) => one === 0)))
     return slidings[0].size * slidings[1].size;
   const shape = x.shape.slice(axis).map((size, i) => (i > 1 ? 1 : size + (countPadding ? 2 * paddings[i] : 0)));
-  return pool('sum', x.device.full(shape, 1), { ...plan, axis: 0, paddings: countPadding ? [0, 0] : paddings });
+  return pool('sum', full(x.stream, shape, 1, 'f32'), { ...plan, axis: 0, paddings: countPadding ? [0, 0] : paddings });
 }
 
 class PoolingOps {
   /** The largest of each window. The first of equal ones gets the gradient. */
   maxPool2d(this: Tensor, window: Sizes, options: PoolOptions = {}): Tensor {
+    checkOptions(options, OPTIONS, 'maxPool2d');
     const plan = planOf('maxPool2d', this, window, options);
     return scope(() => pool('max', this, plan));
   }
 
   avgPool2d(this: Tensor, window: Sizes, options: AveragePoolOptions = {}): Tensor {
+    checkOptions(options, [...OPTIONS, 'countPadding'], 'avgPool2d');
     const plan = planOf('avgPool2d', this, window, options);
     return scope(() => {
       const mean = pool('sum', this, plan).div(divisorOf(this, plan, options.countPadding ?? true));

@@ -1,6 +1,8 @@
 // Tensor methods that reduce along axes.
 
 import { describe } from '../../base/errors.js';
+import { scope } from '../../runtime/array.js';
+import { checkOptions } from '../options.js';
 import {
   type Axis,
   checkAxes,
@@ -15,6 +17,7 @@ import {
 } from '../primitives/reductions.js';
 import { CROSS_ENTROPY, logSoftmax, softmax } from '../primitives/softmax.js';
 import { checkAxis } from '../strides.js';
+import { tapes } from '../tape.js';
 import { addMethods, type Tensor } from '../tensor.js';
 
 export interface ReduceOptions {
@@ -27,8 +30,30 @@ export interface VarianceOptions extends ReduceOptions {
   correction?: number;
 }
 
+const REDUCE_OPTIONS = ['keepDims'];
+
+function keeps(options: ReduceOptions | undefined, op: string): boolean {
+  checkOptions(options, REDUCE_OPTIONS, op);
+  return Boolean(options?.keepDims);
+}
+
+/** The gradient at zero is taken as zero, as in PyTorch, where the root's own would give NaN. */
+function rootOf(squares: Tensor): Tensor {
+  if (tapes.length === 0) return squares.sqrt();
+  const zero = squares.eq(0);
+  return zero.where(0, zero.where(1, squares).sqrt());
+}
+
+/** Squares are summed in at least 32 bits, since they leave f16's range long before their root does. */
+function rootOfSquares(x: Tensor, squares: (wide: Tensor) => Tensor): Tensor {
+  return scope(() => {
+    const root = rootOf(squares(x.dtype === 'f64' || x.dtype === 'f32' ? x : x.cast('f32')));
+    return x.dtype === 'f16' || x.dtype === 'bf16' ? root.cast(x.dtype) : root;
+  });
+}
+
 function place(x: Tensor, of: 'max' | 'min', axis: number | undefined, options: ReduceOptions | undefined): Tensor {
-  const keepDims = Boolean(options?.keepDims);
+  const keepDims = keeps(options, `arg${of}`);
   if (axis !== undefined) return x.apply(placeOf(of, checkAxis(axis, x.shape, `arg${of}`), keepDims));
   const index = x.reshape([x.size]).useOnce((flat) => place(flat, of, 0, undefined));
   return keepDims ? index.useOnce((one) => one.reshape(x.shape.map(() => 1))) : index;
@@ -37,45 +62,53 @@ function place(x: Tensor, of: 'max' | 'min', axis: number | undefined, options: 
 class ReductionOps {
   /** With no axis, over all of them. Integers of under 32 bits, and bools, add up as i32. */
   sum(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(sum(checkAxes(axis, this.shape, 'sum'), Boolean(options?.keepDims)));
+    return this.apply(sum(checkAxes(axis, this.shape, 'sum'), keeps(options, 'sum')));
   }
 
   prod(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(product(checkAxes(axis, this.shape, 'prod'), Boolean(options?.keepDims)));
+    return this.apply(product(checkAxes(axis, this.shape, 'prod'), keeps(options, 'prod')));
   }
 
   mean(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(mean(checkAxes(axis, this.shape, 'mean'), Boolean(options?.keepDims)));
+    return this.apply(mean(checkAxes(axis, this.shape, 'mean'), keeps(options, 'mean')));
   }
 
   max(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(extreme('max', checkAxes(axis, this.shape, 'max'), Boolean(options?.keepDims)));
+    return this.apply(extreme('max', checkAxes(axis, this.shape, 'max'), keeps(options, 'max')));
   }
 
   min(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(extreme('min', checkAxes(axis, this.shape, 'min'), Boolean(options?.keepDims)));
+    return this.apply(extreme('min', checkAxes(axis, this.shape, 'min'), keeps(options, 'min')));
   }
 
   any(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(quantifier('any', checkAxes(axis, this.shape, 'any'), Boolean(options?.keepDims)));
+    return this.apply(quantifier('any', checkAxes(axis, this.shape, 'any'), keeps(options, 'any')));
   }
 
   all(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(quantifier('all', checkAxes(axis, this.shape, 'all'), Boolean(options?.keepDims)));
+    return this.apply(quantifier('all', checkAxes(axis, this.shape, 'all'), keeps(options, 'all')));
   }
 
-  variance(this: Tensor, axis?: Axis, { keepDims = false, correction = 1 }: VarianceOptions = {}): Tensor {
+  variance(this: Tensor, axis?: Axis, options: VarianceOptions = {}): Tensor {
+    checkOptions(options, ['keepDims', 'correction'], 'variance');
+    const { keepDims = false, correction = 1 } = options;
     if (!Number.isFinite(correction))
       throw new RangeError(`variance: the correction must be a number, not ${describe(correction)}.`);
     return this.apply(variance(checkAxes(axis, this.shape, 'variance'), Boolean(keepDims), correction));
   }
 
   std(this: Tensor, axis?: Axis, options?: VarianceOptions): Tensor {
-    return this.variance(axis, options).useOnce((squared) => squared.sqrt());
+    return rootOfSquares(this, (x) => x.variance(axis, options));
+  }
+
+  /** The Euclidean length. */
+  norm(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
+    const [axes, keepDims] = [checkAxes(axis, this.shape, 'norm'), keeps(options, 'norm')];
+    return rootOfSquares(this, (x) => x.square().sum(axes, { keepDims }));
   }
 
   logSumExp(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(logSumExp(checkAxes(axis, this.shape, 'logSumExp'), Boolean(options?.keepDims)));
+    return this.apply(logSumExp(checkAxes(axis, this.shape, 'logSumExp'), keeps(options, 'logSumExp')));
   }
 
   /** The i32 index of the first largest element along an axis; with none, in the flattened tensor. */
@@ -96,7 +129,9 @@ class ReductionOps {
   }
 
   /** The mean loss of these logits, whose last axis is the classes, against integer labels. */
-  crossEntropy(this: Tensor, labels: Tensor): Tensor {
+  crossEntropy(this: Tensor, labels: Tensor, options?: never): Tensor {
+    if (options !== undefined)
+      throw new TypeError('The method crossEntropy has no options. The function of that name in freshet/nn has.');
     return this.apply(CROSS_ENTROPY, labels);
   }
 }

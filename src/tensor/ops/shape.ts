@@ -2,7 +2,9 @@
 
 import { describe } from '../../base/errors.js';
 import { scope } from '../../runtime/array.js';
+import { arange } from '../create.js';
 import { layoutOf } from '../layout.js';
+import { checkOptions } from '../options.js';
 import type { Operand } from '../primitive.js';
 import { flip, join, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
 import { checkAxis, checkShape, sameNumbers, showShape, sizeOf } from '../strides.js';
@@ -32,9 +34,9 @@ export interface PadOptions {
 }
 
 /** Each element's column less its row. */
-function diagonalsOf({ shape, device }: Tensor, op: string): Tensor {
+function diagonalsOf({ shape, stream }: Tensor, op: string): Tensor {
   const rows = shape[checkAxis(-2, shape, op)];
-  return device.arange(shape[shape.length - 1]).sub(device.arange(rows).reshape([rows, 1]));
+  return arange(stream, shape[shape.length - 1]).sub(arange(stream, rows).reshape([rows, 1]));
 }
 
 class ShapeOps {
@@ -106,10 +108,12 @@ class ShapeOps {
     return this.reshape(this.shape.toSpliced(checkAxis(axis, [...this.shape, 1], 'unsqueeze'), 0, 1));
   }
 
-  /** Merges the axes from this one on. */
-  flatten(this: Tensor, from = 0): Tensor {
-    const axis = this.shape.length === 0 ? 0 : checkAxis(from, this.shape, 'flatten');
-    return this.reshape([...this.shape.slice(0, axis), sizeOf(this.shape.slice(axis))]);
+  /** Merges the axes from one to another, both included. */
+  flatten(this: Tensor, from = 0, to = -1): Tensor {
+    const shape = this.shape.length === 0 ? [1] : this.shape;
+    const [first, last] = [from, to].map((axis) => checkAxis(axis, shape, 'flatten'));
+    if (first > last) throw new RangeError(`flatten: axis ${from} comes after axis ${to} of ${showShape(shape)}.`);
+    return this.reshape(shape.toSpliced(first, last - first + 1, sizeOf(shape.slice(first, last + 1))));
   }
 
   /** Repeats the whole so many times along each of the last axes. */
@@ -143,11 +147,9 @@ class ShapeOps {
   }
 
   /** `widths` has [before, after] for each of the last axes. A negative width cuts instead. */
-  pad(
-    this: Tensor,
-    widths: readonly (readonly [number, number])[],
-    { mode = 'constant', value = 0 }: PadOptions = {},
-  ): Tensor {
+  pad(this: Tensor, widths: readonly (readonly [number, number])[], options: PadOptions = {}): Tensor {
+    checkOptions(options, ['mode', 'value'], 'pad');
+    const { mode = 'constant', value = 0 } = options;
     const { shape } = this;
     if (
       !Array.isArray(widths) ||
@@ -163,6 +165,10 @@ class ShapeOps {
     const padOne = (given: Tensor, [first, second]: readonly number[], i: number): Tensor => {
       const axis = shape.length - widths.length + i;
       const [start, end] = [Math.max(0, -first), shape[axis] - Math.max(0, -second)];
+      // A cut may reach into the padding of the other side.
+      const left = shape[axis] + first + second;
+      if (start > end && mode === 'constant' && left >= 0)
+        return given.slice(axis, 0, 0).apply(padWith(axis, 0, left), value);
       if (start > end)
         throw new RangeError(`pad: [${first}, ${second}] cuts more than the ${shape[axis]} elements of axis ${axis}.`);
       const [x, before, after] = [given.slice(axis, start, end), Math.max(0, first), Math.max(0, second)];

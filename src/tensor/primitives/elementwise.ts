@@ -197,6 +197,7 @@ export const ELEMENTWISE = {
   log1p: unary('log1p', floating, (grad, x) => grad.div(widened(x).add(1))),
   expm1: unary('expm1', floating, (grad, x) => grad.mul(x.exp())),
   log2: unary('log2', floating, (grad, x) => grad.div(x).mul(Math.LOG2E)),
+  log10: unary('log10', floating, (grad, x) => grad.div(x).mul(Math.LOG10E)),
   tan: unary('tan', floating, (grad, _, y) => grad.mul(widened(y).square().add(1))),
   asin: unary('asin', floating, (grad, x) => grad.mul(widened(x).square().neg().add(1).rsqrt())),
   acos: unary('acos', floating, (grad, x) => grad.mul(widened(x).square().neg().add(1).rsqrt()).neg()),

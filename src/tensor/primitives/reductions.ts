@@ -143,9 +143,15 @@ export function product(axes: readonly number[], keepDims: boolean): Primitive {
       const zero = x.eq(0);
       const rest = zero.where(1, x);
       const otherZeros = zero.sum(axes, { keepDims: true }).sub(zero);
-      return grad
-        .reshape(keptShape(x.shape, axes))
-        .mul(otherZeros.gt(0).where(0, rest.prod(axes, { keepDims: true }).div(rest)));
+      const others = rest.prod(axes, { keepDims: true }).div(rest);
+      // A lone other zero stays a factor, since the second derivative by it is not zero.
+      const zeros = zero.where(x, 0);
+      const lone = otherZeros
+        .eq(1)
+        .and(others.isFinite())
+        .where(others, 0)
+        .mul(zeros.sum(axes, { keepDims: true }).sub(zeros));
+      return grad.reshape(keptShape(x.shape, axes)).mul(otherZeros.gt(0).where(lone, others));
     },
   };
 }

@@ -1,0 +1,126 @@
+// What a user of PyTorch would try first: its spellings, its small ops, and its gradients at awkward points.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { open, tryInHalf, valueAndGrad } from 'freshet';
+import * as nn from 'freshet/nn';
+
+const gpu = await open('cpu');
+const gradientOf = (fn) => (x) => valueAndGrad(fn)(x)[1];
+
+test('an option that is misspelt, or given by position, throws', () => {
+  const [x, labels, random] = [gpu.ones([2, 2]), gpu.arange(2), gpu.random(1)];
+  const linear = new nn.Linear(2, 2, random);
+  for (const call of [
+    (options) => gpu.tensor([1], options),
+    (options) => x.sum(1, options),
+    (options) => x.std(1, options),
+    (options) => x.argmax(1, options),
+    (options) => x.div(2, options),
+    (options) => x.gelu(options),
+    (options) => x.layerNorm(options),
+    (options) => x.sort(1, options),
+    (options) => x.topK(1, 1, options),
+    (options) => x.matmul(x, options),
+    (options) => x.maxPool2d(2, options),
+    (options) => x.avgPool2d(2, options),
+    (options) => x.pad([[1, 1]], options),
+    (options) => x.scatter(labels.unsqueeze(0), 1, 1, options),
+    (options) => x.crossEntropy(labels, options),
+    (options) => tryInHalf((rows) => rows, x, options),
+    (options) => linear.forward(x, options),
+    (options) => new nn.Linear(2, 2, random, options),
+    (options) => new nn.Conv2d(2, 2, 1, random, options),
+    (options) => new nn.Embedding(2, 2, random, options),
+    (options) => new nn.MultiheadAttention(2, 1, random, options),
+    (options) => new nn.LayerNorm(2, gpu, options),
+    (options) => new nn.BatchNorm(2, gpu).forward(x, options),
+    (options) => new nn.Dropout(0.5, random).forward(x, options),
+    (options) => new nn.LossScaler(gpu, options),
+    (options) => new nn.SGD(linear, options),
+    (options) => new nn.AdamW(linear, options),
+    (options) => new nn.SGD(linear).step(linear, 0.1, options),
+    (options) => nn.cosineSchedule(options),
+    (options) => nn.stepSchedule(options),
+  ]) {
+    for (const options of [{ keepdim: true }, false])
+      assert.throws(() => call(options), /no option|options by name/, `${call}`);
+  }
+});
+
+test("PyTorch's other arguments are refused, not ignored", () => {
+  const [x, labels] = [gpu.ones([2, 2]), gpu.arange(2)];
+  assert.throws(() => x.gather(1, labels), /takeAlong/);
+  assert.throws(() => x.round(2), /no decimals/);
+  assert.throws(() => labels.oneHot(), /number of classes/);
+  assert.throws(() => x.oneHot(2), /oneHot needs integers/);
+});
+
+test('small ops', async () => {
+  const x = gpu.tensor([3, 4]);
+  for (const [found, expected] of [
+    [gpu.arange(2, 5), [2, 3, 4]],
+    [gpu.arange(5, 0, -2), [5, 3, 1]],
+    [gpu.arange(5, 2), []],
+    [gpu.eye(2), [1, 0, 0, 1]],
+    [x.norm(), [5]],
+    [x.clamp(null, 3), [3, 3]],
+    [x.scatter(gpu.zeros([2], 'i32'), 6, 0, { reduce: 'mean' }), [5, 4]],
+    [x.maskedFill(x.gt(3), -Infinity), [3, -Infinity]],
+    [gpu.tensor([1, 1000, 1e5]).log10(), [0, 3, 5]],
+    [gpu.tensor([-200]).logSigmoid(), [-200]],
+    [x.pad([[-3, 3]], { value: 7 }), [7, 7]],
+  ])
+    assert.deepEqual([...(await found.read())], expected);
+  assert.deepEqual(gpu.ones([2, 3, 4]).flatten(0, 1).shape, [6, 4]);
+  assert.throws(() => gpu.arange(0, 1, 0.1), /i32 can hold/);
+});
+
+test('std and norm do not overflow in f16, and have a gradient of zero at zero', async () => {
+  assert.equal(await gpu.tensor([-500, 0, 500], { dtype: 'f16' }).std().item(), 500);
+  assert.equal(await gpu.tensor([300, 400], { dtype: 'f16' }).norm().item(), 500);
+  for (const op of ['std', 'norm'])
+    assert.deepEqual(
+      await gradientOf((x) => x[op]())(gpu.zeros([2]))
+        .abs()
+        .toArray(),
+      [0, 0],
+    );
+});
+
+test("prod's second derivative is right beside zeros", async () => {
+  const second = gradientOf((x) => gradientOf((y) => y.prod())(x).sum());
+  assert.deepEqual(await second(gpu.tensor([0, 2, 3])).toArray(), [5, 3, 2]);
+  assert.deepEqual(
+    await second(gpu.tensor([0, 0, 3]))
+      .abs()
+      .toArray(),
+    [3, 3, 0],
+  );
+});
+
+test('scatter keeps bools', () => {
+  const x = gpu.tensor([true, false]);
+  for (const reduce of ['add', 'mul', 'max', 'min'])
+    assert.equal(x.scatter(gpu.arange(2), x, 0, { reduce }).dtype, 'bool');
+});
+
+test('ops on another stream do not wait for the main one', { timeout: 20_000 }, async () => {
+  const stream = gpu.stream();
+  const [x, indices] = [stream.tensor([1, 2, 3, 4], { shape: [2, 2] }), stream.tensor([[1, 0]], { dtype: 'i32' })];
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  gpu.main.callback(() => held);
+  try {
+    for (const result of [
+      x.tril(),
+      x.scatter(indices, 1),
+      x.scatter(indices, 2, 1, { reduce: 'mul' }),
+      x.avgPool2d(2, { padding: 1, countPadding: false }),
+      tryInHalf((rows) => rows.mul(30_000), x).value,
+    ])
+      await result.read({ signal: AbortSignal.timeout(10_000) });
+  } finally {
+    release();
+  }
+});
