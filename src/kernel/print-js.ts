@@ -70,6 +70,11 @@ export function printJs(program: Program, wide: boolean, warpSize: number): stri
     for (const [id, { type }] of program.variables.entries()) {
       if (!layout.variables.has(id)) lines.add(`let v${id} = ${zero(type)};`);
     }
+    for (const id of layout.scattered) {
+      lines.add(
+        `let ${Array.from({ length: Number(js.length(id)) }, (_, i) => `${js.slot(id, `${i}`)} = 0`).join(', ')};`,
+      );
+    }
     for (let id = 0; id < js.subscripts; id++) lines.add(`let k${id} = 0;`);
   };
   const runBlock = (): void => {
@@ -108,7 +113,7 @@ function printStorage(program: Program, layout: Layout, wide: boolean, threads: 
     allocate(`v${id}`, type === 'index' ? (wide ? 'f64' : 'i32') : type, threads);
   }
   for (const [id, array] of program.arrays.entries()) {
-    if (array.space === 'global' || array.dynamic) continue;
+    if (array.space === 'global' || array.dynamic || layout.scattered.has(id)) continue;
     allocate(`a${id}`, array.dtype, `${array.length}${layout.arrays.has(id) ? ` * ${threads}` : ''}`);
     if (array.space === 'shared') lines.add(`const bytes${id} = new Uint8Array(a${id}.buffer);`);
   }

@@ -113,7 +113,7 @@ test('a fault that nothing saw fails the process, which finishes its work and ex
     gpu.tensor([1]).gather(gpu.tensor([3], { dtype: 'i32' }));
   `);
   assert.equal(status, 1);
-  assert.match(stderr, /nothing saw this error[\s\S]*row index is out of range \(value 3, bound 1\)/);
+  assert.match(stderr, /nothing saw this error[\s\S]*row index is out of range \(row 0, value 3, bound 1\)/);
 });
 
 test("under FRESHET_SYNC a fault carries its own call's stack", () =>

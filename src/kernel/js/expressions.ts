@@ -31,6 +31,8 @@ export interface Layout {
   /** Those that outlive one loop over a block's threads, and so have a slot for each thread. */
   readonly variables: ReadonlySet<number>;
   readonly arrays: ReadonlySet<number>;
+  /** Local arrays whose subscripts are all constants. Each element is a variable, which V8 can keep in a register. */
+  readonly scattered: ReadonlySet<number>;
 }
 
 export function decode(dtype: DType | Type, stored: string): string {
@@ -88,7 +90,12 @@ export class JsExpressions {
     return info.space === 'global' || info.dynamic ? `n${array}` : String(info.length);
   }
 
+  isScattered(array: number): boolean {
+    return this.#layout.scattered.has(array);
+  }
+
   slot(array: number, index: string): string {
+    if (this.isScattered(array)) return `a${array}_${index}`;
     return this.#layout.arrays.has(array)
       ? `a${array}[thread * ${this.length(array)} + ${index}]`
       : `a${array}[${index}]`;

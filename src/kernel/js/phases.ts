@@ -1,6 +1,15 @@
 // Splits a kernel at its barriers and shuffles into phases, each a loop over the threads of a block.
 
-import type { Collective, Expression, Program, Statement } from '../ir.js';
+import {
+  type ArrayInfo,
+  type Collective,
+  type Expression,
+  isLong,
+  PROVED,
+  type Program,
+  type Statement,
+} from '../ir.js';
+import { LIMITS } from '../limits.js';
 import { eachAccess, eachExpression, eachStatement, synchronises } from '../walk.js';
 import type { Layout } from './expressions.js';
 
@@ -93,5 +102,20 @@ function layOut(program: Program, phases: readonly Statement[][], collected: rea
       if (it.kind === 'zero') arrays.note(it.array, phase);
     });
   }
-  return { variables: new Set([...variables.crossing, ...collected]), arrays: arrays.crossing };
+  const scattered = scatterable(program, arrays.crossing);
+  return { variables: new Set([...variables.crossing, ...collected]), arrays: arrays.crossing, scattered };
+}
+
+/** Narrow types are left out, since it is their typed arrays that wrap them. */
+function scatterable({ arrays, body }: Program, crossing: ReadonlySet<number>): Set<number> {
+  const suits = (array: ArrayInfo): boolean =>
+    array.space === 'local' && array.length <= LIMITS.vectorElements && /^[fiu]32$|^f64$/.test(array.dtype);
+  const found = new Set(arrays.flatMap((array, id) => (suits(array) && !crossing.has(id) ? id : [])));
+  eachAccess(
+    body,
+    ({ array, index, site }) =>
+      (site === PROVED && index.kind === 'constant' && !isLong(index.type)) || found.delete(array),
+  );
+  eachStatement(body, (it) => 'tile' in it && found.delete(it.tile));
+  return found;
 }

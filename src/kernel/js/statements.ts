@@ -48,7 +48,9 @@ export class JsStatements {
       case 'zero': {
         const { array } = statement;
         const value = /^[iu]64$/.test(this.#program.arrays[array].dtype) ? '0n' : '0';
-        lines.add(`for (let i = 0; i < ${js.length(array)}; i++) ${js.slot(array, 'i')} = ${value};`);
+        if (js.isScattered(array))
+          for (let i = 0; i < Number(js.length(array)); i++) lines.add(`${js.slot(array, `${i}`)} = 0;`);
+        else lines.add(`for (let i = 0; i < ${js.length(array)}; i++) ${js.slot(array, 'i')} = ${value};`);
         break;
       }
       case 'if':
