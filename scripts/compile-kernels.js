@@ -7,7 +7,7 @@ import { join } from 'node:path';
 import { deserialize } from 'node:v8';
 import { isMainThread, Worker, workerData } from 'node:worker_threads';
 import { compileOptions, Nvrtc } from '../dist/backend/cuda/nvrtc.js';
-import { DECIDE, DELIVER } from '../dist/backend/cuda/own-kernels.js';
+import { DECIDE, DELIVER } from '../dist/backend/gpu/own-kernels.js';
 import { printCuda } from '../dist/kernel/print-c.js';
 
 /** Between them, these have each choice of the printer go both ways. */

@@ -7,8 +7,8 @@ import type { Backend, FaultSink } from './backend.js';
 export async function openBackend(settings: Settings, sink: FaultSink): Promise<Backend> {
   if (settings.kind !== 'cpu') {
     try {
-      const { CudaBackend } = await import('./cuda/backend.js');
-      return new CudaBackend(settings, sink);
+      const { GpuBackend } = await import('./gpu/backend.js');
+      return new GpuBackend(settings, sink);
     } catch (error) {
       if (settings.kind === 'cuda' || !(error instanceof DeviceUnavailable)) throw error;
     }

@@ -1,7 +1,7 @@
 // Stands for another CUDA library in the process: it calls the driver itself, with streams and memory of its own.
 
-import { loadDriver } from '../../dist/backend/cuda/driver.js';
 import { compileOptions, Nvrtc } from '../../dist/backend/cuda/nvrtc.js';
+import { loadDriver } from '../../dist/backend/gpu/driver.js';
 import { addressOf, out, Struct } from '../../dist/backend/native.js';
 
 const SOURCE = `extern "C" __global__ void slowly(float* to, const float* from, long long n, long long ns, long long add) {

@@ -1,13 +1,13 @@
 // Convolutions through cuDNN, which loads at the first one.
 
 import type { Convolution, Work } from '../../command/command.js';
+import type { Driver } from '../gpu/driver.js';
+import type { Memory } from '../gpu/memory.js';
+import { padded, Workspace } from '../gpu/workspace.js';
 import { out } from '../native.js';
 import { Attribute, type Cudnn, DATA_TYPES, Descriptor, findCudnn, noteRefusal, Type } from './cudnn.js';
 import { Descriptors } from './descriptors.js';
-import type { Driver } from './driver.js';
 import { ALIGNMENT_BYTES, PASSES, type Plan, plansFor } from './engines.js';
-import type { Memory } from './memory.js';
-import { padded, Workspace } from './workspace.js';
 
 interface Planned {
   readonly call: Convolution;

@@ -2,9 +2,9 @@
 
 import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { CU, type Driver } from '../gpu/driver.js';
 import { candidates, type LibrarySpec } from '../libraries.js';
 import { addressOf, copyOf, Struct, through } from '../native.js';
-import { CU, type Driver } from './driver.js';
 
 export const DEVICE_RUNTIME: LibrarySpec = {
   name: 'CUDA device runtime',

@@ -1,10 +1,10 @@
 // Turns one piece of work into driver calls on a stream, whether that stream runs them or captures them.
 
 import { Kind, type Work } from '../../command/command.js';
+import type { Convolutions } from '../cuda/convolutions.js';
 import type { Blas } from './blas.js';
 import type { Capture } from './capture.js';
 import type { Compiler } from './compiler.js';
-import type { Convolutions } from './convolutions.js';
 import type { Driver } from './driver.js';
 import type { FaultLog } from './fault-log.js';
 import type { Kernels, Setting } from './kernels.js';

@@ -3,9 +3,9 @@
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
+import { type CodeOptions, compileOptions, type Nvrtc } from '../cuda/nvrtc.js';
 import { CacheEntry } from '../kernel-cache.js';
 import type { Found } from '../libraries.js';
-import { type CodeOptions, compileOptions, type Nvrtc } from './nvrtc.js';
 
 const MOST_THREADS = Math.max(1, Math.min(4, availableParallelism() - 2));
 

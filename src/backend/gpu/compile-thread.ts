@@ -2,7 +2,7 @@
 
 import { parentPort, workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
-import { Nvrtc } from './nvrtc.js';
+import { Nvrtc } from '../cuda/nvrtc.js';
 
 const nvrtc = Nvrtc.at(workerData);
 

@@ -17,7 +17,7 @@ import type { Encoder } from './encoder.js';
 import { nodeOrigin } from './fault-log.js';
 import { type Berth, layOutWorkspaces } from './graph-workspace.js';
 import type { Setting } from './kernels.js';
-import type { CudaStream } from './streams.js';
+import type { GpuStream } from './streams.js';
 import { Workspace } from './workspace.js';
 
 /** Instances kept for each stream, for different addresses in nodes that cannot be patched. */
@@ -47,7 +47,7 @@ interface OnStream {
 
 const updateResult = new Struct(UPDATE_RESULT_BYTES);
 
-export class CudaGraph {
+export class GpuGraph {
   readonly #encoder: Encoder;
   readonly #nodes: readonly GraphNode[];
   readonly #launches: readonly GraphNode[];
@@ -58,7 +58,7 @@ export class CudaGraph {
   readonly #usesWord: boolean;
   readonly #decides: boolean;
 
-  readonly #streams = new Map<CudaStream, OnStream>();
+  readonly #streams = new Map<GpuStream, OnStream>();
   #compiled = false;
 
   constructor(encoder: Encoder, { nodes }: GraphDefinition) {
@@ -89,7 +89,7 @@ export class CudaGraph {
     return pending;
   }
 
-  launch(stream: CudaStream, packet: Packet): void {
+  launch(stream: GpuStream, packet: Packet): void {
     const { driver, memory, log } = this.#encoder;
     const bindings: number[] = [];
     for (const range of packet.accesses) bindings.push(memory.address(range));
@@ -110,7 +110,7 @@ export class CudaGraph {
   }
 
   /** Frees what was kept for a stream, on which all has finished. */
-  leave(stream: CudaStream): void {
+  leave(stream: GpuStream): void {
     const state = this.#streams.get(stream);
     if (state === undefined) return;
     this.#streams.delete(stream);
@@ -138,7 +138,7 @@ export class CudaGraph {
     return nodes.map((node, i) => (paired.has(i) ? kernels.overlapped(node, settledIn(node)) : node));
   }
 
-  #setting({ id }: GraphNode, stream: CudaStream, { number }: Packet, early = false): Setting {
+  #setting({ id }: GraphNode, stream: GpuStream, { number }: Packet, early = false): Setting {
     const { workspaces } = this.#on(stream);
     let workspace = workspaces.get(id);
     if (workspace === undefined) {
@@ -148,7 +148,7 @@ export class CudaGraph {
     return { workspace, origin: nodeOrigin(id, this.#usesWord ? 0 : number), replay: stream.replayAddress, early };
   }
 
-  #on(stream: CudaStream): OnStream {
+  #on(stream: GpuStream): OnStream {
     let state = this.#streams.get(stream);
     if (state === undefined) {
       state = {
@@ -162,7 +162,7 @@ export class CudaGraph {
   }
 
   /** False if the driver refuses, and the instance has to be made again. */
-  #patch(instance: Instance, stream: CudaStream, packet: Packet, bindings: readonly number[]): boolean {
+  #patch(instance: Instance, stream: GpuStream, packet: Packet, bindings: readonly number[]): boolean {
     const before = instance.bindings;
     if (this.#numbered.size === 0 && bindings.every((value, i) => value === before[i])) return true;
     // If a patch fails, the next launch must not trust any node.
@@ -184,7 +184,7 @@ export class CudaGraph {
     return true;
   }
 
-  #capture(stream: CudaStream, packet: Packet): Captured {
+  #capture(stream: GpuStream, packet: Packet): Captured {
     const { kernels, capture } = this.#encoder;
     // Modules are loaded before the capture, where waiting for the device is allowed.
     for (const node of this.#launches) kernels.occupancy(node);
@@ -217,7 +217,7 @@ export class CudaGraph {
   }
 
   /** Does what cuDNN may not do while `into` captures these nodes. */
-  #rehearse(into: Capture, nodes: readonly GraphNode[], stream: CudaStream, packet: Packet): void {
+  #rehearse(into: Capture, nodes: readonly GraphNode[], stream: GpuStream, packet: Packet): void {
     const { convolutions, capture } = this.#encoder;
     for (const node of nodes) {
       for (const body of node.bodies ?? []) this.#rehearse(into.inner, body, stream, packet);
@@ -230,7 +230,7 @@ export class CudaGraph {
   #addControl(
     into: Capture,
     node: GraphNode,
-    stream: CudaStream,
+    stream: GpuStream,
     packet: Packet,
     add: (into: Capture, nodes: readonly GraphNode[]) => void,
   ): void {

@@ -23,7 +23,7 @@ interface Mark {
   readonly event: number;
 }
 
-export class CudaStream {
+export class GpuStream {
   readonly handle: number;
   readonly options: LaneOptions;
   readonly counterAddress: number;
@@ -70,11 +70,11 @@ export class CudaStream {
 }
 
 export class Streams {
-  readonly all: CudaStream[] = [];
+  readonly all: GpuStream[] = [];
   readonly #driver: Driver;
   readonly #memory: Memory;
   /** Closed streams are used again, newest first, along with their graph instances. */
-  readonly #spare: CudaStream[] = [];
+  readonly #spare: GpuStream[] = [];
   readonly #events: number[] = [];
   readonly #alarmEvents: number[] = [];
   /** The event that a pool thread is sleeping on, which must not be used again until that wakes. */
@@ -86,7 +86,7 @@ export class Streams {
     this.#memory = memory;
   }
 
-  open(options: LaneOptions): CudaStream {
+  open(options: LaneOptions): GpuStream {
     const spare = this.#spare.findLastIndex(
       ({ options: { high, handle } }) => high === options.high && handle === options.handle,
     );
@@ -94,20 +94,20 @@ export class Streams {
     const offset = (this.all.length * COUNTER_BYTES) % PAGE_BYTES;
     if (offset === 0) this.#page = this.#memory.pinned(PAGE_BYTES);
     const handle = options.handle === NO_HANDLE ? createStream(this.#driver, options.high) : options.handle;
-    const stream = new CudaStream(handle, options, this.#page as Struct, offset);
+    const stream = new GpuStream(handle, options, this.#page as Struct, offset);
     this.all.push(stream);
     return stream;
   }
 
   /** Gives the spare stream, if any, that has now been passed over too often to keep its graph instances. */
-  recycle(stream: CudaStream): CudaStream | undefined {
+  recycle(stream: GpuStream): GpuStream | undefined {
     this.dropMarks(stream, Number.POSITIVE_INFINITY);
     stream.reset();
     this.#spare.push(stream);
     return this.#spare.at(-1 - MOST_WARM_SPARES);
   }
 
-  mark(stream: CudaStream, position: number): number {
+  mark(stream: GpuStream, position: number): number {
     const event = this.#takeEvent();
     this.#driver.eventRecord(event, stream.handle);
     stream.marks.push({ position, event });
@@ -115,7 +115,7 @@ export class Streams {
   }
 
   /** Waits on the earliest event that covers `until`. */
-  wait(stream: CudaStream, source: CudaStream, until: number): void {
+  wait(stream: GpuStream, source: GpuStream, until: number): void {
     const { marks } = source;
     let event: number | undefined;
     for (let i = marks.length - 1; (marks.at(i)?.position ?? 0) >= until; i--) event = marks.at(i)?.event;
@@ -138,12 +138,12 @@ export class Streams {
     return this.#events.pop() ?? out(this.#driver.eventCreate, CU.EVENT_DISABLE_TIMING);
   }
 
-  dropMarks({ marks, alarms }: CudaStream, finished: number): void {
+  dropMarks({ marks, alarms }: GpuStream, finished: number): void {
     while ((marks.at(0)?.position ?? Number.NaN) <= finished) this.#events.push((marks.shift() as Mark).event);
     while ((alarms.at(0)?.position ?? Number.NaN) <= finished) this.#alarmEvents.push((alarms.shift() as Mark).event);
   }
 
-  signal(stream: CudaStream, position: number): void {
+  signal(stream: GpuStream, position: number): void {
     const driver = this.#driver;
     if (stream.signalled < position) driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
     stream.signalled = position;

@@ -21,23 +21,23 @@ import type {
   Shared,
 } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
+import { Convolutions } from '../cuda/convolutions.js';
+import { NVRTC, Nvrtc } from '../cuda/nvrtc.js';
 import type { Found } from '../libraries.js';
 import { out } from '../native.js';
 import { Batches } from './batches.js';
 import { Blas } from './blas.js';
 import { Capture } from './capture.js';
 import { Compiler } from './compiler.js';
-import { Convolutions } from './convolutions.js';
 import { CONDITIONALS_FROM, CU, type Driver, describeDevice, loadDriver } from './driver.js';
 import { Encoder } from './encoder.js';
 import { FaultLog } from './fault-log.js';
-import { CudaGraph } from './graph.js';
+import { GpuGraph } from './graph.js';
 import { Kernels } from './kernels.js';
 import { Memory } from './memory.js';
 import { Module } from './modules.js';
-import { NVRTC, Nvrtc } from './nvrtc.js';
 import { DELIVER } from './own-kernels.js';
-import { type CudaStream, createStream, Streams } from './streams.js';
+import { createStream, type GpuStream, Streams } from './streams.js';
 import { Timers } from './timers.js';
 import { Workspace } from './workspace.js';
 
@@ -52,7 +52,7 @@ function requireNvrtc(driver: Driver): Found<Nvrtc> {
   }
 }
 
-export class CudaBackend implements Backend<CudaStream> {
+export class GpuBackend implements Backend<GpuStream> {
   readonly info: DeviceInfo & { arch: number };
   readonly #driver = loadDriver();
   readonly #device: number;
@@ -69,8 +69,8 @@ export class CudaBackend implements Backend<CudaStream> {
   readonly #streams: Streams;
   readonly #timers = new Timers(this.#driver);
   readonly #releaseThresholdBytes: number;
-  readonly #graphs = new Map<number, CudaGraph>();
-  readonly #workspaces = new Map<CudaStream, Workspace>();
+  readonly #graphs = new Map<number, GpuGraph>();
+  readonly #workspaces = new Map<GpuStream, Workspace>();
   #deliver: Module | undefined;
   #smallDownloads = 0;
 
@@ -114,19 +114,19 @@ export class CudaBackend implements Backend<CudaStream> {
     this.#encoder.track = track;
   }
 
-  openStream(options: LaneOptions): CudaStream {
+  openStream(options: LaneOptions): GpuStream {
     const stream = this.#streams.open(options);
     this.#workspaces.set(stream, new Workspace(this.#driver, this.#memory, stream.handle));
     return stream;
   }
 
-  closeStream(stream: CudaStream): void {
+  closeStream(stream: GpuStream): void {
     this.#workspaces.get(stream)?.free();
     const cold = this.#streams.recycle(stream);
     if (cold) for (const graph of this.#graphs.values()) graph.leave(cold);
   }
 
-  allocate(stream: CudaStream, { accesses: [range], values: [bytes, space, address, after] }: Work): boolean {
+  allocate(stream: GpuStream, { accesses: [range], values: [bytes, space, address, after] }: Work): boolean {
     if (space === Space.Device) return this.#memory.allocate(stream.handle, range.memory, range.bytes);
     if (space === Space.Unified) return this.#memory.allocateUnified(range.memory, range.bytes);
     this.#memory.adopt(range, address, bytes);
@@ -164,7 +164,7 @@ export class CudaBackend implements Backend<CudaStream> {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
     else if (definition.type === 'matmul') this.#blas.define(id, definition);
     else if (definition.type === 'convolution') this.#convolutions.define(id);
-    else if (definition.type === 'graph') this.#graphs.set(id, new CudaGraph(this.#encoder, definition));
+    else if (definition.type === 'graph') this.#graphs.set(id, new GpuGraph(this.#encoder, definition));
   }
 
   forget(id: number): void {
@@ -188,7 +188,7 @@ export class CudaBackend implements Backend<CudaStream> {
     return this.#kernels.occupancy(work).report(block, sharedBytes);
   }
 
-  submit(stream: CudaStream, packet: Packet, position: number): void {
+  submit(stream: GpuStream, packet: Packet, position: number): void {
     if (packet.kind === Kind.Graph) {
       this.#graphs.get(packet.target)?.launch(stream, packet);
     } else if (packet.kind === Kind.Timestamp) {
@@ -215,14 +215,14 @@ export class CudaBackend implements Backend<CudaStream> {
     }
   }
 
-  submitTogether(stream: CudaStream, packets: readonly Packet[]): boolean {
+  submitTogether(stream: GpuStream, packets: readonly Packet[]): boolean {
     const workspace = this.#workspaces.get(stream) as Workspace;
     return (
       packets.every((packet) => this.#kernels.isSimple(packet)) && this.#batches.submit(stream, packets, workspace)
     );
   }
 
-  probe(stream: CudaStream, _position: number, range: Range<number> | undefined): () => number | undefined {
+  probe(stream: GpuStream, _position: number, range: Range<number> | undefined): () => number | undefined {
     const poll = stream.probe(this.#driver, range && this.#memory.address(range));
     return () => {
       const value = poll();
@@ -231,23 +231,23 @@ export class CudaBackend implements Backend<CudaStream> {
     };
   }
 
-  stop(stream: CudaStream, number: number): void {
+  stop(stream: GpuStream, number: number): void {
     this.#driver.fill32(this.#log.stopWord(stream), number >>> 0, 1, this.#idleStream);
   }
 
-  mark(stream: CudaStream, position: number): void {
+  mark(stream: GpuStream, position: number): void {
     this.#streams.mark(stream, position);
   }
 
-  wait(stream: CudaStream, _position: number, source: CudaStream, until: number): void {
+  wait(stream: GpuStream, _position: number, source: GpuStream, until: number): void {
     this.#streams.wait(stream, source, until);
   }
 
-  signal(stream: CudaStream, position: number): void {
+  signal(stream: GpuStream, position: number): void {
     this.#streams.signal(stream, position);
   }
 
-  finished(stream: CudaStream): number {
+  finished(stream: GpuStream): number {
     if (stream.poll()) {
       this.#log.drain();
       this.#streams.dropMarks(stream, stream.finished);
@@ -259,12 +259,12 @@ export class CudaBackend implements Backend<CudaStream> {
     return this.#timers.elapsed(from, to);
   }
 
-  lend(stream: CudaStream, { accesses, values: [foreign] }: Work): Loan {
+  lend(stream: GpuStream, { accesses, values: [foreign] }: Work): Loan {
     this.#streams.follow(foreign, stream.handle);
     return { stream: stream.handle, addresses: accesses.map((range) => this.#memory.address(range)) };
   }
 
-  takeBack(stream: CudaStream, { values: [foreign] }: Work): void {
+  takeBack(stream: GpuStream, { values: [foreign] }: Work): void {
     this.#streams.follow(stream.handle, foreign);
   }
 
@@ -313,7 +313,7 @@ export class CudaBackend implements Backend<CudaStream> {
   }
 
   /** Loading the kernel waits for all running ones, so that is done only while little is in flight, and only here. */
-  #canDeliver(stream: CudaStream, position: number): boolean {
+  #canDeliver(stream: GpuStream, position: number): boolean {
     this.#smallDownloads++;
     if (this.#deliver === undefined || this.#deliver.pending) return false;
     if (this.#deliver.loaded) return true;

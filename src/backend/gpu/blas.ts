@@ -2,8 +2,8 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import type { Matmul, MatrixStrides, Work } from '../../command/command.js';
+import { type Cublas, DATA_TYPES, EPILOGUES, findCublas, HEURISTIC_RESULT, LT } from '../cuda/cublas.js';
 import { out, pointerTo, Struct } from '../native.js';
-import { type Cublas, DATA_TYPES, EPILOGUES, findCublas, HEURISTIC_RESULT, LT } from './cublas.js';
 import type { Memory } from './memory.js';
 
 const MOST_WORKSPACE_BYTES = 32 << 20;

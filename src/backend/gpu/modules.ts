@@ -1,10 +1,10 @@
 // Loaded kernels. Each variant is compiled when it is first needed.
 
+import { link } from '../cuda/linker.js';
+import type { CodeOptions } from '../cuda/nvrtc.js';
 import { addressOf, out, through } from '../native.js';
 import type { Compiler } from './compiler.js';
 import { CU, type Driver } from './driver.js';
-import { link } from './linker.js';
-import type { CodeOptions } from './nvrtc.js';
 import type { Occupancy } from './occupancy.js';
 
 /** One compiled function. */

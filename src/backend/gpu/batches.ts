@@ -7,7 +7,7 @@ import { out } from '../native.js';
 import type { Encoder } from './encoder.js';
 import { batchOrigin, LONGEST_BATCH_SPAN } from './fault-log.js';
 import type { Setting } from './kernels.js';
-import type { CudaStream } from './streams.js';
+import type { GpuStream } from './streams.js';
 import type { Workspace } from './workspace.js';
 
 /** Making a graph costs about as much as launching its kernels twice, so a pattern must first have shown itself. */
@@ -34,7 +34,7 @@ export class Batches {
   }
 
   /** False if the launches are to go one by one. None of them has then been started. */
-  submit(stream: CudaStream, packets: readonly Packet[], workspace: Workspace): boolean {
+  submit(stream: GpuStream, packets: readonly Packet[], workspace: Workspace): boolean {
     const { driver, kernels, log } = this.#encoder;
     const first = packets[0].number;
     if (packets[packets.length - 1].number - first >= LONGEST_BATCH_SPAN) return false;

@@ -6,7 +6,7 @@ import type { FaultSink } from '../backend.js';
 import type { Struct } from '../native.js';
 import type { Driver } from './driver.js';
 import type { Memory } from './memory.js';
-import type { CudaStream } from './streams.js';
+import type { GpuStream } from './streams.js';
 
 /** Who faulted: a command's number, or `nodeOrigin` of a graph's node. */
 export type Origin = number;
@@ -72,13 +72,13 @@ export class FaultLog {
   }
 
   /** Sets the stream's replay word, for the graph that is launched next. */
-  announce(stream: CudaStream, number: number): void {
+  announce(stream: GpuStream, number: number): void {
     this.#newest = Math.max(this.#newest, number);
     this.#driver.streamWrite(stream.handle, stream.replayAddress, number >>> 0, 0);
   }
 
   /** The address of the word that names a launch on this stream whose loops are to end. */
-  stopWord({ replayAddress }: CudaStream): number {
+  stopWord({ replayAddress }: GpuStream): number {
     return this.address + FAULT_LOG.stopsOffset + 4 * ((replayAddress >>> 6) & 255);
   }
 
