@@ -7,6 +7,7 @@ import { scalarType, tripleAt } from '../../../command/launch.js';
 import type { CpuKernel, CpuLaunch } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import { buildCpuKernel } from '../../../kernel/print-js.js';
+import { cpuWarpSize } from '../info.js';
 
 export interface Span {
   readonly buffer: SharedArrayBuffer;
@@ -19,7 +20,7 @@ const scripts = new WeakMap<Program, CpuKernel>();
 export function scriptOf(program: Program): CpuKernel {
   let script = scripts.get(program);
   if (script === undefined) {
-    script = buildCpuKernel(program);
+    script = buildCpuKernel(program, cpuWarpSize());
     scripts.set(program, script);
   }
   return script;
