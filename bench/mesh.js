@@ -2,13 +2,13 @@
 // The mesh is subdivided twice for the grid, and further for a million triangles. mesh.py times libigl on what it saves.
 
 import { execFileSync } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync } from 'node:fs';
+import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { open, scope } from 'freshet';
 import { writeNpy } from 'freshet/io';
-import { MeshTree, signedDistanceGrid } from 'freshet/mesh';
+import { MeshTree, readMesh, signedDistanceGrid } from 'freshet/mesh';
 
 const [SIDE, MARGIN, SAMPLES, ROUNDS] = [256, 0.1, 1_000_000, 7];
 
@@ -74,16 +74,7 @@ async function peer(mesh, grid, distances) {
   }
 }
 
-const lines = readFileSync(process.argv[2], 'utf8')
-  .split('\n')
-  .map((l) => l.trim().split(/\s+/));
-const read = {
-  vertices: Float32Array.from(lines.filter((l) => l[0] === 'v').flatMap((l) => l.slice(1, 4))),
-  faces: Int32Array.from(
-    lines.filter((l) => l[0] === 'f').flatMap((l) => l.slice(1).map((w) => Number.parseInt(w, 10) - 1)),
-  ),
-};
-let host = subdivide(subdivide(read));
+let host = subdivide(subdivide(await readMesh(process.argv[2])));
 const mesh = onDevice(host);
 const [least, most] = await Promise.all([mesh.vertices.min(0).toArray(), mesh.vertices.max(0).toArray()]);
 const grown = (from, to) => from.map((value, axis) => value + MARGIN * (value - to[axis]));

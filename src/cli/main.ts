@@ -22,6 +22,7 @@ const COMMANDS: Readonly<Record<string, Entry>> = {
   train: { summary: 'train a classifier from a CSV file or IDX files', load: () => import('./train.js') },
   predict: { summary: 'apply a trained classifier to data', load: () => import('./predict.js') },
   generate: { summary: 'generate text from a language model', load: () => import('./generate.js') },
+  sdf: { summary: 'find signed distances to a mesh', load: () => import('./sdf.js') },
   check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./check.js') },
   bench: { summary: 'measure the runtime on this machine', load: () => import('./bench.js') },
   doctor: { summary: 'list devices and libraries, and what to install', load: () => import('./doctor.js') },
