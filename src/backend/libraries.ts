@@ -1,4 +1,4 @@
-// Finds vendor libraries where people have them: the loader's path, a toolkit, conda, or NVIDIA's pip packages.
+// Finds vendor libraries where people have them: the loader's path, a toolkit, conda, or the vendor's pip packages.
 
 import { existsSync, readdirSync } from 'node:fs';
 import { homedir } from 'node:os';
@@ -45,6 +45,8 @@ function* installedFolders(spec: LibrarySpec): Generator<string> {
     ...split(env.CUDA_PATH),
     ...split(env.CONDA_PREFIX),
     '/usr/local/cuda',
+    ...split(env.ROCM_PATH),
+    '/opt/rocm',
   ]) {
     yield join(root, 'lib64');
     yield join(root, 'lib');

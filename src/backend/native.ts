@@ -8,12 +8,27 @@ const TYPES: Readonly<Record<string, string>> = { p: 'uint64_t', u: 'uint32_t', 
 
 export type Argument = number | string;
 export type Call = (...args: Argument[]) => void;
-export type Signatures = Readonly<Record<string, readonly [symbol: string, parameters: string]>>;
+/** `arrange` turns the caller's arguments into the function's, where they differ. */
+export type Signature = readonly [symbol: string, parameters: string, arrange?: (...args: Argument[]) => Argument[]];
+/** Null stands for a function that this library lacks. */
+export type Signatures = Readonly<Record<string, Signature | null>>;
 
 export type Bound<T extends Signatures> = Record<keyof T, Call> & {
   /** The same calls, giving their status, for where a failure is expected. */
   readonly status: Record<keyof T, (...args: Argument[]) => number>;
 };
+
+function bindOne(handle: Handle, [symbol, parameters, arrange]: Signature): (...args: Argument[]) => number {
+  const types = [...parameters].map((letter) => TYPES[letter]);
+  const call = handle.func(symbol, 'int', types);
+  return arrange ? (...args) => call(...arrange(...args)) : call;
+}
+
+function lacking(name: string): (...args: Argument[]) => never {
+  return () => {
+    throw new Error(`this vendor's library has no call for ${name}`);
+  };
+}
 
 /** Binds functions that return a status. Any status but zero throws what `fail` makes of it. */
 export function bind<T extends Signatures>(
@@ -23,12 +38,9 @@ export function bind<T extends Signatures>(
 ): Bound<T> {
   const checked: [string, Call][] = [];
   const unchecked: [string, (...args: Argument[]) => number][] = [];
-  for (const [name, [symbol, parameters]] of Object.entries(signatures)) {
-    const call = handle.func(
-      symbol,
-      'int',
-      [...parameters].map((letter) => TYPES[letter]),
-    );
+  for (const [name, signature] of Object.entries(signatures)) {
+    const symbol = signature?.[0] ?? name;
+    const call = signature ? bindOne(handle, signature) : lacking(name);
     unchecked.push([name, call]);
     checked.push([
       name,
@@ -79,9 +91,9 @@ export class Struct {
     return this;
   }
 
-  /** The bytes up to the first zero. */
-  text(): string {
-    const bytes = Buffer.from(this.words.buffer);
+  /** The bytes from `offset` up to the first zero. */
+  text(offset = 0): string {
+    const bytes = Buffer.from(this.words.buffer, offset);
     return bytes.toString('utf8', 0, Math.max(0, bytes.indexOf(0)));
   }
 }

@@ -3,14 +3,16 @@
 import { messageOf } from '../base/errors.js';
 import type { DeviceInfo } from '../command/protocol.js';
 import { cpuInfo } from './cpu/info.js';
-import { CUBLAS, findCublas } from './cuda/cublas.js';
 import { CUDNN, findCudnn } from './cuda/cudnn.js';
 import { DEVICE_RUNTIME, findDeviceRuntime } from './cuda/linker.js';
-import { NVRTC, Nvrtc } from './cuda/nvrtc.js';
-import { DRIVER, type Driver, describeDevice, formatVersion, loadDriver } from './gpu/driver.js';
+import { type Driver, describeDevice, formatVersion, loadDriver } from './gpu/driver.js';
+import { findLt } from './gpu/lt.js';
+import { Rtc } from './gpu/rtc.js';
+import type { Vendor } from './gpu/vendor.js';
 import { cacheFolder } from './kernel-cache.js';
 import type { Found, LibrarySpec } from './libraries.js';
 import { out } from './native.js';
+import { VENDORS } from './vendors.js';
 
 export interface LibraryReport {
   name: string;
@@ -25,6 +27,8 @@ export interface LibraryReport {
 export interface Survey {
   devices: DeviceInfo[];
   libraries: LibraryReport[];
+  /** What has not been tested. */
+  caveats: string[];
   cacheFolder: string;
 }
 
@@ -40,16 +44,16 @@ function report(
   }
 }
 
-export async function surveyMachine(): Promise<Survey> {
+function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries'> & { version?: number } {
   const devices: DeviceInfo[] = [];
   let driver: Driver | undefined;
   const libraries = [
-    report(DRIVER, () => {
-      driver = loadDriver();
+    report(vendor.library, () => {
+      driver = loadDriver(vendor);
       const problems: unknown[] = [];
       for (let index = 0; index < out(driver.deviceCount); index++) {
         try {
-          devices.push(describeDevice(driver, index));
+          devices.push(describeDevice(driver, index).info);
         } catch (error) {
           problems.push(error);
         }
@@ -57,10 +61,20 @@ export async function surveyMachine(): Promise<Survey> {
       if (devices.length === 0 && problems.length > 0) throw problems[0];
       return { api: { version: formatVersion(driver.version) }, path: driver.path };
     }),
-    report(NVRTC, () => Nvrtc.find(driver?.version)),
-    report(CUBLAS, () => findCublas(driver?.version)),
-    report(CUDNN, () => findCudnn(driver?.version)),
+    report(vendor.rtc.library, () => Rtc.find(vendor.rtc, driver?.version)),
+    report(vendor.lt.library, () => findLt(vendor.lt, driver?.version)),
   ];
-  libraries.push(report(DEVICE_RUNTIME, () => ({ api: {}, path: findDeviceRuntime(libraries[1].path) })));
-  return { devices: [...devices, cpuInfo(0)], libraries, cacheFolder: cacheFolder() };
+  return { devices, libraries, version: driver?.version };
+}
+
+export async function surveyMachine(): Promise<Survey> {
+  const [cuda, hip] = [VENDORS.cuda, VENDORS.hip].map(surveyVendor);
+  const libraries = [
+    ...cuda.libraries,
+    report(CUDNN, () => findCudnn(cuda.version)),
+    report(DEVICE_RUNTIME, () => ({ api: {}, path: findDeviceRuntime(cuda.libraries[1].path) })),
+    ...hip.libraries,
+  ];
+  const caveats = Object.values(VENDORS).flatMap(({ caveat }) => caveat ?? []);
+  return { devices: [...cuda.devices, ...hip.devices, cpuInfo(0)], libraries, caveats, cacheFolder: cacheFolder() };
 }

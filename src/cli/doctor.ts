@@ -12,14 +12,14 @@ Lists the devices and libraries on this machine, and how to install each library
 
   --json  print the survey as one JSON object`;
 
-function describeDevice({ name, model, memoryBytes, processors, warpSize, arch }: Survey['devices'][number]): string {
+function describeDevice({ name, model, memoryBytes, processors, warpSize, target }: Survey['devices'][number]): string {
   const facts = [
     model,
     `${(memoryBytes / 2 ** 30).toFixed(1)} GiB`,
     `${processors} processors`,
     `warps of ${warpSize}`,
   ];
-  return `  ${name.padEnd(8)}${[...facts, ...(arch ? [`sm_${arch}`] : [])].join(', ')}`;
+  return `  ${name.padEnd(8)}${[...facts, ...(target ? [target] : [])].join(', ')}`;
 }
 
 function describeLibrary(library: Survey['libraries'][number]): string[] {
@@ -29,7 +29,7 @@ function describeLibrary(library: Survey['libraries'][number]): string[] {
   }
   return [
     `  ${name}: not available`,
-    `    ${required ? 'Needed on a GPU' : 'Optional'}: ${purpose}`,
+    `    ${required ? 'Needed on its GPUs' : 'Optional'}: ${purpose}`,
     ...(problem?.split('\n').map((line) => `    ${line}`) ?? []),
     `    To install: ${install}`,
   ];
@@ -53,6 +53,7 @@ export async function run(args: readonly string[]): Promise<number> {
     'Libraries',
     ...survey.libraries.flatMap(describeLibrary),
     '',
+    ...survey.caveats,
     `Compiled kernels are cached in ${survey.cacheFolder}`,
   ];
   console.log(lines.map(printable).join('\n'));

@@ -4,7 +4,7 @@ import { compileProgram } from './compile.js';
 import type { Definition } from './front/definition.js';
 import { callers } from './front/locate.js';
 import type { Program, Promises, Tuning } from './ir.js';
-import { printCuda } from './print-c.js';
+import { printCuda, printHip } from './print-c.js';
 import { printJs } from './print-js.js';
 import type { Constants, Helpers, KernelArgs, Schema, Thread } from './thread.js';
 
@@ -101,10 +101,12 @@ export class Kernel<S extends Schema = Schema> {
   }
 
   /** The code printed for a launch with 32-bit indices on separate, aligned arrays. */
-  source(target: 'cuda' | 'cpu' = 'cuda'): string {
+  source(target: 'cuda' | 'hip' | 'cpu' = 'cuda'): string {
     if (target === 'cpu') return printJs(this.program, false, 32);
-    if (target === 'cuda') return printCuda(this.program, { wide: false, distinct: true, aligned: true }, { arch: 90 });
-    throw new TypeError(`Unknown target ${JSON.stringify(target)}. Use 'cuda' or 'cpu'.`);
+    const variant = { wide: false, distinct: true, aligned: true };
+    if (target === 'cuda') return printCuda(this.program, variant, { arch: 90 });
+    if (target === 'hip') return printHip(this.program, variant, { warpSize: 64, clockKhz: 100_000 });
+    throw new TypeError(`Unknown target ${JSON.stringify(target)}. Use 'cuda', 'hip' or 'cpu'.`);
   }
 }
 

@@ -1,8 +1,10 @@
 // Prints a program as GPU C that needs no headers, with the entry point that abi.ts describes.
 
 import { FAULT_PRELUDE, PRINT_PRELUDE, type Variant } from './abi.js';
-import { cudaDialect, type Dialect } from './c/dialect.js';
+import { cudaDialect } from './c/cuda.js';
+import type { Dialect } from './c/dialect.js';
 import { C_TYPES, CExpressions } from './c/expressions.js';
+import { type HipTarget, hipDialect } from './c/hip.js';
 import { CStatements } from './c/statements.js';
 import { supportFor } from './c/support.js';
 import { type Child, computeType, isReal, PROVED, type Program, type Statement, type Type } from './ir.js';
@@ -14,6 +16,11 @@ const SHARED = '__shared__ __attribute__((aligned(16))) ';
 
 export function printCuda(program: Program, variant: Variant, target: { readonly arch: number }): string {
   return printC(program, variant, cudaDialect(target.arch));
+}
+
+export function printHip(program: Program, variant: Variant, target: HipTarget): string {
+  if (program.children) throw new Error('it launches kernels, which HIP cannot do. Launch its children from the host');
+  return printC(program, { ...variant, overlapped: false, ahead: false }, hipDialect(target));
 }
 
 function printC(program: Program, variant: Variant, dialect: Dialect): string {
@@ -41,7 +48,7 @@ function printKernel(
     return printKernel(placed, entries[at], { ...variant, distinct: false }, dialect);
   });
   const c = new CExpressions(program, variant.wide);
-  const statements = new CStatements(program, variant, c, { firstPrint, entries });
+  const statements = new CStatements(program, variant, c, dialect, { firstPrint, entries });
   statements.printKernel();
 
   const [head, tail] = [new Lines(1), new Lines(1)];
@@ -65,7 +72,7 @@ function printKernel(
   for (const [id, { type }] of program.variables.entries()) head.add(`${c.type(type)} ${c.variable(id)};`);
   if (program.sites.length > 0) printFaultReport(program, firstSite, c, head, tail);
 
-  const limits = [program.block ?? program.maxThreads, program.minBlocks].filter(Boolean);
+  const limits = [program.block ?? program.maxThreads, dialect.boundsBlocks && program.minBlocks].filter(Boolean);
   const bounds = limits.length > 0 ? `__launch_bounds__(${limits.join(', ')}) ` : '';
   const signature = `extern "C" __global__ void ${bounds}${entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
   return [...children, `${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');

@@ -1,4 +1,4 @@
-// Kernels written in CUDA C, with their accesses declared by hand.
+// Kernels written in CUDA or HIP C, with their accesses declared by hand.
 
 import { DTYPES, type DType, isDType } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
@@ -102,7 +102,7 @@ class RawKernel<S extends Schema> extends Kernel<S> {
   }
 }
 
-/** A kernel in CUDA C, compiled by NVRTC with no headers. It has no bounds checks, and needs a GPU. */
+/** A kernel in the device's own C, compiled by NVRTC or hiprtc with no headers. It has no bounds checks, and needs a GPU. */
 export function rawKernel<const S extends Schema>(schema: S, source: string, options: RawOptions<S>): Kernel<S> {
   if (typeof source !== 'string' || source.length > LONGEST_SOURCE) {
     throw new TypeError(

@@ -1,30 +1,33 @@
-// Stands for another CUDA library in the process: it calls the driver itself, with streams and memory of its own.
+// Stands for another GPU library in the process: it calls the driver itself, with streams and memory of its own.
 
-import { compileOptions, Nvrtc } from '../../dist/backend/cuda/nvrtc.js';
-import { loadDriver } from '../../dist/backend/gpu/driver.js';
+import { describeDevice, loadDriver } from '../../dist/backend/gpu/driver.js';
+import { Rtc } from '../../dist/backend/gpu/rtc.js';
 import { addressOf, out, Struct } from '../../dist/backend/native.js';
+import { VENDORS } from '../../dist/backend/vendors.js';
 
-const SOURCE = `extern "C" __global__ void slowly(float* to, const float* from, long long n, long long ns, long long add) {
-  unsigned long long start, now;
-  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start));
-  for (int i = 0; i < 100000000; i++) {
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    if (now - start >= ns) break;
-  }
+const CLOCKS = {
+  cuda: 'long long now; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now)); return now;',
+  hip: 'return 10 * wall_clock64();',
+};
+
+const sourceFor = (kind) => `__device__ long long nanoseconds() { ${CLOCKS[kind]} }
+extern "C" __global__ void slowly(float* to, const float* from, long long n, long long ns, long long add) {
+  const long long start = nanoseconds();
+  for (int i = 0; i < 100000000 && nanoseconds() - start < ns; i++);
   for (int i = threadIdx.x; i < n; i += blockDim.x) to[i] = (from ? from[i] : 0.f) + add;
 }`;
 
-export function foreignLibrary({ info }) {
-  const driver = loadDriver();
+export function foreignLibrary({ kind }) {
+  const driver = loadDriver(VENDORS[kind]);
   driver.contextSetCurrent(out(driver.contextRetain, 0));
-  const cubin = Nvrtc.find().api.compile(SOURCE, compileOptions(info.arch));
-  const slowly = out(driver.moduleFunction, out(driver.moduleLoad, addressOf(cubin)), 'slowly');
+  const binary = Rtc.find(driver.vendor.rtc).api.compile(sourceFor(kind), describeDevice(driver, 0).target.options({}));
+  const slowly = out(driver.moduleFunction, out(driver.moduleLoad, addressOf(binary)), 'slowly');
   const parameters = new Struct(80);
   const pool = out(driver.poolCreate, new Struct(88).set32(0, 1).set32(8, 1).address);
   const createStream = () => BigInt(out(driver.streamCreate, 1, 0));
   const own = Number(createStream());
   return {
-    cubin,
+    binary,
     createStream,
     allocate(bytes) {
       const pointer = out(driver.allocate, bytes, pool, own);

@@ -2,9 +2,10 @@
 
 import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { CU, type Driver } from '../gpu/driver.js';
+import type { Driver } from '../gpu/driver.js';
 import { candidates, type LibrarySpec } from '../libraries.js';
 import { addressOf, copyOf, Struct, through } from '../native.js';
+import { CUDA_ONLY } from './driver.js';
 
 export const DEVICE_RUNTIME: LibrarySpec = {
   name: 'CUDA device runtime',
@@ -28,13 +29,16 @@ export function findDeviceRuntime(nvrtcPath = ''): string {
 
 export function link(driver: Driver, relocatable: Uint8Array, nvrtcPath: string): Uint8Array {
   const library = findDeviceRuntime(nvrtcPath);
-  if (through((result) => driver.limitGet(result, CU.LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT)) < MOST_PENDING_CHILDREN) {
-    driver.limitSet(CU.LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT, MOST_PENDING_CHILDREN);
+  if (
+    through((result) => driver.limitGet(result, CUDA_ONLY.LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT)) <
+    MOST_PENDING_CHILDREN
+  ) {
+    driver.limitSet(CUDA_ONLY.LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT, MOST_PENDING_CHILDREN);
   }
   const state = through((result) => driver.linkCreate(0, 0, 0, result));
   try {
-    driver.linkAddData(state, CU.JIT_INPUT_CUBIN, addressOf(relocatable), relocatable.length, 'kernel', 0, 0, 0);
-    driver.linkAddFile(state, CU.JIT_INPUT_LIBRARY, library, 0, 0, 0);
+    driver.linkAddData(state, CUDA_ONLY.JIT_INPUT_CUBIN, addressOf(relocatable), relocatable.length, 'kernel', 0, 0, 0);
+    driver.linkAddFile(state, CUDA_ONLY.JIT_INPUT_LIBRARY, library, 0, 0, 0);
     const results = new Struct(16);
     driver.linkComplete(state, results.address, results.address + 8);
     return copyOf(results.get64(0), results.get64(8));

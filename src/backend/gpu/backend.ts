@@ -1,6 +1,5 @@
-// The CUDA back end.
+// The back end for GPUs, which a vendor's table makes CUDA's or HIP's.
 
-import { DeviceUnavailable, messageOf } from '../../base/errors.js';
 import {
   allNodes,
   type Definition,
@@ -13,6 +12,7 @@ import {
 } from '../../command/command.js';
 import type {
   DeviceInfo,
+  Exposed,
   KernelReport,
   LaneOptions,
   Loan,
@@ -22,14 +22,12 @@ import type {
 } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { Convolutions } from '../cuda/convolutions.js';
-import { NVRTC, Nvrtc } from '../cuda/nvrtc.js';
-import type { Found } from '../libraries.js';
 import { out } from '../native.js';
 import { Batches } from './batches.js';
 import { Blas } from './blas.js';
 import { Capture } from './capture.js';
 import { Compiler } from './compiler.js';
-import { CONDITIONALS_FROM, CU, type Driver, describeDevice, loadDriver } from './driver.js';
+import { CU, type Driver, describeDevice, loadDriver } from './driver.js';
 import { Encoder } from './encoder.js';
 import { FaultLog } from './fault-log.js';
 import { GpuGraph } from './graph.js';
@@ -39,22 +37,15 @@ import { Module } from './modules.js';
 import { DELIVER } from './own-kernels.js';
 import { createStream, type GpuStream, Streams } from './streams.js';
 import { Timers } from './timers.js';
+import type { Vendor } from './vendor.js';
 import { Workspace } from './workspace.js';
 
 /** Small downloads before the kernel for them is worth compiling. */
 const DOWNLOADS_BEFORE_DELIVERY = 16;
 
-function requireNvrtc(driver: Driver): Found<Nvrtc> {
-  try {
-    return Nvrtc.find(driver.version);
-  } catch (error) {
-    throw new DeviceUnavailable(`${messageOf(error)}. Install it with: ${NVRTC.install}`);
-  }
-}
-
 export class GpuBackend implements Backend<GpuStream> {
-  readonly info: DeviceInfo & { arch: number };
-  readonly #driver = loadDriver();
+  readonly info: DeviceInfo;
+  readonly #driver: Driver;
   readonly #device: number;
   readonly #compiler: Compiler;
   /** Never given work that takes time. */
@@ -67,18 +58,21 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #convolutions: Convolutions;
   readonly #encoder: Encoder;
   readonly #streams: Streams;
-  readonly #timers = new Timers(this.#driver);
+  readonly #timers: Timers;
   readonly #releaseThresholdBytes: number;
   readonly #graphs = new Map<number, GpuGraph>();
   readonly #workspaces = new Map<GpuStream, Workspace>();
   #deliver: Module | undefined;
   #smallDownloads = 0;
 
-  constructor(settings: Settings, sink: FaultSink) {
-    const driver = this.#driver;
+  constructor(vendor: Vendor, settings: Settings, sink: FaultSink) {
+    const driver = loadDriver(vendor);
+    this.#driver = driver;
+    this.#timers = new Timers(driver);
     this.#releaseThresholdBytes = settings.releaseThresholdBytes;
-    this.info = describeDevice(driver, settings.index);
-    this.#compiler = new Compiler(requireNvrtc(driver), this.info.arch);
+    const { info, target } = describeDevice(driver, settings.index);
+    this.info = info;
+    this.#compiler = new Compiler(driver, target);
     this.#device = out(driver.deviceGet, settings.index);
     const context = out(driver.contextRetain, this.#device);
     driver.contextSetCurrent(context);
@@ -87,7 +81,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#memory = new Memory(driver, settings.index, this.#idleStream, settings.freeLists);
     this.#log = new FaultLog(driver, this.#memory, this.#idleStream, sink);
     this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info, this.#log.address, settings.overlap);
-    this.#blas = new Blas(this.#memory, driver.version);
+    this.#blas = new Blas(this.#memory, driver);
     this.#convolutions = new Convolutions(driver, this.#memory);
     const parts = {
       driver,
@@ -142,6 +136,14 @@ export class GpuBackend implements Backend<GpuStream> {
     return this.#memory.locate(block);
   }
 
+  expose(block: number, to: number): Exposed {
+    return { address: this.#memory.expose(block, to) };
+  }
+
+  map(block: number, _bytes: number, { address }: Exposed): void {
+    this.#memory.map(block, address);
+  }
+
   reservedBytes(trimToBytes?: number): number {
     return this.#memory.reservedBytes(trimToBytes);
   }
@@ -151,13 +153,14 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   supports(definition: Definition): boolean {
-    if (definition.type === 'convolution') return this.#convolutions.supports(definition);
+    if (definition.type === 'convolution') return this.#driver.vendor.cudnn && this.#convolutions.supports(definition);
     return definition.type === 'matmul' && this.#blas.supports(definition, this.info.arch);
   }
 
   decides(node: GraphNode): boolean {
     const launches = allNodes([node]).filter(({ kind }) => kind === Kind.Launch);
-    return this.#driver.version >= CONDITIONALS_FROM && launches.every((launch) => this.#kernels.isSimple(launch));
+    const { conditionalsFrom = Number.POSITIVE_INFINITY } = this.#driver.vendor;
+    return this.#driver.version >= conditionalsFrom && launches.every((launch) => this.#kernels.isSimple(launch));
   }
 
   define(id: number, definition: Definition): void {

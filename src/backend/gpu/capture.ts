@@ -1,7 +1,8 @@
-// Builds a CUDA graph by capture on a private stream, with its edges set by hand.
+// Builds a driver's graph by capture on a private stream, with its edges set by hand.
 
+import { CONDITIONAL_NODE, CUDA_ONLY } from '../cuda/driver.js';
 import { out, Struct, through } from '../native.js';
-import { CONDITIONAL_NODE, CU, type Driver } from './driver.js';
+import { CU, type Driver } from './driver.js';
 import { createStream } from './streams.js';
 
 /** The status, the address of the nodes, their count, the address of their edges, and the graph. */
@@ -71,7 +72,7 @@ export class Capture {
   /** Adds a conditional node after the tail, and gives its empty bodies. */
   conditional(condition: number, type: number, bodies: number): number[] {
     const parameters = new Struct(CONDITIONAL_NODE.bytes)
-      .set32(CONDITIONAL_NODE.nodeType, CU.GRAPH_NODE_TYPE_CONDITIONAL)
+      .set32(CONDITIONAL_NODE.nodeType, CUDA_ONLY.GRAPH_NODE_TYPE_CONDITIONAL)
       .set64(CONDITIONAL_NODE.handle, condition)
       .set32(CONDITIONAL_NODE.type, type)
       .set32(CONDITIONAL_NODE.size, bodies)

@@ -1,14 +1,16 @@
-// A compiler thread's entry: it answers each job with a cubin or the compiler's log.
+// A compiler thread's entry: it answers each job with the code or the compiler's log.
 
 import { parentPort, workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
-import { Nvrtc } from '../cuda/nvrtc.js';
+import { VENDORS } from '../vendors.js';
+import { Rtc } from './rtc.js';
 
-const nvrtc = Nvrtc.at(workerData);
+const { kind, path }: { kind: keyof typeof VENDORS; path: string } = workerData;
+const rtc = Rtc.at(VENDORS[kind].rtc, path);
 
 parentPort?.on('message', ({ source, options }: { source: string; options: string[] }) => {
   try {
-    parentPort?.postMessage({ cubin: nvrtc.compile(source, options) });
+    parentPort?.postMessage({ binary: rtc.compile(source, options) });
   } catch (error) {
     parentPort?.postMessage({ error: messageOf(error) });
   }

@@ -1,39 +1,50 @@
-// Gets the cubin for a source: from the disk cache, or from a pool of compiler threads.
+// Gets the binary for a source: from the disk cache, or from a pool of compiler threads.
 
 import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
-import { type CodeOptions, compileOptions, type Nvrtc } from '../cuda/nvrtc.js';
+import { DeviceUnavailable, messageOf } from '../../base/errors.js';
 import { CacheEntry } from '../kernel-cache.js';
 import type { Found } from '../libraries.js';
+import { type Driver, formatVersion } from './driver.js';
+import { Rtc } from './rtc.js';
+import type { CodeOptions, Target, Vendor } from './vendor.js';
 
 const MOST_THREADS = Math.max(1, Math.min(4, availableParallelism() - 2));
 
 export class Compiler {
   compiles = 0;
-  readonly #nvrtc: Found<Nvrtc>;
-  readonly #arch: number;
+  readonly target: Target;
+  readonly #kind: Vendor['kind'];
+  readonly #rtc: Found<Rtc>;
+  readonly #version: string;
   readonly #idle: Worker[] = [];
   readonly #waiting: (() => void)[] = [];
   #working = 0;
 
-  constructor(nvrtc: Found<Nvrtc>, arch: number) {
-    this.#nvrtc = nvrtc;
-    this.#arch = arch;
+  constructor({ vendor, version }: Driver, target: Target) {
+    try {
+      this.#rtc = Rtc.find(vendor.rtc, version);
+    } catch (error) {
+      throw new DeviceUnavailable(`${messageOf(error)}. Install it with: ${vendor.rtc.library.install}`);
+    }
+    this.target = target;
+    this.#kind = vendor.kind;
+    this.#version = this.#rtc.api.version ?? formatVersion(version);
   }
 
   get path(): string {
-    return this.#nvrtc.path;
+    return this.#rtc.path;
   }
 
-  cubin(source: string, code: CodeOptions): Uint8Array | Promise<Uint8Array> {
-    const options = compileOptions(this.#arch, code);
-    const entry = new CacheEntry([source, ...options, this.#nvrtc.api.version]);
+  binary(source: string, code: CodeOptions): Uint8Array | Promise<Uint8Array> {
+    const options = this.target.options(code);
+    const entry = new CacheEntry([source, ...options, this.#version]);
     return (
       entry.read() ??
-      this.#compile(source, options).then((cubin) => {
-        entry.write(cubin);
-        return cubin;
+      this.#compile(source, options).then((binary) => {
+        entry.write(binary);
+        return binary;
       })
     );
   }
@@ -45,14 +56,16 @@ export class Compiler {
     try {
       const worker =
         this.#idle.pop() ??
-        new Worker(new URL('./compile-thread.js', import.meta.url), { workerData: this.#nvrtc.path });
+        new Worker(new URL('./compile-thread.js', import.meta.url), {
+          workerData: { kind: this.#kind, path: this.path },
+        });
       worker.ref();
       worker.postMessage({ source, options });
-      const [{ cubin, error }] = await once(worker, 'message');
+      const [{ binary, error }] = await once(worker, 'message');
       worker.unref();
       this.#idle.push(worker);
       if (error !== undefined) throw new Error(error);
-      return cubin;
+      return binary;
     } finally {
       const next = this.#waiting.shift();
       if (next) next();

@@ -55,7 +55,7 @@ export class Encoder {
     if (work.kind === Kind.Launch) this.kernels.launch(stream, work, setting);
     else if (work.kind === Kind.Library) this.#call(stream, work, setting);
     else if (work.kind === Kind.Fill) this.#fill(stream, work);
-    else if (work.kind === Kind.Advise) this.memory.advise(stream, accesses[0], work.values[0]);
+    else if (work.kind === Kind.Advise) this.memory.advise(stream, accesses[0], work.values[0], work.values[1]);
     else
       this.driver.copy(this.memory.address(accesses[1]), this.memory.address(accesses[0]), accesses[0].bytes, stream);
   }
@@ -80,8 +80,13 @@ export class Encoder {
     if (width === 1) driver.fill8(address, low, range.bytes, stream);
     else if (width === 2) driver.fill16(address, low, range.bytes / 2, stream);
     else if (width === 4 || low === high) driver.fill32(address, low, range.bytes / 4, stream);
-    else
-      for (const [i, word] of [low, high].entries())
-        driver.fillRows32(address + 4 * i, 8, word, 1, range.bytes / 8, stream);
+    else {
+      // Each part of the pattern is one column of a table whose rows are the elements.
+      const step = driver.vendor.rowFillBytes;
+      for (let at = 0; at < 8; at += step) {
+        const part = ((at < 4 ? low : high) >>> (8 * (at % 4))) % 2 ** (8 * step);
+        driver.fillRows(address + at, 8, part, 1, range.bytes / 8, stream);
+      }
+    }
   }
 }

@@ -1,4 +1,4 @@
-// One of Freshet's graphs as CUDA graphs: captured for each stream, and patched for each launch.
+// One of Freshet's graphs as the driver's graphs: captured for each stream, and patched for each launch.
 
 import { Lru } from '../../base/lru.js';
 import {
@@ -10,9 +10,10 @@ import {
   Mode,
   type Packet,
 } from '../../command/command.js';
+import { CUDA_ONLY } from '../cuda/driver.js';
 import { out, Struct } from '../native.js';
 import type { Capture } from './capture.js';
-import { CU, UPDATE_RESULT_BYTES } from './driver.js';
+import { UPDATE_RESULT_BYTES } from './driver.js';
 import type { Encoder } from './encoder.js';
 import { nodeOrigin } from './fault-log.js';
 import { type Berth, layOutWorkspaces } from './graph-workspace.js';
@@ -248,7 +249,7 @@ export class GpuGraph {
     kernels.launchPlain(into.stream, decide, 1, values);
     const graphs = into.conditional(
       condition,
-      loops ? CU.GRAPH_COND_TYPE_WHILE : CU.GRAPH_COND_TYPE_SWITCH,
+      loops ? CUDA_ONLY.GRAPH_COND_TYPE_WHILE : CUDA_ONLY.GRAPH_COND_TYPE_SWITCH,
       bodies.length,
     );
     for (const [i, body] of bodies.entries()) {

@@ -6,18 +6,18 @@ import { scalarType, variantOf } from '../../command/launch.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import { HIDDEN_PARAMETERS } from '../../kernel/abi.js';
 import type { Program } from '../../kernel/ir.js';
-import { printCuda } from '../../kernel/print-c.js';
 import { isRaw } from '../../kernel/raw.js';
+import { CUDA_ONLY, LAUNCH_ATTRIBUTE, LAUNCH_CONFIG } from '../cuda/driver.js';
 import { Struct } from '../native.js';
 import type { Compiler } from './compiler.js';
-import { CU, type Driver, KERNEL_NODE, LAUNCH_ATTRIBUTE, LAUNCH_CONFIG } from './driver.js';
+import type { Driver } from './driver.js';
 import type { Origin } from './fault-log.js';
 import type { Memory } from './memory.js';
 import { Module } from './modules.js';
 import { Occupancy } from './occupancy.js';
 import type { Workspace } from './workspace.js';
 
-/** CUDA takes 4 KiB of parameters. */
+/** A launch takes 4 KiB of parameters. */
 const MOST_PARAMETERS = 512;
 
 /** Where a launch runs, and how its faults name it. */
@@ -39,31 +39,25 @@ export class Kernels {
   readonly #driver: Driver;
   readonly #compiler: Compiler;
   readonly #memory: Memory;
-  readonly #info: DeviceInfo & { arch: number };
+  readonly #info: DeviceInfo;
   readonly #log: number;
   readonly #entries = new Map<number, Entry>();
   readonly #forgotten: Entry[] = [];
   /** Each parameter has eight bytes here, and the table points at each in turn. */
   readonly #slots = new Struct(8 * MOST_PARAMETERS);
   readonly #table = new Struct(8 * MOST_PARAMETERS);
-  readonly #node = new Struct(KERNEL_NODE.bytes);
+  readonly #node: Struct;
   readonly #early = new Struct(LAUNCH_ATTRIBUTE.bytes)
-    .set32(LAUNCH_ATTRIBUTE.id, CU.LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+    .set32(LAUNCH_ATTRIBUTE.id, CUDA_ONLY.LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
     .set32(LAUNCH_ATTRIBUTE.value, 1);
   readonly #config = new Struct(LAUNCH_CONFIG.bytes)
     .set64(LAUNCH_CONFIG.attributes, this.#early.address)
     .set32(LAUNCH_CONFIG.count, 1);
   readonly #overlaps: boolean;
 
-  constructor(
-    driver: Driver,
-    compiler: Compiler,
-    memory: Memory,
-    info: DeviceInfo & { arch: number },
-    log: number,
-    overlap: boolean,
-  ) {
-    this.#overlaps = overlap && info.arch >= 90;
+  constructor(driver: Driver, compiler: Compiler, memory: Memory, info: DeviceInfo, log: number, overlap: boolean) {
+    this.#overlaps = overlap && compiler.target.overlaps;
+    this.#node = new Struct(driver.vendor.kernelNode.bytes);
     this.#driver = driver;
     this.#compiler = compiler;
     this.#memory = memory;
@@ -134,7 +128,7 @@ export class Kernels {
       this.#driver,
       this.#compiler,
       program.entry,
-      () => (isRaw(program) ? program.raw : printCuda(program, variantOf(traits), this.#info)),
+      () => (isRaw(program) ? program.raw : this.#compiler.target.print(program, variantOf(traits))),
       program,
     );
     return variants[traits];
@@ -145,7 +139,8 @@ export class Kernels {
     const module = this.module(work);
     if (module.occupancy === undefined) {
       const { program } = this.#entry(work);
-      if (isRaw(program)) this.#checkParameters(program, module.function);
+      if (isRaw(program) && this.#driver.vendor.calls.functionParameter)
+        this.#checkParameters(program, module.function);
       module.occupancy = new Occupancy(this.#driver, this.#info, module.function);
     }
     return module.occupancy;
@@ -168,17 +163,21 @@ export class Kernels {
         `its block has ${v[3] * v[4] * v[5]} threads, and with ${registers} registers each the limit is ${largestBlock}`,
       );
     }
-    check('cuLaunchKernel', status);
+    check('launch', status);
   }
 
   /** Changes a graph node's arguments for later launches. Those in flight keep theirs. False if the driver refuses. */
   patch(exec: number, node: number, work: Work, setting: Setting): boolean {
     const parameters = this.#node;
+    const layout = this.#driver.vendor.kernelNode;
     const values = this.#writeArguments(work, setting);
-    parameters.set64(KERNEL_NODE.func, this.module(work).function);
-    for (let i = 0; i < 6; i++) parameters.set32(KERNEL_NODE.dimensions + 4 * i, values[Launch.Blocks + i]);
-    parameters.set32(KERNEL_NODE.sharedBytes, values[Launch.SharedBytes]);
-    parameters.set64(KERNEL_NODE.parameters, this.#table.address);
+    parameters.set64(layout.func, this.module(work).function);
+    for (let axis = 0; axis < 3; axis++) {
+      parameters.set32(layout.blocks + 4 * axis, values[Launch.Blocks + axis]);
+      parameters.set32(layout.block + 4 * axis, values[Launch.Block + axis]);
+    }
+    parameters.set32(layout.sharedBytes, values[Launch.SharedBytes]);
+    parameters.set64(layout.parameters, this.#table.address);
     return this.#driver.status.execSetKernel(exec, node, parameters.address) === 0;
   }
 
@@ -233,7 +232,7 @@ export class Kernels {
     const withLengths = !isRaw(program);
     const slots = this.#slots;
     if (params.length + accesses.length + HIDDEN_PARAMETERS > MOST_PARAMETERS) {
-      throw new Error(`its ${params.length} arguments take more than CUDA's 4 KiB of parameters`);
+      throw new Error(`its ${params.length} arguments take more than a launch's 4 KiB of parameters`);
     }
     let at = 0;
     for (let i = 0, array = 0, word = Launch.Scalars; i < params.length; i++, at += 8) {

@@ -3,7 +3,7 @@
 import { Advice, type Range } from '../../command/command.js';
 import type { Location, Shared } from '../../command/protocol.js';
 import { addressOf, out, pointerTo, Struct, through } from '../native.js';
-import { CU, type Driver, POOL_PROPERTIES } from './driver.js';
+import { ACCESS_DESCRIPTION, CU, type Driver, POOL_PROPERTIES } from './driver.js';
 import { LARGEST_PIECE_BYTES, Slabs } from './slabs.js';
 
 const SYSTEM_PAGE_BYTES = 4096;
@@ -34,6 +34,8 @@ export class Memory {
   readonly #shared = new Map<number, Uint8Array>();
   readonly #unified = new Set<number>();
   readonly #foreign = new Set<number>();
+  /** The other cards that may use the pool. */
+  readonly #granted = new Set<number>();
   /** Unpinning, and freeing unified memory, wait for running kernels. They are put off until the device is idle. */
   readonly #postponed: (() => void)[] = [];
   readonly #pinned: number[] = [];
@@ -72,7 +74,7 @@ export class Memory {
       status = driver.status.allocate(this.#result.address, bytes, this.#pool, stream);
       if (status === CU.ERROR_OUT_OF_MEMORY) return 0;
     }
-    driver.check('cuMemAllocFromPoolAsync', status);
+    driver.check('allocate', status);
     return this.#result.get64(0);
   }
 
@@ -97,7 +99,7 @@ export class Memory {
   allocateUnified(block: number, bytes: number): boolean {
     const status = this.#driver.status.unifiedAllocate(this.#result.address, bytes, CU.MEM_ATTACH_GLOBAL);
     if (status === CU.ERROR_OUT_OF_MEMORY) return false;
-    this.#driver.check('cuMemAllocManaged', status);
+    this.#driver.check('unifiedAllocate', status);
     this.#addresses.set(block, this.#result.get64(0));
     this.#unified.add(block);
     return true;
@@ -112,8 +114,28 @@ export class Memory {
     if (first + usedBytes > start + size) {
       throw new Error(`the ${usedBytes} bytes at 0x${first.toString(16)} do not lie in one allocation of the driver's`);
     }
-    this.#addresses.set(memory, address);
-    this.#foreign.add(memory);
+    this.map(memory, address);
+  }
+
+  /** Makes a block of memory that stays another's. */
+  map(block: number, address: number): void {
+    this.#addresses.set(block, address);
+    this.#foreign.add(block);
+  }
+
+  /** The block's address, at which the card numbered `to` may now use it. */
+  expose(block: number, to: number): number {
+    if (to !== this.#index && !this.#granted.has(to)) {
+      const access = new Struct(ACCESS_DESCRIPTION.bytes)
+        .set32(ACCESS_DESCRIPTION.locationType, CU.MEM_LOCATION_TYPE_DEVICE)
+        .set32(ACCESS_DESCRIPTION.locationId, to)
+        .set32(ACCESS_DESCRIPTION.flags, CU.MEM_ACCESS_FLAGS_PROT_READWRITE);
+      this.#driver.poolGrant(this.#pool, access.address, 1);
+      // Keeps the struct alive during the call.
+      access.words.fill(0);
+      this.#granted.add(to);
+    }
+    return this.#addresses.get(block) as number;
   }
 
   share({ block, memory, bytes, aligned }: Shared): void {
@@ -130,9 +152,9 @@ export class Memory {
     return view ? { offset: view.byteOffset } : { address: this.#addresses.get(block) as number };
   }
 
-  advise(stream: number, range: Range<number>, wish: Advice): void {
+  advise(stream: number, range: Range<number>, wish: Advice, device: number = this.#index): void {
     const [advice, host] = ADVICE[wish];
-    const location = host ? CU.MEM_LOCATION_TYPE_HOST : CU.MEM_LOCATION_TYPE_DEVICE + this.#index * 2 ** 32;
+    const location = host ? CU.MEM_LOCATION_TYPE_HOST : CU.MEM_LOCATION_TYPE_DEVICE + device * 2 ** 32;
     if (advice === undefined) this.#driver.prefetch(this.address(range), range.bytes, location, 0, stream);
     else this.#driver.advise(this.address(range), range.bytes, advice, location);
   }
@@ -160,7 +182,8 @@ export class Memory {
 
   /** Zeroed pinned memory that lasts until `close`. The device knows it by the same address. */
   pinned(bytes: number): Struct {
-    const address = out(this.#driver.hostAllocate, bytes, CU.MEMHOSTALLOC_PORTABLE | CU.MEMHOSTALLOC_DEVICEMAP);
+    const flags = CU.MEMHOSTALLOC_PORTABLE | CU.MEMHOSTALLOC_DEVICEMAP | this.#driver.vendor.coherentHostFlags;
+    const address = out(this.#driver.hostAllocate, bytes, flags);
     this.#pinned.push(address);
     const struct = new Struct(bytes, address);
     struct.words.fill(0);

@@ -1,11 +1,11 @@
 // Loaded kernels. Each variant is compiled when it is first needed.
 
 import { link } from '../cuda/linker.js';
-import type { CodeOptions } from '../cuda/nvrtc.js';
 import { addressOf, out, through } from '../native.js';
 import type { Compiler } from './compiler.js';
 import { CU, type Driver } from './driver.js';
 import type { Occupancy } from './occupancy.js';
+import type { CodeOptions } from './vendor.js';
 
 /** One compiled function. */
 export class Module {
@@ -17,7 +17,7 @@ export class Module {
   readonly #entry: string;
   /** NVRTC's path, while the code is still to be linked. */
   #unlinked: string | undefined;
-  #cubin: Uint8Array | undefined;
+  #binary: Uint8Array | undefined;
   #error: unknown;
   #handle = 0;
   #function = 0;
@@ -27,9 +27,9 @@ export class Module {
     this.#driver = driver;
     this.#entry = entry;
     try {
-      const cubin = compiler.cubin(source(), options);
-      if (cubin instanceof Promise) this.pending = this.#receive(cubin);
-      else this.#cubin = cubin;
+      const binary = compiler.binary(source(), options);
+      if (binary instanceof Promise) this.pending = this.#receive(binary);
+      else this.#binary = binary;
     } catch (error) {
       this.#error = error;
     }
@@ -38,16 +38,16 @@ export class Module {
   /** Loads it if need be, which waits for running kernels. Throws if it did not compile. */
   get function(): number {
     if (this.#function !== 0) return this.#function;
-    if (this.#cubin === undefined) throw this.#error;
+    if (this.#binary === undefined) throw this.#error;
     const driver = this.#driver;
-    if (this.#unlinked !== undefined) this.#cubin = link(driver, this.#cubin, this.#unlinked);
+    if (this.#unlinked !== undefined) this.#binary = link(driver, this.#binary, this.#unlinked);
     this.#unlinked = undefined;
-    this.#handle ||= out(driver.moduleLoad, addressOf(this.#cubin));
+    this.#handle ||= out(driver.moduleLoad, addressOf(this.#binary));
     this.#function = through((result) => {
       const status = driver.status.moduleFunction(result, this.#handle, this.#entry);
       if (status === CU.ERROR_NOT_FOUND)
         throw new Error(`its source has no extern "C" __global__ function ${this.#entry}`);
-      driver.check('cuModuleGetFunction', status);
+      driver.check('moduleFunction', status);
     });
     return this.#function;
   }
@@ -61,9 +61,9 @@ export class Module {
     this.#handle = this.#function = 0;
   }
 
-  async #receive(cubin: Promise<Uint8Array>): Promise<void> {
+  async #receive(binary: Promise<Uint8Array>): Promise<void> {
     try {
-      this.#cubin = await cubin;
+      this.#binary = await binary;
     } catch (error) {
       this.#error = error;
     }

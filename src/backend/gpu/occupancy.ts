@@ -3,6 +3,7 @@
 import { Launch, Trait } from '../../command/command.js';
 import { fitResident } from '../../command/launch.js';
 import type { DeviceInfo, KernelReport } from '../../command/protocol.js';
+import { CUDA_ONLY } from '../cuda/driver.js';
 import { out } from '../native.js';
 import { CU, type Driver } from './driver.js';
 
@@ -59,7 +60,8 @@ export class Occupancy {
     if (bytes <= this.#sharedBytesAllowed) return;
     const room = this.#info.sharedBytes - this.#attribute(CU.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
     if (bytes > room) throw new Error(`it asks for ${bytes} bytes of dynamic shared memory, and has room for ${room}`);
-    this.#driver.functionSet(this.#function, CU.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+    if (this.#driver.vendor.calls.functionSet)
+      this.#driver.functionSet(this.#function, CUDA_ONLY.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
     this.#sharedBytesAllowed = bytes;
   }
 

@@ -1,4 +1,5 @@
-// The back end's own kernels, in CUDA C. All their parameters are of eight bytes.
+// The back end's own kernels, in C that both vendors compile, but for `DECIDE`, which is CUDA's.
+// All their parameters are of eight bytes.
 
 /** A small download and its signal as one kernel, which is quicker than waking the copy engine and then signalling. */
 export const DELIVER = {

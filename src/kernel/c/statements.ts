@@ -16,6 +16,7 @@ import {
 } from '../ir.js';
 import { Lines } from '../lines.js';
 import { bodiesOf, eachAccess, someStatement } from '../walk.js';
+import type { Dialect } from './dialect.js';
 import { C_TYPES, type CExpressions, encode } from './expressions.js';
 import { LET_NEXT_START, mustWaitBefore, WAIT_FOR_LAST } from './overlap.js';
 import { isWide, loadRun, printVector } from './vectors.js';
@@ -40,13 +41,15 @@ export class CStatements {
   readonly #program: Program;
   readonly #variant: Variant;
   readonly #c: CExpressions;
+  readonly #dialect: Dialect;
   readonly #linkage: Linkage;
   readonly #unrolled = new Set<Loop>();
   /** Whether every thread that gets here has waited for the kernel before. */
   #waited: boolean;
   readonly #copies: boolean;
 
-  constructor(program: Program, variant: Variant, expressions: CExpressions, linkage: Linkage) {
+  constructor(program: Program, variant: Variant, expressions: CExpressions, dialect: Dialect, linkage: Linkage) {
+    this.#dialect = dialect;
     this.#linkage = linkage;
     this.#program = program;
     this.#variant = variant;
@@ -226,8 +229,11 @@ export class CStatements {
       : kind === 'mma'
         ? `fr_mma_${a.dtype}<${aShared}, ${bShared}>`
         : `fr_store_tile_${a.dtype}`;
+    const { syncWarp, warpSize } = this.#dialect;
+    // A tile's layout is for 32 lanes, and the rest of a wider warp mirror those.
+    const lane = warpSize > 32 ? '(int)lane_x & 31' : '(int)lane_x';
     // Lanes read and write each other's elements, so their accesses on either side must be in order.
-    this.lines.add(`__syncwarp(); ${name}(${c.array(tile)}, ${operands.join(', ')}, (int)lane_x); __syncwarp();`);
+    this.lines.add(`${syncWarp} ${name}(${c.array(tile)}, ${operands.join(', ')}, ${lane}); ${syncWarp}`);
   }
 
   #collective({ scope, operator, scan, target, source }: Collective): void {

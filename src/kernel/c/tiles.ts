@@ -2,7 +2,6 @@
 
 import { type Dialect, INLINE } from './dialect.js';
 import { C_TYPES, encode } from './expressions.js';
-import { WAIT_FOR_LAST } from './overlap.js';
 
 const EACH_ELEMENT = `#pragma unroll
   for (int i = 0; i < 8; i++) {
@@ -13,6 +12,7 @@ const EACH_ELEMENT = `#pragma unroll
  * axis: in a row of the left operand, and in a column of the `RIGHT` one.
  */
 function fragment({ loadMatrices }: Dialect): string {
+  if (loadMatrices === undefined) return '';
   return `template <bool SHARED, bool RIGHT, class I>
 ${INLINE} void fr_fragment(unsigned (&words)[4], const unsigned short* tile, I stride, unsigned misaligned, int lane) {
   if (SHARED && misaligned % 16u == 0) {
@@ -68,7 +68,7 @@ function mmaRows(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
       const uint4* address = (const uint4*)(a + row * a_stride + column);
       words[run][i & 1] = AHEAD ? fr_load_once(address) : *address;
     }
-    if constexpr (AHEAD) ${WAIT_FOR_LAST}
+    if constexpr (AHEAD) ${dialect.waitForLast}
 #pragma unroll
     for (int i = 0; i < WIDE; i++) {
       if (group < ROWS) words[i][2] = *(const uint4*)(b + group * b_stride + 32 * i + first);
@@ -107,7 +107,7 @@ function mmaRows(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
 `;
   return `template <bool SHARED, int TERMS, int ROWS, bool AHEAD, class I> ${INLINE} void fr_mma_rows_${dtype}(
     float (&acc)[8], const unsigned short* a, I a_stride, unsigned a_off, const unsigned short* b, I b_stride, unsigned b_off, int lane) {
-${multiply ? fast : ''}  if constexpr (AHEAD) ${WAIT_FOR_LAST}
+${multiply ? fast : ''}  if constexpr (AHEAD) ${dialect.waitForLast}
 ${EACH_ELEMENT}
 #pragma unroll 1
     for (int k = 0; k < TERMS && column < ROWS; k++) {

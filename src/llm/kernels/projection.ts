@@ -165,7 +165,8 @@ export function canFuse({ device }: Stream, tokens: number): boolean {
 
 function planOf({ device: { info } }: Stream, weight: Tensor, { x, squares }: Input): Plan {
   const [rows, INPUTS] = weight.shape;
-  const tensorCores = weight.dtype === 'f16' || (weight.dtype === 'bf16' && (info.arch ?? 80) >= 80);
+  const tensorCores =
+    !info.emulatesTiles && (weight.dtype === 'f16' || (weight.dtype === 'bf16' && (info.arch ?? 80) >= 80));
   // With few blocks, each needs more warps to keep its multiprocessor's share of memory busy.
   const few = rows / TILE < 2 * info.processors;
   // Small kernels take fewer registers, so that several of them can wait on a multiprocessor with their loads under way.

@@ -1,0 +1,83 @@
+// A run-time compiler, NVRTC or hiprtc: C in, a card's code out. It needs no GPU.
+
+import { type Found, findLibrary, type Handle, type LibrarySpec, loadLibrary } from '../libraries.js';
+import { addressOf, type Bound, bind, out, pointerTo, type Signature, Struct, through } from '../native.js';
+
+type Calls = Readonly<
+  Record<'version' | 'create' | 'destroy' | 'compile' | 'logSize' | 'log' | 'codeSize' | 'code', Signature>
+>;
+
+export interface RtcTable {
+  readonly library: LibrarySpec;
+  readonly calls: Calls;
+  readonly errorText: string;
+  /** What the compiler's messages call the source. */
+  readonly sourceName: string;
+  /** Whether the version that it gives is its release's. If not, it is taken to have come with the driver. */
+  readonly versioned: boolean;
+}
+
+export class Rtc {
+  readonly major: number = 0;
+  readonly version: string | undefined;
+  readonly #table: RtcTable;
+  readonly #api: Bound<Calls>;
+
+  constructor(table: RtcTable, handle: Handle) {
+    const describe = handle.func(`const char *${table.errorText}(int status)`);
+    this.#table = table;
+    this.#api = bind(handle, table.calls, (symbol, status) => new Error(`${symbol} failed with ${describe(status)}`));
+    if (!table.versioned) return;
+    const version = new Struct(8);
+    this.#api.version(version.address, version.address + 4);
+    this.major = version.get32(0);
+    this.version = `${this.major}.${version.get32(4)}`;
+  }
+
+  /** The first copy whose code a driver of this version can run. */
+  static find(table: RtcTable, driverVersion = Number.POSITIVE_INFINITY): Found<Rtc> {
+    return findLibrary(table.library, (handle) => {
+      const rtc = new Rtc(table, handle);
+      if (rtc.major * 1000 > driverVersion) throw new Error(`version ${rtc.version} is newer than the driver`);
+      return rtc;
+    });
+  }
+
+  static at(table: RtcTable, path: string): Rtc {
+    return new Rtc(table, loadLibrary(table.library, path));
+  }
+
+  /** Throws the compiler's log if the source is wrong. */
+  compile(source: string, options: readonly string[]): Uint8Array {
+    const api = this.#api;
+    const program = out(api.create, source, this.#table.sourceName, 0, 0, 0);
+    try {
+      // One block holds the table of pointers and then the strings, so that they live and die together.
+      const strings = Buffer.from(options.map((option) => `${option}\0`).join(''));
+      const block = new Struct(8 * (options.length + Math.ceil(strings.length / 8)));
+      let at = 8 * options.length;
+      new Uint8Array(block.words.buffer).set(strings, at);
+      for (const [i, option] of options.entries()) {
+        block.set64(8 * i, block.address + at);
+        at += Buffer.byteLength(option) + 1;
+      }
+      const status = api.status.compile(program, options.length, block.address);
+      block.words.fill(0);
+      if (status !== 0) {
+        const log = Buffer.from(this.#fetch(program, 'logSize', 'log')).toString();
+        throw new Error(
+          `${this.#table.library.name} could not compile it (status ${status}):\n${log.replace(/[\0\s]+$/, '')}`,
+        );
+      }
+      return this.#fetch(program, 'codeSize', 'code');
+    } finally {
+      api.destroy(pointerTo(program));
+    }
+  }
+
+  #fetch(program: number, size: 'logSize' | 'codeSize', contents: 'log' | 'code'): Uint8Array {
+    const bytes = new Uint8Array(new ArrayBuffer(through((address) => this.#api[size](program, address))));
+    this.#api[contents](program, addressOf(bytes));
+    return bytes;
+  }
+}

@@ -1,0 +1,62 @@
+// The dialect of CUDA C. Bare NVRTC has no headers, so what they would give is inline PTX.
+
+import { type Dialect, ROUND_TO_BF16 } from './dialect.js';
+import { WAIT_FOR_LAST } from './overlap.js';
+
+/** One instruction covers 8 of a tile's columns, and 16 terms of their sums, or 8 before sm_80. */
+function mma(dtype: 'f16' | 'bf16', terms: 8 | 16): string[] {
+  const list = (constraint: string, array: string, first: number, count: number): string =>
+    Array.from({ length: count }, (_, at) => `"${constraint}"(${array}[${first + at}])`).join(', ');
+  const inputs = terms === 16 ? '{%4, %5, %6, %7}, {%8, %9}' : '{%4, %5}, {%6}';
+  const text = `mma.sync.aligned.m16n8k${terms}.row.col.f32.${dtype}.${dtype}.f32 {%0, %1, %2, %3}, ${inputs}, {%0, %1, %2, %3};`;
+  return [0, 1].flatMap((half) =>
+    (terms === 16 ? [0] : [0, 1]).map((step) => {
+      const operands = `${list('r', 'left', 2 * step, terms / 4)}, ${list('r', 'right', 2 * half + step, terms / 8)}`;
+      return `asm volatile("${text}" : ${list('+f', 'acc', 4 * half, 4)} : ${operands});`;
+    }),
+  );
+}
+
+export function cudaDialect(arch: number): Dialect {
+  const convert = (type: string): string =>
+    `unsigned short h; asm("cvt.rn.${type}.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;`;
+  const extreme = (name: string): string | undefined =>
+    arch >= 80 ? `float r; asm("${name}.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;` : undefined;
+  const integers = { i32: 'int', u32: 'uint', i64: 'll', u64: 'ull' };
+  return {
+    warpSize: 32,
+    toF16: convert('f16'),
+    fromF16: 'float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;',
+    toBf16: arch >= 80 ? convert('bf16') : ROUND_TO_BF16,
+    minF32: extreme('min'),
+    maxF32: extreme('max'),
+    shuffle: '__shfl_sync(0xffffffffu >> (32 - lanes), value, from)',
+    shuffleUp: '__shfl_up_sync(0xffffffffu >> (32 - lanes), value, step)',
+    butterfly: '__shfl_xor_sync(0xffffffffu, value, mask)',
+    syncWarp: '__syncwarp();',
+    waitForLast: WAIT_FOR_LAST,
+    nanoseconds: 'long long now; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory"); return now;',
+    dynamicSharedBytes: 'unsigned bytes; asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes)); return bytes;',
+    loadOnce:
+      arch >= 80
+        ? 'uint4 v; unsigned long long policy; asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy)); ' +
+          'asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;" ' +
+          ': "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(address), "l"(policy)); return v;'
+        : 'return *address;',
+    startCopy:
+      arch >= 80
+        ? 'asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" : : "r"((unsigned)__cvta_generic_to_shared(to)), "l"(from) : "memory");'
+        : '*(uint4*)to = *(const uint4*)from;',
+    finishCopies: arch >= 80 ? 'asm volatile("cp.async.wait_all;" ::: "memory");' : '',
+    boundsBlocks: true,
+    reduce: (operator, signed) =>
+      arch >= 80
+        ? `asm volatile("redux.sync.${operator}.${signed ? 's' : 'u'}32 %0, %0, 0xffffffff;" : "+r"(value)); return value;`
+        : undefined,
+    loadMatrices: (transposed) =>
+      `asm volatile("ldmatrix.sync.aligned.m8n8.x4${transposed ? '.trans' : ''}.shared.b16 {%0, %1, %2, %3}, [%4];" ` +
+      ': "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");',
+    mma: (dtype) => (arch >= 80 ? mma(dtype, 16) : dtype === 'f16' ? mma(dtype, 8) : undefined),
+    truncate: (from, to, value) => `__${from === 'f32' ? 'float' : 'double'}2${integers[to]}_rz(${value})`,
+  };
+}
