@@ -3,6 +3,7 @@
 import type { Definition, GraphNode, Packet, Range, Work } from '../command/command.js';
 import type {
   DeviceInfo,
+  Exposed,
   Failure,
   KernelReport,
   LaneOptions,
@@ -35,6 +36,9 @@ export interface Backend<S = unknown> {
   /** Makes host memory a block. */
   share(shared: Shared): void;
   locate(block: number): Location;
+  /** The two halves of lending a block to the device numbered `to`. Releasing a mapped block leaves the memory to its owner. */
+  expose(block: number, to: number): Exposed;
+  map(block: number, bytes: number, place: Exposed): void;
   /** The bytes that the pool has from the system, after giving back what is unused past `trimToBytes`. */
   reservedBytes(trimToBytes?: number): number;
   /** Called only when all that used the block has finished. */

@@ -30,7 +30,7 @@ export enum Kind {
   Hold,
   /** As `Hold`, but first hands out its stream and addresses. Value: the foreign stream that is to follow it. */
   Lend,
-  /** Value: an `Advice` for unified memory. */
+  /** Values: an `Advice` for unified memory, and the number of the device that it is about, if that is another. */
   Advise,
   /** Spoils a recycled block, under the adversarial schedule. */
   Poison,

@@ -5,11 +5,15 @@ import type { Triple } from '../kernel/abi.js';
 import type { Sender } from './channel.js';
 import type { Definition, Kind, Packet, Range } from './command.js';
 
-export type DeviceKind = 'cpu' | 'cuda';
+export type DeviceKind = 'cpu' | 'cuda' | 'hip';
 
 export interface DeviceInfo {
   readonly name: string;
   readonly kind: DeviceKind;
+  /** Its number among the devices of its kind. */
+  readonly index: number;
+  /** The other cards whose memory it can reach. */
+  readonly peers: readonly number[];
   readonly model: string;
   readonly memoryBytes: number;
   /** Multiprocessors on a GPU; threads that run kernels on the CPU device. */
@@ -20,8 +24,12 @@ export interface DeviceInfo {
   readonly parallel: boolean;
   /** The most shared memory that a block can have. */
   readonly sharedBytes: number;
-  /** The compute capability, such as 90. */
+  /** An NVIDIA card's compute capability, such as 90. */
   readonly arch?: number;
+  /** What a GPU's kernels are compiled for, such as sm_90 or gfx1100. */
+  readonly target?: string;
+  /** Tiles run as plain loops on this GPU, so they gain nothing. */
+  readonly emulatesTiles?: boolean;
 }
 
 export interface Settings {
@@ -68,6 +76,8 @@ export type Query =
   | { readonly ask: 'elapsed'; readonly from: number; readonly to: number }
   /** Where the host finds a pinned or unified block. */
   | { readonly ask: 'locate'; readonly block: number }
+  /** Where the device numbered `to`, which is then allowed there, finds a block. */
+  | { readonly ask: 'expose'; readonly block: number; readonly to: number }
   | { readonly ask: 'pool'; readonly trimToBytes?: number }
   /** `keep` names unified blocks that the host can still see. */
   | { readonly ask: 'close'; readonly keep: readonly number[] };
@@ -92,6 +102,12 @@ export const GUARD_BYTES = 1 << 17;
 
 /** An offset into shared memory, or else an address. */
 export type Location = { readonly offset: number } | { readonly address: number };
+
+/** A block as another device sees it: an address, in `memory` if it is a CPU device's. */
+export interface Exposed {
+  readonly address: number;
+  readonly memory?: SharedArrayBuffer;
+}
 
 export interface Loan {
   readonly stream: number;
@@ -138,6 +154,8 @@ export type Request =
   | { readonly type: 'define'; readonly id: number; readonly definition: Definition }
   | { readonly type: 'forget'; readonly id: number }
   | ({ readonly type: 'share' } & Shared)
+  /** Makes another device's memory a block. Text in its place says why there is none. */
+  | { readonly type: 'map'; readonly block: number; readonly bytes: number; readonly place: Exposed | string }
   | { readonly type: 'resume'; readonly number: number; readonly failed: boolean }
   /** The graph at the front of this stream was given spoiled data, on which its loops might never end. */
   | { readonly type: 'stop'; readonly stream: number; readonly number: number }

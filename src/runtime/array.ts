@@ -22,6 +22,8 @@ export class Storage {
   version = 0;
   /** The number that it was made to stand for, so that a kernel can still take it as a scalar. */
   number: number | undefined;
+  /** Another device's memory, which that device may be reading too. */
+  readOnly = false;
 
   constructor(context: Context, allocation: Allocation) {
     this.context = context;
@@ -33,6 +35,13 @@ export class Storage {
   static allocate(stream: Stream, bytes: number): Storage {
     if (!Number.isSafeInteger(bytes)) throw new RangeError(`An array of ${bytes} bytes is past the limit of 2⁵³.`);
     return new Storage(stream.context, stream.context.allocate(stream.queue, bytes));
+  }
+
+  /** Notes a write in place. */
+  write(what: string): void {
+    if (this.readOnly)
+      throw new TypeError(`${what} was borrowed to be read, and cannot be written. Borrow it with 'readwrite'.`);
+    this.version++;
   }
 
   release(): void {
@@ -121,7 +130,7 @@ export abstract class DeviceArray<D extends DType = DType> {
     recording.current?.capture(this);
     if (storage.context !== context) {
       throw new Error(
-        `${what} is on ${storage.context.info.name}, another device than this work's (${context.info.name}).`,
+        `${what} is on ${storage.context.info.name}, another device than this work's (${context.info.name}). Move it with x.to(device), or stream.copy.`,
       );
     }
   }
@@ -130,7 +139,7 @@ export abstract class DeviceArray<D extends DType = DType> {
   use(context: Context, mode: Mode, what: string): Use {
     this.check(context, what);
     const { bytes } = DTYPES[this.dtype];
-    if (mode & Mode.Write) this.storage.version++;
+    if (mode & Mode.Write) this.storage.write(what);
     return new Use(this.storage.allocation, this.offset * bytes, this.extent * bytes, mode);
   }
 }

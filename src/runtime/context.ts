@@ -24,6 +24,8 @@ export interface ContextSettings extends Settings {
   readonly sink: TraceSink | undefined;
   /** The CPU device runs the kernels that a GPU would get. */
   readonly gpuKernels: boolean;
+  /** Whether it may share memory with other devices. If not, copies go through the host. */
+  readonly peers: boolean;
 }
 
 const unclosed = new Set<Context>();
@@ -48,12 +50,14 @@ export class Context {
   readonly allocator: Allocator;
   readonly collector: Collector;
   readonly staging: Staging;
+  readonly peers: boolean;
   #closing: Promise<void> | undefined;
 
   private constructor(link: Link, info: DeviceInfo, settings: ContextSettings) {
     const memoryBytes = Math.min(info.memoryBytes, settings.memoryLimitBytes ?? info.memoryBytes);
     this.info = Object.freeze({ ...info, memoryBytes, parallel: info.parallel || settings.gpuKernels });
     this.link = link;
+    this.peers = settings.peers;
     this.faults = new Faults(this.info);
     const tracer = settings.sink && new Tracer(settings.sink);
     this.timeline = new Timeline(link, this.faults, settings, tracer);

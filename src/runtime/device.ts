@@ -8,6 +8,7 @@ import { Kernel } from '../kernel/kernel.js';
 import { checkCount } from './buffer.js';
 import type { Context } from './context.js';
 import { checkRunsOn, definitionOf } from './launch.js';
+import { reaches } from './peers.js';
 import { Stream, type StreamOptions } from './stream.js';
 import { OPAQUE } from './tree.js';
 
@@ -63,6 +64,12 @@ export class Device {
   stream(options?: StreamOptions): Stream {
     this.context.checkOpen();
     return new Stream(this, this.context, options);
+  }
+
+  /** Whether this device can use the other's memory where it is. If not, copies between them go through the host. */
+  reaches(other: Device): boolean {
+    if (!(other instanceof Device)) throw new TypeError(`reaches takes a device, not ${describe(other)}.`);
+    return other === this || reaches(this.context, other.context);
   }
 
   /** Calls `listener` for every fault from now on, which then counts as seen. Gives a function that stops it. */

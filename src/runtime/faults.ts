@@ -15,6 +15,9 @@ const OVERFLOW: Failure = {
   message: 'too many kernels faulted at once for the log to hold, and this one may be among them',
 };
 
+/** A fault can spread to other devices, and be seen there. */
+const origins = new WeakMap<Error, Faults>();
+
 export class Faults {
   readonly listeners = new Set<(fault: DeviceFault) => void>();
   readonly device: DeviceInfo;
@@ -63,6 +66,13 @@ export class Faults {
     return fault;
   }
 
+  /** Has a command fail with what went wrong on another device. */
+  inherit({ number }: Command, error: Error): void {
+    const failure: Failure = { cause: 'error', message: `it needs another device, and ${error.message}` };
+    if (error instanceof DeviceFault) this.#raised.set(failure, error);
+    this.note(number, failure);
+  }
+
   /** The loss of the device must be seen too. */
   lose(error: DeviceLost): void {
     this.#loss = error;
@@ -108,8 +118,9 @@ export class Faults {
   see(errors: readonly Error[]): void {
     for (const error of errors) {
       if (error === this.#loss) this.#loss = undefined;
-      this.#unseen.delete(error as DeviceFault);
-      if (this.#counted.delete(error)) this.#dropped--;
+      const origin = origins.get(error) ?? this;
+      origin.#unseen.delete(error as DeviceFault);
+      if (origin.#counted.delete(error)) origin.#dropped--;
     }
   }
 
@@ -191,6 +202,7 @@ export class Faults {
   /** `told`: the program has had the cause already, as a rejection. */
   #raise(fault: DeviceFault, command: Command, told: boolean): DeviceFault {
     setStack(fault, command.stack);
+    origins.set(fault, this);
     if (told) return fault;
     // Listeners run later, so that what they enqueue or throw cannot disturb the walk.
     for (const listener of this.listeners) queueMicrotask(() => listener(fault));

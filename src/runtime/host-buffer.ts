@@ -8,6 +8,7 @@ import { checkFlat, type DeviceArray, Storage } from './array.js';
 import { checkCount, DeviceBuffer } from './buffer.js';
 import { inStreamOrder, recordCallback } from './callback.js';
 import type { Context } from './context.js';
+import type { Device } from './device.js';
 import type { Allocation, Block } from './memory.js';
 import { recording, refuseInRecording } from './recording.js';
 import type { Stream } from './stream.js';
@@ -18,20 +19,26 @@ export type StoredArray<D extends DType> = D extends 'f16' | 'bf16' ? Uint16Arra
 /** 'write' promises to set every element, and so clears a fault. */
 export type AccessMode = 'read' | 'write' | 'readwrite';
 
+/** 'device' is the buffer's own. */
+export type Side = 'device' | 'host' | Device;
+
 export interface UnifiedAdvice {
   /** Each side keeps a copy of its own, until one writes. */
   readMostly?: boolean;
   /** Where the pages should stay; null lets them move freely again. */
-  preferredLocation?: 'device' | 'host' | null;
+  preferredLocation?: Side | null;
   /** The sides that keep the pages mapped wherever they are, and so take no faults. */
-  accessedBy?: readonly ('device' | 'host')[];
+  accessedBy?: readonly Side[];
 }
 
 const MODES: Readonly<Record<string, Mode>> = { read: Mode.Read, write: Mode.Overwrite, readwrite: Mode.Accumulate };
 
-function checkSide(side: unknown, what: string): 'device' | 'host' {
-  if (side === 'device' || side === 'host') return side;
-  throw new RangeError(`${what} is 'device' or 'host', not ${describe(side)}.`);
+/** A device's number, or undefined for the host. */
+function placeOf({ device }: Stream, side: Side, what: string): number | undefined {
+  if (side === 'host') return undefined;
+  const { info } = side === 'device' ? device : (side ?? {});
+  if (info?.kind === device.kind) return info.index;
+  throw new RangeError(`${what} is 'device', 'host' or a device of the buffer's kind, not ${describe(side)}.`);
 }
 
 function storageIn(stream: Stream, space: Space, dtype: DType, length: number): Storage {
@@ -104,7 +111,9 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
   }
 }
 
-function advise(stream: Stream, array: DeviceArray, advice: readonly Advice[], what: string): void {
+type Wish = readonly [advice: Advice, device?: number] & readonly number[];
+
+function advise(stream: Stream, array: DeviceArray, advice: readonly Wish[], what: string): void {
   const { context, queue } = stream;
   checkFlat(array, `The operand of ${what}`);
   array.check(context, `The operand of ${what}`);
@@ -112,7 +121,7 @@ function advise(stream: Stream, array: DeviceArray, advice: readonly Advice[], w
     throw new TypeError(`${what} is for memory from stream.unified().`);
   // The CPU device's memory has nowhere to move to, and a graph has no node for a hint.
   if (context.info.kind === 'cpu' || recording.current || array.extent === 0) return;
-  for (const one of advice) context.submit(queue, Kind.Advise, undefined, [array.use(context, Mode.None, what)], [one]);
+  for (const one of advice) context.submit(queue, Kind.Advise, undefined, [array.use(context, Mode.None, what)], one);
 }
 
 export class UnifiedBuffer<D extends DType = DType> extends HostBuffer<D> {
@@ -122,25 +131,34 @@ export class UnifiedBuffer<D extends DType = DType> extends HostBuffer<D> {
   }
 
   /** @internal */
-  static prefetch(stream: Stream, array: DeviceArray, to: 'device' | 'host'): void {
-    const advice = checkSide(to, "prefetch's destination") === 'host' ? Advice.PrefetchToHost : Advice.PrefetchToDevice;
-    advise(stream, array, [advice], 'prefetch');
+  static prefetch(stream: Stream, array: DeviceArray, to: Side): void {
+    const place = placeOf(stream, to, "prefetch's destination");
+    advise(
+      stream,
+      array,
+      [place === undefined ? [Advice.PrefetchToHost] : [Advice.PrefetchToDevice, place]],
+      'prefetch',
+    );
   }
 
   /** Tells the driver how the memory will be used. What is left out stays as it was. No advice changes a result. */
   advise({ readMostly, preferredLocation, accessedBy }: UnifiedAdvice): void {
-    const advice: Advice[] = [];
-    if (readMostly !== undefined) advice.push(readMostly ? Advice.ReadMostly : Advice.NotReadMostly);
-    if (preferredLocation === null) advice.push(Advice.PreferNeither);
+    const { stream } = this;
+    const advice: Wish[] = [];
+    if (readMostly !== undefined) advice.push([readMostly ? Advice.ReadMostly : Advice.NotReadMostly]);
+    if (preferredLocation === null) advice.push([Advice.PreferNeither]);
     else if (preferredLocation !== undefined) {
-      advice.push(
-        checkSide(preferredLocation, 'preferredLocation') === 'host' ? Advice.PreferHost : Advice.PreferDevice,
-      );
+      const place = placeOf(stream, preferredLocation, 'preferredLocation');
+      advice.push(place === undefined ? [Advice.PreferHost] : [Advice.PreferDevice, place]);
     }
     if (accessedBy !== undefined) {
-      const sides = [accessedBy].flat().map((side) => checkSide(side, 'Each of accessedBy'));
-      advice.push(sides.includes('device') ? Advice.AccessedByDevice : Advice.NotAccessedByDevice);
-      advice.push(sides.includes('host') ? Advice.AccessedByHost : Advice.NotAccessedByHost);
+      const places = new Set([accessedBy].flat().map((side) => placeOf(stream, side, 'Each of accessedBy')));
+      const { index, peers } = stream.device.info;
+      for (const place of new Set([index, ...peers, ...places])) {
+        if (place !== undefined)
+          advice.push([places.has(place) ? Advice.AccessedByDevice : Advice.NotAccessedByDevice, place]);
+      }
+      advice.push([places.has(undefined) ? Advice.AccessedByHost : Advice.NotAccessedByHost]);
     }
     advise(this.stream, this, advice, 'advise');
   }

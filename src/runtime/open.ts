@@ -33,10 +33,9 @@ function parseName(name: string | undefined): { kind: DeviceKind | undefined; in
   if (match === null) {
     const origin = name === undefined ? ' (from FRESHET_DEVICE)' : '';
     throw new DeviceUnavailable(
-      `There is no device ${describe(wanted)}${origin}. Use 'cuda', 'cuda:1' and so on, or 'cpu'.`,
+      `There is no device ${describe(wanted)}${origin}. Use 'cuda', 'cuda:1' and so on, 'hip', or 'cpu'.`,
     );
   }
-  if (match[1] === 'hip') throw new DeviceUnavailable('Cannot open hip: Freshet has no back end for AMD GPUs.');
   return { kind: match[1] as DeviceKind, index: Number(match[2] ?? 0) };
 }
 
@@ -66,13 +65,13 @@ function bytesOption(name: string, value: number | undefined): number | undefine
   throw new RangeError(`${name} must be a number of bytes, but is ${describe(value)}.`);
 }
 
-/** Opens 'cuda', 'cuda:1' or 'cpu'; else what FRESHET_DEVICE names; else the best device here. */
+/** Opens 'cuda', 'cuda:1', 'hip' or 'cpu'; else what FRESHET_DEVICE names; else the best device here. */
 export async function open(name?: string, options: OpenOptions = {}): Promise<Device> {
   const { kind, index } = parseName(name);
   const adversary = parseSchedule(options);
-  if (adversary !== undefined && kind === 'cuda') {
+  if (adversary !== undefined && kind !== undefined && kind !== 'cpu') {
     throw new DeviceUnavailable(
-      "Cannot open cuda under the adversarial schedule, which only the CPU device has. Open 'cpu', or use the normal one.",
+      `Cannot open ${kind} under the adversarial schedule, which only the CPU device has. Open 'cpu', or use the normal one.`,
     );
   }
   const context = await Context.open({
@@ -85,6 +84,7 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
     autoGraphs: flag('FRESHET_AUTO_GRAPHS', true),
     overlap: flag('FRESHET_OVERLAP', true),
     gpuKernels: flag('FRESHET_GPU_KERNELS', false),
+    peers: flag('FRESHET_PEERS', true),
     freeLists: flag('FRESHET_FREE_LISTS', true),
     memoryLimitBytes: bytesOption('memoryLimitBytes', options.memoryLimitBytes),
     releaseThresholdBytes:

@@ -12,8 +12,9 @@ import type { Context } from './context.js';
 import type { Device } from './device.js';
 import { type EventOptions, StreamEvent } from './event.js';
 import { type AdoptOptions, adopt, checkHandle, type LendOptions, type Lent, lend } from './foreign.js';
-import { HostBuffer, UnifiedBuffer } from './host-buffer.js';
+import { HostBuffer, type Side, UnifiedBuffer } from './host-buffer.js';
 import { type LaunchShape, launch } from './launch.js';
+import { borrow, copyAcross, waitAcross } from './peers.js';
 import { NONE, type Queue } from './queue.js';
 import { recording, refuseInRecording, watchers } from './recording.js';
 import { bytesOf, download, type ReadOptions, upload, type WriteSource, write } from './transfer.js';
@@ -109,11 +110,13 @@ export class Stream {
     return new StreamEvent(this, options);
   }
 
-  /** Holds this stream's later commands until the event. */
+  /** Holds this stream's later commands until the event, which may be another device's. */
   wait(event: StreamEvent): void {
     if (!(event instanceof StreamEvent)) throw new TypeError(`wait takes what record() gives, not ${describe(event)}.`);
-    if (event.stream.context !== this.context)
-      throw new Error('This event is from another device. Await its finished().');
+    if (event.stream.context !== this.context) {
+      waitAcross(this, event.stream.context, event.command);
+      return;
+    }
     this.context.admit(this.queue);
     if (!recording.current) this.context.timeline.waitFor(this.queue, event.command);
   }
@@ -149,7 +152,7 @@ export class Stream {
   }
 
   /** Starts moving unified memory, to save the page faults of its next use. */
-  prefetch(buffer: DeviceArray, to: 'device' | 'host' = 'device'): void {
+  prefetch(buffer: DeviceArray, to: Side = 'device'): void {
     UnifiedBuffer.prefetch(this, buffer, to);
   }
 
@@ -161,6 +164,15 @@ export class Stream {
   /** Lets `fn` enqueue another library's work on these arrays, at this place in the stream. */
   lend<T>(arrays: readonly DeviceArray[], fn: (lent: Lent) => T | PromiseLike<T>, options?: LendOptions): Promise<T> {
     return lend(this, arrays, fn, options);
+  }
+
+  /** Lets `fn` enqueue work on this device that uses another's memory where it is. The buffer that it gets ends when it returns. */
+  borrow<D extends DType, T>(
+    array: DeviceArray<D>,
+    access: 'read' | 'readwrite',
+    fn: (borrowed: DeviceBuffer<D>) => T,
+  ): T {
+    return borrow(this, array, access, fn as (borrowed: DeviceBuffer) => T);
   }
 
   /** A buffer with a copy of the data, taken before this returns. With a `dtype`, the values are converted to it. */
@@ -201,7 +213,7 @@ export class Stream {
     return download(this.context, this.queue, range, source.dtype, options?.signal) as Promise<HostArrays[D]>;
   }
 
-  /** Copies between arrays of one type and length that do not overlap. */
+  /** Copies between arrays of one type and length that do not overlap. The source may be on another device. */
   copy<D extends DType>(target: DeviceArray<D>, source: DeviceArray<D>): void {
     checkFlat(target, 'The target of copy');
     checkFlat(source, 'The source of copy');
@@ -209,6 +221,10 @@ export class Stream {
       throw new RangeError(
         `Cannot copy ${source.dtype}[${source.extent}] into ${target.dtype}[${target.extent}]. Use view() to match them.`,
       );
+    }
+    if (source.storage.context !== this.context) {
+      copyAcross(this, target, source);
+      return;
     }
     const from = source.use(this.context, Mode.Read, 'The source of copy');
     const to = target.use(this.context, Mode.Overwrite, 'The target of copy');

@@ -73,6 +73,7 @@ export function assign(target: Tensor, source: Operand): void {
   if (tapes.some((tape) => tape.tracks(target))) {
     throw new Error('assign: a gradient is being found for this tensor. Assign after valueAndGrad returns.');
   }
+  storage.write('The target of assign');
   const primitive: Primitive = { name: 'assign', build: ([value]) => broadcast(cast(value, dtype), shape) };
   const trace = currentTrace();
   if (trace) {
@@ -84,5 +85,4 @@ export function assign(target: Tensor, source: Operand): void {
     run(planFor(primitive, operands, stream, layout), operands, stream, target);
     staged?.free();
   }
-  storage.version++;
 }

@@ -2,7 +2,8 @@
 
 import { checkDType, type DType, type HostArray } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
-import { DeviceArray, type Storage } from '../runtime/array.js';
+import { DeviceArray, type Storage, scope } from '../runtime/array.js';
+import type { Device } from '../runtime/device.js';
 import { refuseRead } from '../runtime/recording.js';
 import { Stream } from '../runtime/stream.js';
 import type { ReadOptions } from '../runtime/transfer.js';
@@ -22,7 +23,7 @@ import {
   showShape,
   sizeOf,
 } from './strides.js';
-import { recordOp, tapes } from './tape.js';
+import { recordOp, tapes, withoutTapes } from './tape.js';
 
 let identities = 0;
 
@@ -104,6 +105,23 @@ export class Tensor extends DeviceArray {
   on(stream: Stream): Tensor {
     if (!(stream instanceof Stream)) throw new TypeError(`on takes a stream, not ${describe(stream)}.`);
     return this.viewAs('on', this.layout, (grad) => grad, stream);
+  }
+
+  /** On another stream, of any device: a view on the same device, and otherwise a copy. A gradient comes back the same way. */
+  to(where: Device | Stream): Tensor {
+    const stream = where instanceof Stream ? where : where?.main;
+    if (!(stream instanceof Stream))
+      throw new TypeError(`to takes a device or a stream, not ${describe(where)}. For a type, use cast.`);
+    if (stream.context === this.stream.context) return this.on(stream);
+    const moved = withoutTapes(() =>
+      scope(() => {
+        const target = stream.empty(this.dtype, this.size).asTensor(this.shape);
+        stream.copy(target, this.contiguous ? this : this.copy());
+        return target;
+      }),
+    );
+    recordOp('to', (grad) => grad.to(this.stream), [this], moved);
+    return moved;
   }
 
   /** A view where the strides allow one, else a copy. One length may be -1. */

@@ -174,11 +174,11 @@ export class Traced {
           'An array that this function or graph captured is used after free(). Keep it, and its stream, while they are in use.',
         );
       }
-      if (this.#written.has(storage.allocation)) storage.version++;
+      if (this.#written.has(storage.allocation)) storage.write('An array that this function captured');
     }
     const bound = this.#standIns.map((memory, place) => {
       if (place >= storages.length) return Storage.allocate(stream, memory.bytes);
-      if (this.#written.has(memory)) storages[place].version++;
+      if (this.#written.has(memory)) storages[place].write('An argument of this function');
       return storages[place];
     });
     run((memory) => {

@@ -193,23 +193,21 @@ test('it is right under the adversarial schedule, which shows it if the normals 
   const mesh = spiky(random);
   // Just inside each vertex.
   const points = mesh.vertices.map((vertex) => vertex.map((value) => Math.fround(0.97 * value)));
-  // The checker would report the missing fill before a wrong sign could show.
-  await withEnvironment(
-    { FRESHET_CHECK: '', FRESHET_DEVICE: 'cpu', FRESHET_SCHEDULE: 'adversarial:4' },
-    async (hostile) => {
-      const [making, asking] = [hostile.stream(), hostile.stream()];
-      const wrong = () =>
-        wrongSigns(
-          mesh,
-          points,
-          signedDistance(new MeshTree(onDevice(mesh, making), { sign: 'normals' }), asking.tensor(points)),
-        );
-      assert.equal(await wrong(), 0);
-      const { fill } = making;
-      making.fill = (target, value) => target.dtype !== 'f32' && fill.call(making, target, value);
-      assert.ok((await wrong()) > 0);
-    },
-  );
+  await withEnvironment({ FRESHET_DEVICE: 'cpu', FRESHET_SCHEDULE: 'adversarial:4' }, async (hostile) => {
+    const [making, asking] = [hostile.stream(), hostile.stream()];
+    const wrong = () =>
+      wrongSigns(
+        mesh,
+        points,
+        signedDistance(new MeshTree(onDevice(mesh, making), { sign: 'normals' }), asking.tensor(points)),
+      );
+    assert.equal(await wrong(), 0);
+    // The checker would report the missing fill itself, and fail the process.
+    if (process.env.FRESHET_CHECK) return;
+    const { fill } = making;
+    making.fill = (target, value) => target.dtype !== 'f32' && fill.call(making, target, value);
+    assert.ok((await wrong()) > 0);
+  });
 });
 
 test('a bad mesh is a fault that says where, and a bad point gives NaN', async () => {

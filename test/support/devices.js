@@ -14,6 +14,7 @@ export async function device(options) {
 export async function tunedDevices() {
   const gpu = await device();
   if (gpu.kind !== 'cpu') return [[gpu.name, gpu]];
+  if (gpu.info.parallel) return [["cpu, with a GPU's kernels", gpu]];
   const other = await openWith({ FRESHET_GPU_KERNELS: '1' });
   after(() => other.close());
   return [
@@ -31,6 +32,14 @@ function openWith(variables) {
     else delete process.env[name];
   }
   return opening;
+}
+
+/** Two devices: simulated ones, or one card opened twice. They close when the file's tests end. */
+export async function pair(variables = {}) {
+  const first = await openWith(variables);
+  const second = await openWith(first.kind === 'cpu' ? { ...variables, FRESHET_DEVICE: 'cpu:1' } : variables);
+  after(() => Promise.all([first.close(), second.close()]));
+  return [first, second];
 }
 
 /** Opens a device with these variables set. */

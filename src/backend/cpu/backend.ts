@@ -10,7 +10,15 @@ import {
   Space,
   type Work,
 } from '../../command/command.js';
-import type { DeviceInfo, KernelReport, LaneOptions, Location, Settings, Shared } from '../../command/protocol.js';
+import type {
+  DeviceInfo,
+  Exposed,
+  KernelReport,
+  LaneOptions,
+  Location,
+  Settings,
+  Shared,
+} from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
 import { Adversary } from './adversary.js';
@@ -73,6 +81,15 @@ export class CpuBackend implements Backend<CpuStream> {
 
   locate(): Location {
     return { offset: 0 };
+  }
+
+  expose(block: number): Exposed {
+    const { buffer, address } = this.#executor.blocks.get(block) as Memory;
+    return { memory: buffer, address };
+  }
+
+  map(block: number, bytes: number, { memory, address }: Exposed): void {
+    this.#executor.blocks.set(block, { buffer: memory as SharedArrayBuffer, address, bytes, inHeap: false });
   }
 
   /** WebAssembly memory cannot shrink, so there is nothing to trim. */

@@ -2,7 +2,7 @@
 
 import { DeviceLost, messageOf } from '../../base/errors.js';
 import { Space, type Work } from '../../command/command.js';
-import type { Failure, Shared } from '../../command/protocol.js';
+import type { Exposed, Failure, Shared } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import type { Lane } from './lane.js';
 
@@ -52,7 +52,13 @@ export class Blocks {
 
   /** Does an allocation ahead of its turn, if that needs no wait. */
   allocateEarly(lane: Lane, work: Work): boolean {
-    return work.values[1] === Space.Device && this.#try(lane, work);
+    try {
+      return work.values[1] === Space.Device && this.#try(lane, work);
+    } catch (error) {
+      // In its turn it fails again, and is reported.
+      if (error instanceof DeviceLost) throw error;
+      return false;
+    }
   }
 
   share(shared: Shared): void {
@@ -62,6 +68,11 @@ export class Blocks {
     } catch (error) {
       this.#refuse(shared.block, error);
     }
+  }
+
+  map(block: number, bytes: number, place: Exposed | string): void {
+    if (typeof place === 'string') this.#refuse(block, `it needs another device's memory, and ${place}`);
+    else this.#backend.map(block, bytes, place);
   }
 
   #refuse(block: number, error: unknown): void {

@@ -99,6 +99,9 @@ export class Server {
       case 'share':
         this.#blocks.share(request);
         break;
+      case 'map':
+        this.#blocks.map(request.block, request.bytes, request.place);
+        break;
       case 'resume':
         this.scheduler.resume(request.number, request.failed);
         break;
@@ -130,6 +133,8 @@ export class Server {
             return this.#backend.elapsed(query.from, query.to);
           case 'locate':
             return this.#backend.locate(query.block);
+          case 'expose':
+            return this.#backend.expose(query.block, query.to);
           case 'pool': {
             const { usedBytes, peakBytes } = this.#blocks;
             return { usedBytes, peakBytes, reservedBytes: this.#backend.reservedBytes(query.trimToBytes) };
