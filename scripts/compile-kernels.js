@@ -1,51 +1,80 @@
-// Compiles, with NVRTC, the kernels that a run with FRESHET_KERNEL_DUMP=FOLDER saved. Needs no GPU.
-// Usage: node scripts/compile-kernels.js FOLDER
+// Compiles, with NVRTC and hiprtc, kernels that a run with FRESHET_KERNEL_DUMP=FOLDER saved. Needs no GPU.
+// Usage: node scripts/compile-kernels.js FOLDER [--all] [--targets sm_75,sm_90,gfx90a,gfx1100]
 
+import { fork } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
+import { parseArgs } from 'node:util';
 import { deserialize } from 'node:v8';
-import { isMainThread, Worker, workerData } from 'node:worker_threads';
-import { compileOptions, Nvrtc } from '../dist/backend/cuda/nvrtc.js';
-import { DECIDE, DELIVER } from '../dist/backend/gpu/own-kernels.js';
-import { printCuda } from '../dist/kernel/print-c.js';
+import { choose, profile } from './kernels/choose.js';
+import { TARGETS } from './kernels/targets.js';
 
-/** Between them, these have each choice of the printer go both ways. */
-const TARGETS = [
-  { arch: 75, variant: { wide: true, distinct: false, aligned: false } },
-  { arch: 90, variant: { wide: false, distinct: true, aligned: true } },
-];
+/** Starting a compiler costs more than a small kernel does, so kernels share a unit up to these limits. */
+const UNIT = { kernels: 40, size: 20_000 };
 
-if (isMainThread) {
-  const [folder] = process.argv.slice(2);
-  const files = readdirSync(folder).map((name) => join(folder, name));
-  if (files.length === 0) throw new Error(`${folder} holds no kernels.`);
-  const { api } = Nvrtc.find();
-  for (const { arch } of TARGETS) for (const { source } of [DECIDE, DELIVER]) api.compile(source, compileOptions(arch));
-  const threads = Math.min(8, availableParallelism());
-  const run = (_, thread) =>
-    new Promise((resolve, reject) => {
-      const share = files.filter((_, i) => i % threads === thread);
-      new Worker(new URL(import.meta.url), { workerData: share }).on('error', reject).on('exit', resolve);
-    });
-  await Promise.all(Array.from({ length: threads }, run));
-  console.log(
-    `NVRTC ${api.version} compiled ${files.length} kernels for ${TARGETS.map(({ arch }) => `sm_${arch}`).join(' and ')}.`,
-  );
-} else {
-  const { api } = Nvrtc.find();
-  for (const file of workerData) {
-    const program = deserialize(readFileSync(file));
-    for (const { arch, variant } of TARGETS) {
-      // Every other kernel is printed as it is for a place in a chain of a graph.
-      const overlapped = arch >= 90 && !program.children && workerData.indexOf(file) % 2 === 1;
-      const ahead = overlapped && program.streamed?.length > 0;
-      const source = printCuda(program, { ...variant, overlapped, ahead }, { arch });
-      try {
-        api.compile(source, compileOptions(arch, program));
-      } catch (error) {
-        throw new Error(`Kernel ${program.name}, for sm_${arch}: ${error.message}\n${source}`);
-      }
-    }
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: { all: { type: 'boolean' }, targets: { type: 'string', default: 'sm_75,sm_90,gfx90a,gfx1100' } },
+});
+const [folder] = positionals;
+const names = values.targets.split(',');
+if (folder === undefined || names.some((name) => !Object.hasOwn(TARGETS, name))) {
+  throw new Error(`Give a folder of dumped kernels, and targets from ${Object.keys(TARGETS).join(', ')}.`);
+}
+
+const kernels = readdirSync(folder).map((name) => {
+  const file = join(folder, name);
+  const program = deserialize(readFileSync(file));
+  return { ...profile(program), file, children: program.children, maxRegisters: program.maxRegisters };
+});
+if (kernels.length === 0) throw new Error(`${folder} holds no kernels.`);
+const { chosen, written, features } = choose(kernels);
+const wanted = values.all ? kernels : chosen;
+
+/** A kernel with options of its own has a unit to itself. */
+function unitsOf(list) {
+  const alone = (kernel) => kernel.children || kernel.maxRegisters;
+  const units = [];
+  for (const kernel of list.filter((one) => !alone(one))) {
+    const last = units.at(-1) ?? [];
+    const size = last.reduce((sum, one) => sum + one.size, kernel.size);
+    if (last.length > 0 && last.length < UNIT.kernels && size <= UNIT.size) last.push(kernel);
+    else units.push([kernel]);
   }
+  return [...units, ...list.filter(alone).map((kernel) => [kernel])];
+}
+
+const jobs = names.flatMap((name) => {
+  const possible = wanted.filter(({ children }) => !children || TARGETS[name].vendor.calls.linkCreate);
+  return [...unitsOf(possible), []].map((unit) => ({ name, files: unit.map(({ file }) => file) }));
+});
+const seconds = Object.fromEntries(names.map((name) => [name, 0]));
+
+async function work() {
+  const child = fork(new URL('./kernels/compile-process.js', import.meta.url));
+  let answer;
+  child.on('message', (message) => answer(message));
+  child.on('exit', (status, signal) => answer?.({ error: `The compiler ended with ${signal ?? `status ${status}`}.` }));
+  while (jobs.length > 0) {
+    const [job, start] = [jobs.shift(), performance.now()];
+    const { error } = await new Promise((resolve) => {
+      answer = resolve;
+      child.send(job);
+    });
+    seconds[job.name] += (performance.now() - start) / 1000;
+    if (error === undefined) continue;
+    console.error(`For ${job.name}: ${error}`);
+    process.exitCode = 1;
+    jobs.length = 0;
+  }
+  child.kill();
+}
+
+await Promise.all(Array.from({ length: Math.min(8, availableParallelism()) }, work));
+if (!process.exitCode) {
+  console.log(
+    `Compiled ${wanted.length} of ${kernels.length} kernels, with all ${written} hand-written names and ${features} ` +
+      `features of the IR, for ${names.map((name) => `${name} (${seconds[name].toFixed(0)} s)`).join(', ')}.`,
+  );
 }

@@ -36,6 +36,7 @@ test('doctor says that the CPU device serves, and how to install what is missing
   assert.equal(status, 0);
   assert.deepEqual(new Set(devices.map((device) => device.kind)), new Set(['cpu']));
   assert.match(stdout, /No GPU found, so the CPU device serves/);
+  assert.match(stdout, /HIP back end has not been run on an AMD card/);
   assert.ok(libraries.length > 0);
   for (const { path, install } of libraries) assert.ok(stdout.includes(path ?? install), stdout);
 });

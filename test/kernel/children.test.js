@@ -4,7 +4,9 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { kernel } from 'freshet';
 import { range } from './data.js';
-import { run } from './run.js';
+import { info, run } from './run.js';
+
+const skip = info.kind === 'hip' && 'HIP has no child kernels';
 
 const scale = kernel(
   { from: 'i32', by: 'f32', x: 'f32[]', y: 'f32[]' },
@@ -25,7 +27,7 @@ const rows = kernel(
   { kernels: { scale }, name: 'rows' },
 );
 
-test('each thread launches a child of its own size, which sees what it wrote', async () => {
+test('each thread launches a child of its own size, which sees what it wrote', { skip }, async () => {
   const starts = [0, 3, 3, 600, 601];
   const { y } = await run(rows, { threads: 4 }, { starts, x: range(602), y: 602 });
   const expected = range(601, (i) => (starts.includes(i) ? -1 : i) * starts.findIndex((start) => start > i));
@@ -34,7 +36,7 @@ test('each thread launches a child of its own size, which sees what it wrote', a
   assert.deepEqual(uses, ['true false', 'true true', 'false true']);
 });
 
-test('a fault in a child or a grandchild names its own line and argument', async () => {
+test('a fault in a child or a grandchild names its own line and argument', { skip }, async () => {
   const other = kernel({ z: 'f32[]' }, ({ z }) => {
     z[0] = 0;
   });
@@ -52,7 +54,7 @@ test('a fault in a child or a grandchild names its own line and argument', async
   assert.equal(top.program.sites.at(-1).kernel, 'scale');
 });
 
-test('children by blocks, with scalars of every width, and bad sizes as faults', async () => {
+test('children by blocks, with scalars of every width, and bad sizes as faults', { skip }, async () => {
   const sum = kernel(
     { big: 'i64', half: 'f16', small: 'u8', on: 'bool', y: 'f64[]' },
     ({ big, half, small, on, y }, t) => {
@@ -72,6 +74,13 @@ test('children by blocks, with scalars of every width, and bad sizes as faults',
   await assert.rejects(launch(1n, 0), { message: /an empty/ });
   await assert.rejects(launch(-1n, 1), { message: /number of blocks/, index: -1 });
   await assert.rejects(launch(2n ** 32n + 1n, 1), { message: /number of blocks/, index: 2 ** 32 + 1 });
+});
+
+test('HIP refuses them, and says what to do', async () => {
+  const message = /HIP cannot do. Launch its children from the host/;
+  assert.throws(() => rows.source('hip'), message);
+  if (!skip) return;
+  await assert.rejects(run(rows, { threads: 1 }, { starts: [0, 1], x: 1, y: 1 }), { name: 'DeviceFault', message });
 });
 
 test('launches that do not compile', () => {

@@ -161,5 +161,5 @@ test('names that mean something in C or JavaScript are harmless', async () => {
     { name: odd },
   );
   assert.deepEqual((await run(k, { threads: 1 }, { [odd]: 4, float: 1 })).float, [7]);
-  for (const target of ['cuda', 'cpu']) assert.doesNotMatch(k.source(target), /#error|\*\//);
+  for (const target of ['cuda', 'hip', 'cpu']) assert.doesNotMatch(k.source(target), /#error|\*\//);
 });

@@ -6,6 +6,8 @@ import { open } from 'freshet';
 const gpu = await open();
 after(() => gpu.close());
 
+export const { info } = gpu;
+
 /**
  * An array argument is a list of values, or a length for zeros. Resolves to the arrays that the kernel writes, as
  * plain arrays, or rejects with its fault.

@@ -6,7 +6,7 @@ import { kernel, open } from 'freshet';
 import { toF16Bits } from '../../dist/base/half.js';
 import { buildCpuKernel } from '../../dist/kernel/print-js.js';
 import { range, seeded } from './data.js';
-import { run } from './run.js';
+import { info, run } from './run.js';
 
 const random = seeded(16);
 /** Small integers, whose products and sums are exact in every type here. */
@@ -113,7 +113,7 @@ for (const dtype of ['f16', 'bf16']) {
           t.mmaTransposed(far, x, at, stride, x, at + 16 * stride, stride, TERMS, ROWS);
           t.storeTile(c, 0, 16, near);
           for (let i = 0; i < 8; i++)
-            d[((t.lane >> 2) + 4 * (i & 2)) * 16 + 2 * (t.lane & 3) + (i & 1) + 2 * (i & 4)] = far[i];
+            d[(((t.lane >> 2) & 7) + 4 * (i & 2)) * 16 + 2 * (t.lane & 3) + (i & 1) + 2 * (i & 4)] = far[i];
         },
         { constants: { TYPE: dtype, TERMS, ROWS } },
       );
@@ -125,7 +125,7 @@ for (const dtype of ['f16', 'bf16']) {
         const x = values(at + (15 + ROWS) * stride + TERMS);
         const dot = (a, b) => range(TERMS).reduce((sum, j) => sum + x[at + a * stride + j] * x[at + b * stride + j], 0);
         const expected = range(256, (i) => (i % 16 < ROWS ? dot(i >> 4, 16 + (i % 16)) : 0));
-        const launch = (data) => run(k, { blocks: 1, block: 32 }, { at, stride, x: data, c: 256, d: 256 });
+        const launch = (data) => run(k, { blocks: 1, block: info.warpSize }, { at, stride, x: data, c: 256, d: 256 });
         assert.deepEqual(await launch(x), { c: expected, d: expected }, `${TERMS} terms, ${ROWS} rows, at ${at}`);
         await assert.rejects(launch(x.slice(1)), { argument: 'x', index: x.length - 1 });
       }
@@ -155,7 +155,7 @@ test('in a graph, a product waits for whichever operand the kernel before it wri
     const [to, c] = [stream.zeros('bf16', a.length), stream.zeros('f32', 256)];
     const graph = gpu.graph(() => {
       stream.launch(slowCopy, { threads: a.length }, { from: { a, b }[late], to });
-      stream.launch(times, { blocks: 1, block: 32 }, { a, b, c, [late]: to });
+      stream.launch(times, { blocks: 1, block: info.warpSize }, { a, b, c, [late]: to });
     });
     for (let launch = 0; launch < 3; launch++) {
       stream.fill(to, 0);

@@ -39,22 +39,29 @@ describe('on a GPU', { skip: onCpu && 'raw kernels need a GPU' }, () => {
     assert.deepEqual([...(await a.download(y))], [216, 232]);
   });
 
-  test("an error has the compiler's log, or says how the schema disagrees", async () => {
-    const failing = [
-      [rawKernel(SCHEMA, SOURCE.replace('a * x', 'b * x'), OPTIONS), /kernel\.cu\(3\).*"b" is undefined/],
-      [
-        rawKernel({ ...SCHEMA, n: 'i32' }, SOURCE, OPTIONS),
-        /have \[4, 8, 8, 8\] bytes, but those of its schema have \[4, 8, 8, 4\]/,
-      ],
-      [rawKernel(SCHEMA, SOURCE.replace('extern "C"', ''), OPTIONS), /no extern "C" __global__ function axpy/],
-    ];
-    for (const [kernel, message] of failing) {
-      await assert.rejects(gpu.prepare(kernel), message);
-      const y = gpu.zeros([1]);
-      gpu.main.launch(kernel, ONE, { a: 1, x: y, y, n: 1 });
-      await assert.rejects(y.read(), { name: 'DeviceFault', kernel: 'axpy', message });
-    }
+  async function assertFails(kernel, message) {
+    await assert.rejects(gpu.prepare(kernel), message);
+    const y = gpu.zeros([1]);
+    gpu.main.launch(kernel, ONE, { a: 1, x: y, y, n: 1 });
+    await assert.rejects(y.read(), { name: 'DeviceFault', kernel: 'axpy', message });
+  }
+
+  test("an error has the compiler's log, or says that the function is missing", async () => {
+    const [misspelt, mangled] = [SOURCE.replace('a * x', 'b * x'), SOURCE.replace('extern "C"', '')];
+    await assertFails(
+      rawKernel(SCHEMA, misspelt, OPTIONS),
+      /kernel\.(cu|hip)[(:]3\b.*("b" is undefined|identifier 'b')/,
+    );
+    await assertFails(rawKernel(SCHEMA, mangled, OPTIONS), /no extern "C" __global__ function axpy/);
   });
+
+  const skip = gpu.kind === 'hip' && "HIP does not tell the sizes of a kernel's parameters";
+  test('an error says how the schema disagrees', { skip }, () =>
+    assertFails(
+      rawKernel({ ...SCHEMA, n: 'i32' }, SOURCE, OPTIONS),
+      /have \[4, 8, 8, 8\] bytes, but those of its schema have \[4, 8, 8, 4\]/,
+    ),
+  );
 
   test('a wild pointer rejects every pending promise', async () => {
     const { status, stdout, stderr } = await runProgram(`

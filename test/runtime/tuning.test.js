@@ -45,7 +45,7 @@ test('inspect reports shared memory and the blocks that fit', async () => {
 });
 
 test('a register cap trades registers for spills, and the default block follows from occupancy', {
-  skip: onCpu,
+  skip: onCpu || (gpu.kind === 'hip' && 'HIP cannot cap registers'),
 }, async () => {
   const [free, capped] = [{}, { maxRegisters: 32 }].map((options) => kernel({ x: 'f32[]' }, hungry, options));
   const [a, b] = await Promise.all([gpu.inspect(free), gpu.inspect(capped)]);
