@@ -23,7 +23,7 @@ function layout(type, offsets, fields) {
   ]);
 }
 
-const POOL_FIELDS = { locationType: 'location.type', locationId: 'location.id' };
+const LOCATION_FIELDS = { locationType: 'location.type', locationId: 'location.id' };
 const NODE_FIELDS = { sharedBytes: 'sharedMemBytes', parameters: 'kernelParams' };
 const CONDITIONAL_FIELDS = {
   nodeType: 'type',
@@ -46,7 +46,8 @@ const cudaFacts = [
     `${name.startsWith('ERROR') ? 'CUDA' : 'CU'}_${name}`,
     value,
   ]),
-  ...layout('CUmemPoolProps', shared.POOL_PROPERTIES, POOL_FIELDS),
+  ...layout('CUmemPoolProps', shared.POOL_PROPERTIES, LOCATION_FIELDS),
+  ...layout('CUmemAccessDesc', shared.ACCESS_DESCRIPTION, LOCATION_FIELDS),
   ...layout('CUDA_KERNEL_NODE_PARAMS', cuda.KERNEL_NODE, { ...NODE_FIELDS, blocks: 'gridDimX', block: 'blockDimX' }),
   ...layout('CUgraphNodeParams', cuda.CONDITIONAL_NODE, CONDITIONAL_FIELDS),
   ...layout('CUlaunchConfig', cuda.LAUNCH_CONFIG, CONFIG_FIELDS),
@@ -58,7 +59,8 @@ const hipCalls = Object.values({ ...hip.SIGNATURES, ...hip.OWN_SIGNATURES }).fil
 const hipFacts = [
   ...Object.entries(hip.SHARED_NAMES).flatMap(([ours, name]) => (name ? [[name, shared.CU[ours]]] : [])),
   ...Object.entries(hip.HIP_ONLY),
-  ...layout('hipMemPoolProps', shared.POOL_PROPERTIES, POOL_FIELDS),
+  ...layout('hipMemPoolProps', shared.POOL_PROPERTIES, LOCATION_FIELDS),
+  ...layout('hipMemAccessDesc', shared.ACCESS_DESCRIPTION, LOCATION_FIELDS),
   ...layout('hipKernelNodeParams', hip.KERNEL_NODE, { ...NODE_FIELDS, blocks: 'gridDim', block: 'blockDim' }),
   ...layout('hipDeviceProp_tR0600', hip.DEVICE_PROPERTIES, {}),
   // This compiles only if the function takes that many arguments.

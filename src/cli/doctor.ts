@@ -29,7 +29,7 @@ function describeLibrary(library: Survey['libraries'][number]): string[] {
   }
   return [
     `  ${name}: not available`,
-    `    ${required ? 'Needed on its GPUs' : 'Optional'}: ${purpose}`,
+    `    ${required ? 'Needed on a GPU' : 'Optional'}: ${purpose}`,
     ...(problem?.split('\n').map((line) => `    ${line}`) ?? []),
     `    To install: ${install}`,
   ];
