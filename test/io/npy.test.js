@@ -34,7 +34,7 @@ test("NumPy's files are read, and written back byte for byte", async () => {
     const values = Array.from({ length: 12 }, (_, i) => (dtype === 'bool' ? Math.min(i, 1) : i));
     assert.deepEqual([array.dtype, array.shape, Array.from(array.data, Number)], [dtype, [2, 3, 2], values]);
     if (!usual) continue;
-    await writeNpy(path, gpu.tensor(array.data, array));
+    await writeNpy(path, gpu.tensor(array.data, { shape: array.shape, dtype }));
     assert.deepEqual(readFileSync(path), file);
   }
 });

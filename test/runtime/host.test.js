@@ -144,7 +144,7 @@ test('prefetching and advice change no result', async () => {
   stream.prefetch(x, 'host');
   assert.ok(await x.access('read', (array) => array.every((value) => value === 2)));
   assert.throws(() => stream.prefetch(stream.zeros('f32', 1)), /stream\.unified\(\)/);
-  assert.throws(() => x.advise({ preferredLocation: 'gpu' }), /'device' or 'host', not "gpu"/);
+  assert.throws(() => x.advise({ preferredLocation: 'gpu' }), /'device', 'host' or a device .*, not "gpu"/);
 });
 
 describe('pipeline', () => {
