@@ -1,5 +1,6 @@
 // What a back end does for the device thread. `S` is its own record of a stream.
 
+import type { Membership } from '../command/collective.js';
 import type { Definition, GraphNode, Packet, Range, Work } from '../command/command.js';
 import type {
   DeviceInfo,
@@ -43,6 +44,10 @@ export interface Backend<S = unknown> {
   reservedBytes(trimToBytes?: number): number;
   /** Called only when all that used the block has finished. */
   release(block: number): void;
+
+  /** Rank 0 makes an id, with which every rank then joins. That comes before any collective, and may wait for the others. */
+  groupId(): Uint8Array;
+  join(membership: Membership): void | Promise<void>;
 
   /** Whether the back end has a library for this call. If it has, the call is the next thing defined. */
   supports(definition: Definition): boolean;

@@ -1,12 +1,27 @@
-// Leaving a process whose GPU is still busy.
+// Leaving a process whose GPU is still busy, or whose job is broken.
 
+import { writeSync } from 'node:fs';
 import { createRequire } from 'node:module';
+
+function bindExit(): (status: number) => never {
+  const koffi: typeof import('koffi') = createRequire(import.meta.url)('koffi');
+  return koffi.load(null).func('void _exit(int status)') as unknown as (status: number) => never;
+}
+
+/** Prints the message and ends the process with status 1, from any thread, whatever the others are doing. */
+export function exitNow(message: string): never {
+  try {
+    writeSync(2, `${message}\n`);
+  } catch {
+    // A closed or full pipe must not keep the process alive.
+  }
+  return bindExit()(1);
+}
 
 /**
  * `process.exit()` waits for threads that are inside the driver, which behind a stuck kernel is for ever. Called from
  * an exit listener, this has the exit that follows the listeners skip that wait.
  */
 export function exitWithoutWaiting(): void {
-  const koffi: typeof import('koffi') = createRequire(import.meta.url)('koffi');
-  Object.assign(process, { reallyExit: koffi.load(null).func('void _exit(int status)') });
+  Object.assign(process, { reallyExit: bindExit() });
 }

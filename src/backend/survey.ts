@@ -9,6 +9,8 @@ import { type Driver, describeDevice, formatVersion, loadDriver } from './gpu/dr
 import { findLt } from './gpu/lt.js';
 import { Rtc } from './gpu/rtc.js';
 import type { Vendor } from './gpu/vendor.js';
+import { findMpi, OPEN_MPI } from './group/mpi.js';
+import { findNccl } from './group/nccl.js';
 import { cacheFolder } from './kernel-cache.js';
 import type { Found, LibrarySpec } from './libraries.js';
 import { out } from './native.js';
@@ -63,6 +65,7 @@ function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries'> & {
     }),
     report(vendor.rtc.library, () => Rtc.find(vendor.rtc, driver?.version)),
     report(vendor.lt.library, () => findLt(vendor.lt, driver?.version)),
+    report(vendor.collectives, () => findNccl(vendor.collectives)),
   ];
   return { devices, libraries, version: driver?.version };
 }
@@ -74,6 +77,7 @@ export async function surveyMachine(): Promise<Survey> {
     report(CUDNN, () => findCudnn(cuda.version)),
     report(DEVICE_RUNTIME, () => ({ api: {}, path: findDeviceRuntime(cuda.libraries[1].path) })),
     ...hip.libraries,
+    report(OPEN_MPI, findMpi),
   ];
   const caveats = Object.values(VENDORS).flatMap(({ caveat }) => caveat ?? []);
   return { devices: [...cuda.devices, ...hip.devices, cpuInfo(0)], libraries, caveats, cacheFolder: cacheFolder() };

@@ -1,13 +1,17 @@
 // Opens the device that a command computes on, and closes it afterwards.
 
-import { type Device, open } from '../index.js';
+import { type Device, type Group, open, openGroup } from '../index.js';
+
+function noteFallback(device: Device, name: string | undefined): void {
+  if (device.kind === 'cpu' && name === undefined && !process.env.FRESHET_DEVICE) {
+    console.error('No GPU found, so the CPU device serves. `freshet doctor` says why.');
+  }
+}
 
 /** `name` is the value of `--device`. */
 export async function withDevice<T>(name: string | undefined, work: (device: Device) => Promise<T>): Promise<T> {
   const device = await open(name);
-  if (device.kind === 'cpu' && name === undefined && !process.env.FRESHET_DEVICE) {
-    console.error('No GPU found, so the CPU device serves. `freshet doctor` says why.');
-  }
+  noteFallback(device, name);
   let result: T;
   try {
     result = await work(device);
@@ -17,5 +21,18 @@ export async function withDevice<T>(name: string | undefined, work: (device: Dev
     throw error;
   }
   await device.close();
+  return result;
+}
+
+/** The same for a command that mpirun may have started several times. */
+export async function withGroup<T>(name: string | undefined, work: (group: Group) => Promise<T>): Promise<T> {
+  const group = await openGroup(name);
+  if (group.rank === 0) noteFallback(group.device, name);
+  const result = await work(group).catch(async (error: unknown) => {
+    // Closing would wait for collectives that the other ranks may never issue.
+    if (group.size === 1) await group.close().catch(() => {});
+    throw error;
+  });
+  await group.close();
   return result;
 }

@@ -80,10 +80,13 @@ try {
 } catch (error) {
   const status = await statusOf(error);
   if (status === undefined || !(error instanceof Error)) throw error;
-  console.error(`freshet: ${error.message.split('\n').map(printable).join('\n')}`);
+  const { rank, size } = (await import('../runtime/ranks.js')).placeInJob();
+  console.error(`freshet: ${size > 1 ? `rank ${rank}: ` : ''}${error.message.split('\n').map(printable).join('\n')}`);
   if (error instanceof UsageError) {
     console.error(`See \`freshet ${Object.hasOwn(COMMANDS, args[0]) ? `${args[0]} ` : ''}--help\`.`);
   }
-  if (args.includes('--json')) printJson({ error: error.message });
+  if (args.includes('--json') && rank === 0) printJson({ error: error.message });
   process.exitCode = status;
+  // Unfinished collectives would keep this rank alive, and mpirun ends the job only when it exits.
+  if (size > 1) process.exit();
 }

@@ -10,8 +10,9 @@ import { savePlot } from '../nn/classifier/plot.js';
 import { checkSameData, loadToResume } from '../nn/classifier/resume.js';
 import { chooseSettings, imageShape, MAX_WIDTH, MODELS, PRECISIONS, type Settings } from '../nn/classifier/settings.js';
 import { type Progress, type Trained, trainClassifier } from '../nn/classifier/train.js';
+import { placeInJob } from '../runtime/ranks.js';
 import { type Arguments, oneOf, parseArguments, positiveNumber, UsageError, wholeNumber } from './arguments.js';
-import { withDevice } from './device.js';
+import { withGroup } from './device.js';
 import { grouped, percent, printJson } from './output.js';
 import { ProgressBar } from './progress.js';
 
@@ -27,7 +28,7 @@ DATA is a CSV file, or a folder of IDX files such as MNIST's; either may be gzip
   --shape H,W[,C]   of a cnn's images, channels last (default: as in IDX, or a square)
   --hidden N,...    widths of the hidden linear layers, or 0 for none (default: 128; mlp: 256*)
   --epochs N        passes over the data (default: enough for 600 steps, and at least 10; cnn: 12)
-  --batch N         rows in a step (default: 64, or 128*)
+  --batch N         rows in a step, for each rank (default: 64, or 128*)
   --lr RATE         AdamW's first rate, which falls to zero (default: 0.01, or 0.003*; cnn: 0.003, or 0.002*)
   --seed N          chooses the held-out rows, first weights and order (default: 0)
   --out FILE        where the weights go (default: DATA's name with .safetensors, here)
@@ -38,7 +39,8 @@ DATA is a CSV file, or a folder of IDX files such as MNIST's; either may be gzip
   --json            print the result as one JSON object
 
 * with 10,000 training rows or more
-Ctrl-C saves and stops.`;
+Ctrl-C saves and stops.
+\`mpirun -n N freshet train DATA\` trains one model on N devices. There Ctrl-C keeps the last save.`;
 
 const FLAGS = {
   model: 'string',
@@ -73,13 +75,14 @@ function parseShape(text: string | undefined): number[] | undefined {
   throw new UsageError(`--shape takes HEIGHT,WIDTH or HEIGHT,WIDTH,CHANNELS, not ${quote(text ?? '')}.`);
 }
 
-function parseSettings(flags: Arguments<typeof FLAGS>['flags']): Partial<Settings> {
+function parseSettings(flags: Arguments<typeof FLAGS>['flags'], ranks: number): Partial<Settings> {
+  const batch = wholeNumber('batch', flags.batch, 1, MAX_COUNT);
   return {
     model: oneOf('model', flags.model, MODELS),
     precision: oneOf('precision', flags.precision, PRECISIONS),
     hidden: hiddenWidths(flags.hidden),
     epochs: wholeNumber('epochs', flags.epochs, 1, MAX_COUNT),
-    batch: wholeNumber('batch', flags.batch, 1, MAX_COUNT),
+    batch: batch && batch * ranks,
     lr: positiveNumber('lr', flags.lr),
     seed: wholeNumber('seed', flags.seed, 0, 2 ** 32 - 1),
     label: flags.label,
@@ -137,18 +140,20 @@ export async function run(args: readonly string[]): Promise<number> {
   const { flags, operands } = parseArguments(args, FLAGS, ['DATA']);
   const [data] = operands;
   const name = basename(resolve(data));
-  const given = parseSettings(flags);
+  const { rank, size: ranks } = placeInJob();
+  const given = parseSettings(flags, ranks);
   const saveEveryMs = 1000 * (wholeNumber('save-every', flags['save-every'], 0, MAX_COUNT) ?? 1);
   const { plot, out = `${name.replace(/(?:\.(?:csv|tsv|txt))?(?:\.gz)?$/i, '')}.safetensors` } = flags;
-  await checkOutput('out', out, { data });
+  if (rank === 0) await checkOutput('out', out, { data });
   if (plot !== undefined && !/\.svg$/i.test(plot))
     throw new UsageError(`--plot writes SVG, so ${quote(plot)} should end in .svg.`);
-  if (plot !== undefined) await checkOutput('plot', plot, { data, weights: out });
-  const resumed = flags.resume ? await loadToResume(out, given) : undefined;
+  if (rank === 0 && plot !== undefined) await checkOutput('plot', plot, { data, weights: out });
+  const resumed = flags.resume ? await loadToResume(out, given, ranks) : undefined;
   const { model, label, seed = 0, shape } = resumed?.settings ?? given;
   if (shape && model !== 'cnn') throw new UsageError('--shape is for --model cnn.');
 
-  const { device, dataset, settings, trained, signal } = await withDevice(flags.device, async (device) => {
+  const { device, dataset, settings, trained, signal } = await withGroup(flags.device, async (group) => {
+    const { device } = group;
     const dataset = await loadDataset(data, {
       label,
       seed,
@@ -156,19 +161,24 @@ export async function run(args: readonly string[]): Promise<number> {
     });
     const fingerprint = await fingerprintOf(dataset);
     if (resumed) checkSameData(out, resumed, fingerprint);
-    const settings = resumed?.settings ?? chooseSettings(dataset.train.labels.length, given);
-    const signal = stopOnSignal();
-    for (const line of [...dataset.notes, describeData(dataset)]) console.error(line);
-    if (model === 'cnn') console.error(`Images are ${dataset.shape.join(' × ')} (height, width, channels).`);
-    if (resumed) console.error(`Resuming after step ${grouped(resumed.step)} of ${grouped(resumed.steps)}.`);
-    console.error(`Training on ${device.name} (${device.info.model}).`);
+    const settings = resumed?.settings ?? chooseSettings(dataset.train.labels.length, given, ranks);
+    // mpirun follows its SIGTERM with SIGKILL, too soon for the ranks to agree on a step and save it.
+    const signal = ranks === 1 ? stopOnSignal() : new AbortController().signal;
+    const say = rank === 0 ? console.error : (): void => {};
+    for (const line of [...dataset.notes, describeData(dataset)]) say(line);
+    if (model === 'cnn') say(`Images are ${dataset.shape.join(' × ')} (height, width, channels).`);
+    if (resumed) say(`Resuming after step ${grouped(resumed.step)} of ${grouped(resumed.steps)}.`);
+    const others = ranks > 1 ? `, as rank 0 of ${ranks}, with ${grouped(settings.batch)} rows in a step` : '';
+    say(`Training on ${device.name} (${device.info.model})${others}.`);
     const bar = new ProgressBar();
-    const onProgress = (progress: Progress): void =>
-      bar.update(progress.done, describeProgress(progress, settings.epochs));
+    const onProgress = (progress: Progress): void => {
+      if (rank === 0) bar.update(progress.done, describeProgress(progress, settings.epochs));
+    };
     const job = { dataset, fingerprint, settings, out, resumed, saveEveryMs, signal, onProgress };
-    const trained = await trainClassifier(device, job).finally(() => bar.end());
+    const trained = await trainClassifier(group, job).finally(() => bar.end());
     return { device: device.name, dataset, settings, trained, signal };
   });
+  if (rank > 0) return 0;
   if (plot !== undefined) await savePlot(plot, name, settings, trained.history);
 
   const testRows = dataset.test.labels.length;
@@ -180,6 +190,7 @@ export async function run(args: readonly string[]): Promise<number> {
       interrupted,
       resumedFrom: resumed?.step,
       device,
+      ranks,
       trainRows: dataset.train.labels.length,
       testRows,
       features: dataset.standardisation.mean.length,

@@ -2,6 +2,7 @@
 
 import type { DType } from '../base/dtype.js';
 import type { Program } from '../kernel/ir.js';
+import type { Collective } from './collective.js';
 
 /** What a command does, and what its `accesses`, `target` and `values` mean. */
 export enum Kind {
@@ -16,7 +17,7 @@ export enum Kind {
   Fill,
   /** Target: a kernel. One access for each array argument. Values: see `Launch`. */
   Launch,
-  /** Target: a library call. Accesses: its operands, then its result. */
+  /** Target: a library call. Accesses: its operands, then its result; or see `Collective`. */
   Library,
   /** Target: a graph. One access for each slot, and two words for each scalar. */
   Graph,
@@ -189,7 +190,7 @@ export interface Convolution {
   readonly dilation: Pair;
 }
 
-export type LibraryCall = Matmul | Convolution;
+export type LibraryCall = Matmul | Convolution | Collective;
 
 export interface KernelDefinition {
   readonly type: 'kernel';

@@ -3,6 +3,7 @@
 import type { MessagePort } from 'node:worker_threads';
 import type { Triple } from '../kernel/abi.js';
 import type { Sender } from './channel.js';
+import type { Membership } from './collective.js';
 import type { Definition, Kind, Packet, Range } from './command.js';
 
 export type DeviceKind = 'cpu' | 'cuda' | 'hip';
@@ -78,6 +79,8 @@ export type Query =
   | { readonly ask: 'locate'; readonly block: number }
   /** Where the device numbered `to`, which is then allowed there, finds a block. */
   | { readonly ask: 'expose'; readonly block: number; readonly to: number }
+  | { readonly ask: 'groupId' }
+  | { readonly ask: 'join'; readonly membership: Membership }
   | { readonly ask: 'pool'; readonly trimToBytes?: number }
   /** `keep` names unified blocks that the host can still see. */
   | { readonly ask: 'close'; readonly keep: readonly number[] };

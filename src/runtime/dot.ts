@@ -7,6 +7,7 @@ import type { Graph, PlannedStep } from './graph.js';
 const TITLES: Partial<Record<Kind, string>> = { [Kind.Hold]: 'host callback', [Kind.Loop]: 'while' };
 
 function labelOf({ kind, subject }: PlannedStep): string {
+  if (subject?.type === 'collective') return `"${subject.operation}"`;
   const text =
     subject?.type === 'kernel'
       ? subject.program.name

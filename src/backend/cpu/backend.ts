@@ -106,6 +106,16 @@ export class CpuBackend implements Backend<CpuStream> {
     this.#executor.blocks.delete(block);
   }
 
+  /** MPI knows the ranks already. */
+  groupId(): Uint8Array {
+    return new Uint8Array();
+  }
+
+  async join(): Promise<void> {
+    const { MpiCollectives } = await import('../group/mpi-collectives.js');
+    this.#executor.collectives = new MpiCollectives();
+  }
+
   supports(definition: Definition): boolean {
     if (definition.type === 'convolution') return true;
     return definition.type === 'matmul' && !definition.ending && DTYPES[definition.dtype].kind === 'float';

@@ -6,6 +6,7 @@ import {
   bindNode,
   type Definition,
   type GraphDefinition,
+  type GraphNode,
   type KernelDefinition,
   Kind,
   type LibraryCall,
@@ -13,9 +14,11 @@ import {
   type Work,
 } from '../../command/command.js';
 import type { FaultSink } from '../backend.js';
+import type { MpiCollectives } from '../group/mpi-collectives.js';
 import type { Convolutions } from './convolution/convolutions.js';
 import type { Launches } from './launch/launches.js';
 import type { Products } from './matmul/products.js';
+import { overlapped, until } from './overlap.js';
 
 export interface Memory {
   readonly buffer: SharedArrayBuffer;
@@ -34,6 +37,8 @@ export class Executor {
   readonly definitions = new Map<number, Definition>();
   /** When each timer ran. */
   readonly times = new WeakMap<Definition, number>();
+  /** Set when the device joins a group. */
+  collectives: MpiCollectives | undefined;
   readonly #orderOf: (graph: GraphDefinition) => Iterable<number>;
   readonly #launches: Launches;
   readonly #products: Products;
@@ -87,7 +92,14 @@ export class Executor {
       case Kind.Library: {
         const spans = this.#spans(accesses);
         const call = definition as LibraryCall;
-        yield* call.type === 'matmul' ? this.#products.run(call, spans) : this.#convolutions.run(call, spans);
+        if (call.type === 'collective') {
+          const [source, target] = [0, accesses.length - 2].map((i) => this.#view('u8', accesses[i]) as Uint8Array);
+          const steps = (this.collectives as MpiCollectives).run(call, source, target);
+          // A graph does its own waiting, between its other nodes.
+          yield* node === undefined ? until(() => steps.next().done === true) : steps;
+        } else {
+          yield* call.type === 'matmul' ? this.#products.run(call, spans) : this.#convolutions.run(call, spans);
+        }
         break;
       }
       case Kind.Timestamp:
@@ -96,13 +108,19 @@ export class Executor {
       case Kind.Poison:
         this.poison(accesses[0]);
         break;
-      case Kind.Graph:
-        for (const place of this.#orderOf(definition as GraphDefinition)) {
-          const inner = (definition as GraphDefinition).nodes[place];
-          yield* this.run(bindNode(inner, work), sink, number, inner.id);
-        }
+      case Kind.Graph: {
+        const { nodes } = definition as GraphDefinition;
+        const order = this.#orderOf(definition as GraphDefinition);
+        const start = (inner: GraphNode): Generator<void> => this.run(bindNode(inner, work), sink, number, inner.id);
+        if (this.collectives) yield* overlapped(nodes, order, this.#collectivesIn(nodes), start);
+        else for (const place of order) yield* start(nodes[place]);
         break;
+      }
     }
+  }
+
+  #collectivesIn(nodes: readonly GraphNode[]): number[] {
+    return nodes.flatMap(({ target }, place) => (this.definitions.get(target)?.type === 'collective' ? place : []));
   }
 
   #spans(ranges: readonly Range<number>[]): Memory[] {

@@ -3,6 +3,7 @@
 import { DeviceUnavailable } from '../../base/errors.js';
 import { printCuda } from '../../kernel/print-c.js';
 import type { Target, Vendor } from '../gpu/vendor.js';
+import { NCCL } from '../group/libraries.js';
 import { out } from '../native.js';
 import { CUBLAS } from './cublas.js';
 import { CUDA_ONLY, DRIVER, KERNEL_NODE, SIGNATURES } from './driver.js';
@@ -62,4 +63,5 @@ export const CUDA: Vendor = {
   cudnn: true,
   rtc: NVRTC,
   lt: CUBLAS,
+  collectives: NCCL,
 };

@@ -1,5 +1,6 @@
 // The back end for GPUs, which a vendor's table makes CUDA's or HIP's.
 
+import type { Membership } from '../../command/collective.js';
 import {
   allNodes,
   type Definition,
@@ -152,12 +153,22 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#memory.release(block);
   }
 
+  groupId(): Uint8Array {
+    return this.#encoder.collectives.groupId();
+  }
+
+  join(membership: Membership): void {
+    this.#encoder.collectives.join(membership);
+  }
+
   supports(definition: Definition): boolean {
     if (definition.type === 'convolution') return this.#driver.vendor.cudnn && this.#convolutions.supports(definition);
     return definition.type === 'matmul' && this.#blas.supports(definition, this.info.arch);
   }
 
   decides(node: GraphNode): boolean {
+    // NCCL adds event and host nodes, which a conditional body cannot hold.
+    if (allNodes([node]).some((inner) => this.#encoder.collectives.has(inner))) return false;
     const launches = allNodes([node]).filter(({ kind }) => kind === Kind.Launch);
     const { conditionalsFrom = Number.POSITIVE_INFINITY } = this.#driver.vendor;
     return this.#driver.version >= conditionalsFrom && launches.every((launch) => this.#kernels.isSimple(launch));
@@ -167,6 +178,7 @@ export class GpuBackend implements Backend<GpuStream> {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
     else if (definition.type === 'matmul') this.#blas.define(id, definition);
     else if (definition.type === 'convolution') this.#convolutions.define(id);
+    else if (definition.type === 'collective') this.#encoder.collectives.define(id, definition);
     else if (definition.type === 'graph') this.#graphs.set(id, new GpuGraph(this.#encoder, definition));
   }
 
@@ -174,6 +186,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#kernels.forget(id);
     this.#blas.forget(id);
     this.#convolutions.forget(id);
+    this.#encoder.collectives.forget(id);
     this.#timers.forget(id);
     this.#graphs.get(id)?.destroy();
     this.#graphs.delete(id);
@@ -280,6 +293,7 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   checkHealth(): void {
+    this.#encoder.collectives.checkHealth();
     const waiting = this.#streams.all.find((stream) => stream.finished < stream.signalled);
     const status = this.#driver.status.streamQuery(waiting?.handle ?? this.#idleStream);
     if (status !== CU.ERROR_NOT_READY) this.#driver.check('A kernel', status);
@@ -297,6 +311,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#batches.clear();
     for (const graph of this.#graphs.values()) graph.destroy();
     for (const workspace of this.#workspaces.values()) workspace.free();
+    this.#encoder.collectives.close();
     this.#streams.close();
     this.#timers.close();
     this.#blas.close();

@@ -2,6 +2,7 @@
 
 import { Kind, type Work } from '../../command/command.js';
 import type { Convolutions } from '../cuda/convolutions.js';
+import { GpuCollectives } from '../group/nccl.js';
 import type { Blas } from './blas.js';
 import type { Capture } from './capture.js';
 import type { Compiler } from './compiler.js';
@@ -18,6 +19,7 @@ export class Encoder {
   readonly kernels: Kernels;
   readonly blas: Blas;
   readonly convolutions: Convolutions;
+  readonly collectives: GpuCollectives;
   readonly log: FaultLog;
   readonly capture: Capture;
   instantiations = 0;
@@ -34,6 +36,7 @@ export class Encoder {
     this.kernels = parts.kernels;
     this.blas = parts.blas;
     this.convolutions = parts.convolutions;
+    this.collectives = new GpuCollectives(parts.driver.vendor.collectives, parts.memory);
     this.log = parts.log;
     this.capture = parts.capture;
     this.#compiler = compiler;
@@ -60,13 +63,16 @@ export class Encoder {
       this.driver.copy(this.memory.address(accesses[1]), this.memory.address(accesses[0]), accesses[0].bytes, stream);
   }
 
-  libraryOf({ target }: Work): Blas | Convolutions {
-    return this.convolutions.has(target) ? this.convolutions : this.blas;
+  libraryOf(work: Work): Blas | Convolutions | GpuCollectives {
+    if (this.collectives.has(work)) return this.collectives;
+    return this.convolutions.has(work.target) ? this.convolutions : this.blas;
   }
 
   /** Outside a graph, which lays its calls' workspaces out itself. */
   #call(stream: number, work: Work, { workspace }: Setting): void {
-    if (this.convolutions.has(work.target)) {
+    if (this.collectives.has(work)) {
+      this.collectives.enqueue(stream, work);
+    } else if (this.convolutions.has(work.target)) {
       this.convolutions.run(stream, work, workspace);
     } else {
       workspace.reserve(this.blas.workspaceBytes(work));

@@ -58,6 +58,8 @@ export class GpuGraph {
   readonly #numbered: ReadonlySet<GraphNode>;
   readonly #usesWord: boolean;
   readonly #decides: boolean;
+  /** NCCL ties its plans to the graph that captured them, so an instance with a collective is never updated. */
+  readonly #updates: boolean;
 
   readonly #streams = new Map<GpuStream, OnStream>();
   #compiled = false;
@@ -73,6 +75,7 @@ export class GpuGraph {
     this.#fixedSlots = [...new Set(fixed.map((access) => access.memory))];
     const reporting = this.#launches.filter((node) => encoder.kernels.reports(node));
     this.#decides = all.some((node) => node.bodies);
+    this.#updates = !this.#decides && !all.some((node) => encoder.collectives.has(node));
 
     this.#usesWord = this.#decides || reporting.length > MOST_NUMBERED;
     this.#numbered = new Set(this.#usesWord ? [] : reporting);
@@ -263,7 +266,7 @@ export class GpuGraph {
   /** Updating a spare instance costs far less than making one. Its nodes keep the names they had at first. */
   #instantiate(captured: Captured, spare: Instance | undefined): Instance {
     const { driver } = this.#encoder;
-    if (spare && !this.#decides && driver.status.execUpdate(spare.exec, captured.graph, updateResult.address) === 0) {
+    if (spare && this.#updates && driver.status.execUpdate(spare.exec, captured.graph, updateResult.address) === 0) {
       driver.graphDestroy(captured.graph);
       return spare;
     }

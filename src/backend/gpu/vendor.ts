@@ -55,4 +55,5 @@ export interface Vendor {
   readonly cudnn: boolean;
   readonly rtc: RtcTable;
   readonly lt: LtTable;
+  readonly collectives: LibrarySpec;
 }

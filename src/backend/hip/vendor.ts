@@ -3,6 +3,7 @@
 import type { HipTarget } from '../../kernel/c/hip.js';
 import { printHip } from '../../kernel/print-c.js';
 import type { Target, Vendor } from '../gpu/vendor.js';
+import { RCCL } from '../group/libraries.js';
 import { bind, out, Struct } from '../native.js';
 import { DEVICE_PROPERTIES, HIP_ONLY, KERNEL_NODE, OWN_SIGNATURES, RUNTIME, SIGNATURES } from './driver.js';
 import { HIPBLASLT } from './hipblaslt.js';
@@ -57,4 +58,5 @@ export const HIP: Vendor = {
   cudnn: false,
   rtc: HIPRTC,
   lt: HIPBLASLT,
+  collectives: RCCL,
 };

@@ -135,6 +135,10 @@ export class Server {
             return this.#backend.locate(query.block);
           case 'expose':
             return this.#backend.expose(query.block, query.to);
+          case 'groupId':
+            return this.#backend.groupId();
+          case 'join':
+            return this.#backend.join(query.membership);
           case 'pool': {
             const { usedBytes, peakBytes } = this.#blocks;
             return { usedBytes, peakBytes, reservedBytes: this.#backend.reservedBytes(query.trimToBytes) };

@@ -30,12 +30,15 @@ export class Batches {
   readonly #order: Tensor;
   /** Which row of the order is next. */
   readonly #cursor: Tensor;
+  /** Where this rank's part of each batch starts and ends. */
+  readonly #part: readonly [number, number];
 
-  /** `size` is at most the number of rows. */
-  constructor(data: DeviceSplit, size: number) {
+  /** `size` is at most the number of rows, and a multiple of `ranks`. */
+  constructor(data: DeviceSplit, size: number, rank = 0, ranks = 1) {
     const { device } = data.labels;
     this.perEpoch = Math.ceil(data.labels.size / size);
     this.#data = data;
+    this.#part = [(size / ranks) * rank, (size / ranks) * (rank + 1)];
     this.#order = device.zeros([this.perEpoch, size], 'i32');
     this.#cursor = device.zeros([], 'i32');
   }
@@ -56,7 +59,7 @@ export class Batches {
   /** Takes nothing from the host, so it can be part of a compiled step. */
   next(): DeviceSplit {
     return scope(() => {
-      const rows = this.#order.gather(this.#cursor);
+      const rows = this.#order.slice(1, ...this.#part).gather(this.#cursor);
       this.#cursor.assign(this.#cursor.add(1));
       return { features: this.#data.features.gather(rows), labels: this.#data.labels.gather(rows) };
     });

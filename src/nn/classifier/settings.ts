@@ -15,6 +15,7 @@ export interface Settings {
   /** The width of each hidden linear layer. */
   readonly hidden: readonly number[];
   readonly epochs: number;
+  /** The rows of a step, on all ranks together. */
   readonly batch: number;
   /** The first step's rate. It falls in a straight line to zero. */
   readonly lr: number;
@@ -33,11 +34,12 @@ const USUAL = {
   cnn: { epochs: 12, small: { hidden: [128], batch: 64, lr: 0.003 }, large: { hidden: [128], batch: 128, lr: 0.002 } },
 };
 
-export function chooseSettings(rows: number, given: Partial<Settings>): Settings {
+export function chooseSettings(rows: number, given: Partial<Settings>, ranks: number): Settings {
+  if (rows < ranks) throw new InputError(`There are ${rows} rows to train on, which is too few for ${ranks} ranks.`);
   const { model = 'mlp', precision = 'f32', seed = 0, label, shape } = given;
   const usual = USUAL[model][rows >= LARGE_ROWS ? 'large' : 'small'];
   const { hidden = usual.hidden, lr = usual.lr } = given;
-  const batch = Math.min(given.batch ?? usual.batch, rows);
+  const batch = Math.min(given.batch ?? usual.batch * ranks, rows - (rows % ranks));
   const epochs = given.epochs ?? Math.max(USUAL[model].epochs, Math.ceil(FEWEST_STEPS / Math.ceil(rows / batch)));
   return { model, precision, hidden, epochs, batch, lr, seed, label, shape };
 }

@@ -1,10 +1,11 @@
 // The training loop. It runs a little ahead of the device, and measures and saves from snapshots.
 
-import type { Device } from '../../index.js';
+import type { Group } from '../../index.js';
 import { removeStaleDrafts } from '../../io/atomic.js';
 import type { Dataset } from '../../io/dataset.js';
 import { InputError } from '../../io/errors.js';
 import { restore, snapshot } from '../state.js';
+import { checkSameRun } from './parallel.js';
 import type { Settings } from './settings.js';
 import { Trainer } from './trainer.js';
 import { type Epoch, saveWeights, type Weights } from './weights.js';
@@ -93,9 +94,9 @@ class Loop {
   }
 
   async #takeSteps(): Promise<void> {
-    const { batches, sums, model, step } = this.#trainer;
+    const { batches, group, model, step, sums } = this.#trainer;
     const { settings, signal, saveEveryMs } = this.#job;
-    const { device } = sums.loss;
+    const { device } = group;
     const budget = device.kind === 'cpu' ? WORK_PER_READING.cpu : WORK_PER_READING.gpu;
     const stepsPerReading = Math.min(Math.ceil(budget / (settings.batch * model.work)), MOST_STEPS_PER_READING);
     const ahead: Promise<void>[] = [];
@@ -115,7 +116,7 @@ class Loop {
       }
       // A slow disk skips saves rather than hold up training, unless each was asked for.
       const isDue = saveEveryMs === 0 || (!this.#saving && performance.now() - savedMs >= saveEveryMs);
-      if (isLast || (endsEpoch && isDue)) {
+      if (group.rank === 0 && (isLast || (endsEpoch && isDue))) {
         const earlier = this.#saving;
         this.#startSaving();
         savedMs = performance.now();
@@ -133,12 +134,14 @@ class Loop {
 
   /** A read is a snapshot at its call, so the loop runs on while the device catches up with it. */
   #startReading(epoch: number, inEpoch: number, withTest: boolean): Promise<void> {
-    const { sums, batches } = this.#trainer;
+    const { sums, batches, group } = this.#trainer;
     const { settings, onProgress } = this.#job;
     const step = this.#step;
     const test = withTest ? this.#trainer.testAccuracy() : 0;
-    this.#readings = Promise.all([sums.loss.item(), sums.accuracy.item(), test, this.#readings])
-      .then(([losses, accuracies, testAccuracy]) => {
+    // A save waits for this, and the test reads every weight, so a fault on any rank stops the save.
+    const agreed = group.agree(Promise.all([sums.loss.item(), sums.accuracy.item(), test]));
+    this.#readings = Promise.all([agreed, this.#readings])
+      .then(([[losses, accuracies, testAccuracy]]) => {
         if (this.#failure) return;
         const [loss, accuracy] = [losses / inEpoch, accuracies / inEpoch];
         if (!Number.isFinite(loss)) throw diverged(`the loss is ${loss} in epoch ${epoch}`, settings);
@@ -176,10 +179,11 @@ class Loop {
   }
 }
 
-export async function trainClassifier(device: Device, job: Job): Promise<Trained> {
-  const trainer = new Trainer(device, job.dataset, job.settings);
+export async function trainClassifier(group: Group, job: Job): Promise<Trained> {
+  await checkSameRun(group, [job.fingerprint, job.settings, job.resumed?.step]);
+  const trainer = new Trainer(group, job.dataset, job.settings);
   try {
-    await removeStaleDrafts(job.out);
+    if (group.rank === 0) await removeStaleDrafts(job.out);
     if (job.resumed) await restore(job.out, trainer.state, job.resumed.tensors);
     await trainer.upload();
     return await new Loop(trainer, job).run();

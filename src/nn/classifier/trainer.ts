@@ -1,14 +1,14 @@
 // What training keeps on the device, and the compiled calls that advance and measure it. None of them waits.
 
-import { compile, type Device, scope, type Tensor, tensorsOf, valueAndGrad } from '../../index.js';
+import { compile, type Group, scope, stack, type Tensor, tensorsOf, valueAndGrad } from '../../index.js';
 import type { Dataset } from '../../io/dataset.js';
 import { AdamW } from '../adamw.js';
-import { Dropout } from '../dropout.js';
 import { LossScaler } from '../gradients.js';
 import { type Named, namedTensors } from '../state.js';
 import { allocate, Batches, type DeviceSplit, upload } from './batches.js';
 import type { Mlp } from './mlp.js';
 import { buildModel, rowsAtOnce } from './model.js';
+import { SharedDropout, sumGradients } from './parallel.js';
 import type { Settings } from './settings.js';
 
 const WEIGHT_DECAY = 0.1;
@@ -21,6 +21,7 @@ function countCorrect(logits: Tensor, labels: Tensor): Tensor {
 }
 
 export class Trainer {
+  readonly group: Group;
   readonly model: Mlp;
   readonly batches: Batches;
   /** Of each step's mean, since the epoch began. */
@@ -33,16 +34,18 @@ export class Trainer {
   readonly #test: DeviceSplit;
   readonly #countCorrect: ((rows: Tensor) => Tensor) & { free(): void };
 
-  constructor(device: Device, dataset: Dataset, settings: Settings) {
+  constructor(group: Group, dataset: Dataset, settings: Settings) {
+    const { device, rank, size } = group;
     const [train, test] = [allocate(device, dataset.train), allocate(device, dataset.test)];
     const random = device.random(settings.seed);
     const model = buildModel(settings, dataset, random);
-    const dropout = settings.model === 'cnn' ? new Dropout(CNN_DROPOUT, random) : undefined;
+    const dropout = settings.model === 'cnn' ? new SharedDropout(CNN_DROPOUT, random, group) : undefined;
     const scaler = settings.precision === 'f16' ? new LossScaler(device) : undefined;
     const optimiser = new AdamW(model, { weightDecay: WEIGHT_DECAY });
     const sums = { loss: device.zeros([], 'f32'), accuracy: device.zeros([], 'f32') };
+    this.group = group;
     this.model = model;
-    this.batches = new Batches(train, settings.batch);
+    this.batches = new Batches(train, settings.batch, rank, size);
     this.sums = sums;
     this.state = namedTensors({ ...model, optimiser, scaler, random, sums });
     this.#dataset = dataset;
@@ -55,10 +58,18 @@ export class Trainer {
         // Smoothed here, since the plain loss is reported too.
         const loss = logits.crossEntropy(labels);
         const objective = loss.mul(1 - LABEL_SMOOTHING).sub(logits.logSoftmax().mean().mul(LABEL_SMOOTHING));
-        return [scaler ? scaler.scale(objective) : objective, loss, logits];
+        const share = size > 1 ? objective.div(size) : objective;
+        return [scaler ? scaler.scale(share) : share, loss, logits];
       })(model);
-      sums.loss.assign(sums.loss.add(loss));
-      sums.accuracy.assign(sums.accuracy.add(countCorrect(logits, labels).div(settings.batch)));
+      let measures = [loss, countCorrect(logits, labels).div(settings.batch)];
+      if (size > 1) {
+        const both = stack([loss.div(size), measures[1]]);
+        group.allReduce(both);
+        sumGradients(group, found);
+        measures = [0, 1].map((i) => both.slice(0, i, i + 1).reshape([]));
+      }
+      sums.loss.assign(sums.loss.add(measures[0]));
+      sums.accuracy.assign(sums.accuracy.add(measures[1]));
       const unscaled = scaler?.unscale(found);
       optimiser.step(unscaled?.gradients ?? found, lr, { when: unscaled?.finite });
     });
