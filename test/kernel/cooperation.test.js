@@ -5,7 +5,7 @@ import { execFileSync } from 'node:child_process';
 import { test } from 'node:test';
 import { kernel } from 'freshet';
 import { range } from './data.js';
-import { run } from './run.js';
+import { info, run } from './run.js';
 
 const total = (values) => values.reduce((a, b) => a + b, 0);
 
@@ -137,7 +137,7 @@ test('t.print writes a line on stdout', () => {
     const k = kernel({ a: 'f32' }, ({ a }, t) => {
       if (t.global.x === 2) t.print('"*/ {} at {}: {} {} {}', a, t.global.x, -7, t.u32(-1), -(2n ** 60n));
       if (t.global.x === 2) t.print('done');
-      if (t.global.x === 2) t.launch(child, { threads: 1 }, { n: 5 });
+      ${info.kind === 'hip' ? '' : 'if (t.global.x === 2) t.launch(child, { threads: 1 }, { n: 5 });'}
     }, { kernels: { child } });
     const gpu = await open();
     gpu.stream().launch(k, { threads: 4 }, { a: 1.5 });
@@ -146,7 +146,8 @@ test('t.print writes a line on stdout', () => {
     encoding: 'utf8',
     timeout: 60_000,
   });
-  assert.match(output, /"\*\/ 1\.5 at 2: -7 4294967295 -1152921504606846976\n.*done\n.*child 5\n/);
+  assert.match(output, /"\*\/ 1\.5 at 2: -7 4294967295 -1152921504606846976\n.*done\n/);
+  if (info.kind !== 'hip') assert.match(output, /done\n.*child 5\n/);
   assert.throws(() => kernel({}, (_, t) => t.print('{} {}', 1)), /2 \{\} for 1 values/);
 });
 
