@@ -42,5 +42,5 @@ export async function checkSameRun(group: Group, run: unknown): Promise<void> {
   const first = main.upload(Uint8Array.from(own));
   group.broadcast(first);
   const same = own.equals(await main.download(first).finally(() => first.free()));
-  if (!same) throw new InputError(`Rank ${group.rank} has other data, options or weights to resume than rank 0.`);
+  if (!same) throw new InputError("Its data, options or checkpoint differ from rank 0's. Give every rank the same.");
 }
