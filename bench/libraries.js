@@ -1,4 +1,4 @@
-// Batched products and convolutions through the device's libraries. Prints JSON.
+// Batched products and convolutions through the device's libraries. Prints JSON. Usage: libraries.js [f32 | bf16]
 // On a GPU it also runs bench/libraries.py, which times PyTorch on the same inputs and checks these results.
 
 import { execFileSync } from 'node:child_process';
@@ -18,10 +18,10 @@ const folder = mkdtempSync(join(tmpdir(), 'freshet-libraries-'));
 const PRODUCTS = { 'matmul 1024 x 32^3': [1024, 32, 2000], 'matmul 16 x 512^3': [16, 512, 600] };
 const CONVOLUTIONS = onGpu
   ? {
-      'many channels': { batch: 32, inputs: 256, outputs: 256, side: 28, stride: 1, groups: 1 },
-      strided: { batch: 32, inputs: 128, outputs: 256, side: 40, stride: 2, groups: 1 },
-      grouped: { batch: 32, inputs: 256, outputs: 256, side: 28, stride: 1, groups: 8 },
-      'small images': { batch: 256, inputs: 32, outputs: 64, side: 14, stride: 1, groups: 1 },
+      'many channels': { batch: 32, inputs: 256, outputs: 256, side: 28, stride: 1, groups: 1, count: 80 },
+      strided: { batch: 32, inputs: 128, outputs: 256, side: 40, stride: 2, groups: 1, count: 200 },
+      grouped: { batch: 32, inputs: 256, outputs: 256, side: 28, stride: 1, groups: 8, count: 200 },
+      'small images': { batch: 256, inputs: 32, outputs: 64, side: 14, stride: 1, groups: 1, count: 600 },
     }
   : {
       'first layer': { batch: 32, inputs: 1, outputs: 32, side: 28, stride: 1, groups: 1 },
@@ -56,9 +56,9 @@ function product(name, [batch, side, count], dtype) {
   return run({ name: `${name}, ${dtype}`, dtype }, count, { a, b }, { forward: () => ({ y: a.matmul(b) }) });
 }
 
-function convolve(name, { batch, inputs, outputs, side, stride, groups }, dtype, channelsLast) {
-  const normal = (count, channels, size) =>
-    random.normal(channelsLast ? [count, size, size, channels] : [count, channels, size, size]).cast(dtype);
+function convolve(name, { batch, inputs, outputs, side, stride, groups, count }, dtype, channelsLast) {
+  const normal = (rows, channels, size) =>
+    random.normal(channelsLast ? [rows, size, size, channels] : [rows, channels, size, size]).cast(dtype);
   const x = normal(batch, inputs, side);
   const dy = normal(batch, outputs, side / stride);
   // As PyTorch's is, the weight is stored in the layout that the convolution reads.
@@ -70,7 +70,7 @@ function convolve(name, { batch, inputs, outputs, side, stride, groups }, dtype,
   const [forInput, forWeight] = ['input', 'weight'].map((pass) => convolution(pass, geometry));
   return run(
     { name: `${name}, ${dtype}${channelsLast ? ' channels-last' : ''}`, dtype, channelsLast, stride, groups },
-    dtype === 'f32' ? 60 : 600,
+    dtype === 'f32' ? count : 1200,
     { x, w, dy },
     {
       forward: () => ({ y: x.conv2d(w, { stride, padding: 1, groups, channelsLast }) }),
@@ -80,7 +80,7 @@ function convolve(name, { batch, inputs, outputs, side, stride, groups }, dtype,
 }
 
 try {
-  for (const dtype of ['f32', 'bf16']) {
+  for (const dtype of process.argv[2] ? [process.argv[2]] : ['f32', 'bf16']) {
     if (onGpu) for (const [name, sizes] of Object.entries(PRODUCTS)) await product(name, sizes, dtype);
     for (const [name, sizes] of Object.entries(CONVOLUTIONS)) await convolve(name, sizes, dtype, dtype === 'bf16');
   }

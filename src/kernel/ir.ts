@@ -24,7 +24,7 @@ export type Division = 'quot' | 'floorDiv' | 'ceilDiv';
 export type Operator =
   | ('add' | 'sub' | 'mul' | 'div' | 'rem' | 'neg' | 'abs' | 'sign' | 'min' | 'max')
   | ('bitAnd' | 'bitOr' | 'bitXor' | 'shl' | 'shr' | 'clz' | 'mulHi')
-  | ('floor' | 'ceil' | 'trunc' | 'round' | 'pow' | 'atan2' | 'hypot' | 'erf' | 'rsqrt' | 'fma')
+  | ('floor' | 'ceil' | 'trunc' | 'round' | 'pow' | 'atan2' | 'hypot' | 'erf' | 'fastExp' | 'rsqrt' | 'fma')
   | ('not' | 'and' | 'or' | 'select' | 'cast' | 'bitcast')
   | (typeof FLOAT_FUNCTIONS)[number]
   | Comparison

@@ -69,6 +69,8 @@ export interface Thread extends Casts {
   /** Reads the same bits as another type of the same width. */
   bitcast(value: number, dtype: 'i32' | 'u32' | 'f32' | 'i64' | 'u64' | 'f64' | 'f16' | 'bf16'): number;
   erf(x: number): number;
+  /** In f32, two instructions on a GPU. Its error is 2 ulp and 1.2 more for each unit of |x|, and results under 2⁻¹²⁶ may be zero. */
+  fastExp(x: number): number;
   rsqrt(x: number): number;
   fma(a: number, b: number, c: number): number;
   /** The high 32 bits of the product of two u32. */

@@ -3,12 +3,12 @@
 export { AdamW, type AdamWOptions } from './adamw.js';
 export { attention, type KeysAndValues } from './attention/attention.js';
 export type { AttentionOptions } from './attention/describe.js';
+export { loadCheckpoint, saveCheckpoint } from './checkpoint.js';
 export { Conv2d } from './conv.js';
 export { Dropout } from './dropout.js';
 export { Embedding } from './embedding.js';
 export { clipGradients, LossScaler } from './gradients.js';
 export type { Precision } from './layer.js';
-export { loadCheckpoint, saveCheckpoint } from './checkpoint.js';
 export { Linear, type LinearOptions } from './linear.js';
 export { binaryCrossEntropy, crossEntropy, huberLoss, l1Loss, mseLoss } from './losses.js';
 export { MultiheadAttention } from './multihead.js';

@@ -144,8 +144,8 @@ for (const from of ['f32', 'f64']) {
     const expected = expressions.map((text) => pairs.map((pair) => new Function('a', 'b', `return ${text}`)(...pair)));
     // The values of erf are Python's.
     expected.push([0.5204998778130465, 0.1403162048013338], [0.9999779095030014, -0.9661051464753108]);
-    expected.push([Math.SQRT2, Math.sqrt(8)], [2.5, 0.8125]);
-    expressions.push('t.erf(a)', 't.erf(b)', 't.rsqrt(a)', 't.fma(a, b, 1)');
+    expected.push([Math.SQRT2, Math.sqrt(8)], [2.5, 0.8125], [Math.exp(3), Math.exp(-1.5)]);
+    expressions.push('t.erf(a)', 't.erf(b)', 't.rsqrt(a)', 't.fma(a, b, 1)', 't.fastExp(b)');
     for (const [row, values] of (await table(from, from, expressions, pairs)).entries()) {
       for (const [at, value] of values.entries()) {
         const error = Math.abs(value / expected[row][at] - 1);

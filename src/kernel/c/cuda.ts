@@ -30,6 +30,7 @@ export function cudaDialect(arch: number): Dialect {
     toBf16: arch >= 80 ? convert('bf16') : ROUND_TO_BF16,
     minF32: extreme('min'),
     maxF32: extreme('max'),
+    fastExp: 'float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x * 1.4426950408889634f)); return r;',
     shuffle: '__shfl_sync(0xffffffffu >> (32 - lanes), value, from)',
     shuffleUp: '__shfl_up_sync(0xffffffffu >> (32 - lanes), value, step)',
     butterfly: '__shfl_xor_sync(0xffffffffu, value, mask)',

@@ -11,6 +11,8 @@ export interface Dialect {
   /** Bodies of functions of the floats `a` and `b`, where one instruction propagates NaN. */
   readonly minF32?: string;
   readonly maxF32?: string;
+  /** The body of a function of the float `x`, where there is a shorter way than `__expf`. */
+  readonly fastExp?: string;
   /** An expression for the `value` of lane `from`, in a warp whose first `lanes` lanes exist. */
   readonly shuffle: string;
   /** The same for lane `lane - step`, if there is one. */

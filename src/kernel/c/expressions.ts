@@ -167,6 +167,8 @@ export class CExpressions {
         if (type === 'f32') return `__uint_as_float((unsigned)${a})`;
         if (type === 'f64') return `__longlong_as_double((long long)${a})`;
         return `(${C_TYPES[type]})${from === 'f32' ? '__float_as_uint' : '__double_as_longlong'}(${a})`;
+      case 'fastExp':
+        return type === 'f32' ? `fr_fastExp(${a})` : `exp(${a})`;
       case 'min':
       case 'max':
       case 'sign':

@@ -46,6 +46,7 @@ ${INLINE} ${type} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.truncate
     fr_to_u64: saturate('u64', 'unsigned long long'),
     fr_min: extreme('min', dialect.minF32),
     fr_max: extreme('max', dialect.maxF32),
+    fr_fastExp: `${INLINE} float fr_fastExp(float x) { ${dialect.fastExp ?? 'return __expf(x);'} }`,
     fr_sign: `${GENERIC} T fr_sign(T x) { return x > (T)0 ? (T)1 : x < (T)0 ? (T)-1 : x; }`,
     fr_round: `${GENERIC} T fr_round(T x) { T up = ceil(x); return up - (T)0.5 > x ? up - (T)1 : up; }`,
     // JavaScript, unlike C, gives NaN for 1 to the power of NaN or of an infinity.

@@ -74,6 +74,7 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   index: scalarFunction(1, 1, (x) => convert(x, 'index')),
   bitcast: builtin(2, (call) => bitcast(call.scalar(0), asDType(call.args[1]))),
   erf: scalarFunction(1, 1, real('erf')),
+  fastExp: scalarFunction(1, 1, real('fastExp')),
   rsqrt: scalarFunction(1, 1, real('rsqrt')),
   fma: scalarFunction(3, 3, real('fma')),
   mulHi: scalarFunction(2, 2, (a, b) => promote('mulHi', 'u32', [a, b])),

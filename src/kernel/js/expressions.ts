@@ -223,6 +223,7 @@ function real(operator: string, type: 'f32' | 'f64', operands: readonly string[]
   if (operator === 'neg') return `(-${a})`;
   let value = `${operator === 'erf' || operator === 'fma' ? '' : 'Math.'}${operator}(${operands.join(', ')})`;
   if (Object.hasOwn(INFIX, operator)) value = `(${a} ${INFIX[operator]} ${b})`;
+  if (operator === 'fastExp') value = `Math.exp(${a})`;
   if (operator === 'rsqrt') value = `(1 / Math.sqrt(${a}))`;
   // The product of two f32 is exact in a double.
   if (operator === 'fma' && type === 'f32') value = `(${a} * ${b} + ${c})`;

@@ -162,7 +162,7 @@ function differentiate(
             const j = FOR_KEYS ? start + y : from + x;
             const sees = i < a.queries && j < c.endOf(a, c, keys, offset + i);
             const score = sees ? t.f32(c.masked(a, t, c, scores[e] * a.scale, row, head, i, j)) : -Infinity;
-            scores[e] = Math.exp(score - logTotals[FOR_KEYS ? uses + x : y]);
+            scores[e] = t.fastExp(score - logTotals[FOR_KEYS ? uses + x : y]);
             slopes[e] = scores[e] * (slopes[e] - dots[FOR_KEYS ? uses + x : y]);
           }
           for (let e = 0; e < 8; e += 2) {

@@ -109,12 +109,12 @@ function attend(
       most = Math.max(most, t.shuffleXor(most, 1));
       most = Math.max(most, t.shuffleXor(most, 2));
       const base = most === -Infinity ? 0 : most;
-      const shrink = Math.exp(highest[half] - base);
+      const shrink = t.fastExp(highest[half] - base);
       highest[half] = most;
       total[half] *= shrink;
       for (let n = 0; n < VALUE_SIZE >> 3; n++) for (let e = 0; e < 2; e++) sum[4 * n + 2 * half + e] *= shrink;
       for (let n = 0; n < KEYS >> 3; n++) {
-        const both = [Math.exp(scores[4 * n + 2 * half] - base), Math.exp(scores[4 * n + 2 * half + 1] - base)];
+        const both = [t.fastExp(scores[4 * n + 2 * half] - base), t.fastExp(scores[4 * n + 2 * half + 1] - base)];
         total[half] += both[0] + both[1];
         t.store(weights, (mine + 8 * half) * (KEYS + 8) + 8 * n + left, both);
       }
