@@ -24,7 +24,7 @@ def load(index, case, name):
     tensor = values.view(shape).cuda().to(DTYPES[case["dtype"]])
     if not case.get("channelsLast"):
         return tensor
-    return tensor.contiguous(memory_format=torch.channels_last) if name in ("w", "dw") else tensor.permute(0, 3, 1, 2)
+    return tensor.contiguous(memory_format=torch.channels_last) if name == "w" else tensor.permute(0, 3, 1, 2)
 
 
 def steps_of(case, saved):

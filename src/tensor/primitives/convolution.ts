@@ -40,7 +40,7 @@ function contiguous(value: Value): Value {
   return isDense(value.shape, value.strides) ? inMemory(value) : map('copy', value.node.dtype, value);
 }
 
-/** The caller has checked that the operands' shapes are the geometry's. A weight's channels always come second. */
+/** The caller has checked the operands' shapes. As an operand, a weight has its channels second; a result is as it is stored. */
 export function convolution(pass: Pass, geometry: Geometry): Primitive {
   const roles = OPERANDS[pass];
   const permutes = (role: Pass): boolean => role === 'weight' && geometry.channelsLast;
@@ -59,15 +59,17 @@ export function convolution(pass: Pass, geometry: Geometry): Primitive {
       };
       const stored = (value: Value, i: number): Value =>
         contiguous(cast(permutes(roles[i]) ? permuted(value, [0, 2, 3, 1]) : value, dtype));
-      const made = [shape, ...operands.map((operand) => operand.shape)].some((one) => sizeOf(one) === 0)
+      return [shape, ...operands.map((operand) => operand.shape)].some((one) => sizeOf(one) === 0)
         ? broadcast(constant(0, dtype), shape)
         : make({ kind: 'library', call }, dtype, shape, operands.map(stored));
-      return permutes(pass) ? permuted(made, [0, 3, 1, 2]) : made;
     },
     gradient(grad, index, operands) {
       const wanted = roles[index];
-      const [first, second] = OPERANDS[wanted].map((role) => (role === pass ? grad : (operands[1 - index] as Tensor)));
-      return first.apply(convolution(wanted, geometry), second);
+      const shown = (x: Tensor, role: Pass): Tensor => (permutes(role) ? x.permute([0, 3, 1, 2]) : x);
+      const [first, second] = OPERANDS[wanted].map((role) =>
+        role === pass ? shown(grad, pass) : (operands[1 - index] as Tensor),
+      );
+      return shown(first.apply(convolution(wanted, geometry), second), wanted);
     },
   };
 }
