@@ -155,15 +155,24 @@ function differentiate(
             VALUE_SIZE + 8,
             VALUE_SIZE,
           );
+          for (let e = 0; e < 8; e++) scores[e] *= a.scale;
+          // Away from the diagonal and the ends, every query of a tile sees every key.
+          const query = FOR_KEYS ? from + 16 * n : start + top;
+          const key = FOR_KEYS ? start + top : from + 16 * n;
+          if (c.MASKED || query + 15 >= a.queries || key + 15 >= c.endOf(a, c, keys, offset + query)) {
+            for (let e = 0; e < 8; e++) {
+              const y = mine + 4 * (e & 2);
+              const x = 16 * n + left + (e & 1) + 2 * (e & 4);
+              const i = FOR_KEYS ? from + x : start + y;
+              const j = FOR_KEYS ? start + y : from + x;
+              const sees = i < a.queries && j < c.endOf(a, c, keys, offset + i);
+              scores[e] = sees ? t.f32(c.masked(a, t, c, scores[e], row, head, i, j)) : -Infinity;
+            }
+          }
           for (let e = 0; e < 8; e++) {
-            const y = mine + 4 * (e & 2);
-            const x = 16 * n + left + (e & 1) + 2 * (e & 4);
-            const i = FOR_KEYS ? from + x : start + y;
-            const j = FOR_KEYS ? start + y : from + x;
-            const sees = i < a.queries && j < c.endOf(a, c, keys, offset + i);
-            const score = sees ? t.f32(c.masked(a, t, c, scores[e] * a.scale, row, head, i, j)) : -Infinity;
-            scores[e] = t.fastExp(score - logTotals[FOR_KEYS ? uses + x : y]);
-            slopes[e] = scores[e] * (slopes[e] - dots[FOR_KEYS ? uses + x : y]);
+            const at = FOR_KEYS ? uses + 16 * n + left + (e & 1) + 2 * (e & 4) : mine + 4 * (e & 2);
+            scores[e] = t.fastExp(scores[e] - logTotals[at]);
+            slopes[e] = scores[e] * (slopes[e] - dots[at]);
           }
           for (let e = 0; e < 8; e += 2) {
             const at = (mine + 4 * (e & 2)) * PITCH + 16 * n + left + 2 * (e & 4);
