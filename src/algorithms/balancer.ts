@@ -55,6 +55,16 @@ const NEWEST = 0.5;
 
 const sizeOf = (tasks: Iterable<Task>): number => [...tasks].reduce((sum, { start, end }) => sum + end - start, 0);
 
+/** Gives the error in place of the result, if a device has been lost. */
+export function unlessLost<T>(make: () => T): T | DeviceLost {
+  try {
+    return make();
+  } catch (error) {
+    if (error instanceof DeviceLost) return error;
+    throw error;
+  }
+}
+
 class Run {
   stolenChunks = 0;
   readonly failures: Report['failures'][number][] = [];
@@ -67,15 +77,13 @@ class Run {
   constructor(devices: readonly Device[], speeds: Map<Device, number>, job: Job, chunkItems: number) {
     this.#job = job;
     this.#speeds = speeds;
-    this.workers = devices.map((device) => ({
-      device,
-      stream: device.stream(),
-      queue: [],
-      running: new Set(),
-      since: 0,
-      items: 0,
-      strikes: 0,
-    }));
+    const streams = devices.map((device) => unlessLost(() => device.stream()));
+    this.workers = streams.flatMap((stream) =>
+      stream instanceof DeviceLost
+        ? []
+        : [{ device: stream.device, stream, queue: [], running: new Set<Task>(), since: 0, items: 0, strikes: 0 }],
+    );
+    if (this.workers.length === 0) throw streams[0];
     const count = Math.ceil(job.items / chunkItems);
     const total = this.workers.reduce((sum, worker) => sum + this.#speed(worker), 0);
     let [index, share] = [0, 0];
@@ -243,6 +251,7 @@ export class Balancer {
     );
     const run = new Run(this.devices, this.#speeds, job, chunkItems);
     await run.finish();
-    return { items: run.workers.map((worker) => worker.items), stolenChunks: run.stolenChunks, failures: run.failures };
+    const done = this.devices.map((device) => run.workers.find((worker) => worker.device === device)?.items ?? 0);
+    return { items: done, stolenChunks: run.stolenChunks, failures: run.failures };
   }
 }

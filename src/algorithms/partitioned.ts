@@ -1,7 +1,7 @@
 // A product and a reduction whose rows are shared among devices. Each part goes back while the others are still being worked on.
 
-import { type Device, type Stream, scope, type Tensor } from '../index.js';
-import { Balancer, type Chunk } from './balancer.js';
+import { type Device, DeviceLost, type Stream, scope, type Tensor } from '../index.js';
+import { Balancer, type Chunk, unlessLost } from './balancer.js';
 
 export interface PartitionOptions {
   /** Rows in a chunk. A reduction's rounding depends on this, and not on which device did what. */
@@ -14,8 +14,8 @@ type Devices = readonly Device[] | Balancer;
 const CHUNKS_EACH = 8;
 
 function checkOperand(x: Tensor, op: string, axes: number): void {
-  if (x?.shape?.length >= axes && x.shape[0] > 0) return;
-  throw new TypeError(`${op} takes tensors with rows, of ${axes} or more axes, not ${String(x)}.`);
+  if (x?.shape?.length >= axes) return;
+  throw new TypeError(`${op} takes tensors of ${axes} or more axes, not ${String(x)}.`);
 }
 
 /** Gives `part` each chunk's rows on the device that is to do it, and gathers the results along the first axis. */
@@ -40,20 +40,14 @@ async function partition(
       merge(chunk, result) {
         const [, length] = rowsOf({ index: Math.ceil(items / chunkItems) - 1, start: 0, end: items });
         const shape = result.shape.with(0, length);
-        const target =
-          whole ??
-          scope(() =>
-            x.stream
-              .empty(
-                result.dtype,
-                shape.reduce((a, b) => a * b),
-              )
-              .asTensor(shape),
-          );
+        const size = shape.reduce((a, b) => a * b);
+        const target = whole ?? scope(() => x.stream.empty(result.dtype, size).asTensor(shape));
         whole = target;
         scope(() => merging.copy(target.slice(0, ...rowsOf(chunk)), result));
       },
     });
+    // x's stream may be a manual one, and a device may yet be lost while its part is on the way.
+    await merging.finished();
     return whole as Tensor;
   } catch (error) {
     whole?.free();
@@ -76,8 +70,9 @@ export async function partitionedMatmul(
       `partitionedMatmul takes matrices with equal inner lengths, not [${a.shape.join(', ')}] and [${b.shape.join(', ')}].`,
     );
   }
+  if (a.size === 0 || b.size === 0) return a.matmul(b.to(a.stream));
   const balancer = devices instanceof Balancer ? devices : new Balancer(devices);
-  const copies = new Map(balancer.devices.map((device) => [device, b.to(device)]));
+  const copies = new Map(balancer.devices.map((device) => [device, unlessLost(() => b.to(device))]));
   try {
     const { precision } = options;
     return await partition(
@@ -85,10 +80,14 @@ export async function partitionedMatmul(
       a,
       options,
       ({ start, end }) => [start, end],
-      (rows) => rows.matmul(copies.get(rows.device) as Tensor, { precision }),
+      (rows) => {
+        const copy = copies.get(rows.device);
+        if (copy instanceof DeviceLost) throw copy;
+        return rows.matmul(copy as Tensor, { precision });
+      },
     );
   } finally {
-    for (const copy of copies.values()) copy.free();
+    for (const copy of copies.values()) if (!(copy instanceof DeviceLost)) copy.free();
   }
 }
 
@@ -102,6 +101,7 @@ export async function partitionedReduce(
   checkOperand(x, 'partitionedReduce', 1);
   if (!['sum', 'max', 'min'].includes(reduction))
     throw new RangeError(`The reduction is 'sum', 'max' or 'min', not ${String(reduction)}.`);
+  if (x.size === 0) return x[reduction](0);
   const narrow = x.dtype === 'f16' || x.dtype === 'bf16';
   const parts = await partition(
     devices,

@@ -1,9 +1,10 @@
 // Signed distances to a mesh, of given points or over a grid. Nothing here waits, so all of it can be recorded.
 
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { type Stream, scope, type Tensor } from '../index.js';
 import { BRICK, query } from './kernels/query.js';
-import { checkOptions, isTensor, type Mesh, realOf, streamFor } from './mesh.js';
+import { isTensor, type Mesh, realOf, streamFor } from './mesh.js';
 import { buildSurface, type Surface } from './surface.js';
 import { checkSettings, MeshTree, type TreeOptions } from './tree.js';
 

@@ -105,13 +105,21 @@ function checkSize(box: Box, dtype: Real): void {
   throw new InputError(`The mesh is ${longest} long, and ${dtype} serves from ${least} to ${most}. Scale the mesh.`);
 }
 
+/** With the vertices that no face uses, which may be anywhere, put at `rest`. */
+function usedVertices({ vertices, faces }: FieldJob['mesh'], rest: Triple): Float64Array {
+  const kept = new Float64Array(vertices.length);
+  for (let i = 0; i < kept.length; i++) kept[i] = rest[i % 3];
+  for (const vertex of faces) for (let i = 3 * vertex; i < 3 * vertex + 3; i++) kept[i] = vertices[i];
+  return kept;
+}
+
 /** Each file appears whole or not at all. */
 export async function writeField(device: Device, job: FieldJob): Promise<Field> {
   const { mesh, where, dtype, signal } = job;
   const tight = boxOf(mesh);
   checkSize(tight, dtype);
   const [frame, around, stream] = [new Frame(tight), enlarged(tight, job.margin), device.main];
-  const vertices = frame.points(mesh.vertices, dtype);
+  const vertices = frame.points(usedVertices(mesh, tight.min), dtype);
   const tree = new MeshTree({ vertices, faces: mesh.faces }, { stream, dtype, sign: job.sign });
   try {
     const size = device.kind === 'cpu' ? CPU_POINTS : MOST_POINTS / 4;

@@ -17,13 +17,6 @@ export function isTensor(value: unknown): value is Tensor {
   return Array.isArray((value as Tensor | undefined)?.shape) && (value as Tensor).stream !== undefined;
 }
 
-export function checkOptions(options: object, known: readonly string[], op: string): void {
-  if (typeof options !== 'object' || options === null)
-    throw new TypeError(`${op} takes its options in an object, not ${describe(options)}.`);
-  const unknown = Object.keys(options).find((key) => !known.includes(key));
-  if (unknown) throw new TypeError(`${op} has no option ${describe(unknown)}. It has ${known.join(', ')}.`);
-}
-
 /** The one that is asked for; else, as for every op, the first that is not the main one. */
 export function streamFor(op: string, chosen: Stream | undefined, ...operands: unknown[]): Stream {
   if (chosen !== undefined && typeof chosen?.launch !== 'function')

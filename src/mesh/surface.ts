@@ -143,6 +143,17 @@ export function refitSurface(stream: Stream, surface: Surface, given: Mesh['vert
         `The tree was built over ${surface.vertexCount} vertices, and cannot be fitted to ${vertices.shape[0]}. Build another.`,
       );
     }
+    // A fill clears the mark of an earlier refit's fault, which the kernels' scattered writes would not.
+    const { triangles, hierarchy, normals } = surface;
+    for (const remade of [
+      triangles.frames,
+      triangles.corners,
+      triangles.turns,
+      hierarchy?.boxes,
+      hierarchy?.moments,
+      normals?.faceNormals,
+    ])
+      if (remade) stream.fill(remade, 0);
     fit(stream, surface, checkedVertices(stream, vertices));
   });
 }

@@ -1,9 +1,10 @@
 // A mesh that is prepared once, for many queries.
 
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { type Stream, type Tensor, tensorsOf } from '../index.js';
 import type { Real } from './kernels/geometry.js';
-import { checkOptions, type Mesh, realOf, streamFor } from './mesh.js';
+import { type Mesh, realOf, streamFor } from './mesh.js';
 import { buildSurface, refitSurface, type Sign, type Surface } from './surface.js';
 
 export interface TreeOptions {

@@ -1,7 +1,7 @@
 // Adam with decoupled weight decay, as `torch.optim.AdamW` defines it.
 
+import { checkOptions } from '../base/options.js';
 import type { Tensor } from '../index.js';
-import { checkOptions } from './operands.js';
 import { checkSetting, Optimiser, type Update } from './optimiser.js';
 
 export interface AdamWOptions {

@@ -3,10 +3,10 @@
 import { resolve } from 'node:path';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
+import { checkOptions } from '../base/options.js';
 import { removeStaleDrafts } from '../io/atomic.js';
 import { InputError, printable, quote, quoteList } from '../io/errors.js';
 import { readSafetensors, writeSafetensors } from '../io/safetensors.js';
-import { checkOptions } from './operands.js';
 import { namedTensors, restore, snapshot } from './state.js';
 
 export interface SaveOptions {

@@ -1,8 +1,8 @@
 // The convolutional layer.
 
+import { checkOptions } from '../base/options.js';
 import { type Random, scope, type Tensor } from '../index.js';
 import { checkPrecision, checkSizes, computing, drawUniform, Layer, type Precision } from './layer.js';
-import { checkOptions } from './operands.js';
 
 type ConvolutionOptions = Omit<NonNullable<Parameters<Tensor['conv2d']>[1]>, 'bias' | 'precision'>;
 

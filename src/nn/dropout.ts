@@ -1,9 +1,9 @@
 // Dropout.
 
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { type Random, scope, type Tensor } from '../index.js';
 import { checkRandom } from './layer.js';
-import { checkOptions } from './operands.js';
 
 /** Zeroes each element with a chance, and scales up the rest. A compiled function draws anew at each call. */
 export class Dropout {

@@ -1,8 +1,8 @@
 // The embedding layer.
 
+import { checkOptions } from '../base/options.js';
 import { type Random, scope, type Tensor } from '../index.js';
 import { checkRandom, checkSizes, Layer } from './layer.js';
-import { checkOptions } from './operands.js';
 
 /** A vector for each id. They start normal, by default with a deviation of 1. An id out of range is a fault. */
 export class Embedding extends Layer {

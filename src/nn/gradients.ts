@@ -1,9 +1,9 @@
 // What comes between finding gradients and using them: clipping, and the loss scaling that f16 needs. None of it waits.
 
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { type Device, mapTensors, scope, type Tensor, tensorsOf } from '../index.js';
 import { Layer } from './layer.js';
-import { checkOptions } from './operands.js';
 import { checkSetting, isTrainable } from './optimiser.js';
 
 export interface LossScalerOptions {

@@ -1,8 +1,8 @@
 // The fully connected layer.
 
+import { checkOptions } from '../base/options.js';
 import { type Random, scope, type Tensor } from '../index.js';
 import { checkPrecision, checkSizes, computing, drawUniform, Layer, type Precision } from './layer.js';
-import { checkOptions } from './operands.js';
 
 export interface LinearOptions {
   /** True by default. */

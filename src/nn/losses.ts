@@ -1,8 +1,9 @@
 // Losses, as PyTorch defines them. All are worked out in at least 32 bits.
 
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { scope, type Tensor } from '../index.js';
-import { checkOptions, checkTensor, showShape } from './operands.js';
+import { checkTensor, showShape } from './operands.js';
 import { checkSetting } from './optimiser.js';
 
 export interface LossOptions {

@@ -1,11 +1,11 @@
 // The attention layer.
 
+import { checkOptions } from '../base/options.js';
 import { type Random, scope, type Tensor } from '../index.js';
 import { attention } from './attention/attention.js';
 import type { AttentionOptions } from './attention/describe.js';
 import { checkSizes, computing, Layer } from './layer.js';
 import { Linear, type LinearOptions } from './linear.js';
-import { checkOptions } from './operands.js';
 
 export interface AttendOptions extends Pick<AttentionOptions, 'mask' | 'causal' | 'lengths'> {
   /** What the keys and values are made from: by default x itself. */

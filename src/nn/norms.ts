@@ -1,9 +1,10 @@
 // Normalising layers. All work in at least 32 bits, and give the type that they are given.
 
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { type Device, scope, type Tensor } from '../index.js';
 import { checkSizes, Layer } from './layer.js';
-import { checkOptions, showShape } from './operands.js';
+import { showShape } from './operands.js';
 import { checkSetting } from './optimiser.js';
 
 export interface NormOptions {

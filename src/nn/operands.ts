@@ -20,14 +20,6 @@ export function checkPerRow(value: unknown, rows: number, what: string): Tensor 
   throw new TypeError(`${what} must be integers of shape [${rows}], not ${dtype} of shape ${showShape(shape)}.`);
 }
 
-export function checkOptions(options: object, known: readonly string[], op: string): void {
-  if (typeof options !== 'object' || options === null || 'stream' in options) {
-    throw new TypeError(`${op} takes its options by name, in an object, not ${describe(options)}.`);
-  }
-  const unknown = Object.keys(options).find((key) => !known.includes(key));
-  if (unknown) throw new TypeError(`${op} has no option ${describe(unknown)}. It has ${known.join(', ')}.`);
-}
-
 /** As for every op: the first stream that is not the main one. */
 export function streamOf(first: Tensor, ...others: (Tensor | undefined)[]): Stream {
   return [first, ...others].find((one) => one && one.stream !== one.device.main)?.stream ?? first.stream;

@@ -1,8 +1,8 @@
 // What optimisers share: pairing parameters with gradients, checking settings, and owning state on the device.
 
 import { isFloat } from '../base/dtype.js';
+import { checkOptions } from '../base/options.js';
 import { type DType, scope, type Tensor, tensorsOf } from '../index.js';
-import { checkOptions } from './operands.js';
 
 export function checkSetting(name: string, value: number, below = Number.POSITIVE_INFINITY): number {
   if (typeof value === 'number' && value >= 0 && value < below) return value;

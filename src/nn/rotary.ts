@@ -1,8 +1,9 @@
 // Rotary position embeddings.
 
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { concat, scope, type Tensor } from '../index.js';
-import { checkOptions, checkTensor, showShape } from './operands.js';
+import { checkTensor, showShape } from './operands.js';
 
 export interface RotaryOptions {
   /** [rows, length]: each token's row of `cos` and `sin`. Without them, those are [rows, length, pairs] or [length, pairs]. */

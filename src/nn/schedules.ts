@@ -1,6 +1,6 @@
 // Learning-rate schedules. Each gives a number for a step from 0, which a compiled function takes with no new trace.
 
-import { checkOptions } from './operands.js';
+import { checkOptions } from '../base/options.js';
 import { checkSetting } from './optimiser.js';
 
 export type Schedule = (step: number) => number;

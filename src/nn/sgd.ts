@@ -1,7 +1,7 @@
 // Stochastic gradient descent, as `torch.optim.SGD` defines it.
 
+import { checkOptions } from '../base/options.js';
 import type { Tensor } from '../index.js';
-import { checkOptions } from './operands.js';
 import { checkSetting, Optimiser, type Update } from './optimiser.js';
 
 export interface SGDOptions {

@@ -108,7 +108,8 @@ export function borrow<T>(
   } finally {
     // A manual stream would derive no waits for the other streams that used it.
     const closer = context.timeline.takeSpare();
-    reached(context, closer, whole(Mode.Accumulate)).then((errors) => {
+    // Not at the watchdog's word, since a kernel that is stuck still uses the memory.
+    context.timeline.await(new Command(Kind.Marker, closer, undefined, whole(Mode.Accumulate), NONE), (errors) => {
       if (errors && access !== 'read') owner.faults.inherit(lent.hold, errors[0]);
       context.timeline.giveSpare(closer);
       lent.release();

@@ -3,6 +3,7 @@
 import { checkDType, DTYPES, type DType, type HostArray, type HostArrays } from '../base/dtype.js';
 import { dtypeOf, type Element, encodeElements, pushBits } from '../base/elements.js';
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { Kind, Mode, NO_HANDLE, overlap } from '../command/command.js';
 import { Kernel, type Schema } from '../kernel/kernel.js';
 import { checkFlat, type DeviceArray, Storage } from './array.js';
@@ -68,6 +69,7 @@ export class Stream {
 
   /** @internal */
   constructor(device: Device, context: Context, options: StreamOptions = {}) {
+    checkOptions(options, ['ordering', 'priority', 'handle'], 'stream');
     const manual = choice('ordering', options.ordering, 'derived', 'manual');
     const high = choice('priority', options.priority, 'normal', 'high');
     const handle = options.handle === undefined ? NO_HANDLE : checkHandle(context, options.handle, 'A stream handle');

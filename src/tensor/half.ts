@@ -2,12 +2,12 @@
 
 import { isFloat } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { scope } from '../runtime/array.js';
 import { refusePromise } from '../runtime/tree.js';
 import { whileLoop } from './control.js';
 import { arange, full } from './create.js';
 import { tensorScatter } from './ops/tensor-scatter.js';
-import { checkOptions } from './options.js';
 import { showShape } from './strides.js';
 import { Tape, tapes, tensorsIn, withTape } from './tape.js';
 import { Tensor } from './tensor.js';

@@ -2,6 +2,7 @@
 
 import { checkDType, type DType, type HostArray } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
+import { checkOptions } from '../base/options.js';
 import { DeviceArray, type Storage, scope } from '../runtime/array.js';
 import type { Device } from '../runtime/device.js';
 import { refuseRead } from '../runtime/recording.js';
@@ -9,7 +10,6 @@ import { Stream } from '../runtime/stream.js';
 import type { ReadOptions } from '../runtime/transfer.js';
 import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { type Layout, layoutOf } from './layout.js';
-import { checkOptions } from './options.js';
 import type { Gradient, Operand, Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
 import {

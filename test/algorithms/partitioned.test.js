@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { DeviceFault, kernel } from 'freshet';
+import { DeviceFault, kernel, open } from 'freshet';
 import { Balancer, partitionedMatmul, partitionedReduce } from 'freshet/algorithms';
 import { pair } from '../support/devices.js';
 import { seeded } from '../support/random.js';
@@ -123,4 +123,31 @@ test('bad arguments are named', async () => {
   assert.throws(() => new Balancer([first, first]), /different open devices/);
   await assert.rejects(partitionedMatmul(direct, x, x), /equal inner lengths/);
   await assert.rejects(partitionedReduce(direct, x, 'mean'), /'sum', 'max' or 'min'/);
+});
+
+test('an operand on a manual stream, and empty operands, give the right results', async () => {
+  const manual = first.stream({ ordering: 'manual' });
+  const x = manual.upload(new Float32Array(128).fill(1)).asTensor([64, 2]);
+  assert.deepEqual(await values(await partitionedReduce(direct, x, 'sum')), [64, 64]);
+  const product = await partitionedMatmul(direct, first.zeros([2, 0]), first.zeros([0, 3]));
+  assert.deepEqual(
+    [product.shape, await values(product)],
+    [
+      [2, 3],
+      [0, 0, 0, 0, 0, 0],
+    ],
+  );
+});
+
+test('a device that has been lost is left out of later jobs', async () => {
+  const started = new Promise((resolve) => process.once('worker', resolve));
+  const [doomed, worker] = await Promise.all([open('cpu:2'), started]);
+  doomed.main.callback(() => new Promise(() => {})).catch(() => {});
+  await Promise.all([worker.terminate(), assert.rejects(doomed.main.finished(), { name: 'DeviceLost' })]);
+  const x = first.tensor([
+    [1, 2],
+    [3, 4],
+  ]);
+  assert.deepEqual(await values(await partitionedMatmul([doomed, first], x, x)), [7, 10, 15, 22]);
+  await doomed.close().catch(() => {});
 });

@@ -108,3 +108,10 @@ test('a plane too large for one part is cut into rows', () => {
     ['01023', '01342', '12023', '12342'],
   );
 });
+
+test('a vertex that no face uses may be anywhere', async () => {
+  const cwd = folderOf({ 'box.obj': obj({ ...CUBE, points: [...CUBE.points, [1e20, 0, 0]] }) });
+  const { stderr, status } = sdf('--grid 1 --out d.npy', cwd);
+  assert.equal(status, 0, stderr);
+  assert.deepEqual([...(await readNpy(join(cwd, 'd.npy'))).data], [-0.5]);
+});

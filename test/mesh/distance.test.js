@@ -170,6 +170,16 @@ test('a refitted tree follows its vertices, and chooses its signs again, in a gr
   }
 });
 
+test('a good refit mends a tree that a bad one spoiled', async () => {
+  const random = seeded(2);
+  const mesh = spiky(random);
+  const [points, tree] = [pointsNear(mesh, random, 20), new MeshTree(onDevice(mesh))];
+  tree.refit(gpu.tensor(mesh.vertices.with(1, [0, Number.NaN, 0])));
+  await assert.rejects(signedDistance(tree, gpu.tensor(points)).read(), /NaN/);
+  tree.refit(gpu.tensor(mesh.vertices));
+  assert.equal(await wrongSigns(mesh, points, signedDistance(tree, gpu.tensor(points))), 0);
+});
+
 test("it runs on the caller's stream alone, and frees its temporaries", async () => {
   const [stream, mesh] = [gpu.stream(), spiky(seeded(3))];
   const [given, at] = [onDevice(mesh, stream), stream.tensor([[0, 0, 0]])];

@@ -1,7 +1,8 @@
 // Scaled dot-product attention, with the meaning of ONNX's Attention.
 
+import { checkOptions } from '../../base/options.js';
 import { concat, customOp, scope, type Tensor } from '../../index.js';
-import { checkOptions, checkTensor } from '../operands.js';
+import { checkTensor } from '../operands.js';
 import { type AttentionOptions, checkHeads, describeAttention, type Heads } from './describe.js';
 import { plainAttention } from './plain.js';
 import { plainGradients } from './plain-gradient.js';

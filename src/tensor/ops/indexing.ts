@@ -2,9 +2,9 @@
 
 import { type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
 import { arange, full } from '../create.js';
-import { checkOptions } from '../options.js';
 import type { Operand } from '../primitive.js';
 import { combineInto, GATHER, type Indexing, pick } from '../primitives/indexing.js';
 import { ONE_HOT } from '../primitives/softmax.js';

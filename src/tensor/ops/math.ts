@@ -1,8 +1,8 @@
 // Tensor methods: further elementwise functions, and normalisation.
 
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
-import { checkOptions } from '../options.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { ELEMENTWISE } from '../primitives/elementwise.js';
 import { normalise } from '../primitives/normalising.js';

@@ -1,8 +1,8 @@
 // The tensor method for matrix products.
 
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
-import { checkOptions } from '../options.js';
 import { MATMUL } from '../primitives/matmul.js';
 import { sameNumbers, showShape } from '../strides.js';
 import { tapes } from '../tape.js';

@@ -2,9 +2,9 @@
 
 import { isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
 import { customOp } from '../custom.js';
-import { checkOptions } from '../options.js';
 import { scan } from '../primitives/scan.js';
 import { sortRows } from '../primitives/sorting.js';
 import { checkAxis, sizeOf } from '../strides.js';

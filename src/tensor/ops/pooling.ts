@@ -1,9 +1,9 @@
 // Tensor methods for pooling, with PyTorch's meaning.
 
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
 import { full } from '../create.js';
-import { checkOptions } from '../options.js';
 import { poolWindows, type Sliding, windowsOf } from '../primitives/windows.js';
 import { floating } from '../promotion.js';
 import { showShape } from '../strides.js';

@@ -1,8 +1,8 @@
 // Tensor methods that reduce along axes.
 
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
-import { checkOptions } from '../options.js';
 import {
   type Axis,
   checkAxes,

@@ -1,10 +1,10 @@
 // Tensor methods that rearrange elements: slices, permutations, padding and joins.
 
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
 import { arange } from '../create.js';
 import { layoutOf } from '../layout.js';
-import { checkOptions } from '../options.js';
 import type { Operand } from '../primitive.js';
 import { flip, join, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
 import { checkAxis, checkShape, sameNumbers, showShape, sizeOf } from '../strides.js';
