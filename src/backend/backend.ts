@@ -17,6 +17,8 @@ import type {
 /** How a back end reports what went wrong after submission. It must do so before `finished` includes the command. */
 export interface FaultSink {
   failure(number: number, failure: Failure): void;
+  /** A failure for which the command did not run, or not to its end. */
+  abandoned(packet: Packet, failure: Failure): void;
   overflow(): void;
   printed(lines: readonly Printed[], dropped: boolean): void;
 }

@@ -18,6 +18,11 @@ export function exitNow(message: string): never {
   return bindExit()(1);
 }
 
+/** mpirun ends the other ranks when one exits with an error. */
+export function endJob(rank: number, why: string): never {
+  return exitNow(`freshet: rank ${rank} is ending the job: ${why}`);
+}
+
 /**
  * `process.exit()` waits for threads that are inside the driver, which behind a stuck kernel is for ever. Called from
  * an exit listener, this has the exit that follows the listeners skip that wait.

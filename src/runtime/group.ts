@@ -91,8 +91,8 @@ export class Group {
   }
 
   /**
-   * Gives this rank's result once every rank's `work` has resolved. If one rejects, this does on all ranks. Collectives
-   * carry no faults, so agree on a read before trusting what they made.
+   * Gives this rank's result once every rank's `work` has resolved. If one rejects, or a rank closes instead, this
+   * rejects on all ranks. Collectives carry no faults, so agree on a read before trusting what they made.
    */
   async agree<T>(work: T | PromiseLike<T>): Promise<T> {
     refuseInRecording('agree');
@@ -103,7 +103,7 @@ export class Group {
       (error) => messageOf(error) || 'an error',
     );
     // A rank that has failed does not wait, since the others may be stuck behind work that it skipped.
-    const [result, votes = []] = await Promise.all([own, this.#ranks?.swap(vote)]);
+    const [result, votes = []] = await Promise.all([own, this.#ranks?.vote(vote)]);
     const failed = votes.findIndex((text) => text !== '');
     if (failed >= 0) throw new DeviceFault(`Rank ${failed} failed: ${votes[failed]}`);
     return result;
@@ -127,7 +127,13 @@ export class Group {
     const ranks = this.#ranks;
     if (ranks === undefined) return this.device.close();
     process.off('beforeExit', this.#closeAtEnd);
-    await this.device.context.drained();
+    const drained = ranks.limit(
+      this.device.context.drained(),
+      (time) =>
+        `its work did not finish within ${time} of close. Another rank may have left out a collective. ` +
+        'If the work is only slow, await it before closing.',
+    );
+    await Promise.all([drained, ranks.meet('close', ranks.leave())]);
     await ranks.meet('close', ranks.swap(''));
     await this.device.close().finally(async () => {
       await ranks.meet('close', ranks.end());

@@ -242,7 +242,7 @@ export class CpuBackend implements Backend<CpuStream> {
       if ('probe' in task) task.probe();
       if ('body' in task && !task.body.next().done) return;
     } catch (error) {
-      if ('body' in task) this.#sink.failure(task.packet.number, { cause: 'error', message: messageOf(error) });
+      if ('body' in task) this.#sink.abandoned(task.packet, { cause: 'error', message: messageOf(error) });
     }
     stream.tasks.shift();
     if (stream.tasks.length === 0) this.#busy.delete(stream);

@@ -5,7 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
 import { DeviceUnavailable, messageOf } from '../../base/errors.js';
 import { type Cards, NOTE_BYTES, type RankData } from '../../command/collective.js';
-import { exitNow } from '../exit.js';
+import { endJob } from '../exit.js';
 import { out, through } from '../native.js';
 import { Heartbeat } from './heartbeat.js';
 import { findMpi, Pending, THREAD_MULTIPLE } from './mpi.js';
@@ -36,18 +36,14 @@ mpi.setErrorHandler(mpi.handle('comm_world'), mpi.handle('errors_return'));
 const communicator = through((address) => mpi.duplicate(mpi.handle('comm_world'), address));
 const heartbeat = new Heartbeat(mpi, communicator, data);
 
-/** mpirun ends the other ranks when one exits with an error. */
-function endJob(why: string): never {
-  return exitNow(`freshet: rank ${data.rank} is ending the job: ${why}`);
-}
-
 const timer = setInterval(() => {
   try {
     if (heartbeat.beat()) return;
   } catch (error) {
-    endJob(messageOf(error));
+    endJob(data.rank, messageOf(error));
   }
   endJob(
+    data.rank,
     `rank ${heartbeat.watched} has not answered for ${data.timeoutMs / 1000} s, so it is stopped, dead or cut off. ` +
       'FRESHET_RANK_TIMEOUT_MS sets this time.',
   );

@@ -78,5 +78,6 @@ try {
   const backend = await openBackend(data.settings, sink);
   await serve(new Server(backend, data.settings, sink, requests, reports), backend, requests);
 } catch (error) {
+  sink.lockstep.end(`its device is lost: ${messageOf(error)}`);
   reports.post({ type: 'lost', message: messageOf(error) });
 }

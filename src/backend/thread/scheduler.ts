@@ -74,7 +74,7 @@ export class Scheduler {
   }
 
   resume(number: number, failed: boolean): void {
-    if (failed) this.#sink.markFailed(number);
+    if (failed) this.#sink.markFailed(number, 'a call of the host failed');
     this.#resumed.add(number);
   }
 
@@ -84,7 +84,7 @@ export class Scheduler {
     const front = lane.queue.at(0);
     if (front?.number === number && this.#catalog.scriptOf(front)) {
       this.#sink.watch(number);
-      this.#sink.markFailed(number);
+      this.#sink.markFailed(number, 'an earlier fault spoiled what its graph reads');
     }
     this.#backend.stop(lane.native, number);
   }
@@ -204,7 +204,7 @@ export class Scheduler {
       if (packet.kind === Kind.Allocate && !this.#blocks.allocate(lane, packet, this.#busy)) return false;
       const failure = this.#blocks.failureOf(packet);
       if (failure) {
-        this.#sink.failure(packet.number, failure);
+        this.#sink.abandoned(packet, failure);
       } else if (packet.kind === Kind.Lend) {
         return this.#lend(lane, packet);
       } else if (packet.kind !== Kind.Allocate && packet.kind !== Kind.Marker) {
@@ -221,7 +221,7 @@ export class Scheduler {
       lane.performance = undefined;
       // Without its wait, what follows could not be trusted.
       if (error instanceof DeviceLost || packet.kind === Kind.Wait) throw error;
-      this.#sink.failure(packet.number, { cause: 'error', message: messageOf(error) });
+      this.#sink.abandoned(packet, { cause: 'error', message: messageOf(error) });
     }
     return true;
   }

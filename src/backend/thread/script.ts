@@ -1,7 +1,7 @@
 // Runs a graph that the back end cannot take whole: in segments, with this thread deciding and the host called between.
 
 import type { Sender } from '../../command/channel.js';
-import { bindNode, type GraphNode, Kind, type Packet } from '../../command/command.js';
+import { allNodes, bindNode, type GraphNode, Kind, type Packet } from '../../command/command.js';
 import type { Report } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import type { Lane } from './lane.js';
@@ -56,6 +56,14 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
     return value;
   }
 
+  /** After a failure a condition cannot be trusted, and a loop is cut short, while the other ranks go on. */
+  function* decide(node: GraphNode): Generator<boolean, number> {
+    const value = yield* reach(node);
+    const cause = sink.whyFailed(packet.number);
+    if (cause !== undefined) sink.lockstep.omit(allNodes([node]), cause);
+    return value;
+  }
+
   function* run(items: Script): Generator<boolean> {
     for (const item of items) {
       if (typeof item === 'number') {
@@ -64,9 +72,9 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
         if (sink.hasFailed(packet.number)) backend.stop(lane.native, packet.number);
         backend.submit(lane.native, segment, lane.submitted + 1);
       } else if (item.node.kind === Kind.Branch) {
-        yield* run(item.bodies[yield* reach(item.node)] ?? []);
+        yield* run(item.bodies[yield* decide(item.node)] ?? []);
       } else if (item.node.kind === Kind.Loop) {
-        while ((yield* reach(item.node)) !== 0 && !sink.hasFailed(packet.number)) yield* run(item.bodies[0]);
+        while ((yield* decide(item.node)) !== 0 && !sink.hasFailed(packet.number)) yield* run(item.bodies[0]);
       } else {
         yield* reach();
         // The host must have heard of all that came before, to know whether the callback's inputs are sound.

@@ -17,6 +17,7 @@ import {
 import type { Backend } from '../backend.js';
 import { Blocks } from './blocks.js';
 import { Catalog } from './catalog.js';
+import type { Lockstep } from './lockstep.js';
 import { Scheduler } from './scheduler.js';
 import type { Sink } from './sink.js';
 
@@ -34,12 +35,14 @@ export class Server {
   readonly #backend: Backend;
   readonly #catalog: Catalog;
   readonly #blocks: Blocks;
+  readonly #lockstep: Lockstep;
   readonly #requests: Receiver<Request>;
   readonly #reports: Sender<Report>;
   #forgotten = 0;
 
   constructor(backend: Backend, settings: Settings, sink: Sink, requests: Receiver<Request>, reports: Sender<Report>) {
     this.#backend = backend;
+    this.#lockstep = sink.lockstep;
     this.#requests = requests;
     this.#reports = reports;
     this.#catalog = new Catalog(backend, settings, () => requests.interrupt());
@@ -90,9 +93,11 @@ export class Server {
         this.scheduler.closeStream(request.stream);
         break;
       case 'define':
+        this.#lockstep.define(request.id, request.definition);
         this.#catalog.define(request.id, request.definition);
         break;
       case 'forget':
+        this.#lockstep.forget(request.id);
         this.#catalog.forget(request.id);
         this.#forgotten++;
         break;
@@ -138,6 +143,7 @@ export class Server {
           case 'groupId':
             return this.#backend.groupId();
           case 'join':
+            this.#lockstep.rank = query.membership.rank;
             return this.#backend.join(query.membership);
           case 'pool': {
             const { usedBytes, peakBytes } = this.#blocks;

@@ -1,25 +1,33 @@
 // Passes a back end's failures and prints to the JavaScript thread.
 
 import type { Sender } from '../../command/channel.js';
+import type { Packet } from '../../command/command.js';
 import type { Failure, Printed, Report } from '../../command/protocol.js';
 import type { FaultSink } from '../backend.js';
+import { causeOf, Lockstep } from './lockstep.js';
 
 export class Sink implements FaultSink {
+  readonly lockstep = new Lockstep();
   readonly #reports: Sender<Report>;
-  /** The commands whose loops this thread runs, and whether each has failed. */
-  readonly #watched = new Map<number, boolean>();
+  /** The commands whose loops this thread runs, and the first cause of each that has failed. */
+  readonly #watched = new Map<number, string | undefined>();
 
   constructor(reports: Sender<Report>) {
     this.#reports = reports;
   }
 
   failure(number: number, failure: Failure): void {
-    this.markFailed(number);
+    this.markFailed(number, causeOf(failure));
     this.#reports.post({ type: 'failure', number, failure });
   }
 
+  abandoned(packet: Packet, failure: Failure): void {
+    this.lockstep.omit([packet], causeOf(failure));
+    this.failure(packet.number, failure);
+  }
+
   overflow(): void {
-    for (const number of this.#watched.keys()) this.markFailed(number);
+    for (const number of this.#watched.keys()) this.markFailed(number, 'too many kernels faulted at once');
     this.#reports.post({ type: 'overflow' });
   }
 
@@ -28,18 +36,22 @@ export class Sink implements FaultSink {
   }
 
   watch(number: number): void {
-    this.#watched.set(number, this.hasFailed(number));
+    this.#watched.set(number, this.whyFailed(number));
   }
 
   unwatch(number: number): void {
     this.#watched.delete(number);
   }
 
-  markFailed(number: number): void {
-    if (this.#watched.has(number)) this.#watched.set(number, true);
+  markFailed(number: number, cause: string): void {
+    if (this.#watched.has(number)) this.#watched.set(number, this.whyFailed(number) ?? cause);
   }
 
   hasFailed(number: number): boolean {
-    return this.#watched.get(number) === true;
+    return this.whyFailed(number) !== undefined;
+  }
+
+  whyFailed(number: number): string | undefined {
+    return this.#watched.get(number);
   }
 }
