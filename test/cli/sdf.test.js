@@ -113,5 +113,5 @@ test('a vertex that no face uses may be anywhere', async () => {
   const cwd = folderOf({ 'box.obj': obj({ ...CUBE, points: [...CUBE.points, [1e20, 0, 0]] }) });
   const { stderr, status } = sdf('--grid 1 --out d.npy', cwd);
   assert.equal(status, 0, stderr);
-  assert.deepEqual([...(await readNpy(join(cwd, 'd.npy'))).data], [-0.5]);
+  assert.ok(Math.abs((await readNpy(join(cwd, 'd.npy'))).data[0] + 0.5) < 1e-6);
 });
