@@ -68,7 +68,8 @@ async function work() {
     process.exitCode = 1;
     jobs.length = 0;
   }
-  child.kill();
+  // A process that has used hiprtc can spin for ever on SIGTERM.
+  child.kill('SIGKILL');
 }
 
 await Promise.all(Array.from({ length: Math.min(8, availableParallelism()) }, work));

@@ -66,7 +66,7 @@ async function check(gpu, model, reference, calls) {
 
 for (const [deviceName, gpu] of await tunedDevices()) {
   // A GPU's kernels are slow on the CPU device, so there the models share out the dtypes.
-  const emulated = gpu.kind === 'cpu' && deviceName !== 'cpu';
+  const emulated = gpu.kind === 'cpu' && gpu.info.parallel;
   for (const [index, name] of MODELS.entries()) {
     for (const dtype of emulated ? [DTYPES[index % DTYPES.length]] : DTYPES) {
       test(`${name} in ${dtype} on ${deviceName}`, async (t) => {
