@@ -29,6 +29,18 @@ async function partition(
   const balancer = devices instanceof Balancer ? devices : new Balancer(devices);
   const [items] = x.shape;
   const { chunkRows: chunkItems = Math.ceil(items / (CHUNKS_EACH * balancer.devices.length)), signal } = options;
+  const allocate = ({ dtype, shape: partShape }: Tensor): Tensor => {
+    const [, length] = rowsOf({ index: Math.ceil(items / chunkItems) - 1, start: 0, end: items });
+    const shape = partShape.with(0, length);
+    return scope(() =>
+      x.stream
+        .empty(
+          dtype,
+          shape.reduce((a, b) => a * b),
+        )
+        .asTensor(shape),
+    );
+  };
   const merging: Stream = x.device.stream();
   let whole: Tensor | undefined;
   try {
@@ -38,10 +50,7 @@ async function partition(
       signal,
       work: ({ start, end }, stream) => part(x.slice(0, start, end).to(stream)),
       merge(chunk, result) {
-        const [, length] = rowsOf({ index: Math.ceil(items / chunkItems) - 1, start: 0, end: items });
-        const shape = result.shape.with(0, length);
-        const size = shape.reduce((a, b) => a * b);
-        const target = whole ?? scope(() => x.stream.empty(result.dtype, size).asTensor(shape));
+        const target = whole ?? allocate(result);
         whole = target;
         scope(() => merging.copy(target.slice(0, ...rowsOf(chunk)), result));
       },

@@ -1,6 +1,5 @@
 // Work across the devices of one process. Each has a timeline of its own, so a hold on one stands for work on the other.
 
-import { DTYPES } from '../base/dtype.js';
 import { DeviceFault, describe } from '../base/errors.js';
 import { Kind, Mode, Space } from '../command/command.js';
 import type { Exposed } from '../command/protocol.js';
@@ -160,7 +159,7 @@ export function copyAcross(stream: Stream, target: DeviceArray, source: DeviceAr
   context.admit(queue);
   owner.checkOpen();
   source.check(owner, 'The source of copy');
-  if (source.extent * DTYPES[source.dtype].bytes === 0) return;
+  if (source.extent === 0) return;
   const reading = owner.timeline.takeSpare();
   stage(stream, target, reading, source);
   owner.timeline.afterAll([reading], () => owner.timeline.giveSpare(reading));

@@ -1,6 +1,7 @@
 // The CPU device's convolution: writes each float type's kernels when first needed, and gives the pool its jobs.
 
 import { DTYPES } from '../../../base/dtype.js';
+import { memoise } from '../../../base/memoise.js';
 import type { Convolution } from '../../../command/command.js';
 import type { Memory } from '../executor.js';
 import type { Heap } from '../heap.js';
@@ -16,7 +17,10 @@ import { phasesOf } from './product.js';
 export class Convolutions {
   readonly #heap: Heap;
   readonly #pool: Pool;
-  readonly #programs = new Map<FloatType, Program>();
+  readonly #program = memoise(
+    (dtype: FloatType): Program =>
+      this.#pool.load(encodeModule([...gathers(dtype), ...packedTiles(dtype)]), 'convolution'),
+  );
 
   constructor(heap: Heap, pool: Pool) {
     this.#heap = heap;
@@ -39,14 +43,5 @@ export class Convolutions {
         yield* this.#pool.run({ program, ...job });
       }
     }
-  }
-
-  #program(dtype: FloatType): Program {
-    let program = this.#programs.get(dtype);
-    if (program === undefined) {
-      program = this.#pool.load(encodeModule([...gathers(dtype), ...packedTiles(dtype)]), 'convolution');
-      this.#programs.set(dtype, program);
-    }
-    return program;
   }
 }

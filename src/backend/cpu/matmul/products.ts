@@ -1,5 +1,6 @@
 // The CPU device's matrix product: writes each float type's kernels when first needed, and gives the pool its jobs.
 
+import { memoise } from '../../../base/memoise.js';
 import type { Matmul } from '../../../command/command.js';
 import type { Memory } from '../executor.js';
 import type { Heap } from '../heap.js';
@@ -14,7 +15,9 @@ import { tiles } from './tiles.js';
 export class Products {
   readonly #heap: Heap;
   readonly #pool: Pool;
-  readonly #programs = new Map<FloatType, Program>();
+  readonly #program = memoise(
+    (dtype: FloatType): Program => this.#pool.load(encodeModule([...copies(dtype), ...tiles(dtype)]), 'matmul'),
+  );
 
   constructor(heap: Heap, pool: Pool) {
     this.#heap = heap;
@@ -28,14 +31,5 @@ export class Products {
       const args = PLAN_FIELDS.map((field) => plan[field]);
       return this.#pool.run({ program: this.#program(call.dtype as FloatType), args, chunks, costUs });
     });
-  }
-
-  #program(dtype: FloatType): Program {
-    let program = this.#programs.get(dtype);
-    if (program === undefined) {
-      program = this.#pool.load(encodeModule([...copies(dtype), ...tiles(dtype)]), 'matmul');
-      this.#programs.set(dtype, program);
-    }
-    return program;
   }
 }
