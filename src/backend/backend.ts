@@ -13,6 +13,7 @@ import type {
   Printed,
   Shared,
 } from '../command/protocol.js';
+import type { Stopwatch } from './stopwatch.js';
 
 /** How a back end reports what went wrong after submission. It must do so before `finished` includes the command. */
 export interface FaultSink {
@@ -28,6 +29,8 @@ export interface Backend<S = unknown> {
   /** Kernels that had to be compiled. */
   readonly compiles: number;
   readonly instantiations: number;
+  /** Present when the device is being profiled. */
+  readonly stopwatch?: Stopwatch<S>;
   /** Takes promises of the back end's own, while which the thread's event loop has to turn. */
   track: (promise: Promise<void>) => void;
 

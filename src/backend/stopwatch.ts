@@ -1,8 +1,5 @@
 // How a back end times the commands that it runs, for the profiler.
 
-/** What is timed inside a graph: each node, or only the whole. */
-export type Detail = 'kernels' | 'graphs';
-
 /** In microseconds, on the clock of `nowUs`. */
 export interface Interval {
   readonly startUs: number;

@@ -33,6 +33,9 @@ export interface DeviceInfo {
   readonly emulatesTiles?: boolean;
 }
 
+/** What the profiler times inside a graph: each node, or only the whole. */
+export type Detail = 'kernels' | 'graphs';
+
 export interface Settings {
   /** Undefined asks for the best device here. */
   readonly kind: DeviceKind | undefined;
@@ -54,6 +57,8 @@ export interface Settings {
   readonly releaseThresholdBytes: number;
   /** The seed of the CPU device's adversarial schedule, if it is to use that. */
   readonly adversary: number | undefined;
+  /** Where the device writes its recording, if it is being profiled. */
+  readonly profile: { readonly folder: string; readonly detail: Detail } | undefined;
 }
 
 export interface ThreadData {

@@ -1,8 +1,9 @@
 // Chooses a device from a name, options and the environment, and opens it.
 
+import { resolve } from 'node:path';
 import { DeviceUnavailable, describe } from '../base/errors.js';
 import type { TraceSink } from '../check/session.js';
-import type { DeviceKind } from '../command/protocol.js';
+import type { DeviceKind, Settings } from '../command/protocol.js';
 import { Context } from './context.js';
 import { Device } from './device.js';
 
@@ -60,6 +61,14 @@ function parseDeadline({ watchdogMs }: OpenOptions): number | undefined {
   );
 }
 
+function parseProfile(): Settings['profile'] {
+  const folder = process.env.FRESHET_PROFILE;
+  const detail = process.env.FRESHET_PROFILE_DETAIL || 'kernels';
+  if (!folder) return undefined;
+  if (detail === 'kernels' || detail === 'graphs') return { folder: resolve(folder), detail };
+  throw new RangeError(`FRESHET_PROFILE_DETAIL is 'kernels' or 'graphs', not ${describe(detail)}.`);
+}
+
 function bytesOption(name: string, value: number | undefined): number | undefined {
   if (value === undefined || (typeof value === 'number' && value >= 0)) return value && Math.floor(value);
   throw new RangeError(`${name} must be a number of bytes, but is ${describe(value)}.`);
@@ -91,6 +100,7 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
       bytesOption('releaseThresholdBytes', options.releaseThresholdBytes) ?? Number.POSITIVE_INFINITY,
     sink: options.sink,
     watchdogMs: parseDeadline(options),
+    profile: parseProfile(),
   });
   return new Device(context);
 }

@@ -47,7 +47,7 @@ export class Scheduler {
     blocks: Blocks,
     sink: Sink,
     reports: Sender<Report>,
-    { sync, watchdogMs, autoGraphs }: Settings,
+    { sync, watchdogMs, autoGraphs, profile }: Settings,
   ) {
     this.#backend = backend;
     this.#catalog = catalog;
@@ -56,7 +56,7 @@ export class Scheduler {
     this.#reports = reports;
     this.#sync = sync;
     this.#watched = watchdogMs !== undefined;
-    this.#batches = autoGraphs && !sync && !this.#watched && backend.info.kind !== 'cpu';
+    this.#batches = autoGraphs && !sync && !profile && !this.#watched && backend.info.kind !== 'cpu';
   }
 
   get idle(): boolean {
