@@ -64,6 +64,8 @@ export interface Backend<S = unknown> {
   prepare(work: Work): Promise<void> | undefined;
   /** Loads a prepared launch's code, and reports on it. Throws if it did not compile. */
   inspect(work: Work, block: number | undefined, sharedBytes: number | undefined): KernelReport;
+  /** A graph's nodes as they are run, from a back end that gives some of them other variants than they were defined with. */
+  nodesOf?(graph: number): readonly GraphNode[] | undefined;
 
   /** Starts a command that runs on the device. What it throws fails the command. */
   submit(stream: S, packet: Packet, position: number): void;

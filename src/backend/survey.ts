@@ -14,6 +14,7 @@ import { findNccl } from './group/nccl.js';
 import { cacheFolder } from './kernel-cache.js';
 import type { Found, LibrarySpec } from './libraries.js';
 import { out } from './native.js';
+import { findNvtx, NVTX } from './nvtx.js';
 import { VENDORS } from './vendors.js';
 
 export interface LibraryReport {
@@ -76,6 +77,7 @@ export async function surveyMachine(): Promise<Survey> {
     ...cuda.libraries,
     report(CUDNN, () => findCudnn(cuda.version)),
     report(DEVICE_RUNTIME, () => ({ api: {}, path: findDeviceRuntime(cuda.libraries[1].path) })),
+    report(NVTX, () => ({ api: {}, path: findNvtx().path })),
     ...hip.libraries,
     report(OPEN_MPI, findMpi),
   ];

@@ -234,6 +234,8 @@ export function setScalar(values: number[], at: number, low: number, high: numbe
 
 export interface GraphDefinition {
   readonly type: 'graph';
+  /** That of the function which was recorded, for profiles. */
+  readonly name?: string;
   readonly nodes: readonly GraphNode[];
 }
 

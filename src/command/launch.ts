@@ -35,3 +35,8 @@ export function fitResident(values: readonly number[], most: number): readonly n
   }
   return open ? values.with(Launch.Blocks, most).with(Launch.Threads, most * values[Launch.Block]) : values;
 }
+
+/** Launches of one kernel that agree in this take the same of the device. */
+export function resourceKey(values: readonly number[]): string {
+  return `${values[Launch.Variant]} ${tripleAt(values, Launch.Block)} ${values[Launch.SharedBytes]}`;
+}

@@ -59,6 +59,8 @@ export interface Settings {
   readonly adversary: number | undefined;
   /** Where the device writes its recording, if it is being profiled. */
   readonly profile: { readonly folder: string; readonly detail: Detail } | undefined;
+  /** Whether each submission is a range for Nsight. */
+  readonly nvtx: boolean;
 }
 
 export interface ThreadData {

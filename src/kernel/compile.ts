@@ -55,6 +55,7 @@ export function compileProgram(definition: Definition): Program {
     ...code,
     name,
     entry: `k_${safeName(name)}`,
+    caller: definition.callers?.[0],
     params: inferAccesses(code, declared, whole, builder.children),
     needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
     block: promises.block,

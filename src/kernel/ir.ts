@@ -278,6 +278,8 @@ export interface Program extends Code, Tuning {
   /** The user's text: never print it into code. */
   readonly name: string;
   readonly entry: string;
+  /** Where `kernel` was called, in the code that is running. */
+  readonly caller?: { readonly file: string; readonly line: number; readonly column: number };
   readonly params: readonly Parameter[];
   /** Uses barriers, shuffles or shared memory, so every block must be whole. */
   readonly needsBlocks: boolean;

@@ -52,6 +52,7 @@ function hullOf(accesses: readonly Access<Allocation>[]): Access<Allocation> {
 
 export class Graph {
   readonly type = 'graph';
+  readonly name: string;
   readonly steps: readonly PlannedStep[];
   /** With those in bodies, by their numbers. */
   readonly allSteps: readonly PlannedStep[];
@@ -64,11 +65,12 @@ export class Graph {
   /** Each stream has its own temporaries, so that launches on different streams can overlap. */
   readonly #arenas = new Map<Queue, Storage>();
 
-  constructor(context: Context, recorded: readonly Step[], isTemporary: (memory: Allocation) => boolean) {
+  constructor(context: Context, name: string, recorded: readonly Step[], isTemporary: (memory: Allocation) => boolean) {
     const { length } = allNodes(recorded);
     if (length > MOST_STEPS) {
       throw new RangeError(`This graph has ${length} steps, and the limit is ${MOST_STEPS}. Compile a part of it.`);
     }
+    this.name = name;
     this.#context = context;
     const { offsets, bytes } = planArena(recorded, isTemporary);
     this.arenaBytes = offsets.size > 0 ? Math.max(bytes, 1) : 0;

@@ -101,6 +101,7 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
     sink: options.sink,
     watchdogMs: parseDeadline(options),
     profile: parseProfile(),
+    nvtx: flag('FRESHET_NVTX', Boolean(process.env.NVTX_INJECTION64_PATH)),
   });
   return new Device(context);
 }

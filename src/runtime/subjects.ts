@@ -39,7 +39,9 @@ export class Subjects {
   }
 
   #definitionOf(subject: Subject): Definition {
-    return subject.type === 'graph' ? { type: 'graph', nodes: this.#nodesOf(subject.steps) } : subject;
+    return subject.type === 'graph'
+      ? { type: 'graph', name: subject.name, nodes: this.#nodesOf(subject.steps) }
+      : subject;
   }
 
   #nodesOf(steps: readonly PlannedStep[]): GraphNode[] {

@@ -82,7 +82,7 @@ export class Traced {
       for (const [place, memory] of this.#standIns.entries()) this.#places.set(memory, place);
       const tuning = tuningOf(context);
       const graphOf = (steps: readonly Step[]): Graph =>
-        new Graph(context, steps, (memory) => memory.queue === undefined && !this.#places.has(memory));
+        new Graph(context, String(fn.name), steps, (memory) => memory.queue === undefined && !this.#places.has(memory));
       const steps = trace.finish(this.#standIns, tuning);
       this.#steps = holds ? steps : undefined;
       const heavy = tuning.parallel && allNodes(steps).some((step) => step.heavy);

@@ -32,6 +32,7 @@ import { Products } from './matmul/products.js';
 import { Pool } from './pool/pool.js';
 import { threadCount } from './pool/size.js';
 import { ROUTINES, WORKER_ENTRY } from './routines.js';
+import { CpuStopwatch } from './stopwatch.js';
 import { CpuStream, type Task } from './stream.js';
 
 const LONGEST_ROUND_MS = 1;
@@ -40,6 +41,7 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly info: DeviceInfo;
   readonly compiles = 0;
   readonly instantiations = 0;
+  readonly stopwatch: CpuStopwatch | undefined;
   track = (): void => {};
   readonly #sink: FaultSink;
   readonly #heap = new Heap();
@@ -55,6 +57,7 @@ export class CpuBackend implements Backend<CpuStream> {
 
   constructor(settings: Settings, sink: FaultSink) {
     this.info = cpuInfo(settings.index);
+    this.stopwatch = settings.profile && new CpuStopwatch(settings.profile.detail);
     this.#sink = sink;
     this.#adversary = settings.adversary === undefined ? undefined : new Adversary(settings.adversary);
   }
@@ -157,7 +160,9 @@ export class CpuBackend implements Backend<CpuStream> {
   }
 
   submit(stream: CpuStream, packet: Packet, position: number): void {
-    const body = this.#executor.run(packet, this.#sink, packet.number);
+    const body =
+      this.stopwatch?.around((wrap) => this.#executor.run(packet, this.#sink, packet.number, undefined, wrap)) ??
+      this.#executor.run(packet, this.#sink, packet.number);
     this.#add(stream, { position, packet, body });
   }
 

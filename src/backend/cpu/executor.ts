@@ -28,6 +28,9 @@ export interface Memory {
   readonly inHeap: boolean;
 }
 
+/** Stands between a graph and each of its nodes. */
+export type NodeWrapper = (node: number, body: Generator<void>) => Generator<void>;
+
 /** An empty array may have no block. */
 const NOWHERE: Memory = { buffer: new SharedArrayBuffer(0), address: 0, bytes: 0, inHeap: true };
 const FILL_TYPES: Readonly<Record<number, DType>> = { 1: 'u8', 2: 'u16', 4: 'u32', 8: 'u64' };
@@ -66,7 +69,7 @@ export class Executor {
   }
 
   /** `number` is that of the command, and `node` the work's place in it, if that is a graph. */
-  *run(work: Work, sink: FaultSink, number: number, node?: number): Generator<void> {
+  *run(work: Work, sink: FaultSink, number: number, node?: number, wrap?: NodeWrapper): Generator<void> {
     const { accesses, values } = work;
     const definition = this.definitions.get(work.target);
     switch (work.kind) {
@@ -111,7 +114,10 @@ export class Executor {
       case Kind.Graph: {
         const { nodes } = definition as GraphDefinition;
         const order = this.#orderOf(definition as GraphDefinition);
-        const start = (inner: GraphNode): Generator<void> => this.run(bindNode(inner, work), sink, number, inner.id);
+        const start = (inner: GraphNode): Generator<void> => {
+          const body = this.run(bindNode(inner, work), sink, number, inner.id);
+          return wrap ? wrap(inner.id, body) : body;
+        };
         if (this.collectives) yield* overlapped(nodes, order, this.#collectivesIn(nodes), start);
         else for (const place of order) yield* start(nodes[place]);
         break;

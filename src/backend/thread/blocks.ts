@@ -18,6 +18,7 @@ interface Shortage {
 export class Blocks {
   usedBytes = 0;
   peakBytes = 0;
+  onChange: ((usedBytes: number) => void) | undefined;
   readonly #backend: Backend;
   readonly #limitBytes: number;
   readonly #askToCollect: () => void;
@@ -30,6 +31,7 @@ export class Blocks {
   /** Host and unified memory that has been released, and that only tidying gives back to the system. */
   untidyBytes = 0;
   readonly #otherSizes = new Map<number, number>();
+  readonly #owners = new Map<number, 'host' | 'peer'>();
 
   constructor(backend: Backend, limitBytes: number | undefined, askToCollect: () => void) {
     this.#backend = backend;
@@ -65,6 +67,7 @@ export class Blocks {
     try {
       this.#backend.share(shared);
       this.#otherSizes.set(shared.block, shared.bytes);
+      this.#owners.set(shared.block, 'host');
     } catch (error) {
       this.#refuse(shared.block, error);
     }
@@ -73,6 +76,12 @@ export class Blocks {
   map(block: number, bytes: number, place: Exposed | string): void {
     if (typeof place === 'string') this.#refuse(block, `it needs another device's memory, and ${place}`);
     else this.#backend.map(block, bytes, place);
+    this.#owners.set(block, 'peer');
+  }
+
+  /** Undefined for the device's own memory. */
+  ownerOf(block: number): 'host' | 'peer' | undefined {
+    return this.#owners.get(block);
   }
 
   #refuse(block: number, error: unknown): void {
@@ -115,6 +124,7 @@ export class Blocks {
   }
 
   release(block: number): void {
+    this.#owners.delete(block);
     if (this.#failed.delete(block)) return;
     this.#backend.release(block);
     const bytes = this.#sizes.get(block);
@@ -124,6 +134,7 @@ export class Blocks {
       return;
     }
     this.usedBytes -= bytes;
+    this.onChange?.(this.usedBytes);
     this.#sizes.delete(block);
     this.#releases++;
   }
@@ -142,6 +153,7 @@ export class Blocks {
     if (this.usedBytes + bytes > this.#limitBytes || !this.#backend.allocate(lane.native, work)) return false;
     this.#sizes.set(memory, bytes);
     this.usedBytes += bytes;
+    this.onChange?.(this.usedBytes);
     this.peakBytes = Math.max(this.peakBytes, this.usedBytes);
     return true;
   }

@@ -1,13 +1,25 @@
 // Passes definitions to the back end, and makes up for what it lacks: a library call, or a way to run a whole graph.
 
-import { allNodes, type Definition, type GraphNode, Kind, type Work } from '../../command/command.js';
+import {
+  allNodes,
+  type Definition,
+  type GraphDefinition,
+  type GraphNode,
+  Kind,
+  type Work,
+} from '../../command/command.js';
 import type { Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import { tiledConvolution } from '../tiled-convolution.js';
 import { tiledMatmul } from '../tiled-matmul.js';
 import { type Script, scriptOf } from './script.js';
 
+/** `standsFor` is the library call whose place a kernel has taken. */
+export type Lowered<W extends Work> = W & { readonly standsFor?: number };
+
 export class Catalog {
+  /** Set by what has to name work. It has the graphs that the back end was given, and all else as it came. */
+  definitions: Map<number, Definition> | undefined;
   /** Promises that are still to settle. */
   compiling = 0;
   /** The graphs that have a loop. */
@@ -16,7 +28,7 @@ export class Catalog {
   readonly #settings: Settings;
   readonly #scripts = new Map<number, { readonly script: Script; readonly segments: readonly number[] }>();
   readonly #wake: () => void;
-  readonly #standIns = new Map<number, Pick<Work, 'kind' | 'target' | 'values'>>();
+  readonly #standIns = new Map<number, Pick<Lowered<Work>, 'kind' | 'target' | 'values' | 'standsFor'>>();
   /** Stand-in kernels and segments have negative numbers, which the JavaScript thread never uses. */
   #lastOwnId = 0;
 
@@ -32,9 +44,10 @@ export class Catalog {
   }
 
   define(id: number, definition: Definition): void {
+    if (definition.type !== 'graph') this.definitions?.set(id, definition);
     if (definition.type === 'graph') {
       if (allNodes(definition.nodes).some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
-      this.#defineGraph(id, this.#lowerAll(definition.nodes));
+      this.#defineGraph(id, { ...definition, nodes: this.#lowerAll(definition.nodes) });
     } else if (
       (definition.type === 'matmul' || definition.type === 'convolution') &&
       !(this.#settings.blas && this.#backend.supports(definition))
@@ -46,7 +59,7 @@ export class Catalog {
         this.#kernelIds.set(kernel, target);
         this.#backend.define(target, kernel);
       }
-      this.#standIns.set(id, { kind: Kind.Launch, target, values });
+      this.#standIns.set(id, { kind: Kind.Launch, target, values, standsFor: id });
     } else {
       this.#backend.define(id, definition);
     }
@@ -54,7 +67,8 @@ export class Catalog {
 
   forget(id: number): void {
     this.looping.delete(id);
-    for (const segment of this.#scripts.get(id)?.segments ?? []) this.#backend.forget(segment);
+    this.definitions?.delete(id);
+    for (const segment of this.#scripts.get(id)?.segments ?? []) this.forget(segment);
     if (!this.#standIns.delete(id) && !this.#scripts.delete(id)) this.#backend.forget(id);
   }
 
@@ -67,26 +81,30 @@ export class Catalog {
     return nodes.map((node) => ({ ...this.lower(node), bodies: node.bodies?.map((body) => this.#lowerAll(body)) }));
   }
 
-  #defineGraph(id: number, nodes: readonly GraphNode[]): void {
+  #defineGraph(id: number, { name, nodes }: GraphDefinition): void {
+    const hand = (id: number, graph: GraphDefinition): void => {
+      this.definitions?.set(id, graph);
+      this.#backend.define(id, graph);
+    };
     const isNative = (node: GraphNode): boolean =>
       node.bodies
         ? this.#settings.conditionals && node.bodies.flat().every(isNative) && this.#backend.decides(node)
         : node.kind !== Kind.Hold;
     if (nodes.every(isNative)) {
-      this.#backend.define(id, { type: 'graph', nodes });
+      hand(id, { type: 'graph', name, nodes });
       return;
     }
     const segments: number[] = [];
     const script = scriptOf(nodes, isNative, (part) => {
       segments.push(--this.#lastOwnId);
-      this.#backend.define(this.#lastOwnId, { type: 'graph', nodes: part });
+      hand(this.#lastOwnId, { type: 'graph', name: `${name || 'graph'}, part ${segments.length}`, nodes: part });
       return this.#lastOwnId;
     });
     this.#scripts.set(id, { script, segments });
   }
 
   /** The work as the back end can run it. */
-  lower<W extends Work>(work: W): W {
+  lower<W extends Work>(work: W): Lowered<W> {
     const standIn = work.kind === Kind.Library ? this.#standIns.get(work.target) : undefined;
     return standIn ? { ...work, ...standIn } : work;
   }

@@ -2,6 +2,7 @@
 
 import { Fifo } from '../../base/fifo.js';
 import type { Packet } from '../../command/command.js';
+import type { Stall } from '../../command/journal.js';
 import type { Release } from '../../command/protocol.js';
 
 export class Lane {
@@ -31,6 +32,10 @@ export class Lane {
   started = 0;
   /** The stream that the wait at its front is parked for. */
   awaits: Lane | undefined;
+  /** For the profiler: when each command in the queue came, and what has held up the first since when. */
+  readonly arrivals = new Fifo<number>();
+  stall: Stall | undefined;
+  stalledUs = 0;
 
   constructor(id: number, native: unknown) {
     this.id = id;

@@ -75,8 +75,10 @@ const reports = new Sender<Report>(data.reports, data.port);
 const sink = new Sink(reports);
 
 try {
-  const backend = await openBackend(data.settings, sink);
-  await serve(new Server(backend, data.settings, sink, requests, reports), backend, requests);
+  const { settings } = data;
+  const profiling = settings.profile || settings.nvtx ? await import('./profiling/instruments.js') : undefined;
+  const backend = await openBackend(settings, sink);
+  await serve(new Server(backend, settings, sink, requests, reports, profiling?.Instruments), backend, requests);
 } catch (error) {
   sink.lockstep.end(`its device is lost: ${messageOf(error)}`);
   reports.post({ type: 'lost', message: messageOf(error) });

@@ -3,12 +3,15 @@
 import { DeviceLost, messageOf } from '../../base/errors.js';
 import type { Sender } from '../../command/channel.js';
 import { Kind, type Packet } from '../../command/command.js';
+import { Stall } from '../../command/journal.js';
 import { type LaneOptions, type Release, type Report, type Settings, sendProgress } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import { submitBacklog } from './backlog.js';
 import type { Blocks } from './blocks.js';
 import type { Catalog } from './catalog.js';
 import { Lane } from './lane.js';
+import type { Instruments } from './profiling/instruments.js';
+import type { Recorder } from './profiling/recorder.js';
 import { perform, type Script } from './script.js';
 import type { Sink } from './sink.js';
 
@@ -30,6 +33,8 @@ export class Scheduler {
   readonly #blocks: Blocks;
   readonly #sink: Sink;
   readonly #reports: Sender<Report>;
+  readonly #instruments: Instruments | undefined;
+  readonly #recorder: Recorder | undefined;
   readonly #sync: boolean;
   readonly #watched: boolean;
   readonly #batches: boolean;
@@ -47,16 +52,19 @@ export class Scheduler {
     blocks: Blocks,
     sink: Sink,
     reports: Sender<Report>,
-    { sync, watchdogMs, autoGraphs, profile }: Settings,
+    instruments: Instruments | undefined,
+    { sync, watchdogMs, autoGraphs }: Settings,
   ) {
     this.#backend = backend;
     this.#catalog = catalog;
     this.#blocks = blocks;
     this.#sink = sink;
     this.#reports = reports;
+    this.#instruments = instruments;
+    this.#recorder = instruments?.recorder;
     this.#sync = sync;
     this.#watched = watchdogMs !== undefined;
-    this.#batches = autoGraphs && !sync && !profile && !this.#watched && backend.info.kind !== 'cpu';
+    this.#batches = autoGraphs && !sync && !instruments && !this.#watched && backend.info.kind !== 'cpu';
   }
 
   get idle(): boolean {
@@ -107,6 +115,7 @@ export class Scheduler {
     // Kernels further back start compiling now, side by side with the one that the queue may be parked for.
     if (lane.queue.length > 0 && this.#catalog.compiling > 0) this.#catalog.ready(packet);
     lane.queue.push(packet);
+    this.#recorder?.arrived(lane);
     if (!lane.busy) this.#busy.push(lane);
     lane.busy = true;
   }
@@ -171,6 +180,7 @@ export class Scheduler {
         this.#signal(lane);
         break;
       }
+      this.#recorder?.passed(lane, packet);
       for (let i = Math.max(1, together); i > 0; i--, count++) {
         const { kind } = lane.queue.shift() as Packet;
         lane.submitted++;
@@ -201,7 +211,8 @@ export class Scheduler {
     try {
       if (packet.kind === Kind.Wait) return this.#wait(lane, packet);
       if (packet.kind === Kind.Hold) return this.#hold(lane, packet);
-      if (packet.kind === Kind.Allocate && !this.#blocks.allocate(lane, packet, this.#busy)) return false;
+      if (packet.kind === Kind.Allocate && !this.#blocks.allocate(lane, packet, this.#busy))
+        return this.#stall(lane, Stall.Memory);
       const failure = this.#blocks.failureOf(packet);
       if (failure) {
         this.#sink.abandoned(packet, failure);
@@ -214,7 +225,7 @@ export class Scheduler {
         if (script) return this.#perform(lane, packet, script);
         if (!this.#catalog.ready(packet)) return this.#lookAhead(lane);
         const startedAt = packet.kind === Kind.Graph ? performance.now() : 0;
-        this.#backend.submit(lane.native, packet, lane.submitted + 1);
+        this.#submit(lane, packet);
         if (packet.kind === Kind.Graph) this.graphMs += performance.now() - startedAt;
       }
     } catch (error) {
@@ -226,12 +237,24 @@ export class Scheduler {
     return true;
   }
 
+  #submit(lane: Lane, packet: Packet): void {
+    if (this.#instruments) this.#instruments.submit(lane, packet);
+    else this.#backend.submit(lane.native, packet, lane.submitted + 1);
+  }
+
+  #stall(lane: Lane, cause: Stall): false {
+    this.#recorder?.stalled(lane, cause);
+    return false;
+  }
+
   #perform(lane: Lane, packet: Packet, script: Script): boolean {
     lane.performance ??= perform(script, packet, lane, {
       backend: this.#backend,
       sink: this.#sink,
       reports: this.#reports,
+      recorder: this.#recorder,
       ready: (work) => this.#catalog.ready(work),
+      submit: (segment) => this.#submit(lane, segment),
       resumed: (number) => this.#resumed.delete(number),
     });
     const { done, value } = lane.performance.next();
@@ -242,6 +265,7 @@ export class Scheduler {
 
   #hold(lane: Lane, packet: Packet): boolean {
     lane.held = true;
+    if (lane.finished === lane.submitted) this.#stall(lane, Stall.Host);
     return this.#resumed.delete(packet.number);
   }
 
@@ -257,7 +281,7 @@ export class Scheduler {
     for (let i = 1; i < Math.min(lane.queue.length, COMMANDS_PER_TURN); i++) {
       this.#catalog.ready(lane.queue.at(i) as Packet);
     }
-    return false;
+    return this.#stall(lane, Stall.Compiler);
   }
 
   #wait(lane: Lane, packet: Packet): boolean {
@@ -266,7 +290,7 @@ export class Scheduler {
     if (source === undefined || source.finished >= position) return true;
     lane.held = source.held;
     lane.awaits = source;
-    if (source.submitted < position) return false;
+    if (source.submitted < position) return this.#stall(lane, Stall.Stream);
     this.#backend.wait(lane.native, lane.submitted + 1, source.native, position);
     return true;
   }
@@ -276,6 +300,7 @@ export class Scheduler {
     if (before === lane.signalled) return false;
     lane.finished = Math.min(this.#backend.finished(lane.native), lane.submitted);
     if (lane.finished === before) return false;
+    this.#recorder?.finished(lane);
     sendProgress(this.#reports, lane.id, lane.finished);
     for (let position = before + 1; lane.releases.size > 0 && position <= lane.finished; position++) {
       for (const release of lane.releases.get(position) ?? []) this.release(release);

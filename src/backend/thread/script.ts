@@ -2,9 +2,11 @@
 
 import type { Sender } from '../../command/channel.js';
 import { allNodes, bindNode, type GraphNode, Kind, type Packet } from '../../command/command.js';
+import { Stall } from '../../command/journal.js';
 import type { Report } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import type { Lane } from './lane.js';
+import type { Recorder } from './profiling/recorder.js';
 import type { Sink } from './sink.js';
 
 /** A graph that the back end has, or a node that this thread runs. */
@@ -37,14 +39,16 @@ export interface Stage {
   readonly backend: Backend;
   readonly sink: Sink;
   readonly reports: Sender<Report>;
+  readonly recorder: Recorder | undefined;
   ready(work: Packet): boolean;
+  submit(segment: Packet): void;
   /** Whether the host has let this command go on. */
   resumed(number: number): boolean;
 }
 
 /** Yields whenever it has to wait: true if it has done something since it last did. */
 export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stage): Generator<boolean> {
-  const { backend, sink } = stage;
+  const { backend, sink, recorder } = stage;
 
   function* reach(node?: GraphNode): Generator<boolean, number> {
     const poll = backend.probe(lane.native, lane.submitted + 1, node && bindNode(node, packet).accesses[0]);
@@ -68,9 +72,12 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
     for (const item of items) {
       if (typeof item === 'number') {
         const segment = { ...packet, target: item };
-        while (!stage.ready(segment)) yield false;
+        while (!stage.ready(segment)) {
+          recorder?.stalled(lane, Stall.Compiler);
+          yield false;
+        }
         if (sink.hasFailed(packet.number)) backend.stop(lane.native, packet.number);
-        backend.submit(lane.native, segment, lane.submitted + 1);
+        stage.submit(segment);
       } else if (item.node.kind === Kind.Branch) {
         yield* run(item.bodies[yield* decide(item.node)] ?? []);
       } else if (item.node.kind === Kind.Loop) {
@@ -81,7 +88,9 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
         while (lane.finished < lane.submitted) yield false;
         stage.reports.post({ type: 'host', number: packet.number, node: item.node.id });
         lane.held = true;
+        recorder?.stalled(lane, Stall.Host);
         while (!stage.resumed(packet.number)) yield false;
+        recorder?.resumed(lane);
         lane.held = false;
       }
     }

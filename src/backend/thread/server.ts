@@ -18,6 +18,7 @@ import type { Backend } from '../backend.js';
 import { Blocks } from './blocks.js';
 import { Catalog } from './catalog.js';
 import type { Lockstep } from './lockstep.js';
+import type { Instruments } from './profiling/instruments.js';
 import { Scheduler } from './scheduler.js';
 import type { Sink } from './sink.js';
 
@@ -35,19 +36,28 @@ export class Server {
   readonly #backend: Backend;
   readonly #catalog: Catalog;
   readonly #blocks: Blocks;
+  readonly #instruments: Instruments | undefined;
   readonly #lockstep: Lockstep;
   readonly #requests: Receiver<Request>;
   readonly #reports: Sender<Report>;
   #forgotten = 0;
 
-  constructor(backend: Backend, settings: Settings, sink: Sink, requests: Receiver<Request>, reports: Sender<Report>) {
+  constructor(
+    backend: Backend,
+    settings: Settings,
+    sink: Sink,
+    requests: Receiver<Request>,
+    reports: Sender<Report>,
+    Instrumented: typeof Instruments | undefined,
+  ) {
     this.#backend = backend;
     this.#lockstep = sink.lockstep;
     this.#requests = requests;
     this.#reports = reports;
     this.#catalog = new Catalog(backend, settings, () => requests.interrupt());
     this.#blocks = new Blocks(backend, settings.memoryLimitBytes, () => reports.post({ type: 'collect' }));
-    this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, settings);
+    this.#instruments = Instrumented && new Instrumented(backend, this.#catalog, this.#blocks, settings);
+    this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, this.#instruments, settings);
   }
 
   /** While this holds, the thread's event loop has to turn. */
@@ -151,6 +161,7 @@ export class Server {
           }
           case 'close':
             this.closed = true;
+            this.#instruments?.recorder?.close();
             return this.#backend.close(query.keep);
         }
       })(),

@@ -1,0 +1,89 @@
+// Says what each piece of work is, in words that a user knows it by.
+
+import { allNodes, type Definition, Kind, type LibraryCall, type Work } from '../../../command/command.js';
+import type { Label } from '../../../command/journal.js';
+import type { Blocks } from '../blocks.js';
+import type { Lowered } from '../catalog.js';
+
+const COPIES = {
+  upload: { kind: 'copy', name: 'upload' },
+  download: { kind: 'copy', name: 'download' },
+  device: { kind: 'copy', name: 'copy on device' },
+  host: { kind: 'copy', name: 'copy in host memory' },
+  peer: { kind: 'copy', name: 'copy between devices' },
+} as const;
+
+export const HOLDS = {
+  callback: { kind: 'host', name: 'host callback' },
+  device: { kind: 'host', name: 'shared with another device' },
+  library: { kind: 'host', name: 'lent to another library' },
+} as const;
+
+const OTHERS: Partial<Record<Kind, Label>> = {
+  [Kind.Fill]: { kind: 'fill', name: 'fill' },
+  [Kind.Advise]: { kind: 'copy', name: 'prefetch or advice' },
+};
+
+const PASSES = { forward: 'convolution', input: 'convolution input gradient', weight: 'convolution weight gradient' };
+
+function nameOf(call: LibraryCall): string {
+  if (call.type === 'collective') return call.dtype === 'u8' ? call.operation : `${call.operation} ${call.dtype}`;
+  const precision = call.tf32 && call.dtype === 'f32' ? 'tf32' : call.dtype;
+  if (call.type === 'matmul') {
+    const { batch, m, n, k, a, b, ending } = call;
+    const left = `${m}x${k}${a.column !== 1 && k > 1 ? "'" : ''}`;
+    const right = `${k}x${n}${b.column !== 1 && n > 1 ? "'" : ''}`;
+    return `matmul ${precision} ${batch > 1 ? `${batch} of ` : ''}${left} @ ${right}${ending ? ` + ${ending}` : ''}`;
+  }
+  const { batch, inputs, outputs, image, window, stride, groups } = call;
+  const input = call.channelsLast ? [batch, ...image, inputs] : [batch, inputs, ...image];
+  return [
+    `${PASSES[call.pass]} ${precision} ${input.join('x')}`,
+    `${outputs} filters of ${window.join('x')}`,
+    ...(stride.some((step) => step > 1) ? [`stride ${stride.join('x')}`] : []),
+    ...(groups > 1 ? [`${groups} groups`] : []),
+  ].join(', ');
+}
+
+function labelOf(definition: Definition): Label | undefined {
+  switch (definition.type) {
+    case 'timer':
+      return undefined;
+    case 'kernel':
+      return { kind: 'kernel', name: definition.program.name, program: definition.program };
+    case 'graph': {
+      const { length } = allNodes(definition.nodes);
+      return { kind: 'graph', name: `${definition.name || 'graph'} (${length} node${length === 1 ? '' : 's'})` };
+    }
+    default:
+      return { kind: definition.type, name: nameOf(definition), call: definition };
+  }
+}
+
+/** Work of one sort always gets the same object. */
+export class Labels {
+  readonly #blocks: Blocks;
+  readonly #definitions: ReadonlyMap<number, Definition>;
+  readonly #known = new WeakMap<Definition, Label | undefined>();
+
+  constructor(blocks: Blocks, definitions: ReadonlyMap<number, Definition>) {
+    this.#blocks = blocks;
+    this.#definitions = definitions;
+  }
+
+  /** Undefined for what the runtime does for its own ends, such as reading a timer. */
+  of(work: Lowered<Work>): Label | undefined {
+    if (work.kind === Kind.Copy) return this.#copy(work);
+    const definition = this.#definitions.get(work.standsFor ?? work.target);
+    if (definition === undefined) return OTHERS[work.kind];
+    return this.#known.get(definition) ?? this.#known.set(definition, labelOf(definition)).get(definition);
+  }
+
+  #copy({ accesses }: Work): Label {
+    const from = this.#blocks.ownerOf(accesses[0].memory);
+    const to = this.#blocks.ownerOf(accesses[1].memory);
+    if (from === 'host') return to === 'host' ? COPIES.host : COPIES.upload;
+    if (to === 'host') return COPIES.download;
+    return from === 'peer' || to === 'peer' ? COPIES.peer : COPIES.device;
+  }
+}

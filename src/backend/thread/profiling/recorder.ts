@@ -1,0 +1,152 @@
+// Records what a profiled device does: when commands came and ran, what held them up, and the memory in use.
+
+import { hostname } from 'node:os';
+import { Kind, type Packet, type Work } from '../../../command/command.js';
+import { JOURNAL_VERSION, type Label, MOST_SPANS, Row, Stall } from '../../../command/journal.js';
+import type { Settings } from '../../../command/protocol.js';
+import type { Backend } from '../../backend.js';
+import { nowUs, type Stopwatch, type Timing } from '../../stopwatch.js';
+import type { Catalog } from '../catalog.js';
+import type { Lane } from '../lane.js';
+import { Journal } from './journal.js';
+import { HOLDS, type Labels } from './labels.js';
+import { Works } from './works.js';
+
+/** A program that is killed while its streams are busy loses no more than this of what has finished. */
+const FLUSH_EVERY_US = 50_000;
+const NO_WORK: Work = { kind: Kind.Hold, target: 0, accesses: [], values: [] };
+
+export class Recorder {
+  readonly #stopwatch: Stopwatch;
+  readonly #journal: Journal;
+  readonly #works: Works;
+  #room = MOST_SPANS;
+  #flushedUs = 0;
+
+  constructor(
+    backend: Backend,
+    catalog: Catalog,
+    labels: Labels,
+    { folder, detail }: NonNullable<Settings['profile']>,
+  ) {
+    if (backend.stopwatch === undefined) throw new Error('it cannot be profiled');
+    this.#stopwatch = backend.stopwatch;
+    this.#journal = new Journal(folder);
+    this.#works = new Works(this.#journal, backend, catalog, labels);
+    const rank = process.env.OMPI_COMM_WORLD_RANK;
+    this.#journal.note({
+      type: 'header',
+      version: JOURNAL_VERSION,
+      info: backend.info,
+      detail,
+      host: hostname(),
+      pid: process.pid,
+      rank: rank === undefined ? undefined : Number(rank),
+      openedUs: nowUs(),
+      epochUs: 1000 * Date.now() - nowUs(),
+      mostSpans: MOST_SPANS,
+    });
+    this.#journal.flush();
+  }
+
+  arrived(lane: Lane): void {
+    lane.arrivals.push(nowUs());
+  }
+
+  /** Times what `submit` does for the command at the front of the queue, or for a part of it. */
+  time(lane: Lane, label: Label, packet: Packet, submit: () => void): void {
+    if (!this.#take()) {
+      submit();
+      return;
+    }
+    this.#endStall(lane);
+    const position = lane.submitted + 1;
+    const arrivedUs = lane.arrivals.at(0) as number;
+    let [work, submittedUs] = [-1, 0];
+    this.#stopwatch.time(lane.native, submit, position, (timing) =>
+      this.#span(lane, position, work, arrivedUs, submittedUs, timing),
+    );
+    submittedUs = nowUs();
+    work = this.#works.idOf(label, packet);
+  }
+
+  /** The command at the front of the queue cannot start. Called at every try. */
+  stalled(lane: Lane, cause: Stall): void {
+    if (lane.stall === cause) return;
+    this.#endStall(lane);
+    lane.stall = cause;
+    lane.stalledUs = nowUs();
+  }
+
+  /** The host has let the stream go on. It had its turn from the start of the stall, or else too briefly to be seen. */
+  resumed(lane: Lane, label: Label = HOLDS.callback): void {
+    const [arrivedUs, endUs] = [lane.arrivals.at(0) as number, nowUs()];
+    const startUs = lane.stall === Stall.Host ? lane.stalledUs : endUs;
+    lane.stall = undefined;
+    if (!this.#take()) return;
+    this.#span(lane, lane.submitted + 1, this.#works.idOf(label, NO_WORK), arrivedUs, startUs, { startUs, endUs });
+  }
+
+  /** The command has left the front of the queue. */
+  passed(lane: Lane, { kind, target, values, urgent }: Packet): void {
+    if (kind === Kind.Wait && this.#take()) this.#journal.add(Row.Wait, lane.id, lane.submitted + 1, target, values[0]);
+    // The host awaits a callback's hold, and not one that keeps memory for another device.
+    if (kind === Kind.Hold) this.resumed(lane, urgent ? HOLDS.callback : HOLDS.device);
+    if (kind === Kind.Lend) this.resumed(lane, HOLDS.library);
+    this.#endStall(lane);
+    lane.arrivals.shift();
+  }
+
+  memory(usedBytes: number): void {
+    if (this.#take()) this.#journal.add(Row.Memory, nowUs(), usedBytes);
+  }
+
+  /** Comes before the host hears of the progress, after which the process may end at any time. */
+  finished(lane: Lane): void {
+    this.#stopwatch.collect(lane.native, lane.finished);
+    const now = nowUs();
+    const drained = lane.finished === lane.submitted && (lane.held || lane.queue.length === 0);
+    if (!drained && now - this.#flushedUs < FLUSH_EVERY_US) return;
+    this.#journal.flush();
+    this.#flushedUs = now;
+  }
+
+  close(): void {
+    this.#journal.close();
+  }
+
+  /** Whether there is room for one more row. */
+  #take(): boolean {
+    if (this.#room === 0) this.#journal.add(Row.Full, nowUs());
+    return this.#room-- > 0;
+  }
+
+  #endStall(lane: Lane): void {
+    if (lane.stall === undefined) return;
+    if (this.#take()) this.#journal.add(Row.Stall, lane.id, lane.stall, lane.stalledUs, nowUs());
+    lane.stall = undefined;
+  }
+
+  #span(lane: Lane, position: number, work: number, arrivedUs: number, submittedUs: number, timing: Timing): void {
+    const journal = this.#journal;
+    let at = journal.reserve(Row.Span, 8);
+    let { words } = journal;
+    words[at] = lane.id;
+    words[at + 1] = position;
+    words[at + 2] = work;
+    words[at + 3] = arrivedUs;
+    words[at + 4] = submittedUs;
+    words[at + 5] = timing.startUs;
+    words[at + 6] = timing.endUs;
+    words[at + 7] = timing.incomplete ? 1 : 0;
+    if (timing.nodes === undefined) return;
+    for (const { node, startUs, endUs } of timing.nodes) {
+      if (!this.#take()) return;
+      at = journal.reserve(Row.Node, 3);
+      words = journal.words;
+      words[at] = node;
+      words[at + 1] = startUs;
+      words[at + 2] = endUs;
+    }
+  }
+}
