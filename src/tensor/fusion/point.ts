@@ -6,7 +6,7 @@ import type { Allocation } from '../../runtime/memory.js';
 import { OPERATORS } from '../operators.js';
 import type { Strided } from '../strides.js';
 import type { Node } from '../value.js';
-import { type Expression, readsOf } from './expression.js';
+import { type Expression, type Read, readsOf } from './expression.js';
 import type { Axes } from './group.js';
 import type { Body, Source } from './source.js';
 import type { Store } from './write-back.js';
@@ -41,7 +41,7 @@ export class Place {
   readonly #count: string;
   readonly #run: number;
   readonly #source: Source;
-  readonly #sizes = new Map<string, string>();
+  #sizes = new Map<string, string>();
 
   /** With a `run`, `count` counts runs of that many elements. */
   constructor(source: Source, axes: Axes, count: string, run = 1) {
@@ -49,6 +49,13 @@ export class Place {
     this.axes = axes;
     this.#count = count;
     this.#run = run;
+  }
+
+  /** Another place along the same axes. */
+  at(count: string): Place {
+    const place = new Place(this.#source, this.axes, count, this.#run);
+    place.#sizes = this.#sizes;
+    return place;
   }
 
   terms(at: Strided, body: Body): string[] {
@@ -110,6 +117,11 @@ export class Point {
     return values;
   }
 
+  /** Starts the wide loads among these without using them, so that all are in flight together. */
+  fetch(reads: readonly Read[]): void {
+    for (const read of reads) if (read.kind === 'load' && this.#step(read.at) === 1) this.#loadRun(read);
+  }
+
   /** All values are computed before any is stored, since a store may be to what another reads. */
   store(stores: readonly Store[], extra: readonly string[] = []): void {
     const computed = stores.map(({ expression }) => this.values(expression));
@@ -128,12 +140,11 @@ export class Point {
 
   /** Where element `k` of the run lies. */
   index(at: Strided, k: number, extra: readonly string[] = []): string {
-    const { source } = this.#printing;
     const terms = [...extra, ...this.#places.flatMap((place) => place.terms(at, this.#body))];
-    if (at.offset !== 0) terms.push(source.size(at.offset));
+    if (at.offset !== 0) terms.push(this.#size(at.offset));
     const base = this.#body.bind(terms.length > 0 ? terms.join(' + ') : 't.index(0)');
     const step = this.#step(at);
-    return k * step === 0 ? base : this.#body.bind(`${base} + ${step === 1 ? k : source.size(k * step)}`);
+    return k * step === 0 ? base : this.#body.bind(`${base} + ${step === 1 ? k : this.#size(k * step)}`);
   }
 
   /** A row's offset, and whether the row is in range. */
@@ -143,15 +154,20 @@ export class Point {
     return { inside, offset: `t.index(${index}) * ${this.#size(step)}` };
   }
 
-  readonly #steps = new Map<number, string>();
-
-  #size(step: number): string {
-    if (!this.#steps.has(step)) this.#steps.set(step, this.#printing.source.size(step));
-    return this.#steps.get(step) as string;
+  #size(value: number): string {
+    const { source } = this.#printing;
+    return source.shared(value, () => source.size(value));
   }
 
   #step(at: Strided): number {
     return this.#run === 1 ? 0 : (this.#places.at(-1)?.axes.stridesOf(at).at(-1) ?? 0);
+  }
+
+  #loadRun({ node, dtype, at }: Read): string {
+    const { source, memoryOf } = this.#printing;
+    return this.#body.bind(
+      `t.load(${source.array(memoryOf(node), dtype, Mode.Read)}, ${this.index(at, 0)}, ${this.#run})`,
+    );
   }
 
   #each(print: (k: number) => string): string[] {
@@ -169,7 +185,7 @@ export class Point {
           node.kind === 'scalar'
             ? `t.${dtype}(${source.scalar(dtype, 0, node.parameter)})`
             : node.length && !source.specialised
-              ? source.scalar(dtype, node.value)
+              ? source.shared(node, () => source.scalar(dtype, node.value))
               : literal(node.value, dtype);
         return this.#each(() => text);
       }
@@ -187,7 +203,7 @@ export class Point {
       case 'load': {
         const array = source.array(memoryOf(expression.node), dtype, Mode.Read);
         if (this.#step(expression.at) !== 1) return this.#each((k) => `${array}[${this.index(expression.at, k)}]`);
-        const run = this.#body.bind(`t.load(${array}, ${this.index(expression.at, 0)}, ${this.#run})`);
+        const run = this.#loadRun(expression);
         return this.#each((k) => `${run}[${k}]`);
       }
       case 'gather': {

@@ -89,6 +89,7 @@ export class Source {
   readonly #arrays = new Map<Allocation, ArrayArgument>();
   readonly #scalars: ScalarArgument[] = [];
   readonly #prelude: string[] = [];
+  readonly #shared = new Map<unknown, string>();
   #names = 0;
   #reach = 0;
 
@@ -120,6 +121,12 @@ export class Source {
     const name = this.name();
     this.#prelude.push(`const ${name} = t.index(${this.scalar(value < 2 ** 31 ? 'i32' : 'i64', value)});`);
     return name;
+  }
+
+  /** The same text for the same key, so that what is computed from it can be used again. */
+  shared(key: unknown, make: () => string): string {
+    if (!this.#shared.has(key)) this.#shared.set(key, make());
+    return this.#shared.get(key) as string;
   }
 
   scalar(dtype: DType, value: number | bigint, parameter?: Parameter): string {
