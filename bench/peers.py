@@ -1,6 +1,7 @@
 """PyTorch and CuPy on the workloads of `freshet bench`, timed the same way. Prints JSON.
 
 Usage: python3 bench/peers.py [NAME...]
+       python3 bench/peers.py --first-step    for first-step.js
 """
 
 import json
@@ -66,28 +67,50 @@ def round_trip():
     return {"PyTorch": measure(lambda: (x + x).item(), 1000), "CuPy": measure(lambda: (p + p).item(), 1000)}
 
 
-def mlp_step():
+def mlp(widths, batch, wrap):
+    """One step of SGD, and the loss."""
     torch.backends.cuda.matmul.allow_tf32 = True
-    x, labels = normal(128, 784), torch.randint(10, (128,), device="cuda")
+    x, labels = normal(batch, widths[0]), torch.randint(widths[-1], (batch,), device="cuda")
+    layers = [layer for pair in zip(widths, widths[1:]) for layer in (torch.nn.ReLU(), torch.nn.Linear(*pair))]
+    model = torch.nn.Sequential(*layers[1:]).cuda()
+    optimiser = torch.optim.SGD(model.parameters(), lr=0.01, fused=True)
+
+    def loss():
+        return F.cross_entropy(model(x), labels)
+
+    wrapped = wrap(loss)
+
+    def step():
+        optimiser.zero_grad(set_to_none=True)
+        value = wrapped()
+        value.backward()
+        optimiser.step()
+        return value.detach()
+
+    return step, loss
+
+
+def compiled(function):
+    return torch.compile(function, dynamic=False)
+
+
+def mlp_step(widths, batch):
     results = {}
-    for name, wrap in {"PyTorch, CUDA graph": lambda f: f, "torch.compile, CUDA graph": torch.compile}.items():
-        model = torch.nn.Sequential(torch.nn.Linear(784, 256), torch.nn.ReLU(), torch.nn.Linear(256, 10)).cuda()
-        optimiser = torch.optim.SGD(model.parameters(), lr=0.01, fused=True)
-
-        def loss():
-            return F.cross_entropy(model(x), labels)
-
-        before, wrapped = loss().item(), wrap(loss)
-
-        def step():
-            optimiser.zero_grad(set_to_none=True)
-            wrapped().backward()
-            optimiser.step()
-
+    for name, wrap in {"PyTorch, CUDA graph": lambda f: f, "torch.compile, CUDA graph": compiled}.items():
+        step, loss = mlp(widths, batch, wrap)
+        before = loss().item()
         results[name] = measure(as_graph(step).replay, 1000)
         if not loss().item() < before:
             raise SystemExit(f"{name} did not lower the loss.")
     return results
+
+
+def first_step():
+    torch.zeros(1, device="cuda").item()
+    started = time.perf_counter()
+    step, _ = mlp([784, 256, 10], 128, compiled)
+    loss = step().item()
+    return {"loss": loss, "seconds": time.perf_counter() - started}
 
 
 def copy():
@@ -115,17 +138,20 @@ def chain():
     return {"torch.compile": measure(lambda: fused(a, b), 200), "CuPy": measure(lambda: kernel(p, q), 200)}
 
 
-def mean():
+def total(op):
     x = torch.rand(ELEMENTS, device="cuda")
-    p = cupy.asarray(x)
-    expect([x.mean().item(), p.mean().item()], x.double().mean(), 1e-5)
-    return {"PyTorch": measure(x.mean, 400), "CuPy": measure(p.mean, 400)}
+    ours, theirs, expected = getattr(x, op), getattr(cupy.asarray(x), op), getattr(x.double(), op)()
+    expect([ours().item(), theirs().item()], expected, 2e-5 * expected.item())
+    return {"PyTorch": measure(ours, 400), "CuPy": measure(theirs, 400)}
 
 
-def softmax():
+def along_rows(op, tolerance, *parameters):
     x = normal(ELEMENTS // 4096, 4096)
-    expect(x.softmax(-1)[:64], x[:64].double().softmax(-1), 1e-6)
-    return {"PyTorch": measure(lambda: x.softmax(-1), 200)}
+    results = {}
+    for name, function in {"PyTorch": op, "torch.compile": compiled(op)}.items():
+        expect(function(x, *parameters)[:64], op(x[:64].double(), *(one.double() for one in parameters)), tolerance)
+        results[name] = measure(lambda: function(x, *parameters), 200)
+    return results
 
 
 def matmul(dtype, tf32, tolerance, repeats):
@@ -139,13 +165,17 @@ def matmul(dtype, tf32, tolerance, repeats):
 WORKLOADS = {
     "eager-add": eager_add,
     "round-trip": round_trip,
-    "mlp-step": mlp_step,
+    "mlp-step": lambda: mlp_step([784, 256, 10], 128),
+    "mlp-small": lambda: mlp_step([64, 128, 10], 32),
+    "mlp-deep": lambda: mlp_step([1024, 512, 512, 512, 100], 256),
     "copy": copy,
     "pinned-upload": lambda: pinned_copy(True),
     "pinned-download": lambda: pinned_copy(False),
     "chain": chain,
-    "mean": mean,
-    "softmax": softmax,
+    "sum": lambda: total("sum"),
+    "mean": lambda: total("mean"),
+    "softmax": lambda: along_rows(lambda x: x.softmax(-1), 1e-6),
+    "layer-norm": lambda: along_rows(lambda x, *affine: F.layer_norm(x, (4096,), *affine), 1e-4, normal(4096), normal(4096)),
     "matmul-f32": lambda: matmul(torch.float32, False, 5e-5, 50),
     "matmul-tf32": lambda: matmul(torch.float32, True, 5e-3, 300),
     "matmul-bf16": lambda: matmul(torch.bfloat16, False, 2e-2, 600),
@@ -153,5 +183,8 @@ WORKLOADS = {
 
 if __name__ == "__main__":
     torch.manual_seed(1)
+    if sys.argv[1:] == ["--first-step"]:
+        print(json.dumps(first_step()))
+        sys.exit()
     results = {name: WORKLOADS[name]() for name in sys.argv[1:] or WORKLOADS}
     print(json.dumps({"torch": torch.__version__, "cupy": cupy.__version__, "results": results}))

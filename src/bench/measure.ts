@@ -1,6 +1,6 @@
 // Times a workload to completion, and checks what it computed.
 
-import type { Device } from '../index.js';
+import type { Device, Tensor } from '../index.js';
 
 export interface Workload {
   /** Enqueues one repetition. It returns a promise only if waiting is part of the work. */
@@ -31,6 +31,8 @@ const WARM_UP_ROUNDS = 3;
 export class WrongResult extends Error {
   override name = 'WrongResult';
 }
+
+export const numbers = (tensor: Tensor): Promise<Float32Array> => tensor.read() as Promise<Float32Array>;
 
 export function expectClose(what: string, actual: number, expected: number, tolerance: number): void {
   if (Math.abs(actual - expected) <= tolerance) return;

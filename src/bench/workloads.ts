@@ -1,8 +1,8 @@
 // What `freshet bench` measures. bench/peers.py does the same work in PyTorch and CuPy.
 
-import { compile, type Device, type DType, type Random, scope, type Tensor, valueAndGrad } from '../index.js';
-import { Linear, SGD } from '../nn/index.js';
-import { expectClose, type Workload, WrongResult } from './measure.js';
+import { compile, type Device, type DType, type Random, scope, type Tensor } from '../index.js';
+import { expectClose, numbers, type Workload } from './measure.js';
+import { mlpWorkload } from './mlp.js';
 
 export interface Setup {
   readonly device: Device;
@@ -18,7 +18,6 @@ export interface Benchmark {
 
 const elements = (large: boolean): number => (large ? 2 ** 28 : 2 ** 20);
 const showElements = (large: boolean): string => `2^${Math.log2(elements(large))} f32`;
-const numbers = (tensor: Tensor): Promise<Float32Array> => tensor.read() as Promise<Float32Array>;
 
 /** Some rows of a tensor, spread from the first to the last. */
 function sampleRows(tensor: Tensor, count: number): Promise<Float32Array> {
@@ -59,55 +58,12 @@ const roundTrip: Benchmark = {
   },
 };
 
-/** The loss of the two layers on a batch, in f64 on the host. */
-async function hostLoss(layers: readonly Linear[], x: Tensor, labels: Tensor): Promise<number> {
-  const [inputs, classes] = await Promise.all([x, labels].map(numbers));
-  const weights = await Promise.all(
-    layers.map(({ weight, bias }) => Promise.all([weight, bias as Tensor].map(numbers))),
-  );
-  const dense = (row: readonly number[], [weight, bias]: Float32Array[]): number[] =>
-    Array.from(bias, (sum, j) => row.reduce((total, value, i) => total + value * weight[j * row.length + i], sum));
-  let total = 0;
-  for (const [i, label] of classes.entries()) {
-    const row = [...inputs.subarray(i * x.shape[1], (i + 1) * x.shape[1])];
-    const logits = dense(
-      dense(row, weights[0]).map((value) => Math.max(value, 0)),
-      weights[1],
-    );
-    total += Math.log(logits.reduce((sum, value) => sum + Math.exp(value), 0)) - logits[label];
-  }
-  return total / classes.length;
+function mlpStep(widths: readonly number[], batch: number): Benchmark {
+  return {
+    about: () => `MLP ${widths.join('-')}, batch ${batch}, tf32, one SGD step`,
+    make: ({ random, large }) => mlpWorkload(random, widths, batch, large ? 1000 : 3),
+  };
 }
-
-const mlpStep: Benchmark = {
-  about: () => 'MLP 784-256-10, batch 128, tf32, one SGD step',
-  make({ random, large }) {
-    const layers = [
-      new Linear(784, 256, random, { precision: 'tf32' }),
-      new Linear(256, 10, random, { precision: 'tf32' }),
-    ];
-    const x = random.normal([128, 784]);
-    const labels = random.uniform([128]).mul(10).cast('i32');
-    const optimiser = new SGD(layers, { lr: 0.01 });
-    const lossOf = ([first, second]: Linear[]): Tensor => second.forward(first.forward(x).relu()).crossEntropy(labels);
-    const step = compile(() => {
-      const [loss, grads] = valueAndGrad(lossOf)(layers);
-      optimiser.step(grads);
-      return loss;
-    });
-    const initial = hostLoss(layers, x, labels);
-    return {
-      count: large ? 1000 : 3,
-      step: () => step().free(),
-      async check() {
-        const expected = await hostLoss(layers, x, labels);
-        expectClose('The loss', await step().item(), expected, 2e-3 * expected + 1e-5);
-        if (!(expected < (await initial))) throw new WrongResult(`The loss went from ${await initial} to ${expected}.`);
-        step.free();
-      },
-    };
-  },
-};
 
 const copy: Benchmark = {
   about: (large) => `device copy of ${showElements(large)}`,
@@ -169,44 +125,82 @@ const chain: Benchmark = {
   },
 };
 
-const mean: Benchmark = {
-  about: (large) => `mean of ${showElements(large)}`,
-  make({ random, large }) {
-    const x = random.uniform([elements(large)]);
-    return {
-      count: large ? 400 : 5,
-      bytes: 4 * x.size,
-      step: () => x.mean().free(),
-      async check() {
-        const values = await numbers(x);
-        let total = 0;
-        for (let i = 0; i < values.length; i++) total += values[i];
-        expectClose('The mean', await x.mean().item(), total / x.size, 1e-6);
-      },
-    };
-  },
-};
+function total(op: 'sum' | 'mean'): Benchmark {
+  return {
+    about: (large) => `${op} of ${showElements(large)}`,
+    make({ random, large }) {
+      const x = random.uniform([elements(large)]);
+      return {
+        count: large ? 400 : 5,
+        bytes: 4 * x.size,
+        step: () => x[op]().free(),
+        async check() {
+          const values = await numbers(x);
+          let sum = 0;
+          for (let i = 0; i < values.length; i++) sum += values[i];
+          const expected = op === 'sum' ? sum : sum / x.size;
+          expectClose(`The ${op}`, await x[op]().item(), expected, 2e-6 * expected);
+        },
+      };
+    },
+  };
+}
 
-const softmax: Benchmark = {
-  about: (large) => `softmax of ${showElements(large)} in rows of 4,096`,
-  make({ random, large }) {
-    const x = random.normal([elements(large) / 4096, 4096]);
-    return {
-      count: large ? 200 : 5,
-      bytes: 8 * x.size,
-      step: () => x.softmax().free(),
-      async check() {
-        const [logits, result] = await Promise.all([x, x.softmax()].map((tensor) => sampleRows(tensor, 4)));
-        for (let start = 0; start < logits.length; start += 4096) {
-          const powers = Array.from(logits.subarray(start, start + 4096), Math.exp);
-          const total = powers.reduce((sum, value) => sum + value);
-          for (const [i, power] of powers.entries())
-            expectClose(`Element ${i}`, result[start + i], power / total, (1e-5 * power) / total);
-        }
-      },
-    };
+const ROW = 4096;
+const sumOf = (values: readonly number[]): number => values.reduce((sum, value) => sum + value);
+
+/** An op on each row, and the same on the host. Errors may be `floor` plus 1e-5 of the value. */
+interface RowOp {
+  onDevice(x: Tensor): Tensor;
+  onHost(row: number[]): number[] | Promise<number[]>;
+  readonly floor: number;
+}
+
+function alongRows(name: string, opOf: (random: Random) => RowOp): Benchmark {
+  return {
+    about: (large) => `${name} of ${showElements(large)} in rows of 4,096`,
+    make({ random, large }) {
+      const x = random.normal([elements(large) / ROW, ROW]);
+      const { onDevice, onHost, floor } = opOf(random);
+      return {
+        count: large ? 200 : 5,
+        bytes: 8 * x.size,
+        step: () => onDevice(x).free(),
+        async check() {
+          const [given, result] = await Promise.all([x, onDevice(x)].map((tensor) => sampleRows(tensor, 4)));
+          for (let start = 0; start < given.length; start += ROW) {
+            for (const [i, value] of (await onHost([...given.subarray(start, start + ROW)])).entries())
+              expectClose(`Element ${i}`, result[start + i], value, floor + 1e-5 * Math.abs(value));
+          }
+        },
+      };
+    },
+  };
+}
+
+const softmax = alongRows('softmax', () => ({
+  onDevice: (x) => x.softmax(),
+  onHost(row) {
+    const powers = row.map(Math.exp);
+    const sum = sumOf(powers);
+    return powers.map((power) => power / sum);
   },
-};
+  floor: 0,
+}));
+
+const layerNorm = alongRows('layer norm', (random) => {
+  const [scale, shift] = [random.normal([ROW]), random.normal([ROW])];
+  return {
+    onDevice: (x) => x.layerNorm({ scale, shift, epsilon: 1e-5 }),
+    async onHost(row) {
+      const [scales, shifts] = await Promise.all([scale, shift].map(numbers));
+      const mean = sumOf(row) / ROW;
+      const deviation = Math.sqrt(sumOf(row.map((value) => (value - mean) ** 2)) / ROW + 1e-5);
+      return row.map((value, i) => ((value - mean) / deviation) * scales[i] + shifts[i]);
+    },
+    floor: 1e-5,
+  };
+});
 
 function matmul(name: string, dtype: DType, precision: 'f32' | 'tf32', tolerance: number, repeats: number): Benchmark {
   const side = (large: boolean): number => (large ? 4096 : 256);
@@ -240,13 +234,17 @@ function matmul(name: string, dtype: DType, precision: 'f32' | 'tf32', tolerance
 export const BENCHMARKS: Readonly<Record<string, Benchmark>> = {
   'eager-add': eagerAdd,
   'round-trip': roundTrip,
-  'mlp-step': mlpStep,
+  'mlp-step': mlpStep([784, 256, 10], 128),
+  'mlp-small': mlpStep([64, 128, 10], 32),
+  'mlp-deep': mlpStep([1024, 512, 512, 512, 100], 256),
   copy,
   'pinned-upload': pinnedCopy('upload'),
   'pinned-download': pinnedCopy('download'),
   chain,
-  mean,
+  sum: total('sum'),
+  mean: total('mean'),
   softmax,
+  'layer-norm': layerNorm,
   'matmul-f32': matmul('f32', 'f32', 'f32', 5e-5, 50),
   'matmul-tf32': matmul('tf32', 'f32', 'tf32', 5e-3, 300),
   'matmul-bf16': matmul('bf16', 'bf16', 'f32', 2e-2, 600),
