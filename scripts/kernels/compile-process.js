@@ -2,7 +2,7 @@
 
 import { readFileSync } from 'node:fs';
 import { deserialize } from 'node:v8';
-import { DECIDE, DELIVER } from '../../dist/backend/gpu/own-kernels.js';
+import { DECIDE, DELIVER, STAMP } from '../../dist/backend/gpu/own-kernels.js';
 import { Rtc } from '../../dist/backend/gpu/rtc.js';
 import { TARGETS } from './targets.js';
 
@@ -20,7 +20,8 @@ function compile({ name, files }) {
   const { vendor, target } = TARGETS[name];
   if (!compilers.has(vendor)) compilers.set(vendor, Rtc.find(vendor.rtc).api);
   const build = (source, code = {}) => compilers.get(vendor).compile(source, target.options(code));
-  if (files.length === 0) return build(DELIVER.source + (vendor.conditionalsFrom ? DECIDE.source : ''));
+  if (files.length === 0)
+    return build(DELIVER.source + (vendor.conditionalsFrom ? DECIDE.source : '') + (vendor.stamps ? STAMP.source : ''));
   const programs = files.map((file) => deserialize(readFileSync(file)));
   const sources = programs.map((program, place) => print(program, place, TARGETS[name]));
   try {

@@ -60,6 +60,7 @@ export const CUDA: Vendor = {
   rowFillBytes: 4,
   // Switch nodes came last.
   conditionalsFrom: 12080,
+  stamps: true,
   cudnn: true,
   rtc: NVRTC,
   lt: CUBLAS,

@@ -27,6 +27,7 @@ import { out } from '../native.js';
 import { Batches } from './batches.js';
 import { Blas } from './blas.js';
 import { Capture } from './capture.js';
+import { Clock } from './clock.js';
 import { Compiler } from './compiler.js';
 import { CU, type Driver, describeDevice, loadDriver } from './driver.js';
 import { Encoder } from './encoder.js';
@@ -35,7 +36,9 @@ import { GpuGraph } from './graph.js';
 import { Kernels } from './kernels.js';
 import { Memory } from './memory.js';
 import { Module } from './modules.js';
-import { DELIVER } from './own-kernels.js';
+import { DELIVER, STAMP } from './own-kernels.js';
+import { Stamps } from './stamps.js';
+import { GpuStopwatch } from './stopwatch.js';
 import { createStream, type GpuStream, Streams } from './streams.js';
 import { Timers } from './timers.js';
 import type { Vendor } from './vendor.js';
@@ -46,6 +49,7 @@ const DOWNLOADS_BEFORE_DELIVERY = 16;
 
 export class GpuBackend implements Backend<GpuStream> {
   readonly info: DeviceInfo;
+  readonly stopwatch: GpuStopwatch | undefined;
   readonly #driver: Driver;
   readonly #device: number;
   readonly #compiler: Compiler;
@@ -95,6 +99,11 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#encoder = new Encoder({ ...parts, capture: new Capture(driver, context) }, this.#compiler);
     this.#batches = new Batches(this.#encoder);
     this.#streams = new Streams(driver, this.#memory);
+    if (settings.profile?.detail === 'kernels' && vendor.stamps) {
+      const module = new Module(driver, this.#compiler, STAMP.entry, () => STAMP.source);
+      this.#encoder.stamps = new Stamps(driver, this.#memory, this.#kernels, module);
+    }
+    this.stopwatch = settings.profile && new GpuStopwatch(new Clock(driver, this.#idleStream), this.#encoder.stamps);
   }
 
   get compiles(): number {
@@ -126,6 +135,7 @@ export class GpuBackend implements Backend<GpuStream> {
     if (space === Space.Unified) return this.#memory.allocateUnified(range.memory, range.bytes);
     this.#memory.adopt(range, address, bytes);
     this.#streams.follow(stream.handle, after);
+    this.stopwatch?.waited(stream);
     return true;
   }
 
@@ -257,6 +267,7 @@ export class GpuBackend implements Backend<GpuStream> {
 
   wait(stream: GpuStream, _position: number, source: GpuStream, until: number): void {
     this.#streams.wait(stream, source, until);
+    this.stopwatch?.waited(stream);
   }
 
   signal(stream: GpuStream, position: number): void {
@@ -282,6 +293,7 @@ export class GpuBackend implements Backend<GpuStream> {
 
   takeBack(stream: GpuStream, { values: [foreign] }: Work): void {
     this.#streams.follow(stream.handle, foreign);
+    this.stopwatch?.waited(stream);
   }
 
   advance(): boolean {
@@ -314,6 +326,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#encoder.collectives.close();
     this.#streams.close();
     this.#timers.close();
+    this.stopwatch?.close();
     this.#blas.close();
     this.#convolutions.close();
     this.#kernels.close();

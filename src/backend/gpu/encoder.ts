@@ -12,6 +12,7 @@ import type { Kernels, Setting } from './kernels.js';
 import type { Memory } from './memory.js';
 import { Module } from './modules.js';
 import { DECIDE } from './own-kernels.js';
+import type { Stamps } from './stamps.js';
 
 export class Encoder {
   readonly driver: Driver;
@@ -22,6 +23,8 @@ export class Encoder {
   readonly collectives: GpuCollectives;
   readonly log: FaultLog;
   readonly capture: Capture;
+  /** Set while the profiler times the nodes of graphs. */
+  stamps: Stamps | undefined;
   instantiations = 0;
   track: (promise: Promise<void>) => void = () => {};
   readonly #compiler: Compiler;

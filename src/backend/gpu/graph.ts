@@ -18,6 +18,7 @@ import type { Encoder } from './encoder.js';
 import { nodeOrigin } from './fault-log.js';
 import { type Berth, layOutWorkspaces } from './graph-workspace.js';
 import type { Setting } from './kernels.js';
+import { STAMP } from './own-kernels.js';
 import type { GpuStream } from './streams.js';
 import { Workspace } from './workspace.js';
 
@@ -62,6 +63,7 @@ export class GpuGraph {
   readonly #updates: boolean;
 
   readonly #streams = new Map<GpuStream, OnStream>();
+  readonly #predecessors = new Map<number, number[]>();
   #compiled = false;
 
   constructor(encoder: Encoder, { nodes }: GraphDefinition) {
@@ -83,10 +85,11 @@ export class GpuGraph {
 
   prepare(): Promise<void> | undefined {
     if (this.#compiled) return undefined;
-    const { kernels } = this.#encoder;
+    const { kernels, stamps } = this.#encoder;
     const modules = [
       ...this.#launches.map((node) => kernels.module(node)),
       ...(this.#decides ? [this.#encoder.decide] : []),
+      ...(stamps ? [stamps.module] : []),
     ];
     const pending = modules.find((module) => module.pending)?.pending;
     this.#compiled = pending === undefined;
@@ -111,6 +114,7 @@ export class GpuGraph {
 
     if (this.#usesWord) log.announce(stream, packet.number);
     driver.graphLaunch(instance.exec, stream.handle);
+    this.#encoder.stamps?.launched(stream, this.#predecessors);
   }
 
   /** Frees what was kept for a stream, on which all has finished. */
@@ -189,10 +193,11 @@ export class GpuGraph {
   }
 
   #capture(stream: GpuStream, packet: Packet): Captured {
-    const { kernels, capture } = this.#encoder;
+    const { kernels, capture, stamps } = this.#encoder;
     // Modules are loaded before the capture, where waiting for the device is allowed.
     for (const node of this.#launches) kernels.occupancy(node);
     if (this.#decides) this.#encoder.decide.function;
+    stamps?.prepare(stream);
     const handles = new Map<number, number>();
     this.#rehearse(capture, this.#nodes, stream, packet);
     const berths = new Map<GraphNode, Berth>();
@@ -200,24 +205,31 @@ export class GpuGraph {
       node.kind === Kind.Library ? this.#encoder.libraryOf(node).workspaceBytes(bindNode(node, packet)) : 0;
     const { shared } = this.#on(stream);
     shared.reserve(layOutWorkspaces(this.#nodes, bytesOf, berths));
-    const add = (into: Capture, nodes: readonly GraphNode[], base: number): void => {
+    const add = (into: Capture, nodes: readonly GraphNode[], base: number, startTag: number): void => {
       const tails: number[][] = [];
+      stamps?.add(into.stream, stream, startTag);
+      const start = stamps ? into.tail() : [];
       for (const node of nodes) {
-        const { offset = 0, after = [] } = berths.get(node) ?? {};
-        into.follow(node.after.concat(after).flatMap((earlier) => tails[earlier]));
+        const { offset = 0, after: turns = [] } = berths.get(node) ?? {};
+        const after = node.after.concat(turns);
+        into.follow(after.length > 0 ? after.flatMap((earlier) => tails[earlier]) : start);
         const early = node.after.length === 1 && [node, nodes[node.after[0]]].every((one) => kernels.isOverlapped(one));
-        if (node.bodies) this.#addControl(into, node, stream, packet, (inner, body) => add(inner, body, base + offset));
+        if (node.bodies)
+          this.#addControl(into, node, stream, packet, (inner, body) => add(inner, body, base + offset, node.id));
         else if (node.kind === Kind.Library)
           this.#encoder.libraryOf(node).enqueue(into.stream, bindNode(node, packet), base + offset);
         else this.#encoder.encode(into.stream, bindNode(node, packet), this.#setting(node, stream, packet, early));
+        if (node.kind === Kind.Launch) handles.set(node.id, into.tail()[0]);
+        stamps?.add(into.stream, stream, node.id, kernels.isOverlapped(node));
+        if (stamps && !node.bodies)
+          this.#predecessors.set(node.id, after.length > 0 ? after.map((earlier) => nodes[earlier].id) : [startTag]);
         tails.push(into.tail());
-        handles.set(node.id, tails[tails.length - 1][0]);
       }
       // A capture must end with its branches joined; this adds no node.
       const followed = new Set(nodes.flatMap((node) => node.after));
-      into.follow(tails.filter((_, i) => !followed.has(i)).flat());
+      into.follow(nodes.length > 0 ? tails.filter((_, i) => !followed.has(i)).flat() : start);
     };
-    return { graph: capture.run(() => add(capture, this.#nodes, shared.address)), handles };
+    return { graph: capture.run(() => add(capture, this.#nodes, shared.address, STAMP.start)), handles };
   }
 
   /** Does what cuDNN may not do while `into` captures these nodes. */

@@ -152,7 +152,7 @@ export class Kernels {
     const code = this.module(work).function;
     const [shared, table] = [v[Launch.SharedBytes], this.#table.address];
     const status = setting.early
-      ? this.#launchEarly(stream, code, v)
+      ? this.#launchEarly(stream, code, v, shared)
       : this.#entry(work).program.cooperative
         ? calls.launchCooperative(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table)
         : calls.launch(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table, 0);
@@ -182,9 +182,10 @@ export class Kernels {
   }
 
   /** Launches one block of a kernel of the back end's own, whose parameters are all of eight bytes. */
-  launchPlain(stream: number, module: Module, threads: number, values: readonly number[]): void {
+  launchPlain(stream: number, module: Module, threads: number, values: readonly number[], early = false): void {
     for (let i = 0; i < values.length; i++) this.#slots.set64(8 * i, values[i]);
-    this.#driver.launch(module.function, 1, 1, 1, threads, 1, 1, 0, stream, this.#table.address, 0);
+    if (early) this.#driver.check('launch', this.#launchEarly(stream, module.function, [1, 1, 1, threads, 1, 1], 0));
+    else this.#driver.launch(module.function, 1, 1, 1, threads, 1, 1, 0, stream, this.#table.address, 0);
   }
 
   /** Unloads what was forgotten, which waits for running kernels. */
@@ -197,10 +198,10 @@ export class Kernels {
     this.tidy();
   }
 
-  #launchEarly(stream: number, code: number, values: readonly number[]): number {
+  #launchEarly(stream: number, code: number, sizes: readonly number[], sharedBytes: number): number {
     const config = this.#config;
-    for (let i = 0; i < 6; i++) config.set32(LAUNCH_CONFIG.dimensions + 4 * i, values[Launch.Blocks + i]);
-    config.set32(LAUNCH_CONFIG.sharedBytes, values[Launch.SharedBytes]).set64(LAUNCH_CONFIG.stream, stream);
+    for (let i = 0; i < 6; i++) config.set32(LAUNCH_CONFIG.dimensions + 4 * i, sizes[i]);
+    config.set32(LAUNCH_CONFIG.sharedBytes, sharedBytes).set64(LAUNCH_CONFIG.stream, stream);
     return this.#driver.status.launchWith(config.address, code, this.#table.address, 0);
   }
 

@@ -1,5 +1,7 @@
-// The back end's own kernels, in C that both vendors compile, but for `DECIDE`, which is CUDA's.
+// The back end's own kernels, in C that both vendors compile, but for `DECIDE` and `STAMP`, which are CUDA's.
 // All their parameters are of eight bytes.
+
+import { LET_NEXT_START, WAIT_FOR_LAST } from '../../kernel/c/overlap.js';
 
 /** A small download and its signal as one kernel, which is quicker than waking the copy engine and then signalling. */
 export const DELIVER = {
@@ -33,6 +35,33 @@ extern "C" __device__ __cudart_builtin__ void cudaGraphSetConditional(unsigned l
 extern "C" __global__ void freshet_decide(unsigned long long handle, const unsigned* value, const volatile unsigned* stop, const volatile unsigned* replay) {
   unsigned stopped = stop ? *stop : 0u;
   cudaGraphSetConditional(handle, stopped != 0u && stopped == *replay ? 0u : *value);
+}
+`,
+} as const;
+
+const STAMP_ENTRIES = 1 << 17;
+const START_TAG = 0xffff;
+
+/**
+ * Logs the time to a ring in pinned memory. An entry is four words: its count from 1; the count of its graph's launch
+ * and its tag, in 16 bits each; and the nanoseconds. Launches are counted in the top 16 bits of `counts`.
+ */
+export const STAMP = {
+  entry: 'freshet_stamp',
+  entries: STAMP_ENTRIES,
+  /** The tag of a graph's first stamp. The others have their node's number. */
+  start: START_TAG,
+  source: `
+extern "C" __global__ void freshet_stamp(uint4* entries, unsigned long long* counts, unsigned long long tag) {
+#if __CUDA_ARCH__ >= 900
+  ${LET_NEXT_START}
+  ${WAIT_FOR_LAST}
+#endif
+  unsigned long long now, step = tag == ${START_TAG} ? (1ull << 48) + 1 : 1;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory");
+  unsigned long long count = atomicAdd(counts, step) + step;
+  unsigned label = (unsigned)((count >> 48) - 1) << 16 | (unsigned)tag;
+  entries[(count - 1) % ${STAMP_ENTRIES}] = make_uint4((unsigned)count, label, (unsigned)now, (unsigned)(now >> 32));
 }
 `,
 } as const;

@@ -51,6 +51,8 @@ export interface Vendor {
   readonly rowFillBytes: 1 | 4;
   /** The first driver with conditional nodes, if any has them. */
   readonly conditionalsFrom?: number;
+  /** Whether the profiler's stamps can time the nodes of a graph. */
+  readonly stamps: boolean;
   /** Whether convolutions can go to cuDNN. */
   readonly cudnn: boolean;
   readonly rtc: RtcTable;

@@ -55,6 +55,7 @@ export const HIP: Vendor = {
   kernelNode: KERNEL_NODE,
   coherentHostFlags: HIP_ONLY.hipHostMallocCoherent,
   rowFillBytes: 1,
+  stamps: false,
   cudnn: false,
   rtc: HIPRTC,
   lt: HIPBLASLT,
