@@ -45,6 +45,14 @@ export class Lru<K, V> {
     return undefined;
   }
 
+  evictIf(test: (value: V) => boolean): void {
+    for (const [key, value] of this.#entries) {
+      if (!test(value)) continue;
+      this.#entries.delete(key);
+      this.#onEvict?.(value);
+    }
+  }
+
   clear(): void {
     while (this.#entries.size > 0) this.#evictOldest();
   }

@@ -27,6 +27,8 @@ export class Link {
   #nextQuery = 0;
   #answers = Promise.resolve();
   #holding = true;
+  /** The thread has been asked to close, and so ends by itself. */
+  #closed = false;
   #stopping = false;
   #scheduled = false;
   #asleep = false;
@@ -47,12 +49,15 @@ export class Link {
     this.#worker.on('error', (error) => this.#lose(`the device thread failed: ${messageOf(error)}`));
     this.#worker.on('exit', () => {
       this.poll();
-      if (this.#queries.size > 0 || this.listener?.busy) this.#lose('the device thread ended');
+      // Even with nothing unfinished, since later work would wait for ever.
+      const expected = this.#closed || this.#stopping;
+      if (!expected || this.#queries.size > 0 || this.listener?.busy) this.#lose('the device thread ended');
     });
   }
 
   ask<T>(query: Query): Promise<T> {
     if (this.lost) return Promise.reject(this.lost);
+    this.#closed ||= query.ask === 'close';
     const answer = new Promise<T>((resolve, reject) => {
       const id = this.#nextQuery++;
       this.#queries.set(id, { resolve: resolve as (value: unknown) => void, reject });

@@ -27,7 +27,7 @@ export class Use implements Access<Allocation> {
 /** For each other stream, the newest position known to come before. Never changed, so commands share it. */
 export type Clock = ReadonlyMap<Queue, number>;
 
-const NO_CLOCK: Clock = new Map();
+export const NO_CLOCK: Clock = new Map();
 export const NONE: readonly never[] = [];
 
 export class Command {

@@ -8,7 +8,7 @@ import type { Faults } from './faults.js';
 import type { Link, Listener } from './link.js';
 import { clockAfter, remember, rivalsOf } from './ordering.js';
 import { Prints } from './prints.js';
-import { Command, NONE, Queue, type Use } from './queue.js';
+import { Command, NO_CLOCK, NONE, Queue, type Use } from './queue.js';
 import { Subjects } from './subjects.js';
 import type { Tracer } from './tracer.js';
 import { Watchdog } from './watchdog.js';
@@ -84,6 +84,8 @@ export class Timeline implements Listener {
     this.afterAll([queue], () => {
       this.tracer?.close(queue);
       this.#queues.delete(queue.id);
+      // A clock names other streams, so one closed stream would keep a chain of earlier ones alive.
+      queue.clock = NO_CLOCK;
       this.#link.requests.post({ type: 'closeStream', stream: queue.id });
     });
   }

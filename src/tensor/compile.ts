@@ -96,7 +96,8 @@ class Traces {
   #find(args: unknown[], signature: Signature, pinned: readonly Storage[]): Traced {
     const known = this.cache.get(this.#key(signature, pinned));
     if (known?.usable) return known;
-    if (known) this.cache.take(this.#key(signature, pinned))?.free();
+    // Those of closed devices go too, since each keeps all of its device's objects alive.
+    this.cache.evictIf((traced) => !traced.usable);
     const request = { fn: this.#fn, args, signature, pinned: new Set(pinned) };
     const trace = (main: Stream, guessed: boolean): Traced => unscoped(() => new Traced({ ...request, main, guessed }));
     let traced: Traced;

@@ -1,0 +1,65 @@
+// What is left when a device or a stream ends.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { compile, open } from 'freshet';
+import { collectGarbage } from '../../dist/base/gc.js';
+import { device } from '../support/devices.js';
+
+async function survivors(references) {
+  await nextTurn();
+  collectGarbage();
+  return references.filter((reference) => reference.deref()).length;
+}
+
+test('a device whose thread ends while it is idle is lost, and later work says so', { timeout: 30_000 }, async () => {
+  const started = new Promise((resolve) => process.once('worker', resolve));
+  const [cpu, worker] = await Promise.all([open('cpu'), started]);
+  const x = cpu.tensor([1, 2]);
+  await x.read();
+  // An idle device does not keep the process alive, so something else must while its thread ends.
+  const alive = setInterval(() => {}, 1000);
+  await worker.terminate();
+  clearInterval(alive);
+  for (const use of [() => x.read(), () => x.add(1), () => cpu.memory(), () => cpu.main.finished()]) {
+    await assert.rejects(async () => use(), { name: 'DeviceLost', message: /the device thread ended/ });
+  }
+  await cpu.close();
+});
+
+test('freed streams that waited for one another are not kept', async () => {
+  const gpu = await device();
+  const x = gpu.main.zeros('u32', 1);
+  let release;
+  // While this holds them, each stream's clock names the one before.
+  gpu.main.callback(() => new Promise((resolve) => (release = resolve)), { writes: [x] });
+  const queues = Array.from({ length: 50 }, (_, i) => {
+    const stream = gpu.stream();
+    stream.fill(x, i);
+    stream.free();
+    return new WeakRef(stream.queue);
+  });
+  while (!release) await nextTurn();
+  release();
+  await gpu.trim();
+  // The abandoned streams' finalizers hold their queues for one more collection.
+  for (let i = 0; i < 3; i++) await survivors(queues);
+  assert.ok((await survivors(queues)) <= 2);
+  assert.deepEqual([...(await gpu.main.download(x))], [49]);
+});
+
+test('a compiled function lets go of closed devices', async () => {
+  const double = compile((x) => x.mul(2));
+  const use = async () => {
+    const gpu = await open();
+    assert.equal(await double(gpu.tensor(3)).item(), 6);
+    await gpu.close();
+    return new WeakRef(gpu.context);
+  };
+  const first = [await use()];
+  await use();
+  for (let i = 0; i < 20 && (await survivors(first)) > 0; i++) await new Promise((resolve) => setTimeout(resolve, 20));
+  assert.equal(await survivors(first), 0);
+  double.free();
+});
