@@ -29,6 +29,7 @@ import { Blas } from './blas.js';
 import { Capture } from './capture.js';
 import { Clock } from './clock.js';
 import { Compiler } from './compiler.js';
+import { Delivery } from './delivery.js';
 import { CU, type Driver, describeDevice, loadDriver } from './driver.js';
 import { Encoder } from './encoder.js';
 import { FaultLog } from './fault-log.js';
@@ -36,16 +37,13 @@ import { GpuGraph } from './graph.js';
 import { Kernels } from './kernels.js';
 import { Memory } from './memory.js';
 import { Module } from './modules.js';
-import { DELIVER, STAMP } from './own-kernels.js';
+import { STAMP } from './own-kernels.js';
 import { Stamps } from './stamps.js';
 import { GpuStopwatch } from './stopwatch.js';
 import { createStream, type GpuStream, Streams } from './streams.js';
 import { Timers } from './timers.js';
 import type { Vendor } from './vendor.js';
 import { Workspace } from './workspace.js';
-
-/** Small downloads before the kernel for them is worth compiling. */
-const DOWNLOADS_BEFORE_DELIVERY = 16;
 
 export class GpuBackend implements Backend<GpuStream> {
   readonly info: DeviceInfo;
@@ -67,8 +65,7 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #releaseThresholdBytes: number;
   readonly #graphs = new Map<number, GpuGraph>();
   readonly #workspaces = new Map<GpuStream, Workspace>();
-  #deliver: Module | undefined;
-  #smallDownloads = 0;
+  readonly #delivery: Delivery;
 
   constructor(vendor: Vendor, settings: Settings, sink: FaultSink) {
     const driver = loadDriver(vendor);
@@ -99,6 +96,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#encoder = new Encoder({ ...parts, capture: new Capture(driver, context) }, this.#compiler);
     this.#batches = new Batches(this.#encoder);
     this.#streams = new Streams(driver, this.#memory);
+    this.#delivery = new Delivery(this.#encoder, this.#compiler, this.#streams, settings.autoGraphs);
     if (settings.profile?.detail === 'kernels' && vendor.stamps) {
       const module = new Module(driver, this.#compiler, STAMP.entry, () => STAMP.source);
       this.#encoder.stamps = new Stamps(driver, this.#memory, this.#kernels, module);
@@ -205,9 +203,7 @@ export class GpuBackend implements Backend<GpuStream> {
   prepare(work: Work): Promise<void> | undefined {
     if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
     if (work.kind === Kind.Graph) return this.#graphs.get(work.target)?.prepare();
-    if (!this.#isSmallDownload(work) || this.#smallDownloads < DOWNLOADS_BEFORE_DELIVERY) return undefined;
-    this.#deliver ??= new Module(this.#driver, this.#compiler, DELIVER.entry, () => DELIVER.source);
-    return this.#deliver.pending;
+    return this.#delivery.prepare(work);
   }
 
   inspect(work: Work, block: number | undefined, sharedBytes: number | undefined): KernelReport {
@@ -219,23 +215,7 @@ export class GpuBackend implements Backend<GpuStream> {
       this.#graphs.get(packet.target)?.launch(stream, packet);
     } else if (packet.kind === Kind.Timestamp) {
       this.#timers.record(packet.target, stream.handle);
-    } else if (packet.urgent && this.#isSmallDownload(packet) && this.#canDeliver(stream, position)) {
-      const [from, to] = packet.accesses;
-      const values = [
-        this.#memory.address(to),
-        this.#memory.address(from),
-        from.bytes,
-        stream.counterAddress,
-        position,
-      ];
-      this.#kernels.launchPlain(
-        stream.handle,
-        this.#deliver as Module,
-        from.bytes > 128 ? DELIVER.threads : 32,
-        values,
-      );
-      stream.signalled = position;
-    } else {
+    } else if (!(packet.urgent && this.#delivery.submit(stream, packet, position))) {
       const workspace = this.#workspaces.get(stream) as Workspace;
       this.#encoder.encode(stream.handle, packet, { workspace, origin: packet.number, replay: 0 });
     }
@@ -330,27 +310,12 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#blas.close();
     this.#convolutions.close();
     this.#kernels.close();
-    this.#deliver?.unload();
+    this.#delivery.close();
     this.#memory.give(this.#log.address);
     this.#memory.close(keep);
     this.#encoder.close();
     this.#driver.streamDestroy(this.#idleStream);
     // Unified memory that the host can still see needs its context.
     if (keep.length === 0) this.#driver.contextRelease(this.#device);
-  }
-
-  #isSmallDownload({ kind, accesses }: Work): boolean {
-    return kind === Kind.Copy && accesses[0].bytes <= DELIVER.mostBytes && this.#memory.isHost(accesses[1].memory);
-  }
-
-  /** Loading the kernel waits for all running ones, so that is done only while little is in flight, and only here. */
-  #canDeliver(stream: GpuStream, position: number): boolean {
-    this.#smallDownloads++;
-    if (this.#deliver === undefined || this.#deliver.pending) return false;
-    if (this.#deliver.loaded) return true;
-    return (
-      position - stream.finished <= 4 &&
-      this.#streams.all.every((other) => other === stream || other.marks.length === 0)
-    );
   }
 }

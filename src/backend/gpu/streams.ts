@@ -29,6 +29,8 @@ export class GpuStream {
   readonly counterAddress: number;
   /** A pinned word with the number of the graph that is running. Kernels read it only when they fault. */
   readonly replayAddress: number;
+  /** A pinned word that a signal without a position sets to 1. */
+  readonly flagAddress: number;
   /** An event after each signal, on which a thread can sleep. */
   readonly alarms = new Fifo<Mark>();
   /** Recorded events, oldest first. */
@@ -37,21 +39,37 @@ export class GpuStream {
   finished = 0;
   readonly #words: Uint32Array;
   readonly #word: number;
+  /** The position that the flag will stand for, or zero. */
+  #flagPosition = 0;
 
   constructor(handle: number, options: LaneOptions, page: Struct, offset: number) {
     this.options = options;
     this.handle = handle;
     this.counterAddress = page.address + offset;
     this.replayAddress = this.counterAddress + 4;
+    this.flagAddress = this.counterAddress + 16;
     this.#words = page.words;
     this.#word = offset / 4;
   }
 
-  /** Updates `finished` from the counter, which holds its low 32 bits. Says whether it moved. */
+  /** Whether the flag is in use. */
+  get flagged(): boolean {
+    return this.#flagPosition !== 0;
+  }
+
+  expectFlag(position: number): void {
+    this.#flagPosition = position;
+  }
+
+  /** Updates `finished` from the flag, and from the counter, which holds its low 32 bits. Says whether it moved. */
   poll(): boolean {
-    const step = (Atomics.load(this.#words, this.#word) - this.finished) >>> 0;
-    this.finished += step;
-    return step > 0;
+    const before = this.finished;
+    this.finished += Math.max(0, (Atomics.load(this.#words, this.#word) - before) | 0);
+    if (this.flagged && Atomics.load(this.#words, this.#word + 4) !== 0) {
+      this.finished = Math.max(this.finished, this.#flagPosition);
+      this.#flagPosition = this.#words[this.#word + 4] = 0;
+    }
+    return this.finished > before;
   }
 
   /** Has the device put a word of its memory, or none, and then a fresh number beside the counter. Gives a function to poll. */

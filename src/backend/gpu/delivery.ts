@@ -1,0 +1,109 @@
+// Small downloads that the host waits for. One kernel copies and signals, and one that repeats goes as a cached graph.
+
+import { Lru } from '../../base/lru.js';
+import { Kind, type Work } from '../../command/command.js';
+import { out } from '../native.js';
+import type { Compiler } from './compiler.js';
+import type { Encoder } from './encoder.js';
+import { Module } from './modules.js';
+import { DELIVER } from './own-kernels.js';
+import type { GpuStream, Streams } from './streams.js';
+
+/** Small downloads before the kernel for them is worth compiling. */
+const DOWNLOADS_BEFORE_KERNEL = 16;
+/** A graph launches 2.3 µs sooner than its kernel, and takes about 100 µs to make. */
+const SIGHTINGS_BEFORE_GRAPH = 32;
+const MOST_ROUTES = 64;
+
+/** A source, a target and a size, on one stream. */
+interface Route {
+  readonly values: readonly number[];
+  sightings: number;
+  exec: number;
+}
+
+export class Delivery {
+  readonly #encoder: Encoder;
+  readonly #compiler: Compiler;
+  readonly #streams: Streams;
+  readonly #graphs: boolean;
+  readonly #routes = new Lru<number, Route>(MOST_ROUTES, ({ exec }) => {
+    if (exec !== 0) this.#encoder.driver.execDestroy(exec);
+  });
+  #module: Module | undefined;
+  #downloads = 0;
+
+  constructor(encoder: Encoder, compiler: Compiler, streams: Streams, graphs: boolean) {
+    this.#encoder = encoder;
+    this.#compiler = compiler;
+    this.#streams = streams;
+    this.#graphs = graphs;
+  }
+
+  prepare(work: Work): Promise<void> | undefined {
+    if (!this.#suits(work) || this.#downloads < DOWNLOADS_BEFORE_KERNEL) return undefined;
+    this.#module ??= new Module(this.#encoder.driver, this.#compiler, DELIVER.entry, () => DELIVER.source);
+    return this.#module.pending;
+  }
+
+  /** False if the work is to go as a plain copy. */
+  submit(stream: GpuStream, work: Work, position: number): boolean {
+    if (!this.#suits(work) || !this.#isReady(stream, position)) return false;
+    const { driver, memory } = this.#encoder;
+    const [from, to] = work.accesses;
+    const values = [memory.address(to), memory.address(from), from.bytes];
+    const exec = this.#graphs && !stream.flagged ? this.#graphOf(stream, values) : 0;
+    if (exec === 0) {
+      this.#launch(stream.handle, [...values, stream.counterAddress, position]);
+    } else {
+      driver.graphLaunch(exec, stream.handle);
+      stream.expectFlag(position);
+    }
+    stream.signalled = position;
+    return true;
+  }
+
+  close(): void {
+    this.#routes.clear();
+    this.#module?.unload();
+  }
+
+  #suits({ kind, accesses }: Work): boolean {
+    return (
+      kind === Kind.Copy && accesses[0].bytes <= DELIVER.mostBytes && this.#encoder.memory.isHost(accesses[1].memory)
+    );
+  }
+
+  /** Loading the kernel waits for all running ones, so that is done only while little is in flight, and only here. */
+  #isReady(stream: GpuStream, position: number): boolean {
+    this.#downloads++;
+    if (this.#module === undefined || this.#module.pending) return false;
+    if (this.#module.loaded) return true;
+    return (
+      position - stream.finished <= 4 &&
+      this.#streams.all.every((other) => other === stream || other.marks.length === 0)
+    );
+  }
+
+  #launch(stream: number, values: readonly number[]): void {
+    this.#encoder.kernels.launchPlain(stream, this.#module as Module, values[2] > 128 ? DELIVER.threads : 32, values);
+  }
+
+  /** Zero until the route has come often enough. A graph's arguments are fixed, so it raises a flag and writes no position. */
+  #graphOf(stream: GpuStream, given: readonly number[]): number {
+    const values = [...given, stream.flagAddress, 1];
+    const key = values.reduce((hash, value) => Math.imul(hash ^ value, 0x01000193), 0);
+    const route = this.#routes.get(key) ?? this.#routes.set(key, { values, sightings: 0, exec: 0 });
+    if (route.values.some((value, i) => value !== values[i])) return 0;
+    if (++route.sightings === SIGHTINGS_BEFORE_GRAPH) {
+      const { driver, capture } = this.#encoder;
+      const graph = capture.run(() => this.#launch(capture.stream, values));
+      try {
+        route.exec = out(driver.graphInstantiate, graph, 0);
+      } finally {
+        driver.graphDestroy(graph);
+      }
+    }
+    return route.exec;
+  }
+}
