@@ -12,7 +12,10 @@ function print(program, place, { target, variant }) {
   // Every other kernel is printed as it is for a place in a chain of a graph.
   const overlapped = target.overlaps && !program.children && place % 2 === 1;
   const ahead = overlapped && program.streamed?.length > 0;
-  return target.print({ ...program, entry: `${program.entry}_${place}` }, { ...variant, overlapped, ahead });
+  return target.print(
+    { ...program, entry: `${program.entry}_${place}` },
+    { ...variant, overlapped, ahead, wholeWarps: overlapped },
+  );
 }
 
 /** With no files, it compiles the back end's own kernels. */

@@ -82,7 +82,7 @@ export enum Trait {
   Distinct = 2,
   Aligned = 4,
   /** The bits that choose the compiled code. */
-  Compiled = 103,
+  Compiled = 231,
   /** A one-dimensional launch that leaves its block's size to the back end. */
   AnyBlock = 8,
   /** It takes as many blocks as the device holds at once. */
@@ -91,6 +91,8 @@ export enum Trait {
   Overlapped = 32,
   /** With that, for one whose streamed arrays no node of its graph writes. */
   Ahead = 64,
+  /** Set by a back end, for a block that has no partial warp. */
+  WholeWarps = 128,
 }
 
 export enum Mode {

@@ -20,6 +20,7 @@ export function variantOf(traits: number): Variant {
     aligned: (traits & Trait.Aligned) !== 0,
     overlapped: (traits & Trait.Overlapped) !== 0,
     ahead: (traits & Trait.Ahead) !== 0,
+    wholeWarps: (traits & Trait.WholeWarps) !== 0,
   };
 }
 

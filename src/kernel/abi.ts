@@ -12,6 +12,8 @@ export interface Variant {
   readonly overlapped?: boolean;
   /** It is overlapped, and nothing that may still be running writes its streamed arrays, so it loads those before it waits. */
   readonly ahead?: boolean;
+  /** Every warp of a block is full, so shuffles need no mask. */
+  readonly wholeWarps?: boolean;
 }
 
 /**

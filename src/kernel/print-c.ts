@@ -45,7 +45,7 @@ function printKernel(
   const children = kernels.map((child, at) => {
     const placed = { ...child, firstSite: firstSite + child.firstSite, firstPrint: firstPrint + child.firstPrint };
     // One array may be passed twice, and siblings run at once.
-    return printKernel(placed, entries[at], { ...variant, distinct: false }, dialect);
+    return printKernel(placed, entries[at], { ...variant, distinct: false, wholeWarps: false }, dialect);
   });
   const c = new CExpressions(program, variant.wide);
   const statements = new CStatements(program, variant, c, dialect, { firstPrint, entries });
@@ -116,7 +116,7 @@ function coordinate(name: string, program: Program, variant: Variant, { warpSize
   const [what, axis] = name.split('_');
   const flat = program.block ? 'threadIdx.x' : '(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z))';
   if (what === 'lanes') {
-    if (program.block && program.block % warpSize === 0) return String(warpSize);
+    if (variant.wholeWarps || (program.block && program.block % warpSize === 0)) return String(warpSize);
     return `fr_min(${warpSize}u, blockDim.x * blockDim.y * blockDim.z - ${flat} / ${warpSize}u * ${warpSize}u)`;
   }
   const values: Record<string, string> = {

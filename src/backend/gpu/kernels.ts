@@ -114,7 +114,7 @@ export class Kernels {
 
   /** A number for the code that the launch runs as a node of a graph. */
   codeOf(work: Work): number {
-    return work.target * 128 + (work.values[Launch.Variant] & Trait.Compiled);
+    return work.target * 256 + this.#traitsOf(this.#entry(work).program, work);
   }
 
   get untidy(): boolean {
@@ -123,7 +123,7 @@ export class Kernels {
 
   module(work: Work): Module {
     const { program, variants } = this.#entry(work);
-    const traits = isRaw(program) ? 0 : work.values[Launch.Variant] & Trait.Compiled;
+    const traits = this.#traitsOf(program, work);
     variants[traits] ??= new Module(
       this.#driver,
       this.#compiler,
@@ -203,6 +203,13 @@ export class Kernels {
     for (let i = 0; i < 6; i++) config.set32(LAUNCH_CONFIG.dimensions + 4 * i, sizes[i]);
     config.set32(LAUNCH_CONFIG.sharedBytes, sharedBytes).set64(LAUNCH_CONFIG.stream, stream);
     return this.#driver.status.launchWith(config.address, code, this.#table.address, 0);
+  }
+
+  #traitsOf(program: Program, { values }: Work): number {
+    if (isRaw(program)) return 0;
+    const threads = values[Launch.Block] * values[Launch.Block + 1] * values[Launch.Block + 2];
+    const whole = program.needsBlocks && threads % this.#info.warpSize === 0;
+    return (values[Launch.Variant] & Trait.Compiled) | (whole ? Trait.WholeWarps : 0);
   }
 
   #entry(work: Work): Entry {

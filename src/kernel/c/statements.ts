@@ -278,14 +278,33 @@ export class CStatements {
 
   #vectors(vectors: readonly Vector[]): void {
     const { lines } = this;
-    const printed = vectors.map((vector, at) =>
-      printVector(vector, `pack${at}`, this.#program, this.#variant, this.#c),
-    );
-    const tests = [...new Set(printed.flatMap((one) => one.tests))];
-    lines.nest(tests.length > 0 ? `if (${tests.join(' && ')})` : '', () => {
-      for (const line of [...printed.flatMap((one) => one.first), ...printed.flatMap((one) => one.second)])
-        lines.add(line);
+    const printed = vectors.map((vector, at) => ({
+      ...printVector(vector, `pack${at}`, this.#program, this.#variant, this.#c),
+      body: vector.body,
+    }));
+    const add = (texts: readonly string[] = []): void => {
+      for (const text of texts) lines.add(text);
+    };
+    // If the common test fails, each is tested alone. As one stretch, the narrow forms would set the kernel's count of registers.
+    const attempt = (some: typeof printed): void => {
+      const tests = [...new Set(some.flatMap((one) => one.tests))];
+      lines.nest(tests.length > 0 ? `if (${tests.join(' && ')})` : '', () => {
+        for (const { first } of some) add(first);
+        for (const { joined, second } of some) if (!joined) add(second);
+      });
+      if (tests.length === 0) return;
+      lines.nest('else', () => {
+        if (some.length > 1) for (const one of some) attempt([one]);
+        else {
+          this.print(some[0].body);
+          add(some[0].joined?.repack);
+        }
+      });
+    };
+    lines.nest('', () => {
+      for (const { joined } of printed) add(joined && [joined.declaration]);
+      attempt(printed);
+      for (const { joined, second } of printed) if (joined) add(second);
     });
-    if (tests.length > 0) lines.nest('else', () => this.print(vectors.flatMap((vector) => vector.body)));
   }
 }

@@ -14,6 +14,8 @@ export interface PrintedVector {
   readonly tests: readonly string[];
   readonly first: readonly string[];
   readonly second: readonly string[];
+  /** Where given, the load's two forms meet before `second`: `declaration` comes first, and `repack` ends the slow form. */
+  readonly joined?: { readonly declaration: string; readonly repack: readonly string[] };
 }
 
 /** The word is the widest that tiles the elements. */
@@ -91,12 +93,25 @@ export function printVector(
     };
   }
   const stored = program.arrays[vector.local].dtype;
+  const loads = each(words, (at) => `${pack}.words[${at}] = ((const ${word}*)(${array} + ${index}))[${at}];`);
+  if ((dtype === 'f16' || dtype === 'bf16') && stored === 'f32') {
+    // Halves that stay in pairs until they are used take half the registers, and nothing waits for them at the test's end.
+    const half = (at: number): string => `(unsigned short)(${pack}.pairs[${at >> 1}] >> ${16 * (at & 1)})`;
+    const pair = (at: number): string =>
+      `${encode(dtype, `${local}[${2 * at}]`)} | (unsigned)${encode(dtype, `${local}[${2 * at + 1}]`)} << 16`;
+    return {
+      tests,
+      first: loads,
+      second: each(count, (at) => `${local}[${at}] = ${decode(dtype, half(at))};`),
+      joined: {
+        declaration: `union { ${word} words[${words}]; unsigned pairs[${count / 2}]; } ${pack};`,
+        repack: each(count / 2, (at) => `${pack}.pairs[${at}] = ${pair(at)};`),
+      },
+    };
+  }
   return {
     tests,
-    first: [
-      declaration,
-      ...each(words, (at) => `${pack}.words[${at}] = ((const ${word}*)(${array} + ${index}))[${at}];`),
-    ],
+    first: [declaration, ...loads],
     second: each(count, (at) => `${local}[${at}] = ${encode(stored, decode(dtype, `${pack}.items[${at}]`))};`),
   };
 }

@@ -9,6 +9,7 @@ import { type Arrays, type Ending, type EndingForm, endingOf, type Fixed, type N
 export const TILE = 16;
 const MOST_FUSED_TOKENS = 16;
 const SHORT_ROWS = 4096;
+const LIGHT_TOKENS = 4;
 
 interface Form {
   readonly dtype: WeightDType;
@@ -167,13 +168,17 @@ function planOf({ device: { info } }: Stream, weight: Tensor, { x, squares }: In
   const [rows, INPUTS] = weight.shape;
   const tensorCores =
     !info.emulatesTiles && (weight.dtype === 'f16' || (weight.dtype === 'bf16' && (info.arch ?? 80) >= 80));
+  const [TOKENS] = x.shape;
   // With few blocks, each needs more warps to keep its multiprocessor's share of memory busy.
   const few = rows / TILE < 2 * info.processors;
-  // Small kernels take fewer registers, so that several of them can wait on a multiprocessor with their loads under way.
-  const choices = few && INPUTS <= SHORT_ROWS ? [64, 32] : [128, 64, 32];
-  const TERMS = (tensorCores && choices.find((terms) => INPUTS % terms === 0)) || 0;
-  const WARPS = TERMS > 0 ? Math.min(INPUTS / TERMS, (few ? 512 : 256) / info.warpSize) : 8;
-  return { TOKENS: x.shape[0], INPUTS, WARPS, TERMS, SQUARES: squares?.shape[1] ?? 0 };
+  const light = TOKENS <= LIGHT_TOKENS;
+  const mostWarps = (few || light ? 512 : 256) / info.warpSize;
+  // A warp loads its first terms while the kernel before still runs, so it is best if those are all. More tokens
+  // take more registers, and then short steps let several small kernels wait on a multiprocessor at once.
+  const short = few && INPUTS <= (light ? 64 * mostWarps : SHORT_ROWS);
+  const TERMS = (tensorCores && (short ? [64, 32] : [128, 64, 32]).find((terms) => INPUTS % terms === 0)) || 0;
+  const WARPS = TERMS > 0 ? Math.min(INPUTS / TERMS, mostWarps) : 8;
+  return { TOKENS, INPUTS, WARPS, TERMS, SQUARES: squares?.shape[1] ?? 0 };
 }
 
 /** `args` are the ending's own. */

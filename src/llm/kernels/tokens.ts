@@ -71,11 +71,15 @@ export const normalise = memoise((dtype: WeightDType, HIDDEN: number, CENTRED: b
     ({ stream, scale, shift, epsilon, out }, t, { HIDDEN, CENTRED, BLOCK, EACH }) => {
       const first = t.block.x * HIDDEN;
       const values = t.array('f32', EACH);
+      const scales = t.array('f32', EACH);
       let sum = t.f32(0);
       for (let i = 0; i < EACH; i++) {
-        if (i * BLOCK + t.local.x < HIDDEN) values[i] = stream[first + i * BLOCK + t.local.x];
+        // With no branch between them, all these loads are in flight together.
+        const column = Math.min(i * BLOCK + t.local.x, HIDDEN - 1);
+        values[i] = stream[first + column];
+        scales[i] = scale[column];
       }
-      for (let i = 0; i < EACH; i++) sum += values[i];
+      for (let i = 0; i < EACH; i++) if (i * BLOCK + t.local.x < HIDDEN) sum += values[i];
       let mean = t.f32(0);
       if (CENTRED) mean = t.blockSum(sum) / HIDDEN;
       let squares = t.f32(0);
@@ -83,7 +87,7 @@ export const normalise = memoise((dtype: WeightDType, HIDDEN: number, CENTRED: b
         if (i * BLOCK + t.local.x < HIDDEN) squares += (values[i] - mean) * (values[i] - mean);
       const factor = t.rsqrt(t.blockSum(squares) / HIDDEN + epsilon);
       for (let i = 0; i < EACH; i++) {
-        if (i * BLOCK + t.local.x < HIDDEN) values[i] = (values[i] - mean) * factor * scale[i * BLOCK + t.local.x];
+        values[i] = (values[i] - mean) * factor * scales[i];
         if (CENTRED) if (i * BLOCK + t.local.x < HIDDEN) values[i] += shift[i * BLOCK + t.local.x];
       }
       for (let i = 0; i < EACH; i++) if (i * BLOCK + t.local.x < HIDDEN) out[first + i * BLOCK + t.local.x] = values[i];
