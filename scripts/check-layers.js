@@ -23,7 +23,8 @@ const MAY_IMPORT = {
   llm: [...APPLICATION, 'nn/index'],
   mesh: APPLICATION,
   bench: [...APPLICATION, 'nn'],
-  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'bench'],
+  profile: [...APPLICATION, 'command', 'kernel'],
+  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'bench', 'profile'],
 };
 const MAY_IMPORT_TYPES = { command: ['kernel'] };
 const PACKAGE_OWNERS = { koffi: 'backend' };
@@ -48,6 +49,8 @@ function problemWith(file, specifier, typesOnly) {
   const to = layerOf(target);
   if (MAY_IMPORT[from].includes(target.replace(/\.js$/, ''))) return;
   if (to === from || MAY_IMPORT[from].includes(to) || (to === '..' && specifier.endsWith('/package.json'))) return;
+  // A layer's own files that are not built are reached from dist/ by way of the package's root.
+  if (target.startsWith(`../src/${from}/`)) return;
   if (MAY_IMPORT_TYPES[from]?.includes(to)) return typesOnly ? undefined : `${from} may import only types from ${to}`;
   return `${from} may not import ${to}, only ${[from, ...MAY_IMPORT[from]].join(', ')}`;
 }

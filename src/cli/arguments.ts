@@ -45,6 +45,15 @@ export function parseArguments<const F extends Flags>(
   return { flags: values as Arguments<F>['flags'], operands: positionals };
 }
 
+/** Takes out an option with a value that several commands share, and leaves the rest to the command. */
+export function takeOption(args: readonly string[], name: string): { value?: string; rest: readonly string[] } {
+  const at = args.findIndex((arg) => arg === '--' || arg.split('=')[0] === `--${name}`);
+  if (at < 0 || args[at] === '--') return { rest: args };
+  const count = args[at].includes('=') ? 1 : 2;
+  const { flags } = parseArguments(args.slice(at, at + count), { [name]: 'string' });
+  return { value: flags[name], ...takeOption(args.toSpliced(at, count), name) };
+}
+
 export function wholeNumber(flag: string, text: string | undefined, least: number, most: number): number | undefined {
   if (text === undefined) return undefined;
   if (/^\d+$/.test(text) && Number(text) >= least && Number(text) <= most) return Number(text);

@@ -1,16 +1,15 @@
 // `freshet check`: finds ordering bugs in a trace, or in a program as it runs.
 
-import { constants as fileModes, type Stats } from 'node:fs';
-import { access, stat } from 'node:fs/promises';
 import { constants } from 'node:os';
-import { checkProgram, typeScriptFlags } from '../check/check-program.js';
+import { checkProgram } from '../check/check-program.js';
 import { assertTraceSize, checkTrace, MOST_TRACE_BYTES } from '../check/check-trace.js';
 import type { Collection } from '../check/collection.js';
 import { counted, formatCollection } from '../check/report.js';
 import { TraceError } from '../check/trace.js';
 import { readBytes } from '../io/bytes.js';
-import { fileError, InputError, printable } from '../io/errors.js';
+import { InputError, printable } from '../io/errors.js';
 import { parseArguments } from './arguments.js';
+import { inspect, PROGRAM, programAt, splitArguments } from './program.js';
 
 export const usage = `Usage: freshet check TRACE [--json]
        freshet check PROGRAM [--json] [--device NAME] [--] [arguments]
@@ -24,31 +23,7 @@ PROGRAM is a .js, .mjs, .cjs or .ts file that uses Freshet. It is run with the a
   --             what follows is the program's, even --json and --device`;
 
 const FLAGS = { json: 'boolean', device: 'string' } as const;
-const PROGRAM = /\.[cm]?[jt]s$/i;
 const FINDINGS_PER_WRITE = 1000;
-
-/** After a program's path, all but this command's own options belong to the program. */
-function splitArguments(args: readonly string[]): { own: string[]; passed: string[] } {
-  const own: string[] = [];
-  const passed: string[] = [];
-  let inProgram = false;
-  for (const [index, arg] of args.entries()) {
-    if (inProgram && arg === '--') return { own, passed: [...passed, ...args.slice(index + 1)] };
-    const isOption = /^--(json|device)(=|$)/.test(arg) || args[index - 1] === '--device';
-    (inProgram && !isOption ? passed : own).push(arg);
-    inProgram ||= !isOption && PROGRAM.test(arg);
-  }
-  return { own, passed };
-}
-
-async function inspect(path: string): Promise<Stats> {
-  try {
-    await access(path, fileModes.R_OK);
-    return await stat(path);
-  } catch (error) {
-    throw fileError('read', path, error);
-  }
-}
 
 /** Waits for each piece to be taken, so that a long report is never all in memory. */
 function print(text: string): Promise<unknown> {
@@ -102,15 +77,7 @@ async function runTrace(path: string, json: boolean): Promise<number> {
 
 async function runProgram(path: string, args: string[], json: boolean, device: string | undefined): Promise<number> {
   const name = printable(path);
-  if ((await inspect(path)).isDirectory()) throw new InputError(`Cannot run ${name}: it is a folder. Name a file.`);
-  const nodeFlags = /ts$/i.test(path) ? typeScriptFlags(path) : [];
-  if (nodeFlags === undefined) {
-    throw new InputError(
-      `Node ${process.versions.node} cannot run ${name}, which is TypeScript. ` +
-        'Run `npm install --save-dev tsx`, use Node 22.6 or later, or check the compiled file.',
-    );
-  }
-  const outcome = await checkProgram({ path, args, nodeFlags, device, stdoutToStderr: json });
+  const outcome = await checkProgram(await programAt(path, args, device, json));
   const { collection, checked, status, signal, interruption } = outcome;
   await (json
     ? printFindingsJson(collection, { program: { status, signal, checked } })
@@ -122,7 +89,7 @@ async function runProgram(path: string, args: string[], json: boolean, device: s
 }
 
 export async function run(args: readonly string[]): Promise<number> {
-  const { own, passed } = splitArguments(args);
+  const { own, passed } = splitArguments(args, FLAGS);
   const { flags, operands } = parseArguments(own, FLAGS, ['The trace or program to check']);
   const [path] = operands;
   const json = flags.json === true;

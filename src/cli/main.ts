@@ -2,7 +2,7 @@
 // The `freshet` command: picks a subcommand, and turns its outcome into an exit status.
 
 import { InputError, printable, quote } from '../io/errors.js';
-import { UsageError } from './arguments.js';
+import { takeOption, UsageError } from './arguments.js';
 import { printJson } from './output.js';
 import { version } from './version.js';
 
@@ -14,17 +14,24 @@ interface Command {
 
 interface Entry {
   readonly summary: string;
+  /** It runs on a device in this process, and so takes --profile. */
+  readonly computes?: boolean;
   /** Lazy, so that a command pays only for its own imports. */
   load(): Promise<Command>;
 }
 
 const COMMANDS: Readonly<Record<string, Entry>> = {
-  train: { summary: 'train a classifier from a CSV file or IDX files', load: () => import('./train.js') },
-  predict: { summary: 'apply a trained classifier to data', load: () => import('./predict.js') },
-  generate: { summary: 'generate text from a language model', load: () => import('./generate.js') },
-  sdf: { summary: 'find signed distances to a mesh', load: () => import('./sdf.js') },
+  train: {
+    summary: 'train a classifier from a CSV file or IDX files',
+    computes: true,
+    load: () => import('./train.js'),
+  },
+  predict: { summary: 'apply a trained classifier to data', computes: true, load: () => import('./predict.js') },
+  generate: { summary: 'generate text from a language model', computes: true, load: () => import('./generate.js') },
+  sdf: { summary: 'find signed distances to a mesh', computes: true, load: () => import('./sdf.js') },
   check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./check.js') },
-  bench: { summary: 'measure the runtime on this machine', load: () => import('./bench.js') },
+  profile: { summary: "show where a program's time goes on its devices", load: () => import('./profile.js') },
+  bench: { summary: 'measure the runtime on this machine', computes: true, load: () => import('./bench.js') },
   doctor: { summary: 'list devices and libraries, and what to install', load: () => import('./doctor.js') },
 };
 
@@ -36,6 +43,8 @@ ${Object.entries(COMMANDS)
 
 \`freshet COMMAND --help\` lists a command's options, and \`freshet --version\` prints the version.
 Exit status: 0 fine, 1 findings or a device fault, 2 bad input or usage.`;
+
+const PROFILE_USAGE = '--profile FILE.html also writes a profile of the run, as `freshet profile` does.';
 
 const isHelp = (arg: string): boolean => arg === '--help' || arg === '-h';
 
@@ -56,7 +65,12 @@ async function dispatch([name, ...args]: readonly string[]): Promise<number> {
     throw new UsageError(`There is no command ${quote(name)}. The commands are ${Object.keys(COMMANDS).join(', ')}.`);
   }
   const command = await COMMANDS[name].load();
-  return args.some(isHelp) ? print(command.usage) : command.run(args);
+  const { computes } = COMMANDS[name];
+  if (args.some(isHelp)) return print(computes ? `${command.usage}\n\n${PROFILE_USAGE}` : command.usage);
+  const { value: path, rest } = computes ? takeOption(args, 'profile') : { value: undefined, rest: args };
+  if (path === undefined) return command.run(args);
+  const { profiled } = await import('./profile.js');
+  return profiled(path, ['freshet', name, ...rest].join(' '), () => command.run(rest));
 }
 
 /** Undefined for an error that nobody expected, which is a bug and keeps its stack. */

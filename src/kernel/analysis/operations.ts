@@ -1,0 +1,283 @@
+// Estimates what a launch computes and moves, by following a sample of its threads with every load unknown.
+
+import { DTYPES, type DType } from '../../base/dtype.js';
+import type { Triple } from '../abi.js';
+import {
+  type Access,
+  type Expression,
+  isReal,
+  type Loop,
+  type Operator,
+  type Program,
+  type Statement,
+  TILE,
+} from '../ir.js';
+import { eachStatement, expressionsOf, operandsOf } from '../walk.js';
+import { evaluate, type Known, type Thread } from './evaluate.js';
+
+export interface LaunchSizes {
+  readonly blocks: Triple;
+  readonly block: Triple;
+  readonly threads: Triple;
+  readonly warpSize: number;
+  /** For each parameter: an array's length, or a scalar's value. */
+  readonly args: readonly Known[];
+}
+
+export interface Estimate {
+  /** Floating-point operations, by precision. A multiply-add is two, and a function such as exp one. */
+  readonly operations: Partial<Record<DType, number>>;
+  /** For each parameter, counting every access, though a cache would serve the repeats. */
+  readonly loadedBytes: number[];
+  readonly storedBytes: number[];
+}
+
+const FREE: ReadonlySet<Operator> = new Set(['select', 'cast', 'bitcast', 'neg', 'abs']);
+const MOST_SAMPLES = 256;
+/** Statements followed: in one thread, past which there is no estimate; and in all, past which the sample is thinned. */
+const MOST_STEPS = 50_000;
+const STEPS_WANTED = 60_000;
+const GOLDEN = (Math.sqrt(5) - 1) / 2;
+
+/** How often a loop turns cannot be told. */
+class Unknowable extends Error {}
+
+/** A variable to which each turn of a loop adds `by`, times `sign`. */
+interface Counter {
+  readonly id: number;
+  readonly by: Expression;
+  readonly sign: 1 | -1;
+}
+
+const assignments = new WeakMap<readonly Statement[], number[]>();
+
+/** With a repeat for each further assignment. */
+function assignedIn(body: readonly Statement[]): number[] {
+  let ids = assignments.get(body);
+  if (ids === undefined) {
+    const found: number[] = [];
+    eachStatement(body, (statement) => 'target' in statement && found.push(statement.target));
+    assignments.set(body, found);
+    ids = found;
+  }
+  return ids;
+}
+
+function bare(expression: Expression): Expression {
+  return expression.kind === 'operation' && expression.operator === 'cast' ? bare(expression.operands[0]) : expression;
+}
+
+function countersOf({ body }: Loop): Counter[] {
+  return body.flatMap((statement): Counter[] => {
+    if (statement.kind !== 'assign') return [];
+    const [id, value] = [statement.target, bare(statement.value)];
+    if (value.kind !== 'operation' || (value.operator !== 'add' && value.operator !== 'sub')) return [];
+    const from = bare(value.operands[0]);
+    const once = assignedIn(body).indexOf(id) === assignedIn(body).lastIndexOf(id);
+    if (from.kind !== 'variable' || from.id !== id || !once) return [];
+    return [{ id, by: value.operands[1], sign: value.operator === 'add' ? 1 : -1 }];
+  });
+}
+
+/** The first turn at which `goesOn` is false, if it is known up to there and stays false. */
+function firstStop(goesOn: (turn: number) => Known): number | undefined {
+  let [low, high] = [-1, 0];
+  for (let going = goesOn(0); going !== 0; going = goesOn(high)) {
+    if (going === undefined || high > 2 ** 40) return undefined;
+    [low, high] = [high, 2 * high + 1];
+  }
+  while (high - low > 1) {
+    const middle = Math.floor((low + high) / 2);
+    if (goesOn(middle)) low = middle;
+    else high = middle;
+  }
+  return high;
+}
+
+/** One thread's way through a kernel. A counted loop is followed for one turn, which stands for all. */
+class Walk {
+  steps = 0;
+  readonly #program: Program;
+  readonly #thread: Thread;
+  readonly #totals: Estimate;
+  /** How far through each counted loop its one turn is. */
+  readonly #phase: number;
+  /** How many loops are around the present statement, and were around each label. */
+  #depth = 0;
+  readonly #depths = new Map<number, number>();
+
+  constructor(program: Program, thread: Thread, totals: Estimate, phase: number) {
+    this.#program = program;
+    this.#thread = thread;
+    this.#totals = totals;
+    this.#phase = phase;
+  }
+
+  /** Counts the statements `times` over. Gives the label of an exit that leaves them. */
+  run(body: readonly Statement[], times: number): number | undefined {
+    for (const statement of body) {
+      if (++this.steps > MOST_STEPS) throw new Unknowable();
+      for (const expression of expressionsOf(statement)) this.#count(expression, times);
+      const exit = this.#step(statement, times);
+      if (exit !== undefined) return exit;
+    }
+    return undefined;
+  }
+
+  #step(statement: Statement, times: number): number | undefined {
+    const { variables } = this.#thread;
+    if ('target' in statement)
+      variables[statement.target] = statement.kind === 'assign' ? evaluate(statement.value, this.#thread) : undefined;
+    switch (statement.kind) {
+      case 'exit':
+        return statement.label;
+      case 'block': {
+        this.#depths.set(statement.label, this.#depth);
+        const exit = this.run(statement.body, times);
+        return exit === statement.label ? undefined : exit;
+      }
+      case 'if': {
+        const test = evaluate(statement.test, this.#thread);
+        if (test !== undefined) return this.run(test ? statement.yes : statement.no, times);
+        // Both sides count, as they do in a warp whose lanes part.
+        for (const side of [statement.yes, statement.no]) {
+          const exit = this.run(side, times);
+          if (exit !== undefined && (this.#depths.get(exit) as number) < this.#depth) throw new Unknowable();
+          this.#forget(side);
+        }
+        return undefined;
+      }
+      case 'loop': {
+        this.#depth++;
+        const exit = this.#loop(statement, times);
+        this.#depth--;
+        return exit;
+      }
+      case 'vector':
+        return this.run(statement.body, times);
+      default:
+        this.#countEffect(statement, times);
+        return undefined;
+    }
+  }
+
+  #loop(loop: Loop, times: number): number | undefined {
+    const thread = this.#thread;
+    const { variables } = thread;
+    const before = assignedIn(loop.body).map((id) => [id, variables[id]] as const);
+    const starts = countersOf(loop).map((counter) => ({ ...counter, start: variables[counter.id] }));
+    this.#forget(loop.body);
+    const counters = starts.map(({ id, by, sign, start }) => ({ id, start, sign, step: evaluate(by, thread) }));
+    const goTo = (turn: number): Known => {
+      for (const { id, start, sign, step } of counters)
+        variables[id] = start === undefined || step === undefined ? undefined : start + sign * step * turn;
+      return evaluate(loop.test, thread);
+    };
+    const turns = firstStop(goTo);
+    if (turns === undefined || turns === 0) {
+      for (const [id, value] of before) variables[id] = value;
+      return this.#eachTurn(loop, times);
+    }
+    goTo(Math.floor(turns * ((this.#phase + this.#depth * Math.SQRT2 * this.#phase) % 1)));
+    const exit = this.run(loop.body, times * turns);
+    this.#forget(loop.body);
+    if (exit === undefined) goTo(turns);
+    return exit;
+  }
+
+  #eachTurn({ test, body }: Loop, times: number): number | undefined {
+    for (let going = evaluate(test, this.#thread); going !== 0; going = evaluate(test, this.#thread)) {
+      if (going === undefined || ++this.steps > MOST_STEPS) throw new Unknowable();
+      const exit = this.run(body, times);
+      if (exit !== undefined) return exit;
+    }
+    return undefined;
+  }
+
+  #forget(body: readonly Statement[]): void {
+    for (const id of assignedIn(body)) this.#thread.variables[id] = undefined;
+  }
+
+  #count(expression: Expression, times: number): void {
+    if (expression.kind === 'load') this.#move(this.#totals.loadedBytes, expression.access, times);
+    if (expression.kind === 'operation' && isReal(expression.type) && !FREE.has(expression.operator))
+      this.#compute(expression.type, expression.operator === 'fma' ? 2 * times : times);
+    for (const operand of operandsOf(expression)) this.#count(operand, times);
+  }
+
+  #countEffect(statement: Statement, times: number): void {
+    const { loadedBytes, storedBytes } = this.#totals;
+    if (statement.kind === 'store' || statement.kind === 'atomic') this.#move(storedBytes, statement.access, times);
+    if (statement.kind === 'atomic') this.#move(loadedBytes, statement.access, times);
+    if (statement.kind === 'atomic' || statement.kind === 'collective') {
+      const type = this.#program.variables[statement.target]?.type;
+      if (isReal(type)) this.#compute(type, times);
+    }
+    if (statement.kind !== 'mma' && statement.kind !== 'storeTile') return;
+    // A warp does these together, so each of its threads has a share.
+    const share = times / this.#thread.launch.warpSize;
+    const { terms = TILE.side, rows = TILE.side } = statement.transposed ?? {};
+    const [first, second] = statement.places;
+    this.#move(second ? loadedBytes : storedBytes, first, share * TILE.side * terms);
+    if (second === undefined) return;
+    this.#move(loadedBytes, second, share * rows * terms);
+    this.#compute(this.#program.arrays[first.array].dtype, share * 2 * TILE.side * rows * terms);
+  }
+
+  #compute(precision: DType, count: number): void {
+    const { operations } = this.#totals;
+    operations[precision] = (operations[precision] ?? 0) + count;
+  }
+
+  #move(totals: number[], { array }: Pick<Access, 'array'>, elements: number): void {
+    const info = this.#program.arrays[array];
+    if (info.space === 'global') totals[info.parameter] += elements * DTYPES[info.dtype].bytes;
+  }
+}
+
+const volume = ([x, y, z]: Triple): number => x * y * z;
+const unfold = (index: number, [x, y]: Triple): Triple => [
+  index % x,
+  Math.floor(index / x) % y,
+  Math.floor(index / x / y),
+];
+
+/** Undefined where a loop depends on data, and for kernels whose work the IR does not show. */
+export function estimateLaunch(
+  program: Program,
+  launch: LaunchSizes,
+  mostSamples = MOST_SAMPLES,
+): Estimate | undefined {
+  if (program.children || 'raw' in program) return undefined;
+  const zeros = (): number[] => program.params.map(() => 0);
+  const empty = (): Estimate => ({ operations: {}, loadedBytes: zeros(), storedBytes: zeros() });
+  const [perBlock, all] = [volume(launch.block), volume(launch.block) * volume(launch.blocks)];
+  const follow = (block: number, local: number, times: number, phase: number, totals: Estimate): number => {
+    const thread = {
+      program,
+      launch,
+      block: unfold(block, launch.blocks),
+      local: unfold(local, launch.block),
+      variables: [],
+    };
+    const runs = thread.local.every((at, axis) => thread.block[axis] * launch.block[axis] + at < launch.threads[axis]);
+    const walk = new Walk(program, thread, totals, phase);
+    if (runs) walk.run(program.body, times);
+    return walk.steps;
+  };
+  try {
+    const affordable = STEPS_WANTED / (1 + follow(0, 0, 1, 0, empty()));
+    const samples = Math.min(all, mostSamples, 2 ** Math.floor(Math.log2(Math.max(8, affordable))));
+    const totals = empty();
+    for (let i = 0; i < samples; i++) {
+      // Blocks and places in a block are each covered evenly, in different orders.
+      const block = Math.floor(((i + 0.5) / samples) * volume(launch.blocks));
+      const local = samples === all ? i % perBlock : Math.floor((((i * 157) % samples) / samples) * perBlock);
+      follow(block, local, all / samples, ((i + 0.5) * GOLDEN) % 1, totals);
+    }
+    return totals;
+  } catch (error) {
+    if (error instanceof Unknowable) return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,241 @@
+// Draws the timeline. A band costs about as much as it has pixels, however many spans it has.
+
+import { bands, commandBands, RULER_HEIGHT } from './bands.js';
+import { causeNames, firstAfter, rowAt, run, selection } from './data.js';
+import { showBytes, showMoment } from './format.js';
+
+const FONT = '12px system-ui, sans-serif';
+const TICK_SPACING = 110;
+const NARROWEST_LABEL = 26;
+/** Where there are more, an arrow is drawn only in every so many pixels between two tracks. */
+const ARROW_SPACING = 24;
+
+/** Sizes a canvas's pixels to the screen's, and clears it. Gives its context, and the style sheet's colours. */
+function prepare(canvas) {
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  canvas.width = Math.round(width * devicePixelRatio);
+  canvas.height = Math.round(height * devicePixelRatio);
+  const pen = canvas.getContext('2d');
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = FONT;
+  pen.textBaseline = 'middle';
+  const [style, known] = [getComputedStyle(canvas), new Map()];
+  const colour = (name) => known.get(name) ?? known.set(name, style.getPropertyValue(`--${name}`)).get(name);
+  return { pen, colour, width, height };
+}
+
+/** Visits the intervals in view with their left and right edges, but only one of those that share a pixel. */
+function eachVisible({ start, end }, scene, visit) {
+  const { view, left, width, scale } = scene;
+  for (let i = firstAfter(end, view.start); i < start.length && start[i] < view.end; ) {
+    const from = Math.max(left, left + (start[i] - view.start) * scale);
+    const to = Math.min(width, left + (end[i] - view.start) * scale);
+    visit(i, from, to);
+    i = to - from >= 1 ? i + 1 : firstAfter(end, view.start + (Math.floor(to) + 1 - left) / scale, i + 1);
+  }
+}
+
+/** Anything thinner than a pixel fills the one that it ends in. */
+function fillBetween(pen, from, to, top, height) {
+  if (to - from < 1) pen.fillRect(Math.floor(to), top, 1, height);
+  else pen.fillRect(from, top, to - from > 4 ? to - from - 1 : to - from, height);
+}
+
+function fitText(pen, text, x, y, room) {
+  let shown = text.slice(0, Math.ceil(room / 3));
+  const { width } = pen.measureText(shown);
+  if (width > room || shown.length < text.length) {
+    const kept = Math.floor((shown.length * (room - 10)) / width);
+    shown = kept < 2 ? '' : `${shown.slice(0, kept)}…`;
+  }
+  pen.fillText(shown, x, y, room);
+}
+
+function paintSpans(scene, { device, spans, top, height }) {
+  const { pen, colour } = scene;
+  eachVisible(spans, scene, (i, from, to) => {
+    const row = rowAt(device, spans, i);
+    const dimmed = selection.row && selection.row !== row;
+    pen.globalAlpha = dimmed ? 0.35 : 1;
+    pen.fillStyle = colour(row.kind);
+    fillBetween(pen, from, to, top, height - 1);
+    pen.globalAlpha = 1;
+    if (to - from < NARROWEST_LABEL) return;
+    pen.fillStyle = colour(dimmed ? 'ink' : 'on-span');
+    fitText(pen, row.name, from + 4, top + height / 2, to - from - 8);
+  });
+}
+
+function paintGaps(scene, { gaps, top, height }) {
+  const { pen, colour, causes } = scene;
+  eachVisible(gaps, scene, (i, from, to) => {
+    const cause = causeNames[gaps.cause[i]];
+    pen.fillStyle = colour(`idle-${cause}`);
+    fillBetween(pen, from, to, top + height - 5, 4);
+    if (to - from < 4 * NARROWEST_LABEL) return;
+    pen.fillStyle = colour('quiet');
+    fitText(pen, causes[cause], from + 4, top + height / 2 - 2, to - from - 8);
+  });
+}
+
+/** Each pixel shows the most that was in use during it, so that no peak is lost. */
+function paintMemory({ pen, colour, view, left, width, scale }, { device, top, height }) {
+  const { time, bytes } = device.memory;
+  const bottom = top + height;
+  let next = firstAfter(time, view.start);
+  pen.beginPath();
+  for (let x = left; x < width; x++) {
+    let most = bytes[next - 1] ?? 0;
+    for (const until = view.start + (x + 1 - left) / scale; time[next] < until; next++)
+      most = Math.max(most, bytes[next]);
+    const y = bottom - ((height - 6) * most) / device.peakBytes;
+    pen.lineTo(x, y);
+    pen.lineTo(x + 1, y);
+  }
+  pen.strokeStyle = pen.fillStyle = colour('used');
+  pen.stroke();
+  pen.lineTo(width, bottom);
+  pen.lineTo(left, bottom);
+  pen.globalAlpha = 0.16;
+  pen.fill();
+  pen.globalAlpha = 1;
+}
+
+function paintArrow(pen, x0, y0, x1, y1) {
+  const bend = Math.max(10, Math.min(40, (x1 - x0) / 2));
+  pen.beginPath();
+  pen.moveTo(x0, y0);
+  pen.bezierCurveTo(x0 + bend, y0, x1 - bend - 5, y1, x1 - 5, y1);
+  pen.stroke();
+  pen.beginPath();
+  pen.arc(x0, y0, 2, 0, 2 * Math.PI);
+  pen.moveTo(x1, y1);
+  pen.lineTo(x1 - 6, y1 - 3.5);
+  pen.lineTo(x1 - 6, y1 + 3.5);
+  pen.fill();
+}
+
+function paintWaits({ pen, colour, view, width, xOf }, device, tracks) {
+  const { start, end, from, to } = device.waits;
+  const inView = (time) => time >= view.start && time <= view.end;
+  const middle = (track) => tracks[track].top + tracks[track].height / 2;
+  // Far ends are pulled in, since a canvas's coordinates have only 24 bits.
+  const near = (time) => Math.max(-width, Math.min(2 * width, xOf(time)));
+  const drawn = new Set();
+  pen.strokeStyle = pen.fillStyle = colour('ink');
+  pen.globalAlpha = 0.6;
+  for (let i = 0; i < start.length; i++) {
+    if (!inView(start[i]) && !inView(end[i])) continue;
+    const slot = Math.floor(xOf(inView(end[i]) ? end[i] : start[i]) / ARROW_SPACING);
+    const key = (slot * tracks.length + from[i]) * tracks.length + to[i];
+    if (drawn.has(key)) continue;
+    drawn.add(key);
+    paintArrow(pen, near(start[i]), middle(from[i]), near(end[i]), middle(to[i]));
+  }
+  pen.globalAlpha = 1;
+}
+
+function ticksOf({ view, scale }) {
+  const power = 10 ** Math.floor(Math.log10(TICK_SPACING / scale));
+  const step = power * [1, 2, 5, 10].find((times) => times * power * scale >= TICK_SPACING);
+  const first = Math.ceil(Math.max(0, view.start) / step);
+  return { step, times: Array.from({ length: Math.floor(view.end / step) - first + 1 }, (_, i) => (first + i) * step) };
+}
+
+function paintLabel({ pen, colour, left, width }, { type, device, label, top, height }) {
+  if (type === 'device') {
+    pen.fillStyle = colour('band');
+    pen.fillRect(0, top, width, height);
+  }
+  const room = (type === 'device' ? width : left) - 12;
+  pen.font = type === 'device' ? `600 ${FONT}` : FONT;
+  pen.fillStyle = colour(type === 'device' || type === 'commands' ? 'ink' : 'quiet');
+  fitText(pen, label, 8, top + (type === 'memory' ? 18 : height / 2), room);
+  if (type === 'memory') fitText(pen, showBytes(device.peakBytes), 8, top + 34, room);
+  pen.font = FONT;
+}
+
+/** `state` has the `view` in time, the `left` edge of its pixels, `scrollTop`, and what is `hovered` and `chosen`. */
+export function paintTimeline(canvas, state) {
+  const { view, left, scrollTop, hovered, chosen } = state;
+  const surface = prepare(canvas);
+  const { pen, colour, width, height } = surface;
+  const scale = (width - left) / (view.end - view.start);
+  const xOf = (time) => left + (time - view.start) * scale;
+  const scene = { ...state, ...surface, scale, xOf };
+  const visible = bands.filter((band) => band.top + band.height > scrollTop && band.top < scrollTop + height);
+  const { step, times } = ticksOf(scene);
+
+  pen.fillStyle = colour('band');
+  for (const time of times) pen.fillRect(Math.round(xOf(time)), 0, 1, height);
+  pen.save();
+  pen.translate(0, -scrollTop);
+  for (const band of visible) paintLabel(scene, band);
+  pen.beginPath();
+  pen.rect(left, scrollTop, width - left, height);
+  pen.clip();
+  for (const band of visible) {
+    if (band.gaps) paintGaps(scene, band);
+    if (band.spans) paintSpans(scene, band);
+    if (band.type === 'memory') paintMemory(scene, band);
+    pen.fillStyle = colour('overlap');
+    if (band.overlaps) eachVisible(band.overlaps, scene, (_, from, to) => fillBetween(pen, from, to, band.top + 3, 8));
+  }
+  if (state.showsWaits) for (const [device, tracks] of commandBands) paintWaits(scene, device, tracks);
+  if (hovered?.end !== undefined) {
+    const [from, to] = [Math.max(0, xOf(hovered.start)), Math.min(width + 2, xOf(hovered.end))];
+    pen.strokeStyle = colour('ink');
+    pen.strokeRect(from, hovered.band.top, Math.max(1, to - from), hovered.band.height - 1);
+  }
+  pen.restore();
+
+  pen.fillStyle = colour('panel');
+  pen.fillRect(0, 0, width, RULER_HEIGHT);
+  for (const time of times) {
+    pen.fillStyle = colour('rule');
+    pen.fillRect(Math.round(xOf(time)), 5, 1, RULER_HEIGHT - 5);
+    pen.fillStyle = colour('quiet');
+    pen.fillText(showMoment(time, step, view.end), xOf(time) + 5, RULER_HEIGHT / 2 + 1);
+  }
+  if (chosen === undefined) return;
+  pen.fillStyle = colour('accent');
+  pen.globalAlpha = 0.2;
+  pen.fillRect(xOf(chosen.start), 0, (chosen.end - chosen.start) * scale, height);
+}
+
+let overviewShares = new Float64Array(0);
+
+/** How much of each pixel's time the devices worked, counting each stream. */
+function busyShares(pixels) {
+  if (overviewShares.length === pixels) return overviewShares;
+  overviewShares = new Float64Array(pixels);
+  const scale = pixels / (run.end - run.start);
+  for (const { device, spans } of bands.filter(({ type }) => type === 'commands')) {
+    for (let i = 0; i < spans.start.length; i++) {
+      if (rowAt(device, spans, i).kind === 'host') continue;
+      const [from, to] = [(spans.start[i] - run.start) * scale, (spans.end[i] - run.start) * scale];
+      for (let x = Math.floor(from); x < to; x++) overviewShares[x] += Math.min(to, x + 1) - Math.max(from, x);
+    }
+  }
+  return overviewShares;
+}
+
+/** The whole run in a strip, with the part in view marked. */
+export function paintOverview(canvas, { view, left, chosen }) {
+  const { pen, colour, width, height } = prepare(canvas);
+  const pixels = Math.max(1, width - left);
+  const shares = busyShares(pixels);
+  const most = shares.reduce((a, b) => Math.max(a, b), 1);
+  pen.fillStyle = colour('quiet');
+  pen.fillText('whole run', 8, height / 2);
+  pen.fillStyle = colour('idle-program');
+  for (const [x, share] of shares.entries())
+    if (share > 0) pen.fillRect(left + x, height, 1, -1 - ((height - 5) * share) / most);
+  const { start, end } = chosen ?? view;
+  const [from, to] = [start, end].map((time) => left + (pixels * (time - run.start)) / (run.end - run.start));
+  if (to - from >= pixels - 0.5) return;
+  pen.strokeStyle = pen.fillStyle = colour('accent');
+  pen.strokeRect(from, 0.5, Math.max(1, to - from), height - 1);
+  pen.globalAlpha = 0.18;
+  pen.fillRect(from, 0, to - from, height);
+}

@@ -1,0 +1,93 @@
+// What the command prints of a profile: a few lines for a terminal, or data for a program.
+
+import { CAUSES, type Cause, type DeviceProfile, PROFILE_VERSION, type Profile, type TableRow } from './model.js';
+import type { Outputs } from './write.js';
+
+const ROWS_SHOWN = 10;
+const GRAPHS_SHOWN = 3;
+const CAUSES_SHOWN = 3;
+const LONGEST_NAME = 60;
+
+function scaled(value: number | undefined, units: readonly string[], step = 1000): string {
+  if (value === undefined) return '';
+  const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log(1.001 * value) / Math.log(step))));
+  const shown = value / step ** power;
+  return `${shown.toFixed(shown >= 99.95 || shown === 0 ? 0 : shown >= 9.995 ? 1 : 2)} ${units[power]}`;
+}
+
+const time = (us: number): string => scaled(us, ['µs', 'ms', 's']);
+const rate = (value: number | undefined, unit: string): string =>
+  scaled(
+    value && value / 1e6,
+    ['M', 'G', 'T', 'P'].map((prefix) => `${prefix}${unit}/s`),
+  );
+const counted = (count: number, noun: string): string =>
+  `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
+
+const kernelsOf = ({ rows }: DeviceProfile): TableRow[] =>
+  rows.filter(({ kind }) => kind !== 'graph' && kind !== 'host');
+const graphsOf = ({ rows }: DeviceProfile): TableRow[] => rows.filter(({ kind }) => kind === 'graph');
+
+function tableLines(title: string, rows: readonly TableRow[], most: number): string[][] {
+  if (rows.length === 0) return [];
+  const cells = (row: TableRow): string[] => [
+    time(row.totalUs),
+    row.calls.toLocaleString('en-US'),
+    time(row.medianUs),
+    rate(row.bytesPerSecond, 'B'),
+    rate(row.operationsPerSecond, 'FLOP'),
+    row.name.length > LONGEST_NAME ? `${row.name.slice(0, LONGEST_NAME - 1)}…` : row.name,
+  ];
+  return [
+    [],
+    ['total', 'calls', 'median', 'bandwidth', 'arithmetic', title],
+    ...rows.slice(0, most).map(cells),
+    ...(rows.length > most ? [['', '', '', '', '', `and ${rows.length - most} more`]] : []),
+  ];
+}
+
+function deviceLines(device: DeviceProfile): string[] {
+  const { name, info, activity, notes } = device;
+  if (device.spans === 0) return ['', `${name} (${info.model}) ran nothing.`, ...notes];
+  const whole = activity.end - activity.start;
+  const causes = (Object.entries(activity.idleUs) as [Cause, number][]).sort((a, b) => b[1] - a[1]);
+  const idle = causes.slice(0, CAUSES_SHOWN).map(([cause, us]) => `${time(us)} ${CAUSES[cause]}`);
+  const table = [
+    ...tableLines('graph', graphsOf(device), GRAPHS_SHOWN),
+    ...tableLines('kernel or copy', kernelsOf(device), ROWS_SHOWN),
+  ];
+  const widths = [0, 1, 2, 3, 4].map((i) => Math.max(...table.map((cells) => cells[i]?.length ?? 0)));
+  return [
+    '',
+    `${name} (${info.model}): busy for ${time(activity.busyUs)} of ${time(whole)} (${Math.round((100 * activity.busyUs) / (whole || 1))}%), ` +
+      `on ${counted(device.streams, 'stream')}, with at most ${scaled(device.peakBytes, ['B', 'KiB', 'MiB', 'GiB'], 1024)} of memory.`,
+    ...(idle.length > 0 ? [`Idle: ${idle.join('; ')}.`] : []),
+    ...notes,
+    ...table.map((cells) => cells.map((cell, i) => `  ${cell.padStart(widths[i] ?? 0)}`).join('')),
+  ];
+}
+
+/** They hold users' text as it is. */
+export function summaryLines({ notes, devices }: Profile, { report, trace }: Outputs): string[] {
+  return [
+    ...devices.flatMap(deviceLines),
+    '',
+    ...notes,
+    `The report is ${report}, and the trace for Perfetto is ${trace}.`,
+  ];
+}
+
+export function summaryData({ notes, devices }: Profile, outputs: Outputs): object {
+  return {
+    version: PROFILE_VERSION,
+    ...(devices.length > 0 ? outputs : { report: null, trace: null }),
+    notes,
+    devices: devices.map((device) => {
+      const { name, info, detail, streams, spans, peakBytes, ceilings = null, notes } = device;
+      const { start, end, busyUs, overlapUs, idleUs } = device.activity;
+      const times = { durationUs: end - start, busyUs, overlapUs, idleUs };
+      const tables = { kernels: kernelsOf(device), graphs: graphsOf(device) };
+      return { name, model: info.model, detail, streams, spans, ...times, peakBytes, ceilings, notes, ...tables };
+    }),
+  };
+}
