@@ -53,6 +53,21 @@ test('many small reads of odd sizes, one at a time', async () => {
     assert.deepEqual(await stream.download(buffer.view(i, i * i * 5)), data.slice(i, i + i * i * 5));
 });
 
+test('a read that repeats gives each new value, alone or with others in flight', async () => {
+  const [first, second] = [stream.empty('i32', 2), stream.empty('i32', 2)];
+  for (let i = 0; i < 300; i++) {
+    stream.fill(first, i);
+    const reads = [stream.download(first)];
+    if (i % 3 === 0) {
+      stream.fill(second, -i);
+      stream.fill(first, i + 1000);
+      reads.push(stream.download(second), stream.download(first));
+    }
+    const expected = [i, -i, i + 1000].slice(0, reads.length).map((value) => Int32Array.of(value, value));
+    assert.deepEqual(await Promise.all(reads), expected);
+  }
+});
+
 test('large data goes in pages, by upload and by write', async () => {
   const data = Int32Array.from({ length: 5_000_003 }, (_, i) => i ^ 0x5a5a5a);
   assert.deepEqual(await stream.download(stream.upload(data)), data);

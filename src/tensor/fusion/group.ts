@@ -91,7 +91,8 @@ export function planReduction(tuning: Tuning, body: Expression, domain: Shape, a
   }));
   const [largest] = reads.filter((read) => read.alongColumns || read.alongRows).sort((a, b) => b.size - a.size);
   const [rows, columns] = [rowAxes, columnAxes].map((list) => sizeOf(list.map((axis) => domain[axis])));
-  return spreadOf(tuning, rows, columns, largest !== undefined && !largest.alongColumns);
+  const denseRows = [4, 2, 1].find((count) => domain[rowAxes[rowAxes.length - 1]] % count === 0) ?? 1;
+  return spreadOf(tuning, rows, columns, largest === undefined || largest.alongColumns ? 0 : denseRows);
 }
 
 /** Some of a domain's axes, merged where every access allows, with each access's strides over what is left. */

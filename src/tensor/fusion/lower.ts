@@ -14,7 +14,7 @@ import { mapPart, type Part, scatterPart } from './parts.js';
 import { reducePart } from './rows.js';
 import { Schedule } from './schedule.js';
 import { Body, type ScalarSlots, Source } from './source.js';
-import type { Tuning } from './tuning.js';
+import { MOST_TOTALS, type Tuning } from './tuning.js';
 import { orderWrites, type Store, type Write } from './write-back.js';
 
 export interface Job {
@@ -34,8 +34,6 @@ const HEAVIEST_PACK = 1200;
 const MOST_PACKED = 24;
 /** From this weight, a group may need more registers than a thread should have. */
 const HEAVY = 64;
-/** Each reduction may take 2 KiB of the 48 KiB of shared memory. */
-const MOST_REDUCTIONS = 20;
 
 interface Piece {
   readonly part: Part;
@@ -84,7 +82,7 @@ function pack(pieces: readonly Piece[], { segmented }: Tuning): Piece[][] {
       (checksOf([piece]).size === 0 || checksOf([...open, piece]).size === 1) &&
       weightOf(expressions) <= HEAVIEST_PACK &&
       arraysOf(expressions) + expressions.length <= MOST_ARRAYS &&
-      walk(expressions).filter(({ kind }) => kind === 'reduce').length <= MOST_REDUCTIONS;
+      [...open, piece].reduce((sum, { part }) => sum + (part.totals ?? 0), 0) <= MOST_TOTALS;
     if (segmented || piece.size > LARGEST_PACKED) {
       packs.push([piece]);
     } else if (fits) {

@@ -13,6 +13,8 @@ import type { Store } from './write-back.js';
 
 export interface Part {
   readonly blocks: number;
+  /** The running totals that its threads share. */
+  readonly totals?: number;
   /** `block` names the block's number within the part. */
   print(printing: Printing, body: Body, block: string): void;
 }

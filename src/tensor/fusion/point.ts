@@ -91,16 +91,16 @@ export class Point {
   readonly #places: readonly Place[];
   /** Elements along the last place's last axis. */
   readonly #run: number;
-  readonly #known: ReadonlyMap<Expression, string>;
+  readonly #known: ReadonlyMap<Expression, readonly string[]>;
   readonly #values = new Map<Expression, string[]>();
 
-  /** `known` has the names of what has been computed outside, such as finished reductions. */
+  /** `known` has the names of what has been computed outside, such as finished reductions: one for all the run, or one each. */
   constructor(
     printing: Printing,
     body: Body,
     places: readonly Place[],
     run: number,
-    known: ReadonlyMap<Expression, string> = new Map(),
+    known: ReadonlyMap<Expression, readonly string[]> = new Map(),
   ) {
     this.#printing = printing;
     this.#body = body;
@@ -112,7 +112,8 @@ export class Point {
   /** The name of the expression's value at each element of the run. */
   values(expression: Expression): string[] {
     const known = this.#known.get(expression);
-    const values = this.#values.get(expression) ?? (known ? this.#each(() => known) : this.#compute(expression));
+    const values =
+      this.#values.get(expression) ?? (known ? this.#each((k) => known[k % known.length]) : this.#compute(expression));
     this.#values.set(expression, values);
     return values;
   }

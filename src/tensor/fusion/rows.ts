@@ -8,7 +8,7 @@ import { Axes, accessesOf } from './group.js';
 import type { Part } from './parts.js';
 import { literal, Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
-import { BLOCK, type Spread, type Tuning } from './tuning.js';
+import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from './tuning.js';
 import type { Store } from './write-back.js';
 
 /** A row that is wanted more than once stays in registers, up to these counts of values and of operations for a thread. */
@@ -35,29 +35,31 @@ function passesOf(expressions: readonly Expression[]): Reduce[][] {
   return passes;
 }
 
+interface Total {
+  readonly name: string;
+  readonly reduction: Reduction;
+  readonly dtype: DType;
+}
+
 /** Leaves every thread of a row with the combination of all their values. */
-function share(
-  tuning: Tuning,
-  { lanes, acrossRows }: Spread,
-  body: Body,
-  { reduction }: Reduce,
-  dtype: DType,
-  total: string,
-): void {
+function share(tuning: Tuning, { lanes, acrossRows }: Spread, body: Body, totals: readonly Total[]): void {
   const apart = acrossRows ? BLOCK / lanes : 1;
   let mask = apart;
   for (; mask < Math.min(apart * lanes, tuning.warpSize); mask *= 2) {
-    body.add(`${total} = ${combine(reduction, total, `t.shuffleXor(${total}, ${mask})`)};`);
+    for (const { name, reduction } of totals)
+      body.add(`${name} = ${combine(reduction, name, `t.shuffleXor(${name}, ${mask})`)};`);
   }
   const remaining = (apart * lanes) / mask;
   if (remaining === 1) return;
-  const cells = body.bind(`t.shared('${dtype}', ${BLOCK}) /* ${total} */`);
-  body.add(`${cells}[t.local.x] = ${total};`);
+  const cells = totals.map(({ name, dtype }) => body.bind(`t.shared('${dtype}', ${BLOCK}) /* ${name} */`));
+  for (const [i, { name }] of totals.entries()) body.add(`${cells[i]}[t.local.x] = ${name};`);
   body.add('t.barrier();');
   const first = body.bind(`t.local.x & ${(BLOCK - 1) & ~(apart * lanes - mask)}`);
-  body.add(`${total} = ${cells}[${first}];`);
-  for (let i = 1; i < remaining; i++)
-    body.add(`${total} = ${combine(reduction, total, `${cells}[${first} + ${i * mask}]`)};`);
+  for (const [i, { name, reduction }] of totals.entries()) {
+    body.add(`${name} = ${cells[i]}[${first}];`);
+    for (let other = 1; other < remaining; other++)
+      body.add(`${name} = ${combine(reduction, name, `${cells[i]}[${first} + ${other * mask}]`)};`);
+  }
 }
 
 export function reducePart(
@@ -73,13 +75,16 @@ export function reducePart(
   const rows = new Axes(domain, (axis) => !reduced.includes(axis), accesses);
   const columns = new Axes(domain, (axis) => reduced.includes(axis), accesses);
   const isFull = ({ at }: Store): boolean => reduced.some((axis) => at.strides[axis] !== 0);
+  const passes = passesOf(expressions);
+  // A thread takes a run of neighbours, along its row or across rows.
   let run = tuning.parallel && !acrossRows ? runLength(columns, stores) : 1;
   while (run > 1 && run * lanes > columns.size) run /= 2;
-  const runs = columns.size / run;
+  let rowRun = Math.min(spread.rowRun, runLength(rows, stores));
+  while (rowRun > 1 && rowRun * passes.flat().length > MOST_TOTALS / 2) rowRun /= 2;
+  const [runs, rowRuns, each] = [columns.size / run, rows.size / rowRun, run * rowRun];
   const rowsPerBlock = BLOCK / lanes;
-  const rowBlocks = Math.ceil(rows.size / rowsPerBlock);
+  const rowBlocks = Math.ceil(rowRuns / rowsPerBlock);
   const turns = Math.ceil(runs / (splits * lanes));
-  const passes = passesOf(expressions);
   const full = stores.filter(isFull);
   const perRow = stores.filter((store) => !isFull(store));
   const streamed = readsOf(passes.flat()).filter(({ at }) => columns.stridesOf(at).some((stride) => stride !== 0));
@@ -87,8 +92,8 @@ export function reducePart(
     tuning.parallel &&
     splits === 1 &&
     passes.length + Math.sign(full.length) > 1 &&
-    turns * run * new Set(streamed.map(({ node }) => node)).size <= HELD.values &&
-    turns * run * weightOf(expressions) <= HELD.weight;
+    turns * each * new Set(streamed.map(({ node }) => node)).size <= HELD.values &&
+    turns * each * weightOf(expressions) <= HELD.weight;
 
   function print(printing: Printing, body: Body, block: string): void {
     const { source } = printing;
@@ -98,21 +103,23 @@ export function reducePart(
     const blocksAcross = splits > 1 ? source.size(rowBlocks) : '';
     const split = splits > 1 ? body.bind(`Math.trunc(${block} / ${blocksAcross})`) : undefined;
     const wanted = body.bind(`${split ? `(${block} % ${blocksAcross})` : block} * ${rowsPerBlock} + ${rowInBlock}`);
-    const lastRow = source.size(rows.size - 1);
+    const lastRow = source.size(rowRuns - 1);
     const inside = `${wanted} <= ${lastRow}`;
     const first = split ? body.bind(`${split} * ${lanes} + ${lane}`) : lane;
     const [count, step] = [source.size(runs), split ? source.size(splits * lanes) : lanes];
     source.reach(columns.size + splits * lanes * run);
-    const known = new Map<Expression, string>();
+    const known = new Map<Expression, string[]>();
     const exact = splits * lanes === 1 || (source.specialised && runs % (splits * lanes) === 0);
     const along = new Place(source, columns, first, run);
+    const pointAt = (scope: Body, row: Place, column: string): Point =>
+      new Point(printing, scope, rowRun > 1 ? [along.at(column), row] : [row, along.at(column)], each, known);
 
     const looping = (scope: Body, row: Place, visit: Visit): void => {
       const turn = source.name();
       scope.nest(`for (let ${turn} = t.index(0); ${turn} < ${source.size(turns)}; ${turn}++)`, (loop) => {
         const column = splits * lanes === 1 ? turn : loop.bind(`${turn} * ${step} + ${first}`);
         loop.nest(exact ? '' : `if (${column} < ${count})`, (guarded) => {
-          visit(new Point(printing, guarded, [row, along.at(column)], run, known), guarded);
+          visit(pointAt(guarded, row, column), guarded);
         });
       });
     };
@@ -122,36 +129,38 @@ export function reducePart(
       const held = Array.from({ length: turns }, (_, turn) => {
         const column = scope.bind(`${turn * lanes} + ${first}`);
         const guard = exact || turn < turns - 1 ? undefined : scope.bind(`${column} < ${count}`);
-        const places = [row, along.at(guard ? scope.bind(`Math.min(${column}, ${count} - 1)`) : column)];
-        return { guard, pointIn: (inner: Body) => new Point(printing, inner, places, run, known) };
+        return { guard, column: guard ? scope.bind(`Math.min(${column}, ${count} - 1)`) : column };
       });
-      for (const { pointIn } of held) pointIn(scope).fetch(streamed);
-      for (const { pointIn, guard } of held) {
-        if (storing && guard) scope.nest(`if (${guard})`, (inner) => visit(pointIn(inner), inner));
-        else visit(pointIn(scope), scope, guard);
+      for (const { column } of held) pointAt(scope, row, column).fetch(streamed);
+      for (const { column, guard } of held) {
+        if (storing && guard) scope.nest(`if (${guard})`, (inner) => visit(pointAt(inner, row, column), inner));
+        else visit(pointAt(scope, row, column), scope, guard);
       }
     };
     const overRow: typeof unrolled = holds ? unrolled : looping;
 
     const overPasses = (scope: Body, row: Place): void => {
       for (const pass of passes) {
-        // One thread adding a long row needs the wider sum; many threads keep the error down as a tree does.
-        const types = pass.map(({ dtype, reduction }) =>
-          !tuning.parallel && dtype === 'f32' && reduction === 'sum' ? 'f64' : dtype,
-        );
-        const totals = pass.map(({ reduction }, i) =>
-          scope.variable(literal(neutralOf(reduction, types[i]), types[i])),
-        );
+        const totals = pass.map(({ dtype: given, reduction }) => {
+          // One thread adding a long row needs the wider sum; many threads keep the error down as a tree does.
+          const dtype = !tuning.parallel && given === 'f32' && reduction === 'sum' ? 'f64' : given;
+          const start = literal(neutralOf(reduction, dtype), dtype);
+          return Array.from({ length: rowRun }, (): Total => ({ name: scope.variable(start), reduction, dtype }));
+        });
         overRow(scope, row, (point, loop, guard) => {
           for (const [i, { reduction, args }] of pass.entries()) {
-            const joined = point.values(args[0]).reduce((a, b) => loop.bind(combine(reduction, a, b)));
-            loop.add(`${guard ? `if (${guard}) ` : ''}${totals[i]} = ${combine(reduction, totals[i], joined)};`);
+            const values = point.values(args[0]);
+            const terms = rowRun > 1 ? values : [values.reduce((a, b) => loop.bind(combine(reduction, a, b)))];
+            for (const [k, { name }] of totals[i].entries())
+              loop.add(`${guard ? `if (${guard}) ` : ''}${name} = ${combine(reduction, name, terms[k])};`);
           }
         });
-        for (const [i, reduce] of pass.entries()) {
-          if (lanes > 1) share(tuning, spread, scope, reduce, types[i], totals[i]);
-          known.set(reduce, scope.bind(`t.${reduce.dtype}(${totals[i]})`));
-        }
+        if (lanes > 1) share(tuning, spread, scope, totals.flat());
+        for (const [i, reduce] of pass.entries())
+          known.set(
+            reduce,
+            totals[i].map(({ name }) => scope.bind(`t.${reduce.dtype}(${name})`)),
+          );
       }
     };
 
@@ -159,23 +168,26 @@ export function reducePart(
       if (full.length > 0) overRow(scope, row, (point) => point.store(full), true);
       if (perRow.length === 0) return;
       scope.nest(lanes > 1 ? `if (${lane} === 0)` : '', (one) => {
-        new Point(printing, one, [row], 1, known).store(perRow, split ? [`${split} * ${source.size(rows.size)}`] : []);
+        new Point(printing, one, [row], rowRun, known).store(
+          perRow,
+          split ? [`${split} * ${source.size(rows.size)}`] : [],
+        );
       });
     };
 
     if (lanes === 1) {
       body.nest(`if (${inside})`, (scope) => {
-        const row = new Place(source, rows, wanted);
+        const row = new Place(source, rows, wanted, rowRun);
         overPasses(scope, row);
         storeAll(scope, row);
       });
     } else {
       // Threads past the last row work on it again, so that all reach the barriers.
-      const row = new Place(source, rows, body.bind(`Math.min(${wanted}, ${lastRow})`));
+      const row = new Place(source, rows, body.bind(`Math.min(${wanted}, ${lastRow})`), rowRun);
       overPasses(body, row);
       body.nest(`if (${inside})`, (scope) => storeAll(scope, row));
     }
   }
 
-  return { blocks: rowBlocks * splits, print };
+  return { blocks: rowBlocks * splits, totals: rowRun * passes.flat().length, print };
 }

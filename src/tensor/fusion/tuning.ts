@@ -15,6 +15,8 @@ export interface Tuning {
 
 export const BLOCK = 256;
 export const HEAVIEST_SEGMENT = 24;
+/** Each total that threads share may take 2 KiB of the 48 KiB of shared memory. */
+export const MOST_TOTALS = 20;
 
 const tunings = new WeakMap<Context, Tuning>();
 
@@ -34,17 +36,21 @@ export interface Spread {
   readonly lanes: number;
   /** Neighbouring threads take neighbouring rows, rather than neighbouring elements of one row. */
   readonly acrossRows: boolean;
+  /** With that, the most neighbouring rows that one thread takes, for wide loads. */
+  readonly rowRun: number;
   /** Blocks that share a row. With more than one, they give partial results. */
   readonly splits: number;
 }
 
 const powerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, value)));
 
-/** `rowsAreDense` says that memory runs along the rows, not along the reduced axes. */
-export function spreadOf(tuning: Tuning, rows: number, columns: number, rowsAreDense: boolean): Spread {
-  if (!tuning.parallel) return { lanes: 1, acrossRows: false, splits: 1 };
+/** `denseRows` is 0 if memory runs along the reduced axes, and else the number of rows that one wide load can reach. */
+export function spreadOf(tuning: Tuning, allRows: number, columns: number, denseRows: number): Spread {
+  if (!tuning.parallel) return { lanes: 1, acrossRows: false, rowRun: 1, splits: 1 };
   const filling = tuning.processors * 4 * BLOCK;
-  const acrossRows = rowsAreDense && rows > 1;
+  const acrossRows = denseRows > 0 && allRows > 1;
+  const rowRun = acrossRows && allRows * columns > 8 * filling ? denseRows : 1;
+  const rows = allRows / rowRun;
   let lanes: number;
   if (acrossRows) {
     // At least eight neighbouring rows, so that whole sectors of memory are read.
@@ -56,6 +62,6 @@ export function spreadOf(tuning: Tuning, rows: number, columns: number, rowsAreD
   }
   const blocks = Math.ceil((rows * lanes) / BLOCK);
   const wanted = blocks >= 2 * tuning.processors ? 1 : Math.floor((32 * tuning.processors) / blocks);
-  const useful = columns / lanes <= 128 ? 1 : Math.floor(columns / lanes / 32);
-  return { lanes, acrossRows, splits: Math.max(1, Math.min(wanted, useful)) };
+  const useful = (rowRun * columns) / lanes <= 128 ? 1 : Math.floor((rowRun * columns) / lanes / 32);
+  return { lanes, acrossRows, rowRun, splits: Math.max(1, Math.min(wanted, useful)) };
 }
