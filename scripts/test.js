@@ -11,6 +11,16 @@ const timeoutSeconds = Number(process.env.FRESHET_TEST_TIMEOUT ?? 300);
 // Each file opens devices with threads of their own, and on a GPU a context.
 const jobs = Math.min(availableParallelism(), 6);
 const running = new Set();
+/**
+ * Tests run much code briefly, and V8's background threads would spend a third of the suite's time on optimising it and on
+ * sharing out small collections. Later versions of V8 have no `--interrupt-budget`.
+ */
+const V8_FLAGS = [
+  '--single-threaded-gc',
+  ...(process.version.startsWith('v20.') ? ['--interrupt-budget=1000000'] : []),
+];
+/** These start first, so that a run does not end on one of them alone. */
+const LONGEST = /programs|attention|logits|train|pretrained|ordering|oracle|distance/;
 
 function findTests(folder) {
   return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {
@@ -30,7 +40,7 @@ function stop(child) {
 
 /** The timeout is kept here because Node's own means each file in some versions and each test in others. */
 function runFile(file) {
-  const child = spawn(process.execPath, ['--test', '--test-reporter=spec', file], {
+  const child = spawn(process.execPath, [...V8_FLAGS, '--test-reporter=spec', file], {
     cwd: root,
     detached: process.platform !== 'win32',
     stdio: ['ignore', 'pipe', 'pipe'],
@@ -56,7 +66,7 @@ function runFile(file) {
 }
 
 const filters = process.argv.slice(2).map((filter) => normalize(filter));
-const all = findTests('test').sort();
+const all = findTests('test').sort((a, b) => LONGEST.test(b) - LONGEST.test(a) || a.localeCompare(b));
 const unmatched = filters.find((filter) => !all.some((file) => file.includes(filter)));
 if (unmatched !== undefined) {
   console.error(`No test file's path contains "${unmatched}". Give part of a path under test/, or nothing.`);
@@ -77,9 +87,11 @@ const SUMMARY = /^.{0,6}ℹ (tests|suites|pass|fail|cancelled|skipped|todo|durat
 
 async function work() {
   for (let file = queue.shift(); file !== undefined; file = queue.shift()) {
+    const startedAt = performance.now();
     const { passed, output } = await runFile(file);
+    const seconds = ((performance.now() - startedAt) / 1000).toFixed(1);
     for (const [, name, count] of output.matchAll(SUMMARY)) if (name in totals) totals[name] += Number(count);
-    console.log(`${file}\n${output.replace(SUMMARY, '').trimEnd()}\n`);
+    console.log(`${file} (${seconds} s)\n${output.replace(SUMMARY, '').trimEnd()}\n`);
     if (!passed) failed.push(file);
   }
 }

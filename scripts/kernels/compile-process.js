@@ -20,9 +20,9 @@ function print(program, place, { target, variant }) {
 
 /** With no files, it compiles the back end's own kernels. */
 function compile({ name, files }) {
-  const { vendor, target } = TARGETS[name];
+  const { vendor, target, extra = [] } = TARGETS[name];
   if (!compilers.has(vendor)) compilers.set(vendor, Rtc.find(vendor.rtc).api);
-  const build = (source, code = {}) => compilers.get(vendor).compile(source, target.options(code));
+  const build = (source, code = {}) => compilers.get(vendor).compile(source, [...target.options(code), ...extra]);
   if (files.length === 0)
     return build(DELIVER.source + (vendor.conditionalsFrom ? DECIDE.source : '') + (vendor.stamps ? STAMP.source : ''));
   const programs = files.map((file) => deserialize(readFileSync(file)));

@@ -14,7 +14,8 @@ const hip = (name, warpSize, variant) => ({
 
 export const TARGETS = {
   sm_75: { vendor: CUDA, target: cudaTarget(75), variant: GENERAL },
-  sm_90: { vendor: CUDA, target: cudaTarget(90), variant: SPECIAL },
+  // Optimising is most of this target's time, and is done for real whenever the suite runs on such a card.
+  sm_90: { vendor: CUDA, target: cudaTarget(90), variant: SPECIAL, extra: ['--Ofast-compile=max'] },
   gfx90a: hip('gfx90a', 64, SPECIAL),
   gfx1100: hip('gfx1100', 32, GENERAL),
   /** For the hiprtc of test/hip. */

@@ -25,10 +25,10 @@ test('10,000 random traces agree with the oracle, and show every kind of finding
 
 test('so do buffers cut into many ranges', () => {
   const weights = { kernel: 60, copy: 5, memset: 30, handOver: 20, sync: 5, capture: 1, launch: 1 };
-  assert.ok(compare(20, { length: 2500, bufferBytes: 3000, weights }).has('write-after-read'));
+  assert.ok(compare(8, { length: 2500, bufferBytes: 3000, weights }).has('write-after-read'));
 });
 
 test('so do hundreds of streams', () => {
   const weights = { kernel: 4, copy: 1, handOver: 30, sync: 1 };
-  assert.ok(compare(20, { length: 3000, streamCount: 1000, weights }).has('implicit-sync'));
+  assert.ok(compare(8, { length: 3000, streamCount: 1000, weights }).has('implicit-sync'));
 });

@@ -11,5 +11,5 @@ export const NO_GPU = { CUDA_VISIBLE_DEVICES: '', HIP_VISIBLE_DEVICES: '', FRESH
 
 export function freshet(args, { cwd = folderOf(), env } = {}) {
   const options = { cwd, env: { ...process.env, ...env }, encoding: 'utf8' };
-  return { cwd, ...spawnSync(process.execPath, [MAIN, ...args], options) };
+  return { cwd, ...spawnSync(process.execPath, [...process.execArgv, MAIN, ...args], options) };
 }

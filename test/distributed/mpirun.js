@@ -13,7 +13,7 @@ const LOCAL = { OMPI_MCA_pml: 'ob1', OMPI_MCA_btl: 'self,vader', OMPI_MCA_btl_va
 
 /** One rank runs without mpirun. */
 export function runRanks(ranks, program, args = [], { cwd, env } = {}) {
-  const node = [process.execPath, fileURLToPath(new URL(program, import.meta.url)), ...args];
+  const node = [process.execPath, ...process.execArgv, fileURLToPath(new URL(program, import.meta.url)), ...args];
   const [command, ...rest] = ranks === 1 ? node : ['mpirun', ...FLAGS, '-n', `${ranks}`, ...node];
   const child = spawn(command, rest, {
     cwd,

@@ -16,7 +16,10 @@ function filesIn(folder, ending) {
 }
 
 function run(path, cwd) {
-  const { status, stdout, stderr } = spawnSync(process.execPath, [path], { cwd, encoding: 'utf8' });
+  const { status, stdout, stderr } = spawnSync(process.execPath, [...process.execArgv, path], {
+    cwd,
+    encoding: 'utf8',
+  });
   assert.equal(status, 0, stdout + stderr);
   return stdout;
 }

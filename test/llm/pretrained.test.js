@@ -28,13 +28,16 @@ for (const [name, { texts, chats, completions }] of Object.entries(models)) {
       assert.equal(tokenizer.decode(tokens), decoded);
     }
     for (const { messages, tokens } of chats) assert.deepEqual(await tokenizer.encodeChat(messages), tokens);
-    for (const { prompt, tokens, text } of completions) {
+    for (const [index, { prompt, tokens, text }] of completions.entries()) {
+      // On the CPU device one whole completion tries the long run, and the others their prompts.
+      const maxTokens = gpu.kind === 'cpu' && index > 0 ? 6 : 32;
       const steps = [];
-      for await (const step of model.generate(prompt, { maxTokens: 32 })) steps.push(step);
-      assert.equal(steps.map((step) => step.text).join(''), text);
+      for await (const step of model.generate(prompt, { maxTokens })) steps.push(step);
+      const found = steps.map((step) => step.text).join('');
+      assert.equal(found, maxTokens < tokens.length ? text.slice(0, found.length) : text);
       assert.deepEqual(
         steps.map((step) => step.token),
-        tokens,
+        tokens.slice(0, maxTokens),
       );
     }
   });

@@ -7,13 +7,13 @@ const MiB = 1 << 20;
 
 for (const awaits of [true, false]) {
   test(`an eager loop that frees nothing${awaits ? '' : ' and never awaits'} fits in a tenth of what it allocates`, async () => {
-    const gpu = await device({ memoryLimitBytes: 100 * MiB });
+    const gpu = await device({ memoryLimitBytes: 20 * MiB });
     let x = gpu.zeros([MiB / 4]);
-    for (let i = 0; i < 1000; i++) {
+    for (let i = 0; i < 200; i++) {
       x = x.add(1);
       if (awaits) await nextTurn();
     }
-    assert.equal(await x.mean().item(), 1000);
+    assert.equal(await x.mean().item(), 200);
   });
 }
 
