@@ -3,30 +3,41 @@ import { describe, test } from 'node:test';
 import { compile } from 'freshet';
 import { tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
-import { assertMatches, Reference } from '../support/reference.js';
 
 const random = seeded(1);
 
-function layerNorm(x, scale) {
-  const mean = (of) => of.fold((row) => row.reduce((sum, value) => sum + value) / row.length, -1, { keepDims: true });
-  const centred = x.zip((value, middle) => value - middle, mean(x));
-  const variance = mean(centred.zip((value) => value * value));
-  return centred.zip((value, spread, factor) => (value / Math.sqrt(spread + 1e-5)) * factor, variance, scale);
+const sumOf = (values) => values.reduce((sum, value) => sum + value);
+const uniform = (length) => Float32Array.from({ length }, () => random.below(4096) / 1024 - 2);
+
+function expectedOf(row, scale) {
+  const powers = row.map(Math.exp);
+  const [total, mean] = [sumOf(powers), sumOf(row) / row.length];
+  const deviation = Math.sqrt(sumOf(row.map((value) => (value - mean) ** 2)) / row.length + 1e-5);
+  return [powers.map((power) => power / total), row.map((value, i) => ((value - mean) / deviation) * scale[i])];
 }
 
 // Rows that fill a thread's registers exactly, that leave its last run empty or odd, and that do not fit.
-const LENGTHS = [3, 33, 130, 1024, 1028, 2049, 4096, 16_384, 16_388];
+const LENGTHS = [3, 33, 130, 1024, 1028, 2049, 8192, 32_772, 33_001];
 
 for (const [name, gpu] of await tunedDevices()) {
   describe(name, () => {
     test('ops that pass over a row several times see each element once, at any length', async () => {
       for (const [i, length] of LENGTHS.entries()) {
-        const x = Reference.random([3, length], random).zip(Math.fround);
-        const scale = Reference.random([length], random).zip(Math.fround);
-        const both = (rows, factors) => [rows.softmax().mul(length), rows.layerNorm({ scale: factors, epsilon: 1e-5 })];
-        const [shares, normalised] = (i % 2 ? compile(both) : both)(x.to(gpu), scale.to(gpu));
-        await assertMatches(shares, x.softmax().mul(length), 1e-5, `softmax of ${length}`);
-        await assertMatches(normalised, layerNorm(x, scale), 1e-5, `layer norm of ${length}`);
+        // With fewer rows, several blocks would share each long one.
+        const rows = gpu.kind === 'cpu' ? 8 : 2 * gpu.info.processors;
+        const [data, scale] = [uniform(rows * length), uniform(length)];
+        const both = (x, factors) => [x.softmax(), x.layerNorm({ scale: factors, epsilon: 1e-5 })];
+        const tensors = (i % 2 ? compile(both) : both)(gpu.tensor(data, { shape: [rows, length] }), gpu.tensor(scale));
+        const results = await Promise.all(tensors.map((tensor) => tensor.read()));
+        for (const start of [0, (rows - 1) * length]) {
+          for (const [op, expected] of expectedOf([...data.subarray(start, start + length)], scale).entries()) {
+            const tolerance = (value) => 1e-5 * (op === 0 ? value : 1);
+            const wrong = expected.findIndex(
+              (value, at) => !(Math.abs(results[op][start + at] - value) <= tolerance(value)),
+            );
+            assert.equal(wrong, -1, `op ${op} on rows of ${length}, from ${start}`);
+          }
+        }
       }
     });
 

@@ -118,9 +118,12 @@ export class Point {
     return values;
   }
 
-  /** Starts the wide loads among these without using them, so that all are in flight together. */
+  /** Starts the loads among these without using them, so that all are in flight together. */
   fetch(reads: readonly Read[]): void {
-    for (const read of reads) if (read.kind === 'load' && this.#step(read.at) === 1) this.#loadRun(read);
+    for (const read of reads.filter(({ kind }) => kind === 'load')) {
+      if (this.#step(read.at) === 1) this.#loadRun(read);
+      else if (this.#run === 1) this.values(read);
+    }
   }
 
   /** All values are computed before any is stored, since a store may be to what another reads. */

@@ -3,7 +3,7 @@
 import type { DType } from '../../base/dtype.js';
 import type { Shape } from '../strides.js';
 import { neutralOf, type Reduction } from '../value.js';
-import { type Expression, readsOf, walk, weightOf } from './expression.js';
+import { type Expression, type Read, walk, weightOf } from './expression.js';
 import { Axes, accessesOf } from './group.js';
 import type { Part } from './parts.js';
 import { literal, Place, Point, type Printing, runLength } from './point.js';
@@ -12,10 +12,18 @@ import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from './tuning.js';
 import type { Store } from './write-back.js';
 
 /** A row that is wanted more than once stays in registers, up to these counts of values and of operations for a thread. */
-const HELD = { values: 64, weight: 2048 } as const;
+const HELD = { values: 128, weight: 2048 } as const;
+/** A long loop takes several turns at a time, so that their loads are in flight together. */
+const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256 } as const;
 
 /** Visits a thread's share of a row. `guard` says whether the point is in the row, where the scope does not ensure that. */
 type Visit = (point: Point, scope: Body, guard?: string) => void;
+
+/** What a visit will read, and whether it stores. */
+interface Errand {
+  readonly reads: readonly Read[];
+  readonly storing?: boolean;
+}
 
 type Reduce = Extract<Expression, { kind: 'reduce' }>;
 
@@ -33,6 +41,13 @@ function passesOf(expressions: readonly Expression[]): Reduce[][] {
     if (expression.kind === 'reduce') passes[depth] = [...(passes[depth] ?? []), expression];
   }
   return passes;
+}
+
+/** What these read at one point, where the reductions in them are already known. */
+function pointReads(roots: readonly Expression[]): Read[] {
+  const seen = new Set(roots);
+  for (const { kind, args } of seen) if (kind !== 'reduce') for (const arg of args) seen.add(arg);
+  return [...seen].filter((one) => one.kind === 'load' || one.kind === 'gather');
 }
 
 interface Total {
@@ -87,13 +102,18 @@ export function reducePart(
   const turns = Math.ceil(runs / (splits * lanes));
   const full = stores.filter(isFull);
   const perRow = stores.filter((store) => !isFull(store));
-  const streamed = readsOf(passes.flat()).filter(({ at }) => columns.stridesOf(at).some((stride) => stride !== 0));
+  const alongRow = (roots: readonly Expression[]): Read[] =>
+    pointReads(roots).filter(({ at }) => columns.stridesOf(at).some((stride) => stride !== 0));
+  const streamed = alongRow(passes.flat().flatMap(({ args }) => args));
+  const weight = weightOf(expressions);
   const holds =
     tuning.parallel &&
     splits === 1 &&
     passes.length + Math.sign(full.length) > 1 &&
     turns * each * new Set(streamed.map(({ node }) => node)).size <= HELD.values &&
-    turns * each * weightOf(expressions) <= HELD.weight;
+    turns * each * weight <= HELD.weight;
+  let batch = tuning.parallel && turns >= BATCH.fromTurns ? BATCH.turns : 1;
+  while (batch > 1 && (batch * each > BATCH.values || batch * each * weight > BATCH.weight)) batch /= 2;
 
   function print(printing: Printing, body: Body, block: string): void {
     const { source } = printing;
@@ -107,37 +127,53 @@ export function reducePart(
     const inside = `${wanted} <= ${lastRow}`;
     const first = split ? body.bind(`${split} * ${lanes} + ${lane}`) : lane;
     const [count, step] = [source.size(runs), split ? source.size(splits * lanes) : lanes];
-    source.reach(columns.size + splits * lanes * run);
+    source.reach(columns.size + batch * splits * lanes * run);
     const known = new Map<Expression, string[]>();
     const exact = splits * lanes === 1 || (source.specialised && runs % (splits * lanes) === 0);
     const along = new Place(source, columns, first, run);
     const pointAt = (scope: Body, row: Place, column: string): Point =>
       new Point(printing, scope, rowRun > 1 ? [along.at(column), row] : [row, along.at(column)], each, known);
 
-    const looping = (scope: Body, row: Place, visit: Visit): void => {
-      const turn = source.name();
-      scope.nest(`for (let ${turn} = t.index(0); ${turn} < ${source.size(turns)}; ${turn}++)`, (loop) => {
-        const column = splits * lanes === 1 ? turn : loop.bind(`${turn} * ${step} + ${first}`);
-        loop.nest(exact ? '' : `if (${column} < ${count})`, (guarded) => {
-          visit(pointAt(guarded, row, column), guarded);
-        });
-      });
-    };
-
-    /** Every pass names the same loads, so only the first makes them. A thread that runs off the row's end repeats its last run. */
-    const unrolled = (scope: Body, row: Place, visit: Visit, storing = false): void => {
-      const held = Array.from({ length: turns }, (_, turn) => {
-        const column = scope.bind(`${turn * lanes} + ${first}`);
-        const guard = exact || turn < turns - 1 ? undefined : scope.bind(`${column} < ${count}`);
-        return { guard, column: guard ? scope.bind(`Math.min(${column}, ${count} - 1)`) : column };
-      });
-      for (const { column } of held) pointAt(scope, row, column).fetch(streamed);
-      for (const { column, guard } of held) {
+    /** Visits these columns, of which those from `safe` on may be past the row's end. Such a one repeats the last run. */
+    const together = (
+      scope: Body,
+      row: Place,
+      given: string[],
+      safe: number,
+      visit: Visit,
+      { reads, storing }: Errand,
+    ): void => {
+      const all = given.map(scope.bind).map((column, i) => ({
+        guard: i < safe ? undefined : scope.bind(`${column} < ${count}`),
+        column: i < safe ? column : scope.bind(`Math.min(${column}, ${count} - 1)`),
+      }));
+      for (const { column } of all) pointAt(scope, row, column).fetch(reads);
+      for (const { column, guard } of all) {
         if (storing && guard) scope.nest(`if (${guard})`, (inner) => visit(pointAt(inner, row, column), inner));
         else visit(pointAt(scope, row, column), scope, guard);
       }
     };
-    const overRow: typeof unrolled = holds ? unrolled : looping;
+
+    /** A row that is held has the same loads in every pass, so only the first makes them. */
+    const overRow = (scope: Body, row: Place, visit: Visit, errand: Errand): void => {
+      const from = (start: string, length: number): string[] =>
+        Array.from({ length }, (_, turn) => `${start} + ${turn} * ${step}`);
+      if (holds) {
+        together(scope, row, from(first, turns), exact ? turns : turns - 1, visit, { ...errand, reads: streamed });
+        return;
+      }
+      const turn = source.name();
+      const rounds = source.size(Math.ceil(turns / batch));
+      scope.nest(`for (let ${turn} = t.index(0); ${turn} < ${rounds}; ${turn}++)`, (loop) => {
+        if (batch > 1) {
+          const safe = exact && source.specialised && turns % batch === 0 ? batch : 0;
+          together(loop, row, from(loop.bind(`${turn} * ${batch} * ${step} + ${first}`), batch), safe, visit, errand);
+          return;
+        }
+        const column = splits * lanes === 1 ? turn : loop.bind(`${turn} * ${step} + ${first}`);
+        loop.nest(exact ? '' : `if (${column} < ${count})`, (guarded) => visit(pointAt(guarded, row, column), guarded));
+      });
+    };
 
     const overPasses = (scope: Body, row: Place): void => {
       for (const pass of passes) {
@@ -147,14 +183,19 @@ export function reducePart(
           const start = literal(neutralOf(reduction, dtype), dtype);
           return Array.from({ length: rowRun }, (): Total => ({ name: scope.variable(start), reduction, dtype }));
         });
-        overRow(scope, row, (point, loop, guard) => {
-          for (const [i, { reduction, args }] of pass.entries()) {
-            const values = point.values(args[0]);
-            const terms = rowRun > 1 ? values : [values.reduce((a, b) => loop.bind(combine(reduction, a, b)))];
-            for (const [k, { name }] of totals[i].entries())
-              loop.add(`${guard ? `if (${guard}) ` : ''}${name} = ${combine(reduction, name, terms[k])};`);
-          }
-        });
+        overRow(
+          scope,
+          row,
+          (point, loop, guard) => {
+            for (const [i, { reduction, args }] of pass.entries()) {
+              const values = point.values(args[0]);
+              const terms = rowRun > 1 ? values : [values.reduce((a, b) => loop.bind(combine(reduction, a, b)))];
+              for (const [k, { name }] of totals[i].entries())
+                loop.add(`${guard ? `if (${guard}) ` : ''}${name} = ${combine(reduction, name, terms[k])};`);
+            }
+          },
+          { reads: alongRow(pass.flatMap(({ args }) => args)) },
+        );
         if (lanes > 1) share(tuning, spread, scope, totals.flat());
         for (const [i, reduce] of pass.entries())
           known.set(
@@ -165,7 +206,11 @@ export function reducePart(
     };
 
     const storeAll = (scope: Body, row: Place): void => {
-      if (full.length > 0) overRow(scope, row, (point) => point.store(full), true);
+      if (full.length > 0)
+        overRow(scope, row, (point) => point.store(full), {
+          reads: alongRow(full.map(({ expression }) => expression)),
+          storing: true,
+        });
       if (perRow.length === 0) return;
       scope.nest(lanes > 1 ? `if (${lane} === 0)` : '', (one) => {
         new Point(printing, one, [row], rowRun, known).store(

@@ -61,7 +61,7 @@ export function spreadOf(tuning: Tuning, allRows: number, columns: number, dense
     lanes = Math.min(BLOCK, powerOfTwo(columns / each));
   }
   const blocks = Math.ceil((rows * lanes) / BLOCK);
-  const wanted = blocks >= 2 * tuning.processors ? 1 : Math.floor((32 * tuning.processors) / blocks);
+  const wanted = blocks >= 2 * tuning.processors ? 1 : Math.floor(((acrossRows ? 8 : 32) * tuning.processors) / blocks);
   const useful = (rowRun * columns) / lanes <= 128 ? 1 : Math.floor((rowRun * columns) / lanes / 32);
   return { lanes, acrossRows, rowRun, splits: Math.max(1, Math.min(wanted, useful)) };
 }
