@@ -12,6 +12,7 @@ import {
   type Work,
 } from '../../command/command.js';
 import type {
+  Detail,
   DeviceInfo,
   Exposed,
   KernelReport,
@@ -97,11 +98,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#batches = new Batches(this.#encoder);
     this.#streams = new Streams(driver, this.#memory);
     this.#delivery = new Delivery(this.#encoder, this.#compiler, this.#streams, settings.autoGraphs);
-    if (settings.profile?.detail === 'kernels' && vendor.stamps) {
-      const module = new Module(driver, this.#compiler, STAMP.entry, () => STAMP.source);
-      this.#encoder.stamps = new Stamps(driver, this.#memory, this.#kernels, module);
-    }
-    this.stopwatch = settings.profile && new GpuStopwatch(new Clock(driver, this.#idleStream), this.#encoder.stamps);
+    this.stopwatch = settings.profile && this.#makeStopwatch(settings.profile.detail);
   }
 
   get compiles(): number {
@@ -317,5 +314,20 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#driver.streamDestroy(this.#idleStream);
     // Unified memory that the host can still see needs its context.
     if (keep.length === 0) this.#driver.contextRelease(this.#device);
+  }
+
+  #makeStopwatch(detail: Detail): GpuStopwatch {
+    const [driver, stream] = [this.#driver, this.#idleStream];
+    if (detail === 'kernels' && driver.vendor.stamps) {
+      const module = new Module(driver, this.#compiler, STAMP.entry, () => STAMP.source);
+      this.#encoder.stamps = new Stamps(driver, this.#memory, this.#kernels, module);
+    }
+    const word = this.#memory.require(stream, 4);
+    const stopwatch = new GpuStopwatch(new Clock(driver, stream), this.#encoder.stamps, () => {
+      driver.fill32(word, 0, 1, stream);
+      return stream;
+    });
+    this.#memory.give(word);
+    return stopwatch;
   }
 }

@@ -6,8 +6,9 @@ import type { Clock } from './clock.js';
 import type { Stamped, Stamps } from './stamps.js';
 import type { GpuStream } from './streams.js';
 
-/** A call can return after its work has ended. */
-const SHORTEST_US = 1;
+/** About what the smallest kernel takes. */
+const SHORTEST_US = 2;
+const TRIALS = 9;
 
 interface Running {
   readonly position: number;
@@ -29,10 +30,19 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
   readonly #clock: Clock;
   readonly #stamps: Stamps | undefined;
   readonly #tracks = new Map<GpuStream, Track>();
+  /** From the return of a call to the start of its work, on an idle stream. */
+  readonly #latencyUs: number;
 
-  constructor(clock: Clock, stamps: Stamps | undefined) {
+  /** `trial` puts next to no work on a stream, which it gives. */
+  constructor(clock: Clock, stamps: Stamps | undefined, trial: () => number) {
     this.#clock = clock;
     this.#stamps = stamps;
+    const times = Array.from({ length: TRIALS }, () => {
+      const stream = trial();
+      const submittedUs = nowUs();
+      return clock.readUs(clock.record(stream)) - submittedUs;
+    });
+    this.#latencyUs = Math.max(0, times.sort((a, b) => a - b)[TRIALS >> 1] - SHORTEST_US);
   }
 
   /** The stream has been made to wait for another. */
@@ -58,7 +68,7 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
       const { ready, submittedUs, end, stamps, done } = track.running.shift() as Running;
       const freeUs = Math.max(track.endUs, ready === undefined ? 0 : this.#clock.readUs(ready));
       const endUs = Math.max(freeUs, this.#clock.readUs(end));
-      const startUs = Math.max(freeUs, Math.min(submittedUs, endUs - SHORTEST_US));
+      const startUs = Math.max(freeUs, Math.min(submittedUs + this.#latencyUs, endUs - SHORTEST_US));
       track.endUs = endUs;
       done(stamps ? placed(stamps(), freeUs, { startUs, endUs }) : { startUs, endUs });
     }
