@@ -1,5 +1,7 @@
 // Freshet's public names. Each is a promise to users, so there are few.
 
+/// <reference lib="esnext.disposable" preserve="true" />
+
 import './tensor/create.js';
 import './tensor/ops/convolution.js';
 import './tensor/ops/math.js';
@@ -12,33 +14,34 @@ import './tensor/ops/reductions.js';
 import './tensor/ops/shape.js';
 import './tensor/recorded-graph.js';
 
-export type { DType } from './base/dtype.js';
+export type { DType, HostArray } from './base/dtype.js';
 export { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } from './base/errors.js';
-export type { DeviceInfo } from './command/protocol.js';
+export type { DeviceInfo, KernelReport } from './command/protocol.js';
 export { KernelError } from './kernel/error.js';
-export { type Kernel, kernel, type Tile, type Vector } from './kernel/kernel.js';
+export { type Kernel, kernel } from './kernel/kernel.js';
 export { rawKernel } from './kernel/raw.js';
-export type { Thread } from './kernel/thread.js';
-export { scope } from './runtime/array.js';
-export { autotune } from './runtime/autotune.js';
+export type { KernelArray, LocalArray, Schema, Thread, Tile, Vector } from './kernel/thread.js';
+export { type DeviceArray, scope } from './runtime/array.js';
+export { autotune, type Tuned } from './runtime/autotune.js';
 export type { DeviceBuffer } from './runtime/buffer.js';
-export type { Device } from './runtime/device.js';
+export type { Device, MemoryUsage } from './runtime/device.js';
 export type { StreamEvent } from './runtime/event.js';
 export type { Group } from './runtime/group.js';
 export type { HostBuffer, UnifiedBuffer } from './runtime/host-buffer.js';
-export { open } from './runtime/open.js';
+export type { LaunchShape } from './runtime/launch.js';
+export { type OpenOptions, open } from './runtime/open.js';
 export { openGroup } from './runtime/open-group.js';
 export { pipeline } from './runtime/pipeline.js';
-export type { Stream } from './runtime/stream.js';
-export { adaptive } from './tensor/adaptive.js';
+export type { LaunchArgs, Stream } from './runtime/stream.js';
+export { type Adaptive, adaptive } from './tensor/adaptive.js';
 export { valueAndGrad } from './tensor/autograd.js';
-export { compile } from './tensor/compile.js';
+export { type Compiled, compile } from './tensor/compile.js';
 export { branch, cond, whileLoop } from './tensor/control.js';
 export { customOp } from './tensor/custom.js';
-export { tryInHalf } from './tensor/half.js';
+export { type Tried, tryInHalf } from './tensor/half.js';
 export { concat, stack } from './tensor/ops/shape.js';
 export { tensorScatter } from './tensor/ops/tensor-scatter.js';
 export type { Random } from './tensor/random.js';
-export type { DeviceGraph } from './tensor/recorded-graph.js';
+export type { DeviceGraph, GraphMemory } from './tensor/recorded-graph.js';
 export type { Tensor } from './tensor/tensor.js';
 export { mapTensors, tensorsOf } from './tensor/trees.js';

@@ -1,6 +1,6 @@
 // The public names of freshet/algorithms.
 
-export { Balancer } from './balancer.js';
+export { Balancer, type Chunk, type Job, type Report } from './balancer.js';
 export { partitionedMatmul, partitionedReduce } from './partitioned.js';
 export { createPool, type Pool, poolAllocate, poolFree } from './pool.js';
-export { cooperativeSum, faultTolerantSum } from './sums.js';
+export { cooperativeSum, type FaultTolerantResult, faultTolerantSum } from './sums.js';

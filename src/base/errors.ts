@@ -39,6 +39,7 @@ export class OutOfMemory extends DeviceFault {
   readonly requestedBytes: number;
   readonly usedBytes: number;
 
+  /** @internal */
   constructor(device: string, requestedBytes: number, usedBytes: number, totalBytes: number) {
     super(
       `Out of memory on ${device}: asked for ${formatBytes(requestedBytes)} (${requestedBytes} bytes) with ` +

@@ -17,6 +17,7 @@ abstract class End {
   protected readonly control: Int32Array;
   protected readonly ring: Float64Array;
   protected readonly mask: number;
+  /** @internal */
   protected readonly port: MessagePort;
   /** Counts records and messages together, which is how the receiver merges the two. */
   protected count = 0;
@@ -24,6 +25,7 @@ abstract class End {
   /** The record being written or read. */
   protected record = new Float64Array(256);
 
+  /** @internal */
   constructor(memory: SharedArrayBuffer, port: MessagePort) {
     this.control = new Int32Array(memory, 0, CONTROL_BYTES / 4);
     this.ring = new Float64Array(memory, CONTROL_BYTES);

@@ -13,7 +13,7 @@ export interface DeviceInfo {
   readonly kind: DeviceKind;
   /** Its number among the devices of its kind. */
   readonly index: number;
-  /** The other cards whose memory it can reach. */
+  /** @internal The other cards whose memory it can reach. */
   readonly peers: readonly number[];
   readonly model: string;
   readonly memoryBytes: number;
@@ -29,7 +29,7 @@ export interface DeviceInfo {
   readonly arch?: number;
   /** What a GPU's kernels are compiled for, such as sm_90 or gfx1100. */
   readonly target?: string;
-  /** Tiles run as plain loops on this GPU, so they gain nothing. */
+  /** @internal Tiles run as plain loops on this GPU, so they gain nothing. */
   readonly emulatesTiles?: boolean;
 }
 
@@ -63,6 +63,7 @@ export interface Settings {
   readonly nvtx: boolean;
 }
 
+/** @internal */
 export interface ThreadData {
   readonly settings: Settings;
   readonly port: MessagePort;

@@ -11,7 +11,7 @@ export class KernelError extends Error {
   readonly line?: number;
   readonly column?: number;
 
-  /** `caret` is the offset into the position's text, which is an excerpt when the line is long. */
+  /** @internal `caret` is the offset into the position's text, which is an excerpt when the line is long. */
   constructor(kernel: string, problem: string, position?: Position, caret = 0) {
     let message = `Kernel ${JSON.stringify(kernel)}: ${problem}`;
     if (position) {

@@ -31,15 +31,18 @@ export interface ModelConfig {
   readonly intermediate: number;
   /** The most tokens in a sequence. */
   readonly context: number;
+  /** @internal */
   readonly norm: 'rms' | 'layer';
+  /** @internal */
   readonly epsilon: number;
+  /** @internal */
   readonly activation: 'swiglu' | 'gelu' | 'geluTanh';
-  /** Undefined where positions are learned. */
+  /** @internal Undefined where positions are learned. */
   readonly rotary: Rotary | undefined;
   readonly stopTokens: readonly number[];
-  /** Which projections have a bias. */
+  /** @internal Which projections have a bias. */
   readonly biases: { readonly qkv: boolean; readonly output: boolean; readonly mlp: boolean };
-  /** Whether the embedding serves as the head. */
+  /** @internal Whether the embedding serves as the head. */
   readonly tied: boolean;
 }
 

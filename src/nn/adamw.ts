@@ -36,6 +36,7 @@ export class AdamW<Parameters> extends Optimiser<Parameters> {
     this.#steps = this.own(this.parameters[0].device.zeros([], 'f32'));
   }
 
+  /** @internal */
   protected update(gradients: readonly Tensor[], lr: number | Tensor, set: Update): void {
     const [beta1, beta2] = this.#betas;
     const steps = this.#steps.add(1);

@@ -18,6 +18,7 @@ export class Conv2d extends Layer {
   readonly weight: Tensor;
   readonly bias: Tensor | undefined;
   readonly precision: Precision | undefined;
+  /** @internal */
   private readonly options: ConvolutionOptions;
 
   constructor(

@@ -41,7 +41,7 @@ export function clipGradients<Gradients>(gradients: Gradients, most: number): { 
 export class LossScaler extends Layer {
   /** f32 of shape []. */
   readonly factor: Tensor;
-  /** Steps since the factor last changed. */
+  /** @internal Steps since the factor last changed. */
   readonly steady: Tensor;
   readonly growthInterval: number;
 

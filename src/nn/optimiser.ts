@@ -33,12 +33,13 @@ export abstract class Optimiser<Parameters> {
   readonly lr: number;
   /** What it keeps between steps, in an order that depends only on the parameters and the options. */
   readonly state: Tensor[] = [];
-  /** The floats that are not detached, each once. */
+  /** @internal The floats that are not detached, each once. */
   protected readonly parameters: readonly Tensor[];
   /** For each of those, its places among all the tensors that were given. */
   readonly #places: readonly (readonly number[])[];
   readonly #shapes: string;
 
+  /** @internal */
   protected constructor(parameters: Parameters, lr: number) {
     this.lr = checkSetting('lr', lr);
     const all = tensorsOf(parameters);
@@ -81,16 +82,19 @@ export abstract class Optimiser<Parameters> {
     this.free();
   }
 
+  /** @internal */
   protected own(tensor: Tensor): Tensor {
     this.state.push(tensor);
     return tensor;
   }
 
+  /** @internal */
   protected zerosForEach(): Tensor[] {
     return this.parameters.map(({ device, shape, dtype }) =>
       this.own(device.zeros(shape, isHalf(dtype) ? 'f32' : dtype)),
     );
   }
 
+  /** @internal */
   protected abstract update(gradients: readonly Tensor[], lr: number | Tensor, set: Update): void;
 }

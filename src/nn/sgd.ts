@@ -27,6 +27,7 @@ export class SGD<Parameters> extends Optimiser<Parameters> {
     this.#velocities = momentum > 0 ? this.zerosForEach() : undefined;
   }
 
+  /** @internal */
   protected update(gradients: readonly Tensor[], lr: number | Tensor, set: Update): void {
     for (const [index, parameter] of this.parameters.entries()) {
       let direction = gradients[index];

@@ -188,7 +188,7 @@ export function download(
   });
 }
 
-/** Resolves once the stream has got here, or rejects with the fault that the array depends on. It copies nothing. */
+/** @internal Resolves once the stream has got here, or rejects with the fault that the array depends on. It copies nothing. */
 export function soundness({ context, queue }: Stream, array: DeviceArray): Promise<undefined> {
   return new Promise((resolve, reject) => {
     const settle = (errors: readonly Error[] | undefined): void => {

@@ -1,0 +1,94 @@
+// Installs the package into empty projects, from `npm pack` and from this repository's last commit, and uses it there.
+
+import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
+import { copyFileSync, existsSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join } from 'node:path';
+import { fileURLToPath, pathToFileURL } from 'node:url';
+import { promisify } from 'node:util';
+import { brokenLinks } from '../test/docs/links.js';
+
+const MOST_PACKED_BYTES = 1_500_000;
+const PACKED =
+  /^(LICENSE|README\.md|package\.json|dist\/.*\.(js|d\.ts)|docs\/.*|examples\/.*|bench\/.*|src\/profile\/page\/.*)$/;
+const RESULTS = { doubled: [2, 4, 6], faultAt: 3, slope: [2, 4, 6], sum: 6, distance: 2, outputs: [1, 5], text: true };
+
+const root = join(dirname(fileURLToPath(import.meta.url)), '..');
+const scratch = mkdtempSync(join(tmpdir(), 'freshet-release-'));
+const { version } = JSON.parse(readFileSync(join(root, 'package.json'), 'utf8'));
+
+async function run(cwd, command, ...args) {
+  try {
+    return (await promisify(execFile)(command, args, { cwd })).stdout.trim();
+  } catch ({ message, stdout }) {
+    throw new Error(`${message}\n${stdout}`);
+  }
+}
+
+async function pack() {
+  const [{ filename, files, size }] = JSON.parse(
+    await run(root, 'npm', 'pack', '--json', '--silent', '--pack-destination', scratch),
+  );
+  const sourceOf = (path) => join(root, path.replace(/^dist\/(.*?)(\.d\.ts|\.js)$/, 'src/$1.ts'));
+  const strays = files.map(({ path }) => path).filter((path) => !PACKED.test(path) || !existsSync(sourceOf(path)));
+  assert.deepEqual(strays, [], 'These should not be in the package. If their sources have gone, delete dist/.');
+  assert.ok(size < MOST_PACKED_BYTES, `The tarball has ${size} bytes.`);
+  console.log(`The tarball has ${files.length} files, in ${Math.round(size / 1000)} kB.`);
+  return join(scratch, filename);
+}
+
+/** With no types but the package's own and the language's, and all of those checked. */
+function typeCheck(project, options) {
+  const strict = { strict: true, skipLibCheck: false, declaration: true, target: 'es2022', types: [] };
+  const config = { compilerOptions: { ...strict, ...options }, files: ['program.ts'] };
+  writeFileSync(join(project, 'tsconfig.json'), JSON.stringify(config));
+  return run(project, join(root, 'node_modules/.bin/tsc'));
+}
+
+async function check(name, source) {
+  const project = join(scratch, name);
+  const installed = join(project, 'node_modules/freshet');
+  mkdirSync(project);
+  writeFileSync(join(project, 'package.json'), JSON.stringify({ private: true, type: 'module' }));
+  await run(project, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', source);
+  assert.deepEqual(brokenLinks(installed), []);
+
+  copyFileSync(join(root, 'test/release/program.ts'), join(project, 'program.ts'));
+  await typeCheck(project, { module: 'esnext', moduleResolution: 'bundler' });
+  await typeCheck(project, { module: 'nodenext' });
+  const main = `import('./program.js').then(({ main }) => main(process.argv[1])).then(JSON.stringify).then(console.log)`;
+  const results = await run(project, process.execPath, '--eval', main, join(root, 'test/fixtures/models/llama'));
+  assert.deepEqual(JSON.parse(results), RESULTS);
+
+  const freshet = (...args) => run(project, join(project, 'node_modules/.bin/freshet'), ...args);
+  assert.ok((await freshet('--version')).includes(version));
+  const digits = join(installed, 'examples/digits.csv');
+  const trained = await freshet(
+    'train',
+    digits,
+    '--epochs',
+    '2',
+    '--device',
+    'cpu',
+    '--profile',
+    'report.html',
+    '--json',
+  );
+  assert.ok(JSON.parse(trained).testAccuracy > 0.5, trained);
+  assert.match(readFileSync(join(project, 'report.html'), 'utf8'), /<script/);
+  console.log(`From ${name}: the command, the library, its types and the manual's links work.`);
+}
+
+try {
+  const commit = await run(root, 'git', 'rev-parse', 'HEAD');
+  const checks = [
+    pack().then((tarball) => check('tarball', tarball)),
+    check('git', `git+${pathToFileURL(root)}#${commit}`),
+  ];
+  // Both must end before their folder goes.
+  await Promise.allSettled(checks);
+  await Promise.all(checks);
+} finally {
+  rmSync(scratch, { recursive: true, force: true });
+}

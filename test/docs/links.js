@@ -1,0 +1,28 @@
+// Finds the links in a copy of the manual that lead to no file or heading of it.
+
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+
+const proseOf = (path) => readFileSync(path, 'utf8').replace(/^ *```.*?^ *```/gms, '');
+
+/** As GitHub names them. */
+function anchorsOf(path) {
+  return [...proseOf(path).matchAll(/^#+ (.*)$/gm)].map(([, title]) =>
+    title
+      .toLowerCase()
+      .replace(/[^\p{L}\p{N} _-]/gu, '')
+      .replaceAll(' ', '-'),
+  );
+}
+
+export function brokenLinks(root) {
+  const pages = readdirSync(join(root, 'docs')).filter((name) => name.endsWith('.md'));
+  return ['README.md', 'examples/README.md', ...pages.map((name) => `docs/${name}`)].flatMap((page) => {
+    const links = [...proseOf(join(root, page)).matchAll(/\]\((?!https?:)([^)#\s]*)(?:#([^)]*))?\)/g)];
+    const broken = links.filter(([, file, anchor]) => {
+      const target = file === '' ? join(root, page) : join(root, dirname(page), file);
+      return !existsSync(target) || (anchor !== undefined && !anchorsOf(target).includes(anchor));
+    });
+    return broken.map(([link]) => `${page}: ${link}`);
+  });
+}

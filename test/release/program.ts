@@ -1,0 +1,88 @@
+// A user's program, for scripts/check-release.js: it is type-checked and run in a project that has installed the package.
+// It exports what it makes, since writing declarations fails for a type that the package gives no name to.
+
+import {
+  adaptive,
+  autotune,
+  compile,
+  type Device,
+  DeviceFault,
+  type KernelArray,
+  kernel,
+  open,
+  type Tensor,
+  tryInHalf,
+  valueAndGrad,
+} from 'freshet';
+import { Balancer, faultTolerantSum } from 'freshet/algorithms';
+import { readNpy, writeNpy } from 'freshet/io';
+import { loadModel } from 'freshet/llm';
+import { readMesh, signedDistance } from 'freshet/mesh';
+import { AdamW, cosineSchedule, Linear, loadCheckpoint, type Optimiser } from 'freshet/nn';
+
+const at = (x: KernelArray, i: number): number => x[i];
+export const saxpy = kernel(
+  { a: 'f32', x: 'f32[]', y: 'f32[]' },
+  ({ a, x, y }, t, { at }) => {
+    y[t.global.x] += a * at(x, t.global.x);
+  },
+  { helpers: { at } },
+);
+export const slope = compile((w: Tensor) => valueAndGrad((w: Tensor) => w.square().sum())(w)[1]);
+
+/** Never called: only its types matter. */
+export function made(gpu: Device) {
+  const x = gpu.main.zeros('f32', 3);
+  const optimiser: Optimiser<Linear> = new AdamW(new Linear(1, 1, gpu.random(1)));
+  // @ts-expect-error An array of another dtype.
+  gpu.main.launch(saxpy, { threads: 3 }, { a: 2, x, y: gpu.main.zeros('i32', 3) });
+  // @ts-expect-error A missing argument.
+  gpu.main.launch(saxpy, { threads: 3 }, { a: 2, x });
+  // @ts-expect-error A number for an array.
+  gpu.main.launch(saxpy, { threads: 3 }, { a: 2, x, y: 1 });
+  // @ts-expect-error A buffer for a number.
+  gpu.main.launch(saxpy, { threads: 3 }, { a: x, x, y: x });
+  // @ts-expect-error A name that the schema lacks.
+  kernel({ y: 'f32[]' }, ({ z }) => z);
+  // @ts-expect-error What is internal has no type.
+  gpu.context;
+  return [
+    optimiser,
+    adaptive([slope]),
+    autotune(saxpy, { args: { a: 1, x, y: x }, candidates: { block: [32] }, launch: () => ({ threads: 3 }) }),
+    gpu.graph(() => x).memory,
+    gpu.inspect(saxpy),
+    gpu.memory(),
+    x.asTensor().read(),
+    tryInHalf((rows) => rows, x.asTensor()),
+    new Balancer([gpu]).run({ items: 1, work: () => x.asTensor(), merge() {} }),
+    faultTolerantSum(gpu.main, x),
+    readMesh('part.stl'),
+    cosineSchedule({ lr: 1, steps: 2 }),
+    loadCheckpoint('run.safetensors', optimiser),
+  ] as const;
+}
+
+export async function main(modelFolder: string): Promise<unknown> {
+  const gpu = await open('cpu');
+  const [x, y] = [gpu.main.upload(new Float32Array([1, 2, 3])), gpu.main.zeros('f32', 3)];
+  gpu.main.launch(saxpy, { threads: 3 }, { a: 2, x, y });
+  const doubled: Float32Array = await gpu.main.download(y);
+  gpu.main.launch(saxpy, { threads: 4 }, { a: 2, x, y });
+  const fault: unknown = await gpu.main.download(y).catch((error: unknown) => error);
+  await writeNpy('slope.npy', slope(x.asTensor()));
+  const mesh = { vertices: Float32Array.of(0, 0, 0, 1, 0, 0, 0, 1, 0), faces: Int32Array.of(0, 1, 2) };
+  const model = await loadModel(gpu, modelFolder);
+  const results = {
+    doubled: [...doubled],
+    faultAt: fault instanceof DeviceFault && fault.index,
+    slope: Array.from((await readNpy('slope.npy')).data as Float32Array),
+    sum: (await gpu.main.download(faultTolerantSum(gpu.main, x).total))[0],
+    distance: Math.round(await signedDistance(mesh, gpu.tensor([[0, 0, 2]])).item()),
+    outputs: new Linear(3, 5, gpu.random(1)).forward(x.asTensor([1, 3])).shape,
+    text: model.tokenizer.decode(await model.tokenizer.encode('river')).includes('river'),
+  };
+  model.free();
+  await gpu.close();
+  return results;
+}
