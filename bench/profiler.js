@@ -13,6 +13,7 @@ import { WORK } from './training.js';
 
 const SELF = fileURLToPath(import.meta.url);
 const COMMAND = fileURLToPath(new URL('../dist/cli/main.js', import.meta.url));
+const ROUNDS = 9;
 const STEPS = {
   mlp: [2000, (_, random) => mlp(random, [784, 256, 10], 128).step],
   cnn: [200, WORK['cnn-bf16']],
@@ -46,7 +47,7 @@ async function runKernels() {
     for (const launch of nodes) launch();
   });
   const [rows, square] = [random.normal([8192, 4096]), random.normal([4096, 4096]).cast('bf16')];
-  for (let round = 0; round < 9; round++) {
+  for (let round = 0; round < ROUNDS; round++) {
     for (const launch of idle) {
       await gpu.main.finished();
       launch();
@@ -82,7 +83,9 @@ function agreement(folder) {
   const text = output('ncu', [...flags.split(' '), ...naming, process.execPath, SELF, '--kernels']);
   const launches = parse(text.slice(text.indexOf('"ID"')), { columns: true, relax_column_count: true });
   return kernels
-    .filter(({ kind, medianUs }) => medianUs > 50 && (kind === 'kernel' || kind === 'matmul'))
+    .filter(
+      ({ kind, calls, medianUs }) => calls === ROUNDS && medianUs > 40 && (kind === 'kernel' || kind === 'matmul'),
+    )
     .map(({ name, entry, medianUs }) => {
       // A library's kernel is known by the NVTX range around it.
       const same = launches.filter((row) =>

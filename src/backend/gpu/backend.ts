@@ -273,7 +273,8 @@ export class GpuBackend implements Backend<GpuStream> {
     this.stopwatch?.waited(stream);
   }
 
-  advance(): boolean {
+  advance(fed: boolean): boolean {
+    if (fed) this.stopwatch?.readAhead();
     return false;
   }
 
@@ -317,17 +318,11 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   #makeStopwatch(detail: Detail): GpuStopwatch {
-    const [driver, stream] = [this.#driver, this.#idleStream];
+    const driver = this.#driver;
     if (detail === 'kernels' && driver.vendor.stamps) {
       const module = new Module(driver, this.#compiler, STAMP.entry, () => STAMP.source);
       this.#encoder.stamps = new Stamps(driver, this.#memory, this.#kernels, module);
     }
-    const word = this.#memory.require(stream, 4);
-    const stopwatch = new GpuStopwatch(new Clock(driver, stream), this.#encoder.stamps, () => {
-      driver.fill32(word, 0, 1, stream);
-      return stream;
-    });
-    this.#memory.give(word);
-    return stopwatch;
+    return new GpuStopwatch(new Clock(driver, this.#idleStream), this.#encoder.stamps);
   }
 }

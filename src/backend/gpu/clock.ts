@@ -8,6 +8,7 @@ import { CU, type Driver } from './driver.js';
 const ANCHOR_EVERY_US = 20_000;
 /** An anchor that is further off than this share of the time since the last was held up on its way. */
 const MOST_DRIFT = 1e-4;
+const FIRST_SAMPLES = 31;
 
 interface Anchor {
   readonly event: number;
@@ -28,10 +29,15 @@ export class Clock {
   constructor(driver: Driver, idleStream: number) {
     this.#driver = driver;
     this.#idleStream = idleStream;
-    // A stream's first events are slow.
-    for (let i = 0; i < 4; i++) this.#settle(this.record(idleStream));
-    this.#anchor = this.#drop();
-    driver.eventSynchronize(this.#anchor.event);
+    const first = this.#drop();
+    driver.eventSynchronize(first.event);
+    this.#anchor = first;
+    // Either side can be late for one sample, so the first anchor is set by the median.
+    const errorsUs = Array.from({ length: FIRST_SAMPLES }, () => {
+      const { event, atUs } = this.#drop();
+      return atUs - this.readUs(event);
+    });
+    this.#anchor = { ...first, atUs: first.atUs + errorsUs.sort((a, b) => a - b)[FIRST_SAMPLES >> 1] };
   }
 
   record(stream: number): number {
@@ -41,15 +47,20 @@ export class Clock {
     return event;
   }
 
-  /** The time of an event that has run or is about to. It is not to be used again. */
-  readUs(event: number): number {
-    let sinceUs = this.#sinceAnchorUs(event);
-    if (sinceUs === undefined) {
-      this.#driver.eventSynchronize(event);
-      sinceUs = this.#sinceAnchorUs(event) as number;
-    }
+  /** The time of an event, which is then not to be used again. Undefined until it has run. */
+  pollUs(event: number): number | undefined {
+    const sinceUs = this.#sinceAnchorUs(event);
+    if (sinceUs === undefined) return undefined;
     this.#spare.push(event);
     return this.#anchor.atUs + sinceUs;
+  }
+
+  /** The same, for one that has run or is about to. */
+  readUs(event: number): number {
+    const atUs = this.pollUs(event);
+    if (atUs !== undefined) return atUs;
+    this.#driver.eventSynchronize(event);
+    return this.pollUs(event) as number;
   }
 
   /** Keeps the anchor recent, without waiting. */
@@ -75,11 +86,6 @@ export class Clock {
     const event = out(this.#driver.eventCreate, 0);
     this.#all.push(event);
     return event;
-  }
-
-  #settle(event: number): void {
-    this.#driver.eventSynchronize(event);
-    this.#spare.push(event);
   }
 
   #drop(): Anchor {

@@ -8,7 +8,10 @@ import type { GpuStream } from './streams.js';
 
 /** About what the smallest kernel takes. */
 const SHORTEST_US = 2;
-const TRIALS = 9;
+/** From the return of a call to the start of its work on an idle stream, as found against Nsight Compute on an H100. */
+const LATENCY_US = 4;
+/** The last few are left for the signal, since asking about them would delay the news of it. */
+const READ_AHEAD_FROM = 2;
 
 interface Running {
   readonly position: number;
@@ -30,19 +33,10 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
   readonly #clock: Clock;
   readonly #stamps: Stamps | undefined;
   readonly #tracks = new Map<GpuStream, Track>();
-  /** From the return of a call to the start of its work, on an idle stream. */
-  readonly #latencyUs: number;
 
-  /** `trial` puts next to no work on a stream, which it gives. */
-  constructor(clock: Clock, stamps: Stamps | undefined, trial: () => number) {
+  constructor(clock: Clock, stamps: Stamps | undefined) {
     this.#clock = clock;
     this.#stamps = stamps;
-    const times = Array.from({ length: TRIALS }, () => {
-      const stream = trial();
-      const submittedUs = nowUs();
-      return clock.readUs(clock.record(stream)) - submittedUs;
-    });
-    this.#latencyUs = Math.max(0, times.sort((a, b) => a - b)[TRIALS >> 1] - SHORTEST_US);
   }
 
   /** The stream has been made to wait for another. */
@@ -64,19 +58,33 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
 
   collect(stream: GpuStream, position: number): void {
     const track = this.#trackOf(stream);
-    while ((track.running.at(0)?.position ?? Number.NaN) <= position) {
-      const { ready, submittedUs, end, stamps, done } = track.running.shift() as Running;
-      const freeUs = Math.max(track.endUs, ready === undefined ? 0 : this.#clock.readUs(ready));
-      const endUs = Math.max(freeUs, this.#clock.readUs(end));
-      const startUs = Math.max(freeUs, Math.min(submittedUs + this.#latencyUs, endUs - SHORTEST_US));
-      track.endUs = endUs;
-      done(stamps ? placed(stamps(), freeUs, { startUs, endUs }) : { startUs, endUs });
+    while ((track.running.at(0)?.position ?? Number.NaN) <= position)
+      this.#finish(track, this.#clock.readUs((track.running.at(0) as Running).end));
+  }
+
+  /** Reads what has ended while the thread has nothing else to do, so that little is left when a stream drains. */
+  readAhead(): void {
+    for (const track of this.#tracks.values()) {
+      while (track.running.length > READ_AHEAD_FROM) {
+        const endUs = this.#clock.pollUs((track.running.at(0) as Running).end);
+        if (endUs === undefined) break;
+        this.#finish(track, endUs);
+      }
     }
   }
 
   close(): void {
     this.#clock.close();
     this.#stamps?.close();
+  }
+
+  #finish(track: Track, eventUs: number): void {
+    const { ready, submittedUs, stamps, done } = track.running.shift() as Running;
+    const freeUs = Math.max(track.endUs, ready === undefined ? 0 : this.#clock.readUs(ready));
+    const endUs = Math.max(freeUs, eventUs);
+    const startUs = Math.max(freeUs, Math.min(submittedUs + LATENCY_US, endUs - SHORTEST_US));
+    track.endUs = endUs;
+    done(stamps ? placed(stamps(), freeUs, { startUs, endUs }) : { startUs, endUs });
   }
 
   #trackOf(stream: GpuStream): Track {

@@ -12,7 +12,7 @@ import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from './tuning.js';
 import type { Store } from './write-back.js';
 
 /** A row that is wanted more than once stays in registers, up to these counts of values and of operations for a thread. */
-const HELD = { values: 128, weight: 2048 } as const;
+const HELD = { values: 128, weight: 3072 } as const;
 /** A long loop takes several turns at a time, so that their loads are in flight together. */
 const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256 } as const;
 
