@@ -27,7 +27,7 @@ export function dtypeOf(data: unknown): DType | undefined {
 }
 
 /** Whether an integer type holds the value exactly. */
-export function fitsInteger(dtype: DType, value: number | bigint): boolean {
+function fitsInteger(dtype: DType, value: number | bigint): boolean {
   const { kind, bytes } = DTYPES[dtype];
   const limit = 2 ** (8 * bytes - (kind === 'int' ? 1 : 0));
   return (

@@ -6,7 +6,7 @@ import type { Hazard } from './model.js';
 /** Findings past this many have only their kind, buffer and op. */
 export const MOST_DETAILED = 10_000;
 /** Findings past this many are only counted. */
-export const MOST_LISTED = 2 ** 22;
+const MOST_LISTED = 2 ** 22;
 
 /** As much of a run's finding number `index`, from 0, as is kept. */
 export function abridged(hazard: Hazard, index: number): Finding | BriefFinding {

@@ -2,11 +2,11 @@
 
 import { constants } from 'node:os';
 import { DTYPES } from '../base/dtype.js';
+import { sizeOf } from '../base/shape.js';
 import { printable, quote } from '../io/errors.js';
 import { checkOutputs, checkRoom } from '../io/mesh/outputs.js';
 import { openPoints } from '../io/mesh/points.js';
 import { readMesh } from '../io/mesh/read.js';
-import { sizeOf } from '../io/shape.js';
 import type { Triple } from '../mesh/box.js';
 import { writeField } from '../mesh/field.js';
 import { oneOf, parseArguments, UsageError, wholeNumber } from './arguments.js';

@@ -1,9 +1,9 @@
 // Finds a trained model's features among the columns of another CSV file.
 
+import { sizeOf } from '../base/shape.js';
 import { type Column, chooseLabel, findTable, hasNoName, type Layout, sameName } from './csv-layout.js';
 import { InputError, quoteList } from './errors.js';
 import type { Schema } from './examples.js';
-import { sizeOf } from './shape.js';
 
 type Parts = Pick<Layout, 'features' | 'label'>;
 

@@ -2,6 +2,7 @@
 
 import { stat } from 'node:fs/promises';
 import type { HostArray } from '../base/dtype.js';
+import { sizeOf } from '../base/shape.js';
 import { readBytes } from './bytes.js';
 import { readCsv } from './csv.js';
 import { fileError, InputError, printable } from './errors.js';
@@ -10,7 +11,6 @@ import { readIdx, readIdxTestSet } from './idx.js';
 import { LabelColumn } from './labels.js';
 import { readNpy } from './npy.js';
 import { isNpy } from './npy-header.js';
-import { sizeOf } from './shape.js';
 
 export interface InputOptions {
   /** A CSV file's column of labels. */

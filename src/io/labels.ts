@@ -4,7 +4,7 @@ import { InputError, quote, quoteList } from './errors.js';
 import { UNKNOWN, UNLABELLED } from './examples.js';
 import { type Mark, readNumeral } from './numerals.js';
 
-export const MAX_CLASSES = 10_000;
+const MAX_CLASSES = 10_000;
 
 /** Up to this many distinct values are believable as classes whatever they look like. */
 const FEW_CLASSES = 20;

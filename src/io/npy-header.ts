@@ -1,9 +1,9 @@
 // The header of a .npy file: a signature, a version, a length, and a Python dictionary.
 
 import { DTYPES, type DType } from '../base/dtype.js';
+import { isCounts } from '../base/shape.js';
 import { InputError, printable, quote } from './errors.js';
 import { refuseLfsPointer } from './lfs.js';
-import { isCounts } from './shape.js';
 
 export interface NpyHeader {
   readonly dtype: DType;

@@ -4,10 +4,10 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { checkDType, DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
 import { describe } from '../base/errors.js';
+import { sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable } from './errors.js';
 import { encodeHeader, invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from './npy-header.js';
-import { sizeOf } from './shape.js';
 
 export interface NpyArray {
   readonly dtype: DType;

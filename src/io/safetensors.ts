@@ -3,10 +3,10 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { isObject } from '../base/json.js';
+import { isCounts, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable, quote } from './errors.js';
 import { refuseLfsPointer } from './lfs.js';
-import { isCounts, sizeOf } from './shape.js';
 
 export interface StoredTensor {
   readonly dtype: DType;

@@ -1,12 +1,12 @@
 // Writes a mesh's signed distances to a .npy file, a few parts at a time, so that memory stays bounded.
 
+import { sizeOf } from '../base/shape.js';
 import { type Device, type Stream, scope, type Tensor } from '../index.js';
 import { InputError, printable } from '../io/errors.js';
 import type { HostMesh } from '../io/mesh/builder.js';
 import type { PointFile } from '../io/mesh/points.js';
 import { writeNpyChunks } from '../io/npy.js';
 import { writePng } from '../io/png.js';
-import { sizeOf } from '../io/shape.js';
 import { type Box, boxOf, byAxis, centreOf, enlarged, Frame, sidesOf, type Triple } from './box.js';
 import { signedDistance, signedDistanceGrid } from './distance.js';
 import type { Real } from './kernels/geometry.js';

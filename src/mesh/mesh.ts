@@ -2,6 +2,8 @@
 
 import { DTYPES } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
+import { chooseStream } from '../base/placement.js';
+import { showShape } from '../base/shape.js';
 import type { Stream, Tensor } from '../index.js';
 import type { Real } from './kernels/geometry.js';
 
@@ -22,7 +24,7 @@ export function streamFor(op: string, chosen: Stream | undefined, ...operands: u
   if (chosen !== undefined && typeof chosen?.launch !== 'function')
     throw new TypeError(`${op}: the stream is ${describe(chosen)}.`);
   const streams = operands.filter(isTensor).map(({ stream }) => stream);
-  const stream = chosen ?? streams.find((one) => one !== one.device.main) ?? streams[0];
+  const stream = chosen ?? chooseStream(streams);
   if (stream) return stream;
   throw new TypeError(`${op}: nothing says which device to use. Pass the option stream, such as gpu.main.`);
 }
@@ -43,7 +45,7 @@ function rowsOf(values: Mesh['vertices' | 'faces'], name: string): number {
   const size = isTensor(values) ? values.size : values.length;
   if (isTensor(values) ? values.shape.length !== 2 || values.shape[1] !== 3 : size % 3 !== 0) {
     throw new RangeError(
-      `A mesh's ${name} need three numbers each, but ${isTensor(values) ? `have the shape [${values.shape.join(', ')}]` : `are ${size} in all`}.`,
+      `A mesh's ${name} need three numbers each, but ${isTensor(values) ? `have the shape ${showShape(values.shape)}` : `are ${size} in all`}.`,
     );
   }
   if (size === 0) throw new RangeError(`The mesh is empty: it has no ${name}.`);

@@ -2,8 +2,9 @@
 
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
+import { showShape } from '../base/shape.js';
 import { scope, type Tensor } from '../index.js';
-import { checkTensor, showShape } from './operands.js';
+import { checkTensor } from './operands.js';
 import { checkSetting } from './optimiser.js';
 
 export interface LossOptions {

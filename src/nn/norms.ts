@@ -2,9 +2,9 @@
 
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
+import { showShape } from '../base/shape.js';
 import { type Device, scope, type Tensor } from '../index.js';
 import { checkSizes, Layer } from './layer.js';
-import { showShape } from './operands.js';
 import { checkSetting } from './optimiser.js';
 
 export interface NormOptions {

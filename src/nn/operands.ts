@@ -2,11 +2,9 @@
 
 import { DTYPES } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
+import { chooseStream } from '../base/placement.js';
+import { showShape } from '../base/shape.js';
 import type { Stream, Tensor } from '../index.js';
-
-export function showShape(shape: readonly number[]): string {
-  return `[${shape.join(', ')}]`;
-}
 
 export function checkTensor(value: unknown, what: string): Tensor {
   if (Array.isArray((value as Tensor | undefined)?.shape) && (value as Tensor).stream) return value as Tensor;
@@ -22,7 +20,7 @@ export function checkPerRow(value: unknown, rows: number, what: string): Tensor 
 
 /** As for every op: the first stream that is not the main one. */
 export function streamOf(first: Tensor, ...others: (Tensor | undefined)[]): Stream {
-  return [first, ...others].find((one) => one && one.stream !== one.device.main)?.stream ?? first.stream;
+  return chooseStream([first, ...others].flatMap((one) => one?.stream ?? []));
 }
 
 /** The tensor itself, or a copy if a kernel could not take it. */

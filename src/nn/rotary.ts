@@ -2,8 +2,9 @@
 
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
+import { showShape } from '../base/shape.js';
 import { concat, scope, type Tensor } from '../index.js';
-import { checkTensor, showShape } from './operands.js';
+import { checkTensor } from './operands.js';
 
 export interface RotaryOptions {
   /** [rows, length]: each token's row of `cos` and `sin`. Without them, those are [rows, length, pairs] or [length, pairs]. */

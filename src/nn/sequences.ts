@@ -1,8 +1,9 @@
 // Small ops of models of sequences.
 
 import { memoise } from '../base/memoise.js';
+import { showShape } from '../base/shape.js';
 import { kernel, scope, type Tensor } from '../index.js';
-import { checkTensor, flat, showShape } from './operands.js';
+import { checkTensor, flat } from './operands.js';
 
 /** The gate's SiLU times the value. */
 export function swiglu(gate: Tensor, value: Tensor): Tensor {

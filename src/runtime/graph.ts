@@ -9,7 +9,7 @@ import type { Allocation } from './memory.js';
 import { Command, type Queue, type Subject, Use } from './queue.js';
 import type { Flow, Step } from './recording.js';
 
-export const MOST_STEPS = 20_000;
+const MOST_STEPS = 20_000;
 
 /** A command, or a step of a graph with the memory of one launch. */
 export interface BoundStep {

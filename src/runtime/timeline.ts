@@ -13,7 +13,7 @@ import { Subjects } from './subjects.js';
 import type { Tracer } from './tracer.js';
 import { Watchdog } from './watchdog.js';
 
-export const MOST_UNFINISHED = 1_000_000;
+const MOST_UNFINISHED = 1_000_000;
 const MOST_SPARES = 16;
 const POLL_EVERY = 128;
 

@@ -20,7 +20,7 @@ export function isPlain(value: object): boolean {
   );
 }
 
-export function isThenable(value: unknown): boolean {
+function isThenable(value: unknown): boolean {
   return typeof (value as PromiseLike<unknown> | undefined)?.then === 'function';
 }
 

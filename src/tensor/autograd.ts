@@ -2,10 +2,11 @@
 
 import { isFloat } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
+import { showShape } from '../base/shape.js';
 import { scope } from '../runtime/array.js';
 import { mapTree, refusePromise } from '../runtime/tree.js';
 import { full } from './create.js';
-import { sameNumbers, showShape } from './strides.js';
+import { sameNumbers } from './strides.js';
 import { type Entry, Tape, tensorsIn, withTape } from './tape.js';
 import { Tensor } from './tensor.js';
 

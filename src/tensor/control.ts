@@ -1,6 +1,7 @@
 // Branches and loops that the device decides.
 
 import { describe } from '../base/errors.js';
+import { showShape } from '../base/shape.js';
 import { Kind } from '../command/command.js';
 import { Storage, scope } from '../runtime/array.js';
 import { mapTree, refusePromise } from '../runtime/tree.js';
@@ -10,7 +11,6 @@ import { layoutOf } from './layout.js';
 import type { Primitive } from './primitive.js';
 import { asIndices } from './primitives/indexing.js';
 import { identityOf } from './signature.js';
-import { showShape } from './strides.js';
 import { tapes } from './tape.js';
 import { Tensor } from './tensor.js';
 import type { Trace } from './trace.js';

@@ -4,13 +4,14 @@ import { checkDType, type DType } from '../base/dtype.js';
 import { dtypeOf, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
+import { showShape, sizeOf } from '../base/shape.js';
 import { scope } from '../runtime/array.js';
 import { checkCount, DeviceBuffer } from '../runtime/buffer.js';
 import { Device } from '../runtime/device.js';
 import { Stream } from '../runtime/stream.js';
 import { layoutOf } from './layout.js';
 import { Random } from './random.js';
-import { checkShape, MOST_DIMENSIONS, type Shape, showShape, sizeOf } from './strides.js';
+import { checkShape, MOST_DIMENSIONS, type Shape } from './strides.js';
 import { applyOn, Tensor } from './tensor.js';
 import { broadcast, cast, indexAlong } from './value.js';
 

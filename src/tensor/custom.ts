@@ -1,9 +1,10 @@
 // Ops with a gradient of their own, such as kernels.
 
 import { describe } from '../base/errors.js';
+import { showShape } from '../base/shape.js';
 import { scope } from '../runtime/array.js';
 import { refusePromise } from '../runtime/tree.js';
-import { broadcastsTo, showShape } from './strides.js';
+import { broadcastsTo } from './strides.js';
 import { type Joint, recordOp, withoutTapes } from './tape.js';
 import { Tensor } from './tensor.js';
 

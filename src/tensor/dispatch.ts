@@ -2,6 +2,7 @@
 
 import { DTYPES } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
+import { showShape } from '../base/shape.js';
 import { DeviceArray, Storage } from '../runtime/array.js';
 import { recording } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
@@ -9,7 +10,7 @@ import { planFor, run } from './eager.js';
 import { tuningOf } from './fusion/tuning.js';
 import { type Layout, layoutOf } from './layout.js';
 import type { Operand, Primitive } from './primitive.js';
-import { broadcastsTo, showShape } from './strides.js';
+import { broadcastsTo } from './strides.js';
 import { tapes } from './tape.js';
 import type { Tensor } from './tensor.js';
 import { Trace } from './trace.js';

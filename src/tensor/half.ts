@@ -3,12 +3,12 @@
 import { isFloat } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
+import { showShape } from '../base/shape.js';
 import { scope } from '../runtime/array.js';
 import { refusePromise } from '../runtime/tree.js';
 import { whileLoop } from './control.js';
 import { arange, full } from './create.js';
 import { tensorScatter } from './ops/tensor-scatter.js';
-import { showShape } from './strides.js';
 import { Tape, tapes, tensorsIn, withTape } from './tape.js';
 import { Tensor } from './tensor.js';
 

@@ -2,7 +2,8 @@
 
 import type { DType } from '../base/dtype.js';
 import { Lru } from '../base/lru.js';
-import { denseStrides, extentOf, isDense, type Shape, sizeOf } from './strides.js';
+import { sizeOf } from '../base/shape.js';
+import { denseStrides, extentOf, isDense, type Shape } from './strides.js';
 
 /** A JavaScript number has no dtype of its own: it takes that of the tensor it meets. */
 export type Weakness = 'integer' | 'fraction' | undefined;

@@ -1,10 +1,11 @@
 // Seeded random tensors. The state is on the device and moves by assignment, so a graph draws anew at each replay.
 
 import { describe } from '../base/errors.js';
+import { sizeOf } from '../base/shape.js';
 import { scope } from '../runtime/array.js';
 import type { Stream } from '../runtime/stream.js';
 import type { Primitive } from './primitive.js';
-import { checkShape, type Shape, sizeOf } from './strides.js';
+import { checkShape, type Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
 import { indexAlong, map, reshape } from './value.js';
 

@@ -1,6 +1,7 @@
 // Shapes and strides: broadcasting, merging dimensions, and looking through one view at another.
 
 import { describe } from '../base/errors.js';
+import { isCounts, showShape, sizeOf } from '../base/shape.js';
 
 export type Shape = readonly number[];
 
@@ -12,21 +13,13 @@ export interface Strided {
   readonly offset: number;
 }
 
-export function sizeOf(shape: Shape): number {
-  return shape.reduce((size, length) => size * length, 1);
-}
-
-export function showShape(shape: Shape): string {
-  return `[${shape.join(', ')}]`;
-}
-
 export function sameNumbers(a: readonly number[], b: readonly number[]): boolean {
   return a.length === b.length && a.every((value, i) => value === b[i]);
 }
 
 export function checkShape(shape: unknown): Shape {
   const lengths = typeof shape === 'number' ? [shape] : shape;
-  if (!Array.isArray(lengths) || !lengths.every((length) => Number.isSafeInteger(length) && length >= 0)) {
+  if (!isCounts(lengths)) {
     const shown = Array.isArray(lengths) ? `[${lengths.map(describe).join(', ')}]` : describe(shape);
     throw new RangeError(`A shape is an array of whole numbers, zero or more, not ${shown}.`);
   }

@@ -3,6 +3,7 @@
 import { checkDType, type DType, type HostArray } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
+import { showShape, sizeOf } from '../base/shape.js';
 import { DeviceArray, type Storage, scope } from '../runtime/array.js';
 import type { Device } from '../runtime/device.js';
 import { refuseRead } from '../runtime/recording.js';
@@ -12,17 +13,7 @@ import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { type Layout, layoutOf } from './layout.js';
 import type { Gradient, Operand, Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
-import {
-  broadcastStrides,
-  broadcastsTo,
-  checkAxis,
-  checkShape,
-  compose,
-  dense,
-  type Shape,
-  showShape,
-  sizeOf,
-} from './strides.js';
+import { broadcastStrides, broadcastsTo, checkAxis, checkShape, compose, dense, type Shape } from './strides.js';
 import { recordOp, tapes, withoutTapes } from './tape.js';
 
 let identities = 0;

@@ -2,11 +2,12 @@
 
 import { DTYPES, type DType, isFloat } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
+import { sizeOf } from '../base/shape.js';
 import type { LibraryCall } from '../command/command.js';
 import type { Allocation } from '../runtime/memory.js';
 import type { Weakness } from './layout.js';
 import type { Operator } from './operators.js';
-import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Strided, sizeOf } from './strides.js';
+import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Strided } from './strides.js';
 
 export type Reduction = 'sum' | 'prod' | 'max' | 'min';
 

@@ -3,10 +3,10 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { DTYPES } from '../../base/dtype.js';
 import { decodeElements, hostArray } from '../../base/elements.js';
+import { sizeOf } from '../../base/shape.js';
 import { fileError, InputError, printable } from '../errors.js';
 import { readNpy } from '../npy.js';
 import { invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from '../npy-header.js';
-import { sizeOf } from '../shape.js';
 
 export interface PointFile {
   readonly path: string;

@@ -11,7 +11,7 @@ import { convert, isLoose, join, literal, literalValue, operation } from './type
 import { unsupported } from './unsupported.js';
 import { COMPONENTS, component, elementsOf, elementwise, isLocal, overwrite } from './vectors.js';
 
-export function scalar(builder: Builder, node: ast.AnyNode): Expression {
+function scalar(builder: Builder, node: ast.AnyNode): Expression {
   return builder.at(node, () => asScalar(lowerExpression(builder, node, true)));
 }
 

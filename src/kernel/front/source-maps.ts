@@ -19,7 +19,7 @@ function namesIn(text: string): Token[] {
   }
 }
 
-export class Mapping {
+class Mapping {
   readonly #map: SourceMap;
   readonly #base: URL;
   readonly #sources = new Map<string, { file: string; lines: readonly string[] } | undefined>();

@@ -13,8 +13,8 @@ export interface Form {
   readonly CLOSEST: boolean;
 }
 
-export const GRID_NUMBERS = ['x0', 'y0', 'z0', 'dx', 'dy', 'dz'] as const;
-export const GRID_COUNTS = ['nx', 'ny', 'nz', 'firstX'] as const;
+const GRID_NUMBERS = ['x0', 'y0', 'z0', 'dx', 'dy', 'dz'] as const;
+const GRID_COUNTS = ['nx', 'ny', 'nz', 'firstX'] as const;
 /** A block takes a brick of the grid, so that its threads walk much the same nodes. */
 export const BRICK = [4, 4, 8] as const;
 

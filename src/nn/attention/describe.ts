@@ -2,8 +2,9 @@
 
 import { isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { showShape } from '../../base/shape.js';
 import type { Tensor } from '../../index.js';
-import { checkPerRow, checkTensor, flat, showShape, streamOf } from '../operands.js';
+import { checkPerRow, checkTensor, flat, streamOf } from '../operands.js';
 import type { Problem, Real, Sizes } from './problem.js';
 
 export interface AttentionOptions {

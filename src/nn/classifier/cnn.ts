@@ -1,7 +1,7 @@
 // A small convolutional network: stages that each halve the image, then linear layers.
 
+import { sizeOf } from '../../base/shape.js';
 import { type Random, scope, type Tensor } from '../../index.js';
-import { sizeOf } from '../../io/shape.js';
 import { Conv2d } from '../conv.js';
 import type { Dropout } from '../dropout.js';
 import type { Precision } from '../layer.js';

@@ -1,8 +1,8 @@
 // Builds the network that the settings and the data call for.
 
+import { sizeOf } from '../../base/shape.js';
 import type { Random } from '../../index.js';
 import type { Schema } from '../../io/examples.js';
-import { sizeOf } from '../../io/shape.js';
 import { Cnn } from './cnn.js';
 import { Mlp } from './mlp.js';
 import type { Settings } from './settings.js';

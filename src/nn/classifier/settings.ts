@@ -1,7 +1,7 @@
 // The classifier's settings, and defaults that suit the size of the data.
 
+import { sizeOf } from '../../base/shape.js';
 import { InputError } from '../../io/errors.js';
-import { sizeOf } from '../../io/shape.js';
 import type { Precision } from '../layer.js';
 
 export const MODELS = ['mlp', 'cnn'] as const;

@@ -1,10 +1,10 @@
 // The file that a classifier is saved as, for use and for resuming; docs/training.md describes it.
 
 import { isObject } from '../../base/json.js';
+import { isCounts, sizeOf } from '../../base/shape.js';
 import { InputError, printable, quote } from '../../io/errors.js';
 import type { Schema } from '../../io/examples.js';
 import { readSafetensors, type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
-import { isCounts, sizeOf } from '../../io/shape.js';
 import type { Standardisation } from '../../io/standardise.js';
 import { checkVersion } from '../checkpoint.js';
 import type { Stored } from '../state.js';

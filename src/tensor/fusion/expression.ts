@@ -1,8 +1,9 @@
 // Expressions over one domain of indices: nodes with all their views folded into the strides of their leaves.
 
 import type { DType } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
 import { costOf, type Operator } from '../operators.js';
-import { compose, isDense, type Shape, type Strided, sizeOf } from '../strides.js';
+import { compose, isDense, type Shape, type Strided } from '../strides.js';
 import type { Node, Reduction, Value } from '../value.js';
 import { HEAVIEST_SEGMENT } from './tuning.js';
 

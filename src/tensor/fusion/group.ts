@@ -1,6 +1,7 @@
 // A group: work over one domain that one pass of threads can do.
 
-import { coalesce, dense, denseStrides, type Shape, type Strided, sameNumbers, sizeOf } from '../strides.js';
+import { sizeOf } from '../../base/shape.js';
+import { coalesce, dense, denseStrides, type Shape, type Strided, sameNumbers } from '../strides.js';
 import type { Node } from '../value.js';
 import { type Expression, readsOf, reindex, rewrite, walk, weightOf } from './expression.js';
 import { type Spread, spreadOf, type Tuning } from './tuning.js';

@@ -3,10 +3,11 @@
 import { DTYPES } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { Lru } from '../../base/lru.js';
+import { sizeOf } from '../../base/shape.js';
 import { Kind, type LibraryCall, Mode } from '../../command/command.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory.js';
 import type { Step } from '../../runtime/recording.js';
-import { extentOf, sizeOf } from '../strides.js';
+import { extentOf } from '../strides.js';
 import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
 import { type Expression, Inliner, readsOf, walk, weightOf } from './expression.js';
 import { arraysOf, type Group, MOST_ARRAYS } from './group.js';

@@ -1,6 +1,7 @@
 // Sorts the nodes that must be computed into as few groups as can hold them.
 
-import { dense, type Shape, sizeOf } from '../strides.js';
+import { sizeOf } from '../../base/shape.js';
+import { dense, type Shape } from '../strides.js';
 import { fresh, type Node, type Value } from '../value.js';
 import { type Expression, type Inliner, readsOf, weightOf } from './expression.js';
 import { Group, planReduction } from './group.js';

@@ -1,10 +1,10 @@
 // Convolutions as tensor methods, with PyTorch's meanings: their options and shapes are checked here.
 
 import { describe } from '../../base/errors.js';
+import { showShape } from '../../base/shape.js';
 import type { Pair } from '../../command/command.js';
 import { scope } from '../../runtime/array.js';
 import { convolution, type Geometry } from '../primitives/convolution.js';
-import { showShape } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
 
 /** One number for both axes, or the height's and the width's. */

@@ -3,12 +3,13 @@
 import { type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
+import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import { arange, full } from '../create.js';
 import type { Operand } from '../primitive.js';
 import { combineInto, GATHER, type Indexing, pick } from '../primitives/indexing.js';
 import { ONE_HOT } from '../primitives/softmax.js';
-import { broadcastsTo, checkAxis, showShape } from '../strides.js';
+import { broadcastsTo, checkAxis } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
 import { accumulatorOf } from '../value.js';
 

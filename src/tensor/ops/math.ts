@@ -2,13 +2,14 @@
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
+import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { ELEMENTWISE } from '../primitives/elementwise.js';
 import { normalise } from '../primitives/normalising.js';
 import { checkAxes } from '../primitives/reductions.js';
 import { floating } from '../promotion.js';
-import { broadcastsTo, showShape } from '../strides.js';
+import { broadcastsTo } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
 import { constant } from '../value.js';
 

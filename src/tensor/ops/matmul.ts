@@ -2,9 +2,10 @@
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
+import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import { MATMUL } from '../primitives/matmul.js';
-import { sameNumbers, showShape } from '../strides.js';
+import { sameNumbers } from '../strides.js';
 import { tapes } from '../tape.js';
 import { addMethods, Tensor } from '../tensor.js';
 

@@ -3,11 +3,12 @@
 import { isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
+import { sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import { customOp } from '../custom.js';
 import { scan } from '../primitives/scan.js';
 import { sortRows } from '../primitives/sorting.js';
-import { checkAxis, sizeOf } from '../strides.js';
+import { checkAxis } from '../strides.js';
 import { withoutTapes } from '../tape.js';
 import { addMethods, type Tensor } from '../tensor.js';
 

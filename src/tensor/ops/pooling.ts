@@ -2,11 +2,11 @@
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
+import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import { full } from '../create.js';
 import { poolWindows, type Sliding, windowsOf } from '../primitives/windows.js';
 import { floating } from '../promotion.js';
-import { showShape } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { neutralOf } from '../value.js';
 

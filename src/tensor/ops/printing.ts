@@ -1,9 +1,10 @@
 // Tensor methods that show values. Each is a snapshot at its call.
 
 import { isFloat } from '../../base/dtype.js';
+import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import type { ReadOptions } from '../../runtime/transfer.js';
-import { type Shape, showShape } from '../strides.js';
+import type { Shape } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { concat } from './shape.js';
 

@@ -2,12 +2,13 @@
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
+import { showShape, sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import { arange } from '../create.js';
 import { layoutOf } from '../layout.js';
 import type { Operand } from '../primitive.js';
 import { flip, join, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
-import { checkAxis, checkShape, sameNumbers, showShape, sizeOf } from '../strides.js';
+import { checkAxis, checkShape, sameNumbers } from '../strides.js';
 import { addMethods, applyOn, Tensor } from '../tensor.js';
 
 /** One kernel looks at each of its parts for every element. */

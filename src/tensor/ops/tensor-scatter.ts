@@ -3,10 +3,11 @@
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { memoise } from '../../base/memoise.js';
+import { showShape, sizeOf } from '../../base/shape.js';
 import { kernel } from '../../kernel/kernel.js';
 import { scope } from '../../runtime/array.js';
 import { streamFor } from '../dispatch.js';
-import { checkAxis, sameNumbers, showShape, sizeOf } from '../strides.js';
+import { checkAxis, sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 
 export interface TensorScatterOptions {

@@ -1,9 +1,10 @@
 // The three passes of a convolution, which are each other's gradients.
 
+import { sizeOf } from '../../base/shape.js';
 import type { Convolution } from '../../command/command.js';
 import type { Primitive } from '../primitive.js';
 import { floating, promote } from '../promotion.js';
-import { isDense, type Shape, sizeOf } from '../strides.js';
+import { isDense, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, inMemory, make, map, type Value } from '../value.js';
 

@@ -1,8 +1,9 @@
 // Taking elements by index along an axis, and combining updates into them. Each is the other's gradient.
 
 import { DTYPES } from '../../base/dtype.js';
+import { showShape, sizeOf } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
-import { denseStrides, type Shape, showShape, sizeOf } from '../strides.js';
+import { denseStrides, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import {
   accumulatorOf,

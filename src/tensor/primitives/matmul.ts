@@ -2,10 +2,11 @@
 
 import { isFloat } from '../../base/dtype.js';
 import { memoise } from '../../base/memoise.js';
+import { showShape, sizeOf } from '../../base/shape.js';
 import type { Matmul } from '../../command/command.js';
 import type { Primitive } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
-import { broadcastShapes, coalesce, type Shape, showShape, sizeOf } from '../strides.js';
+import { broadcastShapes, coalesce, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import {
   accumulatorOf,

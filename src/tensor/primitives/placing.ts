@@ -1,10 +1,10 @@
 // Moving elements along one axis: joining, reversing, padding, and spreading out among zeros.
 
 import type { DType } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
 import type { Operator } from '../operators.js';
 import type { Primitive } from '../primitive.js';
 import { promote } from '../promotion.js';
-import { sizeOf } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value } from '../value.js';
 

@@ -1,9 +1,10 @@
 // Reductions, and the primitives built from them.
 
 import { DTYPES } from '../../base/dtype.js';
+import { showShape, sizeOf } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
-import { checkAxis, type Shape, showShape, sizeOf } from '../strides.js';
+import { checkAxis, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import {
   accumulatorOf,

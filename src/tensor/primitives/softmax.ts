@@ -1,8 +1,9 @@
 // Softmax, and the cross-entropy that is built on it.
 
+import { showShape } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
-import { sameNumbers, showShape } from '../strides.js';
+import { sameNumbers } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { accumulatorOf, cast, constant, indexAlong, length, map, reduce, reshape, type Value } from '../value.js';
 import { asIndices } from './indexing.js';

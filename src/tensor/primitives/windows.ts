@@ -1,9 +1,10 @@
 // Sliding windows as views, and reductions over them.
 
 import { isFloat } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
 import { layoutOf } from '../layout.js';
 import type { Primitive } from '../primitive.js';
-import { type Shape, sizeOf } from '../strides.js';
+import type { Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { accumulatorOf, cast, constant, indexAlong, map, reduce, reshape, type Value } from '../value.js';
 import { spread } from './placing.js';
