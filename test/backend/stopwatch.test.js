@@ -1,0 +1,117 @@
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { STAMP } from '../../dist/backend/gpu/own-kernels.js';
+import { Stamps } from '../../dist/backend/gpu/stamps.js';
+import { GpuStopwatch } from '../../dist/backend/gpu/stopwatch.js';
+import { nowUs } from '../../dist/backend/stopwatch.js';
+
+/** Stamps over a model of the device, whose `run` logs a launch's tags at times in µs. */
+function stamped() {
+  const words = new Uint32Array(4 * STAMP.entries);
+  const memory = { require: () => 0, pinned: () => ({ words }) };
+  const [stamps, stream] = [new Stamps({ fill8() {} }, memory, undefined, {}), {}];
+  stamps.prepare(stream);
+  let [count, launch] = [0, -1];
+  const run = (predecessors, entries) => {
+    stamps.launched(stream, new Map(predecessors));
+    launch++;
+    for (const [tag, us] of entries) {
+      // The low word of the nanoseconds overflows in the first launch.
+      const time = 2n ** 60n - 1500n + BigInt(1000 * us);
+      words.set(
+        [count + 1, (launch << 16) | tag, Number(time % 2n ** 32n), Number(time >> 32n)],
+        4 * (count++ % STAMP.entries),
+      );
+    }
+    return stamps.latest;
+  };
+  return run;
+}
+
+const spansOf = ({ nodes }) => nodes.map(({ node, startUs, endUs }) => [node, startUs, endUs]);
+
+test('a node starts when its last predecessor ends, and launches that are read late stay apart', () => {
+  const run = stamped();
+  const diamond = [
+    [0, [STAMP.start]],
+    [1, [STAMP.start]],
+    [2, [0, 1]],
+  ];
+  const first = run(diamond, [
+    [STAMP.start, 0],
+    [1, 2],
+    [0, 5],
+    [2, 9],
+  ]);
+  const second = run(diamond, [
+    [STAMP.start, 20],
+    [0, 21],
+    [1, 27],
+    [2, 28],
+  ]);
+  assert.deepEqual(spansOf(first()), [
+    [1, 0, 2],
+    [0, 0, 5],
+    [2, 5, 9],
+  ]);
+  assert.deepEqual(spansOf(second()), [
+    [0, 0, 1],
+    [1, 0, 7],
+    [2, 7, 8],
+  ]);
+});
+
+test('a loop that overruns the ring says so, keeps true spans, and spoils no later launch', () => {
+  const run = stamped();
+  const loop = [[1, [0]]];
+  const rounds = (count) => [
+    [STAMP.start, 0],
+    ...Array.from({ length: count }, (_, i) => [
+      [0, 10 * i + 1],
+      [1, 10 * i + 4],
+    ]).flat(),
+    [0, 10 * count],
+  ];
+  const [long, short] = [run(loop, rounds((1.7 * STAMP.entries) | 0)), run(loop, rounds(2))].map((read) => read());
+  assert.equal(long.incomplete, true);
+  assert.ok(long.nodes.length > 1000 && long.nodes.every(({ startUs, endUs }) => endUs - startUs === 3));
+  assert.deepEqual(
+    [short.incomplete, spansOf(short)],
+    [
+      false,
+      [
+        [1, 1, 4],
+        [1, 11, 14],
+      ],
+    ],
+  );
+});
+
+test('a command starts at the end of the one before it, of its wait, or of its submission', () => {
+  // An event is its own time here, and all but the first command were submitted long before they ran.
+  const later = nowUs() + 1e9;
+  const events = [later, later + 50, later + 200, later + 230];
+  const stopwatch = new GpuStopwatch({ record: () => events.shift(), readUs: (at) => at, keepUp() {} });
+  const [stream, timings] = [{}, []];
+  const submit = (position) =>
+    stopwatch.time(
+      stream,
+      () => {},
+      position,
+      (timing) => timings.push(timing),
+    );
+  const before = nowUs();
+  submit(1);
+  const after = nowUs();
+  submit(2);
+  stopwatch.waited(stream);
+  submit(4);
+  stopwatch.collect(stream, 3);
+  assert.equal(timings.length, 2);
+  stopwatch.collect(stream, 4);
+  assert.ok(timings[0].startUs >= before && timings[0].startUs <= after + 10);
+  assert.deepEqual(timings.slice(1), [
+    { startUs: later, endUs: later + 50 },
+    { startUs: later + 200, endUs: later + 230 },
+  ]);
+});
