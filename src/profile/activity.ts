@@ -1,6 +1,6 @@
 // How a device spent its time as a whole: busy, idle for each cause, and running several things at once.
 
-import type { Activity, Cause, CommandSpan, Gap, Interval } from './model.js';
+import type { Activity, Cause, Gap, Interval } from './model.js';
 import { byStart, firstWhere, type StreamLayout } from './streams.js';
 
 function overlapsOf(spans: readonly Interval[]): Interval[] {
@@ -53,7 +53,7 @@ export function activityOf(streams: readonly StreamLayout[]): Activity {
     reach = Math.max(reach, command.end);
   }
   if (last?.end > reach) blame(last.id, reach, last.end);
-  const overlaps = overlapsOf(commands.flatMap((command: CommandSpan) => command.nodes ?? [command]));
+  const overlaps = overlapsOf(commands.flatMap((command) => command.nodes ?? [command]));
   const overlapUs = overlaps.reduce((total, one) => total + one.end - one.start, 0);
   return { start, end: last?.end ?? 0, busyUs, idleUs, overlaps, overlapUs };
 }

@@ -4,13 +4,15 @@ import { messageOf } from '../base/errors.js';
 import { type Device, type DeviceInfo, type DType, open, scope } from '../index.js';
 import type { Ceilings, DeviceProfile } from './model.js';
 
-const ROUNDS = 4;
 /** A product's side is doubled until one takes this long. */
 const LONG_ENOUGH_MS = 1;
 const SIZES = {
-  gpu: { copyBytes: 512 << 20, firstSide: 1024, lastSide: 8192 },
-  cpu: { copyBytes: 8 << 20, firstSide: 128, lastSide: 512 },
+  gpu: { copyBytes: 512 << 20, firstSide: 1024, lastSide: 8192, rounds: 4 },
+  // Its code is optimised, and its workers start, only after some rounds.
+  cpu: { copyBytes: 8 << 20, firstSide: 256, lastSide: 256, rounds: 48 },
 };
+
+const sizesFor = ({ kind }: Device): typeof SIZES.gpu => SIZES[kind === 'cpu' ? 'cpu' : 'gpu'];
 
 function precisionsOf({ kind, arch = 0 }: DeviceInfo): string[] {
   if (kind === 'cpu') return ['f32', 'f64'];
@@ -18,16 +20,16 @@ function precisionsOf({ kind, arch = 0 }: DeviceInfo): string[] {
 }
 
 /** The first, untimed call keeps the device busy while the rest are enqueued, so that no round includes a wait for the host. */
-async function fastestMs({ main }: Device, work: () => void): Promise<number> {
-  const marks = Array.from({ length: ROUNDS + 1 }, () => {
+async function fastestMs(device: Device, work: () => void): Promise<number> {
+  const marks = Array.from({ length: sizesFor(device).rounds + 1 }, () => {
     work();
-    return main.record({ timing: true });
+    return device.main.record({ timing: true });
   });
   return Math.min(...(await Promise.all(marks.slice(1).map((mark, i) => mark.elapsedMs(marks[i])))));
 }
 
-async function copyRate(device: Device, mostBytes: number): Promise<number> {
-  const length = Math.floor(Math.min(mostBytes, device.info.memoryBytes / 16) / 4);
+async function copyRate(device: Device): Promise<number> {
+  const length = Math.floor(Math.min(sizesFor(device).copyBytes, device.info.memoryBytes / 16) / 4);
   const [from, to] = [device.main.zeros('f32', length), device.main.zeros('f32', length)];
   const ms = await fastestMs(device, () => device.main.copy(to, from));
   from.free();
@@ -35,7 +37,8 @@ async function copyRate(device: Device, mostBytes: number): Promise<number> {
   return (8 * length) / (ms / 1000);
 }
 
-async function productRate(device: Device, precision: string, firstSide: number, lastSide: number): Promise<number> {
+async function productRate(device: Device, precision: string): Promise<number> {
+  const { firstSide, lastSide } = sizesFor(device);
   const options = { precision: precision === 'tf32' ? 'tf32' : 'f32' } as const;
   const dtype = (precision === 'tf32' ? 'f32' : precision) as DType;
   let best = 0;
@@ -45,7 +48,7 @@ async function productRate(device: Device, precision: string, firstSide: number,
     const ms = await fastestMs(device, () => a.matmul(a, options).free());
     a.free();
     best = Math.max(best, (2 * side ** 3) / (ms / 1000));
-    if (ms > LONG_ENOUGH_MS && (device.kind !== 'cpu' || side > firstSide)) break;
+    if (ms > LONG_ENOUGH_MS) break;
   }
   return best;
 }
@@ -54,11 +57,10 @@ async function measure(info: DeviceInfo): Promise<Ceilings> {
   const device = await open(`${info.kind}:${info.index}`);
   try {
     if (device.info.model !== info.model) throw new Error(`${device.name} here is ${device.info.model}`);
-    const { copyBytes, firstSide, lastSide } = SIZES[info.kind === 'cpu' ? 'cpu' : 'gpu'];
-    const bytesPerSecond = Math.round(await copyRate(device, copyBytes));
+    const bytesPerSecond = Math.round(await copyRate(device));
     const operationsPerSecond: Record<string, number> = {};
     for (const precision of precisionsOf(info))
-      operationsPerSecond[precision] = Math.round(await productRate(device, precision, firstSide, lastSide));
+      operationsPerSecond[precision] = Math.round(await productRate(device, precision));
     return { bytesPerSecond, operationsPerSecond };
   } finally {
     // A fault has already ended the measurement, with the better message.

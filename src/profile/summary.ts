@@ -1,21 +1,24 @@
 // What the command prints of a profile: a few lines for a terminal, or data for a program.
 
+import { basename } from 'node:path';
 import { CAUSES, type Cause, type DeviceProfile, PROFILE_VERSION, type Profile, type TableRow } from './model.js';
 import type { Outputs } from './write.js';
 
 const ROWS_SHOWN = 10;
 const GRAPHS_SHOWN = 3;
 const CAUSES_SHOWN = 3;
+const NUMBER_COLUMNS = 6;
 const LONGEST_NAME = 60;
 
 function scaled(value: number | undefined, units: readonly string[], step = 1000): string {
   if (value === undefined) return '';
   const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log(1.001 * value) / Math.log(step))));
   const shown = value / step ** power;
-  return `${shown.toFixed(shown >= 99.95 || shown === 0 ? 0 : shown >= 9.995 ? 1 : 2)} ${units[power]}`;
+  return `${shown.toFixed(shown >= 99.95 || (power === 0 && Number.isInteger(shown)) ? 0 : shown >= 9.995 ? 1 : 2)} ${units[power]}`;
 }
 
 const time = (us: number): string => scaled(us, ['µs', 'ms', 's']);
+const size = (bytes: number | undefined): string => scaled(bytes, ['B', 'KiB', 'MiB', 'GiB'], 1024);
 const rate = (value: number | undefined, unit: string): string =>
   scaled(
     value && value / 1e6,
@@ -34,15 +37,17 @@ function tableLines(title: string, rows: readonly TableRow[], most: number): str
     time(row.totalUs),
     row.calls.toLocaleString('en-US'),
     time(row.medianUs),
+    size(row.bytes),
     rate(row.bytesPerSecond, 'B'),
     rate(row.operationsPerSecond, 'FLOP'),
-    row.name.length > LONGEST_NAME ? `${row.name.slice(0, LONGEST_NAME - 1)}…` : row.name,
+    (row.name.length > LONGEST_NAME ? `${row.name.slice(0, LONGEST_NAME - 1)}…` : row.name) +
+      (row.file ? ` (${basename(row.file)}:${row.line})` : ''),
   ];
   return [
     [],
-    ['total', 'calls', 'median', 'bandwidth', 'arithmetic', title],
+    ['total', 'calls', 'median', 'moved', 'bandwidth', 'arithmetic', title],
     ...rows.slice(0, most).map(cells),
-    ...(rows.length > most ? [['', '', '', '', '', `and ${rows.length - most} more`]] : []),
+    ...(rows.length > most ? [[...Array<string>(NUMBER_COLUMNS).fill(''), `and ${rows.length - most} more`]] : []),
   ];
 }
 
@@ -56,11 +61,13 @@ function deviceLines(device: DeviceProfile): string[] {
     ...tableLines('graph', graphsOf(device), GRAPHS_SHOWN),
     ...tableLines('kernel or copy', kernelsOf(device), ROWS_SHOWN),
   ];
-  const widths = [0, 1, 2, 3, 4].map((i) => Math.max(...table.map((cells) => cells[i]?.length ?? 0)));
+  const widths = Array.from({ length: NUMBER_COLUMNS }, (_, i) =>
+    Math.max(...table.map((cells) => cells[i]?.length ?? 0)),
+  );
   return [
     '',
     `${name} (${info.model}): busy for ${time(activity.busyUs)} of ${time(whole)} (${Math.round((100 * activity.busyUs) / (whole || 1))}%), ` +
-      `on ${counted(device.streams, 'stream')}, with at most ${scaled(device.peakBytes, ['B', 'KiB', 'MiB', 'GiB'], 1024)} of memory.`,
+      `on ${counted(device.streams, 'stream')}, with at most ${size(device.peakBytes)} of memory.`,
     ...(idle.length > 0 ? [`Idle: ${idle.join('; ')}.`] : []),
     ...notes,
     ...table.map((cells) => cells.map((cell, i) => `  ${cell.padStart(widths[i] ?? 0)}`).join('')),

@@ -37,7 +37,6 @@ const MOST_SAMPLES = 256;
 /** Statements followed: in one thread, past which there is no estimate; and in all, past which the sample is thinned. */
 const MOST_STEPS = 50_000;
 const STEPS_WANTED = 60_000;
-const GOLDEN = (Math.sqrt(5) - 1) / 2;
 
 /** How often a loop turns cannot be told. */
 class Unknowable extends Error {}
@@ -100,17 +99,17 @@ class Walk {
   readonly #program: Program;
   readonly #thread: Thread;
   readonly #totals: Estimate;
-  /** How far through each counted loop its one turn is. */
-  readonly #phase: number;
+  /** Its number in the sample, which chooses the one turn of each counted loop. */
+  readonly #sample: number;
   /** How many loops are around the present statement, and were around each label. */
   #depth = 0;
   readonly #depths = new Map<number, number>();
 
-  constructor(program: Program, thread: Thread, totals: Estimate, phase: number) {
+  constructor(program: Program, thread: Thread, totals: Estimate, sample: number) {
     this.#program = program;
     this.#thread = thread;
     this.#totals = totals;
-    this.#phase = phase;
+    this.#sample = sample;
   }
 
   /** Counts the statements `times` over. Gives the label of an exit that leaves them. */
@@ -178,7 +177,8 @@ class Walk {
       for (const [id, value] of before) variables[id] = value;
       return this.#eachTurn(loop, times);
     }
-    goTo(Math.floor(turns * ((this.#phase + this.#depth * Math.SQRT2 * this.#phase) % 1)));
+    // Multiples of an irrational spread the turns evenly, and each depth has its own.
+    goTo(Math.floor(turns * (((this.#sample + 0.5) * Math.sqrt(this.#depth + 0.5)) % 1)));
     const exit = this.run(loop.body, times * turns);
     this.#forget(loop.body);
     if (exit === undefined) goTo(turns);
@@ -251,17 +251,19 @@ export function estimateLaunch(
   if (program.children || 'raw' in program) return undefined;
   const zeros = (): number[] => program.params.map(() => 0);
   const empty = (): Estimate => ({ operations: {}, loadedBytes: zeros(), storedBytes: zeros() });
-  const [perBlock, all] = [volume(launch.block), volume(launch.block) * volume(launch.blocks)];
-  const follow = (block: number, local: number, times: number, phase: number, totals: Estimate): number => {
+  const [x, y, z] = launch.block.map((size, axis) => Math.min(size, launch.threads[axis]));
+  const [perBlock, all] = [x * y * z, x * y * z * volume(launch.blocks)];
+  if (all === 0) return empty();
+  const follow = (block: number, local: number, times: number, sample: number, totals: Estimate): number => {
     const thread = {
       program,
       launch,
       block: unfold(block, launch.blocks),
-      local: unfold(local, launch.block),
+      local: unfold(local, [x, y, z]),
       variables: [],
     };
     const runs = thread.local.every((at, axis) => thread.block[axis] * launch.block[axis] + at < launch.threads[axis]);
-    const walk = new Walk(program, thread, totals, phase);
+    const walk = new Walk(program, thread, totals, sample);
     if (runs) walk.run(program.body, times);
     return walk.steps;
   };
@@ -273,7 +275,7 @@ export function estimateLaunch(
       // Blocks and places in a block are each covered evenly, in different orders.
       const block = Math.floor(((i + 0.5) / samples) * volume(launch.blocks));
       const local = samples === all ? i % perBlock : Math.floor((((i * 157) % samples) / samples) * perBlock);
-      follow(block, local, all / samples, ((i + 0.5) * GOLDEN) % 1, totals);
+      follow(block, local, all / samples, i, totals);
     }
     return totals;
   } catch (error) {

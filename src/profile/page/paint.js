@@ -2,13 +2,13 @@
 
 import { bands, commandBands, RULER_HEIGHT } from './bands.js';
 import { causeNames, firstAfter, rowAt, run, selection } from './data.js';
-import { showBytes, showMoment } from './format.js';
+import { showBytes, showCount, showMoment } from './format.js';
 
 const FONT = '12px system-ui, sans-serif';
-const TICK_SPACING = 110;
+const TICK_SPACING = 84;
 const NARROWEST_LABEL = 26;
-/** Where there are more, an arrow is drawn only in every so many pixels between two tracks. */
-const ARROW_SPACING = 24;
+/** Arrows that are any denser hide the spans, and cannot be followed. */
+const PIXELS_PER_ARROW = 10;
 
 /** Sizes a canvas's pixels to the screen's, and clears it. Gives its context, and the style sheet's colours. */
 function prepare(canvas) {
@@ -115,23 +115,27 @@ function paintArrow(pen, x0, y0, x1, y1) {
   pen.fill();
 }
 
-function paintWaits({ pen, colour, view, width, xOf }, device, tracks) {
+function paintWaits({ pen, colour, view, width, xOf }, { device, top, height }) {
   const { start, end, from, to } = device.waits;
+  const tracks = commandBands.get(device);
   const inView = (time) => time >= view.start && time <= view.end;
   const middle = (track) => tracks[track].top + tracks[track].height / 2;
   // Far ends are pulled in, since a canvas's coordinates have only 24 bits.
   const near = (time) => Math.max(-width, Math.min(2 * width, xOf(time)));
-  const drawn = new Set();
-  pen.strokeStyle = pen.fillStyle = colour('ink');
-  pen.globalAlpha = 0.6;
-  for (let i = 0; i < start.length; i++) {
-    if (!inView(start[i]) && !inView(end[i])) continue;
-    const slot = Math.floor(xOf(inView(end[i]) ? end[i] : start[i]) / ARROW_SPACING);
-    const key = (slot * tracks.length + from[i]) * tracks.length + to[i];
-    if (drawn.has(key)) continue;
-    drawn.add(key);
-    paintArrow(pen, near(start[i]), middle(from[i]), near(end[i]), middle(to[i]));
+  const shown = [];
+  for (let i = 0; i < start.length; i++) if (inView(start[i]) || inView(end[i])) shown.push(i);
+  if (shown.length > width / PIXELS_PER_ARROW) {
+    const text = `zoom in for ${showCount(shown.length)} waits`;
+    const x = width - pen.measureText(text).width - 8;
+    pen.fillStyle = colour('band');
+    pen.fillRect(x - 8, top, width, height);
+    pen.fillStyle = colour('quiet');
+    pen.fillText(text, x, top + height / 2);
+    return;
   }
+  pen.strokeStyle = pen.fillStyle = colour('ink');
+  pen.globalAlpha = 0.7;
+  for (const i of shown) paintArrow(pen, near(start[i]), middle(from[i]), near(end[i]), middle(to[i]));
   pen.globalAlpha = 1;
 }
 
@@ -181,7 +185,7 @@ export function paintTimeline(canvas, state) {
     pen.fillStyle = colour('overlap');
     if (band.overlaps) eachVisible(band.overlaps, scene, (_, from, to) => fillBetween(pen, from, to, band.top + 3, 8));
   }
-  if (state.showsWaits) for (const [device, tracks] of commandBands) paintWaits(scene, device, tracks);
+  if (state.showsWaits) for (const band of bands) if (band.type === 'device') paintWaits(scene, band);
   if (hovered?.end !== undefined) {
     const [from, to] = [Math.max(0, xOf(hovered.start)), Math.min(width + 2, xOf(hovered.end))];
     pen.strokeStyle = colour('ink');

@@ -14,6 +14,8 @@ import {
 } from './format.js';
 
 const MOST_DOTS = 400;
+/** Of the largest dot's time. Smaller ones would stretch the axes, and are not worth tuning. */
+const LEAST_SHARE = 0.005;
 const NAMED_DOTS = 8;
 const PLOT_MARGIN = { left: 92, right: 16, top: 18, bottom: 44 };
 /** Of the labels' letters, roughly. */
@@ -135,7 +137,7 @@ function drawRoofline() {
   const hasNodes = device.tracks.some(({ lanes }) => lanes.length > 0);
   const rows = device.rows
     .filter((row) => row.operationsPerSecond && row.bytes && !(hasNodes && row.kind === 'graph'))
-    .slice(0, MOST_DOTS);
+    .filter((row, i, all) => i < MOST_DOTS && row.totalUs >= LEAST_SHARE * all[0].totalUs);
   byId('roofline-device').textContent = `${name} · ${info.model}`;
   if (rows.length === 0 && !ceilings) {
     panel.replaceChildren(element('p', { className: 'quiet' }, 'There is nothing to plot.'));
@@ -145,7 +147,9 @@ function drawRoofline() {
   const height = Math.max(340, Math.min(500, 0.45 * width));
   const peaks = Object.values(ceilings?.operationsPerSecond ?? {});
   const ridges = peaks.flatMap((peak) => [0.1, 3].map((times) => (times * peak) / ceilings.bytesPerSecond));
-  const x = logAxis([...rows.map(intensityOf), ...ridges], PLOT_MARGIN.left, width - PLOT_MARGIN.right);
+  // The room on the right is for the ceilings' labels.
+  const intensities = rows.flatMap((row) => [intensityOf(row), 3 * intensityOf(row)]);
+  const x = logAxis([...intensities, ...ridges], PLOT_MARGIN.left, width - PLOT_MARGIN.right);
   const rates = [...rows.map((row) => row.operationsPerSecond), ...peaks, ...peaks.map((peak) => peak / 10)];
   const y = logAxis(rates, height - PLOT_MARGIN.bottom, PLOT_MARGIN.top);
   const place = labelPlacer(PLOT_MARGIN.left, width);

@@ -41,6 +41,7 @@ const COLUMNS = [
   { title: 'Median', value: (row) => row.medianUs, show: showTime },
   { title: 'Mean', value: (row) => row.meanUs, show: showTime },
   { title: 'Longest', value: (row) => row.maxUs, show: showTime },
+  { title: 'Moved', about: 'Read and written by one call', value: (row) => row.bytes, show: showBytes },
   { title: 'Bandwidth', value: (row) => row.bytesPerSecond, show: showBandwidth },
   {
     title: 'Arithmetic',
