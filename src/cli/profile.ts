@@ -43,8 +43,8 @@ function scratchFolder(): string {
 }
 
 function report(folder: string, outputs: Outputs, title: string, notes: readonly string[]): Promise<Profile> {
-  // The ceilings are measured in this process, and are no part of the profile.
-  delete process.env.FRESHET_PROFILE;
+  // The ceilings are measured in this process, which must not record that, or be slowed by the program's switches.
+  for (const name of ['PROFILE', 'TRACE', 'CHECK', 'SYNC', 'SCHEDULE']) delete process.env[`FRESHET_${name}`];
   return writeProfile(folder, outputs, title, notes);
 }
 

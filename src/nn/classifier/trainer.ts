@@ -51,7 +51,7 @@ export class Trainer {
     this.#dataset = dataset;
     this.#train = train;
     this.#test = test;
-    this.step = compile((lr: number | Tensor): void => {
+    const trainingStep = (lr: number | Tensor): void => {
       const { features, labels } = this.batches.next();
       const [[, loss, logits], found] = valueAndGrad((model: Mlp): [Tensor, Tensor, Tensor] => {
         const logits = model.forward(features, dropout).cast('f32');
@@ -72,7 +72,8 @@ export class Trainer {
       sums.accuracy.assign(sums.accuracy.add(measures[1]));
       const unscaled = scaler?.unscale(found);
       optimiser.step(unscaled?.gradients ?? found, lr, { when: unscaled?.finite });
-    });
+    };
+    this.step = compile(trainingStep);
     this.#countCorrect = compile((rows: Tensor) =>
       countCorrect(model.forward(test.features.gather(rows)), test.labels.gather(rows)),
     );

@@ -10,7 +10,7 @@ function deviceSummary({ name, info, detail, activity, streams, spans, peakBytes
   const heading = element('h3', {}, name, element('span', { className: 'quiet' }, about));
   if (spans === 0) return element('div', { className: 'panel' }, heading, element('p', {}, 'It ran nothing.'));
   const figures = Object.entries({
-    'First to last command': showTime(whole),
+    Duration: showTime(whole),
     Busy: showShare(activity.busyUs / (whole || 1)),
     Overlapped: showShare(activity.overlapUs / (whole || 1)),
     'Peak memory': showBytes(peakBytes),
