@@ -15,7 +15,7 @@ import { mapPart, type Part, scatterPart } from './parts.js';
 import { reducePart } from './rows.js';
 import { Schedule } from './schedule.js';
 import { Body, type ScalarSlots, Source } from './source.js';
-import { MOST_TOTALS, type Tuning } from './tuning.js';
+import { BLOCK, MOST_TOTALS, type Tuning } from './tuning.js';
 import { orderWrites, type Store, type Write } from './write-back.js';
 
 export interface Job {
@@ -84,7 +84,7 @@ function pack(pieces: readonly Piece[], { segmented }: Tuning): Piece[][] {
       weightOf(expressions) <= HEAVIEST_PACK &&
       arraysOf(expressions) + expressions.length <= MOST_ARRAYS &&
       [...open, piece].reduce((sum, { part }) => sum + (part.totals ?? 0), 0) <= MOST_TOTALS;
-    if (segmented || piece.size > LARGEST_PACKED) {
+    if (segmented || piece.size > LARGEST_PACKED || piece.part.block !== BLOCK) {
       packs.push([piece]);
     } else if (fits) {
       open.push(piece);
@@ -207,7 +207,7 @@ class Lowering {
         });
       }
       const expressions = pieces.flatMap(({ stores }) => stores.map((store) => store.expression));
-      const step = source.finish(name ?? nameOf(expressions), blocks, scalars);
+      const step = source.finish(name ?? nameOf(expressions), blocks, pieces[0].part.block, scalars);
       const placeOf = (memory: Allocation): number => step.accesses.findIndex((access) => access.memory === memory);
       const flows = pieces.flatMap(({ stores }) =>
         stores.map(({ expression, memory }) => ({

@@ -13,6 +13,8 @@ import type { Store } from './write-back.js';
 
 export interface Part {
   readonly blocks: number;
+  /** The threads in each. Only parts with the usual number share launches. */
+  readonly block: number;
   /** The running totals that its threads share. */
   readonly totals?: number;
   /** `block` names the block's number within the part. */
@@ -28,6 +30,7 @@ function eachElement(axes: Axes, run: number, print: (point: Point, body: Body, 
   const count = axes.size / run;
   return {
     blocks: Math.ceil(count / BLOCK),
+    block: BLOCK,
     print(printing, outer, block) {
       const { source } = printing;
       const index = outer.bind(block === 't.block.x' ? 't.global.x' : `${block} * ${BLOCK} + t.local.x`);

@@ -13,6 +13,8 @@ import type { Store } from './write-back.js';
 
 /** A row that is wanted more than once stays in registers, up to these counts of values and of operations for a thread. */
 const HELD = { values: 128, weight: 3072 } as const;
+/** Longer rows are read again. With larger blocks fewer are under way at once, so that the cache still has them. */
+const WIDE = { block: 1024, fromValues: 64, totals: MOST_TOTALS / 4 } as const;
 /** A long loop takes several turns at a time, so that their loads are in flight together. */
 const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256 } as const;
 
@@ -57,8 +59,14 @@ interface Total {
 }
 
 /** Leaves every thread of a row with the combination of all their values. */
-function share(tuning: Tuning, { lanes, acrossRows }: Spread, body: Body, totals: readonly Total[]): void {
-  const apart = acrossRows ? BLOCK / lanes : 1;
+function share(
+  tuning: Tuning,
+  { lanes, acrossRows }: Spread,
+  size: number,
+  body: Body,
+  totals: readonly Total[],
+): void {
+  const apart = acrossRows ? size / lanes : 1;
   let mask = apart;
   for (; mask < Math.min(apart * lanes, tuning.warpSize); mask *= 2) {
     for (const { name, reduction } of totals)
@@ -66,10 +74,10 @@ function share(tuning: Tuning, { lanes, acrossRows }: Spread, body: Body, totals
   }
   const remaining = (apart * lanes) / mask;
   if (remaining === 1) return;
-  const cells = totals.map(({ name, dtype }) => body.bind(`t.shared('${dtype}', ${BLOCK}) /* ${name} */`));
+  const cells = totals.map(({ name, dtype }) => body.bind(`t.shared('${dtype}', ${size}) /* ${name} */`));
   for (const [i, { name }] of totals.entries()) body.add(`${cells[i]}[t.local.x] = ${name};`);
   body.add('t.barrier();');
-  const first = body.bind(`t.local.x & ${(BLOCK - 1) & ~(apart * lanes - mask)}`);
+  const first = body.bind(`t.local.x & ${(size - 1) & ~(apart * lanes - mask)}`);
   for (const [i, { name, reduction }] of totals.entries()) {
     body.add(`${name} = ${cells[i]}[${first}];`);
     for (let other = 1; other < remaining; other++)
@@ -83,6 +91,7 @@ export function reducePart(
   reduced: readonly number[],
   spread: Spread,
   stores: readonly Store[],
+  size: number = BLOCK,
 ): Part {
   const { lanes, acrossRows, splits } = spread;
   const expressions = stores.map((store) => store.expression);
@@ -97,7 +106,7 @@ export function reducePart(
   let rowRun = Math.min(spread.rowRun, runLength(rows, stores));
   while (rowRun > 1 && rowRun * passes.flat().length > MOST_TOTALS / 2) rowRun /= 2;
   const [runs, rowRuns, each] = [columns.size / run, rows.size / rowRun, run * rowRun];
-  const rowsPerBlock = BLOCK / lanes;
+  const rowsPerBlock = size / lanes;
   const rowBlocks = Math.ceil(rowRuns / rowsPerBlock);
   const turns = Math.ceil(runs / (splits * lanes));
   const full = stores.filter(isFull);
@@ -106,12 +115,21 @@ export function reducePart(
     pointReads(roots).filter(({ at }) => columns.stridesOf(at).some((stride) => stride !== 0));
   const streamed = alongRow(passes.flat().flatMap(({ args }) => args));
   const weight = weightOf(expressions);
+  const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(full.length) > 1;
   const holds =
-    tuning.parallel &&
-    splits === 1 &&
-    passes.length + Math.sign(full.length) > 1 &&
+    rereads &&
+    size === BLOCK &&
     turns * each * new Set(streamed.map(({ node }) => node)).size <= HELD.values &&
     turns * each * weight <= HELD.weight;
+  if (
+    rereads &&
+    !holds &&
+    size === BLOCK &&
+    lanes === BLOCK &&
+    turns * run >= WIDE.fromValues &&
+    passes.flat().length <= WIDE.totals
+  )
+    return reducePart(tuning, domain, reduced, { ...spread, lanes: WIDE.block }, stores, WIDE.block);
   let batch = tuning.parallel && turns >= BATCH.fromTurns ? BATCH.turns : 1;
   while (batch > 1 && (batch * each > BATCH.values || batch * each * weight > BATCH.weight)) batch /= 2;
 
@@ -196,7 +214,7 @@ export function reducePart(
           },
           { reads: alongRow(pass.flatMap(({ args }) => args)) },
         );
-        if (lanes > 1) share(tuning, spread, scope, totals.flat());
+        if (lanes > 1) share(tuning, spread, size, scope, totals.flat());
         for (const [i, reduce] of pass.entries())
           known.set(
             reduce,
@@ -234,5 +252,5 @@ export function reducePart(
     }
   }
 
-  return { blocks: rowBlocks * splits, totals: rowRun * passes.flat().length, print };
+  return { blocks: rowBlocks * splits, block: size, totals: rowRun * passes.flat().length, print };
 }

@@ -11,7 +11,6 @@ import type { Allocation } from '../../runtime/memory.js';
 import type { Step } from '../../runtime/recording.js';
 import type { Statements } from '../operators.js';
 import type { Parameter } from '../value.js';
-import { BLOCK } from './tuning.js';
 
 /** Leaves room for indices that run a little past the end before a guard stops them. */
 const NARROW_LIMIT = 2 ** 31 - 2 ** 26;
@@ -137,7 +136,7 @@ export class Source {
     return name;
   }
 
-  finish(name: string, blocks: number, slots: ScalarSlots): Step {
+  finish(name: string, blocks: number, block: number, slots: ScalarSlots): Step {
     const arrays = [...this.#arrays];
     const all = [...this.#arrays.values(), ...this.#scalars];
     const schema: Schema = Object.fromEntries(
@@ -147,19 +146,19 @@ export class Source {
     const lengths = Object.fromEntries(
       arrays.map(([memory, { name, dtype }]) => [name, memory.bytes / DTYPES[dtype].bytes]),
     );
-    const options = { name, block: BLOCK, ...(this.specialised && { blocks, threads: blocks * BLOCK, lengths }) };
+    const options = { name, block, ...(this.specialised && { blocks, threads: blocks * block, lengths }) };
     const key = `${JSON.stringify([schema, options])}${text}`;
     const kernels = this.specialised ? KERNELS.specialised : KERNELS.general;
     const { program } = kernels.get(key) ?? kernels.set(key, generatedKernel(schema, text, options));
-    const wide = Math.max(this.#reach, blocks * BLOCK) >= NARROW_LIMIT;
+    const wide = Math.max(this.#reach, blocks * block) >= NARROW_LIMIT;
     const values = [
       blocks,
       1,
       1,
-      BLOCK,
+      block,
       1,
       1,
-      blocks * BLOCK,
+      blocks * block,
       1,
       1,
       0,
