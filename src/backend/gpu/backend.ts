@@ -197,6 +197,10 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#graphs.delete(id);
   }
 
+  nodesOf(graph: number): readonly GraphNode[] | undefined {
+    return this.#graphs.get(graph)?.nodes;
+  }
+
   prepare(work: Work): Promise<void> | undefined {
     if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
     if (work.kind === Kind.Graph) return this.#graphs.get(work.target)?.prepare();

@@ -50,8 +50,9 @@ interface OnStream {
 const updateResult = new Struct(UPDATE_RESULT_BYTES);
 
 export class GpuGraph {
+  /** With the variants that they run as. */
+  readonly nodes: readonly GraphNode[];
   readonly #encoder: Encoder;
-  readonly #nodes: readonly GraphNode[];
   readonly #launches: readonly GraphNode[];
   /** Slots of copies, fills, library calls and conditions. */
   readonly #fixedSlots: readonly number[];
@@ -68,8 +69,8 @@ export class GpuGraph {
 
   constructor(encoder: Encoder, { nodes }: GraphDefinition) {
     this.#encoder = encoder;
-    this.#nodes = this.#overlapping(nodes);
-    const all = allNodes(this.#nodes);
+    this.nodes = this.#overlapping(nodes);
+    const all = allNodes(this.nodes);
     this.#launches = all.filter((node) => node.kind === Kind.Launch);
     const fixed = all
       .filter((node) => node.kind !== Kind.Launch)
@@ -199,12 +200,12 @@ export class GpuGraph {
     if (this.#decides) this.#encoder.decide.function;
     stamps?.prepare(stream);
     const handles = new Map<number, number>();
-    this.#rehearse(capture, this.#nodes, stream, packet);
+    this.#rehearse(capture, this.nodes, stream, packet);
     const berths = new Map<GraphNode, Berth>();
     const bytesOf = (node: GraphNode): number =>
       node.kind === Kind.Library ? this.#encoder.libraryOf(node).workspaceBytes(bindNode(node, packet)) : 0;
     const { shared } = this.#on(stream);
-    shared.reserve(layOutWorkspaces(this.#nodes, bytesOf, berths));
+    shared.reserve(layOutWorkspaces(this.nodes, bytesOf, berths));
     const add = (into: Capture, nodes: readonly GraphNode[], base: number, startTag: number): void => {
       const tails: number[][] = [];
       stamps?.add(into.stream, stream, startTag);
@@ -229,7 +230,7 @@ export class GpuGraph {
       const followed = new Set(nodes.flatMap((node) => node.after));
       into.follow(nodes.length > 0 ? tails.filter((_, i) => !followed.has(i)).flat() : start);
     };
-    return { graph: capture.run(() => add(capture, this.#nodes, shared.address, STAMP.start)), handles };
+    return { graph: capture.run(() => add(capture, this.nodes, shared.address, STAMP.start)), handles };
   }
 
   /** Does what cuDNN may not do while `into` captures these nodes. */
