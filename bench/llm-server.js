@@ -9,6 +9,7 @@ import { fileURLToPath } from 'node:url';
 import { open } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { serve } from '../examples/completion-server.js';
+import { summary, withTimer } from './timer-probe.js';
 
 const GENERATIONS = 8;
 const [FAULTING, CANCELLED] = [2, 5];
@@ -31,26 +32,6 @@ function runClients() {
   });
   process.on('disconnect', () => process.exit());
   process.send('ready');
-}
-
-/** Resolves to the result of `work`, and the lateness of each tick meanwhile. */
-async function withTimer(work) {
-  const delays = [];
-  let timer;
-  const tick = () => {
-    const dueAt = performance.now() + 1;
-    timer = setTimeout(() => {
-      delays.push(Math.max(0, performance.now() - dueAt));
-      tick();
-    }, 1);
-  };
-  tick();
-  return [await work().finally(() => clearTimeout(timer)), delays];
-}
-
-function summary(delays) {
-  const sorted = delays.toSorted((a, b) => a - b);
-  return { p99: sorted[Math.floor(0.99 * sorted.length)], max: sorted.at(-1), samples: sorted.length };
 }
 
 /** Its words differ, since the tokenizer remembers those that it has seen. */

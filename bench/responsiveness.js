@@ -3,6 +3,7 @@
 import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
 import { kernel, open } from '../dist/index.js';
 import { calibrate } from './slow-kernel.js';
+import { summary, withTimer } from './timer-probe.js';
 
 const gpu = await open();
 const stream = gpu.main;
@@ -41,25 +42,13 @@ async function shareOfCore(wait) {
   return (user + system) / 1000 / (performance.now() - startedAt);
 }
 
-const delays = [];
-let timer;
-function tick() {
-  const dueAt = performance.now() + 1;
-  timer = setTimeout(() => {
-    delays.push(Math.max(0, performance.now() - dueAt));
-    tick();
-  }, 1);
-}
-tick();
-await busyRound();
-const firstRound = [...delays];
-for (let round = 0; round < 4; round++) await busyRound();
-clearTimeout(timer);
+const [firstRound, delays] = await withTimer(async (soFar) => {
+  await busyRound();
+  const first = [...soFar];
+  for (let round = 0; round < 4; round++) await busyRound();
+  return first;
+});
 
-const summary = (list) => {
-  const sorted = list.toSorted((a, b) => a - b);
-  return { p99: sorted[Math.floor(0.99 * sorted.length)], max: sorted.at(-1), samples: sorted.length };
-};
 await sleep(200);
 const idleShareOfCore = await shareOfCore(() => sleep(1000));
 const waitingShareOfCore = await shareOfCore(() => {

@@ -53,7 +53,7 @@ const MOST_STRIKES = 3;
 /** The share of the newest chunk in a device's speed. */
 const NEWEST = 0.5;
 
-const sizeOf = (tasks: Iterable<Task>): number => [...tasks].reduce((sum, { start, end }) => sum + end - start, 0);
+const itemsIn = (tasks: Iterable<Task>): number => [...tasks].reduce((sum, { start, end }) => sum + end - start, 0);
 
 /** Gives the error in place of the result, if a device has been lost. */
 export function unlessLost<T>(make: () => T): T | DeviceLost {
@@ -117,8 +117,8 @@ class Run {
   #wait(worker: Worker, more: number): number {
     const [oldest] = worker.running;
     const spent = oldest ? performance.now() - worker.since : 0;
-    const speed = oldest ? Math.min(this.#speed(worker), sizeOf([oldest]) / spent) : this.#speed(worker);
-    return Math.max(0, sizeOf(worker.running) / speed - spent) + more / speed;
+    const speed = oldest ? Math.min(this.#speed(worker), itemsIn([oldest]) / spent) : this.#speed(worker);
+    return Math.max(0, itemsIn(worker.running) / speed - spent) + more / speed;
   }
 
   #feed(): void {
@@ -140,14 +140,14 @@ class Run {
         other !== worker &&
         other.strikes < MOST_STRIKES &&
         !own.failedOn.has(other) &&
-        this.#wait(other, sizeOf([...other.queue, ...worker.queue])) < this.#wait(worker, sizeOf([own]));
+        this.#wait(other, itemsIn([...other.queue, ...worker.queue])) < this.#wait(worker, itemsIn([own]));
       return worker.running.size > 0 && this.workers.some(sooner) ? undefined : worker.queue.shift();
     }
-    const backlog = (victim: Worker): number => this.#wait(victim, sizeOf(victim.queue));
+    const backlog = (victim: Worker): number => this.#wait(victim, itemsIn(victim.queue));
     const [victim] = this.workers
       .filter(({ queue }) => queue.at(-1)?.failedOn.has(worker) === false)
       .sort((a, b) => backlog(b) - backlog(a));
-    if (victim === undefined || this.#wait(worker, sizeOf(victim.queue.slice(-1))) > backlog(victim)) return undefined;
+    if (victim === undefined || this.#wait(worker, itemsIn(victim.queue.slice(-1))) > backlog(victim)) return undefined;
     this.stolenChunks++;
     return victim.queue.pop();
   }
@@ -184,11 +184,11 @@ class Run {
       return this.#reassign(worker, task, error);
     }
     const now = performance.now();
-    const speed = sizeOf([task]) / Math.max(now - worker.since, 1e-3);
+    const speed = itemsIn([task]) / Math.max(now - worker.since, 1e-3);
     // Times are averaged, not speeds, since two results that arrive together make one look instant.
     this.#speeds.set(device, 1 / (NEWEST / speed + (1 - NEWEST) / (this.#speeds.get(device) ?? speed)));
     worker.running.delete(task);
-    Object.assign(worker, { since: now, strikes: 0, items: worker.items + sizeOf([task]) });
+    Object.assign(worker, { since: now, strikes: 0, items: worker.items + itemsIn([task]) });
 
     try {
       this.#job.merge(chunk, result);
@@ -203,7 +203,7 @@ class Run {
     worker.strikes = error instanceof DeviceLost ? MOST_STRIKES : worker.strikes + 1;
     for (const orphan of [task, ...(worker.strikes >= MOST_STRIKES ? worker.queue.splice(0) : [])]) {
       const able = this.workers.filter((other) => other.strikes < MOST_STRIKES && !orphan.failedOn.has(other));
-      const [best] = able.sort((a, b) => this.#wait(a, sizeOf(a.queue)) - this.#wait(b, sizeOf(b.queue)));
+      const [best] = able.sort((a, b) => this.#wait(a, itemsIn(a.queue)) - this.#wait(b, itemsIn(b.queue)));
       if (best === undefined) throw error;
       best.queue.unshift(orphan);
     }

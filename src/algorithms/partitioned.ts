@@ -32,14 +32,8 @@ async function partition(
   const allocate = ({ dtype, shape: partShape }: Tensor): Tensor => {
     const [, length] = rowsOf({ index: Math.ceil(items / chunkItems) - 1, start: 0, end: items });
     const shape = partShape.with(0, length);
-    return scope(() =>
-      x.stream
-        .empty(
-          dtype,
-          shape.reduce((a, b) => a * b),
-        )
-        .asTensor(shape),
-    );
+    const size = shape.reduce((a, b) => a * b);
+    return scope(() => x.stream.empty(dtype, size).asTensor(shape));
   };
   const merging: Stream = x.device.stream();
   let whole: Tensor | undefined;

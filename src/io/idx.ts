@@ -3,6 +3,7 @@
 import { readdir, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
+import { showShape } from '../base/shape.js';
 import { readBytes } from './bytes.js';
 import { fileError, InputError, printable, quoteList } from './errors.js';
 import { type Examples, MAX_VALUES } from './examples.js';
@@ -133,8 +134,8 @@ async function readPart(folder: string, files: Map<string, string>, part: string
   const images = await readIdx(imagesPath);
   if (images.shape.length < 2 || labels.values.length !== labels.shape[0] || labels.shape[0] !== images.shape[0]) {
     throw new InputError(
-      `${printable(imagesPath)} has shape [${images.shape.join(', ')}] and ${printable(labelsPath)} has shape ` +
-        `[${labels.shape.join(', ')}]. There must be one label for each image.`,
+      `${printable(imagesPath)} has shape ${showShape(images.shape)} and ${printable(labelsPath)} has shape ` +
+        `${showShape(labels.shape)}. There must be one label for each image.`,
     );
   }
   return [images, labels.values];

@@ -2,7 +2,7 @@
 
 import { stat } from 'node:fs/promises';
 import type { HostArray } from '../base/dtype.js';
-import { sizeOf } from '../base/shape.js';
+import { showShape, sizeOf } from '../base/shape.js';
 import { readBytes } from './bytes.js';
 import { readCsv } from './csv.js';
 import { fileError, InputError, printable } from './errors.js';
@@ -53,7 +53,7 @@ function countExamples(path: string, shape: readonly number[], wanted: readonly 
   if (shape[0] > 0 && fits(shape.slice(1))) return shape[0];
   if (fits(shape)) return 1;
   throw new InputError(
-    `${printable(path)} has shape [${shape.join(', ')}], but the model takes [N, ${wanted.join(', ')}], for N from 1.`,
+    `${printable(path)} has shape ${showShape(shape)}, but the model takes [N, ${wanted.join(', ')}], for N from 1.`,
   );
 }
 

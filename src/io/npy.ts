@@ -4,7 +4,7 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { checkDType, DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
 import { describe } from '../base/errors.js';
-import { sizeOf } from '../base/shape.js';
+import { showShape, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable } from './errors.js';
 import { encodeHeader, invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from './npy-header.js';
@@ -93,10 +93,7 @@ export async function readNpy(path: string): Promise<NpyArray> {
     const promised = sizeOf(shape) * DTYPES[dtype].bytes;
     // More may follow, since np.save can append arrays to one file; NumPy too reads the first.
     if (promised > size - dataStart) {
-      throw invalid(
-        path,
-        `it promises ${dtype} [${shape.join(', ')}] in ${promised} bytes, but has ${size - dataStart}`,
-      );
+      throw invalid(path, `it promises ${dtype} ${showShape(shape)} in ${promised} bytes, but has ${size - dataStart}`);
     }
     return { dtype, shape, data: await readData(path, file, header) };
   } catch (error) {
@@ -127,7 +124,7 @@ export async function writeNpyChunks(
         yield new Uint8Array(stored.buffer, stored.byteOffset, stored.byteLength);
       }
     }
-    if (count !== size) throw new RangeError(`The shape [${shape.join(', ')}] needs ${size} values, not ${count}.`);
+    if (count !== size) throw new RangeError(`The shape ${showShape(shape)} needs ${size} values, not ${count}.`);
   }
   await writeAtomically(path, parts());
 }

@@ -3,7 +3,7 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { isObject } from '../base/json.js';
-import { isCounts, sizeOf } from '../base/shape.js';
+import { isCounts, showShape, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable, quote } from './errors.js';
 import { refuseLfsPointer } from './lfs.js';
@@ -55,7 +55,7 @@ export async function writeSafetensors(path: string, { tensors, metadata }: Safe
     if (name === METADATA) throw new RangeError(`A tensor cannot be named ${METADATA}. Choose another name.`);
     if (data.length !== sizeOf(shape) || !(data instanceof storage)) {
       throw new RangeError(
-        `Tensor ${quote(name)} is ${dtype} [${shape.join(', ')}], so it needs a ${storage.name} of ` +
+        `Tensor ${quote(name)} is ${dtype} ${showShape(shape)}, so it needs a ${storage.name} of ` +
           `${sizeOf(shape)}, not a ${found}.`,
       );
     }

@@ -8,18 +8,7 @@ import { printCuda, printHip } from './print-c.js';
 import { printJs } from './print-js.js';
 import type { Constants, Helpers, KernelArgs, Schema, Thread } from './thread.js';
 
-export { KernelError } from './error.js';
-export type {
-  Constants,
-  Helpers,
-  KernelArgs,
-  KernelArray,
-  LocalArray,
-  Schema,
-  Thread,
-  Tile,
-  Vector,
-} from './thread.js';
+export type { Schema };
 
 export type Kernels = Record<string, Kernel>;
 

@@ -1,5 +1,6 @@
 // Matches a checkpoint's tensors to its config, and says where on the device each of their rows belongs.
 
+import { showShape } from '../base/shape.js';
 import { InputError, printable, quote, quoteList } from '../io/errors.js';
 import type { Checkpoint, Stored } from './checkpoint.js';
 import type { ModelConfig } from './config.js';
@@ -111,9 +112,7 @@ class Planner {
       );
     }
     if (stored.shape.join() !== shape.join()) {
-      throw this.#mismatch(
-        `${where} has the shape [${stored.shape.slice(0, 8).join(', ')}], not [${shape.join(', ')}]`,
-      );
+      throw this.#mismatch(`${where} has the shape [${stored.shape.slice(0, 8).join(', ')}], not ${showShape(shape)}`);
     }
     this.#used.add(stored);
     return { stored: { ...stored, dtype }, firstRow: 0, rowStep: 1, headSize: 0, transposed: false, ...place };

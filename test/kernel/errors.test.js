@@ -2,7 +2,8 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { generatedKernel, KernelError, kernel } from '../../dist/kernel/kernel.js';
+import { KernelError } from '../../dist/kernel/error.js';
+import { generatedKernel, kernel } from '../../dist/kernel/kernel.js';
 import { range } from './data.js';
 
 const SCHEMA = { n: 'i32', x: 'f32[]' };

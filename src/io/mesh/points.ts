@@ -3,7 +3,7 @@
 import { type FileHandle, open } from 'node:fs/promises';
 import { DTYPES } from '../../base/dtype.js';
 import { decodeElements, hostArray } from '../../base/elements.js';
-import { sizeOf } from '../../base/shape.js';
+import { showShape, sizeOf } from '../../base/shape.js';
 import { fileError, InputError, printable } from '../errors.js';
 import { readNpy } from '../npy.js';
 import { invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from '../npy-header.js';
@@ -75,7 +75,7 @@ export function openPoints(path: string): Promise<PointFile> {
     const { buffer, bytesRead } = await file.read(Buffer.alloc(MAX_HEADER_BYTES), 0, MAX_HEADER_BYTES, 0);
     const header = parseHeader(path, buffer.subarray(0, bytesRead));
     const { dtype, shape, dataStart } = header;
-    const holds = `${dtype} [${shape.join(', ')}]`;
+    const holds = `${dtype} ${showShape(shape)}`;
     if (shape.at(-1) !== 3 || dtype === 'bool') {
       const advice = shape[0] === 3 && shape.length === 2 ? ' Save its transpose.' : '';
       throw new InputError(`${printable(path)} holds ${holds}, but points are numbers of shape [n, 3].${advice}`);

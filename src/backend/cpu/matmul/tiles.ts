@@ -34,23 +34,44 @@ function flush(wide: Arithmetic, tile: Tile, { sums, pitch, keep }: Record<'sums
   });
 }
 
+/** The right operand of one tile: where it starts, how a group is loaded from it, and the bytes between its rows. */
+interface Right {
+  readonly start: Local;
+  load(group: Local[], at: Local): Code;
+  readonly rowStep: Local | number;
+}
+
+/** Sums one tile from outer products, and writes it out. `pitch` is between the left operand's rows. */
+function outerTile(
+  wide: Arithmetic,
+  local: Declare,
+  p: Record<'a' | 'depth' | 'sums' | 'pitch' | 'keep', Local>,
+  { rows, pitch }: { rows: number; pitch: number },
+  right: Right,
+): Code {
+  const [a, b] = times(2, () => local('i32'));
+  const [splat, ...group] = times(3, () => local('v128'));
+  const tile = tileOf(local, rows, 2);
+  return [
+    clear(tile),
+    set(a, p.a),
+    set(b, right.start),
+    walk(local, a, wide.bytes, p.depth, [
+      right.load(group, b),
+      addOuter(wide, tile, a, pitch, group, splat),
+      advance(b, right.rowStep),
+    ]),
+    flush(wide, tile, p),
+  ];
+}
+
 /** `count` tiles, one below another, against one packed panel. */
 function packed(dtype: FloatType, rows: number): Procedure {
   return procedure(`packed${rows}`, ['a', 'panel', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide } = elementsOf(dtype, local);
-    const [a, b] = times(2, () => local('i32'));
-    const [splat, ...group] = times(3, () => local('v128'));
-    const tile = tileOf(local, rows, 2);
+    const load: Right['load'] = (group, at) => group.map((vector, half) => set(vector, v128.load(at, 16 * half)));
     return repeat(local, p.count, [
-      clear(tile),
-      set(a, p.a),
-      set(b, p.panel),
-      walk(local, a, wide.bytes, p.depth, [
-        group.map((vector, half) => set(vector, v128.load(b, 16 * half))),
-        addOuter(wide, tile, a, BLOCK_PITCH, group, splat),
-        advance(b, GROUP_BYTES),
-      ]),
-      flush(wide, tile, p),
+      outerTile(wide, local, p, { rows, pitch: BLOCK_PITCH }, { start: p.panel, load, rowStep: GROUP_BYTES }),
       advance(p.a, rows * BLOCK_PITCH),
       advance(p.sums, i32.mul(p.pitch, rows)),
     ]);
@@ -61,19 +82,8 @@ function packed(dtype: FloatType, rows: number): Procedure {
 function sweep(dtype: FloatType, rows: number): Procedure {
   return procedure(`sweep${rows}`, ['a', 'b', 'rowStep', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
-    const [a, b] = times(2, () => local('i32'));
-    const [splat, ...group] = times(3, () => local('v128'));
-    const tile = tileOf(local, rows, 2);
     return repeat(local, p.count, [
-      clear(tile),
-      set(a, p.a),
-      set(b, p.b),
-      walk(local, a, wide.bytes, p.depth, [
-        loadGroup(group, b),
-        addOuter(wide, tile, a, THIN_PITCH, group, splat),
-        advance(b, p.rowStep),
-      ]),
-      flush(wide, tile, p),
+      outerTile(wide, local, p, { rows, pitch: THIN_PITCH }, { start: p.b, load: loadGroup, rowStep: p.rowStep }),
       advance(p.b, 2 * wide.lanes * DTYPES[dtype].bytes),
       advance(p.sums, GROUP_BYTES),
     ]);
