@@ -85,6 +85,7 @@ export class Model {
     const network = this.#live();
     if (!(cache instanceof Cache) || cache.config !== this.config)
       throw new TypeError(`forward takes a cache that this model made, not ${describe(cache)}.`);
+    if (cache.lengths.freed) throw new Error('This cache is used after free(), its own or that of its stream.');
     const [rows, width, extra] = tokens?.shape ?? [];
     if (tokens?.dtype !== 'i32' || rows !== cache.rows || !(width > 0) || extra !== undefined) {
       throw new TypeError(

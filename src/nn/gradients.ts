@@ -30,8 +30,12 @@ export function clipGradients<Gradients>(gradients: Gradients, most: number): { 
     const squares = floatsOf(gradients, 'clipGradients').map((gradient) => wide(gradient).square().sum());
     const norm = squares.reduce((sum, one) => sum.add(one)).sqrt();
     const factor = norm.add(1e-6).reciprocal().mul(most).minimum(1);
+    const clip = (gradient: Tensor): Tensor => {
+      const scaled = gradient.mul(factor);
+      return scaled.dtype === gradient.dtype ? scaled : scaled.cast(gradient.dtype);
+    };
     return {
-      gradients: mapTensors(gradients, (gradient) => (isTrainable(gradient) ? gradient.mul(factor) : gradient)),
+      gradients: mapTensors(gradients, (gradient) => (isTrainable(gradient) ? clip(gradient) : gradient)),
       norm,
     };
   });
@@ -68,6 +72,7 @@ export class LossScaler extends Layer {
       const checks = floatsOf(scaled, 'unscale').map((gradient) => gradient.isFinite().all());
       const finite = checks.reduce((all, one) => all.and(one));
       const inverse = factor.reciprocal();
+      // These stay wide, since the true gradients are what f16 cannot hold.
       const gradients = mapTensors(scaled, (gradient) => (isTrainable(gradient) ? gradient.mul(inverse) : gradient));
       const run = finite.where(steady.add(1), 0);
       const grows = run.ge(this.growthInterval);

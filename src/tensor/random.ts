@@ -28,6 +28,14 @@ function draw(name: 'uniform' | 'normal' | 'word', shape: Shape): Primitive {
   };
 }
 
+/** A dtype or a deviation that was passed by mistake must not be ignored. */
+function refuseOptions(options: unknown, op: string): void {
+  if (options !== undefined)
+    throw new TypeError(
+      `${op} has no options, but got ${describe(options)}. Use cast(dtype), mul and add on its result.`,
+    );
+}
+
 function next({ key, draws }: Random, primitive: Primitive): Tensor {
   return scope(() => {
     const result = key.apply(primitive, draws);
@@ -56,17 +64,20 @@ export class Random {
   }
 
   /** f32 from 0 up to, but not including, 1. */
-  uniform(shape: Shape): Tensor {
+  uniform(shape: Shape, options?: never): Tensor {
+    refuseOptions(options, 'uniform');
     return next(this, draw('uniform', checkShape(shape)));
   }
 
   /** f32 with mean 0 and deviation 1. */
-  normal(shape: Shape): Tensor {
+  normal(shape: Shape, options?: never): Tensor {
+    refuseOptions(options, 'normal');
     return next(this, draw('normal', checkShape(shape)));
   }
 
   /** i32 from 0 up to, but not including, `bound`. Each is within `bound` / 2³² of being as likely as the others. */
-  integers(shape: Shape, bound: number): Tensor {
+  integers(shape: Shape, bound: number, options?: never): Tensor {
+    refuseOptions(options, 'integers');
     if (!Number.isInteger(bound) || bound < 1 || bound > 2 ** 31)
       throw new RangeError(`integers: the bound must be from 1 to 2³¹, not ${describe(bound)}.`);
     return scope(() =>

@@ -36,6 +36,11 @@ export function checkAxis(axis: unknown, shape: Shape, op: string): number {
   throw new RangeError(`${op}: a tensor of shape ${showShape(shape)} has no axis ${describe(axis)}.`);
 }
 
+/** For the ops in which, as in PyTorch, a scalar counts as having one axis. */
+export function checkAxisOrScalar(axis: unknown, shape: Shape, op: string): number {
+  return shape.length === 0 && (axis === 0 || axis === -1) ? 0 : checkAxis(axis, shape, op);
+}
+
 /** Row-major strides. A dimension of one gets zero, so that equal layouts have equal strides. */
 export function denseStrides(shape: Shape): number[] {
   const strides = new Array<number>(shape.length);

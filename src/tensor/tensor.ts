@@ -13,7 +13,15 @@ import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { type Layout, layoutOf } from './layout.js';
 import type { Gradient, Operand, Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
-import { broadcastStrides, broadcastsTo, checkAxis, checkShape, compose, dense, type Shape } from './strides.js';
+import {
+  broadcastStrides,
+  broadcastsTo,
+  checkAxisOrScalar,
+  checkShape,
+  compose,
+  dense,
+  type Shape,
+} from './strides.js';
 import { recordOp, tapes, withoutTapes } from './tape.js';
 
 let identities = 0;
@@ -138,7 +146,7 @@ export class Tensor extends DeviceArray {
   /** A view with two axes swapped: by default the last two. */
   transpose(first = -2, second = -1): Tensor {
     const { shape, strides, weak } = this.layout;
-    const [i, j] = [first, second].map((axis) => checkAxis(axis, shape, 'transpose'));
+    const [i, j] = [first, second].map((axis) => checkAxisOrScalar(axis, shape, 'transpose'));
     const swap = (values: Shape): Shape => values.map((_, axis) => values[axis === i ? j : axis === j ? i : axis]);
     return this.viewAs('transpose', layoutOf(this.dtype, swap(shape), swap(strides), weak), (grad) =>
       grad.transpose(i, j),

@@ -151,3 +151,14 @@ test('a device that has been lost is left out of later jobs', async () => {
   assert.deepEqual(await values(await partitionedMatmul([doomed, first], x, x)), [7, 10, 15, 22]);
   await doomed.close().catch(() => {});
 });
+
+test('closing a device in mid-job rejects the job with its name, and leaves the others usable', async () => {
+  const closing = await open('cpu:3');
+  const job = new Balancer([first, closing]).run({
+    items: 64,
+    work: (_, stream) => stream.tensor([1]),
+    merge: () => void closing.close(),
+  });
+  await assert.rejects(job, /The device cpu:3 has been closed/);
+  assert.equal(await first.tensor(2).square().item(), 4);
+});

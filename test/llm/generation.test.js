@@ -214,3 +214,11 @@ for (const [way, run] of Object.entries({ eagerly: (fn) => fn(), 'in a graph': (
     assert.notDeepEqual(await contents(cache, 1), before);
   });
 }
+
+test('forward says that its cache has been freed', () => {
+  const stream = gpu.stream();
+  const caches = [model.cache({ length: 4 }), model.cache({ length: 4, stream })];
+  caches[0].free();
+  stream.free();
+  for (const cache of caches) assert.throws(() => model.forward(i32([[1]]), cache), /This cache is used after free/);
+});

@@ -6,6 +6,7 @@ import { compile, tensorsOf, tryInHalf, valueAndGrad } from 'freshet';
 import {
   AdamW,
   BatchNorm,
+  clipGradients,
   cosineSchedule,
   Dropout,
   Linear,
@@ -135,4 +136,19 @@ test('schedules', () => {
   assert.deepEqual(at(cosineSchedule({ lr: 5, steps: 3, final: 1 }), [0, 1, 2, 3]), [5, 4, 2, 1]);
   assert.deepEqual(at(stepSchedule({ lr: 1, every: 2 }), [0, 1, 2, 5]), [1, 1, 0.1, 0.01]);
   assert.throws(() => cosineSchedule({ lr: 1 }), /steps is undefined/);
+});
+
+test('clipped gradients keep their dtypes', async () => {
+  const given = [
+    gpu.tensor([3], { dtype: 'f16' }),
+    gpu.tensor([4], { dtype: 'bf16' }),
+    gpu.tensor([0], { dtype: 'f64' }),
+    gpu.zeros([1]),
+  ];
+  const { gradients } = clipGradients(given, 2.5);
+  assert.deepEqual(
+    gradients.map(({ dtype }) => dtype),
+    ['f16', 'bf16', 'f64', 'f32'],
+  );
+  assert.deepEqual(await Promise.all(gradients.map((gradient) => gradient.item())), [1.5, 2, 0, 0]);
 });

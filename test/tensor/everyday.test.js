@@ -124,3 +124,46 @@ test('ops on another stream do not wait for the main one', { timeout: 20_000 }, 
     release();
   }
 });
+
+test('a scalar has an axis 0, and no other, in the ops where it has in PyTorch', async () => {
+  const x = gpu.tensor(-3);
+  // Each op's value and slope at -3.
+  const cases = {
+    sum: [-3, 1],
+    prod: [-3, 1],
+    mean: [-3, 1],
+    max: [-3, 1],
+    min: [-3, 1],
+    norm: [3, -1],
+    logSumExp: [-3, 1],
+    softmax: [1, 0],
+    logSoftmax: [0, 0],
+    cumsum: [-3, 1],
+    flip: [-3, 1],
+    squeeze: [-3, 1],
+    transpose: [-3, 1],
+    sort: [-3, 1],
+    topK: [-3, 1],
+    argmax: [0],
+    argmin: [0],
+    argsort: [0],
+    any: [1],
+    all: [1],
+  };
+  const special = {
+    transpose: (x, axis) => x.transpose(axis, 0),
+    sort: (x, axis) => x.sort(axis).values,
+    topK: (x, axis) => x.topK(1, axis).values,
+  };
+  for (const [name, expected] of Object.entries(cases)) {
+    const op = special[name] ?? ((x, axis) => x[name](axis));
+    for (const axis of [0, -1]) {
+      const found = expected.length > 1 ? valueAndGrad(op)(x, axis) : [op(x, axis)];
+      assert.deepEqual(found[0].shape, [], name);
+      assert.deepEqual(await Promise.all(found.map(async (one) => Number(await one.item()) + 0)), expected, name);
+    }
+    assert.throws(() => op(x, 1), /shape \[\] has no axis 1/, name);
+  }
+  assert.deepEqual(x.sum([0], { keepDims: true }).shape, []);
+  assert.throws(() => x.select(0, 0), /no axis 0/);
+});

@@ -47,3 +47,10 @@ test('numbers do not freeze in a graph, and follow the seed', async () => {
   assert.deepEqual(three, eager);
   assert.deepEqual(again, three[0]);
 });
+
+test('a dtype is refused rather than ignored', () => {
+  const random = gpu.random(1);
+  assert.throws(() => random.normal([2], { dtype: 'f16' }), /normal has no options.*cast/);
+  assert.throws(() => random.uniform([2], 'f64'), /uniform has no options/);
+  assert.throws(() => random.integers([2], 9, { dtype: 'u8' }), /integers has no options/);
+});

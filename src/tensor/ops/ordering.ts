@@ -8,9 +8,10 @@ import { scope } from '../../runtime/array.js';
 import { customOp } from '../custom.js';
 import { scan } from '../primitives/scan.js';
 import { sortRows } from '../primitives/sorting.js';
-import { checkAxis } from '../strides.js';
+import { checkAxisOrScalar } from '../strides.js';
 import { withoutTapes } from '../tape.js';
 import { addMethods, type Tensor } from '../tensor.js';
+import { alongAxis } from './along-axis.js';
 
 export interface Sorted {
   readonly values: Tensor;
@@ -33,35 +34,34 @@ const cumsum = customOp({
 class OrderingOps {
   /** Each element plus all before it along an axis. Types are as in `sum`. */
   cumsum(this: Tensor, axis = -1): Tensor {
-    return cumsum(this, checkAxis(axis, this.shape, 'cumsum'));
+    return alongAxis(this, axis, 'cumsum', cumsum);
   }
 
   /** The i32 indices that would sort an axis. Equal elements keep their order, and NaN counts as the largest. */
   argsort(this: Tensor, axis = -1, options: { descending?: boolean } = {}): Tensor {
     checkOptions(options, ['descending'], 'sort');
     const { descending = false } = options;
-    checkAxis(axis, this.shape, 'sort');
-    return withoutTapes(() =>
-      scope(() => {
-        const rows = this.transpose(axis, -1);
-        const keys = this.dtype === 'bool' ? rows.cast('u8') : rows.contiguous ? rows : rows.copy();
-        return sortRows(keys, Boolean(descending)).transpose(axis, -1);
-      }),
-    );
+    const order = (x: Tensor): Tensor => {
+      const rows = x.transpose(axis, -1);
+      const keys = x.dtype === 'bool' ? rows.cast('u8') : rows.contiguous ? rows : rows.copy();
+      return sortRows(keys, Boolean(descending)).transpose(axis, -1);
+    };
+    return withoutTapes(() => scope(() => alongAxis(this, axis, 'sort', order)));
   }
 
   sort(this: Tensor, axis = -1, options?: { descending?: boolean }): Sorted {
     const indices = this.argsort(axis, options);
-    return { values: this.takeAlong(indices, axis), indices };
+    return { values: this.shape.length > 0 ? this.takeAlong(indices, axis) : this.copy(), indices };
   }
 
   /** The k largest along an axis, in order, or with `largest: false` the smallest. Of equal ones, the earlier comes first. */
   topK(this: Tensor, k: number, axis = -1, options: { largest?: boolean } = {}): Sorted {
     checkOptions(options, ['largest'], 'topK');
     const { largest = true } = options;
-    const size = this.shape[checkAxis(axis, this.shape, 'topK')];
+    const size = this.shape[checkAxisOrScalar(axis, this.shape, 'topK')] ?? 1;
     if (!Number.isInteger(k) || k < 0 || k > size)
       throw new RangeError(`topK: k must be from 0 to ${size}, not ${describe(k)}.`);
+    if (this.shape.length === 0) return this.sort();
     return scope(() => {
       const indices = this.argsort(axis, { descending: largest }).slice(axis, 0, k).copy();
       return { values: this.takeAlong(indices, axis), indices };

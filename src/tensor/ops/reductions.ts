@@ -16,9 +16,10 @@ import {
   variance,
 } from '../primitives/reductions.js';
 import { CROSS_ENTROPY, logSoftmax, softmax } from '../primitives/softmax.js';
-import { checkAxis } from '../strides.js';
+import { checkAxisOrScalar } from '../strides.js';
 import { tapes } from '../tape.js';
 import { addMethods, type Tensor } from '../tensor.js';
+import { alongAxis } from './along-axis.js';
 
 export interface ReduceOptions {
   /** Keep the reduced axes, with length one. */
@@ -35,6 +36,11 @@ const REDUCE_OPTIONS = ['keepDims'];
 function keeps(options: ReduceOptions | undefined, op: string): boolean {
   checkOptions(options, REDUCE_OPTIONS, op);
   return Boolean(options?.keepDims);
+}
+
+function axesOf({ shape }: Tensor, axis: Axis | undefined, op: string): number[] {
+  const onlyAxisOfScalar = shape.length === 0 && [axis].flat().every((one) => one === 0 || one === -1);
+  return onlyAxisOfScalar ? [] : checkAxes(axis, shape, op);
 }
 
 /** The gradient at zero is taken as zero, as in PyTorch, where the root's own would give NaN. */
@@ -54,7 +60,8 @@ function rootOfSquares(x: Tensor, squares: (wide: Tensor) => Tensor): Tensor {
 
 function place(x: Tensor, of: 'max' | 'min', axis: number | undefined, options: ReduceOptions | undefined): Tensor {
   const keepDims = keeps(options, `arg${of}`);
-  if (axis !== undefined) return x.apply(placeOf(of, checkAxis(axis, x.shape, `arg${of}`), keepDims));
+  const along = axis === undefined ? axis : checkAxisOrScalar(axis, x.shape, `arg${of}`);
+  if (along !== undefined && x.shape.length > 0) return x.apply(placeOf(of, along, keepDims));
   const index = x.reshape([x.size]).useOnce((flat) => place(flat, of, 0, undefined));
   return keepDims ? index.useOnce((one) => one.reshape(x.shape.map(() => 1))) : index;
 }
@@ -62,31 +69,31 @@ function place(x: Tensor, of: 'max' | 'min', axis: number | undefined, options: 
 class ReductionOps {
   /** With no axis, over all of them. Integers of under 32 bits, and bools, add up as i32. */
   sum(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(sum(checkAxes(axis, this.shape, 'sum'), keeps(options, 'sum')));
+    return this.apply(sum(axesOf(this, axis, 'sum'), keeps(options, 'sum')));
   }
 
   prod(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(product(checkAxes(axis, this.shape, 'prod'), keeps(options, 'prod')));
+    return this.apply(product(axesOf(this, axis, 'prod'), keeps(options, 'prod')));
   }
 
   mean(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(mean(checkAxes(axis, this.shape, 'mean'), keeps(options, 'mean')));
+    return this.apply(mean(axesOf(this, axis, 'mean'), keeps(options, 'mean')));
   }
 
   max(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(extreme('max', checkAxes(axis, this.shape, 'max'), keeps(options, 'max')));
+    return this.apply(extreme('max', axesOf(this, axis, 'max'), keeps(options, 'max')));
   }
 
   min(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(extreme('min', checkAxes(axis, this.shape, 'min'), keeps(options, 'min')));
+    return this.apply(extreme('min', axesOf(this, axis, 'min'), keeps(options, 'min')));
   }
 
   any(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(quantifier('any', checkAxes(axis, this.shape, 'any'), keeps(options, 'any')));
+    return this.apply(quantifier('any', axesOf(this, axis, 'any'), keeps(options, 'any')));
   }
 
   all(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(quantifier('all', checkAxes(axis, this.shape, 'all'), keeps(options, 'all')));
+    return this.apply(quantifier('all', axesOf(this, axis, 'all'), keeps(options, 'all')));
   }
 
   variance(this: Tensor, axis?: Axis, options: VarianceOptions = {}): Tensor {
@@ -94,7 +101,7 @@ class ReductionOps {
     const { keepDims = false, correction = 1 } = options;
     if (!Number.isFinite(correction))
       throw new RangeError(`variance: the correction must be a number, not ${describe(correction)}.`);
-    return this.apply(variance(checkAxes(axis, this.shape, 'variance'), Boolean(keepDims), correction));
+    return this.apply(variance(axesOf(this, axis, 'variance'), Boolean(keepDims), correction));
   }
 
   std(this: Tensor, axis?: Axis, options?: VarianceOptions): Tensor {
@@ -103,12 +110,12 @@ class ReductionOps {
 
   /** The Euclidean length. */
   norm(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    const [axes, keepDims] = [checkAxes(axis, this.shape, 'norm'), keeps(options, 'norm')];
+    const [axes, keepDims] = [axesOf(this, axis, 'norm'), keeps(options, 'norm')];
     return rootOfSquares(this, (x) => x.square().sum(axes, { keepDims }));
   }
 
   logSumExp(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(logSumExp(checkAxes(axis, this.shape, 'logSumExp'), keeps(options, 'logSumExp')));
+    return this.apply(logSumExp(axesOf(this, axis, 'logSumExp'), keeps(options, 'logSumExp')));
   }
 
   /** The i32 index of the first largest element along an axis; with none, in the flattened tensor. */
@@ -121,11 +128,11 @@ class ReductionOps {
   }
 
   softmax(this: Tensor, axis = -1): Tensor {
-    return this.apply(softmax(checkAxis(axis, this.shape, 'softmax')));
+    return alongAxis(this, axis, 'softmax', (x, along) => x.apply(softmax(along)));
   }
 
   logSoftmax(this: Tensor, axis = -1): Tensor {
-    return this.apply(logSoftmax(checkAxis(axis, this.shape, 'logSoftmax')));
+    return alongAxis(this, axis, 'logSoftmax', (x, along) => x.apply(logSoftmax(along)));
   }
 
   /** The mean loss of these logits, whose last axis is the classes, against integer labels. */

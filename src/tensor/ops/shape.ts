@@ -8,8 +8,9 @@ import { arange } from '../create.js';
 import { layoutOf } from '../layout.js';
 import type { Operand } from '../primitive.js';
 import { flip, join, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
-import { checkAxis, checkShape, sameNumbers } from '../strides.js';
+import { checkAxis, checkAxisOrScalar, checkShape, sameNumbers } from '../strides.js';
 import { addMethods, applyOn, Tensor } from '../tensor.js';
+import { alongAxis } from './along-axis.js';
 
 /** One kernel looks at each of its parts for every element. */
 const MOST_JOINED = 8;
@@ -98,8 +99,8 @@ class ShapeOps {
   squeeze(this: Tensor, along?: number): Tensor {
     const { shape } = this;
     if (along === undefined) return this.reshape(shape.filter((size) => size !== 1));
-    const axis = checkAxis(along, shape, 'squeeze');
-    if (shape[axis] !== 1)
+    const axis = checkAxisOrScalar(along, shape, 'squeeze');
+    if ((shape[axis] ?? 1) !== 1)
       throw new RangeError(`squeeze: axis ${axis} of ${showShape(shape)} does not have length one.`);
     return this.reshape(shape.toSpliced(axis, 1));
   }
@@ -204,7 +205,7 @@ class ShapeOps {
 
   /** A copy in which an axis runs backwards. */
   flip(this: Tensor, axis: number): Tensor {
-    return this.apply(flip(checkAxis(axis, this.shape, 'flip')));
+    return alongAxis(this, axis, 'flip', (x, along) => x.apply(flip(along)));
   }
 
   /** A view with the axes in this order. */
