@@ -39,7 +39,7 @@ export { type Compiled, compile } from './tensor/compile.js';
 export { branch, cond, whileLoop } from './tensor/control.js';
 export { customOp } from './tensor/custom.js';
 export { type Tried, tryInHalf } from './tensor/half.js';
-export { concat, stack } from './tensor/ops/shape.js';
+export { concat, stack } from './tensor/ops/joining.js';
 export { tensorScatter } from './tensor/ops/tensor-scatter.js';
 export type { Random } from './tensor/random.js';
 export type { DeviceGraph, GraphMemory } from './tensor/recorded-graph.js';

@@ -3,7 +3,8 @@
 import { Fifo } from '../base/fifo.js';
 import type { Sender } from '../command/channel.js';
 import { Kind, Mode, Space } from '../command/command.js';
-import { type Request, sendRelease } from '../command/protocol.js';
+import type { Request } from '../command/protocol.js';
+import { sendRelease } from '../command/records.js';
 import { Allocation, Block, NO_BLOCK } from './memory.js';
 import { lastUsers } from './ordering.js';
 import { Command, NONE, type Queue, Use } from './queue.js';

@@ -2,7 +2,8 @@
 
 import type { DeviceLost } from '../base/errors.js';
 import { Kind, NO_HANDLE } from '../command/command.js';
-import { type LaneOptions, type Loan, type Report, type Settings, sendCommand } from '../command/protocol.js';
+import type { LaneOptions, Loan, Report, Settings } from '../command/protocol.js';
+import { sendCommand } from '../command/records.js';
 import { captureStack } from './fault-text.js';
 import type { Faults } from './faults.js';
 import type { Link, Listener } from './link.js';

@@ -3,7 +3,7 @@
 import { Fifo } from '../../base/fifo.js';
 import type { Packet } from '../../command/command.js';
 import type { Stall } from '../../command/journal.js';
-import type { Release } from '../../command/protocol.js';
+import type { Release } from '../../command/records.js';
 
 export class Lane {
   readonly id: number;

@@ -4,16 +4,8 @@ import { messageOf } from '../../base/errors.js';
 import { collectGarbage } from '../../base/gc.js';
 import type { Receiver, Sender } from '../../command/channel.js';
 import { Kind, Launch } from '../../command/command.js';
-import {
-  type Counts,
-  type Query,
-  RELEASE,
-  type Report,
-  type Request,
-  readCommand,
-  readRelease,
-  type Settings,
-} from '../../command/protocol.js';
+import type { Counts, Query, Report, Request, Settings } from '../../command/protocol.js';
+import { RELEASE, readCommand, readRelease } from '../../command/records.js';
 import type { Backend } from '../backend.js';
 import { Blocks } from './blocks.js';
 import { Catalog } from './catalog.js';

@@ -6,7 +6,7 @@ import { scope } from '../../runtime/array.js';
 import type { ReadOptions } from '../../runtime/transfer.js';
 import type { Shape } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
-import { concat } from './shape.js';
+import { concat } from './joining.js';
 
 export type Nested = number | bigint | boolean | Nested[];
 

@@ -1,4 +1,4 @@
-// Tensor methods that rearrange elements: slices, permutations, padding and joins.
+// Tensor methods that rearrange elements: slices, permutations and padding.
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
@@ -7,13 +7,11 @@ import { scope } from '../../runtime/array.js';
 import { arange } from '../create.js';
 import { layoutOf } from '../layout.js';
 import type { Operand } from '../primitive.js';
-import { flip, join, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
-import { checkAxis, checkAxisOrScalar, checkShape, sameNumbers } from '../strides.js';
-import { addMethods, applyOn, Tensor } from '../tensor.js';
+import { flip, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
+import { checkAxis, checkAxisOrScalar, checkShape } from '../strides.js';
+import { addMethods, applyOn, type Tensor } from '../tensor.js';
 import { alongAxis } from './along-axis.js';
-
-/** One kernel looks at each of its parts for every element. */
-const MOST_JOINED = 8;
+import { concat } from './joining.js';
 
 function checkInteger(value: unknown, what: string): number {
   if (Number.isInteger(value) || value === Infinity || value === -Infinity) return value as number;
@@ -224,54 +222,6 @@ class ShapeOps {
     );
     return this.viewAs('permute', layout, (grad) => grad.permute(order.map((_, axis) => order.indexOf(axis))));
   }
-}
-
-function joinAll(parts: readonly Tensor[], axis: number): Tensor {
-  const [first, ...rest] = parts;
-  if (parts.length <= MOST_JOINED) return first.apply(join(axis), ...rest);
-  const groups = Array.from({ length: Math.ceil(parts.length / MOST_JOINED) }, (_, i) =>
-    parts.slice(i * MOST_JOINED, (i + 1) * MOST_JOINED),
-  );
-  return scope(() =>
-    joinAll(
-      groups.map((group) => joinAll(group, axis)),
-      axis,
-    ),
-  );
-}
-
-/** Joins tensors along an axis, by default the first. Their other lengths must be equal. */
-export function concat(parts: readonly Tensor[], along = 0): Tensor {
-  if (!Array.isArray(parts) || parts.length === 0 || !parts.every((part) => part instanceof Tensor)) {
-    throw new TypeError('concat takes an array of one or more tensors, and then an axis.');
-  }
-  const { shape } = parts[0];
-  const axis = checkAxis(along, shape, 'concat');
-  const odd = parts.find(
-    (part) =>
-      part.shape.length !== shape.length ||
-      shape.some((size: number, i: number) => i !== axis && size !== part.shape[i]),
-  );
-  if (odd)
-    throw new RangeError(`concat: ${showShape(shape)} and ${showShape(odd.shape)} may differ only along axis ${axis}.`);
-  return joinAll(parts, axis);
-}
-
-/** Joins tensors of one shape along a new axis, by default the first. */
-export function stack(parts: readonly Tensor[], axis = 0): Tensor {
-  if (
-    !Array.isArray(parts) ||
-    parts.length === 0 ||
-    !parts.every((part) => part instanceof Tensor && sameNumbers(part.shape, parts[0].shape))
-  ) {
-    throw new TypeError('stack takes an array of one or more tensors of one shape, and then an axis.');
-  }
-  return scope(() =>
-    concat(
-      parts.map((part) => part.unsqueeze(axis)),
-      axis,
-    ),
-  );
 }
 
 declare module '../tensor.js' {
