@@ -68,14 +68,16 @@ export class Memory {
   /** The address of fresh memory, or 0 if there is no room. */
   take(stream: number, bytes: number): number {
     const driver = this.#driver;
-    let status = driver.status.allocate(this.#result.address, bytes, this.#pool, stream);
-    if (status === CU.ERROR_OUT_OF_MEMORY) {
+    for (let tries = 0; tries < 2; tries++) {
+      const status = driver.status.allocate(this.#result.address, bytes, this.#pool, stream);
+      if (status !== CU.ERROR_OUT_OF_MEMORY) {
+        driver.check('allocate', status);
+        return this.#result.get64(0);
+      }
+      // This makes room for the next try. After the last, the pool would keep all that it took for the attempt: the whole card.
       this.#trim(0);
-      status = driver.status.allocate(this.#result.address, bytes, this.#pool, stream);
-      if (status === CU.ERROR_OUT_OF_MEMORY) return 0;
     }
-    driver.check('allocate', status);
-    return this.#result.get64(0);
+    return 0;
   }
 
   /** Memory for the back end's own use. */

@@ -9,7 +9,7 @@ import type { GpuStream } from './streams.js';
 /** About what the smallest kernel takes. */
 const SHORTEST_US = 2;
 /** From the return of a call to the start of its work on an idle stream, as found against Nsight Compute on an H100. */
-const LATENCY_US = 4;
+const LATENCY_US = 2;
 /** The last few are left for the signal, since asking about them would delay the news of it. */
 const READ_AHEAD_FROM = 2;
 

@@ -14,7 +14,7 @@ import type { Store } from './write-back.js';
 /** A row that is wanted more than once stays in registers, up to these counts of values and of operations for a thread. */
 const HELD = { values: 128, weight: 3072 } as const;
 /** Longer rows are read again. With larger blocks fewer are under way at once, so that the cache still has them. */
-const WIDE = { block: 1024, fromValues: 64, totals: MOST_TOTALS / 4 } as const;
+const WIDE = { block: 1024, fromValues: 64, values: 52, totals: MOST_TOTALS / 4 } as const;
 /** A long loop takes several turns at a time, so that their loads are in flight together. */
 const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256 } as const;
 
@@ -118,8 +118,7 @@ export function reducePart(
   const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(full.length) > 1;
   const holds =
     rereads &&
-    size === BLOCK &&
-    turns * each * new Set(streamed.map(({ node }) => node)).size <= HELD.values &&
+    turns * each * new Set(streamed.map(({ node }) => node)).size <= (size === BLOCK ? HELD : WIDE).values &&
     turns * each * weight <= HELD.weight;
   if (
     rereads &&
@@ -181,7 +180,8 @@ export function reducePart(
         return;
       }
       const turn = source.name();
-      const rounds = source.size(Math.ceil(turns / batch));
+      // A compiler that saw the count would unroll the passes and keep the row between them, in registers that a wide block lacks.
+      const rounds = source.size(Math.ceil(turns / batch), size !== BLOCK);
       scope.nest(`for (let ${turn} = t.index(0); ${turn} < ${rounds}; ${turn}++)`, (loop) => {
         if (batch > 1) {
           const safe = exact && source.specialised && turns % batch === 0 ? batch : 0;

@@ -113,10 +113,10 @@ export class Source {
     this.#reach = Math.max(this.#reach, count);
   }
 
-  /** A size or a stride, as an index. */
-  size(value: number): string {
+  /** A size or a stride, as an index. A `hidden` one is an argument even of a specialised kernel. */
+  size(value: number, hidden = false): string {
     this.reach(value);
-    if (this.specialised) return String(value);
+    if (this.specialised && !hidden) return String(value);
     const name = this.name();
     this.#prelude.push(`const ${name} = t.index(${this.scalar(value < 2 ** 31 ? 'i32' : 'i64', value)});`);
     return name;
