@@ -4,6 +4,7 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { createRequire } from 'node:module';
 import { resolve } from 'node:path';
+import { isatty } from 'node:tty';
 import { pathToFileURL } from 'node:url';
 
 export interface Program {
@@ -39,7 +40,12 @@ export function typeScriptFlags(path: string): string[] | undefined {
   return /--(import|require|(experimental-)?loader)\b/.test(process.env.NODE_OPTIONS ?? '') ? [] : undefined;
 }
 
-export async function supervise(program: Program, variables: Record<string, string>): Promise<Ending> {
+/** If `patient`, the program gets the first signal once and may take its time over it, as it would when run alone. */
+export async function supervise(
+  program: Program,
+  variables: Record<string, string>,
+  { patient = false } = {},
+): Promise<Ending> {
   const { path, args, nodeFlags, device, stdoutToStderr } = program;
   const child = spawn(process.execPath, [...nodeFlags, resolve(path), ...args], {
     stdio: ['inherit', stdoutToStderr ? 2 : 'inherit', 'inherit'],
@@ -47,9 +53,11 @@ export async function supervise(program: Program, variables: Record<string, stri
   });
   let interruption: NodeJS.Signals | undefined;
   const interrupt = (signal: NodeJS.Signals): void => {
+    const waits = patient && interruption === undefined;
     interruption ??= signal;
+    if (waits && signal === 'SIGINT' && [0, 1, 2].some(isatty)) return;
     setTimeout(() => child.kill(signal), FORWARD_AFTER_MS).unref();
-    setTimeout(() => child.kill('SIGKILL'), KILL_AFTER_MS).unref();
+    if (!waits) setTimeout(() => child.kill('SIGKILL'), KILL_AFTER_MS).unref();
   };
   for (const signal of SIGNALS) process.on(signal, interrupt);
   try {

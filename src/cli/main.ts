@@ -66,7 +66,9 @@ async function dispatch([name, ...args]: readonly string[]): Promise<number> {
   }
   const command = await COMMANDS[name].load();
   const { computes } = COMMANDS[name];
-  if (args.some(isHelp)) return print(computes ? `${command.usage}\n\n${PROFILE_USAGE}` : command.usage);
+  // What follows `--` is an operand, or belongs to a program.
+  const options = args.includes('--') ? args.slice(0, args.indexOf('--')) : args;
+  if (options.some(isHelp)) return print(computes ? `${command.usage}\n\n${PROFILE_USAGE}` : command.usage);
   const { value: path, rest } = computes ? takeOption(args, 'profile') : { value: undefined, rest: args };
   if (path === undefined) return command.run(args);
   const { profiled } = await import('./profile.js');

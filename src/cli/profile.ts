@@ -5,7 +5,7 @@ import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf } from '../base/errors.js';
 import { supervise } from '../base/program.js';
-import { InputError, printable } from '../io/errors.js';
+import { InputError, printable, quote } from '../io/errors.js';
 import type { Profile } from '../profile/model.js';
 import { summaryData, summaryLines } from '../profile/summary.js';
 import { type Outputs, outputsFor, writeProfile } from '../profile/write.js';
@@ -29,13 +29,22 @@ FOLDER is one that FRESHET_PROFILE named while programs ran, such as the ranks o
 
 const FLAGS = { out: 'string', detail: 'string', device: 'string', json: 'boolean' } as const;
 
+const DETAILS = ['kernels', 'graphs'];
+
+/** `open` would refuse it too, but as a bug of the program's, with a stack. */
+function checkDetailVariable(): void {
+  const detail = process.env.FRESHET_PROFILE_DETAIL;
+  if (detail && !DETAILS.includes(detail))
+    throw new InputError(`FRESHET_PROFILE_DETAIL takes one of ${DETAILS.join(', ')}, not ${quote(detail)}.`);
+}
+
 /** Ranks that are each asked for a profile each write their own. */
 function outputsOfRank(path: string): Promise<Outputs> {
   const { rank, size } = placeInJob();
   return outputsFor(path, size > 1 ? rank : undefined);
 }
 
-/** It lasts until the process exits, however that comes about. */
+/** It lasts until the process exits. Only a signal that nothing handles leaves it behind. */
 function scratchFolder(): string {
   const folder = mkdtempSync(join(tmpdir(), 'freshet-profile-'));
   process.on('exit', () => rmSync(folder, { recursive: true, force: true }));
@@ -54,6 +63,7 @@ function textOf(profile: Profile, outputs: Outputs): string {
 
 /** Profiles another command, whose output and status stay as they are. */
 export async function profiled(path: string, title: string, command: () => Promise<number>): Promise<number> {
+  checkDetailVariable();
   const outputs = await outputsOfRank(path);
   const folder = scratchFolder();
   const finish = async (...notes: string[]): Promise<void> => {
@@ -63,7 +73,9 @@ export async function profiled(path: string, title: string, command: () => Promi
   process.env.FRESHET_PROFILE = folder;
   const status = await command().catch(async (error: unknown) => {
     // The command's own error is the one to report. A rank that has failed must exit at once, to end its job.
-    if (placeInJob().size === 1) await finish(`The command failed: ${messageOf(error)}`).catch(() => {});
+    // Bad input has nothing to show, and must not replace the report of an earlier run.
+    if (placeInJob().size === 1 && !(error instanceof InputError))
+      await finish(`The command failed: ${messageOf(error)}`).catch(() => {});
     throw error;
   });
   await finish();
@@ -76,7 +88,7 @@ export async function run(args: readonly string[]): Promise<number> {
   const [path] = operands;
   const name = printable(path);
   const json = flags.json === true;
-  const detail = oneOf('detail', flags.detail, ['kernels', 'graphs']);
+  const detail = oneOf('detail', flags.detail, DETAILS);
   const recorded = (await inspect(path)).isDirectory();
   if (!recorded && !PROGRAM.test(path))
     throw new UsageError(`${name} is not a program. Name a .js, .mjs, .cjs or .ts file, or a folder of recordings.`);
@@ -96,10 +108,11 @@ export async function run(args: readonly string[]): Promise<number> {
     return 0;
   }
 
+  if (detail === undefined) checkDetailVariable();
   const program = await programAt(path, passed, flags.device, json);
   const folder = scratchFolder();
   const variables = { FRESHET_PROFILE: folder, ...(detail && { FRESHET_PROFILE_DETAIL: detail }) };
-  const { status, signal, interruption } = await supervise(program, variables);
+  const { status, signal, interruption } = await supervise(program, variables, { patient: true });
   const failure = status === 0 ? undefined : (signal ?? `status ${status}`);
   const notes = failure ? [`The program ended with ${failure}. This is what had run by then.`] : [];
   const profile = await report(folder, outputs, [path, ...passed].join(' '), notes);

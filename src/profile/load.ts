@@ -44,12 +44,12 @@ function namesOf(headers: readonly Header[]): string[] {
   });
 }
 
-function notesOn({ header, fullAt, incomplete }: Recording): string[] {
+function notesOn({ header, spans, fullAt, incomplete }: Recording): string[] {
   const notes: string[] = [];
   if (fullAt !== undefined) {
     notes.push(
       `Recording stopped after ${(fullAt / 1e6).toFixed(3)} s, at the limit of ${header.mostSpans.toLocaleString('en-US')} spans. ` +
-        `Profile a shorter run${header.detail === 'kernels' ? ', or time graphs whole (--detail graphs, or FRESHET_PROFILE_DETAIL=graphs)' : ''}.`,
+        `Profile a shorter run${spans.some(({ nodes }) => nodes) ? ', or time graphs whole (--detail graphs, or FRESHET_PROFILE_DETAIL=graphs)' : ''}.`,
     );
   }
   if (incomplete > 0)

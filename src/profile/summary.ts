@@ -21,8 +21,8 @@ const time = (us: number): string => scaled(us, ['µs', 'ms', 's']);
 const size = (bytes: number | undefined): string => scaled(bytes, ['B', 'KiB', 'MiB', 'GiB'], 1024);
 const rate = (value: number | undefined, unit: string): string =>
   scaled(
-    value && value / 1e6,
-    ['M', 'G', 'T', 'P'].map((prefix) => `${prefix}${unit}/s`),
+    value,
+    ['', 'k', 'M', 'G', 'T', 'P'].map((prefix) => `${prefix}${unit}/s`),
   );
 const counted = (count: number, noun: string): string =>
   `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;

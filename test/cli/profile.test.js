@@ -1,9 +1,11 @@
 // `freshet profile`, and `--profile` on another command.
 
 import assert from 'node:assert/strict';
+import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { supervise } from '../../dist/base/program.js';
 import { needsMpi, runRanks } from '../distributed/mpirun.js';
 import { fileOf, folderOf } from '../io/scratch.js';
 import { freshet } from './freshet.js';
@@ -32,8 +34,9 @@ test('--json has the kernel table and the ceilings, and the program keeps its ar
     '--',
     '--out',
     'b',
+    '--help',
   ]);
-  assert.deepEqual([status, stderr], [0, '5 a --out b\n']);
+  assert.deepEqual([status, stderr], [0, '5 a --out b --help\n']);
   const { version, report, trace, program, devices } = JSON.parse(stdout);
   assert.deepEqual([version, report, trace, program], [1, 'run.html', 'run.trace.json', { status: 0, signal: null }]);
   assert.deepEqual(readdirSync(cwd).sort(), [report, trace]);
@@ -66,16 +69,38 @@ test('a program that opens no device gets no files, and its signal is passed on'
   assert.match(stderr, /opened no device/);
 });
 
+test('a program may take its time over the first signal', async (t) => {
+  t.mock.timers.enable({ apis: ['setTimeout'] });
+  const path = fileOf(
+    `process.once('SIGTERM', () => process.exit(7));
+    process.kill(process.ppid, 'SIGTERM');
+    setTimeout(() => {}, 60_000);`,
+    'program.mjs',
+  );
+  const ending = supervise({ path, args: [], nodeFlags: [] }, {}, { patient: true });
+  await once(process, 'SIGTERM');
+  t.mock.timers.tick(60_000);
+  assert.deepEqual(await ending, { status: 7, signal: null, interruption: 'SIGTERM' });
+});
+
+test('bad input leaves an earlier report as it was', () => {
+  const report = fileOf('earlier', 'run.html');
+  const { status, stderr } = freshet(['train', 'missing.csv', '--profile', report]);
+  assert.deepEqual([status, readFileSync(report, 'utf8')], [2, 'earlier']);
+  assert.match(stderr, /freshet: Cannot read missing\.csv/);
+});
+
 test('bad usage is refused before anything runs', () => {
   const program = fileOf("console.log('ran');", 'program.mjs');
-  for (const [args, message] of [
+  for (const [args, message, env] of [
     [['profile', program, '--detail', 'all'], /--detail takes one of kernels, graphs/],
     [['profile', program, '--out', 'missing/report.html'], /Cannot write missing\/report\.html/],
     [['profile', fileOf('1,2')], /is not a program/],
     [['profile', folderOf()], /holds no recording/],
     [['bench', '--profile', '--json'], /--profile needs a value/],
+    [['bench', '--profile', 'run'], /DETAIL takes one of kernels, graphs/, { FRESHET_PROFILE_DETAIL: 'all' }],
   ]) {
-    const { status, stdout, stderr } = freshet(args);
+    const { status, stdout, stderr } = freshet(args, { env });
     assert.deepEqual([status, stdout.includes('ran')], [2, false]);
     assert.match(stderr, message);
   }

@@ -7,6 +7,7 @@ import { test } from 'node:test';
 import { kernel } from 'freshet';
 import { Row, Stall } from '../../dist/command/journal.js';
 import { loadDevices } from '../../dist/profile/load.js';
+import { summaryLines } from '../../dist/profile/summary.js';
 import { traceOf } from '../../dist/profile/trace.js';
 import { folderOf, seeded } from '../io/scratch.js';
 import { TestJournal } from './journals.js';
@@ -191,4 +192,11 @@ test('a journal that is cut short anywhere gives what came before, and a damaged
     await assert.rejects(loadDevices(made.folder), { name: 'InputError', message: /is damaged/ });
   }
   await assert.rejects(load(new TestJournal(folderOf(), { version: 2 })), /version 2, and this Freshet reads 1/);
+});
+
+test('the summary does not round a low rate to zero', async () => {
+  const made = new TestJournal();
+  made.span(0, made.plain('slow'), 0, 512_000);
+  const lines = summaryLines({ notes: [], devices: [await load(made)] }, {});
+  assert.match(lines.join('\n'), /1\.00 KiB +2\.00 kB\/s +slow/);
 });

@@ -61,7 +61,7 @@ test('spans keep the order of their streams, with waits, callbacks and memory', 
   for (const { from, to } of device.waits) assert.ok(from.end <= to.start + 50);
   for (const { arrived, submitted, start } of work.commands) assert.ok(arrived <= submitted && arrived <= start + 50);
   assert.ok(work.gaps.some(({ cause }) => cause === 'stream'));
-  assert.equal(device.peakBytes, 2 << 20);
+  assert.deepEqual([device.peakBytes, device.memory.at(-1).bytes], [2 << 20, 0]);
   assert.deepEqual(
     ['upload', 'copy on device', 'double'].map((name) => rowNamed(device, name).bytes),
     [1 << 20, 2 << 20, 2 << 20],
@@ -194,7 +194,10 @@ test('recording stops at its limit, and commands still run', async () => {
   recorder.close();
   const [device] = (await loadDevices(folder)).devices;
   assert.deepEqual([submitted, device.spans], [6, 4]);
-  assert.match(device.notes.join(), /Recording stopped after .* at the limit of 1,000,000 spans/);
+  assert.match(
+    device.notes.join(),
+    /Recording stopped after .* at the limit of 1,000,000 spans\. Profile a shorter run\.$/,
+  );
 });
 
 test('bad settings are refused by name', async () => {

@@ -114,7 +114,7 @@ describe('the report', { skip }, () => {
         /Busy\s+40%.*Peak memory\s+3\.00 MiB.*400 µs a kernel was compiling/s,
       );
       assert.match(await pointAt(page, 0.2), /Idle: a kernel was compiling\s+took\s+400 µs/);
-      assert.match(await pointAt(page, 0.5), /lean\s+took\s+300 µs.*4096 of 256.*8\.00 MiB, at 28\.0 GB\/s/s);
+      assert.match(await pointAt(page, 0.5), /lean\s+took\s+300 µs.*4096 \(256 each\).*8\.00 MiB, at 28\.0 GB\/s/s);
       assert.match(await pointAt(page, 0.5, 140), /3\.00 MiB in use/);
       await page.mouse.move(0, 0);
       const withArrow = await pixelsOf(page);

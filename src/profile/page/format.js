@@ -35,5 +35,5 @@ const showSizes = (sizes) =>
         ),
     )
     .join('×');
-export const showLaunch = ({ blocks, block }) => (blocks ? `${showSizes(blocks)} of ${showSizes(block)}` : '');
+export const showLaunch = ({ blocks, block }) => (blocks ? `${showSizes(blocks)} (${showSizes(block)} each)` : '');
 export const showPlace = ({ file, line }) => (file ? `${file.split(/[\\/]/).at(-1)}:${line}` : '');

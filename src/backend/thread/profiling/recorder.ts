@@ -112,6 +112,8 @@ export class Recorder {
   }
 
   close(): void {
+    // Else the device would seem to hold its memory for as long as others in the report run.
+    if (this.#room > 0) this.memory(0);
     this.#journal.close();
   }
 
