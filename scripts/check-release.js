@@ -1,4 +1,4 @@
-// Installs the package into empty projects, from `npm pack` and from this repository's last commit, and uses it there.
+// Installs the package into empty projects, from `npm pack` and from a git repository of these files, and uses it there.
 
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
@@ -80,12 +80,27 @@ async function check(name, source) {
   console.log(`From ${name}: the command, the library, its types and the manual's links work.`);
 }
 
+/** A repository of its own has what is not yet committed too, and needs no history here. */
+async function snapshot() {
+  const folder = join(scratch, 'freshet.git');
+  await run(scratch, 'git', 'init', '--quiet', '--bare', folder);
+  const git = (...args) => run(root, 'git', `--git-dir=${folder}`, `--work-tree=${root}`, ...args);
+  await git('add', '--', ':(glob)[!.]*', ':(glob)[!.]*/**', '.gitignore');
+  await git(
+    '-c',
+    'user.name=freshet',
+    '-c',
+    'user.email=',
+    '-c',
+    'commit.gpgSign=false',
+    'commit',
+    '--message=Snapshot',
+  );
+  return `git+${pathToFileURL(folder)}`;
+}
+
 try {
-  const commit = await run(root, 'git', 'rev-parse', 'HEAD');
-  const checks = [
-    pack().then((tarball) => check('tarball', tarball)),
-    check('git', `git+${pathToFileURL(root)}#${commit}`),
-  ];
+  const checks = [pack().then((tarball) => check('tarball', tarball)), snapshot().then((url) => check('git', url))];
   // Both must end before their folder goes.
   await Promise.allSettled(checks);
   await Promise.all(checks);
