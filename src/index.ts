@@ -7,6 +7,7 @@ import './tensor/ops/convolution.js';
 import './tensor/ops/math.js';
 import './tensor/ops/indexing.js';
 import './tensor/ops/matmul.js';
+import './tensor/ops/norms.js';
 import './tensor/ops/ordering.js';
 import './tensor/ops/pooling.js';
 import './tensor/ops/printing.js';

@@ -1,6 +1,5 @@
 // `freshet sdf`: signed distances to a mesh, over a grid or at given points.
 
-import { constants } from 'node:os';
 import { DTYPES } from '../base/dtype.js';
 import { sizeOf } from '../base/shape.js';
 import { printable, quote } from '../io/errors.js';
@@ -13,6 +12,7 @@ import { oneOf, parseArguments, UsageError, wholeNumber } from './arguments.js';
 import { withDevice } from './device.js';
 import { grouped, printJson } from './output.js';
 import { ProgressBar } from './progress.js';
+import { stopOnSignal } from './signals.js';
 
 export const usage = `Usage: freshet sdf MESH (--grid N | --points FILE.npy) --out FILE.npy [options]
 
@@ -58,17 +58,6 @@ function parseMargin(text = '0.1'): number {
   throw new UsageError(`--margin takes a share from 0 to ${MOST_MARGIN}, such as 0.1 or 10%, not ${quote(text)}.`);
 }
 
-/** The first signal aborts, with the exit status as its reason. The next meets no listener, and so ends the process. */
-function stopOnSignal(): AbortSignal {
-  const stop = new AbortController();
-  const listener = (name: NodeJS.Signals): void => {
-    for (const one of SIGNALS) process.off(one, listener);
-    stop.abort(128 + constants.signals[name]);
-  };
-  for (const name of SIGNALS) process.on(name, listener);
-  return stop.signal;
-}
-
 export async function run(args: readonly string[]): Promise<number> {
   const startMs = performance.now();
   const { flags, operands } = parseArguments(args, FLAGS, ['MESH']);
@@ -89,7 +78,7 @@ export async function run(args: readonly string[]): Promise<number> {
   const [vertices, triangles] = [mesh.vertices.length / 3, mesh.faces.length / 3];
   console.error(`${grouped(triangles)} triangles; ${grouped(points)} points.`);
 
-  const [signal, bar] = [stopOnSignal(), new ProgressBar()];
+  const [signal, bar] = [stopOnSignal(SIGNALS), new ProgressBar()];
   const onProgress = (done: number): void => bar.update(done / points, `${grouped(done)} points`);
   const result = await withDevice(flags.device, async (device) => ({
     device: device.name,

@@ -1,7 +1,6 @@
 // `freshet train`: a classifier from a CSV file or a folder of IDX files.
 
 import { realpath } from 'node:fs/promises';
-import { constants } from 'node:os';
 import { basename, resolve } from 'node:path';
 import { checkWritable } from '../io/atomic.js';
 import { type Dataset, fingerprint as fingerprintOf, loadDataset } from '../io/dataset.js';
@@ -15,6 +14,7 @@ import { type Arguments, oneOf, parseArguments, positiveNumber, UsageError, whol
 import { withGroup } from './device.js';
 import { grouped, percent, printJson } from './output.js';
 import { ProgressBar } from './progress.js';
+import { stopOnSignal } from './signals.js';
 
 export const usage = `Usage: freshet train DATA [options]
 
@@ -100,18 +100,6 @@ async function checkOutput(flag: string, path: string, kept: Readonly<Record<str
   await checkWritable(path);
 }
 
-/** The first signal aborts, with the exit status as its reason. The next meets no listener, and so ends the process. */
-function stopOnSignal(): AbortSignal {
-  const stop = new AbortController();
-  const listener = (name: NodeJS.Signals): void => {
-    for (const one of SIGNALS) process.off(one, listener);
-    console.error('\nSaving and stopping. Ctrl-C again exits at once.');
-    stop.abort(128 + constants.signals[name]);
-  };
-  for (const name of SIGNALS) process.on(name, listener);
-  return stop.signal;
-}
-
 function describeData({ train, test, standardisation, classes, labelName }: Dataset): string {
   return (
     `${grouped(train.labels.length)} rows to train on and ${grouped(test.labels.length)} held out; ` +
@@ -163,7 +151,10 @@ export async function run(args: readonly string[]): Promise<number> {
     if (resumed) checkSameData(out, resumed, fingerprint);
     const settings = resumed?.settings ?? chooseSettings(dataset.train.labels.length, given, ranks);
     // mpirun follows its SIGTERM with SIGKILL, too soon for the ranks to agree on a step and save it.
-    const signal = ranks === 1 ? stopOnSignal() : new AbortController().signal;
+    const signal =
+      ranks === 1
+        ? stopOnSignal(SIGNALS, '\nSaving and stopping. Ctrl-C again exits at once.')
+        : new AbortController().signal;
     const say = rank === 0 ? console.error : (): void => {};
     for (const line of [...dataset.notes, describeData(dataset)]) say(line);
     if (model === 'cnn') say(`Images are ${dataset.shape.join(' × ')} (height, width, channels).`);

@@ -35,7 +35,7 @@ export interface Plan {
 }
 
 /** cuDNN infers the groups, from the channels of x and w. */
-export function describeOperation(descriptors: Descriptors, call: Convolution): number {
+function describeOperation(descriptors: Descriptors, call: Convolution): number {
   const { dtype, batch, inputs, outputs } = call;
   const tensor = (id: number, count: number, channels: number, [height, width]: Pair): number => {
     const inner = call.channelsLast ? [1, width * channels, channels] : [height * width, width, 1];

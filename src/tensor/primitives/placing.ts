@@ -9,7 +9,7 @@ import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value } from '../value.js';
 
 /** Builds the place that each element of a result's axis is taken from. Sizes become arguments of eager kernels. */
-export class Places {
+class Places {
   readonly dtype: DType;
   readonly here: Value;
 
@@ -29,7 +29,7 @@ export class Places {
 }
 
 /** The elements at these places along an axis, with zero for a place that is outside. */
-export function along(source: Value, axis: number, places: Value): Value {
+function along(source: Value, axis: number, places: Value): Value {
   const shape = source.shape.with(axis, places.shape[axis]);
   const { dtype } = source.node;
   if (sizeOf(source.shape) === 0) return broadcast(constant(0, dtype), shape);

@@ -31,7 +31,7 @@ export function checkAxes(axis: Axis | undefined, shape: Shape, op: string): num
 }
 
 const countAlong = (shape: Shape, axes: readonly number[]): number => sizeOf(axes.map((axis) => shape[axis]));
-const keptShape = (shape: Shape, axes: readonly number[]): Shape =>
+export const keptShape = (shape: Shape, axes: readonly number[]): Shape =>
   shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
 
 function finish(kept: Value, axes: readonly number[], keepDims: boolean): Value {

@@ -8,7 +8,7 @@ import type { Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { accumulatorOf, cast, constant, indexAlong, map, reduce, reshape, type Value } from '../value.js';
 import { spread } from './placing.js';
-import { isHit } from './reductions.js';
+import { isHit, keptShape } from './reductions.js';
 
 export interface Sliding {
   readonly count: number;
@@ -53,8 +53,6 @@ function fold(reduction: 'sum' | 'max' | 'min', value: Value, axes: readonly num
   return parts.reduce((a, b) => map(reduction === 'sum' ? 'add' : `${reduction}imum`, value.node.dtype, a, b));
 }
 
-const keptShape = (shape: Shape, axes: readonly number[]): Shape =>
-  shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
 const without = (shape: Shape, axes: readonly number[]): Shape => shape.filter((_, axis) => !axes.includes(axis));
 
 /** True at the first largest element of each window. */

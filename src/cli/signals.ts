@@ -1,0 +1,15 @@
+// Lets a command stop in good order when it is signalled.
+
+import { constants } from 'node:os';
+
+/** The first signal aborts, with the exit status as its reason. The next meets no listener, and so ends the process. */
+export function stopOnSignal(signals: readonly NodeJS.Signals[], notice?: string): AbortSignal {
+  const stop = new AbortController();
+  const listener = (name: NodeJS.Signals): void => {
+    for (const one of signals) process.off(one, listener);
+    if (notice !== undefined) console.error(notice);
+    stop.abort(128 + constants.signals[name]);
+  };
+  for (const name of signals) process.on(name, listener);
+  return stop.signal;
+}
