@@ -1,8 +1,10 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Clock } from '../../dist/backend/gpu/clock.js';
 import { STAMP } from '../../dist/backend/gpu/own-kernels.js';
 import { Stamps } from '../../dist/backend/gpu/stamps.js';
 import { GpuStopwatch } from '../../dist/backend/gpu/stopwatch.js';
+import { Struct } from '../../dist/backend/native.js';
 import { nowUs } from '../../dist/backend/stopwatch.js';
 
 /** Stamps over a model of the device, whose `run` logs a launch's tags at times in µs. */
@@ -114,4 +116,31 @@ test('a command starts at the end of the one before it, of its wait, or of its s
     { startUs: later, endUs: later + 50 },
     { startUs: later + 200, endUs: later + 230 },
   ]);
+});
+
+test('an event after a long idle is read against a fresh anchor, though the clocks have drifted', (t) => {
+  let hostMs = 0;
+  t.mock.method(performance, 'now', () => hostMs);
+  const deviceMs = [0];
+  const driver = {
+    eventCreate: (address) => new Struct(8, address).set64(0, deviceMs.push(0) - 1),
+    eventRecord: (event) => deviceMs.fill(hostMs * (1 - 2e-5), event, event + 1),
+    eventSynchronize() {},
+    check() {},
+    status: {
+      eventElapsed(address, from, to) {
+        new Float32Array(new Struct(4, address).words.buffer)[0] = deviceMs[to] - deviceMs[from];
+        return 0;
+      },
+    },
+  };
+  const clock = new Clock(driver, 0);
+  for (let round = 0; round < 3; round++) {
+    hostMs += 10_000;
+    const startUs = nowUs();
+    clock.keepUp(startUs);
+    hostMs += 0.1;
+    const lengthUs = clock.readUs(clock.record(1)) - startUs;
+    assert.ok(Math.abs(lengthUs - 100) < 1, `${lengthUs} µs`);
+  }
 });

@@ -17,7 +17,7 @@ function expectedOf(row, scale) {
 }
 
 // Rows that fill a thread's registers exactly, that leave its last run empty or odd, and that do not fit.
-const LENGTHS = [3, 33, 130, 1024, 1028, 2049, 8192, 32_772, 33_001];
+const LENGTHS = [3, 33, 130, 1024, 1028, 2049, 2305, 8192, 9220, 32_772, 33_001, 60_001];
 
 for (const [name, gpu] of await tunedDevices()) {
   describe(name, () => {
@@ -39,6 +39,19 @@ for (const [name, gpu] of await tunedDevices()) {
           }
         }
       }
+    });
+
+    test('more reductions of one row than shared memory has room for', async () => {
+      const x = gpu
+        .arange(4 * 2048)
+        .cast('f64')
+        .reshape([4, 2048]);
+      const sums = compile((x) => {
+        const highest = x.max(1, { keepDims: true });
+        return Array.from({ length: 30 }, (_, i) => x.sub(highest).add(i).sum(1));
+      })(x);
+      for (const [i, sum] of sums.entries())
+        assert.deepEqual([...(await sum.read())], Array(4).fill(2048 * i - 2047 * 1024));
     });
 
     test('reductions down columns, where a thread takes several at once', async () => {

@@ -49,6 +49,7 @@ export class Clock {
 
   /** The time of an event, which is then not to be used again. Undefined until it has run. */
   pollUs(event: number): number | undefined {
+    this.#adopt();
     const sinceUs = this.#sinceAnchorUs(event);
     if (sinceUs === undefined) return undefined;
     this.#spare.push(event);
@@ -65,21 +66,23 @@ export class Clock {
 
   /** Keeps the anchor recent, without waiting. */
   keepUp(hostUs: number): void {
-    if (this.#next === undefined) {
-      if (hostUs - this.#anchor.atUs > ANCHOR_EVERY_US) this.#next = this.#drop();
-      return;
-    }
-    const { event, atUs } = this.#next;
-    const sinceUs = this.#sinceAnchorUs(event);
-    if (sinceUs === undefined) return;
-    const [expectedUs, slackUs] = [this.#anchor.atUs + sinceUs, MOST_DRIFT * sinceUs];
-    this.#spare.push(this.#anchor.event);
-    this.#anchor = { event, atUs: Math.min(expectedUs + slackUs, Math.max(expectedUs - slackUs, atUs)) };
-    this.#next = undefined;
+    this.#adopt();
+    if (hostUs - this.#anchor.atUs > ANCHOR_EVERY_US) this.#next ??= this.#drop();
   }
 
   close(): void {
     for (const event of this.#all) this.#driver.eventDestroy(event);
+  }
+
+  /** Moves to the next anchor, if there is one and it has run. */
+  #adopt(): void {
+    const sinceUs = this.#next && this.#sinceAnchorUs(this.#next.event);
+    if (sinceUs === undefined) return;
+    const { event, atUs } = this.#next as Anchor;
+    const [expectedUs, slackUs] = [this.#anchor.atUs + sinceUs, MOST_DRIFT * sinceUs];
+    this.#spare.push(this.#anchor.event);
+    this.#anchor = { event, atUs: Math.min(expectedUs + slackUs, Math.max(expectedUs - slackUs, atUs)) };
+    this.#next = undefined;
   }
 
   #create(): number {

@@ -39,6 +39,7 @@ export class GpuStream {
   finished = 0;
   readonly #words: Uint32Array;
   readonly #word: number;
+  #counter = 0;
   /** The position that the flag will stand for, or zero. */
   #flagPosition = 0;
 
@@ -64,7 +65,10 @@ export class GpuStream {
   /** Updates `finished` from the flag, and from the counter, which holds its low 32 bits. Says whether it moved. */
   poll(): boolean {
     const before = this.finished;
-    this.finished += Math.max(0, (Atomics.load(this.#words, this.#word) - before) | 0);
+    const counter = Atomics.load(this.#words, this.#word);
+    // Flags can leave it any distance behind, so only a new value says anything.
+    if (counter !== this.#counter) this.finished += Math.max(0, (counter - before) | 0);
+    this.#counter = counter;
     if (this.flagged && Atomics.load(this.#words, this.#word + 4) !== 0) {
       this.finished = Math.max(this.finished, this.#flagPosition);
       this.#flagPosition = this.#words[this.#word + 4] = 0;
@@ -83,7 +87,7 @@ export class GpuStream {
   }
 
   reset(): void {
-    this.signalled = this.finished = this.#words[this.#word] = 0;
+    this.signalled = this.finished = this.#counter = this.#words[this.#word] = 0;
   }
 }
 

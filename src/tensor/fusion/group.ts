@@ -4,7 +4,7 @@ import { sizeOf } from '../../base/shape.js';
 import { coalesce, dense, denseStrides, type Shape, type Strided, sameNumbers } from '../strides.js';
 import type { Node } from '../value.js';
 import { type Expression, readsOf, reindex, rewrite, walk, weightOf } from './expression.js';
-import { type Spread, spreadOf, type Tuning } from './tuning.js';
+import { MOST_TOTALS, type Spread, spreadOf, type Tuning } from './tuning.js';
 
 const HEAVIEST_GROUP = 400;
 
@@ -66,8 +66,11 @@ export class Group {
     });
     if (expression === undefined) return false;
     const all = [...this.expressions, expression];
-    if (this.members.size > 0 && (weightOf(all) > HEAVIEST_GROUP || arraysOf(all) + all.length > MOST_ARRAYS))
-      return false;
+    const fits =
+      weightOf(all) <= HEAVIEST_GROUP &&
+      arraysOf(all) + all.length <= MOST_ARRAYS &&
+      walk(all).filter(({ kind }) => kind === 'reduce').length <= MOST_TOTALS;
+    if (this.members.size > 0 && !fits) return false;
     this.members.set(node, { expression, at });
     return true;
   }

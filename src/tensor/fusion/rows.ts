@@ -52,6 +52,13 @@ function pointReads(roots: readonly Expression[]): Read[] {
   return [...seen].filter((one) => one.kind === 'load' || one.kind === 'gather');
 }
 
+/** The steps just below and from `turns` among 0, 1, 2, 4, 6, 8, 12, 16 and so on, so that one kernel serves many lengths. */
+function bracket(turns: number): [below: number, from: number] {
+  const power = 2 ** Math.ceil(Math.log2(turns));
+  if (power <= 4) return [Math.floor(power / 2), power];
+  return turns <= 0.75 * power ? [power / 2, 0.75 * power] : [0.75 * power, power];
+}
+
 interface Total {
   readonly name: string;
   readonly reduction: Reduction;
@@ -116,10 +123,9 @@ export function reducePart(
   const streamed = alongRow(passes.flat().flatMap(({ args }) => args));
   const weight = weightOf(expressions);
   const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(full.length) > 1;
-  const holds =
-    rereads &&
-    turns * each * new Set(streamed.map(({ node }) => node)).size <= (size === BLOCK ? HELD : WIDE).values &&
-    turns * each * weight <= HELD.weight;
+  const values = each * new Set(streamed.map(({ node }) => node)).size;
+  const mostHeld = Math.floor(Math.min((size === BLOCK ? HELD : WIDE).values / values, HELD.weight / (each * weight)));
+  const holds = rereads && turns <= mostHeld;
   if (
     rereads &&
     !holds &&
@@ -176,7 +182,8 @@ export function reducePart(
       const from = (start: string, length: number): string[] =>
         Array.from({ length }, (_, turn) => `${start} + ${turn} * ${step}`);
       if (holds) {
-        together(scope, row, from(first, turns), exact ? turns : turns - 1, visit, { ...errand, reads: streamed });
+        const [whole, most] = source.specialised ? [exact ? turns : turns - 1, turns] : bracket(turns);
+        together(scope, row, from(first, Math.min(most, mostHeld)), whole, visit, { ...errand, reads: streamed });
         return;
       }
       const turn = source.name();
