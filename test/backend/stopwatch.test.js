@@ -106,7 +106,7 @@ test('a command starts at the end of the one before it, of its wait, or of its s
   submit(1);
   const after = nowUs();
   submit(2);
-  stopwatch.waited(stream);
+  stopwatch.waits(stream);
   submit(4);
   stopwatch.collect(stream, 3);
   assert.equal(timings.length, 2);
@@ -142,5 +142,40 @@ test('an event after a long idle is read against a fresh anchor, though the cloc
     hostMs += 0.1;
     const lengthUs = clock.readUs(clock.record(1)) - startUs;
     assert.ok(Math.abs(lengthUs - 100) < 1, `${lengthUs} µs`);
+  }
+});
+
+test('short graphs share events only behind a backlog, and every launch gets its span', () => {
+  for (const [lengthUs, backlog, shared] of [
+    [10, true, true],
+    [10, false, false],
+    [60, true, false],
+  ]) {
+    // The device runs graphs back to back. Behind a backlog, only the first 20 have ended until the stream is collected.
+    const originUs = nowUs() + 1e9;
+    let [submitted, recorded] = [0, 0];
+    const record = () => {
+      recorded++;
+      return originUs + submitted * lengthUs;
+    };
+    const pollUs = (at) => (backlog && at > originUs + 20 * lengthUs ? undefined : at);
+    const stopwatch = new GpuStopwatch({ record, pollUs, readUs: (at) => at, keepUp() {} });
+    const [stream, timings] = [{}, []];
+    for (let position = 1; position <= 100; position++) {
+      stopwatch.time(
+        stream,
+        () => submitted++,
+        position,
+        (timing) => timings.push(timing),
+        7,
+      );
+      if (position === 20) stopwatch.collect(stream, 20);
+    }
+    stopwatch.interrupt(stream);
+    stopwatch.collect(stream, 100);
+    const expected = Array.from({ length: 99 }, (_, i) => [(i + 1) * lengthUs, (i + 2) * lengthUs]);
+    const spans = timings.slice(1).map(({ startUs, endUs }) => [startUs, endUs].map((us) => Math.round(us - originUs)));
+    assert.deepEqual(spans, expected);
+    assert.ok(shared ? recorded < 50 : recorded === 100, `${recorded} events`);
   }
 });

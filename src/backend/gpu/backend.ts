@@ -129,8 +129,8 @@ export class GpuBackend implements Backend<GpuStream> {
     if (space === Space.Device) return this.#memory.allocate(stream.handle, range.memory, range.bytes);
     if (space === Space.Unified) return this.#memory.allocateUnified(range.memory, range.bytes);
     this.#memory.adopt(range, address, bytes);
+    this.stopwatch?.waits(stream);
     this.#streams.follow(stream.handle, after);
-    this.stopwatch?.waited(stream);
     return true;
   }
 
@@ -230,6 +230,7 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   probe(stream: GpuStream, _position: number, range: Range<number> | undefined): () => number | undefined {
+    this.stopwatch?.interrupt(stream);
     const poll = stream.probe(this.#driver, range && this.#memory.address(range));
     return () => {
       const value = poll();
@@ -247,11 +248,12 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   wait(stream: GpuStream, _position: number, source: GpuStream, until: number): void {
+    this.stopwatch?.waits(stream);
     this.#streams.wait(stream, source, until);
-    this.stopwatch?.waited(stream);
   }
 
   signal(stream: GpuStream, position: number): void {
+    this.stopwatch?.interrupt(stream);
     this.#streams.signal(stream, position);
   }
 
@@ -273,8 +275,8 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   takeBack(stream: GpuStream, { values: [foreign] }: Work): void {
+    this.stopwatch?.waits(stream);
     this.#streams.follow(stream.handle, foreign);
-    this.stopwatch?.waited(stream);
   }
 
   advance(fed: boolean): boolean {

@@ -1,4 +1,4 @@
-// Times commands by one event after each. A command starts once the one before it has ended and it has been submitted.
+// Times commands by an event after each. A command starts once the one before it has ended and it has been submitted.
 
 import { Fifo } from '../../base/fifo.js';
 import { nowUs, type Stopwatch, type Timing } from '../stopwatch.js';
@@ -12,19 +12,31 @@ const SHORTEST_US = 2;
 const LATENCY_US = 2;
 /** The last few are left for the signal, since asking about them would delay the news of it. */
 const READ_AHEAD_FROM = 2;
+/** An event costs the device 1.5 µs. So launches of one short graph share one, while a backlog shows that they run back to back. */
+const SHARING = { launches: 4, underUs: 40, behindEvents: 8 } as const;
 
-interface Running {
+interface Submitted {
   readonly position: number;
-  /** An event before it, if the stream had to wait for another. */
-  readonly ready: number | undefined;
-  readonly submittedUs: number;
-  readonly end: number;
-  readonly stamps: (() => Stamped) | undefined;
+  readonly atUs: number;
   done(timing: Timing): void;
 }
 
+/** What one event ends. */
+interface Run {
+  readonly commands: Submitted[];
+  readonly graph: number | undefined;
+  /** An event before it, if the stream had to wait for another. */
+  readonly ready: number | undefined;
+  readonly stamps: (() => Stamped) | undefined;
+  end: number;
+}
+
 interface Track {
-  readonly running: Fifo<Running>;
+  readonly running: Fifo<Run>;
+  /** A run that has no event yet. */
+  open: Run | undefined;
+  /** The graph that ended last, if it was short. */
+  short: number | undefined;
   endUs: number;
   waited: boolean;
 }
@@ -39,38 +51,44 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
     this.#stamps = stamps;
   }
 
-  /** The stream has been made to wait for another. */
-  waited(stream: GpuStream): void {
+  /** Something that is not timed is about to go on the stream. */
+  interrupt(stream: GpuStream): void {
+    const track = this.#trackOf(stream);
+    if (track.open === undefined) return;
+    track.open.end = this.#clock.record(stream.handle);
+    track.running.push(track.open);
+    track.open = undefined;
+  }
+
+  /** The stream is about to be made to wait for another. */
+  waits(stream: GpuStream): void {
+    this.interrupt(stream);
     this.#trackOf(stream).waited = true;
   }
 
-  time(stream: GpuStream, submit: () => void, position: number, done: (timing: Timing) => void): void {
+  time(stream: GpuStream, submit: () => void, position: number, done: (timing: Timing) => void, graph?: number): void {
     const track = this.#trackOf(stream);
+    if (track.open?.graph !== graph) this.interrupt(stream);
     const ready = track.waited ? this.#clock.record(stream.handle) : undefined;
     if (this.#stamps) this.#stamps.latest = undefined;
     submit();
-    const submittedUs = nowUs();
-    const end = this.#clock.record(stream.handle);
+    const atUs = nowUs();
     track.waited = false;
-    track.running.push({ position, ready, submittedUs, end, stamps: this.#stamps?.latest, done });
-    this.#clock.keepUp(submittedUs);
+    track.open ??= { commands: [], graph, ready, stamps: this.#stamps?.latest, end: 0 };
+    const count = track.open.commands.push({ position, atUs, done });
+    if (count === SHARING.launches || (count === 1 && !this.#shares(track, graph))) this.interrupt(stream);
+    this.#clock.keepUp(atUs);
   }
 
   collect(stream: GpuStream, position: number): void {
     const track = this.#trackOf(stream);
-    while ((track.running.at(0)?.position ?? Number.NaN) <= position)
-      this.#finish(track, this.#clock.readUs((track.running.at(0) as Running).end));
+    while ((track.running.at(0)?.commands[0].position ?? Number.NaN) <= position)
+      this.#finish(track, this.#clock.readUs((track.running.at(0) as Run).end));
   }
 
   /** Reads what has ended while the thread has nothing else to do, so that little is left when a stream drains. */
   readAhead(): void {
-    for (const track of this.#tracks.values()) {
-      while (track.running.length > READ_AHEAD_FROM) {
-        const endUs = this.#clock.pollUs((track.running.at(0) as Running).end);
-        if (endUs === undefined) break;
-        this.#finish(track, endUs);
-      }
-    }
+    for (const track of this.#tracks.values()) this.#readEnded(track);
   }
 
   close(): void {
@@ -78,19 +96,41 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
     this.#stamps?.close();
   }
 
+  #shares(track: Track, graph: number | undefined): boolean {
+    if (graph === undefined || graph !== track.short || this.#stamps) return false;
+    if (track.running.length >= SHARING.behindEvents) this.#readEnded(track);
+    return track.running.length >= SHARING.behindEvents;
+  }
+
+  #readEnded(track: Track): void {
+    while (track.running.length > READ_AHEAD_FROM) {
+      const endUs = this.#clock.pollUs((track.running.at(0) as Run).end);
+      if (endUs === undefined) break;
+      this.#finish(track, endUs);
+    }
+  }
+
   #finish(track: Track, eventUs: number): void {
-    const { ready, submittedUs, stamps, done } = track.running.shift() as Running;
+    const { commands, graph, ready, stamps } = track.running.shift() as Run;
     const freeUs = Math.max(track.endUs, ready === undefined ? 0 : this.#clock.readUs(ready));
     const endUs = Math.max(freeUs, eventUs);
-    const startUs = Math.max(freeUs, Math.min(submittedUs + LATENCY_US, endUs - SHORTEST_US));
+    const startUs = Math.max(freeUs, Math.min(commands[0].atUs + LATENCY_US, endUs - SHORTEST_US));
+    const eachUs = (endUs - startUs) / commands.length;
     track.endUs = endUs;
-    done(stamps ? placed(stamps(), freeUs, { startUs, endUs }) : { startUs, endUs });
+    track.short = eachUs < SHARING.underUs ? graph : undefined;
+    for (const [i, { done }] of commands.entries()) {
+      const part = {
+        startUs: startUs + i * eachUs,
+        endUs: i === commands.length - 1 ? endUs : startUs + (i + 1) * eachUs,
+      };
+      done(stamps ? placed(stamps(), freeUs, part) : part);
+    }
   }
 
   #trackOf(stream: GpuStream): Track {
     let track = this.#tracks.get(stream);
     if (track === undefined) {
-      track = { running: new Fifo(), endUs: 0, waited: false };
+      track = { running: new Fifo(), open: undefined, short: undefined, endUs: 0, waited: false };
       this.#tracks.set(stream, track);
     }
     return track;

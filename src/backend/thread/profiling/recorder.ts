@@ -63,9 +63,8 @@ export class Recorder {
     const position = lane.submitted + 1;
     const arrivedUs = lane.arrivals.at(0) as number;
     let [work, submittedUs] = [-1, 0];
-    this.#stopwatch.time(lane.native, submit, position, (timing) =>
-      this.#span(lane, position, work, arrivedUs, submittedUs, timing),
-    );
+    const done = (timing: Timing): void => this.#span(lane, position, work, arrivedUs, submittedUs, timing);
+    this.#stopwatch.time(lane.native, submit, position, done, packet.kind === Kind.Graph ? packet.target : undefined);
     submittedUs = nowUs();
     work = this.#works.idOf(label, packet);
   }
