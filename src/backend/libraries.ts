@@ -68,18 +68,26 @@ export function* candidates(spec: LibrarySpec): Generator<string> {
   for (const folder of installedFolders(spec)) yield* within(folder);
 }
 
-/** Loaded libraries stay loaded: unloading one whose threads or exit handlers remain would crash the process. */
+const RTLD_LAZY = 1;
 const loaded: Handle[] = [];
+
+/**
+ * Loaded libraries stay loaded, though koffi closes a thread's when that ends. Unloading one whose threads or exit
+ * handlers remain would crash the process, and cuBLASLt loses megabytes each time it is loaded again.
+ */
+function load(path: string): Handle {
+  const handle = koffi.load(path);
+  loaded.push(handle);
+  if (process.platform === 'linux') koffi.load(null).func('void *dlopen(const char *path, int flags)')(path, RTLD_LAZY);
+  return handle;
+}
 
 export function loadLibrary(spec: LibrarySpec, path: string): Handle {
   if (spec.companions && path.includes('/')) {
-    for (const file of list(dirname(path)).filter((name) => spec.companions?.test(name))) {
-      loaded.push(koffi.load(join(dirname(path), file)));
-    }
+    for (const file of list(dirname(path)).filter((name) => spec.companions?.test(name)))
+      load(join(dirname(path), file));
   }
-  const handle = koffi.load(path);
-  loaded.push(handle);
-  return handle;
+  return load(path);
 }
 
 /** The first copy that `bind` accepts. A copy that it refuses is named in the error, and passed over. */

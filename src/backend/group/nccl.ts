@@ -37,7 +37,6 @@ const TYPES: Partial<Record<DType, number>> = {
 const OPERATORS = { sum: 0, product: 1, max: 2, min: 3 } as const;
 const ID_BYTES = 128;
 const IN_PROGRESS = 7;
-const RTLD_LAZY = 1;
 /** 2.18, as NCCL numbers it. */
 const OLDEST_VERSION = 21800;
 
@@ -69,10 +68,7 @@ function bindNccl(library: Handle): Nccl {
 }
 
 export function findNccl(library: LibrarySpec): Found<Nccl> {
-  const found = findLibrary(library, bindNccl);
-  // Its threads outlive the device thread, whose end would unload it. This reference is never given back.
-  koffi.load(null).func('void *dlopen(const char *path, int flags)')(found.path, RTLD_LAZY);
-  return found;
+  return findLibrary(library, bindNccl);
 }
 
 export class GpuCollectives {
