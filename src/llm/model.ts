@@ -12,7 +12,6 @@ import { finish, Network } from './network.js';
 import { checkRequest, type GenerateOptions, MOST_ROWS, type Prompt, type Request } from './request.js';
 import { StepGraphs } from './steps.js';
 import type { Tokenizer } from './tokenizer.js';
-import type { WeightDType } from './weights.js';
 
 export interface CacheOptions {
   /** By default 1. */
@@ -25,7 +24,7 @@ export interface CacheOptions {
 
 export class Model {
   readonly config: ModelConfig;
-  readonly dtype: WeightDType;
+  readonly dtype: 'f32' | 'f16' | 'bf16';
   readonly #device: Device;
   readonly #tokenizer: Tokenizer | undefined;
   readonly #graphs: StepGraphs;

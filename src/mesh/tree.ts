@@ -47,7 +47,7 @@ export class MeshTree {
     );
   }
 
-  get dtype(): Real {
+  get dtype(): 'f32' | 'f64' {
     return this.surface.real;
   }
 

@@ -9,6 +9,7 @@ import {
   DeviceFault,
   type KernelArray,
   kernel,
+  type Operand,
   open,
   type Tensor,
   tryInHalf,
@@ -16,8 +17,8 @@ import {
 } from 'freshet';
 import { Balancer, faultTolerantSum } from 'freshet/algorithms';
 import { readNpy, writeNpy } from 'freshet/io';
-import { loadModel } from 'freshet/llm';
-import { readMesh, signedDistance } from 'freshet/mesh';
+import { loadModel, type Model } from 'freshet/llm';
+import { type MeshTree, readMesh, signedDistance } from 'freshet/mesh';
 import { AdamW, cosineSchedule, Linear, loadCheckpoint, type Optimiser } from 'freshet/nn';
 
 const at = (x: KernelArray, i: number): number => x[i];
@@ -31,7 +32,7 @@ export const saxpy = kernel(
 export const slope = compile((w: Tensor) => valueAndGrad((w: Tensor) => w.square().sum())(w)[1]);
 
 /** Never called: only its types matter. */
-export function made(gpu: Device) {
+export function made(gpu: Device, model: Model, tree: MeshTree, other: Operand) {
   const x = gpu.main.zeros('f32', 3);
   const optimiser: Optimiser<Linear> = new AdamW(new Linear(1, 1, gpu.random(1)));
   // @ts-expect-error An array of another dtype.
@@ -53,6 +54,10 @@ export function made(gpu: Device) {
     gpu.graph(() => x).memory,
     gpu.inspect(saxpy),
     gpu.memory(),
+    [gpu.kind, model.dtype, tree.dtype] as const,
+    x.asTensor().add(other).shape,
+    x.asTensor().topK(1),
+    x.asTensor().toArray(),
     x.asTensor().read(),
     tryInHalf((rows) => rows, x.asTensor()),
     new Balancer([gpu]).run({ items: 1, work: () => x.asTensor(), merge() {} }),
