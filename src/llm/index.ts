@@ -1,6 +1,6 @@
 // The public names of `freshet/llm`.
 
-export type { Cache } from './cache.js';
+export type { Cache as KvCache } from './cache.js';
 export type { ModelConfig } from './config.js';
 export type { Piece } from './generation.js';
 export type { LoadOptions } from './load.js';
