@@ -91,6 +91,7 @@ function agreement(folder) {
       const same = launches.filter((row) =>
         entry ? row['Kernel Name']?.endsWith(entry) : row['Kernel Name']?.startsWith(name),
       );
+      if (same.length === 0) throw new Error(`ncu saw no launch of ${name}.`);
       const ncuUs = median(same.map((row) => Number(row['Metric Value'].replaceAll(',', '')) / 1000));
       return { name, us: medianUs, ncuUs, ratio: medianUs / ncuUs };
     });

@@ -21,6 +21,8 @@ export interface Timing extends Interval {
 export interface Stopwatch<S = unknown> {
   /** Calls `submit`, and times what that puts on the stream. If it throws, nothing is timed. `graph` is the target of a graph's launch. */
   time(stream: S, submit: () => void, position: number, done: (timing: Timing) => void, graph?: number): void;
+  /** Comes before work that is not timed. */
+  interrupt?(stream: S): void;
   /** Calls `done` for all that was timed up to `position`, which the stream has finished. It may be called sooner. */
   collect(stream: S, position: number): void;
 }

@@ -179,3 +179,24 @@ test('short graphs share events only behind a backlog, and every launch gets its
     assert.ok(shared ? recorded < 50 : recorded === 100, `${recorded} events`);
   }
 });
+
+test('a pause of the device thread among launches that share an event is not counted as their time', (t) => {
+  let hostMs = 0;
+  t.mock.method(performance, 'now', () => hostMs);
+  let freeUs = 0;
+  const record = () => Math.max(freeUs, nowUs());
+  const pollUs = (at) => (at <= nowUs() ? at : undefined);
+  const stopwatch = new GpuStopwatch({ record, pollUs, readUs: (at) => at, keepUp() {} });
+  const launch = () => {
+    freeUs = Math.max(freeUs, nowUs() + 2) + 17;
+  };
+  const [stream, lengths] = [{}, []];
+  for (let position = 1; position <= 400; position++) {
+    stopwatch.time(stream, launch, position, ({ startUs, endUs }) => lengths.push(Math.round(endUs - startUs)), 7);
+    hostMs += position % 67 === 0 ? 20 : 0.005;
+    stopwatch.readAhead();
+  }
+  stopwatch.interrupt(stream);
+  stopwatch.collect(stream, 400);
+  assert.deepEqual(lengths, Array(400).fill(17));
+});

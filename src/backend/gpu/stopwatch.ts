@@ -29,6 +29,8 @@ interface Run {
   readonly ready: number | undefined;
   readonly stamps: (() => Stamped) | undefined;
   end: number;
+  /** When its event was recorded, if that was put off for later launches to share. */
+  closedUs?: number;
 }
 
 interface Track {
@@ -37,6 +39,8 @@ interface Track {
   open: Run | undefined;
   /** The graph that ended last, if it was short. */
   short: number | undefined;
+  /** What each command of the last run took. */
+  eachUs: number;
   endUs: number;
   waited: boolean;
 }
@@ -55,9 +59,8 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
   interrupt(stream: GpuStream): void {
     const track = this.#trackOf(stream);
     if (track.open === undefined) return;
-    track.open.end = this.#clock.record(stream.handle);
-    track.running.push(track.open);
-    track.open = undefined;
+    track.open.closedUs = nowUs();
+    this.#end(stream, track, track.open);
   }
 
   /** The stream is about to be made to wait for another. */
@@ -76,7 +79,8 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
     track.waited = false;
     track.open ??= { commands: [], graph, ready, stamps: this.#stamps?.latest, end: 0 };
     const count = track.open.commands.push({ position, atUs, done });
-    if (count === SHARING.launches || (count === 1 && !this.#shares(track, graph))) this.interrupt(stream);
+    if (count === SHARING.launches) this.interrupt(stream);
+    else if (count === 1 && !this.#shares(track, graph)) this.#end(stream, track, track.open);
     this.#clock.keepUp(atUs);
   }
 
@@ -96,6 +100,12 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
     this.#stamps?.close();
   }
 
+  #end(stream: GpuStream, track: Track, run: Run): void {
+    run.end = this.#clock.record(stream.handle);
+    track.running.push(run);
+    track.open = undefined;
+  }
+
   #shares(track: Track, graph: number | undefined): boolean {
     if (graph === undefined || graph !== track.short || this.#stamps) return false;
     if (track.running.length >= SHARING.behindEvents) this.#readEnded(track);
@@ -111,12 +121,22 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
   }
 
   #finish(track: Track, eventUs: number): void {
-    const { commands, graph, ready, stamps } = track.running.shift() as Run;
+    const { commands, graph, ready, stamps, closedUs = 0 } = track.running.shift() as Run;
     const freeUs = Math.max(track.endUs, ready === undefined ? 0 : this.#clock.readUs(ready));
     const endUs = Math.max(freeUs, eventUs);
     const startUs = Math.max(freeUs, Math.min(commands[0].atUs + LATENCY_US, endUs - SHORTEST_US));
+    if (closedUs > startUs) {
+      // This thread paused until the backlog had gone, so the event also covers idle time. The last run's length stands in.
+      for (const { atUs, done } of commands) {
+        const fromUs = Math.min(endUs, Math.max(track.endUs, atUs + LATENCY_US));
+        track.endUs = Math.min(endUs, fromUs + track.eachUs);
+        done({ startUs: fromUs, endUs: track.endUs });
+      }
+      return;
+    }
     const eachUs = (endUs - startUs) / commands.length;
     track.endUs = endUs;
+    track.eachUs = eachUs;
     track.short = eachUs < SHARING.underUs ? graph : undefined;
     for (const [i, { done }] of commands.entries()) {
       const part = {
@@ -130,7 +150,7 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
   #trackOf(stream: GpuStream): Track {
     let track = this.#tracks.get(stream);
     if (track === undefined) {
-      track = { running: new Fifo(), open: undefined, short: undefined, endUs: 0, waited: false };
+      track = { running: new Fifo(), open: undefined, short: undefined, eachUs: 0, endUs: 0, waited: false };
       this.#tracks.set(stream, track);
     }
     return track;

@@ -56,6 +56,7 @@ export class Recorder {
   /** Times what `submit` does for the command at the front of the queue, or for a part of it. */
   time(lane: Lane, label: Label, packet: Packet, submit: () => void): void {
     if (!this.#take()) {
+      this.#stopwatch.interrupt?.(lane.native);
       submit();
       return;
     }
