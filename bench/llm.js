@@ -4,10 +4,9 @@ import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { open } from 'freshet';
 import { loadModel } from 'freshet/llm';
+import { median } from './median.js';
 
 const [CACHED, STEPS, ROUNDS] = [512, 64, 9];
-
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 /** Through the public iterator, so sampling and delivery count. */
 export async function time(model, rows, options = {}) {

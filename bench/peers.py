@@ -140,9 +140,9 @@ def chain():
 
 def total(op):
     x = torch.rand(ELEMENTS, device="cuda")
-    ours, theirs, expected = getattr(x, op), getattr(cupy.asarray(x), op), getattr(x.double(), op)()
-    expect([ours().item(), theirs().item()], expected, 2e-5 * expected.item())
-    return {"PyTorch": measure(ours, 400), "CuPy": measure(theirs, 400)}
+    by_torch, by_cupy, expected = getattr(x, op), getattr(cupy.asarray(x), op), getattr(x.double(), op)()
+    expect([by_torch().item(), by_cupy().item()], expected, 2e-5 * expected.item())
+    return {"PyTorch": measure(by_torch, 400), "CuPy": measure(by_cupy, 400)}
 
 
 def along_rows(op, tolerance, *parameters):

@@ -9,6 +9,7 @@ import { fileURLToPath } from 'node:url';
 import { parse } from 'csv-parse/sync';
 import { kernel, open } from 'freshet';
 import { mlp } from '../dist/bench/mlp.js';
+import { median } from './median.js';
 import { WORK } from './training.js';
 
 const SELF = fileURLToPath(import.meta.url);
@@ -20,7 +21,6 @@ const STEPS = {
   transformer: [50, WORK.transformer],
 };
 
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 const output = (program, args, env) =>
   execFileSync(program, args, {
     encoding: 'utf8',

@@ -2,6 +2,7 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { collectGarbage } from '../../dist/base/gc.js';
+import { median } from '../median.js';
 
 const WARM_UP = 0.25;
 const FEWEST_SAMPLES = 12;
@@ -17,8 +18,6 @@ export async function hostMemory() {
   const { rss, heapUsed } = process.memoryUsage();
   return { rssMiB: inMiB(rss), heapMiB: inMiB(heapUsed) };
 }
-
-const median = (values) => values.toSorted((a, b) => a - b)[values.length >> 1];
 
 /**
  * After the warm-up, compares the medians of the first and last thirds of each series that `allowed` names. Too short a

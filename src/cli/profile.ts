@@ -5,6 +5,7 @@ import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { messageOf } from '../base/errors.js';
 import { supervise } from '../base/program.js';
+import { DETAILS } from '../command/protocol.js';
 import { InputError, printable, quote } from '../io/errors.js';
 import type { Profile } from '../profile/model.js';
 import { summaryData, summaryLines } from '../profile/summary.js';
@@ -29,12 +30,10 @@ FOLDER is one that FRESHET_PROFILE named while programs ran, such as the ranks o
 
 const FLAGS = { out: 'string', detail: 'string', device: 'string', json: 'boolean' } as const;
 
-const DETAILS = ['kernels', 'graphs'];
-
 /** `open` would refuse it too, but as a bug of the program's, with a stack. */
 function checkDetailVariable(): void {
   const detail = process.env.FRESHET_PROFILE_DETAIL;
-  if (detail && !DETAILS.includes(detail))
+  if (detail && !DETAILS.some((one) => one === detail))
     throw new InputError(`FRESHET_PROFILE_DETAIL takes one of ${DETAILS.join(', ')}, not ${quote(detail)}.`);
 }
 

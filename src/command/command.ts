@@ -194,6 +194,10 @@ export interface Convolution {
 
 export type LibraryCall = Matmul | Convolution | Collective;
 
+export function precisionOf({ tf32, dtype }: Matmul | Convolution): DType | 'tf32' {
+  return tf32 && dtype === 'f32' ? 'tf32' : dtype;
+}
+
 export interface KernelDefinition {
   readonly type: 'kernel';
   readonly program: Program;

@@ -13,6 +13,10 @@ export function tripleAt(values: readonly number[], at: number): Triple {
   return [values[at], values[at + 1], values[at + 2]];
 }
 
+export function threadsPerBlock(values: readonly number[]): number {
+  return values[Launch.Block] * values[Launch.Block + 1] * values[Launch.Block + 2];
+}
+
 export function variantOf(traits: number): Variant {
   return {
     wide: (traits & Trait.Wide) !== 0,

@@ -33,7 +33,8 @@ export interface DeviceInfo {
 }
 
 /** What the profiler times inside a graph: each node, or only the whole. */
-export type Detail = 'kernels' | 'graphs';
+export const DETAILS = ['kernels', 'graphs'] as const;
+export type Detail = (typeof DETAILS)[number];
 
 export interface Settings {
   /** Undefined asks for the best device here. */

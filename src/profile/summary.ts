@@ -1,6 +1,7 @@
 // What the command prints of a profile: a few lines for a terminal, or data for a program.
 
 import { basename } from 'node:path';
+import { withUnit } from '../../src/profile/page/format.js';
 import { CAUSES, type Cause, type DeviceProfile, PROFILE_VERSION, type Profile, type TableRow } from './model.js';
 import type { Outputs } from './write.js';
 
@@ -10,17 +11,10 @@ const CAUSES_SHOWN = 3;
 const NUMBER_COLUMNS = 6;
 const LONGEST_NAME = 60;
 
-function scaled(value: number | undefined, units: readonly string[], step = 1000): string {
-  if (value === undefined) return '';
-  const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log(1.001 * value) / Math.log(step))));
-  const shown = value / step ** power;
-  return `${shown.toFixed(shown >= 99.95 || (power === 0 && Number.isInteger(shown)) ? 0 : shown >= 9.995 ? 1 : 2)} ${units[power]}`;
-}
-
-const time = (us: number): string => scaled(us, ['µs', 'ms', 's']);
-const size = (bytes: number | undefined): string => scaled(bytes, ['B', 'KiB', 'MiB', 'GiB'], 1024);
+const time = (us: number): string => withUnit(us, ['µs', 'ms', 's']);
+const size = (bytes: number | undefined): string => withUnit(bytes, ['B', 'KiB', 'MiB', 'GiB'], 1024);
 const rate = (value: number | undefined, unit: string): string =>
-  scaled(
+  withUnit(
     value,
     ['', 'k', 'M', 'G', 'T', 'P'].map((prefix) => `${prefix}${unit}/s`),
   );

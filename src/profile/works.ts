@@ -2,7 +2,7 @@
 
 import { DTYPES } from '../base/dtype.js';
 import { fromBits } from '../base/elements.js';
-import { Launch, type LibraryCall, setScalar, Trait } from '../command/command.js';
+import { Launch, type LibraryCall, precisionOf, setScalar, Trait } from '../command/command.js';
 import type { JournalNode, Label, Note } from '../command/journal.js';
 import { resourceKey, tripleAt } from '../command/launch.js';
 import type { DeviceInfo, KernelReport } from '../command/protocol.js';
@@ -36,7 +36,7 @@ const largest = (counts: Iterable<[string, number]>): string | undefined =>
 function costsOfCall(call: LibraryCall, bytes: readonly number[]): Costs {
   // A collective's last access is its group's token.
   if (call.type === 'collective') return { bytes: sum(bytes.slice(0, -1)) };
-  const precision = call.tf32 && call.dtype === 'f32' ? 'tf32' : call.dtype;
+  const precision = precisionOf(call);
   const sizes =
     call.type === 'matmul'
       ? [call.m, call.n, call.k]

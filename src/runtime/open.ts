@@ -3,7 +3,7 @@
 import { resolve } from 'node:path';
 import { DeviceUnavailable, describe } from '../base/errors.js';
 import type { TraceSink } from '../check/session.js';
-import type { DeviceKind, Settings } from '../command/protocol.js';
+import { DETAILS, type DeviceKind, type Settings } from '../command/protocol.js';
 import { Context } from './context.js';
 import { Device } from './device.js';
 
@@ -63,10 +63,11 @@ function parseDeadline({ watchdogMs }: OpenOptions): number | undefined {
 
 function parseProfile(): Settings['profile'] {
   const folder = process.env.FRESHET_PROFILE;
-  const detail = process.env.FRESHET_PROFILE_DETAIL || 'kernels';
+  const given = process.env.FRESHET_PROFILE_DETAIL || 'kernels';
   if (!folder) return undefined;
-  if (detail === 'kernels' || detail === 'graphs') return { folder: resolve(folder), detail };
-  throw new RangeError(`FRESHET_PROFILE_DETAIL is 'kernels' or 'graphs', not ${describe(detail)}.`);
+  const detail = DETAILS.find((one) => one === given);
+  if (detail) return { folder: resolve(folder), detail };
+  throw new RangeError(`FRESHET_PROFILE_DETAIL is 'kernels' or 'graphs', not ${describe(given)}.`);
 }
 
 function bytesOption(name: string, value: number | undefined): number | undefined {

@@ -220,11 +220,12 @@ export class GpuGraph {
         else if (node.kind === Kind.Library)
           this.#encoder.libraryOf(node).enqueue(into.stream, bindNode(node, packet), base + offset);
         else this.#encoder.encode(into.stream, bindNode(node, packet), this.#setting(node, stream, packet, early));
-        if (node.kind === Kind.Launch) handles.set(node.id, into.tail()[0]);
+        const tail = into.tail();
+        handles.set(node.id, tail[0]);
         stamps?.add(into.stream, stream, node.id, kernels.isOverlapped(node));
         if (stamps && !node.bodies)
           this.#predecessors.set(node.id, after.length > 0 ? after.map((earlier) => nodes[earlier].id) : [startTag]);
-        tails.push(into.tail());
+        tails.push(stamps ? into.tail() : tail);
       }
       // A capture must end with its branches joined; this adds no node.
       const followed = new Set(nodes.flatMap((node) => node.after));

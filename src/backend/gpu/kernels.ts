@@ -2,7 +2,7 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import { Kind, Launch, Trait, type Work } from '../../command/command.js';
-import { scalarType, variantOf } from '../../command/launch.js';
+import { scalarType, threadsPerBlock, variantOf } from '../../command/launch.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import { HIDDEN_PARAMETERS } from '../../kernel/abi.js';
 import type { Program } from '../../kernel/ir.js';
@@ -158,9 +158,9 @@ export class Kernels {
         : calls.launch(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table, 0);
     if (status === 0) return;
     const { largestBlock, registers } = this.occupancy(work).report();
-    if (v[3] * v[4] * v[5] > largestBlock) {
+    if (threadsPerBlock(v) > largestBlock) {
       throw new Error(
-        `its block has ${v[3] * v[4] * v[5]} threads, and with ${registers} registers each the limit is ${largestBlock}`,
+        `its block has ${threadsPerBlock(v)} threads, and with ${registers} registers each the limit is ${largestBlock}`,
       );
     }
     check('launch', status);
@@ -207,8 +207,7 @@ export class Kernels {
 
   #traitsOf(program: Program, { values }: Work): number {
     if (isRaw(program)) return 0;
-    const threads = values[Launch.Block] * values[Launch.Block + 1] * values[Launch.Block + 2];
-    const whole = program.needsBlocks && threads % this.#info.warpSize === 0;
+    const whole = program.needsBlocks && threadsPerBlock(values) % this.#info.warpSize === 0;
     return (values[Launch.Variant] & Trait.Compiled) | (whole ? Trait.WholeWarps : 0);
   }
 

@@ -1,7 +1,7 @@
 // What a loaded kernel takes of the card, and the launch sizes that follow from that.
 
 import { Launch, Trait } from '../../command/command.js';
-import { fitResident } from '../../command/launch.js';
+import { fitResident, threadsPerBlock } from '../../command/launch.js';
 import type { DeviceInfo, KernelReport } from '../../command/protocol.js';
 import { CUDA_ONLY } from '../cuda/driver.js';
 import { out } from '../native.js';
@@ -33,8 +33,10 @@ export class Occupancy {
       return given.with(Launch.Block, block).with(Launch.Blocks, Math.ceil(given[Launch.Threads] / block));
     }
     if (!cooperative && !(traits & Trait.AnyBlocks)) return given;
-    const block = given[Launch.Block] * given[Launch.Block + 1] * given[Launch.Block + 2];
-    return fitResident(given, this.#perProcessor(block, given[Launch.SharedBytes]) * this.#info.processors);
+    return fitResident(
+      given,
+      this.#perProcessor(threadsPerBlock(given), given[Launch.SharedBytes]) * this.#info.processors,
+    );
   }
 
   report(block: number = this.#best(), dynamicSharedBytes = 0): KernelReport {

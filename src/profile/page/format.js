@@ -1,6 +1,6 @@
 // Numbers with units, to three figures. What is not known is the empty string.
 
-function withUnit(value, units, step = 1000) {
+export function withUnit(value, units, step = 1000) {
   if (value === undefined) return '';
   const power = Math.min(units.length - 1, Math.max(0, Math.floor(Math.log(1.001 * value) / Math.log(step))));
   const shown = value / step ** power;

@@ -107,11 +107,12 @@ export function reducePart(
   const columns = new Axes(domain, (axis) => reduced.includes(axis), accesses);
   const isFull = ({ at }: Store): boolean => reduced.some((axis) => at.strides[axis] !== 0);
   const passes = passesOf(expressions);
+  const reductions = passes.flat();
   // A thread takes a run of neighbours, along its row or across rows.
   let run = tuning.parallel && !acrossRows ? runLength(columns, stores) : 1;
   while (run > 1 && run * lanes > columns.size) run /= 2;
   let rowRun = Math.min(spread.rowRun, runLength(rows, stores));
-  while (rowRun > 1 && rowRun * passes.flat().length > MOST_TOTALS / 2) rowRun /= 2;
+  while (rowRun > 1 && rowRun * reductions.length > MOST_TOTALS / 2) rowRun /= 2;
   const [runs, rowRuns, each] = [columns.size / run, rows.size / rowRun, run * rowRun];
   const rowsPerBlock = size / lanes;
   const rowBlocks = Math.ceil(rowRuns / rowsPerBlock);
@@ -120,7 +121,7 @@ export function reducePart(
   const perRow = stores.filter((store) => !isFull(store));
   const alongRow = (roots: readonly Expression[]): Read[] =>
     pointReads(roots).filter(({ at }) => columns.stridesOf(at).some((stride) => stride !== 0));
-  const streamed = alongRow(passes.flat().flatMap(({ args }) => args));
+  const streamed = alongRow(reductions.flatMap(({ args }) => args));
   const weight = weightOf(expressions);
   const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(full.length) > 1;
   const values = each * new Set(streamed.map(({ node }) => node)).size;
@@ -132,7 +133,7 @@ export function reducePart(
     size === BLOCK &&
     lanes === BLOCK &&
     turns * run >= WIDE.fromValues &&
-    passes.flat().length <= WIDE.totals
+    reductions.length <= WIDE.totals
   )
     return reducePart(tuning, domain, reduced, { ...spread, lanes: WIDE.block }, stores, WIDE.block);
   let batch = tuning.parallel && turns >= BATCH.fromTurns ? BATCH.turns : 1;
@@ -259,5 +260,5 @@ export function reducePart(
     }
   }
 
-  return { blocks: rowBlocks * splits, block: size, totals: rowRun * passes.flat().length, print };
+  return { blocks: rowBlocks * splits, block: size, totals: rowRun * reductions.length, print };
 }

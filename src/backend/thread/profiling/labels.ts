@@ -1,6 +1,6 @@
 // Says what each piece of work is, in words that a user knows it by.
 
-import { allNodes, type Definition, Kind, type LibraryCall, type Work } from '../../../command/command.js';
+import { allNodes, type Definition, Kind, type LibraryCall, precisionOf, type Work } from '../../../command/command.js';
 import type { Label } from '../../../command/journal.js';
 import type { Blocks } from '../blocks.js';
 import type { Lowered } from '../catalog.js';
@@ -28,7 +28,7 @@ const PASSES = { forward: 'convolution', input: 'convolution input gradient', we
 
 function nameOf(call: LibraryCall): string {
   if (call.type === 'collective') return call.dtype === 'u8' ? call.operation : `${call.operation} ${call.dtype}`;
-  const precision = call.tf32 && call.dtype === 'f32' ? 'tf32' : call.dtype;
+  const precision = precisionOf(call);
   if (call.type === 'matmul') {
     const { batch, m, n, k, a, b, ending } = call;
     const left = `${m}x${k}${a.column !== 1 && k > 1 ? "'" : ''}`;

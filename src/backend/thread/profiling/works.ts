@@ -3,7 +3,7 @@
 import { DeviceLost } from '../../../base/errors.js';
 import { allNodes, bindNode, type GraphDefinition, Kind, Launch, Trait, type Work } from '../../../command/command.js';
 import { type JournalNode, type Label, Row } from '../../../command/journal.js';
-import { resourceKey } from '../../../command/launch.js';
+import { resourceKey, threadsPerBlock } from '../../../command/launch.js';
 import type { Backend } from '../../backend.js';
 import type { Catalog } from '../catalog.js';
 import type { Journal } from './journal.js';
@@ -107,7 +107,7 @@ export class Works {
     if (inspected.has(key) || !this.#catalog.ready(work)) return;
     inspected.add(key);
     const open = values[Launch.Variant] & Trait.AnyBlock && this.#backend.info.kind !== 'cpu';
-    const block = open ? undefined : values[Launch.Block] * values[Launch.Block + 1] * values[Launch.Block + 2];
+    const block = open ? undefined : threadsPerBlock(values);
     try {
       const report = this.#backend.inspect(work, block, values[Launch.SharedBytes]);
       this.#journal.note({ type: 'resources', label: id, key, report });
