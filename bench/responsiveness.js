@@ -55,6 +55,15 @@ const waitingShareOfCore = await shareOfCore(() => {
   for (let i = 0; i < 5; i++) slow(stream, 200);
   return stream.finished();
 });
+// With several results to come, the device thread polls between naps.
+const backlogShareOfCore = await shareOfCore(() =>
+  Promise.all(
+    Array.from({ length: 5 }, () => {
+      slow(stream, 200);
+      return stream.finished();
+    }),
+  ),
+);
 await gpu.close();
 console.log(
   JSON.stringify({
@@ -62,5 +71,6 @@ console.log(
     firstRound: summary(firstRound),
     idleShareOfCore,
     waitingShareOfCore,
+    backlogShareOfCore,
   }),
 );

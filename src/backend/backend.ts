@@ -71,6 +71,8 @@ export interface Backend<S = unknown> {
   submit(stream: S, packet: Packet, position: number): void;
   /** Starts all these launches as one, or says false and starts none. */
   submitTogether(stream: S, packets: readonly Packet[]): boolean;
+  /** Starts a launch sooner than `submit` would, on a stream with nothing unfinished, or says false and does not start it. */
+  submitAlone?(stream: S, packet: Packet): boolean;
   /** Gives a function to poll. Once the stream has got here, that gives the i32 in `range`, or zero without one. */
   probe(stream: S, position: number, range: Range<number> | undefined): () => number | undefined;
   /** Ends the loops that the device decides in this launch of a graph, which is the stream's oldest unfinished command. */

@@ -212,7 +212,7 @@ export interface Counts {
   readonly compiles: number;
   /** Graphs that the driver had to build, as against patch or update. */
   readonly instantiations: number;
-  /** Launches that went as parts of automatic graphs. */
+  /** Launches that went in automatic graphs. */
   readonly batched: number;
   /** The device thread's time in launching graphs. */
   readonly graphMs: number;

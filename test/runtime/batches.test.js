@@ -50,3 +50,50 @@ test('a fault in it belongs to its own launch', () =>
       all.map((_, i) => (i % 333 === 300 ? -i : i)),
     );
   }));
+
+/** Has `repeat` wait for each of its launches, and checks that a GPU made graphs of them. */
+async function oneByOne(repeat) {
+  const before = (await gpu.counts()).batched;
+  await repeat();
+  assert.equal((await gpu.counts()).batched > before, gpu.kind !== 'cpu');
+}
+
+test('a lone launch that repeats is told from those with other scalars, sizes, memory or streams', () =>
+  oneByOne(async () => {
+    const add = kernel({ k: 'i64', y: 'i64[]' }, ({ k, y }, t) => {
+      y[t.global.x] = y[t.global.x] * 3n + k;
+    });
+    const streams = [stream, gpu.stream()];
+    const buffers = [stream.zeros('i64', 2), stream.zeros('i64', 2)];
+    const expected = [new BigInt64Array(2), new BigInt64Array(2)];
+    for (let i = 0; i < 16 * 40; i++) {
+      const [k, threads, which, on] = [i & 1 ? 7n : 7n + 2n ** 32n, i & 2 ? 1 : 2, (i >> 2) & 1, streams[(i >> 3) & 1]];
+      on.launch(add, { threads }, { k, y: buffers[which] });
+      for (let at = 0; at < threads; at++) expected[which][at] = expected[which][at] * 3n + k;
+      assert.deepEqual(await on.download(buffers[which]), expected[which]);
+    }
+    streams[1].free();
+  }));
+
+test('a fault in a lone launch that repeats belongs to that launch, also between launches of a graph', () =>
+  oneByOne(async () => {
+    const pick = kernel({ at: 'i32[]', y: 'u32[]' }, ({ at, y }) => {
+      y[at[0]] += 1;
+    });
+    const [at, y, other] = [stream.zeros('i32', 1), stream.zeros('u32', 1), stream.zeros('u32', 1)];
+    const zero = stream.zeros('i32', 1);
+    const graph = gpu.graph(() => stream.launch(pick, { threads: 1 }, { at: zero, y: other }));
+    for (let i = 1; i <= 100; i++) {
+      const index = i % 7 === 0 ? i : 0;
+      stream.fill(at, index);
+      stream.fill(y, i);
+      await stream.finished();
+      stream.launch(pick, { threads: 1 }, { at, y });
+      graph.launch();
+      const found = await stream.download(y).then(
+        ([value]) => value,
+        (fault) => -fault.index,
+      );
+      assert.deepEqual([found, ...(await stream.download(other))], [index ? -index : i + 1, i]);
+    }
+  }));

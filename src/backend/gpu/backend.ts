@@ -229,6 +229,11 @@ export class GpuBackend implements Backend<GpuStream> {
     );
   }
 
+  submitAlone(stream: GpuStream, packet: Packet): boolean {
+    const workspace = this.#workspaces.get(stream) as Workspace;
+    return this.#kernels.isSimple(packet) && this.#batches.submitAlone(stream, packet, workspace);
+  }
+
   probe(stream: GpuStream, _position: number, range: Range<number> | undefined): () => number | undefined {
     this.stopwatch?.interrupt(stream);
     const poll = stream.probe(this.#driver, range && this.#memory.address(range));

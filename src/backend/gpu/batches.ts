@@ -1,4 +1,5 @@
-// Automatic graphs: a run of eager launches whose kernels have come in this order before goes as one cached graph.
+// Automatic graphs: a run of eager launches whose kernels have come in this order before goes as one cached graph,
+// and so does a lone launch that repeats.
 
 import { DeviceLost } from '../../base/errors.js';
 import { Lru } from '../../base/lru.js';
@@ -7,6 +8,7 @@ import { out } from '../native.js';
 import type { Encoder } from './encoder.js';
 import { batchOrigin, LONGEST_BATCH_SPAN } from './fault-log.js';
 import type { Setting } from './kernels.js';
+import { Repeats } from './repeats.js';
 import type { GpuStream } from './streams.js';
 import type { Workspace } from './workspace.js';
 
@@ -28,9 +30,11 @@ export class Batches {
   readonly #sightings = new Lru<number, number>(8 * MOST_GRAPHS);
   /** An instance belongs to one stream, since launches of it cannot overlap. */
   readonly #graphs = new Lru<number, Batch>(MOST_GRAPHS, (batch) => this.#discard(batch));
+  readonly #lone: Repeats;
 
   constructor(encoder: Encoder) {
     this.#encoder = encoder;
+    this.#lone = new Repeats(encoder);
   }
 
   /** False if the launches are to go one by one. None of them has then been started. */
@@ -72,8 +76,23 @@ export class Batches {
     }
   }
 
+  /** For a launch on a stream with nothing unfinished. False if it is to go the plain way. */
+  submitAlone(stream: GpuStream, packet: Packet, workspace: Workspace): boolean {
+    const { driver, kernels, memory, log } = this.#encoder;
+    const values = [stream.replayAddress, kernels.codeOf(packet), ...packet.values];
+    for (const range of packet.accesses) values.push(memory.address(range), range.bytes);
+    const exec = this.#lone.graphOf(values, (capturing) =>
+      kernels.launch(capturing, packet, { workspace, origin: batchOrigin(0), replay: stream.replayAddress }),
+    );
+    if (exec === 0) return false;
+    log.announceNow(stream, packet.number);
+    driver.graphLaunch(exec, stream.handle);
+    return true;
+  }
+
   /** Before kernels are unloaded. */
   clear(): void {
+    this.#lone.clear();
     this.#graphs.clear();
   }
 

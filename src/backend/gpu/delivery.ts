@@ -1,35 +1,22 @@
 // Small downloads that the host waits for. One kernel copies and signals, and one that repeats goes as a cached graph.
 
-import { Lru } from '../../base/lru.js';
 import { Kind, type Work } from '../../command/command.js';
-import { out } from '../native.js';
 import type { Compiler } from './compiler.js';
 import type { Encoder } from './encoder.js';
 import { Module } from './modules.js';
 import { DELIVER } from './own-kernels.js';
+import { Repeats } from './repeats.js';
 import type { GpuStream, Streams } from './streams.js';
 
 /** Small downloads before the kernel for them is worth compiling. */
 const DOWNLOADS_BEFORE_KERNEL = 16;
-/** A graph launches 2.3 µs sooner than its kernel, and takes about 100 µs to make. */
-const SIGHTINGS_BEFORE_GRAPH = 32;
-const MOST_ROUTES = 64;
-
-/** A source, a target and a size, on one stream. */
-interface Route {
-  readonly values: readonly number[];
-  sightings: number;
-  exec: number;
-}
 
 export class Delivery {
   readonly #encoder: Encoder;
   readonly #compiler: Compiler;
   readonly #streams: Streams;
   readonly #graphs: boolean;
-  readonly #routes = new Lru<number, Route>(MOST_ROUTES, ({ exec }) => {
-    if (exec !== 0) this.#encoder.driver.execDestroy(exec);
-  });
+  readonly #routes: Repeats;
   #module: Module | undefined;
   #downloads = 0;
 
@@ -38,6 +25,7 @@ export class Delivery {
     this.#compiler = compiler;
     this.#streams = streams;
     this.#graphs = graphs;
+    this.#routes = new Repeats(encoder);
   }
 
   prepare(work: Work): Promise<void> | undefined {
@@ -59,7 +47,7 @@ export class Delivery {
       driver.graphLaunch(exec, stream.handle);
       stream.expectFlag(position);
     }
-    stream.signalled = position;
+    stream.expectSignal(position);
     return true;
   }
 
@@ -92,18 +80,6 @@ export class Delivery {
   /** Zero until the route has come often enough. A graph's arguments are fixed, so it raises a flag and writes no position. */
   #graphOf(stream: GpuStream, given: readonly number[]): number {
     const values = [...given, stream.flagAddress, 1];
-    const key = values.reduce((hash, value) => Math.imul(hash ^ value, 0x01000193), 0);
-    const route = this.#routes.get(key) ?? this.#routes.set(key, { values, sightings: 0, exec: 0 });
-    if (route.values.some((value, i) => value !== values[i])) return 0;
-    if (++route.sightings === SIGHTINGS_BEFORE_GRAPH) {
-      const { driver, capture } = this.#encoder;
-      const graph = capture.run(() => this.#launch(capture.stream, values));
-      try {
-        route.exec = out(driver.graphInstantiate, graph, 0);
-      } finally {
-        driver.graphDestroy(graph);
-      }
-    }
-    return route.exec;
+    return this.#routes.graphOf(values, (capturing) => this.#launch(capturing, values));
   }
 }

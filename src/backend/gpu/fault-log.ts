@@ -77,6 +77,12 @@ export class FaultLog {
     this.#driver.streamWrite(stream.handle, stream.replayAddress, number >>> 0, 0);
   }
 
+  /** The same without the driver, for a stream with nothing unfinished. */
+  announceNow(stream: GpuStream, number: number): void {
+    this.#newest = Math.max(this.#newest, number);
+    stream.setReplay(number);
+  }
+
   /** The address of the word that names a launch on this stream whose loops are to end. */
   stopWord({ replayAddress }: GpuStream): number {
     return this.address + FAULT_LOG.stopsOffset + 4 * ((replayAddress >>> 6) & 255);

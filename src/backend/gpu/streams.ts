@@ -31,8 +31,6 @@ export class GpuStream {
   readonly replayAddress: number;
   /** A pinned word that a signal without a position sets to 1. */
   readonly flagAddress: number;
-  /** An event after each signal, on which a thread can sleep. */
-  readonly alarms = new Fifo<Mark>();
   /** Recorded events, oldest first. */
   readonly marks = new Fifo<Mark>();
   signalled = 0;
@@ -40,6 +38,7 @@ export class GpuStream {
   readonly #words: Uint32Array;
   readonly #word: number;
   #counter = 0;
+  #signalledBefore = 0;
   /** The position that the flag will stand for, or zero. */
   #flagPosition = 0;
 
@@ -58,8 +57,22 @@ export class GpuStream {
     return this.#flagPosition !== 0;
   }
 
+  /** Whether several signals are still to come. */
+  get backlogged(): boolean {
+    return this.finished < this.#signalledBefore;
+  }
+
+  expectSignal(position: number): void {
+    this.#signalledBefore = this.signalled;
+    this.signalled = position;
+  }
+
   expectFlag(position: number): void {
     this.#flagPosition = position;
+  }
+
+  setReplay(number: number): void {
+    Atomics.store(this.#words, this.#word + 1, number >>> 0);
   }
 
   /** Updates `finished` from the flag, and from the counter, which holds its low 32 bits. Says whether it moved. */
@@ -87,7 +100,7 @@ export class GpuStream {
   }
 
   reset(): void {
-    this.signalled = this.finished = this.#counter = this.#words[this.#word] = 0;
+    this.signalled = this.#signalledBefore = this.finished = this.#counter = this.#words[this.#word] = 0;
   }
 }
 
@@ -98,9 +111,9 @@ export class Streams {
   /** Closed streams are used again, newest first, along with their graph instances. */
   readonly #spare: GpuStream[] = [];
   readonly #events: number[] = [];
-  readonly #alarmEvents: number[] = [];
-  /** The event that a pool thread is sleeping on, which must not be used again until that wakes. */
-  #sleep: { readonly event: number; readonly woken: Promise<void> } | undefined;
+  /** The event that a thread of the pool sleeps on, or zero. */
+  #alarm = 0;
+  #sleep: { readonly stream: GpuStream; readonly position: number; readonly woken: Promise<void> } | undefined;
   #page: Struct | undefined;
 
   constructor(driver: Driver, memory: Memory) {
@@ -160,33 +173,39 @@ export class Streams {
     return this.#events.pop() ?? out(this.#driver.eventCreate, CU.EVENT_DISABLE_TIMING);
   }
 
-  dropMarks({ marks, alarms }: GpuStream, finished: number): void {
+  dropMarks({ marks }: GpuStream, finished: number): void {
     while ((marks.at(0)?.position ?? Number.NaN) <= finished) this.#events.push((marks.shift() as Mark).event);
-    while ((alarms.at(0)?.position ?? Number.NaN) <= finished) this.#alarmEvents.push((alarms.shift() as Mark).event);
   }
 
   signal(stream: GpuStream, position: number): void {
-    const driver = this.#driver;
-    if (stream.signalled < position) driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
-    stream.signalled = position;
-    const spare = this.#alarmEvents.at(-1) === this.#sleep?.event ? undefined : this.#alarmEvents.pop();
-    const event = spare ?? out(driver.eventCreate, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
-    driver.eventRecord(event, stream.handle);
-    stream.alarms.push({ position, event });
+    if (stream.signalled >= position) return;
+    this.#driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
+    stream.expectSignal(position);
   }
 
-  /** Resolves at the next signal, by an interrupt. One pool thread is all that it takes, so it serves one busy stream only. */
+  /**
+   * Resolves at the next signal, by an interrupt. That can take 35 µs from whichever thread runs on the processor that
+   * serves it, so it is asked for only here. Its event goes at the stream's end, and so serves only when one signal is
+   * to come, on a stream that no one else adds to.
+   */
   nextSignal(): Promise<void> | undefined {
-    const waiting = this.all.filter((stream) => stream.alarms.length > 0);
-    const event = waiting.length === 1 ? waiting[0].alarms.at(0)?.event : undefined;
-    if (event === undefined) return undefined;
-    this.#sleep ??= {
-      event,
-      woken: this.#driver.sleepOn(event).finally(() => {
+    const [stream, another] = this.all.filter(({ finished, signalled }) => finished < signalled);
+    if (stream === undefined || another || stream.backlogged || stream.options.handle !== NO_HANDLE) return undefined;
+    const position = stream.signalled;
+    if (this.#sleep === undefined && this.#setAlarm(stream)) {
+      const woken = this.#driver.sleepOn(this.#alarm).finally(() => {
         this.#sleep = undefined;
-      }),
-    };
-    return this.#sleep.event === event ? this.#sleep.woken : undefined;
+      });
+      this.#sleep = { stream, position, woken };
+    }
+    return this.#sleep?.stream === stream && this.#sleep.position === position ? this.#sleep.woken : undefined;
+  }
+
+  /** False after a crash, which is for the check of health to report. */
+  #setAlarm({ handle }: GpuStream): boolean {
+    const { eventCreate, eventRecord } = this.#driver.status;
+    this.#alarm ||= out(eventCreate, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
+    return this.#alarm !== 0 && eventRecord(this.#alarm, handle) === 0;
   }
 
   /** Resolves once no thread sleeps on an event. */
@@ -203,6 +222,7 @@ export class Streams {
       this.#driver.streamSynchronize(stream.handle);
       this.#driver.streamDestroy(stream.handle);
     }
-    for (const event of [...this.#events, ...this.#alarmEvents]) this.#driver.eventDestroy(event);
+    for (const event of this.#events) this.#driver.eventDestroy(event);
+    if (this.#alarm !== 0) this.#driver.eventDestroy(this.#alarm);
   }
 }

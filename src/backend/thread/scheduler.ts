@@ -240,7 +240,14 @@ export class Scheduler {
 
   #submit(lane: Lane, packet: Packet): void {
     if (this.#instruments) this.#instruments.submit(lane, packet);
+    else if (this.#submitAlone(lane, packet)) this.batched++;
     else this.#backend.submit(lane.native, packet, lane.submitted + 1);
+  }
+
+  /** Whether a launch on an idle stream has been started as an automatic graph. */
+  #submitAlone(lane: Lane, packet: Packet): boolean {
+    const alone = this.#batches && packet.kind === Kind.Launch && lane.finished === lane.submitted;
+    return alone && this.#backend.submitAlone?.(lane.native, packet) === true;
   }
 
   #stall(lane: Lane, cause: Stall): false {
