@@ -6,6 +6,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { compile, kernel, open, whileLoop } from 'freshet';
 import { Lane } from '../../dist/backend/thread/lane.js';
 import { Recorder } from '../../dist/backend/thread/profiling/recorder.js';
+import { Kind } from '../../dist/command/command.js';
 import { loadDevices } from '../../dist/profile/load.js';
 import { fileOf, folderOf } from '../io/scratch.js';
 import { withEnvironment } from '../support/devices.js';
@@ -198,6 +199,34 @@ test('recording stops at its limit, and commands still run', async () => {
     device.notes.join(),
     /Recording stopped after .* at the limit of 1,000,000 spans\. Profile a shorter run\.$/,
   );
+});
+
+test('streams whose end is known only through a chain of waits keep their spans', async () => {
+  const folder = folderOf();
+  const stopwatch = {
+    time: (pending, _submit, position, done) => pending.push({ position, done }),
+    collect(pending, until) {
+      while (pending[0]?.position <= until) pending.shift().done({ startUs: 0, endUs: 1 });
+    },
+  };
+  const recorder = new Recorder({ info: { name: 'cpu' }, stopwatch }, {}, {}, { folder, detail: 'kernels' });
+  const [first, second, unfinished, last] = [0, 1, 2, 3].map((id) => new Lane(id, []));
+  const add = (lane, awaits) => {
+    recorder.arrived(lane);
+    const packet = awaits
+      ? { kind: Kind.Wait, target: awaits.id, values: [awaits.submitted] }
+      : { kind: Kind.Fill, accesses: [], values: [] };
+    if (!awaits) recorder.time(lane, { kind: 'fill', name: 'fill' }, packet);
+    recorder.passed(Object.assign(lane, { awaits }), packet);
+    lane.submitted++;
+  };
+  for (const step of [[first], [second, first], [second], [unfinished], [last, second], [last], [last, unfinished]])
+    add(...step);
+  last.finished = 2;
+  recorder.finished(last);
+  recorder.close();
+  const [{ tracks }] = (await loadDevices(folder)).devices;
+  assert.deepEqual([tracks.flatMap(namesOn), unfinished.native.length], [['fill', 'fill', 'fill'], 1]);
 });
 
 test('bad settings are refused by name', async () => {

@@ -36,6 +36,8 @@ export class Lane {
   readonly arrivals = new Fifo<number>();
   stall: Stall | undefined;
   stalledUs = 0;
+  /** Also for the profiler: the waits in flight, each with its position, and the position that it waits for. */
+  readonly waits = new Fifo<{ readonly position: number; readonly source: Lane; readonly until: number }>();
 
   constructor(id: number, native: unknown) {
     this.id = id;

@@ -90,6 +90,7 @@ export class Recorder {
   /** The command has left the front of the queue. */
   passed(lane: Lane, { kind, target, values, urgent }: Packet): void {
     if (kind === Kind.Wait && this.#take()) this.#journal.add(Row.Wait, lane.id, lane.submitted + 1, target, values[0]);
+    if (lane.awaits) lane.waits.push({ position: lane.submitted + 1, source: lane.awaits, until: values[0] });
     // The host awaits a callback's hold, and not one that keeps memory for another device.
     if (kind === Kind.Hold) this.resumed(lane, urgent ? HOLDS.callback : HOLDS.device);
     if (kind === Kind.Lend) this.resumed(lane, HOLDS.library);
@@ -103,7 +104,7 @@ export class Recorder {
 
   /** Comes before the host hears of the progress, after which the process may end at any time. */
   finished(lane: Lane): void {
-    this.#stopwatch.collect(lane.native, lane.finished);
+    this.#collect(lane, lane.finished);
     const now = nowUs();
     const drained = lane.finished === lane.submitted && (lane.held || lane.queue.length === 0);
     if (!drained && now - this.#flushedUs < FLUSH_EVERY_US) return;
@@ -115,6 +116,18 @@ export class Recorder {
     // Else the device would seem to hold its memory for as long as others in the report run.
     if (this.#room > 0) this.memory(0);
     this.#journal.close();
+  }
+
+  /** The host learns of a stream's end through any that waited for it, and then does not stay for its own signal. */
+  #collect({ native, waits }: Lane, position: number): void {
+    this.#stopwatch.collect(native, position);
+    for (let wait = waits.at(0); wait && wait.position <= position; wait = waits.at(0)) {
+      waits.shift();
+      const { source, until } = wait;
+      if (source.finished >= until || source.submitted > until) continue;
+      this.#stopwatch.interrupt?.(source.native);
+      this.#collect(source, until);
+    }
   }
 
   /** Whether there is room for one more row. */
