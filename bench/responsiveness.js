@@ -55,15 +55,6 @@ const waitingShareOfCore = await shareOfCore(() => {
   for (let i = 0; i < 5; i++) slow(stream, 200);
   return stream.finished();
 });
-// With several results to come, the device thread polls between naps.
-const backlogShareOfCore = await shareOfCore(() =>
-  Promise.all(
-    Array.from({ length: 5 }, () => {
-      slow(stream, 200);
-      return stream.finished();
-    }),
-  ),
-);
 await gpu.close();
 console.log(
   JSON.stringify({
@@ -71,6 +62,5 @@ console.log(
     firstRound: summary(firstRound),
     idleShareOfCore,
     waitingShareOfCore,
-    backlogShareOfCore,
   }),
 );

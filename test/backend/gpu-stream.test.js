@@ -31,55 +31,71 @@ test("a stream's progress is the newer of its counter and its flag, however far 
   assert.deepEqual([stream.poll(), stream.finished, stream.flagged], [true, 2 ** 32 + 6, false]);
 });
 
-/** Streams over a model driver, which notes the streams that get an event. */
-function model(status = 0) {
-  let handles = 0;
-  const create = (result) => void new Struct(8, result).set64(0, ++handles);
-  const [events, sleepers] = [[], []];
-  const eventRecord = (_event, handle) => {
-    events.push(handle);
-    return status;
+/** Streams over a model driver and a model clock. `alarms` has each blocking event, as it is recorded. */
+function model(t) {
+  const state = { nowMs: 0, alarms: [], sleeps: [] };
+  t.mock.method(performance, 'now', () => state.nowMs);
+  const flags = [undefined];
+  const create = (result, given) => void new Struct(8, result).set64(0, flags.push(given) - 1);
+  const driver = {
+    streamCreate: create,
+    eventCreate: create,
+    streamWrite() {},
+    // CU_EVENT_BLOCKING_SYNC is 1.
+    eventRecord: (event) => flags[event] & 1 && state.alarms.push(event),
+    sleepOn: (event) => new Promise((wake) => state.sleeps.push({ event, wake })),
   };
-  const calls = { streamCreate: create, eventCreate: create, eventRecord, streamWrite() {} };
-  const driver = { ...calls, status: calls, sleepOn: () => new Promise((resolve) => sleepers.push(resolve)) };
   const streams = new Streams(driver, { pinned: (bytes) => new Struct(bytes) });
-  return { streams, events, sleepers, open: (handle = NO_HANDLE) => streams.open({ high: false, handle }) };
+  const finish = (stream, position) => {
+    stream.finished = position;
+    streams.dropMarks(stream, position);
+  };
+  return { state, streams, finish, open: () => streams.open({ high: false, handle: NO_HANDLE }) };
 }
 
-test('an interrupt is asked for only by a sleep, and only where it will tell of the next signal', async () => {
-  const { streams, events, sleepers, open } = model();
-  const [a, b] = [open(), open()];
-  assert.equal(streams.nextSignal(), undefined);
-  streams.signal(a, 1);
-  streams.signal(a, 2);
-  assert.equal(streams.nextSignal(), undefined, 'two signals are to come');
-  a.finished = 1;
-  streams.signal(b, 1);
-  assert.equal(streams.nextSignal(), undefined, 'two streams are busy');
-  assert.deepEqual(events, []);
-
-  b.finished = 1;
-  const woken = streams.nextSignal();
-  assert.ok(woken instanceof Promise);
-  assert.equal(streams.nextSignal(), woken);
-  a.finished = 2;
-  streams.signal(a, 3);
-  assert.equal(streams.nextSignal(), undefined, 'the event is still slept on');
-  assert.deepEqual(events, [a.handle]);
-
-  sleepers[0]();
-  await woken;
-  assert.ok(streams.nextSignal() instanceof Promise);
-  assert.deepEqual(events, [a.handle, a.handle]);
+test('quick signals raise few interrupts, and slow ones one each', (t) => {
+  const { state, streams, finish, open } = model(t);
+  const stream = open();
+  const alarmsOf = (count, everyMs) => {
+    for (let i = 0; i < count; i++, state.nowMs += everyMs) {
+      streams.signal(stream, stream.signalled + 1);
+      finish(stream, stream.signalled);
+    }
+    return state.alarms.splice(0).length;
+  };
+  assert.equal(alarmsOf(1000, 0), 64);
+  assert.equal(alarmsOf(64_001, 1 / 64), 200);
+  state.nowMs += 5;
+  assert.equal(alarmsOf(100, 5), 100);
 });
 
-test('a foreign stream, and one that has crashed, are polled', () => {
-  for (const [status, handle] of [
-    [0, 77],
-    [700, NO_HANDLE],
-  ]) {
-    const { streams, sleepers, open } = model(status);
-    streams.signal(open(handle), 1);
-    assert.deepEqual([streams.nextSignal(), sleepers.length], [undefined, 0]);
-  }
+test('the thread sleeps only on an alarm that will tell of the next signal', async (t) => {
+  const { state, streams, finish, open } = model(t);
+  const [a, b] = [open(), open()];
+  assert.equal(streams.nextSignal(), undefined);
+  for (let position = 1; position <= 64; position++) streams.signal(a, position);
+  streams.signal(b, 1);
+  assert.equal(streams.nextSignal(), undefined, 'another stream is busy, with no alarm');
+  state.nowMs += 5;
+  streams.signal(b, 2);
+  finish(b, 2);
+  finish(a, 62);
+  const woken = streams.nextSignal();
+  assert.deepEqual(
+    [streams.nextSignal() === woken, state.sleeps.map(({ event }) => event)],
+    [true, [state.alarms[62]]],
+  );
+  state.sleeps[0].wake();
+  await woken;
+
+  streams.signal(a, 65);
+  state.nowMs += 5;
+  streams.signal(a, 66);
+  finish(a, 64);
+  assert.equal(streams.nextSignal(), undefined, 'the next signal has no alarm, though a later one has');
+  finish(a, 66);
+  streams.recycle(a);
+  state.nowMs += 5;
+  streams.signal(open(), 1);
+  assert.ok(streams.nextSignal() instanceof Promise, 'a stream that is used again starts afresh');
 });

@@ -30,6 +30,9 @@ test('a launch gets one graph once it has repeated, which values with the same h
   const { repeat } = model();
   assert.deepEqual(repeat([1, 2]), [...Array(31).fill(0), ...Array(9).fill(1001)]);
   assert.ok(!repeat([1, 2 + 2 ** 32]).includes(1001));
+  // Mixing in its own value takes the hash back to zero.
+  const hash = Math.imul(0x01000193 ^ 2, 0x01000193);
+  assert.ok(!repeat([1, 2, hash, 1, 2]).includes(1001));
   assert.deepEqual(new Set(repeat([1, 2])), new Set([1001]));
 });
 

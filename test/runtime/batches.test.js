@@ -58,42 +58,60 @@ async function oneByOne(repeat) {
   assert.equal((await gpu.counts()).batched > before, gpu.kind !== 'cpu');
 }
 
-test('a lone launch that repeats is told from those with other scalars, sizes, memory or streams', () =>
+test('a lone launch that repeats is told from those with other scalars, sizes or memory', () =>
   oneByOne(async () => {
     const add = kernel({ k: 'i64', y: 'i64[]' }, ({ k, y }, t) => {
       y[t.global.x] = y[t.global.x] * 3n + k;
     });
-    const streams = [stream, gpu.stream()];
     const buffers = [stream.zeros('i64', 2), stream.zeros('i64', 2)];
     const expected = [new BigInt64Array(2), new BigInt64Array(2)];
-    for (let i = 0; i < 16 * 40; i++) {
-      const [k, threads, which, on] = [i & 1 ? 7n : 7n + 2n ** 32n, i & 2 ? 1 : 2, (i >> 2) & 1, streams[(i >> 3) & 1]];
-      on.launch(add, { threads }, { k, y: buffers[which] });
+    for (let i = 0; i < 8 * 40; i++) {
+      const [k, threads, which] = [i & 1 ? 7n : 7n + 2n ** 32n, i & 2 ? 1 : 2, (i >> 2) & 1];
+      stream.launch(add, { threads }, { k, y: buffers[which] });
       for (let at = 0; at < threads; at++) expected[which][at] = expected[which][at] * 3n + k;
-      assert.deepEqual(await on.download(buffers[which]), expected[which]);
+      assert.deepEqual(await stream.download(buffers[which]), expected[which]);
     }
-    streams[1].free();
   }));
 
-test('a fault in a lone launch that repeats belongs to that launch, also between launches of a graph', () =>
+test('a fault in a lone launch that repeats is its own, on two streams and with more queued behind it', () =>
   oneByOne(async () => {
-    const pick = kernel({ at: 'i32[]', y: 'u32[]' }, ({ at, y }) => {
+    // It faults only at its end, by when the host has submitted what follows.
+    const slowly = kernel({ at: 'i32[]', y: 'u32[]' }, ({ at, y }) => {
+      let value = y[0];
+      for (let i = 0; i < 50_000; i++) value = value * value + 1;
+      y[1] = value;
       y[at[0]] += 1;
     });
-    const [at, y, other] = [stream.zeros('i32', 1), stream.zeros('u32', 1), stream.zeros('u32', 1)];
-    const zero = stream.zeros('i32', 1);
-    const graph = gpu.graph(() => stream.launch(pick, { threads: 1 }, { at: zero, y: other }));
-    for (let i = 1; i <= 100; i++) {
-      const index = i % 7 === 0 ? i : 0;
-      stream.fill(at, index);
-      stream.fill(y, i);
-      await stream.finished();
-      stream.launch(pick, { threads: 1 }, { at, y });
+    const pairs = [0, 1, 2].map(() => ({ at: stream.zeros('i32', 1), y: stream.zeros('u32', 2) }));
+    const [first, second, third] = pairs;
+    // With three kernels that can fault, a graph tells them its number as a lone launch does.
+    const graph = gpu.graph(() => {
+      for (let i = 0; i < 3; i++) stream.launch(slowly, { threads: 1 }, third);
+    });
+    const streams = [stream, gpu.stream()];
+    for (let i = 2; i < 160; i++) {
+      const on = i < 80 ? stream : streams[i & 1];
+      const bad = i % 5;
+      for (const [which, { at, y }] of pairs.entries()) {
+        on.fill(at, which === bad ? i : 0);
+        on.fill(y, i);
+      }
+      await on.finished();
+      on.launch(slowly, { threads: 1 }, first);
+      on.launch(slowly, { threads: 1 }, second);
       graph.launch();
-      const found = await stream.download(y).then(
-        ([value]) => value,
-        (fault) => -fault.index,
+      const found = await Promise.all(
+        pairs.map(({ y }) =>
+          on.download(y).then(
+            ([value]) => value,
+            (fault) => -fault.index,
+          ),
+        ),
       );
-      assert.deepEqual([found, ...(await stream.download(other))], [index ? -index : i + 1, i]);
+      assert.deepEqual(
+        found,
+        [1, 1, 3].map((added, which) => (which === bad ? -i : i + added)),
+      );
     }
+    streams[1].free();
   }));

@@ -47,7 +47,7 @@ export class Delivery {
       driver.graphLaunch(exec, stream.handle);
       stream.expectFlag(position);
     }
-    stream.expectSignal(position);
+    stream.signalled = position;
     return true;
   }
 

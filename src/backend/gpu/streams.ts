@@ -11,6 +11,12 @@ const COUNTER_BYTES = 64;
 const PAGE_BYTES = 16384;
 const MOST_WARM_SPARES = 16;
 
+/**
+ * An alarm raises an interrupt, which in a virtual machine takes 35 µs from the thread whose processor serves it. So
+ * they are rationed. Signals that come faster than this are seldom worth sleeping for.
+ */
+const ALARMS = { everyMs: 5, burst: 64 } as const;
+
 /** The driver clamps this to the card's highest. */
 const HIGH_PRIORITY = -100;
 
@@ -27,18 +33,21 @@ export class GpuStream {
   readonly handle: number;
   readonly options: LaneOptions;
   readonly counterAddress: number;
-  /** A pinned word with the number of the graph that is running. Kernels read it only when they fault. */
+  /** A pinned word with the number of the running graph, or of an automatic graph's first launch. Kernels read it only to report. */
   readonly replayAddress: number;
   /** A pinned word that a signal without a position sets to 1. */
   readonly flagAddress: number;
+  /** Events after signals, on which a thread can sleep. */
+  readonly alarms = new Fifo<Mark>();
   /** Recorded events, oldest first. */
   readonly marks = new Fifo<Mark>();
   signalled = 0;
+  /** The newest signal that has no alarm. */
+  silent = 0;
   finished = 0;
   readonly #words: Uint32Array;
   readonly #word: number;
   #counter = 0;
-  #signalledBefore = 0;
   /** The position that the flag will stand for, or zero. */
   #flagPosition = 0;
 
@@ -55,16 +64,6 @@ export class GpuStream {
   /** Whether the flag is in use. */
   get flagged(): boolean {
     return this.#flagPosition !== 0;
-  }
-
-  /** Whether several signals are still to come. */
-  get backlogged(): boolean {
-    return this.finished < this.#signalledBefore;
-  }
-
-  expectSignal(position: number): void {
-    this.#signalledBefore = this.signalled;
-    this.signalled = position;
   }
 
   expectFlag(position: number): void {
@@ -100,7 +99,7 @@ export class GpuStream {
   }
 
   reset(): void {
-    this.signalled = this.#signalledBefore = this.finished = this.#counter = this.#words[this.#word] = 0;
+    this.signalled = this.silent = this.finished = this.#counter = this.#words[this.#word] = 0;
   }
 }
 
@@ -111,9 +110,11 @@ export class Streams {
   /** Closed streams are used again, newest first, along with their graph instances. */
   readonly #spare: GpuStream[] = [];
   readonly #events: number[] = [];
-  /** The event that a thread of the pool sleeps on, or zero. */
-  #alarm = 0;
-  #sleep: { readonly stream: GpuStream; readonly position: number; readonly woken: Promise<void> } | undefined;
+  readonly #alarmEvents: number[] = [];
+  /** The event that a pool thread is sleeping on, which must not be used again until that wakes. */
+  #sleep: { readonly event: number; readonly woken: Promise<void> } | undefined;
+  /** The time up to which the ration of alarms is spent. */
+  #spentMs = Number.NEGATIVE_INFINITY;
   #page: Struct | undefined;
 
   constructor(driver: Driver, memory: Memory) {
@@ -173,39 +174,45 @@ export class Streams {
     return this.#events.pop() ?? out(this.#driver.eventCreate, CU.EVENT_DISABLE_TIMING);
   }
 
-  dropMarks({ marks }: GpuStream, finished: number): void {
+  dropMarks({ marks, alarms }: GpuStream, finished: number): void {
     while ((marks.at(0)?.position ?? Number.NaN) <= finished) this.#events.push((marks.shift() as Mark).event);
+    while ((alarms.at(0)?.position ?? Number.NaN) <= finished) this.#alarmEvents.push((alarms.shift() as Mark).event);
   }
 
   signal(stream: GpuStream, position: number): void {
-    if (stream.signalled >= position) return;
-    this.#driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
-    stream.expectSignal(position);
+    const driver = this.#driver;
+    if (stream.signalled < position) driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
+    stream.signalled = position;
+    if (!this.#takeRation()) {
+      stream.silent = position;
+      return;
+    }
+    const spare = this.#alarmEvents.at(-1) === this.#sleep?.event ? undefined : this.#alarmEvents.pop();
+    const event = spare ?? out(driver.eventCreate, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
+    driver.eventRecord(event, stream.handle);
+    stream.alarms.push({ position, event });
   }
 
-  /**
-   * Resolves at the next signal, by an interrupt. That can take 35 µs from whichever thread runs on the processor that
-   * serves it, so it is asked for only here. Its event goes at the stream's end, and so serves only when one signal is
-   * to come, on a stream that no one else adds to.
-   */
+  #takeRation(): boolean {
+    const now = performance.now();
+    const spentMs = Math.max(this.#spentMs, now - ALARMS.burst * ALARMS.everyMs) + ALARMS.everyMs;
+    if (spentMs > now) return false;
+    this.#spentMs = spentMs;
+    return true;
+  }
+
+  /** Resolves at the next signal, by an interrupt. One pool thread is all that it takes, so it serves one busy stream only. */
   nextSignal(): Promise<void> | undefined {
     const [stream, another] = this.all.filter(({ finished, signalled }) => finished < signalled);
-    if (stream === undefined || another || stream.backlogged || stream.options.handle !== NO_HANDLE) return undefined;
-    const position = stream.signalled;
-    if (this.#sleep === undefined && this.#setAlarm(stream)) {
-      const woken = this.#driver.sleepOn(this.#alarm).finally(() => {
+    const event = stream && !another && stream.finished >= stream.silent ? stream.alarms.at(0)?.event : undefined;
+    if (event === undefined) return undefined;
+    this.#sleep ??= {
+      event,
+      woken: this.#driver.sleepOn(event).finally(() => {
         this.#sleep = undefined;
-      });
-      this.#sleep = { stream, position, woken };
-    }
-    return this.#sleep?.stream === stream && this.#sleep.position === position ? this.#sleep.woken : undefined;
-  }
-
-  /** False after a crash, which is for the check of health to report. */
-  #setAlarm({ handle }: GpuStream): boolean {
-    const { eventCreate, eventRecord } = this.#driver.status;
-    this.#alarm ||= out(eventCreate, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
-    return this.#alarm !== 0 && eventRecord(this.#alarm, handle) === 0;
+      }),
+    };
+    return this.#sleep.event === event ? this.#sleep.woken : undefined;
   }
 
   /** Resolves once no thread sleeps on an event. */
@@ -222,7 +229,6 @@ export class Streams {
       this.#driver.streamSynchronize(stream.handle);
       this.#driver.streamDestroy(stream.handle);
     }
-    for (const event of this.#events) this.#driver.eventDestroy(event);
-    if (this.#alarm !== 0) this.#driver.eventDestroy(this.#alarm);
+    for (const event of [...this.#events, ...this.#alarmEvents]) this.#driver.eventDestroy(event);
   }
 }
