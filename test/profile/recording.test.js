@@ -203,30 +203,38 @@ test('recording stops at its limit, and commands still run', async () => {
 
 test('streams whose end is known only through a chain of waits keep their spans', async () => {
   const folder = folderOf();
+  // As on a GPU, a span may share its end with later ones, and cannot be read until that run is interrupted.
   const stopwatch = {
-    time: (pending, _submit, position, done) => pending.push({ position, done }),
-    collect(pending, until) {
-      while (pending[0]?.position <= until) pending.shift().done({ startUs: 0, endUs: 1 });
+    time: ({ open }, _submit, position, done) => open.push({ position, done }),
+    interrupt: ({ open, ended }) => ended.push(...open.splice(0)),
+    collect({ ended }, until) {
+      while (ended[0]?.position <= until) ended.shift().done({ startUs: 0, endUs: 1 });
     },
   };
   const recorder = new Recorder({ info: { name: 'cpu' }, stopwatch }, {}, {}, { folder, detail: 'kernels' });
-  const [first, second, unfinished, last] = [0, 1, 2, 3].map((id) => new Lane(id, []));
+  const lanes = Array.from({ length: 6 }, (_, id) => new Lane(id, { open: [], ended: [] }));
+  const [first, second, closed, busy, unfinished, last] = lanes;
   const add = (lane, awaits) => {
     recorder.arrived(lane);
     const packet = awaits
       ? { kind: Kind.Wait, target: awaits.id, values: [awaits.submitted] }
       : { kind: Kind.Fill, accesses: [], values: [] };
-    if (!awaits) recorder.time(lane, { kind: 'fill', name: 'fill' }, packet);
+    if (!awaits) recorder.time(lane, { kind: 'fill', name: `fill ${lane.id}` }, packet);
     recorder.passed(Object.assign(lane, { awaits }), packet);
     lane.submitted++;
   };
-  for (const step of [[first], [second, first], [second], [unfinished], [last, second], [last], [last, unfinished]])
-    add(...step);
-  last.finished = 2;
+  for (const lane of [first, closed, busy, unfinished]) add(lane);
+  add(second, first);
+  add(second);
+  for (const source of [closed, busy, second, unfinished]) add(last, source);
+  add(busy);
+  // What its driver stream holds now stands for the work of that stream's next owner.
+  closed.finished = 1;
+  last.finished = 3;
   recorder.finished(last);
   recorder.close();
   const [{ tracks }] = (await loadDevices(folder)).devices;
-  assert.deepEqual([tracks.flatMap(namesOn), unfinished.native.length], [['fill', 'fill', 'fill'], 1]);
+  assert.deepEqual(tracks.flatMap(namesOn).sort(), ['fill 0', 'fill 1']);
 });
 
 test('bad settings are refused by name', async () => {

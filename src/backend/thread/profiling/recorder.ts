@@ -124,6 +124,7 @@ export class Recorder {
     for (let wait = waits.at(0); wait && wait.position <= position; wait = waits.at(0)) {
       waits.shift();
       const { source, until } = wait;
+      // One that is known to be there may have closed since, and one with more to do will still be heard from.
       if (source.finished >= until || source.submitted > until) continue;
       this.#stopwatch.interrupt?.(source.native);
       this.#collect(source, until);
