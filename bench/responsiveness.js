@@ -55,6 +55,14 @@ const waitingShareOfCore = await shareOfCore(() => {
   for (let i = 0; i < 5; i++) slow(stream, 200);
   return stream.finished();
 });
+const backlogShareOfCore = await shareOfCore(() =>
+  Promise.all(
+    Array.from({ length: 5 }, () => {
+      slow(stream, 200);
+      return stream.finished();
+    }),
+  ),
+);
 await gpu.close();
 console.log(
   JSON.stringify({
@@ -62,5 +70,6 @@ console.log(
     firstRound: summary(firstRound),
     idleShareOfCore,
     waitingShareOfCore,
+    backlogShareOfCore,
   }),
 );

@@ -99,3 +99,35 @@ test('the thread sleeps only on an alarm that will tell of the next signal', asy
   streams.signal(open(), 1);
   assert.ok(streams.nextSignal() instanceof Promise, 'a stream that is used again starts afresh');
 });
+
+test('a backlog past the ration is slept through as far as its alarms go', async (t) => {
+  const { state, streams, finish, open } = model(t);
+  const stream = open();
+  for (let position = 1; position <= 100; position++) streams.signal(stream, position);
+  for (let position = 1; position <= 100; position++) {
+    const woken = streams.nextSignal();
+    if (woken) state.sleeps.at(-1).wake();
+    await woken;
+    finish(stream, position);
+  }
+  assert.equal(state.sleeps.length, 64);
+  assert.deepEqual(
+    state.sleeps.map(({ event }) => event),
+    state.alarms,
+  );
+});
+
+test('an alarm is used again, but not while a thread still sleeps on it', async (t) => {
+  const { state, streams, finish, open } = model(t);
+  const stream = open();
+  streams.signal(stream, 1);
+  const woken = streams.nextSignal();
+  finish(stream, 1);
+  streams.signal(stream, 2);
+  assert.equal(streams.nextSignal(), undefined, 'the one sleeper has not woken from the last alarm');
+  state.sleeps[0].wake();
+  await woken;
+  streams.signal(stream, 3);
+  const [first, second, third] = state.alarms;
+  assert.deepEqual([second === first, third === first], [false, true]);
+});

@@ -29,6 +29,11 @@ interface Mark {
   readonly event: number;
 }
 
+interface Alarm extends Mark {
+  /** The last signal before it that has no alarm. A sleep until this one would miss that. */
+  readonly silent: number;
+}
+
 export class GpuStream {
   readonly handle: number;
   readonly options: LaneOptions;
@@ -38,7 +43,7 @@ export class GpuStream {
   /** A pinned word that a signal without a position sets to 1. */
   readonly flagAddress: number;
   /** Events after signals, on which a thread can sleep. */
-  readonly alarms = new Fifo<Mark>();
+  readonly alarms = new Fifo<Alarm>();
   /** Recorded events, oldest first. */
   readonly marks = new Fifo<Mark>();
   signalled = 0;
@@ -190,7 +195,7 @@ export class Streams {
     const spare = this.#alarmEvents.at(-1) === this.#sleep?.event ? undefined : this.#alarmEvents.pop();
     const event = spare ?? out(driver.eventCreate, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
     driver.eventRecord(event, stream.handle);
-    stream.alarms.push({ position, event });
+    stream.alarms.push({ position, event, silent: stream.silent });
   }
 
   #takeRation(): boolean {
@@ -204,8 +209,9 @@ export class Streams {
   /** Resolves at the next signal, by an interrupt. One pool thread is all that it takes, so it serves one busy stream only. */
   nextSignal(): Promise<void> | undefined {
     const [stream, another] = this.all.filter(({ finished, signalled }) => finished < signalled);
-    const event = stream && !another && stream.finished >= stream.silent ? stream.alarms.at(0)?.event : undefined;
-    if (event === undefined) return undefined;
+    const alarm = another ? undefined : stream?.alarms.at(0);
+    if (alarm === undefined || stream.finished < alarm.silent) return undefined;
+    const { event } = alarm;
     this.#sleep ??= {
       event,
       woken: this.#driver.sleepOn(event).finally(() => {
