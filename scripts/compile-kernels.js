@@ -68,8 +68,7 @@ async function work() {
     process.exitCode = 1;
     jobs.length = 0;
   }
-  // A process that has used hiprtc can spin for ever on SIGTERM.
-  child.kill('SIGKILL');
+  child.kill();
 }
 
 await Promise.all(Array.from({ length: Math.min(8, availableParallelism()) }, work));

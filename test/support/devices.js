@@ -13,7 +13,7 @@ export async function device(options) {
 /** The device, and beside the CPU device another that runs the kernels which a small GPU would get. */
 export async function tunedDevices() {
   const gpu = await device();
-  if (gpu.info.parallel) return [[gpu.name, gpu]];
+  if (gpu.kind !== 'cpu') return [[gpu.name, gpu]];
   if (gpu.info.parallel) return [["cpu, with a GPU's kernels", gpu]];
   const other = await openWith({ FRESHET_GPU_KERNELS: '1' });
   after(() => other.close());

@@ -1,6 +1,7 @@
 // Makes and reads cuDNN's descriptors, and destroys them together.
 
 import { Struct, through } from '../native.js';
+import { keepingSignals } from '../signals.js';
 import { type Attribute, type Cudnn, type Descriptor, Type } from './cudnn.js';
 
 export type Field = readonly [attribute: Attribute, type: Type, ...values: number[]];
@@ -27,7 +28,8 @@ export class Descriptors {
       else for (const [i, value] of list.entries()) values.set64(8 * i, value);
       this.#api.set(descriptor, attribute, type, list.length, values.address);
     }
-    this.#api.finalize(descriptor);
+    // Some engines compile their kernels with NVRTC.
+    keepingSignals(() => this.#api.finalize(descriptor));
     return descriptor;
   }
 

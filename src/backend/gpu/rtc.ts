@@ -2,6 +2,7 @@
 
 import { type Found, findLibrary, type Handle, type LibrarySpec, loadLibrary } from '../libraries.js';
 import { addressOf, type Bound, bind, out, pointerTo, type Signature, Struct, through } from '../native.js';
+import { keepingSignals } from '../signals.js';
 
 type Calls = Readonly<
   Record<'version' | 'create' | 'destroy' | 'compile' | 'logSize' | 'log' | 'codeSize' | 'code', Signature>
@@ -61,7 +62,7 @@ export class Rtc {
         block.set64(8 * i, block.address + at);
         at += Buffer.byteLength(option) + 1;
       }
-      const status = api.status.compile(program, options.length, block.address);
+      const status = keepingSignals(() => api.status.compile(program, options.length, block.address));
       block.words.fill(0);
       if (status !== 0) {
         const log = Buffer.from(this.#fetch(program, 'logSize', 'log')).toString();

@@ -1,0 +1,56 @@
+// A process that has compiled for a GPU still answers to signals.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { CUDA } from '../../dist/backend/cuda/vendor.js';
+import { Rtc } from '../../dist/backend/gpu/rtc.js';
+import { folderOf } from '../io/scratch.js';
+import { device } from '../support/devices.js';
+import { runProgram } from '../support/program.js';
+
+function hasNvrtc() {
+  try {
+    return Boolean(Rtc.find(CUDA.rtc));
+  } catch (error) {
+    if (process.env.CI) throw error;
+    return false;
+  }
+}
+
+const needsNvrtc = { skip: !hasNvrtc() && 'there is no NVRTC' };
+const needsGpu = { skip: (await device()).kind === 'cpu' && 'there is no GPU' };
+const dist = (path) => new URL(`../../dist/backend/${path}.js`, import.meta.url);
+const COMPILE = `import { CUDA, cudaTarget } from '${dist('cuda/vendor')}';
+  import { Rtc } from '${dist('gpu/rtc')}';
+  const compile = (source) => Rtc.find(CUDA.rtc).api.compile(source, cudaTarget(90).options({}));`;
+const send = (signal) => `process.kill(process.pid, '${signal}'); setTimeout(() => {}, 20_000);`;
+
+for (const signal of ['SIGINT', 'SIGTERM']) {
+  test(`${signal} ends a process after a compile, whether or not that failed`, needsNvrtc, async () => {
+    for (const body of [`compile('__global__ void nothing() {}');`, `try { compile('not C'); } catch {}`])
+      assert.equal((await runProgram(COMPILE + body + send(signal))).status, signal);
+  });
+}
+
+test('a listener is kept, from before a compile or from during one', needsNvrtc, async () => {
+  const listen = `process.on('SIGTERM', () => process.exit(7));`;
+  const compile = `compile('__global__ void nothing() {}');`;
+  const during = `import { keepingSignals } from '${dist('signals')}'; keepingSignals(() => { ${compile} ${listen} });`;
+  for (const body of [listen + compile, during])
+    assert.equal((await runProgram(COMPILE + body + send('SIGTERM'))).status, 7);
+});
+
+test("SIGTERM ends a GPU's program, also when only its libraries had anything to compile", needsGpu, async () => {
+  const program = `import { open } from 'freshet';
+    const gpu = await open();
+    for (const dtype of ['f32', 'bf16']) {
+      const ones = (...shape) => gpu.full(shape, 1, dtype);
+      await ones(8, 16, 16, 32).conv2d(ones(32, 32, 3, 3), { channelsLast: true }).read();
+      await ones(256, 256).matmul(ones(256, 256)).relu().read();
+    }
+    console.log((await gpu.counts()).compiles > 0);
+    ${send('SIGTERM')}`;
+  const variables = { FRESHET_CACHE: folderOf() };
+  const [cold, warm] = [await runProgram(program, variables), await runProgram(program, variables)];
+  assert.deepEqual([cold.status, cold.stdout, warm.status], ['SIGTERM', 'true', 'SIGTERM'], cold.stderr + warm.stderr);
+});
