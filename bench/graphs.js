@@ -1,5 +1,6 @@
 // Graphs: patching, overlap, automatic graphs, a loop on the device, and memory over long runs. Prints JSON.
 // On a GPU it also runs bench/graphs.py, the same loops in PyTorch.
+// Usage: node bench/graphs.js [SECTION...]. `memory` takes minutes, and runs only when it is named.
 
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
@@ -122,7 +123,7 @@ const sections = {
 };
 const wanted = process.argv.slice(2);
 for (const [name, run] of Object.entries(sections)) {
-  if (wanted.length === 0 || wanted.includes(name)) results[name] = await run();
+  if (wanted.length === 0 ? name !== 'memory' : wanted.includes(name)) results[name] = await run();
 }
 await gpu.close();
 if (onGpu && wanted.length === 0) {
