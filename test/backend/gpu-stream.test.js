@@ -93,6 +93,11 @@ test('the thread sleeps only on an alarm that will tell of the next signal', asy
   streams.signal(a, 66);
   finish(a, 64);
   assert.equal(streams.nextSignal(), undefined, 'the next signal has no alarm, though a later one has');
+  finish(a, 65);
+  const again = streams.nextSignal();
+  assert.equal(state.sleeps.at(-1).event, state.alarms.at(-1), 'the signal with no alarm has passed');
+  state.sleeps.at(-1).wake();
+  await again;
   finish(a, 66);
   streams.recycle(a);
   state.nowMs += 5;
