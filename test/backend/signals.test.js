@@ -1,8 +1,11 @@
 // A process that has compiled for a GPU still answers to signals.
 
 import assert from 'node:assert/strict';
+import { execFileSync } from 'node:child_process';
+import { join } from 'node:path';
 import { test } from 'node:test';
-import { CUDA } from '../../dist/backend/cuda/vendor.js';
+import { CUDA, cudaTarget } from '../../dist/backend/cuda/vendor.js';
+import { Compiler } from '../../dist/backend/gpu/compiler.js';
 import { Rtc } from '../../dist/backend/gpu/rtc.js';
 import { folderOf } from '../io/scratch.js';
 import { device } from '../support/devices.js';
@@ -30,7 +33,29 @@ for (const signal of ['SIGINT', 'SIGTERM']) {
     for (const body of [`compile('__global__ void nothing() {}');`, `try { compile('not C'); } catch {}`])
       assert.equal((await runProgram(COMPILE + body + send(signal))).status, signal);
   });
+
+  test(`${signal} ends a process in the middle of its first compile`, needsNvrtc, async () => {
+    // The compile stays in this header for as long as the sender holds it open.
+    const header = join(folderOf(), 'pipe.h');
+    execFileSync('mkfifo', [header]);
+    const sender = ['-c', `exec 3>"$0"; kill -${signal.slice(3)} $PPID; read -r _`, header];
+    const body = `import { spawn } from 'node:child_process';
+      spawn('sh', ${JSON.stringify(sender)});
+      compile(${JSON.stringify(`#include "${header}"`)});`;
+    assert.equal((await runProgram(COMPILE + body)).status, signal);
+  });
 }
+
+test('a compiler is settled only when the compile that it began has ended', needsNvrtc, async () => {
+  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90));
+  const events = [];
+  const failed = compiler.binary('not C', {}).catch(() => events.push('compiled'));
+  await compiler.settled();
+  await new Promise(setImmediate);
+  events.push('settled');
+  await failed;
+  assert.deepEqual(events, ['compiled', 'settled']);
+});
 
 test('a listener is kept, from before a compile or from during one', needsNvrtc, async () => {
   const listen = `process.on('SIGTERM', () => process.exit(7));`;

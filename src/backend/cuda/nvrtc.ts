@@ -25,4 +25,5 @@ export const NVRTC: RtcTable = {
   errorText: 'nvrtcGetErrorString',
   sourceName: 'kernel.cu',
   versioned: true,
+  harmsSignals: true,
 };

@@ -308,6 +308,7 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   async close(keep: readonly number[]): Promise<void> {
+    await this.#compiler.settled();
     await this.#streams.awake();
     this.#batches.clear();
     for (const graph of this.#graphs.values()) graph.destroy();

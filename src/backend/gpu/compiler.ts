@@ -20,6 +20,7 @@ export class Compiler {
   readonly #version: string;
   readonly #idle: Worker[] = [];
   readonly #waiting: (() => void)[] = [];
+  readonly #replies = new Set<Promise<unknown>>();
   #working = 0;
 
   constructor({ vendor, version }: Driver, target: Target) {
@@ -49,6 +50,11 @@ export class Compiler {
     );
   }
 
+  /** Waits for the compiles that have begun. A thread that is ended in its first one cannot repair the handlers of signals. */
+  async settled(): Promise<void> {
+    await Promise.allSettled(this.#replies);
+  }
+
   async #compile(source: string, options: readonly string[]): Promise<Uint8Array> {
     this.compiles++;
     if (this.#working < MOST_THREADS) this.#working++;
@@ -61,7 +67,9 @@ export class Compiler {
         });
       worker.ref();
       worker.postMessage({ source, options });
-      const [{ binary, error }] = await once(worker, 'message');
+      const reply = once(worker, 'message');
+      this.#replies.add(reply);
+      const [{ binary, error }] = await reply.finally(() => this.#replies.delete(reply));
       worker.unref();
       this.#idle.push(worker);
       if (error !== undefined) throw new Error(error);

@@ -16,6 +16,8 @@ export interface RtcTable {
   readonly sourceName: string;
   /** Whether the version that it gives is its release's. If not, it is taken to have come with the driver. */
   readonly versioned: boolean;
+  /** Whether a process's first compile damages the handlers of signals. */
+  readonly harmsSignals: boolean;
 }
 
 export class Rtc {
@@ -23,6 +25,7 @@ export class Rtc {
   readonly version: string | undefined;
   readonly #table: RtcTable;
   readonly #api: Bound<Calls>;
+  #started = false;
 
   constructor(table: RtcTable, handle: Handle) {
     const describe = handle.func(`const char *${table.errorText}(int status)`);
@@ -50,6 +53,7 @@ export class Rtc {
 
   /** Throws the compiler's log if the source is wrong. */
   compile(source: string, options: readonly string[]): Uint8Array {
+    if (!this.#started && this.#table.harmsSignals) this.#start();
     const api = this.#api;
     const program = out(api.create, source, this.#table.sourceName, 0, 0, 0);
     try {
@@ -62,7 +66,7 @@ export class Rtc {
         block.set64(8 * i, block.address + at);
         at += Buffer.byteLength(option) + 1;
       }
-      const status = keepingSignals(() => api.status.compile(program, options.length, block.address));
+      const status = api.status.compile(program, options.length, block.address);
       block.words.fill(0);
       if (status !== 0) {
         const log = Buffer.from(this.#fetch(program, 'logSize', 'log')).toString();
@@ -74,6 +78,15 @@ export class Rtc {
     } finally {
       api.destroy(pointerTo(program));
     }
+  }
+
+  /** The handlers can be repaired only when the first compile returns, so that one is made to fail at once. */
+  #start(): void {
+    const api = this.#api;
+    const program = out(api.create, '#error', this.#table.sourceName, 0, 0, 0);
+    keepingSignals(() => api.status.compile(program, 0, 0));
+    api.destroy(pointerTo(program));
+    this.#started = true;
   }
 
   #fetch(program: number, size: 'logSize' | 'codeSize', contents: 'log' | 'code'): Uint8Array {

@@ -27,4 +27,5 @@ export const HIPRTC: RtcTable = {
   sourceName: 'kernel.hip',
   // It says 9.0 in every release.
   versioned: false,
+  harmsSignals: false,
 };
