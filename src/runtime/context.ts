@@ -29,17 +29,24 @@ export interface ContextSettings extends Settings {
 }
 
 const unclosed = new Set<Context>();
+/** The links that may be opening a GPU. */
+const opening = new Set<Link>();
 
 /** A fault that nobody saw fails the process, as an unhandled rejection would. */
 function reportAtExit(): void {
-  for (const { link, faults, info, timeline } of unclosed) {
+  for (const { link, faults, info } of unclosed) {
     link.poll();
-    if (timeline.busy && info.kind !== 'cpu') exitWithoutWaiting();
+    if (link.busy && info.kind !== 'cpu') exitWithoutWaiting();
     const error = faults.takeUnseen();
     if (error === undefined) continue;
     process.stderr.write(`freshet: nothing saw this error on ${info.name}.\n${error.stack}\n`);
     process.exitCode ||= 1;
   }
+}
+
+/** An ordinary exit would end their threads, which aborts the process if one is loading koffi. */
+function leaveOpening(): void {
+  exitWithoutWaiting();
 }
 
 export class Context {
@@ -75,6 +82,7 @@ export class Context {
 
   static async open({ sink = traceSink(), ...settings }: ContextSettings): Promise<Context> {
     const link = new Link(settings);
+    if (settings.kind !== 'cpu' && opening.add(link).size === 1) process.on('exit', leaveOpening);
     try {
       const [info] = await Promise.all([link.ask<DeviceInfo>({ ask: 'open' }), warmUp()]);
       return new Context(link, info, { ...settings, sink });
@@ -82,6 +90,8 @@ export class Context {
       await link.stop();
       const name = settings.kind ? `${settings.kind}${settings.index ? `:${settings.index}` : ''}` : 'a device';
       throw new DeviceUnavailable(`Cannot open ${name}: ${messageOf(error)}. "freshet doctor" shows what is here.`);
+    } finally {
+      if (opening.delete(link) && opening.size === 0) process.off('exit', leaveOpening);
     }
   }
 

@@ -51,8 +51,13 @@ export class Link {
       this.poll();
       // Even with nothing unfinished, since later work would wait for ever.
       const expected = this.#closed || this.#stopping;
-      if (!expected || this.#queries.size > 0 || this.listener?.busy) this.#lose('the device thread ended');
+      if (!expected || this.busy) this.#lose('the device thread ended');
     });
+  }
+
+  /** Whether the thread owes an answer, or has commands to finish. */
+  get busy(): boolean {
+    return this.#queries.size > 0 || Boolean(this.listener?.busy);
   }
 
   ask<T>(query: Query): Promise<T> {
@@ -162,7 +167,7 @@ export class Link {
     this.#hurried = false;
     const eager = now < this.#pollUntil;
     for (let i = 0; !this.poll() && eager && i < POLLS_PER_TURN; i++);
-    if (this.lost || !(this.#queries.size > 0 || this.listener?.busy)) {
+    if (this.lost || !this.busy) {
       this.#worker.unref();
       this.#holding = false;
     } else if (eager) {

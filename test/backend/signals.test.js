@@ -1,8 +1,6 @@
 // A process that has compiled for a GPU still answers to signals.
 
 import assert from 'node:assert/strict';
-import { execFileSync } from 'node:child_process';
-import { join } from 'node:path';
 import { test } from 'node:test';
 import { CUDA, cudaTarget } from '../../dist/backend/cuda/vendor.js';
 import { Compiler } from '../../dist/backend/gpu/compiler.js';
@@ -10,6 +8,7 @@ import { Rtc } from '../../dist/backend/gpu/rtc.js';
 import { folderOf } from '../io/scratch.js';
 import { device } from '../support/devices.js';
 import { runProgram } from '../support/program.js';
+import { compileGate } from './gate.js';
 
 function hasNvrtc() {
   try {
@@ -35,26 +34,25 @@ for (const signal of ['SIGINT', 'SIGTERM']) {
   });
 
   test(`${signal} ends a process in the middle of its first compile`, needsNvrtc, async () => {
-    // The compile stays in this header for as long as the sender holds it open.
-    const header = join(folderOf(), 'pipe.h');
-    execFileSync('mkfifo', [header]);
-    const sender = ['-c', `exec 3>"$0"; kill -${signal.slice(3)} $PPID; read -r _`, header];
+    const { entered, source } = compileGate();
+    const sender = ['-c', `exec 3>"$0"; kill -${signal.slice(3)} $PPID`, entered];
     const body = `import { spawn } from 'node:child_process';
       spawn('sh', ${JSON.stringify(sender)});
-      compile(${JSON.stringify(`#include "${header}"`)});`;
+      compile(${JSON.stringify(source)});`;
     assert.equal((await runProgram(COMPILE + body)).status, signal);
   });
 }
 
-test('a compiler is settled only when the compile that it began has ended', needsNvrtc, async () => {
+test('a compiler stops only when the compile that it began has ended, and begins no more', needsNvrtc, async () => {
   const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90));
   const events = [];
   const failed = compiler.binary('not C', {}).catch(() => events.push('compiled'));
-  await compiler.settled();
+  await compiler.stop();
   await new Promise(setImmediate);
-  events.push('settled');
+  events.push('stopped');
   await failed;
-  assert.deepEqual(events, ['compiled', 'settled']);
+  assert.deepEqual(events, ['compiled', 'stopped']);
+  await assert.rejects(compiler.binary('not C', {}), /stopped compiling/);
 });
 
 test('a listener is kept, from before a compile or from during one', needsNvrtc, async () => {

@@ -307,8 +307,12 @@ export class GpuBackend implements Backend<GpuStream> {
     if (Number.isFinite(this.#releaseThresholdBytes)) this.#memory.reservedBytes(this.#releaseThresholdBytes);
   }
 
+  stopCompiling(): Promise<void> {
+    return this.#compiler.stop();
+  }
+
   async close(keep: readonly number[]): Promise<void> {
-    await this.#compiler.settled();
+    await this.stopCompiling();
     await this.#streams.awake();
     this.#batches.clear();
     for (const graph of this.#graphs.values()) graph.destroy();

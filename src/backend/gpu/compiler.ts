@@ -22,6 +22,7 @@ export class Compiler {
   readonly #waiting: (() => void)[] = [];
   readonly #replies = new Set<Promise<unknown>>();
   #working = 0;
+  #stopped = false;
 
   constructor({ vendor, version }: Driver, target: Target) {
     try {
@@ -50,8 +51,12 @@ export class Compiler {
     );
   }
 
-  /** Waits for the compiles that have begun. A thread that is ended in its first one cannot repair the handlers of signals. */
-  async settled(): Promise<void> {
+  /**
+   * Waits for the compiles that have begun, and refuses the rest. A thread that is ended in its first one cannot repair
+   * the handlers of signals, and aborts the process if it is still loading koffi.
+   */
+  async stop(): Promise<void> {
+    this.#stopped = true;
     await Promise.allSettled(this.#replies);
   }
 
@@ -60,6 +65,7 @@ export class Compiler {
     if (this.#working < MOST_THREADS) this.#working++;
     else await new Promise<void>((resolve) => this.#waiting.push(resolve));
     try {
+      if (this.#stopped) throw new Error('the device has stopped compiling');
       const worker =
         this.#idle.pop() ??
         new Worker(new URL('./compile-thread.js', import.meta.url), {

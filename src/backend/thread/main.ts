@@ -73,13 +73,16 @@ const data = workerData as ThreadData;
 const requests = new Receiver<Request>(data.requests, data.port);
 const reports = new Sender<Report>(data.reports, data.port);
 const sink = new Sink(reports);
+let backend: Backend | undefined;
 
 try {
   const { settings } = data;
   const profiling = settings.profile || settings.nvtx ? await import('./profiling/instruments.js') : undefined;
-  const backend = await openBackend(settings, sink);
+  backend = await openBackend(settings, sink);
   await serve(new Server(backend, settings, sink, requests, reports, profiling?.Instruments), backend, requests);
 } catch (error) {
   sink.lockstep.end(`its device is lost: ${messageOf(error)}`);
+  // Whoever hears of the loss may end this thread.
+  await backend?.stopCompiling?.();
   reports.post({ type: 'lost', message: messageOf(error) });
 }
