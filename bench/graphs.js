@@ -1,6 +1,6 @@
 // Graphs: patching, overlap, automatic graphs, a loop on the device, and memory over long runs. Prints JSON.
 // On a GPU it also runs bench/graphs.py, the same loops in PyTorch.
-// Usage: node bench/graphs.js [SECTION...]. `memory` takes minutes, and runs only when it is named.
+// Usage: node bench/graphs.js [SECTION...]. `memory` is slow, and runs only when it is named.
 
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
