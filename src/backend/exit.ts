@@ -2,6 +2,7 @@
 
 import { writeSync } from 'node:fs';
 import { createRequire } from 'node:module';
+import { isMainThread } from 'node:worker_threads';
 
 function bindExit(): (status: number) => never {
   const koffi: typeof import('koffi') = createRequire(import.meta.url)('koffi');
@@ -25,8 +26,10 @@ export function endJob(rank: number, why: string): never {
 
 /**
  * `process.exit()` waits for threads that are inside the driver, which behind a stuck kernel is for ever. Called from
- * an exit listener, this has the exit that follows the listeners skip that wait.
+ * an exit listener, this has the exit that follows the listeners skip that wait. In a `Worker` that exit must end only the thread.
  */
 export function exitWithoutWaiting(): void {
-  Object.assign(process, { reallyExit: bindExit() });
+  if (!isMainThread) return;
+  const exit = bindExit();
+  Object.assign(process, { reallyExit: (status: number | string) => exit(Number(status)) });
 }

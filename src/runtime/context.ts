@@ -28,6 +28,8 @@ export interface ContextSettings extends Settings {
   readonly peers: boolean;
 }
 
+const LONGEST_OPENING_MS = 2000;
+
 const unclosed = new Set<Context>();
 /** The links that may be opening a GPU. */
 const opening = new Set<Link>();
@@ -44,9 +46,9 @@ function reportAtExit(): void {
   }
 }
 
-/** An ordinary exit would end their threads, which aborts the process if one is loading koffi. */
-function leaveOpening(): void {
-  exitWithoutWaiting();
+/** The exit ends their threads, which aborts the process if one is still loading koffi. */
+function finishOpening(): void {
+  for (const link of opening) link.blockForReport(LONGEST_OPENING_MS);
 }
 
 export class Context {
@@ -82,7 +84,7 @@ export class Context {
 
   static async open({ sink = traceSink(), ...settings }: ContextSettings): Promise<Context> {
     const link = new Link(settings);
-    if (settings.kind !== 'cpu' && opening.add(link).size === 1) process.on('exit', leaveOpening);
+    if (settings.kind !== 'cpu' && opening.add(link).size === 1) process.on('exit', finishOpening);
     try {
       const [info] = await Promise.all([link.ask<DeviceInfo>({ ask: 'open' }), warmUp()]);
       return new Context(link, info, { ...settings, sink });
@@ -91,7 +93,7 @@ export class Context {
       const name = settings.kind ? `${settings.kind}${settings.index ? `:${settings.index}` : ''}` : 'a device';
       throw new DeviceUnavailable(`Cannot open ${name}: ${messageOf(error)}. "freshet doctor" shows what is here.`);
     } finally {
-      if (opening.delete(link) && opening.size === 0) process.off('exit', leaveOpening);
+      if (opening.delete(link) && opening.size === 0) process.off('exit', finishOpening);
     }
   }
 

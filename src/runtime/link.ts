@@ -113,6 +113,11 @@ export class Link {
     return true;
   }
 
+  /** Blocks until the thread reports, so it is only for an exit listener. */
+  blockForReport(timeoutMs: number): void {
+    if (this.busy) this.#reports.sleep(timeoutMs);
+  }
+
   /** Stops waiting for a device that is stuck. */
   abandon(): void {
     this.#stopping = true;

@@ -1,11 +1,11 @@
-// Holds a thread inside a system call, until a test lets it go.
+// Holds a compile inside a system call, until a test lets it go.
 
 import { execFileSync } from 'node:child_process';
 import { join } from 'node:path';
 import { folderOf } from '../io/scratch.js';
 
 /** A named pipe. Opening either end waits for the other to be opened. */
-export function pipe() {
+function pipe() {
   const path = join(folderOf(), 'pipe');
   execFileSync('mkfifo', [path]);
   return path;

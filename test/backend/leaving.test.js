@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { device } from '../support/devices.js';
 import { runProgram } from '../support/program.js';
-import { compileGate, pipe } from './gate.js';
+import { compileGate } from './gate.js';
 
 const needsCuda = { skip: (await device()).kind !== 'cuda' && 'there is no CUDA device' };
 const needsLinux = { skip: process.platform !== 'linux' && 'a GPU needs Linux' };
@@ -23,20 +23,35 @@ function heldCompile(before = '') {
     const release = () => pass(${JSON.stringify(exit)});
     const gpu = await open();
     ${before}
-    gpu.prepare(rawKernel({}, ${held}, { accesses: {} })).catch(() => {});
+    const prepared = gpu.prepare(rawKernel({}, ${held}, { accesses: {} })).catch((error) => error.name);
     await pass(${JSON.stringify(entered)});`;
 }
 
-test('process.exit() waits for no thread while a GPU may be opening', needsLinux, async () => {
-  const path = JSON.stringify(pipe());
-  const program = `${IMPORTS}
-    new Worker('require("node:fs").readFileSync(${path})', { eval: true, execArgv: [] });
-    globalThis.writer = await openFile(${path}, 'w');
-    await sleep(50);
-    open('cuda').catch(() => {});
-    process.exit(7);`;
-  const { status, stderr } = await runProgram(program);
-  assert.equal(status, 7, stderr);
+test('an exit lets a thread that is opening a GPU load its native code first', needsLinux, async () => {
+  for (const [ending, expected] of [
+    ['process.exit(7)', 7],
+    ['throw new Error()', 1],
+  ]) {
+    const { status, stdout, stderr } = await runProgram(`${IMPORTS}
+      import { readFileSync } from 'node:fs';
+      const loaded = () => console.log(readFileSync('/proc/self/maps', 'utf8').includes('koffi'));
+      loaded();
+      open('cuda').catch(() => {});
+      process.on('exit', loaded);
+      ${ending};`);
+    assert.deepEqual([stdout, status], ['false\ntrue', expected], stderr);
+  }
+});
+
+const HASTY = `import('${new URL('../../dist/backend/exit.js', import.meta.url)}').then(({ exitWithoutWaiting }) => {
+  process.on('exit', exitWithoutWaiting);
+  setImmediate(() => process.exit('3'));
+});`;
+
+test('an exit that does not wait takes its status as text, and from a Worker ends only that', needsLinux, async () => {
+  assert.deepEqual(await runProgram(HASTY), { status: 3, stdout: '', stderr: '' });
+  const parent = `${IMPORTS} new Worker(${JSON.stringify(HASTY)}, { eval: true, execArgv: [] }).on('exit', console.log);`;
+  assert.deepEqual(await runProgram(parent), { status: 0, stdout: '3', stderr: '' });
 });
 
 test('process.exit() does not wait for a compile that `prepare` began', needsCuda, async () => {
@@ -57,8 +72,9 @@ test('a device reports its loss only once its compiles have ended', needsCuda, a
     console.log('released');
     await release();
     await lost;
+    console.log(await prepared);
     await gpu.close();
     process.kill(process.pid, 'SIGTERM');
     await sleep(20_000);`);
-  assert.deepEqual([stdout, status], ['released\nDeviceLost', 'SIGTERM'], stderr);
+  assert.deepEqual([stdout, status], ['released\nDeviceLost\nDeviceLost', 'SIGTERM'], stderr);
 });

@@ -74,13 +74,16 @@ const requests = new Receiver<Request>(data.requests, data.port);
 const reports = new Sender<Report>(data.reports, data.port);
 const sink = new Sink(reports);
 let backend: Backend | undefined;
+let server: Server | undefined;
 
 try {
   const { settings } = data;
   const profiling = settings.profile || settings.nvtx ? await import('./profiling/instruments.js') : undefined;
   backend = await openBackend(settings, sink);
-  await serve(new Server(backend, settings, sink, requests, reports, profiling?.Instruments), backend, requests);
+  server = new Server(backend, settings, sink, requests, reports, profiling?.Instruments);
+  await serve(server, backend, requests);
 } catch (error) {
+  if (server) server.lost = true;
   sink.lockstep.end(`its device is lost: ${messageOf(error)}`);
   // Whoever hears of the loss may end this thread.
   await backend?.stopCompiling?.();

@@ -25,6 +25,8 @@ const COLLECT_FROM_FORGOTTEN = 64;
 export class Server {
   readonly scheduler: Scheduler;
   closed = false;
+  /** The report of the loss will answer all that was asked. */
+  lost = false;
   readonly #backend: Backend;
   readonly #catalog: Catalog;
   readonly #blocks: Blocks;
@@ -80,12 +82,16 @@ export class Server {
     this.#blocks.untidyBytes = this.#forgotten = 0;
   }
 
+  #reply(report: Report): void {
+    if (!this.lost) this.#reports.post(report);
+  }
+
   #handle(request: Request): void {
     switch (request.type) {
       case 'query':
         this.#answer(request.query).then(
-          (value) => this.#reports.post({ type: 'reply', id: request.id, value }),
-          (error) => this.#reports.post({ type: 'reply', id: request.id, error: messageOf(error) }),
+          (value) => this.#reply({ type: 'reply', id: request.id, value }),
+          (error) => this.#reply({ type: 'reply', id: request.id, error: messageOf(error) }),
         );
         break;
       case 'openStream':
