@@ -1,6 +1,7 @@
 // A program that ends, or loses its device, while a thread is opening a GPU or compiling for it.
 
 import assert from 'node:assert/strict';
+import { availableParallelism } from 'node:os';
 import { test } from 'node:test';
 import { device } from '../support/devices.js';
 import { runProgram } from '../support/program.js';
@@ -14,17 +15,15 @@ const IMPORTS = `import { open as openFile } from 'node:fs/promises';
   import { Worker } from 'node:worker_threads';
   import { open, rawKernel } from 'freshet';`;
 
-/** The start of a program, which leaves a compile held until it calls `release`. */
-function heldCompile(before = '') {
+/** An expression that begins a compile. `enter` waits for it to be held, and `prepared` gives the name of its error. */
+function heldCompile() {
   const { entered, exit, source } = compileGate();
   const held = JSON.stringify(`${source}extern "C" __global__ void held() {}`);
-  return `${IMPORTS}
+  return `(() => {
     const pass = async (path) => (await openFile(path, 'w')).close();
-    const release = () => pass(${JSON.stringify(exit)});
-    const gpu = await open();
-    ${before}
     const prepared = gpu.prepare(rawKernel({}, ${held}, { accesses: {} })).catch((error) => error.name);
-    await pass(${JSON.stringify(entered)});`;
+    return { prepared, enter: () => pass(${JSON.stringify(entered)}), release: () => pass(${JSON.stringify(exit)}) };
+  })()`;
 }
 
 test('an exit lets a thread that is opening a GPU load its native code first', needsLinux, async () => {
@@ -32,14 +31,16 @@ test('an exit lets a thread that is opening a GPU load its native code first', n
     ['process.exit(7)', 7],
     ['throw new Error()', 1],
   ]) {
-    const { status, stdout, stderr } = await runProgram(`${IMPORTS}
-      import { readFileSync } from 'node:fs';
-      const loaded = () => console.log(readFileSync('/proc/self/maps', 'utf8').includes('koffi'));
-      loaded();
+    const program = `${IMPORTS}
+      import { writeSync } from 'node:fs';
+      writeSync(2, 'OPENING\\n');
       open('cuda').catch(() => {});
-      process.on('exit', loaded);
-      ${ending};`);
-    assert.deepEqual([stdout, status], ['false\ntrue', expected], stderr);
+      process.on('exit', () => writeSync(2, 'EXITING\\n'));
+      ${ending};`;
+    // The loader's log shows the order. A list of mappings would not, since a thread that fails unloads its addons.
+    const { status, stderr } = await runProgram(program, { LD_DEBUG: 'files' });
+    const events = stderr.match(/^OPENING$|koffi(?=\.node\b.*dynamically loaded)|^EXITING$/gm);
+    assert.deepEqual([events, status], [['OPENING', 'koffi', 'EXITING'], expected]);
   }
 });
 
@@ -55,26 +56,41 @@ test('an exit that does not wait takes its status as text, and from a Worker end
 });
 
 test('process.exit() does not wait for a compile that `prepare` began', needsCuda, async () => {
-  const { status, stderr } = await runProgram(`${heldCompile()} process.exit(7);`);
+  const { status, stderr } = await runProgram(
+    `${IMPORTS} const gpu = await open(); await ${heldCompile()}.enter(); process.exit(7);`,
+  );
   assert.equal(status, 7, stderr);
 });
 
-test('a device reports its loss only once its compiles have ended', needsCuda, async () => {
-  const wild = `const text = 'extern "C" __global__ void wild(float* y) { y[1ll << 40] = 1; }';
+const needsTwoCompilers = {
+  skip: needsCuda.skip || (availableParallelism() < 4 && 'two compile threads need four cores'),
+};
+
+test('a loss is reported once compiles have ended, and to `prepare` too', needsTwoCompilers, async () => {
+  const { stdout, status, stderr } = await runProgram(`${IMPORTS}
+    const gpu = await open();
+    const text = 'extern "C" __global__ void wild(float* y) { y[1ll << 40] = 1; }';
     const wild = rawKernel({ y: 'f32[]' }, text, { accesses: { y: 'write' } });
     await gpu.prepare(wild);
     const y = gpu.main.zeros('f32', 1);
-    await gpu.main.download(y);`;
-  const { stdout, status, stderr } = await runProgram(`${heldCompile(wild)}
+    await gpu.main.download(y);
+    const first = ${heldCompile()};
+    await first.enter();
+    // NVRTC parses one source at a time, so this one waits in its thread until the first is released.
+    const second = ${heldCompile()};
     gpu.main.launch(wild, { blocks: 1, block: 1 }, { y });
     const lost = gpu.main.finished().catch((error) => console.log(error.name));
-    await Promise.race([lost, sleep(1500)]);
-    console.log('released');
-    await release();
+    for (const held of [first, second]) {
+      if (held === second) await held.enter();
+      await Promise.race([lost, sleep(1500)]);
+      console.log('released');
+      await held.release();
+    }
     await lost;
-    console.log(await prepared);
+    for (const { prepared } of [first, second]) console.log(await prepared);
     await gpu.close();
     process.kill(process.pid, 'SIGTERM');
     await sleep(20_000);`);
-  assert.deepEqual([stdout, status], ['released\nDeviceLost\nDeviceLost', 'SIGTERM'], stderr);
+  const expected = ['released', 'released', 'DeviceLost', 'DeviceLost', 'DeviceLost'];
+  assert.deepEqual([stdout.split('\n'), status], [expected, 'SIGTERM'], stderr);
 });
