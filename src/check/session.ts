@@ -1,6 +1,7 @@
 // Where a running program sends its ops: to the checker, to a trace file, or to both.
 
 import { openSync } from 'node:fs';
+import { failProcess } from '../base/exit-status.js';
 import { Checker } from './checker.js';
 import { abridged } from './collection.js';
 import { explain, type Finding } from './finding.js';
@@ -75,11 +76,6 @@ export class MemorySink extends Sink {
     this.ops = ops;
     this.streams = streams;
   }
-}
-
-/** Keeps a status that already says failure. */
-function failProcess(): void {
-  if (!Number(process.exitCode)) process.exitCode = 1;
 }
 
 /** Bounds the table of repeats, for a program whose ops have no source lines. */

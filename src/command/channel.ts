@@ -107,7 +107,7 @@ export class Receiver<Message> extends End {
     return record;
   }
 
-  /** Blocks this thread until something arrives. Only for the device thread, or one that is exiting. */
+  /** Blocks this thread until something arrives. Only for the device thread. */
   sleep(timeoutMs: number): void {
     Atomics.wait(this.control, SENT, this.count, timeoutMs);
   }

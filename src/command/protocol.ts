@@ -69,6 +69,7 @@ export interface ThreadData {
   readonly port: MessagePort;
   readonly requests: SharedArrayBuffer;
   readonly reports: SharedArrayBuffer;
+  readonly startups: SharedArrayBuffer;
 }
 
 /** A question that the device thread answers with a `reply`. */

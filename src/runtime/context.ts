@@ -3,6 +3,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { exitWithoutWaiting } from '../backend/exit.js';
 import { DeviceUnavailable, messageOf } from '../base/errors.js';
+import { failProcess } from '../base/exit-status.js';
 import { collectGarbage } from '../base/gc.js';
 import { type TraceSink, traceSink } from '../check/session.js';
 import { Kind } from '../command/command.js';
@@ -28,27 +29,32 @@ export interface ContextSettings extends Settings {
   readonly peers: boolean;
 }
 
-const LONGEST_OPENING_MS = 2000;
+const LONGEST_STARTUP_MS = 2000;
 
 const unclosed = new Set<Context>();
 /** The links that may be opening a GPU. */
 const opening = new Set<Link>();
 
+/** The exit ends the link's threads, which aborts the process if one is still loading koffi. */
+function finishStartups(link: Link): void {
+  if (!link.startups.wait(LONGEST_STARTUP_MS)) exitWithoutWaiting();
+}
+
 /** A fault that nobody saw fails the process, as an unhandled rejection would. */
 function reportAtExit(): void {
   for (const { link, faults, info } of unclosed) {
+    finishStartups(link);
     link.poll();
     if (link.busy && info.kind !== 'cpu') exitWithoutWaiting();
     const error = faults.takeUnseen();
     if (error === undefined) continue;
     process.stderr.write(`freshet: nothing saw this error on ${info.name}.\n${error.stack}\n`);
-    process.exitCode ||= 1;
+    failProcess();
   }
 }
 
-/** The exit ends their threads, which aborts the process if one is still loading koffi. */
 function finishOpening(): void {
-  for (const link of opening) link.blockForReport(LONGEST_OPENING_MS);
+  for (const link of opening) finishStartups(link);
 }
 
 export class Context {

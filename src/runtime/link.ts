@@ -2,6 +2,7 @@
 
 import { MessageChannel, Worker } from 'node:worker_threads';
 import { DeviceLost, messageOf } from '../base/errors.js';
+import { Startups } from '../base/startups.js';
 import { Receiver, ringMemory, Sender } from '../command/channel.js';
 import type { Query, Report, Request, Settings, ThreadData } from '../command/protocol.js';
 
@@ -19,6 +20,8 @@ export interface Listener {
 
 export class Link {
   readonly requests: Sender<Request>;
+  /** Of the device thread and its compile threads. */
+  readonly startups = new Startups();
   listener: Listener | undefined;
   lost: DeviceLost | undefined;
   readonly #worker: Worker;
@@ -38,13 +41,20 @@ export class Link {
 
   constructor(settings: Settings) {
     const { port1, port2 } = new MessageChannel();
-    const data: ThreadData = { settings, port: port2, requests: ringMemory(1 << 17), reports: ringMemory(1 << 13) };
+    const data: ThreadData = {
+      settings,
+      port: port2,
+      requests: ringMemory(1 << 17),
+      reports: ringMemory(1 << 13),
+      startups: this.startups.memory,
+    };
     this.requests = new Sender(data.requests, port1);
     // The adversarial schedule gets each turn's commands at once, so that its choices repeat from run to run.
     this.requests.batching = settings.adversary !== undefined;
     this.#reports = new Receiver(data.reports, port1);
     // The program's own flags, such as loaders and --eval, are not for this thread.
     const entry = new URL('../backend/thread/main.js', import.meta.url);
+    this.startups.begin();
     this.#worker = new Worker(entry, { workerData: data, transferList: [port2], execArgv: [] });
     this.#worker.on('error', (error) => this.#lose(`the device thread failed: ${messageOf(error)}`));
     this.#worker.on('exit', () => {
@@ -111,11 +121,6 @@ export class Link {
       this.#polling = false;
     }
     return true;
-  }
-
-  /** Blocks until the thread reports, so it is only for an exit listener. */
-  blockForReport(timeoutMs: number): void {
-    if (this.busy) this.#reports.sleep(timeoutMs);
   }
 
   /** Stops waiting for a device that is stuck. */

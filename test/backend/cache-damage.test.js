@@ -38,7 +38,8 @@ const ON_GPU = `import { kernel, open } from 'freshet';
   console.log(JSON.stringify({ results, compiles: (await gpu.counts()).compiles }));`;
 const COMPILER_ALONE = `import { CUDA, cudaTarget } from '${new URL('../../dist/backend/cuda/vendor.js', import.meta.url)}';
   import { Compiler } from '${new URL('../../dist/backend/gpu/compiler.js', import.meta.url)}';
-  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90));
+  import { Startups } from '${new URL('../../dist/base/startups.js', import.meta.url)}';
+  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90), new Startups());
   const binaries = await Promise.all(${JSON.stringify(SOURCES)}.map((source) => compiler.binary(source, {})));
   console.log(JSON.stringify({ results: binaries.map((code) => Buffer.from(code).toString('base64')), compiles: compiler.compiles }));`;
 // As on a device thread, the compiler's own threads must not inherit --eval.

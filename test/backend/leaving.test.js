@@ -55,6 +55,32 @@ test('an exit that does not wait takes its status as text, and from a Worker end
   assert.deepEqual(await runProgram(parent), { status: 0, stdout: '3', stderr: '' });
 });
 
+test('an exit gives up on a thread that is stuck while it starts', needsLinux, async () => {
+  const { entered, exit } = compileGate();
+  const stuck = `const { openSync } = require('node:fs'); for (const path of ${JSON.stringify([entered, exit])}) openSync(path);`;
+  const { status, stderr } = await runProgram(`${IMPORTS}
+    const gpu = await open('cpu');
+    gpu.context.link.startups.begin();
+    new Worker(${JSON.stringify(stuck)}, { eval: true, execArgv: [] });
+    await openFile(${JSON.stringify(entered)}, 'w');
+    process.exit(7);`);
+  assert.equal(status, 7, stderr);
+});
+
+test("a Worker's exit lets a compile thread load its native code first", needsCuda, async () => {
+  const body = `import { writeSync } from 'node:fs';
+    import { open, rawKernel } from '${new URL('../../dist/index.js', import.meta.url)}';
+    const gpu = await open();
+    const { startups } = gpu.context.link;
+    gpu.prepare(rawKernel({}, 'extern "C" __global__ void wrong() { not C }', { accesses: {} })).catch(() => {});
+    for (const end = Date.now() + 10_000; startups.wait(0) && Date.now() < end; );
+    process.on('exit', () => writeSync(1, 'started: ' + startups.wait(0) + '\\n'));
+    process.exit(7);`;
+  const entry = JSON.stringify(`data:text/javascript,${encodeURIComponent(body)}`);
+  const parent = `${IMPORTS} new Worker(new URL(${entry}), { execArgv: [] }).on('exit', console.log);`;
+  assert.deepEqual(await runProgram(parent), { status: 0, stdout: 'started: true\n7', stderr: '' });
+});
+
 test('process.exit() does not wait for a compile that `prepare` began', needsCuda, async () => {
   const { status, stderr } = await runProgram(
     `${IMPORTS} const gpu = await open(); await ${heldCompile()}.enter(); process.exit(7);`,

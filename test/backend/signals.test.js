@@ -5,6 +5,7 @@ import { test } from 'node:test';
 import { CUDA, cudaTarget } from '../../dist/backend/cuda/vendor.js';
 import { Compiler } from '../../dist/backend/gpu/compiler.js';
 import { Rtc } from '../../dist/backend/gpu/rtc.js';
+import { Startups } from '../../dist/base/startups.js';
 import { folderOf } from '../io/scratch.js';
 import { device } from '../support/devices.js';
 import { runProgram } from '../support/program.js';
@@ -43,8 +44,17 @@ for (const signal of ['SIGINT', 'SIGTERM']) {
   });
 }
 
+test('a compile thread counts as starting until it has loaded the compiler', needsNvrtc, async () => {
+  const startups = new Startups();
+  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90), startups);
+  const failed = assert.rejects(compiler.binary('not C', {}), /could not compile/);
+  assert.equal(startups.wait(0), false);
+  assert.equal(startups.wait(60_000), true);
+  await failed;
+});
+
 test('a compiler stops only when the compile that it began has ended, and begins no more', needsNvrtc, async () => {
-  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90));
+  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90), new Startups());
   const events = [];
   const failed = compiler.binary('not C', {}).catch(() => events.push('compiled'));
   await compiler.stop();

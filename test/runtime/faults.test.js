@@ -116,6 +116,22 @@ test('a fault that nothing saw fails the process, which finishes its work and ex
   assert.match(stderr, /nothing saw this error[\s\S]*row index is out of range \(row 0, value 3, bound 1\)/);
 });
 
+test('an unseen fault turns an exit status of 0 into 1, and keeps any other, even as text', async () => {
+  for (const [given, expected] of [
+    ['0', 1],
+    ['"0"', 1],
+    ['"5"', 5],
+  ]) {
+    const { status } = await runProgram(`
+      import { open } from 'freshet';
+      const gpu = await open();
+      gpu.tensor([1]).gather(gpu.tensor([3], { dtype: 'i32' }));
+      process.exitCode = ${given};
+    `);
+    assert.equal(status, expected, given);
+  }
+});
+
 test("under FRESHET_SYNC a fault carries its own call's stack", () =>
   withEnvironment({ FRESHET_SYNC: '1' }, async (slow) => {
     const y = slow.main.zeros('f32', 4);

@@ -1,5 +1,6 @@
 // The back end for GPUs, which a vendor's table makes CUDA's or HIP's.
 
+import type { Startups } from '../../base/startups.js';
 import type { Membership } from '../../command/collective.js';
 import {
   allNodes,
@@ -68,14 +69,14 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #workspaces = new Map<GpuStream, Workspace>();
   readonly #delivery: Delivery;
 
-  constructor(vendor: Vendor, settings: Settings, sink: FaultSink) {
+  constructor(vendor: Vendor, settings: Settings, sink: FaultSink, startups: Startups) {
     const driver = loadDriver(vendor);
     this.#driver = driver;
     this.#timers = new Timers(driver);
     this.#releaseThresholdBytes = settings.releaseThresholdBytes;
     const { info, target } = describeDevice(driver, settings.index);
     this.info = info;
-    this.#compiler = new Compiler(driver, target);
+    this.#compiler = new Compiler(driver, target, startups);
     this.#device = out(driver.deviceGet, settings.index);
     const context = out(driver.contextRetain, this.#device);
     driver.contextSetCurrent(context);

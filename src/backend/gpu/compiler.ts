@@ -4,6 +4,7 @@ import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { DeviceUnavailable, messageOf } from '../../base/errors.js';
+import type { Startups } from '../../base/startups.js';
 import { CacheEntry } from '../kernel-cache.js';
 import type { Found } from '../libraries.js';
 import { type Driver, formatVersion } from './driver.js';
@@ -18,19 +19,21 @@ export class Compiler {
   readonly #kind: Vendor['kind'];
   readonly #rtc: Found<Rtc>;
   readonly #version: string;
+  readonly #startups: Startups;
   readonly #idle: Worker[] = [];
   readonly #waiting: (() => void)[] = [];
   readonly #replies = new Set<Promise<unknown>>();
   #working = 0;
   #stopped = false;
 
-  constructor({ vendor, version }: Driver, target: Target) {
+  constructor({ vendor, version }: Driver, target: Target, startups: Startups) {
     try {
       this.#rtc = Rtc.find(vendor.rtc, version);
     } catch (error) {
       throw new DeviceUnavailable(`${messageOf(error)}. Install it with: ${vendor.rtc.library.install}`);
     }
     this.target = target;
+    this.#startups = startups;
     this.#kind = vendor.kind;
     this.#version = this.#rtc.api.version ?? formatVersion(version);
   }
@@ -60,17 +63,19 @@ export class Compiler {
     await Promise.allSettled(this.#replies);
   }
 
+  #startThread(): Worker {
+    const workerData = { kind: this.#kind, path: this.path, startups: this.#startups.memory };
+    this.#startups.begin();
+    return new Worker(new URL('./compile-thread.js', import.meta.url), { workerData });
+  }
+
   async #compile(source: string, options: readonly string[]): Promise<Uint8Array> {
     this.compiles++;
     if (this.#working < MOST_THREADS) this.#working++;
     else await new Promise<void>((resolve) => this.#waiting.push(resolve));
     try {
       if (this.#stopped) throw new Error('the device has stopped compiling');
-      const worker =
-        this.#idle.pop() ??
-        new Worker(new URL('./compile-thread.js', import.meta.url), {
-          workerData: { kind: this.#kind, path: this.path },
-        });
+      const worker = this.#idle.pop() ?? this.#startThread();
       worker.ref();
       worker.postMessage({ source, options });
       const reply = once(worker, 'message');

@@ -1,6 +1,6 @@
 // Reads the JavaScript thread's requests, and hands each to the part that serves it.
 
-import { messageOf } from '../../base/errors.js';
+import { DeviceLost, messageOf } from '../../base/errors.js';
 import { collectGarbage } from '../../base/gc.js';
 import type { Receiver, Sender } from '../../command/channel.js';
 import { Kind, Launch } from '../../command/command.js';
@@ -35,6 +35,8 @@ export class Server {
   readonly #requests: Receiver<Request>;
   readonly #reports: Sender<Report>;
   #forgotten = 0;
+  /** A loss that a query was the first to meet. The next step throws it. */
+  #loss: DeviceLost | undefined;
 
   constructor(
     backend: Backend,
@@ -61,6 +63,7 @@ export class Server {
 
   /** Does what can be done now, and says whether there was anything. */
   step(): boolean {
+    if (this.#loss) throw this.#loss;
     const { untidyBytes } = this.#blocks;
     if (untidyBytes > TIDY_FROM_BYTES && (untidyBytes > MOST_UNTIDY_BYTES || !this.scheduler.running)) this.tidy();
     let taken = 0;
@@ -86,12 +89,17 @@ export class Server {
     if (!this.lost) this.#reports.post(report);
   }
 
+  #refuse(id: number, error: unknown): void {
+    if (error instanceof DeviceLost && !this.closed) this.#loss ??= error;
+    else this.#reply({ type: 'reply', id, error: messageOf(error) });
+  }
+
   #handle(request: Request): void {
     switch (request.type) {
       case 'query':
         this.#answer(request.query).then(
           (value) => this.#reply({ type: 'reply', id: request.id, value }),
-          (error) => this.#reply({ type: 'reply', id: request.id, error: messageOf(error) }),
+          (error) => this.#refuse(request.id, error),
         );
         break;
       case 'openStream':
