@@ -1,22 +1,40 @@
 // Counts, across threads, those that are still loading native code. Ending one of them aborts the process.
 
+/** One thread's startup, in shared memory, so it can be sent to that thread. */
+export interface Startup {
+  readonly count: Int32Array;
+  readonly ended: Int32Array;
+}
+
+const sharedWord = (): Int32Array => new Int32Array(new SharedArrayBuffer(4));
+
+/** Only the first call counts, so the thread and whoever sees it die may both make one. */
+export function endStartup({ count, ended }: Startup): void {
+  if (Atomics.exchange(ended, 0, 1) === 1) return;
+  Atomics.sub(count, 0, 1);
+  Atomics.notify(count, 0);
+}
+
 export class Startups {
-  /** Gives another thread the same count. */
-  readonly memory: SharedArrayBuffer;
   readonly #count: Int32Array;
 
-  constructor(memory = new SharedArrayBuffer(4)) {
-    this.memory = memory;
-    this.#count = new Int32Array(memory);
+  /** Given a startup, it shares that one's count. */
+  constructor(beside?: Startup) {
+    this.#count = beside?.count ?? sharedWord();
   }
 
-  begin(): void {
+  /** Counts the thread that `start` makes, until that ends its startup or exits. */
+  start<T extends { once(event: 'exit', listener: () => void): unknown }>(start: (startup: Startup) => T): T {
+    const startup = { count: this.#count, ended: sharedWord() };
     Atomics.add(this.#count, 0, 1);
-  }
-
-  end(): void {
-    Atomics.sub(this.#count, 0, 1);
-    Atomics.notify(this.#count, 0);
+    try {
+      const thread = start(startup);
+      thread.once('exit', () => endStartup(startup));
+      return thread;
+    } catch (error) {
+      endStartup(startup);
+      throw error;
+    }
   }
 
   /** Says whether all ended in time. It blocks, so it is only for an exit listener. */

@@ -1,6 +1,7 @@
 // What the JavaScript thread and the device thread say to each other.
 
 import type { MessagePort } from 'node:worker_threads';
+import type { Startup } from '../base/startups.js';
 import type { Triple } from '../kernel/abi.js';
 import type { Membership } from './collective.js';
 import type { Definition } from './command.js';
@@ -69,7 +70,7 @@ export interface ThreadData {
   readonly port: MessagePort;
   readonly requests: SharedArrayBuffer;
   readonly reports: SharedArrayBuffer;
-  readonly startups: SharedArrayBuffer;
+  readonly startup: Startup;
 }
 
 /** A question that the device thread answers with a `reply`. */

@@ -7,7 +7,7 @@ import { failProcess } from '../base/exit-status.js';
 import { collectGarbage } from '../base/gc.js';
 import { type TraceSink, traceSink } from '../check/session.js';
 import { Kind } from '../command/command.js';
-import type { DeviceInfo, Settings } from '../command/protocol.js';
+import type { DeviceInfo, Query, Settings } from '../command/protocol.js';
 import { Allocator } from './allocator.js';
 import { Collector } from './collector.js';
 import { Faults } from './faults.js';
@@ -34,10 +34,13 @@ const LONGEST_STARTUP_MS = 2000;
 const unclosed = new Set<Context>();
 /** The links that may be opening a GPU. */
 const opening = new Set<Link>();
+/** Set by the exit, for all its devices. */
+let startupDeadline: number | undefined;
 
 /** The exit ends the link's threads, which aborts the process if one is still loading koffi. */
 function finishStartups(link: Link): void {
-  if (!link.startups.wait(LONGEST_STARTUP_MS)) exitWithoutWaiting();
+  startupDeadline ??= performance.now() + LONGEST_STARTUP_MS;
+  if (!link.startups.wait(startupDeadline - performance.now())) exitWithoutWaiting();
 }
 
 /** A fault that nobody saw fails the process, as an unhandled rejection would. */
@@ -122,6 +125,14 @@ export class Context {
       this.faults.see([this.link.lost]);
       throw this.link.lost;
     }
+  }
+
+  /** For a question whose answer the program gets, so that a loss which rejects it counts as seen. */
+  ask<T>(query: Query): Promise<T> {
+    return this.link.ask<T>(query).catch((error) => {
+      this.faults.see([error]);
+      throw error;
+    });
   }
 
   allocate(queue: Queue, bytes: number): Allocation {

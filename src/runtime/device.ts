@@ -96,18 +96,36 @@ export class Device {
     checkCount(sharedBytes ?? 0, 'sharedBytes');
     this.context.checkOpen();
     checkRunsOn(info, kernel.program);
-    return this.#inspect(definitionOf(kernel.program), Trait.Distinct | Trait.Aligned, block, sharedBytes);
+    return this.#inspect(
+      this.context,
+      definitionOf(kernel.program),
+      Trait.Distinct | Trait.Aligned,
+      block,
+      sharedBytes,
+    );
   }
 
-  /** @internal The same, for a launch with these values. */
+  /** @internal The same, for a launch with these values. A loss that rejects it is still unseen. */
   inspectLaunch(definition: KernelDefinition, values: readonly number[]): Promise<KernelReport> {
-    return this.#inspect(definition, values[Launch.Variant], values[Launch.Block], values[Launch.SharedBytes]);
+    return this.#inspect(
+      this.context.link,
+      definition,
+      values[Launch.Variant],
+      values[Launch.Block],
+      values[Launch.SharedBytes],
+    );
   }
 
-  #inspect(definition: KernelDefinition, variant: number, block?: number, sharedBytes?: number): Promise<KernelReport> {
-    const { link, timeline, info } = this.context;
+  #inspect(
+    asker: Pick<Context, 'ask'>,
+    definition: KernelDefinition,
+    variant: number,
+    block?: number,
+    sharedBytes?: number,
+  ): Promise<KernelReport> {
+    const { timeline, info } = this.context;
     const kernel = timeline.subjects.idOf(definition);
-    return link.ask<KernelReport>({ ask: 'inspect', kernel, variant, block, sharedBytes }).catch((error) => {
+    return asker.ask<KernelReport>({ ask: 'inspect', kernel, variant, block, sharedBytes }).catch((error) => {
       if (error instanceof DeviceLost) throw error;
       throw new Error(`Kernel ${definition.program.name} cannot run on ${info.name}: ${messageOf(error)}`);
     });
@@ -130,7 +148,7 @@ export class Device {
   async #usage(trimToBytes: number | undefined): Promise<MemoryUsage> {
     this.context.checkOpen();
     const { liveBytes, cachedBytes } = this.context.allocator;
-    const pool = await this.context.link.ask<PoolUsage>({ ask: 'pool', trimToBytes });
+    const pool = await this.context.ask<PoolUsage>({ ask: 'pool', trimToBytes });
     return { liveBytes, cachedBytes, ...pool, totalBytes: this.info.memoryBytes };
   }
 

@@ -71,6 +71,16 @@ export class StreamEvent {
     await Promise.all([start.finished(), this.finished()]);
     context.checkOpen();
     const [from, to] = timers.map((timer) => context.timeline.subjects.idOf(timer as Timer));
-    return context.link.ask<number>({ ask: 'elapsed', from, to });
+    return context.ask<number>({ ask: 'elapsed', from, to });
+  }
+
+  /** @internal The same in the background, for a new event and an earlier one of its stream. A loss stays unseen. */
+  async sampleMs(start: StreamEvent): Promise<number | undefined> {
+    const { context } = this.stream;
+    const { link, timeline } = context;
+    if (!this.command.finished) await new Promise<void>((resolve) => timeline.onRetire(this.command, resolve));
+    if (context.closed || link.lost) return undefined;
+    const [from, to] = [start, this].map((event) => timeline.subjects.idOf(event.#timer as Timer));
+    return link.ask<number>({ ask: 'elapsed', from, to }).catch(() => undefined);
   }
 }

@@ -67,15 +67,15 @@ function storageIn(stream: Stream, space: Space, dtype: DType, length: number): 
 
 const locations = new WeakMap<Block, Location>();
 
-async function memoryOf({ link, allocator }: Context, block: Block): Promise<[ArrayBufferLike, offset: number]> {
-  const location = locations.get(block) ?? (await link.ask<Location>({ ask: 'locate', block: block.id }));
+async function memoryOf(context: Context, block: Block): Promise<[ArrayBufferLike, offset: number]> {
+  const location = locations.get(block) ?? (await context.ask<Location>({ ask: 'locate', block: block.id }));
   locations.set(block, location);
   if ('offset' in location) return [block.shared as SharedArrayBuffer, location.offset];
   const { viewAt } = await import('../backend/host-view.js');
   let view = block.view?.deref();
   if (view === undefined) {
     view = viewAt(location.address, block.bytes);
-    allocator.show(block, view);
+    context.allocator.show(block, view);
   }
   return [view, 0];
 }

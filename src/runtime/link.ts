@@ -41,21 +41,17 @@ export class Link {
 
   constructor(settings: Settings) {
     const { port1, port2 } = new MessageChannel();
-    const data: ThreadData = {
-      settings,
-      port: port2,
-      requests: ringMemory(1 << 17),
-      reports: ringMemory(1 << 13),
-      startups: this.startups.memory,
-    };
+    const data = { settings, port: port2, requests: ringMemory(1 << 17), reports: ringMemory(1 << 13) };
     this.requests = new Sender(data.requests, port1);
     // The adversarial schedule gets each turn's commands at once, so that its choices repeat from run to run.
     this.requests.batching = settings.adversary !== undefined;
     this.#reports = new Receiver(data.reports, port1);
     // The program's own flags, such as loaders and --eval, are not for this thread.
     const entry = new URL('../backend/thread/main.js', import.meta.url);
-    this.startups.begin();
-    this.#worker = new Worker(entry, { workerData: data, transferList: [port2], execArgv: [] });
+    this.#worker = this.startups.start((startup) => {
+      const workerData: ThreadData = { ...data, startup };
+      return new Worker(entry, { workerData, transferList: [port2], execArgv: [] });
+    });
     this.#worker.on('error', (error) => this.#lose(`the device thread failed: ${messageOf(error)}`));
     this.#worker.on('exit', () => {
       this.poll();

@@ -10,11 +10,8 @@ export function runChosen<T>(chooser: Chooser, stream: Stream, run: (variant: nu
   const result = run(variant);
   stream
     .record({ timing: true })
-    .elapsedMs(start)
+    .sampleMs(start)
     // A device that closes or is lost first has no time to give, and says so elsewhere.
-    .then(
-      (ms) => chooser.record(variant, ms),
-      () => {},
-    );
+    .then((ms) => ms === undefined || chooser.record(variant, ms));
   return result;
 }

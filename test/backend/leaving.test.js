@@ -1,8 +1,10 @@
 // A program that ends, or loses its device, while a thread is opening a GPU or compiling for it.
 
 import assert from 'node:assert/strict';
+import { EventEmitter } from 'node:events';
 import { availableParallelism } from 'node:os';
 import { test } from 'node:test';
+import { endStartup, Startups } from '../../dist/base/startups.js';
 import { device } from '../support/devices.js';
 import { runProgram } from '../support/program.js';
 import { compileGate } from './gate.js';
@@ -44,6 +46,19 @@ test('an exit lets a thread that is opening a GPU load its native code first', n
   }
 });
 
+test('a startup ends once, whether its thread gets going, dies, or cannot be made', async () => {
+  const startups = new Startups();
+  const begun = [];
+  const start = () => startups.start((startup) => begun.push(startup) && new EventEmitter());
+  const [sound, dying] = [start(), start()];
+  assert.throws(() => startups.start(() => assert.fail('no thread')), /no thread/);
+  endStartup(begun[0]);
+  sound.emit('exit');
+  assert.equal(startups.wait(0), false);
+  dying.emit('exit');
+  assert.equal(startups.wait(0), true);
+});
+
 const HASTY = `import('${new URL('../../dist/backend/exit.js', import.meta.url)}').then(({ exitWithoutWaiting }) => {
   process.on('exit', exitWithoutWaiting);
   setImmediate(() => process.exit('3'));
@@ -60,8 +75,7 @@ test('an exit gives up on a thread that is stuck while it starts', needsLinux, a
   const stuck = `const { openSync } = require('node:fs'); for (const path of ${JSON.stringify([entered, exit])}) openSync(path);`;
   const { status, stderr } = await runProgram(`${IMPORTS}
     const gpu = await open('cpu');
-    gpu.context.link.startups.begin();
-    new Worker(${JSON.stringify(stuck)}, { eval: true, execArgv: [] });
+    gpu.context.link.startups.start(() => new Worker(${JSON.stringify(stuck)}, { eval: true, execArgv: [] }));
     await openFile(${JSON.stringify(entered)}, 'w');
     process.exit(7);`);
   assert.equal(status, 7, stderr);

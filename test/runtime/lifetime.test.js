@@ -3,8 +3,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { compile, open } from 'freshet';
+import { compile, kernel, open } from 'freshet';
 import { collectGarbage } from '../../dist/base/gc.js';
+import { runChosen } from '../../dist/runtime/timed.js';
 import { device } from '../support/devices.js';
 
 async function survivors(references) {
@@ -26,6 +27,34 @@ test('a device whose thread ends while it is idle is lost, and later work says s
     await assert.rejects(async () => use(), { name: 'DeviceLost', message: /the device thread ended/ });
   }
   await cpu.close();
+});
+
+/** A device, and a function that loses it at once. */
+async function doomed() {
+  const started = new Promise((resolve) => process.once('worker', resolve));
+  const [cpu, worker] = await Promise.all([open('cpu'), started]);
+  return [cpu, () => worker.emit('error', new Error('doomed'))];
+}
+
+test('a loss that rejects a question of the program has been seen, so close does not repeat it', async () => {
+  const nothing = kernel({ y: 'f32[]' }, ({ y }) => {
+    y[0] = 0;
+  });
+  for (const ask of [(cpu) => cpu.memory(), (cpu) => cpu.prepare(nothing)]) {
+    const [cpu, lose] = await doomed();
+    const answer = ask(cpu);
+    lose();
+    await assert.rejects(answer, { name: 'DeviceLost' });
+    await cpu.close();
+  }
+});
+
+test('a loss that only timing in the background met is still unseen, so close rejects with it', async () => {
+  const [cpu, lose] = await doomed();
+  runChosen({ next: () => ({ variant: 0, timed: true }), record() {} }, cpu.main, () => {});
+  lose();
+  await nextTurn();
+  await assert.rejects(cpu.close(), { name: 'DeviceLost' });
 });
 
 test('freed streams that waited for one another are not kept', async () => {

@@ -2,13 +2,13 @@
 
 import { parentPort, workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
-import { Startups } from '../../base/startups.js';
+import { endStartup, type Startup } from '../../base/startups.js';
 import { VENDORS } from '../vendors.js';
 import { Rtc } from './rtc.js';
 
-const { kind, path, startups }: { kind: keyof typeof VENDORS; path: string; startups: SharedArrayBuffer } = workerData;
+const { kind, path, startup }: { kind: keyof typeof VENDORS; path: string; startup: Startup } = workerData;
 const rtc = Rtc.at(VENDORS[kind].rtc, path);
-new Startups(startups).end();
+endStartup(startup);
 
 parentPort?.on('message', ({ source, options }: { source: string; options: string[] }) => {
   try {

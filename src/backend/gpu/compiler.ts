@@ -64,9 +64,10 @@ export class Compiler {
   }
 
   #startThread(): Worker {
-    const workerData = { kind: this.#kind, path: this.path, startups: this.#startups.memory };
-    this.#startups.begin();
-    return new Worker(new URL('./compile-thread.js', import.meta.url), { workerData });
+    const entry = new URL('./compile-thread.js', import.meta.url);
+    return this.#startups.start(
+      (startup) => new Worker(entry, { workerData: { kind: this.#kind, path: this.path, startup } }),
+    );
   }
 
   async #compile(source: string, options: readonly string[]): Promise<Uint8Array> {

@@ -3,7 +3,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
-import { Startups } from '../../base/startups.js';
+import { endStartup, Startups } from '../../base/startups.js';
 import { Receiver, Sender } from '../../command/channel.js';
 import type { Report, Request, ThreadData } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
@@ -74,20 +74,19 @@ const data = workerData as ThreadData;
 const requests = new Receiver<Request>(data.requests, data.port);
 const reports = new Sender<Report>(data.reports, data.port);
 const sink = new Sink(reports);
-const startups = new Startups(data.startups);
 let backend: Backend | undefined;
 let server: Server | undefined;
 
 try {
   const { settings } = data;
   const profiling = settings.profile || settings.nvtx ? await import('./profiling/instruments.js') : undefined;
-  backend = await openBackend(settings, sink, startups);
+  backend = await openBackend(settings, sink, new Startups(data.startup));
   server = new Server(backend, settings, sink, requests, reports, profiling?.Instruments);
-  startups.end();
+  endStartup(data.startup);
   await serve(server, backend, requests);
 } catch (error) {
   if (server) server.lost = true;
-  else startups.end();
+  endStartup(data.startup);
   sink.lockstep.end(`its device is lost: ${messageOf(error)}`);
   // Whoever hears of the loss may end this thread.
   await backend?.stopCompiling?.();
