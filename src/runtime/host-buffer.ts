@@ -67,8 +67,10 @@ function storageIn(stream: Stream, space: Space, dtype: DType, length: number): 
 
 const locations = new WeakMap<Block, Location>();
 
-async function memoryOf(context: Context, block: Block): Promise<[ArrayBufferLike, offset: number]> {
-  const location = locations.get(block) ?? (await context.ask<Location>({ ask: 'locate', block: block.id }));
+async function memoryOf(context: Context, block: Block, awaited: boolean): Promise<[ArrayBufferLike, offset: number]> {
+  // Nothing awaits an access in a graph, so a loss that it meets is still unseen.
+  const asker = awaited ? context : context.link;
+  const location = locations.get(block) ?? (await asker.ask<Location>({ ask: 'locate', block: block.id }));
   locations.set(block, location);
   if ('offset' in location) return [block.shared as SharedArrayBuffer, location.offset];
   const { viewAt } = await import('../backend/host-view.js');
@@ -100,8 +102,9 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
     const use = this.use(context, MODES[mode], 'The buffer');
     const Stored = DTYPES[this.dtype].storage;
     const { length } = this;
+    const awaited = !recording.current;
     const visit = async ([{ memory, offset }]: readonly Access<Allocation>[]): Promise<T> => {
-      const [buffer, start] = await memoryOf(context, memory.block);
+      const [buffer, start] = await memoryOf(context, memory.block, awaited);
       return fn(new Stored(buffer, start + offset, length) as StoredArray<D>);
     };
     context.checkOpen();

@@ -57,6 +57,28 @@ test('a loss that only timing in the background met is still unseen, so close re
   await assert.rejects(cpu.close(), { name: 'DeviceLost' });
 });
 
+test('a loss that an access meets is seen by its promise, but not in a graph, where it has none', async () => {
+  for (const inGraph of [false, true]) {
+    const [cpu, lose] = await doomed();
+    const { link } = cpu.context;
+    const ask = link.ask.bind(link);
+    const met = new Promise((resolve) => {
+      link.ask = (query) => {
+        const answer = ask(query);
+        resolve(lose());
+        return answer;
+      };
+    });
+    const host = cpu.main.pinned('f32', 1);
+    const access = () => host.access('read', () => {});
+    if (inGraph) cpu.graph(() => void access()).launch();
+    else await assert.rejects(access(), { name: 'DeviceLost' });
+    await met;
+    await nextTurn();
+    assert.equal(await cpu.close().catch((error) => error.name), inGraph ? 'DeviceLost' : undefined);
+  }
+});
+
 test('freed streams that waited for one another are not kept', async () => {
   const gpu = await device();
   const x = gpu.main.zeros('u32', 1);
