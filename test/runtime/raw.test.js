@@ -81,4 +81,23 @@ describe('on a GPU', { skip: onCpu && 'raw kernels need a GPU' }, () => {
     `);
     assert.deepEqual([stdout, status], ['DeviceLost,DeviceLost,DeviceLost,DeviceLost\nDeviceLost', 0], stderr);
   });
+
+  test('a wild pointer rejects a read while the program keeps asking about memory', async () => {
+    const { status, stdout, stderr } = await runProgram(`
+      import { open, rawKernel } from 'freshet';
+      const gpu = await open();
+      const wild = rawKernel({ y: 'f32[]' }, 'extern "C" __global__ void wild(float* y) { y[1ll << 40] = 1; }', { accesses: { y: 'write' } });
+      await gpu.prepare(wild);
+      const y = gpu.main.zeros('f32', 1);
+      await gpu.main.download(y);
+      gpu.main.launch(wild, { blocks: 1, block: 1 }, { y });
+      const monitor = async () => {
+        for (const end = Date.now() + 10_000; Date.now() < end; ) await gpu.memory();
+      };
+      const results = await Promise.allSettled([gpu.main.download(y), monitor()]);
+      console.log(results.map(({ reason }) => reason?.name).join());
+      await gpu.close();
+    `);
+    assert.deepEqual([stdout, status], ['DeviceLost,DeviceLost', 0], stderr);
+  });
 });

@@ -18,6 +18,8 @@ export class Lane {
   finished = 0;
   /** What had been submitted at the last look for a lull. */
   submittedBefore = 0;
+  /** What had finished when the last look for a standstill found it busy. */
+  finishedBefore = -1;
   busy = false;
   closing = false;
   /** The command at its front waits for the host, or for a stream that does. */

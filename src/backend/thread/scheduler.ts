@@ -161,6 +161,13 @@ export class Scheduler {
     }
   }
 
+  /** Whether a stream that was busy at the last call of this has finished nothing since. */
+  stoodStill(): boolean {
+    const still = this.#busy.some((lane) => lane.finished === lane.finishedBefore);
+    for (const lane of this.#busy) lane.finishedBefore = lane.finished;
+    return still;
+  }
+
   signalAll(): void {
     for (const lane of this.#busy) this.#signal(lane);
   }
