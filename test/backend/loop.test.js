@@ -1,4 +1,4 @@
-// When the device thread asks its back end whether the device is still alive.
+// When the device thread checks that its device is alive, and when it tidies.
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
@@ -10,8 +10,12 @@ import { Kind } from '../../dist/command/command.js';
 
 const [STUCK, SOUND] = [0, 1];
 
-/** Serves for `ms` at most, on a back end that fails its health check. `traffic` is called at each step. */
-function run(ms, { stuck, traffic }) {
+const lose = () => {
+  throw new DeviceLost('the cause');
+};
+
+/** Serves for `ms` at most. `traffic` is called at each step and each sleep. */
+function run(ms, { stuck, traffic, ...overrides }) {
   const backend = {
     info: {},
     openStream: () => ({ signalled: 0, finished: 0 }),
@@ -23,9 +27,10 @@ function run(ms, { stuck, traffic }) {
     nextSignal() {},
     reservedBytes: () => 0,
     close() {},
-    checkHealth() {
-      throw new DeviceLost('the cause');
-    },
+    closeStream() {},
+    checkHealth: lose,
+    tidy() {},
+    ...overrides,
   };
   const queue = [];
   const end = Date.now() + ms;
@@ -35,7 +40,7 @@ function run(ms, { stuck, traffic }) {
       return queue.length > 0;
     },
     take: () => queue.shift(),
-    sleep() {},
+    sleep: () => arrive(),
     interrupt() {},
   };
   const reports = { post() {}, scratch: () => [], send() {} };
@@ -44,10 +49,13 @@ function run(ms, { stuck, traffic }) {
   const enqueue = (stream) => scheduler.add({ kind: Kind.Marker, stream, accesses: [], values: [], urgent: true });
   for (const stream of [STUCK, SOUND]) scheduler.openStream(stream, {});
   if (stuck) enqueue(STUCK);
+  const arrive = () => {
+    if (Date.now() > end) ask('close');
+    else traffic({ ask, enqueue, send: (request) => queue.push(request) });
+  };
   const step = server.step.bind(server);
   server.step = () => {
-    if (Date.now() > end) ask('close');
-    else traffic({ ask, enqueue });
+    arrive();
     return step();
   };
   return serve(server, backend, requests, {});
@@ -68,4 +76,39 @@ for (const [name, traffic] of Object.entries(TRAFFIC)) {
 
 test('a busy device whose streams all get on is not checked', async () => {
   await assert.doesNotReject(run(400, { stuck: false, traffic: work }));
+});
+
+test('a stream that stands still costs one check in 50 ms at most', async () => {
+  let checks = 0;
+  const start = performance.now();
+  await run(400, { stuck: true, traffic: work, checkHealth: () => checks++ });
+  assert.ok(checks <= (performance.now() - start) / 50, `${checks} checks`);
+});
+
+test('questions do not put off the tidying that follows each order', async () => {
+  let [steps, ordered, tidied] = [0, 0, 0];
+  const traffic = ({ ask, send }) => {
+    if (tidied === 2) ask('close');
+    else if (ordered === tidied) send({ type: 'closeStream', stream: ordered++ });
+    else if (++steps % 2 === 0) ask('pool');
+  };
+  await run(5000, { traffic, tidy: () => tidied++ });
+  assert.equal(tidied, 2);
+});
+
+test('a device with work is not tidied, since that may wait for kernels', async () => {
+  await assert.doesNotReject(run(100, { stuck: true, traffic() {}, checkHealth() {}, tidy: lose }));
+});
+
+test('long work is followed by 20 ms of grace before tidying', async () => {
+  let [looks, endedAt, tidiedAt] = [0];
+  const finished = () => {
+    if (looks++ === 0) return 0;
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 30);
+    endedAt = performance.now();
+    return 1;
+  };
+  const traffic = ({ ask }) => tidiedAt && ask('close');
+  await run(5000, { stuck: true, traffic, finished, checkHealth() {}, tidy: () => (tidiedAt = performance.now()) });
+  assert.ok(tidiedAt - endedAt >= 20, `${tidiedAt - endedAt} ms`);
 });

@@ -1,4 +1,4 @@
-// Paces the device thread: when it steps, spins, naps, sleeps, and asks whether the device is still alive.
+// Paces the device thread: when it steps, spins, sleeps, tidies, and asks whether the device is still alive.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { Receiver } from '../../command/channel.js';
@@ -12,7 +12,9 @@ const LULL_MS = 0.05;
 const LONGEST_NAP_MS = 4;
 /** An interrupt takes up to a millisecond to get here, so shorter waits than this are polled between naps. */
 const NAP_FOR_MS = 30;
-const HEALTH_EVERY_MS = 100;
+const HEALTH_EVERY_MS = 50;
+const LONGEST_DOZE_MS = 100;
+/** Counted from the last work or order. Questions do not put it off: a program may be polling for its effect. */
 const TIDY_AFTER_MS = 20;
 
 /** Sleeps in the event loop until a request comes, the promise settles, or the time is up. */
@@ -33,7 +35,10 @@ export async function serve(
 ): Promise<void> {
   let activeAt = performance.now();
   let [turnAt, lullAt, healthAt] = [activeAt, activeAt, activeAt];
+  let tidyAt = Number.POSITIVE_INFINITY;
   while (!server.closed) {
+    const { orders } = server;
+    const wasIdle = server.scheduler.idle;
     const worked = server.step();
     if (server.closed) return;
     const now = performance.now();
@@ -43,9 +48,14 @@ export async function serve(
       lullAt = now;
     }
     // A dead device never signals, and questions or other streams may keep this thread busy meanwhile.
-    if (now - healthAt > HEALTH_EVERY_MS / 2) {
+    if (now - healthAt > HEALTH_EVERY_MS) {
       if (server.scheduler.stoodStill()) backend.checkHealth();
       healthAt = now;
+    }
+    if (server.orders !== orders || !wasIdle) tidyAt = now + TIDY_AFTER_MS;
+    else if (now >= tidyAt && !server.awaitsCompiler) {
+      server.tidy();
+      tidyAt = Number.POSITIVE_INFINITY;
     }
     if (now - turnAt > (server.awaitsCompiler ? 1 : 100)) {
       await nextTurn();
@@ -56,18 +66,16 @@ export async function serve(
     if (quietMs < SPIN_MS) continue;
     server.scheduler.signalAll();
     if (server.scheduler.idle && !server.awaitsCompiler) {
-      requests.sleep(TIDY_AFTER_MS);
-      if (!requests.pending) server.tidy();
-      requests.sleep(Number.POSITIVE_INFINITY);
+      requests.sleep(tidyAt - now);
       turnAt = performance.now();
       continue;
     }
     // Naps grow with the wait, so that they add a bounded fraction to it.
-    const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 128) : HEALTH_EVERY_MS;
+    const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 128) : LONGEST_DOZE_MS;
     // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
     const sleeps = settings.watchdogMs === undefined && !server.scheduler.probing && quietMs > NAP_FOR_MS;
     const signal = sleeps ? backend.nextSignal() : undefined;
-    if (signal || server.awaitsCompiler) await doze(requests, signal ? HEALTH_EVERY_MS : napMs, signal);
+    if (signal || server.awaitsCompiler) await doze(requests, signal ? LONGEST_DOZE_MS : napMs, signal);
     else requests.sleep(napMs);
   }
 }

@@ -27,6 +27,8 @@ export class Server {
   closed = false;
   /** The report of the loss will answer all that was asked. */
   lost = false;
+  /** Requests so far, other than questions. */
+  orders = 0;
   readonly #backend: Backend;
   readonly #catalog: Catalog;
   readonly #blocks: Blocks;
@@ -69,6 +71,7 @@ export class Server {
     let taken = 0;
     for (; taken < REQUESTS_PER_STEP && !this.closed && this.#requests.pending; taken++) {
       const item = this.#requests.take();
+      if (item instanceof Float64Array || item.type !== 'query') this.orders++;
       if (!(item instanceof Float64Array)) this.#handle(item);
       else if (item[0] === RELEASE) this.scheduler.release(readRelease(item));
       else this.scheduler.add(this.#catalog.lower(readCommand(item)));
