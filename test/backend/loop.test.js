@@ -1,4 +1,4 @@
-// When the device thread checks that its device is alive, and when it tidies.
+// When the device thread checks that its device is alive, and when it tidies. The clock is simulated.
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
@@ -8,107 +8,112 @@ import { Sink } from '../../dist/backend/thread/sink.js';
 import { DeviceLost } from '../../dist/base/errors.js';
 import { Kind } from '../../dist/command/command.js';
 
-const [STUCK, SOUND] = [0, 1];
+const STEP_MS = 0.1;
+const END_MS = 500;
 
-const lose = () => {
-  throw new DeviceLost('the cause');
-};
-
-/** Serves for `ms` at most. `traffic` is called at each step and each sleep. */
-function run(ms, { stuck, traffic, ...overrides }) {
+/**
+ * Serves one command that runs until `busyMs`, and gives the times of the health checks, the tidies and the steps.
+ * Every `everyMs` there comes `traffic`: a question, or work that another stream does at once.
+ */
+async function run({ busyMs, traffic, everyMs = traffic ? STEP_MS : END_MS, lost = false }) {
+  let [now, nextMs] = [0, everyMs];
+  const seen = { checks: [], tidies: [], steps: [] };
   const backend = {
     info: {},
-    openStream: () => ({ signalled: 0, finished: 0 }),
-    signal: (stream, position) => Object.assign(stream, { signalled: position }),
-    // The stream is always a command behind, so that it stays busy while it gets on.
-    finished: (stream) => Math.max(0, stream.signalled - 1),
+    openStream: ({ untilMs }) => ({ untilMs, signalled: 0 }),
+    signal: (stream, signalled) => Object.assign(stream, { signalled }),
+    finished: ({ untilMs, signalled }) => (now < untilMs ? 0 : signalled),
     advance: () => false,
     mark() {},
-    nextSignal() {},
+    // It sleeps on an interrupt, as a GPU does.
+    nextSignal: () => new Promise(() => {}),
     reservedBytes: () => 0,
     close() {},
-    closeStream() {},
-    checkHealth: lose,
-    tidy() {},
-    ...overrides,
+    tidy: () => seen.tidies.push(now),
+    checkHealth() {
+      if (lost) throw new DeviceLost('the cause');
+      seen.checks.push(now);
+    },
   };
   const queue = [];
-  const end = Date.now() + ms;
-  const ask = (what) => queue.push({ type: 'query', id: 1, query: { ask: what } });
+  const sleep = (ms) => {
+    now = Math.min(now + ms, nextMs, now < busyMs ? busyMs : END_MS);
+  };
   const requests = {
     get pending() {
       return queue.length > 0;
     },
     take: () => queue.shift(),
-    sleep: () => arrive(),
+    sleep,
+    arrival: async () => sleep(server.awaitsCompiler ? 0 : 100),
     interrupt() {},
   };
   const reports = { post() {}, scratch: () => [], send() {} };
   const server = new Server(backend, {}, new Sink(reports), requests, reports);
-  const { scheduler } = server;
-  const enqueue = (stream) => scheduler.add({ kind: Kind.Marker, stream, accesses: [], values: [], urgent: true });
-  for (const stream of [STUCK, SOUND]) scheduler.openStream(stream, {});
-  if (stuck) enqueue(STUCK);
-  const arrive = () => {
-    if (Date.now() > end) ask('close');
-    else traffic({ ask, enqueue, send: (request) => queue.push(request) });
+  const ask = (what) => queue.push({ type: 'query', id: 1, query: { ask: what } });
+  const order = () => queue.push({ type: 'collected' });
+  // The command skips the channel's encoding, so a harmless order stands in for its record.
+  const enqueue = (stream) => {
+    order();
+    server.scheduler.add({ kind: Kind.Marker, stream, accesses: [], values: [], urgent: true });
   };
+  server.scheduler.openStream(0, { untilMs: busyMs });
+  server.scheduler.openStream(1, { untilMs: 0 });
+  // With no command, an order alone has to bring on the tidying.
+  if (busyMs > 0) enqueue(0);
+  else order();
+
   const step = server.step.bind(server);
   server.step = () => {
-    arrive();
+    now += STEP_MS;
+    seen.steps.push(now);
+    if (now >= END_MS) ask('close');
+    else if (now >= nextMs) {
+      nextMs = now + everyMs;
+      if (traffic === 'questions') ask('pool');
+      else enqueue(1);
+    }
     return step();
   };
-  return serve(server, backend, requests, {});
+  performance.now = () => now;
+  try {
+    await serve(server, backend, requests, {});
+  } finally {
+    delete performance.now;
+  }
+  return seen;
 }
 
-const work = ({ enqueue }) => enqueue(SOUND);
-const TRAFFIC = {
-  'nothing else happens': () => {},
-  'questions keep coming': ({ ask }) => ask('pool'),
-  'another stream keeps working': work,
-};
+const QUIET = [{}, { traffic: 'questions', everyMs: 0.25 }, { traffic: 'questions', everyMs: 15 }];
+const describe = ({ traffic = 'no traffic', everyMs }) => (everyMs ? `${traffic} every ${everyMs} ms` : traffic);
 
-for (const [name, traffic] of Object.entries(TRAFFIC)) {
-  test(`a stream that stands still has the device checked, when ${name}`, async () => {
-    await assert.rejects(run(5000, { stuck: true, traffic }), DeviceLost);
+for (const load of [...QUIET, { traffic: 'questions' }, { traffic: 'work' }]) {
+  test(`a stream that stands still has the device checked, every 50 ms at most, with ${describe(load)}`, async () => {
+    const { checks } = await run({ busyMs: END_MS, ...load });
+    assert.ok(checks[0] <= 250 && checks.every((ms, i) => ms - (checks[i - 1] ?? 0) >= 50), `at ${checks}`);
+    await assert.rejects(run({ busyMs: END_MS, lost: true, ...load }), DeviceLost);
   });
 }
 
-test('a busy device whose streams all get on is not checked', async () => {
-  await assert.doesNotReject(run(400, { stuck: false, traffic: work }));
+test('a device that keeps finishing work is neither checked nor tidied', async () => {
+  const { checks, tidies } = await run({ busyMs: 30, traffic: 'work' });
+  assert.deepEqual([checks, tidies], [[], []]);
 });
 
-test('a stream that stands still costs one check in 50 ms at most', async () => {
-  let checks = 0;
-  const start = performance.now();
-  await run(400, { stuck: true, traffic: work, checkHealth: () => checks++ });
-  assert.ok(checks <= (performance.now() - start) / 50, `${checks} checks`);
-});
+for (const load of QUIET) {
+  test(`a device is tidied once, 20 ms after its last work or order, with ${describe(load)}`, async () => {
+    for (const busyMs of [0, 200]) {
+      const { tidies } = await run({ busyMs, ...load });
+      const delays = tidies.map((ms) => ms - busyMs);
+      assert.ok(delays.length === 1 && delays[0] >= 20 && delays[0] < 25, `after ${delays}`);
+    }
+  });
+}
 
-test('questions do not put off the tidying that follows each order', async () => {
-  let [steps, ordered, tidied] = [0, 0, 0];
-  const traffic = ({ ask, send }) => {
-    if (tidied === 2) ask('close');
-    else if (ordered === tidied) send({ type: 'closeStream', stream: ordered++ });
-    else if (++steps % 2 === 0) ask('pool');
-  };
-  await run(5000, { traffic, tidy: () => tidied++ });
-  assert.equal(tidied, 2);
-});
-
-test('a device with work is not tidied, since that may wait for kernels', async () => {
-  await assert.doesNotReject(run(100, { stuck: true, traffic() {}, checkHealth() {}, tidy: lose }));
-});
-
-test('long work is followed by 20 ms of grace before tidying', async () => {
-  let [looks, endedAt, tidiedAt] = [0];
-  const finished = () => {
-    if (looks++ === 0) return 0;
-    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 30);
-    endedAt = performance.now();
-    return 1;
-  };
-  const traffic = ({ ask }) => tidiedAt && ask('close');
-  await run(5000, { stuck: true, traffic, finished, checkHealth() {}, tidy: () => (tidiedAt = performance.now()) });
-  assert.ok(tidiedAt - endedAt >= 20, `${tidiedAt - endedAt} ms`);
+test('a tidied device sleeps until the next request', async () => {
+  const { steps } = await run({ busyMs: 0 });
+  assert.deepEqual(
+    steps.filter((ms) => ms > 25 && ms < END_MS),
+    [],
+  );
 });
