@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { DeviceFault, kernel, open } from 'freshet';
 import { Balancer, partitionedMatmul, partitionedReduce } from 'freshet/algorithms';
-import { pair } from '../support/devices.js';
+import { openWithThread, pair } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 
 const [direct, staged] = [await pair(), await pair({ FRESHET_PEERS: '0' })];
@@ -140,8 +140,7 @@ test('an operand on a manual stream, and empty operands, give the right results'
 });
 
 test('a device that has been lost is left out of later jobs', async () => {
-  const started = new Promise((resolve) => process.once('worker', resolve));
-  const [doomed, worker] = await Promise.all([open('cpu:2'), started]);
+  const [doomed, worker] = await openWithThread('cpu:2');
   doomed.main.callback(() => new Promise(() => {})).catch(() => {});
   await Promise.all([worker.terminate(), assert.rejects(doomed.main.finished(), { name: 'DeviceLost' })]);
   const x = first.tensor([

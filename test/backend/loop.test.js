@@ -3,10 +3,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { serve } from '../../dist/backend/thread/loop.js';
-import { Server } from '../../dist/backend/thread/server.js';
-import { Sink } from '../../dist/backend/thread/sink.js';
 import { DeviceLost } from '../../dist/base/errors.js';
 import { Kind } from '../../dist/command/command.js';
+import { mockServer } from './mock-server.js';
 
 const STEP_MS = 0.1;
 const END_MS = 500;
@@ -35,21 +34,11 @@ async function run({ busyMs, traffic, everyMs = traffic ? STEP_MS : END_MS, lost
       seen.checks.push(now);
     },
   };
-  const queue = [];
   const sleep = (ms) => {
     now = Math.min(now + ms, nextMs, now < busyMs ? busyMs : END_MS);
   };
-  const requests = {
-    get pending() {
-      return queue.length > 0;
-    },
-    take: () => queue.shift(),
-    sleep,
-    arrival: async () => sleep(server.awaitsCompiler ? 0 : 100),
-    interrupt() {},
-  };
-  const reports = { post() {}, scratch: () => [], send() {} };
-  const server = new Server(backend, {}, new Sink(reports), requests, reports);
+  const arrival = async () => sleep(server.awaitsCompiler ? 0 : 100);
+  const { server, requests, queue } = mockServer(backend, { sleep, arrival });
   const ask = (what) => queue.push({ type: 'query', id: 1, query: { ask: what } });
   const order = () => queue.push({ type: 'collected' });
   // The command skips the channel's encoding, so a harmless order stands in for its record.

@@ -2,9 +2,8 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Server } from '../../dist/backend/thread/server.js';
-import { Sink } from '../../dist/backend/thread/sink.js';
 import { DeviceLost } from '../../dist/base/errors.js';
+import { mockServer } from './mock-server.js';
 
 /** A server that has been asked one question, for which the back end threw `error`. */
 async function asked(query, error) {
@@ -12,20 +11,11 @@ async function asked(query, error) {
     throw error;
   };
   const backend = { info: {}, prepare: fail, elapsed: fail, reservedBytes: fail, close: fail, advance() {} };
-  const queue = [{ type: 'query', id: 4, query }];
-  const requests = {
-    get pending() {
-      return queue.length > 0;
-    },
-    take: () => queue.shift(),
-    interrupt() {},
-  };
-  const replies = [];
-  const reports = { post: (report) => replies.push(report) };
-  const server = new Server(backend, {}, new Sink(reports), requests, reports);
+  const { server, queue, posted } = mockServer(backend);
+  queue.push({ type: 'query', id: 4, query });
   server.step();
   await new Promise(setImmediate);
-  return { server, replies };
+  return { server, replies: posted };
 }
 
 const REFUSAL = [{ type: 'reply', id: 4, error: 'the cause' }];

@@ -6,7 +6,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { compile, kernel, open } from 'freshet';
 import { collectGarbage } from '../../dist/base/gc.js';
 import { runChosen } from '../../dist/runtime/timed.js';
-import { device } from '../support/devices.js';
+import { device, openWithThread } from '../support/devices.js';
 
 async function survivors(references) {
   await nextTurn();
@@ -15,8 +15,7 @@ async function survivors(references) {
 }
 
 test('a device whose thread ends while it is idle is lost, and later work says so', { timeout: 30_000 }, async () => {
-  const started = new Promise((resolve) => process.once('worker', resolve));
-  const [cpu, worker] = await Promise.all([open('cpu'), started]);
+  const [cpu, worker] = await openWithThread('cpu');
   const x = cpu.tensor([1, 2]);
   await x.read();
   // An idle device does not keep the process alive, so something else must while its thread ends.
@@ -31,8 +30,7 @@ test('a device whose thread ends while it is idle is lost, and later work says s
 
 /** A device, and a function that loses it at once. */
 async function doomed() {
-  const started = new Promise((resolve) => process.once('worker', resolve));
-  const [cpu, worker] = await Promise.all([open('cpu'), started]);
+  const [cpu, worker] = await openWithThread('cpu');
   return [cpu, () => worker.emit('error', new Error('doomed'))];
 }
 

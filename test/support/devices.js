@@ -51,3 +51,9 @@ export async function withEnvironment(variables, body) {
     await gpu.close();
   }
 }
+
+/** A device and its thread, for a test that loses it. */
+export function openWithThread(name) {
+  const started = new Promise((resolve) => process.once('worker', resolve));
+  return Promise.all([open(name), started]);
+}
