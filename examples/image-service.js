@@ -31,7 +31,10 @@ const blur = kernel(
 const { port } = parseArgs({ options: { port: { type: 'string' } } }).values;
 const gpu = await open(undefined, { watchdogMs: 10_000, memoryLimitBytes: 1 << 30 });
 // A client that has hung up reads nothing, so its fault is seen here.
-gpu.onFault((fault) => console.error(fault.message));
+gpu.onFault((fault) => {
+  console.error(fault.message);
+  if (fault.name === 'DeviceLost') process.exit(1);
+});
 await gpu.prepare(blur);
 
 async function handle(request, response) {

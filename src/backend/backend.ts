@@ -99,7 +99,7 @@ export interface Backend<S = unknown> {
   checkHealth(): void;
   /** Makes the calls that were put off because they wait for running kernels. */
   tidy(): void;
-  /** Makes it safe to end the thread of a device that cannot be closed. */
+  /** Ends the compiler processes of a device that cannot be closed. */
   stopCompiling?(): Promise<void>;
   close(keep: readonly number[]): Promise<void>;
 }

@@ -1,7 +1,7 @@
 // Compiled kernels on disk. The cache only saves time: what is wrong with it never changes a result.
 
 import { createHash, randomUUID } from 'node:crypto';
-import { mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, opendirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 
@@ -10,6 +10,17 @@ const DIGEST_BYTES = 32;
 export function cacheFolder(): string {
   const { FRESHET_CACHE, XDG_CACHE_HOME } = process.env;
   return FRESHET_CACHE || join(XDG_CACHE_HOME || join(homedir(), '.cache'), 'freshet');
+}
+
+export function isCacheEmpty(): boolean {
+  try {
+    const folder = opendirSync(cacheFolder());
+    const first = folder.readSync();
+    folder.closeSync();
+    return first === null;
+  } catch {
+    return true;
+  }
 }
 
 function digest(...parts: (string | Uint8Array)[]): Buffer {

@@ -1,17 +1,16 @@
 // Chooses and opens a back end.
 
 import { DeviceUnavailable } from '../base/errors.js';
-import type { Startups } from '../base/startups.js';
 import type { Settings } from '../command/protocol.js';
 import type { Backend, FaultSink } from './backend.js';
 
-export async function openBackend(settings: Settings, sink: FaultSink, startups: Startups): Promise<Backend> {
+export async function openBackend(settings: Settings, sink: FaultSink): Promise<Backend> {
   if (settings.kind !== 'cpu') {
     const [{ GpuBackend }, { VENDORS }] = await Promise.all([import('./gpu/backend.js'), import('./vendors.js')]);
-    if (settings.kind !== undefined) return new GpuBackend(VENDORS[settings.kind], settings, sink, startups);
+    if (settings.kind !== undefined) return new GpuBackend(VENDORS[settings.kind], settings, sink);
     for (const vendor of Object.values(VENDORS)) {
       try {
-        return new GpuBackend(vendor, settings, sink, startups);
+        return new GpuBackend(vendor, settings, sink);
       } catch (error) {
         if (!(error instanceof DeviceUnavailable)) throw error;
       }

@@ -4,6 +4,7 @@
 import { InputError, printable, quote } from '../io/errors.js';
 import { takeOption, UsageError } from './arguments.js';
 import { printJson } from './output.js';
+import { guardOutput } from './stdio.js';
 import { version } from './version.js';
 
 /** What a command's module exports. `run` resolves to the exit status, and throws `InputError` for bad input. */
@@ -83,12 +84,7 @@ async function statusOf(error: unknown): Promise<number | undefined> {
   return [DeviceFault, DeviceLost, OutOfMemory].some((type) => error instanceof type) ? 1 : undefined;
 }
 
-// A reader that leaves early, such as `head`, is no reason to lose the work.
-for (const stream of [process.stdout, process.stderr]) {
-  stream.on('error', (error: NodeJS.ErrnoException) => {
-    if (error.code !== 'EPIPE') throw error;
-  });
-}
+guardOutput();
 
 const args = process.argv.slice(2);
 try {

@@ -1,7 +1,6 @@
 // What the JavaScript thread and the device thread say to each other.
 
 import type { MessagePort } from 'node:worker_threads';
-import type { Startup } from '../base/startups.js';
 import type { Triple } from '../kernel/abi.js';
 import type { Membership } from './collective.js';
 import type { Definition } from './command.js';
@@ -70,7 +69,8 @@ export interface ThreadData {
   readonly port: MessagePort;
   readonly requests: SharedArrayBuffer;
   readonly reports: SharedArrayBuffer;
-  readonly startup: Startup;
+  /** A shared word that the thread sets, and notifies, once it has loaded its native code or failed to. */
+  readonly started: Int32Array;
 }
 
 /** A question that the device thread answers with a `reply`. */

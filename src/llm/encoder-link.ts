@@ -1,7 +1,7 @@
 // Owns an encoder's thread: queues its jobs, and keeps the process alive only while someone waits for one.
 
-import { Worker } from 'node:worker_threads';
 import { messageOf } from '../base/errors.js';
+import { startThread } from '../base/thread.js';
 import { InputError } from '../io/errors.js';
 import type { Answer, Job, Results } from './encoder-thread.js';
 
@@ -12,8 +12,7 @@ interface Waiter {
 }
 
 export class EncoderLink {
-  // The program's own flags, such as loaders and --eval, are not for this thread.
-  readonly #worker = new Worker(new URL('./encoder-thread.js', import.meta.url), { execArgv: [] });
+  readonly #worker = startThread(new URL('./encoder-thread.js', import.meta.url));
   /** In order. Jobs are sent one at a time, so that those given up meanwhile cost nothing. */
   readonly #waiters = new Set<Waiter>();
   #running: Waiter | undefined;

@@ -34,30 +34,23 @@ const LONGEST_STARTUP_MS = 2000;
 const unclosed = new Set<Context>();
 /** The links that may be opening a GPU. */
 const opening = new Set<Link>();
-/** Set by the exit, for all its devices. */
-let startupDeadline: number | undefined;
-
-/** The exit ends the link's threads, which aborts the process if one is still loading koffi. */
-function finishStartups(link: Link): void {
-  startupDeadline ??= performance.now() + LONGEST_STARTUP_MS;
-  if (!link.startups.wait(startupDeadline - performance.now())) exitWithoutWaiting();
-}
 
 /** A fault that nobody saw fails the process, as an unhandled rejection would. */
 function reportAtExit(): void {
   for (const { link, faults, info } of unclosed) {
-    finishStartups(link);
     link.poll();
     if (link.busy && info.kind !== 'cpu') exitWithoutWaiting();
     const error = faults.takeUnseen();
     if (error === undefined) continue;
-    process.stderr.write(`freshet: nothing saw this error on ${info.name}.\n${error.stack}\n`);
+    console.error('%s', `freshet: nothing saw this error on ${info.name}.\n${error.stack}`);
     failProcess();
   }
 }
 
+/** The exit ends each link's thread, which aborts the process if that is still loading koffi. */
 function finishOpening(): void {
-  for (const link of opening) finishStartups(link);
+  const deadline = performance.now() + LONGEST_STARTUP_MS;
+  for (const link of opening) if (!link.waitForStart(deadline - performance.now())) exitWithoutWaiting();
 }
 
 export class Context {

@@ -1,12 +1,12 @@
 // An open device.
 
-import type { DeviceFault } from '../base/errors.js';
 import { DeviceLost, describe, messageOf } from '../base/errors.js';
 import { type KernelDefinition, Launch, Trait } from '../command/command.js';
 import type { Counts, DeviceInfo, DeviceKind, KernelReport, PoolUsage } from '../command/protocol.js';
 import { Kernel } from '../kernel/kernel.js';
 import { checkCount } from './buffer.js';
 import type { Context } from './context.js';
+import type { FaultListener } from './faults.js';
 import { checkRunsOn, definitionOf } from './launch.js';
 import { reaches } from './peers.js';
 import { Stream, type StreamOptions } from './stream.js';
@@ -72,8 +72,8 @@ export class Device {
     return other === this || reaches(this.context, other.context);
   }
 
-  /** Calls `listener` for every fault from now on, which then counts as seen. Gives a function that stops it. */
-  onFault(listener: (fault: DeviceFault) => void): () => void {
+  /** Calls `listener` for every fault from now on, and if the device is lost. Those then count as seen. Gives a function that stops it. */
+  onFault(listener: FaultListener): () => void {
     if (typeof listener !== 'function') throw new TypeError(`onFault takes a function, not ${describe(listener)}.`);
     const { listeners } = this.context.faults;
     listeners.add(listener);

@@ -1,6 +1,6 @@
 // Follows faults forward through commands as they retire, and sees that none goes unreported.
 
-import { DeviceFault, type DeviceLost } from '../base/errors.js';
+import { DeviceFault, type DeviceLost, type FaultDetails } from '../base/errors.js';
 import { allNodes, Kind, Mode } from '../command/command.js';
 import type { DeviceInfo, Failure } from '../command/protocol.js';
 import { faultOf, setStack } from './fault-text.js';
@@ -15,11 +15,14 @@ const OVERFLOW: Failure = {
   message: 'too many kernels faulted at once for the log to hold, and this one may be among them',
 };
 
+/** A `DeviceLost` has none of a fault's details. */
+export type FaultListener = (fault: DeviceFault | (DeviceLost & Readonly<FaultDetails>)) => void;
+
 /** A fault can spread to other devices, and be seen there. */
 const origins = new WeakMap<Error, Faults>();
 
 export class Faults {
-  readonly listeners = new Set<(fault: DeviceFault) => void>();
+  readonly listeners = new Set<FaultListener>();
   readonly device: DeviceInfo;
   readonly #failures = new Map<number, Failure[]>();
   /** The launches whose loops were ended, and the faults in their inputs that were the reason. */
@@ -75,7 +78,7 @@ export class Faults {
 
   /** The loss of the device must be seen too. */
   lose(error: DeviceLost): void {
-    this.#loss = error;
+    if (!this.#tell(error)) this.#loss = error;
   }
 
   /** Any kernel that is unfinished, up to this number, may have faulted unrecorded. */
@@ -199,14 +202,17 @@ export class Faults {
     return kept;
   }
 
+  /** Says whether there is a listener. They run later, so that what they enqueue or throw cannot disturb the walk. */
+  #tell(error: DeviceFault | DeviceLost): boolean {
+    for (const listener of this.listeners) queueMicrotask(() => listener(error));
+    return this.listeners.size > 0;
+  }
+
   /** `told`: the program has had the cause already, as a rejection. */
   #raise(fault: DeviceFault, command: Command, told: boolean): DeviceFault {
     setStack(fault, command.stack);
     origins.set(fault, this);
-    if (told) return fault;
-    // Listeners run later, so that what they enqueue or throw cannot disturb the walk.
-    for (const listener of this.listeners) queueMicrotask(() => listener(fault));
-    if (this.listeners.size > 0) return fault;
+    if (told || this.#tell(fault)) return fault;
     if (this.#unseen.size < MOST_FAULTS) {
       this.#unseen.add(fault);
     } else {

@@ -1,8 +1,8 @@
 // The JavaScript thread's end of the device thread: starts it, sends to it, and listens without blocking.
 
-import { MessageChannel, Worker } from 'node:worker_threads';
+import { MessageChannel, type Worker } from 'node:worker_threads';
 import { DeviceLost, messageOf } from '../base/errors.js';
-import { Startups } from '../base/startups.js';
+import { startThread } from '../base/thread.js';
 import { Receiver, ringMemory, Sender } from '../command/channel.js';
 import type { Query, Report, Request, Settings, ThreadData } from '../command/protocol.js';
 
@@ -20,11 +20,10 @@ export interface Listener {
 
 export class Link {
   readonly requests: Sender<Request>;
-  /** Of the device thread and its compile threads. */
-  readonly startups = new Startups();
   listener: Listener | undefined;
   lost: DeviceLost | undefined;
   readonly #worker: Worker;
+  readonly #started = new Int32Array(new SharedArrayBuffer(4));
   readonly #reports: Receiver<Report>;
   readonly #queries = new Map<number, { resolve(value: unknown): void; reject(error: Error): void }>();
   #nextQuery = 0;
@@ -46,11 +45,10 @@ export class Link {
     // The adversarial schedule gets each turn's commands at once, so that its choices repeat from run to run.
     this.requests.batching = settings.adversary !== undefined;
     this.#reports = new Receiver(data.reports, port1);
-    // The program's own flags, such as loaders and --eval, are not for this thread.
-    const entry = new URL('../backend/thread/main.js', import.meta.url);
-    this.#worker = this.startups.start((startup) => {
-      const workerData: ThreadData = { ...data, startup };
-      return new Worker(entry, { workerData, transferList: [port2], execArgv: [] });
+    const workerData: ThreadData = { ...data, started: this.#started };
+    this.#worker = startThread(new URL('../backend/thread/main.js', import.meta.url), {
+      workerData,
+      transferList: [port2],
     });
     this.#worker.on('error', (error) => this.#lose(`the device thread failed: ${messageOf(error)}`));
     this.#worker.on('exit', () => {
@@ -64,6 +62,11 @@ export class Link {
   /** Whether the thread owes an answer, or has commands to finish. */
   get busy(): boolean {
     return this.#queries.size > 0 || Boolean(this.listener?.busy);
+  }
+
+  /** Says whether the thread had loaded its native code in time. It blocks, so it is only for an exit listener. */
+  waitForStart(timeoutMs: number): boolean {
+    return Atomics.wait(this.#started, 0, 0, timeoutMs) !== 'timed-out';
   }
 
   ask<T>(query: Query): Promise<T> {

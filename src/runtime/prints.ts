@@ -28,6 +28,29 @@ function lineOf({ parts, dtypes }: Program['prints'][number], { values, raw }: P
   return parts.map((part, i) => part + (shown[i] ?? '')).join('');
 }
 
+let logsUnderWay = 0;
+let stdoutFailed = false;
+
+function noteFailure(): void {
+  stdoutFailed = true;
+}
+
+/**
+ * `console.log` survives only the first failed write, so a reader that leaves, as `head` does, would crash the program.
+ * This listens for errors while its writes are under way, and for good once one has failed.
+ */
+function log(text: string): void {
+  const { stdout } = process;
+  if (logsUnderWay++ === 0 && !stdoutFailed) stdout.on('error', noteFailure);
+  console.log('%s', text);
+  // A write's error is emitted a tick after its callback.
+  stdout.write('', () =>
+    setImmediate(() => {
+      if (--logsUnderWay === 0 && !stdoutFailed) stdout.off('error', noteFailure);
+    }),
+  );
+}
+
 export class Prints {
   readonly #waiting = new Map<number, Printed[]>();
 
@@ -47,6 +70,6 @@ export class Prints {
       const kernel = subject?.type === 'graph' ? subject.allSteps[line.node ?? 0].subject : subject;
       return kernel?.type === 'kernel' ? lineOf(kernel.program.prints[line.print], line) : [];
     });
-    console.log('%s', texts.join('\n'));
+    log(texts.join('\n'));
   }
 }

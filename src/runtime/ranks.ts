@@ -1,9 +1,10 @@
 // This process's place in a job that mpirun started, and the JavaScript thread's end of the rank thread.
 
 import { once } from 'node:events';
-import { Worker } from 'node:worker_threads';
+import type { Worker } from 'node:worker_threads';
 import { endJob } from '../backend/exit.js';
 import { DeviceFault, DeviceUnavailable, messageOf } from '../base/errors.js';
+import { startThread } from '../base/thread.js';
 import { type Cards, NOTE_BYTES, type RankData } from '../command/collective.js';
 
 export const USUAL_TIMEOUT_MS = 30_000;
@@ -42,7 +43,7 @@ export class Ranks {
   constructor(data: RankData) {
     this.#data = data;
     const entry = new URL('../backend/group/rank-thread.js', import.meta.url);
-    this.#worker = new Worker(entry, { workerData: data, execArgv: [] });
+    this.#worker = startThread(entry, { workerData: data });
     this.cards = this.meet('start', this.#answer<Cards>()).then(
       (cards) => {
         this.#worker.on('error', (error) => endJob(data.rank, messageOf(error)));

@@ -38,13 +38,10 @@ const ON_GPU = `import { kernel, open } from 'freshet';
   console.log(JSON.stringify({ results, compiles: (await gpu.counts()).compiles }));`;
 const COMPILER_ALONE = `import { CUDA, cudaTarget } from '${new URL('../../dist/backend/cuda/vendor.js', import.meta.url)}';
   import { Compiler } from '${new URL('../../dist/backend/gpu/compiler.js', import.meta.url)}';
-  import { Startups } from '${new URL('../../dist/base/startups.js', import.meta.url)}';
-  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90), new Startups());
+  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90));
   const binaries = await Promise.all(${JSON.stringify(SOURCES)}.map((source) => compiler.binary(source, {})));
-  console.log(JSON.stringify({ results: binaries.map((code) => Buffer.from(code).toString('base64')), compiles: compiler.compiles }));`;
-// As on a device thread, the compiler's own threads must not inherit --eval.
-const IN_THREAD = `import { Worker } from 'node:worker_threads';
-  new Worker(new URL(${JSON.stringify(`data:text/javascript,${encodeURIComponent(COMPILER_ALONE)}`)}), { execArgv: [] });`;
+  console.log(JSON.stringify({ results: binaries.map((code) => Buffer.from(code).toString('base64')), compiles: compiler.compiles }));
+  await compiler.stop();`;
 
 // Permissions do not stop root, so the program's file system refuses as a read-only mount does.
 const READ_ONLY = `const fs = require('node:fs');
@@ -68,7 +65,7 @@ const options = { skip: wanted === undefined && 'there is neither a GPU nor NVRT
 
 /** Checks the program's results, and gives the number of kernels that it compiled. */
 async function run(folder, variables = {}) {
-  const { stdout, stderr } = await runProgram(onGpu ? ON_GPU : IN_THREAD, { FRESHET_CACHE: folder, ...variables });
+  const { stdout, stderr } = await runProgram(onGpu ? ON_GPU : COMPILER_ALONE, { FRESHET_CACHE: folder, ...variables });
   assert.equal(stderr, '');
   const { results, compiles } = JSON.parse(stdout);
   assert.deepEqual(results, wanted);

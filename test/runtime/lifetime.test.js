@@ -47,6 +47,18 @@ test('a loss that rejects a question of the program has been seen, so close does
   }
 });
 
+test('onFault hears of a loss, even that of an idle device, and it is then seen', { timeout: 30_000 }, async () => {
+  const [cpu, worker] = await openWithThread('cpu');
+  const heard = [];
+  cpu.onFault((error) => heard.push(error.name));
+  const alive = setInterval(() => {}, 1000);
+  await worker.terminate();
+  await nextTurn();
+  clearInterval(alive);
+  assert.deepEqual(heard, ['DeviceLost']);
+  await cpu.close();
+});
+
 test('a loss that only timing in the background met is still unseen, so close rejects with it', async () => {
   const [cpu, lose] = await doomed();
   runChosen({ next: () => ({ variant: 0, timed: true }), record() {} }, cpu.main, () => {});

@@ -1,5 +1,6 @@
 // cuDNN's symbols and constants, for its graph API.
 
+import { writeSync } from 'node:fs';
 import { debuglog } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import { type Found, findLibrary, type LibrarySpec } from '../libraries.js';
@@ -77,6 +78,7 @@ export enum Attribute {
   VARIANT_PACK_DATA_POINTERS = 1001,
   VARIANT_PACK_WORKSPACE = 1003,
   ENGINE_NUMERICAL_NOTE = 1303,
+  ENGINE_BEHAVIOR_NOTE = 1305,
 }
 
 /** CUDNN_TYPE_ */
@@ -91,6 +93,7 @@ export enum Type {
   HEUR_MODE = 8,
   NUMERICAL_NOTE = 11,
   BACKEND_DESCRIPTOR = 15,
+  BEHAVIOR_NOTE = 19,
 }
 
 /** CUDNN_NUMERICAL_NOTE_ */
@@ -99,6 +102,12 @@ export enum Note {
   DOWN_CONVERT_INPUTS = 1,
   REDUCED_PRECISION_REDUCTION = 2,
   TYPE_COUNT = 10,
+}
+
+/** CUDNN_BEHAVIOR_NOTE_ */
+export enum Behavior {
+  RUNTIME_COMPILATION = 0,
+  TYPE_COUNT = 5,
 }
 
 /** CUDNN_HEUR_MODE_ */
@@ -116,7 +125,8 @@ const log = debuglog('freshet');
 
 /** Something else serves in place of what cuDNN refuses, so the reason is shown only under NODE_DEBUG=freshet. */
 export function noteRefusal(error: unknown): void {
-  log('%s', messageOf(error));
+  // Nothing reads this thread's own stderr.
+  if (log.enabled) writeSync(2, `FRESHET ${process.pid}: ${messageOf(error)}\n`);
 }
 
 export function findCudnn(driverVersion = Number.POSITIVE_INFINITY): Found<Cudnn> {

@@ -1,8 +1,7 @@
 // Makes and reads cuDNN's descriptors, and destroys them together.
 
 import { Struct, through } from '../native.js';
-import { keepingSignals } from '../signals.js';
-import { type Attribute, type Cudnn, Descriptor, Type } from './cudnn.js';
+import { type Attribute, type Cudnn, type Descriptor, Type } from './cudnn.js';
 
 export type Field = readonly [attribute: Attribute, type: Type, ...values: number[]];
 
@@ -28,9 +27,7 @@ export class Descriptors {
       else for (const [i, value] of list.entries()) values.set64(8 * i, value);
       this.#api.set(descriptor, attribute, type, list.length, values.address);
     }
-    // Some engines compile their kernels with NVRTC. A pack, which each launch makes, only holds addresses.
-    if (kind === Descriptor.VARIANT_PACK) this.#api.finalize(descriptor);
-    else keepingSignals(() => this.#api.finalize(descriptor));
+    this.#api.finalize(descriptor);
     return descriptor;
   }
 

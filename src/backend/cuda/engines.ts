@@ -2,7 +2,17 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import type { Convolution, Pair } from '../../command/command.js';
-import { Attribute, CROSS_CORRELATION, DATA_TYPES, Descriptor, Heuristic, Note, noteRefusal, Type } from './cudnn.js';
+import {
+  Attribute,
+  Behavior,
+  CROSS_CORRELATION,
+  DATA_TYPES,
+  Descriptor,
+  Heuristic,
+  Note,
+  noteRefusal,
+  Type,
+} from './cudnn.js';
 import type { Descriptors, Field } from './descriptors.js';
 
 /** What every plan is promised of its arrays' addresses. */
@@ -110,6 +120,9 @@ export function* plansFor(descriptors: Descriptors, handle: number, call: Convol
     const [engine] = descriptors.children(configuration, Attribute.ENGINECFG_ENGINE, Descriptor.ENGINE, 1);
     const notes = descriptors.enums(engine, Attribute.ENGINE_NUMERICAL_NOTE, Type.NUMERICAL_NOTE, Note.TYPE_COUNT);
     if (notes.some((note) => refused.includes(note))) return undefined;
+    const does = descriptors.enums(engine, Attribute.ENGINE_BEHAVIOR_NOTE, Type.BEHAVIOR_NOTE, Behavior.TYPE_COUNT);
+    // NVRTC would take over the program's signal handlers, and stall this thread for each new shape.
+    if (does.includes(Behavior.RUNTIME_COMPILATION)) throw new Error('an engine would run NVRTC in this process');
     const descriptor = descriptors.make(
       Descriptor.EXECUTION_PLAN,
       [Attribute.EXECUTION_PLAN_ENGINE_CONFIG, Type.BACKEND_DESCRIPTOR, configuration],

@@ -25,5 +25,4 @@ export const NVRTC: RtcTable = {
   errorText: 'nvrtcGetErrorString',
   sourceName: 'kernel.cu',
   versioned: true,
-  harmsSignals: true,
 };

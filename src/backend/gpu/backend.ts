@@ -1,6 +1,5 @@
 // The back end for GPUs, which a vendor's table makes CUDA's or HIP's.
 
-import type { Startups } from '../../base/startups.js';
 import type { Membership } from '../../command/collective.js';
 import {
   allNodes,
@@ -69,14 +68,14 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #workspaces = new Map<GpuStream, Workspace>();
   readonly #delivery: Delivery;
 
-  constructor(vendor: Vendor, settings: Settings, sink: FaultSink, startups: Startups) {
+  constructor(vendor: Vendor, settings: Settings, sink: FaultSink) {
     const driver = loadDriver(vendor);
     this.#driver = driver;
     this.#timers = new Timers(driver);
     this.#releaseThresholdBytes = settings.releaseThresholdBytes;
     const { info, target } = describeDevice(driver, settings.index);
     this.info = info;
-    this.#compiler = new Compiler(driver, target, startups);
+    this.#compiler = new Compiler(driver, target);
     this.#device = out(driver.deviceGet, settings.index);
     const context = out(driver.contextRetain, this.#device);
     driver.contextSetCurrent(context);

@@ -1,45 +1,55 @@
-// Gets the binary for a source: from the disk cache, or from a pool of compiler threads.
+// Gets the binary for a source: from the disk cache, or from a pool of compiler processes.
 
-import { once } from 'node:events';
 import { availableParallelism } from 'node:os';
-import { Worker } from 'node:worker_threads';
+import { resolve } from 'node:path';
 import { DeviceUnavailable, messageOf } from '../../base/errors.js';
-import type { Startups } from '../../base/startups.js';
-import { CacheEntry } from '../kernel-cache.js';
-import type { Found } from '../libraries.js';
+import { CacheEntry, isCacheEmpty } from '../kernel-cache.js';
+import { type CompileJob, type CompileMessage, CompileProcess } from './compile-process.js';
 import { type Driver, formatVersion } from './driver.js';
-import { Rtc } from './rtc.js';
-import type { CodeOptions, Target, Vendor } from './vendor.js';
+import { Rtc, type RtcTable } from './rtc.js';
+import type { CodeOptions, Target } from './vendor.js';
 
-const MOST_THREADS = Math.max(1, Math.min(4, availableParallelism() - 2));
+const MOST_PROCESSES = Math.max(1, Math.min(4, availableParallelism() - 2));
+/** After this many processes in a row have failed to start, the pool stops growing. If it is empty, its jobs fail. */
+const MOST_FALSE_STARTS = 3;
+
+interface Request {
+  readonly job: CompileJob;
+  resolve(binary: Uint8Array): void;
+  reject(error: Error): void;
+}
+
+interface Member {
+  readonly child: CompileProcess;
+  state: 'starting' | 'idle' | 'asked' | 'compiling';
+  request?: Request;
+}
 
 export class Compiler {
   compiles = 0;
   readonly target: Target;
-  readonly #kind: Vendor['kind'];
-  readonly #rtc: Found<Rtc>;
+  readonly path: string;
+  readonly #table: RtcTable;
   readonly #version: string;
-  readonly #startups: Startups;
-  readonly #idle: Worker[] = [];
-  readonly #waiting: (() => void)[] = [];
-  readonly #replies = new Set<Promise<unknown>>();
-  #working = 0;
+  readonly #members = new Set<Member>();
+  readonly #waiting: Request[] = [];
+  #falseStarts = 0;
+  #growing = false;
   #stopped = false;
 
-  constructor({ vendor, version }: Driver, target: Target, startups: Startups) {
+  /** The library is loaded here only for its version, which is part of the cache's keys. */
+  constructor({ vendor, version }: Driver, target: Target) {
     try {
-      this.#rtc = Rtc.find(vendor.rtc, version);
+      const { api, path } = Rtc.find(vendor.rtc, version);
+      this.path = path.includes('/') ? resolve(path) : path;
+      this.#version = api.version ?? formatVersion(version);
     } catch (error) {
       throw new DeviceUnavailable(`${messageOf(error)}. Install it with: ${vendor.rtc.library.install}`);
     }
     this.target = target;
-    this.#startups = startups;
-    this.#kind = vendor.kind;
-    this.#version = this.#rtc.api.version ?? formatVersion(version);
-  }
-
-  get path(): string {
-    return this.#rtc.path;
+    this.#table = vendor.rtc;
+    // The first kernel will have to be compiled, so a process starts while the device's context is made.
+    if (isCacheEmpty()) this.#start();
   }
 
   binary(source: string, code: CodeOptions): Uint8Array | Promise<Uint8Array> {
@@ -47,49 +57,105 @@ export class Compiler {
     const entry = new CacheEntry([source, ...options, this.#version]);
     return (
       entry.read() ??
-      this.#compile(source, options).then((binary) => {
+      this.#compile({ source, options }).then((binary) => {
         entry.write(binary);
         return binary;
       })
     );
   }
 
-  /**
-   * Waits for the compiles that have begun, and refuses the rest. A thread that is ended in its first one cannot repair
-   * the handlers of signals, and aborts the process if it is still loading koffi.
-   */
+  /** Fails the unfinished compiles and all later ones. Resolves when the processes have ended. */
   async stop(): Promise<void> {
     this.#stopped = true;
-    await Promise.allSettled(this.#replies);
+    const members = [...this.#members];
+    for (const request of [...this.#waiting.splice(0), ...members.map((member) => member.request)])
+      request?.reject(new Error('the device has stopped compiling'));
+    for (const { child } of members) child.kill();
+    await Promise.all(members.map(({ child }) => child.ended));
   }
 
-  #startThread(): Worker {
-    const entry = new URL('./compile-thread.js', import.meta.url);
-    return this.#startups.start(
-      (startup) => new Worker(entry, { workerData: { kind: this.#kind, path: this.path, startup } }),
+  #compile(job: CompileJob): Promise<Uint8Array> {
+    this.compiles++;
+    if (this.#stopped) return Promise.reject(new Error('the device has stopped compiling'));
+    return new Promise((resolve, reject) => {
+      this.#waiting.push({ job, resolve, reject });
+      this.#dispatch();
+    });
+  }
+
+  /** A job goes to whichever process is free first, which may not be the one that was started for it. */
+  #dispatch(): void {
+    for (const member of this.#members) {
+      const request = member.state === 'idle' ? this.#waiting.shift() : undefined;
+      if (request === undefined) continue;
+      member.state = 'asked';
+      member.request = request;
+      member.child.compile(request.job);
+    }
+    if (this.#growing || !this.#wantsAnother()) return;
+    // Starting a process holds this thread for some milliseconds, so those that are ready get their jobs first.
+    this.#growing = true;
+    setImmediate(() => {
+      this.#growing = false;
+      if (this.#wantsAnother()) this.#start();
+      this.#dispatch();
+    });
+  }
+
+  #wantsAnother(): boolean {
+    const starting = [...this.#members].filter(({ state }) => state === 'starting').length;
+    return (
+      this.#waiting.length > starting && this.#members.size < MOST_PROCESSES && this.#falseStarts < MOST_FALSE_STARTS
     );
   }
 
-  async #compile(source: string, options: readonly string[]): Promise<Uint8Array> {
-    this.compiles++;
-    if (this.#working < MOST_THREADS) this.#working++;
-    else await new Promise<void>((resolve) => this.#waiting.push(resolve));
+  #start(): void {
     try {
-      if (this.#stopped) throw new Error('the device has stopped compiling');
-      const worker = this.#idle.pop() ?? this.#startThread();
-      worker.ref();
-      worker.postMessage({ source, options });
-      const reply = once(worker, 'message');
-      this.#replies.add(reply);
-      const [{ binary, error }] = await reply.finally(() => this.#replies.delete(reply));
-      worker.unref();
-      this.#idle.push(worker);
-      if (error !== undefined) throw new Error(error);
-      return binary;
-    } finally {
-      const next = this.#waiting.shift();
-      if (next) next();
-      else this.#working--;
+      const setup = { table: this.#table, path: this.path, options: this.target.options({}) };
+      const child = new CompileProcess(setup, (message) => this.#hear(member, message));
+      const member: Member = { child, state: 'starting' };
+      this.#members.add(member);
+      void child.ended.then((how) => this.#bury(member, how));
+    } catch (error) {
+      this.#falseStarts++;
+      this.#giveUpIfEmpty(messageOf(error));
     }
+  }
+
+  #hear(member: Member, message: CompileMessage): void {
+    if (message.type === 'begun') {
+      member.state = 'compiling';
+      return;
+    }
+    if (message.type === 'ready') this.#falseStarts = 0;
+    // A copy of its own is aligned, as the driver's loader expects.
+    if (message.type === 'compiled') member.request?.resolve(new Uint8Array(message.binary));
+    else if (message.type === 'failed') member.request?.reject(new Error(message.log));
+    member.state = 'idle';
+    member.request = undefined;
+    this.#dispatch();
+  }
+
+  /** Only a job that the process had begun fails with it. */
+  #bury(member: Member, how: string): void {
+    const { state, request } = member;
+    this.#members.delete(member);
+    if (this.#stopped) return;
+    if (state === 'compiling') {
+      request?.reject(new Error(`the process that ran ${this.#table.library.name} on it ended with ${how}`));
+    } else if (request) {
+      this.#waiting.unshift(request);
+    }
+    if (state === 'starting') this.#falseStarts++;
+    this.#giveUpIfEmpty(how);
+    this.#dispatch();
+  }
+
+  /** Later jobs try afresh. */
+  #giveUpIfEmpty(how: string): void {
+    if (this.#members.size > 0 || this.#falseStarts < MOST_FALSE_STARTS) return;
+    this.#falseStarts = 0;
+    const error = new Error(`no process could be started to run ${this.#table.library.name}: ${how}`);
+    for (const { reject } of this.#waiting.splice(0)) reject(error);
   }
 }

@@ -2,7 +2,6 @@
 
 import { type Found, findLibrary, type Handle, type LibrarySpec, loadLibrary } from '../libraries.js';
 import { addressOf, type Bound, bind, out, pointerTo, type Signature, Struct, through } from '../native.js';
-import { keepingSignals } from '../signals.js';
 
 type Calls = Readonly<
   Record<'version' | 'create' | 'destroy' | 'compile' | 'logSize' | 'log' | 'codeSize' | 'code', Signature>
@@ -16,8 +15,6 @@ export interface RtcTable {
   readonly sourceName: string;
   /** Whether the version that it gives is its release's. If not, it is taken to have come with the driver. */
   readonly versioned: boolean;
-  /** Whether a process's first compile damages the handlers of signals. */
-  readonly harmsSignals: boolean;
 }
 
 export class Rtc {
@@ -25,7 +22,6 @@ export class Rtc {
   readonly version: string | undefined;
   readonly #table: RtcTable;
   readonly #api: Bound<Calls>;
-  #started = false;
 
   constructor(table: RtcTable, handle: Handle) {
     const describe = handle.func(`const char *${table.errorText}(int status)`);
@@ -51,9 +47,8 @@ export class Rtc {
     return new Rtc(table, loadLibrary(table.library, path));
   }
 
-  /** Throws the compiler's log if the source is wrong. */
+  /** Throws the compiler's log if the source is wrong. It damages the process's signal handlers: see `CompileProcess`. */
   compile(source: string, options: readonly string[]): Uint8Array {
-    if (!this.#started && this.#table.harmsSignals) this.#start();
     const api = this.#api;
     const program = out(api.create, source, this.#table.sourceName, 0, 0, 0);
     try {
@@ -78,15 +73,6 @@ export class Rtc {
     } finally {
       api.destroy(pointerTo(program));
     }
-  }
-
-  /** The handlers can be repaired only when the first compile returns, so that one is made to fail at once. */
-  #start(): void {
-    const api = this.#api;
-    const program = out(api.create, '#error', this.#table.sourceName, 0, 0, 0);
-    keepingSignals(() => api.status.compile(program, 0, 0));
-    api.destroy(pointerTo(program));
-    this.#started = true;
   }
 
   #fetch(program: number, size: 'logSize' | 'codeSize', contents: 'log' | 'code'): Uint8Array {

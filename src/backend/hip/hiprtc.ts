@@ -27,5 +27,4 @@ export const HIPRTC: RtcTable = {
   sourceName: 'kernel.hip',
   // It says 9.0 in every release.
   versioned: false,
-  harmsSignals: false,
 };

@@ -2,7 +2,6 @@
 
 import { workerData } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
-import { endStartup, Startups } from '../../base/startups.js';
 import { Receiver, Sender } from '../../command/channel.js';
 import type { Report, Request, ThreadData } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
@@ -18,18 +17,22 @@ const sink = new Sink(reports);
 let backend: Backend | undefined;
 let server: Server | undefined;
 
+function noteStarted(): void {
+  Atomics.store(data.started, 0, 1);
+  Atomics.notify(data.started, 0);
+}
+
 try {
   const { settings } = data;
   const profiling = settings.profile || settings.nvtx ? await import('./profiling/instruments.js') : undefined;
-  backend = await openBackend(settings, sink, new Startups(data.startup));
+  backend = await openBackend(settings, sink);
   server = new Server(backend, settings, sink, requests, reports, profiling?.Instruments);
-  endStartup(data.startup);
+  noteStarted();
   await serve(server, backend, requests, settings);
 } catch (error) {
   if (server) server.lost = true;
-  endStartup(data.startup);
+  noteStarted();
   sink.lockstep.end(`its device is lost: ${messageOf(error)}`);
-  // Whoever hears of the loss may end this thread.
-  await backend?.stopCompiling?.();
   reports.post({ type: 'lost', message: messageOf(error) });
+  await backend?.stopCompiling?.();
 }

@@ -1,0 +1,37 @@
+// What a command does when its output cannot be written.
+
+import { fstatSync, writeFileSync } from 'node:fs';
+import { messageOf } from '../base/errors.js';
+import { fileError } from '../io/errors.js';
+
+/** Node writes a file's chunk with one call, and drops the rest of one that only partly fits. */
+function writeWhole(chunk: Uint8Array, _encoding: string, done: (error?: Error) => void): void {
+  try {
+    writeFileSync(1, chunk);
+  } catch (error) {
+    done(error as Error);
+    return;
+  }
+  done();
+}
+
+/**
+ * Output that is lost gets a message and status 2. The command goes on, so that it still saves its files.
+ * A reader that leaves early, such as `head`, is no failure, and neither is a stderr that cannot be written.
+ */
+export function guardOutput(): void {
+  const { stdout, stderr } = process;
+  if (fstatSync(1).isFile()) stdout._write = writeWhole;
+  let failed = false;
+  stderr.on('error', () => {});
+  stdout.on('error', (error: NodeJS.ErrnoException) => {
+    if (failed || error.code === 'EPIPE') return;
+    failed = true;
+    console.error('%s', `freshet: ${messageOf(fileError('write', 'to stdout', error))}`);
+  });
+  process.on('exit', () => {
+    // A write just before the exit has failed, but not yet emitted its error.
+    if (stdout.errored) stdout.emit('error', stdout.errored);
+    if (failed && Number(process.exitCode ?? 0) < 2) process.exitCode = 2;
+  });
+}
