@@ -186,7 +186,7 @@ test("SIGTERM ends a GPU's program after its kernels and its libraries have run"
       const ones = (...shape) => gpu.full(shape, 1, dtype);
       for (const [inputs, window, groups] of [[32, 3, 1], [32, 1, 1], [32, 3, 32], [3, 7, 1]]) {
         const loss = ({ x, w }) => x.conv2d(w, { channelsLast: true, groups }).sum();
-        const [, { x, w }] = valueAndGrad(loss)({ x: ones(8, 16, 16, inputs), w: ones(32, window, window, inputs / groups) });
+        const [, { x, w }] = valueAndGrad(loss)({ x: ones(8, 16, 16, inputs), w: ones(32, inputs / groups, window, window) });
         await Promise.all([x.read(), w.read()]);
       }
       await ones(256, 256).matmul(ones(256, 256)).relu().read();
