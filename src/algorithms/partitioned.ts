@@ -35,6 +35,8 @@ async function partition(
     const size = shape.reduce((a, b) => a * b);
     return scope(() => x.stream.empty(dtype, size).asTensor(shape));
   };
+  // Chunks are enqueued as devices come free, by when the program may have changed or freed x.
+  const snapshot = x.copy();
   const merging: Stream = x.device.stream();
   let whole: Tensor | undefined;
   try {
@@ -42,7 +44,7 @@ async function partition(
       items,
       chunkItems,
       signal,
-      work: ({ start, end }, stream) => part(x.slice(0, start, end).to(stream)),
+      work: ({ start, end }, stream) => part(snapshot.slice(0, start, end).to(stream)),
       merge(chunk, result) {
         const target = whole ?? allocate(result);
         whole = target;
@@ -56,11 +58,12 @@ async function partition(
     whole?.free();
     throw error;
   } finally {
+    snapshot.free();
     merging.free();
   }
 }
 
-/** `a.matmul(b)` for matrices, on a's device. The operands must stay as they are until it resolves. */
+/** `a.matmul(b)` for matrices, on a's device. It uses the operands as they are at this call. */
 export async function partitionedMatmul(
   devices: Devices,
   a: Tensor,
@@ -75,7 +78,9 @@ export async function partitionedMatmul(
   }
   if (a.size === 0 || b.size === 0) return a.matmul(b.to(a.stream));
   const balancer = devices instanceof Balancer ? devices : new Balancer(devices);
-  const copies = new Map(balancer.devices.map((device) => [device, unlessLost(() => b.to(device))]));
+  const copies = new Map(
+    balancer.devices.map((device) => [device, unlessLost(() => (device === b.device ? b.copy() : b.to(device)))]),
+  );
   try {
     const { precision } = options;
     return await partition(
@@ -94,7 +99,7 @@ export async function partitionedMatmul(
   }
 }
 
-/** The sum, largest or smallest of x's rows, on its device. x must stay as it is until this resolves. */
+/** The sum, largest or smallest of x's rows, on its device. It uses x as it is at this call. */
 export async function partitionedReduce(
   devices: Devices,
   x: Tensor,

@@ -3,9 +3,12 @@
 import { CacheEntry } from '../backend/kernel-cache.js';
 import { describe, messageOf } from '../base/errors.js';
 import { median } from '../base/numbers.js';
+import { Mode } from '../command/command.js';
 import { Kernel, type Schema } from '../kernel/kernel.js';
 import { DeviceArray, unscoped } from './array.js';
+import type { Device } from './device.js';
 import type { LaunchShape } from './launch.js';
+import { Lease } from './lease.js';
 import { refuseInRecording } from './recording.js';
 import type { LaunchArgs, Stream } from './stream.js';
 import { soundness } from './transfer.js';
@@ -132,6 +135,25 @@ async function race<S extends Schema>(
   return running.reduce((best, trial) => (median(trial.samples) < median(best.samples) ? trial : best));
 }
 
+/** Later commands that would change the arrays which the kernel reads wait for `work`, and those may be freed meanwhile. */
+function withInputsAsTheyAre<T>(
+  { context }: Device,
+  { program }: Kernel,
+  args: Record<string, unknown>,
+  work: (args: Record<string, unknown>) => Promise<T>,
+): Promise<T> {
+  const read = new Set(program.params.filter(({ reads }) => reads).map(({ name }) => args[name]));
+  const inputs = [...read].filter((value): value is DeviceArray => value instanceof DeviceArray && value.contiguous);
+  context.checkOpen();
+  const lease = new Lease(
+    context,
+    inputs.map((array) => array.use(context, Mode.Read, "An array of autotune's")),
+  );
+  const aliases = new Map<unknown, DeviceArray>(inputs.map((array) => [array, lease.alias(array)]));
+  const given = Object.fromEntries(Object.entries(args).map(([name, value]) => [name, aliases.get(value) ?? value]));
+  return lease.run('autotune', () => work(given));
+}
+
 /** Combinations that do not compile, or that fault, are passed over. */
 export async function autotune<S extends Schema, const C extends Readonly<Record<string, readonly Setting[]>>>(
   kernel: Kernel<S>,
@@ -168,25 +190,28 @@ export async function autotune<S extends Schema, const C extends Readonly<Record
   const stored = entry.read();
   if (stored) return result(...(JSON.parse(Buffer.from(stored).toString()) as [number, number]), undefined);
 
-  const failures: string[] = [];
-  const trials: Trial<S>[] = [];
-  for (const [index, shape] of shapes.entries()) {
-    try {
-      if (shape) trials.push({ index, kernel: specialise(choices[index]), shape, samples: [], repeats: 1 });
-    } catch (error) {
-      failures.push(messageOf(error));
+  const search = async (given: Record<string, unknown>): Promise<Tuned<S, C>> => {
+    const failures: string[] = [];
+    const trials: Trial<S>[] = [];
+    for (const [index, shape] of shapes.entries()) {
+      try {
+        if (shape) trials.push({ index, kernel: specialise(choices[index]), shape, samples: [], repeats: 1 });
+      } catch (error) {
+        failures.push(messageOf(error));
+      }
+      await new Promise(setImmediate);
     }
-    await new Promise(setImmediate);
-  }
-  const stream = device.stream();
-  try {
-    const written = trials.flatMap((trial) =>
-      trial.kernel.program.params.filter(({ writes }) => writes).map(({ name }) => name),
-    );
-    const best = await race(new Bench<S>(stream, args, written), trials, failures);
-    entry.write(Buffer.from(JSON.stringify([best.index, median(best.samples)])));
-    return result(best.index, median(best.samples), best.kernel);
-  } finally {
-    stream.free();
-  }
+    const stream = device.stream();
+    try {
+      const written = trials.flatMap((trial) =>
+        trial.kernel.program.params.filter(({ writes }) => writes).map(({ name }) => name),
+      );
+      const best = await race(new Bench<S>(stream, given, written), trials, failures);
+      entry.write(Buffer.from(JSON.stringify([best.index, median(best.samples)])));
+      return result(best.index, median(best.samples), best.kernel);
+    } finally {
+      stream.free();
+    }
+  };
+  return withInputsAsTheyAre(device, kernel as Kernel, args, search);
 }

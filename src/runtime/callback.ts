@@ -16,9 +16,14 @@ export interface HostAccesses {
 }
 
 /** Runs `fn` for a stream that `hold` has parked, and then lets it go on. If `fn` fails, what it was to write is marked. */
-export async function whileHeld<T>(context: Context, hold: Command, fn: () => T | PromiseLike<T>): Promise<T> {
+export async function whileHeld<T>(
+  context: Context,
+  hold: Command,
+  what: string,
+  fn: () => T | PromiseLike<T>,
+): Promise<T> {
   try {
-    return await fn();
+    return await context.timeline.hostCalls.run(hold, what, fn);
   } catch (error) {
     if (hold.accesses.some(({ mode }) => mode & Mode.Write)) {
       context.faults.note(hold.number, { cause: 'host', message: messageOf(error) });
@@ -34,10 +39,12 @@ export function inStreamOrder<T>(
   context: Context,
   queue: Queue,
   accesses: readonly Use[],
+  what: string,
   fn: () => T | PromiseLike<T>,
 ): Promise<T> {
   const { timeline, faults } = context;
   context.admit(queue);
+  timeline.join(queue);
   const hold = new Command(Kind.Hold, queue, undefined, accesses, NONE);
   const reads = accesses
     .filter(({ mode }) => mode & Mode.Read)
@@ -60,7 +67,7 @@ export function inStreamOrder<T>(
   const passed = new Promise((resolve) => timeline.await(hold, resolve));
   return turn
     .then((errors) => {
-      if (errors === undefined) return whileHeld(context, hold, fn);
+      if (errors === undefined) return whileHeld(context, hold, what, fn);
       faults.see(errors);
       timeline.resume(hold);
       throw errors[0];
@@ -82,7 +89,7 @@ export function hostCallback<T>(
   const accesses = [...reads.map(use(Mode.Read)), ...writes.map(use(Mode.Write))];
   return recording.current
     ? recordCallback(context, accesses, () => fn())
-    : inStreamOrder(context, queue, accesses, fn);
+    : inStreamOrder(context, queue, accesses, 'A callback', fn);
 }
 
 /** A recorded callback runs at each replay, so its promise has nothing to wait for or to give. */
@@ -106,7 +113,10 @@ export function serveCallbacks({ timeline, faults }: Context, graph: Graph, comm
     try {
       if (faults.isSpoiled(command))
         failure = { cause: 'host', node, message: 'it was skipped, after a fault in its graph' };
-      else await step.callback?.(graph.bind(step, command.accesses).accesses);
+      else
+        await timeline.hostCalls.run(command, 'A callback', () =>
+          step.callback?.(graph.bind(step, command.accesses).accesses),
+        );
     } catch (error) {
       failure = { cause: 'error', node, message: messageOf(error) };
     }

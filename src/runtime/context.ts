@@ -114,6 +114,10 @@ export class Context {
 
   checkOpen(): void {
     if (this.#closing) throw new Error(`The device ${this.info.name} has been closed.`);
+    this.checkAlive();
+  }
+
+  checkAlive(): void {
     if (this.link.lost) {
       this.faults.see([this.link.lost]);
       throw this.link.lost;
@@ -153,6 +157,7 @@ export class Context {
   finished(queue: Queue): Promise<void> {
     return new Promise((resolve, reject) => {
       if (this.link.lost) this.checkOpen();
+      this.timeline.join(queue);
       if (queue.past === queue.enqueued) return resolve();
       const last = queue.open ? undefined : this.timeline.tracer?.newest(queue);
       const stuck = (error: Error): void => {
@@ -167,14 +172,20 @@ export class Context {
       };
       if (queue.open && !this.#closing)
         this.timeline.await(new Command(Kind.Marker, queue, undefined, NONE, NONE), settle, stuck);
-      else this.timeline.afterAll([queue], settle);
+      else this.#waitForAll([queue], settle);
     });
   }
 
   /** Resolves when all that any stream now holds has finished. */
   drained(): Promise<void> {
     const observe = this.timeline.tracer?.observerOfAll();
-    return new Promise<void>((resolve) => this.timeline.afterAll(this.timeline.queues, resolve)).then(observe);
+    return new Promise<void>((resolve) => this.#waitForAll(this.timeline.queues, resolve)).then(observe);
+  }
+
+  #waitForAll(queues: Iterable<Queue>, callback: () => void): void {
+    const last = this.timeline.lastOf(queues);
+    for (const command of last) this.timeline.hostCalls.noteWait(command);
+    this.timeline.afterCommands(last, callback);
   }
 
   close(): Promise<void> {
@@ -183,6 +194,7 @@ export class Context {
   }
 
   async #close(): Promise<void> {
+    for (const queue of this.timeline.queues) this.timeline.join(queue);
     const stuck = await Promise.race([this.drained(), this.timeline.watchdog?.alarm() ?? new Promise<never>(() => {})]);
     if (stuck) {
       // Nothing can be freed while a kernel runs, so the device is left as it is, and the process is free to end.

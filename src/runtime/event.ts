@@ -25,7 +25,9 @@ export class StreamEvent {
     this.#timer = timing ? { type: 'timer' } : undefined;
     this.command = new Command(timing ? Kind.Timestamp : Kind.Marker, stream.queue, this.#timer, NONE, NONE);
     // A graph takes its order from what its steps read and write, so a recorded event marks nothing.
-    if (!recording.current) stream.context.timeline.enqueue(this.command);
+    if (recording.current) return;
+    stream.context.timeline.join(stream.queue);
+    stream.context.timeline.enqueue(this.command);
   }
 
   /** @internal */
@@ -48,7 +50,7 @@ export class StreamEvent {
     const { link, timeline } = this.stream.context;
     if (this.query()) return;
     link.hurry();
-    await new Promise<void>((resolve) => timeline.onRetire(this.command, resolve));
+    await new Promise<void>((resolve) => timeline.waitOn(this.command, resolve));
     this.query();
   }
 

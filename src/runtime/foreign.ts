@@ -117,6 +117,7 @@ export function lend<T>(
     return array.use(context, Mode.Accumulate, 'A lent array');
   });
   context.admit(queue);
+  timeline.join(queue);
   const command = new Command(Kind.Lend, queue, undefined, accesses, [foreign]);
   return new Promise<Loan>((resolve, reject) => {
     // It retires unlent only if it failed.
@@ -128,6 +129,7 @@ export function lend<T>(
     };
     timeline.holds++;
     timeline.enqueue(command);
+    timeline.hostCalls.noteWait(command);
     timeline.borrowers.set(command.number, resolve);
     context.link.hurry();
   }).then((loan) => {
@@ -136,6 +138,6 @@ export function lend<T>(
       stream: BigInt(foreign === NO_HANDLE ? loan.stream : foreign),
       pointers: loan.addresses.map(BigInt),
     };
-    return whileHeld(context, command, () => fn(lent));
+    return whileHeld(context, command, 'The function of lend', () => fn(lent));
   });
 }

@@ -106,6 +106,7 @@ export class Graph {
       ({ offset, bytes, mode }, slot) => new Use(bound[slot].memory, bound[slot].offset + offset, bytes, mode),
     );
     if (this.arenaBytes > 0) accesses.push(new Use(this.#arenaOn(queue), 0, this.arenaBytes, Mode.Overwrite));
+    if (this.callsHost) context.timeline.join(queue);
     const command = new Command(Kind.Graph, queue, this, accesses, scalars);
     context.timeline.enqueue(command);
     if (this.callsHost) serveCallbacks(context, this, command);

@@ -11,6 +11,7 @@ import type { Context } from './context.js';
 import type { Device } from './device.js';
 import type { Allocation, Block } from './memory.js';
 import { recording, refuseInRecording } from './recording.js';
+import { showing } from './shown-array.js';
 import type { Stream } from './stream.js';
 
 /** The memory itself, so the 16-bit floats show as their bits. */
@@ -90,7 +91,7 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
 
   /**
    * Calls `fn` with the memory itself, after the commands that conflict with this access and before any later ones. It
-   * holds up nothing else. The array must not be used once `fn` has settled.
+   * holds up nothing else. The array ends when `fn` has settled; from a read, `fn` may return it, as a copy.
    */
   access<T>(mode: AccessMode, fn: (array: StoredArray<D>) => T | PromiseLike<T>): Promise<T> {
     if (!Object.hasOwn(MODES, mode) || typeof fn !== 'function') {
@@ -105,12 +106,14 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
     const awaited = !recording.current;
     const visit = async ([{ memory, offset }]: readonly Access<Allocation>[]): Promise<T> => {
       const [buffer, start] = await memoryOf(context, memory.block, awaited);
-      return fn(new Stored(buffer, start + offset, length) as StoredArray<D>);
+      return showing(new Stored(buffer, start + offset, length) as StoredArray<D>, mode === 'read', fn);
     };
     context.checkOpen();
     if (recording.current) return recordCallback(context, [use], visit);
     const queue = context.timeline.takeSpare();
-    return inStreamOrder(context, queue, [use], () => visit([use])).finally(() => context.timeline.giveSpare(queue));
+    return inStreamOrder(context, queue, [use], 'The function of access', () => visit([use])).finally(() =>
+      context.timeline.giveSpare(queue),
+    );
   }
 }
 

@@ -22,13 +22,14 @@ export class Link {
   readonly requests: Sender<Request>;
   listener: Listener | undefined;
   lost: DeviceLost | undefined;
+  /** Whether it keeps the process alive. */
+  holding = true;
   readonly #worker: Worker;
   readonly #started = new Int32Array(new SharedArrayBuffer(4));
   readonly #reports: Receiver<Report>;
   readonly #queries = new Map<number, { resolve(value: unknown): void; reject(error: Error): void }>();
   #nextQuery = 0;
   #answers = Promise.resolve();
-  #holding = true;
   /** The thread has been asked to close, and so ends by itself. */
   #closed = false;
   #stopping = false;
@@ -95,9 +96,17 @@ export class Link {
 
   /** Keeps the process alive and the reports read, for as long as anything is unfinished. */
   watch(): void {
-    if (!this.#holding) this.#worker.ref();
-    this.#holding = true;
+    if (this.lost || this.#stopping) return;
+    if (!this.holding) this.#worker.ref();
+    this.holding = true;
     if (!this.#asleep || this.requests.batching) this.#schedule();
+  }
+
+  /** Lets the process end although commands are unfinished, until the next `watch`. */
+  rest(): void {
+    if (this.#queries.size > 0 || this.#stopping) return;
+    this.#worker.unref();
+    this.holding = false;
   }
 
   /** Someone waits for a result. */
@@ -178,7 +187,7 @@ export class Link {
     for (let i = 0; !this.poll() && eager && i < POLLS_PER_TURN; i++);
     if (this.lost || !this.busy) {
       this.#worker.unref();
-      this.#holding = false;
+      this.holding = false;
     } else if (eager) {
       this.#schedule();
     } else if (!this.#asleep) {

@@ -44,9 +44,13 @@ function park(
 
 /** Resolves, with the faults of what it reads, once the stream has got to these accesses. Nobody has seen them yet. */
 function reached({ timeline }: Context, queue: Queue, accesses: readonly Use[]): Promise<Errors> {
-  return new Promise((resolve) =>
-    timeline.await(new Command(Kind.Marker, queue, undefined, accesses, NONE), resolve, (error) => resolve([error])),
-  );
+  const marker = new Command(Kind.Marker, queue, undefined, accesses, NONE);
+  return new Promise((resolve) => {
+    // Set apart from `await`, since it is not the program that waits for this.
+    timeline.await(marker, resolve);
+    marker.onStuck = (error) => resolve([error]);
+    timeline.watchdog?.warn(marker);
+  });
 }
 
 async function map(context: Context, mirror: Block, owner: Context, block: Block, errors: Errors): Promise<void> {

@@ -3,12 +3,14 @@
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { dtypeOf } from '../base/elements.js';
 import { describe } from '../base/errors.js';
-
+import { Mode } from '../command/command.js';
 import { checkFlat, type DeviceArray, scope, unscoped } from './array.js';
-import { checkCount, type DeviceBuffer } from './buffer.js';
+import { checkCount, DeviceBuffer } from './buffer.js';
 import type { Device } from './device.js';
 import { HostBuffer } from './host-buffer.js';
+import { Lease } from './lease.js';
 import { refuseInRecording } from './recording.js';
+import { Sampled } from './sampled.js';
 import type { Stream } from './stream.js';
 import { soundness } from './transfer.js';
 
@@ -35,32 +37,54 @@ export interface PipelineChunk {
 /** Gives the chunk's result, if it has one. All else that it makes is freed. */
 export type PipelineStage = (input: DeviceBuffer, chunk: PipelineChunk) => DeviceArray | undefined;
 
-type Part = HostBuffer | HostArray;
+type Part = DeviceBuffer | HostArray;
+
+/** The options as they are run, with aliases for the pinned buffers. */
+interface Plan extends Pick<PipelineOptions, 'depth' | 'signal'> {
+  readonly parts: AsyncGenerator<() => Part>;
+  readonly to: DeviceBuffer | PipelineOptions['to'];
+}
 
 /** Other memory passes through the JavaScript thread, which must not be held for long. */
 const USUAL_BYTES = { pinned: 32 << 20, other: 2 << 20 };
 
-async function* partsOf({ from, chunkLength }: PipelineOptions): AsyncGenerator<Part> {
-  const single = from instanceof HostBuffer || dtypeOf(from) !== undefined;
-  if (!single && !(Symbol.iterator in Object(from) || Symbol.asyncIterator in Object(from))) {
-    throw new TypeError(
-      `A pipeline reads from a pinned buffer, a typed array or an iterable of those, not ${describe(from)}.`,
-    );
-  }
-  for await (const whole of single ? [from as Part] : (from as AsyncIterable<Part>)) {
-    const pinned = whole instanceof HostBuffer;
-    const dtype = pinned ? whole.dtype : dtypeOf(whole);
-    if (dtype === undefined) throw new TypeError(`A pipeline's chunks must be typed arrays, not ${describe(whole)}.`);
-    const step =
-      chunkLength ?? (single ? USUAL_BYTES[pinned ? 'pinned' : 'other'] / DTYPES[dtype].bytes : whole.length);
-    for (let at = 0; at < whole.length; at += step) {
-      yield pinned ? whole.view(at, Math.min(step, whole.length - at)) : whole.subarray(at, at + step);
+/** A pinned buffer, or a typed array with what will show that it has changed. */
+type Whole = DeviceBuffer | { readonly data: HostArray; readonly sampled: Sampled };
+
+function wholeOf(chunk: unknown): Whole {
+  if (chunk instanceof HostBuffer) return chunk;
+  if (dtypeOf(chunk) === undefined)
+    throw new TypeError(`A pipeline's chunks must be typed arrays, not ${describe(chunk)}.`);
+  return { data: chunk as HostArray, sampled: new Sampled(chunk as HostArray) };
+}
+
+async function* wholesOf(chunks: AsyncIterable<unknown>): AsyncGenerator<Whole> {
+  for await (const chunk of chunks) yield wholeOf(chunk);
+}
+
+/** Each part is to be used as soon as it is made. `single`: the source is one array, which is cut up in any case. */
+async function* partsOf(
+  wholes: Iterable<Whole> | AsyncIterable<Whole>,
+  single: boolean,
+  chunkLength: number | undefined,
+): AsyncGenerator<() => Part> {
+  for await (const whole of wholes) {
+    const pinned = whole instanceof DeviceBuffer;
+    const { length } = pinned ? whole : whole.data;
+    const width = pinned ? DTYPES[whole.dtype].bytes : whole.data.BYTES_PER_ELEMENT;
+    const step = chunkLength ?? (single ? USUAL_BYTES[pinned ? 'pinned' : 'other'] / width : length);
+    for (let at = 0; at < length; at += step) {
+      yield () => {
+        if (pinned) return whole.view(at, Math.min(step, length - at));
+        whole.sampled.check(at * width, (at + step) * width, 'a pipeline');
+        return whole.data.subarray(at, at + step);
+      };
     }
   }
 }
 
 function bringUp(stream: Stream, part: Part): DeviceBuffer {
-  if (!(part instanceof HostBuffer)) return stream.upload(part) as DeviceBuffer;
+  if (!(part instanceof DeviceBuffer)) return stream.upload(part) as DeviceBuffer;
   const input = stream.empty(part.dtype, part.length);
   stream.copy(input, part);
   return input;
@@ -69,15 +93,14 @@ function bringUp(stream: Stream, part: Part): DeviceBuffer {
 function checkRoom(to: Part, at: number, dtype: DType, length: number): void {
   if (at + length > to.length)
     throw new RangeError(`The pipeline's results do not fit the ${to.length} elements of "to".`);
-  const wanted = to instanceof HostBuffer ? to.dtype : dtypeOf(to);
+  const wanted = to instanceof DeviceBuffer ? to.dtype : dtypeOf(to);
   const readAs = dtype === 'f16' || dtype === 'bf16' ? 'f32' : dtype === 'bool' ? 'u8' : dtype;
-  if (wanted !== (to instanceof HostBuffer ? dtype : readAs)) {
+  if (wanted !== (to instanceof DeviceBuffer ? dtype : readAs)) {
     throw new TypeError(`The pipeline's results are ${dtype}, but "to" holds ${wanted}.`);
   }
 }
 
-async function run(device: Device, options: PipelineOptions, stage: PipelineStage): Promise<number> {
-  const { to, depth = 3, signal } = options;
+async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage: PipelineStage): Promise<number> {
   const streams = [device.stream(), device.stream(), device.stream()];
   const [up, work, down] = streams;
 
@@ -124,7 +147,7 @@ async function run(device: Device, options: PipelineOptions, stage: PipelineStag
       if (to === undefined) return soundness(down, result);
       if (typeof to !== 'function') checkRoom(to, produced, result.dtype, result.extent);
       produced += result.extent;
-      if (!(to instanceof HostBuffer)) return down.download(result);
+      if (!(to instanceof DeviceBuffer)) return down.download(result);
       down.copy(to.view(produced - result.extent, result.extent), result);
       return soundness(down, result);
     } finally {
@@ -133,12 +156,11 @@ async function run(device: Device, options: PipelineOptions, stage: PipelineStag
       input.free();
     }
   };
-  const parts = partsOf(options);
   signal?.addEventListener('abort', abort);
   try {
     signal?.throwIfAborted();
     for (let next = await unlessFailed(parts.next()); !next.done; next = await unlessFailed(parts.next())) {
-      const [part, at] = [next.value, produced];
+      const [part, at] = [next.value(), produced];
       delivered = deliver(
         delivered,
         unscoped(() => start(part)),
@@ -161,6 +183,31 @@ async function run(device: Device, options: PipelineOptions, stage: PipelineStag
   }
 }
 
+/** The pinned buffers that are known now are leased, so that the whole pipeline takes its place in their order at its call. */
+async function runInOrder(device: Device, options: PipelineOptions, stage: PipelineStage): Promise<number> {
+  const { from, to, chunkLength } = options;
+  const { context } = device;
+  const single = from instanceof HostBuffer || dtypeOf(from) !== undefined;
+  if (!single && !(Symbol.iterator in Object(from) || Symbol.asyncIterator in Object(from))) {
+    throw new TypeError(
+      `A pipeline reads from a pinned buffer, a typed array or an iterable of those, not ${describe(from)}.`,
+    );
+  }
+  const known = (single ? [from] : Array.isArray(from) ? from : undefined)?.map(wholeOf);
+  context.checkOpen();
+  // Another device's buffer is borrowed a chunk at a time.
+  const leased = (array: unknown): array is HostBuffer => array instanceof HostBuffer && array.device === device;
+  const uses = [
+    ...(known ?? []).filter(leased).map((buffer) => buffer.use(context, Mode.Read, 'The source of a pipeline')),
+    ...(leased(to) ? [to.use(context, Mode.Write, 'The target of a pipeline')] : []),
+  ];
+  const lease = uses.length > 0 ? new Lease(context, uses) : undefined;
+  const alias = <T>(array: T): T | DeviceBuffer => (lease && leased(array) ? lease.alias(array) : array);
+  const parts = partsOf(known?.map(alias) ?? wholesOf(from as AsyncIterable<unknown>), single, chunkLength);
+  const work = (): Promise<number> => run(device, { ...options, parts, to: alias(to) }, stage);
+  return lease ? lease.run('A pipeline', work) : work();
+}
+
 /** Resolves to the number of elements that went to `to`. Rejects with the first fault of a result. */
 export function pipeline(device: Device, options: PipelineOptions, stage: PipelineStage): Promise<number> {
   refuseInRecording('pipeline');
@@ -174,5 +221,5 @@ export function pipeline(device: Device, options: PipelineOptions, stage: Pipeli
     if (checkCount(options[name] ?? 1, `A pipeline's ${name}`) === 0)
       throw new RangeError(`A pipeline's ${name} must be above zero.`);
   }
-  return run(device, options, stage);
+  return runInOrder(device, options, stage);
 }

@@ -74,6 +74,11 @@ export class Command {
     return this.position <= this.queue.past;
   }
 
+  /** Whether it is that command, or cannot run until that has. */
+  isBehind({ queue, position }: Command): boolean {
+    return (this.queue === queue ? this.position : (this.clock.get(queue) ?? 0)) >= position;
+  }
+
   /** Blocks remember their last users, which must not keep a chain of earlier ones alive. */
   forget(): void {
     this.accesses = NONE;
@@ -89,6 +94,8 @@ export class Queue {
   readonly allocations: Set<Allocation> | undefined;
   /** No waits are derived for its commands, except those for memory that the program cannot see. */
   readonly manual: boolean;
+  /** Unfinished commands that were called on this stream and run beside it. See `Timeline.leaveBehind`. */
+  readonly stragglers = new Set<Command>();
   enqueued = 0;
   /** Kept only under a watchdog. */
   started = 0;

@@ -23,6 +23,8 @@ export interface Piece {
 }
 
 export class Staging {
+  /** What writes have copied here at their calls, and the device has yet to take. */
+  writtenBytes = 0;
   readonly #allocator: Allocator;
   readonly #requests: Sender<Request>;
   readonly #spare: Page[] = [];

@@ -18,8 +18,9 @@ import { type LaunchShape, launch } from './launch.js';
 import { borrow, copyAcross, waitAcross } from './peers.js';
 import { NONE, type Queue } from './queue.js';
 import { recording, refuseInRecording, watchers } from './recording.js';
-import { bytesOf, download, type ReadOptions, upload, type WriteSource, write } from './transfer.js';
+import { bytesOf, download, type ReadOptions, upload } from './transfer.js';
 import { OPAQUE } from './tree.js';
+import { type WriteSource, write } from './write.js';
 
 /** `ready` waits while a stream has this many unfinished commands, until half of them are done. */
 const BACKLOG = 2048;
@@ -96,7 +97,7 @@ export class Stream {
           this.#turnedAt = performance.now();
           resolve();
         });
-      if (oldest) this.context.timeline.onRetire(oldest, turn);
+      if (oldest) this.context.timeline.waitOn(oldest, turn);
       else turn();
     });
   }
@@ -124,8 +125,8 @@ export class Stream {
   }
 
   /**
-   * Runs `fn` on the JavaScript thread once the stream gets here, and holds the stream until it has settled. So `fn` must
-   * not await this stream's later work.
+   * Runs `fn` on the JavaScript thread once the stream gets here, and holds the stream until it has settled. So it is an
+   * error for `fn` to await this stream's later work.
    */
   callback<T>(fn: () => T | PromiseLike<T>, accesses?: HostAccesses): Promise<T> {
     return hostCallback(this.context, this.queue, fn, accesses);
@@ -200,7 +201,10 @@ export class Stream {
     return buffer;
   }
 
-  /** Uploads in chunks, into the start of `target`. The source must not change until this resolves. */
+  /**
+   * Uploads in chunks, into the start of `target`. It takes its place in the stream at this call, so later commands need
+   * not await it. The source must not change until this resolves. If it does, or if it throws, `target` is marked.
+   */
   write(target: DeviceArray, source: WriteSource): Promise<void> {
     refuseInRecording('write');
     checkFlat(target, 'The target of write');

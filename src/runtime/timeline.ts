@@ -6,6 +6,7 @@ import type { LaneOptions, Loan, Report, Settings } from '../command/protocol.js
 import { sendCommand } from '../command/records.js';
 import { captureStack } from './fault-text.js';
 import type { Faults } from './faults.js';
+import { HostCalls } from './host-calls.js';
 import type { Link, Listener } from './link.js';
 import { clockAfter, remember, rivalsOf } from './ordering.js';
 import { Prints } from './prints.js';
@@ -20,6 +21,7 @@ const POLL_EVERY = 128;
 
 export class Timeline implements Listener {
   readonly subjects: Subjects;
+  readonly hostCalls: HostCalls;
   readonly tracer: Tracer | undefined;
   readonly watchdog: Watchdog | undefined;
   /** Who waits to hear of each `Lend` command, by its number. */
@@ -47,6 +49,7 @@ export class Timeline implements Listener {
         ? undefined
         : new Watchdog(watchdogMs, link, faults, () => this.queues, faults.device.kind === 'cpu');
     this.tracer = tracer;
+    this.hostCalls = new HostCalls(link, () => this.queues);
     this.#link = link;
     this.#faults = faults;
     this.#keepStacks = sync || tracer !== undefined;
@@ -81,6 +84,7 @@ export class Timeline implements Listener {
   }
 
   closeQueue(queue: Queue): void {
+    this.join(queue);
     queue.open = false;
     this.afterAll([queue], () => {
       this.tracer?.close(queue);
@@ -133,6 +137,22 @@ export class Timeline implements Listener {
     this.#wait(queue, source, false);
   }
 
+  /**
+   * Counts a command of another stream as this one's. Commands that conflict with it wait for it anyway, so the stream
+   * as a whole does only at a `join`.
+   */
+  leaveBehind(queue: Queue, command: Command): void {
+    queue.stragglers.add(command);
+    this.onRetire(command, () => queue.stragglers.delete(command));
+  }
+
+  /** For a command that stands for all that was called on its stream before it, such as an event or a callback. */
+  join(queue: Queue): void {
+    if (queue.stragglers.size === 0) return;
+    for (const command of queue.stragglers) this.waitFor(queue, command);
+    queue.stragglers.clear();
+  }
+
   #wait(queue: Queue, source: Command, hidden: boolean): void {
     const wait = new Command(Kind.Wait, queue, undefined, NONE, [source.position]);
     wait.source = source;
@@ -145,27 +165,42 @@ export class Timeline implements Listener {
     command.watchers.push(callback);
   }
 
-  /** Enqueues a command that the host waits for. */
+  /** The same, where it is the program that waits. */
+  waitOn(command: Command, callback: () => void): void {
+    this.hostCalls.noteWait(command);
+    this.onRetire(command, callback);
+  }
+
+  /** Enqueues a command that the host waits for. With `onStuck`, it is the program that waits. */
   await(command: Command, callback: NonNullable<Command['onRetire']>, onStuck?: Command['onStuck']): void {
     command.onStuck = onStuck;
     command.urgent = true;
     command.onRetire = callback;
     this.enqueue(command);
     this.watchdog?.warn(command);
+    if (onStuck) this.hostCalls.noteWait(command);
     this.#link.hurry();
+  }
+
+  /** The last unfinished command of each of these streams. */
+  lastOf(queues: Iterable<Queue>): Command[] {
+    return [...queues].flatMap(({ unfinished }) => unfinished.at(unfinished.length - 1) ?? []);
   }
 
   /** Calls back once all that these streams now hold has finished. */
   afterAll(queues: Iterable<Queue>, callback: () => void): void {
+    this.afterCommands(this.lastOf(queues), callback);
+  }
+
+  afterCommands(commands: readonly Command[], callback: () => void): void {
     let remaining = 1;
     const one = (): void => {
       if (--remaining === 0) callback();
     };
-    for (const { unfinished } of queues) {
-      const last = unfinished.at(unfinished.length - 1);
-      if (last === undefined) continue;
+    for (const command of commands) {
+      if (command.finished) continue;
       remaining++;
-      this.onRetire(last, one);
+      this.onRetire(command, one);
     }
     one();
   }
@@ -174,6 +209,7 @@ export class Timeline implements Listener {
   resume({ number, kind }: Command, failed = false): void {
     if (kind !== Kind.Graph) this.holds--;
     this.#link.post({ type: 'resume', number, failed });
+    this.#link.watch();
   }
 
   progress(stream: number, position: number): void {
@@ -216,7 +252,7 @@ export class Timeline implements Listener {
     sendCommand(this.#link.requests, queue.id, target, command);
     if (command.kind === Kind.Graph && queue.unfinished.length === 1) this.#stopIfSpoiled(command);
     this.tracer?.command(command, hidden);
-    if (this.#unfinished++ === 0 || this.#link.requests.batching) this.#link.watch();
+    if (this.#unfinished++ === 0 || !this.#link.holding || this.#link.requests.batching) this.#link.watch();
   }
 
   /** A stream's report may come before that of one it waited for, so waits are followed to keep causes first. */

@@ -2,8 +2,7 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
-import { decodeElements, dtypeOf, encodeElements, hostArray } from '../base/elements.js';
-import { describe } from '../base/errors.js';
+import { decodeElements, hostArray } from '../base/elements.js';
 import { Kind, Mode, type Range, Space } from '../command/command.js';
 import type { DeviceArray } from './array.js';
 import type { Context } from './context.js';
@@ -17,12 +16,6 @@ export interface ReadOptions {
   /** Stops the wait, not the device's work. */
   signal?: AbortSignal;
 }
-
-/** Typed arrays of the buffer's type. A Node `Buffer` or an `ArrayBuffer` is taken as raw bytes. */
-export type Chunk = HostArray | ArrayBuffer;
-export type WriteSource = Chunk | Iterable<Chunk> | AsyncIterable<Chunk>;
-
-const PAGES_IN_FLIGHT = 8;
 
 export function bytesOf(data: ArrayBufferView): Uint8Array {
   return new Uint8Array(data.buffer, data.byteOffset, data.byteLength);
@@ -56,65 +49,6 @@ export function upload(
   }
 }
 
-/** The chunk as parts of a page at most, in the device's format. */
-function* pagesOf(chunk: unknown, dtype: DType): Generator<Uint8Array> {
-  const raw = chunk instanceof ArrayBuffer || Buffer.isBuffer(chunk);
-  const data = (chunk instanceof ArrayBuffer ? new Uint8Array(chunk) : chunk) as HostArray;
-  if (!raw && dtypeOf(data) !== dtype && dtypeOf(data) !== dtypeOf(hostArray(dtype, 0))) {
-    const wanted = hostArray(dtype, 0).constructor.name;
-    throw new TypeError(`write got ${describe(chunk)} for ${dtype} data. Give a ${wanted}, or raw bytes as a Buffer.`);
-  }
-  const step = raw ? PAGE_BYTES : PAGE_BYTES / DTYPES[dtype].bytes;
-  for (let at = 0; at < data.length; at += step) {
-    const part = data.subarray(at, at + step);
-    yield bytesOf(raw ? part : encodeElements(dtype, part));
-  }
-}
-
-/** Uploads a page at a time, so that neither the event loop nor host memory feels the size. */
-export async function write(stream: Stream, target: DeviceArray, source: WriteSource): Promise<void> {
-  const { context } = stream;
-  const { memory, offset, bytes } = target.use(context, Mode.Write, 'The target of write');
-  const single = ArrayBuffer.isView(source) || source instanceof ArrayBuffer;
-  const tooMuch = (): Error => new RangeError(`write got more data than the ${target.extent} elements of its target.`);
-  const [first] = single ? pagesOf(source, target.dtype) : [];
-  if (first && single) {
-    const raw = source instanceof ArrayBuffer || Buffer.isBuffer(source);
-    if (raw ? source.byteLength > bytes : source.length > target.extent) throw tooMuch();
-  }
-  let written = 0;
-  let inFlight = 0;
-  let sinceTurn = 0;
-  let wake = (): void => {};
-  const done = (): void => {
-    inFlight--;
-    wake();
-  };
-  const put = async (chunk: Chunk): Promise<void> => {
-    for (const part of pagesOf(chunk, target.dtype)) {
-      if (written + part.length > bytes) throw tooMuch();
-      if (sinceTurn >= PAGE_BYTES) {
-        sinceTurn = 0;
-        await nextTurn();
-      }
-      while (inFlight >= PAGES_IN_FLIGHT) await new Promise<void>((resolve) => (wake = resolve));
-      // The stream itself is held, since one that is collected is closed.
-      const { queue } = stream;
-      context.admit(queue);
-      target.use(context, Mode.Write, 'The target of write');
-      inFlight++;
-      upload(context, queue, memory, offset + written, part, done);
-      written += part.length;
-      sinceTurn += part.length;
-    }
-  };
-  if (single) await put(source);
-  else for await (const chunk of source) await put(chunk);
-  if (written % DTYPES[target.dtype].bytes !== 0) {
-    throw new RangeError(`write got ${written} bytes, which is not a whole number of ${target.dtype} elements.`);
-  }
-}
-
 function resultArray(dtype: DType, length: number): HostArray {
   try {
     return hostArray(dtype, length);
@@ -145,13 +79,18 @@ export function download(
   }
   const result = resultArray(dtype, from.bytes / width);
   return new Promise((resolve, reject) => {
-    const abort = (): void => reject(signal?.reason);
+    const abort = (): void => {
+      timeline.hostCalls.abortable--;
+      reject(signal?.reason);
+    };
     signal?.addEventListener('abort', abort, { once: true });
+    if (signal) timeline.hostCalls.abortable++;
     const pages = Math.ceil(from.bytes / PAGE_BYTES);
     let remaining = pages;
     let failed: Error | undefined;
     const finish = (): void => {
       signal?.removeEventListener('abort', abort);
+      if (signal?.aborted === false) timeline.hostCalls.abortable--;
       if (failed) reject(failed);
       else resolve(result);
     };

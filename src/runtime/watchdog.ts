@@ -51,10 +51,7 @@ export class Watchdog {
 
   isStuck(command: Command): boolean {
     const overdue = this.#current()?.command;
-    if (overdue === undefined) return false;
-    return (
-      (command.queue === overdue.queue ? command.position : (command.clock.get(overdue.queue) ?? 0)) >= overdue.position
-    );
+    return overdue !== undefined && command.isBehind(overdue);
   }
 
   #current(): { readonly command: Command; readonly fault: DeviceFault } | undefined {

@@ -121,13 +121,24 @@ for (const kind of ['pinned', 'unified']) {
       assert.deepEqual(await read(stream, host), [7, 7]);
     });
 
-    test('an array that is kept too long is stale, but touching it does no harm', async () => {
+    test('an array that is kept too long refuses to be used, and one that a read returns is a copy', async () => {
       const other = await device();
       const host = other.main[kind]('i32', 1 << 20);
-      const kept = await host.access('write', (array) => array.fill(1));
+      let kept;
+      const returned = await host.access('write', (array) => {
+        kept = array.fill(1);
+        return array.subarray(1);
+      });
+      for (const use of [() => kept.fill(2), () => kept.length, () => [...returned], () => other.main.upload(kept)])
+        assert.throws(use, /came from access\(\), and ended/);
+      const copies = [host.access('read', (array) => array), host.access('read', (array) => array.subarray(0, 2))];
+      other.main.fill(host, 5);
+      await other.main.finished();
+      assert.deepEqual(await Promise.all(copies), [new Int32Array(1 << 20).fill(1), Int32Array.of(1, 1)]);
       host.free();
       await other.close();
-      assert.equal(kept.fill(2).at(-1), 2);
+      kept[0] = 3;
+      assert.equal(kept[0], 3, 'a subscript cannot be refused, but it does no harm');
     });
   });
 }
