@@ -3,11 +3,12 @@
 import { DTYPES } from '../base/dtype.js';
 import { sizeOf } from '../base/shape.js';
 import { printable, quote } from '../io/errors.js';
-import { checkOutputs, checkRoom } from '../io/mesh/outputs.js';
 import { openPoints } from '../io/mesh/points.js';
 import { readMesh } from '../io/mesh/read.js';
+import { checkRoom, claimInput, claimOutput } from '../io/outputs.js';
 import type { Triple } from '../mesh/box.js';
-import { writeField } from '../mesh/field.js';
+import { FIELD_FILE, writeField } from '../mesh/field.js';
+import { PREVIEW_FILE } from '../mesh/preview.js';
 import { oneOf, parseArguments, UsageError, wholeNumber } from './arguments.js';
 import { withDevice } from './device.js';
 import { grouped, printJson } from './output.js';
@@ -70,7 +71,10 @@ export async function run(args: readonly string[]): Promise<number> {
   const sign = oneOf('sign', flags.sign, ['auto', 'normals', 'winding']) ?? 'auto';
   const margin = parseMargin(flags.margin);
   const outputs = preview ? [out, preview] : [out];
-  await checkOutputs(outputs, flags.points ? [...operands, flags.points] : operands);
+  await claimInput(operands[0], 'mesh');
+  if (flags.points) await claimInput(flags.points, 'points');
+  await claimOutput(out, 'distances', FIELD_FILE);
+  if (preview) await claimOutput(preview, 'preview', PREVIEW_FILE);
   const where = typeof source === 'string' ? await openPoints(source) : source;
   const points = sizeOf('shape' in where ? where.shape : where);
   await checkRoom(out, points * DTYPES[dtype].bytes);

@@ -1,11 +1,13 @@
 // `freshet train`: a classifier from a CSV file or a folder of IDX files.
 
-import { realpath } from 'node:fs/promises';
+import { existsSync } from 'node:fs';
+import { rm } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
-import { checkWritable } from '../io/atomic.js';
 import { type Dataset, fingerprint as fingerprintOf, loadDataset } from '../io/dataset.js';
 import { printable, quote } from '../io/errors.js';
-import { savePlot } from '../nn/classifier/plot.js';
+import { claimInput, claimOutput } from '../io/outputs.js';
+import { Destination, unfinishedPath, WEIGHTS_FILE } from '../nn/classifier/destination.js';
+import { PLOT_FILE, savePlot } from '../nn/classifier/plot.js';
 import { checkSameData, loadToResume } from '../nn/classifier/resume.js';
 import { chooseSettings, imageShape, MAX_WIDTH, MODELS, PRECISIONS, type Settings } from '../nn/classifier/settings.js';
 import { type Progress, type Trained, trainClassifier } from '../nn/classifier/train.js';
@@ -32,14 +34,14 @@ DATA is a CSV file, or a folder of IDX files such as MNIST's; either may be gzip
   --lr RATE         AdamW's first rate, which falls to zero (default: 0.01, or 0.003*; cnn: 0.003, or 0.002*)
   --seed N          chooses the held-out rows, first weights and order (default: 0)
   --out FILE        where the weights go (default: DATA's name with .safetensors, here)
-  --resume          go on with the run that --out holds
+  --resume          go on with the last run that was saved for --out
   --save-every S    the least seconds between saves at the ends of epochs (default: 1)
   --plot FILE.svg   draw the loss and accuracy by epoch
   --device NAME     cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
   --json            print the result as one JSON object
 
 * with 10,000 training rows or more
-Ctrl-C saves and stops.
+Ctrl-C saves and stops. Earlier weights in --out stay until this run has finished.
 \`mpirun -n N freshet train DATA\` trains one model on N devices. There Ctrl-C keeps the last save.`;
 
 const FLAGS = {
@@ -90,14 +92,10 @@ function parseSettings(flags: Arguments<typeof FLAGS>['flags'], ranks: number): 
   };
 }
 
-/** `kept` is the files that it must not replace, by what they are. */
-async function checkOutput(flag: string, path: string, kept: Readonly<Record<string, string>>): Promise<void> {
-  const real = (file: string): Promise<string> => realpath(file).catch(() => resolve(file));
-  for (const [what, other] of Object.entries(kept)) {
-    if ((await real(path)) !== (await real(other))) continue;
-    throw new UsageError(`--${flag} would overwrite the ${what}, ${printable(other)}. Name another file.`);
-  }
-  await checkWritable(path);
+async function claimFiles(data: string, out: string, plot: string | undefined): Promise<void> {
+  await claimInput(data, 'data');
+  for (const path of [out, unfinishedPath(out)]) await claimOutput(path, 'weights', WEIGHTS_FILE);
+  for (const path of plot === undefined ? [] : [plot, unfinishedPath(plot)]) await claimOutput(path, 'plot', PLOT_FILE);
 }
 
 function describeData({ train, test, standardisation, classes, labelName }: Dataset): string {
@@ -132,11 +130,12 @@ export async function run(args: readonly string[]): Promise<number> {
   const given = parseSettings(flags, ranks);
   const saveEveryMs = 1000 * (wholeNumber('save-every', flags['save-every'], 0, MAX_COUNT) ?? 1);
   const { plot, out = `${name.replace(/(?:\.(?:csv|tsv|txt))?(?:\.gz)?$/i, '')}.safetensors` } = flags;
-  if (rank === 0) await checkOutput('out', out, { data });
   if (plot !== undefined && !/\.svg$/i.test(plot))
     throw new UsageError(`--plot writes SVG, so ${quote(plot)} should end in .svg.`);
-  if (rank === 0 && plot !== undefined) await checkOutput('plot', plot, { data, weights: out });
-  const resumed = flags.resume ? await loadToResume(out, given, ranks) : undefined;
+  if (rank === 0) await claimFiles(data, out, plot);
+  const destination = new Destination(out, flags.resume === true);
+  const { progress } = destination;
+  const resumed = flags.resume ? await loadToResume(progress, given, ranks) : undefined;
   const { model, label, seed = 0, shape } = resumed?.settings ?? given;
   if (shape && model !== 'cnn') throw new UsageError('--shape is for --model cnn.');
 
@@ -148,7 +147,7 @@ export async function run(args: readonly string[]): Promise<number> {
       asImage: model === 'cnn' ? (found) => imageShape(found, shape) : undefined,
     });
     const fingerprint = await fingerprintOf(dataset);
-    if (resumed) checkSameData(out, resumed, fingerprint);
+    if (resumed) checkSameData(progress, resumed, fingerprint);
     const settings = resumed?.settings ?? chooseSettings(dataset.train.labels.length, given, ranks);
     // mpirun follows its SIGTERM with SIGKILL, too soon for the ranks to agree on a step and save it.
     const signal =
@@ -159,21 +158,27 @@ export async function run(args: readonly string[]): Promise<number> {
     for (const line of [...dataset.notes, describeData(dataset)]) say(line);
     if (model === 'cnn') say(`Images are ${dataset.shape.join(' × ')} (height, width, channels).`);
     if (resumed) say(`Resuming after step ${grouped(resumed.step)} of ${grouped(resumed.steps)}.`);
+    if (progress !== out)
+      say(`Saves go to ${printable(progress)}, and replace ${printable(out)} once the run has finished.`);
     const others = ranks > 1 ? `, as rank 0 of ${ranks}, with ${grouped(settings.batch)} rows in a step` : '';
     say(`Training on ${device.name} (${device.info.model})${others}.`);
     const bar = new ProgressBar();
     const onProgress = (progress: Progress): void => {
       if (rank === 0) bar.update(progress.done, describeProgress(progress, settings.epochs));
     };
-    const job = { dataset, fingerprint, settings, out, resumed, saveEveryMs, signal, onProgress };
+    const job = { dataset, fingerprint, settings, destination, resumed, saveEveryMs, signal, onProgress };
     const trained = await trainClassifier(group, job).finally(() => bar.end());
     return { device: device.name, dataset, settings, trained, signal };
   });
   if (rank > 0) return 0;
-  if (plot !== undefined) await savePlot(plot, name, settings, trained.history);
+  const interrupted = trained.step < trained.steps;
+  // A run that diverged is still beside --out, when --resume reports on it.
+  const beside = progress !== out && existsSync(progress);
+  const [weights, drawn] = beside ? [progress, plot && unfinishedPath(plot)] : [out, plot];
+  if (drawn !== undefined) await savePlot(drawn, name, settings, trained.history);
+  if (plot !== undefined && !beside) await rm(unfinishedPath(plot), { force: true });
 
   const testRows = dataset.test.labels.length;
-  const interrupted = trained.step < trained.steps;
   if (flags.json) {
     printJson({
       ...trained,
@@ -189,11 +194,11 @@ export async function run(args: readonly string[]): Promise<number> {
       label: dataset.labelName,
       classes: dataset.classes,
       notes: dataset.notes,
-      out,
-      plot,
+      out: weights,
+      plot: drawn,
     });
   } else {
-    printSummary(trained, testRows, out);
+    printSummary(trained, testRows, weights);
   }
   return interrupted ? signal.reason : 0;
 }

@@ -1,7 +1,7 @@
 // Writes a picture as a PNG file.
 
 import { promisify } from 'node:util';
-import { deflate } from 'node:zlib';
+import { constants, deflate, inflateSync } from 'node:zlib';
 import { writeAtomically } from './atomic.js';
 
 export interface Picture {
@@ -42,4 +42,20 @@ export async function writePng(path: string, { width, height, pixels }: Picture)
   for (let y = 0; y < height; y++) rows.set(pixels.subarray(y * rowBytes, (y + 1) * rowBytes), y * (rowBytes + 1) + 1);
   const data = await promisify(deflate)(rows);
   await writeAtomically(path, [SIGNATURE, chunk('IHDR', header), chunk('IDAT', data), chunk('IEND', Buffer.alloc(0))]);
+}
+
+/** The size and the first rows of a file that begins as `writePng`'s do. Undefined for any other. */
+export function firstRows(head: Buffer, rows: number): Picture | undefined {
+  try {
+    const [width, height] = [head.readUInt32BE(16), head.readUInt32BE(20)];
+    const plain = head[24] === BITS && head[25] === TRUE_COLOUR && head.toString('latin1', 37, 41) === 'IDAT';
+    if (!plain || !head.subarray(0, 8).equals(SIGNATURE)) return undefined;
+    const data = inflateSync(head.subarray(41), { finishFlush: constants.Z_SYNC_FLUSH });
+    const stride = 3 * width + 1;
+    const starts = Array.from({ length: rows }, (_, y) => y * stride);
+    if (data.length < rows * stride || starts.some((at) => data[at] !== 0)) return undefined;
+    return { width, height, pixels: Buffer.concat(starts.map((at) => data.subarray(at + 1, at + stride))) };
+  } catch {
+    return undefined;
+  }
 }

@@ -6,6 +6,7 @@ import { InputError, printable } from '../io/errors.js';
 import type { HostMesh } from '../io/mesh/builder.js';
 import type { PointFile } from '../io/mesh/points.js';
 import { writeNpyChunks } from '../io/npy.js';
+import type { FileKind } from '../io/outputs.js';
 import { writePng } from '../io/png.js';
 import { type Box, boxOf, byAxis, centreOf, enlarged, Frame, sidesOf, type Triple } from './box.js';
 import { signedDistance, signedDistanceGrid } from './distance.js';
@@ -35,6 +36,11 @@ export interface Field {
   readonly box?: Box;
   readonly sign: Exclude<Sign, 'auto'>;
 }
+
+export const FIELD_FILE: FileKind = {
+  name: 'a .npy file of f32 or f64',
+  matches: (head) => /^\x93NUMPY.{4}\{'descr': '<f[48]', 'fortran_order': False/s.test(head.toString('latin1')),
+};
 
 type Reals = Float32Array | Float64Array;
 /** Enqueues the work for one part. */

@@ -1,6 +1,7 @@
 // Draws three slices through the middle of a distance field, side by side and to one scale.
 
-import type { Picture } from '../io/png.js';
+import type { FileKind } from '../io/outputs.js';
+import { firstRows, type Picture } from '../io/png.js';
 import { type Box, byAxis, centreOf, sidesOf } from './box.js';
 import type { Grid } from './distance.js';
 
@@ -20,6 +21,17 @@ const [INSIDE, OUTSIDE, LINE] = [
   [240, 150, 50],
   [20, 20, 20],
 ];
+
+/** Known by its height, and by the white margin at its top. */
+export const PREVIEW_FILE: FileKind = {
+  name: 'a preview from freshet sdf',
+  matches(head) {
+    const top = firstRows(head, GAP_PIXELS);
+    return (
+      top !== undefined && top.height <= LONGEST_PIXELS + 2 * GAP_PIXELS && top.pixels.every((value) => value === 255)
+    );
+  },
+};
 
 const mix = (from: number, to: number, share: number): number => from + (to - from) * share;
 const clamp = (value: number): number => Math.max(0, Math.min(1, value));

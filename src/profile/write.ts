@@ -1,6 +1,7 @@
 // From a folder of journals to the report and the trace on disk.
 
 import { checkWritable, writeAtomically } from '../io/atomic.js';
+import { checkReplaceable, claimOutput, type FileKind } from '../io/outputs.js';
 import { addCeilings } from './ceilings.js';
 import { loadDevices } from './load.js';
 import type { Profile } from './model.js';
@@ -14,12 +15,24 @@ export interface Outputs {
 
 const CHUNK_CHARACTERS = 1 << 20;
 
-/** The path names either file, or their stem. Fails now, and not after the run, if they cannot be written. */
+const REPORT_FILE: FileKind = {
+  name: 'the report of a profile',
+  matches: (head) => /^<!doctype html>.*<title>Freshet profile<\/title>/s.test(head.toString()),
+};
+
+const TRACE_FILE: FileKind = {
+  name: 'the trace of a profile',
+  matches: (head) => /^\{[^{]*"otherData":\{"format":"freshet-profile"/.test(head.toString()),
+};
+
+/** The path names either file, or their stem. Fails now, and not after the run, if they may not be written. */
 export async function outputsFor(path: string, rank: number | undefined): Promise<Outputs> {
   const [, name, trace, report] = /^(.*?)(?:((?:\.trace)?\.json)|(\.html?))?$/is.exec(path) as RegExpExecArray;
   const stem = rank === undefined ? name : `${name}.rank${rank}`;
   const outputs = { report: stem + (report ?? '.html'), trace: stem + (trace ?? '.trace.json') };
-  for (const one of [path, outputs.report, outputs.trace]) await checkWritable(one);
+  await checkWritable(path);
+  await claimOutput(outputs.report, "profile's report", REPORT_FILE);
+  await claimOutput(outputs.trace, "profile's trace", TRACE_FILE);
   return outputs;
 }
 
@@ -44,6 +57,9 @@ export async function writeProfile(
   const loaded = await loadDevices(folder);
   const profile = { title, notes: [...notes, ...loaded.notes], devices: loaded.devices };
   if (profile.devices.length === 0) return profile;
+  // The program may have written files of its own under these names.
+  await checkReplaceable(outputs.report, REPORT_FILE);
+  await checkReplaceable(outputs.trace, TRACE_FILE);
   await addCeilings(profile.devices);
   await writeAtomically(outputs.report, chunksOf(reportOf(profile)));
   await writeAtomically(outputs.trace, chunksOf(traceOf(profile)));

@@ -6,6 +6,7 @@ import type { TraceSink } from '../check/session.js';
 import { DETAILS, type DeviceKind, type Settings } from '../command/protocol.js';
 import { Context } from './context.js';
 import { Device } from './device.js';
+import { checkTraceFile } from './trace-file.js';
 
 export interface OpenOptions {
   /** Allocations that would take more than this in all fail as if the device were full. */
@@ -84,6 +85,7 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
       `Cannot open ${kind} under the adversarial schedule, which only the CPU device has. Open 'cpu', or use the normal one.`,
     );
   }
+  checkTraceFile();
   const context = await Context.open({
     kind: adversary === undefined ? kind : 'cpu',
     index,

@@ -84,9 +84,10 @@ test('a program may take its time over the first signal', async (t) => {
 });
 
 test('bad input leaves an earlier report as it was', () => {
-  const report = fileOf('earlier', 'run.html');
+  const earlier = '<!doctype html><title>Freshet profile</title>';
+  const report = fileOf(earlier, 'run.html');
   const { status, stderr } = freshet(['train', 'missing.csv', '--profile', report]);
-  assert.deepEqual([status, readFileSync(report, 'utf8')], [2, 'earlier']);
+  assert.deepEqual([status, readFileSync(report, 'utf8')], [2, earlier]);
   assert.match(stderr, /freshet: Cannot read missing\.csv/);
 });
 

@@ -2,8 +2,14 @@
 
 import { writeAtomically } from '../../io/atomic.js';
 import { chartsToSvg } from '../../io/chart.js';
+import type { FileKind } from '../../io/outputs.js';
 import type { Settings } from './settings.js';
 import type { Epoch } from './weights.js';
+
+export const PLOT_FILE: FileKind = {
+  name: 'a plot from freshet train',
+  matches: (head) => /^<svg .* role="img" .*\n<title>.*>Loss<\/text>/s.test(head.toString()),
+};
 
 export function savePlot(path: string, title: string, settings: Settings, history: readonly Epoch[]): Promise<void> {
   const { model, precision, batch, lr, epochs } = settings;

@@ -1,14 +1,14 @@
 // The training loop. It runs a little ahead of the device, and measures and saves from snapshots.
 
 import type { Group } from '../../index.js';
-import { removeStaleDrafts } from '../../io/atomic.js';
 import type { Dataset } from '../../io/dataset.js';
 import { InputError } from '../../io/errors.js';
 import { restore, snapshot } from '../state.js';
+import type { Destination } from './destination.js';
 import { checkSameRun } from './parallel.js';
 import type { Settings } from './settings.js';
 import { Trainer } from './trainer.js';
-import { type Epoch, saveWeights, type Weights } from './weights.js';
+import type { Epoch, Weights } from './weights.js';
 
 export interface Progress {
   /** From 1. */
@@ -25,8 +25,8 @@ export interface Job {
   readonly dataset: Dataset;
   readonly fingerprint: string;
   readonly settings: Settings;
-  readonly out: string;
-  /** What `out` holds, to go on from. */
+  readonly destination: Destination;
+  /** What the destination holds, to go on from. */
   readonly resumed?: Weights;
   /** The least time between saves at the ends of epochs. */
   readonly saveEveryMs: number;
@@ -157,7 +157,7 @@ class Loop {
   }
 
   #startSaving(): void {
-    const { dataset, fingerprint, settings, out } = this.#job;
+    const { dataset, fingerprint, settings, destination } = this.#job;
     const { state, batches } = this.#trainer;
     const step = this.#step;
     const epochs = Math.floor(step / batches.perEpoch);
@@ -169,7 +169,7 @@ class Loop {
         if (this.#failure) return;
         const position = { step, steps: this.#steps, history: this.#history.slice(0, epochs) };
         const { standardisation } = dataset;
-        await saveWeights(out, { schema: dataset, standardisation, fingerprint, settings, ...position, tensors });
+        await destination.save({ schema: dataset, standardisation, fingerprint, settings, ...position, tensors });
       })
       .catch((error: unknown) => this.#fail(error))
       .finally(() => {
@@ -183,8 +183,7 @@ export async function trainClassifier(group: Group, job: Job): Promise<Trained> 
   await checkSameRun(group, [job.fingerprint, job.settings, job.resumed?.step]);
   const trainer = new Trainer(group, job.dataset, job.settings);
   try {
-    if (group.rank === 0) await removeStaleDrafts(job.out);
-    if (job.resumed) await restore(job.out, trainer.state, job.resumed.tensors);
+    if (job.resumed) await restore(job.destination.progress, trainer.state, job.resumed.tensors);
     await trainer.upload();
     return await new Loop(trainer, job).run();
   } finally {
