@@ -15,9 +15,17 @@ export interface Collective {
   readonly operation: 'allReduce' | 'broadcast' | 'allGather' | 'reduceScatter' | 'send' | 'receive';
   /** u8 for those that only move bytes. */
   readonly dtype: DType;
+  /** The arrays' own type, on which the ranks must agree in any case. */
+  readonly elements: DType;
   readonly reduction: Reduction;
   /** The root of a broadcast, or the other end of a send or a receive. */
   readonly peer: number;
+}
+
+/** The one value of a marker that writes the token. It moves no data, but all ranks must have it at the same place. */
+export enum Meeting {
+  Agree,
+  Close,
 }
 
 export interface Membership {

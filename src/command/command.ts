@@ -23,7 +23,7 @@ export enum Kind {
   Graph,
   /** Target: another stream. Value: the position in it that must finish first. */
   Wait,
-  /** Does nothing; it is a position to wait for. */
+  /** Does nothing; it is a position to wait for. In a group, its value may be a `Meeting`. */
   Marker,
   /** Target: a timer, which notes the time. */
   Timestamp,

@@ -3,11 +3,11 @@
 import { exitWithoutWaiting } from '../backend/exit.js';
 import type { DType } from '../base/dtype.js';
 import { DeviceFault, describe, messageOf } from '../base/errors.js';
-import { type Collective, REDUCTIONS, type Reduction } from '../command/collective.js';
+import { type Collective, Meeting, REDUCTIONS, type Reduction } from '../command/collective.js';
 import { Kind, Mode, overlap } from '../command/command.js';
 import { checkFlat, type DeviceArray } from './array.js';
 import type { Device } from './device.js';
-import { NONE, type Use } from './queue.js';
+import { Command, NONE, type Use } from './queue.js';
 import type { Place, Ranks } from './ranks.js';
 import { refuseInRecording, watchers } from './recording.js';
 import { Stream } from './stream.js';
@@ -46,6 +46,7 @@ export class Group {
     this.size = size;
     this.#ranks = ranks;
     this.#token = device.main.empty('u32', 1);
+    this.#token.storage.allocation.ordered = true;
     if (ranks) process.once('beforeExit', this.#closeAtEnd);
   }
 
@@ -62,7 +63,7 @@ export class Group {
 
   /** Gives every rank the root's contents. */
   broadcast(array: DeviceArray, root = 0, options: CollectiveOptions = {}): void {
-    const call = this.#moving('broadcast', root);
+    const call = this.#moving('broadcast', array, root);
     const uses = [this.#use(array, root === this.rank ? Mode.Read : Mode.Overwrite, 'The array of broadcast')];
     this.#submit(call, uses, this.#streamOf(array, options));
   }
@@ -70,7 +71,7 @@ export class Group {
   /** Fills `target` with every rank's `source`, in the order of the ranks. */
   allGather<D extends DType>(target: DeviceArray<D>, source: DeviceArray<D>, options: CollectiveOptions = {}): void {
     const uses = this.#pair('allGather', target, source);
-    this.#submit(this.#moving('allGather', 0), uses, this.#streamOf(target, options));
+    this.#submit(this.#moving('allGather', source, 0), uses, this.#streamOf(target, options));
   }
 
   /** Reduces `source` over all ranks, and gives each rank its equal part of the result. */
@@ -79,14 +80,14 @@ export class Group {
     this.#submit(this.#reducing('reduceScatter', target, options), uses, this.#streamOf(target, options));
   }
 
-  /** It may hold this rank's later collectives until the other has received, so two ranks must not both send first. */
+  /** It may hold this rank's later collectives until the other has received, so it is an error for both to send first. */
   send(array: DeviceArray, to: number, options: CollectiveOptions = {}): void {
-    const call = this.#moving('send', to);
+    const call = this.#moving('send', array, to);
     this.#submit(call, [this.#use(array, Mode.Read, 'The array of send')], this.#streamOf(array, options));
   }
 
   receive(array: DeviceArray, from: number, options: CollectiveOptions = {}): void {
-    const call = this.#moving('receive', from);
+    const call = this.#moving('receive', array, from);
     this.#submit(call, [this.#use(array, Mode.Overwrite, 'The array of receive')], this.#streamOf(array, options));
   }
 
@@ -97,6 +98,7 @@ export class Group {
   async agree<T>(work: T | PromiseLike<T>): Promise<T> {
     refuseInRecording('agree');
     if (this.#closing) throw new Error('This group has been closed.');
+    const matched = this.#meet(Meeting.Agree);
     const own = Promise.resolve(work);
     const vote = own.then(
       () => '',
@@ -106,6 +108,7 @@ export class Group {
     const [result, votes = []] = await Promise.all([own, this.#ranks?.vote(vote)]);
     const failed = votes.findIndex((text) => text !== '');
     if (failed >= 0) throw new DeviceFault(`Rank ${failed} failed: ${votes[failed]}`);
+    await matched;
     return result;
   }
 
@@ -127,10 +130,11 @@ export class Group {
     const ranks = this.#ranks;
     if (ranks === undefined) return this.device.close();
     process.off('beforeExit', this.#closeAtEnd);
+    void this.#meet(Meeting.Close);
     const drained = ranks.limit(
       this.device.context.drained(),
       (time) =>
-        `its work did not finish within ${time} of close. Another rank may have left out a collective. ` +
+        `its work did not finish within ${time} of close. Another rank may not have come to a collective. ` +
         'If the work is only slow, await it before closing.',
     );
     await Promise.all([drained, ranks.meet('close', ranks.leave())]);
@@ -139,6 +143,20 @@ export class Group {
       await ranks.meet('close', ranks.end());
       process.off('exit', exitWithoutWaiting);
     });
+  }
+
+  /**
+   * Puts a call that moves no data among the collectives, so that a rank which has left one out is found by then.
+   * For `agree`, it resolves once all ranks are known to have made the same calls so far.
+   */
+  #meet(meeting: Meeting): Promise<unknown> | undefined {
+    const { context } = this.device;
+    const { timeline, link } = context;
+    if (this.size === 1 || context.closed || link.lost) return undefined;
+    const queue = timeline.takeSpare();
+    const token = this.#token.use(context, Mode.Overwrite, "The group's token");
+    const marker = new Command(Kind.Marker, queue, undefined, [token], [meeting]);
+    return new Promise((resolve) => timeline.await(marker, resolve)).then(() => timeline.giveSpare(queue));
   }
 
   #use(array: DeviceArray, mode: Mode, what: string): Use {
@@ -170,23 +188,23 @@ export class Group {
     if (!REDUCTIONS.includes(reduction))
       throw new RangeError(`A reduction is one of ${REDUCTIONS.join(', ')}, not ${describe(reduction)}.`);
     if (NOT_REDUCED.includes(dtype)) throw new TypeError(`${operation} cannot reduce ${dtype}. Cast it to i32 first.`);
-    return { type: 'collective', operation, dtype, reduction, peer: 0 };
+    return { type: 'collective', operation, dtype, elements: dtype, reduction, peer: 0 };
   }
 
-  #moving(operation: Collective['operation'], peer: number): Collective {
+  #moving(operation: Collective['operation'], array: DeviceArray, peer: number): Collective {
+    checkFlat(array, `The array of ${operation}`);
     if (!Number.isInteger(peer) || peer < 0 || peer >= this.size)
       throw new RangeError(`${operation} takes a rank from 0 to ${this.size - 1}, not ${describe(peer)}.`);
     if (peer === this.rank && (operation === 'send' || operation === 'receive'))
       throw new RangeError(`${operation} takes another rank, and ${peer} is this one. Use stream.copy.`);
-    return { type: 'collective', operation, dtype: 'u8', reduction: 'sum', peer };
+    return { type: 'collective', operation, dtype: 'u8', elements: array.dtype, reduction: 'sum', peer };
   }
 
   #submit(call: Collective, uses: readonly Use[], { context, queue }: Stream): void {
     if (this.#closing) throw new Error('This group has been closed.');
     watchers.command?.(call.operation, uses);
-    if (uses[0].bytes === 0) return;
     if (this.size === 1) {
-      if (uses.length === 2) context.submit(queue, Kind.Copy, undefined, uses, NONE);
+      if (uses.length === 2 && uses[0].bytes > 0) context.submit(queue, Kind.Copy, undefined, uses, NONE);
       return;
     }
     const key = Object.values(call).join();

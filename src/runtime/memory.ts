@@ -41,6 +41,8 @@ export class Allocation {
   /** The stream that it was made on. */
   readonly queue: Queue | undefined;
   live = true;
+  /** Even a manual stream waits for its earlier users. A group's token is so. */
+  ordered = false;
   /** The ranges that depend on a failed command, as of the last command retired. */
   marks: Mark[] | undefined;
 

@@ -124,10 +124,17 @@ export class Timeline implements Listener {
   /** Adds the waits that a command with these accesses needs. */
   order(queue: Queue, accesses: readonly Use[]): void {
     if (this.#queues.size === 1) return;
+    if (queue.manual) this.#followOrdered(queue, accesses);
     for (const rival of rivalsOf(queue, accesses) ?? NONE) {
       if (!queue.manual) this.waitFor(queue, rival);
       // Whether hidden memory needs a wait is luck, so neither the clock nor the checker may count on one.
       else if (!rival.finished) this.#wait(queue, rival, true);
+    }
+  }
+
+  #followOrdered(queue: Queue, accesses: readonly Use[]): void {
+    for (const { memory } of accesses) {
+      if (memory.ordered) for (const { command } of memory.block.history) this.waitFor(queue, command);
     }
   }
 

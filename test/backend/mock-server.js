@@ -3,7 +3,7 @@
 import { Server } from '../../dist/backend/thread/server.js';
 import { Sink } from '../../dist/backend/thread/sink.js';
 
-/** It takes its requests from `queue`, and posts its reports to `posted`. `waits` are the receiver's ways to sleep. */
+/** It takes its requests from `queue`, and posts its reports to `posted` and each stream's position to `progress`. `waits` are the receiver's ways to sleep. */
 export function mockServer(backend, waits = {}) {
   const [queue, posted] = [[], []];
   const requests = {
@@ -14,6 +14,11 @@ export function mockServer(backend, waits = {}) {
     interrupt() {},
     ...waits,
   };
-  const reports = { post: (report) => posted.push(report), scratch: () => [], send() {} };
-  return { server: new Server(backend, {}, new Sink(reports), requests, reports), requests, queue, posted };
+  const [record, progress] = [[], {}];
+  const send = () => {
+    progress[record[0]] = record[1];
+  };
+  const reports = { post: (report) => posted.push(report), scratch: () => record, send };
+  const sink = new Sink(reports);
+  return { server: new Server(backend, {}, sink, requests, reports), sink, requests, queue, posted, progress };
 }

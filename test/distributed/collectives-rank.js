@@ -88,6 +88,34 @@ const cases = {
     await held;
   },
 
+  async orderAcrossManualStreams() {
+    const streams = list(3, () => gpu.stream({ ordering: 'manual' }));
+    const held = streams[rank].callback(() => sleep(30));
+    const arrays = streams.map((stream, i) => stream.upload(Int32Array.of(10 ** i * (rank + 1))));
+    for (const array of arrays) group.allReduce(array);
+    const sums = await group.agree(Promise.all(arrays.map((array) => array.stream.download(array))));
+    assert.deepEqual(
+      sums.map(([sum]) => sum),
+      list(3, (i) => 10 ** i * sumOver((r) => r + 1)),
+    );
+    await held;
+  },
+
+  async sameCallsInOtherForms() {
+    // One rank reads between the collectives that the others have in a graph, which NCCL forbids. Empty ones count too.
+    const eager = rank === 0 && gpu.kind === 'cpu';
+    const x = gpu.tensor([1]);
+    const reduce = async () => {
+      group.allReduce(x);
+      group.allReduce(gpu.zeros([0]));
+      if (eager) await x.read();
+      for (let i = 0; i < 30; i++) group.allReduce(x, { reduction: 'max' });
+    };
+    if (eager) await reduce();
+    else gpu.graph(() => void reduce()).launch();
+    assert.deepEqual(await read(x), [size]);
+  },
+
   async graphs() {
     const step = compile((x) => {
       const [a, b] = [x.mul(2), x.add(1)];

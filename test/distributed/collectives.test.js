@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { needsMpi, runRanks } from './mpirun.js';
 
-const CASES = 11;
+const CASES = 13;
 
 async function passes(ranks, env) {
   const { status, stdout, stderr } = await runRanks(ranks, 'collectives-rank.js', [], { env });

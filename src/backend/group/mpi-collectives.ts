@@ -28,6 +28,7 @@ export class MpiCollectives {
   /** Yields until it has finished. Where a collective has one array, that is both `source` and `target`. */
   *run(call: Collective, source: Uint8Array, target: Uint8Array): Generator<void> {
     const { dtype } = call;
+    if (target.length === 0) return;
     if (dtype !== 'f16' && dtype !== 'bf16') {
       const pending = this.#start(call, source, target);
       while (!pending.poll()) yield;

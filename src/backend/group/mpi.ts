@@ -25,9 +25,11 @@ const SIGNATURES = {
   allGather: ['MPI_Iallgather', 'pippippp'],
   reduceScatter: ['MPI_Ireduce_scatter_block', 'ppipppp'],
   send: ['MPI_Isend', 'pipiipp'],
+  probe: ['MPI_Iprobe', 'iippp'],
   receive: ['MPI_Irecv', 'pipiipp'],
 } as const;
 
+export const ANY_SOURCE = -1;
 export const IN_PLACE = 1;
 export const THREAD_MULTIPLE = 3;
 const TEXT_BYTES = 8192;

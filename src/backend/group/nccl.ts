@@ -123,6 +123,7 @@ export class GpuCollectives {
     const ranges = [accesses[0], accesses[accesses.length - 2]];
     const [from, to] = ranges.map((range) => this.#memory.address(range));
     const count = Math.min(ranges[0].bytes, ranges[1].bytes) / DTYPES[dtype].bytes;
+    if (count === 0) return;
     const [nccl, type, place] = [this.#nccl, TYPES[dtype] as number, [this.#communicator, stream]];
     if (operation === 'send' || operation === 'receive') nccl[operation](to, count, type, peer, ...place);
     else if (operation === 'broadcast') nccl.broadcast(from, to, count, type, peer, ...place);

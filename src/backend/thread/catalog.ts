@@ -12,6 +12,7 @@ import type { Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import { tiledConvolution } from '../tiled-convolution.js';
 import { tiledMatmul } from '../tiled-matmul.js';
+import type { Lockstep } from './lockstep.js';
 import { type Script, scriptOf } from './script.js';
 
 /** `standsFor` is the library call whose place a kernel has taken. */
@@ -26,6 +27,7 @@ export class Catalog {
   readonly looping = new Set<number>();
   readonly #backend: Backend;
   readonly #settings: Settings;
+  readonly #lockstep: Lockstep;
   readonly #scripts = new Map<number, { readonly script: Script; readonly segments: readonly number[] }>();
   readonly #wake: () => void;
   readonly #standIns = new Map<number, Pick<Lowered<Work>, 'kind' | 'target' | 'values' | 'standsFor'>>();
@@ -36,7 +38,8 @@ export class Catalog {
   readonly #tracked = new WeakSet<Promise<unknown>>();
 
   /** `wake` ends the thread's sleep, when a promise has settled. */
-  constructor(backend: Backend, settings: Settings, wake: () => void) {
+  constructor(backend: Backend, settings: Settings, lockstep: Lockstep, wake: () => void) {
+    this.#lockstep = lockstep;
     this.#wake = wake;
     this.#backend = backend;
     this.#settings = settings;
@@ -44,6 +47,7 @@ export class Catalog {
   }
 
   define(id: number, definition: Definition): void {
+    this.#lockstep.define(id, definition);
     if (definition.type !== 'graph') this.definitions?.set(id, definition);
     if (definition.type === 'graph') {
       if (allNodes(definition.nodes).some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
@@ -66,6 +70,7 @@ export class Catalog {
   }
 
   forget(id: number): void {
+    this.#lockstep.forget(id);
     this.looping.delete(id);
     this.definitions?.delete(id);
     for (const segment of this.#scripts.get(id)?.segments ?? []) this.forget(segment);
@@ -84,6 +89,7 @@ export class Catalog {
   #defineGraph(id: number, { name, nodes }: GraphDefinition): void {
     const hand = (id: number, graph: GraphDefinition): void => {
       this.definitions?.set(id, graph);
+      this.#lockstep.define(id, graph);
       this.#backend.define(id, graph);
     };
     const isNative = (node: GraphNode): boolean =>

@@ -34,6 +34,8 @@ export class Lane {
   started = 0;
   /** The stream that the wait at its front is parked for. */
   awaits: Lane | undefined;
+  /** In a group: the host hears of no position from each of these on, until the ledger has verified its call. */
+  readonly gates = new Fifo<{ readonly position: number; readonly call: number }>();
   /** For the profiler: when each command in the queue came, and what has held up the first since when. */
   readonly arrivals = new Fifo<number>();
   stall: Stall | undefined;
@@ -44,5 +46,19 @@ export class Lane {
   constructor(id: number, native: unknown) {
     this.id = id;
     this.native = native;
+  }
+
+  /** The newest call that this position depends on and that may be unverified, or zero. */
+  callBefore(position: number): number {
+    let call = 0;
+    for (let i = 0; (this.gates.at(i)?.position ?? Number.NaN) <= position; i++)
+      call = Math.max(call, this.gates.at(i)?.call as number);
+    return call;
+  }
+
+  /** Drops the gates that have opened, and gives the last position before the first that has not. */
+  openUpTo(verified: number): number {
+    while ((this.gates.at(0)?.call ?? Number.NaN) <= verified) this.gates.shift();
+    return (this.gates.at(0)?.position ?? Number.POSITIVE_INFINITY) - 1;
   }
 }

@@ -1,9 +1,15 @@
-// Ends the job when this rank leaves out a collective. Collectives are paired by their order alone, so its next one
-// would meet the others' previous one, and give every rank wrong data.
+// Ends the job when this rank's collectives differ from another's, or when it has to leave one out. The libraries pair
+// collectives by their order alone, so either would give every rank wrong data, or hang.
 
+import { DTYPES } from '../../base/dtype.js';
+import { type Collective, Meeting, type Membership } from '../../command/collective.js';
 import { allNodes, type Definition, Kind, type Work } from '../../command/command.js';
 import type { Failure } from '../../command/protocol.js';
 import { endJob } from '../exit.js';
+import { AGREE, type Call, Ledger, type Post } from '../group/ledger.js';
+
+/** How long a rank that is ending listens for the others, or waits for its own lines to leave. */
+const LAST_WORDS_MS = 300;
 
 export function causeOf(failure: Failure): string {
   if (failure.cause === 'check') return `a kernel failed a check, with the value ${failure.index}`;
@@ -11,38 +17,119 @@ export function causeOf(failure: Failure): string {
   return `the device ran out of memory, with ${failure.requestedBytes} bytes asked for and ${failure.usedBytes} in use`;
 }
 
+interface Issued extends Call {
+  readonly operation: Collective['operation'];
+}
+
+function callOf({ operation, elements, reduction, peer }: Collective, { accesses }: Work, rank: number): Issued {
+  const array = `${elements}[${accesses[0].bytes / DTYPES[elements].bytes}]`;
+  if (operation === 'send' || operation === 'receive') {
+    const [from, to] = operation === 'send' ? [rank, peer] : [peer, rank];
+    return { operation, peer, text: `a send of ${array} from rank ${from} to rank ${to}` };
+  }
+  const detail = {
+    allReduce: ` by ${reduction}`,
+    reduceScatter: ` by ${reduction}`,
+    broadcast: ` from rank ${peer}`,
+    allGather: '',
+  };
+  return { operation, text: `${operation} of ${array}${detail[operation]}` };
+}
+
 export class Lockstep {
   /** Set once the device has joined a group. */
-  rank: number | undefined;
-  /** The first operation in each collective, and in each graph that holds one. */
-  readonly #operations = new Map<number, string>();
+  ledger: Ledger | undefined;
+  #rank = 0;
+  #closed = false;
+  readonly #collectives = new Map<number, Collective>();
+  /** The collectives of each graph that has any, in order. */
+  readonly #graphs = new Map<number, readonly Issued[]>();
+
+  join({ rank, size }: Membership, post: Post): void {
+    this.#rank = rank;
+    this.ledger = new Ledger(rank, size, post);
+  }
 
   define(id: number, definition: Definition): void {
-    if (this.rank === undefined) return;
-    if (definition.type === 'collective') this.#operations.set(id, definition.operation);
-    const inner = definition.type === 'graph' && this.#operationIn(allNodes(definition.nodes));
-    if (inner) this.#operations.set(id, inner);
+    if (this.ledger === undefined) return;
+    if (definition.type === 'collective') this.#collectives.set(id, definition);
+    const calls = definition.type === 'graph' ? allNodes(definition.nodes).flatMap((node) => this.#callsIn(node)) : [];
+    if (calls.length > 0) this.#graphs.set(id, calls);
   }
 
   forget(id: number): void {
-    this.#operations.delete(id);
+    this.#collectives.delete(id);
+    this.#graphs.delete(id);
+  }
+
+  /**
+   * Tells the other ranks of the collectives in work that is about to start, all of which will run. Gives the number
+   * that the ledger must have verified before the host may hear of the work's end, or zero.
+   */
+  issue(work: Work): number {
+    const meeting = work.kind === Kind.Marker ? work.values[0] : undefined;
+    if (meeting === Meeting.Close) this.#sayClosed();
+    const calls = meeting === Meeting.Agree ? [AGREE] : this.#callsIn(work);
+    if (calls.length === 0) return 0;
+    const number = this.ledger?.issue(calls) ?? 0;
+    this.#endIfMismatched();
+    return number;
+  }
+
+  /** Says whether more has been verified. */
+  poll(): boolean {
+    const { ledger } = this;
+    if (!ledger?.pending) return false;
+    const before = ledger.verified;
+    ledger.poll();
+    this.#endIfMismatched();
+    return ledger.verified > before;
+  }
+
+  /** For a device that is closing, perhaps without its group. */
+  close(): void {
+    this.#sayClosed();
+    this.#listenBriefly();
   }
 
   /** For work that will not run, or not all of it. Returns only if it holds no collective. */
   omit(works: readonly Work[], cause: string): void {
-    const operation = this.#operationIn(works);
-    if (operation) this.end(`it could not issue a collective (${operation}): ${cause}`);
+    const [first] = works.flatMap((work) => this.#callsIn(work));
+    if (first) this.end(`it could not issue a collective (${first.operation}): ${cause}`);
   }
 
   /** Exits on this thread, so that nothing more is issued. Returns only outside a group. */
   end(why: string): void {
-    if (this.rank !== undefined) endJob(this.rank, why);
+    if (this.ledger === undefined) return;
+    try {
+      // A library may fail on collectives that differ, before word of the difference has come.
+      this.#listenBriefly();
+    } finally {
+      endJob(this.#rank, why);
+    }
   }
 
-  #operationIn(works: readonly Work[]): string | undefined {
-    const found = works.find(
-      ({ kind, target }) => (kind === Kind.Library || kind === Kind.Graph) && this.#operations.has(target),
+  #sayClosed(): void {
+    if (!this.#closed) this.ledger?.close();
+    this.#closed = true;
+  }
+
+  #listenBriefly(): void {
+    for (const end = performance.now() + LAST_WORDS_MS; this.ledger?.pending && performance.now() < end; ) this.poll();
+  }
+
+  #endIfMismatched(): void {
+    const mismatch = this.ledger?.mismatch;
+    if (mismatch === undefined) return;
+    endJob(
+      this.#rank,
+      `the ranks' collectives differ: ${mismatch}. Every rank must make the same calls in the same order, agree included.`,
     );
-    return found && this.#operations.get(found.target);
+  }
+
+  #callsIn(work: Work): readonly Issued[] {
+    if (work.kind === Kind.Graph) return this.#graphs.get(work.target) ?? [];
+    const collective = work.kind === Kind.Library ? this.#collectives.get(work.target) : undefined;
+    return collective ? [callOf(collective, work, this.#rank)] : [];
   }
 }

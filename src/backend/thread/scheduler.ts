@@ -72,9 +72,9 @@ export class Scheduler {
     return this.#busy.length === 0;
   }
 
-  /** Whether the back end has work. If not, only the host or the compiler can move things on. */
+  /** Whether the back end or another rank has work. If not, only the host or the compiler can move things on. */
   get running(): boolean {
-    return this.#busy.some((lane) => lane.finished < lane.submitted || lane.probing);
+    return this.#busy.some((lane) => lane.finished < lane.submitted || lane.probing || !this.#isVerified(lane));
   }
 
   /** Whether something waits for the device that no signal will tell of. */
@@ -141,6 +141,7 @@ export class Scheduler {
     moved ||= this.#performed;
     this.#performed = false;
     moved = this.#backend.advance(!moved && !more) || moved;
+    moved = this.#sink.lockstep.poll() || moved;
     let kept = 0;
     for (let i = 0; i < busy.length; i++) {
       const lane = busy[i];
@@ -226,7 +227,9 @@ export class Scheduler {
         this.#sink.abandoned(packet, failure);
       } else if (packet.kind === Kind.Lend) {
         return this.#lend(lane, packet);
-      } else if (packet.kind !== Kind.Allocate && packet.kind !== Kind.Marker) {
+      } else if (packet.kind === Kind.Marker) {
+        this.#announce(lane, packet);
+      } else if (packet.kind !== Kind.Allocate) {
         // The host must hear of all that came before a loop, to be able to stop one whose input is spoiled.
         if (packet.kind === Kind.Graph && this.#catalog.looping.has(packet.target)) this.#signal(lane);
         const script = this.#catalog.scriptOf(packet);
@@ -245,7 +248,27 @@ export class Scheduler {
     return true;
   }
 
+  /** The work starts at once. Only the report of its end waits for the other ranks to have issued the same collectives. */
+  #announce(lane: Lane, packet: Packet): void {
+    const { lockstep } = this.#sink;
+    if (lockstep.ledger) this.#gate(lane, lockstep.issue(packet));
+  }
+
+  #gate(lane: Lane, call: number): void {
+    if (call > 0) lane.gates.push({ position: lane.submitted + 1, call });
+  }
+
+  /** The last position that depends on no unverified collective. */
+  #verifiedUpTo(lane: Lane): number {
+    return lane.openUpTo(this.#sink.lockstep.ledger?.verified ?? 0);
+  }
+
+  #isVerified(lane: Lane): boolean {
+    return this.#verifiedUpTo(lane) === Number.POSITIVE_INFINITY;
+  }
+
   #submit(lane: Lane, packet: Packet): void {
+    this.#announce(lane, packet);
     if (this.#instruments) this.#instruments.submit(lane, packet);
     else if (this.#submitAlone(lane, packet)) this.batched++;
     else this.#backend.submit(lane.native, packet, lane.submitted + 1);
@@ -270,6 +293,7 @@ export class Scheduler {
       recorder: this.#recorder,
       ready: (work) => this.#catalog.ready(work),
       submit: (segment) => this.#submit(lane, segment),
+      verified: () => this.#isVerified(lane),
       resumed: (number) => this.#resumed.delete(number),
     });
     const { done, value } = lane.performance.next();
@@ -286,6 +310,7 @@ export class Scheduler {
 
   #lend(lane: Lane, packet: Packet): boolean {
     const { number } = packet;
+    if (!this.#isVerified(lane)) return false;
     if (!lane.held) this.#reports.post({ type: 'lent', number, loan: this.#backend.lend(lane.native, packet) });
     if (!this.#hold(lane, packet)) return false;
     this.#backend.takeBack(lane.native, packet);
@@ -307,6 +332,7 @@ export class Scheduler {
     lane.awaits = source;
     if (source.submitted < position) return this.#stall(lane, Stall.Stream);
     this.#backend.wait(lane.native, lane.submitted + 1, source.native, position);
+    this.#gate(lane, source.callBefore(position));
     return true;
   }
 
@@ -314,6 +340,7 @@ export class Scheduler {
     const before = lane.finished;
     if (before === lane.signalled) return false;
     lane.finished = Math.min(this.#backend.finished(lane.native), lane.submitted);
+    if (lane.gates.length > 0) lane.finished = Math.min(lane.finished, this.#verifiedUpTo(lane));
     if (lane.finished === before) return false;
     this.#recorder?.finished(lane);
     sendProgress(this.#reports, lane.id, lane.finished);

@@ -42,6 +42,8 @@ export interface Stage {
   readonly recorder: Recorder | undefined;
   ready(work: Packet): boolean;
   submit(segment: Packet): void;
+  /** Whether the other ranks are known to have issued the collectives that have run so far. */
+  verified(): boolean;
   /** Whether the host has let this command go on. */
   resumed(number: number): boolean;
 }
@@ -85,7 +87,7 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
       } else {
         yield* reach();
         // The host must have heard of all that came before, to know whether the callback's inputs are sound.
-        while (lane.finished < lane.submitted) yield false;
+        while (lane.finished < lane.submitted || !stage.verified()) yield false;
         stage.reports.post({ type: 'host', number: packet.number, node: item.node.id });
         lane.held = true;
         recorder?.stalled(lane, Stall.Host);

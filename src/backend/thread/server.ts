@@ -52,7 +52,7 @@ export class Server {
     this.#lockstep = sink.lockstep;
     this.#requests = requests;
     this.#reports = reports;
-    this.#catalog = new Catalog(backend, settings, () => requests.interrupt());
+    this.#catalog = new Catalog(backend, settings, sink.lockstep, () => requests.interrupt());
     this.#blocks = new Blocks(backend, settings.memoryLimitBytes, () => reports.post({ type: 'collect' }));
     this.#instruments = Instrumented && new Instrumented(backend, this.#catalog, this.#blocks, settings);
     this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, this.#instruments, settings);
@@ -112,11 +112,9 @@ export class Server {
         this.scheduler.closeStream(request.stream);
         break;
       case 'define':
-        this.#lockstep.define(request.id, request.definition);
         this.#catalog.define(request.id, request.definition);
         break;
       case 'forget':
-        this.#lockstep.forget(request.id);
         this.#catalog.forget(request.id);
         this.#forgotten++;
         break;
@@ -161,15 +159,18 @@ export class Server {
             return this.#backend.expose(query.block, query.to);
           case 'groupId':
             return this.#backend.groupId();
-          case 'join':
-            this.#lockstep.rank = query.membership.rank;
+          case 'join': {
+            const { MpiPost } = await import('../group/mpi-post.js');
+            this.#lockstep.join(query.membership, new MpiPost(query.membership.rank));
             return this.#backend.join(query.membership);
+          }
           case 'pool': {
             const { usedBytes, peakBytes } = this.#blocks;
             return { usedBytes, peakBytes, reservedBytes: this.#backend.reservedBytes(query.trimToBytes) };
           }
           case 'close':
             this.closed = true;
+            this.#lockstep.close();
             this.#instruments?.recorder?.close();
             return this.#backend.close(query.keep);
         }
