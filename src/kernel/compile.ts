@@ -4,11 +4,14 @@ import { inferAccesses, streamedArrays } from './analysis/accesses.js';
 import { findPartedWarp } from './analysis/lanes.js';
 import { proveRanges } from './analysis/ranges.js';
 import { findDivergentBarrier } from './analysis/uniformity.js';
+import { KernelError } from './error.js';
 import type { Builder } from './front/builder.js';
 import { checkDefinition, type Definition } from './front/definition.js';
 import { lower } from './front/lower.js';
+import { unreadConstants } from './front/mentions.js';
 import { errorAt, positionOf } from './front/source.js';
 import { type Child, isDynamic, PROVED, type Program, type Site, safeName } from './ir.js';
+import type { Constants } from './thread.js';
 import { eachAccess, eachStatement, someStatement, synchronises } from './walk.js';
 
 export function compileProgram(definition: Definition): Program {
@@ -69,6 +72,18 @@ export function compileProgram(definition: Definition): Program {
     prints,
     sites,
   };
+}
+
+/** Refuses a new value for a constant that the text does not read, since it would change nothing. */
+export function checkReplaceable(definition: Definition, replacements: Constants): void {
+  const changed = Object.keys(replacements).filter((key) => !Object.is(replacements[key], definition.constants?.[key]));
+  const [name] = changed.length > 0 ? unreadConstants(definition, changed) : [];
+  if (name === undefined) return;
+  throw new KernelError(
+    definition.name,
+    `Its text never reads the constant ${name}, so a new value would change nothing. If the source does read it, Bun ` +
+      `or a minifier has inlined the old value: take it from the third parameter, as in (args, t, { ${name} }) => ...`,
+  );
 }
 
 /** Keeps the sites that can still fault, and renumbers them from zero. */

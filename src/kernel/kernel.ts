@@ -1,6 +1,6 @@
 // Defines kernels from functions and from generated text.
 
-import { compileProgram } from './compile.js';
+import { checkReplaceable, compileProgram } from './compile.js';
 import type { Definition } from './front/definition.js';
 import { callers } from './front/locate.js';
 import type { Program, Promises, Tuning } from './ir.js';
@@ -76,6 +76,7 @@ export class Kernel<S extends Schema = Schema> {
       );
     }
     if (this.#definition === undefined) return new Kernel(this.schema, this.program);
+    checkReplaceable({ ...this.#definition, constants: this.constants }, constants);
     const definition = { ...this.#definition, schema: this.schema, constants: { ...this.constants, ...constants } };
     return new Kernel(this.schema, compileProgram(definition), definition);
   }

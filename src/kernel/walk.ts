@@ -49,6 +49,64 @@ export function operandsOf(expression: Expression): readonly Expression[] {
   return expression.kind === 'load' ? [expression.access.index] : [];
 }
 
+/** Gives an expression's replacement. `owner` is the statement, expression, access or tile that has it as a field. */
+export type Rewrite = (expression: Expression, owner: object) => Expression;
+
+function mapAccess(access: Access, rewrite: Rewrite): Access {
+  return { ...access, index: rewrite(access.index, access) };
+}
+
+export function mapOperands(expression: Expression, rewrite: Rewrite): Expression {
+  switch (expression.kind) {
+    case 'operation':
+      return { ...expression, operands: expression.operands.map((operand) => rewrite(operand, expression)) };
+    case 'narrow':
+      return { ...expression, operand: rewrite(expression.operand, expression) };
+    case 'load':
+      return { ...expression, access: mapAccess(expression.access, rewrite) };
+    default:
+      return expression;
+  }
+}
+
+/** The fields of a statement that hold expressions, each rewritten. */
+function rewrittenFields(statement: Statement, rewrite: Rewrite): object {
+  const map = (expression: Expression): Expression => rewrite(expression, statement);
+  switch (statement.kind) {
+    case 'assign':
+      return { value: map(statement.value) };
+    case 'store':
+      return { access: mapAccess(statement.access, rewrite), value: map(statement.value) };
+    case 'atomic':
+      return { access: mapAccess(statement.access, rewrite), operands: statement.operands.map(map) };
+    case 'if':
+    case 'loop':
+      return { test: map(statement.test) };
+    case 'vector':
+      return { index: map(statement.index), to: statement.to && rewrite(statement.to, { array: statement.local }) };
+    case 'shuffle':
+      return { lane: map(statement.lane) };
+    case 'fail':
+      return { value: map(statement.value), bound: map(statement.bound), row: statement.row && map(statement.row) };
+    case 'print':
+      return { values: statement.values.map(map) };
+    case 'launch': {
+      const args = statement.args.map((it) => (typeof it === 'number' ? it : map(it)));
+      return { blocks: map(statement.blocks), block: map(statement.block), threads: map(statement.threads), args };
+    }
+    case 'mma':
+    case 'storeTile':
+      return { places: statement.places.map((it) => ({ ...it, at: rewrite(it.at, it), stride: map(it.stride) })) };
+    default:
+      return {};
+  }
+}
+
+/** Replaces what `expressionsOf` lists, in every statement. The statements keep their identity. */
+export function rewriteExpressions(body: readonly Statement[], rewrite: Rewrite): void {
+  eachStatement(body, (statement) => Object.assign(statement, rewrittenFields(statement, rewrite)));
+}
+
 export function someExpression(expression: Expression, test: (part: Expression) => boolean): boolean {
   return test(expression) || operandsOf(expression).some((operand) => someExpression(operand, test));
 }

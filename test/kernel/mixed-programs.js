@@ -135,9 +135,11 @@ export function mixedProgram(seed) {
     const lower = random.below(2) ? type : TYPES[random.below(TYPES.indexOf(type) + 1)];
     const [right, b] = expression(lower, random.below(depth));
     const [form, apply] = random.pick(isFloat(type) ? ON_FLOATS : ON_INTEGERS);
+    // Integers combine by value, and only the result wraps.
+    const second = (state) => (isFloat(type) ? cast(b(state), type) : b(state));
     return [
       form.replace(/\b[AB]\b/g, (it) => (it === 'A' ? left : right)),
-      (state) => cast(apply(a(state), cast(b(state), type), type), type),
+      (state) => cast(apply(a(state), second(state), type), type),
     ];
   };
 

@@ -1,11 +1,15 @@
 // The state of one pass over a kernel: what names mean, and the statements made so far.
 
 import type { Node } from 'acorn';
-import type { ArrayInfo, Expression, Print, Program, Statement, Type, Variable } from '../ir.js';
+import type { ArrayInfo, Expression, Operation, Print, Program, Statement, Type, Variable } from '../ir.js';
 import { LIMITS } from '../limits.js';
+import { someExpression } from '../walk.js';
+import type { Holder } from './flow.js';
+import { alike, isLoose, noted } from './notes.js';
 import type { Declaration, Scopes } from './scopes.js';
+import type { Inferred, Slot, Slots } from './slots.js';
 import { type Place, Refusal, refuse, type Source, TOO_DEEP } from './source.js';
-import { convert, isLoose, joinAssigned, literal, settle } from './types.js';
+import { among, convert, hazardsAmong, literal, passesOn, quotientOf } from './types.js';
 
 export interface Routine {
   readonly source: Source;
@@ -76,18 +80,19 @@ export function asScalar(meaning: Meaning): Expression {
   return refuse(`Expected a number or a boolean, but this is ${describe(meaning)}.${hint}`);
 }
 
-/** The types found so far for the variables of one inlined call. It outlives the pass. */
-export class Inferred {
-  readonly types = new Map<object, Type>();
-  readonly calls = new Map<Node, Inferred>();
-}
-
 /** A variable that is assigned more than once. */
 export interface Cell {
   readonly kind: 'cell';
   readonly id: number;
-  readonly key: object;
-  readonly inferred: Inferred;
+  readonly slot: Slot;
+}
+
+/** An array whose element type is inferred. */
+export interface Literal {
+  readonly slot: Slot;
+  readonly values: readonly Expression[];
+  /** Where its elements came from: `[a, b]`, another vector, or arithmetic on vectors. */
+  readonly origin: 'written' | 'copied' | 'computed';
 }
 
 export interface Label {
@@ -122,26 +127,36 @@ export class Builder {
   readonly sites: { readonly place: Place; readonly array?: number; readonly message?: string }[] = [];
   readonly barriers = new Map<Statement, Place>();
   /** The arrays that were written as `[a, b]`, whose element types are inferred. */
-  readonly literals = new Map<number, Pick<Cell, 'key' | 'inferred'> & { readonly values: readonly Expression[] }>();
+  readonly literals = new Map<number, Literal>();
   /** The kernels that are launched. */
   readonly children: Program[] = [];
-  /** The local arrays that belong to reassigned names, and so are copied, not shared. */
-  readonly reassigned = new Set<number>();
+  /** The local arrays that belong to reassigned names, each with the call that declares the name. */
+  readonly reassigned = new Map<number, Frame>();
+  /** The arrays that an unfinished expression has already taken as operands. */
+  readonly operands: number[] = [];
+  /** The stores that copy a vector where JavaScript would share it. */
+  readonly aliases = new Map<Statement, { readonly source: number; readonly place: Place }>();
+  /** The stores that the program wrote as assignments to an element. */
+  readonly elementWrites = new Set<Statement>();
+  /** The variables and vectors that are updated by arithmetic in f32, and so stay f32 whatever they started from. */
+  readonly accumulators = new Set<Holder>();
+  readonly slots: Slots;
   readonly prints: Print[] = [];
   /** Whether the shared memory of block reductions and scans has been counted. */
   hasScratch = false;
   readonly bytes = { shared: 0, local: 0 };
   body: Statement[] = [];
   frame!: Frame;
-  /** A variable's type grew after code was made for the old one, so another pass is needed. */
-  widened = false;
+  /** Whether any product of two i32 has been made. */
+  hasProduct = false;
   readonly #cells = new Set<number>();
   #labels = 0;
   #depth = 0;
   #nodes = 0;
 
-  constructor(globals: ReadonlyMap<string, Meaning>) {
+  constructor(globals: ReadonlyMap<string, Meaning>, slots: Slots) {
     this.globals = globals;
+    this.slots = slots;
   }
 
   place(node: Node): Place {
@@ -220,25 +235,38 @@ export class Builder {
   hold(value: Expression, name = ''): Expression {
     const fixed = ['constant', 'parameter', 'geometry', 'length'].includes(value.kind);
     if (fixed || (value.kind === 'variable' && !this.#cells.has(value.id))) return value;
+    const quotient = value.kind === 'operation' && quotientOf(value) && (this.holdLoosely(value) as Operation);
     const variable = this.variable(value.type, name);
-    this.emit({ kind: 'assign', target: variable.id, value: settle(value) });
-    return variable;
+    this.emit({ kind: 'assign', target: variable.id, value: quotient || value });
+    return quotient ? noted(alike(variable, value), { quotient }) : alike(variable, value);
   }
 
-  /** Like `hold`, but leaves open the choice between f32 and f64. */
+  /** Like `hold`, but an open real keeps its operations, so that each use can compute it in its own type. */
   holdLoosely(value: Expression): Expression {
     if (value.kind !== 'operation' || !isLoose(value) || value.operator === 'select') return this.hold(value);
     return { ...value, operands: value.operands.map((operand) => this.holdLoosely(operand)) };
   }
 
+  /** Runs `work`, which lowers the operands that follow `operand`. */
+  after<T>(operand: Meaning, work: () => T): T {
+    if (operand.kind !== 'array') return work();
+    this.operands.push(operand.id);
+    const result = work();
+    this.operands.pop();
+    return result;
+  }
+
   /** Lowers operands left to right. One that a later operand's statements could change is held first. */
   inOrder(steps: readonly (() => Meaning)[]): Meaning[] {
     const ends: number[] = [];
+    const taken = this.operands.length;
     const meanings = steps.map((step) => {
       const meaning = step();
+      if (meaning.kind === 'array') this.operands.push(meaning.id);
       ends.push(this.body.length);
       return meaning;
     });
+    this.operands.length = taken;
     const total = this.body.length;
     for (let at = meanings.length - 2; at >= 0; at--) {
       const meaning = meanings[at];
@@ -251,29 +279,32 @@ export class Builder {
   }
 
   cell(key: object, name: string): Cell {
-    const { inferred } = this.frame;
-    const { id } = this.variable(inferred.types.get(key) ?? 'bool', name);
+    const slot = this.frame.inferred.slot(key);
+    const { id } = this.variable(slot.type, name);
     this.#cells.add(id);
-    return { kind: 'cell', id, key, inferred };
+    return { kind: 'cell', id, slot };
   }
 
-  read(cell: Cell): Expression {
-    return { kind: 'variable', type: this.variables[cell.id].type, id: cell.id };
+  read({ id, slot }: Cell): Expression {
+    return this.slots.read(slot, { kind: 'variable', type: slot.type, id });
   }
 
-  /** Makes `cell` able to hold `type`. That costs no pass if it is `fresh`: no code has used it yet. */
-  widen(cell: Cell, type: Type, fresh = false): void {
-    const variable = this.variables[cell.id];
-    const joined = joinAssigned(variable.type, type);
-    if (joined === variable.type) return;
-    variable.type = joined;
-    cell.inferred.types.set(cell.key, joined);
-    this.widened ||= !fresh;
+  /** Makes `cell` able to hold `value`. That costs no pass if it is `fresh`: no code has used it yet. */
+  widen(cell: Cell, value: Expression, fresh = false): void {
+    const { id, slot } = cell;
+    this.slots.admit(slot, value, fresh);
+    // An f32 variable is not expected to keep an integer whole.
+    if (slot.type !== 'f32' || slot.open) this.slots.mark(slot, hazardsAmong(value, slot.type), fresh);
+    this.variables[id].type = slot.type;
   }
 
   write(cell: Cell, value: Expression, fresh = false): void {
-    this.widen(cell, value.type, fresh);
-    this.emit({ kind: 'assign', target: cell.id, value: convert(value, this.variables[cell.id].type) });
+    this.widen(cell, value, fresh);
+    const readsItself = (it: Expression): boolean => it.kind === 'variable' && it.id === cell.id;
+    if (value.type === 'f32' && !isLoose(value) && !passesOn(value) && someExpression(value, readsItself)) {
+      this.accumulators.add(cell.id);
+    }
+    this.emit({ kind: 'assign', target: cell.id, value: among(value, cell.slot.type) });
   }
 
   /** Zeroes a variable without affecting its type. */

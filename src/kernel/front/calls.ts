@@ -2,8 +2,9 @@
 
 import type * as ast from 'acorn';
 import type { Statement } from '../ir.js';
-import { type Builder, type Frame, Inferred, type Meaning, NOTHING, type Routine } from './builder.js';
+import { type Builder, type Frame, type Meaning, NOTHING, type Routine } from './builder.js';
 import { meaning } from './expressions.js';
+import { Inferred } from './slots.js';
 import { refuse } from './source.js';
 import { bind, giveResult, statement } from './statements.js';
 

@@ -4,8 +4,9 @@ import type { Collective, Expression, Statement } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import { type Builtin, type BuiltinCall, builtin, type Meaning, NOTHING } from './builder.js';
 import { reserve } from './memory.js';
+import { alike, checkSign } from './notes.js';
 import { binary } from './operators.js';
-import { commonType, convert, geometry, integer, literal, settle } from './types.js';
+import { among, commonType, convert, exactly, geometry, integer, isTypedReal, literal } from './types.js';
 
 /** Emits a statement that every thread must reach, and keeps its place for the error if some might not. */
 function meet({ builder, place }: BuiltinCall, statement: Statement): Meaning {
@@ -33,12 +34,13 @@ function fence(scope: 'block' | 'device'): Builtin {
 function shuffle(pick: (operand: Expression) => Expression): Builtin {
   return builtin(2, (call) => {
     const { builder, scalar } = call;
-    const value = settle(scalar(0));
+    const given = scalar(0);
+    const value = among(given, given.type);
     const [source, target] = [builder.variable(value.type), builder.variable(value.type)];
     builder.emit({ kind: 'assign', target: source.id, value });
     const operand = builder.hold(convert(integer(scalar(1), 'A lane'), 'i32'));
     meet(call, { kind: 'shuffle', target: target.id, source: source.id, lane: convert(pick(operand), 'i32') });
-    return target;
+    return alike(target, value);
   });
 }
 
@@ -47,12 +49,15 @@ function collective(scope: Collective['scope'], operator: Collective['operator']
     const { builder } = call;
     if (scope === 'block' && !builder.hasScratch) reserve(builder, 'shared', LIMITS.collectiveBytes);
     builder.hasScratch ||= scope === 'block';
-    const value = call.scalar(0);
-    const type = commonType([value]);
+    const given = call.scalar(0);
+    checkSign(given);
+    const type = commonType([given]);
+    // A sum of f32 is in f32, whatever else its variable has held.
+    const value = operator === 'add' && isTypedReal(given) ? exactly(given) : among(given, type);
     const [source, target] = [builder.variable(type), builder.variable(type)];
-    builder.emit({ kind: 'assign', target: source.id, value: convert(value, type) });
+    builder.emit({ kind: 'assign', target: source.id, value });
     meet(call, { kind: 'collective', scope, operator, scan, target: target.id, source: source.id });
-    return target;
+    return alike(target, value);
   });
 }
 

@@ -5,11 +5,12 @@ import { type Expression, isReal, type Statement } from '../ir.js';
 import { asScalar, type Builder, type Cell, describe, isScalar, type Meaning, NOTHING } from './builder.js';
 import { inline } from './calls.js';
 import { arrayOf, asArray, lengthOf, load, store, subscript } from './memory.js';
+import { alike } from './notes.js';
 import { binary, not, select, unary } from './operators.js';
 import { refuse } from './source.js';
-import { convert, isLoose, join, literal, literalValue, operation } from './types.js';
+import { among, convert, literal, literalValue, operation, quotientOf } from './types.js';
 import { unsupported } from './unsupported.js';
-import { COMPONENTS, component, elementsOf, elementwise, isLocal, overwrite } from './vectors.js';
+import { COMPONENTS, component, elementsOf, elementwise, isLocal, reassign } from './vectors.js';
 
 function scalar(builder: Builder, node: ast.AnyNode): Expression {
   return builder.at(node, () => asScalar(lowerExpression(builder, node, true)));
@@ -115,6 +116,7 @@ function prefixed(builder: Builder, node: ast.UnaryExpression): Meaning {
     builder,
     node,
     elementsOf(builder, operand).map((value) => unary('-', value)),
+    'computed',
   );
 }
 
@@ -123,8 +125,8 @@ function assignVector(builder: Builder, node: ast.AssignmentExpression): Meaning
   const target = node.left.type === 'Identifier' ? lookUp(builder, node.left) : undefined;
   if (target?.kind !== 'array') return undefined;
   const symbol = node.operator.slice(0, -1);
-  const operand = meaning(builder, node.right);
-  overwrite(builder, target, symbol ? elementwise(builder, node, symbol, target, operand) : operand);
+  const operand = builder.after(symbol ? target : NOTHING, () => meaning(builder, node.right));
+  reassign(builder, target, node, symbol ? elementwise(builder, node, symbol, target, operand) : operand);
   return target;
 }
 
@@ -156,18 +158,22 @@ export function member(builder: Builder, object: Meaning, name: string): Meaning
 function memberExpression(builder: Builder, node: ast.MemberExpression): Meaning {
   const object = meaning(builder, node.object);
   if (!node.computed) return member(builder, object, (node.property as ast.Identifier).name);
-  const key = meaning(builder, node.property);
+  const key = builder.after(object, () => meaning(builder, node.property));
   if (key.kind === 'string') return member(builder, object, key.value);
   return load(builder, subscript(builder, asArray(object), asScalar(key), builder.place(node)));
 }
 
 function arithmetic(builder: Builder, symbol: string, a: Expression, b: Expression): Expression {
   // A square is common, and far cheaper as a product.
-  if (symbol !== '**' || literalValue(b) !== 2 || !isReal(a.type) || isLoose(a)) {
-    return binary(symbol, a, b);
+  if (symbol === '**' && literalValue(b) === 2 && isReal(a.type) && literalValue(a) === undefined) {
+    const base = builder.hold(a);
+    return binary('*', base, base);
   }
-  const base = builder.hold(a);
-  return binary('*', base, base);
+  // Wrapping a float to 32 bits reads it twice.
+  const wraps = (it: Expression): boolean => isReal(it.type) && /^([&|^]|<<|>>>?)$/.test(symbol) && !quotientOf(it);
+  const value = binary(symbol, wraps(a) ? builder.hold(a) : a, wraps(b) ? builder.hold(b) : b);
+  builder.hasProduct ||= symbol === '*' && value.type === 'i32' && value.kind !== 'constant';
+  return value;
 }
 
 /** A branch that a constant rules out is not compiled, so it may hold code that only suits other constants. */
@@ -190,13 +196,14 @@ function arm(builder: Builder, node: ast.AnyNode, lower: Lower): Arm {
 }
 
 function choose(builder: Builder, test: Expression, yes: Arm, no: Arm): Expression {
-  if (yes.body.length + no.body.length === 0) return select(test, yes.value, no.value);
-  const result = builder.variable(join(yes.value.type, no.value.type));
+  const choice = select(test, yes.value, no.value);
+  if (yes.body.length + no.body.length === 0) return choice;
+  const result = builder.variable(choice.type);
   for (const { body, value } of [yes, no]) {
-    body.push({ kind: 'assign', target: result.id, value: convert(value, result.type) });
+    body.push({ kind: 'assign', target: result.id, value: among(value, result.type) });
   }
   builder.emit({ kind: 'if', test, yes: yes.body, no: no.body });
-  return result;
+  return alike(result, choice);
 }
 
 function logical(builder: Builder, node: ast.LogicalExpression, lower: Lower): Expression {
@@ -239,11 +246,17 @@ function assign(
   if (target.type !== 'MemberExpression' || (named !== undefined && !COMPONENTS.includes(named))) {
     refuse('Only a variable or an element of an array can be assigned. Assign them one at a time.');
   }
-  const array = asArray(meaning(builder, target.object));
-  const access = named
-    ? component(builder, array, named)
-    : subscript(builder, array, builder.hold(scalar(builder, target.property)), builder.place(target));
-  return update(load(builder, access), (value) => store(builder, access, value, symbol === '+' || symbol === '-'));
+  const owner = meaning(builder, target.object);
+  const array = asArray(owner);
+  return builder.after(owner, () => {
+    const access = named
+      ? component(builder, array, named)
+      : subscript(builder, array, builder.hold(scalar(builder, target.property)), builder.place(target));
+    return update(load(builder, access), (value) => {
+      store(builder, access, value, symbol === '+' || symbol === '-');
+      builder.elementWrites.add(builder.body.at(-1) as Statement);
+    });
+  });
 }
 
 function object(builder: Builder, node: ast.ObjectExpression): Meaning {

@@ -9,6 +9,7 @@ import { launch } from './children.js';
 import { COOPERATION } from './cooperation.js';
 import { real, scalarFunction } from './math.js';
 import { asCount, atomic, copyVector, dynamicArray, loadVector, newArray, storeVector } from './memory.js';
+import { checkSign, checkWhole, isLoose } from './notes.js';
 import { not } from './operators.js';
 import { refuse } from './source.js';
 import { TILES } from './tiles.js';
@@ -47,6 +48,9 @@ function print({ builder, args, scalar }: BuiltinCall): Meaning {
   }
   const values = rest.map((_, at) => {
     const value = scalar(at + 1);
+    checkSign(value);
+    checkWhole(value);
+    if (value.type === 'f32' && isLoose(value)) return builder.hold(convert(value, 'f64'));
     return builder.hold(value.type === 'index' ? convert(value, 'i64') : settle(value));
   });
   const dtypes = values.map((value) => value.type as DType);

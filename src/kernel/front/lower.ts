@@ -2,13 +2,17 @@
 
 import { KernelError } from '../error.js';
 import { type ArrayInfo, computeType, type Expression } from '../ir.js';
-import { Builder, Inferred, type Meaning, type Namespace, NOTHING, type Routine } from './builder.js';
+import { checkAliases } from './aliases.js';
+import { Builder, type Meaning, type Namespace, NOTHING, type Routine } from './builder.js';
 import { enter } from './calls.js';
 import type { Declared, Definition } from './definition.js';
 import { threadNamespace } from './intrinsics.js';
 import { MATH, NUMBER } from './math.js';
+import { choosePrecision } from './precision.js';
 import { resolveScopes } from './scopes.js';
+import { Inferred, Slots } from './slots.js';
 import { Refusal, Source } from './source.js';
+import { widenSubscripts } from './subscripts.js';
 import { cast, literal } from './types.js';
 
 /** A pass carries a type forward through any number of variables, but backward through only one. */
@@ -26,7 +30,7 @@ const STANDARD: ReadonlyMap<string, Meaning> = new Map([
   ['undefined', NOTHING],
 ]);
 
-function parseRoutine({ name, callers = [] }: Definition, text: string): Routine {
+export function parseRoutine({ name, callers = [] }: Definition, text: string): Routine {
   const source = new Source(name, text, callers);
   return { source, scopes: resolveScopes(source) };
 }
@@ -74,12 +78,16 @@ export function lower(definition: Definition, declared: readonly Declared[]): Bu
     namespace('the helpers and constants', env),
   ];
 
-  const inferred = new Inferred();
+  const [inferred, slots] = [new Inferred(), new Slots()];
   for (let pass = 0; pass < MOST_PASSES; pass++) {
-    const builder = new Builder(globals);
+    const builder = new Builder(globals, slots);
     builder.arrays.push(...arrays);
     enter(builder, routine, inferred, parameters, false);
-    if (!builder.widened) return builder;
+    if (!slots.settle()) continue;
+    checkAliases(builder);
+    choosePrecision(builder, declared);
+    if (builder.hasProduct) widenSubscripts(builder);
+    return builder;
   }
   const problem = `Its variables' types have not settled in ${MOST_PASSES} passes. Start each from a cast, as in t.f32(0).`;
   throw new KernelError(definition.name, problem);

@@ -2,17 +2,21 @@
 
 import { type Division, type Expression, FLOAT_FUNCTIONS, isReal, type Operator } from '../ir.js';
 import type { Builtin, Meaning } from './builder.js';
-import { binary } from './operators.js';
+import { isLoose, withHazards } from './notes.js';
+import { binary, bits, power } from './operators.js';
+import { byValue } from './signs.js';
 import {
-  byValue,
   commonType,
   convert,
+  convertExactly,
+  exactly,
   exactQuotient,
+  hazardsAmong,
   literal,
   literalValue,
+  lossless,
   operation,
   promote,
-  settle,
 } from './types.js';
 
 type Rule = (...operands: Expression[]) => Expression;
@@ -27,7 +31,7 @@ export function real(operator: Operator): Rule {
 }
 
 function rounding(operator: Operator, division?: Division): Rule {
-  return (x) => (division && exactQuotient(x, division)) ?? (isReal(x.type) ? real(operator)(x) : x);
+  return (x) => (division && exactQuotient(x, division)) ?? (isReal(x.type) ? lossless(real(operator)(x)) : x);
 }
 
 function sameType(operator: Operator): Rule {
@@ -35,7 +39,16 @@ function sameType(operator: Operator): Rule {
 }
 
 function extreme(operator: 'min' | 'max'): Rule {
-  return (...operands) => operands.reduce((a, b) => byValue(operator, [a, b]));
+  return (...operands) =>
+    operands.reduce((a, b) => {
+      const value = byValue(operator, a, b);
+      return isLoose(value) ? withHazards(value, hazardsAmong(a, 'f32') | hazardsAmong(b, 'f32')) : value;
+    });
+}
+
+/** The cast of an open real stays, so that it can still be computed in f64 and rounded once. */
+function fround(x: Expression): Expression {
+  return isLoose(x) ? operation('cast', 'f32', x) : convertExactly(x, 'f32');
 }
 
 const MANY = 64;
@@ -50,12 +63,12 @@ const RULES: readonly (readonly [name: string, least: number, most: number, rule
   ['ceil', 1, 1, rounding('ceil', 'ceilDiv')],
   ['trunc', 1, 1, rounding('trunc', 'quot')],
   ['round', 1, 1, rounding('round')],
-  ['pow', 2, 2, real('pow')],
+  ['pow', 2, 2, power],
   ['atan2', 2, 2, real('atan2')],
   ['hypot', 2, MANY, (...operands) => operands.reduce((a, b) => real('hypot')(a, b))],
-  ['fround', 1, 1, (x) => convert(x, 'f32')],
-  ['imul', 2, 2, (a, b) => promote('mul', 'i32', [a, b])],
-  ['clz32', 1, 1, (x) => operation('clz', 'i32', convert(convert(x, 'u32'), 'i32'))],
+  ['fround', 1, 1, fround],
+  ['imul', 2, 2, (a, b) => exactly(promote('mul', 'i32', [bits(a), bits(b)]))],
+  ['clz32', 1, 1, (x) => operation('clz', 'i32', convert(convert(bits(x), 'u32'), 'i32'))],
 ];
 
 function folding(name: string, rule: Rule): Rule {
@@ -85,7 +98,10 @@ const isNotANumber: Builtin = {
 
 export const NUMBER: ReadonlyMap<string, Meaning> = new Map<string, Meaning>([
   ['isNaN', isNotANumber],
-  ['isFinite', scalarFunction(1, 1, (x) => binary('<', real('abs')(settle(x)), literal(Infinity)))],
+  [
+    'isFinite',
+    scalarFunction(1, 1, (x) => binary('<', real('abs')(isReal(x.type) ? x : convert(x, 'f32')), literal(Infinity))),
+  ],
   ['NaN', literal(NaN)],
   ['POSITIVE_INFINITY', literal(Infinity)],
   ['NEGATIVE_INFINITY', literal(-Infinity)],

@@ -3,10 +3,11 @@
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { type Access, type AtomicOperator, computeType, type Expression, isDynamic, isSmall, PROVED } from '../ir.js';
 import { LIMITS } from '../limits.js';
-import { type Builder, type BuiltinCall, describe, isScalar, type Meaning, NOTHING } from './builder.js';
+import { type Builder, type BuiltinCall, describe, isScalar, type Literal, type Meaning, NOTHING } from './builder.js';
+import { hazardsOf } from './notes.js';
 import { binary } from './operators.js';
 import { type Place, refuse } from './source.js';
-import { convert, forStore, integer, joinAssigned, literal, operation } from './types.js';
+import { among, convert, forStore, hazardsAmong, integer, literal, operation } from './types.js';
 
 export function asArray(meaning: Meaning): number {
   return meaning.kind === 'array' ? meaning.id : refuse(`Expected an array, but this is ${describe(meaning)}.`);
@@ -61,30 +62,43 @@ export function element(array: number, at: number): Access {
 }
 
 export function load(builder: Builder, access: Access): Expression {
-  return { kind: 'load', type: computeType(builder.arrays[access.array].dtype), access };
+  const value: Expression = { kind: 'load', type: computeType(builder.arrays[access.array].dtype), access };
+  const inferred = builder.literals.get(access.array);
+  return inferred ? builder.slots.read(inferred.slot, value) : value;
 }
 
 export function store(builder: Builder, access: Access, value: Expression, accumulates = false): void {
-  const open = builder.literals.get(access.array);
-  if (open) {
-    const known = open.inferred.types.get(open.key) ?? 'bool';
-    const type = joinAssigned(known, value.type);
-    open.inferred.types.set(open.key, type);
-    builder.widened ||= type !== known;
+  const { dtype } = builder.arrays[access.array];
+  const inferred = builder.literals.get(access.array);
+  if (inferred) admit(builder, inferred, [value], false);
+  const stored = inferred && dtype === 'f32' && value.type !== 'f64' ? among(value, dtype) : forStore(value, dtype);
+  builder.emit({ kind: 'store', access, value: stored, accumulates });
+}
+
+function admit({ slots }: Builder, { slot, origin }: Literal, values: readonly Expression[], fresh: boolean): void {
+  for (const value of values) slots.admit(slot, value, fresh);
+  for (const value of values) {
+    // Arithmetic on a vector of indices is in i64, and those are no hazard in a float.
+    const hazards = origin === 'written' || slot.type !== 'f32' ? hazardsAmong(value, slot.type) : hazardsOf(value);
+    slots.mark(slot, hazards, fresh);
   }
-  builder.emit({ kind: 'store', access, value: forStore(value, builder.arrays[access.array].dtype), accumulates });
 }
 
 /** Like a variable's, the element type joins all that is stored, so `[0, 0]` can accumulate floats. */
-export function arrayOf(builder: Builder, key: object, values: readonly Expression[]): Meaning & { kind: 'array' } {
+export function arrayOf(
+  builder: Builder,
+  key: object,
+  values: readonly Expression[],
+  origin: Literal['origin'] = 'written',
+): Meaning & { kind: 'array' } {
   if (values.length === 0) refuse('An array cannot be empty or grow. Use t.array(dtype, length).');
-  const { inferred } = builder.frame;
-  const type = values.reduce((sofar, value) => joinAssigned(sofar, value.type), inferred.types.get(key) ?? 'bool');
-  inferred.types.set(key, type);
+  const inferred = { slot: builder.frame.inferred.slot(key), values, origin };
+  admit(builder, inferred, values, true);
   // No element type follows the variant, so indices are kept at their widest.
+  const { type } = inferred.slot;
   const id = newArray(builder, 'local', type === 'index' ? 'i64' : type, values.length);
+  builder.literals.set(id, inferred);
   for (const [at, value] of values.entries()) store(builder, element(id, at), value);
-  builder.literals.set(id, { key, inferred, values });
   return { kind: 'array', id };
 }
 

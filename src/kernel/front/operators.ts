@@ -1,17 +1,26 @@
 // The meaning of JavaScript's operators on typed values.
 
-import { type Comparison, type Expression, isLong, isReal, type Operator, type Type } from '../ir.js';
+import { type Expression, isLong, isReal, type Operator } from '../ir.js';
+import { compare } from './comparisons.js';
+import { isLongInteger, noted } from './notes.js';
+import { byValue } from './signs.js';
 import { refuse } from './source.js';
 import {
-  byValue,
+  among,
   commonType,
   convert,
+  convertExactly,
   exactQuotient,
+  hazardsAmong,
+  isHugeLiteral,
+  isTypedReal,
   join,
   literal,
   literalValue,
+  lossless,
   operation,
   promote,
+  refuseHugeLiteral,
 } from './types.js';
 
 /** Expressions of literals alone are worked out as JavaScript would, since a bundler may already have done so. */
@@ -47,23 +56,20 @@ function known(expression: Expression): number | undefined {
     : literalValue(expression);
 }
 
-function compare(operator: Comparison, a: Expression, b: Expression): Expression {
-  let type = commonType([a, b]);
-  const signed = (it: Expression): boolean =>
-    (it.type === 'i32' || it.type === 'index') && !(it.kind === 'constant' && Number(it.value) >= 0);
-  if ((a.type === 'u32' && signed(b)) || (b.type === 'u32' && signed(a))) type = 'i64';
-  else if (type === 'index' && (a.type === 'u32' || b.type === 'u32')) type = 'u32';
-  return operation(operator, 'bool', convert(a, type), convert(b, type));
-}
-
-/** The operand of a bitwise operator. */
-function bits(expression: Expression, ifFloat: Type = 'i32'): Expression {
-  if (!isReal(expression.type)) return expression;
-  return exactQuotient(expression, 'quot') ?? convert(expression, ifFloat);
+/** The operand of a bitwise operator. As in JavaScript, a float is truncated and then wraps to 32 bits. */
+export function bits(value: Expression): Expression {
+  if (!isReal(value.type)) return value;
+  if (literalValue(value) !== undefined) return literal((literalValue(value) as number) | 0);
+  const quotient = exactQuotient(value, 'quot');
+  if (quotient) return quotient;
+  // Each step is exact, and an infinity ends as NaN, which converts to 0.
+  const whole = lossless(promote('trunc', value.type, [value]));
+  const turns = lossless(promote('round', value.type, [lossless(binary('*', whole, literal(2 ** -32)))]));
+  return convert(lossless(binary('-', whole, lossless(binary('*', turns, literal(2 ** 32))))), 'i32');
 }
 
 function bitwise(symbol: string, a: Expression, b: Expression): Expression {
-  if (symbol === '|' && literalValue(b) === 0) return convert(a, a.type === 'u32' ? 'i32' : join(a.type, 'i32'));
+  if (symbol === '|' && literalValue(b) === 0) return convertExactly(a, a.type === 'u32' ? 'i32' : join(a.type, 'i32'));
   const type = commonType([a, b]);
   // Masking keeps an index an index, but stirring one into a u32 makes a hash.
   const hash = type === 'index' && [a, b].some((it) => it.type === 'u32');
@@ -74,7 +80,7 @@ function shift(symbol: string, value: Expression, count: Expression): Expression
   let type = join(value.type, 'i32');
   if (literalValue(value) !== undefined) type = isLong(count.type) ? join(type, count.type) : type;
   if (symbol === '>>>') type = isLong(type) ? 'u64' : 'u32';
-  if (literalValue(count) === 0) return convert(value, type);
+  if (literalValue(count) === 0) return convertExactly(value, type);
   return operation(symbol === '<<' ? 'shl' : 'shr', type, convert(value, type), convert(count, 'i32'));
 }
 
@@ -86,10 +92,23 @@ function bigintPower(a: Expression, b: Expression): Expression | undefined {
   return literal(a.value ** b.value);
 }
 
+/** A GPU's power can be just under a whole number that it should equal, and a cast would then lose one. */
+export function power(a: Expression, b: Expression): Expression {
+  const value = promote('pow', commonType([a, b], 'f32'), [a, b]);
+  if (isReal(a.type) || isReal(b.type)) return value;
+  const [isWhole, rounded] = [binary('>=', b, literal(0)), promote('round', 'f32', [value])];
+  if (isWhole.kind === 'constant') return isWhole.value ? rounded : value;
+  return select(isWhole, rounded, value);
+}
+
 export function binary(symbol: string, a: Expression, b: Expression): Expression {
   if (!Object.hasOwn(FOLD, symbol)) refuse(`Kernels have no ${symbol} operator. They hold only numbers and arrays.`);
   const [x, y] = [known(a), known(b)];
   if (x !== undefined && y !== undefined) return literal(FOLD[symbol](x, y));
+  if (/^[-+*%&|^]$/.test(symbol)) {
+    if (isLongInteger(a) && isHugeLiteral(b)) refuseHugeLiteral(b);
+    if (isLongInteger(b) && isHugeLiteral(a)) refuseHugeLiteral(a);
+  }
   switch (symbol) {
     case '+':
     case '-':
@@ -98,9 +117,9 @@ export function binary(symbol: string, a: Expression, b: Expression): Expression
     case '/':
       return promote('div', commonType([a, b], 'f32'), [a, b]);
     case '**':
-      return bigintPower(a, b) ?? promote('pow', commonType([a, b], 'f32'), [a, b]);
+      return bigintPower(a, b) ?? power(a, b);
     case '%':
-      return byValue('rem', [a, b]);
+      return byValue('rem', a, b);
     case '&':
     case '|':
     case '^':
@@ -108,7 +127,7 @@ export function binary(symbol: string, a: Expression, b: Expression): Expression
     case '<<':
     case '>>':
     case '>>>':
-      return shift(symbol, bits(a, symbol === '>>>' ? 'u32' : 'i32'), bits(b));
+      return shift(symbol, bits(a), bits(b));
     case '<':
       return compare('lt', a, b);
     case '<=':
@@ -157,6 +176,9 @@ export function unary(symbol: string, value: Expression): Expression {
 }
 
 export function select(test: Expression, yes: Expression, no: Expression): Expression {
-  const both = promote('select', join(yes.type, no.type), [yes, no]);
-  return { ...both, operands: [test, ...both.operands] };
+  const type = join(yes.type, no.type);
+  const choice = operation('select', type, test, among(yes, type), among(no, type));
+  const loose = type === 'f32' && !isTypedReal(yes) && !isTypedReal(no);
+  const hazards = hazardsAmong(yes, type) | hazardsAmong(no, type);
+  return loose || hazards ? noted(choice, { loose, hazards }) : choice;
 }

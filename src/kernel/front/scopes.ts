@@ -38,6 +38,18 @@ function namesIn(pattern: Pattern | null): Identifier[] {
   }
 }
 
+export function childrenOf(node: AnyNode): AnyNode[] {
+  const children: AnyNode[] = [];
+  for (const key in node) {
+    const value = node[key as keyof AnyNode] as unknown as AnyNode | (AnyNode | null)[] | null;
+    if (typeof value !== 'object' || value === null) continue;
+    if (Array.isArray(value)) {
+      for (const child of value) if (child) children.push(child);
+    } else if (typeof value.type === 'string') children.push(value);
+  }
+  return children;
+}
+
 export function resolveScopes(source: Source): Scopes {
   const { params, body } = source.node;
   const top: Scope = { names: new Map() };
@@ -67,11 +79,7 @@ export function resolveScopes(source: Source): Scopes {
         }
       }
     }
-    for (const value of Object.values(node)) {
-      if (Array.isArray(value)) {
-        for (const child of value) if (child) visit(child, scope, depth + 1);
-      } else if (typeof value?.type === 'string') visit(value, scope, depth + 1);
-    }
+    for (const child of childrenOf(node)) visit(child, scope, depth + 1);
   };
 
   for (const { name } of params.flatMap(namesIn)) top.names.set(name, { name, constant: false, reassigned: false });

@@ -8,9 +8,9 @@ import { asArray, element, load } from './memory.js';
 import { not } from './operators.js';
 import type { Declaration } from './scopes.js';
 import { refuse } from './source.js';
-import { literal } from './types.js';
+import { geometry, literal } from './types.js';
 import { unsupported } from './unsupported.js';
-import { copyOf, isLocal, overwrite } from './vectors.js';
+import { aliasOf, isLocal, reassign } from './vectors.js';
 
 /** Gives the names in `pattern` their meanings. `value` is absent for `let x;`. */
 export function bind(builder: Builder, pattern: ast.AnyNode, value: Meaning | undefined): void {
@@ -45,13 +45,14 @@ function bindName(builder: Builder, node: ast.Identifier, given: Meaning | undef
   const { scopes, bindings } = builder.frame;
   const declaration = scopes.declarations.get(node) as Declaration;
   const { name } = declaration;
+  // A vector under another reassigned name can change only while the call that declares that name is running.
   const copied =
     given &&
     isLocal(builder, given) &&
-    (declaration.reassigned || builder.reassigned.has(given.id)) &&
+    (declaration.reassigned || builder.reassigned.get(given.id) === builder.frame) &&
     bindings.get(declaration)?.kind !== 'cell';
-  const copy = copied ? copyOf(builder, declaration, given) : undefined;
-  if (copy && declaration.reassigned) builder.reassigned.add(copy.id);
+  const copy = copied ? aliasOf(builder, declaration, node, given) : undefined;
+  if (copy && declaration.reassigned) builder.reassigned.set(copy.id, builder.frame);
   const value = copy ?? given;
   if (value && (copy || !declaration.reassigned)) {
     if (value.kind === 'array' && builder.arrays[value.id].name === '') {
@@ -131,10 +132,10 @@ export function giveResult(builder: Builder, node: ast.AnyNode): void {
   builder.at(node, () => {
     const fresh = !frame.result;
     frame.result ??= isLocal(builder, value)
-      ? copyOf(builder, frame.source, value)
+      ? aliasOf(builder, frame.source, node, value)
       : builder.cell(frame.source, 'result');
     if (frame.result.kind === 'cell') builder.write(frame.result, asScalar(value), fresh);
-    else if (!fresh) overwrite(builder, frame.result, value);
+    else if (!fresh) reassign(builder, frame.result, node, value);
   });
 }
 
@@ -176,5 +177,5 @@ function widenCounter(builder: Builder, node: ast.ForStatement, test: Expression
   const { scopes, bindings } = builder.frame;
   const declaration = scopes.declarations.get(node.test.left);
   const counter = declaration && bindings.get(declaration);
-  if (counter?.kind === 'cell') builder.widen(counter, 'index');
+  if (counter?.kind === 'cell') builder.widen(counter, geometry('global'));
 }

@@ -1,11 +1,13 @@
 // Arithmetic on small local arrays, which is unrolled into arithmetic on their elements.
 
+import type { Node } from 'acorn';
 import type { Access, Expression } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import { asScalar, type Builder, type BuiltinCall, describe, type Meaning } from './builder.js';
-import { arrayOf, element, load, store } from './memory.js';
+import { arrayOf, asArray, element, load, store } from './memory.js';
 import { binary } from './operators.js';
 import { refuse } from './source.js';
+import { isTypedReal } from './types.js';
 
 export const COMPONENTS: readonly string[] = ['x', 'y', 'z', 'w'];
 
@@ -52,18 +54,44 @@ export function elementwise(builder: Builder, key: object, symbol: string, a: Me
     builder,
     key,
     left.map((value, at) => binary(symbol, value, right[at])),
+    'computed',
   );
 }
 
-/** A vector of its own, whose element type joins all that is later stored in it. */
-export function copyOf(builder: Builder, key: object, source: Meaning): Meaning & { kind: 'array' } {
-  return arrayOf(builder, key, elementsOf(builder, source));
+function isComputed(builder: Builder, vector: Meaning): boolean {
+  return vector.kind === 'array' && builder.literals.get(vector.id)?.origin === 'computed';
 }
 
-export function overwrite(builder: Builder, target: Meaning & { kind: 'array' }, source: Meaning): void {
+/** A vector of its own, whose element type joins all that is later stored in it. */
+function copyOf(builder: Builder, key: object, source: Meaning): Meaning & { kind: 'array' } {
+  return arrayOf(builder, key, elementsOf(builder, source), isComputed(builder, source) ? 'computed' : 'copied');
+}
+
+/** Notes that the stores just made, one for each element, copy `source` where JavaScript would share it. */
+function noteAlias(builder: Builder, node: Node, source: Meaning): void {
+  const alias = { source: asArray(source), place: builder.place(node) };
+  const { length } = builder.arrays[alias.source] as { length: number };
+  for (const statement of builder.body.slice(-length)) builder.aliases.set(statement, alias);
+}
+
+/** A copy that stands for `source` under a name, or in a result, that can also stand for other vectors. */
+export function aliasOf(builder: Builder, key: object, node: Node, source: Meaning): Meaning & { kind: 'array' } {
+  const copy = copyOf(builder, key, source);
+  noteAlias(builder, node, source);
+  return copy;
+}
+
+/** Makes what `aliasOf` gave stand for `source` instead. */
+export function reassign(builder: Builder, target: Meaning & { kind: 'array' }, node: Node, source: Meaning): void {
   const values = elementsOf(builder, source);
   checkLengths(elementsOf(builder, target), values);
+  if (asArray(source) === target.id) return;
+  if (builder.operands.includes(target.id)) {
+    refuse('This vector is reassigned in an expression that has already used it. Do that in a statement of its own.');
+  }
   for (const [at, value] of values.entries()) store(builder, element(target.id, at), value);
+  noteAlias(builder, node, source);
+  if (isComputed(builder, source) && isTypedReal(values[0])) builder.accumulators.add(~target.id);
 }
 
 export function vector({ builder, node, args, scalar }: BuiltinCall): Meaning {
