@@ -92,28 +92,34 @@ test('with no f32 argument, comparisons and tests are those of JavaScript', () =
   return agrees({ n: 'i32', y: 'i32[]' }, each(snippets), { n: 2 ** 30, y: snippets.length });
 });
 
-test('vectors, shuffles, reductions, atomics and children keep the precision', async () => {
-  const child = kernel({ value: 'f64', y: 'f64[]' }, ({ value, y }) => {
-    y[6] = value;
+test('vectors, shuffles, reductions and atomics keep the precision', async () => {
+  const k = kernel({ n: 'i32', y: 'f64[]' }, ({ n, y }, t) => {
+    const h = 1 / n;
+    const mine = t.local.x === 1 ? h : 0;
+    const shuffled = t.shuffle(mine, 1);
+    const largest = t.warpMax(mine);
+    const sum = t.blockSum(t.local.x === 0 ? 2 ** 30 : t.local.x === 1 ? 0.5 : 0);
+    if (t.local.x > 0) return;
+    t.store(y, 0, t.vector(h, 0.1) / 7);
+    t.store(y, 2, [shuffled, largest, sum]);
+    t.atomicAdd(y, 5, h);
   });
-  const k = kernel(
-    { n: 'i32', y: 'f64[]' },
-    ({ n, y }, t, { child }) => {
-      const h = 1 / n;
-      const mine = t.local.x === 1 ? h : 0;
-      const shuffled = t.shuffle(mine, 1);
-      const largest = t.warpMax(mine);
-      const sum = t.blockSum(t.local.x === 0 ? 2 ** 30 : t.local.x === 1 ? 0.5 : 0);
-      if (t.local.x > 0) return;
-      t.store(y, 0, t.vector(h, 0.1) / 7);
-      t.store(y, 2, [shuffled, largest, sum]);
-      t.atomicAdd(y, 5, h);
-      t.launch(child, { threads: 1 }, { value: h, y });
-    },
-    { kernels: { child } },
-  );
-  const { y } = await run(k, { blocks: 1, block: 64 }, { n: 3, y: 7 });
-  assert.deepEqual(y, [1 / 3 / 7, 0.1 / 7, 1 / 3, 1 / 3, 2 ** 30 + 0.5, 1 / 3, 1 / 3]);
+  const { y } = await run(k, { blocks: 1, block: 64 }, { n: 3, y: 6 });
+  assert.deepEqual(y, [1 / 3 / 7, 0.1 / 7, 1 / 3, 1 / 3, 2 ** 30 + 0.5, 1 / 3]);
+});
+
+test("a child's argument keeps the precision", {
+  skip: info.kind === 'hip' && 'HIP has no child kernels',
+}, async () => {
+  const child = kernel({ value: 'f64', y: 'f64[]' }, ({ value, y }) => {
+    y[0] = value;
+  });
+  const parent = ({ n, y }, t, { child }) => {
+    const h = 1 / n;
+    t.launch(child, { threads: 1 }, { value: h, y });
+  };
+  const k = kernel({ n: 'i32', y: 'f64[]' }, parent, { kernels: { child } });
+  assert.deepEqual((await run(k, { threads: 1 }, { n: 3, y: 1 })).y, [1 / 3]);
 });
 
 test('t.print takes an f64, unless the value is an f32', () => {
