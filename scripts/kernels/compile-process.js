@@ -8,6 +8,9 @@ import { TARGETS } from './targets.js';
 
 const compilers = new Map();
 
+// NVRTC puts Node's default handlers back without their flags, and those would then raise the signal for ever.
+for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => process.exit(1));
+
 function print(program, place, { target, variant }) {
   // Every other kernel is printed as it is for a place in a chain of a graph.
   const overlapped = target.overlaps && !program.children && place % 2 === 1;

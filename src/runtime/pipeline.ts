@@ -9,6 +9,7 @@ import { checkCount, DeviceBuffer } from './buffer.js';
 import type { Device } from './device.js';
 import { HostBuffer } from './host-buffer.js';
 import { Lease } from './lease.js';
+import type { Use } from './queue.js';
 import { refuseInRecording } from './recording.js';
 import { Sampled } from './sampled.js';
 import type { Stream } from './stream.js';
@@ -186,7 +187,6 @@ async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage
 /** The pinned buffers that are known now are leased, so that the whole pipeline takes its place in their order at its call. */
 async function runInOrder(device: Device, options: PipelineOptions, stage: PipelineStage): Promise<number> {
   const { from, to, chunkLength } = options;
-  const { context } = device;
   const single = from instanceof HostBuffer || dtypeOf(from) !== undefined;
   if (!single && !(Symbol.iterator in Object(from) || Symbol.asyncIterator in Object(from))) {
     throw new TypeError(
@@ -194,18 +194,25 @@ async function runInOrder(device: Device, options: PipelineOptions, stage: Pipel
     );
   }
   const known = (single ? [from] : Array.isArray(from) ? from : undefined)?.map(wholeOf);
-  context.checkOpen();
-  // Another device's buffer is borrowed a chunk at a time.
-  const leased = (array: unknown): array is HostBuffer => array instanceof HostBuffer && array.device === device;
-  const uses = [
-    ...(known ?? []).filter(leased).map((buffer) => buffer.use(context, Mode.Read, 'The source of a pipeline')),
-    ...(leased(to) ? [to.use(context, Mode.Write, 'The target of a pipeline')] : []),
-  ];
-  const lease = uses.length > 0 ? new Lease(context, uses) : undefined;
-  const alias = <T>(array: T): T | DeviceBuffer => (lease && leased(array) ? lease.alias(array) : array);
+  const sources = (known ?? []).filter((whole) => whole instanceof HostBuffer);
+  const targets = to instanceof HostBuffer ? [to] : [];
+  // A source may be on another device. All is checked before the first lease begins.
+  const claims = [...new Set([...sources, ...targets].map((buffer) => buffer.device))].map((owner) => {
+    const usesOf = (buffers: readonly HostBuffer[], mode: Mode, what: string): Use[] =>
+      buffers.filter((buffer) => buffer.device === owner).map((buffer) => buffer.use(owner.context, mode, what));
+    owner.context.checkOpen();
+    const uses = [
+      ...usesOf(sources, Mode.Read, 'The source of a pipeline'),
+      ...usesOf(targets, Mode.Write, 'The target of a pipeline'),
+    ];
+    return { owner, uses };
+  });
+  const leases = new Map(claims.map(({ owner, uses }) => [owner, new Lease(owner.context, uses)]));
+  const alias = <T>(array: T): T | DeviceBuffer =>
+    array instanceof HostBuffer ? (leases.get(array.device) as Lease).alias(array) : array;
   const parts = partsOf(known?.map(alias) ?? wholesOf(from as AsyncIterable<unknown>), single, chunkLength);
   const work = (): Promise<number> => run(device, { ...options, parts, to: alias(to) }, stage);
-  return lease ? lease.run('A pipeline', work) : work();
+  return [...leases.values()].reduce((inner, lease) => () => lease.run('A pipeline', inner), work)();
 }
 
 /** Resolves to the number of elements that went to `to`. Rejects with the first fault of a result. */

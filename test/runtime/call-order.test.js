@@ -247,6 +247,17 @@ describe('pipeline', () => {
     await Promise.all([broken, failed]);
   });
 
+  test("it reads another device's pinned source as that was at the call", async () => {
+    const [owner, worker] = await pair();
+    const [from, to] = [owner.main.pinned('i32', 4), new Int32Array(4)];
+    owner.main.fill(from, 1);
+    const running = pipeline(worker, { from, to, chunkLength: 1 }, double);
+    owner.main.fill(from, 5);
+    from.free();
+    await running;
+    assert.deepEqual([...to], [2, 2, 2, 2]);
+  });
+
   test('a typed array that changes after the call fails it, and marks its pinned target', async () => {
     const [from, to] = [new Int32Array(64).fill(1), stream.pinned('i32', 64)];
     const running = pipeline(gpu, { from, to, chunkLength: 8 }, double);
