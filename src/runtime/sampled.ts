@@ -1,7 +1,7 @@
 // Notices that a program has changed an array which Freshet was still to read. A copy or a checksum of all of it would
 // hold the event loop, so only samples are compared. They find a refill, and can miss a change to a few elements.
 
-const MOST_SAMPLES = 4096;
+const MOST_SAMPLES = 2048;
 /** The widest element. */
 const SAMPLE_BYTES = 8;
 /** Not a power of two, so that samples do not all fall in one column of a matrix. */
@@ -14,24 +14,30 @@ export class Sampled {
   readonly #samples: Uint8Array;
 
   constructor({ buffer, byteOffset, byteLength }: ArrayBufferView) {
-    this.#bytes = new Uint8Array(buffer, byteOffset, byteLength);
+    const bytes = new Uint8Array(buffer, byteOffset, byteLength);
+    const odd = Math.ceil(byteLength / SAMPLE_BYTES / MOST_SAMPLES) | 1;
+    this.#bytes = bytes;
     this.#length = byteLength;
-    this.#stride = Math.max(
-      LEAST_STRIDE_BYTES,
-      SAMPLE_BYTES * (Math.ceil(byteLength / SAMPLE_BYTES / MOST_SAMPLES) | 1),
-    );
+    this.#stride = Math.max(LEAST_STRIDE_BYTES, SAMPLE_BYTES * odd);
     // One more sample is at the very end.
-    this.#samples = new Uint8Array(SAMPLE_BYTES * (Math.ceil(byteLength / this.#stride) + 1));
-    for (let i = 0; i < this.#samples.length; i++) this.#samples[i] = this.#bytes[this.#placeOf(i)];
+    const count = Math.ceil(byteLength / this.#stride) + 1;
+    const samples = new Uint8Array(SAMPLE_BYTES * count);
+    for (let i = 0; i < count; i++) {
+      const start = this.#startOf(i);
+      for (let j = 0; j < SAMPLE_BYTES; j++) samples[SAMPLE_BYTES * i + j] = bytes[start + j];
+    }
+    this.#samples = samples;
   }
 
   /** Throws if these bytes are seen to have changed. `what` is the call that was given them. */
   check(from: number, to: number, what: string): void {
-    let same = this.#bytes.length === this.#length;
-    for (let i = SAMPLE_BYTES * Math.floor(from / this.#stride); same && i < this.#samples.length; i++) {
-      const place = this.#placeOf(i);
-      if (place >= to + this.#stride) break;
-      same = place < from || place >= to || this.#samples[i] === this.#bytes[place];
+    const [bytes, samples] = [this.#bytes, this.#samples];
+    const end = Math.min(to, this.#length);
+    let same = bytes.length === this.#length;
+    for (let i = Math.floor(from / this.#stride); same && i <= Math.ceil(end / this.#stride); i++) {
+      const start = this.#startOf(i);
+      for (let at = Math.max(start, from); at < Math.min(start + SAMPLE_BYTES, end); at++)
+        same &&= samples[SAMPLE_BYTES * i + at - start] === bytes[at];
     }
     if (same) return;
     throw new Error(
@@ -39,8 +45,7 @@ export class Sampled {
     );
   }
 
-  #placeOf(i: number): number {
-    const start = Math.min(Math.floor(i / SAMPLE_BYTES) * this.#stride, this.#length - SAMPLE_BYTES);
-    return Math.min(Math.max(0, start) + (i % SAMPLE_BYTES), this.#length - 1);
+  #startOf(sample: number): number {
+    return Math.max(0, Math.min(sample * this.#stride, this.#length - SAMPLE_BYTES));
   }
 }
