@@ -13,7 +13,7 @@ const MAY_IMPORT = {
   io: ['base'],
   kernel: ['base'],
   command: ['base'],
-  backend: ['base', 'command', 'kernel'],
+  backend: ['base', 'command', 'kernel', 'check'],
   check: ['base', 'command', 'kernel'],
   runtime: CORE,
   tensor: [...CORE, 'runtime'],

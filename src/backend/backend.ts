@@ -2,6 +2,7 @@
 
 import type { Membership } from '../command/collective.js';
 import type { Definition, GraphNode, Packet, Range, Work } from '../command/command.js';
+import type { CommandHazard } from '../command/hazard.js';
 import type {
   DeviceInfo,
   Exposed,
@@ -20,6 +21,8 @@ export interface FaultSink {
   failure(number: number, failure: Failure): void;
   /** A failure for which the command did not run, or not to its end. */
   abandoned(packet: Packet, failure: Failure): void;
+  /** Under the checker: what the CPU device found inside a command, or in that node of its graph. */
+  hazards(number: number, node: number | undefined, hazards: readonly CommandHazard[]): void;
   overflow(): void;
   printed(lines: readonly Printed[], dropped: boolean): void;
 }

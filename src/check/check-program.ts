@@ -12,21 +12,26 @@ export interface Outcome extends Ending {
   readonly collection: Collection;
   /** False if the program never asked for the checker, as when it opens no device. */
   readonly checked: boolean;
+  /** The GPUs that it opened, inside whose kernels nothing was checked. */
+  readonly gpus: readonly string[];
 }
 
-async function collect(path: string): Promise<Collection> {
+async function collect(path: string): Promise<Pick<Outcome, 'collection' | 'gpus'>> {
   const collection = new Collection();
-  if (!existsSync(path)) return collection;
+  const gpus = new Set<string>();
+  if (!existsSync(path)) return { collection, gpus: [] };
   for await (const line of createInterface({ input: createReadStream(path) })) {
     try {
-      collection.add(JSON.parse(line));
+      const entry = JSON.parse(line);
+      if ('unchecked' in entry) gpus.add(entry.unchecked);
+      else collection.add(entry);
     } catch (error) {
       // A program that is killed may leave half a line, which is still a finding.
       if (!(error instanceof SyntaxError)) throw error;
       collection.count++;
     }
   }
-  return collection;
+  return { collection, gpus: [...gpus] };
 }
 
 export async function checkProgram(program: Program): Promise<Outcome> {
@@ -34,7 +39,7 @@ export async function checkProgram(program: Program): Promise<Outcome> {
   try {
     const findingsPath = join(folder, 'findings.jsonl');
     const ending = await supervise(program, { FRESHET_CHECK: '1', [FINDINGS_VARIABLE]: findingsPath });
-    return { ...ending, checked: existsSync(findingsPath), collection: await collect(findingsPath) };
+    return { ...ending, checked: existsSync(findingsPath), ...(await collect(findingsPath)) };
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

@@ -6,7 +6,7 @@ export interface Clock {
   readonly children: readonly Clock[] | undefined;
 }
 
-const TICKS = 32;
+export const TICKS = 32;
 const CHILDREN = 8;
 
 export const ZERO: Clock = { ticks: Array.from({ length: TICKS }, () => 0), children: undefined };
@@ -21,17 +21,26 @@ export function tickOf(clock: Clock, timeline: number): number {
   return node.ticks[timeline % TICKS];
 }
 
-export function withTick(clock: Clock, timeline: number, tick: number): Clock {
-  if (timeline < TICKS) {
-    const ticks = clock.ticks.slice();
-    ticks[timeline] = tick;
-    return { ticks, children: clock.children };
-  }
-  const path = ((timeline / TICKS) | 0) - 1;
+/** Replaces the ticks of the node numbered `path`. */
+function updated(clock: Clock, path: number, update: (ticks: readonly number[]) => readonly number[]): Clock {
+  if (path === 0) return { ticks: update(clock.ticks), children: clock.children };
   const children = (clock.children ?? NO_CHILDREN).slice();
-  const slot = path % CHILDREN;
-  children[slot] = withTick(children[slot], ((path / CHILDREN) | 0) * TICKS + (timeline % TICKS), tick);
+  const slot = (path - 1) % CHILDREN;
+  children[slot] = updated(children[slot], ((path - 1) / CHILDREN) | 0, update);
   return { ticks: clock.ticks, children };
+}
+
+export function withTick(clock: Clock, timeline: number, tick: number): Clock {
+  return updated(clock, (timeline / TICKS) | 0, (ticks) => {
+    const copy = ticks.slice();
+    copy[timeline % TICKS] = tick;
+    return copy;
+  });
+}
+
+/** Joins in the ticks of `TICKS` timelines, from `first`, which is a multiple of that. */
+export function withTicks(clock: Clock, first: number, ticks: readonly number[]): Clock {
+  return updated(clock, first / TICKS, (own) => joinTicks(own, ticks));
 }
 
 function joinTicks(a: readonly number[], b: readonly number[]): readonly number[] {

@@ -9,7 +9,7 @@ export const MOST_DETAILED = 10_000;
 const MOST_LISTED = 2 ** 22;
 
 /** As much of a run's finding number `index`, from 0, as is kept. */
-export function abridged(hazard: Hazard, index: number): Finding | BriefFinding {
+export function abridged(hazard: Hazard | Finding, index: number): Finding | BriefFinding {
   return index < MOST_DETAILED ? explain(hazard) : brief(hazard);
 }
 

@@ -1,5 +1,6 @@
 // A finding as users see it: what raced with what, where, and the change that would fix it.
 
+import type { KernelProblem, ThreadSite } from './kernel/finding.js';
 import type { Access, Hazard, MemoryHazard, Mode, Source } from './model.js';
 import { quoted } from './quoting.js';
 import type { Memory, Op } from './trace.js';
@@ -19,12 +20,23 @@ export interface Site {
 }
 
 export interface BriefFinding {
-  readonly kind: Hazard['kind'];
+  readonly kind: Hazard['kind'] | KernelProblem['kind'];
   readonly buffer: string | null;
   readonly op: number;
 }
 
-export interface Finding extends BriefFinding {
+/** Between the threads of one launch, which is `op`. `buffer` is null for shared memory. */
+export interface KernelFinding extends KernelProblem, Omit<BriefFinding, 'kind'> {
+  readonly launch: Site;
+  /** As the launch's site, but `at` the line of the kernel. */
+  readonly access: Omit<Site, 'mode'> & ThreadSite;
+  readonly earlier: KernelFinding['access'] | null;
+  readonly allocation: null;
+}
+
+export type Finding = OpFinding | KernelFinding;
+
+export interface OpFinding extends BriefFinding {
   readonly message: string;
   readonly access: Site;
   readonly earlier: Site | null;
@@ -32,8 +44,9 @@ export interface Finding extends BriefFinding {
   readonly fix: string;
 }
 
-export function brief({ kind, buffer, source }: Hazard): BriefFinding {
-  return { kind, buffer: buffer?.name ?? null, op: source.index };
+export function brief(found: Hazard | Finding): BriefFinding {
+  if ('op' in found) return { kind: found.kind, buffer: found.buffer, op: found.op };
+  return { kind: found.kind, buffer: found.buffer?.name ?? null, op: found.source.index };
 }
 
 function siteOf({ index, type, name, stream, at }: Source): Site {
@@ -106,7 +119,8 @@ function wording({ kind, buffer, access, earlier, firstUnwritten }: MemoryHazard
   return [message, waitBetween(earlier, access)];
 }
 
-export function explain(hazard: Hazard): Finding {
+export function explain(hazard: Hazard | Finding): Finding {
+  if ('op' in hazard) return hazard;
   if (hazard.buffer === null) {
     const { message, source, earlier, fix } = hazard;
     return { ...brief(hazard), message, access: siteOf(source), earlier: siteOf(earlier), allocation: null, fix };

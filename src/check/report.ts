@@ -1,7 +1,9 @@
 // Findings as text, with repeats told apart from news.
 
+import { printable } from '../base/errors.js';
 import type { Collection } from './collection.js';
 import type { Finding, Site } from './finding.js';
+import { detailsOf, locationOf } from './kernel/finding.js';
 import { quoted, shortened } from './quoting.js';
 
 const VERBS = { read: 'reads', write: 'writes', accumulate: 'accumulates into' } as const;
@@ -19,7 +21,13 @@ function describeSite(site: Site): string {
     .join(', ');
 }
 
-export function formatFinding({ kind, message, access, earlier, allocation, fix }: Finding): string {
+export function formatFinding(finding: Finding): string {
+  if ('launch' in finding) {
+    const { kind, kernel, message, launch } = finding;
+    const lines = [`${kind}: in kernel ${quoted(kernel)}, ${message}`, ...detailsOf(finding, describeSite(launch))];
+    return lines.map(printable).join('\n');
+  }
+  const { kind, message, access, earlier, allocation, fix } = finding;
   const lines = [`${kind}: ${message}`, `  here:       ${describeSite(access)}`];
   if (earlier) lines.push(`  earlier:    ${describeSite(earlier)}`);
   if (allocation) {
@@ -29,7 +37,12 @@ export function formatFinding({ kind, message, access, earlier, allocation, fix 
 }
 
 /** Equal for findings of one kind between the same source lines. Where a line is unknown, names stand in for it. */
-export function repeatKey({ kind, buffer, access, earlier }: Finding): string {
+export function repeatKey(finding: Finding): string {
+  if ('launch' in finding) {
+    const lines = [finding.access, finding.earlier].map((site) => site && `${site.kernel} ${locationOf(site)}`);
+    return JSON.stringify([finding.kind, finding.array, lines.sort()]);
+  }
+  const { kind, buffer, access, earlier } = finding;
   const place = (site: Site | null): unknown => site && (site.at || [site.type, site.name, site.stream, buffer]);
   return JSON.stringify([kind, place(access), place(earlier)]);
 }

@@ -12,10 +12,21 @@ import type { Op, StreamDeclaration } from './trace.js';
 import { TraceWriter, writeFully } from './trace-writer.js';
 
 export interface TraceSink {
+  /** The checker is on, and not only the trace. It has seen so many ops, and made so many findings. */
+  readonly checks: boolean;
+  readonly opCount: number;
+  readonly findingCount: number;
+  /** Adds a finding from inside a command. */
+  report(finding: Finding): void;
+  /** Says that a device which cannot look inside its kernels has been opened. */
+  kernelsUnchecked(device: string): void;
   /** The stream is non-blocking. A name may be declared again, on the same device. */
   declareStream(name: string, device: number): void;
-  /** Throws `TraceError` if the checker is on and the op is malformed. */
-  emit(op: Op): void;
+  /**
+   * Throws `TraceError` if the checker is on and the op is malformed. Reads of unwritten bytes in the buffers named by
+   * `exact` are left for the caller to report.
+   */
+  emit(op: Op, exact?: readonly string[]): void;
   /** These two say that a name will not be used again, so that a long run is checked in bounded memory. */
   forgetBuffer(name: string): void;
   forgetEvent(name: string): void;
@@ -29,13 +40,43 @@ interface Recorder {
   add(op: Op): void;
 }
 
+interface Reporter {
+  report(found: Hazard | Finding): void;
+  kernelsUnchecked?(device: string): void;
+}
+
 class Sink implements TraceSink {
+  findingCount = 0;
+  readonly #reporter: Reporter | undefined;
   readonly #checker: Checker | undefined;
   readonly #recorder: Recorder | undefined;
+  #exact: readonly string[] = [];
 
-  constructor(checker: Checker | undefined, recorder: Recorder | undefined) {
-    this.#checker = checker;
+  constructor(reporter: Reporter | undefined, recorder: Recorder | undefined) {
+    this.#reporter = reporter;
+    this.#checker =
+      reporter &&
+      new Checker((hazard) => {
+        if (hazard.kind !== 'uninitialized-read' || !this.#exact.includes(hazard.buffer.name)) this.report(hazard);
+      });
     this.#recorder = recorder;
+  }
+
+  get checks(): boolean {
+    return this.#checker !== undefined;
+  }
+
+  get opCount(): number {
+    return this.#checker?.opCount ?? 0;
+  }
+
+  report(found: Hazard | Finding): void {
+    this.findingCount++;
+    this.#reporter?.report(found);
+  }
+
+  kernelsUnchecked(device: string): void {
+    this.#reporter?.kernelsUnchecked?.(device);
   }
 
   declareStream(name: string, device: number): void {
@@ -44,7 +85,8 @@ class Sink implements TraceSink {
     this.#recorder?.declareStream(name, declaration);
   }
 
-  emit(op: Op): void {
+  emit(op: Op, exact: readonly string[] = []): void {
+    this.#exact = exact;
     this.#recorder?.add(op);
     this.#checker?.feed(op);
   }
@@ -68,10 +110,13 @@ export class MemorySink extends Sink {
     const findings: Finding[] = [];
     const ops: Op[] = [];
     const streams = new Map<string, StreamDeclaration>();
-    super(new Checker((hazard) => findings.push(explain(hazard))), {
-      declareStream: (name, declaration) => streams.set(name, declaration),
-      add: (op) => ops.push(op),
-    });
+    super(
+      { report: (hazard) => findings.push(explain(hazard)) },
+      {
+        declareStream: (name, declaration) => streams.set(name, declaration),
+        add: (op) => ops.push(op),
+      },
+    );
     this.findings = findings;
     this.ops = ops;
     this.streams = streams;
@@ -81,7 +126,7 @@ export class MemorySink extends Sink {
 /** Bounds the table of repeats, for a program whose ops have no source lines. */
 const MOST_PRINTED = 1000;
 
-function printFindings(): (hazard: Hazard) => void {
+function printFindings(): Reporter {
   const printed = new Set<string>();
   let count = 0;
   // Set again at exit, since the program may have called `process.exit(0)`.
@@ -91,7 +136,7 @@ function printFindings(): (hazard: Hazard) => void {
     console.error(`freshet: the checker made ${counted(count, 'finding')}${repeats}.`);
     failProcess();
   });
-  return (hazard) => {
+  const report: Reporter['report'] = (hazard) => {
     count++;
     failProcess();
     if (printed.size === MOST_PRINTED) return;
@@ -100,13 +145,18 @@ function printFindings(): (hazard: Hazard) => void {
     if (!printed.has(key)) console.error(`freshet: ${formatFinding(finding)}`);
     printed.add(key);
   };
+  return { report };
 }
 
 /** Leaves the exit status alone, so that `freshet check` can tell the program's own failure from a finding. */
-function forwardFindings(path: string): (hazard: Hazard) => void {
+function forwardFindings(path: string): Reporter {
   const descriptor = openSync(path, 'a');
   let count = 0;
-  return (hazard) => writeFully(descriptor, Buffer.from(`${JSON.stringify(abridged(hazard, count++))}\n`), null);
+  const write = (line: object): void => writeFully(descriptor, Buffer.from(`${JSON.stringify(line)}\n`), null);
+  return {
+    report: (hazard) => write(abridged(hazard, count++)),
+    kernelsUnchecked: (unchecked) => write({ unchecked }),
+  };
 }
 
 function openTrace(path: string): TraceWriter {
@@ -130,7 +180,7 @@ function openSink(): TraceSink | undefined {
   const checking = isChecking();
   const writer = tracePath ? openTrace(tracePath) : undefined;
   if (!checking) return writer && new Sink(undefined, writer);
-  return new Sink(new Checker(findingsPath ? forwardFindings(findingsPath) : printFindings()), writer);
+  return new Sink(findingsPath ? forwardFindings(findingsPath) : printFindings(), writer);
 }
 
 let opened: { readonly sink: TraceSink | undefined } | undefined;

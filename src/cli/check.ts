@@ -15,6 +15,7 @@ export const usage = `Usage: freshet check TRACE [--json]
        freshet check PROGRAM [--json] [--device NAME] [--] [arguments]
 
 Finds races, uses of freed or unwritten memory, and other ordering bugs. It needs no GPU.
+On the CPU device it also finds races between the threads of a kernel.
 TRACE is a JSON file of stream operations, as docs/checking.md describes.
 PROGRAM is a .js, .mjs, .cjs or .ts file that uses Freshet. It is run with the arguments.
 
@@ -78,11 +79,13 @@ async function runTrace(path: string, json: boolean): Promise<number> {
 async function runProgram(path: string, args: string[], json: boolean, device: string | undefined): Promise<number> {
   const name = printable(path);
   const outcome = await checkProgram(await programAt(path, args, device, json));
-  const { collection, checked, status, signal, interruption } = outcome;
+  const { collection, checked, gpus, status, signal, interruption } = outcome;
   await (json
     ? printFindingsJson(collection, { program: { status, signal, checked } })
     : printFindings(collection, status === 0 && !interruption ? name : `as much of ${name} as ran`));
   if (interruption) return 128 + constants.signals[interruption];
+  if (gpus.length > 0)
+    console.error(`freshet: kernels ran on ${gpus.join(' and ')}. To find races inside them, add --device cpu.`);
   if (status !== 0) console.error(`freshet: ${name} itself failed, with ${signal ?? `status ${status}`}.`);
   else if (!checked) console.error(`freshet: ${name} opened no device, so there was nothing to check.`);
   return status !== 0 || collection.count > 0 ? 1 : 0;

@@ -33,7 +33,7 @@ export enum Kind {
   Lend,
   /** Values: an `Advice` for unified memory, and the number of the device that it is about, if that is another. */
   Advise,
-  /** Spoils a recycled block, under the adversarial schedule. */
+  /** Tells the CPU device that the contents of its one access are undefined. The adversarial schedule also spoils them. */
   Poison,
   /** Only in a graph. Its first access is an i32: the number of the body to run. The rest are its bodies'. */
   Branch,

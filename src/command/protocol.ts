@@ -4,6 +4,7 @@ import type { MessagePort } from 'node:worker_threads';
 import type { Triple } from '../kernel/abi.js';
 import type { Membership } from './collective.js';
 import type { Definition } from './command.js';
+import type { CommandHazard, KernelHazard } from './hazard.js';
 
 export type DeviceKind = 'cpu' | 'cuda' | 'hip';
 
@@ -36,6 +37,9 @@ export interface DeviceInfo {
 export const DETAILS = ['kernels', 'graphs'] as const;
 export type Detail = (typeof DETAILS)[number];
 
+/** Which launches the CPU device checks for races: all, for the checker's findings; or each kernel's first, for faults. */
+export type RaceCheck = 'all' | 'first' | 'none';
+
 export interface Settings {
   /** Undefined asks for the best device here. */
   readonly kind: DeviceKind | undefined;
@@ -57,10 +61,16 @@ export interface Settings {
   readonly releaseThresholdBytes: number;
   /** The seed of the CPU device's adversarial schedule, if it is to use that. */
   readonly adversary: number | undefined;
+  readonly raceCheck: RaceCheck;
   /** Where the device writes its recording, if it is being profiled. */
   readonly profile: { readonly folder: string; readonly detail: Detail } | undefined;
   /** Whether each submission is a range for Nsight. */
   readonly nvtx: boolean;
+}
+
+/** Whether the CPU device takes all new memory for undefined. Otherwise it does so only for what `empty` gives. */
+export function poisonsAll({ adversary, raceCheck }: Settings): boolean {
+  return adversary !== undefined || raceCheck === 'all';
 }
 
 /** @internal */
@@ -185,6 +195,7 @@ export type Failure = { readonly node?: number; readonly unbacked?: number } & (
       readonly thread: Triple;
       readonly block: Triple;
     }
+  | { readonly cause: 'hazard'; readonly hazard: KernelHazard }
   | { readonly cause: 'memory'; readonly requestedBytes: number; readonly usedBytes: number }
   | { readonly cause: 'error' | 'host'; readonly message: string }
 );
@@ -193,6 +204,12 @@ export type Failure = { readonly node?: number; readonly unbacked?: number } & (
 export type Report =
   | { readonly type: 'reply'; readonly id: number; readonly value?: unknown; readonly error?: string }
   | { readonly type: 'failure'; readonly number: number; readonly failure: Failure }
+  | {
+      readonly type: 'hazards';
+      readonly number: number;
+      readonly node?: number;
+      readonly hazards: readonly CommandHazard[];
+    }
   /** The fault log dropped a record, so any unfinished kernel may have faulted. */
   | { readonly type: 'overflow' }
   | { readonly type: 'lent'; readonly number: number; readonly loan: Loan }

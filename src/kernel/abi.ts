@@ -1,5 +1,7 @@
 // How printed kernels are called, and how they report faults. Printers and back ends both follow this file.
 
+import type { Monitor } from './monitor.js';
+
 /** What a launch knows that a printer may rely on. Each combination in use is compiled once. */
 export interface Variant {
   /** An array or the launch has 2³⁰ elements or more, so indices are 64 bits wide. */
@@ -110,6 +112,14 @@ static __device__ __noinline__ void freshet_print(
 
 export type Triple = readonly [x: number, y: number, z: number];
 
+/** The place of the thread or block numbered `flat`, counted with x fastest, among `sizes`. */
+export function placeIn([x, y]: Triple, flat: number): Triple {
+  return [flat % x, Math.floor(flat / x) % y, Math.floor(flat / (x * y))];
+}
+
+/** Gives, for the turns from 0 up to `count`, the same numbers in another order. */
+export type Shuffle = (count: number) => (turn: number) => number;
+
 /** One launch of a kernel on the CPU device. */
 export interface CpuLaunch {
   /** In schema order: a typed array of the dtype's `storage`, or a scalar (a bigint for i64 and u64, else a number). */
@@ -123,6 +133,10 @@ export interface CpuLaunch {
   fault(site: number, index: number, bound: number, thread: Triple, block: Triple, row: number): void;
   /** Called for every `t.print`, with its number in the program and its values. */
   print(print: number, values: readonly (number | bigint)[]): void;
+  /** Is told of every access and barrier, if the launch is being checked for races. */
+  readonly monitor?: Monitor;
+  /** Chooses the order of threads, and of a child's or a cooperative launch's blocks. Otherwise they run in turn. */
+  readonly shuffle?: Shuffle;
 }
 
 /** Runs the blocks numbered `first` up to `end`, counted with x fastest, so that a launch can run in slices. */

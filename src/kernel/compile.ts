@@ -10,7 +10,7 @@ import { checkDefinition, type Definition } from './front/definition.js';
 import { lower } from './front/lower.js';
 import { unreadConstants } from './front/mentions.js';
 import { errorAt, positionOf } from './front/source.js';
-import { type Child, isDynamic, PROVED, type Program, type Site, safeName } from './ir.js';
+import { type Child, isDynamic, type Origin, PROVED, type Program, type Site, safeName } from './ir.js';
 import type { Constants } from './thread.js';
 import { eachAccess, eachStatement, someStatement, synchronises } from './walk.js';
 
@@ -48,9 +48,18 @@ export function compileProgram(definition: Definition): Program {
   proveRanges(code, promises);
 
   const [sites, prints] = [numberSites(builder), [...builder.prints]];
+  const origins = builder.origins.map(
+    ({ place, array }): Origin => ({
+      ...positionOf(place),
+      kernel: name,
+      array: array === undefined ? undefined : arrays[array].name,
+      allowRaces: definition.allowRaces,
+    }),
+  );
   const kernels = builder.children.map((program): Child => {
-    const child = { program, firstSite: sites.length, firstPrint: prints.length };
+    const child = { program, firstSite: sites.length, firstOrigin: origins.length, firstPrint: prints.length };
     for (const site of program.sites) sites.push({ kernel: program.name, ...site });
+    for (const origin of program.origins) origins.push(origin);
     for (const print of program.prints) prints.push(print);
     return child;
   });
@@ -61,6 +70,7 @@ export function compileProgram(definition: Definition): Program {
     caller: definition.callers?.[0],
     params: inferAccesses(code, declared, whole, builder.children),
     needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
+    generated: definition.promises !== undefined,
     block: promises.block,
     ...definition.tuning,
     cooperative: grid !== undefined,
@@ -71,6 +81,7 @@ export function compileProgram(definition: Definition): Program {
     kernels,
     prints,
     sites,
+    origins,
   };
 }
 

@@ -42,6 +42,8 @@ export interface Access {
   /** Of any integer type. */
   readonly index: Expression;
   site: number;
+  /** Its place in the program's `origins`, unless the array is local. */
+  readonly origin?: number;
 }
 
 export interface Constant {
@@ -123,6 +125,7 @@ export interface Collective {
   readonly scope: 'warp' | 'block';
   readonly operator: 'add' | 'min' | 'max';
   readonly scan: boolean;
+  readonly origin: number;
   readonly target: number;
   readonly source: number;
 }
@@ -151,6 +154,7 @@ export interface TilePlace {
   readonly array: number;
   readonly at: Expression;
   readonly stride: Expression;
+  readonly origin: number;
 }
 
 /** Adds the product of two `places` to an accumulator, or stores that in one. `tile` is a local array of f32. */
@@ -177,13 +181,20 @@ export type Statement =
   | Launch
   | TileStatement
   | { readonly kind: 'barrier' }
+  | { readonly kind: 'warpBarrier'; readonly origin: number }
   /** Sets the bool `target` if it gave up waiting. */
   | { readonly kind: 'gridBarrier'; readonly target: number }
   | { readonly kind: 'fence'; readonly scope: 'block' | 'device' }
   | { readonly kind: 'clock'; readonly target: number }
   | { readonly kind: 'print'; readonly print: number; readonly values: readonly Expression[] }
   /** Takes the variable `source`, which nothing else uses, from `lane` (an i32), or from itself if there is none. */
-  | { readonly kind: 'shuffle'; readonly target: number; readonly source: number; readonly lane: Expression }
+  | {
+      readonly kind: 'shuffle';
+      readonly target: number;
+      readonly source: number;
+      readonly lane: Expression;
+      readonly origin: number;
+    }
   | Failure;
 
 export interface Failure {
@@ -235,6 +246,15 @@ export interface Site extends Position {
   readonly kernel?: string;
 }
 
+/** A place where threads can meet: an access to an argument or a shared array, or an operation of a whole warp. */
+export interface Origin extends Position {
+  readonly kernel: string;
+  /** The name of the array, at an access. */
+  readonly array?: string;
+  /** Its kernel says that its races are meant. */
+  readonly allowRaces?: boolean;
+}
+
 export interface Print {
   /** The literal text around each value, so one more than there are values. Never print it into code. */
   readonly parts: readonly string[];
@@ -267,10 +287,11 @@ export interface Code {
   readonly body: Statement[];
 }
 
-/** A kernel that another launches, with where its sites and prints start among its parent's. */
+/** A kernel that another launches, with where its sites, origins and prints start among its parent's. */
 export interface Child {
   readonly program: Program;
   readonly firstSite: number;
+  readonly firstOrigin: number;
   readonly firstPrint: number;
 }
 
@@ -283,6 +304,8 @@ export interface Program extends Code, Tuning {
   readonly params: readonly Parameter[];
   /** Uses barriers, shuffles or shared memory, so every block must be whole. */
   readonly needsBlocks: boolean;
+  /** Freshet wrote its text, as it does for tensor ops. */
+  readonly generated?: boolean;
   /** The promised size of a block. */
   readonly block?: number;
   /** Uses tensor-core tiles, so its blocks must be whole warps. */
@@ -297,8 +320,9 @@ export interface Program extends Code, Tuning {
   readonly children: boolean;
   /** The kernels that it launches. */
   readonly kernels?: readonly Child[];
-  /** Its own, and then its children's. So are the prints. */
+  /** Its own, and then its children's. So are the origins and the prints. */
   readonly sites: readonly Site[];
+  readonly origins: readonly Origin[];
   readonly prints: readonly Print[];
 }
 

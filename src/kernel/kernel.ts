@@ -25,6 +25,8 @@ export interface KernelOptions<
   readonly kernels?: K;
   /** For errors and profiles. The default is the function's name. */
   readonly name?: string;
+  /** Says that its threads are meant to race, so that the CPU device does not report it. */
+  readonly allowRaces?: boolean;
 }
 
 export interface GeneratedOptions extends Promises {
@@ -92,7 +94,7 @@ export class Kernel<S extends Schema = Schema> {
 
   /** The code printed for a launch with 32-bit indices on separate, aligned arrays. */
   source(target: 'cuda' | 'hip' | 'cpu' = 'cuda'): string {
-    if (target === 'cpu') return printJs(this.program, false, 32);
+    if (target === 'cpu') return printJs(this.program, { wide: false, warpSize: 32 });
     const variant = { wide: false, distinct: true, aligned: true };
     if (target === 'cuda') return printCuda(this.program, variant, { arch: 90 });
     if (target === 'hip') return printHip(this.program, variant, { warpSize: 64, clockKhz: 100_000 });
@@ -116,13 +118,13 @@ export function kernel<
       `kernel() takes a schema and then a function, but its second argument is of type ${typeof fn}.`,
     );
   }
-  const { helpers, constants, maxThreads, minBlocks, maxRegisters, name = fn.name || 'kernel' } = options;
+  const { helpers, constants, maxThreads, minBlocks, maxRegisters, allowRaces, name = fn.name || 'kernel' } = options;
   const text = Function.prototype.toString.call(fn);
   const kernels = Object.fromEntries(
     Object.entries(options.kernels ?? {}).map(([key, child]) => [key, Kernel.asChild(key, child)]),
   );
   const tuning = { maxThreads, minBlocks, maxRegisters };
-  const definition = { name, schema, text, helpers, constants, kernels, tuning, callers: callers(kernel) };
+  const definition = { name, schema, text, helpers, constants, kernels, tuning, allowRaces, callers: callers(kernel) };
   return new Kernel(schema, compileProgram(definition), definition);
 }
 

@@ -35,7 +35,7 @@ function printC(program: Program, variant: Variant, dialect: Dialect): string {
 
 /** Prints a kernel after its descendants. The first site and print count from those of the module's entry point. */
 function printKernel(
-  { program, firstSite, firstPrint }: Child,
+  { program, firstSite, firstPrint }: Omit<Child, 'firstOrigin'>,
   entry: string,
   variant: Variant,
   dialect: Dialect,

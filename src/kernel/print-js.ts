@@ -1,65 +1,42 @@
-// Prints a program as JavaScript for the CPU device, and builds the function that runs it.
+// Prints a program as JavaScript for the CPU device.
 
 import { DTYPES, type DType } from '../base/dtype.js';
-import type { CpuKernel, CpuLaunch } from './abi.js';
-import { isDynamic, type Program, type Type } from './ir.js';
+import { isDynamic, type Program, type Statement, type Type } from './ir.js';
 import { JsExpressions, type Layout, wrap, zero } from './js/expressions.js';
 import { type Step, splitIntoPhases } from './js/phases.js';
 import { JsStatements } from './js/statements.js';
 import { SUPPORT } from './js/support.js';
-import { LIMITS, WIDE_FROM } from './limits.js';
+import { LIMITS } from './limits.js';
 import { Lines } from './lines.js';
+import { ORIGIN_SHIFT } from './monitor.js';
+import { eachExpression } from './walk.js';
 
 const AXES = ['x', 'y', 'z'] as const;
 
-/** What printed code passes on for each `t.launch`. */
-type Spawn = [kernel: number, blocks: number, block: number, threads: number, args: unknown[]];
-type Printed = (launch: CpuLaunch, first: number, end: number, spawned: Spawn[]) => void;
-type Runner = (launch: CpuLaunch, first: number, end: number, wide: boolean) => void;
-
-export function buildCpuKernel(program: Program, warpSize: 32 | 64 = 32): CpuKernel {
-  const arrays = program.params.flatMap((param, at) => (param.array ? [at] : []));
-  const run = runner(program, warpSize);
-  const isWide = ({ args, threads }: CpuLaunch): boolean =>
-    threads[0] * threads[1] * threads[2] >= WIDE_FROM ||
-    arrays.some((at) => (args[at] as ArrayLike<unknown>).length >= WIDE_FROM);
-  return (launch, first, end) => run(launch, first, end, isWide(launch));
-}
-
-/** Each width of index is printed when a launch first needs it. Children run after the blocks that launched them. */
-function runner(program: Program, warpSize: number): Runner {
-  const built: Printed[] = [];
-  const children = (program.kernels ?? []).map((child) => ({ ...child, run: runner(child.program, warpSize) }));
-  return (launch, first, end, wide) => {
-    const spawned: Spawn[] = [];
-    built[Number(wide)] ??= new Function('support', printJs(program, wide, warpSize))(SUPPORT);
-    built[Number(wide)](launch, first, end, spawned);
-    for (const [kernel, blocks, block, threads, args] of spawned) {
-      const { run, firstSite, firstPrint } = children[kernel];
-      const child: CpuLaunch = {
-        args,
-        blocks: [blocks, 1, 1],
-        block: [block, 1, 1],
-        threads: [threads, 1, 1],
-        sharedBytes: 0,
-        fault: (site, ...rest) => launch.fault(firstSite + site, ...rest),
-        print: (print, values) => launch.print(firstPrint + print, values),
-      };
-      run(child, 0, blocks, wide);
-    }
-  };
+export interface JsVariant {
+  /** Indices are doubles, not 32-bit integers. */
+  readonly wide: boolean;
+  readonly warpSize: number;
+  /** It uses the launch's `monitor`, and its `shuffle`. */
+  readonly monitored?: boolean;
+  readonly shuffled?: boolean;
 }
 
 /** The body of a function that takes `support` and returns the kernel. None of the user's text is in it. */
-export function printJs(program: Program, wide: boolean, warpSize: number): string {
+export function printJs(program: Program, variant: JsVariant): string {
+  const { wide, warpSize, monitored = false } = variant;
   const { steps, layout } = splitIntoPhases(program);
-  const js = new JsExpressions(program, wide, layout);
+  const js = new JsExpressions(program, wide, layout, monitored);
   const body = new Lines(2);
-  printSteps(steps, { program, js, lines: body, wide, warpSize, masked: steps.length > 1 });
+  const masked = steps.some(({ kind }) => kind !== 'phase');
+  const used = new Set<number>();
+  if (monitored) eachExpression(program.body, (it) => it.kind === 'variable' && used.add(it.id));
+  printSteps(steps, { ...variant, program, js, lines: body, masked, used });
 
   const lines = new Lines();
   lines.add("'use strict';");
   lines.add(`const { ${Object.keys(SUPPORT).join(', ')} } = support;`);
+  const monitoredShared = program.arrays.flatMap(({ space }, id) => (monitored && space === 'shared' ? id : []));
   const declare = (): void => {
     for (const [id, array] of program.arrays.entries()) {
       if (!isDynamic(array)) continue;
@@ -76,9 +53,13 @@ export function printJs(program: Program, wide: boolean, warpSize: number): stri
       );
     }
     for (let id = 0; id < js.subscripts; id++) lines.add(`let k${id} = 0;`);
+    for (const id of monitoredShared)
+      lines.add(`const m${id} = monitor.shared(${js.length(id)}, ${program.cooperative ? 'undefined' : id});`);
   };
   const runBlock = (): void => {
-    printBlock(program, wide, steps.length > 1, lines);
+    if (monitored && !program.cooperative) lines.add('monitor.enter(block);');
+    for (const id of monitoredShared) lines.add(`m${id}.clear();`);
+    printBlock(program, wide, masked, lines);
     lines.add(String(body).trimStart());
   };
   // Blocks that wait for each other need storage of their own. Others take turns with one set.
@@ -87,13 +68,14 @@ export function printJs(program: Program, wide: boolean, warpSize: number): stri
     'return function run(launch, first, end, spawned)',
     () => {
       printLaunch(program, wide, warpSize, lines);
+      if (monitored) printMonitors(program, lines);
       if (program.cooperative) {
         lines.nest('function* start(block)', () => {
           printStorage(program, layout, wide, 'count', lines);
           declare();
           runBlock();
         });
-        lines.add('inLockstep(start, first, end);');
+        lines.add('inLockstep(start, first, end, launch);');
       } else {
         declare();
         lines.nest('for (let block = first; block < end; block++)', runBlock);
@@ -144,6 +126,13 @@ function printLaunch(program: Program, wide: boolean, warpSize: number, lines: L
   lines.add(`const count = blockSize_x * blockSize_y * blockSize_z | 0, warpSize_x = ${warpSize};`);
 }
 
+function printMonitors({ arrays }: Program, lines: Lines): void {
+  lines.add(`const { monitor } = launch, firstActor = monitor.firstOrigin << ${ORIGIN_SHIFT};`);
+  for (const [id, array] of arrays.entries()) {
+    if (array.space === 'global') lines.add(`const m${id} = monitor.args[${array.parameter}];`);
+  }
+}
+
 function printBlock(program: Program, wide: boolean, masked: boolean, lines: Lines): void {
   const places = [
     'block % blocks_x',
@@ -161,41 +150,86 @@ function printBlock(program: Program, wide: boolean, masked: boolean, lines: Lin
   if (masked) lines.add('let awake = count; waiting.fill(0, 0, count);');
 }
 
-interface Printer {
+interface Printer extends JsVariant {
   readonly program: Program;
   readonly js: JsExpressions;
   readonly lines: Lines;
-  readonly wide: boolean;
-  readonly warpSize: number;
-  /** There are several phases, so threads may be asleep. */
+  /** It has barriers or a warp's operations, so threads may be asleep. */
   readonly masked: boolean;
+  /** The variables that a monitored kernel reads. */
+  readonly used: ReadonlySet<number>;
 }
 
 function printSteps(steps: readonly Step[], printer: Printer): void {
-  const { program, js, lines, wide, warpSize, masked } = printer;
+  const { program, js, lines, warpSize, monitored } = printer;
+  const tell = (call: string): void => {
+    if (monitored) lines.add(`if (awake > 0) monitor.${call};`);
+  };
   for (const step of steps) {
-    if (step.kind === 'wake') lines.add(`if (awake < count) awake += wake(waiting, count, ${step.label});`);
-    else if (step.kind === 'repeat') lines.nest('while (awake > 0)', () => printSteps(step.steps, printer));
-    else if (step.kind === 'yield') lines.add('if (awake > 0) yield;');
-    else if (step.kind === 'collective') {
-      const { source, target, scope, scan, operator } = step;
-      const combine = js.arithmetic(operator, program.variables[target].type as Exclude<Type, 'bool'>, ['a', 'b']);
-      const how = `${warpSize}, ${scope === 'block'}, ${scan}, (a, b) => ${combine}`;
-      lines.add(`if (awake > 0) collect(v${source}, v${target}, count, ${how});`);
-    } else if (step.body.length > 0) {
-      const rows = `${masked ? 'if (awake > 0) ' : ''}for (let local_z = 0; local_z < size_z; local_z++) for (let local_y = 0; local_y < size_y; local_y++)`;
-      lines.nest(rows, () => {
-        lines.add('const row = (local_z * blockSize_y + local_y) * blockSize_x | 0;');
-        lines.nest('threads: for (let local_x = 0; local_x < size_x; local_x++)', () => {
-          lines.add('const thread = row + local_x | 0;');
-          if (masked) lines.add('if (waiting[thread] !== 0) continue;');
-          lines.add(
-            `const ${AXES.map((axis) => `global_${axis} = ${asIndex(`start_${axis} + local_${axis}`, wide)}`).join(', ')};`,
-          );
-          lines.add(`const lane_x = thread & ${warpSize - 1}, warp_x = thread >> ${Math.log2(warpSize)};`);
-          new JsStatements(program, js, lines, warpSize).print(step.body);
+    switch (step.kind) {
+      case 'wake':
+        lines.add(`if (awake < count) awake += wake(waiting, count, ${step.label});`);
+        break;
+      case 'repeat':
+        lines.nest('while (awake > 0)', () => {
+          tell('turn(awake)');
+          printSteps(step.steps, printer);
         });
-      });
+        break;
+      case 'yield':
+        lines.add('if (awake > 0) yield;');
+        break;
+      case 'barrier':
+        tell('barrier()');
+        break;
+      case 'warpBarrier':
+        tell('warpBarrier(waiting)');
+        break;
+      case 'converge':
+        if (monitored)
+          lines.add(`if (awake > 0) monitor.converge(${step.origin}, awake < count ? waiting : undefined);`);
+        break;
+      case 'collective': {
+        const { source, target, scope, scan, operator } = step;
+        const combine = js.arithmetic(operator, program.variables[target].type as Exclude<Type, 'bool'>, ['a', 'b']);
+        const how = `${warpSize}, ${scope === 'block'}, ${scan}, (a, b) => ${combine}`;
+        lines.add(`if (awake > 0) collect(v${source}, v${target}, count, ${how});`);
+        break;
+      }
+      case 'phase':
+        printPhase(step.body, printer);
     }
   }
+}
+
+/** A loop over the block's threads. */
+function printPhase(body: readonly Statement[], printer: Printer): void {
+  const { program, js, lines, wide, warpSize, masked, monitored, shuffled, used } = printer;
+  const printThread = (): void => {
+    if (masked) lines.add('if (waiting[thread] !== 0) continue;');
+    lines.add(
+      `const ${AXES.map((axis) => `global_${axis} = ${asIndex(`start_${axis} + local_${axis}`, wide)}`).join(', ')};`,
+    );
+    lines.add(`const lane_x = thread & ${warpSize - 1}, warp_x = thread >> ${Math.log2(warpSize)};`);
+    if (monitored) lines.add('const me = firstActor + thread | 0;');
+    new JsStatements(program, js, lines, warpSize, used).print(body);
+  };
+  const guard = masked ? 'if (awake > 0) ' : '';
+  if (shuffled) {
+    lines.nest(`${guard}threads: for (let turn = 0, threadAt = launch.shuffle(count); turn < count; turn++)`, () => {
+      lines.add('const thread = threadAt(turn), row = thread / blockSize_x | 0;');
+      lines.add('const local_x = thread % blockSize_x, local_y = row % blockSize_y, local_z = row / blockSize_y | 0;');
+      lines.add('if (local_x >= size_x || local_y >= size_y || local_z >= size_z) continue;');
+      printThread();
+    });
+    return;
+  }
+  const rows = 'for (let local_z = 0; local_z < size_z; local_z++) for (let local_y = 0; local_y < size_y; local_y++)';
+  lines.nest(guard + rows, () => {
+    lines.add('const row = (local_z * blockSize_y + local_y) * blockSize_x | 0;');
+    lines.nest('threads: for (let local_x = 0; local_x < size_x; local_x++)', () => {
+      lines.add('const thread = row + local_x | 0;');
+      printThread();
+    });
+  });
 }

@@ -129,6 +129,7 @@ export function rawKernel<const S extends Schema>(schema: S, source: string, opt
     cooperative: false,
     children: false,
     sites: [],
+    origins: [],
     prints: [],
     arrays: [],
     variables: [],

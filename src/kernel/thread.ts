@@ -114,9 +114,11 @@ export interface Thread extends Casts {
 
   /** Waits for every thread of the block, and makes their writes visible. */
   barrier(): void;
+  /** The same for the lanes of the warp. Shuffles and a warp's reductions do not order memory. */
+  warpBarrier(): void;
   /** Waits for every thread of the launch, and makes their writes visible. */
   gridBarrier(): void;
-  /** Any thread of the device that sees this one's later writes also sees its earlier ones. */
+  /** Orders memory between threads that signal by an atomic: the writer calls it before that, and the reader after. */
   fence(): void;
   /** Like `fence`, for the threads of this block only. */
   fenceBlock(): void;

@@ -137,6 +137,7 @@ export function someStatement(body: readonly Statement[], test: (statement: Stat
 
 const MEETINGS: ReadonlySet<Statement['kind']> = new Set([
   'barrier',
+  'warpBarrier',
   'gridBarrier',
   'shuffle',
   'collective',

@@ -35,7 +35,7 @@ export interface AllocatorSettings {
   /** Whether freed blocks are kept for reuse. */
   readonly freeLists: boolean;
   readonly releaseThresholdBytes: number;
-  /** Whether a block is spoiled before it is used again. */
+  /** Whether every block is poisoned before it is used again. */
   readonly poisons: boolean;
 }
 
@@ -78,8 +78,13 @@ export class Allocator {
       return this.create(queue, this.newBlock(size, true), bytes, [bytes, Space.Device]);
     }
     const allocation = this.create(queue, recycled, bytes);
-    if (this.poisons && bytes > 0) this.#begin(queue, Kind.Poison, allocation, NONE);
+    if (this.poisons && bytes > 0) this.poison(queue, allocation);
     return allocation;
+  }
+
+  /** For an allocation that nothing has used yet. */
+  poison(queue: Queue, allocation: Allocation): void {
+    this.#begin(queue, Kind.Poison, allocation, NONE);
   }
 
   /** An allocation in this block. With `values`, an `Allocate` command gives the block its memory. */

@@ -6,14 +6,14 @@ import { DeviceUnavailable, messageOf } from '../base/errors.js';
 import { failProcess } from '../base/exit-status.js';
 import { collectGarbage } from '../base/gc.js';
 import { type TraceSink, traceSink } from '../check/session.js';
-import { Kind } from '../command/command.js';
-import type { DeviceInfo, Query, Settings } from '../command/protocol.js';
+import { Kind, Mode } from '../command/command.js';
+import { type DeviceInfo, poisonsAll, type Query, type Settings } from '../command/protocol.js';
 import { Allocator } from './allocator.js';
 import { Collector } from './collector.js';
 import { Faults } from './faults.js';
 import { Link } from './link.js';
 import type { Allocation } from './memory.js';
-import { Command, NONE, type Queue, type Use } from './queue.js';
+import { Command, NONE, type Queue, Use } from './queue.js';
 import { recording, type Step } from './recording.js';
 import { Staging } from './staging.js';
 import { Timeline } from './timeline.js';
@@ -62,6 +62,7 @@ export class Context {
   readonly collector: Collector;
   readonly staging: Staging;
   readonly peers: boolean;
+  readonly #checksRaces: boolean;
   #closing: Promise<void> | undefined;
 
   private constructor(link: Link, info: DeviceInfo, settings: ContextSettings) {
@@ -69,13 +70,14 @@ export class Context {
     this.info = Object.freeze({ ...info, memoryBytes, parallel: info.parallel || settings.gpuKernels });
     this.link = link;
     this.peers = settings.peers;
+    this.#checksRaces = info.kind === 'cpu' && settings.raceCheck !== 'none';
     this.faults = new Faults(this.info);
-    const tracer = settings.sink && new Tracer(settings.sink);
+    const tracer = settings.sink && new Tracer(settings.sink, info);
     this.timeline = new Timeline(link, this.faults, settings, tracer);
     this.allocator = new Allocator(this.timeline, link.requests, {
       ...settings,
       totalBytes: memoryBytes,
-      poisons: settings.adversary !== undefined,
+      poisons: info.kind === 'cpu' && poisonsAll(settings),
     });
     this.collector = new Collector(this.allocator, memoryBytes);
     this.staging = new Staging(this.allocator, link.requests);
@@ -84,7 +86,9 @@ export class Context {
     unclosed.add(this);
   }
 
-  static async open({ sink = traceSink(), ...settings }: ContextSettings): Promise<Context> {
+  static async open({ sink = traceSink(), ...given }: Omit<ContextSettings, 'raceCheck'>): Promise<Context> {
+    // A check would spoil a profile's times.
+    const settings = { ...given, raceCheck: sink?.checks ? 'all' : given.profile ? 'none' : 'first' } as const;
     const link = new Link(settings);
     if (settings.kind !== 'cpu' && opening.add(link).size === 1) process.on('exit', finishOpening);
     try {
@@ -137,6 +141,15 @@ export class Context {
     if (recording.current) return recording.current.allocate(this, bytes);
     this.collector.check();
     return this.allocator.allocate(queue, bytes);
+  }
+
+  /** For new memory that the program is given unwritten, so that the CPU device can tell a read of that. */
+  markUndefined(queue: Queue, allocation: Allocation): void {
+    const { bytes } = allocation;
+    if (!this.#checksRaces || bytes === 0) return;
+    if (recording.current)
+      this.submit(queue, Kind.Poison, undefined, [new Use(allocation, 0, bytes, Mode.Overwrite)], NONE);
+    else if (!this.allocator.poisons) this.allocator.poison(queue, allocation);
   }
 
   /** Enqueues a command, or records it. */

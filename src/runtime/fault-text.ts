@@ -2,7 +2,9 @@
 
 import { fileURLToPath } from 'node:url';
 import { DeviceFault, OutOfMemory } from '../base/errors.js';
+import { detailsOf, explainKernelHazard, locationOf } from '../check/kernel/finding.js';
 import { Kind } from '../command/command.js';
+import type { KernelHazard } from '../command/hazard.js';
 import type { DeviceInfo, Failure } from '../command/protocol.js';
 import type { Program } from '../kernel/ir.js';
 import type { Graph } from './graph.js';
@@ -22,12 +24,20 @@ function checkFault(program: Program, failure: Extract<Failure, { cause: 'check'
     kind === 'index'
       ? `index ${index} is out of range for ${argument}, which has ${bound} elements`
       : `${message ?? 'an assertion failed'}${index || bound || hasRow ? ` (${numbers})` : ''}`;
-  const where = file === undefined ? `line ${line} of its source` : `${file}:${line}`;
+  const where = locationOf({ file, line });
   const shown = text.trim().length > 160 ? `${text.trim().slice(0, 160)}…` : text.trim();
   return new DeviceFault(
     `In kernel ${kernel}: ${what}.\n  at ${where}, in thread [${thread}] of block [${block}]:\n    ${shown}`,
     { kernel, file, line, argument, index, bound, row, thread, block },
   );
+}
+
+function hazardFault(program: Program, hazard: KernelHazard): DeviceFault {
+  const problem = explainKernelHazard(program, hazard);
+  const { kernel, message, array, index, access } = problem;
+  const { file, line, thread, block } = access;
+  const details = { kernel, file, line, argument: array ?? undefined, index: index ?? undefined, thread, block };
+  return new DeviceFault([`In kernel ${kernel}: ${message}.`, ...detailsOf(problem)].join('\n'), details);
 }
 
 function kernelsIn({ allSteps: steps }: Graph): string {
@@ -45,6 +55,7 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   }
   const program = subject?.type === 'kernel' ? subject.program : undefined;
   if (failure.cause === 'check' && program) return checkFault(program, failure);
+  if (failure.cause === 'hazard') return hazardFault(program as Program, failure.hazard);
   const what = program
     ? `Kernel ${program.name}`
     : failure.cause === 'host' || kind === Kind.Hold

@@ -17,6 +17,8 @@ export class Block {
   birth: Use | undefined;
   /** Set once it is known never to have got its memory. */
   fault: DeviceFault | undefined;
+  /** Another device has been lent it. */
+  lent = false;
   /** The memory behind a pinned block. */
   shared: SharedArrayBuffer | undefined;
   /** Once the host has been shown a unified block, it is released only when that view has been collected. */

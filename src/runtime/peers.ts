@@ -95,6 +95,7 @@ export function borrow<T>(
   const lent = park(owner, lender, [wanted]);
   owner.timeline.onRetire(lent.hold, () => owner.timeline.giveSpare(lender));
 
+  block.lent = true;
   const mirror = context.allocator.newBlock(block.bytes, true, Space.Foreign);
   const arrival = park(context, queue);
   const allocation = context.allocator.create(queue, mirror, wanted.memory.bytes);

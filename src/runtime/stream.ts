@@ -134,12 +134,19 @@ export class Stream {
 
   /** A buffer whose contents are undefined until they are written. */
   empty<D extends DType>(dtype: D, length: number): DeviceBuffer<D> {
+    const buffer = this.allocate(dtype, length);
+    this.context.markUndefined(this.queue, buffer.storage.allocation);
+    return buffer;
+  }
+
+  /** @internal As `empty`, for a caller that is about to write all of it. */
+  allocate<D extends DType>(dtype: D, length: number): DeviceBuffer<D> {
     const bytes = DTYPES[checkDType(dtype)].bytes * checkCount(length, "A buffer's length");
     return new DeviceBuffer(this, Storage.allocate(this, bytes), dtype, 0, length);
   }
 
   zeros<D extends DType>(dtype: D, length: number): DeviceBuffer<D> {
-    const buffer = this.empty(dtype, length);
+    const buffer = this.allocate(dtype, length);
     this.fill(buffer, 0);
     return buffer;
   }
@@ -187,7 +194,7 @@ export class Stream {
     }
     const dtype = checkDType(options.dtype ?? dtypeOf(data) ?? 'f32');
     const bytes = bytesOf(encodeElements(dtype, data));
-    const buffer = this.empty(dtype, data.length);
+    const buffer = this.allocate(dtype, data.length);
     const { context, queue } = this;
     const recorder = recording.current;
     if (recorder === undefined) {

@@ -226,6 +226,7 @@ export class Timeline implements Listener {
 
   report(report: Report): void {
     if (report.type === 'failure') this.#faults.note(report.number, report.failure);
+    else if (report.type === 'hazards') this.tracer?.hazards?.note(report.number, report.node, report.hazards);
     else if (report.type === 'overflow') this.#faults.suspect(this.#number);
     else if (report.type === 'collect') this.onShortage();
     else if (report.type === 'host') this.hosts.get(report.number)?.(report.node);
@@ -285,7 +286,7 @@ export class Timeline implements Listener {
   #finish(command: Command, errors: readonly Error[] | undefined): void {
     const { onRetire, watchers, queue } = command;
     queue.retired++;
-    if (this.tracer) this.tracer.retired(command);
+    if (this.tracer) this.tracer.retired(command, errors !== undefined);
     else queue.past = queue.retired;
     this.#unfinished--;
     command.forget();

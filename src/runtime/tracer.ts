@@ -5,8 +5,10 @@ import { Fifo } from '../base/fifo.js';
 import { arraysSetFirst } from '../check/first-use.js';
 import type { TraceSink } from '../check/session.js';
 import { type Access, Kind, Mode, Space } from '../command/command.js';
+import type { DeviceInfo } from '../command/protocol.js';
 import { captureStack, userFrames } from './fault-text.js';
 import type { BoundStep } from './graph.js';
+import { Hazards } from './hazards.js';
 import { type Allocation, NO_BLOCK } from './memory.js';
 import { lastUsers } from './ordering.js';
 import type { Command, Queue, Subject } from './queue.js';
@@ -63,6 +65,8 @@ function titleOf(kind: Kind, subject: Subject | undefined, accesses: readonly Ac
 }
 
 export class Tracer {
+  /** Present if the device looks inside its commands. */
+  readonly hazards: Hazards | undefined;
   readonly #sink: TraceSink;
   readonly #names: { devices: number; buffers: number; events: Names };
   readonly #device: number;
@@ -74,8 +78,10 @@ export class Tracer {
   /** Frees go here, behind waits for their last users, which is what the device thread does. */
   readonly #freeing: string;
 
-  constructor(sink: TraceSink) {
+  constructor(sink: TraceSink, { kind, name }: DeviceInfo) {
     this.#sink = sink;
+    if (sink.checks && kind === 'cpu') this.hazards = new Hazards(sink, (memory) => this.#buffers.get(memory));
+    else if (sink.checks) sink.kernelsUnchecked(name);
     this.#names = namesOf.get(sink) ?? { devices: 0, buffers: 0, events: new Names('e') };
     namesOf.set(sink, this.#names);
     this.#device = this.#names.devices++;
@@ -148,15 +154,16 @@ export class Tracer {
     if (source && !hidden) this.#wait(stream, source);
     else if (kind === Kind.Allocate) this.allocated(accesses[0].memory, command);
     else if (subject?.type === 'graph')
-      for (const step of subject.steps) this.#work(stream, subject.bind(step, accesses), command);
-    else if (kind !== Kind.Poison) this.#work(stream, command, command);
+      for (const [i, step] of subject.steps.entries()) this.#work(stream, subject.bind(step, accesses), command, i);
+    else this.#work(stream, command, command, 0);
     const event = this.#names.events.take();
     recent.push({ command, event });
     this.#sink.emit({ op: 'record', stream, event });
   }
 
-  retired(command: Command): void {
+  retired(command: Command, spoiled: boolean): void {
     const { queue } = command;
+    this.hazards?.flush(command, spoiled);
     if (command.urgent) this.observe(command);
     else if (queue.retired - queue.past > MOST_UNOBSERVED) {
       this.observe(this.#lane(queue).recent.at(MOST_UNOBSERVED / 2)?.command as Command);
@@ -185,7 +192,8 @@ export class Tracer {
     this.#sink.emit({ op: 'wait', stream, event: this.#eventAfter(source) });
   }
 
-  #work(stream: string, { kind, subject, accesses }: BoundStep, command: Command): void {
+  #work(stream: string, { kind, subject, accesses }: BoundStep, command: Command, step: number): void {
+    if (kind === Kind.Poison) return;
     // A kernel that sets an array before it first reads it needs no earlier contents.
     const setFirst = subject?.type === 'kernel' ? arraysSetFirst(subject.program) : [];
     const ranges = (...modes: Mode[]) =>
@@ -201,13 +209,15 @@ export class Tracer {
     // A borrower may be the first to write what it is lent.
     if (kind === Kind.Lend) lists.writes = lists.accumulates.splice(0);
     const touched = Object.entries(lists).filter(([, list]) => list.length > 0);
-    if (touched.length === 0) return;
-    this.#sink.emit({
-      op: 'kernel',
-      stream,
-      name: titleOf(kind, subject, accesses),
-      ...Object.fromEntries(touched),
-      ...locationOf(command.stack),
-    });
+    if (touched.length === 0 && kind !== Kind.Launch) return;
+    const label = { stream, name: titleOf(kind, subject, accesses), ...locationOf(command.stack) };
+    const { opCount, findingCount } = this.#sink;
+    // The CPU device knows which elements of its own memory a kernel reads, where the checker knows only its arguments.
+    const exact = (this.hazards && kind === Kind.Launch ? accesses : [])
+      .filter(({ memory: { block } }) => block.space === Space.Device && !block.lent)
+      .map(({ memory }) => this.#buffers.get(memory) as string);
+    this.#sink.emit({ op: 'kernel', ...label, ...Object.fromEntries(touched) }, exact);
+    const found = this.#sink.findingCount > findingCount;
+    this.hazards?.traced(command, step, { site: { op: opCount, type: 'kernel', ...label }, found });
   }
 }

@@ -198,7 +198,7 @@ test("it runs on the caller's stream alone, and frees its temporaries", async ()
   await held;
 });
 
-test('it is right under the adversarial schedule, which shows it if the normals are not zeroed', async () => {
+test('it is right under the adversarial schedule, and a fault shows it if the normals are not zeroed', async () => {
   const random = seeded(4);
   const mesh = spiky(random);
   // Just inside each vertex.
@@ -216,7 +216,7 @@ test('it is right under the adversarial schedule, which shows it if the normals 
     if (process.env.FRESHET_CHECK) return;
     const { fill } = making;
     making.fill = (target, value) => target.dtype !== 'f32' && fill.call(making, target, value);
-    assert.ok((await wrong()) > 0);
+    await assert.rejects(wrong(), /vertexNormals\[\d+\] is read, but nothing has written it/);
   });
 });
 

@@ -1,8 +1,9 @@
 // The adversarial schedule. Of the legal orders, it seeks one that runs a later command before an earlier one on the
-// same memory, so that a missing wait gives a wrong answer at once.
+// same memory, so that a missing wait gives a wrong answer at once. It also shuffles a kernel's threads and blocks.
 
 import { mix } from '../../base/numbers.js';
 import { type GraphDefinition, overlap, type Packet } from '../../command/command.js';
+import type { Shuffle } from '../../kernel/abi.js';
 import type { CpuStream } from './stream.js';
 
 function touchSameBytes(a: Packet, b: Packet): boolean {
@@ -17,6 +18,13 @@ function holdsLaterRival({ tasks }: CpuStream, packet: Packet): boolean {
     if (touchSameBytes(task.packet, packet)) return true;
   }
   return false;
+}
+
+/** Keeps a stride times a count of blocks exact. */
+const LONGEST_STRIDE = 1024;
+
+function gcd(a: number, b: number): number {
+  return b === 0 ? a : gcd(b, a % b);
 }
 
 export class Adversary {
@@ -55,6 +63,14 @@ export class Adversary {
       yield node;
     }
   }
+
+  /** An order for threads or blocks. It steps from a random start by a random stride, so it needs no table. */
+  readonly shuffle: Shuffle = (count) => {
+    const [start, backwards] = [this.#below(count), this.#below(2) === 0];
+    let stride = 1 + this.#below(Math.min(count, LONGEST_STRIDE));
+    while (gcd(stride, count) !== 1) stride++;
+    return (turn) => (start + (backwards ? count - turn : turn) * stride) % count;
+  };
 
   /** The stream that has to move for this one to get on. */
   #nextStepFor(stream: CpuStream): CpuStream {

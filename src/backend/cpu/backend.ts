@@ -10,14 +10,15 @@ import {
   Space,
   type Work,
 } from '../../command/command.js';
-import type {
-  DeviceInfo,
-  Exposed,
-  KernelReport,
-  LaneOptions,
-  Location,
-  Settings,
-  Shared,
+import {
+  type DeviceInfo,
+  type Exposed,
+  type KernelReport,
+  type LaneOptions,
+  type Location,
+  poisonsAll,
+  type Settings,
+  type Shared,
 } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
@@ -47,12 +48,9 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly #heap = new Heap();
   readonly #adversary: Adversary | undefined;
   readonly #pool = new Pool(this.#heap, threadCount(process.env.FRESHET_THREADS), ROUTINES, WORKER_ENTRY);
-  readonly #executor = new Executor(
-    new Launches(this.#pool),
-    new Products(this.#heap, this.#pool),
-    new Convolutions(this.#heap, this.#pool),
-    (graph) => this.#adversary?.order(graph) ?? graph.nodes.keys(),
-  );
+  readonly #executor: Executor;
+  /** Whether all fresh memory is poisoned, or only what `empty` gives. */
+  readonly #poisons: boolean;
   readonly #busy = new Set<CpuStream>();
 
   constructor(settings: Settings, sink: FaultSink) {
@@ -60,6 +58,14 @@ export class CpuBackend implements Backend<CpuStream> {
     this.stopwatch = settings.profile && new CpuStopwatch(settings.profile.detail);
     this.#sink = sink;
     this.#adversary = settings.adversary === undefined ? undefined : new Adversary(settings.adversary);
+    this.#poisons = poisonsAll(settings);
+    this.#executor = new Executor(
+      new Launches(this.#pool),
+      new Products(this.#heap, this.#pool),
+      new Convolutions(this.#heap, this.#pool),
+      settings.raceCheck,
+      this.#adversary,
+    );
   }
 
   openStream({ high }: LaneOptions): CpuStream {
@@ -74,7 +80,7 @@ export class CpuBackend implements Backend<CpuStream> {
     const address = this.#heap.allocate(bytes);
     if (address === undefined) return false;
     this.#executor.blocks.set(memory, { buffer: this.#heap.buffer, address, bytes, inHeap: true });
-    if (this.#adversary) this.#executor.poison(range);
+    if (this.#poisons) this.#executor.poison(range);
     return true;
   }
 
@@ -87,6 +93,8 @@ export class CpuBackend implements Backend<CpuStream> {
   }
 
   expose(block: number): Exposed {
+    this.#executor.exposed.add(block);
+    this.#executor.trust(block);
     const { buffer, address } = this.#executor.blocks.get(block) as Memory;
     return { memory: buffer, address };
   }
@@ -104,8 +112,10 @@ export class CpuBackend implements Backend<CpuStream> {
     const { address, bytes, inHeap } = this.#executor.blocks.get(block) as Memory;
     if (inHeap) {
       if (this.#adversary) this.#executor.poison({ memory: block, offset: 0, bytes });
+      this.#executor.trust(block);
       this.#heap.free(address, bytes);
     }
+    this.#executor.exposed.delete(block);
     this.#executor.blocks.delete(block);
   }
 

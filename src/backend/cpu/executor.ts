@@ -13,12 +13,17 @@ import {
   type Range,
   type Work,
 } from '../../command/command.js';
+import type { CommandHazard, KernelHazard } from '../../command/hazard.js';
+import type { RaceCheck } from '../../command/protocol.js';
 import type { FaultSink } from '../backend.js';
 import type { MpiCollectives } from '../group/mpi-collectives.js';
+import type { Adversary } from './adversary.js';
 import type { Convolutions } from './convolution/convolutions.js';
+import { CheckedLaunches } from './launch/checked.js';
 import type { Launches } from './launch/launches.js';
 import type { Products } from './matmul/products.js';
 import { overlapped, until } from './overlap.js';
+import { readsWhole, Unwritten } from './unwritten.js';
 
 export interface Memory {
   readonly buffer: SharedArrayBuffer;
@@ -42,8 +47,13 @@ export class Executor {
   readonly times = new WeakMap<Definition, number>();
   /** Set when the device joins a group. */
   collectives: MpiCollectives | undefined;
-  readonly #orderOf: (graph: GraphDefinition) => Iterable<number>;
-  readonly #launches: Launches;
+  /** The blocks that another device has been shown. Its writes are not seen here, so they always count as written. */
+  readonly exposed = new Set<number>();
+  readonly #adversary: Adversary | undefined;
+  readonly #unwritten = new Unwritten();
+  /** Hazards are the checker's findings, and not faults. */
+  readonly #checking: boolean;
+  readonly #launches: CheckedLaunches;
   readonly #products: Products;
   readonly #convolutions: Convolutions;
 
@@ -51,21 +61,30 @@ export class Executor {
     launches: Launches,
     products: Products,
     convolutions: Convolutions,
-    orderOf: (graph: GraphDefinition) => Iterable<number>,
+    check: RaceCheck,
+    adversary: Adversary | undefined,
   ) {
-    this.#launches = launches;
+    this.#checking = check === 'all';
+    this.#launches = new CheckedLaunches(launches, this.#unwritten, check, adversary?.shuffle);
     this.#products = products;
     this.#convolutions = convolutions;
-    this.#orderOf = orderOf;
+    this.#adversary = adversary;
   }
 
   word(range: Range<number>): number {
     return this.#view('i32', range)[0] as number;
   }
 
+  /** Makes the contents undefined. */
   poison(range: Range<number>): void {
+    if (!this.exposed.has(range.memory)) this.#unwritten.add(this.#spans([range])[0]);
     // All ones is NaN as any float, and out of range as any index.
-    this.#view('u32', range).fill(0xffffffff as never);
+    if (this.#adversary) this.#view('u8', range).fill(0xff as never);
+  }
+
+  /** Has a whole block count as written. */
+  trust(block: number): void {
+    this.#unwritten.remove(this.blocks.get(block) as Memory);
   }
 
   /** `number` is that of the command, and `node` the work's place in it, if that is a graph. */
@@ -73,18 +92,25 @@ export class Executor {
     const { accesses, values } = work;
     const definition = this.definitions.get(work.target);
     switch (work.kind) {
-      case Kind.Copy:
+      case Kind.Copy: {
+        const [from, to] = this.#spans(accesses);
+        if (this.#checking && !to.inHeap) sink.hazards(number, node, this.#unwrittenIn(from, 0));
+        this.#unwritten.copy(from, to);
         (this.#view('u8', accesses[1]) as Uint8Array).set(this.#view('u8', accesses[0]) as Uint8Array);
         break;
+      }
       case Kind.Fill: {
         const dtype = FILL_TYPES[values[0]];
+        this.#unwritten.remove(this.#spans(accesses)[0]);
         this.#view(dtype, accesses[0]).fill(fromBits(dtype, values[1], values[2]) as never);
         break;
       }
       case Kind.Launch: {
         const { program } = definition as KernelDefinition;
-        const { fault, lines, dropped } = yield* this.#launches.run(program, this.#spans(accesses), values);
+        const { fault, lines, dropped, hazards } = yield* this.#launches.run(program, this.#spans(accesses), values);
         if (fault) sink.failure(number, { cause: 'check', node, ...fault });
+        else if (hazards && this.#checking) sink.hazards(number, node, hazards);
+        else if (hazards?.length) sink.failure(number, { cause: 'hazard', node, hazard: hazards[0] as KernelHazard });
         if (lines.length > 0)
           sink.printed(
             lines.map((line) => ({ number, node, ...line, raw: false })),
@@ -96,11 +122,17 @@ export class Executor {
         const spans = this.#spans(accesses);
         const call = definition as LibraryCall;
         if (call.type === 'collective') {
+          for (const span of spans) this.#unwritten.remove(span);
           const [source, target] = [0, accesses.length - 2].map((i) => this.#view('u8', accesses[i]) as Uint8Array);
           const steps = (this.collectives as MpiCollectives).run(call, source, target);
           // A graph does its own waiting, between its other nodes.
           yield* node === undefined ? until(() => steps.next().done === true) : steps;
         } else {
+          for (const operand of this.#checking ? [0, 1] : []) {
+            if (readsWhole(call, operand, spans[operand].bytes))
+              sink.hazards(number, node, this.#unwrittenIn(spans[operand], operand));
+          }
+          this.#unwritten.remove(spans[spans.length - 1]);
           yield* call.type === 'matmul' ? this.#products.run(call, spans) : this.#convolutions.run(call, spans);
         }
         break;
@@ -113,7 +145,7 @@ export class Executor {
         break;
       case Kind.Graph: {
         const { nodes } = definition as GraphDefinition;
-        const order = this.#orderOf(definition as GraphDefinition);
+        const order = this.#adversary?.order(definition as GraphDefinition) ?? nodes.keys();
         const start = (inner: GraphNode): Generator<void> => {
           const body = this.run(bindNode(inner, work), sink, number, inner.id);
           return wrap ? wrap(inner.id, body) : body;
@@ -123,6 +155,11 @@ export class Executor {
         break;
       }
     }
+  }
+
+  #unwrittenIn(span: Memory, argument: number): CommandHazard[] {
+    const offset = this.#unwritten.firstIn(span);
+    return offset === undefined ? [] : [{ kind: 'unwritten-operand', argument, offset }];
   }
 
   #collectivesIn(nodes: readonly GraphNode[]): number[] {

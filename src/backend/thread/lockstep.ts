@@ -13,6 +13,7 @@ const LAST_WORDS_MS = 300;
 
 export function causeOf(failure: Failure): string {
   if (failure.cause === 'check') return `a kernel failed a check, with the value ${failure.index}`;
+  if (failure.cause === 'hazard') return `a kernel failed the race check (${failure.hazard.kind})`;
   if (failure.cause !== 'memory') return failure.message;
   return `the device ran out of memory, with ${failure.requestedBytes} bytes asked for and ${failure.usedBytes} in use`;
 }

@@ -2,6 +2,7 @@
 
 import type { Sender } from '../../command/channel.js';
 import type { Packet } from '../../command/command.js';
+import type { CommandHazard } from '../../command/hazard.js';
 import type { Failure, Printed, Report } from '../../command/protocol.js';
 import type { FaultSink } from '../backend.js';
 import { causeOf, Lockstep } from './lockstep.js';
@@ -24,6 +25,10 @@ export class Sink implements FaultSink {
   abandoned(packet: Packet, failure: Failure): void {
     this.lockstep.omit([packet], causeOf(failure));
     this.failure(packet.number, failure);
+  }
+
+  hazards(number: number, node: number | undefined, hazards: readonly CommandHazard[]): void {
+    if (hazards.length > 0) this.#reports.post({ type: 'hazards', number, node, hazards });
   }
 
   overflow(): void {

@@ -6,7 +6,8 @@ import { bodiesOf } from '../walk.js';
 const NARROWEST_WARP = 32;
 
 function needsWarp(statement: Statement): boolean {
-  return statement.kind === 'shuffle' || (statement.kind === 'collective' && statement.scope === 'warp');
+  if (statement.kind === 'collective') return statement.scope === 'warp';
+  return statement.kind === 'shuffle' || statement.kind === 'warpBarrier';
 }
 
 function bare(expression: Expression): Expression {

@@ -85,7 +85,7 @@ export class CStatements {
     if (this.#variant.overlapped) this.lines.add(LET_NEXT_START);
     if (!this.#variant.ahead) this.#wait();
     this.print(this.#program.body);
-    if (this.#copies) this.lines.add('fr_finish_copies();');
+    this.#finishCopies();
     this.#wait();
   }
 
@@ -146,9 +146,14 @@ export class CStatements {
         lines.add(`goto end${statement.label};`);
         break;
       case 'barrier':
-        lines.add(`${this.#copies ? 'fr_finish_copies(); ' : ''}__syncthreads();`);
+        this.#finishCopies();
+        lines.add('__syncthreads();');
+        break;
+      case 'warpBarrier':
+        lines.add(this.#dialect.syncWarp);
         break;
       case 'gridBarrier':
+        this.#finishCopies();
         lines.add(`${c.variable(statement.target)} = fr_grid_barrier(grid_words, gave_up);`);
         break;
       case 'fence':
@@ -204,6 +209,10 @@ export class CStatements {
     }
   }
 
+  #finishCopies(): void {
+    if (this.#copies) this.lines.add('fr_finish_copies();');
+  }
+
   #launch({ kernel, target, blocks, block, threads, args }: Launch): void {
     const c = this.#c;
     const own = args.map((it) => (typeof it === 'number' ? `${c.array(it)}, ${c.length(it)}` : c.print(it)));
@@ -240,6 +249,7 @@ export class CStatements {
     const c = this.#c;
     const place = scope === 'block' ? ['lane_x', 'lanes', 'warp_x', 'warps'] : ['lane_x', 'lanes'];
     for (const name of place) c.geometry.add(name);
+    if (scope === 'block') this.#finishCopies();
     const operands = [c.variable(source), ...place, ...(scope === 'block' ? ['scratch'] : [])].join(', ');
     this.lines.add(
       `${c.variable(target)} = fr_${scope}_${scan ? 'scan' : 'reduce'}<fr_monoid_${operator}>(${operands});`,

@@ -126,6 +126,7 @@ export class Builder {
   readonly variables: Variable[] = [];
   readonly sites: { readonly place: Place; readonly array?: number; readonly message?: string }[] = [];
   readonly barriers = new Map<Statement, Place>();
+  readonly origins: { readonly place: Place; readonly array?: number }[] = [];
   /** The arrays that were written as `[a, b]`, whose element types are inferred. */
   readonly literals = new Map<number, Literal>();
   /** The kernels that are launched. */

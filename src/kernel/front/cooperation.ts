@@ -15,6 +15,10 @@ function meet({ builder, place }: BuiltinCall, statement: Statement): Meaning {
   return NOTHING;
 }
 
+function originOf({ builder, place }: BuiltinCall): number {
+  return builder.origins.push({ place }) - 1;
+}
+
 function gridBarrier(call: BuiltinCall): Meaning {
   const { builder, place } = call;
   const gaveUp = builder.variable('bool');
@@ -39,7 +43,8 @@ function shuffle(pick: (operand: Expression) => Expression): Builtin {
     const [source, target] = [builder.variable(value.type), builder.variable(value.type)];
     builder.emit({ kind: 'assign', target: source.id, value });
     const operand = builder.hold(convert(integer(scalar(1), 'A lane'), 'i32'));
-    meet(call, { kind: 'shuffle', target: target.id, source: source.id, lane: convert(pick(operand), 'i32') });
+    const from = convert(pick(operand), 'i32');
+    meet(call, { kind: 'shuffle', target: target.id, source: source.id, lane: from, origin: originOf(call) });
     return alike(target, value);
   });
 }
@@ -56,7 +61,8 @@ function collective(scope: Collective['scope'], operator: Collective['operator']
     const value = operator === 'add' && isTypedReal(given) ? exactly(given) : among(given, type);
     const [source, target] = [builder.variable(type), builder.variable(type)];
     builder.emit({ kind: 'assign', target: source.id, value });
-    meet(call, { kind: 'collective', scope, operator, scan, target: target.id, source: source.id });
+    const origin = originOf(call);
+    meet(call, { kind: 'collective', scope, operator, scan, target: target.id, source: source.id, origin });
     return alike(target, value);
   });
 }
@@ -65,6 +71,7 @@ const lane = convert(geometry('lane'), 'i32');
 
 export const COOPERATION: Readonly<Record<string, Builtin>> = {
   barrier: builtin(0, (call) => meet(call, { kind: 'barrier' })),
+  warpBarrier: builtin(0, (call) => meet(call, { kind: 'warpBarrier', origin: originOf(call) })),
   gridBarrier: builtin(0, gridBarrier),
   fence: fence('device'),
   fenceBlock: fence('block'),

@@ -14,6 +14,7 @@ export interface Definition {
   readonly constants?: Constants;
   readonly kernels?: Readonly<Record<string, Program>>;
   readonly tuning?: Tuning;
+  readonly allowRaces?: boolean;
   readonly promises?: Promises;
   readonly whole?: readonly string[];
   readonly callers?: readonly Caller[];
@@ -68,6 +69,9 @@ export function checkDefinition(definition: Definition): Declared[] {
     }
   }
 
+  if (!['undefined', 'boolean'].includes(typeof definition.allowRaces)) {
+    throw wrong(`allowRaces is ${show(definition.allowRaces)}. Use true or false.`);
+  }
   const { maxThreads, minBlocks, maxRegisters } = definition.tuning ?? {};
   for (const [key, value, least, most] of [
     ['maxThreads', maxThreads, 1, LIMITS.blockThreads],

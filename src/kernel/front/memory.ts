@@ -53,7 +53,8 @@ export function lengthOf(builder: Builder, array: number): Expression {
 }
 
 export function subscript(builder: Builder, array: number, index: Expression, place: Place): Access {
-  return { array, index: integer(index, 'A subscript'), site: builder.sites.push({ place, array }) - 1 };
+  const origin = builder.arrays[array].space === 'local' ? undefined : builder.origins.push({ place, array }) - 1;
+  return { array, index: integer(index, 'A subscript'), site: builder.sites.push({ place, array }) - 1, origin };
 }
 
 /** An element that the compiler itself picked. */

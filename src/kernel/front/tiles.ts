@@ -58,7 +58,8 @@ function checked(
   const [start, step] = [at, stride].map((it) => convert(it, 'i64'));
   const end = binary('+', binary('+', start, lastColumn), binary('*', step, lastRow));
   builder.failIf(not(fits), { place, array }, select(binary('<', start, zero), start, end), length);
-  return { dtype, fits, place: { array, at: convert(at, 'index'), stride: convert(stride, 'index') } };
+  const origin = builder.origins.push({ place, array }) - 1;
+  return { dtype, fits, place: { array, at: convert(at, 'index'), stride: convert(stride, 'index'), origin } };
 }
 
 function emit(

@@ -1,5 +1,7 @@
 // Reductions, scans and the grid barrier on the CPU. Values combine in a GPU's order, so that floats round alike.
 
+import type { CpuLaunch } from '../abi.js';
+
 type Values<T> = { [thread: number]: T };
 type Combine<T> = (a: T, b: T) => T;
 
@@ -47,7 +49,20 @@ export function collect<T>(
 }
 
 /** Takes each block as far as its next grid barrier, where it yields, until all have ended. */
-export function inLockstep(start: (block: number) => Iterator<void>, first: number, end: number): void {
-  let running = Array.from({ length: end - first }, (_, at) => start(first + at));
-  while (running.length > 0) running = running.filter((block) => !block.next().done);
+export function inLockstep(
+  start: (block: number) => Iterator<void>,
+  first: number,
+  end: number,
+  { monitor, shuffle }: CpuLaunch,
+): void {
+  let running = Array.from({ length: end - first }, (_, at) => ({ block: first + at, rest: start(first + at) }));
+  while (running.length > 0) {
+    const order = shuffle?.(running.length);
+    if (order) running = running.map((_, turn, all) => all[order(turn)]);
+    running = running.filter(({ block, rest }) => {
+      monitor?.enter(block);
+      return !rest.next().done;
+    });
+    monitor?.gridBarrier();
+  }
 }

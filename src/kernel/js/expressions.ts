@@ -11,6 +11,7 @@ import {
   type Program,
   type Type,
 } from '../ir.js';
+import { ASYNC_COPY, ORIGIN_SHIFT } from '../monitor.js';
 
 const INFIX: Readonly<Record<string, string>> = {
   ...{ add: '+', sub: '-', mul: '*', div: '/', rem: '%', bitAnd: '&', bitOr: '|', bitXor: '^' },
@@ -67,14 +68,29 @@ export function zero(type: Type): string {
   return type === 'bool' ? 'false' : isLong(type) ? '0n' : '0';
 }
 
+/** An access as JavaScript. Whichever of `check.test`, `first` and `element` comes first evaluates the subscript. */
+export interface PrintedAccess {
+  readonly element: string;
+  /** Unless it is proved in range, the test to make first and the call to make if that fails. */
+  readonly check?: { readonly test: string; readonly fail: string };
+  /** In a monitored kernel, a call of this method of the array's monitor, to make before `element` is used. */
+  readonly tell?: (method: string, ...rest: string[]) => string;
+  readonly first?: string;
+}
+
 export class JsExpressions {
+  /** The kernel tells a monitor what it does. */
+  readonly monitored: boolean;
+  /** The accesses being printed are those of a `t.copy`. */
+  copying = false;
   readonly #program: Program;
   readonly #wide: boolean;
   readonly #layout: Layout;
   /** Each checked subscript has a variable of its own, so that each keeps one machine type. */
   subscripts = 0;
 
-  constructor(program: Program, wide: boolean, layout: Layout) {
+  constructor(program: Program, wide: boolean, layout: Layout, monitored: boolean) {
+    this.monitored = monitored;
     this.#program = program;
     this.#wide = wide;
     this.#layout = layout;
@@ -101,20 +117,31 @@ export class JsExpressions {
       : `a${array}[${index}]`;
   }
 
-  /** The element, and unless it is proved, the test to make first and the call to make if that fails. */
-  access({ array, index, site }: Access): { element: string; check?: { test: string; fail: string } } {
+  /** `me` is the thread's actor at origin 0. */
+  actor(origin: number): string {
+    return `me + ${(origin << ORIGIN_SHIFT) + (this.copying ? ASYNC_COPY : 0)}`;
+  }
+
+  tell(array: number, origin: number, index: string, method: string, ...rest: string[]): string {
+    return `m${array}?.${method}(${[index, this.actor(origin), ...rest].join(', ')})`;
+  }
+
+  access({ array, index, site, origin }: Access): PrintedAccess {
     const number = isLong(index.type)
       ? (this.#small(index) ?? `Number(BigInt.asIntN(64, ${this.print(index)}))`)
       : this.print(index);
-    if (site === PROVED) return { element: this.slot(array, number) };
+    const told = this.monitored && origin !== undefined;
+    if (site === PROVED && !told) return { element: this.slot(array, number) };
     const name = /^\w+$/.test(number) ? number : `k${this.subscripts++}`;
     const first = name === number ? name : `(${name} = ${number})`;
+    const element = this.slot(array, name);
+    const tell = told
+      ? (method: string, ...rest: string[]): string => this.tell(array, origin, name, method, ...rest)
+      : undefined;
+    if (site === PROVED) return { element, tell, first };
     const length = this.length(array);
     const test = `${first} >= 0 && ${name} < ${length}`;
-    return {
-      element: this.slot(array, name),
-      check: { test, fail: `fault(launch, ${site}, ${name}, ${length}, thread, block)` },
-    };
+    return { element, tell, check: { test, fail: `fault(launch, ${site}, ${name}, ${length}, thread, block)` } };
   }
 
   print(expression: Expression): string {
@@ -137,8 +164,9 @@ export class JsExpressions {
       case 'length':
         return this.length(expression.array);
       case 'load': {
-        const { element, check } = this.access(expression.access);
-        const value = decode(this.#program.arrays[expression.access.array].dtype, element);
+        const { element, check, tell, first } = this.access(expression.access);
+        const loaded = decode(this.#program.arrays[expression.access.array].dtype, element);
+        const value = tell ? `(${first ? `${first}, ` : ''}${tell('read')}, ${loaded})` : loaded;
         return check ? `(${check.test} ? ${value} : (${check.fail}, ${zero(expression.type)}))` : value;
       }
       case 'narrow': {

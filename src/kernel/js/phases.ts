@@ -21,6 +21,9 @@ export type Step =
   | { readonly kind: 'phase'; readonly body: Statement[] }
   | { readonly kind: 'wake'; readonly label: number }
   | Collective
+  /** These three do nothing but tell the race check, since the phases on either side are already apart. */
+  | { readonly kind: 'barrier' | 'warpBarrier' }
+  | { readonly kind: 'converge'; readonly origin: number }
   /** Lets the other blocks catch up. */
   | { readonly kind: 'yield' }
   /** Goes round while any thread is awake. */
@@ -63,17 +66,23 @@ export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layo
           label: otherwise,
         });
         if (skip.length > 0) split(statement.no, steps).push({ kind: 'wake', label: end });
-      } else if (statement.kind === 'shuffle') open(steps).push(statement);
-      else if (statement.kind === 'collective') {
-        steps.push(statement);
+      } else if (statement.kind === 'shuffle') {
+        steps.push({ kind: 'converge', origin: statement.origin });
+        open(steps).push(statement);
+      } else if (statement.kind === 'collective') {
+        const { scope, origin } = statement;
+        steps.push(scope === 'block' ? { kind: 'barrier' } : { kind: 'converge', origin }, statement);
         collected.push(statement.source, statement.target);
       } else if (statement.kind === 'gridBarrier') {
         steps.push({ kind: 'yield' });
         open(steps).push(statement);
       } else if ('tile' in statement) {
+        steps.push({ kind: 'converge', origin: statement.places[0].origin }, { kind: 'warpBarrier' });
         open(steps).push(statement);
-        open(steps);
-      } else open(steps);
+        steps.push({ kind: 'warpBarrier' });
+      } else if (statement.kind === 'warpBarrier') {
+        steps.push({ kind: 'converge', origin: statement.origin }, { kind: 'warpBarrier' });
+      } else steps.push({ kind: 'barrier' });
     }
     return steps;
   };

@@ -2,6 +2,7 @@
 
 import {
   type Atomic,
+  type AtomicOperator,
   computeType,
   type Program,
   type Statement,
@@ -11,17 +12,38 @@ import {
   type Type,
 } from '../ir.js';
 import type { Lines } from '../lines.js';
-import { decode, encode, type JsExpressions, zero } from './expressions.js';
+import { Effect } from '../monitor.js';
+import { decode, encode, type JsExpressions, type PrintedAccess, zero } from './expressions.js';
+
+/** A monitor is told whether the store changed the element. */
+function storing(element: string, value: string, tell: PrintedAccess['tell']): string {
+  if (tell === undefined) return `${element} = ${value};`;
+  return `{ const old = ${element}; ${element} = ${value}; ${tell('write', `Object.is(old, ${element})`)}; }`;
+}
+
+/** The `Effect` of an atomic, as an expression that may use `old`. `expected` is a compare-and-exchange's. */
+function effectOf(operator: AtomicOperator, observed: boolean, expected: string): string {
+  const result = observed ? Effect.Observes | Effect.Reads : 0;
+  const update = result | Effect.Writes | Effect.Updates;
+  if (operator === 'load') return `${result}`;
+  if (operator === 'store') return `${Effect.Writes}`;
+  if (operator === 'exchange') return `${update}`;
+  if (operator !== 'compareExchange') return `${update | Effect.Reads}`;
+  return `old === ${expected} ? ${update | Effect.Reads} : ${result | Effect.Reads}`;
+}
 
 export class JsStatements {
   readonly #program: Program;
   readonly #js: JsExpressions;
   readonly #lines: Lines;
   readonly #warpSize: number;
+  readonly #used: ReadonlySet<number>;
   /** The blocks that enclose the statement being printed, within its phase. */
   readonly #open = new Set<number>();
 
-  constructor(program: Program, expressions: JsExpressions, lines: Lines, warpSize: number) {
+  /** `used` has the variables that the kernel reads. */
+  constructor(program: Program, expressions: JsExpressions, lines: Lines, warpSize: number, used: ReadonlySet<number>) {
+    this.#used = used;
     this.#program = program;
     this.#js = expressions;
     this.#lines = lines;
@@ -40,9 +62,10 @@ export class JsStatements {
         break;
       case 'store': {
         const value = encode(this.#program.arrays[statement.access.array].dtype, js.print(statement.value));
-        const { element, check } = js.access(statement.access);
-        if (!check) lines.add(`${element} = ${value};`);
-        else lines.add(`{ const value = ${value}; if (${check.test}) ${element} = value; else ${check.fail}; }`);
+        const { element, check, tell, first } = js.access(statement.access);
+        const stored = storing(element, check || tell ? 'value' : value, tell);
+        if (check) lines.add(`{ const value = ${value}; if (${check.test}) ${stored} else ${check.fail}; }`);
+        else lines.add(tell ? `{ const value = ${value}; ${first}; ${stored} }` : stored);
         break;
       }
       case 'zero': {
@@ -58,7 +81,10 @@ export class JsStatements {
         if (statement.no.length > 0) lines.nest('else', () => this.print(statement.no));
         break;
       case 'loop':
-        lines.nest(`while (${js.print(statement.test)})`, () => this.print(statement.body));
+        lines.nest(`while (${js.print(statement.test)})`, () => {
+          if (js.monitored) lines.add('monitor.turn(1);');
+          this.print(statement.body);
+        });
         break;
       case 'block':
         this.#open.add(statement.label);
@@ -70,7 +96,12 @@ export class JsStatements {
         else lines.add(`waiting[thread] = ${statement.label}; awake--; continue threads;`);
         break;
       case 'vector':
+        js.copying = statement.direction === 'copy';
         this.print(statement.body);
+        js.copying = false;
+        break;
+      case 'fence':
+        if (js.monitored) lines.add(`monitor.fence(thread, ${statement.scope === 'device'});`);
         break;
       case 'fail': {
         const { site, value, bound, row } = statement;
@@ -102,7 +133,10 @@ export class JsStatements {
         const { kernel, target, blocks, block, threads } = statement;
         const sizes = [blocks, block, threads].map((it) => js.print(it));
         const args = statement.args.map((it) => (typeof it === 'number' ? `a${it}` : js.print(it)));
-        lines.add(`spawned.push([${kernel}, ${sizes.join(', ')}, [${args.join(', ')}]]); ${js.assign(target, '0')}`);
+        const arrays = statement.args.map((it) => (typeof it === 'number' ? `m${it}` : 'undefined'));
+        const monitor = js.monitored ? `, monitor.child(${kernel}, thread, ${sizes[0]}, ${sizes[1]}, [${arrays}])` : '';
+        lines.add(`spawned.push([${kernel}, ${sizes.join(', ')}, [${args.join(', ')}]${monitor}]);`);
+        lines.add(js.assign(target, '0'));
         break;
       }
       case 'mma':
@@ -119,12 +153,29 @@ export class JsStatements {
     const [js, lines] = [this.#js, this.#lines];
     const { terms, rows } = transposed ?? { terms: TILE.side, rows: TILE.side };
     const { dtype } = this.#program.arrays[places[0].array];
-    const element = ({ array, at, stride }: TilePlace, row: string, column: string): string =>
-      js.slot(array, `${js.print(at)} + ${row} * ${js.print(stride)} + ${column}`);
+    const index = ({ at, stride }: TilePlace, row: string, column: string): string =>
+      `${js.print(at)} + ${row} * ${js.print(stride)} + ${column}`;
+    const element = (place: TilePlace, row: string, column: string): string =>
+      js.slot(place.array, index(place, row, column));
+    const tell = (place: TilePlace, method: string, ...rest: string[]): string =>
+      js.tell(place.array, place.origin, index(place, 'y', 'x'), method, ...rest);
+    if (js.monitored) {
+      const given = places.flatMap(({ at, stride }) => [js.print(at), js.print(stride)]);
+      lines.add(`monitor.tile(${js.actor(places[0].origin)}, [${given.join(', ')}]);`);
+    }
+    // A warp's barrier comes before and after, so one lane's reads can stand for all.
+    for (const [side, place] of js.monitored && kind === 'mma' ? places.entries() : []) {
+      const loops = `for (let y = 0; y < ${side === 0 ? TILE.side : rows}; y++) for (let x = 0; x < ${terms}; x++)`;
+      lines.add(`if (lane_x === 0 && m${place.array}) ${loops} ${tell(place, 'read')};`);
+    }
     lines.nest(`for (let i = 0; i < ${TILE.perLane}; i++)`, () => {
       lines.add('const y = (lane_x >> 2 & 7) + 4 * (i & 2), x = 2 * (lane_x & 3) + (i & 1) + 2 * (i & 4);');
       if (kind === 'storeTile') {
-        lines.add(`${element(places[0], 'y', 'x')} = ${encode(dtype, js.slot(tile, 'i'))};`);
+        // The upper half of a wide warp only mirrors the lower.
+        const told = (method: string, ...rest: string[]): string =>
+          `if (lane_x < 32) ${tell(places[0], method, ...rest)}`;
+        const value = encode(dtype, js.slot(tile, 'i'));
+        lines.add(storing(element(places[0], 'y', 'x'), value, js.monitored ? told : undefined));
         return;
       }
       const right = transposed ? element(places[1], 'x', 'j') : element(places[1], 'j', 'x');
@@ -140,10 +191,12 @@ export class JsStatements {
   #atomic({ operator, target, access, operands }: Atomic): void {
     const [js, lines] = [this.#js, this.#lines];
     const type = computeType(this.#program.arrays[access.array].dtype) as Exclude<Type, 'bool'>;
-    const { element, check } = js.access(access);
+    const { element, check, tell, first } = js.access(access);
     const [a, b] = operands.map((operand) => js.print(operand));
     lines.nest(check ? `if (${check.test})` : '', () => {
+      if (first) lines.add(`${first};`);
       lines.add(`const old = ${element};`);
+      if (tell) lines.add(`${tell('atomic', effectOf(operator, this.#used.has(target), a))};`);
       if (operator === 'compareExchange') lines.add(`if (old === ${a}) ${element} = ${b};`);
       else if (operator === 'exchange' || operator === 'store') lines.add(`${element} = ${a};`);
       else if (operator !== 'load') lines.add(`${element} = ${js.arithmetic(operator, type, ['old', a])};`);

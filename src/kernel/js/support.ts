@@ -1,7 +1,7 @@
 // The functions that printed JavaScript calls, for what the language lacks.
 
 import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from '../../base/half.js';
-import type { CpuLaunch } from '../abi.js';
+import { type CpuLaunch, placeIn } from '../abi.js';
 import { collect, inLockstep } from './cooperation.js';
 
 const scratch = new ArrayBuffer(8);
@@ -77,15 +77,10 @@ function fault(
   block: number,
   row = 0,
 ): number {
-  const split = (flat: number, [x, y]: readonly number[]): [number, number, number] => [
-    flat % x,
-    Math.floor(flat / x) % y,
-    Math.floor(flat / (x * y)),
-  ];
   // A GPU's log holds signed 64-bit numbers.
   const signed = (value: number | bigint): number =>
     typeof value === 'bigint' ? Number(BigInt.asIntN(64, value)) : value;
-  launch.fault(site, signed(index), signed(bound), split(thread, launch.block), split(block, launch.blocks), row);
+  launch.fault(site, signed(index), signed(bound), placeIn(launch.block, thread), placeIn(launch.blocks, block), row);
   return 0;
 }
 

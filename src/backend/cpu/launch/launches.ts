@@ -3,7 +3,7 @@
 import { DTYPES } from '../../../base/dtype.js';
 import { Launch, Trait } from '../../../command/command.js';
 import { fitResident } from '../../../command/launch.js';
-import { PRINT_LOG } from '../../../kernel/abi.js';
+import { type CpuLaunch, PRINT_LOG } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import { WIDE_FROM } from '../../../kernel/limits.js';
 import type { Memory } from '../executor.js';
@@ -32,7 +32,7 @@ interface Kernel extends Survey {
   slow?: boolean;
 }
 
-const SLICE_MS = 0.5;
+export const SLICE_MS = 0.5;
 /** Fewer operations than this in a launch would not repay printing and compiling a module. */
 const LEAST_FOR_VECTORS = 1 << 16;
 const VECTOR_OPERATIONS_PER_US = 5000;
@@ -40,6 +40,44 @@ const VECTOR_OPERATIONS_PER_US = 5000;
 const LEAST_SHARED_US = 100;
 const CHUNK_US = 25;
 const MOST_CHUNKS = 2 ** 30;
+
+export function newOutcome(): Outcome {
+  return { fault: undefined, lines: [], dropped: false };
+}
+
+/** A launch's values with its number of blocks settled. */
+export function fitted({ cooperative }: Program, values: readonly number[]): readonly number[] {
+  return cooperative || values[Launch.Variant] & Trait.AnyBlocks ? fitResident(values, RESIDENT_BLOCKS) : values;
+}
+
+export function blockCount(values: readonly number[]): number {
+  return values[Launch.Blocks] * values[Launch.Blocks + 1] * values[Launch.Blocks + 2];
+}
+
+/** A launch that leaves its first fault and its prints in `outcome`. */
+export function bindOutcome(
+  program: Program,
+  spans: readonly Memory[],
+  values: readonly number[],
+  outcome: Outcome,
+): CpuLaunch {
+  return bindLaunch(
+    program,
+    spans,
+    values,
+    (site, index, bound, thread, block, row) => {
+      outcome.fault ??= { site, index, bound, row, thread, block };
+    },
+    (print, values) => {
+      if (outcome.lines.length < PRINT_LOG.records) outcome.lines.push({ print, values });
+      else outcome.dropped = true;
+    },
+  );
+}
+
+function isSharable({ independent }: Survey, spans: readonly Memory[], values: readonly number[]): boolean {
+  return independent && blockCount(values) < MOST_CHUNKS && spans.every(({ inHeap }) => inHeap);
+}
 
 export class Launches {
   readonly #pool: Pool;
@@ -52,14 +90,26 @@ export class Launches {
     this.#leastForVectors = leastForVectors;
   }
 
-  /** `spans` and `given` are the command's arrays and values. It pauses between slices. */
-  *run(program: Program, spans: readonly Memory[], given: readonly number[]): Generator<void, Outcome> {
-    const { cooperative } = program;
-    const values = cooperative || given[Launch.Variant] & Trait.AnyBlocks ? fitResident(given, RESIDENT_BLOCKS) : given;
-    const end = values[Launch.Blocks] * values[Launch.Blocks + 1] * values[Launch.Blocks + 2];
+  isVectorised(program: Program, spans: readonly Memory[], values: readonly number[]): boolean {
     const kernel = this.#kernelOf(program);
-    const sharable = kernel.independent && end < MOST_CHUNKS && spans.every(({ inHeap }) => inHeap);
-    const outcome: Outcome = { fault: undefined, lines: [], dropped: false };
+    return isSharable(kernel, spans, values) && this.#vectorsFor(program, kernel, spans, values) !== null;
+  }
+
+  /**
+   * `spans` and `given` are the command's arrays and values. It pauses between slices. Of a launch that is not
+   * vectorised, the blocks before `start` may have run already, with `outcome`.
+   */
+  *run(
+    program: Program,
+    spans: readonly Memory[],
+    given: readonly number[],
+    start = 0,
+    outcome = newOutcome(),
+  ): Generator<void, Outcome> {
+    const values = fitted(program, given);
+    const end = blockCount(values);
+    const kernel = this.#kernelOf(program);
+    const sharable = isSharable(kernel, spans, values);
 
     const vectors = sharable && this.#vectorsFor(program, kernel, spans, values);
     if (vectors) {
@@ -70,20 +120,9 @@ export class Launches {
     }
 
     const script = scriptOf(kernel.program);
-    const launch = bindLaunch(
-      program,
-      spans,
-      values,
-      (site, index, bound, thread, block, row) => {
-        outcome.fault ??= { site, index, bound, row, thread, block };
-      },
-      (print, values) => {
-        if (outcome.lines.length < PRINT_LOG.records) outcome.lines.push({ print, values });
-        else outcome.dropped = true;
-      },
-    );
+    const launch = bindOutcome(program, spans, values, outcome);
     // The first blocks run here, and their time says whether the rest are worth sharing.
-    for (let first = 0, count = cooperative ? end : kernel.slow ? 1 : 4; ; ) {
+    for (let first = start, count = program.cooperative ? end : kernel.slow ? 1 : 4; ; ) {
       const startedAt = performance.now();
       const last = Math.min(end, first + count);
       script(launch, first, last);

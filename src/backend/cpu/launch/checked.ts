@@ -1,0 +1,139 @@
+// Chooses the launches that are checked for races, and runs those, and those that the adversary shuffles, a block at a time.
+
+import { Detector } from '../../../check/kernel/detector.js';
+import type { CommandHazard } from '../../../command/hazard.js';
+import type { RaceCheck } from '../../../command/protocol.js';
+import type { CpuLaunch, Shuffle } from '../../../kernel/abi.js';
+import type { Program } from '../../../kernel/ir.js';
+import type { Memory } from '../executor.js';
+import { cpuWarpSize } from '../info.js';
+import { argumentOf, type Unwritten } from '../unwritten.js';
+import { bindOutcome, blockCount, fitted, type Launches, newOutcome, type Outcome, SLICE_MS } from './launches.js';
+import { scriptOf } from './script.js';
+
+/** A plain run checks this many of a kernel's launches, until they have taken this many steps in all. */
+const FIRST_LAUNCHES = 100;
+const FIRST_STEPS = 2 ** 21;
+/** Saving and restoring this much memory takes about as long as a checked step. */
+const BYTES_PER_STEP = 128;
+
+export interface CheckedOutcome extends Outcome {
+  hazards?: readonly CommandHazard[];
+}
+
+interface Allowance {
+  launches: number;
+  steps: number;
+}
+
+function bytesOf({ buffer, address, bytes }: Memory): Uint8Array {
+  return new Uint8Array(buffer, address, bytes);
+}
+
+export class CheckedLaunches {
+  readonly #launches: Launches;
+  readonly #unwritten: Unwritten;
+  readonly #check: RaceCheck;
+  readonly #shuffle: Shuffle | undefined;
+  readonly #allowances = new WeakMap<Program, Allowance>();
+
+  constructor(launches: Launches, unwritten: Unwritten, check: RaceCheck, shuffle: Shuffle | undefined) {
+    this.#launches = launches;
+    this.#unwritten = unwritten;
+    this.#check = check;
+    this.#shuffle = shuffle;
+  }
+
+  /** As `Launches.run`. */
+  *run(program: Program, spans: readonly Memory[], given: readonly number[]): Generator<void, CheckedOutcome> {
+    const allowance = this.#allowanceFor(program, spans);
+    const shuffle = program.generated ? undefined : this.#shuffle;
+    if (allowance || shuffle)
+      return yield* this.#runByBlocks(program, spans, fitted(program, given), allowance, shuffle);
+    this.#markWritten(program, spans);
+    return yield* this.#launches.run(program, spans, given);
+  }
+
+  /** Undefined if this launch is not to be checked. */
+  #allowanceFor(program: Program, spans: readonly Memory[]): Allowance | undefined {
+    if (this.#check === 'none') return undefined;
+    if (this.#check === 'all') return { launches: 1, steps: Number.POSITIVE_INFINITY };
+    // Generated kernels have no races, so a plain run asks only whether they read what nothing wrote.
+    if (program.generated && !this.#mayReadUnwritten(program, spans)) return undefined;
+    const allowance = this.#allowances.get(program) ?? { launches: FIRST_LAUNCHES, steps: FIRST_STEPS };
+    this.#allowances.set(program, allowance);
+    return allowance.launches > 0 && allowance.steps > 0 ? allowance : undefined;
+  }
+
+  #mayReadUnwritten({ params }: Program, spans: readonly Memory[]): boolean {
+    let at = 0;
+    return params.some(
+      ({ array, reads }) => array && ++at && reads && this.#unwritten.firstIn(spans[at - 1]) !== undefined,
+    );
+  }
+
+  #markWritten({ params }: Program, spans: readonly Memory[]): void {
+    let at = 0;
+    for (const { array, writes } of params) {
+      if (writes) this.#unwritten.remove(spans[at]);
+      if (array) at++;
+    }
+  }
+
+  *#runByBlocks(
+    program: Program,
+    spans: readonly Memory[],
+    values: readonly number[],
+    allowance: Allowance | undefined,
+    shuffle: Shuffle | undefined,
+  ): Generator<void, CheckedOutcome> {
+    let outcome: CheckedOutcome = newOutcome();
+    const plain: CpuLaunch = { ...bindOutcome(program, spans, values, outcome), shuffle };
+    const detector =
+      allowance &&
+      new Detector(program, plain, spans.map(argumentOf), {
+        warpSize: cpuWarpSize(),
+        steps: allowance.steps,
+        thorough: this.#check === 'all',
+        unwritten: (argument) => this.#unwritten.within(argument),
+      });
+    const monitored = { ...plain, monitor: detector?.monitor };
+    // SIMD rounds some functions in its own way, and a result must not depend on whether its launch was checked. So such
+    // a launch is checked in a rehearsal, which is then undone.
+    const rehearses = shuffle === undefined && this.#launches.isVectorised(program, spans, values);
+    const arrays = program.params.filter(({ array }) => array);
+    const saved = spans.flatMap((span, i) =>
+      rehearses && arrays[i].writes ? { span, copy: bytesOf(span).slice() } : [],
+    );
+
+    const [script, end] = [scriptOf(program), blockCount(values)];
+    const blockAt = shuffle?.(end);
+    if (program.cooperative) script(monitored, 0, end);
+    let turn = program.cooperative ? end : 0;
+    for (let pausedAt = performance.now(); turn < end && (detector?.active || blockAt); turn++) {
+      const block = blockAt?.(turn) ?? turn;
+      script(detector?.active ? monitored : plain, block, block + 1);
+      if (performance.now() - pausedAt < SLICE_MS) continue;
+      yield;
+      pausedAt = performance.now();
+    }
+    for (const { span, copy } of saved) bytesOf(span).set(copy);
+    if (rehearses) outcome = yield* this.#launches.run(program, spans, values);
+    else if (turn < end) yield* this.#launches.run(program, spans, values, turn, outcome);
+
+    // After a failed check, what was skipped or read as 0 would show as hazards that are only its consequences.
+    if (detector?.active && !outcome.fault)
+      for (const { range, bounds } of detector.stillUnwritten()) this.#unwritten.replace(range, bounds);
+    else this.#markWritten(program, spans);
+    if (detector === undefined || allowance === undefined) return outcome;
+    detector.free();
+    const hazards: CommandHazard[] = outcome.fault ? [] : detector.hazards;
+    // A kernel that has been found wrong stays under the check.
+    if (hazards.length === 0) {
+      allowance.launches--;
+      allowance.steps = saved.reduce((steps, { span }) => steps - span.bytes / BYTES_PER_STEP, detector.steps);
+    }
+    if (detector.outgrown && this.#check === 'all') hazards.push({ kind: 'too-large' });
+    return { ...outcome, hazards };
+  }
+}

@@ -1,0 +1,57 @@
+// Which bytes of the CPU device's heap nothing has written. Where that is not known, a byte counts as written.
+
+import { DTYPES } from '../../base/dtype.js';
+import type { Argument } from '../../check/kernel/detector.js';
+import { type Bounds, Ranges } from '../../check/kernel/ranges.js';
+import type { Convolution, Matmul, MatrixStrides } from '../../command/command.js';
+import type { Memory } from './executor.js';
+
+/** The heap's buffer is replaced as it grows, so this stands for it in an `Argument`. */
+const HEAP = Symbol('heap');
+
+export function argumentOf({ buffer, address, bytes, inHeap }: Memory): Argument {
+  return { memory: inHeap ? HEAP : buffer, address, bytes };
+}
+
+/** Whether the call reads every byte of an operand. A strided matrix has gaps. */
+export function readsWhole(call: Matmul | Convolution, operand: number, bytes: number): boolean {
+  if (call.type === 'convolution') return true;
+  const count = ({ batch, row, column }: MatrixStrides, rows: number, columns: number): number =>
+    (batch ? call.batch : 1) * (row ? rows : 1) * (column ? columns : 1);
+  const elements = operand === 0 ? count(call.a, call.m, call.k) : count(call.b, call.k, call.n);
+  return elements * DTYPES[call.dtype].bytes === bytes;
+}
+
+export class Unwritten {
+  readonly #ranges = new Ranges();
+
+  /** As addresses. */
+  within({ memory, address, bytes }: Argument): Bounds {
+    return memory === HEAP && !this.#ranges.empty ? this.#ranges.within(address, address + bytes) : [];
+  }
+
+  replace({ memory, address, bytes }: Argument, bounds: Bounds): void {
+    if (memory === HEAP) this.#ranges.replace(address, address + bytes, bounds);
+  }
+
+  /** How far into the span its first unwritten byte is, if it has one. */
+  firstIn(span: Memory): number | undefined {
+    const [first] = this.within(argumentOf(span));
+    return first === undefined ? undefined : first - span.address;
+  }
+
+  add(span: Memory): void {
+    this.replace(argumentOf(span), [span.address, span.address + span.bytes]);
+  }
+
+  remove(span: Memory): void {
+    if (!this.#ranges.empty) this.replace(argumentOf(span), []);
+  }
+
+  /** A copy is undefined where its source is. */
+  copy(from: Memory, to: Memory): void {
+    if (this.#ranges.empty) return;
+    const moved = this.within(argumentOf(from)).map((bound) => bound - from.address + to.address);
+    this.replace(argumentOf(to), moved);
+  }
+}

@@ -1,0 +1,253 @@
+// Happens-before among the threads of one launch, as CUDA's memory model has it.
+//
+// Blocks run one at a time, and a counter, the epoch, goes up at each barrier, fence and change of block. An access is
+// stamped with its epoch, so whether a barrier has passed since is one comparison. Only fences and child launches order
+// some threads and not others, and for those each thread has a vector clock.
+
+import { ASYNC_COPY, Effect, THREAD_MASK } from '../../kernel/monitor.js';
+import { EMPTY, type LazyClock, LazyClocks } from './lazy-clocks.js';
+import { countUpTo } from './ranges.js';
+import type { Usage } from './usage.js';
+
+/**
+ * A thread's knowledge is three clocks. Each has a timeline for every thread, warp and block, and covers their accesses
+ * from before the epoch that it gives.
+ *
+ * - `KNOWN`: the accesses that happen before its next one, besides those that its own barriers order.
+ * - `RELEASED`: those that a device-wide fence has passed, which its atomic writes publish.
+ * - `OBSERVED`: what its atomic reads have found published, which its next device-wide fence acquires.
+ */
+const KNOWN = 0;
+const RELEASED = 1;
+const OBSERVED = 2;
+const KNOWLEDGE = 3;
+/** Within a block any fence will do, and it hands over all three. So a thread has a knowledge to publish there, and one found. */
+const RELEASED_TO_BLOCK = KNOWLEDGE;
+const OBSERVED_IN_BLOCK = 2 * KNOWLEDGE;
+const STATE = 3 * KNOWLEDGE;
+
+export type Knowledge = readonly [known: LazyClock, released: LazyClock, observed: LazyClock];
+export const NO_KNOWLEDGE: Knowledge = [EMPTY, EMPTY, EMPTY];
+
+/** What an element's atomic writes have published. A read-modify-write adds to it, and a store starts it anew. */
+export class Release {
+  toDevice = EMPTY;
+  readonly toBlock = [...NO_KNOWLEDGE];
+  /** The epoch at which the block that `toBlock` is for was entered. */
+  blockEpoch = 0;
+}
+
+/** A block's timelines: its own, one for each warp, and one for each thread. */
+const FIRST_WARP = 1;
+const MOST_WARPS = 32;
+const FIRST_THREAD = FIRST_WARP + MOST_WARPS;
+
+/** Epochs must fit in a shadow's words, and the clocks in 2 GiB. */
+const MOST_EPOCHS = 2 ** 31 - 2 ** 20;
+const MOST_CLOCK_WORDS = 2 ** 29 - 2 ** 20;
+
+export class Order {
+  epoch = 1;
+  /** The epochs of the last grid barrier, of the entry to the running block, and of its last barrier. */
+  gridEpoch = 1;
+  blockEpoch = 1;
+  barrierEpoch = 1;
+  /** The kernel has fences or children, so barriers are not all that orders its threads. */
+  readonly usesClocks: boolean;
+  /** It has none, and has not yet had a warp's barrier. */
+  hasOnlyBarriers: boolean;
+  readonly warpShift: number;
+  /** The bits of an actor that give its warp. A copy is in none of its block's. */
+  readonly warps: number;
+  readonly #blockFences: boolean;
+  readonly #warpEpochs = new Int32Array(MOST_WARPS);
+  /** For each entry to a block: its epoch, and where its timelines start, once it has any. */
+  readonly #entries: number[] = [];
+  readonly #firstTimelines: (number | undefined)[] = [];
+  #timelines = 0;
+  readonly #clocks = new LazyClocks();
+  /** The running block's threads, and whether any has learnt something since its last barrier. */
+  readonly #states: Int32Array;
+  #threads = 0;
+  #changed = false;
+  /** Threads that fence after one barrier mostly start from the same clocks, so the last result is kept. */
+  #lastAcquired = { known: EMPTY, observed: EMPTY, result: EMPTY };
+  #lastPassed = { known: EMPTY, epoch: 0, result: EMPTY };
+
+  constructor(warpSize: number, { usesClocks, blockFences }: Usage) {
+    this.warpShift = Math.log2(warpSize);
+    this.warps = (ASYNC_COPY | THREAD_MASK) & -warpSize;
+    this.usesClocks = usesClocks;
+    this.hasOnlyBarriers = !usesClocks;
+    this.#blockFences = blockFences;
+    this.#states = new Int32Array(usesClocks ? STATE * (THREAD_MASK + 1) : 0);
+  }
+
+  get full(): boolean {
+    return this.epoch > MOST_EPOCHS || this.#clocks.words > MOST_CLOCK_WORDS;
+  }
+
+  /** Whether the access that `actor` made in `epoch` happens before the next one of `thread`. Epoch 0 is no access. */
+  precedes(epoch: number, actor: number, thread: number): boolean {
+    if (epoch < this.barrierEpoch && (epoch >= this.blockEpoch || epoch < this.gridEpoch)) return true;
+    return this.#precedesUnbarred(epoch, actor, thread);
+  }
+
+  /** Which entry to a block, counted from 0, an epoch belongs to. */
+  entryOf(epoch: number): number {
+    return epoch >= this.blockEpoch ? this.#entries.length - 1 : countUpTo(this.#entries, epoch) - 1;
+  }
+
+  /** `inherited` is what the thread that launched a child knew. */
+  enter(threads: number, inherited: Knowledge): void {
+    this.blockEpoch = this.barrierEpoch = ++this.epoch;
+    this.#entries.push(this.epoch);
+    if (!this.usesClocks) return;
+    this.#firstTimelines.push(undefined);
+    this.#threads = threads;
+    this.#states.set(inherited);
+    this.#spreadOverBlock();
+  }
+
+  barrier(): void {
+    this.barrierEpoch = ++this.epoch;
+    if (!this.#changed) return;
+    this.#gather(0, this.#threads, KNOWLEDGE);
+    this.#spreadOverBlock();
+  }
+
+  gridBarrier(): void {
+    this.gridEpoch = ++this.epoch;
+  }
+
+  /** For the warp whose threads are `first` up to `end`. */
+  warpBarrier(first: number, end: number): void {
+    this.#warpEpochs[first >> this.warpShift] = ++this.epoch;
+    this.hasOnlyBarriers = false;
+    if (!this.#changed) return;
+    this.#gather(first, end, STATE);
+    this.#spread(first, end);
+  }
+
+  fence(thread: number, device: boolean): void {
+    const states = this.#states;
+    const state = STATE * thread;
+    this.#changed = true;
+    for (let i = 0; this.#blockFences && i < KNOWLEDGE; i++) {
+      states[state + i] = this.#clocks.join(states[state + i], states[state + OBSERVED_IN_BLOCK + i]);
+      states[state + OBSERVED_IN_BLOCK + i] = EMPTY;
+    }
+    if (device) {
+      states[state + KNOWN] = this.#acquired(states[state + KNOWN], states[state + OBSERVED]);
+      states[state + OBSERVED] = EMPTY;
+    }
+    const all = this.#withOwn(thread);
+    if (device) states[state + RELEASED] = all;
+    if (!this.#blockFences) return;
+    states.copyWithin(state + RELEASED_TO_BLOCK, state, state + KNOWLEDGE);
+    states[state + RELEASED_TO_BLOCK + KNOWN] = all;
+  }
+
+  /** Takes what the element has published, and adds to that. */
+  atomic(thread: number, effect: Effect, release: Release): void {
+    const states = this.#states;
+    const clocks = this.#clocks;
+    const state = STATE * thread;
+    const stores = (effect & (Effect.Writes | Effect.Updates)) === Effect.Writes;
+    if (effect & Effect.Observes) {
+      this.#changed = true;
+      states[state + OBSERVED] = clocks.join(states[state + OBSERVED], release.toDevice);
+    }
+    if (effect & Effect.Writes)
+      release.toDevice = clocks.join(stores ? EMPTY : release.toDevice, states[state + RELEASED]);
+    if (!this.#blockFences) return;
+    const { toBlock } = release;
+    if (stores || release.blockEpoch !== this.blockEpoch) toBlock.fill(EMPTY);
+    release.blockEpoch = this.blockEpoch;
+    for (let i = 0; i < KNOWLEDGE; i++) {
+      const observed = state + OBSERVED_IN_BLOCK + i;
+      if (effect & Effect.Observes) states[observed] = clocks.join(states[observed], toBlock[i]);
+      if (effect & Effect.Writes) toBlock[i] = clocks.join(toBlock[i], states[state + RELEASED_TO_BLOCK + i]);
+    }
+  }
+
+  /** What a child that this thread launches now starts with. */
+  handOver(thread: number): Knowledge {
+    return [this.#withOwn(thread), this.#states[STATE * thread + RELEASED], this.#states[STATE * thread + OBSERVED]];
+  }
+
+  /** For an access that no barrier of the running block or of the grid has passed. */
+  #precedesUnbarred(epoch: number, actor: number, thread: number): boolean {
+    if (epoch >= this.blockEpoch) {
+      // With its flag set, a copy is no thread's own access, and in no warp.
+      const differing = (actor ^ thread) & (ASYNC_COPY | THREAD_MASK);
+      if (differing === 0) return true;
+      if (differing >> this.warpShift === 0 && epoch < this.#warpEpochs[thread >> this.warpShift]) return true;
+    }
+    return this.usesClocks && this.#states[STATE * thread + KNOWN] !== EMPTY && this.#knows(epoch, actor, thread);
+  }
+
+  #knows(epoch: number, actor: number, thread: number): boolean {
+    const first = this.#firstTimelines[this.entryOf(epoch)];
+    if (first === undefined) return false;
+    const other = actor & THREAD_MASK;
+    const own = actor & ASYNC_COPY ? first : first + FIRST_THREAD + other;
+    const warp = actor & ASYNC_COPY ? first : first + FIRST_WARP + (other >> this.warpShift);
+    return this.#clocks.isPast(this.#states[STATE * thread + KNOWN], epoch, own, warp, first);
+  }
+
+  /** Joins the first `count` clocks of these threads, into the first thread's. */
+  #gather(first: number, end: number, count: number): void {
+    const states = this.#states;
+    for (let target = STATE * first; target < STATE * first + count; target++) {
+      let previous = states[target];
+      for (let source = target + STATE; source < STATE * end; source += STATE) {
+        if (states[source] !== previous) states[target] = this.#clocks.join(states[target], states[source]);
+        previous = states[source];
+      }
+    }
+  }
+
+  /** Gives these threads the first one's state. */
+  #spread(first: number, end: number): void {
+    const start = STATE * first;
+    for (let done = STATE, total = STATE * (end - first); done < total; done *= 2)
+      this.#states.copyWithin(start + done, start, start + Math.min(done, total - done));
+  }
+
+  /** After a barrier, all of a block knows what was published to it alone. */
+  #spreadOverBlock(): void {
+    this.#states.fill(EMPTY, KNOWLEDGE, STATE);
+    this.#spread(0, this.#threads);
+    this.#changed = false;
+  }
+
+  #acquired(known: LazyClock, observed: LazyClock): LazyClock {
+    if (known === EMPTY || observed === EMPTY) return known || observed;
+    if (known !== this.#lastAcquired.known || observed !== this.#lastAcquired.observed)
+      this.#lastAcquired = { known, observed, result: this.#clocks.join(known, observed) };
+    return this.#lastAcquired.result;
+  }
+
+  /** What the thread knows, with its own accesses so far and those that its barriers have ordered before them. */
+  #withOwn(thread: number): LazyClock {
+    const entry = this.#entries.length - 1;
+    let first = this.#firstTimelines[entry];
+    if (first === undefined) {
+      first = this.#firstTimelines[entry] = this.#timelines;
+      this.#timelines += FIRST_THREAD + this.#threads;
+    }
+    const clocks = this.#clocks;
+    const epoch = this.barrierEpoch;
+    const warp = thread >> this.warpShift;
+    let clock = this.#states[STATE * thread + KNOWN];
+    if (epoch > this.blockEpoch) {
+      if (clock !== this.#lastPassed.known || epoch !== this.#lastPassed.epoch)
+        this.#lastPassed = { known: clock, epoch, result: clocks.advanced(clock, first, epoch) };
+      clock = this.#lastPassed.result;
+    }
+    if (this.#warpEpochs[warp] > epoch)
+      clock = clocks.advanced(clock, first + FIRST_WARP + warp, this.#warpEpochs[warp]);
+    return clocks.advanced(clock, first + FIRST_THREAD + thread, ++this.epoch);
+  }
+}

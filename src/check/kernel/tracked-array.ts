@@ -1,0 +1,241 @@
+// Judges each access to an array against those that its element remembers, and then remembers it.
+//
+// An element keeps its last plain write, and enough earlier reads that a write which follows those follows all. Its
+// history lists the atomic operations since that write, and earlier stores of the same value that raced with it.
+
+import type { AccessMode } from '../../command/hazard.js';
+import { ASYNC_COPY, Effect, type MonitoredShared, THREAD_MASK } from '../../kernel/monitor.js';
+import type { Order } from './order.js';
+import { HISTORY, KIND, MORE_READS, NEXT, OLDEST, OTHER_READ, READ, type Shadow, UNWRITTEN, WRITE } from './shadow.js';
+
+/** The kind of a plain store in a history, where an atomic operation's is its `Effect`. */
+const PLAIN_STORE = 16 | Effect.Writes;
+
+export interface Stamp {
+  readonly epoch: number;
+  readonly actor: number;
+  readonly mode: AccessMode;
+}
+
+export interface Judge {
+  readonly order: Order;
+  /** Once this is false, accesses are not looked at. */
+  readonly active: boolean;
+  conflict(array: TrackedArray, index: number, actor: number, mode: AccessMode, earlier: Stamp, benign: boolean): void;
+  unwritten(array: TrackedArray, index: number, actor: number, mode: AccessMode): void;
+}
+
+export interface Traits {
+  /** The place of the argument among the launch's arrays, or undefined for shared memory. */
+  readonly argument: number | undefined;
+  /** Where its first element is in the shadow, which arguments that overlap have in common. */
+  readonly offset: number;
+  /** Whether anything writes that memory in this launch, and whether any access to it is not atomic. */
+  readonly written: boolean;
+  readonly plain: boolean;
+}
+
+export class TrackedArray implements MonitoredShared {
+  readonly argument: number | undefined;
+  readonly #judge: Judge;
+  readonly #order: Order;
+  readonly #shadow: Shadow;
+  readonly #offset: number;
+  readonly #written: boolean;
+  readonly #plain: boolean;
+
+  constructor(judge: Judge, shadow: Shadow, { argument, offset, written, plain }: Traits) {
+    this.argument = argument;
+    this.#judge = judge;
+    this.#order = judge.order;
+    this.#shadow = shadow;
+    this.#offset = offset;
+    this.#written = written;
+    this.#plain = plain;
+  }
+
+  clear(): void {
+    this.#shadow.clear();
+  }
+
+  read(index: number, actor: number): void {
+    if (!this.#judge.active) return;
+    const cell = this.#shadow.cell(index + this.#offset);
+    const { words } = this.#shadow;
+    const { epoch, barrierEpoch, blockEpoch, hasOnlyBarriers } = this.#order;
+    const written = words[cell + WRITE];
+    const settled = written === 0 || (written < barrierEpoch && written >= blockEpoch);
+    if (!settled || words[cell + HISTORY] !== 0) this.#followsWrites(cell, index, actor);
+    if (!this.#written) return;
+
+    // The two commonest cases of `#keepRead`: the first read since a barrier, and one more that adds nothing.
+    const first = words[cell + READ];
+    if (first === 0 || (first < barrierEpoch && first >= blockEpoch)) {
+      words[cell + READ] = epoch;
+      words[cell + READ + 1] = actor;
+    } else if (!hasOnlyBarriers || words[cell + OTHER_READ] < barrierEpoch || !this.#standsFor(cell, actor)) {
+      this.#keepRead(cell, actor);
+    }
+  }
+
+  write(index: number, actor: number, unchanged: boolean): void {
+    if (!this.#judge.active) return;
+    const cell = this.#shadow.cell(index + this.#offset);
+    const order = this.#order;
+    let { words } = this.#shadow;
+    const followed = order.precedes(words[cell + WRITE], words[cell + WRITE + 1], actor & THREAD_MASK);
+    if (!followed || words[cell + HISTORY] !== 0) {
+      this.#overwrite(cell, index, actor, followed, unchanged);
+      ({ words } = this.#shadow);
+    }
+    if (words[cell + READ] !== 0) this.#followsReads(cell, index, actor, 'write');
+    if (order.usesClocks) {
+      this.#shadow.drop(cell + MORE_READS);
+      this.#shadow.releases.delete(cell);
+    }
+    words[cell + WRITE] = order.epoch;
+    words[cell + WRITE + 1] = actor;
+  }
+
+  atomic(index: number, actor: number, effect: Effect): void {
+    if (!this.#judge.active) return;
+    const shadow = this.#shadow;
+    const order = this.#order;
+    const cell = shadow.cell(index + this.#offset);
+    const { words } = shadow;
+    const thread = actor & THREAD_MASK;
+    if (words[cell + WRITE] === UNWRITTEN) {
+      if (effect & Effect.Reads) this.#judge.unwritten(this, index, actor, 'atomic');
+      if (effect & Effect.Writes) words[cell + WRITE] = 0;
+    }
+    if (order.usesClocks) order.atomic(thread, effect, shadow.releaseAt(cell));
+    if (!this.#plain) return;
+
+    if (!order.precedes(words[cell + WRITE], words[cell + WRITE + 1], thread))
+      this.#conflict(index, actor, 'atomic', cell + WRITE, 'write');
+    if (effect & Effect.Writes && words[cell + READ] !== 0) this.#followsReads(cell, index, actor, 'atomic');
+    const newest = words[cell + HISTORY];
+    if (newest !== 0 && words[newest + KIND] === PLAIN_STORE) {
+      this.#followsHistory(cell, index, actor, 'atomic');
+    } else if (newest !== 0 && words[newest + KIND] === effect && words[newest + 1] === actor) {
+      // A thread that spins adds nothing by each turn.
+      if (words[newest] === order.epoch) return;
+    }
+    this.#append(cell + HISTORY, order.epoch, actor, effect);
+  }
+
+  #followsWrites(cell: number, index: number, actor: number): void {
+    const { words } = this.#shadow;
+    if (words[cell + WRITE] === UNWRITTEN) this.#judge.unwritten(this, index, actor, 'read');
+    else if (!this.#order.precedes(words[cell + WRITE], words[cell + WRITE + 1], actor & THREAD_MASK))
+      this.#conflict(index, actor, 'read', cell + WRITE, 'write');
+    if (words[cell + HISTORY] !== 0) this.#followsHistory(cell, index, actor, 'read');
+  }
+
+  /** A read takes the place of one that happens before it. */
+  #keepRead(cell: number, actor: number): void {
+    const { words } = this.#shadow;
+    const order = this.#order;
+    const thread = actor & THREAD_MASK;
+    let slot = cell + READ;
+    if (!order.precedes(words[slot], words[slot + 1], thread)) {
+      slot = cell + OTHER_READ;
+      if (!order.precedes(words[slot], words[slot + 1], thread)) {
+        if (order.usesClocks) this.#listRead(cell, actor);
+        // Without fences, a read of an earlier block races with any write that this one would.
+        const earlierBlock = Math.min(words[cell + READ], words[slot]) < order.blockEpoch;
+        if (order.usesClocks || earlierBlock || this.#standsFor(cell, actor)) return;
+      }
+    }
+    words[slot] = order.epoch;
+    words[slot + 1] = actor;
+  }
+
+  /**
+   * With barriers alone, whatever follows two unordered reads follows a barrier, and so every read of that warp or block
+   * before it. So the two that are kept stand for a third, unless it is of another warp than both.
+   */
+  #standsFor(cell: number, actor: number): boolean {
+    const { words } = this.#shadow;
+    const first = words[cell + READ + 1];
+    const { warps } = this.#order;
+    return (
+      (((first ^ words[cell + OTHER_READ + 1]) | (first & ASYNC_COPY)) & warps) !== 0 || ((first ^ actor) & warps) === 0
+    );
+  }
+
+  /** For a store that may race with an earlier write. */
+  #overwrite(cell: number, index: number, actor: number, followed: boolean, unchanged: boolean): void {
+    const { words } = this.#shadow;
+    const newest = words[cell + HISTORY];
+    const onlyStores = newest === 0 || words[newest + KIND] === PLAIN_STORE;
+    const benign = unchanged && onlyStores && !((actor | words[cell + WRITE + 1]) & ASYNC_COPY);
+    if (!followed) this.#conflict(index, actor, 'write', cell + WRITE, 'write', benign);
+    if (benign && !followed) this.#append(cell + HISTORY, words[cell + WRITE], words[cell + WRITE + 1], PLAIN_STORE);
+    else if (this.#followsHistory(cell, index, actor, 'write', benign) || !benign) this.#shadow.drop(cell + HISTORY);
+  }
+
+  /** Reports the newest access in the history that races with this one, if there is any. */
+  #followsHistory(cell: number, index: number, actor: number, mode: AccessMode, benign = false): boolean {
+    const { words } = this.#shadow;
+    const order = this.#order;
+    const thread = actor & THREAD_MASK;
+    // A thread that has used an atomic's result comes after the write that it read, and after the updates before that.
+    let observed = false;
+    for (let node = words[cell + HISTORY]; node !== 0 && !this.#isSettled(node); node = words[node + NEXT]) {
+      const kind = words[node + KIND];
+      const writes = (kind & Effect.Writes) !== 0;
+      const followed = order.precedes(words[node], words[node + 1], thread);
+      const seen = observed && writes && kind !== PLAIN_STORE;
+      if (!followed && !seen && (writes || mode === 'write')) {
+        this.#conflict(index, actor, mode, node, kind === PLAIN_STORE ? 'write' : 'atomic', benign);
+        return false;
+      }
+      if (followed && kind & Effect.Observes) observed = true;
+      else if (writes && !(kind & Effect.Updates)) observed = false;
+    }
+    return true;
+  }
+
+  #followsReads(cell: number, index: number, actor: number, mode: AccessMode): void {
+    const { words } = this.#shadow;
+    const order = this.#order;
+    const thread = actor & THREAD_MASK;
+    let read = cell + READ;
+    if (order.precedes(words[read], words[read + 1], thread)) read = cell + OTHER_READ;
+    if (order.precedes(words[read], words[read + 1], thread)) {
+      read = words[cell + MORE_READS];
+      while (read !== 0 && order.precedes(words[read], words[read + 1], thread))
+        read = this.#isSettled(read) ? 0 : words[read + NEXT];
+    }
+    if (read !== 0) this.#conflict(index, actor, mode, read, 'read');
+  }
+
+  /** Where fences may order some readers and not others, every one is kept. */
+  #listRead(cell: number, actor: number): void {
+    const { words } = this.#shadow;
+    const newest = words[cell + MORE_READS];
+    if (newest === 0 || words[newest] < this.#order.blockEpoch || words[newest + 1] !== actor || actor & ASYNC_COPY)
+      this.#append(cell + MORE_READS, this.#order.epoch, actor, Effect.Reads);
+    else words[newest] = this.#order.epoch;
+  }
+
+  #append(head: number, epoch: number, actor: number, kind: number): void {
+    const newest = this.#shadow.words[head];
+    // No other block will see shared memory, so what a barrier has settled there can be forgotten.
+    if (newest !== 0 && this.argument === undefined && this.#isSettled(newest)) this.#shadow.drop(head);
+    this.#shadow.push(head, epoch, actor, kind);
+  }
+
+  /** Whether this node and all the older ones are behind a barrier of the running block. */
+  #isSettled(node: number): boolean {
+    const { words } = this.#shadow;
+    const { gridEpoch, blockEpoch, barrierEpoch } = this.#order;
+    return words[node] < gridEpoch || (words[node] < barrierEpoch && words[node + OLDEST] >= blockEpoch);
+  }
+
+  #conflict(index: number, actor: number, mode: AccessMode, at: number, earlier: AccessMode, benign = false): void {
+    const { words } = this.#shadow;
+    this.#judge.conflict(this, index, actor, mode, { epoch: words[at], actor: words[at + 1], mode: earlier }, benign);
+  }
+}
