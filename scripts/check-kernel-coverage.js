@@ -8,6 +8,8 @@ import { deserialize } from 'node:v8';
 import { tokenizer } from 'acorn';
 
 const dist = fileURLToPath(new URL('../dist', import.meta.url));
+/** Its kernel only warms up the compiler. */
+const NEVER_LAUNCHED = 'warm-up.js';
 const [folder] = process.argv.slice(2);
 
 function callsIn(file) {
@@ -24,7 +26,7 @@ const launched = new Set(
   }),
 );
 const calls = readdirSync(dist, { recursive: true })
-  .filter((name) => name.endsWith('.js'))
+  .filter((name) => name.endsWith('.js') && !name.endsWith(NEVER_LAUNCHED))
   .flatMap((name) => callsIn(join(dist, name)));
 const missing = calls.filter((call) => !launched.has(call));
 for (const call of missing) console.error(`No test in this run launched the kernel at ${call}.`);

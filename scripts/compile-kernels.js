@@ -68,7 +68,8 @@ async function work() {
     process.exitCode = 1;
     jobs.length = 0;
   }
-  child.kill();
+  // NVRTC leaves a handler for SIGTERM that can spin for ever.
+  child.kill('SIGKILL');
 }
 
 await Promise.all(Array.from({ length: Math.min(8, availableParallelism()) }, work));

@@ -4,7 +4,7 @@ import { inferAccesses, streamedArrays } from './analysis/accesses.js';
 import { findPartedWarp } from './analysis/lanes.js';
 import { proveRanges } from './analysis/ranges.js';
 import { findDivergentBarrier } from './analysis/uniformity.js';
-import { KernelError } from './error.js';
+import { UnreadConstant } from './error.js';
 import type { Builder } from './front/builder.js';
 import { checkDefinition, type Definition } from './front/definition.js';
 import { lower } from './front/lower.js';
@@ -90,7 +90,7 @@ export function checkReplaceable(definition: Definition, replacements: Constants
   const changed = Object.keys(replacements).filter((key) => !Object.is(replacements[key], definition.constants?.[key]));
   const [name] = changed.length > 0 ? unreadConstants(definition, changed) : [];
   if (name === undefined) return;
-  throw new KernelError(
+  throw new UnreadConstant(
     definition.name,
     `Its text never reads the constant ${name}, so a new value would change nothing. If the source does read it, Bun ` +
       `or a minifier has inlined the old value: take it from the third parameter, as in (args, t, { ${name} }) => ...`,

@@ -26,3 +26,6 @@ export class KernelError extends Error {
     this.column = position?.column;
   }
 }
+
+/** `with` was given a new value for a constant that the text does not read. */
+export class UnreadConstant extends KernelError {}

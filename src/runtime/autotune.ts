@@ -4,6 +4,7 @@ import { CacheEntry } from '../backend/kernel-cache.js';
 import { describe, messageOf } from '../base/errors.js';
 import { median } from '../base/numbers.js';
 import { Mode } from '../command/command.js';
+import { UnreadConstant } from '../kernel/error.js';
 import { Kernel, type Schema } from '../kernel/kernel.js';
 import { DeviceArray, unscoped } from './array.js';
 import type { Device } from './device.js';
@@ -197,6 +198,8 @@ export async function autotune<S extends Schema, const C extends Readonly<Record
       try {
         if (shape) trials.push({ index, kernel: specialise(choices[index]), shape, samples: [], repeats: 1 });
       } catch (error) {
+        // That is no fault of one candidate, and the rest would all be the same kernel.
+        if (error instanceof UnreadConstant) throw error;
         failures.push(messageOf(error));
       }
       await new Promise(setImmediate);

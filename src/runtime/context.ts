@@ -67,7 +67,9 @@ export class Context {
 
   private constructor(link: Link, info: DeviceInfo, settings: ContextSettings) {
     const memoryBytes = Math.min(info.memoryBytes, settings.memoryLimitBytes ?? info.memoryBytes);
-    this.info = Object.freeze({ ...info, memoryBytes, parallel: info.parallel || settings.gpuKernels });
+    // With several processors, the kernels that split their work among them are tested too.
+    const asGpu = settings.gpuKernels && !info.parallel ? { parallel: true, processors: 4 } : undefined;
+    this.info = Object.freeze({ ...info, memoryBytes, ...asGpu });
     this.link = link;
     this.peers = settings.peers;
     this.#checksRaces = info.kind === 'cpu' && settings.raceCheck !== 'none';

@@ -118,3 +118,9 @@ test('autotune takes a kernel that cannot run twice on the same data', async () 
   });
   assert.equal(shape.threads, 8);
 });
+
+test('autotune refuses candidates for a constant that the text never reads', async () => {
+  const inlined = kernel({ y: 'f32[]' }, ({ y }, t) => (y[t.global.x] = 4), { constants: { EACH: 4 } });
+  const options = { args: { y: stream.zeros('f32', 8) }, candidates: { EACH: [4, 8] }, launch: () => ({ threads: 8 }) };
+  await assert.rejects(autotune(inlined, options), /never reads the constant EACH/);
+});
