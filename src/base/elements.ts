@@ -35,6 +35,22 @@ function fitsInteger(dtype: DType, value: number | bigint): boolean {
   );
 }
 
+/** The significant digits that f32 always keeps. A whole number with no more is a round figure, such as 1e12. */
+const F32_DIGITS = 6;
+
+/**
+ * For a value that becomes f32 only by default. Throws if that would spoil it: if it is too large, or is a whole number
+ * that f32 would round, such as an id or a timestamp. Round figures, and those past any 64-bit integer, are magnitudes.
+ */
+export function checkSuitsF32(value: Element, what: string, remedy: string): void {
+  const number = Number(value);
+  const rounded = Math.fround(number);
+  if (Math.abs(number) < 2 ** 24 || !Number.isInteger(number)) return;
+  const isMagnitude = Math.abs(number) >= 2 ** 64 || Number(number.toPrecision(F32_DIGITS)) === number;
+  if (Number.isFinite(rounded) && (isMagnitude || BigInt(rounded) === BigInt(value))) return;
+  throw new RangeError(`${what} is ${value}, which f32 would turn into ${rounded}. ${remedy}`);
+}
+
 /** What to store in the dtype's storage array. Floats round; an integer type refuses what it cannot hold. */
 export function toStored(dtype: DType, value: unknown, what: string): number | bigint {
   if (typeof value === 'boolean') return toStored(dtype, Number(value), what);

@@ -1,7 +1,7 @@
 // Making tensors. The runtime knows nothing of them, so its classes gain these methods here.
 
 import { checkDType, type DType } from '../base/dtype.js';
-import { dtypeOf, type Element } from '../base/elements.js';
+import { checkSuitsF32, dtypeOf, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { showShape, sizeOf } from '../base/shape.js';
@@ -20,9 +20,11 @@ export type TensorData = Element | ArrayLike<Element> | readonly TensorData[];
 export interface TensorOptions {
   /** By default, that of the nested arrays. */
   shape?: Shape;
-  /** By default a typed array's own; else bool for booleans, i64 for bigints, and f32 for numbers. */
+  /** By default a typed array's own; else bool for booleans alone, i64 for bigints, and f32 for numbers. */
   dtype?: DType;
 }
+
+const CHOOSE_DTYPE = "Give the dtype: 'i64' or 'f64' to keep it, or 'f32' to round it.";
 
 const isList = (data: unknown): data is ArrayLike<unknown> => Array.isArray(data) || dtypeOf(data) !== undefined;
 
@@ -34,8 +36,7 @@ function flatten(data: TensorData): { elements: ArrayLike<Element>; shape: Shape
     if (shape.push(first.length) > MOST_DIMENSIONS) checkShape(shape);
     natural = dtypeOf(first);
   }
-  natural ??= typeof first === 'boolean' ? 'bool' : typeof first === 'bigint' ? 'i64' : 'f32';
-  if (dtypeOf(data)) return { elements: data as ArrayLike<Element>, shape, natural };
+  if (natural && dtypeOf(data)) return { elements: data as ArrayLike<Element>, shape, natural };
   const elements: Element[] = [];
   const path: number[] = [];
   const visit = (part: unknown): void => {
@@ -54,6 +55,9 @@ function flatten(data: TensorData): { elements: ArrayLike<Element>; shape: Shape
     }
   };
   visit(data);
+  // Among numbers, a boolean is 0 or 1.
+  const sample = elements.find((element) => typeof element !== 'boolean') ?? elements[0];
+  natural ??= typeof sample === 'boolean' ? 'bool' : typeof sample === 'bigint' ? 'i64' : 'f32';
   return { elements, shape, natural };
 }
 
@@ -72,6 +76,9 @@ function tensor(stream: Stream, data: TensorData, options: TensorOptions = {}): 
   if (Array.isArray(options)) throw new TypeError(`tensor takes its shape as { shape: ${showShape(options)} }.`);
   checkOptions(options, ['shape', 'dtype'], 'tensor');
   const { elements, shape, natural } = flatten(data);
+  if (options.dtype === undefined && natural === 'f32' && Array.isArray(elements)) {
+    for (const element of elements) checkSuitsF32(element, 'tensor: an element', CHOOSE_DTYPE);
+  }
   const buffer = stream.upload(elements, { dtype: options.dtype ?? natural });
   try {
     return asTensor(buffer, options.shape ?? shape);
@@ -143,8 +150,9 @@ Device.prototype.zeros = function (shape, dtype = 'f32') {
   return full(this.main, shape, 0, dtype);
 };
 
-Device.prototype.full = function (shape, value, dtype = 'f32') {
-  return full(this.main, shape, value, dtype);
+Device.prototype.full = function (shape, value, dtype) {
+  if (dtype === undefined && typeof value !== 'object') checkSuitsF32(value, 'full: the value', CHOOSE_DTYPE);
+  return full(this.main, shape, value, dtype === undefined ? 'f32' : dtype);
 };
 
 Device.prototype.ones = function (shape, dtype = 'f32') {

@@ -61,16 +61,13 @@ export function dispatch(primitive: Primitive, operands: readonly Operand[], str
 export function assign(target: Tensor, source: Operand): void {
   const stream = streamFor('assign', [target, source], target.stream);
   const { layout, storage } = target;
-  const { dtype, shape, strides } = layout;
+  const { dtype, shape } = layout;
   if (typeof source === 'object' && !broadcastsTo(source.shape, shape)) {
     throw new RangeError(
       `assign: a value of shape ${showShape(source.shape)} does not fit a tensor of shape ${showShape(shape)}.`,
     );
   }
-  if (layout.weak) throw new TypeError('assign: a number argument of a compiled function cannot be written to.');
-  if (layout.size > 0 && strides.some((stride, axis) => stride === 0 && shape[axis] > 1)) {
-    throw new TypeError('assign: the target is a broadcast view, whose elements share memory. Assign to a copy().');
-  }
+  target.checkWritable('The target of assign');
   if (tapes.some((tape) => tape.tracks(target))) {
     throw new Error('assign: a gradient is being found for this tensor. Assign after valueAndGrad returns.');
   }

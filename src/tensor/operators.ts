@@ -1,6 +1,6 @@
 // Each elementwise operator in the kernel language.
 
-import { type DType, isFloat } from '../base/dtype.js';
+import { DTYPES, type DType, isFloat } from '../base/dtype.js';
 
 /** Where an operator that needs more than one expression puts the rest. */
 export interface Statements {
@@ -52,6 +52,14 @@ const checked =
     return index;
   };
 
+/** Gives its first operand, provided that its second is true. */
+const provided =
+  (messageFor: (dtype: DType) => string): Printer =>
+  ([value, condition], dtype, body) => {
+    body.add(`t.assert(${condition}, ${JSON.stringify(messageFor(dtype))});`);
+    return value;
+  };
+
 const power: Printer = ([a, b], dtype, body) => {
   // JavaScript's 1 ** NaN and (-1) ** Infinity are NaN, where C's and NumPy's are 1.
   if (isFloat(dtype)) return `${a} === 1 || (${a} === -1 && Math.abs(${b}) === Infinity) ? 1 : Math.pow(${a}, ${b})`;
@@ -66,6 +74,16 @@ const power: Printer = ([a, b], dtype, body) => {
 const modulo: Printer = ([a, b], _, { bind }) => {
   const rest = bind(`${a} % ${b}`);
   return `(${rest} !== 0 && ${rest} < 0 !== ${b} < 0 ? ${rest} + ${b} : ${rest})`;
+};
+
+/** For floats, the rounded quotient can be the next whole number, so this starts from the exact remainder, as Python does. */
+const floorDivision: Printer = ([a, b], dtype, { bind }) => {
+  if (!isFloat(dtype)) return `Math.floor(${a} / ${b})`;
+  const rest = bind(`${a} % ${b}`);
+  const truncated = bind(`Math.round((${a} - ${rest}) / ${b})`);
+  const floored = bind(`${rest} !== 0 && ${rest} < 0 !== ${b} < 0 ? ${truncated} - 1 : ${truncated}`);
+  // A zero has the sign of the real quotient.
+  return `${b} === 0 ? ${a} / ${b} : ${floored} === 0 ? (${a} / ${b}) * 0 : ${floored}`;
 };
 
 /** The result is then cast to the node's dtype. */
@@ -122,11 +140,7 @@ export const OPERATORS = {
   cosh: call('Math.cosh'),
   atan2: call('Math.atan2'),
   softplus: ([a]) => `Math.max(${a}, 0) + Math.log1p(Math.exp(-Math.abs(${a})))`,
-  // For floats, the rounded quotient can be the next whole number, so it comes from the exact remainder.
-  floorDiv: ([a, b], dtype, body) =>
-    isFloat(dtype)
-      ? `${b} === 0 || !Number.isFinite(${b}) ? Math.floor(${a} / ${b}) : Math.round((${a} - ${modulo([a, b], dtype, body)}) / ${b})`
-      : `Math.floor(${a} / ${b})`,
+  floorDiv: floorDivision,
   mod: modulo,
   and: infix('&&'),
   isFinite: call('Number.isFinite'),
@@ -139,6 +153,11 @@ export const OPERATORS = {
   checkRow: checked('a row index is out of range'),
   checkLabel: checked('a label is not one of the classes'),
   checkBranch: checked('the index names none of the branches'),
+  checkDivisor: provided(() => 'an integer is divided by zero. Replace the zeros first, as in y.eq(0).where(1, y)'),
+  checkTotal: provided(
+    (dtype) =>
+      `an integer sum or product overflows ${dtype}. Give the op a wider dtype, as in { dtype: '${DTYPES[dtype].bytes < 8 ? 'i64' : 'f64'}' }`,
+  ),
   uniform: (args, _, body) => unit(threefry(args, body)[0]),
   word: (args, _, body) => threefry(args, body)[0],
   normal: (args, _, body) => {
@@ -148,6 +167,11 @@ export const OPERATORS = {
 } satisfies Record<string, Printer>;
 
 export type Operator = keyof typeof OPERATORS;
+
+/** Whether the operator can fault. */
+export function isCheck(operator: Operator): boolean {
+  return operator.startsWith('check');
+}
 
 /** Roughly how much code an operator prints, where an addition is one. */
 export function costOf(operator: Operator): number {

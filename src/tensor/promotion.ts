@@ -5,7 +5,7 @@ import { nodesUnder, type Value } from './value.js';
 
 const SIGNED: Readonly<Record<number, DType>> = { 1: 'i8', 2: 'i16', 4: 'i32', 8: 'i64' };
 
-function join(a: DType, b: DType): DType {
+export function join(a: DType, b: DType): DType {
   const [x, y] = [DTYPES[a], DTYPES[b]];
   if (a === b || b === 'bool') return a;
   if (a === 'bool') return b;

@@ -1,15 +1,21 @@
 // The tensor: a handle on an array with a shape. Its ops only enqueue; reading is the one thing that waits.
 
 import { checkDType, type DType, type HostArray } from '../base/dtype.js';
+import { checkSuitsF32 } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { showShape, sizeOf } from '../base/shape.js';
+import { Mode } from '../command/command.js';
 import { DeviceArray, type Storage, scope } from '../runtime/array.js';
+import { DeviceBuffer } from '../runtime/buffer.js';
+import type { Context } from '../runtime/context.js';
 import type { Device } from '../runtime/device.js';
+import type { Use } from '../runtime/queue.js';
 import { refuseRead } from '../runtime/recording.js';
 import { Stream } from '../runtime/stream.js';
 import type { ReadOptions } from '../runtime/transfer.js';
 import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
+import { markHiddenCopy, refuseHiddenCopy } from './hidden-copy.js';
 import { type Layout, layoutOf } from './layout.js';
 import type { Gradient, Operand, Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
@@ -123,7 +129,7 @@ export class Tensor extends DeviceArray {
     return moved;
   }
 
-  /** A view where the strides allow one, else a copy. One length may be -1. */
+  /** A view where the strides allow one, else a copy that cannot be written to. One length may be -1. */
   reshape(shape: Shape): Tensor {
     const free = Array.isArray(shape) ? shape.indexOf(-1) : -1;
     const known = checkShape(free < 0 ? shape : shape.with(free, 1));
@@ -137,7 +143,9 @@ export class Tensor extends DeviceArray {
     const view = layout.contiguous
       ? dense(target)
       : compose(target, dense(target), layout.shape, { strides: layout.strides, offset: 0 });
-    if (view === undefined) return this.copy().useOnce((copy) => copy.reshape(target));
+    if (view === undefined) {
+      return markHiddenCopy(this.copy(), this, 'a reshape of a strided view').useOnce((copy) => copy.reshape(target));
+    }
     return this.viewAs('reshape', layoutOf(this.dtype, target, view.strides, layout.weak), (grad) =>
       grad.reshape(layout.shape),
     );
@@ -279,12 +287,37 @@ export class Tensor extends DeviceArray {
 
   /** Where this bool tensor is true, `a`; elsewhere `b`. */
   where(a: Operand, b: Operand): Tensor {
+    if (typeof a !== 'object' && typeof b !== 'object') {
+      for (const choice of [a, b])
+        checkSuitsF32(choice, 'where: a choice', 'Make one a tensor of the dtype that you want.');
+    }
     return this.apply(WHERE, a, b);
   }
 
   /** @internal */
   apply(primitive: Primitive, ...others: Operand[]): Tensor {
     return applyOn(this.stream, primitive, [this, ...others]);
+  }
+
+  /** This changes no element, so it works on a hidden copy too. */
+  override clearFault(): void {
+    new DeviceBuffer(this.stream, this.storage, this.dtype, this.offset, this.extent, this).clearFault();
+  }
+
+  /** @internal */
+  override use(context: Context, mode: Mode, what: string): Use {
+    if (mode & Mode.Write) refuseHiddenCopy(this.storage, what);
+    return super.use(context, mode, what);
+  }
+
+  /** @internal Throws if it cannot be assigned to. */
+  checkWritable(what: string): void {
+    const { weak, contiguous, shape, strides } = this.layout;
+    if (weak) throw new TypeError(`${what} is a number argument of a compiled function, which cannot be written to.`);
+    if (!contiguous && strides.some((stride, axis) => stride === 0 && shape[axis] > 1)) {
+      throw new TypeError(`${what} is a broadcast view, whose elements share memory. Use a copy() of it.`);
+    }
+    refuseHiddenCopy(this.storage, what);
   }
 
   /** @internal Another handle that is, to gradients, the same tensor. */

@@ -12,6 +12,7 @@ import { recordWith, type Step } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
 import { leavesOf, mapTree, refusePromise } from '../runtime/tree.js';
 import { tuningOf } from './fusion/tuning.js';
+import { refuseHiddenCopy } from './hidden-copy.js';
 import { layoutOfNumber } from './layout.js';
 import { Replays } from './replays.js';
 import { isParameter, isSealed, type Signature } from './signature.js';
@@ -36,6 +37,11 @@ function detach(array: DeviceArray, outside: (storage: Storage) => boolean): Dev
   const copy = array.stream.empty(array.dtype, array.extent);
   array.stream.copy(copy, array);
   return copy;
+}
+
+function noteWrite(storage: Storage, what: string): void {
+  refuseHiddenCopy(storage, what);
+  storage.write(what);
 }
 
 export interface TraceRequest {
@@ -174,11 +180,11 @@ export class Traced {
           'An array that this function or graph captured is used after free(). Keep it, and its stream, while they are in use.',
         );
       }
-      if (this.#written.has(storage.allocation)) storage.write('An array that this function captured');
+      if (this.#written.has(storage.allocation)) noteWrite(storage, 'An array that this function captured');
     }
     const bound = this.#standIns.map((memory, place) => {
       if (place >= storages.length) return Storage.allocate(stream, memory.bytes);
-      if (this.#written.has(memory)) storages[place].write('An argument of this function');
+      if (this.#written.has(memory)) noteWrite(storages[place], 'An argument that this function writes to');
       return storages[place];
     });
     run((memory) => {

@@ -7,6 +7,7 @@ import { sizeOf } from '../../base/shape.js';
 import { Kind, type LibraryCall, Mode } from '../../command/command.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory.js';
 import type { Step } from '../../runtime/recording.js';
+import { isCheck } from '../operators.js';
 import { extentOf } from '../strides.js';
 import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
 import { type Expression, Inliner, readsOf, walk, weightOf } from './expression.js';
@@ -59,7 +60,7 @@ function nameOf(expressions: readonly Expression[]): string {
 /** What the checks in these expressions look at. */
 function checkedBy(expressions: readonly Expression[]): string[] {
   return walk(expressions)
-    .filter((one) => one.kind === 'map' && one.operator.startsWith('check'))
+    .filter((one) => one.kind === 'map' && isCheck(one.operator))
     .map(({ args }) =>
       readsOf([args[0]])
         .map((read) => read.node.id)

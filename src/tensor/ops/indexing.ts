@@ -7,15 +7,19 @@ import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import { arange, full } from '../create.js';
 import type { Operand } from '../primitive.js';
-import { combineInto, GATHER, type Indexing, pick } from '../primitives/indexing.js';
+import { combineInto, GATHER, type Indexing, joinInto, pick } from '../primitives/indexing.js';
 import { ONE_HOT } from '../primitives/softmax.js';
+import { checkWider } from '../primitives/totals.js';
 import { broadcastsTo, checkAxis } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
 import { accumulatorOf } from '../value.js';
+import { concat } from './joining.js';
 
 export interface ScatterOptions {
   /** How updates join what is there. Without it they replace it, and of several for one place the last wins. */
   reduce?: 'add' | 'mul' | 'max' | 'min' | 'mean';
+  /** The type of the result, which must hold every value of the tensor's own. Overflow of integers is a fault. */
+  dtype?: DType;
 }
 
 /** 0, 1, … along one axis of a tensor with this many. */
@@ -42,7 +46,13 @@ function multiply(x: Tensor, indices: Tensor, updates: Tensor, { axis }: Indexin
   const places = countAlong(x, rank, axis, x.shape[axis]);
   const targets = places.broadcastTo(x.shape).takeAlong(indices, axis);
   const hit = targets.unsqueeze(axis).eq(places.unsqueeze(axis + 1));
-  return x.mul(grown(hit.where(updates.unsqueeze(axis), 1).prod(axis + 1), x, axis, 1)).cast(x.dtype);
+  if (isFloat(x.dtype) || x.dtype === 'bool') {
+    return x.mul(grown(hit.where(updates.unsqueeze(axis), 1).prod(axis + 1), x, axis, 1)).cast(x.dtype);
+  }
+  // What was there is one of the factors, so that overflow is judged on the whole product.
+  const first = x.unsqueeze(axis + 1);
+  const factors = grown(hit.where(updates.unsqueeze(axis), 1), first, axis + 1, 1);
+  return concat([first, factors], axis + 1).prod(axis + 1, { dtype: x.dtype });
 }
 
 /** What was there counts as one of the values, and integers round down, as in PyTorch. */
@@ -50,10 +60,13 @@ function average(x: Tensor, indices: Tensor, updates: Tensor, indexing: Indexing
   const sumOf = (values: Tensor): Tensor => values.apply(combineInto(indexing, x.shape, 'sum'), indices);
   const wide = accumulatorOf(x.dtype);
   const counts = sumOf(full(x.stream, indices.shape, 1, wide)).add(1);
-  return sumOf(updates.cast(wide))
-    .add(x)
-    .div(counts, isFloat(wide) ? {} : { rounding: 'floor' })
-    .cast(x.dtype);
+  if (isFloat(wide)) return sumOf(updates.cast(wide)).add(x).div(counts).cast(x.dtype);
+  // A sum of integers may not fit though their mean does, so each is divided first, and the remainders are summed apart.
+  const divisors = counts.takeAlong(indices, indexing.axis);
+  const floor = { rounding: 'floor' } as const;
+  const quotients = sumOf(updates.div(divisors, floor)).add(x.div(counts, floor));
+  const remainders = sumOf(updates.mod(divisors).cast('i64')).add(x.mod(counts).cast('i64'));
+  return quotients.add(remainders.div(counts.cast('i64'), floor).cast(wide)).cast(x.dtype);
 }
 
 class IndexingOps {
@@ -82,8 +95,13 @@ class IndexingOps {
 
   /** A copy with `updates` at the places that `takeAlong` would read. */
   scatter(this: Tensor, indices: Tensor, updates: Operand, axis = -1, options: ScatterOptions = {}): Tensor {
-    checkOptions(options, ['reduce'], 'scatter');
-    const { reduce } = options;
+    checkOptions(options, ['reduce', 'dtype'], 'scatter');
+    const { reduce, dtype } = options;
+    if (dtype !== undefined) {
+      return this.cast(checkWider(dtype, this.dtype, 'scatter')).useOnce((x) =>
+        x.scatter(indices, updates, axis, { reduce }),
+      );
+    }
     const indexing = { op: 'scatter', axis: checkAxis(axis, this.shape, 'scatter'), picks: 'elements' } as const;
     if (!(indices instanceof Tensor))
       throw new TypeError(`scatter takes a tensor of indices first, not ${describe(indices)}.`);
@@ -102,9 +120,7 @@ class IndexingOps {
       if (reduce === undefined) return replace(this, indices, each, indexing);
       if (reduce === 'mul') return multiply(this, indices, each, indexing);
       if (reduce === 'mean') return average(this, indices, each, indexing);
-      const combined = each.apply(combineInto(indexing, this.shape, reduce === 'add' ? 'sum' : reduce), indices);
-      const joined = this[reduce === 'add' ? reduce : (`${reduce}imum` as const)](combined);
-      return joined.dtype === this.dtype ? joined : joined.cast(this.dtype);
+      return this.apply(joinInto(indexing, reduce === 'add' ? 'sum' : reduce), each, indices);
     });
   }
 

@@ -1,5 +1,6 @@
 // The tensor method for matrix products.
 
+import type { DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
@@ -16,18 +17,20 @@ export interface MatmulOptions {
   bias?: Tensor;
   /** Is applied last, likewise. */
   activation?: 'relu' | 'geluTanh';
+  /** The type to multiply in, which must hold every value of the operands' own. Overflow of integers is a fault. */
+  dtype?: DType;
 }
 
-const OPTIONS = ['precision', 'bias', 'activation'];
+const OPTIONS = ['precision', 'bias', 'activation', 'dtype'];
 const PLAIN = { f32: MATMUL(false), tf32: MATMUL(true) } as const;
 
-function ofMatrices(a: Tensor, b: Tensor, { precision = 'f32', bias, activation }: MatmulOptions): Tensor {
-  if (bias === undefined && activation === undefined) return a.apply(PLAIN[precision], b);
+function ofMatrices(a: Tensor, b: Tensor, { precision = 'f32', bias, activation, dtype }: MatmulOptions): Tensor {
+  if (bias === undefined && activation === undefined && dtype === undefined) return a.apply(PLAIN[precision], b);
   // GELU's gradient needs what went into it, which a library would not keep.
   if (activation === 'geluTanh' && tapes.length > 0) {
-    return ofMatrices(a, b, { precision, bias }).useOnce((sums) => sums.gelu({ approximate: 'tanh' }));
+    return ofMatrices(a, b, { precision, bias, dtype }).useOnce((sums) => sums.gelu({ approximate: 'tanh' }));
   }
-  return a.apply(MATMUL(precision === 'tf32', activation), b, ...(bias ? [bias] : []));
+  return a.apply(MATMUL(precision === 'tf32', activation, dtype), b, ...(bias ? [bias] : []));
 }
 
 function check({ precision = 'f32', bias, activation }: MatmulOptions, columns: number): void {

@@ -1,6 +1,6 @@
 // Tensor methods in which the order along an axis matters: cumulative sums and sorting.
 
-import { isFloat } from '../../base/dtype.js';
+import { type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
@@ -8,9 +8,11 @@ import { scope } from '../../runtime/array.js';
 import { customOp } from '../custom.js';
 import { scan } from '../primitives/scan.js';
 import { sortRows } from '../primitives/sorting.js';
+import { checkedTotal, checkWider, magnitudeOf, typesFor } from '../primitives/totals.js';
 import { checkAxisOrScalar } from '../strides.js';
 import { withoutTapes } from '../tape.js';
 import { addMethods, type Tensor } from '../tensor.js';
+import { accumulatorOf } from '../value.js';
 import { alongAxis } from './along-axis.js';
 
 export interface Sorted {
@@ -19,22 +21,33 @@ export interface Sorted {
   readonly indices: Tensor;
 }
 
+/** In at least 32 bits. */
+function scanAlong(x: Tensor, axis: number, dtype: DType): Tensor {
+  const { shape } = x;
+  const terms = accumulatorOf(x.dtype) !== accumulatorOf(dtype) ? x.cast(dtype) : x.contiguous ? x : x.copy();
+  const lines = [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
+  return scan(terms.reshape(lines)).reshape(shape);
+}
+
 const cumsum = customOp({
   name: 'cumsum',
-  forward(x: Tensor, axis: number): Tensor {
-    const { shape, dtype } = x;
-    const sums = scan(
-      (x.contiguous ? x : x.copy()).reshape([sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))]),
-    );
-    return (isFloat(dtype) && sums.dtype !== dtype ? sums.cast(dtype) : sums).reshape(shape);
+  forward(x: Tensor, axis: number, dtype: DType): Tensor {
+    const types = isFloat(dtype) ? [dtype] : typesFor({ dtype, bound: magnitudeOf(x.dtype) * x.shape[axis] });
+    const [sums, ...estimates] = types.map((type) => scanAlong(x, axis, type));
+    if (sums.dtype === dtype && estimates.length === 0) return sums;
+    if (isFloat(dtype)) return sums.cast(dtype);
+    return sums.apply({ name: 'cumsum', detail: dtype, build: (totals) => checkedTotal(dtype, totals) }, ...estimates);
   },
   gradient: (grad, { inputs: [, axis] }) => [grad.flip(axis).cumsum(axis).flip(axis)],
 });
 
 class OrderingOps {
-  /** Each element plus all before it along an axis. Types are as in `sum`. */
-  cumsum(this: Tensor, axis = -1): Tensor {
-    return alongAxis(this, axis, 'cumsum', cumsum);
+  /** Each element plus all before it along an axis. Types and overflow are as in `sum`. */
+  cumsum(this: Tensor, axis = -1, options: { dtype?: DType } = {}): Tensor {
+    checkOptions(options, ['dtype'], 'cumsum');
+    const usual = isFloat(this.dtype) ? this.dtype : accumulatorOf(this.dtype);
+    const dtype = options.dtype === undefined ? usual : checkWider(options.dtype, this.dtype, 'cumsum');
+    return alongAxis(this, axis, 'cumsum', (x, along) => cumsum(x, along, dtype));
   }
 
   /** The i32 indices that would sort an axis. Equal elements keep their order, and NaN counts as the largest. */

@@ -1,5 +1,6 @@
 // Tensor methods that reduce along axes.
 
+import type { DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
@@ -26,12 +27,18 @@ export interface ReduceOptions {
   keepDims?: boolean;
 }
 
+export interface TotalOptions extends ReduceOptions {
+  /** The type of the result, which must hold every value of the tensor's own. */
+  dtype?: DType;
+}
+
 export interface VarianceOptions extends ReduceOptions {
   /** What is taken off the count before dividing by it: 1 by default, as in PyTorch. */
   correction?: number;
 }
 
 const REDUCE_OPTIONS = ['keepDims'];
+const TOTAL_OPTIONS = ['keepDims', 'dtype'];
 
 function keeps(options: ReduceOptions | undefined, op: string): boolean {
   checkOptions(options, REDUCE_OPTIONS, op);
@@ -67,13 +74,15 @@ function place(x: Tensor, of: 'max' | 'min', axis: number | undefined, options: 
 }
 
 class ReductionOps {
-  /** With no axis, over all of them. Integers of under 32 bits, and bools, add up as i32. */
-  sum(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(sum(axesOf(this, axis, 'sum'), keeps(options, 'sum')));
+  /** With no axis, over all of them. Integers of under 32 bits, and bools, add up as i32. Overflow is a fault. */
+  sum(this: Tensor, axis?: Axis, options?: TotalOptions): Tensor {
+    checkOptions(options, TOTAL_OPTIONS, 'sum');
+    return this.apply(sum(axesOf(this, axis, 'sum'), Boolean(options?.keepDims), options?.dtype));
   }
 
-  prod(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    return this.apply(product(axesOf(this, axis, 'prod'), keeps(options, 'prod')));
+  prod(this: Tensor, axis?: Axis, options?: TotalOptions): Tensor {
+    checkOptions(options, TOTAL_OPTIONS, 'prod');
+    return this.apply(product(axesOf(this, axis, 'prod'), Boolean(options?.keepDims), options?.dtype));
   }
 
   mean(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {

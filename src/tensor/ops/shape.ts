@@ -5,6 +5,7 @@ import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
 import { arange } from '../create.js';
+import { markHiddenCopy } from '../hidden-copy.js';
 import { layoutOf } from '../layout.js';
 import type { Operand } from '../primitive.js';
 import { flip, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
@@ -42,7 +43,7 @@ function diagonalsOf({ shape, stream }: Tensor, op: string): Tensor {
 class ShapeOps {
   /**
    * The elements from `start` up to `end` along an axis, as in Python: negative places count from the end, and those
-   * out of range are clipped. It is a view, unless the step is negative.
+   * out of range are clipped. It is a view, unless the step is negative: that gives a copy, which cannot be written to.
    */
   slice(this: Tensor, along: number, start?: number, end?: number, step = 1): Tensor {
     const axis = checkAxis(along, this.shape, 'slice');
@@ -57,8 +58,10 @@ class ShapeOps {
         : Math.min(most, Math.max(least, checkInteger(given, `slice: ${what}`) < 0 ? given + size : given));
     const first = place(start, 'the start', step > 0 ? least : most);
     const count = Math.max(0, Math.ceil((place(end, 'the end', step > 0 ? most : least) - first) / step));
-    if (step > 0 || count === 0) return stepThrough(this, axis, Math.max(0, first), count, step);
-    return stepThrough(this, axis, first + (count - 1) * step, count, -step).useOnce((part) => part.flip(axis));
+    if (step > 0 || count <= 1) return stepThrough(this, axis, Math.max(0, first), count, step);
+    return stepThrough(this, axis, first + (count - 1) * step, count, -step).useOnce((part) =>
+      markHiddenCopy(part.flip(axis), this, 'a slice with a negative step'),
+    );
   }
 
   /** A view of one place along an axis, without that axis. */

@@ -1,14 +1,30 @@
 // Elementwise primitives.
 
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
 import { GELU, type Operator } from '../operators.js';
 import type { Gradient, Operand, Primitive } from '../primitive.js';
 import { floating, numeric, promote } from '../promotion.js';
+import { broadcastShapes } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { accumulatorOf, cast, constant, copy, map, type Value } from '../value.js';
 
 /** Keep whole numbers whole, as JavaScript's arithmetic would. */
 const CLOSED: readonly Operator[] = ['add', 'sub', 'mul', 'neg', 'square', 'abs', 'relu', 'maximum', 'minimum'];
+
+const DIVIDING: readonly Operator[] = ['quotient', 'floorDiv', 'mod', 'pow'];
+
+/** The second operand of an op on integers, with a check if the op could divide by zero. A negative power divides too. */
+function checkedDivisor(name: Operator, a: Value, b: Value): Value {
+  const { node } = b;
+  const { dtype } = node;
+  const isPower = name === 'pow';
+  const isSafe = node.kind === 'constant' && (isPower ? node.value >= 0 : Number(node.value) !== 0);
+  if (isSafe || sizeOf(a.shape) === 0) return b;
+  const zero = constant(0, dtype);
+  const nonZero = map('ne', 'bool', isPower ? a : b, zero);
+  return map('checkDivisor', dtype, b, isPower ? map('or', 'bool', nonZero, map('ge', 'bool', b, zero)) : nonZero);
+}
 
 function elementwise(name: Operator, typing: (dtype: DType) => DType, gradient: Gradient): Primitive {
   return {
@@ -23,7 +39,15 @@ function elementwise(name: Operator, typing: (dtype: DType) => DType, gradient: 
       const dtype = typing(promote(operands));
       // Beside 16-bit floats a number stays f32, or a scale such as 65536 would overflow before it was used.
       const ofNumbers = isFloat(dtype) ? accumulatorOf(dtype) : dtype;
-      return map(name, dtype, ...operands.map((operand) => cast(operand, operand.weak ? ofNumbers : dtype)));
+      const typed = operands.map((operand) => cast(operand, operand.weak ? ofNumbers : dtype));
+      if (!isFloat(dtype) && DIVIDING.includes(name)) {
+        broadcastShapes(
+          typed.map(({ shape }) => shape),
+          name,
+        );
+        typed[1] = checkedDivisor(name, typed[0], typed[1]);
+      }
+      return map(name, dtype, ...typed);
     },
   };
 }
@@ -36,7 +60,10 @@ function comparison(name: Operator): Primitive {
       // f64 holds any number, and any integer of up to 32 bits, so that u8 can be compared with 256.
       const widens = ({ weak, node }: Value): boolean =>
         weak !== undefined || (!isFloat(node.dtype) && DTYPES[node.dtype].bytes < 8);
-      const dtype = operands.some(({ weak }) => weak) && operands.every(widens) ? 'f64' : promote(operands);
+      const promoted = operands.some(({ weak }) => weak) && operands.every(widens) ? 'f64' : promote(operands);
+      // Beside a fraction, a 64-bit integer would become f32, and lose the digits that decide.
+      const dtype =
+        isFloat(promoted) && operands.every(({ weak, node }) => weak || !isFloat(node.dtype)) ? 'f64' : promoted;
       return map(name, 'bool', ...operands.map((operand) => cast(operand, dtype)));
     },
   };

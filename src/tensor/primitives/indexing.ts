@@ -1,6 +1,6 @@
 // Taking elements by index along an axis, and combining updates into them. Each is the other's gradient.
 
-import { DTYPES } from '../../base/dtype.js';
+import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { denseStrides, type Shape } from '../strides.js';
@@ -19,6 +19,9 @@ import {
   strong,
   type Value,
 } from '../value.js';
+import { integerTotal, magnitudeOf } from './totals.js';
+
+type Joining = 'sum' | 'max' | 'min';
 
 export interface Indexing {
   readonly op: string;
@@ -98,43 +101,57 @@ export function pick(indexing: Indexing): Primitive {
 
 export const GATHER = pick({ op: 'gather', axis: 0, picks: 'rows' });
 
-/** A table of this shape, in which each element combines the updates that name it. */
-export function combineInto(indexing: Indexing, shape: Shape, reduction: 'sum' | 'max' | 'min'): Primitive {
+/** A table in which each element combines the updates that name it, and is neutral if none does. It has at least 32 bits. */
+function combined(indexing: Indexing, shape: Shape, reduction: Joining, updates: Value, indices: Value): Value {
+  const dtype = accumulatorOf(updates.node.dtype);
+  const table = { shape, strides: denseStrides(shape) };
+  const { index, bound, strides } = select(indexing, table, indices);
+  if (sizeOf(index.shape) === 0) return broadcast(constant(neutralOf(reduction, dtype), dtype), shape);
+  const step = table.strides[indexing.axis];
+  const operands = [broadcast(cast(updates, dtype), index.shape), index, bound];
+  return make({ kind: 'scatter', reduction, step, into: { strides, offset: 0 } }, dtype, shape, operands);
+}
+
+/** Its operands are updates and indices, and it has no first table. Integers wrap here. */
+export function combineInto(indexing: Indexing, shape: Shape, reduction: 'sum' | 'max'): Primitive {
   return {
     name: 'scatter',
     detail: `${JSON.stringify(indexing)} ${shape} ${reduction}`,
     build([operand, indices]) {
-      const { dtype } = strong(operand).node;
-      const table = { shape, strides: denseStrides(shape) };
-      const { index, bound, strides } = select(indexing, table, indices);
-      if (sizeOf(index.shape) === 0) return broadcast(constant(neutralOf(reduction, dtype), dtype), shape);
-      const wide = broadcast(cast(operand, accumulatorOf(dtype)), index.shape);
-      const operation = {
-        kind: 'scatter',
-        reduction,
-        step: table.strides[indexing.axis],
-        into: { strides, offset: 0 },
-      } as const;
-      const combined = make(operation, wide.node.dtype, shape, [wide, index, bound]);
-      return cast(reduction === 'sum' ? combined : narrowed(combined, reduction, dtype), dtype);
+      const updates = strong(operand);
+      return cast(combined(indexing, shape, reduction, updates, indices), updates.node.dtype);
     },
-    gradient(grad, _, [updates, indices], result) {
-      const back = (table: Tensor): Tensor => table.apply(pick(indexing), indices);
-      if (reduction === 'sum') return back(grad);
-      // Ties share the gradient equally.
-      const chosen = (updates as Tensor).eq(back(result));
-      return chosen.where(
-        back(grad).div(back(chosen.cast('i32').apply(combineInto(indexing, shape, 'sum'), indices))),
-        0,
-      );
-    },
+    gradient: reduction === 'sum' ? (grad, _, [, indices]) => grad.apply(pick(indexing), indices) : undefined,
   };
 }
 
-/** An element that nothing named holds the wide type's neutral value, which would wrap in a narrow integer. */
-function narrowed(combined: Value, reduction: 'max' | 'min', dtype: Value['node']['dtype']): Value {
-  const wide = combined.node.dtype;
-  return wide === dtype
-    ? combined
-    : map(`${reduction}imum`, wide, combined, constant(neutralOf(reduction, dtype), wide));
+/** Its operands are a table, updates of the same type, and indices. It joins each update with the element that it names. */
+export function joinInto(indexing: Indexing, reduction: Joining): Primitive {
+  return {
+    name: 'scatter',
+    detail: `${JSON.stringify(indexing)} ${reduction}`,
+    build([x, updates, indices]) {
+      const { dtype } = x.node;
+      const joinedIn = (type: DType): Value => {
+        const parts = combined(indexing, x.shape, reduction, cast(updates, type), indices);
+        return map(reduction === 'sum' ? 'add' : `${reduction}imum`, type, cast(x, type), parts);
+      };
+      if (reduction !== 'sum' || isFloat(dtype) || dtype === 'bool') return cast(joinedIn(accumulatorOf(dtype)), dtype);
+      return integerTotal({ dtype, bound: magnitudeOf(dtype) * (indices.shape[indexing.axis] + 1) }, joinedIn);
+    },
+    gradient(grad, index, operands, result) {
+      const [x, updates, indices] = operands as Tensor[];
+      const back = (table: Tensor): Tensor => table.apply(pick(indexing), indices);
+      if (reduction === 'sum') return index === 0 ? grad : back(grad);
+      // Ties share the gradient equally, and NaN beats all.
+      const [kept, chosen] = [x.eq(result).or(x.isNaN()), updates.eq(back(result)).or(updates.isNaN())];
+      const share = grad.div(
+        chosen
+          .cast('i32')
+          .apply(combineInto(indexing, x.shape, 'sum'), indices)
+          .add(kept),
+      );
+      return index === 0 ? kept.where(share, 0) : chosen.where(back(share), 0);
+    },
+  };
 }

@@ -1,10 +1,10 @@
 // The matrix product, with NumPy's rules for batches.
 
-import { isFloat } from '../../base/dtype.js';
+import { type DType, isFloat } from '../../base/dtype.js';
 import { memoise } from '../../base/memoise.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Matmul } from '../../command/command.js';
-import type { Primitive } from '../primitive.js';
+import type { Primitive, Target } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
@@ -21,6 +21,7 @@ import {
   reshape,
   type Value,
 } from '../value.js';
+import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
 /** Up to this many multiplications, a product costs less than a launch, so it is fused with its neighbours. */
 const LARGEST_FUSED = 1 << 20;
@@ -79,44 +80,61 @@ function isTransposed({ layout }: Tensor): boolean {
   return !layout.contiguous && layout.strides.at(-2) === 1;
 }
 
+/** `a` times `b`, plus the bias if there is one, and then activated. All have one type, and their shapes suit. */
+function multiplied(
+  [a, b, bias]: readonly Value[],
+  batch: Shape,
+  { tuning, fusing }: Target,
+  tf32: boolean,
+  activation?: Activation,
+): Value {
+  const { dtype } = a.node;
+  const [m, k] = a.shape.slice(-2);
+  const shape = [...batch, m, b.shape[b.shape.length - 1]];
+  const work = sizeOf(shape) * k;
+  const ended = (sums: Value): Value => {
+    const biased = bias ? map('add', dtype, sums, bias) : sums;
+    return activation ? map(activation, dtype, biased) : biased;
+  };
+  if (work === 0) return ended(broadcast(constant(0, dtype), shape));
+  if (!(fusing && tuning.parallel && work <= LARGEST_FUSED)) {
+    const rounds = tf32 && dtype === 'f32';
+    if (!bias || !tuning.endings || !isFloat(dtype)) return ended(byLibrary(a, b, batch, rounds));
+    const flat = bias.strides[0] === 1 ? inMemory(bias) : copy(bias);
+    return byLibrary(a, b, batch, rounds, { name: activation ?? 'bias', bias: flat });
+  }
+  const wide = accumulatorOf(dtype);
+  const terms = map('mul', wide, withAxis(cast(a, wide), a.shape.length), withAxis(cast(b, wide), b.shape.length - 2));
+  return ended(cast(reshape(reduce('sum', terms, [shape.length - 1]), shape), dtype));
+}
+
 /** A third operand is a bias, with an element for each column. Only `relu` keeps what its gradient needs. */
-function product(tf32: boolean, activation?: Activation): Primitive {
+function product(tf32: boolean, activation?: Activation, wanted?: DType): Primitive {
   const options = { precision: tf32 ? 'tf32' : 'f32' } as const;
   return {
     name: 'matmul',
-    detail: `${tf32} ${activation}`,
-    build(operands, { tuning, fusing }) {
-      const dtype = numeric(promote(operands.slice(0, 2)));
-      const [a, b, bias] = operands.map((operand) => cast(operand, dtype));
-      const [m, k] = a.shape.slice(-2);
-      const [depth, n] = b.shape.slice(-2);
+    detail: `${tf32} ${activation} ${wanted}`,
+    build(operands, target) {
+      const [a, b, bias] = operands;
+      const terms = promote([a, b]);
+      const dtype = wanted ? checkWider(wanted, terms, 'matmul') : numeric(terms);
+      const [k, depth] = [a.shape[a.shape.length - 1], b.shape[b.shape.length - 2]];
       if (k !== depth) {
         throw new RangeError(
           `matmul: ${showShape(a.shape)} by ${showShape(b.shape)} needs equal inner lengths, not ${k} and ${depth}.`,
         );
       }
       const batch = broadcastShapes([a.shape.slice(0, -2), b.shape.slice(0, -2)], 'matmul (batch axes)');
-      const shape = [...batch, m, n];
-      const work = sizeOf(shape) * k;
-      const ended = (sums: Value): Value => {
-        const biased = bias ? map('add', dtype, sums, bias) : sums;
-        return activation ? map(activation, dtype, biased) : biased;
-      };
-      if (work === 0) return ended(broadcast(constant(0, dtype), shape));
-      if (!(fusing && tuning.parallel && work <= LARGEST_FUSED)) {
-        const rounds = tf32 && dtype === 'f32';
-        if (!bias || !tuning.endings || !isFloat(dtype)) return ended(byLibrary(a, b, batch, rounds));
-        const flat = bias.strides[0] === 1 ? inMemory(bias) : copy(bias);
-        return byLibrary(a, b, batch, rounds, { name: activation ?? 'bias', bias: flat });
+      const as = (type: DType): Value[] => operands.map((operand) => cast(operand, type));
+      if (isFloat(dtype)) return multiplied(as(dtype), batch, target, tf32, activation);
+      if (bias && isFloat(bias.node.dtype)) {
+        throw new TypeError(
+          `matmul: a product of integers would truncate a bias of ${bias.node.dtype}. Pass { dtype: 'f32' }.`,
+        );
       }
-      const wide = accumulatorOf(dtype);
-      const terms = map(
-        'mul',
-        wide,
-        withAxis(cast(a, wide), a.shape.length),
-        withAxis(cast(b, wide), b.shape.length - 2),
-      );
-      return ended(cast(reshape(reduce('sum', terms, [shape.length - 1]), shape), dtype));
+      const [x, y, z = 0] = operands.map(({ node }) => magnitudeOf(node.dtype));
+      const sums = integerTotal({ dtype, bound: x * y * k + z }, (type) => multiplied(as(type), batch, target, false));
+      return activation ? map(activation, dtype, sums) : sums;
     },
     gradient(given, index, operands, result) {
       const [a, b] = operands as Tensor[];

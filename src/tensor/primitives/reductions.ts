@@ -1,6 +1,6 @@
 // Reductions, and the primitives built from them.
 
-import { DTYPES } from '../../base/dtype.js';
+import { type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
@@ -19,6 +19,7 @@ import {
   type Value,
 } from '../value.js';
 import { truthOf, widened } from './elementwise.js';
+import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
 export type Axis = number | readonly number[];
 
@@ -54,15 +55,22 @@ export function asWideFloat(value: Value): Value {
   return cast(strong(value), accumulatorOf(floating(strong(value).node.dtype)));
 }
 
-export function sum(axes: readonly number[], keepDims: boolean): Primitive {
+/** Without a `wanted` type, floats keep theirs, and integers get at least 32 bits. */
+function total(reduction: 'sum' | 'prod', operand: Value, axes: readonly number[], wanted: DType | undefined): Value {
+  const x = strong(operand);
+  const terms = x.node.dtype;
+  const dtype = wanted ? checkWider(wanted, terms, reduction) : isFloat(terms) ? terms : accumulatorOf(terms);
+  const totalIn = (type: DType): Value => reduce(reduction, cast(x, type), axes);
+  if (isFloat(dtype)) return cast(totalIn(accumulatorOf(dtype)), dtype);
+  const [most, count] = [magnitudeOf(terms), countAlong(x.shape, axes)];
+  return integerTotal({ dtype, bound: reduction === 'sum' ? most * count : most ** count }, totalIn);
+}
+
+export function sum(axes: readonly number[], keepDims: boolean, dtype?: DType): Primitive {
   return {
     name: 'sum',
-    detail: `${axes} ${keepDims}`,
-    build([operand]) {
-      const { dtype } = strong(operand).node;
-      const total = reduce('sum', strong(operand), axes);
-      return finish(DTYPES[dtype].kind === 'float' ? cast(total, dtype) : total, axes, keepDims);
-    },
+    detail: `${axes} ${keepDims} ${dtype}`,
+    build: ([x]) => finish(total('sum', x, axes, dtype), axes, keepDims),
     gradient: (grad, _, [x]) => grad.reshape(keptShape((x as Tensor).shape, axes)).broadcastTo((x as Tensor).shape),
   };
 }
@@ -129,15 +137,11 @@ export function isHit(x: Value, extreme: Value): Value {
   return map('or', 'bool', map('eq', 'bool', x, extreme), map('ne', 'bool', x, x));
 }
 
-export function product(axes: readonly number[], keepDims: boolean): Primitive {
+export function product(axes: readonly number[], keepDims: boolean, dtype?: DType): Primitive {
   return {
     name: 'prod',
-    detail: `${axes} ${keepDims}`,
-    build([operand]) {
-      const { dtype } = strong(operand).node;
-      const total = reduce('prod', strong(operand), axes);
-      return finish(DTYPES[dtype].kind === 'float' ? cast(total, dtype) : total, axes, keepDims);
-    },
+    detail: `${axes} ${keepDims} ${dtype}`,
+    build: ([x]) => finish(total('prod', x, axes, dtype), axes, keepDims),
     // The product of the others, found without dividing by a zero.
     gradient(grad, _, [operand]) {
       const x = operand as Tensor;
