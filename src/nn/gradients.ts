@@ -27,8 +27,10 @@ function floatsOf(gradients: unknown, op: string): Tensor[] {
 export function clipGradients<Gradients>(gradients: Gradients, most: number): { gradients: Gradients; norm: Tensor } {
   checkSetting('The largest norm', most);
   return scope(() => {
-    const squares = floatsOf(gradients, 'clipGradients').map((gradient) => wide(gradient).square().sum());
-    const norm = squares.reduce((sum, one) => sum.add(one)).sqrt();
+    const norms = floatsOf(gradients, 'clipGradients').map((gradient) => wide(gradient).norm());
+    // Squares leave f32's range from about 1e19, and an infinite length would scale every gradient to zero.
+    const squares = norms.map((one) => one.cast('f64').square()).reduce((sum, one) => sum.add(one));
+    const norm = squares.sqrt().cast(norms.some(({ dtype }) => dtype === 'f64') ? 'f64' : 'f32');
     const factor = norm.add(1e-6).reciprocal().mul(most).minimum(1);
     const clip = (gradient: Tensor): Tensor => {
       const scaled = gradient.mul(factor);

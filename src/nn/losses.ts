@@ -53,8 +53,10 @@ export function l1Loss(x: Tensor, target: Tensor, options: LossOptions = {}): Te
 /** Squared up to `delta`, which is 1 by default, and linear past it. */
 export function huberLoss(x: Tensor, target: Tensor, options: LossOptions & { readonly delta?: number } = {}): Tensor {
   return pairwise('huberLoss', x, target, options, ['delta'], (a, b) => {
-    const [gap, delta] = [a.sub(b).abs(), checkSetting('delta', options.delta ?? 1)];
-    return gap.lt(delta).where(gap.square().mul(0.5), gap.sub(delta / 2).mul(delta));
+    const [difference, delta] = [a.sub(b), checkSetting('delta', options.delta ?? 1)];
+    const gap = difference.abs();
+    // The square of the gap would have no curvature at zero.
+    return gap.lt(delta).where(difference.square().mul(0.5), gap.sub(delta / 2).mul(delta));
   });
 }
 

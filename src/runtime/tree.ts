@@ -2,7 +2,7 @@
 
 const DEEPEST = 64;
 
-function isBranch(value: unknown): value is object {
+export function isBranch(value: unknown): value is object {
   return typeof value === 'object' && value !== null && !ArrayBuffer.isView(value) && !(OPAQUE in value);
 }
 
@@ -18,6 +18,11 @@ export function isPlain(value: object): boolean {
     prototype === Object.prototype ||
     prototype === null
   );
+}
+
+export function entriesOf(branch: object): [key: unknown, value: unknown][] {
+  const isCollection = branch instanceof Map || branch instanceof Set || Array.isArray(branch);
+  return isCollection ? [...branch.entries()] : Object.entries(branch);
 }
 
 function isThenable(value: unknown): boolean {
@@ -54,8 +59,7 @@ export function mapTree(tree: unknown, visitor: Visitor, owned = false, path: ob
     return tree;
   }
   if (path.length >= DEEPEST) throw new RangeError(`Arrays and objects may be nested ${DEEPEST} deep at most.`);
-  const entries: [unknown, unknown][] =
-    tree instanceof Map || tree instanceof Set || Array.isArray(tree) ? [...tree.entries()] : Object.entries(tree);
+  const entries = entriesOf(tree);
   visitor.enter?.(tree, Array.isArray(tree) || tree instanceof Set ? undefined : entries.map(([key]) => key));
   path.push(tree);
   const values = entries.map(([, value]) => mapTree(value, visitor, owned || !plain, path));

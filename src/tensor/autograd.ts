@@ -4,10 +4,13 @@ import { isFloat } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
 import { showShape } from '../base/shape.js';
 import { scope } from '../runtime/array.js';
-import { mapTree, refusePromise } from '../runtime/tree.js';
+import { FieldGuard } from '../runtime/field-guard.js';
+import { mapTree, OPAQUE, refusePromise } from '../runtime/tree.js';
 import { full } from './create.js';
+import { currentTrace } from './dispatch.js';
+import { originsOf } from './hidden-copy.js';
 import { sameNumbers } from './strides.js';
-import { type Entry, Tape, tensorsIn, withTape } from './tape.js';
+import { type Entry, Tape, tapes, tensorsIn, withTape } from './tape.js';
 import { Tensor } from './tensor.js';
 
 /** Undoes broadcasting and promotion. */
@@ -21,10 +24,11 @@ function fit(grad: Tensor, { shape, dtype }: Tensor): Tensor {
 }
 
 function checkUnchanged(entry: Entry): void {
-  if (tensorsIn(entry).every(({ storage }, i) => storage.version === entry.versions[i])) return;
+  const { versions } = entry;
+  if (versions === undefined || tensorsIn(entry).every(({ storage }, i) => storage.version === versions[i])) return;
   throw new Error(
     `The gradient of ${entry.name} needs a tensor that has since been written in place. ` +
-      'Assign after valueAndGrad returns, or use a copy().',
+      'Write to it after valueAndGrad returns, or by assign, which keeps the old value.',
   );
 }
 
@@ -33,24 +37,25 @@ function backward(tape: Tape, loss: Tensor): Map<number, Tensor> {
   tape.meet(loss);
   const grads = new Map([[loss.identity, full(loss.stream, loss.shape, 1, loss.dtype)]]);
   for (let entry = tape.entries.at(-1); entry; entry = tape.entries.at(-1)) {
-    const { gradient, operands, result } = entry;
-    const grad = grads.get(result.identity);
-    grads.delete(result.identity);
+    const { gradient, operands, result, identity, sources } = entry;
+    const grad = grads.get(identity);
+    grads.delete(identity);
     if (grad) checkUnchanged(entry);
     const wanted = typeof gradient === 'function' ? operands : operands.slice(0, gradient.inputs);
-    const needed = wanted.map((operand) => tape.tracks(operand));
+    const needed = wanted.map((_, index) => sources[index] !== undefined);
     const parts =
       grad && typeof gradient !== 'function' ? scope(() => gradient.all(grad, operands, result, needed)) : [];
     for (const [index, operand] of wanted.entries()) {
-      if (grad === undefined || typeof operand !== 'object' || !needed[index]) continue;
-      const before = grads.get(operand.identity);
+      const source = sources[index];
+      if (grad === undefined || source === undefined) continue;
+      const before = grads.get(source);
       const after = scope(() => {
         const part = typeof gradient === 'function' ? gradient(grad, index, operands, result) : parts[index];
-        const fitted = part && fit(part, operand);
+        const fitted = part && fit(part, operand as Tensor);
         return fitted && before ? before.add(fitted) : (fitted ?? before)?.twin();
       });
       before?.free();
-      if (after) grads.set(operand.identity, after);
+      if (after) grads.set(source, after);
     }
     for (const part of [grad, ...parts]) part?.free();
     for (const tensor of tensorsIn(entry)) tensor.free();
@@ -75,6 +80,66 @@ function lossOf(value: unknown): Tensor {
   return loss;
 }
 
+/** Where a tensor stood in the first argument when the call began. */
+class Place {
+  readonly [OPAQUE] = true;
+  /** The handle that the function gets, whose gradient is this place's. */
+  readonly handle: Tensor;
+
+  constructor(handle: Tensor) {
+    this.handle = handle;
+  }
+}
+
+/** Puts the parameters on the tape. Gives the tree for the function, and the same with a `Place` for each tensor. */
+function watch(tape: Tape, params: unknown): { watched: unknown; places: unknown } {
+  const handles: Tensor[] = [];
+  const watched = mapTree(params, {
+    leaf(leaf, owned) {
+      if (!(leaf instanceof Tensor)) return leaf;
+      // An instance of a class may reach its tensors in ways that a copy would miss, so it is passed as itself.
+      const handle = owned || leaf.detached ? leaf : leaf.on(leaf.stream);
+      handles.push(handle);
+      if (leaf.detached || !isFloat(leaf.dtype)) return handle;
+      tape.parameters.add(handle);
+      currentTrace()?.differentiated.add(leaf.storage.allocation);
+      return handle;
+    },
+  });
+  let next = 0;
+  const places = mapTree(params, { leaf: (leaf) => (leaf instanceof Tensor ? new Place(handles[next++]) : leaf) });
+  return { watched, places };
+}
+
+/** The other arguments are constants, even where one is a parameter too. */
+function asConstants(tape: Tape, rest: unknown[]): unknown[] {
+  const { parameters } = tape;
+  const isShared = (leaf: unknown): leaf is Tensor =>
+    leaf instanceof Tensor &&
+    !tape.tracks(leaf) &&
+    (parameters.overlapping(leaf).length > 0 || parameters.isCopied(leaf));
+  return mapTree(rest, { leaf: (leaf) => (isShared(leaf) ? leaf.apart() : leaf), isLeaf: () => true }) as unknown[];
+}
+
+function gradientsAt(places: unknown, grads: Map<number, Tensor>): unknown {
+  const given = new Set<unknown>();
+  return mapTree(places, {
+    leaf(leaf) {
+      if (!(leaf instanceof Place)) return leaf;
+      const { stream, shape, dtype, identity, detached } = leaf.handle;
+      if (detached) return full(stream, [], 0, dtype).broadcastTo(shape).detach();
+      const grad = grads.get(identity) ?? full(stream, shape, 0, dtype);
+      // A weight that layers share gets its whole gradient once.
+      grads.delete(identity);
+      // Each gradient has memory of its own, so that it can be changed in place or given to a kernel.
+      const own =
+        grad.contiguous && !given.has(grad.storage) && originsOf(grad.storage).length === 0 ? grad : grad.copy();
+      given.add(own.storage);
+      return own;
+    },
+  });
+}
+
 /**
  * Makes a function that gives `fn`'s value and its gradient for the first argument: a tensor, or any nesting of arrays
  * and objects with tensors in it. `fn` returns the loss, or an array that starts with it.
@@ -86,43 +151,20 @@ export function valueAndGrad<Params, Rest extends unknown[], Result extends Tens
   return (params, ...rest) =>
     scope(() => {
       const tape = new Tape();
-      const leaves: Tensor[] = [];
-      const watched = mapTree(params, {
-        // An instance of a class may reach its tensors in ways that a copy would miss, so it is passed as itself.
-        leaf(leaf, owned) {
-          if (!(leaf instanceof Tensor) || leaf.detached) return leaf;
-          const watch = owned ? leaf : leaf.on(leaf.stream);
-          if (isFloat(watch.dtype)) tape.track(watch);
-          leaves.push(watch);
-          return watch;
-        },
-      });
+      const { watched, places } = watch(tape, params);
       if (tape.tracked.size === 0) {
         throw new TypeError(
           `valueAndGrad's first argument has no float tensor to find a gradient for: it is ${describe(params)}.`,
         );
       }
       try {
-        const value = withTape(tape, () => fn(watched as Params, ...rest));
+        const args = [watched, ...asConstants(tape, rest)] as [Params, ...Rest];
+        const guard = new FieldGuard(args, [params, ...rest]);
+        const value = withTape(tape, () => fn(...args));
         refusePromise(value, 'valueAndGrad');
-        const grads = backward(tape, lossOf(value));
-        const given = new Set<unknown>();
-        let next = 0;
-        const tree = mapTree(params, {
-          leaf(leaf) {
-            if (!(leaf instanceof Tensor)) return leaf;
-            if (leaf.detached) return full(leaf.stream, [], 0, leaf.dtype).broadcastTo(leaf.shape).detach();
-            const { identity } = leaves[next++];
-            const grad = grads.get(identity) ?? full(leaf.stream, leaf.shape, 0, leaf.dtype);
-            // A weight that layers share gets its whole gradient once.
-            grads.delete(identity);
-            // Each gradient has memory of its own, so that it can be changed in place or given to a kernel.
-            const own = grad.contiguous && !given.has(grad.storage) ? grad : grad.copy();
-            given.add(own.storage);
-            return own;
-          },
-        });
-        return [value, tree as Params];
+        guard.check("valueAndGrad's function");
+        tape.parameters.refuseAmbiguity(tapes);
+        return [value, gradientsAt(places, backward(tape, lossOf(value))) as Params];
       } finally {
         for (const tensor of tape.entries.flatMap(tensorsIn)) tensor.free();
       }

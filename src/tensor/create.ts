@@ -10,6 +10,7 @@ import { checkCount, DeviceBuffer } from '../runtime/buffer.js';
 import { Device } from '../runtime/device.js';
 import { Stream } from '../runtime/stream.js';
 import { layoutOf } from './layout.js';
+import { PASS_ON, type Primitive } from './primitive.js';
 import { Random } from './random.js';
 import { checkShape, MOST_DIMENSIONS, type Shape } from './strides.js';
 import { applyOn, Tensor } from './tensor.js';
@@ -91,9 +92,8 @@ export function full(stream: Stream, given: Shape, value: Element, dtype: DType)
   const shape = checkShape(given);
   const detail = `${checkDType(dtype)} ${shape}`;
   const operand = typeof value === 'boolean' ? Number(value) : value;
-  return applyOn(stream, { name: 'full', detail, build: ([number]) => broadcast(cast(number, dtype), shape) }, [
-    operand,
-  ]);
+  const build: Primitive['build'] = ([number]) => broadcast(cast(number, dtype), shape);
+  return applyOn(stream, { name: 'full', detail, build, gradient: PASS_ON }, [operand]);
 }
 
 export function arange(stream: Stream, count: number): Tensor {

@@ -4,8 +4,9 @@ import { describe } from '../base/errors.js';
 import { showShape } from '../base/shape.js';
 import { scope } from '../runtime/array.js';
 import { refusePromise } from '../runtime/tree.js';
+import { isWithin } from './regions.js';
 import { broadcastsTo } from './strides.js';
-import { type Joint, recordOp, withoutTapes } from './tape.js';
+import { type Joint, reads, recordOp, type Tape, tapes, withoutTapes } from './tape.js';
 import { Tensor } from './tensor.js';
 
 export interface Forwarded<Inputs> {
@@ -27,8 +28,27 @@ export interface CustomOp<Inputs extends unknown[]> {
 }
 
 /** A handle that no tape knows. */
-function anew({ stream, storage, offset, layout }: Tensor): Tensor {
-  return new Tensor(stream, storage, offset, layout);
+function anew({ stream, storage, offset, layout, detachment }: Tensor): Tensor {
+  return new Tensor(stream, storage, offset, layout, undefined, detachment);
+}
+
+/** Runs `forward` unseen by the tapes. Also gives those whose parameters it reached by some other way than `inputs`. */
+function runForward<T>(forward: () => T, inputs: readonly Tensor[]): { made: T; bypassed: Set<Tape> } {
+  const bypassed = new Set<Tape>();
+  const [watching, outer] = [[...tapes], reads.watch];
+  if (watching.length === 0) return { made: forward(), bypassed };
+  reads.watch = (storage, tensor) => {
+    outer?.(storage, tensor);
+    const isInput = inputs.some((input) =>
+      tensor ? input.detachment === tensor.detachment && isWithin(tensor, input) : input.storage === storage,
+    );
+    if (!isInput) for (const tape of watching) if (tape.reaches(storage, tensor)) bypassed.add(tape);
+  };
+  try {
+    return { made: withoutTapes(forward), bypassed };
+  } finally {
+    reads.watch = outer;
+  }
 }
 
 function jointOf<Inputs extends unknown[]>(op: CustomOp<Inputs>, name: string, given: Inputs): Joint {
@@ -67,7 +87,8 @@ export function customOp<Inputs extends unknown[]>(op: CustomOp<Inputs>): (...in
   };
   return (...inputs) =>
     scope(() => {
-      const made = withoutTapes(() => op.forward(...inputs));
+      const tensors = inputs.filter((input) => input instanceof Tensor);
+      const { made, bypassed } = runForward(() => op.forward(...inputs), tensors);
       refusePromise(made, name);
       const results: unknown[] = Array.isArray(made) ? made : [made];
       if (results.length === 0 || !results.every((result) => result instanceof Tensor)) {
@@ -79,6 +100,12 @@ export function customOp<Inputs extends unknown[]>(op: CustomOp<Inputs>): (...in
       const operands = inputs.map((input) => (input instanceof Tensor ? input : 0));
       for (const tensor of saved) recordOp(name, noGradient, operands, tensor);
       recordOp(name, jointOf(op, name, inputs), [...operands, ...saved], output);
+      for (const tape of bypassed) {
+        tape.refuse(
+          output,
+          `a tensor that ${name} captures, so its gradient is unknown. Pass it as an input of its own, or detach() it`,
+        );
+      }
       return output;
     });
 }

@@ -8,10 +8,11 @@ import { recording } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
 import { planFor, run } from './eager.js';
 import { tuningOf } from './fusion/tuning.js';
+import { assignOnTapes } from './in-place.js';
 import { type Layout, layoutOf } from './layout.js';
 import type { Operand, Primitive } from './primitive.js';
 import { broadcastsTo } from './strides.js';
-import { tapes } from './tape.js';
+import { reads, tapes, withoutTapes } from './tape.js';
 import type { Tensor } from './tensor.js';
 import { Trace } from './trace.js';
 import { broadcast, cast } from './value.js';
@@ -33,6 +34,7 @@ export function streamFor(name: string, operands: readonly Operand[], usual: Str
     if (operand.freed || operand.storage.context !== usual.context || recording.current) {
       operand.check(usual.context, `An operand of ${name}`);
     }
+    reads.watch?.(operand.storage, operand);
     if (stream.queue.id === 0) stream = operand.stream;
   }
   return stream;
@@ -60,17 +62,19 @@ export function dispatch(primitive: Primitive, operands: readonly Operand[], str
 
 export function assign(target: Tensor, source: Operand): void {
   const stream = streamFor('assign', [target, source], target.stream);
-  const { layout, storage } = target;
-  const { dtype, shape } = layout;
+  const { shape } = target;
   if (typeof source === 'object' && !broadcastsTo(source.shape, shape)) {
     throw new RangeError(
       `assign: a value of shape ${showShape(source.shape)} does not fit a tensor of shape ${showShape(shape)}.`,
     );
   }
   target.checkWritable('The target of assign');
-  if (tapes.some((tape) => tape.tracks(target))) {
-    throw new Error('assign: a gradient is being found for this tensor. Assign after valueAndGrad returns.');
-  }
+  if (tapes.length === 0) write(target, source, stream);
+  else assignOnTapes(target, source, () => withoutTapes(() => write(target, source, stream)));
+}
+
+function write(target: Tensor, source: Operand, stream: Stream): void {
+  const { layout, storage, dtype, shape } = target;
   storage.write('The target of assign');
   const primitive: Primitive = { name: 'assign', build: ([value]) => broadcast(cast(value, dtype), shape) };
   const trace = currentTrace();

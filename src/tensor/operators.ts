@@ -14,6 +14,12 @@ type Printer = (args: readonly string[], dtype: DType, body: Statements) => stri
 /** The constants of GELU's approximation by tanh. */
 export const GELU = { slope: Math.sqrt(2 / Math.PI), cubic: 0.044715 } as const;
 
+/** Past this, the gates of SiLU and GELU are exactly 0 or 1, even in f64. */
+export const SATURATED = 1000;
+
+/** What a gate multiplies. It is kept finite, so that a closed gate gives zero and not NaN. */
+const gated = (value: string): string => `Math.max(${value}, ${-SATURATED})`;
+
 const ROTATIONS = [13, 15, 26, 6, 17, 29, 16, 24];
 
 /** Threefry-2x32 with 20 rounds (Salmon et al., 2011): two random words from a key and a counter of two words each. */
@@ -93,6 +99,11 @@ export const OPERATORS = {
   sub: infix('-'),
   mul: infix('*'),
   div: infix('/'),
+  // The chain rule's product and quotient, in which a first operand of zero wins over infinity and NaN.
+  chain: ([a, b]) => `${a} === 0 ? ${a} : ${a} * ${b}`,
+  chainDiv: ([a, b]) => `${a} === 0 ? ${a} : ${a} / ${b}`,
+  /** A product in which a zero on either side wins. */
+  absorb: ([a, b]) => `${a} === 0 || ${b} === 0 ? 0 : ${a} * ${b}`,
   pow: power,
   maximum: call('Math.max'),
   minimum: call('Math.min'),
@@ -113,10 +124,10 @@ export const OPERATORS = {
   log: call('Math.log'),
   tanh: call('Math.tanh'),
   sigmoid: ([a]) => `1 / (1 + Math.exp(-${a}))`,
-  silu: ([a]) => `${a} / (1 + Math.exp(-${a}))`,
-  gelu: ([a]) => `0.5 * ${a} * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
+  silu: ([a]) => `${gated(a)} / (1 + Math.exp(-${a}))`,
+  gelu: ([a]) => `0.5 * ${gated(a)} * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
   // Half of 1 + tanh(y) is the sigmoid of 2y.
-  geluTanh: ([a]) => `${a} / (1 + Math.exp(${-2 * GELU.slope} * (${a} + ${GELU.cubic} * ${a} * ${a} * ${a})))`,
+  geluTanh: ([a]) => `${gated(a)} / (1 + Math.exp(${-2 * GELU.slope} * (${a} + ${GELU.cubic} * ${a} * ${a} * ${a})))`,
   rsqrt: call('t.rsqrt'),
   erf: call('t.erf'),
   sin: call('Math.sin'),

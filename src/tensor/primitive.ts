@@ -15,6 +15,9 @@ export type Gradient = (
   result: Tensor,
 ) => Tensor | undefined;
 
+/** The gradient of a sum or a copy. A tape knows that this one reads no values, and keeps none for it. */
+export const PASS_ON: Gradient = (grad) => grad;
+
 export interface Target {
   readonly tuning: Tuning;
   /** Inside compile, where neighbouring ops can fuse. */

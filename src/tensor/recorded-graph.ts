@@ -51,7 +51,7 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     if (traced.clashes(signature).length > 0) {
       traced.free();
       throw new TypeError(
-        "A graph's function both captures one of its parameters and writes to it. Use only the parameter inside the function.",
+        "A graph's function both captures one of its parameters and writes to it or differentiates it. Use only the parameter inside the function.",
       );
     }
     this.#traced = traced;
@@ -140,7 +140,7 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     }
     return new TypeError(
       "A graph's parameters must keep the structure, the strides and the 16-byte alignment that they were recorded with, " +
-        'and overlap each other as they did. None may be written memory that the graph also captures.',
+        'and overlap each other as they did. None that is written or differentiated may be memory that the graph also captures.',
     );
   }
 }

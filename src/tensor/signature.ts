@@ -110,7 +110,7 @@ export class Signature {
       this.spans.push({ start, end });
     }
     this.arrays.push(array);
-    this.key += ` ${array instanceof Tensor ? `${array.layout.key}${array.detached ? ' detached' : ''}` : `${dtype}[${extent}]`}`;
+    this.key += ` ${array instanceof Tensor ? `${array.layout.key}${array.detached ? ' detached' : array.detachment ? ' apart' : ''}` : `${dtype}[${extent}]`}`;
   }
 }
 

@@ -17,8 +17,9 @@ import type { ReadOptions } from '../runtime/transfer.js';
 import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { markHiddenCopy, refuseHiddenCopy } from './hidden-copy.js';
 import { type Layout, layoutOf } from './layout.js';
-import type { Gradient, Operand, Primitive } from './primitive.js';
+import { type Gradient, type Operand, PASS_ON, type Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
+import { isBroadcast, memoryLength } from './regions.js';
 import {
   broadcastStrides,
   broadcastsTo,
@@ -28,7 +29,7 @@ import {
   dense,
   type Shape,
 } from './strides.js';
-import { recordOp, tapes, withoutTapes } from './tape.js';
+import { reads, recordOp, tapes, withoutTapes } from './tape.js';
 
 let identities = 0;
 
@@ -46,16 +47,26 @@ export class Tensor extends DeviceArray {
   readonly layout: Layout;
   /** @internal What gradients know it by. */
   readonly identity: number;
+  /** @internal Zero, unless it is a detached tensor or a view of one. Only tensors that agree in this share a gradient. */
+  readonly detachment: number;
   /** True for what `detach` gives: it is no parameter to `valueAndGrad` or to an optimiser. */
   get detached(): boolean {
     return this.identity < 0;
   }
 
   /** @internal */
-  constructor(stream: Stream, storage: Storage, offset: number, layout: Layout, identity: number = ++identities) {
+  constructor(
+    stream: Stream,
+    storage: Storage,
+    offset: number,
+    layout: Layout,
+    identity: number = ++identities,
+    detachment = 0,
+  ) {
     super(stream, storage, layout.dtype, offset);
     this.layout = layout;
     this.identity = identity;
+    this.detachment = detachment;
   }
 
   get shape(): Shape {
@@ -100,7 +111,7 @@ export class Tensor extends DeviceArray {
     });
   }
 
-  /** Writes in place. The value is broadcast and cast to fit. No gradient flows through it. */
+  /** Writes in place. The value is broadcast and cast to fit, and its gradient flows through. */
   assign(value: Operand): this {
     assign(this, value);
     return this;
@@ -178,7 +189,7 @@ export class Tensor extends DeviceArray {
   /** The same memory, as a constant: no gradient flows through it, and none is found for it. */
   detach(): Tensor {
     this.check(this.stream.context, 'The operand of detach');
-    return new Tensor(this.stream, this.storage, this.offset, this.layout, -++identities);
+    return new Tensor(this.stream, this.storage, this.offset, this.layout, -++identities, identities);
   }
 
   /** A contiguous copy. */
@@ -307,14 +318,15 @@ export class Tensor extends DeviceArray {
   /** @internal */
   override use(context: Context, mode: Mode, what: string): Use {
     if (mode & Mode.Write) refuseHiddenCopy(this.storage, what);
+    if (mode & Mode.Read) reads.watch?.(this.storage, this);
     return super.use(context, mode, what);
   }
 
   /** @internal Throws if it cannot be assigned to. */
   checkWritable(what: string): void {
-    const { weak, contiguous, shape, strides } = this.layout;
-    if (weak) throw new TypeError(`${what} is a number argument of a compiled function, which cannot be written to.`);
-    if (!contiguous && strides.some((stride, axis) => stride === 0 && shape[axis] > 1)) {
+    if (this.layout.weak)
+      throw new TypeError(`${what} is a number argument of a compiled function, which cannot be written to.`);
+    if (isBroadcast(this)) {
       throw new TypeError(`${what} is a broadcast view, whose elements share memory. Use a copy() of it.`);
     }
     refuseHiddenCopy(this.storage, what);
@@ -322,7 +334,19 @@ export class Tensor extends DeviceArray {
 
   /** @internal Another handle that is, to gradients, the same tensor. */
   twin(): Tensor {
-    return new Tensor(this.stream, this.storage, this.offset, this.layout, this.identity);
+    return new Tensor(this.stream, this.storage, this.offset, this.layout, this.identity, this.detachment);
+  }
+
+  /** @internal A view that the tapes which are already recording follow, and that is a constant to any later one. */
+  apart(): Tensor {
+    const view = new Tensor(this.stream, this.storage, this.offset, this.layout, ++identities, identities);
+    recordOp('on', PASS_ON, [this], view);
+    return view;
+  }
+
+  /** @internal All of the memory that it lies in, as a vector that no tape knows. */
+  wholeMemory(): Tensor {
+    return new Tensor(this.stream, this.storage, 0, layoutOf(this.dtype, [memoryLength(this)]));
   }
 
   [Symbol.toPrimitive](hint: string): string {
@@ -345,8 +369,8 @@ export class Tensor extends DeviceArray {
   /** @internal The same memory, from `skipped` elements on. */
   viewAs(name: string, layout: Layout, gradient: Gradient, stream: Stream = this.stream, skipped = 0): Tensor {
     this.check(stream.context, `The operand of ${name}`);
-    const view = new Tensor(stream, this.storage, this.offset + skipped, layout);
-    if (tapes.length > 0) recordOp(name, gradient, [this], view);
+    const view = new Tensor(stream, this.storage, this.offset + skipped, layout, undefined, this.detachment);
+    if (tapes.length > 0) recordOp(name, gradient, [this], view, false);
     return view;
   }
 

@@ -68,6 +68,8 @@ export class Trace implements Recorder {
   readonly captured = new Set<Storage>();
   /** The streams of the arrays that it used, but for the main one. */
   readonly streams = new Set<Stream>();
+  /** The memory of the parameters of gradients, which count wherever they are used. */
+  readonly differentiated = new Set<Allocation>();
   readonly constants: Storage[] = [];
   /** The number and the type behind each of the graph's scalars. */
   readonly scalars: Scalar[] = [];

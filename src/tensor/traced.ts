@@ -17,6 +17,7 @@ import { layoutOfNumber } from './layout.js';
 import { Replays } from './replays.js';
 import { isParameter, isSealed, type Signature } from './signature.js';
 import { inlineSteps, wordsOf } from './splice.js';
+import { reads } from './tape.js';
 import { Tensor } from './tensor.js';
 import { Trace } from './trace.js';
 import type { Parameter } from './value.js';
@@ -25,7 +26,14 @@ import type { Parameter } from './value.js';
 export function rebind(array: DeviceArray, stream: Stream, storage: Storage, skippedBytes = 0): DeviceArray {
   const offset = array.offset - skippedBytes / DTYPES[array.dtype].bytes;
   if (array instanceof Tensor)
-    return new Tensor(stream, storage, offset, array.layout, array.detached ? array.identity : undefined);
+    return new Tensor(
+      stream,
+      storage,
+      offset,
+      array.layout,
+      array.detached ? array.identity : undefined,
+      array.detachment,
+    );
   return new DeviceBuffer(stream, storage, array.dtype, offset, array.extent);
 }
 
@@ -73,6 +81,8 @@ export class Traced {
   readonly #standIns: Allocation[] = [];
   readonly #places = new Map<Allocation, number>();
   readonly #written: ReadonlySet<Allocation>;
+  /** What is written, and what a gradient is found for. */
+  readonly #distinct: ReadonlySet<Allocation>;
   readonly #result: unknown;
 
   constructor({ fn, args, signature, main, guessed, pinned, holds = false }: TraceRequest) {
@@ -111,6 +121,7 @@ export class Traced {
     this.#written = new Set(
       this.#replays.graphs[0].slots.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory),
     );
+    this.#distinct = new Set([...this.#written, ...trace.differentiated]);
   }
 
   /** False once its device has closed, or one of its constants could not be allocated. */
@@ -118,11 +129,11 @@ export class Traced {
     return !this.context.closed && this.#constants.every(({ allocation }) => allocation.block.fault === undefined);
   }
 
-  /** The arguments that are captured too, where one of the two is written. The trace took them to be separate. */
+  /** The arguments that are captured too, where one of the two is written or differentiated. The trace took them to be separate. */
   clashes({ storages }: Signature): Storage[] {
     return storages.filter(
       (storage, i) =>
-        this.captured.has(storage) && (this.#written.has(storage.allocation) || this.#written.has(this.#standIns[i])),
+        this.captured.has(storage) && (this.#distinct.has(storage.allocation) || this.#distinct.has(this.#standIns[i])),
     );
   }
 
@@ -170,7 +181,7 @@ export class Traced {
 
   /** Makes the outputs, has `run` do the work, and gives the result. A temporary has no binding. */
   #bind(
-    { storages, spans }: Signature,
+    { arrays, storages, spans }: Signature,
     stream: Stream,
     run: (bindingOf: (memory: Allocation) => Binding | undefined) => void,
   ): unknown {
@@ -181,6 +192,10 @@ export class Traced {
         );
       }
       if (this.#written.has(storage.allocation)) noteWrite(storage, 'An array that this function captured');
+    }
+    if (reads.watch) {
+      for (const storage of this.captured) reads.watch(storage);
+      for (const array of arrays) if (array instanceof Tensor) reads.watch(array.storage, array);
     }
     const bound = this.#standIns.map((memory, place) => {
       if (place >= storages.length) return Storage.allocate(stream, memory.bytes);

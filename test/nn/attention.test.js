@@ -106,6 +106,30 @@ for (const [name, gpu] of await tunedDevices()) {
     }
   });
 
+  test(`weights in the gradient sum to one under huge masks and scores, on ${name}`, async () => {
+    // All scores of a query are equal, so each of the 4 values gets a quarter from each query that sees them.
+    for (const [dtype, queries, size, mask, maskType] of [
+      ['f32', 2, 1, -1e9, 'f32'],
+      ['f32', 2, 1, -1e9 - 1, 'f64'],
+      ['f64', 2, 1, -1e300, 'f64'],
+      ['bf16', 2, 1, -3e38, 'f32'],
+      ['bf16', 2, 1, -Infinity, 'f32'],
+      ['f32', 2, 12_345.678],
+      ['f32', 1, 12_345.678],
+      ['bf16', 2, 12_345.678],
+    ]) {
+      const [q, k, v] = [queries, 4, 4].map((length, i) => gpu.full([1, 1, length, 16], i < 2 ? size : 1, dtype));
+      const options = { scale: 0.3, mask: mask && gpu.full([4], mask, maskType) };
+      const [, [dq, dv]] = valueAndGrad(([q, v]) => attention(q, k, v, options).sum())([q, v]);
+      const what = `${dtype} with scores from ${size} and a mask of ${mask}`;
+      assert.deepEqual(new Set(await dv.read()), new Set([mask === -Infinity ? 0 : queries / 4]), what);
+      assert.ok(
+        (await dq.read()).every((value) => value === 0),
+        what,
+      );
+    }
+  });
+
   test(`no keys give zeros, and no queries nothing, on ${name}`, async () => {
     const [some, none] = [1, 0].map((length) => gpu.full([2, 1, length, 16], 1, 'bf16'));
     assert.deepEqual([...(await attention(some, none, none).read())], Array(32).fill(0));
@@ -121,6 +145,7 @@ for (const [name, gpu] of await tunedDevices()) {
       [() => attention(four, x(1, 2, 3, 5), four), /keys of size 5/],
       [() => attention(four, four.cast('f16'), four), /of one type/],
       [() => attention(four, four, four, { mask: x(2, 3) }), /does not broadcast/],
+      [() => attention(four, four, four, { mask: x(3, 1) }), /first key alone, or all 3/],
       [() => attention(four, four, four, { lengths: x(1) }), /must be integers/],
       [() => attention(four, four, four, { isCausal: true }), /no option "isCausal"/],
     ])

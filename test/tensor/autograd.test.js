@@ -104,7 +104,7 @@ for (const [name, gpu] of await tunedDevices()) {
       });
       assert.deepEqual([await value.item(), extra, grads.name], [97, 'extra', 'x']);
       assert.deepEqual(await Promise.all([...grads.pair, grads.unused].map(list)), [
-        [8, 27],
+        [16, 54], // with the closure's share
         [16, 54],
         [0, 0],
       ]);
@@ -165,7 +165,7 @@ for (const [name, gpu] of await tunedDevices()) {
       assert.throws(() => valueAndGrad((y) => y.assign(0).sum())(x), /a gradient is being found/);
       const overwrites = (y) => {
         const loss = y.mul(state).sum();
-        state.assign(0);
+        gpu.main.fill(state, 0);
         return loss;
       };
       assert.throws(() => valueAndGrad(overwrites)(x), /since been written in place/);

@@ -25,7 +25,7 @@ function resultsFor({ stream, form, rows, sizes: { heads, queries } }: Problem, 
     ? [rows, queries, heads * form.VALUE_SIZE]
     : [rows, heads, queries, form.VALUE_SIZE];
   const out = stream.empty(form.TYPE, rows * heads * queries * form.VALUE_SIZE).asTensor(shape);
-  return { out, logTotals: splits ? out : stream.empty(wideOf(form), rows * heads * queries).asTensor() };
+  return { out, normalisers: splits ? out : stream.empty(wideOf(form), 2 * rows * heads * queries).asTensor() };
 }
 
 const splits = (problem: Problem): boolean => problem.stream.device.info.parallel && suitsSplitting(problem);
@@ -56,7 +56,7 @@ const solve = customOp({
       .mul(output)
       .reshape([rows * sizes.heads * sizes.queries, form.VALUE_SIZE])
       .sum(1);
-    const given = { grad, dots, logTotals: saved[0] ?? whole(problem).logTotals };
+    const given = { grad, dots, normalisers: saved[0] ?? whole(problem).normalisers };
     const forMask = needed[1 + OPERANDS.indexOf('mask')];
     return [
       undefined,

@@ -8,7 +8,7 @@ import { checkPerRow, checkTensor, flat, streamOf } from '../operands.js';
 import type { Problem, Real, Sizes } from './problem.js';
 
 export interface AttentionOptions {
-  /** Bools that keep a key where they are true, or floats to add to the scores. It broadcasts to [rows, heads, queries, keys]. */
+  /** Bools that keep a key where they are true, or floats to add to the scores. It broadcasts over rows, heads and queries. */
   mask?: Tensor;
   /** Query i sees the keys up to i + offset. */
   causal?: boolean;
@@ -102,6 +102,12 @@ function maskSizes(
   ) {
     throw new RangeError(`attention: a mask of shape ${showShape(shape)} does not broadcast to ${showShape(full)}.`);
   }
+  if (keys === 1 && full[3] > 1) {
+    throw new RangeError(
+      `attention: a mask of shape ${showShape(shape)} could mean the first key alone, or all ${full[3]}. ` +
+        'Give it an element for each key, with broadcastTo or pad.',
+    );
+  }
   return {
     maskRow: rows > 1 ? heads * queries * keys : 0,
     maskHead: heads > 1 ? queries * keys : 0,
@@ -113,7 +119,7 @@ function maskSizes(
 export function describeAttention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Problem {
   const [query, key, value] = checkHeads(q, k, v, options);
   const { rows } = query;
-  const { mask, causal = false, offset, scale = 1 / Math.sqrt(query.size) } = options;
+  const { causal = false, offset, scale = 1 / Math.sqrt(query.size) } = options;
   if (typeof causal !== 'boolean') throw new TypeError(`attention: causal is true or false, not ${describe(causal)}.`);
   if (!Number.isFinite(scale))
     throw new RangeError(`attention: the scale must be a finite number, not ${describe(scale)}.`);
@@ -133,8 +139,10 @@ export function describeAttention(q: Tensor, k: Tensor, v: Tensor, options: Atte
     keys: key.length,
     scale,
     offset: typeof offset === 'number' ? Math.max(-query.length, Math.min(offset, key.length)) : 0,
-    ...maskSizes(mask, [rows, query.heads, query.length, key.length]),
+    ...maskSizes(options.mask, [rows, query.heads, query.length, key.length]),
   };
+  // Scores are no wider than f32 unless q is, and the gradient must round them as the forward pass did.
+  const mask = options.mask?.dtype === 'f64' && q.dtype !== 'f64' ? options.mask.cast('f32') : options.mask;
   const given = Object.entries({ q, k, v, mask, lengths, offsets }).filter(
     (entry): entry is [string, Tensor] => entry[1] !== undefined,
   );

@@ -30,8 +30,10 @@ function weightOf(
   j: number,
 ): number {
   let dot = 0;
-  for (let d = 0; d < c.SIZE; d++) dot += a.q[query * c.SIZE + d] * a.k[key * c.SIZE + d];
-  return Math.exp(c.masked(a, t, c, dot * a.scale, row, head, i, j) - a.logTotals[query]);
+  // In the forward kernel's order, since the last bit of a large score is a large factor in its weight.
+  for (let d = 0; d < c.SIZE; d++) dot += a.q[query * c.SIZE + d] * a.scale * a.k[key * c.SIZE + d];
+  const below = c.masked(a, t, c, dot, row, head, i, j) - a.normalisers[2 * query];
+  return Math.exp(Math.min(below, 0)) * a.normalisers[2 * query + 1];
 }
 
 /** The gradient of a score, over its weight. */

@@ -14,7 +14,7 @@ import {
   wideOf,
 } from './problem.js';
 
-function attend(a: Arguments<'out' | 'logTotals'>, t: Thread, c: Shared & { RUN: number }): void {
+function attend(a: Arguments<'out' | 'normalisers'>, t: Thread, c: Shared & { RUN: number }): void {
   const { SIZE, VALUE_SIZE, WIDE, RUN } = c;
   const i = t.i32(t.global.x % a.queries);
   const pair = Math.trunc(t.global.x / a.queries);
@@ -59,11 +59,12 @@ function attend(a: Arguments<'out' | 'logTotals'>, t: Thread, c: Shared & { RUN:
     }
   }
   for (let d = 0; d < VALUE_SIZE; d++) a.out[at * VALUE_SIZE + d] = total === 0 ? 0 : sum[d] / total;
-  a.logTotals[at] = total === 0 ? Infinity : highest + Math.log(total);
+  a.normalisers[2 * at] = total === 0 ? 0 : highest;
+  a.normalisers[2 * at + 1] = total === 0 ? 0 : 1 / total;
 }
 
 const kernelFor = memoise((form: Form, RUN: number) =>
-  kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, logTotals: `${wideOf(form)}[]` }, attend as never, {
+  kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, normalisers: `${wideOf(form)}[]` }, attend as never, {
     name: 'attention',
     helpers: HELPERS,
     constants: { ...constantsOf(form), RUN },

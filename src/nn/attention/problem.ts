@@ -45,8 +45,11 @@ export interface Problem {
 
 export interface Results {
   readonly out: Tensor;
-  /** For each query, the logarithm of its sum of exponentials, or Infinity if it sees no key. A gradient needs it. */
-  readonly logTotals: Tensor;
+  /**
+   * What a gradient needs to find the weights again. For each query: its highest score, and one over the sum of
+   * exp(score - highest); both are 0 if it sees no key. As one logarithm, the sum would be rounded away beside a large mask.
+   */
+  readonly normalisers: Tensor;
 }
 
 /** What the kernels of the gradient read, besides the problem. */
@@ -54,11 +57,11 @@ export interface Backward {
   readonly grad: Tensor;
   /** For each query, the dot product of its output with that output's gradient. */
   readonly dots: Tensor;
-  readonly logTotals: Tensor;
+  readonly normalisers: Tensor;
 }
 
 export function backwardSchemaOf(form: Form): Kernel['schema'] {
-  return { ...schemaOf(form), grad: `${form.TYPE}[]`, dots: `${wideOf(form)}[]`, logTotals: `${wideOf(form)}[]` };
+  return { ...schemaOf(form), grad: `${form.TYPE}[]`, dots: `${wideOf(form)}[]`, normalisers: `${wideOf(form)}[]` };
 }
 
 /** Room for the gradients of q, k and v. */

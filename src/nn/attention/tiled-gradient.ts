@@ -99,11 +99,17 @@ function differentiate(
   const left = t.i32(t.lane & 3) * 2;
   const sum = t.array('f32', SIZE >> 1);
   const valueSum = t.array('f32', VALUE_SIZE >> 1);
-  const logTotals = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
+  const highests = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
+  const factors = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
   const dots = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
   if (!FOR_KEYS) {
-    if (t.local.x < OWN) logTotals[t.local.x] = a.logTotals[firstOwn + Math.min(t.local.x, count - 1) * ownStep];
-    if (t.local.x < OWN) dots[t.local.x] = a.dots[firstOwn + Math.min(t.local.x, count - 1) * ownStep];
+    if (t.local.x < OWN) {
+      const query = firstOwn + Math.min(t.local.x, count - 1) * ownStep;
+      const both = t.load(a.normalisers, 2 * query, 2);
+      dots[t.local.x] = a.dots[query];
+      highests[t.local.x] = both[0];
+      factors[t.local.x] = both[1];
+    }
   }
   for (let head = firstHead; head < firstHead + heads; head++) {
     // A turn starts the copy of its vectors, and with two buffers then works on those of the turn before.
@@ -119,9 +125,10 @@ function differentiate(
           c.stage(t, c, passingValues, fills, a.grad, first, queryStep, end - 1 - next, PASSING, VALUE_SIZE);
           if (t.local.x < PASSING) {
             const query = first + Math.min(t.local.x, end - 1 - next) * queryStep;
-            const logTotal = a.logTotals[query];
+            const both = t.load(a.normalisers, 2 * query, 2);
             dots[fills + t.local.x] = a.dots[query];
-            logTotals[fills + t.local.x] = logTotal;
+            highests[fills + t.local.x] = both[0];
+            factors[fills + t.local.x] = both[1];
           }
         } else {
           c.stage(t, c, passing, fills, a.k, first, keyStep, end - 1 - next, PASSING, SIZE);
@@ -155,7 +162,6 @@ function differentiate(
             VALUE_SIZE + 8,
             VALUE_SIZE,
           );
-          for (let e = 0; e < 8; e++) scores[e] *= a.scale;
           // Away from the diagonal and the ends, every query of a tile sees every key.
           const query = FOR_KEYS ? from + 16 * n : start + top;
           const key = FOR_KEYS ? start + top : from + 16 * n;
@@ -166,12 +172,14 @@ function differentiate(
               const i = FOR_KEYS ? from + x : start + y;
               const j = FOR_KEYS ? start + y : from + x;
               const sees = i < a.queries && j < c.endOf(a, c, keys, offset + i);
-              scores[e] = sees ? t.f32(c.masked(a, t, c, scores[e], row, head, i, j)) : -Infinity;
+              scores[e] = sees ? t.f32(c.masked(a, t, c, scores[e] * a.scale, row, head, i, j)) : -Infinity;
             }
+          } else {
+            for (let e = 0; e < 8; e++) scores[e] *= a.scale;
           }
           for (let e = 0; e < 8; e++) {
             const at = FOR_KEYS ? uses + 16 * n + left + (e & 1) + 2 * (e & 4) : mine + 4 * (e & 2);
-            scores[e] = t.fastExp(scores[e] - logTotals[at]);
+            scores[e] = t.fastExp(Math.min(scores[e] - highests[at], 0)) * factors[at];
             slopes[e] = scores[e] * (slopes[e] - dots[at]);
           }
           for (let e = 0; e < 8; e += 2) {

@@ -50,7 +50,7 @@ export function stage(
 }
 
 function attend(
-  a: Arguments<'out' | 'logTotals'>,
+  a: Arguments<'out' | 'normalisers'>,
   t: Thread,
   c: Shared & { stage: typeof stage; KEYS: number; QUERIES: number; BLOCK: number },
 ): void {
@@ -138,7 +138,7 @@ function attend(
     if (mine + 8 * half < count) {
       const vector = firstQuery + (mine + 8 * half) * queryStep;
       const at = vector * VALUE_SIZE + left;
-      if (left === 0) a.logTotals[vector] = all === 0 ? Infinity : highest[half] + Math.log(all);
+      if (left === 0) t.store(a.normalisers, 2 * vector, [all === 0 ? 0 : highest[half], factor]);
       for (let n = 0; n < VALUE_SIZE >> 3; n++) {
         t.store(a.out, at + 8 * n, [sum[4 * n + 2 * half] * factor, sum[4 * n + 2 * half + 1] * factor]);
       }
@@ -147,7 +147,7 @@ function attend(
 }
 
 const kernelFor = memoise((form: Form, block: number) =>
-  kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, logTotals: 'f32[]' }, attend as never, {
+  kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, normalisers: 'f32[]' }, attend as never, {
     name: 'tiledAttention',
     helpers: { ...HELPERS, stage },
     constants: {

@@ -4,7 +4,7 @@ import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/array.js';
 import type { Operand, Primitive } from '../primitive.js';
-import { ELEMENTWISE } from '../primitives/elementwise.js';
+import { chain, ELEMENTWISE } from '../primitives/elementwise.js';
 import { floating } from '../promotion.js';
 import { addMethods, Tensor } from '../tensor.js';
 import { constant } from '../value.js';
@@ -12,7 +12,7 @@ import { constant } from '../value.js';
 const RECIPROCAL: Primitive = {
   name: 'reciprocal',
   build: ([x], target) => ELEMENTWISE.div.build([{ ...constant(1, 'f64'), weak: 'integer' }, x], target),
-  gradient: (grad, _, __, y) => grad.mul(y).mul(y).neg(),
+  gradient: (grad, _, __, y) => chain(chain(grad, y), y).neg(),
 };
 
 class MathOps {

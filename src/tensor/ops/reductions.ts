@@ -3,7 +3,6 @@
 import type { DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
-import { scope } from '../../runtime/array.js';
 import {
   type Axis,
   checkAxes,
@@ -13,12 +12,12 @@ import {
   placeOf,
   product,
   quantifier,
+  rootOfSquares,
   sum,
   variance,
 } from '../primitives/reductions.js';
 import { CROSS_ENTROPY, logSoftmax, softmax } from '../primitives/softmax.js';
 import { checkAxisOrScalar } from '../strides.js';
-import { tapes } from '../tape.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { alongAxis } from './along-axis.js';
 
@@ -50,19 +49,12 @@ function axesOf({ shape }: Tensor, axis: Axis | undefined, op: string): number[]
   return onlyAxisOfScalar ? [] : checkAxes(axis, shape, op);
 }
 
-/** The gradient at zero is taken as zero, as in PyTorch, where the root's own would give NaN. */
-function rootOf(squares: Tensor): Tensor {
-  if (tapes.length === 0) return squares.sqrt();
-  const zero = squares.eq(0);
-  return zero.where(0, zero.where(1, squares).sqrt());
-}
-
-/** Squares are summed in at least 32 bits, since they leave f16's range long before their root does. */
-function rootOfSquares(x: Tensor, squares: (wide: Tensor) => Tensor): Tensor {
-  return scope(() => {
-    const root = rootOf(squares(x.dtype === 'f64' || x.dtype === 'f32' ? x : x.cast('f32')));
-    return x.dtype === 'f16' || x.dtype === 'bf16' ? root.cast(x.dtype) : root;
-  });
+function varianceOptions(options: VarianceOptions, op: string): [keepDims: boolean, correction: number] {
+  checkOptions(options, ['keepDims', 'correction'], op);
+  const { keepDims = false, correction = 1 } = options;
+  if (!Number.isFinite(correction))
+    throw new RangeError(`${op}: the correction must be a number, not ${describe(correction)}.`);
+  return [Boolean(keepDims), correction];
 }
 
 function place(x: Tensor, of: 'max' | 'min', axis: number | undefined, options: ReduceOptions | undefined): Tensor {
@@ -106,21 +98,16 @@ class ReductionOps {
   }
 
   variance(this: Tensor, axis?: Axis, options: VarianceOptions = {}): Tensor {
-    checkOptions(options, ['keepDims', 'correction'], 'variance');
-    const { keepDims = false, correction = 1 } = options;
-    if (!Number.isFinite(correction))
-      throw new RangeError(`variance: the correction must be a number, not ${describe(correction)}.`);
-    return this.apply(variance(axesOf(this, axis, 'variance'), Boolean(keepDims), correction));
+    return this.apply(variance(axesOf(this, axis, 'variance'), ...varianceOptions(options, 'variance')));
   }
 
-  std(this: Tensor, axis?: Axis, options?: VarianceOptions): Tensor {
-    return rootOfSquares(this, (x) => x.variance(axis, options));
+  std(this: Tensor, axis?: Axis, options: VarianceOptions = {}): Tensor {
+    return this.apply(rootOfSquares(axesOf(this, axis, 'std'), ...varianceOptions(options, 'std')));
   }
 
   /** The Euclidean length. */
   norm(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {
-    const [axes, keepDims] = [axesOf(this, axis, 'norm'), keeps(options, 'norm')];
-    return rootOfSquares(this, (x) => x.square().sum(axes, { keepDims }));
+    return this.apply(rootOfSquares(axesOf(this, axis, 'norm'), keeps(options, 'norm')));
   }
 
   logSumExp(this: Tensor, axis?: Axis, options?: ReduceOptions): Tensor {

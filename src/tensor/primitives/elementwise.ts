@@ -2,8 +2,8 @@
 
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
-import { GELU, type Operator } from '../operators.js';
-import type { Gradient, Operand, Primitive } from '../primitive.js';
+import { GELU, type Operator, SATURATED } from '../operators.js';
+import { type Gradient, type Operand, PASS_ON, type Primitive } from '../primitive.js';
 import { floating, numeric, promote } from '../promotion.js';
 import { broadcastShapes } from '../strides.js';
 import type { Tensor } from '../tensor.js';
@@ -77,21 +77,50 @@ function unary(
   return elementwise(name, typing, (grad, _, [x], y) => gradient(grad, x as Tensor, y));
 }
 
-type Derivative = (grad: Tensor, a: Tensor, b: Operand, y: Tensor) => Tensor;
+type Derivative = (grad: Tensor, a: Tensor, b: Operand, y: Tensor) => Tensor | undefined;
 
 /** The first operand is always a tensor. The second's gradient is asked for only when it is one too. */
 function binary(name: Operator, typing: (dtype: DType) => DType, ...derivatives: [Derivative, Derivative]): Primitive {
   return elementwise(name, typing, (grad, index, [a, b], y) => derivatives[index](grad, a as Tensor, b, y));
 }
 
-/** A tie gives half to each side. */
-function winner(grad: Tensor, wins: Tensor, ties: Tensor): Tensor {
-  return ties.where(grad.mul(0.5), wins.where(grad, 0));
+/**
+ * The chain rule's product. Where `grad` is zero the element does not affect the loss, as in the unused side of a `where`,
+ * so the result is zero even if the slope is infinite or NaN. Its own gradient is that of any product.
+ */
+export function chain(grad: Tensor, slope: Operand): Tensor {
+  return grad.apply(ELEMENTWISE.chain, slope);
 }
 
-function powerByBase(grad: Tensor, a: Tensor, b: Operand): Tensor {
-  if (typeof b !== 'object') return Number(b) === 0 ? grad.mul(0) : grad.mul(a.pow(Number(b) - 1).mul(b));
-  return b.eq(0).where(0, grad.mul(a.pow(b.sub(1)).mul(b)));
+/** The same for a slope of one over `divisor`. */
+export function chainDiv(grad: Tensor, divisor: Operand): Tensor {
+  return grad.apply(ELEMENTWISE.chainDiv, divisor);
+}
+
+const OF_PRODUCT: [Derivative, Derivative] = [(grad, _, b) => chain(grad, b), (grad, a) => chain(grad, a)];
+
+const OF_QUOTIENT: [Derivative, Derivative] = [
+  (grad, _, b) => chainDiv(grad, b),
+  (grad, _, b, y) => chainDiv(chain(grad, y), b).neg(),
+];
+
+/** A tie gives half to each side, and NaN passes the gradient on. */
+function unlessLosing(grad: Tensor, loses: Tensor, ties: Tensor): Tensor {
+  return ties.where(grad.mul(0.5), loses.where(0, grad));
+}
+
+function powerByBase(grad: Tensor, a: Tensor, b: Operand): Tensor | undefined {
+  if (typeof b === 'object') return chain(grad, a.pow(b.sub(1)).apply(ELEMENTWISE.absorb, b));
+  return Number(b) === 0 ? undefined : chain(grad, a.pow(Number(b) - 1).mul(b));
+}
+
+/** A base of zero gives a power that does not change with the exponent. */
+function powerByExponent(grad: Tensor, a: Tensor, _: Operand, y: Tensor): Tensor {
+  const logarithm = a
+    .eq(0)
+    .where(1, a.dtype === y.dtype ? a : a.cast(y.dtype))
+    .log();
+  return chain(grad, a.eq(0).where(0, chain(y, logarithm)));
 }
 
 /** Gradients of several steps are worked out in at least 32 bits, and rounded once. */
@@ -99,9 +128,18 @@ export function widened(x: Tensor): Tensor {
   return DTYPES[x.dtype].bytes < 4 ? x.cast('f32') : x;
 }
 
+/** The slopes of gated functions are constant far out, where their formulas would multiply infinity by zero. */
+function saturated(x: Tensor): Tensor {
+  return widened(x).maximum(-SATURATED).minimum(SATURATED);
+}
+
 /** The derivative of x times a gate, which is the sigmoid of something whose own derivative is `inner`. */
 function gatedSlope(x: Tensor, gate: Tensor, inner: Operand): Tensor {
   return gate.mul(x.mul(gate.neg().add(1)).mul(inner).add(1));
+}
+
+function siluSlope(x: Tensor): Tensor {
+  return gatedSlope(x, x.sigmoid(), 1);
 }
 
 function geluSlope(x: Tensor): Tensor {
@@ -142,49 +180,45 @@ export function truthOf(x: Value): Value {
   return x.node.dtype === 'bool' ? x : map('ne', 'bool', x, constant(0, x.node.dtype));
 }
 
-function squaredLength(a: Tensor, b: Operand): Tensor {
-  return widened(a)
-    .square()
-    .add(typeof b === 'object' ? widened(b).square() : Number(b) ** 2);
+/** The slope of atan2(a, b) for operand `index`. At the origin and at infinity it is taken as zero. */
+function angleSlope(index: number, a: Tensor, b: Operand, { dtype }: Tensor): Tensor {
+  const y = a.cast(accumulatorOf(dtype));
+  // Both are divided by the larger, so that their squares stay in range.
+  const larger = y
+    .abs()
+    .maximum(typeof b === 'object' ? b.abs() : Math.abs(Number(b)))
+    .detach();
+  const flat = larger.eq(0).or(larger.eq(Infinity));
+  const scale = flat.where(1, larger);
+  const [u, v] = [y, b].map((side) => flat.where(scale, side).div(scale));
+  return flat.where(0, (index === 0 ? v : u.neg()).div(u.square().add(v.square())).div(scale));
 }
 
 export const ELEMENTWISE = {
-  add: binary(
-    'add',
-    numeric,
-    (grad) => grad,
-    (grad) => grad,
-  ),
+  add: elementwise('add', numeric, PASS_ON),
   sub: binary(
     'sub',
     numeric,
     (grad) => grad,
     (grad) => grad.neg(),
   ),
-  mul: binary(
-    'mul',
-    numeric,
-    (grad, _, b) => grad.mul(b),
-    (grad, a) => grad.mul(a),
-  ),
-  div: binary(
-    'div',
-    floating,
-    (grad, _, b) => grad.div(b),
-    (grad, _, b, y) => grad.mul(y).div(b).neg(),
-  ),
-  pow: binary('pow', numeric, powerByBase, (grad, a, _, y) => a.eq(0).where(0, grad.mul(y).mul(a.log()))),
+  mul: binary('mul', numeric, ...OF_PRODUCT),
+  chain: binary('chain', numeric, ...OF_PRODUCT),
+  absorb: binary('absorb', numeric, ...OF_PRODUCT),
+  div: binary('div', floating, ...OF_QUOTIENT),
+  chainDiv: binary('chainDiv', floating, ...OF_QUOTIENT),
+  pow: binary('pow', numeric, powerByBase, powerByExponent),
   maximum: binary(
     'maximum',
     numeric,
-    (grad, a, b) => winner(grad, a.gt(b), a.eq(b)),
-    (grad, a, b) => winner(grad, a.lt(b), a.eq(b)),
+    (grad, a, b) => unlessLosing(grad, a.lt(b), a.eq(b)),
+    (grad, a, b) => unlessLosing(grad, a.gt(b), a.eq(b)),
   ),
   minimum: binary(
     'minimum',
     numeric,
-    (grad, a, b) => winner(grad, a.lt(b), a.eq(b)),
-    (grad, a, b) => winner(grad, a.gt(b), a.eq(b)),
+    (grad, a, b) => unlessLosing(grad, a.gt(b), a.eq(b)),
+    (grad, a, b) => unlessLosing(grad, a.lt(b), a.eq(b)),
   ),
   eq: comparison('eq'),
   ne: comparison('ne'),
@@ -193,17 +227,18 @@ export const ELEMENTWISE = {
   gt: comparison('gt'),
   ge: comparison('ge'),
   neg: unary('neg', numeric, (grad) => grad.neg()),
-  square: unary('square', numeric, (grad, x) => grad.mul(x).mul(2)),
+  square: unary('square', numeric, (grad, x) => chain(grad, x).mul(2)),
   abs: unary('abs', numeric, (grad, x) => x.gt(0).where(grad, x.lt(0).where(grad.neg(), 0))),
   relu: unary('relu', numeric, (grad, _, y) => y.le(0).where(0, grad)),
-  sqrt: unary('sqrt', floating, (grad, _, y) => grad.div(y).mul(0.5)),
-  exp: unary('exp', floating, (grad, _, y) => grad.mul(y)),
-  log: unary('log', floating, (grad, x) => grad.div(x)),
-  tanh: unary('tanh', floating, (grad, _, y) => grad.mul(y.square().neg().add(1))),
-  sigmoid: unary('sigmoid', floating, (grad, _, y) => grad.mul(y).mul(y.neg().add(1))),
-  rsqrt: unary('rsqrt', floating, (grad, _, y) => grad.mul(y.square().mul(y)).mul(-0.5)),
+  sqrt: unary('sqrt', floating, (grad, _, y) => chainDiv(grad, y).mul(0.5)),
+  exp: unary('exp', floating, (grad, _, y) => chain(grad, y)),
+  log: unary('log', floating, (grad, x) => chainDiv(grad, x)),
+  tanh: unary('tanh', floating, (grad, _, y) => chain(grad, y.square().neg().add(1))),
+  sigmoid: unary('sigmoid', floating, (grad, _, y) => chain(grad, y.mul(y.neg().add(1)))),
+  rsqrt: unary('rsqrt', floating, (grad, _, y) => chain(grad, widened(y).square().mul(y)).mul(-0.5)),
   erf: unary('erf', floating, (grad, x) =>
-    grad.mul(
+    chain(
+      grad,
       widened(x)
         .square()
         .neg()
@@ -211,38 +246,38 @@ export const ELEMENTWISE = {
         .mul(2 / Math.sqrt(Math.PI)),
     ),
   ),
-  sin: unary('sin', floating, (grad, x) => grad.mul(x.cos())),
-  cos: unary('cos', floating, (grad, x) => grad.mul(x.sin()).neg()),
-  silu: unary('silu', floating, (grad, x) => grad.mul(gatedSlope(widened(x), widened(x).sigmoid(), 1))),
-  gelu: unary('gelu', floating, (grad, x) => grad.mul(geluSlope(widened(x)))),
-  geluTanh: unary('geluTanh', floating, (grad, x) => grad.mul(geluTanhSlope(widened(x)))),
+  sin: unary('sin', floating, (grad, x) => chain(grad, x.cos())),
+  cos: unary('cos', floating, (grad, x) => chain(grad, x.sin()).neg()),
+  silu: unary('silu', floating, (grad, x) => chain(grad, siluSlope(saturated(x)))),
+  gelu: unary('gelu', floating, (grad, x) => chain(grad, geluSlope(saturated(x)))),
+  geluTanh: unary('geluTanh', floating, (grad, x) => chain(grad, geluTanhSlope(saturated(x)))),
   floor: stepwise('floor'),
   ceil: stepwise('ceil'),
   trunc: stepwise('trunc'),
   round: stepwise('round'),
   sign: elementwise('sign', numeric, () => undefined),
-  log1p: unary('log1p', floating, (grad, x) => grad.div(widened(x).add(1))),
-  expm1: unary('expm1', floating, (grad, x) => grad.mul(x.exp())),
-  log2: unary('log2', floating, (grad, x) => grad.div(x).mul(Math.LOG2E)),
-  log10: unary('log10', floating, (grad, x) => grad.div(x).mul(Math.LOG10E)),
-  tan: unary('tan', floating, (grad, _, y) => grad.mul(widened(y).square().add(1))),
-  asin: unary('asin', floating, (grad, x) => grad.mul(widened(x).square().neg().add(1).rsqrt())),
-  acos: unary('acos', floating, (grad, x) => grad.mul(widened(x).square().neg().add(1).rsqrt()).neg()),
-  atan: unary('atan', floating, (grad, x) => grad.div(widened(x).square().add(1))),
-  sinh: unary('sinh', floating, (grad, x) => grad.mul(x.cosh())),
-  cosh: unary('cosh', floating, (grad, x) => grad.mul(x.sinh())),
-  softplus: unary('softplus', floating, (grad, x) => grad.mul(x.sigmoid())),
+  log1p: unary('log1p', floating, (grad, x) => chainDiv(grad, widened(x).add(1))),
+  expm1: unary('expm1', floating, (grad, x) => chain(grad, x.exp())),
+  log2: unary('log2', floating, (grad, x) => chainDiv(grad, x).mul(Math.LOG2E)),
+  log10: unary('log10', floating, (grad, x) => chainDiv(grad, x).mul(Math.LOG10E)),
+  tan: unary('tan', floating, (grad, _, y) => chain(grad, widened(y).square().add(1))),
+  asin: unary('asin', floating, (grad, x) => chain(grad, widened(x).square().neg().add(1).rsqrt())),
+  acos: unary('acos', floating, (grad, x) => chain(grad, widened(x).square().neg().add(1).rsqrt()).neg()),
+  atan: unary('atan', floating, (grad, x) => chainDiv(grad, widened(x).square().add(1))),
+  sinh: unary('sinh', floating, (grad, x) => chain(grad, x.cosh())),
+  cosh: unary('cosh', floating, (grad, x) => chain(grad, x.sinh())),
+  softplus: unary('softplus', floating, (grad, x) => chain(grad, x.sigmoid())),
   atan2: binary(
     'atan2',
     floating,
-    (grad, a, b) => grad.mul(b).div(squaredLength(a, b)),
-    (grad, a, b) => grad.mul(a).div(squaredLength(a, b)).neg(),
+    (grad, a, b, y) => chain(grad, angleSlope(0, a, b, y)),
+    (grad, a, b, y) => chain(grad, angleSlope(1, a, b, y)),
   ),
   mod: binary(
     'mod',
     numeric,
     (grad) => grad,
-    (grad, a, b) => grad.mul(a.div(b, { rounding: 'floor' })).neg(),
+    (grad, a, b) => chain(grad, a.div(b, { rounding: 'floor' })).neg(),
   ),
   quotient: elementwise('quotient', numeric, () => undefined),
   floorDiv: elementwise('floorDiv', numeric, () => undefined),
@@ -273,7 +308,7 @@ export function castTo(dtype: DType): Primitive {
     name: 'cast',
     detail: dtype,
     build: ([x]) => copy(cast(x, dtype)),
-    gradient: (grad) => grad,
+    gradient: PASS_ON,
   };
   casts.set(dtype, primitive);
   return primitive;

@@ -4,7 +4,7 @@ import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
 import type { Tensor } from '../tensor.js';
 import { cast, constant, map, type Value } from '../value.js';
-import { widened } from './elementwise.js';
+import { chain, widened } from './elementwise.js';
 import { asWideFloat, average } from './reductions.js';
 
 export interface Normalisation {
@@ -36,10 +36,7 @@ function part(name: 'standardised' | 'factor', how: Normalisation): Primitive {
       const x = operand as Tensor;
       if (name === 'standardised') return throughMoments(grad, x, how);
       const count = axes.reduce((size, axis) => size * x.shape[axis], 1);
-      return grad
-        .mul(result.square())
-        .mul(x.apply(part('standardised', how)))
-        .div(-count);
+      return chain(chain(grad, result.square()), x.apply(part('standardised', how))).div(-count);
     },
   };
 }
@@ -47,8 +44,8 @@ function part(name: 'standardised' | 'factor', how: Normalisation): Primitive {
 function throughMoments(grad: Tensor, x: Tensor, how: Normalisation): Tensor {
   const standardised = x.apply(part('standardised', how));
   const mean = (of: Tensor): Tensor => of.mean(how.axes, { keepDims: true });
-  const rest = grad.sub(standardised.mul(mean(grad.mul(standardised))));
-  return (how.centred ? rest.sub(mean(grad)) : rest).mul(x.apply(part('factor', how)));
+  const rest = grad.sub(chain(mean(chain(grad, standardised)), standardised));
+  return chain(how.centred ? rest.sub(mean(grad)) : rest, x.apply(part('factor', how)));
 }
 
 /** Its operands are x and then, if there are such, the scale and the shift. The result has the type of x. */
@@ -66,7 +63,7 @@ export function normalise(name: string, how: Normalisation): Primitive {
     gradient(given, index, [x, scale]) {
       const grad = widened(given);
       if (index === 2) return grad;
-      if (index === 1) return grad.mul((x as Tensor).apply(part('standardised', how)));
+      if (index === 1) return chain(grad, (x as Tensor).apply(part('standardised', how)));
       return throughMoments(scale === undefined ? grad : grad.mul(scale), x as Tensor, how);
     },
   };

@@ -18,7 +18,7 @@ import {
   strong,
   type Value,
 } from '../value.js';
-import { truthOf, widened } from './elementwise.js';
+import { chain, ELEMENTWISE, truthOf, widened } from './elementwise.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
 export type Axis = number | readonly number[];
@@ -101,10 +101,10 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
       refuseEmpty(name, x.shape, axes);
       return finish(cast(reduce(name, strong(x), axes), strong(x).node.dtype), axes, keepDims);
     },
-    // Ties share the gradient equally.
+    // Ties share the gradient equally, and NaN beats all.
     gradient(grad, _, [x], result) {
       const kept = keptShape((x as Tensor).shape, axes);
-      const chosen = (x as Tensor).eq(result.reshape(kept));
+      const chosen = (x as Tensor).apply(IS_HIT, result.reshape(kept));
       return chosen.where(grad.reshape(kept).div(chosen.sum(axes, { keepDims: true })), 0);
     },
   };
@@ -137,26 +137,37 @@ export function isHit(x: Value, extreme: Value): Value {
   return map('or', 'bool', map('eq', 'bool', x, extreme), map('ne', 'bool', x, x));
 }
 
+const IS_HIT: Primitive = { name: 'isHit', build: ([x, extreme]) => isHit(x, extreme) };
+
+/**
+ * For each element, the product of the others in its row. Neighbours are multiplied in pairs, level by level. Nothing is
+ * divided, so zeros, infinities and a whole product that is out of range do no harm, to derivatives of any order.
+ */
+function productOfOthers(x: Tensor): Tensor {
+  const [rows, count] = x.shape;
+  const times = (a: Tensor, b: Tensor): Tensor => a.apply(ELEMENTWISE.absorb, b);
+  const pairs = (count % 2 === 0 ? x : x.pad([[0, 1]], { value: 1 })).reshape([rows, Math.ceil(count / 2), 2]);
+  const partners = pairs.flip(2);
+  const others =
+    count <= 2
+      ? partners
+      : times(productOfOthers(times(pairs.select(2, 0), pairs.select(2, 1))).unsqueeze(2), partners);
+  return others.flatten(1).slice(1, 0, count);
+}
+
 export function product(axes: readonly number[], keepDims: boolean, dtype?: DType): Primitive {
   return {
     name: 'prod',
     detail: `${axes} ${keepDims} ${dtype}`,
     build: ([x]) => finish(total('prod', x, axes, dtype), axes, keepDims),
-    // The product of the others, found without dividing by a zero.
     gradient(grad, _, [operand]) {
-      const x = operand as Tensor;
-      const zero = x.eq(0);
-      const rest = zero.where(1, x);
-      const otherZeros = zero.sum(axes, { keepDims: true }).sub(zero);
-      const others = rest.prod(axes, { keepDims: true }).div(rest);
-      // A lone other zero stays a factor, since the second derivative by it is not zero.
-      const zeros = zero.where(x, 0);
-      const lone = otherZeros
-        .eq(1)
-        .and(others.isFinite())
-        .where(others, 0)
-        .mul(zeros.sum(axes, { keepDims: true }).sub(zeros));
-      return grad.reshape(keptShape(x.shape, axes)).mul(otherZeros.gt(0).where(lone, others));
+      const x = widened(operand as Tensor);
+      const order = [...[...x.shape.keys()].filter((axis) => !axes.includes(axis)), ...axes];
+      const lined = x.permute(order);
+      const others = productOfOthers(lined.reshape([grad.size, countAlong(x.shape, axes)]))
+        .reshape(lined.shape)
+        .permute(order.map((_, axis) => order.indexOf(axis)));
+      return chain(grad.reshape(keptShape(x.shape, axes)), others);
     },
   };
 }
@@ -178,9 +189,44 @@ export function variance(axes: readonly number[], keepDims: boolean, correction:
     },
     gradient(grad, _, [operand]) {
       const x = widened(operand as Tensor);
-      return grad
-        .reshape(keptShape(x.shape, axes))
-        .mul(x.sub(x.mean(axes, { keepDims: true })).mul(2 / divisorOf(x.shape)));
+      const slope = x.sub(x.mean(axes, { keepDims: true })).mul(2 / divisorOf(x.shape));
+      return chain(grad.reshape(keptShape(x.shape, axes)), slope);
+    },
+  };
+}
+
+/**
+ * The Euclidean norm; or, given the `correction` of a variance, the standard deviation. The squares are summed in f64, since
+ * they leave a type's range long before their root does. Where the result is zero, so is its gradient, as in PyTorch.
+ */
+export function rootOfSquares(axes: readonly number[], keepDims: boolean, correction?: number): Primitive {
+  const centred = correction !== undefined;
+  const divisorOf = (shape: Shape): number => (centred ? Math.max(0, countAlong(shape, axes) - correction) : 1);
+  return {
+    name: centred ? 'std' : 'norm',
+    detail: `${axes} ${keepDims} ${correction}`,
+    build([operand]) {
+      const less = (a: Value, b: Value): Value => map('sub', 'f64', a, b);
+      let x = cast(operand, 'f64');
+      if (centred) {
+        // A rounded mean would leave equal elements a deviation. Less their largest, they are exactly zero.
+        x = less(x, reduce('max', x, axes));
+        x = less(x, average(x, axes));
+      }
+      const squares = reduce('sum', map('square', 'f64', x), axes);
+      const root = map('sqrt', 'f64', map('div', 'f64', squares, length(divisorOf(x.shape), 'f64')));
+      return finish(cast(root, floating(strong(operand).node.dtype)), axes, keepDims);
+    },
+    gradient(grad, _, [operand], result) {
+      const kept = keptShape((operand as Tensor).shape, axes);
+      let x = widened(operand as Tensor);
+      if (x.size === 0) return undefined;
+      const root = x === operand ? result.reshape(kept) : x.apply(rootOfSquares(axes, true, correction));
+      if (centred) {
+        x = x.sub(x.detach().max(axes, { keepDims: true }));
+        x = x.sub(x.mean(axes, { keepDims: true })).div(divisorOf(x.shape));
+      }
+      return chain(grad.reshape(kept), x.div(root.eq(0).where(Infinity, root)));
     },
   };
 }
@@ -201,9 +247,16 @@ export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive
         keepDims,
       );
     },
+    // A softmax, and not exp(x - result): beside a large mask, rounding has lost the logarithm in the result.
     gradient(grad, _, [operand]) {
       const x = widened(operand as Tensor);
-      return grad.reshape(keptShape(x.shape, axes)).mul(x.sub(x.logSumExp(axes, { keepDims: true })).exp());
+      if (x.size === 0) return undefined;
+      const highest = x.detach().max(axes, { keepDims: true });
+      // Elements of Infinity share the whole weight, and a row that is all -Infinity has none.
+      const infinite = x.eq(Infinity).where(0, -Infinity);
+      const powers = highest.abs().eq(Infinity).where(infinite, x.sub(highest)).exp();
+      // Any other row's total is at least 1.
+      return chain(grad.reshape(highest.shape), powers.div(powers.sum(axes, { keepDims: true }).maximum(0.5)));
     },
   };
 }

@@ -6,6 +6,7 @@ import { floating } from '../promotion.js';
 import { sameNumbers } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { accumulatorOf, cast, constant, indexAlong, length, map, reduce, reshape, type Value } from '../value.js';
+import { chain } from './elementwise.js';
 import { asIndices } from './indexing.js';
 import { asWideFloat, average, refuseEmpty } from './reductions.js';
 
@@ -27,7 +28,7 @@ export function softmax(axis: number): Primitive {
       const { dtype } = powers.node;
       return cast(map('mul', dtype, powers, map('div', dtype, constant(1, dtype), total)), floating(x.node.dtype));
     },
-    gradient: (grad, _, __, y) => grad.sub(grad.mul(y).sum(axis, { keepDims: true })).mul(y),
+    gradient: (grad, _, __, y) => chain(grad.sub(chain(grad, y).sum(axis, { keepDims: true })), y),
   };
 }
 
@@ -40,7 +41,7 @@ export function logSoftmax(axis: number): Primitive {
       const { dtype } = shifted.node;
       return cast(map('sub', dtype, shifted, map('log', dtype, total)), floating(x.node.dtype));
     },
-    gradient: (grad, _, __, y) => grad.sub(y.exp().mul(grad.sum(axis, { keepDims: true }))),
+    gradient: (grad, _, __, y) => grad.sub(chain(grad.sum(axis, { keepDims: true }), y.exp())),
   };
 }
 
