@@ -31,9 +31,9 @@ export class AdamW<Parameters> extends Optimiser<Parameters> {
     this.#betas = [checkSetting('betas[0]', betas[0], 1), checkSetting('betas[1]', betas[1], 1)];
     this.#eps = checkSetting('eps', eps);
     this.#weightDecay = checkSetting('weightDecay', weightDecay);
-    this.#means = this.zerosForEach();
-    this.#squares = this.zerosForEach();
-    this.#steps = this.own(this.parameters[0].device.zeros([], 'f32'));
+    this.#means = this.zerosForEach('mean');
+    this.#squares = this.zerosForEach('square');
+    this.#steps = this.own('steps', this.parameters[0].device.zeros([], 'f32'));
   }
 
   /** @internal */

@@ -4,10 +4,13 @@ import { resolve } from 'node:path';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { checkOptions } from '../base/options.js';
+import { scope } from '../index.js';
 import { removeStaleDrafts } from '../io/atomic.js';
 import { InputError, printable, quote, quoteList } from '../io/errors.js';
 import { readSafetensors, writeSafetensors } from '../io/safetensors.js';
-import { namedTensors, restore, snapshot } from './state.js';
+import { type Inventory, inventoryOf } from './inventory.js';
+import { describeParameters, withStateRenamed } from './saved-state.js';
+import { restore, snapshot } from './state.js';
 
 export interface SaveOptions {
   readonly metadata?: Readonly<Record<string, string>>;
@@ -29,7 +32,9 @@ export interface LoadedCheckpoint {
 }
 
 const VERSION_KEY = 'freshetCheckpoint';
-const VERSION = 1;
+/** Version 1 numbered an optimiser's state, and left out buffers and hidden fields. */
+const VERSION = 2;
+const PARAMETERS_KEY = 'freshetParameters';
 
 /** The newest unfinished save to each file, so that an older one cannot land on top of it. */
 const saving = new Map<string, Promise<unknown>>();
@@ -41,12 +46,39 @@ export function checkVersion(path: string, found: string | undefined, newest: nu
   );
 }
 
+function checkedInventory(tree: unknown): Inventory {
+  return scope(() => {
+    const inventory = inventoryOf(tree);
+    const { tensors, unsaved } = inventory;
+    if (tensors.size + unsaved.size > 0 && !tensors.has('')) return inventory;
+    throw new TypeError('A checkpoint takes tensors in a layer, an array or an object, such as { model, optimiser }.');
+  });
+}
+
+function freeBuffers({ tensors, buffers }: Inventory): void {
+  for (const name of buffers) tensors.get(name)?.free();
+}
+
+function refuseUnsaved({ unsaved }: Inventory): void {
+  for (const [name, problem] of unsaved) {
+    throw new TypeError(`A checkpoint cannot hold ${name === '' ? 'this object' : quote(name)}, which ${problem}.`);
+  }
+}
+
+function parseParameters(path: string, json = '{}'): unknown {
+  try {
+    return JSON.parse(json);
+  } catch {
+    throw new InputError(`${printable(path)} is damaged: its ${PARAMETERS_KEY} is not JSON. Save or copy it again.`);
+  }
+}
+
 /** Saves the tensors as they are at this call, so training can go on before it resolves. A failure leaves the old file. */
 export async function saveCheckpoint(path: string, tree: unknown, options: SaveOptions = {}): Promise<void> {
   checkOptions(options, ['metadata', 'allowNonFinite'], 'saveCheckpoint');
   if (!isObject(options.metadata ?? {}))
     throw new TypeError(`The metadata must be an object, not ${describe(options.metadata)}.`);
-  const metadata = { ...options.metadata, [VERSION_KEY]: String(VERSION) };
+  const metadata: Record<string, string> = { ...options.metadata, [VERSION_KEY]: String(VERSION) };
   for (const [key, value] of Object.entries(metadata)) {
     if (typeof value !== 'string')
       throw new TypeError(
@@ -59,10 +91,13 @@ export async function saveCheckpoint(path: string, tree: unknown, options: SaveO
     );
   const file = resolve(path);
   const earlier = saving.get(file);
-  const save = Promise.all([
-    snapshot(namedTensors(tree), options.allowNonFinite ? undefined : notFinite),
-    earlier,
-  ]).then(async ([tensors]) => {
+  const { taken } = scope(() => {
+    const inventory = checkedInventory(tree);
+    refuseUnsaved(inventory);
+    if (inventory.optimisers.length > 0) metadata[PARAMETERS_KEY] = JSON.stringify(describeParameters(inventory));
+    return { taken: snapshot(inventory.tensors, options.allowNonFinite ? undefined : notFinite) };
+  });
+  const save = Promise.all([taken, earlier]).then(async ([tensors]) => {
     await removeStaleDrafts(path);
     await writeSafetensors(path, { tensors, metadata });
   });
@@ -73,6 +108,34 @@ export async function saveCheckpoint(path: string, tree: unknown, options: SaveO
   await save;
 }
 
+async function load(path: string, inventory: Inventory, strict: boolean): Promise<LoadedCheckpoint> {
+  await saving.get(resolve(path));
+  const file = await readSafetensors(path);
+  // A file from PyTorch has no version.
+  const { [VERSION_KEY]: version = '1', [PARAMETERS_KEY]: parameters, ...metadata } = file.metadata;
+  checkVersion(path, version, VERSION);
+  const { tensors: named, buffers, unsaved } = inventory;
+  const tensors = withStateRenamed(inventory, file.tensors, Number(version), parseParameters(path, parameters));
+  const missing = [...named.keys(), ...unsaved.keys()].filter((name) => !named.has(name) || !tensors.has(name));
+  const unexpected = [...tensors.keys()].filter((name) => !named.has(name));
+  // What version 1 left out cannot be asked of its files.
+  const isOld = file.metadata[VERSION_KEY] === '1';
+  const excused = strict ? missing.filter((name) => isOld && (buffers.has(name) || unsaved.has(name))) : missing;
+  if (strict && !isOld) refuseUnsaved(inventory);
+  if (strict && missing.length === excused.length && unexpected.length > 0) {
+    throw new InputError(
+      `${printable(path)} also has ${quoteList(unexpected)}. To load only a part, pass { strict: false }.`,
+    );
+  }
+  const skipped = new Set(excused);
+  await restore(path, new Map([...named].filter(([name]) => !skipped.has(name))), tensors);
+  if (strict && excused.length > 0) {
+    const warning = `${printable(path)} has format version 1, which left out ${quoteList(excused)}, so that was not loaded.`;
+    process.emitWarning(warning, { code: 'FRESHET_CHECKPOINT' });
+  }
+  return { metadata, missing, unexpected };
+}
+
 /** Assigns in place, so compiled functions see the loaded values. A file that does not fit changes nothing. */
 export async function loadCheckpoint(
   path: string,
@@ -81,19 +144,6 @@ export async function loadCheckpoint(
 ): Promise<LoadedCheckpoint> {
   checkOptions(options, ['strict'], 'loadCheckpoint');
   const { strict = true } = options;
-  const named = namedTensors(tree);
-  await saving.get(resolve(path));
-  const { tensors, metadata: all } = await readSafetensors(path);
-  // A file from PyTorch has no version.
-  const { [VERSION_KEY]: version = '1', ...metadata } = all;
-  checkVersion(path, version, VERSION);
-  const missing = [...named.keys()].filter((name) => !tensors.has(name));
-  const unexpected = [...tensors.keys()].filter((name) => !named.has(name));
-  if (strict && missing.length === 0 && unexpected.length > 0) {
-    throw new InputError(
-      `${printable(path)} also has ${quoteList(unexpected)}. To load only a part, pass { strict: false }.`,
-    );
-  }
-  await restore(path, strict ? named : new Map([...named].filter(([name]) => tensors.has(name))), tensors);
-  return { metadata, missing, unexpected };
+  const inventory = checkedInventory(tree);
+  return load(path, inventory, strict).finally(() => freeBuffers(inventory));
 }

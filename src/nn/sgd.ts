@@ -24,7 +24,7 @@ export class SGD<Parameters> extends Optimiser<Parameters> {
     super(parameters, lr);
     this.#momentum = checkSetting('momentum', momentum);
     this.#weightDecay = checkSetting('weightDecay', weightDecay);
-    this.#velocities = momentum > 0 ? this.zerosForEach() : undefined;
+    this.#velocities = momentum > 0 ? this.zerosForEach('velocity') : undefined;
   }
 
   /** @internal */

@@ -3,44 +3,19 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, type HostArray, isFloat } from '../base/dtype.js';
 import { encodeElements } from '../base/elements.js';
-import { type Tensor, tensorsOf } from '../index.js';
+import type { Tensor } from '../index.js';
 import { InputError, printable, quote, quoteList } from '../io/errors.js';
 import type { StoredTensor } from '../io/safetensors.js';
-import { BatchNorm } from './norms.js';
-import { Optimiser } from './optimiser.js';
+import { inventoryOf } from './inventory.js';
 
 export type Named = ReadonlyMap<string, Tensor>;
 export type Stored = ReadonlyMap<string, StoredTensor>;
 
 const VALUES_A_TURN = 1 << 18;
-const TORCH_NAMES: Readonly<Record<string, string>> = { runningMean: 'running_mean', runningVariance: 'running_var' };
 
-function childrenOf(branch: object): [unknown, unknown][] {
-  // Its parameters belong to the model, and are saved under their names there.
-  if (branch instanceof Optimiser) return [['state', branch.state]];
-  if (branch instanceof Map) return [...branch];
-  const entries = Object.entries(branch instanceof Set ? [...branch] : branch);
-  return branch instanceof BatchNorm ? entries.map(([key, value]) => [TORCH_NAMES[key] ?? key, value]) : entries;
-}
-
-/** Each tensor under its path, joined by dots. As in PyTorch, a shared one is there under each of its paths. */
+/** Each tensor under its path, joined by dots, for a nest that holds nothing else on the device. */
 export function namedTensors(tree: unknown): Named {
-  const named = new Map<string, Tensor>();
-  const visit = (node: unknown, path: readonly unknown[], above: readonly unknown[]): void => {
-    const [first] = tensorsOf(node);
-    if (first === undefined || above.includes(node)) return;
-    if (first !== node) {
-      for (const [key, child] of childrenOf(node as object)) visit(child, [...path, key], [...above, node]);
-      return;
-    }
-    const name = path.join('.');
-    if (named.has(name)) throw new RangeError(`Two tensors would both be named ${quote(name)}. Rename one.`);
-    if (first.freed) throw new Error(`Tensor ${quote(name)} has been freed.`);
-    named.set(name, first);
-  };
-  visit(tree, [], []);
-  if (named.size > 0 && !named.has('')) return named;
-  throw new TypeError('A checkpoint takes tensors in a layer, an array or an object, such as { model, optimiser }.');
+  return inventoryOf(tree).tensors;
 }
 
 /** The values at this call. Rejects with `DeviceFault` if a fault has marked any. */
@@ -70,6 +45,7 @@ export async function restore(path: string, named: Named, stored: Stored): Promi
   const show = ({ dtype, shape }: Omit<StoredTensor, 'data'>): string => `${dtype} [${shape.join(', ')}]`;
   const pairs = [...named].map(([name, tensor]) => {
     const saved = stored.get(name) as StoredTensor;
+    tensor.checkWritable(`Tensor ${quote(name)}`);
     if (show(saved) === show(tensor)) return { tensor, data: saved.data };
     throw new InputError(
       `${printable(path)} has ${quote(name)} as ${show(saved)}, not ${show(tensor)}. Is it from another model?`,

@@ -1,13 +1,10 @@
 // Walks nested arrays and objects. Instances of classes count too, so a layer can hold its weights in fields.
 
+import { entriesOf, isBranch } from '../base/branches.js';
+
+export { OPAQUE } from '../base/branches.js';
+
 const DEEPEST = 64;
-
-export function isBranch(value: unknown): value is object {
-  return typeof value === 'object' && value !== null && !ArrayBuffer.isView(value) && !(OPAQUE in value);
-}
-
-/** Marks objects whose insides are Freshet's affair. */
-export const OPAQUE = Symbol('opaque');
 
 export function isPlain(value: object): boolean {
   const prototype = Object.getPrototypeOf(value);
@@ -18,11 +15,6 @@ export function isPlain(value: object): boolean {
     prototype === Object.prototype ||
     prototype === null
   );
-}
-
-export function entriesOf(branch: object): [key: unknown, value: unknown][] {
-  const isCollection = branch instanceof Map || branch instanceof Set || Array.isArray(branch);
-  return isCollection ? [...branch.entries()] : Object.entries(branch);
 }
 
 function isThenable(value: unknown): boolean {

@@ -1,6 +1,7 @@
 // What a call of a compiled function is given: its arrays, its numbers, and a key for all that a trace depends on.
 
 import { DTYPES } from '../base/dtype.js';
+import { hasPrivateMembers } from '../base/private-fields.js';
 import { DeviceArray, type Storage } from '../runtime/array.js';
 import { leavesOf, mapTree, type Visitor } from '../runtime/tree.js';
 import { Tensor } from './tensor.js';
@@ -18,28 +19,13 @@ export function isParameter(leaf: unknown, owned: boolean): leaf is number {
   return typeof leaf === 'number' && !owned;
 }
 
-const privateClasses = new WeakMap<object, boolean>();
-
-function hasPrivateMembers(prototype: object | null): boolean {
-  if (prototype === null || prototype === Object.prototype) return false;
-  if (!privateClasses.has(prototype)) {
-    const source =
-      typeof prototype.constructor === 'function' ? Function.prototype.toString.call(prototype.constructor) : '';
-    privateClasses.set(
-      prototype,
-      /\.#[\w$]|classPrivate|__private/.test(source) || hasPrivateMembers(Object.getPrototypeOf(prototype)),
-    );
-  }
-  return privateClasses.get(prototype) as boolean;
-}
-
 /**
  * Whether a copy of this instance's fields could behave differently from it. Such an argument is passed as itself, and
  * its tensors are captured.
  */
 export function isSealed(instance: object): boolean {
   return (
-    hasPrivateMembers(Object.getPrototypeOf(instance)) ||
+    hasPrivateMembers(instance) ||
     Object.values(instance).some((value) => typeof value === 'function') ||
     leavesOf(instance, DeviceArray).length === 0
   );

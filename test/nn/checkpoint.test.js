@@ -3,8 +3,10 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
 import { compile, DeviceFault, kernel, tensorsOf, valueAndGrad } from 'freshet';
-import { AdamW, BatchNorm, Linear, LossScaler, loadCheckpoint, saveCheckpoint } from 'freshet/nn';
+import { loadModel } from 'freshet/llm';
+import { AdamW, BatchNorm, Linear, LossScaler, loadCheckpoint, SGD, saveCheckpoint } from 'freshet/nn';
 import { DTYPES } from '../../dist/base/dtype.js';
 import { readSafetensors, writeSafetensors } from '../../dist/io/safetensors.js';
 import { fileOf } from '../io/scratch.js';
@@ -33,7 +35,14 @@ test('a loop goes on from a snapshot as if unbroken', async () => {
   second.step();
   assert.deepEqual(await valuesOf(second.state), await valuesOf(first.state));
   const { tensors } = await readSafetensors(path);
-  for (const name of ['model.0.weight', 'optimiser.state.4', 'random.key', 'scaler.factor', 'norm.running_var']) {
+  for (const name of [
+    'model.0.weight',
+    'optimiser.mean.0.bias',
+    'optimiser.steps',
+    'random.key',
+    'scaler.factor',
+    'norm.running_var',
+  ]) {
     assert.ok(tensors.has(name), name);
   }
 });
@@ -62,8 +71,8 @@ test('a file that does not fit assigns nothing', async () => {
   assert.equal(await a.item(), 0);
   assert.deepEqual((await loadCheckpoint(path, { a }, { strict: false })).unexpected, ['b']);
   assert.equal(await a.item(), 1);
-  await writeSafetensors(path, { ...(await readSafetensors(path)), metadata: { freshetCheckpoint: '2' } });
-  await assert.rejects(loadCheckpoint(path, { a }), /version "2"/);
+  await writeSafetensors(path, { ...(await readSafetensors(path)), metadata: { freshetCheckpoint: '3' } });
+  await assert.rejects(loadCheckpoint(path, { a }), /version "3"/);
 });
 
 test('marked or non-finite data leaves the last good file', async () => {
@@ -84,4 +93,108 @@ test('saves to one file land in order', async () => {
   const path = fileOf('');
   await Promise.all([1 << 20, 1].map((size) => saveCheckpoint(path, [gpu.zeros([size], 'f32')])));
   assert.deepEqual((await readSafetensors(path)).tensors.get('0').shape, [1]);
+});
+
+const fixture = (name) => fileURLToPath(new URL(`../fixtures/${name}`, import.meta.url));
+const itemsOf = (tree) => Promise.all(tensorsOf(tree).map((tensor) => tensor.item()));
+const modelOf = (names) => Object.fromEntries([...names].map((name) => [name, gpu.tensor([0])]));
+
+test("an optimiser's state returns to its own parameter, whatever the order of the keys", async () => {
+  for (const parametersOf of [(model) => model, tensorsOf, (model) => new Map(Object.entries(model))]) {
+    const [saved, loaded] = ['abc', 'cab'].map((names) => {
+      const model = modelOf(names);
+      model.tied = model.b;
+      return { model, optimiser: new SGD(parametersOf(model), { lr: 1, momentum: 0.5 }) };
+    });
+    const step = ({ model, optimiser }, values) =>
+      optimiser.step(Object.fromEntries(Object.keys(model).map((name) => [name, gpu.tensor([values[name] ?? 0])])));
+    step(saved, { a: 2, b: 4, c: 8 });
+    const path = fileOf('');
+    await saveCheckpoint(path, saved);
+    assert.deepEqual(await loadCheckpoint(path, loaded), { metadata: {}, missing: [], unexpected: [] });
+    step(loaded, {});
+    const { a, b, c } = loaded.model;
+    assert.deepEqual(await itemsOf([a, b, c]), [-3, -6, -12]);
+  }
+});
+
+// Release 0.1.0 wrote the file from this tree, with a = 1 and b = 2, after one step whose gradients were 4 and 6.
+test('a file of version 1 loads, even into keys of another order, and names what it lacks', async () => {
+  const warnings = [];
+  process.on('warning', ({ code }) => warnings.push(code));
+  for (const [names, weights, moments] of [
+    ['ab', [1, 2], [2, 3, 8, 18, 1]],
+    ['ba', [2, 1], [3, 2, 18, 8, 1]],
+  ]) {
+    const model = modelOf(names);
+    const [adam, sgd] = [new AdamW(model, { betas: [0.5, 0.5] }), new SGD([model.b, model.a], { momentum: 0.5 })];
+    const loaded = await loadCheckpoint(fixture('checkpoint-v1/run.safetensors'), {
+      model,
+      adam,
+      sgd,
+      counts: gpu.main.zeros('f32', 1),
+    });
+    assert.deepEqual(loaded, { metadata: { step: '1' }, missing: ['counts'], unexpected: [] });
+    assert.deepEqual(await Promise.all([model, adam.state, sgd.state].map(itemsOf)), [weights, moments, [6, 4]]);
+  }
+  assert.deepEqual(warnings, ['FRESHET_CHECKPOINT', 'FRESHET_CHECKPOINT']);
+});
+
+test('buffers of every kind are saved, and no handle on them is left', async () => {
+  const before = (await gpu.memory()).liveBytes;
+  const [saved, loaded] = [7, 0].map((value) => {
+    const buffers = [gpu.main.empty('i32', 2), gpu.main.pinned('f32', 2), gpu.main.unified('u8', 2)];
+    for (const buffer of buffers) gpu.main.fill(buffer, value);
+    return buffers;
+  });
+  const treeOf = ([whole, ...rest]) => ({ part: whole.view(1), rest });
+  const path = fileOf('');
+  await saveCheckpoint(path, treeOf(saved));
+  await loadCheckpoint(path, treeOf(loaded));
+  const values = await Promise.all(loaded.map(async (buffer) => [...(await gpu.main.download(buffer))]));
+  assert.deepEqual(values, [
+    [0, 7],
+    [7, 7],
+    [7, 7],
+  ]);
+  for (const buffer of [...saved, ...loaded]) buffer.free();
+  assert.ok((await gpu.memory()).liveBytes <= before);
+});
+
+test('what cannot be saved is refused by name', async () => {
+  class Hiding {
+    weight = gpu.ones([1]);
+    #held;
+    constructor(held) {
+      this.#held = held ?? { weight: this.weight, device: gpu, epsilon: 1e-5 };
+    }
+    get held() {
+      return this.#held;
+    }
+  }
+  const [path, head] = [fileOf(''), gpu.ones([1])];
+  await saveCheckpoint(path, { head, layer: new Hiding(), stream: gpu.main, forward: compile(() => {}) });
+  await saveCheckpoint(path, { head });
+  const model = await loadModel(gpu, fixture('models/qwen2'));
+  for (const [part, message] of [
+    [model, /"parts.0", which keeps device memory in the hidden field #/],
+    [new Hiding(new Map([[1, new Hiding(gpu.main.zeros('f32', 1))]])), /"parts.0".*#held/],
+    [{ [Symbol('secret')]: head.copy() }, /"parts.0".*secret/],
+    [Object.assign([], { extra: head.copy() }), /"parts.0".*extra/],
+    [gpu.graph(() => {}), /"parts.0", which is a graph/],
+    [new Float32Array(1), /"parts.0", which is a typed array/],
+  ]) {
+    const tree = { head, parts: [part] };
+    await assert.rejects(saveCheckpoint(path, tree), message);
+    await assert.rejects(loadCheckpoint(path, tree), message);
+    assert.ok((await loadCheckpoint(path, tree, { strict: false })).missing.includes('parts.0'));
+  }
+  model.free();
+});
+
+test('a tree with a tensor that cannot be written is left as it was', async () => {
+  const [path, a, b] = [fileOf(''), gpu.tensor(0), gpu.tensor([1, 2])];
+  await saveCheckpoint(path, { a: gpu.tensor(1), b });
+  await assert.rejects(loadCheckpoint(path, { a, b: b.slice(0, 1, undefined, -1) }), /"b" comes from a slice/);
+  assert.equal(await a.item(), 0);
 });

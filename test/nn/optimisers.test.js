@@ -57,8 +57,30 @@ for (const { optimiser: name, options, rates, losses, final } of torch.cases) {
 test('gradients of the wrong shape throw before anything is updated', async () => {
   const parameters = [gpu.tensor([1, 2]), gpu.tensor([3, 4])];
   const optimiser = new SGD(parameters, { lr: 1 });
-  assert.throws(() => optimiser.step([gpu.tensor([1, 1]), gpu.tensor([1])]), /shapes \[2\] \[2\].*\[2\] \[1\]/);
+  assert.throws(() => optimiser.step([gpu.tensor([1, 1]), gpu.tensor([1])]), /"1" has the shape \[1\].*has \[2\]/);
   assert.deepEqual([...(await parameters[0].read())], [1, 2]);
+});
+
+test('gradients pair with parameters by name, and a wrong name updates nothing', async () => {
+  const [one, key] = [(value) => gpu.tensor([value]), {}];
+  const parameters = {
+    a: one(0),
+    inner: new Map([
+      [key, one(0)],
+      [{}, one(0).detach()],
+      ['c', one(0)],
+    ]),
+  };
+  const optimiser = new SGD(parameters, { lr: 1 });
+  const inner = new Map([
+    ['c', one(3)],
+    [key, one(2)],
+  ]);
+  optimiser.step({ inner, a: one(1) });
+  assert.throws(() => optimiser.step({ b: one(1), inner }), /gradient for "b", but no parameter of that name/);
+  assert.throws(() => optimiser.step({ inner }), /no gradient with the name of "a"/);
+  assert.throws(() => optimiser.step([one(1), one(1), one(1), one(1)]), /no parameter of that name/);
+  assert.deepEqual(await Promise.all(tensorsOf(parameters).map((tensor) => tensor.item())), [-1, -2, 0, -3]);
 });
 
 test('with betas of 0, AdamW steps by the sign of the gradient', async () => {

@@ -47,7 +47,8 @@ export class Trainer {
     this.model = model;
     this.batches = new Batches(train, settings.batch, rank, size);
     this.sums = sums;
-    this.state = namedTensors({ ...model, optimiser, scaler, random, sums });
+    // The file numbers the optimiser's state, in an order that the settings alone decide.
+    this.state = namedTensors({ ...model, optimiser: { state: optimiser.state }, scaler, random, sums });
     this.#dataset = dataset;
     this.#train = train;
     this.#test = test;

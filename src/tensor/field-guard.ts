@@ -1,6 +1,6 @@
 // Refuses a function that sets, adds or deletes a field of its arguments, where the caller would not see the change.
 
-import { entriesOf, isBranch } from './tree.js';
+import { entriesOf, isBranch } from '../base/branches.js';
 
 type Entries = readonly (readonly [key: unknown, value: unknown])[];
 
