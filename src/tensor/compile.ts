@@ -6,14 +6,17 @@ import { type Storage, scope, unscoped } from '../runtime/array.js';
 import { openDevices } from '../runtime/device.js';
 import { recording } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
-import { mapTree, refusePromise } from '../runtime/tree.js';
+import { mapTree } from '../runtime/tree.js';
 import { currentTrace } from './dispatch.js';
 import { layoutOfNumber } from './layout.js';
+import type { Outline } from './outline.js';
+import { NONE_PLAIN, type Plain, PlainNumbers, textOfPlain } from './plain-numbers.js';
 import { identityOf, isParameter, Signature } from './signature.js';
 import { tapes } from './tape.js';
 import { Tensor } from './tensor.js';
 import { WrongDevice } from './trace.js';
 import { Traced } from './traced.js';
+import { callGuarded, passTestsOutwards, trialOutline } from './traced-call.js';
 
 /** Traces kept for each function. */
 const MOST_TRACES = 32;
@@ -40,39 +43,90 @@ export function mainStreamFor({ arrays }: Signature): Stream {
   return device.main;
 }
 
-/** Inside another trace or under a gradient, the function's ops simply become part of that. */
-function inline(fn: AnyFunction, args: unknown[]): unknown {
-  const main = mainStreamFor(new Signature(args));
-  const leaf = (value: unknown, owned: boolean): unknown => {
-    if (!isParameter(value, owned)) return value;
-    const storage = currentTrace()?.number(value) ?? main.tensor(value, { dtype: 'f64' }).storage;
-    storage.number = value;
-    return new Tensor(main, storage, 0, layoutOfNumber(value));
-  };
-  return scope(() => {
-    const result = fn(...args.map((arg) => mapTree(arg, { leaf, isLeaf: () => true })));
-    refusePromise(result, 'compile');
-    return mapTree(result, { leaf: (value) => (value instanceof Tensor ? value.copy() : value) });
-  });
+/** Does something on the device of a function's arrays; or with none among its arguments, on the one that it turns out to use. */
+function onItsDevice<T>(signature: Signature, attempt: (place: { main: Stream; guessed: boolean }) => T): T {
+  try {
+    return attempt({ main: mainStreamFor(signature), guessed: signature.arrays.length === 0 });
+  } catch (error) {
+    if (!(error instanceof WrongDevice)) throw error;
+    error.context.checkOpen();
+    return attempt({
+      main: openDevices().find(({ context }) => context === error.context)?.main as Stream,
+      guessed: false,
+    });
+  }
 }
 
 class Traces {
   readonly cache = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
   readonly #fn: AnyFunction;
+  readonly #numbers: PlainNumbers;
   /** The number arguments whose being whole has decided a dtype. */
   readonly #sensitive = new Set<number>();
+  /** Whether a new trace has shown more of how the numbers are used, so that they must be chosen again. */
+  #learnt = false;
   #warned = false;
 
   constructor(fn: AnyFunction) {
     this.#fn = fn;
+    this.#numbers = new PlainNumbers(fn);
   }
 
   tracedFor(args: unknown[], signature: Signature): Traced {
-    const { arrays } = signature;
+    const { arrays, numbers } = signature;
     for (const array of arrays) array.check(arrays[0].storage.context, 'An argument of the compiled function');
-    const traced = this.#find(args, signature, []);
+    let plain = NONE_PLAIN;
+    let traced = this.#numbers.mayMatter(numbers) ? undefined : this.cache.get(this.#key(signature, plain, []));
+    while (!traced?.usable) {
+      this.#learnt = false;
+      const base = (shown: Plain): Outline | undefined => this.#find(args, signature, shown, []).outline;
+      plain = this.#numbers.choose(args, signature, base, (tried) => this.#trial(args, signature, tried));
+      traced = this.#find(args, signature, plain, []);
+      if (this.#learnt) traced = undefined;
+      else break;
+    }
     const clashes = traced.clashes(signature);
-    return clashes.length === 0 ? traced : this.#find(args, signature, clashes);
+    return clashes.length === 0 ? traced : this.#find(args, signature, plain, clashes);
+  }
+
+  /** Inside another trace or under a gradient, the function's ops simply become part of that. */
+  inline(given: unknown[]): unknown {
+    const trace = currentTrace();
+    const plainOnly = { isLeaf: () => true };
+    // A constant that an outer compiled function was given is a number again, so that this one can test it.
+    const asNumber = (value: unknown): unknown =>
+      value instanceof Tensor && value.shape.length === 0 ? (value.storage.number ?? value) : value;
+    const args = mapTree(given, { ...plainOnly, leaf: asNumber }) as unknown[];
+    const signature = new Signature(args);
+    const main = mainStreamFor(signature);
+    if (trace) passTestsOutwards(trace, args, (path) => this.#numbers.testsAt(path));
+    const trial = (tried: Plain): Outline => this.#trial(args, signature, tried);
+    const base = (shown: Plain): Outline | undefined => {
+      try {
+        return trial(shown);
+      } catch {
+        // A trial cannot use the outer trace's numbers. Any other error comes again from the call itself.
+        return undefined;
+      }
+    };
+    const plain = this.#numbers.choose(args, signature, base, trial);
+    let count = 0;
+    const leaf = (value: unknown, owned: boolean): unknown => {
+      if (!isParameter(value, owned) || plain.includes(count++)) return value;
+      const storage = trace?.number(value) ?? main.tensor(value, { dtype: 'f64' }).storage;
+      storage.number = value;
+      return new Tensor(main, storage, 0, layoutOfNumber(value));
+    };
+    return scope(() => {
+      const result = callGuarded(this.#fn, mapTree(args, { ...plainOnly, leaf }) as unknown[], plain);
+      return mapTree(result, { leaf: (value) => (value instanceof Tensor ? value.copy() : value) });
+    });
+  }
+
+  #trial(args: unknown[], signature: Signature, plain: Plain): Outline {
+    return onItsDevice(signature, (place) =>
+      trialOutline({ fn: this.#fn, args, signature, plain, pinned: new Set(), ...place }),
+    );
   }
 
   #warnOfEviction({ key }: Signature): void {
@@ -80,50 +134,45 @@ class Traces {
     this.#warned = true;
     process.emitWarning(
       `The compiled function ${this.#fn.name || '(anonymous)'} has been traced for more than ${MOST_TRACES} kinds of arguments, ` +
-        `so old traces are being dropped. Pad its arguments to a few shapes. The latest: ${key.trim().slice(0, 200)}`,
+        `so old traces are being dropped. Pad its arguments to a few shapes, and test no number that keeps changing. The latest: ${key.trim().slice(0, 200)}`,
       { code: 'FRESHET_RETRACE' },
     );
   }
 
-  #key({ key, arrays, storages, spans, numbers }: Signature, pinned: readonly Storage[]): string {
+  #key({ key, arrays, storages, spans, numbers }: Signature, plain: Plain, pinned: readonly Storage[]): string {
     let full = arrays.length > 0 ? `${identityOf(arrays[0].device)}${key}` : key;
     for (const index of this.#sensitive) full += Number.isInteger(numbers[index]) ? 'i' : 'f';
+    if (plain.length > 0) full += textOfPlain(plain, numbers);
     for (const storage of pinned)
       full += ` ${storages.indexOf(storage)}=${identityOf(storage)}+${spans[storages.indexOf(storage)].start}`;
     return full;
   }
 
-  #find(args: unknown[], signature: Signature, pinned: readonly Storage[]): Traced {
-    const known = this.cache.get(this.#key(signature, pinned));
+  #find(args: unknown[], signature: Signature, plain: Plain, pinned: readonly Storage[]): Traced {
+    const known = this.cache.get(this.#key(signature, plain, pinned));
     if (known?.usable) return known;
     // Those of closed devices go too, since each keeps all of its device's objects alive.
     this.cache.evictIf((traced) => !traced.usable);
-    const request = { fn: this.#fn, args, signature, pinned: new Set(pinned) };
-    const trace = (main: Stream, guessed: boolean): Traced => unscoped(() => new Traced({ ...request, main, guessed }));
-    let traced: Traced;
-    try {
-      traced = trace(mainStreamFor(signature), signature.arrays.length === 0);
-    } catch (error) {
-      if (!(error instanceof WrongDevice)) throw error;
-      error.context.checkOpen();
-      traced = trace(openDevices().find(({ context }) => context === error.context)?.main as Stream, false);
-    }
+    const outlines = this.#numbers.compares(args, signature);
+    const request = { fn: this.#fn, args, signature, plain, outlines, pinned: new Set(pinned) };
+    const traced = onItsDevice(signature, (place) => unscoped(() => new Traced({ ...request, ...place })));
     for (const { index, sensitive } of traced.parameters) if (sensitive) this.#sensitive.add(index);
+    if (this.#numbers.learn(args, signature, traced.parameters, traced.outline)) this.#learnt = true;
     this.#warnOfEviction(signature);
-    return this.cache.set(this.#key(signature, pinned), traced);
+    return this.cache.set(this.#key(signature, plain, pinned), traced);
   }
 }
 
 /**
  * Traces `fn` once for each shape of its arguments, fuses it, and replays it as one graph. Captured tensors are used
- * by reference, number arguments arrive as scalar tensors, and other JavaScript runs only while tracing.
+ * by reference, number arguments arrive as scalar tensors unless it tests them, and other JavaScript runs only while tracing.
  */
 export function compile<Args extends unknown[], Result>(fn: (...args: Args) => Result): Compiled<Args, Result> {
   if (typeof fn !== 'function') throw new TypeError(`compile takes a function, not ${describe(fn)}.`);
   const traces = new Traces(fn as AnyFunction);
   const free = (): void => traces.cache.clear();
   const compiled = (...args: unknown[]): unknown => {
-    if (recording.current || tapes.length > 0) return inline(fn as AnyFunction, args);
+    if (recording.current || tapes.length > 0) return traces.inline(args);
     const signature = new Signature(args);
     return traces.tracedFor(args, signature).replay(signature);
   };

@@ -94,6 +94,7 @@ function setAll(trace: Trace, to: unknown, from: unknown, what: string): void {
   }
   const nodes = tensorsOf(values).map((value) => {
     value.check(trace.context, what);
+    trace.noteResult(value);
     return strong(trace.valueOf(value));
   });
   for (const [i, target] of tensorsOf(targets).entries()) trace.assign(target, nodes[i]);

@@ -9,6 +9,7 @@ import { scope } from '../runtime/array.js';
 import { checkCount, DeviceBuffer } from '../runtime/buffer.js';
 import { Device } from '../runtime/device.js';
 import { Stream } from '../runtime/stream.js';
+import { currentTrace } from './dispatch.js';
 import { layoutOf } from './layout.js';
 import { PASS_ON, type Primitive } from './primitive.js';
 import { Random } from './random.js';
@@ -81,6 +82,7 @@ function tensor(stream: Stream, data: TensorData, options: TensorOptions = {}): 
     for (const element of elements) checkSuitsF32(element, 'tensor: an element', CHOOSE_DTYPE);
   }
   const buffer = stream.upload(elements, { dtype: options.dtype ?? natural });
+  currentTrace()?.outline?.describeConstant(buffer.dtype, elements);
   try {
     return asTensor(buffer, options.shape ?? shape);
   } finally {

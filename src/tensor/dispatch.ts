@@ -55,6 +55,7 @@ export function dispatch(primitive: Primitive, operands: readonly Operand[], str
   const value = primitive.build(values, { tuning: tuningOf(stream.context), fusing: true });
   const layout = layoutOf(value.node.dtype, value.shape, undefined, value.weak);
   const storage = Storage.allocate(stream, layout.size * DTYPES[layout.dtype].bytes);
+  trace.noteOp(primitive, operands, storage);
   trace.set(storage.allocation, value);
   dispatched.layout = layout;
   return storage;
@@ -79,6 +80,7 @@ function write(target: Tensor, source: Operand, stream: Stream): void {
   const primitive: Primitive = { name: 'assign', build: ([value]) => broadcast(cast(value, dtype), shape) };
   const trace = currentTrace();
   if (trace) {
+    trace.noteOp(primitive, [source], storage);
     trace.assign(target, primitive.build([trace.valueOf(source)], { tuning: tuningOf(stream.context), fusing: true }));
   } else {
     // A source in the same memory could be overwritten before it is read.

@@ -7,10 +7,14 @@ import { refuseInRecording } from '../runtime/recording.js';
 import { Stream } from '../runtime/stream.js';
 import { isPlain, mapTree, OPAQUE } from '../runtime/tree.js';
 import { currentTrace } from './dispatch.js';
+import { type NumberTests, testsOf } from './number-tests.js';
+import { isNumber, leavesWithPaths, NONE_PLAIN } from './plain-numbers.js';
 import { isParameter, Signature } from './signature.js';
 import { tapes } from './tape.js';
 import { Tensor } from './tensor.js';
-import { rebind, Traced } from './traced.js';
+import type { Trace } from './trace.js';
+import { Traced } from './traced.js';
+import { passTestsOutwards, rebind } from './traced-call.js';
 
 export interface GraphMemory {
   /** The buffers from outside that it keeps alive. */
@@ -31,10 +35,32 @@ function typeOf(value: unknown): string {
       : `the constant ${describe(value)} (only numbers and arrays can change)`;
 }
 
+/** A number parameter that the function tests in JavaScript. */
+interface Tested {
+  readonly index: number;
+  readonly name: string;
+  readonly tests: NumberTests;
+}
+
+const nameOf = ([, ...keys]: readonly unknown[]): string => keys.map(String).join('.');
+
+/** A graph is recorded once, with a tensor for each number, so it has not seen what the test would choose for such a value. */
+function refuseTested(tested: readonly Tested[], numbers: readonly unknown[]): void {
+  for (const { index, name, tests } of tested) {
+    const value = numbers[index] instanceof Tensor ? numbers[index].storage.number : (numbers[index] as number);
+    if (value === undefined || !tests.decides(value)) continue;
+    throw new TypeError(
+      `A graph's function tests the number ${name} in JavaScript, and a graph cannot follow that test for ${value}. ` +
+        'Decide with cond(), or use compile, which traces again.',
+    );
+  }
+}
+
 export class DeviceGraph<P extends object = object, Result = unknown> {
   readonly #parameters: P;
   readonly #key: string;
   readonly #held: Storage[];
+  readonly #tested: readonly Tested[];
   #traced: Traced | undefined;
 
   /** @internal */
@@ -47,7 +73,14 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     }
     const signature = this.#signatureOf(device.main, parameters);
     const request = { fn: fn as (...args: unknown[]) => unknown, args: [parameters], signature, main: device.main };
-    const traced = unscoped(() => new Traced({ ...request, guessed: false, pinned: new Set(), holds: true }));
+    const traced = unscoped(
+      () => new Traced({ ...request, guessed: false, plain: NONE_PLAIN, pinned: new Set(), holds: true }),
+    );
+    this.#tested = leavesWithPaths([parameters], isNumber).flatMap(([path], index) => {
+      const tests = testsOf(fn, path);
+      for (const inner of traced.parameters[index].tests ?? []) tests.absorb(inner);
+      return tests.all || tests.values.size > 0 ? [{ index, name: nameOf(path), tests }] : [];
+    });
     if (traced.clashes(signature).length > 0) {
       traced.free();
       throw new TypeError(
@@ -102,6 +135,9 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     };
     const signature = this.#signatureOf(traced.main, trace ? mapTree(given, { leaf: asNumber }) : given);
     if (signature.key !== this.#key || traced.clashes(signature).length > 0) throw this.#mismatch(changes);
+    refuseTested(this.#tested, trace ? numbers : signature.numbers);
+    for (const { index, tests } of trace ? this.#tested : [])
+      passTestsOutwards(trace as Trace, [numbers[index]], () => tests);
     return (trace ? traced.inline(trace, signature, numbers) : traced.replay(signature, stream)) as Result;
   }
 

@@ -350,7 +350,8 @@ export class Tensor extends DeviceArray {
   }
 
   [Symbol.toPrimitive](hint: string): string {
-    if (hint === 'string') return this.#describe();
+    // As a key or in a template, a number's stand-in would give other text than the number.
+    if (hint === 'string' && !this.layout.weak) return this.#describe();
     throw new TypeError(
       this.layout.weak
         ? "Inside compile, a number argument is a scalar tensor, since it changes from call to call. Use ops such as x.mul(n) on it, or do JavaScript's arithmetic outside."

@@ -1,18 +1,22 @@
 // Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, between them.
 
 import { DTYPES, type DType } from '../base/dtype.js';
+import { sizeOf } from '../base/shape.js';
 import { type Access, type Kind, Mode } from '../command/command.js';
-import { type DeviceArray, Storage } from '../runtime/array.js';
+import { DeviceArray, Storage } from '../runtime/array.js';
 import type { Context } from '../runtime/context.js';
 import { summarise } from '../runtime/graph.js';
 import type { Allocation } from '../runtime/memory.js';
 import type { Bounds, Recorder, Step } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
+import { mapTree } from '../runtime/tree.js';
+import { skippedChecks } from './fusion/checks.js';
 import { lower, virtualMemory } from './fusion/lower.js';
 import type { Tuning } from './fusion/tuning.js';
 import type { Write } from './fusion/write-back.js';
 import { type Layout, layoutOfNumber } from './layout.js';
-import type { Operand } from './primitive.js';
+import { Blank, type Outline } from './outline.js';
+import type { Operand, Primitive } from './primitive.js';
 import { dense } from './strides.js';
 import type { Tensor } from './tensor.js';
 import { copy, fresh, type Node, nodeOf, type Parameter, type Value, whole } from './value.js';
@@ -26,6 +30,8 @@ class Segment {
   /** The contents that something later needs in memory. */
   readonly needed = new Set<Allocation>();
   readonly partialWrites: Write[] = [];
+  /** Every node that was set, needed or not, since each may hold a check. */
+  readonly made: Node[] = [];
 }
 
 /** A branch or a loop. */
@@ -73,6 +79,9 @@ export class Trace implements Recorder {
   readonly constants: Storage[] = [];
   /** The number and the type behind each of the graph's scalars. */
   readonly scalars: Scalar[] = [];
+  readonly outline: Outline | undefined;
+  /** As each storage was when first used. Nothing runs, so a recorded write is none yet. */
+  readonly #versions = new Map<Storage, number>();
   #guessed: boolean;
   /** The memory made here, with the number of bodies that were open at the time. */
   readonly #depths = new Map<Allocation, number>();
@@ -85,7 +94,8 @@ export class Trace implements Recorder {
   #segment = new Segment();
 
   /** With `holds`, it takes a handle on all that it captures. */
-  constructor(context: Context, guessed: boolean, holds: boolean) {
+  constructor(context: Context, guessed: boolean, holds: boolean, outline?: Outline) {
+    this.outline = outline;
     this.#holds = holds;
     this.context = context;
     this.#guessed = guessed;
@@ -115,6 +125,7 @@ export class Trace implements Recorder {
     const recorded = bodies.map((body) => {
       const items: Item[] = [];
       this.#items = items;
+      this.outline?.add(['body', kind, ...this.#tokensOf(decider)]);
       this.#depth++;
       try {
         body();
@@ -123,6 +134,7 @@ export class Trace implements Recorder {
         this.#close();
         // What a body made exists only when that body runs.
         for (const [memory, depth] of this.#depths) if (depth === this.#depth) memory.live = false;
+        this.outline?.add(['end']);
         this.#depth--;
         this.#items = outer;
       }
@@ -138,16 +150,22 @@ export class Trace implements Recorder {
     }
     for (const { memory, mode } of step.accesses) if (mode & Mode.Write) this.#setIn.delete(memory);
     this.#items.push(step);
+    this.outline?.addStep(step, (scalar, word) => {
+      const { parameter, dtype } = this.scalars[scalar];
+      return new Blank(parameter.index, { dtype, word });
+    });
   }
 
   constant(constant: Storage, target: DeviceArray): void {
     constant.handles++;
     this.constants.push(constant);
+    this.outline?.add([this.outline.nameOf(target.storage.allocation), constant.allocation]);
     this.set(target.storage.allocation, whole(this.#contents(constant.allocation, target.dtype)));
   }
 
   capture({ storage, stream }: Pick<DeviceArray, 'storage' | 'stream'>): void {
     if (stream.queue.id !== 0) this.streams.add(stream);
+    if (!this.#versions.has(storage)) this.#versions.set(storage, storage.version);
     if (storage.virtual) return;
     this.#meet(storage.context, true);
     if (this.#holds && !this.captured.has(storage)) storage.handles++;
@@ -155,8 +173,35 @@ export class Trace implements Recorder {
   }
 
   scalarOf(value: unknown, dtype: DType, bounds?: Bounds): number | undefined {
+    const parameter = this.parameterOf(value);
+    return parameter && this.#slot(parameter, dtype, bounds);
+  }
+
+  /** The number argument that a value stands for, if it does. */
+  parameterOf(value: unknown): Parameter | undefined {
     const node = this.#numbers.get((value as Tensor | undefined)?.storage?.allocation as Allocation);
-    return node?.kind === 'scalar' ? this.#slot(node.parameter, dtype, bounds) : undefined;
+    return node?.kind === 'scalar' ? node.parameter : undefined;
+  }
+
+  /** Notes an op and its operands in the outline. */
+  noteOp({ name, detail }: Primitive, operands: readonly Operand[], result: Storage): void {
+    const { outline } = this;
+    outline?.add([
+      name,
+      detail,
+      ...operands.flatMap((operand) => this.#tokensOf(operand)),
+      outline.nameOf(result.allocation),
+    ]);
+  }
+
+  noteResult(result: unknown): void {
+    const { outline } = this;
+    if (outline === undefined) return;
+    mapTree(result, {
+      enter: (branch, keys) =>
+        outline.add([Object.getPrototypeOf(branch), ...(keys ?? [[...(branch as unknown[])].length])]),
+      leaf: (leaf) => outline.add(this.#tokensOf(leaf)) ?? leaf,
+    });
   }
 
   /** Storage that stands for a number: a parameter of each call, or a constant. */
@@ -190,7 +235,9 @@ export class Trace implements Recorder {
     // A body may not run, or may run again, so what it changes outside itself must be in memory both before and after.
     const outer = this.#isOuter(memory);
     if (outer) this.#need(memory);
-    this.#segment.contents.set(memory, nodeOf(value));
+    const node = nodeOf(value);
+    this.#segment.contents.set(memory, node);
+    this.#segment.made.push(node);
     this.#setIn.set(memory, this.#segment);
     if (outer) this.#need(memory);
   }
@@ -198,6 +245,7 @@ export class Trace implements Recorder {
   assign(target: Tensor, value: Value): void {
     const { storage, layout, offset } = target;
     const memory = storage.allocation;
+    this.outline?.add(this.#tokensOf(target));
     if (layout.contiguous && layout.size * DTYPES[layout.dtype].bytes === memory.bytes) {
       this.set(memory, value);
       return;
@@ -223,6 +271,17 @@ export class Trace implements Recorder {
   /** Handles that were made here, and got out, are of no use. */
   end(): void {
     for (const memory of this.#depths.keys()) memory.live = false;
+    for (const [storage, version] of this.#versions) storage.version = version;
+  }
+
+  /** A number and a tensor that stands for it look alike. */
+  #tokensOf(value: unknown): unknown[] {
+    if (!(value instanceof DeviceArray)) return [value];
+    const { storage, offset, extent, layout } = value as Tensor;
+    const parameter = this.parameterOf(value);
+    const number = parameter ? new Blank(parameter.index) : storage.number;
+    if (number !== undefined) return layout.shape.length === 0 ? [number] : [number, layout.key];
+    return [this.outline?.nameOf(storage.allocation), offset, layout?.key ?? extent];
   }
 
   #meet(context: Context, firm: boolean): void {
@@ -283,18 +342,19 @@ export class Trace implements Recorder {
     this.#segment = new Segment();
   }
 
-  #lower({ contents, inputs, needed, partialWrites }: Segment, tuning: Tuning): Step[] {
+  #lower({ contents, inputs, needed, partialWrites, made }: Segment, tuning: Tuning): Step[] {
     const set = [...needed].map((memory) => ({ memory, node: contents.get(memory) as Node }));
-    return lower({
-      results: set.filter(({ memory }) => !inputs.has(memory)),
-      writes: [
-        ...set
-          .filter(({ memory, node }) => inputs.has(memory) && inputs.get(memory) !== node)
-          .map(({ memory, node }) => ({ value: whole(node), memory, at: dense(node.shape) })),
-        ...partialWrites,
-      ],
-      tuning,
-      scalars: (parameter, dtype) => this.#slot(parameter, dtype),
-    });
+    const results = set.filter(({ memory }) => !inputs.has(memory));
+    const writes = [
+      ...set
+        .filter(({ memory, node }) => inputs.has(memory) && inputs.get(memory) !== node)
+        .map(({ memory, node }) => ({ value: whole(node), memory, at: dense(node.shape) })),
+      ...partialWrites,
+    ];
+    const wanted = [...results.map(({ node }) => whole(node)), ...writes.map(({ value }) => value)];
+    for (const node of skippedChecks(made, wanted)) {
+      results.push({ node, memory: virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes) });
+    }
+    return lower({ results, writes, tuning, scalars: (parameter, dtype) => this.#slot(parameter, dtype) });
   }
 }

@@ -1,73 +1,35 @@
 // One trace of a compiled function: its graph, and how a call's arguments and results meet that.
 
-import { DTYPES } from '../base/dtype.js';
 import { allNodes, Mode } from '../command/command.js';
-import { DeviceArray, Storage, scope } from '../runtime/array.js';
-import { DeviceBuffer } from '../runtime/buffer.js';
+import { DeviceArray, Storage } from '../runtime/array.js';
 import type { Context } from '../runtime/context.js';
 import { toDot } from '../runtime/dot.js';
 import { type Binding, Graph } from '../runtime/graph.js';
 import type { Allocation } from '../runtime/memory.js';
-import { recordWith, type Step } from '../runtime/recording.js';
+import type { Step } from '../runtime/recording.js';
 import type { Stream } from '../runtime/stream.js';
-import { leavesOf, mapTree, refusePromise } from '../runtime/tree.js';
+import { leavesOf, mapTree } from '../runtime/tree.js';
 import { tuningOf } from './fusion/tuning.js';
 import { refuseHiddenCopy } from './hidden-copy.js';
-import { layoutOfNumber } from './layout.js';
+import { Outline } from './outline.js';
 import { Replays } from './replays.js';
-import { isParameter, isSealed, type Signature } from './signature.js';
+import type { Signature } from './signature.js';
 import { inlineSteps, wordsOf } from './splice.js';
 import { reads } from './tape.js';
 import { Tensor } from './tensor.js';
 import { Trace } from './trace.js';
+import { rebind, type TraceRequest, traceCall } from './traced-call.js';
 import type { Parameter } from './value.js';
-
-/** A handle like `array`, on other storage. */
-export function rebind(array: DeviceArray, stream: Stream, storage: Storage, skippedBytes = 0): DeviceArray {
-  const offset = array.offset - skippedBytes / DTYPES[array.dtype].bytes;
-  if (array instanceof Tensor)
-    return new Tensor(
-      stream,
-      storage,
-      offset,
-      array.layout,
-      array.detached ? array.identity : undefined,
-      array.detachment,
-    );
-  return new DeviceBuffer(stream, storage, array.dtype, offset, array.extent);
-}
-
-/** An output must be fresh memory, so one that came from outside is copied. */
-function detach(array: DeviceArray, outside: (storage: Storage) => boolean): DeviceArray {
-  array.check(array.storage.context, 'A result of the compiled function');
-  if (array instanceof Tensor) return outside(array.storage) || array.layout.weak ? array.copy() : array;
-  if (!outside(array.storage)) return array;
-  const copy = array.stream.empty(array.dtype, array.extent);
-  array.stream.copy(copy, array);
-  return copy;
-}
 
 function noteWrite(storage: Storage, what: string): void {
   refuseHiddenCopy(storage, what);
   storage.write(what);
 }
 
-export interface TraceRequest {
-  readonly fn: (...args: unknown[]) => unknown;
-  readonly args: readonly unknown[];
-  readonly signature: Signature;
-  readonly main: Stream;
-  /** No argument told the device. */
-  readonly guessed: boolean;
-  /** Arguments that the function also captures, and so must see as themselves. */
-  readonly pinned: ReadonlySet<Storage>;
-  /** It keeps what it captures alive, and can become part of another trace. */
-  readonly holds?: boolean;
-}
-
 export class Traced {
   readonly context: Context;
-  readonly parameters: Parameter[] = [];
+  readonly parameters: readonly Parameter[];
+  readonly outline: Outline | undefined;
   readonly main: Stream;
   readonly #replays: Replays;
   /** Kept only by a trace that holds. */
@@ -85,16 +47,19 @@ export class Traced {
   readonly #distinct: ReadonlySet<Allocation>;
   readonly #result: unknown;
 
-  constructor({ fn, args, signature, main, guessed, pinned, holds = false }: TraceRequest) {
+  constructor(request: TraceRequest) {
+    const { fn, main, guessed, outlines, holds = false } = request;
     const { context } = main;
-    const trace = new Trace(context, guessed, holds);
+    this.outline = outlines ? new Outline() : undefined;
+    const trace = new Trace(context, guessed, holds, this.outline);
     this.context = context;
     this.main = main;
     try {
-      this.#result = recordWith(trace, () => scope(() => this.#call(trace, fn, args, signature, pinned)));
-      // The result is only a pattern, for the handles that each call makes.
+      const { result, standIns, parameters } = traceCall(trace, request);
+      this.#result = result;
+      this.parameters = parameters;
       const outputs = new Set(leavesOf(this.#result, DeviceArray).map(({ storage }) => storage.allocation));
-      this.#standIns.push(...outputs);
+      this.#standIns.push(...standIns, ...outputs);
       for (const [place, memory] of this.#standIns.entries()) this.#places.set(memory, place);
       const tuning = tuningOf(context);
       const graphOf = (steps: readonly Step[]): Graph =>
@@ -213,41 +178,5 @@ export class Traced {
         ? rebind(value, stream, bound[this.#places.get(value.storage.allocation) as number])
         : value;
     return mapTree(this.#result, { leaf, copy: true });
-  }
-
-  #call(
-    trace: Trace,
-    fn: TraceRequest['fn'],
-    args: readonly unknown[],
-    signature: Signature,
-    pinned: ReadonlySet<Storage>,
-  ): unknown {
-    const { context } = this;
-    const { storages, spans } = signature;
-    const standIns = new Map(
-      storages.map((storage, i) => [
-        storage,
-        pinned.has(storage) ? storage : new Storage(context, trace.allocate(context, spans[i].end - spans[i].start)),
-      ]),
-    );
-    this.#standIns.push(...[...standIns.values()].map((storage) => storage.allocation));
-    const leaf = (value: unknown, owned: boolean): unknown => {
-      if (value instanceof DeviceArray) {
-        const skippedBytes = pinned.has(value.storage) ? 0 : spans[storages.indexOf(value.storage)].start;
-        return rebind(value, this.main, standIns.get(value.storage) as Storage, skippedBytes);
-      }
-      if (!isParameter(value, owned)) return value;
-      const parameter = { index: this.parameters.length, sensitive: false };
-      this.parameters.push(parameter);
-      return new Tensor(this.main, trace.number(parameter), 0, layoutOfNumber(value));
-    };
-    const result = fn(...args.map((arg) => mapTree(arg, { leaf, isLeaf: isSealed })));
-    refusePromise(result, 'compile');
-    const given = new Set(standIns.values());
-    const outside = (storage: Storage): boolean => !storage.virtual || given.has(storage);
-    return mapTree(result, {
-      leaf: (value) => (value instanceof DeviceArray ? detach(value, outside) : value),
-      copy: true,
-    });
   }
 }

@@ -6,6 +6,7 @@ import { sizeOf } from '../base/shape.js';
 import type { LibraryCall } from '../command/command.js';
 import type { Allocation } from '../runtime/memory.js';
 import type { Weakness } from './layout.js';
+import type { NumberTests } from './number-tests.js';
 import type { Operator } from './operators.js';
 import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Strided } from './strides.js';
 
@@ -15,6 +16,8 @@ export type Reduction = 'sum' | 'prod' | 'max' | 'min';
 export interface Parameter {
   readonly index: number;
   sensitive: boolean;
+  /** The tests of the compiled functions and graphs that it has been passed to. */
+  tests?: NumberTests[];
 }
 
 export type Operation =

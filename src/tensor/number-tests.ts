@@ -1,0 +1,352 @@
+// Reads a function's text to see what it does with a number in its arguments. While tracing, that number is a tensor, and
+// JavaScript gives an object no say in `if`, `!`, `||`, `===`, `switch` or `typeof`.
+
+import { type AnyNode, type Function as FunctionNode, type Pattern, parseExpressionAt } from 'acorn';
+
+/** The values for which a test gives another answer for the number than for the tensor that stands for it. */
+export class NumberTests {
+  /** Any value may. */
+  all = false;
+  readonly values = new Set<number>();
+  /** The number goes where the text does not show what becomes of it, such as to a helper. */
+  escapes = false;
+
+  decides(value: number): boolean {
+    return this.all || this.values.has(value);
+  }
+
+  /** Takes on the tests of a function that the number is passed to. Gives whether any is new. */
+  absorb({ all, values }: NumberTests): boolean {
+    const [wasAll, { size }] = [this.all, this.values];
+    this.all ||= all;
+    for (const value of values) this.values.add(value);
+    return this.all !== wasAll || this.values.size > size;
+  }
+}
+
+/** Keys that lead from a value to the number. With none, the value is the number. */
+type Route = readonly string[];
+/** A key that the text does not show. */
+const ANY = '*';
+const LONGEST_ROUTE = 8;
+
+/** Tensor methods whose first argument is an operand. */
+const OPERATORS = new Set(
+  'add sub mul div pow mod maximum minimum atan2 eq ne lt le gt ge and or xor assign'.split(' '),
+);
+/** Built-in functions and methods that look at a value without converting it, so that a tensor cannot refuse. */
+const INSPECTING = new Set('isInteger isSafeInteger isFinite isNaN is includes indexOf lastIndexOf has get'.split(' '));
+
+const isNode = (value: unknown): value is AnyNode => typeof (value as AnyNode | null)?.type === 'string';
+const childrenOf = (node: AnyNode): AnyNode[] => Object.values(node).flat().filter(isNode);
+const isNumber = (routes: readonly Route[]): boolean => routes.some((route) => route.length === 0);
+const under = (key: string, routes: readonly Route[]): Route[] => routes.map((route) => [key, ...route]);
+const through = (key: string, routes: readonly Route[]): Route[] =>
+  routes
+    .filter(([first]) => first !== undefined && (first === key || first === ANY || key === ANY))
+    .map((route) => route.slice(1));
+/** As the elements of an array, at places that are no longer known. */
+const shuffled = (routes: readonly Route[]): Route[] => under(ANY, through(ANY, routes));
+
+function keyOf(key: AnyNode, computed: boolean): string {
+  if (key.type === 'Literal') return String(key.value);
+  return key.type === 'Identifier' && !computed ? key.name : ANY;
+}
+
+/** The value of an expression that is plainly a constant. */
+function constantOf(node: AnyNode): { value: unknown } | undefined {
+  if (node.type === 'Literal') return { value: node.value };
+  if (node.type === 'Identifier')
+    return new Map([
+      ['undefined', { value: undefined }],
+      ['NaN', { value: Number.NaN }],
+      ['Infinity', { value: Infinity }],
+    ]).get(node.name);
+  if (node.type !== 'UnaryExpression') return undefined;
+  if (node.operator === 'void') return { value: undefined };
+  const inner = node.operator === '-' ? constantOf(node.argument) : undefined;
+  return typeof inner?.value === 'number' ? { value: -inner.value } : undefined;
+}
+
+function namesIn(pattern: AnyNode): string[] {
+  if (pattern.type === 'Identifier') return [pattern.name];
+  if (pattern.type === 'AssignmentPattern') return namesIn(pattern.left);
+  return (pattern.type === 'Property' ? [pattern.value] : childrenOf(pattern)).flatMap(namesIn);
+}
+
+/** The names that exist only inside this node. */
+function declaredIn(node: AnyNode): string[] {
+  if ('params' in node) return node.params.flatMap(namesIn);
+  if (node.type === 'CatchClause') return node.param ? namesIn(node.param) : [];
+  const statements = node.type === 'SwitchStatement' ? node.cases.flatMap(childrenOf) : childrenOf(node);
+  return statements.flatMap((one) =>
+    one.type === 'VariableDeclaration' ? one.declarations.flatMap(({ id }) => namesIn(id)) : [],
+  );
+}
+
+const SCOPED = /Function|^(Block|For|ForIn|ForOf|Switch)Statement$|^CatchClause$/;
+
+/** Follows the number through variables, in any order of statements. Whatever it does not understand is an escape. */
+class Search {
+  readonly tests = new NumberTests();
+  readonly #variables = new Map<AnyNode, Map<string, Route[]>>();
+  /** The scopes around the node in hand, outermost first. */
+  readonly #open: Map<string, Route[]>[] = [];
+  #grew = false;
+
+  constructor(root: FunctionNode, route: Route) {
+    do {
+      this.#grew = false;
+      this.#inScope(root as AnyNode, () => {
+        this.#bindList(root.params, [route]);
+        this.#visit(root.body);
+      });
+    } while (this.#grew);
+  }
+
+  #inScope(node: AnyNode, body: () => void): void {
+    if (!this.#variables.has(node)) this.#variables.set(node, new Map(declaredIn(node).map((name) => [name, []])));
+    this.#open.push(this.#variables.get(node) as Map<string, Route[]>);
+    body();
+    this.#open.pop();
+  }
+
+  #variable(name: string): Route[] | undefined {
+    return this.#open.findLast((scope) => scope.has(name))?.get(name);
+  }
+
+  #escape(routes: readonly Route[]): void {
+    this.tests.escapes ||= routes.length > 0;
+  }
+
+  #testTruth(routes: readonly Route[]): void {
+    if (isNumber(routes)) this.tests.values.add(0).add(Number.NaN);
+  }
+
+  #compare(routes: readonly Route[], other: AnyNode): void {
+    if (!isNumber(routes)) return;
+    const constant = constantOf(other);
+    if (constant === undefined) this.tests.all = true;
+    else if (typeof constant.value === 'number') this.tests.values.add(constant.value);
+  }
+
+  #bindList(patterns: readonly (Pattern | null)[], routes: readonly Route[]): void {
+    for (const [i, pattern] of patterns.entries()) {
+      if (pattern?.type !== 'RestElement') {
+        if (pattern) this.#bind(pattern, through(String(i), routes));
+        continue;
+      }
+      const later = routes.filter(([first]) => first === ANY || Number(first) >= i);
+      this.#bind(
+        pattern.argument,
+        later.map(([first, ...rest]) => [first === ANY ? ANY : String(Number(first) - i), ...rest]),
+      );
+    }
+  }
+
+  #bind(pattern: Pattern, routes: readonly Route[]): void {
+    if (pattern.type === 'ArrayPattern') {
+      this.#bindList(pattern.elements, routes);
+    } else if (pattern.type === 'ObjectPattern') {
+      for (const part of pattern.properties) {
+        if (part.type === 'RestElement') this.#bind(part.argument, routes);
+        else this.#bind(part.value, through(this.#key(part.key, part.computed), routes));
+      }
+    } else if (pattern.type === 'AssignmentPattern') {
+      this.#bind(pattern.left, [...routes, ...this.#visit(pattern.right)]);
+    } else {
+      const known = pattern.type === 'Identifier' ? this.#variable(pattern.name) : void this.#visit(pattern);
+      for (const route of routes) {
+        if (known === undefined || route.length > LONGEST_ROUTE || known.length > 64) this.#escape([route]);
+        else if (!known.some((one) => one.length === route.length && one.every((key, i) => key === route[i]))) {
+          known.push(route);
+          this.#grew = true;
+        }
+      }
+    }
+  }
+
+  #key(key: AnyNode, computed: boolean): string {
+    if (computed && isNumber(this.#visit(key))) this.tests.all = true;
+    return keyOf(key, computed);
+  }
+
+  #call({ callee, arguments: args }: Extract<AnyNode, { type: 'CallExpression' }>): void {
+    const method = callee.type === 'MemberExpression' ? this.#key(callee.property, callee.computed) : '';
+    const receiver = this.#visit(callee.type === 'MemberExpression' ? callee.object : callee);
+    // A method of the number is a tensor's. One of an object that holds the number can do anything with it.
+    this.#escape(receiver.filter((route) => route.length > 0));
+    for (const [i, arg] of args.entries()) {
+      const routes = this.#visit(arg);
+      if (INSPECTING.has(method) && isNumber(routes)) this.tests.all = true;
+      const isOperand = OPERATORS.has(method) && args.length === 1;
+      const isForKernel = method === 'launch' && args.length === 3 && i > 0;
+      if (!isForKernel) this.#escape(isOperand ? routes.filter((route) => route.length > 0) : routes);
+    }
+  }
+
+  #binary({ operator, left, right }: Extract<AnyNode, { type: 'BinaryExpression' }>): void {
+    const isEquality = /^[!=]==?$/.test(operator);
+    for (const [side, other] of [
+      [left, right],
+      [right, left],
+    ]) {
+      if (isEquality && side.type === 'UnaryExpression' && side.operator === 'typeof') {
+        const type = constantOf(other)?.value ?? 'number';
+        const routes = this.#visit(side.argument);
+        if (isNumber(routes) && (type === 'number' || type === 'object')) this.tests.all = true;
+        continue;
+      }
+      // Arithmetic and `<` convert the tensor, which throws.
+      const routes = this.#visit(side);
+      if (isEquality) this.#compare(routes, other);
+    }
+  }
+
+  /** Gives the routes to the number from an expression's value. */
+  #visit(node: AnyNode): Route[] {
+    if (!SCOPED.test(node.type)) return this.#visitInScope(node);
+    this.#inScope(node, () => this.#visitInScope(node));
+    return [];
+  }
+
+  #visitInScope(node: AnyNode): Route[] {
+    switch (node.type) {
+      case 'Identifier':
+        if (node.name === 'arguments' || node.name === 'eval') this.tests.escapes = true;
+        return this.#variable(node.name) ?? [];
+      case 'MemberExpression':
+        return through(this.#key(node.property, node.computed), this.#visit(node.object));
+      case 'ChainExpression':
+        return this.#visit(node.expression);
+      case 'SpreadElement':
+        return shuffled(this.#visit(node.argument));
+      case 'ArrayExpression': {
+        const spreads = node.elements.some((one) => one?.type === 'SpreadElement');
+        return node.elements.flatMap((one, i) =>
+          one?.type === 'SpreadElement'
+            ? this.#visit(one)
+            : under(spreads ? ANY : String(i), one ? this.#visit(one) : []),
+        );
+      }
+      case 'ObjectExpression':
+        return node.properties.flatMap((one) =>
+          one.type === 'SpreadElement'
+            ? this.#visit(one.argument)
+            : under(this.#key(one.key, one.computed), this.#visit(one.value)),
+        );
+      case 'SequenceExpression':
+        return node.expressions.map((one) => this.#visit(one)).at(-1) as Route[];
+      case 'ConditionalExpression':
+        this.#testTruth(this.#visit(node.test));
+        return [...this.#visit(node.consequent), ...this.#visit(node.alternate)];
+      case 'LogicalExpression': {
+        const left = this.#visit(node.left);
+        if (node.operator !== '??') this.#testTruth(left);
+        return [...left, ...this.#visit(node.right)];
+      }
+      case 'AssignmentExpression': {
+        const isLogical = ['||=', '&&=', '??='].includes(node.operator);
+        const before = isLogical ? this.#visit(node.left) : [];
+        if (node.operator !== '??=') this.#testTruth(before);
+        const routes = this.#visit(node.right);
+        this.#bind(node.left, routes);
+        return [...before, ...routes];
+      }
+      case 'VariableDeclaration':
+        for (const { id, init } of node.declarations) {
+          const routes = init ? this.#visit(init) : [];
+          this.#bind(id, routes);
+          // It outlives the block that it is looked up in here.
+          if (node.kind === 'var') this.#escape(routes);
+        }
+        break;
+      case 'ForOfStatement': {
+        const target = node.left.type === 'VariableDeclaration' ? node.left.declarations[0].id : node.left;
+        const routes = this.#visit(node.right);
+        this.#bind(target, through(ANY, routes));
+        // A map gives pairs, and not its values.
+        this.#escape(routes);
+        this.#visit(node.body);
+        break;
+      }
+      case 'UnaryExpression': {
+        const routes = this.#visit(node.argument);
+        if (node.operator === '!') this.#testTruth(routes);
+        if (node.operator === 'typeof' && isNumber(routes)) this.tests.all = true;
+        break;
+      }
+      case 'BinaryExpression':
+        this.#binary(node);
+        break;
+      case 'CallExpression':
+        this.#call(node);
+        break;
+      case 'SwitchStatement': {
+        const routes = this.#visit(node.discriminant);
+        for (const { test, consequent } of node.cases) {
+          if (test) this.#compare(routes, test);
+          if (test) this.#compare(this.#visit(test), node.discriminant);
+          for (const statement of consequent) this.#visit(statement);
+        }
+        break;
+      }
+      case 'IfStatement':
+      case 'WhileStatement':
+      case 'DoWhileStatement':
+      case 'ForStatement':
+        for (const child of childrenOf(node)) {
+          const routes = this.#visit(child);
+          if (child === node.test) this.#testTruth(routes);
+        }
+        break;
+      case 'ArrowFunctionExpression':
+      case 'FunctionExpression':
+      case 'FunctionDeclaration':
+        this.#bindList(node.params, []);
+        this.#escape(this.#visit(node.body));
+        break;
+      case 'ExpressionStatement':
+        this.#visit(node.expression);
+        break;
+      default:
+        for (const child of childrenOf(node)) this.#escape(this.#visit(child));
+    }
+    return [];
+  }
+}
+
+const parsed = new WeakMap<object, FunctionNode | undefined>();
+
+/** Undefined if it has no text, as a bound function has not. */
+function parse(fn: object): FunctionNode | undefined {
+  const text = Function.prototype.toString.call(fn);
+  const options = {
+    ecmaVersion: 'latest',
+    allowImportExportEverywhere: true,
+    allowSuperOutsideMethod: true,
+    checkPrivateFields: false,
+  } as const;
+  // A method's text is an expression only inside an object.
+  for (const wrapped of [`({ key: ${text}\n})`, `({ ${text}\n})`]) {
+    try {
+      const object = parseExpressionAt(wrapped, 0, options);
+      const [property] = object.type === 'ObjectExpression' ? object.properties : [];
+      if (property?.type === 'Property' && 'params' in property.value) return property.value;
+    } catch {
+      // The other wrapping may do.
+    }
+  }
+  return undefined;
+}
+
+/** `path` is the argument's position, and then the keys down to the number. */
+export function testsOf(fn: object, path: readonly unknown[]): NumberTests {
+  if (!parsed.has(fn)) parsed.set(fn, parse(fn));
+  const root = parsed.get(fn);
+  if (root === undefined) return Object.assign(new NumberTests(), { escapes: true });
+  return new Search(
+    root,
+    path.map((key) => (Object(key) === key ? ANY : String(key))),
+  ).tests;
+}
