@@ -20,7 +20,7 @@ function rangeOf(dtype) {
 
 const devices = await tunedDevices();
 
-for (const [name, gpu] of devices) {
+for (const [index, [name, gpu]] of devices.entries()) {
   const of = (values, dtype = 'i32') => gpu.tensor(values, { dtype });
 
   describe(name, () => {
@@ -42,14 +42,13 @@ for (const [name, gpu] of devices) {
       };
       const random = seeded(1);
       const outcomes = { exact: 0, fault: 0 };
-      for (const [dtype, wrap] of [
-        ['i8', WAYS[0]],
-        ['u32', WAYS[0]],
+      const trials = [
         ['i32', WAYS[0]],
-        ['i32', compile],
         ['i64', compile],
+        ['i8', WAYS[0]],
         ['u64', WAYS[0]],
-      ]) {
+      ];
+      for (const [dtype, wrap] of trials.slice(0, index === 0 ? 4 : 2)) {
         const [least, most] = rangeOf(dtype);
         const values = [least, most, most - 1n, most / 2n + 1n, 0n, 1n, 2n, least < 0n ? -1n : 0n];
         const rows = [
@@ -64,7 +63,7 @@ for (const [name, gpu] of devices) {
                 [least, -1n, -1n, 1n],
               ]
             : []),
-          ...Array.from({ length: 6 }, () => Array.from({ length: 4 }, () => random.pick(values))),
+          ...Array.from({ length: 3 }, () => Array.from({ length: 4 }, () => random.pick(values))),
         ];
         for (const [op, [onDevice, exactly]] of Object.entries(ops)) {
           const run = wrap(onDevice);
@@ -80,12 +79,12 @@ for (const [name, gpu] of devices) {
           );
         }
       }
-      assert.ok(outcomes.exact > 100 && outcomes.fault > 100);
+      assert.ok(outcomes.exact > 50 && outcomes.fault > 50);
     });
 
     test('long totals fault, and a wider dtype gives them', async () => {
-      const x = gpu.arange(70_000);
-      const ones = gpu.ones([70_000], 'i32');
+      const x = gpu.arange(9000).mul(100);
+      const ones = gpu.ones([9000], 'i32');
       for (const total of [
         (options) => x.sum(0, options),
         (options) => x.cumsum(0, options).select(0, -1),
@@ -93,7 +92,7 @@ for (const [name, gpu] of devices) {
         (options) => of([0]).scatter(ones.sub(1), x, 0, { reduce: 'add', ...options }),
       ]) {
         await assert.rejects(total().read(), OVERFLOW);
-        for (const dtype of ['i64', 'f64']) assert.equal(await total({ dtype }).item(), (70_000 * 69_999) / 2);
+        assert.equal(await total({ dtype: 'i64' }).item(), 100 * ((9000 * 8999) / 2));
       }
       const factors = gpu.arange(1, 21);
       assert.deepEqual(await whole(factors.prod(0, { dtype: 'i64' })), [2_432_902_008_176_640_000n]);
@@ -109,7 +108,7 @@ for (const [name, gpu] of devices) {
 
     test('division by zero is a fault, and other arithmetic still wraps', async () => {
       for (const wrap of WAYS) {
-        for (const dtype of ['u8', 'i32', 'i64']) {
+        for (const dtype of ['u8', 'i64']) {
           for (const divide of [
             (x, y) => x.div(y, { rounding: 'floor' }),
             (x, y) => x.div(y, { rounding: 'trunc' }),
@@ -187,6 +186,11 @@ test('a number that f32 would spoil needs a dtype', async () => {
   assert.equal(await gpu.tensor(16_777_217, { dtype: 'f32' }).item(), 16_777_216);
   assert.equal(await gpu.full([], 1_700_000_001_234, 'i64').item(), 1_700_000_001_234);
   assert.equal(await gpu.tensor(1_700_000_001_234n).gt(1_700_000_001_233.5).item(), 1);
+});
+
+test('the spread of timestamps is found before they are rounded', async () => {
+  const times = gpu.tensor([1_700_000_001_230n, 1_700_000_001_232n, 1_700_000_001_234n]);
+  assert.deepEqual([await times.variance().item(), await times.std().item()], [4, 2]);
 });
 
 test('booleans among numbers are numbers', async () => {

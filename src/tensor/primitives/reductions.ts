@@ -1,6 +1,6 @@
 // Reductions, and the primitives built from them.
 
-import { type DType, isFloat } from '../../base/dtype.js';
+import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
@@ -178,7 +178,9 @@ export function variance(axes: readonly number[], keepDims: boolean, correction:
     name: 'variance',
     detail: `${axes} ${keepDims} ${correction}`,
     build([operand]) {
-      const x = asWideFloat(operand);
+      // f32 would round large integers, such as timestamps, before their mean is taken off.
+      const { kind, bytes } = DTYPES[operand.node.dtype];
+      const x = kind !== 'float' && bytes >= 4 ? cast(operand, 'f64') : asWideFloat(operand);
       const { dtype } = x.node;
       const squares = reduce('sum', map('square', dtype, map('sub', dtype, x, average(x, axes))), axes);
       return finish(
