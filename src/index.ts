@@ -14,6 +14,7 @@ import './tensor/ops/printing.js';
 import './tensor/ops/reductions.js';
 import './tensor/ops/shape.js';
 import './tensor/recorded-graph.js';
+import './tensor/reserve.js';
 
 export type { DType, HostArray } from './base/dtype.js';
 export { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } from './base/errors.js';

@@ -4,13 +4,13 @@ import { resolve } from 'node:path';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { checkOptions } from '../base/options.js';
-import { scope } from '../index.js';
+import { scope, type Tensor } from '../index.js';
 import { removeStaleDrafts } from '../io/atomic.js';
 import { InputError, printable, quote, quoteList } from '../io/errors.js';
 import { readSafetensors, writeSafetensors } from '../io/safetensors.js';
 import { type Inventory, inventoryOf } from './inventory.js';
 import { describeParameters, withStateRenamed } from './saved-state.js';
-import { restore, snapshot } from './state.js';
+import { checkFit, type Named, restore, type Stored, snapshot } from './state.js';
 
 export interface SaveOptions {
   readonly metadata?: Readonly<Record<string, string>>;
@@ -36,13 +36,25 @@ const VERSION_KEY = 'freshetCheckpoint';
 const VERSION = 2;
 const PARAMETERS_KEY = 'freshetParameters';
 
-/** The newest unfinished save to each file, so that an older one cannot land on top of it. */
-const saving = new Map<string, Promise<unknown>>();
+/** The newest unfinished save or load of each file. They take effect in the order of their calls. */
+const newest = new Map<string, Promise<unknown>>();
 
-export function checkVersion(path: string, found: string | undefined, newest: number): void {
-  if (/^[1-9]\d*$/.test(found ?? '') && Number(found) <= newest) return;
+/** Calls `use` at once, with a promise that resolves when the file's earlier saves and loads have settled. */
+function inTurn<T>(path: string, use: (earlier: Promise<unknown> | undefined) => Promise<T>): Promise<T> {
+  const file = resolve(path);
+  const earlier = newest.get(file);
+  const result = use(earlier);
+  const settled: Promise<unknown> = Promise.allSettled([earlier, result]).then(
+    () => newest.get(file) === settled && newest.delete(file),
+  );
+  newest.set(file, settled);
+  return result;
+}
+
+export function checkVersion(path: string, found: string | undefined, latest: number): void {
+  if (/^[1-9]\d*$/.test(found ?? '') && Number(found) <= latest) return;
   throw new InputError(
-    `${printable(path)} has format version ${quote(found ?? '')}, and this Freshet reads up to ${newest}. Upgrade Freshet.`,
+    `${printable(path)} has format version ${quote(found ?? '')}, and this Freshet reads up to ${latest}. Upgrade Freshet.`,
   );
 }
 
@@ -89,27 +101,27 @@ export async function saveCheckpoint(path: string, tree: unknown, options: SaveO
     new RangeError(
       `${quote(name)} is not finite, so ${printable(path)} was not written. If that is meant, pass allowNonFinite.`,
     );
-  const file = resolve(path);
-  const earlier = saving.get(file);
   const { taken } = scope(() => {
     const inventory = checkedInventory(tree);
     refuseUnsaved(inventory);
     if (inventory.optimisers.length > 0) metadata[PARAMETERS_KEY] = JSON.stringify(describeParameters(inventory));
     return { taken: snapshot(inventory.tensors, options.allowNonFinite ? undefined : notFinite) };
   });
-  const save = Promise.all([taken, earlier]).then(async ([tensors]) => {
+  await inTurn(path, async (earlier) => {
+    const [tensors] = await Promise.all([taken, earlier]);
     await removeStaleDrafts(path);
     await writeSafetensors(path, { tensors, metadata });
   });
-  const settled: Promise<unknown> = Promise.allSettled([earlier, save]).then(
-    () => saving.get(file) === settled && saving.delete(file),
-  );
-  saving.set(file, settled);
-  await save;
 }
 
-async function load(path: string, inventory: Inventory, strict: boolean): Promise<LoadedCheckpoint> {
-  await saving.get(resolve(path));
+interface Plan {
+  readonly targets: Named;
+  readonly stored: Stored;
+  readonly result: LoadedCheckpoint;
+}
+
+/** Reads the file, and throws unless it fits. */
+async function planLoad(path: string, inventory: Inventory, strict: boolean): Promise<Plan> {
   const file = await readSafetensors(path);
   // A file from PyTorch has no version.
   const { [VERSION_KEY]: version = '1', [PARAMETERS_KEY]: parameters, ...metadata } = file.metadata;
@@ -128,15 +140,30 @@ async function load(path: string, inventory: Inventory, strict: boolean): Promis
     );
   }
   const skipped = new Set(excused);
-  await restore(path, new Map([...named].filter(([name]) => !skipped.has(name))), tensors);
+  const targets = new Map([...named].filter(([name]) => !skipped.has(name)));
+  checkFit(path, targets, tensors);
   if (strict && excused.length > 0) {
     const warning = `${printable(path)} has format version 1, which left out ${quoteList(excused)}, so that was not loaded.`;
     process.emitWarning(warning, { code: 'FRESHET_CHECKPOINT' });
   }
-  return { metadata, missing, unexpected };
+  return { targets, stored: tensors, result: { metadata, missing, unexpected } };
 }
 
-/** Assigns in place, so compiled functions see the loaded values. A file that does not fit changes nothing. */
+/** Reserves the tensors on each of their devices, and calls `work` at once with all their aliases. */
+function reserveAll<T>(
+  tensors: readonly Tensor[],
+  work: (aliases: ReadonlyMap<Tensor, Tensor>) => Promise<T>,
+): Promise<T> {
+  if (tensors.length === 0) return work(new Map());
+  const { device } = tensors[0];
+  const here = tensors.filter((tensor) => tensor.device === device);
+  const elsewhere = tensors.filter((tensor) => tensor.device !== device);
+  return device.reserve(here, 'loadCheckpoint', (ours) =>
+    reserveAll(elsewhere, (theirs) => work(new Map([...ours, ...theirs]))),
+  );
+}
+
+/** Assigns in place, ordered at this call, so later ops and compiled functions see it. A file that does not fit changes nothing. */
 export async function loadCheckpoint(
   path: string,
   tree: unknown,
@@ -145,5 +172,17 @@ export async function loadCheckpoint(
   checkOptions(options, ['strict'], 'loadCheckpoint');
   const { strict = true } = options;
   const inventory = checkedInventory(tree);
-  return load(path, inventory, strict).finally(() => freeBuffers(inventory));
+  const outcome = await inTurn(path, (earlier) =>
+    reserveAll([...inventory.tensors.values()], async (aliases) => {
+      await earlier;
+      // A rejection here would mark the tensors as faulted, though nothing has touched them.
+      const [plan] = await Promise.allSettled([planLoad(path, inventory, strict)]);
+      if (plan.status === 'rejected') return plan;
+      const { targets, stored } = plan.value;
+      await restore(path, new Map([...targets].map(([name, tensor]) => [name, aliases.get(tensor) as Tensor])), stored);
+      return plan;
+    }),
+  ).finally(() => freeBuffers(inventory));
+  if (outcome.status === 'rejected') throw outcome.reason;
+  return outcome.value.result;
 }

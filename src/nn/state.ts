@@ -3,7 +3,7 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, type HostArray, isFloat } from '../base/dtype.js';
 import { encodeElements } from '../base/elements.js';
-import type { Tensor } from '../index.js';
+import { scope, type Tensor } from '../index.js';
 import { InputError, printable, quote, quoteList } from '../io/errors.js';
 import type { StoredTensor } from '../io/safetensors.js';
 import { inventoryOf } from './inventory.js';
@@ -37,28 +37,34 @@ export async function snapshot(named: Named, onNotFinite?: (name: string) => Err
   return stored;
 }
 
-/** Assigns nothing unless `stored`, which came from `path`, has every name with the right type and shape. */
-export async function restore(path: string, named: Named, stored: Stored): Promise<void> {
+/** Throws unless `stored`, which came from `path`, has every name with the right type and shape. */
+export function checkFit(path: string, named: Named, stored: Stored): void {
   const missing = [...named.keys()].filter((name) => !stored.has(name));
   if (missing.length > 0)
     throw new InputError(`${printable(path)} lacks ${quoteList(missing)}. Is it from another model?`);
   const show = ({ dtype, shape }: Omit<StoredTensor, 'data'>): string => `${dtype} [${shape.join(', ')}]`;
-  const pairs = [...named].map(([name, tensor]) => {
+  for (const [name, tensor] of named) {
     const saved = stored.get(name) as StoredTensor;
     tensor.checkWritable(`Tensor ${quote(name)}`);
-    if (show(saved) === show(tensor)) return { tensor, data: saved.data };
+    if (show(saved) === show(tensor)) continue;
     throw new InputError(
       `${printable(path)} has ${quote(name)} as ${show(saved)}, not ${show(tensor)}. Is it from another model?`,
     );
-  });
-  for (const { tensor, data } of pairs) {
-    // By way of a copy, since the tensor may be a strided view.
-    const copy = tensor.device.zeros(tensor.shape, tensor.dtype);
+  }
+}
+
+/** Assigns nothing unless all of it fits. */
+export async function restore(path: string, named: Named, stored: Stored): Promise<void> {
+  checkFit(path, named, stored);
+  for (const [name, tensor] of named) {
+    const { data } = stored.get(name) as StoredTensor;
+    const { stream, dtype, size, shape } = tensor;
+    const dense = tensor.contiguous ? undefined : scope(() => stream.empty(dtype, size).asTensor(shape));
     try {
-      await copy.stream.write(copy, Buffer.from(data.buffer, data.byteOffset, data.byteLength));
-      tensor.assign(copy);
+      await stream.write(dense ?? tensor, Buffer.from(data.buffer, data.byteOffset, data.byteLength));
+      if (dense) tensor.assign(dense);
     } finally {
-      copy.free();
+      dense?.free();
     }
   }
 }

@@ -101,7 +101,7 @@ function randomProgram(random) {
 }
 
 test('random programs give the results of JavaScript, or are refused', async () => {
-  const programs = info.kind === 'cpu' ? 200 : 12;
+  const programs = info.kind === 'cpu' ? 200 : 40;
   let refused = 0;
   for (let seed = 0; seed < programs; seed++) {
     await agrees(SCHEMA, randomProgram(seeded(seed)), { y: 8 }, { threads: 8, helpers }).catch((error) => {

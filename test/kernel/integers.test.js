@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { buildCpuKernel } from '../../dist/kernel/print-js.js';
+import { buildCpuKernel } from '../../dist/kernel/js/run.js';
 import { agrees, kernelOf } from './like-javascript.js';
 import { run } from './run.js';
 

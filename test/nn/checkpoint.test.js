@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { compile, DeviceFault, kernel, tensorsOf, valueAndGrad } from 'freshet';
+import { compile, DeviceFault, kernel, open, tensorsOf, valueAndGrad } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { AdamW, BatchNorm, Linear, LossScaler, loadCheckpoint, SGD, saveCheckpoint } from 'freshet/nn';
 import { DTYPES } from '../../dist/base/dtype.js';
@@ -197,4 +197,38 @@ test('a tree with a tensor that cannot be written is left as it was', async () =
   await saveCheckpoint(path, { a: gpu.tensor(1), b });
   await assert.rejects(loadCheckpoint(path, { a, b: b.slice(0, 1, undefined, -1) }), /"b" comes from a slice/);
   assert.equal(await a.item(), 0);
+});
+
+test('a load is ordered at its call, among ops and among saves', async () => {
+  const path = fileOf('');
+  await saveCheckpoint(path, { a: gpu.tensor([1, 2]), b: gpu.tensor([1, 2, 3, 4]).reshape([2, 2]) });
+  const tree = { a: gpu.zeros([2]), b: gpu.zeros([2, 2]).transpose() };
+  const before = tree.a.add(10);
+  const loading = loadCheckpoint(path, tree);
+  const overwriting = saveCheckpoint(path, { other: gpu.ones([1]) });
+  const after = tree.b.sum();
+  tree.a.assign(tree.a.mul(3));
+  assert.deepEqual(
+    await valuesOf([before, after, tree.a]),
+    [[10, 10], [10], [3, 6]].map((v) => Float32Array.from(v)),
+  );
+  await Promise.all([loading, overwriting]);
+  assert.deepEqual([...(await tree.a.read()), ...(await tree.b.read())], [3, 6, 1, 2, 3, 4]);
+
+  const failing = loadCheckpoint(path, tree);
+  const untouched = tree.a.add(1);
+  await assert.rejects(failing, /lacks "a"/);
+  assert.deepEqual([...(await untouched.read())], [4, 7]);
+});
+
+test('a load mends tensors that a fault had marked, on each device of the tree', async () => {
+  const path = fileOf('');
+  const other = await open(gpu.info.kind);
+  await saveCheckpoint(path, [gpu.tensor([1, 2]), other.tensor([3])]);
+  const tree = [gpu.ones([2]).take(gpu.tensor([0, 5], { dtype: 'i32' })), other.zeros([1])];
+  await assert.rejects(tree[0].read(), DeviceFault);
+  const loading = loadCheckpoint(path, tree);
+  assert.deepEqual(await valuesOf(tree), [Float32Array.of(1, 2), Float32Array.of(3)]);
+  await loading;
+  await other.close();
 });

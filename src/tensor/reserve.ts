@@ -1,0 +1,40 @@
+// Lets an asynchronous function write to tensors at the place that its call has in the order of commands.
+
+import { Mode } from '../command/command.js';
+import { unscoped } from '../runtime/array.js';
+import { DeviceBuffer } from '../runtime/buffer.js';
+import { Device } from '../runtime/device.js';
+import { Lease } from '../runtime/lease.js';
+import { refuseInRecording } from '../runtime/recording.js';
+import { Tensor } from './tensor.js';
+
+type Work<T> = (aliases: ReadonlyMap<Tensor, Tensor>) => Promise<T>;
+
+declare module '../runtime/device.js' {
+  interface Device {
+    /**
+     * @internal Later commands on these tensors wait until `work` has settled. It is called at once, and reaches each
+     * tensor's memory through an alias. If it rejects, the tensors are marked as faulted.
+     */
+    reserve<T>(tensors: readonly Tensor[], what: string, work: Work<T>): Promise<T>;
+  }
+}
+
+Device.prototype.reserve = async function <T>(this: Device, tensors: readonly Tensor[], what: string, work: Work<T>) {
+  const { context } = this;
+  refuseInRecording(what);
+  context.checkOpen();
+  const extents = tensors.map((x) =>
+    unscoped(() => new DeviceBuffer(x.stream, x.storage, x.dtype, x.offset, x.extent, x)),
+  );
+  const uses = extents.map((extent) => extent.use(context, Mode.Write, `A tensor of ${what}`));
+  // The tensors' own streams may come to wait behind the lease.
+  const stream = unscoped(() => this.stream());
+  const lease = new Lease(context, uses);
+  const aliasOf = (x: Tensor): Tensor => unscoped(() => new Tensor(stream, lease.alias(x).storage, x.offset, x.layout));
+  try {
+    return await lease.run(what, () => work(new Map(tensors.map((x) => [x, aliasOf(x)]))));
+  } finally {
+    stream.free();
+  }
+};
