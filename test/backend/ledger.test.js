@@ -59,6 +59,33 @@ test('whatever the timing, all is verified if the ranks agree, and otherwise not
   }
 });
 
+test('a ring of sends is found, whatever the timing, unless one rank receives first', () => {
+  for (let seed = 1; seed <= 200; seed++) {
+    const random = seeded(seed);
+    const ring = 3 + random.below(3);
+    const size = ring + random.below(2);
+    const receiver = seed % 2 === 0 ? random.below(ring) : -1;
+    const scripts = Array.from({ length: size }, (_, rank) => {
+      const [to, from] = [(rank + 1) % ring, (rank + ring - 1) % ring];
+      const pair = [
+        { text: `${rank} to ${to}`, peer: to },
+        { text: `${from} to ${rank}`, peer: from },
+      ];
+      return [{ text: 'first' }, ...(rank >= ring ? [] : rank === receiver ? pair.reverse() : pair), { text: 'agree' }];
+    });
+    const ledgers = postsFor(size, () => random.below(3) === 0).map((post, rank) => new Ledger(rank, size, post));
+    for (let turn = 0; turn < 400; turn++) {
+      const rank = random.below(size);
+      if (scripts[rank].length > 0) ledgers[rank].issue(scripts[rank].splice(0, 1 + random.below(2)));
+      else ledgers[rank].poll();
+    }
+    for (const { verified, mismatch } of ledgers.slice(0, ring)) {
+      assert.equal(verified, receiver < 0 ? 1 : 4, `seed ${seed}`);
+      assert.match(mismatch ?? 'none', receiver < 0 ? /in a ring/ : /none/, `seed ${seed}`);
+    }
+  }
+});
+
 test('a collective starts at once, and only it and what depends on it wait to be reported', () => {
   const started = [];
   const backend = {

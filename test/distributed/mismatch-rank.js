@@ -20,6 +20,10 @@ const mistakes = {
   root: () => group.broadcast(x, rank),
   dtype: () => group.broadcast(ones(2, wrong ? 'i32' : 'f32')),
   bothSend: () => group.send(x, 1 - rank),
+  ring: () => {
+    group.send(ones(1 << 20), (rank + 1) % size);
+    group.receive(ones(1 << 20), (rank + size - 1) % size);
+  },
   compiled: compile(() => reduced(reduced(x.add(1)), { reduction: wrong ? 'max' : 'sum' })),
   loop: compile(() =>
     whileLoop(

@@ -13,6 +13,7 @@ describe('calls that differ end the job, and no rank reads a result', { ...needs
     ['root', ['broadcast of f32[2] from rank 0', 'broadcast of f32[2] from rank 1']],
     ['dtype', ['broadcast of f32[2] from rank 0', 'broadcast of i32[2] from rank 0']],
     ['bothSend', ['from rank 0 to rank 1', 'from rank 1 to rank 0']],
+    ['ring', ['in a ring', 'from rank 0 to rank 1', 'from rank 1 to rank 2', 'from rank 2 to rank 0'], 3],
     ['compiled', ['allReduce of f32[2] by sum', 'allReduce of f32[2] by max'], 3],
     ['loop', ['allReduce of f32[1] by max', 'agree']],
     ['omission', ['allReduce of f32[2] by sum', 'agree']],

@@ -1,5 +1,6 @@
 // Checks that the ranks make the same calls. Each tells the others of a call as it issues it, and does not wait to hear
-// back. A call is verified once every rank that takes part has told of the same one, at the same place in its order.
+// back. Each then plays all the ranks' calls against each other: a call is verified once it is the next one of every rank
+// that takes part. That finds calls that differ, and also sends and receives that wait for each other in a ring.
 
 import { Fifo } from '../../base/fifo.js';
 
@@ -21,83 +22,126 @@ export interface Post {
   receive(): { readonly from: number; readonly lines: readonly string[] } | undefined;
 }
 
-interface Entry {
-  readonly text: string;
-  readonly number: number;
-  /** The ranks that have yet to match it. */
-  unmatched: number;
+const lineOf = ({ peer, text }: Call): string => `${peer ?? ''}:${text}`;
+
+function callOf(line: string): Call {
+  const colon = line.indexOf(':');
+  return { text: line.slice(colon + 1), peer: colon > 0 ? Number(line.slice(0, colon)) : undefined };
 }
 
 export class Ledger {
-  /** Calls are numbered from 1. All up to this one have been verified. */
-  verified = 0;
   /** The first difference, once one has been found. Nothing is verified after it. */
   mismatch: string | undefined;
+  readonly #rank: number;
   readonly #post: Post;
-  readonly #unverified = new Fifo<Entry>();
-  /** For each other rank, the calls of either side that the other has not matched. */
-  readonly #pairs = new Map<number, { readonly ours: Fifo<Entry>; readonly theirs: Fifo<string> }>();
-  #issued = 0;
+  /** For each rank, the calls that have not been verified, and the number of those that have. */
+  readonly #ranks: readonly { readonly calls: Fifo<Call>; verified: number }[];
+  /** The other ranks that have not closed. */
+  readonly #listeners: Set<number>;
 
   constructor(rank: number, size: number, post: Post) {
+    this.#rank = rank;
     this.#post = post;
-    for (let other = 0; other < size; other++)
-      if (other !== rank) this.#pairs.set(other, { ours: new Fifo(), theirs: new Fifo() });
+    this.#ranks = Array.from({ length: size }, () => ({ calls: new Fifo(), verified: 0 }));
+    this.#listeners = new Set([...this.#ranks.keys()].filter((other) => other !== rank));
+  }
+
+  /** This rank's calls are numbered from 1. All up to this one have been verified. */
+  get verified(): number {
+    return this.#ranks[this.#rank].verified;
   }
 
   /** Whether `poll` has anything to do. */
   get pending(): boolean {
-    return this.verified < this.#issued || this.#post.sending;
+    return this.#next(this.#rank) !== undefined || this.#post.sending;
   }
 
   /** Gives the number of the last of these calls. */
   issue(calls: readonly Call[]): number {
-    const entries = calls.map(({ text }) => ({ text, number: ++this.#issued, unmatched: 0 }));
-    for (const entry of entries) this.#unverified.push(entry);
-    for (const [other, { ours }] of this.#pairs) {
-      const shared = entries.filter((_, i) => (calls[i].peer ?? other) === other);
-      for (const entry of shared) {
-        entry.unmatched++;
-        ours.push(entry);
-      }
-      if (shared.length > 0)
-        this.#post.send(
-          other,
-          shared.map(({ text }) => text),
-        );
-    }
-    for (const other of this.#pairs.keys()) this.#compare(other);
-    this.poll();
-    return this.#issued;
+    const own = this.#ranks[this.#rank];
+    for (const call of calls) own.calls.push(call);
+    this.#tell(calls);
+    this.#receive();
+    this.#verify();
+    return own.verified + own.calls.length;
   }
 
   /** No call follows. A rank that makes one more finds the difference itself. */
   close(): void {
-    for (const other of this.#pairs.keys()) this.#post.send(other, [CLOSE.text]);
+    this.#tell([CLOSE]);
   }
 
   poll(): void {
-    for (let mail = this.#post.receive(); mail; mail = this.#post.receive()) {
-      for (const line of mail.lines) this.#pairs.get(mail.from)?.theirs.push(line);
-      this.#compare(mail.from);
-    }
-    while (this.mismatch === undefined && this.#unverified.at(0)?.unmatched === 0)
-      this.verified = (this.#unverified.shift() as Entry).number;
+    if (this.#receive()) this.#verify();
   }
 
-  #compare(other: number): void {
-    const { ours, theirs } = this.#pairs.get(other) as { ours: Fifo<Entry>; theirs: Fifo<string> };
-    while (ours.length > 0 && theirs.length > 0) {
-      const [entry, text] = [ours.at(0) as Entry, theirs.at(0)];
-      // `agree` itself rejects when a rank closes instead.
-      const closed = entry.text === AGREE.text && text === CLOSE.text;
-      if (entry.text !== text && !closed) {
-        this.mismatch ??= `its call number ${entry.number} is ${entry.text}, where rank ${other} has ${text}`;
-        return;
+  #tell(calls: readonly Call[]): void {
+    const lines = calls.map(lineOf);
+    for (const other of this.#listeners) this.#post.send(other, lines);
+  }
+
+  /** Whether anything came. */
+  #receive(): boolean {
+    let came = false;
+    for (let mail = this.#post.receive(); mail; mail = this.#post.receive()) {
+      came = true;
+      for (const call of mail.lines.map(callOf)) {
+        this.#ranks[mail.from].calls.push(call);
+        if (call.text === CLOSE.text) this.#listeners.delete(mail.from);
       }
-      entry.unmatched--;
-      ours.shift();
-      if (!closed) theirs.shift();
     }
+    return came;
+  }
+
+  #next(rank: number): Call | undefined {
+    return this.#ranks[rank].calls.at(0);
+  }
+
+  #verify(): void {
+    const all = [...this.#ranks.keys()];
+    for (let moved = true; moved && this.mismatch === undefined; ) {
+      moved = false;
+      for (const rank of all) {
+        const peer = this.#next(rank)?.peer;
+        if (peer !== undefined) moved = this.#match([rank, peer]) || moved;
+      }
+      moved = this.#match(all) || moved;
+    }
+    this.mismatch ??= this.#ring();
+  }
+
+  /** Verifies one call of these ranks, unless some have yet to tell of theirs or are busy with a rank outside them. */
+  #match(ranks: readonly number[]): boolean {
+    const here = ranks.filter((rank) => {
+      const call = this.#next(rank);
+      return call && (call.peer === undefined || (ranks.length === 2 && ranks.includes(call.peer)));
+    });
+    const open = here.filter((rank) => this.#next(rank)?.text !== CLOSE.text);
+    if (open.length === 0 || this.mismatch !== undefined) return false;
+    const first = open.includes(this.#rank) ? this.#rank : open[0];
+    const { text } = this.#next(first) as Call;
+    // `agree` itself rejects when a rank closes instead.
+    const other = (text === AGREE.text ? open : here).find((rank) => this.#next(rank)?.text !== text);
+    if (other !== undefined) {
+      const whose = first === this.#rank ? 'its' : `rank ${first}'s`;
+      const number = this.#ranks[first].verified + 1;
+      this.mismatch = `${whose} call number ${number} is ${text}, where rank ${other} has ${this.#next(other)?.text}`;
+    }
+    if (other !== undefined || here.length < ranks.length) return false;
+    for (const rank of open) {
+      this.#ranks[rank].calls.shift();
+      this.#ranks[rank].verified++;
+    }
+    return true;
+  }
+
+  /** Describes the ring of sends and receives that this rank is stuck in, if there is one. */
+  #ring(): string | undefined {
+    const path = new Set<number>();
+    let rank: number | undefined = this.#rank;
+    for (; rank !== undefined && !path.has(rank); rank = this.#next(rank)?.peer) path.add(rank);
+    if (rank !== this.#rank) return undefined;
+    const calls = [...path].map((one) => `rank ${one} has ${this.#next(one)?.text}`).join(', ');
+    return `they wait for each other in a ring, so one must receive before it sends: ${calls}`;
   }
 }

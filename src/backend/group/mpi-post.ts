@@ -7,8 +7,8 @@ import { ANY_SOURCE, findMpi, Pending } from './mpi.js';
 
 /** The CPU device's sends and receives have tag 0, on the same communicator. */
 const TAG = 1;
-/** A message is its sender's number and then lines, with a zero at its end. A line has under 80 characters. */
-const MOST_LINES = 24;
+/** A message is its sender's number and then lines, with a zero at its end. A line has under 100 characters. */
+const MOST_LINES = 20;
 /** So small that MPI sends it without waiting for the receiver. */
 const MOST_BYTES = 2048;
 
