@@ -11,7 +11,7 @@ import { brokenLinks } from '../test/docs/links.js';
 
 const MOST_PACKED_BYTES = 1_500_000;
 const PACKED =
-  /^(LICENSE|README\.md|package\.json|dist\/.*\.(js|d\.ts)|docs\/.*|examples\/.*|bench\/.*|src\/profile\/page\/.*)$/;
+  /^(LICENSE|(README|CHANGELOG)\.md|package\.json|dist\/.*\.(js|d\.ts)|docs\/.*|examples\/.*|bench\/.*|src\/profile\/page\/.*)$/;
 const RESULTS = { doubled: [2, 4, 6], faultAt: 3, slope: [2, 4, 6], sum: 6, distance: 2, outputs: [1, 5], text: true };
 
 const root = join(dirname(fileURLToPath(import.meta.url)), '..');

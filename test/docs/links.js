@@ -17,7 +17,7 @@ function anchorsOf(path) {
 
 export function brokenLinks(root) {
   const pages = readdirSync(join(root, 'docs')).filter((name) => name.endsWith('.md'));
-  return ['README.md', 'examples/README.md', ...pages.map((name) => `docs/${name}`)].flatMap((page) => {
+  return ['README.md', 'CHANGELOG.md', 'examples/README.md', ...pages.map((name) => `docs/${name}`)].flatMap((page) => {
     const links = [...proseOf(join(root, page)).matchAll(/\]\((?!https?:)([^)#\s]*)(?:#([^)]*))?\)/g)];
     const broken = links.filter(([, file, anchor]) => {
       const target = file === '' ? join(root, page) : join(root, dirname(page), file);
