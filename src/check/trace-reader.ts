@@ -3,6 +3,7 @@
 import { isUtf8 } from 'node:buffer';
 import { formatBytes } from '../base/errors.js';
 import { isObject } from '../base/json.js';
+import { decodeText } from '../base/text.js';
 import { CLOSE_LIST, CLOSE_OBJECT, JsonScanner, OPEN_LIST, OPEN_OBJECT } from './json-scanner.js';
 import { shortened, shown } from './quoting.js';
 import { TraceError } from './trace.js';
@@ -21,21 +22,12 @@ const BATCH_BYTES = 1 << 15;
 /** For one op, or the table of streams. */
 const MOST_VALUE_BYTES = 2 ** 26;
 
-function toUtf8(bytes: Buffer): Buffer {
-  const signature = bytes.toString('hex', 0, 4);
-  if (/^(fffe0000|0000feff|..000000|000000..)/.test(signature)) {
-    throw new TraceError('this is UTF-32 or binary data. Save the trace as JSON, in UTF-8.');
-  }
-  // JSON opens with ASCII, so UTF-16 shows in a zero byte even without a mark.
-  const wide = /^(fffe|..00)/.test(signature) ? 'utf-16le' : /^(feff|00)/.test(signature) ? 'utf-16be' : undefined;
-  if (wide === undefined && isUtf8(bytes)) return signature.startsWith('efbbbf') ? bytes.subarray(3) : bytes;
-  // Windows-1252 gives each byte a character of its own, so names that differ stay different.
-  const decoder = new TextDecoder(wide ?? 'windows-1252');
-  const parts: Buffer[] = [];
-  for (let start = 0; start < bytes.length; start += 1 << 20) {
-    parts.push(Buffer.from(decoder.decode(bytes.subarray(start, start + (1 << 20)), { stream: true })));
-  }
-  return Buffer.concat(parts);
+/** The scanner works on UTF-8. A trace can be large, so one that is plain UTF-8 already is not copied. */
+function toUtf8(file: Buffer): Buffer {
+  const isPlain = file[0] === OPEN_OBJECT && isUtf8(file);
+  const bytes = isPlain ? file : Buffer.concat(Array.from(decodeText(file), (text) => Buffer.from(text)));
+  if (!bytes.subarray(0, 4).includes(0)) return bytes;
+  throw new TraceError('this is binary data, UTF-32, or UTF-16 with no byte-order mark. Save the trace in UTF-8.');
 }
 
 function assertSmall([start, end]: Extent, field?: string, op?: number): void {

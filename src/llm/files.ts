@@ -3,6 +3,7 @@
 import { readFile, stat } from 'node:fs/promises';
 import { formatBytes, messageOf } from '../base/errors.js';
 import { isObject } from '../base/json.js';
+import { decodeText } from '../base/text.js';
 import { fileError, InputError, printable } from '../io/errors.js';
 import { refuseLfsPointer } from '../io/lfs.js';
 
@@ -61,13 +62,7 @@ export async function readText(path: string): Promise<string | undefined> {
     throw fileError('read', path, error);
   });
   refuseLfsPointer(path, bytes);
-  // Windows PowerShell saves an edited file as UTF-16.
-  const encoding = bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf-16le' : 'utf-8';
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
-  } catch {
-    throw new InputError(`${printable(path)} is not UTF-8 text. Save it as UTF-8, or download it again.`);
-  }
+  return [...decodeText(bytes)].join('');
 }
 
 /** Undefined if the file is absent. */

@@ -12,7 +12,7 @@ const SAVED = {
   'a byte-order mark': `\ufeff${TEXT}`,
   CRLF: TEXT.replaceAll('\n', '\r\n'),
   'UTF-16': Buffer.from(`\ufeff${TEXT}`, 'utf16le'),
-  'big-endian UTF-16 with no mark': Buffer.from(TEXT, 'utf16le').swap16(),
+  'big-endian UTF-16': Buffer.from(`\ufeff${TEXT}`, 'utf16le').swap16(),
   'Windows-1252': Buffer.from(TEXT, 'latin1'),
   'fields in another order': JSON.stringify(Object.fromEntries(Object.entries(JSON.parse(TEXT)).reverse())),
   'escapes and exponents': TEXT.replace('"ops"', '"\\u006fps"').replace('64', '6.4e1'),

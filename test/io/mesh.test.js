@@ -45,7 +45,7 @@ test('random meshes survive every format, however it is saved', async () => {
     (text) => text.toUpperCase().replaceAll(' ', ' \t'),
     (text) => text.replaceAll('.', ','),
     (text) => Buffer.from(`\ufeff${text}`, 'utf16le'),
-    (text) => Buffer.from(text, 'utf16le').swap16(),
+    (text) => Buffer.from(`\ufeff${text}`, 'utf16le').swap16(),
   ];
   for (let seed = 0; seed < 6; seed++) {
     const mesh = randomMesh(seeded(seed));

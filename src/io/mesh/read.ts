@@ -1,13 +1,14 @@
 // Reads a mesh file, telling its format from its content.
 
 import { describe } from '../../base/errors.js';
+import { decodeText, utf16Of } from '../../base/text.js';
 import { readBytes } from '../bytes.js';
 import { InputError, printable } from '../errors.js';
 import { refuseLfsPointer } from '../lfs.js';
 import type { HostMesh, MeshBuilder } from './builder.js';
 import { readObj } from './obj.js';
 import { readPly } from './ply.js';
-import { PAUSE_EVERY, runSteps, type Steps } from './steps.js';
+import { runSteps, type Steps } from './steps.js';
 import { hasBinaryStlSize, readBinaryStl, readTextStl } from './stl.js';
 import { Words } from './words.js';
 
@@ -22,6 +23,7 @@ const OTHER_FORMATS: readonly (readonly [signature: RegExp, what: string])[] = [
   [/^C?N?OFF\s/, 'an OFF file'],
   [/^ISO-10303/, 'a STEP file'],
   [/^\s*<[!?a-z]/i, 'a web page or XML'],
+  [/^\0?(?:[\t-~]\0)+[\t-~]?$/, 'UTF-16 with no byte-order mark'],
 ];
 
 async function readWhole(path: string): Promise<Buffer> {
@@ -46,16 +48,12 @@ function* join(chunks: readonly Buffer[], size: number): Steps<Buffer> {
   return whole;
 }
 
-/** Windows PowerShell saves redirected text as UTF-16. It shows in a mark, or in the zero halves of ASCII. */
+/** The readers of text formats work on ASCII bytes. */
 function* fromUtf16(bytes: Buffer): Steps<Buffer> {
-  const head = bytes.toString('latin1', 0, HEAD_BYTES);
-  const isLittle = /^\xff\xfe|^(?:[^\0]\0)+$/.test(head);
-  if (!isLittle && !/^\xfe\xff|^(?:\0[^\0])+$/.test(head)) return bytes;
-  const decoder = new TextDecoder(isLittle ? 'utf-16le' : 'utf-16be');
   const chunks: Buffer[] = [];
   let size = 0;
-  for (let at = 0; at < bytes.length; at += PAUSE_EVERY) {
-    chunks.push(Buffer.from(decoder.decode(bytes.subarray(at, at + PAUSE_EVERY), { stream: true })));
+  for (const text of decodeText(bytes)) {
+    chunks.push(Buffer.from(text));
     size += chunks[chunks.length - 1].length;
     yield;
   }
@@ -73,7 +71,7 @@ function isBinary(head: string): boolean {
 function* parse(path: string, raw: Buffer): Steps<MeshBuilder> {
   const name = printable(path);
   if (hasBinaryStlSize(raw)) return yield* readBinaryStl(name, raw);
-  const bytes = yield* fromUtf16(raw);
+  const bytes = utf16Of(raw) ? yield* fromUtf16(raw) : raw;
   const [words, probe] = [new Words(name, bytes), new Words(name, bytes)];
   const hasWords = probe.nextAnywhere();
   if (hasWords && probe.is('ply') && !probe.next()) return yield* readPly(name, bytes, words);
