@@ -55,7 +55,11 @@ function prepare(
     throw new RangeError(`${op}: the method is 'tree' or 'brute', not ${describe(method)}.`);
   const { sign, real } = checkSettings(source, { ...options, dtype }, op);
   const stream = streamFor(op, options.stream, points, source.vertices, source.faces);
-  return { stream, surface: buildSurface(stream, source, real, method === 'tree', sign) };
+  const surface = buildSurface(stream, source, real, method === 'tree', sign);
+  if (method === 'tree') return { stream, surface };
+  // Over all triangles the winding number is exact, and costs no more than the distance.
+  const normals = sign === 'normals' ? surface.normals : undefined;
+  return { stream, surface: { ...surface, normals, hierarchy: undefined, irregular: undefined } };
 }
 
 /** `where` has the points, or the numbers of a grid. */

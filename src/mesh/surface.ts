@@ -1,14 +1,16 @@
 // What queries read of a mesh, on the device: its triangles, and as needed a hierarchy and pseudonormals.
 
-import { type DType, type Stream, scope, type Tensor } from '../index.js';
+import { type Stream, scope, type Tensor } from '../index.js';
+import { empty, filled, hashTable } from './arrays.js';
 import { FRAME, type Real } from './kernels/geometry.js';
 import { fitNodes, linkNodes, mortonKeys } from './kernels/hierarchy.js';
 import { listEdges, pairEdges, sumNormals } from './kernels/normals.js';
 import { survey } from './kernels/survey.js';
 import { checkFaces, checkVertices, describeTriangles } from './kernels/triangles.js';
 import { facesOn, type Mesh, verticesOn } from './mesh.js';
+import { orient } from './orient.js';
 
-/** 'normals' needs the surface of a solid. 'winding' serves any mesh. 'auto' has the device choose. */
+/** 'normals' needs the surface of a solid. 'winding' takes any mesh as it is wound. 'auto' has the device choose, and orient the parts. */
 export type Sign = 'auto' | 'normals' | 'winding';
 
 type Arrays<Names extends string> = Readonly<Record<Names, Tensor>>;
@@ -23,8 +25,6 @@ export interface Surface {
   /** Where the device chooses the sign's method: 1 for winding numbers. */
   readonly irregular: Tensor | undefined;
 }
-
-const empty = (stream: Stream, dtype: DType, length: number): Tensor => stream.empty(dtype, length).asTensor();
 
 function checkedVertices(stream: Stream, given: Tensor): Tensor {
   const vertices = empty(stream, given.dtype, given.size);
@@ -47,11 +47,7 @@ function link(stream: Stream, vertices: Tensor, faces: Tensor): Arrays<'order' |
 }
 
 function pair(stream: Stream, faces: Tensor): Tensor {
-  const [table, twins] = [
-    empty(stream, 'i32', 2 ** Math.ceil(Math.log2(2 * faces.size))),
-    empty(stream, 'i32', faces.size),
-  ];
-  stream.fill(table, -1);
+  const [table, twins] = [hashTable(stream, 2 * faces.size), empty(stream, 'i32', faces.size)];
   stream.launch(listEdges(), { threads: faces.size }, { faces, table });
   stream.launch(pairEdges(), { threads: faces.size }, { faces, table, twins });
   return twins;
@@ -63,10 +59,13 @@ function fit(stream: Stream, { real, triangles, hierarchy, normals, irregular }:
   const leaves = order.size;
   const each = { threads: leaves, block: 128 };
   stream.launch(describeTriangles(real), each, { vertices, ...triangles });
-  if (hierarchy) {
+  const visits = hierarchy && stream.zeros('i32', leaves - 1);
+  const fitNodesIf = (wanted: Tensor): void => {
+    if (!hierarchy || !visits) return;
     const { slots, boxes, moments } = hierarchy;
-    stream.launch(fitNodes(real), each, { corners, slots, boxes, moments, visits: stream.zeros('i32', leaves - 1) });
-  }
+    stream.launch(fitNodes(real), each, { corners, slots, boxes, moments, visits, wanted });
+  };
+  fitNodesIf(filled(stream, 'i32', 1, 1));
   if (normals) {
     const { faceNormals, vertexNormals } = normals;
     stream.fill(vertexNormals, 0);
@@ -89,10 +88,12 @@ function fit(stream: Stream, { real, triangles, hierarchy, normals, irregular }:
       irregular,
       leaves,
     });
+    const arrays = { vertices, faces, order, frames, corners, children, moments, faceNormals, irregular };
+    orient(stream, real, arrays, fitNodesIf);
   }
 }
 
-/** Without a tree, 'auto' means the winding number, which is then exact and costs no more than the distance. */
+/** 'auto' gets a tree even if none is wanted, since orienting the parts without one would take quadratic time. */
 export function buildSurface(stream: Stream, mesh: Mesh, real: Real, wantsTree: boolean, sign: Sign): Surface {
   return scope(() => {
     const given = facesOn(stream, mesh.faces);
@@ -100,7 +101,8 @@ export function buildSurface(stream: Stream, mesh: Mesh, real: Real, wantsTree: 
     const [[leaves], [vertexCount]] = [given.shape, vertices.shape];
     const faces = empty(stream, 'i32', given.size);
     stream.launch(checkFaces(given.dtype), { threads: given.size }, { given, count: vertexCount, faces });
-    const linked = wantsTree && leaves > 1 ? scope(() => link(stream, vertices, faces)) : undefined;
+    const linked =
+      (wantsTree || sign === 'auto') && leaves > 1 ? scope(() => link(stream, vertices, faces)) : undefined;
     const reals = (length: number): Tensor => empty(stream, real, length);
     const order = linked?.order ?? stream.zeros('i32', leaves).asTensor().add(1).cumsum().sub(1);
     const chooses = sign === 'auto' && linked !== undefined;

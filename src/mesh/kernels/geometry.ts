@@ -90,7 +90,8 @@ function windingOf(t: Thread, c: Geometry, corners: Numbers, leaf: number, p: Ve
   const volume = t.dot(first, c.cross(t, t.vector(second - first), t.vector(third - first)));
   // Of a triangle with no area, this is 0 over nearly 0 beside its edges.
   return own[9] > 0
-    ? Math.atan2(volume, 1 + t.dot(first, second) + t.dot(second, third) + t.dot(third, first)) / (2 * Math.PI)
+    ? (own[10] * Math.atan2(volume, 1 + t.dot(first, second) + t.dot(second, third) + t.dot(third, first))) /
+        (2 * Math.PI)
     : 0;
 }
 

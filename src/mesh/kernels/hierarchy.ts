@@ -72,14 +72,23 @@ export const linkNodes = memoise(() =>
 );
 
 /**
- * A thread climbs from each leaf, and the second to reach a node goes on with both halves. `visits` must start as zeros.
+ * A thread climbs from each leaf, and the second to reach a node goes on with both halves. `visits` must start even, and
+ * ends so. Nothing is done if `wanted[0]` is 0.
  * A slot has a box, and eight numbers for winding: its area's centre, the squared reach from that, the sum of its areas
  * times their normals, and its area.
  */
 export const fitNodes = memoise((real: Real) =>
   kernel(
-    { corners: `${real}[]`, slots: 'i32[]', visits: 'i32[]', boxes: `${real}[]`, moments: `${real}[]` },
-    ({ corners, slots, visits, boxes, moments }, t, { vectorAt, cross, REAL, DEEPEST }) => {
+    {
+      corners: `${real}[]`,
+      slots: 'i32[]',
+      visits: 'i32[]',
+      wanted: 'i32[]',
+      boxes: `${real}[]`,
+      moments: `${real}[]`,
+    },
+    ({ corners, slots, visits, wanted, boxes, moments }, t, { vectorAt, cross, REAL, DEEPEST }) => {
+      if (wanted[0] === 0) return;
       const own = t.load(corners, 12 * t.global.x, 12);
       const box = t.array(REAL, 6);
       const moment = t.array(REAL, 8);
@@ -92,7 +101,7 @@ export const fitNodes = memoise((real: Real) =>
         box[axis] = Math.min(own[axis], own[3 + axis], own[6 + axis]);
         box[3 + axis] = Math.max(own[axis], own[3 + axis], own[6 + axis]);
         moment[axis] = own[axis] + (own[3 + axis] - own[axis] + (own[6 + axis] - own[axis])) / 3;
-        moment[4 + axis] = normal[axis] / 2;
+        moment[4 + axis] = (own[10] * normal[axis]) / 2;
       }
       moment[7] = own[9];
       let slot = t.index(slots[t.global.x]);
@@ -105,7 +114,7 @@ export const fitNodes = memoise((real: Real) =>
         t.store(boxes, 6 * slot, box);
         t.store(moments, 8 * slot, moment);
         t.fence();
-        if (t.atomicAdd(visits, slot >> 1, 1) === 0) return;
+        if ((t.atomicAdd(visits, slot >> 1, 1) & 1) === 0) return;
         t.fence();
         const other = slot ^ 1;
         const area = t.atomicLoad(moments, 8 * other + 7);

@@ -5,11 +5,11 @@ import { kernel, type Thread } from '../../index.js';
 import { GEOMETRY, type Numbers, type Real } from './geometry.js';
 
 /** Half-edge 3f + i runs from corner i of face f to the next. */
-function endOf(faces: Numbers, edge: number): number {
+export function endOf(faces: Numbers, edge: number): number {
   return faces[edge % 3 === 2 ? edge - 2 : edge + 1];
 }
 
-function hash(t: Thread, from: number, to: number): number {
+export function hash(t: Thread, from: number, to: number): number {
   const mixed = t.u32(Math.imul(from, 0x9e3779b1) ^ Math.imul(to, 0x85ebca6b));
   const again = t.u32(Math.imul(mixed ^ (mixed >>> 15), 0x2c1b3c6d));
   return again ^ (again >>> 16);

@@ -41,8 +41,8 @@ export const checkVertices = memoise((real: Real) =>
 );
 
 /**
- * For each leaf, in the given order of faces: its frame; its three corners and its area, in 12 numbers; and which corner of
- * the face the frame starts from.
+ * For each leaf, in the given order of faces: its frame; its three corners, its area and its weight in winding numbers,
+ * in 12 numbers; and which corner of the face the frame starts from.
  */
 export const describeTriangles = memoise((real: Real) =>
   kernel(
@@ -98,7 +98,7 @@ export const describeTriangles = memoise((real: Real) =>
         all[7],
         all[8],
         (length * height) / 2,
-        0,
+        1,
         0,
       ]);
       turns[leaf] = turn;
