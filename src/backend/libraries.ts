@@ -5,6 +5,7 @@ import { homedir } from 'node:os';
 import { delimiter, dirname, join } from 'node:path';
 import koffi from 'koffi';
 import { messageOf } from '../base/errors.js';
+import { pythonPath } from './python.js';
 
 export interface LibrarySpec {
   readonly name: string;
@@ -14,6 +15,8 @@ export interface LibrarySpec {
   readonly files: readonly string[];
   /** Its folders under site-packages. */
   readonly pip: readonly string[];
+  /** A device file without which it is of no use, and so is not worth starting Python for. */
+  readonly needs?: string;
   /** Files beside it that it opens by bare name, which works only if they are loaded already. */
   readonly companions?: RegExp;
   readonly install: string;
@@ -59,13 +62,20 @@ function* installedFolders(spec: LibrarySpec): Generator<string> {
       }
     }
   }
+  // Starting Python takes up to a tenth of a second, so it comes last.
+  if (spec.pip.length === 0 || (spec.needs !== undefined && !existsSync(spec.needs))) return;
+  for (const site of pythonPath()) yield* spec.pip.map((folder) => join(site, folder));
 }
 
 export function* candidates(spec: LibrarySpec): Generator<string> {
   const within = (folder: string): string[] => spec.files.map((file) => join(folder, file)).filter(existsSync);
   for (const folder of split(process.env.FRESHET_LIBRARY_PATH)) yield* within(folder);
   yield* spec.files;
-  for (const folder of installedFolders(spec)) yield* within(folder);
+  const seen = new Set<string>();
+  for (const folder of installedFolders(spec)) {
+    if (!seen.has(folder)) yield* within(folder);
+    seen.add(folder);
+  }
 }
 
 const RTLD_LAZY = 1;

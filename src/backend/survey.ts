@@ -5,6 +5,7 @@ import type { DeviceInfo } from '../command/protocol.js';
 import { cpuInfo } from './cpu/info.js';
 import { CUDNN, findCudnn } from './cuda/cudnn.js';
 import { DEVICE_RUNTIME, findDeviceRuntime } from './cuda/linker.js';
+import { hasCard } from './gpu/cards.js';
 import { type Driver, describeDevice, formatVersion, loadDriver } from './gpu/driver.js';
 import { findLt } from './gpu/lt.js';
 import { Rtc } from './gpu/rtc.js';
@@ -30,6 +31,8 @@ export interface LibraryReport {
 export interface Survey {
   devices: DeviceInfo[];
   libraries: LibraryReport[];
+  /** For each vendor with a card here that lacks a library it needs to be fast, the one command that installs them all. */
+  install: string[];
   /** What has not been tested. */
   caveats: string[];
   cacheFolder: string;
@@ -47,7 +50,7 @@ function report(
   }
 }
 
-function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries'> & { version?: number } {
+function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries'> & { vendor: Vendor; version?: number } {
   const devices: DeviceInfo[] = [];
   let driver: Driver | undefined;
   const libraries = [
@@ -68,7 +71,7 @@ function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries'> & {
     report(vendor.lt.library, () => findLt(vendor.lt, driver?.version)),
     report(vendor.collectives, () => findNccl(vendor.collectives)),
   ];
-  return { devices, libraries, version: driver?.version };
+  return { vendor, devices, libraries, version: driver?.version };
 }
 
 export async function surveyMachine(): Promise<Survey> {
@@ -81,6 +84,17 @@ export async function surveyMachine(): Promise<Survey> {
     ...hip.libraries,
     report(OPEN_MPI, findMpi),
   ];
+  const lacks = (spec: LibrarySpec): boolean => libraries.some(({ name, problem }) => name === spec.name && problem);
+  const install = [cuda, hip]
+    .filter(({ vendor, devices }) => devices.length > 0 || hasCard(vendor))
+    .filter(({ vendor }) => [vendor.rtc.library, vendor.lt.library, ...(vendor.cudnn ? [CUDNN] : [])].some(lacks))
+    .map(({ vendor, version }) => vendor.install(version));
   const caveats = Object.values(VENDORS).flatMap(({ caveat }) => caveat ?? []);
-  return { devices: [...cuda.devices, ...hip.devices, cpuInfo(0)], libraries, caveats, cacheFolder: cacheFolder() };
+  return {
+    devices: [...cuda.devices, ...hip.devices, cpuInfo(0)],
+    libraries,
+    install,
+    caveats,
+    cacheFolder: cacheFolder(),
+  };
 }

@@ -3,7 +3,7 @@
 import { type Device, type Group, open, openGroup } from '../index.js';
 
 function noteFallback(device: Device, name: string | undefined): void {
-  if (device.kind === 'cpu' && name === undefined && !process.env.FRESHET_DEVICE) {
+  if (device.kind === 'cpu' && name === undefined && !process.env.FRESHET_DEVICE && !device.info.whyNoGpu) {
     console.error('No GPU found, so the CPU device serves. `freshet doctor` says why.');
   }
 }
@@ -24,7 +24,7 @@ export async function withDevice<T>(name: string | undefined, work: (device: Dev
   return result;
 }
 
-/** The same for a command that mpirun may have started several times. */
+/** The same for a command that mpirun or srun may have started several times. */
 export async function withGroup<T>(name: string | undefined, work: (group: Group) => Promise<T>): Promise<T> {
   const group = await openGroup(name);
   if (group.rank === 0) noteFallback(group.device, name);

@@ -30,7 +30,10 @@ function describeLibrary(library: Survey['libraries'][number]): string[] {
   return [
     `  ${name}: not available`,
     `    ${required ? 'Needed on a GPU' : 'Optional'}: ${purpose}`,
-    ...(problem?.split('\n').map((line) => `    ${line}`) ?? []),
+    ...(problem
+      ?.trimEnd()
+      .split('\n')
+      .map((line) => `    ${line}`) ?? []),
     `    To install: ${install}`,
   ];
 }
@@ -53,6 +56,7 @@ export async function run(args: readonly string[]): Promise<number> {
     'Libraries',
     ...survey.libraries.flatMap(describeLibrary),
     '',
+    ...survey.install.flatMap((command) => ['This installs all that makes the card fast:', `  ${command}`, '']),
     ...survey.caveats,
     `Compiled kernels are cached in ${survey.cacheFolder}`,
   ];

@@ -92,7 +92,7 @@ try {
 } catch (error) {
   const status = await statusOf(error);
   if (status === undefined || !(error instanceof Error)) throw error;
-  const { rank, size } = (await import('../runtime/ranks.js')).placeInJob();
+  const { rank, size } = (await import('../backend/group/launcher.js')).placeInJob();
   console.error(`freshet: ${size > 1 ? `rank ${rank}: ` : ''}${error.message.split('\n').map(printable).join('\n')}`);
   if (error instanceof UsageError) {
     console.error(`See \`freshet ${Object.hasOwn(COMMANDS, args[0]) ? `${args[0]} ` : ''}--help\`.`);

@@ -3,6 +3,7 @@
 import { mkdtempSync, rmSync } from 'node:fs';
 import { constants, tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { placeInJob } from '../backend/group/launcher.js';
 import { messageOf } from '../base/errors.js';
 import { supervise } from '../base/program.js';
 import { DETAILS } from '../command/protocol.js';
@@ -10,7 +11,6 @@ import { InputError, printable, quote } from '../io/errors.js';
 import type { Profile } from '../profile/model.js';
 import { summaryData, summaryLines } from '../profile/summary.js';
 import { type Outputs, outputsFor, writeProfile } from '../profile/write.js';
-import { placeInJob } from '../runtime/ranks.js';
 import { oneOf, parseArguments, UsageError } from './arguments.js';
 import { printJson } from './output.js';
 import { inspect, PROGRAM, programAt, splitArguments } from './program.js';

@@ -25,7 +25,7 @@ Saves signed distances to a mesh, negative inside. MESH is an OBJ, STL or PLY fi
   --preview FILE.png  also draw three slices: blue inside, orange outside
   --margin SHARE      how much of each side the box gains at both its ends (default: 0.1)
   --dtype TYPE        f32 or f64 (default: f32)
-  --sign METHOD       auto, normals for closed meshes, or winding for any (default: auto)
+  --sign METHOD       auto for any mesh, normals for closed ones, or winding to take faces as wound (default: auto)
   --device NAME       cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
   --json              print the result as one JSON object`;
 

@@ -3,6 +3,7 @@
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { basename, resolve } from 'node:path';
+import { placeInJob } from '../backend/group/launcher.js';
 import { type Dataset, fingerprint as fingerprintOf, loadDataset } from '../io/dataset.js';
 import { printable, quote } from '../io/errors.js';
 import { claimInput, claimOutput } from '../io/outputs.js';
@@ -11,7 +12,6 @@ import { PLOT_FILE, savePlot } from '../nn/classifier/plot.js';
 import { checkSameData, loadToResume } from '../nn/classifier/resume.js';
 import { chooseSettings, imageShape, MAX_WIDTH, MODELS, PRECISIONS, type Settings } from '../nn/classifier/settings.js';
 import { type Progress, type Trained, trainClassifier } from '../nn/classifier/train.js';
-import { placeInJob } from '../runtime/ranks.js';
 import { type Arguments, oneOf, parseArguments, positiveNumber, UsageError, wholeNumber } from './arguments.js';
 import { withGroup } from './device.js';
 import { grouped, percent, printJson } from './output.js';

@@ -31,6 +31,10 @@ export interface DeviceInfo {
   readonly target?: string;
   /** @internal Tiles run as plain loops on this GPU, so they gain nothing. */
   readonly emulatesTiles?: boolean;
+  /** @internal Tells a card from the machine's others, whatever number a process knows it by. */
+  readonly pciAddress?: string;
+  /** @internal On a CPU device that was chosen because a card could not be used: the cause, and the remedy. */
+  readonly whyNoGpu?: string;
 }
 
 /** What the profiler times inside a graph: each node, or only the whole. */

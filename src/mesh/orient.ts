@@ -34,7 +34,7 @@ export function orient(stream: Stream, real: Real, surface: SurfaceArrays, fitNo
     parts: filled(stream, 'i32', PART * leaves, 0),
     sums: filled(stream, 'f64', SUMS * leaves, 0),
     verdicts: filled(stream, 'i32', leaves, 0),
-    flags: filled(stream, 'i32', 2, 0),
+    flags: filled(stream, 'i32', 3, 0),
   };
   const run = (pass: (real: Real) => Kernel, threads = leaves): void => {
     stream.launch(pass(real), { threads, block: 128 }, { ...arrays, leaves });

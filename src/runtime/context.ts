@@ -13,6 +13,7 @@ import { Collector } from './collector.js';
 import { Faults } from './faults.js';
 import { Link } from './link.js';
 import type { Allocation } from './memory.js';
+import { withDoctor } from './no-gpu.js';
 import { Command, NONE, type Queue, Use } from './queue.js';
 import { recording, type Step } from './recording.js';
 import { Staging } from './staging.js';
@@ -99,7 +100,7 @@ export class Context {
     } catch (error) {
       await link.stop();
       const name = settings.kind ? `${settings.kind}${settings.index ? `:${settings.index}` : ''}` : 'a device';
-      throw new DeviceUnavailable(`Cannot open ${name}: ${messageOf(error)}. "freshet doctor" shows what is here.`);
+      throw new DeviceUnavailable(`Cannot open ${name}: ${withDoctor(messageOf(error))}`);
     } finally {
       if (opening.delete(link) && opening.size === 0) process.off('exit', finishOpening);
     }

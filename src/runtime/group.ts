@@ -1,6 +1,7 @@
 // The ranks of a job, each with one device, and the collectives between them.
 
 import { exitWithoutWaiting } from '../backend/exit.js';
+import type { Place } from '../backend/group/launcher.js';
 import type { DType } from '../base/dtype.js';
 import { DeviceFault, describe, messageOf } from '../base/errors.js';
 import { type Collective, Meeting, REDUCTIONS, type Reduction } from '../command/collective.js';
@@ -8,7 +9,7 @@ import { Kind, Mode, overlap } from '../command/command.js';
 import { checkFlat, type DeviceArray } from './array.js';
 import type { Device } from './device.js';
 import { Command, NONE, type Use } from './queue.js';
-import type { Place, Ranks } from './ranks.js';
+import type { Ranks } from './ranks.js';
 import { refuseInRecording, watchers } from './recording.js';
 import { Stream } from './stream.js';
 import { OPAQUE } from './tree.js';

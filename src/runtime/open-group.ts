@@ -1,12 +1,13 @@
-// Joins the job that mpirun started: gives each rank a device, and connects their back ends.
+// Joins the job that mpirun or srun started: gives each rank a device, and connects their back ends.
 
 import { hostname } from 'node:os';
 import { exitWithoutWaiting } from '../backend/exit.js';
+import { type Place, placeInJob } from '../backend/group/launcher.js';
 import { DeviceUnavailable, describe, messageOf } from '../base/errors.js';
 import type { Device } from './device.js';
 import { Group } from './group.js';
 import { type OpenOptions, open } from './open.js';
-import { type Place, placeInJob, Ranks, USUAL_TIMEOUT_MS } from './ranks.js';
+import { Ranks, USUAL_TIMEOUT_MS } from './ranks.js';
 
 export interface GroupOptions extends OpenOptions {
   /** The job ends when a rank has been silent for this long. By default FRESHET_RANK_TIMEOUT_MS, else 30,000. */
@@ -42,8 +43,10 @@ function configureNccl(rank: number, sharesCard: boolean, oneMachine: boolean): 
 
 async function connect(device: Device, ranks: Ranks, { rank, size }: Place): Promise<void> {
   const { env } = process;
-  const visible = [env.CUDA_VISIBLE_DEVICES, env.HIP_VISIBLE_DEVICES, env.ROCR_VISIBLE_DEVICES];
-  const seats = await ranks.swap([device.kind, hostname(), device.info.index, ...visible].join(' '));
+  const visible = [env.HIP_VISIBLE_DEVICES, env.ROCR_VISIBLE_DEVICES];
+  // Slurm can give each task a card of its own, and number every one 0.
+  const card = device.info.pciAddress ?? [device.info.index, ...visible].join(' ');
+  const seats = await ranks.swap([device.kind, hostname(), card].join(' '));
   const [kinds, machines] = [0, 1].map((field) => new Set(seats.map((seat) => seat.split(' ')[field])));
   if (kinds.size > 1) throw new Error(`its ranks have devices of different kinds, ${[...kinds].join(' and ')}`);
   if (device.kind !== 'cpu') configureNccl(rank, new Set(seats).size < size, machines.size === 1);
@@ -55,14 +58,13 @@ async function connect(device: Device, ranks: Ranks, { rank, size }: Place): Pro
 
 /**
  * Opens this rank's device, as `open` does. Unless the name has a number, the ranks of a machine take its cards in turn.
- * Without mpirun the group has one rank, and needs neither MPI nor NCCL.
+ * Without mpirun or srun the group has one rank, and needs neither MPI nor NCCL.
  */
 export async function openGroup(name?: string, options: GroupOptions = {}): Promise<Group> {
   const { timeoutMs: given, ...openOptions } = options;
   const timeoutMs = parseTimeout(given);
-  const place = placeInJob();
-  if (place.size === 1 && Number(process.env.PMI_SIZE) > 1)
-    throw new DeviceUnavailable("Another MPI's launcher started this job. Start it with Open MPI's mpirun.");
+  const { obstacle, ...place } = placeInJob();
+  if (obstacle) throw new DeviceUnavailable(obstacle);
   if (place.size === 1) return new Group(await open(name, openOptions), place, undefined);
   if (joined) throw new Error('A process can open its group only once.');
   joined = true;

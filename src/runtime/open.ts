@@ -6,6 +6,7 @@ import type { TraceSink } from '../check/session.js';
 import { DETAILS, type DeviceKind, type Settings } from '../command/protocol.js';
 import { Context } from './context.js';
 import { Device } from './device.js';
+import { warnOfUnusableGpu } from './no-gpu.js';
 import { checkTraceFile } from './trace-file.js';
 
 export interface OpenOptions {
@@ -106,5 +107,6 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
     profile: parseProfile(),
     nvtx: flag('FRESHET_NVTX', Boolean(process.env.NVTX_INJECTION64_PATH)),
   });
+  if (context.info.whyNoGpu) warnOfUnusableGpu(context.info.whyNoGpu);
   return new Device(context);
 }

@@ -1,4 +1,4 @@
-// This process's place in a job that mpirun started, and the JavaScript thread's end of the rank thread.
+// The JavaScript thread's end of the rank thread.
 
 import { once } from 'node:events';
 import type { Worker } from 'node:worker_threads';
@@ -17,20 +17,6 @@ enum NoteKind {
   Agree,
   Vote,
   Close,
-}
-
-export interface Place {
-  readonly rank: number;
-  readonly size: number;
-  /** Among the ranks on this machine. */
-  readonly localRank: number;
-}
-
-export function placeInJob(): Place {
-  const [rank, size, localRank] = ['RANK', 'SIZE', 'LOCAL_RANK'].map((name) =>
-    Number(process.env[`OMPI_COMM_WORLD_${name}`] ?? 0),
-  );
-  return { rank, size: size || 1, localRank };
 }
 
 export class Ranks {

@@ -23,6 +23,7 @@ const reversed = (surface) => surface.map(([first, ...rest]) => [first, ...rest.
 /** A quadrilateral gets its other diagonal. */
 const recut = (surface) => surface.map((polygon) => polygon.toReversed());
 const doubled = (surface) => [...surface, ...reversed(surface)];
+const cracked = (surface) => surface.map((side, i) => side.map((p) => p.map((value) => value + 1e-4 * i)));
 const mapped = (surface, move) => surface.map((polygon) => polygon.map(move));
 
 function meshOf(surface, shared) {
@@ -95,10 +96,12 @@ const SHAPES = {
   'an open box': [outer.slice(1), inOuter],
   'a double-sided open box': [doubled(outer.slice(1)), inOuter],
   'a cavity in an open box': [[...outer.slice(1), ...reversed(box(3, 6))], (p) => inOuter(p) && !inBox(3, 6)(p)],
-  'a hollow box with cracks between its sides': [
-    hollow.map((side, i) => side.map((p) => p.map((value) => value + 1e-4 * i))),
-    inHollow,
+  'a double-sided box with a loose lid, beside a plain one': [
+    [...doubled([...box(0, 4).slice(1), box(-0.01, 4)[0]]), ...box(5, 8)],
+    either(inBox(0, 4), inBox(5, 8)),
   ],
+  'a double-sided box with cracks between its sides': [doubled(cracked(outer)), inOuter],
+  'a hollow box with cracks between its sides': [cracked(hollow), inHollow],
 };
 
 for (const [name, [surface, isInside]] of Object.entries(SHAPES)) {

@@ -1,6 +1,7 @@
 // cuBLASLt's symbols and constants.
 
 import { type LtTable, ltCalls } from '../gpu/lt.js';
+import { installOne } from './wheels.js';
 
 export const CUBLAS: LtTable = {
   library: {
@@ -9,7 +10,7 @@ export const CUBLAS: LtTable = {
     required: false,
     files: ['libcublasLt.so.13', 'libcublasLt.so.12'],
     pip: ['nvidia/cu13/lib', 'nvidia/cublas/lib'],
-    install: "pip install 'nvidia-cublas==13.*' (with a CUDA 12 driver, nvidia-cublas-cu12)",
+    install: installOne('cublas'),
   },
   calls: ltCalls('cublasLt'),
   constants: {

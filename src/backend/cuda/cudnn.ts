@@ -5,6 +5,7 @@ import { debuglog } from 'node:util';
 import { messageOf } from '../../base/errors.js';
 import { type Found, findLibrary, type LibrarySpec } from '../libraries.js';
 import { type Bound, bind, Struct } from '../native.js';
+import { installOne } from './wheels.js';
 
 export const CUDNN: LibrarySpec = {
   name: 'cuDNN',
@@ -15,7 +16,7 @@ export const CUDNN: LibrarySpec = {
   pip: ['nvidia/cudnn/lib'],
   // It aborts the process if it cannot open this one, which then finds the engines beside itself.
   companions: /^libcudnn_graph\.so\.9$/,
-  install: "pip install 'nvidia-cudnn-cu13==9.*' (with a CUDA 12 driver, nvidia-cudnn-cu12)",
+  install: installOne('cudnn'),
 };
 
 const MAJOR = 9;

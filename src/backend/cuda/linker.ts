@@ -22,9 +22,9 @@ const MOST_PENDING_CHILDREN = 32768;
 /** The copy beside NVRTC comes first, since their versions have to match. */
 export function findDeviceRuntime(nvrtcPath = ''): string {
   const beside = join(dirname(nvrtcPath), DEVICE_RUNTIME.files[0]);
-  const path = [beside, ...candidates(DEVICE_RUNTIME)].find((one) => one.includes('/') && existsSync(one));
-  if (path === undefined) throw new Error('libcudadevrt.a was not found. "freshet doctor" says how to install it');
-  return path;
+  if (beside.includes('/') && existsSync(beside)) return beside;
+  for (const path of candidates(DEVICE_RUNTIME)) if (path.includes('/')) return path;
+  throw new Error('libcudadevrt.a was not found. "freshet doctor" says how to install it');
 }
 
 export function link(driver: Driver, relocatable: Uint8Array, nvrtcPath: string): Uint8Array {

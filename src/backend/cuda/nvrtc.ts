@@ -1,6 +1,7 @@
 // NVRTC's symbols.
 
 import type { RtcTable } from '../gpu/rtc.js';
+import { installOne } from './wheels.js';
 
 export const NVRTC: RtcTable = {
   library: {
@@ -10,7 +11,7 @@ export const NVRTC: RtcTable = {
     files: ['libnvrtc.so.13', 'libnvrtc.so.12'],
     pip: ['nvidia/cu13/lib', 'nvidia/cuda_nvrtc/lib'],
     companions: /^libnvrtc-builtins\.so\.\d+\.\d+$/,
-    install: "pip install 'nvidia-cuda-nvrtc==13.0.*' (with a CUDA 12 driver, nvidia-cuda-nvrtc-cu12)",
+    install: installOne('nvrtc'),
   },
   calls: {
     version: ['nvrtcVersion', 'pp'],

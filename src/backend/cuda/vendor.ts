@@ -8,6 +8,7 @@ import { out } from '../native.js';
 import { CUBLAS } from './cublas.js';
 import { CUDA_ONLY, DRIVER, KERNEL_NODE, SIGNATURES } from './driver.js';
 import { NVRTC } from './nvrtc.js';
+import { installAll } from './wheels.js';
 
 const OLDEST_ARCH = 75;
 
@@ -27,6 +28,10 @@ export function cudaTarget(arch: number): Target {
 
 export const CUDA: Vendor = {
   kind: 'cuda',
+  maker: 'NVIDIA',
+  pciVendor: 0x10de,
+  visibleDevices: ['CUDA_VISIBLE_DEVICES'],
+  install: installAll,
   library: DRIVER,
   calls: SIGNATURES,
   version: { symbol: 'cuDriverGetVersion', oldest: 12040, decode: (given) => given },
@@ -53,7 +58,14 @@ export const CUDA: Vendor = {
     if (arch < OLDEST_ARCH) {
       throw new DeviceUnavailable(`${model} is sm_${arch}, and Freshet needs sm_${OLDEST_ARCH} or later`);
     }
-    return { target: cudaTarget(arch), info: { arch } };
+    const pciAddress = [
+      CUDA_ONLY.DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
+      CUDA_ONLY.DEVICE_ATTRIBUTE_PCI_BUS_ID,
+      CUDA_ONLY.DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
+    ]
+      .map((name) => out(driver.deviceAttribute, name, device))
+      .join(':');
+    return { target: cudaTarget(arch), info: { arch, pciAddress } };
   },
   kernelNode: KERNEL_NODE,
   coherentHostFlags: 0,

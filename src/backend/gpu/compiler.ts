@@ -5,7 +5,7 @@ import { resolve } from 'node:path';
 import { DeviceUnavailable, messageOf } from '../../base/errors.js';
 import { CacheEntry, isCacheEmpty } from '../kernel-cache.js';
 import { type CompileJob, type CompileMessage, CompileProcess } from './compile-process.js';
-import { type Driver, formatVersion } from './driver.js';
+import { type Driver, formatVersion, installAdvice } from './driver.js';
 import { Rtc, type RtcTable } from './rtc.js';
 import type { CodeOptions, Target } from './vendor.js';
 
@@ -44,7 +44,7 @@ export class Compiler {
       this.path = path.includes('/') ? resolve(path) : path;
       this.#version = api.version ?? formatVersion(version);
     } catch (error) {
-      throw new DeviceUnavailable(`${messageOf(error)}. Install it with: ${vendor.rtc.library.install}`);
+      throw new DeviceUnavailable(`${messageOf(error)}. ${installAdvice(vendor, version)}`);
     }
     this.target = target;
     this.#table = vendor.rtc;

@@ -5,6 +5,7 @@ import type { DeviceInfo } from '../../command/protocol.js';
 import type { SIGNATURES } from '../cuda/driver.js';
 import { findLibrary, type Handle } from '../libraries.js';
 import { type Bound, bind, out, type Signature, Struct } from '../native.js';
+import { areHidden, hasCard } from './cards.js';
 import type { Card, Vendor } from './vendor.js';
 
 /** By CUDA's names. HIP gives them the same values. */
@@ -50,6 +51,9 @@ export const UPDATE_RESULT_BYTES = 24;
 /** After any of these, the context is unusable for the rest of the process. */
 const FATAL = new Set([214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 911]);
 
+/** What starting the driver gives where it sees no card: a toolkit's stub, no device, and HIP's invalid device. */
+const NO_CARD = new Set([34, 100, 101]);
+
 export type Call = keyof typeof SIGNATURES;
 
 export type Driver = Bound<Record<Call, Signature>> & {
@@ -89,19 +93,43 @@ function bindDriver(handle: Handle, vendor: Vendor): Omit<Driver, 'path'> {
   return { ...bind(handle, vendor.calls, fail), vendor, handle, version, fail, check, sleepOn };
 }
 
+/** There is no sign of a card that the user wants used, so there is nothing to warn of. */
+export class NoCard extends DeviceUnavailable {}
+
+/** The command has a line of its own, so that it can be copied. */
+export function installAdvice(vendor: Vendor, driverVersion?: number): string {
+  return `This installs all that makes the card fast:\n  ${vendor.install(driverVersion)}\n`;
+}
+
 export function loadDriver(vendor: Vendor): Driver {
+  let isInstalled = false;
+  let status = 0;
   try {
-    const { api, path } = findLibrary(vendor.library, (handle) => bindDriver(handle, vendor));
-    api.init(0);
+    const { api, path } = findLibrary(vendor.library, (handle) => {
+      isInstalled = true;
+      return bindDriver(handle, vendor);
+    });
+    status = api.status.init(0);
+    api.check('init', status);
     return { ...api, path };
   } catch (error) {
-    throw new DeviceUnavailable(messageOf(error));
+    const cause = messageOf(error);
+    const isPresent = (isInstalled && !NO_CARD.has(status)) || hasCard(vendor);
+    if (!isPresent || areHidden(vendor)) throw new NoCard(cause);
+    const chosen = vendor.visibleDevices.find((name) => process.env[name] !== undefined);
+    const remedy =
+      status === 0
+        ? `Install the driver with: ${vendor.library.install}`
+        : NO_CARD.has(status) && chosen
+          ? `Check ${chosen}`
+          : 'Check that the driver is loaded, and that this user, container or job has access to the card; after an upgrade, reboot';
+    throw new DeviceUnavailable(`${cause}. ${remedy}. ${installAdvice(vendor)}`);
   }
 }
 
 export function describeDevice(driver: Driver, index: number): Pick<Card, 'target'> & { info: DeviceInfo } {
   const count = out(driver.deviceCount);
-  if (index >= count) throw new DeviceUnavailable(`there is no GPU number ${index}; the driver sees ${count}`);
+  if (index >= count) throw new NoCard(`there is no GPU number ${index}; the driver sees ${count}`);
   const device = out(driver.deviceGet, index);
   const attribute = (name: number): number => out(driver.deviceAttribute, name, device);
   const name = new Struct(256);

@@ -27,11 +27,17 @@ export interface Target {
 
 export interface Card {
   readonly target: Target;
-  readonly info: Pick<DeviceInfo, 'arch' | 'emulatesTiles'>;
+  readonly info: Pick<DeviceInfo, 'arch' | 'emulatesTiles' | 'pciAddress'>;
 }
 
 export interface Vendor {
   readonly kind: 'cuda' | 'hip';
+  readonly maker: string;
+  readonly pciVendor: number;
+  /** The variables that choose which cards the driver shows. */
+  readonly visibleDevices: readonly string[];
+  /** The one command that installs the compiler and the libraries that make a card fast, for this driver if there is one. */
+  install(driverVersion?: number): string;
   /** What users should know of how far this back end has been tested. */
   readonly caveat?: string;
   readonly library: LibrarySpec;

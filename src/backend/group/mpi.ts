@@ -17,6 +17,8 @@ export const OPEN_MPI: LibrarySpec = {
 const SIGNATURES = {
   init: ['MPI_Init_thread', 'ppip'],
   finalize: ['MPI_Finalize', ''],
+  size: ['MPI_Comm_size', 'pp'],
+  rank: ['MPI_Comm_rank', 'pp'],
   duplicate: ['MPI_Comm_dup', 'pp'],
   setErrorHandler: ['MPI_Comm_set_errhandler', 'pp'],
   test: ['MPI_Test', 'ppp'],

@@ -8,6 +8,7 @@ import { type Cards, NOTE_BYTES, type RankData } from '../../command/collective.
 import { endJob } from '../exit.js';
 import { out, through } from '../native.js';
 import { Heartbeat } from './heartbeat.js';
+import { SRUN_ADVICE } from './launcher.js';
 import { findMpi, Pending, THREAD_MULTIPLE } from './mpi.js';
 
 const POLL_MS = 1;
@@ -31,6 +32,13 @@ const cards = await findCards(data.kinds);
 const mpi = findMpi().api;
 if (through((provided) => mpi.init(0, 0, THREAD_MULTIPLE, provided)) < THREAD_MULTIPLE)
   throw new Error('this Open MPI was built without MPI_THREAD_MULTIPLE');
+// An Open MPI that does not speak the launcher's protocol may start each process as a job of its own.
+const [rank, size] = [mpi.rank, mpi.size].map((ask) => through((address) => ask(mpi.handle('comm_world'), address)));
+if (rank !== data.rank || size !== data.size) {
+  throw new Error(
+    `the launcher started ${data.size} ranks, but Open MPI takes this one for rank ${rank} of ${size}. ${SRUN_ADVICE}`,
+  );
+}
 mpi.setErrorHandler(mpi.handle('comm_world'), mpi.handle('errors_return'));
 /** The world's own communicator is the device thread's. */
 const communicator = through((address) => mpi.duplicate(mpi.handle('comm_world'), address));

@@ -10,6 +10,7 @@ export const RUNTIME: LibrarySpec = {
   required: true,
   files: ['libamdhip64.so.7', 'libamdhip64.so.6'],
   pip: ['_rocm_sdk_core/lib'],
+  needs: '/dev/kfd',
   install: "sudo apt install rocm-hip-runtime (version 6 or later, from AMD's repository)",
 };
 

@@ -10,6 +10,7 @@ export const HIPRTC: RtcTable = {
     required: true,
     files: ['libhiprtc.so.7', 'libhiprtc.so.6'],
     pip: RUNTIME.pip,
+    needs: RUNTIME.needs,
     companions: /^libhiprtc-builtins\.so\.\d+$/,
     install: RUNTIME.install,
   },

@@ -23,6 +23,10 @@ export function hipTarget(name: string, card: HipTarget): Target {
 
 export const HIP: Vendor = {
   kind: 'hip',
+  maker: 'AMD',
+  pciVendor: 0x1002,
+  visibleDevices: ['HIP_VISIBLE_DEVICES', 'ROCR_VISIBLE_DEVICES'],
+  install: () => 'sudo apt install rocm-hip-runtime hipblaslt',
   caveat: 'The HIP back end has not been run on an AMD card.',
   library: RUNTIME,
   calls: SIGNATURES,

@@ -23,10 +23,15 @@ function senseOf(a: Given, t: Thread, c: Common, record: number): number {
   return (a.labels[a.order[t.global.x]] & 1) === (a.parts[record + c.MAJORITY] < 0 ? 1 : 0) ? 1 : -1;
 }
 
-/** The record of the part that this one is only the back of, or -1. Of two that back each other, the first stays. */
+/**
+ * The record of the part that this one is only the back of, or -1. Of two that back each other, the first stays.
+ * The two sides of a sheet are left to cancel, unless they are a piece of a double-sided mesh.
+ */
 function frontOf(a: Given, t: Thread, c: Common, record: number): number {
   const front = t.index(a.parts[record + c.BACKED_BY] - 1) * c.PART;
-  if (front < 0 || a.parts[front + c.VOLUME] === 0) return -1;
+  if (front < 0) return -1;
+  if (a.parts[front + c.VOLUME] === 0 && a.flags[c.HAS_BARE_PART] !== 0 && a.flags[c.OUTSIDE_IS_DOUBLE_SIDED] === 0)
+    return -1;
   const isMutual = t.index(a.parts[front + c.BACKED_BY] - 1) * c.PART === record;
   return isMutual && record < front ? -1 : front;
 }
@@ -34,7 +39,8 @@ function frontOf(a: Given, t: Thread, c: Common, record: number): number {
 /** Whether another part is only the back of this one, and covers all of it. */
 function isDoubleSided(a: Given, t: Thread, c: Common & { frontOf: typeof frontOf }, record: number): boolean {
   const back = t.index(a.parts[record + c.BACKED_BY] - 1) * c.PART;
-  return back >= 0 && c.frontOf(a, t, c, back) === record;
+  if (back < 0 || t.index(a.parts[back + c.BACKED_BY] - 1) * c.PART !== record) return false;
+  return c.frontOf(a, t, c, back) === record;
 }
 
 /** How far from this thread's face it is safe from rounding, or 0 if the face does not vote. */
@@ -88,6 +94,8 @@ export const findDepths = pass(
     const height = outward * c.clearanceOf(a, t, c, record);
     const depth = height === 0 ? 0 : Math.round(Math.abs(c.windingAbove(a, t, c, height)));
     a.depths[t.global.x] = Math.min(depth, c.DEEPEST_PART);
+    if (height !== 0 && depth === 0 && c.isDoubleSided(a, t, c, record))
+      t.atomicStore(a.flags, c.OUTSIDE_IS_DOUBLE_SIDED, 1);
   },
   HELPERS,
 );
@@ -115,8 +123,6 @@ export const vote = pass(
     }
     const finding = winding > 0.5 ? c.IN_MATTER : winding < -0.5 ? c.IN_REVERSED_MATTER : c.IN_THE_OPEN;
     t.atomicMax(a.verdicts, part, 4 * (c.DEEPEST_PART - a.depths[t.global.x]) + finding);
-    if (a.depths[t.global.x] === 0 && c.isDoubleSided(a, t, c, record))
-      t.atomicStore(a.flags, c.OUTSIDE_IS_DOUBLE_SIDED, 1);
   },
   HELPERS,
 );
@@ -132,7 +138,10 @@ export const weighByVerdict = pass(
     if (volume === 0) sign = verdict < 0 ? -1 : 1;
     // In a solid whose outside has one side, a surface with two is a wall between two materials.
     const isWall =
-      finding !== c.IN_THE_OPEN && a.flags[c.OUTSIDE_IS_DOUBLE_SIDED] === 0 && c.isDoubleSided(a, t, c, record);
+      volume !== 0 &&
+      finding !== c.IN_THE_OPEN &&
+      a.flags[c.OUTSIDE_IS_DOUBLE_SIDED] === 0 &&
+      c.isDoubleSided(a, t, c, record);
     a.corners[12 * t.global.x + 10] = isWall || c.frontOf(a, t, c, record) >= 0 ? 0 : sign * c.senseOf(a, t, c, record);
   },
   HELPERS,

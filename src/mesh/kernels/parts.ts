@@ -251,7 +251,9 @@ export const findBacks = pass(
         const held = t.atomicCompareExchange(a.parts, at, 0, other + 1);
         isBare = isBare || (held !== 0 && held !== other + 1);
       }
-      if (isBare) t.atomicStore(a.parts, at, -1);
+      if (!isBare) continue;
+      t.atomicStore(a.parts, at, -1);
+      if (a.sums[t.index(part) * c.SUMS + c.AREA] > 0) t.atomicStore(a.flags, c.HAS_BARE_PART, 1);
     }
   },
   {},

@@ -28,7 +28,8 @@ const CONSTANTS = {
   CONES: 7,
   // The fields of `flags`.
   DOUBTFUL: 0,
-  OUTSIDE_IS_DOUBLE_SIDED: 1,
+  HAS_BARE_PART: 1,
+  OUTSIDE_IS_DOUBLE_SIDED: 2,
   // In `backs`, for a half-edge whose face has no other against it.
   SMOOTH: -1,
   CREASED: -2,

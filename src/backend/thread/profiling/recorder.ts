@@ -5,6 +5,7 @@ import { Kind, type Packet, type Work } from '../../../command/command.js';
 import { JOURNAL_VERSION, type Label, MOST_SPANS, Row, Stall } from '../../../command/journal.js';
 import type { Settings } from '../../../command/protocol.js';
 import type { Backend } from '../../backend.js';
+import { placeInJob } from '../../group/launcher.js';
 import { nowUs, type Stopwatch, type Timing } from '../../stopwatch.js';
 import type { Catalog } from '../catalog.js';
 import type { Lane } from '../lane.js';
@@ -33,7 +34,7 @@ export class Recorder {
     this.#stopwatch = backend.stopwatch;
     this.#journal = new Journal(folder);
     this.#works = new Works(this.#journal, backend, catalog, labels);
-    const rank = process.env.OMPI_COMM_WORLD_RANK;
+    const { rank, size } = placeInJob();
     this.#journal.note({
       type: 'header',
       version: JOURNAL_VERSION,
@@ -41,7 +42,7 @@ export class Recorder {
       detail,
       host: hostname(),
       pid: process.pid,
-      rank: rank === undefined ? undefined : Number(rank),
+      rank: size > 1 ? rank : undefined,
       openedUs: nowUs(),
       epochUs: 1000 * Date.now() - nowUs(),
       mostSpans: MOST_SPANS,
