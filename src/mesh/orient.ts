@@ -4,7 +4,7 @@
 import type { Kernel, Stream, Tensor } from '../index.js';
 import { empty, filled, hashTable } from './arrays.js';
 import type { Real } from './kernels/geometry.js';
-import { findDepths, vote, weighAsGiven, weighByVerdict, weighOutward } from './kernels/orientation.js';
+import { probe, STAGES, weigh } from './kernels/orientation.js';
 import { findBacks, joinFaces, listHalfEdges, measureParts, RUN, sumParts, weld } from './kernels/parts.js';
 import { PART, type PassArray, SUMS } from './kernels/passes.js';
 
@@ -36,8 +36,8 @@ export function orient(stream: Stream, real: Real, surface: SurfaceArrays, fitNo
     verdicts: filled(stream, 'i32', leaves, 0),
     flags: filled(stream, 'i32', 3, 0),
   };
-  const run = (pass: (real: Real) => Kernel, threads = leaves): void => {
-    stream.launch(pass(real), { threads, block: 128 }, { ...arrays, leaves });
+  const run = (pass: (real: Real) => Kernel, threads = leaves, stage = 0): void => {
+    stream.launch(pass(real), { threads, block: 128 }, { ...arrays, leaves, stage });
   };
   run(weld, halfEdges);
   run(listHalfEdges, halfEdges);
@@ -45,9 +45,9 @@ export function orient(stream: Stream, real: Real, surface: SurfaceArrays, fitNo
   run(sumParts, Math.ceil(leaves / RUN));
   run(measureParts);
   run(findBacks);
-  for (const [weigh, ask] of [[weighOutward, findDepths], [weighAsGiven, vote], [weighByVerdict]]) {
-    run(weigh);
+  for (const stage of Object.values(STAGES)) {
+    run(weigh, leaves, stage);
     fitNodesIf(arrays.flags);
-    if (ask) run(ask);
+    if (stage !== STAGES.BY_VERDICT) run(probe, leaves, stage);
   }
 }

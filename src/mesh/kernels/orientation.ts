@@ -11,7 +11,11 @@ const DEEPEST_PART = 255;
 /** What a face finds just outside its part, in the order in which ties are won. */
 const FINDINGS = { IN_REVERSED_MATTER: 1, IN_THE_OPEN: 2, IN_MATTER: 3 };
 
-type Helpers = Common & typeof HELPERS;
+/**
+ * The weights that faces get in turn. With every volume positive, the winding number counts the parts around a point.
+ * With the parts as they are given, its sign tells matter from reversed matter.
+ */
+export const STAGES = { OUTWARD: 0, AS_GIVEN: 1, BY_VERDICT: 2 };
 
 /** Where the record of this thread's part starts. */
 function recordOf(a: Given, t: Thread, c: Common): number {
@@ -72,30 +76,26 @@ const HELPERS = {
   VOTERS,
   DEEPEST_PART,
   ...FINDINGS,
+  ...STAGES,
 };
 
-function weigh(a: Given, t: Thread, c: Helpers & { OUTWARD: number }): void {
-  if (a.flags[c.DOUBTFUL] === 0) return;
-  const record = c.recordOf(a, t, c);
-  const sign = c.OUTWARD && a.parts[record + c.VOLUME] < 0 ? -1 : 1;
-  a.corners[12 * t.global.x + 10] = c.frontOf(a, t, c, record) >= 0 ? 0 : sign * c.senseOf(a, t, c, record);
-}
-
-/** With every volume positive, the winding number counts the parts around a point. */
-export const weighOutward = pass('weighOutward', weigh, { ...HELPERS, OUTWARD: 1 });
-export const weighAsGiven = pass('weighAsGiven', weigh, { ...HELPERS, OUTWARD: 0 });
-
-export const findDepths = pass(
-  'findDepths',
+export const weigh = pass(
+  'weighFaces',
   (a, t, c) => {
     if (a.flags[c.DOUBTFUL] === 0) return;
     const record = c.recordOf(a, t, c);
-    const outward = a.parts[record + c.VOLUME] * c.senseOf(a, t, c, record);
-    const height = outward * c.clearanceOf(a, t, c, record);
-    const depth = height === 0 ? 0 : Math.round(Math.abs(c.windingAbove(a, t, c, height)));
-    a.depths[t.global.x] = Math.min(depth, c.DEEPEST_PART);
-    if (height !== 0 && depth === 0 && c.isDoubleSided(a, t, c, record))
-      t.atomicStore(a.flags, c.OUTSIDE_IS_DOUBLE_SIDED, 1);
+    const volume = a.parts[record + c.VOLUME];
+    let sign = a.stage === c.OUTWARD && volume < 0 ? -1 : 1;
+    if (a.stage === c.BY_VERDICT) {
+      const verdict = a.verdicts[Math.trunc(record / c.PART)];
+      const finding = verdict & 3;
+      if (volume === 0) sign = verdict < 0 ? -1 : 1;
+      else if (finding === c.IN_THE_OPEN) sign = volume;
+      // In a solid whose outside has one side, a surface with two is a wall between two materials.
+      else if (finding > 0 && a.flags[c.OUTSIDE_IS_DOUBLE_SIDED] === 0 && c.isDoubleSided(a, t, c, record)) sign = 0;
+      else if (finding === c.IN_REVERSED_MATTER) sign = -1;
+    }
+    a.corners[12 * t.global.x + 10] = c.frontOf(a, t, c, record) >= 0 ? 0 : sign * c.senseOf(a, t, c, record);
   },
   HELPERS,
 );
@@ -104,45 +104,29 @@ export const findDepths = pass(
  * Parts can overlap, so the verdict on one with a volume is what its least enclosed face finds. A sheet has no outside,
  * and its verdict is a tally: it is reversed if the winding number on it is mostly negative.
  */
-export const vote = pass(
-  'voteOnParts',
+export const probe = pass(
+  'probeParts',
   (a, t, c) => {
     if (a.flags[c.DOUBTFUL] === 0) return;
     const record = c.recordOf(a, t, c);
     const part = Math.trunc(record / c.PART);
-    const clearance = c.clearanceOf(a, t, c, record);
-    if (clearance === 0 || c.frontOf(a, t, c, record) >= 0) return;
     const volume = a.parts[record + c.VOLUME];
+    const clearance = c.clearanceOf(a, t, c, record);
+    if (clearance === 0 || (a.stage === c.OUTWARD && volume === 0)) return;
     const outward = volume === 0 ? 1 : volume * c.senseOf(a, t, c, record);
     let winding = 0;
     for (let side = 0; side < (volume === 0 ? 2 : 1); side++)
       winding += c.windingAbove(a, t, c, (1 - 2 * side) * outward * clearance);
     if (volume === 0) {
       t.atomicAdd(a.verdicts, part, winding / 2 < -0.25 ? -1 : 1);
-      return;
+    } else if (a.stage === c.OUTWARD) {
+      a.depths[t.global.x] = Math.min(Math.round(Math.abs(winding)), c.DEEPEST_PART);
+      if (Math.abs(winding) < 0.5 && c.isDoubleSided(a, t, c, record))
+        t.atomicStore(a.flags, c.OUTSIDE_IS_DOUBLE_SIDED, 1);
+    } else {
+      const finding = winding > 0.5 ? c.IN_MATTER : winding < -0.5 ? c.IN_REVERSED_MATTER : c.IN_THE_OPEN;
+      t.atomicMax(a.verdicts, part, 4 * (c.DEEPEST_PART - a.depths[t.global.x]) + finding);
     }
-    const finding = winding > 0.5 ? c.IN_MATTER : winding < -0.5 ? c.IN_REVERSED_MATTER : c.IN_THE_OPEN;
-    t.atomicMax(a.verdicts, part, 4 * (c.DEEPEST_PART - a.depths[t.global.x]) + finding);
-  },
-  HELPERS,
-);
-
-export const weighByVerdict = pass(
-  'weighByVerdict',
-  (a, t, c) => {
-    if (a.flags[c.DOUBTFUL] === 0) return;
-    const record = c.recordOf(a, t, c);
-    const [volume, verdict] = [a.parts[record + c.VOLUME], a.verdicts[Math.trunc(record / c.PART)]];
-    const finding = verdict & 3;
-    let sign = finding === c.IN_THE_OPEN ? volume : finding === c.IN_REVERSED_MATTER ? -1 : 1;
-    if (volume === 0) sign = verdict < 0 ? -1 : 1;
-    // In a solid whose outside has one side, a surface with two is a wall between two materials.
-    const isWall =
-      volume !== 0 &&
-      finding !== c.IN_THE_OPEN &&
-      a.flags[c.OUTSIDE_IS_DOUBLE_SIDED] === 0 &&
-      c.isDoubleSided(a, t, c, record);
-    a.corners[12 * t.global.x + 10] = isWall || c.frontOf(a, t, c, record) >= 0 ? 0 : sign * c.senseOf(a, t, c, record);
   },
   HELPERS,
 );

@@ -60,10 +60,11 @@ const schemaOf = (real: Real) =>
     sums: 'f64[]',
     verdicts: 'i32[]',
     flags: 'i32[]',
+    stage: 'i32',
   }) as const;
 
-export type PassArray = Exclude<keyof ReturnType<typeof schemaOf>, 'leaves'>;
-export type Given = Tree & Readonly<Record<PassArray, Numbers>>;
+export type PassArray = Exclude<keyof ReturnType<typeof schemaOf>, 'leaves' | 'stage'>;
+export type Given = Tree & Readonly<Record<PassArray, Numbers>> & { readonly stage: number };
 export type Common = Walks &
   typeof CONSTANTS & { readonly EPSILON: number; readonly endOf: typeof endOf; readonly hash: typeof hash };
 
