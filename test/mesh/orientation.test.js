@@ -95,6 +95,10 @@ const SHAPES = {
   'a double-sided sheet': [doubled(outer.slice(0, 1)), () => false],
   'an open box': [outer.slice(1), inOuter],
   'a double-sided open box': [doubled(outer.slice(1)), inOuter],
+  'a double-sided open box with warped sides': [
+    mapped([...outer.slice(1), ...recut(outer.slice(1))], (p) => (`${p}` === '0,8,8' ? [0, 8.3, 8.2] : p)),
+    inOuter,
+  ],
   'a cavity in an open box': [[...outer.slice(1), ...reversed(box(3, 6))], (p) => inOuter(p) && !inBox(3, 6)(p)],
   'a double-sided box with a loose lid, beside a plain one': [
     [...doubled([...box(0, 4).slice(1), box(-0.01, 4)[0]]), ...box(5, 8)],
@@ -122,6 +126,29 @@ test('a part with more faces than vote', async () => {
   const radius = (p) => Math.hypot(...p.map((value) => value - 4));
   const points = CELLS.filter((p, i) => i % 7 === 0 && [2, 4].every((r) => Math.abs(radius(p) - r) > 0.1));
   await check(doubled(reversed(shell)), (p) => radius(p) > 2 && radius(p) < 4, { points });
+});
+
+test('a flat tetrahedron, whose sharp rim is no double-sided surface', async () => {
+  const [a, b, c, d] = [
+    [-4, 0, 0.2],
+    [4, 0, 0.2],
+    [0, -4, -0.2],
+    [0, 4, -0.2],
+  ];
+  const faces = [
+    [a, b, d],
+    [b, a, c],
+    [c, d, b],
+    [d, c, a],
+  ];
+  const points = [
+    [0, 0, 0],
+    [1, 1, 0],
+    [0, 0, 0.3],
+    [0, 0, -0.3],
+  ];
+  for (const surface of [reversed(faces), doubled(faces), [...faces, ...reversed(faces.slice(0, 1))]])
+    await check(surface, (p) => p[2] === 0, { points });
 });
 
 test('a pit in open ground stays outside', async () => {

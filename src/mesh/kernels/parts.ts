@@ -5,8 +5,10 @@ import type { Thread, Vector } from '../../index.js';
 import type { Numbers } from './geometry.js';
 import { type Given, pass } from './passes.js';
 
-/** Faces whose normals have a cosine under this lie back to back. It allows for quadrilaterals that are not quite flat. */
-const BACK_TO_BACK = -0.9;
+/** Faces whose normals have a cosine under this lie back to back. */
+const BACK_TO_BACK = -0.9999;
+/** Under this they are either a sharp rim, or the two sides of a warped quadrilateral, cut along different diagonals. */
+const FOLDED = -0.9;
 /** An edge with more faces than this joins none. */
 const MOST_AROUND = 16;
 /** A thread sums this many faces, so that a large part's sums take few atomics. */
@@ -109,6 +111,13 @@ export const joinFaces = pass(
       for (; at > 0 && around[at - 1] > edge; at--) around[at] = around[at - 1];
       around[at] = edge;
     }
+    let backed = 0;
+    for (let i = 0; i < count * count && count > 2; i++) {
+      const [edge, other] = [around[i % count], around[Math.trunc(i / count)]];
+      const normal = c.vectorAt(t, a.faceNormals, edge - (edge % 3));
+      const cosine = t.dot(normal, c.vectorAt(t, a.faceNormals, other - (other % 3)));
+      if (a.welded[edge] !== a.welded[other] && cosine < c.BACK_TO_BACK) backed |= 1 << (i % count);
+    }
     let joined = 0;
     for (let round = 0; 2 * round + 1 < count; round++) {
       let best = -1;
@@ -124,13 +133,17 @@ export const joinFaces = pass(
           const theirs = c.vectorAt(t, a.faceNormals, other - (other % 3));
           const agree = a.welded[edge] !== a.welded[other];
           const cosine = agree ? t.dot(normal, theirs) : -t.dot(normal, theirs);
-          if (agree && cosine < c.BACK_TO_BACK) {
-            a.backs[edge] = Math.trunc(other / 3);
-            a.backs[other] = Math.trunc(edge / 3);
+          const both = (1 << i) | (1 << j);
+          // A face that has an exact back has no other, so a fold there is a rim.
+          const isFolded = cosine < ((backed & both) !== 0 ? c.BACK_TO_BACK : c.FOLDED);
+          if (agree && isFolded) {
+            const isRim = count === 2 && cosine >= c.BACK_TO_BACK;
+            a.backs[edge] = isRim ? c.RIM : Math.trunc(other / 3);
+            a.backs[other] = isRim ? c.RIM : Math.trunc(edge / 3);
             t.atomicStore(a.folded, a.welded[edge], 1);
             t.atomicStore(a.folded, a.welded[other], 1);
           }
-          if (cosine < c.BACK_TO_BACK || (joined & ((1 << i) | (1 << j))) !== 0) continue;
+          if (isFolded || (joined & both) !== 0) continue;
           // Only the sole two faces of an edge can be joined if they disagree, or if one has no normal.
           if (count > 2 && (!agree || t.dot(normal, normal) * t.dot(theirs, theirs) === 0)) continue;
           const turn = Math.round(1000 * Math.atan2(t.dot(way, c.cross(t, normal, theirs)), cosine));
@@ -151,7 +164,7 @@ export const joinFaces = pass(
         c.unite(t, c, a.parents, 2 * Math.trunc(edge / 3) + side, 2 * Math.trunc(other / 3) + (side ^ reversed));
     }
   },
-  { rootOf, unite, BACK_TO_BACK, MOST_AROUND },
+  { rootOf, unite, BACK_TO_BACK, FOLDED, MOST_AROUND },
 );
 
 /** A corner of a face in f64, measured from the first corner of its part. */
@@ -245,7 +258,9 @@ export const findBacks = pass(
       const known = t.atomicLoad(a.parts, at);
       if (known < 0) return;
       const back = a.backs[edge];
-      let isBare = back === c.CREASED || a.folded[a.welded[edge]] === 0;
+      // Two sheets that meet at a rim may be the top and the bottom of a thin solid.
+      const isSolidsRim = back === c.RIM && a.parts[t.index(part) * c.PART + c.VOLUME] === 0;
+      let isBare = back === c.CREASED || isSolidsRim || a.folded[a.welded[edge]] === 0;
       const other = back < 0 ? part : a.labels[back] >> 1;
       if (other !== part && known !== other + 1) {
         const held = t.atomicCompareExchange(a.parts, at, 0, other + 1);

@@ -33,6 +33,8 @@ const CONSTANTS = {
   // In `backs`, for a half-edge whose face has no other against it.
   SMOOTH: -1,
   CREASED: -2,
+  /** The edge's only other face is folded almost against this one. */
+  RIM: -3,
 } as const;
 
 const schemaOf = (real: Real) =>
