@@ -92,11 +92,13 @@ if (process.argv[3] !== '--alone') {
 }
 while (host.faces.length < 3e6) host = subdivide(host);
 const large = onDevice(host);
+const insideOut = onDevice({ ...host, faces: host.faces.toReversed() });
 const tree = new MeshTree(large);
 result.large = {
   triangles: host.faces.length / 3,
   sign: await tree.sign(),
   buildMs: await medianMs(() => new MeshTree(large)),
+  insideOutBuildMs: await medianMs(() => new MeshTree(insideOut)),
   refitMs: await medianMs(() => tree.refit(large.vertices)),
 };
 await gpu.close();
