@@ -2,8 +2,8 @@
 
 import { readFileSync } from 'node:fs';
 import { deserialize } from 'node:v8';
-import { DECIDE, DELIVER, STAMP } from '../../dist/backend/gpu/own-kernels.js';
-import { Rtc } from '../../dist/backend/gpu/rtc.js';
+import { DECIDE, DELIVER, STAMP } from '../../dist/backend/gpu/kernels/own-kernels.js';
+import { Rtc } from '../../dist/backend/gpu/kernels/rtc.js';
 import { TARGETS } from './targets.js';
 
 const compilers = new Map();

@@ -9,7 +9,7 @@ export async function openBackend(settings: Settings, sink: FaultSink): Promise<
   if (settings.kind !== 'cpu') {
     const [{ GpuBackend }, { NoCard }, { VENDORS }] = await Promise.all([
       import('./gpu/backend.js'),
-      import('./gpu/driver.js'),
+      import('./gpu/driver/driver.js'),
       import('./vendors.js'),
     ]);
     if (settings.kind !== undefined) return new GpuBackend(VENDORS[settings.kind], settings, sink);

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { layOutWorkspaces } from '../../dist/backend/gpu/graph-workspace.js';
+import { layOutWorkspaces } from '../../dist/backend/gpu/graphs/workspaces.js';
 import { seeded } from '../support/random.js';
 
 const MIB = 1 << 20;

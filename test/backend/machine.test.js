@@ -6,7 +6,7 @@ import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { SIGNATURES } from '../../dist/backend/cuda/driver.js';
-import { hasCard } from '../../dist/backend/gpu/cards.js';
+import { hasCard } from '../../dist/backend/gpu/driver/cards.js';
 import { VENDORS } from '../../dist/backend/vendors.js';
 import { freshet } from '../cli/freshet.js';
 import { folderOf } from '../io/scratch.js';

@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { DeviceLost } from 'freshet';
-import { Repeats } from '../../dist/backend/gpu/repeats.js';
+import { Repeats } from '../../dist/backend/gpu/graphs/repeats.js';
 import { Struct } from '../../dist/backend/native.js';
 
 /** Over a model driver, in which graph n has the instance 1000 + n. */

@@ -1,6 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Slabs } from '../../dist/backend/gpu/slabs.js';
+import { Slabs } from '../../dist/backend/gpu/memory/slabs.js';
 import { seeded } from '../support/random.js';
 
 test("pieces never overlap, stay on their slab's stream until it is known to exist, and all go back", () => {

@@ -1,9 +1,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { Clock } from '../../dist/backend/gpu/clock.js';
-import { STAMP } from '../../dist/backend/gpu/own-kernels.js';
-import { Stamps } from '../../dist/backend/gpu/stamps.js';
-import { GpuStopwatch } from '../../dist/backend/gpu/stopwatch.js';
+import { STAMP } from '../../dist/backend/gpu/kernels/own-kernels.js';
+import { Clock } from '../../dist/backend/gpu/profiling/clock.js';
+import { Stamps } from '../../dist/backend/gpu/profiling/stamps.js';
+import { GpuStopwatch } from '../../dist/backend/gpu/profiling/stopwatch.js';
 import { Struct } from '../../dist/backend/native.js';
 import { nowUs } from '../../dist/backend/stopwatch.js';
 

@@ -7,7 +7,7 @@ import { tmpdir } from 'node:os';
 import { delimiter, dirname, join, resolve } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { NVRTC } from '../../dist/backend/cuda/nvrtc.js';
-import { Rtc } from '../../dist/backend/gpu/rtc.js';
+import { Rtc } from '../../dist/backend/gpu/kernels/rtc.js';
 
 const [shim, ...paths] = process.argv.slice(2);
 if (shim === undefined) throw new Error('Give the folder that test/hip/build.sh filled.');

@@ -1,7 +1,7 @@
 // Stands for another GPU library in the process: it calls the driver itself, with streams and memory of its own.
 
-import { describeDevice, loadDriver } from '../../dist/backend/gpu/driver.js';
-import { Rtc } from '../../dist/backend/gpu/rtc.js';
+import { describeDevice, loadDriver } from '../../dist/backend/gpu/driver/driver.js';
+import { Rtc } from '../../dist/backend/gpu/kernels/rtc.js';
 import { addressOf, out, Struct } from '../../dist/backend/native.js';
 import { VENDORS } from '../../dist/backend/vendors.js';
 

@@ -1,9 +1,9 @@
 // Convolutions through cuDNN, which loads at the first one.
 
 import type { Convolution, Work } from '../../command/command.js';
-import type { Driver } from '../gpu/driver.js';
-import type { Memory } from '../gpu/memory.js';
-import { padded, Workspace } from '../gpu/workspace.js';
+import type { Driver } from '../gpu/driver/driver.js';
+import type { Memory } from '../gpu/memory/memory.js';
+import { padded, Workspace } from '../gpu/memory/workspace.js';
 import { out } from '../native.js';
 import { Attribute, type Cudnn, DATA_TYPES, Descriptor, findCudnn, noteRefusal, Type } from './cudnn.js';
 import { Descriptors } from './descriptors.js';

@@ -1,6 +1,6 @@
 // cuBLASLt's symbols and constants.
 
-import { type LtTable, ltCalls } from '../gpu/lt.js';
+import { type LtTable, ltCalls } from '../gpu/libraries/lt.js';
 import { installOne } from './wheels.js';
 
 export const CUBLAS: LtTable = {

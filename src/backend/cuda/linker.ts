@@ -2,7 +2,7 @@
 
 import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import type { Driver } from '../gpu/driver.js';
+import type { Driver } from '../gpu/driver/driver.js';
 import { candidates, type LibrarySpec } from '../libraries.js';
 import { addressOf, copyOf, Struct, through } from '../native.js';
 import { CUDA_ONLY } from './driver.js';

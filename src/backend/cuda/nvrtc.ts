@@ -1,6 +1,6 @@
 // NVRTC's symbols.
 
-import type { RtcTable } from '../gpu/rtc.js';
+import type { RtcTable } from '../gpu/kernels/rtc.js';
 import { installOne } from './wheels.js';
 
 export const NVRTC: RtcTable = {

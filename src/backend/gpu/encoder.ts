@@ -2,17 +2,17 @@
 
 import { Kind, type Work } from '../../command/command.js';
 import type { Convolutions } from '../cuda/convolutions.js';
-import { GpuCollectives } from '../group/nccl.js';
-import type { Blas } from './blas.js';
-import type { Capture } from './capture.js';
-import type { Compiler } from './compiler.js';
-import type { Driver } from './driver.js';
+import type { Driver } from './driver/driver.js';
 import type { FaultLog } from './fault-log.js';
-import type { Kernels, Setting } from './kernels.js';
-import type { Memory } from './memory.js';
-import { Module } from './modules.js';
-import { DECIDE } from './own-kernels.js';
-import type { Stamps } from './stamps.js';
+import type { Capture } from './graphs/capture.js';
+import type { Compiler } from './kernels/compiler.js';
+import type { Kernels, Setting } from './kernels/kernels.js';
+import { Module } from './kernels/modules.js';
+import { DECIDE } from './kernels/own-kernels.js';
+import type { Blas } from './libraries/blas.js';
+import { GpuCollectives } from './libraries/nccl.js';
+import type { Memory } from './memory/memory.js';
+import type { Stamps } from './profiling/stamps.js';
 
 export class Encoder {
   readonly driver: Driver;

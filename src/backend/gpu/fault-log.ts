@@ -4,8 +4,8 @@ import type { Printed } from '../../command/protocol.js';
 import { FAULT_LOG, PRINT_LOG, type Triple } from '../../kernel/abi.js';
 import type { FaultSink } from '../backend.js';
 import type { Struct } from '../native.js';
-import type { Driver } from './driver.js';
-import type { Memory } from './memory.js';
+import type { Driver } from './driver/driver.js';
+import type { Memory } from './memory/memory.js';
 import type { GpuStream } from './streams.js';
 
 /** Who faulted: a command's number, or `nodeOrigin` of a graph's node. */

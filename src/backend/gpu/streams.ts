@@ -4,8 +4,8 @@ import { Fifo } from '../../base/fifo.js';
 import { NO_HANDLE } from '../../command/command.js';
 import type { LaneOptions } from '../../command/protocol.js';
 import { out, type Struct } from '../native.js';
-import { CU, type Driver } from './driver.js';
-import type { Memory } from './memory.js';
+import { CU, type Driver } from './driver/driver.js';
+import type { Memory } from './memory/memory.js';
 
 const COUNTER_BYTES = 64;
 const PAGE_BYTES = 16384;

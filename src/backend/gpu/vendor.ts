@@ -5,9 +5,9 @@ import type { Variant } from '../../kernel/abi.js';
 import type { Program } from '../../kernel/ir.js';
 import type { Handle, LibrarySpec } from '../libraries.js';
 import type { Signature } from '../native.js';
-import type { Call, Driver } from './driver.js';
-import type { LtTable } from './lt.js';
-import type { RtcTable } from './rtc.js';
+import type { Call, Driver } from './driver/driver.js';
+import type { RtcTable } from './kernels/rtc.js';
+import type { LtTable } from './libraries/lt.js';
 
 export interface CodeOptions {
   /** It launches kernels, and so has to be linked. */

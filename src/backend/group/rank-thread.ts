@@ -15,7 +15,10 @@ const POLL_MS = 1;
 
 async function findCards(kinds: RankData['kinds']): Promise<Cards> {
   for (const kind of kinds) {
-    const [{ loadDriver }, { VENDORS }] = await Promise.all([import('../gpu/driver.js'), import('../vendors.js')]);
+    const [{ loadDriver }, { VENDORS }] = await Promise.all([
+      import('../gpu/driver/driver.js'),
+      import('../vendors.js'),
+    ]);
     try {
       const count = out(loadDriver(VENDORS[kind]).deviceCount);
       if (count > 0) return { kind, count };

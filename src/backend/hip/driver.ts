@@ -1,6 +1,6 @@
 // The HIP runtime's symbols, constants and struct layouts, as a map of names over CUDA's.
 
-import { type Call, CU } from '../gpu/driver.js';
+import { type Call, CU } from '../gpu/driver/driver.js';
 import type { LibrarySpec } from '../libraries.js';
 import { type Argument, type Signature, Struct } from '../native.js';
 

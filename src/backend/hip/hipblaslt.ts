@@ -1,6 +1,6 @@
 // hipBLASLt's symbols and constants.
 
-import { type LtTable, ltCalls } from '../gpu/lt.js';
+import { type LtTable, ltCalls } from '../gpu/libraries/lt.js';
 
 export const HIPBLASLT: LtTable = {
   library: {

@@ -1,6 +1,6 @@
 // hiprtc's symbols.
 
-import type { RtcTable } from '../gpu/rtc.js';
+import type { RtcTable } from '../gpu/kernels/rtc.js';
 import { RUNTIME } from './driver.js';
 
 export const HIPRTC: RtcTable = {

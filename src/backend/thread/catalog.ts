@@ -10,8 +10,8 @@ import {
 } from '../../command/command.js';
 import type { Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
-import { tiledConvolution } from '../tiled-convolution.js';
-import { tiledMatmul } from '../tiled-matmul.js';
+import { tiledConvolution } from '../fallback/convolution.js';
+import { tiledMatmul } from '../fallback/matmul.js';
 import type { Lockstep } from './lockstep.js';
 import { type Script, scriptOf } from './script.js';
 

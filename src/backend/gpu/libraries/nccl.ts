@@ -1,13 +1,13 @@
 // A GPU's collectives through NCCL, or through RCCL, which has the same interface.
 
 import koffi from 'koffi';
-import { DTYPES, type DType } from '../../base/dtype.js';
-import { DeviceLost, messageOf } from '../../base/errors.js';
-import type { Collective, Membership } from '../../command/collective.js';
-import type { Work } from '../../command/command.js';
-import type { Memory } from '../gpu/memory.js';
-import { type Found, findLibrary, type Handle, type LibrarySpec } from '../libraries.js';
-import { type Bound, bind, out, Struct, through } from '../native.js';
+import { DTYPES, type DType } from '../../../base/dtype.js';
+import { DeviceLost, messageOf } from '../../../base/errors.js';
+import type { Collective, Membership } from '../../../command/collective.js';
+import type { Work } from '../../../command/command.js';
+import { type Found, findLibrary, type Handle, type LibrarySpec } from '../../libraries.js';
+import { type Bound, bind, out, Struct, through } from '../../native.js';
+import type { Memory } from '../memory/memory.js';
 
 const SIGNATURES = {
   getVersion: ['ncclGetVersion', 'p'],

@@ -1,11 +1,11 @@
 // What a loaded kernel takes of the card, and the launch sizes that follow from that.
 
-import { Launch, Trait } from '../../command/command.js';
-import { fitResident, threadsPerBlock } from '../../command/launch.js';
-import type { DeviceInfo, KernelReport } from '../../command/protocol.js';
-import { CUDA_ONLY } from '../cuda/driver.js';
-import { out } from '../native.js';
-import { CU, type Driver } from './driver.js';
+import { Launch, Trait } from '../../../command/command.js';
+import { fitResident, threadsPerBlock } from '../../../command/launch.js';
+import type { DeviceInfo, KernelReport } from '../../../command/protocol.js';
+import { CUDA_ONLY } from '../../cuda/driver.js';
+import { out } from '../../native.js';
+import { CU, type Driver } from '../driver/driver.js';
 
 /** Of those that fill a multiprocessor equally well, the first is taken: smaller blocks cost more to schedule, and larger ones leave longer tails. */
 const BLOCKS_TRIED = [256, 128, 512, 192, 384, 64, 768, 1024, 32];

@@ -1,9 +1,9 @@
 // Device memory from a stream-ordered pool, and pinned host memory.
 
-import { Advice, type Range } from '../../command/command.js';
-import type { Location, Shared } from '../../command/protocol.js';
-import { addressOf, out, pointerTo, Struct, through } from '../native.js';
-import { ACCESS_DESCRIPTION, CU, type Driver, POOL_PROPERTIES } from './driver.js';
+import { Advice, type Range } from '../../../command/command.js';
+import type { Location, Shared } from '../../../command/protocol.js';
+import { addressOf, out, pointerTo, Struct, through } from '../../native.js';
+import { ACCESS_DESCRIPTION, CU, type Driver, POOL_PROPERTIES } from '../driver/driver.js';
 import { LARGEST_PIECE_BYTES, Slabs } from './slabs.js';
 
 const SYSTEM_PAGE_BYTES = 4096;

@@ -1,7 +1,7 @@
 // Events that note the time.
 
-import { out, Struct } from '../native.js';
-import type { Driver } from './driver.js';
+import { out, Struct } from '../../native.js';
+import type { Driver } from '../driver/driver.js';
 
 export class Timers {
   readonly #driver: Driver;

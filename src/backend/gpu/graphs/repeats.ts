@@ -1,9 +1,9 @@
 // A launch that keeps coming with the same arguments goes as a cached graph, which starts sooner.
 
-import { DeviceLost } from '../../base/errors.js';
-import { Lru } from '../../base/lru.js';
-import { out } from '../native.js';
-import type { Encoder } from './encoder.js';
+import { DeviceLost } from '../../../base/errors.js';
+import { Lru } from '../../../base/lru.js';
+import { out } from '../../native.js';
+import type { Encoder } from '../encoder.js';
 
 /** A graph launches 2.3 µs sooner than its kernel, and takes about 100 µs to make. */
 const SIGHTINGS_BEFORE_GRAPH = 32;

@@ -1,7 +1,7 @@
 // What cuBLASLt and hipBLASLt have in common, and the table of what they do not.
 
-import { type Found, findLibrary, type Handle, type LibrarySpec } from '../libraries.js';
-import { type Bound, bind, type Signature } from '../native.js';
+import { type Found, findLibrary, type Handle, type LibrarySpec } from '../../libraries.js';
+import { type Bound, bind, type Signature } from '../../native.js';
 
 const SIGNATURES = {
   create: ['Create', 'p'],

@@ -1,11 +1,11 @@
 // Small downloads that the host waits for. One kernel copies and signals, and one that repeats goes as a cached graph.
 
 import { Kind, type Work } from '../../command/command.js';
-import type { Compiler } from './compiler.js';
 import type { Encoder } from './encoder.js';
-import { Module } from './modules.js';
-import { DELIVER } from './own-kernels.js';
-import { Repeats } from './repeats.js';
+import { Repeats } from './graphs/repeats.js';
+import type { Compiler } from './kernels/compiler.js';
+import { Module } from './kernels/modules.js';
+import { DELIVER } from './kernels/own-kernels.js';
 import type { GpuStream, Streams } from './streams.js';
 
 /** Small downloads before the kernel for them is worth compiling. */

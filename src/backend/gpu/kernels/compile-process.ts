@@ -3,7 +3,7 @@
 
 import { type ChildProcess, fork } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
-import { printable } from '../../base/errors.js';
+import { printable } from '../../../base/errors.js';
 import type { RtcTable } from './rtc.js';
 
 /** A process's first message. The options are those of a usual job. */

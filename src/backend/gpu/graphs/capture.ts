@@ -1,9 +1,9 @@
 // Builds a driver's graph by capture on a private stream, with its edges set by hand.
 
-import { CONDITIONAL_NODE, CUDA_ONLY } from '../cuda/driver.js';
-import { out, Struct, through } from '../native.js';
-import { CU, type Driver } from './driver.js';
-import { createStream } from './streams.js';
+import { CONDITIONAL_NODE, CUDA_ONLY } from '../../cuda/driver.js';
+import { out, Struct, through } from '../../native.js';
+import { CU, type Driver } from '../driver/driver.js';
+import { createStream } from '../streams.js';
 
 /** The status, the address of the nodes, their count, the address of their edges, and the graph. */
 const results = new Struct(40);

@@ -1,13 +1,13 @@
 // Times the nodes of graphs, by a tiny kernel after each. Events cost more there, and a branch or loop cannot hold them.
 
-import type { Struct } from '../native.js';
-import type { NodeTiming } from '../stopwatch.js';
-import type { Driver } from './driver.js';
-import type { Kernels } from './kernels.js';
-import type { Memory } from './memory.js';
-import type { Module } from './modules.js';
-import { STAMP } from './own-kernels.js';
-import type { GpuStream } from './streams.js';
+import type { Struct } from '../../native.js';
+import type { NodeTiming } from '../../stopwatch.js';
+import type { Driver } from '../driver/driver.js';
+import type { Kernels } from '../kernels/kernels.js';
+import type { Module } from '../kernels/modules.js';
+import { STAMP } from '../kernels/own-kernels.js';
+import type { Memory } from '../memory/memory.js';
+import type { GpuStream } from '../streams.js';
 
 /** For each node that does work, the stamps that it follows. A branch or loop stamps its bodies' starts and its own end. */
 export type Predecessors = ReadonlyMap<number, readonly number[]>;

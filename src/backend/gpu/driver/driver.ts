@@ -1,12 +1,12 @@
 // A GPU's driver, bound from its vendor's table, and the one place where its results are checked.
 
-import { DeviceLost, DeviceUnavailable, messageOf } from '../../base/errors.js';
-import type { DeviceInfo } from '../../command/protocol.js';
-import type { SIGNATURES } from '../cuda/driver.js';
-import { findLibrary, type Handle } from '../libraries.js';
-import { type Bound, bind, out, type Signature, Struct } from '../native.js';
+import { DeviceLost, DeviceUnavailable, messageOf } from '../../../base/errors.js';
+import type { DeviceInfo } from '../../../command/protocol.js';
+import type { SIGNATURES } from '../../cuda/driver.js';
+import { findLibrary, type Handle } from '../../libraries.js';
+import { type Bound, bind, out, type Signature, Struct } from '../../native.js';
+import type { Card, Vendor } from '../vendor.js';
 import { areHidden, hasCard } from './cards.js';
-import type { Card, Vendor } from './vendor.js';
 
 /** By CUDA's names. HIP gives them the same values. */
 export const CU = {

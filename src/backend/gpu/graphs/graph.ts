@@ -1,6 +1,6 @@
 // One of Freshet's graphs as the driver's graphs: captured for each stream, and patched for each launch.
 
-import { Lru } from '../../base/lru.js';
+import { Lru } from '../../../base/lru.js';
 import {
   allNodes,
   bindNode,
@@ -9,18 +9,18 @@ import {
   Kind,
   Mode,
   type Packet,
-} from '../../command/command.js';
-import { CUDA_ONLY } from '../cuda/driver.js';
-import { out, Struct } from '../native.js';
+} from '../../../command/command.js';
+import { CUDA_ONLY } from '../../cuda/driver.js';
+import { out, Struct } from '../../native.js';
+import { UPDATE_RESULT_BYTES } from '../driver/driver.js';
+import type { Encoder } from '../encoder.js';
+import { nodeOrigin } from '../fault-log.js';
+import type { Setting } from '../kernels/kernels.js';
+import { STAMP } from '../kernels/own-kernels.js';
+import { Workspace } from '../memory/workspace.js';
+import type { GpuStream } from '../streams.js';
 import type { Capture } from './capture.js';
-import { UPDATE_RESULT_BYTES } from './driver.js';
-import type { Encoder } from './encoder.js';
-import { nodeOrigin } from './fault-log.js';
-import { type Berth, layOutWorkspaces } from './graph-workspace.js';
-import type { Setting } from './kernels.js';
-import { STAMP } from './own-kernels.js';
-import type { GpuStream } from './streams.js';
-import { Workspace } from './workspace.js';
+import { type Berth, layOutWorkspaces } from './workspaces.js';
 
 /** Instances kept for each stream, for different addresses in nodes that cannot be patched. */
 const MOST_INSTANCES = 8;

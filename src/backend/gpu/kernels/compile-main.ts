@@ -2,7 +2,7 @@
 
 import { constants } from 'node:os';
 import koffi from 'koffi';
-import { messageOf } from '../../base/errors.js';
+import { messageOf } from '../../../base/errors.js';
 import type { CompileJob, CompileMessage, CompilerSetup } from './compile-process.js';
 import { Rtc } from './rtc.js';
 

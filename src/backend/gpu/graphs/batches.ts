@@ -1,16 +1,16 @@
 // Automatic graphs: a run of eager launches whose kernels have come in this order before goes as one cached graph,
 // and so does a lone launch that repeats.
 
-import { DeviceLost } from '../../base/errors.js';
-import { Lru } from '../../base/lru.js';
-import type { Packet } from '../../command/command.js';
-import { out } from '../native.js';
-import type { Encoder } from './encoder.js';
-import { batchOrigin, LONGEST_BATCH_SPAN } from './fault-log.js';
-import type { Setting } from './kernels.js';
+import { DeviceLost } from '../../../base/errors.js';
+import { Lru } from '../../../base/lru.js';
+import type { Packet } from '../../../command/command.js';
+import { out } from '../../native.js';
+import type { Encoder } from '../encoder.js';
+import { batchOrigin, LONGEST_BATCH_SPAN } from '../fault-log.js';
+import type { Setting } from '../kernels/kernels.js';
+import type { Workspace } from '../memory/workspace.js';
+import type { GpuStream } from '../streams.js';
 import { Repeats } from './repeats.js';
-import type { GpuStream } from './streams.js';
-import type { Workspace } from './workspace.js';
 
 /** Making a graph costs about as much as launching its kernels twice, so a pattern must first have shown itself. */
 const SIGHTINGS_BEFORE_GRAPH = 2;

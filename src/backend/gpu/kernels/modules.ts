@@ -1,11 +1,11 @@
 // Loaded kernels. Each variant is compiled when it is first needed.
 
-import { link } from '../cuda/linker.js';
-import { addressOf, out, through } from '../native.js';
+import { link } from '../../cuda/linker.js';
+import { addressOf, out, through } from '../../native.js';
+import { CU, type Driver } from '../driver/driver.js';
+import type { CodeOptions } from '../vendor.js';
 import type { Compiler } from './compiler.js';
-import { CU, type Driver } from './driver.js';
 import type { Occupancy } from './occupancy.js';
-import type { CodeOptions } from './vendor.js';
 
 /** One compiled function. */
 export class Module {

@@ -1,10 +1,10 @@
 // Times commands by an event after each. A command starts once the one before it has ended and it has been submitted.
 
-import { Fifo } from '../../base/fifo.js';
-import { nowUs, type Stopwatch, type Timing } from '../stopwatch.js';
+import { Fifo } from '../../../base/fifo.js';
+import { nowUs, type Stopwatch, type Timing } from '../../stopwatch.js';
+import type { GpuStream } from '../streams.js';
 import type { Clock } from './clock.js';
 import type { Stamped, Stamps } from './stamps.js';
-import type { GpuStream } from './streams.js';
 
 /** About what the smallest kernel takes. */
 const SHORTEST_US = 2;

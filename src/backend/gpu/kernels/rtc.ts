@@ -1,7 +1,7 @@
 // A run-time compiler, NVRTC or hiprtc: C in, a card's code out. It needs no GPU.
 
-import { type Found, findLibrary, type Handle, type LibrarySpec, loadLibrary } from '../libraries.js';
-import { addressOf, type Bound, bind, out, pointerTo, type Signature, Struct, through } from '../native.js';
+import { type Found, findLibrary, type Handle, type LibrarySpec, loadLibrary } from '../../libraries.js';
+import { addressOf, type Bound, bind, out, pointerTo, type Signature, Struct, through } from '../../native.js';
 
 type Calls = Readonly<
   Record<'version' | 'create' | 'destroy' | 'compile' | 'logSize' | 'log' | 'codeSize' | 'code', Signature>

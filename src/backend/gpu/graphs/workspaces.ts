@@ -1,7 +1,7 @@
 // Lays the workspaces of a graph's library calls out in one piece of memory, which calls that never overlap share.
 
-import type { GraphNode } from '../../command/command.js';
-import { padded } from './workspace.js';
+import type { GraphNode } from '../../../command/command.js';
+import { padded } from '../memory/workspace.js';
 
 /** What a list of nodes may take beyond its largest need, so that independent calls can overlap. Past it they take turns. */
 const SPARE_BYTES = 8 << 20;

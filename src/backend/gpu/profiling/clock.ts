@@ -1,8 +1,8 @@
 // Events that note the time, read on the host's clock.
 
-import { out, Struct } from '../native.js';
-import { nowUs } from '../stopwatch.js';
-import { CU, type Driver } from './driver.js';
+import { out, Struct } from '../../native.js';
+import { nowUs } from '../../stopwatch.js';
+import { CU, type Driver } from '../driver/driver.js';
 
 /** The driver gives times as f32 milliseconds, so they are exact only near an anchor. The two clocks also drift apart. */
 const ANCHOR_EVERY_US = 20_000;

@@ -1,21 +1,21 @@
 // Launches Freshet's own kernels: picks the variant, and lays out the arguments as kernel/abi.ts says.
 
-import { DTYPES } from '../../base/dtype.js';
-import { Kind, Launch, Trait, type Work } from '../../command/command.js';
-import { scalarType, threadsPerBlock, variantOf } from '../../command/launch.js';
-import type { DeviceInfo } from '../../command/protocol.js';
-import { HIDDEN_PARAMETERS } from '../../kernel/abi.js';
-import type { Program } from '../../kernel/ir.js';
-import { isRaw } from '../../kernel/raw.js';
-import { CUDA_ONLY, LAUNCH_ATTRIBUTE, LAUNCH_CONFIG } from '../cuda/driver.js';
-import { Struct } from '../native.js';
+import { DTYPES } from '../../../base/dtype.js';
+import { Kind, Launch, Trait, type Work } from '../../../command/command.js';
+import { scalarType, threadsPerBlock, variantOf } from '../../../command/launch.js';
+import type { DeviceInfo } from '../../../command/protocol.js';
+import { HIDDEN_PARAMETERS } from '../../../kernel/abi.js';
+import type { Program } from '../../../kernel/ir.js';
+import { isRaw } from '../../../kernel/raw.js';
+import { CUDA_ONLY, LAUNCH_ATTRIBUTE, LAUNCH_CONFIG } from '../../cuda/driver.js';
+import { Struct } from '../../native.js';
+import type { Driver } from '../driver/driver.js';
+import type { Origin } from '../fault-log.js';
+import type { Memory } from '../memory/memory.js';
+import type { Workspace } from '../memory/workspace.js';
 import type { Compiler } from './compiler.js';
-import type { Driver } from './driver.js';
-import type { Origin } from './fault-log.js';
-import type { Memory } from './memory.js';
 import { Module } from './modules.js';
 import { Occupancy } from './occupancy.js';
-import type { Workspace } from './workspace.js';
 
 /** A launch takes 4 KiB of parameters. */
 const MOST_PARAMETERS = 512;

@@ -1,10 +1,10 @@
 // Freshet's own convolution, for machines without cuDNN: each pass is a matrix product whose operands are never built.
 
-import type { DType } from '../base/dtype.js';
-import { pushBits } from '../base/elements.js';
-import type { Convolution, KernelDefinition } from '../command/command.js';
-import { generatedKernel } from '../kernel/kernel.js';
-import { DEPTH, launchOf, MULTIPLY_TILES, PITCH, type StandIn, THREADS, TILE, tileMemory } from './tiled-matmul.js';
+import type { DType } from '../../base/dtype.js';
+import { pushBits } from '../../base/elements.js';
+import type { Convolution, KernelDefinition } from '../../command/command.js';
+import { generatedKernel } from '../../kernel/kernel.js';
+import { DEPTH, launchOf, MULTIPLY_TILES, PITCH, type StandIn, THREADS, TILE, tileMemory } from './matmul.js';
 
 const SIZES = [
   ...['m', 'n', 'k', 'inputs', 'outputs', 'groupInputs', 'groupOutputs', 'height', 'width', 'tapsY', 'tapsX'],

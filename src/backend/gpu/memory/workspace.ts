@@ -1,6 +1,6 @@
 // Scratch memory that only one command uses at a time: it belongs to a stream, or to a graph or one of its nodes.
 
-import type { Driver } from './driver.js';
+import type { Driver } from '../driver/driver.js';
 import type { Memory } from './memory.js';
 
 const BARRIER_BYTES = 8;

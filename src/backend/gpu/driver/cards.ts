@@ -2,7 +2,7 @@
 
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import type { Vendor } from './vendor.js';
+import type { Vendor } from '../vendor.js';
 
 /** The PCI classes of display controllers and of accelerators. */
 const CLASSES = [0x03, 0x12];

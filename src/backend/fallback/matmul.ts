@@ -1,9 +1,9 @@
 // Freshet's own matrix product, for integers and for machines without cuBLAS.
 
-import { DTYPES, type DType } from '../base/dtype.js';
-import { pushBits } from '../base/elements.js';
-import { type KernelDefinition, type Matmul, Trait } from '../command/command.js';
-import { generatedKernel } from '../kernel/kernel.js';
+import { DTYPES, type DType } from '../../base/dtype.js';
+import { pushBits } from '../../base/elements.js';
+import { type KernelDefinition, type Matmul, Trait } from '../../command/command.js';
+import { generatedKernel } from '../../kernel/kernel.js';
 
 export const TILE = 64;
 export const DEPTH = 16;

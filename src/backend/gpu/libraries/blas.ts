@@ -1,11 +1,11 @@
 // Matrix products through cuBLASLt or hipBLASLt, which loads at the first one.
 
-import { DTYPES } from '../../base/dtype.js';
-import type { Matmul, MatrixStrides, Work } from '../../command/command.js';
-import { out, pointerTo, Struct } from '../native.js';
-import type { Driver } from './driver.js';
+import { DTYPES } from '../../../base/dtype.js';
+import type { Matmul, MatrixStrides, Work } from '../../../command/command.js';
+import { out, pointerTo, Struct } from '../../native.js';
+import type { Driver } from '../driver/driver.js';
+import type { Memory } from '../memory/memory.js';
 import { DATA_TYPES, EPILOGUES, findLt, type Lt, type LtTable } from './lt.js';
-import type { Memory } from './memory.js';
 
 const MOST_WORKSPACE_BYTES = 32 << 20;
 const MOST_BATCH = 65535;

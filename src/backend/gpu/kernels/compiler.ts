@@ -2,12 +2,12 @@
 
 import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
-import { DeviceUnavailable, messageOf } from '../../base/errors.js';
-import { CacheEntry, isCacheEmpty } from '../kernel-cache.js';
+import { DeviceUnavailable, messageOf } from '../../../base/errors.js';
+import { CacheEntry, isCacheEmpty } from '../../kernel-cache.js';
+import { type Driver, formatVersion, installAdvice } from '../driver/driver.js';
+import type { CodeOptions, Target } from '../vendor.js';
 import { type CompileJob, type CompileMessage, CompileProcess } from './compile-process.js';
-import { type Driver, formatVersion, installAdvice } from './driver.js';
 import { Rtc, type RtcTable } from './rtc.js';
-import type { CodeOptions, Target } from './vendor.js';
 
 const MOST_PROCESSES = Math.max(1, Math.min(4, availableParallelism() - 2));
 /** After this many processes in a row have failed to start, the pool stops growing. If it is empty, its jobs fail. */
