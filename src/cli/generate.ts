@@ -22,6 +22,8 @@ HuggingFaceTB/SmolLM2-135M-Instruct. Put -- before a PROMPT that starts with a d
   --temperature T  0 takes the likeliest token, and more samples more freely (default: 0)
   --top-k N        sample from the N likeliest tokens (default: all)
   --top-p P        sample from the likeliest tokens that make up this share (default: 1)
+  --repetition-penalty R
+                   above 1 discourages tokens already seen (default: the model's, else 1)
   --seed N         makes sampling repeatable (default: a random one, which is reported)
   --dtype TYPE     of the weights: bf16, f16, f32 (default: as stored; f32 on the CPU if it fits)
   --device NAME    cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
@@ -33,6 +35,7 @@ const FLAGS = {
   temperature: 'string',
   'top-k': 'string',
   'top-p': 'string',
+  'repetition-penalty': 'string',
   seed: 'string',
   dtype: 'string',
   device: 'string',
@@ -47,6 +50,7 @@ interface Sampling {
   readonly temperature: number;
   readonly topK: number | undefined;
   readonly topP: number | undefined;
+  repetitionPenalty: number | undefined;
   readonly seed: number;
 }
 
@@ -146,6 +150,12 @@ export async function run(args: readonly string[]): Promise<number> {
     temperature: realNumber('temperature', flags.temperature, 'from 0 to a million, such as 0.7', (t) => t <= 1e6) ?? 0,
     topK: wholeNumber('top-k', flags['top-k'], 1, MAX_COUNT),
     topP: realNumber('top-p', flags['top-p'], 'above 0 and at most 1', (share) => share > 0 && share <= 1),
+    repetitionPenalty: realNumber(
+      'repetition-penalty',
+      flags['repetition-penalty'],
+      'from a millionth to a million, such as 1.1',
+      (factor) => factor >= 1e-6 && factor <= 1e6,
+    ),
     seed: wholeNumber('seed', flags.seed, 0, 2 ** 32 - 1) ?? randomInt(2 ** 32),
   };
   if (sampling.temperature === 0 && (sampling.topK ?? sampling.topP) !== undefined) {
@@ -164,6 +174,7 @@ export async function run(args: readonly string[]): Promise<number> {
 
   await withDevice(flags.device, async (gpu) => {
     const model = await load(gpu, source, dtype, signal);
+    sampling.repetitionPenalty ??= model.config.repetitionPenalty;
     const { promptTokens, steps } = await start(model, prompt, flags.chat === true, { ...sampling, signal });
     console.error(`Generating on ${gpu.name} (${gpu.info.model}) in ${model.dtype}.`);
     const result = await collect(steps, signal, !flags.json);

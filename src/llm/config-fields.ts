@@ -1,8 +1,8 @@
-// Typed reading of a config's options, which remembers those it has read so that the rest can be refused.
+// Typed reading of a config's options, which remembers those it has read so that the rest can be named.
 
 import { isDeepStrictEqual } from 'node:util';
 import { isObject } from '../base/json.js';
-import { InputError, printable, quoteList } from '../io/errors.js';
+import { InputError, printable } from '../io/errors.js';
 import type { JsonObject } from './files.js';
 
 function show(value: unknown): string {
@@ -17,6 +17,7 @@ export class Fields {
   readonly #prefix: string;
   readonly #values: JsonObject;
   readonly #read = new Set<string>();
+  readonly #nested: Fields[] = [];
 
   constructor(path: string, values: JsonObject, prefix = '') {
     this.#path = path;
@@ -80,7 +81,10 @@ export class Fields {
   nested(key: string): Fields | undefined {
     const value = this.get(key) ?? {};
     if (!isObject(value)) throw this.bad(key, 'an object');
-    return Object.keys(value).length > 0 ? new Fields(this.#path, value, `${this.#prefix}${key}.`) : undefined;
+    if (Object.keys(value).length === 0) return undefined;
+    const fields = new Fields(this.#path, value, `${this.#prefix}${key}.`);
+    this.#nested.push(fields);
+    return fields;
   }
 
   /** For options of which just one value is supported. */
@@ -91,13 +95,11 @@ export class Fields {
     }
   }
 
-  refuseUnread(harmless: (key: string) => boolean = () => false): void {
-    const unknown = Object.keys(this.#values).filter((key) => !this.#read.has(key) && !harmless(key));
-    if (unknown.length === 0) return;
-    const [noun, pronoun] = unknown.length === 1 ? ['option', 'it'] : ['options', 'them'];
-    throw this.error(
-      `unknown ${noun} ${quoteList(unknown.map((key) => this.#prefix + key))}. ` +
-        `If the model computes the same without ${pronoun}, remove ${pronoun}.`,
-    );
+  /** The options that have a value which nothing has read, here or in nested ones. */
+  unread(harmless: (key: string, value: unknown) => boolean): string[] {
+    const own = Object.entries(this.#values)
+      .filter(([key, value]) => value !== null && !this.#read.has(key) && !harmless(key, value))
+      .map(([key]) => this.#prefix + key);
+    return [...own, ...this.#nested.flatMap((fields) => fields.unread(harmless))];
   }
 }

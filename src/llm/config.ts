@@ -3,6 +3,7 @@
 import { join } from 'node:path';
 import { InputError, printable } from '../io/errors.js';
 import { Fields } from './config-fields.js';
+import { FIXED, HARMLESS, IDLE_SETTINGS } from './config-keys.js';
 import { FILES, type JsonObject, readJson } from './files.js';
 
 export type Architecture = 'llama' | 'qwen2' | 'gpt2';
@@ -39,48 +40,24 @@ export interface ModelConfig {
   readonly activation: 'swiglu' | 'gelu' | 'geluTanh';
   /** @internal Undefined where positions are learned. */
   readonly rotary: Rotary | undefined;
+  /** Those of the configs, and the tokenizer's end of turn. */
   readonly stopTokens: readonly number[];
+  /** What a generation uses unless it is given another. 1 is none. */
+  readonly repetitionPenalty: number;
+  /** @internal The keys of the configs that might matter, and were not used. */
+  readonly ignored: readonly string[];
   /** @internal Which projections have a bias. */
   readonly biases: { readonly qkv: boolean; readonly output: boolean; readonly mlp: boolean };
   /** @internal Whether the embedding serves as the head. */
   readonly tied: boolean;
 }
 
-type Network = Omit<ModelConfig, 'architecture' | 'stopTokens'>;
+type Network = Omit<ModelConfig, 'architecture' | 'stopTokens' | 'repetitionPenalty' | 'ignored'>;
 
 const MOST_LAYERS = 1024;
 const MOST_HEADS = 4096;
 const MOST_WIDTH = 1 << 20;
 const MOST_TOKENS = 1 << 24;
-
-/** Options that inference does not depend on. */
-const HARMLESS = new Set(
-  [
-    // Where the file came from. The headers of the weights, not the config, say what dtype is stored.
-    'transformers_version transformers.js_config unsloth_fixed unsloth_version name_or_path dtype torch_dtype',
-    'tokenizer_class is_llama_config n_ctx',
-    // Training.
-    'initializer_range attention_dropout attn_pdrop embd_pdrop resid_pdrop gradient_checkpointing pretraining_tp',
-    // Heads for other tasks.
-    'id2label label2id num_labels problem_type finetuning_task task_specific_params summary_activation',
-    'summary_first_dropout summary_proj_to_labels summary_type summary_use_proj n_special predict_special_tokens',
-    // How transformers runs the model, and what it returns.
-    'use_cache return_dict output_attentions output_hidden_states output_past reorder_and_upcast_attn torchscript',
-    'attn_implementation chunk_size_feed_forward use_bfloat16 is_decoder',
-    // Defaults for generation, which the caller's options replace.
-    'bos_token_id pad_token_id sep_token_id unk_token_id do_sample max_length temperature top_k top_p',
-  ].flatMap((line) => line.split(' ')),
-);
-
-/** Options that change the result, with the one value that is supported. */
-const FIXED: JsonObject = {
-  quantization_config: null,
-  auto_map: null,
-  add_cross_attention: false,
-  is_encoder_decoder: false,
-  is_causal: true,
-  pruned_heads: {},
-};
 
 function readScaling(rope: Fields, context: number): RotaryScaling {
   const lowFrequencyFactor = rope.positive('low_freq_factor');
@@ -93,16 +70,13 @@ function readScaling(rope: Fields, context: number): RotaryScaling {
 function readRotary(fields: Fields, context: number): Rotary {
   fields.require({ partial_rotary_factor: 1, rope_interleaved: false });
   const outerBase = fields.positive('rope_theta', 10_000);
-  const [older, newer] = [fields.nested('rope_scaling'), fields.nested('rope_parameters')];
-  const rope = older ?? newer;
+  const rope = fields.nested('rope_scaling') ?? fields.nested('rope_parameters');
   if (rope === undefined) return { base: outerBase };
   const typeKey = rope.get('type') === undefined || rope.has('rope_type') ? 'rope_type' : 'type';
   const scaled = rope.choice(typeKey, 'default', { default: false, llama3: true });
   rope.require({ partial_rotary_factor: 1 });
   const base = rope.positive('rope_theta', outerBase);
-  const rotary = scaled ? { base, scaling: readScaling(rope, context) } : { base };
-  rope.refuseUnread();
-  return rotary;
+  return scaled ? { base, scaling: readScaling(rope, context) } : { base };
 }
 
 function headSizeOf(fields: Fields, hidden: number, heads: number): number {
@@ -148,10 +122,14 @@ function readLlamaFamily(fields: Fields, usual: LlamaDefaults, biases: Network['
 }
 
 function readLlama(fields: Fields): Network {
-  fields.require({ sliding_window: null });
   const attention = fields.flag('attention_bias', false);
   const biases = { qkv: attention, output: attention, mlp: fields.flag('mlp_bias', false) };
-  return readLlamaFamily(fields, { vocabulary: 32_000, intermediate: 11_008, context: 2048 }, biases);
+  const network = readLlamaFamily(fields, { vocabulary: 32_000, intermediate: 11_008, context: 2048 }, biases);
+  const window = fields.get('sliding_window') ?? Infinity;
+  if (fields.flag('use_sliding_window', true) && Number(window) < network.context) {
+    throw fields.unsupported('sliding_window', 'Use a model with full attention in every layer.');
+  }
+  return network;
 }
 
 /** Qwen's configs describe a sliding window even where no layer has one. */
@@ -236,22 +214,37 @@ function readStopTokens(fields: Fields): readonly number[] | undefined {
   return tokens;
 }
 
-/** Takes the parsed files of `folder`. Of the generation config, only the stop tokens count. */
-export function parseConfig(folder: string, config: JsonObject, generation: JsonObject = {}): ModelConfig {
+/** A repository's own class for the tokenizer or the config leaves the network as it is. */
+function refuseRemoteCode(fields: Fields): void {
+  if (Object.keys(fields.get('auto_map') ?? {}).some((name) => /^AutoModel(ForCausalLM)?$/.test(name))) {
+    throw fields.unsupported('auto_map', "The model's own Python code cannot be run. Use a model without it.");
+  }
+}
+
+const isHarmless = (key: string, value: unknown): boolean =>
+  HARMLESS.has(key) || key.startsWith('_') || IDLE_SETTINGS[key] === value;
+
+/** Takes the parsed files of `folder`. Older models have no generation config, and keep its settings in the other. */
+export function parseConfig(folder: string, config: JsonObject, generation?: JsonObject): ModelConfig {
   const fields = new Fields(join(folder, FILES.config), config);
+  const settings = new Fields(join(folder, FILES.generation), generation ?? {});
   const { architecture, read, classes, usualStop } = fields.choice('model_type', undefined, FAMILIES);
   const named = fields.get('architectures') ?? [];
   if (!Array.isArray(named) || !named.every((name) => classes.includes(name))) {
     throw fields.unsupported('architectures', `Use a ${classes[0]}.`);
   }
   fields.require(FIXED);
+  refuseRemoteCode(fields);
   const network = read(fields);
   const ownStop = readStopTokens(fields) ?? (fields.has('eos_token_id') ? [] : usualStop);
-  const stop = readStopTokens(new Fields(join(folder, FILES.generation), generation)) ?? ownStop;
-  fields.refuseUnread((key) => HARMLESS.has(key) || key.startsWith('_'));
   // A small model may keep its class's default, which it can never produce.
-  const stopTokens = [...new Set(stop)].filter((token) => token >= 0 && token < network.vocabulary);
-  return { architecture, ...network, stopTokens };
+  const stopTokens = [...new Set(readStopTokens(settings) ?? ownStop)].filter(
+    (token) => token >= 0 && token < network.vocabulary,
+  );
+  const ownPenalty = fields.positive('repetition_penalty', 1);
+  const repetitionPenalty = generation ? settings.positive('repetition_penalty', 1) : ownPenalty;
+  const ignored = [...new Set([...fields.unread(isHarmless), ...settings.unread(isHarmless)])];
+  return { architecture, ...network, stopTokens, repetitionPenalty, ignored };
 }
 
 export async function readConfig(folder: string): Promise<ModelConfig> {

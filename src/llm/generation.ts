@@ -87,7 +87,7 @@ export class Generation {
     const needed = Math.max(...prompts.map((prompt, row) => prompt.length + budgets[row] - 1));
     const length = Math.min(config.context, Math.ceil(needed / LENGTH_STEP) * LENGTH_STEP);
     const cache = new Cache(stream, config, weights.dtype, prompts.length, length);
-    const sampler = new Sampler(stream, budgets, config.vocabulary, sampling);
+    const sampler = new Sampler(stream, budgets, config.vocabulary, sampling, prompts);
     const steps = Math.max(...budgets);
     const ahead = stream.device.kind === 'cpu' ? AHEAD.cpu : AHEAD.gpu;
     const reads: Promise<Int32Array>[] = [];

@@ -2,6 +2,7 @@
 
 import { describe } from '../base/errors.js';
 import type { Device } from '../index.js';
+import { printable, quoteList } from '../io/errors.js';
 import { type ModelConfig, readConfig } from './config.js';
 import type { Watch } from './files.js';
 import { findModel } from './hub.js';
@@ -47,12 +48,22 @@ function checkArguments(gpu: Device, source: string, options: LoadOptions): void
   }
 }
 
+function warnOfIgnored(source: string, { ignored }: ModelConfig): void {
+  if (ignored.length === 0) return;
+  process.emitWarning(
+    `The config of ${printable(source)} has keys that are not used: ${quoteList(ignored, 64)}. ` +
+      'If the model depends on one of them, its output will differ from what its authors get.',
+    { code: 'FRESHET_MODEL_CONFIG' },
+  );
+}
+
 /** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
 export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
   const folder = await findModel(source, options);
   const config = await readConfig(folder);
+  warnOfIgnored(source, config);
   const stop = new AbortController();
   const { signal } = stop;
   const abort = (): void => stop.abort(options.signal?.reason);

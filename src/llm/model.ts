@@ -133,7 +133,10 @@ export class Model {
 /** Compiles what a generation needs, so that the first request waits no longer than the others. */
 async function warmUp(model: Model, signal: AbortSignal | undefined): Promise<void> {
   const prompt = new Int32Array(Math.min(model.config.context - 1, 17));
-  for (const sampling of [{ maxTokens: 2 }, { maxTokens: 1, temperature: 1, topK: 1, topP: 0.5 }]) {
+  for (const sampling of [
+    { maxTokens: 2 },
+    { maxTokens: 1, temperature: 1, topK: 1, topP: 0.5, repetitionPenalty: 2 },
+  ]) {
     const length = model.config.context > 2 && sampling.maxTokens > 1 ? prompt.length : 1;
     for await (const _ of model.generate(prompt.subarray(0, length), { ...sampling, stopTokens: [], signal }));
   }

@@ -19,6 +19,8 @@ export interface GenerateOptions {
   topK?: number;
   /** Draw from only the likeliest tokens that together have this probability. */
   topP?: number;
+  /** Above 1, makes the tokens of the prompt and of the output so far less likely. By default the model's. */
+  repetitionPenalty?: number;
   /** By default a random one. */
   seed?: number;
   /** By default the model's. */
@@ -35,7 +37,7 @@ export interface Request {
 }
 
 export const MOST_ROWS = 4096;
-const OPTIONS = ['maxTokens', 'temperature', 'topK', 'topP', 'seed', 'stopTokens', 'signal'];
+const OPTIONS = ['maxTokens', 'temperature', 'topK', 'topP', 'repetitionPenalty', 'seed', 'stopTokens', 'signal'];
 
 function check(name: string, value: unknown, allowed: (value: number) => boolean, wanted: string): void {
   if (typeof value !== 'number' || !allowed(value))
@@ -99,6 +101,7 @@ export function checkRequest(
     temperature = 0,
     topK = Infinity,
     topP = 1,
+    repetitionPenalty = config.repetitionPenalty,
     seed = randomInt(2 ** 48 - 1),
     signal,
   } = options;
@@ -112,6 +115,12 @@ export function checkRequest(
   }
   check('temperature', temperature, (value) => value >= 0 && value <= 1e6, 'from 0 to a million');
   check('topP', topP, (value) => value > 0 && value <= 1, 'above 0 and at most 1');
+  check(
+    'repetitionPenalty',
+    repetitionPenalty,
+    (value) => value >= 1e-6 && value <= 1e6,
+    'from a millionth to a million',
+  );
   check('seed', seed, (value) => Number.isSafeInteger(value) && value >= 0, 'a whole number from 0 to 2⁵³ − 1');
   if (signal !== undefined && !(signal instanceof AbortSignal))
     throw new TypeError(`signal is an AbortSignal, not ${describe(signal)}.`);
@@ -120,7 +129,14 @@ export function checkRequest(
     sourceOf(prompt, given.length > 1 ? `Prompt ${row}` : 'The prompt', config.context, tokenizer),
   );
   // Noise that f32 would lose is none.
-  const sampling = { temperature: temperature < 1e-30 ? 0 : temperature, topK, topP, seed, stopTokens };
+  const sampling = {
+    temperature: temperature < 1e-30 ? 0 : temperature,
+    topK,
+    topP,
+    repetitionPenalty,
+    seed,
+    stopTokens,
+  };
   return async () => {
     const prompts: number[][] = [];
     // One at a time, so that a large batch takes turns with other generations, and stops at its first bad prompt.

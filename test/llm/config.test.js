@@ -57,6 +57,8 @@ test('the shape of Llama 3.2 1B, as versions 4 and 5 write it', () => {
         scaling: { factor: 32, lowFrequencyFactor: 1, highFrequencyFactor: 4, originalContext: 8192 },
       },
       stopTokens: [128001, 128009],
+      repetitionPenalty: 1,
+      ignored: [],
       biases: { qkv: false, output: false, mlp: false },
       tied: true,
     });
@@ -88,15 +90,38 @@ test('a sliding window that no layer uses is accepted', () => {
   changed('qwen2', { ...window, use_sliding_window: true, max_window_layers: 2 });
 });
 
+test('keys that change nothing are accepted, and only those that might are listed', () => {
+  const idle = {
+    prefix: null,
+    num_beams: 1,
+    logit_scale: 1,
+    sliding_window: 2 ** 20,
+    auto_map: { AutoTokenizer: 'a.B' },
+  };
+  assert.deepEqual(changed('llama', idle), changed('llama', {}));
+  const config = { ...jsonOf('llama', 'config.json'), model_name: 'a', num_beams: 4, rope_parameters: { extra: 1 } };
+  const { ignored } = parse(config, { num_beams: 4, bad_words_ids: [[5]], temperature: 0.6 });
+  assert.deepEqual(ignored, ['model_name', 'num_beams', 'rope_parameters.extra', 'bad_words_ids']);
+});
+
+test('the repetition penalty is that of the generation config, or with none of the config', () => {
+  const config = { model_type: 'gpt2', repetition_penalty: 1.2 };
+  const penalties = [{ repetition_penalty: 1.1 }, {}, undefined].map((file) => parse(config, file).repetitionPenalty);
+  assert.deepEqual(penalties, [1.1, 1, 1.2]);
+});
+
 for (const [name, options, message] of [
   ['llama', { model_type: 'mamba' }, /model_type is "mamba".*llama, qwen2, gpt2/],
   ['llama', { model_type: 'constructor' }, /model_type is "constructor"/],
   ['llama', { model_type: null }, /model_type is missing/],
   ['llama', { architectures: ['LlamaForSequenceClassification'] }, /LlamaForSequenceClassification/],
-  ['llama', { logit_softcapping: 30 }, /unknown option "logit_softcapping"/],
+  ['llama', { logit_softcapping: 30 }, /logit_softcapping is 30/],
+  ['llama', { embedding_multiplier: 12 }, /embedding_multiplier is 12/],
+  ['llama', { sliding_window: 8 }, /sliding_window is 8/],
+  ['llama', { auto_map: { AutoModelForCausalLM: 'own.Model' } }, /auto_map.*own Python code/],
+  ['llama', { repetition_penalty: -1 }, /repetition_penalty is -1/],
   ['llama', { rope_scaling: { type: 'yarn', factor: 4 } }, /rope_scaling.type is "yarn"/],
   ['llama', { rope_parameters: { rope_type: 'linear', factor: 2 } }, /rope_parameters.rope_type is "linear"/],
-  ['llama', { rope_parameters: { mrope_section: [2, 3] } }, /unknown option "rope_parameters.mrope_section"/],
   ['llama', { rope_parameters: { rope_type: 'llama3', factor: 2 } }, /low_freq_factor is missing/],
   ['llama', { partial_rotary_factor: 0.5 }, /partial_rotary_factor is 0.5/],
   ['llama', { rope_interleaved: true }, /rope_interleaved is true/],

@@ -6,7 +6,7 @@ import { Sampler } from '../../dist/llm/sampler.js';
 import { tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 
-const GREEDY = { temperature: 0, topK: Infinity, topP: 1, seed: 1, stopTokens: [] };
+const GREEDY = { temperature: 0, topK: Infinity, topP: 1, repetitionPenalty: 1, seed: 1, stopTokens: [] };
 
 function probabilities(logits, { temperature, topK, topP }) {
   const sorted = logits.toSorted((a, b) => b - a);
@@ -22,7 +22,13 @@ for (const [name, gpu] of await tunedDevices()) {
   /** A token for each of `rows` copies of the logits. */
   async function draws(logits, rows, sampling, position = 0) {
     const stream = gpu.stream();
-    const sampler = new Sampler(stream, Array(rows).fill(9), logits.length, { ...GREEDY, ...sampling });
+    const sampler = new Sampler(
+      stream,
+      Array(rows).fill(9),
+      logits.length,
+      { ...GREEDY, ...sampling },
+      Array(rows).fill([0]),
+    );
     sampler.choose(stream.tensor(logits).broadcastTo([rows, logits.length]).copy(), gpu.full([rows], position, 'i32'));
     return [...(await sampler.state.tokens.read().finally(() => stream.free()))];
   }
@@ -31,6 +37,28 @@ for (const [name, gpu] of await tunedDevices()) {
     const logits = Array.from({ length: 20_001 }, (_, i) => ([17_000, 300, 20_000].includes(i) ? -1 : -2 - i));
     assert.deepEqual(await draws(logits, 2, {}), [300, 300]);
     assert.deepEqual(await draws(logits.with(20_000, 0), 1, {}), [20_000]);
+  });
+
+  test(`the repetition penalty follows its definition, on ${name}`, async () => {
+    for (const [seed, factor] of [1.3, 3, 0.6, 1.3].entries()) {
+      const { next, below } = seeded(seed);
+      const vocabulary = [33, 64, 95, 9000][seed];
+      const rows = [1, 7, 40].map((length) => Array.from({ length }, () => below(vocabulary)));
+      const stream = gpu.stream();
+      const sampler = new Sampler(stream, [99, 99, 99], vocabulary, { ...GREEDY, repetitionPenalty: factor }, rows);
+      // Signs differ by row, and the logits stay the same, so that only the penalty moves a row on.
+      const logits = rows.map((_, row) => Array.from({ length: vocabulary }, () => Math.fround(4 * next() - 2 * row)));
+      for (let step = 0; step < 12; step++) {
+        sampler.choose(stream.tensor(logits), gpu.zeros([3], 'i32'));
+        const expected = rows.map((seen, row) => {
+          const scores = logits[row].map((x, token) => (!seen.includes(token) ? x : x < 0 ? x * factor : x / factor));
+          return scores.indexOf(Math.max(...scores));
+        });
+        assert.deepEqual([...(await sampler.state.tokens.read())], expected, `seed ${seed}, step ${step}`);
+        for (const [row, token] of expected.entries()) rows[row].push(token);
+      }
+      stream.free();
+    }
   });
 
   for (const [seed, filter] of [
@@ -87,7 +115,7 @@ for (const [name, gpu] of await tunedDevices()) {
 
   test(`a row stops at a stop token or at its budget, and then stays as it is, on ${name}`, async () => {
     const stream = gpu.stream();
-    const sampler = new Sampler(stream, [9, 3], 4, { ...GREEDY, stopTokens: [7, 2] });
+    const sampler = new Sampler(stream, [9, 3], 4, { ...GREEDY, stopTokens: [7, 2] }, [[0], [0]]);
     const seen = [];
     for (const tokens of [
       [1, 1],
