@@ -14,7 +14,7 @@ function draftPrefix(target: string): string {
     .slice(0, 12)}-`;
 }
 
-function isRunning(pid: number): boolean {
+export function isRunning(pid: number): boolean {
   try {
     return process.kill(pid, 0);
   } catch (error) {

@@ -16,21 +16,8 @@ export const FILES = {
   tokenizerConfig: 'tokenizer_config.json',
   specialTokens: 'special_tokens_map.json',
   chatTemplate: 'chat_template.jinja',
+  toolTemplate: 'additional_chat_templates/tool_use.jinja',
 } as const;
-
-export interface Progress {
-  readonly stage: 'download' | 'load';
-  /** The file under way, by its name in the model's folder. */
-  readonly file: string;
-  /** Of all the files of this stage. */
-  readonly doneBytes: number;
-  readonly totalBytes: number;
-}
-
-export interface Watch {
-  readonly signal?: AbortSignal;
-  readonly onProgress?: (progress: Progress) => void;
-}
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 

@@ -7,7 +7,7 @@ import type { Network, Pass } from './network.js';
 import type { Request } from './request.js';
 import { Sampler } from './sampler.js';
 import { decodeStep, type Step, type StepGraphs } from './steps.js';
-import type { Tokenizer } from './tokenizer.js';
+import type { Tokenizer } from './tokenizer/tokenizer.js';
 import { turn } from './turns.js';
 
 export interface Piece {

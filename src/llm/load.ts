@@ -2,18 +2,17 @@
 
 import { describe } from '../base/errors.js';
 import type { Device } from '../index.js';
-import { printable, quoteList } from '../io/errors.js';
+import { InputError, printable, quoteList } from '../io/errors.js';
+import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
 import { type ModelConfig, readConfig } from './config.js';
-import type { Watch } from './files.js';
-import { findModel } from './hub.js';
-import { readTokenizer, type Tokenizer } from './tokenizer.js';
+import { FILES } from './files.js';
+import { findModel, findTokenizer } from './hub.js';
+import { readTokenizer, type Tokenizer } from './tokenizer/tokenizer.js';
 import { freeWeights, loadWeights, type WeightDType, type Weights } from './weights.js';
 
-export interface LoadOptions extends Watch {
+export interface LoadOptions extends HubOptions {
   /** Of the matrices. By default the stored one; on the CPU device, f32 if that takes under 3 GiB. */
   readonly dtype?: WeightDType;
-  /** The branch, tag or commit of a model on the Hub: by default 'main'. */
-  readonly revision?: string;
 }
 
 export interface Parts {
@@ -22,30 +21,27 @@ export interface Parts {
   readonly tokenizer: Tokenizer | undefined;
 }
 
-const OPTIONS = ['dtype', 'revision', 'signal', 'onProgress'];
+function checkSource(source: string): void {
+  if (typeof source === 'string') return;
+  throw new TypeError(`A model's source is a folder or a name such as "owner/model", not ${describe(source)}.`);
+}
 
 function checkArguments(gpu: Device, source: string, options: LoadOptions): void {
   if (gpu?.main === undefined) throw new TypeError(`A model loads on what open() gives, not on ${describe(gpu)}.`);
-  if (typeof source !== 'string') {
-    throw new TypeError(`A model's source is a folder or a name such as "owner/model", not ${describe(source)}.`);
+  checkSource(source);
+  checkHubOptions('Loading', options, ['dtype']);
+  if (options.dtype !== undefined && !['f32', 'f16', 'bf16'].includes(options.dtype)) {
+    throw new RangeError(`A model's dtype is "f32", "f16" or "bf16", not ${describe(options.dtype)}.`);
   }
-  if (typeof options !== 'object' || options === null)
-    throw new TypeError(`The options must be an object, not ${describe(options)}.`);
-  const unknown = Object.keys(options).find((key) => !OPTIONS.includes(key));
-  if (unknown) throw new TypeError(`Loading has no option ${describe(unknown)}. It has ${OPTIONS.join(', ')}.`);
-  const { dtype, revision, signal, onProgress } = options;
-  if (dtype !== undefined && !['f32', 'f16', 'bf16'].includes(dtype)) {
-    throw new RangeError(`A model's dtype is "f32", "f16" or "bf16", not ${describe(dtype)}.`);
-  }
-  if (revision !== undefined && typeof revision !== 'string') {
-    throw new TypeError(`revision is a string, not ${describe(revision)}.`);
-  }
-  if (signal !== undefined && !(signal instanceof AbortSignal)) {
-    throw new TypeError(`signal is an AbortSignal, not ${describe(signal)}.`);
-  }
-  if (onProgress !== undefined && typeof onProgress !== 'function') {
-    throw new TypeError(`onProgress is a function, not ${describe(onProgress)}.`);
-  }
+}
+
+/** Loads a model's tokenizer alone, from a folder or by its name on the Hub. It needs no device, and any architecture will do. */
+export async function loadTokenizer(source: string, options: Omit<LoadOptions, 'dtype'> = {}): Promise<Tokenizer> {
+  checkSource(source);
+  checkHubOptions('Loading a tokenizer', options);
+  const tokenizer = await readTokenizer(await findTokenizer(source, options), options.signal);
+  if (tokenizer) return tokenizer;
+  throw new InputError(`${printable(source)} has no ${FILES.tokenizer}. transformers writes one with save_pretrained.`);
 }
 
 function warnOfIgnored(source: string, { ignored }: ModelConfig): void {
@@ -55,6 +51,12 @@ function warnOfIgnored(source: string, { ignored }: ModelConfig): void {
       'If the model depends on one of them, its output will differ from what its authors get.',
     { code: 'FRESHET_MODEL_CONFIG' },
   );
+}
+
+/** A fine-tuned model often keeps its base model's stop token in its configs, and never writes that one. */
+function withEndsOfTurn(config: ModelConfig, tokenizer: Tokenizer | undefined): ModelConfig {
+  const ends = (tokenizer?.endsOfTurn ?? []).filter((token) => token >= 0 && token < config.vocabulary);
+  return { ...config, stopTokens: [...new Set([...config.stopTokens, ...ends])] };
 }
 
 /** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
@@ -75,7 +77,7 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
     loadWeights(gpu, folder, config, { ...options, signal }).catch(fail),
   ]);
   options.signal?.removeEventListener('abort', abort);
-  if (weights && !signal.aborted) return { config, tokenizer, weights };
+  if (weights && !signal.aborted) return { config: withEndsOfTurn(config, tokenizer), tokenizer, weights };
   tokenizer?.free();
   if (weights) freeWeights(weights);
   throw signal.reason;

@@ -11,7 +11,7 @@ import { type LoadOptions, loadParts, type Parts } from './load.js';
 import { finish, Network } from './network.js';
 import { checkRequest, type GenerateOptions, MOST_ROWS, type Prompt, type Request } from './request.js';
 import { StepGraphs } from './steps.js';
-import type { Tokenizer } from './tokenizer.js';
+import type { Tokenizer } from './tokenizer/tokenizer.js';
 
 export interface CacheOptions {
   /** By default 1. */

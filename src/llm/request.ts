@@ -3,12 +3,12 @@
 import { randomInt } from 'node:crypto';
 import { describe } from '../base/errors.js';
 import type { ModelConfig } from './config.js';
-import { copyMessages, type Message } from './prompt-text.js';
 import type { Sampling } from './sampler.js';
-import type { Tokenizer } from './tokenizer.js';
+import { type ChatOptions, chatJson, type Message } from './tokenizer/prompt.js';
+import type { Tokenizer } from './tokenizer/tokenizer.js';
 
 /** Text, token ids, or a conversation for the model's chat template. */
-export type Prompt = string | ArrayLike<number> | { readonly messages: readonly Message[] };
+export type Prompt = string | ArrayLike<number> | ({ readonly messages: readonly Message[] } & ChatOptions);
 
 export interface GenerateOptions {
   /** By default 256. A row stops sooner if it fills the context. */
@@ -55,12 +55,22 @@ function idsOf(given: unknown, what: string): number[] {
   return ids;
 }
 
-function checkLength(tokens: number[], what: string, context: number): number[] {
-  if (tokens.length === 0) throw new RangeError(`${what} has no tokens. The model needs at least one to go on from.`);
-  if (tokens.length < context) return tokens;
-  throw new RangeError(
-    `${what} has ${tokens.length} tokens, and the model's context of ${context} must hold it and at least one more.`,
+function tooLong(what: string, count: string, context: number): RangeError {
+  return new RangeError(
+    `${what} has ${count} tokens, and the model's context of ${context} must hold it and at least one more.`,
   );
+}
+
+/** The tokenizer gives nothing for a text that it found to be too long before it had encoded all of it. */
+function checkLength<Tokens extends ArrayLike<number>>(
+  tokens: Tokens | undefined,
+  what: string,
+  context: number,
+): Tokens {
+  if (tokens === undefined) throw tooLong(what, `more than ${context}`, context);
+  if (tokens.length === 0) throw new RangeError(`${what} has no tokens. The model needs at least one to go on from.`);
+  if (tokens.length >= context) throw tooLong(what, String(tokens.length), context);
+  return tokens;
 }
 
 /** A prompt's tokens, or the way to get them from the tokenizer's thread. */
@@ -69,14 +79,15 @@ type Source = number[] | ((signal: AbortSignal | undefined) => Promise<number[]>
 function sourceOf(prompt: Prompt, what: string, context: number, tokenizer: () => Tokenizer): Source {
   if (typeof prompt === 'string') {
     const encoder = tokenizer();
-    return async (signal) => checkLength(await encoder.encode(prompt, { signal }), what, context);
+    return async (signal) => checkLength(await encoder.tokensOfText(prompt, { signal, most: context }), what, context);
   }
   if (typeof prompt === 'object' && prompt !== null && 'messages' in prompt) {
-    const [encoder, messages] = [tokenizer(), copyMessages(prompt.messages)];
-    return async (signal) => checkLength(await encoder.encodeChat(messages, { signal }), what, context);
+    const { messages, ...options } = prompt;
+    const [encoder, json] = [tokenizer(), chatJson(messages, options)];
+    return async (signal) => checkLength(await encoder.tokensOfChat(json, { signal, most: context }), what, context);
   }
   if (typeof prompt === 'object' && prompt !== null && 'length' in prompt)
-    return checkLength(idsOf(prompt, what), what, context);
+    return idsOf(checkLength(prompt, what, context), what);
   throw new TypeError(`${what} must be a string, an array of token ids or { messages }, not ${describe(prompt)}.`);
 }
 

@@ -2,9 +2,9 @@
 
 import { DTYPES } from '../base/dtype.js';
 import { type Device, type DeviceBuffer, type Stream, type Tensor, tensorsOf } from '../index.js';
+import type { HubOptions } from '../io/hub/options.js';
 import { openCheckpoint } from './checkpoint.js';
 import type { ModelConfig } from './config.js';
-import type { Watch } from './files.js';
 import { type Layout, planLayout, type Target } from './layout.js';
 import { Placer } from './placing.js';
 
@@ -93,7 +93,7 @@ function assemble({ tree }: Layout, dtype: WeightDType, tensors: ReadonlyMap<Tar
   };
 }
 
-async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: Watch): Promise<Weights> {
+async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: HubOptions): Promise<Weights> {
   const buffers: DeviceBuffer[] = [];
   // The last element is always set, since it is the one that `checkSound` reads.
   const allocate = (type: WeightDType, length: number, zerosFrom = length): DeviceBuffer<WeightDType> => {
@@ -142,7 +142,7 @@ export async function loadWeights(
   gpu: Device,
   folder: string,
   config: ModelConfig,
-  options: Watch & { readonly dtype?: WeightDType } = {},
+  options: HubOptions & { readonly dtype?: WeightDType } = {},
 ): Promise<Weights> {
   const checkpoint = await openCheckpoint(folder);
   try {

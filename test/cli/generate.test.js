@@ -43,6 +43,7 @@ test('bad input has status 2 and a message with no stack', () => {
     [[LLAMA, 'x', '--temperature=-1'], /--temperature takes/],
     [[LLAMA, 'x', '--temperature', '1e9'], /--temperature takes/],
     [[LLAMA, 'x', '--top-p', '0'], /--top-p takes/],
+    [[LLAMA, 'x', '--repetition-penalty', '0'], /--repetition-penalty takes/],
     [[LLAMA, 'x', '--dtype', 'int4'], /--dtype takes/],
     [[LLAMA, '~'.repeat(1024)], /context/],
     [['./absent', 'x'], /no folder/],

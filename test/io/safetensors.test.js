@@ -5,9 +5,11 @@ import { lstatSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import * as io from 'freshet/io';
 import { checkWritable, writeAtomically } from '../../dist/io/atomic.js';
 import { InputError } from '../../dist/io/errors.js';
 import { readSafetensors, writeSafetensors } from '../../dist/io/safetensors.js';
+import { device } from '../support/devices.js';
 import { fileOf, folderOf, seeded } from './scratch.js';
 
 const REFERENCE = fileURLToPath(new URL('../fixtures/reference.safetensors', import.meta.url));
@@ -35,6 +37,41 @@ test('writes the bytes that the reference library writes', async () => {
   const path = fileOf('older content');
   await writeSafetensors(path, CONTENT);
   assert.deepEqual(readFileSync(path), readFileSync(REFERENCE));
+});
+
+test('the public reader gives values, and the writer takes them back', async () => {
+  const content = await io.readSafetensors(REFERENCE);
+  assert.deepEqual(content.tensors.get('bf16'), { dtype: 'bf16', shape: [2], data: Float32Array.of(1, -2) });
+  const path = fileOf('');
+  await io.writeSafetensors(path, content);
+  assert.deepEqual(readFileSync(path), readFileSync(REFERENCE));
+  assert.deepEqual([...(await io.readSafetensors(path, { names: ['f16'] })).tensors.keys()], ['f16']);
+  await assert.rejects(io.readSafetensors(path, { names: ['x'] }), { name: 'InputError', message: /no tensor "x"/ });
+});
+
+test('the public writer takes tensors as they are at the call, and a bad one leaves the file alone', async () => {
+  const gpu = await device();
+  const [path, half] = [fileOf(''), gpu.tensor([[1, -2]], { dtype: 'f16' })];
+  const long = Float32Array.from({ length: 300_000 }, (_, i) => i % 251);
+  const writing = io.writeSafetensors(path, {
+    tensors: { half, ids: Int32Array.of(7), long: { dtype: 'bf16', data: long } },
+  });
+  half.assign(half.mul(2));
+  await writing;
+  for (const [content, message] of [
+    [{ half }, /takes \{ tensors, metadata \}/],
+    [{ tensors: { a: 5 } }, /"a" must be a tensor/],
+    [{ tensors: { a: { data: [1], shape: [2] } } }, /do not fill the shape/],
+    [{ tensors: { a: { data: Uint16Array.of(0x3c00), dtype: 'f16' } } }, /Tensor "a"/],
+    [{ tensors: {}, metadata: { step: 1 } }, /all strings/],
+  ]) {
+    await assert.rejects(io.writeSafetensors(path, content), message);
+  }
+  assert.deepEqual(Object.fromEntries((await io.readSafetensors(path)).tensors), {
+    ids: { dtype: 'i32', shape: [1], data: Int32Array.of(7) },
+    half: { dtype: 'f16', shape: [1, 2], data: Float32Array.of(1, -2) },
+    long: { dtype: 'bf16', shape: [long.length], data: long },
+  });
 });
 
 function withHeader(header, dataBytes) {

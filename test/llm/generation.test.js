@@ -7,7 +7,7 @@ import { loadModel } from 'freshet/llm';
 import { loadParts } from '../../dist/llm/load.js';
 import { finish, Network } from '../../dist/llm/network.js';
 import { device } from '../support/devices.js';
-import { alteredModel, jsonOf, modelFolder, refusal } from './models.js';
+import { alteredModel, configWith, jsonOf, modelFolder, refusal } from './models.js';
 
 const gpu = await device();
 const model = await loadModel(gpu, modelFolder('llama'), { dtype: 'f32' });
@@ -145,7 +145,7 @@ test('freeing a model rejects a generation whose prompt is being encoded', async
   const other = await loadModel(gpu, modelFolder('llama'));
   const first = other.generate('a').next();
   other.free();
-  await assert.rejects(first, /after its model's free/);
+  await assert.rejects(first, /used after free/);
 });
 
 for (const [way, run] of Object.entries({ eagerly: (fn) => fn(), 'in a graph': (fn) => gpu.graph(fn).launch() })) {
@@ -221,4 +221,33 @@ test('forward says that its cache has been freed', () => {
   caches[0].free();
   stream.free();
   for (const cache of caches) assert.throws(() => model.forward(i32([[1]]), cache), /This cache is used after free/);
+});
+
+test("a model takes its penalty and its end of turn from its files, and names its configs' unknown keys once", async (t) => {
+  const [first, second, third] = jsonOf('llama', 'tokenizer.json').added_tokens;
+  const warnings = t.mock.method(process, 'emitWarning', () => {});
+  const folder = alteredModel('llama', {
+    ...configWith('llama', { model_name: 'tiny' }),
+    'generation_config.json': JSON.stringify({ eos_token_id: first.id, repetition_penalty: 0.05, num_beams: 2 }),
+    'tokenizer_config.json': JSON.stringify({ eos_token: second.content }),
+    'chat_template.jinja': `{% for message in messages %}{{ message.content }}${third.content}{% endfor %}`,
+  });
+  const own = await loadModel(gpu, folder, { dtype: 'f32' });
+  assert.deepEqual(own.config.stopTokens, [first.id, second.id, third.id]);
+  assert.equal(warnings.mock.callCount(), 1);
+  assert.match(warnings.mock.calls[0].arguments[0], /not used: "model_name", "num_beams"\./);
+  const run = async (which, options) =>
+    tokensOf(await collect(which.generate(prompt, { maxTokens: 6, stopTokens: [], ...options })));
+  assert.deepEqual(await run(own), await run(model, { repetitionPenalty: 0.05 }));
+  assert.notDeepEqual(await run(own), expected.slice(0, 6));
+  assert.deepEqual(await run(own, { repetitionPenalty: 1 }), expected.slice(0, 6));
+  assert.throws(() => own.generate(prompt, { repetitionPenalty: 0 }), /repetitionPenalty must be/);
+  own.free();
+});
+
+test('a text or a chat far past the context is refused', async () => {
+  const content = 'the rain '.repeat(400_000);
+  for (const long of [content, { messages: [{ role: 'user', content }] }]) {
+    await assert.rejects(collect(model.generate(long)), { name: 'RangeError', message: /has more than \d+ tokens/ });
+  }
 });

@@ -4,6 +4,8 @@ import assert from 'node:assert/strict';
 import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { downloadFile } from 'freshet/io';
+import { loadTokenizer } from 'freshet/llm';
 import { findModel } from '../../dist/llm/hub.js';
 import { folderOf } from '../io/scratch.js';
 import { entryOf, MODEL, mockHub } from './mock-hub.js';
@@ -13,10 +15,7 @@ const WEIGHTS = 'model.safetensors';
 const { env } = process;
 
 async function setUp(t, files = filesOf('llama')) {
-  const hub = await mockHub(files);
-  t.after(hub.close);
-  for (const name of Object.keys(env)) if (/^(HF_|HUGGING|TRANSFORMERS_)/.test(name)) delete env[name];
-  Object.assign(env, { HF_ENDPOINT: hub.url, HF_HOME: folderOf() });
+  const hub = await mockHub(t, files);
   return { hub, cache: join(env.HF_HOME, 'hub', 'models--owner--tiny') };
 }
 
@@ -88,6 +87,20 @@ test('a cached model serves offline, and when the Hub is silent or gone', async 
   await assert.rejects(findModel('owner/other'), refusal(/Cannot download owner\/other/));
 });
 
+test('a tokenizer is downloaded alone, and a snapshot that lacks some of its files does not serve offline', async (t) => {
+  const { hub } = await setUp(t);
+  for (const name of ['config.json', WEIGHTS, 'tokenizer.json']) await downloadFile(MODEL, name);
+  env.HF_HUB_OFFLINE = '1';
+  for (const load of [findModel, loadTokenizer]) await assert.rejects(load(MODEL), refusal(/no whole copy/));
+  Object.assign(env, { HF_HUB_OFFLINE: '0', HF_HOME: folderOf() });
+  hub.downloads = [];
+  (await loadTokenizer(MODEL)).free();
+  assert.deepEqual(hub.downloads, ['tokenizer_config.json', 'chat_template.jinja', 'tokenizer.json']);
+  hub.close();
+  const tokenizer = await loadTokenizer(MODEL);
+  assert.equal(tokenizer.decode(await tokenizer.encode('rain')), 'rain');
+});
+
 test('a config that cannot run is refused before the weights are downloaded', async (t) => {
   const { hub } = await setUp(t, { ...filesOf('llama'), ...configWith('llama', { model_type: 'mamba' }) });
   await assert.rejects(findModel(MODEL), refusal(/"mamba"/));
@@ -111,24 +124,27 @@ test('a download that never ends well leaves nothing that passes for whole', asy
   await assertNothingKept(cache);
 });
 
-test('an abort ends a download that has stalled, and keeps none of it', async (t) => {
+test('an abort ends a download that has stalled, and the next one takes it up', async (t) => {
   const { hub, cache } = await setUp(t);
   forWeights(hub, (response, bytes) => response.write(bytes.subarray(0, 1000)));
   const stop = new AbortController();
   const onProgress = ({ file }) => file === WEIGHTS && setTimeout(() => stop.abort(), 10);
   await assert.rejects(findModel(MODEL, { signal: stop.signal, onProgress }), { name: 'AbortError' });
-  await assertNothingKept(cache);
+  forWeights(hub, (response, bytes) => response.end(bytes));
+  assert.deepEqual(readFileSync(join(await findModel(MODEL), WEIGHTS)), hub.files[WEIGHTS]);
+  assert.equal(hub.starts.at(-1), 1000);
+  assert.ok(!readdirSync(join(cache, 'blobs')).some((name) => name.endsWith('.incomplete')));
 });
 
 test('a gated model takes HF_TOKEN, or else the token file', async (t) => {
   const { hub } = await setUp(t);
-  hub.token = 'hf_example';
+  hub.token = 'mirror.example';
   await assert.rejects(findModel(MODEL), refusal(/set HF_TOKEN/));
-  writeFileSync(join(env.HF_HOME, 'token'), 'hf_example\n');
+  writeFileSync(join(env.HF_HOME, 'token'), 'mirror.example\n');
   env.HF_TOKEN = 'hf_other';
-  await assert.rejects(findModel(MODEL), refusal(/set HF_TOKEN/));
+  await assert.rejects(findModel(MODEL), refusal(/answered 401.*does not accept the token in HF_TOKEN/));
   env.HF_TOKEN = 'mis\ntyped';
-  await assert.rejects(findModel(MODEL), refusal(/^The token in HF_TOKEN is not one word/));
+  await assert.rejects(findModel(MODEL), refusal(/^The token in HF_TOKEN is not one line/));
   delete env.HF_TOKEN;
   await findModel(MODEL);
 });
@@ -140,7 +156,7 @@ test('bad names, revisions and repositories are told apart', async (t) => {
   }
   await assert.rejects(findModel(MODEL, { revision: '../main' }), refusal(/not the name of a branch/));
   assert.equal(hub.requests, 0);
-  await assert.rejects(findModel('owner/absent'), refusal(/has no model of that name/));
+  await assert.rejects(findModel('owner/absent'), refusal(/answered 401.*has no model named/));
   await assert.rejects(findModel(MODEL, { revision: 'v2' }), refusal(/has no revision "v2"/));
   delete hub.files[WEIGHTS];
   await assert.rejects(findModel(MODEL), refusal(/saved as safetensors/));

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { loadModel } from 'freshet/llm';
-import { HubError } from '../../dist/llm/hub-client.js';
+import { HubError } from '../../dist/io/hub/settings.js';
 import { device } from '../support/devices.js';
 
 const { models } = JSON.parse(readFileSync(new URL('../fixtures/pretrained.json', import.meta.url), 'utf8'));

@@ -47,6 +47,32 @@ test('generations of one shape share a graph, and keep their own settings, cache
   other.free();
 });
 
+test('generations with a repetition penalty share a graph of their own, and keep their own tokens and factors', async (t) => {
+  const [model, plain] = await Promise.all([tuned, devices[0][1]].map(load));
+  const logitsAfter = async (tokens) => {
+    const cache = plain.cache({ length: 32 });
+    return [...(await plain.forward(devices[0][1].tensor([tokens], { dtype: 'i32' }), cache).read())];
+  };
+  const graphs = t.mock.method(tuned, 'graph');
+  for (const [prompt, factor] of [
+    [[5, 9, 40], 0.05],
+    [[7], 4],
+    [[5, 9, 40], 1],
+  ]) {
+    const all = [...prompt];
+    while (all.length < prompt.length + 5) {
+      const scores = (await logitsAfter(all)).map((x, token) =>
+        !all.includes(token) ? x : x < 0 ? x * factor : x / factor,
+      );
+      all.push(scores.indexOf(Math.max(...scores)));
+    }
+    assert.deepEqual(await tokensOf(model, prompt, { repetitionPenalty: factor }), all.slice(prompt.length));
+  }
+  // Loading has recorded the step that has no penalty.
+  assert.equal(graphs.mock.callCount(), 1);
+  for (const each of [model, plain]) each.free();
+});
+
 test('a generation goes on when newer graphs have pushed its own out', async () => {
   const model = await load(tuned);
   const expected = await tokensOf(model, [1], { maxTokens: 9 });

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { readTokenizer } from '../../dist/llm/tokenizer.js';
+import { readTokenizer } from '../../dist/llm/tokenizer/tokenizer.js';
 import { seeded } from '../support/random.js';
 import { alteredModel, filesOf, jsonOf, modelFolder, refusal } from './models.js';
 

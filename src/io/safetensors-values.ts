@@ -1,0 +1,124 @@
+// Safetensors files for programs, which hold values, as a tensor's `read` gives them, where safetensors.ts holds bit patterns.
+
+import { open } from 'node:fs/promises';
+import { setImmediate } from 'node:timers/promises';
+import { checkDType, DTYPES, type DType, type HostArray } from '../base/dtype.js';
+import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
+import { describe } from '../base/errors.js';
+import { isObject } from '../base/json.js';
+import { isCounts, showShape, sizeOf } from '../base/shape.js';
+import { fileError, InputError, printable, quote, quoteList } from './errors.js';
+import type { NpyArray, NpySource } from './npy.js';
+import { type Entry, readHeader, readInto, type StoredTensor, writeSafetensors } from './safetensors.js';
+
+export interface SafetensorsFile {
+  /** In the order of their data. `data` is a `Float32Array` for f16 and bf16. */
+  readonly tensors: Map<string, NpyArray>;
+  readonly metadata: Record<string, string>;
+}
+
+/** A tensor, a typed array, or data with a shape. */
+type Source = Exclude<NpySource, readonly unknown[]>;
+
+/** Few enough that converting them holds the event loop only briefly. */
+const CHUNK_ELEMENTS = 1 << 18;
+
+async function valuesOf(
+  { dtype, shape }: Entry,
+  read: (offset: number, target: Uint8Array) => Promise<void>,
+): Promise<NpyArray> {
+  const { storage, bytes } = DTYPES[dtype];
+  const data = hostArray(dtype, sizeOf(shape));
+  for (let at = 0; at < data.length; at += CHUNK_ELEMENTS) {
+    const stored = new storage(Math.min(CHUNK_ELEMENTS, data.length - at));
+    await read(at * bytes, new Uint8Array(stored.buffer));
+    decodeElements(dtype, stored, data, at);
+  }
+  return { dtype, shape, data };
+}
+
+/** Reads all the tensors, or only those in `names`. Rejects with `InputError` for a bad file, before any array is made. */
+export async function readValues(
+  path: string,
+  { names }: { readonly names?: readonly string[] } = {},
+): Promise<SafetensorsFile> {
+  if (names !== undefined && !Array.isArray(names)) throw new TypeError(`names is an array, not ${describe(names)}.`);
+  const reword = (error: unknown): never => {
+    throw fileError('read', path, error);
+  };
+  const file = await open(path).catch(reword);
+  try {
+    const { entries, metadata, dataStart } = await readHeader(path, file).catch(reword);
+    const stored = entries.map(({ name }) => name);
+    const absent = names?.find((name) => !stored.includes(name));
+    if (absent !== undefined)
+      throw new InputError(`${printable(path)} has no tensor ${quote(absent)}. It has ${quoteList(stored)}.`);
+    const tensors = new Map<string, NpyArray>();
+    for (const entry of entries.filter(({ name }) => names?.includes(name) ?? true)) {
+      const read = (offset: number, target: Uint8Array) =>
+        readInto(path, file, dataStart + entry.begin + offset, target).catch(reword);
+      tensors.set(entry.name, await valuesOf(entry, read));
+    }
+    return { tensors, metadata: { ...metadata } };
+  } finally {
+    await file.close();
+  }
+}
+
+async function encode(dtype: DType, values: ArrayLike<Element>): Promise<HostArray> {
+  if (dtypeOf(values) === dtype) {
+    const { buffer, byteOffset, length } = values as HostArray;
+    return new DTYPES[dtype].storage(buffer as ArrayBuffer, byteOffset, length);
+  }
+  const stored = new DTYPES[dtype].storage(values.length);
+  for (let at = 0; at < values.length; at += CHUNK_ELEMENTS) {
+    if (at > 0) await setImmediate();
+    const chunk = encodeElements(dtype, (values as Element[]).slice(at, at + CHUNK_ELEMENTS));
+    (stored as Float64Array).set(chunk as Float64Array, at);
+  }
+  return stored;
+}
+
+async function storedOf(name: string, source: Source): Promise<[string, StoredTensor]> {
+  const given: Partial<NpyArray> & { read?(): Promise<HostArray> } = dtypeOf(source)
+    ? { data: source }
+    : Object(source);
+  const values = given.read ? await given.read() : given.data;
+  if (values === undefined || (!dtypeOf(values) && !Array.isArray(values))) {
+    throw new TypeError(
+      `Tensor ${quote(name)} must be a tensor, a typed array or { data, shape }, not ${describe(source)}.`,
+    );
+  }
+  const { shape = [values.length] } = given;
+  const dtype = checkDType(given.dtype ?? dtypeOf(values) ?? 'f64');
+  if (!isCounts(shape) || sizeOf(shape) !== values.length) {
+    throw new RangeError(
+      `Tensor ${quote(name)} has ${values.length} values, which do not fill the shape ${showShape(shape)}.`,
+    );
+  }
+  if (values instanceof Uint16Array && DTYPES[dtype].kind === 'float') {
+    throw new TypeError(
+      `Tensor ${quote(name)} is ${dtype}, so its data must be values, such as a Float32Array, and not bit patterns.`,
+    );
+  }
+  return [name, { dtype, shape, data: await encode(dtype, values) }];
+}
+
+/** Tensors are saved as they are at this call. The file is written atomically. */
+export async function writeValues(
+  path: string,
+  content: {
+    readonly tensors: ReadonlyMap<string, Source> | Readonly<Record<string, Source>>;
+    readonly metadata?: Readonly<Record<string, string>>;
+  },
+): Promise<void> {
+  const { tensors, metadata = {} } = content ?? {};
+  if (!isObject(tensors))
+    throw new TypeError('writeSafetensors takes { tensors, metadata }, where tensors is an object or a Map.');
+  if (!isObject(metadata) || !Object.values(metadata).every((value) => typeof value === 'string')) {
+    throw new TypeError("A safetensors file's metadata is an object whose values are all strings.");
+  }
+  const named = tensors instanceof Map ? [...tensors] : Object.entries(tensors);
+  const stored = await Promise.all(named.map(([name, source]) => storedOf(String(name), source)));
+  await writeSafetensors(path, { tensors: new Map(stored), metadata });
+}

@@ -1,0 +1,199 @@
+// Reads a tokenizer's files, and merges tokenizer_config.json into tokenizer.json as transformers does.
+
+import { join } from 'node:path';
+import { messageOf } from '../../base/errors.js';
+import { isObject } from '../../base/json.js';
+import { InputError, printable } from '../../io/errors.js';
+import { FILES, type JsonObject, readJson, readText } from '../files.js';
+import { ChatFormat, type ChatSettings } from './chat.js';
+import { Encoder } from './encoder.js';
+import { type Step, type Steps, stepsOf, withNewerUnicode, withPrefixSpace } from './steps.js';
+import { packTexts, type TokenTexts } from './token-texts.js';
+
+/** All that a further thread needs, so that it does not depend on the files. */
+export interface Recipe {
+  /** The amended tokenizer.json, in shared memory. */
+  readonly definition: Uint8Array;
+  readonly chat: ChatSettings;
+}
+
+export interface Description {
+  readonly recipe: Recipe;
+  readonly texts: TokenTexts;
+  /** The special tokens that go around a text. */
+  readonly before: readonly number[];
+  readonly after: readonly number[];
+  readonly endsOfTurn: readonly number[];
+}
+
+interface AddedToken {
+  readonly id: number;
+  readonly content: string;
+  readonly special?: boolean;
+}
+
+/** Tables have an entry for every id up to the highest. */
+const MAX_TOKEN = 2 ** 24;
+
+/** A token is written as its text, or as an object with that as its content. */
+function tokenOf(written: unknown): Omit<AddedToken, 'id'> | undefined {
+  const token = isObject(written) ? written : { content: written };
+  return typeof token.content === 'string' && token.content !== '' ? { ...token, content: token.content } : undefined;
+}
+
+/** `bos_token` and the like, by name. */
+function namedTokensOf(config: JsonObject): [string, Omit<AddedToken, 'id'>][] {
+  const extra = isObject(config.extra_special_tokens) ? config.extra_special_tokens : {};
+  return Object.entries({ ...config, ...extra }).flatMap(([name, written]) => {
+    const token = name.endsWith('_token') && tokenOf(written);
+    return token ? [[name, token]] : [];
+  });
+}
+
+/** In the order in which transformers adds them, which decides the ids of those that the vocabulary lacks. */
+function addedTokensOf(file: JsonObject, config: JsonObject): AddedToken[] {
+  const listed = Object.entries(config.added_tokens_decoder ?? {}).map(([id, token]) => ({
+    ...tokenOf(token),
+    id: Number(id),
+  }));
+  const tokens = new Map<string, AddedToken>();
+  for (const token of [...((file.added_tokens ?? []) as AddedToken[]), ...listed]) {
+    if (token.content) tokens.set(token.content, token as AddedToken);
+  }
+  const named = namedTokensOf(config).map(([, token]) => token);
+  const unnamed = [config.additional_special_tokens, config.extra_special_tokens]
+    .filter(Array.isArray)
+    .flat()
+    .map(tokenOf);
+  for (const token of [...named, ...unnamed]) {
+    if (token && !tokens.has(token.content)) tokens.set(token.content, { ...token, id: 0, special: true });
+  }
+  const usual = { single_word: false, lstrip: false, rstrip: false, special: false };
+  return [...tokens.values()].map((token) => ({ ...usual, normalized: !token.special, ...token }));
+}
+
+function vocabularyOf({ model }: JsonObject): string[] {
+  if (!isObject(model) || typeof model.vocab !== 'object' || !model.vocab) throw new TypeError('it has no vocabulary');
+  if (Array.isArray(model.vocab)) return model.vocab.map(([text]) => text);
+  const texts: string[] = [];
+  for (const [text, id] of Object.entries(model.vocab)) {
+    if (id >= MAX_TOKEN) throw new RangeError(`it has the id ${id}, and ids end at ${MAX_TOKEN - 1}`);
+    texts[id] = text;
+  }
+  return texts;
+}
+
+/** What the post-processors put before and after a single text. */
+function frameOf(processors: readonly Step[]): [number[], number[]] {
+  const [before, after]: number[][] = [[], []];
+  for (const { type, cls, sep, single, special_tokens: specials } of processors) {
+    if (Array.isArray(cls) && Array.isArray(sep)) {
+      before.unshift(cls[1]);
+      after.push(sep[1]);
+    } else if (Array.isArray(single)) {
+      const idsOf = (pieces: { SpecialToken: { id: string } }[]): number[] =>
+        pieces.flatMap(({ SpecialToken: { id } }) => (specials as Record<string, { ids: number[] }>)[id].ids);
+      const text = single.findIndex((piece) => piece.Sequence);
+      before.unshift(...idsOf(single.slice(0, text)));
+      after.push(...idsOf(single.slice(text + 1)));
+    } else if (type !== 'ByteLevel') throw new TypeError(`the post-processor "${type}" is not supported`);
+  }
+  return [before, after];
+}
+
+function stepsFor(file: JsonObject, config: JsonObject): Steps {
+  const steps = {
+    normalizers: stepsOf(file.normalizer, 'normalizers'),
+    pretokenizers: stepsOf(file.pre_tokenizer, 'pretokenizers'),
+    decoders: stepsOf(file.decoder, 'decoders'),
+  };
+  const { add_prefix_space: wanted, legacy } = config;
+  return typeof wanted === 'boolean' ? withPrefixSpace(steps, wanted, legacy === true) : steps;
+}
+
+function definitionOf(file: JsonObject, steps: Steps, added: readonly AddedToken[]): Uint8Array {
+  // Truncation, padding and dropout are left over from training, and would change a prompt without a word.
+  const json = JSON.stringify({
+    added_tokens: added,
+    normalizer: steps.normalizers.length > 0 ? { type: 'Sequence', normalizers: steps.normalizers } : null,
+    pre_tokenizer: { type: 'Sequence', pretokenizers: withNewerUnicode(steps.pretokenizers) },
+    model: { ...(file.model as JsonObject), dropout: undefined },
+  });
+  const definition = new Uint8Array(new SharedArrayBuffer(Buffer.byteLength(json)));
+  Buffer.from(definition.buffer).write(json);
+  return definition;
+}
+
+async function describe(
+  file: JsonObject,
+  config: JsonObject,
+  templates: ChatSettings['templates'],
+): Promise<[Description, Encoder]> {
+  const texts = vocabularyOf(file);
+  const added = addedTokensOf(file, config);
+  const steps = stepsFor(file, config);
+  const definition = definitionOf(file, steps, added);
+  const encoder = await Encoder.from(definition);
+  // The library numbers the added tokens itself, after the vocabulary's.
+  const firstAdded = Object.keys(texts).length;
+  for (let id = firstAdded, end = texts.length + added.length; id < end; id++) texts[id] ??= encoder.textOf(id);
+
+  const named = Object.fromEntries(namedTokensOf(config).map(([name, { content }]) => [name, content]));
+  const special = new Set([
+    ...Object.values(named),
+    ...added.filter((token) => token.special).map(({ content }) => content),
+  ]);
+  const idsOf = (...wanted: (string | undefined)[]): number[] =>
+    wanted.flatMap((text) => (text ? texts.indexOf(text) : []));
+  const [before, after] = frameOf(stepsOf(file.post_processor, 'processors'));
+  const [[bos], [eos]] = [idsOf(named.bos_token), idsOf(named.eos_token)];
+  if (config.add_bos_token === true && bos !== undefined && !before.includes(bos)) before.unshift(bos);
+  if (config.add_eos_token === true && eos !== undefined && !after.includes(eos)) after.push(eos);
+
+  const chat = { templates, named };
+  const closing = new ChatFormat(chat).afterAnswer();
+  const description = {
+    recipe: { definition, chat },
+    texts: packTexts(texts, special, steps.decoders),
+    before: before.filter((token) => config.add_bos_token !== false || token !== bos),
+    after: after.filter((token) => config.add_eos_token !== false || token !== eos),
+    endsOfTurn: idsOf(
+      named.eos_token,
+      named.eot_token,
+      [...special].find((text) => text.trim() && closing.startsWith(text)),
+    ),
+  };
+  return [description, encoder];
+}
+
+/** Files come before the config, which has one template or a list of named ones. */
+async function readTemplates(folder: string, config: JsonObject): Promise<ChatSettings['templates']> {
+  const written = config.chat_template;
+  const listed = Array.isArray(written) ? written : [{ name: 'default', template: written }];
+  const inConfig = (name: string): string | undefined => {
+    const text = listed.find((entry) => entry?.name === name)?.template;
+    return typeof text === 'string' ? text : undefined;
+  };
+  const [usual, tools] = await Promise.all(
+    [FILES.chatTemplate, FILES.toolTemplate].map((name) => readText(join(folder, name))),
+  );
+  return (usual ?? tools) === undefined
+    ? { usual: inConfig('default'), tools: inConfig('tool_use') }
+    : { usual, tools };
+}
+
+export async function readDescription(folder: string): Promise<[Description, Encoder]> {
+  const path = join(folder, FILES.tokenizer);
+  const file = (await readJson(path)) ?? {};
+  const config = {
+    ...(await readJson(join(folder, FILES.specialTokens))),
+    ...(await readJson(join(folder, FILES.tokenizerConfig))),
+  };
+  const templates = await readTemplates(folder, config);
+  return describe(file, config, templates).catch((cause: unknown) => {
+    throw new InputError(
+      `${printable(path)} is not a tokenizer that can be used: ${printable(messageOf(cause))}. Save or download it again.`,
+      { cause },
+    );
+  });
+}

@@ -1,0 +1,53 @@
+// One of a tokenizer's threads. It answers each job in turn.
+
+import { type MessagePort, parentPort, workerData } from 'node:worker_threads';
+import { messageOf } from '../../base/errors.js';
+import { InputError, printable } from '../../io/errors.js';
+import { ChatFormat } from './chat.js';
+import { Encoder } from './encoder.js';
+import { type Description, type Recipe, readDescription } from './read.js';
+
+/** A thread that starts with no recipe is first told to read a folder. A chat is the JSON of a template's variables. */
+export interface Job {
+  readonly kind: keyof Results;
+  readonly input: string;
+}
+
+export interface Results {
+  read: Description;
+  render: string;
+  encode: Int32Array;
+}
+
+/** Cloning keeps the class of built-in errors only. */
+export type Answer = { readonly result: Results[keyof Results] } | { readonly error: Error; readonly ofInput: boolean };
+
+const port = parentPort as MessagePort;
+let recipe: Recipe = workerData;
+let encoder: Encoder | undefined;
+let format: ChatFormat | undefined;
+
+async function work({ kind, input }: Job): Promise<Results[keyof Results]> {
+  if (kind === 'read') {
+    const [description, made] = await readDescription(input);
+    [recipe, encoder] = [description.recipe, made];
+    return description;
+  }
+  if (kind === 'render') {
+    format ??= new ChatFormat(recipe.chat);
+    return format.render(input);
+  }
+  encoder ??= await Encoder.from(recipe.definition);
+  try {
+    return encoder.encode(input);
+  } catch (cause) {
+    throw new InputError(`The tokenizer cannot encode this text: ${printable(messageOf(cause))}.`, { cause });
+  }
+}
+
+port.on('message', (job: Job) =>
+  work(job).then(
+    (result) => port.postMessage({ result } satisfies Answer),
+    (error: Error) => port.postMessage({ error, ofInput: error instanceof InputError } satisfies Answer),
+  ),
+);
