@@ -52,13 +52,24 @@ export async function readText(path: string): Promise<string | undefined> {
   return [...decodeText(bytes)].join('');
 }
 
+/** Python's json writes Infinity and NaN bare. They become strings here, which an option that is read will refuse. */
+function parsePythonJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return JSON.parse(
+      text.replace(/"(?:[^"\\]|\\.)*"|(-?Infinity|NaN)/g, (found, bare) => (bare ? `"${bare}"` : found)),
+    );
+  }
+}
+
 /** Undefined if the file is absent. */
 export async function readJson(path: string): Promise<JsonObject | undefined> {
   const text = await readText(path);
   if (text === undefined) return undefined;
   let value: unknown;
   try {
-    value = JSON.parse(text);
+    value = parsePythonJson(text);
   } catch (error) {
     throw new InputError(
       `${printable(path)} is not JSON: ${printable(messageOf(error))}. Mend it, or download it again.`,

@@ -168,11 +168,13 @@ test('any damage gives an InputError, or a config whose sizes make sense', () =>
   }
 });
 
-test('the file may have a byte order mark, and must be a JSON object', async () => {
+test("the file may have a byte order mark or Python's Infinity, and must be a JSON object", async () => {
   const read = (content) => readConfig(folderOf({ 'config.json': content }));
   const text = '\ufeff{\r\n"model_type": "gpt2"}';
   for (const encoding of ['utf8', 'utf16le']) assert.equal((await read(Buffer.from(text, encoding))).hidden, 768);
   await assert.rejects(read('{"model_type": "gp'), refusal(/config.json is not JSON/));
+  assert.deepEqual((await read('{"model_type": "gpt2", "NaN": [-Infinity, NaN]}')).ignored, ['NaN']);
+  await assert.rejects(read('{"model_type": "gpt2", "n_embd": NaN}'), refusal(/n_embd is "NaN"/));
   await assert.rejects(read('[]'), refusal(/not a JSON object/));
   await assert.rejects(readConfig(folderOf()), refusal(/has no config.json/));
 });
