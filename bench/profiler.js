@@ -6,8 +6,8 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { parse } from 'csv-parse/sync';
 import { kernel, open } from 'freshet';
+import Papa from 'papaparse';
 import { mlp } from '../dist/bench/mlp.js';
 import { median } from './median.js';
 import { WORK } from './training.js';
@@ -81,7 +81,7 @@ function agreement(folder) {
   const flags = '--cache-control none --clock-control none --metrics gpu__time_duration.sum --print-units base --csv';
   const naming = ['--nvtx', '--print-nvtx-rename', 'kernel'];
   const text = output('ncu', [...flags.split(' '), ...naming, process.execPath, SELF, '--kernels']);
-  const launches = parse(text.slice(text.indexOf('"ID"')), { columns: true, relax_column_count: true });
+  const launches = Papa.parse(text.slice(text.indexOf('"ID"')), { header: true, skipEmptyLines: true }).data;
   return kernels
     .filter(
       ({ kind, calls, medianUs }) => calls === ROUNDS && medianUs > 40 && (kind === 'kernel' || kind === 'matmul'),

@@ -8,10 +8,11 @@ export class UsageError extends InputError {
   override readonly name: string = 'UsageError';
 }
 
-export type Flags = Readonly<Record<string, 'string' | 'boolean'>>;
+/** A flag of `strings` may be given several times. */
+export type Flags = Readonly<Record<string, 'string' | 'strings' | 'boolean'>>;
 
 export interface Arguments<F extends Flags> {
-  readonly flags: { readonly [Name in keyof F]?: F[Name] extends 'string' ? string : boolean };
+  readonly flags: { readonly [Name in keyof F]?: { string: string; strings: string[]; boolean: boolean }[F[Name]] };
   readonly operands: readonly string[];
 }
 
@@ -21,7 +22,11 @@ export function parseArguments<const F extends Flags>(
   flags: F,
   operandNames?: readonly string[],
 ): Arguments<F> {
-  const options = Object.fromEntries(Object.entries(flags).map(([name, type]) => [name, { type }]));
+  const options = Object.fromEntries(
+    Object.entries(flags).map(
+      ([name, type]) => [name, { type: type === 'strings' ? 'string' : type, multiple: type === 'strings' }] as const,
+    ),
+  );
   // Not strict, since Node's own messages are written for the program's author.
   const { values, positionals, tokens } = parseArgs({ args: [...args], options, strict: false, tokens: true });
   for (const token of tokens) {
@@ -32,7 +37,7 @@ export function parseArguments<const F extends Flags>(
       throw new UsageError(`There is no option ${quote(rawName)}. The options are ${known.join(', ')}.`);
     }
     if (flags[name] === 'boolean' && value !== undefined) throw new UsageError(`${rawName} takes no value.`);
-    if (flags[name] === 'string' && (!value || (!inlineValue && value.startsWith('--')))) {
+    if (flags[name] !== 'boolean' && (!value || (!inlineValue && value.startsWith('--')))) {
       throw new UsageError(`${rawName} needs a value.`);
     }
   }

@@ -23,11 +23,11 @@ interface Entry {
 
 const COMMANDS: Readonly<Record<string, Entry>> = {
   train: {
-    summary: 'train a classifier from a CSV file or IDX files',
+    summary: 'train a classifier or a regression on a CSV file or IDX files',
     computes: true,
     load: () => import('./train.js'),
   },
-  predict: { summary: 'apply a trained classifier to data', computes: true, load: () => import('./predict.js') },
+  predict: { summary: 'apply a trained model to data', computes: true, load: () => import('./predict.js') },
   generate: { summary: 'generate text from a language model', computes: true, load: () => import('./generate.js') },
   sdf: { summary: 'find signed distances to a mesh', computes: true, load: () => import('./sdf.js') },
   check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./check.js') },

@@ -1,4 +1,4 @@
-// `freshet train`: a classifier from a CSV file or a folder of IDX files.
+// `freshet train`: a classifier or a regression from a CSV file or a folder of IDX files.
 
 import { existsSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
@@ -6,27 +6,34 @@ import { basename, resolve } from 'node:path';
 import { placeInJob } from '../backend/group/launcher.js';
 import { type Dataset, fingerprint as fingerprintOf, loadDataset } from '../io/dataset.js';
 import { printable, quote } from '../io/errors.js';
+import { TASKS } from '../io/examples.js';
 import { claimInput, claimOutput } from '../io/outputs.js';
 import { Destination, unfinishedPath, WEIGHTS_FILE } from '../nn/classifier/destination.js';
+import { countInputs } from '../nn/classifier/inputs.js';
+import { type Baseline, baselineOf } from '../nn/classifier/objective.js';
 import { PLOT_FILE, savePlot } from '../nn/classifier/plot.js';
 import { checkSameData, loadToResume } from '../nn/classifier/resume.js';
 import { chooseSettings, imageShape, MAX_WIDTH, MODELS, PRECISIONS, type Settings } from '../nn/classifier/settings.js';
-import { type Progress, type Trained, trainClassifier } from '../nn/classifier/train.js';
+import { type Progress, type Trained, trainModel } from '../nn/classifier/train.js';
 import { type Arguments, oneOf, parseArguments, positiveNumber, UsageError, wholeNumber } from './arguments.js';
 import { withGroup } from './device.js';
 import { grouped, percent, printJson } from './output.js';
 import { ProgressBar } from './progress.js';
+import { describeScore, quantity } from './scores.js';
 import { stopOnSignal } from './signals.js';
 
 export const usage = `Usage: freshet train DATA [options]
 
-Trains a classifier, reports its accuracy on held-out data, and saves its weights.
+Trains a classifier or a regression, reports its score on held-out data, and saves its weights.
 DATA is a CSV file, or a folder of IDX files such as MNIST's; either may be gzipped.
 
   --model NAME      mlp, or cnn for images (default: mlp)
   --precision TYPE  of the products: f32, tf32, f16, bf16 (default: f32)
-  --label COLUMN    the CSV column of classes, by name or number from 1
+  --label COLUMN    the CSV column to predict, by name or number from 1
                     (default: the one named label, else the last)
+  --task TASK       classification or regression (default: regression for a measurement)
+  --ignore COL,...  CSV columns to leave out, by name or number; may be repeated
+  --keep COL,...    CSV columns to use although they look like identifiers
   --shape H,W[,C]   of a cnn's images, channels last (default: as in IDX, or a square)
   --hidden N,...    widths of the hidden linear layers, or 0 for none (default: 128; mlp: 256*)
   --epochs N        passes over the data (default: enough for 600 steps, and at least 10; cnn: 12)
@@ -36,7 +43,7 @@ DATA is a CSV file, or a folder of IDX files such as MNIST's; either may be gzip
   --out FILE        where the weights go (default: DATA's name with .safetensors, here)
   --resume          go on with the last run that was saved for --out
   --save-every S    the least seconds between saves at the ends of epochs (default: 1)
-  --plot FILE.svg   draw the loss and accuracy by epoch
+  --plot FILE.svg   draw the loss, and the accuracy or error, by epoch
   --device NAME     cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
   --json            print the result as one JSON object
 
@@ -48,6 +55,9 @@ const FLAGS = {
   model: 'string',
   precision: 'string',
   label: 'string',
+  task: 'string',
+  ignore: 'strings',
+  keep: 'strings',
   shape: 'string',
   hidden: 'string',
   epochs: 'string',
@@ -88,6 +98,9 @@ function parseSettings(flags: Arguments<typeof FLAGS>['flags'], ranks: number): 
     lr: positiveNumber('lr', flags.lr),
     seed: wholeNumber('seed', flags.seed, 0, 2 ** 32 - 1),
     label: flags.label,
+    task: oneOf('task', flags.task, TASKS),
+    ignore: flags.ignore,
+    keep: flags.keep,
     shape: parseShape(flags.shape),
   };
 }
@@ -98,23 +111,28 @@ async function claimFiles(data: string, out: string, plot: string | undefined): 
   for (const path of plot === undefined ? [] : [plot, unfinishedPath(plot)]) await claimOutput(path, 'plot', PLOT_FILE);
 }
 
-function describeData({ train, test, standardisation, classes, labelName }: Dataset): string {
+function describeData({ train, test, standardisation, task, classes, table }: Dataset): string {
+  const what = task === 'regression' ? 'regression on a measurement' : `${grouped(classes.length)} classes`;
   return (
     `${grouped(train.labels.length)} rows to train on and ${grouped(test.labels.length)} held out; ` +
-    `${grouped(standardisation.mean.length)} features; ${grouped(classes.length)} classes` +
-    `${labelName === undefined ? '' : ` in ${quote(labelName)}`}.`
+    `${grouped(standardisation.mean.length)} features; ${what}${table ? ` in ${quote(table.label.name)}` : ''}.`
   );
 }
 
-function describeProgress({ epoch, loss, accuracy, samplesPerSecond }: Progress, epochs: number): string {
-  const speed = `${grouped(samplesPerSecond)} samples/s`;
-  return `epoch ${epoch}/${epochs}  loss ${loss.toFixed(4)}  accuracy ${percent(accuracy)}  ${speed}`;
+function describeProgress({ epoch, measures, samplesPerSecond }: Progress, epochs: number): string {
+  const score =
+    'trainRmse' in measures ? `RMSE ${quantity(measures.trainRmse)}` : `accuracy ${percent(measures.trainAccuracy)}`;
+  return `epoch ${epoch}/${epochs}  loss ${measures.loss.toFixed(4)}  ${score}  ${grouped(samplesPerSecond)} samples/s`;
 }
 
-function printSummary({ step, steps, testAccuracy, seconds }: Trained, testRows: number, out: string): void {
-  console.log(
-    `Held-out accuracy: ${percent(testAccuracy)} (${grouped(testAccuracy * testRows)} of ${grouped(testRows)}).`,
-  );
+function printSummary(
+  { step, steps, measures: last, seconds }: Trained,
+  baseline: Baseline,
+  testRows: number,
+  out: string,
+): void {
+  const measures = 'testRmse' in last ? { rmse: last.testRmse, mae: last.testMae } : { accuracy: last.testAccuracy };
+  console.log(`Held-out ${describeScore({ labelled: testRows, measures, baseline })}`);
   if (step < steps)
     console.log(
       `Stopped at step ${grouped(step)} of ${grouped(steps)}, saved in ${printable(out)}. Add --resume to go on.`,
@@ -136,19 +154,23 @@ export async function run(args: readonly string[]): Promise<number> {
   const destination = new Destination(out, flags.resume === true);
   const { progress } = destination;
   const resumed = flags.resume ? await loadToResume(progress, given, ranks) : undefined;
-  const { model, label, seed = 0, shape } = resumed?.settings ?? given;
+  const { model, label, task, ignore, keep, seed = 0, shape } = resumed?.settings ?? given;
   if (shape && model !== 'cnn') throw new UsageError('--shape is for --model cnn.');
 
   const { device, dataset, settings, trained, signal } = await withGroup(flags.device, async (group) => {
     const { device } = group;
     const dataset = await loadDataset(data, {
       label,
+      task,
+      ignore,
+      keep,
       seed,
+      schema: resumed?.schema,
       asImage: model === 'cnn' ? (found) => imageShape(found, shape) : undefined,
     });
     const fingerprint = await fingerprintOf(dataset);
     if (resumed) checkSameData(progress, resumed, fingerprint);
-    const settings = resumed?.settings ?? chooseSettings(dataset.train.labels.length, given, ranks);
+    const settings = resumed?.settings ?? chooseSettings(dataset, given, ranks);
     // mpirun follows its SIGTERM with SIGKILL, too soon for the ranks to agree on a step and save it.
     const signal =
       ranks === 1
@@ -167,7 +189,7 @@ export async function run(args: readonly string[]): Promise<number> {
       if (rank === 0) bar.update(progress.done, describeProgress(progress, settings.epochs));
     };
     const job = { dataset, fingerprint, settings, destination, resumed, saveEveryMs, signal, onProgress };
-    const trained = await trainClassifier(group, job).finally(() => bar.end());
+    const trained = await trainModel(group, job).finally(() => bar.end());
     return { device: device.name, dataset, settings, trained, signal };
   });
   if (rank > 0) return 0;
@@ -175,14 +197,19 @@ export async function run(args: readonly string[]): Promise<number> {
   // A run that diverged is still beside --out, when --resume reports on it.
   const beside = progress !== out && existsSync(progress);
   const [weights, drawn] = beside ? [progress, plot && unfinishedPath(plot)] : [out, plot];
-  if (drawn !== undefined) await savePlot(drawn, name, settings, trained.history);
+  if (drawn !== undefined) await savePlot(drawn, name, dataset.task, settings, trained.history);
   if (plot !== undefined && !beside) await rm(unfinishedPath(plot), { force: true });
 
   const testRows = dataset.test.labels.length;
+  const baseline = baselineOf(dataset);
   if (flags.json) {
+    const { measures, ...run } = trained;
     printJson({
-      ...trained,
+      ...measures,
+      baseline,
+      ...run,
       ...settings,
+      task: dataset.task,
       interrupted,
       resumedFrom: resumed?.step,
       device,
@@ -190,15 +217,17 @@ export async function run(args: readonly string[]): Promise<number> {
       trainRows: dataset.train.labels.length,
       testRows,
       features: dataset.standardisation.mean.length,
+      inputs: countInputs(dataset),
+      columns: dataset.table?.features.map(({ name }) => name),
       shape: dataset.shape,
-      label: dataset.labelName,
-      classes: dataset.classes,
+      label: dataset.table?.label.name,
+      classes: dataset.target ? undefined : dataset.classes,
       notes: dataset.notes,
       out: weights,
       plot: drawn,
     });
   } else {
-    printSummary(trained, testRows, weights);
+    printSummary(trained, baseline, testRows, weights);
   }
   return interrupted ? signal.reason : 0;
 }

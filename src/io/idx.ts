@@ -6,8 +6,8 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { showShape } from '../base/shape.js';
 import { readBytes } from './bytes.js';
 import { fileError, InputError, printable, quoteList } from './errors.js';
-import { type Examples, MAX_VALUES } from './examples.js';
-import { LabelColumn } from './labels.js';
+import { type Examples, MAX_VALUES, type Task } from './examples.js';
+import { type Classes, LabelColumn } from './labels.js';
 
 type Values = Uint8Array | Int8Array | Int16Array | Int32Array | Float32Array | Float64Array;
 
@@ -153,7 +153,16 @@ export async function readIdxTestSet(folder: string): Promise<{ images: IdxArray
   return { images, labels, part };
 }
 
-export async function readIdxFolder(folder: string): Promise<Examples> {
+function classesOf(folder: string, labels: Float64Array): Classes {
+  const column = new LabelColumn(
+    `the label in ${printable(folder)}`,
+    'Check the files of labels, or add --task regression.',
+  );
+  for (const [item, label] of labels.entries()) column.add(String(label), item + 1);
+  return column.finish('.');
+}
+
+export async function readIdxFolder(folder: string, task: Task = 'classification'): Promise<Examples> {
   const files = await findFiles(folder).catch((error: unknown) => {
     throw fileError('read', folder, error);
   });
@@ -167,14 +176,12 @@ export async function readIdxFolder(folder: string): Promise<Examples> {
         `${test.shape.slice(1).join(' × ')}. Use files from one data set.`,
     );
   }
-  const column = new LabelColumn(`the label in ${printable(folder)}`, 'Check the files of labels.');
-  for (const part of [trainLabels, testLabels ?? []]) {
-    for (let item = 0; item < part.length; item++) column.add(String(part[item]), item + 1);
-  }
+  const values = Float64Array.from([...trainLabels, ...(testLabels ?? [])]);
   const [trainRows] = train.shape;
   const width = train.values.length / trainRows;
   return {
-    ...column.finish('.'),
+    ...(task === 'regression' ? { classes: [], labels: values, notes: [] } : classesOf(folder, values)),
+    task,
     shape,
     testRows: test?.shape[0],
     row(index: number): Values {

@@ -4,13 +4,13 @@ import { stat } from 'node:fs/promises';
 import type { HostArray } from '../base/dtype.js';
 import { showShape, sizeOf } from '../base/shape.js';
 import { readBytes } from './bytes.js';
-import { readCsv } from './csv.js';
 import { fileError, InputError, printable } from './errors.js';
-import { type Examples, type Schema, UNLABELLED } from './examples.js';
+import { type Examples, isPlain, type Schema } from './examples.js';
 import { readIdx, readIdxTestSet } from './idx.js';
 import { LabelColumn } from './labels.js';
 import { readNpy } from './npy.js';
 import { isNpy } from './npy-header.js';
+import { readCsvFor } from './table/csv.js';
 
 export interface InputOptions {
   /** A CSV file's column of labels. */
@@ -71,11 +71,14 @@ function examplesOf(path: string, { shape, values }: Values, labels: HostArray |
     );
   }
   const row = (index: number): ArrayLike<number> => numbers.subarray(index * width, (index + 1) * width);
-  if (!labels) return { ...schema, row, labels: new Int32Array(rows).fill(UNLABELLED), notes: [] };
+  if (!labels) return { ...schema, row, labels: new Float64Array(rows).fill(Number.NaN), notes: [] };
   if (labels.length !== rows) {
     throw new InputError(
       `${printable(path)} has ${rows} examples, but there are ${labels.length} labels. Give one for each.`,
     );
+  }
+  if (schema.task === 'regression') {
+    return { ...schema, row, labels: Float64Array.from(labels as ArrayLike<number>, Number), notes: [] };
   }
   const column = new LabelColumn('the label', 'Check the file of labels.');
   for (let item = 0; item < rows; item++) column.add(String(labels[item]), item + 1);
@@ -84,11 +87,14 @@ function examplesOf(path: string, { shape, values }: Values, labels: HostArray |
 
 export async function loadInputs(path: string, schema: Schema, { label, labels }: InputOptions): Promise<Examples> {
   const format = await formatOf(path);
-  if (format === 'csv' && labels === undefined) return readCsv(path, { label, schema });
+  if (format === 'csv' && labels === undefined) return readCsvFor(path, schema, { label });
   if (format === 'csv')
     throw new InputError('--labels is for IDX and .npy data. In a CSV file, name a column with --label.');
   if (label !== undefined)
     throw new InputError('--label names a column of a CSV file. Name a file of labels with --labels.');
+  if (!isPlain(schema)) {
+    throw new InputError('The model was trained on a table with text, dates or gaps, so it takes a CSV file.');
+  }
   const given = labels === undefined ? undefined : (await readArray(labels)).values;
   if (format !== 'folder') return examplesOf(path, await readArray(path), given, schema);
   const set = await readIdxTestSet(path);

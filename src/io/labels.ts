@@ -1,14 +1,14 @@
 // Turns a column of labels into classes, and refuses one that cannot be classes.
 
 import { InputError, quote, quoteList } from './errors.js';
-import { UNKNOWN, UNLABELLED } from './examples.js';
+import { UNKNOWN } from './examples.js';
 import { type Mark, readNumeral } from './numerals.js';
+import { isMissing, isMissingNumber, looseSpelling } from './table/spelling.js';
 
-const MAX_CLASSES = 10_000;
+export const MAX_CLASSES = 10_000;
 
 /** Up to this many distinct values are believable as classes whatever they look like. */
 const FEW_CLASSES = 20;
-const MISSING = /^(?:na|n\/a|nan|null|none|\?|-|#.+)$/i;
 
 interface Label {
   readonly id: number;
@@ -19,20 +19,35 @@ interface Label {
 
 export interface Classes {
   readonly classes: string[];
-  readonly labels: Int32Array;
+  /** As in `Examples`. */
+  readonly labels: Float64Array;
   readonly notes: string[];
 }
 
-/** The label's value if it is a number that a double holds without merging it with another; else NaN. */
+/** The label's value if it is a number; else NaN. */
 function numberOf(text: string, mark: Mark): number {
   if (!/\d/.test(text)) return Number.NaN;
   const numeral = readNumeral(text);
-  const value = Number.isNaN(numeral[mark]) ? numeral[mark === '.' ? ',' : '.'] : numeral[mark];
-  return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : Number.NaN;
+  return Number.isNaN(numeral[mark]) ? numeral[mark === '.' ? ',' : '.'] : numeral[mark];
 }
 
-function looseSpelling(name: string): string {
-  return name.normalize('NFKC').toLowerCase().replace(/\.$/, '');
+/**
+ * Labels that differ as text are different classes, as the codes 1.1 and 1.10 are. The exception is a column of whole
+ * numbers, which pandas writes as 1.0 once it has a gap, and NumPy as 1.000e+00.
+ */
+function namesOfNumbers(labels: readonly Label[], values: readonly number[], mark: Mark): string[] {
+  const allWhole = values.every(Number.isSafeInteger);
+  return labels.map(({ text }, i) => {
+    if (allWhole && /[.,]/.test(text)) return String(values[i]);
+    return mark === ',' && /^[+-]?\d+,\d+$/.test(text) ? text.replace(',', '.') : text;
+  });
+}
+
+/** The first two texts that have the same key. */
+function twins(texts: readonly string[], keys: readonly string[]): string[] | undefined {
+  const last = new Map(keys.map((key, i) => [key, texts[i]]));
+  const first = keys.findIndex((key, i) => last.get(key) !== texts[i]);
+  return first < 0 ? undefined : [texts[first], last.get(keys[first]) ?? ''];
 }
 
 export class LabelColumn {
@@ -48,10 +63,15 @@ export class LabelColumn {
     this.#advice = advice;
   }
 
+  /** Whether it has too many different labels for classes, and so takes no more. */
+  get isFull(): boolean {
+    return this.#seen.size > MAX_CLASSES;
+  }
+
   add(text: string, row: number): void {
+    if (this.isFull) return;
     let label = this.#seen.get(text);
     if (label === undefined) {
-      if (this.#seen.size === MAX_CLASSES) throw this.#notClasses(`over ${MAX_CLASSES}`);
       label = { id: this.#seen.size, text, firstRow: row, count: 0 };
       this.#seen.set(text, label);
     }
@@ -64,66 +84,76 @@ export class LabelColumn {
     this.#ids[this.#rows++] = label.id;
   }
 
-  /** Classes are sorted, by value if all are numbers, so that the order of rows does not change them. */
-  finish(mark: Mark): Classes {
-    const seen = [...this.#seen.values()];
-    const values = seen.map((label) => numberOf(label.text, mark));
-    const words = seen.filter((label) => Number.isNaN(values[label.id]));
-    this.#refuseStray(words);
-    const numeric = words.length === 0;
-    // As numbers, 1 and 1.0 are one class.
-    const names = numeric ? values.map(String) : seen.map((label) => label.text);
-    const classes = [...new Set(names)].sort(numeric ? (a, b) => Number(a) - Number(b) : undefined);
+  /**
+   * Classes are sorted, by value if all are numbers, so that the order of rows does not change them. Unless it
+   * `isForced`, a column whose labels hardly repeat is refused.
+   */
+  finish(mark: Mark, isForced = false): Classes {
+    if (this.isFull) throw this.#notClasses(`over ${MAX_CLASSES}`);
+    const present = this.#present(mark);
+    const texts = present.map(({ text }) => text);
+    const values = texts.map((text) => numberOf(text, mark));
+    const numeric = !values.some(Number.isNaN);
+    const names = numeric ? namesOfNumbers(present, values, mark) : texts;
+    const classes = [...new Set(names)].sort();
+    if (numeric) classes.sort((a, b) => numberOf(a, '.') - numberOf(b, '.'));
     if (classes.length < 2) {
-      throw new InputError(
-        `${this.#where} is ${quote(classes[0])} in every row, and a classifier needs two classes or more. ${this.#advice}`,
-      );
+      const found =
+        classes.length === 0 ? 'has no value in any row' : `is ${quote(classes[0])} in every row that has a value`;
+      throw new InputError(`${this.#where} ${found}, and a classifier needs two classes or more. ${this.#advice}`);
     }
-    const many = classes.length > FEW_CLASSES;
-    const rowsEach = this.#rows / classes.length;
-    const fractions = numeric && !values.every(Number.isInteger);
-    const unrepeated = rowsEach < 1.5 && (fractions || classes.length > FEW_CLASSES / 2);
-    if (unrepeated || (many && (fractions || rowsEach < (numeric ? 5 : 2))))
-      throw this.#notClasses(`${classes.length}`);
+    const rowsEach = present.reduce((sum, { count }) => sum + count, 0) / classes.length;
+    const hardlyRepeats = rowsEach < (classes.length > FEW_CLASSES ? 2 : 1.5) && classes.length > FEW_CLASSES / 2;
+    if (hardlyRepeats && !numeric && !isForced) throw this.#notClasses(`${classes.length}`);
 
     const positions = new Map(classes.map((name, position) => [name, position]));
-    const positionOf = names.map((name) => positions.get(name) ?? 0);
-    const labels = this.#ids.subarray(0, this.#rows);
-    for (let row = 0; row < labels.length; row++) labels[row] = positionOf[labels[row]];
-    const spellings = new Map(classes.map((name) => [looseSpelling(name), name]));
-    const twin = classes.find((name) => spellings.get(looseSpelling(name)) !== name);
-    const pair = twin === undefined ? [] : [twin, spellings.get(looseSpelling(twin)) ?? twin];
-    const notes =
-      pair.length > 0
-        ? [`Labels that differ only in case, width or a full stop are separate classes: ${quoteList(pair)}.`]
-        : [];
-    return { classes, labels, notes };
+    const positionOf = new Map(present.map(({ id }, i) => [id, positions.get(names[i])]));
+    const [merged, alike] = [twins(texts, names), twins(classes, classes.map(looseSpelling))];
+    const notes: string[] = [];
+    if (merged) notes.push(`Labels that spell the same whole number are one class: ${quoteList(merged)}.`);
+    if (alike)
+      notes.push(`Labels that differ only in case, width or a full stop are separate classes: ${quoteList(alike)}.`);
+    return { classes, labels: this.#labels(({ id }) => positionOf.get(id) ?? Number.NaN), notes };
   }
 
-  /** Matches the labels to classes that are settled already. */
+  /** Matches the labels to classes that are settled already: by their text, or else by their value or loose spelling. */
   match(classes: readonly string[], mark: Mark): Classes {
-    const positions = new Map(classes.map((name, position) => [name, position]));
-    const texts = [...this.#seen.keys()];
-    const positionOf = texts.map((text) => {
-      if (text === '') return UNLABELLED;
-      const value = numberOf(text, mark);
-      return positions.get(text) ?? (Number.isNaN(value) ? undefined : positions.get(String(value))) ?? UNKNOWN;
-    });
-    const unknown = texts.filter((_, id) => positionOf[id] === UNKNOWN);
-    return {
-      classes: [...classes],
-      labels: this.#ids.subarray(0, this.#rows).map((id) => positionOf[id]),
-      notes:
-        unknown.length > 0 ? [`Labels that the model has no class for count as wrong: ${quoteList(unknown)}.`] : [],
+    if (this.isFull) throw this.#notClasses(`over ${MAX_CLASSES}`);
+    const keyOf = (text: string, by: Mark): string | number => {
+      const value = numberOf(text, by);
+      return Math.abs(value) <= Number.MAX_SAFE_INTEGER ? value : looseSpelling(text);
     };
+    const exact = new Map(classes.map((name, position) => [name, position]));
+    const loose = new Map(classes.map((name, position) => [keyOf(name, '.'), position]));
+    const unknown: string[] = [];
+    const labels = this.#labels(({ text }) => {
+      const position =
+        exact.get(text) ?? exact.get(mark === ',' ? text.replace(',', '.') : text) ?? loose.get(keyOf(text, mark));
+      if (position !== undefined || isMissingNumber(text)) return position ?? Number.NaN;
+      unknown.push(text);
+      return UNKNOWN;
+    });
+    const note = `Labels that the model has no class for count as wrong: ${quoteList(unknown)}.`;
+    return { classes: [...classes], labels, notes: unknown.length > 0 ? [note] : [] };
   }
 
-  /** Among numbers, a lone word or a spelling of "missing" is a bad cell rather than a class. */
-  #refuseStray(words: readonly Label[]): void {
-    const isStray = (label: Label): boolean => label.count === 1 || MISSING.test(label.text);
-    const wordRows = words.reduce((sum, label) => sum + label.count, 0);
-    const amongNumbers = this.#seen.size - words.length >= 2 && 2 * wordRows < this.#rows;
-    if (words.length === 0 || !amongNumbers || !words.every(isStray)) return;
+  #labels(valueFor: (label: Label) => number): Float64Array {
+    const byId = [...this.#seen.values()].map(valueFor);
+    const labels = new Float64Array(this.#rows);
+    for (let row = 0; row < labels.length; row++) labels[row] = byId[this.#ids[row]];
+    return labels;
+  }
+
+  /** The labels that do not mean "missing". Among numbers, a lone word is a bad cell rather than a class. */
+  #present(mark: Mark): Label[] {
+    const written = [...this.#seen.values()].filter(({ text }) => text !== '');
+    const present = written.filter(({ text }) => !isMissing(text));
+    // Beside one other class, "null" or "NA" must be the second.
+    if (present.length === 1) return written;
+    const numbers = present.filter(({ text }) => !Number.isNaN(numberOf(text, mark)));
+    const words = present.filter(({ text }) => Number.isNaN(numberOf(text, mark)) && !isMissingNumber(text));
+    if (numbers.length < 2 || words.some(({ count }) => count > 1) || 2 * words.length >= this.#rows) return present;
+    if (words.length === 0) return numbers;
     throw new InputError(
       `row ${words[0].firstRow}, ${this.#where}: the label is ${quote(words[0].text)}, but the others are numbers. ` +
         'Correct it or remove the row.',
@@ -133,8 +163,7 @@ export class LabelColumn {
   #notClasses(distinct: string): InputError {
     return new InputError(
       `${this.#where} has ${distinct} different values in ${this.#rows} rows ` +
-        `(${quoteList([...this.#seen.keys()].slice(0, 3))}, …), so it looks like a regression target or an ` +
-        `identifier, not classes. ${this.#advice}`,
+        `(${quoteList([...this.#seen.keys()].slice(0, 3))}, …), which is too many for classes. ${this.#advice}`,
     );
   }
 }

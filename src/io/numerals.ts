@@ -14,12 +14,14 @@ function grammar(mark: Mark, group: Mark): RegExp {
   return new RegExp(`^[+-]?(?:${whole}(?:[${mark}]\\d*)?|[${mark}]\\d+)(?:[eE][+-]?\\d+)?$`);
 }
 
+/** Any f64 can be written out in fewer characters. */
+const LONGEST_NUMERAL = 1100;
 const WITH_POINT = grammar('.', ',');
 const WITH_COMMA = grammar(',', '.');
-const PLAIN = /^-?\d+(?:\.\d+)?(?:[eE][+-]?\d+)?$/;
 
 /** Both readings of a cell; "1,234" has two, and "1,5" has one. */
 export function readNumeral(cell: string): Numeral {
+  if (cell.length > LONGEST_NUMERAL) return { '.': Number.NaN, ',': Number.NaN };
   const text = cell.trim().replaceAll('\u2212', '-');
   if (/^(?:true|false)$/i.test(text)) {
     const value = text.length === 4 ? 1 : 0;
@@ -43,32 +45,3 @@ export function isNumeral(cell: string): boolean {
 /** Up to this many digits, and these powers of ten, are exact in f64, so their quotient is rounded correctly. */
 export const EXACT_DIGITS = 15;
 export const POWERS = Array.from({ length: EXACT_DIGITS + 1 }, (_, power) => Number(`1e${power}`));
-const [SPACE, MINUS, ZERO] = [...' -0'].map((character) => character.charCodeAt(0));
-
-/** The value of a cell in the forms that fill most files, without `readNumeral`'s cost; else NaN. */
-export function readPlain(cell: string, mark: Mark | undefined): number {
-  let index = 0;
-  let end = cell.length;
-  while (index < end && cell.charCodeAt(index) === SPACE) index++;
-  while (index < end && cell.charCodeAt(end - 1) === SPACE) end--;
-  const negative = index < end && cell.charCodeAt(index) === MINUS;
-  if (negative) index++;
-  let whole = 0;
-  let digits = 0;
-  let digitsBeforeMark = -1;
-  for (; index < end; index++) {
-    const digit = cell.charCodeAt(index) - ZERO;
-    if (digit >= 0 && digit <= 9) {
-      whole = whole * 10 + digit;
-      digits++;
-    } else if (digitsBeforeMark < 0 && cell[index] === mark) digitsBeforeMark = digits;
-    else break;
-  }
-  if (index === end && digits > 0 && digits <= EXACT_DIGITS) {
-    const value = digitsBeforeMark < 0 ? whole : whole / POWERS[digits - digitsBeforeMark];
-    return negative ? -value : value;
-  }
-  if (cell.includes(mark === ',' ? '.' : ',') || (mark === undefined && cell.includes('.'))) return Number.NaN;
-  const text = mark === ',' ? cell.trim().replace(',', '.') : cell.trim();
-  return PLAIN.test(text) ? Number(text) : Number.NaN;
-}

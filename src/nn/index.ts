@@ -4,6 +4,7 @@ export { AdamW, type AdamWOptions } from './adamw.js';
 export { attention, type KeysAndValues } from './attention/attention.js';
 export type { AttentionOptions } from './attention/describe.js';
 export { type LoadedCheckpoint, loadCheckpoint, saveCheckpoint } from './checkpoint.js';
+export { loadPredictor, type Prediction, type Predictor } from './classifier/predictor.js';
 export { Conv2d } from './conv.js';
 export { Dropout } from './dropout.js';
 export { Embedding } from './embedding.js';

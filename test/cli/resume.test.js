@@ -59,16 +59,32 @@ test('a checkpoint of format 1 resumes, and a finished one only reports', () => 
   assert.deepEqual([again.resumedFrom, again.testAccuracy, again.file], [60, 1, result.file]);
 });
 
+test('a file of format 1 predicts and resumes as it did, though its table would now be read otherwise', () => {
+  // It uses a row counter, leaves out a column of text, and merges the labels 1.1 and 1.10. The figures are its release's.
+  const cwd = folderOf({ 'orders.csv': fixture('orders.csv'), 'orders.safetensors': fixture('orders.safetensors') });
+  const applied = JSON.parse(freshet(['predict', 'orders.safetensors', 'orders.csv', '--json'], { cwd }).stdout);
+  assert.deepEqual([applied.accuracy, applied.predictions[5], applied.predictions[35]], [0.625, '1.1', '7']);
+  assert.ok(Math.abs(applied.confidences[5] - 0.404516) + Math.abs(applied.confidences[35] - 0.505194) < 1e-4);
+  const args = ['train', 'orders.csv', '--resume', '--json'];
+  const { resumedFrom, classes, columns, testAccuracy, loss } = finish(args, cwd);
+  assert.deepEqual(
+    [resumedFrom, classes, columns, testAccuracy],
+    [1, ['1.1', '2.5', '7'], ['id', 'weight', 'price'], 0.625],
+  );
+  assert.ok(Math.abs(loss - 0.61515) < 1e-4, String(loss));
+  assert.equal(finish(args, cwd).resumedFrom, 48);
+});
+
 test('--resume refuses what would not continue the run, and leaves its file', async () => {
   const cwd = fixtures();
   const path = join(cwd, 'shapes.safetensors');
   const { tensors, metadata } = await readSafetensors(path);
-  await writeSafetensors(join(cwd, 'newer'), { tensors, metadata: { ...metadata, formatVersion: '2' } });
+  await writeSafetensors(join(cwd, 'newer'), { tensors, metadata: { ...metadata, formatVersion: '3' } });
   await writeSafetensors(join(cwd, 'damaged'), { tensors, metadata: { ...metadata, step: '-1' } });
   for (const [args, message] of [
     [[fileOf(`${fixture('shapes.csv')}1,-1,1\n`, 'shapes.csv')], /trained on other data/],
     [['shapes.csv', '--epochs', '9'], /with --epochs 5, not 9/],
-    [['shapes.csv', '--out', 'newer'], /format version "2"/],
+    [['shapes.csv', '--out', 'newer'], /format version "3"/],
     [['shapes.csv', '--out', 'damaged'], /damaged: "step"/],
     [['shapes.csv', '--out', 'absent'], /no absent to resume/],
   ]) {

@@ -45,7 +45,7 @@ test('default flags reach 95% on the digits, and the file alone gives the same a
     .split('\n')
     .map((line) => line.split(','));
   assert.deepEqual(JSON.parse(weights.metadata.features), header.slice(0, -1));
-  assert.equal(weights.metadata.formatVersion, '1');
+  assert.equal(weights.metadata.formatVersion, '2');
   const wrong = rows.filter((row) => predict(weights, row.slice(0, -1).map(Number)) !== row.at(-1)).length;
   const reported = (1 - result.testAccuracy) * 359 + (1 - result.trainAccuracy) * 1438;
   assert.ok(Math.abs(wrong - reported) < 3, `${wrong} rows are wrong, and ${reported} were reported`);

@@ -7,7 +7,7 @@ import { Trainer } from '../../dist/nn/classifier/trainer.js';
 
 const group = await openGroup();
 const dataset = await loadDataset(process.argv[2], { seed: 0 });
-const settings = chooseSettings(dataset.train.labels.length, { hidden: [9, 7, 5] }, group.size);
+const settings = chooseSettings(dataset, { hidden: [9, 7, 5] }, group.size);
 const { step } = new Trainer(group, dataset, settings);
 const dot = step.toDot(settings.lr);
 if (group.rank === 0) console.log(dot);

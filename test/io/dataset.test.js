@@ -11,7 +11,7 @@ const tableOf = (length, cells) =>
 
 test('columns that differ only in scale and offset standardise alike', async () => {
   const scales = (k) => [k, 1e9 + k / 64, k * 1e-30, k * 1e30, k * 1e-300, (k - 25) * 7e306, 0.1];
-  const { train } = await loadDataset(tableOf(50, scales), { seed: 1 });
+  const { train } = await loadDataset(tableOf(50, scales), { seed: 1, keep: ['1,2,3,4,5,6'] });
   const column = (index) => [...train.features].filter((_, position) => position % 7 === index);
   const average = (values) => values.reduce((a, b) => a + b) / values.length;
   assert.ok(Math.abs(average(column(0))) < 1e-6);
@@ -70,7 +70,11 @@ test('every order of three is about equally likely', () => {
 
 test('images are standardised by channel', async () => {
   const rows = Array.from({ length: 20 }, (_, row) => [0, 1000 + row, row, 1000 - 3 * row, row % 2]);
-  const { train, standardisation } = await loadDataset(fileOf(rows.join('\n')), { seed: 0, asImage: () => [1, 2, 2] });
+  const { train, standardisation } = await loadDataset(fileOf(rows.join('\n')), {
+    seed: 0,
+    keep: ['2,3,4'],
+    asImage: () => [1, 2, 2],
+  });
   assert.deepEqual(standardisation.scale.slice(0, 2), standardisation.scale.slice(2));
   for (const channel of [0, 1]) {
     const values = train.features.filter((_, i) => i % 2 === channel);

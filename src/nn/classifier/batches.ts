@@ -14,7 +14,7 @@ export interface DeviceSplit {
 export function allocate(device: Device, { features, labels }: Split): DeviceSplit {
   return {
     features: device.zeros([labels.length, features.length / labels.length], 'f32'),
-    labels: device.zeros([labels.length], 'i32'),
+    labels: device.zeros([labels.length], labels instanceof Int32Array ? 'i32' : 'f32'),
   };
 }
 

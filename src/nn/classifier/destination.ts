@@ -5,9 +5,10 @@ import { rm } from 'node:fs/promises';
 import { extname } from 'node:path';
 import { InputError, printable } from '../../io/errors.js';
 import type { FileKind } from '../../io/outputs.js';
+import { lossOfGuessing } from './objective.js';
 import { saveWeights, type Weights } from './weights.js';
 
-/** A last epoch whose loss is this many times that of a uniform guess has blown up, although it is finite. */
+/** A last epoch whose loss is this many times that of a blind guess has blown up, although it is finite. */
 const DIVERGED_FROM_GUESSES = 10;
 
 export const WEIGHTS_FILE: FileKind = {
@@ -44,7 +45,7 @@ export class Destination {
 
   #blewUp({ history, schema, settings }: Weights): InputError | undefined {
     const { loss } = history[history.length - 1];
-    if (loss <= DIVERGED_FROM_GUESSES * Math.log(schema.classes.length) || !existsSync(this.#out)) return undefined;
+    if (loss <= DIVERGED_FROM_GUESSES * lossOfGuessing(schema) || !existsSync(this.#out)) return undefined;
     return new InputError(
       `Training diverged: the last epoch's loss is ${loss.toPrecision(3)}. ${printable(this.#out)} is as it was, and ` +
         `this run's weights are in ${printable(this.progress)}. Try an --lr below ${settings.lr}.`,

@@ -1,20 +1,20 @@
 // Builds the network that the settings and the data call for.
 
-import { sizeOf } from '../../base/shape.js';
 import type { Random } from '../../index.js';
 import type { Schema } from '../../io/examples.js';
 import { Cnn } from './cnn.js';
+import { countInputs } from './inputs.js';
 import { Mlp } from './mlp.js';
 import type { Settings } from './settings.js';
 
 /** Bounds the activations of rows that are only evaluated, in values. */
 const VALUES_AT_ONCE = 1 << 24;
 
-export function buildModel({ model, hidden, precision }: Settings, { shape, classes }: Schema, random: Random): Mlp {
-  const sizes = [...hidden, classes.length];
+export function buildModel({ model, hidden, precision }: Settings, schema: Schema, random: Random): Mlp {
+  const sizes = [...hidden, schema.task === 'regression' ? 1 : schema.classes.length];
   return model === 'cnn'
-    ? new Cnn(shape, sizes, random, precision)
-    : new Mlp([sizeOf(shape), ...sizes], random, precision);
+    ? new Cnn(schema.shape, sizes, random, precision)
+    : new Mlp([countInputs(schema), ...sizes], random, precision);
 }
 
 export function rowsAtOnce(model: Mlp): number {

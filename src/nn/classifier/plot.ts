@@ -1,29 +1,37 @@
-// Plots a run's loss and accuracy by epoch.
+// Plots a run's loss, and its accuracy or error, by epoch.
 
 import { writeAtomically } from '../../io/atomic.js';
 import { chartsToSvg } from '../../io/chart.js';
+import type { Task } from '../../io/examples.js';
 import type { FileKind } from '../../io/outputs.js';
+import type { Epoch } from './objective.js';
 import type { Settings } from './settings.js';
-import type { Epoch } from './weights.js';
 
 export const PLOT_FILE: FileKind = {
   name: 'a plot from freshet train',
   matches: (head) => /^<svg .* role="img" .*\n<title>.*>Loss<\/text>/s.test(head.toString()),
 };
 
-export function savePlot(path: string, title: string, settings: Settings, history: readonly Epoch[]): Promise<void> {
+export function savePlot(
+  path: string,
+  title: string,
+  task: Task,
+  settings: Settings,
+  history: readonly Epoch[],
+): Promise<void> {
   const { model, precision, batch, lr, epochs } = settings;
-  const last = history.at(-1);
-  const outcome = last ? `; ${(100 * last.testAccuracy).toFixed(1)}% held out` : '';
+  const [measure, unit] = task === 'regression' ? ['RMSE', ''] : ['Accuracy', '%'];
+  const scores = history.map((epoch) =>
+    'testRmse' in epoch ? [epoch.trainRmse, epoch.testRmse] : [100 * epoch.trainAccuracy, 100 * epoch.testAccuracy],
+  );
+  const last = scores.at(-1);
+  const outcome = last ? `; ${Number(last[1].toPrecision(3))}${unit} held out` : '';
   const subtitle = `${model} in ${precision}, batch ${batch}, rate ${lr}; ${history.length} of ${epochs} epochs${outcome}`;
   const loss = [{ name: 'training', values: history.map((epoch) => epoch.loss) }];
-  const accuracy = [
-    { name: 'training', values: history.map((epoch) => 100 * epoch.trainAccuracy) },
-    { name: 'held out', values: history.map((epoch) => 100 * epoch.testAccuracy) },
-  ];
+  const series = ['training', 'held out'].map((name, i) => ({ name, values: scores.map((both) => both[i]) }));
   const svg = chartsToSvg(title, subtitle, [
     { title: 'Loss', xLabel: 'epoch', unit: '', series: loss },
-    { title: 'Accuracy', xLabel: 'epoch', unit: '%', series: accuracy },
+    { title: measure, xLabel: 'epoch', unit, series },
   ]);
   return writeAtomically(path, [Buffer.from(svg)]);
 }

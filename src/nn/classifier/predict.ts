@@ -1,61 +1,107 @@
-// Applies a trained classifier to examples.
+// Applies a trained model to examples, and scores its answers.
 
 import { compile, type Device, scope, type Tensor } from '../../index.js';
 import { InputError } from '../../io/errors.js';
-import { type Examples, UNLABELLED } from '../../io/examples.js';
+import type { Examples } from '../../io/examples.js';
 import { range } from '../../io/shuffle.js';
 import { standardise } from '../../io/standardise.js';
 import { namedTensors, restore } from '../state.js';
+import { Inputs } from './inputs.js';
+import type { Mlp } from './mlp.js';
 import { buildModel, rowsAtOnce } from './model.js';
+import { type Baseline, classBaseline, errorsOf } from './objective.js';
 import type { Weights } from './weights.js';
 
-export interface Predictions {
-  /** Each row's likeliest class, and the probability given to it. */
-  readonly classes: Int32Array;
-  readonly confidences: Float32Array;
-  readonly labelled: number;
-  readonly correct: number;
+export interface Answers {
+  /** Each row's measurement in its own units, or the position of its likeliest class. */
+  readonly values: Float64Array;
+  /** The probability given to that class. */
+  readonly confidences?: Float32Array;
 }
 
-/** `weights` came from `path`. It computes in f32, which is what they are in whatever precision trained them. */
-export async function predict(
-  device: Device,
-  path: string,
-  weights: Weights,
-  examples: Examples,
-): Promise<Predictions> {
-  const { labels } = examples;
-  const rows = range(labels.length);
-  const classes = new Int32Array(rows.length);
-  const confidences = new Float32Array(rows.length);
-  const random = device.random(0);
-  const model = buildModel({ ...weights.settings, precision: 'f32' }, weights.schema, random);
-  const apply = compile((x: Tensor) => {
-    const logits = model.forward(x);
-    return [logits.argmax(1), logits.softmax().max(1)];
-  });
-  try {
-    await restore(path, namedTensors(model), weights.tensors);
-    const chunk = rowsAtOnce(model);
+export interface Score {
+  /** The rows that have a label. */
+  readonly labelled: number;
+  readonly measures: { readonly accuracy: number } | { readonly rmse: number; readonly mae: number };
+  readonly baseline: Baseline;
+}
+
+/** A file's weights on a device. It computes in f32, which is what they are in whatever precision trained them. */
+export class TrainedModel {
+  readonly #device: Device;
+  readonly #weights: Weights;
+  readonly #model: Mlp;
+  readonly #inputs: Inputs;
+  readonly #apply: ((features: Tensor) => Tensor[]) & { free(): void };
+
+  private constructor(device: Device, weights: Weights) {
+    const { schema, settings } = weights;
+    const random = device.random(0);
+    const model = buildModel({ ...settings, precision: 'f32' }, schema, random);
+    random.free();
+    const inputs = new Inputs(device, schema);
+    this.#device = device;
+    this.#weights = weights;
+    this.#model = model;
+    this.#inputs = inputs;
+    this.#apply = compile((features: Tensor) => {
+      const outputs = model.forward(inputs.of(features));
+      return schema.task === 'regression' ? [outputs] : [outputs.argmax(1), outputs.softmax().max(1)];
+    });
+  }
+
+  /** `weights` came from `path`. */
+  static async load(device: Device, path: string, weights: Weights): Promise<TrainedModel> {
+    const trained = new TrainedModel(device, weights);
+    await restore(path, namedTensors(trained.#model), weights.tensors).catch((error: unknown) => {
+      trained.free();
+      throw error;
+    });
+    return trained;
+  }
+
+  async answer(examples: Examples): Promise<Answers> {
+    const { standardisation, target } = this.#weights;
+    const rows = range(examples.labels.length);
+    const values = new Float64Array(rows.length);
+    const confidences = target ? undefined : new Float32Array(rows.length);
+    const chunk = rowsAtOnce(this.#model);
     for (let first = 0; first < rows.length; first += chunk) {
       const some = rows.subarray(first, first + chunk);
-      const features = await standardise(examples, some, weights.standardisation);
-      const results = scope(() =>
-        apply(device.tensor(features, { shape: [some.length, features.length / some.length] })),
-      );
+      const features = await standardise(examples, some, standardisation);
+      const shape = [some.length, features.length / some.length];
+      const results = scope(() => this.#apply(this.#device.tensor(features, { shape })));
       const reads = results.map((result) => result.read());
       for (const result of results) result.free();
-      const [best, chances] = await Promise.all(reads);
-      classes.set(best as Int32Array, first);
-      confidences.set(chances as Float32Array, first);
+      const [best, chances] = (await Promise.all(reads)) as Float32Array[];
+      values.set(best, first);
+      confidences?.set(chances, first);
     }
-  } finally {
-    for (const owned of [apply, model, random]) owned.free();
+    const bad = (confidences ?? values).findIndex((value) => !Number.isFinite(value));
+    if (bad >= 0)
+      throw new InputError(`The model overflows on example ${bad + 1}. Check its values, or train with a lower --lr.`);
+    return { values: target ? values.map((value) => value / target.scale[0] + target.mean[0]) : values, confidences };
   }
-  const bad = confidences.findIndex(Number.isNaN);
-  if (bad >= 0)
-    throw new InputError(`The model overflows on example ${bad + 1}. Check its values, or train with a lower --lr.`);
-  const labelled = labels.reduce((count, label) => count + Number(label !== UNLABELLED), 0);
-  const correct = labels.reduce((count, label, row) => count + Number(label === classes[row]), 0);
-  return { classes, confidences, labelled, correct };
+
+  free(): void {
+    for (const owned of [this.#apply, this.#model, this.#inputs]) owned.free();
+  }
+}
+
+/** Undefined if no row has a label. The baseline is that of these rows: their own commonest class, or their own mean. */
+export function scoreAnswers({ labels: all, task, classes }: Examples, { values }: Answers): Score | undefined {
+  const labels = all.filter((label) => !Number.isNaN(label));
+  const given = values.filter((_, row) => !Number.isNaN(all[row]));
+  const labelled = labels.length;
+  if (labelled === 0) return undefined;
+  if (task === 'classification') {
+    const accuracy = labels.filter((label, row) => label === given[row]).length / labelled;
+    return { labelled, measures: { accuracy }, baseline: classBaseline(classes, labels, labels) };
+  }
+  const mean = labels.reduce((sum, label) => sum + label / labelled, 0);
+  return {
+    labelled,
+    measures: errorsOf(labels, (row) => given[row]),
+    baseline: { mean, ...errorsOf(labels, () => mean) },
+  };
 }

@@ -20,7 +20,12 @@ export async function loadToResume(path: string, given: Partial<Settings>, ranks
       `${printable(path)} was trained with batches of ${settings.batch} rows, which ${ranks} ranks cannot share equally.`,
     );
   }
-  const used = { ...settings, label: settings.label ?? schema.labelName, shape: schema.shape };
+  const used = {
+    ...settings,
+    label: settings.label ?? schema.table?.label.name,
+    task: schema.task,
+    shape: schema.shape,
+  };
   for (const [name, value] of Object.entries(given)) {
     const saved = used[name as keyof Settings];
     // A batch of more than all the rows was cut down to them.

@@ -5,19 +5,19 @@ import type { Dataset } from '../../io/dataset.js';
 import { InputError } from '../../io/errors.js';
 import { restore, snapshot } from '../state.js';
 import type { Destination } from './destination.js';
+import type { Epoch } from './objective.js';
 import { checkSameRun } from './parallel.js';
 import type { Settings } from './settings.js';
 import { Trainer } from './trainer.js';
-import type { Epoch, Weights } from './weights.js';
+import type { Weights } from './weights.js';
 
 export interface Progress {
   /** From 1. */
   readonly epoch: number;
   /** The share of all steps that the device has finished. */
   readonly done: number;
-  /** Means over the epoch so far. */
-  readonly loss: number;
-  readonly accuracy: number;
+  /** Those of the training rows are means over the epoch so far. */
+  readonly measures: Epoch;
   readonly samplesPerSecond: number;
 }
 
@@ -35,7 +35,8 @@ export interface Job {
   onProgress(progress: Progress): void;
 }
 
-export interface Trained extends Epoch {
+export interface Trained {
+  readonly measures: Epoch;
   /** Fewer than `steps` if it was stopped. */
   readonly step: number;
   readonly steps: number;
@@ -76,14 +77,8 @@ class Loop {
     this.#steps = job.settings.epochs * trainer.batches.perEpoch;
     this.#step = this.#firstStep = job.resumed?.step ?? 0;
     this.#history = [...(job.resumed?.history ?? [])];
-    this.#latest = {
-      loss: 0,
-      trainAccuracy: 0,
-      testAccuracy: 0,
-      ...this.#history.at(-1),
-      seconds: 0,
-      samplesPerSecond: 0,
-    };
+    const measures = this.#history.at(-1) ?? trainer.objective.epoch(0, 0, []);
+    this.#latest = { measures, seconds: 0, samplesPerSecond: 0 };
   }
 
   async run(): Promise<Trained> {
@@ -134,23 +129,23 @@ class Loop {
 
   /** A read is a snapshot at its call, so the loop runs on while the device catches up with it. */
   #startReading(epoch: number, inEpoch: number, withTest: boolean): Promise<void> {
-    const { sums, batches, group } = this.#trainer;
+    const { sums, batches, group, objective } = this.#trainer;
     const { settings, onProgress } = this.#job;
     const step = this.#step;
-    const test = withTest ? this.#trainer.testAccuracy() : 0;
+    const test = withTest ? this.#trainer.testScores() : [];
     // A save waits for this, and the test reads every weight, so a fault on any rank stops the save.
     const agreed = group.agree(Promise.all([sums.loss.item(), sums.accuracy.item(), test]));
     this.#readings = Promise.all([agreed, this.#readings])
-      .then(([[losses, accuracies, testAccuracy]]) => {
+      .then(([[losses, trainScores, testScores]]) => {
         if (this.#failure) return;
-        const [loss, accuracy] = [losses / inEpoch, accuracies / inEpoch];
+        const loss = losses / inEpoch;
         if (!Number.isFinite(loss)) throw diverged(`the loss is ${loss} in epoch ${epoch}`, settings);
         const seconds = (performance.now() - this.#startMs) / 1000;
         const samplesPerSecond = ((step - this.#firstStep) * settings.batch) / seconds;
-        const measures = { loss, trainAccuracy: accuracy, testAccuracy };
+        const measures = objective.epoch(loss, trainScores / inEpoch, testScores);
         if (inEpoch === batches.perEpoch) this.#history.push(measures);
-        this.#latest = { ...measures, seconds, samplesPerSecond };
-        onProgress({ loss, accuracy, samplesPerSecond, epoch, done: step / this.#steps });
+        this.#latest = { measures, seconds, samplesPerSecond };
+        onProgress({ measures, samplesPerSecond, epoch, done: step / this.#steps });
       })
       .catch((error: unknown) => this.#fail(error));
     return this.#readings;
@@ -168,8 +163,16 @@ class Loop {
         const tensors = await taken;
         if (this.#failure) return;
         const position = { step, steps: this.#steps, history: this.#history.slice(0, epochs) };
-        const { standardisation } = dataset;
-        await destination.save({ schema: dataset, standardisation, fingerprint, settings, ...position, tensors });
+        const { standardisation, target } = dataset;
+        await destination.save({
+          schema: dataset,
+          standardisation,
+          target,
+          fingerprint,
+          settings,
+          ...position,
+          tensors,
+        });
       })
       .catch((error: unknown) => this.#fail(error))
       .finally(() => {
@@ -179,7 +182,7 @@ class Loop {
   }
 }
 
-export async function trainClassifier(group: Group, job: Job): Promise<Trained> {
+export async function trainModel(group: Group, job: Job): Promise<Trained> {
   await checkSameRun(group, [job.fingerprint, job.settings, job.resumed?.step]);
   const trainer = new Trainer(group, job.dataset, job.settings);
   try {

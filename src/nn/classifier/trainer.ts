@@ -6,25 +6,28 @@ import { AdamW } from '../adamw.js';
 import { LossScaler } from '../gradients.js';
 import { type Named, namedTensors } from '../state.js';
 import { allocate, Batches, type DeviceSplit, upload } from './batches.js';
+import { Inputs } from './inputs.js';
 import type { Mlp } from './mlp.js';
 import { buildModel, rowsAtOnce } from './model.js';
+import { type Objective, objectiveFor } from './objective.js';
 import { SharedDropout, sumGradients } from './parallel.js';
 import type { Settings } from './settings.js';
 
 const WEIGHT_DECAY = 0.1;
-/** The share of each target that is spread over all classes. Small sets are otherwise learnt by heart. */
-const LABEL_SMOOTHING = 0.1;
 const CNN_DROPOUT = 0.25;
+/** The share of the running loss that each step replaces. */
+const NOISE_RATE = 0.05;
 
-function countCorrect(logits: Tensor, labels: Tensor): Tensor {
-  return logits.argmax(1).eq(labels).cast('f32').sum();
+function squaredWeights({ layers }: Mlp): Tensor {
+  return layers.map(({ weight }) => weight.square().sum()).reduce((sum, one) => sum.add(one));
 }
 
 export class Trainer {
   readonly group: Group;
   readonly model: Mlp;
   readonly batches: Batches;
-  /** Of each step's mean, since the epoch began. */
+  readonly objective: Objective;
+  /** Of each step's mean, since the epoch began. For a regression, `accuracy` has the squared error. */
   readonly sums: { readonly loss: Tensor; readonly accuracy: Tensor };
   /** All that a later step depends on, but for the position in the data. */
   readonly state: Named;
@@ -32,7 +35,8 @@ export class Trainer {
   readonly #dataset: Dataset;
   readonly #train: DeviceSplit;
   readonly #test: DeviceSplit;
-  readonly #countCorrect: ((rows: Tensor) => Tensor) & { free(): void };
+  readonly #inputs: Inputs;
+  readonly #score: ((rows: Tensor) => Tensor) & { free(): void };
 
   constructor(group: Group, dataset: Dataset, settings: Settings) {
     const { device, rank, size } = group;
@@ -43,26 +47,32 @@ export class Trainer {
     const scaler = settings.precision === 'f16' ? new LossScaler(device) : undefined;
     const optimiser = new AdamW(model, { weightDecay: WEIGHT_DECAY });
     const sums = { loss: device.zeros([], 'f32'), accuracy: device.zeros([], 'f32') };
+    const [inputs, objective] = [new Inputs(device, dataset), objectiveFor(dataset)];
+    const { penalty } = settings;
+    // The recent loss. It scales the penalty, so that noisy labels get a smooth model and exact ones a close fit.
+    const noise = penalty ? device.zeros([], 'f32') : undefined;
+    this.objective = objective;
+    this.#inputs = inputs;
     this.group = group;
     this.model = model;
     this.batches = new Batches(train, settings.batch, rank, size);
     this.sums = sums;
     // The file numbers the optimiser's state, in an order that the settings alone decide.
-    this.state = namedTensors({ ...model, optimiser: { state: optimiser.state }, scaler, random, sums });
+    this.state = namedTensors({ ...model, optimiser: { state: optimiser.state }, scaler, random, sums, noise });
     this.#dataset = dataset;
     this.#train = train;
     this.#test = test;
     const trainingStep = (lr: number | Tensor): void => {
       const { features, labels } = this.batches.next();
-      const [[, loss, logits], found] = valueAndGrad((model: Mlp): [Tensor, Tensor, Tensor] => {
-        const logits = model.forward(features, dropout).cast('f32');
-        // Smoothed here, since the plain loss is reported too.
-        const loss = logits.crossEntropy(labels);
-        const objective = loss.mul(1 - LABEL_SMOOTHING).sub(logits.logSoftmax().mean().mul(LABEL_SMOOTHING));
-        const share = size > 1 ? objective.div(size) : objective;
-        return [scaler ? scaler.scale(share) : share, loss, logits];
+      const x = inputs.of(features);
+      const [[, loss, outputs], found] = valueAndGrad((model: Mlp): [Tensor, Tensor, Tensor] => {
+        const outputs = model.forward(x, dropout).cast('f32');
+        const [loss, fit] = objective.losses(outputs, labels);
+        const total = noise && penalty ? fit.add(squaredWeights(model).mul(noise).mul(penalty)) : fit;
+        const share = size > 1 ? total.div(size) : total;
+        return [scaler ? scaler.scale(share) : share, loss, outputs];
       })(model);
-      let measures = [loss, countCorrect(logits, labels).div(settings.batch)];
+      let measures = [loss, objective.scores(outputs, labels).slice(0, 0, 1).reshape([]).div(settings.batch)];
       if (size > 1) {
         const both = stack([loss.div(size), measures[1]]);
         group.allReduce(both);
@@ -71,12 +81,13 @@ export class Trainer {
       }
       sums.loss.assign(sums.loss.add(measures[0]));
       sums.accuracy.assign(sums.accuracy.add(measures[1]));
+      noise?.assign(noise.mul(1 - NOISE_RATE).add(measures[0].mul(NOISE_RATE)));
       const unscaled = scaler?.unscale(found);
       optimiser.step(unscaled?.gradients ?? found, lr, { when: unscaled?.finite });
     };
     this.step = compile(trainingStep);
-    this.#countCorrect = compile((rows: Tensor) =>
-      countCorrect(model.forward(test.features.gather(rows)), test.labels.gather(rows)),
+    this.#score = compile((rows: Tensor) =>
+      objective.scores(model.forward(inputs.of(test.features.gather(rows))), test.labels.gather(rows)),
     );
   }
 
@@ -85,24 +96,26 @@ export class Trainer {
     await upload(this.#test, this.#dataset.test);
   }
 
-  /** Of the weights as they are at this call. */
-  async testAccuracy(): Promise<number> {
+  /** The mean scores on the held-out rows, of the weights as they are at this call. */
+  async testScores(): Promise<number[]> {
     const { device, size } = this.#test.labels;
     const chunk = rowsAtOnce(this.model);
-    const counts: Promise<number>[] = [];
+    const reads: Promise<unknown>[] = [];
     for (let first = 0; first < size; first += chunk) {
       scope(() => {
         const rows = Int32Array.from({ length: Math.min(chunk, size - first) }, (_, row) => first + row);
-        counts.push(this.#countCorrect(device.tensor(rows)).item());
+        reads.push(this.#score(device.tensor(rows)).read());
       });
     }
-    return (await Promise.all(counts)).reduce((sum, count) => sum + count) / size;
+    const parts = (await Promise.all(reads)) as Float32Array[];
+    return Array.from(parts[0], (_, i) => parts.reduce((sum, part) => sum + part[i], 0) / size);
   }
 
   free(): void {
     for (const owned of [
       this.step,
-      this.#countCorrect,
+      this.#score,
+      this.#inputs,
       this.batches,
       ...tensorsOf([this.state, this.#train, this.#test]),
     ])

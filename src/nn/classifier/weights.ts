@@ -1,26 +1,21 @@
-// The file that a classifier is saved as, for use and for resuming; docs/training.md describes it.
+// The file that a trained model is saved as, for use and for resuming; docs/training.md describes it.
 
 import { isObject } from '../../base/json.js';
 import { isCounts, sizeOf } from '../../base/shape.js';
 import { InputError, printable, quote } from '../../io/errors.js';
-import type { Schema } from '../../io/examples.js';
+import { FEATURE_KINDS, type Feature, MAX_COLUMNS, type Schema, TASKS, type Table } from '../../io/examples.js';
 import { readSafetensors, type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
 import type { Standardisation } from '../../io/standardise.js';
 import { checkVersion } from '../checkpoint.js';
 import type { Stored } from '../state.js';
+import { type Epoch, MEASURES } from './objective.js';
 import { MAX_WIDTH, MODELS, PRECISIONS, type Settings } from './settings.js';
-
-export interface Epoch {
-  /** Means over the epoch's steps. */
-  readonly loss: number;
-  readonly trainAccuracy: number;
-  /** At its end. */
-  readonly testAccuracy: number;
-}
 
 export interface Weights {
   readonly schema: Schema;
   readonly standardisation: Standardisation;
+  /** Of a regression's label. */
+  readonly target?: Standardisation;
   readonly fingerprint: string;
   readonly settings: Settings;
   /** How many steps have been taken, of how many. */
@@ -33,30 +28,38 @@ export interface Weights {
 
 const FORMAT = 'freshet-classifier';
 /** Goes up when a name changes its meaning. Adding tensors or metadata does not change it. */
-const FORMAT_VERSION = 1;
+const FORMAT_VERSION = 2;
 
 export function saveWeights(path: string, weights: Weights): Promise<void> {
-  const { schema, standardisation, settings, history } = weights;
+  const { schema, standardisation, target, settings, history } = weights;
+  const { table } = schema;
   const column = (data: Float64Array): StoredTensor => ({ dtype: 'f64', shape: [data.length], data });
-  const series = (key: keyof Epoch): [string, StoredTensor] => [
+  const series = (key: string): [string, StoredTensor] => [
     `history.${key}`,
-    column(Float64Array.from(history, (epoch) => epoch[key])),
+    column(Float64Array.from(history, (epoch) => epoch[key as keyof Epoch])),
   ];
+  const scaling = (name: string, by: Standardisation | undefined): [string, StoredTensor][] =>
+    by ? (['mean', 'scale'] as const).map((key) => [`${name}.${key}`, column(by[key])]) : [];
   return writeSafetensors(path, {
     tensors: new Map([
-      ['input.mean', column(standardisation.mean)],
-      ['input.scale', column(standardisation.scale)],
-      ...(['loss', 'trainAccuracy', 'testAccuracy'] as const).map(series),
+      ...scaling('input', standardisation),
+      ...scaling('target', target),
+      ...MEASURES[schema.task].map(series),
       ...weights.tensors,
     ]),
     metadata: {
       format: FORMAT,
       formatVersion: String(FORMAT_VERSION),
       model: settings.model,
+      task: schema.task,
       inputShape: JSON.stringify(schema.shape),
       classes: JSON.stringify(schema.classes),
-      ...(schema.featureNames && { features: JSON.stringify(schema.featureNames) }),
-      ...(schema.labelName && { label: schema.labelName, labelPosition: String(schema.labelPosition) }),
+      ...(table && {
+        table: JSON.stringify(table),
+        features: JSON.stringify(table.features.map(({ name }) => name)),
+        label: table.label.name,
+        labelPosition: String(table.features.filter(({ position }) => position < table.label.position).length),
+      }),
       settings: JSON.stringify(settings),
       data: weights.fingerprint,
       step: String(weights.step),
@@ -72,7 +75,7 @@ const isTexts = (value: unknown): value is string[] =>
 
 function isSettings(value: unknown): value is Settings {
   if (!isObject(value)) return false;
-  const { model, precision, hidden, epochs, batch, lr, seed, label = '', shape = [1, 1, 1] } = value;
+  const { model, precision, hidden, epochs, batch, lr, seed, label = '', shape = [1, 1, 1], penalty = 0 } = value;
   return (
     MODELS.some((one) => one === model) &&
     PRECISIONS.some((one) => one === precision) &&
@@ -83,9 +86,43 @@ function isSettings(value: unknown): value is Settings {
     lr > 0 &&
     isCount(seed) &&
     typeof label === 'string' &&
+    typeof penalty === 'number' &&
     isSizes(shape) &&
     shape.length === 3
   );
+}
+
+function isFeature(value: unknown): value is Feature {
+  if (!isObject(value)) return false;
+  const { name, position, kind, flagged = false, categories, unit = '', gapWords = [], dateOrder = 'dayFirst' } = value;
+  return (
+    isTexts([name, unit]) &&
+    isCount(position) &&
+    FEATURE_KINDS.some((one) => one === kind) &&
+    typeof flagged === 'boolean' &&
+    (kind === 'category' ? isTexts(categories) : categories === undefined) &&
+    (dateOrder === 'dayFirst' || dateOrder === 'monthFirst') &&
+    isTexts(gapWords)
+  );
+}
+
+function isTable(value: unknown): value is Table {
+  if (!isObject(value)) return false;
+  const { features, label, columns } = value;
+  if (!Array.isArray(features) || !features.every(isFeature) || !isObject(label) || !isCount(columns)) return false;
+  const positions = [...features, label].map(({ position }) => position);
+  return (
+    typeof label.name === 'string' &&
+    columns <= MAX_COLUMNS &&
+    positions.every((position) => isCount(position) && position < columns) &&
+    new Set(positions).size === positions.length
+  );
+}
+
+/** Format 1 knew only columns of numbers, and recorded none that it left out. */
+function tableOfFormat1(names: readonly string[], label: string, labelPosition: number): Table {
+  const features = names.map((name, i): Feature => ({ name, position: i < labelPosition ? i : i + 1, kind: 'number' }));
+  return { features, label: { name: label, position: labelPosition }, columns: names.length + 1 };
 }
 
 function parsed(json: string): unknown {
@@ -124,21 +161,34 @@ export async function loadWeights(path: string): Promise<Weights> {
   const steps = field('steps', isCount, (count) => count > 0 && count % settings.epochs === 0);
   const step = field('step', isCount, (count) => count <= steps);
   const epochs = Math.floor(step / (steps / settings.epochs));
-  const [loss, train, test] = ['loss', 'trainAccuracy', 'testAccuracy'].map((key) => column(`history.${key}`, epochs));
+  const task = metadata.formatVersion === '1' ? 'classification' : TASKS.find((one) => one === metadata.task);
+  if (task === undefined) throw damaged('task');
+  const readTable = (): Table | undefined => {
+    if (!('features' in metadata)) return undefined;
+    if (metadata.formatVersion !== '1') return field('table', isTable, ({ features }) => features.length === width);
+    const names = field('features', isTexts, ({ length }) => length === width);
+    return tableOfFormat1(
+      names,
+      metadata.label ?? 'label',
+      field('labelPosition', isCount, (at) => at <= width),
+    );
+  };
+  const scaling = (name: string, length: number): Standardisation => ({
+    mean: column(`${name}.mean`, length),
+    scale: column(`${name}.scale`, length),
+  });
+  const series = MEASURES[task].map((key) => [key, column(`history.${key}`, epochs)] as const);
+  const epochAt = (i: number): unknown => Object.fromEntries(series.map(([key, values]) => [key, values[i]]));
+  const classes = field('classes', isTexts, ({ length }) => (task === 'regression' ? length === 0 : length > 1));
   return {
-    schema: {
-      shape,
-      classes: field('classes', isTexts, ({ length }) => length > 1),
-      featureNames: 'features' in metadata ? field('features', isTexts, ({ length }) => length === width) : undefined,
-      labelName: metadata.label,
-      labelPosition: 'labelPosition' in metadata ? field('labelPosition', isCount, (at) => at <= width) : undefined,
-    },
-    standardisation: { mean: column('input.mean', width), scale: column('input.scale', width) },
+    schema: { shape, task, classes, table: readTable() },
+    standardisation: scaling('input', width),
+    target: task === 'regression' ? scaling('target', 1) : undefined,
     fingerprint: metadata.data,
     settings,
     step,
     steps,
-    history: Array.from(loss, (loss, i) => ({ loss, trainAccuracy: train[i], testAccuracy: test[i] })),
+    history: Array.from({ length: epochs }, (_, i) => epochAt(i) as Epoch),
     tensors,
   };
 }
