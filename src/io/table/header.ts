@@ -16,6 +16,7 @@ export interface Hints {
 /** A column with this many rows for each different cell holds categories. */
 const ROWS_A_CATEGORY = 4;
 const COLUMNS_TO_JUDGE = 1000;
+const LONGEST_UNIT = 10;
 
 /** What the first rows say about each column, and so about whether a row belongs with them. */
 class Evidence {
@@ -80,6 +81,21 @@ function hasNumbersForNames(row: Row, evidence: Evidence, { headerless }: Hints)
   return hasNames && ascends && numbered.every(isNew);
 }
 
+/** Whether the row under a header gives units: a short word or a dash above numbers, and nothing but brackets above text. */
+export function holdsUnits(row: Row, below: readonly Row[]): boolean {
+  const isUnit = (cell: string, index: number): boolean =>
+    /^(?:|-|\(.*\)|\[.*\])$/.test(cell) ||
+    (cell.length <= LONGEST_UNIT && !isMissingNumber(cell) && !isValue(cell) && holdsValues(index));
+  const holdsValues = (index: number): boolean =>
+    below.every(({ cells }) => isValue(cells[index] ?? '') || isMissingNumber(cells[index] ?? ''));
+  return (
+    row.filled > 1 &&
+    below.length > 1 &&
+    row.cells.every(isUnit) &&
+    row.cells.some((cell, index) => cell && holdsValues(index))
+  );
+}
+
 /** The header if there is one, and the first row of the table, which is the header or else data. */
 export function findStart(rows: readonly Row[], hints: Hints): { header: Row | undefined; first: Row } {
   const body = typicalRows(rows);
@@ -106,7 +122,7 @@ export function findStart(rows: readonly Row[], hints: Hints): { header: Row | u
   const [fullest] = above
     .filter((row) => !evidence.isData(row))
     .sort((a, b) => evidence.valuesIn(a) - evidence.valuesIn(b) || b.filled - a.filled || b.number - a.number);
-  const named = above.findLast(hasKnownNames) ?? [wide[start]].find(hasKnownNames) ?? fullest;
+  const named = above.findLast(hasKnownNames) ?? fullest ?? [wide[start]].find(hasKnownNames);
   if (named) return { header: named, first: named };
   if (hasNumbersForNames(wide[0], evidence, hints)) return { header: wide[0], first: wide[0] };
 

@@ -3,7 +3,7 @@
 import { InputError, quote, quoteList } from '../errors.js';
 import { isNumeral } from '../numerals.js';
 import { chooseDelimiter, type Row, typicalRows } from './delimiter.js';
-import { findStart, type Hints } from './header.js';
+import { findStart, type Hints, holdsUnits } from './header.js';
 import { isValue, looseName, textOf } from './spelling.js';
 
 export interface Column {
@@ -126,7 +126,10 @@ export function findLayout(head: string, hints: Hints): Layout {
   else if (header.cells.filter(Boolean).every(isNumeral))
     notes.push(`Took the numbers in row ${first.number} as a header.`);
 
-  const firstRow = header ? header.number + 1 : first.number;
+  const [next, ...below] = header ? rows.filter((row) => row.number > header.number) : [];
+  const units = next && holdsUnits(next, below) ? next : undefined;
+  if (units) notes.push(`Skipped row ${units.number}, under the header, as units.`);
+  const firstRow = header ? (units ?? header).number + 1 : first.number;
   const sample = rows.filter((row) => row.number >= firstRow);
   const body = typical.filter((row) => row.number >= firstRow);
   const names = header ? namesOf(header, body, delimiter) : [];

@@ -36,6 +36,7 @@ for (const [name, content] of Object.entries({
   "NumPy's header and a comment": `# ${CLEAN}# end\n`,
   "R's header, one cell short": '"a" "größe" "label"\n"1" 1.5 2000 "café"\n"2" -0.25 4 "tea"\n"3" 3 1234.5 "café"\n',
   'a row of totals': 'n,a,größe,label\nx,1.5,2000,café\ny,-0.25,4,tea\nz,3,1234.5,café\nTotal,4.25,3238.5,\n',
+  'a row of units': CLEAN.replace('\n', '\n-,mm,\n'),
   'a Markdown fence': `\`\`\`csv\n${CLEAN}\`\`\`\n`,
   'two files joined': CLEAN.replace('tea\n', 'tea\n\ufeffa,größe,label\n'),
 })) {
