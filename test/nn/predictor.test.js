@@ -95,6 +95,11 @@ test('a regression reports its errors and its baseline in the units of the label
   );
 });
 
+test('a linear model of linear prices is not pulled towards the mean', () => {
+  const { testRmse, baseline } = run('train homes.csv --ignore dear --hidden 0 --lr 0.03 --out linear --json');
+  assert.ok(testRmse < 0.002 * baseline.rmse, `${testRmse} of ${baseline.rmse}`);
+});
+
 test('a classifier prints the baseline beside its score', () => {
   assert.match(summary, /Held-out accuracy: (9[5-9]|100)\.\d%.*\nBaseline: [56]\d\.\d%, .* commonest class, "no"/);
   assert.match(summary, /Left out "id": it counts the rows/);

@@ -5,10 +5,10 @@ import type { Examples, Schema, Table } from '../examples.js';
 import { type Classes, LabelColumn } from '../labels.js';
 import { Cells, Kind } from './cells.js';
 import { cellOptions, encode } from './features.js';
-import { findColumn, findLayout, isDefaultName, type Layout, showColumn } from './layout.js';
+import { findColumn, findLayout, isDefaultName, type Layout, showColumn } from './file/layout.js';
+import { headOf } from './file/records.js';
+import { Rows, rowReader, type Sink, settleNumbers } from './file/rows.js';
 import { hasNames, type Match, matchByName, matchByPosition, pairByName, tableOf } from './match.js';
-import { headOf } from './records.js';
-import { Rows, rowReader, type Sink, settleNumbers } from './rows.js';
 import { textOf } from './spelling.js';
 import { measurements } from './target.js';
 

@@ -3,8 +3,8 @@
 import { InputError, printable } from '../errors.js';
 import type { Examples, Schema } from '../examples.js';
 import { type ApplyOptions, applyTable } from './apply.js';
+import { readTableBytes } from './file/records.js';
 import { learnTable, type TableOptions } from './learn.js';
-import { readTableBytes } from './records.js';
 
 async function readWith(path: string, read: (bytes: Buffer) => Promise<Examples>): Promise<Examples> {
   try {

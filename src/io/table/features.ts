@@ -3,8 +3,8 @@
 import { quoteList } from '../errors.js';
 import type { Feature } from '../examples.js';
 import { type CellOptions, type Cells, Kind, UNLISTED } from './cells.js';
+import { type Column, showColumn, showName } from './file/layout.js';
 import { notAValue, otherValue, strayWords } from './kinds.js';
-import { type Column, showColumn, showName } from './layout.js';
 import { looseSpelling } from './spelling.js';
 
 /** A model would learn the label of a category's only row by heart. */

@@ -1,7 +1,7 @@
 // Recognises columns that say which row this is, and not what it is like. In a sorted file they give the label away.
 
 import { type Cells, Kind } from './cells.js';
-import { type Column, isDefaultName, type Layout } from './layout.js';
+import { type Column, isDefaultName, type Layout } from './file/layout.js';
 
 const FEWEST_ROWS = 10;
 /** Fewer rows than this may well be sorted by a measurement that has no ties. */

@@ -3,7 +3,7 @@
 import { InputError, quote, quoteList } from '../errors.js';
 import type { Feature } from '../examples.js';
 import { type Cells, Kind, type Sighting, type Word } from './cells.js';
-import { type Column, showColumn, showName } from './layout.js';
+import { type Column, showColumn, showName } from './file/layout.js';
 import { isMissingNumber } from './spelling.js';
 
 /** More different words than this, among numbers, are codes rather than marks for a missing number. */

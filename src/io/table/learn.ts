@@ -5,13 +5,21 @@ import { InputError, quote } from '../errors.js';
 import { type Examples, type Feature, isPlainFeature, type Task } from '../examples.js';
 import { Cells, Kind } from './cells.js';
 import { encode, learnCategories } from './features.js';
+import {
+  type Column,
+  columnsNamed,
+  findColumn,
+  findColumns,
+  findLayout,
+  type Layout,
+  showColumn,
+} from './file/layout.js';
+import { headOf } from './file/records.js';
+import { type ColumnCells, Rows, rowReader, settleNumbers } from './file/rows.js';
 import { holdsRowNames, whyValuesIdentify, whyWordsIdentify } from './identifiers.js';
 import { judgeKind, type Verdict } from './kinds.js';
-import { type Column, columnsNamed, findColumn, findColumns, findLayout, type Layout, showColumn } from './layout.js';
 import { leakTest } from './leaks.js';
 import { describeFeatures, describeLeaks, LeftOut } from './notes.js';
-import { headOf } from './records.js';
-import { type ColumnCells, Rows, rowReader, settleNumbers } from './rows.js';
 import { looseName } from './spelling.js';
 import { Target } from './target.js';
 

@@ -3,7 +3,7 @@
 import { sizeOf } from '../../base/shape.js';
 import { InputError, quoteList } from '../errors.js';
 import type { Feature, Schema, Table } from '../examples.js';
-import { type Column, columnsNamed, isDefaultName, type Layout, listColumns } from './layout.js';
+import { type Column, columnsNamed, isDefaultName, type Layout, listColumns } from './file/layout.js';
 import { looseName, looseSpelling } from './spelling.js';
 
 export interface Match {

@@ -1,7 +1,7 @@
 // What reading a table to train on tells the user about its columns.
 
 import type { Feature } from '../examples.js';
-import { showName } from './layout.js';
+import { showName } from './file/layout.js';
 
 const MOST_NAMED = 8;
 

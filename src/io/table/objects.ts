@@ -6,8 +6,8 @@ import type { Examples, Feature, Schema } from '../examples.js';
 import { Cells, Kind } from './cells.js';
 import { DAY_MS } from './dates.js';
 import { cellOptions, encode } from './features.js';
+import { rowReader, settleNumbers } from './file/rows.js';
 import { pairByName, tableOf } from './match.js';
-import { rowReader, settleNumbers } from './rows.js';
 
 function addCell(cells: Cells, { name, kind }: Feature, value: unknown, at: number): void {
   const row = at + 1;

@@ -5,9 +5,9 @@ import type { Task } from '../examples.js';
 import { type Classes, LabelColumn, MAX_CLASSES } from '../labels.js';
 import type { Mark } from '../numerals.js';
 import { Cells, Kind } from './cells.js';
+import { type Column, showColumn, showName } from './file/layout.js';
+import type { Sink } from './file/rows.js';
 import { notAValue, otherValue, strayWords } from './kinds.js';
-import { type Column, showColumn, showName } from './layout.js';
-import type { Sink } from './rows.js';
 import { textOf } from './spelling.js';
 
 /** Up to this many values with fractions are codes or ratings, and so classes. */

@@ -32,6 +32,7 @@ export type Baseline =
   | { readonly mean: number; readonly rmse: number; readonly mae: number };
 
 export interface Objective {
+  readonly weightDecay: number;
   /** The plain loss, which is reported, and the one that is minimised. */
   losses(outputs: Tensor, labels: Tensor): [plain: Tensor, minimised: Tensor];
   /** Sums over the rows: of right answers, or of squared and of absolute errors. */
@@ -44,6 +45,7 @@ export interface Objective {
 const LABEL_SMOOTHING = 0.1;
 
 const CLASSIFICATION: Objective = {
+  weightDecay: 0.1,
   losses(logits, labels) {
     const loss = logits.crossEntropy(labels);
     return [loss, loss.mul(1 - LABEL_SMOOTHING).sub(logits.logSoftmax().mean().mul(LABEL_SMOOTHING))];
@@ -55,6 +57,8 @@ const CLASSIFICATION: Objective = {
 function regression(deviation: number): Objective {
   const errors = (outputs: Tensor, labels: Tensor): Tensor => outputs.cast('f32').reshape(labels.shape).sub(labels);
   return {
+    // Decay would pull every answer towards the mean, even where the labels are exact.
+    weightDecay: 0,
     losses(outputs, labels) {
       const loss = errors(outputs, labels).square().mean();
       return [loss, loss];

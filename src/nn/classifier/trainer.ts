@@ -13,7 +13,6 @@ import { type Objective, objectiveFor } from './objective.js';
 import { SharedDropout, sumGradients } from './parallel.js';
 import type { Settings } from './settings.js';
 
-const WEIGHT_DECAY = 0.1;
 const CNN_DROPOUT = 0.25;
 /** The share of the running loss that each step replaces. */
 const NOISE_RATE = 0.05;
@@ -45,9 +44,9 @@ export class Trainer {
     const model = buildModel(settings, dataset, random);
     const dropout = settings.model === 'cnn' ? new SharedDropout(CNN_DROPOUT, random, group) : undefined;
     const scaler = settings.precision === 'f16' ? new LossScaler(device) : undefined;
-    const optimiser = new AdamW(model, { weightDecay: WEIGHT_DECAY });
-    const sums = { loss: device.zeros([], 'f32'), accuracy: device.zeros([], 'f32') };
     const [inputs, objective] = [new Inputs(device, dataset), objectiveFor(dataset)];
+    const optimiser = new AdamW(model, { weightDecay: objective.weightDecay });
+    const sums = { loss: device.zeros([], 'f32'), accuracy: device.zeros([], 'f32') };
     const { penalty } = settings;
     // The recent loss. It scales the penalty, so that noisy labels get a smooth model and exact ones a close fit.
     const noise = penalty ? device.zeros([], 'f32') : undefined;

@@ -1,10 +1,10 @@
 // Works out a CSV file's columns from its first rows, and finds the ones that options name.
 
-import { InputError, quote, quoteList } from '../errors.js';
-import { isNumeral } from '../numerals.js';
+import { InputError, quote, quoteList } from '../../errors.js';
+import { isNumeral } from '../../numerals.js';
+import { isValue, looseName, textOf } from '../spelling.js';
 import { chooseDelimiter, type Row, typicalRows } from './delimiter.js';
 import { findStart, type Hints, holdsUnits } from './header.js';
-import { isValue, looseName, textOf } from './spelling.js';
 
 export interface Column {
   /** The position in a row, from 0. */

@@ -1,8 +1,8 @@
 // Chooses a CSV file's delimiter from its first rows.
 
-import { isNumeral } from '../numerals.js';
+import { isNumeral } from '../../numerals.js';
+import { textOf } from '../spelling.js';
 import { SAMPLE_ROWS, sampleRecords } from './records.js';
-import { textOf } from './spelling.js';
 
 export interface Row {
   /** From 1, as a spreadsheet counts. */

@@ -1,12 +1,12 @@
 // Walks a table's rows of data, and settles what its numbers mean.
 
-import { InputError, quote } from '../errors.js';
-import { MAX_VALUES } from '../examples.js';
-import type { Mark } from '../numerals.js';
-import { type Cells, Kind } from './cells.js';
+import { InputError, quote } from '../../errors.js';
+import { MAX_VALUES } from '../../examples.js';
+import type { Mark } from '../../numerals.js';
+import { type Cells, Kind } from '../cells.js';
+import { textOf } from '../spelling.js';
 import { type Column, type Layout, showColumn } from './layout.js';
 import { readRecords } from './records.js';
-import { textOf } from './spelling.js';
 
 const MAX_ROWS = 2 ** 25;
 /** A comment, or the fence round a table that was copied from Markdown. */

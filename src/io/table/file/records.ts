@@ -2,11 +2,11 @@
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import Papa from 'papaparse';
-import { formatBytes } from '../../base/errors.js';
-import { decodeText } from '../../base/text.js';
-import { readBytes } from '../bytes.js';
-import { InputError } from '../errors.js';
-import { MAX_COLUMNS } from '../examples.js';
+import { formatBytes } from '../../../base/errors.js';
+import { decodeText } from '../../../base/text.js';
+import { readBytes } from '../../bytes.js';
+import { InputError } from '../../errors.js';
+import { MAX_COLUMNS } from '../../examples.js';
 
 const MAX_FILE_BYTES = 2 ** 32 - 1;
 const MAX_ROW_CHARACTERS = 2 ** 24;

@@ -1,8 +1,8 @@
 // Finds where a table starts among a file's first rows, and whether it has a header.
 
-import { isNumeral } from '../numerals.js';
+import { isNumeral } from '../../numerals.js';
+import { isMissingNumber, isValue, looseName } from '../spelling.js';
 import { type Row, typicalRows } from './delimiter.js';
-import { isMissingNumber, isValue, looseName } from './spelling.js';
 
 /** What is known of the table before it is read. */
 export interface Hints {
