@@ -46,6 +46,9 @@ export const UNLISTED = -1;
 const MISSING = -2;
 const [SPACE, MINUS, ZERO, POINT, COMMA] = Buffer.from(' -0.,');
 const LONG_DECIMAL = /^ ?-?\d{1,99}\.\d+(?:[eE][+-]?\d\d?)?$/;
+/** Spares most words the cost of being tried as a number and a date. Only a date's month starts either with a letter. */
+const MAY_BE_VALUE = /^(?:[^a-z]|[a-z]{3,9}\.? \d\d?,? \d|true$|false$)/i;
+const MOST_KNOWN_DATES = 1 << 13;
 
 export class Cells {
   /** A number, a date in days, a place in `words`, or NaN for a missing cell. */
@@ -59,6 +62,8 @@ export class Cells {
   readonly #options: CellOptions;
   /** Keyed by a cell as it stands in the file and by its text, so that a word which comes again costs one look-up. */
   readonly #places = new Map<string, number>();
+  /** Dates repeat, and reading one is slow. */
+  readonly #knownDates = new Map<string, DateReadings>();
   /** The first date that can be read only one way or the other, and the first, such as 01/02/2024, that can be read both ways. */
   readonly #dates: Partial<Record<DateOrder | 'either', Sighting>> = {};
   /** For each of the last kind, its place and its other value. */
@@ -149,7 +154,7 @@ export class Cells {
 
   #addOther(cell: string, at: number, row: number): number {
     const { asText, mostWords = Number.POSITIVE_INFINITY } = this.#options;
-    if (!asText && LONG_DECIMAL.test(cell)) {
+    if (!asText && cell.charCodeAt(0) <= ZERO + 9 && LONG_DECIMAL.test(cell)) {
       this.values[at] = Number(cell);
       return Kind.point;
     }
@@ -158,7 +163,7 @@ export class Cells {
       const text = textOf(cell);
       const kind = asText ? undefined : this.#addNumberOrDate(text, at, row);
       if (kind !== undefined) return kind;
-      place = this.#places.get(text) ?? (isMissingFeature(text) ? MISSING : UNLISTED);
+      place = (text === cell ? undefined : this.#places.get(text)) ?? (isMissingFeature(text) ? MISSING : UNLISTED);
       if (this.#places.size < mostWords) {
         if (place === UNLISTED) place = this.words.push({ text, row, count: 0 }) - 1;
         this.#places.set(text, place).set(cell, place);
@@ -170,8 +175,9 @@ export class Cells {
   }
 
   #addNumberOrDate(text: string, at: number, row: number): number | undefined {
-    if (!/\p{Nd}|^(?:true|false)$/iu.test(text)) return undefined;
-    const date = readDate(text);
+    if (!MAY_BE_VALUE.test(text)) return undefined;
+    const date = this.#knownDates.get(text) ?? readDate(text);
+    if (date && this.#knownDates.size < MOST_KNOWN_DATES) this.#knownDates.set(text, date);
     if (date) return this.#addDate(date, at, { text, row });
     const [numeral, unit] = splitUnit(text);
     const { '.': point, ',': comma } = readNumeral(numeral);

@@ -18,7 +18,8 @@ const LONGEST_QUANTITY = 64;
 export function textOf(cell: string | undefined): string {
   const text = (cell ?? '').trim();
   const quoted = text.length > 1 && text.startsWith('"') && text.endsWith('"') && text !== cell;
-  return (quoted ? text.slice(1, -1).replaceAll('""', '"').trim() : text).normalize();
+  const bare = quoted ? text.slice(1, -1).replaceAll('""', '"').trim() : text;
+  return /[^ -~]/.test(bare) ? bare.normalize() : bare;
 }
 
 /** The same for spellings that differ in case, width, spacing or a full stop, and for 12 and 12.0. */
