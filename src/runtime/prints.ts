@@ -1,4 +1,4 @@
-// Writes out what kernels print, as their commands retire.
+// Writes out what kernels print, as their commands retire, and what tensors print.
 
 import { isFloat } from '../base/dtype.js';
 import type { Printed } from '../command/protocol.js';
@@ -31,7 +31,14 @@ function lineOf({ parts, dtypes }: Program['prints'][number], { values, raw }: P
 let logsUnderWay = 0;
 let stdoutFailed = false;
 
-function noteFailure(): void {
+/** A reader that leaves is no failure. Any other error is one, unless the program listens for it itself. */
+function noteFailure(error: NodeJS.ErrnoException): void {
+  // The console's own listener is added with `once`, which wraps it.
+  const heard = process.stdout.rawListeners('error').some((one) => one !== noteFailure && !('listener' in one));
+  if (!stdoutFailed && error.code !== 'EPIPE' && !heard) {
+    console.error('%s', `freshet: Cannot write to stdout, so what was printed is lost: ${error.message}`);
+    process.exitCode = 2;
+  }
   stdoutFailed = true;
 }
 
@@ -39,7 +46,7 @@ function noteFailure(): void {
  * `console.log` survives only the first failed write, so a reader that leaves, as `head` does, would crash the program.
  * This listens for errors while its writes are under way, and for good once one has failed.
  */
-function log(text: string): void {
+export function log(text: string): void {
   const { stdout } = process;
   if (logsUnderWay++ === 0 && !stdoutFailed) stdout.on('error', noteFailure);
   console.log('%s', text);

@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { existsSync, openSync } from 'node:fs';
 import { text } from 'node:stream/consumers';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -36,6 +37,25 @@ test('kernels may print any number of lines to a closed pipe', async () => {
     }
     console.log('done');`;
   assert.deepEqual(await unread(body), [0, '']);
+});
+
+test('so may tensors', async () => {
+  assert.deepEqual(await unread('for (let i = 0; i < 4; i++) await gpu.tensor(i).print();'), [0, '']);
+});
+
+test('a print to a full disk gets one message, and status 2', {
+  skip: !existsSync('/dev/full') && 'there is no /dev/full',
+}, async () => {
+  const source = `import { kernel, open } from 'freshet';
+    const gpu = await open();
+    gpu.main.launch(kernel({}, (_, t) => { t.print('lost'); }), { threads: 1 }, {});
+    await gpu.main.finished();
+    await gpu.tensor(1).print();`;
+  const stdio = ['ignore', openSync('/dev/full', 'w'), 'pipe'];
+  const child = spawn(process.execPath, ['--input-type=module', '--eval', source], { cwd, stdio });
+  const [stderr, [status]] = await Promise.all([text(child.stderr), once(child, 'close')]);
+  assert.match(stderr, /^freshet: Cannot write to stdout.*no space left.*\n$/);
+  assert.equal(status, 2);
 });
 
 test('a device, and a print that went well, leave no listener on stdout or stderr', async () => {

@@ -3,6 +3,7 @@
 import { isFloat } from '../../base/dtype.js';
 import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/array.js';
+import { log } from '../../runtime/prints.js';
 import type { ReadOptions } from '../../runtime/transfer.js';
 import type { Shape } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
@@ -72,7 +73,7 @@ class PrintingOps {
 
   /** Writes what `format` gives to the console. */
   print(this: Tensor, options?: ReadOptions): Promise<void> {
-    return this.format(options).then((text) => console.log(text));
+    return this.format(options).then(log);
   }
 }
 
