@@ -37,6 +37,17 @@ const OPERATORS = new Set(
 /** Built-in functions and methods that look at a value without converting it, so that a tensor cannot refuse. */
 const INSPECTING = new Set('isInteger isSafeInteger isFinite isNaN is includes indexOf lastIndexOf has get'.split(' '));
 
+/** Methods of arrays that compare each element with their first argument. */
+const SEARCHING = new Set(['includes', 'indexOf', 'lastIndexOf']);
+/** Methods of arrays that call a function for each element, and which of its parameters gets the element. */
+const ITERATING = new Map([
+  ...'map flatMap forEach filter some every find findIndex findLast findLastIndex'
+    .split(' ')
+    .map((name) => [name, '0'] as const),
+  ['reduce', '1'],
+  ['reduceRight', '1'],
+]);
+
 const isNode = (value: unknown): value is AnyNode => typeof (value as AnyNode | null)?.type === 'string';
 const childrenOf = (node: AnyNode): AnyNode[] => Object.values(node).flat().filter(isNode);
 const isNumber = (routes: readonly Route[]): boolean => routes.some((route) => route.length === 0);
@@ -79,10 +90,13 @@ function declaredIn(node: AnyNode): string[] {
   if ('params' in node) return node.params.flatMap(namesIn);
   if (node.type === 'CatchClause') return node.param ? namesIn(node.param) : [];
   const statements = node.type === 'SwitchStatement' ? node.cases.flatMap(childrenOf) : childrenOf(node);
-  return statements.flatMap((one) =>
-    one.type === 'VariableDeclaration' ? one.declarations.flatMap(({ id }) => namesIn(id)) : [],
-  );
+  return statements.flatMap((one) => {
+    if (one.type === 'FunctionDeclaration') return one.id ? [one.id.name] : [];
+    return one.type === 'VariableDeclaration' ? one.declarations.flatMap(({ id }) => namesIn(id)) : [];
+  });
 }
+
+const isFunction = (node: AnyNode | null | undefined): node is FunctionNode & AnyNode => !!node && 'params' in node;
 
 const SCOPED = /Function|^(Block|For|ForIn|ForOf|Switch)Statement$|^CatchClause$/;
 
@@ -92,6 +106,10 @@ class Search {
   readonly #variables = new Map<AnyNode, Map<string, Route[]>>();
   /** The scopes around the node in hand, outermost first. */
   readonly #open: Map<string, Route[]>[] = [];
+  /** The functions that the text declares, by the variable that holds each. */
+  readonly #functions = new Map<Route[], FunctionNode & AnyNode>();
+  /** What each function in the text is called with, as routes from its list of arguments. */
+  readonly #given = new Map<AnyNode, Route[]>();
   #grew = false;
 
   constructor(root: FunctionNode, route: Route) {
@@ -156,14 +174,34 @@ class Search {
       this.#bind(pattern.left, [...routes, ...this.#visit(pattern.right)]);
     } else {
       const known = pattern.type === 'Identifier' ? this.#variable(pattern.name) : void this.#visit(pattern);
-      for (const route of routes) {
-        if (known === undefined || route.length > LONGEST_ROUTE || known.length > 64) this.#escape([route]);
-        else if (!known.some((one) => one.length === route.length && one.every((key, i) => key === route[i]))) {
-          known.push(route);
-          this.#grew = true;
-        }
+      this.#add(known, routes);
+    }
+  }
+
+  #add(known: Route[] | undefined, routes: readonly Route[]): void {
+    for (const route of routes) {
+      if (known === undefined || route.length > LONGEST_ROUTE || known.length > 64) this.#escape([route]);
+      else if (!known.some((one) => one.length === route.length && one.every((key, i) => key === route[i]))) {
+        known.push(route);
+        this.#grew = true;
       }
     }
+  }
+
+  #declare(id: AnyNode | null | undefined, value: AnyNode | null | undefined): void {
+    const variable = id?.type === 'Identifier' ? this.#variable(id.name) : undefined;
+    if (variable === undefined || !isFunction(value) || this.#functions.has(variable)) return;
+    this.#functions.set(variable, value);
+    this.#grew = true;
+  }
+
+  /** Follows arguments into a function whose text is in sight. */
+  #pass(callee: AnyNode | undefined, routes: readonly Route[]): void {
+    const variable = callee?.type === 'Identifier' ? this.#variable(callee.name) : undefined;
+    const fn = variable ? this.#functions.get(variable) : callee;
+    if (!isFunction(fn)) return;
+    if (!this.#given.has(fn)) this.#given.set(fn, []);
+    this.#add(this.#given.get(fn), routes);
   }
 
   #key(key: AnyNode, computed: boolean): string {
@@ -171,18 +209,29 @@ class Search {
     return keyOf(key, computed);
   }
 
-  #call({ callee, arguments: args }: Extract<AnyNode, { type: 'CallExpression' }>): void {
+  #call({ callee, arguments: args }: Extract<AnyNode, { type: 'CallExpression' }>): Route[] {
     const method = callee.type === 'MemberExpression' ? this.#key(callee.property, callee.computed) : '';
     const receiver = this.#visit(callee.type === 'MemberExpression' ? callee.object : callee);
     // A method of the number is a tensor's. One of an object that holds the number can do anything with it.
     this.#escape(receiver.filter((route) => route.length > 0));
-    for (const [i, arg] of args.entries()) {
-      const routes = this.#visit(arg);
+    const elements = through(ANY, receiver);
+    if (SEARCHING.has(method) && args.length > 0) this.#compare(elements, args[0]);
+    const place = ITERATING.get(method);
+    if (place) this.#pass(args[0], under(place, elements));
+    const given = args.map((arg) => this.#visit(arg));
+    const spreads = args.some(({ type }) => type === 'SpreadElement');
+    for (const [i, routes] of given.entries()) {
+      this.#pass(callee, args[i].type === 'SpreadElement' ? routes : under(spreads ? ANY : String(i), routes));
       if (INSPECTING.has(method) && isNumber(routes)) this.tests.all = true;
       const isOperand = OPERATORS.has(method) && args.length === 1;
       const isForKernel = method === 'launch' && args.length === 3 && i > 0;
       if (!isForKernel) this.#escape(isOperand ? routes.filter((route) => route.length > 0) : routes);
     }
+    const ofObject =
+      callee.type === 'MemberExpression' && callee.object.type === 'Identifier' && callee.object.name === 'Object';
+    const values = ofObject ? through(ANY, given[0] ?? []) : [];
+    if (method === 'entries') return under(ANY, under('1', values));
+    return method === 'values' ? under(ANY, values) : [];
   }
 
   #binary({ operator, left, right }: Extract<AnyNode, { type: 'BinaryExpression' }>): void {
@@ -257,6 +306,7 @@ class Search {
         for (const { id, init } of node.declarations) {
           const routes = init ? this.#visit(init) : [];
           this.#bind(id, routes);
+          this.#declare(id, init);
           // It outlives the block that it is looked up in here.
           if (node.kind === 'var') this.#escape(routes);
         }
@@ -280,8 +330,7 @@ class Search {
         this.#binary(node);
         break;
       case 'CallExpression':
-        this.#call(node);
-        break;
+        return this.#call(node);
       case 'SwitchStatement': {
         const routes = this.#visit(node.discriminant);
         for (const { test, consequent } of node.cases) {
@@ -303,7 +352,8 @@ class Search {
       case 'ArrowFunctionExpression':
       case 'FunctionExpression':
       case 'FunctionDeclaration':
-        this.#bindList(node.params, []);
+        if (node.type === 'FunctionDeclaration') this.#declare(node.id, node);
+        this.#bindList(node.params, this.#given.get(node) ?? []);
         this.#escape(this.#visit(node.body));
         break;
       case 'ExpressionStatement':

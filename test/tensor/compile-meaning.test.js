@@ -59,6 +59,24 @@ const TESTING = [
   (y, p) => y.add(((q) => gpu.tensor(q === 3 ? 1 : 2))(p)),
   (y, p) => valueAndGrad((w, q) => byTruth(w.square(), q))(y, p)[1],
   byTruth.bind(null),
+  (y, p) => {
+    const scale = (q) => (q === 0.75 ? y : y.mul(q));
+    return scale(p);
+  },
+  (y, p) => {
+    return shift(1, p);
+    function shift(_, q) {
+      return typeof q === 'number' ? y.add(q) : y.sub(q);
+    }
+  },
+  (y, ...rates) => rates.reduce((z, rate) => (rate === 0.25 ? z : z.mul(rate)), y),
+  (y, ...rates) => (rates.some((rate) => rate === 0.5) ? y : y.mul(rates[0])),
+  (y, ...rates) => (rates.includes(0.75) ? y : y.mul(rates[0])),
+  (y, p) => (Object.values({ p }).every((q) => q !== 0.5) ? y.mul(p) : y),
+  (y, p) => {
+    for (const [, q] of Object.entries({ p })) if (q === 0.5) return y;
+    return y.mul(p);
+  },
   {
     method(y, p) {
       return p === 0.25 ? y : y.neg();
