@@ -65,7 +65,8 @@ export function inStreamOrder<T>(
   timeline.holds++;
   // The promise settles only when the hold has retired, so that awaiting it orders what follows, on manual streams too.
   const passed = new Promise((resolve) => timeline.await(hold, resolve));
-  return turn
+  return timeline.hostCalls
+    .watch(turn, [hold])
     .then((errors) => {
       if (errors === undefined) return whileHeld(context, hold, what, fn);
       faults.see(errors);

@@ -171,7 +171,7 @@ export class Context {
 
   /** Resolves when all that the stream now holds has finished. */
   finished(queue: Queue): Promise<void> {
-    return new Promise((resolve, reject) => {
+    const result = new Promise<void>((resolve, reject) => {
       if (this.link.lost) this.checkOpen();
       this.timeline.join(queue);
       if (queue.past === queue.enqueued) return resolve();
@@ -188,20 +188,17 @@ export class Context {
       };
       if (queue.open && !this.#closing)
         this.timeline.await(new Command(Kind.Marker, queue, undefined, NONE, NONE), settle, stuck);
-      else this.#waitForAll([queue], settle);
+      else this.timeline.afterAll([queue], settle);
     });
+    return this.timeline.hostCalls.watch(result, this.timeline.lastOf([queue]));
   }
 
   /** Resolves when all that any stream now holds has finished. */
   drained(): Promise<void> {
     const observe = this.timeline.tracer?.observerOfAll();
-    return new Promise<void>((resolve) => this.#waitForAll(this.timeline.queues, resolve)).then(observe);
-  }
-
-  #waitForAll(queues: Iterable<Queue>, callback: () => void): void {
-    const last = this.timeline.lastOf(queues);
-    for (const command of last) this.timeline.hostCalls.noteWait(command);
-    this.timeline.afterCommands(last, callback);
+    const last = this.timeline.lastOf(this.timeline.queues);
+    const result = new Promise<void>((resolve) => this.timeline.afterCommands(last, resolve));
+    return this.timeline.hostCalls.watch(result, last).then(observe);
   }
 
   close(): Promise<void> {

@@ -50,7 +50,7 @@ export class StreamEvent {
     const { link, timeline } = this.stream.context;
     if (this.query()) return;
     link.hurry();
-    await new Promise<void>((resolve) => timeline.waitOn(this.command, resolve));
+    await timeline.retirement(this.command);
     this.query();
   }
 

@@ -119,7 +119,7 @@ export function lend<T>(
   context.admit(queue);
   timeline.join(queue);
   const command = new Command(Kind.Lend, queue, undefined, accesses, [foreign]);
-  return new Promise<Loan>((resolve, reject) => {
+  const granted = new Promise<Loan>((resolve, reject) => {
     // It retires unlent only if it failed.
     command.onRetire = (errors) => {
       if (!timeline.borrowers.delete(command.number) || !errors) return;
@@ -129,10 +129,10 @@ export function lend<T>(
     };
     timeline.holds++;
     timeline.enqueue(command);
-    timeline.hostCalls.noteWait(command);
     timeline.borrowers.set(command.number, resolve);
     context.link.hurry();
-  }).then((loan) => {
+  });
+  return timeline.hostCalls.watch(granted, [command]).then((loan) => {
     timeline.borrowers.delete(command.number);
     const lent = {
       stream: BigInt(foreign === NO_HANDLE ? loan.stream : foreign),

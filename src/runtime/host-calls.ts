@@ -1,28 +1,48 @@
 // The program's functions that hold up commands until they settle: callbacks, accesses, the sources of writes and so on.
 // One that waits for work which it is itself holding up would hang, so that is found and made an error.
 
-import { AsyncLocalStorage } from 'node:async_hooks';
 import type { Link } from './link.js';
 import type { Command, Queue } from './queue.js';
 
 const CHECK_EVERY_MS = 500;
-/** A function may ask for a result without awaiting it, so it is given at least a second to settle. */
-const MOST_CHECKS = 2;
+/** A function may race a result against a short timer, so it is given this long to settle. */
+const GRACE_MS = 1000;
+const MOST_FRAMES = 200;
 
 interface HostCall {
   readonly hold: Command;
   /** As the subject of a sentence. */
   readonly what: string;
-  /** The call from which this one was made, until this one ends. */
-  outer: HostCall | undefined;
-  /** Checks since it asked for a result that is behind its hold. Undefined until it has. */
-  checks: number | undefined;
+  /** The name of the async function that awaits it, by which it is found in a stack trace. */
+  readonly frame: string;
   fail(error: Error): void;
 }
 
-/** Follows a function through its awaits. That slows every promise, so it is on only while one runs. */
-const current = new AsyncLocalStorage<HostCall>();
-let runningInAll = 0;
+let callsMade = 0;
+
+/**
+ * The names of the async functions that wait, through any others, for the one that is running. Only the engine knows
+ * them, and it lists them in a stack trace. Its list ends at a promise that has several handlers.
+ */
+function awaiters(): Set<string> {
+  const { stackTraceLimit } = Error;
+  Error.stackTraceLimit = MOST_FRAMES;
+  const { stack } = new Error();
+  Error.stackTraceLimit = stackTraceLimit;
+  return new Set(String(stack).match(/\w+/g));
+}
+
+/** Whether the promise settles in this time. The timer does not keep the process alive. */
+function settlesWithin(promise: Promise<unknown>, ms: number): Promise<boolean> {
+  return new Promise((resolve) => {
+    const timer = setTimeout(resolve, ms, false).unref();
+    const settled = (): void => {
+      clearTimeout(timer);
+      resolve(true);
+    };
+    promise.then(settled, settled);
+  });
+}
 
 export class HostCalls {
   /** Reads that a signal may end. Its timer need not keep the process alive, so they do. */
@@ -39,29 +59,46 @@ export class HostCalls {
 
   /** Calls `fn` at once, and settles as it does. Rejects sooner if `fn` is found to wait for what is behind `hold`. */
   run<T>(hold: Command, what: string, fn: () => T | PromiseLike<T>): Promise<T> {
+    const frame = `freshetHostCall${++callsMade}`;
+    const { [frame]: awaitIt } = { [frame]: async (): Promise<T> => await fn() };
     let call: HostCall;
     return new Promise<T>((resolve, fail) => {
-      call = { hold, what, outer: current.getStore(), checks: undefined, fail };
+      call = { hold, what, frame, fail };
       this.#begin(call);
-      Promise.resolve(current.run(call, fn)).then(resolve, fail);
+      awaitIt().then(resolve, fail);
     }).finally(() => this.#end(call));
   }
 
-  /** The program has asked to hear of this command's end. */
-  noteWait(command: Command): void {
-    if (this.#running.size === 0) return;
-    for (let call = current.getStore(); call; call = call.outer) if (command.isBehind(call.hold)) call.checks ??= 0;
+  /** Gives the promise to hand to the program in place of `result`, which cannot settle before these commands have run. */
+  watch<T>(result: Promise<T>, commands: readonly Command[]): Promise<T> {
+    if (this.#running.size === 0) return result;
+    const ahead = [...this.#running].filter(({ hold }) => commands.some((command) => command.isBehind(hold)));
+    return ahead.length === 0 ? result : this.#failAwaiters(result, ahead);
+  }
+
+  /** Asking for such a result is harmless, so a call fails only if it is seen to await it. */
+  async #failAwaiters<T>(result: Promise<T>, ahead: readonly HostCall[]): Promise<T> {
+    for (let ms = GRACE_MS; ahead.some((call) => this.#running.has(call)); ms = Math.min(2 * ms, 8 * GRACE_MS)) {
+      if (await settlesWithin(result, ms)) break;
+      const names = awaiters();
+      for (const call of ahead.filter(({ frame }) => names.has(frame))) {
+        call.fail(
+          new Error(
+            `${call.what} waits for work that cannot start until it has settled: a read, finished() or the like, ` +
+              'on its own stream or of its own arrays. Use another stream, or ask before or after it.',
+          ),
+        );
+      }
+    }
+    return result;
   }
 
   #begin(call: HostCall): void {
-    runningInAll++;
     if (this.#running.add(call).size === 1) this.#timer = setInterval(() => this.#check(), CHECK_EVERY_MS).unref();
   }
 
   #end(call: HostCall): void {
-    if (--runningInAll === 0) current.disable();
     this.#running.delete(call);
-    call.outer = undefined;
     if (this.#running.size > 0) return;
     clearInterval(this.#timer);
     process.off('beforeExit', this.#failOldest);
@@ -69,15 +106,6 @@ export class HostCalls {
 
   #check(): void {
     this.#link.poll();
-    for (const call of this.#running) {
-      if (call.checks === undefined || ++call.checks <= MOST_CHECKS) continue;
-      call.fail(
-        new Error(
-          `${call.what} waits for work that cannot start until it has settled: a read, finished() or the like, ` +
-            'on its own stream or of its own arrays. Use another stream, or ask before or after it.',
-        ),
-      );
-    }
     if (!this.#stalled()) return;
     // Only the program can move the device on. If the event loop now empties, it never will.
     this.#link.rest();

@@ -100,7 +100,7 @@ export class Lease {
       return [new Use(original, 0, 0, Mode.None), allocation.block.birth];
     });
     const marker = new Command(Kind.Marker, queue, undefined, accesses, NONE);
-    return new Promise((resolve) => {
+    const reached = new Promise<Error | undefined>((resolve) => {
       const inherit = (): void => {
         for (const [original, { allocation }] of this.#aliases) {
           allocation.marks = original.marks ?? allocation.marks;
@@ -110,6 +110,7 @@ export class Lease {
       };
       timeline.await(marker, inherit, resolve);
     });
+    return timeline.hostCalls.watch(reached, [marker]);
   }
 
   #end(): void {

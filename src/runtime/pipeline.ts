@@ -162,21 +162,19 @@ async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage
     signal?.throwIfAborted();
     for (let next = await unlessFailed(parts.next()); !next.done; next = await unlessFailed(parts.next())) {
       const [part, at] = [next.value(), produced];
-      delivered = deliver(
-        delivered,
-        unscoped(() => start(part)),
-        index++,
-        at,
-      );
+      const arrived = unscoped(() => start(part));
+      const delivery = deliver(delivered, arrived, index++, at);
+      // The next delivery gets a promise of its own, since a deadlock is not traced through one that has two handlers.
+      delivered = new Promise((resolve) => underWay.push(delivery.then(() => resolve())));
       offset += part.length;
-      if (underWay.push(delivered) >= depth) await unlessFailed(underWay.shift() as Promise<void>);
+      if (underWay.length >= depth) await unlessFailed(underWay.shift() as Promise<void>);
     }
-    await unlessFailed(delivered);
+    await unlessFailed(Promise.all(underWay));
     return produced;
   } catch (error) {
     parts.return(undefined).catch(() => {});
     // Results that are under way are still handed on, and a fault among them is the earlier error.
-    if (failure === undefined) await unlessFailed(delivered);
+    if (failure === undefined) await unlessFailed(Promise.all(underWay));
     throw error;
   } finally {
     signal?.removeEventListener('abort', abort);

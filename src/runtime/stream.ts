@@ -91,15 +91,14 @@ export class Stream {
     const { unfinished } = this.queue;
     const oldest = unfinished.length >= BACKLOG ? unfinished.at(unfinished.length - BACKLOG / 2) : undefined;
     if (oldest === undefined && performance.now() - this.#turnedAt < TURN_EVERY_MS) return Promise.resolve();
-    return new Promise((resolve) => {
-      const turn = (): void =>
-        void setImmediate(() => {
+    const turn = (): Promise<void> =>
+      new Promise((resolve) =>
+        setImmediate(() => {
           this.#turnedAt = performance.now();
           resolve();
-        });
-      if (oldest) this.context.timeline.waitOn(oldest, turn);
-      else turn();
-    });
+        }),
+      );
+    return oldest ? this.context.timeline.retirement(oldest).then(turn) : turn();
   }
 
   /** Resolves when all that has been enqueued has run. Faults surface in reads, not here. */

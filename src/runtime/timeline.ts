@@ -173,9 +173,8 @@ export class Timeline implements Listener {
   }
 
   /** The same, where it is the program that waits. */
-  waitOn(command: Command, callback: () => void): void {
-    this.hostCalls.noteWait(command);
-    this.onRetire(command, callback);
+  retirement(command: Command): Promise<void> {
+    return this.hostCalls.watch(new Promise((resolve) => this.onRetire(command, resolve)), [command]);
   }
 
   /** Enqueues a command that the host waits for. With `onStuck`, it is the program that waits. */
@@ -185,7 +184,6 @@ export class Timeline implements Listener {
     command.onRetire = callback;
     this.enqueue(command);
     this.watchdog?.warn(command);
-    if (onStuck) this.hostCalls.noteWait(command);
     this.#link.hurry();
   }
 

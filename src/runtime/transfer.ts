@@ -78,7 +78,8 @@ export function download(
     return download(context, queue, { ...from, bytes: width }, dtype, signal);
   }
   const result = resultArray(dtype, from.bytes / width);
-  return new Promise((resolve, reject) => {
+  const copies: Command[] = [];
+  const arrived = new Promise<HostArray>((resolve, reject) => {
     const abort = (): void => {
       timeline.hostCalls.abortable--;
       reject(signal?.reason);
@@ -114,8 +115,10 @@ export function download(
         new Use(from.memory, from.offset + at, bytes, Mode.Read),
         new Use(piece.page.allocation, piece.offset, bytes, Mode.Overwrite),
       ];
+      const copy = new Command(Kind.Copy, queue, undefined, accesses, NONE);
+      copies.push(copy);
       timeline.await(
-        new Command(Kind.Copy, queue, undefined, accesses, NONE),
+        copy,
         (errors) => {
           if (pages === 1 || errors) unpack(piece, at, bytes, errors);
           else turns = (turns ?? Promise.resolve()).then(() => nextTurn()).then(() => unpack(piece, at, bytes, errors));
@@ -125,17 +128,19 @@ export function download(
     }
     if (pages === 0) finish();
   });
+  return timeline.hostCalls.watch(arrived, copies);
 }
 
 /** @internal Resolves once the stream has got here, or rejects with the fault that the array depends on. It copies nothing. */
-export function soundness({ context, queue }: Stream, array: DeviceArray): Promise<undefined> {
-  return new Promise((resolve, reject) => {
+export async function soundness({ context, queue }: Stream, array: DeviceArray): Promise<undefined> {
+  const marker = new Command(Kind.Marker, queue, undefined, [array.use(context, Mode.Read, 'The result')], NONE);
+  const reached = new Promise<undefined>((resolve, reject) => {
     const settle = (errors: readonly Error[] | undefined): void => {
       if (errors) context.faults.see(errors);
       if (errors) reject(errors[0]);
       else resolve(undefined);
     };
-    const marker = new Command(Kind.Marker, queue, undefined, [array.use(context, Mode.Read, 'The result')], NONE);
     context.timeline.await(marker, settle, (error) => settle([error]));
   });
+  return context.timeline.hostCalls.watch(reached, [marker]);
 }

@@ -27,6 +27,30 @@ describe('while the program has other things to do, as a server has', { concurre
         stream.copy(input, x);
         return input;
       }),
+    "a long pipeline's stage that does": (_, x) => {
+      const to = x.stream.pinned('f32', 8);
+      return pipeline(gpu, { from: new Float32Array(8), to, chunkLength: 1 }, (input, { stream }) => {
+        stream.copy(input, to.view(0, 1));
+        return input;
+      });
+    },
+    'a callback that awaits items in a helper': (on, x) => {
+      const total = async () => (await Promise.all([x.asTensor().item(), sleep(1)]))[0];
+      return on.callback(async () => (await total()) + 1);
+    },
+    'a callback that awaits a streamed write': (on, x) => on.callback(() => on.write(x, new Set([Float32Array.of(1)]))),
+    "a generator that reads its write's target": (on, x) =>
+      on.write(
+        x,
+        (async function* () {
+          yield await on.download(x);
+        })(),
+      ),
+    'a callback that awaits ready': (on, x) =>
+      on.callback(() => {
+        for (let i = 0; i < 5000; i++) on.fill(x, i);
+        return on.ready;
+      }),
     'a callback in a graph': (on, x) => {
       gpu.graph(() => void on.callback(() => on.download(x), { writes: [x] })).launch({}, { stream: on });
       return on.download(x);
@@ -49,8 +73,24 @@ describe('while the program has other things to do, as a server has', { concurre
 
   test('nor does one that asks for a later result, and leaves it to the program', async () => {
     const on = gpu.stream();
-    const { later } = await on.callback(async () => ({ later: on.download(on.upload([2])) }));
-    assert.deepEqual(await later, Float32Array.of(2));
+    let later;
+    await on.callback(async () => {
+      later = on.download(on.upload([2])).then(([value]) => value);
+      await sleep(1800);
+    });
+    assert.equal(await later, 2);
+  });
+
+  test("nor a write's slow source that does", async () => {
+    const on = gpu.stream();
+    const x = on.empty('f32', 1);
+    let later;
+    async function* source() {
+      later = on.download(x);
+      yield await sleep(1800, Float32Array.of(4));
+    }
+    await on.write(x, source());
+    assert.deepEqual(await later, Float32Array.of(4));
   });
 
   test('with nothing else to run, a callback that can never settle fails', async () => {
