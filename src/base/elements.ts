@@ -105,3 +105,6 @@ export function fromBits(dtype: DType, low: number, high: number): number | bigi
   words[1] = high;
   return views[dtype][0];
 }
+
+/** The remedy for `checkSuitsF32`, where the call takes a dtype. */
+export const CHOOSE_DTYPE = "Give the dtype: 'i64' or 'f64' to keep it, or 'f32' to round it.";

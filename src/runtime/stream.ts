@@ -1,7 +1,7 @@
 // A stream: commands run in the order they were enqueued, and after what they depend on in other streams.
 
 import { checkDType, DTYPES, type DType, type HostArray, type HostArrays } from '../base/dtype.js';
-import { dtypeOf, type Element, encodeElements, pushBits } from '../base/elements.js';
+import { CHOOSE_DTYPE, checkSuitsF32, dtypeOf, type Element, encodeElements, pushBits } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { Kind, Mode, NO_HANDLE, overlap } from '../command/command.js';
@@ -192,6 +192,8 @@ export class Stream {
       throw new TypeError(`upload takes a typed array or an array of numbers, not ${describe(data)}.`);
     }
     const dtype = checkDType(options.dtype ?? dtypeOf(data) ?? 'f32');
+    if (options.dtype === undefined && Array.isArray(data))
+      for (const element of data) checkSuitsF32(element, 'upload: an element', CHOOSE_DTYPE);
     const bytes = bytesOf(encodeElements(dtype, data));
     const buffer = this.allocate(dtype, data.length);
     const { context, queue } = this;

@@ -1,7 +1,7 @@
 // Making tensors. The runtime knows nothing of them, so its classes gain these methods here.
 
 import { checkDType, type DType } from '../base/dtype.js';
-import { checkSuitsF32, dtypeOf, type Element } from '../base/elements.js';
+import { CHOOSE_DTYPE, checkSuitsF32, dtypeOf, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { showShape, sizeOf } from '../base/shape.js';
@@ -25,8 +25,6 @@ export interface TensorOptions {
   /** By default a typed array's own; else bool for booleans alone, i64 for bigints, and f32 for numbers. */
   dtype?: DType;
 }
-
-const CHOOSE_DTYPE = "Give the dtype: 'i64' or 'f64' to keep it, or 'f32' to round it.";
 
 const isList = (data: unknown): data is ArrayLike<unknown> => Array.isArray(data) || dtypeOf(data) !== undefined;
 

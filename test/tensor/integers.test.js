@@ -184,6 +184,8 @@ test('a number that f32 would spoil needs a dtype', async () => {
   }
   assert.throws(() => gpu.tensor([1, 2n ** 60n + 1n]), /f32 would turn into/);
   assert.equal(await gpu.tensor(16_777_217, { dtype: 'f32' }).item(), 16_777_216);
+  assert.throws(() => gpu.main.upload([1e12, 16_777_217]), /upload: an element is 16777217.*'i64'/);
+  assert.equal(await gpu.main.upload([16_777_217], { dtype: 'f32' }).asTensor().item(), 16_777_216);
   assert.equal(await gpu.full([], 1_700_000_001_234, 'i64').item(), 1_700_000_001_234);
   assert.equal(await gpu.tensor(1_700_000_001_234n).gt(1_700_000_001_233.5).item(), 1);
 });
