@@ -6,7 +6,7 @@ import { mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import * as cuda from '../dist/backend/cuda/driver.js';
-import * as shared from '../dist/backend/gpu/driver/driver.js';
+import * as shared from '../dist/backend/gpu/driver/abi.js';
 import { Rtc } from '../dist/backend/gpu/kernels/rtc.js';
 import * as hip from '../dist/backend/hip/driver.js';
 import { HIP } from '../dist/backend/hip/vendor.js';
@@ -55,7 +55,7 @@ const cudaFacts = [
   ['sizeof(CUgraphExecUpdateResultInfo)', shared.UPDATE_RESULT_BYTES],
 ];
 
-const hipCalls = Object.values({ ...hip.SIGNATURES, ...hip.OWN_SIGNATURES }).filter(Boolean);
+const hipCalls = Object.values({ ...hip.SIGNATURES, ...hip.OWN_SIGNATURES });
 const hipFacts = [
   ...Object.entries(hip.SHARED_NAMES).flatMap(([ours, name]) => (name ? [[name, shared.CU[ours]]] : [])),
   ...Object.entries(hip.HIP_ONLY),

@@ -46,7 +46,7 @@ function unitsOf(list) {
 }
 
 const jobs = names.flatMap((name) => {
-  const possible = wanted.filter(({ children }) => !children || TARGETS[name].vendor.calls.linkCreate);
+  const possible = wanted.filter(({ children }) => !children || TARGETS[name].vendor.extend);
   return [...unitsOf(possible), []].map((unit) => ({ name, files: unit.map(({ file }) => file) }));
 });
 const seconds = Object.fromEntries(names.map((name) => [name, 0]));

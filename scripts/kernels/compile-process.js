@@ -27,7 +27,7 @@ function compile({ name, files }) {
   if (!compilers.has(vendor)) compilers.set(vendor, Rtc.find(vendor.rtc).api);
   const build = (source, code = {}) => compilers.get(vendor).compile(source, [...target.options(code), ...extra]);
   if (files.length === 0)
-    return build(DELIVER.source + (vendor.conditionalsFrom ? DECIDE.source : '') + (vendor.stamps ? STAMP.source : ''));
+    return build(DELIVER.source + (vendor.extend ? DECIDE.source : '') + (vendor.stamps ? STAMP.source : ''));
   const programs = files.map((file) => deserialize(readFileSync(file)));
   const sources = programs.map((program, place) => print(program, place, TARGETS[name]));
   try {

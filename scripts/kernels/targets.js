@@ -1,6 +1,7 @@
 // What kernels are compiled for. Each vendor's two targets have every choice of the printer go both ways.
 
-import { CUDA, cudaTarget } from '../../dist/backend/cuda/vendor.js';
+import { cudaTarget } from '../../dist/backend/cuda/card.js';
+import { CUDA } from '../../dist/backend/cuda/vendor.js';
 import { HIP, hipTarget } from '../../dist/backend/hip/vendor.js';
 
 const GENERAL = { wide: true, distinct: false, aligned: false };

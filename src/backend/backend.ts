@@ -3,6 +3,7 @@
 import type { Membership } from '../command/collective.js';
 import type { Definition, GraphNode, Packet, Range, Work } from '../command/command.js';
 import type { CommandHazard } from '../command/hazard.js';
+import type { LibraryCall } from '../command/library-calls.js';
 import type {
   DeviceInfo,
   Exposed,
@@ -57,11 +58,11 @@ export interface Backend<S = unknown> {
   groupId(): Uint8Array;
   join(membership: Membership): void | Promise<void>;
 
-  /** Whether the back end has a library for this call. If it has, the call is the next thing defined. */
-  supports(definition: Definition): boolean;
+  /** False if the back end has no library for this call. */
+  defineCall(id: number, call: LibraryCall): boolean;
   /** Whether the device can itself run this branch or loop, whose bodies call no host. */
   decides(node: GraphNode): boolean;
-  define(id: number, definition: Definition): void;
+  define(id: number, definition: Exclude<Definition, LibraryCall>): void;
   forget(id: number): void;
   /** A promise, which never rejects, while code that the work needs is being compiled. */
   prepare(work: Work): Promise<void> | undefined;
@@ -102,7 +103,7 @@ export interface Backend<S = unknown> {
   checkHealth(): void;
   /** Makes the calls that were put off because they wait for running kernels. */
   tidy(): void;
-  /** Ends the compiler processes of a device that cannot be closed. */
-  stopCompiling?(): Promise<void>;
+  /** Gives back what it safely can of a device that has failed. It never rejects. */
+  abandon?(cause: unknown): Promise<void>;
   close(keep: readonly number[]): Promise<void>;
 }

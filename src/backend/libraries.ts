@@ -101,13 +101,13 @@ export function loadLibrary(spec: LibrarySpec, path: string): Handle {
 }
 
 /** The first copy that `bind` accepts. A copy that it refuses is named in the error, and passed over. */
-export function findLibrary<T>(spec: LibrarySpec, bind: (handle: Handle) => T): Found<T> {
+export function findLibrary<T>(spec: LibrarySpec, bind: (handle: Handle, path: string) => T): Found<T> {
   const refused: string[] = [];
   for (const path of candidates(spec)) {
     let handle: Handle | undefined;
     try {
       handle = loadLibrary(spec, path);
-      return { api: bind(handle), path };
+      return { api: bind(handle, path), path };
     } catch (error) {
       if (handle || path.includes('/')) refused.push(`${path}: ${messageOf(error)}`);
     }

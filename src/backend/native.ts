@@ -10,8 +10,7 @@ export type Argument = number | string;
 export type Call = (...args: Argument[]) => void;
 /** `arrange` turns the caller's arguments into the function's, where they differ. */
 export type Signature = readonly [symbol: string, parameters: string, arrange?: (...args: Argument[]) => Argument[]];
-/** Null stands for a function that this library lacks. */
-export type Signatures = Readonly<Record<string, Signature | null>>;
+export type Signatures = Readonly<Record<string, Signature>>;
 
 export type Bound<T extends Signatures> = Record<keyof T, Call> & {
   /** The same calls, giving their status, for where a failure is expected. */
@@ -24,12 +23,6 @@ function bindOne(handle: Handle, [symbol, parameters, arrange]: Signature): (...
   return arrange ? (...args) => call(...arrange(...args)) : call;
 }
 
-function lacking(name: string): (...args: Argument[]) => never {
-  return () => {
-    throw new Error(`this vendor's library has no call for ${name}`);
-  };
-}
-
 /** Binds functions that return a status. Any status but zero throws what `fail` makes of it. */
 export function bind<T extends Signatures>(
   handle: Handle,
@@ -39,8 +32,8 @@ export function bind<T extends Signatures>(
   const checked: [string, Call][] = [];
   const unchecked: [string, (...args: Argument[]) => number][] = [];
   for (const [name, signature] of Object.entries(signatures)) {
-    const symbol = signature?.[0] ?? name;
-    const call = signature ? bindOne(handle, signature) : lacking(name);
+    const [symbol] = signature;
+    const call = bindOne(handle, signature);
     unchecked.push([name, call]);
     checked.push([
       name,
@@ -116,4 +109,19 @@ const argument = new Struct(8);
 /** The address of a value, valid until the next use of this function. */
 export function pointerTo(value: number): number {
   return argument.set64(0, value).address;
+}
+
+/** Calls `use` with the address of these handles as a C array. */
+export function withList<T>(handles: readonly number[], use: (address: number) => T): T {
+  const list = new Struct(8 * handles.length + 8);
+  for (const [i, handle] of handles.entries()) list.set64(8 * i, handle);
+  const result = use(list.address);
+  // Keeps the array alive during the call.
+  list.words.fill(0);
+  return result;
+}
+
+export function listAt(address: number, count: number): number[] {
+  const list = count > 0 ? new Struct(8 * count, address) : undefined;
+  return Array.from({ length: count }, (_, i) => (list as Struct).get64(8 * i));
 }

@@ -12,10 +12,10 @@ export async function openBackend(settings: Settings, sink: FaultSink): Promise<
       import('./gpu/driver/driver.js'),
       import('./vendors.js'),
     ]);
-    if (settings.kind !== undefined) return new GpuBackend(VENDORS[settings.kind], settings, sink);
+    if (settings.kind !== undefined) return await GpuBackend.open(VENDORS[settings.kind], settings, sink);
     for (const vendor of Object.values(VENDORS)) {
       try {
-        return new GpuBackend(vendor, settings, sink);
+        return await GpuBackend.open(vendor, settings, sink);
       } catch (error) {
         if (!(error instanceof DeviceUnavailable)) throw error;
         if (!(error instanceof NoCard)) unusable.push(`${vendor.maker}'s GPU cannot be used: ${error.message}`);

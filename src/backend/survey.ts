@@ -3,13 +3,11 @@
 import { messageOf } from '../base/errors.js';
 import type { DeviceInfo } from '../command/protocol.js';
 import { cpuInfo } from './cpu/info.js';
-import { CUDNN, findCudnn } from './cuda/cudnn.js';
-import { DEVICE_RUNTIME, findDeviceRuntime } from './cuda/linker.js';
+import { DEVICE_RUNTIME, deviceRuntimes } from './cuda/linker.js';
 import { hasCard } from './gpu/driver/cards.js';
-import { type Driver, describeDevice, formatVersion, loadDriver } from './gpu/driver/driver.js';
+import { type Described, type Driver, describeDevice, formatVersion, loadDriver } from './gpu/driver/driver.js';
+import { findCompiler } from './gpu/kernels/compiler.js';
 import { Rtc } from './gpu/kernels/rtc.js';
-import { findLt } from './gpu/libraries/lt.js';
-import { findNccl } from './gpu/libraries/nccl.js';
 import type { Vendor } from './gpu/vendor.js';
 import { findMpi, OPEN_MPI } from './group/mpi.js';
 import { cacheFolder } from './kernel-cache.js';
@@ -50,51 +48,58 @@ function report(
   }
 }
 
-function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries'> & { vendor: Vendor; version?: number } {
-  const devices: DeviceInfo[] = [];
+function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries' | 'install'> {
+  const cards: Described[] = [];
   let driver: Driver | undefined;
-  const libraries = [
-    report(vendor.library, () => {
-      driver = loadDriver(vendor);
-      const problems: unknown[] = [];
-      for (let index = 0; index < out(driver.deviceCount); index++) {
-        try {
-          devices.push(describeDevice(driver, index).info);
-        } catch (error) {
-          problems.push(error);
-        }
+  const driverReport = report(vendor.library, () => {
+    driver = loadDriver(vendor);
+    const problems: unknown[] = [];
+    for (let index = 0; index < out(driver.deviceCount); index++) {
+      try {
+        cards.push(describeDevice(driver, index));
+      } catch (error) {
+        problems.push(error);
       }
-      if (devices.length === 0 && problems.length > 0) throw problems[0];
-      return { api: { version: formatVersion(driver.version) }, path: driver.path };
-    }),
-    report(vendor.rtc.library, () => Rtc.find(vendor.rtc, driver?.version)),
-    report(vendor.lt.library, () => findLt(vendor.lt, driver?.version)),
-    report(vendor.collectives, () => findNccl(vendor.collectives)),
-  ];
-  return { vendor, devices, libraries, version: driver?.version };
+    }
+    if (cards.length === 0 && problems.length > 0) throw problems[0];
+    return { api: { version: formatVersion(driver.version) }, path: driver.path };
+  });
+  const version = driver?.version ?? Number.POSITIVE_INFINITY;
+  const devices = cards.map(({ info }) => info);
+  const compiler = report(vendor.rtc.library, () => {
+    const found = cards.map((card, i) => {
+      const copy = findCompiler({ vendor, version }, card);
+      devices[i] = { ...card.info, target: card.targetFor(copy.api, version).name };
+      return copy;
+    });
+    return found[0] ?? Rtc.find(vendor.rtc, version);
+  });
+  const others = vendor.libraries.map((library) => report(library.spec, () => library.find(version)));
+  const forSpeed = [compiler, ...others.filter((_, i) => vendor.libraries[i].serves !== 'collective')];
+  const advises = (cards.length > 0 || hasCard(vendor)) && forSpeed.some(({ problem }) => problem);
+  const install = advises ? [vendor.install(driver?.version)] : [];
+  return { devices, libraries: [driverReport, compiler, ...others], install };
+}
+
+function findDeviceRuntime(nvrtcPath: string | undefined): Found<{ version?: string }> {
+  const [path] = deviceRuntimes(nvrtcPath);
+  if (path === undefined) throw new Error('libcudadevrt.a was not found');
+  return { api: {}, path };
 }
 
 export async function surveyMachine(): Promise<Survey> {
   const [cuda, hip] = [VENDORS.cuda, VENDORS.hip].map(surveyVendor);
-  const libraries = [
-    ...cuda.libraries,
-    report(CUDNN, () => findCudnn(cuda.version)),
-    report(DEVICE_RUNTIME, () => ({ api: {}, path: findDeviceRuntime(cuda.libraries[1].path) })),
-    report(NVTX, () => ({ api: {}, path: findNvtx().path })),
-    ...hip.libraries,
-    report(OPEN_MPI, findMpi),
-  ];
-  const lacks = (spec: LibrarySpec): boolean => libraries.some(({ name, problem }) => name === spec.name && problem);
-  const install = [cuda, hip]
-    .filter(({ vendor, devices }) => devices.length > 0 || hasCard(vendor))
-    .filter(({ vendor }) => [vendor.rtc.library, vendor.lt.library, ...(vendor.cudnn ? [CUDNN] : [])].some(lacks))
-    .map(({ vendor, version }) => vendor.install(version));
-  const caveats = Object.values(VENDORS).flatMap(({ caveat }) => caveat ?? []);
   return {
     devices: [...cuda.devices, ...hip.devices, cpuInfo(0)],
-    libraries,
-    install,
-    caveats,
+    libraries: [
+      ...cuda.libraries,
+      report(DEVICE_RUNTIME, () => findDeviceRuntime(cuda.libraries[1].path)),
+      report(NVTX, () => ({ api: {}, path: findNvtx().path })),
+      ...hip.libraries,
+      report(OPEN_MPI, findMpi),
+    ],
+    install: [...cuda.install, ...hip.install],
+    caveats: Object.values(VENDORS).flatMap(({ caveat }) => caveat ?? []),
     cacheFolder: cacheFolder(),
   };
 }

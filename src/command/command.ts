@@ -1,8 +1,7 @@
 // The command: one record that ordering, frees, graphs, faults and back ends all read.
 
-import type { DType } from '../base/dtype.js';
 import type { Program } from '../kernel/ir.js';
-import type { Collective } from './collective.js';
+import type { LibraryCall } from './library-calls.js';
 
 /** What a command does, and what its `accesses`, `target` and `values` mean. */
 export enum Kind {
@@ -39,6 +38,14 @@ export enum Kind {
   Branch,
   /** Likewise, but its one body runs for as long as the i32 is not zero. */
   Loop,
+}
+
+/** The kinds that the device thread's scheduler, or a graph, deals with. No back end runs one as a piece of work. */
+type Control = Kind.Allocate | Kind.Wait | Kind.Marker | Kind.Hold | Kind.Lend | Kind.Branch | Kind.Loop;
+
+/** For the default of a back end's switch, which then compiles only if it has a case for every kind but these and `Others`. */
+export function misplaced<Others extends Kind = never>(kind: Control | NoInfer<Others>): Error {
+  return new Error(`a command of kind ${Kind[kind] ?? kind} cannot run here`);
 }
 
 export enum Space {
@@ -144,58 +151,6 @@ export interface Packet extends Work {
   readonly number: number;
   /** The host waits for it, so its end must be reported at once. */
   readonly urgent: boolean;
-}
-
-/** The strides, in elements, of a batch of matrices. */
-export interface MatrixStrides {
-  readonly batch: number;
-  readonly row: number;
-  readonly column: number;
-}
-
-/** `batch` products of [m, k] by [k, n], into a contiguous result, which is the last access. No size is zero. */
-export interface Matmul {
-  readonly type: 'matmul';
-  readonly dtype: DType;
-  readonly tf32: boolean;
-  readonly batch: number;
-  readonly m: number;
-  readonly n: number;
-  readonly k: number;
-  readonly a: MatrixStrides;
-  readonly b: MatrixStrides;
-  /** Only on a GPU: a third operand of n elements is added to each row, and then the activation is applied. */
-  readonly ending?: 'bias' | 'relu' | 'geluTanh';
-}
-
-export type Pair = readonly [height: number, width: number];
-
-/** One pass of a convolution over contiguous arrays: its two operands, and then its result. No size is zero. */
-export interface Convolution {
-  readonly type: 'convolution';
-  /** From x and w to y; from y's gradient and w to x's; or from x and y's gradient to w's. */
-  readonly pass: 'forward' | 'input' | 'weight';
-  readonly dtype: DType;
-  readonly tf32: boolean;
-  /** x and y are [batch, height, width, channels], and w [outputs, height, width, inputs / groups]. Else channels come second. */
-  readonly channelsLast: boolean;
-  readonly batch: number;
-  readonly inputs: number;
-  readonly outputs: number;
-  readonly groups: number;
-  readonly image: Pair;
-  readonly window: Pair;
-  readonly result: Pair;
-  readonly stride: Pair;
-  /** On both sides. */
-  readonly padding: Pair;
-  readonly dilation: Pair;
-}
-
-export type LibraryCall = Matmul | Convolution | Collective;
-
-export function precisionOf({ tf32, dtype }: Matmul | Convolution): DType | 'tf32' {
-  return tf32 && dtype === 'f32' ? 'tf32' : dtype;
 }
 
 export interface KernelDefinition {

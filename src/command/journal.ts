@@ -1,7 +1,8 @@
 // The journal that a profiled device writes: rows of doubles, each of which starts with its type.
 
 import type { Program } from '../kernel/ir.js';
-import type { LibraryCall, ScalarUse } from './command.js';
+import type { ScalarUse } from './command.js';
+import type { LibraryCall } from './library-calls.js';
 import type { Detail, DeviceInfo, KernelReport } from './protocol.js';
 
 export const JOURNAL_VERSION = 1;
@@ -38,7 +39,7 @@ export enum Stall {
   Host,
 }
 
-export type WorkKind = 'kernel' | 'matmul' | 'convolution' | 'collective' | 'graph' | 'copy' | 'fill' | 'host';
+export type WorkKind = 'kernel' | LibraryCall['type'] | 'graph' | 'copy' | 'fill' | 'host';
 
 export interface JournalNode {
   readonly id: number;

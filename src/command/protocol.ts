@@ -48,6 +48,8 @@ export interface Settings {
   /** Undefined asks for the best device here. */
   readonly kind: DeviceKind | undefined;
   readonly index: number;
+  /** The architecture of an older NVIDIA card, whose kernels a GPU is to run. */
+  readonly arch: number | undefined;
   /** Finish each command before the next. */
   readonly sync: boolean;
   /** Whether matrix products may go to a library. */

@@ -52,10 +52,11 @@ function printKernel(
   statements.printKernel();
 
   const [head, tail] = [new Lines(1), new Lines(1)];
-  if (!program.needsBlocks) head.add(`if (${outsideLaunch(program, variant)}) return;`);
+  const grid = variant.wide && dialect.foldsGrids ? unfoldGrid(head) : GRID;
+  if (!program.needsBlocks) head.add(`if (${outsideLaunch(program, variant, grid)}) return;`);
   for (const name of c.geometry) {
     head.add(
-      `const ${name === 'lanes' || name === 'warps' ? 'int' : c.type('index')} ${name} = ${coordinate(name, program, variant, dialect)};`,
+      `const ${name === 'lanes' || name === 'warps' ? 'int' : c.type('index')} ${name} = ${coordinate(name, program, variant, dialect, grid)};`,
     );
   }
   for (const [id, array] of program.arrays.entries()) {
@@ -98,21 +99,39 @@ function parameters(program: Program, variant: Variant, c: CExpressions): string
   ];
 }
 
-function globalIndex(axis: string, program: Program, { wide }: Variant): string {
-  const size = axis === 'x' && program.block ? `${program.block}u` : `blockDim.${axis}`;
-  return `${wide && axis === 'x' ? '(long long)' : ''}blockIdx.${axis} * ${size} + threadIdx.${axis}`;
+/** Expressions for a block's place and for the number of blocks, by axis. */
+type Grid = Readonly<Record<'block' | 'blocks', Readonly<Record<string, string>>>>;
+
+const GRID: Grid = {
+  block: { x: 'blockIdx.x', y: 'blockIdx.y', z: 'blockIdx.z' },
+  blocks: { x: 'gridDim.x', y: 'gridDim.y', z: 'gridDim.z' },
+};
+
+/** The back end may have moved blocks from x to z. The launch's threads give the grid that was asked for. */
+function unfoldGrid(head: Lines): Grid {
+  head.add(
+    'const unsigned grid_x = (extent_x + blockDim.x - 1) / blockDim.x, grid_z = (extent_z + blockDim.z - 1) / blockDim.z;',
+  );
+  head.add('const unsigned place_x = blockIdx.z / grid_z * gridDim.x + blockIdx.x, place_z = blockIdx.z % grid_z;');
+  head.add('if (place_x >= grid_x) return;');
+  return { block: { ...GRID.block, x: 'place_x', z: 'place_z' }, blocks: { ...GRID.blocks, x: 'grid_x', z: 'grid_z' } };
 }
 
-function outsideLaunch(program: Program, variant: Variant): string {
-  const x = `${globalIndex('x', program, variant)} >= ${variant.wide ? '' : '(unsigned)'}extent_x`;
+function globalIndex(axis: string, program: Program, { wide }: Variant, grid: Grid): string {
+  const size = axis === 'x' && program.block ? `${program.block}u` : `blockDim.${axis}`;
+  return `${wide && axis === 'x' ? '(long long)' : ''}${grid.block[axis]} * ${size} + threadIdx.${axis}`;
+}
+
+function outsideLaunch(program: Program, variant: Variant, grid: Grid): string {
+  const x = `${globalIndex('x', program, variant, grid)} >= ${variant.wide ? '' : '(unsigned)'}extent_x`;
   if (program.block) return x;
   // One branch, not three.
-  return [x, ...['y', 'z'].map((axis) => `${globalIndex(axis, program, variant)} >= extent_${axis}`)]
+  return [x, ...['y', 'z'].map((axis) => `${globalIndex(axis, program, variant, grid)} >= extent_${axis}`)]
     .map((it) => `(${it})`)
     .join(' | ');
 }
 
-function coordinate(name: string, program: Program, variant: Variant, { warpSize }: Dialect): string {
+function coordinate(name: string, program: Program, variant: Variant, { warpSize }: Dialect, grid: Grid): string {
   const [what, axis] = name.split('_');
   const flat = program.block ? 'threadIdx.x' : '(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z))';
   if (what === 'lanes') {
@@ -120,11 +139,11 @@ function coordinate(name: string, program: Program, variant: Variant, { warpSize
     return `fr_min(${warpSize}u, blockDim.x * blockDim.y * blockDim.z - ${flat} / ${warpSize}u * ${warpSize}u)`;
   }
   const values: Record<string, string> = {
-    global: globalIndex(axis, program, variant),
+    global: globalIndex(axis, program, variant, grid),
     local: `threadIdx.${axis}`,
-    block: `blockIdx.${axis}`,
+    block: grid.block[axis],
     blockSize: `blockDim.${axis}`,
-    blocks: `gridDim.${axis}`,
+    blocks: grid.blocks[axis],
     threads: `extent_${axis}`,
     lane: `${flat} % ${warpSize}u`,
     warp: `${flat} / ${warpSize}u`,

@@ -59,7 +59,11 @@ function usualDType(gpu: Device, { targets }: Layout): WeightDType {
     counts[stored.dtype] += (stored.end - stored.begin) / DTYPES[stored.dtype].bytes;
   }
   if (gpu.kind === 'cpu' && 4 * (counts.bf16 + counts.f16 + counts.f32) < CPU_F32_BYTES) return 'f32';
-  return (['bf16', 'f16', 'f32'] as const).reduce((most, dtype) => (counts[dtype] > counts[most] ? dtype : most));
+  const stored = (['bf16', 'f16', 'f32'] as const).reduce((most, dtype) =>
+    counts[dtype] > counts[most] ? dtype : most,
+  );
+  // Before sm_80 the tensor cores take only f16. The residual stays in f32, and an overflow elsewhere ends in a fault.
+  return stored === 'bf16' && (gpu.info.arch ?? 80) < 80 ? 'f16' : stored;
 }
 
 /** Rejects if any allocation or launch has failed. Each buffer is read, so that no fault is left unseen. */

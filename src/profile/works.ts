@@ -2,9 +2,10 @@
 
 import { DTYPES } from '../base/dtype.js';
 import { fromBits } from '../base/elements.js';
-import { Launch, type LibraryCall, precisionOf, setScalar, Trait } from '../command/command.js';
+import { Launch, setScalar, Trait } from '../command/command.js';
 import type { JournalNode, Label, Note } from '../command/journal.js';
 import { resourceKey, tripleAt } from '../command/launch.js';
+import { type LibraryCall, precisionOf } from '../command/library-calls.js';
 import type { DeviceInfo, KernelReport } from '../command/protocol.js';
 import { estimateLaunch, type LaunchSizes } from '../kernel/analysis/operations.js';
 import { mappingOf } from '../kernel/front/source-maps.js';
@@ -36,6 +37,7 @@ const largest = (counts: Iterable<[string, number]>): string | undefined =>
 function costsOfCall(call: LibraryCall, bytes: readonly number[]): Costs {
   // A collective's last access is its group's token.
   if (call.type === 'collective') return { bytes: sum(bytes.slice(0, -1)) };
+  if (call.type !== 'matmul' && call.type !== 'convolution') return { bytes: sum(bytes) };
   const precision = precisionOf(call);
   const sizes =
     call.type === 'matmul'

@@ -6,16 +6,16 @@ import type { Graph, PlannedStep } from './graph.js';
 
 const TITLES: Partial<Record<Kind, string>> = { [Kind.Hold]: 'host callback', [Kind.Loop]: 'while' };
 
-function labelOf({ kind, subject }: PlannedStep): string {
-  if (subject?.type === 'collective') return `"${subject.operation}"`;
-  const text =
-    subject?.type === 'kernel'
-      ? subject.program.name
-      : subject?.type === 'convolution'
-        ? `convolution, ${subject.pass}`
-        : subject
-          ? `matmul ${subject.m}×${subject.k}×${subject.n}`
-          : (TITLES[kind] ?? Kind[kind].toLowerCase());
+function titleOf({ kind, subject }: PlannedStep): string {
+  if (subject?.type === 'kernel') return subject.program.name;
+  if (subject?.type === 'collective') return subject.operation;
+  if (subject?.type === 'convolution') return `convolution, ${subject.pass}`;
+  if (subject?.type === 'matmul') return `matmul ${subject.m}×${subject.k}×${subject.n}`;
+  return TITLES[kind] ?? Kind[kind].toLowerCase();
+}
+
+function labelOf(step: PlannedStep): string {
+  const text = titleOf(step);
   return `"${printable(text).replace(/["\\]/g, '\\$&').replaceAll('&', '&amp;')}"`;
 }
 

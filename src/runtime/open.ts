@@ -63,6 +63,12 @@ function parseDeadline({ watchdogMs }: OpenOptions): number | undefined {
   );
 }
 
+function parseArch(): number | undefined {
+  const given = process.env.FRESHET_ARCH;
+  if (!given || /^(sm_)?\d+$/.test(given)) return given ? Number(given.replace('sm_', '')) : undefined;
+  throw new RangeError(`FRESHET_ARCH is an architecture such as 75 or sm_80, not ${describe(given)}.`);
+}
+
 function parseProfile(): Settings['profile'] {
   const folder = process.env.FRESHET_PROFILE;
   const given = process.env.FRESHET_PROFILE_DETAIL || 'kernels';
@@ -90,6 +96,7 @@ export async function open(name?: string, options: OpenOptions = {}): Promise<De
   const context = await Context.open({
     kind: adversary === undefined ? kind : 'cpu',
     index,
+    arch: parseArch(),
     adversary,
     sync: flag('FRESHET_SYNC', false),
     blas: flag('FRESHET_BLAS', true),

@@ -1,7 +1,8 @@
 // A stream's commands as the JavaScript thread keeps them until they finish.
 
 import { Fifo } from '../base/fifo.js';
-import type { Access, KernelDefinition, Kind, LibraryCall, Mode, Timer } from '../command/command.js';
+import type { Access, KernelDefinition, Kind, Mode, Timer } from '../command/command.js';
+import type { LibraryCall } from '../command/library-calls.js';
 import type { Graph } from './graph.js';
 import type { Allocation } from './memory.js';
 

@@ -3,7 +3,7 @@
 import { DTYPES, type DType, isFloat } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
 import { sizeOf } from '../base/shape.js';
-import type { LibraryCall } from '../command/command.js';
+import type { LibraryCall } from '../command/library-calls.js';
 import type { Allocation } from '../runtime/memory.js';
 import type { Weakness } from './layout.js';
 import type { NumberTests } from './number-tests.js';

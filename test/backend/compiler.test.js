@@ -9,7 +9,8 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Worker } from 'node:worker_threads';
-import { CUDA, cudaTarget } from '../../dist/backend/cuda/vendor.js';
+import { cudaCard } from '../../dist/backend/cuda/card.js';
+import { CUDA } from '../../dist/backend/cuda/vendor.js';
 import { Compiler } from '../../dist/backend/gpu/kernels/compiler.js';
 import { Rtc } from '../../dist/backend/gpu/kernels/rtc.js';
 import { fileOf, folderOf } from '../io/scratch.js';
@@ -58,15 +59,16 @@ async function gone(pid) {
 
 function compilerFor(t, cache = folderOf()) {
   process.env.FRESHET_CACHE = cache;
-  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90));
+  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaCard(90));
   t.after(() => compiler.stop());
   return compiler;
 }
 
 const dist = (path) => new URL(`../../dist/backend/${path}.js`, import.meta.url);
-const COMPILER = `import { CUDA, cudaTarget } from '${dist('cuda/vendor')}';
-  import { Compiler } from '${dist('gpu/compiler')}';
-  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaTarget(90));`;
+const COMPILER = `import { CUDA } from '${dist('cuda/vendor')}';
+  import { cudaCard } from '${dist('cuda/card')}';
+  import { Compiler } from '${dist('gpu/kernels/compiler')}';
+  const compiler = new Compiler({ vendor: CUDA, version: Infinity }, cudaCard(90));`;
 
 /** A program in a process group of its own, as a shell would start it, whose one compile is held at a gate. */
 async function heldProgram(body, variables = {}) {

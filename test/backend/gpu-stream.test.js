@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Resources } from '../../dist/backend/gpu/driver/resources.js';
 import { GpuStream, Streams } from '../../dist/backend/gpu/streams.js';
 import { Struct } from '../../dist/backend/native.js';
 import { NO_HANDLE } from '../../dist/command/command.js';
@@ -38,6 +39,7 @@ function model(t) {
   const flags = [undefined];
   const create = (result, given) => void new Struct(8, result).set64(0, flags.push(given) - 1);
   const driver = {
+    resources: new Resources(),
     streamCreate: create,
     eventCreate: create,
     streamWrite() {},

@@ -22,18 +22,18 @@ test('in random graphs, calls that may overlap share no bytes, and the whole sta
       bytes: pick([0, 100, MIB, 3 * MIB, 20 * MIB]),
       after: Array.from({ length: i && below(3) }, () => below(i)),
     }));
-    const berths = new Map();
-    const total = layOutWorkspaces(nodes, bytesOf, berths);
+    const placements = new Map();
+    const total = layOutWorkspaces(nodes, bytesOf, placements);
     assert.ok(total <= Math.max(...nodes.map(bytesOf)) + 8 * MIB);
     const before = [];
     for (const [i, node] of nodes.entries()) {
-      const { offset, after = [] } = berths.get(node) ?? {};
+      const { offset, after = [] } = placements.get(node) ?? {};
       before[i] = new Set(node.after.concat(after).flatMap((j) => [j, ...before[j]]));
       if (node.bytes === 0) continue;
       assert.ok(offset % 256 === 0 && offset + node.bytes <= total);
       for (const [j, other] of nodes.slice(0, i).entries()) {
         if (other.bytes === 0 || before[i].has(j)) continue;
-        const start = berths.get(other).offset;
+        const start = placements.get(other).offset;
         assert.ok(start + other.bytes <= offset || offset + node.bytes <= start, `seed ${seed}: ${j} and ${i}`);
       }
     }

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { DeviceLost } from 'freshet';
+import { Resources } from '../../dist/backend/gpu/driver/resources.js';
 import { Repeats } from '../../dist/backend/gpu/graphs/repeats.js';
 import { Struct } from '../../dist/backend/native.js';
 
@@ -9,6 +10,7 @@ function model() {
   const live = new Set();
   let count = 0;
   const driver = {
+    resources: new Resources(),
     graphInstantiate(result, graph) {
       new Struct(8, result).set64(0, 1000 + graph);
       live.add(1000 + graph);
@@ -19,7 +21,7 @@ function model() {
   const run = (fill) => {
     fill();
     live.add(++count);
-    return count;
+    return driver.resources.own(count, driver.graphDestroy);
   };
   const repeats = new Repeats({ driver, capture: { run } });
   const repeat = (values, launch = () => {}) => Array.from({ length: 40 }, () => repeats.graphOf(values, launch));
@@ -39,7 +41,7 @@ test('a launch gets one graph once it has repeated, which values with the same h
 test('the graphs are bounded in number, and all are destroyed', () => {
   const { repeats, repeat, live } = model();
   for (let i = 0; i < 200; i++) repeat([i]);
-  assert.equal(live.size, 64);
+  assert.equal([...live].filter((handle) => handle > 1000).length, 64);
   repeats.clear();
   assert.equal(live.size, 0);
 });

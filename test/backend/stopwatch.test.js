@@ -1,5 +1,6 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { Resources } from '../../dist/backend/gpu/driver/resources.js';
 import { STAMP } from '../../dist/backend/gpu/kernels/own-kernels.js';
 import { Clock } from '../../dist/backend/gpu/profiling/clock.js';
 import { Stamps } from '../../dist/backend/gpu/profiling/stamps.js';
@@ -123,6 +124,7 @@ test('an event after a long idle is read against a fresh anchor, though the cloc
   t.mock.method(performance, 'now', () => hostMs);
   const deviceMs = [0];
   const driver = {
+    resources: new Resources(),
     eventCreate: (address) => new Struct(8, address).set64(0, deviceMs.push(0) - 1),
     eventRecord: (event) => deviceMs.fill(hostMs * (1 - 2e-5), event, event + 1),
     eventSynchronize() {},

@@ -57,3 +57,8 @@ export function openWithThread(name) {
   const started = new Promise((resolve) => process.once('worker', resolve));
   return Promise.all([open(name), started]);
 }
+
+/** For a test in which the host acts while a kernel runs. */
+export const needsConcurrency = {
+  skip: process.env.FRESHET_DOUBLE !== undefined && "the driver's double runs a graph in one piece",
+};

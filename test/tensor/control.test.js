@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { branch, compile, cond, kernel, valueAndGrad, whileLoop } from 'freshet';
-import { device } from '../support/devices.js';
+import { device, needsConcurrency } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 
 const devices = { 'as the device can': await device() };
@@ -176,7 +176,7 @@ for (const [name, gpu] of Object.entries(devices)) {
       assert.deepEqual([seen, await run(gpu.tensor([1]), int([0]))[0].item()], [[7], 3]);
     });
 
-    test('a fault before a call of the host still ends a later loop', async () => {
+    test('a fault before a call of the host still ends a later loop', needsConcurrency, async () => {
       const by = gpu.zeros([1]);
       const at = int([2]);
       const count = gpu

@@ -10,6 +10,7 @@ import {
   Space,
   type Work,
 } from '../../command/command.js';
+import type { LibraryCall } from '../../command/library-calls.js';
 import {
   type DeviceInfo,
   type Exposed,
@@ -129,9 +130,13 @@ export class CpuBackend implements Backend<CpuStream> {
     this.#executor.collectives = new MpiCollectives();
   }
 
-  supports(definition: Definition): boolean {
-    if (definition.type === 'convolution') return true;
-    return definition.type === 'matmul' && !definition.ending && DTYPES[definition.dtype].kind === 'float';
+  defineCall(id: number, call: LibraryCall): boolean {
+    const serves =
+      call.type === 'matmul'
+        ? !call.ending && DTYPES[call.dtype].kind === 'float'
+        : call.type === 'convolution' || call.type === 'collective';
+    if (serves) this.define(id, call);
+    return serves;
   }
 
   /** The device thread is as near to the data as a kernel is. */

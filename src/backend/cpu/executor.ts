@@ -9,11 +9,12 @@ import {
   type GraphNode,
   type KernelDefinition,
   Kind,
-  type LibraryCall,
+  misplaced,
   type Range,
   type Work,
 } from '../../command/command.js';
 import type { CommandHazard, KernelHazard } from '../../command/hazard.js';
+import { type LibraryCall, NO_LIBRARY } from '../../command/library-calls.js';
 import type { RaceCheck } from '../../command/protocol.js';
 import type { FaultSink } from '../backend.js';
 import type { MpiCollectives } from '../group/mpi-collectives.js';
@@ -120,14 +121,15 @@ export class Executor {
       }
       case Kind.Library: {
         const spans = this.#spans(accesses);
-        const call = definition as LibraryCall;
+        const call = definition as LibraryCall | undefined;
+        if (call === undefined) throw new Error(NO_LIBRARY);
         if (call.type === 'collective') {
           for (const span of spans) this.#unwritten.remove(span);
           const [source, target] = [0, accesses.length - 2].map((i) => this.#view('u8', accesses[i]) as Uint8Array);
           const steps = (this.collectives as MpiCollectives).run(call, source, target);
           // A graph does its own waiting, between its other nodes.
           yield* node === undefined ? until(() => steps.next().done === true) : steps;
-        } else {
+        } else if (call.type === 'matmul' || call.type === 'convolution') {
           for (const operand of this.#checking ? [0, 1] : []) {
             if (readsWhole(call, operand, spans[operand].bytes))
               sink.hazards(number, node, this.#unwrittenIn(spans[operand], operand));
@@ -154,6 +156,10 @@ export class Executor {
         else for (const place of order) yield* start(nodes[place]);
         break;
       }
+      case Kind.Advise:
+        break;
+      default:
+        throw misplaced(work.kind);
     }
   }
 

@@ -3,7 +3,7 @@
 import { DTYPES } from '../../base/dtype.js';
 import type { Argument } from '../../check/kernel/detector.js';
 import { type Bounds, Ranges } from '../../check/kernel/ranges.js';
-import type { Convolution, Matmul, MatrixStrides } from '../../command/command.js';
+import type { Convolution, Matmul, MatrixStrides } from '../../command/library-calls.js';
 import type { Memory } from './executor.js';
 
 /** The heap's buffer is replaced as it grows, so this stands for it in an `Argument`. */

@@ -1,21 +1,19 @@
-// Convolutions through cuDNN, which loads at the first one.
+// Convolutions through cuDNN.
 
-import type { Convolution, Work } from '../../command/command.js';
-import type { Driver } from '../gpu/driver/driver.js';
-import type { Memory } from '../gpu/memory/memory.js';
+import type { Work } from '../../command/command.js';
+import type { Convolution } from '../../command/library-calls.js';
+import { noteRefusal } from '../gpu/libraries/libraries.js';
+import type { Library, LibraryHost, Plan } from '../gpu/libraries/library.js';
 import { padded, Workspace } from '../gpu/memory/workspace.js';
-import { out } from '../native.js';
-import { Attribute, type Cudnn, DATA_TYPES, Descriptor, findCudnn, noteRefusal, Type } from './cudnn.js';
+import { Attribute, CUDNN, type Cudnn, DATA_TYPES, Descriptor, findCudnn, Type } from './cudnn.js';
 import { Descriptors } from './descriptors.js';
-import { ALIGNMENT_BYTES, PASSES, type Plan, plansFor } from './engines.js';
+import { ALIGNMENT_BYTES, type Plan as Engine, PASSES, plansFor } from './engines.js';
 
-interface Planned {
-  readonly call: Convolution;
-  readonly descriptors: Descriptors;
-  readonly others: Generator<Plan, undefined>;
-  plan: Plan;
-  /** Once a plan has run it is kept, since graphs may have captured it. */
-  proven: boolean;
+interface Session extends LibraryHost {
+  readonly api: Cudnn;
+  readonly handle: number;
+  /** By the streams that capture bodies of conditional nodes. */
+  readonly innerHandles: Map<number, number>;
 }
 
 /** cuDNN indexes with 32 bits, and has no room for a transposed convolution's extra rows past one stride. */
@@ -32,150 +30,133 @@ function withinLimits(call: Convolution): boolean {
   return Math.max(...sizes, ...reach) < 2 ** 31 && fits(0) && fits(1);
 }
 
-export class Convolutions {
-  readonly #driver: Driver;
-  readonly #memory: Memory;
-  readonly #planned = new Map<number, Planned>();
-  /** What `supports` planned, for the `define` that follows it. */
-  #offered: Planned | undefined;
-  #api: Cudnn | null | undefined;
-  #handle = 0;
-  /** By the streams that capture bodies of conditional nodes. */
-  readonly #innerHandles = new Map<number, number>();
-
-  constructor(driver: Driver, memory: Memory) {
-    this.#driver = driver;
-    this.#memory = memory;
-  }
+class ConvolutionPlan implements Plan {
+  readonly #session: Session;
+  readonly #call: Convolution;
+  /** The engine's descriptor, by which `resources` knows all of this plan's. */
+  readonly #key: number;
+  readonly #others: Generator<Engine, undefined>;
+  #engine: Engine;
+  /** Once an engine has run it is kept, since graphs may have captured it. */
+  #proven = false;
 
   /** Only planning a call tells whether an engine takes it. */
-  supports(call: Convolution): boolean {
-    const api = DATA_TYPES[call.dtype] !== undefined && withinLimits(call) && this.#load();
-    if (!api) return false;
-    const descriptors = new Descriptors(api);
-    const others = plansFor(descriptors, this.#handle, call);
-    const plan = others.next().value;
-    if (plan) this.#offered = { call, descriptors, others, plan, proven: false };
-    else descriptors.destroy();
-    if (!plan) noteRefusal(`cuDNN has no engine for ${JSON.stringify(call)}`);
-    return plan !== undefined;
+  static of(session: Session, call: Convolution): ConvolutionPlan | undefined {
+    const descriptors = new Descriptors(session.api);
+    const engines = plansFor(descriptors, session.handle, call);
+    const first = engines.next().value;
+    if (first) {
+      session.driver.resources.own(first.descriptor, () => descriptors.destroy());
+      return new ConvolutionPlan(session, call, first, engines);
+    }
+    descriptors.destroy();
+    noteRefusal(`cuDNN has no engine for ${JSON.stringify(call)}`);
+    return undefined;
   }
 
-  define(id: number): void {
-    this.#planned.set(id, this.#offered as Planned);
-    this.#offered = undefined;
+  private constructor(session: Session, call: Convolution, first: Engine, others: Generator<Engine, undefined>) {
+    this.#session = session;
+    this.#call = call;
+    this.#key = first.descriptor;
+    this.#engine = first;
+    this.#others = others;
   }
 
-  has(id: number): boolean {
-    return this.#planned.has(id);
-  }
-
-  forget(id: number): void {
-    this.#planned.get(id)?.descriptors.destroy();
-    this.#planned.delete(id);
+  destroy(): void {
+    this.#session.driver.resources.destroy(this.#key);
   }
 
   /** The engine's own, and room for aligned copies of arrays that are not. */
   workspaceBytes(work: Work): number {
-    const copied = work.accesses.filter((range) => this.#memory.address(range) % ALIGNMENT_BYTES !== 0);
-    return copied.reduce((sum, { bytes }) => sum + padded(bytes), padded(this.#of(work).plan.workspaceBytes));
+    const copied = work.accesses.filter((range) => this.#session.memory.address(range) % ALIGNMENT_BYTES !== 0);
+    return copied.reduce((sum, { bytes }) => sum + padded(bytes), padded(this.#engine.workspaceBytes));
   }
 
-  /** Outside a capture. */
   run(stream: number, work: Work, workspace: Workspace): void {
-    this.#prove(work, () => {
+    this.#prove(() => {
       workspace.reserve(this.workspaceBytes(work));
       this.enqueue(stream, work, workspace.address);
     });
   }
 
   /** An engine's first run loads code and may fail, which would end a capture. So it runs before, and its result is dropped. */
-  rehearse(stream: number, work: Work): void {
-    if (this.#of(work).proven) return;
-    const scratch = new Workspace(this.#driver, this.#memory, stream);
+  beforeCapture(stream: number, work: Work, inner: number | undefined): void {
+    const { api, driver, memory, innerHandles } = this.#session;
+    // Some engines fork onto their handle's own streams, and those cannot be in two captures at once.
+    if (inner !== undefined && !innerHandles.has(inner))
+      innerHandles.set(inner, driver.resources.create(api.create, api.destroy));
+    if (this.#proven) return;
+    const scratch = new Workspace(driver, memory, stream);
     try {
-      this.#prove(work, () => {
+      this.#prove(() => {
         const bytes = this.workspaceBytes(work);
         scratch.reserve(bytes + work.accesses[2].bytes);
         this.enqueue(stream, work, scratch.address, scratch.address + bytes);
       });
     } finally {
-      this.#memory.give(scratch.address, stream);
+      memory.give(scratch.address, stream);
     }
   }
 
-  /** Some engines fork onto their handle's own streams, and those cannot be in two captures at once. */
-  expectInner(stream: number): void {
-    if (!this.#innerHandles.has(stream)) this.#innerHandles.set(stream, out((this.#api as Cudnn).create));
-  }
-
-  /** `workspace` is the address of `workspaceBytes`. With `elsewhere`, the result goes there. */
+  /** With `elsewhere`, the result goes there. */
   enqueue(stream: number, work: Work, workspace: number, elsewhere?: number): void {
-    const api = this.#api as Cudnn;
-    const { call, plan } = this.#of(work);
-    const given = work.accesses.map((range) => this.#memory.address(range));
+    const { api, driver, memory, innerHandles } = this.#session;
+    const given = work.accesses.map((range) => memory.address(range));
     given[2] = elsewhere ?? given[2];
-    let spare = workspace + padded(plan.workspaceBytes);
+    let spare = workspace + padded(this.#engine.workspaceBytes);
     const addresses = work.accesses.map(({ bytes }, i) => {
       if (given[i] % ALIGNMENT_BYTES === 0) return given[i];
       const copy = spare;
       spare += padded(bytes);
-      if (i < 2) this.#driver.copy(copy, given[i], bytes, stream);
+      if (i < 2) driver.copy(copy, given[i], bytes, stream);
       return copy;
     });
-    const handle = this.#innerHandles.get(stream) ?? this.#handle;
+    const handle = innerHandles.get(stream) ?? this.#session.handle;
     const descriptors = new Descriptors(api);
     try {
       const pack = descriptors.make(
         Descriptor.VARIANT_PACK,
         [Attribute.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, ...addresses],
-        [Attribute.VARIANT_PACK_UNIQUE_IDS, Type.INT64, ...PASSES[call.pass].ids],
+        [Attribute.VARIANT_PACK_UNIQUE_IDS, Type.INT64, ...PASSES[this.#call.pass].ids],
         [Attribute.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, workspace],
       );
       api.setStream(handle, stream);
-      api.execute(handle, plan.descriptor, pack);
+      api.execute(handle, this.#engine.descriptor, pack);
     } finally {
       descriptors.destroy();
     }
-    if (addresses[2] !== given[2]) this.#driver.copy(given[2], addresses[2], work.accesses[2].bytes, stream);
+    if (addresses[2] !== given[2]) driver.copy(given[2], addresses[2], work.accesses[2].bytes, stream);
   }
 
-  close(): void {
-    for (const id of [...this.#planned.keys()]) this.forget(id);
-    for (const handle of [this.#handle, ...this.#innerHandles.values()]) this.#api?.destroy(handle);
-  }
-
-  #of({ target }: Work): Planned {
-    return this.#planned.get(target) as Planned;
-  }
-
-  #load(): Cudnn | null {
-    if (this.#api === undefined) {
-      try {
-        this.#api = findCudnn(this.#driver.version).api;
-        this.#handle = out(this.#api.create);
-      } catch (error) {
-        noteRefusal(error);
-        this.#api = null;
-      }
-    }
-    return this.#api;
-  }
-
-  /** A plan that fails its first run, or finds no room for its workspace, gives way to the next. */
-  #prove(work: Work, attempt: () => void): void {
-    const planned = this.#of(work);
+  /** An engine that fails its first run, or finds no room for its workspace, gives way to the next. */
+  #prove(attempt: () => void): void {
     for (;;) {
       try {
         attempt();
-        planned.proven = true;
+        this.#proven = true;
         return;
       } catch (error) {
-        const next = planned.proven ? undefined : planned.others.next().value;
+        const next = this.#proven ? undefined : this.#others.next().value;
         if (next === undefined) throw error;
         noteRefusal(error);
-        planned.plan = next;
+        this.#engine = next;
       }
     }
   }
 }
+
+export const CUDNN_LIBRARY: Library<Convolution, Cudnn> = {
+  spec: CUDNN,
+  serves: 'convolution',
+  accepts: (call) => DATA_TYPES[call.dtype] !== undefined && withinLimits(call),
+  find: findCudnn,
+  open(api, host) {
+    const session = {
+      ...host,
+      api,
+      handle: host.driver.resources.create(api.create, api.destroy),
+      innerHandles: new Map(),
+    };
+    return { plan: (call) => ConvolutionPlan.of(session, call) };
+  },
+};

@@ -1,8 +1,5 @@
 // cuDNN's symbols and constants, for its graph API.
 
-import { writeSync } from 'node:fs';
-import { debuglog } from 'node:util';
-import { messageOf } from '../../base/errors.js';
 import { type Found, findLibrary, type LibrarySpec } from '../libraries.js';
 import { type Bound, bind, Struct } from '../native.js';
 import { installOne } from './wheels.js';
@@ -121,14 +118,6 @@ export const CROSS_CORRELATION = 1;
 export const DATA_TYPES: Readonly<Record<string, number | undefined>> = { f32: 0, f64: 1, f16: 2, bf16: 9 };
 
 export type Cudnn = Bound<typeof SIGNATURES> & { readonly version: string };
-
-const log = debuglog('freshet');
-
-/** Something else serves in place of what cuDNN refuses, so the reason is shown only under NODE_DEBUG=freshet. */
-export function noteRefusal(error: unknown): void {
-  // Nothing reads this thread's own stderr.
-  if (log.enabled) writeSync(2, `FRESHET ${process.pid}: ${messageOf(error)}\n`);
-}
 
 export function findCudnn(driverVersion = Number.POSITIVE_INFINITY): Found<Cudnn> {
   return findLibrary(CUDNN, (handle) => {

@@ -1,18 +1,9 @@
 // Describes a convolution to cuDNN, and plans it on the engines that its heuristics suggest.
 
 import { DTYPES } from '../../base/dtype.js';
-import type { Convolution, Pair } from '../../command/command.js';
-import {
-  Attribute,
-  Behavior,
-  CROSS_CORRELATION,
-  DATA_TYPES,
-  Descriptor,
-  Heuristic,
-  Note,
-  noteRefusal,
-  Type,
-} from './cudnn.js';
+import type { Convolution, Pair } from '../../command/library-calls.js';
+import { noteRefusal } from '../gpu/libraries/libraries.js';
+import { Attribute, Behavior, CROSS_CORRELATION, DATA_TYPES, Descriptor, Heuristic, Note, Type } from './cudnn.js';
 import type { Descriptors, Field } from './descriptors.js';
 
 /** What every plan is promised of its arrays' addresses. */

@@ -2,10 +2,15 @@
 
 import { existsSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import type { Driver } from '../gpu/driver/driver.js';
+import { DeviceLost, messageOf } from '../../base/errors.js';
+import { type Driver, formatVersion } from '../gpu/driver/driver.js';
+import type { Code } from '../gpu/vendor.js';
 import { candidates, type LibrarySpec } from '../libraries.js';
-import { addressOf, copyOf, Struct, through } from '../native.js';
-import { CUDA_ONLY } from './driver.js';
+import { addressOf, type Bound, copyOf, Struct, through } from '../native.js';
+import { CUDA_ONLY, type OWN_SIGNATURES } from './driver.js';
+
+type Calls = Bound<typeof OWN_SIGNATURES>;
+type Linking = Pick<Driver, 'resources' | 'version'>;
 
 export const DEVICE_RUNTIME: LibrarySpec = {
   name: 'CUDA device runtime',
@@ -19,30 +24,49 @@ export const DEVICE_RUNTIME: LibrarySpec = {
 /** Child launches that may be waiting at once. Each costs device memory, so the driver's own limit is 2,048. */
 const MOST_PENDING_CHILDREN = 32768;
 
-/** The copy beside NVRTC comes first, since their versions have to match. */
-export function findDeviceRuntime(nvrtcPath = ''): string {
+/** The copy beside NVRTC comes first, since that is likeliest to be of the same version. */
+export function* deviceRuntimes(nvrtcPath = ''): Generator<string> {
   const beside = join(dirname(nvrtcPath), DEVICE_RUNTIME.files[0]);
-  if (beside.includes('/') && existsSync(beside)) return beside;
-  for (const path of candidates(DEVICE_RUNTIME)) if (path.includes('/')) return path;
-  throw new Error('libcudadevrt.a was not found. "freshet doctor" says how to install it');
+  if (beside.includes('/') && existsSync(beside)) yield beside;
+  for (const path of candidates(DEVICE_RUNTIME)) if (path.includes('/') && path !== beside) yield path;
 }
 
-export function link(driver: Driver, relocatable: Uint8Array, nvrtcPath: string): Uint8Array {
-  const library = findDeviceRuntime(nvrtcPath);
-  if (
-    through((result) => driver.limitGet(result, CUDA_ONLY.LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT)) <
-    MOST_PENDING_CHILDREN
-  ) {
-    driver.limitSet(CUDA_ONLY.LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT, MOST_PENDING_CHILDREN);
-  }
-  const state = through((result) => driver.linkCreate(0, 0, 0, result));
+function linkWith(calls: Calls, { resources }: Linking, { bytes, ptx }: Code, library: string): Uint8Array {
+  const state = resources.own(
+    through((result) => calls.linkCreate(0, 0, 0, result)),
+    calls.linkDestroy,
+  );
   try {
-    driver.linkAddData(state, CUDA_ONLY.JIT_INPUT_CUBIN, addressOf(relocatable), relocatable.length, 'kernel', 0, 0, 0);
-    driver.linkAddFile(state, CUDA_ONLY.JIT_INPUT_LIBRARY, library, 0, 0, 0);
+    const type = ptx ? CUDA_ONLY.JIT_INPUT_PTX : CUDA_ONLY.JIT_INPUT_CUBIN;
+    calls.linkAddData(state, type, addressOf(bytes), bytes.length, 'kernel', 0, 0, 0);
+    calls.linkAddFile(state, CUDA_ONLY.JIT_INPUT_LIBRARY, library, 0, 0, 0);
     const results = new Struct(16);
-    driver.linkComplete(state, results.address, results.address + 8);
+    calls.linkComplete(state, results.address, results.address + 8);
     return copyOf(results.get64(0), results.get64(8));
   } finally {
-    driver.linkDestroy(state);
+    resources.destroy(state);
   }
+}
+
+/** The archive does not say its version, and the driver refuses one newer than itself. So each copy is tried in turn. */
+export function link(calls: Calls, driver: Linking, code: Code, nvrtcPath: string): Uint8Array {
+  const limit = CUDA_ONLY.LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT;
+  if (through((result) => calls.limitGet(result, limit)) < MOST_PENDING_CHILDREN)
+    calls.limitSet(limit, MOST_PENDING_CHILDREN);
+  const refused: string[] = [];
+  for (const library of deviceRuntimes(nvrtcPath)) {
+    try {
+      return linkWith(calls, driver, code, library);
+    } catch (error) {
+      if (error instanceof DeviceLost) throw error;
+      refused.push(`${library}: ${messageOf(error)}`);
+    }
+  }
+  const version = formatVersion(driver.version);
+  const suffix = driver.version < 13000 ? '-cu12' : '';
+  throw new Error(
+    `${refused.length > 0 ? `it could not be linked (${refused.join('; ')})` : 'libcudadevrt.a was not found'}. ` +
+      `A kernel that launches others needs an NVRTC and a device runtime no newer than the driver's CUDA ${version}: ` +
+      `pip install 'nvidia-cuda-nvrtc${suffix}==${version}.*' 'nvidia-cuda-runtime${suffix}==${version}.*'`,
+  );
 }

@@ -23,6 +23,12 @@ export const NVRTC: RtcTable = {
     codeSize: ['nvrtcGetCUBINSize', 'pp'],
     code: ['nvrtcGetCUBIN', 'pp'],
   },
+  ptx: {
+    archCount: ['nvrtcGetNumSupportedArchs', 'p'],
+    archs: ['nvrtcGetSupportedArchs', 'p'],
+    size: ['nvrtcGetPTXSize', 'pp'],
+    text: ['nvrtcGetPTX', 'pp'],
+  },
   errorText: 'nvrtcGetErrorString',
   sourceName: 'kernel.cu',
   versioned: true,

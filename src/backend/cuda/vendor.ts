@@ -1,30 +1,22 @@
 // NVIDIA's table.
 
-import { DeviceUnavailable } from '../../base/errors.js';
-import { printCuda } from '../../kernel/print-c.js';
-import type { Target, Vendor } from '../gpu/vendor.js';
-import { NCCL } from '../group/libraries.js';
-import { out } from '../native.js';
+import { ltLibrary } from '../gpu/libraries/blas.js';
+import { ncclLibrary } from '../gpu/libraries/nccl.js';
+import type { Vendor } from '../gpu/vendor.js';
+import { identify } from './card.js';
+import { CUDNN_LIBRARY } from './convolutions.js';
 import { CUBLAS } from './cublas.js';
 import { CUDA_ONLY, DRIVER, KERNEL_NODE, SIGNATURES } from './driver.js';
+import { cudaExtensions } from './extensions.js';
 import { NVRTC } from './nvrtc.js';
 import { installAll } from './wheels.js';
 
-const OLDEST_ARCH = 75;
-
-export function cudaTarget(arch: number): Target {
-  return {
-    name: `sm_${arch}`,
-    overlaps: arch >= 90,
-    print: (program, variant) => printCuda(program, variant, { arch }),
-    options: ({ children, maxRegisters }) => [
-      `-arch=sm_${arch}`,
-      '-std=c++17',
-      ...(children ? ['-rdc=true'] : []),
-      ...(maxRegisters ? [`-maxrregcount=${maxRegisters}`] : []),
-    ],
-  };
-}
+const NCCL = {
+  name: 'NCCL',
+  files: ['libnccl.so.2'],
+  pip: ['nvidia/nccl/lib', 'nvidia/cu13/lib'],
+  install: 'pip install nvidia-nccl-cu13 (with a CUDA 12 driver, nvidia-nccl-cu12)',
+};
 
 export const CUDA: Vendor = {
   kind: 'cuda',
@@ -34,6 +26,7 @@ export const CUDA: Vendor = {
   install: installAll,
   library: DRIVER,
   calls: SIGNATURES,
+  extend: cudaExtensions,
   version: { symbol: 'cuDriverGetVersion', oldest: 12040, decode: (given) => given },
   explainer(handle) {
     const describers = ['cuGetErrorName', 'cuGetErrorString'].map((symbol) =>
@@ -50,31 +43,15 @@ export const CUDA: Vendor = {
     warpSize: CUDA_ONLY.DEVICE_ATTRIBUTE_WARP_SIZE,
     threadsPerProcessor: CUDA_ONLY.DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
     sharedBytes: CUDA_ONLY.DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+    pools: CUDA_ONLY.DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED,
+    sharesManagedMemory: CUDA_ONLY.DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS,
   },
-  identify(driver, device, model) {
-    const arch =
-      10 * out(driver.deviceAttribute, CUDA_ONLY.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) +
-      out(driver.deviceAttribute, CUDA_ONLY.DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-    if (arch < OLDEST_ARCH) {
-      throw new DeviceUnavailable(`${model} is sm_${arch}, and Freshet needs sm_${OLDEST_ARCH} or later`);
-    }
-    const pciAddress = [
-      CUDA_ONLY.DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
-      CUDA_ONLY.DEVICE_ATTRIBUTE_PCI_BUS_ID,
-      CUDA_ONLY.DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
-    ]
-      .map((name) => out(driver.deviceAttribute, name, device))
-      .join(':');
-    return { target: cudaTarget(arch), info: { arch, pciAddress } };
-  },
+  identify,
   kernelNode: KERNEL_NODE,
   coherentHostFlags: 0,
   rowFillBytes: 4,
-  // Switch nodes came last.
-  conditionalsFrom: 12080,
+  foldsGrids: false,
   stamps: true,
-  cudnn: true,
   rtc: NVRTC,
-  lt: CUBLAS,
-  collectives: NCCL,
+  libraries: [ltLibrary(CUBLAS), CUDNN_LIBRARY, ncclLibrary(NCCL)],
 };

@@ -2,7 +2,8 @@
 
 import type { DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
-import type { Convolution, KernelDefinition } from '../../command/command.js';
+import type { KernelDefinition } from '../../command/command.js';
+import type { Convolution } from '../../command/library-calls.js';
 import { generatedKernel } from '../../kernel/kernel.js';
 import { DEPTH, launchOf, MULTIPLY_TILES, PITCH, type StandIn, THREADS, TILE, tileMemory } from './matmul.js';
 

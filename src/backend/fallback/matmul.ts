@@ -2,7 +2,8 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
-import { type KernelDefinition, type Matmul, Trait } from '../../command/command.js';
+import { type KernelDefinition, Trait } from '../../command/command.js';
+import type { Matmul } from '../../command/library-calls.js';
 import { generatedKernel } from '../../kernel/kernel.js';
 
 export const TILE = 64;

@@ -1,5 +1,7 @@
 // The back end for GPUs, which a vendor's table makes CUDA's or HIP's.
 
+import { setTimeout as sleep } from 'node:timers/promises';
+import { DeviceLost } from '../../base/errors.js';
 import type { Membership } from '../../command/collective.js';
 import {
   allNodes,
@@ -11,6 +13,7 @@ import {
   Space,
   type Work,
 } from '../../command/command.js';
+import type { LibraryCall } from '../../command/library-calls.js';
 import type {
   Detail,
   DeviceInfo,
@@ -23,10 +26,10 @@ import type {
   Shared,
 } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
-import { Convolutions } from '../cuda/convolutions.js';
 import { out } from '../native.js';
-import { Delivery } from './downloads.js';
-import { CU, type Driver, describeDevice, loadDriver } from './driver/driver.js';
+import { SmallDownloads } from './downloads.js';
+import { CU } from './driver/abi.js';
+import { type Described, type Driver, describeDevice, loadDriver } from './driver/driver.js';
 import { Encoder } from './encoder.js';
 import { FaultLog } from './fault-log.js';
 import { Batches } from './graphs/batches.js';
@@ -36,7 +39,7 @@ import { Compiler } from './kernels/compiler.js';
 import { Kernels } from './kernels/kernels.js';
 import { Module } from './kernels/modules.js';
 import { STAMP } from './kernels/own-kernels.js';
-import { Blas } from './libraries/blas.js';
+import { Libraries } from './libraries/libraries.js';
 import { Memory } from './memory/memory.js';
 import { Workspace } from './memory/workspace.js';
 import { Clock } from './profiling/clock.js';
@@ -46,11 +49,14 @@ import { Timers } from './profiling/timers.js';
 import { createStream, type GpuStream, Streams } from './streams.js';
 import type { Vendor } from './vendor.js';
 
+/** How long a failed device's kernels get to end, so that its memory can be freed. */
+const ABANDON_WAIT_MS = 1000;
+
 export class GpuBackend implements Backend<GpuStream> {
   readonly info: DeviceInfo;
   readonly stopwatch: GpuStopwatch | undefined;
   readonly #driver: Driver;
-  readonly #device: number;
+  readonly #context: number;
   readonly #compiler: Compiler;
   /** Never given work that takes time. */
   readonly #idleStream: number;
@@ -58,46 +64,52 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #memory: Memory;
   readonly #log: FaultLog;
   readonly #kernels: Kernels;
-  readonly #blas: Blas;
-  readonly #convolutions: Convolutions;
+  readonly #libraries: Libraries;
   readonly #encoder: Encoder;
   readonly #streams: Streams;
   readonly #timers: Timers;
   readonly #releaseThresholdBytes: number;
   readonly #graphs = new Map<number, GpuGraph>();
   readonly #workspaces = new Map<GpuStream, Workspace>();
-  readonly #delivery: Delivery;
+  readonly #downloads: SmallDownloads;
+  /** Whether another device or library has ever been given its memory. */
+  #hasLent = false;
 
-  constructor(vendor: Vendor, settings: Settings, sink: FaultSink) {
+  static async open(vendor: Vendor, settings: Settings, sink: FaultSink): Promise<GpuBackend> {
     const driver = loadDriver(vendor);
+    const card = describeDevice(driver, settings.index, settings.arch);
+    const compiler = new Compiler(driver, card);
+    try {
+      return new GpuBackend(driver, card, compiler, settings, sink);
+    } catch (error) {
+      await compiler.stop();
+      if (!(error instanceof DeviceLost)) driver.resources.destroyAll();
+      throw error;
+    }
+  }
+
+  private constructor(driver: Driver, card: Described, compiler: Compiler, settings: Settings, sink: FaultSink) {
+    const info = { ...card.info, target: compiler.target.name };
+    this.info = info;
     this.#driver = driver;
+    this.#compiler = compiler;
     this.#timers = new Timers(driver);
     this.#releaseThresholdBytes = settings.releaseThresholdBytes;
-    const { info, target } = describeDevice(driver, settings.index);
-    this.info = info;
-    this.#compiler = new Compiler(driver, target);
-    this.#device = out(driver.deviceGet, settings.index);
-    const context = out(driver.contextRetain, this.#device);
-    driver.contextSetCurrent(context);
+    const device = out(driver.deviceGet, settings.index);
+    this.#context = driver.resources.create(driver.contextRetain, () => driver.contextRelease(device), device);
+    driver.contextSetCurrent(this.#context);
     this.#idleStream = createStream(driver);
 
-    this.#memory = new Memory(driver, settings.index, this.#idleStream, settings.freeLists);
-    this.#log = new FaultLog(driver, this.#memory, this.#idleStream, sink);
-    this.#kernels = new Kernels(driver, this.#compiler, this.#memory, this.info, this.#log.address, settings.overlap);
-    this.#blas = new Blas(this.#memory, driver);
-    this.#convolutions = new Convolutions(driver, this.#memory);
-    const parts = {
-      driver,
-      memory: this.#memory,
-      kernels: this.#kernels,
-      blas: this.#blas,
-      convolutions: this.#convolutions,
-      log: this.#log,
-    };
-    this.#encoder = new Encoder({ ...parts, capture: new Capture(driver, context) }, this.#compiler);
+    const memory = new Memory(driver, card, this.#idleStream, settings.freeLists);
+    this.#memory = memory;
+    this.#log = new FaultLog(driver, memory, this.#idleStream, sink);
+    this.#kernels = new Kernels(driver, compiler, memory, info, this.#log.address, settings.overlap);
+    this.#libraries = new Libraries({ driver, memory, info });
+    const parts = { driver, memory, kernels: this.#kernels, libraries: this.#libraries, log: this.#log };
+    this.#encoder = new Encoder({ ...parts, capture: new Capture(driver, this.#context) }, compiler);
     this.#batches = new Batches(this.#encoder);
-    this.#streams = new Streams(driver, this.#memory);
-    this.#delivery = new Delivery(this.#encoder, this.#compiler, this.#streams, settings.autoGraphs);
+    this.#streams = new Streams(driver, memory);
+    this.#downloads = new SmallDownloads(this.#encoder, compiler, this.#streams, settings.autoGraphs);
     this.stopwatch = settings.profile && this.#makeStopwatch(settings.profile.detail);
   }
 
@@ -143,6 +155,7 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   expose(block: number, to: number): Exposed {
+    this.#hasLent = true;
     return { address: this.#memory.expose(block, to) };
   }
 
@@ -159,39 +172,36 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   groupId(): Uint8Array {
-    return this.#encoder.collectives.groupId();
+    return this.#libraries.collectives.groupId();
   }
 
   join(membership: Membership): void {
-    this.#encoder.collectives.join(membership);
+    this.#libraries.collectives.join(membership);
   }
 
-  supports(definition: Definition): boolean {
-    if (definition.type === 'convolution') return this.#driver.vendor.cudnn && this.#convolutions.supports(definition);
-    return definition.type === 'matmul' && this.#blas.supports(definition, this.info.arch);
+  defineCall(id: number, call: LibraryCall): boolean {
+    return this.#libraries.define(id, call);
   }
 
   decides(node: GraphNode): boolean {
-    // NCCL adds event and host nodes, which a conditional body cannot hold.
-    if (allNodes([node]).some((inner) => this.#encoder.collectives.has(inner))) return false;
-    const launches = allNodes([node]).filter(({ kind }) => kind === Kind.Launch);
-    const { conditionalsFrom = Number.POSITIVE_INFINITY } = this.#driver.vendor;
-    return this.#driver.version >= conditionalsFrom && launches.every((launch) => this.#kernels.isSimple(launch));
+    const { conditionals } = this.#driver.extensions;
+    const fits = (inner: GraphNode): boolean =>
+      inner.kind === Kind.Launch ? this.#kernels.isSimple(inner) : !this.#libraries.planOf(inner)?.tiedToCapture;
+    return (
+      conditionals !== undefined &&
+      this.#compiler.release >= conditionals.oldestCompiler &&
+      allNodes([node]).every(fits)
+    );
   }
 
-  define(id: number, definition: Definition): void {
+  define(id: number, definition: Exclude<Definition, LibraryCall>): void {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
-    else if (definition.type === 'matmul') this.#blas.define(id, definition);
-    else if (definition.type === 'convolution') this.#convolutions.define(id);
-    else if (definition.type === 'collective') this.#encoder.collectives.define(id, definition);
     else if (definition.type === 'graph') this.#graphs.set(id, new GpuGraph(this.#encoder, definition));
   }
 
   forget(id: number): void {
     this.#kernels.forget(id);
-    this.#blas.forget(id);
-    this.#convolutions.forget(id);
-    this.#encoder.collectives.forget(id);
+    this.#libraries.forget(id);
     this.#timers.forget(id);
     this.#graphs.get(id)?.destroy();
     this.#graphs.delete(id);
@@ -204,7 +214,7 @@ export class GpuBackend implements Backend<GpuStream> {
   prepare(work: Work): Promise<void> | undefined {
     if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
     if (work.kind === Kind.Graph) return this.#graphs.get(work.target)?.prepare();
-    return this.#delivery.prepare(work);
+    return this.#downloads.prepare(work);
   }
 
   inspect(work: Work, block: number | undefined, sharedBytes: number | undefined): KernelReport {
@@ -216,7 +226,7 @@ export class GpuBackend implements Backend<GpuStream> {
       this.#graphs.get(packet.target)?.launch(stream, packet);
     } else if (packet.kind === Kind.Timestamp) {
       this.#timers.record(packet.target, stream.handle);
-    } else if (!(packet.urgent && this.#delivery.submit(stream, packet, position))) {
+    } else if (!(packet.urgent && this.#downloads.submit(stream, packet, position))) {
       const workspace = this.#workspaces.get(stream) as Workspace;
       this.#encoder.encode(stream.handle, packet, { workspace, origin: packet.number, replay: 0 });
     }
@@ -275,6 +285,7 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   lend(stream: GpuStream, { accesses, values: [foreign] }: Work): Loan {
+    this.#hasLent = true;
     this.#streams.follow(foreign, stream.handle);
     return { stream: stream.handle, addresses: accesses.map((range) => this.#memory.address(range)) };
   }
@@ -294,7 +305,7 @@ export class GpuBackend implements Backend<GpuStream> {
   }
 
   checkHealth(): void {
-    this.#encoder.collectives.checkHealth();
+    this.#libraries.checkHealth();
     const waiting = this.#streams.all.find((stream) => stream.finished < stream.signalled);
     const status = this.#driver.status.streamQuery(waiting?.handle ?? this.#idleStream);
     if (status !== CU.ERROR_NOT_READY) this.#driver.check('A kernel', status);
@@ -307,30 +318,28 @@ export class GpuBackend implements Backend<GpuStream> {
     if (Number.isFinite(this.#releaseThresholdBytes)) this.#memory.reservedBytes(this.#releaseThresholdBytes);
   }
 
-  stopCompiling(): Promise<void> {
-    return this.#compiler.stop();
+  /** Nothing can be freed in a context that has crashed, under a kernel that still runs, or while others may be using it. */
+  async abandon(cause: unknown): Promise<void> {
+    await this.#compiler.stop();
+    if (cause instanceof DeviceLost || this.#hasLent) return;
+    const isBusy = (stream: number): boolean => this.#driver.status.streamQuery(stream) === CU.ERROR_NOT_READY;
+    for (const end = performance.now() + ABANDON_WAIT_MS; this.#streams.own.some(isBusy); await sleep(1))
+      if (performance.now() > end) return;
+    // The host may still see any unified block. The failure that is being reported matters more than another here.
+    await this.close(undefined).catch(() => {});
   }
 
-  async close(keep: readonly number[]): Promise<void> {
-    await this.stopCompiling();
+  async close(keep: readonly number[] | undefined): Promise<void> {
+    const { resources, streamSynchronize } = this.#driver;
+    await this.#compiler.stop();
     await this.#streams.awake();
-    this.#batches.clear();
-    for (const graph of this.#graphs.values()) graph.destroy();
-    for (const workspace of this.#workspaces.values()) workspace.free();
-    this.#encoder.collectives.close();
-    this.#streams.close();
-    this.#timers.close();
-    this.stopwatch?.close();
-    this.#blas.close();
-    this.#convolutions.close();
-    this.#kernels.close();
-    this.#delivery.close();
-    this.#memory.give(this.#log.address);
-    this.#memory.close(keep);
-    this.#encoder.close();
-    this.#driver.streamDestroy(this.#idleStream);
     // Unified memory that the host can still see needs its context.
-    if (keep.length === 0) this.#driver.contextRelease(this.#device);
+    if (this.#memory.keep(keep)) resources.disown(this.#context);
+    try {
+      for (const stream of this.#streams.own) streamSynchronize(stream);
+    } finally {
+      resources.destroyAll();
+    }
   }
 
   #makeStopwatch(detail: Detail): GpuStopwatch {

@@ -11,7 +11,7 @@ import type { GpuStream, Streams } from './streams.js';
 /** Small downloads before the kernel for them is worth compiling. */
 const DOWNLOADS_BEFORE_KERNEL = 16;
 
-export class Delivery {
+export class SmallDownloads {
   readonly #encoder: Encoder;
   readonly #compiler: Compiler;
   readonly #streams: Streams;
@@ -49,11 +49,6 @@ export class Delivery {
     }
     stream.signalled = position;
     return true;
-  }
-
-  close(): void {
-    this.#routes.clear();
-    this.#module?.unload();
   }
 
   #suits({ kind, accesses }: Work): boolean {

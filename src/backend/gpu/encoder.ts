@@ -1,7 +1,6 @@
 // Turns one piece of work into driver calls on a stream, whether that stream runs them or captures them.
 
-import { Kind, type Work } from '../../command/command.js';
-import type { Convolutions } from '../cuda/convolutions.js';
+import { Kind, misplaced, type Work } from '../../command/command.js';
 import type { Driver } from './driver/driver.js';
 import type { FaultLog } from './fault-log.js';
 import type { Capture } from './graphs/capture.js';
@@ -9,8 +8,7 @@ import type { Compiler } from './kernels/compiler.js';
 import type { Kernels, Setting } from './kernels/kernels.js';
 import { Module } from './kernels/modules.js';
 import { DECIDE } from './kernels/own-kernels.js';
-import type { Blas } from './libraries/blas.js';
-import { GpuCollectives } from './libraries/nccl.js';
+import type { Libraries } from './libraries/libraries.js';
 import type { Memory } from './memory/memory.js';
 import type { Stamps } from './profiling/stamps.js';
 
@@ -18,9 +16,7 @@ export class Encoder {
   readonly driver: Driver;
   readonly memory: Memory;
   readonly kernels: Kernels;
-  readonly blas: Blas;
-  readonly convolutions: Convolutions;
-  readonly collectives: GpuCollectives;
+  readonly libraries: Libraries;
   readonly log: FaultLog;
   readonly capture: Capture;
   /** Set while the profiler times the nodes of graphs. */
@@ -31,15 +27,13 @@ export class Encoder {
   #decide: Module | undefined;
 
   constructor(
-    parts: Pick<Encoder, 'driver' | 'memory' | 'kernels' | 'blas' | 'convolutions' | 'log' | 'capture'>,
+    parts: Pick<Encoder, 'driver' | 'memory' | 'kernels' | 'libraries' | 'log' | 'capture'>,
     compiler: Compiler,
   ) {
     this.driver = parts.driver;
     this.memory = parts.memory;
     this.kernels = parts.kernels;
-    this.blas = parts.blas;
-    this.convolutions = parts.convolutions;
-    this.collectives = new GpuCollectives(parts.driver.vendor.collectives, parts.memory);
+    this.libraries = parts.libraries;
     this.log = parts.log;
     this.capture = parts.capture;
     this.#compiler = compiler;
@@ -51,35 +45,27 @@ export class Encoder {
     return this.#decide;
   }
 
-  close(): void {
-    this.#decide?.unload();
-    this.capture.close();
-  }
-
   encode(stream: number, work: Work, setting: Setting): void {
-    const { accesses } = work;
-    if (work.kind === Kind.Launch) this.kernels.launch(stream, work, setting);
-    else if (work.kind === Kind.Library) this.#call(stream, work, setting);
-    else if (work.kind === Kind.Fill) this.#fill(stream, work);
-    else if (work.kind === Kind.Advise) this.memory.advise(stream, accesses[0], work.values[0], work.values[1]);
-    else
-      this.driver.copy(this.memory.address(accesses[1]), this.memory.address(accesses[0]), accesses[0].bytes, stream);
-  }
-
-  libraryOf(work: Work): Blas | Convolutions | GpuCollectives {
-    if (this.collectives.has(work)) return this.collectives;
-    return this.convolutions.has(work.target) ? this.convolutions : this.blas;
-  }
-
-  /** Outside a graph, which lays its calls' workspaces out itself. */
-  #call(stream: number, work: Work, { workspace }: Setting): void {
-    if (this.collectives.has(work)) {
-      this.collectives.enqueue(stream, work);
-    } else if (this.convolutions.has(work.target)) {
-      this.convolutions.run(stream, work, workspace);
-    } else {
-      workspace.reserve(this.blas.workspaceBytes(work));
-      this.blas.enqueue(stream, work, workspace.address);
+    const { kind, accesses, values } = work;
+    const { memory } = this;
+    switch (kind) {
+      case Kind.Launch:
+        this.kernels.launch(stream, work, setting);
+        break;
+      case Kind.Library:
+        this.libraries.run(stream, work, setting.workspace);
+        break;
+      case Kind.Copy:
+        this.driver.copy(memory.address(accesses[1]), memory.address(accesses[0]), accesses[0].bytes, stream);
+        break;
+      case Kind.Fill:
+        this.#fill(stream, work);
+        break;
+      case Kind.Advise:
+        memory.advise(stream, accesses[0], values[0], values[1]);
+        break;
+      default:
+        throw misplaced<Kind.Graph | Kind.Timestamp | Kind.Poison>(kind);
     }
   }
 

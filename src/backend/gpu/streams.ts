@@ -3,8 +3,9 @@
 import { Fifo } from '../../base/fifo.js';
 import { NO_HANDLE } from '../../command/command.js';
 import type { LaneOptions } from '../../command/protocol.js';
-import { out, type Struct } from '../native.js';
-import { CU, type Driver } from './driver/driver.js';
+import type { Struct } from '../native.js';
+import { CU } from './driver/abi.js';
+import type { Driver } from './driver/driver.js';
 import type { Memory } from './memory/memory.js';
 
 const COUNTER_BYTES = 64;
@@ -21,7 +22,16 @@ const ALARMS = { everyMs: 5, burst: 64 } as const;
 const HIGH_PRIORITY = -100;
 
 export function createStream(driver: Driver, high = false): number {
-  return out(driver.streamCreate, CU.STREAM_NON_BLOCKING, high ? HIGH_PRIORITY : 0);
+  return driver.resources.create(
+    driver.streamCreate,
+    driver.streamDestroy,
+    CU.STREAM_NON_BLOCKING,
+    high ? HIGH_PRIORITY : 0,
+  );
+}
+
+export function createEvent(driver: Driver, flags: number): number {
+  return driver.resources.create(driver.eventCreate, driver.eventDestroy, flags);
 }
 
 interface Mark {
@@ -176,7 +186,7 @@ export class Streams {
   }
 
   #takeEvent(): number {
-    return this.#events.pop() ?? out(this.#driver.eventCreate, CU.EVENT_DISABLE_TIMING);
+    return this.#events.pop() ?? createEvent(this.#driver, CU.EVENT_DISABLE_TIMING);
   }
 
   dropMarks({ marks, alarms }: GpuStream, finished: number): void {
@@ -193,7 +203,7 @@ export class Streams {
       return;
     }
     const spare = this.#alarmEvents.at(-1) === this.#sleep?.event ? undefined : this.#alarmEvents.pop();
-    const event = spare ?? out(driver.eventCreate, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
+    const event = spare ?? createEvent(driver, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
     driver.eventRecord(event, stream.handle);
     stream.alarms.push({ position, event, silent: stream.silent });
   }
@@ -226,15 +236,8 @@ export class Streams {
     await this.#sleep?.woken;
   }
 
-  close(): void {
-    for (const stream of this.all) {
-      this.dropMarks(stream, Number.POSITIVE_INFINITY);
-
-      // A foreign stream's owner may have destroyed it already.
-      if (stream.options.handle !== NO_HANDLE) continue;
-      this.#driver.streamSynchronize(stream.handle);
-      this.#driver.streamDestroy(stream.handle);
-    }
-    for (const event of [...this.#events, ...this.#alarmEvents]) this.#driver.eventDestroy(event);
+  /** The streams that it made. A foreign one's owner may have destroyed it already. */
+  get own(): number[] {
+    return this.all.filter(({ options }) => options.handle === NO_HANDLE).map(({ handle }) => handle);
   }
 }

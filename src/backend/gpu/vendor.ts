@@ -5,9 +5,10 @@ import type { Variant } from '../../kernel/abi.js';
 import type { Program } from '../../kernel/ir.js';
 import type { Handle, LibrarySpec } from '../libraries.js';
 import type { Signature } from '../native.js';
-import type { Call, Driver } from './driver/driver.js';
-import type { RtcTable } from './kernels/rtc.js';
-import type { LtTable } from './libraries/lt.js';
+import type { DriverCall } from './driver/abi.js';
+import type { Driver } from './driver/driver.js';
+import type { Rtc, RtcTable } from './kernels/rtc.js';
+import type { Library } from './libraries/library.js';
 
 export interface CodeOptions {
   /** It launches kernels, and so has to be linked. */
@@ -15,10 +16,17 @@ export interface CodeOptions {
   readonly maxRegisters?: number;
 }
 
+export interface Code {
+  readonly bytes: Uint8Array;
+  /** It is PTX, which the driver compiles as it loads it, and not the card's machine code. */
+  readonly ptx: boolean;
+}
+
 /** How code is made for one kind of card. */
 export interface Target {
   /** The architecture, as the compiler names it. */
   readonly name: string;
+  readonly ptx: boolean;
   /** Whether a kernel can start before the one that it follows has ended. */
   readonly overlaps: boolean;
   print(program: Program, variant: Variant): string;
@@ -26,8 +34,36 @@ export interface Target {
 }
 
 export interface Card {
-  readonly target: Target;
-  readonly info: Pick<DeviceInfo, 'arch' | 'emulatesTiles' | 'pciAddress'>;
+  readonly info: Pick<DeviceInfo, 'target' | 'arch' | 'emulatesTiles' | 'pciAddress'> & {
+    readonly sharedBytes?: number;
+  };
+  /** How this compiler can make code that the card runs under this driver. Throws, with the reason, if it cannot. */
+  targetFor(compiler: Rtc, driverVersion: number): Target;
+}
+
+/** Graph nodes that branch or loop on a variable which kernels set. */
+export interface Conditionals {
+  readonly oldestCompiler: number;
+  create(graph: number, context: number): number;
+  /** Adds a node after others, and gives it with its empty bodies. */
+  add(
+    graph: number,
+    after: readonly number[],
+    shape: { readonly condition: number; readonly loops: boolean; readonly bodies: number; readonly context: number },
+  ): { readonly node: number; readonly bodies: number[] };
+  captureBody(stream: number, body: number): void;
+}
+
+/** What only some drivers can do. `code` is a loaded function. */
+export interface Extensions {
+  readonly conditionals?: Conditionals;
+  /** Links a kernel that launches others. */
+  link?(code: Code, compilerPath: string): Uint8Array;
+  /** Without this, a kernel may have all of the shared memory unasked. */
+  allowShared?(code: number, bytes: number): void;
+  parameterBytes?(code: number): number[];
+  /** Programmatic dependent launch, for a target that `overlaps`. Gives the status. */
+  launchEarly?(stream: number, code: number, sizes: readonly number[], sharedBytes: number, parameters: number): number;
 }
 
 export interface Vendor {
@@ -41,27 +77,27 @@ export interface Vendor {
   /** What users should know of how far this back end has been tested. */
   readonly caveat?: string;
   readonly library: LibrarySpec;
-  /** Each takes the arguments of CUDA's call. Null for one that the vendor lacks. */
-  readonly calls: Readonly<Record<Call, Signature | null>>;
+  /** Each takes the arguments of CUDA's call. */
+  readonly calls: Readonly<Record<DriverCall, Signature>>;
+  extend?(driver: Omit<Driver, 'extensions'>): Extensions;
   /** The symbol that gives the version, and that as 1000 × major + 10 × minor. */
   readonly version: { readonly symbol: string; readonly oldest: number; decode(given: number): number };
   /** Gives a function for the name and the text of a status. */
   explainer(handle: Handle): (status: number) => string[];
-  readonly attributes: Readonly<Record<'processors' | 'warpSize' | 'threadsPerProcessor' | 'sharedBytes', number>>;
+  readonly attributes: Readonly<
+    Record<'processors' | 'warpSize' | 'threadsPerProcessor' | 'sharedBytes' | 'pools' | 'sharesManagedMemory', number>
+  >;
   /** Throws if Freshet cannot use the card. */
-  identify(driver: Driver, device: number, model: string): Card;
+  identify(driver: Driver, device: number, model: string, arch?: number): Card;
   readonly kernelNode: Readonly<Record<'bytes' | 'func' | 'blocks' | 'block' | 'sharedBytes' | 'parameters', number>>;
   /** What pinned memory needs beside being portable and mapped, for the host to see a running kernel's writes. */
   readonly coherentHostFlags: number;
   /** The width of the element that `fillRows` repeats. */
   readonly rowFillBytes: 1 | 4;
-  /** The first driver with conditional nodes, if any has them. */
-  readonly conditionalsFrom?: number;
+  /** Whether a grid must have fewer than 2³² threads along an axis. See `foldGrid`. */
+  readonly foldsGrids: boolean;
   /** Whether the profiler's stamps can time the nodes of a graph. */
   readonly stamps: boolean;
-  /** Whether convolutions can go to cuDNN. */
-  readonly cudnn: boolean;
   readonly rtc: RtcTable;
-  readonly lt: LtTable;
-  readonly collectives: LibrarySpec;
+  readonly libraries: readonly Library[];
 }

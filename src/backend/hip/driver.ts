@@ -1,6 +1,6 @@
 // The HIP runtime's symbols, constants and struct layouts, as a map of names over CUDA's.
 
-import { type Call, CU } from '../gpu/driver/driver.js';
+import { CU, type DriverCall } from '../gpu/driver/abi.js';
 import type { LibrarySpec } from '../libraries.js';
 import { type Argument, type Signature, Struct } from '../native.js';
 
@@ -18,6 +18,8 @@ export const HIP_ONLY = {
   hipMemcpyDefault: 4,
   hipCpuDeviceId: -1,
   hipHostMallocCoherent: 0x40000000,
+  hipDeviceAttributeConcurrentManagedAccess: 9,
+  hipDeviceAttributeMemoryPoolsSupported: 88,
   hipDeviceAttributeMaxThreadsPerMultiProcessor: 57,
   hipDeviceAttributeMultiprocessorCount: 63,
   hipDeviceAttributeMaxSharedMemoryPerBlock: 74,
@@ -74,7 +76,7 @@ function deviceAt(location: Argument): number {
 
 export const OWN_SIGNATURES = { deviceProperties: ['hipGetDevicePropertiesR0600', 'pi'] } as const;
 
-export const SIGNATURES: Readonly<Record<Call, Signature | null>> = {
+export const SIGNATURES: Readonly<Record<DriverCall, Signature>> = {
   init: ['hipInit', 'u'],
   deviceCount: ['hipGetDeviceCount', 'p'],
   deviceGet: ['hipDeviceGet', 'pi'],
@@ -102,10 +104,11 @@ export const SIGNATURES: Readonly<Record<Call, Signature | null>> = {
   poolGet: ['hipMemPoolGetAttribute', 'pip'],
   poolTrim: ['hipMemPoolTrimTo', 'pp'],
   poolGrant: ['hipMemPoolSetAccess', 'ppp'],
-  allocate: ['hipMallocFromPoolAsync', 'pppp'],
-  free: ['hipFreeAsync', 'pp'],
+  poolAllocate: ['hipMallocFromPoolAsync', 'pppp'],
+  poolFree: ['hipFreeAsync', 'pp'],
   unifiedAllocate: ['hipMallocManaged', 'ppu'],
-  unifiedFree: ['hipFree', 'p'],
+  plainAllocate: ['hipMalloc', 'pp'],
+  plainFree: ['hipFree', 'p'],
   prefetch: [
     'hipMemPrefetchAsync',
     'ppip',
@@ -156,22 +159,4 @@ export const SIGNATURES: Readonly<Record<Call, Signature | null>> = {
   execDestroy: ['hipGraphExecDestroy', 'p'],
   execUpdate: ['hipGraphExecUpdate', 'pppp', (exec, graph, result) => [exec, graph, unwanted.address, result]],
   execSetKernel: ['hipGraphExecKernelNodeSetParams', 'ppp'],
-
-  // A kernel may have all of the shared memory without asking.
-  functionSet: null,
-  functionParameter: null,
-  // Child kernels.
-  limitGet: null,
-  limitSet: null,
-  linkCreate: null,
-  linkAddData: null,
-  linkAddFile: null,
-  linkComplete: null,
-  linkDestroy: null,
-  // Conditional nodes.
-  captureInto: null,
-  conditionCreate: null,
-  graphAddNode: null,
-  // Programmatic dependent launch.
-  launchWith: null,
 };

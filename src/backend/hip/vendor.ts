@@ -2,8 +2,9 @@
 
 import type { HipTarget } from '../../kernel/c/hip.js';
 import { printHip } from '../../kernel/print-c.js';
+import { ltLibrary } from '../gpu/libraries/blas.js';
+import { ncclLibrary } from '../gpu/libraries/nccl.js';
 import type { Target, Vendor } from '../gpu/vendor.js';
-import { RCCL } from '../group/libraries.js';
 import { bind, out, Struct } from '../native.js';
 import { DEVICE_PROPERTIES, HIP_ONLY, KERNEL_NODE, OWN_SIGNATURES, RUNTIME, SIGNATURES } from './driver.js';
 import { HIPBLASLT } from './hipblaslt.js';
@@ -11,10 +12,18 @@ import { HIPRTC } from './hiprtc.js';
 
 const USUAL_CLOCK_KHZ = 100_000;
 
+const RCCL = {
+  name: 'RCCL',
+  files: ['librccl.so.1'],
+  pip: [],
+  install: "apt install rccl, from AMD's ROCm repository",
+};
+
 /** HIP has no option that caps registers, so `maxRegisters` has no effect. */
 export function hipTarget(name: string, card: HipTarget): Target {
   return {
     name,
+    ptx: false,
     overlaps: false,
     print: (program, variant) => printHip(program, variant, card),
     options: () => [`--offload-arch=${name}`, '-std=c++17', '-O3'],
@@ -46,6 +55,8 @@ export const HIP: Vendor = {
     warpSize: HIP_ONLY.hipDeviceAttributeWarpSize,
     threadsPerProcessor: HIP_ONLY.hipDeviceAttributeMaxThreadsPerMultiProcessor,
     sharedBytes: HIP_ONLY.hipDeviceAttributeMaxSharedMemoryPerBlock,
+    pools: HIP_ONLY.hipDeviceAttributeMemoryPoolsSupported,
+    sharesManagedMemory: HIP_ONLY.hipDeviceAttributeConcurrentManagedAccess,
   },
   identify(driver, device) {
     const properties = new Struct(DEVICE_PROPERTIES.bytes);
@@ -54,14 +65,13 @@ export const HIP: Vendor = {
     const clockKhz = out(driver.deviceAttribute, HIP_ONLY.hipDeviceAttributeWallClockRate, device) || USUAL_CLOCK_KHZ;
     // The name has the features that code must match, as in gfx90a:sramecc+:xnack-.
     const target = hipTarget(properties.text(DEVICE_PROPERTIES.gcnArchName), { warpSize, clockKhz });
-    return { target, info: { emulatesTiles: true } };
+    return { info: { target: target.name, emulatesTiles: true }, targetFor: () => target };
   },
   kernelNode: KERNEL_NODE,
   coherentHostFlags: HIP_ONLY.hipHostMallocCoherent,
   rowFillBytes: 1,
   stamps: false,
-  cudnn: false,
+  foldsGrids: true,
   rtc: HIPRTC,
-  lt: HIPBLASLT,
-  collectives: RCCL,
+  libraries: [ltLibrary(HIPBLASLT), ncclLibrary(RCCL)],
 };

@@ -8,15 +8,15 @@ import {
   Kind,
   type Work,
 } from '../../command/command.js';
+import type { LibraryCall } from '../../command/library-calls.js';
 import type { Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
-import { tiledConvolution } from '../fallback/convolution.js';
-import { tiledMatmul } from '../fallback/matmul.js';
+import { fallbackOf } from '../fallback/fallbacks.js';
 import type { Lockstep } from './lockstep.js';
 import { type Script, scriptOf } from './script.js';
 
-/** `standsFor` is the library call whose place a kernel has taken. */
-export type Lowered<W extends Work> = W & { readonly standsFor?: number };
+/** `fallbackFor` is the library call whose place a kernel has taken. */
+export type Lowered<W extends Work> = W & { readonly fallbackFor?: number };
 
 export class Catalog {
   /** Set by what has to name work. It has the graphs that the back end was given, and all else as it came. */
@@ -30,8 +30,8 @@ export class Catalog {
   readonly #lockstep: Lockstep;
   readonly #scripts = new Map<number, { readonly script: Script; readonly segments: readonly number[] }>();
   readonly #wake: () => void;
-  readonly #standIns = new Map<number, Pick<Lowered<Work>, 'kind' | 'target' | 'values' | 'standsFor'>>();
-  /** Stand-in kernels and segments have negative numbers, which the JavaScript thread never uses. */
+  readonly #fallbacks = new Map<number, Pick<Lowered<Work>, 'kind' | 'target' | 'values' | 'fallbackFor'>>();
+  /** Fallback kernels and segments have negative numbers, which the JavaScript thread never uses. */
   #lastOwnId = 0;
 
   readonly #kernelIds = new Map<Definition, number>();
@@ -52,21 +52,26 @@ export class Catalog {
     if (definition.type === 'graph') {
       if (allNodes(definition.nodes).some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
       this.#defineGraph(id, { ...definition, nodes: this.#lowerAll(definition.nodes) });
-    } else if (
-      (definition.type === 'matmul' || definition.type === 'convolution') &&
-      !(this.#settings.blas && this.#backend.supports(definition))
-    ) {
-      const { kernel, values } = definition.type === 'matmul' ? tiledMatmul(definition) : tiledConvolution(definition);
-      let target = this.#kernelIds.get(kernel);
-      if (target === undefined) {
-        target = --this.#lastOwnId;
-        this.#kernelIds.set(kernel, target);
-        this.#backend.define(target, kernel);
-      }
-      this.#standIns.set(id, { kind: Kind.Launch, target, values, standsFor: id });
-    } else {
+    } else if (definition.type === 'kernel' || definition.type === 'timer') {
       this.#backend.define(id, definition);
+    } else if (
+      !((this.#settings.blas || definition.type === 'collective') && this.#backend.defineCall(id, definition))
+    ) {
+      this.#defineFallback(id, definition);
     }
+  }
+
+  #defineFallback(id: number, call: LibraryCall): void {
+    const fallback = fallbackOf(call);
+    if (fallback === undefined) return;
+    const { kernel, values } = fallback;
+    let target = this.#kernelIds.get(kernel);
+    if (target === undefined) {
+      target = --this.#lastOwnId;
+      this.#kernelIds.set(kernel, target);
+      this.#backend.define(target, kernel);
+    }
+    this.#fallbacks.set(id, { kind: Kind.Launch, target, values, fallbackFor: id });
   }
 
   forget(id: number): void {
@@ -74,7 +79,7 @@ export class Catalog {
     this.looping.delete(id);
     this.definitions?.delete(id);
     for (const segment of this.#scripts.get(id)?.segments ?? []) this.forget(segment);
-    if (!this.#standIns.delete(id) && !this.#scripts.delete(id)) this.#backend.forget(id);
+    if (!this.#fallbacks.delete(id) && !this.#scripts.delete(id)) this.#backend.forget(id);
   }
 
   /** For a graph that has to be run in parts. */
@@ -111,8 +116,8 @@ export class Catalog {
 
   /** The work as the back end can run it. */
   lower<W extends Work>(work: W): Lowered<W> {
-    const standIn = work.kind === Kind.Library ? this.#standIns.get(work.target) : undefined;
-    return standIn ? { ...work, ...standIn } : work;
+    const fallback = work.kind === Kind.Library ? this.#fallbacks.get(work.target) : undefined;
+    return fallback ? { ...work, ...fallback } : work;
   }
 
   /** Whether the work's code is there. If not, it is on its way. */

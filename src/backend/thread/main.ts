@@ -33,6 +33,6 @@ try {
   if (server) server.lost = true;
   noteStarted();
   sink.lockstep.end(`its device is lost: ${messageOf(error)}`);
+  await backend?.abandon?.(error);
   reports.post({ type: 'lost', message: messageOf(error) });
-  await backend?.stopCompiling?.();
 }

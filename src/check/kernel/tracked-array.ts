@@ -73,7 +73,7 @@ export class TrackedArray implements MonitoredShared {
     if (first === 0 || (first < barrierEpoch && first >= blockEpoch)) {
       words[cell + READ] = epoch;
       words[cell + READ + 1] = actor;
-    } else if (!hasOnlyBarriers || words[cell + OTHER_READ] < barrierEpoch || !this.#standsFor(cell, actor)) {
+    } else if (!hasOnlyBarriers || words[cell + OTHER_READ] < barrierEpoch || !this.#fallbackFor(cell, actor)) {
       this.#keepRead(cell, actor);
     }
   }
@@ -144,7 +144,7 @@ export class TrackedArray implements MonitoredShared {
         if (order.usesClocks) this.#listRead(cell, actor);
         // Without fences, a read of an earlier block races with any write that this one would.
         const earlierBlock = Math.min(words[cell + READ], words[slot]) < order.blockEpoch;
-        if (order.usesClocks || earlierBlock || this.#standsFor(cell, actor)) return;
+        if (order.usesClocks || earlierBlock || this.#fallbackFor(cell, actor)) return;
       }
     }
     words[slot] = order.epoch;
@@ -155,7 +155,7 @@ export class TrackedArray implements MonitoredShared {
    * With barriers alone, whatever follows two unordered reads follows a barrier, and so every read of that warp or block
    * before it. So the two that are kept stand for a third, unless it is of another warp than both.
    */
-  #standsFor(cell: number, actor: number): boolean {
+  #fallbackFor(cell: number, actor: number): boolean {
     const { words } = this.#shadow;
     const first = words[cell + READ + 1];
     const { warps } = this.#order;

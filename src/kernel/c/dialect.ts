@@ -32,6 +32,8 @@ export interface Dialect {
   readonly finishCopies: string;
   /** Whether `__launch_bounds__` takes the number of blocks that should fit on a processor. */
   readonly boundsBlocks: boolean;
+  /** Whether a grid of 2³² threads or more along x comes with some of its blocks moved to z. */
+  readonly foldsGrids?: boolean;
   /** The body of a function that combines a 32-bit `value` over a whole warp, where one instruction does. */
   reduce(operator: 'add' | 'min' | 'max', signed: boolean): string | undefined;
   /** A statement that fills `words` with four 8×8 matrices from shared memory, given each lane's `row`. Only `mma` needs it. */

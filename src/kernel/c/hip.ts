@@ -41,6 +41,7 @@ export function hipDialect({ warpSize, clockKhz }: HipTarget): Dialect {
     finishCopies: '',
     // The second argument of __launch_bounds__ counts wavefronts here, not blocks.
     boundsBlocks: false,
+    foldsGrids: true,
     reduce: () => undefined,
     mma: () => undefined,
     // HIP's __float2int_rz and its kin are plain casts, which are undefined out of range.

@@ -1,7 +1,7 @@
 // The three passes of a convolution, which are each other's gradients.
 
 import { sizeOf } from '../../base/shape.js';
-import type { Convolution } from '../../command/command.js';
+import type { Convolution } from '../../command/library-calls.js';
 import type { Primitive } from '../primitive.js';
 import { floating, promote } from '../promotion.js';
 import { isDense, type Shape } from '../strides.js';

@@ -3,7 +3,7 @@
 import { type DType, isFloat } from '../../base/dtype.js';
 import { memoise } from '../../base/memoise.js';
 import { showShape, sizeOf } from '../../base/shape.js';
-import type { Matmul } from '../../command/command.js';
+import type { Matmul } from '../../command/library-calls.js';
 import type { Primitive, Target } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape } from '../strides.js';

@@ -2,7 +2,7 @@
 
 import { DTYPES } from '../../../base/dtype.js';
 import { memoise } from '../../../base/memoise.js';
-import type { Convolution } from '../../../command/command.js';
+import type { Convolution } from '../../../command/library-calls.js';
 import type { Memory } from '../executor.js';
 import type { Heap } from '../heap.js';
 import { runInHeap } from '../in-heap.js';

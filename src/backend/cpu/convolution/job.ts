@@ -1,6 +1,6 @@
 // One phase of a convolution as a job for the pool: its blocks, and the numbers in which it crosses to other threads.
 
-import type { Pair } from '../../../command/command.js';
+import type { Pair } from '../../../command/library-calls.js';
 import { BLOCK } from '../matmul/layout.js';
 import { type Geometry, lengthOf, productOf } from './product.js';
 

@@ -1,6 +1,6 @@
 // A pass of a convolution as a matrix product, whose matrices are described by where their elements lie.
 
-import type { Convolution, Pair } from '../../../command/command.js';
+import type { Convolution, Pair } from '../../../command/library-calls.js';
 
 /** What one more of a digit adds: to the offset in elements, and to the place in the plane that padding surrounds. */
 export type Step = readonly [offset: number, y: number, x: number];

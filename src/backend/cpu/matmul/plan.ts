@@ -1,7 +1,7 @@
 // Chooses how a product is done, and cuts it into blocks of the result.
 
 import { DTYPES } from '../../../base/dtype.js';
-import type { Matmul, MatrixStrides } from '../../../command/command.js';
+import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
 import type { FloatType } from '../wasm/floats.js';
 import { BLOCK, GROUP_BYTES, THIN } from './layout.js';
 

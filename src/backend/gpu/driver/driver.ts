@@ -2,51 +2,12 @@
 
 import { DeviceLost, DeviceUnavailable, messageOf } from '../../../base/errors.js';
 import type { DeviceInfo } from '../../../command/protocol.js';
-import type { SIGNATURES } from '../../cuda/driver.js';
 import { findLibrary, type Handle } from '../../libraries.js';
 import { type Bound, bind, out, type Signature, Struct } from '../../native.js';
-import type { Card, Vendor } from '../vendor.js';
+import type { Card, Extensions, Vendor } from '../vendor.js';
+import type { DriverCall } from './abi.js';
 import { areHidden, hasCard } from './cards.js';
-
-/** By CUDA's names. HIP gives them the same values. */
-export const CU = {
-  ERROR_OUT_OF_MEMORY: 2,
-  ERROR_NOT_READY: 600,
-  ERROR_NOT_FOUND: 500,
-  STREAM_NON_BLOCKING: 1,
-  EVENT_DISABLE_TIMING: 2,
-  EVENT_BLOCKING_SYNC: 1,
-  MEMHOSTALLOC_PORTABLE: 1,
-  MEMHOSTALLOC_DEVICEMAP: 2,
-  MEMHOSTREGISTER_PORTABLE: 1,
-  MEMHOSTREGISTER_DEVICEMAP: 2,
-  MEM_ALLOCATION_TYPE_PINNED: 1,
-  MEM_LOCATION_TYPE_DEVICE: 1,
-  MEM_LOCATION_TYPE_HOST: 2,
-  MEM_ACCESS_FLAGS_PROT_READWRITE: 3,
-  MEM_ATTACH_GLOBAL: 1,
-  MEM_ADVISE_SET_READ_MOSTLY: 1,
-  MEM_ADVISE_UNSET_READ_MOSTLY: 2,
-  MEM_ADVISE_SET_PREFERRED_LOCATION: 3,
-  MEM_ADVISE_UNSET_PREFERRED_LOCATION: 4,
-  MEM_ADVISE_SET_ACCESSED_BY: 5,
-  MEM_ADVISE_UNSET_ACCESSED_BY: 6,
-  POINTER_ATTRIBUTE_RANGE_START_ADDR: 11,
-  POINTER_ATTRIBUTE_RANGE_SIZE: 12,
-  MEMPOOL_ATTR_RESERVED_MEM_CURRENT: 5,
-  MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 3,
-  MEMPOOL_ATTR_RELEASE_THRESHOLD: 4,
-  STREAM_CAPTURE_MODE_RELAXED: 2,
-  STREAM_SET_CAPTURE_DEPENDENCIES: 1,
-  FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: 0,
-  FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: 1,
-  FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: 3,
-  FUNC_ATTRIBUTE_NUM_REGS: 4,
-} as const;
-
-export const POOL_PROPERTIES = { bytes: 88, allocType: 0, locationType: 8, locationId: 12 } as const;
-export const ACCESS_DESCRIPTION = { bytes: 12, locationType: 0, locationId: 4, flags: 8 } as const;
-export const UPDATE_RESULT_BYTES = 24;
+import { Resources } from './resources.js';
 
 /** After any of these, the context is unusable for the rest of the process. */
 const FATAL = new Set([214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 911]);
@@ -54,11 +15,11 @@ const FATAL = new Set([214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 71
 /** What starting the driver gives where it sees no card: a toolkit's stub, no device, and HIP's invalid device. */
 const NO_CARD = new Set([34, 100, 101]);
 
-export type Call = keyof typeof SIGNATURES;
-
-export type Driver = Bound<Record<Call, Signature>> & {
+export type Driver = Bound<Record<DriverCall, Signature>> & {
   readonly vendor: Vendor;
   readonly handle: Handle;
+  readonly extensions: Extensions;
+  readonly resources: Resources;
   fail(call: string, status: number): Error;
   /** 13000 for CUDA 13.0. */
   readonly version: number;
@@ -73,7 +34,7 @@ export function formatVersion(version: number): string {
   return `${Math.floor(version / 1000)}.${(version % 1000) / 10}`;
 }
 
-function bindDriver(handle: Handle, vendor: Vendor): Omit<Driver, 'path'> {
+function bindDriver(handle: Handle, vendor: Vendor): Omit<Driver, 'path' | 'extensions'> {
   const explain = vendor.explainer(handle);
   const fail = (call: string, status: number): Error => {
     const message = `${call} failed with ${explain(status).join(': ')}`;
@@ -86,11 +47,20 @@ function bindDriver(handle: Handle, vendor: Vendor): Omit<Driver, 'path'> {
     throw new Error(`it supports ${name} ${formatVersion(version)}, and Freshet needs ${formatVersion(oldest)}`);
   }
   const check = (call: string, status: number): void => {
-    if (status !== 0) throw fail(vendor.calls[call as Call]?.[0] ?? call, status);
+    if (status !== 0) throw fail(vendor.calls[call as DriverCall]?.[0] ?? call, status);
   };
-  const synchronize = handle.func((vendor.calls.eventSynchronize as Signature)[0], 'int', ['uint64_t']);
+  const synchronize = handle.func(vendor.calls.eventSynchronize[0], 'int', ['uint64_t']);
   const sleepOn = (event: number): Promise<void> => new Promise((resolve) => synchronize.async(event, () => resolve()));
-  return { ...bind(handle, vendor.calls, fail), vendor, handle, version, fail, check, sleepOn };
+  return {
+    ...bind(handle, vendor.calls, fail),
+    vendor,
+    handle,
+    version,
+    fail,
+    check,
+    sleepOn,
+    resources: new Resources(),
+  };
 }
 
 /** There is no sign of a card that the user wants used, so there is nothing to warn of. */
@@ -111,7 +81,7 @@ export function loadDriver(vendor: Vendor): Driver {
     });
     status = api.status.init(0);
     api.check('init', status);
-    return { ...api, path };
+    return { ...api, path, extensions: vendor.extend?.({ ...api, path }) ?? {} };
   } catch (error) {
     const cause = messageOf(error);
     const isPresent = (isInstalled && !NO_CARD.has(status)) || hasCard(vendor);
@@ -127,23 +97,32 @@ export function loadDriver(vendor: Vendor): Driver {
   }
 }
 
-export function describeDevice(driver: Driver, index: number): Pick<Card, 'target'> & { info: DeviceInfo } {
+export interface Described extends Card {
+  readonly info: DeviceInfo;
+  /** Whether it has stream-ordered pools, which a fractional virtual GPU may lack. */
+  readonly pools: boolean;
+  /** Whether the host may touch managed memory while kernels run. Under WSL2 and on a Jetson that ends the process. */
+  readonly sharesManagedMemory: boolean;
+}
+
+/** With `arch`, a card is described as that older one. */
+export function describeDevice(driver: Driver, index: number, arch?: number): Described {
   const count = out(driver.deviceCount);
   if (index >= count) throw new NoCard(`there is no GPU number ${index}; the driver sees ${count}`);
+  const { kind, attributes, identify } = driver.vendor;
   const device = out(driver.deviceGet, index);
-  const attribute = (name: number): number => out(driver.deviceAttribute, name, device);
+  const attribute = (name: number, of = device): number => out(driver.deviceAttribute, name, of);
   const name = new Struct(256);
   driver.deviceName(name.address, 255, device);
-  const { kind, attributes, identify } = driver.vendor;
-  const card = identify(driver, device, name.text());
-  const peers = Array.from({ length: count }, (_, other) => other).filter(
-    (other) => other !== index && out(driver.deviceReaches, device, out(driver.deviceGet, other)) === 1,
-  );
+  const card = identify(driver, device, name.text(), arch);
+  // Access to another card's memory is granted through its pool.
+  const reaches = (other: number): boolean =>
+    other !== device && attribute(attributes.pools, other) === 1 && out(driver.deviceReaches, device, other) === 1;
   const info = {
     name: `${kind}:${index}`,
     kind,
     index,
-    peers,
+    peers: Array.from({ length: count }, (_, other) => other).filter((other) => reaches(out(driver.deviceGet, other))),
     model: name.text(),
     memoryBytes: out(driver.deviceMemory, device),
     processors: attribute(attributes.processors),
@@ -151,8 +130,10 @@ export function describeDevice(driver: Driver, index: number): Pick<Card, 'targe
     parallel: true,
     threadsPerProcessor: attribute(attributes.threadsPerProcessor),
     sharedBytes: attribute(attributes.sharedBytes),
-    target: card.target.name,
     ...card.info,
   };
-  return { info, target: card.target };
+  const [pools, sharesManagedMemory] = [attributes.pools, attributes.sharesManagedMemory].map(
+    (one) => attribute(one) === 1,
+  );
+  return { ...card, info, pools, sharesManagedMemory };
 }

@@ -2,23 +2,19 @@
 // and so does a lone launch that repeats.
 
 import { DeviceLost } from '../../../base/errors.js';
-import { Lru } from '../../../base/lru.js';
 import type { Packet } from '../../../command/command.js';
-import { out } from '../../native.js';
 import type { Encoder } from '../encoder.js';
 import { batchOrigin, LONGEST_BATCH_SPAN } from '../fault-log.js';
 import type { Setting } from '../kernels/kernels.js';
 import type { Workspace } from '../memory/workspace.js';
 import type { GpuStream } from '../streams.js';
+import { GraphCache, type Instance } from './cache.js';
 import { Repeats } from './repeats.js';
 
 /** Making a graph costs about as much as launching its kernels twice, so a pattern must first have shown itself. */
-const SIGHTINGS_BEFORE_GRAPH = 2;
-const MOST_GRAPHS = 32;
+const POLICY = { capacity: 32, sightings: 3 } as const;
 
 interface Batch {
-  readonly graph: number;
-  readonly exec: number;
   readonly handles: readonly number[];
   /** For each node: its kernel, and then all else that it was last given. */
   readonly kernels: readonly number[];
@@ -27,13 +23,13 @@ interface Batch {
 
 export class Batches {
   readonly #encoder: Encoder;
-  readonly #sightings = new Lru<number, number>(8 * MOST_GRAPHS);
   /** An instance belongs to one stream, since launches of it cannot overlap. */
-  readonly #graphs = new Lru<number, Batch>(MOST_GRAPHS, (batch) => this.#discard(batch));
+  readonly #graphs: GraphCache<number, Batch>;
   readonly #lone: Repeats;
 
   constructor(encoder: Encoder) {
     this.#encoder = encoder;
+    this.#graphs = new GraphCache(encoder, POLICY);
     this.#lone = new Repeats(encoder);
   }
 
@@ -50,28 +46,23 @@ export class Batches {
       replay: stream.replayAddress,
     });
     try {
-      let batch = this.#graphs.get(key);
-      if (batch === undefined) {
-        if (this.#sightings.set(key, (this.#sightings.get(key) ?? 0) + 1) <= SIGHTINGS_BEFORE_GRAPH) return false;
-        batch = this.#build(packets, codes, setting);
-        if (batch === undefined) return false;
-        this.#graphs.set(key, batch);
-      }
+      const instance =
+        this.#graphs.get(key) ?? (this.#graphs.sighted(key) ? this.#build(key, packets, codes, setting) : undefined);
+      if (instance === undefined) return false;
+      const { exec, state: batch } = instance;
       if (batch.kernels.length !== codes.length || batch.kernels.some((code, i) => code !== codes[i])) return false;
       for (let i = 0; i < packets.length; i++) {
         if (!this.#update(batch.given[i], packets[i], first)) continue;
-        if (kernels.patch(batch.exec, batch.handles[i], packets[i], setting(i))) continue;
+        if (kernels.patch(exec, batch.handles[i], packets[i], setting(i))) continue;
         throw new Error('A node could not be patched.');
       }
       log.announce(stream, first);
-      driver.graphLaunch(batch.exec, stream.handle);
+      driver.graphLaunch(exec, stream.handle);
       return true;
     } catch (error) {
       if (error instanceof DeviceLost) throw error;
       // Sent one by one, the launch that is at fault reports it as its own.
-      const batch = this.#graphs.take(key);
-      if (batch) this.#discard(batch);
-      this.#sightings.set(key, Number.NEGATIVE_INFINITY);
+      this.#graphs.ban(key);
       return false;
     }
   }
@@ -116,32 +107,25 @@ export class Batches {
   }
 
   /** Undefined while code for it is being compiled. Its kernels do not overlap: that adds 1.2 µs to each patched node. */
-  #build(packets: readonly Packet[], codes: number[], setting: (i: number) => Setting): Batch | undefined {
-    const { driver, kernels, capture } = this.#encoder;
-
+  #build(
+    key: number,
+    packets: readonly Packet[],
+    codes: number[],
+    setting: (i: number) => Setting,
+  ): Instance<Batch> | undefined {
+    const { kernels } = this.#encoder;
     const pending = packets.flatMap((packet) => kernels.module(packet).pending ?? []);
     for (const promise of pending) this.#encoder.track(promise);
     if (pending.length > 0) return undefined;
     for (const packet of packets) kernels.occupancy(packet);
-    const handles: number[] = [];
-    const graph = capture.run(() => {
-      for (const [i, packet] of packets.entries()) {
-        kernels.launch(capture.stream, packet, setting(i));
-        handles.push(capture.tail()[0]);
-      }
-    });
-    try {
+    return this.#graphs.build(key, (capture) => {
       const given = packets.map((): number[] => []);
-      for (const [i, packet] of packets.entries()) this.#update(given[i], packet, packets[0].number);
-      return { graph, exec: out(driver.graphInstantiate, graph, 0), handles, kernels: codes, given };
-    } catch (error) {
-      driver.graphDestroy(graph);
-      throw error;
-    }
-  }
-
-  #discard({ exec, graph }: Batch): void {
-    this.#encoder.driver.execDestroy(exec);
-    this.#encoder.driver.graphDestroy(graph);
+      const handles = packets.map((packet, i) => {
+        kernels.launch(capture.stream, packet, setting(i));
+        this.#update(given[i], packet, packets[0].number);
+        return capture.tail()[0];
+      });
+      return { handles, kernels: codes, given };
+    });
   }
 }

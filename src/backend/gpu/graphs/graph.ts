@@ -1,6 +1,5 @@
 // One of Freshet's graphs as the driver's graphs: captured for each stream, and patched for each launch.
 
-import { Lru } from '../../../base/lru.js';
 import {
   allNodes,
   bindNode,
@@ -10,44 +9,35 @@ import {
   Mode,
   type Packet,
 } from '../../../command/command.js';
-import { CUDA_ONLY } from '../../cuda/driver.js';
-import { out, Struct } from '../../native.js';
-import { UPDATE_RESULT_BYTES } from '../driver/driver.js';
 import type { Encoder } from '../encoder.js';
 import { nodeOrigin } from '../fault-log.js';
 import type { Setting } from '../kernels/kernels.js';
 import { STAMP } from '../kernels/own-kernels.js';
 import { Workspace } from '../memory/workspace.js';
 import type { GpuStream } from '../streams.js';
+import { GraphCache, type Instance } from './cache.js';
 import type { Capture } from './capture.js';
-import { type Berth, layOutWorkspaces } from './workspaces.js';
+import { layOutWorkspaces, type Placement } from './workspaces.js';
 
 /** Instances kept for each stream, for different addresses in nodes that cannot be patched. */
 const MOST_INSTANCES = 8;
 /** Patching a node costs the device less than writing a word before each launch: 0.4 µs against 2. */
 const MOST_NUMBERED = 2;
 
-interface Captured {
-  readonly graph: number;
+interface Patchable {
   /** The driver's node for each of our launches, by its number. */
   readonly handles: Map<number, number>;
-}
-
-interface Instance extends Captured {
-  readonly exec: number;
   /** The slots' addresses and then the scalars' words, as last launched. */
   bindings: readonly number[];
 }
 
 interface OnStream {
-  readonly instances: Lru<string, Instance>;
+  readonly instances: GraphCache<string, Patchable>;
   /** The launches' own, for their grid barriers. */
   readonly workspaces: Map<number, Workspace>;
   /** The library calls'. */
   readonly shared: Workspace;
 }
-
-const updateResult = new Struct(UPDATE_RESULT_BYTES);
 
 export class GpuGraph {
   /** With the variants that they run as. */
@@ -56,11 +46,13 @@ export class GpuGraph {
   readonly #launches: readonly GraphNode[];
   /** Slots of copies, fills, library calls and conditions. */
   readonly #fixedSlots: readonly number[];
-  /** Faults must name their launch. If few nodes have checks, each is patched with its number. Else all read a word. */
+  /**
+   * A fault must name its replay. If few nodes have bounds checks, the replay's number is patched into their arguments;
+   * otherwise they read it from a word of pinned memory.
+   */
   readonly #numbered: ReadonlySet<GraphNode>;
   readonly #usesWord: boolean;
   readonly #decides: boolean;
-  /** NCCL ties its plans to the graph that captured them, so an instance with a collective is never updated. */
   readonly #updates: boolean;
 
   readonly #streams = new Map<GpuStream, OnStream>();
@@ -78,7 +70,7 @@ export class GpuGraph {
     this.#fixedSlots = [...new Set(fixed.map((access) => access.memory))];
     const reporting = this.#launches.filter((node) => encoder.kernels.reports(node));
     this.#decides = all.some((node) => node.bodies);
-    this.#updates = !this.#decides && !all.some((node) => encoder.collectives.has(node));
+    this.#updates = !this.#decides && !all.some((node) => encoder.libraries.planOf(node)?.tiedToCapture);
 
     this.#usesWord = this.#decides || reporting.length > MOST_NUMBERED;
     this.#numbered = new Set(this.#usesWord ? [] : reporting);
@@ -106,12 +98,9 @@ export class GpuGraph {
     let key = '';
     for (const slot of this.#fixedSlots) key += `${bindings[slot]} `;
     let instance = instances.get(key);
-    if (instance === undefined || !this.#patch(instance, stream, packet, bindings)) {
-      const captured = this.#capture(stream, packet);
-      const spare = instances.take(key) ?? (instances.size < MOST_INSTANCES ? undefined : instances.takeOldest());
-      instance = instances.set(key, this.#instantiate(captured, spare));
-    }
-    instance.bindings = bindings;
+    if (instance === undefined || !this.#patch(instance, stream, packet, bindings))
+      instance = this.#build(instances, key, stream, packet);
+    instance.state.bindings = bindings;
 
     if (this.#usesWord) log.announce(stream, packet.number);
     driver.graphLaunch(instance.exec, stream.handle);
@@ -161,7 +150,7 @@ export class GpuGraph {
     let state = this.#streams.get(stream);
     if (state === undefined) {
       state = {
-        instances: new Lru(MOST_INSTANCES, (instance) => this.#discard(instance)),
+        instances: new GraphCache(this.#encoder, { capacity: MOST_INSTANCES, updates: this.#updates }),
         workspaces: new Map(),
         shared: new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle, true),
       };
@@ -171,11 +160,16 @@ export class GpuGraph {
   }
 
   /** False if the driver refuses, and the instance has to be made again. */
-  #patch(instance: Instance, stream: GpuStream, packet: Packet, bindings: readonly number[]): boolean {
-    const before = instance.bindings;
+  #patch(
+    { exec, state }: Instance<Patchable>,
+    stream: GpuStream,
+    packet: Packet,
+    bindings: readonly number[],
+  ): boolean {
+    const before = state.bindings;
     if (this.#numbered.size === 0 && bindings.every((value, i) => value === before[i])) return true;
     // If a patch fails, the next launch must not trust any node.
-    instance.bindings = [];
+    state.bindings = [];
     const differs = (i: number): boolean => bindings[i] !== before[i];
     const words = packet.accesses.length;
     for (const node of this.#launches) {
@@ -184,41 +178,38 @@ export class GpuGraph {
         node.accesses.some(({ memory }) => differs(memory)) ||
         node.scalars.some(({ scalar }) => differs(words + 2 * scalar) || differs(words + 2 * scalar + 1));
       if (!changed) continue;
-      const handle = instance.handles.get(node.id) as number;
-      if (
-        !this.#encoder.kernels.patch(instance.exec, handle, bindNode(node, packet), this.#setting(node, stream, packet))
-      )
+      const handle = state.handles.get(node.id) as number;
+      if (!this.#encoder.kernels.patch(exec, handle, bindNode(node, packet), this.#setting(node, stream, packet)))
         return false;
     }
     return true;
   }
 
-  #capture(stream: GpuStream, packet: Packet): Captured {
-    const { kernels, capture, stamps } = this.#encoder;
+  #build(cache: OnStream['instances'], key: string, stream: GpuStream, packet: Packet): Instance<Patchable> {
+    const { kernels, libraries, capture, stamps } = this.#encoder;
     // Modules are loaded before the capture, where waiting for the device is allowed.
     for (const node of this.#launches) kernels.occupancy(node);
     if (this.#decides) this.#encoder.decide.function;
     stamps?.prepare(stream);
     const handles = new Map<number, number>();
-    this.#rehearse(capture, this.nodes, stream, packet);
-    const berths = new Map<GraphNode, Berth>();
-    const bytesOf = (node: GraphNode): number =>
-      node.kind === Kind.Library ? this.#encoder.libraryOf(node).workspaceBytes(bindNode(node, packet)) : 0;
+    this.#beforeCapture(capture, this.nodes, stream, packet);
+    const placements = new Map<GraphNode, Placement>();
+    const bytesOf = (node: GraphNode): number => libraries.planOf(node)?.workspaceBytes?.(bindNode(node, packet)) ?? 0;
     const { shared } = this.#on(stream);
-    shared.reserve(layOutWorkspaces(this.nodes, bytesOf, berths));
+    shared.reserve(layOutWorkspaces(this.nodes, bytesOf, placements));
     const add = (into: Capture, nodes: readonly GraphNode[], base: number, startTag: number): void => {
       const tails: number[][] = [];
       stamps?.add(into.stream, stream, startTag);
       const start = stamps ? into.tail() : [];
       for (const node of nodes) {
-        const { offset = 0, after: turns = [] } = berths.get(node) ?? {};
+        const { offset = 0, after: turns = [] } = placements.get(node) ?? {};
         const after = node.after.concat(turns);
         into.follow(after.length > 0 ? after.flatMap((earlier) => tails[earlier]) : start);
         const early = node.after.length === 1 && [node, nodes[node.after[0]]].every((one) => kernels.isOverlapped(one));
         if (node.bodies)
           this.#addControl(into, node, stream, packet, (inner, body) => add(inner, body, base + offset, node.id));
         else if (node.kind === Kind.Library)
-          this.#encoder.libraryOf(node).enqueue(into.stream, bindNode(node, packet), base + offset);
+          libraries.require(node).enqueue(into.stream, bindNode(node, packet), base + offset);
         else this.#encoder.encode(into.stream, bindNode(node, packet), this.#setting(node, stream, packet, early));
         const tail = into.tail();
         handles.set(node.id, tail[0]);
@@ -231,17 +222,21 @@ export class GpuGraph {
       const followed = new Set(nodes.flatMap((node) => node.after));
       into.follow(nodes.length > 0 ? tails.filter((_, i) => !followed.has(i)).flat() : start);
     };
-    return { graph: capture.run(() => add(capture, this.nodes, shared.address, STAMP.start)), handles };
+    const before = cache.instantiations;
+    const instance = cache.build(key, () => {
+      add(capture, this.nodes, shared.address, STAMP.start);
+      return { handles, bindings: [] };
+    });
+    this.#encoder.instantiations += cache.instantiations - before;
+    return instance;
   }
 
-  /** Does what cuDNN may not do while `into` captures these nodes. */
-  #rehearse(into: Capture, nodes: readonly GraphNode[], stream: GpuStream, packet: Packet): void {
-    const { convolutions, capture } = this.#encoder;
+  #beforeCapture(into: Capture, nodes: readonly GraphNode[], stream: GpuStream, packet: Packet): void {
+    const { libraries, capture } = this.#encoder;
     for (const node of nodes) {
-      for (const body of node.bodies ?? []) this.#rehearse(into.inner, body, stream, packet);
-      if (node.kind !== Kind.Library || !convolutions.has(node.target)) continue;
-      if (into !== capture) convolutions.expectInner(into.stream);
-      convolutions.rehearse(stream.handle, bindNode(node, packet));
+      for (const body of node.bodies ?? []) this.#beforeCapture(into.inner, body, stream, packet);
+      const inner = into === capture ? undefined : into.stream;
+      libraries.planOf(node)?.beforeCapture?.(stream.handle, bindNode(node, packet), inner);
     }
   }
 
@@ -264,38 +259,12 @@ export class GpuGraph {
       stream.replayAddress,
     ];
     kernels.launchPlain(into.stream, decide, 1, values);
-    const graphs = into.conditional(
-      condition,
-      loops ? CUDA_ONLY.GRAPH_COND_TYPE_WHILE : CUDA_ONLY.GRAPH_COND_TYPE_SWITCH,
-      bodies.length,
-    );
+    const graphs = into.conditional(condition, loops, bodies.length);
     for (const [i, body] of bodies.entries()) {
       into.inner.run(() => {
         add(into.inner, body);
         if (loops) kernels.launchPlain(into.inner.stream, decide, 1, values);
       }, graphs[i]);
     }
-  }
-
-  /** Updating a spare instance costs far less than making one. Its nodes keep the names they had at first. */
-  #instantiate(captured: Captured, spare: Instance | undefined): Instance {
-    const { driver } = this.#encoder;
-    if (spare && this.#updates && driver.status.execUpdate(spare.exec, captured.graph, updateResult.address) === 0) {
-      driver.graphDestroy(captured.graph);
-      return spare;
-    }
-    if (spare) this.#discard(spare);
-    try {
-      this.#encoder.instantiations++;
-      return { ...captured, exec: out(driver.graphInstantiate, captured.graph, 0), bindings: [] };
-    } catch (error) {
-      driver.graphDestroy(captured.graph);
-      throw error;
-    }
-  }
-
-  #discard({ exec, graph }: Instance): void {
-    this.#encoder.driver.execDestroy(exec);
-    this.#encoder.driver.graphDestroy(graph);
   }
 }

@@ -6,8 +6,8 @@ import { padded } from '../memory/workspace.js';
 /** What a list of nodes may take beyond its largest need, so that independent calls can overlap. Past it they take turns. */
 const SPARE_BYTES = 8 << 20;
 
-export interface Berth {
-  /** From the start of the enclosing node's berth, or of the whole. */
+export interface Placement {
+  /** From the start of the enclosing node's placement, or of the whole. */
   readonly offset: number;
   /** The place, in the node's own list, of an earlier user that it must also follow. */
   readonly after?: number;
@@ -19,15 +19,15 @@ interface Region {
   lastUser?: number;
 }
 
-/** Gives each node that needs room a berth, and returns the bytes that all take. A branch or loop needs what its bodies do. */
+/** Gives each node that needs room a placement, and returns the bytes that all take. A branch or loop needs what its bodies do. */
 export function layOutWorkspaces(
   nodes: readonly GraphNode[],
   bytesOf: (node: GraphNode) => number,
-  berths: Map<GraphNode, Berth>,
+  placements: Map<GraphNode, Placement>,
 ): number {
   const needs = nodes.map((node) =>
     node.bodies
-      ? Math.max(0, ...node.bodies.map((body) => layOutWorkspaces(body, bytesOf, berths)))
+      ? Math.max(0, ...node.bodies.map((body) => layOutWorkspaces(body, bytesOf, placements)))
       : padded(bytesOf(node)),
   );
   const largest = needs.reduce((most, bytes) => Math.max(most, bytes), 0);
@@ -53,7 +53,7 @@ export function layOutWorkspaces(
     region ??= fitting[0];
     region.lastUser = place;
     ended[place] |= (1n << BigInt(place)) | (after === undefined ? 0n : ended[after]);
-    berths.set(node, { offset: region.offset, after });
+    placements.set(node, { offset: region.offset, after });
   }
   return total;
 }

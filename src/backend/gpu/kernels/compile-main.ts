@@ -18,9 +18,9 @@ function send(message: CompileMessage): Promise<unknown> {
   return new Promise((resolve) => process.send?.(message, resolve));
 }
 
-function compile(rtc: Rtc, { source, options }: CompileJob): CompileMessage {
+function compile(rtc: Rtc, { source, options, ptx }: CompileJob): CompileMessage {
   try {
-    return { type: 'compiled', binary: rtc.compile(source, options) };
+    return { type: 'compiled', binary: rtc.compile(source, options, ptx) };
   } catch (error) {
     return { type: 'failed', log: messageOf(error) };
   }

@@ -15,6 +15,7 @@ export interface CompilerSetup {
 
 export interface CompileJob {
   readonly source: string;
+  readonly ptx?: boolean;
   readonly options: readonly string[];
 }
 

@@ -4,8 +4,9 @@ import { availableParallelism } from 'node:os';
 import { resolve } from 'node:path';
 import { DeviceUnavailable, messageOf } from '../../../base/errors.js';
 import { CacheEntry, isCacheEmpty } from '../../kernel-cache.js';
+import type { Found } from '../../libraries.js';
 import { type Driver, formatVersion, installAdvice } from '../driver/driver.js';
-import type { CodeOptions, Target } from '../vendor.js';
+import type { Card, CodeOptions, Target } from '../vendor.js';
 import { type CompileJob, type CompileMessage, CompileProcess } from './compile-process.js';
 import { Rtc, type RtcTable } from './rtc.js';
 
@@ -25,10 +26,23 @@ interface Member {
   request?: Request;
 }
 
+/** A copy that makes the card's machine code; or failing that, one whose PTX the driver can compile. */
+export function findCompiler({ vendor, version }: Pick<Driver, 'vendor' | 'version'>, card: Card): Found<Rtc> {
+  try {
+    return Rtc.find(vendor.rtc, version, (rtc) => {
+      if (card.targetFor(rtc, version).ptx) throw new Error('it has no machine code for this card');
+    });
+  } catch {
+    return Rtc.find(vendor.rtc, version, (rtc) => card.targetFor(rtc, version));
+  }
+}
+
 export class Compiler {
   compiles = 0;
   readonly target: Target;
   readonly path: string;
+  /** See `Rtc`. */
+  readonly release: number;
   readonly #table: RtcTable;
   readonly #version: string;
   readonly #members = new Set<Member>();
@@ -37,16 +51,18 @@ export class Compiler {
   #growing = false;
   #stopped = false;
 
-  /** The library is loaded here only for its version, which is part of the cache's keys. */
-  constructor({ vendor, version }: Driver, target: Target) {
+  /** The library is loaded here only for its version and its architectures. */
+  constructor(driver: Driver, card: Card) {
+    const { vendor, version } = driver;
     try {
-      const { api, path } = Rtc.find(vendor.rtc, version);
+      const { api, path } = findCompiler(driver, card);
+      this.target = card.targetFor(api, version);
+      this.release = api.release;
       this.path = path.includes('/') ? resolve(path) : path;
       this.#version = api.version ?? formatVersion(version);
     } catch (error) {
       throw new DeviceUnavailable(`${messageOf(error)}. ${installAdvice(vendor, version)}`);
     }
-    this.target = target;
     this.#table = vendor.rtc;
     // The first kernel will have to be compiled, so a process starts while the device's context is made.
     if (isCacheEmpty()) this.#start();
@@ -57,7 +73,7 @@ export class Compiler {
     const entry = new CacheEntry([source, ...options, this.#version]);
     return (
       entry.read() ??
-      this.#compile({ source, options }).then((binary) => {
+      this.#compile({ source, options, ptx: this.target.ptx }).then((binary) => {
         entry.write(binary);
         return binary;
       })

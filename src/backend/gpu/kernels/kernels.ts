@@ -7,7 +7,6 @@ import type { DeviceInfo } from '../../../command/protocol.js';
 import { HIDDEN_PARAMETERS } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import { isRaw } from '../../../kernel/raw.js';
-import { CUDA_ONLY, LAUNCH_ATTRIBUTE, LAUNCH_CONFIG } from '../../cuda/driver.js';
 import { Struct } from '../../native.js';
 import type { Driver } from '../driver/driver.js';
 import type { Origin } from '../fault-log.js';
@@ -35,6 +34,16 @@ interface Entry {
   readonly variants: (Module | undefined)[];
 }
 
+/** Moves blocks from x to z until x has fewer than 2³² threads. The kernel works out its place from its threads. */
+function foldGrid(values: readonly number[]): readonly number[] {
+  const blocks = values[Launch.Blocks];
+  const folds = Math.ceil(blocks / Math.floor((2 ** 32 - 1) / values[Launch.Block]));
+  if (folds === 1) return values;
+  return values
+    .with(Launch.Blocks, Math.ceil(blocks / folds))
+    .with(Launch.Blocks + 2, folds * values[Launch.Blocks + 2]);
+}
+
 export class Kernels {
   readonly #driver: Driver;
   readonly #compiler: Compiler;
@@ -47,12 +56,6 @@ export class Kernels {
   readonly #slots = new Struct(8 * MOST_PARAMETERS);
   readonly #table = new Struct(8 * MOST_PARAMETERS);
   readonly #node: Struct;
-  readonly #early = new Struct(LAUNCH_ATTRIBUTE.bytes)
-    .set32(LAUNCH_ATTRIBUTE.id, CUDA_ONLY.LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
-    .set32(LAUNCH_ATTRIBUTE.value, 1);
-  readonly #config = new Struct(LAUNCH_CONFIG.bytes)
-    .set64(LAUNCH_CONFIG.attributes, this.#early.address)
-    .set32(LAUNCH_CONFIG.count, 1);
   readonly #overlaps: boolean;
 
   constructor(driver: Driver, compiler: Compiler, memory: Memory, info: DeviceInfo, log: number, overlap: boolean) {
@@ -139,8 +142,7 @@ export class Kernels {
     const module = this.module(work);
     if (module.occupancy === undefined) {
       const { program } = this.#entry(work);
-      if (isRaw(program) && this.#driver.vendor.calls.functionParameter)
-        this.#checkParameters(program, module.function);
+      if (isRaw(program)) this.#checkParameters(program, module.function);
       module.occupancy = new Occupancy(this.#driver, this.#info, module.function);
     }
     return module.occupancy;
@@ -193,16 +195,8 @@ export class Kernels {
     for (const { variants } of this.#forgotten.splice(0)) for (const module of variants) module?.unload();
   }
 
-  close(): void {
-    for (const id of [...this.#entries.keys()]) this.forget(id);
-    this.tidy();
-  }
-
   #launchEarly(stream: number, code: number, sizes: readonly number[], sharedBytes: number): number {
-    const config = this.#config;
-    for (let i = 0; i < 6; i++) config.set32(LAUNCH_CONFIG.dimensions + 4 * i, sizes[i]);
-    config.set32(LAUNCH_CONFIG.sharedBytes, sharedBytes).set64(LAUNCH_CONFIG.stream, stream);
-    return this.#driver.status.launchWith(config.address, code, this.#table.address, 0);
+    return this.#driver.extensions.launchEarly?.(stream, code, sizes, sharedBytes, this.#table.address) as number;
   }
 
   #traitsOf(program: Program, { values }: Work): number {
@@ -217,13 +211,9 @@ export class Kernels {
 
   /** A schema that disagrees with the C would pass garbage, so the two are compared by size. */
   #checkParameters({ params }: Program, code: number): void {
-    const sizes: number[] = [];
-    const result = new Struct(16);
-    while (this.#driver.status.functionParameter(code, sizes.length, result.address, result.address + 8) === 0) {
-      sizes.push(result.get64(8));
-    }
+    const sizes = this.#driver.extensions.parameterBytes?.(code);
     const declared = params.map(({ array, dtype }) => (array ? 8 : DTYPES[scalarType(dtype)].bytes));
-    if (`${sizes}` !== `${declared}`) {
+    if (sizes && `${sizes}` !== `${declared}`) {
       throw new Error(
         `its C parameters have [${sizes.join(', ')}] bytes, but those of its schema have [${declared.join(', ')}]`,
       );
@@ -259,6 +249,6 @@ export class Kernels {
       .set64(at + 8, origin)
       .set64(at + 16, replay);
     if (cooperative) slots.set64(at + 24, workspace.barrier);
-    return values;
+    return this.#driver.vendor.foldsGrids && withLengths ? foldGrid(values) : values;
   }
 }

@@ -1,8 +1,8 @@
 // Loaded kernels. Each variant is compiled when it is first needed.
 
-import { link } from '../../cuda/linker.js';
-import { addressOf, out, through } from '../../native.js';
-import { CU, type Driver } from '../driver/driver.js';
+import { addressOf, through } from '../../native.js';
+import { CU } from '../driver/abi.js';
+import type { Driver } from '../driver/driver.js';
 import type { CodeOptions } from '../vendor.js';
 import type { Compiler } from './compiler.js';
 import type { Occupancy } from './occupancy.js';
@@ -15,15 +15,16 @@ export class Module {
   occupancy: Occupancy | undefined;
   readonly #driver: Driver;
   readonly #entry: string;
-  /** NVRTC's path, while the code is still to be linked. */
-  #unlinked: string | undefined;
+  readonly #compiler: Compiler;
+  #unlinked: boolean;
   #binary: Uint8Array | undefined;
   #error: unknown;
   #handle = 0;
   #function = 0;
 
   constructor(driver: Driver, compiler: Compiler, entry: string, source: () => string, options: CodeOptions = {}) {
-    this.#unlinked = options.children ? compiler.path : undefined;
+    this.#compiler = compiler;
+    this.#unlinked = options.children === true;
     this.#driver = driver;
     this.#entry = entry;
     try {
@@ -40,9 +41,11 @@ export class Module {
     if (this.#function !== 0) return this.#function;
     if (this.#binary === undefined) throw this.#error;
     const driver = this.#driver;
-    if (this.#unlinked !== undefined) this.#binary = link(driver, this.#binary, this.#unlinked);
-    this.#unlinked = undefined;
-    this.#handle ||= out(driver.moduleLoad, addressOf(this.#binary));
+    const { target, path } = this.#compiler;
+    if (this.#unlinked && driver.extensions.link)
+      this.#binary = driver.extensions.link({ bytes: this.#binary, ptx: target.ptx }, path);
+    this.#unlinked = false;
+    this.#handle ||= driver.resources.create(driver.moduleLoad, driver.moduleUnload, addressOf(this.#binary));
     this.#function = through((result) => {
       const status = driver.status.moduleFunction(result, this.#handle, this.#entry);
       if (status === CU.ERROR_NOT_FOUND)
@@ -57,7 +60,7 @@ export class Module {
   }
 
   unload(): void {
-    if (this.#handle !== 0) this.#driver.moduleUnload(this.#handle);
+    this.#driver.resources.destroy(this.#handle);
     this.#handle = this.#function = 0;
   }
 

@@ -3,9 +3,9 @@
 import { Launch, Trait } from '../../../command/command.js';
 import { fitResident, threadsPerBlock } from '../../../command/launch.js';
 import type { DeviceInfo, KernelReport } from '../../../command/protocol.js';
-import { CUDA_ONLY } from '../../cuda/driver.js';
 import { out } from '../../native.js';
-import { CU, type Driver } from '../driver/driver.js';
+import { CU } from '../driver/abi.js';
+import type { Driver } from '../driver/driver.js';
 
 /** Of those that fill a multiprocessor equally well, the first is taken: smaller blocks cost more to schedule, and larger ones leave longer tails. */
 const BLOCKS_TRIED = [256, 128, 512, 192, 384, 64, 768, 1024, 32];
@@ -62,8 +62,7 @@ export class Occupancy {
     if (bytes <= this.#sharedBytesAllowed) return;
     const room = this.#info.sharedBytes - this.#attribute(CU.FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
     if (bytes > room) throw new Error(`it asks for ${bytes} bytes of dynamic shared memory, and has room for ${room}`);
-    if (this.#driver.vendor.calls.functionSet)
-      this.#driver.functionSet(this.#function, CUDA_ONLY.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+    this.#driver.extensions.allowShared?.(this.#function, bytes);
     this.#sharedBytesAllowed = bytes;
   }
 

@@ -1,15 +1,28 @@
 // A run-time compiler, NVRTC or hiprtc: C in, a card's code out. It needs no GPU.
 
 import { type Found, findLibrary, type Handle, type LibrarySpec, loadLibrary } from '../../libraries.js';
-import { addressOf, type Bound, bind, out, pointerTo, type Signature, Struct, through } from '../../native.js';
+import {
+  addressOf,
+  type Bound,
+  bind,
+  type Call,
+  out,
+  pointerTo,
+  type Signature,
+  Struct,
+  through,
+} from '../../native.js';
 
 type Calls = Readonly<
   Record<'version' | 'create' | 'destroy' | 'compile' | 'logSize' | 'log' | 'codeSize' | 'code', Signature>
 >;
 
+type PtxCalls = Readonly<Record<'archCount' | 'archs' | 'size' | 'text', Signature>>;
+
 export interface RtcTable {
   readonly library: LibrarySpec;
   readonly calls: Calls;
+  readonly ptx?: PtxCalls;
   readonly errorText: string;
   /** What the compiler's messages call the source. */
   readonly sourceName: string;
@@ -18,27 +31,40 @@ export interface RtcTable {
 }
 
 export class Rtc {
-  readonly major: number = 0;
+  /** As a driver's version is numbered: 12040 for 12.4. */
+  readonly release: number = 0;
   readonly version: string | undefined;
+  /** The architectures that it knows, if it can list them. */
+  readonly archs: readonly number[] = [];
   readonly #table: RtcTable;
   readonly #api: Bound<Calls>;
+  readonly #ptx: Bound<PtxCalls> | undefined;
 
   constructor(table: RtcTable, handle: Handle) {
     const describe = handle.func(`const char *${table.errorText}(int status)`);
+    const fail = (symbol: string, status: number): Error => new Error(`${symbol} failed with ${describe(status)}`);
     this.#table = table;
-    this.#api = bind(handle, table.calls, (symbol, status) => new Error(`${symbol} failed with ${describe(status)}`));
+    this.#api = bind(handle, table.calls, fail);
+    this.#ptx = table.ptx && bind(handle, table.ptx, fail);
+    if (this.#ptx) {
+      const archs = new Struct(4 * out(this.#ptx.archCount));
+      this.#ptx.archs(archs.address);
+      this.archs = [...archs.words];
+    }
     if (!table.versioned) return;
     const version = new Struct(8);
     this.#api.version(version.address, version.address + 4);
-    this.major = version.get32(0);
-    this.version = `${this.major}.${version.get32(4)}`;
+    this.release = 1000 * version.get32(0) + 10 * version.get32(4);
+    this.version = `${version.get32(0)}.${version.get32(4)}`;
   }
 
-  /** The first copy whose code a driver of this version can run. */
-  static find(table: RtcTable, driverVersion = Number.POSITIVE_INFINITY): Found<Rtc> {
+  /** The first copy that `check` accepts, of those whose code a driver of this version can run. */
+  static find(table: RtcTable, driverVersion = Number.POSITIVE_INFINITY, check?: (rtc: Rtc) => void): Found<Rtc> {
     return findLibrary(table.library, (handle) => {
       const rtc = new Rtc(table, handle);
-      if (rtc.major * 1000 > driverVersion) throw new Error(`version ${rtc.version} is newer than the driver`);
+      if (Math.floor(rtc.release / 1000) * 1000 > driverVersion)
+        throw new Error(`version ${rtc.version} is newer than the driver`);
+      check?.(rtc);
       return rtc;
     });
   }
@@ -48,7 +74,7 @@ export class Rtc {
   }
 
   /** Throws the compiler's log if the source is wrong. It damages the process's signal handlers: see `CompileProcess`. */
-  compile(source: string, options: readonly string[]): Uint8Array {
+  compile(source: string, options: readonly string[], ptx = false): Uint8Array {
     const api = this.#api;
     const program = out(api.create, source, this.#table.sourceName, 0, 0, 0);
     try {
@@ -64,20 +90,20 @@ export class Rtc {
       const status = api.status.compile(program, options.length, block.address);
       block.words.fill(0);
       if (status !== 0) {
-        const log = Buffer.from(this.#fetch(program, 'logSize', 'log')).toString();
+        const log = Buffer.from(fetch(program, api.logSize, api.log)).toString();
         throw new Error(
           `${this.#table.library.name} could not compile it (status ${status}):\n${log.replace(/[\0\s]+$/, '')}`,
         );
       }
-      return this.#fetch(program, 'codeSize', 'code');
+      return ptx && this.#ptx ? fetch(program, this.#ptx.size, this.#ptx.text) : fetch(program, api.codeSize, api.code);
     } finally {
       api.destroy(pointerTo(program));
     }
   }
+}
 
-  #fetch(program: number, size: 'logSize' | 'codeSize', contents: 'log' | 'code'): Uint8Array {
-    const bytes = new Uint8Array(new ArrayBuffer(through((address) => this.#api[size](program, address))));
-    this.#api[contents](program, addressOf(bytes));
-    return bytes;
-  }
+function fetch(program: number, size: Call, contents: Call): Uint8Array {
+  const bytes = new Uint8Array(new ArrayBuffer(through((address) => size(program, address))));
+  contents(program, addressOf(bytes));
+  return bytes;
 }

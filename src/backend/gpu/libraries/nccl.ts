@@ -1,13 +1,14 @@
 // A GPU's collectives through NCCL, or through RCCL, which has the same interface.
 
+import { closeSync, openSync, readFileSync, readSync } from 'node:fs';
 import koffi from 'koffi';
 import { DTYPES, type DType } from '../../../base/dtype.js';
-import { DeviceLost, messageOf } from '../../../base/errors.js';
+import { DeviceLost } from '../../../base/errors.js';
 import type { Collective, Membership } from '../../../command/collective.js';
 import type { Work } from '../../../command/command.js';
-import { type Found, findLibrary, type Handle, type LibrarySpec } from '../../libraries.js';
+import { findLibrary, type Handle, type LibrarySpec } from '../../libraries.js';
 import { type Bound, bind, out, Struct, through } from '../../native.js';
-import type { Memory } from '../memory/memory.js';
+import type { Library, LibraryHost, Plan, Planner } from './library.js';
 
 const SIGNATURES = {
   getVersion: ['ncclGetVersion', 'p'],
@@ -37,6 +38,7 @@ const TYPES: Partial<Record<DType, number>> = {
 const OPERATORS = { sum: 0, product: 1, max: 2, min: 3 } as const;
 const ID_BYTES = 128;
 const IN_PROGRESS = 7;
+const SEARCHED_BYTES = 32 << 20;
 /** 2.18, as NCCL numbers it. */
 const OLDEST_VERSION = 21800;
 
@@ -47,7 +49,23 @@ interface Nccl extends Bound<typeof SIGNATURES> {
   explain(status: number): string;
 }
 
-function bindNccl(library: Handle): Nccl {
+/**
+ * The major version of CUDA that a loaded copy was built for, or zero. No call gives it, and pip puts the builds for
+ * CUDA 12 and 13 at one path. So it is read from the copy's version string, which lies in its first few megabytes.
+ */
+function builtFor(path: string): number {
+  const mapped = (): string | undefined => /\/\S*\/libnccl\.so\S*/.exec(readFileSync('/proc/self/maps', 'latin1'))?.[0];
+  const file = path.includes('/') ? path : mapped();
+  if (file === undefined) return 0;
+  const start = Buffer.allocUnsafe(SEARCHED_BYTES);
+  const descriptor = openSync(file, 'r');
+  const read = start.subarray(0, readSync(descriptor, start));
+  closeSync(descriptor);
+  const at = read.indexOf('+cuda');
+  return (at >= 0 && Number.parseInt(read.toString('latin1', at + 5, at + 8), 10)) || 0;
+}
+
+function bindNccl(library: Handle, path: string, driverVersion: number): Nccl {
   const errorString = library.func('const char *ncclGetErrorString(int status)');
   const lastError = library.func('const char *ncclGetLastError(uint64_t communicator)');
   const explain = (status: number): string => [errorString(status), lastError(0)].filter(Boolean).join(': ');
@@ -56,6 +74,9 @@ function bindNccl(library: Handle): Nccl {
   const number = out(calls.getVersion);
   const version = `${Math.floor(number / 10000)}.${Math.floor(number / 100) % 100}.${number % 100}`;
   if (number < OLDEST_VERSION) throw new Error(`version ${version} is older than 2.18`);
+  const cuda = builtFor(path);
+  if (cuda * 1000 > driverVersion)
+    throw new Error(`version ${version} is built for CUDA ${cuda}, which is newer than the driver`);
   // The id is passed by value.
   const uniqueId = koffi.struct({ internal: koffi.array('uint8_t', ID_BYTES) });
   const init = library.func('ncclCommInitRank', 'int', ['uint64_t', 'int', uniqueId, 'int']);
@@ -67,29 +88,14 @@ function bindNccl(library: Handle): Nccl {
   return { ...calls, version, initRank, explain };
 }
 
-export function findNccl(library: LibrarySpec): Found<Nccl> {
-  return findLibrary(library, bindNccl);
-}
-
-export class GpuCollectives {
-  readonly #library: LibrarySpec;
-  readonly #memory: Pick<Memory, 'address'>;
-  readonly #calls = new Map<number, Collective>();
-  #loaded: Nccl | undefined;
+class Collectives implements Planner<Collective> {
+  readonly #nccl: Nccl;
+  readonly #host: LibraryHost;
   #communicator = 0;
 
-  constructor(library: LibrarySpec, memory: Pick<Memory, 'address'>) {
-    this.#library = library;
-    this.#memory = memory;
-  }
-
-  get #nccl(): Nccl {
-    try {
-      this.#loaded ??= findNccl(this.#library).api;
-      return this.#loaded;
-    } catch (error) {
-      throw new Error(`${messageOf(error)}. To get it: ${this.#library.install}`);
-    }
+  constructor(nccl: Nccl, host: LibraryHost) {
+    this.#nccl = nccl;
+    this.#host = host;
   }
 
   groupId(): Uint8Array {
@@ -98,30 +104,19 @@ export class GpuCollectives {
     return new Uint8Array(id.words.buffer).slice();
   }
 
+  /** Destroying a communicator waits for every graph that holds one of its collectives. Those are newer, and so go first. */
   join(membership: Membership): void {
-    this.#communicator = this.#nccl.initRank(membership);
+    this.#communicator = this.#host.driver.resources.own(this.#nccl.initRank(membership), this.#nccl.destroy);
   }
 
-  define(id: number, call: Collective): void {
-    this.#calls.set(id, call);
+  /** NCCL ties its own plans to a graph, and adds event and host nodes to it. */
+  plan(call: Collective): Plan {
+    return { tiedToCapture: true, enqueue: (stream, work) => this.#enqueue(stream, call, work) };
   }
 
-  forget(id: number): void {
-    this.#calls.delete(id);
-  }
-
-  has({ target }: Work): boolean {
-    return this.#calls.has(target);
-  }
-
-  workspaceBytes(): number {
-    return 0;
-  }
-
-  enqueue(stream: number, { target, accesses }: Work): void {
-    const { operation, dtype, reduction, peer } = this.#calls.get(target) as Collective;
+  #enqueue(stream: number, { operation, dtype, reduction, peer }: Collective, { accesses }: Work): void {
     const ranges = [accesses[0], accesses[accesses.length - 2]];
-    const [from, to] = ranges.map((range) => this.#memory.address(range));
+    const [from, to] = ranges.map((range) => this.#host.memory.address(range));
     const count = Math.min(ranges[0].bytes, ranges[1].bytes) / DTYPES[dtype].bytes;
     if (count === 0) return;
     const [nccl, type, place] = [this.#nccl, TYPES[dtype] as number, [this.#communicator, stream]];
@@ -138,10 +133,14 @@ export class GpuCollectives {
     if (status !== 0 && status !== IN_PROGRESS)
       throw new DeviceLost(`A collective lost another rank: ${this.#nccl.explain(status)}`);
   }
+}
 
-  /** It waits for every graph that holds a collective to be destroyed. */
-  close(): void {
-    if (this.#communicator !== 0) this.#nccl.destroy(this.#communicator);
-    this.#communicator = 0;
-  }
+export function ncclLibrary(where: Omit<LibrarySpec, 'purpose' | 'required'>): Library<Collective, Nccl> {
+  const spec = { ...where, purpose: 'carries collectives between the GPUs of a job under mpirun', required: false };
+  return {
+    spec,
+    serves: 'collective',
+    find: (driverVersion) => findLibrary(spec, (handle, path) => bindNccl(handle, path, driverVersion)),
+    open: (nccl, host) => new Collectives(nccl, host),
+  };
 }

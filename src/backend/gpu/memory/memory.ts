@@ -1,9 +1,11 @@
-// Device memory from a stream-ordered pool, and pinned host memory.
+// The addresses of blocks: device, unified and foreign memory, and pinned host memory.
 
 import { Advice, type Range } from '../../../command/command.js';
 import type { Location, Shared } from '../../../command/protocol.js';
-import { addressOf, out, pointerTo, Struct, through } from '../../native.js';
-import { ACCESS_DESCRIPTION, CU, type Driver, POOL_PROPERTIES } from '../driver/driver.js';
+import { addressOf, out, Struct, through } from '../../native.js';
+import { CU } from '../driver/abi.js';
+import type { Described, Driver } from '../driver/driver.js';
+import { type Heap, PlainHeap, PoolHeap } from './heaps.js';
 import { LARGEST_PIECE_BYTES, Slabs } from './slabs.js';
 
 const SYSTEM_PAGE_BYTES = 4096;
@@ -26,7 +28,9 @@ const ADVICE: Readonly<Record<Advice, readonly [advice: number | undefined, host
 export class Memory {
   readonly #driver: Driver;
   readonly #index: number;
-  readonly #pool: number;
+  readonly #heap: Heap;
+  /** Otherwise unified memory is pinned host memory, which both sides can always use. */
+  readonly #manages: boolean;
   readonly #slabs: Slabs | undefined;
   /** A stream that stays empty, so that a free takes effect at once. */
   readonly #idleStream: number;
@@ -34,27 +38,17 @@ export class Memory {
   readonly #shared = new Map<number, Uint8Array>();
   readonly #unified = new Set<number>();
   readonly #foreign = new Set<number>();
-  /** The other cards that may use the pool. */
-  readonly #granted = new Set<number>();
   /** Unpinning, and freeing unified memory, wait for running kernels. They are put off until the device is idle. */
-  readonly #postponed: (() => void)[] = [];
-  readonly #pinned: number[] = [];
+  readonly #postponed: number[] = [];
   readonly #result = new Struct(8);
 
-  constructor(driver: Driver, index: number, idleStream: number, slabs: boolean) {
+  constructor(driver: Driver, card: Described, idleStream: number, slabs: boolean) {
     this.#slabs = slabs ? new Slabs(this) : undefined;
     this.#driver = driver;
-    this.#index = index;
+    this.#index = card.info.index;
     this.#idleStream = idleStream;
-    const properties = new Struct(POOL_PROPERTIES.bytes)
-      .set32(POOL_PROPERTIES.allocType, CU.MEM_ALLOCATION_TYPE_PINNED)
-      .set32(POOL_PROPERTIES.locationType, CU.MEM_LOCATION_TYPE_DEVICE)
-      .set32(POOL_PROPERTIES.locationId, index);
-    this.#pool = out(driver.poolCreate, properties.address);
-    properties.words.fill(0);
-    driver.poolSet(this.#pool, CU.MEMPOOL_ATTR_RELEASE_THRESHOLD, pointerTo(-1));
-    // Otherwise the driver may make one stream wait for another, to reuse what that one freed.
-    driver.poolSet(this.#pool, CU.MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, pointerTo(0));
+    this.#manages = card.sharesManagedMemory;
+    this.#heap = card.pools ? new PoolHeap(driver, this.#index, idleStream) : new PlainHeap(driver);
   }
 
   address({ memory, offset }: Range<number>): number {
@@ -67,15 +61,11 @@ export class Memory {
 
   /** The address of fresh memory, or 0 if there is no room. */
   take(stream: number, bytes: number): number {
-    const driver = this.#driver;
     for (let tries = 0; tries < 2; tries++) {
-      const status = driver.status.allocate(this.#result.address, bytes, this.#pool, stream);
-      if (status !== CU.ERROR_OUT_OF_MEMORY) {
-        driver.check('allocate', status);
-        return this.#result.get64(0);
-      }
-      // This makes room for the next try. After the last, the pool would keep all that it took for the attempt: the whole card.
-      this.#trim(0);
+      const address = this.#heap.allocate(stream, bytes);
+      if (address !== 0) return address;
+      // This makes room for the next try. After the last, a pool would keep all that it took for the attempt: the whole card.
+      this.#heap.trim(0);
     }
     return 0;
   }
@@ -89,7 +79,7 @@ export class Memory {
 
   /** Frees after what is on `stream`. Without one, nothing may still use the memory. */
   give(address: number, stream: number = this.#idleStream): void {
-    if (address !== 0) this.#driver.free(address, stream);
+    if (address !== 0) this.#heap.free(address, stream);
   }
 
   allocate(stream: number, block: number, bytes: number): boolean {
@@ -99,10 +89,14 @@ export class Memory {
   }
 
   allocateUnified(block: number, bytes: number): boolean {
-    const status = this.#driver.status.unifiedAllocate(this.#result.address, bytes, CU.MEM_ATTACH_GLOBAL);
+    const driver = this.#driver;
+    const status = this.#manages
+      ? driver.status.unifiedAllocate(this.#result.address, bytes, CU.MEM_ATTACH_GLOBAL)
+      : driver.status.hostAllocate(this.#result.address, bytes, this.#pinnedFlags);
     if (status === CU.ERROR_OUT_OF_MEMORY) return false;
-    this.#driver.check('unifiedAllocate', status);
-    this.#addresses.set(block, this.#result.get64(0));
+    driver.check(this.#manages ? 'unifiedAllocate' : 'hostAllocate', status);
+    const address = driver.resources.own(this.#result.get64(0), this.#manages ? driver.plainFree : driver.hostFree);
+    this.#addresses.set(block, address);
     this.#unified.add(block);
     return true;
   }
@@ -127,16 +121,7 @@ export class Memory {
 
   /** The block's address, at which the card numbered `to` may now use it. */
   expose(block: number, to: number): number {
-    if (to !== this.#index && !this.#granted.has(to)) {
-      const access = new Struct(ACCESS_DESCRIPTION.bytes)
-        .set32(ACCESS_DESCRIPTION.locationType, CU.MEM_LOCATION_TYPE_DEVICE)
-        .set32(ACCESS_DESCRIPTION.locationId, to)
-        .set32(ACCESS_DESCRIPTION.flags, CU.MEM_ACCESS_FLAGS_PROT_READWRITE);
-      this.#driver.poolGrant(this.#pool, access.address, 1);
-      // Keeps the struct alive during the call.
-      access.words.fill(0);
-      this.#granted.add(to);
-    }
+    if (to !== this.#index) this.#heap.grant(to);
     return this.#addresses.get(block) as number;
   }
 
@@ -145,6 +130,8 @@ export class Memory {
     const view = new Uint8Array(memory, offset, 1);
     const host = addressOf(view);
     this.#driver.hostRegister(host, bytes, CU.MEMHOSTREGISTER_PORTABLE | CU.MEMHOSTREGISTER_DEVICEMAP);
+    // The function keeps the memory alive for as long as it is pinned.
+    this.#driver.resources.own(host, () => this.#driver.hostUnregister(addressOf(view)));
     this.#shared.set(block, view);
     this.#addresses.set(block, out(this.#driver.hostDevicePointer, host, 0));
   }
@@ -155,6 +142,7 @@ export class Memory {
   }
 
   advise(stream: number, range: Range<number>, wish: Advice, device: number = this.#index): void {
+    if (!this.#manages) return;
     const [advice, host] = ADVICE[wish];
     const location = host ? CU.MEM_LOCATION_TYPE_HOST : CU.MEM_LOCATION_TYPE_DEVICE + device * 2 ** 32;
     if (advice === undefined) this.#driver.prefetch(this.address(range), range.bytes, location, 0, stream);
@@ -164,43 +152,38 @@ export class Memory {
   release(block: number): void {
     const view = this.#shared.get(block);
     const address = this.#addresses.get(block) ?? 0;
-    if (view) this.#postponed.push(() => this.#driver.hostUnregister(addressOf(view)));
-    else if (this.#unified.delete(block)) this.#postponed.push(() => this.#driver.unifiedFree(address));
+    if (view) this.#postponed.push(addressOf(view));
+    else if (this.#unified.delete(block)) this.#postponed.push(address);
     else if (!this.#foreign.delete(block) && !this.#slabs?.give(address)) this.give(address);
     this.#shared.delete(block);
     this.#addresses.delete(block);
   }
 
   reservedBytes(trimToBytes: number | undefined): number {
-    if (trimToBytes !== undefined) this.#trim(trimToBytes);
-    return through((result) => this.#driver.poolGet(this.#pool, CU.MEMPOOL_ATTR_RESERVED_MEM_CURRENT, result));
+    if (trimToBytes !== undefined) this.#heap.trim(trimToBytes);
+    return this.#heap.reservedBytes;
   }
 
-  #trim(keepBytes: number): void {
-    // The pool counts a free as done only once the host has seen it finish.
-    this.#driver.streamSynchronize(this.#idleStream);
-    this.#driver.poolTrim(this.#pool, keepBytes);
+  get #pinnedFlags(): number {
+    return CU.MEMHOSTALLOC_PORTABLE | CU.MEMHOSTALLOC_DEVICEMAP | this.#driver.vendor.coherentHostFlags;
   }
 
-  /** Zeroed pinned memory that lasts until `close`. The device knows it by the same address. */
+  /** Zeroed pinned memory that lasts until the device closes. The device knows it by the same address. */
   pinned(bytes: number): Struct {
-    const flags = CU.MEMHOSTALLOC_PORTABLE | CU.MEMHOSTALLOC_DEVICEMAP | this.#driver.vendor.coherentHostFlags;
-    const address = out(this.#driver.hostAllocate, bytes, flags);
-    this.#pinned.push(address);
-    const struct = new Struct(bytes, address);
+    const { resources, hostAllocate, hostFree } = this.#driver;
+    const struct = new Struct(bytes, resources.create(hostAllocate, hostFree, bytes, this.#pinnedFlags));
     struct.words.fill(0);
     return struct;
   }
 
   tidy(): void {
-    for (const call of this.#postponed.splice(0)) call();
+    for (const address of this.#postponed.splice(0)) this.#driver.resources.destroy(address);
+    this.#heap.tidy();
   }
 
-  close(keep: readonly number[]): void {
-    for (const block of [...this.#addresses.keys()]) if (!keep.includes(block)) this.release(block);
-    this.tidy();
-    this.#driver.streamSynchronize(this.#idleStream);
-    this.#driver.poolDestroy(this.#pool);
-    for (const address of this.#pinned) this.#driver.hostFree(address);
+  /** Has these unified blocks, or all of them, outlast the device. Says whether there were any. */
+  keep(blocks: readonly number[] = [...this.#unified]): boolean {
+    for (const block of blocks) this.#driver.resources.disown(this.#addresses.get(block) as number);
+    return blocks.length > 0;
   }
 }

@@ -1,8 +1,10 @@
 // Events that note the time, read on the host's clock.
 
-import { out, Struct } from '../../native.js';
+import { Struct } from '../../native.js';
 import { nowUs } from '../../stopwatch.js';
-import { CU, type Driver } from '../driver/driver.js';
+import { CU } from '../driver/abi.js';
+import type { Driver } from '../driver/driver.js';
+import { createEvent } from '../streams.js';
 
 /** The driver gives times as f32 milliseconds, so they are exact only near an anchor. The two clocks also drift apart. */
 const ANCHOR_EVERY_US = 20_000;
@@ -19,7 +21,6 @@ interface Anchor {
 export class Clock {
   readonly #driver: Driver;
   readonly #idleStream: number;
-  readonly #all: number[] = [];
   readonly #spare: number[] = [];
   readonly #result = new Struct(4);
   readonly #milliseconds = new Float32Array(this.#result.words.buffer);
@@ -41,8 +42,7 @@ export class Clock {
   }
 
   record(stream: number): number {
-    if (this.#spare.length === 0) this.#spare.push(this.#create());
-    const event = this.#spare.pop() as number;
+    const event = this.#spare.pop() ?? createEvent(this.#driver, 0);
     this.#driver.eventRecord(event, stream);
     return event;
   }
@@ -70,10 +70,6 @@ export class Clock {
     if (hostUs - this.#anchor.atUs > ANCHOR_EVERY_US) this.#next ??= this.#drop();
   }
 
-  close(): void {
-    for (const event of this.#all) this.#driver.eventDestroy(event);
-  }
-
   /** Moves to the next anchor, if there is one and it has run. */
   #adopt(): void {
     const sinceUs = this.#next && this.#sinceAnchorUs(this.#next.event);
@@ -83,12 +79,6 @@ export class Clock {
     this.#spare.push(this.#anchor.event);
     this.#anchor = { event, atUs: Math.min(expectedUs + slackUs, Math.max(expectedUs - slackUs, atUs)) };
     this.#next = undefined;
-  }
-
-  #create(): number {
-    const event = out(this.#driver.eventCreate, 0);
-    this.#all.push(event);
-    return event;
   }
 
   #drop(): Anchor {

@@ -63,11 +63,6 @@ export class Stamps {
     const launch = log.launches++;
     this.latest = () => read(log, launch, predecessors);
   }
-
-  close(): void {
-    for (const { counts } of this.#logs.values()) this.#memory.give(counts);
-    this.module.unload();
-  }
 }
 
 function read(log: Log, launch: number, predecessors: Predecessors): Stamped {

@@ -95,11 +95,6 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
     for (const track of this.#tracks.values()) this.#readEnded(track);
   }
 
-  close(): void {
-    this.#clock.close();
-    this.#stamps?.close();
-  }
-
   #end(stream: GpuStream, track: Track, run: Run): void {
     run.end = this.#clock.record(stream.handle);
     track.running.push(run);

@@ -1,7 +1,8 @@
 // Says what each piece of work is, in words that a user knows it by.
 
-import { allNodes, type Definition, Kind, type LibraryCall, precisionOf, type Work } from '../../../command/command.js';
+import { allNodes, type Definition, Kind, type Work } from '../../../command/command.js';
 import type { Label } from '../../../command/journal.js';
+import { type LibraryCall, precisionOf } from '../../../command/library-calls.js';
 import type { Blocks } from '../blocks.js';
 import type { Lowered } from '../catalog.js';
 
@@ -28,6 +29,7 @@ const PASSES = { forward: 'convolution', input: 'convolution input gradient', we
 
 function nameOf(call: LibraryCall): string {
   if (call.type === 'collective') return call.dtype === 'u8' ? call.operation : `${call.operation} ${call.dtype}`;
+  if (call.type !== 'matmul' && call.type !== 'convolution') return (call as LibraryCall).type;
   const precision = precisionOf(call);
   if (call.type === 'matmul') {
     const { batch, m, n, k, a, b, ending } = call;
@@ -74,7 +76,7 @@ export class Labels {
   /** Undefined for what the runtime does for its own ends, such as reading a timer. */
   of(work: Lowered<Work>): Label | undefined {
     if (work.kind === Kind.Copy) return this.#copy(work);
-    const definition = this.#definitions.get(work.standsFor ?? work.target);
+    const definition = this.#definitions.get(work.fallbackFor ?? work.target);
     if (definition === undefined) return OTHERS[work.kind];
     return this.#known.get(definition) ?? this.#known.set(definition, labelOf(definition)).get(definition);
   }

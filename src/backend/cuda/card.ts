@@ -1,0 +1,65 @@
+// An NVIDIA card, and how a given NVRTC makes code for it: as machine code, or else as PTX for the driver to compile.
+
+import { DeviceUnavailable } from '../../base/errors.js';
+import { printCuda } from '../../kernel/print-c.js';
+import { type Driver, formatVersion } from '../gpu/driver/driver.js';
+import type { Card, Target } from '../gpu/vendor.js';
+import { out } from '../native.js';
+import { CUDA_ONLY } from './driver.js';
+
+const OLDEST_ARCH = 75;
+/** The most shared memory of a block, on the older cards that a newer one can imitate. */
+const SHARED_KIB: Readonly<Record<number, number>> = { 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227 };
+
+export function cudaTarget(arch: number, ptx = false): Target {
+  const name = `${ptx ? 'compute' : 'sm'}_${arch}`;
+  return {
+    name,
+    ptx,
+    overlaps: arch >= 90,
+    print: (program, variant) => printCuda(program, variant, { arch }),
+    options: ({ children, maxRegisters }) => [
+      `-arch=${name}`,
+      '-std=c++17',
+      ...(children ? ['-rdc=true'] : []),
+      ...(maxRegisters ? [`-maxrregcount=${maxRegisters}`] : []),
+    ],
+  };
+}
+
+/** `imitated`: the card is a newer one, so that it can run this architecture's code only as PTX. */
+export function cudaCard(arch: number, imitated = false): Card {
+  return {
+    info: { arch, target: `sm_${arch}` },
+    targetFor({ archs, release, version }, driverVersion) {
+      const nearest = Math.max(...archs.filter((one) => one <= arch));
+      // Machine code runs on the later cards of its major version.
+      if (!imitated && Math.floor(nearest / 10) === Math.floor(arch / 10)) return cudaTarget(nearest);
+      if (release <= driverVersion) return cudaTarget(nearest, true);
+      throw new Error(
+        `version ${version} has no machine code for this card, and a driver of CUDA ${formatVersion(driverVersion)} cannot read its PTX`,
+      );
+    },
+  };
+}
+
+export function identify(driver: Driver, device: number, model: string, wanted?: number): Card {
+  const attribute = (name: keyof typeof CUDA_ONLY): number => out(driver.deviceAttribute, CUDA_ONLY[name], device);
+  const own =
+    10 * attribute('DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR') +
+    attribute('DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR');
+  const arch = wanted ?? own;
+  if (own < OLDEST_ARCH)
+    throw new DeviceUnavailable(`${model} is sm_${own}, and Freshet needs sm_${OLDEST_ARCH} or later`);
+  if (arch > own || (arch !== own && !(arch in SHARED_KIB))) {
+    const choices = Object.keys(SHARED_KIB).filter((one) => Number(one) <= own);
+    throw new DeviceUnavailable(`FRESHET_ARCH is ${arch}, but ${model} can imitate only ${choices.join(', ')}`);
+  }
+  const card = cudaCard(arch, arch !== own);
+  const pciAddress = (['DOMAIN', 'BUS', 'DEVICE'] as const).map((part) => attribute(`DEVICE_ATTRIBUTE_PCI_${part}_ID`));
+  const sharedBytes = Math.min(
+    attribute('DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN'),
+    arch === own ? Number.POSITIVE_INFINITY : SHARED_KIB[arch] << 10,
+  );
+  return { ...card, info: { ...card.info, sharedBytes, pciAddress: pciAddress.join(':') } };
+}

@@ -1,0 +1,96 @@
+// A device's libraries, each loaded at the first call that it could serve, and the plans of the calls that they took.
+
+import { writeSync } from 'node:fs';
+import { debuglog } from 'node:util';
+import { DeviceLost, messageOf } from '../../../base/errors.js';
+import type { Work } from '../../../command/command.js';
+import { type LibraryCall, NO_LIBRARY } from '../../../command/library-calls.js';
+import type { Workspace } from '../memory/workspace.js';
+import type { Library, LibraryHost, Plan, Planner } from './library.js';
+
+const log = debuglog('freshet');
+
+/** A fallback serves in place of what a library refuses, so the reason is shown only under NODE_DEBUG=freshet. */
+export function noteRefusal(error: unknown): void {
+  // Nothing reads this thread's own stderr.
+  if (log.enabled) writeSync(2, `FRESHET ${process.pid}: ${messageOf(error)}\n`);
+}
+
+export class Libraries {
+  readonly #host: LibraryHost;
+  /** With the reason, for one that could not be opened. */
+  readonly #opened = new Map<Library, Planner | Error>();
+  readonly #plans = new Map<number, Plan>();
+
+  constructor(host: LibraryHost) {
+    this.#host = host;
+  }
+
+  /** False if no library takes the call. */
+  define(id: number, call: LibraryCall): boolean {
+    for (const library of this.#serving(call.type)) {
+      if (library.accepts?.(call) === false) continue;
+      const planner = this.#open(library);
+      const plan = planner instanceof Error ? undefined : planner.plan(call);
+      if (plan === undefined) continue;
+      this.#plans.set(id, plan);
+      return true;
+    }
+    return false;
+  }
+
+  forget(id: number): void {
+    this.#plans.get(id)?.destroy?.();
+    this.#plans.delete(id);
+  }
+
+  /** Undefined for work of another kind. */
+  planOf({ target }: Work): Plan | undefined {
+    return this.#plans.get(target);
+  }
+
+  require(work: Work): Plan {
+    const plan = this.planOf(work);
+    if (plan === undefined) throw new Error(NO_LIBRARY);
+    return plan;
+  }
+
+  /** Outside a graph, which lays its calls' workspaces out itself. */
+  run(stream: number, work: Work, workspace: Workspace): void {
+    const plan = this.require(work);
+    if (plan.run) {
+      plan.run(stream, work, workspace);
+    } else {
+      workspace.reserve(plan.workspaceBytes?.(work) ?? 0);
+      plan.enqueue(stream, work, workspace.address);
+    }
+  }
+
+  /** Throws, with how to install it, if that library is absent. */
+  get collectives(): Required<Planner> {
+    const planner = this.#open(this.#serving('collective')[0]);
+    if (planner instanceof Error) throw planner;
+    return planner as Required<Planner>;
+  }
+
+  checkHealth(): void {
+    for (const planner of this.#opened.values()) if (!(planner instanceof Error)) planner.checkHealth?.();
+  }
+
+  #serving(type: LibraryCall['type']): Library[] {
+    return this.#host.driver.vendor.libraries.filter(({ serves }) => serves === type);
+  }
+
+  #open(library: Library): Planner | Error {
+    let planner = this.#opened.get(library);
+    try {
+      planner ??= library.open(library.find(this.#host.driver.version).api, this.#host);
+    } catch (error) {
+      if (error instanceof DeviceLost) throw error;
+      noteRefusal(error);
+      planner = new Error(`${messageOf(error)}. To get it: ${library.spec.install}`);
+    }
+    this.#opened.set(library, planner);
+    return planner;
+  }
+}
