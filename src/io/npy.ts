@@ -7,6 +7,7 @@ import { describe } from '../base/errors.js';
 import { showShape, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
 import { fileError, InputError, printable } from './errors.js';
+import { inTurn } from './file-order.js';
 import { encodeHeader, invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from './npy-header.js';
 
 export interface NpyArray {
@@ -83,6 +84,13 @@ async function readData(path: string, file: FileHandle, header: NpyHeader): Prom
 
 /** Rejects with `InputError` for a bad file. The header is checked against the file's size before the array is made. */
 export async function readNpy(path: string): Promise<NpyArray> {
+  return inTurn(path, async (earlier) => {
+    await earlier;
+    return readNow(path);
+  });
+}
+
+async function readNow(path: string): Promise<NpyArray> {
   let file: FileHandle | undefined;
   try {
     file = await open(path);
@@ -143,17 +151,23 @@ function flatten(nested: readonly Nested[]): { shape: number[]; data: Element[] 
   return { shape, data: level as Element[] };
 }
 
-/** A tensor is saved as it is at this call. Plain numbers are saved as f64. The file is written atomically. */
+/** The values of a tensor, an array or `{ data }` as they are at this call, or undefined for anything else. */
+export async function snapshotOf(source: unknown): Promise<HostArray | Element[] | undefined> {
+  const { read, data = dtypeOf(source) ? source : undefined } = Object(source);
+  if (read) return (source as { read(): Promise<HostArray> }).read();
+  // A Buffer's own `slice` does not copy.
+  return Array.isArray(data) ? [...data] : dtypeOf(data) && (Uint8Array.prototype.slice.call(data) as HostArray);
+}
+
+/** The values are saved as they are at this call. Plain numbers are saved as f64. The file is written atomically. */
 export async function writeNpy(path: string, source: NpySource): Promise<void> {
   if (Array.isArray(source)) return writeNpy(path, flatten(source));
-  if (dtypeOf(source)) return writeNpy(path, { data: source as HostArray });
-  const { dtype, shape, ...rest } = Object(source) as Partial<NpyArray>;
-  const data = typeof source === 'object' && source !== null && 'read' in source ? await source.read() : rest.data;
-  if (!dtypeOf(data) && !Array.isArray(data)) {
-    throw new TypeError(`writeNpy takes a tensor, an array or { data, shape }, not ${describe(source)}.`);
-  }
-  const values = data as HostArray;
-  await writeNpyChunks(path, { dtype: checkDType(dtype ?? dtypeOf(data) ?? 'f64'), shape: shape ?? [values.length] }, [
-    values,
-  ]);
+  const { dtype, shape } = Object(source) as Partial<NpyArray>;
+  await inTurn(path, async (earlier) => {
+    const [values] = await Promise.all([snapshotOf(source), earlier]);
+    if (values === undefined)
+      throw new TypeError(`writeNpy takes a tensor, an array or { data, shape }, not ${describe(source)}.`);
+    const header = { dtype: checkDType(dtype ?? dtypeOf(values) ?? 'f64'), shape: shape ?? [values.length] };
+    await writeNpyChunks(path, header, [values]);
+  });
 }

@@ -8,7 +8,8 @@ import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { isCounts, showShape, sizeOf } from '../base/shape.js';
 import { fileError, InputError, printable, quote, quoteList } from './errors.js';
-import type { NpyArray, NpySource } from './npy.js';
+import { inTurn } from './file-order.js';
+import { type NpyArray, type NpySource, snapshotOf } from './npy.js';
 import { type Entry, readHeader, readInto, type StoredTensor, writeSafetensors } from './safetensors.js';
 
 export interface SafetensorsFile {
@@ -43,6 +44,13 @@ export async function readValues(
   { names }: { readonly names?: readonly string[] } = {},
 ): Promise<SafetensorsFile> {
   if (names !== undefined && !Array.isArray(names)) throw new TypeError(`names is an array, not ${describe(names)}.`);
+  return inTurn(path, async (earlier) => {
+    await earlier;
+    return readNow(path, names);
+  });
+}
+
+async function readNow(path: string, names: readonly string[] | undefined): Promise<SafetensorsFile> {
   const reword = (error: unknown): never => {
     throw fileError('read', path, error);
   };
@@ -80,11 +88,9 @@ async function encode(dtype: DType, values: ArrayLike<Element>): Promise<HostArr
 }
 
 async function storedOf(name: string, source: Source): Promise<[string, StoredTensor]> {
-  const given: Partial<NpyArray> & { read?(): Promise<HostArray> } = dtypeOf(source)
-    ? { data: source }
-    : Object(source);
-  const values = given.read ? await given.read() : given.data;
-  if (values === undefined || (!dtypeOf(values) && !Array.isArray(values))) {
+  const given: Partial<NpyArray> = Object(source);
+  const values = await snapshotOf(source);
+  if (values === undefined) {
     throw new TypeError(
       `Tensor ${quote(name)} must be a tensor, a typed array or { data, shape }, not ${describe(source)}.`,
     );
@@ -119,6 +125,10 @@ export async function writeValues(
     throw new TypeError("A safetensors file's metadata is an object whose values are all strings.");
   }
   const named = tensors instanceof Map ? [...tensors] : Object.entries(tensors);
-  const stored = await Promise.all(named.map(([name, source]) => storedOf(String(name), source)));
-  await writeSafetensors(path, { tensors: new Map(stored), metadata });
+  const stored = Promise.all(named.map(([name, source]) => storedOf(String(name), source)));
+  const copied = { ...metadata };
+  await inTurn(path, async (earlier) => {
+    const [entries] = await Promise.all([stored, earlier]);
+    await writeSafetensors(path, { tensors: new Map(entries), metadata: copied });
+  });
 }

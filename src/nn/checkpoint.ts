@@ -1,12 +1,12 @@
 // Saves and loads the state of a training loop as a safetensors file.
 
-import { resolve } from 'node:path';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { checkOptions } from '../base/options.js';
 import { scope, type Tensor } from '../index.js';
 import { removeStaleDrafts } from '../io/atomic.js';
 import { InputError, printable, quote, quoteList } from '../io/errors.js';
+import { inTurn } from '../io/file-order.js';
 import { readSafetensors, writeSafetensors } from '../io/safetensors.js';
 import { type Inventory, inventoryOf } from './inventory.js';
 import { describeParameters, withStateRenamed } from './saved-state.js';
@@ -35,21 +35,6 @@ const VERSION_KEY = 'freshetCheckpoint';
 /** Version 1 numbered an optimiser's state, and left out buffers and hidden fields. */
 const VERSION = 2;
 const PARAMETERS_KEY = 'freshetParameters';
-
-/** The newest unfinished save or load of each file. They take effect in the order of their calls. */
-const newest = new Map<string, Promise<unknown>>();
-
-/** Calls `use` at once, with a promise that resolves when the file's earlier saves and loads have settled. */
-function inTurn<T>(path: string, use: (earlier: Promise<unknown> | undefined) => Promise<T>): Promise<T> {
-  const file = resolve(path);
-  const earlier = newest.get(file);
-  const result = use(earlier);
-  const settled: Promise<unknown> = Promise.allSettled([earlier, result]).then(
-    () => newest.get(file) === settled && newest.delete(file),
-  );
-  newest.set(file, settled);
-  return result;
-}
 
 export function checkVersion(path: string, found: string | undefined, latest: number): void {
   if (/^[1-9]\d*$/.test(found ?? '') && Number(found) <= latest) return;
