@@ -55,7 +55,7 @@ const REFUSED = {
 };
 
 const program = `
-  import { loadDataset } from ${JSON.stringify(new URL('../dist/io/dataset.js', import.meta.url).href)};
+  import { loadDataset } from ${JSON.stringify(new URL('../dist/apps/train/data/dataset.js', import.meta.url).href)};
   const { train, test, message } = await loadDataset(process.argv[1], { seed: 0 }).catch((error) => error);
   const { user, system } = process.cpuUsage();
   console.log(JSON.stringify({

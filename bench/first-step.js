@@ -11,7 +11,7 @@ import { fileURLToPath } from 'node:url';
 const path = (relative) => fileURLToPath(new URL(relative, import.meta.url));
 
 async function firstStep() {
-  const [{ open }, { mlp }] = await Promise.all([import('freshet'), import('../dist/bench/mlp.js')]);
+  const [{ open }, { mlp }] = await Promise.all([import('freshet'), import('../dist/apps/bench/mlp.js')]);
   const gpu = await open();
   const startedAt = performance.now();
   const loss = await mlp(gpu.random(1), [784, 256, 10], 128).step().item();

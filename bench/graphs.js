@@ -6,8 +6,8 @@ import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
-import { collectGarbage } from '../dist/base/gc.js';
-import { measure } from '../dist/bench/measure.js';
+import { measure } from '../dist/apps/bench/measure.js';
+import { collectGarbage } from '../dist/base/system/gc.js';
 import { compile, kernel, open } from '../dist/index.js';
 import { solve } from '../examples/conjugate-gradient.js';
 

@@ -6,7 +6,7 @@ import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { measure } from '../dist/bench/measure.js';
+import { measure } from '../dist/apps/bench/measure.js';
 import { open } from '../dist/index.js';
 import { convolution } from '../dist/tensor/primitives/convolution.js';
 

@@ -8,7 +8,7 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { kernel, open } from 'freshet';
 import Papa from 'papaparse';
-import { mlp } from '../dist/bench/mlp.js';
+import { mlp } from '../dist/apps/bench/mlp.js';
 import { median } from './median.js';
 import { WORK } from './training.js';
 

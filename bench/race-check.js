@@ -3,7 +3,7 @@
 
 import { kernel } from 'freshet';
 import { Detector } from '../dist/check/kernel/detector.js';
-import { buildCpuKernel } from '../dist/kernel/js/run.js';
+import { buildCpuKernel } from '../dist/kernel/print/js/run.js';
 import { median } from './median.js';
 
 const N = 1 << 20;

@@ -22,9 +22,9 @@ const MAY_IMPORT = {
   nn: APPLICATION,
   llm: [...APPLICATION, 'nn/index'],
   mesh: APPLICATION,
-  bench: [...APPLICATION, 'nn'],
+  apps: [...APPLICATION, 'nn'],
   profile: [...APPLICATION, 'command', 'kernel'],
-  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'bench', 'profile'],
+  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'apps', 'profile'],
 };
 const MAY_IMPORT_TYPES = { command: ['kernel'] };
 const PACKAGE_OWNERS = { koffi: 'backend' };

@@ -3,7 +3,7 @@
 //   node scripts/compare-tokenizers.js [--count 10000] [--record] [MODEL...]
 //
 // It needs a build, and `pip install tokenizers` in the Python that PYTHON names, by default python3. With no MODEL it tries
-// all of test/llm/tokenizer-cases.js. --record rewrites the digests of Python's answers, which the suite checks.
+// all of test/llm/tokenizer/cases.js. --record rewrites the digests of Python's answers, which the suite checks.
 
 import { execFileSync } from 'node:child_process';
 import { writeFileSync } from 'node:fs';
@@ -19,7 +19,7 @@ import {
   PRETRAINED,
   QUICK_COUNT,
   VARIANTS,
-} from '../test/llm/tokenizer-cases.js';
+} from '../test/llm/tokenizer/cases.js';
 
 const REFERENCE = `
 import json, sys, tokenizers

@@ -1,7 +1,7 @@
 // Samples the host's memory, and judges whether a series of samples has stopped growing.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { collectGarbage } from '../../dist/base/gc.js';
+import { collectGarbage } from '../../dist/base/system/gc.js';
 import { median } from '../median.js';
 
 const WARM_UP = 0.25;

@@ -2,7 +2,7 @@
 
 import { spawnSync } from 'node:child_process';
 import { isAbsolute } from 'node:path';
-import { memoise } from '../base/memoise.js';
+import { memoise } from '../base/containers/memoise.js';
 
 /** Python can be slow to start from a cluster's shared disk. */
 const TIMEOUT_MS = 10_000;

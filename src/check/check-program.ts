@@ -4,8 +4,8 @@ import { createReadStream, existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { type Ending, type Program, supervise } from '../base/program.js';
-import { Collection } from './collection.js';
+import { type Ending, type Program, supervise } from '../base/system/program.js';
+import { Collection } from './report/collection.js';
 import { FINDINGS_VARIABLE } from './session.js';
 
 export interface Outcome extends Ending {

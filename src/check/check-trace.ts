@@ -1,12 +1,12 @@
 // Checks a whole trace, within stated limits.
 
 import { formatBytes } from '../base/errors.js';
-import { Checker } from './checker.js';
-import { abridged, Collection } from './collection.js';
-import { counted } from './report.js';
-import { Resolver } from './resolver.js';
-import { type Op, TraceError } from './trace.js';
-import { readTrace, type Trace } from './trace-reader.js';
+import { Checker } from './engine/checker.js';
+import { Resolver } from './engine/resolver.js';
+import { abridged, Collection } from './report/collection.js';
+import { counted } from './report/report.js';
+import { readTrace, type Trace } from './trace/reader.js';
+import { type Op, TraceError } from './trace/trace.js';
 
 export const MOST_TRACE_BYTES = 2 ** 30;
 export const MOST_STREAMS = 2 ** 14;

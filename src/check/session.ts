@@ -1,15 +1,15 @@
 // Where a running program sends its ops: to the checker, to a trace file, or to both.
 
 import { openSync } from 'node:fs';
-import { failProcess } from '../base/exit-status.js';
-import { Checker } from './checker.js';
-import { abridged } from './collection.js';
-import { explain, type Finding } from './finding.js';
-import type { Hazard } from './model.js';
-import { quoted } from './quoting.js';
-import { counted, formatFinding, repeatKey } from './report.js';
-import type { Op, StreamDeclaration } from './trace.js';
-import { TraceWriter, writeFully } from './trace-writer.js';
+import { failProcess } from '../base/system/exit-status.js';
+import { Checker } from './engine/checker.js';
+import type { Hazard } from './engine/model.js';
+import { abridged } from './report/collection.js';
+import { explain, type Finding } from './report/finding.js';
+import { quoted } from './report/quoting.js';
+import { counted, formatFinding, repeatKey } from './report/report.js';
+import type { Op, StreamDeclaration } from './trace/trace.js';
+import { TraceWriter, writeFully } from './trace/writer.js';
 
 export interface TraceSink {
   /** The checker is on, and not only the trace. It has seen so many ops, and made so many findings. */

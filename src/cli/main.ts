@@ -25,15 +25,19 @@ const COMMANDS: Readonly<Record<string, Entry>> = {
   train: {
     summary: 'train a classifier or a regression on a CSV file or IDX files',
     computes: true,
-    load: () => import('./train.js'),
+    load: () => import('./commands/train.js'),
   },
-  predict: { summary: 'apply a trained model to data', computes: true, load: () => import('./predict.js') },
-  generate: { summary: 'generate text from a language model', computes: true, load: () => import('./generate.js') },
-  sdf: { summary: 'find signed distances to a mesh', computes: true, load: () => import('./sdf.js') },
-  check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./check.js') },
-  profile: { summary: "show where a program's time goes on its devices", load: () => import('./profile.js') },
-  bench: { summary: 'measure the runtime on this machine', computes: true, load: () => import('./bench.js') },
-  doctor: { summary: 'list devices and libraries, and what to install', load: () => import('./doctor.js') },
+  predict: { summary: 'apply a trained model to data', computes: true, load: () => import('./commands/predict.js') },
+  generate: {
+    summary: 'generate text from a language model',
+    computes: true,
+    load: () => import('./commands/generate.js'),
+  },
+  sdf: { summary: 'find signed distances to a mesh', computes: true, load: () => import('./commands/sdf.js') },
+  check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./commands/check.js') },
+  profile: { summary: "show where a program's time goes on its devices", load: () => import('./commands/profile.js') },
+  bench: { summary: 'measure the runtime on this machine', computes: true, load: () => import('./commands/bench.js') },
+  doctor: { summary: 'list devices and libraries, and what to install', load: () => import('./commands/doctor.js') },
 };
 
 const USAGE = `Usage: freshet COMMAND [options]
@@ -72,7 +76,7 @@ async function dispatch([name, ...args]: readonly string[]): Promise<number> {
   if (options.some(isHelp)) return print(computes ? `${command.usage}\n\n${PROFILE_USAGE}` : command.usage);
   const { value: path, rest } = computes ? takeOption(args, 'profile') : { value: undefined, rest: args };
   if (path === undefined) return command.run(args);
-  const { profiled } = await import('./profile.js');
+  const { profiled } = await import('./commands/profile.js');
   return profiled(path, ['freshet', name, ...rest].join(' '), () => command.run(rest));
 }
 

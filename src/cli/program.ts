@@ -2,7 +2,7 @@
 
 import { constants, type Stats } from 'node:fs';
 import { access, stat } from 'node:fs/promises';
-import { type Program, typeScriptFlags } from '../base/program.js';
+import { type Program, typeScriptFlags } from '../base/system/program.js';
 import { fileError, InputError, printable } from '../io/errors.js';
 import type { Flags } from './arguments.js';
 

@@ -1,8 +1,8 @@
 // How `train` and `predict` word a model's score and the baseline beside it.
 
+import type { Baseline } from '../apps/train/objective.js';
+import type { Score } from '../apps/train/predict.js';
 import { quote } from '../io/errors.js';
-import type { Baseline } from '../nn/classifier/objective.js';
-import type { Score } from '../nn/classifier/predict.js';
 import { grouped, percent } from './output.js';
 
 /** Four significant digits, but all the whole ones of a price. */

@@ -1,11 +1,11 @@
 // Defines kernels from functions and from generated text.
 
 import { checkReplaceable, compileProgram } from './compile.js';
-import type { Definition } from './front/definition.js';
-import { callers } from './front/locate.js';
+import type { Definition } from './front/source/definition.js';
+import { callers } from './front/source/locate.js';
 import type { Program, Promises, Tuning } from './ir.js';
-import { printCuda, printHip } from './print-c.js';
-import { printJs } from './print-js.js';
+import { printCuda, printHip } from './print/c/print.js';
+import { printJs } from './print/js/print.js';
 import type { Constants, Helpers, KernelArgs, Schema, Thread } from './thread.js';
 
 export type { Schema };

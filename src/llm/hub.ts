@@ -5,9 +5,9 @@ import { join } from 'node:path';
 import { fileError, InputError, printable, quote } from '../io/errors.js';
 import type { HubOptions } from '../io/hub/options.js';
 import { isName, type Plan, type Snapshot, snapshotFolder } from '../io/hub/snapshot.js';
-import { noWeights, readIndex } from './checkpoint.js';
-import { readConfig } from './config.js';
 import { FILES, sizeOfFile } from './files.js';
+import { readConfig } from './models/config.js';
+import { noWeights, readIndex } from './weights/checkpoint.js';
 
 const TOKENIZER_FILES = [
   FILES.tokenizerConfig,

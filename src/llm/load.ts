@@ -4,11 +4,11 @@ import { describe } from '../base/errors.js';
 import type { Device } from '../index.js';
 import { InputError, printable, quoteList } from '../io/errors.js';
 import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
-import { type ModelConfig, readConfig } from './config.js';
 import { FILES } from './files.js';
 import { findModel, findTokenizer } from './hub.js';
+import { type ModelConfig, readConfig } from './models/config.js';
 import { readTokenizer, type Tokenizer } from './tokenizer/tokenizer.js';
-import { freeWeights, loadWeights, type WeightDType, type Weights } from './weights.js';
+import { freeWeights, loadWeights, type WeightDType, type Weights } from './weights/weights.js';
 
 export interface LoadOptions extends HubOptions {
   /** Of the matrices. By default the stored one; on the CPU device, f32 if that takes under 3 GiB. */

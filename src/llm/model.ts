@@ -4,13 +4,13 @@ import { describe } from '../base/errors.js';
 import { type Device, type Stream, scope, type Tensor } from '../index.js';
 import { InputError } from '../io/errors.js';
 import { lengthsOf } from '../nn/index.js';
-import { Cache } from './cache.js';
-import type { ModelConfig } from './config.js';
-import { Generation, type Piece } from './generation.js';
+import { Cache } from './engine/cache.js';
+import { Generation, type Piece } from './engine/generation.js';
+import { checkRequest, type GenerateOptions, MOST_ROWS, type Prompt, type Request } from './engine/request.js';
+import { StepGraphs } from './engine/steps.js';
 import { type LoadOptions, loadParts, type Parts } from './load.js';
-import { finish, Network } from './network.js';
-import { checkRequest, type GenerateOptions, MOST_ROWS, type Prompt, type Request } from './request.js';
-import { StepGraphs } from './steps.js';
+import type { ModelConfig } from './models/config.js';
+import { finish, Network } from './models/network.js';
 import type { Tokenizer } from './tokenizer/tokenizer.js';
 
 export interface CacheOptions {

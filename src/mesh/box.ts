@@ -1,6 +1,6 @@
 // The box around a mesh on the host, and the move that puts its centre at the origin.
 
-import type { HostMesh } from '../io/mesh/builder.js';
+import type { HostMesh } from './formats/builder.js';
 
 export type Triple = readonly [x: number, y: number, z: number];
 

@@ -3,13 +3,13 @@
 import { sizeOf } from '../base/shape.js';
 import { type Device, type Stream, scope, type Tensor } from '../index.js';
 import { InputError, printable } from '../io/errors.js';
-import type { HostMesh } from '../io/mesh/builder.js';
-import type { PointFile } from '../io/mesh/points.js';
 import { writeNpyChunks } from '../io/npy.js';
 import type { FileKind } from '../io/outputs.js';
 import { writePng } from '../io/png.js';
 import { type Box, boxOf, byAxis, centreOf, enlarged, Frame, sidesOf, type Triple } from './box.js';
 import { signedDistance, signedDistanceGrid } from './distance.js';
+import type { HostMesh } from './formats/builder.js';
+import type { PointFile } from './formats/points.js';
 import type { Real } from './kernels/geometry.js';
 import { drawSlices } from './preview.js';
 import { slabsOf } from './slabs.js';

@@ -5,7 +5,7 @@ import { checkOptions } from '../base/options.js';
 import { showShape } from '../base/shape.js';
 import { scope, type Tensor } from '../index.js';
 import { checkTensor } from './operands.js';
-import { checkSetting } from './optimiser.js';
+import { checkSetting } from './optimisers/optimiser.js';
 
 export interface LossOptions {
   /** 'mean' by default. 'none' keeps a loss for each element, or for each row of logits. */

@@ -1,6 +1,6 @@
 // Small ops of models of sequences.
 
-import { memoise } from '../base/memoise.js';
+import { memoise } from '../base/containers/memoise.js';
 import { showShape } from '../base/shape.js';
 import { kernel, scope, type Tensor } from '../index.js';
 import { checkTensor, flat } from './operands.js';

@@ -8,7 +8,7 @@ import { resourceKey, tripleAt } from '../command/launch.js';
 import { type LibraryCall, precisionOf } from '../command/library-calls.js';
 import type { DeviceInfo, KernelReport } from '../command/protocol.js';
 import { estimateLaunch, type LaunchSizes } from '../kernel/analysis/operations.js';
-import { mappingOf } from '../kernel/front/source-maps.js';
+import { mappingOf } from '../kernel/front/source/source-maps.js';
 import type { Program } from '../kernel/ir.js';
 import type { WorkInfo } from './model.js';
 

@@ -3,22 +3,22 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { exitWithoutWaiting } from '../backend/exit.js';
 import { DeviceUnavailable, messageOf } from '../base/errors.js';
-import { failProcess } from '../base/exit-status.js';
-import { collectGarbage } from '../base/gc.js';
+import { failProcess } from '../base/system/exit-status.js';
+import { collectGarbage } from '../base/system/gc.js';
 import { type TraceSink, traceSink } from '../check/session.js';
 import { Kind, Mode } from '../command/command.js';
 import { type DeviceInfo, poisonsAll, type Query, type Settings } from '../command/protocol.js';
-import { Allocator } from './allocator.js';
-import { Collector } from './collector.js';
-import { Faults } from './faults.js';
+import { withDoctor } from './api/no-gpu.js';
+import { Faults } from './faults/faults.js';
+import { recording, type Step } from './graph/recording.js';
 import { Link } from './link.js';
-import type { Allocation } from './memory.js';
-import { withDoctor } from './no-gpu.js';
-import { Command, NONE, type Queue, Use } from './queue.js';
-import { recording, type Step } from './recording.js';
-import { Staging } from './staging.js';
-import { Timeline } from './timeline.js';
-import { Tracer } from './tracer.js';
+import { Allocator } from './memory/allocator.js';
+import { Collector } from './memory/collector.js';
+import type { Allocation } from './memory/memory.js';
+import { Staging } from './memory/staging.js';
+import { Command, NONE, type Queue, Use } from './order/queue.js';
+import { Timeline } from './order/timeline.js';
+import { Tracer } from './order/tracer.js';
 import { warmUp } from './warm-up.js';
 
 export interface ContextSettings extends Settings {

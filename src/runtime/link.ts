@@ -2,7 +2,7 @@
 
 import { MessageChannel, type Worker } from 'node:worker_threads';
 import { DeviceLost, messageOf } from '../base/errors.js';
-import { startThread } from '../base/thread.js';
+import { startThread } from '../base/system/thread.js';
 import { Receiver, ringMemory, Sender } from '../command/channel.js';
 import type { Query, Report, Request, Settings, ThreadData } from '../command/protocol.js';
 

@@ -3,8 +3,8 @@
 import type { Sender } from '../command/channel.js';
 import type { Definition, GraphNode } from '../command/command.js';
 import type { Request } from '../command/protocol.js';
-import type { PlannedStep } from './graph.js';
-import type { Subject } from './queue.js';
+import type { PlannedStep } from './graph/graph.js';
+import type { Subject } from './order/queue.js';
 
 export class Subjects {
   readonly #requests: Sender<Request>;

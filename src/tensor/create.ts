@@ -5,10 +5,10 @@ import { CHOOSE_DTYPE, checkSuitsF32, dtypeOf, type Element } from '../base/elem
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { showShape, sizeOf } from '../base/shape.js';
-import { scope } from '../runtime/array.js';
-import { checkCount, DeviceBuffer } from '../runtime/buffer.js';
-import { Device } from '../runtime/device.js';
-import { Stream } from '../runtime/stream.js';
+import { scope } from '../runtime/api/array.js';
+import { checkCount, DeviceBuffer } from '../runtime/api/buffer.js';
+import { Device } from '../runtime/api/device.js';
+import { Stream } from '../runtime/api/stream.js';
 import { currentTrace } from './dispatch.js';
 import { layoutOf } from './layout.js';
 import { PASS_ON, type Primitive } from './primitive.js';
@@ -102,21 +102,21 @@ export function arange(stream: Stream, count: number): Tensor {
   return applyOn(stream, { name: 'arange', detail: `${count}`, build: () => indexAlong([count], 0, 'i32') }, []);
 }
 
-declare module '../runtime/buffer.js' {
+declare module '../runtime/api/buffer.js' {
   interface DeviceBuffer<D extends DType> {
     /** The same memory as a tensor. It stays valid until both are freed. */
     asTensor(shape?: Shape): Tensor;
   }
 }
 
-declare module '../runtime/stream.js' {
+declare module '../runtime/api/stream.js' {
   interface Stream {
     /** A tensor on this stream, with a copy of the data. */
     tensor(data: TensorData, options?: TensorOptions): Tensor;
   }
 }
 
-declare module '../runtime/device.js' {
+declare module '../runtime/api/device.js' {
   interface Device {
     /** A tensor on the main stream, with a copy of the data: a number, nested arrays, or a typed array. */
     tensor(data: TensorData, options?: TensorOptions): Tensor;

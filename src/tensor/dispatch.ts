@@ -3,18 +3,18 @@
 import { DTYPES } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
 import { showShape } from '../base/shape.js';
-import { DeviceArray, Storage } from '../runtime/array.js';
-import { recording } from '../runtime/recording.js';
-import type { Stream } from '../runtime/stream.js';
+import { DeviceArray, Storage } from '../runtime/api/array.js';
+import type { Stream } from '../runtime/api/stream.js';
+import { recording } from '../runtime/graph/recording.js';
+import { assignOnTapes } from './autograd/in-place.js';
+import { reads, tapes, withoutTapes } from './autograd/tape.js';
+import { Trace } from './compile/trace.js';
 import { planFor, run } from './eager.js';
 import { tuningOf } from './fusion/tuning.js';
-import { assignOnTapes } from './in-place.js';
 import { type Layout, layoutOf } from './layout.js';
 import type { Operand, Primitive } from './primitive.js';
 import { broadcastsTo } from './strides.js';
-import { reads, tapes, withoutTapes } from './tape.js';
 import type { Tensor } from './tensor.js';
-import { Trace } from './trace.js';
 import { broadcast, cast } from './value.js';
 
 export function currentTrace(): Trace | undefined {

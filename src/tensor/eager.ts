@@ -1,14 +1,14 @@
 // Runs a primitive at once. Its steps are planned for the operands' layouts once, and then only bound to memory.
 
+import { Lru } from '../base/containers/lru.js';
 import { DTYPES, type DType } from '../base/dtype.js';
 import { pushBits } from '../base/elements.js';
-import { Lru } from '../base/lru.js';
 import { Kind, Launch, Trait } from '../command/command.js';
-import { Storage } from '../runtime/array.js';
-import type { Allocation } from '../runtime/memory.js';
-import { Use } from '../runtime/queue.js';
-import type { Step } from '../runtime/recording.js';
-import type { Stream } from '../runtime/stream.js';
+import { Storage } from '../runtime/api/array.js';
+import type { Stream } from '../runtime/api/stream.js';
+import type { Step } from '../runtime/graph/recording.js';
+import type { Allocation } from '../runtime/memory/memory.js';
+import { Use } from '../runtime/order/queue.js';
 import { warmUps } from '../runtime/warm-up.js';
 import { lower, virtualMemory } from './fusion/lower.js';
 import { type Tuning, tuningOf } from './fusion/tuning.js';

@@ -1,7 +1,7 @@
 // Some reshapes, and slices with a negative step, look like views but have to copy. A write to such a copy would never
 // reach the tensor that it came from, so it is refused.
 
-import type { Storage } from '../runtime/array.js';
+import type { Storage } from '../runtime/api/array.js';
 import type { Tensor } from './tensor.js';
 
 interface Origin {

@@ -1,7 +1,7 @@
 // A tensor's type, shape and strides as one shared object, so that an op finds its plan by identity.
 
+import { Lru } from '../base/containers/lru.js';
 import type { DType } from '../base/dtype.js';
-import { Lru } from '../base/lru.js';
 import { sizeOf } from '../base/shape.js';
 import { denseStrides, extentOf, isDense, type Shape } from './strides.js';
 

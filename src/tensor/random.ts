@@ -2,8 +2,8 @@
 
 import { describe } from '../base/errors.js';
 import { sizeOf } from '../base/shape.js';
-import { scope } from '../runtime/array.js';
-import type { Stream } from '../runtime/stream.js';
+import { scope } from '../runtime/api/array.js';
+import type { Stream } from '../runtime/api/stream.js';
 import type { Primitive } from './primitive.js';
 import { checkShape, type Shape } from './strides.js';
 import type { Tensor } from './tensor.js';

@@ -1,16 +1,16 @@
 // Lets an asynchronous function write to tensors at the place that its call has in the order of commands.
 
 import { Mode } from '../command/command.js';
-import { unscoped } from '../runtime/array.js';
-import { DeviceBuffer } from '../runtime/buffer.js';
-import { Device } from '../runtime/device.js';
-import { Lease } from '../runtime/lease.js';
-import { refuseInRecording } from '../runtime/recording.js';
+import { unscoped } from '../runtime/api/array.js';
+import { DeviceBuffer } from '../runtime/api/buffer.js';
+import { Device } from '../runtime/api/device.js';
+import { refuseInRecording } from '../runtime/graph/recording.js';
+import { Lease } from '../runtime/order/lease.js';
 import { Tensor } from './tensor.js';
 
 type Work<T> = (aliases: ReadonlyMap<Tensor, Tensor>) => Promise<T>;
 
-declare module '../runtime/device.js' {
+declare module '../runtime/api/device.js' {
   interface Device {
     /**
      * @internal Later commands on these tensors wait until `work` has settled. It is called at once, and reaches each

@@ -6,20 +6,21 @@ import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { showShape, sizeOf } from '../base/shape.js';
 import { Mode } from '../command/command.js';
-import { DeviceArray, type Storage, scope } from '../runtime/array.js';
-import { DeviceBuffer } from '../runtime/buffer.js';
+import { DeviceArray, type Storage, scope } from '../runtime/api/array.js';
+import { DeviceBuffer } from '../runtime/api/buffer.js';
+import type { Device } from '../runtime/api/device.js';
+import { Stream } from '../runtime/api/stream.js';
 import type { Context } from '../runtime/context.js';
-import type { Device } from '../runtime/device.js';
-import type { Use } from '../runtime/queue.js';
-import { refuseRead } from '../runtime/recording.js';
-import { Stream } from '../runtime/stream.js';
-import type { ReadOptions } from '../runtime/transfer.js';
+import { refuseRead } from '../runtime/graph/recording.js';
+import type { ReadOptions } from '../runtime/memory/transfer.js';
+import type { Use } from '../runtime/order/queue.js';
+import { isBroadcast, memoryLength } from './autograd/regions.js';
+import { reads, recordOp, tapes, withoutTapes } from './autograd/tape.js';
 import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { markHiddenCopy, refuseHiddenCopy } from './hidden-copy.js';
 import { type Layout, layoutOf } from './layout.js';
 import { type Gradient, type Operand, PASS_ON, type Primitive } from './primitive.js';
 import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
-import { isBroadcast, memoryLength } from './regions.js';
 import {
   broadcastStrides,
   broadcastsTo,
@@ -29,7 +30,6 @@ import {
   dense,
   type Shape,
 } from './strides.js';
-import { reads, recordOp, tapes, withoutTapes } from './tape.js';
 
 let identities = 0;
 

@@ -4,10 +4,10 @@ import { DTYPES, type DType, isFloat } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
 import { sizeOf } from '../base/shape.js';
 import type { LibraryCall } from '../command/library-calls.js';
-import type { Allocation } from '../runtime/memory.js';
+import type { Allocation } from '../runtime/memory/memory.js';
+import type { NumberTests } from './compile/number-tests.js';
+import type { Operator } from './fusion/operators.js';
 import type { Weakness } from './layout.js';
-import type { NumberTests } from './number-tests.js';
-import type { Operator } from './operators.js';
 import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Strided } from './strides.js';
 
 export type Reduction = 'sum' | 'prod' | 'max' | 'min';

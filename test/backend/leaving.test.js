@@ -5,7 +5,7 @@ import { test } from 'node:test';
 import { fileOf } from '../io/scratch.js';
 import { device } from '../support/devices.js';
 import { runProgram } from '../support/program.js';
-import { compileGate } from './gate.js';
+import { compileGate } from './gpu/gate.js';
 
 const needsCuda = { skip: (await device()).kind !== 'cuda' && 'there is no CUDA device' };
 const needsLinux = { skip: process.platform !== 'linux' && 'a GPU needs Linux' };

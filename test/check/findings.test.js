@@ -2,8 +2,8 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { MOST_DETAILED } from '../../dist/check/collection.js';
-import { formatFinding } from '../../dist/check/report.js';
+import { MOST_DETAILED } from '../../dist/check/report/collection.js';
+import { formatFinding } from '../../dist/check/report/report.js';
 import { findingsOf, keysOf, RACE, traceOf } from './traces.js';
 
 test('a finding shows both accesses, the allocation and the wait that would fix it', () => {

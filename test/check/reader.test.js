@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { MOST_REPLAYED_STEPS, MOST_STREAMS } from '../../dist/check/check-trace.js';
-import { readTrace } from '../../dist/check/trace-reader.js';
+import { readTrace } from '../../dist/check/trace/reader.js';
 import { seeded } from '../io/scratch.js';
 import { findingsOf, keysOf, RACE, traceOf } from './traces.js';
 

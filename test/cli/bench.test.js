@@ -1,7 +1,7 @@
 import assert from 'node:assert/strict';
 import { execFileSync } from 'node:child_process';
 import { test } from 'node:test';
-import { measure } from '../../dist/bench/measure.js';
+import { measure } from '../../dist/apps/bench/measure.js';
 
 test('bench prints checked measurements as JSON', () => {
   const args = ['dist/cli/main.js', 'bench', 'eager-add', 'matmul-f32', '--json'];

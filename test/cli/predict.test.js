@@ -4,8 +4,8 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { writeNpy } from 'freshet/io';
-import { loadInputs } from '../../dist/io/inputs.js';
-import { loadWeights } from '../../dist/nn/classifier/weights.js';
+import { loadInputs } from '../../dist/apps/train/data/inputs.js';
+import { loadWeights } from '../../dist/apps/train/weights.js';
 import { fileOf, folderOf, idxOf } from '../io/scratch.js';
 import { freshet } from './freshet.js';
 

@@ -5,9 +5,9 @@ import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
-import { supervise } from '../../dist/base/program.js';
-import { needsMpi, runRanks } from '../distributed/mpirun.js';
+import { supervise } from '../../dist/base/system/program.js';
 import { fileOf, folderOf } from '../io/scratch.js';
+import { needsMpi, runRanks } from '../runtime/distributed/mpirun.js';
 import { freshet } from './freshet.js';
 
 const LIBRARY = JSON.stringify(new URL('../../dist/index.js', import.meta.url).href);

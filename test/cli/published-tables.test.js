@@ -4,9 +4,9 @@ import assert from 'node:assert/strict';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { openGroup } from 'freshet';
-import { loadDataset } from '../../dist/io/dataset.js';
-import { chooseSettings } from '../../dist/nn/classifier/settings.js';
-import { trainModel } from '../../dist/nn/classifier/train.js';
+import { loadDataset } from '../../dist/apps/train/data/dataset.js';
+import { chooseSettings } from '../../dist/apps/train/settings.js';
+import { trainModel } from '../../dist/apps/train/train.js';
 import { dataFolder } from '../support/data.js';
 
 const folder = dataFolder('tables');

@@ -10,8 +10,8 @@ import { fileURLToPath } from 'node:url';
 import { inflateSync } from 'node:zlib';
 import { readNpy, writeNpy } from 'freshet/io';
 import { slabsOf } from '../../dist/mesh/slabs.js';
-import { CUBE, obj } from '../io/mesh-writers.js';
 import { folderOf } from '../io/scratch.js';
+import { CUBE, obj } from '../mesh/writers.js';
 import { freshet } from './freshet.js';
 
 const FAR = 1e9;

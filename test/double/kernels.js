@@ -4,7 +4,7 @@ import { DTYPES } from '../../dist/base/dtype.js';
 import { fromBits } from '../../dist/base/elements.js';
 import { scalarType } from '../../dist/command/launch.js';
 import { FAULT_LOG, PRINT_LOG } from '../../dist/kernel/abi.js';
-import { buildCpuKernel } from '../../dist/kernel/js/run.js';
+import { buildCpuKernel } from '../../dist/kernel/print/js/run.js';
 import { demand, get32, get64 } from './status.js';
 
 /** The program and the variant that each text of C was printed from. */

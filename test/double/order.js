@@ -1,7 +1,7 @@
 // The double's streams and events. Work waits until the host does, and then the newest that may run goes first, so a
 // missing wait gives a wrong result. Each call also goes to the checker, which finds one that the result does not show.
 
-import { Checker } from '../../dist/check/checker.js';
+import { Checker } from '../../dist/check/engine/checker.js';
 import { demand } from './status.js';
 
 /** The driver stalls its caller at about this many entries. */

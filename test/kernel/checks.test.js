@@ -4,8 +4,8 @@ import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { buildCpuKernel } from '../../dist/kernel/js/run.js';
 import { generatedKernel, kernel } from '../../dist/kernel/kernel.js';
+import { buildCpuKernel } from '../../dist/kernel/print/js/run.js';
 import { run } from './run.js';
 
 const file = fileURLToPath(import.meta.url);

@@ -2,8 +2,8 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { buildCpuKernel } from '../../dist/kernel/js/run.js';
 import { generatedKernel } from '../../dist/kernel/kernel.js';
+import { buildCpuKernel } from '../../dist/kernel/print/js/run.js';
 import { range, seeded } from './data.js';
 import { run } from './run.js';
 

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { kernel, open } from 'freshet';
 import { toF16Bits } from '../../dist/base/half.js';
-import { buildCpuKernel } from '../../dist/kernel/js/run.js';
+import { buildCpuKernel } from '../../dist/kernel/print/js/run.js';
 import { range, seeded } from './data.js';
 import { info, run } from './run.js';
 

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { parseConfig, readConfig } from '../../dist/llm/config.js';
+import { parseConfig, readConfig } from '../../dist/llm/models/config.js';
 import { folderOf } from '../io/scratch.js';
 import { seeded } from '../support/random.js';
 import { jsonOf, MODELS, refusal } from './models.js';

@@ -7,7 +7,7 @@ import { test } from 'node:test';
 import { OutOfMemory, open } from 'freshet';
 import { readSafetensors, writeSafetensors } from '../../dist/io/safetensors.js';
 import { loadParts } from '../../dist/llm/load.js';
-import { freeWeights } from '../../dist/llm/weights.js';
+import { freeWeights } from '../../dist/llm/weights/weights.js';
 import { folderOf } from '../io/scratch.js';
 import { device } from '../support/devices.js';
 import { seeded } from '../support/random.js';

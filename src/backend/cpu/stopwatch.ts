@@ -1,6 +1,6 @@
 // Times the CPU device's commands, each from the start of its first slice to the end of its last.
 
-import { Fifo } from '../../base/fifo.js';
+import { Fifo } from '../../base/containers/fifo.js';
 import type { Detail } from '../../command/protocol.js';
 import { type NodeTiming, nowUs, type Stopwatch, type Timing } from '../stopwatch.js';
 import type { NodeWrapper } from './executor.js';

@@ -1,6 +1,6 @@
 // A stream of the CPU device: the tasks that it has yet to run.
 
-import { Fifo } from '../../base/fifo.js';
+import { Fifo } from '../../base/containers/fifo.js';
 import type { Packet } from '../../command/command.js';
 
 export type Task =

@@ -1,7 +1,7 @@
 // An NVIDIA card, and how a given NVRTC makes code for it: as machine code, or else as PTX for the driver to compile.
 
 import { DeviceUnavailable } from '../../base/errors.js';
-import { printCuda } from '../../kernel/print-c.js';
+import { printCuda } from '../../kernel/print/c/print.js';
 import { type Driver, formatVersion } from '../gpu/driver/driver.js';
 import type { Card, Target } from '../gpu/vendor.js';
 import { out } from '../native.js';

@@ -1,6 +1,6 @@
 // Driver streams, with the pinned counter that tells of their progress and the events that order them.
 
-import { Fifo } from '../../base/fifo.js';
+import { Fifo } from '../../base/containers/fifo.js';
 import { NO_HANDLE } from '../../command/command.js';
 import type { LaneOptions } from '../../command/protocol.js';
 import type { Struct } from '../native.js';

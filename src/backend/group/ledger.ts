@@ -2,7 +2,7 @@
 // back. Each then plays all the ranks' calls against each other: a call is verified once it is the next one of every rank
 // that takes part. That finds calls that differ, and also sends and receives that wait for each other in a ring.
 
-import { Fifo } from '../../base/fifo.js';
+import { Fifo } from '../../base/containers/fifo.js';
 
 export interface Call {
   /** All that the ranks must agree on, as one line of a message. */

@@ -1,6 +1,6 @@
 // The ledger's lines as MPI messages, from the device thread.
 
-import { Fifo } from '../../base/fifo.js';
+import { Fifo } from '../../base/containers/fifo.js';
 import { through } from '../native.js';
 import type { Post } from './ledger.js';
 import { ANY_SOURCE, findMpi, Pending } from './mpi.js';

@@ -1,7 +1,7 @@
 // AMD's table.
 
-import type { HipTarget } from '../../kernel/c/hip.js';
-import { printHip } from '../../kernel/print-c.js';
+import type { HipTarget } from '../../kernel/print/c/hip.js';
+import { printHip } from '../../kernel/print/c/print.js';
 import { ltLibrary } from '../gpu/libraries/blas.js';
 import { ncclLibrary } from '../gpu/libraries/nccl.js';
 import type { Target, Vendor } from '../gpu/vendor.js';

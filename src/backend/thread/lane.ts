@@ -1,6 +1,6 @@
 // A stream as the device thread sees it.
 
-import { Fifo } from '../../base/fifo.js';
+import { Fifo } from '../../base/containers/fifo.js';
 import type { Packet } from '../../command/command.js';
 import type { Stall } from '../../command/journal.js';
 import type { Release } from '../../command/records.js';

@@ -1,7 +1,7 @@
 // Reads the JavaScript thread's requests, and hands each to the part that serves it.
 
 import { DeviceLost, messageOf } from '../../base/errors.js';
-import { collectGarbage } from '../../base/gc.js';
+import { collectGarbage } from '../../base/system/gc.js';
 import type { Receiver, Sender } from '../../command/channel.js';
 import { Kind, Launch } from '../../command/command.js';
 import type { Counts, Query, Report, Request, Settings } from '../../command/protocol.js';

@@ -1,7 +1,7 @@
 // Vector clocks that take constant time to advance and to join. A launch may have a fence in each of a million threads,
 // and ask about few of them, so a clock is only a node in a graph of how it was made, and is worked out when asked about.
 
-import { type Clock, join, TICKS, tickOf, withTicks, ZERO } from '../clock.js';
+import { type Clock, join, TICKS, tickOf, withTicks, ZERO } from '../engine/clock.js';
 
 /** A node's number. */
 export type LazyClock = number;

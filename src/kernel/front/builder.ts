@@ -4,12 +4,12 @@ import type { Node } from 'acorn';
 import type { ArrayInfo, Expression, Operation, Print, Program, Statement, Type, Variable } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import { someExpression } from '../walk.js';
-import type { Holder } from './flow.js';
-import { alike, isLoose, noted } from './notes.js';
-import type { Declaration, Scopes } from './scopes.js';
-import type { Inferred, Slot, Slots } from './slots.js';
-import { type Place, Refusal, refuse, type Source, TOO_DEEP } from './source.js';
-import { among, convert, hazardsAmong, literal, passesOn, quotientOf } from './types.js';
+import type { Declaration, Scopes } from './source/scopes.js';
+import { type Place, Refusal, refuse, type Source, TOO_DEEP } from './source/source.js';
+import type { Holder } from './types/flow.js';
+import { alike, isLoose, noted } from './types/notes.js';
+import type { Inferred, Slot, Slots } from './types/slots.js';
+import { among, convert, hazardsAmong, literal, passesOn, quotientOf } from './types/types.js';
 
 export interface Routine {
   readonly source: Source;

@@ -4,9 +4,9 @@ import type * as ast from 'acorn';
 import type { Statement } from '../ir.js';
 import { type Builder, type Frame, type Meaning, NOTHING, type Routine } from './builder.js';
 import { meaning } from './expressions.js';
-import { Inferred } from './slots.js';
-import { refuse } from './source.js';
+import { refuse } from './source/source.js';
 import { bind, giveResult, statement } from './statements.js';
+import { Inferred } from './types/slots.js';
 
 export function inline(
   builder: Builder,

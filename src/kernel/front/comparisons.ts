@@ -1,8 +1,8 @@
 // Comparisons, which go by the operands' values wherever no operand is a float with a type of its own.
 
 import { type Comparison, type Expression, isLong, isReal, type Operator } from '../ir.js';
-import { checkWhole, Hazard, isLongInteger, isLoose } from './notes.js';
-import { compareIntegers } from './signs.js';
+import { checkWhole, Hazard, isLongInteger, isLoose } from './types/notes.js';
+import { compareIntegers } from './types/signs.js';
 import {
   commonType,
   convert,
@@ -12,7 +12,7 @@ import {
   operation,
   quotientOf,
   wholeLiteral,
-} from './types.js';
+} from './types/types.js';
 
 export function isComparison(operator: Operator): boolean {
   return operator === 'lt' || operator === 'le' || operator === 'eq' || operator === 'ne';

@@ -4,13 +4,13 @@ import type * as ast from 'acorn';
 import { type Expression, isReal, type Statement } from '../ir.js';
 import { asScalar, type Builder, type Cell, describe, isScalar, type Meaning, NOTHING } from './builder.js';
 import { inline } from './calls.js';
-import { arrayOf, asArray, lengthOf, load, store, subscript } from './memory.js';
-import { alike } from './notes.js';
+import { arrayOf, asArray, lengthOf, load, store, subscript } from './intrinsics/memory.js';
+import { COMPONENTS, component, elementsOf, elementwise, isLocal, reassign } from './intrinsics/vectors.js';
 import { binary, not, select, unary } from './operators.js';
-import { refuse } from './source.js';
-import { among, convert, literal, literalValue, operation, quotientOf } from './types.js';
+import { refuse } from './source/source.js';
+import { alike } from './types/notes.js';
+import { among, convert, literal, literalValue, operation, quotientOf } from './types/types.js';
 import { unsupported } from './unsupported.js';
-import { COMPONENTS, component, elementsOf, elementwise, isLocal, reassign } from './vectors.js';
 
 function scalar(builder: Builder, node: ast.AnyNode): Expression {
   return builder.at(node, () => asScalar(lowerExpression(builder, node, true)));

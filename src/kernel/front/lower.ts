@@ -2,18 +2,18 @@
 
 import { KernelError } from '../error.js';
 import { type ArrayInfo, computeType, type Expression } from '../ir.js';
-import { checkAliases } from './aliases.js';
 import { Builder, type Meaning, type Namespace, NOTHING, type Routine } from './builder.js';
 import { enter } from './calls.js';
-import type { Declared, Definition } from './definition.js';
-import { threadNamespace } from './intrinsics.js';
-import { MATH, NUMBER } from './math.js';
-import { choosePrecision } from './precision.js';
-import { resolveScopes } from './scopes.js';
-import { Inferred, Slots } from './slots.js';
-import { Refusal, Source } from './source.js';
-import { widenSubscripts } from './subscripts.js';
-import { cast, literal } from './types.js';
+import { threadNamespace } from './intrinsics/intrinsics.js';
+import { MATH, NUMBER } from './intrinsics/math.js';
+import type { Declared, Definition } from './source/definition.js';
+import { resolveScopes } from './source/scopes.js';
+import { Refusal, Source } from './source/source.js';
+import { checkAliases } from './types/aliases.js';
+import { choosePrecision } from './types/precision.js';
+import { Inferred, Slots } from './types/slots.js';
+import { widenSubscripts } from './types/subscripts.js';
+import { cast, literal } from './types/types.js';
 
 /** A pass carries a type forward through any number of variables, but backward through only one. */
 const MOST_PASSES = 64;

@@ -2,9 +2,9 @@
 
 import { type Expression, isLong, isReal, type Operator } from '../ir.js';
 import { compare } from './comparisons.js';
-import { isLongInteger, noted } from './notes.js';
-import { byValue } from './signs.js';
-import { refuse } from './source.js';
+import { refuse } from './source/source.js';
+import { isLongInteger, noted } from './types/notes.js';
+import { byValue } from './types/signs.js';
 import {
   among,
   commonType,
@@ -21,7 +21,7 @@ import {
   operation,
   promote,
   refuseHugeLiteral,
-} from './types.js';
+} from './types/types.js';
 
 /** Expressions of literals alone are worked out as JavaScript would, since a bundler may already have done so. */
 const FOLD: Readonly<Record<string, (a: number, b: number) => number | boolean>> = {

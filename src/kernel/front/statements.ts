@@ -4,13 +4,13 @@ import type * as ast from 'acorn';
 import type { Expression, Statement } from '../ir.js';
 import { asScalar, type Builder, isScalar, type Meaning, NOTHING } from './builder.js';
 import { branch, condition, effect, keyOf, meaning, member } from './expressions.js';
-import { asArray, element, load } from './memory.js';
+import { asArray, element, load } from './intrinsics/memory.js';
+import { aliasOf, isLocal, reassign } from './intrinsics/vectors.js';
 import { not } from './operators.js';
-import type { Declaration } from './scopes.js';
-import { refuse } from './source.js';
-import { geometry, literal } from './types.js';
+import type { Declaration } from './source/scopes.js';
+import { refuse } from './source/source.js';
+import { geometry, literal } from './types/types.js';
 import { unsupported } from './unsupported.js';
-import { aliasOf, isLocal, reassign } from './vectors.js';
 
 /** Gives the names in `pattern` their meanings. `value` is absent for `let x;`. */
 export function bind(builder: Builder, pattern: ast.AnyNode, value: Meaning | undefined): void {

@@ -1,7 +1,7 @@
 // What to write instead of the JavaScript that kernels lack.
 
 import type { AnyNode } from 'acorn';
-import { refuse } from './source.js';
+import { refuse } from './source/source.js';
 
 const INNER_FUNCTION = 'A kernel cannot define functions. Pass this one in { helpers }.';
 const FOR_EACH = 'Kernels have no for...of or for...in. Write for (let i = 0; i < x.length; i++).';

@@ -1,6 +1,6 @@
 // Chooses each row's next token, and decides whether the row goes on.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 import { keyOf } from './filters.js';
 

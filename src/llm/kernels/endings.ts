@@ -1,8 +1,8 @@
 // What is done with a projection's results, two neighbours at a time. The same code ends a fused product and follows a library's.
 
 import type { Kernel, Thread } from '../../index.js';
-import type { ModelConfig } from '../config.js';
-import type { WeightDType } from '../weights.js';
+import type { ModelConfig } from '../models/config.js';
+import type { WeightDType } from '../weights/weights.js';
 
 export type Numbers = { [index: number]: number; readonly length: number };
 export type Arrays = Readonly<Record<string, Numbers>> & Readonly<Record<'width' | 'capacity' | 'epsilon', number>>;

@@ -1,6 +1,6 @@
 // Top-k and top-p. Both find a floor under which logits are dropped, eight bits at a time, and ties at the floor stay.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 
 export const BINS = 256;

@@ -1,6 +1,6 @@
 // The repetition penalty, as transformers computes it.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel } from '../../index.js';
 
 /**

@@ -1,8 +1,8 @@
 // A matrix of weights times each token's vector, and then an ending: in one kernel for a few tokens, or after a library's product.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { type Kernel, kernel, type Stream, type Tensor, type Thread } from '../../index.js';
-import type { Projection, WeightDType } from '../weights.js';
+import type { Projection, WeightDType } from '../weights/weights.js';
 import { type Arrays, type Ending, type EndingForm, endingOf, type Fixed, type Numbers } from './endings.js';
 
 /** A block of the fused kernel makes this many outputs of each token. */

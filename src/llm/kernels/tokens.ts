@@ -1,8 +1,8 @@
 // The kernels on either side of the projections: finding each token's place, embedding it, and normalising it.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel } from '../../index.js';
-import type { WeightDType } from '../weights.js';
+import type { WeightDType } from '../weights/weights.js';
 
 /**
  * A block for each row takes the row's next positions in the cache. A token's slot is its position, or -1 for padding.

@@ -2,7 +2,7 @@
 
 import type { Worker } from 'node:worker_threads';
 import { messageOf } from '../../base/errors.js';
-import { startThread } from '../../base/thread.js';
+import { startThread } from '../../base/system/thread.js';
 import { InputError } from '../../io/errors.js';
 import type { Recipe } from './read.js';
 import type { Answer, Job, Results } from './thread.js';

@@ -1,7 +1,7 @@
 // Amends the steps that tokenizer.json describes: for the settings of tokenizer_config.json, and for the encoder's age.
 
+import { memoise } from '../../base/containers/memoise.js';
 import { isObject } from '../../base/json.js';
-import { memoise } from '../../base/memoise.js';
 
 /** A normaliser, pre-tokenizer, post-processor or decoder. */
 export type Step = { readonly type?: string } & Readonly<Record<string, unknown>>;

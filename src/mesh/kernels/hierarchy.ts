@@ -1,7 +1,7 @@
 // Builds a bounding-volume hierarchy over triangles in Morton order, all nodes at once (Karras, 2012).
 // Node 0 is the root. Node n's children are slots 2n and 2n + 1, and a child is a node, or ~leaf.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 import { GEOMETRY, type Numbers, type Real } from './geometry.js';
 

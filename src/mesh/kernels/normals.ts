@@ -1,6 +1,6 @@
 // Angle-weighted pseudonormals (Bærentzen and Aanæs, 2005), and the pairing of edges that they need.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 import { GEOMETRY, type Numbers, type Real } from './geometry.js';
 

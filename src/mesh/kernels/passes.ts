@@ -1,7 +1,7 @@
 // What the passes that orient a mesh have in common: their arrays, their constants, and the making of their kernels.
 // A part is a set of faces that are joined by edges. It goes by the number of its first face.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { type Kernel, kernel, type Thread } from '../../index.js';
 import type { Numbers, Real } from './geometry.js';
 import { endOf, hash } from './normals.js';

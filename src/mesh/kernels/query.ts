@@ -1,6 +1,6 @@
 // The signed distance of each point, or of each node of a grid.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { type Kernel, kernel, type Thread, type Vector } from '../../index.js';
 import type { Numbers, Real } from './geometry.js';
 import { type Tree, type Walks, walkOptions } from './walks.js';

@@ -1,6 +1,6 @@
 // Decides whether pseudonormals can be trusted: the mesh must bound a solid, and have no face or edge too thin to tell sides by.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread, type Vector } from '../../index.js';
 import type { Numbers, Real } from './geometry.js';
 import { type Tree, type Walks, walkOptions } from './walks.js';

@@ -1,6 +1,6 @@
 // Checks a mesh, and works out what queries need of each triangle.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { type DType, kernel } from '../../index.js';
 import { GEOMETRY, type Real } from './geometry.js';
 

@@ -1,6 +1,6 @@
 // Attention's gradients with a thread for each query, and one for each key. Both work the weights out again.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
 import {
   type Arguments,

@@ -1,6 +1,6 @@
 // Attention with a thread for each query, which serves any type and size.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 import {
   type Arguments,

@@ -1,6 +1,6 @@
 // Attention for one query a row, as in decoding. Blocks share out the keys, and a second kernel merges their results.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
 import {
   type Arguments,

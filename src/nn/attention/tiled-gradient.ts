@@ -1,7 +1,7 @@
 // Attention's gradients on tensor cores. A block keeps 64 queries and passes the keys by them, or the other way about.
 // Each sum has one owner, so there are no atomics, and results do not vary from run to run.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
 import {
   type Arguments,

@@ -1,6 +1,6 @@
 // Attention on tensor cores. A block takes 64 queries through the keys a tile at a time, and never stores the scores.
 
-import { memoise } from '../../base/memoise.js';
+import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 import {
   type Arguments,

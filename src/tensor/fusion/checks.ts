@@ -1,8 +1,8 @@
 // Fusion computes only the elements that something uses, which would drop the checks of the others.
 
 import { sizeOf } from '../../base/shape.js';
-import { isCheck } from '../operators.js';
 import { type Node, nodesUnder, type Value } from '../value.js';
+import { isCheck } from './operators.js';
 
 /** Whether a view shows every element of its node. */
 function showsAll({ node, shape, strides, offset }: Value): boolean {

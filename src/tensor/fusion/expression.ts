@@ -2,9 +2,9 @@
 
 import type { DType } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
-import { costOf, type Operator } from '../operators.js';
 import { compose, isDense, type Shape, type Strided } from '../strides.js';
 import type { Node, Reduction, Value } from '../value.js';
+import { costOf, type Operator } from './operators.js';
 import { HEAVIEST_SEGMENT } from './tuning.js';
 
 export type Expression = { readonly dtype: DType; readonly args: readonly Expression[] } & (

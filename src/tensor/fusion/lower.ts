@@ -1,18 +1,18 @@
 // From values to steps: schedules the nodes, packs independent groups into shared launches, and prints them.
 
+import { Lru } from '../../base/containers/lru.js';
 import { DTYPES } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
-import { Lru } from '../../base/lru.js';
 import { sizeOf } from '../../base/shape.js';
 import { Kind, Mode } from '../../command/command.js';
 import type { LibraryCall } from '../../command/library-calls.js';
-import { Allocation, NO_BLOCK } from '../../runtime/memory.js';
-import type { Step } from '../../runtime/recording.js';
-import { isCheck } from '../operators.js';
+import type { Step } from '../../runtime/graph/recording.js';
+import { Allocation, NO_BLOCK } from '../../runtime/memory/memory.js';
 import { extentOf } from '../strides.js';
 import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
 import { type Expression, Inliner, readsOf, walk, weightOf } from './expression.js';
 import { arraysOf, type Group, MOST_ARRAYS } from './group.js';
+import { isCheck } from './operators.js';
 import { mapPart, type Part, scatterPart } from './parts.js';
 import { reducePart } from './rows.js';
 import { Schedule } from './schedule.js';

@@ -1,7 +1,7 @@
 // Prints one group's share of a kernel. A part gets its own range of blocks, so several can share a launch.
 
 import { Mode } from '../../command/command.js';
-import type { Allocation } from '../../runtime/memory.js';
+import type { Allocation } from '../../runtime/memory/memory.js';
 import type { Shape } from '../strides.js';
 import type { Node } from '../value.js';
 import type { Expression } from './expression.js';

@@ -2,12 +2,12 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { Mode } from '../../command/command.js';
-import type { Allocation } from '../../runtime/memory.js';
-import { OPERATORS } from '../operators.js';
+import type { Allocation } from '../../runtime/memory/memory.js';
 import type { Strided } from '../strides.js';
 import type { Node } from '../value.js';
 import { type Expression, type Read, readsOf } from './expression.js';
 import type { Axes } from './group.js';
+import { OPERATORS } from './operators.js';
 import type { Body, Source } from './source.js';
 import type { Store } from './write-back.js';
 

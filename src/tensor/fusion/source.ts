@@ -1,16 +1,16 @@
 // Builds a fused kernel's source text and its list of arguments.
 
+import { Lru } from '../../base/containers/lru.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
-import { Lru } from '../../base/lru.js';
 import { Kind, Mode, Trait } from '../../command/command.js';
 import { scalarType } from '../../command/launch.js';
 import { generatedKernel, type Kernel, type Schema } from '../../kernel/kernel.js';
-import { definitionOf } from '../../runtime/launch.js';
-import type { Allocation } from '../../runtime/memory.js';
-import type { Step } from '../../runtime/recording.js';
-import type { Statements } from '../operators.js';
+import { definitionOf } from '../../runtime/api/launch.js';
+import type { Step } from '../../runtime/graph/recording.js';
+import type { Allocation } from '../../runtime/memory/memory.js';
 import type { Parameter } from '../value.js';
+import type { Statements } from './operators.js';
 
 /** Leaves room for indices that run a little past the end before a guard stops them. */
 const NARROW_LIMIT = 2 ** 31 - 2 ** 26;

@@ -1,6 +1,6 @@
 // Orders writes in place, so that nothing is overwritten before all that reads its old value has run.
 
-import type { Allocation } from '../../runtime/memory.js';
+import type { Allocation } from '../../runtime/memory/memory.js';
 import { type Shape, type Strided, sameNumbers } from '../strides.js';
 import { copy, type Value } from '../value.js';
 import { type Expression, type Inliner, type Read, readsOf } from './expression.js';

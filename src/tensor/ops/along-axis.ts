@@ -1,6 +1,6 @@
 // Lets an op that works along an axis, and keeps the shape, take a scalar.
 
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import { checkAxisOrScalar } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 

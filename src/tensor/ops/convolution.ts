@@ -3,7 +3,7 @@
 import { describe } from '../../base/errors.js';
 import { showShape } from '../../base/shape.js';
 import type { Pair } from '../../command/library-calls.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import { convolution, type Geometry } from '../primitives/convolution.js';
 import { addMethods, Tensor } from '../tensor.js';
 

@@ -4,7 +4,7 @@ import { type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import { arange, full } from '../create.js';
 import type { Operand } from '../primitive.js';
 import { combineInto, GATHER, type Indexing, joinInto, pick } from '../primitives/indexing.js';

@@ -1,7 +1,7 @@
 // Makes one tensor of several.
 
 import { showShape } from '../../base/shape.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import { join } from '../primitives/placing.js';
 import { checkAxis, sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';

@@ -2,7 +2,7 @@
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { chain, ELEMENTWISE } from '../primitives/elementwise.js';
 import { floating } from '../promotion.js';

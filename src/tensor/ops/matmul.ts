@@ -4,10 +4,10 @@ import type { DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
+import { tapes } from '../autograd/tape.js';
 import { MATMUL } from '../primitives/matmul.js';
 import { sameNumbers } from '../strides.js';
-import { tapes } from '../tape.js';
 import { addMethods, Tensor } from '../tensor.js';
 
 export interface MatmulOptions {

@@ -3,7 +3,7 @@
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import { full } from '../create.js';
 import { poolWindows, type Sliding, windowsOf } from '../primitives/windows.js';
 import { floating } from '../promotion.js';

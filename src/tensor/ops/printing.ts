@@ -2,9 +2,9 @@
 
 import { isFloat } from '../../base/dtype.js';
 import { showShape } from '../../base/shape.js';
-import { scope } from '../../runtime/array.js';
-import { log } from '../../runtime/prints.js';
-import type { ReadOptions } from '../../runtime/transfer.js';
+import { scope } from '../../runtime/api/array.js';
+import { log } from '../../runtime/faults/prints.js';
+import type { ReadOptions } from '../../runtime/memory/transfer.js';
 import type { Shape } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { concat } from './joining.js';

@@ -3,7 +3,7 @@
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import { arange } from '../create.js';
 import { markHiddenCopy } from '../hidden-copy.js';
 import { layoutOf } from '../layout.js';

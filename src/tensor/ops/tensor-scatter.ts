@@ -1,11 +1,11 @@
 // Writes into a cache in place, with the meaning of ONNX's TensorScatter.
 
+import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
-import { memoise } from '../../base/memoise.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { kernel } from '../../kernel/kernel.js';
-import { scope } from '../../runtime/array.js';
+import { scope } from '../../runtime/api/array.js';
 import { streamFor } from '../dispatch.js';
 import { checkAxis, sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';

@@ -2,7 +2,7 @@
 
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
-import { GELU, type Operator, SATURATED } from '../operators.js';
+import { GELU, type Operator, SATURATED } from '../fusion/operators.js';
 import { type Gradient, type Operand, PASS_ON, type Primitive } from '../primitive.js';
 import { floating, numeric, promote } from '../promotion.js';
 import { broadcastShapes } from '../strides.js';

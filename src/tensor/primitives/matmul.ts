@@ -1,7 +1,7 @@
 // The matrix product, with NumPy's rules for batches.
 
+import { memoise } from '../../base/containers/memoise.js';
 import { type DType, isFloat } from '../../base/dtype.js';
-import { memoise } from '../../base/memoise.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Matmul } from '../../command/library-calls.js';
 import type { Primitive, Target } from '../primitive.js';

@@ -2,7 +2,7 @@
 
 import type { DType } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
-import type { Operator } from '../operators.js';
+import type { Operator } from '../fusion/operators.js';
 import type { Primitive } from '../primitive.js';
 import { promote } from '../promotion.js';
 import type { Tensor } from '../tensor.js';

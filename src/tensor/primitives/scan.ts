@@ -1,7 +1,7 @@
 // Cumulative sums along the middle axis of a tensor of shape [outer, length, inner].
 
+import { memoise } from '../../base/containers/memoise.js';
 import type { DType } from '../../base/dtype.js';
-import { memoise } from '../../base/memoise.js';
 import { kernel } from '../../kernel/kernel.js';
 import type { Tensor } from '../tensor.js';
 import { accumulatorOf } from '../value.js';

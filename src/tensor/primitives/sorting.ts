@@ -1,7 +1,7 @@
 // A stable merge sort of each row, in which every element finds its new place by a binary search of the run beside it.
 
+import { memoise } from '../../base/containers/memoise.js';
 import { type DType, isFloat } from '../../base/dtype.js';
-import { memoise } from '../../base/memoise.js';
 import { kernel } from '../../kernel/kernel.js';
 import type { Tensor } from '../tensor.js';
 

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Detector } from '../../../dist/check/kernel/detector.js';
-import { buildCpuKernel } from '../../../dist/kernel/js/run.js';
+import { buildCpuKernel } from '../../../dist/kernel/print/js/run.js';
 import { judge, LENGTH, OFFSETS, WARP } from './oracle.js';
 import { compiled, FIRST_LINE, randomTwins } from './random-kernel.js';
 

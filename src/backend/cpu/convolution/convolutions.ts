@@ -1,7 +1,7 @@
 // The CPU device's convolution: writes each float type's kernels when first needed, and gives the pool its jobs.
 
+import { memoise } from '../../../base/containers/memoise.js';
 import { DTYPES } from '../../../base/dtype.js';
-import { memoise } from '../../../base/memoise.js';
 import type { Convolution } from '../../../command/library-calls.js';
 import type { Memory } from '../executor.js';
 import type { Heap } from '../heap.js';

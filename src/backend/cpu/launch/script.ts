@@ -6,7 +6,7 @@ import { Launch } from '../../../command/command.js';
 import { scalarType, tripleAt } from '../../../command/launch.js';
 import type { CpuKernel, CpuLaunch } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
-import { buildCpuKernel } from '../../../kernel/js/run.js';
+import { buildCpuKernel } from '../../../kernel/print/js/run.js';
 import { cpuWarpSize } from '../info.js';
 
 export interface Span {

@@ -1,6 +1,6 @@
 // The CPU device's matrix product: writes each float type's kernels when first needed, and gives the pool its jobs.
 
-import { memoise } from '../../../base/memoise.js';
+import { memoise } from '../../../base/containers/memoise.js';
 import type { Matmul } from '../../../command/library-calls.js';
 import type { Memory } from '../executor.js';
 import type { Heap } from '../heap.js';

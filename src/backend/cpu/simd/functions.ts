@@ -1,6 +1,6 @@
 // exp, log, tanh and erf of four f32, each within 2 ulp. Nothing is fused, so every engine gives the same bits.
 
-import { SUPPORT } from '../../../kernel/js/support.js';
+import { SUPPORT } from '../../../kernel/print/js/support.js';
 import type { Code } from '../wasm/encoding.js';
 import { f32x4, i32x4, v128 } from '../wasm/instructions.js';
 import { set, times, when } from '../wasm/procedure.js';

@@ -1,6 +1,6 @@
 // The life cycle of the driver's graphs: sighted, captured, instantiated or updated, launched, and evicted.
 
-import { Lru } from '../../../base/lru.js';
+import { Lru } from '../../../base/containers/lru.js';
 import { Struct } from '../../native.js';
 import { UPDATE_RESULT_BYTES } from '../driver/abi.js';
 import type { Driver } from '../driver/driver.js';

@@ -1,7 +1,7 @@
 // The back end's own kernels, in C that both vendors compile, but for `DECIDE` and `STAMP`, which are CUDA's.
 // All their parameters are of eight bytes.
 
-import { LET_NEXT_START, WAIT_FOR_LAST } from '../../../kernel/c/overlap.js';
+import { LET_NEXT_START, WAIT_FOR_LAST } from '../../../kernel/print/c/overlap.js';
 
 /** A small download and its signal as one kernel, which is quicker than waking the copy engine and then signalling. */
 export const DELIVER = {

@@ -1,6 +1,6 @@
 // Times commands by an event after each. A command starts once the one before it has ended and it has been submitted.
 
-import { Fifo } from '../../../base/fifo.js';
+import { Fifo } from '../../../base/containers/fifo.js';
 import { nowUs, type Stopwatch, type Timing } from '../../stopwatch.js';
 import type { GpuStream } from '../streams.js';
 import type { Clock } from './clock.js';

@@ -1,0 +1,3 @@
+// The public names of `freshet/train`.
+
+export { loadPredictor, type Prediction, type Predictor } from './predictor.js';

@@ -1,0 +1,195 @@
+// The training loop. It runs a little ahead of the device, and measures and saves from snapshots.
+
+import type { Group } from '../../index.js';
+import { InputError } from '../../io/errors.js';
+import { restore, snapshot } from '../../nn/checkpoints/state.js';
+import type { Dataset } from './data/dataset.js';
+import type { Destination } from './destination.js';
+import type { Epoch } from './objective.js';
+import { checkSameRun } from './parallel.js';
+import type { Settings } from './settings.js';
+import { Trainer } from './trainer.js';
+import type { Weights } from './weights.js';
+
+export interface Progress {
+  /** From 1. */
+  readonly epoch: number;
+  /** The share of all steps that the device has finished. */
+  readonly done: number;
+  /** Those of the training rows are means over the epoch so far. */
+  readonly measures: Epoch;
+  readonly samplesPerSecond: number;
+}
+
+export interface Job {
+  readonly dataset: Dataset;
+  readonly fingerprint: string;
+  readonly settings: Settings;
+  readonly destination: Destination;
+  /** What the destination holds, to go on from. */
+  readonly resumed?: Weights;
+  /** The least time between saves at the ends of epochs. */
+  readonly saveEveryMs: number;
+  /** Saves at the current step, and stops. */
+  readonly signal: AbortSignal;
+  onProgress(progress: Progress): void;
+}
+
+export interface Trained {
+  readonly measures: Epoch;
+  /** Fewer than `steps` if it was stopped. */
+  readonly step: number;
+  readonly steps: number;
+  readonly history: readonly Epoch[];
+  readonly seconds: number;
+  readonly samplesPerSecond: number;
+}
+
+/** Multiply-adds of the forward pass between readings: some tens of milliseconds of each device's time. */
+const WORK_PER_READING = { cpu: 2e7, gpu: 2e10 };
+const MOST_STEPS_PER_READING = 1000;
+/** Enough to keep the device busy, and so few that stopping is prompt. */
+const READINGS_AHEAD = 3;
+
+function diverged(what: string, { lr, precision }: Settings): InputError {
+  return new InputError(
+    `Training diverged: ${what}. Try an --lr below ${lr}${precision === 'f16' ? ', or --precision bf16' : ''}.`,
+  );
+}
+
+class Loop {
+  readonly #trainer: Trainer;
+  readonly #job: Job;
+  readonly #steps: number;
+  readonly #firstStep: number;
+  readonly #history: Epoch[];
+  readonly #startMs = performance.now();
+  #step: number;
+  #latest: Omit<Trained, 'step' | 'steps' | 'history'>;
+  /** These two never reject: the first error goes to `#failure`. */
+  #readings: Promise<void> = Promise.resolve();
+  #saving: Promise<void> | undefined;
+  #failure: unknown;
+
+  constructor(trainer: Trainer, job: Job) {
+    this.#trainer = trainer;
+    this.#job = job;
+    this.#steps = job.settings.epochs * trainer.batches.perEpoch;
+    this.#step = this.#firstStep = job.resumed?.step ?? 0;
+    this.#history = [...(job.resumed?.history ?? [])];
+    const measures = this.#history.at(-1) ?? trainer.objective.epoch(0, 0, []);
+    this.#latest = { measures, seconds: 0, samplesPerSecond: 0 };
+  }
+
+  async run(): Promise<Trained> {
+    // Even after an error, a good save that is under way should land.
+    await this.#takeSteps().finally(() => Promise.all([this.#readings, this.#saving]));
+    if (this.#failure) throw this.#failure;
+    return { ...this.#latest, step: this.#step, steps: this.#steps, history: this.#history };
+  }
+
+  async #takeSteps(): Promise<void> {
+    const { batches, group, model, step, sums } = this.#trainer;
+    const { settings, signal, saveEveryMs } = this.#job;
+    const { device } = group;
+    const budget = device.kind === 'cpu' ? WORK_PER_READING.cpu : WORK_PER_READING.gpu;
+    const stepsPerReading = Math.min(Math.ceil(budget / (settings.batch * model.work)), MOST_STEPS_PER_READING);
+    const ahead: Promise<void>[] = [];
+    let savedMs: number | undefined;
+    while (this.#step < this.#steps && !this.#failure) {
+      const epoch = Math.floor(this.#step / batches.perEpoch) + 1;
+      const before = this.#step % batches.perEpoch;
+      if (before === 0 || this.#step === this.#firstStep) batches.shuffle(settings.seed, epoch, before);
+      if (before === 0) for (const sum of Object.values(sums)) sum.assign(0);
+      step(settings.lr * (1 - this.#step++ / this.#steps));
+      savedMs ??= performance.now();
+
+      const endsEpoch = before + 1 === batches.perEpoch;
+      const isLast = this.#step === this.#steps || signal.aborted;
+      if (endsEpoch || isLast || (before + 1) % stepsPerReading === 0) {
+        ahead.push(this.#startReading(epoch, before + 1, endsEpoch || isLast));
+      }
+      // A slow disk skips saves rather than hold up training, unless each was asked for.
+      const isDue = saveEveryMs === 0 || (!this.#saving && performance.now() - savedMs >= saveEveryMs);
+      if (group.rank === 0 && (isLast || (endsEpoch && isDue))) {
+        const earlier = this.#saving;
+        this.#startSaving();
+        savedMs = performance.now();
+        await earlier;
+      }
+      if (isLast) return;
+      if (ahead.length > READINGS_AHEAD) await ahead.shift();
+      await device.main.ready;
+    }
+  }
+
+  #fail(error: unknown): void {
+    this.#failure ??= error;
+  }
+
+  /** A read is a snapshot at its call, so the loop runs on while the device catches up with it. */
+  #startReading(epoch: number, inEpoch: number, withTest: boolean): Promise<void> {
+    const { sums, batches, group, objective } = this.#trainer;
+    const { settings, onProgress } = this.#job;
+    const step = this.#step;
+    const test = withTest ? this.#trainer.testScores() : [];
+    // A save waits for this, and the test reads every weight, so a fault on any rank stops the save.
+    const agreed = group.agree(Promise.all([sums.loss.item(), sums.accuracy.item(), test]));
+    this.#readings = Promise.all([agreed, this.#readings])
+      .then(([[losses, trainScores, testScores]]) => {
+        if (this.#failure) return;
+        const loss = losses / inEpoch;
+        if (!Number.isFinite(loss)) throw diverged(`the loss is ${loss} in epoch ${epoch}`, settings);
+        const seconds = (performance.now() - this.#startMs) / 1000;
+        const samplesPerSecond = ((step - this.#firstStep) * settings.batch) / seconds;
+        const measures = objective.epoch(loss, trainScores / inEpoch, testScores);
+        if (inEpoch === batches.perEpoch) this.#history.push(measures);
+        this.#latest = { measures, seconds, samplesPerSecond };
+        onProgress({ measures, samplesPerSecond, epoch, done: step / this.#steps });
+      })
+      .catch((error: unknown) => this.#fail(error));
+    return this.#readings;
+  }
+
+  #startSaving(): void {
+    const { dataset, fingerprint, settings, destination } = this.#job;
+    const { state, batches } = this.#trainer;
+    const step = this.#step;
+    const epochs = Math.floor(step / batches.perEpoch);
+    // The loss is measured before each update, so it cannot vouch for the last one.
+    const taken = snapshot(state, (name) => diverged(`${name} is not finite`, settings));
+    const saving = Promise.allSettled([taken, this.#readings, this.#saving])
+      .then(async () => {
+        const tensors = await taken;
+        if (this.#failure) return;
+        const position = { step, steps: this.#steps, history: this.#history.slice(0, epochs) };
+        const { standardisation, target } = dataset;
+        await destination.save({
+          schema: dataset,
+          standardisation,
+          target,
+          fingerprint,
+          settings,
+          ...position,
+          tensors,
+        });
+      })
+      .catch((error: unknown) => this.#fail(error))
+      .finally(() => {
+        if (this.#saving === saving) this.#saving = undefined;
+      });
+    this.#saving = saving;
+  }
+}
+
+export async function trainModel(group: Group, job: Job): Promise<Trained> {
+  await checkSameRun(group, [job.fingerprint, job.settings, job.resumed?.step]);
+  const trainer = new Trainer(group, job.dataset, job.settings);
+  try {
+    if (job.resumed) await restore(job.destination.progress, trainer.state, job.resumed.tensors);
+    await trainer.upload();
+    return await new Loop(trainer, job).run();
+  } finally {
+    trainer.free();
+  }
+}

@@ -1,0 +1,75 @@
+// Findings as text, with repeats told apart from news.
+
+import { printable } from '../../base/errors.js';
+import { detailsOf, locationOf } from '../kernel/finding.js';
+import type { Collection } from './collection.js';
+import type { Finding, Site } from './finding.js';
+import { quoted, shortened } from './quoting.js';
+
+const VERBS = { read: 'reads', write: 'writes', accumulate: 'accumulates into' } as const;
+
+function describeSite(site: Site): string {
+  const { op, type, name, stream, at, mode, offset = 0, bytes = 0, launch } = site;
+  const action = type === 'host' ? 'access' : type;
+  return [
+    `op ${op}, ${action}${name ? ` ${quoted(name)}` : ''} on ${stream === null ? 'the host' : `stream ${quoted(stream)}`}`,
+    mode && mode !== 'alloc' && mode !== 'free' && `${VERBS[mode]} bytes [${offset}, ${offset + bytes})`,
+    at && `at ${shortened(at)}`,
+    launch && `replayed by ${describeSite(launch)}`,
+  ]
+    .filter(Boolean)
+    .join(', ');
+}
+
+export function formatFinding(finding: Finding): string {
+  if ('launch' in finding) {
+    const { kind, kernel, message, launch } = finding;
+    const lines = [`${kind}: in kernel ${quoted(kernel)}, ${message}`, ...detailsOf(finding, describeSite(launch))];
+    return lines.map(printable).join('\n');
+  }
+  const { kind, message, access, earlier, allocation, fix } = finding;
+  const lines = [`${kind}: ${message}`, `  here:       ${describeSite(access)}`];
+  if (earlier) lines.push(`  earlier:    ${describeSite(earlier)}`);
+  if (allocation) {
+    lines.push(`  allocation: ${allocation.bytes} bytes of ${allocation.memory} memory, ${describeSite(allocation)}`);
+  }
+  return [...lines, `  fix:        ${fix}`].join('\n');
+}
+
+/** Equal for findings of one kind between the same source lines. Where a line is unknown, names stand in for it. */
+export function repeatKey(finding: Finding): string {
+  if ('launch' in finding) {
+    const lines = [finding.access, finding.earlier].map((site) => site && `${site.kernel} ${locationOf(site)}`);
+    return JSON.stringify([finding.kind, finding.array, lines.sort()]);
+  }
+  const { kind, buffer, access, earlier } = finding;
+  const place = (site: Site | null): unknown => site && (site.at || [site.type, site.name, site.stream, buffer]);
+  return JSON.stringify([kind, place(access), place(earlier)]);
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+const MOST_SHOWN = 100;
+
+/** One paragraph for each distinct finding, and a last one if some are left out. */
+export function formatCollection({ findings, count }: Collection): string[] {
+  const groups = new Map<string, { readonly first: Finding; repeats: number }>();
+  let covered = 0;
+  for (const finding of findings) {
+    if (!('fix' in finding)) continue;
+    const key = repeatKey(finding);
+    const group = groups.get(key);
+    if (group) group.repeats++;
+    else if (groups.size < MOST_SHOWN) groups.set(key, { first: finding, repeats: 0 });
+    else continue;
+    covered++;
+  }
+  const paragraphs = [...groups.values()].map(
+    ({ first, repeats }) => formatFinding(first) + (repeats > 0 ? `\n  and ${counted(repeats, 'repeat')}` : ''),
+  );
+  return covered < count
+    ? [...paragraphs, `Not shown: ${counted(count - covered, 'finding')}; see --json.`]
+    : paragraphs;
+}

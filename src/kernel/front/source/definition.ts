@@ -1,0 +1,102 @@
+// What a kernel is compiled from, and the checks on everything in it but the text.
+
+import { DTYPES, type DType, isDType } from '../../../base/dtype.js';
+import type { Program, Promises, Tuning } from '../../ir.js';
+import { LIMITS } from '../../limits.js';
+import type { Constants, Helpers, Schema } from '../../thread.js';
+import type { Caller } from './locate.js';
+
+export interface Definition {
+  readonly name: string;
+  readonly schema: Schema;
+  readonly text: string;
+  readonly helpers?: Helpers;
+  readonly constants?: Constants;
+  readonly kernels?: Readonly<Record<string, Program>>;
+  readonly tuning?: Tuning;
+  readonly allowRaces?: boolean;
+  readonly promises?: Promises;
+  readonly whole?: readonly string[];
+  readonly callers?: readonly Caller[];
+}
+
+export interface Declared {
+  readonly name: string;
+  readonly dtype: DType;
+  readonly array: boolean;
+}
+
+function show(value: unknown): string {
+  if (typeof value === 'string') return JSON.stringify(value);
+  return value !== null && ['object', 'function'].includes(typeof value) ? `of type ${typeof value}` : String(value);
+}
+
+/** Returns the schema's entries, in order. */
+export function checkDefinition(definition: Definition): Declared[] {
+  const { name, schema, helpers = {}, constants = {}, promises = {}, whole = [] } = definition;
+  if (typeof name !== 'string') throw new TypeError(`A kernel's name must be a string, but it is ${show(name)}.`);
+  const wrong = (problem: string): TypeError => new TypeError(`Kernel ${JSON.stringify(name)}: ${problem}`);
+
+  if (typeof schema !== 'object' || schema === null || Array.isArray(schema)) {
+    throw wrong(`The schema is ${show(schema)}. Pass an object such as { a: 'f32', x: 'f32[]' }.`);
+  }
+  const declared = Object.entries(schema).map(([key, type]): Declared => {
+    const array = typeof type === 'string' && type.endsWith('[]');
+    const dtype = array ? type.slice(0, -2) : type;
+    if (isDType(dtype)) return { name: key, dtype, array };
+    throw wrong(
+      `The type of ${key} is ${show(type)}. Use one of ${Object.keys(DTYPES).join(', ')}, with [] for an array.`,
+    );
+  });
+  if (declared.length > LIMITS.parameters) {
+    throw wrong(
+      `It has ${declared.length} parameters, and the limit is ${LIMITS.parameters}. Pack some into an array.`,
+    );
+  }
+
+  for (const [key, helper] of Object.entries(helpers)) {
+    if (typeof helper !== 'function') throw wrong(`Helper ${key} is ${show(helper)}. Pass values in constants.`);
+    if (Object.hasOwn(constants, key)) throw wrong(`${key} is both a helper and a constant. Rename one.`);
+  }
+  for (const key of Object.keys(definition.kernels ?? {})) {
+    if (Object.hasOwn(helpers, key) || Object.hasOwn(constants, key)) {
+      throw wrong(`${key} is both a kernel and a helper or constant. Rename one.`);
+    }
+  }
+  for (const [key, value] of Object.entries(constants)) {
+    if (!['number', 'boolean', 'bigint'].includes(typeof value) && !isDType(value)) {
+      throw wrong(`Constant ${key} is ${show(value)}. Use a number, a boolean, a bigint or the name of a dtype.`);
+    }
+  }
+
+  if (!['undefined', 'boolean'].includes(typeof definition.allowRaces)) {
+    throw wrong(`allowRaces is ${show(definition.allowRaces)}. Use true or false.`);
+  }
+  const { maxThreads, minBlocks, maxRegisters } = definition.tuning ?? {};
+  for (const [key, value, least, most] of [
+    ['maxThreads', maxThreads, 1, LIMITS.blockThreads],
+    ['minBlocks', minBlocks, 1, 32],
+    ['maxRegisters', maxRegisters, 16, LIMITS.registers],
+  ] as const) {
+    if (value !== undefined && !(Number.isInteger(value) && value >= least && value <= most)) {
+      throw wrong(`${key} is ${show(value)}. Use a whole number from ${least} to ${most}.`);
+    }
+  }
+  if (minBlocks !== undefined && maxThreads === undefined) {
+    throw wrong('minBlocks means nothing without the size of a block. Give maxThreads too.');
+  }
+
+  const { lengths = {}, block, blocks, threads } = promises;
+  for (const [key, count] of [...Object.entries({ block, blocks, threads }), ...Object.entries(lengths)]) {
+    if (count !== undefined && !(Number.isSafeInteger(count) && count >= 0)) {
+      throw wrong(`The size promised for ${key} is ${show(count)}. Use a whole number.`);
+    }
+  }
+  if (block === 0 || (block ?? 0) > LIMITS.blockThreads) {
+    throw wrong(`The promised block has ${block} threads. Use 1 to ${LIMITS.blockThreads}.`);
+  }
+  for (const key of [...Object.keys(lengths), ...whole]) {
+    if (!declared.some((it) => it.array && it.name === key)) throw wrong(`${key} is not an array of the schema.`);
+  }
+  return declared;
+}

@@ -1,0 +1,259 @@
+// The types of literals, how types join, and conversions between them.
+
+import type { DType } from '../../../base/dtype.js';
+import {
+  type Axis,
+  type Constant,
+  computeType,
+  type Division,
+  type Expression,
+  type Geometry,
+  isLong,
+  isReal,
+  isSmall,
+  type Operation,
+  type Operator,
+  type Type,
+} from '../../ir.js';
+import { refuse } from '../source/source.js';
+import {
+  checkSign,
+  checkWhole,
+  Hazard,
+  hazardsOf,
+  isLongInteger,
+  isLoose,
+  isUnsigned,
+  type Noted,
+  noted,
+  withHazards,
+} from './notes.js';
+import { byValue } from './signs.js';
+
+const RANK: Readonly<Record<Type, number>> = { bool: 0, i32: 1, u32: 2, index: 3, i64: 4, u64: 5, f32: 6, f64: 7 };
+const SMALL_RANGES = { i8: [-128, 127], u8: [0, 255], i16: [-32768, 32767], u16: [0, 65535] } as const;
+
+export function join(a: Type, b: Type): Type {
+  return RANK[a] >= RANK[b] ? a : b;
+}
+
+/** A hash seeded from a thread's index and stirred with `>>>` must stay unsigned, so u32 wins over index here. */
+export function joinAssigned(a: Type, b: Type): Type {
+  return (a === 'u32' && b === 'index') || (a === 'index' && b === 'u32') ? 'u32' : join(a, b);
+}
+
+/** The type that arithmetic on these values happens in. */
+export function commonType(operands: readonly Expression[], least: Type = 'i32'): Type {
+  return operands.reduce((type, operand) => join(type, operand.type), least);
+}
+
+export function literal(value: number | boolean | bigint): Constant {
+  if (typeof value === 'boolean') return { kind: 'constant', type: 'bool', value };
+  if (typeof value === 'bigint') {
+    if (value < -(2n ** 63n) || value >= 2n ** 64n) refuse(`${value}n does not fit in 64 bits. Use a float.`);
+    return { kind: 'constant', type: value < 2n ** 63n ? 'i64' : 'u64', value };
+  }
+  let type: Type = 'f32';
+  if (Number.isSafeInteger(value)) type = (value | 0) === value ? 'i32' : value >>> 0 === value ? 'u32' : 'i64';
+  return { kind: 'constant', type, value, loose: true };
+}
+
+export function geometry(name: Geometry, axis: Axis = 0): Expression {
+  return { kind: 'geometry', type: 'index', name, axis };
+}
+
+/** The value of a number that is known at compile time and has no type of its own yet. */
+export function literalValue(expression: Expression): number | undefined {
+  return expression.kind === 'constant' && expression.loose ? (expression.value as number) : undefined;
+}
+
+/** Whether this is a literal past 2⁵³ that a 64-bit integer could be meant by. It may have lost digits when parsed. */
+export function isHugeLiteral(expression: Expression): boolean {
+  const size = Math.abs(literalValue(expression) ?? 0);
+  return size > Number.MAX_SAFE_INTEGER && size <= 2 ** 64;
+}
+
+export function refuseHugeLiteral(expression: Expression): never {
+  return refuse(
+    `${literalValue(expression)} is past 2⁵³, where a number loses digits. Write it as a bigint, with n after its ` +
+      'digits, or as t.f64(...) if a float is meant.',
+  );
+}
+
+/** A huge literal as a bigint, if it is a round figure in decimal or in binary. Any other has probably lost digits. */
+export function wholeLiteral(expression: Expression): Constant | undefined {
+  if (!isHugeLiteral(expression)) return undefined;
+  const number = literalValue(expression) as number;
+  const whole = BigInt(number);
+  if (whole % 10_000n !== 0n && Math.fround(number) !== number) refuseHugeLiteral(expression);
+  return whole >= -(2n ** 63n) && whole < 2n ** 64n ? literal(whole) : undefined;
+}
+
+export function operation(operator: Operator, type: Type, ...operands: Expression[]): Operation {
+  return { kind: 'operation', type, operator, operands };
+}
+
+/** Whether this is a float whose type its use does not choose. */
+export function isTypedReal(value: Expression): boolean {
+  return isReal(value.type) && !isLoose(value);
+}
+
+/** As an f32 that can still be moved to f64 with no loss, unless it is an f32 already. */
+export function loosen(value: Expression): Expression {
+  if (value.type === 'f32') return value;
+  checkSign(value);
+  if (value.kind !== 'constant') return { ...operation('cast', 'f32', value), loose: true };
+  return { kind: 'constant', type: 'f32', value: Number(value.value), loose: true };
+}
+
+/** An operation on operands converted to `type`. With no typed float among them, an f32 result is an open real. */
+export function promote(operator: Operator, type: Type, operands: readonly Expression[]): Operation {
+  if (type !== 'f32' || operands.some(isTypedReal)) {
+    return operation(operator, type, ...operands.map((it) => convert(it, type)));
+  }
+  // An integer constant keeps its type under a cast, for the sake of an exact quotient.
+  const open = operands.map((it) =>
+    it.kind === 'constant' && !it.loose ? { ...operation('cast', type, it), loose: true } : loosen(it),
+  );
+  const hazards = operands.reduce((all, it) => all | hazardsOf(it), 0);
+  return withHazards({ ...operation(operator, type, ...open), loose: true }, hazards);
+}
+
+/** The hazards of a value once it is among others in a variable, an array or a choice, of this type. */
+export function hazardsAmong(value: Expression, type: Type): number {
+  if (isUnsigned(type) && value.kind === 'constant') return Number(value.value) < 0 ? Hazard.Negative : 0;
+  if (type !== 'f32') return isUnsigned(type) ? hazardsOf(value) : 0;
+  if (isLongInteger(value) || (value.kind === 'constant' && isUnsafe(value.value))) return Hazard.Long;
+  return hazardsOf(value) | (quotientOf(value)?.some(isLongInteger) ? Hazard.LongQuotient : 0);
+}
+
+function isUnsafe(value: Constant['value']): boolean {
+  return typeof value === 'bigint' && !Number.isSafeInteger(Number(value));
+}
+
+/** Converts a value for a place of this type that it shares with others, which leaves f32 or f64 still to be chosen. */
+export function among(value: Expression, type: Type): Expression {
+  return type === 'f32' ? loosen(value) : convert(value, type);
+}
+
+/** The dividend and the divisor, if this is the real quotient of two integers or a constant name for one. */
+export function quotientOf(value: Noted): [Expression, Expression] | undefined {
+  const quotient = value.quotient ?? value;
+  if (!isLoose(value) || quotient.kind !== 'operation' || quotient.operator !== 'div') return undefined;
+  const [a, b] = quotient.operands.map((it) => {
+    if (it.kind === 'operation' && it.operator === 'cast') return it.operands[0];
+    return it.kind === 'constant' ? literal(it.value) : it;
+  });
+  return isReal(a.type) || isReal(b.type) ? undefined : [a, b];
+}
+
+/** Rewrites the real quotient of two integers as an exact integer division. */
+export function exactQuotient(quotient: Expression, operator: Division): Expression | undefined {
+  const operands = quotientOf(quotient);
+  return operands && byValue(operator, ...operands);
+}
+
+function saturate(value: number, type: Type): bigint {
+  const bits = type === 'i32' || type === 'u32' ? 32n : 64n;
+  const least = type === 'u32' || type === 'u64' ? 0n : -(1n << (bits - 1n));
+  const most = least + (1n << bits) - 1n;
+  if (Number.isNaN(value)) return 0n;
+  return value <= least ? least : value >= most ? most : BigInt(Math.trunc(value));
+}
+
+function convertConstant(constant: Constant, type: Type): Expression {
+  const make = (value: Constant['value']): Constant => ({ kind: 'constant', type, value });
+  const value = constant.type === 'f32' && !constant.loose ? Math.fround(Number(constant.value)) : constant.value;
+  if (type === 'bool') return make(Boolean(value));
+  if (isReal(type)) return make(Number(value));
+  if (isLong(type)) wholeLiteral(constant);
+  const whole = isReal(constant.type) ? saturate(Number(value), type) : BigInt(value);
+  if (type === 'i64') return make(BigInt.asIntN(64, whole));
+  if (type === 'u64') return make(BigInt.asUintN(64, whole));
+  if (type === 'i32') return make(Number(BigInt.asIntN(32, whole)));
+  if (type === 'u32') return make(Number(BigInt.asUintN(32, whole)));
+  // What a larger value becomes depends on the variant.
+  if (BigInt.asIntN(32, whole) === whole) return make(Number(whole));
+  return operation('cast', type, convertConstant(constant, isReal(constant.type) ? 'f64' : 'i64'));
+}
+
+/** An open real under a cast is still typed f32 here. `choosePrecision` moves it to f64 once all its uses are known. */
+export function convert(expression: Expression, type: Type): Expression {
+  if (expression.kind === 'constant') return convertConstant(expression, type);
+  if (expression.type === type) return isLoose(expression) ? noted(expression, { loose: false }) : expression;
+  if (type === 'bool') {
+    const zero = literal(0);
+    if (!isReal(expression.type)) return operation('ne', type, expression, convert(zero, expression.type));
+    // As in JavaScript, NaN is false.
+    return operation('lt', type, among(zero, expression.type), promote('abs', expression.type, [expression]));
+  }
+  if (isReal(type) || (isLong(type) && !isLong(expression.type))) checkSign(expression);
+  if (isReal(expression.type) && !isReal(type)) {
+    const quotient = exactQuotient(expression, 'quot');
+    if (quotient) return convert(quotient, type);
+    checkWhole(expression, isLong(type) ? Hazard.Long | Hazard.LongQuotient : Hazard.Long);
+  }
+  return operation('cast', type, expression);
+}
+
+/** Converts because the program says so. The result is rounded or wrapped whatever its use. */
+export function convertExactly(expression: Expression, type: Type): Expression {
+  return exactly(convert(expression, type));
+}
+
+export function exactly(value: Expression): Expression {
+  const mayWiden = value.type === 'i32' || (value.type === 'f32' && passesOn(value));
+  if (value.kind === 'constant' || !(mayWiden || hazardsOf(value))) return value;
+  return noted(value, { exact: true, hazards: 0 });
+}
+
+/** Whether the value is as precise as those that it comes from, whatever its type. */
+export function passesOn(value: Noted): boolean {
+  if (value.kind === 'operation') return value.operator === 'select' || value.lossless === true;
+  return value.kind === 'variable' || value.kind === 'load';
+}
+
+/** For an operation whose result always fits the type of its operands. */
+export function lossless(value: Expression): Expression {
+  return value.kind === 'operation' ? noted(value, { lossless: true }) : value;
+}
+
+/** Gives a value its default type for good. */
+export function settle(expression: Expression): Expression {
+  return convert(expression, expression.type);
+}
+
+/** Converts to what a store to `dtype` takes. The store itself wraps small integers and rounds small floats. */
+export function forStore(expression: Expression, dtype: DType): Expression {
+  const value = convert(expression, computeType(dtype));
+  const isFloat = isReal(expression.type) && !quotientOf(expression);
+  if (!isFloat || !Object.hasOwn(SMALL_RANGES, dtype)) return value;
+  const [least, most] = SMALL_RANGES[dtype as keyof typeof SMALL_RANGES];
+  return promote('min', 'i32', [promote('max', 'i32', [value, literal(least)]), literal(most)]);
+}
+
+export function cast(expression: Expression, dtype: DType): Expression {
+  const operand = forStore(expression, dtype);
+  return isSmall(dtype) ? { kind: 'narrow', type: operand.type, dtype, operand } : exactly(operand);
+}
+
+export function bitcast(expression: Expression, dtype: DType): Expression {
+  const operand = settle(expression);
+  const from = operand.type;
+  if ((dtype === 'f16' || dtype === 'bf16') && !isReal(from)) {
+    return { kind: 'narrow', type: 'f32', dtype, operand: convert(operand, 'i32'), bits: true };
+  }
+  const isDouble = (type: Type): boolean => isLong(type) || type === 'f64';
+  if (isSmall(dtype) || [from, dtype].includes('bool') || from === 'index' || isDouble(from) !== isDouble(dtype)) {
+    refuse(`Cannot read the bits of ${from} as ${dtype}. Cast first, so that both have 32 bits or both have 64.`);
+  }
+  return isReal(from) === isReal(dtype) ? convertExactly(operand, dtype) : operation('bitcast', dtype, operand);
+}
+
+export function integer(expression: Expression, role: string): Expression {
+  if (!isReal(expression.type)) return convert(expression, join(expression.type, 'i32'));
+  return refuse(
+    `${role} must be an integer, but this is ${expression.type}. Convert it with t.index(...), ` +
+      'or divide integers with Math.floor(a / b).',
+  );
+}

@@ -1,0 +1,220 @@
+// Prints expressions as C with no undefined behaviour. Each is safe to use as an operand, and has exactly its type.
+
+import type { DType } from '../../../base/dtype.js';
+import {
+  type Access,
+  type Constant,
+  type Expression,
+  isDynamic,
+  isReal,
+  isSmall,
+  type Operation,
+  PROVED,
+  type Program,
+  safeName,
+  type Type,
+} from '../../ir.js';
+
+/** How each type is stored. */
+export const C_TYPES: Readonly<Record<DType, string>> = {
+  bool: 'unsigned char',
+  i8: 'signed char',
+  u8: 'unsigned char',
+  i16: 'short',
+  u16: 'unsigned short',
+  i32: 'int',
+  u32: 'unsigned',
+  i64: 'long long',
+  u64: 'unsigned long long',
+  f16: 'unsigned short',
+  bf16: 'unsigned short',
+  f32: 'float',
+  f64: 'double',
+};
+
+const INFIX: Readonly<Record<string, string>> = {
+  ...{ add: '+', sub: '-', mul: '*', div: '/', bitAnd: '&', bitOr: '|', bitXor: '^' },
+  ...{ lt: '<', le: '<=', eq: '==', ne: '!=', and: '&&', or: '||' },
+};
+
+type Sized = Exclude<Type, 'index'>;
+
+export function decode(dtype: DType, stored: string): string {
+  if (dtype === 'bool') return `(${stored} != 0)`;
+  if (dtype === 'f16' || dtype === 'bf16') return `fr_from_${dtype}(${stored})`;
+  return isSmall(dtype) ? `(int)${stored}` : stored;
+}
+
+export function encode(dtype: DType, value: string): string {
+  if (dtype === 'f16' || dtype === 'bf16') return `fr_to_${dtype}(${value})`;
+  return dtype === 'bool' || isSmall(dtype) ? `(${C_TYPES[dtype]})${value}` : value;
+}
+
+function real(value: number, type: 'f32' | 'f64'): string {
+  const rounded = type === 'f32' ? Math.fround(value) : value;
+  const sign = rounded < 0 || Object.is(rounded, -0) ? '-' : '';
+  let text = String(Math.abs(rounded));
+  if (Number.isFinite(rounded)) text += `${/[.e]/.test(text) ? '' : '.0'}${type === 'f32' ? 'f' : ''}`;
+  else text = `(${C_TYPES[type]})__uint_as_float(${Number.isNaN(rounded) ? '0x7fc00000u' : '0x7f800000u'})`;
+  return sign ? `(-${text})` : text;
+}
+
+function constant({ value }: Constant, type: Sized): string {
+  if (type === 'bool') return value ? 'true' : 'false';
+  if (isReal(type)) return real(Number(value), type);
+  const whole = BigInt(value);
+  const suffix = { i32: '', u32: 'u', i64: 'll', u64: 'ull' }[type];
+  // The most negative value has no literal.
+  if (whole === -(2n ** 31n) || whole === -(2n ** 63n)) return `(${whole + 1n}${suffix} - 1)`;
+  return whole < 0n ? `(${whole}${suffix})` : `${whole}${suffix}`;
+}
+
+export class CExpressions {
+  readonly #program: Program;
+  readonly #wide: boolean;
+  /** The names of the thread's coordinates that were printed, and so must be defined. */
+  readonly geometry = new Set<string>();
+
+  constructor(program: Program, wide: boolean) {
+    this.#program = program;
+    this.#wide = wide;
+  }
+
+  sized(type: Type): Sized {
+    return type === 'index' ? (this.#wide ? 'i64' : 'i32') : type;
+  }
+
+  type(type: Type): string {
+    return type === 'bool' ? 'bool' : C_TYPES[this.sized(type)];
+  }
+
+  variable(id: number): string {
+    const { name } = this.#program.variables[id];
+    return name ? `v${id}_${safeName(name)}` : `v${id}`;
+  }
+
+  parameter(id: number): string {
+    return `p${id}_${safeName(this.#program.params[id].name)}`;
+  }
+
+  array(id: number): string {
+    const info = this.#program.arrays[id];
+    return info.space === 'global' ? this.parameter(info.parameter) : `a${id}_${safeName(info.name)}`;
+  }
+
+  length(id: number): string {
+    const info = this.#program.arrays[id];
+    if (isDynamic(info)) return `${this.#wide ? '(long long)' : ''}shared_length`;
+    return info.space === 'global' ? `${this.#wide ? '' : '(int)'}length${info.parameter}` : String(info.length);
+  }
+
+  /** The arguments of `fr_check`. */
+  check({ array, index, site }: Access): string {
+    return `${this.print(index)}, ${this.length(array)}, ${site}u, fault`;
+  }
+
+  element({ array, index }: Access): string {
+    return `${this.array(array)}[${this.print(index)}]`;
+  }
+
+  print(expression: Expression): string {
+    switch (expression.kind) {
+      case 'constant':
+        return constant(expression, this.sized(expression.type));
+      case 'variable':
+        return this.variable(expression.id);
+      case 'parameter': {
+        const name = this.parameter(expression.id);
+        return isReal(expression.type) ? name : decode(this.#program.params[expression.id].dtype, name);
+      }
+      case 'geometry': {
+        const name = `${expression.name}_${'xyz'[expression.axis]}`;
+        this.geometry.add(name);
+        return name;
+      }
+      case 'length':
+        return this.length(expression.array);
+      case 'load': {
+        const { access } = expression;
+        const stored =
+          access.site === PROVED ? this.element(access) : `fr_load(${this.array(access.array)}, ${this.check(access)})`;
+        return decode(this.#program.arrays[access.array].dtype, stored);
+      }
+      case 'narrow': {
+        const { dtype, bits } = expression;
+        return decode(dtype, encode(bits ? 'u16' : dtype, this.print(expression.operand)));
+      }
+      case 'operation':
+        return this.#operation(expression);
+    }
+  }
+
+  #operation(operation: Operation): string {
+    const { operator } = operation;
+    const type = this.sized(operation.type);
+    const from = this.sized(operation.operands[0].type);
+    const operands = operation.operands.map((operand) => this.print(operand));
+    const [a, b, c] = operands;
+    switch (operator) {
+      case 'select':
+        return `(${a} ? ${b} : ${c})`;
+      case 'not':
+        return `!${a}`;
+      case 'cast':
+        if (from === type) return a;
+        return isReal(from) && !isReal(type) ? `fr_to_${type}(${a})` : `(${C_TYPES[type]})${a}`;
+      case 'bitcast':
+        if (type === 'f32') return `__uint_as_float((unsigned)${a})`;
+        if (type === 'f64') return `__longlong_as_double((long long)${a})`;
+        return `(${C_TYPES[type]})${from === 'f32' ? '__float_as_uint' : '__double_as_longlong'}(${a})`;
+      case 'fastExp':
+        return type === 'f32' ? `fr_fastExp(${a})` : `exp(${a})`;
+      case 'min':
+      case 'max':
+      case 'sign':
+      case 'round':
+      case 'pow':
+        return `fr_${operator}(${operands.join(', ')})`;
+    }
+    if (type !== 'bool' && !isReal(type)) return integer(operation, type, a, b);
+    if (Object.hasOwn(INFIX, operator)) return `(${a} ${INFIX[operator]} ${b})`;
+    if (operator === 'neg') return `(-${a})`;
+    const name = operator === 'rem' ? 'fmod' : operator === 'abs' ? 'fabs' : operator;
+    return `${name}${type === 'f32' ? 'f' : ''}(${operands.join(', ')})`;
+  }
+}
+
+function integer({ operator, plain }: Operation, type: 'i32' | 'u32' | 'i64' | 'u64', a: string, b: string): string {
+  const bits = type.endsWith('32') ? 32 : 64;
+  const signed = type.startsWith('i');
+  const [T, U] = [C_TYPES[type], C_TYPES[`u${bits}`]];
+  const unsigned = (symbol: string): string =>
+    signed ? `(${T})((${U})${a} ${symbol} (${U})${b})` : `(${a} ${symbol} ${b})`;
+  switch (operator) {
+    case 'add':
+    case 'sub':
+    case 'mul':
+      return plain ? `(${a} ${INFIX[operator]} ${b})` : unsigned(INFIX[operator]);
+    case 'neg':
+      return `(${T})((${U})0 - (${U})${a})`;
+    case 'abs':
+      return signed ? `fr_abs<${T}, ${U}>(${a})` : a;
+    case 'shl':
+      return `(${T})((${U})${a} << (${b} & ${bits - 1}))`;
+    case 'shr':
+      return `(${a} >> (${b} & ${bits - 1}))`;
+    case 'clz':
+      return `(int)__clz(${a})`;
+    case 'mulHi':
+      return `__umulhi(${a}, ${b})`;
+    case 'quot':
+    case 'floorDiv':
+    case 'ceilDiv':
+    case 'rem':
+      if (plain && operator !== 'ceilDiv') return unsigned(operator === 'rem' ? '%' : '/');
+      if (signed) return `fr_${operator}<${T}, ${U}>(${a}, ${b})`;
+      return `fr_unsigned_${operator === 'floorDiv' ? 'quot' : operator}(${a}, ${b})`;
+    default:
+      return `(${a} ${INFIX[operator]} ${b})`;
+  }
+}

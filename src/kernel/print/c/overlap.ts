@@ -1,0 +1,28 @@
+// Programmatic dependent launch: where a kernel that starts early must wait for the one before it.
+
+import type { Program, Statement } from '../../ir.js';
+import { bodiesOf, expressionsOf, someExpression, someStatement } from '../../walk.js';
+
+export const LET_NEXT_START = 'asm volatile("griddepcontrol.launch_dependents;");';
+export const WAIT_FOR_LAST = 'asm volatile("griddepcontrol.wait;" ::: "memory");';
+
+/** A transposed product of a streamed array waits by itself, once it has started to load that. */
+function waitsInside(statement: Statement, { streamed = [] }: Program): boolean {
+  return statement.kind === 'mma' && statement.transposed !== undefined && streamed.includes(statement.places[0].array);
+}
+
+/** Whether the statement itself, without those inside it, reaches outside its block. */
+function touchesMemory(statement: Statement, program: Program): boolean {
+  const isGlobal = ({ array }: { array: number }): boolean => program.arrays[array].space === 'global';
+  if (['print', 'launch', 'gridBarrier', 'clock'].includes(statement.kind)) return true;
+  if ('access' in statement && isGlobal(statement.access)) return true;
+  if ('places' in statement && !waitsInside(statement, program) && statement.places.some(isGlobal)) return true;
+  return expressionsOf(statement).some((it) =>
+    someExpression(it, (part) => part.kind === 'load' && isGlobal(part.access)),
+  );
+}
+
+export function mustWaitBefore(statement: Statement, program: Program): boolean {
+  const later = bodiesOf(statement).some((body) => someStatement(body, (it) => waitsInside(it, program)));
+  return later ? touchesMemory(statement, program) : someStatement([statement], (it) => touchesMemory(it, program));
+}

@@ -1,0 +1,190 @@
+// Prints a program as GPU C that needs no headers, with the entry point that abi.ts describes.
+
+import { FAULT_PRELUDE, PRINT_PRELUDE, type Variant } from '../../abi.js';
+import { type Child, computeType, isReal, PROVED, type Program, type Statement, type Type } from '../../ir.js';
+import { LIMITS } from '../../limits.js';
+import { eachAccess, eachStatement, someStatement } from '../../walk.js';
+import { Lines } from '../lines.js';
+import { cudaDialect } from './cuda.js';
+import type { Dialect } from './dialect.js';
+import { C_TYPES, CExpressions } from './expressions.js';
+import { type HipTarget, hipDialect } from './hip.js';
+import { CStatements } from './statements.js';
+import { supportFor } from './support.js';
+
+const SHARED = '__shared__ __attribute__((aligned(16))) ';
+
+export function printCuda(program: Program, variant: Variant, target: { readonly arch: number }): string {
+  return printC(program, variant, cudaDialect(target.arch));
+}
+
+export function printHip(program: Program, variant: Variant, target: HipTarget): string {
+  if (program.children) throw new Error('it launches kernels, which HIP cannot do. Launch its children from the host');
+  return printC(program, { ...variant, overlapped: false, ahead: false }, hipDialect(target));
+}
+
+function printC(program: Program, variant: Variant, dialect: Dialect): string {
+  const code = printKernel({ program, firstSite: 0, firstPrint: 0 }, program.entry, variant, dialect);
+  return [
+    program.sites.length + program.prints.length > 0 ? FAULT_PRELUDE : 'struct FreshetLog;',
+    ...(program.prints.length > 0 ? [PRINT_PRELUDE] : []),
+    ...supportFor(code, dialect),
+    code,
+  ].join('\n');
+}
+
+/** Prints a kernel after its descendants. The first site and print count from those of the module's entry point. */
+function printKernel(
+  { program, firstSite, firstPrint }: Omit<Child, 'firstOrigin'>,
+  entry: string,
+  variant: Variant,
+  dialect: Dialect,
+): string {
+  const { kernels = [] } = program;
+  const entries = kernels.map((_, at) => `${entry}_child${at}`);
+  const children = kernels.map((child, at) => {
+    const placed = { ...child, firstSite: firstSite + child.firstSite, firstPrint: firstPrint + child.firstPrint };
+    // One array may be passed twice, and siblings run at once.
+    return printKernel(placed, entries[at], { ...variant, distinct: false, wholeWarps: false }, dialect);
+  });
+  const c = new CExpressions(program, variant.wide);
+  const statements = new CStatements(program, variant, c, dialect, { firstPrint, entries });
+  statements.printKernel();
+
+  const [head, tail] = [new Lines(1), new Lines(1)];
+  const grid = variant.wide && dialect.foldsGrids ? unfoldGrid(head) : GRID;
+  if (!program.needsBlocks) head.add(`if (${outsideLaunch(program, variant, grid)}) return;`);
+  for (const name of c.geometry) {
+    head.add(
+      `const ${name === 'lanes' || name === 'warps' ? 'int' : c.type('index')} ${name} = ${coordinate(name, program, variant, dialect, grid)};`,
+    );
+  }
+  for (const [id, array] of program.arrays.entries()) {
+    if (array.space === 'global') continue;
+    const type = C_TYPES[array.dtype];
+    if (array.dynamic) {
+      head.add(`extern ${SHARED}unsigned char shared_bytes[];`);
+      head.add(`${type}* const ${c.array(id)} = (${type}*)shared_bytes;`);
+      head.add(`const int shared_length = fr_shared_bytes() / sizeof(${type});`);
+    } else head.add(`${array.space === 'shared' ? SHARED : ''}${type} ${c.array(id)}[${array.length}];`);
+  }
+  if (c.geometry.has('warps')) head.add(`__shared__ unsigned long long scratch[${LIMITS.collectiveBytes / 8}];`);
+  if (program.cooperative) head.add('bool gave_up = false;');
+  for (const [id, { type }] of program.variables.entries()) head.add(`${c.type(type)} ${c.variable(id)};`);
+  if (program.sites.length > 0) printFaultReport(program, firstSite, c, head, tail);
+
+  const limits = [program.block ?? program.maxThreads, dialect.boundsBlocks && program.minBlocks].filter(Boolean);
+  const bounds = limits.length > 0 ? `__launch_bounds__(${limits.join(', ')}) ` : '';
+  const signature = `extern "C" __global__ void ${bounds}${entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
+  return [...children, `${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
+}
+
+function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
+  const signals = (it: Statement): boolean =>
+    it.kind === 'fence' || (it.kind === 'atomic' && (it.operator === 'load' || it.operator === 'store'));
+  const communicates = program.cooperative || program.children || someStatement(program.body, signals);
+  const own = program.params.map(({ dtype, array, writes }, id) => {
+    if (!array) return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : C_TYPES[dtype]} ${c.parameter(id)}`;
+    // The compiler may keep what a restricted pointer reaches in registers across a barrier, past other threads' writes.
+    // It may also move such loads ahead of the wait for the kernel before.
+    const restricted = variant.distinct && !variant.overlapped && !communicates && !(writes && program.needsBlocks);
+    const pointer = `${writes ? '' : 'const '}${C_TYPES[dtype]}*${restricted ? ' __restrict__' : ''}`;
+    return `${pointer} ${c.parameter(id)}, long long length${id}`;
+  });
+  return [
+    ...own,
+    'long long extent_x, unsigned extent_y, unsigned extent_z',
+    'FreshetLog* fault_log, unsigned long long origin, const unsigned* replay',
+    ...(program.cooperative ? ['unsigned* grid_words'] : []),
+  ];
+}
+
+/** Expressions for a block's place and for the number of blocks, by axis. */
+type Grid = Readonly<Record<'block' | 'blocks', Readonly<Record<string, string>>>>;
+
+const GRID: Grid = {
+  block: { x: 'blockIdx.x', y: 'blockIdx.y', z: 'blockIdx.z' },
+  blocks: { x: 'gridDim.x', y: 'gridDim.y', z: 'gridDim.z' },
+};
+
+/** The back end may have moved blocks from x to z. The launch's threads give the grid that was asked for. */
+function unfoldGrid(head: Lines): Grid {
+  head.add(
+    'const unsigned grid_x = (extent_x + blockDim.x - 1) / blockDim.x, grid_z = (extent_z + blockDim.z - 1) / blockDim.z;',
+  );
+  head.add('const unsigned place_x = blockIdx.z / grid_z * gridDim.x + blockIdx.x, place_z = blockIdx.z % grid_z;');
+  head.add('if (place_x >= grid_x) return;');
+  return { block: { ...GRID.block, x: 'place_x', z: 'place_z' }, blocks: { ...GRID.blocks, x: 'grid_x', z: 'grid_z' } };
+}
+
+function globalIndex(axis: string, program: Program, { wide }: Variant, grid: Grid): string {
+  const size = axis === 'x' && program.block ? `${program.block}u` : `blockDim.${axis}`;
+  return `${wide && axis === 'x' ? '(long long)' : ''}${grid.block[axis]} * ${size} + threadIdx.${axis}`;
+}
+
+function outsideLaunch(program: Program, variant: Variant, grid: Grid): string {
+  const x = `${globalIndex('x', program, variant, grid)} >= ${variant.wide ? '' : '(unsigned)'}extent_x`;
+  if (program.block) return x;
+  // One branch, not three.
+  return [x, ...['y', 'z'].map((axis) => `${globalIndex(axis, program, variant, grid)} >= extent_${axis}`)]
+    .map((it) => `(${it})`)
+    .join(' | ');
+}
+
+function coordinate(name: string, program: Program, variant: Variant, { warpSize }: Dialect, grid: Grid): string {
+  const [what, axis] = name.split('_');
+  const flat = program.block ? 'threadIdx.x' : '(threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z))';
+  if (what === 'lanes') {
+    if (variant.wholeWarps || (program.block && program.block % warpSize === 0)) return String(warpSize);
+    return `fr_min(${warpSize}u, blockDim.x * blockDim.y * blockDim.z - ${flat} / ${warpSize}u * ${warpSize}u)`;
+  }
+  const values: Record<string, string> = {
+    global: globalIndex(axis, program, variant, grid),
+    local: `threadIdx.${axis}`,
+    block: grid.block[axis],
+    blockSize: `blockDim.${axis}`,
+    blocks: grid.blocks[axis],
+    threads: `extent_${axis}`,
+    lane: `${flat} % ${warpSize}u`,
+    warp: `${flat} / ${warpSize}u`,
+    warps: `(${program.block ?? 'blockDim.x * blockDim.y * blockDim.z'} + ${warpSize - 1}u) / ${warpSize}u`,
+    warpSize: String(warpSize),
+  };
+  return values[what];
+}
+
+/**
+ * A thread keeps its first failure in registers and reports it as it ends, so no check holds a call. It keeps as
+ * little as it can: a subscript's bound and signedness follow from the site.
+ */
+function printFaultReport(program: Program, firstSite: number, c: CExpressions, head: Lines, tail: Lines): void {
+  const types = new Map<number, Type>();
+  const bounds = new Map<number, string>();
+  eachAccess(program.body, ({ site, array, index }) => {
+    if (site === PROVED) return;
+    types.set(site, c.sized(index.type));
+    bounds.set(site, c.length(array));
+  });
+  eachStatement(program.body, (it) => it.kind === 'fail' && types.set(it.site, c.sized(it.value.type)));
+  const short = [...types.values()].every((type) => type === 'i32' || type === 'u32');
+  head.add(
+    `struct { unsigned site; ${short ? 'int' : 'long long'} index; long long bound; int row; } fault = {~0u, 0, 0, 0};`,
+  );
+
+  const cases = new Map<string, number[]>();
+  for (const [site, type] of types) {
+    const bound = bounds.has(site) ? `fault.bound = ${bounds.get(site)}; ` : '';
+    const action = `${bound}${type === 'u32' ? 'index = (unsigned)index; ' : ''}break;`;
+    const sites = cases.get(action) ?? [];
+    cases.set(action, sites);
+    sites.push(site);
+  }
+  tail.nest('if (fault.site != ~0u)', () => {
+    tail.add('long long index = fault.index;');
+    tail.nest('switch (fault.site)', () => {
+      for (const [action, sites] of cases) tail.add(`${sites.map((site) => `case ${site}:`).join(' ')} ${action}`);
+    });
+    const site = firstSite > 0 ? `${firstSite}u + fault.site` : 'fault.site';
+    tail.add(`freshet_fault(fault_log, origin, replay, ${site}, index, fault.bound, fault.row);`);
+  });
+}

@@ -1,0 +1,210 @@
+// A transformer's forward pass. It is enqueued a layer at a time, so that a caller can let the event loop turn between.
+
+import { type DType, type Stream, scope, type Tensor } from '../../index.js';
+import { attention, rotaryFrequencies } from '../../nn/index.js';
+import type { CacheRows } from '../engine/cache.js';
+import { canFuse, type Input, project, TILE } from '../kernels/projection.js';
+import { claim, embed, keepLast, normalise } from '../kernels/tokens.js';
+import { freeWeights, type Norm, type Projection, type Weights } from '../weights/weights.js';
+import type { ModelConfig } from './config.js';
+
+/** Work that pauses after each layer, and at the end of each chunk of a prompt. */
+export type Pass<Result> = Generator<'layer' | 'chunk', Result>;
+
+/** Prompts go through in chunks of this many tokens, over all rows, which bounds the temporaries. */
+const CHUNK_TOKENS = 1024;
+
+/** Some columns of a batch of tokens, on their way through the layers. */
+interface Chunk {
+  readonly cache: CacheRows;
+  readonly width: number;
+  /** Each row's first position, and each token's own. */
+  readonly starts: Tensor;
+  readonly slots: Tensor;
+  /** f32 [tokens, hidden]: the residual stream. */
+  readonly stream: Tensor;
+}
+
+export function finish<Result>(pass: Pass<Result>): Result {
+  for (;;) {
+    const step = pass.next();
+    if (step.done) return step.value;
+  }
+}
+
+function empty(stream: Stream, dtype: DType, ...shape: number[]): Tensor {
+  const buffer = stream.empty(
+    dtype,
+    shape.reduce((size, length) => size * length),
+  );
+  const tensor = buffer.asTensor(shape);
+  buffer.free();
+  return tensor;
+}
+
+function freeAll(...tensors: (Tensor | undefined)[]): void {
+  for (const tensor of tensors) tensor?.free();
+}
+
+export class Network {
+  readonly config: ModelConfig;
+  readonly weights: Weights;
+  readonly #frequencies: Tensor;
+  #freed = false;
+
+  constructor(config: ModelConfig, weights: Weights) {
+    this.config = config;
+    this.weights = weights;
+    this.#frequencies = weights.embedding.device.tensor(
+      config.rotary ? rotaryFrequencies(config.headSize, config.rotary) : [],
+    );
+  }
+
+  /** Takes in the first `counts` of each row of `tokens`, and writes the vector of each row's last to `last`. */
+  *prefill(tokens: Tensor, counts: Tensor, cache: CacheRows, last: Tensor): Pass<void> {
+    const [rows, total] = tokens.shape;
+    const most = Math.max(1, Math.floor(CHUNK_TOKENS / rows));
+    for (let skipped = 0; skipped < total; skipped += most) {
+      const chunk = this.#enter(tokens, counts, cache, skipped, Math.min(most, total - skipped));
+      yield* this.#layers(chunk, false);
+      const { stream, width } = chunk;
+      cache.stream.launch(
+        keepLast(),
+        { threads: last.size },
+        { stream, counts, skipped, width, hidden: this.config.hidden, last },
+      );
+      freeAll(stream, chunk.starts, chunk.slots);
+      yield 'chunk';
+    }
+  }
+
+  /** The logits that follow the vectors from `prefill`. */
+  logitsAfter(last: Tensor): Tensor {
+    return scope(() => this.#head(last.stream, this.#normalise(last.stream, last, this.weights.finalNorm)));
+  }
+
+  /** The logits after one more token in each row whose count is 1. The other rows' caches are left as they are. */
+  *decode(tokens: Tensor, counts: Tensor, cache: CacheRows): Pass<Tensor> {
+    const chunk = this.#enter(tokens, counts, cache, 0, 1);
+    const input = (yield* this.#layers(chunk, true)) as Input;
+    const logits = scope(() => this.#head(cache.stream, input));
+    freeAll(chunk.stream, chunk.starts, chunk.slots, input.x, input.squares);
+    return logits;
+  }
+
+  get freed(): boolean {
+    return this.#freed;
+  }
+
+  free(): void {
+    this.#freed = true;
+    freeWeights(this.weights);
+    this.#frequencies.free();
+  }
+
+  #enter(tokens: Tensor, counts: Tensor, cache: CacheRows, skipped: number, width: number): Chunk {
+    const { stream: on, firstRow, lengths } = cache;
+    const { hidden, vocabulary } = this.config;
+    const { dtype, embedding, positions } = this.weights;
+    const [rows, stride] = tokens.shape;
+    const [starts, slots, stream] = [
+      empty(on, 'i32', rows),
+      empty(on, 'i32', rows * width),
+      empty(on, 'f32', rows * width, hidden),
+    ];
+    const place = { skipped, width, firstRow, slots };
+    on.launch(claim(), { blocks: rows, block: 64 }, { ...place, counts, capacity: cache.length, lengths, starts });
+    const tables = { vocabulary, table: embedding, positions: positions ?? embedding };
+    on.launch(
+      embed(dtype, hidden, positions !== undefined),
+      { threads: stream.size },
+      { ...place, ...tables, tokens, stride, stream },
+    );
+    return { cache, width, starts, slots, stream };
+  }
+
+  /** With `forHead`, it gives the head's input. */
+  *#layers(chunk: Chunk, forHead: boolean): Pass<Input | undefined> {
+    const { layers, finalNorm } = this.weights;
+    let input: Input | undefined = this.#normalise(chunk.cache.stream, chunk.stream, layers[0].attentionNorm);
+    for (const [index, layer] of layers.entries()) {
+      const given = input as Input;
+      input = scope(() => {
+        const middle = this.#add(chunk, layer.output, this.#attend(chunk, index, given), layer.mlpNorm) as Input;
+        const next = layers[index + 1]?.attentionNorm ?? (forHead ? finalNorm : undefined);
+        return this.#add(chunk, layer.down, this.#expand(chunk, layer.up, middle), next);
+      });
+      freeAll(given.x, given.squares);
+      yield 'layer';
+    }
+    return input;
+  }
+
+  #attend({ cache, width, starts, slots }: Chunk, layer: number, input: Input): Tensor {
+    const { heads, kvHeads, headSize, rotary } = this.config;
+    const { stream, lengths, length: capacity } = cache;
+    const [keys, values] = [cache.keys[layer], cache.values[layer]];
+    const queries = empty(stream, this.weights.dtype, starts.size, width, heads * headSize);
+    const ending = { kind: 'attention', heads, kvHeads, headSize, rotates: rotary !== undefined } as const;
+    const args = { slots, frequencies: this.#frequencies, width, capacity, queries, keys, values };
+    project(stream, this.weights.layers[layer].qkv, input, ending, args);
+    // A lone token is its row's last, and sees all of it.
+    const mixed = attention(queries, keys, values, {
+      heads,
+      lengths,
+      ...(width > 1 && { causal: true, offset: starts }),
+    });
+    return mixed.reshape([slots.size, heads * headSize]);
+  }
+
+  #expand({ cache: { stream }, slots }: Chunk, up: Projection, input: Input): Tensor {
+    const { intermediate, activation } = this.config;
+    const out = empty(stream, this.weights.dtype, slots.size, intermediate);
+    project(stream, up, input, { kind: 'activation', activation }, { out });
+    return out;
+  }
+
+  /** Adds a projection to the residual stream, and gives that as `norm` leaves it. */
+  #add(
+    { cache: { stream: on }, stream }: Chunk,
+    projection: Projection,
+    x: Tensor,
+    norm: Norm | undefined,
+  ): Input | undefined {
+    const { dtype } = this.weights;
+    const { hidden, epsilon } = this.config;
+    const [tokens] = x.shape;
+    // The division by the root commutes with the next product, which saves a kernel. f16 has too little range to wait.
+    const prepares = norm !== undefined && this.config.norm === 'rms' && dtype !== 'f16' && canFuse(on, tokens);
+    if (!prepares) {
+      project(on, projection, { x }, { kind: 'residual', prepares }, { stream });
+      return norm && this.#normalise(on, stream, norm);
+    }
+    const [next, nextSquares] = [empty(on, dtype, tokens, hidden), empty(on, 'f32', tokens, Math.ceil(hidden / TILE))];
+    project(
+      on,
+      projection,
+      { x },
+      { kind: 'residual', prepares },
+      { stream, nextScale: norm.scale, next, nextSquares },
+    );
+    return { x: next, squares: nextSquares, epsilon };
+  }
+
+  #normalise(on: Stream, stream: Tensor, { scale, shift }: Norm): Input {
+    const { hidden, epsilon, norm } = this.config;
+    const { dtype } = this.weights;
+    const [tokens] = stream.shape;
+    const out = empty(on, dtype, tokens, hidden);
+    const block = hidden > 16_384 ? 1024 : on.device.info.parallel ? 256 : 32;
+    const args = { stream, scale, shift: shift ?? scale, epsilon, out };
+    on.launch(normalise(dtype, hidden, norm === 'layer', block), { blocks: tokens, block }, args);
+    return { x: out };
+  }
+
+  #head(stream: Stream, input: Input): Tensor {
+    const out = empty(stream, 'f32', input.x.shape[0], this.config.vocabulary);
+    project(stream, this.weights.head, input, { kind: 'logits' }, { out });
+    return out;
+  }
+}

@@ -1,0 +1,163 @@
+// A model's weights as the kernels want them, and their loading from a folder.
+
+import { DTYPES } from '../../base/dtype.js';
+import { type Device, type DeviceBuffer, type Stream, type Tensor, tensorsOf } from '../../index.js';
+import type { HubOptions } from '../../io/hub/options.js';
+import type { ModelConfig } from '../models/config.js';
+import { openCheckpoint } from './checkpoint.js';
+import { type Layout, planLayout, type Target } from './layout.js';
+import { Placer } from './placing.js';
+
+export type WeightDType = 'f32' | 'f16' | 'bf16';
+
+export interface Projection<T = Tensor> {
+  /** [rows, inputs] in the model's dtype, with rows of zeros up to a multiple of 16. */
+  readonly weight: T;
+  /** f32, as long as `weight` has rows. */
+  readonly bias: T | undefined;
+  /** The rows before padding. */
+  readonly outputs: number;
+}
+
+export interface Norm<T = Tensor> {
+  /** f32 [hidden], like `shift`. */
+  readonly scale: T;
+  readonly shift: T | undefined;
+}
+
+export interface Layer<T = Tensor> {
+  readonly attentionNorm: Norm<T>;
+  /** All query heads, then key heads, then value heads. The two rows that rotate together are adjacent. */
+  readonly qkv: Projection<T>;
+  readonly output: Projection<T>;
+  readonly mlpNorm: Norm<T>;
+  /** For SwiGLU, each gate's row is followed by the row that it multiplies. */
+  readonly up: Projection<T>;
+  readonly down: Projection<T>;
+}
+
+export interface Weights<T = Tensor> {
+  readonly dtype: WeightDType;
+  /** [vocabulary, hidden], padded like a projection. */
+  readonly embedding: T;
+  /** [context, hidden], where positions are learned. */
+  readonly positions: T | undefined;
+  readonly layers: Layer<T>[];
+  readonly finalNorm: Norm<T>;
+  /** When tied, its weight is `embedding` itself. */
+  readonly head: Projection<T>;
+}
+
+/** The CPU device is fastest in f32, but has 4 GiB for everything. */
+const CPU_F32_BYTES = 3 * 2 ** 30;
+
+const lengthOf = ({ shape: [rows, columns = 1] }: Target): number => rows * columns;
+
+function usualDType(gpu: Device, { targets }: Layout): WeightDType {
+  const counts = { bf16: 0, f16: 0, f32: 0 };
+  for (const { stored } of targets.flatMap(({ parts }) => parts)) {
+    counts[stored.dtype] += (stored.end - stored.begin) / DTYPES[stored.dtype].bytes;
+  }
+  if (gpu.kind === 'cpu' && 4 * (counts.bf16 + counts.f16 + counts.f32) < CPU_F32_BYTES) return 'f32';
+  const stored = (['bf16', 'f16', 'f32'] as const).reduce((most, dtype) =>
+    counts[dtype] > counts[most] ? dtype : most,
+  );
+  // Before sm_80 the tensor cores take only f16. The residual stays in f32, and an overflow elsewhere ends in a fault.
+  return stored === 'bf16' && (gpu.info.arch ?? 80) < 80 ? 'f16' : stored;
+}
+
+/** Rejects if any allocation or launch has failed. Each buffer is read, so that no fault is left unseen. */
+async function checkSound(stream: Stream, buffers: readonly DeviceBuffer[]): Promise<void> {
+  const reads = await Promise.allSettled(buffers.map((buffer) => stream.download(buffer.view(buffer.length - 1))));
+  for (const read of reads) if (read.status === 'rejected') throw read.reason;
+}
+
+function assemble({ tree }: Layout, dtype: WeightDType, tensors: ReadonlyMap<Target, Tensor>): Weights {
+  const of = (target: Target): Tensor => tensors.get(target) as Tensor;
+  const norm = ({ scale, shift }: Norm<Target>): Norm => ({ scale: of(scale), shift: shift && of(shift) });
+  const projection = ({ weight, bias, outputs }: Projection<Target>): Projection => ({
+    weight: of(weight),
+    bias: bias && of(bias),
+    outputs,
+  });
+  return {
+    dtype,
+    embedding: of(tree.embedding),
+    positions: tree.positions && of(tree.positions),
+    layers: tree.layers.map((layer) => ({
+      attentionNorm: norm(layer.attentionNorm),
+      qkv: projection(layer.qkv),
+      output: projection(layer.output),
+      mlpNorm: norm(layer.mlpNorm),
+      up: projection(layer.up),
+      down: projection(layer.down),
+    })),
+    finalNorm: norm(tree.finalNorm),
+    head: projection(tree.head),
+  };
+}
+
+async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: HubOptions): Promise<Weights> {
+  const buffers: DeviceBuffer[] = [];
+  // The last element is always set, since it is the one that `checkSound` reads.
+  const allocate = (type: WeightDType, length: number, zerosFrom = length): DeviceBuffer<WeightDType> => {
+    const buffer = stream.empty(type, length);
+    buffers.push(buffer);
+    stream.fill(buffer.view(Math.min(zerosFrom, length - 1)), 0);
+    return buffer;
+  };
+  try {
+    const homes: { target: Target; buffer: DeviceBuffer<WeightDType>; columns: number }[] = [];
+    for (const target of layout.targets) {
+      const columns = target.shape[1] ?? 1;
+      const buffer = allocate(target.shape.length === 1 ? 'f32' : dtype, lengthOf(target), target.filledRows * columns);
+      homes.push({ target, buffer, columns });
+      // Each doubling of the memory in use forces a collection, and those must not all fall in one turn.
+      await stream.ready;
+    }
+    // In the order of the files, which a disk reads fastest.
+    const jobs = homes
+      .flatMap((home) => home.target.parts.map((part) => ({ ...home, part })))
+      .sort(({ part: { stored: a } }, { part: { stored: b } }) => a.file.localeCompare(b.file) || a.begin - b.begin);
+    const parts = jobs.map(({ part }) => part);
+    const placer = new Placer(stream, parts, allocate);
+    await checkSound(stream, buffers);
+
+    const totalBytes = parts.reduce((sum, { stored }) => sum + stored.end - stored.begin, 0);
+    let doneBytes = 0;
+    for (const { part, buffer, columns } of jobs) {
+      for await (const bytes of placer.place(part, buffer, columns)) {
+        doneBytes += bytes;
+        watch.onProgress?.({ stage: 'load', file: part.stored.file, doneBytes, totalBytes });
+        watch.signal?.throwIfAborted();
+      }
+    }
+    await checkSound(stream, buffers);
+    watch.signal?.throwIfAborted();
+    const tensors = new Map(homes.map(({ target, buffer }) => [target, buffer.asTensor(target.shape)]));
+    return assemble(layout, dtype, tensors);
+  } finally {
+    for (const buffer of buffers) buffer.free();
+  }
+}
+
+/** Checks every header against the config, and only then allocates. The tensors are on the main stream. */
+export async function loadWeights(
+  gpu: Device,
+  folder: string,
+  config: ModelConfig,
+  options: HubOptions & { readonly dtype?: WeightDType } = {},
+): Promise<Weights> {
+  const checkpoint = await openCheckpoint(folder);
+  try {
+    const layout = planLayout(config, checkpoint);
+    options.signal?.throwIfAborted();
+    return await fill(gpu.main, layout, options.dtype ?? usualDType(gpu, layout), options);
+  } finally {
+    await checkpoint.close();
+  }
+}
+
+export function freeWeights(weights: Weights): void {
+  for (const tensor of tensorsOf(weights)) tensor.free();
+}

@@ -1,0 +1,70 @@
+// The tensors of a nest of layers, optimisers and generators by name, and their copies on the host.
+
+import { setImmediate as nextTurn } from 'node:timers/promises';
+import { DTYPES, type HostArray, isFloat } from '../../base/dtype.js';
+import { encodeElements } from '../../base/elements.js';
+import { scope, type Tensor } from '../../index.js';
+import { InputError, printable, quote, quoteList } from '../../io/errors.js';
+import type { StoredTensor } from '../../io/safetensors.js';
+import { inventoryOf } from './inventory.js';
+
+export type Named = ReadonlyMap<string, Tensor>;
+export type Stored = ReadonlyMap<string, StoredTensor>;
+
+const VALUES_A_TURN = 1 << 18;
+
+/** Each tensor under its path, joined by dots, for a nest that holds nothing else on the device. */
+export function namedTensors(tree: unknown): Named {
+  return inventoryOf(tree).tensors;
+}
+
+/** The values at this call. Rejects with `DeviceFault` if a fault has marked any. */
+export async function snapshot(named: Named, onNotFinite?: (name: string) => Error): Promise<Stored> {
+  const reads = await Promise.all([...named.values()].map((tensor) => tensor.read()));
+  const stored = new Map<string, StoredTensor>();
+  for (const [index, [name, { dtype, shape }]] of [...named].entries()) {
+    const values = reads[index];
+    const { storage } = DTYPES[dtype];
+    const data: HostArray = values instanceof storage ? values : new storage(reads[index].length);
+    for (let at = 0; isFloat(dtype) && at < data.length; at += VALUES_A_TURN) {
+      if (at > 0) await nextTurn();
+      const part = reads[index].subarray(at, at + VALUES_A_TURN);
+      if (onNotFinite && !part.every(Number.isFinite)) throw onNotFinite(name);
+      if (data !== values) (data as Uint16Array).set(encodeElements(dtype, part) as Uint16Array, at);
+    }
+    stored.set(name, { dtype, shape, data });
+  }
+  return stored;
+}
+
+/** Throws unless `stored`, which came from `path`, has every name with the right type and shape. */
+export function checkFit(path: string, named: Named, stored: Stored): void {
+  const missing = [...named.keys()].filter((name) => !stored.has(name));
+  if (missing.length > 0)
+    throw new InputError(`${printable(path)} lacks ${quoteList(missing)}. Is it from another model?`);
+  const show = ({ dtype, shape }: Omit<StoredTensor, 'data'>): string => `${dtype} [${shape.join(', ')}]`;
+  for (const [name, tensor] of named) {
+    const saved = stored.get(name) as StoredTensor;
+    tensor.checkWritable(`Tensor ${quote(name)}`);
+    if (show(saved) === show(tensor)) continue;
+    throw new InputError(
+      `${printable(path)} has ${quote(name)} as ${show(saved)}, not ${show(tensor)}. Is it from another model?`,
+    );
+  }
+}
+
+/** Assigns nothing unless all of it fits. */
+export async function restore(path: string, named: Named, stored: Stored): Promise<void> {
+  checkFit(path, named, stored);
+  for (const [name, tensor] of named) {
+    const { data } = stored.get(name) as StoredTensor;
+    const { stream, dtype, size, shape } = tensor;
+    const dense = tensor.contiguous ? undefined : scope(() => stream.empty(dtype, size).asTensor(shape));
+    try {
+      await stream.write(dense ?? tensor, Buffer.from(data.buffer, data.byteOffset, data.byteLength));
+      if (dense) tensor.assign(dense);
+    } finally {
+      dense?.free();
+    }
+  }
+}

@@ -1,0 +1,86 @@
+// What comes between finding gradients and using them: clipping, and the loss scaling that f16 needs. None of it waits.
+
+import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
+import { type Device, mapTensors, scope, type Tensor, tensorsOf } from '../../index.js';
+import { Layer } from '../layers/layer.js';
+import { checkSetting, isTrainable } from './optimiser.js';
+
+export interface LossScalerOptions {
+  /** The first scale: 65,536 by default. */
+  readonly scale?: number;
+  /** The scale doubles after this many steps with no overflow: 2,000 by default. */
+  readonly growthInterval?: number;
+}
+
+const wide = (x: Tensor): Tensor => (x.dtype === 'f16' || x.dtype === 'bf16' ? x.cast('f32') : x);
+
+function floatsOf(gradients: unknown, op: string): Tensor[] {
+  const floats = tensorsOf(gradients).filter(isTrainable);
+  if (floats.length > 0) return floats;
+  throw new TypeError(
+    `${op} takes the gradients that valueAndGrad gives, but there are none in ${describe(gradients)}.`,
+  );
+}
+
+/** Scales gradients down so that the length of all together is at most `most`. `norm` is that length before. */
+export function clipGradients<Gradients>(gradients: Gradients, most: number): { gradients: Gradients; norm: Tensor } {
+  checkSetting('The largest norm', most);
+  return scope(() => {
+    const norms = floatsOf(gradients, 'clipGradients').map((gradient) => wide(gradient).norm());
+    // Squares leave f32's range from about 1e19, and an infinite length would scale every gradient to zero.
+    const squares = norms.map((one) => one.cast('f64').square()).reduce((sum, one) => sum.add(one));
+    const norm = squares.sqrt().cast(norms.some(({ dtype }) => dtype === 'f64') ? 'f64' : 'f32');
+    const factor = norm.add(1e-6).reciprocal().mul(most).minimum(1);
+    const clip = (gradient: Tensor): Tensor => {
+      const scaled = gradient.mul(factor);
+      return scaled.dtype === gradient.dtype ? scaled : scaled.cast(gradient.dtype);
+    };
+    return {
+      gradients: mapTensors(gradients, (gradient) => (isTrainable(gradient) ? clip(gradient) : gradient)),
+      norm,
+    };
+  });
+}
+
+/** Keeps f16 gradients in range. The scale is halved at each overflow, and doubled after a run of steps with none. */
+export class LossScaler extends Layer {
+  /** f32 of shape []. */
+  readonly factor: Tensor;
+  /** @internal Steps since the factor last changed. */
+  readonly steady: Tensor;
+  readonly growthInterval: number;
+
+  constructor(device: Device, options: LossScalerOptions = {}) {
+    super();
+    checkOptions(options, ['scale', 'growthInterval'], 'LossScaler');
+    const { scale = 65_536, growthInterval = 2000 } = options;
+    if (device?.main === undefined) throw new TypeError(`LossScaler takes its device first, not ${describe(device)}.`);
+    if (checkSetting('scale', scale, 2 ** 127) === 0) throw new RangeError('A loss scale must be above 0.');
+    this.growthInterval = checkSetting('growthInterval', growthInterval, 2 ** 31);
+    this.factor = scope(() => device.full([], scale).detach());
+    this.steady = device.zeros([], 'i32');
+  }
+
+  /** What to find the gradient of, in place of the loss. */
+  scale(loss: Tensor): Tensor {
+    return loss.mul(this.factor);
+  }
+
+  /** Call this once a step. It adjusts the scale, and gives the true gradients and `finite`, for an optimiser's `when`. */
+  unscale<Gradients>(scaled: Gradients): { gradients: Gradients; finite: Tensor } {
+    const { factor, steady } = this;
+    return scope(() => {
+      const checks = floatsOf(scaled, 'unscale').map((gradient) => gradient.isFinite().all());
+      const finite = checks.reduce((all, one) => all.and(one));
+      const inverse = factor.reciprocal();
+      // These stay wide, since the true gradients are what f16 cannot hold.
+      const gradients = mapTensors(scaled, (gradient) => (isTrainable(gradient) ? gradient.mul(inverse) : gradient));
+      const run = finite.where(steady.add(1), 0);
+      const grows = run.ge(this.growthInterval);
+      factor.assign(finite.where(grows.where(factor.mul(2), factor), factor.mul(0.5)).clamp(2 ** -100, 2 ** 126));
+      steady.assign(grows.where(0, run));
+      return { gradients, finite };
+    });
+  }
+}

@@ -1,0 +1,232 @@
+// Checks a launch of a user's kernel, and makes its command.
+
+import { pushBits } from '../../base/elements.js';
+import { describe } from '../../base/errors.js';
+import { type KernelDefinition, Kind, Launch, Mode, overlap, type ScalarUse, Trait } from '../../command/command.js';
+import { scalarType } from '../../command/launch.js';
+import type { DeviceInfo } from '../../command/protocol.js';
+import type { Triple } from '../../kernel/abi.js';
+import type { Program } from '../../kernel/ir.js';
+import { LIMITS, WIDE_FROM } from '../../kernel/limits.js';
+import { isRaw } from '../../kernel/raw.js';
+import type { Context } from '../context.js';
+import { recording, watchers } from '../graph/recording.js';
+import type { Queue, Use } from '../order/queue.js';
+import { DeviceArray } from './array.js';
+import { checkCount } from './buffer.js';
+
+/** Inside a recording, the size along x may be one of its number parameters. */
+export type Size = number | DeviceArray | readonly [x: number | DeviceArray, y?: number, z?: number];
+
+/**
+ * Exactly so many threads; or whole blocks, which barriers, shuffles and shared memory need.
+ * 'resident' is as many as the device holds at once, which a grid barrier needs.
+ */
+export type LaunchShape =
+  { threads: Size; block?: Size } | { blocks: Size | 'resident'; block: Size; sharedBytes?: number };
+
+const AXES = ['x', 'y', 'z'] as const;
+const MOST_BLOCKS: Triple = [2 ** 31 - 1, 65535, 65535];
+const LARGEST_BLOCK: Triple = [1024, 1024, 64];
+const USUAL_BLOCK = 256;
+
+const definitions = new WeakMap<Program, KernelDefinition>();
+
+export function definitionOf(program: Program): KernelDefinition {
+  let definition = definitions.get(program);
+  if (definition === undefined) {
+    definition = { type: 'kernel', program };
+    definitions.set(program, definition);
+  }
+  return definition;
+}
+
+/** A nested compiled function's number comes as a tensor that remembers it. */
+function numberIn(value: unknown): unknown {
+  return value instanceof DeviceArray ? (value.storage.number ?? value) : value;
+}
+
+function triple(size: unknown, what: string): Triple {
+  if (!Array.isArray(size)) return [checkCount(numberIn(size), what), 1, 1];
+  if (size.length < 1 || size.length > 3) throw new RangeError(`${what} takes one to three sizes, not ${size.length}.`);
+  return [checkCount(numberIn(size[0]), what), checkCount(size[1] ?? 1, what), checkCount(size[2] ?? 1, what)];
+}
+
+function blockFor([x, y, z]: Triple, { maxThreads = USUAL_BLOCK }: Program): Triple {
+  const size = Math.min(USUAL_BLOCK, 2 ** Math.floor(Math.log2(maxThreads)));
+  const fit = (count: number, most: number): number =>
+    count >= most ? most : 1 << (32 - Math.clz32(Math.max(count, 1) - 1));
+  const depth = fit(z, 8);
+  const width = fit(x, Math.max(Math.min(32, size), size / (fit(y, 8) * depth)));
+  const height = fit(y, size / width);
+  return [width, height, fit(z, Math.min(64, size / (width * height)))];
+}
+
+function sharedBytesOf(program: Program, given: unknown, { name, sharedBytes: most }: DeviceInfo): number {
+  const bytes = checkCount(given ?? 0, 'sharedBytes');
+  if (bytes > most) throw new RangeError(`sharedBytes is ${bytes}, and the limit on ${name} is ${most}.`);
+  if (bytes > 0 && !program.dynamicShared) {
+    throw new TypeError(
+      `Kernel ${program.name} takes no sharedBytes. Declare that memory as t.shared(dtype), with no length.`,
+    );
+  }
+  if (given === undefined && program.dynamicShared && !isRaw(program)) {
+    throw new TypeError(`Kernel ${program.name} has dynamic shared memory, so its launch needs sharedBytes.`);
+  }
+  return bytes;
+}
+
+/** A launch's values up to its scalars, with the variant's bits for sizes that are left open. */
+function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): number[] {
+  const given = (shape ?? {}) as { threads?: Size; blocks?: Size | 'resident'; block?: Size; sharedBytes?: number };
+  const resident = given.blocks === 'resident';
+  if ((given.threads === undefined) === (given.blocks === undefined)) {
+    throw new TypeError(`A launch of ${program.name} takes either { threads } or { blocks, block }.`);
+  }
+  if (given.threads !== undefined && program.needsBlocks) {
+    throw new TypeError(
+      `Kernel ${program.name} ${isRaw(program) ? 'is raw' : 'uses barriers, shuffles or shared memory'}, so launch it with { blocks, block }.`,
+    );
+  }
+  const counts =
+    given.blocks === undefined ? triple(given.threads, 'threads') : triple(resident ? 1 : given.blocks, 'blocks');
+  const block =
+    given.block === undefined && given.blocks === undefined ? blockFor(counts, program) : triple(given.block, 'block');
+  const size = block[0] * block[1] * block[2];
+  const most = program.maxThreads ?? LIMITS.blockThreads;
+  if (size < 1 || size > most) {
+    throw new RangeError(`A block of ${program.name} has from 1 to ${most} threads, but [${block}] has ${size}.`);
+  }
+  if (program.tiles && size % info.warpSize !== 0) {
+    throw new RangeError(
+      `Tiles need whole warps, so a block of ${program.name} must be a multiple of ${info.warpSize} threads, not ${size}.`,
+    );
+  }
+  // Below this size there are too few threads for occupancy to matter.
+  const anyBlock =
+    given.block === undefined && counts[0] >= 64 * USUAL_BLOCK && counts[0] < 2 ** 36 && counts[1] * counts[2] === 1;
+  const open = resident ? Trait.AnyBlocks : anyBlock ? Trait.AnyBlock : 0;
+  const values = [
+    0,
+    0,
+    0,
+    block[0],
+    block[1],
+    block[2],
+    0,
+    0,
+    0,
+    sharedBytesOf(program, given.sharedBytes, info),
+    open,
+  ];
+  for (let axis = 0; axis < 3; axis++) {
+    const blocks = given.blocks === undefined ? Math.ceil(counts[axis] / block[axis]) : counts[axis];
+    if (block[axis] > LARGEST_BLOCK[axis]) {
+      throw new RangeError(
+        `A block has at most ${LARGEST_BLOCK[axis]} threads along ${AXES[axis]}, not ${block[axis]}.`,
+      );
+    }
+    if (blocks > MOST_BLOCKS[axis]) {
+      throw new RangeError(
+        `This launch of ${program.name} needs ${blocks} blocks along ${AXES[axis]}, and the limit is ${MOST_BLOCKS[axis]}.` +
+          (axis > 0 ? ' Put the long dimension along x.' : ''),
+      );
+    }
+    values[Launch.Blocks + axis] = blocks;
+    values[Launch.Threads + axis] = given.blocks === undefined ? counts[axis] : blocks * block[axis];
+  }
+  return values;
+}
+
+/** As `geometry`, where the size along x may be one of the graph's scalars. That is added to `scalars`. */
+function recordedGeometry(program: Program, shape: LaunchShape, info: DeviceInfo, scalars: ScalarUse[]): number[] {
+  const name = 'threads' in Object(shape) ? 'threads' : 'blocks';
+  const size: unknown = (shape as Record<string, unknown>)?.[name];
+  const [x, ...rest] = Array.isArray(size) ? size : [size];
+  if (!(x instanceof DeviceArray) || x.storage.number !== undefined) return geometry(program, shape, info);
+  const values = geometry(program, { ...shape, [name]: [name === 'threads' ? USUAL_BLOCK : 1, ...rest] }, info);
+  // The kernel is compiled once, so no later size may need wide indices.
+  const others =
+    values[Launch.Threads + 1] * values[Launch.Threads + 2] * (name === 'blocks' ? values[Launch.Block] : 1);
+  const scalar = recording.current?.scalarOf(x, 'u32', [
+    name === 'blocks' ? 1 : 0,
+    Math.floor((WIDE_FROM - 1) / Math.max(1, others)),
+  ]);
+  if (scalar === undefined) {
+    throw new TypeError(
+      `${name} must be a number or a number parameter, not a tensor. Work sizes out before the launch of the graph.`,
+    );
+  }
+  scalars.push({ scalar, at: name === 'threads' ? Launch.Threads : Launch.Blocks });
+  return values;
+}
+
+function traitsOf(accesses: readonly Use[], longest: number): number {
+  let traits = Trait.Distinct | Trait.Aligned | (longest >= WIDE_FROM ? Trait.Wide : 0);
+  for (let i = 0; i < accesses.length; i++) {
+    const use = accesses[i];
+    if (use.offset % 16 !== 0) traits &= ~Trait.Aligned;
+    for (let j = 0; j < i; j++) {
+      const other = accesses[j];
+      if (use.memory === other.memory && (use.mode | other.mode) & Mode.Write && overlap(use, other)) {
+        traits &= ~Trait.Distinct;
+      }
+    }
+  }
+  return traits;
+}
+
+export function checkRunsOn({ kind }: DeviceInfo, program: Program): void {
+  if (kind === 'cpu' && isRaw(program))
+    throw new Error(`Kernel ${program.name} is CUDA C, which the CPU device cannot run.`);
+}
+
+export function launch(
+  context: Context,
+  queue: Queue,
+  program: Program,
+  shape: LaunchShape,
+  args: Record<string, unknown>,
+): void {
+  checkRunsOn(context.info, program);
+  const scalars: ScalarUse[] = [];
+  const values = recording.current
+    ? recordedGeometry(program, shape, context.info, scalars)
+    : geometry(program, shape, context.info);
+  const fixedSize = scalars.length === 0;
+  const threads = values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
+  const accesses: Use[] = [];
+
+  let longest = values[Launch.Blocks] * values[Launch.Block] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
+  for (const { name, dtype, array, reads, writes, whole } of program.params) {
+    const value = args?.[name];
+    const what = `Argument ${name} of kernel ${program.name}`;
+    if (value === undefined) throw new TypeError(`${what} is missing.`);
+    if (!array) {
+      const scalar = recording.current?.scalarOf(value, scalarType(dtype));
+      if (scalar !== undefined) scalars.push({ scalar, at: values.length });
+      pushBits(values, scalarType(dtype), scalar === undefined ? numberIn(value) : 0, what);
+      continue;
+    }
+    if (!(value instanceof DeviceArray)) {
+      throw new TypeError(`${what} must be a buffer or a tensor, but is ${describe(value)}. Upload it first.`);
+    }
+    if (value.dtype !== dtype) throw new TypeError(`${what} must hold ${dtype}, but holds ${value.dtype}.`);
+    if (!value.contiguous) throw new TypeError(`${what} is a strided view. Pass x.copy(), which is contiguous.`);
+    const covered = whole === 'always' || (whole === 'byThread' && fixedSize && values[Launch.Threads] >= value.extent);
+    const mode = covered && !reads ? Mode.Overwrite : (reads ? Mode.Read : 0) | (writes ? Mode.Write : 0);
+    accesses.push(value.use(context, mode, what));
+    longest = Math.max(longest, value.extent);
+  }
+  for (const name in args) {
+    if (!program.params.some((param) => param.name === name)) {
+      const names = program.params.map((param) => param.name).join(', ');
+      throw new TypeError(`Kernel ${program.name} has no argument ${name}. It takes: ${names}.`);
+    }
+  }
+  context.admit(queue);
+  watchers.command?.(`kernel ${program.name}`, accesses);
+  if (threads === 0) return;
+  values[Launch.Variant] |= traitsOf(accesses, longest);
+  context.submit(queue, Kind.Launch, definitionOf(program), accesses, values, scalars);
+}

@@ -1,0 +1,180 @@
+// Work across the devices of one process. Each has a timeline of its own, so a hold on one stands for work on the other.
+
+import { DeviceFault, describe } from '../../base/errors.js';
+import { Kind, Mode, Space } from '../../command/command.js';
+import type { Exposed } from '../../command/protocol.js';
+import { checkFlat, type DeviceArray, Storage, unscoped } from '../api/array.js';
+import { DeviceBuffer } from '../api/buffer.js';
+import type { Stream } from '../api/stream.js';
+import type { Context } from '../context.js';
+import { refuseInRecording } from '../graph/recording.js';
+import type { Block } from '../memory/memory.js';
+import { PAGE_BYTES } from '../memory/staging.js';
+import { Command, NONE, type Queue, Use } from '../order/queue.js';
+import { refusePromise } from '../tree.js';
+
+type Errors = readonly Error[] | undefined;
+
+const MODES: Readonly<Record<string, Mode>> = { read: Mode.Read, readwrite: Mode.Accumulate };
+
+/** Whether kernels and copies of the first can use the memory of the second. */
+export function reaches({ info, peers }: Context, owner: Context): boolean {
+  if (!peers || !owner.peers || info.kind !== owner.info.kind) return false;
+  return info.kind === 'cpu' || info.index === owner.info.index || info.peers.includes(owner.info.index);
+}
+
+/** Another library's memory is outside the pool, to which access is granted. */
+function canMap(context: Context, { context: owner, allocation }: Storage): boolean {
+  return (
+    reaches(context, owner) && (allocation.block.space !== Space.Foreign || context.info.index === owner.info.index)
+  );
+}
+
+/** Parks the stream until the function that this gives is called. */
+function park(
+  { timeline }: Context,
+  queue: Queue,
+  accesses: readonly Use[] = NONE,
+): { hold: Command; release(): void } {
+  const hold = new Command(Kind.Hold, queue, undefined, accesses, NONE);
+  timeline.holds++;
+  timeline.enqueue(hold);
+  return { hold, release: () => timeline.resume(hold) };
+}
+
+/** Resolves, with the faults of what it reads, once the stream has got to these accesses. Nobody has seen them yet. */
+function reached({ timeline }: Context, queue: Queue, accesses: readonly Use[]): Promise<Errors> {
+  const marker = new Command(Kind.Marker, queue, undefined, accesses, NONE);
+  return new Promise((resolve) => {
+    // Set apart from `await`, since it is not the program that waits for this.
+    timeline.await(marker, resolve);
+    marker.onStuck = (error) => resolve([error]);
+    timeline.watchdog?.warn(marker);
+  });
+}
+
+async function map(context: Context, mirror: Block, owner: Context, block: Block, errors: Errors): Promise<void> {
+  const [cause] = errors ?? [];
+  const ask = (): Promise<Exposed> => owner.link.ask({ ask: 'expose', block: block.id, to: context.info.index });
+  const place = cause ? cause.message : await ask().catch((error: Error) => error.message);
+  // Nothing runs on a block with no memory, and all that would have is marked with the block's fault.
+  if (cause instanceof DeviceFault) mirror.fault = cause;
+  context.link.post({ type: 'map', block: mirror.id, bytes: mirror.bytes, place });
+}
+
+/** Has `use` enqueue work on this stream's device that touches another device's array, in order with that device's own. */
+export function borrow<T>(
+  stream: Stream,
+  array: DeviceArray,
+  access: 'read' | 'readwrite',
+  use: (borrowed: DeviceBuffer) => T,
+): T {
+  const { context, queue } = stream;
+  refuseInRecording('borrow');
+  checkFlat(array, 'The borrowed array');
+  if (!Object.hasOwn(MODES, access) || typeof use !== 'function') {
+    throw new TypeError(
+      `borrow takes an array, 'read' or 'readwrite', and a function, not ${describe(access)} and ${describe(use)}.`,
+    );
+  }
+  const { storage, dtype, offset, extent } = array;
+  const owner = storage.context;
+  if (owner === context)
+    throw new TypeError(`This array is on ${context.info.name} already, so there is nothing to borrow.`);
+  if (!canMap(context, storage))
+    throw new Error(`${context.info.name} cannot reach this memory of ${owner.info.name}. Copy it instead.`);
+  context.admit(queue);
+  owner.checkOpen();
+  const wanted = array.use(owner, MODES[access], 'The borrowed array');
+  if (extent === 0) return use(stream.empty(dtype, 0));
+  const { block } = wanted.memory;
+
+  const lender = owner.timeline.takeSpare();
+  owner.timeline.order(lender, [wanted]);
+  const ready = reached(owner, lender, [new Use(wanted.memory, wanted.offset, wanted.bytes, Mode.Read)]);
+  const lent = park(owner, lender, [wanted]);
+  owner.timeline.onRetire(lent.hold, () => owner.timeline.giveSpare(lender));
+
+  block.lent = true;
+  const mirror = context.allocator.newBlock(block.bytes, true, Space.Foreign);
+  const arrival = park(context, queue);
+  const allocation = context.allocator.create(queue, mirror, wanted.memory.bytes);
+  const whole = (mode: Mode): Use[] => [new Use(allocation, wanted.offset, wanted.bytes, mode)];
+  context.timeline.enqueue(new Command(Kind.Marker, queue, undefined, whole(Mode.Write), NONE));
+  ready.then((errors) => map(context, mirror, owner, block, errors)).finally(arrival.release);
+
+  const borrowed = unscoped(() => new DeviceBuffer(stream, new Storage(context, allocation), dtype, offset, extent));
+  borrowed.storage.readOnly = access === 'read';
+  try {
+    const result = use(borrowed);
+    refusePromise(result, 'borrow');
+    return result;
+  } finally {
+    // A manual stream would derive no waits for the other streams that used it.
+    const closer = context.timeline.takeSpare();
+    // Not at the watchdog's word, since a kernel that is stuck still uses the memory.
+    context.timeline.await(new Command(Kind.Marker, closer, undefined, whole(Mode.Accumulate), NONE), (errors) => {
+      if (errors && access !== 'read') owner.faults.inherit(lent.hold, errors[0]);
+      context.timeline.giveSpare(closer);
+      lent.release();
+    });
+    context.allocator.free(allocation);
+  }
+}
+
+/** Through pinned pages of both devices, which the JavaScript thread copies between as each arrives. */
+function stage(writing: Stream, target: DeviceArray, reading: Queue, source: DeviceArray): void {
+  const [from, to] = [source.storage.context, writing.context];
+  const read = source.use(from, Mode.Read, 'The source of copy');
+  const written = target.use(to, Mode.Overwrite, 'The target of copy');
+  for (let at = 0; at < read.bytes; at += PAGE_BYTES) {
+    const bytes = Math.min(PAGE_BYTES, read.bytes - at);
+    const [out, into] = [from.staging.take(bytes), to.staging.take(bytes)];
+    const { release } = park(to, writing.queue);
+    const up = [
+      new Use(into.page.allocation, into.offset, bytes, Mode.Read),
+      new Use(written.memory, written.offset + at, bytes, Mode.Overwrite),
+    ];
+    const upload = new Command(Kind.Copy, writing.queue, undefined, up, NONE);
+    upload.onRetire = () => to.staging.give(into);
+    to.timeline.enqueue(upload);
+    const down = [
+      new Use(read.memory, read.offset + at, bytes, Mode.Read),
+      new Use(out.page.allocation, out.offset, bytes, Mode.Overwrite),
+    ];
+    from.timeline.await(new Command(Kind.Copy, reading, undefined, down, NONE), (errors) => {
+      if (errors) to.faults.inherit(upload, errors[0]);
+      else new Uint8Array(into.page.memory, into.offset, bytes).set(new Uint8Array(out.page.memory, out.offset, bytes));
+      from.staging.give(out);
+      release();
+    });
+  }
+}
+
+/** The target is on the stream's device, and the source on another. */
+export function copyAcross(stream: Stream, target: DeviceArray, source: DeviceArray): void {
+  const { context, queue } = stream;
+  const owner = source.storage.context;
+  refuseInRecording('A copy between devices');
+  target.check(context, 'The target of a copy between devices');
+  if (canMap(context, source.storage)) {
+    borrow(stream, source, 'read', (borrowed) => stream.copy(target, borrowed));
+    return;
+  }
+  context.admit(queue);
+  owner.checkOpen();
+  source.check(owner, 'The source of copy');
+  if (source.extent === 0) return;
+  const reading = owner.timeline.takeSpare();
+  stage(stream, target, reading, source);
+  owner.timeline.afterAll([reading], () => owner.timeline.giveSpare(reading));
+}
+
+/** Holds the stream until a command of another device has finished, or that device is lost. */
+export function waitAcross({ context, queue }: Stream, owner: Context, command: Command): void {
+  refuseInRecording('A wait for another device');
+  context.admit(queue);
+  if (command.finished) return;
+  owner.timeline.onRetire(command, park(context, queue).release);
+  owner.link.hurry();
+}

@@ -1,0 +1,208 @@
+// Free lists over the back end's pool. They cost less than the driver, and give the repeating addresses that graphs like.
+
+import { Fifo } from '../../base/containers/fifo.js';
+import type { Sender } from '../../command/channel.js';
+import { Kind, Mode, Space } from '../../command/command.js';
+import type { Request } from '../../command/protocol.js';
+import { sendRelease } from '../../command/records.js';
+import { lastUsers } from '../order/ordering.js';
+import { Command, NONE, type Queue, Use } from '../order/queue.js';
+import type { Timeline } from '../order/timeline.js';
+import { Allocation, Block, NO_BLOCK } from './memory.js';
+
+const LEAST_CACHE_BYTES = 32 << 20;
+const NEWEST_TRIED = 8;
+/** The share of a device that is taken to be ours to fill. */
+const HEADROOM = 0.85;
+
+/** Sizes come in sixteen steps for each doubling, so that a block wastes 6% at most. */
+function blockBytes(bytes: number): number {
+  const step = bytes <= 8192 ? 512 : bytes >= 1 << 25 ? 1 << 21 : 1 << (27 - Math.clz32(bytes));
+  return Math.ceil(bytes / step) * step;
+}
+
+function isFreeFor(queue: Queue, { history, fault }: Block): boolean {
+  for (let i = 0; i < history.length; i++) if (!queue.follows(history[i].command)) return false;
+  return fault === undefined;
+}
+
+class FreeList extends Fifo<Block> {
+  usedAt = 0;
+}
+
+export interface AllocatorSettings {
+  readonly totalBytes: number;
+  /** Whether freed blocks are kept for reuse. */
+  readonly freeLists: boolean;
+  readonly releaseThresholdBytes: number;
+  /** Whether every block is poisoned before it is used again. */
+  readonly poisons: boolean;
+}
+
+export class Allocator {
+  liveBytes = 0;
+  liveCount = 0;
+  cachedBytes = 0;
+  /** Host memory that has been released since the last collection, which is what gives it back to the system. */
+  releasedSharedBytes = 0;
+  readonly #timeline: Timeline;
+  readonly #requests: Sender<Request>;
+  readonly #settings: AllocatorSettings;
+  /** The unified blocks that the host has been shown, until they are released. */
+  readonly #shown = new Map<Block, { freed: boolean }>();
+  readonly #unseen = new FinalizationRegistry<Block>((block) => {
+    if (this.#shown.get(block)?.freed) this.release(block);
+  });
+  readonly #lists = new Map<number, FreeList>();
+  #peakBytes = 0;
+  #blockCount = 0;
+  #tick = 0;
+
+  constructor(timeline: Timeline, requests: Sender<Request>, settings: AllocatorSettings) {
+    this.#timeline = timeline;
+    this.#requests = requests;
+    this.#settings = settings;
+  }
+
+  get poisons(): boolean {
+    return this.#settings.poisons;
+  }
+
+  allocate(queue: Queue, bytes: number): Allocation {
+    const size = this.#settings.freeLists ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
+    const recycled = bytes === 0 ? NO_BLOCK : this.#recycle(queue, size);
+    if (recycled === undefined) {
+      // A cached block that is used again after this allocation could no longer make room for it.
+      const room = HEADROOM * this.#settings.totalBytes - this.liveBytes - size;
+      this.trim(Math.max(0, Math.min(this.#cacheLimit(), room)));
+      return this.create(queue, this.newBlock(size, true), bytes, [bytes, Space.Device]);
+    }
+    const allocation = this.create(queue, recycled, bytes);
+    if (this.poisons && bytes > 0) this.poison(queue, allocation);
+    return allocation;
+  }
+
+  /** For an allocation that nothing has used yet. */
+  poison(queue: Queue, allocation: Allocation): void {
+    this.#begin(queue, Kind.Poison, allocation, NONE);
+  }
+
+  /** An allocation in this block. With `values`, an `Allocate` command gives the block its memory. */
+  create(queue: Queue, block: Block, bytes: number, values?: readonly number[]): Allocation {
+    const allocation = new Allocation(block, bytes, queue);
+    queue.allocations?.add(allocation);
+    this.liveCount++;
+    this.liveBytes += this.#counted(block);
+    this.#peakBytes = Math.max(this.#peakBytes, this.liveBytes);
+    if (values) this.#begin(queue, Kind.Allocate, allocation, values);
+    else this.#timeline.tracer?.allocated(allocation);
+    return allocation;
+  }
+
+  /** Notes that the host can see a unified block through this view. */
+  show(block: Block, view: ArrayBuffer): void {
+    block.view = new WeakRef(view);
+    this.#shown.set(block, this.#shown.get(block) ?? { freed: false });
+    this.#unseen.register(view, block);
+  }
+
+  /** The blocks that must outlive the device, since the host may still see them. */
+  get shownBlocks(): Block[] {
+    return [...this.#shown.keys()];
+  }
+
+  free(allocation: Allocation): void {
+    if (!allocation.live) return;
+    const { block } = allocation;
+    allocation.live = false;
+    allocation.queue?.allocations?.delete(allocation);
+    this.liveCount--;
+    this.liveBytes -= this.#counted(block);
+    if (block === NO_BLOCK) return;
+    this.#timeline.tracer?.freed(allocation);
+    if (
+      !this.#settings.freeLists ||
+      block.space !== Space.Device ||
+      block.fault ||
+      block.bytes > this.#settings.totalBytes
+    ) {
+      this.release(block);
+      return;
+    }
+    let list = this.#lists.get(block.bytes);
+    if (list === undefined) {
+      list = new FreeList();
+      this.#lists.set(block.bytes, list);
+    }
+    list.push(block);
+    list.usedAt = ++this.#tick;
+    this.cachedBytes += block.bytes;
+    this.trim(this.#settings.releaseThresholdBytes);
+  }
+
+  newBlock(bytes: number, tracked: boolean, space?: Space): Block {
+    return new Block(++this.#blockCount, bytes, tracked, space);
+  }
+
+  /** Gives a block to the back end, once its users have finished. */
+  release(block: Block): void {
+    if (block.view?.deref()) {
+      this.#shown.set(block, { freed: true });
+      return;
+    }
+    this.#shown.delete(block);
+    if (block.shared) this.releasedSharedBytes += block.bytes;
+    const after = lastUsers(block).map(({ queue, position }) => ({ stream: queue.id, position }));
+    sendRelease(this.#requests, { block: block.id, after });
+  }
+
+  /** Releases cached blocks down to this many bytes, first of the sizes freed longest ago. */
+  trim(keepBytes: number): void {
+    if (this.cachedBytes <= keepBytes) return;
+    for (const [bytes, list] of [...this.#lists].sort(([, a], [, b]) => a.usedAt - b.usedAt)) {
+      while (list.length > 0 && this.cachedBytes > keepBytes) {
+        this.cachedBytes -= bytes;
+        this.release(list.shift() as Block);
+      }
+      if (list.length === 0) this.#lists.delete(bytes);
+    }
+  }
+
+  #begin(queue: Queue, kind: Kind, allocation: Allocation, values: readonly number[]): void {
+    const { block } = allocation;
+    const birth = new Use(allocation, 0, block.bytes, Mode.Write);
+    // The block's last birth must still be waited for, so the new one takes its place only now.
+    this.#timeline.enqueue(new Command(kind, queue, undefined, [birth], values));
+    block.birth = birth;
+  }
+
+  /** Neither another library's memory nor a size that can never be had counts as in use. */
+  #counted({ bytes, space }: Block): number {
+    return space === Space.Foreign || bytes > this.#settings.totalBytes ? 0 : bytes;
+  }
+
+  #cacheLimit(): number {
+    return Math.max(LEAST_CACHE_BYTES, Math.min(this.#peakBytes, this.#settings.totalBytes / 2));
+  }
+
+  #recycle(queue: Queue, bytes: number): Block | undefined {
+    const list = this.#lists.get(bytes);
+    if (list === undefined || list.length === 0) return undefined;
+    let block: Block | undefined;
+    for (let i = list.length - 1; block === undefined && i >= Math.max(0, list.length - NEWEST_TRIED); i--) {
+      if (isFreeFor(queue, list.at(i) as Block)) block = list.pluck(i);
+    }
+    if (block === undefined) {
+      const oldest = list.at(0) as Block;
+      // When much waits on other streams, this one waits too rather than run ahead into ever more memory.
+      // Never behind the host, though, which may in turn be waiting for this stream.
+      const crowded = this.#timeline.holds === 0 && list.length > 1 && list.length * bytes >= this.#cacheLimit() / 2;
+      if (!oldest.fault && !crowded && !isFreeFor(queue, oldest)) return undefined;
+      block = list.shift() as Block;
+    }
+    this.cachedBytes -= bytes;
+    if (block.fault === undefined) return block;
+    this.release(block);
+    return undefined;
+  }
+}

@@ -1,0 +1,86 @@
+// Turns what the CPU device finds inside commands into the checker's findings, as the commands retire.
+
+import { explainKernelHazard, locationOf, type ThreadSite } from '../../check/kernel/finding.js';
+import type { KernelFinding, Site } from '../../check/report/finding.js';
+import { quoted } from '../../check/report/quoting.js';
+import type { TraceSink } from '../../check/session.js';
+import { allNodes } from '../../command/command.js';
+import type { CommandHazard } from '../../command/hazard.js';
+import type { BoundStep } from '../graph/graph.js';
+import type { Allocation } from '../memory/memory.js';
+import type { Command } from './queue.js';
+
+/** The op of the trace that stands for a command, or for a step of its graph. */
+interface Traced {
+  readonly site: Site;
+  /** The checker has a finding for that op already. */
+  readonly found: boolean;
+}
+
+export class Hazards {
+  readonly #sink: TraceSink;
+  readonly #nameOf: (memory: Allocation) => string | undefined;
+  /** By the step's place in its graph, or 0. */
+  readonly #ops = new WeakMap<Command, Traced[]>();
+  readonly #waiting = new Map<number, { readonly node?: number; readonly hazard: CommandHazard }[]>();
+
+  constructor(sink: TraceSink, nameOf: (memory: Allocation) => string | undefined) {
+    this.#sink = sink;
+    this.#nameOf = nameOf;
+  }
+
+  traced(command: Command, step: number, traced: Traced): void {
+    const ops = this.#ops.get(command) ?? [];
+    ops[step] = traced;
+    this.#ops.set(command, ops);
+  }
+
+  note(number: number, node: number | undefined, hazards: readonly CommandHazard[]): void {
+    const waiting = this.#waiting.get(number) ?? [];
+    for (const hazard of hazards) waiting.push({ node, hazard });
+    this.#waiting.set(number, waiting);
+  }
+
+  /** `spoiled`: the command depends on a fault, of which its hazards may be mere consequences. */
+  flush(command: Command, spoiled: boolean): void {
+    const waiting = this.#waiting.get(command.number);
+    if (!this.#waiting.delete(command.number) || spoiled) return;
+    const { subject, accesses } = command;
+    const graph = subject?.type === 'graph' ? subject : undefined;
+    for (const { node = 0, hazard } of waiting ?? []) {
+      const outermost = graph?.steps.findIndex((step) => allNodes([step]).some(({ id }) => id === node)) ?? 0;
+      const traced = this.#ops.get(command)?.[outermost];
+      if (traced) this.#report(graph?.bind(graph.allSteps[node], accesses) ?? command, traced, hazard);
+    }
+  }
+
+  #report({ subject, accesses }: BoundStep, { site, found }: Traced, hazard: CommandHazard): void {
+    if (hazard.kind === 'too-large') {
+      const where = site.at ? `, at ${site.at},` : '';
+      console.error(
+        `freshet: the launch of ${site.name}${where} outgrew the race check, so only its start was checked.`,
+      );
+      return;
+    }
+    const use = hazard.argument === undefined ? undefined : accesses[hazard.argument];
+    const buffer = (use && this.#nameOf(use.memory)) ?? null;
+    if (hazard.kind !== 'unwritten-operand') {
+      if (subject?.type !== 'kernel') return;
+      const problem = explainKernelHazard(subject.program, hazard);
+      const inLaunch = (one: ThreadSite): KernelFinding['access'] => ({ ...site, at: locationOf(one), ...one });
+      const [access, earlier] = [inLaunch(problem.access), problem.earlier && inLaunch(problem.earlier)];
+      this.#sink.report({ ...problem, buffer, op: site.op, launch: site, access, earlier, allocation: null });
+    } else if (use && buffer && !found) {
+      this.#sink.report({
+        kind: 'uninitialized-read',
+        buffer,
+        op: site.op,
+        message: `a read of ${quoted(buffer)} includes bytes that were never written, the first at offset ${use.offset + hazard.offset}`,
+        access: { ...site, mode: 'read', offset: use.offset, bytes: use.bytes },
+        earlier: null,
+        allocation: null,
+        fix: 'Have the kernel that fills it write every element, make it with zeros(), or read a view of the part that is written.',
+      });
+    }
+  }
+}

@@ -1,0 +1,120 @@
+// A stream's commands as the JavaScript thread keeps them until they finish.
+
+import { Fifo } from '../../base/containers/fifo.js';
+import type { Access, KernelDefinition, Kind, Mode, Timer } from '../../command/command.js';
+import type { LibraryCall } from '../../command/library-calls.js';
+import type { Graph } from '../graph/graph.js';
+import type { Allocation } from '../memory/memory.js';
+
+/** What a command runs. */
+export type Subject = KernelDefinition | LibraryCall | Graph | Timer;
+
+export class Use implements Access<Allocation> {
+  readonly memory: Allocation;
+  readonly offset: number;
+  readonly bytes: number;
+  readonly mode: Mode;
+  /** Set when its command is enqueued. */
+  command!: Command;
+
+  constructor(memory: Allocation, offset: number, bytes: number, mode: Mode) {
+    this.memory = memory;
+    this.offset = offset;
+    this.bytes = bytes;
+    this.mode = mode;
+  }
+}
+
+/** For each other stream, the newest position known to come before. Never changed, so commands share it. */
+export type Clock = ReadonlyMap<Queue, number>;
+
+export const NO_CLOCK: Clock = new Map();
+export const NONE: readonly never[] = [];
+
+export class Command {
+  readonly kind: Kind;
+  readonly queue: Queue;
+  subject: Subject | undefined;
+  accesses: readonly Use[];
+  readonly values: readonly number[];
+  position = 0;
+  number = 0;
+  urgent = false;
+  clock = NO_CLOCK;
+  /** What a wait waits for. */
+  source: Command | undefined;
+  /** Under FRESHET_SYNC, where it was enqueued. */
+  stack: string | undefined;
+  /** Called as it retires, with what failed it, if anything. */
+  onRetire: ((errors: readonly Error[] | undefined) => void) | undefined;
+  /** Called if the watchdog finds it stuck behind an overdue command. It may still retire later. */
+  onStuck: ((error: Error) => void) | undefined;
+  /** Others who wait for it. */
+  watchers: (() => void)[] | undefined;
+
+  constructor(
+    kind: Kind,
+    queue: Queue,
+    subject: Subject | undefined,
+    accesses: readonly Use[],
+    values: readonly number[],
+  ) {
+    this.kind = kind;
+    this.queue = queue;
+    this.subject = subject;
+    this.accesses = accesses;
+    this.values = values;
+  }
+
+  get finished(): boolean {
+    return this.position <= this.queue.retired;
+  }
+
+  /** Whether ordering may take it as finished. */
+  get past(): boolean {
+    return this.position <= this.queue.past;
+  }
+
+  /** Whether it is that command, or cannot run until that has. */
+  isBehind({ queue, position }: Command): boolean {
+    return (this.queue === queue ? this.position : (this.clock.get(queue) ?? 0)) >= position;
+  }
+
+  /** Blocks remember their last users, which must not keep a chain of earlier ones alive. */
+  forget(): void {
+    this.accesses = NONE;
+    if (this.past) this.clock = NO_CLOCK;
+    this.subject = this.source = this.stack = this.onRetire = this.onStuck = this.watchers = undefined;
+  }
+}
+
+export class Queue {
+  readonly id: number;
+  readonly unfinished = new Fifo<Command>();
+  /** What `stream.free()` frees. The main stream, which cannot be freed, keeps no list. */
+  readonly allocations: Set<Allocation> | undefined;
+  /** No waits are derived for its commands, except those for memory that the program cannot see. */
+  readonly manual: boolean;
+  /** Unfinished commands that were called on this stream and run beside it. See `Timeline.leaveBehind`. */
+  readonly stragglers = new Set<Command>();
+  enqueued = 0;
+  /** Kept only under a watchdog. */
+  started = 0;
+  retired = 0;
+  /** As `retired`; but under the checker, only as far as the program has waited, so that luck hides no race. */
+  past = 0;
+  clock = NO_CLOCK;
+  open = true;
+
+  constructor(id: number, manual: boolean) {
+    this.id = id;
+    this.manual = manual;
+    this.allocations = id === 0 ? undefined : new Set();
+  }
+
+  /** Whether this stream's next command is sure to run after that one. */
+  follows(command: Command): boolean {
+    const { queue, position } = command;
+    return queue === this || position <= queue.past || (this.clock.get(queue) ?? 0) >= position;
+  }
+}

@@ -1,0 +1,223 @@
+// Tells the checker, or a trace file, what a device's commands do. docs/checking.md has the format.
+
+import { fileURLToPath } from 'node:url';
+import { Fifo } from '../../base/containers/fifo.js';
+import { arraysSetFirst } from '../../check/first-use.js';
+import type { TraceSink } from '../../check/session.js';
+import { type Access, Kind, Mode, Space } from '../../command/command.js';
+import type { DeviceInfo } from '../../command/protocol.js';
+import { captureStack, userFrames } from '../faults/fault-text.js';
+import type { BoundStep } from '../graph/graph.js';
+import { type Allocation, NO_BLOCK } from '../memory/memory.js';
+import { Hazards } from './hazards.js';
+import { lastUsers } from './ordering.js';
+import type { Command, Queue, Subject } from './queue.js';
+
+/** Retired commands that a stream may have without the program having waited for them. Then the older half count as waited for. */
+const MOST_UNOBSERVED = 20_000;
+/** Likewise for streams that have been freed. */
+const MOST_CLOSED = 256;
+
+/** Names that are free again are used first, which keeps the checker's clocks short. */
+class Names {
+  readonly #prefix: string;
+  readonly #free: string[] = [];
+  #count = 0;
+
+  constructor(prefix: string) {
+    this.#prefix = prefix;
+  }
+
+  take(onNew?: (name: string) => void): string {
+    const free = this.#free.pop();
+    if (free !== undefined) return free;
+    const name = `${this.#prefix}${++this.#count}`;
+    onNew?.(name);
+    return name;
+  }
+
+  give(name: string): void {
+    this.#free.push(name);
+  }
+}
+
+/** Devices that share a sink share its names. */
+const namesOf = new WeakMap<TraceSink, { devices: number; buffers: number; events: Names }>();
+
+interface Lane {
+  readonly name: string;
+  /** For each command that is not yet past: it, and the event recorded after it. */
+  readonly recent: Fifo<{ readonly command: Command; readonly event: string }>;
+}
+
+function locationOf(stack: string | undefined): { at?: string } {
+  const frame = stack && userFrames(stack).find((line) => !/\((node:|<anonymous>)|at node:/.test(line));
+  const match = frame && (/ \((.+):(\d+):\d+\)$/.exec(frame) ?? /at (?:async )?(.+):(\d+):\d+$/.exec(frame));
+  if (!match) return {};
+  return { at: `${match[1].startsWith('file:') ? fileURLToPath(match[1]) : match[1]}:${match[2]}` };
+}
+
+function titleOf(kind: Kind, subject: Subject | undefined, accesses: readonly Access<Allocation>[]): string {
+  if (subject) return subject.type === 'kernel' ? subject.program.name : subject.type;
+  if (kind === Kind.Copy)
+    return !accesses[0].memory.block.tracked ? 'upload' : accesses[1].memory.block.tracked ? 'copy' : 'download';
+  return kind === Kind.Hold || kind === Kind.Marker ? 'host' : Kind[kind].toLowerCase();
+}
+
+export class Tracer {
+  /** Present if the device looks inside its commands. */
+  readonly hazards: Hazards | undefined;
+  readonly #sink: TraceSink;
+  readonly #names: { devices: number; buffers: number; events: Names };
+  readonly #device: number;
+  readonly #prefix: string;
+  readonly #streams: Names;
+  readonly #lanes = new Map<Queue, Lane>();
+  readonly #closed = new Set<Queue>();
+  readonly #buffers = new WeakMap<Allocation, string>();
+  /** Frees go here, behind waits for their last users, which is what the device thread does. */
+  readonly #freeing: string;
+
+  constructor(sink: TraceSink, { kind, name }: DeviceInfo) {
+    this.#sink = sink;
+    if (sink.checks && kind === 'cpu') this.hazards = new Hazards(sink, (memory) => this.#buffers.get(memory));
+    else if (sink.checks) sink.kernelsUnchecked(name);
+    this.#names = namesOf.get(sink) ?? { devices: 0, buffers: 0, events: new Names('e') };
+    namesOf.set(sink, this.#names);
+    this.#device = this.#names.devices++;
+    this.#prefix = this.#device === 0 ? '' : `device${this.#device}.`;
+    this.#streams = new Names(`${this.#prefix}stream`);
+    this.#freeing = `${this.#prefix}frees`;
+    sink.declareStream(this.#freeing, this.#device);
+  }
+
+  open(queue: Queue): void {
+    const declare = (name: string): void => this.#sink.declareStream(name, this.#device);
+    const name = queue.id === 0 ? `${this.#prefix}main` : this.#streams.take(declare);
+    if (queue.id === 0) declare(name);
+    this.#lanes.set(queue, { name, recent: new Fifo() });
+  }
+
+  /** For a stream that has finished. It stays in the trace until the program knows that. */
+  close(queue: Queue): void {
+    this.#closed.add(queue);
+    const [oldest] = this.#closed;
+    const last = this.#closed.size > MOST_CLOSED ? this.newest(oldest) : undefined;
+    if (last) this.observe(last);
+    for (const closed of this.#closed) {
+      if (closed.past < closed.enqueued) continue;
+      this.#streams.give(this.#lane(closed).name);
+      this.#lanes.delete(closed);
+      this.#closed.delete(closed);
+    }
+  }
+
+  /** The stream's last command, unless that is past. */
+  newest(queue: Queue): Command | undefined {
+    const recent = this.#lanes.get(queue)?.recent;
+    return recent?.at(recent.length - 1)?.command;
+  }
+
+  /** Gives a function to call once all that is enqueued now has been waited for. */
+  observerOfAll(): () => void {
+    const newest = [...this.#lanes.keys()].flatMap((queue) => this.newest(queue) ?? []);
+    return () => {
+      for (const command of newest) this.observe(command);
+    };
+  }
+
+  /** The runtime itself orders every use after the allocation, so the trace has it on the host. */
+  allocated(allocation: Allocation, command?: Command): void {
+    const { block, bytes } = allocation;
+    if (block === NO_BLOCK) return;
+    const buffer = `buffer${++this.#names.buffers}`;
+    this.#buffers.set(allocation, buffer);
+    const at = locationOf(command?.stack ?? captureStack());
+    const stream = command && this.#lane(command.queue).name;
+
+    this.#sink.emit({ op: 'alloc', buffer, bytes, device: this.#device, ...at });
+    if (block.space === Space.Pinned) this.#sink.emit({ op: 'host', writes: [buffer], name: 'zero', ...at });
+    const writes = block.space === Space.Foreign ? [buffer] : [];
+    if (stream) this.#sink.emit({ op: 'kernel', stream, writes, name: `allocate ${buffer}`, ...at });
+  }
+
+  freed(allocation: Allocation): void {
+    const buffer = this.#buffers.get(allocation) as string;
+    for (const user of lastUsers(allocation.block)) this.#wait(this.#freeing, user);
+    this.#sink.emit({ op: 'free', buffer, stream: this.#freeing });
+    this.#sink.forgetBuffer(buffer);
+  }
+
+  command(command: Command, hidden: boolean): void {
+    const { kind, subject, accesses, source } = command;
+    const { name: stream, recent } = this.#lane(command.queue);
+    if (source && !hidden) this.#wait(stream, source);
+    else if (kind === Kind.Allocate) this.allocated(accesses[0].memory, command);
+    else if (subject?.type === 'graph')
+      for (const [i, step] of subject.steps.entries()) this.#work(stream, subject.bind(step, accesses), command, i);
+    else this.#work(stream, command, command, 0);
+    const event = this.#names.events.take();
+    recent.push({ command, event });
+    this.#sink.emit({ op: 'record', stream, event });
+  }
+
+  retired(command: Command, spoiled: boolean): void {
+    const { queue } = command;
+    this.hazards?.flush(command, spoiled);
+    if (command.urgent) this.observe(command);
+    else if (queue.retired - queue.past > MOST_UNOBSERVED) {
+      this.observe(this.#lane(queue).recent.at(MOST_UNOBSERVED / 2)?.command as Command);
+    }
+  }
+
+  /** The program has learnt that this command finished, and with it all that came before. */
+  observe(command: Command): void {
+    if (command.past) return;
+    this.#sink.emit({ op: 'sync', event: this.#eventAfter(command) });
+    for (const [queue, position] of [...command.clock, [command.queue, command.position] as const]) {
+      for (; queue.past < position; queue.past++)
+        this.#names.events.give(this.#lane(queue).recent.shift()?.event as string);
+    }
+  }
+
+  #lane(queue: Queue): Lane {
+    return this.#lanes.get(queue) as Lane;
+  }
+
+  #eventAfter({ queue, position }: Command): string {
+    return this.#lane(queue).recent.at(position - queue.past - 1)?.event as string;
+  }
+
+  #wait(stream: string, source: Command): void {
+    this.#sink.emit({ op: 'wait', stream, event: this.#eventAfter(source) });
+  }
+
+  #work(stream: string, { kind, subject, accesses }: BoundStep, command: Command, step: number): void {
+    if (kind === Kind.Poison) return;
+    // A kernel that sets an array before it first reads it needs no earlier contents.
+    const setFirst = subject?.type === 'kernel' ? arraysSetFirst(subject.program) : [];
+    const ranges = (...modes: Mode[]) =>
+      accesses
+        .map((access, i) => (setFirst[i] ? { ...access, mode: Mode.Write } : access))
+        .filter(({ memory, mode, bytes }) => memory.block.tracked && bytes > 0 && modes.includes(mode))
+        .map(({ memory, offset, bytes }) => ({ buffer: this.#buffers.get(memory) as string, offset, bytes }));
+    const lists = {
+      reads: ranges(Mode.Read),
+      writes: ranges(Mode.Write, Mode.Overwrite),
+      accumulates: ranges(Mode.Accumulate),
+    };
+    // A borrower may be the first to write what it is lent.
+    if (kind === Kind.Lend) lists.writes = lists.accumulates.splice(0);
+    const touched = Object.entries(lists).filter(([, list]) => list.length > 0);
+    if (touched.length === 0 && kind !== Kind.Launch) return;
+    const label = { stream, name: titleOf(kind, subject, accesses), ...locationOf(command.stack) };
+    const { opCount, findingCount } = this.#sink;
+    // The CPU device knows which elements of its own memory a kernel reads, where the checker knows only its arguments.
+    const exact = (this.hazards && kind === Kind.Launch ? accesses : [])
+      .filter(({ memory: { block } }) => block.space === Space.Device && !block.lent)
+      .map(({ memory }) => this.#buffers.get(memory) as string);
+    this.#sink.emit({ op: 'kernel', ...label, ...Object.fromEntries(touched) }, exact);
+    const found = this.#sink.findingCount > findingCount;
+    this.hazards?.traced(command, step, { site: { op: opCount, type: 'kernel', ...label }, found });
+  }
+}

@@ -1,0 +1,181 @@
+// compile(fn): a cache of traces, each fused and replayed as one graph.
+
+import { Lru } from '../../base/containers/lru.js';
+import { describe } from '../../base/errors.js';
+import { type Storage, scope, unscoped } from '../../runtime/api/array.js';
+import { openDevices } from '../../runtime/api/device.js';
+import type { Stream } from '../../runtime/api/stream.js';
+import { recording } from '../../runtime/graph/recording.js';
+import { mapTree } from '../../runtime/tree.js';
+import { tapes } from '../autograd/tape.js';
+import { currentTrace } from '../dispatch.js';
+import { layoutOfNumber } from '../layout.js';
+import { Tensor } from '../tensor.js';
+import type { Outline } from './outline.js';
+import { NONE_PLAIN, type Plain, PlainNumbers, textOfPlain } from './plain-numbers.js';
+import { identityOf, isParameter, Signature } from './signature.js';
+import { WrongDevice } from './trace.js';
+import { Traced } from './traced.js';
+import { callGuarded, passTestsOutwards, trialOutline } from './traced-call.js';
+
+/** Traces kept for each function. */
+const MOST_TRACES = 32;
+
+type Given<T> = T extends Tensor ? Tensor | number : T;
+
+export interface Compiled<Args extends unknown[], Result> {
+  (...args: { [I in keyof Args]: Given<Args[I]> }): Result;
+  /** The graph for arguments like these, for Graphviz. Nothing runs. */
+  toDot(...args: { [I in keyof Args]: Given<Args[I]> }): string;
+  /** Frees the graphs and their memory. A later call traces again. */
+  free(): void;
+  [Symbol.dispose](): void;
+}
+
+type AnyFunction = (...args: unknown[]) => unknown;
+
+/** The main stream of the arguments' device. With no array among them, that of the device opened last. */
+export function mainStreamFor({ arrays }: Signature): Stream {
+  const trace = currentTrace();
+  const device =
+    arrays[0]?.device ?? openDevices().findLast(({ context }) => trace === undefined || context === trace.context);
+  if (device === undefined) throw new Error('A compiled function was called with no device open.');
+  return device.main;
+}
+
+/** Does something on the device of a function's arrays; or with none among its arguments, on the one that it turns out to use. */
+function onItsDevice<T>(signature: Signature, attempt: (place: { main: Stream; guessed: boolean }) => T): T {
+  try {
+    return attempt({ main: mainStreamFor(signature), guessed: signature.arrays.length === 0 });
+  } catch (error) {
+    if (!(error instanceof WrongDevice)) throw error;
+    error.context.checkOpen();
+    return attempt({
+      main: openDevices().find(({ context }) => context === error.context)?.main as Stream,
+      guessed: false,
+    });
+  }
+}
+
+class Traces {
+  readonly cache = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
+  readonly #fn: AnyFunction;
+  readonly #numbers: PlainNumbers;
+  /** The number arguments whose being whole has decided a dtype. */
+  readonly #sensitive = new Set<number>();
+  /** Whether a new trace has shown more of how the numbers are used, so that they must be chosen again. */
+  #learnt = false;
+  #warned = false;
+
+  constructor(fn: AnyFunction) {
+    this.#fn = fn;
+    this.#numbers = new PlainNumbers(fn);
+  }
+
+  tracedFor(args: unknown[], signature: Signature): Traced {
+    const { arrays, numbers } = signature;
+    for (const array of arrays) array.check(arrays[0].storage.context, 'An argument of the compiled function');
+    let plain = NONE_PLAIN;
+    let traced = this.#numbers.mayMatter(numbers) ? undefined : this.cache.get(this.#key(signature, plain, []));
+    while (!traced?.usable) {
+      this.#learnt = false;
+      const base = (shown: Plain): Outline | undefined => this.#find(args, signature, shown, []).outline;
+      plain = this.#numbers.choose(args, signature, base, (tried) => this.#trial(args, signature, tried));
+      traced = this.#find(args, signature, plain, []);
+      if (this.#learnt) traced = undefined;
+      else break;
+    }
+    const clashes = traced.clashes(signature);
+    return clashes.length === 0 ? traced : this.#find(args, signature, plain, clashes);
+  }
+
+  /** Inside another trace or under a gradient, the function's ops simply become part of that. */
+  inline(given: unknown[]): unknown {
+    const trace = currentTrace();
+    const plainOnly = { isLeaf: () => true };
+    // A constant that an outer compiled function was given is a number again, so that this one can test it.
+    const asNumber = (value: unknown): unknown =>
+      value instanceof Tensor && value.shape.length === 0 ? (value.storage.number ?? value) : value;
+    const args = mapTree(given, { ...plainOnly, leaf: asNumber }) as unknown[];
+    const signature = new Signature(args);
+    const main = mainStreamFor(signature);
+    if (trace) passTestsOutwards(trace, args, (path) => this.#numbers.testsAt(path));
+    const trial = (tried: Plain): Outline => this.#trial(args, signature, tried);
+    const base = (shown: Plain): Outline | undefined => {
+      try {
+        return trial(shown);
+      } catch {
+        // A trial cannot use the outer trace's numbers. Any other error comes again from the call itself.
+        return undefined;
+      }
+    };
+    const plain = this.#numbers.choose(args, signature, base, trial);
+    let count = 0;
+    const leaf = (value: unknown, owned: boolean): unknown => {
+      if (!isParameter(value, owned) || plain.includes(count++)) return value;
+      const storage = trace?.number(value) ?? main.tensor(value, { dtype: 'f64' }).storage;
+      storage.number = value;
+      return new Tensor(main, storage, 0, layoutOfNumber(value));
+    };
+    return scope(() => {
+      const result = callGuarded(this.#fn, mapTree(args, { ...plainOnly, leaf }) as unknown[], plain);
+      return mapTree(result, { leaf: (value) => (value instanceof Tensor ? value.copy() : value) });
+    });
+  }
+
+  #trial(args: unknown[], signature: Signature, plain: Plain): Outline {
+    return onItsDevice(signature, (place) =>
+      trialOutline({ fn: this.#fn, args, signature, plain, pinned: new Set(), ...place }),
+    );
+  }
+
+  #warnOfEviction({ key }: Signature): void {
+    if (this.#warned || this.cache.size < MOST_TRACES) return;
+    this.#warned = true;
+    process.emitWarning(
+      `The compiled function ${this.#fn.name || '(anonymous)'} has been traced for more than ${MOST_TRACES} kinds of arguments, ` +
+        `so old traces are being dropped. Pad its arguments to a few shapes, and test no number that keeps changing. The latest: ${key.trim().slice(0, 200)}`,
+      { code: 'FRESHET_RETRACE' },
+    );
+  }
+
+  #key({ key, arrays, storages, spans, numbers }: Signature, plain: Plain, pinned: readonly Storage[]): string {
+    let full = arrays.length > 0 ? `${identityOf(arrays[0].device)}${key}` : key;
+    for (const index of this.#sensitive) full += Number.isInteger(numbers[index]) ? 'i' : 'f';
+    if (plain.length > 0) full += textOfPlain(plain, numbers);
+    for (const storage of pinned)
+      full += ` ${storages.indexOf(storage)}=${identityOf(storage)}+${spans[storages.indexOf(storage)].start}`;
+    return full;
+  }
+
+  #find(args: unknown[], signature: Signature, plain: Plain, pinned: readonly Storage[]): Traced {
+    const known = this.cache.get(this.#key(signature, plain, pinned));
+    if (known?.usable) return known;
+    // Those of closed devices go too, since each keeps all of its device's objects alive.
+    this.cache.evictIf((traced) => !traced.usable);
+    const outlines = this.#numbers.compares(args, signature);
+    const request = { fn: this.#fn, args, signature, plain, outlines, pinned: new Set(pinned) };
+    const traced = onItsDevice(signature, (place) => unscoped(() => new Traced({ ...request, ...place })));
+    for (const { index, sensitive } of traced.parameters) if (sensitive) this.#sensitive.add(index);
+    if (this.#numbers.learn(args, signature, traced.parameters, traced.outline)) this.#learnt = true;
+    this.#warnOfEviction(signature);
+    return this.cache.set(this.#key(signature, plain, pinned), traced);
+  }
+}
+
+/**
+ * Traces `fn` once for each shape of its arguments, fuses it, and replays it as one graph. Captured tensors are used
+ * by reference, number arguments arrive as scalar tensors unless it tests them, and other JavaScript runs only while tracing.
+ */
+export function compile<Args extends unknown[], Result>(fn: (...args: Args) => Result): Compiled<Args, Result> {
+  if (typeof fn !== 'function') throw new TypeError(`compile takes a function, not ${describe(fn)}.`);
+  const traces = new Traces(fn as AnyFunction);
+  const free = (): void => traces.cache.clear();
+  const compiled = (...args: unknown[]): unknown => {
+    if (recording.current || tapes.length > 0) return traces.inline(args);
+    const signature = new Signature(args);
+    return traces.tracedFor(args, signature).replay(signature);
+  };
+  const toDot = (...args: unknown[]): string => traces.tracedFor(args, new Signature(args)).toDot();
+  return Object.assign(compiled, { toDot, free, [Symbol.dispose]: free }) as Compiled<Args, Result>;
+}

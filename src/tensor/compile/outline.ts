@@ -1,0 +1,80 @@
+// A list of all that a trace did, in which two traces of one function can be compared before either is fused.
+
+import type { DType } from '../../base/dtype.js';
+import { pushBits } from '../../base/elements.js';
+import type { Step } from '../../runtime/graph/recording.js';
+import type { Allocation } from '../../runtime/memory/memory.js';
+
+/** Stands for the value of a number argument, or for one word of it as a kernel's scalar. */
+export class Blank {
+  readonly index: number;
+  readonly #bits: { readonly dtype: DType; readonly word: number } | undefined;
+
+  constructor(index: number, bits?: { dtype: DType; word: number }) {
+    this.index = index;
+    this.#bits = bits;
+  }
+
+  fill(numbers: readonly number[]): number {
+    if (this.#bits === undefined) return numbers[this.index];
+    const words: number[] = [];
+    pushBits(words, this.#bits.dtype, numbers[this.index], 'A number argument');
+    return words[this.#bits.word];
+  }
+}
+
+/** Data that is longer than this is not kept, and so never compares as equal. */
+const LONGEST_DATA = 4096;
+
+export class Outline {
+  readonly #tokens: unknown[] = [];
+  readonly #places = new Map<Allocation, number>();
+  #closed = false;
+
+  add(tokens: Iterable<unknown>): void {
+    if (!this.#closed) for (const token of tokens) this.#tokens.push(token);
+  }
+
+  /** What follows is Freshet's own work on the results. */
+  close(): void {
+    this.#closed = true;
+  }
+
+  /** Memory from outside is itself. That of the trace is numbered as it is first met. */
+  nameOf(memory: Allocation): unknown {
+    if (memory.queue) return memory;
+    if (!this.#places.has(memory)) this.#places.set(memory, this.#places.size);
+    return `memory ${this.#places.get(memory)}`;
+  }
+
+  /** `blankOf` gives what stands for a word of one of the trace's scalars. */
+  addStep(step: Step, blankOf: (scalar: number, word: number) => Blank): void {
+    const values: unknown[] = [...step.values];
+    for (const { scalar, at } of step.scalars) values.splice(at, 2, blankOf(scalar, 0), blankOf(scalar, 1));
+    this.add([step.kind, step.subject, step.callback, ...values]);
+    for (const { memory, offset, bytes } of step.accesses) this.add([this.nameOf(memory), offset, bytes]);
+    for (const inner of step.bodies?.flat() ?? []) this.addStep(inner, blankOf);
+  }
+
+  /** Says what the constant that was just added holds. Until then it is unlike any other. */
+  describeConstant(dtype: DType, elements: ArrayLike<unknown>): void {
+    if (elements.length === 0 || elements.length > LONGEST_DATA) return;
+    this.#tokens.pop();
+    this.add([dtype, ...Array.from(elements)]);
+  }
+
+  /** Whether any step uses this number argument. */
+  uses(index: number): boolean {
+    return this.#tokens.some((token) => token instanceof Blank && token.index === index);
+  }
+
+  /** Whether the two do the same, given these number arguments. */
+  matches(other: Outline, numbers: readonly number[]): boolean {
+    const filled = (token: unknown): unknown => (token instanceof Blank ? token.fill(numbers) : token);
+    const theirs = other.#tokens;
+    return (
+      this.#tokens.length === theirs.length &&
+      this.#tokens.every((token, i) => Object.is(filled(token), filled(theirs[i])))
+    );
+  }
+}

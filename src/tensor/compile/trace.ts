@@ -1,0 +1,360 @@
+// Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, between them.
+
+import { DTYPES, type DType } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
+import { type Access, type Kind, Mode } from '../../command/command.js';
+import { DeviceArray, Storage } from '../../runtime/api/array.js';
+import type { Stream } from '../../runtime/api/stream.js';
+import type { Context } from '../../runtime/context.js';
+import { summarise } from '../../runtime/graph/graph.js';
+import type { Bounds, Recorder, Step } from '../../runtime/graph/recording.js';
+import type { Allocation } from '../../runtime/memory/memory.js';
+import { mapTree } from '../../runtime/tree.js';
+import { skippedChecks } from '../fusion/checks.js';
+import { lower, virtualMemory } from '../fusion/lower.js';
+import type { Tuning } from '../fusion/tuning.js';
+import type { Write } from '../fusion/write-back.js';
+import { type Layout, layoutOfNumber } from '../layout.js';
+import type { Operand, Primitive } from '../primitive.js';
+import { dense } from '../strides.js';
+import type { Tensor } from '../tensor.js';
+import { copy, fresh, type Node, nodeOf, type Parameter, type Value, whole } from '../value.js';
+import { Blank, type Outline } from './outline.js';
+
+/** Ops with no other command between them, which can all fuse. */
+class Segment {
+  /** What each allocation holds by the segment's end, if it has been set here. */
+  readonly contents = new Map<Allocation, Node>();
+  /** What was read from memory as it was at the segment's start. */
+  readonly inputs = new Map<Allocation, Node>();
+  /** The contents that something later needs in memory. */
+  readonly needed = new Set<Allocation>();
+  readonly partialWrites: Write[] = [];
+  /** Every node that was set, needed or not, since each may hold a check. */
+  readonly made: Node[] = [];
+}
+
+/** A branch or a loop. */
+class Control {
+  readonly kind: Kind;
+  /** The i32 that decides it. */
+  readonly decider: Allocation;
+  readonly bodies: readonly Item[][];
+
+  constructor(kind: Kind, decider: Allocation, bodies: readonly Item[][]) {
+    this.kind = kind;
+    this.decider = decider;
+    this.bodies = bodies;
+  }
+}
+
+type Item = Segment | Control | Step;
+
+export interface Scalar {
+  readonly parameter: Parameter;
+  readonly dtype: DType;
+  readonly bounds: Bounds | undefined;
+}
+
+const DEEPEST_CONTROL = 16;
+
+/** Thrown to trace again, when the device that was guessed for a function turns out to be the wrong one. */
+export class WrongDevice extends Error {
+  readonly context: Context;
+
+  constructor(context: Context) {
+    super('The function is being traced again, on the device that it uses.');
+    this.context = context;
+  }
+}
+
+export class Trace implements Recorder {
+  readonly context: Context;
+  /** Memory from outside the function. */
+  readonly captured = new Set<Storage>();
+  /** The streams of the arrays that it used, but for the main one. */
+  readonly streams = new Set<Stream>();
+  /** The memory of the parameters of gradients, which count wherever they are used. */
+  readonly differentiated = new Set<Allocation>();
+  readonly constants: Storage[] = [];
+  /** The number and the type behind each of the graph's scalars. */
+  readonly scalars: Scalar[] = [];
+  readonly outline: Outline | undefined;
+  /** As each storage was when first used. Nothing runs, so a recorded write is none yet. */
+  readonly #versions = new Map<Storage, number>();
+  #guessed: boolean;
+  /** The memory made here, with the number of bodies that were open at the time. */
+  readonly #depths = new Map<Allocation, number>();
+  readonly #holds: boolean;
+  #depth = 0;
+  readonly #numbers = new Map<Allocation, Node>();
+  #items: Item[] = [];
+  /** The segment that last set each allocation. */
+  readonly #setIn = new Map<Allocation, Segment>();
+  #segment = new Segment();
+
+  /** With `holds`, it takes a handle on all that it captures. */
+  constructor(context: Context, guessed: boolean, holds: boolean, outline?: Outline) {
+    this.outline = outline;
+    this.#holds = holds;
+    this.context = context;
+    this.#guessed = guessed;
+  }
+
+  allocate(context: Context, bytes: number): Allocation {
+    this.#meet(context, false);
+    const memory = virtualMemory(bytes);
+    this.#depths.set(memory, this.#depth);
+    return memory;
+  }
+
+  /** Memory for a result of the body that is open. */
+  allocateOutside({ size, dtype }: Layout): Allocation {
+    const memory = this.allocate(this.context, size * DTYPES[dtype].bytes);
+    this.#depths.set(memory, this.#depth - 1);
+    return memory;
+  }
+
+  /** Records each function as a body of a branch or a loop. */
+  control(kind: Kind, decider: Tensor, bodies: readonly (() => void)[]): void {
+    if (this.#depth >= DEEPEST_CONTROL)
+      throw new RangeError(`Branches and loops may be nested ${DEEPEST_CONTROL} deep at most.`);
+    this.#close();
+    this.#need(decider.storage.allocation);
+    const outer = this.#items;
+    const recorded = bodies.map((body) => {
+      const items: Item[] = [];
+      this.#items = items;
+      this.outline?.add(['body', kind, ...this.#tokensOf(decider)]);
+      this.#depth++;
+      try {
+        body();
+        return items;
+      } finally {
+        this.#close();
+        // What a body made exists only when that body runs.
+        for (const [memory, depth] of this.#depths) if (depth === this.#depth) memory.live = false;
+        this.outline?.add(['end']);
+        this.#depth--;
+        this.#items = outer;
+      }
+    });
+    outer.push(new Control(kind, decider.storage.allocation, recorded));
+  }
+
+  record(context: Context, step: Step): void {
+    this.#meet(context, true);
+    this.#close();
+    for (const { memory, mode, bytes } of step.accesses) {
+      if (mode !== Mode.Overwrite || bytes < memory.bytes || this.#isOuter(memory)) this.#need(memory);
+    }
+    for (const { memory, mode } of step.accesses) if (mode & Mode.Write) this.#setIn.delete(memory);
+    this.#items.push(step);
+    this.outline?.addStep(step, (scalar, word) => {
+      const { parameter, dtype } = this.scalars[scalar];
+      return new Blank(parameter.index, { dtype, word });
+    });
+  }
+
+  constant(constant: Storage, target: DeviceArray): void {
+    constant.handles++;
+    this.constants.push(constant);
+    this.outline?.add([this.outline.nameOf(target.storage.allocation), constant.allocation]);
+    this.set(target.storage.allocation, whole(this.#contents(constant.allocation, target.dtype)));
+  }
+
+  capture({ storage, stream }: Pick<DeviceArray, 'storage' | 'stream'>): void {
+    if (stream.queue.id !== 0) this.streams.add(stream);
+    if (!this.#versions.has(storage)) this.#versions.set(storage, storage.version);
+    if (storage.virtual) return;
+    this.#meet(storage.context, true);
+    if (this.#holds && !this.captured.has(storage)) storage.handles++;
+    this.captured.add(storage);
+  }
+
+  scalarOf(value: unknown, dtype: DType, bounds?: Bounds): number | undefined {
+    const parameter = this.parameterOf(value);
+    return parameter && this.#slot(parameter, dtype, bounds);
+  }
+
+  /** The number argument that a value stands for, if it does. */
+  parameterOf(value: unknown): Parameter | undefined {
+    const node = this.#numbers.get((value as Tensor | undefined)?.storage?.allocation as Allocation);
+    return node?.kind === 'scalar' ? node.parameter : undefined;
+  }
+
+  /** Notes an op and its operands in the outline. */
+  noteOp({ name, detail }: Primitive, operands: readonly Operand[], result: Storage): void {
+    const { outline } = this;
+    outline?.add([
+      name,
+      detail,
+      ...operands.flatMap((operand) => this.#tokensOf(operand)),
+      outline.nameOf(result.allocation),
+    ]);
+  }
+
+  noteResult(result: unknown): void {
+    const { outline } = this;
+    if (outline === undefined) return;
+    mapTree(result, {
+      enter: (branch, keys) =>
+        outline.add([Object.getPrototypeOf(branch), ...(keys ?? [[...(branch as unknown[])].length])]),
+      leaf: (leaf) => outline.add(this.#tokensOf(leaf)) ?? leaf,
+    });
+  }
+
+  /** Storage that stands for a number: a parameter of each call, or a constant. */
+  number(source: Parameter | number): Storage {
+    const memory = this.allocate(this.context, 8);
+    this.#numbers.set(
+      memory,
+      typeof source === 'number'
+        ? this.valueOf(source).node
+        : fresh({ kind: 'scalar', parameter: source }, 'f64', []).node,
+    );
+    const storage = new Storage(this.context, memory);
+    if (typeof source === 'number') storage.number = source;
+    return storage;
+  }
+
+  valueOf(operand: Operand): Value {
+    if (typeof operand !== 'object') {
+      return {
+        ...fresh({ kind: 'constant', value: operand, length: false }, 'f64', []),
+        weak: layoutOfNumber(operand).weak,
+      };
+    }
+    const { storage, offset, layout } = operand;
+    const node = this.#numbers.get(storage.allocation) ?? this.#contents(storage.allocation, layout.dtype);
+    return { node, shape: layout.shape, strides: layout.strides, offset, weak: layout.weak };
+  }
+
+  /** The allocation holds this value from now on. */
+  set(memory: Allocation, value: Value): void {
+    // A body may not run, or may run again, so what it changes outside itself must be in memory both before and after.
+    const outer = this.#isOuter(memory);
+    if (outer) this.#need(memory);
+    const node = nodeOf(value);
+    this.#segment.contents.set(memory, node);
+    this.#segment.made.push(node);
+    this.#setIn.set(memory, this.#segment);
+    if (outer) this.#need(memory);
+  }
+
+  assign(target: Tensor, value: Value): void {
+    const { storage, layout, offset } = target;
+    const memory = storage.allocation;
+    this.outline?.add(this.#tokensOf(target));
+    if (layout.contiguous && layout.size * DTYPES[layout.dtype].bytes === memory.bytes) {
+      this.set(memory, value);
+      return;
+    }
+    // The rest of the memory must be there before this part is written over it.
+    const staged = this.allocate(this.context, layout.size * DTYPES[layout.dtype].bytes);
+    this.set(staged, copy(value));
+    this.#close();
+    this.#need(memory);
+    const source = { node: this.#contents(staged, layout.dtype), shape: layout.shape, ...dense(layout.shape) };
+    this.#segment.partialWrites.push({ value: source, memory, at: { strides: layout.strides, offset } });
+    this.#setIn.delete(memory);
+    this.#close();
+  }
+
+  /** The steps that leave `kept`, and all memory from outside, as the function left them. */
+  finish(kept: Iterable<Allocation>, tuning: Tuning): Step[] {
+    this.#close();
+    for (const memory of [...kept, ...[...this.captured].map((storage) => storage.allocation)]) this.#need(memory);
+    return this.#stepsOf(this.#items, tuning);
+  }
+
+  /** Handles that were made here, and got out, are of no use. */
+  end(): void {
+    for (const memory of this.#depths.keys()) memory.live = false;
+    for (const [storage, version] of this.#versions) storage.version = version;
+  }
+
+  /** A number and a tensor that stands for it look alike. */
+  #tokensOf(value: unknown): unknown[] {
+    if (!(value instanceof DeviceArray)) return [value];
+    const { storage, offset, extent, layout } = value as Tensor;
+    const parameter = this.parameterOf(value);
+    const number = parameter ? new Blank(parameter.index) : storage.number;
+    if (number !== undefined) return layout.shape.length === 0 ? [number] : [number, layout.key];
+    return [this.outline?.nameOf(storage.allocation), offset, layout?.key ?? extent];
+  }
+
+  #meet(context: Context, firm: boolean): void {
+    if (context !== this.context) {
+      if (this.#guessed) throw new WrongDevice(context);
+      throw new Error(
+        `A compiled function works on one device, but this one uses ${this.context.info.name} and another, ${context.info.name}.`,
+      );
+    }
+    if (firm) this.#guessed = false;
+  }
+
+  #isOuter(memory: Allocation): boolean {
+    return (this.#depths.get(memory) ?? 0) < this.#depth;
+  }
+
+  #slot(parameter: Parameter, dtype: DType, bounds?: Bounds): number {
+    const slot = this.scalars.findIndex(
+      (one) => one.parameter === parameter && one.dtype === dtype && `${one.bounds}` === `${bounds}`,
+    );
+    return slot >= 0 ? slot : this.scalars.push({ parameter, dtype, bounds }) - 1;
+  }
+
+  #stepsOf(items: readonly Item[], tuning: Tuning, depth = 0): Step[] {
+    return items.flatMap((item) => {
+      if (item instanceof Segment) return this.#lower(item, tuning);
+      if (!(item instanceof Control)) return item;
+      const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning, depth + 1));
+      // A body may not run, so nothing is overwritten for sure; and what it makes for itself has no earlier contents.
+      const modeOf = ({ memory, mode }: Access<Allocation>): Mode =>
+        (this.#depths.get(memory) ?? 0) > depth ? Mode.Write : mode & Mode.Accumulate;
+      const touched = bodies.flatMap((body) => summarise(body.flatMap((step) => step.accesses)));
+      const accesses = [
+        { memory: item.decider, offset: 0, bytes: 4, mode: Mode.Read },
+        ...touched.map((access) => ({ ...access, mode: modeOf(access) })),
+      ];
+      return { kind: item.kind, subject: undefined, accesses, values: [], scalars: [], bodies };
+    });
+  }
+
+  #contents(memory: Allocation, dtype: DType): Node {
+    const { contents, inputs } = this.#segment;
+    const known = contents.get(memory) ?? inputs.get(memory);
+    if (known) return known;
+    this.#need(memory);
+    const { node } = fresh({ kind: 'input', memory }, dtype, [memory.bytes / DTYPES[dtype].bytes]);
+    inputs.set(memory, node);
+    return node;
+  }
+
+  #need(memory: Allocation): void {
+    this.#setIn.get(memory)?.needed.add(memory);
+  }
+
+  #close(): void {
+    const { contents, partialWrites } = this.#segment;
+    if (contents.size + partialWrites.length > 0) this.#items.push(this.#segment);
+    this.#segment = new Segment();
+  }
+
+  #lower({ contents, inputs, needed, partialWrites, made }: Segment, tuning: Tuning): Step[] {
+    const set = [...needed].map((memory) => ({ memory, node: contents.get(memory) as Node }));
+    const results = set.filter(({ memory }) => !inputs.has(memory));
+    const writes = [
+      ...set
+        .filter(({ memory, node }) => inputs.has(memory) && inputs.get(memory) !== node)
+        .map(({ memory, node }) => ({ value: whole(node), memory, at: dense(node.shape) })),
+      ...partialWrites,
+    ];
+    const wanted = [...results.map(({ node }) => whole(node)), ...writes.map(({ value }) => value)];
+    for (const node of skippedChecks(made, wanted)) {
+      results.push({ node, memory: virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes) });
+    }
+    return lower({ results, writes, tuning, scalars: (parameter, dtype) => this.#slot(parameter, dtype) });
+  }
+}

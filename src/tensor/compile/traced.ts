@@ -1,0 +1,182 @@
+// One trace of a compiled function: its graph, and how a call's arguments and results meet that.
+
+import { allNodes, Mode } from '../../command/command.js';
+import { DeviceArray, Storage } from '../../runtime/api/array.js';
+import type { Stream } from '../../runtime/api/stream.js';
+import type { Context } from '../../runtime/context.js';
+import { toDot } from '../../runtime/graph/dot.js';
+import { type Binding, Graph } from '../../runtime/graph/graph.js';
+import type { Step } from '../../runtime/graph/recording.js';
+import type { Allocation } from '../../runtime/memory/memory.js';
+import { leavesOf, mapTree } from '../../runtime/tree.js';
+import { reads } from '../autograd/tape.js';
+import { tuningOf } from '../fusion/tuning.js';
+import { refuseHiddenCopy } from '../hidden-copy.js';
+import { Tensor } from '../tensor.js';
+import type { Parameter } from '../value.js';
+import { Outline } from './outline.js';
+import { Replays } from './replays.js';
+import type { Signature } from './signature.js';
+import { inlineSteps, wordsOf } from './splice.js';
+import { Trace } from './trace.js';
+import { rebind, type TraceRequest, traceCall } from './traced-call.js';
+
+function noteWrite(storage: Storage, what: string): void {
+  refuseHiddenCopy(storage, what);
+  storage.write(what);
+}
+
+export class Traced {
+  readonly context: Context;
+  readonly parameters: readonly Parameter[];
+  readonly outline: Outline | undefined;
+  readonly main: Stream;
+  readonly #replays: Replays;
+  /** Kept only by a trace that holds. */
+  readonly #steps: readonly Step[] | undefined;
+  readonly #scalars: Trace['scalars'];
+  readonly captured: ReadonlySet<Storage>;
+  /** Those that the function chose itself, by what it captured or by `on`. */
+  readonly #streams: readonly Stream[];
+  readonly #constants: readonly Storage[];
+  /** The memory that stood for each argument's storage, and then for each output's. */
+  readonly #standIns: Allocation[] = [];
+  readonly #places = new Map<Allocation, number>();
+  readonly #written: ReadonlySet<Allocation>;
+  /** What is written, and what a gradient is found for. */
+  readonly #distinct: ReadonlySet<Allocation>;
+  readonly #result: unknown;
+
+  constructor(request: TraceRequest) {
+    const { fn, main, guessed, outlines, holds = false } = request;
+    const { context } = main;
+    this.outline = outlines ? new Outline() : undefined;
+    const trace = new Trace(context, guessed, holds, this.outline);
+    this.context = context;
+    this.main = main;
+    try {
+      const { result, standIns, parameters } = traceCall(trace, request);
+      this.#result = result;
+      this.parameters = parameters;
+      const outputs = new Set(leavesOf(this.#result, DeviceArray).map(({ storage }) => storage.allocation));
+      this.#standIns.push(...standIns, ...outputs);
+      for (const [place, memory] of this.#standIns.entries()) this.#places.set(memory, place);
+      const tuning = tuningOf(context);
+      const graphOf = (steps: readonly Step[]): Graph =>
+        new Graph(context, String(fn.name), steps, (memory) => memory.queue === undefined && !this.#places.has(memory));
+      const steps = trace.finish(this.#standIns, tuning);
+      this.#steps = holds ? steps : undefined;
+      const heavy = tuning.parallel && allNodes(steps).some((step) => step.heavy);
+      this.#replays = new Replays(
+        main,
+        graphOf(steps),
+        heavy ? () => graphOf(trace.finish(this.#standIns, { ...tuning, segmented: true })) : undefined,
+      );
+    } catch (error) {
+      for (const constant of trace.constants) context.allocator.free(constant.allocation);
+      if (holds) for (const storage of trace.captured) storage.release();
+      throw error;
+    } finally {
+      trace.end();
+    }
+    this.#scalars = trace.scalars;
+    this.captured = trace.captured;
+    this.#streams = [...trace.streams];
+    this.#constants = trace.constants;
+    this.#written = new Set(
+      this.#replays.graphs[0].slots.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory),
+    );
+    this.#distinct = new Set([...this.#written, ...trace.differentiated]);
+  }
+
+  /** False once its device has closed, or one of its constants could not be allocated. */
+  get usable(): boolean {
+    return !this.context.closed && this.#constants.every(({ allocation }) => allocation.block.fault === undefined);
+  }
+
+  /** The arguments that are captured too, where one of the two is written or differentiated. The trace took them to be separate. */
+  clashes({ storages }: Signature): Storage[] {
+    return storages.filter(
+      (storage, i) =>
+        this.captured.has(storage) && (this.#distinct.has(storage.allocation) || this.#distinct.has(this.#standIns[i])),
+    );
+  }
+
+  get temporaryBytes(): number {
+    return this.#replays.graphs[0].arenaBytes;
+  }
+
+  replay(signature: Signature, chosen?: Stream): unknown {
+    const stream =
+      chosen ??
+      signature.arrays.find((array) => array.stream !== this.main)?.stream ??
+      this.#streams.find(({ queue }) => queue.open) ??
+      this.main;
+    this.context.admit(stream.queue);
+    const words = wordsOf(this.#scalars, signature.numbers);
+    return this.#bind(signature, stream, (bindingOf) =>
+      this.#replays.launch(stream, (graph) =>
+        graph.launch(
+          stream.queue,
+          graph.slots.map(({ memory }) => bindingOf(memory) as Binding),
+          words,
+        ),
+      ),
+    );
+  }
+
+  /** Adds its steps to another trace. Each of `numbers` is a number, or a number parameter of that trace. */
+  inline(trace: Trace, signature: Signature, numbers: readonly unknown[]): unknown {
+    for (const storage of [...this.captured, ...this.#constants]) trace.capture({ storage, stream: this.main });
+    return this.#bind(signature, this.main, (bindingOf) =>
+      inlineSteps(trace, this.#steps as Step[], bindingOf, this.#scalars, numbers),
+    );
+  }
+
+  toDot(): string {
+    return toDot(this.#replays.graphs[0]);
+  }
+
+  free(): void {
+    this.#replays.free();
+    // Another graph that has taken in this one's steps may hold the constants too.
+    for (const constant of this.#constants) constant.release();
+    if (this.#steps) for (const storage of this.captured) storage.release();
+  }
+
+  /** Makes the outputs, has `run` do the work, and gives the result. A temporary has no binding. */
+  #bind(
+    { arrays, storages, spans }: Signature,
+    stream: Stream,
+    run: (bindingOf: (memory: Allocation) => Binding | undefined) => void,
+  ): unknown {
+    for (const storage of this.captured) {
+      if (!storage.allocation.live) {
+        throw new Error(
+          'An array that this function or graph captured is used after free(). Keep it, and its stream, while they are in use.',
+        );
+      }
+      if (this.#written.has(storage.allocation)) noteWrite(storage, 'An array that this function captured');
+    }
+    if (reads.watch) {
+      for (const storage of this.captured) reads.watch(storage);
+      for (const array of arrays) if (array instanceof Tensor) reads.watch(array.storage, array);
+    }
+    const bound = this.#standIns.map((memory, place) => {
+      if (place >= storages.length) return Storage.allocate(stream, memory.bytes);
+      if (this.#written.has(memory)) noteWrite(storages[place], 'An argument that this function writes to');
+      return storages[place];
+    });
+    run((memory) => {
+      // Real memory is its own stand-in.
+      if (memory.queue) return { memory, offset: 0 };
+      const place = this.#places.get(memory);
+      return place === undefined ? undefined : { memory: bound[place].allocation, offset: spans[place]?.start ?? 0 };
+    });
+    const leaf = (value: unknown): unknown =>
+      value instanceof DeviceArray
+        ? rebind(value, stream, bound[this.#places.get(value.storage.allocation) as number])
+        : value;
+    return mapTree(this.#result, { leaf, copy: true });
+  }
+}

@@ -1,0 +1,190 @@
+// Each elementwise operator in the kernel language.
+
+import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
+
+/** Where an operator that needs more than one expression puts the rest. */
+export interface Statements {
+  /** Names a value. */
+  bind(expression: string): string;
+  add(statement: string): void;
+}
+
+type Printer = (args: readonly string[], dtype: DType, body: Statements) => string;
+
+/** The constants of GELU's approximation by tanh. */
+export const GELU = { slope: Math.sqrt(2 / Math.PI), cubic: 0.044715 } as const;
+
+/** Past this, the gates of SiLU and GELU are exactly 0 or 1, even in f64. */
+export const SATURATED = 1000;
+
+/** What a gate multiplies. It is kept finite, so that a closed gate gives zero and not NaN. */
+const gated = (value: string): string => `Math.max(${value}, ${-SATURATED})`;
+
+const ROTATIONS = [13, 15, 26, 6, 17, 29, 16, 24];
+
+/** Threefry-2x32 with 20 rounds (Salmon et al., 2011): two random words from a key and a counter of two words each. */
+function threefry([k0, k1, c0, c1]: readonly string[], { bind }: Statements): [string, string] {
+  const keys = [k0, k1, bind(`t.u32(${k0} ^ ${k1} ^ 466688986)`)];
+  let a = bind(`t.u32(${c0} + ${k0})`);
+  let b = bind(`t.u32(${c1} + ${k1})`);
+  for (let round = 0; round < 20; round++) {
+    const by = ROTATIONS[round % 8];
+    a = bind(`t.u32(${a} + ${b})`);
+    b = bind(`t.u32(t.u32(${b} << ${by}) | (${b} >>> ${32 - by})) ^ ${a}`);
+    if (round % 4 < 3) continue;
+    const turn = (round + 1) / 4;
+    a = bind(`t.u32(${a} + ${keys[turn % 3]})`);
+    b = bind(`t.u32(${b} + ${keys[(turn + 1) % 3]} + ${turn})`);
+  }
+  return [a, b];
+}
+
+const unit = (word: string): string => `t.f32(${word} >>> 8) * ${2 ** -24}`;
+const infix =
+  (symbol: string): Printer =>
+  ([a, b]) =>
+    `${a} ${symbol} ${b}`;
+const call =
+  (name: string): Printer =>
+  (args) =>
+    `${name}(${args.join(', ')})`;
+
+/** Gives its first operand, which must be from zero up to its second. A third is the row of the batch. */
+const checked =
+  (message: string): Printer =>
+  (args, _, body) => {
+    const [index, bound] = args;
+    body.add(`t.assert(${index} >= 0 && ${index} < ${bound}, '${message}', ${args.join(', ')});`);
+    return index;
+  };
+
+/** Gives its first operand, provided that its second is true. */
+const provided =
+  (messageFor: (dtype: DType) => string): Printer =>
+  ([value, condition], dtype, body) => {
+    body.add(`t.assert(${condition}, ${JSON.stringify(messageFor(dtype))});`);
+    return value;
+  };
+
+const power: Printer = ([a, b], dtype, body) => {
+  // JavaScript's 1 ** NaN and (-1) ** Infinity are NaN, where C's and NumPy's are 1.
+  if (isFloat(dtype)) return `${a} === 1 || (${a} === -1 && Math.abs(${b}) === Infinity) ? 1 : Math.pow(${a}, ${b})`;
+  const state = body.bind(`[t.${dtype}(1), ${a}, ${b}]`);
+  body.add(
+    `for (; ${state}[2] > 0; ${state}[2] >>= 1) { if ((${state}[2] & 1) !== 0) ${state}[0] *= ${state}[1]; ${state}[1] *= ${state}[1]; }`,
+  );
+  return `${b} >= 0 || ${a} === 1 ? ${state}[0] : ${a} + 1 === 0 ? ((${b} & 1) === 0 ? 1 : ${a}) : 0`;
+};
+
+/** Has the sign of the divisor. */
+const modulo: Printer = ([a, b], _, { bind }) => {
+  const rest = bind(`${a} % ${b}`);
+  return `(${rest} !== 0 && ${rest} < 0 !== ${b} < 0 ? ${rest} + ${b} : ${rest})`;
+};
+
+/** For floats, the rounded quotient can be the next whole number, so this starts from the exact remainder, as Python does. */
+const floorDivision: Printer = ([a, b], dtype, { bind }) => {
+  if (!isFloat(dtype)) return `Math.floor(${a} / ${b})`;
+  const rest = bind(`${a} % ${b}`);
+  const truncated = bind(`Math.round((${a} - ${rest}) / ${b})`);
+  const floored = bind(`${rest} !== 0 && ${rest} < 0 !== ${b} < 0 ? ${truncated} - 1 : ${truncated}`);
+  // A zero has the sign of the real quotient.
+  return `${b} === 0 ? ${a} / ${b} : ${floored} === 0 ? (${a} / ${b}) * 0 : ${floored}`;
+};
+
+/** The result is then cast to the node's dtype. */
+export const OPERATORS = {
+  copy: ([a]) => a,
+  add: infix('+'),
+  sub: infix('-'),
+  mul: infix('*'),
+  div: infix('/'),
+  // The chain rule's product and quotient, in which a first operand of zero wins over infinity and NaN.
+  chain: ([a, b]) => `${a} === 0 ? ${a} : ${a} * ${b}`,
+  chainDiv: ([a, b]) => `${a} === 0 ? ${a} : ${a} / ${b}`,
+  /** A product in which a zero on either side wins. */
+  absorb: ([a, b]) => `${a} === 0 || ${b} === 0 ? 0 : ${a} * ${b}`,
+  pow: power,
+  maximum: call('Math.max'),
+  minimum: call('Math.min'),
+  eq: infix('==='),
+  ne: infix('!=='),
+  lt: infix('<'),
+  le: infix('<='),
+  gt: infix('>'),
+  ge: infix('>='),
+  or: infix('||'),
+  where: ([condition, a, b]) => `${condition} ? ${a} : ${b}`,
+  neg: ([a]) => `-${a}`,
+  square: ([a]) => `${a} * ${a}`,
+  abs: call('Math.abs'),
+  relu: ([a]) => `Math.max(${a}, 0)`,
+  sqrt: call('Math.sqrt'),
+  exp: call('Math.exp'),
+  log: call('Math.log'),
+  tanh: call('Math.tanh'),
+  sigmoid: ([a]) => `1 / (1 + Math.exp(-${a}))`,
+  silu: ([a]) => `${gated(a)} / (1 + Math.exp(-${a}))`,
+  gelu: ([a]) => `0.5 * ${gated(a)} * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
+  // Half of 1 + tanh(y) is the sigmoid of 2y.
+  geluTanh: ([a]) => `${gated(a)} / (1 + Math.exp(${-2 * GELU.slope} * (${a} + ${GELU.cubic} * ${a} * ${a} * ${a})))`,
+  rsqrt: call('t.rsqrt'),
+  erf: call('t.erf'),
+  sin: call('Math.sin'),
+  cos: call('Math.cos'),
+  quotient: ([a, b]) => `Math.trunc(${a} / ${b})`,
+  floor: call('Math.floor'),
+  ceil: call('Math.ceil'),
+  trunc: call('Math.trunc'),
+  // Halves go to the even neighbour.
+  round: ([a]) => `Math.abs(${a} % 1) === 0.5 ? 2 * Math.round(${a} / 2) : Math.round(${a})`,
+  sign: call('Math.sign'),
+  log1p: call('Math.log1p'),
+  expm1: call('Math.expm1'),
+  log2: call('Math.log2'),
+  log10: call('Math.log10'),
+  tan: call('Math.tan'),
+  asin: call('Math.asin'),
+  acos: call('Math.acos'),
+  atan: call('Math.atan'),
+  sinh: call('Math.sinh'),
+  cosh: call('Math.cosh'),
+  atan2: call('Math.atan2'),
+  softplus: ([a]) => `Math.max(${a}, 0) + Math.log1p(Math.exp(-Math.abs(${a})))`,
+  floorDiv: floorDivision,
+  mod: modulo,
+  and: infix('&&'),
+  isFinite: call('Number.isFinite'),
+  /** A negative index counts from the end. */
+  wrap: ([index, bound]) => `${index} < 0 ? ${index} + ${bound} : ${index}`,
+  checkIndex: ([index, bound], _, body) => {
+    body.add(`t.assert(${index} >= -${bound} && ${index} < ${bound}, 'an index is out of range', ${index}, ${bound});`);
+    return index;
+  },
+  checkRow: checked('a row index is out of range'),
+  checkLabel: checked('a label is not one of the classes'),
+  checkBranch: checked('the index names none of the branches'),
+  checkDivisor: provided(() => 'an integer is divided by zero. Replace the zeros first, as in y.eq(0).where(1, y)'),
+  checkTotal: provided(
+    (dtype) =>
+      `an integer sum or product overflows ${dtype}. Give the op a wider dtype, as in { dtype: '${DTYPES[dtype].bytes < 8 ? 'i64' : 'f64'}' }`,
+  ),
+  uniform: (args, _, body) => unit(threefry(args, body)[0]),
+  word: (args, _, body) => threefry(args, body)[0],
+  normal: (args, _, body) => {
+    const [a, b] = threefry(args, body);
+    return `Math.sqrt(-2 * Math.log(1 - ${unit(a)})) * Math.cos(${2 * Math.PI} * (${unit(b)}))`;
+  },
+} satisfies Record<string, Printer>;
+
+export type Operator = keyof typeof OPERATORS;
+
+/** Whether the operator can fault. */
+export function isCheck(operator: Operator): boolean {
+  return operator.startsWith('check');
+}
+
+/** Roughly how much code an operator prints, where an addition is one. */
+export function costOf(operator: Operator): number {
+  return ['uniform', 'normal', 'word'].includes(operator) ? 40 : 1;
+}

@@ -1,0 +1,92 @@
+// Random kernels that mix integers and floats. All is exact, but for sums of products on a GPU: see `allowedUlps`.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { kernel } from 'freshet';
+import { device } from '../../support/devices.js';
+import { range } from '../data.js';
+import { helpers, isFloat, mixedProgram, ROUGH, VARIABLES } from './mixed-programs.js';
+
+// Compiling 2,000 saved kernels with NVRTC afterwards would take many minutes.
+delete process.env.FRESHET_KERNEL_DUMP;
+const gpu = await device();
+const [KERNELS, PER_MODULE] = gpu.kind === 'cpu' ? [2000, 1] : [200, 40];
+const THREADS = 8;
+const INTEGERS = Object.keys(VARIABLES).filter((name) => !isFloat(VARIABLES[name]));
+const FLOATS = Object.keys(VARIABLES).filter((name) => isFloat(VARIABLES[name]));
+const RESULTS = [...FLOATS, ...Object.keys(ROUGH), ...range(4, (k) => `v[${k}]`)];
+const SCHEMA = { three: 'f32', integers: 'i64[]', floats: 'f64[]', results: 'f64[]' };
+
+/** A term has 3 roundings and each update adds 2, of at most 1 ULP of the result each, on either side. */
+const allowedUlps = (updates) => (gpu.kind === 'cpu' ? 0 : 2 * (3 + 2 * updates));
+
+function ulpsApart(actual, expected, type) {
+  if (Object.is(actual, expected)) return 0;
+  return Math.abs(actual - expected) / 2 ** (Math.floor(Math.log2(expected)) - (type === 'f32' ? 23 : 52));
+}
+
+function sourceOf(programs) {
+  const place = (array, names, name) => `${array}[i * ${names.length} + ${names.indexOf(name)}]`;
+  const load = (array, names) =>
+    names.map((name) => `let ${name} = t.${VARIABLES[name]}(${place(array, names, name)});`);
+  const store = (array, names) => names.map((name) => `${place(array, names, name)} = ${name};`);
+  const parts = programs.flatMap(({ text }, at) => [
+    `{ const i = ${at * THREADS} + t.global.x, v = t.array('f32', 4); let r = t.f32(1), s = t.f64(1);`,
+    ...load('integers', INTEGERS),
+    ...load('floats', FLOATS),
+    text,
+    ...store('integers', INTEGERS),
+    ...store('results', RESULTS),
+    '}',
+  ]);
+  return `({ three, integers, floats, results }, t) => {\n${parts.join('\n')}\n}`;
+}
+
+async function check(seeds) {
+  const programs = seeds.map(mixedProgram);
+  const cases = programs.flatMap((program, at) =>
+    range(THREADS, () => ({ program, seed: seeds[at], inputs: program.inputs() })),
+  );
+  const compiled = kernel(SCHEMA, new Function(`return ${sourceOf(programs)}`)(), {
+    helpers,
+    name: `mixed ${seeds[0]}`,
+  });
+  const stream = gpu.stream();
+  const column = (names) => cases.flatMap(({ inputs }) => names.map((name) => inputs[name]));
+  const args = {
+    three: 3,
+    integers: stream.upload(BigInt64Array.from(column(INTEGERS))),
+    floats: stream.upload(Float64Array.from(column(FLOATS))),
+    results: stream.zeros('f64', cases.length * RESULTS.length),
+  };
+  stream.launch(compiled, { threads: THREADS }, args);
+  const [integers, results] = await Promise.all([stream.download(args.integers), stream.download(args.results)]);
+  stream.free();
+  compiled.free();
+
+  for (const [i, { program, seed, inputs }] of cases.entries()) {
+    const state = program.run(inputs);
+    const fail = (name, actual, expected) =>
+      assert.fail(
+        `Seed ${seed}: ${name} is ${actual}, not ${expected}, from ${Object.entries(inputs).join(' ')} in\n${program.text}`,
+      );
+    for (const [k, name] of INTEGERS.entries()) {
+      const actual = integers[i * INTEGERS.length + k];
+      if (actual !== state[name]) fail(name, actual, state[name]);
+    }
+    for (const [k, name] of RESULTS.entries()) {
+      const [actual, expected] = [results[i * RESULTS.length + k], state[name] ?? state.v[name[2]]];
+      const near = name in ROUGH && ulpsApart(actual, expected, ROUGH[name]) <= allowedUlps(state.updates);
+      if (!near && !Object.is(actual, expected)) fail(name, actual, expected);
+    }
+  }
+}
+
+const PER_TEST = 200;
+for (let first = 0; first < KERNELS; first += PER_TEST) {
+  test(`random kernels ${first} to ${first + PER_TEST - 1} agree with an independent evaluation`, async () => {
+    await Promise.all(
+      range(PER_TEST / PER_MODULE, (at) => check(range(PER_MODULE, (k) => first + at * PER_MODULE + k))),
+    );
+  });
+}
