@@ -18,7 +18,7 @@ const MAY_IMPORT = {
   runtime: CORE,
   tensor: [...CORE, 'runtime'],
   index: [...CORE, 'runtime', 'tensor'],
-  algorithms: ['index'],
+  algorithms: ['index', 'base/dtype'],
   nn: APPLICATION,
   llm: [...APPLICATION, 'nn/index'],
   mesh: APPLICATION,

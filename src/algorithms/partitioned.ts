@@ -1,5 +1,6 @@
 // A product and a reduction whose rows are shared among devices. Each part goes back while the others are still being worked on.
 
+import { isNarrowFloat } from '../base/dtype.js';
 import { type Device, DeviceLost, type Stream, scope, type Tensor } from '../index.js';
 import { Balancer, type Chunk, unlessLost } from './balancer.js';
 
@@ -110,7 +111,7 @@ export async function partitionedReduce(
   if (!['sum', 'max', 'min'].includes(reduction))
     throw new RangeError(`The reduction is 'sum', 'max' or 'min', not ${String(reduction)}.`);
   if (x.size === 0) return x[reduction](0);
-  const narrow = x.dtype === 'f16' || x.dtype === 'bf16';
+  const narrow = isNarrowFloat(x.dtype);
   const parts = await partition(
     devices,
     x,

@@ -1,10 +1,11 @@
 // Sums in one launch: one whose blocks meet at a grid barrier, and one that outlasts blocks that never report.
 
+import { type FloatDType, isFloat } from '../base/dtype.js';
 import { type DeviceBuffer, type DType, type Kernel, kernel, type Stream, type Thread } from '../index.js';
 import { checkWhole } from './arguments.js';
 
 type Summable = Exclude<DType, 'bool'>;
-type Total<D extends Summable> = D extends 'f16' | 'bf16' | 'f32' | 'f64' ? 'f64' : D extends 'u64' ? 'u64' : 'i64';
+type Total<D extends Summable> = D extends FloatDType ? 'f64' : D extends 'u64' ? 'u64' : 'i64';
 type Wide = Total<Summable>;
 
 export interface FaultTolerantOptions {
@@ -34,7 +35,7 @@ function totalTypeOf<D extends Summable>(x: DeviceBuffer<D>): Total<D> {
   if (typeof x?.length !== 'number' || typeof x.dtype !== 'string' || (x.dtype as DType) === 'bool') {
     throw new TypeError('A sum takes a stream and then a buffer of numbers. Upload the data first.');
   }
-  return (x.dtype.includes('f') ? 'f64' : x.dtype === 'u64' ? 'u64' : 'i64') as Total<D>;
+  return (isFloat(x.dtype) ? 'f64' : x.dtype === 'u64' ? 'u64' : 'i64') as Total<D>;
 }
 
 /** The blocks that fill the device. */

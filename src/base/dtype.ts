@@ -1,54 +1,100 @@
-// The element types, and how their values are held on the host.
+// The element types. Each has one record here, and the rest of Freshet asks the record.
 
-export type DType =
-  'bool' | 'i8' | 'u8' | 'i16' | 'u16' | 'i32' | 'u32' | 'i64' | 'u64' | 'f16' | 'bf16' | 'f32' | 'f64';
-
-/** The array that a read of each type gives. */
-export interface HostArrays {
-  bool: Uint8Array;
-  i8: Int8Array;
-  u8: Uint8Array;
-  i16: Int16Array;
-  u16: Uint16Array;
-  i32: Int32Array;
-  u32: Uint32Array;
-  i64: BigInt64Array;
-  u64: BigUint64Array;
-  f16: Float32Array;
-  bf16: Float32Array;
-  f32: Float32Array;
-  f64: Float64Array;
-}
-
-export type HostArray = HostArrays[DType];
+import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from './half.js';
 
 export interface ArrayType {
   new (length: number): HostArray;
   new (buffer: ArrayBufferLike, byteOffset?: number, length?: number): HostArray;
 }
 
+/** How a narrow float, which is stored as bits and computes in f32, converts to and from a number. */
+export interface Codec {
+  encode(value: number): number;
+  decode(bits: number): number;
+  /** Bodies of C functions, of the float `x` and of the bits `h`. A dialect may replace them with instructions. */
+  readonly encodeC: string;
+  readonly decodeC: string;
+}
+
 export interface DTypeInfo {
-  readonly bytes: 1 | 2 | 4 | 8;
+  readonly bytes: number;
   readonly kind: 'bool' | 'int' | 'uint' | 'float';
   /** The array with the device's bit patterns: `Uint16Array` for the 16-bit floats. */
   readonly storage: ArrayType;
+  /** The type that a kernel's arithmetic on it happens in. */
+  readonly compute: 'bool' | 'i32' | 'u32' | 'i64' | 'u64' | 'f32' | 'f64';
+  /** The C type that stores it. */
+  readonly c: string;
+  readonly codec?: Codec;
+  /** Whether `t.mma` multiplies tiles of it. The instructions are for 16-bit floats, and spell them by the dtype's name. */
+  readonly mma?: boolean;
+  /** Its values of `cudaDataType_t`, which hipBLASLt shares, and of `cudnnDataType_t`. Without one, a fallback kernel runs. */
+  readonly blas?: number;
+  readonly cudnn?: number;
+  /** Its value of `ncclDataType_t`. Without one, collectives can move it but not reduce it. */
+  readonly nccl?: number;
+  /** Its code in an .npy header. A narrow float without one is saved as f32. */
+  readonly npy?: string;
 }
 
-export const DTYPES: Readonly<Record<DType, DTypeInfo>> = {
-  bool: { bytes: 1, kind: 'bool', storage: Uint8Array },
-  i8: { bytes: 1, kind: 'int', storage: Int8Array },
-  u8: { bytes: 1, kind: 'uint', storage: Uint8Array },
-  i16: { bytes: 2, kind: 'int', storage: Int16Array },
-  u16: { bytes: 2, kind: 'uint', storage: Uint16Array },
-  i32: { bytes: 4, kind: 'int', storage: Int32Array },
-  u32: { bytes: 4, kind: 'uint', storage: Uint32Array },
-  i64: { bytes: 8, kind: 'int', storage: BigInt64Array },
-  u64: { bytes: 8, kind: 'uint', storage: BigUint64Array },
-  f16: { bytes: 2, kind: 'float', storage: Uint16Array },
-  bf16: { bytes: 2, kind: 'float', storage: Uint16Array },
-  f32: { bytes: 4, kind: 'float', storage: Float32Array },
-  f64: { bytes: 8, kind: 'float', storage: Float64Array },
+const F16: Codec = {
+  encode: toF16Bits,
+  decode: fromF16Bits,
+  encodeC: 'return __builtin_bit_cast(unsigned short, (_Float16)x);',
+  decodeC: 'return (float)__builtin_bit_cast(_Float16, h);',
 };
+
+const BF16: Codec = {
+  encode: toBf16Bits,
+  decode: fromBf16Bits,
+  encodeC:
+    'unsigned u = __float_as_uint(x); return x != x ? 0x7fff : (unsigned short)((u + 0x7fffu + (u >> 16 & 1u)) >> 16);',
+  decodeC: 'return __uint_as_float((unsigned)h << 16);',
+};
+
+const HALF = { kind: 'float', storage: Uint16Array, compute: 'f32', c: 'unsigned short', mma: true } as const;
+
+/** A dtype's name is the one that safetensors files give it, in lower case. */
+const RECORDS = {
+  bool: { kind: 'bool', storage: Uint8Array, compute: 'bool', c: 'unsigned char', npy: 'b1' },
+  i8: { kind: 'int', storage: Int8Array, compute: 'i32', c: 'signed char', nccl: 0, npy: 'i1' },
+  u8: { kind: 'uint', storage: Uint8Array, compute: 'i32', c: 'unsigned char', nccl: 1, npy: 'u1' },
+  i16: { kind: 'int', storage: Int16Array, compute: 'i32', c: 'short', npy: 'i2' },
+  u16: { kind: 'uint', storage: Uint16Array, compute: 'i32', c: 'unsigned short', npy: 'u2' },
+  i32: { kind: 'int', storage: Int32Array, compute: 'i32', c: 'int', nccl: 2, npy: 'i4' },
+  u32: { kind: 'uint', storage: Uint32Array, compute: 'u32', c: 'unsigned', nccl: 3, npy: 'u4' },
+  i64: { kind: 'int', storage: BigInt64Array, compute: 'i64', c: 'long long', nccl: 4, npy: 'i8' },
+  u64: { kind: 'uint', storage: BigUint64Array, compute: 'u64', c: 'unsigned long long', nccl: 5, npy: 'u8' },
+  f16: { ...HALF, codec: F16, blas: 2, cudnn: 2, nccl: 6, npy: 'f2' },
+  bf16: { ...HALF, codec: BF16, blas: 14, cudnn: 9, nccl: 9 },
+  f32: { kind: 'float', storage: Float32Array, compute: 'f32', c: 'float', blas: 0, cudnn: 0, nccl: 7, npy: 'f4' },
+  f64: { kind: 'float', storage: Float64Array, compute: 'f64', c: 'double', blas: 1, cudnn: 1, nccl: 8, npy: 'f8' },
+} as const;
+
+export type DType = keyof typeof RECORDS;
+
+type DTypeWith<Fields> = { [D in DType]: (typeof RECORDS)[D] extends Fields ? D : never }[DType];
+export type FloatDType = DTypeWith<{ kind: 'float' }>;
+export type NarrowFloat = DTypeWith<{ codec: Codec }>;
+
+/** The array that holds each type's bit patterns, and the array that a read of it gives. */
+export type StoredArrays = { [D in DType]: (typeof RECORDS)[D]['storage']['prototype'] };
+export type HostArrays = { [D in DType]: D extends NarrowFloat ? Float32Array : StoredArrays[D] };
+export type HostArray = HostArrays[DType];
+
+/** Every record gets every field, in one order, so that V8 sees one shape where each launch reads them. */
+function complete({ kind, storage, compute, c, codec, mma, blas, cudnn, nccl, npy }: Omit<DTypeInfo, 'bytes'>) {
+  return { bytes: new storage(0).BYTES_PER_ELEMENT, kind, storage, compute, c, codec, mma, blas, cudnn, nccl, npy };
+}
+
+export const DTYPE_NAMES = Object.keys(RECORDS) as readonly DType[];
+export const DTYPES = byDType<DTypeInfo>((dtype) => complete(RECORDS[dtype]));
+export const NARROW_FLOATS = DTYPE_NAMES.filter(isNarrowFloat);
+export const MMA_DTYPES = DTYPE_NAMES.filter((dtype) => DTYPES[dtype].mma);
+
+export function byDType<T>(make: (dtype: DType) => T): Readonly<Record<DType, T>> {
+  return Object.fromEntries(DTYPE_NAMES.map((dtype) => [dtype, make(dtype)])) as Record<DType, T>;
+}
 
 export function isDType(name: unknown): name is DType {
   return typeof name === 'string' && Object.hasOwn(DTYPES, name);
@@ -56,9 +102,24 @@ export function isDType(name: unknown): name is DType {
 
 export function checkDType(name: unknown): DType {
   if (isDType(name)) return name;
-  throw new TypeError(`Unknown dtype ${JSON.stringify(name)}. Use one of ${Object.keys(DTYPES).join(', ')}.`);
+  throw new TypeError(`Unknown dtype ${JSON.stringify(name)}. Use one of ${DTYPE_NAMES.join(', ')}.`);
 }
 
 export function isFloat(dtype: DType): boolean {
   return DTYPES[dtype].kind === 'float';
+}
+
+export function isNarrowFloat(dtype: DType): dtype is NarrowFloat {
+  return DTYPES[dtype].codec !== undefined;
+}
+
+/** f32 for a narrow float, and any other type as it is. Reads give this type, and scalar arguments travel in it. */
+export function widened(dtype: DType): DType {
+  return isNarrowFloat(dtype) ? 'f32' : dtype;
+}
+
+/** The least value of an integer type, and the first that is too large for it. */
+export function boundsOf(dtype: DType): [least: number, end: number] {
+  const { kind, bytes } = DTYPES[dtype];
+  return kind === 'int' ? [-(2 ** (8 * bytes - 1)), 2 ** (8 * bytes - 1)] : [0, 2 ** (8 * bytes)];
 }

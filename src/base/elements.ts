@@ -1,8 +1,7 @@
 // Converts between JavaScript values and the bit patterns of device elements.
 
-import { DTYPES, type DType, type HostArray } from './dtype.js';
+import { boundsOf, byDType, DTYPES, type DType, type HostArray, widened } from './dtype.js';
 import { describe } from './errors.js';
-import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from './half.js';
 
 export type Element = number | bigint | boolean;
 
@@ -28,11 +27,8 @@ export function dtypeOf(data: unknown): DType | undefined {
 
 /** Whether an integer type holds the value exactly. */
 function fitsInteger(dtype: DType, value: number | bigint): boolean {
-  const { kind, bytes } = DTYPES[dtype];
-  const limit = 2 ** (8 * bytes - (kind === 'int' ? 1 : 0));
-  return (
-    (typeof value === 'bigint' || Number.isInteger(value)) && value < limit && value >= (kind === 'int' ? -limit : 0)
-  );
+  const [least, end] = boundsOf(dtype);
+  return (typeof value === 'bigint' || Number.isInteger(value)) && value < end && value >= least;
 }
 
 /** The significant digits that f32 always keeps. A whole number with no more is a round figure, such as 1e12. */
@@ -58,11 +54,11 @@ export function toStored(dtype: DType, value: unknown, what: string): number | b
     throw new TypeError(`${what} must be a number, but is ${describe(value)}.`);
   }
   if (dtype === 'f32' || dtype === 'f64') return Number(value);
-  if (dtype === 'f16') return toF16Bits(Number(value));
-  if (dtype === 'bf16') return toBf16Bits(Number(value));
+  const { codec, bytes } = DTYPES[dtype];
+  if (codec) return codec.encode(Number(value));
   if (dtype === 'bool') return Number(value) === 0 ? 0 : 1;
   if (!fitsInteger(dtype, value)) throw new RangeError(`${what} is ${value}, which ${dtype} cannot hold.`);
-  return DTYPES[dtype].bytes === 8 ? BigInt(value) : Number(value);
+  return bytes === 8 ? BigInt(value) : Number(value);
 }
 
 /** The data as the device stores it. A typed array of the right type is given back as it is. */
@@ -75,8 +71,8 @@ export function encodeElements(dtype: DType, data: ArrayLike<unknown>): HostArra
 
 /** Copies stored elements into the array that a read gives, from element `at` on. */
 export function decodeElements(dtype: DType, stored: HostArray, into: HostArray, at: number): void {
-  if (dtype === 'f16' || dtype === 'bf16') {
-    const decode = dtype === 'f16' ? fromF16Bits : fromBf16Bits;
+  const decode = DTYPES[dtype].codec?.decode;
+  if (decode) {
     for (let i = 0; i < stored.length; i++) into[at + i] = decode(stored[i] as number);
   } else {
     (into as Float64Array).set(stored as Float64Array, at);
@@ -84,13 +80,11 @@ export function decodeElements(dtype: DType, stored: HostArray, into: HostArray,
 }
 
 export function hostArray(dtype: DType, length: number): HostArray {
-  return dtype === 'f16' || dtype === 'bf16' ? new Float32Array(length) : new DTYPES[dtype].storage(length);
+  return new DTYPES[widened(dtype)].storage(length);
 }
 
 const words = new Uint32Array(2);
-const views = Object.fromEntries(
-  Object.entries(DTYPES).map(([dtype, { storage }]) => [dtype, new storage(words.buffer)]),
-) as Record<DType, HostArray>;
+const views = byDType((dtype) => new DTYPES[dtype].storage(words.buffer));
 
 /** Appends the low and high 32 bits of an element. */
 export function pushBits(into: number[], dtype: DType, value: unknown, what: string): void {

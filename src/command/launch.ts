@@ -1,13 +1,7 @@
 // Reading a launch's values.
 
-import type { DType } from '../base/dtype.js';
 import type { Triple, Variant } from '../kernel/abi.js';
 import { Launch, Trait } from './command.js';
-
-/** The type in which a scalar argument travels. */
-export function scalarType(dtype: DType): DType {
-  return dtype === 'f16' || dtype === 'bf16' ? 'f32' : dtype;
-}
 
 export function tripleAt(values: readonly number[], at: number): Triple {
   return [values[at], values[at + 1], values[at + 2]];

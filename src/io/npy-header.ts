@@ -1,6 +1,6 @@
 // The header of a .npy file: a signature, a version, a length, and a Python dictionary.
 
-import { DTYPES, type DType } from '../base/dtype.js';
+import { DTYPE_NAMES, DTYPES, type DType } from '../base/dtype.js';
 import { isCounts } from '../base/shape.js';
 import { InputError, printable, quote } from './errors.js';
 import { refuseLfsPointer } from './lfs.js';
@@ -18,10 +18,6 @@ const SIGNATURE = Buffer.from('\x93NUMPY', 'latin1');
 export const MAX_HEADER_BYTES = 1 << 16;
 const MAX_AXES = 64;
 const ALIGNMENT = 64;
-
-/** NumPy has no bf16. */
-const STORABLE = (Object.keys(DTYPES) as DType[]).filter((dtype) => dtype !== 'bf16');
-const codeOf = (dtype: DType): string => `${DTYPES[dtype].kind[0]}${DTYPES[dtype].bytes}`;
 
 export function isNpy(head: Uint8Array): boolean {
   return SIGNATURE.equals(head.subarray(0, SIGNATURE.length));
@@ -81,18 +77,18 @@ export function parseHeader(path: string, head: Buffer): NpyHeader {
   const code = descr.slice(1, -1).replace(/^[<>|=]/, '');
   if (code.startsWith('O'))
     throw refuse('holds pickled Python objects, which are never loaded', 'Save an array of numbers');
-  const dtype = STORABLE.find((one) => codeOf(one) === code);
+  const dtype = DTYPE_NAMES.find((one) => DTYPES[one].npy === code);
   if (!dtype)
     throw refuse(`has dtype ${quote(descr.slice(1, -1))}`, 'Convert it to bools, integers or floats of up to 64 bits');
   return { dtype, shape, bigEndian: descr[1] === '>', fortranOrder: order === 'True', dataStart };
 }
 
 /** Version 1, little-endian and row-major. */
-export function encodeHeader(dtype: Exclude<DType, 'bf16'>, shape: readonly number[]): Buffer {
+export function encodeHeader(dtype: DType, shape: readonly number[]): Buffer {
   if (!isCounts(shape) || shape.length > MAX_AXES) {
     throw new RangeError(`A shape is up to ${MAX_AXES} whole numbers, not [${shape}].`);
   }
-  const descr = `${DTYPES[dtype].bytes === 1 ? '|' : '<'}${codeOf(dtype)}`;
+  const descr = `${DTYPES[dtype].bytes === 1 ? '|' : '<'}${DTYPES[dtype].npy}`;
   const text = `{'descr': '${descr}', 'fortran_order': False, 'shape': (${shape.join(', ')}${shape.length === 1 ? ',' : ''}), }`;
   const header = Buffer.alloc(Math.ceil((text.length + 11) / ALIGNMENT) * ALIGNMENT, ' ');
   header.set([...SIGNATURE, 1, 0]);

@@ -117,8 +117,8 @@ export async function writeNpyChunks(
   { dtype: given, shape }: Pick<NpyArray, 'dtype' | 'shape'>,
   chunks: Iterable<ArrayLike<Element>> | AsyncIterable<ArrayLike<Element>>,
 ): Promise<void> {
-  // NumPy has no bf16, and f32 holds each of its values.
-  const dtype = given === 'bf16' ? 'f32' : given;
+  // f32 holds each value of the narrow floats that NumPy lacks.
+  const dtype = DTYPES[given].npy ? given : 'f32';
   const header = encodeHeader(dtype, shape);
   const size = sizeOf(shape);
   async function* parts(): AsyncGenerator<Uint8Array> {

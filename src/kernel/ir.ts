@@ -1,12 +1,12 @@
 // The typed form of a kernel: plain data that the analyses annotate and the printers read.
 
-import type { DType } from '../base/dtype.js';
+import { DTYPES, type DType, type NarrowFloat } from '../base/dtype.js';
 
 /** What arithmetic happens in. `index` is i32, or i64 in the wide variant. */
 export type Type = 'bool' | 'i32' | 'u32' | 'index' | 'i64' | 'u64' | 'f32' | 'f64';
 
 /** Element types that are only stored, and compute in i32 or f32. */
-export type SmallType = 'i8' | 'u8' | 'i16' | 'u16' | 'f16' | 'bf16';
+export type SmallType = 'i8' | 'u8' | 'i16' | 'u16' | NarrowFloat;
 
 export const FLOAT_FUNCTIONS = [
   ...['sqrt', 'cbrt', 'exp', 'expm1', 'log', 'log1p', 'log2', 'log10'],
@@ -327,16 +327,15 @@ export interface Program extends Code, Tuning {
 }
 
 export function computeType(dtype: DType): Type {
-  if (dtype === 'f16' || dtype === 'bf16') return 'f32';
-  return isSmall(dtype) ? 'i32' : dtype;
+  return DTYPES[dtype].compute;
 }
 
 export function isDynamic(array: ArrayInfo): boolean {
   return array.space === 'shared' && array.dynamic === true;
 }
 
-export function isSmall(dtype: string): dtype is SmallType {
-  return /^([iu](8|16)|b?f16)$/.test(dtype);
+export function isSmall(dtype: DType): dtype is SmallType {
+  return DTYPES[dtype].compute !== dtype;
 }
 
 export function isReal(type: Type): type is 'f32' | 'f64' {

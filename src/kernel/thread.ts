@@ -1,6 +1,6 @@
 // The types that an editor sees inside a kernel. None of this exists at run time: kernels are compiled, not called.
 
-import type { DType } from '../base/dtype.js';
+import type { DType, NarrowFloat } from '../base/dtype.js';
 
 export type Schema = Record<string, DType | `${DType}[]`>;
 
@@ -67,7 +67,7 @@ export interface Thread extends Casts {
   /** Converts to the type of indices, which is 64 bits wide when the launch needs that. */
   index(value: number | bigint | boolean): number;
   /** Reads the same bits as another type of the same width. */
-  bitcast(value: number, dtype: 'i32' | 'u32' | 'f32' | 'i64' | 'u64' | 'f64' | 'f16' | 'bf16'): number;
+  bitcast(value: number, dtype: 'i32' | 'u32' | 'f32' | 'i64' | 'u64' | 'f64' | NarrowFloat): number;
   erf(x: number): number;
   /** In f32, two instructions on a GPU. Its error is 2 ulp and 1.2 more for each unit of |x|, and results under 2⁻¹²⁶ may be zero. */
   fastExp(x: number): number;

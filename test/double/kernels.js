@@ -1,8 +1,7 @@
 // Runs a launch on the double: reads its parameters as kernel/abi.ts lays them out, and runs its program as JavaScript.
 
-import { DTYPES } from '../../dist/base/dtype.js';
+import { DTYPES, widened } from '../../dist/base/dtype.js';
 import { fromBits } from '../../dist/base/elements.js';
-import { scalarType } from '../../dist/command/launch.js';
 import { FAULT_LOG, PRINT_LOG } from '../../dist/kernel/abi.js';
 import { buildCpuKernel } from '../../dist/kernel/print/js/run.js';
 import { demand, get32, get64 } from './status.js';
@@ -112,7 +111,7 @@ export function launchOp(card, code, { blocks, block, sharedBytes, table, early 
   const [reads, writes] = [[], []];
   const args = program.params.map((param) => {
     const slot = next();
-    if (!param.array) return fromBits(scalarType(param.dtype), get32(slot), get32(slot + 4));
+    if (!param.array) return fromBits(widened(param.dtype), get32(slot), get32(slot + 4));
     const { storage, bytes } = DTYPES[param.dtype];
     const [address, length] = [get64(slot), get64(next())];
     demand(!variant.aligned || length === 0 || address % 16 === 0, `${param.name} of ${name} is not aligned`);

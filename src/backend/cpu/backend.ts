@@ -36,6 +36,7 @@ import { threadCount } from './pool/size.js';
 import { ROUTINES, WORKER_ENTRY } from './routines.js';
 import { CpuStopwatch } from './stopwatch.js';
 import { CpuStream, type Task } from './stream.js';
+import { hasVectorCode } from './wasm/floats.js';
 
 const LONGEST_ROUND_MS = 1;
 
@@ -132,9 +133,9 @@ export class CpuBackend implements Backend<CpuStream> {
 
   defineCall(id: number, call: LibraryCall): boolean {
     const serves =
-      call.type === 'matmul'
-        ? !call.ending && DTYPES[call.dtype].kind === 'float'
-        : call.type === 'convolution' || call.type === 'collective';
+      call.type === 'matmul' || call.type === 'convolution'
+        ? hasVectorCode(call.dtype) && !(call.type === 'matmul' && call.ending)
+        : call.type === 'collective';
     if (serves) this.define(id, call);
     return serves;
   }

@@ -1,11 +1,12 @@
 // Convolutions through cuDNN.
 
+import { DTYPES } from '../../base/dtype.js';
 import type { Work } from '../../command/command.js';
 import type { Convolution } from '../../command/library-calls.js';
 import { noteRefusal } from '../gpu/libraries/libraries.js';
 import type { Library, LibraryHost, Plan } from '../gpu/libraries/library.js';
 import { padded, Workspace } from '../gpu/memory/workspace.js';
-import { Attribute, CUDNN, type Cudnn, DATA_TYPES, Descriptor, findCudnn, Type } from './cudnn.js';
+import { Attribute, CUDNN, type Cudnn, Descriptor, findCudnn, Type } from './cudnn.js';
 import { Descriptors } from './descriptors.js';
 import { ALIGNMENT_BYTES, type Plan as Engine, PASSES, plansFor } from './engines.js';
 
@@ -148,7 +149,7 @@ class ConvolutionPlan implements Plan {
 export const CUDNN_LIBRARY: Library<Convolution, Cudnn> = {
   spec: CUDNN,
   serves: 'convolution',
-  accepts: (call) => DATA_TYPES[call.dtype] !== undefined && withinLimits(call),
+  accepts: (call) => DTYPES[call.dtype].cudnn !== undefined && withinLimits(call),
   find: findCudnn,
   open(api, host) {
     const session = {

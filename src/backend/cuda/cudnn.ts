@@ -115,7 +115,6 @@ export enum Heuristic {
 }
 
 export const CROSS_CORRELATION = 1;
-export const DATA_TYPES: Readonly<Record<string, number | undefined>> = { f32: 0, f64: 1, f16: 2, bf16: 9 };
 
 export type Cudnn = Bound<typeof SIGNATURES> & { readonly version: string };
 

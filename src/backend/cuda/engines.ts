@@ -1,9 +1,9 @@
 // Describes a convolution to cuDNN, and plans it on the engines that its heuristics suggest.
 
-import { DTYPES } from '../../base/dtype.js';
+import { DTYPES, isNarrowFloat } from '../../base/dtype.js';
 import type { Convolution, Pair } from '../../command/library-calls.js';
 import { noteRefusal } from '../gpu/libraries/libraries.js';
-import { Attribute, Behavior, CROSS_CORRELATION, DATA_TYPES, Descriptor, Heuristic, Note, Type } from './cudnn.js';
+import { Attribute, Behavior, CROSS_CORRELATION, Descriptor, Heuristic, Note, Type } from './cudnn.js';
 import type { Descriptors, Field } from './descriptors.js';
 
 /** What every plan is promised of its arrays' addresses. */
@@ -42,7 +42,7 @@ function describeOperation(descriptors: Descriptors, call: Convolution): number 
     const inner = call.channelsLast ? [1, width * channels, channels] : [height * width, width, 1];
     return descriptors.make(
       Descriptor.TENSOR,
-      [Attribute.TENSOR_DATA_TYPE, Type.DATA_TYPE, DATA_TYPES[dtype] as number],
+      [Attribute.TENSOR_DATA_TYPE, Type.DATA_TYPE, DTYPES[dtype].cudnn as number],
       [Attribute.TENSOR_DIMENSIONS, Type.INT64, count, channels, height, width],
       [Attribute.TENSOR_STRIDES, Type.INT64, channels * height * width, ...inner],
       [Attribute.TENSOR_UNIQUE_ID, Type.INT64, id],
@@ -52,7 +52,7 @@ function describeOperation(descriptors: Descriptors, call: Convolution): number 
   const parts = [
     descriptors.make(
       Descriptor.CONVOLUTION,
-      [Attribute.CONVOLUTION_COMP_TYPE, Type.DATA_TYPE, DATA_TYPES[dtype === 'f64' ? 'f64' : 'f32'] as number],
+      [Attribute.CONVOLUTION_COMP_TYPE, Type.DATA_TYPE, DTYPES[DTYPES[dtype].compute].cudnn as number],
       [Attribute.CONVOLUTION_CONV_MODE, Type.CONVOLUTION_MODE, CROSS_CORRELATION],
       [Attribute.CONVOLUTION_SPATIAL_DIMS, Type.INT64, 2],
       [Attribute.CONVOLUTION_PRE_PADDINGS, Type.INT64, ...call.padding],
@@ -74,7 +74,7 @@ function describeOperation(descriptors: Descriptors, call: Convolution): number 
 function refusedNotes({ dtype, tf32 }: Convolution): Note[] {
   const notes = [Note.DOWN_CONVERT_INPUTS];
   if (dtype === 'f32' && !tf32) notes.push(Note.TENSOR_CORE);
-  if (DTYPES[dtype].bytes === 2) notes.push(Note.REDUCED_PRECISION_REDUCTION);
+  if (isNarrowFloat(dtype)) notes.push(Note.REDUCED_PRECISION_REDUCTION);
   return notes;
 }
 

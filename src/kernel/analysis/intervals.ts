@@ -1,6 +1,6 @@
 // Interval arithmetic on integers. A bound past 2⁵³ is not exact in a double, so it counts as unknown.
 
-import type { DType } from '../../base/dtype.js';
+import { boundsOf, byDType, type DType, isFloat } from '../../base/dtype.js';
 import type { Geometry, Operator, Promises, Type } from '../ir.js';
 import { LIMITS } from '../limits.js';
 
@@ -8,19 +8,15 @@ export type Interval = readonly [least: number, most: number];
 
 export const UNKNOWN: Interval = [-Infinity, Infinity];
 
-const RANGES: Partial<Record<DType, Interval>> = {
-  bool: [0, 1],
-  i8: [-128, 127],
-  u8: [0, 255],
-  i16: [-32768, 32767],
-  u16: [0, 65535],
-  i32: [-(2 ** 31), 2 ** 31 - 1],
-  u32: [0, 2 ** 32 - 1],
-  u64: [0, Infinity],
-};
+const RANGES = byDType((dtype): Interval => {
+  if (dtype === 'bool') return [0, 1];
+  if (dtype === 'u64') return [0, Infinity];
+  const [least, end] = boundsOf(dtype);
+  return isFloat(dtype) || dtype === 'i64' ? UNKNOWN : [least, end - 1];
+});
 
 export function rangeOf(type: Type | DType, wide: boolean): Interval {
-  return RANGES[type === 'index' ? (wide ? 'i64' : 'i32') : type] ?? UNKNOWN;
+  return RANGES[type === 'index' ? (wide ? 'i64' : 'i32') : type];
 }
 
 export function fits([least, most]: Interval, range: Interval): boolean {

@@ -1,5 +1,6 @@
 // Lowers a kernel's text to typed statements, repeating until every variable's type has settled.
 
+import { isNarrowFloat } from '../../base/dtype.js';
 import { KernelError } from '../error.js';
 import { type ArrayInfo, computeType, type Expression } from '../ir.js';
 import { Builder, type Meaning, type Namespace, NOTHING, type Routine } from './builder.js';
@@ -68,7 +69,7 @@ export function lower(definition: Definition, declared: readonly Declared[]): Bu
   for (const [parameter, { name, dtype, array }] of declared.entries()) {
     const value: Expression = { kind: 'parameter', type: computeType(dtype), id: parameter };
     if (array) args.set(name, { kind: 'array', id: arrays.push({ name, dtype, space: 'global', parameter }) - 1 });
-    else args.set(name, dtype === 'f16' || dtype === 'bf16' ? cast(value, dtype) : value);
+    else args.set(name, isNarrowFloat(dtype) ? cast(value, dtype) : value);
   }
   const env = environment(definition);
   const globals = new Map([...STANDARD, ...env]);

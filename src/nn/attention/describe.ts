@@ -1,11 +1,11 @@
 // Checks attention's operands, and describes the work to the kernels.
 
-import { isFloat } from '../../base/dtype.js';
+import { type FloatDType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { showShape } from '../../base/shape.js';
 import type { Tensor } from '../../index.js';
 import { checkPerRow, checkTensor, flat, streamOf } from '../operands.js';
-import type { Problem, Real, Sizes } from './problem.js';
+import type { Problem, Sizes } from './problem.js';
 
 export interface AttentionOptions {
   /** Bools that keep a key where they are true, or floats to add to the scores. It broadcasts over rows, heads and queries. */
@@ -152,7 +152,7 @@ export function describeAttention(q: Tensor, k: Tensor, v: Tensor, options: Atte
     sizes,
     inputs: Object.fromEntries(given.map(([name, x]) => [name, flat(x)])),
     form: {
-      TYPE: q.dtype as Real,
+      TYPE: q.dtype as FloatDType,
       SIZE: query.size,
       VALUE_SIZE: value.size,
       PACKED_QUERIES: q.shape.length === 3,

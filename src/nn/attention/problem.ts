@@ -1,12 +1,11 @@
 // What the attention kernels have in common: their arguments, and the helpers that find elements and limits.
 
+import type { FloatDType } from '../../base/dtype.js';
 import type { DType, Kernel, Stream, Tensor, Thread } from '../../index.js';
-
-export type Real = 'f16' | 'bf16' | 'f32' | 'f64';
 
 /** All that a kernel is compiled for. */
 export interface Form {
-  readonly TYPE: Real;
+  readonly TYPE: FloatDType;
   readonly SIZE: number;
   readonly VALUE_SIZE: number;
   /** Whether the heads lie side by side within a position, as in [rows, length, heads × size]. */

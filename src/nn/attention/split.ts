@@ -1,17 +1,9 @@
 // Attention for one query a row, as in decoding. Blocks share out the keys, and a second kernel merges their results.
 
 import { memoise } from '../../base/containers/memoise.js';
+import type { FloatDType } from '../../base/dtype.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
-import {
-  type Arguments,
-  constantsOf,
-  type Form,
-  HELPERS,
-  type Problem,
-  type Real,
-  type Shared,
-  schemaOf,
-} from './problem.js';
+import { type Arguments, constantsOf, type Form, HELPERS, type Problem, type Shared, schemaOf } from './problem.js';
 
 const LARGEST_SIZE = 256;
 const MOST_SPLITS = 32;
@@ -130,7 +122,7 @@ const kernelFor = memoise((form: Form, plan: Plan) =>
   }),
 );
 
-const merge = memoise((dtype: Real, SIZE: number, SPLITS: number) =>
+const merge = memoise((dtype: FloatDType, SIZE: number, SPLITS: number) =>
   kernel(
     { parts: 'f32[]', out: `${dtype}[]` },
     ({ parts, out }, t, { SIZE, SPLITS }) => {

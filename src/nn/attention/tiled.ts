@@ -1,6 +1,7 @@
 // Attention on tensor cores. A block takes 64 queries through the keys a tile at a time, and never stores the scores.
 
 import { memoise } from '../../base/containers/memoise.js';
+import { MMA_DTYPES } from '../../base/dtype.js';
 import { kernel, type Thread } from '../../index.js';
 import {
   type Arguments,
@@ -161,9 +162,7 @@ const kernelFor = memoise((form: Form, block: number) =>
 );
 
 export function suitsTiles({ form: { TYPE, SIZE, VALUE_SIZE } }: Problem): boolean {
-  return (
-    (TYPE === 'f16' || TYPE === 'bf16') && [SIZE, VALUE_SIZE].every((size) => size % 16 === 0 && size <= LARGEST_SIZE)
-  );
+  return MMA_DTYPES.includes(TYPE) && [SIZE, VALUE_SIZE].every((size) => size % 16 === 0 && size <= LARGEST_SIZE);
 }
 
 export function tiledAttention({ stream, form, rows, sizes, inputs }: Problem, results: Results): void {

@@ -1,5 +1,6 @@
 // Normalising layers. All work in at least 32 bits, and give the type that they are given.
 
+import { isNarrowFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
@@ -107,7 +108,7 @@ export class BatchNorm extends Layer {
     const axis = x.shape.map((_, i) => i).filter((i) => i !== channel);
     return scope(() => {
       const along = (values: Tensor): Tensor => values.reshape(x.shape.map((size, i) => (i === channel ? size : 1)));
-      const wide = x.dtype === 'f16' || x.dtype === 'bf16' ? x.cast('f32') : x;
+      const wide = isNarrowFloat(x.dtype) ? x.cast('f32') : x;
       const result = training
         ? wide.layerNorm({ scale: along(weight), shift: along(this.bias), axis, epsilon: eps })
         : wide

@@ -4,7 +4,7 @@ import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { type Device, mapTensors, scope, type Tensor, tensorsOf } from '../../index.js';
 import { Layer } from '../layers/layer.js';
-import { checkSetting, isTrainable } from './optimiser.js';
+import { checkSetting, isTrainable, wide } from './optimiser.js';
 
 export interface LossScalerOptions {
   /** The first scale: 65,536 by default. */
@@ -12,8 +12,6 @@ export interface LossScalerOptions {
   /** The scale doubles after this many steps with no overflow: 2,000 by default. */
   readonly growthInterval?: number;
 }
-
-const wide = (x: Tensor): Tensor => (x.dtype === 'f16' || x.dtype === 'bf16' ? x.cast('f32') : x);
 
 function floatsOf(gradients: unknown, op: string): Tensor[] {
   const floats = tensorsOf(gradients).filter(isTrainable);

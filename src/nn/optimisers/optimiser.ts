@@ -1,9 +1,9 @@
 // What optimisers share: pairing parameters with gradients, checking settings, and owning state on the device.
 
-import { isFloat } from '../../base/dtype.js';
+import { isFloat, isNarrowFloat, widened } from '../../base/dtype.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
-import { type DType, scope, type Tensor } from '../../index.js';
+import { scope, type Tensor } from '../../index.js';
 import { isTensor, keyOf, nameOf, type Path, pathsOf } from '../paths.js';
 
 export function checkSetting(name: string, value: number, below = Number.POSITIVE_INFINITY): number {
@@ -15,7 +15,7 @@ export function checkSetting(name: string, value: number, below = Number.POSITIV
 const shown = (path: Path): string => (path.length > 0 ? JSON.stringify(nameOf(path)) : 'the lone tensor');
 
 /** Updates are worked out in f32: in 16 bits, a small gradient's square is zero. */
-const isHalf = (dtype: DType): boolean => dtype === 'f16' || dtype === 'bf16';
+export const wide = (x: Tensor): Tensor => (isNarrowFloat(x.dtype) ? x.cast('f32') : x);
 
 export interface StepOptions {
   /** A bool on the device. If it is false, the step changes nothing. */
@@ -79,7 +79,6 @@ export abstract class Optimiser<Parameters> {
     if (when !== undefined && (when?.dtype !== 'bool' || when.shape.length > 0))
       throw new TypeError('`when` must be a bool tensor of shape [].');
     for (const parameter of this.parameters) parameter.checkWritable('A parameter of the optimiser');
-    const wide = (gradient: Tensor): Tensor => (isHalf(gradient.dtype) ? gradient.cast('f32') : gradient);
     scope(() => {
       const sums = this.#keys.map((keys) =>
         keys.map((key) => wide(paired.get(key) as Tensor)).reduce((sum, part) => sum.add(part)),
@@ -112,9 +111,7 @@ export abstract class Optimiser<Parameters> {
 
   /** @internal */
   protected zerosForEach(kind: string): Tensor[] {
-    return this.parameters.map(({ device, shape, dtype }, i) =>
-      this.own(kind, device.zeros(shape, isHalf(dtype) ? 'f32' : dtype), i),
-    );
+    return this.parameters.map(({ device, shape, dtype }, i) => this.own(kind, device.zeros(shape, widened(dtype)), i));
   }
 
   /** Each gradient, by the key of its parameter. */

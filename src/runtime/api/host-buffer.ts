@@ -1,6 +1,6 @@
 // Buffers that the host can reach without a copy: pinned and unified memory.
 
-import { checkDType, DTYPES, type DType, type HostArrays } from '../../base/dtype.js';
+import { checkDType, DTYPES, type DType, type StoredArrays } from '../../base/dtype.js';
 import { describe, formatBytes } from '../../base/errors.js';
 import { type Access, Advice, Kind, Mode, Space } from '../../command/command.js';
 import { GUARD_BYTES, type Location } from '../../command/protocol.js';
@@ -14,8 +14,8 @@ import type { Device } from './device.js';
 import { showing } from './shown-array.js';
 import type { Stream } from './stream.js';
 
-/** The memory itself, so the 16-bit floats show as their bits. */
-export type StoredArray<D extends DType> = D extends 'f16' | 'bf16' ? Uint16Array : HostArrays[D];
+/** The memory itself, so narrow floats show as their bits. */
+export type StoredArray<D extends DType> = StoredArrays[D];
 
 /** 'write' promises to set every element, and so clears a fault. */
 export type AccessMode = 'read' | 'write' | 'readwrite';

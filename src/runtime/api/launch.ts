@@ -1,9 +1,9 @@
 // Checks a launch of a user's kernel, and makes its command.
 
+import { widened } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
 import { type KernelDefinition, Kind, Launch, Mode, overlap, type ScalarUse, Trait } from '../../command/command.js';
-import { scalarType } from '../../command/launch.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import type { Triple } from '../../kernel/abi.js';
 import type { Program } from '../../kernel/ir.js';
@@ -203,9 +203,9 @@ export function launch(
     const what = `Argument ${name} of kernel ${program.name}`;
     if (value === undefined) throw new TypeError(`${what} is missing.`);
     if (!array) {
-      const scalar = recording.current?.scalarOf(value, scalarType(dtype));
+      const scalar = recording.current?.scalarOf(value, widened(dtype));
       if (scalar !== undefined) scalars.push({ scalar, at: values.length });
-      pushBits(values, scalarType(dtype), scalar === undefined ? numberIn(value) : 0, what);
+      pushBits(values, widened(dtype), scalar === undefined ? numberIn(value) : 0, what);
       continue;
     }
     if (!(value instanceof DeviceArray)) {

@@ -1,6 +1,6 @@
 // Streams data through upload, compute and download side by side, a chunk at a time, in bounded memory.
 
-import { DTYPES, type DType, type HostArray } from '../../base/dtype.js';
+import { DTYPES, type DType, type HostArray, widened } from '../../base/dtype.js';
 import { dtypeOf } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
 import { Mode } from '../../command/command.js';
@@ -95,7 +95,7 @@ function checkRoom(to: Part, at: number, dtype: DType, length: number): void {
   if (at + length > to.length)
     throw new RangeError(`The pipeline's results do not fit the ${to.length} elements of "to".`);
   const wanted = to instanceof DeviceBuffer ? to.dtype : dtypeOf(to);
-  const readAs = dtype === 'f16' || dtype === 'bf16' ? 'f32' : dtype === 'bool' ? 'u8' : dtype;
+  const readAs = dtype === 'bool' ? 'u8' : widened(dtype);
   if (wanted !== (to instanceof DeviceBuffer ? dtype : readAs)) {
     throw new TypeError(`The pipeline's results are ${dtype}, but "to" holds ${wanted}.`);
   }

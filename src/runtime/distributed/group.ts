@@ -2,7 +2,7 @@
 
 import { exitWithoutWaiting } from '../../backend/exit.js';
 import type { Place } from '../../backend/group/launcher.js';
-import type { DType } from '../../base/dtype.js';
+import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { DeviceFault, describe, messageOf } from '../../base/errors.js';
 import { type Collective, Meeting, REDUCTIONS, type Reduction } from '../../command/collective.js';
 import { Kind, Mode, overlap } from '../../command/command.js';
@@ -23,9 +23,6 @@ export interface ReduceOptions extends CollectiveOptions {
   /** 'sum' by default. */
   reduction?: Reduction;
 }
-
-/** NCCL has no arithmetic on these. */
-const NOT_REDUCED: readonly DType[] = ['bool', 'i16', 'u16'];
 
 export class Group {
   readonly device: Device;
@@ -188,7 +185,8 @@ export class Group {
     const { reduction = 'sum' } = options;
     if (!REDUCTIONS.includes(reduction))
       throw new RangeError(`A reduction is one of ${REDUCTIONS.join(', ')}, not ${describe(reduction)}.`);
-    if (NOT_REDUCED.includes(dtype)) throw new TypeError(`${operation} cannot reduce ${dtype}. Cast it to i32 first.`);
+    if (DTYPES[dtype].nccl === undefined)
+      throw new TypeError(`${operation} cannot reduce ${dtype}. Cast it to ${isFloat(dtype) ? 'f32' : 'i32'} first.`);
     return { type: 'collective', operation, dtype, elements: dtype, reduction, peer: 0 };
   }
 

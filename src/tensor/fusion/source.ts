@@ -1,10 +1,9 @@
 // Builds a fused kernel's source text and its list of arguments.
 
 import { Lru } from '../../base/containers/lru.js';
-import { DTYPES, type DType } from '../../base/dtype.js';
+import { DTYPES, type DType, widened } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { Kind, Mode, Trait } from '../../command/command.js';
-import { scalarType } from '../../command/launch.js';
 import { generatedKernel, type Kernel, type Schema } from '../../kernel/kernel.js';
 import { definitionOf } from '../../runtime/api/launch.js';
 import type { Step } from '../../runtime/graph/recording.js';
@@ -166,8 +165,8 @@ export class Source {
     ];
     const scalars: { scalar: number; at: number }[] = [];
     for (const { dtype, value, parameter } of this.#scalars) {
-      if (parameter) scalars.push({ scalar: slots(parameter, scalarType(dtype)), at: values.length });
-      pushBits(values, scalarType(dtype), value, 'A size');
+      if (parameter) scalars.push({ scalar: slots(parameter, widened(dtype)), at: values.length });
+      pushBits(values, widened(dtype), value, 'A size');
     }
     const accesses = arrays.map(([memory, { mode }]) => ({ memory, offset: 0, bytes: memory.bytes, mode }));
     return { kind: Kind.Launch, subject: definitionOf(program), accesses, values, scalars };

@@ -5,10 +5,9 @@ import { Launches } from '../../../dist/backend/cpu/launch/launches.js';
 import { Pool } from '../../../dist/backend/cpu/pool/pool.js';
 import { ROUTINES, WORKER_ENTRY } from '../../../dist/backend/cpu/routines.js';
 import { printVectors } from '../../../dist/backend/cpu/simd/print.js';
-import { DTYPES } from '../../../dist/base/dtype.js';
+import { DTYPES, widened } from '../../../dist/base/dtype.js';
 import { pushBits } from '../../../dist/base/elements.js';
 import { fromBf16Bits, fromF16Bits } from '../../../dist/base/half.js';
-import { scalarType } from '../../../dist/command/launch.js';
 import { compile, kernel, open } from '../../../dist/index.js';
 import { generatedKernel } from '../../../dist/kernel/kernel.js';
 import { seeded } from '../../support/random.js';
@@ -28,8 +27,7 @@ const GUARD = 16;
 function run(path, { program }, threads, args, block = 256) {
   const values = [Math.ceil(threads / block), 1, 1, block, 1, 1, threads, 1, 1, 0, 0];
   const arrays = program.params.filter(({ array }) => array);
-  for (const { name, dtype, array } of program.params)
-    if (!array) pushBits(values, scalarType(dtype), args[name], name);
+  for (const { name, dtype, array } of program.params) if (!array) pushBits(values, widened(dtype), args[name], name);
   const sizes = arrays.map(({ name }) => 16 * Math.ceil(args[name].byteLength / 16) + GUARD);
   const spans = arrays.map(({ name }, i) => {
     const address = heap.allocate(sizes[i]);

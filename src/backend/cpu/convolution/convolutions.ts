@@ -1,7 +1,7 @@
 // The CPU device's convolution: writes each float type's kernels when first needed, and gives the pool its jobs.
 
 import { memoise } from '../../../base/containers/memoise.js';
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Convolution } from '../../../command/library-calls.js';
 import type { Memory } from '../executor.js';
 import type { Heap } from '../heap.js';
@@ -9,7 +9,6 @@ import { runInHeap } from '../in-heap.js';
 import { packedTiles } from '../matmul/tiles.js';
 import type { Pool, Program } from '../pool/pool.js';
 import { encodeModule } from '../wasm/encoding.js';
-import type { FloatType } from '../wasm/floats.js';
 import { gathers } from './gathers.js';
 import { planPhase } from './job.js';
 import { phasesOf } from './product.js';
@@ -18,8 +17,7 @@ export class Convolutions {
   readonly #heap: Heap;
   readonly #pool: Pool;
   readonly #program = memoise(
-    (dtype: FloatType): Program =>
-      this.#pool.load(encodeModule([...gathers(dtype), ...packedTiles(dtype)]), 'convolution'),
+    (dtype: DType): Program => this.#pool.load(encodeModule([...gathers(dtype), ...packedTiles(dtype)]), 'convolution'),
   );
 
   constructor(heap: Heap, pool: Pool) {
@@ -34,7 +32,7 @@ export class Convolutions {
   }
 
   *#runPhases(call: Convolution, addresses: readonly number[], extents: readonly number[]): Generator<void> {
-    const program = this.#program(call.dtype as FloatType);
+    const program = this.#program(call.dtype);
     const { bytes } = DTYPES[call.dtype];
     const [down, across] = phasesOf(call);
     for (let y = 0; y < down; y++) {

@@ -1,9 +1,9 @@
 // WebAssembly that moves blocks of a matrix to and from scratch memory, by tables of where its rows and columns lie.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, type DType } from '../../../base/dtype.js';
 import { GROUP_BYTES } from '../matmul/layout.js';
 import type { Code, Procedure } from '../wasm/encoding.js';
-import { elementsOf, type FloatType, ZERO } from '../wasm/floats.js';
+import { elementsOf, ZERO } from '../wasm/floats.js';
 import { i32, i32x4, v128 } from '../wasm/instructions.js';
 import { advance, type Declare, either, type Local, procedure, repeat, set, times, when } from '../wasm/procedure.js';
 
@@ -40,7 +40,7 @@ interface Cursor {
 }
 
 function forGroups(
-  dtype: FloatType,
+  dtype: DType,
   p: Record<(typeof BLOCK_PARAMS)[number], Local>,
   local: Declare,
   body: (cursor: Cursor) => Code,
@@ -72,7 +72,7 @@ function forGroups(
 }
 
 /** Padding is read with its neighbours and then masked, unless the group starts at `limit` or past it, outside the array. */
-function gather(dtype: FloatType): Procedure {
+function gather(dtype: DType): Procedure {
   return procedure('gather', [...BLOCK_PARAMS, 'height', 'width', 'limit'], (p, local) => {
     const { wide, loadGroup, loadOne } = elementsOf(dtype, local);
     const offset = local('i32');
@@ -107,7 +107,7 @@ function gather(dtype: FloatType): Procedure {
 }
 
 /** Rounds sums out to a matrix that has no padding. */
-function scatter(dtype: FloatType): Procedure {
+function scatter(dtype: DType): Procedure {
   return procedure('scatter', BLOCK_PARAMS, (p, local) => {
     const { wide, storeGroup, storeOne } = elementsOf(dtype, local);
     return forGroups(dtype, p, local, ({ row, at, adjacent, each }) => {
@@ -121,6 +121,6 @@ function scatter(dtype: FloatType): Procedure {
   });
 }
 
-export function gathers(dtype: FloatType): Procedure[] {
+export function gathers(dtype: DType): Procedure[] {
   return [tabulate(), gather(dtype), scatter(dtype)];
 }

@@ -1,9 +1,9 @@
 // Readies a launch of a kernel as JavaScript, on whichever thread will run it.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, widened } from '../../../base/dtype.js';
 import { fromBits } from '../../../base/elements.js';
 import { Launch } from '../../../command/command.js';
-import { scalarType, tripleAt } from '../../../command/launch.js';
+import { tripleAt } from '../../../command/launch.js';
 import type { CpuKernel, CpuLaunch } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import { buildCpuKernel } from '../../../kernel/print/js/run.js';
@@ -37,7 +37,7 @@ export function bindLaunch(
   let array = 0;
   let word: number = Launch.Scalars;
   const args = params.map((param) => {
-    if (!param.array) return fromBits(scalarType(param.dtype), values[word++], values[word++]);
+    if (!param.array) return fromBits(widened(param.dtype), values[word++], values[word++]);
     const { storage, bytes: width } = DTYPES[param.dtype];
     const { buffer, address, bytes } = spans[array++];
     return new storage(buffer, address, bytes / width);

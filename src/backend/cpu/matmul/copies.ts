@@ -1,8 +1,8 @@
 // WebAssembly that widens blocks of a product's operands into scratch memory, and rounds its sums back out.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Procedure } from '../wasm/encoding.js';
-import { elementsOf, type FloatType, transpose } from '../wasm/floats.js';
+import { elementsOf, transpose } from '../wasm/floats.js';
 import { i32, v128 } from '../wasm/instructions.js';
 import { advance, procedure, repeat, set, times } from '../wasm/procedure.js';
 import { GROUP_BYTES } from './layout.js';
@@ -10,7 +10,7 @@ import { GROUP_BYTES } from './layout.js';
 // Steps and pitches are in bytes. A widened row's groups are `groupStep` apart: side by side, or each in its own panel.
 
 /** Whole groups, from contiguous rows. */
-function widenRows(dtype: FloatType): Procedure {
+function widenRows(dtype: DType): Procedure {
   return procedure('widenRows', ['from', 'rowStep', 'rows', 'groups', 'to', 'pitch', 'groupStep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
     const [source, target] = times(2, () => local('i32'));
@@ -31,7 +31,7 @@ function widenRows(dtype: FloatType): Procedure {
 }
 
 /** Squares a group on a side, `down` by `groups` of them, from contiguous columns. */
-function widenColumns(dtype: FloatType): Procedure {
+function widenColumns(dtype: DType): Procedure {
   return procedure('widenColumns', ['from', 'columnStep', 'down', 'groups', 'to', 'pitch', 'groupStep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
     const [source, target] = times(2, () => local('i32'));
@@ -54,7 +54,7 @@ function widenColumns(dtype: FloatType): Procedure {
 }
 
 /** Any block, an element at a time. */
-function widenEach(dtype: FloatType): Procedure {
+function widenEach(dtype: DType): Procedure {
   const params = ['from', 'rowStep', 'columnStep', 'rows', 'columns', 'to', 'pitch', 'groupStep'] as const;
   return procedure('widenEach', params, (p, local) => {
     const { wide, loadOne } = elementsOf(dtype, local);
@@ -77,7 +77,7 @@ function widenEach(dtype: FloatType): Procedure {
 }
 
 /** Each row is `groups` whole groups, which must be contiguous in the result, and then `rest` elements. */
-function narrow(dtype: FloatType): Procedure {
+function narrow(dtype: DType): Procedure {
   return procedure('narrow', ['from', 'pitch', 'rows', 'groups', 'rest', 'to', 'rowStep', 'columnStep'], (p, local) => {
     const { wide, storeGroup, storeOne } = elementsOf(dtype, local);
     const [source, target] = times(2, () => local('i32'));
@@ -100,6 +100,6 @@ function narrow(dtype: FloatType): Procedure {
   });
 }
 
-export function copies(dtype: FloatType): Procedure[] {
+export function copies(dtype: DType): Procedure[] {
   return [widenRows(dtype), widenColumns(dtype), widenEach(dtype), narrow(dtype)];
 }

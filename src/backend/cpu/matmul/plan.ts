@@ -1,8 +1,8 @@
 // Chooses how a product is done, and cuts it into blocks of the result.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
-import type { FloatType } from '../wasm/floats.js';
+import { HALF_FORMATS } from '../wasm/floats.js';
 import { BLOCK, GROUP_BYTES, THIN } from './layout.js';
 
 /** It fixes the order of every sum, so it depends on the call alone and never on the number of threads. */
@@ -22,8 +22,8 @@ export const PLAN_FIELDS = [
 ] as const;
 export type Plan = Readonly<Record<(typeof PLAN_FIELDS)[number], number>>;
 
-/** Past this many rows, packing costs less than widening the right operand again for each tile. */
-const MOST_THIN_ROWS: Readonly<Record<FloatType, number>> = { f16: 4, bf16: 12, f32: 16, f64: 16 };
+/** Past this many rows, packing the right operand pays. A narrow float has a lower limit of its own. */
+const MOST_THIN_ROWS = 16;
 /** Rough rates of one thread. */
 const PRODUCTS_PER_US = 16_000;
 const BYTES_PER_US = 16_000;
@@ -41,8 +41,8 @@ const GRAIN = 16;
 
 const flipped = ({ batch, row, column }: MatrixStrides): MatrixStrides => ({ batch, row: column, column: row });
 
-function methodFor(dtype: FloatType, m: number, n: number, k: number, b: MatrixStrides, group: number): Method {
-  if (m > MOST_THIN_ROWS[dtype]) return Method.Packed;
+function methodFor(dtype: DType, m: number, n: number, k: number, b: MatrixStrides, group: number): Method {
+  if (m > (HALF_FORMATS[dtype]?.mostThinRows ?? MOST_THIN_ROWS)) return Method.Packed;
   if (b.row === 1 && k >= 2 * group) return Method.Dots;
   return b.column === 1 && n >= group ? Method.Sweep : Method.Packed;
 }
@@ -67,7 +67,7 @@ export function planProduct(
   const flips = call.n < group && call.n < call.m;
   const [m, n] = flips ? [call.n, call.m] : [call.m, call.n];
   const [a, b, c] = flips ? [call.b, call.a, result].map(flipped) : [call.a, call.b, result];
-  const method = methodFor(call.dtype as FloatType, m, n, k, b, group);
+  const method = methodFor(call.dtype, m, n, k, b, group);
 
   const elementUs = Math.max((m * wideBytes) / 4 / PRODUCTS_PER_US, bytes / BYTES_PER_US);
   const costUs = batch * (BLOCK_OVERHEAD_US + n * k * elementUs);

@@ -1,13 +1,13 @@
 // The CPU device's matrix product: writes each float type's kernels when first needed, and gives the pool its jobs.
 
 import { memoise } from '../../../base/containers/memoise.js';
+import type { DType } from '../../../base/dtype.js';
 import type { Matmul } from '../../../command/library-calls.js';
 import type { Memory } from '../executor.js';
 import type { Heap } from '../heap.js';
 import { runInHeap } from '../in-heap.js';
 import type { Pool, Program } from '../pool/pool.js';
 import { encodeModule } from '../wasm/encoding.js';
-import type { FloatType } from '../wasm/floats.js';
 import { copies } from './copies.js';
 import { PLAN_FIELDS, planProduct } from './plan.js';
 import { tiles } from './tiles.js';
@@ -16,7 +16,7 @@ export class Products {
   readonly #heap: Heap;
   readonly #pool: Pool;
   readonly #program = memoise(
-    (dtype: FloatType): Program => this.#pool.load(encodeModule([...copies(dtype), ...tiles(dtype)]), 'matmul'),
+    (dtype: DType): Program => this.#pool.load(encodeModule([...copies(dtype), ...tiles(dtype)]), 'matmul'),
   );
 
   constructor(heap: Heap, pool: Pool) {
@@ -29,7 +29,7 @@ export class Products {
     return runInHeap(this.#heap, 'a product', spans, (addresses) => {
       const { plan, chunks, costUs } = planProduct(call, addresses, this.#pool.threads);
       const args = PLAN_FIELDS.map((field) => plan[field]);
-      return this.#pool.run({ program: this.#program(call.dtype as FloatType), args, chunks, costUs });
+      return this.#pool.run({ program: this.#program(call.dtype), args, chunks, costUs });
     });
   }
 }

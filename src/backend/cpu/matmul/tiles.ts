@@ -1,8 +1,8 @@
 // WebAssembly for a product's inner loops, each of which keeps a small tile of sums in registers.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Code, Procedure } from '../wasm/encoding.js';
-import { type Arithmetic, elementsOf, type FloatType, ZERO } from '../wasm/floats.js';
+import { type Arithmetic, elementsOf, ZERO } from '../wasm/floats.js';
 import { i32, i32x4, v128 } from '../wasm/instructions.js';
 import { advance, type Declare, type Local, procedure, repeat, set, times, walk } from '../wasm/procedure.js';
 import { BLOCK_PITCH, DOT_COLUMNS, GROUP_BYTES, THIN_PITCH, TILE_ROWS } from './layout.js';
@@ -66,7 +66,7 @@ function outerTile(
 }
 
 /** `count` tiles, one below another, against one packed panel. */
-function packed(dtype: FloatType, rows: number): Procedure {
+function packed(dtype: DType, rows: number): Procedure {
   return procedure(`packed${rows}`, ['a', 'panel', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide } = elementsOf(dtype, local);
     const load: Right['load'] = (group, at) => group.map((vector, half) => set(vector, v128.load(at, 16 * half)));
@@ -79,7 +79,7 @@ function packed(dtype: FloatType, rows: number): Procedure {
 }
 
 /** `count` tiles, side by side, along a few contiguous rows of the right operand as it is stored. */
-function sweep(dtype: FloatType, rows: number): Procedure {
+function sweep(dtype: DType, rows: number): Procedure {
   return procedure(`sweep${rows}`, ['a', 'b', 'rowStep', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
     return repeat(local, p.count, [
@@ -97,7 +97,7 @@ function addLanes(wide: Arithmetic, sum: Local): Code {
 }
 
 /** `count` tiles of dot products, side by side, with contiguous columns of the right operand as it is stored. */
-function dots(dtype: FloatType, rows: number, columns: number): Procedure {
+function dots(dtype: DType, rows: number, columns: number): Procedure {
   const params = ['a', 'b', 'columnStep', 'depth', 'count', 'sums', 'pitch', 'keep'] as const;
   return procedure(`dots${rows}x${columns}`, params, (p, local) => {
     const { wide, loadGroup, loadOne } = elementsOf(dtype, local);
@@ -144,11 +144,11 @@ function dots(dtype: FloatType, rows: number, columns: number): Procedure {
   });
 }
 
-export function packedTiles(dtype: FloatType): Procedure[] {
+export function packedTiles(dtype: DType): Procedure[] {
   return times(TILE_ROWS, (less) => packed(dtype, less + 1));
 }
 
-export function tiles(dtype: FloatType): Procedure[] {
+export function tiles(dtype: DType): Procedure[] {
   return [
     packedTiles(dtype),
     times(TILE_ROWS, (less) => sweep(dtype, less + 1)),

@@ -1,9 +1,9 @@
 // Checked loads and stores of four lanes: one wide access where they are neighbours, else one for each.
 
-import { DTYPES, type DType } from '../../../base/dtype.js';
+import { DTYPES, type DType, isNarrowFloat } from '../../../base/dtype.js';
 import { type Access, PROVED } from '../../../kernel/ir.js';
 import type { Code } from '../wasm/encoding.js';
-import { HALF_FORMATS } from '../wasm/floats.js';
+import { HALF_FORMATS, type HalfFormat } from '../wasm/floats.js';
 import { codeOf, f32x4, i16x8, i32, i32x4, v128 } from '../wasm/instructions.js';
 import { either, set, times, when } from '../wasm/procedure.js';
 import { FRAME } from './frame.js';
@@ -49,24 +49,28 @@ const WIDTHS: Readonly<Record<number, Width>> = {
   4: { loadOne: i32.load, storeOne: i32.store, load: v128.load, store: v128.store },
 };
 
+function formatOf(dtype: DType): HalfFormat {
+  const format = HALF_FORMATS[dtype];
+  if (!format) throw new Inexpressible(`converting ${dtype}`);
+  return format;
+}
+
 /** From an element's bits, whatever lies above them, to the type that it computes in. */
 export function decode(w: Writer, dtype: DType, bits: Code): Code {
-  const { bytes } = DTYPES[dtype];
+  const { bytes, kind } = DTYPES[dtype];
   if (bytes === 4) return bits;
   if (dtype === 'bool') return w.vector(i32x4.ne(bits, w.integer(0)));
-  if (dtype === 'f16' || dtype === 'bf16') {
-    return w.vector(
-      HALF_FORMATS[dtype].widen(bits, (low, high) => v128.shuffle(low, high, [0, 8, 2, 10, 4, 12, 6, 14])),
-    );
+  if (isNarrowFloat(dtype)) {
+    return w.vector(formatOf(dtype).widen(bits, (low, high) => v128.shuffle(low, high, [0, 8, 2, 10, 4, 12, 6, 14])));
   }
   const spare = 32 - 8 * bytes;
-  return w.vector((dtype.startsWith('u') ? i32x4.shrU : i32x4.shrS)(i32x4.shl(bits, spare), spare));
+  return w.vector((kind === 'uint' ? i32x4.shrU : i32x4.shrS)(i32x4.shl(bits, spare), spare));
 }
 
 export function encode(w: Writer, dtype: DType, value: Code): Code {
   if (dtype === 'bool') return w.vector(v128.and(value, w.integer(1)));
-  if (dtype !== 'f16' && dtype !== 'bf16') return value;
-  return w.vector(v128.bitselect(w.integer(0x7fff), HALF_FORMATS[dtype].round(value), f32x4.ne(value, value)));
+  if (!isNarrowFloat(dtype)) return value;
+  return w.vector(v128.bitselect(w.integer(0x7fff), formatOf(dtype).round(value), f32x4.ne(value, value)));
 }
 
 export class Accesses {

@@ -1,8 +1,7 @@
 // Prints a kernel as a WebAssembly module that runs four neighbouring threads in the lanes of a vector.
 
-import { DTYPES, type DType } from '../../../base/dtype.js';
+import { DTYPES, type DType, widened } from '../../../base/dtype.js';
 import { Launch } from '../../../command/command.js';
-import { scalarType } from '../../../command/launch.js';
 import { computeType, type Program } from '../../../kernel/ir.js';
 import { type Code, encodeModule } from '../wasm/encoding.js';
 import { i32, i32x4, v128 } from '../wasm/instructions.js';
@@ -29,7 +28,7 @@ function scalarAt(w: Writer, dtype: DType, at: number): Value {
   }
   const base = word(w, at);
   const vector = w.invariant('v128', i32x4.splat(base));
-  if (DTYPES[dtype].bytes < 4) return { vector: decode(w, scalarType(dtype), vector) };
+  if (DTYPES[dtype].bytes < 4) return { vector: decode(w, widened(dtype), vector) };
   return { vector, line: isWord(computeType(dtype)) ? { base, step: 0 } : undefined };
 }
 

@@ -1,11 +1,10 @@
 // Vector code for each float type: arithmetic, and moving between elements as stored and the type that sums them.
 
+import type { DType } from '../../../base/dtype.js';
 import { type Code, encodeModule } from './encoding.js';
 import { validates } from './engine.js';
 import { f32x4, f64x2, i16x8, i32, i32x4, v128 } from './instructions.js';
 import { type Declare, type Local, procedure, set } from './procedure.js';
-
-export type FloatType = 'f16' | 'bf16' | 'f32' | 'f64';
 
 export const ZERO = v128.repeat(0);
 
@@ -72,16 +71,19 @@ function asStored(wide: Arithmetic): Elements {
   };
 }
 
-interface HalfFormat {
+export interface HalfFormat {
   /** Four f32 from eight halves. `join` interleaves the wanted four of its operands' 16-bit lanes, low bits first. */
   widen(halves: Code, join: (low: Code, high: Code) => Code): Code;
   /** Rounds four f32 that are not NaN to nearest even, each into the low bits of its lane. */
   round(value: Code): Code;
+  /** Past this many rows of a matmul, packing costs less than widening the right operand again for each tile. */
+  readonly mostThinRows: number;
 }
 
 const powerOfTwo = (exponent: number): Code => v128.repeat((127 + exponent) << 23);
 
 const BF16: HalfFormat = {
+  mostThinRows: 12,
   widen: (halves, join) => join(ZERO, halves),
   round(value) {
     const odd = v128.and(i32x4.shrU(value, 16), v128.repeat(1));
@@ -90,6 +92,7 @@ const BF16: HalfFormat = {
 };
 
 const F16: HalfFormat = {
+  mostThinRows: 4,
   widen(halves, join) {
     const exponent = v128.repeat(0x7c007c00);
     const notFinite = v128.and(i16x8.eq(v128.and(halves, exponent), exponent), v128.repeat(0x70007000));
@@ -108,7 +111,12 @@ const F16: HalfFormat = {
   },
 };
 
-export const HALF_FORMATS = { f16: F16, bf16: BF16 } as const;
+/** The narrow floats that vector code can convert. Any other runs as JavaScript, and its matmuls as the fallback kernel. */
+export const HALF_FORMATS: Readonly<Partial<Record<DType, HalfFormat>>> = { f16: F16, bf16: BF16 };
+
+export function hasVectorCode(dtype: DType): boolean {
+  return dtype === 'f32' || dtype === 'f64' || dtype in HALF_FORMATS;
+}
 
 const joinFirst = (low: Code, high: Code): Code => v128.shuffle(low, high, [0, 8, 1, 9, 2, 10, 3, 11]);
 const joinLast = (low: Code, high: Code): Code => v128.shuffle(low, high, [4, 12, 5, 13, 6, 14, 7, 15]);
@@ -138,9 +146,9 @@ function asHalves({ widen, round }: HalfFormat, local: Declare): Elements {
 }
 
 /** For use within the one procedure that `local` belongs to. */
-export function elementsOf(dtype: FloatType, local: Declare): Elements {
-  if (dtype === 'f32' || dtype === 'f64') return asStored(dtype === 'f32' ? SINGLE : DOUBLE);
-  return asHalves(dtype === 'f16' ? F16 : BF16, local);
+export function elementsOf(dtype: DType, local: Declare): Elements {
+  const format = HALF_FORMATS[dtype];
+  return format ? asHalves(format, local) : asStored(dtype === 'f32' ? SINGLE : DOUBLE);
 }
 
 /** The columns of a square of two or four vectors. */

@@ -1,8 +1,8 @@
 // Launches Freshet's own kernels: picks the variant, and lays out the arguments as kernel/abi.ts says.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, widened } from '../../../base/dtype.js';
 import { Kind, Launch, Trait, type Work } from '../../../command/command.js';
-import { scalarType, threadsPerBlock, variantOf } from '../../../command/launch.js';
+import { threadsPerBlock, variantOf } from '../../../command/launch.js';
 import type { DeviceInfo } from '../../../command/protocol.js';
 import { HIDDEN_PARAMETERS } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
@@ -212,7 +212,7 @@ export class Kernels {
   /** A schema that disagrees with the C would pass garbage, so the two are compared by size. */
   #checkParameters({ params }: Program, code: number): void {
     const sizes = this.#driver.extensions.parameterBytes?.(code);
-    const declared = params.map(({ array, dtype }) => (array ? 8 : DTYPES[scalarType(dtype)].bytes));
+    const declared = params.map(({ array, dtype }) => (array ? 8 : DTYPES[widened(dtype)].bytes));
     if (sizes && `${sizes}` !== `${declared}`) {
       throw new Error(
         `its C parameters have [${sizes.join(', ')}] bytes, but those of its schema have [${declared.join(', ')}]`,

@@ -6,7 +6,7 @@ import type { Work } from '../../../command/command.js';
 import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
 import { pointerTo, Struct } from '../../native.js';
 import type { Library, LibraryHost, Plan, Planner } from './library.js';
-import { DATA_TYPES, EPILOGUES, findLt, type Lt, type LtTable } from './lt.js';
+import { EPILOGUES, findLt, type Lt, type LtTable } from './lt.js';
 
 const MOST_WORKSPACE_BYTES = 32 << 20;
 const MOST_BATCH = 65535;
@@ -51,7 +51,7 @@ class MatmulPlan implements Plan {
     const { dtype, batch, m, n, k } = call;
     const LT = table.constants;
     const compute = dtype === 'f64' ? LT.COMPUTE_64F : (call.tf32 && LT.COMPUTE_32F_FAST_TF32) || LT.COMPUTE_32F;
-    const scale = DATA_TYPES[dtype === 'f64' ? 'f64' : 'f32'] as number;
+    const scale = DTYPES[DTYPES[dtype].compute].blas as number;
     const description = driver.resources.create(api.descriptionCreate, api.descriptionDestroy, compute, scale);
     if (call.ending) api.descriptionSet(description, LT.MATMUL_DESC_EPILOGUE, pointerTo(EPILOGUES[call.ending]), 4);
     const layout = (strides: MatrixStrides, rows: number, columns: number, attribute?: number): number => {
@@ -59,7 +59,7 @@ class MatmulPlan implements Plan {
       if (attribute !== undefined)
         api.descriptionSet(description, attribute, pointerTo(transposed ? LT.OP_T : LT.OP_N), 4);
       const extent = transposed ? [rows, columns] : [columns, rows];
-      const type = DATA_TYPES[dtype] as number;
+      const type = DTYPES[dtype].blas as number;
       const handle = driver.resources.create(api.layoutCreate, api.layoutDestroy, type, ...extent, leading);
       if (batch > 1) {
         api.layoutSet(handle, LT.MATRIX_LAYOUT_BATCH_COUNT, pointerTo(batch), 4);
@@ -157,7 +157,7 @@ export function ltLibrary(table: LtTable): Library<Matmul, Lt> {
   return {
     spec: table.library,
     serves: 'matmul',
-    accepts: ({ dtype }) => DATA_TYPES[dtype] !== undefined,
+    accepts: ({ dtype }) => DTYPES[dtype].blas !== undefined,
     find: (driverVersion) => findLt(table, driverVersion),
     open(api, host): Planner<Matmul> {
       const blas = { ...host, api, table, handle: host.driver.resources.create(api.create, api.destroy) };

@@ -21,7 +21,6 @@ const SIGNATURES = {
 
 type Calls = Readonly<Record<keyof typeof SIGNATURES, Signature>>;
 
-export const DATA_TYPES: Readonly<Record<string, number | undefined>> = { f32: 0, f64: 1, f16: 2, bf16: 14 };
 /** EPILOGUE_BIAS, RELU_BIAS and GELU_BIAS. */
 export const EPILOGUES = { bias: 4, relu: 6, geluTanh: 36 } as const;
 

@@ -2,7 +2,7 @@
 
 import { closeSync, openSync, readFileSync, readSync } from 'node:fs';
 import koffi from 'koffi';
-import { DTYPES, type DType } from '../../../base/dtype.js';
+import { DTYPES } from '../../../base/dtype.js';
 import { DeviceLost } from '../../../base/errors.js';
 import type { Collective, Membership } from '../../../command/collective.js';
 import type { Work } from '../../../command/command.js';
@@ -23,18 +23,6 @@ const SIGNATURES = {
   receive: ['ncclRecv', 'ppiipp'],
 } as const;
 
-const TYPES: Partial<Record<DType, number>> = {
-  i8: 0,
-  u8: 1,
-  i32: 2,
-  u32: 3,
-  i64: 4,
-  u64: 5,
-  f16: 6,
-  f32: 7,
-  f64: 8,
-  bf16: 9,
-};
 const OPERATORS = { sum: 0, product: 1, max: 2, min: 3 } as const;
 const ID_BYTES = 128;
 const IN_PROGRESS = 7;
@@ -119,7 +107,7 @@ class Collectives implements Planner<Collective> {
     const [from, to] = ranges.map((range) => this.#host.memory.address(range));
     const count = Math.min(ranges[0].bytes, ranges[1].bytes) / DTYPES[dtype].bytes;
     if (count === 0) return;
-    const [nccl, type, place] = [this.#nccl, TYPES[dtype] as number, [this.#communicator, stream]];
+    const [nccl, type, place] = [this.#nccl, DTYPES[dtype].nccl as number, [this.#communicator, stream]];
     if (operation === 'send' || operation === 'receive') nccl[operation](to, count, type, peer, ...place);
     else if (operation === 'broadcast') nccl.broadcast(from, to, count, type, peer, ...place);
     else if (operation === 'allGather') nccl.allGather(from, to, count, type, ...place);

@@ -1,6 +1,6 @@
 // The members of `t`.
 
-import { DTYPES, type DType, isDType } from '../../../base/dtype.js';
+import { byDType, DTYPES, type DType, isDType } from '../../../base/dtype.js';
 import { PRINT_LOG } from '../../abi.js';
 import type { Extent, Promises } from '../../ir.js';
 import { LIMITS } from '../../limits.js';
@@ -74,7 +74,7 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   lane: geometry('lane'),
   warp: geometry('warp'),
   warpSize: geometry('warpSize'),
-  ...Object.fromEntries(Object.keys(DTYPES).map((it) => [it, scalarFunction(1, 1, (x) => cast(x, it as DType))])),
+  ...byDType((dtype) => scalarFunction(1, 1, (x) => cast(x, dtype))),
   index: scalarFunction(1, 1, (x) => convert(x, 'index')),
   bitcast: builtin(2, (call) => bitcast(call.scalar(0), asDType(call.args[1]))),
   erf: scalarFunction(1, 1, real('erf')),

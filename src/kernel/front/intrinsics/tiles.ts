@@ -1,6 +1,6 @@
 // Lowers tensor-core tiles. A tile in memory is checked as a whole, and an operation on a bad one is skipped.
 
-import type { DType } from '../../../base/dtype.js';
+import { type DType, MMA_DTYPES } from '../../../base/dtype.js';
 import { type Expression, TILE, type TilePlace, type TileStatement } from '../../ir.js';
 import { type Builtin, type BuiltinCall, builtin, describe, type Meaning, NOTHING } from '../builder.js';
 import { all, binary, not, select } from '../operators.js';
@@ -82,7 +82,7 @@ function mmaTransposed(call: BuiltinCall): Meaning {
     refuse(`The rows are ${terms} long. Use a multiple of ${TILE.side}, up to ${MOST_TERMS}.`);
   }
   if (rows > TILE.side) refuse(`A tile has at most ${TILE.side} rows, not ${rows}.`);
-  const a = checked(call, 1, ['f16', 'bf16'], TILE.side, terms);
+  const a = checked(call, 1, MMA_DTYPES, TILE.side, terms);
   return emit(call, 'mma', tile, [a, checked(call, 4, [a.dtype], rows, terms)], { terms, rows });
 }
 
@@ -94,11 +94,11 @@ export const TILES: Readonly<Record<string, Builtin>> = {
   }),
   mma: builtin(7, (call) => {
     const tile = asTile(call, call.args[0]);
-    const a = checked(call, 1, ['f16', 'bf16']);
+    const a = checked(call, 1, MMA_DTYPES);
     return emit(call, 'mma', tile, [a, checked(call, 4, [a.dtype])]);
   }),
   mmaTransposed: builtin(8, mmaTransposed, 9),
   storeTile: builtin(4, (call) =>
-    emit(call, 'storeTile', asTile(call, call.args[3]), [checked(call, 0, ['f32', 'f16', 'bf16'])]),
+    emit(call, 'storeTile', asTile(call, call.args[3]), [checked(call, 0, ['f32', ...MMA_DTYPES])]),
   ),
 };

@@ -1,6 +1,6 @@
 // The types of literals, how types join, and conversions between them.
 
-import type { DType } from '../../../base/dtype.js';
+import { boundsOf, type DType, isNarrowFloat } from '../../../base/dtype.js';
 import {
   type Axis,
   type Constant,
@@ -31,7 +31,6 @@ import {
 import { byValue } from './signs.js';
 
 const RANK: Readonly<Record<Type, number>> = { bool: 0, i32: 1, u32: 2, index: 3, i64: 4, u64: 5, f32: 6, f64: 7 };
-const SMALL_RANGES = { i8: [-128, 127], u8: [0, 255], i16: [-32768, 32767], u16: [0, 65535] } as const;
 
 export function join(a: Type, b: Type): Type {
   return RANK[a] >= RANK[b] ? a : b;
@@ -227,9 +226,9 @@ export function settle(expression: Expression): Expression {
 export function forStore(expression: Expression, dtype: DType): Expression {
   const value = convert(expression, computeType(dtype));
   const isFloat = isReal(expression.type) && !quotientOf(expression);
-  if (!isFloat || !Object.hasOwn(SMALL_RANGES, dtype)) return value;
-  const [least, most] = SMALL_RANGES[dtype as keyof typeof SMALL_RANGES];
-  return promote('min', 'i32', [promote('max', 'i32', [value, literal(least)]), literal(most)]);
+  if (!isFloat || !isSmall(dtype) || isNarrowFloat(dtype)) return value;
+  const [least, end] = boundsOf(dtype);
+  return promote('min', 'i32', [promote('max', 'i32', [value, literal(least)]), literal(end - 1)]);
 }
 
 export function cast(expression: Expression, dtype: DType): Expression {
@@ -240,7 +239,7 @@ export function cast(expression: Expression, dtype: DType): Expression {
 export function bitcast(expression: Expression, dtype: DType): Expression {
   const operand = settle(expression);
   const from = operand.type;
-  if ((dtype === 'f16' || dtype === 'bf16') && !isReal(from)) {
+  if (isNarrowFloat(dtype) && !isReal(from)) {
     return { kind: 'narrow', type: 'f32', dtype, operand: convert(operand, 'i32'), bits: true };
   }
   const isDouble = (type: Type): boolean => isLong(type) || type === 'f64';

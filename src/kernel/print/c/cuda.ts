@@ -1,10 +1,11 @@
 // The dialect of CUDA C. Bare NVRTC has no headers, so what they would give is inline PTX.
 
-import { type Dialect, ROUND_TO_BF16 } from './dialect.js';
+import type { DType } from '../../../base/dtype.js';
+import type { Dialect } from './dialect.js';
 import { WAIT_FOR_LAST } from './overlap.js';
 
 /** One instruction covers 8 of a tile's columns, and 16 terms of their sums, or 8 before sm_80. */
-function mma(dtype: 'f16' | 'bf16', terms: 8 | 16): string[] {
+function mma(dtype: DType, terms: 8 | 16): string[] {
   const list = (constraint: string, array: string, first: number, count: number): string =>
     Array.from({ length: count }, (_, at) => `"${constraint}"(${array}[${first + at}])`).join(', ');
   const inputs = terms === 16 ? '{%4, %5, %6, %7}, {%8, %9}' : '{%4, %5}, {%6}';
@@ -25,9 +26,10 @@ export function cudaDialect(arch: number): Dialect {
   const integers = { i32: 'int', u32: 'uint', i64: 'll', u64: 'ull' };
   return {
     warpSize: 32,
-    toF16: convert('f16'),
-    fromF16: 'float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;',
-    toBf16: arch >= 80 ? convert('bf16') : ROUND_TO_BF16,
+    codecs: {
+      f16: { encodeC: convert('f16'), decodeC: 'float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;' },
+      bf16: arch >= 80 ? { encodeC: convert('bf16') } : {},
+    },
     minF32: extreme('min'),
     maxF32: extreme('max'),
     fastExp: 'float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x * 1.4426950408889634f)); return r;',

@@ -1,13 +1,13 @@
 // What differs between vendors' C. The printer and its support functions assume nothing beyond this table.
 
+import type { Codec, DType } from '../../../base/dtype.js';
+
 export const INLINE = '__device__ __forceinline__';
 
 export interface Dialect {
   readonly warpSize: number;
-  /** Bodies of functions. `x` is a float, and `h` holds the 16 bits. */
-  readonly toF16: string;
-  readonly fromF16: string;
-  readonly toBf16: string;
+  /** Instructions that convert a narrow float, in place of the plain C of its record. */
+  readonly codecs?: Partial<Record<DType, Partial<Pick<Codec, 'encodeC' | 'decodeC'>>>>;
   /** Bodies of functions of the floats `a` and `b`, where one instruction propagates NaN. */
   readonly minF32?: string;
   readonly maxF32?: string;
@@ -39,10 +39,7 @@ export interface Dialect {
   /** A statement that fills `words` with four 8×8 matrices from shared memory, given each lane's `row`. Only `mma` needs it. */
   loadMatrices?(transposed: boolean): string;
   /** Statements that add the product of the fragments `left` and `right` to `acc`, where tensor cores can. */
-  mma(dtype: 'f16' | 'bf16'): string[] | undefined;
+  mma(dtype: DType): string[] | undefined;
   /** A float that is not NaN, truncated and saturated. */
   truncate(from: 'f32' | 'f64', to: 'i32' | 'u32' | 'i64' | 'u64', value: string): string;
 }
-
-export const ROUND_TO_BF16 =
-  'unsigned u = __float_as_uint(x); return x != x ? 0x7fff : (unsigned short)((u + 0x7fffu + (u >> 16 & 1u)) >> 16);';

@@ -1,6 +1,6 @@
 // Prints expressions as C with no undefined behaviour. Each is safe to use as an operand, and has exactly its type.
 
-import type { DType } from '../../../base/dtype.js';
+import { DTYPES, type DType, isNarrowFloat } from '../../../base/dtype.js';
 import {
   type Access,
   type Constant,
@@ -15,23 +15,6 @@ import {
   type Type,
 } from '../../ir.js';
 
-/** How each type is stored. */
-export const C_TYPES: Readonly<Record<DType, string>> = {
-  bool: 'unsigned char',
-  i8: 'signed char',
-  u8: 'unsigned char',
-  i16: 'short',
-  u16: 'unsigned short',
-  i32: 'int',
-  u32: 'unsigned',
-  i64: 'long long',
-  u64: 'unsigned long long',
-  f16: 'unsigned short',
-  bf16: 'unsigned short',
-  f32: 'float',
-  f64: 'double',
-};
-
 const INFIX: Readonly<Record<string, string>> = {
   ...{ add: '+', sub: '-', mul: '*', div: '/', bitAnd: '&', bitOr: '|', bitXor: '^' },
   ...{ lt: '<', le: '<=', eq: '==', ne: '!=', and: '&&', or: '||' },
@@ -41,13 +24,13 @@ type Sized = Exclude<Type, 'index'>;
 
 export function decode(dtype: DType, stored: string): string {
   if (dtype === 'bool') return `(${stored} != 0)`;
-  if (dtype === 'f16' || dtype === 'bf16') return `fr_from_${dtype}(${stored})`;
+  if (isNarrowFloat(dtype)) return `fr_from_${dtype}(${stored})`;
   return isSmall(dtype) ? `(int)${stored}` : stored;
 }
 
 export function encode(dtype: DType, value: string): string {
-  if (dtype === 'f16' || dtype === 'bf16') return `fr_to_${dtype}(${value})`;
-  return dtype === 'bool' || isSmall(dtype) ? `(${C_TYPES[dtype]})${value}` : value;
+  if (isNarrowFloat(dtype)) return `fr_to_${dtype}(${value})`;
+  return dtype === 'bool' || isSmall(dtype) ? `(${DTYPES[dtype].c})${value}` : value;
 }
 
 function real(value: number, type: 'f32' | 'f64'): string {
@@ -55,7 +38,7 @@ function real(value: number, type: 'f32' | 'f64'): string {
   const sign = rounded < 0 || Object.is(rounded, -0) ? '-' : '';
   let text = String(Math.abs(rounded));
   if (Number.isFinite(rounded)) text += `${/[.e]/.test(text) ? '' : '.0'}${type === 'f32' ? 'f' : ''}`;
-  else text = `(${C_TYPES[type]})__uint_as_float(${Number.isNaN(rounded) ? '0x7fc00000u' : '0x7f800000u'})`;
+  else text = `(${DTYPES[type].c})__uint_as_float(${Number.isNaN(rounded) ? '0x7fc00000u' : '0x7f800000u'})`;
   return sign ? `(-${text})` : text;
 }
 
@@ -85,7 +68,7 @@ export class CExpressions {
   }
 
   type(type: Type): string {
-    return type === 'bool' ? 'bool' : C_TYPES[this.sized(type)];
+    return type === 'bool' ? 'bool' : DTYPES[this.sized(type)].c;
   }
 
   variable(id: number): string {
@@ -142,7 +125,8 @@ export class CExpressions {
       }
       case 'narrow': {
         const { dtype, bits } = expression;
-        return decode(dtype, encode(bits ? 'u16' : dtype, this.print(expression.operand)));
+        const operand = this.print(expression.operand);
+        return decode(dtype, bits ? `(${DTYPES[dtype].c})${operand}` : encode(dtype, operand));
       }
       case 'operation':
         return this.#operation(expression);
@@ -162,11 +146,11 @@ export class CExpressions {
         return `!${a}`;
       case 'cast':
         if (from === type) return a;
-        return isReal(from) && !isReal(type) ? `fr_to_${type}(${a})` : `(${C_TYPES[type]})${a}`;
+        return isReal(from) && !isReal(type) ? `fr_to_${type}(${a})` : `(${DTYPES[type].c})${a}`;
       case 'bitcast':
         if (type === 'f32') return `__uint_as_float((unsigned)${a})`;
         if (type === 'f64') return `__longlong_as_double((long long)${a})`;
-        return `(${C_TYPES[type]})${from === 'f32' ? '__float_as_uint' : '__double_as_longlong'}(${a})`;
+        return `(${DTYPES[type].c})${from === 'f32' ? '__float_as_uint' : '__double_as_longlong'}(${a})`;
       case 'fastExp':
         return type === 'f32' ? `fr_fastExp(${a})` : `exp(${a})`;
       case 'min':
@@ -187,7 +171,7 @@ export class CExpressions {
 function integer({ operator, plain }: Operation, type: 'i32' | 'u32' | 'i64' | 'u64', a: string, b: string): string {
   const bits = type.endsWith('32') ? 32 : 64;
   const signed = type.startsWith('i');
-  const [T, U] = [C_TYPES[type], C_TYPES[`u${bits}`]];
+  const [T, U] = [DTYPES[type].c, DTYPES[`u${bits}`].c];
   const unsigned = (symbol: string): string =>
     signed ? `(${T})((${U})${a} ${symbol} (${U})${b})` : `(${a} ${symbol} ${b})`;
   switch (operator) {

@@ -1,6 +1,7 @@
 // The dialect of HIP C: only what hiprtc has built in, with no assembly, so that it suits every AMD target.
 
-import { type Dialect, ROUND_TO_BF16 } from './dialect.js';
+import { boundsOf, DTYPES } from '../../../base/dtype.js';
+import type { Dialect } from './dialect.js';
 
 export interface HipTarget {
   /** The width of a wavefront. */
@@ -9,12 +10,12 @@ export interface HipTarget {
   readonly clockKhz: number;
 }
 
-/** C's name, the bounds as reals, and the least and greatest values. */
-const INTEGERS = {
-  i32: ['int', -(2 ** 31), 2 ** 31, '(-0x7fffffff - 1)', '0x7fffffff'],
-  u32: ['unsigned', 0, 2 ** 32, '0u', '~0u'],
-  i64: ['long long', -(2 ** 63), 2 ** 63, '(-0x7fffffffffffffffll - 1)', '0x7fffffffffffffffll'],
-  u64: ['unsigned long long', 0, 2 ** 64, '0ull', '~0ull'],
+/** The least and greatest values, as C spells them. */
+const LIMITS = {
+  i32: ['(-0x7fffffff - 1)', '0x7fffffff'],
+  u32: ['0u', '~0u'],
+  i64: ['(-0x7fffffffffffffffll - 1)', '0x7fffffffffffffffll'],
+  u64: ['0ull', '~0ull'],
 } as const;
 
 /** Which word of HSA's dispatch packet has the block's shared memory, static and dynamic together. */
@@ -25,9 +26,6 @@ export function hipDialect({ warpSize, clockKhz }: HipTarget): Dialect {
   const fence = (order: string): string => `__builtin_amdgcn_fence(__ATOMIC_${order}, "wavefront");`;
   return {
     warpSize,
-    toF16: 'return __builtin_bit_cast(unsigned short, (_Float16)x);',
-    fromF16: 'return (float)__builtin_bit_cast(_Float16, h);',
-    toBf16: ROUND_TO_BF16,
     shuffle: '__shfl(value, from)',
     shuffleUp: '__shfl_up(value, step)',
     butterfly: '__shfl_xor(value, mask)',
@@ -46,9 +44,9 @@ export function hipDialect({ warpSize, clockKhz }: HipTarget): Dialect {
     mma: () => undefined,
     // HIP's __float2int_rz and its kin are plain casts, which are undefined out of range.
     truncate: (from, to, value) => {
-      const [type, low, high, least, greatest] = INTEGERS[to];
+      const [[low, high], [least, greatest]] = [boundsOf(to), LIMITS[to]];
       const real = (bound: number): string => `${BigInt(bound)}.0${from === 'f32' ? 'f' : ''}`;
-      return `${value} <= ${real(low)} ? ${least} : ${value} >= ${real(high)} ? ${greatest} : (${type})${value}`;
+      return `${value} <= ${real(low)} ? ${least} : ${value} >= ${real(high)} ? ${greatest} : (${DTYPES[to].c})${value}`;
     },
   };
 }

@@ -1,5 +1,6 @@
 // Prints a program as GPU C that needs no headers, with the entry point that abi.ts describes.
 
+import { DTYPES } from '../../../base/dtype.js';
 import { FAULT_PRELUDE, PRINT_PRELUDE, type Variant } from '../../abi.js';
 import { type Child, computeType, isReal, PROVED, type Program, type Statement, type Type } from '../../ir.js';
 import { LIMITS } from '../../limits.js';
@@ -7,7 +8,7 @@ import { eachAccess, eachStatement, someStatement } from '../../walk.js';
 import { Lines } from '../lines.js';
 import { cudaDialect } from './cuda.js';
 import type { Dialect } from './dialect.js';
-import { C_TYPES, CExpressions } from './expressions.js';
+import { CExpressions } from './expressions.js';
 import { type HipTarget, hipDialect } from './hip.js';
 import { CStatements } from './statements.js';
 import { supportFor } from './support.js';
@@ -61,7 +62,7 @@ function printKernel(
   }
   for (const [id, array] of program.arrays.entries()) {
     if (array.space === 'global') continue;
-    const type = C_TYPES[array.dtype];
+    const type = DTYPES[array.dtype].c;
     if (array.dynamic) {
       head.add(`extern ${SHARED}unsigned char shared_bytes[];`);
       head.add(`${type}* const ${c.array(id)} = (${type}*)shared_bytes;`);
@@ -84,11 +85,12 @@ function parameters(program: Program, variant: Variant, c: CExpressions): string
     it.kind === 'fence' || (it.kind === 'atomic' && (it.operator === 'load' || it.operator === 'store'));
   const communicates = program.cooperative || program.children || someStatement(program.body, signals);
   const own = program.params.map(({ dtype, array, writes }, id) => {
-    if (!array) return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : C_TYPES[dtype]} ${c.parameter(id)}`;
+    if (!array)
+      return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : DTYPES[dtype].c} ${c.parameter(id)}`;
     // The compiler may keep what a restricted pointer reaches in registers across a barrier, past other threads' writes.
     // It may also move such loads ahead of the wait for the kernel before.
     const restricted = variant.distinct && !variant.overlapped && !communicates && !(writes && program.needsBlocks);
-    const pointer = `${writes ? '' : 'const '}${C_TYPES[dtype]}*${restricted ? ' __restrict__' : ''}`;
+    const pointer = `${writes ? '' : 'const '}${DTYPES[dtype].c}*${restricted ? ' __restrict__' : ''}`;
     return `${pointer} ${c.parameter(id)}, long long length${id}`;
   });
   return [

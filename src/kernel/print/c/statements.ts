@@ -17,7 +17,7 @@ import {
 import { bodiesOf, eachAccess, someStatement } from '../../walk.js';
 import { Lines } from '../lines.js';
 import type { Dialect } from './dialect.js';
-import { C_TYPES, type CExpressions, encode } from './expressions.js';
+import { type CExpressions, encode } from './expressions.js';
 import { LET_NEXT_START, mustWaitBefore, WAIT_FOR_LAST } from './overlap.js';
 import { isWide, loadRun, printVector } from './vectors.js';
 
@@ -261,9 +261,9 @@ export class CStatements {
     const { dtype } = this.#program.arrays[access.array];
     const address = `&${c.element(access)}`;
     const values = operands.map((operand) => c.print(operand));
-    const bits = DTYPES[dtype].bytes === 4 ? C_TYPES.u32 : C_TYPES.u64;
+    const bits = DTYPES[dtype].bytes === 4 ? DTYPES.u32.c : DTYPES.u64.c;
     const ordered = operator === 'min' || operator === 'max';
-    const uncached = `*(volatile ${C_TYPES[dtype]}*)${address}`;
+    const uncached = `*(volatile ${DTYPES[dtype].c}*)${address}`;
     if (operator === 'store') {
       this.lines.add(
         `${access.site === PROVED ? '' : `if (fr_check(${c.check(access)})) `}${uncached} = ${values[0]};`,
@@ -272,7 +272,7 @@ export class CStatements {
     }
     let call: string;
     if (operator === 'load') {
-      call = `(${C_TYPES[dtype]})${uncached}`;
+      call = `(${DTYPES[dtype].c})${uncached}`;
     } else if (ordered && DTYPES[dtype].kind === 'float') {
       call = `fr_atomic_${operator}<${bits}>(${address}, ${values[0]})`;
     } else if (dtype === 'f64' && operator === 'exchange') {

@@ -1,5 +1,6 @@
 // The small C functions that printed kernels call. A kernel includes only those it uses.
 
+import { DTYPES, type DType, NARROW_FLOATS } from '../../../base/dtype.js';
 import { cooperation } from './cooperation.js';
 import { type Dialect, INLINE } from './dialect.js';
 import { tiles } from './tiles.js';
@@ -30,20 +31,26 @@ function atomicExtreme(name: 'min' | 'max'): string {
 }`;
 }
 
+function conversions(dtype: DType, dialect: Dialect): [name: string, text: string][] {
+  const { c, codec } = DTYPES[dtype];
+  const { encodeC, decodeC } = { ...codec, ...dialect.codecs?.[dtype] };
+  return [
+    [`fr_to_${dtype}`, `${INLINE} ${c} fr_to_${dtype}(float x) { ${encodeC} }`],
+    [`fr_from_${dtype}`, `${INLINE} float fr_from_${dtype}(${c} h) { ${decodeC} }`],
+  ];
+}
+
 /** Each comes after those that it calls. */
 function definitions(dialect: Dialect): Record<string, string> {
-  const saturate = (to: 'i32' | 'u32' | 'i64' | 'u64', type: string): string =>
-    `${INLINE} ${type} fr_to_${to}(float x) { return x != x ? 0 : ${dialect.truncate('f32', to, 'x')}; }
-${INLINE} ${type} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.truncate('f64', to, 'x')}; }`;
+  const saturate = (to: 'i32' | 'u32' | 'i64' | 'u64'): string =>
+    `${INLINE} ${DTYPES[to].c} fr_to_${to}(float x) { return x != x ? 0 : ${dialect.truncate('f32', to, 'x')}; }
+${INLINE} ${DTYPES[to].c} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.truncate('f64', to, 'x')}; }`;
   return {
-    fr_to_f16: `${INLINE} unsigned short fr_to_f16(float x) { ${dialect.toF16} }`,
-    fr_from_f16: `${INLINE} float fr_from_f16(unsigned short h) { ${dialect.fromF16} }`,
-    fr_to_bf16: `${INLINE} unsigned short fr_to_bf16(float x) { ${dialect.toBf16} }`,
-    fr_from_bf16: `${INLINE} float fr_from_bf16(unsigned short h) { return __uint_as_float((unsigned)h << 16); }`,
-    fr_to_i32: saturate('i32', 'int'),
-    fr_to_u32: saturate('u32', 'unsigned'),
-    fr_to_i64: saturate('i64', 'long long'),
-    fr_to_u64: saturate('u64', 'unsigned long long'),
+    ...Object.fromEntries(NARROW_FLOATS.flatMap((dtype) => conversions(dtype, dialect))),
+    fr_to_i32: saturate('i32'),
+    fr_to_u32: saturate('u32'),
+    fr_to_i64: saturate('i64'),
+    fr_to_u64: saturate('u64'),
     fr_min: extreme('min', dialect.minF32),
     fr_max: extreme('max', dialect.maxF32),
     fr_fastExp: `${INLINE} float fr_fastExp(float x) { ${dialect.fastExp ?? 'return __expf(x);'} }`,

@@ -1,7 +1,8 @@
 // The C for 16×16 tensor-core tiles, in the fragment layouts of PTX's mma.m16n8k16.
 
+import { DTYPES, type DType, MMA_DTYPES } from '../../../base/dtype.js';
 import { type Dialect, INLINE } from './dialect.js';
-import { C_TYPES, encode } from './expressions.js';
+import { encode } from './expressions.js';
 
 const EACH_ELEMENT = `#pragma unroll
   for (int i = 0; i < 8; i++) {
@@ -31,7 +32,7 @@ ${INLINE} void fr_fragment(unsigned (&words)[4], const unsigned short* tile, I s
 }`;
 }
 
-function mma(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
+function mma(dialect: Dialect, dtype: DType): string {
   const instructions = dialect.mma(dtype);
   const body = instructions
     ? `  unsigned left[4], right[4];
@@ -55,7 +56,7 @@ ${body}
  * With `AHEAD`, the first operand is loaded before the kernel's wait, and in whole cache lines, which memory serves 4%
  * faster: two groups of lanes load both their rows together, and then trade halves.
  */
-function mmaRows(dialect: Dialect, dtype: 'f16' | 'bf16'): string {
+function mmaRows(dialect: Dialect, dtype: DType): string {
   const multiply = dialect.mma(dtype)?.join('\n      ');
   const fast = `  if ((a_off | b_off) % 16u == 0) {
     constexpr int WIDE = SHARED && ROWS == 16 ? 0 : TERMS / 32, PAIRED = AHEAD ? WIDE & ~1 : 0;
@@ -117,8 +118,8 @@ ${EACH_ELEMENT}
 }`;
 }
 
-function store(dtype: 'f32' | 'f16' | 'bf16'): string {
-  return `template <class I> ${INLINE} void fr_store_tile_${dtype}(float (&acc)[8], ${C_TYPES[dtype]}* tile, I stride, int lane) {
+function store(dtype: DType): string {
+  return `template <class I> ${INLINE} void fr_store_tile_${dtype}(float (&acc)[8], ${DTYPES[dtype].c}* tile, I stride, int lane) {
 ${EACH_ELEMENT}
     tile[row * stride + column] = ${encode(dtype, 'acc[i]')};
   }
@@ -127,19 +128,18 @@ ${EACH_ELEMENT}
 
 /** Each comes after those that it calls. */
 export function tiles(dialect: Dialect): Record<string, string> {
+  const each = (name: string, define: (dtype: DType) => string): Record<string, string> =>
+    Object.fromEntries(MMA_DTYPES.map((dtype) => [`${name}_${dtype}`, define(dtype)]));
   return {
     fr_fragment: fragment(dialect),
-    fr_mma_f16: mma(dialect, 'f16'),
-    fr_mma_bf16: mma(dialect, 'bf16'),
+    ...each('fr_mma', (dtype) => mma(dialect, dtype)),
     fr_load_once: `${INLINE} uint4 fr_load_once(const uint4* address) { ${dialect.loadOnce} }`,
     fr_trade: `${INLINE} void fr_trade(unsigned& low, unsigned& high, bool odd) {
   const unsigned value = odd ? low : high, mask = 4, theirs = ${dialect.butterfly};
   low = odd ? theirs : low; high = odd ? high : theirs;
 }`,
-    fr_mma_rows_f16: mmaRows(dialect, 'f16'),
-    fr_mma_rows_bf16: mmaRows(dialect, 'bf16'),
+    ...each('fr_mma_rows', (dtype) => mmaRows(dialect, dtype)),
     fr_store_tile_f32: store('f32'),
-    fr_store_tile_f16: store('f16'),
-    fr_store_tile_bf16: store('bf16'),
+    ...each('fr_store_tile', store),
   };
 }

@@ -1,10 +1,10 @@
 // The C for t.load and t.store: wide accesses, with neighbouring loads gathered under one test.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, isNarrowFloat } from '../../../base/dtype.js';
 import type { Variant } from '../../abi.js';
 import { PROVED, type Program, type Statement, type Vector } from '../../ir.js';
 import { eachAccess, eachExpression, expressionsOf, someExpression } from '../../walk.js';
-import { C_TYPES, type CExpressions, decode, encode } from './expressions.js';
+import { type CExpressions, decode, encode } from './expressions.js';
 
 const WORDS: Readonly<Record<number, string>> = { 2: 'unsigned short', 4: 'unsigned', 8: 'uint2', 16: 'uint4' };
 const LONGEST_RUN = 16;
@@ -84,7 +84,7 @@ export function printVector(
       `fr_start_copy(${local} + ${to} + ${(16 * at) / bytes}, ${array} + ${index} + ${(16 * at) / bytes});`;
     return { tests, first: each(words, start), second: [] };
   }
-  const declaration = `union { ${word} words[${words}]; ${C_TYPES[dtype]} items[${count}]; } ${pack};`;
+  const declaration = `union { ${word} words[${words}]; ${DTYPES[dtype].c} items[${count}]; } ${pack};`;
   if (vector.direction === 'store') {
     return {
       tests,
@@ -94,7 +94,7 @@ export function printVector(
   }
   const stored = program.arrays[vector.local].dtype;
   const loads = each(words, (at) => `${pack}.words[${at}] = ((const ${word}*)(${array} + ${index}))[${at}];`);
-  if ((dtype === 'f16' || dtype === 'bf16') && stored === 'f32') {
+  if (isNarrowFloat(dtype) && bytes === 2 && stored === 'f32') {
     // Halves that stay in pairs until they are used take half the registers, and nothing waits for them at the test's end.
     const half = (at: number): string => `(unsigned short)(${pack}.pairs[${at >> 1}] >> ${16 * (at & 1)})`;
     const pair = (at: number): string =>

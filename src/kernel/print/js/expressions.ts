@@ -1,6 +1,6 @@
 // Prints expressions as JavaScript that V8 keeps in machine types. Each is safe to use as an operand.
 
-import type { DType } from '../../../base/dtype.js';
+import { DTYPES, type DType, isNarrowFloat } from '../../../base/dtype.js';
 import {
   type Access,
   type Expression,
@@ -38,13 +38,13 @@ export interface Layout {
 
 export function decode(dtype: DType | Type, stored: string): string {
   if (dtype === 'bool') return `(${stored} !== 0)`;
-  return dtype === 'f16' || dtype === 'bf16' ? `from_${dtype}(${stored})` : stored;
+  return dtype !== 'index' && isNarrowFloat(dtype) ? `from_${dtype}(${stored})` : stored;
 }
 
 /** Typed arrays wrap small integers themselves. */
 export function encode(dtype: DType | Type, value: string): string {
   if (dtype === 'bool') return `(${value} ? 1 : 0)`;
-  return dtype === 'f16' || dtype === 'bf16' ? `to_${dtype}(${value})` : value;
+  return dtype !== 'index' && isNarrowFloat(dtype) ? `to_${dtype}(${value})` : value;
 }
 
 /** Brings any number, or any bigint for the 64-bit types, into an element type's range. */
@@ -173,7 +173,7 @@ export class JsExpressions {
         const { dtype, bits } = expression;
         const operand = this.print(expression.operand);
         if (expression.type === 'i32') return wrap(dtype, operand);
-        return decode(dtype, bits ? wrap('u16', operand) : encode(dtype, operand));
+        return decode(dtype, bits ? `(${operand} & ${2 ** (8 * DTYPES[dtype].bytes) - 1})` : encode(dtype, operand));
       }
       case 'operation':
         return this.#operation(expression);

@@ -1,6 +1,6 @@
 // The functions that printed JavaScript calls, for what the language lacks.
 
-import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from '../../../base/half.js';
+import { DTYPES, NARROW_FLOATS } from '../../../base/dtype.js';
 import { type CpuLaunch, placeIn } from '../../abi.js';
 import { collect, inLockstep } from './cooperation.js';
 
@@ -97,10 +97,8 @@ function wake(waiting: Int32Array, count: number, label: number): number {
 
 export const SUPPORT = {
   views,
-  to_f16: toF16Bits,
-  to_bf16: toBf16Bits,
-  from_f16: fromF16Bits,
-  from_bf16: fromBf16Bits,
+  ...Object.fromEntries(NARROW_FLOATS.map((dtype) => [`to_${dtype}`, DTYPES[dtype].codec?.encode])),
+  ...Object.fromEntries(NARROW_FLOATS.map((dtype) => [`from_${dtype}`, DTYPES[dtype].codec?.decode])),
   to_i32: (x: number): number => (x >= 2147483647 ? 2147483647 : x <= -2147483648 ? -2147483648 : x | 0),
   to_u32: (x: number): number => (x >= 4294967295 ? 4294967295 : x > 0 ? x >>> 0 : 0),
   to_i64: (x: number): bigint => saturateLong(x, -(2n ** 63n), 2n ** 63n - 1n),
