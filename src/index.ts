@@ -2,7 +2,6 @@
 
 /// <reference lib="esnext.disposable" preserve="true" />
 
-import './tensor/create.js';
 import './tensor/ops/convolution.js';
 import './tensor/ops/math.js';
 import './tensor/ops/indexing.js';
@@ -13,8 +12,7 @@ import './tensor/ops/pooling.js';
 import './tensor/ops/printing.js';
 import './tensor/ops/reductions.js';
 import './tensor/ops/shape.js';
-import './tensor/compile/recorded-graph.js';
-import './tensor/reserve.js';
+import './tensor/runtime-methods.js';
 
 export type { DType, HostArray } from './base/dtype.js';
 export { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } from './base/errors.js';

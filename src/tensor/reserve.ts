@@ -3,25 +3,15 @@
 import { Mode } from '../command/command.js';
 import { unscoped } from '../runtime/api/array.js';
 import { DeviceBuffer } from '../runtime/api/buffer.js';
-import { Device } from '../runtime/api/device.js';
+import type { Device } from '../runtime/api/device.js';
 import { refuseInRecording } from '../runtime/graph/recording.js';
 import { Lease } from '../runtime/order/lease.js';
 import { Tensor } from './tensor.js';
 
-type Work<T> = (aliases: ReadonlyMap<Tensor, Tensor>) => Promise<T>;
+export type Work<T> = (aliases: ReadonlyMap<Tensor, Tensor>) => Promise<T>;
 
-declare module '../runtime/api/device.js' {
-  interface Device {
-    /**
-     * @internal Later commands on these tensors wait until `work` has settled. It is called at once, and reaches each
-     * tensor's memory through an alias. If it rejects, the tensors are marked as faulted.
-     */
-    reserve<T>(tensors: readonly Tensor[], what: string, work: Work<T>): Promise<T>;
-  }
-}
-
-Device.prototype.reserve = async function <T>(this: Device, tensors: readonly Tensor[], what: string, work: Work<T>) {
-  const { context } = this;
+export async function reserve<T>(device: Device, tensors: readonly Tensor[], what: string, work: Work<T>): Promise<T> {
+  const { context } = device;
   refuseInRecording(what);
   context.checkOpen();
   const extents = tensors.map((x) =>
@@ -29,7 +19,7 @@ Device.prototype.reserve = async function <T>(this: Device, tensors: readonly Te
   );
   const uses = extents.map((extent) => extent.use(context, Mode.Write, `A tensor of ${what}`));
   // The tensors' own streams may come to wait behind the lease.
-  const stream = unscoped(() => this.stream());
+  const stream = unscoped(() => device.stream());
   const lease = new Lease(context, uses);
   const aliasOf = (x: Tensor): Tensor => unscoped(() => new Tensor(stream, lease.alias(x).storage, x.offset, x.layout));
   try {
@@ -37,4 +27,4 @@ Device.prototype.reserve = async function <T>(this: Device, tensors: readonly Te
   } finally {
     stream.free();
   }
-};
+}

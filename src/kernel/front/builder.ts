@@ -33,6 +33,12 @@ export interface Builtin {
   lower(call: BuiltinCall): Meaning;
 }
 
+export interface Helper {
+  readonly kind: 'helper';
+  /** Lowers the helper's body in place of this call. */
+  inline(builder: Builder, call: Node, args: readonly Meaning[], wantsResult: boolean): Meaning;
+}
+
 export interface Namespace {
   readonly kind: 'namespace';
   readonly name: string;
@@ -47,7 +53,7 @@ export type Meaning =
   | { readonly kind: 'array'; readonly id: number }
   | { readonly kind: 'kernel'; readonly program: Program }
   | { readonly kind: 'string'; readonly value: string }
-  | { readonly kind: 'helper'; readonly name: string; readonly routine: () => Routine }
+  | Helper
   | { readonly kind: 'nothing' };
 
 export const NOTHING: Meaning = { kind: 'nothing' };

@@ -1,14 +1,16 @@
 // Comparisons, which go by the operands' values wherever no operand is a float with a type of its own.
 
 import { type Comparison, type Expression, isLong, isReal, type Operator } from '../ir.js';
-import { checkWhole, Hazard, isLongInteger, isLoose } from './types/notes.js';
-import { compareIntegers } from './types/signs.js';
+import { checkSign, checkWhole, Hazard, isLongInteger, isLoose } from './types/notes.js';
 import {
   commonType,
   convert,
   exactQuotient,
+  isCount,
+  isNegative,
   literalValue,
   loosen,
+  mayBeNegative,
   operation,
   quotientOf,
   wholeLiteral,
@@ -52,4 +54,23 @@ export function compare(operator: Comparison, left: Expression, right: Expressio
     else if (!ordersLikeF32(other) && (isLoose(other) || !isReal(other.type))) checkWhole(value);
   }
   return operation(operator, 'bool', loosen(a), loosen(b));
+}
+
+function compareIntegers(operator: Comparison, a: Expression, b: Expression): Expression {
+  checkSign(a);
+  checkSign(b);
+  let type = commonType([a, b]);
+  const signed = (it: Expression): boolean => mayBeNegative(it) || isCount(it);
+  if (type !== 'u64' && (a.type === 'u32' || b.type === 'u32')) {
+    if (signed(a) || signed(b)) type = 'i64';
+    else if (type === 'index') type = 'u32';
+  }
+  const test = operation(operator, 'bool', convert(a, type), convert(b, type));
+  if (type !== 'u64' || !(mayBeNegative(a) || mayBeNegative(b))) return test;
+  // No type holds both, so the sign decides first.
+  const negative = isNegative(mayBeNegative(a) ? a : b);
+  const holdsIfNegative = operator === 'ne' || (operator !== 'eq' && mayBeNegative(a));
+  return holdsIfNegative
+    ? operation('or', 'bool', negative, test)
+    : operation('and', 'bool', operation('not', 'bool', negative), test);
 }

@@ -3,7 +3,6 @@
 import type * as ast from 'acorn';
 import { type Expression, isReal, type Statement } from '../ir.js';
 import { asScalar, type Builder, type Cell, describe, isScalar, type Meaning, NOTHING } from './builder.js';
-import { inline } from './calls.js';
 import { arrayOf, asArray, lengthOf, load, store, subscript } from './intrinsics/memory.js';
 import { COMPONENTS, component, elementsOf, elementwise, isLocal, reassign } from './intrinsics/vectors.js';
 import { binary, not, select, unary } from './operators.js';
@@ -281,7 +280,7 @@ function call(builder: Builder, node: ast.CallExpression, used: boolean): Meanin
       ? object(builder, it)
       : meaning(builder, it);
   const args = builder.inOrder(node.arguments.map((argument) => () => lower(argument)));
-  if (callee.kind === 'helper') return inline(builder, callee.name, callee.routine(), node, args, used);
+  if (callee.kind === 'helper') return callee.inline(builder, node, args, used);
   if (callee.kind === 'kernel') refuse('A kernel cannot be called. Write t.launch(kernel, { threads }, { args }).');
   if (callee.kind !== 'builtin') refuse(`Cannot call ${describe(callee)}. Pass functions in { helpers }.`);
   const { least, most } = callee;

@@ -4,17 +4,18 @@ import { isNarrowFloat } from '../../base/dtype.js';
 import { KernelError } from '../error.js';
 import { type ArrayInfo, computeType, type Expression } from '../ir.js';
 import { Builder, type Meaning, type Namespace, NOTHING, type Routine } from './builder.js';
-import { enter } from './calls.js';
+import { enter, inline } from './calls.js';
 import { threadNamespace } from './intrinsics/intrinsics.js';
 import { MATH, NUMBER } from './intrinsics/math.js';
 import type { Declared, Definition } from './source/definition.js';
 import { resolveScopes } from './source/scopes.js';
 import { Refusal, Source } from './source/source.js';
 import { checkAliases } from './types/aliases.js';
+import { cast } from './types/casts.js';
 import { choosePrecision } from './types/precision.js';
 import { Inferred, Slots } from './types/slots.js';
 import { widenSubscripts } from './types/subscripts.js';
-import { cast, literal } from './types/types.js';
+import { literal } from './types/types.js';
 
 /** A pass carries a type forward through any number of variables, but backward through only one. */
 const MOST_PASSES = 64;
@@ -48,11 +49,13 @@ function environment(definition: Definition): Map<string, Meaning> {
   for (const [name, helper] of Object.entries(definition.helpers ?? {})) {
     // Parsed when first called, so that kernels can share a large set of helpers cheaply.
     let parsed: Routine | undefined;
-    const routine = (): Routine => {
-      parsed ??= parseRoutine(definition, Function.prototype.toString.call(helper));
-      return parsed;
-    };
-    members.set(name, { kind: 'helper', name, routine });
+    members.set(name, {
+      kind: 'helper',
+      inline(builder, call, args, wantsResult) {
+        parsed ??= parseRoutine(definition, Function.prototype.toString.call(helper));
+        return inline(builder, name, parsed, call, args, wantsResult);
+      },
+    });
   }
   for (const [name, program] of Object.entries(definition.kernels ?? {}))
     members.set(name, { kind: 'kernel', program });

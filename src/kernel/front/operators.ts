@@ -4,9 +4,9 @@ import { type Expression, isLong, isReal, type Operator } from '../ir.js';
 import { compare } from './comparisons.js';
 import { refuse } from './source/source.js';
 import { isLongInteger, noted } from './types/notes.js';
-import { byValue } from './types/signs.js';
 import {
   among,
+  byValue,
   commonType,
   convert,
   convertExactly,

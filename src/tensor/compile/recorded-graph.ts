@@ -2,7 +2,7 @@
 
 import { describe } from '../../base/errors.js';
 import { DeviceArray, type Storage, unscoped } from '../../runtime/api/array.js';
-import { Device } from '../../runtime/api/device.js';
+import type { Device } from '../../runtime/api/device.js';
 import { Stream } from '../../runtime/api/stream.js';
 import { refuseInRecording } from '../../runtime/graph/recording.js';
 import { isPlain, mapTree, OPAQUE } from '../../runtime/tree.js';
@@ -180,20 +180,3 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     );
   }
 }
-
-declare module '../../runtime/api/device.js' {
-  interface Device {
-    /** Records the work that `fn` enqueues, on any streams, without running it. */
-    graph<Result, P extends object = object>(
-      fn: (parameters: Recorded<P>) => Result,
-      parameters?: P,
-    ): DeviceGraph<P, Result>;
-  }
-}
-
-Device.prototype.graph = function <Result, P extends object>(
-  fn: (parameters: Recorded<P>) => Result,
-  parameters = {} as P,
-) {
-  return new DeviceGraph(this, fn, parameters);
-};

@@ -5,7 +5,8 @@ import { LIMITS } from '../../limits.js';
 import { asScalar, type Builder, type BuiltinCall, describe, type Meaning, NOTHING } from '../builder.js';
 import { all, binary, not } from '../operators.js';
 import { refuse } from '../source/source.js';
-import { cast, convert, integer, literal, operation } from '../types/types.js';
+import { cast } from '../types/casts.js';
+import { convert, integer, literal, operation } from '../types/types.js';
 
 const DEFAULT_BLOCK = 256;
 

@@ -4,8 +4,8 @@ import { type Division, type Expression, FLOAT_FUNCTIONS, isReal, type Operator 
 import type { Builtin, Meaning } from '../builder.js';
 import { binary, bits, power } from '../operators.js';
 import { isLoose, withHazards } from '../types/notes.js';
-import { byValue } from '../types/signs.js';
 import {
+  byValue,
   commonType,
   convert,
   convertExactly,

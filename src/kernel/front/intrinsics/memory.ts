@@ -14,8 +14,9 @@ import { LIMITS } from '../../limits.js';
 import { type Builder, type BuiltinCall, describe, isScalar, type Literal, type Meaning, NOTHING } from '../builder.js';
 import { binary } from '../operators.js';
 import { type Place, refuse } from '../source/source.js';
+import { forStore } from '../types/casts.js';
 import { hazardsOf } from '../types/notes.js';
-import { among, convert, forStore, hazardsAmong, integer, literal, operation } from '../types/types.js';
+import { among, convert, hazardsAmong, integer, literal, operation } from '../types/types.js';
 
 export function asArray(meaning: Meaning): number {
   return meaning.kind === 'array' ? meaning.id : refuse(`Expected an array, but this is ${describe(meaning)}.`);

@@ -1,16 +1,11 @@
-// The types of literals, how types join, and conversions between them.
-
-import { boundsOf, type DType, isNarrowFloat } from '../../../base/dtype.js';
 import {
   type Axis,
   type Constant,
-  computeType,
   type Division,
   type Expression,
   type Geometry,
   isLong,
   isReal,
-  isSmall,
   type Operation,
   type Operator,
   type Type,
@@ -28,7 +23,6 @@ import {
   noted,
   withHazards,
 } from './notes.js';
-import { byValue } from './signs.js';
 
 const RANK: Readonly<Record<Type, number>> = { bool: 0, i32: 1, u32: 2, index: 3, i64: 4, u64: 5, f32: 6, f64: 7 };
 
@@ -146,6 +140,46 @@ export function quotientOf(value: Noted): [Expression, Expression] | undefined {
   return isReal(a.type) || isReal(b.type) ? undefined : [a, b];
 }
 
+const MIRRORED: Partial<Record<Operator, Operator>> = { floorDiv: 'ceilDiv', ceilDiv: 'floorDiv' };
+
+export function mayBeNegative(value: Expression): boolean {
+  if (value.kind === 'constant') return Number(value.value) < 0;
+  return (value.type === 'i32' || value.type === 'index' || value.type === 'i64') && !isCount(value);
+}
+
+export function isCount(value: Expression): boolean {
+  return value.kind === 'geometry' || value.kind === 'length';
+}
+
+export function isNegative(value: Expression): Expression {
+  return operation('lt', 'bool', convert(value, value.type), convert(literal(0), value.type));
+}
+
+/** A minimum, a maximum, a remainder or an integer division, of the operands' values, even where a signed one meets an unsigned. */
+export function byValue(operator: Operator, a: Expression, b: Expression): Expression {
+  checkSign(a);
+  checkSign(b);
+  const type = commonType([a, b]);
+  // A u32 may not fit a 32-bit index, so that pair meets in i64.
+  if (type === 'index' && (a.type === 'u32' || b.type === 'u32')) {
+    return convert(promote(operator, 'i64', [a, b]), type);
+  }
+  if (!isUnsigned(type) || !(mayBeNegative(a) || mayBeNegative(b))) return promote(operator, type, [a, b]);
+
+  const [signed, unsigned] = mayBeNegative(a) ? [a, b] : [b, a];
+  if (operator === 'max') return promote('max', type, [promote('max', signed.type, [signed, literal(0)]), unsigned]);
+  const twin: Type = type === 'u32' ? 'i32' : 'i64';
+  if (operator === 'min') {
+    const most = literal(type === 'u32' ? 2 ** 31 - 1 : 2n ** 63n - 1n);
+    return promote('min', twin, [signed, promote('min', type, [unsigned, most])]);
+  }
+  const sizes = [a, b].map((it) => (it === signed ? promote('abs', twin, [it]) : it));
+  const positive = promote(operator, type, sizes);
+  if (operator === 'rem' && signed === b) return positive;
+  const negative = operation('neg', type, promote(MIRRORED[operator] ?? operator, type, sizes));
+  return convert(operation('select', type, isNegative(signed), negative, positive), signed === a ? twin : type);
+}
+
 /** Rewrites the real quotient of two integers as an exact integer division. */
 export function exactQuotient(quotient: Expression, operator: Division): Expression | undefined {
   const operands = quotientOf(quotient);
@@ -220,33 +254,6 @@ export function lossless(value: Expression): Expression {
 /** Gives a value its default type for good. */
 export function settle(expression: Expression): Expression {
   return convert(expression, expression.type);
-}
-
-/** Converts to what a store to `dtype` takes. The store itself wraps small integers and rounds small floats. */
-export function forStore(expression: Expression, dtype: DType): Expression {
-  const value = convert(expression, computeType(dtype));
-  const isFloat = isReal(expression.type) && !quotientOf(expression);
-  if (!isFloat || !isSmall(dtype) || isNarrowFloat(dtype)) return value;
-  const [least, end] = boundsOf(dtype);
-  return promote('min', 'i32', [promote('max', 'i32', [value, literal(least)]), literal(end - 1)]);
-}
-
-export function cast(expression: Expression, dtype: DType): Expression {
-  const operand = forStore(expression, dtype);
-  return isSmall(dtype) ? { kind: 'narrow', type: operand.type, dtype, operand } : exactly(operand);
-}
-
-export function bitcast(expression: Expression, dtype: DType): Expression {
-  const operand = settle(expression);
-  const from = operand.type;
-  if (isNarrowFloat(dtype) && !isReal(from)) {
-    return { kind: 'narrow', type: 'f32', dtype, operand: convert(operand, 'i32'), bits: true };
-  }
-  const isDouble = (type: Type): boolean => isLong(type) || type === 'f64';
-  if (isSmall(dtype) || [from, dtype].includes('bool') || from === 'index' || isDouble(from) !== isDouble(dtype)) {
-    refuse(`Cannot read the bits of ${from} as ${dtype}. Cast first, so that both have 32 bits or both have 64.`);
-  }
-  return isReal(from) === isReal(dtype) ? convertExactly(operand, dtype) : operation('bitcast', dtype, operand);
 }
 
 export function integer(expression: Expression, role: string): Expression {

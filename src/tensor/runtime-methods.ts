@@ -1,0 +1,119 @@
+// The methods that give or take tensors on the runtime's classes, such as `gpu.zeros`. The runtime knows nothing of
+// tensors, so they are added here. scripts/check-layers.js lets no other file add to another layer's classes.
+
+import type { DType } from '../base/dtype.js';
+import { CHOOSE_DTYPE, checkSuitsF32, type Element } from '../base/elements.js';
+import { describe } from '../base/errors.js';
+import { scope } from '../runtime/api/array.js';
+import { checkCount, DeviceBuffer } from '../runtime/api/buffer.js';
+import { Device } from '../runtime/api/device.js';
+import { Stream } from '../runtime/api/stream.js';
+import { DeviceGraph, type Recorded } from './compile/recorded-graph.js';
+import { arange, asTensor, full, type TensorData, type TensorOptions, tensor } from './create.js';
+import { Random } from './random.js';
+import { reserve, type Work } from './reserve.js';
+import type { Shape } from './strides.js';
+import type { Tensor } from './tensor.js';
+
+declare module '../runtime/api/buffer.js' {
+  interface DeviceBuffer<D extends DType> {
+    /** The same memory as a tensor. It stays valid until both are freed. */
+    asTensor(shape?: Shape): Tensor;
+  }
+}
+
+declare module '../runtime/api/stream.js' {
+  interface Stream {
+    /** A tensor on this stream, with a copy of the data. */
+    tensor(data: TensorData, options?: TensorOptions): Tensor;
+  }
+}
+
+declare module '../runtime/api/device.js' {
+  interface Device {
+    /** A tensor on the main stream, with a copy of the data: a number, nested arrays, or a typed array. */
+    tensor(data: TensorData, options?: TensorOptions): Tensor;
+    zeros(shape: Shape, dtype?: DType): Tensor;
+    ones(shape: Shape, dtype?: DType): Tensor;
+    /** The identity matrix. */
+    eye(size: number, dtype?: DType): Tensor;
+    full(shape: Shape, value: Element, dtype?: DType): Tensor;
+    /** 0, 1, … up to `count` − 1, as i32. */
+    arange(count: number): Tensor;
+    /** As Python's `range`. */
+    arange(start: number, end: number, step?: number): Tensor;
+    /** A source of random tensors, whose state is on the device. */
+    random(seed: number): Random;
+    /** Records the work that `fn` enqueues, on any streams, without running it. */
+    graph<Result, P extends object = object>(
+      fn: (parameters: Recorded<P>) => Result,
+      parameters?: P,
+    ): DeviceGraph<P, Result>;
+    /**
+     * @internal Later commands on these tensors wait until `work` has settled. It is called at once, and reaches each
+     * tensor's memory through an alias. If it rejects, the tensors are marked as faulted.
+     */
+    reserve<T>(tensors: readonly Tensor[], what: string, work: Work<T>): Promise<T>;
+  }
+}
+
+DeviceBuffer.prototype.asTensor = function (shape) {
+  return asTensor(this, shape);
+};
+
+Stream.prototype.tensor = function (data, options) {
+  return tensor(this, data, options);
+};
+
+Device.prototype.tensor = function (data, options) {
+  return tensor(this.main, data, options);
+};
+
+Device.prototype.zeros = function (shape, dtype = 'f32') {
+  return full(this.main, shape, 0, dtype);
+};
+
+Device.prototype.full = function (shape, value, dtype) {
+  if (dtype === undefined && typeof value !== 'object') checkSuitsF32(value, 'full: the value', CHOOSE_DTYPE);
+  return full(this.main, shape, value, dtype === undefined ? 'f32' : dtype);
+};
+
+Device.prototype.ones = function (shape, dtype = 'f32') {
+  return full(this.main, shape, 1, dtype);
+};
+
+Device.prototype.eye = function (size, dtype = 'f32') {
+  return scope(() => {
+    const places = arange(this.main, checkCount(size, "eye's size"));
+    return places.reshape([size, 1]).eq(places).cast(dtype);
+  });
+};
+
+Device.prototype.arange = function (start: number, end?: number, step: number = 1) {
+  if (end === undefined) return arange(this.main, start);
+  if (![start, end, step].every((one) => typeof one === 'number' && (one | 0) === one) || step === 0) {
+    throw new RangeError(
+      `arange takes a start, an end and a step other than zero that i32 can hold, not ${[start, end, step].map((one) => describe(one)).join(', ')}.`,
+    );
+  }
+  return scope(() =>
+    arange(this.main, Math.max(0, Math.ceil((end - start) / step)))
+      .mul(step)
+      .add(start),
+  );
+};
+
+Device.prototype.random = function (seed) {
+  return new Random(this.main, seed);
+};
+
+Device.prototype.graph = function <Result, P extends object>(
+  fn: (parameters: Recorded<P>) => Result,
+  parameters = {} as P,
+) {
+  return new DeviceGraph(this, fn, parameters);
+};
+
+Device.prototype.reserve = function (tensors, what, work) {
+  return reserve(this, tensors, what, work);
+};
