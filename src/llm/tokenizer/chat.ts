@@ -13,16 +13,37 @@ export interface ChatSettings {
   readonly named: Readonly<Record<string, string>>;
 }
 
-/** The messages with each list of text parts as one string, or undefined if they have no such list. */
-function withPartsJoined(messages: readonly Dict[]): Dict[] | undefined {
-  const textOf = (part: Value): Value =>
-    part instanceof Map && part.get('type') === 'text' ? part.get('text') : undefined;
-  const joined = messages.map((message) => {
-    const content = message.get('content');
-    if (!isList(content) || !content.every((part) => typeof textOf(part) === 'string')) return message;
-    return new Map(message).set('content', content.map(textOf).join('\n'));
+/** The texts of a content that is a list of text parts, and of nothing else. */
+function textsOf(content: Value): string[] | undefined {
+  if (!isList(content)) return undefined;
+  const texts = content.map((part) => (part instanceof Map && part.get('type') === 'text' ? part.get('text') : null));
+  return texts.every((text) => typeof text === 'string') ? texts : undefined;
+}
+
+/** The variables, with another content for each message whose own is a list of text parts. */
+function withContents(variables: Dict, contentOf: (texts: string[]) => Value): Dict {
+  const messages = (variables.get('messages') as Dict[]).map((message) => {
+    const texts = textsOf(message.get('content'));
+    return texts ? new Map(message).set('content', contentOf(texts)) : message;
   });
-  return joined.some((message, i) => message !== messages[i]) ? joined : undefined;
+  return new Map(variables).set('messages', messages);
+}
+
+/** A template for text alone fails on a list of parts, prints it as Python would, or leaves it out. */
+function needsPartsJoined(template: Block, variables: Dict): boolean {
+  if (!(variables.get('messages') as Dict[]).some((message) => textsOf(message.get('content')))) return false;
+  // Printing a list escapes this character, which is for private use.
+  const mark = '\u{10fffd}';
+  const marksShown = (content: Value): number => {
+    try {
+      const marked = withContents(variables, () => content);
+      return render(template, marked).split(mark).length - 1;
+    } catch {
+      return -1;
+    }
+  };
+  const inParts = marksShown(fromJson(JSON.stringify([{ type: 'text', text: mark }])));
+  return inParts < 0 || inParts < marksShown(mark);
 }
 
 export class ChatFormat {
@@ -68,13 +89,7 @@ export class ChatFormat {
   #run(source: string, variables: Dict): string {
     const template = this.#parsed.get(source) ?? parseTemplate(source);
     this.#parsed.set(source, template);
-    try {
-      return render(template, variables);
-    } catch (error) {
-      // A template for text alone fails where it adds a list of parts to a string.
-      const messages = withPartsJoined(variables.get('messages') as Dict[]);
-      if (messages === undefined) throw error;
-      return render(template, variables.set('messages', messages));
-    }
+    const isJoined = needsPartsJoined(template, variables);
+    return render(template, isJoined ? withContents(variables, (texts) => texts.join('\n')) : variables);
   }
 }

@@ -55,6 +55,18 @@ test('a template for text alone gets text parts joined, and refuses others', asy
   await assert.rejects(chat(user([{ type: 'image' }])), refusal(/does not apply to a string and a list/));
 });
 
+test('text parts are joined where a template would print the list or drop it', async (t) => {
+  const system = { role: 'system', content: PARTS };
+  for (const [each, expected] of [
+    ['{{ m.content | trim }}', 'a\nb;a\nb;'],
+    ['{% if m.content is string %}{{ m.content }}{% endif %}', 'a\nb;a\nb;'],
+    ["{{ m.content if m.content is string else m.content | join('+', 'text') }}", 'a+b;a+b;'],
+  ]) {
+    const chat = await chatWith(t, { 'chat_template.jinja': `{% for m in messages %}${each}{{ ';' }}{% endfor %}` });
+    assert.equal(await chat([system, ...user(PARTS)]), expected);
+  }
+});
+
 test('a chat with tools takes the template for tools', async (t) => {
   const listed = ['default', 'tool_use'].map((name) => ({ name, template: name }));
   for (const files of [
