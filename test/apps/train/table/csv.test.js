@@ -3,8 +3,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { gzipSync } from 'node:zlib';
+import { readCsvFor } from '../../../../dist/apps/train/table/csv.js';
 import { InputError } from '../../../../dist/io/errors.js';
-import { seeded } from '../../../io/scratch.js';
+import { fileOf, seeded } from '../../../io/scratch.js';
 import { csvOf, namesOf, read, rowsOf } from './tables.js';
 
 const CLEAN = 'a,größe,label\n1.5,2000,café\n-0.25,4,tea\n3,1234.5,café\n';
@@ -46,6 +47,24 @@ for (const [name, content] of Object.entries({
     assert.deepEqual(namesOf(examples), ['a', 'größe']);
   });
 }
+
+test('an empty cell above row numbers marks a header, whatever its names are', async () => {
+  for (const [header, rowAt, names] of [
+    [',2019,2020,2021', (row) => `${row},${row / 8},${row % 5},${row % 2}`, ['2019', '2020']],
+    [',0,1,2', (row) => `${row},${row % 3},${row % 4},${row % 3}`, ['0', '1']],
+    ['"","soil","use"', (row) => `"${row + 1}",M${row % 4},U${row % 3}`, ['soil']],
+  ]) {
+    const examples = await read(csvOf(header, 20, rowAt));
+    assert.deepEqual([namesOf(examples), examples.labels.length], [names, 20]);
+  }
+  const model = await read(csvOf('x,y', 20, (row) => `${row / 8},${row / 4}`));
+  const applied = await readCsvFor(fileOf(',x\n17,0.5\n4,1.5\n'), model, {});
+  assert.deepEqual(rowsOf(applied), [
+    [0.5, null],
+    [1.5, null],
+  ]);
+  assert.equal((await read(',1,a\n7,2,b\n5,3,a\n')).labels.length, 3);
+});
 
 test('the label is the named column, else "label" in any case, else the last', async () => {
   const body = '1,5,7\n2,6,8\n';

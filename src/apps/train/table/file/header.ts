@@ -96,6 +96,14 @@ export function holdsUnits(row: Row, below: readonly Row[]): boolean {
   );
 }
 
+/** pandas and R leave the cell above their row numbers empty. That marks a header, whatever the other names look like. */
+function headsRowNumbers([row, ...below]: readonly Row[], hasKnownNames: (row: Row) => boolean): boolean {
+  if (row.cells[0] !== '' || row.filled !== row.cells.length - 1) return false;
+  if (below.length === 0 || below[0].cells.length !== row.cells.length) return false;
+  const countsFrom = (start: number): boolean => below.every(({ cells }, at) => cells[0] === String(start + at));
+  return hasKnownNames(row) || (below.length > 1 && (countsFrom(0) || countsFrom(1)));
+}
+
 /** The header if there is one, and the first row of the table, which is the header or else data. */
 export function findStart(rows: readonly Row[], hints: Hints): { header: Row | undefined; first: Row } {
   const body = typicalRows(rows);
@@ -109,6 +117,8 @@ export function findStart(rows: readonly Row[], hints: Hints): { header: Row | u
       names.some((name) => label.has(name)) || 2 * names.filter((name) => features.has(name)).length > features.size
     );
   };
+
+  if (!hints.headerless && headsRowNumbers(rows, hasKnownNames)) return { header: rows[0], first: rows[0] };
 
   const usual = body.map((row) => row.filled).sort((a, b) => a - b)[body.length >> 1];
   const wide = rows.filter((row) => row.filled > 1 && 2 * row.filled >= usual);
