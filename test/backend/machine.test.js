@@ -5,14 +5,17 @@ import { execFileSync, spawnSync } from 'node:child_process';
 import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
-import { SIGNATURES } from '../../dist/backend/cuda/driver.js';
+import { OWN_SIGNATURES, SIGNATURES } from '../../dist/backend/cuda/driver.js';
 import { hasCard } from '../../dist/backend/gpu/driver/cards.js';
 import { VENDORS } from '../../dist/backend/vendors.js';
 import { freshet } from '../cli/freshet.js';
 import { folderOf } from '../io/scratch.js';
 import { runProgram } from '../support/program.js';
 
-const python = spawnSync('python3', ['-c', 'import sys; print(sys.executable)'], { encoding: 'utf8' }).stdout?.trim();
+/** Not a virtual environment's, which has no user site. */
+const python = spawnSync('python3', ['-c', 'import sys; print(sys._base_executable)'], {
+  encoding: 'utf8',
+}).stdout?.trim();
 const lacking =
   (process.platform !== 'linux' && 'this is not Linux') ||
   (!python && 'there is no Python') ||
@@ -90,7 +93,10 @@ const BODIES = {
 
 function withDriver() {
   const machine = withShim('exit 1');
-  const symbols = new Set([...Object.keys(BODIES), ...Object.values(SIGNATURES).map(([symbol]) => symbol)]);
+  const symbols = new Set([
+    ...Object.keys(BODIES),
+    ...Object.values({ ...SIGNATURES, ...OWN_SIGNATURES }).map(([symbol]) => symbol),
+  ]);
   const functions = [...symbols].map((symbol) => `int ${symbol}${BODIES[symbol] ?? '(void) { return 0; }'}`);
   compile(join(machine.root, 'libcuda.so.1'), ['#include <stdlib.h>', '#include <string.h>', ...functions].join('\n'));
   Object.assign(machine.env, { MOCK_STATUS: '0', MOCK_VERSION: '13000', MOCK_MAJOR: '9' });

@@ -175,3 +175,14 @@ test('the adversarial schedule shuffles threads and blocks, and runs each once',
   assert.notDeepEqual(orders[0], orders[1]);
   assert.deepEqual(orders[0], orders[2]);
 });
+
+test('a race that needs a new size is found after many sound launches', async () => {
+  const count = kernel({ y: 'i32[]' }, ({ y }) => {
+    y[0] += 1;
+  });
+  const y = cpu.main.zeros('i32', 1);
+  for (let i = 0; i < 150; i++) cpu.main.launch(count, { threads: 1 }, { y });
+  assert.deepEqual([...(await cpu.main.download(y))], [150]);
+  cpu.main.launch(count, { threads: 2 }, { y });
+  await assert.rejects(cpu.main.download(y), /race/);
+});

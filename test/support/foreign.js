@@ -20,7 +20,11 @@ extern "C" __global__ void slowly(float* to, const float* from, long long n, lon
 export function foreignLibrary({ kind }) {
   const driver = loadDriver(VENDORS[kind]);
   driver.contextSetCurrent(out(driver.contextRetain, 0));
-  const binary = Rtc.find(driver.vendor.rtc).api.compile(sourceFor(kind), describeDevice(driver, 0).target.options({}));
+  const compiler = Rtc.find(driver.vendor.rtc).api;
+  const binary = compiler.compile(
+    sourceFor(kind),
+    describeDevice(driver, 0).targetFor(compiler, driver.version).options({}),
+  );
   const slowly = out(driver.moduleFunction, out(driver.moduleLoad, addressOf(binary)), 'slowly');
   const parameters = new Struct(80);
   const pool = out(driver.poolCreate, new Struct(88).set32(0, 1).set32(8, 1).address);
@@ -30,7 +34,7 @@ export function foreignLibrary({ kind }) {
     binary,
     createStream,
     allocate(bytes) {
-      const pointer = out(driver.allocate, bytes, pool, own);
+      const pointer = out(driver.poolAllocate, bytes, pool, own);
       driver.streamSynchronize(own);
       return BigInt(pointer);
     },

@@ -27,17 +27,29 @@ function gcd(a: number, b: number): number {
   return b === 0 ? a : gcd(b, a % b);
 }
 
+/** Gives seeded whole numbers below a count. */
+function generator(seed: number): (count: number) => number {
+  let state = seed | 0;
+  return (count) => {
+    state = (state + 0x9e3779b9) | 0;
+    return mix(state) % count;
+  };
+}
+
 export class Adversary {
-  #state: number;
+  readonly #below: (count: number) => number;
+  /** The clock decides how often a stream is chosen, so that must not disturb the other choices. */
+  readonly #streamBelow: (count: number) => number;
 
   constructor(seed: number) {
-    this.#state = seed | 0;
+    this.#below = generator(seed);
+    this.#streamBelow = generator(seed);
   }
 
   /** The stream to run a slice of. */
   choose(runnable: readonly CpuStream[], busy: ReadonlySet<CpuStream>): CpuStream {
     const passedOver = new Set<CpuStream>();
-    let chosen = runnable[this.#below(runnable.length)];
+    let chosen = runnable[this.#streamBelow(runnable.length)];
     for (;;) {
       passedOver.add(chosen);
       const task = chosen.tasks.at(0);
@@ -47,7 +59,7 @@ export class Adversary {
         .map((stream) => this.#nextStepFor(stream))
         .filter((stream) => !passedOver.has(stream));
       if (overtakers.length === 0) return chosen;
-      chosen = overtakers[this.#below(overtakers.length)];
+      chosen = overtakers[this.#streamBelow(overtakers.length)];
     }
   }
 
@@ -77,10 +89,5 @@ export class Adversary {
     let next = stream;
     while (next.blocker) next = next.blocker;
     return next;
-  }
-
-  #below(count: number): number {
-    this.#state = (this.#state + 0x9e3779b9) | 0;
-    return mix(this.#state) % count;
   }
 }

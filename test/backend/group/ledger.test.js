@@ -97,7 +97,7 @@ test('a collective starts at once, and only it and what depends on it wait to be
     submit: (_, { number }) => started.push(number),
     advance: () => false,
     prepare() {},
-    define() {},
+    defineCall: () => true,
     mark() {},
     wait() {},
   };

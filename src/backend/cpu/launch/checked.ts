@@ -1,6 +1,8 @@
 // Chooses the launches that are checked for races, and runs those, and those that the adversary shuffles, a block at a time.
 
+import { mix } from '../../../base/numbers.js';
 import { Detector } from '../../../check/kernel/detector.js';
+import { Launch } from '../../../command/command.js';
 import type { CommandHazard } from '../../../command/hazard.js';
 import type { RaceCheck } from '../../../command/protocol.js';
 import type { CpuLaunch, Shuffle } from '../../../kernel/abi.js';
@@ -14,6 +16,8 @@ import { scriptOf } from './script.js';
 /** A plain run checks this many of a kernel's launches, until they have taken this many steps in all. */
 const FIRST_LAUNCHES = 100;
 const FIRST_STEPS = 2 ** 21;
+/** A race may need a larger launch than the first ones, so each new size is checked too, up to this many. */
+const MOST_SIZES = 100;
 /** Saving and restoring this much memory takes about as long as a checked step. */
 const BYTES_PER_STEP = 128;
 
@@ -24,6 +28,8 @@ export interface CheckedOutcome extends Outcome {
 interface Allowance {
   launches: number;
   steps: number;
+  /** Hashes of the grids and blocks that it has been launched with. */
+  readonly sizes: Set<number>;
 }
 
 function bytesOf({ buffer, address, bytes }: Memory): Uint8Array {
@@ -46,7 +52,7 @@ export class CheckedLaunches {
 
   /** As `Launches.run`. */
   *run(program: Program, spans: readonly Memory[], given: readonly number[]): Generator<void, CheckedOutcome> {
-    const allowance = this.#allowanceFor(program, spans);
+    const allowance = this.#allowanceFor(program, spans, given);
     const shuffle = program.generated ? undefined : this.#shuffle;
     if (allowance || shuffle)
       return yield* this.#runByBlocks(program, spans, fitted(program, given), allowance, shuffle);
@@ -55,14 +61,24 @@ export class CheckedLaunches {
   }
 
   /** Undefined if this launch is not to be checked. */
-  #allowanceFor(program: Program, spans: readonly Memory[]): Allowance | undefined {
+  #allowanceFor(program: Program, spans: readonly Memory[], values: readonly number[]): Allowance | undefined {
     if (this.#check === 'none') return undefined;
-    if (this.#check === 'all') return { launches: 1, steps: Number.POSITIVE_INFINITY };
+    if (this.#check === 'all') return { launches: 1, steps: Number.POSITIVE_INFINITY, sizes: new Set() };
     // Generated kernels have no races, so a plain run asks only whether they read what nothing wrote.
     if (program.generated && !this.#mayReadUnwritten(program, spans)) return undefined;
-    const allowance = this.#allowances.get(program) ?? { launches: FIRST_LAUNCHES, steps: FIRST_STEPS };
+    const allowance = this.#allowances.get(program) ?? {
+      launches: FIRST_LAUNCHES,
+      steps: FIRST_STEPS,
+      sizes: new Set(),
+    };
     this.#allowances.set(program, allowance);
-    return allowance.launches > 0 && allowance.steps > 0 ? allowance : undefined;
+    if (allowance.steps <= 0) return undefined;
+    const size = values.slice(0, Launch.SharedBytes).reduce((hash, count) => mix(hash ^ count), 0);
+    if (!allowance.sizes.has(size) && allowance.sizes.size < MOST_SIZES) {
+      allowance.sizes.add(size);
+      allowance.launches = Math.max(allowance.launches, 1);
+    }
+    return allowance.launches > 0 ? allowance : undefined;
   }
 
   #mayReadUnwritten({ params }: Program, spans: readonly Memory[]): boolean {
