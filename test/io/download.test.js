@@ -99,6 +99,15 @@ test('a server may answer a range with the whole file', async (t) => {
   assert.equal(hub.starts.length, 2);
 });
 
+test('a server that refuses ranges is asked for the whole file', async (t) => {
+  const hub = await setUp(t);
+  hub.before = ({ headers }, response) => headers.range && response.writeHead(416).end();
+  hub.send = (response, bytes) =>
+    hub.starts.length === 1 ? breakAfter(response, bytes.subarray(0, 9000)) : response.end(bytes);
+  await arrives();
+  assert.deepEqual(hub.starts, [0, 0]);
+});
+
 test('a process that was killed leaves what it had to the next', async (t) => {
   const hub = await setUp(t);
   hub.send = (response, bytes) => response.write(bytes.subarray(0, 9000));

@@ -121,8 +121,12 @@ export class HubClient {
   async *#byHttp(fetch: Fetch, commit: string, file: RemoteFile, start: number): AsyncGenerator<Uint8Array> {
     const { type, name } = this.#repo;
     const url = `${this.#hubUrl}/${type === 'model' ? '' : `${type}s/`}${name}/resolve/${commit}/${encodePath(file.name)}`;
-    const { status, headers, body } = await fetch(url, { headers: start > 0 ? { range: `bytes=${start}-` } : {} });
-    // A server may ignore the range, and send the whole file.
+    const range: Record<string, string> = start > 0 ? { range: `bytes=${start}-` } : {};
+    // A server may refuse the range, or ignore it and send the whole file.
+    const { status, headers, body } = await fetch(url, { headers: range }).catch((error: unknown) => {
+      if (error instanceof StatusError && error.status === 416) return fetch(url);
+      throw error;
+    });
     let at = status === 206 ? Number(/^bytes (\d+)-/.exec(headers.get('content-range') ?? '')?.[1] ?? start) : 0;
     if (at > start) throw new Error(`it sent ${file.name} from byte ${at} instead of ${start}`);
     for await (const chunk of body ?? []) {
