@@ -30,6 +30,8 @@ export interface Settings {
   readonly keep?: readonly string[];
   /** Scales the penalty on the weights' squares. Not every run has one. */
   readonly penalty?: number;
+  /** Is added to the recent loss, by which that penalty is multiplied. Only a regression has one. */
+  readonly leastNoise?: number;
   /** Height, width and channels, if they were given. */
   readonly shape?: readonly number[];
 }
@@ -53,6 +55,11 @@ function choosePenalty(rows: number, schema: Schema): number | undefined {
   return PENALTY[schema.task] / Math.max(rows, FEWEST_PENALISED_ROWS) / lossOfGuessing(schema);
 }
 
+/** With few rows for each column, a network reaches a loss of zero on noise too, and that must not end the penalty. */
+function chooseLeastNoise(rows: number, { task, shape }: Schema): number | undefined {
+  return task === 'regression' ? Math.min(10 * (sizeOf(shape) / rows) ** 2, 0.3) : undefined;
+}
+
 export function chooseSettings(dataset: Dataset, given: Partial<Settings>, ranks: number): Settings {
   const rows = dataset.train.labels.length;
   if (rows < ranks) throw new InputError(`There are ${rows} rows to train on, which is too few for ${ranks} ranks.`);
@@ -62,7 +69,9 @@ export function chooseSettings(dataset: Dataset, given: Partial<Settings>, ranks
   const batch = Math.min(given.batch ?? usual.batch * ranks, rows - (rows % ranks));
   const epochs = given.epochs ?? Math.max(USUAL[model].epochs, Math.ceil(FEWEST_STEPS / Math.ceil(rows / batch)));
   const penalty = choosePenalty(rows, dataset);
-  return { model, precision, hidden, epochs, batch, lr, seed, label, task, ignore, keep, shape, penalty };
+  // The pixels of an image share their weights, so their number says nothing of the room to learn by heart.
+  const leastNoise = model === 'mlp' ? chooseLeastNoise(rows, dataset) : undefined;
+  return { model, precision, hidden, epochs, batch, lr, seed, label, task, ignore, keep, shape, penalty, leastNoise };
 }
 
 /** The height, width and channels of examples that have the shape `found` in their file. */

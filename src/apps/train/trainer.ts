@@ -47,7 +47,7 @@ export class Trainer {
     const [inputs, objective] = [new Inputs(device, dataset), objectiveFor(dataset)];
     const optimiser = new AdamW(model, { weightDecay: objective.weightDecay });
     const sums = { loss: device.zeros([], 'f32'), accuracy: device.zeros([], 'f32') };
-    const { penalty } = settings;
+    const { penalty, leastNoise = 0 } = settings;
     // The recent loss. It scales the penalty, so that noisy labels get a smooth model and exact ones a close fit.
     const noise = penalty ? device.zeros([], 'f32') : undefined;
     this.objective = objective;
@@ -67,7 +67,7 @@ export class Trainer {
       const [[, loss, outputs], found] = valueAndGrad((model: Mlp): [Tensor, Tensor, Tensor] => {
         const outputs = model.forward(x, dropout).cast('f32');
         const [loss, fit] = objective.losses(outputs, labels);
-        const total = noise && penalty ? fit.add(squaredWeights(model).mul(noise).mul(penalty)) : fit;
+        const total = noise && penalty ? fit.add(squaredWeights(model).mul(noise.add(leastNoise)).mul(penalty)) : fit;
         const share = size > 1 ? total.div(size) : total;
         return [scaler ? scaler.scale(share) : share, loss, outputs];
       })(model);

@@ -75,7 +75,7 @@ const isTexts = (value: unknown): value is string[] =>
 
 function isSettings(value: unknown): value is Settings {
   if (!isObject(value)) return false;
-  const { model, precision, hidden, epochs, batch, lr, seed, label = '', shape = [1, 1, 1], penalty = 0 } = value;
+  const { model, precision, hidden, epochs, batch, lr, seed, label = '', shape = [1, 1, 1] } = value;
   return (
     MODELS.some((one) => one === model) &&
     PRECISIONS.some((one) => one === precision) &&
@@ -86,7 +86,7 @@ function isSettings(value: unknown): value is Settings {
     lr > 0 &&
     isCount(seed) &&
     typeof label === 'string' &&
-    typeof penalty === 'number' &&
+    [value.penalty, value.leastNoise].every((factor) => factor === undefined || typeof factor === 'number') &&
     isSizes(shape) &&
     shape.length === 3
   );
