@@ -128,6 +128,50 @@ test("the reader's idea of syntax is that of JSON.parse", () => {
   }
 });
 
+test('a long trace gives the ops that JSON.parse does, whatever its strings hold and however it is laid out', () => {
+  const { below, pick } = seeded(2);
+  const names = ['step', '},{"op":"host"},{"op', '}, {', 'größe 🌊', '\\'];
+  const range = () => ({ buffer: pick(names), offset: below(9), bytes: 1 });
+  const ops = Array.from({ length: 6000 }, () =>
+    pick([
+      { op: 'host', name: pick(names), reads: [range(), range()] },
+      { buffer: pick(names), op: 'free' },
+      { at: pick(names), reads: [{ other: 1 }, { other: 2 }, { other: 3 }] },
+      pick(names),
+    ]),
+  );
+  const about = ops.slice(0, 2000);
+  for (const trace of [
+    { version: 1, streams: {}, ops, about },
+    { about, ops, streams: {}, version: 1 },
+  ]) {
+    for (const indent of [0, 2]) {
+      const seen = [];
+      readTrace(Buffer.from(JSON.stringify(trace, undefined, indent))).forEachOp((op) => seen.push(op));
+      assert.deepEqual(seen, ops);
+    }
+  }
+});
+
+test('a mistake far into a trace is found at its op, line and column', () => {
+  const lines = Array(9000).fill('{"op": "host", "name": "größe"},');
+  const place = (line, end = '{"op": "host"}]}') =>
+    findingsOf(['{"version": 1, "streams": {}, "ops": [', ...lines.with(8000, line), end].join('\r\n'));
+  for (const [line, column, wanted] of [
+    ['{"op": "host" "name": "a"},', 15, "','"],
+    ['{"op": "host", "name": nope},', 24, 'a value'],
+    ['{"op": "host", "name": "é\\q"},', 26, "the string's closing quote"],
+    ['{"op": "host", "name": "a},', 28, "the string's closing quote"],
+    ['{"op": "host",},', 15, 'an object key'],
+  ]) {
+    assert.throws(() => place(line), { op: 8000, message: RegExp(`line 8002, column ${column}: expected ${wanted}`) });
+  }
+  assert.throws(() => place(lines[0], '{"op": "ho'), /op 9000: .* line 9002, column 11: .* cut short/);
+  assert.throws(() => place(lines[0], '{"op": "host"}]} {}'), /column 18: expected the end of the file/);
+  assert.throws(() => place(lines[0], '{"op": "host"}], "ops": []}'), /"ops": it is given twice/);
+  assert.throws(() => place(lines[0], '{"op": "host"}], "extra": 1}'), { field: 'extra' });
+});
+
 test('refuses too many streams, and too many replayed steps', () => {
   const streams = Array.from({ length: MOST_STREAMS + 1 }, (_, index) => [`s${index}`, { kind: 'blocking' }]);
   assert.throws(() => findingsOf(traceOf([], Object.fromEntries(streams))), /limit of 16,384 streams/);
