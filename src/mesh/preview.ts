@@ -1,7 +1,8 @@
 // Draws three slices through the middle of a distance field, side by side and to one scale.
 
+import { constants, inflateSync } from 'node:zlib';
 import type { FileKind } from '../io/outputs.js';
-import { firstRows, type Picture } from '../io/png.js';
+import type { Picture } from '../io/png.js';
 import { type Box, byAxis, centreOf, sidesOf } from './box.js';
 import type { Grid } from './distance.js';
 
@@ -26,10 +27,19 @@ const [INSIDE, OUTSIDE, LINE] = [
 export const PREVIEW_FILE: FileKind = {
   name: 'a preview from freshet sdf',
   matches(head) {
-    const top = firstRows(head, GAP_PIXELS);
-    return (
-      top !== undefined && top.height <= LONGEST_PIXELS + 2 * GAP_PIXELS && top.pixels.every((value) => value === 255)
-    );
+    // The picture's header takes 33 bytes, and its pixels come next. Each row starts with a zero, for no filter.
+    if (head.toString('latin1', 1, 4) !== 'PNG' || head.toString('latin1', 37, 41) !== 'IDAT') return false;
+    try {
+      const [stride, height] = [3 * head.readUInt32BE(16) + 1, head.readUInt32BE(20)];
+      const top = inflateSync(head.subarray(41), { finishFlush: constants.Z_SYNC_FLUSH }).subarray(
+        0,
+        GAP_PIXELS * stride,
+      );
+      const isWhite = top.length === GAP_PIXELS * stride && top.every((byte, at) => byte === (at % stride ? 255 : 0));
+      return isWhite && height <= LONGEST_PIXELS + 2 * GAP_PIXELS;
+    } catch {
+      return false;
+    }
   },
 };
 
