@@ -1,6 +1,6 @@
 // Parses and checks a command's arguments.
 
-import { parseArgs } from 'node:util';
+import { type ParseArgsConfig, parseArgs } from 'node:util';
 import { InputError, quote } from '../io/errors.js';
 
 /** A mistake on the command line, reported with a pointer to the command's help. */
@@ -16,31 +16,39 @@ export interface Arguments<F extends Flags> {
   readonly operands: readonly string[];
 }
 
+function parseStrictly(args: readonly string[], flags: Flags): ReturnType<typeof parseArgs<ParseArgsConfig>> {
+  const options: ParseArgsConfig['options'] = {};
+  for (const [name, type] of Object.entries(flags)) {
+    options[name] = { type: type === 'boolean' ? type : 'string', multiple: type === 'strings' };
+  }
+  // Node takes a value such as -1 or "- item" only after an equals sign.
+  const joined = [...args];
+  for (let at = 0; at < joined.length && joined[at] !== '--'; at++) {
+    const takesValue = joined[at].startsWith('--') && options[joined[at].slice(2)]?.type === 'string';
+    if (takesValue && /^-[^-]/.test(joined[at + 1] ?? '')) joined.splice(at, 2, `${joined[at]}=${joined[at + 1]}`);
+  }
+  try {
+    return parseArgs({ args: joined, options, strict: true, allowPositionals: true });
+  } catch (error) {
+    // Node's own messages are written for the program's author.
+    const { code, message } = error as NodeJS.ErrnoException;
+    const flag = /'(-.*?)(?: <value>)?'/s.exec(message)?.[1] ?? '';
+    if (code === 'ERR_PARSE_ARGS_INVALID_OPTION_VALUE') {
+      throw new UsageError(`${flag} ${flags[flag.slice(2)] === 'boolean' ? 'takes no' : 'needs a'} value.`);
+    }
+    throw new UsageError(`There is no option ${quote(flag)}. The options are --${Object.keys(flags).join(', --')}.`);
+  }
+}
+
 /** Requires one operand for each of `operandNames`. Without them, any number is accepted. */
 export function parseArguments<const F extends Flags>(
   args: readonly string[],
   flags: F,
   operandNames?: readonly string[],
 ): Arguments<F> {
-  const options = Object.fromEntries(
-    Object.entries(flags).map(
-      ([name, type]) => [name, { type: type === 'strings' ? 'string' : type, multiple: type === 'strings' }] as const,
-    ),
-  );
-  // Not strict, since Node's own messages are written for the program's author.
-  const { values, positionals, tokens } = parseArgs({ args: [...args], options, strict: false, tokens: true });
-  for (const token of tokens) {
-    if (token.kind !== 'option') continue;
-    const { name, rawName, value, inlineValue } = token;
-    if (!Object.hasOwn(flags, name)) {
-      const known = Object.keys(flags).map((flag) => `--${flag}`);
-      throw new UsageError(`There is no option ${quote(rawName)}. The options are ${known.join(', ')}.`);
-    }
-    if (flags[name] === 'boolean' && value !== undefined) throw new UsageError(`${rawName} takes no value.`);
-    if (flags[name] !== 'boolean' && (!value || (!inlineValue && value.startsWith('--')))) {
-      throw new UsageError(`${rawName} needs a value.`);
-    }
-  }
+  const { values, positionals } = parseStrictly(args, flags);
+  const empty = Object.keys(values).find((name) => [values[name]].flat().includes(''));
+  if (empty !== undefined) throw new UsageError(`--${empty} needs a value.`);
   if (operandNames && positionals.length < operandNames.length) {
     throw new UsageError(`${operandNames[positionals.length]} is missing.`);
   }
