@@ -1,9 +1,11 @@
 // Compiled kernels on disk. The cache only saves time: what is wrong with it never changes a result.
 
-import { createHash, randomUUID } from 'node:crypto';
-import { mkdirSync, opendirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { createHash } from 'node:crypto';
+import { opendirSync, readFileSync } from 'node:fs';
+import { mkdir, writeFile } from 'node:fs/promises';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
+import { replaceFile } from '../base/system/replace-file.js';
 
 const DIGEST_BYTES = 32;
 
@@ -47,21 +49,11 @@ export class CacheEntry {
     }
   }
 
-  write(code: Uint8Array): void {
-    const path = join(cacheFolder(), this.#name);
-    const draft = `${path}.${randomUUID()}`;
-    let begun = false;
-    try {
-      mkdirSync(cacheFolder(), { recursive: true, mode: 0o700 });
-      begun = true;
-      writeFileSync(draft, Buffer.concat([digest(this.#name, code), code]));
-      renameSync(draft, path);
-    } catch {
-      try {
-        if (begun) rmSync(draft, { force: true });
-      } catch {
-        // A read-only folder holds no draft either.
-      }
-    }
+  /** Never rejects. It does not wait for the disk, since the digest shows an entry that a power cut has damaged. */
+  async write(code: Uint8Array): Promise<void> {
+    const file = Buffer.concat([digest(this.#name, code), code]);
+    await mkdir(cacheFolder(), { recursive: true, mode: 0o700 })
+      .then(() => replaceFile(join(cacheFolder(), this.#name), (draft) => writeFile(draft, file)))
+      .catch(() => {});
   }
 }

@@ -2,8 +2,9 @@
 
 import { createHash } from 'node:crypto';
 import { createReadStream } from 'node:fs';
-import { copyFile, mkdir, open, readFile, rename, rm, stat, symlink } from 'node:fs/promises';
+import { copyFile, mkdir, open, readFile, rename, stat, symlink } from 'node:fs/promises';
 import { dirname, join, relative } from 'node:path';
+import { replaceFile } from '../../base/system/replace-file.js';
 import { writeAtomically } from '../atomic.js';
 import { fileError } from '../errors.js';
 import { draftOf, removeAbandoned, takeOver } from './drafts.js';
@@ -76,12 +77,13 @@ export class RepositoryCache {
   async link(commit: string, file: RemoteFile): Promise<void> {
     if (await this.#linked(commit, file)) return;
     const path = join(this.snapshot(commit), file.name);
-    const draft = draftOf(path);
+    const blob = this.#blob(file);
     await this.#writing(async () => {
       await mkdir(dirname(path), { recursive: true });
       // Windows allows links only to some users.
-      await symlink(relative(dirname(path), this.#blob(file)), draft).catch(() => copyFile(this.#blob(file), draft));
-      await rename(draft, path);
+      await replaceFile(path, (draft) =>
+        symlink(relative(dirname(path), blob), draft).catch(() => copyFile(blob, draft)),
+      );
     });
   }
 
@@ -96,10 +98,8 @@ export class RepositoryCache {
     signal?: AbortSignal,
   ): Promise<boolean> {
     const blob = this.#blob(file);
-    const draft = draftOf(blob);
     const hash = file.hash.length === 64 ? createHash('sha256') : createHash('sha1').update(`blob ${file.bytes}\0`);
-    return this.#writing(async () => {
-      await mkdir(dirname(blob), { recursive: true });
+    const download = async (draft: string): Promise<boolean> => {
       if (resume) await takeOver(blob, draft);
       const handle = await open(draft, 'a');
       try {
@@ -118,8 +118,11 @@ export class RepositoryCache {
         throw error;
       }
       await handle.close();
-      const sound = hash.digest('hex') === file.hash;
-      await (sound ? rename(draft, blob) : rm(draft));
+      return hash.digest('hex') === file.hash;
+    };
+    return this.#writing(async () => {
+      await mkdir(dirname(blob), { recursive: true });
+      const sound = await replaceFile(blob, download, draftOf(blob));
       await removeAbandoned(blob);
       return sound;
     });

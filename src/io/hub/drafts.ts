@@ -4,7 +4,7 @@ import { createHash, randomBytes } from 'node:crypto';
 import { copyFile, readdir, rename, rm, stat } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { basename, dirname, join } from 'node:path';
-import { isRunning } from '../atomic.js';
+import { isRunning } from '../../base/system/replace-file.js';
 
 /** A draft that has not grown for this long has no writer, on whichever host it was. */
 const STALE_MS = 3_600_000;

@@ -210,7 +210,7 @@ export async function autotune<S extends Schema, const C extends Readonly<Record
         trial.kernel.program.params.filter(({ writes }) => writes).map(({ name }) => name),
       );
       const best = await race(new Bench<S>(stream, given, written), trials, failures);
-      entry.write(Buffer.from(JSON.stringify([best.index, median(best.samples)])));
+      await entry.write(Buffer.from(JSON.stringify([best.index, median(best.samples)])));
       return result(best.index, median(best.samples), best.kernel);
     } finally {
       stream.free();

@@ -47,8 +47,8 @@ const COMPILER_ALONE = `import { CUDA } from '${new URL('../../../dist/backend/c
 
 // Permissions do not stop root, so the program's file system refuses as a read-only mount does.
 const READ_ONLY = `const fs = require('node:fs');
-  for (const name of ['writeFileSync', 'renameSync', 'rmSync'])
-    fs[name] = () => { throw Object.assign(new Error('EROFS: read-only file system'), { code: 'EROFS' }); };
+  for (const name of ['writeFile', 'rename', 'rm'])
+    fs.promises[name] = async () => { throw Object.assign(new Error('EROFS: read-only file system'), { code: 'EROFS' }); };
   require('node:module').syncBuiltinESMExports();`;
 
 function uncached() {
@@ -106,10 +106,10 @@ test('a cache folder that cannot be made changes no result', options, async () =
   assert.ok((await run(join(root, 'file', 'cache'))) >= VALUES.length);
 });
 
-test('an entry is absent if any one of its bits is flipped, or if it is cut anywhere', () => {
+test('an entry is absent if any one of its bits is flipped, or if it is cut anywhere', async () => {
   process.env.FRESHET_CACHE = join(root, 'bits');
   const entry = new CacheEntry(['source']);
-  entry.write(Uint8Array.of(1, 2, 3));
+  await entry.write(Uint8Array.of(1, 2, 3));
   const [[name, file]] = contents(process.env.FRESHET_CACHE);
   const read = (bytes) => {
     writeFileSync(join(process.env.FRESHET_CACHE, name), bytes);
@@ -129,12 +129,12 @@ test('while two processes write one entry, each always reads a whole one', async
       const [entry, seen] = [new CacheEntry(['contested']), new Set()];
       // Each goes on until it has read the other's twenty times, or the other has said that it is done.
       for (let others = 0; others < 20 && !new CacheEntry(['done']).read(); ) {
-        entry.write(new Uint8Array(${value} << 16).fill(${value}));
+        await entry.write(new Uint8Array(${value} << 16).fill(${value}));
         const code = entry.read();
         seen.add(code ? \`\${code.length >> 16} of \${code[0]}\` : 'none');
         if (code?.[0] !== ${value}) others++;
       }
-      new CacheEntry(['done']).write(Uint8Array.of(1));
+      await new CacheEntry(['done']).write(Uint8Array.of(1));
       console.log([...seen].join());`,
       { FRESHET_CACHE: join(root, 'contested') },
     );

@@ -73,8 +73,8 @@ export class Compiler {
     const entry = new CacheEntry([source, ...options, this.#version]);
     return (
       entry.read() ??
-      this.#compile({ source, options, ptx: this.target.ptx }).then((binary) => {
-        entry.write(binary);
+      this.#compile({ source, options, ptx: this.target.ptx }).then(async (binary) => {
+        await entry.write(binary);
         return binary;
       })
     );
