@@ -6,7 +6,9 @@ import {
   autotune,
   compile,
   type Device,
+  type DeviceArray,
   DeviceFault,
+  type Kernel,
   type KernelArray,
   kernel,
   type Operand,
@@ -35,6 +37,10 @@ export const slope = compile((w: Tensor) => valueAndGrad((w: Tensor) => w.square
 export function made(gpu: Device, model: Model, tree: MeshTree, other: Operand) {
   const x = gpu.main.zeros('f32', 3);
   const optimiser: Optimiser<Linear> = new AdamW(new Linear(1, 1, gpu.random(1)));
+  const anyKernel: Kernel = saxpy;
+  gpu.main.launch(anyKernel, { threads: 3 }, { a: 2, x, y: x.asTensor(), z: x as DeviceArray });
+  // @ts-expect-error No schema takes text.
+  gpu.main.launch(anyKernel, { threads: 3 }, { a: 'two' });
   // @ts-expect-error An array of another dtype.
   gpu.main.launch(saxpy, { threads: 3 }, { a: 2, x, y: gpu.main.zeros('i32', 3) });
   // @ts-expect-error A missing argument.

@@ -43,9 +43,12 @@ function choice<T>(name: string, value: T | undefined, ...choices: [T, T]): bool
   return value === choices[1];
 }
 
-export type LaunchArgs<S extends Schema> = {
-  [Name in keyof S]: S[Name] extends `${infer D extends DType}[]` ? DeviceArray<D> | Untyped : Element | Untyped;
-};
+/** A type that is a union, as in `Kernel<Schema>`, takes what any of its members does. The launch checks the rest. */
+type LaunchArg<T> = [T] extends [DType]
+  ? Element | Untyped
+  : DeviceArray<T extends `${infer D extends DType}[]` ? D : never> | Untyped | (T extends DType ? Element : never);
+
+export type LaunchArgs<S extends Schema> = { [Name in keyof S]: LaunchArg<S[Name]> };
 
 /** A tensor's dtype is known only at run time, and is checked then. */
 type Untyped = DeviceArray & { readonly shape: readonly number[] };

@@ -1,8 +1,9 @@
 // Finds where a function's text stands in the files that called kernel().
 
 import { readFileSync, statSync } from 'node:fs';
+import { createRequire, findSourceMap } from 'node:module';
 import { isAbsolute } from 'node:path';
-import { fileURLToPath } from 'node:url';
+import { fileURLToPath, pathToFileURL } from 'node:url';
 
 export interface Caller {
   readonly file: string;
@@ -50,16 +51,43 @@ interface SourceFile {
   readonly lineStarts: readonly number[];
 }
 
-/** Kernels come in runs from one file, so remembering the last saves nearly every read. */
-let lastRead: SourceFile | undefined;
+/** Kernels come in runs from one file and the few that called it, so remembering those saves nearly every read. */
+const recent = new Map<string, SourceFile>();
 
+/** Whether a loader or a test runner has compiled the file in memory, so that what runs is not what is on disk. */
+function isCompiledInMemory(path: string): boolean {
+  if (!/\.[cm]?js$/.test(path)) return true;
+  return !path.includes('node_modules') && (process.env.VITEST !== undefined || findSourceMap(path) !== undefined);
+}
+
+/** The text that V8 runs for a file. Only its inspector has that, and an engine with none gives undefined. */
+function runningText(path: string): string | undefined {
+  let [scriptId, text]: (string | undefined)[] = [];
+  try {
+    const { Session }: typeof import('node:inspector') = createRequire(import.meta.url)('node:inspector');
+    const [session, names] = [new Session(), [path, pathToFileURL(path).href]];
+    session.connect();
+    session.on('Debugger.scriptParsed', ({ params }) => {
+      if (names.includes(params.url.replace(/\?.*/, ''))) scriptId = params.scriptId;
+    });
+    // A session with its own thread is answered at once.
+    session.post('Debugger.enable');
+    if (scriptId) session.post('Debugger.getScriptSource', { scriptId }, (_, got) => (text = got?.scriptSource));
+    session.disconnect();
+  } catch {
+    // The file on disk is the next best.
+  }
+  return text;
+}
+
+/** The code that runs for a file. */
 export function read(path: string): SourceFile | undefined {
-  if (lastRead?.path === path) return lastRead;
+  if (recent.has(path)) return recent.get(path);
   try {
     if (statSync(path).size > LARGEST_FILE_BYTES) return undefined;
-    const text = readFileSync(path, 'utf8');
-    lastRead = { path, text, lineStarts: lineStartsOf(text) };
-    return lastRead;
+    const text = (isCompiledInMemory(path) && runningText(path)) || readFileSync(path, 'utf8');
+    if (recent.size === 2 * FRAMES) recent.clear();
+    return recent.set(path, { path, text, lineStarts: lineStartsOf(text) }).get(path);
   } catch {
     // Without the file, positions count from the function's start.
     return undefined;

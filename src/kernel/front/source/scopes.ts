@@ -63,7 +63,8 @@ export function resolveScopes(source: Source): Scopes {
     if (node.type.includes('Function')) return;
     const opens = node.type === 'BlockStatement' || node.type === 'ForStatement';
     const scope = opens ? { names: new Map(), parent: outer } : outer;
-    if (node.type === 'Identifier') uses.push([node, scope]);
+    // What `undoRewrites` marks as imported is free, even if a variable has its name.
+    if (node.type === 'Identifier' && !('imported' in node)) uses.push([node, scope]);
     if (node.type === 'AssignmentExpression') targets.push(...namesIn(node.left));
     if (node.type === 'UpdateExpression' && node.argument.type === 'Identifier') targets.push(node.argument);
     if (node.type === 'VariableDeclaration') {

@@ -5,7 +5,8 @@ import { KernelError } from '../../error.js';
 import type { Position } from '../../ir.js';
 import { LIMITS } from '../../limits.js';
 import { type Caller, LINE_BREAK, lineStartsOf, locate, type Origin } from './locate.js';
-import { locateByMap, mappingOf } from './source-maps.js';
+import { undoRewrites } from './rewrites.js';
+import { type Mapping, mappingOf } from './source-maps.js';
 
 export interface Place {
   readonly source: Source;
@@ -26,13 +27,17 @@ export class Source {
   readonly node: FunctionNode;
   readonly #text: string;
   readonly #callers: readonly Caller[];
-  #layout?: { readonly origin: Omit<Origin, 'file'> & { file?: string }; readonly lineStarts: number[] };
+  #layout?: { origin: Omit<Origin, 'file'> & { file?: string }; mapping?: Mapping; lineStarts: number[] };
 
   constructor(kernel: string, text: string, callers: readonly Caller[]) {
     this.kernel = kernel;
     this.#text = text;
     this.#callers = callers;
     this.node = this.#parse();
+    undoRewrites(this.node as Expression, `( ${text}`, (start) => {
+      const { position, caret } = this.locate(start);
+      return this.#layout?.mapping && /^[\p{ID_Start}_$][\p{ID_Continue}$]*/u.exec(position.text.slice(caret))?.[0];
+    });
     if (this.node.async || this.node.generator) {
       throw this.error(this.node.start, 'Kernels and helpers cannot be async or generators. Use a plain function.');
     }
@@ -77,12 +82,12 @@ export class Source {
   /** The file is read only now, so a kernel with no checks and no errors costs no I/O. */
   locate(start: number): { position: Position; caret: number } {
     const text = this.#text;
-    this.#layout ??= {
-      origin: locate(text, this.#callers) ??
-        locateByMap(text, this.#callers) ?? { line: 1, column: 1, lines: text.split(LINE_BREAK) },
-      lineStarts: lineStartsOf(text),
-    };
-    const { origin, lineStarts } = this.#layout;
+    if (this.#layout === undefined) {
+      const found = locate(text, this.#callers);
+      const origin = found ?? { line: 1, column: 1, lines: text.split(LINE_BREAK) };
+      this.#layout = { origin, mapping: found && mappingOf(found.file), lineStarts: lineStartsOf(text) };
+    }
+    const { origin, mapping, lineStarts } = this.#layout;
     const offset = Math.max(0, Math.min(start - 2, text.length));
     let row = 0;
     for (let step = 1 << 20; step > 0; step >>= 1) {
@@ -94,7 +99,7 @@ export class Source {
       file: origin.file,
       text: origin.lines[row],
     };
-    const written = (origin.file && mappingOf(origin.file)?.original(running.line, running.column)) || running;
+    const written = mapping?.original(running.line, running.column) ?? running;
     const { column, text: line } = written;
     const from = line.length > EXCERPT ? Math.max(0, column - EXCERPT / 2) : 0;
     const position = { ...written, text: line.slice(from, from + EXCERPT) };
