@@ -63,8 +63,6 @@ function problemWith(file, specifier, typesOnly) {
   }
   if (MAY_IMPORT[from].includes(target.replace(/\.js$/, ''))) return;
   if (to === from || MAY_IMPORT[from].includes(to) || (to === '..' && specifier.endsWith('/package.json'))) return;
-  // A layer's own files that are not built are reached from dist/ by way of the package's root.
-  if (target.startsWith(`../src/${from}/`)) return;
   if (MAY_IMPORT_TYPES[from]?.includes(to)) return typesOnly ? undefined : `${from} may import only types from ${to}`;
   return `${from} may not import ${to}, only ${[from, ...MAY_IMPORT[from]].join(', ')}`;
 }

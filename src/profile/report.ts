@@ -1,4 +1,4 @@
-// Makes the report: one HTML file, of the files in page/ and the profile's data.
+// Makes the report: one HTML file, of the bundled page and the profile's data.
 
 import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
@@ -12,45 +12,42 @@ import {
   type WorkInfo,
 } from './model.js';
 
-/** The page runs in a browser as it is written, so it is not built. */
-const PAGE = new URL('../../src/profile/page/', import.meta.url);
-const IMPORT = /^import [^;]* from '\.\/([\w-]+\.js)';\n/gm;
+/** `npm run build` has esbuild bundle the page into this folder. */
+const read = (name: string): string => readFileSync(new URL(`page/${name}`, import.meta.url), 'utf8');
 
-const read = (name: string): string => readFileSync(new URL(name, PAGE), 'utf8').replaceAll('\r\n', '\n');
-
-/** A file cannot import from itself, so the modules become one, in which their top-level names must differ. */
-function joinModules(name: string, joined = new Set<string>()): string {
-  if (joined.has(name)) return '';
-  joined.add(name);
-  const text = read(name);
-  const imported = [...text.matchAll(IMPORT)].map((match) => joinModules(match[1], joined));
-  return [...imported, text.replace(IMPORT, '').replace(/^export /gm, '')].join('');
-}
-
-/** One field of many records, as the page's `decodeColumn` reads it. */
-function column<T>(
-  type: Float64ArrayConstructor | Float32ArrayConstructor | Uint32ArrayConstructor | Uint8ArrayConstructor,
+/** One field of many records. */
+function column<A extends { [i: number]: number }, T>(
+  type: new (length: number) => A,
   items: readonly T[],
   field: (item: T) => number,
-): object {
+): A {
   const array = new type(items.length);
   for (let i = 0; i < items.length; i++) array[i] = field(items[i]);
-  return { column: type.name, base64: Buffer.from(array.buffer).toString('base64') };
+  return array;
 }
 
-function intervals(items: readonly Interval[]): object {
+/** The page's `decodeColumn` undoes this. */
+function encodeColumn(_key: string, value: unknown): unknown {
+  if (!ArrayBuffer.isView(value)) return value;
+  return { column: value.constructor.name, base64: Buffer.from(value.buffer).toString('base64') };
+}
+
+function intervals(items: readonly Interval[]): { start: Float64Array; end: Float64Array } {
   return {
     start: column(Float64Array, items, ({ start }) => start),
     end: column(Float64Array, items, ({ end }) => end),
   };
 }
 
-function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfile): object {
+/** What the page reads of a device. */
+export type DeviceData = ReturnType<typeof dataOf>;
+
+function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfile) {
   const works = new Map<WorkInfo, number>([...rowOf.keys()].map((work, i) => [work, i]));
   const rows = new Map(rest.rows.map((row, i) => [row, i]));
   const trackOf = new Map<number, number>();
   for (const [i, { commands }] of tracks.entries()) for (const { stream } of commands) trackOf.set(stream, i);
-  const spans = (items: readonly Span[]): object => ({
+  const spans = (items: readonly Span[]) => ({
     ...intervals(items),
     work: column(Uint32Array, items, ({ work }) => works.get(work) as number),
   });
@@ -59,7 +56,7 @@ function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfi
     ...rest,
     activity: { ...activity, overlaps: intervals(activity.overlaps) },
     works: [...rowOf].map(([work, row]) => ({
-      row: rows.get(row),
+      row: rows.get(row) as number,
       bytes: work.bytes,
       operations: work.operations,
       blocks: work.blocks,
@@ -91,10 +88,10 @@ function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfi
 
 /** The file's text, in pieces. Users' text is only in its data, where no `<` is left to end the element. */
 export function* reportOf({ title, notes, devices }: Profile): Generator<string> {
-  const [style, script] = [read('style.css'), joinModules('main.js')];
+  const [style, script] = [read('style.css'), read('main.js')];
   const allow = (text: string): string => `'sha256-${createHash('sha256').update(text).digest('base64')}'`;
   const policy = `default-src 'none'; img-src data:; style-src ${allow(style)}; script-src ${allow(script)}`;
-  const json = (value: object): string => JSON.stringify(value).replaceAll('<', '\\u003c');
+  const json = (value: object): string => JSON.stringify(value, encodeColumn).replaceAll('<', '\\u003c');
   const [head, body, tail] = read('page.html').split(/<!-- (?:style|data) -->/);
   yield `${head}<meta http-equiv="Content-Security-Policy" content="${policy}"><style>${style}</style>${body}`;
   yield `<script type="application/json" id="profile">${json({ version: PROFILE_VERSION, title, notes, causes: CAUSES })}</script>\n`;

@@ -1,7 +1,7 @@
 // What the command prints of a profile: a few lines for a terminal, or data for a program.
 
 import { basename } from 'node:path';
-import { withUnit } from '../../src/profile/page/format.js';
+import { showBandwidth, showBytes, showCount, showFlops, showTime } from './format.js';
 import { CAUSES, type Cause, type DeviceProfile, PROFILE_VERSION, type Profile, type TableRow } from './model.js';
 import type { Outputs } from './write.js';
 
@@ -11,15 +11,7 @@ const CAUSES_SHOWN = 3;
 const NUMBER_COLUMNS = 6;
 const LONGEST_NAME = 60;
 
-const time = (us: number): string => withUnit(us, ['µs', 'ms', 's']);
-const size = (bytes: number | undefined): string => withUnit(bytes, ['B', 'KiB', 'MiB', 'GiB'], 1024);
-const rate = (value: number | undefined, unit: string): string =>
-  withUnit(
-    value,
-    ['', 'k', 'M', 'G', 'T', 'P'].map((prefix) => `${prefix}${unit}/s`),
-  );
-const counted = (count: number, noun: string): string =>
-  `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
+const counted = (count: number, noun: string): string => `${showCount(count)} ${noun}${count === 1 ? '' : 's'}`;
 
 const kernelsOf = ({ rows }: DeviceProfile): TableRow[] =>
   rows.filter(({ kind }) => kind !== 'graph' && kind !== 'host');
@@ -28,12 +20,12 @@ const graphsOf = ({ rows }: DeviceProfile): TableRow[] => rows.filter(({ kind })
 function tableLines(title: string, rows: readonly TableRow[], most: number): string[][] {
   if (rows.length === 0) return [];
   const cells = (row: TableRow): string[] => [
-    time(row.totalUs),
-    row.calls.toLocaleString('en-US'),
-    time(row.medianUs),
-    size(row.bytes),
-    rate(row.bytesPerSecond, 'B'),
-    rate(row.operationsPerSecond, 'FLOP'),
+    showTime(row.totalUs),
+    showCount(row.calls),
+    showTime(row.medianUs),
+    showBytes(row.bytes),
+    showBandwidth(row.bytesPerSecond),
+    showFlops(row.operationsPerSecond),
     (row.name.length > LONGEST_NAME ? `${row.name.slice(0, LONGEST_NAME - 1)}…` : row.name) +
       (row.file ? ` (${basename(row.file)}:${row.line})` : ''),
   ];
@@ -50,7 +42,7 @@ function deviceLines(device: DeviceProfile): string[] {
   if (device.spans === 0) return ['', `${name} (${info.model}) ran nothing.`, ...notes];
   const whole = activity.end - activity.start;
   const causes = (Object.entries(activity.idleUs) as [Cause, number][]).sort((a, b) => b[1] - a[1]);
-  const idle = causes.slice(0, CAUSES_SHOWN).map(([cause, us]) => `${time(us)} ${CAUSES[cause]}`);
+  const idle = causes.slice(0, CAUSES_SHOWN).map(([cause, us]) => `${showTime(us)} ${CAUSES[cause]}`);
   const table = [
     ...tableLines('graph', graphsOf(device), GRAPHS_SHOWN),
     ...tableLines('kernel or copy', kernelsOf(device), ROWS_SHOWN),
@@ -60,8 +52,8 @@ function deviceLines(device: DeviceProfile): string[] {
   );
   return [
     '',
-    `${name} (${info.model}): busy for ${time(activity.busyUs)} of ${time(whole)} (${Math.round((100 * activity.busyUs) / (whole || 1))}%), ` +
-      `on ${counted(device.streams, 'stream')}, with at most ${size(device.peakBytes)} of memory.`,
+    `${name} (${info.model}): busy for ${showTime(activity.busyUs)} of ${showTime(whole)} (${Math.round((100 * activity.busyUs) / (whole || 1))}%), ` +
+      `on ${counted(device.streams, 'stream')}, with at most ${showBytes(device.peakBytes)} of memory.`,
     ...(idle.length > 0 ? [`Idle: ${idle.join('; ')}.`] : []),
     ...notes,
     ...table.map((cells) => cells.map((cell, i) => `  ${cell.padStart(widths[i] ?? 0)}`).join('')),

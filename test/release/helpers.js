@@ -5,5 +5,5 @@ export const OFFSET = 1;
 
 export default function clamp(x, most = 5) {
   if (x > most && most > 0) return most;
-  return x < 0 ? 0 : x;
+  return x < 0 ? -x : x;
 }

@@ -4,7 +4,7 @@ import { readFileSync } from 'node:fs';
 import { fileURLToPath } from 'node:url';
 import { kernel, open } from 'freshet';
 import { afterAll, expect, test } from 'vitest';
-import clamp, { OFFSET, twice as double, twice } from './helpers.js';
+import clamp, { twice as double, OFFSET, twice } from './helpers.js';
 
 const file = fileURLToPath(import.meta.url);
 const lines = readFileSync(file, 'utf8').split('\n');
@@ -35,7 +35,6 @@ test('a fault names its own line, though another kernel has the same text', asyn
     second: kernel({ y: 'f32[]' }, ({ y }, t) => {
       y[t.global.x] = 1; // second
     }),
-    // biome-ignore lint/suspicious/noAssignInExpressions: istanbul gives such a function a block and a return.
     short: kernel({ y: 'f32[]' }, ({ y }, t) => (y[t.global.x] = 1)), // short
   };
   for (const [mark, fill] of Object.entries(kernels)) {

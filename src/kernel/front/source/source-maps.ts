@@ -48,7 +48,9 @@ function load(file: string): Mapping | undefined {
     const known = findSourceMap(file);
     if (known) return new Mapping(known, base);
     const text = read(file)?.text ?? '';
-    const link = /^\/\/# sourceMappingURL=(\S+)\s*$/m.exec(text.slice(text.lastIndexOf('\n//# sourceMappingURL=') + 1))?.[1];
+    const link = /^\/\/# sourceMappingURL=(\S+)\s*$/m.exec(
+      text.slice(text.lastIndexOf('\n//# sourceMappingURL=') + 1),
+    )?.[1];
     if (link === undefined) return undefined;
     const inline = link.startsWith('data:');
     const url = inline ? base : new URL(link, base);

@@ -1,10 +1,12 @@
 // The figures at the top: for each device, how much of its time it worked, and why it did not for the rest.
 
+import { showBytes, showCount, showShare, showTime } from '../format.js';
+import type { Cause } from '../model.js';
+import type { DeviceData } from '../report.js';
 import { devices, profile } from './data.js';
 import { byId, element, swatch } from './dom.js';
-import { showBytes, showCount, showShare, showTime } from './format.js';
 
-function deviceSummary({ name, info, detail, activity, streams, spans, peakBytes }) {
+function deviceSummary({ name, info, detail, activity, streams, spans, peakBytes }: DeviceData): HTMLElement {
   const whole = activity.end - activity.start;
   const about = ` ${info.model}${detail === 'graphs' ? ' · graphs timed whole' : ''}`;
   const heading = element('h3', {}, name, element('span', { className: 'quiet' }, about));
@@ -21,7 +23,7 @@ function deviceSummary({ name, info, detail, activity, streams, spans, peakBytes
     { colour: 'kernel', text: 'busy', us: activity.busyUs },
     ...Object.entries(activity.idleUs)
       .sort((a, b) => b[1] - a[1])
-      .map(([cause, us]) => ({ colour: `idle-${cause}`, text: profile.causes[cause], us })),
+      .map(([cause, us]) => ({ colour: `idle-${cause}`, text: profile.causes[cause as Cause], us })),
   ];
   const shares = parts.map(({ colour, us }) => {
     const share = swatch(colour, '');
@@ -41,7 +43,7 @@ function deviceSummary({ name, info, detail, activity, streams, spans, peakBytes
   );
 }
 
-export function startSummary() {
+export function startSummary(): void {
   document.title = `${profile.title} · Freshet profile`;
   byId('title').textContent = profile.title;
   const notes = [...profile.notes, ...devices.flatMap(({ name, notes }) => notes.map((note) => `${name}: ${note}`))];

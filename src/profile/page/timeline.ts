@@ -1,22 +1,24 @@
 // The timeline's view, and the pointer and keys that move it.
 
-import { bandsHeight, thingAt, typicalCall } from './bands.js';
+import { showMoment, showTime } from '../format.js';
+import type { Interval, TableRow } from '../model.js';
+import type { DeviceData } from '../report.js';
+import { bandsHeight, type Thing, thingAt, typicalCall } from './bands.js';
 import { causeNames, devices, onSelect, profile, run, select, selection } from './data.js';
 import { byId, element, hideTooltip, showTooltip, swatch } from './dom.js';
-import { showMoment, showTime } from './format.js';
-import { paintOverview, paintTimeline } from './paint.js';
+import { paintOverview, paintTimeline, type TimelineState } from './paint.js';
 
 const SHORTEST_VIEW_US = 0.5;
 /** A pointer that moves less than this has clicked. */
 const CLICK_PIXELS = 4;
 
-const timelineCanvas = byId('timeline');
-const overviewCanvas = byId('overview');
+const timelineCanvas = byId<HTMLCanvasElement>('timeline');
+const overviewCanvas = byId<HTMLCanvasElement>('overview');
 const scroller = byId('scroller');
-const timelineState = { view: { ...run }, left: 0, scrollTop: 0, showsWaits: true, causes: profile.causes };
+const timelineState: TimelineState = { view: { ...run }, left: 0, scrollTop: 0, showsWaits: true };
 let paintPending = false;
 
-function paintNow() {
+function paintNow(): void {
   const { start, end } = timelineState.view;
   paintPending = false;
   timelineState.scrollTop = scroller.scrollTop;
@@ -25,16 +27,16 @@ function paintNow() {
   byId('window').textContent = `${showTime(end - start)} from ${showMoment(start, (end - start) / 100)}`;
 }
 
-function repaint() {
+function repaint(): void {
   if (!paintPending) requestAnimationFrame(paintNow);
   paintPending = true;
 }
 
 const viewLength = () => timelineState.view.end - timelineState.view.start;
-const clampLength = (length) => Math.min(run.end - run.start, Math.max(SHORTEST_VIEW_US, length));
+const clampLength = (length: number) => Math.min(run.end - run.start, Math.max(SHORTEST_VIEW_US, length));
 const usPerPixel = () => viewLength() / (timelineCanvas.clientWidth - timelineState.left);
 
-function setView(start, wanted) {
+function setView(start: number, wanted: number): void {
   const length = clampLength(wanted);
   const from = Math.max(run.start, Math.min(start, run.end - length));
   timelineState.view = { start: from, end: from + length };
@@ -44,45 +46,50 @@ function setView(start, wanted) {
 }
 
 /** `anchor` is the time that stays where it is. */
-function zoom(factor, anchor = timelineState.view.start + viewLength() / 2) {
+function zoom(factor: number, anchor = timelineState.view.start + viewLength() / 2): void {
   const length = clampLength(viewLength() / factor);
   setView(anchor - ((anchor - timelineState.view.start) * length) / viewLength(), length);
 }
 
-const pan = (us) => setView(timelineState.view.start + us, viewLength());
+const pan = (us: number) => setView(timelineState.view.start + us, viewLength());
 const showAll = () => setView(run.start, run.end - run.start);
 
-function frame({ start, end }, times) {
+function frame({ start, end }: Interval, times: number): void {
   const length = clampLength(times * (end - start));
   setView((start + end - length) / 2, length);
 }
 
 /** The time under the pointer, on a canvas that shows `range`. */
-function timeUnder({ clientX }, canvas, range) {
+function timeUnder({ clientX }: { clientX: number }, canvas: HTMLElement, range: Interval): number {
   const { left } = timelineState;
   const share = (clientX - canvas.getBoundingClientRect().left - left) / (canvas.clientWidth - left);
   return range.start + share * (range.end - range.start);
 }
 
-function thingUnder(event) {
+function thingUnder(event: MouseEvent): Thing | undefined {
   const time = timeUnder(event, timelineCanvas, timelineState.view);
   const y = event.clientY - timelineCanvas.getBoundingClientRect().top + scroller.scrollTop;
   return time < timelineState.view.start ? undefined : thingAt(time, y, 2 * usPerPixel());
 }
 
-function hover(event) {
+function hover(event?: MouseEvent): void {
   const thing = event && thingUnder(event);
   timelineState.hovered = thing;
-  if (thing) showTooltip(event, thing.title, thing.facts);
+  if (event && thing) showTooltip(event, thing.title, thing.facts);
   else hideTooltip();
   repaint();
 }
 
 /** A drag pans, or chooses a part where `chooses` says so. Two fingers pinch. */
-function followPointers(canvas, rangeOf, chooses, click) {
-  const pointers = new Map();
-  let drag;
-  const timeOf = (event) => timeUnder(event, canvas, rangeOf());
+function followPointers(
+  canvas: HTMLElement,
+  rangeOf: () => Interval,
+  chooses: (event: MouseEvent) => boolean,
+  click: (event: MouseEvent) => void,
+): void {
+  const pointers = new Map<number, number>();
+  let drag: { x: number; time: number; choosing: boolean; moved: boolean };
+  const timeOf = (event: { clientX: number }) => timeUnder(event, canvas, rangeOf());
   canvas.addEventListener('pointerdown', (event) => {
     if (event.button !== 0) return;
     canvas.setPointerCapture(event.pointerId);
@@ -96,7 +103,7 @@ function followPointers(canvas, rangeOf, chooses, click) {
     drag.moved ||= Math.abs(event.clientX - drag.x) >= CLICK_PIXELS;
     const other = [...pointers].find(([id]) => id !== event.pointerId)?.[1];
     if (other !== undefined) {
-      const apart = (x) => Math.max(CLICK_PIXELS, Math.abs(x - other));
+      const apart = (x: number) => Math.max(CLICK_PIXELS, Math.abs(x - other));
       zoom(apart(event.clientX) / apart(before), timeOf({ clientX: other }));
     } else if (drag.moved && drag.choosing) {
       timelineState.chosen = { start: Math.min(drag.time, timeOf(event)), end: Math.max(drag.time, timeOf(event)) };
@@ -106,7 +113,7 @@ function followPointers(canvas, rangeOf, chooses, click) {
       pan((before - event.clientX) * usPerPixel());
     }
   });
-  const release = (event) => {
+  const release = (event: PointerEvent) => {
     if (!pointers.delete(event.pointerId)) return;
     if (event.type === 'pointerup' && timelineState.chosen) frame(timelineState.chosen, 1);
     else if (event.type === 'pointerup' && !drag.moved) click(event);
@@ -117,7 +124,7 @@ function followPointers(canvas, rangeOf, chooses, click) {
   canvas.addEventListener('pointercancel', release);
 }
 
-function onWheel(event) {
+function onWheel(event: WheelEvent): void {
   const pixels = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
   const across = event.shiftKey ? event.deltaX || event.deltaY : event.deltaX;
   if (event.ctrlKey || event.metaKey) {
@@ -131,8 +138,8 @@ function onWheel(event) {
   event.preventDefault();
 }
 
-function listenToKeys() {
-  let pointer;
+function listenToKeys(): void {
+  let pointer: PointerEvent | undefined;
   timelineCanvas.addEventListener('pointermove', (event) => {
     pointer = event;
     if (event.buttons === 0) hover(event);
@@ -141,23 +148,25 @@ function listenToKeys() {
     pointer = undefined;
     hover(undefined);
   });
-  const zoomBy = (factor) => () => zoom(factor, pointer && timeUnder(pointer, timelineCanvas, timelineState.view));
-  const panBy = (share) => () => pan(share * viewLength());
+  const zoomBy = (factor: number) => () =>
+    zoom(factor, pointer && timeUnder(pointer, timelineCanvas, timelineState.view));
+  const panBy = (share: number) => () => pan(share * viewLength());
   const actions = new Map([
-    ...['w', '+', '='].map((key) => [key, zoomBy(1.5)]),
-    ...['s', '-'].map((key) => [key, zoomBy(1 / 1.5)]),
+    ...['w', '+', '='].map((key) => [key, zoomBy(1.5)] as const),
+    ...['s', '-'].map((key) => [key, zoomBy(1 / 1.5)] as const),
     ['a', panBy(-0.15)],
     ['d', panBy(0.15)],
     ['0', showAll],
     ['escape', () => select(selection.device, undefined)],
   ]);
   document.addEventListener('keydown', (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || event.target.matches('[type="search"], select')) return;
+    const isTyping = (event.target as Element).matches('[type="search"], select');
+    if (event.ctrlKey || event.metaKey || event.altKey || isTyping) return;
     actions.get(event.key.toLowerCase())?.();
   });
 }
 
-function fillLegend() {
+function fillLegend(): void {
   const kinds = new Set(devices.flatMap(({ rows }) => rows.map(({ kind }) => kind)));
   const used = new Set(devices.flatMap(({ tracks }) => tracks.flatMap(({ gaps }) => [...new Set(gaps.cause)])));
   const causes = causeNames.filter((_, i) => used.has(i));
@@ -169,7 +178,7 @@ function fillLegend() {
 }
 
 /** The canvas is no taller than the window, and stays put while the bands scroll through it. */
-function fitCanvas() {
+function fitCanvas(): void {
   const height = Math.min(bandsHeight, Math.floor(0.75 * innerHeight));
   timelineCanvas.style.height = `${height}px`;
   byId('extent').style.height = `${bandsHeight - height}px`;
@@ -178,15 +187,16 @@ function fitCanvas() {
   paintNow();
 }
 
-export function goToTypicalCall(device, row) {
+export function goToTypicalCall(device: DeviceData, row: TableRow): void {
   const call = typicalCall(device, row);
-  frame(call, 12);
+  if (call === undefined) return;
+  frame(call.interval, 12);
   timelineState.hovered = call;
   scroller.scrollTop = call.band.top - scroller.clientHeight / 2;
   scroller.scrollIntoView({ block: 'nearest' });
 }
 
-export function startTimeline() {
+export function startTimeline(): void {
   followPointers(
     timelineCanvas,
     () => timelineState.view,
@@ -205,7 +215,7 @@ export function startTimeline() {
   );
   timelineCanvas.addEventListener('dblclick', (event) => {
     const thing = thingUnder(event);
-    if (thing?.end !== undefined) frame(thing, 1.5);
+    if (thing?.interval) frame(thing.interval, 1.5);
   });
   timelineCanvas.addEventListener('wheel', onWheel, { passive: false });
   listenToKeys();
@@ -213,7 +223,7 @@ export function startTimeline() {
   byId('zoom-out').addEventListener('click', () => zoom(1 / 2));
   byId('zoom-all').addEventListener('click', showAll);
   byId('show-waits').addEventListener('change', ({ target }) => {
-    timelineState.showsWaits = target.checked;
+    timelineState.showsWaits = (target as HTMLInputElement).checked;
     repaint();
   });
   scroller.addEventListener('scroll', repaint);

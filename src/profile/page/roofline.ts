@@ -1,7 +1,5 @@
 // The roofline: each kernel's rate against its operations for a byte, under the device's measured ceilings.
 
-import { onSelect, select, selection } from './data.js';
-import { byId, element, hideTooltip, shape, showTooltip } from './dom.js';
 import {
   showBandwidth,
   showBytes,
@@ -11,7 +9,11 @@ import {
   showOperations,
   showShare,
   showTime,
-} from './format.js';
+} from '../format.js';
+import type { Ceilings, TableRow } from '../model.js';
+import type { DeviceData } from '../report.js';
+import { onSelect, select, selection } from './data.js';
+import { byId, element, hideTooltip, shape, showTooltip } from './dom.js';
 
 const MOST_DOTS = 400;
 /** Of the largest dot's time. Smaller ones would stretch the axes, and are not worth tuning. */
@@ -21,21 +23,26 @@ const PLOT_MARGIN = { left: 92, right: 16, top: 18, bottom: 44 };
 /** Of the labels' letters, roughly. */
 const LETTER = { width: 6.8, height: 14 };
 
+type Axis = { least: number; most: number; ticks: number[]; at(value: number): number };
+type Placer = (text: string, places: { x: number; y: number; anchor: string }[]) => SVGElement[];
+
 /** A device computes in f32 what it has no ceiling of its own for. */
-const peakOf = ({ operationsPerSecond }, precision) => operationsPerSecond[precision] ?? operationsPerSecond.f32;
-const intensityOf = (row) => row.operations / row.bytes;
-const paintOf = (precision) => `var(--${precision}, var(--quiet))`;
+const peakOf = ({ operationsPerSecond }: Ceilings, precision = 'f32'): number =>
+  operationsPerSecond[precision] ?? operationsPerSecond.f32;
+const intensityOf = ({ operations = 0, bytes = 0 }: TableRow): number => operations / bytes;
+const rateOf = (row: TableRow): number => row.operationsPerSecond ?? 0;
+const paintOf = (precision?: string): string => `var(--${precision}, var(--quiet))`;
 
 /** How near a row is to whichever ceiling it meets first. Copies to and from the host have a link of their own. */
-export function shareOfRoof({ ceilings }, row) {
+export function shareOfRoof({ ceilings }: DeviceData, row: TableRow): number | undefined {
   if (!ceilings || !row.bytesPerSecond || row.kind === 'collective') return undefined;
   if (row.kind === 'copy' && row.name !== 'copy on device') return undefined;
-  const arithmetic = (row.operationsPerSecond ?? 0) / peakOf(ceilings, row.precision);
+  const arithmetic = rateOf(row) / peakOf(ceilings, row.precision);
   return Math.max(row.bytesPerSecond / ceilings.bytesPerSecond, arithmetic);
 }
 
 /** Over whole powers of ten that hold all the values. */
-function logAxis(values, from, to) {
+function logAxis(values: number[], from: number, to: number): Axis {
   const low = Math.floor(Math.log10(Math.min(...values) / 1.3));
   const high = Math.ceil(Math.log10(Math.max(...values) * 1.3));
   return {
@@ -46,7 +53,7 @@ function logAxis(values, from, to) {
   };
 }
 
-function axisShapes(x, y, height) {
+function axisShapes(x: Axis, y: Axis, height: number): SVGElement[] {
   const [left, right, top, bottom] = [x.at(x.least), x.at(x.most), y.at(y.most), y.at(y.least)];
   return [
     ...x.ticks.flatMap((tick, i) => [
@@ -66,8 +73,8 @@ function axisShapes(x, y, height) {
 }
 
 /** Gives a label the first of its places that is inside the plot and clear of those before it, or leaves it out. */
-function labelPlacer(left, right) {
-  const taken = [];
+function labelPlacer(left: number, right: number): Placer {
+  const taken: { y: number; from: number; to: number }[] = [];
   return (text, places) => {
     const width = text.length * LETTER.width;
     for (const { x, y, anchor } of places) {
@@ -83,9 +90,9 @@ function labelPlacer(left, right) {
   };
 }
 
-function roofShapes({ bytesPerSecond, operationsPerSecond }, x, y, place) {
+function roofShapes({ bytesPerSecond, operationsPerSecond }: Ceilings, x: Axis, y: Axis, place: Placer): SVGElement[] {
   const peaks = Object.entries(operationsPerSecond).sort((a, b) => b[1] - a[1]);
-  const onSlope = (rate) => ({ x: x.at(rate / bytesPerSecond), y: y.at(rate) });
+  const onSlope = (rate: number) => ({ x: x.at(rate / bytesPerSecond), y: y.at(rate) });
   const [foot, top] = [onSlope(Math.max(y.least, x.least * bytesPerSecond)), onSlope(peaks[0][1])];
   const degrees = (180 / Math.PI) * Math.atan2(top.y - foot.y, top.x - foot.x);
   const transform = `translate(${foot.x},${foot.y}) rotate(${degrees})`;
@@ -108,11 +115,9 @@ function roofShapes({ bytesPerSecond, operationsPerSecond }, x, y, place) {
   ];
 }
 
-function dotShape(device, row, { cx, cy, r }) {
+function dotShape(device: DeviceData, row: TableRow, circle: { cx: number; cy: number; r: number }): SVGElement {
   const dot = shape('circle', {
-    cx,
-    cy,
-    r,
+    ...circle,
     fill: paintOf(row.precision),
     class: row === selection.row ? 'marked' : '',
   });
@@ -130,7 +135,7 @@ function dotShape(device, row, { cx, cy, r }) {
   return dot;
 }
 
-function drawRoofline() {
+function drawRoofline(): void {
   const { device } = selection;
   const { ceilings, name, info } = device;
   const panel = byId('roofline');
@@ -146,19 +151,21 @@ function drawRoofline() {
   const width = panel.clientWidth;
   const height = Math.max(340, Math.min(500, 0.45 * width));
   const peaks = Object.values(ceilings?.operationsPerSecond ?? {});
-  const ridges = peaks.flatMap((peak) => [0.1, 3].map((times) => (times * peak) / ceilings.bytesPerSecond));
+  const ridges = ceilings
+    ? peaks.flatMap((peak) => [0.1 * peak, 3 * peak]).map((rate) => rate / ceilings.bytesPerSecond)
+    : [];
   // The room on the right is for the ceilings' labels.
   const intensities = rows.flatMap((row) => [intensityOf(row), 3 * intensityOf(row)]);
   const x = logAxis([...intensities, ...ridges], PLOT_MARGIN.left, width - PLOT_MARGIN.right);
-  const rates = [...rows.map((row) => row.operationsPerSecond), ...peaks, ...peaks.map((peak) => peak / 10)];
+  const rates = [...rows.map(rateOf), ...peaks, ...peaks.map((peak) => peak / 10)];
   const y = logAxis(rates, height - PLOT_MARGIN.bottom, PLOT_MARGIN.top);
   const place = labelPlacer(PLOT_MARGIN.left, width);
   const dots = rows.map((row) => ({
     cx: x.at(intensityOf(row)),
-    cy: y.at(row.operationsPerSecond),
+    cy: y.at(rateOf(row)),
     r: Math.max(3.5, 14 * Math.sqrt(row.totalUs / rows[0].totalUs)),
   }));
-  const nameOf = (row, i) => {
+  const nameOf = (row: TableRow, i: number) => {
     const { cx, cy, r } = dots[i];
     const places = [4, -10, 18].flatMap((down) => [
       { x: cx + r + 4, y: cy + down, anchor: 'start' },
@@ -178,7 +185,7 @@ function drawRoofline() {
   );
 }
 
-export function startRoofline() {
+export function startRoofline(): void {
   onSelect(drawRoofline);
   addEventListener('resize', drawRoofline);
   drawRoofline();

@@ -1,8 +1,9 @@
 // Draws the timeline. A band costs about as much as it has pixels, however many spans it has.
 
-import { bands, commandBands, RULER_HEIGHT } from './bands.js';
-import { causeNames, firstAfter, rowAt, run, selection } from './data.js';
-import { showBytes, showCount, showMoment } from './format.js';
+import { showBytes, showCount, showMoment } from '../format.js';
+import type { Interval } from '../model.js';
+import { type Band, bands, RULER_HEIGHT, type Thing } from './bands.js';
+import { causeNames, firstAfter, type Intervals, profile, rowAt, run, selection } from './data.js';
 
 const FONT = '12px system-ui, sans-serif';
 const TICK_SPACING = 84;
@@ -10,22 +11,42 @@ const NARROWEST_LABEL = 26;
 /** Arrows that are any denser hide the spans, and cannot be followed. */
 const PIXELS_PER_ARROW = 10;
 
+export interface TimelineState {
+  view: Interval;
+  /** The edge between the labels and the spans, in pixels. */
+  left: number;
+  scrollTop: number;
+  showsWaits: boolean;
+  hovered?: Pick<Thing, 'band' | 'interval'>;
+  /** The part that a drag is choosing. */
+  chosen?: Interval;
+}
+
+type Pen = CanvasRenderingContext2D;
+type Surface = { pen: Pen; colour(name: string): string; width: number; height: number };
+type Scene = TimelineState & Surface & { scale: number; xOf(time: number): number };
+
 /** Sizes a canvas's pixels to the screen's, and clears it. Gives its context, and the style sheet's colours. */
-function prepare(canvas) {
+function prepare(canvas: HTMLCanvasElement): Surface {
   const [width, height] = [canvas.clientWidth, canvas.clientHeight];
   canvas.width = Math.round(width * devicePixelRatio);
   canvas.height = Math.round(height * devicePixelRatio);
-  const pen = canvas.getContext('2d');
+  const pen = canvas.getContext('2d') as Pen;
   pen.scale(devicePixelRatio, devicePixelRatio);
   pen.font = FONT;
   pen.textBaseline = 'middle';
   const [style, known] = [getComputedStyle(canvas), new Map()];
-  const colour = (name) => known.get(name) ?? known.set(name, style.getPropertyValue(`--${name}`)).get(name);
+  const colour = (name: string): string =>
+    known.get(name) ?? known.set(name, style.getPropertyValue(`--${name}`)).get(name);
   return { pen, colour, width, height };
 }
 
 /** Visits the intervals in view with their left and right edges, but only one of those that share a pixel. */
-function eachVisible({ start, end }, scene, visit) {
+function eachVisible(
+  { start, end }: Intervals,
+  scene: Scene,
+  visit: (i: number, from: number, to: number) => void,
+): void {
   const { view, left, width, scale } = scene;
   for (let i = firstAfter(end, view.start); i < start.length && start[i] < view.end; ) {
     const from = Math.max(left, left + (start[i] - view.start) * scale);
@@ -36,12 +57,12 @@ function eachVisible({ start, end }, scene, visit) {
 }
 
 /** Anything thinner than a pixel fills the one that it ends in. */
-function fillBetween(pen, from, to, top, height) {
+function fillBetween(pen: Pen, from: number, to: number, top: number, height: number): void {
   if (to - from < 1) pen.fillRect(Math.floor(to), top, 1, height);
   else pen.fillRect(from, top, to - from > 4 ? to - from - 1 : to - from, height);
 }
 
-function fitText(pen, text, x, y, room) {
+function fitText(pen: Pen, text: string, x: number, y: number, room: number): void {
   let shown = text.slice(0, Math.ceil(room / 3));
   const { width } = pen.measureText(shown);
   if (width > room || shown.length < text.length) {
@@ -51,7 +72,8 @@ function fitText(pen, text, x, y, room) {
   pen.fillText(shown, x, y, room);
 }
 
-function paintSpans(scene, { device, spans, top, height }) {
+function paintSpans(scene: Scene, { device, spans, top, height }: Band): void {
+  if (spans === undefined) return;
   const { pen, colour } = scene;
   eachVisible(spans, scene, (i, from, to) => {
     const row = rowAt(device, spans, i);
@@ -66,20 +88,21 @@ function paintSpans(scene, { device, spans, top, height }) {
   });
 }
 
-function paintGaps(scene, { gaps, top, height }) {
-  const { pen, colour, causes } = scene;
+function paintGaps(scene: Scene, { gaps, top, height }: Band): void {
+  if (gaps === undefined) return;
+  const { pen, colour } = scene;
   eachVisible(gaps, scene, (i, from, to) => {
     const cause = causeNames[gaps.cause[i]];
     pen.fillStyle = colour(`idle-${cause}`);
     fillBetween(pen, from, to, top + height - 5, 4);
     if (to - from < 4 * NARROWEST_LABEL) return;
     pen.fillStyle = colour('quiet');
-    fitText(pen, causes[cause], from + 4, top + height / 2 - 2, to - from - 8);
+    fitText(pen, profile.causes[cause], from + 4, top + height / 2 - 2, to - from - 8);
   });
 }
 
 /** Each pixel shows the most that was in use during it, so that no peak is lost. */
-function paintMemory({ pen, colour, view, left, width, scale }, { device, top, height }) {
+function paintMemory({ pen, colour, view, left, width, scale }: Scene, { device, top, height }: Band): void {
   const { time, bytes } = device.memory;
   const bottom = top + height;
   let next = firstAfter(time, view.start);
@@ -101,7 +124,7 @@ function paintMemory({ pen, colour, view, left, width, scale }, { device, top, h
   pen.globalAlpha = 1;
 }
 
-function paintArrow(pen, x0, y0, x1, y1) {
+function paintArrow(pen: Pen, x0: number, y0: number, x1: number, y1: number): void {
   const bend = Math.max(10, Math.min(40, (x1 - x0) / 2));
   pen.beginPath();
   pen.moveTo(x0, y0);
@@ -115,14 +138,14 @@ function paintArrow(pen, x0, y0, x1, y1) {
   pen.fill();
 }
 
-function paintWaits({ pen, colour, view, width, xOf }, { device, top, height }) {
+function paintWaits({ pen, colour, view, width, xOf }: Scene, { device, top, height }: Band): void {
   const { start, end, from, to } = device.waits;
-  const tracks = commandBands.get(device);
-  const inView = (time) => time >= view.start && time <= view.end;
-  const middle = (track) => tracks[track].top + tracks[track].height / 2;
+  const tracks = bands.filter((band) => band.device === device && band.type === 'commands');
+  const inView = (time: number) => time >= view.start && time <= view.end;
+  const middle = (track: number) => tracks[track].top + tracks[track].height / 2;
   // Far ends are pulled in, since a canvas's coordinates have only 24 bits.
-  const near = (time) => Math.max(-width, Math.min(2 * width, xOf(time)));
-  const shown = [];
+  const near = (time: number) => Math.max(-width, Math.min(2 * width, xOf(time)));
+  const shown: number[] = [];
   for (let i = 0; i < start.length; i++) if (inView(start[i]) || inView(end[i])) shown.push(i);
   if (shown.length > width / PIXELS_PER_ARROW) {
     const text = `zoom in for ${showCount(shown.length)} waits`;
@@ -139,14 +162,14 @@ function paintWaits({ pen, colour, view, width, xOf }, { device, top, height }) 
   pen.globalAlpha = 1;
 }
 
-function ticksOf({ view, scale }) {
+function ticksOf({ view, scale }: Scene): { step: number; times: number[] } {
   const power = 10 ** Math.floor(Math.log10(TICK_SPACING / scale));
-  const step = power * [1, 2, 5, 10].find((times) => times * power * scale >= TICK_SPACING);
+  const step = power * ([1, 2, 5].find((times) => times * power * scale >= TICK_SPACING) ?? 10);
   const first = Math.ceil(Math.max(0, view.start) / step);
   return { step, times: Array.from({ length: Math.floor(view.end / step) - first + 1 }, (_, i) => (first + i) * step) };
 }
 
-function paintLabel({ pen, colour, left, width }, { type, device, label, top, height }) {
+function paintLabel({ pen, colour, left, width }: Scene, { type, device, label, top, height }: Band): void {
   if (type === 'device') {
     pen.fillStyle = colour('band');
     pen.fillRect(0, top, width, height);
@@ -159,13 +182,12 @@ function paintLabel({ pen, colour, left, width }, { type, device, label, top, he
   pen.font = FONT;
 }
 
-/** `state` has the `view` in time, the `left` edge of its pixels, `scrollTop`, and what is `hovered` and `chosen`. */
-export function paintTimeline(canvas, state) {
+export function paintTimeline(canvas: HTMLCanvasElement, state: TimelineState): void {
   const { view, left, scrollTop, hovered, chosen } = state;
   const surface = prepare(canvas);
   const { pen, colour, width, height } = surface;
   const scale = (width - left) / (view.end - view.start);
-  const xOf = (time) => left + (time - view.start) * scale;
+  const xOf = (time: number) => left + (time - view.start) * scale;
   const scene = { ...state, ...surface, scale, xOf };
   const visible = bands.filter((band) => band.top + band.height > scrollTop && band.top < scrollTop + height);
   const { step, times } = ticksOf(scene);
@@ -179,15 +201,15 @@ export function paintTimeline(canvas, state) {
   pen.rect(left, scrollTop, width - left, height);
   pen.clip();
   for (const band of visible) {
-    if (band.gaps) paintGaps(scene, band);
-    if (band.spans) paintSpans(scene, band);
+    paintGaps(scene, band);
+    paintSpans(scene, band);
     if (band.type === 'memory') paintMemory(scene, band);
     pen.fillStyle = colour('overlap');
     if (band.overlaps) eachVisible(band.overlaps, scene, (_, from, to) => fillBetween(pen, from, to, band.top + 3, 8));
   }
   if (state.showsWaits) for (const band of bands) if (band.type === 'device') paintWaits(scene, band);
-  if (hovered?.end !== undefined) {
-    const [from, to] = [Math.max(0, xOf(hovered.start)), Math.min(width + 2, xOf(hovered.end))];
+  if (hovered?.interval) {
+    const [from, to] = [Math.max(0, xOf(hovered.interval.start)), Math.min(width + 2, xOf(hovered.interval.end))];
     pen.strokeStyle = colour('ink');
     pen.strokeRect(from, hovered.band.top, Math.max(1, to - from), hovered.band.height - 1);
   }
@@ -210,11 +232,12 @@ export function paintTimeline(canvas, state) {
 let overviewShares = new Float64Array(0);
 
 /** How much of each pixel's time the devices worked, counting each stream. */
-function busyShares(pixels) {
+function busyShares(pixels: number): Float64Array {
   if (overviewShares.length === pixels) return overviewShares;
   overviewShares = new Float64Array(pixels);
   const scale = pixels / (run.end - run.start);
-  for (const { device, spans } of bands.filter(({ type }) => type === 'commands')) {
+  for (const { type, device, spans } of bands) {
+    if (type !== 'commands' || spans === undefined) continue;
     for (let i = 0; i < spans.start.length; i++) {
       if (rowAt(device, spans, i).kind === 'host') continue;
       const [from, to] = [(spans.start[i] - run.start) * scale, (spans.end[i] - run.start) * scale];
@@ -225,7 +248,7 @@ function busyShares(pixels) {
 }
 
 /** The whole run in a strip, with the part in view marked. */
-export function paintOverview(canvas, { view, left, chosen }) {
+export function paintOverview(canvas: HTMLCanvasElement, { view, left, chosen }: TimelineState): void {
   const { pen, colour, width, height } = prepare(canvas);
   const pixels = Math.max(1, width - left);
   const shares = busyShares(pixels);
