@@ -9,10 +9,14 @@
 
 import { once } from 'node:events';
 import { realpathSync } from 'node:fs';
+import { mkdtemp, rm, writeFile } from 'node:fs/promises';
 import { createServer } from 'node:http';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { open } from 'freshet';
+import { writeSafetensors } from 'freshet/io';
 import { loadModel } from 'freshet/llm';
 
 // Prompts take turns on the tokenizer's thread, and each generation holds device memory, so both are bounded.
@@ -93,6 +97,35 @@ export async function serve(model, port) {
   return server;
 }
 
+/** A Llama of one layer, with random weights. It has no tokenizer, so its prompts are token ids. */
+async function randomModel(gpu) {
+  const size = 64;
+  const config = {
+    model_type: 'llama',
+    vocab_size: size,
+    hidden_size: size,
+    intermediate_size: size,
+    num_hidden_layers: 1,
+    num_attention_heads: 2,
+    max_position_embeddings: 256,
+    tie_word_embeddings: true,
+  };
+  const random = gpu.random(1);
+  const tensors = { 'model.embed_tokens.weight': random.normal([size, size]), 'model.norm.weight': gpu.ones([size]) };
+  for (const name of ['self_attn.q', 'self_attn.k', 'self_attn.v', 'self_attn.o', 'mlp.gate', 'mlp.up', 'mlp.down']) {
+    tensors[`model.layers.0.${name}_proj.weight`] = random.normal([size, size]);
+  }
+  for (const name of ['input', 'post_attention']) tensors[`model.layers.0.${name}_layernorm.weight`] = gpu.ones([size]);
+  const folder = await mkdtemp(join(tmpdir(), 'random-llama-'));
+  try {
+    await writeFile(join(folder, 'config.json'), JSON.stringify(config));
+    await writeSafetensors(join(folder, 'model.safetensors'), { tensors });
+    return await loadModel(gpu, folder);
+  } finally {
+    await rm(folder, { recursive: true });
+  }
+}
+
 async function main() {
   const { values, positionals } = parseArgs({
     options: { port: { type: 'string', default: '8080' } },
@@ -100,15 +133,12 @@ async function main() {
   });
   const [source] = positionals;
   const gpu = await open();
-  const model = await loadModel(
-    gpu,
-    source ?? fileURLToPath(new URL('../test/fixtures/models/llama', import.meta.url)),
-  );
+  const model = source === undefined ? await randomModel(gpu) : await loadModel(gpu, source);
   const server = await serve(model, source === undefined ? 0 : Number(values.port));
   const url = `http://127.0.0.1:${server.address().port}/completions`;
   console.log(`Listening on ${url}`);
   if (source === undefined) {
-    const body = JSON.stringify({ prompt: 'Once upon a time', maxTokens: 4 });
+    const body = JSON.stringify({ prompt: [1, 2, 3], maxTokens: 4 });
     const answer = await (await fetch(url, { method: 'POST', body })).text();
     console.log(answer.trimEnd());
     if (!answer.includes('"finish"')) process.exitCode = 1;

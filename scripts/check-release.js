@@ -11,7 +11,8 @@ import { brokenLinks } from '../test/docs/links.js';
 
 const MOST_PACKED_BYTES = 1_500_000;
 const PACKED =
-  /^(LICENSE|(README|CHANGELOG)\.md|package\.json|dist\/.*\.(js|d\.ts)|docs\/.*|examples\/.*|bench\/.*|src\/profile\/page\/.*)$/;
+  /^(LICENSE|(README|CHANGELOG)\.md|package\.json|dist\/.*\.(js|d\.ts|css|html)|docs\/.*|examples\/.*|bench\/.*)$/;
+const VITEST = ['vitest@4.1.12', '@vitest/coverage-istanbul@4.1.12'];
 const RESULTS = { doubled: [2, 4, 6], faultAt: 3, slope: [2, 4, 6], sum: 6, distance: 2, outputs: [1, 5], text: true };
 
 const root = join(dirname(fileURLToPath(import.meta.url)), '..');
@@ -30,7 +31,8 @@ async function pack() {
   const [{ filename, files, size }] = JSON.parse(
     await run(root, 'npm', 'pack', '--json', '--silent', '--pack-destination', scratch),
   );
-  const sourceOf = (path) => join(root, path.replace(/^dist\/(.*?)(\.d\.ts|\.js)$/, 'src/$1.ts'));
+  const sourceOf = (path) =>
+    join(root, path.replace(/^dist\/(.*?)(\.d\.ts|\.js)$/, 'src/$1.ts').replace(/^dist/, 'src'));
   const strays = files.map(({ path }) => path).filter((path) => !PACKED.test(path) || !existsSync(sourceOf(path)));
   assert.deepEqual(strays, [], 'These should not be in the package. If their sources have gone, delete dist/.');
   assert.ok(size < MOST_PACKED_BYTES, `The tarball has ${size} bytes.`);
@@ -77,7 +79,22 @@ async function check(name, source) {
   );
   assert.ok(JSON.parse(trained).testAccuracy > 0.5, trained);
   assert.match(readFileSync(join(project, 'report.html'), 'utf8'), /<script/);
-  console.log(`From ${name}: the command, the library, its types and the manual's links work.`);
+  assert.match(await run(project, process.execPath, join(installed, 'examples/completion-server.js')), /"finish"/);
+  console.log(`From ${name}: the command, the library, its types, an example and the manual's links work.`);
+  return project;
+}
+
+/** vitest is large, so it is installed here and is not a development dependency. */
+async function checkVitest(project) {
+  await run(project, 'npm', 'install', '--prefer-offline', '--no-audit', '--no-fund', ...VITEST);
+  const files = ['kernel-tests.ts', 'helpers.js'];
+  for (const file of files) copyFileSync(join(root, 'test/release', file), join(project, file));
+  // Coverage leaves a test file alone, so the kernels are in one that it imports.
+  writeFileSync(join(project, 'kernels.test.js'), "import './kernel-tests.ts';");
+  const vitest = (...args) => run(project, join(project, 'node_modules/.bin/vitest'), 'run', ...args);
+  await vitest();
+  assert.match(await vitest('--coverage.enabled', '--coverage.provider=istanbul'), /-tests\.ts/);
+  console.log("Kernels work under vitest, with and without istanbul's coverage.");
 }
 
 /** A repository of its own has what is not yet committed too, and needs no history here. */
@@ -100,7 +117,12 @@ async function snapshot() {
 }
 
 try {
-  const checks = [pack().then((tarball) => check('tarball', tarball)), snapshot().then((url) => check('git', url))];
+  const checks = [
+    pack()
+      .then((tarball) => check('tarball', tarball))
+      .then(checkVitest),
+    snapshot().then((url) => check('git', url)),
+  ];
   // Both must end before their folder goes.
   await Promise.allSettled(checks);
   await Promise.all(checks);
