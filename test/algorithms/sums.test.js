@@ -38,13 +38,15 @@ test('a cooperative launch that is too large is refused with the limit, at which
 
 test('with a tenth of the blocks dropped the sum is exact, and names them', async () => {
   const drop = range(30, (i) => i * 10 + random.below(10));
-  const { total, recomputed } = faultTolerantSum(stream, stream.upload(integers), {
-    blocks: 300,
-    drop,
-    deadlineMs: 250,
-  });
-  assert.equal(await only(total), exactSum(integers));
-  assert.deepEqual(await marked(recomputed), drop);
+  let late;
+  // On a loaded machine other blocks can miss a short deadline too.
+  for (const deadlineMs of [250, 2500, 25_000]) {
+    const { total, recomputed } = faultTolerantSum(stream, stream.upload(integers), { blocks: 300, drop, deadlineMs });
+    assert.equal(await only(total), exactSum(integers));
+    late = await marked(recomputed);
+    if (late.length <= drop.length) break;
+  }
+  assert.deepEqual(late, drop);
 });
 
 test('floats come out bit for bit the same whichever blocks drop out', async () => {

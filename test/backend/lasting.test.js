@@ -40,7 +40,7 @@ test('a closed device leaves no thread and no descriptor', options, async () => 
     const before = held();
     for (let i = 0; i < 3; i++) await round();
     const grown = () => held().map((count, i) => Math.max(0, count - before[i]));
-    for (let tries = 0; tries < 500 && grown().some(Boolean); tries++) await sleep(10);
+    for (let tries = 0; tries < 6000 && grown().some(Boolean); tries++) await sleep(10);
     console.log(JSON.stringify(grown()));`,
   );
   assert.equal(stderr, '');

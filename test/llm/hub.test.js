@@ -1,7 +1,7 @@
 // Models by name: the cache, its variables, and downloads that go wrong. The Hub is a mock on localhost.
 
 import assert from 'node:assert/strict';
-import { existsSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, readlinkSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { downloadFile } from 'freshet/io';
@@ -128,7 +128,10 @@ test('an abort ends a download that has stalled, and the next one takes it up', 
   const { hub, cache } = await setUp(t);
   forWeights(hub, (response, bytes) => response.write(bytes.subarray(0, 1000)));
   const stop = new AbortController();
-  const onProgress = ({ file }) => file === WEIGHTS && setTimeout(() => stop.abort(), 10);
+  const isKept = (name) => statSync(join(cache, 'blobs', name), { throwIfNoEntry: false })?.size === 1000;
+  const abortOnceKept = () =>
+    readdirSync(join(cache, 'blobs')).some(isKept) ? stop.abort() : setTimeout(abortOnceKept, 5).unref();
+  const onProgress = ({ file }) => file === WEIGHTS && !stop.signal.aborted && abortOnceKept();
   await assert.rejects(findModel(MODEL, { signal: stop.signal, onProgress }), { name: 'AbortError' });
   forWeights(hub, (response, bytes) => response.end(bytes));
   assert.deepEqual(readFileSync(join(await findModel(MODEL), WEIGHTS)), hub.files[WEIGHTS]);

@@ -141,9 +141,11 @@ test('a stream that is parked for memory says so', async () => {
   const other = gpu.stream();
   const first = other.zeros('f32', 1 << 20);
   await other.finished();
-  other.callback(() => sleep(30), { writes: [first] });
+  // The hold lasts until the device thread has answered a question that was asked after the allocation.
+  const held = other.callback(() => gpu.memory().then(() => sleep(30)), { writes: [first] });
   other.free();
   gpu.main.zeros('f32', 5 << 18);
+  await held;
   await gpu.close();
   const [main] = (await loadDevices(folder)).devices[0].tracks;
   assert.ok(

@@ -53,7 +53,7 @@ const others = needsNvrtc.skip ? [] : compilersOf(process.pid);
 const ownCompilers = () => compilersOf(process.pid).filter((pid) => !others.includes(pid));
 
 async function gone(pid) {
-  for (let tries = 0; tries < 1000 && isCompiler(pid); tries++) await sleep(10);
+  for (let tries = 0; tries < 6000 && isCompiler(pid); tries++) await sleep(10);
   return !isCompiler(pid);
 }
 

@@ -35,7 +35,9 @@ test("a stream's progress is the newer of its counter and its flag, however far 
 /** Streams over a model driver and a model clock. `alarms` has each blocking event, as it is recorded. */
 function model(t) {
   const state = { nowMs: 0, alarms: [], sleeps: [] };
-  t.mock.method(performance, 'now', () => state.nowMs);
+  // A mock would record each of 65,000 calls, with its stack.
+  performance.now = () => state.nowMs;
+  t.after(() => delete performance.now);
   const flags = [undefined];
   const create = (result, given) => void new Struct(8, result).set64(0, flags.push(given) - 1);
   const driver = {

@@ -7,6 +7,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import { kernel } from 'freshet';
 import { installed, needs } from '../../support/installed.js';
 
 const SOURCE = `import { KernelError, kernel, DeviceFault, open } from 'freshet';
@@ -87,6 +88,31 @@ test('after tsc', needs('typescript'), () => {
 
 test('under tsx', needs('tsx'), () => {
   assert.deepEqual(JSON.parse(node(installed('tsx/dist/cli.mjs'), file)), expected);
+});
+
+for (const [tool, helper, constant] of [
+  ['tsc', '(0, helpers_1.twice)', 'exports.K'],
+  ['esbuild', '(0, import_helpers.twice)', 'import_helpers.K'],
+  ['Vite', '(0,__vite_ssr_import_0__.twice)', '__vite_ssr_import_1__.K'],
+  ['istanbul', '(cov_a1().b[0][1]++, twice)', '(cov_a1().s[2]++, K)'],
+]) {
+  test(`a helper and a constant, as ${tool} rewrites them, compile to the same code`, () => {
+    const options = { helpers: { twice: (x) => 2 * x }, constants: { K: 3 } };
+    const code = (body) => kernel({ y: 'f32[]' }, new Function(`return ({ y }, t) => { ${body} }`)(), options);
+    const lines = (value) => `const v_1 = t.vector(y[0], 1); y[0] = ${value} + v_1.x;`;
+    assert.equal(code(lines(`${helper}(${constant})`)).source('cpu'), code(lines('twice(K)')).source('cpu'));
+  });
+}
+
+test("a captured object's field is not taken for a variable of the same name", () => {
+  const point_1 = { y: [1] };
+  assert.throws(
+    () =>
+      kernel({ y: 'f32[]' }, ({ y }) => {
+        y[0] = point_1.y[0];
+      }),
+    /cannot capture variables/,
+  );
 });
 
 test('after esbuild, minified, with the map inline', needs('esbuild'), async () => {

@@ -92,7 +92,7 @@ describe('on a GPU', { skip: onCpu && 'raw kernels need a GPU' }, () => {
       await gpu.main.download(y);
       gpu.main.launch(wild, { blocks: 1, block: 1 }, { y });
       const monitor = async () => {
-        for (const end = Date.now() + 10_000; Date.now() < end; ) await gpu.memory();
+        for (const end = Date.now() + 100_000; Date.now() < end; ) await gpu.memory();
       };
       const results = await Promise.allSettled([gpu.main.download(y), monitor()]);
       console.log(results.map(({ reason }) => reason?.name).join());

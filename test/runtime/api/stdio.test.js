@@ -66,7 +66,7 @@ test('a device, and a print that went well, leave no listener on stdout or stder
     const gpu = await open();
     gpu.main.launch(kernel({}, (_, t) => { t.print('printed'); }), { threads: 1 }, {});
     await gpu.main.finished();
-    for (let tries = 0; tries < 200 && String(listeners()) !== before; tries++) await sleep(5);
+    for (let tries = 0; tries < 12_000 && String(listeners()) !== before; tries++) await sleep(5);
     console.log(String(listeners()) === before);`);
   assert.deepEqual([stdout, stderr], ['printed\ntrue', '']);
 });

@@ -157,10 +157,12 @@ const cases = {
   async eventLoopTurns() {
     const x = main.upload(Float32Array.of(1));
     await group.agree(main.finished());
-    if (rank > 0) await sleep(300);
+    // The others join the collective only once rank 0 has seen its timer fire.
+    if (rank > 0) await group.agree(Promise.resolve());
     group.allReduce(x);
     const result = read(x);
     if (rank === 0 && size > 1) assert.equal(await Promise.race([result, sleep(20, 'timer')]), 'timer');
+    if (rank === 0) await group.agree(Promise.resolve());
     assert.deepEqual(await result, [size]);
   },
 

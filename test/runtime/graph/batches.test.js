@@ -9,16 +9,17 @@ const mix = kernel({ k: 'u32', at: 'i32', y: 'u32[]' }, ({ k, at, y }) => {
   y[at] = y[at] * 31 + k;
 });
 
-/** Has all that `enqueue` adds back up behind a callback, three times over, and checks that a GPU made graphs of it. */
+/** Has all that `enqueue` adds back up behind a callback, three times or more, and checks that a GPU made graphs of it. */
 async function backedUp(enqueue) {
   const before = (await gpu.counts()).batched;
-  for (let round = 0; round < 3; round++) {
+  const batched = async () => (await gpu.counts()).batched > before;
+  for (let round = 0; round < 3 || (gpu.kind !== 'cpu' && round < 60 && !(await batched())); round++) {
     stream.callback(() => new Promise((resolve) => setTimeout(resolve, 20)));
     await enqueue();
     // Code for the graphs may still be compiling.
     await new Promise((resolve) => setTimeout(resolve, gpu.kind === 'cpu' ? 0 : 400));
   }
-  assert.equal((await gpu.counts()).batched > before, gpu.kind !== 'cpu');
+  assert.equal(await batched(), gpu.kind !== 'cpu');
 }
 
 test('a repeating loop gives the same results, with changing scalars and fresh memory', () =>

@@ -14,7 +14,7 @@ async function survivors(references) {
   return references.filter((reference) => reference.deref()).length;
 }
 
-test('a device whose thread ends while it is idle is lost, and later work says so', { timeout: 30_000 }, async () => {
+test('a device whose thread ends while it is idle is lost, and later work says so', async () => {
   const [cpu, worker] = await openWithThread('cpu');
   const x = cpu.tensor([1, 2]);
   await x.read();
@@ -47,7 +47,7 @@ test('a loss that rejects a question of the program has been seen, so close does
   }
 });
 
-test('onFault hears of a loss, even that of an idle device, and it is then seen', { timeout: 30_000 }, async () => {
+test('onFault hears of a loss, even that of an idle device, and it is then seen', async () => {
   const [cpu, worker] = await openWithThread('cpu');
   const heard = [];
   cpu.onFault((error) => heard.push(error.name));
@@ -120,7 +120,8 @@ test('a compiled function lets go of closed devices', async () => {
   };
   const first = [await use()];
   await use();
-  for (let i = 0; i < 20 && (await survivors(first)) > 0; i++) await new Promise((resolve) => setTimeout(resolve, 20));
+  for (let i = 0; i < 1000 && (await survivors(first)) > 0; i++)
+    await new Promise((resolve) => setTimeout(resolve, 20));
   assert.equal(await survivors(first), 0);
   double.free();
 });

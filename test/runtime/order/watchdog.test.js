@@ -2,9 +2,15 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { runProgram } from '../../support/program.js';
 
-/** Its kernel runs for `seconds`, or until its bound on turns. */
+/**
+ * Its kernel runs for `seconds`, or until its bound on turns. The watchdog's clock all but stands still, except in
+ * `hurry()`, so that a loaded machine cannot make a quick kernel late.
+ */
 const program = (seconds, body) => `
   import { kernel, open } from 'freshet';
+  const realNow = performance.now.bind(performance);
+  let skippedMs = 0;
+  performance.now = () => realNow() / 200 + skippedMs;
   const gpu = await open(undefined, { watchdogMs: 300 });
   const dawdle = kernel({ ns: 'i64', y: 'f32[]' }, ({ ns, y }, t) => {
     const start = t.clock();
@@ -16,10 +22,15 @@ const program = (seconds, body) => `
   const stream = gpu.stream();
   const [x, y] = [stream.zeros('f32', 1), stream.zeros('f32', 1)];
   stream.launch(quick, { threads: 1 }, { y: x });
+  await stream.finished();
   stream.launch(dawdle, { threads: 1 }, { ns: ${seconds}e9, y });
   stream.launch(quick, { threads: 1 }, { y: x });
   const end = stream.record();
   const outcome = (promise) => promise.then(() => 'fine', (error) => error.kernel);
+  const hurry = (promise) => {
+    const timer = setInterval(() => { skippedMs += 300; }, 10);
+    return promise.finally(() => clearInterval(timer));
+  };
   ${body}`;
 
 test('the watchdog names a kernel while it still runs, and the process can end', async () => {
@@ -27,7 +38,7 @@ test('the watchdog names a kernel while it still runs, and the process can end',
     program(
       20,
       `
-      const error = await stream.download(y).catch((error) => error);
+      const error = await hurry(stream.download(y)).catch((error) => error);
       console.log(error.message, end.query(), await outcome(stream.finished()), await outcome(gpu.close()));`,
     ),
   );
@@ -44,6 +55,7 @@ test('if it ends after all, its results are marked and the device goes on', asyn
     program(
       1.5,
       `
+      await outcome(hurry(stream.download(y)));
       await end.finished();
       console.log(await outcome(stream.download(y)), await outcome(stream.download(x)), await outcome(gpu.close()));`,
     ),
@@ -56,7 +68,7 @@ test('time spent waiting for the host does not count', async () => {
     program(
       0,
       `
-      stream.callback(() => new Promise((resolve) => setTimeout(resolve, 700)));
+      stream.callback(() => hurry(new Promise((resolve) => setTimeout(resolve, 300))));
       stream.launch(quick, { threads: 1 }, { y });
       console.log(await outcome(stream.download(y)), await outcome(gpu.close()));`,
     ),
@@ -68,7 +80,9 @@ test('a loop that runs too long is named too', async () => {
   const { stdout, stderr } = await runProgram(`
     import { open, whileLoop } from 'freshet';
     const gpu = await open(undefined, { watchdogMs: 300 });
-    const count = whileLoop((i) => i.lt(3e6), (i) => i.add(1), gpu.zeros([], 'i32'));
+    const start = gpu.zeros([], 'i32');
+    await start.item();
+    const count = whileLoop((i) => i.lt(3e6), (i) => i.add(1), start);
     console.log(await count.item().catch((error) => error.message));
     await gpu.close().catch(() => {});
   `);

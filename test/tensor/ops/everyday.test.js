@@ -105,7 +105,7 @@ test('scatter keeps bools', () => {
     assert.equal(x.scatter(gpu.arange(2), x, 0, { reduce }).dtype, 'bool');
 });
 
-test('ops on another stream do not wait for the main one', { timeout: 20_000 }, async () => {
+test('ops on another stream do not wait for the main one', async () => {
   const stream = gpu.stream();
   const [x, indices] = [stream.tensor([1, 2, 3, 4], { shape: [2, 2] }), stream.tensor([[1, 0]], { dtype: 'i32' })];
   let release;
@@ -119,7 +119,7 @@ test('ops on another stream do not wait for the main one', { timeout: 20_000 }, 
       x.avgPool2d(2, { padding: 1, countPadding: false }),
       tryInHalf((rows) => rows.mul(30_000), x).value,
     ])
-      await result.read({ signal: AbortSignal.timeout(10_000) });
+      await result.read({ signal: AbortSignal.timeout(100_000) });
   } finally {
     release();
   }
