@@ -14,8 +14,9 @@ async function loadLibrary(): Promise<typeof Library> {
   const file = require.resolve('@mlc-ai/web-tokenizers');
   Object.assign(globalThis, { require, __filename: file, __dirname: dirname(file) });
   console.error = (line: string) => void printed.push(line);
-  await import('@mlc-ai/web-tokenizers');
-  return (globalThis as unknown as { tokenizers: typeof Library }).tokenizers;
+  const imported = await import('@mlc-ai/web-tokenizers');
+  // Bun runs it as CommonJS, whatever its label.
+  return (globalThis as { tokenizers?: typeof Library }).tokenizers ?? imported;
 }
 
 function explained(cause: unknown): Error {
