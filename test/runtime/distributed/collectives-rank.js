@@ -1,6 +1,9 @@
 // One rank of the collectives' test. It prints the name of each case that it passes, and forgets to close its group.
 
 import assert from 'node:assert/strict';
+import { existsSync, rmSync, writeFileSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { compile, DeviceFault, kernel, openGroup, whileLoop } from 'freshet';
 
@@ -157,13 +160,15 @@ const cases = {
   async eventLoopTurns() {
     const x = main.upload(Float32Array.of(1));
     await group.agree(main.finished());
-    // The others join the collective only once rank 0 has seen its timer fire.
-    if (rank > 0) await group.agree(Promise.resolve());
+    // The others join the collective only once rank 0 has seen its timer fire. All are children of one mpirun.
+    const fired = join(tmpdir(), `freshet-timer-${process.ppid}`);
+    while (rank > 0 && !existsSync(fired)) await sleep(5);
     group.allReduce(x);
     const result = read(x);
     if (rank === 0 && size > 1) assert.equal(await Promise.race([result, sleep(20, 'timer')]), 'timer');
-    if (rank === 0) await group.agree(Promise.resolve());
+    if (rank === 0) writeFileSync(fired, '');
     assert.deepEqual(await result, [size]);
+    if (rank === 0) rmSync(fired);
   },
 
   async faults() {
