@@ -19,7 +19,7 @@ const MAY_IMPORT = {
   runtime: CORE,
   tensor: [...CORE, 'runtime'],
   index: [...CORE, 'runtime', 'tensor'],
-  algorithms: ['index', 'base/dtype'],
+  algorithms: ['base', 'index'],
   nn: APPLICATION,
   llm: [...APPLICATION, 'nn/index'],
   mesh: APPLICATION,

@@ -1,7 +1,8 @@
 // Sums in one launch: one whose blocks meet at a grid barrier, and one that outlasts blocks that never report.
 
+import { memoise } from '../base/containers/memoise.js';
 import { type FloatDType, isFloat } from '../base/dtype.js';
-import { type DeviceBuffer, type DType, type Kernel, kernel, type Stream, type Thread } from '../index.js';
+import { type DeviceBuffer, type DType, kernel, type Stream, type Thread } from '../index.js';
 import { checkWhole } from './arguments.js';
 
 type Summable = Exclude<DType, 'bool'>;
@@ -43,15 +44,6 @@ function blocksFor({ device: { info } }: Stream): number {
   return Math.max(FEWEST_PARTS, info.processors * Math.ceil(info.threadsPerProcessor / BLOCK));
 }
 
-function byDType(define: (dtype: Summable, WIDE: Wide) => Kernel): (x: DeviceBuffer<Summable>) => Kernel {
-  const kernels = new Map<DType, Kernel>();
-  return (x) => {
-    const made = kernels.get(x.dtype) ?? define(x.dtype, totalTypeOf(x));
-    kernels.set(x.dtype, made);
-    return made;
-  };
-}
-
 /** The whole block adds up `x` from `first` to `end`, each thread taking every `step`th element. */
 function strideSum(t: Thread, x: ArrayLike<number>, first: number, end: number, step: number, wide: Wide): number {
   const mine = t.array(wide, 1);
@@ -59,7 +51,7 @@ function strideSum(t: Thread, x: ArrayLike<number>, first: number, end: number, 
   return t.blockSum(mine[0]);
 }
 
-const cooperative = byDType((dtype, WIDE) =>
+const cooperative = memoise((dtype: Summable, WIDE: Wide) =>
   kernel(
     { x: `${dtype}[]`, parts: `${WIDE}[]`, total: `${WIDE}[]` },
     ({ x, parts, total }, t, { strideSum, WIDE }) => {
@@ -88,14 +80,18 @@ export function cooperativeSum<D extends Summable>(
   );
   const total = stream.zeros(wide, 1);
   try {
-    stream.launch(cooperative(x), { blocks: blocks ?? 'resident', block: BLOCK }, { x, parts, total } as never);
+    stream.launch(cooperative(x.dtype, wide), { blocks: blocks ?? 'resident', block: BLOCK }, {
+      x,
+      parts,
+      total,
+    } as never);
     return total;
   } finally {
     parts.free();
   }
 }
 
-const faultTolerant = byDType((dtype, WIDE) =>
+const faultTolerant = memoise((dtype: Summable, WIDE: Wide) =>
   kernel(
     {
       x: `${dtype}[]`,
@@ -176,7 +172,7 @@ export function sumWithMerger<D extends Summable>(
   const scalars = { share: Math.ceil(x.length / blocks), merger, waitNs: Math.round(deadlineMs * 1e6) };
   try {
     const args = { x, ...scalars, ...scratch, ...result };
-    stream.launch(faultTolerant(x), { blocks: blocks + 1, block: BLOCK }, args as never);
+    stream.launch(faultTolerant(x.dtype, wide), { blocks: blocks + 1, block: BLOCK }, args as never);
     return result;
   } finally {
     for (const buffer of Object.values(scratch)) buffer.free();

@@ -123,3 +123,8 @@ export function boundsOf(dtype: DType): [least: number, end: number] {
   const { kind, bytes } = DTYPES[dtype];
   return kind === 'int' ? [-(2 ** (8 * bytes - 1)), 2 ** (8 * bytes - 1)] : [0, 2 ** (8 * bytes)];
 }
+
+/** The type that sums are kept in. */
+export function accumulatorOf(dtype: DType): DType {
+  return dtype === 'bool' ? 'i32' : DTYPES[dtype].compute;
+}

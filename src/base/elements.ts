@@ -1,23 +1,17 @@
 // Converts between JavaScript values and the bit patterns of device elements.
 
-import { boundsOf, byDType, DTYPES, type DType, type HostArray, widened } from './dtype.js';
+import { boundsOf, byDType, DTYPE_NAMES, DTYPES, type DType, type HostArray, isNarrowFloat, widened } from './dtype.js';
 import { describe } from './errors.js';
 
 export type Element = number | bigint | boolean;
 
+/** A typed array holds the numbers that are stored in it as they are. Two more have no record of their own. */
 const NATURAL: Readonly<Record<string, DType>> = {
-  Int8Array: 'i8',
-  Uint8Array: 'u8',
+  ...Object.fromEntries(
+    DTYPE_NAMES.filter((it) => it !== 'bool' && !isNarrowFloat(it)).map((it) => [DTYPES[it].storage.name, it]),
+  ),
   Uint8ClampedArray: 'u8',
-  Int16Array: 'i16',
-  Uint16Array: 'u16',
-  Int32Array: 'i32',
-  Uint32Array: 'u32',
-  BigInt64Array: 'i64',
-  BigUint64Array: 'u64',
   Float16Array: 'f16',
-  Float32Array: 'f32',
-  Float64Array: 'f64',
 };
 
 /** The dtype of a typed array, or undefined for any other value. */

@@ -1,4 +1,4 @@
-// Reading a launch's values.
+// Reading and writing a launch's values.
 
 import type { Triple, Variant } from '../kernel/abi.js';
 import { Launch, Trait } from './command.js';
@@ -9,6 +9,15 @@ export function tripleAt(values: readonly number[], at: number): Triple {
 
 export function threadsPerBlock(values: readonly number[]): number {
   return values[Launch.Block] * values[Launch.Block + 1] * values[Launch.Block + 2];
+}
+
+export function blockCount(values: readonly number[]): number {
+  return values[Launch.Blocks] * values[Launch.Blocks + 1] * values[Launch.Blocks + 2];
+}
+
+/** The values of a launch of whole blocks along x, up to its scalars. */
+export function flatLaunch(blocks: number, block: number, traits: number): number[] {
+  return [blocks, 1, 1, block, 1, 1, blocks * block, 1, 1, 0, traits];
 }
 
 export function variantOf(traits: number): Variant {
@@ -25,7 +34,7 @@ export function variantOf(traits: number): Variant {
 /** Sizes a launch whose blocks must all be on the device at once, of which it holds `most`. */
 export function fitResident(values: readonly number[], most: number): readonly number[] {
   const open = (values[Launch.Variant] & Trait.AnyBlocks) !== 0;
-  const blocks = values[Launch.Blocks] * values[Launch.Blocks + 1] * values[Launch.Blocks + 2];
+  const blocks = blockCount(values);
   if (blocks > most) {
     throw new Error(
       `its ${blocks} block${blocks === 1 ? '' : 's'} must be on the device at once, and the limit for blocks of this size is ${most}. ` +

@@ -190,17 +190,18 @@ export type Request =
   | { readonly type: 'stop'; readonly stream: number; readonly number: number }
   | { readonly type: 'collected' };
 
+export interface FailedCheck {
+  readonly site: number;
+  readonly index: number;
+  readonly bound: number;
+  readonly row: number;
+  readonly thread: Triple;
+  readonly block: Triple;
+}
+
 /** Why a command failed. `node` is its place in a graph, and `unbacked` a block of its that has no memory. */
 export type Failure = { readonly node?: number; readonly unbacked?: number } & (
-  | {
-      readonly cause: 'check';
-      readonly site: number;
-      readonly index: number;
-      readonly bound: number;
-      readonly row: number;
-      readonly thread: Triple;
-      readonly block: Triple;
-    }
+  | ({ readonly cause: 'check' } & FailedCheck)
   | { readonly cause: 'hazard'; readonly hazard: KernelHazard }
   | { readonly cause: 'memory'; readonly requestedBytes: number; readonly usedBytes: number }
   | { readonly cause: 'error' | 'host'; readonly message: string }

@@ -2,7 +2,7 @@
 
 import { open } from 'node:fs/promises';
 import { setImmediate } from 'node:timers/promises';
-import { checkDType, DTYPES, type DType, type HostArray } from '../base/dtype.js';
+import { checkDType, DTYPES, type DType, type HostArray, isNarrowFloat } from '../base/dtype.js';
 import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
@@ -102,7 +102,10 @@ async function storedOf(name: string, source: Source): Promise<[string, StoredTe
       `Tensor ${quote(name)} has ${values.length} values, which do not fill the shape ${showShape(shape)}.`,
     );
   }
-  if (values instanceof Uint16Array && DTYPES[dtype].kind === 'float') {
+  if (
+    DTYPES[dtype].kind === 'float' &&
+    (values instanceof Uint16Array || (isNarrowFloat(dtype) && values instanceof DTYPES[dtype].storage))
+  ) {
     throw new TypeError(
       `Tensor ${quote(name)} is ${dtype}, so its data must be values, such as a Float32Array, and not bit patterns.`,
     );

@@ -149,3 +149,10 @@ const MEETINGS: ReadonlySet<Statement['kind']> = new Set([
 export function synchronises(body: readonly Statement[]): boolean {
   return someStatement(body, (it) => MEETINGS.has(it.kind));
 }
+
+/** How many statements assign each variable. */
+export function assignments(body: readonly Statement[]): Map<number, number> {
+  const counts = new Map<number, number>();
+  eachStatement(body, (it) => 'target' in it && counts.set(it.target, (counts.get(it.target) ?? 0) + 1));
+  return counts;
+}

@@ -1,6 +1,7 @@
 // The tensors of a nest with the keys that lead to each, which is what pairs them with those of another nest.
 
 import { entriesOf, isBranch } from '../base/branches.js';
+import { identityOf } from '../base/containers/memoise.js';
 import { type Tensor, tensorsOf } from '../index.js';
 
 export type Path = readonly unknown[];
@@ -18,17 +19,11 @@ export function nameOf(path: Path): string {
   return path.map(String).join('.');
 }
 
-const numbers = new WeakMap<object, number>();
-let count = 0;
-
 /** Unlike a name, this differs for different paths, even where a key has a dot or is an object. */
 export function keyOf(path: Path): string {
-  const textOf = (key: unknown): string => {
-    if (Object(key) !== key) return JSON.stringify(String(key));
-    if (!numbers.has(key as object)) numbers.set(key as object, count++);
-    return `#${numbers.get(key as object)}`;
-  };
-  return path.map(textOf).join();
+  return path
+    .map((key) => (Object(key) === key ? `#${identityOf(key as object)}` : JSON.stringify(String(key))))
+    .join();
 }
 
 /** In the order of `tensorsOf`. */

@@ -20,7 +20,7 @@ import { assign, dispatch, dispatched, streamFor } from './dispatch.js';
 import { markHiddenCopy, refuseHiddenCopy } from './hidden-copy.js';
 import { type Layout, layoutOf } from './layout.js';
 import { type Gradient, type Operand, PASS_ON, type Primitive } from './primitive.js';
-import { castTo, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
+import { CASTS, ELEMENTWISE, WHERE } from './primitives/elementwise.js';
 import {
   broadcastStrides,
   broadcastsTo,
@@ -199,19 +199,7 @@ export class Tensor extends DeviceArray {
 
   /** A contiguous copy of another type. Floats become integers by truncation. */
   cast(dtype: DType): Tensor {
-    return this.apply(castTo(checkDType(dtype)));
-  }
-
-  add(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.add, [this, other]);
-  }
-
-  sub(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.sub, [this, other]);
-  }
-
-  mul(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.mul, [this, other]);
+    return this.apply(CASTS[checkDType(dtype)]);
   }
 
   /** Real division, unless `rounding` asks for a whole quotient, which is exact for integers and keeps their type. */
@@ -222,78 +210,6 @@ export class Tensor extends DeviceArray {
     if (rounding !== 'floor' && rounding !== 'trunc')
       throw new RangeError(`div: rounding is 'floor' or 'trunc', not ${describe(rounding)}.`);
     return this.apply(rounding === 'floor' ? ELEMENTWISE.floorDiv : ELEMENTWISE.quotient, other);
-  }
-
-  pow(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.pow, [this, other]);
-  }
-
-  maximum(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.maximum, [this, other]);
-  }
-
-  minimum(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.minimum, [this, other]);
-  }
-
-  eq(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.eq, [this, other]);
-  }
-
-  ne(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.ne, [this, other]);
-  }
-
-  lt(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.lt, [this, other]);
-  }
-
-  le(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.le, [this, other]);
-  }
-
-  gt(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.gt, [this, other]);
-  }
-
-  ge(other: Operand): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.ge, [this, other]);
-  }
-
-  neg(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.neg, [this]);
-  }
-
-  square(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.square, [this]);
-  }
-
-  abs(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.abs, [this]);
-  }
-
-  relu(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.relu, [this]);
-  }
-
-  sqrt(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.sqrt, [this]);
-  }
-
-  exp(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.exp, [this]);
-  }
-
-  log(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.log, [this]);
-  }
-
-  tanh(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.tanh, [this]);
-  }
-
-  sigmoid(): Tensor {
-    return applyOn(this.stream, ELEMENTWISE.sigmoid, [this]);
   }
 
   /** Where this bool tensor is true, `a`; elsewhere `b`. */

@@ -1,6 +1,6 @@
 // Symbolic values: what primitives are written in, and what the fuser turns into kernels.
 
-import { DTYPES, type DType, isFloat } from '../base/dtype.js';
+import { accumulatorOf, DTYPES, type DType } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
 import { sizeOf } from '../base/shape.js';
 import type { LibraryCall } from '../command/library-calls.js';
@@ -152,11 +152,6 @@ export function nodesUnder(roots: readonly Node[]): Node[] {
   const found = new Set(roots);
   for (const node of found) for (const operand of node.operands) found.add(operand.node);
   return [...found].sort((a, b) => a.id - b.id);
-}
-
-/** The type that sums are kept in. */
-export function accumulatorOf(dtype: DType): DType {
-  return DTYPES[dtype].bytes >= 4 ? dtype : isFloat(dtype) ? 'f32' : 'i32';
 }
 
 /** What a reduction starts from. */

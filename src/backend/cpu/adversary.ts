@@ -1,7 +1,7 @@
 // The adversarial schedule. Of the legal orders, it seeks one that runs a later command before an earlier one on the
 // same memory, so that a missing wait gives a wrong answer at once. It also shuffles a kernel's threads and blocks.
 
-import { mix } from '../../base/numbers.js';
+import { gcd, mix } from '../../base/numbers.js';
 import { type GraphDefinition, overlap, type Packet } from '../../command/command.js';
 import type { Shuffle } from '../../kernel/abi.js';
 import type { CpuStream } from './stream.js';
@@ -22,10 +22,6 @@ function holdsLaterRival({ tasks }: CpuStream, packet: Packet): boolean {
 
 /** Keeps a stride times a count of blocks exact. */
 const LONGEST_STRIDE = 1024;
-
-function gcd(a: number, b: number): number {
-  return b === 0 ? a : gcd(b, a % b);
-}
 
 /** Gives seeded whole numbers below a count. */
 function generator(seed: number): (count: number) => number {

@@ -24,13 +24,12 @@ import {
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
 import { Adversary } from './adversary.js';
-import { Convolutions } from './convolution/convolutions.js';
 import { Executor, type Memory } from './executor.js';
 import { Heap } from './heap.js';
 import { cpuInfo, RESIDENT_BLOCKS } from './info.js';
 import { Launches } from './launch/launches.js';
 import { scriptOf } from './launch/script.js';
-import { Products } from './matmul/products.js';
+import { CpuLibrary } from './library.js';
 import { Pool } from './pool/pool.js';
 import { threadCount } from './pool/size.js';
 import { ROUTINES, WORKER_ENTRY } from './routines.js';
@@ -63,8 +62,7 @@ export class CpuBackend implements Backend<CpuStream> {
     this.#poisons = poisonsAll(settings);
     this.#executor = new Executor(
       new Launches(this.#pool),
-      new Products(this.#heap, this.#pool),
-      new Convolutions(this.#heap, this.#pool),
+      new CpuLibrary(this.#heap, this.#pool),
       settings.raceCheck,
       this.#adversary,
     );

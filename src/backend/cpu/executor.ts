@@ -19,17 +19,14 @@ import type { RaceCheck } from '../../command/protocol.js';
 import type { FaultSink } from '../backend.js';
 import type { MpiCollectives } from '../group/mpi-collectives.js';
 import type { Adversary } from './adversary.js';
-import type { Convolutions } from './convolution/convolutions.js';
 import { CheckedLaunches } from './launch/checked.js';
 import type { Launches } from './launch/launches.js';
-import type { Products } from './matmul/products.js';
+import type { Span } from './launch/script.js';
+import type { CpuLibrary } from './library.js';
 import { overlapped, until } from './overlap.js';
 import { readsWhole, Unwritten } from './unwritten.js';
 
-export interface Memory {
-  readonly buffer: SharedArrayBuffer;
-  readonly address: number;
-  readonly bytes: number;
+export interface Memory extends Span {
   /** Else it is the host's, which WebAssembly cannot reach. */
   readonly inHeap: boolean;
 }
@@ -55,20 +52,12 @@ export class Executor {
   /** Hazards are the checker's findings, and not faults. */
   readonly #checking: boolean;
   readonly #launches: CheckedLaunches;
-  readonly #products: Products;
-  readonly #convolutions: Convolutions;
+  readonly #library: CpuLibrary;
 
-  constructor(
-    launches: Launches,
-    products: Products,
-    convolutions: Convolutions,
-    check: RaceCheck,
-    adversary: Adversary | undefined,
-  ) {
+  constructor(launches: Launches, library: CpuLibrary, check: RaceCheck, adversary: Adversary | undefined) {
     this.#checking = check === 'all';
     this.#launches = new CheckedLaunches(launches, this.#unwritten, check, adversary?.shuffle);
-    this.#products = products;
-    this.#convolutions = convolutions;
+    this.#library = library;
     this.#adversary = adversary;
   }
 
@@ -135,7 +124,7 @@ export class Executor {
               sink.hazards(number, node, this.#unwrittenIn(spans[operand], operand));
           }
           this.#unwritten.remove(spans[spans.length - 1]);
-          yield* call.type === 'matmul' ? this.#products.run(call, spans) : this.#convolutions.run(call, spans);
+          yield* this.#library.run(call, spans);
         }
         break;
       }

@@ -1,11 +1,22 @@
 // Freshet's own convolution, for machines without cuDNN: each pass is a matrix product whose operands are never built.
 
-import type { DType } from '../../base/dtype.js';
-import { pushBits } from '../../base/elements.js';
-import type { KernelDefinition } from '../../command/command.js';
+import { memoise } from '../../base/containers/memoise.js';
+import { accumulatorOf } from '../../base/dtype.js';
 import type { Convolution } from '../../command/library-calls.js';
-import { generatedKernel } from '../../kernel/kernel.js';
-import { DEPTH, launchOf, MULTIPLY_TILES, PITCH, type StandIn, THREADS, TILE, tileMemory } from './matmul.js';
+import {
+  DEPTH,
+  type Fallback,
+  launchOf,
+  MULTIPLY_TILES,
+  PITCH,
+  THREADS,
+  TILE,
+  tiledKernel,
+  tileMemory,
+} from './matmul.js';
+
+/** What a kernel is compiled for. The sizes are its arguments. */
+type Form = Pick<Convolution, 'dtype' | 'pass' | 'channelsLast'>;
 
 const SIZES = [
   ...['m', 'n', 'k', 'inputs', 'outputs', 'groupInputs', 'groupOutputs', 'height', 'width', 'tapsY', 'tapsX'],
@@ -40,7 +51,7 @@ interface Element {
   readonly alongDepth?: boolean;
 }
 
-function matrices({ pass, channelsLast }: Convolution): Record<'a' | 'b' | 'c', Element> {
+function matrices({ pass, channelsLast }: Form): Record<'a' | 'b' | 'c', Element> {
   const at = (item: string, channel: string, channels: string, y: string, rows: string, x: string, columns: string) =>
     channelsLast
       ? `((${item} * ${rows} + ${y}) * ${columns} + ${x}) * ${channels} + ${channel}`
@@ -92,8 +103,8 @@ function matrices({ pass, channelsLast }: Convolution): Record<'a' | 'b' | 'c', 
 }
 
 /** Each block makes a 64 × 64 tile of one group's product, and each thread 4 × 4 of that. */
-function source(call: Convolution): string {
-  const { a, b, c } = matrices(call);
+function source(form: Form): string {
+  const { a, b, c } = matrices(form);
   const load = (array: string, index: string, first: string, end: string, element: Element): string => `{
         const place = (${element.alongDepth ? 'at >> 4' : 'at'}) & 63;
         const step = (${element.alongDepth ? 'at' : 'at >> 6'}) & 15;
@@ -108,7 +119,7 @@ function source(call: Convolution): string {
       }`;
   return `({ a, b, c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
   ${SIZES.map(declare).join('\n  ')}
-  ${tileMemory(call.dtype === 'f64' ? 'f64' : 'f32', 'group')}
+  ${tileMemory(accumulatorOf(form.dtype), 'group')}
   for (let start = t.index(0); start < k; start += ${DEPTH}) {
     for (let at = t.local.x; at < ${TILE * DEPTH}; at += ${THREADS}) {
       ${load('a', 'row', 'top', 'm', a)}
@@ -129,22 +140,11 @@ function source(call: Convolution): string {
 }`;
 }
 
-const kernels = new Map<`${DType} ${string}`, KernelDefinition>();
+const kernelFor = memoise((form: Form) =>
+  tiledKernel(`convolution_${form.pass}`, form.dtype, ['a', 'b', 'c'], SIZES, source(form)),
+);
 
-function kernelFor(call: Convolution): KernelDefinition {
-  const key = `${call.dtype} ${call.pass} ${call.channelsLast}` as const;
-  let definition = kernels.get(key);
-  if (definition === undefined) {
-    const array = `${call.dtype}[]` as const;
-    const schema = { a: array, b: array, c: array, ...Object.fromEntries(SIZES.map((name) => [name, 'i64' as const])) };
-    const options = { name: `convolution_${call.pass}`, block: THREADS, whole: ['c'] };
-    definition = { type: 'kernel', program: generatedKernel(schema, source(call), options).program };
-    kernels.set(key, definition);
-  }
-  return definition;
-}
-
-export function tiledConvolution(call: Convolution): StandIn {
+export function tiledConvolution(call: Convolution): Fallback {
   const { batch, inputs, outputs, groups, image, window, result, stride, padding, dilation } = call;
   const [groupInputs, groupOutputs] = [inputs / groups, outputs / groups];
   const [imagePixels, resultPixels] = [image, result].map(([rows, columns]) => batch * rows * columns);
@@ -156,8 +156,7 @@ export function tiledConvolution(call: Convolution): StandIn {
   }[call.pass];
   const padded = [0, 1].map((axis) => image[axis] + 2 * padding[axis] + stride[axis] + dilation[axis] * window[axis]);
   const reach = Math.max(imagePixels * inputs, resultPixels * outputs, outputs * groupInputs * taps, ...padded);
-  const values = launchOf(groups * Math.ceil(m / TILE) * Math.ceil(n / TILE), reach);
   const sizes = [m, n, k, inputs, outputs, groupInputs, groupOutputs, image, window, result, stride, padding, dilation];
-  for (const size of sizes.flat()) pushBits(values, 'i64', size, 'A size');
-  return { kernel: kernelFor(call), values };
+  const values = launchOf(groups * Math.ceil(m / TILE) * Math.ceil(n / TILE), reach, sizes.flat());
+  return { kernel: kernelFor({ dtype: call.dtype, pass: call.pass, channelsLast: call.channelsLast }), values };
 }

@@ -1,8 +1,10 @@
 // Freshet's own matrix product, for integers and for machines without cuBLAS.
 
-import { DTYPES, type DType } from '../../base/dtype.js';
+import { memoise } from '../../base/containers/memoise.js';
+import { accumulatorOf, type DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { type KernelDefinition, Trait } from '../../command/command.js';
+import { flatLaunch } from '../../command/launch.js';
 import type { Matmul } from '../../command/library-calls.js';
 import { generatedKernel } from '../../kernel/kernel.js';
 
@@ -14,7 +16,7 @@ export const PITCH = TILE + 4;
 const SIZES = ['m', 'n', 'k', 'aBatch', 'aRow', 'aColumn', 'bBatch', 'bRow', 'bColumn'] as const;
 
 /** The kernel and launch values that do what a library call would. */
-export interface StandIn {
+export interface Fallback {
   readonly kernel: KernelDefinition;
   readonly values: number[];
 }
@@ -42,10 +44,24 @@ export const MULTIPLY_TILES = `t.barrier();
     }
     t.barrier();`;
 
-/** A launch's values, up to its scalars. No index is over `reach`. */
-export function launchOf(blocks: number, reach: number): number[] {
-  const variant = Trait.Distinct | (reach + TILE >= 2 ** 31 || blocks * THREADS >= 2 ** 31 ? Trait.Wide : 0);
-  return [blocks, 1, 1, THREADS, 1, 1, blocks * THREADS, 1, 1, 0, variant];
+/** A launch's values, with these sizes as its scalars. No index is over `reach`. */
+export function launchOf(blocks: number, reach: number, sizes: readonly number[]): number[] {
+  const wide = reach + TILE >= 2 ** 31 || blocks * THREADS >= 2 ** 31;
+  const values = flatLaunch(blocks, THREADS, Trait.Distinct | (wide ? Trait.Wide : 0));
+  for (const size of sizes) pushBits(values, 'i64', size, 'A size');
+  return values;
+}
+
+/** A kernel that takes these arrays, of which it writes all of `c`, and then these sizes. */
+export function tiledKernel(
+  name: string,
+  dtype: DType,
+  arrays: readonly string[],
+  sizes: readonly string[],
+  text: string,
+): KernelDefinition {
+  const schema = Object.fromEntries([...arrays.map((it) => [it, `${dtype}[]`]), ...sizes.map((it) => [it, 'i64'])]);
+  return { type: 'kernel', program: generatedKernel(schema, text, { name, block: THREADS, whole: ['c'] }).program };
 }
 
 /** What is stored for a sum `z` that has had its bias. A NaN stays one. */
@@ -86,38 +102,23 @@ function source(sum: DType, ending: Matmul['ending']): string {
 }`;
 }
 
-const kernels = new Map<string, KernelDefinition>();
+const kernelFor = memoise((dtype: DType, ending: Matmul['ending']) =>
+  tiledKernel(
+    'matmul',
+    dtype,
+    ending ? ['a', 'b', 'bias', 'c'] : ['a', 'b', 'c'],
+    SIZES,
+    source(accumulatorOf(dtype), ending),
+  ),
+);
 
-function kernelFor(dtype: DType, ending: Matmul['ending']): KernelDefinition {
-  const key = `${dtype} ${ending}`;
-  let definition = kernels.get(key);
-  if (definition === undefined) {
-    const { bytes, kind } = DTYPES[dtype];
-    const sum = bytes >= 4 ? dtype : kind === 'float' ? 'f32' : 'i32';
-    const array = `${dtype}[]` as const;
-    const schema = {
-      a: array,
-      b: array,
-      ...(ending && { bias: array }),
-      c: array,
-      ...Object.fromEntries(SIZES.map((name) => [name, 'i64' as const])),
-    };
-    const { program } = generatedKernel(schema, source(sum, ending), { name: 'matmul', block: THREADS, whole: ['c'] });
-    definition = { type: 'kernel', program };
-    kernels.set(key, definition);
-  }
-  return definition;
-}
-
-export function tiledMatmul({ dtype, batch, m, n, k, a, b, ending }: Matmul): StandIn {
+export function tiledMatmul({ dtype, batch, m, n, k, a, b, ending }: Matmul): Fallback {
   const blocks = batch * Math.ceil(m / TILE) * Math.ceil(n / TILE);
   const reach = Math.max(
     batch * m * n,
     batch * a.batch + m * a.row + k * a.column,
     batch * b.batch + k * b.row + n * b.column,
   );
-  const values = launchOf(blocks, reach);
-  for (const size of [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column])
-    pushBits(values, 'i64', size, 'A size');
+  const values = launchOf(blocks, reach, [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column]);
   return { kernel: kernelFor(dtype, ending), values };
 }

@@ -11,3 +11,17 @@ export function memoise<Args extends readonly unknown[], Result>(
     return made.get(key) as Result;
   };
 }
+
+/** Remembers the result for each object, for as long as that object lives. */
+export function memoiseWeakly<Key extends object, Result>(make: (key: Key) => Result): (key: Key) => Result {
+  const made = new WeakMap<Key, Result>();
+  return (key) => {
+    const known = made.get(key);
+    return (known !== undefined || made.has(key) ? known : made.set(key, make(key)).get(key)) as Result;
+  };
+}
+
+let objects = 0;
+
+/** A number that no other object has, for use in a key that is text. */
+export const identityOf: (value: object) => number = memoiseWeakly(() => objects++);

@@ -1,7 +1,8 @@
 // Estimates what a launch computes and moves, by following a sample of its threads with every load unknown.
 
+import { memoiseWeakly } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
-import type { Triple } from '../abi.js';
+import { placeIn, type Triple } from '../abi.js';
 import {
   type Access,
   type Expression,
@@ -12,7 +13,7 @@ import {
   type Statement,
   TILE,
 } from '../ir.js';
-import { eachStatement, expressionsOf, operandsOf } from '../walk.js';
+import { assignments, expressionsOf, operandsOf } from '../walk.js';
 import { evaluate, type Known, type Thread } from './evaluate.js';
 
 export interface LaunchSizes {
@@ -48,19 +49,7 @@ interface Counter {
   readonly sign: 1 | -1;
 }
 
-const assignments = new WeakMap<readonly Statement[], number[]>();
-
-/** With a repeat for each further assignment. */
-function assignedIn(body: readonly Statement[]): number[] {
-  let ids = assignments.get(body);
-  if (ids === undefined) {
-    const found: number[] = [];
-    eachStatement(body, (statement) => 'target' in statement && found.push(statement.target));
-    assignments.set(body, found);
-    ids = found;
-  }
-  return ids;
-}
+const assignedIn = memoiseWeakly(assignments);
 
 function bare(expression: Expression): Expression {
   return expression.kind === 'operation' && expression.operator === 'cast' ? bare(expression.operands[0]) : expression;
@@ -72,7 +61,7 @@ function countersOf({ body }: Loop): Counter[] {
     const [id, value] = [statement.target, bare(statement.value)];
     if (value.kind !== 'operation' || (value.operator !== 'add' && value.operator !== 'sub')) return [];
     const from = bare(value.operands[0]);
-    const once = assignedIn(body).indexOf(id) === assignedIn(body).lastIndexOf(id);
+    const once = assignedIn(body).get(id) === 1;
     if (from.kind !== 'variable' || from.id !== id || !once) return [];
     return [{ id, by: value.operands[1], sign: value.operator === 'add' ? 1 : -1 }];
   });
@@ -163,7 +152,7 @@ class Walk {
   #loop(loop: Loop, times: number): number | undefined {
     const thread = this.#thread;
     const { variables } = thread;
-    const before = assignedIn(loop.body).map((id) => [id, variables[id]] as const);
+    const before = [...assignedIn(loop.body).keys()].map((id) => [id, variables[id]] as const);
     const starts = countersOf(loop).map((counter) => ({ ...counter, start: variables[counter.id] }));
     this.#forget(loop.body);
     const counters = starts.map(({ id, by, sign, start }) => ({ id, start, sign, step: evaluate(by, thread) }));
@@ -195,7 +184,7 @@ class Walk {
   }
 
   #forget(body: readonly Statement[]): void {
-    for (const id of assignedIn(body)) this.#thread.variables[id] = undefined;
+    for (const id of assignedIn(body).keys()) this.#thread.variables[id] = undefined;
   }
 
   #count(expression: Expression, times: number): void {
@@ -236,11 +225,6 @@ class Walk {
 }
 
 const volume = ([x, y, z]: Triple): number => x * y * z;
-const unfold = (index: number, [x, y]: Triple): Triple => [
-  index % x,
-  Math.floor(index / x) % y,
-  Math.floor(index / x / y),
-];
 
 /** Undefined where a loop depends on data, and for kernels whose work the IR does not show. */
 export function estimateLaunch(
@@ -258,8 +242,8 @@ export function estimateLaunch(
     const thread = {
       program,
       launch,
-      block: unfold(block, launch.blocks),
-      local: unfold(local, [x, y, z]),
+      block: placeIn(launch.blocks, block),
+      local: placeIn([x, y, z], local),
       variables: [],
     };
     const runs = thread.local.every((at, axis) => thread.block[axis] * launch.block[axis] + at < launch.threads[axis]);

@@ -13,7 +13,7 @@ import {
   type Statement,
   type Vector,
 } from '../ir.js';
-import { eachStatement, expressionsOf, someExpression } from '../walk.js';
+import { assignments, expressionsOf, someExpression } from '../walk.js';
 import { Facts, type Value } from './facts.js';
 import { fits, geometryRange, hull, type Interval, largestSize, rangeOf, resultRange, UNKNOWN } from './intervals.js';
 
@@ -38,13 +38,6 @@ export function proveRanges(code: Code, promises: Promises): void {
   for (const [operation, proved] of findings.plain) if (proved) operation.plain = true;
   for (const [vector, multiple] of findings.multiples) vector.multiple = multiple;
   for (const [loop, turns] of findings.turns) if (Number.isFinite(turns)) loop.turns = turns;
-}
-
-/** How many statements assign each variable. */
-function assignments(body: readonly Statement[]): Map<number, number> {
-  const counts = new Map<number, number>();
-  eachStatement(body, (it) => 'target' in it && counts.set(it.target, (counts.get(it.target) ?? 0) + 1));
-  return counts;
 }
 
 function leaves(body: readonly Statement[]): boolean {

@@ -3,7 +3,7 @@
 import type { Code, Expression, Statement } from '../ir.js';
 import { expressionsOf, someExpression, someStatement } from '../walk.js';
 
-const PER_THREAD: ReadonlySet<string> = new Set(['global', 'local', 'lane', 'warp']);
+export const PER_THREAD: ReadonlySet<string> = new Set(['global', 'local', 'lane', 'warp']);
 
 /** Memory that threads share, read at the same subscript, counts as the same for all: anything else is a race. */
 export function findDivergentBarrier({ arrays, body }: Code, scope: 'block' | 'grid'): Statement | undefined {

@@ -1,5 +1,6 @@
 // Checks a launch of a user's kernel, and makes its command.
 
+import { memoiseWeakly } from '../../base/containers/memoise.js';
 import { widened } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
@@ -30,16 +31,7 @@ const MOST_BLOCKS: Triple = [2 ** 31 - 1, 65535, 65535];
 const LARGEST_BLOCK: Triple = [1024, 1024, 64];
 const USUAL_BLOCK = 256;
 
-const definitions = new WeakMap<Program, KernelDefinition>();
-
-export function definitionOf(program: Program): KernelDefinition {
-  let definition = definitions.get(program);
-  if (definition === undefined) {
-    definition = { type: 'kernel', program };
-    definitions.set(program, definition);
-  }
-  return definition;
-}
+export const definitionOf = memoiseWeakly((program: Program): KernelDefinition => ({ type: 'kernel', program }));
 
 /** A nested compiled function's number comes as a tensor that remembers it. */
 function numberIn(value: unknown): unknown {

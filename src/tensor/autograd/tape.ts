@@ -115,10 +115,8 @@ export class Tape {
   add(name: string, gradient: Gradient | Joint, given: readonly Operand[], made: Tensor, readsValues: boolean): void {
     const operands = unscoped(() => given.map((operand) => (typeof operand === 'object' ? operand.twin() : operand)));
     const result = unscoped(() => made.twin());
-    const {
-      identity,
-      storage: { allocation },
-    } = made;
+    const { identity } = made;
+    const { allocation } = made.storage;
     const sources = given.map((operand) => (this.tracks(operand) ? (operand as Tensor).identity : undefined));
     const versions = readsValues ? tensorsIn({ operands, result }).map(({ storage }) => storage.version) : undefined;
     this.entries.push({ name, gradient, operands, result, identity, sources, versions });

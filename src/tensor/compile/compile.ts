@@ -1,6 +1,7 @@
 // compile(fn): a cache of traces, each fused and replayed as one graph.
 
 import { Lru } from '../../base/containers/lru.js';
+import { identityOf } from '../../base/containers/memoise.js';
 import { describe } from '../../base/errors.js';
 import { type Storage, scope, unscoped } from '../../runtime/api/array.js';
 import { openDevices } from '../../runtime/api/device.js';
@@ -13,7 +14,7 @@ import { layoutOfNumber } from '../layout.js';
 import { Tensor } from '../tensor.js';
 import type { Outline } from './outline.js';
 import { NONE_PLAIN, type Plain, PlainNumbers, textOfPlain } from './plain-numbers.js';
-import { identityOf, isParameter, Signature } from './signature.js';
+import { isParameter, Signature } from './signature.js';
 import { WrongDevice } from './trace.js';
 import { Traced } from './traced.js';
 import { callGuarded, passTestsOutwards, trialOutline } from './traced-call.js';

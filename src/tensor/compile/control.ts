@@ -1,5 +1,6 @@
 // Branches and loops that the device decides.
 
+import { identityOf } from '../../base/containers/memoise.js';
 import { describe } from '../../base/errors.js';
 import { showShape } from '../../base/shape.js';
 import { Kind } from '../../command/command.js';
@@ -14,7 +15,6 @@ import { Tensor } from '../tensor.js';
 import { mapTensors, tensorsOf } from '../trees.js';
 import { cast, constant, map, reshape, strong } from '../value.js';
 import { compile } from './compile.js';
-import { identityOf } from './signature.js';
 import type { Trace } from './trace.js';
 
 const MOST_BRANCHES = 256;

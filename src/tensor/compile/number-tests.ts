@@ -2,6 +2,7 @@
 // JavaScript gives an object no say in `if`, `!`, `||`, `===`, `switch` or `typeof`.
 
 import { type AnyNode, type Function as FunctionNode, type Pattern, parseExpressionAt } from 'acorn';
+import { memoiseWeakly } from '../../base/containers/memoise.js';
 
 /** The values for which a test gives another answer for the number than for the tensor that stands for it. */
 export class NumberTests {
@@ -366,10 +367,8 @@ class Search {
   }
 }
 
-const parsed = new WeakMap<object, FunctionNode | undefined>();
-
 /** Undefined if it has no text, as a bound function has not. */
-function parse(fn: object): FunctionNode | undefined {
+const parse = memoiseWeakly((fn: object): FunctionNode | undefined => {
   const text = Function.prototype.toString.call(fn);
   const options = {
     ecmaVersion: 'latest',
@@ -388,12 +387,11 @@ function parse(fn: object): FunctionNode | undefined {
     }
   }
   return undefined;
-}
+});
 
 /** `path` is the argument's position, and then the keys down to the number. */
 export function testsOf(fn: object, path: readonly unknown[]): NumberTests {
-  if (!parsed.has(fn)) parsed.set(fn, parse(fn));
-  const root = parsed.get(fn);
+  const root = parse(fn);
   if (root === undefined) return Object.assign(new NumberTests(), { escapes: true });
   return new Search(
     root,

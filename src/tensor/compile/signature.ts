@@ -1,18 +1,11 @@
 // What a call of a compiled function is given: its arrays, its numbers, and a key for all that a trace depends on.
 
+import { identityOf } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
 import { hasPrivateMembers } from '../../base/private-fields.js';
 import { DeviceArray, type Storage } from '../../runtime/api/array.js';
 import { leavesOf, mapTree, type Visitor } from '../../runtime/tree.js';
 import { Tensor } from '../tensor.js';
-
-const identities = new WeakMap<object, number>();
-let count = 0;
-
-export function identityOf(value: object): number {
-  if (!identities.has(value)) identities.set(value, count++);
-  return identities.get(value) as number;
-}
 
 /** Numbers are run-time scalars, except for the settings inside an instance of a class. */
 export function isParameter(leaf: unknown, owned: boolean): leaf is number {

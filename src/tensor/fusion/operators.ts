@@ -1,6 +1,7 @@
 // Each elementwise operator in the kernel language.
 
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { FLOAT_FUNCTIONS } from '../../kernel/ir.js';
 
 /** Where an operator that needs more than one expression puts the rest. */
 export interface Statements {
@@ -19,6 +20,9 @@ export const SATURATED = 1000;
 
 /** What a gate multiplies. It is kept finite, so that a closed gate gives zero and not NaN. */
 const gated = (value: string): string => `Math.max(${value}, ${-SATURATED})`;
+
+/** The operators that are the function of the same name in a kernel's `Math`. */
+const MATH = [...FLOAT_FUNCTIONS, 'abs', 'sign', 'floor', 'ceil', 'trunc', 'atan2'] as const;
 
 const ROTATIONS = [13, 15, 26, 6, 17, 29, 16, 24];
 
@@ -94,6 +98,7 @@ const floorDivision: Printer = ([a, b], dtype, { bind }) => {
 
 /** The result is then cast to the node's dtype. */
 export const OPERATORS = {
+  ...(Object.fromEntries(MATH.map((name) => [name, call(`Math.${name}`)])) as Record<(typeof MATH)[number], Printer>),
   copy: ([a]) => a,
   add: infix('+'),
   sub: infix('-'),
@@ -117,12 +122,7 @@ export const OPERATORS = {
   where: ([condition, a, b]) => `${condition} ? ${a} : ${b}`,
   neg: ([a]) => `-${a}`,
   square: ([a]) => `${a} * ${a}`,
-  abs: call('Math.abs'),
   relu: ([a]) => `Math.max(${a}, 0)`,
-  sqrt: call('Math.sqrt'),
-  exp: call('Math.exp'),
-  log: call('Math.log'),
-  tanh: call('Math.tanh'),
   sigmoid: ([a]) => `1 / (1 + Math.exp(-${a}))`,
   silu: ([a]) => `${gated(a)} / (1 + Math.exp(-${a}))`,
   gelu: ([a]) => `0.5 * ${gated(a)} * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
@@ -130,26 +130,9 @@ export const OPERATORS = {
   geluTanh: ([a]) => `${gated(a)} / (1 + Math.exp(${-2 * GELU.slope} * (${a} + ${GELU.cubic} * ${a} * ${a} * ${a})))`,
   rsqrt: call('t.rsqrt'),
   erf: call('t.erf'),
-  sin: call('Math.sin'),
-  cos: call('Math.cos'),
   quotient: ([a, b]) => `Math.trunc(${a} / ${b})`,
-  floor: call('Math.floor'),
-  ceil: call('Math.ceil'),
-  trunc: call('Math.trunc'),
   // Halves go to the even neighbour.
   round: ([a]) => `Math.abs(${a} % 1) === 0.5 ? 2 * Math.round(${a} / 2) : Math.round(${a})`,
-  sign: call('Math.sign'),
-  log1p: call('Math.log1p'),
-  expm1: call('Math.expm1'),
-  log2: call('Math.log2'),
-  log10: call('Math.log10'),
-  tan: call('Math.tan'),
-  asin: call('Math.asin'),
-  acos: call('Math.acos'),
-  atan: call('Math.atan'),
-  sinh: call('Math.sinh'),
-  cosh: call('Math.cosh'),
-  atan2: call('Math.atan2'),
   softplus: ([a]) => `Math.max(${a}, 0) + Math.log1p(Math.exp(-Math.abs(${a})))`,
   floorDiv: floorDivision,
   mod: modulo,

@@ -4,6 +4,7 @@ import { Lru } from '../../base/containers/lru.js';
 import { DTYPES, type DType, widened } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { Kind, Mode, Trait } from '../../command/command.js';
+import { flatLaunch } from '../../command/launch.js';
 import { generatedKernel, type Kernel, type Schema } from '../../kernel/kernel.js';
 import { definitionOf } from '../../runtime/api/launch.js';
 import type { Step } from '../../runtime/graph/recording.js';
@@ -150,19 +151,7 @@ export class Source {
     const kernels = this.specialised ? KERNELS.specialised : KERNELS.general;
     const { program } = kernels.get(key) ?? kernels.set(key, generatedKernel(schema, text, options));
     const wide = Math.max(this.#reach, blocks * block) >= NARROW_LIMIT;
-    const values = [
-      blocks,
-      1,
-      1,
-      block,
-      1,
-      1,
-      blocks * block,
-      1,
-      1,
-      0,
-      Trait.Distinct | Trait.Aligned | (wide ? Trait.Wide : 0),
-    ];
+    const values = flatLaunch(blocks, block, Trait.Distinct | Trait.Aligned | (wide ? Trait.Wide : 0));
     const scalars: { scalar: number; at: number }[] = [];
     for (const { dtype, value, parameter } of this.#scalars) {
       if (parameter) scalars.push({ scalar: slots(parameter, widened(dtype)), at: values.length });

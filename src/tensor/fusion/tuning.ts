@@ -1,5 +1,6 @@
 // What the fuser needs to know of a device, and how it spreads a reduction over threads.
 
+import { memoiseWeakly } from '../../base/containers/memoise.js';
 import type { Context } from '../../runtime/context.js';
 
 export interface Tuning {
@@ -18,18 +19,10 @@ export const HEAVIEST_SEGMENT = 24;
 /** Each total that threads share may take 2 KiB of the 48 KiB of shared memory. */
 export const MOST_TOTALS = 20;
 
-const tunings = new WeakMap<Context, Tuning>();
-
-export function tuningOf(context: Context): Tuning {
-  let tuning = tunings.get(context);
-  if (tuning === undefined) {
-    const { kind, parallel, warpSize, processors } = context.info;
-    // The CPU device, when it runs a GPU's kernels, stands for a small one.
-    tuning = { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors, endings: kind !== 'cpu' };
-    tunings.set(context, tuning);
-  }
-  return tuning;
-}
+export const tuningOf = memoiseWeakly(({ info: { kind, parallel, warpSize, processors } }: Context): Tuning => {
+  // The CPU device, when it runs a GPU's kernels, stands for a small one.
+  return { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors, endings: kind !== 'cpu' };
+});
 
 export interface Spread {
   /** Threads that share a row. */

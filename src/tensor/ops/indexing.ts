@@ -1,6 +1,6 @@
 // Tensor methods that read and write by index. An index out of range is a fault.
 
-import { type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
@@ -12,7 +12,6 @@ import { ONE_HOT } from '../primitives/softmax.js';
 import { checkWider } from '../primitives/totals.js';
 import { broadcastsTo, checkAxis } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
-import { accumulatorOf } from '../value.js';
 import { concat } from './joining.js';
 
 export interface ScatterOptions {

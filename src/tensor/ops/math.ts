@@ -1,4 +1,4 @@
-// Tensor methods: further elementwise functions.
+// Tensor methods for elementwise functions.
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
@@ -6,8 +6,22 @@ import { scope } from '../../runtime/api/array.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { chain, ELEMENTWISE } from '../primitives/elementwise.js';
 import { floating } from '../promotion.js';
-import { addMethods, Tensor } from '../tensor.js';
+import { addMethods, applyOn, Tensor } from '../tensor.js';
 import { constant } from '../value.js';
+
+/** Methods that only apply the primitive of their name, to this tensor or to it and another operand. */
+const UNARY = [
+  ...['neg', 'square', 'abs', 'relu', 'sqrt', 'exp', 'log', 'tanh', 'sigmoid', 'erf'],
+  ...['sin', 'cos', 'tan', 'asin', 'acos', 'atan', 'sinh', 'cosh', 'log1p', 'expm1'],
+  ...['log2', 'log10', 'sign', 'floor', 'ceil', 'trunc', 'isFinite', 'softplus'],
+] as const;
+const BINARY = [
+  ...['add', 'sub', 'mul', 'pow', 'maximum', 'minimum'],
+  ...['eq', 'ne', 'lt', 'le', 'gt', 'ge', 'and', 'or', 'xor'],
+] as const;
+
+type UnaryOps = Record<(typeof UNARY)[number], (this: Tensor) => Tensor>;
+type BinaryOps = Record<(typeof BINARY)[number], (this: Tensor, other: Operand) => Tensor>;
 
 const RECIPROCAL: Primitive = {
   name: 'reciprocal',
@@ -21,83 +35,11 @@ class MathOps {
     return this.apply(ELEMENTWISE.rsqrt);
   }
 
-  erf(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.erf);
-  }
-
-  sin(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.sin);
-  }
-
-  cos(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.cos);
-  }
-
-  tan(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.tan);
-  }
-
-  asin(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.asin);
-  }
-
-  acos(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.acos);
-  }
-
-  atan(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.atan);
-  }
-
-  sinh(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.sinh);
-  }
-
-  cosh(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.cosh);
-  }
-
-  log1p(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.log1p);
-  }
-
-  expm1(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.expm1);
-  }
-
-  log2(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.log2);
-  }
-
-  log10(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.log10);
-  }
-
-  sign(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.sign);
-  }
-
-  floor(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.floor);
-  }
-
-  ceil(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.ceil);
-  }
-
-  trunc(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.trunc);
-  }
-
   /** Halves go to the even neighbour. */
   round(this: Tensor, decimals?: never): Tensor {
     if (decimals !== undefined)
       throw new TypeError('round takes no decimals. For two, use x.mul(100).round().div(100).');
     return this.apply(ELEMENTWISE.round);
-  }
-
-  isFinite(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.isFinite);
   }
 
   /** The angle of the point whose y is this, and whose x is the other. */
@@ -108,18 +50,6 @@ class MathOps {
   /** The remainder, with the sign of the divisor. */
   mod(this: Tensor, other: Operand): Tensor {
     return this.apply(ELEMENTWISE.mod, other);
-  }
-
-  and(this: Tensor, other: Operand): Tensor {
-    return this.apply(ELEMENTWISE.and, other);
-  }
-
-  or(this: Tensor, other: Operand): Tensor {
-    return this.apply(ELEMENTWISE.or, other);
-  }
-
-  xor(this: Tensor, other: Operand): Tensor {
-    return this.apply(ELEMENTWISE.xor, other);
   }
 
   not(this: Tensor): Tensor {
@@ -164,10 +94,6 @@ class MathOps {
     return scope(() => this.gt(0).where(this, this.clamp(undefined, 0).expm1().mul(alpha)));
   }
 
-  softplus(this: Tensor): Tensor {
-    return this.apply(ELEMENTWISE.softplus);
-  }
-
   /** x times its sigmoid. */
   silu(this: Tensor): Tensor {
     return this.apply(ELEMENTWISE.silu);
@@ -184,7 +110,19 @@ class MathOps {
 }
 
 declare module '../tensor.js' {
-  interface Tensor extends MathOps {}
+  interface Tensor extends MathOps, UnaryOps, BinaryOps {}
 }
 
 addMethods(MathOps);
+
+for (const name of [...UNARY, ...BINARY]) {
+  const primitive = ELEMENTWISE[name];
+  const isBinary = BINARY.some((other) => other === name);
+  // As a method of an object it gets its name, which stack traces show.
+  const { [name]: value } = {
+    [name](this: Tensor, other: Operand): Tensor {
+      return applyOn(this.stream, primitive, isBinary ? [this, other] : [this]);
+    },
+  };
+  Object.defineProperty(Tensor.prototype, name, { value, writable: true, configurable: true });
+}

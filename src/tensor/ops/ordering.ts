@@ -1,6 +1,6 @@
 // Tensor methods in which the order along an axis matters: cumulative sums and sorting.
 
-import { type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
@@ -12,7 +12,6 @@ import { sortRows } from '../primitives/sorting.js';
 import { checkedTotal, checkWider, magnitudeOf, typesFor } from '../primitives/totals.js';
 import { checkAxisOrScalar } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
-import { accumulatorOf } from '../value.js';
 import { alongAxis } from './along-axis.js';
 
 export interface Sorted {

@@ -40,6 +40,8 @@ function diagonalsOf({ shape, stream }: Tensor, op: string): Tensor {
   return arange(stream, shape[shape.length - 1]).sub(arange(stream, rows).reshape([rows, 1]));
 }
 
+const zeroUnless = (kept: Tensor, x: Tensor): Tensor => kept.where(x, x.dtype === 'bool' ? x.xor(x) : 0);
+
 class ShapeOps {
   /**
    * The elements from `start` up to `end` along an axis, as in Python: negative places count from the end, and those
@@ -188,20 +190,12 @@ class ShapeOps {
 
   /** Zeros above a diagonal of the last two axes: by default the main one. */
   tril(this: Tensor, diagonal = 0): Tensor {
-    return scope(() =>
-      diagonalsOf(this, 'tril')
-        .le(diagonal)
-        .where(this, this.dtype === 'bool' ? this.xor(this) : 0),
-    );
+    return scope(() => zeroUnless(diagonalsOf(this, 'tril').le(diagonal), this));
   }
 
   /** Zeros below a diagonal. */
   triu(this: Tensor, diagonal = 0): Tensor {
-    return scope(() =>
-      diagonalsOf(this, 'triu')
-        .ge(diagonal)
-        .where(this, this.dtype === 'bool' ? this.xor(this) : 0),
-    );
+    return scope(() => zeroUnless(diagonalsOf(this, 'triu').ge(diagonal), this));
   }
 
   /** A copy in which an axis runs backwards. */

@@ -1,13 +1,13 @@
 // Elementwise primitives.
 
-import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, byDType, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { GELU, type Operator, SATURATED } from '../fusion/operators.js';
 import { type Gradient, type Operand, PASS_ON, type Primitive } from '../primitive.js';
 import { floating, numeric, promote } from '../promotion.js';
 import { broadcastShapes } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { accumulatorOf, cast, constant, copy, map, type Value } from '../value.js';
+import { cast, constant, copy, map, type Value } from '../value.js';
 
 /** Keep whole numbers whole, as JavaScript's arithmetic would. */
 const CLOSED: readonly Operator[] = ['add', 'sub', 'mul', 'neg', 'square', 'abs', 'relu', 'maximum', 'minimum'];
@@ -300,16 +300,10 @@ export const WHERE: Primitive = {
     index === 1 ? (condition as Tensor).where(grad, 0) : (condition as Tensor).where(0, grad),
 };
 
-const casts = new Map<DType, Primitive>();
-
-/** Always makes a new, contiguous tensor. */
-export function castTo(dtype: DType): Primitive {
-  const primitive = casts.get(dtype) ?? {
-    name: 'cast',
-    detail: dtype,
-    build: ([x]) => copy(cast(x, dtype)),
-    gradient: PASS_ON,
-  };
-  casts.set(dtype, primitive);
-  return primitive;
-}
+/** Each always makes a new, contiguous tensor. */
+export const CASTS = byDType<Primitive>((dtype) => ({
+  name: 'cast',
+  detail: dtype,
+  build: ([x]) => copy(cast(x, dtype)),
+  gradient: PASS_ON,
+}));

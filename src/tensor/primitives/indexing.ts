@@ -1,12 +1,11 @@
 // Taking elements by index along an axis, and combining updates into them. Each is the other's gradient.
 
-import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { denseStrides, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import {
-  accumulatorOf,
   broadcast,
   cast,
   constant,

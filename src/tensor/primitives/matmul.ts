@@ -1,26 +1,14 @@
 // The matrix product, with NumPy's rules for batches.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Matmul } from '../../command/library-calls.js';
 import type { Primitive, Target } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import {
-  accumulatorOf,
-  broadcast,
-  cast,
-  constant,
-  copy,
-  inMemory,
-  make,
-  map,
-  reduce,
-  reshape,
-  type Value,
-} from '../value.js';
+import { broadcast, cast, constant, copy, inMemory, make, map, reduce, reshape, type Value } from '../value.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
 /** Up to this many multiplications, a product costs less than a launch, so it is fused with its neighbours. */

@@ -1,23 +1,12 @@
 // Reductions, and the primitives built from them.
 
-import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
 import { checkAxis, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import {
-  accumulatorOf,
-  cast,
-  constant,
-  indexAlong,
-  length,
-  map,
-  reduce,
-  reshape,
-  strong,
-  type Value,
-} from '../value.js';
+import { cast, constant, indexAlong, length, map, reduce, reshape, strong, type Value } from '../value.js';
 import { chain, ELEMENTWISE, truthOf, widened } from './elementwise.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
@@ -35,14 +24,15 @@ const countAlong = (shape: Shape, axes: readonly number[]): number => sizeOf(axe
 export const keptShape = (shape: Shape, axes: readonly number[]): Shape =>
   shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
 
+export const withoutAxes = (shape: Shape, axes: readonly number[]): Shape =>
+  shape.filter((_, axis) => !axes.includes(axis));
+
 function finish(kept: Value, axes: readonly number[], keepDims: boolean): Value {
-  return keepDims
-    ? kept
-    : reshape(
-        kept,
-        kept.shape.filter((_, axis) => !axes.includes(axis)),
-      );
+  return keepDims ? kept : reshape(kept, withoutAxes(kept.shape, axes));
 }
+
+/** The type of a result that is a float whatever its operand is. */
+const floatTypeOf = (operand: Value): DType => floating(strong(operand).node.dtype);
 
 export function refuseEmpty(op: string, shape: Shape, axes: readonly number[]): void {
   if (countAlong(shape, axes) === 0) {
@@ -52,7 +42,7 @@ export function refuseEmpty(op: string, shape: Shape, axes: readonly number[]): 
 
 /** The value as floats of at least 32 bits. */
 export function asWideFloat(value: Value): Value {
-  return cast(strong(value), accumulatorOf(floating(strong(value).node.dtype)));
+  return cast(strong(value), accumulatorOf(floatTypeOf(value)));
 }
 
 /** Without a `wanted` type, floats keep theirs, and integers get at least 32 bits. */
@@ -84,7 +74,7 @@ export function mean(axes: readonly number[], keepDims: boolean): Primitive {
   return {
     name: 'mean',
     detail: `${axes} ${keepDims}`,
-    build: ([x]) => finish(cast(average(asWideFloat(x), axes), floating(strong(x).node.dtype)), axes, keepDims),
+    build: ([x]) => finish(cast(average(asWideFloat(x), axes), floatTypeOf(x)), axes, keepDims),
     gradient(grad, _, [x]) {
       const { shape } = x as Tensor;
       const wide = grad.cast(accumulatorOf(grad.dtype));
@@ -184,7 +174,7 @@ export function variance(axes: readonly number[], keepDims: boolean, correction:
       const { dtype } = x.node;
       const squares = reduce('sum', map('square', dtype, map('sub', dtype, x, average(x, axes))), axes);
       return finish(
-        cast(map('div', dtype, squares, length(divisorOf(x.shape), dtype)), floating(strong(operand).node.dtype)),
+        cast(map('div', dtype, squares, length(divisorOf(x.shape), dtype)), floatTypeOf(operand)),
         axes,
         keepDims,
       );
@@ -217,7 +207,7 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
       }
       const squares = reduce('sum', map('square', 'f64', x), axes);
       const root = map('sqrt', 'f64', map('div', 'f64', squares, length(divisorOf(x.shape), 'f64')));
-      return finish(cast(root, floating(strong(operand).node.dtype)), axes, keepDims);
+      return finish(cast(root, floatTypeOf(operand)), axes, keepDims);
     },
     gradient(grad, _, [operand], result) {
       const kept = keptShape((operand as Tensor).shape, axes);
@@ -243,11 +233,7 @@ export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive
       const highest = reduce('max', x, axes);
       const base = map('where', dtype, map('isFinite', 'bool', highest), highest, constant(0, dtype));
       const total = reduce('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
-      return finish(
-        cast(map('add', dtype, map('log', dtype, total), base), floating(strong(operand).node.dtype)),
-        axes,
-        keepDims,
-      );
+      return finish(cast(map('add', dtype, map('log', dtype, total), base), floatTypeOf(operand)), axes, keepDims);
     },
     // A softmax, and not exp(x - result): beside a large mask, rounding has lost the logarithm in the result.
     gradient(grad, _, [operand]) {

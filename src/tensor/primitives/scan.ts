@@ -1,10 +1,9 @@
 // Cumulative sums along the middle axis of a tensor of shape [outer, length, inner].
 
 import { memoise } from '../../base/containers/memoise.js';
-import type { DType } from '../../base/dtype.js';
+import { accumulatorOf, type DType } from '../../base/dtype.js';
 import { kernel } from '../../kernel/kernel.js';
 import type { Tensor } from '../tensor.js';
-import { accumulatorOf } from '../value.js';
 
 const BLOCK = 256;
 /** Lines that are longer than this, and too few to fill a GPU, are cut into pieces of this length. */

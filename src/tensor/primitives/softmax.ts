@@ -1,11 +1,12 @@
 // Softmax, and the cross-entropy that is built on it.
 
+import { accumulatorOf } from '../../base/dtype.js';
 import { showShape } from '../../base/shape.js';
 import type { Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
 import { sameNumbers } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { accumulatorOf, cast, constant, indexAlong, length, map, reduce, reshape, type Value } from '../value.js';
+import { cast, constant, indexAlong, length, map, reduce, reshape, type Value } from '../value.js';
 import { chain } from './elementwise.js';
 import { asIndices } from './indexing.js';
 import { asWideFloat, average, refuseEmpty } from './reductions.js';
@@ -78,16 +79,8 @@ export const CROSS_ENTROPY: Primitive = {
     const { dtype } = shifted.node;
     const picked = reduce('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
     const losses = map('sub', dtype, map('log', dtype, total), picked);
-    return reshape(
-      cast(
-        average(
-          losses,
-          losses.shape.map((_, i) => i),
-        ),
-        floating(logits.node.dtype),
-      ),
-      [],
-    );
+    const mean = average(losses, [...losses.shape.keys()]);
+    return reshape(cast(mean, floating(logits.node.dtype)), []);
   },
   gradient(grad, _, operands) {
     const [logits, labels] = operands as Tensor[];

@@ -3,9 +3,9 @@
 // Wrapping arithmetic ends on the right total whenever that fits its type, however far the partial totals strayed. One that
 // does not fit comes out wrong by a multiple of 2^bits, which the same total in f64 is precise enough to show.
 
-import { checkDType, DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, checkDType, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { join } from '../promotion.js';
-import { accumulatorOf, cast, constant, map, neutralOf, type Value } from '../value.js';
+import { cast, constant, map, neutralOf, type Value } from '../value.js';
 
 /** What is known of a total before it is computed. */
 export interface Total {

@@ -1,14 +1,13 @@
 // Sliding windows as views, and reductions over them.
 
-import { isFloat } from '../../base/dtype.js';
+import { accumulatorOf, isFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { layoutOf } from '../layout.js';
 import type { Primitive } from '../primitive.js';
-import type { Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { accumulatorOf, cast, constant, indexAlong, map, reduce, reshape, type Value } from '../value.js';
+import { cast, constant, indexAlong, map, reduce, reshape, type Value } from '../value.js';
 import { spread } from './placing.js';
-import { isHit, keptShape } from './reductions.js';
+import { isHit, keptShape, withoutAxes } from './reductions.js';
 
 export interface Sliding {
   readonly count: number;
@@ -53,8 +52,6 @@ function fold(reduction: 'sum' | 'max' | 'min', value: Value, axes: readonly num
   return parts.reduce((a, b) => map(reduction === 'sum' ? 'add' : `${reduction}imum`, value.node.dtype, a, b));
 }
 
-const without = (shape: Shape, axes: readonly number[]): Shape => shape.filter((_, axis) => !axes.includes(axis));
-
 /** True at the first largest element of each window. */
 function firstLargest(axes: readonly number[]): Primitive {
   return {
@@ -85,8 +82,8 @@ export function poolWindows(reduction: 'sum' | 'max', axes: readonly number[]): 
     build([x]) {
       const { dtype } = x.node;
       const result = reduction === 'max' ? dtype : isFloat(dtype) ? accumulatorOf(dtype) : 'f32';
-      if (sizeOf(x.shape) === 0) return reshape(cast(reduce('sum', x, axes), result), without(x.shape, axes));
-      return reshape(cast(fold(reduction, cast(x, result), axes), result), without(x.shape, axes));
+      if (sizeOf(x.shape) === 0) return reshape(cast(reduce('sum', x, axes), result), withoutAxes(x.shape, axes));
+      return reshape(cast(fold(reduction, cast(x, result), axes), result), withoutAxes(x.shape, axes));
     },
     gradient(grad, _, [operand]) {
       const x = operand as Tensor;

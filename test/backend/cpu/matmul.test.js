@@ -1,8 +1,8 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { HEAP_BYTES, Heap } from '../../../dist/backend/cpu/heap.js';
+import { CpuLibrary } from '../../../dist/backend/cpu/library.js';
 import { Method, planProduct } from '../../../dist/backend/cpu/matmul/plan.js';
-import { Products } from '../../../dist/backend/cpu/matmul/products.js';
 import { Pool } from '../../../dist/backend/cpu/pool/pool.js';
 import { ROUTINES, WORKER_ENTRY } from '../../../dist/backend/cpu/routines.js';
 import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from '../../../dist/base/half.js';
@@ -22,7 +22,7 @@ function deviceOf(threads) {
   const heap = new Heap();
   const pool = new Pool(heap, threads, ROUTINES, WORKER_ENTRY);
   after(() => pool.close());
-  return { heap, pool, products: new Products(heap, pool) };
+  return { heap, pool, products: new CpuLibrary(heap, pool) };
 }
 
 const [single, ...several] = [1, 2, 5].map(deviceOf);

@@ -2,6 +2,7 @@
 
 import type { Pair } from '../../../command/library-calls.js';
 import { BLOCK } from '../matmul/layout.js';
+import { times } from '../wasm/procedure.js';
 import { type Geometry, lengthOf, productOf } from './product.js';
 
 const PASSES = ['forward', 'input', 'weight'] as const;
@@ -60,12 +61,9 @@ export function planPhase(work: Phase, threads: number): { args: number[]; chunk
 /** Reads back what `planPhase` wrote. */
 export function phaseFrom(args: ArrayLike<number>): Phase & Cut {
   let at = 0;
-  const take = (count: number): number[] => Array.from({ length: count }, () => args[at++]);
+  const take = (count: number): number[] => times(count, () => args[at++]);
   const [pass, last, batch, inputs, outputs, groups, bytes, blockRows, blockColumns, blocksPerChunk] = take(10);
-  const [image, window, result, stride, padding, dilation, phase] = Array.from(
-    { length: 7 },
-    (): Pair => [args[at++], args[at++]],
-  );
+  const [image, window, result, stride, padding, dilation, phase] = times(7, (): Pair => [args[at++], args[at++]]);
   const sizes = { batch, inputs, outputs, groups, image, window, result, stride, padding, dilation };
   const call = { pass: PASSES[pass], channelsLast: last === 1, ...sizes };
   return { call, phase, bytes, addresses: take(3), extents: take(3), blockRows, blockColumns, blocksPerChunk };

@@ -1,5 +1,6 @@
 // A pass of a convolution as a matrix product, whose matrices are described by where their elements lie.
 
+import { gcd } from '../../../base/numbers.js';
 import type { Convolution, Pair } from '../../../command/library-calls.js';
 
 /** What one more of a digit adds: to the offset in elements, and to the place in the plane that padding surrounds. */
@@ -105,8 +106,6 @@ class Views {
     return { access: this.#access, origin: this.#move(y, x), groupStep, plane: this.#plane, rows, columns };
   }
 }
-
-const gcd = (a: number, b: number): number => (b === 0 ? a : gcd(b, a % b));
 
 /** Pixels of x that are whole strides apart meet the same taps, so each such phase is a product with no wasted terms. */
 export function phasesOf({ pass, stride, image }: Geometry): Pair {

@@ -4,13 +4,14 @@ import { mix } from '../../../base/numbers.js';
 import { Detector } from '../../../check/kernel/detector.js';
 import { Launch } from '../../../command/command.js';
 import type { CommandHazard } from '../../../command/hazard.js';
+import { blockCount } from '../../../command/launch.js';
 import type { RaceCheck } from '../../../command/protocol.js';
 import type { CpuLaunch, Shuffle } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import type { Memory } from '../executor.js';
 import { cpuWarpSize } from '../info.js';
 import { argumentOf, type Unwritten } from '../unwritten.js';
-import { bindOutcome, blockCount, fitted, type Launches, newOutcome, type Outcome, SLICE_MS } from './launches.js';
+import { bindOutcome, fitted, type Launches, newOutcome, type Outcome, SLICE_MS } from './launches.js';
 import { scriptOf } from './script.js';
 
 /** A plain run checks this many of a kernel's launches, until they have taken this many steps in all. */

@@ -1,6 +1,7 @@
 // The pool's routines for launches. A chunk is a run of blocks, and its finding is its first fault.
 
 import { Launch } from '../../../command/command.js';
+import type { FailedCheck } from '../../../command/protocol.js';
 import type { Triple } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import type { Finding, Routine } from '../pool/board.js';
@@ -8,16 +9,7 @@ import { FRAME, NO_FAULT } from '../simd/frame.js';
 import type { WasmMemory } from '../wasm/engine.js';
 import { bindLaunch, type Span, scriptOf } from './script.js';
 
-export interface Fault {
-  readonly site: number;
-  readonly index: number;
-  readonly bound: number;
-  readonly row: number;
-  readonly thread: Triple;
-  readonly block: Triple;
-}
-
-export function faultOf([site, index, bound, row, ...places]: Finding): Fault {
+export function faultOf([site, index, bound, row, ...places]: Finding): FailedCheck {
   const [thread, block] = [0, 3].map((at): Triple => [places[at], places[at + 1], places[at + 2]]);
   return { site, index, bound, row, thread, block };
 }

@@ -1,8 +1,10 @@
 // Runs the CPU device's launches: as WebAssembly SIMD or as JavaScript, on one thread or on the pool's.
 
+import { memoiseWeakly } from '../../../base/containers/memoise.js';
 import { DTYPES } from '../../../base/dtype.js';
 import { Launch, Trait } from '../../../command/command.js';
-import { fitResident } from '../../../command/launch.js';
+import { blockCount, fitResident } from '../../../command/launch.js';
+import type { FailedCheck } from '../../../command/protocol.js';
 import { type CpuLaunch, PRINT_LOG } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import { WIDE_FROM } from '../../../kernel/limits.js';
@@ -11,13 +13,13 @@ import { RESIDENT_BLOCKS } from '../info.js';
 import type { Program as Loaded, Pool } from '../pool/pool.js';
 import { printVectors } from '../simd/print.js';
 import { LANES } from '../simd/writer.js';
-import { type Fault, faultOf, packLaunch, type Share } from './chunks.js';
+import { faultOf, packLaunch, type Share } from './chunks.js';
 import { bindLaunch, scriptOf } from './script.js';
 import { type Survey, survey } from './survey.js';
 
 export interface Outcome {
   /** The first, counting blocks and their threads in order. */
-  fault?: Fault;
+  fault?: FailedCheck;
   readonly lines: { readonly print: number; readonly values: readonly (number | bigint)[] }[];
   dropped: boolean;
 }
@@ -50,10 +52,6 @@ export function fitted({ cooperative }: Program, values: readonly number[]): rea
   return cooperative || values[Launch.Variant] & Trait.AnyBlocks ? fitResident(values, RESIDENT_BLOCKS) : values;
 }
 
-export function blockCount(values: readonly number[]): number {
-  return values[Launch.Blocks] * values[Launch.Blocks + 1] * values[Launch.Blocks + 2];
-}
-
 /** A launch that leaves its first fault and its prints in `outcome`. */
 export function bindOutcome(
   program: Program,
@@ -82,7 +80,7 @@ function isSharable({ independent }: Survey, spans: readonly Memory[], values: r
 export class Launches {
   readonly #pool: Pool;
   readonly #leastForVectors: number;
-  readonly #kernels = new WeakMap<Program, Kernel>();
+  readonly #kernelOf = memoiseWeakly((program: Program): Kernel => ({ ...survey(program), program: { ...program } }));
   readonly #unused = new FinalizationRegistry<Loaded>((loaded) => this.#pool.unload(loaded));
 
   constructor(pool: Pool, leastForVectors = LEAST_FOR_VECTORS) {
@@ -145,15 +143,6 @@ export class Launches {
     return outcome;
   }
 
-  #kernelOf(program: Program): Kernel {
-    let kernel = this.#kernels.get(program);
-    if (kernel === undefined) {
-      kernel = { ...survey(program), program: { ...program } };
-      this.#kernels.set(program, kernel);
-    }
-    return kernel;
-  }
-
   /** The last bits of a function can depend on this choice, so it never depends on timing or on earlier launches. */
   #vectorsFor(program: Program, kernel: Kernel, spans: readonly Memory[], values: readonly number[]): Loaded | null {
     const threads = values[Launch.Threads];
@@ -188,7 +177,7 @@ export class Launches {
     blockUs: number,
     spans: readonly Memory[],
     values: readonly number[],
-  ): Generator<void, Fault | undefined> {
+  ): Generator<void, FailedCheck | undefined> {
     const blocks = share.end - share.first;
     const args = packLaunch(share, spans, values);
     const chunks = Math.ceil(blocks / share.each);

@@ -1,10 +1,11 @@
 // Readies a launch of a kernel as JavaScript, on whichever thread will run it.
 
+import { memoiseWeakly } from '../../../base/containers/memoise.js';
 import { DTYPES, widened } from '../../../base/dtype.js';
 import { fromBits } from '../../../base/elements.js';
 import { Launch } from '../../../command/command.js';
 import { tripleAt } from '../../../command/launch.js';
-import type { CpuKernel, CpuLaunch } from '../../../kernel/abi.js';
+import type { CpuLaunch } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import { buildCpuKernel } from '../../../kernel/print/js/run.js';
 import { cpuWarpSize } from '../info.js';
@@ -15,16 +16,7 @@ export interface Span {
   readonly bytes: number;
 }
 
-const scripts = new WeakMap<Program, CpuKernel>();
-
-export function scriptOf(program: Program): CpuKernel {
-  let script = scripts.get(program);
-  if (script === undefined) {
-    script = buildCpuKernel(program, cpuWarpSize());
-    scripts.set(program, script);
-  }
-  return script;
-}
+export const scriptOf = memoiseWeakly((program: Program) => buildCpuKernel(program, cpuWarpSize()));
 
 /** `spans` and `values` are the command's. */
 export function bindLaunch(

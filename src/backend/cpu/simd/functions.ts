@@ -20,30 +20,17 @@ function fit(f: (x: number) => number, from: number, to: number, terms: number):
   return c;
 }
 
-const ofSquare = (f: (x: number) => number) => (square: number) => f(Math.sqrt(square));
+/** For an even function: a polynomial in x², where x² is from zero to `to`. */
+const fitInSquares = (f: (x: number) => number, to: number, terms: number): number[] =>
+  fit((square) => f(Math.sqrt(square)), 0, to, terms);
 
 const TANH_NEAR = 0.75;
 /** Past this, erf rounds to 1. */
 const ERF_FAR = 4;
 const EXP = fit((r) => (Math.expm1(r) - r) / r ** 2, -0.35, 0.351, 5);
-const LOG = fit(
-  ofSquare((s) => (2 * (Math.atanh(s) - s)) / s ** 3),
-  0,
-  0.03,
-  3,
-);
-const TANH = fit(
-  ofSquare((x) => (Math.tanh(x) - x) / x ** 3),
-  0,
-  TANH_NEAR ** 2,
-  6,
-);
-const ERF = fit(
-  ofSquare((x) => SUPPORT.erf(x) / x - 1),
-  0,
-  1,
-  7,
-);
+const LOG = fitInSquares((s) => (2 * (Math.atanh(s) - s)) / s ** 3, 0.03, 3);
+const TANH = fitInSquares((x) => (Math.tanh(x) - x) / x ** 3, TANH_NEAR ** 2, 6);
+const ERF = fitInSquares((x) => SUPPORT.erf(x) / x - 1, 1, 7);
 const LOG_ERFC = fit((past) => Math.log(1 - SUPPORT.erf(1 + past)), 0, ERF_FAR - 1, 10);
 
 /** Short enough that its product with any exponent is exact. */

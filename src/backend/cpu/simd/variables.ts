@@ -1,9 +1,8 @@
 // Works out which of a kernel's variables need their idle lanes kept, and which are the same in every lane.
 
+import { PER_THREAD } from '../../../kernel/analysis/uniformity.js';
 import type { Expression, Statement } from '../../../kernel/ir.js';
 import { bodiesOf, someExpression } from '../../../kernel/walk.js';
-
-const PER_THREAD: ReadonlySet<string> = new Set(['global', 'local', 'lane', 'warp']);
 
 export class Variables {
   readonly #assignments = new Map<number, { readonly value: Expression; readonly branch: readonly Statement[] }[]>();

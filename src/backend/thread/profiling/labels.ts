@@ -1,5 +1,6 @@
 // Says what each piece of work is, in words that a user knows it by.
 
+import { memoiseWeakly } from '../../../base/containers/memoise.js';
 import { allNodes, type Definition, Kind, type Work } from '../../../command/command.js';
 import type { Label } from '../../../command/journal.js';
 import { type LibraryCall, precisionOf } from '../../../command/library-calls.js';
@@ -66,7 +67,7 @@ function labelOf(definition: Definition): Label | undefined {
 export class Labels {
   readonly #blocks: Blocks;
   readonly #definitions: ReadonlyMap<number, Definition>;
-  readonly #known = new WeakMap<Definition, Label | undefined>();
+  readonly #labelOf = memoiseWeakly(labelOf);
 
   constructor(blocks: Blocks, definitions: ReadonlyMap<number, Definition>) {
     this.#blocks = blocks;
@@ -77,8 +78,7 @@ export class Labels {
   of(work: Lowered<Work>): Label | undefined {
     if (work.kind === Kind.Copy) return this.#copy(work);
     const definition = this.#definitions.get(work.fallbackFor ?? work.target);
-    if (definition === undefined) return OTHERS[work.kind];
-    return this.#known.get(definition) ?? this.#known.set(definition, labelOf(definition)).get(definition);
+    return definition === undefined ? OTHERS[work.kind] : this.#labelOf(definition);
   }
 
   #copy({ accesses }: Work): Label {

@@ -1,7 +1,7 @@
 // Math and Number, as kernels see them.
 
 import { type Division, type Expression, FLOAT_FUNCTIONS, isReal, type Operator } from '../../ir.js';
-import type { Builtin, Meaning } from '../builder.js';
+import { type Builtin, builtin, type Meaning } from '../builder.js';
 import { binary, bits, power } from '../operators.js';
 import { isLoose, withHazards } from '../types/notes.js';
 import {
@@ -23,7 +23,7 @@ type Rule = (...operands: Expression[]) => Expression;
 
 /** A function of scalars alone. */
 export function scalarFunction(least: number, most: number, rule: Rule): Builtin {
-  return { kind: 'builtin', least, most, lower: (call) => rule(...call.args.map((_, at) => call.scalar(at))) };
+  return builtin(least, (call) => rule(...call.args.map((_, at) => call.scalar(at))), most);
 }
 
 export function real(operator: Operator): Rule {
@@ -86,15 +86,10 @@ export const MATH: ReadonlyMap<string, Meaning> = new Map<string, Meaning>([
   ),
 ]);
 
-const isNotANumber: Builtin = {
-  kind: 'builtin',
-  least: 1,
-  most: 1,
-  lower(call) {
-    const value = call.builder.hold(call.scalar(0));
-    return binary('!==', value, value);
-  },
-};
+const isNotANumber = builtin(1, (call) => {
+  const value = call.builder.hold(call.scalar(0));
+  return binary('!==', value, value);
+});
 
 export const NUMBER: ReadonlyMap<string, Meaning> = new Map<string, Meaning>([
   ['isNaN', isNotANumber],
