@@ -18,6 +18,8 @@ export interface Codec {
 
 export interface DTypeInfo {
   readonly bytes: number;
+  /** For an integer type: its least value, and the first that is too large for it. */
+  readonly bounds: readonly [least: number, end: number];
   readonly kind: 'bool' | 'int' | 'uint' | 'float';
   /** The array with the device's bit patterns: `Uint16Array` for the 16-bit floats. */
   readonly storage: ArrayType;
@@ -83,12 +85,28 @@ export type HostArrays = { [D in DType]: D extends NarrowFloat ? Float32Array : 
 export type HostArray = HostArrays[DType];
 
 /** Every record gets every field, in one order, so that V8 sees one shape where each launch reads them. */
-function complete({ kind, storage, compute, c, codec, mma, blas, cudnn, nccl, npy }: Omit<DTypeInfo, 'bytes'>) {
-  return { bytes: new storage(0).BYTES_PER_ELEMENT, kind, storage, compute, c, codec, mma, blas, cudnn, nccl, npy };
+function complete(record: Omit<DTypeInfo, 'bytes' | 'bounds'>): DTypeInfo {
+  const { kind, storage, compute, c, codec, mma, blas, cudnn, nccl, npy } = record;
+  const bytes = new storage(0).BYTES_PER_ELEMENT;
+  const least = kind === 'int' ? -(2 ** (8 * bytes - 1)) : 0;
+  return {
+    bytes,
+    bounds: [least, least + 2 ** (8 * bytes)],
+    kind,
+    storage,
+    compute,
+    c,
+    codec,
+    mma,
+    blas,
+    cudnn,
+    nccl,
+    npy,
+  };
 }
 
 export const DTYPE_NAMES = Object.keys(RECORDS) as readonly DType[];
-export const DTYPES = byDType<DTypeInfo>((dtype) => complete(RECORDS[dtype]));
+export const DTYPES = byDType((dtype) => complete(RECORDS[dtype]));
 export const NARROW_FLOATS = DTYPE_NAMES.filter(isNarrowFloat);
 export const MMA_DTYPES = DTYPE_NAMES.filter((dtype) => DTYPES[dtype].mma);
 
@@ -116,12 +134,6 @@ export function isNarrowFloat(dtype: DType): dtype is NarrowFloat {
 /** f32 for a narrow float, and any other type as it is. Reads give this type, and scalar arguments travel in it. */
 export function widened(dtype: DType): DType {
   return isNarrowFloat(dtype) ? 'f32' : dtype;
-}
-
-/** The least value of an integer type, and the first that is too large for it. */
-export function boundsOf(dtype: DType): [least: number, end: number] {
-  const { kind, bytes } = DTYPES[dtype];
-  return kind === 'int' ? [-(2 ** (8 * bytes - 1)), 2 ** (8 * bytes - 1)] : [0, 2 ** (8 * bytes)];
 }
 
 /** The type that sums are kept in. */

@@ -1,6 +1,15 @@
 // Converts between JavaScript values and the bit patterns of device elements.
 
-import { boundsOf, byDType, DTYPE_NAMES, DTYPES, type DType, type HostArray, isNarrowFloat, widened } from './dtype.js';
+import {
+  byDType,
+  DTYPE_NAMES,
+  DTYPES,
+  type DType,
+  type DTypeInfo,
+  type HostArray,
+  isNarrowFloat,
+  widened,
+} from './dtype.js';
 import { describe } from './errors.js';
 
 export type Element = number | bigint | boolean;
@@ -20,9 +29,8 @@ export function dtypeOf(data: unknown): DType | undefined {
 }
 
 /** Whether an integer type holds the value exactly. */
-function fitsInteger(dtype: DType, value: number | bigint): boolean {
-  const [least, end] = boundsOf(dtype);
-  return (typeof value === 'bigint' || Number.isInteger(value)) && value < end && value >= least;
+function fitsInteger({ bounds }: DTypeInfo, value: number | bigint): boolean {
+  return (typeof value === 'bigint' || Number.isInteger(value)) && value >= bounds[0] && value < bounds[1];
 }
 
 /** The significant digits that f32 always keeps. A whole number with no more is a round figure, such as 1e12. */
@@ -48,11 +56,11 @@ export function toStored(dtype: DType, value: unknown, what: string): number | b
     throw new TypeError(`${what} must be a number, but is ${describe(value)}.`);
   }
   if (dtype === 'f32' || dtype === 'f64') return Number(value);
-  const { codec, bytes } = DTYPES[dtype];
-  if (codec) return codec.encode(Number(value));
+  const info = DTYPES[dtype];
+  if (info.codec) return info.codec.encode(Number(value));
   if (dtype === 'bool') return Number(value) === 0 ? 0 : 1;
-  if (!fitsInteger(dtype, value)) throw new RangeError(`${what} is ${value}, which ${dtype} cannot hold.`);
-  return bytes === 8 ? BigInt(value) : Number(value);
+  if (!fitsInteger(info, value)) throw new RangeError(`${what} is ${value}, which ${dtype} cannot hold.`);
+  return info.bytes === 8 ? BigInt(value) : Number(value);
 }
 
 /** The data as the device stores it. A typed array of the right type is given back as it is. */

@@ -1,6 +1,6 @@
 // The value of an expression in one thread of a launch, as far as it follows from sizes and scalars alone.
 
-import { boundsOf } from '../../base/dtype.js';
+import { DTYPES } from '../../base/dtype.js';
 import type { Triple } from '../abi.js';
 import {
   type Axis,
@@ -90,7 +90,7 @@ function resultOf({ operator, operands, type }: Operation, thread: Thread): Know
   if (isReal(type)) return value;
   if (type === 'bool') return Number(value !== 0);
   // What would wrap is a hash, and no bound.
-  const [least, most] = type === 'i32' || type === 'u32' ? boundsOf(type) : [-(2 ** 53), 2 ** 53];
+  const [least, most] = type === 'i32' || type === 'u32' ? DTYPES[type].bounds : [-(2 ** 53), 2 ** 53];
   return value >= least && value < most ? Math.trunc(value) : undefined;
 }
 

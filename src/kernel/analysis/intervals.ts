@@ -1,6 +1,6 @@
 // Interval arithmetic on integers. A bound past 2⁵³ is not exact in a double, so it counts as unknown.
 
-import { boundsOf, byDType, type DType, isFloat } from '../../base/dtype.js';
+import { byDType, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import type { Geometry, Operator, Promises, Type } from '../ir.js';
 import { LIMITS } from '../limits.js';
 
@@ -11,7 +11,7 @@ export const UNKNOWN: Interval = [-Infinity, Infinity];
 const RANGES = byDType((dtype): Interval => {
   if (dtype === 'bool') return [0, 1];
   if (dtype === 'u64') return [0, Infinity];
-  const [least, end] = boundsOf(dtype);
+  const [least, end] = DTYPES[dtype].bounds;
   return isFloat(dtype) || dtype === 'i64' ? UNKNOWN : [least, end - 1];
 });
 

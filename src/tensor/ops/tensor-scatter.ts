@@ -3,7 +3,6 @@
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
-import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { kernel } from '../../kernel/kernel.js';
 import { scope } from '../../runtime/api/array.js';
@@ -60,7 +59,10 @@ export function tensorScatter(
     if (!(operand instanceof Tensor))
       throw new TypeError(`tensorScatter: ${name} must be a tensor, not ${describe(operand)}.`);
   }
-  checkOptions(options, ['axis', 'mode'], 'tensorScatter');
+  if (typeof options !== 'object' || options === null)
+    throw new TypeError(`tensorScatter: the options must be an object, not ${describe(options)}.`);
+  const unknown = Object.keys(options).find((key) => key !== 'axis' && key !== 'mode');
+  if (unknown) throw new TypeError(`tensorScatter has no option ${describe(unknown)}. It has axis, mode.`);
   const { shape, dtype } = cache;
   const { mode = 'linear' } = options;
   const axis = checkAxis(options.axis ?? -2, shape, 'tensorScatter');

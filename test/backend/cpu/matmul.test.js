@@ -40,7 +40,7 @@ function multiply({ heap, products }, call, a, b, inHeap = [true, true, true]) {
     if (array !== c) all.set(bytesOf(array), margin);
     return { all, buffer, address: start + margin, bytes: array.byteLength, inHeap: inHeap[i] };
   });
-  for (const _ of products.run(call, places));
+  for (const _ of products.run({ ...call, type: 'matmul' }, places));
   const { all } = places[2];
   bytesOf(c).set(all.subarray(margin, margin + c.byteLength));
   const guards = [...all.subarray(0, margin), ...all.subarray(margin + c.byteLength)];
@@ -198,7 +198,7 @@ test('addresses may pass 2^31, and reach the last byte of the heap', () => {
     );
     views[0].set(a);
     views[1].set(b);
-    for (const _ of products.run(call, spans));
+    for (const _ of products.run({ ...call, type: 'matmul' }, spans));
     check(call, a, b, views[2]);
   }
   heap.free(start, HEAP_BYTES - start);

@@ -1,6 +1,6 @@
 // Conversions to an element type: for a store, for a cast, and of bits.
 
-import { boundsOf, type DType, isNarrowFloat } from '../../../base/dtype.js';
+import { DTYPES, type DType, isNarrowFloat } from '../../../base/dtype.js';
 import { computeType, type Expression, isLong, isReal, isSmall, type Type } from '../../ir.js';
 import { refuse } from '../source/source.js';
 import { convert, convertExactly, exactly, literal, operation, promote, quotientOf, settle } from './types.js';
@@ -10,7 +10,7 @@ export function forStore(expression: Expression, dtype: DType): Expression {
   const value = convert(expression, computeType(dtype));
   const isFloat = isReal(expression.type) && !quotientOf(expression);
   if (!isFloat || !isSmall(dtype) || isNarrowFloat(dtype)) return value;
-  const [least, end] = boundsOf(dtype);
+  const [least, end] = DTYPES[dtype].bounds;
   return promote('min', 'i32', [promote('max', 'i32', [value, literal(least)]), literal(end - 1)]);
 }
 

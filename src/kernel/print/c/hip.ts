@@ -1,6 +1,6 @@
 // The dialect of HIP C: only what hiprtc has built in, with no assembly, so that it suits every AMD target.
 
-import { boundsOf, DTYPES } from '../../../base/dtype.js';
+import { DTYPES } from '../../../base/dtype.js';
 import type { Dialect } from './dialect.js';
 
 export interface HipTarget {
@@ -44,7 +44,7 @@ export function hipDialect({ warpSize, clockKhz }: HipTarget): Dialect {
     mma: () => undefined,
     // HIP's __float2int_rz and its kin are plain casts, which are undefined out of range.
     truncate: (from, to, value) => {
-      const [[low, high], [least, greatest]] = [boundsOf(to), LIMITS[to]];
+      const [[low, high], [least, greatest]] = [DTYPES[to].bounds, LIMITS[to]];
       const real = (bound: number): string => `${BigInt(bound)}.0${from === 'f32' ? 'f' : ''}`;
       return `${value} <= ${real(low)} ? ${least} : ${value} >= ${real(high)} ? ${greatest} : (${DTYPES[to].c})${value}`;
     },
