@@ -84,25 +84,14 @@ export type StoredArrays = { [D in DType]: (typeof RECORDS)[D]['storage']['proto
 export type HostArrays = { [D in DType]: D extends NarrowFloat ? Float32Array : StoredArrays[D] };
 export type HostArray = HostArrays[DType];
 
+const FIELDS = ['kind', 'storage', 'compute', 'c', 'codec', 'mma', 'blas', 'cudnn', 'nccl', 'npy'] as const;
+
 /** Every record gets every field, in one order, so that V8 sees one shape where each launch reads them. */
 function complete(record: Omit<DTypeInfo, 'bytes' | 'bounds'>): DTypeInfo {
-  const { kind, storage, compute, c, codec, mma, blas, cudnn, nccl, npy } = record;
-  const bytes = new storage(0).BYTES_PER_ELEMENT;
-  const least = kind === 'int' ? -(2 ** (8 * bytes - 1)) : 0;
-  return {
-    bytes,
-    bounds: [least, least + 2 ** (8 * bytes)],
-    kind,
-    storage,
-    compute,
-    c,
-    codec,
-    mma,
-    blas,
-    cudnn,
-    nccl,
-    npy,
-  };
+  const bytes = new record.storage(0).BYTES_PER_ELEMENT;
+  const least = record.kind === 'int' ? -(2 ** (8 * bytes - 1)) : 0;
+  const blank = Object.fromEntries(FIELDS.map((field) => [field, undefined]));
+  return Object.assign(blank, record, { bytes, bounds: [least, least + 2 ** (8 * bytes)] as const });
 }
 
 export const DTYPE_NAMES = Object.keys(RECORDS) as readonly DType[];
