@@ -1,16 +1,6 @@
 // The errors that come from a device, as users catch them.
 
-export interface FaultDetails {
-  kernel?: string;
-  file?: string;
-  line?: number;
-  argument?: string;
-  index?: number;
-  bound?: number;
-  row?: number;
-  thread?: readonly [x: number, y: number, z: number];
-  block?: readonly [x: number, y: number, z: number];
-}
+export type FaultDetails = Omit<DeviceFault, keyof Error>;
 
 /** A command failed. Data that depends on it is marked, and the device goes on working. */
 export class DeviceFault extends Error {
@@ -24,8 +14,8 @@ export class DeviceFault extends Error {
   /** The row of the batch, where the check names one. */
   declare readonly row?: number;
   /** The thread's place in its block. */
-  declare readonly thread?: FaultDetails['thread'];
-  declare readonly block?: FaultDetails['block'];
+  declare readonly thread?: readonly [x: number, y: number, z: number];
+  declare readonly block?: readonly [x: number, y: number, z: number];
 
   constructor(message: string, details: FaultDetails = {}) {
     super(message);

@@ -16,7 +16,7 @@ const OVERFLOW: Failure = {
 };
 
 /** A `DeviceLost` has none of a fault's details. */
-export type FaultListener = (fault: DeviceFault | (DeviceLost & Readonly<FaultDetails>)) => void;
+export type FaultListener = (fault: DeviceFault | (DeviceLost & FaultDetails)) => void;
 
 /** A fault can spread to other devices, and be seen there. */
 const origins = new WeakMap<Error, Faults>();
