@@ -4,7 +4,8 @@ import { DTYPES } from '../../dist/base/dtype.js';
 import { decodeElements, encodeElements, hostArray } from '../../dist/base/elements.js';
 import { bytesAt, demand, get32, get64, put32, put64 } from './status.js';
 
-const WORKSPACE_BYTES = 4096;
+/** So large that a graph's third independent matmul has to wait for a workspace. */
+const WORKSPACE_BYTES = 5 << 20;
 const TYPES = { 0: 'f32', 1: 'f64', 2: 'f16', 14: 'bf16' };
 const ACTIVATIONS = {
   4: (x) => x,

@@ -69,3 +69,55 @@ for (const hazard of Object.keys(HAZARDS)) {
     await assert.rejects(run(hazard, drops), found);
   });
 }
+
+test('matmuls of a graph that share a workspace take turns', async () => {
+  const gpu = await openDouble('h100');
+  const matrices = [1, 2, 3, 4].map((value) => gpu.full([64, 512], value));
+  const results = gpu.graph(() => matrices.map((x) => x.matmul(x.transpose()))).launch();
+  assert.deepEqual(await Promise.all(results.map(async (y) => (await y.read())[0])), [512, 2048, 4608, 8192]);
+  await gpu.close();
+});
+
+test("another library's stream waits for what it is lent, and is waited for in turn", async () => {
+  const control = new Control();
+  const gpu = await openDouble('h100', { control });
+  // A manual stream derives no waits, so it can play the other library's.
+  const [ours, theirs] = [gpu.stream({ ordering: 'manual' }), gpu.stream({ ordering: 'manual' })];
+  const [x, y] = [ours.zeros('i32', 4), ours.zeros('i32', 4)];
+  ours.launch(step, { threads: 4 }, { x, y });
+  await ours.finished();
+  const handle = await theirs.lend([], ({ stream }) => stream);
+  const launched = async (count) => {
+    while ((await gpu.counts()).commands.Launch < count);
+  };
+  control.paused = 1;
+  ours.launch(step, { threads: 4 }, { x: y, y: x });
+  const use = () => {
+    theirs.launch(step, { threads: 4 }, { x, y });
+    return launched(3);
+  };
+  await ours.lend([], use, { stream: handle });
+  ours.launch(step, { threads: 4 }, { x: y, y: x });
+  await launched(4);
+  control.paused = 0;
+  assert.deepEqual([...(await ours.download(x))], [15, 15, 15, 15]);
+  await gpu.close();
+});
+
+test('adopted memory is used only after the work of the stream that it came from', async () => {
+  const control = new Control();
+  const gpu = await openDouble('h100', { control });
+  const [ours, theirs] = [gpu.stream({ ordering: 'manual' }), gpu.stream({ ordering: 'manual' })];
+  const [x, y] = [theirs.zeros('i32', 4), theirs.zeros('i32', 4)];
+  theirs.launch(step, { threads: 4 }, { x, y });
+  const { stream, pointers } = await theirs.lend([x], (loan) => loan);
+  await theirs.finished();
+  control.paused = 1;
+  theirs.launch(step, { threads: 4 }, { x: y, y: x });
+  while ((await gpu.counts()).commands.Launch < 2);
+  const result = ours.download(ours.adopt(pointers[0], 'i32', 4, { after: stream }));
+  while ((await gpu.counts()).commands.Copy < 1);
+  control.paused = 0;
+  assert.deepEqual([...(await result)], [3, 3, 3, 3]);
+  await gpu.close();
+});
