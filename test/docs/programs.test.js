@@ -1,4 +1,5 @@
-// Every `js` block in the docs, and every example, runs as a program. Blocks marked `ts` are fragments.
+// Every `js` block in the docs, and every example, runs as a program. In the reference, blocks marked `ts` are
+// fragments. In the tutorial and the guides they are whole files, which guides.test.js checks and runs.
 
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
@@ -7,11 +8,12 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { folderOf } from '../io/scratch.js';
+import { pagesOf } from './links.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
 
-function filesIn(folder, ending) {
-  const names = readdirSync(join(ROOT, folder)).filter((name) => name.endsWith(ending));
+function filesIn(folder, extension) {
+  const names = readdirSync(join(ROOT, folder)).filter((name) => name.endsWith(extension));
   return names.map((name) => `${folder}/${name}`);
 }
 
@@ -24,7 +26,7 @@ function run(path, cwd) {
   return stdout;
 }
 
-for (const page of ['README.md', ...filesIn('docs', '.md')]) {
+for (const page of ['README.md', ...pagesOf(ROOT)]) {
   const text = readFileSync(join(ROOT, page), 'utf8');
   for (const block of text.matchAll(/^( *)```(?:js|javascript)\r?\n(.*?)^\1```/gms)) {
     const skip =
