@@ -9,11 +9,11 @@ import type {
   Exposed,
   Failure,
   KernelReport,
-  LaneOptions,
   Loan,
   Location,
   Printed,
   Shared,
+  StreamSettings,
 } from '../command/protocol.js';
 import type { Stopwatch } from './stopwatch.js';
 
@@ -38,7 +38,7 @@ export interface Backend<S = unknown> {
   /** Takes promises of the back end's own, while which the thread's event loop has to turn. */
   track: (promise: Promise<void>) => void;
 
-  openStream(options: LaneOptions): S;
+  openStream(options: StreamSettings): S;
   closeStream(stream: S): void;
 
   /** Does an `Allocate` command. False if there is no room; what it throws fails the block. */

@@ -23,7 +23,7 @@ export interface Collective {
 }
 
 /** The one value of a marker that writes the token. It moves no data, but all ranks must have it at the same place. */
-export enum Meeting {
+export enum Rendezvous {
   Agree,
   Close,
 }

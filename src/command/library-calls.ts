@@ -22,7 +22,7 @@ export interface Matmul {
   readonly a: MatrixStrides;
   readonly b: MatrixStrides;
   /** Only on a GPU: a third operand of n elements is added to each row, and then the activation is applied. */
-  readonly ending?: 'bias' | 'relu' | 'geluTanh';
+  readonly epilogue?: 'bias' | 'relu' | 'geluTanh';
 }
 
 export type Pair = readonly [height: number, width: number];

@@ -111,7 +111,7 @@ export type Query =
   /** `keep` names unified blocks that the host can still see. */
   | { readonly ask: 'close'; readonly keep: readonly number[] };
 
-export interface LaneOptions {
+export interface StreamSettings {
   readonly high: boolean;
   /** A foreign stream to run on, or `NO_HANDLE`. */
   readonly handle: number;
@@ -177,7 +177,7 @@ export interface PoolUsage {
 
 export type Request =
   | { readonly type: 'query'; readonly id: number; readonly query: Query }
-  | { readonly type: 'openStream'; readonly stream: number; readonly options: LaneOptions }
+  | { readonly type: 'openStream'; readonly stream: number; readonly options: StreamSettings }
   /** Sent only when all the stream's commands have finished. The same holds for what `forget` names. */
   | { readonly type: 'closeStream'; readonly stream: number }
   | { readonly type: 'define'; readonly id: number; readonly definition: Definition }

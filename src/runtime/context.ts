@@ -16,7 +16,7 @@ import { Allocator } from './memory/allocator.js';
 import { Collector } from './memory/collector.js';
 import type { Allocation } from './memory/memory.js';
 import { Staging } from './memory/staging.js';
-import { Command, NONE, type Queue, Use } from './order/queue.js';
+import { Command, NONE, type StreamState, Use } from './order/stream-state.js';
 import { Timeline } from './order/timeline.js';
 import { Tracer } from './order/tracer.js';
 import { warmUp } from './warm-up.js';
@@ -111,8 +111,8 @@ export class Context {
   }
 
   /** Throws unless the stream can take a command. */
-  admit(queue: Queue): void {
-    if (this.#closing || this.link.lost || !queue.open) {
+  admit(stream: StreamState): void {
+    if (this.#closing || this.link.lost || !stream.open) {
       this.checkOpen();
       throw new Error('This stream has been freed. To keep a tensor past that, take x.on(gpu.main).copy() first.');
     }
@@ -139,43 +139,43 @@ export class Context {
     });
   }
 
-  allocate(queue: Queue, bytes: number): Allocation {
-    this.admit(queue);
+  allocate(stream: StreamState, bytes: number): Allocation {
+    this.admit(stream);
     if (recording.current) return recording.current.allocate(this, bytes);
     this.collector.check();
-    return this.allocator.allocate(queue, bytes);
+    return this.allocator.allocate(stream, bytes);
   }
 
   /** For new memory that the program is given unwritten, so that the CPU device can tell a read of that. */
-  markUndefined(queue: Queue, allocation: Allocation): void {
+  markUndefined(stream: StreamState, allocation: Allocation): void {
     const { bytes } = allocation;
     if (!this.#checksRaces || bytes === 0) return;
     if (recording.current)
-      this.submit(queue, Kind.Poison, undefined, [new Use(allocation, 0, bytes, Mode.Overwrite)], NONE);
-    else if (!this.allocator.poisons) this.allocator.poison(queue, allocation);
+      this.submit(stream, Kind.Poison, undefined, [new Use(allocation, 0, bytes, Mode.Overwrite)], NONE);
+    else if (!this.allocator.poisons) this.allocator.poison(stream, allocation);
   }
 
   /** Enqueues a command, or records it. */
   submit(
-    queue: Queue,
+    stream: StreamState,
     kind: Kind,
     subject: Step['subject'],
     accesses: readonly Use[],
     values: readonly number[],
     scalars: Step['scalars'] = NONE,
   ): void {
-    this.admit(queue);
+    this.admit(stream);
     if (recording.current) recording.current.record(this, { kind, subject, accesses, values, scalars });
-    else this.timeline.enqueue(new Command(kind, queue, subject, accesses, values));
+    else this.timeline.enqueue(new Command(kind, stream, subject, accesses, values));
   }
 
   /** Resolves when all that the stream now holds has finished. */
-  finished(queue: Queue): Promise<void> {
+  finished(stream: StreamState): Promise<void> {
     const result = new Promise<void>((resolve, reject) => {
       if (this.link.lost) this.checkOpen();
-      this.timeline.join(queue);
-      if (queue.past === queue.enqueued) return resolve();
-      const last = queue.open ? undefined : this.timeline.tracer?.newest(queue);
+      this.timeline.join(stream);
+      if (stream.past === stream.enqueued) return resolve();
+      const last = stream.open ? undefined : this.timeline.tracer?.newest(stream);
       const stuck = (error: Error): void => {
         this.faults.see([error]);
         reject(error);
@@ -186,17 +186,17 @@ export class Context {
         if (this.link.lost) reject(this.link.lost);
         else resolve();
       };
-      if (queue.open && !this.#closing)
-        this.timeline.await(new Command(Kind.Marker, queue, undefined, NONE, NONE), settle, stuck);
-      else this.timeline.afterAll([queue], settle);
+      if (stream.open && !this.#closing)
+        this.timeline.await(new Command(Kind.Marker, stream, undefined, NONE, NONE), settle, stuck);
+      else this.timeline.afterAll([stream], settle);
     });
-    return this.timeline.hostCalls.watch(result, this.timeline.lastOf([queue]));
+    return this.timeline.hostCalls.watch(result, this.timeline.lastOf([stream]));
   }
 
   /** Resolves when all that any stream now holds has finished. */
   drained(): Promise<void> {
     const observe = this.timeline.tracer?.observerOfAll();
-    const last = this.timeline.lastOf(this.timeline.queues);
+    const last = this.timeline.lastOf(this.timeline.streams);
     const result = new Promise<void>((resolve) => this.timeline.afterCommands(last, resolve));
     return this.timeline.hostCalls.watch(result, last).then(observe);
   }
@@ -207,8 +207,11 @@ export class Context {
   }
 
   async #close(): Promise<void> {
-    for (const queue of this.timeline.queues) this.timeline.join(queue);
-    const stuck = await Promise.race([this.drained(), this.timeline.watchdog?.alarm() ?? new Promise<never>(() => {})]);
+    for (const stream of this.timeline.streams) this.timeline.join(stream);
+    const stuck = await Promise.race([
+      this.drained(),
+      this.timeline.watchdog?.timedOut() ?? new Promise<never>(() => {}),
+    ]);
     if (stuck) {
       // Nothing can be freed while a kernel runs, so the device is left as it is, and the process is free to end.
       this.faults.see([stuck]);
@@ -220,7 +223,7 @@ export class Context {
       if (this.allocator.shownBlocks.length > 0) await nextTurn().then(() => collectGarbage());
       const keep = this.allocator.shownBlocks.filter((block) => block.view?.deref()).map((block) => block.id);
       if (!this.link.lost) await this.link.ask({ ask: 'close', keep });
-      for (const queue of this.timeline.queues) queue.open = false;
+      for (const stream of this.timeline.streams) stream.open = false;
     } finally {
       this.staging.close();
       await this.link.stop();

@@ -4,7 +4,7 @@ import type { Sender } from '../command/channel.js';
 import type { Definition, GraphNode } from '../command/command.js';
 import type { Request } from '../command/protocol.js';
 import type { PlannedStep } from './graph/graph.js';
-import type { Subject } from './order/queue.js';
+import type { Subject } from './order/stream-state.js';
 
 export class Subjects {
   readonly #requests: Sender<Request>;

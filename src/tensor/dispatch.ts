@@ -35,7 +35,7 @@ export function streamFor(name: string, operands: readonly Operand[], usual: Str
       operand.check(usual.context, `An operand of ${name}`);
     }
     reads.watch?.(operand.storage, operand);
-    if (stream.queue.id === 0) stream = operand.stream;
+    if (stream.state.id === 0) stream = operand.stream;
   }
   return stream;
 }

@@ -8,7 +8,7 @@ import { Storage } from '../runtime/api/array.js';
 import type { Stream } from '../runtime/api/stream.js';
 import type { Step } from '../runtime/graph/recording.js';
 import type { Allocation } from '../runtime/memory/memory.js';
-import { Use } from '../runtime/order/queue.js';
+import { Use } from '../runtime/order/stream-state.js';
 import { warmUps } from '../runtime/warm-up.js';
 import { lower, virtualMemory } from './fusion/lower.js';
 import { type Tuning, tuningOf } from './fusion/tuning.js';
@@ -85,7 +85,7 @@ export function planFor(primitive: Primitive, operands: readonly Operand[], stre
   const tuning = tuningOf(stream.context);
   const { recent } = primitive;
   if (recent && !into && suits(recent, operands, tuning)) return recent;
-  let key = `${primitive.name} ${primitive.detail} ${tuning.parallel} ${tuning.warpSize} ${tuning.processors} ${tuning.endings} ${into?.id}`;
+  let key = `${primitive.name} ${primitive.detail} ${tuning.parallel} ${tuning.warpSize} ${tuning.processors} ${tuning.epilogues} ${into?.id}`;
   let plain = true;
   for (const operand of operands) {
     key += typeof operand === 'object' ? ` t${operand.layout.id}` : ` n${layoutOfNumber(operand).id}`;
@@ -99,7 +99,7 @@ export function planFor(primitive: Primitive, operands: readonly Operand[], stre
 
 /** Enqueues the plan's steps. The result goes to `into`, or else to new storage, which is returned. */
 export function run(plan: Plan, operands: readonly Operand[], stream: Stream, into?: Tensor): Storage {
-  const { context, queue } = stream;
+  const { context, state } = stream;
   const { steps, scalars, temporaryBytes, result } = plan;
   // Numbers are converted first, so that one that does not fit leaves nothing half done.
   const words: number[] = [];
@@ -107,7 +107,7 @@ export function run(plan: Plan, operands: readonly Operand[], stream: Stream, in
     pushBits(words, scalars[i].dtype, operands[scalars[i].operand], 'A number in this op');
   const storage = into?.storage ?? Storage.allocate(stream, result.size * DTYPES[result.dtype].bytes);
   const temporaries: Allocation[] = [];
-  for (let i = 0; i < temporaryBytes.length; i++) temporaries.push(context.allocate(queue, temporaryBytes[i]));
+  for (let i = 0; i < temporaryBytes.length; i++) temporaries.push(context.allocate(state, temporaryBytes[i]));
   for (let i = 0; i < steps.length; i++) {
     const step = steps[i];
     // An array that grows starts with room for 17, and these live as long as their command.
@@ -133,7 +133,7 @@ export function run(plan: Plan, operands: readonly Operand[], stream: Stream, in
       if ((offsets & 15) !== 0) changed[Launch.Variant] &= ~Trait.Aligned;
       values = changed;
     }
-    context.submit(queue, step.kind, step.subject, uses, values);
+    context.submit(state, step.kind, step.subject, uses, values);
   }
   for (let i = 0; i < temporaries.length; i++) context.allocator.free(temporaries[i]);
   return storage;

@@ -13,7 +13,7 @@ import { Stream } from '../runtime/api/stream.js';
 import type { Context } from '../runtime/context.js';
 import { refuseRead } from '../runtime/graph/recording.js';
 import type { ReadOptions } from '../runtime/memory/transfer.js';
-import type { Use } from '../runtime/order/queue.js';
+import type { Use } from '../runtime/order/stream-state.js';
 import { isBroadcast, memoryLength } from './autograd/regions.js';
 import { reads, recordOp, tapes, withoutTapes } from './autograd/tape.js';
 import { assign, dispatch, dispatched, streamFor } from './dispatch.js';

@@ -4,8 +4,8 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { compile, kernel, open, whileLoop } from 'freshet';
-import { Lane } from '../../dist/backend/thread/lane.js';
 import { Recorder } from '../../dist/backend/thread/profiling/recorder.js';
+import { ScheduledStream } from '../../dist/backend/thread/scheduled-stream.js';
 import { Kind } from '../../dist/command/command.js';
 import { loadDevices } from '../../dist/profile/load.js';
 import { fileOf, folderOf } from '../io/scratch.js';
@@ -188,11 +188,11 @@ test('recording stops at its limit, and commands still run', async () => {
     collect: () => pending.splice(0).forEach((done) => void done(timing)),
   };
   const recorder = new Recorder({ info: { name: 'cpu' }, stopwatch }, {}, {}, { folder, detail: 'kernels' });
-  const [lane, label] = [new Lane(0), { kind: 'fill', name: 'fill' }];
+  const [stream, label] = [new ScheduledStream(0), { kind: 'fill', name: 'fill' }];
   for (let i = 0; i < 6; i++) {
-    recorder.arrived(lane);
-    recorder.time(lane, label, { accesses: [], values: [] }, () => submitted++);
-    recorder.finished(lane);
+    recorder.arrived(stream);
+    recorder.time(stream, label, { accesses: [], values: [] }, () => submitted++);
+    recorder.finished(stream);
   }
   recorder.close();
   const [device] = (await loadDevices(folder)).devices;
@@ -214,18 +214,18 @@ test('streams whose end is known only through a chain of waits keep their spans'
     },
   };
   const recorder = new Recorder({ info: { name: 'cpu' }, stopwatch }, {}, {}, { folder, detail: 'kernels' });
-  const lanes = Array.from({ length: 6 }, (_, id) => new Lane(id, { open: [], ended: [] }));
-  const [first, second, closed, busy, unfinished, last] = lanes;
-  const add = (lane, awaits) => {
-    recorder.arrived(lane);
+  const streams = Array.from({ length: 6 }, (_, id) => new ScheduledStream(id, { open: [], ended: [] }));
+  const [first, second, closed, busy, unfinished, last] = streams;
+  const add = (stream, awaits) => {
+    recorder.arrived(stream);
     const packet = awaits
       ? { kind: Kind.Wait, target: awaits.id, values: [awaits.submitted] }
       : { kind: Kind.Fill, accesses: [], values: [] };
-    if (!awaits) recorder.time(lane, { kind: 'fill', name: `fill ${lane.id}` }, packet);
-    recorder.passed(Object.assign(lane, { awaits }), packet);
-    lane.submitted++;
+    if (!awaits) recorder.time(stream, { kind: 'fill', name: `fill ${stream.id}` }, packet);
+    recorder.passed(Object.assign(stream, { awaits }), packet);
+    stream.submitted++;
   };
-  for (const lane of [first, closed, busy, unfinished]) add(lane);
+  for (const stream of [first, closed, busy, unfinished]) add(stream);
   add(second, first);
   add(second);
   for (const source of [closed, busy, second, unfinished]) add(last, source);

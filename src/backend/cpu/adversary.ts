@@ -10,7 +10,7 @@ function touchSameBytes(a: Packet, b: Packet): boolean {
   return a.accesses.some((one) => b.accesses.some((other) => one.memory === other.memory && overlap(one, other)));
 }
 
-function holdsLaterRival({ tasks }: CpuStream, packet: Packet): boolean {
+function hasLaterConflict({ tasks }: CpuStream, packet: Packet): boolean {
   for (let i = tasks.length - 1; i >= 0; i--) {
     const task = tasks.at(i);
     if (task === undefined || !('packet' in task)) continue;
@@ -51,7 +51,7 @@ export class Adversary {
       const task = chosen.tasks.at(0);
       if (task === undefined || !('packet' in task)) return chosen;
       const overtakers = [...busy]
-        .filter((stream) => holdsLaterRival(stream, task.packet))
+        .filter((stream) => hasLaterConflict(stream, task.packet))
         .map((stream) => this.#nextStepFor(stream))
         .filter((stream) => !passedOver.has(stream));
       if (overtakers.length === 0) return chosen;

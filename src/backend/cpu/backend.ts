@@ -15,11 +15,11 @@ import {
   type DeviceInfo,
   type Exposed,
   type KernelReport,
-  type LaneOptions,
   type Location,
   poisonsAll,
   type Settings,
   type Shared,
+  type StreamSettings,
 } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
@@ -68,7 +68,7 @@ export class CpuBackend implements Backend<CpuStream> {
     );
   }
 
-  openStream({ high }: LaneOptions): CpuStream {
+  openStream({ high }: StreamSettings): CpuStream {
     return new CpuStream(high);
   }
 
@@ -132,7 +132,7 @@ export class CpuBackend implements Backend<CpuStream> {
   defineCall(id: number, call: LibraryCall): boolean {
     const serves =
       call.type === 'matmul' || call.type === 'convolution'
-        ? hasVectorCode(call.dtype) && !(call.type === 'matmul' && call.ending)
+        ? hasVectorCode(call.dtype) && !(call.type === 'matmul' && call.epilogue)
         : call.type === 'collective';
     if (serves) this.define(id, call);
     return serves;

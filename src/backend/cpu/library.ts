@@ -4,13 +4,13 @@ import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import type { Convolution, Matmul } from '../../command/library-calls.js';
 import { gathers } from './convolution/gathers.js';
+import { phasesOf } from './convolution/implicit-matmul.js';
 import { planPhase } from './convolution/job.js';
-import { phasesOf } from './convolution/product.js';
 import type { Memory } from './executor.js';
 import type { Heap } from './heap.js';
 import { runInHeap } from './in-heap.js';
 import { copies } from './matmul/copies.js';
-import { PLAN_FIELDS, planProduct } from './matmul/plan.js';
+import { PLAN_FIELDS, planMatmul } from './matmul/plan.js';
 import { packedTiles, tiles } from './matmul/tiles.js';
 import type { Pool, Program } from './pool/pool.js';
 import { encodeModule } from './wasm/encoding.js';
@@ -36,7 +36,7 @@ export class CpuLibrary {
   }
 
   #multiply(call: Matmul, addresses: readonly number[]): Generator<void> {
-    const { plan, chunks, costUs } = planProduct(call, addresses, this.#pool.threads);
+    const { plan, chunks, costUs } = planMatmul(call, addresses, this.#pool.threads);
     const args = PLAN_FIELDS.map((field) => plan[field]);
     return this.#pool.run({ program: this.#program(call.type, call.dtype), args, chunks, costUs });
   }

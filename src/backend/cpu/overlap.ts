@@ -3,14 +3,14 @@
 import type { GraphNode } from '../../command/command.js';
 
 const SPIN_MS = 0.2;
-const NAP_MS = 0.05;
+const SLEEP_MS = 0.05;
 const never = new Int32Array(new SharedArrayBuffer(4));
 
 /** Another rank may need this processor to get here, so a long wait naps. */
 export function* until(done: () => boolean): Generator<void> {
   const startedAt = performance.now();
   while (!done()) {
-    if (performance.now() - startedAt > SPIN_MS) Atomics.wait(never, 0, 0, NAP_MS);
+    if (performance.now() - startedAt > SPIN_MS) Atomics.wait(never, 0, 0, SLEEP_MS);
     yield;
   }
 }

@@ -6,7 +6,7 @@ import { type NodeTiming, nowUs, type Stopwatch, type Timing } from '../stopwatc
 import type { NodeWrapper } from './executor.js';
 import type { CpuStream } from './stream.js';
 
-interface Lap {
+interface TimedCommand {
   readonly position: number;
   readonly done: (timing: Timing) => void;
   timing?: Timing;
@@ -20,31 +20,31 @@ function* timeNode(node: number, body: Generator<void>, nodes: NodeTiming[]): Ge
 
 export class CpuStopwatch implements Stopwatch<CpuStream> {
   readonly #detail: Detail;
-  readonly #laps = new WeakMap<CpuStream, Fifo<Lap>>();
+  readonly #commands = new WeakMap<CpuStream, Fifo<TimedCommand>>();
   /** That of the command which is being submitted. */
-  #current: Lap | undefined;
+  #current: TimedCommand | undefined;
 
   constructor(detail: Detail) {
     this.#detail = detail;
   }
 
   time(stream: CpuStream, submit: () => void, position: number, done: (timing: Timing) => void): void {
-    const lap = { position, done, timing: undefined };
-    this.#current = lap;
+    const command = { position, done, timing: undefined };
+    this.#current = command;
     try {
       submit();
     } finally {
       this.#current = undefined;
     }
-    if (!this.#laps.has(stream)) this.#laps.set(stream, new Fifo());
-    this.#laps.get(stream)?.push(lap);
+    if (!this.#commands.has(stream)) this.#commands.set(stream, new Fifo());
+    this.#commands.get(stream)?.push(command);
   }
 
   collect(stream: CpuStream, position: number): void {
-    const laps = this.#laps.get(stream);
-    for (let lap = laps?.at(0); lap && lap.position <= position; lap = laps?.at(0)) {
-      laps?.shift();
-      lap.done(lap.timing as Timing);
+    const commands = this.#commands.get(stream);
+    for (let command = commands?.at(0); command && command.position <= position; command = commands?.at(0)) {
+      commands?.shift();
+      command.done(command.timing as Timing);
     }
   }
 
@@ -53,13 +53,13 @@ export class CpuStopwatch implements Stopwatch<CpuStream> {
     return this.#current ? this.#timed(this.#current, run) : run();
   }
 
-  *#timed(lap: Lap, run: (wrap?: NodeWrapper) => Generator<void>): Generator<void> {
+  *#timed(command: TimedCommand, run: (wrap?: NodeWrapper) => Generator<void>): Generator<void> {
     const nodes: NodeTiming[] = [];
     const startUs = nowUs();
     try {
       yield* run(this.#detail === 'kernels' ? (node, body) => timeNode(node, body, nodes) : undefined);
     } finally {
-      lap.timing = { startUs, endUs: nowUs(), nodes: nodes.length > 0 ? nodes : undefined };
+      command.timing = { startUs, endUs: nowUs(), nodes: nodes.length > 0 ? nodes : undefined };
     }
   }
 }

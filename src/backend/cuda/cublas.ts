@@ -6,7 +6,7 @@ import { installOne } from './wheels.js';
 export const CUBLAS: LtTable = {
   library: {
     name: 'cuBLASLt',
-    purpose: "makes matrix products several times faster than Freshet's own kernel",
+    purpose: "makes matmuls several times faster than Freshet's own kernel",
     required: false,
     files: ['libcublasLt.so.13', 'libcublasLt.so.12'],
     pip: ['nvidia/cu13/lib', 'nvidia/cublas/lib'],

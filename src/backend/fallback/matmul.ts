@@ -22,10 +22,10 @@ export interface Fallback {
 }
 
 /** Statements that place a block and a thread in products of `m` by `n`, and declare their tiles and sums. */
-export function tileMemory(sum: DType, product: string): string {
+export function tileMemory(sum: DType, matrix: string): string {
   return `const across = Math.trunc((n + ${TILE - 1}) / ${TILE});
   const tiles = across * Math.trunc((m + ${TILE - 1}) / ${TILE});
-  const ${product} = Math.trunc(t.block.x / tiles);
+  const ${matrix} = Math.trunc(t.block.x / tiles);
   const top = Math.trunc((t.block.x % tiles) / across) * ${TILE};
   const left = (t.block.x % across) * ${TILE};
   const aTile = t.shared('${sum}', ${DEPTH * PITCH});
@@ -72,10 +72,10 @@ const ACTIVATIONS = {
 } as const;
 
 /** Each block makes a 64 × 64 tile of one product, and each thread 4 × 4 of that. */
-function source(sum: DType, ending: Matmul['ending']): string {
-  return `({ a, b, ${ending ? 'bias, ' : ''}c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
+function source(sum: DType, epilogue: Matmul['epilogue']): string {
+  return `({ a, b, ${epilogue ? 'bias, ' : ''}c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
   ${SIZES.map((name) => `const ${name} = t.index(${name}64);`).join('\n  ')}
-  ${tileMemory(sum, 'product')}
+  ${tileMemory(sum, 'matrix')}
   for (let start = t.index(0); start < k; start += ${DEPTH}) {
     for (let part = 0; part < 4; part++) {
       // Neighbouring threads load along whichever axis is contiguous.
@@ -83,36 +83,36 @@ function source(sum: DType, ending: Matmul['ending']): string {
       const row = (aColumn === 1 ? at >> 4 : at) & 63;
       const aDepth = (aColumn === 1 ? at : at >> 6) & 15;
       const aInside = top + row < m && start + aDepth < k;
-      aTile[aDepth * ${PITCH} + row] = aInside ? a[product * aBatch + (top + row) * aRow + (start + aDepth) * aColumn] : 0;
+      aTile[aDepth * ${PITCH} + row] = aInside ? a[matrix * aBatch + (top + row) * aRow + (start + aDepth) * aColumn] : 0;
       const column = (bColumn === 1 ? at : at >> 4) & 63;
       const bDepth = (bColumn === 1 ? at >> 6 : at) & 15;
       const bInside = left + column < n && start + bDepth < k;
-      bTile[bDepth * ${PITCH} + column] = bInside ? b[product * bBatch + (start + bDepth) * bRow + (left + column) * bColumn] : 0;
+      bTile[bDepth * ${PITCH} + column] = bInside ? b[matrix * bBatch + (start + bDepth) * bRow + (left + column) * bColumn] : 0;
     }
     ${MULTIPLY_TILES}
   }
   for (let i = 0; i < 4; i++) {
     for (let j = 0; j < 4; j++) {
       if (top + y + i < m && left + x + j < n) {
-        const z = sums[i * 4 + j]${ending ? ' + bias[left + x + j]' : ''};
-        c[(product * m + top + y + i) * n + left + x + j] = ${ACTIVATIONS[ending ?? 'bias']};
+        const z = sums[i * 4 + j]${epilogue ? ' + bias[left + x + j]' : ''};
+        c[(matrix * m + top + y + i) * n + left + x + j] = ${ACTIVATIONS[epilogue ?? 'bias']};
       }
     }
   }
 }`;
 }
 
-const kernelFor = memoise((dtype: DType, ending: Matmul['ending']) =>
+const kernelFor = memoise((dtype: DType, epilogue: Matmul['epilogue']) =>
   tiledKernel(
     'matmul',
     dtype,
-    ending ? ['a', 'b', 'bias', 'c'] : ['a', 'b', 'c'],
+    epilogue ? ['a', 'b', 'bias', 'c'] : ['a', 'b', 'c'],
     SIZES,
-    source(accumulatorOf(dtype), ending),
+    source(accumulatorOf(dtype), epilogue),
   ),
 );
 
-export function tiledMatmul({ dtype, batch, m, n, k, a, b, ending }: Matmul): Fallback {
+export function tiledMatmul({ dtype, batch, m, n, k, a, b, epilogue }: Matmul): Fallback {
   const blocks = batch * Math.ceil(m / TILE) * Math.ceil(n / TILE);
   const reach = Math.max(
     batch * m * n,
@@ -120,5 +120,5 @@ export function tiledMatmul({ dtype, batch, m, n, k, a, b, ending }: Matmul): Fa
     batch * b.batch + k * b.row + n * b.column,
   );
   const values = launchOf(blocks, reach, [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column]);
-  return { kernel: kernelFor(dtype, ending), values };
+  return { kernel: kernelFor(dtype, epilogue), values };
 }

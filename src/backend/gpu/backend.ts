@@ -19,11 +19,11 @@ import type {
   DeviceInfo,
   Exposed,
   KernelReport,
-  LaneOptions,
   Loan,
   Location,
   Settings,
   Shared,
+  StreamSettings,
 } from '../../command/protocol.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { out } from '../native.js';
@@ -125,7 +125,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#encoder.track = track;
   }
 
-  openStream(options: LaneOptions): GpuStream {
+  openStream(options: StreamSettings): GpuStream {
     const stream = this.#streams.open(options);
     this.#workspaces.set(stream, new Workspace(this.#driver, this.#memory, stream.handle));
     return stream;

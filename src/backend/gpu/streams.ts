@@ -2,7 +2,7 @@
 
 import { Fifo } from '../../base/containers/fifo.js';
 import { NO_HANDLE } from '../../command/command.js';
-import type { LaneOptions } from '../../command/protocol.js';
+import type { StreamSettings } from '../../command/protocol.js';
 import type { Struct } from '../native.js';
 import { CU } from './driver/abi.js';
 import type { Driver } from './driver/driver.js';
@@ -16,7 +16,7 @@ const MOST_WARM_SPARES = 16;
  * An alarm raises an interrupt, which in a virtual machine takes 35 µs from the thread whose processor serves it. So
  * they are rationed. Signals that come faster than this are seldom worth sleeping for.
  */
-const ALARMS = { everyMs: 5, burst: 64 } as const;
+const INTERRUPT_LIMIT = { everyMs: 5, burst: 64 } as const;
 
 /** The driver clamps this to the card's highest. */
 const HIGH_PRIORITY = -100;
@@ -39,26 +39,26 @@ interface Mark {
   readonly event: number;
 }
 
-interface Alarm extends Mark {
+interface BlockingEvent extends Mark {
   /** The last signal before it that has no alarm. A sleep until this one would miss that. */
-  readonly silent: number;
+  readonly lastPolled: number;
 }
 
 export class GpuStream {
   readonly handle: number;
-  readonly options: LaneOptions;
+  readonly options: StreamSettings;
   readonly counterAddress: number;
   /** A pinned word with the number of the running graph, or of an automatic graph's first launch. Kernels read it only to report. */
   readonly replayAddress: number;
   /** A pinned word that a signal without a position sets to 1. */
   readonly flagAddress: number;
   /** Events after signals, on which a thread can sleep. */
-  readonly alarms = new Fifo<Alarm>();
+  readonly blockingEvents = new Fifo<BlockingEvent>();
   /** Recorded events, oldest first. */
   readonly marks = new Fifo<Mark>();
   signalled = 0;
   /** The newest signal that has no alarm. */
-  silent = 0;
+  lastPolled = 0;
   finished = 0;
   readonly #words: Uint32Array;
   readonly #word: number;
@@ -66,7 +66,7 @@ export class GpuStream {
   /** The position that the flag will stand for, or zero. */
   #flagPosition = 0;
 
-  constructor(handle: number, options: LaneOptions, page: Struct, offset: number) {
+  constructor(handle: number, options: StreamSettings, page: Struct, offset: number) {
     this.options = options;
     this.handle = handle;
     this.counterAddress = page.address + offset;
@@ -114,7 +114,7 @@ export class GpuStream {
   }
 
   reset(): void {
-    this.signalled = this.silent = this.finished = this.#counter = this.#words[this.#word] = 0;
+    this.signalled = this.lastPolled = this.finished = this.#counter = this.#words[this.#word] = 0;
   }
 }
 
@@ -125,7 +125,7 @@ export class Streams {
   /** Closed streams are used again, newest first, along with their graph instances. */
   readonly #spare: GpuStream[] = [];
   readonly #events: number[] = [];
-  readonly #alarmEvents: number[] = [];
+  readonly #spareBlockingEvents: number[] = [];
   /** The event that a pool thread is sleeping on, which must not be used again until that wakes. */
   #sleep: { readonly event: number; readonly woken: Promise<void> } | undefined;
   /** The time up to which the ration of alarms is spent. */
@@ -137,7 +137,7 @@ export class Streams {
     this.#memory = memory;
   }
 
-  open(options: LaneOptions): GpuStream {
+  open(options: StreamSettings): GpuStream {
     const spare = this.#spare.findLastIndex(
       ({ options: { high, handle } }) => high === options.high && handle === options.handle,
     );
@@ -189,28 +189,30 @@ export class Streams {
     return this.#events.pop() ?? createEvent(this.#driver, CU.EVENT_DISABLE_TIMING);
   }
 
-  dropMarks({ marks, alarms }: GpuStream, finished: number): void {
+  dropMarks({ marks, blockingEvents }: GpuStream, finished: number): void {
     while ((marks.at(0)?.position ?? Number.NaN) <= finished) this.#events.push((marks.shift() as Mark).event);
-    while ((alarms.at(0)?.position ?? Number.NaN) <= finished) this.#alarmEvents.push((alarms.shift() as Mark).event);
+    while ((blockingEvents.at(0)?.position ?? Number.NaN) <= finished)
+      this.#spareBlockingEvents.push((blockingEvents.shift() as Mark).event);
   }
 
   signal(stream: GpuStream, position: number): void {
     const driver = this.#driver;
     if (stream.signalled < position) driver.streamWrite(stream.handle, stream.counterAddress, position >>> 0, 0);
     stream.signalled = position;
-    if (!this.#takeRation()) {
-      stream.silent = position;
+    if (!this.#mayInterrupt()) {
+      stream.lastPolled = position;
       return;
     }
-    const spare = this.#alarmEvents.at(-1) === this.#sleep?.event ? undefined : this.#alarmEvents.pop();
+    const spare = this.#spareBlockingEvents.at(-1) === this.#sleep?.event ? undefined : this.#spareBlockingEvents.pop();
     const event = spare ?? createEvent(driver, CU.EVENT_DISABLE_TIMING | CU.EVENT_BLOCKING_SYNC);
     driver.eventRecord(event, stream.handle);
-    stream.alarms.push({ position, event, silent: stream.silent });
+    stream.blockingEvents.push({ position, event, lastPolled: stream.lastPolled });
   }
 
-  #takeRation(): boolean {
+  #mayInterrupt(): boolean {
     const now = performance.now();
-    const spentMs = Math.max(this.#spentMs, now - ALARMS.burst * ALARMS.everyMs) + ALARMS.everyMs;
+    const spentMs =
+      Math.max(this.#spentMs, now - INTERRUPT_LIMIT.burst * INTERRUPT_LIMIT.everyMs) + INTERRUPT_LIMIT.everyMs;
     if (spentMs > now) return false;
     this.#spentMs = spentMs;
     return true;
@@ -219,9 +221,9 @@ export class Streams {
   /** Resolves at the next signal, by an interrupt. One pool thread is all that it takes, so it serves one busy stream only. */
   nextSignal(): Promise<void> | undefined {
     const [stream, another] = this.all.filter(({ finished, signalled }) => finished < signalled);
-    const alarm = another ? undefined : stream?.alarms.at(0);
-    if (alarm === undefined || stream.finished < alarm.silent) return undefined;
-    const { event } = alarm;
+    const blocking = another ? undefined : stream?.blockingEvents.at(0);
+    if (blocking === undefined || stream.finished < blocking.lastPolled) return undefined;
+    const { event } = blocking;
     this.#sleep ??= {
       event,
       woken: this.#driver.sleepOn(event).finally(() => {

@@ -15,7 +15,7 @@ export const AGREE: Call = { text: 'agree' };
 const CLOSE: Call = { text: 'close' };
 
 /** Carries lines between ranks, in order, and never blocks. */
-export interface Post {
+export interface Transport {
   /** Whether some lines have yet to leave, which `receive` helps along. */
   readonly sending: boolean;
   send(to: number, lines: readonly string[]): void;
@@ -33,15 +33,15 @@ export class Ledger {
   /** The first difference, once one has been found. Nothing is verified after it. */
   mismatch: string | undefined;
   readonly #rank: number;
-  readonly #post: Post;
+  readonly #transport: Transport;
   /** For each rank, the calls that have not been verified, and the number of those that have. */
   readonly #ranks: readonly { readonly calls: Fifo<Call>; verified: number }[];
   /** The other ranks that have not closed. */
   readonly #listeners: Set<number>;
 
-  constructor(rank: number, size: number, post: Post) {
+  constructor(rank: number, size: number, transport: Transport) {
     this.#rank = rank;
-    this.#post = post;
+    this.#transport = transport;
     this.#ranks = Array.from({ length: size }, () => ({ calls: new Fifo(), verified: 0 }));
     this.#listeners = new Set([...this.#ranks.keys()].filter((other) => other !== rank));
   }
@@ -53,7 +53,7 @@ export class Ledger {
 
   /** Whether `poll` has anything to do. */
   get pending(): boolean {
-    return this.#next(this.#rank) !== undefined || this.#post.sending;
+    return this.#next(this.#rank) !== undefined || this.#transport.sending;
   }
 
   /** Gives the number of the last of these calls. */
@@ -77,17 +77,17 @@ export class Ledger {
 
   #tell(calls: readonly Call[]): void {
     const lines = calls.map(lineOf);
-    for (const other of this.#listeners) this.#post.send(other, lines);
+    for (const other of this.#listeners) this.#transport.send(other, lines);
   }
 
   /** Whether anything came. */
   #receive(): boolean {
     let came = false;
-    for (let mail = this.#post.receive(); mail; mail = this.#post.receive()) {
+    for (let message = this.#transport.receive(); message; message = this.#transport.receive()) {
       came = true;
-      for (const call of mail.lines.map(callOf)) {
-        this.#ranks[mail.from].calls.push(call);
-        if (call.text === CLOSE.text) this.#listeners.delete(mail.from);
+      for (const call of message.lines.map(callOf)) {
+        this.#ranks[message.from].calls.push(call);
+        if (call.text === CLOSE.text) this.#listeners.delete(message.from);
       }
     }
     return came;

@@ -5,7 +5,7 @@ import { type LtTable, ltCalls } from '../gpu/libraries/lt.js';
 export const HIPBLASLT: LtTable = {
   library: {
     name: 'hipBLASLt',
-    purpose: "makes matrix products on AMD GPUs faster than Freshet's own kernel",
+    purpose: "makes matmuls on AMD GPUs faster than Freshet's own kernel",
     required: false,
     files: ['libhipblaslt.so.1', 'libhipblaslt.so.0'],
     pip: [],

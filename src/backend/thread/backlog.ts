@@ -3,23 +3,24 @@
 import { Kind, Launch, type Packet } from '../../command/command.js';
 import type { Backend } from '../backend.js';
 import type { Blocks } from './blocks.js';
-import type { Lane } from './lane.js';
+import type { ScheduledStream } from './scheduled-stream.js';
 
 const LAUNCHES = 64;
 /** A launch of more threads takes the device longer than its submission takes this thread. */
 const MOST_THREADS = 1 << 18;
 
 /** Submits the run at the front, if there is one and the back end takes it. Gives the number of commands that it covers. */
-export function submitBacklog(lane: Lane, backend: Backend, blocks: Blocks): number {
-  const { queue } = lane;
-  if (queue.length < LAUNCHES || lane.submitted < lane.singlyUntil || queue.at(0)?.kind !== Kind.Launch) return 0;
+export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks: Blocks): number {
+  const { queue } = stream;
+  if (queue.length < LAUNCHES || stream.submitted < stream.unbatchedUntil || queue.at(0)?.kind !== Kind.Launch)
+    return 0;
   const launches: Packet[] = [];
   let count = 0;
   for (; launches.length < LAUNCHES && count < queue.length; count++) {
     const packet = queue.at(count) as Packet;
     const { kind, values } = packet;
     // An allocation may come sooner than it was asked for.
-    if (kind === Kind.Allocate && blocks.allocateEarly(lane, packet)) continue;
+    if (kind === Kind.Allocate && blocks.allocateEarly(stream, packet)) continue;
     if (
       kind !== Kind.Launch ||
       values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2] > MOST_THREADS
@@ -28,8 +29,8 @@ export function submitBacklog(lane: Lane, backend: Backend, blocks: Blocks): num
     if (blocks.failureOf(packet)) break;
     launches.push(packet);
   }
-  if (launches.length === LAUNCHES && backend.submitTogether(lane.native, launches)) return count;
+  if (launches.length === LAUNCHES && backend.submitTogether(stream.native, launches)) return count;
   // A run that is only cut short by the end of the queue may be whole a moment later.
-  lane.singlyUntil = lane.submitted + (launches.length < LAUNCHES && count === queue.length ? 8 : count);
+  stream.unbatchedUntil = stream.submitted + (launches.length < LAUNCHES && count === queue.length ? 8 : count);
   return 0;
 }

@@ -4,7 +4,7 @@ import { DeviceLost, messageOf } from '../../base/errors.js';
 import { Space, type Work } from '../../command/command.js';
 import type { Exposed, Failure, Shared } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
-import type { Lane } from './lane.js';
+import type { ScheduledStream } from './scheduled-stream.js';
 
 interface Shortage {
   /** The collection whose end it waits for. */
@@ -12,7 +12,7 @@ interface Shortage {
   /** Releases made before the last try. */
   releases: number;
   /** What was running at the last try; its end may give memory back. */
-  running: [Lane, number][];
+  running: [ScheduledStream, number][];
 }
 
 export class Blocks {
@@ -24,7 +24,7 @@ export class Blocks {
   readonly #askToCollect: () => void;
   readonly #sizes = new Map<number, number>();
   readonly #failed = new Map<number, Failure>();
-  readonly #shortages = new Map<Lane, Shortage>();
+  readonly #shortages = new Map<ScheduledStream, Shortage>();
   #collectionsAsked = 0;
   #collectionsDone = 0;
   #releases = 0;
@@ -40,10 +40,10 @@ export class Blocks {
   }
 
   /** False while the stream must stay parked. After a final failure, `failureOf` has it. */
-  allocate(lane: Lane, work: Work, lanes: readonly Lane[]): boolean {
+  allocate(stream: ScheduledStream, work: Work, streams: readonly ScheduledStream[]): boolean {
     try {
-      if (work.values[1] === Space.Device) return this.#fromPool(lane, work, lanes);
-      if (!this.#backend.allocate(lane.native, work)) return this.#fail(work);
+      if (work.values[1] === Space.Device) return this.#fromPool(stream, work, streams);
+      if (!this.#backend.allocate(stream.native, work)) return this.#fail(work);
       if (work.values[1] === Space.Unified) this.#otherSizes.set(work.accesses[0].memory, work.values[0]);
       return true;
     } catch (error) {
@@ -53,9 +53,9 @@ export class Blocks {
   }
 
   /** Does an allocation ahead of its turn, if that needs no wait. */
-  allocateEarly(lane: Lane, work: Work): boolean {
+  allocateEarly(stream: ScheduledStream, work: Work): boolean {
     try {
-      return work.values[1] === Space.Device && this.#try(lane, work);
+      return work.values[1] === Space.Device && this.#try(stream, work);
     } catch (error) {
       // In its turn it fails again, and is reported.
       if (error instanceof DeviceLost) throw error;
@@ -89,28 +89,28 @@ export class Blocks {
     this.#failed.set(block, { cause: 'error', unbacked: block, message: messageOf(error) });
   }
 
-  #fromPool(lane: Lane, work: Work, lanes: readonly Lane[]): boolean {
+  #fromPool(stream: ScheduledStream, work: Work, streams: readonly ScheduledStream[]): boolean {
     const range = work.accesses[0];
-    let shortage = this.#shortages.get(lane);
+    let shortage = this.#shortages.get(stream);
     if (shortage === undefined || shortage.releases !== this.#releases) {
-      if (this.#try(lane, work)) {
-        this.#shortages.delete(lane);
+      if (this.#try(stream, work)) {
+        this.#shortages.delete(stream);
         return true;
       }
       if (range.bytes > this.#limitBytes) return this.#fail(work);
       if (shortage === undefined) {
         shortage = { collection: ++this.#collectionsAsked, releases: 0, running: [] };
-        this.#shortages.set(lane, shortage);
+        this.#shortages.set(stream, shortage);
         this.#askToCollect();
       }
       shortage.releases = this.#releases;
-      shortage.running = lanes.map((other) => [other, other.submitted]);
+      shortage.running = streams.map((other) => [other, other.submitted]);
     }
     if (this.#collectionsDone < shortage.collection) return false;
     if (shortage.running.some(([other, position]) => other.finished < position)) return false;
-    if (lanes.some((other) => other.releases.size > 0 && !this.#isStuck(other))) return false;
-    this.#shortages.delete(lane);
-    return this.#try(lane, work) || this.#fail(work);
+    if (streams.some((other) => other.releases.size > 0 && !this.#isStuck(other))) return false;
+    this.#shortages.delete(stream);
+    return this.#try(stream, work) || this.#fail(work);
   }
 
   collected(): void {
@@ -140,17 +140,17 @@ export class Blocks {
   }
 
   /** Whether the stream can go on only once an allocation has. */
-  #isStuck(lane: Lane): boolean {
+  #isStuck(stream: ScheduledStream): boolean {
     return (
-      lane.finished === lane.submitted &&
-      (this.#shortages.has(lane) || (lane.awaits !== undefined && this.#isStuck(lane.awaits)))
+      stream.finished === stream.submitted &&
+      (this.#shortages.has(stream) || (stream.awaits !== undefined && this.#isStuck(stream.awaits)))
     );
   }
 
-  #try(lane: Lane, work: Work): boolean {
+  #try(stream: ScheduledStream, work: Work): boolean {
     const { memory, bytes } = work.accesses[0];
     if (this.#sizes.has(memory)) return true;
-    if (this.usedBytes + bytes > this.#limitBytes || !this.#backend.allocate(lane.native, work)) return false;
+    if (this.usedBytes + bytes > this.#limitBytes || !this.#backend.allocate(stream.native, work)) return false;
     this.#sizes.set(memory, bytes);
     this.usedBytes += bytes;
     this.onChange?.(this.usedBytes);

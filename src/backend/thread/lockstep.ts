@@ -2,14 +2,14 @@
 // collectives by their order alone, so either would give every rank wrong data, or hang.
 
 import { DTYPES } from '../../base/dtype.js';
-import { type Collective, Meeting, type Membership } from '../../command/collective.js';
+import { type Collective, type Membership, Rendezvous } from '../../command/collective.js';
 import { allNodes, type Definition, Kind, type Work } from '../../command/command.js';
 import type { Failure } from '../../command/protocol.js';
 import { endJob } from '../exit.js';
-import { AGREE, type Call, Ledger, type Post } from '../group/ledger.js';
+import { AGREE, type Call, Ledger, type Transport } from '../group/ledger.js';
 
 /** How long a rank that is ending listens for the others, or waits for its own lines to leave. */
-const LAST_WORDS_MS = 300;
+const EXIT_GRACE_MS = 300;
 
 export function causeOf(failure: Failure): string {
   if (failure.cause === 'check') return `a kernel failed a check, with the value ${failure.index}`;
@@ -46,9 +46,9 @@ export class Lockstep {
   /** The collectives of each graph that has any, in order. */
   readonly #graphs = new Map<number, readonly Issued[]>();
 
-  join({ rank, size }: Membership, post: Post): void {
+  join({ rank, size }: Membership, transport: Transport): void {
     this.#rank = rank;
-    this.ledger = new Ledger(rank, size, post);
+    this.ledger = new Ledger(rank, size, transport);
   }
 
   define(id: number, definition: Definition): void {
@@ -68,9 +68,9 @@ export class Lockstep {
    * that the ledger must have verified before the host may hear of the work's end, or zero.
    */
   issue(work: Work): number {
-    const meeting = work.kind === Kind.Marker ? work.values[0] : undefined;
-    if (meeting === Meeting.Close) this.#sayClosed();
-    const calls = meeting === Meeting.Agree ? [AGREE] : this.#callsIn(work);
+    const rendezvous = work.kind === Kind.Marker ? work.values[0] : undefined;
+    if (rendezvous === Rendezvous.Close) this.#sayClosed();
+    const calls = rendezvous === Rendezvous.Agree ? [AGREE] : this.#callsIn(work);
     if (calls.length === 0) return 0;
     const number = this.ledger?.issue(calls) ?? 0;
     this.#endIfMismatched();
@@ -116,7 +116,7 @@ export class Lockstep {
   }
 
   #listenBriefly(): void {
-    for (const end = performance.now() + LAST_WORDS_MS; this.ledger?.pending && performance.now() < end; ) this.poll();
+    for (const end = performance.now() + EXIT_GRACE_MS; this.ledger?.pending && performance.now() < end; ) this.poll();
   }
 
   #endIfMismatched(): void {

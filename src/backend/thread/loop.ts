@@ -8,17 +8,17 @@ import type { Server } from './server.js';
 
 /** Waking from sleep costs about 10 µs, so the thread spins for this long after it last had something to do. */
 const SPIN_MS = 0.15;
-const LULL_MS = 0.05;
-const LONGEST_NAP_MS = 4;
+const QUIET_CHECK_MS = 0.05;
+const LONGEST_POLL_INTERVAL_MS = 4;
 /** An interrupt takes up to a millisecond to get here, so shorter waits than this are polled between naps. */
-const NAP_FOR_MS = 30;
+const POLL_FOR_MS = 30;
 const HEALTH_EVERY_MS = 50;
-const LONGEST_DOZE_MS = 100;
+const LONGEST_SLEEP_MS = 100;
 /** Counted from the last work or order. Questions do not put it off: a program may be polling for its effect. */
 const TIDY_AFTER_MS = 20;
 
 /** Sleeps in the event loop until a request comes, the promise settles, or the time is up. */
-async function doze(requests: Receiver<Request>, timeoutMs: number, signal?: Promise<void>): Promise<void> {
+async function sleepInEventLoop(requests: Receiver<Request>, timeoutMs: number, signal?: Promise<void>): Promise<void> {
   const wake = (): void => requests.interrupt();
   const timer = setTimeout(wake, timeoutMs);
   signal?.then(wake);
@@ -34,25 +34,25 @@ export async function serve(
   settings: Settings,
 ): Promise<void> {
   let activeAt = performance.now();
-  let [turnAt, lullAt, healthAt] = [activeAt, activeAt, activeAt];
+  let [turnAt, quietCheckAt, healthAt] = [activeAt, activeAt, activeAt];
   let tidyAt = Number.POSITIVE_INFINITY;
   while (!server.closed) {
-    const { orders } = server;
+    const { workRequests } = server;
     const wasIdle = server.scheduler.idle;
     const worked = server.step();
     if (server.closed) return;
     const now = performance.now();
     if (worked) activeAt = now;
-    if (now - lullAt > LULL_MS) {
+    if (now - quietCheckAt > QUIET_CHECK_MS) {
       server.scheduler.signalQuiet();
-      lullAt = now;
+      quietCheckAt = now;
     }
     // A dead device never signals, and questions or other streams may keep this thread busy meanwhile.
     if (now - healthAt > HEALTH_EVERY_MS) {
       if (server.scheduler.stoodStill()) backend.checkHealth();
       healthAt = now;
     }
-    if (server.orders !== orders || !wasIdle) tidyAt = now + TIDY_AFTER_MS;
+    if (server.workRequests !== workRequests || !wasIdle) tidyAt = now + TIDY_AFTER_MS;
     else if (now >= tidyAt && !server.awaitsCompiler) {
       server.tidy();
       tidyAt = Number.POSITIVE_INFINITY;
@@ -71,11 +71,12 @@ export async function serve(
       continue;
     }
     // Naps grow with the wait, so that they add a bounded fraction to it.
-    const napMs = server.scheduler.running ? Math.min(LONGEST_NAP_MS, quietMs / 128) : LONGEST_DOZE_MS;
+    const intervalMs = server.scheduler.running ? Math.min(LONGEST_POLL_INTERVAL_MS, quietMs / 128) : LONGEST_SLEEP_MS;
     // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
-    const sleeps = settings.watchdogMs === undefined && !server.scheduler.probing && quietMs > NAP_FOR_MS;
+    const sleeps = settings.watchdogMs === undefined && !server.scheduler.probing && quietMs > POLL_FOR_MS;
     const signal = sleeps ? backend.nextSignal() : undefined;
-    if (signal || server.awaitsCompiler) await doze(requests, signal ? LONGEST_DOZE_MS : napMs, signal);
-    else requests.sleep(napMs);
+    if (signal || server.awaitsCompiler)
+      await sleepInEventLoop(requests, signal ? LONGEST_SLEEP_MS : intervalMs, signal);
+    else requests.sleep(intervalMs);
   }
 }

@@ -4,16 +4,16 @@ import { DeviceLost, messageOf } from '../../base/errors.js';
 import type { Sender } from '../../command/channel.js';
 import { Kind, type Packet } from '../../command/command.js';
 import { Stall } from '../../command/journal.js';
-import type { LaneOptions, Report, Settings } from '../../command/protocol.js';
+import type { Report, Settings, StreamSettings } from '../../command/protocol.js';
 import { type Release, sendProgress } from '../../command/records.js';
 import type { Backend } from '../backend.js';
 import { submitBacklog } from './backlog.js';
 import type { Blocks } from './blocks.js';
 import type { Catalog } from './catalog.js';
-import { Lane } from './lane.js';
 import type { Instruments } from './profiling/instruments.js';
 import type { Recorder } from './profiling/recorder.js';
-import { perform, type Script } from './script.js';
+import { ScheduledStream } from './scheduled-stream.js';
+import { runScript, type Script } from './script.js';
 import type { Sink } from './sink.js';
 
 /** CUDA stalls the caller at about 1,020 queued entries, and a command can take several. */
@@ -40,10 +40,10 @@ export class Scheduler {
   readonly #watched: boolean;
   readonly #batches: boolean;
   /** A graph that is run in parts has got further. */
-  #performed = false;
-  readonly #lanes = new Map<number, Lane>();
+  #scriptAdvanced = false;
+  readonly #streams = new Map<number, ScheduledStream>();
   /** The lanes with commands queued or in flight. */
-  readonly #busy: Lane[] = [];
+  readonly #busy: ScheduledStream[] = [];
   /** The numbers of the `Hold` and `Lend` commands that may go on. */
   readonly #resumed = new Set<number>();
 
@@ -74,12 +74,14 @@ export class Scheduler {
 
   /** Whether the back end or another rank has work. If not, only the host or the compiler can move things on. */
   get running(): boolean {
-    return this.#busy.some((lane) => lane.finished < lane.submitted || lane.probing || !this.#isVerified(lane));
+    return this.#busy.some(
+      (stream) => stream.finished < stream.submitted || stream.probing || !this.#isVerified(stream),
+    );
   }
 
   /** Whether something waits for the device that no signal will tell of. */
   get probing(): boolean {
-    return this.#busy.some((lane) => lane.probing);
+    return this.#busy.some((stream) => stream.probing);
   }
 
   resume(number: number, failed: boolean): void {
@@ -87,47 +89,47 @@ export class Scheduler {
     this.#resumed.add(number);
   }
 
-  stop(stream: number, number: number): void {
-    const lane = this.#lanes.get(stream);
-    if (lane === undefined) return;
-    const front = lane.queue.at(0);
+  stop(id: number, number: number): void {
+    const stream = this.#streams.get(id);
+    if (stream === undefined) return;
+    const front = stream.queue.at(0);
     if (front?.number === number && this.#catalog.scriptOf(front)) {
       this.#sink.watch(number);
-      this.#sink.markFailed(number, 'an earlier fault spoiled what its graph reads');
+      this.#sink.markFailed(number, 'its graph reads data that depends on an earlier fault');
     }
-    this.#backend.stop(lane.native, number);
+    this.#backend.stop(stream.native, number);
   }
 
-  openStream(id: number, options: LaneOptions): void {
-    this.#lanes.set(id, new Lane(id, this.#backend.openStream(options)));
+  openStream(id: number, options: StreamSettings): void {
+    this.#streams.set(id, new ScheduledStream(id, this.#backend.openStream(options)));
   }
 
   /** The host may have learnt of the stream's end through another that waited for it, before its own signal came. */
   closeStream(id: number): void {
-    const lane = this.#lanes.get(id) as Lane;
-    lane.closing = true;
-    if (lane.busy) return;
-    this.#backend.closeStream(lane.native);
-    this.#lanes.delete(id);
+    const stream = this.#streams.get(id) as ScheduledStream;
+    stream.closing = true;
+    if (stream.busy) return;
+    this.#backend.closeStream(stream.native);
+    this.#streams.delete(id);
   }
 
   add(packet: Packet): void {
-    const lane = this.#lanes.get(packet.stream) as Lane;
+    const stream = this.#streams.get(packet.stream) as ScheduledStream;
     // Kernels further back start compiling now, side by side with the one that the queue may be parked for.
-    if (lane.queue.length > 0 && this.#catalog.compiling > 0) this.#catalog.ready(packet);
-    lane.queue.push(packet);
-    this.#recorder?.arrived(lane);
-    if (!lane.busy) this.#busy.push(lane);
-    lane.busy = true;
+    if (stream.queue.length > 0 && this.#catalog.compiling > 0) this.#catalog.ready(packet);
+    stream.queue.push(packet);
+    this.#recorder?.arrived(stream);
+    if (!stream.busy) this.#busy.push(stream);
+    stream.busy = true;
   }
 
   release(release: Release): void {
     for (let next = release.after.pop(); next; next = release.after.pop()) {
-      const lane = this.#lanes.get(next.stream);
-      if (lane === undefined || lane.finished >= next.position) continue;
-      const waiting = lane.releases.get(next.position);
+      const stream = this.#streams.get(next.stream);
+      if (stream === undefined || stream.finished >= next.position) continue;
+      const waiting = stream.releases.get(next.position);
       if (waiting) waiting.push(release);
-      else lane.releases.set(next.position, [release]);
+      else stream.releases.set(next.position, [release]);
       return;
     }
     this.#blocks.release(release.block);
@@ -138,17 +140,17 @@ export class Scheduler {
     const busy = this.#busy;
     let moved = false;
     for (let i = 0; i < busy.length; i++) moved = this.#feed(busy[i]) || moved;
-    moved ||= this.#performed;
-    this.#performed = false;
+    moved ||= this.#scriptAdvanced;
+    this.#scriptAdvanced = false;
     moved = this.#backend.advance(!moved && !more) || moved;
     moved = this.#sink.lockstep.poll() || moved;
     let kept = 0;
     for (let i = 0; i < busy.length; i++) {
-      const lane = busy[i];
-      moved = this.#collect(lane) || moved;
-      lane.busy = lane.queue.length > 0 || lane.finished < lane.submitted;
-      if (lane.busy) busy[kept++] = lane;
-      else if (lane.closing) this.closeStream(lane.id);
+      const stream = busy[i];
+      moved = this.#collect(stream) || moved;
+      stream.busy = stream.queue.length > 0 || stream.finished < stream.submitted;
+      if (stream.busy) busy[kept++] = stream;
+      else if (stream.closing) this.closeStream(stream.id);
     }
     if (kept < busy.length) busy.length = kept;
     return moved;
@@ -156,91 +158,93 @@ export class Scheduler {
 
   /** Signals cost device time, so a stream gets one when it has been given nothing since the last call of this. */
   signalQuiet(): void {
-    for (const lane of this.#busy) {
-      if (lane.submitted === lane.submittedBefore) this.#signal(lane);
-      lane.submittedBefore = lane.submitted;
+    for (const stream of this.#busy) {
+      if (stream.submitted === stream.submittedBefore) this.#signal(stream);
+      stream.submittedBefore = stream.submitted;
     }
   }
 
   /** Whether a stream that was busy at the last call of this has finished nothing since. */
   stoodStill(): boolean {
-    const still = this.#busy.some((lane) => lane.finished === lane.finishedBefore);
-    for (const lane of this.#busy) lane.finishedBefore = lane.finished;
+    const still = this.#busy.some((stream) => stream.finished === stream.finishedBefore);
+    for (const stream of this.#busy) stream.finishedBefore = stream.finished;
     return still;
   }
 
   signalAll(): void {
-    for (const lane of this.#busy) this.#signal(lane);
+    for (const stream of this.#busy) this.#signal(stream);
   }
 
-  #signal(lane: Lane): void {
-    if (lane.signalled === lane.submitted) return;
-    lane.signalled = lane.submitted;
-    this.#backend.signal(lane.native, lane.submitted);
+  #signal(stream: ScheduledStream): void {
+    if (stream.signalled === stream.submitted) return;
+    stream.signalled = stream.submitted;
+    this.#backend.signal(stream.native, stream.submitted);
   }
 
-  #feed(lane: Lane): boolean {
+  #feed(stream: ScheduledStream): boolean {
     let count = 0;
-    while (count < COMMANDS_PER_TURN && lane.submitted - lane.finished < MOST_IN_FLIGHT) {
-      const packet = lane.queue.at(0);
-      if (packet === undefined || (this.#sync && !lane.performance && !this.#isNext(packet))) break;
-      const together = this.#batches ? submitBacklog(lane, this.#backend, this.#blocks) : 0;
-      if (together === 0 && !this.#start(lane, packet)) {
-        this.#signal(lane);
+    while (count < COMMANDS_PER_TURN && stream.submitted - stream.finished < MOST_IN_FLIGHT) {
+      const packet = stream.queue.at(0);
+      if (packet === undefined || (this.#sync && !stream.runningScript && !this.#isNext(packet))) break;
+      const together = this.#batches ? submitBacklog(stream, this.#backend, this.#blocks) : 0;
+      if (together === 0 && !this.#start(stream, packet)) {
+        this.#signal(stream);
         break;
       }
-      this.#recorder?.passed(lane, packet);
+      this.#recorder?.passed(stream, packet);
       for (let i = Math.max(1, together); i > 0; i--, count++) {
-        const { kind } = lane.queue.shift() as Packet;
-        lane.submitted++;
+        const { kind } = stream.queue.shift() as Packet;
+        stream.submitted++;
         this.submitted[kind]++;
         if (together > 0 && kind === Kind.Launch) this.batched++;
       }
-      lane.held = false;
-      lane.awaits = undefined;
+      stream.held = false;
+      stream.awaits = undefined;
       if (packet.urgent) this.awaited++;
-      if (this.#lanes.size > 1) this.#backend.mark(lane.native, lane.submitted);
-      if (packet.urgent || this.#sync || this.#watched || lane.submitted - lane.signalled >= SIGNAL_EVERY)
-        this.#signal(lane);
+      if (this.#streams.size > 1) this.#backend.mark(stream.native, stream.submitted);
+      if (packet.urgent || this.#sync || this.#watched || stream.submitted - stream.signalled >= SIGNAL_EVERY)
+        this.#signal(stream);
     }
-    const position = lane.submitted + (lane.probing ? 1 : 0);
-    if (this.#watched && position !== lane.started) this.#reports.post({ type: 'started', stream: lane.id, position });
-    lane.started = position;
+    const position = stream.submitted + (stream.probing ? 1 : 0);
+    if (this.#watched && position !== stream.started)
+      this.#reports.post({ type: 'started', stream: stream.id, position });
+    stream.started = position;
     return count > 0;
   }
 
   #isNext(packet: Packet): boolean {
     return this.#busy.every(
-      (lane) => lane.finished === lane.submitted && (lane.held || (lane.queue.at(0) ?? packet).number >= packet.number),
+      (stream) =>
+        stream.finished === stream.submitted && (stream.held || (stream.queue.at(0) ?? packet).number >= packet.number),
     );
   }
 
   /** False if the command cannot start yet. One that fails is reported, and counts as started. */
-  #start(lane: Lane, packet: Packet): boolean {
+  #start(stream: ScheduledStream, packet: Packet): boolean {
     try {
-      if (packet.kind === Kind.Wait) return this.#wait(lane, packet);
-      if (packet.kind === Kind.Hold) return this.#hold(lane, packet);
-      if (packet.kind === Kind.Allocate && !this.#blocks.allocate(lane, packet, this.#busy))
-        return this.#stall(lane, Stall.Memory);
+      if (packet.kind === Kind.Wait) return this.#wait(stream, packet);
+      if (packet.kind === Kind.Hold) return this.#hold(stream, packet);
+      if (packet.kind === Kind.Allocate && !this.#blocks.allocate(stream, packet, this.#busy))
+        return this.#stall(stream, Stall.Memory);
       const failure = this.#blocks.failureOf(packet);
       if (failure) {
         this.#sink.abandoned(packet, failure);
       } else if (packet.kind === Kind.Lend) {
-        return this.#lend(lane, packet);
+        return this.#lend(stream, packet);
       } else if (packet.kind === Kind.Marker) {
-        this.#announce(lane, packet);
+        this.#announce(stream, packet);
       } else if (packet.kind !== Kind.Allocate) {
         // The host must hear of all that came before a loop, to be able to stop one whose input is spoiled.
-        if (packet.kind === Kind.Graph && this.#catalog.looping.has(packet.target)) this.#signal(lane);
+        if (packet.kind === Kind.Graph && this.#catalog.looping.has(packet.target)) this.#signal(stream);
         const script = this.#catalog.scriptOf(packet);
-        if (script) return this.#perform(lane, packet, script);
-        if (!this.#catalog.ready(packet)) return this.#lookAhead(lane);
+        if (script) return this.#runScript(stream, packet, script);
+        if (!this.#catalog.ready(packet)) return this.#lookAhead(stream);
         const startedAt = packet.kind === Kind.Graph ? performance.now() : 0;
-        this.#submit(lane, packet);
+        this.#submit(stream, packet);
         if (packet.kind === Kind.Graph) this.graphMs += performance.now() - startedAt;
       }
     } catch (error) {
-      lane.performance = undefined;
+      stream.runningScript = undefined;
       // Without its wait, what follows could not be trusted.
       if (error instanceof DeviceLost || packet.kind === Kind.Wait) throw error;
       this.#sink.abandoned(packet, { cause: 'error', message: messageOf(error) });
@@ -249,104 +253,104 @@ export class Scheduler {
   }
 
   /** The work starts at once. Only the report of its end waits for the other ranks to have issued the same collectives. */
-  #announce(lane: Lane, packet: Packet): void {
+  #announce(stream: ScheduledStream, packet: Packet): void {
     const { lockstep } = this.#sink;
-    if (lockstep.ledger) this.#gate(lane, lockstep.issue(packet));
+    if (lockstep.ledger) this.#gate(stream, lockstep.issue(packet));
   }
 
-  #gate(lane: Lane, call: number): void {
-    if (call > 0) lane.gates.push({ position: lane.submitted + 1, call });
+  #gate(stream: ScheduledStream, call: number): void {
+    if (call > 0) stream.gates.push({ position: stream.submitted + 1, call });
   }
 
   /** The last position that depends on no unverified collective. */
-  #verifiedUpTo(lane: Lane): number {
-    return lane.openUpTo(this.#sink.lockstep.ledger?.verified ?? 0);
+  #verifiedUpTo(stream: ScheduledStream): number {
+    return stream.openUpTo(this.#sink.lockstep.ledger?.verified ?? 0);
   }
 
-  #isVerified(lane: Lane): boolean {
-    return this.#verifiedUpTo(lane) === Number.POSITIVE_INFINITY;
+  #isVerified(stream: ScheduledStream): boolean {
+    return this.#verifiedUpTo(stream) === Number.POSITIVE_INFINITY;
   }
 
-  #submit(lane: Lane, packet: Packet): void {
-    this.#announce(lane, packet);
-    if (this.#instruments) this.#instruments.submit(lane, packet);
-    else if (this.#submitAlone(lane, packet)) this.batched++;
-    else this.#backend.submit(lane.native, packet, lane.submitted + 1);
+  #submit(stream: ScheduledStream, packet: Packet): void {
+    this.#announce(stream, packet);
+    if (this.#instruments) this.#instruments.submit(stream, packet);
+    else if (this.#submitAlone(stream, packet)) this.batched++;
+    else this.#backend.submit(stream.native, packet, stream.submitted + 1);
   }
 
   /** Whether a launch on an idle stream has been started as an automatic graph. */
-  #submitAlone(lane: Lane, packet: Packet): boolean {
-    const alone = this.#batches && packet.kind === Kind.Launch && lane.finished === lane.submitted;
-    return alone && this.#backend.submitAlone?.(lane.native, packet) === true;
+  #submitAlone(stream: ScheduledStream, packet: Packet): boolean {
+    const alone = this.#batches && packet.kind === Kind.Launch && stream.finished === stream.submitted;
+    return alone && this.#backend.submitAlone?.(stream.native, packet) === true;
   }
 
-  #stall(lane: Lane, cause: Stall): false {
-    this.#recorder?.stalled(lane, cause);
+  #stall(stream: ScheduledStream, cause: Stall): false {
+    this.#recorder?.stalled(stream, cause);
     return false;
   }
 
-  #perform(lane: Lane, packet: Packet, script: Script): boolean {
-    lane.performance ??= perform(script, packet, lane, {
+  #runScript(stream: ScheduledStream, packet: Packet, script: Script): boolean {
+    stream.runningScript ??= runScript(script, packet, stream, {
       backend: this.#backend,
       sink: this.#sink,
       reports: this.#reports,
       recorder: this.#recorder,
       ready: (work) => this.#catalog.ready(work),
-      submit: (segment) => this.#submit(lane, segment),
-      verified: () => this.#isVerified(lane),
+      submit: (segment) => this.#submit(stream, segment),
+      verified: () => this.#isVerified(stream),
       resumed: (number) => this.#resumed.delete(number),
     });
-    const { done, value } = lane.performance.next();
-    if (done) lane.performance = undefined;
-    else this.#performed ||= value;
+    const { done, value } = stream.runningScript.next();
+    if (done) stream.runningScript = undefined;
+    else this.#scriptAdvanced ||= value;
     return done === true;
   }
 
-  #hold(lane: Lane, packet: Packet): boolean {
-    lane.held = true;
-    if (lane.finished === lane.submitted) this.#stall(lane, Stall.Host);
+  #hold(stream: ScheduledStream, packet: Packet): boolean {
+    stream.held = true;
+    if (stream.finished === stream.submitted) this.#stall(stream, Stall.Host);
     return this.#resumed.delete(packet.number);
   }
 
-  #lend(lane: Lane, packet: Packet): boolean {
+  #lend(stream: ScheduledStream, packet: Packet): boolean {
     const { number } = packet;
-    if (!this.#isVerified(lane)) return false;
-    if (!lane.held) this.#reports.post({ type: 'lent', number, loan: this.#backend.lend(lane.native, packet) });
-    if (!this.#hold(lane, packet)) return false;
-    this.#backend.takeBack(lane.native, packet);
+    if (!this.#isVerified(stream)) return false;
+    if (!stream.held) this.#reports.post({ type: 'lent', number, loan: this.#backend.lend(stream.native, packet) });
+    if (!this.#hold(stream, packet)) return false;
+    this.#backend.takeBack(stream.native, packet);
     return true;
   }
 
-  #lookAhead(lane: Lane): false {
-    for (let i = 1; i < Math.min(lane.queue.length, COMMANDS_PER_TURN); i++) {
-      this.#catalog.ready(lane.queue.at(i) as Packet);
+  #lookAhead(stream: ScheduledStream): false {
+    for (let i = 1; i < Math.min(stream.queue.length, COMMANDS_PER_TURN); i++) {
+      this.#catalog.ready(stream.queue.at(i) as Packet);
     }
-    return this.#stall(lane, Stall.Compiler);
+    return this.#stall(stream, Stall.Compiler);
   }
 
-  #wait(lane: Lane, packet: Packet): boolean {
-    const source = this.#lanes.get(packet.target);
+  #wait(stream: ScheduledStream, packet: Packet): boolean {
+    const source = this.#streams.get(packet.target);
     const position = packet.values[0];
     if (source === undefined || source.finished >= position) return true;
-    lane.held = source.held;
-    lane.awaits = source;
-    if (source.submitted < position) return this.#stall(lane, Stall.Stream);
-    this.#backend.wait(lane.native, lane.submitted + 1, source.native, position);
-    this.#gate(lane, source.callBefore(position));
+    stream.held = source.held;
+    stream.awaits = source;
+    if (source.submitted < position) return this.#stall(stream, Stall.Stream);
+    this.#backend.wait(stream.native, stream.submitted + 1, source.native, position);
+    this.#gate(stream, source.callBefore(position));
     return true;
   }
 
-  #collect(lane: Lane): boolean {
-    const before = lane.finished;
-    if (before === lane.signalled) return false;
-    lane.finished = Math.min(this.#backend.finished(lane.native), lane.submitted);
-    if (lane.gates.length > 0) lane.finished = Math.min(lane.finished, this.#verifiedUpTo(lane));
-    if (lane.finished === before) return false;
-    this.#recorder?.finished(lane);
-    sendProgress(this.#reports, lane.id, lane.finished);
-    for (let position = before + 1; lane.releases.size > 0 && position <= lane.finished; position++) {
-      for (const release of lane.releases.get(position) ?? []) this.release(release);
-      lane.releases.delete(position);
+  #collect(stream: ScheduledStream): boolean {
+    const before = stream.finished;
+    if (before === stream.signalled) return false;
+    stream.finished = Math.min(this.#backend.finished(stream.native), stream.submitted);
+    if (stream.gates.length > 0) stream.finished = Math.min(stream.finished, this.#verifiedUpTo(stream));
+    if (stream.finished === before) return false;
+    this.#recorder?.finished(stream);
+    sendProgress(this.#reports, stream.id, stream.finished);
+    for (let position = before + 1; stream.releases.size > 0 && position <= stream.finished; position++) {
+      for (const release of stream.releases.get(position) ?? []) this.release(release);
+      stream.releases.delete(position);
     }
     return true;
   }

@@ -5,8 +5,8 @@ import { allNodes, bindNode, type GraphNode, Kind, type Packet } from '../../com
 import { Stall } from '../../command/journal.js';
 import type { Report } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
-import type { Lane } from './lane.js';
 import type { Recorder } from './profiling/recorder.js';
+import type { ScheduledStream } from './scheduled-stream.js';
 import type { Sink } from './sink.js';
 
 /** A graph that the back end has, or a node that this thread runs. */
@@ -35,7 +35,7 @@ export function scriptOf(
   return script;
 }
 
-export interface Stage {
+export interface ScriptHost {
   readonly backend: Backend;
   readonly sink: Sink;
   readonly reports: Sender<Report>;
@@ -49,16 +49,21 @@ export interface Stage {
 }
 
 /** Yields whenever it has to wait: true if it has done something since it last did. */
-export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stage): Generator<boolean> {
-  const { backend, sink, recorder } = stage;
+export function* runScript(
+  script: Script,
+  packet: Packet,
+  stream: ScheduledStream,
+  host: ScriptHost,
+): Generator<boolean> {
+  const { backend, sink, recorder } = host;
 
   function* reach(node?: GraphNode): Generator<boolean, number> {
-    const poll = backend.probe(lane.native, lane.submitted + 1, node && bindNode(node, packet).accesses[0]);
-    lane.probing = true;
+    const poll = backend.probe(stream.native, stream.submitted + 1, node && bindNode(node, packet).accesses[0]);
+    stream.probing = true;
     yield true;
     let value = poll();
     for (; value === undefined; value = poll()) yield false;
-    lane.probing = false;
+    stream.probing = false;
     return value;
   }
 
@@ -74,12 +79,12 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
     for (const item of items) {
       if (typeof item === 'number') {
         const segment = { ...packet, target: item };
-        while (!stage.ready(segment)) {
-          recorder?.stalled(lane, Stall.Compiler);
+        while (!host.ready(segment)) {
+          recorder?.stalled(stream, Stall.Compiler);
           yield false;
         }
-        if (sink.hasFailed(packet.number)) backend.stop(lane.native, packet.number);
-        stage.submit(segment);
+        if (sink.hasFailed(packet.number)) backend.stop(stream.native, packet.number);
+        host.submit(segment);
       } else if (item.node.kind === Kind.Branch) {
         yield* run(item.bodies[yield* decide(item.node)] ?? []);
       } else if (item.node.kind === Kind.Loop) {
@@ -87,13 +92,13 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
       } else {
         yield* reach();
         // The host must have heard of all that came before, to know whether the callback's inputs are sound.
-        while (lane.finished < lane.submitted || !stage.verified()) yield false;
-        stage.reports.post({ type: 'host', number: packet.number, node: item.node.id });
-        lane.held = true;
-        recorder?.stalled(lane, Stall.Host);
-        while (!stage.resumed(packet.number)) yield false;
-        recorder?.resumed(lane);
-        lane.held = false;
+        while (stream.finished < stream.submitted || !host.verified()) yield false;
+        host.reports.post({ type: 'host', number: packet.number, node: item.node.id });
+        stream.held = true;
+        recorder?.stalled(stream, Stall.Host);
+        while (!host.resumed(packet.number)) yield false;
+        recorder?.resumed(stream);
+        stream.held = false;
       }
     }
   }
@@ -102,7 +107,7 @@ export function* perform(script: Script, packet: Packet, lane: Lane, stage: Stag
   try {
     yield* run(script);
   } finally {
-    lane.probing = false;
+    stream.probing = false;
     sink.unwatch(packet.number);
   }
 }

@@ -28,7 +28,7 @@ export class Server {
   /** The report of the loss will answer all that was asked. */
   lost = false;
   /** Requests so far, other than questions. */
-  orders = 0;
+  workRequests = 0;
   readonly #backend: Backend;
   readonly #catalog: Catalog;
   readonly #blocks: Blocks;
@@ -71,7 +71,7 @@ export class Server {
     let taken = 0;
     for (; taken < REQUESTS_PER_STEP && !this.closed && this.#requests.pending; taken++) {
       const item = this.#requests.take();
-      if (item instanceof Float64Array || item.type !== 'query') this.orders++;
+      if (item instanceof Float64Array || item.type !== 'query') this.workRequests++;
       if (!(item instanceof Float64Array)) this.#handle(item);
       else if (item[0] === RELEASE) this.scheduler.release(readRelease(item));
       else this.scheduler.add(this.#catalog.lower(readCommand(item)));
@@ -160,8 +160,8 @@ export class Server {
           case 'groupId':
             return this.#backend.groupId();
           case 'join': {
-            const { MpiPost } = await import('../group/mpi-post.js');
-            this.#lockstep.join(query.membership, new MpiPost(query.membership.rank));
+            const { MpiTransport } = await import('../group/mpi-transport.js');
+            this.#lockstep.join(query.membership, new MpiTransport(query.membership.rank));
             return this.#backend.join(query.membership);
           }
           case 'pool': {

@@ -6,7 +6,7 @@ import { Kind, Mode } from '../../command/command.js';
 import type { Context } from '../context.js';
 import { recording, refuseInRecording } from '../graph/recording.js';
 import type { Allocation } from '../memory/memory.js';
-import { NONE, Use } from '../order/queue.js';
+import { NONE, Use } from '../order/stream-state.js';
 import { leavesOf, OPAQUE, refusePromise } from '../tree.js';
 import type { Device } from './device.js';
 import type { Stream } from './stream.js';
@@ -28,13 +28,13 @@ export class Storage {
   constructor(context: Context, allocation: Allocation) {
     this.context = context;
     this.allocation = allocation;
-    this.virtual = allocation.queue === undefined;
+    this.virtual = allocation.stream === undefined;
     if (!this.virtual) context.collector.watch(this);
   }
 
   static allocate(stream: Stream, bytes: number): Storage {
     if (!Number.isSafeInteger(bytes)) throw new RangeError(`An array of ${bytes} bytes is past the limit of 2⁵³.`);
-    return new Storage(stream.context, stream.context.allocate(stream.queue, bytes));
+    return new Storage(stream.context, stream.context.allocate(stream.state, bytes));
   }
 
   /** Notes a write in place. */
@@ -113,8 +113,8 @@ export abstract class DeviceArray<D extends DType = DType> {
   /** Lets reads of this data succeed again, whatever a fault has left in it. */
   clearFault(): void {
     refuseInRecording('clearFault');
-    const { context, queue } = this.stream;
-    context.submit(queue, Kind.Marker, undefined, [this.use(context, Mode.Overwrite, 'The array')], NONE);
+    const { context, state } = this.stream;
+    context.submit(state, Kind.Marker, undefined, [this.use(context, Mode.Overwrite, 'The array')], NONE);
   }
 
   /** @internal Throws unless the array can be used on this device. */

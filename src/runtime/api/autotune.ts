@@ -7,7 +7,7 @@ import { Mode } from '../../command/command.js';
 import { UnreadConstant } from '../../kernel/error.js';
 import { Kernel, type Schema } from '../../kernel/kernel.js';
 import { refuseInRecording } from '../graph/recording.js';
-import { soundness } from '../memory/transfer.js';
+import { rejectIfFaulted } from '../memory/transfer.js';
 import { Lease } from '../order/lease.js';
 import { DeviceArray, unscoped } from './array.js';
 import type { Device } from './device.js';
@@ -96,12 +96,15 @@ class Bench<S extends Schema> {
     const start = stream.record({ timing: true });
     for (let i = 0; i < trial.repeats; i++) stream.launch(trial.kernel, trial.shape, this.#args as LaunchArgs<S>);
     const end = stream.record({ timing: true });
-    const [ms] = await Promise.all([end.elapsedMs(start), ...this.#pairs.map(([copy]) => soundness(stream, copy))]);
+    const [ms] = await Promise.all([
+      end.elapsedMs(start),
+      ...this.#pairs.map(([copy]) => rejectIfFaulted(stream, copy)),
+    ]);
     return ms / trial.repeats;
   }
 }
 
-async function race<S extends Schema>(
+async function findFastest<S extends Schema>(
   bench: Bench<S>,
   trials: readonly Trial<S>[],
   failures: string[],
@@ -209,7 +212,7 @@ export async function autotune<S extends Schema, const C extends Readonly<Record
       const written = trials.flatMap((trial) =>
         trial.kernel.program.params.filter(({ writes }) => writes).map(({ name }) => name),
       );
-      const best = await race(new Bench<S>(stream, given, written), trials, failures);
+      const best = await findFastest(new Bench<S>(stream, given, written), trials, failures);
       await entry.write(Buffer.from(JSON.stringify([best.index, median(best.samples)])));
       return result(best.index, median(best.samples), best.kernel);
     } finally {

@@ -6,7 +6,7 @@ import type { Failure } from '../../command/protocol.js';
 import type { Context } from '../context.js';
 import type { Graph } from '../graph/graph.js';
 import { recording, type Step } from '../graph/recording.js';
-import { Command, NONE, type Queue, Use } from '../order/queue.js';
+import { Command, NONE, type StreamState, Use } from '../order/stream-state.js';
 import { checkFlat, type DeviceArray } from './array.js';
 
 /** What a callback depends on and what depends on it, as a kernel's arguments would say. */
@@ -37,25 +37,25 @@ export async function whileHeld<T>(
 /** If what it reads depends on a fault, `fn` is not run and the promise rejects with that. */
 export function inStreamOrder<T>(
   context: Context,
-  queue: Queue,
+  stream: StreamState,
   accesses: readonly Use[],
   what: string,
   fn: () => T | PromiseLike<T>,
 ): Promise<T> {
   const { timeline, faults } = context;
-  context.admit(queue);
-  timeline.join(queue);
-  const hold = new Command(Kind.Hold, queue, undefined, accesses, NONE);
+  context.admit(stream);
+  timeline.join(stream);
+  const hold = new Command(Kind.Hold, stream, undefined, accesses, NONE);
   const reads = accesses
     .filter(({ mode }) => mode & Mode.Read)
     .map(({ memory, offset, bytes }) => new Use(memory, offset, bytes, Mode.Read));
   // The marker stands before the hold, so it has to wait for all that the hold would.
-  timeline.order(queue, accesses);
+  timeline.order(stream, accesses);
   // Its empty accesses find any block that never got its memory.
   const turn = new Promise<readonly Error[] | undefined>((resolve) => {
     const marker = new Command(
       Kind.Marker,
-      queue,
+      stream,
       undefined,
       [...reads, ...accesses.map(({ memory }) => new Use(memory, 0, 0, Mode.None))],
       NONE,
@@ -78,7 +78,7 @@ export function inStreamOrder<T>(
 
 export function hostCallback<T>(
   context: Context,
-  queue: Queue,
+  stream: StreamState,
   fn: () => T | PromiseLike<T>,
   { reads = [], writes = [] }: HostAccesses = {},
 ): Promise<T> {
@@ -90,7 +90,7 @@ export function hostCallback<T>(
   const accesses = [...reads.map(use(Mode.Read)), ...writes.map(use(Mode.Write))];
   return recording.current
     ? recordCallback(context, accesses, () => fn())
-    : inStreamOrder(context, queue, accesses, 'A callback', fn);
+    : inStreamOrder(context, stream, accesses, 'A callback', fn);
 }
 
 /** A recorded callback runs at each replay, so its promise has nothing to wait for or to give. */
@@ -112,7 +112,7 @@ export function serveCallbacks({ timeline, faults }: Context, graph: Graph, comm
     const step = graph.allSteps[node];
     let failure: Failure | undefined;
     try {
-      if (faults.isSpoiled(command))
+      if (faults.isFaulted(command))
         failure = { cause: 'host', node, message: 'it was skipped, after a fault in its graph' };
       else
         await timeline.hostCalls.run(command, 'A callback', () =>

@@ -2,7 +2,7 @@
 
 import { Kind, type Timer } from '../../command/command.js';
 import { recording, refuseInRecording } from '../graph/recording.js';
-import { Command, NONE } from '../order/queue.js';
+import { Command, NONE } from '../order/stream-state.js';
 import { OPAQUE } from '../tree.js';
 import type { Stream } from './stream.js';
 
@@ -20,13 +20,13 @@ export class StreamEvent {
   /** @internal */
   constructor(stream: Stream, { timing = false }: EventOptions = {}) {
     if (timing) refuseInRecording('A timed event', 'Time the launch of the whole graph.');
-    stream.context.admit(stream.queue);
+    stream.context.admit(stream.state);
     this.stream = stream;
     this.#timer = timing ? { type: 'timer' } : undefined;
-    this.command = new Command(timing ? Kind.Timestamp : Kind.Marker, stream.queue, this.#timer, NONE, NONE);
+    this.command = new Command(timing ? Kind.Timestamp : Kind.Marker, stream.state, this.#timer, NONE, NONE);
     // A graph takes its order from what its steps read and write, so a recorded event marks nothing.
     if (recording.current) return;
-    stream.context.timeline.join(stream.queue);
+    stream.context.timeline.join(stream.state);
     stream.context.timeline.enqueue(this.command);
   }
 

@@ -8,7 +8,7 @@ import type { Context } from '../context.js';
 import { refuseInRecording } from '../graph/recording.js';
 import type { Allocation } from '../memory/memory.js';
 import { lastUsers } from '../order/ordering.js';
-import { Command } from '../order/queue.js';
+import { Command } from '../order/stream-state.js';
 import { checkFlat, type DeviceArray, Storage } from './array.js';
 import { checkCount, DeviceBuffer } from './buffer.js';
 import { whileHeld } from './callback.js';
@@ -50,7 +50,7 @@ interface Adoption {
 const adoptions = new WeakMap<Context, Adoption[]>();
 
 /** Two buffers over one memory would not be ordered, so an earlier one must have been freed, and is waited for. */
-function followEarlierAdoptions({ context, queue }: Stream, start: number, end: number): Adoption[] {
+function followEarlierAdoptions({ context, state }: Stream, start: number, end: number): Adoption[] {
   const overlapping = (one: Adoption): boolean => one.start < end && start < one.end;
   const others = (adoptions.get(context) ?? []).filter(
     ({ allocation }) => allocation.live || lastUsers(allocation.block).length > 0,
@@ -61,7 +61,7 @@ function followEarlierAdoptions({ context, queue }: Stream, start: number, end: 
     );
   }
   for (const { allocation } of others.filter(overlapping)) {
-    for (const user of lastUsers(allocation.block)) context.timeline.waitFor(queue, user);
+    for (const user of lastUsers(allocation.block)) context.timeline.waitFor(state, user);
   }
   adoptions.set(context, others);
   return others;
@@ -74,19 +74,19 @@ export function adopt<D extends DType>(
   length: number,
   options: AdoptOptions = {},
 ): DeviceBuffer<D> {
-  const { context, queue } = stream;
+  const { context, state } = stream;
   refuseInRecording('adopt');
   const address = checkHandle(context, pointer, 'A device pointer');
   const after = options.after === undefined ? NO_HANDLE : checkHandle(context, options.after, 'A stream handle');
   const width = DTYPES[checkDType(dtype)].bytes;
   if (address % width !== 0) throw new RangeError(`The pointer 0x${address.toString(16)} is not aligned for ${dtype}.`);
   if (checkCount(length, "A buffer's length") === 0) return stream.empty(dtype, 0);
-  context.admit(queue);
+  context.admit(state);
   const others = followEarlierAdoptions(stream, address, address + length * width);
   // Kernels take blocks to start on a 16-byte boundary, so the pointer becomes an offset into one that does.
   const offset = address % 16;
   const block = context.allocator.newBlock(offset + length * width, true, Space.Foreign);
-  const allocation = context.allocator.create(queue, block, block.bytes, [
+  const allocation = context.allocator.create(state, block, block.bytes, [
     length * width,
     Space.Foreign,
     address - offset,
@@ -102,7 +102,7 @@ export function lend<T>(
   fn: (lent: Lent) => T | PromiseLike<T>,
   options: LendOptions = {},
 ): Promise<T> {
-  const { context, queue } = stream;
+  const { context, state } = stream;
   const { timeline, faults } = context;
   refuseInRecording('lend');
   requireGpu(context);
@@ -116,9 +116,9 @@ export function lend<T>(
     checkFlat(array, 'A lent array');
     return array.use(context, Mode.Accumulate, 'A lent array');
   });
-  context.admit(queue);
-  timeline.join(queue);
-  const command = new Command(Kind.Lend, queue, undefined, accesses, [foreign]);
+  context.admit(state);
+  timeline.join(state);
+  const command = new Command(Kind.Lend, state, undefined, accesses, [foreign]);
   const granted = new Promise<Loan>((resolve, reject) => {
     // It retires unlent only if it failed.
     command.onRetire = (errors) => {

@@ -43,17 +43,17 @@ function placeOf({ device }: Stream, side: Side, what: string): number | undefin
 }
 
 function storageIn(stream: Stream, space: Space, dtype: DType, length: number): Storage {
-  const { context, queue } = stream;
+  const { context, state } = stream;
   const { allocator, link, info } = context;
   const bytes = DTYPES[checkDType(dtype)].bytes * checkCount(length, "A buffer's length");
   refuseInRecording('Allocating host memory');
-  context.admit(queue);
+  context.admit(state);
   context.collector.check();
   // Opened now, so that the commands before the first access already get events of their own.
   context.timeline.giveSpare(context.timeline.takeSpare());
   const block = allocator.newBlock(Math.max(16, bytes), true, space);
   if (space === Space.Unified && info.kind !== 'cpu') {
-    return new Storage(context, allocator.create(queue, block, bytes, [bytes, space]));
+    return new Storage(context, allocator.create(state, block, bytes, [bytes, space]));
   }
   try {
     block.shared = new SharedArrayBuffer(block.bytes + GUARD_BYTES);
@@ -63,7 +63,7 @@ function storageIn(stream: Stream, space: Space, dtype: DType, length: number): 
   if (space === Space.Unified && allocator.poisons)
     new Uint32Array(block.shared, 0, Math.ceil(bytes / 4)).fill(0xffffffff);
   link.requests.post({ type: 'share', block: block.id, memory: block.shared, bytes: block.bytes, aligned: true });
-  return new Storage(context, allocator.create(queue, block, bytes));
+  return new Storage(context, allocator.create(state, block, bytes));
 }
 
 const locations = new WeakMap<Block, Location>();
@@ -110,24 +110,24 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
     };
     context.checkOpen();
     if (recording.current) return recordCallback(context, [use], visit);
-    const queue = context.timeline.takeSpare();
-    return inStreamOrder(context, queue, [use], 'The function of access', () => visit([use])).finally(() =>
-      context.timeline.giveSpare(queue),
+    const state = context.timeline.takeSpare();
+    return inStreamOrder(context, state, [use], 'The function of access', () => visit([use])).finally(() =>
+      context.timeline.giveSpare(state),
     );
   }
 }
 
-type Wish = readonly [advice: Advice, device?: number] & readonly number[];
+type AdviceValues = readonly [advice: Advice, device?: number] & readonly number[];
 
-function advise(stream: Stream, array: DeviceArray, advice: readonly Wish[], what: string): void {
-  const { context, queue } = stream;
+function advise(stream: Stream, array: DeviceArray, advice: readonly AdviceValues[], what: string): void {
+  const { context, state } = stream;
   checkFlat(array, `The operand of ${what}`);
   array.check(context, `The operand of ${what}`);
   if (!array.storage.virtual && array.storage.allocation.block.space !== Space.Unified)
     throw new TypeError(`${what} is for memory from stream.unified().`);
   // The CPU device's memory has nowhere to move to, and a graph has no node for a hint.
   if (context.info.kind === 'cpu' || recording.current || array.extent === 0) return;
-  for (const one of advice) context.submit(queue, Kind.Advise, undefined, [array.use(context, Mode.None, what)], one);
+  for (const one of advice) context.submit(state, Kind.Advise, undefined, [array.use(context, Mode.None, what)], one);
 }
 
 export class UnifiedBuffer<D extends DType = DType> extends HostBuffer<D> {
@@ -150,7 +150,7 @@ export class UnifiedBuffer<D extends DType = DType> extends HostBuffer<D> {
   /** Tells the driver how the memory will be used. What is left out stays as it was. No advice changes a result. */
   advise({ readMostly, preferredLocation, accessedBy }: UnifiedAdvice): void {
     const { stream } = this;
-    const advice: Wish[] = [];
+    const advice: AdviceValues[] = [];
     if (readMostly !== undefined) advice.push([readMostly ? Advice.ReadMostly : Advice.NotReadMostly]);
     if (preferredLocation === null) advice.push([Advice.PreferNeither]);
     else if (preferredLocation !== undefined) {

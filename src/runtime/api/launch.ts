@@ -12,7 +12,7 @@ import { LIMITS, WIDE_FROM } from '../../kernel/limits.js';
 import { isRaw } from '../../kernel/raw.js';
 import type { Context } from '../context.js';
 import { recording, watchers } from '../graph/recording.js';
-import type { Queue, Use } from '../order/queue.js';
+import type { StreamState, Use } from '../order/stream-state.js';
 import { DeviceArray } from './array.js';
 import { checkCount } from './buffer.js';
 
@@ -175,7 +175,7 @@ export function checkRunsOn({ kind }: DeviceInfo, program: Program): void {
 
 export function launch(
   context: Context,
-  queue: Queue,
+  stream: StreamState,
   program: Program,
   shape: LaunchShape,
   args: Record<string, unknown>,
@@ -216,9 +216,9 @@ export function launch(
       throw new TypeError(`Kernel ${program.name} has no argument ${name}. It takes: ${names}.`);
     }
   }
-  context.admit(queue);
+  context.admit(stream);
   watchers.command?.(`kernel ${program.name}`, accesses);
   if (threads === 0) return;
   values[Launch.Variant] |= traitsOf(accesses, longest);
-  context.submit(queue, Kind.Launch, definitionOf(program), accesses, values, scalars);
+  context.submit(stream, Kind.Launch, definitionOf(program), accesses, values, scalars);
 }

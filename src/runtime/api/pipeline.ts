@@ -6,9 +6,9 @@ import { describe } from '../../base/errors.js';
 import { Mode } from '../../command/command.js';
 import { refuseInRecording } from '../graph/recording.js';
 import { Sampled } from '../memory/sampled.js';
-import { soundness } from '../memory/transfer.js';
+import { rejectIfFaulted } from '../memory/transfer.js';
 import { Lease } from '../order/lease.js';
-import type { Use } from '../order/queue.js';
+import type { Use } from '../order/stream-state.js';
 import { checkFlat, type DeviceArray, scope, unscoped } from './array.js';
 import { checkCount, DeviceBuffer } from './buffer.js';
 import type { Device } from './device.js';
@@ -145,15 +145,15 @@ async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage
     try {
       if (result === undefined && to === undefined) return work.finished().then(() => undefined);
       checkFlat(result, "A pipeline's result");
-      if (to === undefined) return soundness(down, result);
+      if (to === undefined) return rejectIfFaulted(down, result);
       if (typeof to !== 'function') checkRoom(to, produced, result.dtype, result.extent);
       produced += result.extent;
       if (!(to instanceof DeviceBuffer)) return down.download(result);
       down.copy(to.view(produced - result.extent, result.extent), result);
-      return soundness(down, result);
+      return rejectIfFaulted(down, result);
     } finally {
       // A result that was made before the pipeline, such as a running total, is the caller's.
-      if (streams.some(({ queue }) => queue === result?.storage.allocation.queue)) result?.free();
+      if (streams.some(({ state }) => state === result?.storage.allocation.stream)) result?.free();
       input.free();
     }
   };

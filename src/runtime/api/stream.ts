@@ -11,7 +11,7 @@ import { borrow, copyAcross, waitAcross } from '../distributed/peers.js';
 import { recording, refuseInRecording, watchers } from '../graph/recording.js';
 import { bytesOf, download, type ReadOptions, upload } from '../memory/transfer.js';
 import { type WriteSource, write } from '../memory/write.js';
-import { NONE, type Queue } from '../order/queue.js';
+import { NONE, type StreamState } from '../order/stream-state.js';
 import { OPAQUE } from '../tree.js';
 import { checkFlat, type DeviceArray, Storage } from './array.js';
 import { checkCount, DeviceBuffer } from './buffer.js';
@@ -59,8 +59,8 @@ type DTypeOf<A> = A extends Float32Array
     ? 'u8'
     : { [D in DType]: A extends HostArrays[D] ? D : never }[DType];
 
-const abandoned = new FinalizationRegistry<{ context: Context; queue: Queue }>(({ context, queue }) => {
-  if (queue.open) context.timeline.closeQueue(queue);
+const abandoned = new FinalizationRegistry<{ context: Context; state: StreamState }>(({ context, state }) => {
+  if (state.open) context.timeline.closeStream(state);
 });
 
 export class Stream {
@@ -68,7 +68,7 @@ export class Stream {
   /** @internal */
   readonly context: Context;
   /** @internal */
-  readonly queue: Queue;
+  readonly state: StreamState;
   #turnedAt = 0;
 
   /** @internal */
@@ -80,8 +80,8 @@ export class Stream {
     if (handle >= 0 && handle <= 2) throw new RangeError("CUDA's default streams cannot be adopted. Create a stream.");
     this.device = device;
     this.context = context;
-    this.queue = context.timeline.openQueue({ high, handle }, manual);
-    if (this.queue.allocations) abandoned.register(this, { context, queue: this.queue });
+    this.state = context.timeline.openStream({ high, handle }, manual);
+    if (this.state.allocations) abandoned.register(this, { context, state: this.state });
   }
 
   /** @internal */
@@ -91,7 +91,7 @@ export class Stream {
 
   /** Back-pressure: resolves when the stream has room for more. Await it in loops that await nothing else. */
   get ready(): Promise<void> {
-    const { unfinished } = this.queue;
+    const { unfinished } = this.state;
     const oldest = unfinished.length >= BACKLOG ? unfinished.at(unfinished.length - BACKLOG / 2) : undefined;
     if (oldest === undefined && performance.now() - this.#turnedAt < TURN_EVERY_MS) return Promise.resolve();
     const turn = (): Promise<void> =>
@@ -107,7 +107,7 @@ export class Stream {
   /** Resolves when all that has been enqueued has run. Faults surface in reads, not here. */
   finished(): Promise<void> {
     refuseInRecording('finished()');
-    return this.context.finished(this.queue);
+    return this.context.finished(this.state);
   }
 
   /** An event for all that the stream now holds. */
@@ -122,8 +122,8 @@ export class Stream {
       waitAcross(this, event.stream.context, event.command);
       return;
     }
-    this.context.admit(this.queue);
-    if (!recording.current) this.context.timeline.waitFor(this.queue, event.command);
+    this.context.admit(this.state);
+    if (!recording.current) this.context.timeline.waitFor(this.state, event.command);
   }
 
   /**
@@ -131,13 +131,13 @@ export class Stream {
    * error for `fn` to await this stream's later work.
    */
   callback<T>(fn: () => T | PromiseLike<T>, accesses?: HostAccesses): Promise<T> {
-    return hostCallback(this.context, this.queue, fn, accesses);
+    return hostCallback(this.context, this.state, fn, accesses);
   }
 
   /** A buffer whose contents are undefined until they are written. */
   empty<D extends DType>(dtype: D, length: number): DeviceBuffer<D> {
     const buffer = this.allocate(dtype, length);
-    this.context.markUndefined(this.queue, buffer.storage.allocation);
+    this.context.markUndefined(this.state, buffer.storage.allocation);
     return buffer;
   }
 
@@ -199,14 +199,14 @@ export class Stream {
       for (const element of data) checkSuitsF32(element, 'upload: an element', CHOOSE_DTYPE);
     const bytes = bytesOf(encodeElements(dtype, data));
     const buffer = this.allocate(dtype, data.length);
-    const { context, queue } = this;
+    const { context, state } = this;
     const recorder = recording.current;
     if (recorder === undefined) {
-      upload(context, queue, buffer.storage.allocation, 0, bytes);
+      upload(context, state, buffer.storage.allocation, 0, bytes);
     } else if (bytes.length > 0) {
       // The data goes up once, and each replay starts from a copy of it.
-      const constant = new Storage(context, context.allocator.allocate(this.device.main.queue, bytes.length));
-      upload(context, this.device.main.queue, constant.allocation, 0, bytes);
+      const constant = new Storage(context, context.allocator.allocate(this.device.main.state, bytes.length));
+      upload(context, this.device.main.state, constant.allocation, 0, bytes);
       recorder.constant(constant, buffer);
     }
     return buffer;
@@ -227,7 +227,7 @@ export class Stream {
   download<D extends DType>(source: DeviceArray<D>, options?: ReadOptions): Promise<HostArrays[D]> {
     checkFlat(source, 'The source of download');
     const range = source.use(this.context, Mode.Read, 'The source of a read');
-    return download(this.context, this.queue, range, source.dtype, options?.signal) as Promise<HostArrays[D]>;
+    return download(this.context, this.state, range, source.dtype, options?.signal) as Promise<HostArrays[D]>;
   }
 
   /** Copies between arrays of one type and length that do not overlap. The source may be on another device. */
@@ -250,7 +250,7 @@ export class Stream {
       throw new RangeError('The source and target of copy overlap. Copy through a third buffer.');
     }
     watchers.command?.('copy', [from, to]);
-    if (from.bytes > 0) this.context.submit(this.queue, Kind.Copy, undefined, [from, to], NONE);
+    if (from.bytes > 0) this.context.submit(this.state, Kind.Copy, undefined, [from, to], NONE);
   }
 
   fill(target: DeviceArray, value: Element): void {
@@ -259,21 +259,21 @@ export class Stream {
     pushBits(values, target.dtype, value, 'The value of fill');
     const use = target.use(this.context, Mode.Overwrite, 'The target of fill');
     watchers.command?.('fill', [use]);
-    if (use.bytes > 0) this.context.submit(this.queue, Kind.Fill, undefined, [use], values);
+    if (use.bytes > 0) this.context.submit(this.state, Kind.Fill, undefined, [use], values);
   }
 
   launch<S extends Schema>(kernel: Kernel<S>, shape: LaunchShape, args: LaunchArgs<S>): void {
     if (!(kernel instanceof Kernel)) throw new TypeError(`launch takes what kernel() gives, not ${describe(kernel)}.`);
-    launch(this.context, this.queue, kernel.program, shape, args);
+    launch(this.context, this.state, kernel.program, shape, args);
   }
 
   /** Frees all that was made on this stream. Work that is enqueued still runs. */
   free(): void {
-    const { context, queue } = this;
-    if (queue.allocations === undefined) throw new Error('The main stream lasts until its device is closed.');
-    if (!queue.open) return;
-    for (const allocation of queue.allocations) context.allocator.free(allocation);
-    context.timeline.closeQueue(queue);
+    const { context, state } = this;
+    if (state.allocations === undefined) throw new Error('The main stream lasts until its device is closed.');
+    if (!state.open) return;
+    for (const allocation of state.allocations) context.allocator.free(allocation);
+    context.timeline.closeStream(state);
   }
 
   [Symbol.dispose](): void {
@@ -281,6 +281,6 @@ export class Stream {
   }
 
   [Symbol.for('nodejs.util.inspect.custom')](): string {
-    return `Stream(${this.queue.id || 'main'} on ${this.device.name})`;
+    return `Stream(${this.state.id || 'main'} on ${this.device.name})`;
   }
 }

@@ -4,13 +4,13 @@ import { exitWithoutWaiting } from '../../backend/exit.js';
 import type { Place } from '../../backend/group/launcher.js';
 import { DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { DeviceFault, describe, messageOf } from '../../base/errors.js';
-import { type Collective, Meeting, REDUCTIONS, type Reduction } from '../../command/collective.js';
+import { type Collective, REDUCTIONS, type Reduction, Rendezvous } from '../../command/collective.js';
 import { Kind, Mode, overlap } from '../../command/command.js';
 import { checkFlat, type DeviceArray } from '../api/array.js';
 import type { Device } from '../api/device.js';
 import { Stream } from '../api/stream.js';
 import { refuseInRecording, watchers } from '../graph/recording.js';
-import { Command, NONE, type Use } from '../order/queue.js';
+import { Command, NONE, type Use } from '../order/stream-state.js';
 import { OPAQUE } from '../tree.js';
 import type { Ranks } from './ranks.js';
 
@@ -96,7 +96,7 @@ export class Group {
   async agree<T>(work: T | PromiseLike<T>): Promise<T> {
     refuseInRecording('agree');
     if (this.#closing) throw new Error('This group has been closed.');
-    const matched = this.#meet(Meeting.Agree);
+    const matched = this.#meet(Rendezvous.Agree);
     const own = Promise.resolve(work);
     const vote = own.then(
       () => '',
@@ -128,7 +128,7 @@ export class Group {
     const ranks = this.#ranks;
     if (ranks === undefined) return this.device.close();
     process.off('beforeExit', this.#closeAtEnd);
-    void this.#meet(Meeting.Close);
+    void this.#meet(Rendezvous.Close);
     const drained = ranks.limit(
       this.device.context.drained(),
       (time) =>
@@ -147,14 +147,14 @@ export class Group {
    * Puts a call that moves no data among the collectives, so that a rank which has left one out is found by then.
    * For `agree`, it resolves once all ranks are known to have made the same calls so far.
    */
-  #meet(meeting: Meeting): Promise<unknown> | undefined {
+  #meet(rendezvous: Rendezvous): Promise<unknown> | undefined {
     const { context } = this.device;
     const { timeline, link } = context;
     if (this.size === 1 || context.closed || link.lost) return undefined;
-    const queue = timeline.takeSpare();
+    const state = timeline.takeSpare();
     const token = this.#token.use(context, Mode.Overwrite, "The group's token");
-    const marker = new Command(Kind.Marker, queue, undefined, [token], [meeting]);
-    return new Promise((resolve) => timeline.await(marker, resolve)).then(() => timeline.giveSpare(queue));
+    const marker = new Command(Kind.Marker, state, undefined, [token], [rendezvous]);
+    return new Promise((resolve) => timeline.await(marker, resolve)).then(() => timeline.giveSpare(state));
   }
 
   #use(array: DeviceArray, mode: Mode, what: string): Use {
@@ -199,16 +199,16 @@ export class Group {
     return { type: 'collective', operation, dtype: 'u8', elements: array.dtype, reduction: 'sum', peer };
   }
 
-  #submit(call: Collective, uses: readonly Use[], { context, queue }: Stream): void {
+  #submit(call: Collective, uses: readonly Use[], { context, state }: Stream): void {
     if (this.#closing) throw new Error('This group has been closed.');
     watchers.command?.(call.operation, uses);
     if (this.size === 1) {
-      if (uses.length === 2 && uses[0].bytes > 0) context.submit(queue, Kind.Copy, undefined, uses, NONE);
+      if (uses.length === 2 && uses[0].bytes > 0) context.submit(state, Kind.Copy, undefined, uses, NONE);
       return;
     }
     const key = Object.values(call).join();
     if (!this.#calls.has(key)) this.#calls.set(key, call);
     const token = this.#token.use(context, Mode.Overwrite, "The group's token");
-    context.submit(queue, Kind.Library, this.#calls.get(key), [...uses, token], NONE);
+    context.submit(state, Kind.Library, this.#calls.get(key), [...uses, token], NONE);
   }
 }

@@ -46,10 +46,10 @@ async function connect(device: Device, ranks: Ranks, { rank, size }: Place): Pro
   const visible = [env.HIP_VISIBLE_DEVICES, env.ROCR_VISIBLE_DEVICES];
   // Slurm can give each task a card of its own, and number every one 0.
   const card = device.info.pciAddress ?? [device.info.index, ...visible].join(' ');
-  const seats = await ranks.swap([device.kind, hostname(), card].join(' '));
-  const [kinds, machines] = [0, 1].map((field) => new Set(seats.map((seat) => seat.split(' ')[field])));
+  const placements = await ranks.swap([device.kind, hostname(), card].join(' '));
+  const [kinds, machines] = [0, 1].map((field) => new Set(placements.map((placement) => placement.split(' ')[field])));
   if (kinds.size > 1) throw new Error(`its ranks have devices of different kinds, ${[...kinds].join(' and ')}`);
-  if (device.kind !== 'cpu') configureNccl(rank, new Set(seats).size < size, machines.size === 1);
+  if (device.kind !== 'cpu') configureNccl(rank, new Set(placements).size < size, machines.size === 1);
   const { link } = device.context;
   const own = rank === 0 ? await link.ask<Uint8Array>({ ask: 'groupId' }) : [];
   const [id] = await ranks.swap(Buffer.from(own).toString('hex'));

@@ -10,7 +10,7 @@ import type { Context } from '../context.js';
 import { refuseInRecording } from '../graph/recording.js';
 import type { Block } from '../memory/memory.js';
 import { PAGE_BYTES } from '../memory/staging.js';
-import { Command, NONE, type Queue, Use } from '../order/queue.js';
+import { Command, NONE, type StreamState, Use } from '../order/stream-state.js';
 import { refusePromise } from '../tree.js';
 
 type Errors = readonly Error[] | undefined;
@@ -33,18 +33,18 @@ function canMap(context: Context, { context: owner, allocation }: Storage): bool
 /** Parks the stream until the function that this gives is called. */
 function park(
   { timeline }: Context,
-  queue: Queue,
+  state: StreamState,
   accesses: readonly Use[] = NONE,
 ): { hold: Command; release(): void } {
-  const hold = new Command(Kind.Hold, queue, undefined, accesses, NONE);
+  const hold = new Command(Kind.Hold, state, undefined, accesses, NONE);
   timeline.holds++;
   timeline.enqueue(hold);
   return { hold, release: () => timeline.resume(hold) };
 }
 
 /** Resolves, with the faults of what it reads, once the stream has got to these accesses. Nobody has seen them yet. */
-function reached({ timeline }: Context, queue: Queue, accesses: readonly Use[]): Promise<Errors> {
-  const marker = new Command(Kind.Marker, queue, undefined, accesses, NONE);
+function reached({ timeline }: Context, state: StreamState, accesses: readonly Use[]): Promise<Errors> {
+  const marker = new Command(Kind.Marker, state, undefined, accesses, NONE);
   return new Promise((resolve) => {
     // Set apart from `await`, since it is not the program that waits for this.
     timeline.await(marker, resolve);
@@ -69,7 +69,7 @@ export function borrow<T>(
   access: 'read' | 'readwrite',
   use: (borrowed: DeviceBuffer) => T,
 ): T {
-  const { context, queue } = stream;
+  const { context, state } = stream;
   refuseInRecording('borrow');
   checkFlat(array, 'The borrowed array');
   if (!Object.hasOwn(MODES, access) || typeof use !== 'function') {
@@ -83,7 +83,7 @@ export function borrow<T>(
     throw new TypeError(`This array is on ${context.info.name} already, so there is nothing to borrow.`);
   if (!canMap(context, storage))
     throw new Error(`${context.info.name} cannot reach this memory of ${owner.info.name}. Copy it instead.`);
-  context.admit(queue);
+  context.admit(state);
   owner.checkOpen();
   const wanted = array.use(owner, MODES[access], 'The borrowed array');
   if (extent === 0) return use(stream.empty(dtype, 0));
@@ -97,10 +97,10 @@ export function borrow<T>(
 
   block.lent = true;
   const mirror = context.allocator.newBlock(block.bytes, true, Space.Foreign);
-  const arrival = park(context, queue);
-  const allocation = context.allocator.create(queue, mirror, wanted.memory.bytes);
+  const arrival = park(context, state);
+  const allocation = context.allocator.create(state, mirror, wanted.memory.bytes);
   const whole = (mode: Mode): Use[] => [new Use(allocation, wanted.offset, wanted.bytes, mode)];
-  context.timeline.enqueue(new Command(Kind.Marker, queue, undefined, whole(Mode.Write), NONE));
+  context.timeline.enqueue(new Command(Kind.Marker, state, undefined, whole(Mode.Write), NONE));
   ready.then((errors) => map(context, mirror, owner, block, errors)).finally(arrival.release);
 
   const borrowed = unscoped(() => new DeviceBuffer(stream, new Storage(context, allocation), dtype, offset, extent));
@@ -123,19 +123,19 @@ export function borrow<T>(
 }
 
 /** Through pinned pages of both devices, which the JavaScript thread copies between as each arrives. */
-function stage(writing: Stream, target: DeviceArray, reading: Queue, source: DeviceArray): void {
+function stage(writing: Stream, target: DeviceArray, reading: StreamState, source: DeviceArray): void {
   const [from, to] = [source.storage.context, writing.context];
   const read = source.use(from, Mode.Read, 'The source of copy');
   const written = target.use(to, Mode.Overwrite, 'The target of copy');
   for (let at = 0; at < read.bytes; at += PAGE_BYTES) {
     const bytes = Math.min(PAGE_BYTES, read.bytes - at);
     const [out, into] = [from.staging.take(bytes), to.staging.take(bytes)];
-    const { release } = park(to, writing.queue);
+    const { release } = park(to, writing.state);
     const up = [
       new Use(into.page.allocation, into.offset, bytes, Mode.Read),
       new Use(written.memory, written.offset + at, bytes, Mode.Overwrite),
     ];
-    const upload = new Command(Kind.Copy, writing.queue, undefined, up, NONE);
+    const upload = new Command(Kind.Copy, writing.state, undefined, up, NONE);
     upload.onRetire = () => to.staging.give(into);
     to.timeline.enqueue(upload);
     const down = [
@@ -153,7 +153,7 @@ function stage(writing: Stream, target: DeviceArray, reading: Queue, source: Dev
 
 /** The target is on the stream's device, and the source on another. */
 export function copyAcross(stream: Stream, target: DeviceArray, source: DeviceArray): void {
-  const { context, queue } = stream;
+  const { context, state } = stream;
   const owner = source.storage.context;
   refuseInRecording('A copy between devices');
   target.check(context, 'The target of a copy between devices');
@@ -161,7 +161,7 @@ export function copyAcross(stream: Stream, target: DeviceArray, source: DeviceAr
     borrow(stream, source, 'read', (borrowed) => stream.copy(target, borrowed));
     return;
   }
-  context.admit(queue);
+  context.admit(state);
   owner.checkOpen();
   source.check(owner, 'The source of copy');
   if (source.extent === 0) return;
@@ -171,10 +171,10 @@ export function copyAcross(stream: Stream, target: DeviceArray, source: DeviceAr
 }
 
 /** Holds the stream until a command of another device has finished, or that device is lost. */
-export function waitAcross({ context, queue }: Stream, owner: Context, command: Command): void {
+export function waitAcross({ context, state }: Stream, owner: Context, command: Command): void {
   refuseInRecording('A wait for another device');
-  context.admit(queue);
+  context.admit(state);
   if (command.finished) return;
-  owner.timeline.onRetire(command, park(context, queue).release);
+  owner.timeline.onRetire(command, park(context, state).release);
   owner.link.hurry();
 }

@@ -8,7 +8,7 @@ import type { KernelHazard } from '../../command/hazard.js';
 import type { DeviceInfo, Failure } from '../../command/protocol.js';
 import type { Program } from '../../kernel/ir.js';
 import type { Graph } from '../graph/graph.js';
-import type { Subject } from '../order/queue.js';
+import type { Subject } from '../order/stream-state.js';
 
 const OWN_FOLDERS = ['../', '../../tensor/'].flatMap((folder) => {
   const url = new URL(folder, import.meta.url);

@@ -4,7 +4,7 @@ import { DeviceFault, type DeviceLost, type FaultDetails } from '../../base/erro
 import { allNodes, Kind, Mode } from '../../command/command.js';
 import type { DeviceInfo, Failure } from '../../command/protocol.js';
 import type { BoundStep } from '../graph/graph.js';
-import type { Command } from '../order/queue.js';
+import type { Command } from '../order/stream-state.js';
 import { faultOf, setStack } from './fault-text.js';
 import { clearMarks, faultsIn, setMarks } from './marks.js';
 
@@ -55,7 +55,7 @@ export class Faults {
   }
 
   /** Whether a launch that is under way has failed, or was given spoiled data. */
-  isSpoiled({ number, accesses }: Command): boolean {
+  isFaulted({ number, accesses }: Command): boolean {
     return (
       this.#failures.has(number) || accesses.some((access) => access.mode & Mode.Read && faultsIn(access).length > 0)
     );
@@ -167,11 +167,13 @@ export class Faults {
       }),
     );
     const checking = flows.filter(({ checked }) => checked);
-    const struck = failure?.cause === 'check' && checking.length > 0 ? checking : flows;
+    const failedFlows = failure?.cause === 'check' && checking.length > 0 ? checking : flows;
     // A check that fails on spoiled input is a consequence, and is not reported by itself.
     if (
       failure &&
-      (struck.some(({ faults }) => faults.length === 0) || failure.unbacked !== undefined || this.#raised.has(failure))
+      (failedFlows.some(({ faults }) => faults.length === 0) ||
+        failure.unbacked !== undefined ||
+        this.#raised.has(failure))
     ) {
       // All that touches a block without memory fails with the one fault of that block.
       const block = accesses.find(({ memory }) => memory.blockId === failure.unbacked)?.memory.block;
@@ -181,7 +183,7 @@ export class Faults {
         this.#raise(faultOf(this.device, kind, subject, failure), command, failure.cause === 'host');
       if (block) block.fault = fault;
       if (reported) this.#raised.set(reported, fault);
-      for (const { faults } of struck) faults.push(fault);
+      for (const { faults } of failedFlows) faults.push(fault);
     }
     for (const { faults } of flows) faults.push(...given);
     for (const access of accesses) if (access.mode === Mode.Overwrite) clearMarks(access);

@@ -3,7 +3,7 @@
 import { isFloat } from '../../base/dtype.js';
 import type { Printed } from '../../command/protocol.js';
 import type { Program } from '../../kernel/ir.js';
-import type { Command } from '../order/queue.js';
+import type { Command } from '../order/stream-state.js';
 
 const bits = new BigUint64Array(1);
 const double = new Float64Array(bits.buffer);

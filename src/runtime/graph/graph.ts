@@ -5,7 +5,7 @@ import { Storage } from '../api/array.js';
 import { serveCallbacks } from '../api/callback.js';
 import type { Context } from '../context.js';
 import type { Allocation } from '../memory/memory.js';
-import { Command, type Queue, type Subject, Use } from '../order/queue.js';
+import { Command, type StreamState, type Subject, Use } from '../order/stream-state.js';
 import { Order, planArena } from './plan.js';
 import type { Flow, Step } from './recording.js';
 
@@ -63,7 +63,7 @@ export class Graph {
   readonly arenaBytes: number;
   readonly #context: Context;
   /** Each stream has its own temporaries, so that launches on different streams can overlap. */
-  readonly #arenas = new Map<Queue, Storage>();
+  readonly #arenas = new Map<StreamState, Storage>();
 
   constructor(context: Context, name: string, recorded: readonly Step[], isTemporary: (memory: Allocation) => boolean) {
     const { length } = allNodes(recorded);
@@ -98,16 +98,16 @@ export class Graph {
   }
 
   /** `bound` has the memory for each slot and where in that it starts; `scalars` has two words for each scalar. */
-  launch(queue: Queue, bound: readonly Binding[], scalars: readonly number[]): void {
+  launch(stream: StreamState, bound: readonly Binding[], scalars: readonly number[]): void {
     const context = this.#context;
-    context.admit(queue);
+    context.admit(stream);
     if (this.steps.length === 0) return;
     const accesses = this.slots.map(
       ({ offset, bytes, mode }, slot) => new Use(bound[slot].memory, bound[slot].offset + offset, bytes, mode),
     );
-    if (this.arenaBytes > 0) accesses.push(new Use(this.#arenaOn(queue), 0, this.arenaBytes, Mode.Overwrite));
-    if (this.callsHost) context.timeline.join(queue);
-    const command = new Command(Kind.Graph, queue, this, accesses, scalars);
+    if (this.arenaBytes > 0) accesses.push(new Use(this.#arenaOn(stream), 0, this.arenaBytes, Mode.Overwrite));
+    if (this.callsHost) context.timeline.join(stream);
+    const command = new Command(Kind.Graph, stream, this, accesses, scalars);
     context.timeline.enqueue(command);
     if (this.callsHost) serveCallbacks(context, this, command);
   }
@@ -127,18 +127,18 @@ export class Graph {
     const { allocator, timeline } = this.#context;
     for (const arena of this.#arenas.values()) allocator.free(arena.allocation);
     this.#arenas.clear();
-    timeline.afterAll(timeline.queues, () => timeline.subjects.forget(this));
+    timeline.afterAll(timeline.streams, () => timeline.subjects.forget(this));
   }
 
-  #arenaOn(queue: Queue): Allocation {
+  #arenaOn(stream: StreamState): Allocation {
     const context = this.#context;
-    const known = this.#arenas.get(queue)?.allocation;
+    const known = this.#arenas.get(stream)?.allocation;
     if (known && !known.block.fault) return known;
     // One that could not be had is asked for again.
     if (known) context.allocator.free(known);
     for (const other of this.#arenas.keys()) if (!other.open) this.#arenas.delete(other);
-    const arena = new Storage(context, context.allocate(queue, this.arenaBytes));
-    this.#arenas.set(queue, arena);
+    const arena = new Storage(context, context.allocate(stream, this.arenaBytes));
+    this.#arenas.set(stream, arena);
     return arena.allocation;
   }
 }

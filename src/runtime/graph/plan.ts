@@ -18,13 +18,15 @@ export class Order {
     const histories = new Map<unknown, { access: Access<unknown>; step: number }[]>();
     for (const [step, { kind, accesses }] of steps.entries()) {
       // A call of the host may touch anything, so it comes after all before it and before all after it.
-      const rivals = new Set<number>(kind === Kind.Hold ? this.after.keys() : lastCall === undefined ? [] : [lastCall]);
+      const dependencies = new Set<number>(
+        kind === Kind.Hold ? this.after.keys() : lastCall === undefined ? [] : [lastCall],
+      );
       if (kind === Kind.Hold) lastCall = step;
       for (const access of accesses) {
         for (const earlier of histories.get(access.memory) ?? [])
-          if (conflict(earlier.access, access)) rivals.add(earlier.step);
+          if (conflict(earlier.access, access)) dependencies.add(earlier.step);
       }
-      this.#add([...rivals].sort((a, b) => b - a));
+      this.#add([...dependencies].sort((a, b) => b - a));
       for (const access of accesses) {
         let history = histories.get(access.memory) ?? [];
         if (access.mode & Mode.Write) history = history.filter((earlier) => !covers(access, earlier.access));
@@ -38,23 +40,23 @@ export class Order {
     return earlier < later && (this.#ancestors[later][earlier >> 5] & (1 << (earlier & 31))) !== 0;
   }
 
-  #add(rivals: readonly number[]): void {
+  #add(dependencies: readonly number[]): void {
     const step = this.after.length;
     const ancestors = new Uint32Array((step >> 5) + 1);
     const direct: number[] = [];
     this.#ancestors.push(ancestors);
     this.after.push(direct);
-    for (const rival of rivals) {
-      if (this.precedes(rival, step)) continue;
-      direct.push(rival);
-      ancestors[rival >> 5] |= 1 << (rival & 31);
-      const inherited = this.#ancestors[rival];
+    for (const dependency of dependencies) {
+      if (this.precedes(dependency, step)) continue;
+      direct.push(dependency);
+      ancestors[dependency >> 5] |= 1 << (dependency & 31);
+      const inherited = this.#ancestors[dependency];
       for (let word = 0; word < inherited.length; word++) ancestors[word] |= inherited[word];
     }
   }
 }
 
-interface Tenant {
+interface Temporary {
   readonly bytes: number;
   readonly users: number[];
   offset: number;
@@ -66,33 +68,37 @@ export function planArena(
   isTemporary: (memory: Allocation) => boolean,
 ): { offsets: Map<Allocation, number>; bytes: number } {
   const order = new Order(steps);
-  const tenants = new Map<Allocation, Tenant>();
+  const temporaries = new Map<Allocation, Temporary>();
   for (const [step, { accesses }] of steps.entries()) {
     for (const { memory } of accesses.filter((access) => isTemporary(access.memory))) {
-      const tenant = tenants.get(memory) ?? {
+      const temporary = temporaries.get(memory) ?? {
         bytes: Math.ceil(memory.bytes / ALIGNMENT) * ALIGNMENT,
         users: [],
         offset: 0,
       };
-      tenant.users.push(step);
-      tenants.set(memory, tenant);
+      temporary.users.push(step);
+      temporaries.set(memory, temporary);
     }
   }
-  const endsBefore = (a: Tenant, b: Tenant): boolean =>
+  const endsBefore = (a: Temporary, b: Temporary): boolean =>
     a.users[a.users.length - 1] < b.users[0] &&
     (Math.min(a.bytes, b.bytes) >= LARGE_BYTES || a.users.every((i) => b.users.every((j) => order.precedes(i, j))));
   /** By offset. */
-  const placed: Tenant[] = [];
+  const placed: Temporary[] = [];
   let bytes = 0;
-  for (const tenant of [...tenants.values()].sort((a, b) => b.bytes - a.bytes)) {
+  for (const temporary of [...temporaries.values()].sort((a, b) => b.bytes - a.bytes)) {
     for (const other of placed) {
-      if (other.offset >= tenant.offset + tenant.bytes) break;
-      if (other.offset + other.bytes <= tenant.offset || endsBefore(other, tenant) || endsBefore(tenant, other))
+      if (other.offset >= temporary.offset + temporary.bytes) break;
+      if (
+        other.offset + other.bytes <= temporary.offset ||
+        endsBefore(other, temporary) ||
+        endsBefore(temporary, other)
+      )
         continue;
-      tenant.offset = other.offset + other.bytes;
+      temporary.offset = other.offset + other.bytes;
     }
-    placed.splice(placed.findLastIndex((other) => other.offset <= tenant.offset) + 1, 0, tenant);
-    bytes = Math.max(bytes, tenant.offset + tenant.bytes);
+    placed.splice(placed.findLastIndex((other) => other.offset <= temporary.offset) + 1, 0, temporary);
+    bytes = Math.max(bytes, temporary.offset + temporary.bytes);
   }
-  return { offsets: new Map([...tenants].map(([memory, { offset }]) => [memory, offset])), bytes };
+  return { offsets: new Map([...temporaries].map(([memory, { offset }]) => [memory, offset])), bytes };
 }

@@ -5,7 +5,7 @@ import type { Access, Kind, ScalarUse } from '../../command/command.js';
 import type { DeviceArray, Storage } from '../api/array.js';
 import type { Context } from '../context.js';
 import type { Allocation } from '../memory/memory.js';
-import type { Subject } from '../order/queue.js';
+import type { Subject } from '../order/stream-state.js';
 
 /** Places in a step's accesses. */
 export interface Flow {

@@ -6,7 +6,7 @@ import { Kind, Mode, Space } from '../../command/command.js';
 import type { Request } from '../../command/protocol.js';
 import { sendRelease } from '../../command/records.js';
 import { lastUsers } from '../order/ordering.js';
-import { Command, NONE, type Queue, Use } from '../order/queue.js';
+import { Command, NONE, type StreamState, Use } from '../order/stream-state.js';
 import type { Timeline } from '../order/timeline.js';
 import { Allocation, Block, NO_BLOCK } from './memory.js';
 
@@ -21,8 +21,8 @@ function blockBytes(bytes: number): number {
   return Math.ceil(bytes / step) * step;
 }
 
-function isFreeFor(queue: Queue, { history, fault }: Block): boolean {
-  for (let i = 0; i < history.length; i++) if (!queue.follows(history[i].command)) return false;
+function isFreeFor(stream: StreamState, { history, fault }: Block): boolean {
+  for (let i = 0; i < history.length; i++) if (!stream.follows(history[i].command)) return false;
   return fault === undefined;
 }
 
@@ -68,33 +68,33 @@ export class Allocator {
     return this.#settings.poisons;
   }
 
-  allocate(queue: Queue, bytes: number): Allocation {
+  allocate(stream: StreamState, bytes: number): Allocation {
     const size = this.#settings.freeLists ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
-    const recycled = bytes === 0 ? NO_BLOCK : this.#recycle(queue, size);
+    const recycled = bytes === 0 ? NO_BLOCK : this.#recycle(stream, size);
     if (recycled === undefined) {
       // A cached block that is used again after this allocation could no longer make room for it.
       const room = HEADROOM * this.#settings.totalBytes - this.liveBytes - size;
       this.trim(Math.max(0, Math.min(this.#cacheLimit(), room)));
-      return this.create(queue, this.newBlock(size, true), bytes, [bytes, Space.Device]);
+      return this.create(stream, this.newBlock(size, true), bytes, [bytes, Space.Device]);
     }
-    const allocation = this.create(queue, recycled, bytes);
-    if (this.poisons && bytes > 0) this.poison(queue, allocation);
+    const allocation = this.create(stream, recycled, bytes);
+    if (this.poisons && bytes > 0) this.poison(stream, allocation);
     return allocation;
   }
 
   /** For an allocation that nothing has used yet. */
-  poison(queue: Queue, allocation: Allocation): void {
-    this.#begin(queue, Kind.Poison, allocation, NONE);
+  poison(stream: StreamState, allocation: Allocation): void {
+    this.#begin(stream, Kind.Poison, allocation, NONE);
   }
 
   /** An allocation in this block. With `values`, an `Allocate` command gives the block its memory. */
-  create(queue: Queue, block: Block, bytes: number, values?: readonly number[]): Allocation {
-    const allocation = new Allocation(block, bytes, queue);
-    queue.allocations?.add(allocation);
+  create(stream: StreamState, block: Block, bytes: number, values?: readonly number[]): Allocation {
+    const allocation = new Allocation(block, bytes, stream);
+    stream.allocations?.add(allocation);
     this.liveCount++;
     this.liveBytes += this.#counted(block);
     this.#peakBytes = Math.max(this.#peakBytes, this.liveBytes);
-    if (values) this.#begin(queue, Kind.Allocate, allocation, values);
+    if (values) this.#begin(stream, Kind.Allocate, allocation, values);
     else this.#timeline.tracer?.allocated(allocation);
     return allocation;
   }
@@ -115,7 +115,7 @@ export class Allocator {
     if (!allocation.live) return;
     const { block } = allocation;
     allocation.live = false;
-    allocation.queue?.allocations?.delete(allocation);
+    allocation.stream?.allocations?.delete(allocation);
     this.liveCount--;
     this.liveBytes -= this.#counted(block);
     if (block === NO_BLOCK) return;
@@ -152,7 +152,7 @@ export class Allocator {
     }
     this.#shown.delete(block);
     if (block.shared) this.releasedSharedBytes += block.bytes;
-    const after = lastUsers(block).map(({ queue, position }) => ({ stream: queue.id, position }));
+    const after = lastUsers(block).map(({ stream, position }) => ({ stream: stream.id, position }));
     sendRelease(this.#requests, { block: block.id, after });
   }
 
@@ -168,12 +168,12 @@ export class Allocator {
     }
   }
 
-  #begin(queue: Queue, kind: Kind, allocation: Allocation, values: readonly number[]): void {
+  #begin(stream: StreamState, kind: Kind, allocation: Allocation, values: readonly number[]): void {
     const { block } = allocation;
-    const birth = new Use(allocation, 0, block.bytes, Mode.Write);
+    const setup = new Use(allocation, 0, block.bytes, Mode.Write);
     // The block's last birth must still be waited for, so the new one takes its place only now.
-    this.#timeline.enqueue(new Command(kind, queue, undefined, [birth], values));
-    block.birth = birth;
+    this.#timeline.enqueue(new Command(kind, stream, undefined, [setup], values));
+    block.setup = setup;
   }
 
   /** Neither another library's memory nor a size that can never be had counts as in use. */
@@ -185,19 +185,19 @@ export class Allocator {
     return Math.max(LEAST_CACHE_BYTES, Math.min(this.#peakBytes, this.#settings.totalBytes / 2));
   }
 
-  #recycle(queue: Queue, bytes: number): Block | undefined {
+  #recycle(stream: StreamState, bytes: number): Block | undefined {
     const list = this.#lists.get(bytes);
     if (list === undefined || list.length === 0) return undefined;
     let block: Block | undefined;
     for (let i = list.length - 1; block === undefined && i >= Math.max(0, list.length - NEWEST_TRIED); i--) {
-      if (isFreeFor(queue, list.at(i) as Block)) block = list.pluck(i);
+      if (isFreeFor(stream, list.at(i) as Block)) block = list.pluck(i);
     }
     if (block === undefined) {
       const oldest = list.at(0) as Block;
       // When much waits on other streams, this one waits too rather than run ahead into ever more memory.
       // Never behind the host, though, which may in turn be waiting for this stream.
       const crowded = this.#timeline.holds === 0 && list.length > 1 && list.length * bytes >= this.#cacheLimit() / 2;
-      if (!oldest.fault && !crowded && !isFreeFor(queue, oldest)) return undefined;
+      if (!oldest.fault && !crowded && !isFreeFor(stream, oldest)) return undefined;
       block = list.shift() as Block;
     }
     this.cachedBytes -= bytes;

@@ -3,7 +3,7 @@
 import type { DeviceFault } from '../../base/errors.js';
 import { Space } from '../../command/command.js';
 import type { Mark } from '../faults/marks.js';
-import type { Queue, Use } from '../order/queue.js';
+import type { StreamState, Use } from '../order/stream-state.js';
 
 /** Memory from the back end. It outlives the allocations that take turns in it, and so does its history. */
 export class Block {
@@ -14,7 +14,7 @@ export class Block {
   readonly space: Space;
   history: Use[] = [];
   /** The access of the command that made it ready for use. */
-  birth: Use | undefined;
+  setup: Use | undefined;
   /** Set once it is known never to have got its memory. */
   fault: DeviceFault | undefined;
   /** Another device has been lent it. */
@@ -41,17 +41,17 @@ export class Allocation {
   readonly blockId: number;
   readonly bytes: number;
   /** The stream that it was made on. */
-  readonly queue: Queue | undefined;
+  readonly stream: StreamState | undefined;
   live = true;
   /** Even a manual stream waits for its earlier users. A group's token is so. */
   ordered = false;
   /** The ranges that depend on a failed command, as of the last command retired. */
   marks: Mark[] | undefined;
 
-  constructor(block: Block, bytes: number, queue: Queue | undefined) {
+  constructor(block: Block, bytes: number, stream: StreamState | undefined) {
     this.block = block;
     this.blockId = block.id;
     this.bytes = bytes;
-    this.queue = queue;
+    this.stream = stream;
   }
 }

@@ -8,7 +8,7 @@ import type { DeviceArray } from '../api/array.js';
 import type { Stream } from '../api/stream.js';
 import type { Context } from '../context.js';
 import { refuseRead } from '../graph/recording.js';
-import { Command, NONE, type Queue, Use } from '../order/queue.js';
+import { Command, NONE, type StreamState, Use } from '../order/stream-state.js';
 import type { Allocation } from './memory.js';
 import { PAGE_BYTES, type Piece } from './staging.js';
 
@@ -24,7 +24,7 @@ export function bytesOf(data: ArrayBufferView): Uint8Array {
 /** Takes its copy of `data` before it returns. `done` is called for each page of it. */
 export function upload(
   context: Context,
-  queue: Queue,
+  stream: StreamState,
   to: Allocation,
   offset: number,
   data: Uint8Array,
@@ -39,7 +39,7 @@ export function upload(
       new Use(piece.page.allocation, piece.offset, part.length, Mode.Read),
       new Use(to, offset + at, part.length, Mode.Overwrite),
     ];
-    const command = new Command(Kind.Copy, queue, undefined, accesses, NONE);
+    const command = new Command(Kind.Copy, stream, undefined, accesses, NONE);
     command.urgent = done !== undefined;
     command.onRetire = () => {
       staging.give(piece);
@@ -62,20 +62,20 @@ function resultArray(dtype: DType, length: number): HostArray {
 /** Enqueues every copy now, so that the result is a snapshot. Later pages are unpacked in later turns. */
 export function download(
   context: Context,
-  queue: Queue,
+  stream: StreamState,
   from: Range<Allocation>,
   dtype: DType,
   signal?: AbortSignal,
 ): Promise<HostArray> {
   refuseRead();
-  context.admit(queue);
+  context.admit(stream);
   if (signal?.aborted) return Promise.reject(signal.reason);
   const { staging, timeline, faults } = context;
   const { storage, bytes: width } = DTYPES[dtype];
   const { block } = from.memory;
   // Memory that cannot exist needs no room on the host: reading any of it gives the reason.
   if (from.bytes > width && (block.fault || (block.space === Space.Device && block.bytes > context.info.memoryBytes))) {
-    return download(context, queue, { ...from, bytes: width }, dtype, signal);
+    return download(context, stream, { ...from, bytes: width }, dtype, signal);
   }
   const result = resultArray(dtype, from.bytes / width);
   const copies: Command[] = [];
@@ -115,7 +115,7 @@ export function download(
         new Use(from.memory, from.offset + at, bytes, Mode.Read),
         new Use(piece.page.allocation, piece.offset, bytes, Mode.Overwrite),
       ];
-      const copy = new Command(Kind.Copy, queue, undefined, accesses, NONE);
+      const copy = new Command(Kind.Copy, stream, undefined, accesses, NONE);
       copies.push(copy);
       timeline.await(
         copy,
@@ -132,8 +132,8 @@ export function download(
 }
 
 /** @internal Resolves once the stream has got here, or rejects with the fault that the array depends on. It copies nothing. */
-export async function soundness({ context, queue }: Stream, array: DeviceArray): Promise<undefined> {
-  const marker = new Command(Kind.Marker, queue, undefined, [array.use(context, Mode.Read, 'The result')], NONE);
+export async function rejectIfFaulted({ context, state }: Stream, array: DeviceArray): Promise<undefined> {
+  const marker = new Command(Kind.Marker, state, undefined, [array.use(context, Mode.Read, 'The result')], NONE);
   const reached = new Promise<undefined>((resolve, reject) => {
     const settle = (errors: readonly Error[] | undefined): void => {
       if (errors) context.faults.see(errors);

@@ -8,7 +8,7 @@ import { Mode, NO_HANDLE } from '../../command/command.js';
 import type { DeviceArray } from '../api/array.js';
 import type { Stream } from '../api/stream.js';
 import { Lease } from '../order/lease.js';
-import type { Queue, Use } from '../order/queue.js';
+import type { StreamState, Use } from '../order/stream-state.js';
 import { Sampled } from './sampled.js';
 import { PAGE_BYTES } from './staging.js';
 import { bytesOf, upload } from './transfer.js';
@@ -85,7 +85,7 @@ function knownParts(source: WriteSource, dtype: DType): Part[] | undefined {
   return iterable && !ArrayBuffer.isView(source) ? undefined : [new Part(source, dtype)];
 }
 
-function writeNow({ context, queue }: Stream, { memory, offset }: Use, parts: readonly Part[]): void {
+function writeNow({ context, state }: Stream, { memory, offset }: Use, parts: readonly Part[]): void {
   const { staging } = context;
   let at = offset;
   for (const part of parts) {
@@ -93,7 +93,7 @@ function writeNow({ context, queue }: Stream, { memory, offset }: Use, parts: re
       const data = page();
       const { length } = data;
       staging.writtenBytes += length;
-      upload(context, queue, memory, at, data, () => {
+      upload(context, state, memory, at, data, () => {
         staging.writtenBytes -= length;
       });
       at += length;
@@ -110,7 +110,7 @@ async function pump(
   const { context, allocation } = target.storage;
   const { timeline, link, faults } = context;
   const start = target.offset * DTYPES[target.dtype].bytes;
-  let queue: Queue | undefined;
+  let state: StreamState | undefined;
   let [written, inFlight, sinceTurn] = [0, 0, 0];
   let wake = (): void => {};
   const done = (): void => {
@@ -135,9 +135,9 @@ async function pump(
         while (inFlight >= PAGES_IN_FLIGHT) await new Promise<void>((resolve) => (wake = resolve));
         check();
         const data = page();
-        queue ??= timeline.openQueue({ high: false, handle: NO_HANDLE }, false);
+        state ??= timeline.openStream({ high: false, handle: NO_HANDLE }, false);
         inFlight++;
-        upload(context, queue, allocation, start + written, data, done);
+        upload(context, state, allocation, start + written, data, done);
         written += data.length;
         sinceTurn += data.length;
       }
@@ -145,17 +145,17 @@ async function pump(
     checkWhole(written, target);
     check(await lease.ready);
   } finally {
-    if (queue) timeline.closeQueue(queue);
+    if (state) timeline.closeStream(state);
   }
 }
 
 export async function write(stream: Stream, target: DeviceArray, source: WriteSource): Promise<void> {
-  const { context, queue } = stream;
+  const { context, state } = stream;
   const parts = knownParts(source, target.dtype);
   const bytes = parts?.reduce((sum, part) => sum + part.bytes, 0) ?? 0;
   checkFits(bytes, target);
   checkWhole(bytes, target);
-  context.admit(queue);
+  context.admit(state);
   const use = target.use(context, Mode.Write, 'The target of write');
   const quick = bytes <= MOST_AT_ONCE_BYTES && !parts?.some(({ converts }) => converts);
   if (parts && (bytes <= PAGE_BYTES || (quick && context.staging.writtenBytes + bytes <= MOST_STAGED_BYTES))) {
@@ -165,9 +165,9 @@ export async function write(stream: Stream, target: DeviceArray, source: WriteSo
   }
   for (const part of parts ?? []) part.sample();
   // An iterable may be slow, or may use this stream, so the stream goes on until it needs the data. A manual one cannot tell.
-  const inline = parts !== undefined || queue.manual;
-  const lease = new Lease(context, [use], { after: queue, inline });
-  if (!inline) context.timeline.leaveBehind(queue, lease.hold);
+  const inline = parts !== undefined || state.manual;
+  const lease = new Lease(context, [use], { after: state, inline });
+  if (!inline) context.timeline.fork(state, lease.hold);
   await lease.run('The source of a write', () =>
     pump(lease, lease.alias(target), parts ?? (source as Iterable<Chunk>)),
   );

@@ -8,7 +8,7 @@ import { allNodes } from '../../command/command.js';
 import type { CommandHazard } from '../../command/hazard.js';
 import type { BoundStep } from '../graph/graph.js';
 import type { Allocation } from '../memory/memory.js';
-import type { Command } from './queue.js';
+import type { Command } from './stream-state.js';
 
 /** The op of the trace that stands for a command, or for a step of its graph. */
 interface Traced {
@@ -42,9 +42,9 @@ export class Hazards {
   }
 
   /** `spoiled`: the command depends on a fault, of which its hazards may be mere consequences. */
-  flush(command: Command, spoiled: boolean): void {
+  flush(command: Command, faulted: boolean): void {
     const waiting = this.#waiting.get(command.number);
-    if (!this.#waiting.delete(command.number) || spoiled) return;
+    if (!this.#waiting.delete(command.number) || faulted) return;
     const { subject, accesses } = command;
     const graph = subject?.type === 'graph' ? subject : undefined;
     for (const { node = 0, hazard } of waiting ?? []) {

@@ -2,7 +2,7 @@
 // One that waits for work which it is itself holding up would hang, so that is found and made an error.
 
 import type { Link } from '../link.js';
-import type { Command, Queue } from './queue.js';
+import type { Command, StreamState } from './stream-state.js';
 
 const CHECK_EVERY_MS = 500;
 /** A function may race a result against a short timer, so it is given this long to settle. */
@@ -48,13 +48,13 @@ export class HostCalls {
   /** Reads that a signal may end. Its timer need not keep the process alive, so they do. */
   abortable = 0;
   readonly #link: Link;
-  readonly #queues: () => Iterable<Queue>;
+  readonly #streams: () => Iterable<StreamState>;
   readonly #running = new Set<HostCall>();
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(link: Link, queues: () => Iterable<Queue>) {
+  constructor(link: Link, streams: () => Iterable<StreamState>) {
     this.#link = link;
-    this.#queues = queues;
+    this.#streams = streams;
   }
 
   /** Calls `fn` at once, and settles as it does. Rejects sooner if `fn` is found to wait for what is behind `hold`. */
@@ -115,7 +115,7 @@ export class HostCalls {
   /** Whether every unfinished command is behind one of these calls. */
   #stalled(): boolean {
     const holds = new Set([...this.#running].map(({ hold }) => hold));
-    const fronts = [...this.#queues()].flatMap(({ unfinished }) => unfinished.at(0) ?? []);
+    const fronts = [...this.#streams()].flatMap(({ unfinished }) => unfinished.at(0) ?? []);
     return this.abortable === 0 && fronts.every((front) => holds.has(front) || front.source?.finished === false);
   }
 

@@ -11,11 +11,11 @@ import type { Context } from '../context.js';
 import { clearMarks, setMarks } from '../faults/marks.js';
 import { Allocation, Block } from '../memory/memory.js';
 import { lastUsers } from './ordering.js';
-import { Command, NONE, type Queue, Use } from './queue.js';
+import { Command, NONE, type StreamState, Use } from './stream-state.js';
 
 export interface LeaseOptions {
   /** The hold comes after all that this stream now holds. */
-  readonly after?: Queue;
+  readonly after?: StreamState;
   /** The hold is on that stream itself. Otherwise it has its own, and holds up only the commands that conflict with it. */
   readonly inline?: boolean;
 }
@@ -37,17 +37,17 @@ export class Lease {
     this.#context = context;
     this.#uses = uses;
     // Not a spare, since a stream that stays open costs each later command an event.
-    const queue = after && inline ? after : timeline.openQueue({ high: false, handle: NO_HANDLE }, false);
+    const stream = after && inline ? after : timeline.openStream({ high: false, handle: NO_HANDLE }, false);
     if (after && !inline) {
       const place = new Command(Kind.Marker, after, undefined, NONE, NONE);
       timeline.enqueue(place);
-      timeline.waitFor(queue, place);
+      timeline.waitFor(stream, place);
     }
-    timeline.order(queue, uses);
+    timeline.order(stream, uses);
     for (const { memory } of uses)
-      if (!this.#aliases.has(memory)) this.#aliases.set(memory, this.#aliasOf(memory, queue));
-    this.ready = this.#begin(queue);
-    this.hold = new Command(Kind.Hold, queue, undefined, uses, NONE);
+      if (!this.#aliases.has(memory)) this.#aliases.set(memory, this.#aliasOf(memory, stream));
+    this.ready = this.#begin(stream);
+    this.hold = new Command(Kind.Hold, stream, undefined, uses, NONE);
     timeline.holds++;
     this.#passed = new Promise((resolve) =>
       timeline.await(this.hold, () => {
@@ -55,7 +55,7 @@ export class Lease {
         resolve();
       }),
     );
-    if (queue !== after) timeline.closeQueue(queue);
+    if (stream !== after) timeline.closeStream(stream);
   }
 
   /** The same elements, for the work to use. It ends with the lease. */
@@ -82,8 +82,8 @@ export class Lease {
     return result;
   }
 
-  #aliasOf({ block, bytes }: Allocation, queue: Queue): Storage {
-    const allocation = new Allocation(new Block(block.id, block.bytes, block.tracked, block.space), bytes, queue);
+  #aliasOf({ block, bytes }: Allocation, stream: StreamState): Storage {
+    const allocation = new Allocation(new Block(block.id, block.bytes, block.tracked, block.space), bytes, stream);
     if (block.tracked) this.#context.timeline.tracer?.allocated(allocation);
     const storage = new Storage(this.#context, allocation);
     // No handle's `free` may give it to the allocator, which does not know it.
@@ -92,14 +92,14 @@ export class Lease {
   }
 
   /** A marker that every use of an alias follows. As it retires, the aliases take on their originals' faults. */
-  #begin(queue: Queue): Promise<Error | undefined> {
+  #begin(stream: StreamState): Promise<Error | undefined> {
     const { timeline } = this.#context;
     // The empty accesses find any block that never got its memory.
     const accesses = [...this.#aliases].flatMap(([original, { allocation }]) => {
-      allocation.block.birth = new Use(allocation, 0, allocation.bytes, Mode.Write);
-      return [new Use(original, 0, 0, Mode.None), allocation.block.birth];
+      allocation.block.setup = new Use(allocation, 0, allocation.bytes, Mode.Write);
+      return [new Use(original, 0, 0, Mode.None), allocation.block.setup];
     });
-    const marker = new Command(Kind.Marker, queue, undefined, accesses, NONE);
+    const marker = new Command(Kind.Marker, stream, undefined, accesses, NONE);
     const reached = new Promise<Error | undefined>((resolve) => {
       const inherit = (): void => {
         for (const [original, { allocation }] of this.#aliases) {

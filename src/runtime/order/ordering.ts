@@ -2,38 +2,38 @@
 
 import { conflict, covers, Mode } from '../../command/command.js';
 import type { Block } from '../memory/memory.js';
-import { type Clock, type Command, type Queue, Use } from './queue.js';
+import { type Clock, type Command, type StreamState, Use } from './stream-state.js';
 
 /** Past this many unfinished accesses to one block, the older are merged, which can only add waits. */
 const LONGEST_HISTORY = 4096;
 
 /** An earlier tenant, or the allocation itself, which even an argument that goes untouched needs for its address. */
 function isHidden(earlier: Use, use: Use): boolean {
-  return earlier === use.memory.block.birth || (earlier.memory !== use.memory && conflict(earlier, use));
+  return earlier === use.memory.block.setup || (earlier.memory !== use.memory && conflict(earlier, use));
 }
 
 /** The commands on other streams that these accesses must follow and are not yet ordered after, newest first. */
-export function rivalsOf(queue: Queue, accesses: readonly Use[]): Command[] | undefined {
-  let rivals: Command[] | undefined;
+export function conflictsOf(stream: StreamState, accesses: readonly Use[]): Command[] | undefined {
+  let conflicts: Command[] | undefined;
   for (let i = 0; i < accesses.length; i++) {
     const use = accesses[i];
     const history = use.memory.block.history;
     for (let j = 0; j < history.length; j++) {
       const earlier = history[j];
-      if (!queue.follows(earlier.command) && (isHidden(earlier, use) || (!queue.manual && conflict(earlier, use)))) {
-        rivals ??= [];
-        rivals.push(earlier.command);
+      if (!stream.follows(earlier.command) && (isHidden(earlier, use) || (!stream.manual && conflict(earlier, use)))) {
+        conflicts ??= [];
+        conflicts.push(earlier.command);
       }
     }
   }
-  return rivals?.sort((a, b) => b.number - a.number);
+  return conflicts?.sort((a, b) => b.number - a.number);
 }
 
 /** The stream's clock once it has waited for `source`. What has finished is left out, to keep it short. */
-export function clockAfter(queue: Queue, source: Command): Clock {
-  const clock = new Map<Queue, number>();
-  for (const [other, position] of [...queue.clock, ...source.clock, [source.queue, source.position] as const]) {
-    if (other !== queue && position > Math.max(other.past, clock.get(other) ?? 0)) clock.set(other, position);
+export function clockAfter(stream: StreamState, source: Command): Clock {
+  const clock = new Map<StreamState, number>();
+  for (const [other, position] of [...stream.clock, ...source.clock, [source.stream, source.position] as const]) {
+    if (other !== stream && position > Math.max(other.past, clock.get(other) ?? 0)) clock.set(other, position);
   }
   return clock;
 }
@@ -43,15 +43,16 @@ export function remember(use: Use): void {
   const block = use.memory.block;
   if (!block.tracked) return;
   const { history } = block;
-  const { queue } = use.command;
+  const { stream } = use.command;
   const writes = (use.mode & Mode.Write) !== 0;
   let kept = 0;
   for (let i = 0; i < history.length; i++) {
     const earlier = history[i];
     const { command } = earlier;
     if (command.past) continue;
-    const weaker = writes || (command.queue === queue && earlier.mode <= use.mode && (earlier.mode & Mode.Write) === 0);
-    if (weaker && earlier !== block.birth && covers(use, earlier) && queue.follows(command)) continue;
+    const weaker =
+      writes || (command.stream === stream && earlier.mode <= use.mode && (earlier.mode & Mode.Write) === 0);
+    if (weaker && earlier !== block.setup && covers(use, earlier) && stream.follows(command)) continue;
     history[kept++] = earlier;
   }
   // Most histories stay short, and an array that grows takes room for 17.
@@ -64,10 +65,10 @@ export function remember(use: Use): void {
   if (kept > LONGEST_HISTORY) coarsen(block);
 }
 
-function coarsen({ history, birth }: Block): void {
+function coarsen({ history, setup }: Block): void {
   const merged = new Map<string, Use>();
   for (const use of history.splice(0, LONGEST_HISTORY / 2)) {
-    const key = use === birth ? 'birth' : `${use.command.queue.id} ${use.mode} ${use.memory.live}`;
+    const key = use === setup ? 'setup' : `${use.command.stream.id} ${use.mode} ${use.memory.live}`;
     const other = merged.get(key);
     if (other === undefined) {
       merged.set(key, use);
@@ -84,10 +85,10 @@ function coarsen({ history, birth }: Block): void {
 
 /** The newest unfinished user of the block on each stream. */
 export function lastUsers(block: Block): Command[] {
-  const users = new Map<Queue, Command>();
+  const users = new Map<StreamState, Command>();
   for (const { command } of block.history) {
-    if (!command.past && command.position > (users.get(command.queue)?.position ?? 0)) {
-      users.set(command.queue, command);
+    if (!command.past && command.position > (users.get(command.stream)?.position ?? 0)) {
+      users.set(command.stream, command);
     }
   }
   return [...users.values()];

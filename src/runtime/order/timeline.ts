@@ -2,7 +2,7 @@
 
 import type { DeviceLost } from '../../base/errors.js';
 import { Kind, NO_HANDLE } from '../../command/command.js';
-import type { LaneOptions, Loan, Report, Settings } from '../../command/protocol.js';
+import type { Loan, Report, Settings, StreamSettings } from '../../command/protocol.js';
 import { sendCommand } from '../../command/records.js';
 import { captureStack } from '../faults/fault-text.js';
 import type { Faults } from '../faults/faults.js';
@@ -10,8 +10,8 @@ import { Prints } from '../faults/prints.js';
 import type { Link, Listener } from '../link.js';
 import { Subjects } from '../subjects.js';
 import { HostCalls } from './host-calls.js';
-import { clockAfter, remember, rivalsOf } from './ordering.js';
-import { Command, NO_CLOCK, NONE, Queue, type Use } from './queue.js';
+import { clockAfter, conflictsOf, remember } from './ordering.js';
+import { Command, NO_CLOCK, NONE, StreamState, type Use } from './stream-state.js';
 import type { Tracer } from './tracer.js';
 import { Watchdog } from './watchdog.js';
 
@@ -35,10 +35,10 @@ export class Timeline implements Listener {
   readonly #link: Link;
   readonly #faults: Faults;
   readonly #keepStacks: boolean;
-  readonly #queues = new Map<number, Queue>();
-  readonly #spares: Queue[] = [];
+  readonly #streams = new Map<number, StreamState>();
+  readonly #spares: StreamState[] = [];
   readonly #prints = new Prints();
-  #queueCount = 0;
+  #streamCount = 0;
   #number = 0;
   #pollAt = 0;
   #unfinished = 0;
@@ -47,9 +47,9 @@ export class Timeline implements Listener {
     this.watchdog =
       watchdogMs === undefined
         ? undefined
-        : new Watchdog(watchdogMs, link, faults, () => this.queues, faults.device.kind === 'cpu');
+        : new Watchdog(watchdogMs, link, faults, () => this.streams, faults.device.kind === 'cpu');
     this.tracer = tracer;
-    this.hostCalls = new HostCalls(link, () => this.queues);
+    this.hostCalls = new HostCalls(link, () => this.streams);
     this.#link = link;
     this.#faults = faults;
     this.#keepStacks = sync || tracer !== undefined;
@@ -61,37 +61,37 @@ export class Timeline implements Listener {
     return this.#unfinished > 0;
   }
 
-  get queues(): Iterable<Queue> {
-    return this.#queues.values();
+  get streams(): Iterable<StreamState> {
+    return this.#streams.values();
   }
 
-  openQueue(options: LaneOptions, manual: boolean): Queue {
-    const queue = new Queue(this.#queueCount++, manual);
-    this.tracer?.open(queue);
-    this.#queues.set(queue.id, queue);
-    this.#link.requests.post({ type: 'openStream', stream: queue.id, options });
-    return queue;
+  openStream(options: StreamSettings, manual: boolean): StreamState {
+    const stream = new StreamState(this.#streamCount++, manual);
+    this.tracer?.open(stream);
+    this.#streams.set(stream.id, stream);
+    this.#link.requests.post({ type: 'openStream', stream: stream.id, options });
+    return stream;
   }
 
   /** A stream with nothing held on it, for the host's own access to memory. */
-  takeSpare(): Queue {
-    return this.#spares.pop() ?? this.openQueue({ high: false, handle: NO_HANDLE }, false);
+  takeSpare(): StreamState {
+    return this.#spares.pop() ?? this.openStream({ high: false, handle: NO_HANDLE }, false);
   }
 
-  giveSpare(queue: Queue): void {
-    if (this.#spares.length < MOST_SPARES) this.#spares.push(queue);
-    else this.closeQueue(queue);
+  giveSpare(stream: StreamState): void {
+    if (this.#spares.length < MOST_SPARES) this.#spares.push(stream);
+    else this.closeStream(stream);
   }
 
-  closeQueue(queue: Queue): void {
-    this.join(queue);
-    queue.open = false;
-    this.afterAll([queue], () => {
-      this.tracer?.close(queue);
-      this.#queues.delete(queue.id);
+  closeStream(stream: StreamState): void {
+    this.join(stream);
+    stream.open = false;
+    this.afterAll([stream], () => {
+      this.tracer?.close(stream);
+      this.#streams.delete(stream.id);
       // A clock names other streams, so one closed stream would keep a chain of earlier ones alive.
-      queue.clock = NO_CLOCK;
-      this.#link.requests.post({ type: 'closeStream', stream: queue.id });
+      stream.clock = NO_CLOCK;
+      this.#link.requests.post({ type: 'closeStream', stream: stream.id });
     });
   }
 
@@ -112,8 +112,8 @@ export class Timeline implements Listener {
 
   /** Adds the command to its stream, after the waits that its accesses call for. */
   enqueue(command: Command): void {
-    const { queue, accesses } = command;
-    this.order(queue, accesses);
+    const { stream, accesses } = command;
+    this.order(stream, accesses);
     this.#append(command, command.subject ? this.subjects.idOf(command.subject) : 0);
     for (let i = 0; i < accesses.length; i++) {
       accesses[i].command = command;
@@ -122,48 +122,48 @@ export class Timeline implements Listener {
   }
 
   /** Adds the waits that a command with these accesses needs. */
-  order(queue: Queue, accesses: readonly Use[]): void {
-    if (this.#queues.size === 1) return;
-    if (queue.manual) this.#followOrdered(queue, accesses);
-    for (const rival of rivalsOf(queue, accesses) ?? NONE) {
-      if (!queue.manual) this.waitFor(queue, rival);
+  order(stream: StreamState, accesses: readonly Use[]): void {
+    if (this.#streams.size === 1) return;
+    if (stream.manual) this.#followOrdered(stream, accesses);
+    for (const earlier of conflictsOf(stream, accesses) ?? NONE) {
+      if (!stream.manual) this.waitFor(stream, earlier);
       // Whether hidden memory needs a wait is luck, so neither the clock nor the checker may count on one.
-      else if (!rival.finished) this.#wait(queue, rival, true);
+      else if (!earlier.finished) this.#wait(stream, earlier, true);
     }
   }
 
-  #followOrdered(queue: Queue, accesses: readonly Use[]): void {
+  #followOrdered(stream: StreamState, accesses: readonly Use[]): void {
     for (const { memory } of accesses) {
-      if (memory.ordered) for (const { command } of memory.block.history) this.waitFor(queue, command);
+      if (memory.ordered) for (const { command } of memory.block.history) this.waitFor(stream, command);
     }
   }
 
-  waitFor(queue: Queue, source: Command): void {
-    if (queue.follows(source)) return;
-    queue.clock = clockAfter(queue, source);
-    this.#wait(queue, source, false);
+  waitFor(stream: StreamState, source: Command): void {
+    if (stream.follows(source)) return;
+    stream.clock = clockAfter(stream, source);
+    this.#wait(stream, source, false);
   }
 
   /**
    * Counts a command of another stream as this one's. Commands that conflict with it wait for it anyway, so the stream
    * as a whole does only at a `join`.
    */
-  leaveBehind(queue: Queue, command: Command): void {
-    queue.stragglers.add(command);
-    this.onRetire(command, () => queue.stragglers.delete(command));
+  fork(stream: StreamState, command: Command): void {
+    stream.forked.add(command);
+    this.onRetire(command, () => stream.forked.delete(command));
   }
 
   /** For a command that stands for all that was called on its stream before it, such as an event or a callback. */
-  join(queue: Queue): void {
-    if (queue.stragglers.size === 0) return;
-    for (const command of queue.stragglers) this.waitFor(queue, command);
-    queue.stragglers.clear();
+  join(stream: StreamState): void {
+    if (stream.forked.size === 0) return;
+    for (const command of stream.forked) this.waitFor(stream, command);
+    stream.forked.clear();
   }
 
-  #wait(queue: Queue, source: Command, hidden: boolean): void {
-    const wait = new Command(Kind.Wait, queue, undefined, NONE, [source.position]);
+  #wait(stream: StreamState, source: Command, hidden: boolean): void {
+    const wait = new Command(Kind.Wait, stream, undefined, NONE, [source.position]);
     wait.source = source;
-    this.#append(wait, source.queue.id, hidden);
+    this.#append(wait, source.stream.id, hidden);
   }
 
   /** Calls back when an unfinished command retires. */
@@ -188,13 +188,13 @@ export class Timeline implements Listener {
   }
 
   /** The last unfinished command of each of these streams. */
-  lastOf(queues: Iterable<Queue>): Command[] {
-    return [...queues].flatMap(({ unfinished }) => unfinished.at(unfinished.length - 1) ?? []);
+  lastOf(streams: Iterable<StreamState>): Command[] {
+    return [...streams].flatMap(({ unfinished }) => unfinished.at(unfinished.length - 1) ?? []);
   }
 
   /** Calls back once all that these streams now hold has finished. */
-  afterAll(queues: Iterable<Queue>, callback: () => void): void {
-    this.afterCommands(this.lastOf(queues), callback);
+  afterAll(streams: Iterable<StreamState>, callback: () => void): void {
+    this.afterCommands(this.lastOf(streams), callback);
   }
 
   afterCommands(commands: readonly Command[], callback: () => void): void {
@@ -217,9 +217,9 @@ export class Timeline implements Listener {
     this.#link.watch();
   }
 
-  progress(stream: number, position: number): void {
-    const queue = this.#queues.get(stream);
-    if (queue) this.#retire(queue, position);
+  progress(id: number, position: number): void {
+    const stream = this.#streams.get(id);
+    if (stream) this.#retire(stream, position);
   }
 
   report(report: Report): void {
@@ -235,57 +235,57 @@ export class Timeline implements Listener {
 
   lost(error: DeviceLost): void {
     this.#faults.lose(error);
-    for (const queue of [...this.#queues.values()]) {
-      for (let command = queue.unfinished.shift(); command; command = queue.unfinished.shift()) {
+    for (const stream of [...this.#streams.values()]) {
+      for (let command = stream.unfinished.shift(); command; command = stream.unfinished.shift()) {
         this.#finish(command, [error]);
       }
     }
   }
 
-  #started(stream: number, position: number): void {
-    const queue = this.#queues.get(stream);
-    if (queue) queue.started = position;
+  #started(id: number, position: number): void {
+    const stream = this.#streams.get(id);
+    if (stream) stream.started = position;
     this.watchdog?.arm();
   }
 
   #append(command: Command, target: number, hidden = false): void {
-    const { queue } = command;
-    command.position = ++queue.enqueued;
+    const { stream } = command;
+    command.position = ++stream.enqueued;
     command.number = ++this.#number;
-    command.clock = queue.clock;
+    command.clock = stream.clock;
     if (this.#keepStacks) command.stack = captureStack();
-    queue.unfinished.push(command);
-    sendCommand(this.#link.requests, queue.id, target, command);
-    if (command.kind === Kind.Graph && queue.unfinished.length === 1) this.#stopIfSpoiled(command);
+    stream.unfinished.push(command);
+    sendCommand(this.#link.requests, stream.id, target, command);
+    if (command.kind === Kind.Graph && stream.unfinished.length === 1) this.#stopIfInputFaulted(command);
     this.tracer?.command(command, hidden);
     if (this.#unfinished++ === 0 || !this.#link.holding || this.#link.requests.batching) this.#link.watch();
   }
 
   /** A stream's report may come before that of one it waited for, so waits are followed to keep causes first. */
-  #retire(queue: Queue, position: number): void {
-    while (queue.retired < position) {
-      const source = queue.unfinished.at(0)?.source;
-      if (source && !source.finished) this.#retire(source.queue, source.position);
-      const command = queue.unfinished.shift() as Command;
+  #retire(stream: StreamState, position: number): void {
+    while (stream.retired < position) {
+      const source = stream.unfinished.at(0)?.source;
+      if (source && !source.finished) this.#retire(source.stream, source.position);
+      const command = stream.unfinished.shift() as Command;
       this.#prints.flush(command);
       this.#finish(command, this.#faults.settle(command));
     }
-    const next = queue.unfinished.at(0);
-    if (next?.kind === Kind.Graph) this.#stopIfSpoiled(next);
+    const next = stream.unfinished.at(0);
+    if (next?.kind === Kind.Graph) this.#stopIfInputFaulted(next);
   }
 
   /** For a graph all of whose causes have retired. On spoiled data its loops might never end. */
-  #stopIfSpoiled(command: Command): void {
-    const { subject, queue, number } = command;
+  #stopIfInputFaulted(command: Command): void {
+    const { subject, stream, number } = command;
     if (subject?.type === 'graph' && subject.loops && this.#faults.stop(command))
-      this.#link.post({ type: 'stop', stream: queue.id, number });
+      this.#link.post({ type: 'stop', stream: stream.id, number });
   }
 
   #finish(command: Command, errors: readonly Error[] | undefined): void {
-    const { onRetire, watchers, queue } = command;
-    queue.retired++;
+    const { onRetire, watchers, stream } = command;
+    stream.retired++;
     if (this.tracer) this.tracer.retired(command, errors !== undefined);
-    else queue.past = queue.retired;
+    else stream.past = stream.retired;
     this.#unfinished--;
     command.forget();
     onRetire?.(errors);

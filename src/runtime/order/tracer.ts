@@ -11,7 +11,7 @@ import type { BoundStep } from '../graph/graph.js';
 import { type Allocation, NO_BLOCK } from '../memory/memory.js';
 import { Hazards } from './hazards.js';
 import { lastUsers } from './ordering.js';
-import type { Command, Queue, Subject } from './queue.js';
+import type { Command, StreamState, Subject } from './stream-state.js';
 
 /** Retired commands that a stream may have without the program having waited for them. Then the older half count as waited for. */
 const MOST_UNOBSERVED = 20_000;
@@ -44,7 +44,7 @@ class Names {
 /** Devices that share a sink share its names. */
 const namesOf = new WeakMap<TraceSink, { devices: number; buffers: number; events: Names }>();
 
-interface Lane {
+interface TracedStream {
   readonly name: string;
   /** For each command that is not yet past: it, and the event recorded after it. */
   readonly recent: Fifo<{ readonly command: Command; readonly event: string }>;
@@ -72,8 +72,8 @@ export class Tracer {
   readonly #device: number;
   readonly #prefix: string;
   readonly #streams: Names;
-  readonly #lanes = new Map<Queue, Lane>();
-  readonly #closed = new Set<Queue>();
+  readonly #traced = new Map<StreamState, TracedStream>();
+  readonly #closed = new Set<StreamState>();
   readonly #buffers = new WeakMap<Allocation, string>();
   /** Frees go here, behind waits for their last users, which is what the device thread does. */
   readonly #freeing: string;
@@ -91,36 +91,36 @@ export class Tracer {
     sink.declareStream(this.#freeing, this.#device);
   }
 
-  open(queue: Queue): void {
+  open(stream: StreamState): void {
     const declare = (name: string): void => this.#sink.declareStream(name, this.#device);
-    const name = queue.id === 0 ? `${this.#prefix}main` : this.#streams.take(declare);
-    if (queue.id === 0) declare(name);
-    this.#lanes.set(queue, { name, recent: new Fifo() });
+    const name = stream.id === 0 ? `${this.#prefix}main` : this.#streams.take(declare);
+    if (stream.id === 0) declare(name);
+    this.#traced.set(stream, { name, recent: new Fifo() });
   }
 
   /** For a stream that has finished. It stays in the trace until the program knows that. */
-  close(queue: Queue): void {
-    this.#closed.add(queue);
+  close(stream: StreamState): void {
+    this.#closed.add(stream);
     const [oldest] = this.#closed;
     const last = this.#closed.size > MOST_CLOSED ? this.newest(oldest) : undefined;
     if (last) this.observe(last);
     for (const closed of this.#closed) {
       if (closed.past < closed.enqueued) continue;
-      this.#streams.give(this.#lane(closed).name);
-      this.#lanes.delete(closed);
+      this.#streams.give(this.#tracedOf(closed).name);
+      this.#traced.delete(closed);
       this.#closed.delete(closed);
     }
   }
 
   /** The stream's last command, unless that is past. */
-  newest(queue: Queue): Command | undefined {
-    const recent = this.#lanes.get(queue)?.recent;
+  newest(stream: StreamState): Command | undefined {
+    const recent = this.#traced.get(stream)?.recent;
     return recent?.at(recent.length - 1)?.command;
   }
 
   /** Gives a function to call once all that is enqueued now has been waited for. */
   observerOfAll(): () => void {
-    const newest = [...this.#lanes.keys()].flatMap((queue) => this.newest(queue) ?? []);
+    const newest = [...this.#traced.keys()].flatMap((stream) => this.newest(stream) ?? []);
     return () => {
       for (const command of newest) this.observe(command);
     };
@@ -133,7 +133,7 @@ export class Tracer {
     const buffer = `buffer${++this.#names.buffers}`;
     this.#buffers.set(allocation, buffer);
     const at = locationOf(command?.stack ?? captureStack());
-    const stream = command && this.#lane(command.queue).name;
+    const stream = command && this.#tracedOf(command.stream).name;
 
     this.#sink.emit({ op: 'alloc', buffer, bytes, device: this.#device, ...at });
     if (block.space === Space.Pinned) this.#sink.emit({ op: 'host', writes: [buffer], name: 'zero', ...at });
@@ -150,7 +150,7 @@ export class Tracer {
 
   command(command: Command, hidden: boolean): void {
     const { kind, subject, accesses, source } = command;
-    const { name: stream, recent } = this.#lane(command.queue);
+    const { name: stream, recent } = this.#tracedOf(command.stream);
     if (source && !hidden) this.#wait(stream, source);
     else if (kind === Kind.Allocate) this.allocated(accesses[0].memory, command);
     else if (subject?.type === 'graph')
@@ -161,12 +161,12 @@ export class Tracer {
     this.#sink.emit({ op: 'record', stream, event });
   }
 
-  retired(command: Command, spoiled: boolean): void {
-    const { queue } = command;
-    this.hazards?.flush(command, spoiled);
+  retired(command: Command, faulted: boolean): void {
+    const { stream } = command;
+    this.hazards?.flush(command, faulted);
     if (command.urgent) this.observe(command);
-    else if (queue.retired - queue.past > MOST_UNOBSERVED) {
-      this.observe(this.#lane(queue).recent.at(MOST_UNOBSERVED / 2)?.command as Command);
+    else if (stream.retired - stream.past > MOST_UNOBSERVED) {
+      this.observe(this.#tracedOf(stream).recent.at(MOST_UNOBSERVED / 2)?.command as Command);
     }
   }
 
@@ -174,18 +174,18 @@ export class Tracer {
   observe(command: Command): void {
     if (command.past) return;
     this.#sink.emit({ op: 'sync', event: this.#eventAfter(command) });
-    for (const [queue, position] of [...command.clock, [command.queue, command.position] as const]) {
-      for (; queue.past < position; queue.past++)
-        this.#names.events.give(this.#lane(queue).recent.shift()?.event as string);
+    for (const [stream, position] of [...command.clock, [command.stream, command.position] as const]) {
+      for (; stream.past < position; stream.past++)
+        this.#names.events.give(this.#tracedOf(stream).recent.shift()?.event as string);
     }
   }
 
-  #lane(queue: Queue): Lane {
-    return this.#lanes.get(queue) as Lane;
+  #tracedOf(stream: StreamState): TracedStream {
+    return this.#traced.get(stream) as TracedStream;
   }
 
-  #eventAfter({ queue, position }: Command): string {
-    return this.#lane(queue).recent.at(position - queue.past - 1)?.event as string;
+  #eventAfter({ stream, position }: Command): string {
+    return this.#tracedOf(stream).recent.at(position - stream.past - 1)?.event as string;
   }
 
   #wait(stream: string, source: Command): void {

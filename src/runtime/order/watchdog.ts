@@ -4,7 +4,7 @@ import type { DeviceFault } from '../../base/errors.js';
 import { Kind } from '../../command/command.js';
 import type { Faults } from '../faults/faults.js';
 import type { Link } from '../link.js';
-import type { Command, Queue } from './queue.js';
+import type { Command, StreamState } from './stream-state.js';
 
 const CHECKS_PER_DEADLINE = 8;
 const TIMED: readonly Kind[] = [Kind.Launch, Kind.Graph, Kind.Library];
@@ -13,7 +13,7 @@ export class Watchdog {
   readonly #deadlineMs: number;
   readonly #link: Link;
   readonly #faults: Faults;
-  readonly #queues: () => Iterable<Queue>;
+  readonly #streams: () => Iterable<StreamState>;
   /** How long each command has been seen to run. */
   readonly #ranMs = new WeakMap<Command, number>();
   /** Running commands take turns on one processor, so each is charged its share. */
@@ -23,12 +23,12 @@ export class Watchdog {
   #overdue: { readonly command: Command; readonly fault: DeviceFault } | undefined;
   #timer: NodeJS.Timeout | undefined;
 
-  constructor(deadlineMs: number, link: Link, faults: Faults, queues: () => Iterable<Queue>, sharing: boolean) {
+  constructor(deadlineMs: number, link: Link, faults: Faults, streams: () => Iterable<StreamState>, sharing: boolean) {
     this.#sharing = sharing;
     this.#deadlineMs = deadlineMs;
     this.#link = link;
     this.#faults = faults;
-    this.#queues = queues;
+    this.#streams = streams;
   }
 
   /** Called when the device has been given work. */
@@ -37,7 +37,7 @@ export class Watchdog {
   }
 
   /** Resolves once a command is overdue. */
-  alarm(): Promise<DeviceFault> {
+  timedOut(): Promise<DeviceFault> {
     const overdue = this.#current();
     return overdue ? Promise.resolve(overdue.fault) : new Promise((resolve) => this.#listeners.add(resolve));
   }
@@ -65,7 +65,7 @@ export class Watchdog {
     const elapsedMs = now - this.#checkedAt;
     this.#checkedAt = now;
     const running: Command[] = [];
-    for (const { unfinished, started } of this.#queues()) {
+    for (const { unfinished, started } of this.#streams()) {
       const command = unfinished.at(0);
       if (command === undefined) continue;
       if (command.position > started) this.#ranMs.delete(command);
@@ -76,16 +76,17 @@ export class Watchdog {
     const chargeMs = this.#current() ? 0 : elapsedMs / (this.#sharing ? running.length : 1);
     for (const command of running) this.#ranMs.set(command, (this.#ranMs.get(command) ?? -chargeMs) + chargeMs);
     const overdue = running.filter((command) => (this.#ranMs.get(command) as number) >= this.#deadlineMs);
-    if (overdue.length > 0 && !this.#current()) this.#bark(overdue.reduce((a, b) => (a.number < b.number ? a : b)));
+    if (overdue.length > 0 && !this.#current())
+      this.#reportTimeout(overdue.reduce((a, b) => (a.number < b.number ? a : b)));
   }
 
-  #bark(command: Command): void {
+  #reportTimeout(command: Command): void {
     const fault = this.#faults.raiseNow(command, {
       cause: 'error',
       message: `it is still running after its deadline of ${this.#deadlineMs} ms`,
     });
     this.#overdue = { command, fault };
-    for (const { unfinished } of this.#queues()) {
+    for (const { unfinished } of this.#streams()) {
       for (let i = 0; i < unfinished.length; i++) this.warn(unfinished.at(i) as Command);
     }
     for (const listener of this.#listeners) listener(fault);

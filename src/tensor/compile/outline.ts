@@ -6,7 +6,7 @@ import type { Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 
 /** Stands for the value of a number argument, or for one word of it as a kernel's scalar. */
-export class Blank {
+export class NumberPlaceholder {
   readonly index: number;
   readonly #bits: { readonly dtype: DType; readonly word: number } | undefined;
 
@@ -42,18 +42,18 @@ export class Outline {
 
   /** Memory from outside is itself. That of the trace is numbered as it is first met. */
   nameOf(memory: Allocation): unknown {
-    if (memory.queue) return memory;
+    if (memory.stream) return memory;
     if (!this.#places.has(memory)) this.#places.set(memory, this.#places.size);
     return `memory ${this.#places.get(memory)}`;
   }
 
   /** `blankOf` gives what stands for a word of one of the trace's scalars. */
-  addStep(step: Step, blankOf: (scalar: number, word: number) => Blank): void {
+  addStep(step: Step, placeholderOf: (scalar: number, word: number) => NumberPlaceholder): void {
     const values: unknown[] = [...step.values];
-    for (const { scalar, at } of step.scalars) values.splice(at, 2, blankOf(scalar, 0), blankOf(scalar, 1));
+    for (const { scalar, at } of step.scalars) values.splice(at, 2, placeholderOf(scalar, 0), placeholderOf(scalar, 1));
     this.add([step.kind, step.subject, step.callback, ...values]);
     for (const { memory, offset, bytes } of step.accesses) this.add([this.nameOf(memory), offset, bytes]);
-    for (const inner of step.bodies?.flat() ?? []) this.addStep(inner, blankOf);
+    for (const inner of step.bodies?.flat() ?? []) this.addStep(inner, placeholderOf);
   }
 
   /** Says what the constant that was just added holds. Until then it is unlike any other. */
@@ -65,12 +65,12 @@ export class Outline {
 
   /** Whether any step uses this number argument. */
   uses(index: number): boolean {
-    return this.#tokens.some((token) => token instanceof Blank && token.index === index);
+    return this.#tokens.some((token) => token instanceof NumberPlaceholder && token.index === index);
   }
 
   /** Whether the two do the same, given these number arguments. */
   matches(other: Outline, numbers: readonly number[]): boolean {
-    const filled = (token: unknown): unknown => (token instanceof Blank ? token.fill(numbers) : token);
+    const filled = (token: unknown): unknown => (token instanceof NumberPlaceholder ? token.fill(numbers) : token);
     const theirs = other.#tokens;
     return (
       this.#tokens.length === theirs.length &&

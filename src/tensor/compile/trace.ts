@@ -19,7 +19,7 @@ import type { Operand, Primitive } from '../primitive.js';
 import { dense } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { copy, fresh, type Node, nodeOf, type Parameter, type Value, whole } from '../value.js';
-import { Blank, type Outline } from './outline.js';
+import { NumberPlaceholder, type Outline } from './outline.js';
 
 /** Ops with no other command between them, which can all fuse. */
 class Segment {
@@ -152,7 +152,7 @@ export class Trace implements Recorder {
     this.#items.push(step);
     this.outline?.addStep(step, (scalar, word) => {
       const { parameter, dtype } = this.scalars[scalar];
-      return new Blank(parameter.index, { dtype, word });
+      return new NumberPlaceholder(parameter.index, { dtype, word });
     });
   }
 
@@ -164,7 +164,7 @@ export class Trace implements Recorder {
   }
 
   capture({ storage, stream }: Pick<DeviceArray, 'storage' | 'stream'>): void {
-    if (stream.queue.id !== 0) this.streams.add(stream);
+    if (stream.state.id !== 0) this.streams.add(stream);
     if (!this.#versions.has(storage)) this.#versions.set(storage, storage.version);
     if (storage.virtual) return;
     this.#meet(storage.context, true);
@@ -279,7 +279,7 @@ export class Trace implements Recorder {
     if (!(value instanceof DeviceArray)) return [value];
     const { storage, offset, extent, layout } = value as Tensor;
     const parameter = this.parameterOf(value);
-    const number = parameter ? new Blank(parameter.index) : storage.number;
+    const number = parameter ? new NumberPlaceholder(parameter.index) : storage.number;
     if (number !== undefined) return layout.shape.length === 0 ? [number] : [number, layout.key];
     return [this.outline?.nameOf(storage.allocation), offset, layout?.key ?? extent];
   }

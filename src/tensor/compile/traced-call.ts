@@ -64,7 +64,7 @@ export interface TracedCall {
   /** Only a pattern, for the handles that each replay makes. */
   readonly result: unknown;
   /** The memory that stood for each argument's storage. */
-  readonly standIns: readonly Allocation[];
+  readonly placeholders: readonly Allocation[];
   readonly parameters: readonly Parameter[];
 }
 
@@ -92,13 +92,13 @@ function call(
   { fn, args, signature: { storages, spans }, main, pinned, plain }: TraceRequest,
 ): TracedCall {
   const { context } = main;
-  const standIns = new Map(
+  const placeholders = new Map(
     storages.map((storage, i) => [
       storage,
       pinned.has(storage) ? storage : new Storage(context, trace.allocate(context, spans[i].end - spans[i].start)),
     ]),
   );
-  for (const { allocation } of standIns.values()) trace.outline?.nameOf(allocation);
+  for (const { allocation } of placeholders.values()) trace.outline?.nameOf(allocation);
   const parameters: Parameter[] = [];
   let count = 0;
   const leaf = (value: unknown, owned: boolean): unknown => {
@@ -107,7 +107,7 @@ function call(
       return new Tensor(main, trace.number(1), 0, value.layout);
     if (value instanceof DeviceArray) {
       const skippedBytes = pinned.has(value.storage) ? 0 : spans[storages.indexOf(value.storage)].start;
-      return rebind(value, main, standIns.get(value.storage) as Storage, skippedBytes);
+      return rebind(value, main, placeholders.get(value.storage) as Storage, skippedBytes);
     }
     if (!isParameter(value, owned)) return value;
     const parameter = { index: count++, sensitive: false };
@@ -122,13 +122,13 @@ function call(
   );
   trace.noteResult(returned);
   trace.outline?.close();
-  const given = new Set(standIns.values());
+  const given = new Set(placeholders.values());
   const outside = (storage: Storage): boolean => !storage.virtual || given.has(storage);
   const result = mapTree(returned, {
     leaf: (value) => (value instanceof DeviceArray ? detach(value, outside) : value),
     copy: true,
   });
-  return { result, standIns: [...given].map((storage) => storage.allocation), parameters };
+  return { result, placeholders: [...given].map((storage) => storage.allocation), parameters };
 }
 
 /** Tells a trace of the tests that an inner function makes on its numbers, so that it is traced again where they decide. */

@@ -40,7 +40,7 @@ export class Traced {
   readonly #streams: readonly Stream[];
   readonly #constants: readonly Storage[];
   /** The memory that stood for each argument's storage, and then for each output's. */
-  readonly #standIns: Allocation[] = [];
+  readonly #placeholders: Allocation[] = [];
   readonly #places = new Map<Allocation, number>();
   readonly #written: ReadonlySet<Allocation>;
   /** What is written, and what a gradient is found for. */
@@ -55,22 +55,27 @@ export class Traced {
     this.context = context;
     this.main = main;
     try {
-      const { result, standIns, parameters } = traceCall(trace, request);
+      const { result, placeholders, parameters } = traceCall(trace, request);
       this.#result = result;
       this.parameters = parameters;
       const outputs = new Set(leavesOf(this.#result, DeviceArray).map(({ storage }) => storage.allocation));
-      this.#standIns.push(...standIns, ...outputs);
-      for (const [place, memory] of this.#standIns.entries()) this.#places.set(memory, place);
+      this.#placeholders.push(...placeholders, ...outputs);
+      for (const [place, memory] of this.#placeholders.entries()) this.#places.set(memory, place);
       const tuning = tuningOf(context);
       const graphOf = (steps: readonly Step[]): Graph =>
-        new Graph(context, String(fn.name), steps, (memory) => memory.queue === undefined && !this.#places.has(memory));
-      const steps = trace.finish(this.#standIns, tuning);
+        new Graph(
+          context,
+          String(fn.name),
+          steps,
+          (memory) => memory.stream === undefined && !this.#places.has(memory),
+        );
+      const steps = trace.finish(this.#placeholders, tuning);
       this.#steps = holds ? steps : undefined;
       const heavy = tuning.parallel && allNodes(steps).some((step) => step.heavy);
       this.#replays = new Replays(
         main,
         graphOf(steps),
-        heavy ? () => graphOf(trace.finish(this.#standIns, { ...tuning, segmented: true })) : undefined,
+        heavy ? () => graphOf(trace.finish(this.#placeholders, { ...tuning, segmented: true })) : undefined,
       );
     } catch (error) {
       for (const constant of trace.constants) context.allocator.free(constant.allocation);
@@ -98,7 +103,8 @@ export class Traced {
   clashes({ storages }: Signature): Storage[] {
     return storages.filter(
       (storage, i) =>
-        this.captured.has(storage) && (this.#distinct.has(storage.allocation) || this.#distinct.has(this.#standIns[i])),
+        this.captured.has(storage) &&
+        (this.#distinct.has(storage.allocation) || this.#distinct.has(this.#placeholders[i])),
     );
   }
 
@@ -110,14 +116,14 @@ export class Traced {
     const stream =
       chosen ??
       signature.arrays.find((array) => array.stream !== this.main)?.stream ??
-      this.#streams.find(({ queue }) => queue.open) ??
+      this.#streams.find(({ state }) => state.open) ??
       this.main;
-    this.context.admit(stream.queue);
+    this.context.admit(stream.state);
     const words = wordsOf(this.#scalars, signature.numbers);
     return this.#bind(signature, stream, (bindingOf) =>
       this.#replays.launch(stream, (graph) =>
         graph.launch(
-          stream.queue,
+          stream.state,
           graph.slots.map(({ memory }) => bindingOf(memory) as Binding),
           words,
         ),
@@ -162,14 +168,14 @@ export class Traced {
       for (const storage of this.captured) reads.watch(storage);
       for (const array of arrays) if (array instanceof Tensor) reads.watch(array.storage, array);
     }
-    const bound = this.#standIns.map((memory, place) => {
+    const bound = this.#placeholders.map((memory, place) => {
       if (place >= storages.length) return Storage.allocate(stream, memory.bytes);
       if (this.#written.has(memory)) noteWrite(storages[place], 'An argument that this function writes to');
       return storages[place];
     });
     run((memory) => {
       // Real memory is its own stand-in.
-      if (memory.queue) return { memory, offset: 0 };
+      if (memory.stream) return { memory, offset: 0 };
       const place = this.#places.get(memory);
       return place === undefined ? undefined : { memory: bound[place].allocation, offset: spans[place]?.start ?? 0 };
     });

@@ -22,7 +22,7 @@ const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256 } as const;
 type Visit = (point: Point, scope: Body, guard?: string) => void;
 
 /** What a visit will read, and whether it stores. */
-interface Errand {
+interface RowAccess {
   readonly reads: readonly Read[];
   readonly storing?: boolean;
 }
@@ -68,23 +68,23 @@ interface Total {
 /** Leaves every thread of a row with the combination of all their values. */
 function share(
   tuning: Tuning,
-  { lanes, acrossRows }: Spread,
+  { rowThreads, acrossRows }: Spread,
   size: number,
   body: Body,
   totals: readonly Total[],
 ): void {
-  const apart = acrossRows ? size / lanes : 1;
+  const apart = acrossRows ? size / rowThreads : 1;
   let mask = apart;
-  for (; mask < Math.min(apart * lanes, tuning.warpSize); mask *= 2) {
+  for (; mask < Math.min(apart * rowThreads, tuning.warpSize); mask *= 2) {
     for (const { name, reduction } of totals)
       body.add(`${name} = ${combine(reduction, name, `t.shuffleXor(${name}, ${mask})`)};`);
   }
-  const remaining = (apart * lanes) / mask;
+  const remaining = (apart * rowThreads) / mask;
   if (remaining === 1) return;
   const cells = totals.map(({ name, dtype }) => body.bind(`t.shared('${dtype}', ${size}) /* ${name} */`));
   for (const [i, { name }] of totals.entries()) body.add(`${cells[i]}[t.local.x] = ${name};`);
   body.add('t.barrier();');
-  const first = body.bind(`t.local.x & ${(size - 1) & ~(apart * lanes - mask)}`);
+  const first = body.bind(`t.local.x & ${(size - 1) & ~(apart * rowThreads - mask)}`);
   for (const [i, { name, reduction }] of totals.entries()) {
     body.add(`${name} = ${cells[i]}[${first}];`);
     for (let other = 1; other < remaining; other++)
@@ -100,7 +100,7 @@ export function reducePart(
   stores: readonly Store[],
   size: number = BLOCK,
 ): Part {
-  const { lanes, acrossRows, splits } = spread;
+  const { rowThreads, acrossRows, splits } = spread;
   const expressions = stores.map((store) => store.expression);
   const accesses = [...accessesOf(expressions), ...stores.map((store) => store.at)];
   const rows = new Axes(domain, (axis) => !reduced.includes(axis), accesses);
@@ -110,13 +110,13 @@ export function reducePart(
   const reductions = passes.flat();
   // A thread takes a run of neighbours, along its row or across rows.
   let run = tuning.parallel && !acrossRows ? runLength(columns, stores) : 1;
-  while (run > 1 && run * lanes > columns.size) run /= 2;
+  while (run > 1 && run * rowThreads > columns.size) run /= 2;
   let rowRun = Math.min(spread.rowRun, runLength(rows, stores));
   while (rowRun > 1 && rowRun * reductions.length > MOST_TOTALS / 2) rowRun /= 2;
   const [runs, rowRuns, each] = [columns.size / run, rows.size / rowRun, run * rowRun];
-  const rowsPerBlock = size / lanes;
+  const rowsPerBlock = size / rowThreads;
   const rowBlocks = Math.ceil(rowRuns / rowsPerBlock);
-  const turns = Math.ceil(runs / (splits * lanes));
+  const turns = Math.ceil(runs / (splits * rowThreads));
   const full = stores.filter(isFull);
   const perRow = stores.filter((store) => !isFull(store));
   const alongRow = (roots: readonly Expression[]): Read[] =>
@@ -131,29 +131,29 @@ export function reducePart(
     rereads &&
     !holds &&
     size === BLOCK &&
-    lanes === BLOCK &&
+    rowThreads === BLOCK &&
     turns * run >= WIDE.fromValues &&
     reductions.length <= WIDE.totals
   )
-    return reducePart(tuning, domain, reduced, { ...spread, lanes: WIDE.block }, stores, WIDE.block);
+    return reducePart(tuning, domain, reduced, { ...spread, rowThreads: WIDE.block }, stores, WIDE.block);
   let batch = tuning.parallel && turns >= BATCH.fromTurns ? BATCH.turns : 1;
   while (batch > 1 && (batch * each > BATCH.values || batch * each * weight > BATCH.weight)) batch /= 2;
 
   function print(printing: Printing, body: Body, block: string): void {
     const { source } = printing;
-    const inner = acrossRows ? rowsPerBlock : lanes;
+    const inner = acrossRows ? rowsPerBlock : rowThreads;
     const [low, high] = [`t.local.x & ${inner - 1}`, `t.local.x >> ${Math.log2(inner)}`].map(body.bind);
-    const [lane, rowInBlock] = acrossRows ? [high, low] : [low, high];
+    const [thread, rowInBlock] = acrossRows ? [high, low] : [low, high];
     const blocksAcross = splits > 1 ? source.size(rowBlocks) : '';
     const split = splits > 1 ? body.bind(`Math.trunc(${block} / ${blocksAcross})`) : undefined;
     const wanted = body.bind(`${split ? `(${block} % ${blocksAcross})` : block} * ${rowsPerBlock} + ${rowInBlock}`);
     const lastRow = source.size(rowRuns - 1);
     const inside = `${wanted} <= ${lastRow}`;
-    const first = split ? body.bind(`${split} * ${lanes} + ${lane}`) : lane;
-    const [count, step] = [source.size(runs), split ? source.size(splits * lanes) : lanes];
-    source.reach(columns.size + batch * splits * lanes * run);
+    const first = split ? body.bind(`${split} * ${rowThreads} + ${thread}`) : thread;
+    const [count, step] = [source.size(runs), split ? source.size(splits * rowThreads) : rowThreads];
+    source.reach(columns.size + batch * splits * rowThreads * run);
     const known = new Map<Expression, string[]>();
-    const exact = splits * lanes === 1 || (source.specialised && runs % (splits * lanes) === 0);
+    const exact = splits * rowThreads === 1 || (source.specialised && runs % (splits * rowThreads) === 0);
     const along = new Place(source, columns, first, run);
     const pointAt = (scope: Body, row: Place, column: string): Point =>
       new Point(printing, scope, rowRun > 1 ? [along.at(column), row] : [row, along.at(column)], each, known);
@@ -165,7 +165,7 @@ export function reducePart(
       given: string[],
       safe: number,
       visit: Visit,
-      { reads, storing }: Errand,
+      { reads, storing }: RowAccess,
     ): void => {
       const all = given.map(scope.bind).map((column, i) => ({
         guard: i < safe ? undefined : scope.bind(`${column} < ${count}`),
@@ -179,12 +179,12 @@ export function reducePart(
     };
 
     /** A row that is held has the same loads in every pass, so only the first makes them. */
-    const overRow = (scope: Body, row: Place, visit: Visit, errand: Errand): void => {
+    const overRow = (scope: Body, row: Place, visit: Visit, access: RowAccess): void => {
       const from = (start: string, length: number): string[] =>
         Array.from({ length }, (_, turn) => `${start} + ${turn} * ${step}`);
       if (holds) {
         const [whole, most] = source.specialised ? [exact ? turns : turns - 1, turns] : bracket(turns);
-        together(scope, row, from(first, Math.min(most, mostHeld)), whole, visit, { ...errand, reads: streamed });
+        together(scope, row, from(first, Math.min(most, mostHeld)), whole, visit, { ...access, reads: streamed });
         return;
       }
       const turn = source.name();
@@ -193,10 +193,10 @@ export function reducePart(
       scope.nest(`for (let ${turn} = t.index(0); ${turn} < ${rounds}; ${turn}++)`, (loop) => {
         if (batch > 1) {
           const safe = exact && source.specialised && turns % batch === 0 ? batch : 0;
-          together(loop, row, from(loop.bind(`${turn} * ${batch} * ${step} + ${first}`), batch), safe, visit, errand);
+          together(loop, row, from(loop.bind(`${turn} * ${batch} * ${step} + ${first}`), batch), safe, visit, access);
           return;
         }
-        const column = splits * lanes === 1 ? turn : loop.bind(`${turn} * ${step} + ${first}`);
+        const column = splits * rowThreads === 1 ? turn : loop.bind(`${turn} * ${step} + ${first}`);
         loop.nest(exact ? '' : `if (${column} < ${count})`, (guarded) => visit(pointAt(guarded, row, column), guarded));
       });
     };
@@ -222,7 +222,7 @@ export function reducePart(
           },
           { reads: alongRow(pass.flatMap(({ args }) => args)) },
         );
-        if (lanes > 1) share(tuning, spread, size, scope, totals.flat());
+        if (rowThreads > 1) share(tuning, spread, size, scope, totals.flat());
         for (const [i, reduce] of pass.entries())
           known.set(
             reduce,
@@ -238,7 +238,7 @@ export function reducePart(
           storing: true,
         });
       if (perRow.length === 0) return;
-      scope.nest(lanes > 1 ? `if (${lane} === 0)` : '', (one) => {
+      scope.nest(rowThreads > 1 ? `if (${thread} === 0)` : '', (one) => {
         new Point(printing, one, [row], rowRun, known).store(
           perRow,
           split ? [`${split} * ${source.size(rows.size)}`] : [],
@@ -246,7 +246,7 @@ export function reducePart(
       });
     };
 
-    if (lanes === 1) {
+    if (rowThreads === 1) {
       body.nest(`if (${inside})`, (scope) => {
         const row = new Place(source, rows, wanted, rowRun);
         overPasses(scope, row);

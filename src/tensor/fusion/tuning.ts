@@ -9,7 +9,7 @@ export interface Tuning {
   readonly warpSize: number;
   readonly processors: number;
   /** Whether a library's product can add a bias and apply an activation. */
-  readonly endings?: boolean;
+  readonly epilogues?: boolean;
   /** Keep kernels light, at the price of more of them. */
   readonly segmented?: boolean;
 }
@@ -21,12 +21,12 @@ export const MOST_TOTALS = 20;
 
 export const tuningOf = memoiseWeakly(({ info: { kind, parallel, warpSize, processors } }: Context): Tuning => {
   // The CPU device, when it runs a GPU's kernels, stands for a small one.
-  return { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors, endings: kind !== 'cpu' };
+  return { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors, epilogues: kind !== 'cpu' };
 });
 
 export interface Spread {
   /** Threads that share a row. */
-  readonly lanes: number;
+  readonly rowThreads: number;
   /** Neighbouring threads take neighbouring rows, rather than neighbouring elements of one row. */
   readonly acrossRows: boolean;
   /** With that, the most neighbouring rows that one thread takes, for wide loads. */
@@ -39,22 +39,22 @@ const powerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(
 
 /** `denseRows` is 0 if memory runs along the reduced axes, and else the number of rows that one wide load can reach. */
 export function spreadOf(tuning: Tuning, allRows: number, columns: number, denseRows: number): Spread {
-  if (!tuning.parallel) return { lanes: 1, acrossRows: false, rowRun: 1, splits: 1 };
+  if (!tuning.parallel) return { rowThreads: 1, acrossRows: false, rowRun: 1, splits: 1 };
   const filling = tuning.processors * 4 * BLOCK;
   const acrossRows = denseRows > 0 && allRows > 1;
   const rowRun = acrossRows && allRows * columns > 8 * filling ? denseRows : 1;
   const rows = allRows / rowRun;
-  let lanes: number;
+  let rowThreads: number;
   if (acrossRows) {
     // At least eight neighbouring rows, so that whole sectors of memory are read.
     const most = BLOCK / Math.min(powerOfTwo(rows), columns > 4096 ? 32 : 8);
-    lanes = columns <= 16 ? 1 : Math.min(most, powerOfTwo(columns / 4), powerOfTwo(filling / rows));
+    rowThreads = columns <= 16 ? 1 : Math.min(most, powerOfTwo(columns / 4), powerOfTwo(filling / rows));
   } else {
     const each = rows * columns > 16 * filling ? 16 : columns <= tuning.warpSize ? 1 : 4;
-    lanes = Math.min(BLOCK, powerOfTwo(columns / each));
+    rowThreads = Math.min(BLOCK, powerOfTwo(columns / each));
   }
-  const blocks = Math.ceil((rows * lanes) / BLOCK);
+  const blocks = Math.ceil((rows * rowThreads) / BLOCK);
   const wanted = blocks >= 2 * tuning.processors ? 1 : Math.floor(((acrossRows ? 8 : 32) * tuning.processors) / blocks);
-  const useful = (rowRun * columns) / lanes <= 128 ? 1 : Math.floor((rowRun * columns) / lanes / 32);
-  return { lanes, acrossRows, rowRun, splits: Math.max(1, Math.min(wanted, useful)) };
+  const useful = (rowRun * columns) / rowThreads <= 128 ? 1 : Math.floor((rowRun * columns) / rowThreads / 32);
+  return { rowThreads, acrossRows, rowRun, splits: Math.max(1, Math.min(wanted, useful)) };
 }

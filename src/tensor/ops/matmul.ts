@@ -58,8 +58,8 @@ class MatmulOps {
     check(options, column ? 1 : other.shape[other.shape.length - 1]);
     if (!row && !column) return ofMatrices(this, other, options);
     return scope(() => {
-      const product = ofMatrices(row ? this.unsqueeze(0) : this, column ? other.unsqueeze(1) : other, options);
-      const kept = row ? product.squeeze(-2) : product;
+      const result = ofMatrices(row ? this.unsqueeze(0) : this, column ? other.unsqueeze(1) : other, options);
+      const kept = row ? result.squeeze(-2) : result;
       return column ? kept.squeeze(-1) : kept;
     });
   }

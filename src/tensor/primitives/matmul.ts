@@ -16,8 +16,8 @@ const LARGEST_FUSED = 1 << 20;
 
 export type Activation = 'relu' | 'geluTanh';
 
-interface Ending {
-  readonly name: NonNullable<Matmul['ending']>;
+interface Epilogue {
+  readonly name: NonNullable<Matmul['epilogue']>;
   readonly bias: Value;
 }
 
@@ -38,7 +38,7 @@ function withAxis(value: Value, at: number): Value {
   return { ...value, shape: value.shape.toSpliced(at, 0, 1), strides: value.strides.toSpliced(at, 0, 0) };
 }
 
-function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, ending?: Ending): Value {
+function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, epilogue?: Epilogue): Value {
   let [x, y] = [a, b].map((value) => asMatrices(broadcast(value, [...batch, ...value.shape.slice(-2)])));
   const [count, m, k] = x.shape;
   // With one right operand, a batch is just more rows.
@@ -59,9 +59,9 @@ function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, ending?: End
     k,
     a: left,
     b: right,
-    ending: ending?.name,
+    epilogue: epilogue?.name,
   };
-  return make({ kind: 'library', call }, dtype, [...batch, m, n], ending ? [x, y, ending.bias] : [x, y]);
+  return make({ kind: 'library', call }, dtype, [...batch, m, n], epilogue ? [x, y, epilogue.bias] : [x, y]);
 }
 
 function isTransposed({ layout }: Tensor): boolean {
@@ -80,24 +80,24 @@ function multiplied(
   const [m, k] = a.shape.slice(-2);
   const shape = [...batch, m, b.shape[b.shape.length - 1]];
   const work = sizeOf(shape) * k;
-  const ended = (sums: Value): Value => {
+  const withEpilogue = (sums: Value): Value => {
     const biased = bias ? map('add', dtype, sums, bias) : sums;
     return activation ? map(activation, dtype, biased) : biased;
   };
-  if (work === 0) return ended(broadcast(constant(0, dtype), shape));
+  if (work === 0) return withEpilogue(broadcast(constant(0, dtype), shape));
   if (!(fusing && tuning.parallel && work <= LARGEST_FUSED)) {
     const rounds = tf32 && dtype === 'f32';
-    if (!bias || !tuning.endings || !isFloat(dtype)) return ended(byLibrary(a, b, batch, rounds));
+    if (!bias || !tuning.epilogues || !isFloat(dtype)) return withEpilogue(byLibrary(a, b, batch, rounds));
     const flat = bias.strides[0] === 1 ? inMemory(bias) : copy(bias);
     return byLibrary(a, b, batch, rounds, { name: activation ?? 'bias', bias: flat });
   }
   const wide = accumulatorOf(dtype);
   const terms = map('mul', wide, withAxis(cast(a, wide), a.shape.length), withAxis(cast(b, wide), b.shape.length - 2));
-  return ended(cast(reshape(reduce('sum', terms, [shape.length - 1]), shape), dtype));
+  return withEpilogue(cast(reshape(reduce('sum', terms, [shape.length - 1]), shape), dtype));
 }
 
 /** A third operand is a bias, with an element for each column. Only `relu` keeps what its gradient needs. */
-function product(tf32: boolean, activation?: Activation, wanted?: DType): Primitive {
+function matmul(tf32: boolean, activation?: Activation, wanted?: DType): Primitive {
   const options = { precision: tf32 ? 'tf32' : 'f32' } as const;
   return {
     name: 'matmul',
@@ -117,7 +117,7 @@ function product(tf32: boolean, activation?: Activation, wanted?: DType): Primit
       if (isFloat(dtype)) return multiplied(as(dtype), batch, target, tf32, activation);
       if (bias && isFloat(bias.node.dtype)) {
         throw new TypeError(
-          `matmul: a product of integers would truncate a bias of ${bias.node.dtype}. Pass { dtype: 'f32' }.`,
+          `matmul: a matmul of integers would truncate a bias of ${bias.node.dtype}. Pass { dtype: 'f32' }.`,
         );
       }
       const [x, y, z = 0] = operands.map(({ node }) => magnitudeOf(node.dtype));
@@ -142,4 +142,4 @@ function product(tf32: boolean, activation?: Activation, wanted?: DType): Primit
 }
 
 /** All take operands of two or more dimensions. */
-export const MATMUL = memoise(product);
+export const MATMUL = memoise(matmul);

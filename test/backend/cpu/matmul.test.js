@@ -2,7 +2,7 @@ import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { HEAP_BYTES, Heap } from '../../../dist/backend/cpu/heap.js';
 import { CpuLibrary } from '../../../dist/backend/cpu/library.js';
-import { Method, planProduct } from '../../../dist/backend/cpu/matmul/plan.js';
+import { Method, planMatmul } from '../../../dist/backend/cpu/matmul/plan.js';
 import { Pool } from '../../../dist/backend/cpu/pool/pool.js';
 import { ROUTINES, WORKER_ENTRY } from '../../../dist/backend/cpu/routines.js';
 import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from '../../../dist/base/half.js';
@@ -115,7 +115,7 @@ for (const dtype of Object.keys(TYPES)) {
     const [random, methods] = [seeded(1), new Set()];
     for (let round = 0; round < 400; round++) {
       const given = randomCase(random, dtype, randomSizes(random), round % 4 === 0);
-      methods.add(Method[planProduct(given[0], [0, 0, 0], 1).plan.method]);
+      methods.add(Method[planMatmul(given[0], [0, 0, 0], 1).plan.method]);
       check(...given, multiply(single, ...given));
     }
     assert.deepEqual([...methods].sort(), ['Dots', 'Packed', 'Sweep']);

@@ -32,9 +32,9 @@ test("a stream's progress is the newer of its counter and its flag, however far 
   assert.deepEqual([stream.poll(), stream.finished, stream.flagged], [true, 2 ** 32 + 6, false]);
 });
 
-/** Streams over a model driver and a model clock. `alarms` has each blocking event, as it is recorded. */
+/** Streams over a model driver and a model clock. `blocking` has each blocking event, as it is recorded. */
 function model(t) {
-  const state = { nowMs: 0, alarms: [], sleeps: [] };
+  const state = { nowMs: 0, blocking: [], sleeps: [] };
   // A mock would record each of 65,000 calls, with its stack.
   performance.now = () => state.nowMs;
   t.after(() => delete performance.now);
@@ -46,7 +46,7 @@ function model(t) {
     eventCreate: create,
     streamWrite() {},
     // CU_EVENT_BLOCKING_SYNC is 1.
-    eventRecord: (event) => flags[event] & 1 && state.alarms.push(event),
+    eventRecord: (event) => flags[event] & 1 && state.blocking.push(event),
     sleepOn: (event) => new Promise((wake) => state.sleeps.push({ event, wake })),
   };
   const streams = new Streams(driver, { pinned: (bytes) => new Struct(bytes) });
@@ -65,7 +65,7 @@ test('quick signals raise few interrupts, and slow ones one each', (t) => {
       streams.signal(stream, stream.signalled + 1);
       finish(stream, stream.signalled);
     }
-    return state.alarms.splice(0).length;
+    return state.blocking.splice(0).length;
   };
   assert.equal(alarmsOf(1000, 0), 64);
   assert.equal(alarmsOf(64_001, 1 / 64), 200);
@@ -73,13 +73,13 @@ test('quick signals raise few interrupts, and slow ones one each', (t) => {
   assert.equal(alarmsOf(100, 5), 100);
 });
 
-test('the thread sleeps only on an alarm that will tell of the next signal', async (t) => {
+test('the thread sleeps only on a blocking event that will tell of the next signal', async (t) => {
   const { state, streams, finish, open } = model(t);
   const [a, b] = [open(), open()];
   assert.equal(streams.nextSignal(), undefined);
   for (let position = 1; position <= 64; position++) streams.signal(a, position);
   streams.signal(b, 1);
-  assert.equal(streams.nextSignal(), undefined, 'another stream is busy, with no alarm');
+  assert.equal(streams.nextSignal(), undefined, 'another stream is busy, with no blocking event');
   state.nowMs += 5;
   streams.signal(b, 2);
   finish(b, 2);
@@ -87,7 +87,7 @@ test('the thread sleeps only on an alarm that will tell of the next signal', asy
   const woken = streams.nextSignal();
   assert.deepEqual(
     [streams.nextSignal() === woken, state.sleeps.map(({ event }) => event)],
-    [true, [state.alarms[62]]],
+    [true, [state.blocking[62]]],
   );
   state.sleeps[0].wake();
   await woken;
@@ -96,10 +96,10 @@ test('the thread sleeps only on an alarm that will tell of the next signal', asy
   state.nowMs += 5;
   streams.signal(a, 66);
   finish(a, 64);
-  assert.equal(streams.nextSignal(), undefined, 'the next signal has no alarm, though a later one has');
+  assert.equal(streams.nextSignal(), undefined, 'the next signal has no blocking event, though a later one has');
   finish(a, 65);
   const again = streams.nextSignal();
-  assert.equal(state.sleeps.at(-1).event, state.alarms.at(-1), 'the signal with no alarm has passed');
+  assert.equal(state.sleeps.at(-1).event, state.blocking.at(-1), 'the signal with no blocking event has passed');
   state.sleeps.at(-1).wake();
   await again;
   finish(a, 66);
@@ -109,7 +109,7 @@ test('the thread sleeps only on an alarm that will tell of the next signal', asy
   assert.ok(streams.nextSignal() instanceof Promise, 'a stream that is used again starts afresh');
 });
 
-test('a backlog past the ration is slept through as far as its alarms go', async (t) => {
+test('a backlog past the limit on interrupts is slept through as far as its blocking events go', async (t) => {
   const { state, streams, finish, open } = model(t);
   const stream = open();
   for (let position = 1; position <= 100; position++) streams.signal(stream, position);
@@ -122,21 +122,21 @@ test('a backlog past the ration is slept through as far as its alarms go', async
   assert.equal(state.sleeps.length, 64);
   assert.deepEqual(
     state.sleeps.map(({ event }) => event),
-    state.alarms,
+    state.blocking,
   );
 });
 
-test('an alarm is used again, but not while a thread still sleeps on it', async (t) => {
+test('a blocking event is used again, but not while a thread still sleeps on it', async (t) => {
   const { state, streams, finish, open } = model(t);
   const stream = open();
   streams.signal(stream, 1);
   const woken = streams.nextSignal();
   finish(stream, 1);
   streams.signal(stream, 2);
-  assert.equal(streams.nextSignal(), undefined, 'the one sleeper has not woken from the last alarm');
+  assert.equal(streams.nextSignal(), undefined, 'the one sleeper has not woken from the last blocking event');
   state.sleeps[0].wake();
   await woken;
   streams.signal(stream, 3);
-  const [first, second, third] = state.alarms;
+  const [first, second, third] = state.blocking;
   assert.deepEqual([second === first, third === first], [false, true]);
 });

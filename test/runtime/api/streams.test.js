@@ -106,7 +106,7 @@ test('far more commands than the ring holds keep their order', async () => {
     expected = (Math.imul(expected, 31) + k) >>> 0;
   }
   await Promise.all(Array.from({ length: 20000 }, () => stream.ready));
-  assert.ok(stream.queue.unfinished.length <= 2048);
+  assert.ok(stream.state.unfinished.length <= 2048);
   assert.deepEqual(await read(y), [expected]);
 });
 

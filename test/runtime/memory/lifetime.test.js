@@ -95,18 +95,18 @@ test('freed streams that waited for one another are not kept', async () => {
   let release;
   // While this holds them, each stream's clock names the one before.
   gpu.main.callback(() => new Promise((resolve) => (release = resolve)), { writes: [x] });
-  const queues = Array.from({ length: 50 }, (_, i) => {
+  const states = Array.from({ length: 50 }, (_, i) => {
     const stream = gpu.stream();
     stream.fill(x, i);
     stream.free();
-    return new WeakRef(stream.queue);
+    return new WeakRef(stream.state);
   });
   while (!release) await nextTurn();
   release();
   await gpu.trim();
-  // The abandoned streams' finalizers hold their queues for one more collection.
-  for (let i = 0; i < 3; i++) await survivors(queues);
-  assert.ok((await survivors(queues)) <= 2);
+  // The abandoned streams' finalizers hold their states for one more collection.
+  for (let i = 0; i < 3; i++) await survivors(states);
+  assert.ok((await survivors(states)) <= 2);
   assert.deepEqual([...(await gpu.main.download(x))], [49]);
 });
 

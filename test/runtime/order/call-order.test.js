@@ -214,7 +214,7 @@ describe('write', () => {
     release();
     await Promise.all(writes);
     assert.ok(grown < 48 << 20, `${grown} bytes`);
-    assert.equal([...other.context.timeline.queues].length, 1);
+    assert.equal([...other.context.timeline.streams].length, 1);
   });
 
   test('a target that got no memory has one fault, which reads give', async () => {

@@ -126,7 +126,7 @@ test('the checker finds a race even when the writer happened to finish first', (
   watched(undefined, {}, async (gpu, sink) => {
     const [a, b] = [gpu.stream({ ordering: 'manual' }), gpu.stream({ ordering: 'manual' })];
     const x = a.zeros('f32', 1);
-    while (a.queue.unfinished.length > 0) await new Promise((resolve) => setTimeout(resolve, 1));
+    while (a.state.unfinished.length > 0) await new Promise((resolve) => setTimeout(resolve, 1));
     await b.download(x);
     assert.deepEqual(
       sink.findings.map(({ kind }) => kind),
@@ -203,7 +203,7 @@ test('neither a wait for hidden memory nor a freed stream hides a race from the 
     const c = gpu.stream({ ordering: 'manual' });
     c.fill(z, 1);
     c.free();
-    while (c.queue.unfinished.length > 0) await new Promise((resolve) => setTimeout(resolve, 1));
+    while (c.state.unfinished.length > 0) await new Promise((resolve) => setTimeout(resolve, 1));
     b.fill(z, 2);
     await gpu.trim();
     a.fill(z, 3);

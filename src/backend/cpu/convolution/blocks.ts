@@ -4,18 +4,18 @@ import { multiplyPanels } from '../matmul/blocks.js';
 import { BLOCK, BLOCK_PITCH, GROUP_BYTES, LINE_BYTES, SCRATCH } from '../matmul/layout.js';
 import type { Routine } from '../pool/board.js';
 import { TABLE_BYTES } from './gathers.js';
+import { type Axis, lengthOf, type Matrix, matmulOf, type Step } from './implicit-matmul.js';
 import { phaseFrom } from './job.js';
-import { type Axis, lengthOf, type Matrix, productOf, type Step } from './product.js';
 
 const NOWHERE: Step = [0, 0, 0];
 
 export const convolveBlocks: Routine = (kernels, args, scratch) => {
   const { call, phase, bytes, addresses, extents, blockRows, blockColumns, blocksPerChunk } = phaseFrom(args);
-  const { a, b, c } = productOf(call, phase);
+  const { a, b, c } = matmulOf(call, phase);
   const [m, k, n] = [a.rows, a.columns, b.columns].map(lengthOf);
   const wideBytes = Math.max(4, bytes);
   const groupSize = GROUP_BYTES / wideBytes;
-  const stretch = BLOCK.depthBytes / wideBytes;
+  const depthStep = BLOCK.depthBytes / wideBytes;
   const pitch = blockColumns * wideBytes + LINE_BYTES;
   const [rowTable, columnTable] = [scratch + SCRATCH.spare, scratch + SCRATCH.spare + TABLE_BYTES];
 
@@ -55,8 +55,8 @@ export const convolveBlocks: Routine = (kernels, args, scratch) => {
     const rows = Math.min(blockRows, m - top);
     const columns = Math.min(blockColumns, n - left);
     // A phase that no tap reaches has one empty stretch, which clears its sums.
-    for (let start = 0; start === 0 || start < k; start += stretch) {
-      const depth = Math.min(stretch, k - start);
+    for (let start = 0; start === 0 || start < k; start += depthStep) {
+      const depth = Math.min(depthStep, k - start);
       gatherLeft(group, top, rows, start, depth, GROUP_BYTES);
       gatherRight(group, start, depth, left, columns, depth * GROUP_BYTES + LINE_BYTES);
       multiplyPanels(kernels, scratch, rows, Math.ceil(columns / groupSize), depth, pitch, start === 0 ? 0 : -1);

@@ -3,11 +3,11 @@
 import type { Pair } from '../../../command/library-calls.js';
 import { BLOCK } from '../matmul/layout.js';
 import { times } from '../wasm/procedure.js';
-import { type Geometry, lengthOf, productOf } from './product.js';
+import { type Geometry, lengthOf, matmulOf } from './implicit-matmul.js';
 
 const PASSES = ['forward', 'input', 'weight'] as const;
 /** Rough rates of one thread. */
-const PRODUCTS_PER_US = 12_000;
+const MULTIPLY_ADDS_PER_US = 12_000;
 const ELEMENTS_PER_US = 2000;
 /** Less than this is not worth handing to another thread. */
 const LEAST_CHUNK_US = 50;
@@ -35,9 +35,9 @@ export interface Cut {
 /** No sum is split between blocks, so the cut may depend on the threads and the bits will not. */
 export function planPhase(work: Phase, threads: number): { args: number[]; chunks: number; costUs: number } {
   const { call, phase, bytes } = work;
-  const { a, b } = productOf(call, phase);
+  const { a, b } = matmulOf(call, phase);
   const [m, k, n] = [a.rows, a.columns, b.columns].map(lengthOf);
-  const costUs = call.groups * ((m * n * k) / PRODUCTS_PER_US + (m * k + k * n + m * n) / ELEMENTS_PER_US);
+  const costUs = call.groups * ((m * n * k) / MULTIPLY_ADDS_PER_US + (m * k + k * n + m * n) / ELEMENTS_PER_US);
   const worthwhile = Math.max(1, Math.floor(costUs / LEAST_CHUNK_US));
   const wanted = Math.min(worthwhile, Math.max(costUs / LONGEST_CHUNK_US, threads));
   const cut = (length: number, parts: number): number => Math.ceil(length / parts / GRAIN) * GRAIN;

@@ -26,7 +26,7 @@ export interface CheckedOutcome extends Outcome {
   hazards?: readonly CommandHazard[];
 }
 
-interface Allowance {
+interface Budget {
   launches: number;
   steps: number;
   /** Hashes of the grids and blocks that it has been launched with. */
@@ -42,7 +42,7 @@ export class CheckedLaunches {
   readonly #unwritten: Unwritten;
   readonly #check: RaceCheck;
   readonly #shuffle: Shuffle | undefined;
-  readonly #allowances = new WeakMap<Program, Allowance>();
+  readonly #budgets = new WeakMap<Program, Budget>();
 
   constructor(launches: Launches, unwritten: Unwritten, check: RaceCheck, shuffle: Shuffle | undefined) {
     this.#launches = launches;
@@ -53,33 +53,32 @@ export class CheckedLaunches {
 
   /** As `Launches.run`. */
   *run(program: Program, spans: readonly Memory[], given: readonly number[]): Generator<void, CheckedOutcome> {
-    const allowance = this.#allowanceFor(program, spans, given);
+    const budget = this.#budgetFor(program, spans, given);
     const shuffle = program.generated ? undefined : this.#shuffle;
-    if (allowance || shuffle)
-      return yield* this.#runByBlocks(program, spans, fitted(program, given), allowance, shuffle);
+    if (budget || shuffle) return yield* this.#runByBlocks(program, spans, fitted(program, given), budget, shuffle);
     this.#markWritten(program, spans);
     return yield* this.#launches.run(program, spans, given);
   }
 
   /** Undefined if this launch is not to be checked. */
-  #allowanceFor(program: Program, spans: readonly Memory[], values: readonly number[]): Allowance | undefined {
+  #budgetFor(program: Program, spans: readonly Memory[], values: readonly number[]): Budget | undefined {
     if (this.#check === 'none') return undefined;
     if (this.#check === 'all') return { launches: 1, steps: Number.POSITIVE_INFINITY, sizes: new Set() };
     // Generated kernels have no races, so a plain run asks only whether they read what nothing wrote.
     if (program.generated && !this.#mayReadUnwritten(program, spans)) return undefined;
-    const allowance = this.#allowances.get(program) ?? {
+    const budget = this.#budgets.get(program) ?? {
       launches: FIRST_LAUNCHES,
       steps: FIRST_STEPS,
       sizes: new Set(),
     };
-    this.#allowances.set(program, allowance);
-    if (allowance.steps <= 0) return undefined;
+    this.#budgets.set(program, budget);
+    if (budget.steps <= 0) return undefined;
     const size = values.slice(0, Launch.SharedBytes).reduce((hash, count) => mix(hash ^ count), 0);
-    if (!allowance.sizes.has(size) && allowance.sizes.size < MOST_SIZES) {
-      allowance.sizes.add(size);
-      allowance.launches = Math.max(allowance.launches, 1);
+    if (!budget.sizes.has(size) && budget.sizes.size < MOST_SIZES) {
+      budget.sizes.add(size);
+      budget.launches = Math.max(budget.launches, 1);
     }
-    return allowance.launches > 0 ? allowance : undefined;
+    return budget.launches > 0 ? budget : undefined;
   }
 
   #mayReadUnwritten({ params }: Program, spans: readonly Memory[]): boolean {
@@ -101,27 +100,25 @@ export class CheckedLaunches {
     program: Program,
     spans: readonly Memory[],
     values: readonly number[],
-    allowance: Allowance | undefined,
+    budget: Budget | undefined,
     shuffle: Shuffle | undefined,
   ): Generator<void, CheckedOutcome> {
     let outcome: CheckedOutcome = newOutcome();
     const plain: CpuLaunch = { ...bindOutcome(program, spans, values, outcome), shuffle };
     const detector =
-      allowance &&
+      budget &&
       new Detector(program, plain, spans.map(argumentOf), {
         warpSize: cpuWarpSize(),
-        steps: allowance.steps,
+        steps: budget.steps,
         thorough: this.#check === 'all',
         unwritten: (argument) => this.#unwritten.within(argument),
       });
     const monitored = { ...plain, monitor: detector?.monitor };
     // SIMD rounds some functions in its own way, and a result must not depend on whether its launch was checked. So such
     // a launch is checked in a rehearsal, which is then undone.
-    const rehearses = shuffle === undefined && this.#launches.isVectorised(program, spans, values);
+    const dryRun = shuffle === undefined && this.#launches.isVectorised(program, spans, values);
     const arrays = program.params.filter(({ array }) => array);
-    const saved = spans.flatMap((span, i) =>
-      rehearses && arrays[i].writes ? { span, copy: bytesOf(span).slice() } : [],
-    );
+    const saved = spans.flatMap((span, i) => (dryRun && arrays[i].writes ? { span, copy: bytesOf(span).slice() } : []));
 
     const [script, end] = [scriptOf(program), blockCount(values)];
     const blockAt = shuffle?.(end);
@@ -135,20 +132,20 @@ export class CheckedLaunches {
       pausedAt = performance.now();
     }
     for (const { span, copy } of saved) bytesOf(span).set(copy);
-    if (rehearses) outcome = yield* this.#launches.run(program, spans, values);
+    if (dryRun) outcome = yield* this.#launches.run(program, spans, values);
     else if (turn < end) yield* this.#launches.run(program, spans, values, turn, outcome);
 
     // After a failed check, what was skipped or read as 0 would show as hazards that are only its consequences.
     if (detector?.active && !outcome.fault)
       for (const { range, bounds } of detector.stillUnwritten()) this.#unwritten.replace(range, bounds);
     else this.#markWritten(program, spans);
-    if (detector === undefined || allowance === undefined) return outcome;
+    if (detector === undefined || budget === undefined) return outcome;
     detector.free();
     const hazards: CommandHazard[] = outcome.fault ? [] : detector.hazards;
     // A kernel that has been found wrong stays under the check.
     if (hazards.length === 0) {
-      allowance.launches--;
-      allowance.steps = saved.reduce((steps, { span }) => steps - span.bytes / BYTES_PER_STEP, detector.steps);
+      budget.launches--;
+      budget.steps = saved.reduce((steps, { span }) => steps - span.bytes / BYTES_PER_STEP, detector.steps);
     }
     if (detector.outgrown && this.#check === 'all') hazards.push({ kind: 'too-large' });
     return { ...outcome, hazards };

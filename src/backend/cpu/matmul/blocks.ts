@@ -81,14 +81,14 @@ class Blocks {
     }
   }
 
-  #make(product: number, top: number, left: number, rows: number, columns: number): void {
+  #make(matrix: number, top: number, left: number, rows: number, columns: number): void {
     const p = this.#plan;
     const packs = p.method === Method.Packed;
-    const stretch = (packs ? BLOCK : THIN).depthBytes / p.wideBytes;
-    for (let start = 0; start < p.k; start += stretch) {
-      const depth = Math.min(stretch, p.k - start);
-      const a = p.a + product * p.aBatch + top * p.aRow + start * p.aColumn;
-      const b = p.b + product * p.bBatch + start * p.bRow + left * p.bColumn;
+    const depthStep = (packs ? BLOCK : THIN).depthBytes / p.wideBytes;
+    for (let start = 0; start < p.k; start += depthStep) {
+      const depth = Math.min(depthStep, p.k - start);
+      const a = p.a + matrix * p.aBatch + top * p.aRow + start * p.aColumn;
+      const b = p.b + matrix * p.bBatch + start * p.bRow + left * p.bColumn;
       const keep = start === 0 ? 0 : -1;
       this.#widen(a, p.aRow, p.aColumn, rows, depth, this.#left, packs ? BLOCK_PITCH : THIN_PITCH, GROUP_BYTES);
       if (packs) this.#packed(b, rows, columns, depth, keep);
@@ -96,7 +96,7 @@ class Blocks {
       else this.#sweep(b, rows, columns, depth, keep);
     }
     const groups = p.cColumn === p.bytes ? Math.floor(columns / this.#group) : 0;
-    const c = p.c + product * p.cBatch + top * p.cRow + left * p.cColumn;
+    const c = p.c + matrix * p.cBatch + top * p.cRow + left * p.cColumn;
     this.#kernels.narrow(this.#sums, this.#pitch, rows, groups, columns - groups * this.#group, c, p.cRow, p.cColumn);
   }
 

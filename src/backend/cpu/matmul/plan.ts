@@ -25,7 +25,7 @@ export type Plan = Readonly<Record<(typeof PLAN_FIELDS)[number], number>>;
 /** Past this many rows, packing the right operand pays. A narrow float has a lower limit of its own. */
 const MOST_THIN_ROWS = 16;
 /** Rough rates of one thread. */
-const PRODUCTS_PER_US = 16_000;
+const MULTIPLY_ADDS_PER_US = 16_000;
 const BYTES_PER_US = 16_000;
 const BLOCK_OVERHEAD_US = 0.2;
 /** Less than this is not worth handing to another thread. */
@@ -53,7 +53,7 @@ function cut(length: number, parts: number): number {
 }
 
 /** `addresses` are those of the operands and the result. */
-export function planProduct(
+export function planMatmul(
   call: Matmul,
   addresses: readonly number[],
   threads: number,
@@ -69,7 +69,7 @@ export function planProduct(
   const [a, b, c] = flips ? [call.b, call.a, result].map(flipped) : [call.a, call.b, result];
   const method = methodFor(call.dtype, m, n, k, b, group);
 
-  const elementUs = Math.max((m * wideBytes) / 4 / PRODUCTS_PER_US, bytes / BYTES_PER_US);
+  const elementUs = Math.max((m * wideBytes) / 4 / MULTIPLY_ADDS_PER_US, bytes / BYTES_PER_US);
   const costUs = batch * (BLOCK_OVERHEAD_US + n * k * elementUs);
   const worthwhile = Math.max(1, Math.floor(costUs / LEAST_CHUNK_US));
   const wanted = Math.min(

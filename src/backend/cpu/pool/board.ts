@@ -23,7 +23,7 @@ export type Routine = (kernels: Exports, args: ArrayLike<number>, scratch: numbe
 export type Routines = Readonly<Record<string, Routine>>;
 
 /** A program as it is sent to the workers. Its bare id, sent later, withdraws it. */
-export interface Shipment {
+export interface ProgramMessage {
   readonly id: number;
   readonly routine: string;
   readonly module?: WasmModule;
@@ -33,7 +33,7 @@ export interface Shipment {
 export interface WorkerData {
   readonly board: SharedArrayBuffer;
   readonly heap: WasmMemory;
-  readonly shipments: MessagePort;
+  readonly messages: MessagePort;
   /** From one: the device thread is zero. */
   readonly thread: number;
   readonly threads: number;

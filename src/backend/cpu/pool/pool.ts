@@ -8,16 +8,16 @@ import { compileModule, type Exports, instantiate } from '../wasm/engine.js';
 import {
   Board,
   type Finding,
+  type ProgramMessage,
   type Routines,
   type RunChunk,
   SCRATCH_BYTES,
-  type Shipment,
   type WorkerData,
 } from './board.js';
 
 /** A module or a kernel, and the routine that calls it. */
 export interface Program {
-  readonly shipment: Shipment;
+  readonly message: ProgramMessage;
   readonly kernels: Exports;
 }
 
@@ -42,7 +42,7 @@ export class Pool {
   readonly #entry: URL;
   readonly #scratch: number;
   readonly #board: Board;
-  readonly #shipments = new Map<number, Shipment>();
+  readonly #messages = new Map<number, ProgramMessage>();
   /** Those that are alive, by their thread number. */
   readonly #workers = new Map<number, { readonly worker: Worker; readonly port: MessagePort }>();
   #loaded = 0;
@@ -70,23 +70,23 @@ export class Pool {
   /** `code` is a module's bytes, or a kernel that each thread prints as JavaScript. */
   load(code: Uint8Array | Kernel, routine: string): Program {
     const id = this.#loaded++;
-    const shipment: Shipment =
+    const message: ProgramMessage =
       code instanceof Uint8Array ? { id, routine, module: compileModule(code) } : { id, routine, kernel: code };
-    this.#shipments.set(id, shipment);
-    for (const { port } of this.#workers.values()) port.postMessage(shipment);
-    return { shipment, kernels: shipment.module ? instantiate(shipment.module, this.#heap.memory) : {} };
+    this.#messages.set(id, message);
+    for (const { port } of this.#workers.values()) port.postMessage(message);
+    return { message, kernels: message.module ? instantiate(message.module, this.#heap.memory) : {} };
   }
 
   /** No job may still have the program. */
-  unload({ shipment: { id } }: Program): void {
-    this.#shipments.delete(id);
+  unload({ message: { id } }: Program): void {
+    this.#messages.delete(id);
     for (const { port } of this.#workers.values()) port.postMessage(id);
   }
 
   /** Pauses between slices. When it returns or throws, no thread is still at work on the job. */
   *run(job: Job): Generator<void, Finding | undefined> {
     const { program, args, chunks, costUs } = job;
-    const { routine, kernel } = program.shipment;
+    const { routine, kernel } = program.message;
     const runChunk = this.#routines[routine](program.kernels, args, this.#scratch, { heap: this.#heap.memory, kernel });
     if (chunks === 1) return runChunk(0) || undefined;
     const starts = this.#sharableUs < START_AFTER_US && this.#sharableUs + costUs >= START_AFTER_US;
@@ -121,17 +121,17 @@ export class Pool {
   }
 
   #start(thread: number): void {
-    const { port1: port, port2: shipments } = new MessageChannel();
+    const { port1: port, port2: messages } = new MessageChannel();
     const scratch = this.#scratch + thread * SCRATCH_BYTES;
     const workerData: WorkerData = {
       board: this.#board.buffer,
       heap: this.#heap.memory,
-      shipments,
+      messages,
       thread,
       threads: this.threads,
       scratch,
     };
-    const worker = new Worker(this.#entry, { workerData, transferList: [shipments], execArgv: [] });
+    const worker = new Worker(this.#entry, { workerData, transferList: [messages], execArgv: [] });
     let cause: string | undefined;
     worker.on('error', (error) => {
       cause = messageOf(error);
@@ -142,14 +142,14 @@ export class Pool {
       port.close();
     });
     worker.unref();
-    for (const shipment of this.#shipments.values()) port.postMessage(shipment);
+    for (const message of this.#messages.values()) port.postMessage(message);
     this.#workers.set(thread, { worker, port });
   }
 
   *#share({ program, args, chunks }: Job, first: number, runChunk: RunChunk): Generator<void, Finding | undefined> {
     const board = this.#board;
     this.#posted = true;
-    board.post(program.shipment.id, args, first, chunks);
+    board.post(program.message.id, args, first, chunks);
     for (let pauseAt = performance.now() + SLICE_MS; !board.finished; ) {
       const chunk = board.claim();
       if (chunk >= 0) {

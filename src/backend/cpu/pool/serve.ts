@@ -3,25 +3,25 @@
 import { receiveMessageOnPort, workerData } from 'node:worker_threads';
 import { messageOf } from '../../../base/errors.js';
 import { type Exports, instantiate } from '../wasm/engine.js';
-import { Board, type Routines, type RunChunk, type Shipment, type WorkerData } from './board.js';
+import { Board, type ProgramMessage, type Routines, type RunChunk, type WorkerData } from './board.js';
 
 /** A model's products come closer together than this, and waking from sleep would take as long as a small one. */
 const SPIN_MS = 0.2;
 
 export function serve(routines: Routines): void {
-  const { board: buffer, heap, shipments, thread, threads, scratch } = workerData as WorkerData;
+  const { board: buffer, heap, messages, thread, threads, scratch } = workerData as WorkerData;
   const board = new Board(buffer, threads);
-  const programs = new Map<number, Shipment & { kernels?: Exports }>();
+  const programs = new Map<number, ProgramMessage & { kernels?: Exports }>();
   let current: { readonly serial: number; readonly runChunk: RunChunk } | undefined;
 
   function ready(): RunChunk {
     // A withdrawal waits in the port until a new program is needed, which is soon enough to bound what is kept.
     while (!programs.has(board.program)) {
-      const { message } = receiveMessageOnPort(shipments) as { message: Shipment | number };
+      const { message } = receiveMessageOnPort(messages) as { message: ProgramMessage | number };
       if (typeof message === 'number') programs.delete(message);
       else programs.set(message.id, message);
     }
-    const program = programs.get(board.program) as Shipment & { kernels?: Exports };
+    const program = programs.get(board.program) as ProgramMessage & { kernels?: Exports };
     program.kernels ??= program.module ? instantiate(program.module, heap) : {};
     return routines[program.routine](program.kernels, board.args, scratch, { heap, kernel: program.kernel });
   }

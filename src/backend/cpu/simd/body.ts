@@ -5,19 +5,19 @@ import { isLong } from '../../../kernel/ir.js';
 import { someExpression } from '../../../kernel/walk.js';
 import type { Code } from '../wasm/encoding.js';
 import { codeOf, i32x4, v128 } from '../wasm/instructions.js';
-import { type Local, set, when, whilst } from '../wasm/procedure.js';
+import { type Local, set, when, whileLoop } from '../wasm/procedure.js';
 import { type Accesses, decode, encode } from './memory.js';
 import { cast, isWord, operate, select } from './operators.js';
 import { Variables } from './variables.js';
-import { Inexpressible, type Line, type Mask, type Value, type Writer } from './writer.js';
+import { type Affine, Inexpressible, type Mask, type Value, type Writer } from './writer.js';
 
 /** What the launch gives a body. */
-export interface Surroundings {
+export interface LaunchInputs {
   readonly accesses: Accesses;
   /** By parameter. */
   readonly scalars: readonly (Value | undefined)[];
   /** Along x, the only axis. */
-  readonly geometry: Readonly<Partial<Record<Geometry, Line>>>;
+  readonly geometry: Readonly<Partial<Record<Geometry, Affine>>>;
 }
 
 const SIZES: ReadonlySet<Geometry> = new Set(['blockSize', 'blocks', 'threads']);
@@ -25,15 +25,15 @@ const SIZES: ReadonlySet<Geometry> = new Set(['blockSize', 'blocks', 'threads'])
 export class Body {
   readonly #w: Writer;
   readonly #program: Program;
-  readonly #around: Surroundings;
+  readonly #inputs: LaunchInputs;
   readonly #variables: Variables;
   readonly #constants = new Map<number, Value>();
   readonly #cells = new Map<number, { readonly vector: Local; readonly high?: Local }>();
 
-  constructor(writer: Writer, program: Program, around: Surroundings) {
+  constructor(writer: Writer, program: Program, inputs: LaunchInputs) {
     this.#w = writer;
     this.#program = program;
-    this.#around = around;
+    this.#inputs = inputs;
     this.#variables = new Variables(program.body);
   }
 
@@ -49,7 +49,7 @@ export class Body {
         break;
       case 'store': {
         const value = this.#value(statement.value, mask);
-        this.#around.accesses.store(statement.access, this.#value(statement.access.index, mask), value, mask);
+        this.#inputs.accesses.store(statement.access, this.#value(statement.access.index, mask), value, mask);
         break;
       }
       case 'if': {
@@ -63,7 +63,7 @@ export class Body {
         const more = w.local('i32');
         const prepare = w.capture(() => w.add(set(more, i32x4.extract(this.#value(statement.test, mask).vector, 0))));
         w.add(
-          whilst(
+          whileLoop(
             prepare,
             more,
             w.capture(() => this.print(statement.body, mask)),
@@ -79,7 +79,7 @@ export class Body {
         const details = row ? [value, bound, row] : [value, bound];
         if (!details.every(({ type }) => isWord(type))) throw new Inexpressible('a fault with such details');
         const vectors = details.map((detail) => this.#value(detail, mask).vector);
-        this.#around.accesses.fault(
+        this.#inputs.accesses.fault(
           site,
           mask.vector,
           vectors,
@@ -124,14 +124,14 @@ export class Body {
   #value(expression: Expression, mask: Mask): Value {
     if (isLong(expression.type)) throw new Inexpressible('a 64-bit integer');
     const value = this.#compute(expression, mask);
-    if (value.line || !isWord(expression.type) || !this.#variables.isUniform(expression)) return value;
-    return { ...value, line: { base: this.#w.scalar(i32x4.extract(value.vector, 0)), step: 0 } };
+    if (value.affine || !isWord(expression.type) || !this.#variables.isUniform(expression)) return value;
+    return { ...value, affine: { base: this.#w.scalar(i32x4.extract(value.vector, 0)), step: 0 } };
   }
 
   #compute(expression: Expression, mask: Mask): Value {
     const w = this.#w;
-    const { accesses, scalars, geometry } = this.#around;
-    const along = (line: Line): Value => ({ vector: w.vector(w.spread(line)), line });
+    const { accesses, scalars, geometry } = this.#inputs;
+    const along = (affine: Affine): Value => ({ vector: w.vector(w.spread(affine)), affine });
     switch (expression.kind) {
       case 'constant':
         return this.#constant(expression);
@@ -145,9 +145,9 @@ export class Body {
       case 'parameter':
         return scalars[expression.id] as Value;
       case 'geometry': {
-        const line = geometry[expression.name];
-        if (!line) throw new Inexpressible(expression.name);
-        return along(expression.axis === 0 ? line : { base: codeOf(Number(SIZES.has(expression.name))), step: 0 });
+        const affine = geometry[expression.name];
+        if (!affine) throw new Inexpressible(expression.name);
+        return along(expression.axis === 0 ? affine : { base: codeOf(Number(SIZES.has(expression.name))), step: 0 });
       }
       case 'length':
         return along({ base: accesses.array(expression.array).length, step: 0 });
@@ -169,7 +169,7 @@ export class Body {
     const number = Number(value);
     if (type === 'f32') return { vector: w.real(number) };
     if (type === 'bool') return { vector: w.integer(-number) };
-    if (type !== 'f64') return { vector: w.integer(number), line: { base: codeOf(number), step: 0 } };
+    if (type !== 'f64') return { vector: w.integer(number), affine: { base: codeOf(number), step: 0 } };
     const vector = w.words([...new Uint32Array(Float64Array.of(number, number).buffer)]);
     return { vector, high: vector };
   }

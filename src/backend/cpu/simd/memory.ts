@@ -8,7 +8,7 @@ import { codeOf, f32x4, i16x8, i32, i32x4, v128 } from '../wasm/instructions.js'
 import { either, set, times, when } from '../wasm/procedure.js';
 import { FRAME } from './frame.js';
 import { both } from './operators.js';
-import { ALL_LANES, Inexpressible, LANES, type Line, type Mask, type Value, type Writer } from './writer.js';
+import { type Affine, ALL_LANES, Inexpressible, LANES, type Mask, type Value, type Writer } from './writer.js';
 
 export interface ArrayPlace {
   readonly dtype: DType;
@@ -104,11 +104,11 @@ export class Accesses {
       const lanes = rest.reduce<Code>((vector, one, i) => i32x4.replace(vector, i + 1, one), i32x4.splat(first));
       w.add(set(bits, v128.and(lanes, allowed)));
     });
-    const { line } = index;
-    if (line) {
-      const at = addressOf(array, line.base);
-      const wide = line.step === 1 ? width.load(at) : i32x4.splat(width.loadOne(at));
-      w.add(either(fits(array, line), set(bits, wide), gather));
+    const { affine } = index;
+    if (affine) {
+      const at = addressOf(array, affine.base);
+      const wide = affine.step === 1 ? width.load(at) : i32x4.splat(width.loadOne(at));
+      w.add(either(fits(array, affine), set(bits, wide), gather));
     } else w.add(gather);
     return { vector: decode(w, array.dtype, bits) };
   }
@@ -125,10 +125,10 @@ export class Accesses {
         w.add(when(i32.and(allowed, 1 << lane), width.storeOne(at, i32x4.extract(bits, lane))));
       }
     });
-    const { line } = index;
-    if (line?.step === 1) {
-      const whole = i32.and(fits(array, line), i32.eq(mask.bits, ALL_LANES));
-      w.add(either(whole, width.store(addressOf(array, line.base), bits), scatter));
+    const { affine } = index;
+    if (affine?.step === 1) {
+      const whole = i32.and(fits(array, affine), i32.eq(mask.bits, ALL_LANES));
+      w.add(either(whole, width.store(addressOf(array, affine.base), bits), scatter));
     } else w.add(scatter);
   }
 
@@ -164,6 +164,6 @@ function addressOf({ address, dtype }: ArrayPlace, index: Code): Code {
 }
 
 /** A proof covers only the lanes that are on the path, so a wide access is checked even where it has one. */
-function fits({ length, starts }: ArrayPlace, { base, step, holds }: Line): Code {
+function fits({ length, starts }: ArrayPlace, { base, step, holds }: Affine): Code {
   return both(i32.ltU(base, step === 1 ? starts : length), holds) as Code;
 }

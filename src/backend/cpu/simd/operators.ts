@@ -5,7 +5,7 @@ import type { Code } from '../wasm/encoding.js';
 import { f32x4, f64x2, i32, i32x4, v128 } from '../wasm/instructions.js';
 import { either, set } from '../wasm/procedure.js';
 import { FUNCTIONS } from './functions.js';
-import { Inexpressible, LANES, type Line, type Value, type Writer } from './writer.js';
+import { type Affine, Inexpressible, LANES, type Value, type Writer } from './writer.js';
 
 type Table = Readonly<Partial<Record<Operator, (...operands: Code[]) => Code>>>;
 
@@ -60,7 +60,7 @@ export function cast(w: Writer, value: Value, from: Type, to: Type): Value {
   throw new Inexpressible(`a cast from ${from} to ${to}`);
 }
 
-function lineOf(w: Writer, operator: Operator, a?: Line, b?: Line): Line | undefined {
+function affineOf(w: Writer, operator: Operator, a?: Affine, b?: Affine): Affine | undefined {
   if (!a || !b || (operator !== 'add' && operator !== 'sub' && operator !== 'mul')) return undefined;
   const step = operator === 'sub' ? a.step - b.step : a.step + b.step;
   if (step !== 0 && (step !== 1 || operator === 'mul')) return undefined;
@@ -80,17 +80,17 @@ function divideLanes(w: Writer, operator: Operator, a: Code, b: Code): Code {
 /** Neighbours in one row of a broadcast share a quotient, and their remainders are a line. */
 function divide(w: Writer, operator: Operator, a: Value, b: Value): Value {
   const general = divideLanes(w, operator, a.vector, b.vector);
-  if (!a.line || b.line?.step !== 0 || operator === 'ceilDiv') return { vector: w.vector(general) };
-  const { base, step } = a.line;
-  const positive = w.scalar(i32.gtS(b.line.base, 0));
-  const quotient = w.scalar(i32.divU(base, i32.select(b.line.base, 1, positive)));
-  const rest = w.scalar(i32.sub(base, i32.mul(quotient, b.line.base)));
-  const oneRow = i32.and(i32.ltU(base, 2 ** 31 - LANES), i32.ltU(i32.add(rest, step * (LANES - 1)), b.line.base));
-  const holds = w.scalar(both(i32.and(positive, oneRow), both(a.line.holds, b.line.holds)) as Code);
-  const line: Line = operator === 'rem' ? { base: rest, step, holds } : { base: quotient, step: 0, holds };
+  if (!a.affine || b.affine?.step !== 0 || operator === 'ceilDiv') return { vector: w.vector(general) };
+  const { base, step } = a.affine;
+  const positive = w.scalar(i32.gtS(b.affine.base, 0));
+  const quotient = w.scalar(i32.divU(base, i32.select(b.affine.base, 1, positive)));
+  const rest = w.scalar(i32.sub(base, i32.mul(quotient, b.affine.base)));
+  const oneRow = i32.and(i32.ltU(base, 2 ** 31 - LANES), i32.ltU(i32.add(rest, step * (LANES - 1)), b.affine.base));
+  const holds = w.scalar(both(i32.and(positive, oneRow), both(a.affine.holds, b.affine.holds)) as Code);
+  const affine: Affine = operator === 'rem' ? { base: rest, step, holds } : { base: quotient, step: 0, holds };
   const vector = w.local('v128');
-  w.add(either(holds, set(vector, w.spread(line)), set(vector, general)));
-  return { vector, line };
+  w.add(either(holds, set(vector, w.spread(affine)), set(vector, general)));
+  return { vector, affine };
 }
 
 function real(w: Writer, operator: Operator, operands: readonly Value[]): Code | undefined {
@@ -117,16 +117,16 @@ export function operate(w: Writer, operator: Operator, type: Type, operands: rea
   const direct = DIRECT[type]?.[operator];
   if (direct) {
     const vector = w.vector(direct(...operands.map((operand) => operand.vector)));
-    return { vector, line: lineOf(w, operator, a.line, b?.line) };
+    return { vector, affine: affineOf(w, operator, a.affine, b?.affine) };
   }
   const double = DOUBLE[operator];
   if (double && a.high && b.high) {
     return { vector: w.vector(double(a.vector, b.vector)), high: w.vector(double(a.high, b.high)) };
   }
   if ((type === 'i32' || type === 'index') && ROUNDINGS[operator]) return divide(w, operator, a, b);
-  if ((operator === 'shl' || operator === 'shr') && isWord(type) && b.line?.step === 0 && !b.line.holds) {
+  if ((operator === 'shl' || operator === 'shr') && isWord(type) && b.affine?.step === 0 && !b.affine.holds) {
     const shift = operator === 'shl' ? i32x4.shl : type === 'u32' ? i32x4.shrU : i32x4.shrS;
-    return { vector: w.vector(shift(a.vector, b.line.base)) };
+    return { vector: w.vector(shift(a.vector, b.affine.base)) };
   }
   const code = type === 'f32' && real(w, operator, operands);
   if (code) return { vector: w.vector(code) };

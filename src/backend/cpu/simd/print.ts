@@ -5,7 +5,7 @@ import { Launch } from '../../../command/command.js';
 import { computeType, type Program } from '../../../kernel/ir.js';
 import { type Code, encodeModule } from '../wasm/encoding.js';
 import { i32, i32x4, v128 } from '../wasm/instructions.js';
-import { advance, type Local, procedure, set, whilst } from '../wasm/procedure.js';
+import { advance, type Local, procedure, set, whileLoop } from '../wasm/procedure.js';
 import { Body } from './body.js';
 import { FRAME } from './frame.js';
 import { Accesses, type ArrayPlace, decode } from './memory.js';
@@ -29,7 +29,7 @@ function scalarAt(w: Writer, dtype: DType, at: number): Value {
   const base = word(w, at);
   const vector = w.invariant('v128', i32x4.splat(base));
   if (DTYPES[dtype].bytes < 4) return { vector: decode(w, widened(dtype), vector) };
-  return { vector, line: isWord(computeType(dtype)) ? { base, step: 0 } : undefined };
+  return { vector, affine: isWord(computeType(dtype)) ? { base, step: 0 } : undefined };
 }
 
 function printBlocks(program: Program, w: Writer, block: Local, end: Local): Code {
@@ -60,10 +60,10 @@ function printBlocks(program: Program, w: Writer, block: Local, end: Local): Cod
     set(stop, i32.add(start, size)),
     set(stop, i32.select(stop, threads, i32.ltU(stop, threads))),
     set(global, start),
-    whilst([], i32.ltU(global, stop), [group, advance(global, LANES)]),
+    whileLoop([], i32.ltU(global, stop), [group, advance(global, LANES)]),
     advance(block, 1),
   ];
-  return [w.prologue, whilst([], i32.ltU(block, end), oneBlock)];
+  return [w.prologue, whileLoop([], i32.ltU(block, end), oneBlock)];
 }
 
 /**

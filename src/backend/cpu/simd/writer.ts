@@ -9,7 +9,7 @@ export const LANES = 4;
 export const ALL_LANES = (1 << LANES) - 1;
 
 /** Lane `i` of an integer is `base + i * step`, so one scalar stands for all four. */
-export interface Line {
+export interface Affine {
   readonly base: Code;
   readonly step: 0 | 1;
   /** Only if this is 1, where there is one. */
@@ -21,7 +21,7 @@ export interface Value {
   readonly vector: Code;
   /** An f64 has its last two lanes here. */
   readonly high?: Code;
-  readonly line?: Line;
+  readonly affine?: Affine;
 }
 
 /** The lanes whose threads are on the path being printed. */
@@ -116,7 +116,7 @@ export class Writer {
   }
 
   /** The lanes of a line that holds. */
-  spread({ base, step }: Line): Code {
+  spread({ base, step }: Affine): Code {
     return step === 0 ? i32x4.splat(base) : i32x4.add(i32x4.splat(base), this.words([0, 1, 2, 3]));
   }
 

@@ -45,7 +45,7 @@ export function either(condition: Code, body: Code, otherwise: Code): Code {
 }
 
 /** `prepare` runs before each test of the condition. */
-export function whilst(prepare: Code, condition: Code, body: Code): Code {
+export function whileLoop(prepare: Code, condition: Code, body: Code): Code {
   return [LOOP, NO_RESULT, prepare, when(condition, [body, BRANCH, 1]), END];
 }
 

@@ -12,7 +12,7 @@ import { Rtc, type RtcTable } from './rtc.js';
 
 const MOST_PROCESSES = Math.max(1, Math.min(4, availableParallelism() - 2));
 /** After this many processes in a row have failed to start, the pool stops growing. If it is empty, its jobs fail. */
-const MOST_FALSE_STARTS = 3;
+const MOST_FAILED_STARTS = 3;
 
 interface Request {
   readonly job: CompileJob;
@@ -47,7 +47,7 @@ export class Compiler {
   readonly #version: string;
   readonly #members = new Set<Member>();
   readonly #waiting: Request[] = [];
-  #falseStarts = 0;
+  #failedStarts = 0;
   #growing = false;
   #stopped = false;
 
@@ -121,29 +121,29 @@ export class Compiler {
   #wantsAnother(): boolean {
     const starting = [...this.#members].filter(({ state }) => state === 'starting').length;
     return (
-      this.#waiting.length > starting && this.#members.size < MOST_PROCESSES && this.#falseStarts < MOST_FALSE_STARTS
+      this.#waiting.length > starting && this.#members.size < MOST_PROCESSES && this.#failedStarts < MOST_FAILED_STARTS
     );
   }
 
   #start(): void {
     try {
       const setup = { table: this.#table, path: this.path, options: this.target.options({}) };
-      const child = new CompileProcess(setup, (message) => this.#hear(member, message));
+      const child = new CompileProcess(setup, (message) => this.#onMessage(member, message));
       const member: Member = { child, state: 'starting' };
       this.#members.add(member);
-      void child.ended.then((how) => this.#bury(member, how));
+      void child.ended.then((how) => this.#onExit(member, how));
     } catch (error) {
-      this.#falseStarts++;
+      this.#failedStarts++;
       this.#giveUpIfEmpty(messageOf(error));
     }
   }
 
-  #hear(member: Member, message: CompileMessage): void {
+  #onMessage(member: Member, message: CompileMessage): void {
     if (message.type === 'begun') {
       member.state = 'compiling';
       return;
     }
-    if (message.type === 'ready') this.#falseStarts = 0;
+    if (message.type === 'ready') this.#failedStarts = 0;
     // A copy of its own is aligned, as the driver's loader expects.
     if (message.type === 'compiled') member.request?.resolve(new Uint8Array(message.binary));
     else if (message.type === 'failed') member.request?.reject(new Error(message.log));
@@ -153,7 +153,7 @@ export class Compiler {
   }
 
   /** Only a job that the process had begun fails with it. */
-  #bury(member: Member, how: string): void {
+  #onExit(member: Member, how: string): void {
     const { state, request } = member;
     this.#members.delete(member);
     if (this.#stopped) return;
@@ -162,15 +162,15 @@ export class Compiler {
     } else if (request) {
       this.#waiting.unshift(request);
     }
-    if (state === 'starting') this.#falseStarts++;
+    if (state === 'starting') this.#failedStarts++;
     this.#giveUpIfEmpty(how);
     this.#dispatch();
   }
 
   /** Later jobs try afresh. */
   #giveUpIfEmpty(how: string): void {
-    if (this.#members.size > 0 || this.#falseStarts < MOST_FALSE_STARTS) return;
-    this.#falseStarts = 0;
+    if (this.#members.size > 0 || this.#failedStarts < MOST_FAILED_STARTS) return;
+    this.#failedStarts = 0;
     const error = new Error(`no process could be started to run ${this.#table.library.name}: ${how}`);
     for (const { reject } of this.#waiting.splice(0)) reject(error);
   }

@@ -53,7 +53,7 @@ class MatmulPlan implements Plan {
     const compute = dtype === 'f64' ? LT.COMPUTE_64F : (call.tf32 && LT.COMPUTE_32F_FAST_TF32) || LT.COMPUTE_32F;
     const scale = DTYPES[DTYPES[dtype].compute].blas as number;
     const description = driver.resources.create(api.descriptionCreate, api.descriptionDestroy, compute, scale);
-    if (call.ending) api.descriptionSet(description, LT.MATMUL_DESC_EPILOGUE, pointerTo(EPILOGUES[call.ending]), 4);
+    if (call.epilogue) api.descriptionSet(description, LT.MATMUL_DESC_EPILOGUE, pointerTo(EPILOGUES[call.epilogue]), 4);
     const layout = (strides: MatrixStrides, rows: number, columns: number, attribute?: number): number => {
       const { transposed, leading } = operand(strides, rows, columns) as Operand;
       if (attribute !== undefined)
@@ -86,7 +86,7 @@ class MatmulPlan implements Plan {
     const algorithm = this.#algorithmOf(work);
     const [a, b, third, c = third] = work.accesses.map((range) => memory.address(range));
     const description = this.#description;
-    if (this.#call.ending)
+    if (this.#call.epilogue)
       api.descriptionSet(description, table.constants.MATMUL_DESC_BIAS_POINTER, pointerTo(third), 8);
     const zero = SCALES.address;
     const one = zero + (this.#call.dtype === 'f64' ? 16 : 8);
@@ -109,7 +109,7 @@ class MatmulPlan implements Plan {
   /** Throws if the library has no algorithm for operands of this alignment. */
   choose(alignment: number): Struct {
     const { api, table, driver, handle } = this.#blas;
-    const { dtype, ending } = this.#call;
+    const { dtype, epilogue } = this.#call;
     const LT = table.constants;
     const preference = driver.resources.create(api.preferenceCreate, api.preferenceDestroy);
     const prefer = (attribute: number, value: number, bytes: number): void =>
@@ -122,7 +122,8 @@ class MatmulPlan implements Plan {
       for (let i = 0; i < 4 && LT.MATMUL_PREF_MIN_ALIGNMENT_A_BYTES; i++)
         prefer(LT.MATMUL_PREF_MIN_ALIGNMENT_A_BYTES + i, alignment, 4);
       // The heuristic looks at the bias's address only for its alignment.
-      if (ending) api.descriptionSet(this.#description, LT.MATMUL_DESC_BIAS_POINTER, pointerTo(2 ** 32 + alignment), 8);
+      if (epilogue)
+        api.descriptionSet(this.#description, LT.MATMUL_DESC_BIAS_POINTER, pointerTo(2 ** 32 + alignment), 8);
       const result = new Struct(table.heuristicResult.bytes);
       const [b, a, c] = this.#layouts;
       api.heuristic(handle, this.#description, b, a, c, c, preference, 1, result.address, count.address);
@@ -144,7 +145,7 @@ function plan(blas: Blas, call: Matmul): Plan | undefined {
   try {
     planned = new MatmulPlan(blas, call);
     // An algorithm for the worst alignment would serve any other.
-    if (!blas.table.complete || call.ending) planned.choose(DTYPES[dtype].bytes);
+    if (!blas.table.complete || call.epilogue) planned.choose(DTYPES[dtype].bytes);
     return planned;
   } catch (error) {
     if (error instanceof DeviceLost) throw error;

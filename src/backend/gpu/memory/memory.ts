@@ -141,9 +141,9 @@ export class Memory {
     return view ? { offset: view.byteOffset } : { address: this.#addresses.get(block) as number };
   }
 
-  advise(stream: number, range: Range<number>, wish: Advice, device: number = this.#index): void {
+  advise(stream: number, range: Range<number>, wanted: Advice, device: number = this.#index): void {
     if (!this.#manages) return;
-    const [advice, host] = ADVICE[wish];
+    const [advice, host] = ADVICE[wanted];
     const location = host ? CU.MEM_LOCATION_TYPE_HOST : CU.MEM_LOCATION_TYPE_DEVICE + device * 2 ** 32;
     if (advice === undefined) this.#driver.prefetch(this.address(range), range.bytes, location, 0, stream);
     else this.#driver.advise(this.address(range), range.bytes, advice, location);

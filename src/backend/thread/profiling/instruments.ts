@@ -8,7 +8,7 @@ import type { Backend } from '../../backend.js';
 import { findNvtx, NVTX, type Nvtx } from '../../nvtx.js';
 import type { Blocks } from '../blocks.js';
 import type { Catalog } from '../catalog.js';
-import type { Lane } from '../lane.js';
+import type { ScheduledStream } from '../scheduled-stream.js';
 import { Labels } from './labels.js';
 import { Recorder } from './recorder.js';
 
@@ -39,11 +39,11 @@ export class Instruments {
   }
 
   /** As the back end's `submit`, for the command at the front of the queue or a part of it. */
-  submit(lane: Lane, packet: Packet): void {
+  submit(stream: ScheduledStream, packet: Packet): void {
     const label = this.#labels.of(packet);
-    const submit = (): void => this.#backend.submit(lane.native, packet, lane.submitted + 1);
+    const submit = (): void => this.#backend.submit(stream.native, packet, stream.submitted + 1);
     const ranged = label && this.#nvtx ? (): void => this.#nvtx?.range(label.name, submit) : submit;
-    if (label && this.recorder) this.recorder.time(lane, label, packet, ranged);
+    if (label && this.recorder) this.recorder.time(stream, label, packet, ranged);
     else ranged();
   }
 }

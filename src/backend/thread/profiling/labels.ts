@@ -33,10 +33,10 @@ function nameOf(call: LibraryCall): string {
   if (call.type !== 'matmul' && call.type !== 'convolution') return (call as LibraryCall).type;
   const precision = precisionOf(call);
   if (call.type === 'matmul') {
-    const { batch, m, n, k, a, b, ending } = call;
+    const { batch, m, n, k, a, b, epilogue } = call;
     const left = `${m}x${k}${a.column !== 1 && k > 1 ? "'" : ''}`;
     const right = `${k}x${n}${b.column !== 1 && n > 1 ? "'" : ''}`;
-    return `matmul ${precision} ${batch > 1 ? `${batch} of ` : ''}${left} @ ${right}${ending ? ` + ${ending}` : ''}`;
+    return `matmul ${precision} ${batch > 1 ? `${batch} of ` : ''}${left} @ ${right}${epilogue ? ` + ${epilogue}` : ''}`;
   }
   const { batch, inputs, outputs, image, window, stride, groups } = call;
   const input = call.channelsLast ? [batch, ...image, inputs] : [batch, inputs, ...image];
@@ -46,6 +46,13 @@ function nameOf(call: LibraryCall): string {
     ...(stride.some((step) => step > 1) ? [`stride ${stride.join('x')}`] : []),
     ...(groups > 1 ? [`${groups} groups`] : []),
   ].join(', ');
+}
+
+/** Version 1 of the journal stores a matmul's epilogue under the name `ending`. */
+function asStored(call: LibraryCall): LibraryCall {
+  if (call.type !== 'matmul') return call;
+  const { epilogue, ...rest } = call;
+  return Object.assign(rest, { ending: epilogue });
 }
 
 function labelOf(definition: Definition): Label | undefined {
@@ -59,7 +66,7 @@ function labelOf(definition: Definition): Label | undefined {
       return { kind: 'graph', name: `${definition.name || 'graph'} (${length} node${length === 1 ? '' : 's'})` };
     }
     default:
-      return { kind: definition.type, name: nameOf(definition), call: definition };
+      return { kind: definition.type, name: nameOf(definition), call: asStored(definition) };
   }
 }
 

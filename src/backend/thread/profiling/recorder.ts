@@ -8,7 +8,7 @@ import type { Backend } from '../../backend.js';
 import { placeInJob } from '../../group/launcher.js';
 import { nowUs, type Stopwatch, type Timing } from '../../stopwatch.js';
 import type { Catalog } from '../catalog.js';
-import type { Lane } from '../lane.js';
+import type { ScheduledStream } from '../scheduled-stream.js';
 import { Journal } from './journal.js';
 import { HOLDS, type Labels } from './labels.js';
 import { Works } from './works.js';
@@ -50,53 +50,54 @@ export class Recorder {
     this.#journal.flush();
   }
 
-  arrived(lane: Lane): void {
-    lane.arrivals.push(nowUs());
+  arrived(stream: ScheduledStream): void {
+    stream.arrivals.push(nowUs());
   }
 
   /** Times what `submit` does for the command at the front of the queue, or for a part of it. */
-  time(lane: Lane, label: Label, packet: Packet, submit: () => void): void {
+  time(stream: ScheduledStream, label: Label, packet: Packet, submit: () => void): void {
     if (!this.#take()) {
-      this.#stopwatch.interrupt?.(lane.native);
+      this.#stopwatch.interrupt?.(stream.native);
       submit();
       return;
     }
-    this.#endStall(lane);
-    const position = lane.submitted + 1;
-    const arrivedUs = lane.arrivals.at(0) as number;
+    this.#endStall(stream);
+    const position = stream.submitted + 1;
+    const arrivedUs = stream.arrivals.at(0) as number;
     let [work, submittedUs] = [-1, 0];
-    const done = (timing: Timing): void => this.#span(lane, position, work, arrivedUs, submittedUs, timing);
-    this.#stopwatch.time(lane.native, submit, position, done, packet.kind === Kind.Graph ? packet.target : undefined);
+    const done = (timing: Timing): void => this.#span(stream, position, work, arrivedUs, submittedUs, timing);
+    this.#stopwatch.time(stream.native, submit, position, done, packet.kind === Kind.Graph ? packet.target : undefined);
     submittedUs = nowUs();
     work = this.#works.idOf(label, packet);
   }
 
   /** The command at the front of the queue cannot start. Called at every try. */
-  stalled(lane: Lane, cause: Stall): void {
-    if (lane.stall === cause) return;
-    this.#endStall(lane);
-    lane.stall = cause;
-    lane.stalledUs = nowUs();
+  stalled(stream: ScheduledStream, cause: Stall): void {
+    if (stream.stall === cause) return;
+    this.#endStall(stream);
+    stream.stall = cause;
+    stream.stalledUs = nowUs();
   }
 
   /** The host has let the stream go on. It had its turn from the start of the stall, or else too briefly to be seen. */
-  resumed(lane: Lane, label: Label = HOLDS.callback): void {
-    const [arrivedUs, endUs] = [lane.arrivals.at(0) as number, nowUs()];
-    const startUs = lane.stall === Stall.Host ? lane.stalledUs : endUs;
-    lane.stall = undefined;
+  resumed(stream: ScheduledStream, label: Label = HOLDS.callback): void {
+    const [arrivedUs, endUs] = [stream.arrivals.at(0) as number, nowUs()];
+    const startUs = stream.stall === Stall.Host ? stream.stalledUs : endUs;
+    stream.stall = undefined;
     if (!this.#take()) return;
-    this.#span(lane, lane.submitted + 1, this.#works.idOf(label, NO_WORK), arrivedUs, startUs, { startUs, endUs });
+    this.#span(stream, stream.submitted + 1, this.#works.idOf(label, NO_WORK), arrivedUs, startUs, { startUs, endUs });
   }
 
   /** The command has left the front of the queue. */
-  passed(lane: Lane, { kind, target, values, urgent }: Packet): void {
-    if (kind === Kind.Wait && this.#take()) this.#journal.add(Row.Wait, lane.id, lane.submitted + 1, target, values[0]);
-    if (lane.awaits) lane.waits.push({ position: lane.submitted + 1, source: lane.awaits, until: values[0] });
+  passed(stream: ScheduledStream, { kind, target, values, urgent }: Packet): void {
+    if (kind === Kind.Wait && this.#take())
+      this.#journal.add(Row.Wait, stream.id, stream.submitted + 1, target, values[0]);
+    if (stream.awaits) stream.waits.push({ position: stream.submitted + 1, source: stream.awaits, until: values[0] });
     // The host awaits a callback's hold, and not one that keeps memory for another device.
-    if (kind === Kind.Hold) this.resumed(lane, urgent ? HOLDS.callback : HOLDS.device);
-    if (kind === Kind.Lend) this.resumed(lane, HOLDS.library);
-    this.#endStall(lane);
-    lane.arrivals.shift();
+    if (kind === Kind.Hold) this.resumed(stream, urgent ? HOLDS.callback : HOLDS.device);
+    if (kind === Kind.Lend) this.resumed(stream, HOLDS.library);
+    this.#endStall(stream);
+    stream.arrivals.shift();
   }
 
   memory(usedBytes: number): void {
@@ -104,10 +105,10 @@ export class Recorder {
   }
 
   /** Comes before the host hears of the progress, after which the process may end at any time. */
-  finished(lane: Lane): void {
-    this.#collect(lane, lane.finished);
+  finished(stream: ScheduledStream): void {
+    this.#collect(stream, stream.finished);
     const now = nowUs();
-    const drained = lane.finished === lane.submitted && (lane.held || lane.queue.length === 0);
+    const drained = stream.finished === stream.submitted && (stream.held || stream.queue.length === 0);
     if (!drained && now - this.#flushedUs < FLUSH_EVERY_US) return;
     this.#journal.flush();
     this.#flushedUs = now;
@@ -120,7 +121,7 @@ export class Recorder {
   }
 
   /** The host learns of a stream's end through any that waited for it, and then does not stay for its own signal. */
-  #collect({ native, waits }: Lane, position: number): void {
+  #collect({ native, waits }: ScheduledStream, position: number): void {
     this.#stopwatch.collect(native, position);
     for (let wait = waits.at(0); wait && wait.position <= position; wait = waits.at(0)) {
       waits.shift();
@@ -138,17 +139,24 @@ export class Recorder {
     return this.#room-- > 0;
   }
 
-  #endStall(lane: Lane): void {
-    if (lane.stall === undefined) return;
-    if (this.#take()) this.#journal.add(Row.Stall, lane.id, lane.stall, lane.stalledUs, nowUs());
-    lane.stall = undefined;
+  #endStall(stream: ScheduledStream): void {
+    if (stream.stall === undefined) return;
+    if (this.#take()) this.#journal.add(Row.Stall, stream.id, stream.stall, stream.stalledUs, nowUs());
+    stream.stall = undefined;
   }
 
-  #span(lane: Lane, position: number, work: number, arrivedUs: number, submittedUs: number, timing: Timing): void {
+  #span(
+    stream: ScheduledStream,
+    position: number,
+    work: number,
+    arrivedUs: number,
+    submittedUs: number,
+    timing: Timing,
+  ): void {
     const journal = this.#journal;
     let at = journal.reserve(Row.Span, 8);
     let { words } = journal;
-    words[at] = lane.id;
+    words[at] = stream.id;
     words[at + 1] = position;
     words[at + 2] = work;
     words[at + 3] = arrivedUs;

@@ -5,7 +5,7 @@ import type { Packet } from '../../command/command.js';
 import type { Stall } from '../../command/journal.js';
 import type { Release } from '../../command/records.js';
 
-export class Lane {
+export class ScheduledStream {
   readonly id: number;
   /** The back end's own record. */
   readonly native: unknown;
@@ -25,15 +25,15 @@ export class Lane {
   /** The command at its front waits for the host, or for a stream that does. */
   held = false;
   /** The graph at its front, if this thread is running that in parts. */
-  performance: Generator<boolean> | undefined;
+  runningScript: Generator<boolean> | undefined;
   /** That graph waits for the device. */
   probing = false;
   /** Up to this position, no run of launches is looked for. */
-  singlyUntil = 0;
+  unbatchedUntil = 0;
   /** What the watchdog was last told has started. */
   started = 0;
   /** The stream that the wait at its front is parked for. */
-  awaits: Lane | undefined;
+  awaits: ScheduledStream | undefined;
   /** In a group: the host hears of no position from each of these on, until the ledger has verified its call. */
   readonly gates = new Fifo<{ readonly position: number; readonly call: number }>();
   /** For the profiler: when each command in the queue came, and what has held up the first since when. */
@@ -41,7 +41,7 @@ export class Lane {
   stall: Stall | undefined;
   stalledUs = 0;
   /** Also for the profiler: the waits in flight, each with its position, and the position that it waits for. */
-  readonly waits = new Fifo<{ readonly position: number; readonly source: Lane; readonly until: number }>();
+  readonly waits = new Fifo<{ readonly position: number; readonly source: ScheduledStream; readonly until: number }>();
 
   constructor(id: number, native: unknown) {
     this.id = id;

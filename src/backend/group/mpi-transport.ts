@@ -2,7 +2,7 @@
 
 import { Fifo } from '../../base/containers/fifo.js';
 import { through } from '../native.js';
-import type { Post } from './ledger.js';
+import type { Transport } from './ledger.js';
 import { ANY_SOURCE, findMpi, Pending } from './mpi.js';
 
 /** The CPU device's sends and receives have tag 0, on the same communicator. */
@@ -12,7 +12,7 @@ const MOST_LINES = 20;
 /** So small that MPI sends it without waiting for the receiver. */
 const MOST_BYTES = 2048;
 
-export class MpiPost implements Post {
+export class MpiTransport implements Transport {
   readonly #mpi = findMpi().api;
   readonly #byte = this.#mpi.handle('byte');
   readonly #world = this.#mpi.handle('comm_world');

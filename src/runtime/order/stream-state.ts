@@ -26,14 +26,14 @@ export class Use implements Access<Allocation> {
 }
 
 /** For each other stream, the newest position known to come before. Never changed, so commands share it. */
-export type Clock = ReadonlyMap<Queue, number>;
+export type Clock = ReadonlyMap<StreamState, number>;
 
 export const NO_CLOCK: Clock = new Map();
 export const NONE: readonly never[] = [];
 
 export class Command {
   readonly kind: Kind;
-  readonly queue: Queue;
+  readonly stream: StreamState;
   subject: Subject | undefined;
   accesses: readonly Use[];
   readonly values: readonly number[];
@@ -54,30 +54,30 @@ export class Command {
 
   constructor(
     kind: Kind,
-    queue: Queue,
+    stream: StreamState,
     subject: Subject | undefined,
     accesses: readonly Use[],
     values: readonly number[],
   ) {
     this.kind = kind;
-    this.queue = queue;
+    this.stream = stream;
     this.subject = subject;
     this.accesses = accesses;
     this.values = values;
   }
 
   get finished(): boolean {
-    return this.position <= this.queue.retired;
+    return this.position <= this.stream.retired;
   }
 
   /** Whether ordering may take it as finished. */
   get past(): boolean {
-    return this.position <= this.queue.past;
+    return this.position <= this.stream.past;
   }
 
   /** Whether it is that command, or cannot run until that has. */
-  isBehind({ queue, position }: Command): boolean {
-    return (this.queue === queue ? this.position : (this.clock.get(queue) ?? 0)) >= position;
+  isBehind({ stream, position }: Command): boolean {
+    return (this.stream === stream ? this.position : (this.clock.get(stream) ?? 0)) >= position;
   }
 
   /** Blocks remember their last users, which must not keep a chain of earlier ones alive. */
@@ -88,7 +88,7 @@ export class Command {
   }
 }
 
-export class Queue {
+export class StreamState {
   readonly id: number;
   readonly unfinished = new Fifo<Command>();
   /** What `stream.free()` frees. The main stream, which cannot be freed, keeps no list. */
@@ -96,7 +96,7 @@ export class Queue {
   /** No waits are derived for its commands, except those for memory that the program cannot see. */
   readonly manual: boolean;
   /** Unfinished commands that were called on this stream and run beside it. See `Timeline.leaveBehind`. */
-  readonly stragglers = new Set<Command>();
+  readonly forked = new Set<Command>();
   enqueued = 0;
   /** Kept only under a watchdog. */
   started = 0;
@@ -114,7 +114,7 @@ export class Queue {
 
   /** Whether this stream's next command is sure to run after that one. */
   follows(command: Command): boolean {
-    const { queue, position } = command;
-    return queue === this || position <= queue.past || (this.clock.get(queue) ?? 0) >= position;
+    const { stream, position } = command;
+    return stream === this || position <= stream.past || (this.clock.get(stream) ?? 0) >= position;
   }
 }

@@ -25,7 +25,7 @@ export interface Matrix {
 }
 
 /** For each group, c = a b. */
-export type Product = Readonly<Record<'a' | 'b' | 'c', Matrix>>;
+export type ImplicitMatmul = Readonly<Record<'a' | 'b' | 'c', Matrix>>;
 
 export type Geometry = Omit<Convolution, 'type' | 'dtype' | 'tf32'>;
 
@@ -128,14 +128,14 @@ function phaseAlong(call: Geometry, axis: number, phase: number): Record<'pixels
 }
 
 /** It is turned so that the patches, which are the largest matrix, are contiguous along their rows. */
-export function productOf(call: Geometry, phase: Pair): Product {
+export function matmulOf(call: Geometry, phase: Pair): ImplicitMatmul {
   const { pass, channelsLast, batch, groups, window, result } = call;
   const [inputs, outputs] = [call.inputs / groups, call.outputs / groups];
   const accesses = { forward: [0, 1, 2], input: [2, 1, 0], weight: [0, 2, 1] }[pass];
   const x = new Views(accesses[0], channelsLast, call.inputs, call.image);
   const w = new Views(accesses[1], channelsLast, inputs, window);
   const y = new Views(accesses[2], channelsLast, call.outputs, result);
-  const turned = (turn: boolean, a: Matrix, b: Matrix, c: Matrix): Product =>
+  const turned = (turn: boolean, a: Matrix, b: Matrix, c: Matrix): ImplicitMatmul =>
     turn ? { a: flipped(b), b: flipped(a), c: flipped(c) } : { a, b, c };
   if (pass === 'input') {
     const along = phase.map((first, axis) => phaseAlong(call, axis, first));
