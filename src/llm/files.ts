@@ -21,7 +21,7 @@ export const FILES = {
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 
-/** The largest tokenizers take a quarter of this. */
+/** Real tokenizer files are at most a quarter of this size. */
 const MAX_TEXT_BYTES = 128 << 20;
 
 /** A file's size, or undefined if it is absent. Anything but a file is refused, since a pipe would never end. */
@@ -52,7 +52,10 @@ export async function readText(path: string): Promise<string | undefined> {
   return [...decodeText(bytes)].join('');
 }
 
-/** Python's json writes Infinity and NaN bare. They become strings here, which an option that is read will refuse. */
+/**
+ * Python's json module writes Infinity and NaN without quotes, which is not JSON. They are read as strings, so they
+ * cause an error only if an option that is used holds one.
+ */
 function parsePythonJson(text: string): unknown {
   try {
     return JSON.parse(text);

@@ -11,7 +11,10 @@ import { readTokenizer, type Tokenizer } from './tokenizer/tokenizer.js';
 import { freeWeights, loadWeights, type WeightDType, type Weights } from './weights/weights.js';
 
 export interface LoadOptions extends HubOptions {
-  /** Of the matrices. By default the stored one; on the CPU device, f32 if that takes under 3 GiB. */
+  /**
+   * The dtype of the weight matrices. By default it is the stored one; on the CPU device it is f32 if that takes under
+   * 3 GiB.
+   */
   readonly dtype?: WeightDType;
 }
 
@@ -53,7 +56,10 @@ function warnOfIgnored(source: string, { ignored }: ModelConfig): void {
   );
 }
 
-/** A fine-tuned model often keeps its base model's stop token in its configs, and never writes that one. */
+/**
+ * Adds the tokenizer's end-of-turn tokens to the stop tokens. A fine-tuned model often keeps its base model's stop
+ * token in its configs, although it never generates that token.
+ */
 function withEndsOfTurn(config: ModelConfig, tokenizer: Tokenizer | undefined): ModelConfig {
   const ends = (tokenizer?.endsOfTurn ?? []).filter((token) => token >= 0 && token < config.vocabulary);
   return { ...config, stopTokens: [...new Set([...config.stopTokens, ...ends])] };

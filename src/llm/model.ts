@@ -54,7 +54,10 @@ export class Model {
     return this.generateBatch([prompt], options);
   }
 
-  /** The same for several prompts, which share each pass over the weights. Each step gives a piece for each row that goes on. */
+  /**
+   * Like `generate`, for several prompts that share each pass over the weights. Each step yields one piece for every
+   * unfinished row.
+   */
   generateBatch(prompts: readonly Prompt[], options: GenerateOptions = {}): AsyncGenerator<Piece, void> {
     this.#live();
     return this.#pieces(checkRequest(prompts, options, this.config, () => this.tokenizer));

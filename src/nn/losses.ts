@@ -55,12 +55,12 @@ export function huberLoss(x: Tensor, target: Tensor, options: LossOptions & { re
   return pairwise('huberLoss', x, target, options, ['delta'], (a, b) => {
     const [difference, delta] = [a.sub(b), checkSetting('delta', options.delta ?? 1)];
     const gap = difference.abs();
-    // The square of the gap would have no curvature at zero.
+    // Squaring `difference`, and not its absolute value, keeps the second derivative right at zero.
     return gap.lt(delta).where(difference.square().mul(0.5), gap.sub(delta / 2).mul(delta));
   });
 }
 
-/** Of logits, against targets from 0 to 1. */
+/** Takes logits, and targets from 0 to 1. */
 export function binaryCrossEntropy(logits: Tensor, target: Tensor, options: LossOptions = {}): Tensor {
   return pairwise('binaryCrossEntropy', logits, target, options, [], (x, y) =>
     x
@@ -71,7 +71,7 @@ export function binaryCrossEntropy(logits: Tensor, target: Tensor, options: Loss
   );
 }
 
-/** Of logits whose last axis is the classes, against integer labels. A label out of range is a fault. */
+/** Takes logits whose last axis is the classes, and integer labels. A label out of range is a fault. */
 export function crossEntropy(logits: Tensor, labels: Tensor, options: CrossEntropyOptions = {}): Tensor {
   checkOptions(options, ['reduction', 'labelSmoothing', 'ignore'], 'crossEntropy');
   const { ignore, reduction = 'mean' } = options;

@@ -1,4 +1,4 @@
-// What ops that launch their own kernels do with their operands first.
+// Checks and prepares the operands of ops that launch their own kernels.
 
 import { DTYPES } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
@@ -18,7 +18,7 @@ export function checkPerRow(value: unknown, rows: number, what: string): Tensor 
   throw new TypeError(`${what} must be integers of shape [${rows}], not ${dtype} of shape ${showShape(shape)}.`);
 }
 
-/** As for every op: the first stream that is not the main one. */
+/** Chooses the stream as every op does: that of the first operand that is not on the main stream. */
 export function streamOf(first: Tensor, ...others: (Tensor | undefined)[]): Stream {
   return chooseStream([first, ...others].flatMap((one) => one?.stream ?? []));
 }

@@ -1,4 +1,4 @@
-// The tensors of a nest with the keys that lead to each, which is what pairs them with those of another nest.
+// Lists the tensors in a tree of objects with the path of keys to each. Paths pair the tensors of two trees.
 
 import { entriesOf, isBranch } from '../base/branches.js';
 import { identityOf } from '../base/containers/memoise.js';

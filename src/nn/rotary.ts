@@ -7,9 +7,12 @@ import { concat, scope, type Tensor } from '../index.js';
 import { checkTensor } from './operands.js';
 
 export interface RotaryOptions {
-  /** [rows, length]: each token's row of `cos` and `sin`. Without them, those are [rows, length, pairs] or [length, pairs]. */
+  /**
+   * [rows, length]: each token's row of `cos` and `sin`. Without this, `cos` and `sin` are [rows, length, pairs] or
+   * [length, pairs].
+   */
   positions?: Tensor;
-  /** Neighbours turn together. By default, element i turns with element i + pairs. */
+  /** Rotates adjacent elements as a pair. By default, element i is paired with element i + pairs. */
   interleaved?: boolean;
   /** For x of shape [rows, length, heads × size]. */
   heads?: number;
@@ -21,7 +24,7 @@ export interface FrequencyOptions {
   scaling?: { factor: number; lowFrequencyFactor: number; highFrequencyFactor: number; originalContext: number };
 }
 
-/** The angle that each pair of a head of this size turns by, for each position. */
+/** The rotation angle per position for each pair of elements in a head of this size. */
 export function rotaryFrequencies(size: number, options: FrequencyOptions = {}): Float32Array {
   checkOptions(options, ['base', 'scaling'], 'rotaryFrequencies');
   const { base = 10_000, scaling } = options;
@@ -39,7 +42,10 @@ export function rotaryFrequencies(size: number, options: FrequencyOptions = {}):
   throw new RangeError('rotaryFrequencies: the base and the four numbers of a scaling must all be positive.');
 }
 
-/** As ONNX's RotaryEmbedding. Each head's first elements turn, two for each column of `cos`, and the rest stay. */
+/**
+ * Follows ONNX's RotaryEmbedding. The first elements of each head are rotated, two for each column of `cos`, and the
+ * rest are unchanged.
+ */
 export function rotary(x: Tensor, cos: Tensor, sin: Tensor, options: RotaryOptions = {}): Tensor {
   checkOptions(options, ['positions', 'interleaved', 'heads'], 'rotary');
   const { positions, interleaved = false, heads = 0 } = options;

@@ -1,4 +1,4 @@
-// Small ops of models of sequences.
+// Small ops for sequence models.
 
 import { memoise } from '../base/containers/memoise.js';
 import { showShape } from '../base/shape.js';
@@ -32,7 +32,10 @@ const measure = memoise(() =>
   ),
 );
 
-/** The i32 length of each row of a padding mask. A row that is not true and then false is a fault. */
+/**
+ * The i32 length of each row of a padding mask. Each row must be a run of true followed by any padding of false, or it
+ * is a fault.
+ */
 export function lengthsOf(mask: Tensor): Tensor {
   const { dtype, shape, stream } = checkTensor(mask, 'lengthsOf: the mask');
   if (dtype !== 'bool' || shape.length !== 2) {

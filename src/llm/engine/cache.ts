@@ -4,10 +4,10 @@ import { type Stream, scope, type Tensor } from '../../index.js';
 import type { ModelConfig } from '../models/config.js';
 import type { WeightDType } from '../weights/weights.js';
 
-/** A cache, or some of its rows. */
+/** A view of a KV cache, or of some of its rows. */
 export interface CacheRows {
   readonly stream: Stream;
-  /** The number in the whole cache of the first of these rows. */
+  /** The index of the first of these rows in the whole cache. */
   readonly firstRow: number;
   readonly length: number;
   readonly lengths: Tensor;
@@ -20,7 +20,7 @@ export class Cache {
   readonly rows: number;
   /** The most tokens that a row can hold. */
   readonly length: number;
-  /** i32 [rows]: the tokens that each row holds. Assign a smaller number to go back. */
+  /** i32 [rows]: how many tokens each row holds. Assign a smaller number to rewind a row. */
   readonly lengths: Tensor;
   /** @internal */
   readonly all: CacheRows;

@@ -1,4 +1,5 @@
-// One generation: a stream and a cache of its own. The host only keeps steps enqueued, and reads what they chose.
+// One generation, with its own stream and KV cache. Sampling runs on the device, so the host only keeps decode steps
+// enqueued and reads back the tokens that they chose.
 
 import { type Stream, scope } from '../../index.js';
 import { FINISHES } from '../kernels/choice.js';
@@ -20,11 +21,17 @@ export interface Piece {
   readonly finish: 'stop' | 'length' | undefined;
 }
 
-/** Steps in flight. A GPU needs enough to ride out a pause of the host; each one past a stop is time lost. */
+/**
+ * How many decode steps are kept in flight. A GPU needs enough to stay busy while the host pauses, but every step that
+ * is enqueued past a stop token is wasted.
+ */
 const AHEAD = { gpu: 6, cpu: 2 } as const;
-/** Caches are a multiple of this long, so that one generation's memory suits the next. */
+/** Cache lengths are rounded up to a multiple of this, so that the next generation can reuse the memory. */
 const LENGTH_STEP = 256;
-/** Rows are prefilled together, with padding, unless that more than doubles the tokens and they are this many. */
+/**
+ * Prompts are prefilled as one padded batch, unless the padding more than doubles the tokens and the batch has more
+ * tokens than this. Then each prompt is prefilled separately.
+ */
 const CHEAP_TOKENS = 256;
 
 export class Generation {
@@ -32,7 +39,7 @@ export class Generation {
   readonly #graphs: StepGraphs;
   readonly #request: Request;
   readonly #stream: Stream;
-  readonly #ending = new AbortController();
+  readonly #ended = new AbortController();
   #graph: Step | undefined;
 
   constructor(network: Network, graphs: StepGraphs, request: Request) {
@@ -52,13 +59,13 @@ export class Generation {
       const going = new Set(prompts.keys());
       for await (const reports of this.#reports()) {
         for (const row of going) {
-          const [token, ending] = [reports[2 * row], FINISHES[reports[2 * row + 1]]];
+          const [token, finish] = [reports[2 * row], FINISHES[reports[2 * row + 1]]];
           const text =
-            (ending === 'stop' ? '' : (texts[row]?.push(token) ?? '')) + ((ending && texts[row]?.flush()) ?? '');
-          if (ending) going.delete(row);
+            (finish === 'stop' ? '' : (texts[row]?.push(token) ?? '')) + ((finish && texts[row]?.flush()) ?? '');
+          if (finish) going.delete(row);
           if (going.size === 0) end();
           signal?.throwIfAborted();
-          yield { row, token, text, finish: ending };
+          yield { row, token, text, finish };
         }
         if (going.size === 0) return;
       }
@@ -70,9 +77,11 @@ export class Generation {
     }
   }
 
-  /** Abandoned reads see nothing, so a fault in them is still reported by the device. */
+  /**
+   * Pending reads are aborted, so they do not count as having seen a fault. The device still reports any such fault.
+   */
   #end(): void {
-    this.#ending.abort();
+    this.#ended.abort();
     this.#graph?.free();
     this.#graph = undefined;
     this.#stream.free();
@@ -93,7 +102,7 @@ export class Generation {
     const reads: Promise<Int32Array>[] = [];
     for (let step = 0; step < steps; step++) {
       await (step === 0 ? this.#run(this.#prefill(cache, sampler)) : this.#step(cache, sampler));
-      const read = stream.download(sampler.state.reports, { signal: this.#ending.signal });
+      const read = stream.download(sampler.state.reports, { signal: this.#ended.signal });
       read.catch(() => {});
       if (reads.push(read) >= ahead) yield await (reads.shift() as Promise<Int32Array>);
     }
@@ -124,7 +133,7 @@ export class Generation {
     scope(() => sampler.choose(network.logitsAfter(last), cache.lengths));
   }
 
-  /** On the CPU device a graph saves nothing, and recording its many products would hold the event loop. */
+  /** On the CPU device a graph saves no time, and recording its many matmuls would block the event loop. */
   async #step(cache: Cache, sampler: Sampler): Promise<void> {
     await this.#pause();
     if (!this.#stream.device.info.parallel) return this.#run(decodeStep(this.#network, cache.all, sampler));
@@ -132,13 +141,13 @@ export class Generation {
     this.#graph.launch();
   }
 
-  /** At most two chunks of a prompt are enqueued at once, so that a cancelled one soon stops. */
+  /** At most two chunks of a prompt are enqueued at once, so that a cancelled prefill stops soon. */
   async #run(pass: Pass<void>): Promise<void> {
     let earlier: Promise<void> | undefined;
     for (const pause of pass) {
       if (pause === 'chunk') {
         await earlier;
-        this.#ending.signal.throwIfAborted();
+        this.#ended.signal.throwIfAborted();
         earlier = this.#stream.finished();
         earlier.catch(() => {});
       }
@@ -148,7 +157,7 @@ export class Generation {
 
   async #pause(): Promise<void> {
     await turn();
-    this.#ending.signal.throwIfAborted();
+    this.#ended.signal.throwIfAborted();
     if (this.#network.freed) throw new Error('The model was freed while this generation was running.');
   }
 }

@@ -2,6 +2,7 @@
 
 import { randomInt } from 'node:crypto';
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import type { ModelConfig } from '../models/config.js';
 import { type ChatOptions, chatJson, type Message } from '../tokenizer/prompt.js';
 import type { Tokenizer } from '../tokenizer/tokenizer.js';
@@ -44,7 +45,7 @@ function check(name: string, value: unknown, allowed: (value: number) => boolean
     throw new RangeError(`${name} must be ${wanted}, not ${describe(value)}.`);
 }
 
-/** Whether an id is in the vocabulary is the device's to check, as it is for ids that never reach the host. */
+/** The device checks that each id is in the vocabulary, as it must anyway for ids that never reach the host. */
 function idsOf(given: unknown, what: string): number[] {
   if (!Array.isArray(given) && !(ArrayBuffer.isView(given) && 'length' in given)) {
     throw new TypeError(`${what} must be an array of token ids, not ${describe(given)}.`);
@@ -61,7 +62,7 @@ function tooLong(what: string, count: string, context: number): RangeError {
   );
 }
 
-/** The tokenizer gives nothing for a text that it found to be too long before it had encoded all of it. */
+/** `tokens` is undefined if the tokenizer stopped early because the text was already too long. */
 function checkLength<Tokens extends ArrayLike<number>>(
   tokens: Tokens | undefined,
   what: string,
@@ -73,7 +74,7 @@ function checkLength<Tokens extends ArrayLike<number>>(
   return tokens;
 }
 
-/** A prompt's tokens, or the way to get them from the tokenizer's thread. */
+/** A prompt's tokens, or a function that gets them from the tokenizer's thread. */
 type Source = number[] | ((signal: AbortSignal | undefined) => Promise<number[]>);
 
 function sourceOf(prompt: Prompt, what: string, context: number, tokenizer: () => Tokenizer): Source {
@@ -91,7 +92,10 @@ function sourceOf(prompt: Prompt, what: string, context: number, tokenizer: () =
   throw new TypeError(`${what} must be a string, an array of token ids or { messages }, not ${describe(prompt)}.`);
 }
 
-/** Throws for all that can be told without encoding. The function that it returns encodes, and checks the rest. */
+/**
+ * Throws at once for every mistake that can be found without encoding the prompts. The function that it returns encodes
+ * them and checks their lengths.
+ */
 export function checkRequest(
   given: readonly Prompt[],
   options: GenerateOptions,
@@ -103,10 +107,7 @@ export function checkRequest(
       `A batch is an array of 1 to ${MOST_ROWS} prompts, not ${Array.isArray(given) ? given.length : describe(given)}.`,
     );
   }
-  if (typeof options !== 'object' || options === null)
-    throw new TypeError(`The options must be an object, not ${describe(options)}.`);
-  const unknown = Object.keys(options).find((key) => !OPTIONS.includes(key));
-  if (unknown) throw new TypeError(`Generation has no option ${describe(unknown)}. It has ${OPTIONS.join(', ')}.`);
+  checkOptions(options, OPTIONS, 'Generation');
   const {
     maxTokens = 256,
     temperature = 0,
@@ -139,7 +140,7 @@ export function checkRequest(
   const sources = Array.from(given, (prompt, row) =>
     sourceOf(prompt, given.length > 1 ? `Prompt ${row}` : 'The prompt', config.context, tokenizer),
   );
-  // Noise that f32 would lose is none.
+  // A temperature this small would scale the sampling noise to nothing in f32, so it means greedy decoding.
   const sampling = {
     temperature: temperature < 1e-30 ? 0 : temperature,
     topK,

@@ -16,17 +16,20 @@ export interface Sampling {
   readonly stopTokens: readonly number[];
 }
 
-/** What a graph takes as parameters. While it is recorded, the numbers are its scalars, which only kernels can read. */
+/**
+ * The sampler's parameters of a decode graph. While the graph is being recorded, the numbers are graph scalars, which
+ * only kernels can read.
+ */
 export interface SamplerState {
   /** [rows, 1]: the newest token of each row. */
   readonly tokens: Tensor;
-  /** 1 for each row that goes on, and 0 for one that has finished. */
+  /** 1 for each row that is still generating, and 0 for one that has finished. */
   readonly active: Tensor;
-  /** For each row, its newest token and its place in `FINISHES`. */
+  /** Two words for each row: its newest token, and its finish reason as an index into `FINISHES`. */
   readonly reports: DeviceBuffer<'i32'>;
   readonly left: DeviceBuffer<'i32'>;
   readonly stops: DeviceBuffer<'i32'>;
-  /** Each row's least key that may be drawn. */
+  /** Each row's top-k or top-p threshold: the smallest logit that may be sampled, as a key from `keyOf`. */
   readonly floors: DeviceBuffer<'u32'>;
   readonly search: DeviceBuffer<'u32'>;
   readonly temperature: number;
@@ -39,12 +42,18 @@ export interface SamplerState {
 }
 
 const MOST_PARTS = 64;
-/** Stop tokens are padded to a multiple of this with an id that is never drawn, so that their number seldom needs a new graph. */
+/**
+ * The list of stop tokens is padded to a multiple of this with an id that is never sampled, so that a different number
+ * of them seldom needs a new graph.
+ */
 const STOPS_STEP = 8;
 
 type Prompts = readonly (readonly number[])[];
 
-/** A bit for each token of each prompt. An id out of range is left for the embedding to report. */
+/**
+ * A bitmap of the vocabulary for each prompt, with its tokens set. The embedding kernel reports ids that are out of
+ * range.
+ */
 function bitsOf(prompts: Prompts, vocabulary: number): Uint32Array {
   const words = Math.ceil(vocabulary / 32);
   const bits = new Uint32Array(prompts.length * words);
@@ -64,7 +73,7 @@ export class Sampler {
   readonly #byCount: boolean;
   readonly #byMass: boolean;
 
-  /** `budgets` has the most tokens for each row. All is freed with the stream. */
+  /** `budgets` has the most tokens that each row may generate. The buffers are freed with the stream. */
   constructor(stream: Stream, budgets: readonly number[], vocabulary: number, sampling: Sampling, prompts: Prompts) {
     const { temperature, topK, topP, repetitionPenalty: factor, seed, stopTokens } = sampling;
     const rows = budgets.length;
@@ -93,8 +102,8 @@ export class Sampler {
   }
 
   /**
-   * `logits` is [rows, vocabulary], and a penalty overwrites it. `lengths` has each row's position. A recording gives its
-   * own `state`.
+   * Samples each row's next token. `logits` is [rows, vocabulary], and a repetition penalty overwrites it. `lengths`
+   * has each row's position. While a graph is being recorded, `state` is that graph's parameters.
    */
   choose(logits: Tensor, lengths: Tensor, state = this.state): void {
     const stream = this.#stream;

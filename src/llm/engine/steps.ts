@@ -1,4 +1,5 @@
-// A decode step, and its graphs. Recording one holds the event loop, so generations of the same shape share it.
+// A decode step, and the graphs that replay it. Recording a graph blocks the event loop, so generations of the same
+// shape share one.
 
 import { Lru } from '../../base/containers/lru.js';
 import type { DeviceGraph } from '../../index.js';
@@ -13,7 +14,7 @@ type Parameters = Pick<CacheRows, 'lengths' | 'keys' | 'values'> & { readonly st
 
 interface Shared {
   readonly graph: DeviceGraph<Parameters, void>;
-  /** Its generations, and one more while it is kept for later ones. */
+  /** A reference count: one for each generation that uses the graph, and one while the graph is in the cache. */
   users: number;
 }
 
@@ -41,7 +42,9 @@ export class StepGraphs {
     this.#network = network;
   }
 
-  /** A graph keeps nothing of a generation past the end of its stream. */
+  /**
+   * Finds or records the graph. It keeps none of a generation's memory alive once that generation's stream is freed.
+   */
   stepOf(cache: CacheRows, sampler: Sampler): Step {
     const { stream, length, lengths, keys, values } = cache;
     const parameters = { lengths, keys, values, state: sampler.state };

@@ -1,4 +1,5 @@
-// Shares the JavaScript thread among generations, so that however many there are, timers and sockets are soon served.
+// Shares the JavaScript thread among generations in short time slices, so that timers and sockets are served promptly
+// however many generations are running.
 
 const TURN_MS = 1;
 

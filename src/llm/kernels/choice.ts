@@ -1,13 +1,13 @@
-// Chooses each row's next token, and decides whether the row goes on.
+// Samples each row's next token, and decides whether the row has finished.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 import { keyOf } from './filters.js';
 
-/** The second word of a row's report. */
+/** The finish reasons. The second word of a row's report is an index into this list. */
 export const FINISHES = [undefined, 'stop', 'length'] as const;
 
-/** MurmurHash3's finaliser: a permutation of 32 bits, in which each bit reaches all the others. */
+/** MurmurHash3's finaliser: a permutation of 32-bit words in which each input bit affects every output bit. */
 function mix(t: Thread, value: number): number {
   const first = t.u32(Math.imul(t.u32(value) ^ (value >>> 16), 0x85ebca6b));
   const second = t.u32(Math.imul(first ^ (first >>> 13), 0xc2b2ae35));
@@ -15,8 +15,9 @@ function mix(t: Thread, value: number): number {
 }
 
 /**
- * Each block finds its best score and the first token that has it. With Gumbel noise on the logits, the best is a draw
- * from their softmax. The noise depends on the seed, the row, the position and the token alone.
+ * Each block finds the highest score in its part of a row, and the first token that has it. With Gumbel noise added to
+ * the logits, that argmax is a sample from their softmax (the Gumbel-max trick). The noise depends only on the seed,
+ * the row, the position and the token.
  */
 export const draw = memoise((RANDOM: boolean) =>
   kernel(
@@ -38,7 +39,7 @@ export const draw = memoise((RANDOM: boolean) =>
       for (let i = t.global.x; i < a.vocabulary; i += t.threads.x) {
         let score = a.logits[row * a.vocabulary + i];
         if (RANDOM) {
-          // The small draws win, and this keeps all their bits.
+          // Uniform values near zero give the largest noise and so decide the winner. log1p keeps their precision.
           const uniform = (t.f32(mix(t, mix(t, t.u32(i) + inner) + outer)) + 0.5) / 4294967808;
           if (keyOf(t, score) >= floor) score -= a.temperature * Math.log(-Math.log1p(-uniform));
           else if (!Number.isNaN(score)) score = -Infinity;
@@ -57,7 +58,10 @@ export const draw = memoise((RANDOM: boolean) =>
   ),
 );
 
-/** A block for each row, with a thread for each part. A row that has finished is left as it is. */
+/**
+ * Reduces the candidates from `draw` to one token, and checks for a stop. There is a block for each row, with a thread
+ * for each candidate. A row that has already finished is left unchanged.
+ */
 export const advance = memoise(() =>
   kernel(
     {

@@ -1,20 +1,26 @@
-// Top-k and top-p. Both find a floor under which logits are dropped, eight bits at a time, and ties at the floor stay.
+// Top-k and top-p filtering. Each finds a threshold (the floor) by radix selection, eight bits at a time. Logits below
+// the floor are dropped, and those equal to it are kept.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 
 export const BINS = 256;
 export const PASSES = 4;
-/** A probability counts as this many units, since sums of integers do not depend on their order. */
+/**
+ * Probabilities are summed in fixed point, with 1 as this many units, since integer sums do not depend on their order.
+ */
 const CERTAIN = 2 ** 30;
 
-/** A u32 that sorts as the float does. */
+/** Maps a float to a u32 key that sorts in the same order. */
 export function keyOf(t: Thread, value: number): number {
   const bits = t.bitcast(value === 0 ? t.f32(0) : value, 'u32');
   return bits >>> 31 === 1 ? ~bits : bits | 0x80000000;
 }
 
-/** Each block's share of the softmax over the logits that are still in: its highest, and its sum from that. */
+/**
+ * A partial softmax over the logits that top-k has kept. Each block writes its maximum, and its sum of exponentials
+ * relative to that maximum.
+ */
 export const weigh = memoise(() =>
   kernel(
     { logits: 'f32[]', vocabulary: 'i32', temperature: 'f32', floors: 'u32[]', shares: 'f32[]' },
@@ -36,7 +42,10 @@ export const weigh = memoise(() =>
   ),
 );
 
-/** Each block counts its logits, or adds up their probabilities, by the next byte of those that match the prefix so far. */
+/**
+ * One pass of the radix selection. Among the keys that match the prefix found so far, each block makes a histogram of
+ * the next byte. A bin holds a count for top-k, or a sum of probabilities for top-p.
+ */
 export const tally = memoise((BY_MASS: boolean) =>
   kernel(
     {
@@ -81,8 +90,9 @@ export const tally = memoise((BY_MASS: boolean) =>
 );
 
 /**
- * A block for each row finds the byte at which the tally, from the top, reaches what is wanted: `count`, or else the
- * `fraction` of all. `search` holds each row's prefix and what is still wanted.
+ * Extends each row's prefix by one byte, with a block for each row. It adds up the histogram from the highest bin down
+ * until it reaches the target, which is `count` for top-k, or else `fraction` of the total for top-p. `search` holds
+ * each row's prefix and what remains of its target.
  */
 export const narrow = memoise(() =>
   kernel(
@@ -97,7 +107,7 @@ export const narrow = memoise(() =>
       const total = t.blockSum(mine);
       const reached = t.blockScan(mine);
       const wanted = pass > 0 ? carried : count > 0 ? count : Math.max(1, t.u32(Math.ceil(fraction * total)));
-      // Logits that are not numbers weigh nothing. The draw reports them.
+      // NaN logits have no weight, so the total can be 0. The sampling kernels report them as a fault.
       if (total === 0 ? byte === 0 : reached >= wanted && reached - mine < wanted) {
         search[2 * row] = (prefix << 8) | byte;
         search[2 * row + 1] = wanted - (reached - mine);

@@ -1,11 +1,12 @@
-// A matrix of weights times each token's vector, and then an ending: in one kernel for a few tokens, or after a library's product.
+// A projection: a weight matrix times each token's vector, followed by an epilogue. For a few tokens both run in one
+// fused kernel. For more, a library does the matmul and the epilogue is a second kernel.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { type Kernel, kernel, type Stream, type Tensor, type Thread } from '../../index.js';
 import type { Projection, WeightDType } from '../weights/weights.js';
-import { type Arrays, type Ending, type EndingForm, endingOf, type Fixed, type Numbers } from './endings.js';
+import { type Arrays, type Epilogue, type EpilogueForm, epilogueOf, type Fixed, type Numbers } from './epilogues.js';
 
-/** A block of the fused kernel makes this many outputs of each token. */
+/** Each block of the fused kernel computes this many outputs for each token. */
 export const TILE = 16;
 const MOST_FUSED_TOKENS = 16;
 const SHORT_ROWS = 4096;
@@ -13,7 +14,7 @@ const LIGHT_TOKENS = 4;
 
 interface Form {
   readonly dtype: WeightDType;
-  readonly ending: EndingForm;
+  readonly epilogue: EpilogueForm;
   readonly OUTPUTS: number;
   readonly BIASED: boolean;
 }
@@ -21,17 +22,26 @@ interface Form {
 interface Plan {
   readonly TOKENS: number;
   readonly INPUTS: number;
-  /** The warps that multiply. Further ones get the ending ready. */
+  /** The number of warps that do the matmul. The block's remaining warps run the epilogue. */
   readonly WARPS: number;
-  /** What a warp takes at a time on tensor cores, or 0 without them. */
+  /** How many terms of the inner dimension a warp takes at a time on tensor cores, or 0 without tensor cores. */
   readonly TERMS: number;
-  /** The sums of squares that each token's input is still to be divided by the root of. */
+  /**
+   * The number of partial sums of squares for each token, or 0 if the input is already normalised. The epilogue divides
+   * by the root mean square that they give.
+   */
   readonly SQUARES: number;
 }
 
-type Steps = Pick<Ending, 'gather' | 'finish'> & { onTensorCores: typeof onTensorCores; onLanes: typeof onLanes };
+type Steps = Pick<Epilogue, 'gather' | 'finish'> & {
+  onTensorCores: typeof onTensorCores;
+  onScalarCores: typeof onScalarCores;
+};
 
-/** Each warp takes some of the terms of all 16 rows, and leaves its sums as [warp, token, row]. */
+/**
+ * The matmul on tensor cores. The warps split the inner dimension of all 16 rows, and write partial sums as [warp,
+ * token, row].
+ */
 function onTensorCores(a: Arrays, t: Thread, c: Fixed, first: number, sums: Numbers): void {
   const tile = t.tile();
   for (let k = t.warp * c.TERMS; k < c.INPUTS; k += c.WARPS * c.TERMS) {
@@ -43,8 +53,8 @@ function onTensorCores(a: Arrays, t: Thread, c: Fixed, first: number, sums: Numb
   }
 }
 
-/** Each of 8 warps takes two rows, and leaves its sums as [token, row]. */
-function onLanes(a: Arrays, t: Thread, c: Fixed, first: number, sums: Numbers): void {
+/** The matmul without tensor cores. Each of 8 warps takes two rows, and writes its sums as [token, row]. */
+function onScalarCores(a: Arrays, t: Thread, c: Fixed, first: number, sums: Numbers): void {
   const mine = t.array('f32', 2 * c.TOKENS);
   for (let k = t.lane * c.RUN; k < c.INPUTS; k += t.warpSize * c.RUN) {
     const upper = t.load(a.weight, first + t.warp * c.INPUTS + k, c.RUN);
@@ -67,26 +77,26 @@ function fused(a: Arrays, t: Thread, c: Fixed & Steps): void {
   const first = t.block.x * 16 * c.INPUTS;
 
   const sums = t.shared('f32', c.PARTS * c.TOKENS * 16);
-  // Eight threads end each token, with a pair of outputs each.
-  const ender = Math.max(0, t.local.x - c.WARPS * t.warpSize);
-  const token = Math.min(ender >> 3, c.TOKENS - 1);
-  const column = t.block.x * 16 + 2 * (ender & 7);
-  const ends = ender < 8 * c.TOKENS && column < c.OUTPUTS;
+  // The epilogue uses eight threads per token, each for two adjacent outputs.
+  const thread = Math.max(0, t.local.x - c.WARPS * t.warpSize);
+  const token = Math.min(thread >> 3, c.TOKENS - 1);
+  const column = t.block.x * 16 + 2 * (thread & 7);
+  const active = thread < 8 * c.TOKENS && column < c.OUTPUTS;
   const held = t.array('f32', 4);
   const bias = t.array('f32', 2);
   let factor = t.f32(1);
   if (t.warp < c.WARPS) {
     if (c.TERMS > 0) c.onTensorCores(a, t, c, first, sums);
-    else c.onLanes(a, t, c, first, sums);
+    else c.onScalarCores(a, t, c, first, sums);
   } else {
     let squares = t.f32(0);
     if (c.SQUARES > 0) {
       for (let i = 0; i < c.SQUARES; i += 8) {
-        squares += i + (ender & 7) < c.SQUARES ? a.squares[token * c.SQUARES + i + (ender & 7)] : 0;
+        squares += i + (thread & 7) < c.SQUARES ? a.squares[token * c.SQUARES + i + (thread & 7)] : 0;
       }
     }
     if (c.BIASED) for (let e = 0; e < 2; e++) bias[e] = a.bias[column + e];
-    if (ends) c.gather(a, t, c, token, column, held);
+    if (active) c.gather(a, t, c, token, column, held);
     if (c.SQUARES > 0) {
       for (let bit = 0; bit < 3; bit++) squares += t.shuffleXor(squares, 1 << bit);
       factor = t.rsqrt(squares / c.INPUTS + a.epsilon);
@@ -97,23 +107,23 @@ function fused(a: Arrays, t: Thread, c: Fixed & Steps): void {
   let x = t.f32(0);
   let y = t.f32(0);
   for (let part = 0; part < c.PARTS; part++) {
-    x += sums[(part * c.TOKENS + token) * 16 + 2 * (ender & 7)];
-    y += sums[(part * c.TOKENS + token) * 16 + 2 * (ender & 7) + 1];
+    x += sums[(part * c.TOKENS + token) * 16 + 2 * (thread & 7)];
+    y += sums[(part * c.TOKENS + token) * 16 + 2 * (thread & 7) + 1];
   }
   let squares = t.f32(0);
-  if (ends) squares = c.finish(a, t, c, token, column, x * factor + bias[0], y * factor + bias[1], held);
+  if (active) squares = c.finish(a, t, c, token, column, x * factor + bias[0], y * factor + bias[1], held);
   if (c.PREPARES) {
     for (let bit = 0; bit < 3; bit++) squares += t.shuffleXor(squares, 1 << bit);
-    if (ends && (ender & 7) === 0) a.nextSquares[token * t.blocks.x + t.block.x] = squares;
+    if (active && (thread & 7) === 0) a.nextSquares[token * t.blocks.x + t.block.x] = squares;
   }
 }
 
-/** A thread for each pair of a product whose rows are `PADDED` long. */
-function afterProduct(a: Arrays, t: Thread, c: Fixed & Steps): void {
+/** The epilogue alone, with a thread for each pair of outputs of a matmul whose rows are `PADDED` long. */
+function afterMatmul(a: Arrays, t: Thread, c: Fixed & Steps): void {
   const token = Math.trunc((2 * t.global.x) / c.PADDED);
   const column = (2 * t.global.x) % c.PADDED;
   if (column >= c.OUTPUTS) return;
-  const pair = t.load(a.product, 2 * t.global.x, 2);
+  const pair = t.load(a.result, 2 * t.global.x, 2);
   const held = t.array('f32', 4);
   if (c.BIASED) for (let e = 0; e < 2; e++) pair[e] += a.bias[column + e];
   c.gather(a, t, c, token, column, held);
@@ -127,12 +137,18 @@ function define(
   constants: object,
   maxThreads?: number,
 ): Kernel {
-  const { dtype, ending, OUTPUTS, BIASED } = form;
-  const { gather, finish, ...own } = endingOf(dtype, ending);
+  const { dtype, epilogue, OUTPUTS, BIASED } = form;
+  const { gather, finish, ...own } = epilogueOf(dtype, epilogue);
   return kernel({ ...schema, ...own.schema, ...(BIASED && { bias: 'f32[]' }) }, body as never, {
-    name: `${body === fused ? 'project' : 'finish'}_${ending.kind}`,
-    helpers: { gather, finish, onTensorCores, onLanes },
-    constants: { ...own.constants, ...constants, OUTPUTS, BIASED, PREPARES: 'prepares' in ending && ending.prepares },
+    name: `${body === fused ? 'project' : 'finish'}_${epilogue.kind}`,
+    helpers: { gather, finish, onTensorCores, onScalarCores },
+    constants: {
+      ...own.constants,
+      ...constants,
+      OUTPUTS,
+      BIASED,
+      PREPARES: 'prepares' in epilogue && epilogue.prepares,
+    },
     maxThreads,
   });
 }
@@ -149,11 +165,11 @@ const fusedKernel = memoise((form: Form, plan: Plan, block: number) => {
   );
 });
 
-const finishingKernel = memoise((form: Form, PADDED: number) =>
-  define(form, afterProduct, { product: `${form.dtype}[]` }, { PADDED }),
+const epilogueKernel = memoise((form: Form, PADDED: number) =>
+  define(form, afterMatmul, { result: `${form.dtype}[]` }, { PADDED }),
 );
 
-/** A projection's input: [tokens, inputs]. With `squares`, it is still to be divided by its root mean square. */
+/** A projection's input, [tokens, inputs]. If `squares` is given, `x` has yet to be divided by its root mean square. */
 export interface Input {
   readonly x: Tensor;
   readonly squares?: Tensor;
@@ -169,27 +185,28 @@ function planOf({ device: { info } }: Stream, weight: Tensor, { x, squares }: In
   const tensorCores =
     !info.emulatesTiles && (weight.dtype === 'f16' || (weight.dtype === 'bf16' && (info.arch ?? 80) >= 80));
   const [TOKENS] = x.shape;
-  // With few blocks, each needs more warps to keep its multiprocessor's share of memory busy.
+  // With few blocks, each needs more warps to use its multiprocessor's share of the memory bandwidth.
   const few = rows / TILE < 2 * info.processors;
   const light = TOKENS <= LIGHT_TOKENS;
   const mostWarps = (few || light ? 512 : 256) / info.warpSize;
-  // A warp loads its first terms while the kernel before still runs, so it is best if those are all. More tokens
-  // take more registers, and then short steps let several small kernels wait on a multiprocessor at once.
+  // A warp loads its first step of weights while the previous kernel is still running, so it is best if one step covers
+  // all its terms. More tokens need more registers, and then short steps let several small kernels be resident on a
+  // multiprocessor at once.
   const short = few && INPUTS <= (light ? 64 * mostWarps : SHORT_ROWS);
   const TERMS = (tensorCores && (short ? [64, 32] : [128, 64, 32]).find((terms) => INPUTS % terms === 0)) || 0;
   const WARPS = TERMS > 0 ? Math.min(INPUTS / TERMS, mostWarps) : 8;
   return { TOKENS, INPUTS, WARPS, TERMS, SQUARES: squares?.shape[1] ?? 0 };
 }
 
-/** `args` are the ending's own. */
+/** `args` are the arguments of the epilogue. */
 export function project(
   stream: Stream,
   { weight, bias, outputs }: Projection,
   input: Input,
-  ending: EndingForm,
+  epilogue: EpilogueForm,
   args: object,
 ): void {
-  const form = { dtype: weight.dtype as WeightDType, ending, OUTPUTS: outputs, BIASED: bias !== undefined };
+  const form = { dtype: weight.dtype as WeightDType, epilogue, OUTPUTS: outputs, BIASED: bias !== undefined };
   const [rows] = weight.shape;
   const [tokens] = input.x.shape;
   const own = { ...args, ...(bias && { bias }) };
@@ -203,8 +220,8 @@ export function project(
       ...own,
     } as never);
   } else {
-    const product = input.x.matmul(weight.transpose());
-    stream.launch(finishingKernel(form, rows), { threads: product.size / 2 }, { product, ...own } as never);
-    product.free();
+    const result = input.x.matmul(weight.transpose());
+    stream.launch(epilogueKernel(form, rows), { threads: result.size / 2 }, { result, ...own } as never);
+    result.free();
   }
 }

@@ -1,12 +1,13 @@
-// The kernels on either side of the projections: finding each token's place, embedding it, and normalising it.
+// The kernels around the projections: they assign each token its cache position, embed it, and normalise it.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { kernel } from '../../index.js';
 import type { WeightDType } from '../weights/weights.js';
 
 /**
- * A block for each row takes the row's next positions in the cache. A token's slot is its position, or -1 for padding.
- * A row that does not fit is a fault and all padding, so that no later kernel writes for it.
+ * Claims each row's next positions in the KV cache, with a block for each row. A token's slot is its position, or -1
+ * for padding. A row that does not fit raises a fault and is treated as all padding, so that no later kernel writes for
+ * it.
  */
 export const claim = memoise(() =>
   kernel(
@@ -43,7 +44,7 @@ export const embed = memoise((dtype: WeightDType, HIDDEN: number, LEARNED: boole
   kernel(
     {
       ...{ tokens: 'i32[]', stride: 'i32', skipped: 'i32', width: 'i32', firstRow: 'i32', slots: 'i32[]' },
-      ...{ vocabulary: 'i32', table: `${dtype}[]`, positions: `${dtype}[]`, stream: 'f32[]' },
+      ...{ vocabulary: 'i32', table: `${dtype}[]`, positions: `${dtype}[]`, residual: 'f32[]' },
     } as const,
     (a, t, { HIDDEN, LEARNED }) => {
       const at = Math.trunc(t.global.x / HIDDEN);
@@ -58,17 +59,17 @@ export const embed = memoise((dtype: WeightDType, HIDDEN: number, LEARNED: boole
         value = a.table[t.index(token) * HIDDEN + column];
         if (LEARNED) value += a.positions[t.index(slot) * HIDDEN + column];
       }
-      a.stream[t.global.x] = value;
+      a.residual[t.global.x] = value;
     },
     { name: 'embed', constants: { HIDDEN, LEARNED } },
   ),
 );
 
-/** A block for each token. `shift` is read only by layer normalisation. */
+/** RMSNorm or LayerNorm, with a block for each token. Only LayerNorm reads `shift`. */
 export const normalise = memoise((dtype: WeightDType, HIDDEN: number, CENTRED: boolean, BLOCK: number) =>
   kernel(
-    { stream: 'f32[]', scale: 'f32[]', shift: 'f32[]', epsilon: 'f32', out: `${dtype}[]` },
-    ({ stream, scale, shift, epsilon, out }, t, { HIDDEN, CENTRED, BLOCK, EACH }) => {
+    { residual: 'f32[]', scale: 'f32[]', shift: 'f32[]', epsilon: 'f32', out: `${dtype}[]` },
+    ({ residual, scale, shift, epsilon, out }, t, { HIDDEN, CENTRED, BLOCK, EACH }) => {
       const first = t.block.x * HIDDEN;
       const values = t.array('f32', EACH);
       const scales = t.array('f32', EACH);
@@ -76,7 +77,7 @@ export const normalise = memoise((dtype: WeightDType, HIDDEN: number, CENTRED: b
       for (let i = 0; i < EACH; i++) {
         // With no branch between them, all these loads are in flight together.
         const column = Math.min(i * BLOCK + t.local.x, HIDDEN - 1);
-        values[i] = stream[first + column];
+        values[i] = residual[first + column];
         scales[i] = scale[column];
       }
       for (let i = 0; i < EACH; i++) if (i * BLOCK + t.local.x < HIDDEN) sum += values[i];
@@ -96,14 +97,14 @@ export const normalise = memoise((dtype: WeightDType, HIDDEN: number, CENTRED: b
   ),
 );
 
-/** Keeps the vector of each row's last token, if that is among these `width`. */
+/** Copies the hidden state of each row's last token to `last`, if that token is in this chunk of `width` tokens. */
 export const keepLast = memoise(() =>
   kernel(
-    { stream: 'f32[]', counts: 'i32[]', skipped: 'i32', width: 'i32', hidden: 'i32', last: 'f32[]' },
-    ({ stream, counts, skipped, width, hidden, last }, t) => {
+    { residual: 'f32[]', counts: 'i32[]', skipped: 'i32', width: 'i32', hidden: 'i32', last: 'f32[]' },
+    ({ residual, counts, skipped, width, hidden, last }, t) => {
       const row = Math.trunc(t.global.x / hidden);
       const at = counts[row] - 1 - skipped;
-      if (at >= 0 && at < width) last[t.global.x] = stream[(row * width + at) * hidden + (t.global.x % hidden)];
+      if (at >= 0 && at < width) last[t.global.x] = residual[(row * width + at) * hidden + (t.global.x % hidden)];
     },
     { name: 'keepLast' },
   ),

@@ -1,4 +1,4 @@
-// Typed reading of a config's options, which remembers those it has read so that the rest can be named.
+// Reads a config's options with their types checked, and remembers which were read so that a warning can name the rest.
 
 import { isDeepStrictEqual } from 'node:util';
 import { isObject } from '../../base/json.js';
@@ -87,7 +87,7 @@ export class Fields {
     return fields;
   }
 
-  /** For options of which just one value is supported. */
+  /** Throws unless each of these options is absent or has the one value that is supported. */
   require(supported: JsonObject): void {
     for (const [key, value] of Object.entries(supported)) {
       if (isDeepStrictEqual(this.get(key) ?? value, value)) continue;
@@ -95,7 +95,7 @@ export class Fields {
     }
   }
 
-  /** The options that have a value which nothing has read, here or in nested ones. */
+  /** The names of the options, nested ones included, that have a value but were never read. */
   unread(harmless: (key: string, value: unknown) => boolean): string[] {
     const own = Object.entries(this.#values)
       .filter(([key, value]) => value !== null && !this.#read.has(key) && !harmless(key, value))

@@ -2,24 +2,14 @@
 
 import { join } from 'node:path';
 import { InputError, printable } from '../../io/errors.js';
+import type { rotaryFrequencies } from '../../nn/index.js';
 import { FILES, type JsonObject, readJson } from '../files.js';
 import { Fields } from './config-fields.js';
 import { FIXED, HARMLESS, IDLE_SETTINGS } from './config-keys.js';
 
 export type Architecture = 'llama' | 'qwen2' | 'gpt2';
 
-/** Llama 3's stretching of the slow rotations. */
-export interface RotaryScaling {
-  readonly factor: number;
-  readonly lowFrequencyFactor: number;
-  readonly highFrequencyFactor: number;
-  readonly originalContext: number;
-}
-
-export interface Rotary {
-  readonly base: number;
-  readonly scaling?: RotaryScaling;
-}
+export type Rotary = NonNullable<Parameters<typeof rotaryFrequencies>[1]>;
 
 export interface ModelConfig {
   readonly architecture: Architecture;
@@ -40,7 +30,7 @@ export interface ModelConfig {
   readonly activation: 'swiglu' | 'gelu' | 'geluTanh';
   /** @internal Undefined where positions are learned. */
   readonly rotary: Rotary | undefined;
-  /** Those of the configs, and the tokenizer's end of turn. */
+  /** The stop tokens from the configs, and the tokenizer's end-of-turn tokens. */
   readonly stopTokens: readonly number[];
   /** What a generation uses unless it is given another. 1 is none. */
   readonly repetitionPenalty: number;
@@ -59,7 +49,7 @@ const MOST_HEADS = 4096;
 const MOST_WIDTH = 1 << 20;
 const MOST_TOKENS = 1 << 24;
 
-function readScaling(rope: Fields, context: number): RotaryScaling {
+function readScaling(rope: Fields, context: number): Rotary['scaling'] {
   const lowFrequencyFactor = rope.positive('low_freq_factor');
   const highFrequencyFactor = rope.positive('high_freq_factor');
   if (highFrequencyFactor <= lowFrequencyFactor) throw rope.bad('high_freq_factor', 'above low_freq_factor');
@@ -214,7 +204,9 @@ function readStopTokens(fields: Fields): readonly number[] | undefined {
   return tokens;
 }
 
-/** A repository's own class for the tokenizer or the config leaves the network as it is. */
+/**
+ * Custom code for the model is refused. Custom code for only the tokenizer or the config does not change the network.
+ */
 function refuseRemoteCode(fields: Fields): void {
   if (Object.keys(fields.get('auto_map') ?? {}).some((name) => /^AutoModel(ForCausalLM)?$/.test(name))) {
     throw fields.unsupported('auto_map', "The model's own Python code cannot be run. Use a model without it.");
@@ -237,7 +229,7 @@ export function parseConfig(folder: string, config: JsonObject, generation?: Jso
   refuseRemoteCode(fields);
   const network = read(fields);
   const ownStop = readStopTokens(fields) ?? (fields.has('eos_token_id') ? [] : usualStop);
-  // A small model may keep its class's default, which it can never produce.
+  // A model with a small vocabulary may keep its class's default stop token, which it can never generate.
   const stopTokens = [...new Set(readStopTokens(settings) ?? ownStop)].filter(
     (token) => token >= 0 && token < network.vocabulary,
   );

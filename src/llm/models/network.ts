@@ -1,5 +1,7 @@
-// A transformer's forward pass. It is enqueued a layer at a time, so that a caller can let the event loop turn between.
+// A transformer's forward pass. It is enqueued one layer at a time, so that the caller can yield to the event loop in
+// between.
 
+import { sizeOf } from '../../base/shape.js';
 import { type DType, type Stream, scope, type Tensor } from '../../index.js';
 import { attention, rotaryFrequencies } from '../../nn/index.js';
 import type { CacheRows } from '../engine/cache.js';
@@ -11,18 +13,20 @@ import type { ModelConfig } from './config.js';
 /** Work that pauses after each layer, and at the end of each chunk of a prompt. */
 export type Pass<Result> = Generator<'layer' | 'chunk', Result>;
 
-/** Prompts go through in chunks of this many tokens, over all rows, which bounds the temporaries. */
+/**
+ * Prompts are prefilled in chunks of this many tokens, counted over all rows, which bounds the memory for temporaries.
+ */
 const CHUNK_TOKENS = 1024;
 
-/** Some columns of a batch of tokens, on their way through the layers. */
+/** A chunk of a batch, `width` tokens of each row, as it passes through the layers. */
 interface Chunk {
   readonly cache: CacheRows;
   readonly width: number;
-  /** Each row's first position, and each token's own. */
+  /** The cache position at which each row starts, and the cache position of each token. */
   readonly starts: Tensor;
   readonly slots: Tensor;
-  /** f32 [tokens, hidden]: the residual stream. */
-  readonly stream: Tensor;
+  /** f32 [tokens, hidden]: the hidden states, to which each layer adds. */
+  readonly residual: Tensor;
 }
 
 export function finish<Result>(pass: Pass<Result>): Result {
@@ -33,10 +37,7 @@ export function finish<Result>(pass: Pass<Result>): Result {
 }
 
 function empty(stream: Stream, dtype: DType, ...shape: number[]): Tensor {
-  const buffer = stream.empty(
-    dtype,
-    shape.reduce((size, length) => size * length),
-  );
+  const buffer = stream.empty(dtype, sizeOf(shape));
   const tensor = buffer.asTensor(shape);
   buffer.free();
   return tensor;
@@ -60,25 +61,25 @@ export class Network {
     );
   }
 
-  /** Takes in the first `counts` of each row of `tokens`, and writes the vector of each row's last to `last`. */
+  /**
+   * Adds the first `counts[row]` tokens of each row to the cache, and writes the hidden state of each row's last token
+   * to `last`.
+   */
   *prefill(tokens: Tensor, counts: Tensor, cache: CacheRows, last: Tensor): Pass<void> {
     const [rows, total] = tokens.shape;
     const most = Math.max(1, Math.floor(CHUNK_TOKENS / rows));
     for (let skipped = 0; skipped < total; skipped += most) {
       const chunk = this.#enter(tokens, counts, cache, skipped, Math.min(most, total - skipped));
       yield* this.#layers(chunk, false);
-      const { stream, width } = chunk;
-      cache.stream.launch(
-        keepLast(),
-        { threads: last.size },
-        { stream, counts, skipped, width, hidden: this.config.hidden, last },
-      );
-      freeAll(stream, chunk.starts, chunk.slots);
+      const { residual, width } = chunk;
+      const args = { residual, counts, skipped, width, hidden: this.config.hidden, last };
+      cache.stream.launch(keepLast(), { threads: last.size }, args);
+      freeAll(residual, chunk.starts, chunk.slots);
       yield 'chunk';
     }
   }
 
-  /** The logits that follow the vectors from `prefill`. */
+  /** The next-token logits for the hidden states that `prefill` wrote to `last`. */
   logitsAfter(last: Tensor): Tensor {
     return scope(() => this.#head(last.stream, this.#normalise(last.stream, last, this.weights.finalNorm)));
   }
@@ -88,7 +89,7 @@ export class Network {
     const chunk = this.#enter(tokens, counts, cache, 0, 1);
     const input = (yield* this.#layers(chunk, true)) as Input;
     const logits = scope(() => this.#head(cache.stream, input));
-    freeAll(chunk.stream, chunk.starts, chunk.slots, input.x, input.squares);
+    freeAll(chunk.residual, chunk.starts, chunk.slots, input.x, input.squares);
     return logits;
   }
 
@@ -103,30 +104,25 @@ export class Network {
   }
 
   #enter(tokens: Tensor, counts: Tensor, cache: CacheRows, skipped: number, width: number): Chunk {
-    const { stream: on, firstRow, lengths } = cache;
+    const { stream, firstRow, lengths } = cache;
     const { hidden, vocabulary } = this.config;
     const { dtype, embedding, positions } = this.weights;
     const [rows, stride] = tokens.shape;
-    const [starts, slots, stream] = [
-      empty(on, 'i32', rows),
-      empty(on, 'i32', rows * width),
-      empty(on, 'f32', rows * width, hidden),
-    ];
+    const starts = empty(stream, 'i32', rows);
+    const slots = empty(stream, 'i32', rows * width);
+    const residual = empty(stream, 'f32', rows * width, hidden);
     const place = { skipped, width, firstRow, slots };
-    on.launch(claim(), { blocks: rows, block: 64 }, { ...place, counts, capacity: cache.length, lengths, starts });
+    stream.launch(claim(), { blocks: rows, block: 64 }, { ...place, counts, capacity: cache.length, lengths, starts });
     const tables = { vocabulary, table: embedding, positions: positions ?? embedding };
-    on.launch(
-      embed(dtype, hidden, positions !== undefined),
-      { threads: stream.size },
-      { ...place, ...tables, tokens, stride, stream },
-    );
-    return { cache, width, starts, slots, stream };
+    const args = { ...place, ...tables, tokens, stride, residual };
+    stream.launch(embed(dtype, hidden, positions !== undefined), { threads: residual.size }, args);
+    return { cache, width, starts, slots, residual };
   }
 
-  /** With `forHead`, it gives the head's input. */
+  /** Runs all the layers. With `forHead`, it also applies the final norm and returns the input of the output head. */
   *#layers(chunk: Chunk, forHead: boolean): Pass<Input | undefined> {
     const { layers, finalNorm } = this.weights;
-    let input: Input | undefined = this.#normalise(chunk.cache.stream, chunk.stream, layers[0].attentionNorm);
+    let input: Input | undefined = this.#normalise(chunk.cache.stream, chunk.residual, layers[0].attentionNorm);
     for (const [index, layer] of layers.entries()) {
       const given = input as Input;
       input = scope(() => {
@@ -145,10 +141,10 @@ export class Network {
     const { stream, lengths, length: capacity } = cache;
     const [keys, values] = [cache.keys[layer], cache.values[layer]];
     const queries = empty(stream, this.weights.dtype, starts.size, width, heads * headSize);
-    const ending = { kind: 'attention', heads, kvHeads, headSize, rotates: rotary !== undefined } as const;
+    const epilogue = { kind: 'attention', heads, kvHeads, headSize, rotates: rotary !== undefined } as const;
     const args = { slots, frequencies: this.#frequencies, width, capacity, queries, keys, values };
-    project(stream, this.weights.layers[layer].qkv, input, ending, args);
-    // A lone token is its row's last, and sees all of it.
+    project(stream, this.weights.layers[layer].qkv, input, epilogue, args);
+    // A single token is the last of its row and attends to the whole row, so it needs no causal mask.
     const mixed = attention(queries, keys, values, {
       heads,
       lengths,
@@ -164,41 +160,33 @@ export class Network {
     return out;
   }
 
-  /** Adds a projection to the residual stream, and gives that as `norm` leaves it. */
-  #add(
-    { cache: { stream: on }, stream }: Chunk,
-    projection: Projection,
-    x: Tensor,
-    norm: Norm | undefined,
-  ): Input | undefined {
+  /** Adds a projection of `x` to the residual, and returns the residual normalised by `norm`. */
+  #add({ cache: { stream }, residual }: Chunk, projection: Projection, x: Tensor, norm?: Norm): Input | undefined {
     const { dtype } = this.weights;
     const { hidden, epsilon } = this.config;
     const [tokens] = x.shape;
-    // The division by the root commutes with the next product, which saves a kernel. f16 has too little range to wait.
-    const prepares = norm !== undefined && this.config.norm === 'rms' && dtype !== 'f16' && canFuse(on, tokens);
+    // RMSNorm's division commutes with the next matmul, so that matmul's epilogue does it, which saves a kernel. f16
+    // has too little range to hold the values before the division.
+    const prepares = norm !== undefined && this.config.norm === 'rms' && dtype !== 'f16' && canFuse(stream, tokens);
+    const epilogue = { kind: 'residual', prepares } as const;
     if (!prepares) {
-      project(on, projection, { x }, { kind: 'residual', prepares }, { stream });
-      return norm && this.#normalise(on, stream, norm);
+      project(stream, projection, { x }, epilogue, { residual });
+      return norm && this.#normalise(stream, residual, norm);
     }
-    const [next, nextSquares] = [empty(on, dtype, tokens, hidden), empty(on, 'f32', tokens, Math.ceil(hidden / TILE))];
-    project(
-      on,
-      projection,
-      { x },
-      { kind: 'residual', prepares },
-      { stream, nextScale: norm.scale, next, nextSquares },
-    );
+    const next = empty(stream, dtype, tokens, hidden);
+    const nextSquares = empty(stream, 'f32', tokens, Math.ceil(hidden / TILE));
+    project(stream, projection, { x }, epilogue, { residual, nextScale: norm.scale, next, nextSquares });
     return { x: next, squares: nextSquares, epsilon };
   }
 
-  #normalise(on: Stream, stream: Tensor, { scale, shift }: Norm): Input {
+  #normalise(stream: Stream, residual: Tensor, { scale, shift }: Norm): Input {
     const { hidden, epsilon, norm } = this.config;
     const { dtype } = this.weights;
-    const [tokens] = stream.shape;
-    const out = empty(on, dtype, tokens, hidden);
-    const block = hidden > 16_384 ? 1024 : on.device.info.parallel ? 256 : 32;
-    const args = { stream, scale, shift: shift ?? scale, epsilon, out };
-    on.launch(normalise(dtype, hidden, norm === 'layer', block), { blocks: tokens, block }, args);
+    const [tokens] = residual.shape;
+    const out = empty(stream, dtype, tokens, hidden);
+    const block = hidden > 16_384 ? 1024 : stream.device.info.parallel ? 256 : 32;
+    const args = { residual, scale, shift: shift ?? scale, epsilon, out };
+    stream.launch(normalise(dtype, hidden, norm === 'layer', block), { blocks: tokens, block }, args);
     return { x: out };
   }
 

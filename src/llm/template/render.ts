@@ -130,7 +130,7 @@ function macro(parameters: readonly Parameter[], body: Block, outer: Scope): Cal
 }
 
 function loop({ loopvar, iterable, body, defaultBlock }: For, outer: Scope, output: string[]): void {
-  // Each turn starts from the outer scope, so nothing that it sets reaches the next.
+  // Each iteration starts from the outer scope, so the variables that it sets do not reach the next one.
   const scopeFor = (item: Value): Scope => assign(loopvar, item, within(outer));
   const items =
     iterable.type === 'SelectExpression'

@@ -13,14 +13,14 @@ export interface ChatSettings {
   readonly named: Readonly<Record<string, string>>;
 }
 
-/** The texts of a content that is a list of text parts, and of nothing else. */
+/** The texts of a message's content if it is a list of text parts only, and otherwise undefined. */
 function textsOf(content: Value): string[] | undefined {
   if (!isList(content)) return undefined;
   const texts = content.map((part) => (part instanceof Map && part.get('type') === 'text' ? part.get('text') : null));
   return texts.every((text) => typeof text === 'string') ? texts : undefined;
 }
 
-/** The variables, with another content for each message whose own is a list of text parts. */
+/** A copy of the variables in which each content that is a list of text parts is replaced by `contentOf` its texts. */
 function withContents(variables: Dict, contentOf: (texts: string[]) => Value): Dict {
   const messages = (variables.get('messages') as Dict[]).map((message) => {
     const texts = textsOf(message.get('content'));
@@ -29,10 +29,13 @@ function withContents(variables: Dict, contentOf: (texts: string[]) => Value): D
   return new Map(variables).set('messages', messages);
 }
 
-/** A template for text alone fails on a list of parts, prints it as Python would, or leaves it out. */
+/**
+ * Whether text parts must be joined into one string for this template. A template that was written for plain strings
+ * fails on a list of parts, prints it as a Python list, or leaves it out.
+ */
 function needsPartsJoined(template: Block, variables: Dict): boolean {
   if (!(variables.get('messages') as Dict[]).some((message) => textsOf(message.get('content')))) return false;
-  // Printing a list escapes this character, which is for private use.
+  // This private-use character is escaped when a list is printed, so it appears only where the text itself is rendered.
   const mark = '\u{10fffd}';
   const marksShown = (content: Value): number => {
     try {
@@ -48,7 +51,7 @@ function needsPartsJoined(template: Block, variables: Dict): boolean {
 
 export class ChatFormat {
   readonly #settings: ChatSettings;
-  /** Each is parsed at its first use, so that a bad one spoils only chats. */
+  /** Each template is parsed at its first use, so that a broken one affects only chats. */
   readonly #parsed = new Map<string, Block>();
 
   constructor(settings: ChatSettings) {
@@ -71,7 +74,10 @@ export class ChatFormat {
     }
   }
 
-  /** What the template writes after the assistant's answer, which starts with the end of turn. Empty if it cannot say. */
+  /**
+   * The text that the template writes after an assistant's answer, which starts with the end-of-turn token. It is empty
+   * if that cannot be found.
+   */
   afterAnswer(): string {
     const answer = 'Answer';
     const messages = [

@@ -4,14 +4,14 @@ import { prepends, type Step } from './steps.js';
 
 type Decoder = (texts: string[]) => string[];
 
-/** A byte-level vocabulary spells each byte that prints as itself, and the others in order from U+0100 on. */
+/** A byte-level vocabulary writes each printable byte as itself, and maps the other bytes in order to U+0100 and up. */
 const BYTE_OF = new Map<string, number>();
 for (let byte = 0, next = 0x100; byte < 256; byte++) {
   const prints = (byte > 0x20 && byte < 0x7f) || (byte > 0xa0 && byte !== 0xad);
   BYTE_OF.set(String.fromCharCode(prints ? byte : next++), byte);
 }
 
-/** An added token may have other characters, and then stands for itself. */
+/** An added token may have characters outside the byte-level alphabet. Its bytes are then its own UTF-8. */
 function bytesOf(text: string): Iterable<number> {
   const bytes = Array.from(text, (character) => BYTE_OF.get(character));
   return bytes.includes(undefined) ? Buffer.from(text) : (bytes as number[]);
@@ -29,7 +29,7 @@ function joinBytes(texts: string[]): string[] {
   return parts.map((part) => (Array.isArray(part) ? Buffer.from(part).toString() : part));
 }
 
-/** Takes back the space that splitting put before punctuation and English contractions. */
+/** Removes the space that pre-tokenization put before punctuation and English contractions. */
 const cleanUp = (text: string): string => text.replaceAll(" ' ", "'").replace(/ ([.?!,]|n't|'m|'s|'ve|'re)/g, '$1');
 
 function strip(text: string, content: string, start: number, stop: number): string {

@@ -5,7 +5,10 @@ import { dirname } from 'node:path';
 import type * as Library from '@mlc-ai/web-tokenizers';
 import { messageOf } from '../../base/errors.js';
 
-/** Rust prints why it gave up, and then throws an error that says nothing. */
+/**
+ * The Rust library prints the reason for a panic and then throws an error with no detail, so its output is collected
+ * here.
+ */
 const printed: string[] = [];
 
 async function loadLibrary(): Promise<typeof Library> {

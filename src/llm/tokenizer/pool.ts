@@ -33,7 +33,7 @@ export class Pool {
   recipe: Recipe | undefined;
   readonly #limits: PoolLimits;
   readonly #threads = new Set<Thread>();
-  /** In order. A thread gets one job at a time, so that those given up meanwhile cost nothing. */
+  /** Jobs in order of arrival. A thread gets one at a time, so a job that is aborted while it waits costs nothing. */
   readonly #queue = new Set<Waiter>();
   #unanswered = 0;
   #retired = false;
@@ -97,7 +97,7 @@ export class Pool {
     return thread;
   }
 
-  /** Only its own job is lost. The others go to a new thread. */
+  /** Ends a thread. Only the job that it was running is rejected, and queued jobs go to a new thread. */
   #drop(thread: Thread, reason?: Error): void {
     if (!this.#threads.delete(thread)) return;
     clearTimeout(thread.timer);

@@ -1,4 +1,4 @@
-// What a text or a chat must be before it is worth encoding.
+// Checks a text or a chat before it is sent to be encoded.
 
 import { describe, messageOf } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
@@ -21,7 +21,10 @@ export interface ChatOptions {
   readonly variables?: Readonly<Record<string, unknown>>;
 }
 
-/** 32 for each token of a context of 128K. Encoding takes time and memory in proportion. */
+/**
+ * This allows 32 characters for each token of a 128K context. Encoding takes time and memory in proportion to the
+ * length.
+ */
 export const MAX_CHARACTERS = 2 ** 22;
 
 export function checkCharacters(count: number): void {

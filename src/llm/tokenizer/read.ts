@@ -10,7 +10,7 @@ import { Encoder } from './encoder.js';
 import { type Step, type Steps, stepsOf, withNewerUnicode, withPrefixSpace } from './steps.js';
 import { packTexts, type TokenTexts } from './token-texts.js';
 
-/** All that a further thread needs, so that it does not depend on the files. */
+/** Everything needed to start another encoder thread without reading the files again. */
 export interface Recipe {
   /** The amended tokenizer.json, in shared memory. */
   readonly definition: Uint8Array;
@@ -32,7 +32,7 @@ interface AddedToken {
   readonly special?: boolean;
 }
 
-/** Tables have an entry for every id up to the highest. */
+/** The limit on token ids, since the tables have an entry for every id up to the highest. */
 const MAX_TOKEN = 2 ** 24;
 
 /** A token is written as its text, or as an object with that as its content. */
@@ -166,7 +166,7 @@ async function describe(
   return [description, encoder];
 }
 
-/** Files come before the config, which has one template or a list of named ones. */
+/** Template files take priority over the config, which has either one template or a list of named ones. */
 async function readTemplates(folder: string, config: JsonObject): Promise<ChatSettings['templates']> {
   const written = config.chat_template;
   const listed = Array.isArray(written) ? written : [{ name: 'default', template: written }];

@@ -1,4 +1,5 @@
-// Amends the steps that tokenizer.json describes: for the settings of tokenizer_config.json, and for the encoder's age.
+// Adjusts the steps in tokenizer.json for the settings in tokenizer_config.json, and for the encoder's older Unicode
+// tables.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { isObject } from '../../base/json.js';
@@ -12,7 +13,10 @@ export interface Steps {
   readonly decoders: readonly Step[];
 }
 
-/** The steps of a stage in order, with sequences opened. `key` is what its sequences call their list. */
+/**
+ * The steps of a stage in order, with nested sequences flattened. `key` is the field in which a sequence lists its
+ * steps.
+ */
 export function stepsOf(stage: unknown, key: string): Step[] {
   if (stage == null) return [];
   if (!isObject(stage)) throw new TypeError(`one of its ${key} is not an object`);
@@ -83,7 +87,10 @@ const classOf = memoise((category: string): string => {
 const widen = (pattern: string): string =>
   pattern.replace(/(\\p\{[LMNPS][a-z]?\})|\\./g, (escaped, category) => (category ? classOf(category) : escaped));
 
-/** The same pre-tokenizers, with their built-in patterns written out, so that all can be widened. */
+/**
+ * The same pre-tokenizers with their built-in patterns written out, so that every pattern can be extended to Unicode
+ * 16.
+ */
 export function withNewerUnicode(pretokenizers: readonly Step[]): Step[] {
   return pretokenizers.flatMap<Step>((step) => {
     if (step.type === 'Digits') return split(widen(NUMERAL), step.individual_digits ? 'Isolated' : 'Contiguous');

@@ -1,6 +1,6 @@
 // Turns tokens into text as they arrive, without ever splitting a character.
 
-/** A character is four bytes at most, so these hold all that the next token can continue. */
+/** A character has at most four bytes, so this many tokens include any character that the next token could complete. */
 const WINDOW_TOKENS = 4;
 /** What the first bytes of a character decode to, until the rest have come. */
 const UNFINISHED = '\ufffd';
@@ -17,7 +17,7 @@ const settled = (text: string): string => (text.endsWith(UNFINISHED) ? text.slic
 export class TextStream {
   readonly #decoding: Decoding;
   #window: number[];
-  /** Whether the character that is held back is the prompt's, which is new text only if a token completes it. */
+  /** Whether the unfinished character came from the prompt. If so, it is output only if a later token completes it. */
   #heldFromPrompt: boolean;
 
   constructor(decoding: Decoding, prompt: readonly number[]) {

@@ -19,7 +19,7 @@ export interface Results {
   encode: Int32Array;
 }
 
-/** Cloning keeps the class of built-in errors only. */
+/** A thread's reply. Structured cloning keeps only built-in error classes, so `ofInput` marks an `InputError`. */
 export type Answer = { readonly result: Results[keyof Results] } | { readonly error: Error; readonly ofInput: boolean };
 
 const port = parentPort as MessagePort;

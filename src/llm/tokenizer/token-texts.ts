@@ -30,7 +30,7 @@ export function decodingOf({ joined, starts, decoders }: TokenTexts): Decoding {
   return {
     // A model's vocabulary is often padded past its tokenizer's.
     shows: (token) => token >= 0 && token < starts.length - 1 && starts[token + 1] > starts[token],
-    // transformers' clean-up of spaces is left out: it would take back what a stream has already delivered.
+    // transformers' clean-up of spaces is not applied, since it would remove text that has already been streamed.
     decode: (tokens) => decode(tokens.map((token) => joined.slice(starts[token], starts[token + 1]))),
   };
 }

@@ -13,12 +13,15 @@ export interface EncodeOptions {
   readonly signal?: AbortSignal;
 }
 
-/** @internal For a caller that has no use for more than `most` tokens. It gets undefined for a text that is far past that. */
+/** @internal For a caller that can use at most `most` tokens. The result is undefined for a text that is far longer. */
 export interface Bounded extends EncodeOptions {
   readonly most?: number;
 }
 
-/** Up to this many characters take about 50 ms, and share one thread. Longer texts would hold those up, and get others. */
+/**
+ * Texts up to this length take about 50 ms, and share one thread. Longer texts use other threads, so that they do not
+ * delay short ones.
+ */
 const SHORT_CHARACTERS = 2 ** 16;
 const SHORT: PoolLimits = { threads: 1, graceMs: 1000 };
 /** WebAssembly's memory never shrinks, so these threads end when they are idle. */

@@ -22,7 +22,7 @@ export interface Checkpoint {
   close(): Promise<void>;
 }
 
-/** All are open at once, so that none can be replaced between its check and its reading. */
+/** All shards are kept open at once, so that none can be replaced between being checked and being read. */
 const MOST_SHARDS = 512;
 
 /** The shard of each tensor, or undefined if the folder has no index. */

@@ -6,7 +6,7 @@ import type { ModelConfig } from '../models/config.js';
 import type { Checkpoint, Stored } from './checkpoint.js';
 import type { Norm, Projection, WeightDType, Weights } from './weights.js';
 
-/** A stored tensor's share of a target: its row `r` becomes row `firstRow + rowStep * r`. */
+/** Where a stored tensor goes in a target: its row `r` becomes row `firstRow + rowStep * r`. */
 export interface Part {
   readonly stored: Stored & { readonly dtype: WeightDType };
   readonly firstRow: number;

@@ -1,5 +1,6 @@
 // Streams a stored tensor from its file to its place on the device, a few megabytes at a time.
 
+import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
 import { type DeviceBuffer, kernel, type Stream } from '../../index.js';
 import type { Part } from './layout.js';
@@ -8,8 +9,8 @@ import type { WeightDType } from './weights.js';
 /** A chunk is whole stored rows, and the widest row that a config allows fits in this. */
 const CHUNK_BYTES = 4 << 20;
 
-function placingKernel(from: WeightDType, to: WeightDType) {
-  return kernel(
+const kernelFor = memoise((from: WeightDType, to: WeightDType) =>
+  kernel(
     {
       chunk: `${from as 'f32'}[]`,
       target: `${to as 'f32'}[]`,
@@ -30,17 +31,8 @@ function placingKernel(from: WeightDType, to: WeightDType) {
       target[row * rowStride + (i - line * width) * columnStride] = chunk[i];
     },
     { name: 'placeWeights' },
-  );
-}
-
-const kernels = new Map<string, ReturnType<typeof placingKernel>>();
-
-function kernelFor(from: WeightDType, to: WeightDType): ReturnType<typeof placingKernel> {
-  const key = `${from} ${to}`;
-  const found = kernels.get(key) ?? placingKernel(from, to);
-  kernels.set(key, found);
-  return found;
-}
+  ),
+);
 
 export class Placer {
   readonly #stream: Stream;
@@ -48,7 +40,7 @@ export class Placer {
   readonly #staging: ReadonlyMap<WeightDType, DeviceBuffer>;
   #previous: Promise<void> | undefined;
 
-  /** `allocate` makes the staging buffers, which are its owner's to check and to free. */
+  /** `allocate` makes the staging buffers. The caller checks them for faults and frees them. */
   constructor(stream: Stream, parts: readonly Part[], allocate: (dtype: WeightDType, length: number) => DeviceBuffer) {
     const largest = new Map<WeightDType, number>();
     for (const { stored } of parts) {

@@ -112,7 +112,8 @@ async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: H
       const columns = target.shape[1] ?? 1;
       const buffer = allocate(target.shape.length === 1 ? 'f32' : dtype, lengthOf(target), target.filledRows * columns);
       homes.push({ target, buffer, columns });
-      // Each doubling of the memory in use forces a collection, and those must not all fall in one turn.
+      // Each doubling of the memory in use forces a garbage collection. Yielding here keeps those from all blocking one
+      // turn of the event loop.
       await stream.ready;
     }
     // In the order of the files, which a disk reads fastest.

@@ -37,7 +37,7 @@ function whole(problem: Problem): Results {
   return results;
 }
 
-/** The operands are the problem's own, given again so that a gradient reaches them. */
+/** The problem's input tensors are passed again as separate operands, so that autograd tracks them. */
 const solve = customOp({
   name: 'attention',
   forward(problem: Problem, ..._: (Tensor | undefined)[]): [Tensor, ...Tensor[]] {

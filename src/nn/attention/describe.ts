@@ -12,7 +12,10 @@ export interface AttentionOptions {
   mask?: Tensor;
   /** Query i sees the keys up to i + offset. */
   causal?: boolean;
-  /** The first query's position, for all rows or for each. By default `lengths` less the queries, or the length of the past, or 0. */
+  /**
+   * The first query's position, for all rows or for each. By default it is `lengths` minus the number of queries, or
+   * the length of `past`, or 0.
+   */
   offset?: number | Tensor;
   /** The keys of each row that are not padding. The rest are never read. */
   lengths?: Tensor;
@@ -20,7 +23,10 @@ export interface AttentionOptions {
   scale?: number;
   /** For queries of shape [rows, length, heads × size]. */
   heads?: number;
-  /** For keys and values of that shape. By default, as many as make them the size of the queries. */
+  /**
+   * The number of heads in keys and values of that shape. By default, it is the number that gives them the queries'
+   * head size.
+   */
   kvHeads?: number;
 }
 

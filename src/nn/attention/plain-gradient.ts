@@ -1,4 +1,5 @@
-// Attention's gradients with a thread for each query, and one for each key. Both work the weights out again.
+// Attention's gradients, in one kernel with a thread for each query and one with a thread for each key. Both recompute
+// the attention weights.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
@@ -30,13 +31,14 @@ function weightOf(
   j: number,
 ): number {
   let dot = 0;
-  // In the forward kernel's order, since the last bit of a large score is a large factor in its weight.
+  // Sums in the same order as the forward kernel, since a last-bit difference in a large score changes its weight a
+  // lot.
   for (let d = 0; d < c.SIZE; d++) dot += a.q[query * c.SIZE + d] * a.scale * a.k[key * c.SIZE + d];
   const below = c.masked(a, t, c, dot, row, head, i, j) - a.normalisers[2 * query];
   return Math.exp(Math.min(below, 0)) * a.normalisers[2 * query + 1];
 }
 
-/** The gradient of a score, over its weight. */
+/** The gradient of a score, divided by its attention weight. */
 function slopeOf(a: Given, c: Fixed, query: number, key: number): number {
   let dot = 0;
   for (let d = 0; d < c.VALUE_SIZE; d++) dot += a.grad[query * c.VALUE_SIZE + d] * a.v[key * c.VALUE_SIZE + d];
@@ -110,7 +112,7 @@ const kernelsFor = memoise((form: Form, KEEPS_SCORES: boolean) => {
   };
 });
 
-/** For q, k and v, and if asked for the mask, whose gradient is the scores' own. */
+/** The gradients of q, k and v. With `forMask`, also that of the mask, which equals the gradient of the scores. */
 export function plainGradients(problem: Problem, backward: Backward, forMask: boolean): Tensor[] {
   const { stream, form, rows, sizes, inputs } = problem;
   const [dq, dk, dv] = gradientsFor(problem);

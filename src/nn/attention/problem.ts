@@ -3,7 +3,7 @@
 import type { FloatDType } from '../../base/dtype.js';
 import type { DType, Kernel, Stream, Tensor, Thread } from '../../index.js';
 
-/** All that a kernel is compiled for. */
+/** The compile-time parameters of an attention kernel. */
 export interface Form {
   readonly TYPE: FloatDType;
   readonly SIZE: number;
@@ -45,8 +45,9 @@ export interface Problem {
 export interface Results {
   readonly out: Tensor;
   /**
-   * What a gradient needs to find the weights again. For each query: its highest score, and one over the sum of
-   * exp(score - highest); both are 0 if it sees no key. As one logarithm, the sum would be rounded away beside a large mask.
+   * The softmax statistics from which the backward pass recomputes the weights. For each query they are its highest
+   * score, and one over the sum of exp(score - highest); both are 0 if it sees no key. They are not merged into one
+   * log-sum-exp, because a large mask value would round the sum away.
    */
   readonly normalisers: Tensor;
 }
@@ -120,7 +121,7 @@ function keysOf(a: Arguments, t: Thread, c: { LENGTHS: boolean }, row: number): 
   return a.keys;
 }
 
-/** The position of a row's first query, kept within what can make a difference. */
+/** The position of a row's first query, clamped to the range in which it affects the causal mask. */
 function offsetOf(
   a: Arguments,
   t: Thread,
@@ -138,7 +139,7 @@ function endOf(a: Arguments, c: { CAUSAL: boolean }, keys: number, position: num
   return c.CAUSAL ? Math.min(covered, position + 1) : covered;
 }
 
-/** The number of a query's vector in q, and of its result in the output. */
+/** The index of a query's vector in q, and of its result in the output. */
 function queryAt(
   a: Arguments,
   t: Thread,
@@ -152,7 +153,7 @@ function queryAt(
     : (t.index(row) * a.heads + head) * a.queries + i;
 }
 
-/** The number of a key's vector in k, and of its value in v. `head` is a query head. */
+/** The index of a key's vector in k, and of its value in v. `head` is a query head. */
 function keyAt(a: Arguments, t: Thread, c: { PACKED_KEYS: boolean }, row: number, head: number, j: number): number {
   const heads = Math.trunc(a.heads / a.group);
   const own = Math.trunc(head / a.group);

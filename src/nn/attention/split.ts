@@ -1,4 +1,5 @@
-// Attention for one query a row, as in decoding. Blocks share out the keys, and a second kernel merges their results.
+// Attention for one query per row, as in flash decoding. The keys are split among blocks, and a second kernel merges
+// the blocks' results.
 
 import { memoise } from '../../base/containers/memoise.js';
 import type { FloatDType } from '../../base/dtype.js';
@@ -7,7 +8,9 @@ import { type Arguments, constantsOf, type Form, HELPERS, type Problem, type Sha
 
 const LARGEST_SIZE = 256;
 const MOST_SPLITS = 32;
-/** From this many keys in all, query heads that share theirs also share a block, and read them once. */
+/**
+ * With at least this many keys in total, query heads that share a key head run in one block, which reads the keys once.
+ */
 const MANY_KEYS = 1 << 15;
 
 interface Plan {
@@ -19,7 +22,10 @@ interface Plan {
   readonly LANES: number;
 }
 
-/** A part is a head's weighted sum, and then its highest score and its total weight. */
+/**
+ * With several splits, each writes a partial result for a head: the weighted sum of values, the highest score and the
+ * total weight.
+ */
 function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: number }): void {
   const { SIZE, HEADS, SPLITS, LANES, TEAMS } = c;
   const head = t.i32((t.block.x * HEADS) % a.heads);

@@ -1,5 +1,6 @@
-// Attention's gradients on tensor cores. A block keeps 64 queries and passes the keys by them, or the other way about.
-// Each sum has one owner, so there are no atomics, and results do not vary from run to run.
+// Attention's gradients on tensor cores. One kernel keeps 64 queries in each block and loops over the keys, and the
+// other keeps 64 keys and loops over the queries. Each sum is computed by one block, so there are no atomics, and
+// results do not vary from run to run.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
@@ -21,11 +22,11 @@ type Given = Arguments<keyof Backward | 'first' | 'second'>;
 
 interface Plan {
   readonly FOR_KEYS: boolean;
-  /** The vectors that a block keeps, and those that it passes by them at a time. */
+  /** How many vectors a block keeps, and how many of the other kind it loads in each iteration. */
   readonly OWN: number;
   readonly PASSING: number;
   readonly PITCH: number;
-  /** With two, the next vectors arrive while these are in use. */
+  /** With two buffers, the next iteration's vectors are copied in while the current ones are in use. */
   readonly BUFFERS: number;
   readonly BLOCK: number;
 }
@@ -112,7 +113,8 @@ function differentiate(
     }
   }
   for (let head = firstHead; head < firstHead + heads; head++) {
-    // A turn starts the copy of its vectors, and with two buffers then works on those of the turn before.
+    // Each iteration starts the copy of its vectors. With two buffers, it then computes on those of the previous
+    // iteration.
     for (let next = begin; next < end + (BUFFERS - 1) * PASSING; next += PASSING) {
       t.barrier();
       const from = next - (BUFFERS - 1) * PASSING;

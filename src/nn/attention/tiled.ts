@@ -1,4 +1,4 @@
-// Attention on tensor cores. A block takes 64 queries through the keys a tile at a time, and never stores the scores.
+// Flash attention on tensor cores. A block takes 64 queries and loops over tiles of keys, without storing the scores.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { MMA_DTYPES } from '../../base/dtype.js';
@@ -19,8 +19,9 @@ export const WARPS = 4;
 const LARGEST_SIZE = 128;
 
 /**
- * The block starts copying `count` vectors, `step` apart, to shared rows from `row` on, which are padded against bank
- * conflicts. Those past `last` repeat it, so nothing beyond a row's length is ever read.
+ * Starts the block's asynchronous copy of `count` vectors, `step` apart, to shared memory from `row` on. The shared
+ * rows are padded to avoid bank conflicts. Vectors past `last` are copies of it, so nothing beyond a row's length is
+ * read.
  */
 export function stage(
   t: Thread,

@@ -115,7 +115,7 @@ async function planLoad(path: string, inventory: Inventory, strict: boolean): Pr
   const tensors = withStateRenamed(inventory, file.tensors, Number(version), parseParameters(path, parameters));
   const missing = [...named.keys(), ...unsaved.keys()].filter((name) => !named.has(name) || !tensors.has(name));
   const unexpected = [...tensors.keys()].filter((name) => !named.has(name));
-  // What version 1 left out cannot be asked of its files.
+  // A version 1 file cannot be required to have the tensors that version 1 did not save.
   const isOld = file.metadata[VERSION_KEY] === '1';
   const excused = strict ? missing.filter((name) => isOld && (buffers.has(name) || unsaved.has(name))) : missing;
   if (strict && !isOld) refuseUnsaved(inventory);
@@ -134,7 +134,7 @@ async function planLoad(path: string, inventory: Inventory, strict: boolean): Pr
   return { targets, stored: tensors, result: { metadata, missing, unexpected } };
 }
 
-/** Reserves the tensors on each of their devices, and calls `work` at once with all their aliases. */
+/** Reserves the tensors on each of their devices, and synchronously calls `work` with the aliases of all of them. */
 function reserveAll<T>(
   tensors: readonly Tensor[],
   work: (aliases: ReadonlyMap<Tensor, Tensor>) => Promise<T>,
@@ -148,7 +148,10 @@ function reserveAll<T>(
   );
 }
 
-/** Assigns in place, ordered at this call, so later ops and compiled functions see it. A file that does not fit changes nothing. */
+/**
+ * Loads into the tensors in place. The load is ordered at this call, so later ops and compiled functions see the new
+ * values. A file that does not fit changes nothing.
+ */
 export async function loadCheckpoint(
   path: string,
   tree: unknown,

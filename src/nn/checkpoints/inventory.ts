@@ -1,4 +1,4 @@
-// What a nest of layers, optimisers, generators and buffers holds, by name; and what it holds that has no name to be saved by.
+// Names the tensors in a tree of layers, optimisers, generators and buffers, and lists what in it cannot be saved.
 
 import { isBranch } from '../../base/branches.js';
 import { privateFieldsOf } from '../../base/private-fields.js';
@@ -22,12 +22,16 @@ const TORCH_NAMES: Readonly<Record<string, string>> = { runningMean: 'running_me
 const isLeafWith = (value: unknown, method: string): boolean =>
   !isBranch(value) && typeof (value as Record<string, unknown> | undefined)?.[method] === 'function';
 const isBuffer = (value: unknown): value is DeviceBuffer => isLeafWith(value, 'asTensor');
-/** It keeps alive the buffers that it uses, which may be reachable in no other way. */
+/** A graph keeps the buffers that it uses alive, and they may be reachable in no other way. */
 const isGraph = (value: unknown): boolean => typeof value === 'object' && isLeafWith(value, 'toDot');
 
-/** The fields that a walk of the nest passes over. Undefined if there may be some that cannot be seen. */
+/**
+ * The private and non-enumerable fields, which a walk of the tree skips. Undefined if some may exist that cannot be
+ * inspected.
+ */
 function hiddenFieldsOf(branch: object): [name: string, value: unknown][] | undefined {
-  // An optimiser's are its state, which is saved, and its parameters, which are the model's to save.
+  // An optimiser's private fields hold only its state, which is saved, and its parameters, which are saved with the
+  // model.
   const secret = branch instanceof Optimiser ? [] : privateFieldsOf(branch);
   const isCollection = branch instanceof Map || branch instanceof Set || Array.isArray(branch);
   const unlisted = Reflect.ownKeys(branch).flatMap((key): [string, unknown][] => {

@@ -1,4 +1,5 @@
-// Finds where a checkpoint has each tensor of an optimiser's state, so that it returns to its own parameter.
+// Matches the optimiser state in a checkpoint to the current parameters, so that each tensor is restored to the right
+// one.
 
 import { DTYPES } from '../../base/dtype.js';
 import { isObject } from '../../base/json.js';
@@ -13,7 +14,10 @@ type Found = Inventory['optimisers'][number];
 /** From a name in the tree to the name in the file. */
 type Renames = [name: string, saved: string][];
 
-/** The name that each tensor has in the whole tree. Of several, it is the same one whatever the order of the keys. */
+/**
+ * The name of each tensor in the whole tree. A tensor with several names gets the same one whatever the order of the
+ * keys.
+ */
 function treeNamesOf({ tensors }: Inventory): Map<Tensor, string> {
   return new Map([...tensors].sort(([a], [b]) => (a < b ? 1 : -1)).map(([name, tensor]) => [tensor, name]));
 }
@@ -52,21 +56,17 @@ function byTreeNames({ path, optimiser }: Found, names: ReadonlyMap<Tensor, stri
 }
 
 /**
- * The place that each parameter had in the optimiser that wrote a file of version 1. If the optimiser's nest is itself in
- * the tree, the file's order of tensors tells; it keeps the tree's order among those of one width. Otherwise, its place now.
+ * The index that each parameter had in the optimiser that wrote a version 1 file. If the optimiser's parameters are
+ * also in the saved tree, the order of the file's tensors gives it, since the file keeps the tree's order among tensors
+ * of one element size. Otherwise the current index is used.
  */
 function placesThen({ optimiser }: Found, { tensors }: Inventory, stored: Stored): number[] {
   const { parameters } = optimiser.describe();
   const now = [...parameters.keys()];
   const inFile = new Map([...stored.keys()].map((name, place) => [name, place]));
   const inTree = new Map([...tensors.keys()].map((name, place) => [name, place]));
-  const [
-    {
-      tensor: first,
-      paths: [firstPath],
-    },
-  ] = parameters;
-  const tail = nameOf(firstPath);
+  const first = parameters[0].tensor;
+  const tail = nameOf(parameters[0].paths[0]);
   const prefixes = [...tensors].flatMap(([name, tensor]) =>
     tensor === first && name.endsWith(tail) ? [name.slice(0, name.length - tail.length)] : [],
   );

@@ -1,4 +1,4 @@
-// The tensors of a nest of layers, optimisers and generators by name, and their copies on the host.
+// Copies the named tensors of a tree of layers, optimisers and generators to the host and back.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, type HostArray, isFloat } from '../../base/dtype.js';
@@ -13,7 +13,7 @@ export type Stored = ReadonlyMap<string, StoredTensor>;
 
 const VALUES_A_TURN = 1 << 18;
 
-/** Each tensor under its path, joined by dots, for a nest that holds nothing else on the device. */
+/** Each tensor under its path, joined by dots, for a tree that holds nothing else on the device. */
 export function namedTensors(tree: unknown): Named {
   return inventoryOf(tree).tensors;
 }

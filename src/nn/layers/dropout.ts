@@ -8,7 +8,7 @@ import { checkRandom } from './layer.js';
 /** Zeroes each element with a chance, and scales up the rest. A compiled function draws anew at each call. */
 export class Dropout {
   readonly chance: number;
-  /** It stays its maker's to free. */
+  /** The caller still owns this generator, and frees it. */
   readonly random: Random;
 
   constructor(chance: number, random: Random) {

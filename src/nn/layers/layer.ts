@@ -3,7 +3,7 @@
 import { describe } from '../../base/errors.js';
 import { type Random, scope, type Tensor, tensorsOf } from '../../index.js';
 
-/** What products are computed in. The weights stay f32, and f16 and bf16 products are summed in f32. */
+/** The precision of a layer's matmuls and convolutions. The weights stay f32, and f16 and bf16 accumulate in f32. */
 export type Precision = 'f32' | 'tf32' | 'f16' | 'bf16';
 
 export function checkPrecision(precision: Precision | undefined): Precision | undefined {
@@ -11,7 +11,7 @@ export function checkPrecision(precision: Precision | undefined): Precision | un
   throw new RangeError(`A precision is 'f32', 'tf32', 'f16' or 'bf16', not ${describe(precision)}.`);
 }
 
-/** How to cast a product's operands, and what to ask of it. */
+/** The cast for a matmul's operands, and the `precision` option to pass to it. */
 export function computing(precision: Precision | undefined): { cast(x: Tensor): Tensor; precision: 'f32' | 'tf32' } {
   const half = precision === 'f16' || precision === 'bf16' ? precision : undefined;
   return {

@@ -28,7 +28,7 @@ export class Linear extends Layer {
     this.bias = bias ? drawUniform('Linear', random, [outputs], inputs) : undefined;
   }
 
-  /** An activation goes into the product's own kernel. */
+  /** An activation is fused into the matmul as its epilogue. */
   forward(x: Tensor, options: { activation?: 'relu' | 'geluTanh' } = {}): Tensor {
     checkOptions(options, ['activation'], 'Linear.forward');
     const { activation } = options;

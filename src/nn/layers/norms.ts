@@ -1,4 +1,4 @@
-// Normalising layers. All work in at least 32 bits, and give the type that they are given.
+// Normalisation layers. All compute in at least 32 bits, and return the dtype of their input.
 
 import { isNarrowFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
@@ -89,7 +89,10 @@ export class BatchNorm extends Layer {
     );
   }
 
-  /** In training it uses the batch's statistics, and adds them to the running ones unless they overflowed. Otherwise it uses those. */
+  /**
+   * In training, it normalises by the batch's statistics and adds them to the running statistics, unless they
+   * overflowed. Otherwise it normalises by the running statistics.
+   */
   forward(x: Tensor, options: { training?: boolean } = {}): Tensor {
     checkOptions(options, ['training'], 'BatchNorm.forward');
     const { training = true } = options;

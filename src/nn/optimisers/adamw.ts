@@ -7,7 +7,7 @@ import { checkSetting, Optimiser, type Update } from './optimiser.js';
 export interface AdamWOptions {
   /** 0.001 by default. */
   readonly lr?: number;
-  /** How slowly the averages of the gradient and of its square forget. [0.9, 0.999] by default. */
+  /** The decay rates of the moving averages of the gradient and of its square. [0.9, 0.999] by default. */
   readonly betas?: readonly [number, number];
   /** 1e-8 by default. */
   readonly eps?: number;
@@ -21,7 +21,7 @@ export class AdamW<Parameters> extends Optimiser<Parameters> {
   readonly #weightDecay: number;
   readonly #means: readonly Tensor[];
   readonly #squares: readonly Tensor[];
-  /** In f32 it stops at 2²⁴, long after the corrections that it feeds have reached 1. */
+  /** The step count. In f32 it stops growing at 2²⁴, long after the bias corrections that use it have reached 1. */
   readonly #steps: Tensor;
 
   constructor(parameters: Parameters, options: AdamWOptions = {}) {

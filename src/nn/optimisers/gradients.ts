@@ -1,4 +1,4 @@
-// What comes between finding gradients and using them: clipping, and the loss scaling that f16 needs. None of it waits.
+// Gradient clipping, and the loss scaling that f16 needs. Neither makes the host wait for the device.
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
@@ -21,7 +21,7 @@ function floatsOf(gradients: unknown, op: string): Tensor[] {
   );
 }
 
-/** Scales gradients down so that the length of all together is at most `most`. `norm` is that length before. */
+/** Scales gradients down so that their global L2 norm is at most `most`. `norm` is the norm before clipping. */
 export function clipGradients<Gradients>(gradients: Gradients, most: number): { gradients: Gradients; norm: Tensor } {
   checkSetting('The largest norm', most);
   return scope(() => {
@@ -60,7 +60,7 @@ export class LossScaler extends Layer {
     this.steady = device.zeros([], 'i32');
   }
 
-  /** What to find the gradient of, in place of the loss. */
+  /** The scaled loss, to differentiate in place of the loss. */
   scale(loss: Tensor): Tensor {
     return loss.mul(this.factor);
   }
@@ -72,7 +72,7 @@ export class LossScaler extends Layer {
       const checks = floatsOf(scaled, 'unscale').map((gradient) => gradient.isFinite().all());
       const finite = checks.reduce((all, one) => all.and(one));
       const inverse = factor.reciprocal();
-      // These stay wide, since the true gradients are what f16 cannot hold.
+      // The gradients stay in 32 bits, since their unscaled values are too small for f16.
       const gradients = mapTensors(scaled, (gradient) => (isTrainable(gradient) ? gradient.mul(inverse) : gradient));
       const run = finite.where(steady.add(1), 0);
       const grows = run.ge(this.growthInterval);

@@ -29,7 +29,7 @@ export type Update = (target: Tensor, value: Tensor) => void;
 export interface Slot {
   /** Such as 'mean'. */
   readonly kind: string;
-  /** Its parameter's number, unless it serves them all. */
+  /** The index of its parameter, or undefined for state that all parameters share. */
   readonly parameter: number | undefined;
   readonly tensor: Tensor;
 }
@@ -38,9 +38,9 @@ export function isTrainable({ dtype, detached }: Tensor): boolean {
   return isFloat(dtype) && !detached;
 }
 
-/** All that changes between steps is on the device, so a compiled step means what an eager one does. */
+/** All state that changes between steps is on the device, so a compiled step does the same as an eager one. */
 export abstract class Optimiser<Parameters> {
-  /** The rate of a step that is given none. */
+  /** The learning rate that `step` uses by default. */
   readonly lr: number;
   /** What it keeps between steps, in an order that depends only on the parameters and the options. */
   readonly state: Tensor[] = [];

@@ -1,4 +1,5 @@
-// Learning-rate schedules. Each gives a number for a step from 0, which a compiled function takes with no new trace.
+// Learning-rate schedules. Each maps a step, counted from 0, to a plain number, which a compiled function takes without
+// being traced again.
 
 import { checkOptions } from '../../base/options.js';
 import { checkSetting } from './optimiser.js';

@@ -1,4 +1,5 @@
-// What is done with a projection's results, two neighbours at a time. The same code ends a fused product and follows a library's.
+// The epilogues of the projections, which handle two adjacent outputs at a time. The same code runs at the end of the
+// fused matmul kernel, and in a kernel of its own after a library's matmul.
 
 import type { Kernel, Thread } from '../../index.js';
 import type { ModelConfig } from '../models/config.js';
@@ -8,30 +9,34 @@ export type Numbers = { [index: number]: number; readonly length: number };
 export type Arrays = Readonly<Record<string, Numbers>> & Readonly<Record<'width' | 'capacity' | 'epsilon', number>>;
 export type Fixed = Readonly<Record<string, number>>;
 
-export interface Ending {
+export interface Epilogue {
   readonly schema: Kernel['schema'];
   readonly constants: Readonly<Record<string, number | boolean>>;
-  /** Reads all that `finish` needs into `held`. A fused product does this while its weights are on their way. */
+  /**
+   * Loads everything that `finish` needs into `held`. The fused kernel does this while the weights are still loading.
+   */
   gather(a: Arrays, t: Thread, c: Fixed, token: number, column: number, held: Numbers): void;
-  /** Gives what the pair adds to the token's sum of squares, where that is wanted. */
+  /**
+   * Writes the outputs `x` and `y`. Returns their share of the token's sum of squares, if the next RMSNorm needs it.
+   */
   finish(a: Arrays, t: Thread, c: Fixed, token: number, column: number, x: number, y: number, held: Numbers): number;
 }
 
-/** What a kernel is compiled for. */
-export type EndingForm =
+/** The compile-time parameters of an epilogue. */
+export type EpilogueForm =
   | ({ readonly kind: 'attention'; readonly rotates: boolean } & Pick<ModelConfig, 'heads' | 'kvHeads' | 'headSize'>)
-  /** With `prepares`, it also does the next RMS normalisation, all but the division by the root. */
+  /** With `prepares`, it also applies the next RMSNorm, except for the division by the root mean square. */
   | { readonly kind: 'residual'; readonly prepares: boolean }
   | { readonly kind: 'activation'; readonly activation: ModelConfig['activation'] }
   | { readonly kind: 'logits' };
 
-const NOTHING: Ending['gather'] = () => {};
+const NOTHING: Epilogue['gather'] = () => {};
 
-/** Turns queries and keys by their position, and writes keys and values to the cache. */
+/** Applies the rotary embedding to queries and keys, and writes keys and values to the KV cache. */
 function attention(
   dtype: WeightDType,
-  { heads, kvHeads, headSize, rotates }: EndingForm & { kind: 'attention' },
-): Ending {
+  { heads, kvHeads, headSize, rotates }: EpilogueForm & { kind: 'attention' },
+): Epilogue {
   const array = `${dtype}[]` as const;
   return {
     schema: {
@@ -78,20 +83,20 @@ function attention(
   };
 }
 
-function residual(dtype: WeightDType, prepares: boolean): Ending {
+function residual(dtype: WeightDType, prepares: boolean): Epilogue {
   return {
-    schema: { stream: 'f32[]', ...(prepares && { nextScale: 'f32[]', next: `${dtype}[]`, nextSquares: 'f32[]' }) },
+    schema: { residual: 'f32[]', ...(prepares && { nextScale: 'f32[]', next: `${dtype}[]`, nextSquares: 'f32[]' }) },
     constants: {},
     gather: (a, _t, c, token, column, held) => {
       for (let e = 0; e < 2; e++) {
-        if (column + e < c.OUTPUTS) held[e] = a.stream[token * c.OUTPUTS + column + e];
+        if (column + e < c.OUTPUTS) held[e] = a.residual[token * c.OUTPUTS + column + e];
         if (c.PREPARES) if (column + e < c.OUTPUTS) held[2 + e] = a.nextScale[column + e];
       }
     },
     finish: (a, _t, c, token, column, x, y, held) => {
       const sums = [held[0] + x, held[1] + y];
       for (let e = 0; e < 2; e++) {
-        if (column + e < c.OUTPUTS) a.stream[token * c.OUTPUTS + column + e] = sums[e];
+        if (column + e < c.OUTPUTS) a.residual[token * c.OUTPUTS + column + e] = sums[e];
         if (c.PREPARES) if (column + e < c.OUTPUTS) a.next[token * c.OUTPUTS + column + e] = sums[e] * held[2 + e];
       }
       return sums[0] * sums[0] + sums[1] * sums[1];
@@ -99,7 +104,7 @@ function residual(dtype: WeightDType, prepares: boolean): Ending {
   };
 }
 
-function activation(dtype: WeightDType, name: ModelConfig['activation']): Ending {
+function activation(dtype: WeightDType, name: ModelConfig['activation']): Epilogue {
   return {
     schema: { out: `${dtype}[]` },
     constants: { GATED: name === 'swiglu', EXACT: name === 'gelu' },
@@ -120,7 +125,7 @@ function activation(dtype: WeightDType, name: ModelConfig['activation']): Ending
   };
 }
 
-const LOGITS: Ending = {
+const LOGITS: Epilogue = {
   schema: { out: 'f32[]' },
   constants: {},
   gather: NOTHING,
@@ -131,7 +136,7 @@ const LOGITS: Ending = {
   },
 };
 
-export function endingOf(dtype: WeightDType, form: EndingForm): Ending {
+export function epilogueOf(dtype: WeightDType, form: EpilogueForm): Epilogue {
   if (form.kind === 'attention') return attention(dtype, form);
   if (form.kind === 'residual') return residual(dtype, form.prepares);
   return form.kind === 'activation' ? activation(dtype, form.activation) : LOGITS;
