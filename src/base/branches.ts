@@ -1,6 +1,6 @@
-// What counts as a branch in a nest of arrays, objects, maps and sets, and what its children are.
+// What counts as a branch in a tree of arrays, objects, maps and sets, and what its children are.
 
-/** Marks objects whose insides are Freshet's affair. */
+/** Marks Freshet's own objects that a walk of a tree must not enter. */
 export const OPAQUE = Symbol('opaque');
 
 export function isBranch(value: unknown): value is object {

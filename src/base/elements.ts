@@ -14,7 +14,7 @@ import { describe } from './errors.js';
 
 export type Element = number | bigint | boolean;
 
-/** A typed array holds the numbers that are stored in it as they are. Two more have no record of their own. */
+/** The dtype of each typed array, by its class's name. The last two classes are not the storage of any dtype. */
 const NATURAL: Readonly<Record<string, DType>> = {
   ...Object.fromEntries(
     DTYPE_NAMES.filter((it) => it !== 'bool' && !isNarrowFloat(it)).map((it) => [DTYPES[it].storage.name, it]),
@@ -37,8 +37,8 @@ function fitsInteger({ bounds }: DTypeInfo, value: number | bigint): boolean {
 const F32_DIGITS = 6;
 
 /**
- * For a value that becomes f32 only by default. Throws if that would spoil it: if it is too large, or is a whole number
- * that f32 would round, such as an id or a timestamp. Round figures, and those past any 64-bit integer, are magnitudes.
+ * Checks a value that would become f32 only by default. Throws if it is too large for f32, or is a whole number that
+ * f32 would round, such as an id or a timestamp. Round figures, and numbers past any 64-bit integer, may be rounded.
  */
 export function checkSuitsF32(value: Element, what: string, remedy: string): void {
   const number = Number(value);

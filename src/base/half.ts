@@ -1,6 +1,6 @@
 // Conversions between numbers and the bits of the two 16-bit floats, rounding to nearest even.
 
-/** Doubles from here to twice as much are whole, so adding it rounds to nearest even with no branch. */
+/** Doubles from 2⁵² to 2⁵³ are all integers, so adding this rounds to the nearest even integer with no branch. */
 const WHOLE = 2 ** 52;
 
 /** `2 ** n` calls the general power function, which costs several times the rest of a conversion. */

@@ -2,25 +2,25 @@
 
 import type { Runtime, Session } from 'node:inspector';
 import { createRequire } from 'node:module';
+import { memoiseWeakly } from './containers/memoise.js';
 
-/** As written, and as compilers rewrite them for older engines, into WeakMaps. */
+/** Patterns for private members: as written, and as compilers rewrite them into WeakMaps for older engines. */
 const NATIVE = /\.#[\w$]/;
 const REWRITTEN = /classPrivate|__private/;
 
-const sources = new WeakMap<object, { native: boolean; rewritten: boolean }>();
+type Privacy = { native: boolean; rewritten: boolean };
 
-/** What the text of a class, and of those that it extends, shows. */
-function privacyOf(prototype: object | null): { native: boolean; rewritten: boolean } {
+const privacyOfClass = memoiseWeakly((prototype: object): Privacy => {
+  const text =
+    typeof prototype.constructor === 'function' ? Function.prototype.toString.call(prototype.constructor) : '';
+  const { native, rewritten } = privacyOf(Object.getPrototypeOf(prototype));
+  return { native: native || NATIVE.test(text), rewritten: rewritten || REWRITTEN.test(text) };
+});
+
+/** Which kinds of private member appear in the source text of a class and of its base classes. */
+function privacyOf(prototype: object | null): Privacy {
   if (prototype === null || prototype === Object.prototype) return { native: false, rewritten: false };
-  let privacy = sources.get(prototype);
-  if (privacy === undefined) {
-    const text =
-      typeof prototype.constructor === 'function' ? Function.prototype.toString.call(prototype.constructor) : '';
-    const { native, rewritten } = privacyOf(Object.getPrototypeOf(prototype));
-    privacy = { native: native || NATIVE.test(text), rewritten: rewritten || REWRITTEN.test(text) };
-    sources.set(prototype, privacy);
-  }
-  return privacy;
+  return privacyOfClass(prototype);
 }
 
 export function hasPrivateMembers(instance: object): boolean {
@@ -38,7 +38,10 @@ function ask<Answer>(session: Session, method: string, parameters: object): Answ
   return outcome.answer as Answer;
 }
 
-/** The inspector names objects by ids, and reaches the program's only from the global object. */
+/**
+ * The inspector refers to objects by id, and can reach ours only from the global object. They are put there under this
+ * key.
+ */
 const HANDOVER = 'freshet private fields';
 
 function inspect(instance: object): [string, unknown][] {

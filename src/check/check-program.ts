@@ -4,11 +4,11 @@ import { createReadStream, existsSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
-import { type Ending, type Program, supervise } from '../base/system/program.js';
+import { type Exit, type Program, supervise } from '../base/system/program.js';
 import { Collection } from './report/collection.js';
 import { FINDINGS_VARIABLE } from './session.js';
 
-export interface Outcome extends Ending {
+export interface Outcome extends Exit {
   readonly collection: Collection;
   /** False if the program never asked for the checker, as when it opens no device. */
   readonly checked: boolean;
@@ -38,8 +38,8 @@ export async function checkProgram(program: Program): Promise<Outcome> {
   const folder = mkdtempSync(join(tmpdir(), 'freshet-check-'));
   try {
     const findingsPath = join(folder, 'findings.jsonl');
-    const ending = await supervise(program, { FRESHET_CHECK: '1', [FINDINGS_VARIABLE]: findingsPath });
-    return { ...ending, checked: existsSync(findingsPath), ...(await collect(findingsPath)) };
+    const exit = await supervise(program, { FRESHET_CHECK: '1', [FINDINGS_VARIABLE]: findingsPath });
+    return { ...exit, checked: existsSync(findingsPath), ...(await collect(findingsPath)) };
   } finally {
     rmSync(folder, { recursive: true, force: true });
   }

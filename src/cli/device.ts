@@ -12,14 +12,11 @@ function noteFallback(device: Device, name: string | undefined): void {
 export async function withDevice<T>(name: string | undefined, work: (device: Device) => Promise<T>): Promise<T> {
   const device = await open(name);
   noteFallback(device, name);
-  let result: T;
-  try {
-    result = await work(device);
-  } catch (error) {
+  const result = await work(device).catch(async (error: unknown) => {
     // Closing after a fault can fail with the same fault, which must not replace the first report.
     await device.close().catch(() => {});
     throw error;
-  }
+  });
   await device.close();
   return result;
 }

@@ -3,7 +3,7 @@
 import { constants, type Stats } from 'node:fs';
 import { access, stat } from 'node:fs/promises';
 import { type Program, typeScriptFlags } from '../base/system/program.js';
-import { fileError, InputError, printable } from '../io/errors.js';
+import { InputError, printable, rethrowReading } from '../io/errors.js';
 import type { Flags } from './arguments.js';
 
 export const PROGRAM = /\.[cm]?[jt]s$/i;
@@ -24,12 +24,8 @@ export function splitArguments(args: readonly string[], flags: Flags): { own: st
 }
 
 export async function inspect(path: string): Promise<Stats> {
-  try {
-    await access(path, constants.R_OK);
-    return await stat(path);
-  } catch (error) {
-    throw fileError('read', path, error);
-  }
+  await access(path, constants.R_OK).catch(rethrowReading(path));
+  return stat(path).catch(rethrowReading(path));
 }
 
 /** With `json`, the program's stdout goes to stderr. */

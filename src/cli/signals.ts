@@ -2,7 +2,10 @@
 
 import { constants } from 'node:os';
 
-/** The first signal aborts, with the exit status as its reason. The next meets no listener, and so ends the process. */
+/**
+ * The first signal aborts, with the exit status as the reason. It also removes the listeners, so a second signal ends
+ * the process.
+ */
 export function stopOnSignal(signals: readonly NodeJS.Signals[], notice?: string): AbortSignal {
   const stop = new AbortController();
   const listener = (name: NodeJS.Signals): void => {

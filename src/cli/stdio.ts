@@ -4,7 +4,7 @@ import { fstatSync, writeFileSync } from 'node:fs';
 import { messageOf } from '../base/errors.js';
 import { fileError } from '../io/errors.js';
 
-/** Node writes a file's chunk with one call, and drops the rest of one that only partly fits. */
+/** Replaces Node's write to a file, which makes one system call and drops the rest of a chunk that only partly fits. */
 function writeWhole(chunk: Uint8Array, _encoding: string, done: (error?: Error) => void): void {
   try {
     writeFileSync(1, chunk);

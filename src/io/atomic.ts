@@ -5,7 +5,7 @@ import { dirname } from 'node:path';
 import { removeDrafts, replaceFile } from '../base/system/replace-file.js';
 import { fileError, InputError, printable } from './errors.js';
 
-/** A rename would replace a link itself, rather than the file that it leads to. */
+/** Resolves symbolic links, since a rename would replace the link itself and not the file that it points to. */
 const targetOf = (path: string): Promise<string> => realpath(path).catch(() => path);
 
 export async function removeStaleDrafts(path: string): Promise<void> {

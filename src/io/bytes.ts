@@ -1,9 +1,10 @@
-// Streams a file's bytes, unpacking gzip whatever the file is called.
+// Opens files to read, and streams a file's bytes, unpacking gzip whatever the file is called.
 
 import { createReadStream } from 'node:fs';
+import { type FileHandle, open } from 'node:fs/promises';
 import { pipeline, Readable } from 'node:stream';
 import { createGunzip } from 'node:zlib';
-import { fileError } from './errors.js';
+import { fileError, rethrowReading } from './errors.js';
 
 /** Small enough that parsing one chunk holds the event loop for only a few milliseconds. */
 const CHUNK_BYTES = 1 << 16;
@@ -24,7 +25,15 @@ async function* withHead(chunks: AsyncIterable<Buffer>, bytes: number): AsyncGen
   if (head?.length) yield head;
 }
 
-/** Reads once from start to end, so pipes work. The first chunk has at least 1 KiB, if the data has. */
+/** Opens a file for `work`, closes it afterwards, and rewords the system's errors. */
+export async function withFile<T>(path: string, work: (file: FileHandle) => Promise<T>): Promise<T> {
+  const file = await open(path).catch(rethrowReading(path));
+  return work(file)
+    .catch(rethrowReading(path))
+    .finally(() => file.close());
+}
+
+/** Reads once from start to end, so pipes work. The first chunk has at least 1 KiB, unless the data is shorter. */
 export async function* readBytes(path: string): AsyncGenerator<Buffer> {
   const file = createReadStream(path, { highWaterMark: CHUNK_BYTES });
   try {

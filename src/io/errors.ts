@@ -37,3 +37,10 @@ export function fileError(verb: 'read' | 'write', path: string, error: unknown):
   const reason = REASONS[String(error.code)] ?? printable(error.message);
   return new InputError(`Cannot ${verb} ${printable(path)}: ${reason}.`, { cause: error });
 }
+
+/** A `catch` handler for a promise that reads `path`. */
+export const rethrowReading =
+  (path: string) =>
+  (error: unknown): never => {
+    throw fileError('read', path, error);
+  };

@@ -1,12 +1,13 @@
 // Reads and writes NumPy's .npy files.
 
-import { type FileHandle, open } from 'node:fs/promises';
+import type { FileHandle } from 'node:fs/promises';
 import { checkDType, DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { showShape, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
-import { fileError, InputError, printable } from './errors.js';
+import { withFile } from './bytes.js';
+import { InputError, printable } from './errors.js';
 import { inTurn } from './file-order.js';
 import { encodeHeader, invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from './npy-header.js';
 
@@ -56,21 +57,50 @@ function allocate(path: string, dtype: DType, count: number): HostArray {
   }
 }
 
+/** Reads the header from the start of an open file. */
+export async function readNpyHeader(path: string, file: FileHandle): Promise<NpyHeader> {
+  const { buffer, bytesRead } = await file.read(Buffer.alloc(MAX_HEADER_BYTES), 0, MAX_HEADER_BYTES, 0);
+  return parseHeader(path, buffer.subarray(0, bytesRead));
+}
+
+/** The file may be longer than its header says, since np.save can append arrays to one file. NumPy too reads the first. */
+export async function checkNpySize(
+  path: string,
+  file: FileHandle,
+  { dtype, shape, dataStart }: NpyHeader,
+): Promise<void> {
+  const [promised, held] = [sizeOf(shape) * DTYPES[dtype].bytes, (await file.stat()).size - dataStart];
+  if (promised > held)
+    throw invalid(path, `it promises ${dtype} ${showShape(shape)} in ${promised} bytes, but has ${held}`);
+}
+
+/** The bit patterns of `count` elements from element `first` on, in the file's order, as little-endian. */
+export async function readStored(
+  path: string,
+  file: FileHandle,
+  header: NpyHeader,
+  first: number,
+  count: number,
+): Promise<HostArray> {
+  const { bytes, storage } = DTYPES[header.dtype];
+  const stored = new storage(count);
+  const raw = Buffer.from(stored.buffer);
+  for (let done = 0; done < raw.length; ) {
+    const { bytesRead } = await file.read(raw, done, raw.length - done, header.dataStart + first * bytes + done);
+    if (bytesRead === 0) throw invalid(path, 'it shrank while it was read');
+    done += bytesRead;
+  }
+  if (header.bigEndian && bytes > 1) raw[bytes === 2 ? 'swap16' : bytes === 4 ? 'swap32' : 'swap64']();
+  if (header.dtype === 'bool') raw.set(raw.map((byte) => Math.min(byte, 1)));
+  return stored;
+}
+
 async function readData(path: string, file: FileHandle, header: NpyHeader): Promise<HostArray> {
-  const { dtype, shape, bigEndian, fortranOrder, dataStart } = header;
-  const { bytes, storage } = DTYPES[dtype];
+  const { dtype, shape, fortranOrder } = header;
   const data = allocate(path, dtype, sizeOf(shape));
   const nextPlace = fortranOrder ? fortranPlaces(shape) : undefined;
   for (let at = 0; at < data.length; at += CHUNK_ELEMENTS) {
-    const stored = new storage(Math.min(CHUNK_ELEMENTS, data.length - at));
-    const raw = Buffer.from(stored.buffer);
-    for (let done = 0; done < raw.length; ) {
-      const { bytesRead } = await file.read(raw, done, raw.length - done, dataStart + at * bytes + done);
-      if (bytesRead === 0) throw invalid(path, 'it shrank while it was read');
-      done += bytesRead;
-    }
-    if (bigEndian && bytes > 1) raw[bytes === 2 ? 'swap16' : bytes === 4 ? 'swap32' : 'swap64']();
-    if (dtype === 'bool') raw.set(raw.map((byte) => Math.min(byte, 1)));
+    const stored = await readStored(path, file, header, at, Math.min(CHUNK_ELEMENTS, data.length - at));
     if (nextPlace === undefined) {
       decodeElements(dtype, stored, data, at);
       continue;
@@ -86,29 +116,12 @@ async function readData(path: string, file: FileHandle, header: NpyHeader): Prom
 export async function readNpy(path: string): Promise<NpyArray> {
   return inTurn(path, async (earlier) => {
     await earlier;
-    return readNow(path);
+    return withFile(path, async (file) => {
+      const header = await readNpyHeader(path, file);
+      await checkNpySize(path, file, header);
+      return { dtype: header.dtype, shape: header.shape, data: await readData(path, file, header) };
+    });
   });
-}
-
-async function readNow(path: string): Promise<NpyArray> {
-  let file: FileHandle | undefined;
-  try {
-    file = await open(path);
-    const { size } = await file.stat();
-    const { buffer, bytesRead } = await file.read(Buffer.alloc(MAX_HEADER_BYTES), 0, MAX_HEADER_BYTES, 0);
-    const header = parseHeader(path, buffer.subarray(0, bytesRead));
-    const { dtype, shape, dataStart } = header;
-    const promised = sizeOf(shape) * DTYPES[dtype].bytes;
-    // More may follow, since np.save can append arrays to one file; NumPy too reads the first.
-    if (promised > size - dataStart) {
-      throw invalid(path, `it promises ${dtype} ${showShape(shape)} in ${promised} bytes, but has ${size - dataStart}`);
-    }
-    return { dtype, shape, data: await readData(path, file, header) };
-  } catch (error) {
-    throw fileError('read', path, error);
-  } finally {
-    await file?.close();
-  }
 }
 
 /** Writes row-major data as it is produced. The file appears only once the chunks have filled the shape exactly. */

@@ -14,10 +14,13 @@ export interface FileKind {
 
 const HEAD_BYTES = 1 << 16;
 
-/** What each file is to this process's command. A command's `--profile` is checked apart from its other files. */
+/**
+ * The role of each file that the running command uses. It is module state because `--profile` claims its files
+ * separately from the command.
+ */
 const roles = new Map<string, string>();
 
-/** The same for all links to a file, and for all spellings of a path where there is none yet. */
+/** A key that is the same for all links to a file, and for all spellings of a path that does not exist yet. */
 async function identity(path: string): Promise<string> {
   const found = await stat(path, { bigint: true }).catch(() => undefined);
   if (found?.ino) return `${found.dev}:${found.ino}`;
@@ -46,7 +49,7 @@ export async function checkReplaceable(path: string, kind: FileKind): Promise<vo
   );
 }
 
-/** Comes before the command's outputs are claimed. `role` is what messages call the file, such as "data". */
+/** Call this before claiming the command's outputs. `role` is what messages call the file, such as "data". */
 export async function claimInput(path: string, role: string): Promise<void> {
   roles.set(await identity(path), role);
 }

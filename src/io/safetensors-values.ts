@@ -1,13 +1,15 @@
-// Safetensors files for programs, which hold values, as a tensor's `read` gives them, where safetensors.ts holds bit patterns.
+// The public safetensors functions. They take and give values, as a tensor's `read` does, while safetensors.ts handles
+// bit patterns.
 
-import { open } from 'node:fs/promises';
+import type { FileHandle } from 'node:fs/promises';
 import { setImmediate } from 'node:timers/promises';
 import { checkDType, DTYPES, type DType, type HostArray, isNarrowFloat } from '../base/dtype.js';
 import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { isCounts, showShape, sizeOf } from '../base/shape.js';
-import { fileError, InputError, printable, quote, quoteList } from './errors.js';
+import { withFile } from './bytes.js';
+import { InputError, printable, quote, quoteList } from './errors.js';
 import { inTurn } from './file-order.js';
 import { type NpyArray, type NpySource, snapshotOf } from './npy.js';
 import { type Entry, readHeader, readInto, type StoredTensor, writeSafetensors } from './safetensors.js';
@@ -46,31 +48,22 @@ export async function readValues(
   if (names !== undefined && !Array.isArray(names)) throw new TypeError(`names is an array, not ${describe(names)}.`);
   return inTurn(path, async (earlier) => {
     await earlier;
-    return readNow(path, names);
+    return withFile(path, (file) => readNamed(path, file, names));
   });
 }
 
-async function readNow(path: string, names: readonly string[] | undefined): Promise<SafetensorsFile> {
-  const reword = (error: unknown): never => {
-    throw fileError('read', path, error);
-  };
-  const file = await open(path).catch(reword);
-  try {
-    const { entries, metadata, dataStart } = await readHeader(path, file).catch(reword);
-    const stored = entries.map(({ name }) => name);
-    const absent = names?.find((name) => !stored.includes(name));
-    if (absent !== undefined)
-      throw new InputError(`${printable(path)} has no tensor ${quote(absent)}. It has ${quoteList(stored)}.`);
-    const tensors = new Map<string, NpyArray>();
-    for (const entry of entries.filter(({ name }) => names?.includes(name) ?? true)) {
-      const read = (offset: number, target: Uint8Array) =>
-        readInto(path, file, dataStart + entry.begin + offset, target).catch(reword);
-      tensors.set(entry.name, await valuesOf(entry, read));
-    }
-    return { tensors, metadata: { ...metadata } };
-  } finally {
-    await file.close();
+async function readNamed(path: string, file: FileHandle, names?: readonly string[]): Promise<SafetensorsFile> {
+  const { entries, metadata, dataStart } = await readHeader(path, file);
+  const stored = entries.map(({ name }) => name);
+  const absent = names?.find((name) => !stored.includes(name));
+  if (absent !== undefined)
+    throw new InputError(`${printable(path)} has no tensor ${quote(absent)}. It has ${quoteList(stored)}.`);
+  const tensors = new Map<string, NpyArray>();
+  for (const entry of entries.filter(({ name }) => names?.includes(name) ?? true)) {
+    const read = (offset: number, target: Uint8Array) => readInto(path, file, dataStart + entry.begin + offset, target);
+    tensors.set(entry.name, await valuesOf(entry, read));
   }
+  return { tensors, metadata: { ...metadata } };
 }
 
 async function encode(dtype: DType, values: ArrayLike<Element>): Promise<HostArray> {

@@ -1,11 +1,12 @@
 // Reads and writes safetensors files: a length, a JSON header, then little-endian arrays.
 
-import { type FileHandle, open } from 'node:fs/promises';
+import type { FileHandle } from 'node:fs/promises';
 import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { isObject } from '../base/json.js';
 import { isCounts, showShape, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
-import { fileError, InputError, printable, quote } from './errors.js';
+import { withFile } from './bytes.js';
+import { InputError, printable, quote } from './errors.js';
 import { refuseLfsPointer } from './lfs.js';
 
 export interface StoredTensor {
@@ -149,10 +150,8 @@ export async function readHeader(path: string, file: FileHandle): Promise<Header
 }
 
 /** The whole header is checked before any array is allocated. */
-export async function readSafetensors(path: string): Promise<Safetensors> {
-  let file: FileHandle | undefined;
-  try {
-    file = await open(path);
+export function readSafetensors(path: string): Promise<Safetensors> {
+  return withFile(path, async (file) => {
     const { entries, metadata, dataStart } = await readHeader(path, file);
     const tensors = new Map<string, StoredTensor>();
     for (const { name, dtype, shape, begin, end } of entries) {
@@ -160,9 +159,5 @@ export async function readSafetensors(path: string): Promise<Safetensors> {
       tensors.set(name, { dtype, shape, data });
     }
     return { tensors, metadata };
-  } catch (error) {
-    throw fileError('read', path, error);
-  } finally {
-    await file?.close();
-  }
+  });
 }

@@ -4,7 +4,7 @@ import { readFile, stat } from 'node:fs/promises';
 import { formatBytes, messageOf } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { decodeText } from '../base/text.js';
-import { fileError, InputError, printable } from '../io/errors.js';
+import { fileError, InputError, printable, rethrowReading } from '../io/errors.js';
 import { refuseLfsPointer } from '../io/lfs.js';
 
 export const FILES = {
@@ -45,9 +45,7 @@ export async function readText(path: string): Promise<string | undefined> {
       `${printable(path)} has ${formatBytes(size)}, past the limit of ${formatBytes(MAX_TEXT_BYTES)}. Check the file.`,
     );
   }
-  const bytes = await readFile(path).catch((error: unknown) => {
-    throw fileError('read', path, error);
-  });
+  const bytes = await readFile(path).catch(rethrowReading(path));
   refuseLfsPointer(path, bytes);
   return [...decodeText(bytes)].join('');
 }

@@ -1,14 +1,14 @@
-// Measures the roofline's ceilings: a device's bandwidth in a copy, and its rate in a product of each precision.
+// Measures the roofline's ceilings: a device's bandwidth in a copy, and its FLOP/s in a matmul of each precision.
 
 import { messageOf } from '../base/errors.js';
 import { type Device, type DeviceInfo, type DType, open, scope } from '../index.js';
 import type { Ceilings, DeviceProfile } from './model.js';
 
-/** A product's side is doubled until one takes this long. */
+/** A matmul's size is doubled until one takes this long. */
 const LONG_ENOUGH_MS = 1;
 const SIZES = {
   gpu: { copyBytes: 512 << 20, firstSide: 1024, lastSide: 8192, rounds: 4 },
-  // Its code is optimised, and its workers start, only after some rounds.
+  // The CPU device needs more rounds, since its code is optimised and its workers start only after the first few.
   cpu: { copyBytes: 8 << 20, firstSide: 256, lastSide: 256, rounds: 48 },
 };
 
@@ -37,7 +37,7 @@ async function copyRate(device: Device): Promise<number> {
   return (8 * length) / (ms / 1000);
 }
 
-async function productRate(device: Device, precision: string): Promise<number> {
+async function matmulRate(device: Device, precision: string): Promise<number> {
   const { firstSide, lastSide } = sizesFor(device);
   const options = { precision: precision === 'tf32' ? 'tf32' : 'f32' } as const;
   const dtype = (precision === 'tf32' ? 'f32' : precision) as DType;
@@ -60,7 +60,7 @@ async function measure(info: DeviceInfo): Promise<Ceilings> {
     const bytesPerSecond = Math.round(await copyRate(device));
     const operationsPerSecond: Record<string, number> = {};
     for (const precision of precisionsOf(info))
-      operationsPerSecond[precision] = Math.round(await productRate(device, precision));
+      operationsPerSecond[precision] = Math.round(await matmulRate(device, precision));
     return { bytesPerSecond, operationsPerSecond };
   } finally {
     // A fault has already ended the measurement, with the better message.

@@ -11,7 +11,7 @@ import { layOut, tracksOf } from './streams.js';
 import { tableOf } from './table.js';
 
 const MOST_JOURNAL_BYTES = 2 ** 31 - 1;
-/** Of all devices together. Those that were opened after it was reached are left out. */
+/** The limit for all devices together. Devices that were opened after it was reached are left out. */
 const MOST_SPANS_IN_ALL = 4_000_000;
 
 async function openJournals(folder: string): Promise<JournalFile[]> {

@@ -3,7 +3,7 @@
 import type { WorkKind } from '../command/journal.js';
 import type { Detail, DeviceInfo } from '../command/protocol.js';
 
-/** Of the trace, of the report's data, and of what `--json` prints. */
+/** The format version of the trace, of the report's data, and of what `--json` prints. */
 export const PROFILE_VERSION = 1;
 
 /** Why a stream ran nothing. */
@@ -55,7 +55,7 @@ export interface CommandSpan extends Span {
   readonly position: number;
   readonly arrived: number;
   readonly submitted: number;
-  /** A graph's, where they were timed. */
+  /** For a graph, the spans of its nodes, if they were timed. */
   nodes?: Span[];
 }
 
@@ -67,8 +67,8 @@ export interface Gap extends Interval {
 export interface Track {
   readonly name: string;
   readonly commands: readonly CommandSpan[];
-  /** Graphs' nodes, in as many lanes as their overlap needs. */
-  readonly lanes: readonly (readonly Span[])[];
+  /** The nodes of graphs, packed into as many rows as are needed for no two in a row to overlap. */
+  readonly nodeRows: readonly (readonly Span[])[];
   readonly gaps: readonly Gap[];
 }
 

@@ -62,7 +62,7 @@ function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfi
       blocks: work.blocks,
       block: work.block,
     })),
-    tracks: tracks.map(({ name, commands, lanes, gaps }) => ({
+    tracks: tracks.map(({ name, commands, nodeRows, gaps }) => ({
       name,
       commands: {
         ...spans(commands),
@@ -70,7 +70,8 @@ function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfi
         sinceArrival: column(Float32Array, commands, ({ start, arrived }) => start - arrived),
         sinceSubmission: column(Float32Array, commands, ({ start, submitted }) => start - submitted),
       },
-      lanes: lanes.map(spans),
+      // Version 1 of the data calls the rows of nodes `lanes`.
+      lanes: nodeRows.map(spans),
       gaps: { ...intervals(gaps), cause: column(Uint8Array, gaps, ({ cause }) => causes.indexOf(cause)) },
     })),
     waits: {

@@ -1,4 +1,4 @@
-// Lays a device's spans out by stream: its waits, its idle gaps with their causes, and lanes for graphs' nodes.
+// Lays a device's spans out by stream: its waits, its idle gaps with their causes, and rows for the nodes of graphs.
 
 import { Stall } from '../command/journal.js';
 import type { RecordedStall, RecordedWait, Recording } from './journal.js';
@@ -6,7 +6,7 @@ import type { Cause, CommandSpan, Gap, Interval, Span, Track, Wait } from './mod
 
 /** Past this many streams, as with one for each request, those that were in use at different times share a track. */
 const MOST_OWN_TRACKS = 16;
-/** A shorter gap is put down whole to its main cause. */
+/** A gap shorter than this is not split by cause, and is attributed entirely to its main cause. */
 const SPLIT_FROM_US = 20;
 const STALLS: Readonly<Record<Stall, Cause>> = {
   [Stall.Compiler]: 'compiler',
@@ -23,7 +23,7 @@ export interface StreamLayout extends Interval {
 
 export const byStart = (a: Interval, b: Interval): number => a.start - b.start;
 
-/** The place of the first item that passes a test which all later ones pass too. */
+/** Binary search for the first item that passes `test`. Every later item must pass it too. */
 export function firstWhere<T>(items: readonly T[], test: (item: T) => boolean): number {
   let [low, high] = [0, items.length];
   while (low < high) {
@@ -43,17 +43,20 @@ export function groupBy<T, K>(items: Iterable<T>, keyOf: (item: T) => K): Map<K,
   return groups;
 }
 
-/** Puts each into the first lane that is free by its start. */
-function pack<T extends Interval>(items: readonly T[], lanes: T[][] = []): T[][] {
+/** Puts each item into the first row whose last item has ended by its start. */
+function pack<T extends Interval>(items: readonly T[], rows: T[][] = []): T[][] {
   for (const item of items.toSorted(byStart)) {
-    const lane = lanes.find((one) => one[one.length - 1].end <= item.start);
-    if (lane) lane.push(item);
-    else lanes.push([item]);
+    const row = rows.find((one) => one[one.length - 1].end <= item.start);
+    if (row) row.push(item);
+    else rows.push([item]);
   }
-  return lanes;
+  return rows;
 }
 
-/** A device's clock and the host's agree only roughly, but a stream runs one command at a time, and a graph holds its nodes. */
+/**
+ * Corrects for the error between the device's clock and the host's. Times are clamped so that a stream's commands do
+ * not overlap, and a graph's nodes lie within the graph.
+ */
 function straighten(commands: CommandSpan[]): void {
   commands.sort((a, b) => a.position - b.position || a.start - b.start);
   let free = 0;
@@ -67,7 +70,7 @@ function straighten(commands: CommandSpan[]): void {
   }
 }
 
-/** From the last span that was waited for to the first that had to wait. */
+/** Turns each wait into an arrow from the last span that was waited for to the first span that had to wait. */
 function resolveWaits(waits: readonly RecordedWait[], streams: ReadonlyMap<number, readonly CommandSpan[]>): Wait[] {
   return waits.flatMap(({ stream, position, source, until }) => {
     const [earlier, later] = [streams.get(source) ?? [], streams.get(stream) ?? []];
@@ -77,12 +80,15 @@ function resolveWaits(waits: readonly RecordedWait[], streams: ReadonlyMap<numbe
   });
 }
 
-/** Splits the time from `start` until a command ran. `awaited` is the end of the last thing that it waited for. */
+/**
+ * Splits the idle time from `start` until a command ran by its causes. `awaited` is when the last thing that it waited
+ * for ended.
+ */
 function explain(start: number, next: CommandSpan, stalls: readonly RecordedStall[], awaited: number): Gap[] {
   const reasons: Gap[] = [];
   for (let i = firstWhere(stalls, ({ end }) => end > start); stalls[i]?.start < next.start; i++)
     reasons.push({ start: stalls[i].start, end: stalls[i].end, cause: STALLS[stalls[i].cause] });
-  // The first that covers a moment is its cause.
+  // The reasons are in order of priority: the first one that covers a moment is its cause.
   reasons.push(
     { start, end: next.arrived, cause: 'program' },
     { start, end: awaited, cause: 'stream' },
@@ -130,9 +136,9 @@ export function tracksOf(streams: readonly StreamLayout[]): Track[] {
   return [...own.map((stream) => [stream]), ...pack(streams.slice(own.length))].map((group) => {
     const { id } = group[0];
     const commands = group.flatMap((stream) => stream.commands);
-    const lanes: Span[][] = [];
-    for (const { nodes } of commands) if (nodes) pack(nodes, lanes);
+    const nodeRows: Span[][] = [];
+    for (const { nodes } of commands) if (nodes) pack(nodes, nodeRows);
     const name = id === 0 ? 'main' : `stream ${id}${group.length > 1 ? ` +${group.length - 1}` : ''}`;
-    return { name, commands, lanes, gaps: group.flatMap((stream) => stream.gaps) };
+    return { name, commands, nodeRows, gaps: group.flatMap((stream) => stream.gaps) };
   });
 }

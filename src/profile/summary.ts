@@ -60,7 +60,7 @@ function deviceLines(device: DeviceProfile): string[] {
   ];
 }
 
-/** They hold users' text as it is. */
+/** The lines contain users' text unescaped. */
 export function summaryLines({ notes, devices }: Profile, { report, trace }: Outputs): string[] {
   return [
     ...devices.flatMap(deviceLines),

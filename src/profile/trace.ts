@@ -31,7 +31,8 @@ function* eventsOf({ name, info, tracks, waits, memory }: DeviceProfile, pid: nu
   const meta = (what: string, tid: number | undefined, args: object): string =>
     JSON.stringify({ ph: 'M', name: what, pid, tid, args });
   const threadOf = new Map<number, number>();
-  // Perfetto takes a thread's number to be unique across processes, and one that is its process's to be the main one.
+  // Perfetto needs thread ids to be unique across processes, and takes a thread whose id equals its process's for the
+  // main thread.
   let threads = 100_000 * pid;
   function* thread(title: string): Generator<string, number> {
     yield meta('thread_name', ++threads, { name: title });
@@ -48,10 +49,10 @@ function* eventsOf({ name, info, tracks, waits, memory }: DeviceProfile, pid: nu
       threadOf.set(stream, own);
       yield `${head(work)},${times}},"pid":${pid},"tid":${own},${extent(command)}}`;
     }
-    // Slices of one thread must nest, so only the first lane can stand under its graphs.
-    for (const [i, lane] of track.lanes.entries()) {
-      const tid = i === 0 ? own : yield* thread(`${track.name}, lane ${i + 1}`);
-      for (const node of lane) yield `${head(node.work)}},"pid":${pid},"tid":${tid},${extent(node)}}`;
+    // The slices of one thread must nest, so only the first row of nodes can share a thread with its graphs.
+    for (const [i, row] of track.nodeRows.entries()) {
+      const tid = i === 0 ? own : yield* thread(`${track.name}, row ${i + 1}`);
+      for (const node of row) yield `${head(node.work)}},"pid":${pid},"tid":${tid},${extent(node)}}`;
     }
     const tid = yield* thread(`${track.name}, idle`);
     for (const gap of track.gaps) {
@@ -60,14 +61,14 @@ function* eventsOf({ name, info, tracks, waits, memory }: DeviceProfile, pid: nu
     }
   }
 
-  // An arrow's end belongs to the slice around it, so each is a nanosecond inside its own.
+  // Perfetto attaches each end of an arrow to the slice around it, so each end is placed a nanosecond inside its span.
   const end = (phase: string, id: number, span: CommandSpan, ns: number): string => {
     const ts = stamp(Math.max(nanoseconds(span.start), Math.min(ns, nanoseconds(span.end) - 1)));
     return `{${phase},"cat":"wait","name":"wait","id":${id},"pid":${pid},"tid":${threadOf.get(span.stream)},"ts":${ts}}`;
   };
   for (const [i, { from, to }] of waits.entries()) {
     const id = 10_000_000 * pid + i;
-    // The two clocks' error must not turn an arrow round, for which Perfetto would drop it.
+    // Clock error must not make an arrow point back in time, or Perfetto would drop it.
     yield end('"ph":"s"', id, from, Math.min(nanoseconds(from.end) - 1, nanoseconds(to.start)));
     yield end('"ph":"f","bp":"e"', id, to, nanoseconds(to.start) + 1);
   }

@@ -12,11 +12,13 @@ import { mappingOf } from '../kernel/front/source/source-maps.js';
 import type { Program } from '../kernel/ir.js';
 import type { WorkInfo } from './model.js';
 
-/** A kernel that is launched with more sizes than this gets cheaper estimates for the rest, and in the end none. */
+/**
+ * After a kernel has been launched with this many different sizes, further sizes get cheaper estimates, and later none.
+ */
 const THOROUGH_SIZES = 16;
 const ESTIMATED_SIZES = 4096;
 const FEW_SAMPLES = 16;
-/** An array of which the sampled threads suggest this much is used, is taken to be used whole. */
+/** If the sampled threads suggest that at least this share of an array is accessed, all of it is counted. */
 const NEARLY_ALL = 0.75;
 
 type Costs = Pick<WorkInfo, 'bytes' | 'operations' | 'precision' | 'estimated'>;

@@ -117,8 +117,8 @@ test('busy, idle and overlapped time agree with a count of each microsecond', as
       activity.end - activity.start,
     );
     assert.ok(streams <= 16 ? tracks.length === streams : tracks.length < streams);
-    for (const lane of tracks.flatMap(({ commands, lanes, gaps }) => [commands, gaps, ...lanes]))
-      assert.ok(lane.every((span, i) => i === 0 || lane[i - 1].end <= span.start));
+    for (const row of tracks.flatMap(({ commands, nodeRows, gaps }) => [commands, gaps, ...nodeRows]))
+      assert.ok(row.every((span, i) => i === 0 || row[i - 1].end <= span.start));
   }
 });
 

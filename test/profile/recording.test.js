@@ -126,7 +126,7 @@ for (const detail of ['kernels', 'graphs']) {
     );
     assert.equal(rowNamed(device, 'twice (2 nodes)').calls, 3);
     assert.equal(rowNamed(device, 'twice (2 nodes)').operations, 4);
-    if (detail === 'graphs' || device.info.kind === 'hip') return assert.deepEqual(device.tracks[0].lanes, []);
+    if (detail === 'graphs' || device.info.kind === 'hip') return assert.deepEqual(device.tracks[0].nodeRows, []);
     assert.equal(rowNamed(device, 'double').calls, 6);
     assert.ok(device.rows.some(({ name, calls }) => /^fused.*mul/.test(name) && calls === 3));
   });

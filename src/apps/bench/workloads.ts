@@ -26,6 +26,12 @@ function sampleRows(tensor: Tensor, count: number): Promise<Float32Array> {
   return numbers(tensor.gather(tensor.device.tensor(rows)));
 }
 
+/** Checks that a copy matches its source, at 1,000 places. */
+async function checkCopy(from: Tensor, to: Tensor): Promise<void> {
+  const [x, y] = await Promise.all([from, to].map((tensor) => sampleRows(tensor, 1000)));
+  for (const [i, value] of y.entries()) expectClose(`Sample ${i}`, value, x[i], 0);
+}
+
 const eagerAdd: Benchmark = {
   about: () => 'eager add of 1,024 f32',
   make({ random, large }) {
@@ -74,10 +80,7 @@ const copy: Benchmark = {
       count: large ? 200 : 5,
       bytes: 8 * from.size,
       step: () => device.main.copy(to, from),
-      async check() {
-        const [x, y] = await Promise.all([from, to].map((tensor) => sampleRows(tensor, 1000)));
-        for (const [i, value] of y.entries()) expectClose(`Sample ${i}`, value, x[i], 0);
-      },
+      check: () => checkCopy(from, to),
     };
   },
 };
@@ -95,12 +98,7 @@ function pinnedCopy(direction: 'upload' | 'download'): Benchmark {
         count: 6,
         bytes: host.bytes,
         step: () => (direction === 'upload' ? stream.copy(onDevice, host) : stream.copy(host, onDevice)),
-        async check() {
-          const [x, y] = await Promise.all(
-            [data, direction === 'upload' ? onDevice : host.asTensor()].map((one) => sampleRows(one, 1000)),
-          );
-          for (const [i, value] of y.entries()) expectClose(`Sample ${i}`, value, x[i], 0);
-        },
+        check: () => checkCopy(data, direction === 'upload' ? onDevice : host.asTensor()),
       };
     },
   };

@@ -1,4 +1,4 @@
-// A data set on the device, dealt in batches by a cursor that is there too.
+// A data set on the device, split into batches. The cursor into it is on the device too.
 
 import { type Device, scope, type Tensor } from '../../index.js';
 import type { Split } from './data/dataset.js';

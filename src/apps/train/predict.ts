@@ -26,7 +26,7 @@ export interface Score {
   readonly baseline: Baseline;
 }
 
-/** A file's weights on a device. It computes in f32, which is what they are in whatever precision trained them. */
+/** A saved model on a device. It computes in f32, since weights are stored in f32 whatever precision trained them. */
 export class TrainedModel {
   readonly #device: Device;
   readonly #weights: Weights;

@@ -11,7 +11,7 @@ export const MODELS = ['mlp', 'cnn'] as const;
 export const PRECISIONS = ['f32', 'tf32', 'f16', 'bf16'] as const;
 export const MAX_WIDTH = 1 << 16;
 
-/** Each that has an option is named as that is. */
+/** A setting that has a command-line option has the same name as that option. */
 export interface Settings {
   readonly model: (typeof MODELS)[number];
   readonly precision: Precision;
@@ -23,14 +23,14 @@ export interface Settings {
   /** The first step's rate. It falls in a straight line to zero. */
   readonly lr: number;
   readonly seed: number;
-  /** The column of labels, and the next three, are here only if they were asked for. */
+  /** The column of labels. This and the next three settings are present only if the user gave them. */
   readonly label?: string;
   readonly task?: Task;
   readonly ignore?: readonly string[];
   readonly keep?: readonly string[];
-  /** Scales the penalty on the weights' squares. Not every run has one. */
+  /** The factor of the L2 penalty on the weights. Not every run has one. */
   readonly penalty?: number;
-  /** Is added to the recent loss, by which that penalty is multiplied. Only a regression has one. */
+  /** Added to the recent loss, by which the L2 penalty is multiplied. Only a regression has one. */
   readonly leastNoise?: number;
   /** Height, width and channels, if they were given. */
   readonly shape?: readonly number[];
@@ -49,13 +49,19 @@ const PENALTY = { classification: 2.5, regression: 25 };
 /** With fewer rows the penalty grows no further, or it would leave nothing but the baseline. */
 const FEWEST_PENALISED_ROWS = 350;
 
-/** A network learns a small table's noise by heart. Classifiers of plain numbers, as of pixels, do well with label smoothing alone. */
+/**
+ * A network overfits a small table, so it gets an L2 penalty. Classifiers of plain numbers, such as pixels, do well
+ * with label smoothing alone.
+ */
 function choosePenalty(rows: number, schema: Schema): number | undefined {
   if (schema.task === 'classification' && isPlain(schema)) return undefined;
   return PENALTY[schema.task] / Math.max(rows, FEWEST_PENALISED_ROWS) / lossOfGuessing(schema);
 }
 
-/** With few rows for each column, a network reaches a loss of zero on noise too, and that must not end the penalty. */
+/**
+ * With few rows for each column, a network can fit noise down to a loss of zero. This floor keeps the penalty from
+ * vanishing then.
+ */
 function chooseLeastNoise(rows: number, { task, shape }: Schema): number | undefined {
   return task === 'regression' ? Math.min(10 * (sizeOf(shape) / rows) ** 2, 0.3) : undefined;
 }
@@ -69,7 +75,7 @@ export function chooseSettings(dataset: Dataset, given: Partial<Settings>, ranks
   const batch = Math.min(given.batch ?? usual.batch * ranks, rows - (rows % ranks));
   const epochs = given.epochs ?? Math.max(USUAL[model].epochs, Math.ceil(FEWEST_STEPS / Math.ceil(rows / batch)));
   const penalty = choosePenalty(rows, dataset);
-  // The pixels of an image share their weights, so their number says nothing of the room to learn by heart.
+  // The pixels of an image share their weights, so their number says nothing about the risk of overfitting.
   const leastNoise = model === 'mlp' ? chooseLeastNoise(rows, dataset) : undefined;
   return { model, precision, hidden, epochs, batch, lr, seed, label, task, ignore, keep, shape, penalty, leastNoise };
 }

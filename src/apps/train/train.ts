@@ -45,7 +45,10 @@ export interface Trained {
   readonly samplesPerSecond: number;
 }
 
-/** Multiply-adds of the forward pass between readings: some tens of milliseconds of each device's time. */
+/**
+ * The forward pass's multiply-adds between two reads of the loss. This is some tens of milliseconds on each kind of
+ * device.
+ */
 const WORK_PER_READING = { cpu: 2e7, gpu: 2e10 };
 const MOST_STEPS_PER_READING = 1000;
 /** Enough to keep the device busy, and so few that stopping is prompt. */
@@ -156,7 +159,8 @@ class Loop {
     const { state, batches } = this.#trainer;
     const step = this.#step;
     const epochs = Math.floor(step / batches.perEpoch);
-    // The loss is measured before each update, so it cannot vouch for the last one.
+    // The loss is measured before each update, so it cannot show that the last update diverged. The weights are checked
+    // too.
     const taken = snapshot(state, (name) => diverged(`${name} is not finite`, settings));
     const saving = Promise.allSettled([taken, this.#readings, this.#saving])
       .then(async () => {

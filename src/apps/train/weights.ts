@@ -1,12 +1,20 @@
 // The file that a trained model is saved as, for use and for resuming; docs/training.md describes it.
 
-import { isObject } from '../../base/json.js';
+import { isObject, tryJson } from '../../base/json.js';
 import { isCounts, sizeOf } from '../../base/shape.js';
 import { InputError, printable, quote } from '../../io/errors.js';
 import { readSafetensors, type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
 import { checkVersion } from '../../nn/checkpoints/checkpoint.js';
 import type { Stored } from '../../nn/checkpoints/state.js';
-import { FEATURE_KINDS, type Feature, MAX_COLUMNS, type Schema, TASKS, type Table } from './data/examples.js';
+import {
+  FEATURE_KINDS,
+  type Feature,
+  MAX_COLUMNS,
+  numericTable,
+  type Schema,
+  TASKS,
+  type Table,
+} from './data/examples.js';
 import type { Standardisation } from './data/standardise.js';
 import { type Epoch, MEASURES } from './objective.js';
 import { MAX_WIDTH, MODELS, PRECISIONS, type Settings } from './settings.js';
@@ -119,20 +127,6 @@ function isTable(value: unknown): value is Table {
   );
 }
 
-/** Format 1 knew only columns of numbers, and recorded none that it left out. */
-function tableOfFormat1(names: readonly string[], label: string, labelPosition: number): Table {
-  const features = names.map((name, i): Feature => ({ name, position: i < labelPosition ? i : i + 1, kind: 'number' }));
-  return { features, label: { name: label, position: labelPosition }, columns: names.length + 1 };
-}
-
-function parsed(json: string): unknown {
-  try {
-    return JSON.parse(json);
-  } catch {
-    return undefined;
-  }
-}
-
 export async function loadWeights(path: string): Promise<Weights> {
   const { tensors, metadata } = await readSafetensors(path);
   if (metadata.format !== FORMAT)
@@ -143,7 +137,7 @@ export async function loadWeights(path: string): Promise<Weights> {
       `${printable(path)} is damaged: ${quote(name)} is missing or invalid. Copy it again, or train again.`,
     );
   const field = <T>(name: string, isValid: (value: unknown) => value is T, fits = (_: T): boolean => true): T => {
-    const value = parsed(metadata[name]);
+    const value = tryJson(metadata[name]);
     if (isValid(value) && fits(value)) return value;
     throw damaged(name);
   };
@@ -166,12 +160,10 @@ export async function loadWeights(path: string): Promise<Weights> {
   const readTable = (): Table | undefined => {
     if (!('features' in metadata)) return undefined;
     if (metadata.formatVersion !== '1') return field('table', isTable, ({ features }) => features.length === width);
+    // Format 1 had only columns of numbers, and did not record the columns that it left out.
     const names = field('features', isTexts, ({ length }) => length === width);
-    return tableOfFormat1(
-      names,
-      metadata.label ?? 'label',
-      field('labelPosition', isCount, (at) => at <= width),
-    );
+    const labelPosition = field('labelPosition', isCount, (at) => at <= width);
+    return numericTable(names, metadata.label ?? 'label', labelPosition);
   };
   const scaling = (name: string, length: number): Standardisation => ({
     mean: column(`${name}.mean`, length),

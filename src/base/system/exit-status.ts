@@ -1,6 +1,6 @@
 // The status that the process will end with.
 
-/** Keeps a status that already says failure. It may have been given as text. */
+/** Sets exit status 1, unless a failure status is already set. `exitCode` may be a string. */
 export function failProcess(): void {
   if (!Number(process.exitCode)) process.exitCode = 1;
 }

@@ -16,7 +16,7 @@ export interface Program {
   readonly stdoutToStderr: boolean;
 }
 
-export interface Ending {
+export interface Exit {
   readonly status: number | null;
   readonly signal: NodeJS.Signals | null;
   /** The signal that this process was sent meanwhile. */
@@ -40,12 +40,14 @@ export function typeScriptFlags(path: string): string[] | undefined {
   return /--(import|require|(experimental-)?loader)\b/.test(process.env.NODE_OPTIONS ?? '') ? [] : undefined;
 }
 
-/** If `patient`, the program gets the first signal once and may take its time over it, as it would when run alone. */
+/**
+ * With `patient`, the program receives the first signal exactly once and is not killed after it, as if it ran alone.
+ */
 export async function supervise(
   program: Program,
   variables: Record<string, string>,
   { patient = false } = {},
-): Promise<Ending> {
+): Promise<Exit> {
   const { path, args, nodeFlags, device, stdoutToStderr } = program;
   const child = spawn(process.execPath, [...nodeFlags, resolve(path), ...args], {
     stdio: ['inherit', stdoutToStderr ? 2 : 'inherit', 'inherit'],

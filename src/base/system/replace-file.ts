@@ -5,7 +5,10 @@ import { readdir, rename, rm } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { basename, dirname, join } from 'node:path';
 
-/** A draft's name goes on with its writer's process id, which means something only on the same host. */
+/**
+ * A draft's name is this prefix and then its writer's process id. The prefix depends on the host, since ids are per
+ * host.
+ */
 function draftPrefix(target: string): string {
   const place = `${hostname()}/${basename(target)}`;
   return `.freshet-${createHash('sha256').update(place).digest('hex').slice(0, 12)}-`;

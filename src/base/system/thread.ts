@@ -1,4 +1,4 @@
-// Starts a thread of Freshet's own, so that the program cannot tell.
+// Starts one of Freshet's own worker threads, without affecting the user's program.
 
 import { Worker, type WorkerOptions } from 'node:worker_threads';
 

@@ -133,12 +133,12 @@ export function visitWriters(node: History, access: Access, visitor: Visitor): b
 }
 
 /** Visits the rivals of a write, and returns the serial of its oldest writer, or 0 if some byte has none. */
-export function visitRivals(node: History, access: Access, visitor: Visitor): number {
+export function visitConflicts(node: History, access: Access, visitor: Visitor): number {
   let oldest: number | undefined;
   for (let span = spanAt(node, access.start); reaches(node, span, access); span++) {
     const content = node.contents[span];
     let since = 0;
-    if (content instanceof History) since = visitRivals(content, access, visitor);
+    if (content instanceof History) since = visitConflicts(content, access, visitor);
     else if (content) {
       visitor.writer(content);
       since = content.serial;

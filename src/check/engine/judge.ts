@@ -1,6 +1,6 @@
 // Judges each step's accesses against the history of their buffers, and then adds them to it.
 
-import { blank, firstUnwritten, note, type Visitor, visitRivals, visitWriters } from './history.js';
+import { blank, firstUnwritten, note, type Visitor, visitConflicts, visitWriters } from './history.js';
 import {
   type Access,
   type Allocation,
@@ -21,7 +21,7 @@ function relate({ source, tick, replayed }: Step, later: Step, now: Moment): Rel
 }
 
 /** The case of one access: the worst that its rivals show. */
-class Hearing implements Visitor {
+class ConflictCheck implements Visitor {
   kind: MemoryKind | undefined;
   earlier: Access | undefined;
   readonly #access: Access;
@@ -36,22 +36,25 @@ class Hearing implements Visitor {
     return relate(earlier.step, this.#access.step, this.#now) === 'ordered';
   }
 
-  writer(rival: Access): void {
+  writer(earlier: Access): void {
     const { mode } = this.#access;
-    this.weigh(rival, mode === 'free' ? 'use-after-free' : mode === 'write' ? 'write-after-write' : 'read-after-write');
+    this.requireOrdered(
+      earlier,
+      mode === 'free' ? 'use-after-free' : mode === 'write' ? 'write-after-write' : 'read-after-write',
+    );
   }
 
-  reader(rival: Access): void {
-    this.weigh(rival, this.#access.mode === 'free' ? 'use-after-free' : 'write-after-read');
+  reader(earlier: Access): void {
+    this.requireOrdered(earlier, this.#access.mode === 'free' ? 'use-after-free' : 'write-after-read');
   }
 
-  weigh(earlier: Access, ifUnordered: MemoryKind): void {
+  requireOrdered(earlier: Access, ifUnordered: MemoryKind): void {
     const found = relate(earlier.step, this.#access.step, this.#now);
-    if (found !== 'ordered') this.charge(found === 'lucky' ? 'implicit-sync' : ifUnordered, earlier);
+    if (found !== 'ordered') this.report(found === 'lucky' ? 'implicit-sync' : ifUnordered, earlier);
   }
 
   /** Of two rivals of one kind it keeps the newer, since a wait for that one is likelier to cover both. */
-  charge(kind: MemoryKind, earlier: Access | undefined): void {
+  report(kind: MemoryKind, earlier: Access | undefined): void {
     if (kind === this.kind ? (earlier?.serial ?? 0) <= (this.earlier?.serial ?? 0) : !outranks(kind, this.kind)) return;
     this.kind = kind;
     this.earlier = earlier;
@@ -78,17 +81,17 @@ export class Judge {
     const { mode, start, end } = access;
     if (mode === 'alloc' || (start === end && mode !== 'free')) return;
     const { made, freed, history } = buffer;
-    const hearing = new Hearing(access, now);
-    if (freed) hearing.charge(mode === 'free' ? 'double-free' : 'use-after-free', freed);
-    else if (made === undefined) hearing.charge('use-before-alloc', undefined);
+    const check = new ConflictCheck(access, now);
+    if (freed) check.report(mode === 'free' ? 'double-free' : 'use-after-free', freed);
+    else if (made === undefined) check.report('use-before-alloc', undefined);
     else {
-      hearing.weigh(made, 'use-before-alloc');
+      check.requireOrdered(made, 'use-before-alloc');
       let written = false;
-      if (history && mode === 'read') written = visitWriters(history, access, hearing);
-      else if (history) written = visitRivals(history, access, hearing) > 0;
-      if (!written && (mode === 'read' || mode === 'accumulate')) hearing.charge('uninitialized-read', undefined);
+      if (history && mode === 'read') written = visitWriters(history, access, check);
+      else if (history) written = visitConflicts(history, access, check) > 0;
+      if (!written && (mode === 'read' || mode === 'accumulate')) check.report('uninitialized-read', undefined);
     }
-    const { kind, earlier } = hearing;
+    const { kind, earlier } = check;
     if (kind === undefined || !outranks(kind, this.hazards.get(buffer)?.kind)) return;
     const gap = kind === 'uninitialized-read' ? ((history && firstUnwritten(history, access)) ?? start) : undefined;
     this.hazards.set(buffer, { kind, buffer, source: access.step.source, access, earlier, firstUnwritten: gap });

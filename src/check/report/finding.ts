@@ -111,11 +111,11 @@ function wording({ kind, buffer, access, earlier, firstUnwritten }: MemoryHazard
       : 'Remove one of the frees.';
     return [`${name} is freed a second time`, fix];
   }
-  const rival = earlier.mode === 'alloc' ? NOUNS.alloc : `an earlier ${NOUNS[earlier.mode].split(' ')[1]}`;
+  const conflicting = earlier.mode === 'alloc' ? NOUNS.alloc : `an earlier ${NOUNS[earlier.mode].split(' ')[1]}`;
   const message =
     kind === 'implicit-sync'
-      ? `${subject} follows ${rival} only because a legacy stream, a plain free or a pageable copy happens to wait`
-      : `${subject} is not ordered after ${rival}`;
+      ? `${subject} follows ${conflicting} only because a legacy stream, a plain free or a pageable copy happens to wait`
+      : `${subject} is not ordered after ${conflicting}`;
   return [message, waitBetween(earlier, access)];
 }
 

@@ -20,8 +20,8 @@ export function writeFully(descriptor: number, bytes: Uint8Array, position: numb
 }
 
 /**
- * Each batch is followed by the trace's ending, which the next one overwrites, so that even a killed program leaves a
- * valid trace. A pipe cannot be overwritten, and gets its ending at `finish`.
+ * Each batch is followed by the trace's trailer, which the next one overwrites, so that even a killed program leaves a
+ * valid trace. A pipe cannot be overwritten, and gets its trailer at `finish`.
  */
 export class TraceWriter {
   readonly #path: string;
@@ -79,10 +79,10 @@ export class TraceWriter {
   #write(last = false): void {
     const position = this.#position;
     const ends = last || position !== null;
-    const ending = ends ? `\n], "streams": ${JSON.stringify(Object.fromEntries(this.#streams))}}\n` : '';
-    const bytes = Buffer.from(this.#pending + ending);
+    const trailer = ends ? `\n], "streams": ${JSON.stringify(Object.fromEntries(this.#streams))}}\n` : '';
+    const bytes = Buffer.from(this.#pending + trailer);
     writeFully(this.#descriptor, bytes, position);
-    if (position !== null) this.#position = position + bytes.length - Buffer.byteLength(ending);
+    if (position !== null) this.#position = position + bytes.length - Buffer.byteLength(trailer);
     this.#pending = '';
   }
 

@@ -4,9 +4,9 @@ import { randomInt } from 'node:crypto';
 import { formatBytes, messageOf } from '../../base/errors.js';
 import type { Device } from '../../index.js';
 import { InputError, printable, quote } from '../../io/errors.js';
-import { loadModel, type Model, type Piece } from '../../llm/index.js';
+import { type GenerateOptions, loadModel, type Model, type Piece } from '../../llm/index.js';
 import type { WeightDType } from '../../llm/weights/weights.js';
-import { parseArguments, UsageError, wholeNumber } from '../arguments.js';
+import { oneOf, parseArguments, UsageError, wholeNumber } from '../arguments.js';
 import { withDevice } from '../device.js';
 import { grouped, printJson } from '../output.js';
 import { ProgressBar } from '../progress.js';
@@ -45,14 +45,7 @@ const FLAGS = {
 const MAX_COUNT = 2 ** 31 - 1;
 const INTERRUPTED = 130;
 
-interface Sampling {
-  readonly maxTokens: number;
-  readonly temperature: number;
-  readonly topK: number | undefined;
-  readonly topP: number | undefined;
-  repetitionPenalty: number | undefined;
-  readonly seed: number;
-}
+type Sampling = GenerateOptions & { readonly temperature: number };
 
 interface Completion {
   text: string;
@@ -67,11 +60,6 @@ function realNumber(flag: string, text: string | undefined, wanted: string, fits
   if (text === undefined) return undefined;
   if (/^(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(text) && fits(Number(text))) return Number(text);
   throw new UsageError(`--${flag} takes a number ${wanted}, not ${quote(text)}.`);
-}
-
-function dtypeOf(text: string | undefined): WeightDType | undefined {
-  if (text === undefined || text === 'bf16' || text === 'f16' || text === 'f32') return text;
-  throw new UsageError(`--dtype takes bf16, f16 or f32, not ${quote(text)}.`);
 }
 
 async function load(gpu: Device, source: string, dtype: WeightDType | undefined, signal: AbortSignal): Promise<Model> {
@@ -90,7 +78,7 @@ async function load(gpu: Device, source: string, dtype: WeightDType | undefined,
   }
 }
 
-/** All that can be wrong at this call is the prompt, an option, or a model with no tokenizer. */
+/** Any error here comes from the prompt, an option, or a model with no tokenizer, so it is reported as bad input. */
 async function start(model: Model, prompt: string, chat: boolean, options: Sampling & { signal: AbortSignal }) {
   try {
     const { tokenizer } = model;
@@ -144,7 +132,7 @@ function summary({ tokens, firstTokenSeconds, tokensPerSecond }: Completion, { t
 export async function run(args: readonly string[]): Promise<number> {
   const { flags, operands } = parseArguments(args, FLAGS, ['MODEL', 'PROMPT']);
   const [source, prompt] = operands;
-  const dtype = dtypeOf(flags.dtype);
+  const dtype = oneOf('dtype', flags.dtype, ['bf16', 'f16', 'f32']);
   const sampling: Sampling = {
     maxTokens: wholeNumber('max-tokens', flags['max-tokens'], 1, MAX_COUNT) ?? 256,
     temperature: realNumber('temperature', flags.temperature, 'from 0 to a million, such as 0.7', (t) => t <= 1e6) ?? 0,

@@ -22,7 +22,10 @@ WEIGHTS comes from freshet train. DATA is a CSV, IDX or .npy file, or a folder o
 const FLAGS = { label: 'string', labels: 'string', device: 'string', json: 'boolean' } as const;
 const ROWS_A_WRITE = 10_000;
 
-/** The network computes in f32, so the digits past those of its offset from the mean are noise. */
+/**
+ * Rounds a prediction to its significant digits. The network computes its offset from the mean in f32, so further
+ * digits are noise.
+ */
 function rounded(value: number, deviation: number): number {
   const extra = Math.max(0, Math.floor(Math.log10(Math.abs(value) / deviation)));
   return Number(value.toPrecision(Math.min(7 + extra, 17)));

@@ -30,7 +30,7 @@ FOLDER is one that FRESHET_PROFILE named while programs ran, such as the ranks o
 
 const FLAGS = { out: 'string', detail: 'string', device: 'string', json: 'boolean' } as const;
 
-/** `open` would refuse it too, but as a bug of the program's, with a stack. */
+/** Reports a bad value as bad input. `open` would also refuse it, but with a stack trace, as a bug in the program. */
 function checkDetailVariable(): void {
   const detail = process.env.FRESHET_PROFILE_DETAIL;
   if (detail && !DETAILS.some((one) => one === detail))

@@ -28,7 +28,7 @@ Trains a classifier or a regression, reports its score on held-out data, and sav
 DATA is a CSV file, or a folder of IDX files such as MNIST's; either may be gzipped.
 
   --model NAME      mlp, or cnn for images (default: mlp)
-  --precision TYPE  of the products: f32, tf32, f16, bf16 (default: f32)
+  --precision TYPE  of the matmuls: f32, tf32, f16, bf16 (default: f32)
   --label COLUMN    the CSV column to predict, by name or number from 1
                     (default: the one named label, else the last)
   --task TASK       classification or regression (default: regression for a measurement)
@@ -194,7 +194,7 @@ export async function run(args: readonly string[]): Promise<number> {
   });
   if (rank > 0) return 0;
   const interrupted = trained.step < trained.steps;
-  // A run that diverged is still beside --out, when --resume reports on it.
+  // If the run diverged, its weights are still in the unfinished file beside --out, and --resume reports on that file.
   const beside = progress !== out && existsSync(progress);
   const [weights, drawn] = beside ? [progress, plot && unfinishedPath(plot)] : [out, plot];
   if (drawn !== undefined) await savePlot(drawn, name, dataset.task, settings, trained.history);

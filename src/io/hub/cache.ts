@@ -56,9 +56,12 @@ export class RepositoryCache {
     return (await sizeOf(join(this.snapshot(commit), name))) !== undefined;
   }
 
-  /** Notes what is at the top of a commit, which tells a snapshot that lacks a file from a repository that does. */
+  /**
+   * Records the names in a commit's top folder. They show later whether a missing file was not downloaded, or is not in
+   * the repository.
+   */
   async rememberNames(commit: string, names: Iterable<string>): Promise<void> {
-    // A cache that is read-only still serves.
+    // A read-only cache can still be used, so a failure to write is ignored.
     if ((await this.#readNote('.names', commit)) === '')
       await this.#writeNote('.names', commit, [...names].join('\n')).catch(() => {});
   }
@@ -68,7 +71,7 @@ export class RepositoryCache {
     return (await this.#readNote('.names', commit)).split('\n');
   }
 
-  /** Whether the snapshot has the file, or could take it from another's. */
+  /** Whether the snapshot has the file, or the cache has its blob from another snapshot. */
   async holds(commit: string, file: RemoteFile): Promise<boolean> {
     return (await this.#linked(commit, file)) || (await sizeOf(this.#blob(file))) === file.bytes;
   }

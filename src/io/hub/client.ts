@@ -149,7 +149,10 @@ export class HubClient {
     }
   }
 
-  /** A `fetch` for one attempt. A strict one throws for a status of failure, and Xet handles some of those itself. */
+  /**
+   * A `fetch` for one attempt. With `strict` it throws for an error status. Xet turns that off, because it handles some
+   * statuses itself.
+   */
   #connect(timeout: Timeout, strict: boolean): { fetch: Fetch; close: () => void } {
     const attempt = new AbortController();
     const abort = (): void => attempt.abort(this.#signal?.reason);

@@ -1,4 +1,5 @@
-// A download in progress. Each has a file of its own, so that several need no lock, and starts from what an earlier one left.
+// The temporary file (the draft) of a download in progress. Each download has its own, so none needs a lock, and each
+// resumes from what an earlier one left.
 
 import { createHash, randomBytes } from 'node:crypto';
 import { copyFile, readdir, rename, rm, stat } from 'node:fs/promises';
@@ -37,7 +38,10 @@ async function findDrafts(blob: string): Promise<Found[]> {
   return drafts.sort((a, b) => b.bytes - a.bytes);
 }
 
-/** Makes `draft` the longest earlier one, if there is any. One whose writer may still be running is copied. */
+/**
+ * Starts `draft` from the longest earlier draft, if there is one. That is renamed, or copied if its writer may still be
+ * running.
+ */
 export async function takeOver(blob: string, draft: string): Promise<void> {
   const [longest] = await findDrafts(blob);
   // If another download takes it first, this one starts from nothing.

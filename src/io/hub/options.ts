@@ -1,4 +1,4 @@
-// The options of all that may download from the Hub.
+// The options of every function that may download from the Hub.
 
 import { describe } from '../../base/errors.js';
 

@@ -1,4 +1,5 @@
-// Gets some of a repository's files into the cache, and settles for a cached copy when the Hub cannot be had.
+// Downloads some of a repository's files into the cache, and falls back to a cached copy when the Hub cannot be
+// reached.
 
 import { posix } from 'node:path';
 import { InputError, printable, quote } from '../errors.js';
@@ -16,9 +17,9 @@ const isRevision = (text: string): boolean => /^\w[\w.+-]*(\/\w[\w.+-]*)*$/.test
 export interface Plan {
   /** For messages, as in "that model". */
   readonly what: string;
-  /** The files that a cached snapshot must have to serve. */
+  /** The files that a cached snapshot must have to be usable. */
   required(folder: string): Promise<readonly string[]>;
-  /** Those that it must have too, if the repository is known to. */
+  /** Files that it must also have, if the repository is known to have them. */
   readonly optional: readonly string[];
   download(snapshot: Snapshot): Promise<void>;
 }
@@ -88,7 +89,7 @@ export class Snapshot {
       }
     }
     if (await this.#cache.store(file, true, read, this.#signal)) return;
-    // What an earlier run left may be at fault, and so may Xet.
+    // The hash is wrong. The resumed part or Xet may be the cause, so this starts again from nothing, over plain HTTP.
     client.useXet = false;
     if (await this.#cache.store(file, false, read, this.#signal)) return;
     throw new HubError(`${printable(file.name)} arrived damaged, twice: its hash is wrong. Try again later.`);
@@ -138,7 +139,7 @@ export async function snapshotFolder(repo: Repository, options: HubOptions, plan
     await cache.rememberNames(commit, top.keys());
     const snapshot = new Snapshot(cache, client, commit, top, signal);
     await plan.download(snapshot);
-    // Only now, so that an update that fails leaves the earlier snapshot in use.
+    // The revision is recorded last, so that an update that fails leaves the earlier snapshot in use.
     if (!isCommit(revision)) await cache.remember(revision, commit);
     return snapshot.folder;
   } catch (error) {

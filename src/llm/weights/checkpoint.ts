@@ -4,7 +4,7 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
-import { fileError, InputError, printable, quote } from '../../io/errors.js';
+import { InputError, printable, quote, rethrowReading } from '../../io/errors.js';
 import { type Entry, readHeader, readInto } from '../../io/safetensors.js';
 import { FILES, readJson, sizeOfFile } from '../files.js';
 
@@ -57,9 +57,7 @@ export function noWeights(model: string): InputError {
 
 async function openShard(folder: string, file: string, handles: FileHandle[]): Promise<Stored[]> {
   const path = join(folder, file);
-  const reword = (error: unknown): never => {
-    throw fileError('read', path, error);
-  };
+  const reword = rethrowReading(path);
   if ((await sizeOfFile(path)) === undefined) {
     throw new InputError(`${printable(path)} is missing, though ${FILES.index} names it. Copy or download it again.`);
   }

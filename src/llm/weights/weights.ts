@@ -1,6 +1,8 @@
 // A model's weights as the kernels want them, and their loading from a folder.
 
 import { DTYPES } from '../../base/dtype.js';
+import { isObject } from '../../base/json.js';
+import { sizeOf } from '../../base/shape.js';
 import { type Device, type DeviceBuffer, type Stream, type Tensor, tensorsOf } from '../../index.js';
 import type { HubOptions } from '../../io/hub/options.js';
 import type { ModelConfig } from '../models/config.js';
@@ -51,8 +53,6 @@ export interface Weights<T = Tensor> {
 /** The CPU device is fastest in f32, but has 4 GiB for everything. */
 const CPU_F32_BYTES = 3 * 2 ** 30;
 
-const lengthOf = ({ shape: [rows, columns = 1] }: Target): number => rows * columns;
-
 function usualDType(gpu: Device, { targets }: Layout): WeightDType {
   const counts = { bf16: 0, f16: 0, f32: 0 };
   for (const { stored } of targets.flatMap(({ parts }) => parts)) {
@@ -72,29 +72,14 @@ async function checkSound(stream: Stream, buffers: readonly DeviceBuffer[]): Pro
   for (const read of reads) if (read.status === 'rejected') throw read.reason;
 }
 
-function assemble({ tree }: Layout, dtype: WeightDType, tensors: ReadonlyMap<Target, Tensor>): Weights {
-  const of = (target: Target): Tensor => tensors.get(target) as Tensor;
-  const norm = ({ scale, shift }: Norm<Target>): Norm => ({ scale: of(scale), shift: shift && of(shift) });
-  const projection = ({ weight, bias, outputs }: Projection<Target>): Projection => ({
-    weight: of(weight),
-    bias: bias && of(bias),
-    outputs,
-  });
-  return {
-    dtype,
-    embedding: of(tree.embedding),
-    positions: tree.positions && of(tree.positions),
-    layers: tree.layers.map((layer) => ({
-      attentionNorm: norm(layer.attentionNorm),
-      qkv: projection(layer.qkv),
-      output: projection(layer.output),
-      mlpNorm: norm(layer.mlpNorm),
-      up: projection(layer.up),
-      down: projection(layer.down),
-    })),
-    finalNorm: norm(tree.finalNorm),
-    head: projection(tree.head),
+/** The layout's tree, with each target replaced by its tensor. */
+function assemble({ tree }: Layout, dtype: WeightDType, tensors: ReadonlyMap<unknown, Tensor>): Weights {
+  const resolve = (node: unknown): unknown => {
+    if (Array.isArray(node)) return node.map(resolve);
+    if (!isObject(node)) return node;
+    return tensors.get(node) ?? Object.fromEntries(Object.entries(node).map(([key, child]) => [key, resolve(child)]));
   };
+  return { dtype, ...(resolve(tree) as Omit<Weights, 'dtype'>) };
 }
 
 async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: HubOptions): Promise<Weights> {
@@ -110,7 +95,11 @@ async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: H
     const homes: { target: Target; buffer: DeviceBuffer<WeightDType>; columns: number }[] = [];
     for (const target of layout.targets) {
       const columns = target.shape[1] ?? 1;
-      const buffer = allocate(target.shape.length === 1 ? 'f32' : dtype, lengthOf(target), target.filledRows * columns);
+      const buffer = allocate(
+        target.shape.length === 1 ? 'f32' : dtype,
+        sizeOf(target.shape),
+        target.filledRows * columns,
+      );
       homes.push({ target, buffer, columns });
       // Each doubling of the memory in use forces a garbage collection. Yielding here keeps those from all blocking one
       // turn of the event loop.

@@ -1,12 +1,11 @@
 // Reads a .npy file of points a part at a time, so that it may be larger than memory.
 
-import { type FileHandle, open } from 'node:fs/promises';
-import { DTYPES } from '../../base/dtype.js';
 import { decodeElements, hostArray } from '../../base/elements.js';
 import { showShape, sizeOf } from '../../base/shape.js';
-import { fileError, InputError, printable } from '../../io/errors.js';
-import { readNpy } from '../../io/npy.js';
-import { invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from '../../io/npy-header.js';
+import { withFile } from '../../io/bytes.js';
+import { InputError, printable } from '../../io/errors.js';
+import { checkNpySize, readNpy, readNpyHeader, readStored } from '../../io/npy.js';
+import type { NpyHeader } from '../../io/npy-header.js';
 
 export interface PointFile {
   readonly path: string;
@@ -16,35 +15,13 @@ export interface PointFile {
   parts(count: number): AsyncGenerator<Float64Array>;
 }
 
-async function withFile<T>(path: string, work: (file: FileHandle) => Promise<T>): Promise<T> {
-  let file: FileHandle | undefined;
-  try {
-    file = await open(path);
-    return await work(file);
-  } catch (error) {
-    throw fileError('read', path, error);
-  } finally {
-    await file?.close();
-  }
-}
-
 function toDoubles(values: ArrayLike<number | bigint>): Float64Array {
   const isBig = typeof values[0] === 'bigint';
   return isBig ? Float64Array.from(values, Number) : new Float64Array(values as ArrayLike<number>);
 }
 
 async function readValues(path: string, header: NpyHeader, first: number, count: number): Promise<Float64Array> {
-  const { bytes, storage } = DTYPES[header.dtype];
-  const stored = new storage(count);
-  const raw = Buffer.from(stored.buffer);
-  await withFile(path, async (file) => {
-    for (let done = 0; done < raw.length; ) {
-      const { bytesRead } = await file.read(raw, done, raw.length - done, header.dataStart + first * bytes + done);
-      if (bytesRead === 0) throw invalid(path, 'it shrank while it was read');
-      done += bytesRead;
-    }
-  });
-  if (header.bigEndian && bytes > 1) raw[bytes === 2 ? 'swap16' : bytes === 4 ? 'swap32' : 'swap64']();
+  const stored = await withFile(path, (file) => readStored(path, file, header, first, count));
   const values = hostArray(header.dtype, count);
   decodeElements(header.dtype, stored, values, 0);
   return toDoubles(values);
@@ -72,16 +49,14 @@ async function* readParts(path: string, header: NpyHeader, most: number): AsyncG
 /** Checks the header against the file's size, and reads no data yet. */
 export function openPoints(path: string): Promise<PointFile> {
   return withFile(path, async (file) => {
-    const { buffer, bytesRead } = await file.read(Buffer.alloc(MAX_HEADER_BYTES), 0, MAX_HEADER_BYTES, 0);
-    const header = parseHeader(path, buffer.subarray(0, bytesRead));
-    const { dtype, shape, dataStart } = header;
+    const header = await readNpyHeader(path, file);
+    const { dtype, shape } = header;
     const holds = `${dtype} ${showShape(shape)}`;
     if (shape.at(-1) !== 3 || dtype === 'bool') {
       const advice = shape[0] === 3 && shape.length === 2 ? ' Save its transpose.' : '';
       throw new InputError(`${printable(path)} holds ${holds}, but points are numbers of shape [n, 3].${advice}`);
     }
-    const [promised, held] = [sizeOf(shape) * DTYPES[dtype].bytes, (await file.stat()).size - dataStart];
-    if (promised > held) throw invalid(path, `it promises ${holds} in ${promised} bytes, but has ${held}`);
+    await checkNpySize(path, file, header);
     return { path, shape: shape.slice(0, -1), parts: (count) => readParts(path, header, count) };
   });
 }

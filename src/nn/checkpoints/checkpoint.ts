@@ -1,7 +1,7 @@
 // Saves and loads the state of a training loop as a safetensors file.
 
 import { describe } from '../../base/errors.js';
-import { isObject } from '../../base/json.js';
+import { isObject, tryJson } from '../../base/json.js';
 import { checkOptions } from '../../base/options.js';
 import { scope, type Tensor } from '../../index.js';
 import { removeStaleDrafts } from '../../io/atomic.js';
@@ -63,11 +63,9 @@ function refuseUnsaved({ unsaved }: Inventory): void {
 }
 
 function parseParameters(path: string, json = '{}'): unknown {
-  try {
-    return JSON.parse(json);
-  } catch {
-    throw new InputError(`${printable(path)} is damaged: its ${PARAMETERS_KEY} is not JSON. Save or copy it again.`);
-  }
+  const parameters = tryJson(json);
+  if (parameters !== undefined) return parameters;
+  throw new InputError(`${printable(path)} is damaged: its ${PARAMETERS_KEY} is not JSON. Save or copy it again.`);
 }
 
 /** Saves the tensors as they are at this call, so training can go on before it resolves. A failure leaves the old file. */

@@ -3,7 +3,7 @@
 import { createHash } from 'node:crypto';
 import { stat } from 'node:fs/promises';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { fileError, InputError, printable } from '../../../io/errors.js';
+import { InputError, printable, rethrowReading } from '../../../io/errors.js';
 import { readCsv, readCsvFor } from '../table/csv.js';
 import type { TableOptions } from '../table/learn.js';
 import type { Examples, Schema } from './examples.js';
@@ -57,9 +57,7 @@ function splitRows(labels: Float64Array, seed: number, testRows?: number): RowSp
 
 async function readExamples(path: string, options: DatasetOptions): Promise<[Examples, RowSplit]> {
   const { label, task, ignore, keep, seed, asImage, schema } = options;
-  const entry = await stat(path).catch((error: unknown) => {
-    throw fileError('read', path, error);
-  });
+  const entry = await stat(path).catch(rethrowReading(path));
   let split: RowSplit | undefined;
   let examples: Examples;
   if (entry.isDirectory()) {

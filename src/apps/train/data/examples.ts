@@ -24,7 +24,7 @@ export interface Feature {
   readonly unit?: string;
   /** How the training file's dates such as 01/02/2024 were read. */
   readonly dateOrder?: DateOrder;
-  /** Words that stood among the numbers for a missing one. */
+  /** Words that marked a missing value among the column's numbers. */
   readonly gapWords?: readonly string[];
 }
 
@@ -33,6 +33,12 @@ export interface Table {
   readonly label: { readonly name: string; readonly position: number };
   /** How many columns the training file had, with the label and those that were left out. */
   readonly columns: number;
+}
+
+/** A table whose features are all numbers, with the label's column at `labelPosition` among them. */
+export function numericTable(names: readonly string[], label: string, labelPosition: number): Table {
+  const features = names.map((name, i): Feature => ({ name, position: i < labelPosition ? i : i + 1, kind: 'number' }));
+  return { features, label: { name: label, position: labelPosition }, columns: names.length + 1 };
 }
 
 /** What a trained model knows of its data, and so expects of more. */

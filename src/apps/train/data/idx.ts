@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { showShape } from '../../../base/shape.js';
 import { readBytes } from '../../../io/bytes.js';
-import { fileError, InputError, printable, quoteList } from '../../../io/errors.js';
+import { InputError, printable, quoteList, rethrowReading } from '../../../io/errors.js';
 import { type Examples, MAX_VALUES, type Task } from './examples.js';
 import { type Classes, LabelColumn } from './labels.js';
 
@@ -109,12 +109,12 @@ async function findFiles(folder: string): Promise<Map<string, string>> {
     const match = FILE_NAME.exec(name);
     if (!match || name.startsWith('.') || !(await stat(join(folder, name))).isFile()) continue;
     const role = `${match[1].toLowerCase() === 'train' ? 'train' : 'test'} ${match[2].toLowerCase()}`;
-    const rival = files.get(role);
+    const earlier = files.get(role);
     const stem = (file: string): string => file.replace(/\.gz$/i, '').replace(/[-_.]/g, '');
-    if (rival === undefined) files.set(role, name);
-    else if (stem(rival) !== stem(name)) {
+    if (earlier === undefined) files.set(role, name);
+    else if (stem(earlier) !== stem(name)) {
       throw new InputError(
-        `${printable(folder)} has two files of ${role}: ${quoteList([rival, name])}. Keep one data set to a folder.`,
+        `${printable(folder)} has two files of ${role}: ${quoteList([earlier, name])}. Keep one data set to a folder.`,
       );
     }
   }
@@ -143,9 +143,7 @@ async function readPart(folder: string, files: Map<string, string>, part: string
 
 /** A folder's test set, or its training set if it has no other. */
 export async function readIdxTestSet(folder: string): Promise<{ images: IdxArray; labels?: Values; part: string }> {
-  const files = await findFiles(folder).catch((error: unknown) => {
-    throw fileError('read', folder, error);
-  });
+  const files = await findFiles(folder).catch(rethrowReading(folder));
   const part = files.has('test images') ? 'test' : 'train';
   const name = files.get(`${part} images`);
   if (name && !files.has(`${part} labels`)) return { images: await readIdx(join(folder, name)), part };
@@ -163,9 +161,7 @@ function classesOf(folder: string, labels: Float64Array): Classes {
 }
 
 export async function readIdxFolder(folder: string, task: Task = 'classification'): Promise<Examples> {
-  const files = await findFiles(folder).catch((error: unknown) => {
-    throw fileError('read', folder, error);
-  });
+  const files = await findFiles(folder).catch(rethrowReading(folder));
   const [train, trainLabels] = await readPart(folder, files, 'train');
   const hasTest = files.has('test images') || files.has('test labels');
   const [test, testLabels] = hasTest ? await readPart(folder, files, 'test') : [];

@@ -4,12 +4,12 @@ import { stat } from 'node:fs/promises';
 import type { HostArray } from '../../../base/dtype.js';
 import { showShape, sizeOf } from '../../../base/shape.js';
 import { readBytes } from '../../../io/bytes.js';
-import { fileError, InputError, printable } from '../../../io/errors.js';
+import { InputError, printable, rethrowReading } from '../../../io/errors.js';
 import { readNpy } from '../../../io/npy.js';
 import { isNpy } from '../../../io/npy-header.js';
 import { readCsvFor } from '../table/csv.js';
 import { type Examples, isPlain, type Schema } from './examples.js';
-import { readIdx, readIdxTestSet } from './idx.js';
+import { type IdxArray, readIdx, readIdxTestSet } from './idx.js';
 import { LabelColumn } from './labels.js';
 
 export interface InputOptions {
@@ -19,15 +19,10 @@ export interface InputOptions {
   readonly labels?: string;
 }
 
-interface Values {
-  readonly shape: readonly number[];
-  readonly values: HostArray;
-}
+type Values = Pick<IdxArray, 'shape'> & { readonly values: HostArray };
 
 async function formatOf(path: string): Promise<'folder' | 'npy' | 'idx' | 'csv'> {
-  const entry = await stat(path).catch((error: unknown) => {
-    throw fileError('read', path, error);
-  });
+  const entry = await stat(path).catch(rethrowReading(path));
   if (entry.isDirectory()) return 'folder';
   // A pipe cannot be looked at and then read again.
   if (!entry.isFile()) return 'csv';

@@ -26,9 +26,10 @@ async function eachRow(examples: Pick<Examples, 'row'>, rows: Int32Array, visit:
   }
 }
 
-/** Missing cells have no say. A category keeps its code, with a mean of 0 and a scale of 1. */
+/** Missing cells are ignored. A category keeps its code, with a mean of 0 and a scale of 1. */
 export async function measure(examples: Pick<Examples, 'row' | 'table'>, rows: Int32Array): Promise<Standardisation> {
-  // Sums are of offsets from one row, in units of the largest: nothing cancels, overflows or underflows.
+  // The sums are of offsets from one row, divided by the largest offset, so that nothing cancels, overflows or
+  // underflows.
   const origin = Float64Array.from(examples.row(rows[0]));
   const width = origin.length;
   const unit = new Float64Array(width);

@@ -56,7 +56,7 @@ export class Cnn extends Mlp {
   override forward(x: Tensor, dropout?: Dropout): Tensor {
     const [rows] = x.shape;
     return scope(() => {
-      // ReLU commutes with the maximum, and after it has a quarter as much to do.
+      // ReLU commutes with max pooling, and has a quarter as many values to process after it.
       const maps = this.convolutions.reduce(
         (images, layer) => layer.forward(images).maxPool2d(2, { ceil: true, channelsLast: true }).relu(),
         x.reshape([rows, ...this.shapes[0]]),

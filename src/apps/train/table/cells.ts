@@ -60,7 +60,10 @@ export class Cells {
   readonly words: Word[] = [];
   unit: string | undefined;
   readonly #options: CellOptions;
-  /** Keyed by a cell as it stands in the file and by its text, so that a word which comes again costs one look-up. */
+  /**
+   * Each word's index in `words`, keyed both by the raw cell and by its cleaned text, so that a repeated word costs one
+   * look-up.
+   */
   readonly #places = new Map<string, number>();
   /** Dates repeat, and reading one is slow. */
   readonly #knownDates = new Map<string, DateReadings>();
@@ -200,7 +203,10 @@ export class Cells {
     return Kind.date;
   }
 
-  /** A column has one unit at most. Letters are one only in its first number, so that "12a" among numbers is noticed. */
+  /**
+   * A column has at most one unit. Letters count as a unit only if its first number has them, so that "12a" among
+   * numbers is noticed.
+   */
   #takesUnit(unit: string): boolean {
     if (unit === '' || unit === this.unit) return true;
     // A model that was trained on 0.5 must not be given 50 for 50%, but a currency sign changes no value.

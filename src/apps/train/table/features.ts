@@ -7,7 +7,7 @@ import { type Column, showColumn, showName } from './file/layout.js';
 import { notAValue, otherValue, strayWords } from './kinds.js';
 import { looseSpelling } from './spelling.js';
 
-/** A model would learn the label of a category's only row by heart. */
+/** A model would memorise the label of a category that has only one row. */
 const FEWEST_ROWS_A_CATEGORY = 2;
 
 /** How to collect the cells of a trained model's feature. */
@@ -20,7 +20,8 @@ export function learnCategories({ values, words }: Cells, training: Int32Array, 
   const counts = new Int32Array(words.length);
   const seen: number[] = [];
   for (const at of training) if (values[at] >= 0 && counts[values[at]]++ === 0) seen.push(values[at]);
-  // A rare spelling stands for its category in the order, so that one typing slip does not move it.
+  // Categories are ordered by the first row with any of their spellings, so that one typing slip does not move a
+  // category.
   const order = new Map<string, number>();
   const ranks = new Map<number, number>();
   for (const place of seen) {

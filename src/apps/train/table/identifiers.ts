@@ -1,4 +1,4 @@
-// Recognises columns that say which row this is, and not what it is like. In a sorted file they give the label away.
+// Recognises identifier columns, which name a row but do not describe it. In a sorted file they leak the label.
 
 import { type Cells, Kind } from './cells.js';
 import { type Column, isDefaultName, type Layout } from './file/layout.js';

@@ -2,7 +2,7 @@
 
 import { sizeOf } from '../../../base/shape.js';
 import { InputError, quoteList } from '../../../io/errors.js';
-import type { Feature, Schema, Table } from '../data/examples.js';
+import { numericTable, type Schema, type Table } from '../data/examples.js';
 import { type Column, columnsNamed, isDefaultName, type Layout, listColumns } from './file/layout.js';
 import { looseName, looseSpelling } from './spelling.js';
 
@@ -15,12 +15,8 @@ export interface Match {
 /** A model of an IDX folder takes a table too, with its label last. */
 export function tableOf({ table, shape }: Schema): Table {
   if (table) return table;
-  const width = sizeOf(shape);
-  const features = Array.from(
-    { length: width },
-    (_, position): Feature => ({ name: `column ${position + 1}`, position, kind: 'number' }),
-  );
-  return { features, label: { name: 'label', position: width }, columns: width + 1 };
+  const names = Array.from({ length: sizeOf(shape) }, (_, index) => `column ${index + 1}`);
+  return numericTable(names, 'label', names.length);
 }
 
 export function hasNames({ features }: Table): boolean {
