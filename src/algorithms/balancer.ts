@@ -1,4 +1,5 @@
-// Shares chunks of work among devices by their measured speed, with stealing, and does a failed chunk again elsewhere.
+// Shares chunks of work among devices by their measured speed, with work stealing, and retries a failed chunk on
+// another device.
 
 import { type Device, DeviceFault, DeviceLost, type Stream, scope, type Tensor } from '../index.js';
 import { checkWhole } from './arguments.js';
@@ -12,11 +13,14 @@ export interface Chunk {
 
 export interface Job {
   readonly items: number;
-  /** By default, so many that each device has about 16 chunks. */
+  /** The items in a chunk. By default each device gets about 16 chunks. */
   readonly chunkItems?: number;
-  /** Enqueues a chunk on this stream, and gives its result. It may be called again for the same chunk, with another device's. */
+  /**
+   * Enqueues a chunk on this stream, and returns its result. It may be called again for the same chunk, with another
+   * device's stream.
+   */
   work(chunk: Chunk, stream: Stream): Tensor;
-  /** Gets each chunk's result once, as soon as it is known to be sound. The result is freed afterwards. */
+  /** Gets each chunk's result once, as soon as it is known to be free of faults. The result is freed afterwards. */
   merge(chunk: Chunk, result: Tensor): void;
   readonly signal?: AbortSignal;
 }
@@ -41,16 +45,18 @@ interface Worker {
   /** When it began the oldest chunk that it is running. */
   since: number;
   items: number;
-  /** Failures in a row. */
-  strikes: number;
+  failuresInARow: number;
 }
 
 const CHUNKS_EACH = 16;
 const MOST_CHUNKS = 4096;
-/** One runs while the next waits behind it, so a device does not idle while the host hears of the first. */
+/**
+ * One chunk runs while the next is queued behind it, so a device does not idle while the host learns that the first has
+ * finished.
+ */
 const IN_FLIGHT = 2;
 const MOST_STRIKES = 3;
-/** The share of the newest chunk in a device's speed. */
+/** The weight of the newest chunk in the moving average of a device's speed. */
 const NEWEST = 0.5;
 
 const itemsIn = (tasks: Iterable<Task>): number => [...tasks].reduce((sum, { start, end }) => sum + end - start, 0);
@@ -81,7 +87,17 @@ class Run {
     this.workers = streams.flatMap((stream) =>
       stream instanceof DeviceLost
         ? []
-        : [{ device: stream.device, stream, queue: [], running: new Set<Task>(), since: 0, items: 0, strikes: 0 }],
+        : [
+            {
+              device: stream.device,
+              stream,
+              queue: [],
+              running: new Set<Task>(),
+              since: 0,
+              items: 0,
+              failuresInARow: 0,
+            },
+          ],
     );
     if (this.workers.length === 0) throw streams[0];
     const count = Math.ceil(job.items / chunkItems);
@@ -100,7 +116,7 @@ class Run {
     }
   }
 
-  /** Chunks in flight are seen through even after a failure, so that none of their faults is left unseen. */
+  /** Waits for the chunks in flight even after a failure, so that none of their faults is left unseen. */
   async finish(): Promise<void> {
     for (this.#feed(); this.#settling.size > 0; this.#feed()) await Promise.race(this.#settling);
     for (const { stream } of this.workers) stream.free();
@@ -113,7 +129,10 @@ class Run {
     return this.#speeds.get(device) ?? (known.length > 0 ? known.reduce((a, b) => a + b) / known.length : 1);
   }
 
-  /** The time until it has done what it is running and `more` items. One that is overdue is taken to be that much slower. */
+  /**
+   * The time until the device has finished its running chunks and `more` items. An overdue device is assumed to be that
+   * much slower.
+   */
   #wait(worker: Worker, more: number): number {
     const [oldest] = worker.running;
     const spent = oldest ? performance.now() - worker.since : 0;
@@ -126,7 +145,9 @@ class Run {
     for (let depth = 1; depth <= IN_FLIGHT; depth++) {
       for (const worker of this.workers) {
         const task =
-          !this.#fatal && worker.strikes < MOST_STRIKES && worker.running.size < depth ? this.#next(worker) : undefined;
+          !this.#fatal && worker.failuresInARow < MOST_STRIKES && worker.running.size < depth
+            ? this.#next(worker)
+            : undefined;
         if (task) this.#start(worker, task);
       }
     }
@@ -138,7 +159,7 @@ class Run {
       // A chunk that is enqueued can no longer be stolen, so a busy device keeps back one that another would finish sooner.
       const sooner = (other: Worker): boolean =>
         other !== worker &&
-        other.strikes < MOST_STRIKES &&
+        other.failuresInARow < MOST_STRIKES &&
         !own.failedOn.has(other) &&
         this.#wait(other, itemsIn([...other.queue, ...worker.queue])) < this.#wait(worker, itemsIn([own]));
       return worker.running.size > 0 && this.workers.some(sooner) ? undefined : worker.queue.shift();
@@ -174,7 +195,7 @@ class Run {
           throw new TypeError("A job's work must return a tensor on the device of the stream that it is given.");
         return made.contiguous ? made.on(stream) : made.on(stream).copy();
       });
-      await soundness(result);
+      await checkForFaults(result);
     } catch (error) {
       result?.free();
       worker.running.delete(task);
@@ -188,7 +209,7 @@ class Run {
     // Times are averaged, not speeds, since two results that arrive together make one look instant.
     this.#speeds.set(device, 1 / (NEWEST / speed + (1 - NEWEST) / (this.#speeds.get(device) ?? speed)));
     worker.running.delete(task);
-    Object.assign(worker, { since: now, strikes: 0, items: worker.items + itemsIn([task]) });
+    Object.assign(worker, { since: now, failuresInARow: 0, items: worker.items + itemsIn([task]) });
 
     try {
       this.#job.merge(chunk, result);
@@ -200,9 +221,9 @@ class Run {
   /** A device that keeps failing gives up all its chunks. */
   #reassign(worker: Worker, task: Task, error: unknown): void {
     task.failedOn.add(worker);
-    worker.strikes = error instanceof DeviceLost ? MOST_STRIKES : worker.strikes + 1;
-    for (const orphan of [task, ...(worker.strikes >= MOST_STRIKES ? worker.queue.splice(0) : [])]) {
-      const able = this.workers.filter((other) => other.strikes < MOST_STRIKES && !orphan.failedOn.has(other));
+    worker.failuresInARow = error instanceof DeviceLost ? MOST_STRIKES : worker.failuresInARow + 1;
+    for (const orphan of [task, ...(worker.failuresInARow >= MOST_STRIKES ? worker.queue.splice(0) : [])]) {
+      const able = this.workers.filter((other) => other.failuresInARow < MOST_STRIKES && !orphan.failedOn.has(other));
       const [best] = able.sort((a, b) => this.#wait(a, itemsIn(a.queue)) - this.#wait(b, itemsIn(b.queue)));
       if (best === undefined) throw error;
       best.queue.unshift(orphan);
@@ -211,7 +232,7 @@ class Run {
 }
 
 /** Rejects if any of the tensor depends on a fault. A stream of its own keeps the check from holding up the next chunk. */
-async function soundness(tensor: Tensor): Promise<void> {
+async function checkForFaults(tensor: Tensor): Promise<void> {
   const stream = tensor.device.stream();
   try {
     await stream.callback(() => {}, { reads: [tensor] });

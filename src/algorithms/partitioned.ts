@@ -1,4 +1,5 @@
-// A product and a reduction whose rows are shared among devices. Each part goes back while the others are still being worked on.
+// A matmul and a reduction whose rows are shared among devices. Each part is copied back while the others are still
+// being computed.
 
 import { isNarrowFloat } from '../base/dtype.js';
 import { type Device, DeviceLost, type Stream, scope, type Tensor } from '../index.js';
@@ -36,7 +37,7 @@ async function partition(
     const size = shape.reduce((a, b) => a * b);
     return scope(() => x.stream.empty(dtype, size).asTensor(shape));
   };
-  // Chunks are enqueued as devices come free, by when the program may have changed or freed x.
+  // Chunks are enqueued as devices become free, and by then the program may have changed or freed x.
   const snapshot = x.copy();
   const merging: Stream = x.device.stream();
   let whole: Tensor | undefined;

@@ -1,9 +1,9 @@
 // A pool of equal blocks that kernels and their children allocate from, with no locks.
 //
-// Its state is lines of 32 words, so that partitions share no cache line. The first holds the block length, the blocks,
-// the partitions, the bitmap words in each, and the stride between them. A partition is a count of its allocations, a
-// count of its frees, and then a bit for each block, set while it is taken. The helpers spell these places as numbers,
-// since a helper cannot capture constants.
+// Its state is made of lines of 32 words, so that partitions share no cache line. The first line holds the block
+// length, the number of blocks, the number of partitions, the bitmap words in each, and the stride between them. A
+// partition is a count of its allocations, a count of its frees, and then a bit for each block, set while it is taken.
+// The helpers write these offsets as literals, since a helper cannot capture constants.
 
 import type { DeviceBuffer, DType, Stream, Thread } from '../index.js';
 import { checkWhole } from './arguments.js';
@@ -40,7 +40,7 @@ export function createPool<D extends DType>(
   const stride = Math.ceil((2 + words) / LINE) * LINE;
   const initial = new Uint32Array(LINE + count * stride);
   initial.set([blockLength, blocks, count, words, stride]);
-  // The last partition's spare bits are taken for good.
+  // The last partition's spare bits are marked as permanently taken.
   const lastBitmap = LINE + (count - 1) * stride + 2;
   for (let bit = blocks - (count - 1) * words * 32; bit < words * 32; bit++)
     initial[lastBitmap + (bit >> 5)] |= 1 << bit;

@@ -1,4 +1,4 @@
-// Sums in one launch: one whose blocks meet at a grid barrier, and one that outlasts blocks that never report.
+// Sums in one launch: one whose blocks meet at a grid barrier, and one that tolerates blocks that never report.
 
 import { memoise } from '../base/containers/memoise.js';
 import { type FloatDType, isFloat } from '../base/dtype.js';
@@ -29,7 +29,7 @@ const MOST_BLOCKS = 65_536;
 const LONGEST_DEADLINE_MS = 10_000;
 /** Ends the wait even if the clock stands still. */
 const MOST_POLLS = 2 ** 28;
-/** The CPU device holds more blocks than its processors suggest. */
+/** The CPU device can run more blocks at once than its number of processors suggests. */
 const FEWEST_PARTS = 64;
 
 function totalTypeOf<D extends Summable>(x: DeviceBuffer<D>): Total<D> {
@@ -121,7 +121,8 @@ const faultTolerant = memoise((dtype: Summable, WIDE: Wide) =>
         return;
       }
 
-      // Each block is judged once, into arrays that only the merge writes, so a late one changes nothing.
+      // Each block's result is accepted or rejected once, in arrays that only the merge writes, so a late block changes
+      // nothing.
       const deadline = t.blockMax(t.clock()) + waitNs;
       for (let block = me; block < done.length; block += step) {
         let arrived = t.atomicLoad(done, block);

@@ -12,7 +12,7 @@ export const MOST_TRACE_BYTES = 2 ** 30;
 export const MOST_STREAMS = 2 ** 14;
 export const MOST_REPLAYED_STEPS = 2 ** 26;
 
-/** With more streams than this, the clocks that dead events hold cost more than a second reading does. */
+/** With more streams than this, keeping the clocks of dead events costs more than reading the trace a second time. */
 const FEW_STREAMS = 32;
 
 export function assertTraceSize(bytes: number): void {
@@ -34,7 +34,7 @@ function assertLimits(streams: number, replayedSteps: number, op?: number): void
   }
 }
 
-/** Refuses too many replays before any is made, and returns the last op to name each event. */
+/** A first pass that refuses too many replays before any is checked, and returns the last op that names each event. */
 function survey(trace: Trace): Map<string, number> {
   const resolver = new Resolver();
   const lastUses = new Map<string, number>();

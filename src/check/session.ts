@@ -12,7 +12,10 @@ import type { Op, StreamDeclaration } from './trace/trace.js';
 import { TraceWriter, writeFully } from './trace/writer.js';
 
 export interface TraceSink {
-  /** The checker is on, and not only the trace. It has seen so many ops, and made so many findings. */
+  /**
+   * Whether the checker is on, and not only the trace. The fields below count the ops that it has seen and its
+   * findings.
+   */
   readonly checks: boolean;
   readonly opCount: number;
   readonly findingCount: number;

@@ -2,7 +2,7 @@
 
 import type { Monitor } from './monitor.js';
 
-/** What a launch knows that a printer may rely on. Each combination in use is compiled once. */
+/** Facts about a launch that the printed code may rely on. Each combination in use is compiled once. */
 export interface Variant {
   /** An array or the launch has 2³⁰ elements or more, so indices are 64 bits wide. */
   readonly wide: boolean;
@@ -10,9 +10,15 @@ export interface Variant {
   readonly distinct: boolean;
   /** Every array starts on a 16-byte boundary. */
   readonly aligned: boolean;
-  /** It may be started before the kernel that it follows has ended, and so waits for that before it touches memory. From sm_90. */
+  /**
+   * The kernel may start before the previous one has ended (programmatic dependent launch, from sm_90), so it waits for
+   * that one before it touches memory.
+   */
   readonly overlapped?: boolean;
-  /** It is overlapped, and nothing that may still be running writes its streamed arrays, so it loads those before it waits. */
+  /**
+   * The kernel is overlapped, and nothing that may still be running writes its streamed arrays, so it loads those
+   * before it waits.
+   */
   readonly ahead?: boolean;
   /** Every warp of a block is full, so shuffles need no mask. */
   readonly wholeWarps?: boolean;
@@ -34,7 +40,10 @@ export const HIDDEN_PARAMETERS = 7;
 export const FAULT_LOG = {
   /** Device memory: the address of the host's part, two counters, the address of the prints, the claims, and the stop words. */
   deviceBytes: 24 + 8 * (256 + 4096) + 4 * 256,
-  /** A fault in a graph leaves its launch's number in the stop word that its replay word's address chooses. */
+  /**
+   * A fault in a graph stores its replay's number in a stop word. The address of the graph's replay word selects which
+   * one.
+   */
   stopsOffset: 24 + 8 * (256 + 4096),
   /** Pinned memory: two flags (something is new; something was dropped), then the records from `recordsOffset`. */
   recordsOffset: 64,
@@ -117,7 +126,7 @@ export function placeIn([x, y]: Triple, flat: number): Triple {
   return [flat % x, Math.floor(flat / x) % y, Math.floor(flat / (x * y))];
 }
 
-/** Gives, for the turns from 0 up to `count`, the same numbers in another order. */
+/** Makes a permutation of the numbers from 0 up to `count`, as a function from each step to its number. */
 export type Shuffle = (count: number) => (turn: number) => number;
 
 /** One launch of a kernel on the CPU device. */
@@ -129,11 +138,11 @@ export interface CpuLaunch {
   readonly threads: Triple;
   /** Bytes of dynamic shared memory. */
   readonly sharedBytes: number;
-  /** Called for every failed check, with the thread's place in its block and the block's in the grid. */
+  /** Called for every failed check, with the thread's coordinates in its block and the block's in the grid. */
   fault(site: number, index: number, bound: number, thread: Triple, block: Triple, row: number): void;
   /** Called for every `t.print`, with its number in the program and its values. */
   print(print: number, values: readonly (number | bigint)[]): void;
-  /** Is told of every access and barrier, if the launch is being checked for races. */
+  /** Receives every access and barrier, if the launch is being checked for races. */
   readonly monitor?: Monitor;
   /** Chooses the order of threads, and of a child's or a cooperative launch's blocks. Otherwise they run in turn. */
   readonly shuffle?: Shuffle;

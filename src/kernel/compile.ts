@@ -1,7 +1,7 @@
 // Takes a kernel's definition through the front end and the analyses to a program.
 
 import { inferAccesses, streamedArrays } from './analysis/accesses.js';
-import { findPartedWarp } from './analysis/lanes.js';
+import { findDivergentWarp } from './analysis/lanes.js';
 import { proveRanges } from './analysis/ranges.js';
 import { findDivergentBarrier } from './analysis/uniformity.js';
 import { UnreadConstant } from './error.js';
@@ -32,7 +32,7 @@ export function compileProgram(definition: Definition): Program {
         `continue, that can differ between threads. Put the work under the condition and the ${what} outside it.`,
     );
   }
-  const parted = findPartedWarp(code);
+  const parted = findDivergentWarp(code);
   const partedAt = parted && builder.barriers.get(parted);
   if (partedAt) {
     throw errorAt(
@@ -85,7 +85,7 @@ export function compileProgram(definition: Definition): Program {
   };
 }
 
-/** Refuses a new value for a constant that the text does not read, since it would change nothing. */
+/** Refuses a new value for a constant that the kernel's source does not read, since it would change nothing. */
 export function checkReplaceable(definition: Definition, replacements: Constants): void {
   const changed = Object.keys(replacements).filter((key) => !Object.is(replacements[key], definition.constants?.[key]));
   const [name] = changed.length > 0 ? unreadConstants(definition, changed) : [];

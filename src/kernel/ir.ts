@@ -2,7 +2,7 @@
 
 import { DTYPES, type DType, type NarrowFloat } from '../base/dtype.js';
 
-/** What arithmetic happens in. `index` is i32, or i64 in the wide variant. */
+/** The types that arithmetic is done in. `index` is i32, or i64 in the wide variant. */
 export type Type = 'bool' | 'i32' | 'u32' | 'index' | 'i64' | 'u64' | 'f32' | 'f64';
 
 /** Element types that are only stored, and compute in i32 or f32. */
@@ -42,7 +42,7 @@ export interface Access {
   /** Of any integer type. */
   readonly index: Expression;
   site: number;
-  /** Its place in the program's `origins`, unless the array is local. */
+  /** The access's index in the program's `origins`, unless the array is local. */
   readonly origin?: number;
 }
 
@@ -51,7 +51,10 @@ export interface Constant {
   readonly type: Type;
   /** A bigint for i64 and u64, unless loose. An f32 is rounded when printed. */
   readonly value: number | bigint | boolean;
-  /** Only the front end reads this: `type` is a default, and the use may choose another. */
+  /**
+   * If set, `type` is only a default, and the expression that uses the constant may choose another. Only the front end
+   * reads this.
+   */
   readonly loose?: boolean;
 }
 
@@ -61,11 +64,14 @@ export interface Operation {
   readonly operator: Operator;
   readonly operands: readonly Expression[];
   readonly loose?: boolean;
-  /** Proved: a sum, difference or product does not overflow, or a division is of a non-negative by a positive. */
+  /**
+   * Set if analysis proved that a sum, difference or product does not overflow, or that a division is of a non-negative
+   * by a positive.
+   */
   plain?: boolean;
 }
 
-/** Expressions change nothing, though a load can fault. */
+/** Expressions have no side effects, though a load can fault. */
 export type Expression =
   | Constant
   | Operation
@@ -90,13 +96,13 @@ export interface Loop {
   readonly kind: 'loop';
   readonly test: Expression;
   readonly body: Statement[];
-  /** The most turns it can take, where that is a known constant. */
+  /** The most iterations that the loop can run, if that is a known constant. */
   turns?: number;
 }
 
 /**
- * Moves a whole local array to or from `array` at `index`; or, with `to`, copies from there to that place in the shared
- * array `local`. `body` does the same element by element.
+ * A vector load or store, which moves a whole local array from or to `array` at `index`. With `to`, it instead copies
+ * from `array` to that index of the shared array `local`. `body` does the same element by element.
  */
 export interface Vector {
   readonly kind: 'vector';
@@ -144,12 +150,15 @@ export interface Launch {
 }
 
 /**
- * The side of a tensor-core tile, and how many of its elements a lane holds. Lane 4g + q, modulo 32, has in element i
- * row g + 4 * (i & 2) and column 2q + (i & 1) + 2 * (i & 4), as in PTX's mma.m16n8k16.
+ * The side of a tensor-core tile, and how many of its elements each lane holds. As in PTX's mma.m16n8k16, element i of
+ * lane 4g + q (modulo 32) is at row g + 4 * (i & 2) and column 2q + (i & 1) + 2 * (i & 4).
  */
 export const TILE = { side: 16, perLane: 8 } as const;
 
-/** A row-major tile in memory, which the statements around it have checked. Both are indices. */
+/**
+ * A row-major tile in memory, as a start and a stride of type `index`. The surrounding statements have checked its
+ * bounds.
+ */
 export interface TilePlace {
   readonly array: number;
   readonly at: Expression;
@@ -157,7 +166,10 @@ export interface TilePlace {
   readonly origin: number;
 }
 
-/** Adds the product of two `places` to an accumulator, or stores that in one. `tile` is a local array of f32. */
+/**
+ * Adds the matmul of two `places` to an accumulator, or stores the accumulator in one place. `tile` is a local array of
+ * f32.
+ */
 export interface TileStatement {
   readonly kind: 'mma' | 'storeTile';
   readonly tile: number;
@@ -187,7 +199,10 @@ export type Statement =
   | { readonly kind: 'fence'; readonly scope: 'block' | 'device' }
   | { readonly kind: 'clock'; readonly target: number }
   | { readonly kind: 'print'; readonly print: number; readonly values: readonly Expression[] }
-  /** Takes the variable `source`, which nothing else uses, from `lane` (an i32), or from itself if there is none. */
+  /**
+   * A warp shuffle. Reads the variable `source`, which nothing else uses, from `lane` (an i32), or from this lane if
+   * that one does not exist.
+   */
   | {
       readonly kind: 'shuffle';
       readonly target: number;
@@ -202,7 +217,7 @@ export interface Failure {
   site: number;
   readonly value: Expression;
   readonly bound: Expression;
-  /** An i32: the row of a batch that it is about. */
+  /** An i32: the row of a batch that the fault reports. */
   readonly row?: Expression;
 }
 
@@ -246,12 +261,15 @@ export interface Site extends Position {
   readonly kernel?: string;
 }
 
-/** A place where threads can meet: an access to an argument or a shared array, or an operation of a whole warp. */
+/**
+ * A source position that the race check can report: an access to an argument or a shared array, or an operation of a
+ * whole warp.
+ */
 export interface Origin extends Position {
   readonly kernel: string;
   /** The name of the array, at an access. */
   readonly array?: string;
-  /** Its kernel says that its races are meant. */
+  /** The kernel declares that its races are intended. */
   readonly allowRaces?: boolean;
 }
 
@@ -271,7 +289,7 @@ export interface Tuning {
   readonly maxRegisters?: number;
 }
 
-/** What holds for every launch, all along x. */
+/** Sizes that are promised to hold for every launch. All are along x. */
 export interface Promises {
   readonly block?: number;
   readonly blocks?: number;
@@ -314,13 +332,16 @@ export interface Program extends Code, Tuning {
   readonly cooperative: boolean;
   /** Has a shared array whose size the launch gives. */
   readonly dynamicShared: boolean;
-  /** The arguments, by their place among the arrays, whose tiles it can load while the kernel before it still runs. */
+  /**
+   * The arrays, by their index among the kernel's arrays, whose tiles it can load while the previous kernel is still
+   * running.
+   */
   readonly streamed?: readonly number[];
   /** Launches kernels, so its C needs relocatable device code and the device runtime. */
   readonly children: boolean;
   /** The kernels that it launches. */
   readonly kernels?: readonly Child[];
-  /** Its own, and then its children's. So are the origins and the prints. */
+  /** The kernel's own sites, followed by its children's. The origins and the prints are in the same order. */
   readonly sites: readonly Site[];
   readonly origins: readonly Origin[];
   readonly prints: readonly Print[];

@@ -59,7 +59,10 @@ export class Kernel<S extends Schema = Schema> {
     return this.#program;
   }
 
-  /** @internal Raw kernels have no IR to print with a parent's, and nothing would check a generated one's promises. */
+  /**
+   * @internal Refuses kernels that cannot be children. A raw kernel has no IR to print with its parent's, and nothing
+   * would check a generated kernel's promises.
+   */
   static asChild(key: string, child: unknown): Program {
     if (child instanceof Kernel && child.program.tiles)
       throw new TypeError(`kernels.${key} uses tiles, which a child cannot.`);

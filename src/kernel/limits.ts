@@ -1,11 +1,14 @@
 // The sizes past which a kernel is refused.
 
-/** Indices are 64 bits wide from this size: half of what 32 bits hold, so that a loop that strides past the end cannot wrap. */
+/**
+ * Indices are 64 bits wide from this size on. It is half of i32's range, so that a loop that strides past the end
+ * cannot wrap.
+ */
 export const WIDE_FROM = 2 ** 30;
 
 export const LIMITS = {
   sourceCharacters: 1_000_000,
-  /** Of statements and expressions, through helpers. Every pass over a kernel recurses this deep. */
+  /** The depth of statements and expressions, through helpers. Every pass over a kernel recurses this deep. */
   nesting: 400,
   /** Statements and expressions once helpers are inlined, which can grow exponentially. */
   nodes: 500_000,
@@ -22,6 +25,6 @@ export const LIMITS = {
   collectiveBytes: 512,
   gridBarrierSeconds: 10,
   registers: 255,
-  /** A child has its parent's width of index, so its launch must suit the narrow one. */
+  /** A child kernel uses its parent's index width, so its launch must fit 32-bit indices. */
   childThreads: WIDE_FROM - 1,
 } as const;

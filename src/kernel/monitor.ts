@@ -1,9 +1,9 @@
-// The calls that a kernel makes on the CPU device when its launch is checked for races. print-js.ts prints them, and
+// The calls that a kernel makes on the CPU device when its launch is checked for races. print/js prints them, and
 // check/kernel implements them.
 
 /**
- * An actor is one integer that says who makes an access and where: the thread's number in its block, a flag for the
- * accesses of `t.copy`, and above those the place in the program's `origins`.
+ * An actor is one integer that identifies who makes an access and where. From the low bits up, it packs the thread's
+ * number in its block, a flag for the accesses of `t.copy`, and an index into the program's `origins`.
  */
 export const THREAD_MASK = 1023;
 export const ASYNC_COPY = 1024;
@@ -13,9 +13,9 @@ export const ORIGIN_SHIFT = 11;
 export enum Effect {
   /** It wrote the element. A compare-and-exchange that fails does not. */
   Writes = 1,
-  /** It is a read-modify-write, so it passes on what the write before it published. */
+  /** It is a read-modify-write, so it continues the release sequence of the write before it. */
   Updates = 2,
-  /** The kernel uses the value that it returns. Otherwise the thread has learnt nothing from it. */
+  /** The kernel uses the value that it returns. Otherwise the operation acquires nothing for the thread. */
   Observes = 4,
   /** The element's old value matters, to the result or to the new value. */
   Reads = 8,
@@ -29,26 +29,32 @@ export interface MonitoredArray {
 }
 
 export interface MonitoredShared extends MonitoredArray {
-  /** Makes it a new block's. */
+  /** Resets the array for a new block. */
   clear(): void;
 }
 
 export interface Monitor {
-  /** By parameter. Undefined for a scalar, and for an array of which nothing can be wrong. */
+  /** One for each parameter. Undefined for a scalar, and for an array in which no hazard is possible. */
   readonly args: readonly (MonitoredArray | undefined)[];
   /** Where this kernel's origins start among those of the outermost kernel. */
   readonly firstOrigin: number;
-  /** Blocks that run in turn give the array's number as `reused`, and get the same one each time. */
+  /**
+   * Monitors a shared array. Blocks that run one after another pass the array's number as `reused`, and all get the
+   * same monitor.
+   */
   shared(length: number, reused: number | undefined): MonitoredShared;
-  /** The accesses that follow are this block's: it starts, or goes on after a grid barrier. */
+  /** The accesses that follow belong to this block, which is starting or is resuming after a grid barrier. */
   enter(block: number): void;
-  /** So many threads take a turn of a loop. */
+  /** Counts one iteration of a loop by this many threads. */
   turn(threads: number): void;
   barrier(): void;
   gridBarrier(): void;
-  /** The threads for which `waiting` has 0, or else all, are at an operation that needs whole warps. */
+  /**
+   * The threads whose entry in `waiting` is 0, or all if it is undefined, have reached an operation that needs whole
+   * warps.
+   */
   converge(origin: number, waiting: Int32Array | undefined): void;
-  /** The same threads' accesses are ordered within each warp. */
+  /** A warp barrier among the threads whose entry in `waiting` is 0. */
   warpBarrier(waiting: Int32Array): void;
   /** One lane's starts and strides for the tile operation at which the warps last converged. */
   tile(actor: number, places: readonly number[]): void;

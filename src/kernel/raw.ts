@@ -11,7 +11,7 @@ export type RawAccess = 'read' | 'write' | 'readwrite' | 'overwrite';
 type ArrayNames<S extends Schema> = { [Name in keyof S]: S[Name] extends DType ? never : Name }[keyof S];
 
 export interface RawOptions<S extends Schema> {
-  /** What the kernel does to each array. Ordering rests on this, and nothing checks it. */
+  /** What the kernel does to each array. The runtime orders commands by this, and nothing checks that it is true. */
   accesses: Record<ArrayNames<S>, RawAccess>;
   /** The `extern "C" __global__` function to launch. It can be left out if there is only one. */
   name?: string;

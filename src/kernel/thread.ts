@@ -47,20 +47,20 @@ type Casts = { readonly [D in DType]: (value: number | bigint | boolean) => Scal
 /** Updates `array[index]` indivisibly, and returns what it held before. */
 type AtomicUpdate = (array: KernelArray, index: number, value: number) => number;
 
-/** A kernel's second parameter: the thread's place in the launch, and the operations that JavaScript lacks. */
+/** A kernel's second parameter: the thread's coordinates, and the operations that JavaScript lacks. */
 export interface Thread extends Casts {
-  /** This thread's place in the launch. */
+  /** This thread's coordinates in the whole launch. */
   readonly global: Coordinates;
-  /** This thread's place in its block. */
+  /** This thread's coordinates in its block, like CUDA's `threadIdx`. */
   readonly local: Coordinates;
-  /** This block's place in the launch. */
+  /** This block's coordinates in the launch, like CUDA's `blockIdx`. */
   readonly block: Coordinates;
   readonly blockSize: Coordinates;
   readonly blocks: Coordinates;
   readonly threads: Coordinates;
-  /** This thread's place in its warp. */
+  /** This thread's index in its warp. */
   readonly lane: number;
-  /** This warp's place in its block. */
+  /** This warp's index in its block. */
   readonly warp: number;
   readonly warpSize: number;
 
@@ -87,7 +87,10 @@ export interface Thread extends Casts {
   /** Starts copying `count` elements of an argument to a shared array. They are there after the next `barrier()`. */
   copy<T>(shared: KernelArray<T>, to: number, array: KernelArray<T>, from: number, count: number): void;
 
-  /** A vector of these elements, or a copy of one. TypeScript takes `a + b` for a number, and this says otherwise. */
+  /**
+   * A vector of these elements, or a copy of a vector. TypeScript types `a + b` as a number, so wrap it in this to use
+   * it as a vector.
+   */
   vector(...values: number[] | [KernelArray]): Vector;
   dot(a: KernelArray | number, b: KernelArray | number): number;
 
@@ -114,11 +117,14 @@ export interface Thread extends Casts {
 
   /** Waits for every thread of the block, and makes their writes visible. */
   barrier(): void;
-  /** The same for the lanes of the warp. Shuffles and a warp's reductions do not order memory. */
+  /** A barrier for the lanes of the warp. Shuffles and warp reductions do not order memory. */
   warpBarrier(): void;
   /** Waits for every thread of the launch, and makes their writes visible. */
   gridBarrier(): void;
-  /** Orders memory between threads that signal by an atomic: the writer calls it before that, and the reader after. */
+  /**
+   * A memory fence for threads that signal through an atomic. The writer calls it before the atomic, and the reader
+   * after.
+   */
   fence(): void;
   /** Like `fence`, for the threads of this block only. */
   fenceBlock(): void;

@@ -145,7 +145,7 @@ const MEETINGS: ReadonlySet<Statement['kind']> = new Set([
   'storeTile',
 ]);
 
-/** Whether any of the statements is, or holds, one at which threads wait for each other. */
+/** Whether any of the statements is, or contains, one at which threads wait for each other. */
 export function synchronises(body: readonly Statement[]): boolean {
   return someStatement(body, (it) => MEETINGS.has(it.kind));
 }

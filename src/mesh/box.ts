@@ -35,8 +35,8 @@ export function enlarged(box: Box, share: number): Box {
 }
 
 /**
- * Coordinates in which a box is centred and about one unit long, so that f32 spends its digits on the shape, and powers
- * of lengths stay in range. The unit is a power of two, which rounds nothing.
+ * Coordinates in which a box is centred and about one unit long, so that f32's precision goes to the shape and not its
+ * offset, and powers of lengths stay in range. The unit is a power of two, so scaling rounds nothing.
  */
 export class Frame {
   readonly origin: Triple;

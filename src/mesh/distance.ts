@@ -3,15 +3,14 @@
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { type Stream, scope, type Tensor } from '../index.js';
+import type { Triple } from './box.js';
 import { BRICK, query } from './kernels/query.js';
 import { isTensor, type Mesh, realOf, streamFor } from './mesh.js';
 import { buildSurface, type Surface } from './surface.js';
 import { checkSettings, MeshTree, type TreeOptions } from './tree.js';
 
-type Triple = readonly [x: number, y: number, z: number];
-
 export interface DistanceOptions extends TreeOptions {
-  /** 'tree', the default, builds one for this call. 'brute' tries every triangle. */
+  /** 'tree', the default, builds a bounding-volume hierarchy for this call. 'brute' tests every triangle. */
   readonly method?: 'tree' | 'brute';
   /** Also give the closest point and face. */
   readonly closest?: boolean;
@@ -39,12 +38,12 @@ type WithClosest = DistanceOptions & { readonly closest: true };
 
 const BLOCK = BRICK[0] * BRICK[1] * BRICK[2];
 
-function prepare(
-  op: string,
-  source: Source,
-  options: DistanceOptions,
-  points?: Tensor,
-): { stream: Stream; surface: Surface } {
+interface Prepared {
+  readonly stream: Stream;
+  readonly surface: Surface;
+}
+
+function prepare(op: string, source: Source, options: DistanceOptions, points?: Tensor): Prepared {
   if (source instanceof MeshTree) {
     checkOptions(options, ['closest', 'stream'], `With a tree, ${op}`);
     return { stream: streamFor(op, options.stream, points, source.surface.triangles.faces), surface: source.surface };
@@ -64,13 +63,13 @@ function prepare(
 
 /** `where` has the points, or the numbers of a grid. */
 function measure(
-  stream: Stream,
-  surface: Surface,
+  { stream, surface }: Prepared,
   shape: readonly number[],
   threads: number,
   where: object,
-  closest: boolean,
+  options: DistanceOptions,
 ): Tensor | Closest {
+  const closest = Boolean(options.closest);
   const { real, triangles, hierarchy, normals, irregular } = surface;
   const size = shape.reduce((count, length) => count * length, 1);
   const distances = stream.empty(real, size).asTensor(shape);
@@ -112,14 +111,7 @@ export function signedDistance(mesh: Source, points: Tensor, options: DistanceOp
   return scope(() => {
     const { stream, surface } = prepare('signedDistance', mesh, options, points);
     const flat = points.contiguous && points.dtype === surface.real ? points : points.on(stream).cast(surface.real);
-    return measure(
-      stream,
-      surface,
-      points.shape.slice(0, -1),
-      points.size / 3,
-      { points: flat },
-      Boolean(options.closest),
-    );
+    return measure({ stream, surface }, points.shape.slice(0, -1), points.size / 3, { points: flat }, options);
   });
 }
 
@@ -151,15 +143,6 @@ export function signedDistanceGrid(mesh: Source, grid: Grid, options: DistanceOp
   const [[x0, y0, z0], [nx, ny, nz]] = [grid.min, shape];
   const [dx, dy, dz] = counts.map((count, axis) => (grid.max[axis] - grid.min[axis]) / Math.max(1, count - 1));
   const bricks = shape.reduce((count, length, axis) => count * Math.ceil(length / BRICK[axis]), 1);
-  return scope(() => {
-    const { stream, surface } = prepare('signedDistanceGrid', mesh, options);
-    return measure(
-      stream,
-      surface,
-      shape,
-      bricks * BLOCK,
-      { x0, y0, z0, dx, dy, dz, nx, ny, nz, firstX: from },
-      Boolean(options.closest),
-    );
-  });
+  const where = { x0, y0, z0, dx, dy, dz, nx, ny, nz, firstX: from };
+  return scope(() => measure(prepare('signedDistanceGrid', mesh, options), shape, bricks * BLOCK, where, options));
 }

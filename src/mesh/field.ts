@@ -50,7 +50,9 @@ const IN_FLIGHT = 3;
 const MOST_POINTS = 2 ** 22;
 /** Small, so that progress shows and Ctrl-C acts soon. */
 const CPU_POINTS = 2 ** 14;
-/** In lengths of the mesh. Further off, the cubes in a solid angle overflow. */
+/**
+ * The furthest that a point may be, in lengths of the mesh. Beyond that, the cubes in the solid-angle formula overflow.
+ */
 const FURTHEST = { f32: 1e12, f64: 1e100 };
 
 function read(part: Part, signal?: AbortSignal): Promise<Reals> {
@@ -111,7 +113,7 @@ function checkSize(box: Box, dtype: Real): void {
   throw new InputError(`The mesh is ${longest} long, and ${dtype} serves from ${least} to ${most}. Scale the mesh.`);
 }
 
-/** With the vertices that no face uses, which may be anywhere, put at `rest`. */
+/** The vertices, with those that no face uses moved to `rest`, since they could be anywhere. */
 function usedVertices({ vertices, faces }: FieldJob['mesh'], rest: Triple): Float64Array {
   const kept = new Float64Array(vertices.length);
   for (let i = 0; i < kept.length; i++) kept[i] = rest[i % 3];

@@ -1,6 +1,7 @@
 // A mesh as users give it, and its checks on the host.
 
 import { DTYPES } from '../base/dtype.js';
+import { dtypeOf } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { chooseStream } from '../base/placement.js';
 import { showShape } from '../base/shape.js';
@@ -19,7 +20,7 @@ export function isTensor(value: unknown): value is Tensor {
   return Array.isArray((value as Tensor | undefined)?.shape) && (value as Tensor).stream !== undefined;
 }
 
-/** The one that is asked for; else, as for every op, the first that is not the main one. */
+/** The stream that was asked for, or else, as for every op, the first operand's stream that is not the main one. */
 export function streamFor(op: string, chosen: Stream | undefined, ...operands: unknown[]): Stream {
   if (chosen !== undefined && typeof chosen?.launch !== 'function')
     throw new TypeError(`${op}: the stream is ${describe(chosen)}.`);
@@ -30,15 +31,10 @@ export function streamFor(op: string, chosen: Stream | undefined, ...operands: u
 }
 
 export function realOf(values: Mesh['vertices'], what: string): Real {
-  const dtype = isTensor(values)
-    ? values.dtype
-    : values instanceof Float64Array
-      ? 'f64'
-      : values instanceof Float32Array
-        ? 'f32'
-        : undefined;
+  const dtype = isTensor(values) ? values.dtype : dtypeOf(values);
   if (dtype === 'f32' || dtype === 'f64') return dtype;
-  throw new TypeError(`${what} must be a tensor or a typed array of f32 or f64, not ${dtype ?? describe(values)}.`);
+  const found = isTensor(values) ? dtype : describe(values);
+  throw new TypeError(`${what} must be a tensor or a typed array of f32 or f64, not ${found}.`);
 }
 
 function rowsOf(values: Mesh['vertices' | 'faces'], name: string): number {
@@ -53,7 +49,7 @@ function rowsOf(values: Mesh['vertices' | 'faces'], name: string): number {
   return size / 3;
 }
 
-/** Contiguous, and on this stream. It leaves its temporaries to a scope. */
+/** The vertices as a contiguous tensor on this stream. The caller's scope frees the temporaries. */
 export function verticesOn(stream: Stream, vertices: Mesh['vertices'], dtype: Real): Tensor {
   realOf(vertices, "A mesh's vertices");
   const shape = [rowsOf(vertices, 'vertices'), 3];

@@ -1,5 +1,5 @@
-// Gives each face a weight in winding numbers: 1, -1 if it is inside out, or 0 if it is only the back of another.
-// The device decides which passes have work, so nothing waits, and those of a well-wound mesh end at once.
+// Gives each face a weight in winding numbers: 1, -1 if it is inside out, or 0 if it is only the back of another. The
+// device decides which passes have work, so the host never waits. For a consistently wound mesh they return at once.
 
 import type { Kernel, Stream, Tensor } from '../index.js';
 import { empty, filled, hashTable } from './arrays.js';

@@ -10,12 +10,15 @@ import { checkFaces, checkVertices, describeTriangles } from './kernels/triangle
 import { facesOn, type Mesh, verticesOn } from './mesh.js';
 import { orient } from './orient.js';
 
-/** 'normals' needs the surface of a solid. 'winding' takes any mesh as it is wound. 'auto' has the device choose, and orient the parts. */
+/**
+ * How the sign is found. 'normals' needs the closed surface of a solid. 'winding' takes any mesh as it is wound. With
+ * 'auto', the device chooses between them, and orients the parts.
+ */
 export type Sign = 'auto' | 'normals' | 'winding';
 
 type Arrays<Names extends string> = Readonly<Record<Names, Tensor>>;
 
-/** The files of the kernels say how each array is laid out. */
+/** The layout of each array is described with the kernel that writes it. */
 export interface Surface {
   readonly real: Real;
   readonly vertexCount: number;

@@ -51,13 +51,16 @@ export class MeshTree {
     return this.surface.real;
   }
 
-  /** Follows the vertices to new places, in place. Results stay exact, but after large moves a new tree is faster to query. */
+  /**
+   * Updates the tree in place for moved vertices. Results stay exact, but after large moves a new tree is faster to
+   * query.
+   */
   refit(vertices: Mesh['vertices'], options: Pick<TreeOptions, 'stream'> = {}): void {
     checkOptions(options, ['stream'], 'refit');
     refitSurface(streamFor('refit', options.stream, vertices, this.surface.triangles.faces), this.surface, vertices);
   }
 
-  /** How it finds signs, once the device has chosen. Rejects if the mesh was at fault. */
+  /** The method that it uses for signs, once the device has chosen. Rejects if the mesh caused a fault. */
   async sign(): Promise<Exclude<Sign, 'auto'>> {
     const { irregular, normals, triangles } = this.surface;
     const probe: Tensor = (irregular ?? triangles.frames).slice(0, 0, 1);

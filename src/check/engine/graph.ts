@@ -1,4 +1,4 @@
-// A capture while it is open, and the graph that it becomes.
+// The checker's record of a stream capture, and of the graph that it becomes.
 
 import type { Source, Stored, Use } from './model.js';
 import type { Stream } from './streams.js';
@@ -8,7 +8,7 @@ export class Graph {
   readonly name: string;
   readonly begin: Source;
   readonly origin: Stream;
-  /** Without records and waits, whose edges are already in the positions of the rest. */
+  /** The captured ops, without event records and waits, whose edges are already in the other ops' positions. */
   readonly ops: Stored[] = [];
   /** The work of one replay: a step for each op, or for each range if it has several. */
   steps = 0;
@@ -36,7 +36,7 @@ export class Graph {
     return this.#blockingDevices.has(device);
   }
 
-  /** Returns the op's position. `after` is that of the record which a wait follows. */
+  /** Returns the op's position. For a wait, `after` is the position of the event record that it waits for. */
   store(source: Source, stream: Stream, uses: readonly Use[], after: Moment | undefined): Moment {
     const branch = this.#branch(stream);
     branch.tick++;
@@ -49,7 +49,7 @@ export class Graph {
     return position;
   }
 
-  /** The last op that does not lead to the origin. */
+  /** The last op that is not joined back to the stream that began the capture. */
   unjoined(): Source | undefined {
     const end = this.#branch(this.origin);
     return this.ops.findLast(({ position }) => relation(position.id, position.tick, end) !== 'ordered')?.source;

@@ -1,12 +1,15 @@
 // Each byte's last writer and its readers since, in a B-tree of spans.
 //
-// Two things keep a wide access cheap in a finely cut buffer. A read is noted on the highest spans that it covers and
-// is never pushed down: it counts for a byte only if it is newer than that byte's writer. And an inner span caches the
-// newest writers below it.
+// Two things keep a wide access cheap in a buffer with many small spans. First, a read is recorded on the highest spans
+// that it covers and is never pushed down, so it applies to a byte only if it is newer than that byte's writer. Second,
+// an inner span caches the newest writers below it.
 
 import type { Access } from './model.js';
 
-/** Steps in one explicit order. Whatever follows the newest access of a chain follows the rest, so that one suffices. */
+/**
+ * Steps that are totally ordered by explicit edges. Whatever follows a chain's newest access also follows the rest, so
+ * only that one is checked.
+ */
 export interface Chain {
   /** Scratch for `newestOfEachChain`. */
   newest: Access | undefined;
@@ -16,7 +19,7 @@ export interface Chain {
 interface Readers {
   readonly access: Access;
   readonly older: Readers | undefined;
-  /** How many more may be added before the list is thinned. */
+  /** How many more readers may be added before the list is pruned. */
   readonly room: number;
 }
 
@@ -39,7 +42,7 @@ export interface Visitor {
 export class History {
   readonly height: number;
   readonly bounds: number[];
-  /** A span's finer history; or, at any height, its one writer. */
+  /** For each span, either a finer history or, at any height of the tree, its single writer. */
   readonly contents: (History | Access | undefined)[];
   readers: (Readers | undefined)[] | undefined;
   summary: Summary | undefined;
@@ -68,7 +71,7 @@ function spanAt({ bounds }: History, offset: number): number {
   return low;
 }
 
-/** For spans from the one that holds an access's start. */
+/** Whether the access overlaps this span, which must be the one that holds the access's start or a later one. */
 function reaches({ bounds }: History, span: number, { end }: Access): boolean {
   return span + 1 < bounds.length && bounds[span] < end;
 }
@@ -109,14 +112,14 @@ function summarise(node: History): Summary {
 }
 
 function visitSummary(node: History, visitor: Visitor): boolean {
-  // An inexact summary errs only by listing too much, so it can acquit.
+  // An inexact summary can only list too many writers, so it is enough to prove that there is no race.
   if (node.summary?.written && node.summary.writers.every((writer) => visitor.follows(writer))) return true;
   const { writers, written } = summarise(node);
   for (const writer of writers) visitor.writer(writer);
   return written;
 }
 
-/** Visits the rivals of a read, and returns whether all of its bytes have been written. */
+/** Visits the earlier writes that conflict with a read, and returns whether all of its bytes have been written. */
 export function visitWriters(node: History, access: Access, visitor: Visitor): boolean {
   const { bounds, contents } = node;
   if (contents.length > 1 && access.start <= bounds[0] && bounds[contents.length] <= access.end) {
@@ -132,7 +135,10 @@ export function visitWriters(node: History, access: Access, visitor: Visitor): b
   return written;
 }
 
-/** Visits the rivals of a write, and returns the serial of its oldest writer, or 0 if some byte has none. */
+/**
+ * Visits the earlier accesses that conflict with a write. Returns the serial of its bytes' oldest writer, or 0 if some
+ * byte has none.
+ */
 export function visitConflicts(node: History, access: Access, visitor: Visitor): number {
   let oldest: number | undefined;
   for (let span = spanAt(node, access.start); reaches(node, span, access); span++) {
@@ -244,7 +250,7 @@ function write(node: History, access: Access): void {
       write(content, access);
       continue;
     }
-    // Covered neighbours merge, which pays for having visited them.
+    // Adjacent spans that the access covers are merged, which amortises the cost of visiting them.
     let next = span + 1;
     while (next < contents.length && covers(node, next, access)) next++;
     if (next > span + 1) for (const column of [bounds, contents, readers]) column?.splice(span + 1, next - span - 1);

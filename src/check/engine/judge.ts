@@ -20,7 +20,7 @@ function relate({ source, tick, replayed }: Step, later: Step, now: Moment): Rel
   return relation(source.stream.id, tick, now);
 }
 
-/** The case of one access: the worst that its rivals show. */
+/** Checks one access against the earlier accesses that conflict with it, and keeps the worst hazard. */
 class ConflictCheck implements Visitor {
   kind: MemoryKind | undefined;
   earlier: Access | undefined;
@@ -53,7 +53,10 @@ class ConflictCheck implements Visitor {
     if (found !== 'ordered') this.report(found === 'lucky' ? 'implicit-sync' : ifUnordered, earlier);
   }
 
-  /** Of two rivals of one kind it keeps the newer, since a wait for that one is likelier to cover both. */
+  /**
+   * Of two hazards of one kind, this keeps the one with the newer access, since a wait for that is likelier to cover
+   * both.
+   */
   report(kind: MemoryKind, earlier: Access | undefined): void {
     if (kind === this.kind ? (earlier?.serial ?? 0) <= (this.earlier?.serial ?? 0) : !outranks(kind, this.kind)) return;
     this.kind = kind;
@@ -66,7 +69,7 @@ function outranks(kind: MemoryKind, other: MemoryKind | undefined): boolean {
 }
 
 export class Judge {
-  /** What the current op has done wrong. Its caller empties this between ops. */
+  /** The hazards that the current op has caused. The caller empties this between ops. */
   readonly hazards: Map<Allocation, MemoryHazard> = new Map();
   #serial = 0;
 

@@ -6,7 +6,7 @@ import type { Chain, History } from './history.js';
 import type { Stream } from './streams.js';
 import type { Moment } from './timeline.js';
 
-/** As much of an op as a finding shows. */
+/** The part of an op that a finding shows. */
 export interface Source {
   readonly index: number;
   readonly type: Op['op'];

@@ -1,4 +1,4 @@
-// The host and the streams of a trace, and the edges that each of their steps gains unasked.
+// The host and the streams of a trace, and the ordering edges that their steps get implicitly.
 
 import { quoted, shortened } from '../report/quoting.js';
 import { assertDeclaration } from '../trace/shape.js';
@@ -7,7 +7,9 @@ import { type Clock, ZERO } from './clock.js';
 import type { Chain } from './history.js';
 import { type Edge, HOST, Timeline } from './timeline.js';
 
-/** Each set holds the streams with a step that its reader has yet to follow, so idle streams cost nothing. */
+/**
+ * Each set holds the streams that have a step which the set's reader does not yet follow, so idle streams cost nothing.
+ */
 interface Device {
   readonly number: number;
   legacy: Stream | undefined;
@@ -109,7 +111,7 @@ export class Streams {
     if (device) followAll(this.host, device.unsynced, 'explicit');
   }
 
-  /** What a plain free happens to do. */
+  /** The implicit synchronisation of the whole device that a plain free causes. */
   drainDevice(number: number): void {
     const device = this.#devices.get(number);
     if (device) followAll(this.host, device.undrained, 'implicit');

@@ -1,8 +1,11 @@
-// A chain of steps, and what its latest step comes after.
+// A sequence of steps, with the vector clocks of what its latest step comes after.
 
 import { type Clock, join, tickOf, withTick, ZERO } from './clock.js';
 
-/** One step. Its own tick is kept out of its clocks, so that a step with no new edge copies nothing. */
+/**
+ * One step's place in the order. Its own tick is kept out of its clocks, so that a step with no new edge copies
+ * nothing.
+ */
 export interface Moment {
   readonly id: number;
   readonly tick: number;
@@ -12,13 +15,13 @@ export interface Moment {
   readonly all: Clock;
 }
 
-/** The host has no place in any clock, because every step follows every host step made before it. */
+/** The host has no entry in any clock, because every step follows every host step made before it. */
 export const HOST = -1;
 
 export type Edge = 'explicit' | 'implicit';
 export type Relation = 'ordered' | 'lucky' | 'unordered';
 
-/** How step `tick` of timeline `id` stands to the later step `now`. */
+/** Whether and how step `tick` of timeline `id` is ordered before the later step `now`. */
 export function relation(id: number, tick: number, now: Moment): Relation {
   if (id === now.id || tickOf(now.explicit, id) >= tick) return 'ordered';
   return tickOf(now.all, id) >= tick ? 'lucky' : 'unordered';
@@ -48,7 +51,10 @@ export class Timeline implements Moment {
     return tickOf(own, id) >= tick ? own : withTick(this.merged(own, other), id, tick);
   }
 
-  /** A clock that has seen this timeline's last change holds all of its own, which spares a join over every stream. */
+  /**
+   * A clock that has seen this timeline's last change already includes this timeline's clock, which saves a join over
+   * every stream.
+   */
   protected merged(own: Clock, other: Clock): Clock {
     return this.id !== HOST && tickOf(other, this.id) >= this.#changedAt ? other : join(own, other);
   }

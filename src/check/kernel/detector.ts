@@ -20,9 +20,11 @@ export interface Argument {
 
 export interface DetectorOptions {
   readonly warpSize: number;
-  /** The check ends after about this many steps. Each thread is one, and so is each turn of a loop. */
+  /** The check ends after about this many steps. Each thread counts as one, and so does each iteration of a loop. */
   readonly steps: number;
-  /** Looks for every hazard. Otherwise stores of one same value pass, and the first race ends the check. */
+  /**
+   * Looks for every hazard. Otherwise racing stores of the same value are allowed, and the first race ends the check.
+   */
   readonly thorough: boolean;
   /** The addresses of an argument's bytes that nothing has written. */
   unwritten(argument: Argument): Bounds;
@@ -64,7 +66,7 @@ export class Detector implements Judge {
   readonly order: Order;
   readonly monitor: Monitor;
   active = true;
-  /** It ended because a shadow or the order was full. */
+  /** The check ended early, because the shadow memory or the clocks were full. */
   outgrown = false;
   /** The steps that are left are counted down a stride at a time, which keeps the count a small integer. */
   #stride = 0;
@@ -116,7 +118,7 @@ export class Detector implements Judge {
     return this.#stride + this.#beyondStride;
   }
 
-  /** Races come first. A read that is early because of a race is not reported apart. */
+  /** Races come first. A read of unwritten memory that is caused by a race is not reported separately. */
   get hazards(): KernelHazard[] {
     const all = [...this.#hazards.values()];
     const races = all.filter(({ kind }) => kind !== 'uninitialized-read');
@@ -190,7 +192,7 @@ export class Detector implements Judge {
     }));
   }
 
-  /** Two lanes of a warp, of which the second misses the operation, or gives it `unequal` arguments. */
+  /** Reports two lanes of a warp, of which the second does not reach the operation, or gives it `unequal` arguments. */
   diverged(actor: number, other: number, unequal: boolean): void {
     const [access, missing] = [actor, other].map((it) => this.#accessOf(this.order.epoch, it));
     this.#note(3, actor, other, () => ({ kind: 'divergent-warp', access, other: missing, scope: 'warp', unequal }));

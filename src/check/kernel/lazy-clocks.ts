@@ -1,22 +1,27 @@
-// Vector clocks that take constant time to advance and to join. A launch may have a fence in each of a million threads,
-// and ask about few of them, so a clock is only a node in a graph of how it was made, and is worked out when asked about.
+// Vector clocks that take constant time to advance and to join. A launch may have a fence in each of a million threads
+// but query few of their clocks. So a clock is only a node in a graph that records how it was made, and it is evaluated
+// when it is queried.
 
+import { grown } from '../../base/containers/grown.js';
 import { type Clock, join, TICKS, tickOf, withTicks, ZERO } from '../engine/clock.js';
 
 /** A node's number. */
 export type LazyClock = number;
 export const EMPTY: LazyClock = 0;
 
-/** A node is the join of two earlier ones, or an earlier one with one tick more. `VISIT` is that of the last walk. */
+/**
+ * A node is the join of two earlier nodes, or an earlier node with one more tick. `VISIT` is the number of the last
+ * walk that reached it.
+ */
 const LEFT = 0;
 const RIGHT_OR_TIMELINE = 1;
 const TICK = 2;
 const VISIT = 3;
 const NODE_WORDS = 4;
-/** In place of a visit: the node has been worked out. */
+/** Stored in `VISIT` once the node has been evaluated. */
 const RESOLVED = -1;
 
-/** What a thread asks about is mostly in what it has just acquired, and so within this many nodes. */
+/** A thread mostly queries what it has just acquired, so the answer is usually within this many nodes. */
 const NEARBY_NODES = 12;
 
 export class LazyClocks {
@@ -64,11 +69,7 @@ export class LazyClocks {
   }
 
   #add(left: LazyClock, second: number, tick: number): LazyClock {
-    if (this.#top === this.#nodes.length) {
-      const larger = new Int32Array(2 * this.#top);
-      larger.set(this.#nodes);
-      this.#nodes = larger;
-    }
+    if (this.#top === this.#nodes.length) this.#nodes = grown(this.#nodes, 2 * this.#top);
     const node = this.#top;
     this.#top += NODE_WORDS;
     this.#nodes[node + LEFT] = left;
@@ -77,7 +78,9 @@ export class LazyClocks {
     return node;
   }
 
-  /** With `sharing`, a node that an earlier walk went through is worked out and kept too, so that it is not walked again. */
+  /**
+   * With `sharing`, a node that an earlier walk also reached is evaluated and cached, so that it is not walked again.
+   */
   #resolve(root: LazyClock, sharing: boolean): Clock {
     const nodes = this.#nodes;
     if (nodes[root + VISIT] === RESOLVED) return this.#resolved.get(root) as Clock;

@@ -21,7 +21,10 @@ const KNOWN = 0;
 const RELEASED = 1;
 const OBSERVED = 2;
 const KNOWLEDGE = 3;
-/** Within a block any fence will do, and it hands over all three. So a thread has a knowledge to publish there, and one found. */
+/**
+ * Within a block, a fence of either scope passes on all three clocks. So each thread also has one set of three that it
+ * has released to its block, and one that it has observed there.
+ */
 const RELEASED_TO_BLOCK = KNOWLEDGE;
 const OBSERVED_IN_BLOCK = 2 * KNOWLEDGE;
 const STATE = 3 * KNOWLEDGE;
@@ -54,10 +57,10 @@ export class Order {
   barrierEpoch = 1;
   /** The kernel has fences or children, so barriers are not all that orders its threads. */
   readonly usesClocks: boolean;
-  /** It has none, and has not yet had a warp's barrier. */
+  /** The kernel has no fences or children, and has not yet run a warp barrier. */
   hasOnlyBarriers: boolean;
   readonly warpShift: number;
-  /** The bits of an actor that give its warp. A copy is in none of its block's. */
+  /** The bits of an actor that identify its warp. An asynchronous copy counts as being in none of its block's warps. */
   readonly warps: number;
   readonly #blockFences: boolean;
   readonly #warpEpochs = new Int32Array(MOST_WARPS);
@@ -148,7 +151,7 @@ export class Order {
     states[state + RELEASED_TO_BLOCK + KNOWN] = all;
   }
 
-  /** Takes what the element has published, and adds to that. */
+  /** Observes what the element has published, and publishes the thread's released accesses to it. */
   atomic(thread: number, effect: Effect, release: Release): void {
     const states = this.#states;
     const clocks = this.#clocks;
@@ -171,12 +174,12 @@ export class Order {
     }
   }
 
-  /** What a child that this thread launches now starts with. */
+  /** The knowledge that a child starts with if this thread launches it now. */
   handOver(thread: number): Knowledge {
     return [this.#withOwn(thread), this.#states[STATE * thread + RELEASED], this.#states[STATE * thread + OBSERVED]];
   }
 
-  /** For an access that no barrier of the running block or of the grid has passed. */
+  /** `precedes`, for an access that no barrier of the running block or of the grid has come after. */
   #precedesUnbarred(epoch: number, actor: number, thread: number): boolean {
     if (epoch >= this.blockEpoch) {
       // With its flag set, a copy is no thread's own access, and in no warp.
@@ -215,7 +218,7 @@ export class Order {
       this.#states.copyWithin(start + done, start, start + Math.min(done, total - done));
   }
 
-  /** After a barrier, all of a block knows what was published to it alone. */
+  /** After a barrier, every thread of a block knows what was published to that block only. */
   #spreadOverBlock(): void {
     this.#states.fill(EMPTY, KNOWLEDGE, STATE);
     this.#spread(0, this.#threads);

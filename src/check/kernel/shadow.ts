@@ -1,5 +1,6 @@
 // Shadow memory: what the race check remembers of each element of an array, in pages that are made when first touched.
 
+import { grown } from '../../base/containers/grown.js';
 import { Release } from './order.js';
 import { append, type Bounds, within } from './ranges.js';
 
@@ -14,7 +15,7 @@ export const MORE_READS = 6;
 export const HISTORY = 7;
 const CELL_SHIFT = 3;
 
-/** In place of the epoch of the last write: the element was undefined when the launch began, and still is. */
+/** Stored as the epoch of the last write when the element was undefined at the start of the launch, and still is. */
 export const UNWRITTEN = -1;
 
 /** The words of a list's node, after its access. `OLDEST` is the epoch of the last node. */
@@ -32,7 +33,7 @@ const MOST_FIRST_WORDS = 1 << 26;
 /** With more than this, 2 GiB, the check of a launch ends. */
 export const MOST_WORDS = 1 << 29;
 
-/** The system takes longer to supply fresh pages than the check takes to use them, so large shadows are used again. */
+/** The system takes longer to supply fresh pages than the check takes to use them, so large shadows are reused. */
 const spares: WeakRef<Int32Array>[] = [];
 const LEAST_SPARE_WORDS = 1 << 14;
 const MOST_SPARES = 8;
@@ -151,9 +152,7 @@ export class Shadow {
       // The margin lets the access that is being recorded finish.
       const margin = 2 * PAGE_WORDS;
       if (this.#top >= MOST_WORDS) this.#onFull();
-      const larger = new Int32Array(Math.max(this.#top + margin, Math.min(2 * this.#top, MOST_WORDS + margin)));
-      larger.set(this.words);
-      this.words = larger;
+      this.words = grown(this.words, Math.max(this.#top + margin, Math.min(2 * this.#top, MOST_WORDS + margin)));
     }
     this.#top += count;
     return this.#top - count;

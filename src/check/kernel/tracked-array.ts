@@ -1,7 +1,8 @@
 // Judges each access to an array against those that its element remembers, and then remembers it.
 //
-// An element keeps its last plain write, and enough earlier reads that a write which follows those follows all. Its
-// history lists the atomic operations since that write, and earlier stores of the same value that raced with it.
+// An element keeps its last plain write, and enough earlier reads that any write ordered after those is ordered after
+// all of them. Its history lists the atomic operations since that write, and earlier stores of the same value that
+// raced with it.
 
 import type { AccessMode } from '../../command/hazard.js';
 import { ASYNC_COPY, Effect, type MonitoredShared, THREAD_MASK } from '../../kernel/monitor.js';
@@ -28,7 +29,7 @@ export interface Judge {
 export interface Traits {
   /** The place of the argument among the launch's arrays, or undefined for shared memory. */
   readonly argument: number | undefined;
-  /** Where its first element is in the shadow, which arguments that overlap have in common. */
+  /** The offset of its first element in the shadow. Arguments that overlap share one shadow. */
   readonly offset: number;
   /** Whether anything writes that memory in this launch, and whether any access to it is not atomic. */
   readonly written: boolean;
@@ -73,7 +74,7 @@ export class TrackedArray implements MonitoredShared {
     if (first === 0 || (first < barrierEpoch && first >= blockEpoch)) {
       words[cell + READ] = epoch;
       words[cell + READ + 1] = actor;
-    } else if (!hasOnlyBarriers || words[cell + OTHER_READ] < barrierEpoch || !this.#fallbackFor(cell, actor)) {
+    } else if (!hasOnlyBarriers || words[cell + OTHER_READ] < barrierEpoch || !this.#coversRead(cell, actor)) {
       this.#keepRead(cell, actor);
     }
   }
@@ -118,7 +119,7 @@ export class TrackedArray implements MonitoredShared {
     if (newest !== 0 && words[newest + KIND] === PLAIN_STORE) {
       this.#followsHistory(cell, index, actor, 'atomic');
     } else if (newest !== 0 && words[newest + KIND] === effect && words[newest + 1] === actor) {
-      // A thread that spins adds nothing by each turn.
+      // A thread that spins on an atomic adds no new information with each iteration.
       if (words[newest] === order.epoch) return;
     }
     this.#append(cell + HISTORY, order.epoch, actor, effect);
@@ -144,7 +145,7 @@ export class TrackedArray implements MonitoredShared {
         if (order.usesClocks) this.#listRead(cell, actor);
         // Without fences, a read of an earlier block races with any write that this one would.
         const earlierBlock = Math.min(words[cell + READ], words[slot]) < order.blockEpoch;
-        if (order.usesClocks || earlierBlock || this.#fallbackFor(cell, actor)) return;
+        if (order.usesClocks || earlierBlock || this.#coversRead(cell, actor)) return;
       }
     }
     words[slot] = order.epoch;
@@ -152,10 +153,11 @@ export class TrackedArray implements MonitoredShared {
   }
 
   /**
-   * With barriers alone, whatever follows two unordered reads follows a barrier, and so every read of that warp or block
-   * before it. So the two that are kept stand for a third, unless it is of another warp than both.
+   * Whether the two reads that are kept make this third one redundant. With only barriers, whatever follows two
+   * unordered reads follows a barrier, and so follows every read of that warp or block before it. They therefore cover
+   * the third, unless both are from one warp and it is from another.
    */
-  #fallbackFor(cell: number, actor: number): boolean {
+  #coversRead(cell: number, actor: number): boolean {
     const { words } = this.#shadow;
     const first = words[cell + READ + 1];
     const { warps } = this.#order;
@@ -180,7 +182,8 @@ export class TrackedArray implements MonitoredShared {
     const { words } = this.#shadow;
     const order = this.#order;
     const thread = actor & THREAD_MASK;
-    // A thread that has used an atomic's result comes after the write that it read, and after the updates before that.
+    // A thread that has used an atomic's result is ordered after the write that it read, and after the updates before
+    // that.
     let observed = false;
     for (let node = words[cell + HISTORY]; node !== 0 && !this.#isSettled(node); node = words[node + NEXT]) {
       const kind = words[node + KIND];

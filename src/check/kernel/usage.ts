@@ -1,5 +1,6 @@
 // What a kernel's text says about how much the race check must track.
 
+import { memoiseWeakly } from '../../base/containers/memoise.js';
 import type { Program } from '../../kernel/ir.js';
 import { eachExpression, eachStatement } from '../../kernel/walk.js';
 
@@ -12,28 +13,21 @@ export interface Usage {
   readonly plain: ReadonlySet<number>;
 }
 
-const known = new WeakMap<Program, Usage>();
-
-export function usageOf(program: Program): Usage {
-  let usage = known.get(program);
-  if (usage === undefined) {
-    let usesClocks = false;
-    let blockFences = (program.kernels ?? []).some((child) => usageOf(child.program).blockFences);
-    const plain = new Set<number>();
-    const note = (id: number): void => {
-      const array = program.arrays[id];
-      if (array.space === 'global') plain.add(array.parameter);
-    };
-    eachExpression(program.body, (it) => it.kind === 'load' && note(it.access.array));
-    eachStatement(program.body, (it) => {
-      usesClocks ||= it.kind === 'fence' || it.kind === 'launch';
-      blockFences ||= it.kind === 'fence' && it.scope === 'block';
-      if (it.kind === 'store') note(it.access.array);
-      if ('places' in it) for (const { array } of it.places) note(array);
-      if (it.kind === 'launch') for (const arg of it.args) if (typeof arg === 'number') note(arg);
-    });
-    usage = { usesClocks, blockFences, plain };
-    known.set(program, usage);
-  }
-  return usage;
-}
+export const usageOf: (program: Program) => Usage = memoiseWeakly((program) => {
+  let usesClocks = false;
+  let blockFences = (program.kernels ?? []).some((child) => usageOf(child.program).blockFences);
+  const plain = new Set<number>();
+  const note = (id: number): void => {
+    const array = program.arrays[id];
+    if (array.space === 'global') plain.add(array.parameter);
+  };
+  eachExpression(program.body, (it) => it.kind === 'load' && note(it.access.array));
+  eachStatement(program.body, (it) => {
+    usesClocks ||= it.kind === 'fence' || it.kind === 'launch';
+    blockFences ||= it.kind === 'fence' && it.scope === 'block';
+    if (it.kind === 'store') note(it.access.array);
+    if ('places' in it) for (const { array } of it.places) note(array);
+    if (it.kind === 'launch') for (const arg of it.args) if (typeof arg === 'number') note(arg);
+  });
+  return { usesClocks, blockFences, plain };
+});

@@ -8,7 +8,7 @@ export const MOST_DETAILED = 10_000;
 /** Findings past this many are only counted. */
 const MOST_LISTED = 2 ** 22;
 
-/** As much of a run's finding number `index`, from 0, as is kept. */
+/** The part of a run's finding number `index`, counted from 0, that is kept. */
 export function abridged(hazard: Hazard | Finding, index: number): Finding | BriefFinding {
   return index < MOST_DETAILED ? explain(hazard) : brief(hazard);
 }

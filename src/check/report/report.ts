@@ -1,4 +1,4 @@
-// Findings as text, with repeats told apart from news.
+// Formats findings as text, and groups those that repeat.
 
 import { printable } from '../../base/errors.js';
 import { detailsOf, locationOf } from '../kernel/finding.js';
@@ -36,7 +36,7 @@ export function formatFinding(finding: Finding): string {
   return [...lines, `  fix:        ${fix}`].join('\n');
 }
 
-/** Equal for findings of one kind between the same source lines. Where a line is unknown, names stand in for it. */
+/** Equal for findings of one kind between the same source lines. Where a line is unknown, names are used instead. */
 export function repeatKey(finding: Finding): string {
   if ('launch' in finding) {
     const lines = [finding.access, finding.earlier].map((site) => site && `${site.kernel} ${locationOf(site)}`);

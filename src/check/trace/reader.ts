@@ -30,7 +30,10 @@ const WANTED = Object.entries({
   maxDepth: `at most ${DEEPEST} levels of nesting`,
 });
 
-/** What follows an op, and does not follow a range. It can also stand in a string, so a match is only a guess. */
+/**
+ * Matches what follows an op, but not what follows a range. The same text can occur inside a string, so a match is only
+ * a guess.
+ */
 const NEXT_OP = /(?=\s*,\s*\{\s*"(?!buffer"|offset"|bytes"))/.source;
 /** Cuts a text at the first and the last end of an op. */
 const RUN_OF_OPS = new RegExp(`^(.*?)\\}${NEXT_OP}(.*\\})${NEXT_OP}(.*)`, 's');

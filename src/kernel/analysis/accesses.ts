@@ -27,7 +27,9 @@ function storedByThread(body: readonly Statement[]): Set<number> {
   return stored;
 }
 
-/** The arguments that are the left operand of a transposed product: most likely weights, and read once. */
+/**
+ * The arguments that are the left operand of `mmaTransposed`. They are most likely weights, which are read only once.
+ */
 export function streamedArrays({ arrays, body }: Code): number[] {
   const found = new Set<number>();
   eachStatement(body, (it) => it.kind === 'mma' && it.transposed && found.add(it.places[0].array));

@@ -24,7 +24,7 @@ export interface Thread {
   readonly variables: Known[];
 }
 
-/** Those that sizes and bounds are made with. Any other gives an unknown. */
+/** The operators that sizes and bounds are computed with. Any other gives an unknown value. */
 const OPERATORS: Partial<Record<Operator, (a: number, b: number) => number | boolean>> = {
   add: (a, b) => a + b,
   sub: (a, b) => a - b,
@@ -89,7 +89,7 @@ function resultOf({ operator, operands, type }: Operation, thread: Thread): Know
   if (Number.isNaN(value)) return undefined;
   if (isReal(type)) return value;
   if (type === 'bool') return Number(value !== 0);
-  // What would wrap is a hash, and no bound.
+  // A value that would wrap is taken to be a hash and not a loop bound, so it is left unknown.
   const [least, most] = type === 'i32' || type === 'u32' ? DTYPES[type].bounds : [-(2 ** 53), 2 ** 53];
   return value >= least && value < most ? Math.trunc(value) : undefined;
 }

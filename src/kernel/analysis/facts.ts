@@ -1,9 +1,9 @@
-// What is known about a kernel's values at one point in it, with a trail for going back to an earlier point.
+// What is known about a kernel's values at one point in it, with an undo log for going back to an earlier point.
 
 import type { Operator } from '../ir.js';
 import type { Interval } from './intervals.js';
 
-/** Expressions that must be equal share one value, so what a guard says of one holds for the others. */
+/** A value number. Expressions that must be equal share one, so what a guard proves about one holds for the others. */
 export interface Value {
   readonly id: number;
   range: Interval;
@@ -66,7 +66,7 @@ export class Facts {
     while (this.#trail.length > mark) this.#trail.pop()?.();
   }
 
-  /** Learns from a boolean being `truth`. */
+  /** Records what follows from a boolean having the value `truth`. */
   assume({ operator, operands }: Value, truth: boolean): void {
     const [a, b] = operands;
     if (operator === 'not') this.assume(a, !truth);

@@ -66,7 +66,7 @@ function corners(a: Interval, b: Interval, apply: (x: number, y: number) => numb
   return [Math.min(...values), Math.max(...values)];
 }
 
-/** The range of a result before it wraps. It may hold NaN, which fits nothing. */
+/** The range of a result before it wraps. A bound may be NaN, and then the range fits in no type. */
 export function resultRange(operator: Operator, a: Interval, b: Interval = UNKNOWN): Interval {
   const shifts = b[0] >= 0 && b[1] < 32;
   switch (operator) {

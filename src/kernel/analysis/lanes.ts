@@ -1,4 +1,4 @@
-// Finds warp-wide operations under a condition that plainly parts the lanes of a warp.
+// Finds warp-wide operations under a condition on which the lanes of a warp obviously diverge.
 
 import type { Code, Expression, Statement } from '../ir.js';
 import { bodiesOf } from '../walk.js';
@@ -14,10 +14,13 @@ function bare(expression: Expression): Expression {
   return expression.kind === 'operation' && expression.operator === 'cast' ? expression.operands[0] : expression;
 }
 
-/** Data can be the same across a warp in ways that no analysis sees, so this knows only comparisons with constants. */
-function partsLanes(test: Expression): boolean {
+/**
+ * Recognises only comparisons of the lane with a constant, since data can be uniform across a warp in ways that no
+ * analysis sees.
+ */
+function divergesInWarp(test: Expression): boolean {
   if (test.kind !== 'operation') return false;
-  if (test.operator === 'not') return partsLanes(test.operands[0]);
+  if (test.operator === 'not') return divergesInWarp(test.operands[0]);
   const { operator, operands } = test;
   if (!['lt', 'le', 'eq', 'ne'].includes(operator)) return false;
   const [a, b] = operands.map(bare);
@@ -30,12 +33,12 @@ function partsLanes(test: Expression): boolean {
   return first > 0 && first < NARROWEST_WARP;
 }
 
-export function findPartedWarp({ body }: Pick<Code, 'body'>, parted = false): Statement | undefined {
+export function findDivergentWarp({ body }: Pick<Code, 'body'>, diverged = false): Statement | undefined {
   for (const statement of body) {
-    if (parted && needsWarp(statement)) return statement;
-    const inside = parted || (statement.kind === 'if' && partsLanes(statement.test));
+    if (diverged && needsWarp(statement)) return statement;
+    const inside = diverged || (statement.kind === 'if' && divergesInWarp(statement.test));
     for (const inner of bodiesOf(statement)) {
-      const found = findPartedWarp({ body: inner }, inside);
+      const found = findDivergentWarp({ body: inner }, inside);
       if (found) return found;
     }
   }

@@ -1,4 +1,5 @@
-// Estimates what a launch computes and moves, by following a sample of its threads with every load unknown.
+// Estimates a launch's operations and memory traffic by interpreting a sample of its threads, with every loaded value
+// unknown.
 
 import { memoiseWeakly } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
@@ -35,14 +36,17 @@ export interface Estimate {
 
 const FREE: ReadonlySet<Operator> = new Set(['select', 'cast', 'bitcast', 'neg', 'abs']);
 const MOST_SAMPLES = 256;
-/** Statements followed: in one thread, past which there is no estimate; and in all, past which the sample is thinned. */
+/**
+ * Limits on the statements interpreted. Past the first in one thread there is no estimate, and past the second in all,
+ * fewer threads are sampled.
+ */
 const MOST_STEPS = 50_000;
 const STEPS_WANTED = 60_000;
 
-/** How often a loop turns cannot be told. */
+/** Thrown when a loop's trip count cannot be determined. */
 class Unknowable extends Error {}
 
-/** A variable to which each turn of a loop adds `by`, times `sign`. */
+/** A variable to which each iteration of a loop adds `by`, times `sign`. */
 interface Counter {
   readonly id: number;
   readonly by: Expression;
@@ -67,7 +71,7 @@ function countersOf({ body }: Loop): Counter[] {
   });
 }
 
-/** The first turn at which `goesOn` is false, if it is known up to there and stays false. */
+/** The first iteration at which `goesOn` is false, if it is known up to there and stays false. */
 function firstStop(goesOn: (turn: number) => Known): number | undefined {
   let [low, high] = [-1, 0];
   for (let going = goesOn(0); going !== 0; going = goesOn(high)) {
@@ -82,13 +86,16 @@ function firstStop(goesOn: (turn: number) => Known): number | undefined {
   return high;
 }
 
-/** One thread's way through a kernel. A counted loop is followed for one turn, which stands for all. */
+/**
+ * One thread's path through a kernel. Only one iteration of a counted loop is interpreted, and it is counted for all of
+ * them.
+ */
 class Walk {
   steps = 0;
   readonly #program: Program;
   readonly #thread: Thread;
   readonly #totals: Estimate;
-  /** Its number in the sample, which chooses the one turn of each counted loop. */
+  /** The thread's number in the sample, which chooses the iteration of each counted loop to interpret. */
   readonly #sample: number;
   /** How many loops are around the present statement, and were around each label. */
   #depth = 0;
@@ -101,7 +108,7 @@ class Walk {
     this.#sample = sample;
   }
 
-  /** Counts the statements `times` over. Gives the label of an exit that leaves them. */
+  /** Counts the statements `times` times. Returns the label of an exit that leaves them. */
   run(body: readonly Statement[], times: number): number | undefined {
     for (const statement of body) {
       if (++this.steps > MOST_STEPS) throw new Unknowable();
@@ -127,7 +134,7 @@ class Walk {
       case 'if': {
         const test = evaluate(statement.test, this.#thread);
         if (test !== undefined) return this.run(test ? statement.yes : statement.no, times);
-        // Both sides count, as they do in a warp whose lanes part.
+        // Both branches are counted, as both run in a warp whose lanes diverge.
         for (const side of [statement.yes, statement.no]) {
           const exit = this.run(side, times);
           if (exit !== undefined && (this.#depths.get(exit) as number) < this.#depth) throw new Unknowable();
@@ -166,7 +173,7 @@ class Walk {
       for (const [id, value] of before) variables[id] = value;
       return this.#eachTurn(loop, times);
     }
-    // Multiples of an irrational spread the turns evenly, and each depth has its own.
+    // Multiples of an irrational number spread the chosen iterations evenly. Each loop depth uses a different one.
     goTo(Math.floor(turns * (((this.#sample + 0.5) * Math.sqrt(this.#depth + 0.5)) % 1)));
     const exit = this.run(loop.body, times * turns);
     this.#forget(loop.body);

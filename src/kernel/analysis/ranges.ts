@@ -21,7 +21,7 @@ import { fits, geometryRange, hull, type Interval, largestSize, rangeOf, resultR
 const LARGEST_MULTIPLE = 16;
 const DIVISIONS: ReadonlySet<string> = new Set(['quot', 'floorDiv', 'ceilDiv', 'rem']);
 
-/** A node can be met more than once, and a claim about it stands only if it held each time. */
+/** An IR node can be visited more than once, and a fact about it is proved only if it held at every visit. */
 interface Findings {
   readonly inRange: Map<Access, boolean>;
   readonly plain: Map<Operation, boolean>;
@@ -157,7 +157,8 @@ class Prover {
     const mark = facts.mark();
     facts.assume(this.#evaluate(loop.test), true);
 
-    // By induction: a counter that moves one way, and cannot wrap while the test holds, stays on that side of its start.
+    // By induction, a counter that moves in one direction, and cannot wrap while the test holds, stays on that side of
+    // its start.
     let turns = Infinity;
     for (const { id, update, start, step } of counters) {
       const { operator, type } = update;

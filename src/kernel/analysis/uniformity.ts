@@ -5,7 +5,9 @@ import { expressionsOf, someExpression, someStatement } from '../walk.js';
 
 export const PER_THREAD: ReadonlySet<string> = new Set(['global', 'local', 'lane', 'warp']);
 
-/** Memory that threads share, read at the same subscript, counts as the same for all: anything else is a race. */
+/**
+ * A read of shared or global memory at a uniform subscript counts as uniform, since different values would mean a race.
+ */
 export function findDivergentBarrier({ arrays, body }: Code, scope: 'block' | 'grid'): Statement | undefined {
   const isBarrier = (it: Statement): boolean =>
     scope === 'grid'

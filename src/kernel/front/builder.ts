@@ -45,7 +45,7 @@ export interface Namespace {
   readonly members: ReadonlyMap<string, Meaning>;
 }
 
-/** What a piece of text stands for. Only an `Expression` exists at run time. */
+/** What a piece of source text denotes at compile time. Only an `Expression` exists at run time. */
 export type Meaning =
   | Expression
   | Builtin
@@ -170,7 +170,7 @@ export class Builder {
     return { source: this.frame.source, start: node.start };
   }
 
-  /** Lowers `node` by `work`, blaming it for any refusal. */
+  /** Runs `work` to lower `node`, and reports any `Refusal` at that node's position. */
   at<T>(node: Node, work: () => T): T {
     const { source } = this.frame;
     try {
@@ -238,7 +238,7 @@ export class Builder {
     return { kind: 'variable', type, id: this.variables.push({ name, type }) - 1 };
   }
 
-  /** An expression that keeps the present value of `value`, and is cheap to repeat. */
+  /** Saves the current value of `value`, and returns an expression for it that is cheap to repeat. */
   hold(value: Expression, name = ''): Expression {
     const fixed = ['constant', 'parameter', 'geometry', 'length'].includes(value.kind);
     if (fixed || (value.kind === 'variable' && !this.#cells.has(value.id))) return value;
@@ -248,7 +248,10 @@ export class Builder {
     return quotient ? noted(alike(variable, value), { quotient }) : alike(variable, value);
   }
 
-  /** Like `hold`, but an open real keeps its operations, so that each use can compute it in its own type. */
+  /**
+   * Like `hold`, but an open real (see types/precision.ts) keeps its operations, so that each use can compute it in its
+   * own type.
+   */
   holdLoosely(value: Expression): Expression {
     if (value.kind !== 'operation' || !isLoose(value) || value.operator === 'select') return this.hold(value);
     return { ...value, operands: value.operands.map((operand) => this.holdLoosely(operand)) };
@@ -296,11 +299,14 @@ export class Builder {
     return this.slots.read(slot, { kind: 'variable', type: slot.type, id });
   }
 
-  /** Makes `cell` able to hold `value`. That costs no pass if it is `fresh`: no code has used it yet. */
+  /**
+   * Widens the type of `cell` to hold `value`. That needs no further pass if the cell is `fresh`, which means that no
+   * code has used it yet.
+   */
   widen(cell: Cell, value: Expression, fresh = false): void {
     const { id, slot } = cell;
     this.slots.admit(slot, value, fresh);
-    // An f32 variable is not expected to keep an integer whole.
+    // An f32 variable is not expected to hold an integer exactly.
     if (slot.type !== 'f32' || slot.open) this.slots.mark(slot, hazardsAmong(value, slot.type), fresh);
     this.variables[id].type = slot.type;
   }

@@ -69,7 +69,7 @@ export function enter(
   builder.block(frame.end, () => {
     const start = builder.body.length;
     for (const node of tail ? statements.slice(0, -1) : statements) statement(builder, node);
-    // With one way out the result needs no variable, and so may be any array or a literal.
+    // With a single return the result needs no variable, so it may be any array or a literal.
     if (tail && wantsResult && !frame.result) result = meaning(builder, tail);
     else if (tail) giveResult(builder, tail);
     else if (frame.result && completes(builder.body.slice(start))) {

@@ -1,4 +1,4 @@
-// Comparisons, which go by the operands' values wherever no operand is a float with a type of its own.
+// Lowers comparisons. They compare the operands' exact values, unless an operand is a float with a declared type.
 
 import { type Comparison, type Expression, isLong, isReal, type Operator } from '../ir.js';
 import { checkSign, checkWhole, Hazard, isLongInteger, isLoose } from './types/notes.js';
@@ -20,7 +20,7 @@ export function isComparison(operator: Operator): boolean {
   return operator === 'lt' || operator === 'le' || operator === 'eq' || operator === 'ne';
 }
 
-/** Whether this is a literal that has the same integers on each side of it, and at it, once all are rounded to f32. */
+/** Whether this is a literal that compares with every integer in the same way after both are rounded to f32. */
 export function ordersLikeF32(value: Expression): boolean {
   const number = literalValue(value);
   if (number === undefined) return false;

@@ -22,7 +22,7 @@ export function meaning(builder: Builder, node: ast.AnyNode): Meaning {
 /** Lowers an expression whose value is not used. */
 export function effect(builder: Builder, node: ast.AnyNode): void {
   const result = builder.at(node, () => lowerExpression(builder, node, false));
-  // Its subscripts are checked all the same.
+  // The value is unused, but it is evaluated so that its subscripts are still checked.
   if (isScalar(result)) builder.hold(result);
 }
 
@@ -163,7 +163,7 @@ function memberExpression(builder: Builder, node: ast.MemberExpression): Meaning
 }
 
 function arithmetic(builder: Builder, symbol: string, a: Expression, b: Expression): Expression {
-  // A square is common, and far cheaper as a product.
+  // A square is common, and a multiplication is far cheaper than a power.
   if (symbol === '**' && literalValue(b) === 2 && isReal(a.type) && literalValue(a) === undefined) {
     const base = builder.hold(a);
     return binary('*', base, base);

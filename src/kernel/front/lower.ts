@@ -17,7 +17,7 @@ import { Inferred, Slots } from './types/slots.js';
 import { widenSubscripts } from './types/subscripts.js';
 import { literal } from './types/types.js';
 
-/** A pass carries a type forward through any number of variables, but backward through only one. */
+/** Each pass propagates a type forward through any number of variables, but backward through only one. */
 const MOST_PASSES = 64;
 
 function namespace(name: string, members: ReadonlyMap<string, Meaning>): Namespace {

@@ -23,7 +23,9 @@ import {
   refuseHugeLiteral,
 } from './types/types.js';
 
-/** Expressions of literals alone are worked out as JavaScript would, since a bundler may already have done so. */
+/**
+ * Expressions of only literals are folded as JavaScript would evaluate them, since a bundler may already have done so.
+ */
 const FOLD: Readonly<Record<string, (a: number, b: number) => number | boolean>> = {
   '+': (a, b) => a + b,
   '-': (a, b) => a - b,
@@ -71,7 +73,7 @@ export function bits(value: Expression): Expression {
 function bitwise(symbol: string, a: Expression, b: Expression): Expression {
   if (symbol === '|' && literalValue(b) === 0) return convertExactly(a, a.type === 'u32' ? 'i32' : join(a.type, 'i32'));
   const type = commonType([a, b]);
-  // Masking keeps an index an index, but stirring one into a u32 makes a hash.
+  // A masked index stays an index. But one that is combined with a u32 is taken to be a hash, and becomes u32.
   const hash = type === 'index' && [a, b].some((it) => it.type === 'u32');
   return promote(BITWISE[symbol], hash ? 'u32' : type, [a, b]);
 }
@@ -92,7 +94,7 @@ function bigintPower(a: Expression, b: Expression): Expression | undefined {
   return literal(a.value ** b.value);
 }
 
-/** A GPU's power can be just under a whole number that it should equal, and a cast would then lose one. */
+/** A GPU's `pow` can be just below an integer that it should equal, and a cast would then truncate it to one less. */
 export function power(a: Expression, b: Expression): Expression {
   const value = promote('pow', commonType([a, b], 'f32'), [a, b]);
   if (isReal(a.type) || isReal(b.type)) return value;

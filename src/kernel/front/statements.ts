@@ -45,7 +45,7 @@ function bindName(builder: Builder, node: ast.Identifier, given: Meaning | undef
   const { scopes, bindings } = builder.frame;
   const declaration = scopes.declarations.get(node) as Declaration;
   const { name } = declaration;
-  // A vector under another reassigned name can change only while the call that declares that name is running.
+  // A vector that belongs to another reassigned name can change only while the call that declares that name is running.
   const copied =
     given &&
     isLocal(builder, given) &&

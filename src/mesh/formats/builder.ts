@@ -1,5 +1,6 @@
 // Gathers the vertices and polygons of any format, and makes welded triangles of them.
 
+import { grown } from '../../base/containers/grown.js';
 import { InputError } from '../../io/errors.js';
 import { triangulate } from './polygon.js';
 import { PAUSE_EVERY, type Steps } from './steps.js';
@@ -44,11 +45,7 @@ export class MeshBuilder {
       throw this.#fail(`the vertex (${x}, ${y}, ${z}) is not finite. Repair the mesh`);
     if (this.#vertices === this.#mostVertices) throw this.#fail('there are over 2^26 vertices. Simplify the mesh');
     const at = 3 * this.#vertices;
-    if (at === this.#coordinates.length) {
-      const larger = new Float64Array(2 * at);
-      larger.set(this.#coordinates);
-      this.#coordinates = larger;
-    }
+    if (at === this.#coordinates.length) this.#coordinates = grown(this.#coordinates, 2 * at);
     // Adding zero turns -0 into 0, so that equal points have equal bits.
     this.#coordinates[at] = x + 0;
     this.#coordinates[at + 1] = y + 0;
@@ -62,11 +59,7 @@ export class MeshBuilder {
     if (count > MOST_CORNERS) throw this.#fail(`a face has over ${MOST_CORNERS} corners. Export it as triangles`);
     this.#triangles += count - 2;
     if (this.#triangles > MOST) throw this.#fail('there are over 2^26 triangles. Simplify the mesh');
-    if (this.#used + count >= this.#polygons.length) {
-      const larger = new Int32Array(2 * (this.#used + count));
-      larger.set(this.#polygons);
-      this.#polygons = larger;
-    }
+    if (this.#used + count >= this.#polygons.length) this.#polygons = grown(this.#polygons, 2 * (this.#used + count));
     this.#polygons[this.#used++] = count;
     for (let i = 0; i < count; i++) this.#polygons[this.#used++] = corners[i];
   }

@@ -15,7 +15,10 @@ export interface Rows {
 
 const [LF, CR] = Buffer.from('\n\r');
 
-/** Counts each list as empty and each word as one character, so that no sound file is refused. */
+/**
+ * Checks that the file is long enough for its header's counts. It takes each list as empty and each word as one
+ * character, so no valid file is refused.
+ */
 function checkPromise(words: Words, { format, elements }: PlyHeader, heldBytes: number): void {
   let bytes = 0;
   for (const { name, count, line, properties } of elements) {

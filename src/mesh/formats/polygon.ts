@@ -54,7 +54,10 @@ function closeGaps(triangles: number[], count: number): number[] | undefined {
   return ordered.length === 3 * (count - 2) ? ordered : undefined;
 }
 
-/** Always two triangles fewer than there are corners, as places in `corners`. A fan from the first, where that covers it. */
+/**
+ * Returns two triangles fewer than there are corners, as indices into `corners`. It uses a fan from the first corner if
+ * that covers the polygon.
+ */
 export function triangulate(vertices: Float64Array, corners: readonly number[]): number[] {
   const flat = flatten(vertices, corners);
   const fan: number[] = [];

@@ -8,7 +8,10 @@ import type { Words } from './words.js';
 const HEADER_BYTES = 84;
 const FACET_BYTES = 50;
 
-/** No text passes this: four of its characters count more facets than a readable file holds. */
+/**
+ * A text file never passes this, since any four of its characters, read as a count, are more facets than a readable
+ * file holds.
+ */
 export function hasBinaryStlSize(bytes: Buffer): boolean {
   return bytes.length >= HEADER_BYTES && bytes.length === HEADER_BYTES + FACET_BYTES * bytes.readUInt32LE(80);
 }

@@ -88,7 +88,7 @@ function windingOf(t: Thread, c: Geometry, corners: Numbers, leaf: number, p: Ve
   const second = c.unit(t, b);
   const third = c.unit(t, d);
   const volume = t.dot(first, c.cross(t, t.vector(second - first), t.vector(third - first)));
-  // Of a triangle with no area, this is 0 over nearly 0 beside its edges.
+  // For a triangle with no area, the formula gives 0 over nearly 0 near its edges.
   return own[9] > 0
     ? (own[10] * Math.atan2(volume, 1 + t.dot(first, second) + t.dot(second, third) + t.dot(third, first))) /
         (2 * Math.PI)

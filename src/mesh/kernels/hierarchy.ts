@@ -5,7 +5,7 @@ import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
 import { GEOMETRY, type Numbers, type Real } from './geometry.js';
 
-/** Keys have 30 bits, and the places that break their ties 26. */
+/** The tree's greatest depth: Morton keys have 30 bits, and the indices that break their ties have 26. */
 export const DEEPEST = 58;
 
 /** Puts two zeros between each of ten bits. */
@@ -72,10 +72,10 @@ export const linkNodes = memoise(() =>
 );
 
 /**
- * A thread climbs from each leaf, and the second to reach a node goes on with both halves. `visits` must start even, and
- * ends so. Nothing is done if `wanted[0]` is 0.
- * A slot has a box, and eight numbers for winding: its area's centre, the squared reach from that, the sum of its areas
- * times their normals, and its area.
+ * Fits the nodes' bounds from the bottom up. A thread climbs from each leaf, and the second thread to reach a node
+ * continues with both children. `visits` must start even, and ends even. Nothing is done if `wanted[0]` is 0. Each slot
+ * has a box, and eight numbers for winding: the area-weighted centre, the squared radius from it, the sum of areas
+ * times normals, and the total area.
  */
 export const fitNodes = memoise((real: Real) =>
   kernel(

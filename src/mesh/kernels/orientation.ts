@@ -1,6 +1,6 @@
 // Decides which parts of a doubtful mesh are inside out, from the winding number just outside each. A part with nothing
-// around it must enclose a positive volume. One within solid matter is a cavity or a nested solid, and is reversed only
-// if that matter is. Each pass has a thread for each leaf.
+// around it must enclose a positive volume. A part inside a solid is a cavity or a nested solid, and is reversed only
+// if that solid is. Each pass has a thread for each leaf.
 
 import type { Thread } from '../../index.js';
 import { type Common, type Given, pass } from './passes.js';
@@ -8,7 +8,7 @@ import { type Common, type Given, pass } from './passes.js';
 /** About this many of a part's faces vote. */
 const VOTERS = 1024;
 const DEEPEST_PART = 255;
-/** What a face finds just outside its part, in the order in which ties are won. */
+/** What a face finds just outside its part. The order breaks ties. */
 const FINDINGS = { IN_REVERSED_MATTER: 1, IN_THE_OPEN: 2, IN_MATTER: 3 };
 
 /**
@@ -28,8 +28,8 @@ function senseOf(a: Given, t: Thread, c: Common, record: number): number {
 }
 
 /**
- * The record of the part that this one is only the back of, or -1. Of two that back each other, the first stays.
- * The two sides of a sheet are left to cancel, unless they are a piece of a double-sided mesh.
+ * The record of the part that this one is only the back of, or -1. Of two parts that back each other, the first is
+ * kept. The two sides of a sheet are left to cancel each other, unless they belong to a double-sided mesh.
  */
 function frontOf(a: Given, t: Thread, c: Common, record: number): number {
   const front = t.index(a.parts[record + c.BACKED_BY] - 1) * c.PART;
@@ -47,7 +47,7 @@ function isDoubleSided(a: Given, t: Thread, c: Common & { frontOf: typeof frontO
   return c.frontOf(a, t, c, back) === record;
 }
 
-/** How far from this thread's face it is safe from rounding, or 0 if the face does not vote. */
+/** The height above this thread's face at which a probe is safe from rounding, or 0 if the face does not vote. */
 function clearanceOf(a: Given, t: Thread, c: Common & { VOTERS: number }, record: number): number {
   const every = t.u32(Math.ceil(a.parts[record + c.FACES] / c.VOTERS));
   if (c.hash(t, a.order[t.global.x], 1) % every !== 0) return 0;
@@ -101,8 +101,8 @@ export const weigh = pass(
 );
 
 /**
- * Parts can overlap, so the verdict on one with a volume is what its least enclosed face finds. A sheet has no outside,
- * and its verdict is a tally: it is reversed if the winding number on it is mostly negative.
+ * Parts can overlap, so a part with a volume is judged by what its least enclosed face finds. A sheet has no outside,
+ * so its faces vote, and it is reversed if the winding number on it is mostly negative.
  */
 export const probe = pass(
   'probeParts',

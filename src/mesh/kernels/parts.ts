@@ -68,7 +68,10 @@ export const listHalfEdges = pass(
   {},
 );
 
-/** A parent is always less than its child, so a set's root is its least node, in whatever order the threads ran. */
+/**
+ * Union-find. A parent is always less than its child, so a set's root is its least node, in whatever order the threads
+ * ran.
+ */
 function rootOf(t: Thread, parents: Numbers, start: number): number {
   let node = start;
   let parent = t.atomicLoad(parents, node);
@@ -95,8 +98,8 @@ function unite(t: Thread, c: { rootOf: typeof rootOf }, parents: Numbers, first:
 }
 
 /**
- * A thread for each half-edge, of which the one that leads does its edge's work. Where several solids meet, the sharpest
- * convex pair is joined first, which keeps each solid's faces together.
+ * There is a thread for each half-edge, and the first half-edge in an edge's list does that edge's work. Where several
+ * solids meet, the sharpest convex pair of faces is joined first, which keeps each solid's faces together.
  */
 export const joinFaces = pass(
   'joinFaces',

@@ -1,5 +1,5 @@
 // What the passes that orient a mesh have in common: their arrays, their constants, and the making of their kernels.
-// A part is a set of faces that are joined by edges. It goes by the number of its first face.
+// A part is a set of faces that are joined by edges. It is identified by the number of its first face.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { type Kernel, kernel, type Thread } from '../../index.js';
@@ -15,9 +15,12 @@ const CONSTANTS = {
   SUMS,
   // The fields of `parts`.
   FACES: 0,
-  /** Faces that are wound like the first, less those that are not. */
+  /** The number of faces that are wound like the first, minus the number that are not. */
   MAJORITY: 1,
-  /** One more than the part that this one lies back to back with. It is -1 if there are several, or a face is bare. */
+  /**
+   * One plus the number of the part that this one lies back to back with. It is -1 if there are several, or if some
+   * face has none.
+   */
   BACKED_BY: 2,
   /** 1 or -1 for a part that encloses a positive or a negative volume, and 0 for a sheet. */
   VOLUME: 3,
@@ -45,7 +48,7 @@ const schemaOf = (real: Real) =>
     welded: 'i32[]',
     vertexTable: 'i32[]',
     edgeTable: 'i32[]',
-    /** The half-edges of an edge form a list, which starts at the one that leads. */
+    /** The half-edges of each edge form a linked list through this array. */
     next: 'i32[]',
     leads: 'u8[]',
     /** A union-find forest. Node 2f is face f as it is given, and 2f + 1 is that face reversed. */

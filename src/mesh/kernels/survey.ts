@@ -80,7 +80,8 @@ function inspect(a: Given, t: Thread, c: Helpers): void {
       t.dot(c.vectorAt(t, a.faceNormals, 3 * face), c.vectorAt(t, a.faceNormals, twin - (twin % 3))) > -0.999;
   }
   if (regular && t.atomicLoad(a.irregular, 0) === 0) {
-    // On the surface of a solid the winding number is a half. It is not on a part inside another, or turned inside out.
+    // On the surface of a solid the winding number is a half. It differs on a part that is inside another, or is inside
+    // out.
     const centre = t.vector(origin + (c.vectorAt(t, own, 3) - origin + (c.vectorAt(t, own, 6) - origin)) / 3);
     regular =
       Math.abs(c.winding(a, t, c, centre, leaf) - 0.5) < 0.3 &&

@@ -1,5 +1,5 @@
 // Helpers for kernels: the nearest triangle and the winding number, through the hierarchy or over all triangles.
-// Each walk is bounded by the size of the tree, so that one over a tree that a fault left unbuilt still ends.
+// Each traversal is bounded by the size of the tree, so that it still ends if a fault left the tree unbuilt.
 
 import type { Thread, Vector } from '../../index.js';
 import { GEOMETRY, type Geometry, type Numbers, type Real } from './geometry.js';
@@ -18,7 +18,7 @@ export interface Walks extends Geometry {
   readonly winding: typeof winding;
 }
 
-/** A cluster counts as one dipole from this many times its reach, squared. */
+/** A cluster is approximated as one dipole when it is this far away, as the square of a multiple of its radius. */
 const FAR = 2.5 ** 2;
 
 function nearestLeaf(a: Tree, t: Thread, c: Walks, p: Vector): number {

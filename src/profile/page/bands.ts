@@ -21,7 +21,7 @@ export interface Band {
   readonly overlaps?: Intervals;
 }
 
-/** What the pointer can be over. A span has its `row` of the table. */
+/** Something that the pointer can hover over. For a span, `row` is its row in the kernel table. */
 export type Thing = { band: Band; interval?: Interval; row?: TableRow; title: string; facts: Facts };
 
 export const bands: Band[] = [];
@@ -47,7 +47,7 @@ for (const device of devices) {
 
 export const bandsHeight = bandsBottom;
 
-/** The place of the interval at `time`, or else of one within `slack` of it, or else -1. */
+/** The index of the interval at `time`, or else of one within `slack` of it, or else -1. */
 function intervalAt(intervals: Intervals | undefined, time: number, slack: number): number {
   if (intervals === undefined) return -1;
   const next = firstAfter(intervals.end, time);

@@ -1,4 +1,4 @@
-// The profile that the page carries, and what all its views have marked.
+// The profile data embedded in the page, and the selection that all its views share.
 
 import type { CAUSES, Cause, Interval, Profile, TableRow } from '../model.js';
 import type { DeviceData } from '../report.js';
@@ -51,7 +51,7 @@ export function select(device: DeviceData, row: TableRow | undefined): void {
 export const rowAt = (device: DeviceData, spans: Spans, i: number): TableRow =>
   device.rows[device.works[spans.work[i]].row];
 
-/** The place of the first value above `time` in a sorted column, from `low` on. */
+/** The index of the first value above `time` in a sorted column, from `low` on. */
 export function firstAfter(times: Float64Array, time: number, low = 0): number {
   let high = times.length;
   while (low < high) {

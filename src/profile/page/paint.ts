@@ -1,4 +1,4 @@
-// Draws the timeline. A band costs about as much as it has pixels, however many spans it has.
+// Draws the timeline. The time to draw a band depends on its pixels, and not on how many spans it has.
 
 import { showBytes, showCount, showMoment } from '../format.js';
 import type { Interval } from '../model.js';

@@ -1,4 +1,4 @@
-// The roofline: each kernel's rate against its operations for a byte, under the device's measured ceilings.
+// The roofline: each kernel's FLOP/s against its arithmetic intensity, under the device's measured ceilings.
 
 import {
   showBandwidth,
@@ -16,24 +16,27 @@ import { onSelect, select, selection } from './data.js';
 import { byId, element, hideTooltip, shape, showTooltip } from './dom.js';
 
 const MOST_DOTS = 400;
-/** Of the largest dot's time. Smaller ones would stretch the axes, and are not worth tuning. */
+/**
+ * Kernels with less than this share of the largest one's time are left out. They would stretch the axes, and are not
+ * worth tuning.
+ */
 const LEAST_SHARE = 0.005;
 const NAMED_DOTS = 8;
 const PLOT_MARGIN = { left: 92, right: 16, top: 18, bottom: 44 };
-/** Of the labels' letters, roughly. */
+/** The approximate size of a letter in a label. */
 const LETTER = { width: 6.8, height: 14 };
 
 type Axis = { least: number; most: number; ticks: number[]; at(value: number): number };
 type Placer = (text: string, places: { x: number; y: number; anchor: string }[]) => SVGElement[];
 
-/** A device computes in f32 what it has no ceiling of its own for. */
+/** A precision with no ceiling of its own uses that of f32, which is what the device computes it in. */
 const peakOf = ({ operationsPerSecond }: Ceilings, precision = 'f32'): number =>
   operationsPerSecond[precision] ?? operationsPerSecond.f32;
 const intensityOf = ({ operations = 0, bytes = 0 }: TableRow): number => operations / bytes;
 const rateOf = (row: TableRow): number => row.operationsPerSecond ?? 0;
 const paintOf = (precision?: string): string => `var(--${precision}, var(--quiet))`;
 
-/** How near a row is to whichever ceiling it meets first. Copies to and from the host have a link of their own. */
+/** How near a row is to whichever ceiling limits it. Copies to and from the host are limited by their link instead. */
 export function shareOfRoof({ ceilings }: DeviceData, row: TableRow): number | undefined {
   if (!ceilings || !row.bytesPerSecond || row.kind === 'collective') return undefined;
   if (row.kind === 'copy' && row.name !== 'copy on device') return undefined;
@@ -41,7 +44,7 @@ export function shareOfRoof({ ceilings }: DeviceData, row: TableRow): number | u
   return Math.max(row.bytesPerSecond / ceilings.bytesPerSecond, arithmetic);
 }
 
-/** Over whole powers of ten that hold all the values. */
+/** A logarithmic axis over whole powers of ten that include all the values. */
 function logAxis(values: number[], from: number, to: number): Axis {
   const low = Math.floor(Math.log10(Math.min(...values) / 1.3));
   const high = Math.ceil(Math.log10(Math.max(...values) * 1.3));

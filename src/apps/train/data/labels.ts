@@ -1,5 +1,6 @@
 // Turns a column of labels into classes, and refuses one that cannot be classes.
 
+import { grown } from '../../../base/containers/grown.js';
 import { InputError, quote, quoteList } from '../../../io/errors.js';
 import { type Mark, readNumeral } from '../../../io/numerals.js';
 import { isMissing, isMissingNumber, looseSpelling } from '../table/spelling.js';
@@ -76,11 +77,7 @@ export class LabelColumn {
       this.#seen.set(text, label);
     }
     label.count++;
-    if (this.#rows === this.#ids.length) {
-      const full = this.#ids;
-      this.#ids = new Int32Array(2 * full.length);
-      this.#ids.set(full);
-    }
+    if (this.#rows === this.#ids.length) this.#ids = grown(this.#ids, 2 * this.#rows);
     this.#ids[this.#rows++] = label.id;
   }
 

@@ -8,7 +8,7 @@ import { alike, checkSign } from '../types/notes.js';
 import { among, commonType, convert, exactly, geometry, integer, isTypedReal, literal } from '../types/types.js';
 import { reserve } from './memory.js';
 
-/** Emits a statement that every thread must reach, and keeps its place for the error if some might not. */
+/** Emits a statement that every thread must reach, and records its position for the error if some might not. */
 function meet({ builder, place }: BuiltinCall, statement: Statement): Meaning {
   builder.barriers.set(statement, place);
   builder.emit(statement);

@@ -46,7 +46,7 @@ function extreme(operator: 'min' | 'max'): Rule {
     });
 }
 
-/** The cast of an open real stays, so that it can still be computed in f64 and rounded once. */
+/** The cast of an open real is kept, so that the value can still be computed in f64 and rounded once. */
 function fround(x: Expression): Expression {
   return isLoose(x) ? operation('cast', 'f32', x) : convertExactly(x, 'f32');
 }

@@ -88,13 +88,14 @@ export function store(builder: Builder, access: Access, value: Expression, accum
 function admit({ slots }: Builder, { slot, origin }: Literal, values: readonly Expression[], fresh: boolean): void {
   for (const value of values) slots.admit(slot, value, fresh);
   for (const value of values) {
-    // Arithmetic on a vector of indices is in i64, and those are no hazard in a float.
+    // Arithmetic on a vector of indices is done in i64, but such values lose nothing in a float, so they are not a
+    // hazard.
     const hazards = origin === 'written' || slot.type !== 'f32' ? hazardsAmong(value, slot.type) : hazardsOf(value);
     slots.mark(slot, hazards, fresh);
   }
 }
 
-/** Like a variable's, the element type joins all that is stored, so `[0, 0]` can accumulate floats. */
+/** As for a variable, the element type is the join of all that is stored, so `[0, 0]` can accumulate floats. */
 export function arrayOf(
   builder: Builder,
   key: object,
@@ -104,7 +105,7 @@ export function arrayOf(
   if (values.length === 0) refuse('An array cannot be empty or grow. Use t.array(dtype, length).');
   const inferred = { slot: builder.frame.inferred.slot(key), values, origin };
   admit(builder, inferred, values, true);
-  // No element type follows the variant, so indices are kept at their widest.
+  // An element type cannot depend on the variant, so indices are stored at their widest.
   const { type } = inferred.slot;
   const id = newArray(builder, 'local', type === 'index' ? 'i64' : type, values.length);
   builder.literals.set(id, inferred);

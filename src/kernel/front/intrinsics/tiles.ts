@@ -43,7 +43,7 @@ function checked(
 
   const forward = binary('>=', stride, zero);
   builder.failIf(not(forward), { place, message: "A tile's stride is negative" }, stride);
-  // Dividing the room, where multiplying the stride could overflow.
+  // This divides the remaining length, because multiplying the stride could overflow.
   const room = binary('-', length, side);
   const widest = promote('quot', 'index', [binary('-', room, convert(at, 'index')), literal(Math.max(1, rows - 1))]);
   const fits = builder.hold(

@@ -40,7 +40,7 @@ function checkLengths(a: readonly Expression[], b: readonly Expression[]): void 
     refuse(`These vectors have ${a.length} and ${b.length} elements. Give them the same length.`);
 }
 
-/** One of the operands may be a scalar, which goes with every element. */
+/** One of the operands may be a scalar, which is broadcast to every element. */
 export function elementwise(builder: Builder, key: object, symbol: string, a: Meaning, b: Meaning): Meaning {
   if (!['+', '-', '*', '/'].includes(symbol)) refuse(`Vectors have + - * and /, but no ${symbol}. Use their elements.`);
   const shape = elementsOf(builder, isLocal(builder, a) ? a : b);
@@ -74,14 +74,14 @@ function noteAlias(builder: Builder, node: Node, source: Meaning): void {
   for (const statement of builder.body.slice(-length)) builder.aliases.set(statement, alias);
 }
 
-/** A copy that stands for `source` under a name, or in a result, that can also stand for other vectors. */
+/** Copies `source` for a name or a result that may also refer to other vectors. */
 export function aliasOf(builder: Builder, key: object, node: Node, source: Meaning): Meaning & { kind: 'array' } {
   const copy = copyOf(builder, key, source);
   noteAlias(builder, node, source);
   return copy;
 }
 
-/** Makes what `aliasOf` gave stand for `source` instead. */
+/** Makes a vector from `aliasOf` refer to `source` instead. */
 export function reassign(builder: Builder, target: Meaning & { kind: 'array' }, node: Node, source: Meaning): void {
   const values = elementsOf(builder, source);
   checkLengths(elementsOf(builder, target), values);

@@ -1,4 +1,4 @@
-// Finds where a function's text stands in the files that called kernel().
+// Finds a function's source text in the files that called kernel().
 
 import { readFileSync, statSync } from 'node:fs';
 import { createRequire, findSourceMap } from 'node:module';
@@ -51,7 +51,9 @@ interface SourceFile {
   readonly lineStarts: readonly number[];
 }
 
-/** Kernels come in runs from one file and the few that called it, so remembering those saves nearly every read. */
+/**
+ * Consecutive kernels usually come from one file and the few that called it, so caching those saves nearly every read.
+ */
 const recent = new Map<string, SourceFile>();
 
 /** Whether a loader or a test runner has compiled the file in memory, so that what runs is not what is on disk. */
@@ -70,7 +72,7 @@ function runningText(path: string): string | undefined {
     session.on('Debugger.scriptParsed', ({ params }) => {
       if (names.includes(params.url.replace(/\?.*/, ''))) scriptId = params.scriptId;
     });
-    // A session with its own thread is answered at once.
+    // An inspector session on its own thread answers synchronously.
     session.post('Debugger.enable');
     if (scriptId) session.post('Debugger.getScriptSource', { scriptId }, (_, got) => (text = got?.scriptSource));
     session.disconnect();
@@ -104,7 +106,10 @@ function staysOpen(text: string): boolean {
   return depth > 0;
 }
 
-/** The copy of `text` inside the call, else the only copy. Among several elsewhere, a guess could be wrong. */
+/**
+ * Finds the occurrence of `text` inside the call, or else its only occurrence in the file. Among several elsewhere, a
+ * guess could be wrong.
+ */
 function find(file: string, text: string, call: number): number {
   const next = file.indexOf(text, call);
   if (next >= 0 && staysOpen(file.slice(call, next))) return next;

@@ -26,7 +26,7 @@ function transform(root: AnyNode, replace: (node: AnyNode) => AnyNode): void {
 export function undoRewrites(root: AnyNode, text: string, nameAt: (start: number) => string | undefined): void {
   if (!REWRITTEN.test(text)) return;
   const isCounter = (node: AnyNode): boolean => COUNTER.test(text.slice(node.start, node.end));
-  // A variable of the function's own is also named somewhere other than before a dot.
+  // A local variable, unlike a module object, also appears somewhere other than before a dot.
   const isImport = ({ object, computed }: MemberExpression): boolean =>
     !computed &&
     object.type === 'Identifier' &&

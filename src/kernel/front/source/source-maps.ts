@@ -62,7 +62,7 @@ function load(file: string): Mapping | undefined {
   }
 }
 
-/** Kernels come in runs from one file, so remembering the last saves nearly every load. */
+/** Consecutive kernels usually come from one file, so caching the last source map saves nearly every load. */
 let last: { readonly file: string; readonly mapping: Mapping | undefined } | undefined;
 
 export function mappingOf(file: string): Mapping | undefined {

@@ -8,7 +8,10 @@ import { expressionsOf, someExpression } from '../../walk.js';
 import type { Builder } from '../builder.js';
 import { errorAt, type Place } from '../source/source.js';
 
-/** In JavaScript `array` may be the same object as `other`, since `place`. It is `stale` if it has missed a write. */
+/**
+ * In JavaScript, `array` may be the same object as `other` from `place` on. The link is `stale` if the copy has missed
+ * a write.
+ */
 interface Link {
   readonly array: number;
   readonly other: number;
@@ -81,7 +84,7 @@ class Tracker {
     return union(links, linksOf(missed.map((link) => ({ ...link, stale: true }))));
   }
 
-  /** The array now stands for another object: a new one, or that of the array that is being copied. */
+  /** The array now represents another object: either a new one, or that of the array that is being copied. */
   #replace(statement: Statement, array: number, links: NonNullable<Links>): Links {
     const kept = [...links.values()].filter((link) => link.array !== array && (link.stale || link.other !== array));
     const alias = this.#builder.aliases.get(statement);

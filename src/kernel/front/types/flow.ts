@@ -4,7 +4,7 @@ import type { Expression, Statement } from '../../ir.js';
 import { eachStatement } from '../../walk.js';
 import type { Noted } from './notes.js';
 
-/** A variable's number, or the complement of an array's. */
+/** A variable or a local array, as the variable's number or the bitwise complement of the array's. */
 export type Holder = number;
 
 export type Test = (value: Noted) => boolean;
@@ -43,7 +43,10 @@ export class Flow {
     return this.writes.has(holder) ? holder : undefined;
   }
 
-  /** Makes a test of whether a value can come from a node that `starts`, through holders and operations that `pass`. */
+  /**
+   * Makes a test of whether a value can come from a node for which `starts` holds, through holders and through
+   * operations for which `passes` holds.
+   */
   tracing(starts: Test, passes: Test): Test {
     const reached = new Set<Holder | undefined>();
     const comes = (value: Noted): boolean =>

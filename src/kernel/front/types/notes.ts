@@ -3,7 +3,7 @@
 import { type Expression, isLong, type Operation, type Type } from '../../ir.js';
 import { refuse } from '../source/source.js';
 
-/** Bits for the values that a variable or a conditional may hold, and that its type does not represent. */
+/** Flags for the kinds of value that a variable or a conditional may hold, but that its type cannot represent. */
 export const Hazard = {
   /** A negative literal, in an unsigned type. */
   Negative: 1,
@@ -15,8 +15,8 @@ export const Hazard = {
 
 export interface Notes {
   /**
-   * On a literal: its type is a default, which its use may replace. On any other f32: it is an open real, made from
-   * literals and integers alone, and its uses decide between f32 and f64.
+   * On a literal, this means that its type is a default, which its use may replace. On any other f32, it marks an open
+   * real: a float made only from literals and integers, whose uses decide between f32 and f64.
    */
   readonly loose?: boolean;
   /** The program asked for this type, with a cast, so no use may widen it. */
@@ -48,7 +48,7 @@ export function withHazards<T extends Expression>(value: T, hazards: number): T 
   return hazards === hazardsOf(value) ? value : noted(value, { hazards });
 }
 
-/** `copy`, which holds the same number as `value`, with what is known about that. */
+/** Returns `copy`, which holds the same number as the second argument, with that value's notes added. */
 export function alike<T extends Expression>(copy: T, { loose, wasIndex, hazards }: Noted): T {
   return loose || wasIndex || hazards ? noted(copy, { loose, wasIndex, hazards }) : copy;
 }
@@ -70,7 +70,7 @@ export function checkSign(value: Noted): void {
   );
 }
 
-/** Call this where a float must be the very integer that went into it. */
+/** Call this where a float must exactly equal the integer that it was converted from. */
 export function checkWhole(value: Noted, hazards: number = Hazard.Long): void {
   if (!(hazardsOf(value) & hazards)) return;
   refuse(

@@ -8,7 +8,7 @@ import { isTypedReal, joinAssigned } from './types.js';
 /** The type of a variable that is assigned more than once, or of an array literal's elements. */
 export interface Slot {
   type: Type;
-  /** It has been assigned no float with a type of its own, so if it is an f32, it is an open real. */
+  /** No float with a declared type has been assigned to it, so if it is an f32, it is an open real. */
   open: boolean;
 }
 
@@ -46,17 +46,17 @@ export class Slots {
     this.#marked ||= !fresh;
   }
 
-  /** `value`, which reads the slot, with what is known about that. */
+  /** Returns `value`, which reads the slot, with the slot's notes added. */
   read(slot: Slot, value: Expression): Expression {
     const [loose, hazards] = [value.type === 'f32' && slot.open, this.#hazards.get(slot)];
     const wasIndex = slot.type === 'index' && value.type === 'i64';
     return loose || hazards || wasIndex ? noted(value, { loose, hazards, wasIndex }) : value;
   }
 
-  /** Ends a pass, and says whether its code stands. */
+  /** Ends a pass, and returns whether its code is final. */
   settle(): boolean {
     const settled = !this.#retyped && !this.#marked;
-    // Hazards depend on types, so those that were found under the old ones are void.
+    // Hazards depend on types, so those that were found under the old types no longer apply.
     if (this.#retyped) this.#hazards.clear();
     this.#retyped = this.#marked = false;
     return settled;

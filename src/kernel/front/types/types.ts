@@ -30,7 +30,10 @@ export function join(a: Type, b: Type): Type {
   return RANK[a] >= RANK[b] ? a : b;
 }
 
-/** A hash seeded from a thread's index and stirred with `>>>` must stay unsigned, so u32 wins over index here. */
+/**
+ * The type of a variable that is assigned both types. u32 wins over index here, since a hash that is seeded from a
+ * thread's index and mixed with `>>>` must stay unsigned.
+ */
 export function joinAssigned(a: Type, b: Type): Type {
   return (a === 'u32' && b === 'index') || (a === 'index' && b === 'u32') ? 'u32' : join(a, b);
 }
@@ -60,7 +63,7 @@ export function literalValue(expression: Expression): number | undefined {
   return expression.kind === 'constant' && expression.loose ? (expression.value as number) : undefined;
 }
 
-/** Whether this is a literal past 2⁵³ that a 64-bit integer could be meant by. It may have lost digits when parsed. */
+/** Whether this is a literal past 2⁵³ that may be meant as a 64-bit integer. It may have lost digits when parsed. */
 export function isHugeLiteral(expression: Expression): boolean {
   const size = Math.abs(literalValue(expression) ?? 0);
   return size > Number.MAX_SAFE_INTEGER && size <= 2 ** 64;
@@ -86,12 +89,12 @@ export function operation(operator: Operator, type: Type, ...operands: Expressio
   return { kind: 'operation', type, operator, operands };
 }
 
-/** Whether this is a float whose type its use does not choose. */
+/** Whether this is a float with a type of its own, which its use cannot change. */
 export function isTypedReal(value: Expression): boolean {
   return isReal(value.type) && !isLoose(value);
 }
 
-/** As an f32 that can still be moved to f64 with no loss, unless it is an f32 already. */
+/** Converts to an open real, an f32 that can still be moved to f64 with no loss. An f32 is returned unchanged. */
 export function loosen(value: Expression): Expression {
   if (value.type === 'f32') return value;
   checkSign(value);
@@ -112,7 +115,7 @@ export function promote(operator: Operator, type: Type, operands: readonly Expre
   return withHazards({ ...operation(operator, type, ...open), loose: true }, hazards);
 }
 
-/** The hazards of a value once it is among others in a variable, an array or a choice, of this type. */
+/** The hazards of a value once it is merged with others into a variable, an array or a conditional of this type. */
 export function hazardsAmong(value: Expression, type: Type): number {
   if (isUnsigned(type) && value.kind === 'constant') return Number(value.value) < 0 ? Hazard.Negative : 0;
   if (type !== 'f32') return isUnsigned(type) ? hazardsOf(value) : 0;
@@ -124,7 +127,7 @@ function isUnsafe(value: Constant['value']): boolean {
   return typeof value === 'bigint' && !Number.isSafeInteger(Number(value));
 }
 
-/** Converts a value for a place of this type that it shares with others, which leaves f32 or f64 still to be chosen. */
+/** Converts a value that is merged with others into this type. The choice between f32 and f64 is left open. */
 export function among(value: Expression, type: Type): Expression {
   return type === 'f32' ? loosen(value) : convert(value, type);
 }
@@ -160,7 +163,7 @@ export function byValue(operator: Operator, a: Expression, b: Expression): Expre
   checkSign(a);
   checkSign(b);
   const type = commonType([a, b]);
-  // A u32 may not fit a 32-bit index, so that pair meets in i64.
+  // A u32 may not fit a 32-bit index, so that pair is computed in i64.
   if (type === 'index' && (a.type === 'u32' || b.type === 'u32')) {
     return convert(promote(operator, 'i64', [a, b]), type);
   }
@@ -229,7 +232,7 @@ export function convert(expression: Expression, type: Type): Expression {
   return operation('cast', type, expression);
 }
 
-/** Converts because the program says so. The result is rounded or wrapped whatever its use. */
+/** An explicit cast by the program. The result is rounded or wrapped whatever its use. */
 export function convertExactly(expression: Expression, type: Type): Expression {
   return exactly(convert(expression, type));
 }
@@ -251,7 +254,7 @@ export function lossless(value: Expression): Expression {
   return value.kind === 'operation' ? noted(value, { lossless: true }) : value;
 }
 
-/** Gives a value its default type for good. */
+/** Makes a value's default type final. */
 export function settle(expression: Expression): Expression {
   return convert(expression, expression.type);
 }

@@ -5,7 +5,10 @@ import { type Dialect, INLINE } from './dialect.js';
 
 const PLACE = 'int lane, int lanes, int warp, int warps, unsigned long long* scratch';
 
-/** `neutral` changes no result, given any one of the values. */
+/**
+ * The C for a reduction's operator and identity. Given any one of the values, `neutral` is a value that changes no
+ * result.
+ */
 function monoid(dialect: Dialect, operator: 'add' | 'min' | 'max'): string {
   const name = `fr_monoid_${operator}`;
   const member = `template <class T> static ${INLINE} T`;
@@ -30,7 +33,7 @@ function monoid(dialect: Dialect, operator: 'add' | 'min' | 'max'): string {
   return `struct ${name} {\n  ${members.join('\n  ')}\n};`;
 }
 
-/** Each comes after those that it calls. */
+/** Each function is listed after those that it calls. */
 export function cooperation(dialect: Dialect): Record<string, string> {
   const { warpSize } = dialect;
   const generic = `template <class M, class T> ${INLINE} T`;
@@ -81,8 +84,9 @@ export function cooperation(dialect: Dialect): Record<string, string> {
   __syncthreads();
   return warp == 0 ? value : M::combine(results[warp - 1], value);
 }`,
-    // The blocks' shares add up to the top bit, so the last to arrive flips that and leaves the rest zero. A block
-    // that gives up takes its share back, which keeps the word fit for the next launch, and never waits again.
+    // The blocks' increments add up to the top bit, so the last block to arrive flips that bit and leaves the rest
+    // zero. A block that gives up subtracts its increment, which keeps the word valid for the next launch, and never
+    // waits again.
     fr_grid_barrier: `${INLINE} bool fr_grid_barrier(unsigned* word, bool& gave_up) {
   __syncthreads();
   if ((threadIdx.x | threadIdx.y | threadIdx.z) == 0 && !gave_up) {

@@ -19,7 +19,9 @@ export interface Dialect {
   readonly shuffleUp: string;
   /** An expression for the `value` of lane `lane ^ mask`, in a whole warp. */
   readonly butterfly: string;
-  /** Statements that order the accesses of a warp's lanes, and that wait for the kernel before an overlapped one. */
+  /**
+   * Statements that order the accesses of a warp's lanes, and that make an overlapped kernel wait for the previous one.
+   */
   readonly syncWarp: string;
   readonly waitForLast: string;
   /** Bodies of functions with no parameters. */
@@ -32,13 +34,13 @@ export interface Dialect {
   readonly finishCopies: string;
   /** Whether `__launch_bounds__` takes the number of blocks that should fit on a processor. */
   readonly boundsBlocks: boolean;
-  /** Whether a grid of 2³² threads or more along x comes with some of its blocks moved to z. */
+  /** Whether a grid of 2³² threads or more along x is launched with some of its blocks moved to z. */
   readonly foldsGrids?: boolean;
   /** The body of a function that combines a 32-bit `value` over a whole warp, where one instruction does. */
   reduce(operator: 'add' | 'min' | 'max', signed: boolean): string | undefined;
   /** A statement that fills `words` with four 8×8 matrices from shared memory, given each lane's `row`. Only `mma` needs it. */
   loadMatrices?(transposed: boolean): string;
-  /** Statements that add the product of the fragments `left` and `right` to `acc`, where tensor cores can. */
+  /** Statements that add the matmul of the fragments `left` and `right` to `acc`, if tensor cores support the dtype. */
   mma(dtype: DType): string[] | undefined;
   /** A float that is not NaN, truncated and saturated. */
   truncate(from: 'f32' | 'f64', to: 'i32' | 'u32' | 'i64' | 'u64', value: string): string;

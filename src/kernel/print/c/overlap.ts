@@ -6,7 +6,7 @@ import { bodiesOf, expressionsOf, someExpression, someStatement } from '../../wa
 export const LET_NEXT_START = 'asm volatile("griddepcontrol.launch_dependents;");';
 export const WAIT_FOR_LAST = 'asm volatile("griddepcontrol.wait;" ::: "memory");';
 
-/** A transposed product of a streamed array waits by itself, once it has started to load that. */
+/** An `mmaTransposed` of a streamed array does its own wait, after it has started to load that array. */
 function waitsInside(statement: Statement, { streamed = [] }: Program): boolean {
   return statement.kind === 'mma' && statement.transposed !== undefined && streamed.includes(statement.places[0].array);
 }

@@ -34,7 +34,10 @@ function printC(program: Program, variant: Variant, dialect: Dialect): string {
   ].join('\n');
 }
 
-/** Prints a kernel after its descendants. The first site and print count from those of the module's entry point. */
+/**
+ * Prints a kernel after its descendants. Its first site and first print are numbered from those of the module's entry
+ * point.
+ */
 function printKernel(
   { program, firstSite, firstPrint }: Omit<Child, 'firstOrigin'>,
   entry: string,
@@ -87,8 +90,8 @@ function parameters(program: Program, variant: Variant, c: CExpressions): string
   const own = program.params.map(({ dtype, array, writes }, id) => {
     if (!array)
       return `${isReal(computeType(dtype)) ? c.type(computeType(dtype)) : DTYPES[dtype].c} ${c.parameter(id)}`;
-    // The compiler may keep what a restricted pointer reaches in registers across a barrier, past other threads' writes.
-    // It may also move such loads ahead of the wait for the kernel before.
+    // With `__restrict__`, the compiler may keep loaded values in registers across a barrier, and miss other threads'
+    // writes. It may also move such loads ahead of the wait for the previous kernel.
     const restricted = variant.distinct && !variant.overlapped && !communicates && !(writes && program.needsBlocks);
     const pointer = `${writes ? '' : 'const '}${DTYPES[dtype].c}*${restricted ? ' __restrict__' : ''}`;
     return `${pointer} ${c.parameter(id)}, long long length${id}`;
@@ -156,8 +159,8 @@ function coordinate(name: string, program: Program, variant: Variant, { warpSize
 }
 
 /**
- * A thread keeps its first failure in registers and reports it as it ends, so no check holds a call. It keeps as
- * little as it can: a subscript's bound and signedness follow from the site.
+ * A thread keeps its first failed check in registers and reports it when it ends, so that no check contains a call. It
+ * keeps as little as it can, since a subscript's bound and signedness can be found from the site.
  */
 function printFaultReport(program: Program, firstSite: number, c: CExpressions, head: Lines, tail: Lines): void {
   const types = new Map<number, Type>();

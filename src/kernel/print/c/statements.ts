@@ -29,7 +29,7 @@ const ATOMICS = {
 /** Unrolling keeps local arrays in registers, but past these sizes it costs more in code than it saves. */
 const UNROLL = { turns: 16, turnsWithLocalArrays: 128, statements: 4096 } as const;
 
-/** Where a kernel stands in its module. */
+/** How a kernel is linked with the others in its module. */
 export interface Linkage {
   readonly firstPrint: number;
   /** The names of the kernels that it launches. */
@@ -44,7 +44,7 @@ export class CStatements {
   readonly #dialect: Dialect;
   readonly #linkage: Linkage;
   readonly #unrolled = new Set<Loop>();
-  /** Whether every thread that gets here has waited for the kernel before. */
+  /** Whether every thread that gets here has waited for the previous kernel. */
   #waited: boolean;
   readonly #copies: boolean;
 
@@ -80,7 +80,7 @@ export class CStatements {
     return total;
   }
 
-  /** An overlapped kernel lets the next one start at once. It must not end before the one before it has. */
+  /** An overlapped kernel lets the next kernel start at once, so it must not end before the previous one has ended. */
   printKernel(): void {
     if (this.#variant.overlapped) this.lines.add(LET_NEXT_START);
     if (!this.#variant.ahead) this.#wait();
@@ -226,7 +226,7 @@ export class CStatements {
     const c = this.#c;
     c.geometry.add('lane_x');
     const [a, b] = places.map(({ array }) => this.#program.arrays[array]);
-    // Alignment is worked out from the subscripts where it can be, since the compiler can then often see it.
+    // Alignment is computed from the subscripts where possible, since the compiler can then often prove it.
     const operands = places.map(({ array, at, stride }) => {
       const known = this.#variant.aligned || this.#program.arrays[array].space === 'shared';
       const misaligned = `${known ? '' : `(unsigned)(unsigned long long)${c.array(array)} | `}(unsigned)(${c.print(at)} | ${c.print(stride)}) * 2u`;
@@ -295,7 +295,8 @@ export class CStatements {
     const add = (texts: readonly string[] = []): void => {
       for (const text of texts) lines.add(text);
     };
-    // If the common test fails, each is tested alone. As one stretch, the narrow forms would set the kernel's count of registers.
+    // If the combined test fails, each access is tested separately. Printing all the narrow forms as one run would
+    // raise the kernel's register count.
     const attempt = (some: typeof printed): void => {
       const tests = [...new Set(some.flatMap((one) => one.tests))];
       lines.nest(tests.length > 0 ? `if (${tests.join(' && ')})` : '', () => {

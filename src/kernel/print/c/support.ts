@@ -40,7 +40,7 @@ function conversions(dtype: DType, dialect: Dialect): [name: string, text: strin
   ];
 }
 
-/** Each comes after those that it calls. */
+/** Each function is listed after those that it calls. */
 function definitions(dialect: Dialect): Record<string, string> {
   const saturate = (to: 'i32' | 'u32' | 'i64' | 'u64'): string =>
     `${INLINE} ${DTYPES[to].c} fr_to_${to}(float x) { return x != x ? 0 : ${dialect.truncate('f32', to, 'x')}; }
@@ -75,7 +75,7 @@ ${INLINE} ${DTYPES[to].c} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.
     fr_inside: `template <class I, class N> ${INLINE} bool fr_inside(I i, N n) {
   return sizeof(I) == 4 && sizeof(N) == 4 ? (unsigned)i < (unsigned)n : (unsigned long long)i < (unsigned long long)n;
 }`,
-    // Selects, not a branch, so that the compiler can still batch the loads around a check.
+    // This uses selects and no branch, so that the compiler can still batch the loads around a check.
     fr_check: `template <class I, class N, class F> ${INLINE} bool fr_check(I i, N n, unsigned site, F& fault) {
   bool inside = fr_inside(i, n), first = !inside & (fault.site == ~0u);
   fault.index = first ? (decltype(fault.index))i : fault.index;

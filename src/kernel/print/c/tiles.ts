@@ -126,7 +126,7 @@ ${EACH_ELEMENT}
 }`;
 }
 
-/** Each comes after those that it calls. */
+/** Each function is listed after those that it calls. */
 export function tiles(dialect: Dialect): Record<string, string> {
   const each = (name: string, define: (dtype: DType) => string): Record<string, string> =>
     Object.fromEntries(MMA_DTYPES.map((dtype) => [`${name}_${dtype}`, define(dtype)]));

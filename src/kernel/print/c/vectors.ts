@@ -14,11 +14,14 @@ export interface PrintedVector {
   readonly tests: readonly string[];
   readonly first: readonly string[];
   readonly second: readonly string[];
-  /** Where given, the load's two forms meet before `second`: `declaration` comes first, and `repack` ends the slow form. */
+  /**
+   * If set, the load's wide and narrow forms rejoin before `second`. `declaration` comes first, and `repack` ends the
+   * narrow form.
+   */
   readonly joined?: { readonly declaration: string; readonly repack: readonly string[] };
 }
 
-/** The word is the widest that tiles the elements. */
+/** The access uses the widest word that evenly divides the vector's bytes. */
 function measure({ array, body }: Vector, { arrays }: Program): { count: number; bytes: number; wordBytes: number } {
   const count = body.length;
   const { bytes } = DTYPES[arrays[array].dtype];
@@ -31,8 +34,8 @@ export function isWide(vector: Vector, program: Program): boolean {
 }
 
 /**
- * The wide loads from `start` on, with the arithmetic between them, which can all go first. A load under a test of its
- * own is unpacked there, so the next would not start until it had arrived.
+ * The run of wide loads from `start` on, with the arithmetic between them, that can all be issued first. A load under
+ * its own test is also unpacked there, so the next load would not start until it had arrived.
  */
 export function loadRun(body: readonly Statement[], start: number, program: Program): Statement[] {
   const used = new Set<number>();
@@ -95,7 +98,8 @@ export function printVector(
   const stored = program.arrays[vector.local].dtype;
   const loads = each(words, (at) => `${pack}.words[${at}] = ((const ${word}*)(${array} + ${index}))[${at}];`);
   if (isNarrowFloat(dtype) && bytes === 2 && stored === 'f32') {
-    // Halves that stay in pairs until they are used take half the registers, and nothing waits for them at the test's end.
+    // 16-bit values that stay packed in pairs until they are used take half the registers, and nothing waits for them
+    // at the end of the test.
     const half = (at: number): string => `(unsigned short)(${pack}.pairs[${at >> 1}] >> ${16 * (at & 1)})`;
     const pair = (at: number): string =>
       `${encode(dtype, `${local}[${2 * at}]`)} | (unsigned)${encode(dtype, `${local}[${2 * at + 1}]`)} << 16`;

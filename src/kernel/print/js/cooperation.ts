@@ -48,7 +48,7 @@ export function collect<T>(
   }
 }
 
-/** Takes each block as far as its next grid barrier, where it yields, until all have ended. */
+/** Runs each block up to its next grid barrier, where it yields, and repeats until all blocks have ended. */
 export function inLockstep(
   start: (block: number) => Iterator<void>,
   first: number,

@@ -68,7 +68,10 @@ export function zero(type: Type): string {
   return type === 'bool' ? 'false' : isLong(type) ? '0n' : '0';
 }
 
-/** An access as JavaScript. Whichever of `check.test`, `first` and `element` comes first evaluates the subscript. */
+/**
+ * An access as JavaScript. The subscript is evaluated by whichever of `check.test`, `first` and `element` is printed
+ * first.
+ */
 export interface PrintedAccess {
   readonly element: string;
   /** Unless it is proved in range, the test to make first and the call to make if that fails. */
@@ -180,7 +183,9 @@ export class JsExpressions {
     }
   }
 
-  /** A 64-bit integer as an exact double, where it is plainly small. Mixing u32 with signed types makes these. */
+  /**
+   * A 64-bit integer as an exact double, if it is obviously small. Such values come from mixing u32 with signed types.
+   */
   #small(expression: Expression): string | undefined {
     if (expression.type !== 'i64') return undefined;
     if (expression.kind === 'constant') {

@@ -14,19 +14,19 @@ import { eachAccess, eachExpression, eachStatement, synchronises } from '../../w
 import type { Layout } from './expressions.js';
 
 /**
- * A thread that exits to a label outside its phase sleeps until the `wake` for that label. That is all the masking
- * there is: branches and loops that hold a barrier or a shuffle are rewritten as such exits.
+ * A thread that exits to a label outside its phase sleeps until the `wake` step for that label. This is the only
+ * masking: branches and loops that contain a barrier or a shuffle are rewritten as such exits.
  */
 export type Step =
   | { readonly kind: 'phase'; readonly body: Statement[] }
   | { readonly kind: 'wake'; readonly label: number }
   | Collective
-  /** These three do nothing but tell the race check, since the phases on either side are already apart. */
+  /** These steps only inform the race check, since the phases on either side already run one after the other. */
   | { readonly kind: 'barrier' | 'warpBarrier' }
   | { readonly kind: 'converge'; readonly origin: number }
   /** Lets the other blocks catch up. */
   | { readonly kind: 'yield' }
-  /** Goes round while any thread is awake. */
+  /** Repeats while any thread is awake. */
   | { readonly kind: 'repeat'; readonly steps: Step[] };
 
 export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layout } {
@@ -89,7 +89,10 @@ export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layo
   return { steps: split(program.body, []), layout: layOut(program, phases, collected) };
 }
 
-/** What one phase alone mentions is also initialised there, so it need not outlive a turn of that phase's loop. */
+/**
+ * A variable that only one phase uses is also initialised there, so it need not outlive one iteration of that phase's
+ * loop.
+ */
 function layOut(program: Program, phases: readonly Statement[][], collected: readonly number[]): Layout {
   const track = (): { crossing: Set<number>; note(id: number, phase: number): void } => {
     const firstPhase = new Map<number, number>();

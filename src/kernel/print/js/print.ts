@@ -62,7 +62,7 @@ export function printJs(program: Program, variant: JsVariant): string {
     printBlock(program, wide, masked, lines);
     lines.add(String(body).trimStart());
   };
-  // Blocks that wait for each other need storage of their own. Others take turns with one set.
+  // Blocks that wait for each other each need their own storage. Other blocks run one at a time, and reuse one set.
   if (!program.cooperative) printStorage(program, layout, wide, String(LIMITS.blockThreads), lines);
   lines.nest(
     'return function run(launch, first, end, spawned)',
@@ -145,7 +145,7 @@ function printBlock(program: Program, wide: boolean, masked: boolean, lines: Lin
     );
     lines.add(`const size_${axis} = Math.max(0, Math.min(blockSize_${axis}, threads_${axis} - start_${axis})) | 0;`);
   }
-  // A GPU leaves shared memory as it was, so code that counts on zeros should fail here too.
+  // Shared memory starts as garbage on a GPU, so code that expects zeros should fail here too.
   for (const [id, { space }] of program.arrays.entries()) if (space === 'shared') lines.add(`bytes${id}.fill(255);`);
   if (masked) lines.add('let awake = count; waiting.fill(0, 0, count);');
 }

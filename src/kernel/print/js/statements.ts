@@ -163,7 +163,7 @@ export class JsStatements {
       const given = places.flatMap(({ at, stride }) => [js.print(at), js.print(stride)]);
       lines.add(`monitor.tile(${js.actor(places[0].origin)}, [${given.join(', ')}]);`);
     }
-    // A warp's barrier comes before and after, so one lane's reads can stand for all.
+    // There is a warp barrier before and after, so it is enough to report one lane's reads.
     for (const [side, place] of js.monitored && kind === 'mma' ? places.entries() : []) {
       const loops = `for (let y = 0; y < ${side === 0 ? TILE.side : rows}; y++) for (let x = 0; x < ${terms}; x++)`;
       lines.add(`if (lane_x === 0 && m${place.array}) ${loops} ${tell(place, 'read')};`);
