@@ -3,7 +3,7 @@
 import { describe } from '../base/errors.js';
 import { checkOptions } from '../base/options.js';
 import { type Stream, scope, type Tensor } from '../index.js';
-import type { Triple } from './box.js';
+import type { Box, Triple } from './box.js';
 import { BRICK, query } from './kernels/query.js';
 import { isTensor, type Mesh, realOf, streamFor } from './mesh.js';
 import { buildSurface, type Surface } from './surface.js';
@@ -25,9 +25,7 @@ export interface Closest {
 }
 
 /** Evenly spaced points from one corner of a box to the other, both included. */
-export interface Grid {
-  readonly min: Triple;
-  readonly max: Triple;
+export interface Grid extends Box {
   readonly counts: number | Triple;
   /** Only the planes from the first of these up to the second, along x. */
   readonly slab?: readonly [from: number, to: number];

@@ -74,12 +74,7 @@ function headSizeOf(fields: Fields, hidden: number, heads: number): number {
   throw fields.error(`the hidden size, ${hidden}, is not a multiple of the ${heads} attention heads.`);
 }
 
-interface LlamaDefaults {
-  readonly vocabulary: number;
-  readonly intermediate: number;
-  readonly context: number;
-  readonly kvHeads?: number;
-}
+type LlamaDefaults = Pick<Network, 'vocabulary' | 'intermediate' | 'context'> & { readonly kvHeads?: number };
 
 function readLlamaFamily(fields: Fields, usual: LlamaDefaults, biases: Network['biases']): Network {
   const hidden = fields.count('hidden_size', 4096, MOST_WIDTH);
