@@ -45,7 +45,8 @@ interface Worker {
   /** When it began the oldest chunk that it is running. */
   since: number;
   items: number;
-  failuresInARow: number;
+  /** Failures in a row. */
+  strikes: number;
 }
 
 const CHUNKS_EACH = 16;
@@ -87,17 +88,7 @@ class Run {
     this.workers = streams.flatMap((stream) =>
       stream instanceof DeviceLost
         ? []
-        : [
-            {
-              device: stream.device,
-              stream,
-              queue: [],
-              running: new Set<Task>(),
-              since: 0,
-              items: 0,
-              failuresInARow: 0,
-            },
-          ],
+        : [{ device: stream.device, stream, queue: [], running: new Set<Task>(), since: 0, items: 0, strikes: 0 }],
     );
     if (this.workers.length === 0) throw streams[0];
     const count = Math.ceil(job.items / chunkItems);
@@ -145,9 +136,7 @@ class Run {
     for (let depth = 1; depth <= IN_FLIGHT; depth++) {
       for (const worker of this.workers) {
         const task =
-          !this.#fatal && worker.failuresInARow < MOST_STRIKES && worker.running.size < depth
-            ? this.#next(worker)
-            : undefined;
+          !this.#fatal && worker.strikes < MOST_STRIKES && worker.running.size < depth ? this.#next(worker) : undefined;
         if (task) this.#start(worker, task);
       }
     }
@@ -159,7 +148,7 @@ class Run {
       // A chunk that is enqueued can no longer be stolen, so a busy device keeps back one that another would finish sooner.
       const sooner = (other: Worker): boolean =>
         other !== worker &&
-        other.failuresInARow < MOST_STRIKES &&
+        other.strikes < MOST_STRIKES &&
         !own.failedOn.has(other) &&
         this.#wait(other, itemsIn([...other.queue, ...worker.queue])) < this.#wait(worker, itemsIn([own]));
       return worker.running.size > 0 && this.workers.some(sooner) ? undefined : worker.queue.shift();
@@ -209,7 +198,7 @@ class Run {
     // Times are averaged, not speeds, since two results that arrive together make one look instant.
     this.#speeds.set(device, 1 / (NEWEST / speed + (1 - NEWEST) / (this.#speeds.get(device) ?? speed)));
     worker.running.delete(task);
-    Object.assign(worker, { since: now, failuresInARow: 0, items: worker.items + itemsIn([task]) });
+    Object.assign(worker, { since: now, strikes: 0, items: worker.items + itemsIn([task]) });
 
     try {
       this.#job.merge(chunk, result);
@@ -221,9 +210,9 @@ class Run {
   /** A device that keeps failing gives up all its chunks. */
   #reassign(worker: Worker, task: Task, error: unknown): void {
     task.failedOn.add(worker);
-    worker.failuresInARow = error instanceof DeviceLost ? MOST_STRIKES : worker.failuresInARow + 1;
-    for (const orphan of [task, ...(worker.failuresInARow >= MOST_STRIKES ? worker.queue.splice(0) : [])]) {
-      const able = this.workers.filter((other) => other.failuresInARow < MOST_STRIKES && !orphan.failedOn.has(other));
+    worker.strikes = error instanceof DeviceLost ? MOST_STRIKES : worker.strikes + 1;
+    for (const orphan of [task, ...(worker.strikes >= MOST_STRIKES ? worker.queue.splice(0) : [])]) {
+      const able = this.workers.filter((other) => other.strikes < MOST_STRIKES && !orphan.failedOn.has(other));
       const [best] = able.sort((a, b) => this.#wait(a, itemsIn(a.queue)) - this.#wait(b, itemsIn(b.queue)));
       if (best === undefined) throw error;
       best.queue.unshift(orphan);
