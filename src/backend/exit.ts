@@ -1,4 +1,4 @@
-// Leaving a process whose GPU is still busy, or whose job is broken.
+// Exits a process whose GPU is still busy, or whose job has failed.
 
 import { writeSync } from 'node:fs';
 import { createRequire } from 'node:module';
@@ -25,8 +25,9 @@ export function endJob(rank: number, why: string): never {
 }
 
 /**
- * `process.exit()` waits for threads that are inside the driver, which behind a stuck kernel is for ever. Called from
- * an exit listener, this has the exit that follows the listeners skip that wait. In a `Worker` that exit must end only the thread.
+ * `process.exit()` waits for threads that are inside the driver, and behind a stuck kernel that wait never ends. Call
+ * this from an exit listener to make the exit skip that wait. It does nothing in a `Worker`, where an exit must end
+ * only the thread.
  */
 export function exitWithoutWaiting(): void {
   if (!isMainThread) return;

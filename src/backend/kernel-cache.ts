@@ -42,7 +42,7 @@ export class CacheEntry {
     try {
       const file = readFileSync(join(cacheFolder(), this.#name));
       const code = file.subarray(DIGEST_BYTES);
-      // A copy of its own is aligned, as the driver's loader expects.
+      // Copy the code, so that it is aligned as the driver's loader expects.
       return digest(this.#name, code).equals(file.subarray(0, DIGEST_BYTES)) ? new Uint8Array(code) : undefined;
     } catch {
       return undefined;

@@ -17,7 +17,7 @@ export interface LibrarySpec {
   readonly pip: readonly string[];
   /** A device file without which it is of no use, and so is not worth starting Python for. */
   readonly needs?: string;
-  /** Files beside it that it opens by bare name, which works only if they are loaded already. */
+  /** Libraries in the same folder that it opens by bare name, which works only if they are loaded already. */
   readonly companions?: RegExp;
   readonly install: string;
 }
@@ -82,8 +82,9 @@ const RTLD_LAZY = 1;
 const loaded: Handle[] = [];
 
 /**
- * Loaded libraries stay loaded, though koffi closes a thread's when that ends. Unloading one whose threads or exit
- * handlers remain would crash the process, and cuBLASLt loses megabytes each time it is loaded again.
+ * Loads a library for good. koffi closes a thread's libraries when the thread ends, so an extra `dlopen` keeps this one
+ * open. Unloading a library whose threads or exit handlers remain would crash the process, and cuBLASLt leaks megabytes
+ * each time it is loaded again.
  */
 function load(path: string): Handle {
   const handle = koffi.load(path);

@@ -93,7 +93,10 @@ export class Struct {
 
 const result = new Struct(8);
 
-/** Calls a function that puts its result where `call`'s argument points. */
+/**
+ * Calls a C function that has an output parameter. `call` is given the address for it, and the value written there is
+ * returned.
+ */
 export function through(call: (address: number) => void): number {
   call(result.set64(0, 0).address);
   return result.get64(0);

@@ -6,7 +6,10 @@ import { memoise } from '../base/containers/memoise.js';
 
 /** Python can be slow to start from a cluster's shared disk. */
 const TIMEOUT_MS = 10_000;
-/** It imports nothing that the working folder could shadow. Zeros set the paths apart from what a start-up hook prints. */
+/**
+ * The script imports nothing that the working folder could shadow. NUL characters separate the paths from anything that
+ * a start-up hook prints.
+ */
 const SCRIPT = "import os, sys; sys.stdout.buffer.write(os.fsencode('\\0'.join(['', *sys.path, ''])))";
 
 const ask = memoise((command: string): string[] => {

@@ -1,4 +1,5 @@
-// One ordered, never-blocking channel between two threads: numeric records in a shared ring, the rest on the heap.
+// An ordered channel between two threads that never blocks the sender. Numeric records go through a shared ring buffer,
+// and other messages through a message port.
 
 import { type MessagePort, receiveMessageOnPort } from 'node:worker_threads';
 
@@ -33,7 +34,7 @@ abstract class End {
     this.port = port;
   }
 
-  /** Room for a record, which stays valid until the next one. */
+  /** Returns a buffer for one record. It stays valid until the next record is written or read. */
   scratch(words: number): Float64Array {
     if (words > this.record.length) this.record = new Float64Array(2 * words);
     return this.record;
@@ -42,10 +43,10 @@ abstract class End {
 
 export class Sender<Message> extends End {
   #knownTail = 0;
-  /** While this is set, nothing shows on the other side until `flush`, or until a long batch has built up. */
+  /** While this is set, the receiver sees nothing until `flush` is called or a long batch has built up. */
   batching = false;
 
-  /** Sends the start of `scratch()`. When the ring is full, the record spills to the heap. */
+  /** Sends the first `words` words of `scratch()`. When the ring is full, the record goes through the port instead. */
   send(words: number): void {
     const { ring, mask, record } = this;
     if (!this.#hasRoom(words + 2)) {

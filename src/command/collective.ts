@@ -1,4 +1,5 @@
-// Library calls that span the ranks of a job, and what the JavaScript thread and the rank thread say to each other.
+// Collectives, which are library calls across the ranks of a job, and the messages between the JavaScript thread and
+// the rank thread.
 
 import type { DType } from '../base/dtype.js';
 import type { DeviceKind } from './protocol.js';
@@ -7,22 +8,25 @@ export const REDUCTIONS = ['sum', 'product', 'max', 'min'] as const;
 export type Reduction = (typeof REDUCTIONS)[number];
 
 /**
- * Accesses: its one array, or its source and its target; and then the group's token. Every collective writes the token,
- * so that they run in the order of the program, which is the same on all ranks.
+ * A collective's accesses are its one array (or its source and its target), followed by the group's token. Every
+ * collective writes the token, so collectives run in program order, which is the same on all ranks.
  */
 export interface Collective {
   readonly type: 'collective';
   readonly operation: 'allReduce' | 'broadcast' | 'allGather' | 'reduceScatter' | 'send' | 'receive';
-  /** u8 for those that only move bytes. */
+  /** The type given to the library. It is u8 for operations that only move bytes. */
   readonly dtype: DType;
-  /** The arrays' own type, on which the ranks must agree in any case. */
+  /** The arrays' own type, which must match across ranks even when only bytes are moved. */
   readonly elements: DType;
   readonly reduction: Reduction;
   /** The root of a broadcast, or the other end of a send or a receive. */
   readonly peer: number;
 }
 
-/** The one value of a marker that writes the token. It moves no data, but all ranks must have it at the same place. */
+/**
+ * The value of a marker command that writes the group's token. The marker moves no data, but every rank must issue it
+ * at the same place among its collectives.
+ */
 export enum Rendezvous {
   Agree,
   Close,
@@ -43,8 +47,11 @@ export interface RankData {
   readonly kinds: readonly Exclude<DeviceKind, 'cpu'>[];
 }
 
-/** The rank thread's first message: the first of those kinds that this machine has, if it has any. */
+/** The rank thread's first message: the first of `RankData.kinds` that this machine has, and how many such cards. */
 export type Cards = { readonly kind: DeviceKind; readonly count: number } | undefined;
 
-/** The rank thread answers a note of this size with those of all ranks, end to end. It answers null by ending MPI. */
+/**
+ * The size of a message that the rank thread all-gathers: it replies with every rank's message, concatenated. If it is
+ * sent null instead, it finalises MPI.
+ */
 export const NOTE_BYTES = 1024;

@@ -10,7 +10,7 @@ export enum Kind {
    * foreign memory also its address, and the foreign stream to follow.
    */
   Allocate,
-  /** From the first access to the second. */
+  /** Copies the first access to the second. */
   Copy,
   /** Values: an element's size in bytes, and its low and high words. */
   Fill,
@@ -20,30 +20,42 @@ export enum Kind {
   Library,
   /** Target: a graph. One access for each slot, and two words for each scalar. */
   Graph,
-  /** Target: another stream. Value: the position in it that must finish first. */
+  /** Target: another stream. Value: the position on that stream that must finish first. */
   Wait,
-  /** Does nothing; it is a position to wait for. In a group, its value may be a `Meeting`. */
+  /** Does no work, but gives a position to wait for. In a group, its value may be a `Rendezvous`. */
   Marker,
-  /** Target: a timer, which notes the time. */
+  /** Target: a timer, which records the device's time. */
   Timestamp,
   /** Parks its stream until the JavaScript thread resumes it. */
   Hold,
-  /** As `Hold`, but first hands out its stream and addresses. Value: the foreign stream that is to follow it. */
+  /**
+   * Like `Hold`, but first reports its stream handle and its arrays' addresses, for another library to use. Value: the
+   * foreign stream that must wait for it.
+   */
   Lend,
   /** Values: an `Advice` for unified memory, and the number of the device that it is about, if that is another. */
   Advise,
-  /** Tells the CPU device that the contents of its one access are undefined. The adversarial schedule also spoils them. */
+  /**
+   * Tells the CPU device that the contents of its one access are undefined. The adversarial schedule also overwrites
+   * them with garbage.
+   */
   Poison,
-  /** Only in a graph. Its first access is an i32: the number of the body to run. The rest are its bodies'. */
+  /**
+   * Occurs only in a graph. Its first access is an i32 that selects the body to run. The other accesses are those of
+   * its bodies.
+   */
   Branch,
-  /** Likewise, but its one body runs for as long as the i32 is not zero. */
+  /** Like `Branch`, but its one body repeats for as long as the i32 is not zero. */
   Loop,
 }
 
-/** The kinds that the device thread's scheduler, or a graph, deals with. No back end runs one as a piece of work. */
+/** The kinds that the device thread's scheduler or a graph handles itself. They are never submitted to a back end. */
 type Control = Kind.Allocate | Kind.Wait | Kind.Marker | Kind.Hold | Kind.Lend | Kind.Branch | Kind.Loop;
 
-/** For the default of a back end's switch, which then compiles only if it has a case for every kind but these and `Others`. */
+/**
+ * The error for the default case of a back end's switch on `Kind`. The call compiles only if the switch covers every
+ * kind except `Control` and `Others`.
+ */
 export function misplaced<Others extends Kind = never>(kind: Control | NoInfer<Others>): Error {
   return new Error(`a command of kind ${Kind[kind] ?? kind} cannot run here`);
 }
@@ -70,10 +82,10 @@ export enum Advice {
   NotAccessedByHost,
 }
 
-/** In place of a foreign stream's handle, where there is none. Zero is CUDA's legacy stream. */
+/** Means that there is no foreign stream. Zero cannot mean that, since it is the handle of CUDA's legacy stream. */
 export const NO_HANDLE = -1;
 
-/** Places in a launch's values. Each scalar argument follows as two words. */
+/** Indices into a launch's `values`. The scalar arguments come last, as two words each. */
 export enum Launch {
   Blocks = 0,
   Block = 3,
@@ -92,11 +104,13 @@ export enum Trait {
   Compiled = 231,
   /** A one-dimensional launch that leaves its block's size to the back end. */
   AnyBlock = 8,
-  /** It takes as many blocks as the device holds at once. */
+  /** The grid has as many blocks as can be resident on the device at once. */
   AnyBlocks = 16,
-  /** Set by a back end, for a kernel that may start while the one before it is ending. */
+  /**
+   * Set by a back end for a kernel that may start before the previous one has ended (programmatic dependent launch).
+   */
   Overlapped = 32,
-  /** With that, for one whose streamed arrays no node of its graph writes. */
+  /** Set with `Overlapped` when no node of the graph writes the kernel's streamed arrays, so it can load them early. */
   Ahead = 64,
   /** Set by a back end, for a block that has no partial warp. */
   WholeWarps = 128,
@@ -108,7 +122,7 @@ export enum Mode {
   Read = 1,
   Write = 2,
   Accumulate = 3,
-  /** A write that leaves no byte of the range as it was. */
+  /** A write of every byte in the range, so that the earlier contents do not matter. */
   Overwrite = 6,
 }
 
@@ -144,10 +158,10 @@ export interface Work {
   readonly values: readonly number[];
 }
 
-/** A command on the device thread. Its position is its count on its stream, from 1. */
+/** A command as the device thread receives it. Its position is its index on its stream, counted from 1. */
 export interface Packet extends Work {
   readonly stream: number;
-  /** Counts all the device's commands; faults are reported by it. */
+  /** Its index among all the device's commands. Faults are reported with this number. */
   readonly number: number;
   /** The host waits for it, so its end must be reported at once. */
   readonly urgent: boolean;
@@ -162,24 +176,26 @@ export interface Timer {
   readonly type: 'timer';
 }
 
-/** Where in a node's `values` one of its graph's scalars goes: as two words, or as the launch's size along x. */
+/**
+ * Says where a graph's scalar goes in a node's `values`: either two words of an argument, or the launch's size along x.
+ */
 export interface ScalarUse {
   readonly scalar: number;
   readonly at: number;
 }
 
-/** A graph's node. Its accesses name slots of the graph, not blocks. A `Hold` is a call of the host. */
+/** A node of a graph. Its accesses name the graph's slots rather than blocks. A `Hold` node is a host callback. */
 export interface GraphNode extends Work {
   readonly accesses: readonly Access<number>[];
   /** Its number in the whole graph, by which faults name it. */
   readonly id: number;
-  /** The places, in its own list, of the nodes that it follows directly. */
+  /** The indices, in the list that holds this node, of its direct dependencies. */
   readonly after: readonly number[];
   readonly scalars: readonly ScalarUse[];
   readonly bodies?: readonly (readonly GraphNode[])[];
 }
 
-/** The nodes and all that is in their bodies, each before its own. */
+/** Flattens the nodes and everything in their bodies. Each node comes before the contents of its bodies. */
 export function allNodes<N extends { readonly bodies?: readonly (readonly N[])[] }>(nodes: readonly N[]): N[] {
   return nodes.flatMap((node) => [node, ...(node.bodies ?? []).flatMap(allNodes)]);
 }
@@ -195,7 +211,7 @@ export function setScalar(values: number[], at: number, low: number, high: numbe
 
 export interface GraphDefinition {
   readonly type: 'graph';
-  /** That of the function which was recorded, for profiles. */
+  /** The name of the recorded function, which profiles show. */
   readonly name?: string;
   readonly nodes: readonly GraphNode[];
 }
@@ -203,7 +219,7 @@ export interface GraphDefinition {
 /** What commands refer to by `target`. It crosses to the device thread once. */
 export type Definition = KernelDefinition | LibraryCall | GraphDefinition | Timer;
 
-/** A node with the memory and scalars of one launch of its graph. */
+/** Resolves a node's slots and scalars to the memory and values of one launch of its graph. */
 export function bindNode(node: GraphNode, launch: Work): Work {
   const values = node.scalars.length > 0 ? [...node.values] : (node.values as number[]);
   for (const { scalar, at } of node.scalars)

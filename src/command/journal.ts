@@ -7,20 +7,26 @@ import type { Detail, DeviceInfo, KernelReport } from './protocol.js';
 
 export const JOURNAL_VERSION = 1;
 export const JOURNAL_SUFFIX = '.journal';
-/** For each device. Spans of commands and of graphs' nodes count, and so do waits, stalls and changes of memory. */
+/** The most spans that one device records. Commands, graph nodes, waits, stalls and changes in memory use all count. */
 export const MOST_SPANS = 1_000_000;
 
 /** Times are in microseconds, on the machine's monotonic clock. A row names only what earlier rows have defined. */
 export enum Row {
-  /** The bytes of a `Note`, and then that as V8 serialises it, padded to whole doubles. */
+  /** The length in bytes of a `Note`, followed by the note as V8 serialises it, padded to whole doubles. */
   Note = 1,
-  /** A label with sizes, numbered from 0: the label; the counts of accesses and values; each access's bytes; the values. */
+  /**
+   * A label together with its sizes; these rows are numbered from 0. The fields are the label, the number of accesses,
+   * the number of values, each access's bytes, and the values.
+   */
   Work,
-  /** Stream, position, work; when it arrived, was submitted, started and ended; 1 if the times of some nodes were lost. */
+  /**
+   * One command: its stream, position and work; when it arrived, was submitted, started and ended; and 1 if the times
+   * of some of its nodes were lost.
+   */
   Span,
-  /** Of the last span's graph: the node's id, its start and its end. */
+  /** One node of the graph in the last span: its id, its start and its end. */
   Node,
-  /** Stream and position; the stream and position waited for. */
+  /** A stream and a position, followed by the stream and position that it waited for. */
   Wait,
   /** Stream, `Stall`, start and end. */
   Stall,
@@ -34,7 +40,7 @@ export enum Row {
 export enum Stall {
   Compiler,
   Memory,
-  /** It waits for a command that its own stream has not yet been able to submit. */
+  /** It waits for a command on another stream that has not been submitted yet. */
   Stream,
   Host,
 }
@@ -49,14 +55,14 @@ export interface JournalNode {
   readonly scalars: readonly ScalarUse[];
 }
 
-/** What a piece of work is, whatever its sizes. */
+/** Describes a piece of work, independently of its sizes. */
 export interface Label {
   readonly kind: WorkKind;
   /** May be the user's text. */
   readonly name: string;
   readonly program?: Program;
   readonly call?: LibraryCall;
-  /** A graph's, with those in bodies, and without the branches and loops themselves. */
+  /** A graph's nodes, including those inside branches and loops, but not the branches and loops themselves. */
   readonly nodes?: readonly JournalNode[];
   /** The graph has a branch or a loop. */
   readonly decides?: boolean;
@@ -68,10 +74,10 @@ export interface Header {
   readonly detail: Detail;
   readonly host: string;
   readonly pid: number;
-  /** Under mpirun. */
+  /** The process's rank, if it runs under mpirun. */
   readonly rank: number | undefined;
   readonly openedUs: number;
-  /** The wall clock less the monotonic one, by which journals from several machines are lined up. */
+  /** The wall clock minus the monotonic clock. It aligns journals from several machines. */
   readonly epochUs: number;
   readonly mostSpans: number;
 }

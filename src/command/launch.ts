@@ -15,7 +15,7 @@ export function blockCount(values: readonly number[]): number {
   return values[Launch.Blocks] * values[Launch.Blocks + 1] * values[Launch.Blocks + 2];
 }
 
-/** The values of a launch of whole blocks along x, up to its scalars. */
+/** Returns the values that precede the scalars, for a one-dimensional launch of whole blocks. */
 export function flatLaunch(blocks: number, block: number, traits: number): number[] {
   return [blocks, 1, 1, block, 1, 1, blocks * block, 1, 1, 0, traits];
 }
@@ -31,7 +31,7 @@ export function variantOf(traits: number): Variant {
   };
 }
 
-/** Sizes a launch whose blocks must all be on the device at once, of which it holds `most`. */
+/** Sizes a launch whose blocks must all be resident at once. `most` is how many the device can hold. */
 export function fitResident(values: readonly number[], most: number): readonly number[] {
   const open = (values[Launch.Variant] & Trait.AnyBlocks) !== 0;
   const blocks = blockCount(values);
@@ -44,7 +44,7 @@ export function fitResident(values: readonly number[], most: number): readonly n
   return open ? values.with(Launch.Blocks, most).with(Launch.Threads, most * values[Launch.Block]) : values;
 }
 
-/** Launches of one kernel that agree in this take the same of the device. */
+/** Launches of one kernel that have the same key use the same device resources. */
 export function resourceKey(values: readonly number[]): string {
   return `${values[Launch.Variant]} ${tripleAt(values, Launch.Block)} ${values[Launch.SharedBytes]}`;
 }

@@ -10,7 +10,7 @@ export interface MatrixStrides {
   readonly column: number;
 }
 
-/** `batch` products of [m, k] by [k, n], into a contiguous result, which is the last access. No size is zero. */
+/** A batch of matmuls of [m, k] by [k, n]. The result is contiguous and is the last access. No size is zero. */
 export interface Matmul {
   readonly type: 'matmul';
   readonly dtype: DType;
@@ -21,7 +21,7 @@ export interface Matmul {
   readonly k: number;
   readonly a: MatrixStrides;
   readonly b: MatrixStrides;
-  /** Only on a GPU: a third operand of n elements is added to each row, and then the activation is applied. */
+  /** Only on a GPU: a third operand, a bias of n elements, is added to each row, and then the activation is applied. */
   readonly epilogue?: 'bias' | 'relu' | 'geluTanh';
 }
 
@@ -30,11 +30,17 @@ export type Pair = readonly [height: number, width: number];
 /** One pass of a convolution over contiguous arrays: its two operands, and then its result. No size is zero. */
 export interface Convolution {
   readonly type: 'convolution';
-  /** From x and w to y; from y's gradient and w to x's; or from x and y's gradient to w's. */
+  /**
+   * 'forward' computes y from x and w. 'input' computes x's gradient from y's gradient and w. 'weight' computes w's
+   * gradient from x and y's gradient.
+   */
   readonly pass: 'forward' | 'input' | 'weight';
   readonly dtype: DType;
   readonly tf32: boolean;
-  /** x and y are [batch, height, width, channels], and w [outputs, height, width, inputs / groups]. Else channels come second. */
+  /**
+   * If set, x and y are [batch, height, width, channels], and w is [outputs, height, width, inputs / groups]. Otherwise
+   * channels are the second axis.
+   */
   readonly channelsLast: boolean;
   readonly batch: number;
   readonly inputs: number;
@@ -44,7 +50,7 @@ export interface Convolution {
   readonly window: Pair;
   readonly result: Pair;
   readonly stride: Pair;
-  /** On both sides. */
+  /** Added on both sides. */
   readonly padding: Pair;
   readonly dilation: Pair;
 }
@@ -55,6 +61,6 @@ export function precisionOf({ tf32, dtype }: Matmul | Convolution): DType | 'tf3
   return tf32 && dtype === 'f32' ? 'tf32' : dtype;
 }
 
-/** Why a call fails that has no fallback either. */
+/** The error message for a call that no library takes and that has no fallback. */
 export const NO_LIBRARY =
   'no library here takes this call. "freshet doctor" lists the libraries, and how to install them';

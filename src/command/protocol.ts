@@ -1,4 +1,4 @@
-// What the JavaScript thread and the device thread say to each other.
+// The messages between the JavaScript thread and the device thread.
 
 import type { MessagePort } from 'node:worker_threads';
 import type { Triple } from '../kernel/abi.js';
@@ -21,7 +21,7 @@ export interface DeviceInfo {
   readonly processors: number;
   readonly warpSize: number;
   readonly threadsPerProcessor: number;
-  /** Whether kernels of many cooperating threads suit it, or plain loops. */
+  /** Whether kernels with many cooperating threads suit this device. If not, plain loops do. */
   readonly parallel: boolean;
   /** The most shared memory that a block can have. */
   readonly sharedBytes: number;
@@ -29,9 +29,9 @@ export interface DeviceInfo {
   readonly arch?: number;
   /** What a GPU's kernels are compiled for, such as sm_90 or gfx1100. */
   readonly target?: string;
-  /** @internal Tiles run as plain loops on this GPU, so they gain nothing. */
+  /** @internal Whether tile operations run as plain loops on this GPU, and so bring no speed-up. */
   readonly emulatesTiles?: boolean;
-  /** @internal Tells a card from the machine's others, whatever number a process knows it by. */
+  /** @internal Identifies the card on this machine, whatever index a process knows it by. */
   readonly pciAddress?: string;
   /** @internal On a CPU device that was chosen because a card could not be used: the cause, and the remedy. */
   readonly whyNoGpu?: string;
@@ -41,7 +41,10 @@ export interface DeviceInfo {
 export const DETAILS = ['kernels', 'graphs'] as const;
 export type Detail = (typeof DETAILS)[number];
 
-/** Which launches the CPU device checks for races: all, for the checker's findings; or each kernel's first, for faults. */
+/**
+ * Which launches the CPU device checks for races. 'all' checks every launch and reports findings to the checker.
+ * 'first' checks each kernel's first launches and reports races as faults.
+ */
 export type RaceCheck = 'all' | 'first' | 'none';
 
 export interface Settings {
@@ -52,13 +55,13 @@ export interface Settings {
   readonly arch: number | undefined;
   /** Finish each command before the next. */
   readonly sync: boolean;
-  /** Whether matrix products may go to a library. */
+  /** Whether matmuls may go to a library. */
   readonly blas: boolean;
   /** Whether the device may decide branches and loops itself, runs of launches may become graphs, and kernels in graphs may overlap. */
   readonly conditionals: boolean;
   readonly autoGraphs: boolean;
   readonly overlap: boolean;
-  /** Whether the host keeps each block that is freed, and the back end may cut small ones from larger. */
+  /** Whether the allocator caches freed blocks, and the back end may cut small blocks from slabs. */
   readonly freeLists: boolean;
   /** The deadline of each command. With one, the start and end of every command are reported. */
   readonly watchdogMs: number | undefined;
@@ -74,7 +77,7 @@ export interface Settings {
   readonly nvtx: boolean;
 }
 
-/** Whether the CPU device takes all new memory for undefined. Otherwise it does so only for what `empty` gives. */
+/** Whether the CPU device treats all new memory as undefined. Otherwise only memory from `empty` is treated so. */
 export function poisonsAll({ adversary, raceCheck }: Settings): boolean {
   return adversary !== undefined || raceCheck === 'all';
 }
@@ -101,9 +104,9 @@ export type Query =
       readonly sharedBytes?: number;
     }
   | { readonly ask: 'elapsed'; readonly from: number; readonly to: number }
-  /** Where the host finds a pinned or unified block. */
+  /** Asks for the host's address of a pinned or unified block. */
   | { readonly ask: 'locate'; readonly block: number }
-  /** Where the device numbered `to`, which is then allowed there, finds a block. */
+  /** Grants the device numbered `to` access to a block, and asks for the block's address as that device sees it. */
   | { readonly ask: 'expose'; readonly block: number; readonly to: number }
   | { readonly ask: 'groupId' }
   | { readonly ask: 'join'; readonly membership: Membership }
@@ -117,16 +120,16 @@ export interface StreamSettings {
   readonly handle: number;
 }
 
-/** Host memory as a block. It has `GUARD_BYTES` more than `bytes`. */
+/** Host memory that is registered as a block. `memory` is `GUARD_BYTES` longer than `bytes`. */
 export interface Shared {
   readonly block: number;
   readonly memory: SharedArrayBuffer;
   readonly bytes: number;
-  /** The block may start further in, at a page boundary; `locate` tells where. */
+  /** Whether the block starts at a page boundary inside `memory`. `locate` returns that offset. */
   readonly aligned: boolean;
 }
 
-/** The driver pins whole pages of the system, and two blocks must not share one. */
+/** Extra bytes for each shared buffer, because the driver pins whole pages and two blocks must not share one. */
 export const GUARD_BYTES = 1 << 17;
 
 /** An offset into shared memory, or else an address. */
@@ -143,7 +146,7 @@ export interface Loan {
   readonly addresses: readonly number[];
 }
 
-/** On the CPU device, the first two are zero. */
+/** A kernel's resource use. On the CPU device, `registers` and `localBytes` are zero. */
 export interface KernelReport {
   /** For each thread. */
   readonly registers: number;
@@ -152,15 +155,15 @@ export interface KernelReport {
   /** For each block. */
   readonly sharedBytes: number;
   readonly largestBlock: number;
-  /** The block that the next two are for: the one asked about, or else the default. */
+  /** The block size that the next two fields assume: the one that was asked about, or else the default. */
   readonly block: number;
   /** The blocks that the device holds at once, which is the limit of a launch with a grid barrier. */
   readonly residentBlocks: number;
-  /** The share of the device's threads that those are. */
+  /** The fraction of the device's threads that those blocks fill. */
   readonly occupancy: number;
 }
 
-/** One `t.print`. With `raw`, each value is 64 bits: those of a double, or of a widened integer. */
+/** The output of one `t.print`. With `raw`, each value is the 64 bits of a double or of a widened integer. */
 export interface Printed {
   readonly number: number;
   readonly node?: number;
@@ -183,10 +186,10 @@ export type Request =
   | { readonly type: 'define'; readonly id: number; readonly definition: Definition }
   | { readonly type: 'forget'; readonly id: number }
   | ({ readonly type: 'share' } & Shared)
-  /** Makes another device's memory a block. Text in its place says why there is none. */
+  /** Maps another device's memory as a block. If `place` is a string, it says why the memory is unavailable. */
   | { readonly type: 'map'; readonly block: number; readonly bytes: number; readonly place: Exposed | string }
   | { readonly type: 'resume'; readonly number: number; readonly failed: boolean }
-  /** The graph at the front of this stream was given spoiled data, on which its loops might never end. */
+  /** The graph at the front of this stream reads data that depends on a fault, so its loops might never end. */
   | { readonly type: 'stop'; readonly stream: number; readonly number: number }
   | { readonly type: 'collected' };
 
@@ -199,7 +202,10 @@ export interface FailedCheck {
   readonly block: Triple;
 }
 
-/** Why a command failed. `node` is its place in a graph, and `unbacked` a block of its that has no memory. */
+/**
+ * Why a command failed. `node` is the failing node, if the command is a graph. `unbacked` is one of its blocks that
+ * never got memory.
+ */
 export type Failure = { readonly node?: number; readonly unbacked?: number } & (
   | ({ readonly cause: 'check' } & FailedCheck)
   | { readonly cause: 'hazard'; readonly hazard: KernelHazard }
@@ -221,9 +227,9 @@ export type Report =
   | { readonly type: 'overflow' }
   | { readonly type: 'lent'; readonly number: number; readonly loan: Loan }
   | { readonly type: 'printed'; readonly lines: readonly Printed[]; readonly dropped: boolean }
-  /** Under a watchdog: how far a stream has been given to the back end. */
+  /** Sent under a watchdog: the position up to which a stream's commands have been submitted to the back end. */
   | { readonly type: 'started'; readonly stream: number; readonly position: number }
-  /** A graph has got to a call of the host. */
+  /** A graph has reached a host callback. */
   | { readonly type: 'host'; readonly number: number; readonly node: number }
   | { readonly type: 'collect' }
   | { readonly type: 'lost'; readonly message: string };
@@ -232,11 +238,11 @@ export type Report =
 export interface Counts {
   /** By the name of the command's kind. */
   readonly commands: Record<string, number>;
-  /** Commands whose end the host asked to hear of. */
+  /** Commands whose completion the host waited for. */
   readonly awaited: number;
   /** Kernels that were compiled, not found in the cache. */
   readonly compiles: number;
-  /** Graphs that the driver had to build, as against patch or update. */
+  /** Graphs that the driver had to instantiate, rather than patch or update. */
   readonly instantiations: number;
   /** Launches that went in automatic graphs. */
   readonly batched: number;

@@ -4,7 +4,7 @@ import type { Sender } from './channel.js';
 import type { Kind, Packet, Range } from './command.js';
 import type { Report, Request } from './protocol.js';
 
-/** The first word of a record: a command's kind, or this. */
+/** The first word of a release record. Every other request record starts with a command's kind. */
 export const RELEASE = -1;
 
 const HEADER_WORDS = 7;

@@ -22,7 +22,7 @@ import { Tracer } from './order/tracer.js';
 import { warmUp } from './warm-up.js';
 
 export interface ContextSettings extends Settings {
-  /** Takes the trace, in place of what FRESHET_CHECK and FRESHET_TRACE ask for. */
+  /** Receives the trace, overriding FRESHET_CHECK and FRESHET_TRACE. */
   readonly sink: TraceSink | undefined;
   /** The CPU device runs the kernels that a GPU would get. */
   readonly gpuKernels: boolean;
@@ -48,7 +48,10 @@ function reportAtExit(): void {
   }
 }
 
-/** The exit ends each link's thread, which aborts the process if that is still loading koffi. */
+/**
+ * Waits at exit for device threads that are starting. Exiting ends them, which aborts the process if one is still
+ * loading koffi.
+ */
 function finishOpening(): void {
   const deadline = performance.now() + LONGEST_STARTUP_MS;
   for (const link of opening) if (!link.waitForStart(deadline - performance.now())) exitWithoutWaiting();
@@ -68,7 +71,7 @@ export class Context {
 
   private constructor(link: Link, info: DeviceInfo, settings: ContextSettings) {
     const memoryBytes = Math.min(info.memoryBytes, settings.memoryLimitBytes ?? info.memoryBytes);
-    // With several processors, the kernels that split their work among them are tested too.
+    // Claim several processors, so that kernels which split their work among processors are tested too.
     const asGpu = settings.gpuKernels && !info.parallel ? { parallel: true, processors: 4 } : undefined;
     this.info = Object.freeze({ ...info, memoryBytes, ...asGpu });
     this.link = link;
@@ -90,7 +93,7 @@ export class Context {
   }
 
   static async open({ sink = traceSink(), ...given }: Omit<ContextSettings, 'raceCheck'>): Promise<Context> {
-    // A check would spoil a profile's times.
+    // The race check would distort a profile's times.
     const settings = { ...given, raceCheck: sink?.checks ? 'all' : given.profile ? 'none' : 'first' } as const;
     const link = new Link(settings);
     if (settings.kind !== 'cpu' && opening.add(link).size === 1) process.on('exit', finishOpening);
@@ -131,7 +134,7 @@ export class Context {
     }
   }
 
-  /** For a question whose answer the program gets, so that a loss which rejects it counts as seen. */
+  /** Sends a query whose answer goes to the program. If it rejects with a device loss, the loss counts as seen. */
   ask<T>(query: Query): Promise<T> {
     return this.link.ask<T>(query).catch((error) => {
       this.faults.see([error]);
@@ -146,7 +149,7 @@ export class Context {
     return this.allocator.allocate(stream, bytes);
   }
 
-  /** For new memory that the program is given unwritten, so that the CPU device can tell a read of that. */
+  /** Flags new memory that the program gets uninitialised, so that the CPU device can detect a read of it. */
   markUndefined(stream: StreamState, allocation: Allocation): void {
     const { bytes } = allocation;
     if (!this.#checksRaces || bytes === 0) return;
@@ -169,7 +172,7 @@ export class Context {
     else this.timeline.enqueue(new Command(kind, stream, subject, accesses, values));
   }
 
-  /** Resolves when all that the stream now holds has finished. */
+  /** Resolves when all the commands enqueued on the stream so far have finished. */
   finished(stream: StreamState): Promise<void> {
     const result = new Promise<void>((resolve, reject) => {
       if (this.link.lost) this.checkOpen();
@@ -193,7 +196,7 @@ export class Context {
     return this.timeline.hostCalls.watch(result, this.timeline.lastOf([stream]));
   }
 
-  /** Resolves when all that any stream now holds has finished. */
+  /** Resolves when all the commands enqueued on any stream so far have finished. */
   drained(): Promise<void> {
     const observe = this.timeline.tracer?.observerOfAll();
     const last = this.timeline.lastOf(this.timeline.streams);
@@ -234,7 +237,7 @@ export class Context {
     if (error) throw error;
   }
 
-  /** The device is out of memory: gives back all that can be found. */
+  /** Called when the device is out of memory. It collects garbage and releases every cached block. */
   async #reclaim(): Promise<void> {
     await nextTurn();
     this.collector.collect();

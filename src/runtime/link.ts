@@ -54,7 +54,7 @@ export class Link {
     this.#worker.on('error', (error) => this.#lose(`the device thread failed: ${messageOf(error)}`));
     this.#worker.on('exit', () => {
       this.poll();
-      // Even with nothing unfinished, since later work would wait for ever.
+      // An unexpected exit loses the device even if it is idle, since later work would wait for ever.
       const expected = this.#closed || this.#stopping;
       if (!expected || this.busy) this.#lose('the device thread ended');
     });
@@ -109,7 +109,7 @@ export class Link {
     this.holding = false;
   }
 
-  /** Someone waits for a result. */
+  /** Called when someone waits for a result, so that reports are polled eagerly for a while. */
   hurry(): void {
     this.#hurried = true;
     this.#schedule();

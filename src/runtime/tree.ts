@@ -24,7 +24,7 @@ function isThenable(value: unknown): boolean {
 /** Throws if a function that must be synchronous gave a promise. */
 export function refusePromise(result: unknown, caller: string): void {
   if (!isThenable(result)) return;
-  // Its failure would be a consequence of this one.
+  // Ignore the promise's own rejection, which would only be a consequence of the error thrown here.
   (result as PromiseLike<unknown>).then(undefined, () => {});
   throw new TypeError(`${caller} takes a synchronous function, but this one returned a promise. Await outside it.`);
 }

@@ -1,5 +1,5 @@
-// JavaScript's first run of the compilers takes ten times as long as later ones. It is got over with while the first
-// device opens, when the event loop has nothing else of ours to do.
+// The compilers' first run takes ten times as long as later ones, since their JavaScript is cold. So they are run once
+// while the first device opens, when Freshet has nothing else for the event loop to do.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { kernel } from '../kernel/kernel.js';

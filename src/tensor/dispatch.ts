@@ -40,7 +40,7 @@ export function streamFor(name: string, operands: readonly Operand[], usual: Str
   return stream;
 }
 
-/** Where the last `dispatch` put its result's layout, which saves the hot path an object. */
+/** The layout of the last `dispatch`'s result. Returning it this way saves allocating an object on the hot path. */
 export const dispatched: { layout: Layout } = { layout: layoutOf('f32', []) };
 
 export function dispatch(primitive: Primitive, operands: readonly Operand[], stream: Stream): Storage {

@@ -72,7 +72,9 @@ function build(primitive: Primitive, operands: readonly Operand[], tuning: Tunin
 
 warmUps.push(() => build(ELEMENTWISE.add, [1, 2], { parallel: true, warpSize: 32, processors: 1 }, undefined));
 
-/** The kinds of the operands are part of the match: a number and a tensor that stands for one share a layout. */
+/**
+ * Whether a plan fits these operands. A number and its placeholder tensor share a layout, so placeholders never match.
+ */
 function suits(plan: Plan, operands: readonly Operand[], tuning: Tuning): boolean {
   for (let i = 0; i < operands.length; i++) {
     const operand = operands[i];
@@ -110,7 +112,8 @@ export function run(plan: Plan, operands: readonly Operand[], stream: Stream, in
   for (let i = 0; i < temporaryBytes.length; i++) temporaries.push(context.allocate(state, temporaryBytes[i]));
   for (let i = 0; i < steps.length; i++) {
     const step = steps[i];
-    // An array that grows starts with room for 17, and these live as long as their command.
+    // V8 reserves 17 slots for an array that grows, and this one lives as long as its command, so it is made at its
+    // exact size.
     const uses = new Array<Use>(step.accesses.length);
     let offsets = 0;
     for (let j = 0; j < step.accesses.length; j++) {

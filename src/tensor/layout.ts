@@ -5,11 +5,11 @@ import type { DType } from '../base/dtype.js';
 import { sizeOf } from '../base/shape.js';
 import { denseStrides, extentOf, isDense, type Shape } from './strides.js';
 
-/** A JavaScript number has no dtype of its own: it takes that of the tensor it meets. */
+/** A JavaScript number is weakly typed: it takes the dtype of the tensor that it is combined with. */
 export type Weakness = 'integer' | 'fraction' | undefined;
 
 export interface Layout {
-  /** Short, but new if the layout has been out of use for long. */
+  /** A short key for the layout. It changes if the layout is evicted from the cache and made again. */
   readonly id: number;
   readonly key: string;
   readonly dtype: DType;

@@ -101,8 +101,8 @@ export function coalesce(shape: Shape, lists: readonly (readonly number[])[]): {
 }
 
 /**
- * `outer` finds elements of a dense array of `innerShape`, and `inner` says where those really lie. Gives the two
- * steps as one, or undefined where no strides can say it.
+ * Composes two views. `outer` indexes a dense array of `innerShape`, and `inner` says where that array's elements
+ * really lie. Returns undefined if no single set of strides can express the result.
  */
 export function compose(shape: Shape, outer: Strided, innerShape: Shape, inner: Strided): Strided | undefined {
   const { shape: lengths, lists } = coalesce(innerShape, [inner.strides]);

@@ -45,7 +45,7 @@ export function applyOn(usual: Stream, primitive: Primitive, operands: readonly 
 export class Tensor extends DeviceArray {
   /** @internal */
   readonly layout: Layout;
-  /** @internal What gradients know it by. */
+  /** @internal The id by which gradients know this tensor. */
   readonly identity: number;
   /** @internal Zero, unless it is a detached tensor or a view of one. Only tensors that agree in this share a gradient. */
   readonly detachment: number;
@@ -266,7 +266,7 @@ export class Tensor extends DeviceArray {
   }
 
   [Symbol.toPrimitive](hint: string): string {
-    // As a key or in a template, a number's stand-in would give other text than the number.
+    // In a key or a template, a number's placeholder tensor would give different text from the number, so it throws.
     if (hint === 'string' && !this.layout.weak) return this.#describe();
     throw new TypeError(
       this.layout.weak

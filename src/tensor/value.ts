@@ -12,7 +12,7 @@ import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Str
 
 export type Reduction = 'sum' | 'prod' | 'max' | 'min';
 
-/** A number that is given at each call. `sensitive` is set once a dtype has depended on its being whole. */
+/** A number that is given at each call. `sensitive` is set once a dtype has depended on whether it is an integer. */
 export interface Parameter {
   readonly index: number;
   sensitive: boolean;
@@ -69,7 +69,7 @@ export function whole(node: Node): Value {
   return { node, shape: node.shape, ...dense(node.shape) };
 }
 
-/** A node that no other stands in for. */
+/** Makes a new node. Unlike `make`, it never reuses an equal one. */
 export function fresh(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[] = []): Value {
   return whole({ ...operation, id: count++, dtype, shape, operands, derived: new Map() });
 }
@@ -132,7 +132,7 @@ export function copy(value: Value): Value {
   return fresh({ kind: 'map', operator: 'copy' }, value.node.dtype, value.shape, [value]);
 }
 
-/** The same elements, in a node that can have memory. */
+/** Returns the value in a node that can be stored in memory, copying it if it is a constant or an index. */
 export function inMemory(value: Value): Value {
   return value.node.kind === 'input' || value.node.operands.length > 0 ? value : copy(value);
 }

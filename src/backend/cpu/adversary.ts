@@ -20,7 +20,7 @@ function hasLaterConflict({ tasks }: CpuStream, packet: Packet): boolean {
   return false;
 }
 
-/** Keeps a stride times a count of blocks exact. */
+/** Bounds the stride, so that a stride times a block count is exact in a double. */
 const LONGEST_STRIDE = 1024;
 
 /** Gives seeded whole numbers below a count. */
@@ -34,7 +34,10 @@ function generator(seed: number): (count: number) => number {
 
 export class Adversary {
   readonly #below: (count: number) => number;
-  /** The clock decides how often a stream is chosen, so that must not disturb the other choices. */
+  /**
+   * Streams are chosen by a separate generator. How often that happens depends on timing, which must not affect the
+   * other choices.
+   */
   readonly #streamBelow: (count: number) => number;
 
   constructor(seed: number) {
@@ -80,7 +83,7 @@ export class Adversary {
     return (turn) => (start + (backwards ? count - turn : turn) * stride) % count;
   };
 
-  /** The stream that has to move for this one to get on. */
+  /** Follows waits to the stream that must advance before this one can. */
   #nextStepFor(stream: CpuStream): CpuStream {
     let next = stream;
     while (next.blocker) next = next.blocker;

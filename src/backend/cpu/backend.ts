@@ -138,7 +138,7 @@ export class CpuBackend implements Backend<CpuStream> {
     return serves;
   }
 
-  /** The device thread is as near to the data as a kernel is. */
+  /** There are no conditional nodes here, since the device thread can read a condition as cheaply as a kernel can. */
   decides(): boolean {
     return false;
   }
@@ -225,7 +225,7 @@ export class CpuBackend implements Backend<CpuStream> {
     const runnable = [...this.#busy].filter((stream) => stream.blocker === undefined);
     if (runnable.length === 0) return false;
     if (this.#adversary) {
-      // The more commands it holds at once, the more orders it has to choose from.
+      // Wait until all ready commands are submitted, since more commands give the adversary more orders to choose from.
       if (fed) this.#runSlice(this.#adversary.choose(runnable, this.#busy));
     } else {
       const urgent = runnable.some((stream) => stream.high);

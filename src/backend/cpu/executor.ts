@@ -27,11 +27,11 @@ import { overlapped, until } from './overlap.js';
 import { readsWhole, Unwritten } from './unwritten.js';
 
 export interface Memory extends Span {
-  /** Else it is the host's, which WebAssembly cannot reach. */
+  /** False for host memory, which WebAssembly cannot reach. */
   readonly inHeap: boolean;
 }
 
-/** Stands between a graph and each of its nodes. */
+/** Wraps the execution of each node of a graph, so that the profiler can time it. */
 export type NodeWrapper = (node: number, body: Generator<void>) => Generator<void>;
 
 /** An empty array may have no block. */
@@ -45,11 +45,13 @@ export class Executor {
   readonly times = new WeakMap<Definition, number>();
   /** Set when the device joins a group. */
   collectives: MpiCollectives | undefined;
-  /** The blocks that another device has been shown. Its writes are not seen here, so they always count as written. */
+  /**
+   * The blocks that have been lent to another device. Its writes are not seen here, so they always count as written.
+   */
   readonly exposed = new Set<number>();
   readonly #adversary: Adversary | undefined;
   readonly #unwritten = new Unwritten();
-  /** Hazards are the checker's findings, and not faults. */
+  /** Whether hazards are reported as the checker's findings, rather than as faults. */
   readonly #checking: boolean;
   readonly #launches: CheckedLaunches;
   readonly #library: CpuLibrary;
@@ -116,7 +118,7 @@ export class Executor {
           for (const span of spans) this.#unwritten.remove(span);
           const [source, target] = [0, accesses.length - 2].map((i) => this.#view('u8', accesses[i]) as Uint8Array);
           const steps = (this.collectives as MpiCollectives).run(call, source, target);
-          // A graph does its own waiting, between its other nodes.
+          // Inside a graph, the graph polls the collective between its other nodes.
           yield* node === undefined ? until(() => steps.next().done === true) : steps;
         } else if (call.type === 'matmul' || call.type === 'convolution') {
           for (const operand of this.#checking ? [0, 1] : []) {

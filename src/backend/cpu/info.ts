@@ -5,7 +5,7 @@ import { DeviceUnavailable, describe } from '../../base/errors.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import { HEAP_BYTES } from './heap.js';
 
-/** The blocks of a launch with a grid barrier, all of whose state is kept at once. */
+/** The most blocks in a launch with a grid barrier. The state of all of them is kept at once. */
 export const RESIDENT_BLOCKS = 64;
 
 /** FRESHET_WARP_SIZE=64 runs kernels as AMD's wider cards would. The pool's threads inherit it from the device's. */

@@ -6,7 +6,7 @@ const SPIN_MS = 0.2;
 const SLEEP_MS = 0.05;
 const never = new Int32Array(new SharedArrayBuffer(4));
 
-/** Another rank may need this processor to get here, so a long wait naps. */
+/** Polls until `done`. A long wait sleeps between polls, since another rank may need this processor to catch up. */
 export function* until(done: () => boolean): Generator<void> {
   const startedAt = performance.now();
   while (!done()) {

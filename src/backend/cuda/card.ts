@@ -27,7 +27,7 @@ export function cudaTarget(arch: number, ptx = false): Target {
   };
 }
 
-/** `imitated`: the card is a newer one, so that it can run this architecture's code only as PTX. */
+/** `imitated` says that the real card is newer than `arch`, and so can run this architecture's code only as PTX. */
 export function cudaCard(arch: number, imitated = false): Card {
   return {
     info: { arch, target: `sm_${arch}` },

@@ -13,7 +13,7 @@ import { ALIGNMENT_BYTES, type Plan as Engine, PASSES, plansFor } from './engine
 interface Session extends LibraryHost {
   readonly api: Cudnn;
   readonly handle: number;
-  /** By the streams that capture bodies of conditional nodes. */
+  /** Extra cuDNN handles, one for each stream that captures the body of a conditional node. */
   readonly innerHandles: Map<number, number>;
 }
 
@@ -34,14 +34,14 @@ function withinLimits(call: Convolution): boolean {
 class ConvolutionPlan implements Plan {
   readonly #session: Session;
   readonly #call: Convolution;
-  /** The engine's descriptor, by which `resources` knows all of this plan's. */
+  /** The first engine's descriptor. `resources` owns all of this plan's descriptors under this key. */
   readonly #key: number;
   readonly #others: Generator<Engine, undefined>;
   #engine: Engine;
   /** Once an engine has run it is kept, since graphs may have captured it. */
   #proven = false;
 
-  /** Only planning a call tells whether an engine takes it. */
+  /** Returns undefined if no engine takes the call, which only planning it can tell. */
   static of(session: Session, call: Convolution): ConvolutionPlan | undefined {
     const descriptors = new Descriptors(session.api);
     const engines = plansFor(descriptors, session.handle, call);
@@ -67,7 +67,7 @@ class ConvolutionPlan implements Plan {
     this.#session.driver.resources.destroy(this.#key);
   }
 
-  /** The engine's own, and room for aligned copies of arrays that are not. */
+  /** The engine's own workspace, plus room for aligned copies of any misaligned arrays. */
   workspaceBytes(work: Work): number {
     const copied = work.accesses.filter((range) => this.#session.memory.address(range) % ALIGNMENT_BYTES !== 0);
     return copied.reduce((sum, { bytes }) => sum + padded(bytes), padded(this.#engine.workspaceBytes));
@@ -80,7 +80,10 @@ class ConvolutionPlan implements Plan {
     });
   }
 
-  /** An engine's first run loads code and may fail, which would end a capture. So it runs before, and its result is dropped. */
+  /**
+   * An engine's first run loads code and may fail, which would invalidate a capture. So it is run once beforehand, and
+   * its result is discarded.
+   */
   beforeCapture(stream: number, work: Work, inner: number | undefined): void {
     const { api, driver, memory, innerHandles } = this.#session;
     // Some engines fork onto their handle's own streams, and those cannot be in two captures at once.
@@ -99,7 +102,7 @@ class ConvolutionPlan implements Plan {
     }
   }
 
-  /** With `elsewhere`, the result goes there. */
+  /** If `elsewhere` is given, the result is written to that address instead. */
   enqueue(stream: number, work: Work, workspace: number, elsewhere?: number): void {
     const { api, driver, memory, innerHandles } = this.#session;
     const given = work.accesses.map((range) => memory.address(range));
@@ -129,7 +132,9 @@ class ConvolutionPlan implements Plan {
     if (addresses[2] !== given[2]) driver.copy(given[2], addresses[2], work.accesses[2].bytes, stream);
   }
 
-  /** An engine that fails its first run, or finds no room for its workspace, gives way to the next. */
+  /**
+   * Runs `attempt`. If an engine fails its first run, or its workspace cannot be allocated, the next engine is tried.
+   */
   #prove(attempt: () => void): void {
     for (;;) {
       try {

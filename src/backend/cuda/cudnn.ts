@@ -11,7 +11,8 @@ export const CUDNN: LibrarySpec = {
   // Other major versions are looked for only so that they can be named.
   files: ['libcudnn.so.9', 'libcudnn.so.8', 'libcudnn.so'],
   pip: ['nvidia/cudnn/lib'],
-  // It aborts the process if it cannot open this one, which then finds the engines beside itself.
+  // cuDNN aborts the process if it cannot open this library, which in turn finds the engine libraries in its own
+  // folder.
   companions: /^libcudnn_graph\.so\.9$/,
   install: installOne('cudnn'),
 };

@@ -6,7 +6,7 @@ import { noteRefusal } from '../gpu/libraries/libraries.js';
 import { Attribute, Behavior, CROSS_CORRELATION, Descriptor, Heuristic, Note, Type } from './cudnn.js';
 import type { Descriptors, Field } from './descriptors.js';
 
-/** What every plan is promised of its arrays' addresses. */
+/** The alignment that every plan may assume of its arrays' addresses. */
 export const ALIGNMENT_BYTES = 32;
 
 const [W, X, Y] = [1, 2, 3];
@@ -70,7 +70,7 @@ function describeOperation(descriptors: Descriptors, call: Convolution): number 
   return descriptors.make(kind, ...fields, [alpha, scale, 1], [alpha + 1, scale, 0]);
 }
 
-/** The marks of engines that are less precise than the call asks for. */
+/** The numerical notes that rule out an engine, as less precise than the call asks for. */
 function refusedNotes({ dtype, tf32 }: Convolution): Note[] {
   const notes = [Note.DOWN_CONVERT_INPUTS];
   if (dtype === 'f32' && !tf32) notes.push(Note.TENSOR_CORE);
@@ -88,7 +88,10 @@ function unlessRefused<T>(make: () => T): T | undefined {
   }
 }
 
-/** Plans, best first, each built only when it is asked for. The order is PyTorch's, when that does not benchmark. */
+/**
+ * Yields execution plans, best first, and builds each only on demand. The order is the one that PyTorch uses when it
+ * does not benchmark.
+ */
 export function* plansFor(descriptors: Descriptors, handle: number, call: Convolution): Generator<Plan, undefined> {
   const graph = unlessRefused(() =>
     descriptors.make(

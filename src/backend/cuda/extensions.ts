@@ -9,7 +9,7 @@ import { link } from './linker.js';
 
 type Calls = Bound<typeof OWN_SIGNATURES>;
 
-/** Switch nodes came last. */
+/** Switch nodes were the last kind of conditional node to be added, in CUDA 12.8. */
 const CONDITIONALS_FROM_DRIVER = 12080;
 
 const early = new Struct(LAUNCH_ATTRIBUTE.bytes)
@@ -19,7 +19,7 @@ const config = new Struct(LAUNCH_CONFIG.bytes).set32(LAUNCH_CONFIG.count, 1);
 
 function conditionals(calls: Calls): Conditionals {
   return {
-    // It has to know `cudaGraphSetConditional`.
+    // NVRTC must be new enough to know `cudaGraphSetConditional`.
     oldestCompiler: 12040,
     create: (graph, context) => out(calls.conditionCreate, graph, context, 0, 0),
     add(graph, after, { condition, loops, bodies, context }) {

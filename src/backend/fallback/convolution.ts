@@ -1,4 +1,5 @@
-// Freshet's own convolution, for machines without cuDNN: each pass is a matrix product whose operands are never built.
+// The fallback convolution, for machines without cuDNN. Each pass is an implicit matmul, whose operands are never
+// built.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf } from '../../base/dtype.js';
@@ -27,7 +28,9 @@ const SIZES = [
 const declare = (name: string): string =>
   `const ${name} = Math.max(${name.startsWith('pad') ? 0 : 1}, t.index(${name}64));`;
 
-/** Statements that name the digits of an index, given from the slowest. The first needs no length. */
+/**
+ * Returns statements that split an index into named digits, most significant first. The first digit needs no length.
+ */
 function split(index: string, first: string, ...digits: (readonly [name: string, length: string])[]): string {
   const lines: string[] = [];
   let rest = index;
@@ -41,13 +44,13 @@ function split(index: string, first: string, ...digits: (readonly [name: string,
   return [...lines, `const ${first} = ${rest};`].join(' ');
 }
 
-/** One element of a matrix, at `row` and `column` of the product and `depth` along its sum. */
+/** Source text for one element of a matrix, in terms of the matmul's `row` and `column`, and `depth` along k. */
 interface Element {
   readonly names: string;
-  /** Where this fails, the element is padding. */
+  /** A condition that is false where the element is padding. */
   readonly exists?: string;
   readonly at: string;
-  /** Which index neighbouring threads should step along, so that they read neighbouring memory. */
+  /** Whether neighbouring threads should step along k, so that their loads coalesce. */
   readonly alongDepth?: boolean;
 }
 
@@ -102,7 +105,7 @@ function matrices({ pass, channelsLast }: Form): Record<'a' | 'b' | 'c', Element
   };
 }
 
-/** Each block makes a 64 × 64 tile of one group's product, and each thread 4 × 4 of that. */
+/** Each block computes a 64 × 64 tile of one group's matmul, and each thread computes 4 × 4 elements of it. */
 function source(form: Form): string {
   const { a, b, c } = matrices(form);
   const load = (array: string, index: string, first: string, end: string, element: Element): string => `{

@@ -1,4 +1,4 @@
-// Freshet's own matrix product, for integers and for machines without cuBLAS.
+// The fallback matmul, for integers and for machines without cuBLAS.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf, type DType } from '../../base/dtype.js';
@@ -21,7 +21,10 @@ export interface Fallback {
   readonly values: number[];
 }
 
-/** Statements that place a block and a thread in products of `m` by `n`, and declare their tiles and sums. */
+/**
+ * Returns statements that locate a block and a thread in a batch of `m` by `n` results, and declare their shared tiles
+ * and sums.
+ */
 export function tileMemory(sum: DType, matrix: string): string {
   return `const across = Math.trunc((n + ${TILE - 1}) / ${TILE});
   const tiles = across * Math.trunc((m + ${TILE - 1}) / ${TILE});
@@ -44,7 +47,7 @@ export const MULTIPLY_TILES = `t.barrier();
     }
     t.barrier();`;
 
-/** A launch's values, with these sizes as its scalars. No index is over `reach`. */
+/** Returns a launch's values, with `sizes` as its scalars. `reach` is the largest index that the kernel may compute. */
 export function launchOf(blocks: number, reach: number, sizes: readonly number[]): number[] {
   const wide = reach + TILE >= 2 ** 31 || blocks * THREADS >= 2 ** 31;
   const values = flatLaunch(blocks, THREADS, Trait.Distinct | (wide ? Trait.Wide : 0));
@@ -64,14 +67,14 @@ export function tiledKernel(
   return { type: 'kernel', program: generatedKernel(schema, text, { name, block: THREADS, whole: ['c'] }).program };
 }
 
-/** What is stored for a sum `z` that has had its bias. A NaN stays one. */
+/** The epilogues, applied to a sum `z` that already includes its bias. NaN is preserved. */
 const ACTIVATIONS = {
   bias: 'z',
   relu: 'z < 0 ? 0 : z',
   geluTanh: `0.5 * z * (1 + Math.tanh(${Math.sqrt(2 / Math.PI)} * (z + 0.044715 * z * z * z)))`,
 } as const;
 
-/** Each block makes a 64 × 64 tile of one product, and each thread 4 × 4 of that. */
+/** Each block computes a 64 × 64 tile of one matrix in the batch, and each thread computes 4 × 4 elements of it. */
 function source(sum: DType, epilogue: Matmul['epilogue']): string {
   return `({ a, b, ${epilogue ? 'bias, ' : ''}c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
   ${SIZES.map((name) => `const ${name} = t.index(${name}64);`).join('\n  ')}

@@ -58,7 +58,7 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #driver: Driver;
   readonly #context: number;
   readonly #compiler: Compiler;
-  /** Never given work that takes time. */
+  /** A stream that is never given lengthy work, so whatever is put on it takes effect at once. */
   readonly #idleStream: number;
   readonly #batches: Batches;
   readonly #memory: Memory;
@@ -318,14 +318,18 @@ export class GpuBackend implements Backend<GpuStream> {
     if (Number.isFinite(this.#releaseThresholdBytes)) this.#memory.reservedBytes(this.#releaseThresholdBytes);
   }
 
-  /** Nothing can be freed in a context that has crashed, under a kernel that still runs, or while others may be using it. */
+  /**
+   * Frees what it safely can. Nothing can be freed after the context has crashed, while a kernel still runs, or if
+   * another device or library may be using the memory.
+   */
   async abandon(cause: unknown): Promise<void> {
     await this.#compiler.stop();
     if (cause instanceof DeviceLost || this.#hasLent) return;
     const isBusy = (stream: number): boolean => this.#driver.status.streamQuery(stream) === CU.ERROR_NOT_READY;
     for (const end = performance.now() + ABANDON_WAIT_MS; this.#streams.own.some(isBusy); await sleep(1))
       if (performance.now() > end) return;
-    // The host may still see any unified block. The failure that is being reported matters more than another here.
+    // Keep all unified blocks, since the host may still have views of them. An error here is dropped in favour of the
+    // one being reported.
     await this.close(undefined).catch(() => {});
   }
 

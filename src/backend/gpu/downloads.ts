@@ -1,4 +1,5 @@
-// Small downloads that the host waits for. One kernel copies and signals, and one that repeats goes as a cached graph.
+// Small downloads that the host waits for. One kernel does both the copy and the signal, and a download that repeats is
+// launched as a cached graph.
 
 import { Kind, type Work } from '../../command/command.js';
 import type { Encoder } from './encoder.js';
@@ -8,7 +9,7 @@ import { Module } from './kernels/modules.js';
 import { DELIVER } from './kernels/own-kernels.js';
 import type { GpuStream, Streams } from './streams.js';
 
-/** Small downloads before the kernel for them is worth compiling. */
+/** The number of small downloads after which their kernel is worth compiling. */
 const DOWNLOADS_BEFORE_KERNEL = 16;
 
 export class SmallDownloads {
@@ -72,7 +73,10 @@ export class SmallDownloads {
     this.#encoder.kernels.launchPlain(stream, this.#module as Module, values[2] > 128 ? DELIVER.threads : 32, values);
   }
 
-  /** Zero until the route has come often enough. A graph's arguments are fixed, so it raises a flag and writes no position. */
+  /**
+   * Returns zero until the same download has been seen often enough. A graph's arguments are fixed, so it signals by
+   * setting a flag rather than by writing its position.
+   */
   #graphOf(stream: GpuStream, given: readonly number[]): number {
     const values = [...given, stream.flagAddress, 1];
     return this.#routes.graphOf(values, (capturing) => this.#launch(capturing, values));

@@ -76,7 +76,8 @@ export class Encoder {
     else if (width === 2) driver.fill16(address, low, range.bytes / 2, stream);
     else if (width === 4 || low === high) driver.fill32(address, low, range.bytes / 4, stream);
     else {
-      // Each part of the pattern is one column of a table whose rows are the elements.
+      // There is no 64-bit memset, so the elements are treated as rows, and each part of the pattern is filled as one
+      // column.
       const step = driver.vendor.rowFillBytes;
       for (let at = 0; at < 8; at += step) {
         const part = ((at < 4 ? low : high) >>> (8 * (at % 4))) % 2 ** (8 * step);

@@ -8,17 +8,20 @@ import type { Driver } from './driver/driver.js';
 import type { Memory } from './memory/memory.js';
 import type { GpuStream } from './streams.js';
 
-/** Who faulted: a command's number, or `nodeOrigin` of a graph's node. */
+/** Identifies what faulted: a command's number, or the `nodeOrigin` of a graph's node. */
 export type Origin = number;
 
 const MOST_NODES = 2 ** 15;
 
-/** Without its launch's `number`, the node logs that from its stream's replay word. */
+/** If the launch's `number` is not given, the node reads it from its stream's replay word when it logs a fault. */
 export function nodeOrigin(node: number, number = 0): Origin {
   return -1 - node - number * MOST_NODES;
 }
 
-/** Nodes from here up are launches in an automatic graph, by how far their numbers are past the first one's. */
+/**
+ * Node ids from here up are launches in an automatic graph. The excess is the launch's command number minus that of the
+ * graph's first launch.
+ */
 const FIRST_BATCHED = 20480;
 export const LONGEST_BATCH_SPAN = MOST_NODES - FIRST_BATCHED;
 
@@ -44,9 +47,12 @@ const PRINT = { full: 0, print: 4, replay: 8, order: 12, origin: 16, values: 32 
 const DEVICE_PART = { faults: 0, prints: 16 } as const;
 
 export class FaultLog {
-  /** The device's part, which kernels are given. */
+  /** The address of the log's part in device memory, which is passed to kernels. */
   readonly address: number;
-  /** The highest number that has been announced. Nodes log only the low 32 bits of theirs. */
+  /**
+   * The highest command number passed to `announce`. Nodes log only the low 32 bits of theirs, and this supplies the
+   * rest.
+   */
   #newest = 0;
   readonly #driver: Driver;
   readonly #faults: Struct;
@@ -71,19 +77,19 @@ export class FaultLog {
     driver.streamSynchronize(stream);
   }
 
-  /** Sets the stream's replay word, for the graph that is launched next. */
+  /** Writes a command number to the stream's replay word, in stream order, for the graph that is launched next. */
   announce(stream: GpuStream, number: number): void {
     this.#newest = Math.max(this.#newest, number);
     this.#driver.streamWrite(stream.handle, stream.replayAddress, number >>> 0, 0);
   }
 
-  /** The same without the driver, for a stream with nothing unfinished. */
+  /** Like `announce`, but writes the word directly. The stream must be idle. */
   announceNow(stream: GpuStream, number: number): void {
     this.#newest = Math.max(this.#newest, number);
     stream.setReplay(number);
   }
 
-  /** The address of the word that names a launch on this stream whose loops are to end. */
+  /** Returns the address of the stream's stop word, which holds the number of a launch whose loops must end. */
   stopWord({ replayAddress }: GpuStream): number {
     return this.address + FAULT_LOG.stopsOffset + 4 * ((replayAddress >>> 6) & 255);
   }
@@ -140,7 +146,10 @@ export class FaultLog {
   }
 }
 
-/** Reads and empties each full record; they may be finished out of order. Says whether any were dropped. */
+/**
+ * Reads and clears each completed record; kernels may complete them out of order. Returns whether any records were
+ * dropped.
+ */
 function take(host: Struct, log: typeof FAULT_LOG | typeof PRINT_LOG, read: (at: number) => void): boolean {
   Atomics.store(host.words, FRESH, 0);
   for (let i = 0; i < log.records; i++) {

@@ -1,4 +1,4 @@
-// Driver streams, with the pinned counter that tells of their progress and the events that order them.
+// Driver streams, each with a counter in pinned memory that reports its progress, and the events that order them.
 
 import { Fifo } from '../../base/containers/fifo.js';
 import { NO_HANDLE } from '../../command/command.js';
@@ -13,8 +13,8 @@ const PAGE_BYTES = 16384;
 const MOST_WARM_SPARES = 16;
 
 /**
- * An alarm raises an interrupt, which in a virtual machine takes 35 µs from the thread whose processor serves it. So
- * they are rationed. Signals that come faster than this are seldom worth sleeping for.
+ * A blocking event raises an interrupt, which in a virtual machine takes 35 µs from the thread whose processor serves
+ * it. So they are rate-limited. Signals that come faster than this are seldom worth sleeping for.
  */
 const INTERRUPT_LIMIT = { everyMs: 5, burst: 64 } as const;
 
@@ -40,7 +40,9 @@ interface Mark {
 }
 
 interface BlockingEvent extends Mark {
-  /** The last signal before it that has no alarm. A sleep until this one would miss that. */
+  /**
+   * The position of the last earlier signal that has no blocking event. Sleeping on this event would miss that signal.
+   */
   readonly lastPolled: number;
 }
 
@@ -48,16 +50,21 @@ export class GpuStream {
   readonly handle: number;
   readonly options: StreamSettings;
   readonly counterAddress: number;
-  /** A pinned word with the number of the running graph, or of an automatic graph's first launch. Kernels read it only to report. */
+  /**
+   * The address of the replay word, in pinned memory. It holds the command number of the running graph, or of an
+   * automatic graph's first launch. Kernels read it only when they fault or print.
+   */
   readonly replayAddress: number;
-  /** A pinned word that a signal without a position sets to 1. */
+  /**
+   * The address of a pinned flag. A cached graph cannot write a changing position, so it signals by setting this to 1.
+   */
   readonly flagAddress: number;
-  /** Events after signals, on which a thread can sleep. */
+  /** Blocking events that were recorded after signals. A thread can sleep on one. */
   readonly blockingEvents = new Fifo<BlockingEvent>();
   /** Recorded events, oldest first. */
   readonly marks = new Fifo<Mark>();
   signalled = 0;
-  /** The newest signal that has no alarm. */
+  /** The position of the newest signal that has no blocking event, and so must be polled for. */
   lastPolled = 0;
   finished = 0;
   readonly #words: Uint32Array;
@@ -93,7 +100,7 @@ export class GpuStream {
   poll(): boolean {
     const before = this.finished;
     const counter = Atomics.load(this.#words, this.#word);
-    // Flags can leave it any distance behind, so only a new value says anything.
+    // Signals by flag do not advance the counter, so it may be arbitrarily stale. Only a changed value is meaningful.
     if (counter !== this.#counter) this.finished += Math.max(0, (counter - before) | 0);
     this.#counter = counter;
     if (this.flagged && Atomics.load(this.#words, this.#word + 4) !== 0) {
@@ -103,7 +110,10 @@ export class GpuStream {
     return this.finished > before;
   }
 
-  /** Has the device put a word of its memory, or none, and then a fresh number beside the counter. Gives a function to poll. */
+  /**
+   * Has the device copy the word at `address`, if given, to pinned memory, and then write a new sequence number.
+   * Returns a function that polls for the word.
+   */
   probe(driver: Driver, address: number | undefined): () => number | undefined {
     const [value, turn] = [this.#word + 2, this.#word + 3];
     const awaited = (this.#words[turn] + 1) >>> 0;
@@ -128,7 +138,7 @@ export class Streams {
   readonly #spareBlockingEvents: number[] = [];
   /** The event that a pool thread is sleeping on, which must not be used again until that wakes. */
   #sleep: { readonly event: number; readonly woken: Promise<void> } | undefined;
-  /** The time up to which the ration of alarms is spent. */
+  /** The rate limiter's state: the time up to which the budget for interrupts has been spent. */
   #spentMs = Number.NEGATIVE_INFINITY;
   #page: Struct | undefined;
 
@@ -150,7 +160,10 @@ export class Streams {
     return stream;
   }
 
-  /** Gives the spare stream, if any, that has now been passed over too often to keep its graph instances. */
+  /**
+   * Keeps a closed stream for reuse. Returns the spare stream, if any, that is now too far down the list to keep its
+   * graph instances.
+   */
   recycle(stream: GpuStream): GpuStream | undefined {
     this.dropMarks(stream, Number.POSITIVE_INFINITY);
     stream.reset();
@@ -173,7 +186,7 @@ export class Streams {
     this.#driver.streamWait(stream.handle, event ?? this.mark(source, until), 0);
   }
 
-  /** Has one driver stream follow all that another now holds. Either may be foreign, or absent. */
+  /** Makes `stream` wait for all the work now on `source`. Either may be a foreign stream, or `NO_HANDLE`. */
   follow(stream: number, source: number): void {
     if (stream === NO_HANDLE || source === NO_HANDLE || stream === source) return;
     const event = this.#takeEvent();
@@ -218,7 +231,10 @@ export class Streams {
     return true;
   }
 
-  /** Resolves at the next signal, by an interrupt. One pool thread is all that it takes, so it serves one busy stream only. */
+  /**
+   * Resolves at the next signal, woken by an interrupt. It uses only one thread of Node's pool, so it works only while
+   * a single stream is busy.
+   */
   nextSignal(): Promise<void> | undefined {
     const [stream, another] = this.all.filter(({ finished, signalled }) => finished < signalled);
     const blocking = another ? undefined : stream?.blockingEvents.at(0);
@@ -238,7 +254,10 @@ export class Streams {
     await this.#sleep?.woken;
   }
 
-  /** The streams that it made. A foreign one's owner may have destroyed it already. */
+  /**
+   * The streams that the back end created. Foreign ones are left out, since their owners may have destroyed them
+   * already.
+   */
   get own(): number[] {
     return this.all.filter(({ options }) => options.handle === NO_HANDLE).map(({ handle }) => handle);
   }

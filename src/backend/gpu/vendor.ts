@@ -59,7 +59,7 @@ export interface Extensions {
   readonly conditionals?: Conditionals;
   /** Links a kernel that launches others. */
   link?(code: Code, compilerPath: string): Uint8Array;
-  /** Without this, a kernel may have all of the shared memory unasked. */
+  /** Opts a kernel in to this much dynamic shared memory. If the driver lacks this, no opt-in is needed. */
   allowShared?(code: number, bytes: number): void;
   parameterBytes?(code: number): number[];
   /** Programmatic dependent launch, for a target that `overlaps`. Gives the status. */

@@ -1,4 +1,4 @@
-// Finds a rank that has stopped: each sends beats to the next in a ring, and listens to the one before.
+// Detects a rank that has stopped. Each rank sends heartbeats to the next in a ring, and listens to the previous one.
 
 import type { RankData } from '../../command/collective.js';
 import { type Mpi, Pending } from './mpi.js';
@@ -27,14 +27,20 @@ export class Heartbeat {
     this.#listen();
   }
 
-  /** Called once a period. False if the watched rank is lost. Beats are counted, not timed, so a whole job can be suspended. */
+  /**
+   * Called once a period. Returns false if the watched rank is lost. Missed beats are counted rather than timed, so
+   * suspending the whole job does no harm.
+   */
   beat(): boolean {
     this.#say(0);
     this.#missed = this.#hear() ? 0 : this.#missed + 1;
     return this.#missed < BEATS_PER_TIMEOUT;
   }
 
-  /** Called in place of `beat` until it says that no message is under way, which MPI needs before it ends. */
+  /**
+   * Call this in place of `beat` until it returns true. No message is then in flight, which MPI requires before it is
+   * finalised.
+   */
   end(): boolean {
     this.#saidLast ||= this.#say(LAST_BEAT);
     this.#hear();

@@ -1,11 +1,12 @@
-// Checks that the ranks make the same calls. Each tells the others of a call as it issues it, and does not wait to hear
-// back. Each then plays all the ranks' calls against each other: a call is verified once it is the next one of every rank
-// that takes part. That finds calls that differ, and also sends and receives that wait for each other in a ring.
+// Checks that the ranks make the same collective calls. Each rank tells the others about a call as it issues it,
+// without waiting for a reply. Each then matches all the ranks' calls: a call is verified once it is the next call of
+// every rank that takes part. This finds mismatched calls, and also cycles of sends and receives that wait for each
+// other.
 
 import { Fifo } from '../../base/containers/fifo.js';
 
 export interface Call {
-  /** All that the ranks must agree on, as one line of a message. */
+  /** Everything that the ranks must agree on, as one line of text. */
   readonly text: string;
   /** The other end of a send or a receive. Without it, all ranks take part. */
   readonly peer?: number;
@@ -16,7 +17,7 @@ const CLOSE: Call = { text: 'close' };
 
 /** Carries lines between ranks, in order, and never blocks. */
 export interface Transport {
-  /** Whether some lines have yet to leave, which `receive` helps along. */
+  /** Whether some lines have not been sent yet. Calling `receive` makes progress on them. */
   readonly sending: boolean;
   send(to: number, lines: readonly string[]): void;
   receive(): { readonly from: number; readonly lines: readonly string[] } | undefined;
@@ -66,7 +67,9 @@ export class Ledger {
     return own.verified + own.calls.length;
   }
 
-  /** No call follows. A rank that makes one more finds the difference itself. */
+  /**
+   * Tells the other ranks that this one will make no more calls. A rank that makes another detects the mismatch itself.
+   */
   close(): void {
     this.#tell([CLOSE]);
   }
@@ -110,7 +113,10 @@ export class Ledger {
     this.mismatch ??= this.#ring();
   }
 
-  /** Verifies one call of these ranks, unless some have yet to tell of theirs or are busy with a rank outside them. */
+  /**
+   * Verifies the next call of these ranks, unless some have not announced theirs yet or are sending to or receiving
+   * from another rank.
+   */
   #match(ranks: readonly number[]): boolean {
     const here = ranks.filter((rank) => {
       const call = this.#next(rank);

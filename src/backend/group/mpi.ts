@@ -78,7 +78,7 @@ export class Pending {
     start(this.#state.address, ...memory.map(addressOf));
   }
 
-  /** Asking is also what moves it on. */
+  /** Returns whether the operation has finished. Polling is also what makes MPI progress. */
   poll(): boolean {
     this.#mpi.test(this.#state.address, this.#state.address + 8, 0);
     return this.#state.get32(8) !== 0;

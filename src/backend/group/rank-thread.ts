@@ -1,5 +1,5 @@
-// The rank thread's entry. It starts and ends MPI, swaps notes with the other ranks, and ends the job if one is lost.
-// It is a thread of its own so that neither a busy program nor a stalled driver looks like a lost rank.
+// The rank thread's entry. It initialises and finalises MPI, exchanges messages with the other ranks, and ends the job
+// if one is lost. It is a separate thread so that neither a busy program nor a stalled driver looks like a lost rank.
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type MessagePort, parentPort, workerData } from 'node:worker_threads';

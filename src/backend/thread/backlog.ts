@@ -1,4 +1,4 @@
-// Finds runs of small launches at the front of a stream's queue, which a back end may take as one graph.
+// Finds runs of small launches at the front of a stream's queue, which a back end may submit as one graph.
 
 import { Kind, Launch, type Packet } from '../../command/command.js';
 import type { Backend } from '../backend.js';
@@ -6,10 +6,13 @@ import type { Blocks } from './blocks.js';
 import type { ScheduledStream } from './scheduled-stream.js';
 
 const LAUNCHES = 64;
-/** A launch of more threads takes the device longer than its submission takes this thread. */
+/** A launch with more threads than this takes longer to run than to submit, so batching it gains nothing. */
 const MOST_THREADS = 1 << 18;
 
-/** Submits the run at the front, if there is one and the back end takes it. Gives the number of commands that it covers. */
+/**
+ * Submits the run at the front of the queue, if there is one and the back end accepts it. Returns the number of
+ * commands submitted.
+ */
 export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks: Blocks): number {
   const { queue } = stream;
   if (queue.length < LAUNCHES || stream.submitted < stream.unbatchedUntil || queue.at(0)?.kind !== Kind.Launch)
@@ -19,7 +22,7 @@ export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks:
   for (; launches.length < LAUNCHES && count < queue.length; count++) {
     const packet = queue.at(count) as Packet;
     const { kind, values } = packet;
-    // An allocation may come sooner than it was asked for.
+    // An allocation can safely be made early, so it does not end the run.
     if (kind === Kind.Allocate && blocks.allocateEarly(stream, packet)) continue;
     if (
       kind !== Kind.Launch ||
@@ -30,7 +33,7 @@ export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks:
     launches.push(packet);
   }
   if (launches.length === LAUNCHES && backend.submitTogether(stream.native, launches)) return count;
-  // A run that is only cut short by the end of the queue may be whole a moment later.
+  // A run that was cut short only by the end of the queue may be complete a moment later, so look again soon.
   stream.unbatchedUntil = stream.submitted + (launches.length < LAUNCHES && count === queue.length ? 8 : count);
   return 0;
 }

@@ -1,4 +1,4 @@
-// Allocation on the device thread: counts the bytes in use, and decides when a want of memory is final.
+// Allocation on the device thread. It counts the bytes in use, and decides when running out of memory is final.
 
 import { DeviceLost, messageOf } from '../../base/errors.js';
 import { Space, type Work } from '../../command/command.js';
@@ -7,11 +7,11 @@ import type { Backend } from '../backend.js';
 import type { ScheduledStream } from './scheduled-stream.js';
 
 interface Shortage {
-  /** The collection whose end it waits for. */
+  /** The number of the garbage collection that this allocation waits for. */
   readonly collection: number;
-  /** Releases made before the last try. */
+  /** The number of releases that had been made before the last attempt. */
   releases: number;
-  /** What was running at the last try; its end may give memory back. */
+  /** Each stream's submitted position at the last attempt. Memory may come back when that work finishes. */
   running: [ScheduledStream, number][];
 }
 
@@ -28,7 +28,7 @@ export class Blocks {
   #collectionsAsked = 0;
   #collectionsDone = 0;
   #releases = 0;
-  /** Host and unified memory that has been released, and that only tidying gives back to the system. */
+  /** Host and unified memory that has been released, but that goes back to the system only at the next `tidy`. */
   untidyBytes = 0;
   readonly #otherSizes = new Map<number, number>();
   readonly #owners = new Map<number, 'host' | 'peer'>();
@@ -39,7 +39,7 @@ export class Blocks {
     this.#askToCollect = askToCollect;
   }
 
-  /** False while the stream must stay parked. After a final failure, `failureOf` has it. */
+  /** Returns false while the stream must stay parked. If the allocation fails for good, `failureOf` reports that. */
   allocate(stream: ScheduledStream, work: Work, streams: readonly ScheduledStream[]): boolean {
     try {
       if (work.values[1] === Space.Device) return this.#fromPool(stream, work, streams);
@@ -52,12 +52,12 @@ export class Blocks {
     }
   }
 
-  /** Does an allocation ahead of its turn, if that needs no wait. */
+  /** Makes an allocation before its turn in the queue, if it can succeed without waiting. */
   allocateEarly(stream: ScheduledStream, work: Work): boolean {
     try {
       return work.values[1] === Space.Device && this.#try(stream, work);
     } catch (error) {
-      // In its turn it fails again, and is reported.
+      // The allocation will fail again in its turn, and is reported then.
       if (error instanceof DeviceLost) throw error;
       return false;
     }
@@ -139,7 +139,7 @@ export class Blocks {
     this.#releases++;
   }
 
-  /** Whether the stream can go on only once an allocation has. */
+  /** Whether the stream is blocked on an allocation, either its own or that of a stream that it waits for. */
   #isStuck(stream: ScheduledStream): boolean {
     return (
       stream.finished === stream.submitted &&

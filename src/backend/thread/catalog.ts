@@ -1,4 +1,5 @@
-// Passes definitions to the back end, and makes up for what it lacks: a library call, or a way to run a whole graph.
+// Passes definitions to the back end, and makes up for what it lacks: a fallback kernel for a library call, or a script
+// for a graph that it cannot run whole.
 
 import {
   allNodes,
@@ -15,13 +16,16 @@ import { fallbackOf } from '../fallback/fallbacks.js';
 import type { Lockstep } from './lockstep.js';
 import { type Script, scriptOf } from './script.js';
 
-/** `fallbackFor` is the library call whose place a kernel has taken. */
+/** `fallbackFor` is the id of the library call that a fallback kernel has replaced. */
 export type Lowered<W extends Work> = W & { readonly fallbackFor?: number };
 
 export class Catalog {
-  /** Set by what has to name work. It has the graphs that the back end was given, and all else as it came. */
+  /**
+   * Set by the profiler, which needs it to name work. It holds graphs as the back end was given them, and other
+   * definitions as they arrived.
+   */
   definitions: Map<number, Definition> | undefined;
-  /** Promises that are still to settle. */
+  /** The number of tracked promises, such as compiles, that have not settled. */
   compiling = 0;
   /** The graphs that have a loop. */
   readonly looping = new Set<number>();
@@ -82,7 +86,7 @@ export class Catalog {
     if (!this.#fallbacks.delete(id) && !this.#scripts.delete(id)) this.#backend.forget(id);
   }
 
-  /** For a graph that has to be run in parts. */
+  /** Returns the script of a graph that has to be run in segments. */
   scriptOf({ kind, target }: Work): Script | undefined {
     return kind === Kind.Graph ? this.#scripts.get(target)?.script : undefined;
   }
@@ -114,13 +118,13 @@ export class Catalog {
     this.#scripts.set(id, { script, segments });
   }
 
-  /** The work as the back end can run it. */
+  /** Replaces a library call with its fallback kernel, if it has one. */
   lower<W extends Work>(work: W): Lowered<W> {
     const fallback = work.kind === Kind.Library ? this.#fallbacks.get(work.target) : undefined;
     return fallback ? { ...work, ...fallback } : work;
   }
 
-  /** Whether the work's code is there. If not, it is on its way. */
+  /** Whether the work's code has been compiled. If not, its compilation is now under way. */
   ready(work: Work): boolean {
     const pending = this.#backend.prepare(work);
     if (pending) this.track(pending);

@@ -1,5 +1,5 @@
-// Ends the job when this rank's collectives differ from another's, or when it has to leave one out. The libraries pair
-// collectives by their order alone, so either would give every rank wrong data, or hang.
+// Ends the job when this rank's collectives differ from another rank's, or when it has to skip one. The libraries match
+// collectives by their order alone, so either case would hang or give every rank wrong data.
 
 import { DTYPES } from '../../base/dtype.js';
 import { type Collective, type Membership, Rendezvous } from '../../command/collective.js';
@@ -8,7 +8,7 @@ import type { Failure } from '../../command/protocol.js';
 import { endJob } from '../exit.js';
 import { AGREE, type Call, Ledger, type Transport } from '../group/ledger.js';
 
-/** How long a rank that is ending listens for the others, or waits for its own lines to leave. */
+/** How long an exiting rank listens for the other ranks, or waits for its own messages to be sent. */
 const EXIT_GRACE_MS = 300;
 
 export function causeOf(failure: Failure): string {
@@ -64,8 +64,8 @@ export class Lockstep {
   }
 
   /**
-   * Tells the other ranks of the collectives in work that is about to start, all of which will run. Gives the number
-   * that the ledger must have verified before the host may hear of the work's end, or zero.
+   * Tells the other ranks about the collectives in work that is about to start, all of which will run. Returns the call
+   * number that the ledger must verify before the work is reported as finished, or zero.
    */
   issue(work: Work): number {
     const rendezvous = work.kind === Kind.Marker ? work.values[0] : undefined;
@@ -77,7 +77,7 @@ export class Lockstep {
     return number;
   }
 
-  /** Says whether more has been verified. */
+  /** Returns whether more calls have been verified. */
   poll(): boolean {
     const { ledger } = this;
     if (!ledger?.pending) return false;
@@ -93,17 +93,18 @@ export class Lockstep {
     this.#listenBriefly();
   }
 
-  /** For work that will not run, or not all of it. Returns only if it holds no collective. */
+  /** Called for work that will not run, or not completely. If the work has a collective, this ends the job. */
   omit(works: readonly Work[], cause: string): void {
     const [first] = works.flatMap((work) => this.#callsIn(work));
     if (first) this.end(`it could not issue a collective (${first.operation}): ${cause}`);
   }
 
-  /** Exits on this thread, so that nothing more is issued. Returns only outside a group. */
+  /** Exits the process from this thread, so that nothing more is issued. Outside a group it does nothing. */
   end(why: string): void {
     if (this.ledger === undefined) return;
     try {
-      // A library may fail on collectives that differ, before word of the difference has come.
+      // A library may fail on mismatched collectives before the ledger has heard of the mismatch, which is the better
+      // error to report.
       this.#listenBriefly();
     } finally {
       endJob(this.#rank, why);

@@ -10,11 +10,17 @@ import type { Server } from './server.js';
 const SPIN_MS = 0.15;
 const QUIET_CHECK_MS = 0.05;
 const LONGEST_POLL_INTERVAL_MS = 4;
-/** An interrupt takes up to a millisecond to get here, so shorter waits than this are polled between naps. */
+/**
+ * An interrupt takes up to a millisecond to arrive, so waits shorter than this are polled, with short sleeps between
+ * polls.
+ */
 const POLL_FOR_MS = 30;
 const HEALTH_EVERY_MS = 50;
 const LONGEST_SLEEP_MS = 100;
-/** Counted from the last work or order. Questions do not put it off: a program may be polling for its effect. */
+/**
+ * Counted from the last work or the last request other than a query. Queries do not delay tidying, since a program may
+ * be polling to see its effect.
+ */
 const TIDY_AFTER_MS = 20;
 
 /** Sleeps in the event loop until a request comes, the promise settles, or the time is up. */
@@ -47,7 +53,8 @@ export async function serve(
       server.scheduler.signalQuiet();
       quietCheckAt = now;
     }
-    // A dead device never signals, and questions or other streams may keep this thread busy meanwhile.
+    // A lost device never signals, and queries or other streams may keep this thread busy meanwhile, so check on a
+    // timer.
     if (now - healthAt > HEALTH_EVERY_MS) {
       if (server.scheduler.stoodStill()) backend.checkHealth();
       healthAt = now;
@@ -70,7 +77,7 @@ export async function serve(
       turnAt = performance.now();
       continue;
     }
-    // Naps grow with the wait, so that they add a bounded fraction to it.
+    // The polling interval grows with the wait, so that it adds only a bounded fraction to it.
     const intervalMs = server.scheduler.running ? Math.min(LONGEST_POLL_INTERVAL_MS, quietMs / 128) : LONGEST_SLEEP_MS;
     // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
     const sleeps = settings.watchdogMs === undefined && !server.scheduler.probing && quietMs > POLL_FOR_MS;

@@ -7,36 +7,42 @@ import type { Release } from '../../command/records.js';
 
 export class ScheduledStream {
   readonly id: number;
-  /** The back end's own record. */
+  /** The back end's own record of this stream. */
   readonly native: unknown;
   readonly queue = new Fifo<Packet>();
   /** Releases that wait for this stream, by the position that each needs. */
   readonly releases = new Map<number, Release[]>();
-  /** Positions: given to the back end; asked to be reported; known to have run. */
+  /**
+   * Three positions: the last submitted to the back end, the last with a signal requested, and the last known to have
+   * finished.
+   */
   submitted = 0;
   signalled = 0;
   finished = 0;
-  /** What had been submitted at the last look for a lull. */
+  /** The value of `submitted` at the last call of `Scheduler.signalQuiet`. */
   submittedBefore = 0;
-  /** What had finished when the last look for a standstill found it busy. */
+  /** The value of `finished` at the last call of `Scheduler.stoodStill` that found the stream busy. */
   finishedBefore = -1;
   busy = false;
   closing = false;
   /** The command at its front waits for the host, or for a stream that does. */
   held = false;
-  /** The graph at its front, if this thread is running that in parts. */
+  /** The graph at the front of the queue, if this thread is running it segment by segment. */
   runningScript: Generator<boolean> | undefined;
-  /** That graph waits for the device. */
+  /** Whether that graph is polling the device for a result. */
   probing = false;
-  /** Up to this position, no run of launches is looked for. */
+  /** No batch of launches is looked for until this position has been submitted. */
   unbatchedUntil = 0;
-  /** What the watchdog was last told has started. */
+  /** The last position that was reported to the watchdog as started. */
   started = 0;
-  /** The stream that the wait at its front is parked for. */
+  /** The stream that the wait at the front of the queue is waiting for. */
   awaits: ScheduledStream | undefined;
-  /** In a group: the host hears of no position from each of these on, until the ledger has verified its call. */
+  /**
+   * Used in a group. Progress at or past a gate's position is not reported to the host until the ledger has verified
+   * the gate's call.
+   */
   readonly gates = new Fifo<{ readonly position: number; readonly call: number }>();
-  /** For the profiler: when each command in the queue came, and what has held up the first since when. */
+  /** For the profiler: when each queued command arrived, and why and since when the first one has been stalled. */
   readonly arrivals = new Fifo<number>();
   stall: Stall | undefined;
   stalledUs = 0;
@@ -48,7 +54,7 @@ export class ScheduledStream {
     this.native = native;
   }
 
-  /** The newest call that this position depends on and that may be unverified, or zero. */
+  /** Returns the newest collective call that this position depends on and that may be unverified, or zero. */
   callBefore(position: number): number {
     let call = 0;
     for (let i = 0; (this.gates.at(i)?.position ?? Number.NaN) <= position; i++)
@@ -56,7 +62,7 @@ export class ScheduledStream {
     return call;
   }
 
-  /** Drops the gates that have opened, and gives the last position before the first that has not. */
+  /** Drops the gates whose calls are verified, and returns the last position before the first remaining gate. */
   openUpTo(verified: number): number {
     while ((this.gates.at(0)?.call ?? Number.NaN) <= verified) this.gates.shift();
     return (this.gates.at(0)?.position ?? Number.POSITIVE_INFINITY) - 1;

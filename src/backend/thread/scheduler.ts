@@ -39,10 +39,10 @@ export class Scheduler {
   readonly #sync: boolean;
   readonly #watched: boolean;
   readonly #batches: boolean;
-  /** A graph that is run in parts has got further. */
+  /** Whether a graph that is run in segments has advanced during this step. */
   #scriptAdvanced = false;
   readonly #streams = new Map<number, ScheduledStream>();
-  /** The lanes with commands queued or in flight. */
+  /** The streams with commands queued or in flight. */
   readonly #busy: ScheduledStream[] = [];
   /** The numbers of the `Hold` and `Lend` commands that may go on. */
   readonly #resumed = new Set<number>();
@@ -72,14 +72,17 @@ export class Scheduler {
     return this.#busy.length === 0;
   }
 
-  /** Whether the back end or another rank has work. If not, only the host or the compiler can move things on. */
+  /**
+   * Whether the back end or another rank has work in progress. If not, only the host or the compiler can unblock a
+   * stream.
+   */
   get running(): boolean {
     return this.#busy.some(
       (stream) => stream.finished < stream.submitted || stream.probing || !this.#isVerified(stream),
     );
   }
 
-  /** Whether something waits for the device that no signal will tell of. */
+  /** Whether a stream is polling the device for something that no signal will announce. */
   get probing(): boolean {
     return this.#busy.some((stream) => stream.probing);
   }
@@ -104,7 +107,10 @@ export class Scheduler {
     this.#streams.set(id, new ScheduledStream(id, this.#backend.openStream(options)));
   }
 
-  /** The host may have learnt of the stream's end through another that waited for it, before its own signal came. */
+  /**
+   * The stream may still be busy here: the host can learn that it has finished from another stream that waited for it,
+   * before its own signal arrives.
+   */
   closeStream(id: number): void {
     const stream = this.#streams.get(id) as ScheduledStream;
     stream.closing = true;
@@ -115,7 +121,7 @@ export class Scheduler {
 
   add(packet: Packet): void {
     const stream = this.#streams.get(packet.stream) as ScheduledStream;
-    // Kernels further back start compiling now, side by side with the one that the queue may be parked for.
+    // Start compiling later kernels now, in parallel with the one that the queue may be parked for.
     if (stream.queue.length > 0 && this.#catalog.compiling > 0) this.#catalog.ready(packet);
     stream.queue.push(packet);
     this.#recorder?.arrived(stream);
@@ -135,7 +141,7 @@ export class Scheduler {
     this.#blocks.release(release.block);
   }
 
-  /** Says whether anything moved. `more`: further commands are on their way. */
+  /** Returns whether anything advanced. `more` says that further commands are about to arrive. */
   step(more: boolean): boolean {
     const busy = this.#busy;
     let moved = false;
@@ -156,7 +162,10 @@ export class Scheduler {
     return moved;
   }
 
-  /** Signals cost device time, so a stream gets one when it has been given nothing since the last call of this. */
+  /**
+   * Signals each stream that has been given no commands since the last call. Signals cost device time, so busier
+   * streams are skipped.
+   */
   signalQuiet(): void {
     for (const stream of this.#busy) {
       if (stream.submitted === stream.submittedBefore) this.#signal(stream);
@@ -219,7 +228,7 @@ export class Scheduler {
     );
   }
 
-  /** False if the command cannot start yet. One that fails is reported, and counts as started. */
+  /** Returns false if the command cannot start yet. A command that fails is reported, and counts as started. */
   #start(stream: ScheduledStream, packet: Packet): boolean {
     try {
       if (packet.kind === Kind.Wait) return this.#wait(stream, packet);
@@ -234,7 +243,8 @@ export class Scheduler {
       } else if (packet.kind === Kind.Marker) {
         this.#announce(stream, packet);
       } else if (packet.kind !== Kind.Allocate) {
-        // The host must hear of all that came before a loop, to be able to stop one whose input is spoiled.
+        // The host must learn that everything before a loop has finished, so that it can stop a loop whose input
+        // depends on a fault.
         if (packet.kind === Kind.Graph && this.#catalog.looping.has(packet.target)) this.#signal(stream);
         const script = this.#catalog.scriptOf(packet);
         if (script) return this.#runScript(stream, packet, script);
@@ -245,14 +255,17 @@ export class Scheduler {
       }
     } catch (error) {
       stream.runningScript = undefined;
-      // Without its wait, what follows could not be trusted.
+      // If a wait fails, the stream's later commands could race, so that is fatal.
       if (error instanceof DeviceLost || packet.kind === Kind.Wait) throw error;
       this.#sink.abandoned(packet, { cause: 'error', message: messageOf(error) });
     }
     return true;
   }
 
-  /** The work starts at once. Only the report of its end waits for the other ranks to have issued the same collectives. */
+  /**
+   * Tells the other ranks of the work's collectives. The work starts at once, but is not reported as finished until
+   * they have issued the same ones.
+   */
   #announce(stream: ScheduledStream, packet: Packet): void {
     const { lockstep } = this.#sink;
     if (lockstep.ledger) this.#gate(stream, lockstep.issue(packet));
@@ -278,7 +291,7 @@ export class Scheduler {
     else this.#backend.submit(stream.native, packet, stream.submitted + 1);
   }
 
-  /** Whether a launch on an idle stream has been started as an automatic graph. */
+  /** Tries to start a launch on an idle stream as an automatic graph, and returns whether it did. */
   #submitAlone(stream: ScheduledStream, packet: Packet): boolean {
     const alone = this.#batches && packet.kind === Kind.Launch && stream.finished === stream.submitted;
     return alone && this.#backend.submitAlone?.(stream.native, packet) === true;

@@ -1,4 +1,5 @@
-// Runs a graph that the back end cannot take whole: in segments, with this thread deciding and the host called between.
+// Runs a graph that the back end cannot take whole. The graph is cut into segments, and between them this thread
+// evaluates branches and loops and calls the host.
 
 import type { Sender } from '../../command/channel.js';
 import { allNodes, bindNode, type GraphNode, Kind, type Packet } from '../../command/command.js';
@@ -9,7 +10,9 @@ import type { Recorder } from './profiling/recorder.js';
 import type { ScheduledStream } from './scheduled-stream.js';
 import type { Sink } from './sink.js';
 
-/** A graph that the back end has, or a node that this thread runs. */
+/**
+ * Each item is either the id of a segment that the back end runs as a graph, or a node that this thread runs itself.
+ */
 export type Script = readonly (number | { readonly node: GraphNode; readonly bodies: readonly Script[] })[];
 
 /** `define` hands a segment to the back end, and gives its number. */
@@ -48,7 +51,7 @@ export interface ScriptHost {
   resumed(number: number): boolean;
 }
 
-/** Yields whenever it has to wait: true if it has done something since it last did. */
+/** Yields whenever it has to wait. It yields true if it has made progress since the last yield. */
 export function* runScript(
   script: Script,
   packet: Packet,
@@ -67,7 +70,10 @@ export function* runScript(
     return value;
   }
 
-  /** After a failure a condition cannot be trusted, and a loop is cut short, while the other ranks go on. */
+  /**
+   * After a failure the condition cannot be trusted and loops are cut short, while the other ranks carry on. So a
+   * collective in this node ends the job.
+   */
   function* decide(node: GraphNode): Generator<boolean, number> {
     const value = yield* reach(node);
     const cause = sink.whyFailed(packet.number);
@@ -91,7 +97,8 @@ export function* runScript(
         while ((yield* decide(item.node)) !== 0 && !sink.hasFailed(packet.number)) yield* run(item.bodies[0]);
       } else {
         yield* reach();
-        // The host must have heard of all that came before, to know whether the callback's inputs are sound.
+        // The host must know that all earlier work has finished, to tell whether the callback's inputs depend on a
+        // fault.
         while (stream.finished < stream.submitted || !host.verified()) yield false;
         host.reports.post({ type: 'host', number: packet.number, node: item.node.id });
         stream.held = true;

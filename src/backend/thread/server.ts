@@ -16,18 +16,21 @@ import type { Sink } from './sink.js';
 
 /** Requests read in one step: few enough that the first reaches the device promptly. */
 const REQUESTS_PER_STEP = 256;
-/** A device that is never idle for long still tidies: at its next pause, or past the second bound at once. */
+/**
+ * A device that is never idle for long must still tidy. Past the first limit it does so at its next pause, and past the
+ * second at once.
+ */
 const TIDY_FROM_BYTES = 64 << 20;
 const MOST_UNTIDY_BYTES = 1 << 30;
-/** Forgotten kernels and graphs whose code is worth a collection. */
+/** Once this many kernels and graphs have been forgotten, their code is worth a garbage collection. */
 const COLLECT_FROM_FORGOTTEN = 64;
 
 export class Server {
   readonly scheduler: Scheduler;
   closed = false;
-  /** The report of the loss will answer all that was asked. */
+  /** Once the device is lost, queries get no replies, since the report of the loss rejects them all. */
   lost = false;
-  /** Requests so far, other than questions. */
+  /** The number of requests so far, not counting queries. */
   workRequests = 0;
   readonly #backend: Backend;
   readonly #catalog: Catalog;
@@ -37,7 +40,7 @@ export class Server {
   readonly #requests: Receiver<Request>;
   readonly #reports: Sender<Report>;
   #forgotten = 0;
-  /** A loss that a query was the first to meet. The next step throws it. */
+  /** A device loss that a query ran into first. The next step throws it. */
   #loss: DeviceLost | undefined;
 
   constructor(
@@ -58,7 +61,7 @@ export class Server {
     this.scheduler = new Scheduler(backend, this.#catalog, this.#blocks, sink, reports, this.#instruments, settings);
   }
 
-  /** While this holds, the thread's event loop has to turn. */
+  /** While this is true, the thread must let its event loop run. */
   get awaitsCompiler(): boolean {
     return this.#catalog.compiling > 0;
   }

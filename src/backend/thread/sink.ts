@@ -1,4 +1,4 @@
-// Passes a back end's failures and prints to the JavaScript thread.
+// Passes a back end's failures and kernels' printed output to the JavaScript thread.
 
 import type { Sender } from '../../command/channel.js';
 import type { Packet } from '../../command/command.js';
@@ -10,7 +10,7 @@ import { causeOf, Lockstep } from './lockstep.js';
 export class Sink implements FaultSink {
   readonly lockstep = new Lockstep();
   readonly #reports: Sender<Report>;
-  /** The commands whose loops this thread runs, and the first cause of each that has failed. */
+  /** The commands whose loops this thread runs, each with the cause of its first failure, if it has failed. */
   readonly #watched = new Map<number, string | undefined>();
 
   constructor(reports: Sender<Report>) {

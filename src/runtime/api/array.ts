@@ -11,7 +11,10 @@ import { leavesOf, OPAQUE, refusePromise } from '../tree.js';
 import type { Device } from './device.js';
 import type { Stream } from './stream.js';
 
-/** An allocation as its handles share it. Commands never hold this, so it is unreachable as soon as they all are. */
+/**
+ * An allocation, as shared by its handles. Commands never hold a `Storage`, so it can be collected as soon as its
+ * handles are unreachable.
+ */
 export class Storage {
   readonly context: Context;
   readonly allocation: Allocation;
@@ -20,9 +23,9 @@ export class Storage {
   handles = 0;
   /** Counts writes in place, for gradients that need the old value. */
   version = 0;
-  /** The number that it was made to stand for, so that a kernel can still take it as a scalar. */
+  /** If it was made to hold a JavaScript number, this is the number, so that a kernel can still take it as a scalar. */
   number: number | undefined;
-  /** Another device's memory, which that device may be reading too. */
+  /** Set for memory that is borrowed from another device, which may be reading it too. */
   readOnly = false;
 
   constructor(context: Context, allocation: Allocation) {
@@ -88,7 +91,7 @@ export abstract class DeviceArray<D extends DType = DType> {
     return this.#lender?.owner ?? this;
   }
 
-  /** @internal The elements from the first to the last, gaps included. */
+  /** @internal The number of elements from its first to its last, including any gaps. */
   abstract get extent(): number;
 
   /** @internal Whether its elements lie in order with no gaps. */
@@ -99,7 +102,9 @@ export abstract class DeviceArray<D extends DType = DType> {
     return true;
   }
 
-  /** Safe at once: the memory goes back after its last use. Freeing twice does nothing. */
+  /**
+   * Safe to call at once, since the memory is reused only after its last use has finished. Freeing twice does nothing.
+   */
   free(): void {
     if (this.#freed) return;
     this.#freed = true;

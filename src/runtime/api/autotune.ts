@@ -22,7 +22,7 @@ export interface AutotuneOptions<S extends Schema, C> {
   args: LaunchArgs<S>;
   /** The values to try. A name that is one of the kernel's constants replaces it; any other is only for `launch`. */
   candidates: C;
-  /** The launch for one combination, or undefined to pass it over. */
+  /** Returns the launch shape for one combination, or undefined to skip it. */
   launch(choice: Choice<C>): LaunchShape | undefined;
 }
 
@@ -38,7 +38,7 @@ export interface Tuned<S extends Schema, C> {
 }
 
 const MOST_COMBINATIONS = 1024;
-/** A sample runs for this long, so that the events' own error does not decide. */
+/** Each sample runs for at least this long, so that the timing error of events does not decide the result. */
 const SAMPLE_MS = 0.3;
 const FIRST_SAMPLES = 3;
 const FINAL_SAMPLES = 12;
@@ -89,7 +89,7 @@ class Bench<S extends Schema> {
     const { stream } = this;
     const { params } = trial.kernel.program;
     for (const [copy, original] of this.#pairs) {
-      // What is only written may never have been set, so it is not read here either.
+      // An array that the kernel only writes may be uninitialised, so it is zeroed rather than copied.
       if (params.some(({ name, reads }) => reads && this.#args[name] === copy)) stream.copy(copy, original);
       else stream.fill(copy, 0);
     }
@@ -123,7 +123,7 @@ async function findFastest<S extends Schema>(
       } catch (error) {
         bench.stream.context.checkOpen();
         if (trial.repeats > 1) {
-          // It may only be that the kernel cannot run twice on the same data.
+          // The kernel may have failed only because it cannot run twice on the same data, so retry without repeats.
           trial.repeats = 1;
           continue;
         }
@@ -139,7 +139,10 @@ async function findFastest<S extends Schema>(
   return running.reduce((best, trial) => (median(trial.samples) < median(best.samples) ? trial : best));
 }
 
-/** Later commands that would change the arrays which the kernel reads wait for `work`, and those may be freed meanwhile. */
+/**
+ * Runs `work` under a lease on the kernel's inputs. Later commands that write those arrays wait for it, and the caller
+ * may free them meanwhile.
+ */
 function withInputsAsTheyAre<T>(
   { context }: Device,
   { program }: Kernel,
@@ -158,7 +161,7 @@ function withInputsAsTheyAre<T>(
   return lease.run('autotune', () => work(given));
 }
 
-/** Combinations that do not compile, or that fault, are passed over. */
+/** Combinations that do not compile, or that fault, are skipped. */
 export async function autotune<S extends Schema, const C extends Readonly<Record<string, readonly Setting[]>>>(
   kernel: Kernel<S>,
   { args, candidates, launch }: AutotuneOptions<S, C>,
@@ -201,7 +204,8 @@ export async function autotune<S extends Schema, const C extends Readonly<Record
       try {
         if (shape) trials.push({ index, kernel: specialise(choices[index]), shape, samples: [], repeats: 1 });
       } catch (error) {
-        // That is no fault of one candidate, and the rest would all be the same kernel.
+        // This error is not specific to one candidate: the kernel never reads the constant, so all candidates would be
+        // the same.
         if (error instanceof UnreadConstant) throw error;
         failures.push(messageOf(error));
       }

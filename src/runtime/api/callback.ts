@@ -1,4 +1,5 @@
-// JavaScript in stream order: a marker tells the host that its turn has come, and a hold keeps what follows waiting.
+// Runs JavaScript in stream order. A marker tells the host that the stream has reached the callback, and a hold keeps
+// later commands waiting.
 
 import { describe, messageOf } from '../../base/errors.js';
 import { Kind, Mode } from '../../command/command.js';
@@ -9,13 +10,16 @@ import { recording, type Step } from '../graph/recording.js';
 import { Command, NONE, type StreamState, Use } from '../order/stream-state.js';
 import { checkFlat, type DeviceArray } from './array.js';
 
-/** What a callback depends on and what depends on it, as a kernel's arguments would say. */
+/** The arrays that a callback reads and writes. They order it just as a kernel's arguments order a launch. */
 export interface HostAccesses {
   reads?: readonly DeviceArray[];
   writes?: readonly DeviceArray[];
 }
 
-/** Runs `fn` for a stream that `hold` has parked, and then lets it go on. If `fn` fails, what it was to write is marked. */
+/**
+ * Runs `fn` while `hold` parks its stream, and then resumes the stream. If `fn` fails, the arrays that it was to write
+ * are marked as faulted.
+ */
 export async function whileHeld<T>(
   context: Context,
   hold: Command,
@@ -49,9 +53,9 @@ export function inStreamOrder<T>(
   const reads = accesses
     .filter(({ mode }) => mode & Mode.Read)
     .map(({ memory, offset, bytes }) => new Use(memory, offset, bytes, Mode.Read));
-  // The marker stands before the hold, so it has to wait for all that the hold would.
+  // The marker comes before the hold, so it must wait for everything that the hold would wait for.
   timeline.order(stream, accesses);
-  // Its empty accesses find any block that never got its memory.
+  // The marker's empty accesses make it fail if any of the blocks never got its memory.
   const turn = new Promise<readonly Error[] | undefined>((resolve) => {
     const marker = new Command(
       Kind.Marker,
@@ -93,7 +97,7 @@ export function hostCallback<T>(
     : inStreamOrder(context, stream, accesses, 'A callback', fn);
 }
 
-/** A recorded callback runs at each replay, so its promise has nothing to wait for or to give. */
+/** A recorded callback runs at each replay, so the promise returned here resolves at once, with no value. */
 export function recordCallback<T>(context: Context, accesses: readonly Use[], callback: Step['callback']): Promise<T> {
   recording.current?.record(context, {
     kind: Kind.Hold,
@@ -106,7 +110,7 @@ export function recordCallback<T>(context: Context, accesses: readonly Use[], ca
   return Promise.resolve(undefined as T);
 }
 
-/** Answers one launch's calls of the host. Nothing awaits these, so one that throws is a fault. */
+/** Runs the host callbacks of one launch of a graph. Nothing awaits them, so an error in one becomes a fault. */
 export function serveCallbacks({ timeline, faults }: Context, graph: Graph, command: Command): void {
   const serve = async (node: number): Promise<void> => {
     const step = graph.allSteps[node];
@@ -125,7 +129,7 @@ export function serveCallbacks({ timeline, faults }: Context, graph: Graph, comm
     timeline.resume(command, failure !== undefined);
   };
   timeline.holds++;
-  // Reports are still being read when this is called, and the callback must not disturb that.
+  // This is called while reports are being read, so the callback is deferred to a microtask.
   timeline.hosts.set(command.number, (node) => queueMicrotask(() => void serve(node)));
   timeline.onRetire(command, () => {
     timeline.holds--;

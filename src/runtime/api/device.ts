@@ -17,7 +17,7 @@ export interface MemoryUsage {
   readonly liveBytes: number;
   /** Freed, and kept for reuse. */
   readonly cachedBytes: number;
-  /** Taken from the device's pool, for both of the above and for freed memory that is still in use. */
+  /** Taken from the device's pool. It covers both of the above, and freed memory that commands are still using. */
   readonly usedBytes: number;
   readonly peakBytes: number;
   /** What the pool has from the system. */
@@ -72,7 +72,10 @@ export class Device {
     return other === this || reaches(this.context, other.context);
   }
 
-  /** Calls `listener` for every fault from now on, and if the device is lost. Those then count as seen. Gives a function that stops it. */
+  /**
+   * Calls `listener` for every fault from now on, and if the device is lost. Those errors then count as seen. Returns a
+   * function that removes the listener.
+   */
   onFault(listener: FaultListener): () => void {
     if (typeof listener !== 'function') throw new TypeError(`onFault takes a function, not ${describe(listener)}.`);
     const { listeners } = this.context.faults;
@@ -80,12 +83,12 @@ export class Device {
     return () => void listeners.delete(listener);
   }
 
-  /** Compiles and loads kernels ahead of their first launch, where loading would wait for running work. */
+  /** Compiles and loads kernels ahead of their first launch. Loading them at the launch would wait for running work. */
   async prepare(...kernels: Kernel[]): Promise<void> {
     await Promise.all(kernels.map((kernel) => this.inspect(kernel)));
   }
 
-  /** Prepares a kernel, and reports what it takes of the device with this block, or with the default one. */
+  /** Prepares a kernel, and reports its resource use and occupancy with this block size, or with the default one. */
   async inspect(
     kernel: Kernel,
     { block, sharedBytes }: { block?: number; sharedBytes?: number } = {},
@@ -105,7 +108,10 @@ export class Device {
     );
   }
 
-  /** @internal The same, for a launch with these values. A loss that rejects it is still unseen. */
+  /**
+   * @internal Like `inspect`, for a launch with these values. If it rejects with a device loss, the loss does not count
+   * as seen.
+   */
   inspectLaunch(definition: KernelDefinition, values: readonly number[]): Promise<KernelReport> {
     return this.#inspect(
       this.context.link,
@@ -131,7 +137,10 @@ export class Device {
     });
   }
 
-  /** It waits for no work, so commands that have not started are in `liveBytes` but not yet in `usedBytes`. */
+  /**
+   * Reports memory use without waiting for any work. An allocation that has not started is in `liveBytes` but not yet
+   * in `usedBytes`.
+   */
   memory(): Promise<MemoryUsage> {
     return this.#usage(undefined);
   }

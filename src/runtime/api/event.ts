@@ -24,7 +24,7 @@ export class StreamEvent {
     this.stream = stream;
     this.#timer = timing ? { type: 'timer' } : undefined;
     this.command = new Command(timing ? Kind.Timestamp : Kind.Marker, stream.state, this.#timer, NONE, NONE);
-    // A graph takes its order from what its steps read and write, so a recorded event marks nothing.
+    // A graph is ordered by what its steps read and write, so an event enqueues nothing during a recording.
     if (recording.current) return;
     stream.context.timeline.join(stream.state);
     stream.context.timeline.enqueue(this.command);
@@ -76,7 +76,10 @@ export class StreamEvent {
     return context.ask<number>({ ask: 'elapsed', from, to });
   }
 
-  /** @internal The same in the background, for a new event and an earlier one of its stream. A loss stays unseen. */
+  /**
+   * @internal Like `elapsedMs`, but in the background, for a new event and an earlier one on the same stream. A device
+   * loss gives undefined, and does not count as seen.
+   */
   async sampleMs(start: StreamEvent): Promise<number | undefined> {
     const { context } = this.stream;
     const { link, timeline } = context;

@@ -1,4 +1,5 @@
-// Living with other CUDA libraries: their memory as our buffers, and ours lent to them, ordered by events both ways.
+// Interoperation with other CUDA libraries: adopting their memory as buffers, and lending buffers to them. Events order
+// the work in both directions.
 
 import { checkDType, DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
@@ -49,7 +50,10 @@ interface Adoption {
 /** For each device, the adoptions that are live or still in use. */
 const adoptions = new WeakMap<Context, Adoption[]>();
 
-/** Two buffers over one memory would not be ordered, so an earlier one must have been freed, and is waited for. */
+/**
+ * Two buffers over the same memory would not be ordered against each other. So an earlier adoption must have been
+ * freed, and the stream waits for its last users.
+ */
 function followEarlierAdoptions({ context, state }: Stream, start: number, end: number): Adoption[] {
   const overlapping = (one: Adoption): boolean => one.start < end && start < one.end;
   const others = (adoptions.get(context) ?? []).filter(
@@ -83,7 +87,8 @@ export function adopt<D extends DType>(
   if (checkCount(length, "A buffer's length") === 0) return stream.empty(dtype, 0);
   context.admit(state);
   const others = followEarlierAdoptions(stream, address, address + length * width);
-  // Kernels take blocks to start on a 16-byte boundary, so the pointer becomes an offset into one that does.
+  // Kernels assume that blocks start on a 16-byte boundary, so the block starts at the boundary below the pointer and
+  // the buffer has an offset.
   const offset = address % 16;
   const block = context.allocator.newBlock(offset + length * width, true, Space.Foreign);
   const allocation = context.allocator.create(state, block, block.bytes, [
@@ -120,7 +125,7 @@ export function lend<T>(
   timeline.join(state);
   const command = new Command(Kind.Lend, state, undefined, accesses, [foreign]);
   const granted = new Promise<Loan>((resolve, reject) => {
-    // It retires unlent only if it failed.
+    // If the command retires before the loan was granted, it has failed.
     command.onRetire = (errors) => {
       if (!timeline.borrowers.delete(command.number) || !errors) return;
       timeline.holds--;

@@ -14,13 +14,13 @@ import type { Device } from './device.js';
 import { showing } from './shown-array.js';
 import type { Stream } from './stream.js';
 
-/** The memory itself, so narrow floats show as their bits. */
+/** A view of the memory itself, so narrow floats such as f16 appear as their bit patterns. */
 export type StoredArray<D extends DType> = StoredArrays[D];
 
 /** 'write' promises to set every element, and so clears a fault. */
 export type AccessMode = 'read' | 'write' | 'readwrite';
 
-/** 'device' is the buffer's own. */
+/** 'device' means the buffer's own device. */
 export type Side = 'device' | 'host' | Device;
 
 export interface UnifiedAdvice {
@@ -28,7 +28,7 @@ export interface UnifiedAdvice {
   readMostly?: boolean;
   /** Where the pages should stay; null lets them move freely again. */
   preferredLocation?: Side | null;
-  /** The sides that keep the pages mapped wherever they are, and so take no faults. */
+  /** The sides that keep the pages mapped wherever they are, and so take no page faults. */
   accessedBy?: readonly Side[];
 }
 
@@ -49,7 +49,7 @@ function storageIn(stream: Stream, space: Space, dtype: DType, length: number): 
   refuseInRecording('Allocating host memory');
   context.admit(state);
   context.collector.check();
-  // Opened now, so that the commands before the first access already get events of their own.
+  // Open a spare stream now. Commands get events only once a second stream exists, and the first `access` needs them.
   context.timeline.giveSpare(context.timeline.takeSpare());
   const block = allocator.newBlock(Math.max(16, bytes), true, space);
   if (space === Space.Unified && info.kind !== 'cpu') {
@@ -69,7 +69,7 @@ function storageIn(stream: Stream, space: Space, dtype: DType, length: number): 
 const locations = new WeakMap<Block, Location>();
 
 async function memoryOf(context: Context, block: Block, awaited: boolean): Promise<[ArrayBufferLike, offset: number]> {
-  // Nothing awaits an access in a graph, so a loss that it meets is still unseen.
+  // Nothing awaits an access inside a graph, so a device loss that it runs into must not count as seen.
   const asker = awaited ? context : context.link;
   const location = locations.get(block) ?? (await asker.ask<Location>({ ask: 'locate', block: block.id }));
   locations.set(block, location);
@@ -90,8 +90,9 @@ export class HostBuffer<D extends DType = DType> extends DeviceBuffer<D> {
   }
 
   /**
-   * Calls `fn` with the memory itself, after the commands that conflict with this access and before any later ones. It
-   * holds up nothing else. The array ends when `fn` has settled; from a read, `fn` may return it, as a copy.
+   * Calls `fn` with the memory itself, after the earlier commands that conflict with this access and before any later
+   * ones. It holds up nothing else. The array becomes invalid once `fn` has settled. In a read, `fn` may return the
+   * array, and the caller gets a copy.
    */
   access<T>(mode: AccessMode, fn: (array: StoredArray<D>) => T | PromiseLike<T>): Promise<T> {
     if (!Object.hasOwn(MODES, mode) || typeof fn !== 'function') {

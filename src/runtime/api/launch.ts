@@ -1,4 +1,4 @@
-// Checks a launch of a user's kernel, and makes its command.
+// Validates a launch of a user's kernel, and builds its command.
 
 import { memoiseWeakly } from '../../base/containers/memoise.js';
 import { widened } from '../../base/dtype.js';
@@ -20,8 +20,8 @@ import { checkCount } from './buffer.js';
 export type Size = number | DeviceArray | readonly [x: number | DeviceArray, y?: number, z?: number];
 
 /**
- * Exactly so many threads; or whole blocks, which barriers, shuffles and shared memory need.
- * 'resident' is as many as the device holds at once, which a grid barrier needs.
+ * `threads` launches exactly that many threads. `blocks` launches whole blocks, which barriers, shuffles and shared
+ * memory need. 'resident' is as many blocks as the device holds at once, which a grid barrier needs.
  */
 export type LaunchShape =
   { threads: Size; block?: Size } | { blocks: Size | 'resident'; block: Size; sharedBytes?: number };
@@ -33,7 +33,7 @@ const USUAL_BLOCK = 256;
 
 export const definitionOf = memoiseWeakly((program: Program): KernelDefinition => ({ type: 'kernel', program }));
 
-/** A nested compiled function's number comes as a tensor that remembers it. */
+/** Inside a nested compiled function, a number arrives as a tensor that remembers its value. This unwraps it. */
 function numberIn(value: unknown): unknown {
   return value instanceof DeviceArray ? (value.storage.number ?? value) : value;
 }
@@ -68,7 +68,9 @@ function sharedBytesOf(program: Program, given: unknown, { name, sharedBytes: mo
   return bytes;
 }
 
-/** A launch's values up to its scalars, with the variant's bits for sizes that are left open. */
+/**
+ * Returns the launch's values that precede its scalars. Sizes that are left to the back end are flagged in the variant.
+ */
 function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): number[] {
   const given = (shape ?? {}) as { threads?: Size; blocks?: Size | 'resident'; block?: Size; sharedBytes?: number };
   const resident = given.blocks === 'resident';
@@ -130,14 +132,14 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
   return values;
 }
 
-/** As `geometry`, where the size along x may be one of the graph's scalars. That is added to `scalars`. */
+/** Like `geometry`, but the size along x may be one of the graph's scalars, which is then added to `scalars`. */
 function recordedGeometry(program: Program, shape: LaunchShape, info: DeviceInfo, scalars: ScalarUse[]): number[] {
   const name = 'threads' in Object(shape) ? 'threads' : 'blocks';
   const size: unknown = (shape as Record<string, unknown>)?.[name];
   const [x, ...rest] = Array.isArray(size) ? size : [size];
   if (!(x instanceof DeviceArray) || x.storage.number !== undefined) return geometry(program, shape, info);
   const values = geometry(program, { ...shape, [name]: [name === 'threads' ? USUAL_BLOCK : 1, ...rest] }, info);
-  // The kernel is compiled once, so no later size may need wide indices.
+  // The kernel is compiled only once, so the size is bounded to keep every replay within 32-bit indices.
   const others =
     values[Launch.Threads + 1] * values[Launch.Threads + 2] * (name === 'blocks' ? values[Launch.Block] : 1);
   const scalar = recording.current?.scalarOf(x, 'u32', [

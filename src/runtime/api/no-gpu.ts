@@ -2,12 +2,12 @@
 
 const warned = new Set<string>();
 
-/** A cause may end in a line with a command, which a full stop would spoil. */
+/** A cause may end with a line that holds a command, and a full stop after that would be copied with it. */
 export function withDoctor(cause: string): string {
   return `${cause}${cause.endsWith('\n') ? '' : '. '}"freshet doctor" shows what is here.`;
 }
 
-/** Once in a process for each cause. */
+/** Warns once per process for each cause. */
 export function warnOfUnusableGpu(cause: string): void {
   if (warned.has(cause)) return;
   warned.add(cause);

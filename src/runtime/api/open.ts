@@ -16,9 +16,12 @@ export interface OpenOptions {
   releaseThresholdBytes?: number;
   /** A kernel, graph or library call that runs for longer than this is a fault, reported while it still runs. */
   watchdogMs?: number;
-  /** 'adversarial' has the CPU device run streams in hostile legal orders, over poisoned memory. */
+  /**
+   * With 'adversarial', the CPU device runs streams in the legal orders most likely to expose a race, and poisons new
+   * memory.
+   */
   schedule?: 'normal' | 'adversarial';
-  /** Chooses among those orders. */
+  /** The seed that chooses among those orders. */
   seed?: number;
   /** @internal */
   sink?: TraceSink;

@@ -18,9 +18,15 @@ import type { Stream } from './stream.js';
 export interface PipelineOptions {
   /** A pinned buffer, which is the fastest; a typed array; or chunks as they come. */
   from: HostBuffer | HostArray | Iterable<HostArray> | AsyncIterable<HostArray>;
-  /** Takes the results end to end. A function is given each in order, and is awaited. Without it they are dropped. */
+  /**
+   * Where the results go. An array receives them end to end. A function is called with each in order, and is awaited.
+   * Without this, results are dropped.
+   */
   to?: HostBuffer | HostArray | ((result: HostArray, index: number) => unknown);
-  /** Elements in a chunk. Chunks from an iterable are taken as they are, unless this is given and they are longer. */
+  /**
+   * The number of elements in a chunk. Chunks from an iterable are used as they are, unless this is given and they are
+   * longer.
+   */
   chunkLength?: number;
   /** Chunks under way at once: 3 by default. */
   depth?: number;
@@ -28,14 +34,14 @@ export interface PipelineOptions {
 }
 
 export interface PipelineChunk {
-  /** For launches. Tensors made from the input are on it already. */
+  /** The stream to launch on. Tensors made from the input are on it already. */
   readonly stream: Stream;
   readonly index: number;
-  /** Of the chunk's first element, in the whole input. */
+  /** The index of the chunk's first element in the whole input. */
   readonly offset: number;
 }
 
-/** Gives the chunk's result, if it has one. All else that it makes is freed. */
+/** Returns the chunk's result, if it has one. Every other array that it makes is freed. */
 export type PipelineStage = (input: DeviceBuffer, chunk: PipelineChunk) => DeviceArray | undefined;
 
 type Part = DeviceBuffer | HostArray;
@@ -46,10 +52,13 @@ interface Plan extends Pick<PipelineOptions, 'depth' | 'signal'> {
   readonly to: DeviceBuffer | PipelineOptions['to'];
 }
 
-/** Other memory passes through the JavaScript thread, which must not be held for long. */
+/**
+ * Default chunk sizes. Unpinned memory is copied by the JavaScript thread, so its chunks are small to keep the event
+ * loop responsive.
+ */
 const USUAL_BYTES = { pinned: 32 << 20, other: 2 << 20 };
 
-/** A pinned buffer, or a typed array with what will show that it has changed. */
+/** A pinned buffer, or a typed array with samples that reveal whether it has been changed. */
 type Whole = DeviceBuffer | { readonly data: HostArray; readonly sampled: Sampled };
 
 function wholeOf(chunk: unknown): Whole {
@@ -63,7 +72,10 @@ async function* wholesOf(chunks: AsyncIterable<unknown>): AsyncGenerator<Whole> 
   for await (const chunk of chunks) yield wholeOf(chunk);
 }
 
-/** Each part is to be used as soon as it is made. `single`: the source is one array, which is cut up in any case. */
+/**
+ * Each part must be used as soon as it is made. `single` says that the source is one array, which is cut up even
+ * without a `chunkLength`.
+ */
 async function* partsOf(
   wholes: Iterable<Whole> | AsyncIterable<Whole>,
   single: boolean,
@@ -105,7 +117,10 @@ async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage
   const streams = [device.stream(), device.stream(), device.stream()];
   const [up, work, down] = streams;
 
-  /** Each resolves when its chunk's result has been handed on, which is in order and does not wait for the source. */
+  /**
+   * Each resolves when its chunk's result has been delivered. Results are delivered in order, without waiting for the
+   * source.
+   */
   const underWay: Promise<void>[] = [];
   let delivered = Promise.resolve();
   let failure: { readonly error: unknown } | undefined;
@@ -164,7 +179,8 @@ async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage
       const [part, at] = [next.value(), produced];
       const arrived = unscoped(() => start(part));
       const delivery = deliver(delivered, arrived, index++, at);
-      // The next delivery gets a promise of its own, since a deadlock is not traced through one that has two handlers.
+      // The next delivery gets a promise of its own, because deadlock detection cannot follow a promise that has two
+      // handlers.
       delivered = new Promise((resolve) => underWay.push(delivery.then(() => resolve())));
       offset += part.length;
       if (underWay.length >= depth) await unlessFailed(underWay.shift() as Promise<void>);
@@ -173,7 +189,7 @@ async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage
     return produced;
   } catch (error) {
     parts.return(undefined).catch(() => {});
-    // Results that are under way are still handed on, and a fault among them is the earlier error.
+    // Results in flight are still delivered. A fault among them happened earlier, so it replaces this error.
     if (failure === undefined) await unlessFailed(Promise.all(underWay));
     throw error;
   } finally {
@@ -182,7 +198,10 @@ async function run(device: Device, { parts, to, depth = 3, signal }: Plan, stage
   }
 }
 
-/** The pinned buffers that are known now are leased, so that the whole pipeline takes its place in their order at its call. */
+/**
+ * Leases the pinned buffers that are known now, so that the whole pipeline is ordered against their other uses as of
+ * this call.
+ */
 async function runInOrder(device: Device, options: PipelineOptions, stage: PipelineStage): Promise<number> {
   const { from, to, chunkLength } = options;
   const single = from instanceof HostBuffer || dtypeOf(from) !== undefined;
@@ -194,7 +213,8 @@ async function runInOrder(device: Device, options: PipelineOptions, stage: Pipel
   const known = (single ? [from] : Array.isArray(from) ? from : undefined)?.map(wholeOf);
   const sources = (known ?? []).filter((whole) => whole instanceof HostBuffer);
   const targets = to instanceof HostBuffer ? [to] : [];
-  // A source may be on another device. All is checked before the first lease begins.
+  // A source may be on another device, so each device gets a lease. Everything is validated before the first lease
+  // begins.
   const claims = [...new Set([...sources, ...targets].map((buffer) => buffer.device))].map((owner) => {
     const usesOf = (buffers: readonly HostBuffer[], mode: Mode, what: string): Use[] =>
       buffers.filter((buffer) => buffer.device === owner).map((buffer) => buffer.use(owner.context, mode, what));

@@ -1,5 +1,5 @@
-// Ends the array that `access` shows, once its function has settled. JavaScript cannot take shared memory away from a
-// view, or intercept a subscript, so all else about the array is made to throw.
+// Invalidates the array that `access` passes to its function, once that has settled. JavaScript cannot detach shared
+// memory from a view or intercept a subscript, so every other use of the array is made to throw.
 
 import type { HostArray } from '../../base/dtype.js';
 
@@ -18,7 +18,10 @@ const ENDED: object = Object.create(Object.prototype, {
   [Symbol.for('nodejs.util.inspect.custom')]: { value: () => '[an array from access(), which has ended]' },
 });
 
-/** If `fn` gives back the array or a part of it, that is copied for a read, and otherwise ends too. */
+/**
+ * Calls `fn` with the array, and then invalidates it. If `fn` returns the array or a view of it, the result is copied
+ * for a read, and otherwise is invalidated too.
+ */
 export async function showing<A extends HostArray, T>(
   array: A,
   reads: boolean,

@@ -43,7 +43,10 @@ function choice<T>(name: string, value: T | undefined, ...choices: [T, T]): bool
   return value === choices[1];
 }
 
-/** A type that is a union, as in `Kernel<Schema>`, takes what any of its members does. The launch checks the rest. */
+/**
+ * A union type, as in `Kernel<Schema>`, accepts whatever any of its members accepts. The launch checks the rest at run
+ * time.
+ */
 type LaunchArg<T> = [T] extends [DType]
   ? Element | Untyped
   : DeviceArray<T extends `${infer D extends DType}[]` ? D : never> | Untyped | (T extends DType ? Element : never);
@@ -110,7 +113,7 @@ export class Stream {
     return this.context.finished(this.state);
   }
 
-  /** An event for all that the stream now holds. */
+  /** Records an event after all the commands enqueued so far. */
   record(options?: EventOptions): StreamEvent {
     return new StreamEvent(this, options);
   }
@@ -178,7 +181,10 @@ export class Stream {
     return lend(this, arrays, fn, options);
   }
 
-  /** Lets `fn` enqueue work on this device that uses another's memory where it is. The buffer that it gets ends when it returns. */
+  /**
+   * Lets `fn` enqueue work on this device that uses another device's memory in place. The buffer passed to `fn` is
+   * valid only until it returns.
+   */
   borrow<D extends DType, T>(
     array: DeviceArray<D>,
     access: 'read' | 'readwrite',
@@ -204,7 +210,7 @@ export class Stream {
     if (recorder === undefined) {
       upload(context, state, buffer.storage.allocation, 0, bytes);
     } else if (bytes.length > 0) {
-      // The data goes up once, and each replay starts from a copy of it.
+      // The data is uploaded once, and each replay starts from a copy of it.
       const constant = new Storage(context, context.allocator.allocate(this.device.main.state, bytes.length));
       upload(context, this.device.main.state, constant.allocation, 0, bytes);
       recorder.constant(constant, buffer);
@@ -213,8 +219,9 @@ export class Stream {
   }
 
   /**
-   * Uploads in chunks, into the start of `target`. It takes its place in the stream at this call, so later commands need
-   * not await it. The source must not change until this resolves. If it does, or if it throws, `target` is marked.
+   * Uploads in chunks, into the start of `target`. It takes its place in the stream at this call, so later commands
+   * need not await it. The source must not change until this resolves. If the source changes or throws, `target` is
+   * marked as faulted.
    */
   write(target: DeviceArray, source: WriteSource): Promise<void> {
     refuseInRecording('write');

@@ -30,7 +30,7 @@ export class Group {
   readonly rank: number;
   /** The number of ranks. */
   readonly size: number;
-  /** A rank that is alone has none. */
+  /** Undefined in a group of one rank. */
   readonly #ranks: Ranks | undefined;
   readonly #token: DeviceArray;
   readonly #calls = new Map<string, Collective>();
@@ -78,7 +78,10 @@ export class Group {
     this.#submit(this.#reducing('reduceScatter', target, options), uses, this.#streamOf(target, options));
   }
 
-  /** It may hold this rank's later collectives until the other has received, so it is an error for both to send first. */
+  /**
+   * A send may block this rank's later collectives until the other rank has received, so it is an error for both ranks
+   * to send first.
+   */
   send(array: DeviceArray, to: number, options: CollectiveOptions = {}): void {
     const call = this.#moving('send', array, to);
     this.#submit(call, [this.#use(array, Mode.Read, 'The array of send')], this.#streamOf(array, options));
@@ -90,8 +93,9 @@ export class Group {
   }
 
   /**
-   * Gives this rank's result once every rank's `work` has resolved. If one rejects, or a rank closes instead, this
-   * rejects on all ranks. Collectives carry no faults, so agree on a read before trusting what they made.
+   * Resolves to this rank's result once every rank's `work` has resolved. If one rejects, or a rank closes instead,
+   * this rejects on all ranks. Faults do not travel through collectives, so agree on a read before trusting their
+   * results.
    */
   async agree<T>(work: T | PromiseLike<T>): Promise<T> {
     refuseInRecording('agree');
@@ -144,8 +148,8 @@ export class Group {
   }
 
   /**
-   * Puts a call that moves no data among the collectives, so that a rank which has left one out is found by then.
-   * For `agree`, it resolves once all ranks are known to have made the same calls so far.
+   * Enqueues a marker among the collectives. It moves no data, but reveals any rank that has skipped a collective
+   * before it. For `agree`, it resolves once all ranks are known to have made the same calls so far.
    */
   #meet(rendezvous: Rendezvous): Promise<unknown> | undefined {
     const { context } = this.device;

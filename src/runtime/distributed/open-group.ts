@@ -26,7 +26,7 @@ function parseTimeout(timeoutMs: number | undefined): number {
   );
 }
 
-/** NCCL reads these as it loads. What the user has set stands. */
+/** NCCL reads these variables as it loads. Values that the user has set are kept. */
 function configureNccl(rank: number, sharesCard: boolean, oneMachine: boolean): void {
   const { env } = process;
   // Connecting at a collective's first use would stall the device thread, perhaps inside a capture.
@@ -34,7 +34,7 @@ function configureNccl(rank: number, sharesCard: boolean, oneMachine: boolean): 
   // Memory from the stream-ordered pool cannot be registered with other processes.
   env.NCCL_GRAPH_REGISTER ??= '0';
   if (!sharesCard) return;
-  // NCCL refuses two ranks on one card, unless it takes them to be on two machines.
+  // NCCL refuses two ranks on one card, unless it believes that they are on different machines.
   env.NCCL_HOSTID ??= `freshet-rank-${rank}`;
   if (!oneMachine) return;
   env.NCCL_SOCKET_IFNAME ??= 'lo';

@@ -1,4 +1,5 @@
-// Work across the devices of one process. Each has a timeline of its own, so a hold on one stands for work on the other.
+// Work across the devices of one process. Each device has its own timeline, so work on one is represented by a hold on
+// the other.
 
 import { DeviceFault, describe } from '../../base/errors.js';
 import { Kind, Mode, Space } from '../../command/command.js';
@@ -17,20 +18,23 @@ type Errors = readonly Error[] | undefined;
 
 const MODES: Readonly<Record<string, Mode>> = { read: Mode.Read, readwrite: Mode.Accumulate };
 
-/** Whether kernels and copies of the first can use the memory of the second. */
+/** Whether kernels and copies on the first device can use the memory of `owner`. */
 export function reaches({ info, peers }: Context, owner: Context): boolean {
   if (!peers || !owner.peers || info.kind !== owner.info.kind) return false;
   return info.kind === 'cpu' || info.index === owner.info.index || info.peers.includes(owner.info.index);
 }
 
-/** Another library's memory is outside the pool, to which access is granted. */
+/**
+ * Peer access is granted per pool, and another library's memory is outside the pool, so it can be mapped only on the
+ * same card.
+ */
 function canMap(context: Context, { context: owner, allocation }: Storage): boolean {
   return (
     reaches(context, owner) && (allocation.block.space !== Space.Foreign || context.info.index === owner.info.index)
   );
 }
 
-/** Parks the stream until the function that this gives is called. */
+/** Parks the stream until the returned `release` is called. */
 function park(
   { timeline }: Context,
   state: StreamState,
@@ -42,11 +46,13 @@ function park(
   return { hold, release: () => timeline.resume(hold) };
 }
 
-/** Resolves, with the faults of what it reads, once the stream has got to these accesses. Nobody has seen them yet. */
+/**
+ * Resolves once the stream has reached these accesses, with the faults that they depend on. Those do not count as seen.
+ */
 function reached({ timeline }: Context, state: StreamState, accesses: readonly Use[]): Promise<Errors> {
   const marker = new Command(Kind.Marker, state, undefined, accesses, NONE);
   return new Promise((resolve) => {
-    // Set apart from `await`, since it is not the program that waits for this.
+    // `onStuck` is set separately, since passing it to `await` would mean that the program itself is waiting.
     timeline.await(marker, resolve);
     marker.onStuck = (error) => resolve([error]);
     timeline.watchdog?.warn(marker);
@@ -57,12 +63,15 @@ async function map(context: Context, mirror: Block, owner: Context, block: Block
   const [cause] = errors ?? [];
   const ask = (): Promise<Exposed> => owner.link.ask({ ask: 'expose', block: block.id, to: context.info.index });
   const place = cause ? cause.message : await ask().catch((error: Error) => error.message);
-  // Nothing runs on a block with no memory, and all that would have is marked with the block's fault.
+  // The block gets no memory, so commands that use it do not run, and their outputs are marked with this fault.
   if (cause instanceof DeviceFault) mirror.fault = cause;
   context.link.post({ type: 'map', block: mirror.id, bytes: mirror.bytes, place });
 }
 
-/** Has `use` enqueue work on this stream's device that touches another device's array, in order with that device's own. */
+/**
+ * Lets `use` enqueue work on this stream's device that touches another device's array. The work is ordered against the
+ * owner's own commands.
+ */
 export function borrow<T>(
   stream: Stream,
   array: DeviceArray,
@@ -110,9 +119,9 @@ export function borrow<T>(
     refusePromise(result, 'borrow');
     return result;
   } finally {
-    // A manual stream would derive no waits for the other streams that used it.
+    // Use a spare stream, since a manual one would not wait for the other streams that used the borrowed memory.
     const closer = context.timeline.takeSpare();
-    // Not at the watchdog's word, since a kernel that is stuck still uses the memory.
+    // The loan does not end when the watchdog fires, since a stuck kernel is still using the memory.
     context.timeline.await(new Command(Kind.Marker, closer, undefined, whole(Mode.Accumulate), NONE), (errors) => {
       if (errors && access !== 'read') owner.faults.inherit(lent.hold, errors[0]);
       context.timeline.giveSpare(closer);
@@ -122,7 +131,7 @@ export function borrow<T>(
   }
 }
 
-/** Through pinned pages of both devices, which the JavaScript thread copies between as each arrives. */
+/** Copies through pinned staging pages of both devices. The JavaScript thread copies each page across as it arrives. */
 function stage(writing: Stream, target: DeviceArray, reading: StreamState, source: DeviceArray): void {
   const [from, to] = [source.storage.context, writing.context];
   const read = source.use(from, Mode.Read, 'The source of copy');

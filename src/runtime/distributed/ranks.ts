@@ -8,7 +8,10 @@ import { startThread } from '../../base/system/thread.js';
 import { type Cards, NOTE_BYTES, type RankData } from '../../command/collective.js';
 
 export const USUAL_TIMEOUT_MS = 30_000;
-/** Starting and ending are slow on a large or busy machine, whatever time is set for heartbeats. */
+/**
+ * The shortest timeout for starting and ending a job. Both are slow on a large or busy machine, whatever the heartbeat
+ * timeout is.
+ */
 const LEAST_MEETING_MS = 60_000;
 
 /** A note's first byte. */
@@ -23,7 +26,7 @@ export class Ranks {
   readonly cards: Promise<Cards>;
   readonly #data: RankData;
   readonly #worker: Worker;
-  /** The thread takes one request at a time. This never rejects. */
+  /** The tail of the chain of requests, since the thread takes one at a time. It never rejects. */
   #turn: Promise<unknown>;
 
   constructor(data: RankData) {
@@ -42,30 +45,40 @@ export class Ranks {
     this.#turn = this.cards.catch(() => {});
   }
 
-  /** Every rank's text, each cut to a note's size. For the steps of starting and ending, which all ranks take alike. */
+  /**
+   * All-gathers a string, truncated to `NOTE_BYTES`. It is for the steps of starting and ending, which all ranks take
+   * in the same order.
+   */
   async swap(text: string): Promise<string[]> {
     const notes = await this.#inTurn(() => this.#exchange(NoteKind.Step, text));
     return notes.map((note) => note.text);
   }
 
-  /** Every rank's vote. Calls are matched in their order, whenever `own` resolves. Rejects if a rank is closing. */
+  /**
+   * Gathers every rank's vote. Votes are matched by the order of the calls, however late `own` resolves. Rejects if a
+   * rank is closing.
+   */
   vote(own: Promise<string>): Promise<string[]> {
     return this.#inTurn(async () => {
-      // The roll is called first, since `own` may wait for a collective that a closing rank will never issue.
+      // First check that every rank is here, since `own` may wait for a collective that a closing rank will never
+      // issue.
       const absent = (await this.#exchange(NoteKind.Agree)).findIndex(({ kind }) => kind !== NoteKind.Agree);
       if (absent >= 0) throw new DeviceFault(`Rank ${absent} closed its group without coming to this call of agree.`);
       return (await this.#exchange(NoteKind.Vote, await own)).map(({ text }) => text);
     });
   }
 
-  /** Resolves when every rank is closing. Until then, it turns down each vote that the others call. */
+  /** Resolves when every rank is closing. Until then, it makes each vote that the other ranks start fail. */
   leave(): Promise<void> {
     return this.#inTurn(async () => {
       while ((await this.#exchange(NoteKind.Close)).some(({ kind }) => kind !== NoteKind.Close));
     });
   }
 
-  /** Bounds a wait that heartbeats cannot: one for a rank that has not started, or that lives and never comes. */
+  /**
+   * Puts a timeout on a wait that heartbeats do not cover: one for a rank that has not started, or that is alive but
+   * never arrives.
+   */
   meet<T>(what: string, meeting: Promise<T>): Promise<T> {
     return this.limit(meeting, (time) => `not every rank came to ${what} within ${time}.`);
   }

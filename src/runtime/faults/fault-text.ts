@@ -67,7 +67,10 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   return new DeviceFault(`${what} failed on ${device.name}: ${why}`, program && { kernel: program.name });
 }
 
-/** As text: until it is formatted, an Error keeps alive every `this` on the stack, and so their device memory. */
+/**
+ * Returns the stack as text. Until an Error's stack is formatted, it keeps alive every `this` on the stack, and so
+ * their device memory.
+ */
 export function captureStack(): string {
   const limit = Error.stackTraceLimit;
   Error.stackTraceLimit = Math.max(limit, 40);
@@ -84,7 +87,10 @@ export function userFrames(stack: string): string[] {
     .filter((frame) => !OWN_FOLDERS.some((folder) => frame.includes(folder)));
 }
 
-/** The frames of the call that found the fault would only mislead, so they give way to those of its cause. */
+/**
+ * Sets a fault's stack to that of the call that enqueued the command. The stack of the code that detected the fault
+ * would only mislead.
+ */
 export function setStack(fault: DeviceFault, stack: string | undefined): void {
   const frames = stack ? userFrames(stack) : ['    (run with FRESHET_SYNC=1 to see the call that enqueued it)'];
   fault.stack = [`${fault.name}: ${fault.message}`, ...frames].join('\n');

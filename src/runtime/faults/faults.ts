@@ -1,4 +1,4 @@
-// Follows faults forward through commands as they retire, and sees that none goes unreported.
+// Propagates faults through commands as they retire, and makes sure that every fault is reported.
 
 import { DeviceFault, type DeviceLost, type FaultDetails } from '../../base/errors.js';
 import { allNodes, Kind, Mode } from '../../command/command.js';
@@ -18,18 +18,18 @@ const OVERFLOW: Failure = {
 /** A `DeviceLost` has none of a fault's details. */
 export type FaultListener = (fault: DeviceFault | (DeviceLost & FaultDetails)) => void;
 
-/** A fault can spread to other devices, and be seen there. */
+/** The `Faults` that raised each fault. A fault can spread to another device, and be seen there. */
 const origins = new WeakMap<Error, Faults>();
 
 export class Faults {
   readonly listeners = new Set<FaultListener>();
   readonly device: DeviceInfo;
   readonly #failures = new Map<number, Failure[]>();
-  /** The launches whose loops were ended, and the faults in their inputs that were the reason. */
+  /** The graph launches whose loops were stopped, each with the faults in its inputs that were the reason. */
   readonly #stopped = new WeakMap<Command, readonly DeviceFault[]>();
   /** The fault that each failure has been raised as. */
   readonly #raised = new WeakMap<Failure, DeviceFault>();
-  /** The first unseen faults, and then the rest, which are only counted. */
+  /** The first `MOST_FAULTS` faults that the program has not seen. Any further ones are only counted. */
   readonly #unseen = new Set<DeviceFault>();
   #counted = new WeakSet<Error>();
   #dropped = 0;
@@ -46,7 +46,10 @@ export class Faults {
     else this.#failures.set(number, [failure]);
   }
 
-  /** Whether the loops of this launch are to be ended now, for a fault in what it reads. They are then marked with that. */
+  /**
+   * Whether this launch's loops must be stopped now, because its inputs depend on a fault. The loops' outputs are later
+   * marked with that fault.
+   */
   stop(command: Command): boolean {
     const faults = command.accesses.filter(({ mode }) => mode & Mode.Read).flatMap(faultsIn);
     if (faults.length === 0 || this.#stopped.has(command)) return false;
@@ -54,7 +57,7 @@ export class Faults {
     return true;
   }
 
-  /** Whether a launch that is under way has failed, or was given spoiled data. */
+  /** Whether a running launch has failed, or reads data that depends on a fault. */
   isFaulted({ number, accesses }: Command): boolean {
     return (
       this.#failures.has(number) || accesses.some((access) => access.mode & Mode.Read && faultsIn(access).length > 0)
@@ -69,24 +72,30 @@ export class Faults {
     return fault;
   }
 
-  /** Has a command fail with what went wrong on another device. */
+  /** Makes a command fail with an error from another device. */
   inherit({ number }: Command, error: Error): void {
     const failure: Failure = { cause: 'error', message: `it needs another device, and ${error.message}` };
     if (error instanceof DeviceFault) this.#raised.set(failure, error);
     this.note(number, failure);
   }
 
-  /** The loss of the device must be seen too. */
+  /** Records the loss of the device, which must be reported just as a fault is. */
   lose(error: DeviceLost): void {
     if (!this.#tell(error)) this.#loss = error;
   }
 
-  /** Any kernel that is unfinished, up to this number, may have faulted unrecorded. */
+  /**
+   * Called when the fault log overflows. Any unfinished kernel up to this command number may have faulted without a
+   * record.
+   */
   suspect(upTo: number): void {
     this.#suspectUpTo = upTo;
   }
 
-  /** Marks what the command spoiled. Gives the faults that it depends on, if there are any. */
+  /**
+   * Marks the outputs of a retiring command that failed or read faulted data. Returns the faults that it depends on, if
+   * there are any.
+   */
   settle(command: Command): readonly DeviceFault[] | undefined {
     const { accesses, subject } = command;
     let affected = this.#failures.size > 0 || command.number <= this.#suspectUpTo;
@@ -99,7 +108,7 @@ export class Faults {
     }
     const walk = (endedBy: readonly DeviceFault[]): DeviceFault[] =>
       subject.steps.flatMap((step) => {
-        // Which of a body's steps ran is not known, so a branch or a loop stands or falls as one.
+        // It is not known which steps of a body ran, so a branch or a loop succeeds or fails as a whole.
         const inside = allNodes([step]);
         const failure = failures.find(({ node }) => inside.some(({ id }) => id === node));
         const bound = { ...subject.bind(step, accesses), subject: subject.allSteps[failure?.node ?? step.id].subject };
@@ -112,7 +121,7 @@ export class Faults {
         return failure ? (faults ?? []) : [];
       });
     const failed = walk(this.#stopped.get(command) ?? []);
-    // A failure ends every loop, those listed before it too.
+    // A failure stops every loop in the graph, including those listed before the failing step, so walk it again.
     if (subject.loops && failed.length > 0) walk([...failed, ...(this.#stopped.get(command) ?? [])]);
     if (subject.arenaBytes > 0) clearMarks(accesses[accesses.length - 1]);
     return undefined;
@@ -157,7 +166,7 @@ export class Faults {
       subject?.type === 'kernel' ? subject.program.sites.length > 0 : kind === Kind.Branch || kind === Kind.Loop;
     const failure = reported ?? (canFault && command.number <= this.#suspectUpTo ? OVERFLOW : undefined);
     const readAt = accesses.flatMap(({ mode }, i) => (mode & Mode.Read ? [i] : []));
-    // The last of these is the command itself, which may write nothing.
+    // The final -1 stands for the command itself, which may have no outputs.
     const whole = [...accesses.keys(), -1].filter((i) => i < 0 || accesses[i].mode & Mode.Write);
     const flows = (step.flows ?? whole.map((to) => ({ from: readAt, to, checked: true }))).map(
       ({ from, to, checked }) => ({
@@ -168,14 +177,15 @@ export class Faults {
     );
     const checking = flows.filter(({ checked }) => checked);
     const failedFlows = failure?.cause === 'check' && checking.length > 0 ? checking : flows;
-    // A check that fails on spoiled input is a consequence, and is not reported by itself.
+    // A check that fails on input that already depends on a fault is only a consequence, and is not reported
+    // separately.
     if (
       failure &&
       (failedFlows.some(({ faults }) => faults.length === 0) ||
         failure.unbacked !== undefined ||
         this.#raised.has(failure))
     ) {
-      // All that touches a block without memory fails with the one fault of that block.
+      // All the commands that touch a block with no memory share that block's one fault.
       const block = accesses.find(({ memory }) => memory.blockId === failure.unbacked)?.memory.block;
       const fault =
         block?.fault ??
@@ -194,7 +204,9 @@ export class Faults {
     return all.length > 0 ? all : undefined;
   }
 
-  /** Past the bound, a fault that is still unseen stands for those that do not fit. */
+  /**
+   * Merges faults, keeping at most `MOST_FAULTS`. Unseen faults are kept first, and represent those that do not fit.
+   */
   #union(faults: DeviceFault[]): DeviceFault[] {
     const distinct = [...new Set(faults)];
     if (distinct.length <= MOST_FAULTS) return distinct;
@@ -204,13 +216,16 @@ export class Faults {
     return kept;
   }
 
-  /** Says whether there is a listener. They run later, so that what they enqueue or throw cannot disturb the walk. */
+  /**
+   * Notifies the listeners, and returns whether there are any. They run in a microtask, so that what they enqueue or
+   * throw cannot disturb retirement.
+   */
   #tell(error: DeviceFault | DeviceLost): boolean {
     for (const listener of this.listeners) queueMicrotask(() => listener(error));
     return this.listeners.size > 0;
   }
 
-  /** `told`: the program has had the cause already, as a rejection. */
+  /** `told` says that the program has already received the cause, as a rejection. */
   #raise(fault: DeviceFault, command: Command, told: boolean): DeviceFault {
     setStack(fault, command.stack);
     origins.set(fault, this);

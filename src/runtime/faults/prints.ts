@@ -31,7 +31,10 @@ function lineOf({ parts, dtypes }: Program['prints'][number], { values, raw }: P
 let logsUnderWay = 0;
 let stdoutFailed = false;
 
-/** A reader that leaves is no failure. Any other error is one, unless the program listens for it itself. */
+/**
+ * A reader that closes the pipe is not a failure. Any other error on stdout is, unless the program listens for it
+ * itself.
+ */
 function noteFailure(error: NodeJS.ErrnoException): void {
   // The console's own listener is added with `once`, which wraps it.
   const heard = process.stdout.rawListeners('error').some((one) => one !== noteFailure && !('listener' in one));
@@ -43,8 +46,8 @@ function noteFailure(error: NodeJS.ErrnoException): void {
 }
 
 /**
- * `console.log` survives only the first failed write, so a reader that leaves, as `head` does, would crash the program.
- * This listens for errors while its writes are under way, and for good once one has failed.
+ * `console.log` survives only the first failed write, so a reader that closes the pipe, as `head` does, would crash the
+ * program. This listens for errors while its writes are in flight, and permanently once one has failed.
  */
 export function log(text: string): void {
   const { stdout } = process;

@@ -4,10 +4,13 @@ import { median } from '../../base/numbers.js';
 
 /** Timed calls of each variant before the first choice. The very first is not counted, since it may compile. */
 const FIRST_TRIALS = 11;
-/** After that, one call in this many goes to a rival, and the next is timed for comparison. */
+/** After that, one call in this many tries another variant, and the next call times the current best for comparison. */
 const LOOK_EVERY = 32;
 const WINDOW = 16;
-/** A rival takes over only if it is this much faster, and also beats the incumbent in this share of all pairs of times. */
+/**
+ * Another variant takes over only if its median time is below `MARGIN` times the current best's, and it also wins the
+ * fraction `WINS` of all pairs of samples.
+ */
 const MARGIN = 0.9;
 const WINS = 0.82;
 

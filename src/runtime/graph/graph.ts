@@ -19,7 +19,7 @@ export interface BoundStep {
   readonly flows?: readonly Flow[];
 }
 
-/** Its accesses name the graph's slots. The arena, if there is one, is the last. */
+/** Its accesses name the graph's slots. The arena, if there is one, is the last slot. */
 export interface PlannedStep extends Step<number> {
   readonly id: number;
   readonly after: readonly number[];
@@ -31,7 +31,7 @@ export interface Binding {
   readonly offset: number;
 }
 
-/** All that the steps do to each allocation, as one access. */
+/** Merges the accesses to each allocation into one access that covers them all. */
 export function summarise(accesses: readonly Access<Allocation>[]): Access<Allocation>[] {
   const byMemory = new Map<Allocation, Access<Allocation>[]>();
   for (const access of accesses) {
@@ -54,7 +54,7 @@ export class Graph {
   readonly type = 'graph';
   readonly name: string;
   readonly steps: readonly PlannedStep[];
-  /** With those in bodies, by their numbers. */
+  /** All steps, including those inside bodies, indexed by id. */
   readonly allSteps: readonly PlannedStep[];
   readonly callsHost: boolean;
   readonly loops: boolean;
@@ -97,7 +97,7 @@ export class Graph {
     this.loops = this.allSteps.some(({ kind }) => kind === Kind.Loop);
   }
 
-  /** `bound` has the memory for each slot and where in that it starts; `scalars` has two words for each scalar. */
+  /** `bound` gives each slot's allocation and the offset into it. `scalars` has two words for each scalar. */
   launch(stream: StreamState, bound: readonly Binding[], scalars: readonly number[]): void {
     const context = this.#context;
     context.admit(stream);
@@ -112,7 +112,7 @@ export class Graph {
     if (this.callsHost) serveCallbacks(context, this, command);
   }
 
-  /** A step as a launch with these accesses runs it. */
+  /** Resolves a step's slots to the memory of one launch. */
   bind({ kind, subject, accesses, flows }: PlannedStep, slots: readonly Access<Allocation>[]): BoundStep {
     const bound = accesses.map(({ memory, offset, bytes, mode }) => ({
       memory: slots[memory].memory,
@@ -134,7 +134,7 @@ export class Graph {
     const context = this.#context;
     const known = this.#arenas.get(stream)?.allocation;
     if (known && !known.block.fault) return known;
-    // One that could not be had is asked for again.
+    // An arena whose allocation failed is freed and allocated again.
     if (known) context.allocator.free(known);
     for (const other of this.#arenas.keys()) if (!other.open) this.#arenas.delete(other);
     const arena = new Storage(context, context.allocate(stream, this.arenaBytes));

@@ -5,10 +5,13 @@ import type { Allocation } from '../memory/memory.js';
 import type { Step } from './recording.js';
 
 const ALIGNMENT = 256;
-/** Kernels over this much memory fill a GPU, so reusing it is worth an edge that keeps two of them apart. */
+/**
+ * Kernels that work on this much memory fill a GPU anyway, so sharing their temporaries is worth an extra edge that
+ * serialises them.
+ */
 const LARGE_BYTES = 4 << 20;
 
-/** The edges that accesses imply, without those that other edges imply. */
+/** The dependencies that the steps' accesses imply, after transitive reduction. */
 export class Order {
   readonly after: number[][] = [];
   readonly #ancestors: Uint32Array[] = [];
@@ -17,7 +20,7 @@ export class Order {
     let lastCall: number | undefined;
     const histories = new Map<unknown, { access: Access<unknown>; step: number }[]>();
     for (const [step, { kind, accesses }] of steps.entries()) {
-      // A call of the host may touch anything, so it comes after all before it and before all after it.
+      // A host callback may touch anything, so it follows every earlier step and precedes every later one.
       const dependencies = new Set<number>(
         kind === Kind.Hold ? this.after.keys() : lastCall === undefined ? [] : [lastCall],
       );
@@ -62,7 +65,7 @@ interface Temporary {
   offset: number;
 }
 
-/** Lays temporaries out in one arena. Small ones share a place only where that adds no edge. */
+/** Lays temporaries out in one arena. Small ones share memory only where that adds no edge to the graph. */
 export function planArena(
   steps: readonly Step[],
   isTemporary: (memory: Allocation) => boolean,
@@ -83,7 +86,7 @@ export function planArena(
   const endsBefore = (a: Temporary, b: Temporary): boolean =>
     a.users[a.users.length - 1] < b.users[0] &&
     (Math.min(a.bytes, b.bytes) >= LARGE_BYTES || a.users.every((i) => b.users.every((j) => order.precedes(i, j))));
-  /** By offset. */
+  /** Sorted by offset. */
   const placed: Temporary[] = [];
   let bytes = 0;
   for (const temporary of [...temporaries.values()].sort((a, b) => b.bytes - a.bytes)) {

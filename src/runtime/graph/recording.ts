@@ -7,11 +7,11 @@ import type { Context } from '../context.js';
 import type { Allocation } from '../memory/memory.js';
 import type { Subject } from '../order/stream-state.js';
 
-/** Places in a step's accesses. */
+/** The inputs that one output depends on, as indices into a step's accesses. */
 export interface Flow {
   readonly from: readonly number[];
   readonly to: number;
-  /** Whether one of the kernel's checks is on the way. */
+  /** Whether computing the output involves one of the kernel's checks. */
   readonly checked: boolean;
 }
 
@@ -22,9 +22,9 @@ export interface Step<M = Allocation> {
   readonly accesses: readonly Access<M>[];
   readonly values: readonly number[];
   readonly scalars: readonly ScalarUse[];
-  /** Of a branch or a loop. */
+  /** The bodies of a branch or a loop. */
   readonly bodies?: readonly (readonly Step<M>[])[];
-  /** Of a `Hold`. It is given the step's accesses, as they are bound in that launch. */
+  /** The host function of a `Hold`. It is given the step's accesses, as they are bound in that launch. */
   readonly callback?: (accesses: readonly Access<Allocation>[]) => unknown;
   /** A fused kernel that is large enough to be worth inspecting. */
   readonly heavy?: boolean;
@@ -42,13 +42,19 @@ export interface Recorder {
   constant(constant: Storage, target: DeviceArray): void;
   /** Notes that the recording uses this memory, which may be from outside it. */
   capture(array: DeviceArray): void;
-  /** The graph's scalar that a kernel's argument or size stands for, if it stands for one. Launches must keep it within `bounds`. */
+  /**
+   * If a kernel's argument or launch size is one of the graph's number parameters, returns the index of its scalar.
+   * Launches must keep the value within `bounds`.
+   */
   scalarOf(value: unknown, dtype: DType, bounds?: Bounds): number | undefined;
 }
 
 export const recording: { current: Recorder | undefined } = { current: undefined };
 
-/** Told of each command that a program enqueues by hand, since gradients cannot see through those. */
+/**
+ * Notified of each command that the program enqueues directly, such as a launch, since autograd cannot differentiate
+ * those.
+ */
 export const watchers: { command?: (name: string, accesses: readonly Access<Allocation>[]) => void } = {};
 
 /** Runs `body` with this recorder, or with none. */

@@ -1,4 +1,4 @@
-// Runs the variant that a chooser names, timed by events when it asks, and never waits for the time.
+// Runs the variant that a chooser picks. If the chooser wants it timed, events time it in the background.
 
 import type { Stream } from '../api/stream.js';
 import type { Chooser } from './chooser.js';
@@ -11,7 +11,7 @@ export function runChosen<T>(chooser: Chooser, stream: Stream, run: (variant: nu
   stream
     .record({ timing: true })
     .sampleMs(start)
-    // A device that closes or is lost first has no time to give, and says so elsewhere.
+    // A device that closes or is lost first gives no time. That is reported elsewhere.
     .then((ms) => ms === undefined || chooser.record(variant, ms));
   return result;
 }

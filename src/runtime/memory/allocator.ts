@@ -1,4 +1,5 @@
-// Free lists over the back end's pool. They cost less than the driver, and give the repeating addresses that graphs like.
+// Caches freed blocks in free lists over the back end's pool. That is cheaper than calling the driver, and it makes
+// addresses repeat, so graphs need less patching.
 
 import { Fifo } from '../../base/containers/fifo.js';
 import type { Sender } from '../../command/channel.js';
@@ -12,7 +13,7 @@ import { Allocation, Block, NO_BLOCK } from './memory.js';
 
 const LEAST_CACHE_BYTES = 32 << 20;
 const NEWEST_TRIED = 8;
-/** The share of a device that is taken to be ours to fill. */
+/** The fraction of a device's memory that live and cached blocks may fill before the cache is trimmed. */
 const HEADROOM = 0.85;
 
 /** Sizes come in sixteen steps for each doubling, so that a block wastes 6% at most. */
@@ -48,7 +49,7 @@ export class Allocator {
   readonly #timeline: Timeline;
   readonly #requests: Sender<Request>;
   readonly #settings: AllocatorSettings;
-  /** The unified blocks that the host has been shown, until they are released. */
+  /** The unified blocks of which the host has been given a view, until they are released. */
   readonly #shown = new Map<Block, { freed: boolean }>();
   readonly #unseen = new FinalizationRegistry<Block>((block) => {
     if (this.#shown.get(block)?.freed) this.release(block);
@@ -72,7 +73,8 @@ export class Allocator {
     const size = this.#settings.freeLists ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
     const recycled = bytes === 0 ? NO_BLOCK : this.#recycle(stream, size);
     if (recycled === undefined) {
-      // A cached block that is used again after this allocation could no longer make room for it.
+      // Trim the cache first: a cached block that is reused after this allocation could no longer be released to make
+      // room for it.
       const room = HEADROOM * this.#settings.totalBytes - this.liveBytes - size;
       this.trim(Math.max(0, Math.min(this.#cacheLimit(), room)));
       return this.create(stream, this.newBlock(size, true), bytes, [bytes, Space.Device]);
@@ -82,7 +84,7 @@ export class Allocator {
     return allocation;
   }
 
-  /** For an allocation that nothing has used yet. */
+  /** Marks the contents of an allocation that nothing has used yet as undefined. */
   poison(stream: StreamState, allocation: Allocation): void {
     this.#begin(stream, Kind.Poison, allocation, NONE);
   }
@@ -171,12 +173,16 @@ export class Allocator {
   #begin(stream: StreamState, kind: Kind, allocation: Allocation, values: readonly number[]): void {
     const { block } = allocation;
     const setup = new Use(allocation, 0, block.bytes, Mode.Write);
-    // The block's last birth must still be waited for, so the new one takes its place only now.
+    // This command must still wait for the block's previous setup, so `block.setup` is replaced only after it is
+    // enqueued.
     this.#timeline.enqueue(new Command(kind, stream, undefined, [setup], values));
     block.setup = setup;
   }
 
-  /** Neither another library's memory nor a size that can never be had counts as in use. */
+  /**
+   * The bytes that count as in use. Another library's memory does not count, and nor does a block too large for the
+   * device.
+   */
   #counted({ bytes, space }: Block): number {
     return space === Space.Foreign || bytes > this.#settings.totalBytes ? 0 : bytes;
   }
@@ -194,8 +200,9 @@ export class Allocator {
     }
     if (block === undefined) {
       const oldest = list.at(0) as Block;
-      // When much waits on other streams, this one waits too rather than run ahead into ever more memory.
-      // Never behind the host, though, which may in turn be waiting for this stream.
+      // When many cached blocks are still in use on other streams, this stream takes one and waits for it, rather than
+      // run ahead into ever more memory. It never does so while a hold is open, since the host may be waiting for this
+      // stream.
       const crowded = this.#timeline.holds === 0 && list.length > 1 && list.length * bytes >= this.#cacheLimit() / 2;
       if (!oldest.fault && !crowded && !isFreeFor(stream, oldest)) return undefined;
       block = list.shift() as Block;

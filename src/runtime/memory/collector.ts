@@ -7,7 +7,10 @@ import type { Allocation } from './memory.js';
 
 /** What a live allocation costs the host, whatever its size. */
 const LEAST_OVERHEAD_BYTES = 2048;
-/** A collection takes time in proportion to the heap, so it is worth making once there is an allocation for this much of that. */
+/**
+ * A collection takes time in proportion to the JavaScript heap, so one is worth running when there is a live allocation
+ * for every this many bytes of heap.
+ */
 const HEAP_BYTES_EACH = 2048;
 const NURSERY_SIZE = 1024;
 const MOST_RELEASED_BYTES = 128 << 20;
@@ -20,7 +23,9 @@ export class Collector {
   readonly #allocator: Allocator;
   readonly #floorBytes: number;
   readonly #registry = new FinalizationRegistry<Allocation>((allocation) => this.#finalize(allocation));
-  /** Registering is slow and most arrays are soon freed, so the newest wait here first. */
+  /**
+   * Registering a finalizer is slow and most arrays are freed soon, so the newest wait here before they are registered.
+   */
   readonly #nursery: Owner[] = [];
   #thresholdBytes: number;
   #overheadBytes = 0;

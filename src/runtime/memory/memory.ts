@@ -5,7 +5,10 @@ import { Space } from '../../command/command.js';
 import type { Mark } from '../faults/marks.js';
 import type { StreamState, Use } from '../order/stream-state.js';
 
-/** Memory from the back end. It outlives the allocations that take turns in it, and so does its history. */
+/**
+ * Memory from the back end. A block is reused by one allocation after another, and its access history carries over
+ * between them.
+ */
 export class Block {
   readonly id: number;
   readonly bytes: number;
@@ -13,15 +16,15 @@ export class Block {
   readonly tracked: boolean;
   readonly space: Space;
   history: Use[] = [];
-  /** The access of the command that made it ready for use. */
+  /** The access of the `Allocate` or `Poison` command that made the block ready for use. */
   setup: Use | undefined;
-  /** Set once it is known never to have got its memory. */
+  /** Set once the block's allocation is known to have failed. */
   fault: DeviceFault | undefined;
-  /** Another device has been lent it. */
+  /** Whether it has been lent to another device. */
   lent = false;
   /** The memory behind a pinned block. */
   shared: SharedArrayBuffer | undefined;
-  /** Once the host has been shown a unified block, it is released only when that view has been collected. */
+  /** The host's view of a unified block. The block is released only after this view has been garbage-collected. */
   view: WeakRef<ArrayBuffer> | undefined;
 
   constructor(id: number, bytes: number, tracked: boolean, space: Space = Space.Device) {
@@ -35,7 +38,9 @@ export class Block {
 /** The block of what takes no memory: empty arrays, and those that exist only in a recording. */
 export const NO_BLOCK = new Block(0, 0, false);
 
-/** One tenancy of a block. Commands hold it; handles reach it through their storage. */
+/**
+ * One use of a block, from allocation to free. Commands hold it directly, and handles reach it through their `Storage`.
+ */
 export class Allocation {
   readonly block: Block;
   readonly blockId: number;
@@ -43,7 +48,7 @@ export class Allocation {
   /** The stream that it was made on. */
   readonly stream: StreamState | undefined;
   live = true;
-  /** Even a manual stream waits for its earlier users. A group's token is so. */
+  /** If set, even a manual stream waits for its earlier users. A group's token has this set. */
   ordered = false;
   /** The ranges that depend on a failed command, as of the last command retired. */
   marks: Mark[] | undefined;

@@ -1,5 +1,6 @@
-// Notices that a program has changed an array which Freshet was still to read. A copy or a checksum of all of it would
-// hold the event loop, so only samples are compared. They find a refill, and can miss a change to a few elements.
+// Detects that a program has changed an array that Freshet has yet to read. Copying or checksumming the whole array
+// would block the event loop, so only samples are compared. They catch a refill, but can miss a change to a few
+// elements.
 
 const MOST_SAMPLES = 2048;
 /** The widest element. */

@@ -23,7 +23,7 @@ export interface Piece {
 }
 
 export class Staging {
-  /** What writes have copied here at their calls, and the device has yet to take. */
+  /** The bytes that calls of `write` have staged here and that the device has not copied yet. */
   writtenBytes = 0;
   readonly #allocator: Allocator;
   readonly #requests: Sender<Request>;
@@ -36,7 +36,7 @@ export class Staging {
     this.#requests = requests;
   }
 
-  /** At most a page. */
+  /** Takes a piece of a page. `bytes` must be at most `PAGE_BYTES`. */
   take(bytes: number): Piece {
     let page = this.#current;
     if (page === undefined || page.cursor + bytes > PAGE_BYTES) {
@@ -48,7 +48,7 @@ export class Staging {
     return { page, offset };
   }
 
-  /** Once the copy that used it has finished. */
+  /** Returns a piece, once the copy that used it has finished. */
   give({ page }: Piece): void {
     if (--page.pieces > 0) return;
     page.cursor = 0;

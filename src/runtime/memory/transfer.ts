@@ -73,7 +73,8 @@ export function download(
   const { staging, timeline, faults } = context;
   const { storage, bytes: width } = DTYPES[dtype];
   const { block } = from.memory;
-  // Memory that cannot exist needs no room on the host: reading any of it gives the reason.
+  // If the block could not be allocated, reading one element gives the same error without allocating a huge array on
+  // the host.
   if (from.bytes > width && (block.fault || (block.space === Space.Device && block.bytes > context.info.memoryBytes))) {
     return download(context, stream, { ...from, bytes: width }, dtype, signal);
   }

@@ -1,4 +1,5 @@
-// Uploads that are too large to copy at the call, or whose data has yet to come. They are ordered at the call all the same.
+// Uploads that are too large to copy during the call, or whose data has not arrived yet. They are still ordered as of
+// the call.
 
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, type DType, type HostArray } from '../../base/dtype.js';
@@ -18,13 +19,16 @@ export type Chunk = HostArray | ArrayBuffer;
 export type WriteSource = Chunk | Iterable<Chunk> | AsyncIterable<Chunk>;
 
 const PAGES_IN_FLIGHT = 8;
-/** Data that is all there is copied at the call if it takes a few milliseconds, and while little else is staged. */
+/**
+ * Data that is already in memory is staged during the call, if that takes only a few milliseconds and little else is
+ * staged.
+ */
 const MOST_AT_ONCE_BYTES = PAGES_IN_FLIGHT * PAGE_BYTES;
 const MOST_STAGED_BYTES = 2 * MOST_AT_ONCE_BYTES;
 
 /** A chunk whose type has been checked. */
 class Part {
-  /** As the device stores it. */
+  /** Its size in the device's format. */
   readonly bytes: number;
   readonly converts: boolean;
   readonly #data: HostArray;
@@ -48,13 +52,16 @@ class Part {
     this.converts = dtypeOf(data) !== this.#dtype;
   }
 
-  /** For data that is to be read later. */
+  /** Samples the data, so that a change before it is read can be detected. */
   sample(): this {
     this.#sampled ??= new Sampled(this.#data);
     return this;
   }
 
-  /** In the device's format, a page at most at a time. Each must be copied before anything else runs. */
+  /**
+   * Yields the data in the device's format, at most a page at a time. Each page must be copied before any other code
+   * runs.
+   */
   *pages(): Generator<() => Uint8Array> {
     const step = PAGE_BYTES / DTYPES[this.#dtype].bytes;
     const width = this.#data.BYTES_PER_ELEMENT;
@@ -101,7 +108,10 @@ function writeNow({ context, state }: Stream, { memory, offset }: Use, parts: re
   }
 }
 
-/** Copies the chunks on a stream of its own, a page at a time, so that neither the event loop nor host memory feels the size. */
+/**
+ * Uploads the chunks on a stream of its own, a page at a time, so that a large source neither blocks the event loop nor
+ * fills host memory.
+ */
 async function pump(
   lease: Lease,
   target: DeviceArray,
@@ -164,7 +174,8 @@ export async function write(stream: Stream, target: DeviceArray, source: WriteSo
     return;
   }
   for (const part of parts ?? []) part.sample();
-  // An iterable may be slow, or may use this stream, so the stream goes on until it needs the data. A manual one cannot tell.
+  // An iterable may be slow, or may itself use this stream, so the stream runs on until a command needs the data. A
+  // manual stream derives no waits, so it is held at once.
   const inline = parts !== undefined || state.manual;
   const lease = new Lease(context, [use], { after: state, inline });
   if (!inline) context.timeline.fork(state, lease.hold);

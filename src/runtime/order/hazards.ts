@@ -20,7 +20,9 @@ interface Traced {
 export class Hazards {
   readonly #sink: TraceSink;
   readonly #nameOf: (memory: Allocation) => string | undefined;
-  /** By the step's place in its graph, or 0. */
+  /**
+   * Each command's traced ops, indexed by the step's place in its graph. A command that is not a graph has one, at 0.
+   */
   readonly #ops = new WeakMap<Command, Traced[]>();
   readonly #waiting = new Map<number, { readonly node?: number; readonly hazard: CommandHazard }[]>();
 
@@ -41,7 +43,9 @@ export class Hazards {
     this.#waiting.set(number, waiting);
   }
 
-  /** `spoiled`: the command depends on a fault, of which its hazards may be mere consequences. */
+  /**
+   * `faulted` says that the command depends on a fault. Its hazards may then be mere consequences, so they are dropped.
+   */
   flush(command: Command, faulted: boolean): void {
     const waiting = this.#waiting.get(command.number);
     if (!this.#waiting.delete(command.number) || faulted) return;

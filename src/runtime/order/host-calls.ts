@@ -1,5 +1,6 @@
-// The program's functions that hold up commands until they settle: callbacks, accesses, the sources of writes and so on.
-// One that waits for work which it is itself holding up would hang, so that is found and made an error.
+// Tracks the program's functions that hold up commands until they settle: callbacks, accesses, the sources of writes
+// and so on. A function that waits for work which it is itself holding up would deadlock, so that is detected and made
+// an error.
 
 import type { Link } from '../link.js';
 import type { Command, StreamState } from './stream-state.js';
@@ -11,7 +12,7 @@ const MOST_FRAMES = 200;
 
 interface HostCall {
   readonly hold: Command;
-  /** As the subject of a sentence. */
+  /** Describes the call, as the subject of an error message. */
   readonly what: string;
   /** The name of the async function that awaits it, by which it is found in a stack trace. */
   readonly frame: string;
@@ -21,8 +22,8 @@ interface HostCall {
 let callsMade = 0;
 
 /**
- * The names of the async functions that wait, through any others, for the one that is running. Only the engine knows
- * them, and it lists them in a stack trace. Its list ends at a promise that has several handlers.
+ * Returns the names of the async functions that are awaiting the running one, directly or not. Only the engine knows
+ * them, and it lists them in an async stack trace. The list stops at a promise that has several handlers.
  */
 function awaiters(): Set<string> {
   const { stackTraceLimit } = Error;
@@ -45,7 +46,10 @@ function settlesWithin(promise: Promise<unknown>, ms: number): Promise<boolean> 
 }
 
 export class HostCalls {
-  /** Reads that a signal may end. Its timer need not keep the process alive, so they do. */
+  /**
+   * The number of pending reads that an AbortSignal may end. The signal's timer may not keep the process alive, so
+   * these reads do.
+   */
   abortable = 0;
   readonly #link: Link;
   readonly #streams: () => Iterable<StreamState>;
@@ -69,14 +73,20 @@ export class HostCalls {
     }).finally(() => this.#end(call));
   }
 
-  /** Gives the promise to hand to the program in place of `result`, which cannot settle before these commands have run. */
+  /**
+   * Wraps `result`, which cannot settle before `commands` have run, so that a host call which deadlocks by awaiting it
+   * is detected.
+   */
   watch<T>(result: Promise<T>, commands: readonly Command[]): Promise<T> {
     if (this.#running.size === 0) return result;
     const ahead = [...this.#running].filter(({ hold }) => commands.some((command) => command.isBehind(hold)));
     return ahead.length === 0 ? result : this.#failAwaiters(result, ahead);
   }
 
-  /** Asking for such a result is harmless, so a call fails only if it is seen to await it. */
+  /**
+   * Merely asking for such a result is harmless, so a call is failed only if a stack trace shows it awaiting the
+   * result.
+   */
   async #failAwaiters<T>(result: Promise<T>, ahead: readonly HostCall[]): Promise<T> {
     for (let ms = GRACE_MS; ahead.some((call) => this.#running.has(call)); ms = Math.min(2 * ms, 8 * GRACE_MS)) {
       if (await settlesWithin(result, ms)) break;

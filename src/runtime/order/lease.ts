@@ -1,7 +1,6 @@
-// Gives work that is enqueued a piece at a time the place in the order of commands that its call had.
-//
-// A hold declares all that the work will touch, so later commands wait for the whole of it. The pieces use aliases: the
-// same memory under histories of their own, which start where the hold does.
+// Orders work that is enqueued a piece at a time as if it had all been enqueued at its call. A hold declares everything
+// that the work will touch, so later commands wait for the whole of it. The pieces use aliases, which are the same
+// memory with separate access histories that start at the hold.
 
 import { messageOf } from '../../base/errors.js';
 import { Kind, Mode, NO_HANDLE, overlap } from '../../command/command.js';
@@ -14,9 +13,12 @@ import { lastUsers } from './ordering.js';
 import { Command, NONE, type StreamState, Use } from './stream-state.js';
 
 export interface LeaseOptions {
-  /** The hold comes after all that this stream now holds. */
+  /** The hold comes after all the commands enqueued on this stream so far. */
   readonly after?: StreamState;
-  /** The hold is on that stream itself. Otherwise it has its own, and holds up only the commands that conflict with it. */
+  /**
+   * Whether the hold goes on the `after` stream itself. Otherwise it gets a stream of its own, and blocks only the
+   * commands that conflict with it.
+   */
   readonly inline?: boolean;
 }
 
@@ -26,17 +28,17 @@ export class Lease {
   readonly ready: Promise<Error | undefined>;
   readonly #context: Context;
   readonly #uses: readonly Use[];
-  /** By the allocation that each stands for. */
+  /** The alias of each leased allocation. */
   readonly #aliases = new Map<Allocation, Storage>();
   readonly #passed: Promise<void>;
   #failed = false;
 
-  /** The caller must have been admitted, and must then call `run`. */
+  /** The caller must first check that the device accepts commands (`Context.admit`), and must then call `run`. */
   constructor(context: Context, uses: readonly Use[], { after, inline = false }: LeaseOptions = {}) {
     const { timeline } = context;
     this.#context = context;
     this.#uses = uses;
-    // Not a spare, since a stream that stays open costs each later command an event.
+    // Do not use a spare stream here: spares stay open, and a second open stream costs every later command an event.
     const stream = after && inline ? after : timeline.openStream({ high: false, handle: NO_HANDLE }, false);
     if (after && !inline) {
       const place = new Command(Kind.Marker, after, undefined, NONE, NONE);
@@ -58,13 +60,16 @@ export class Lease {
     if (stream !== after) timeline.closeStream(stream);
   }
 
-  /** The same elements, for the work to use. It ends with the lease. */
+  /** Returns a buffer over the same elements, for the work to use. It is valid until the lease ends. */
   alias(array: DeviceArray): DeviceBuffer {
     const storage = this.#aliases.get(array.storage.allocation) as Storage;
     return unscoped(() => new DeviceBuffer(array.stream, storage, array.dtype, array.offset, array.extent));
   }
 
-  /** Calls `work` at once, and then lets later commands go on. If it fails, all that the lease was to write is marked. */
+  /**
+   * Calls `work` at once, and releases later commands when it settles. If it fails, everything that the lease was to
+   * write is marked as faulted.
+   */
   async run<T>(what: string, work: () => Promise<T>): Promise<T> {
     const { timeline, faults } = this.#context;
     let result: T;
@@ -86,15 +91,17 @@ export class Lease {
     const allocation = new Allocation(new Block(block.id, block.bytes, block.tracked, block.space), bytes, stream);
     if (block.tracked) this.#context.timeline.tracer?.allocated(allocation);
     const storage = new Storage(this.#context, allocation);
-    // No handle's `free` may give it to the allocator, which does not know it.
+    // An extra count keeps a handle's `free` from passing the alias to the allocator, which does not know it.
     storage.handles++;
     return storage;
   }
 
-  /** A marker that every use of an alias follows. As it retires, the aliases take on their originals' faults. */
+  /**
+   * Enqueues a marker that every use of an alias follows. When it retires, the aliases inherit their originals' faults.
+   */
   #begin(stream: StreamState): Promise<Error | undefined> {
     const { timeline } = this.#context;
-    // The empty accesses find any block that never got its memory.
+    // The empty accesses make the marker fail if any of the blocks never got its memory.
     const accesses = [...this.#aliases].flatMap(([original, { allocation }]) => {
       allocation.block.setup = new Use(allocation, 0, allocation.bytes, Mode.Write);
       return [new Use(original, 0, 0, Mode.None), allocation.block.setup];
@@ -116,7 +123,7 @@ export class Lease {
   #end(): void {
     const { timeline } = this.#context;
     const aliases = [...this.#aliases.values()].map(({ allocation }) => allocation);
-    // Only after a deadlock can a piece be behind the hold.
+    // A piece can be behind the hold only after a deadlock. Waiting for such a piece would never end.
     const users = aliases.flatMap(({ block }) => lastUsers(block)).filter((user) => !user.isBehind(this.hold));
     for (const alias of aliases) {
       alias.live = false;

@@ -7,7 +7,11 @@ import { type Clock, type Command, type StreamState, Use } from './stream-state.
 /** Past this many unfinished accesses to one block, the older are merged, which can only add waits. */
 const LONGEST_HISTORY = 4096;
 
-/** An earlier tenant, or the allocation itself, which even an argument that goes untouched needs for its address. */
+/**
+ * Whether `use` depends on `earlier` in a way that the program cannot see. That is so if `earlier` belongs to a
+ * previous allocation in the same block, or if it set the block up, which even an untouched argument needs for its
+ * address.
+ */
 function isHidden(earlier: Use, use: Use): boolean {
   return earlier === use.memory.block.setup || (earlier.memory !== use.memory && conflict(earlier, use));
 }
@@ -38,7 +42,7 @@ export function clockAfter(stream: StreamState, source: Command): Clock {
   return clock;
 }
 
-/** Adds an access to its block's history, and drops those that it stands for. */
+/** Adds an access to its block's history, and drops the earlier accesses that it supersedes. */
 export function remember(use: Use): void {
   const block = use.memory.block;
   if (!block.tracked) return;
@@ -55,7 +59,8 @@ export function remember(use: Use): void {
     if (weaker && earlier !== block.setup && covers(use, earlier) && stream.follows(command)) continue;
     history[kept++] = earlier;
   }
-  // Most histories stay short, and an array that grows takes room for 17.
+  // Most histories stay short, and V8 reserves 17 slots for an array that grows, so short ones are built at their exact
+  // size.
   if (kept === history.length && kept < 3) {
     block.history = kept === 0 ? [use] : kept === 1 ? [history[0], use] : [history[0], history[1], use];
     return;

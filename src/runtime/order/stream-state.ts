@@ -1,4 +1,4 @@
-// A stream's commands as the JavaScript thread keeps them until they finish.
+// The JavaScript thread's record of a stream, and of its commands until they finish.
 
 import { Fifo } from '../../base/containers/fifo.js';
 import type { Access, KernelDefinition, Kind, Mode, Timer } from '../../command/command.js';
@@ -25,7 +25,10 @@ export class Use implements Access<Allocation> {
   }
 }
 
-/** For each other stream, the newest position known to come before. Never changed, so commands share it. */
+/**
+ * A vector clock: for each other stream, the newest position known to come earlier. It is immutable, so commands can
+ * share it.
+ */
 export type Clock = ReadonlyMap<StreamState, number>;
 
 export const NO_CLOCK: Clock = new Map();
@@ -41,7 +44,7 @@ export class Command {
   number = 0;
   urgent = false;
   clock = NO_CLOCK;
-  /** What a wait waits for. */
+  /** For a `Wait`, the command that it waits for. */
   source: Command | undefined;
   /** Under FRESHET_SYNC, where it was enqueued. */
   stack: string | undefined;
@@ -49,7 +52,7 @@ export class Command {
   onRetire: ((errors: readonly Error[] | undefined) => void) | undefined;
   /** Called if the watchdog finds it stuck behind an overdue command. It may still retire later. */
   onStuck: ((error: Error) => void) | undefined;
-  /** Others who wait for it. */
+  /** Further callbacks to run when it retires. */
   watchers: (() => void)[] | undefined;
 
   constructor(
@@ -75,12 +78,15 @@ export class Command {
     return this.position <= this.stream.past;
   }
 
-  /** Whether it is that command, or cannot run until that has. */
+  /** Whether this is the given command, or cannot run until that one has finished. */
   isBehind({ stream, position }: Command): boolean {
     return (this.stream === stream ? this.position : (this.clock.get(stream) ?? 0)) >= position;
   }
 
-  /** Blocks remember their last users, which must not keep a chain of earlier ones alive. */
+  /**
+   * Drops the command's references. Blocks remember their last users, and those must not keep a chain of earlier
+   * commands alive.
+   */
   forget(): void {
     this.accesses = NONE;
     if (this.past) this.clock = NO_CLOCK;
@@ -95,13 +101,16 @@ export class StreamState {
   readonly allocations: Set<Allocation> | undefined;
   /** No waits are derived for its commands, except those for memory that the program cannot see. */
   readonly manual: boolean;
-  /** Unfinished commands that were called on this stream and run beside it. See `Timeline.leaveBehind`. */
+  /** Unfinished commands that were issued on this stream but run on another. See `Timeline.fork`. */
   readonly forked = new Set<Command>();
   enqueued = 0;
   /** Kept only under a watchdog. */
   started = 0;
   retired = 0;
-  /** As `retired`; but under the checker, only as far as the program has waited, so that luck hides no race. */
+  /**
+   * The position up to which ordering treats commands as finished. It equals `retired`, except under the checker. There
+   * it advances only when the program waits, so that lucky timing cannot hide a race.
+   */
   past = 0;
   clock = NO_CLOCK;
   open = true;

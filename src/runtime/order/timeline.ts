@@ -1,4 +1,5 @@
-// A device's one stream of commands: orders each as it is enqueued, and retires each as it finishes.
+// All of a device's commands, across its streams. The timeline orders each as it is enqueued, and retires each as it
+// finishes.
 
 import type { DeviceLost } from '../../base/errors.js';
 import { Kind, NO_HANDLE } from '../../command/command.js';
@@ -24,13 +25,13 @@ export class Timeline implements Listener {
   readonly hostCalls: HostCalls;
   readonly tracer: Tracer | undefined;
   readonly watchdog: Watchdog | undefined;
-  /** Who waits to hear of each `Lend` command, by its number. */
+  /** The callback that receives the loan of each `Lend` command, by command number. */
   readonly borrowers = new Map<number, (loan: Loan) => void>();
-  /** Who serves each graph's calls of the host, by its number. */
+  /** The function that runs the host callbacks of each graph launch, by command number. */
   readonly hosts = new Map<number, (node: number) => void>();
   /** The `Hold` and `Lend` commands that have not been resumed. */
   holds = 0;
-  /** Asked for when the device has run out of memory. */
+  /** Called when the device has run out of memory. */
   onShortage: () => void = () => {};
   readonly #link: Link;
   readonly #faults: Faults;
@@ -73,7 +74,7 @@ export class Timeline implements Listener {
     return stream;
   }
 
-  /** A stream with nothing held on it, for the host's own access to memory. */
+  /** Takes an internal stream that has no hold on it, for the host's own accesses to memory. */
   takeSpare(): StreamState {
     return this.#spares.pop() ?? this.openStream({ high: false, handle: NO_HANDLE }, false);
   }
@@ -95,9 +96,9 @@ export class Timeline implements Listener {
     });
   }
 
-  /** Throws if the program has run too far ahead. Callers ask before they change anything. */
+  /** Throws if the program has run too far ahead of the device. Call it before changing any state. */
   admit(): void {
-    // A loop that never awaits must still let go of what has finished.
+    // Poll now and then, so that a loop that never awaits still retires finished commands.
     if (this.#number >= this.#pollAt) {
       this.#pollAt = this.#number + POLL_EVERY;
       this.#link.poll();
@@ -127,7 +128,8 @@ export class Timeline implements Listener {
     if (stream.manual) this.#followOrdered(stream, accesses);
     for (const earlier of conflictsOf(stream, accesses) ?? NONE) {
       if (!stream.manual) this.waitFor(stream, earlier);
-      // Whether hidden memory needs a wait is luck, so neither the clock nor the checker may count on one.
+      // A wait that comes from reusing a block is a matter of luck, so it goes into neither the stream's clock nor the
+      // checker's trace.
       else if (!earlier.finished) this.#wait(stream, earlier, true);
     }
   }
@@ -145,15 +147,18 @@ export class Timeline implements Listener {
   }
 
   /**
-   * Counts a command of another stream as this one's. Commands that conflict with it wait for it anyway, so the stream
-   * as a whole does only at a `join`.
+   * Counts a command on another stream as part of this one. Conflicting commands wait for it through their accesses,
+   * and the stream as a whole waits for it only at a `join`.
    */
   fork(stream: StreamState, command: Command): void {
     stream.forked.add(command);
     this.onRetire(command, () => stream.forked.delete(command));
   }
 
-  /** For a command that stands for all that was called on its stream before it, such as an event or a callback. */
+  /**
+   * Makes the stream wait for its forked commands. Call it before a command that must follow all the stream's earlier
+   * work, such as an event or a callback.
+   */
   join(stream: StreamState): void {
     if (stream.forked.size === 0) return;
     for (const command of stream.forked) this.waitFor(stream, command);
@@ -172,12 +177,12 @@ export class Timeline implements Listener {
     command.watchers.push(callback);
   }
 
-  /** The same, where it is the program that waits. */
+  /** Resolves when the command retires. Use it when the program itself waits, so that a deadlock is detected. */
   retirement(command: Command): Promise<void> {
     return this.hostCalls.watch(new Promise((resolve) => this.onRetire(command, resolve)), [command]);
   }
 
-  /** Enqueues a command that the host waits for. With `onStuck`, it is the program that waits. */
+  /** Enqueues a command that the host waits for. Pass `onStuck` when the program itself is waiting. */
   await(command: Command, callback: NonNullable<Command['onRetire']>, onStuck?: Command['onStuck']): void {
     command.onStuck = onStuck;
     command.urgent = true;
@@ -192,7 +197,7 @@ export class Timeline implements Listener {
     return [...streams].flatMap(({ unfinished }) => unfinished.at(unfinished.length - 1) ?? []);
   }
 
-  /** Calls back once all that these streams now hold has finished. */
+  /** Calls back once all the commands enqueued on these streams so far have finished. */
   afterAll(streams: Iterable<StreamState>, callback: () => void): void {
     this.afterCommands(this.lastOf(streams), callback);
   }
@@ -210,7 +215,7 @@ export class Timeline implements Listener {
     one();
   }
 
-  /** Lets a stream go on past its `Hold` or `Lend`, or a graph past its call of the host. */
+  /** Resumes a stream at its `Hold` or `Lend`, or a graph at its host callback. */
   resume({ number, kind }: Command, failed = false): void {
     if (kind !== Kind.Graph) this.holds--;
     this.#link.post({ type: 'resume', number, failed });
@@ -261,7 +266,10 @@ export class Timeline implements Listener {
     if (this.#unfinished++ === 0 || !this.#link.holding || this.#link.requests.batching) this.#link.watch();
   }
 
-  /** A stream's report may come before that of one it waited for, so waits are followed to keep causes first. */
+  /**
+   * A stream may report progress before one that it waited for does. So the source of each wait is retired first, which
+   * keeps causes before their effects.
+   */
   #retire(stream: StreamState, position: number): void {
     while (stream.retired < position) {
       const source = stream.unfinished.at(0)?.source;
@@ -274,7 +282,10 @@ export class Timeline implements Listener {
     if (next?.kind === Kind.Graph) this.#stopIfInputFaulted(next);
   }
 
-  /** For a graph all of whose causes have retired. On spoiled data its loops might never end. */
+  /**
+   * Stops a graph's loops if its inputs depend on a fault, since they might never end. All its dependencies must have
+   * retired.
+   */
   #stopIfInputFaulted(command: Command): void {
     const { subject, stream, number } = command;
     if (subject?.type === 'graph' && subject.loops && this.#faults.stop(command))

@@ -13,9 +13,12 @@ import { Hazards } from './hazards.js';
 import { lastUsers } from './ordering.js';
 import type { Command, StreamState, Subject } from './stream-state.js';
 
-/** Retired commands that a stream may have without the program having waited for them. Then the older half count as waited for. */
+/**
+ * The most retired commands that a stream keeps while the program has not waited for them. Past this, the older half
+ * count as waited for.
+ */
 const MOST_UNOBSERVED = 20_000;
-/** Likewise for streams that have been freed. */
+/** The same limit for the number of streams that have been freed. */
 const MOST_CLOSED = 256;
 
 /** Names that are free again are used first, which keeps the checker's clocks short. */
@@ -46,7 +49,7 @@ const namesOf = new WeakMap<TraceSink, { devices: number; buffers: number; event
 
 interface TracedStream {
   readonly name: string;
-  /** For each command that is not yet past: it, and the event recorded after it. */
+  /** Each command that the program has not yet waited for, with the event recorded after it. */
   readonly recent: Fifo<{ readonly command: Command; readonly event: string }>;
 }
 
@@ -65,7 +68,7 @@ function titleOf(kind: Kind, subject: Subject | undefined, accesses: readonly Ac
 }
 
 export class Tracer {
-  /** Present if the device looks inside its commands. */
+  /** Present if the device checks for races inside its kernels. */
   readonly hazards: Hazards | undefined;
   readonly #sink: TraceSink;
   readonly #names: { devices: number; buffers: number; events: Names };
@@ -75,7 +78,9 @@ export class Tracer {
   readonly #traced = new Map<StreamState, TracedStream>();
   readonly #closed = new Set<StreamState>();
   readonly #buffers = new WeakMap<Allocation, string>();
-  /** Frees go here, behind waits for their last users, which is what the device thread does. */
+  /**
+   * The trace's stream for frees. Each free waits there for the buffer's last users, as it does on the device thread.
+   */
   readonly #freeing: string;
 
   constructor(sink: TraceSink, { kind, name }: DeviceInfo) {
@@ -98,7 +103,7 @@ export class Tracer {
     this.#traced.set(stream, { name, recent: new Fifo() });
   }
 
-  /** For a stream that has finished. It stays in the trace until the program knows that. */
+  /** Called for a closed stream that has finished. It stays in the trace until the program has waited for it. */
   close(stream: StreamState): void {
     this.#closed.add(stream);
     const [oldest] = this.#closed;
@@ -112,7 +117,7 @@ export class Tracer {
     }
   }
 
-  /** The stream's last command, unless that is past. */
+  /** Returns the stream's last command, unless the program has already waited for it. */
   newest(stream: StreamState): Command | undefined {
     const recent = this.#traced.get(stream)?.recent;
     return recent?.at(recent.length - 1)?.command;
@@ -126,7 +131,9 @@ export class Tracer {
     };
   }
 
-  /** The runtime itself orders every use after the allocation, so the trace has it on the host. */
+  /**
+   * The runtime itself orders every use after the allocation, so the trace records the allocation as a host operation.
+   */
   allocated(allocation: Allocation, command?: Command): void {
     const { block, bytes } = allocation;
     if (block === NO_BLOCK) return;
@@ -212,7 +219,8 @@ export class Tracer {
     if (touched.length === 0 && kind !== Kind.Launch) return;
     const label = { stream, name: titleOf(kind, subject, accesses), ...locationOf(command.stack) };
     const { opCount, findingCount } = this.#sink;
-    // The CPU device knows which elements of its own memory a kernel reads, where the checker knows only its arguments.
+    // The CPU device tracks exactly which elements a kernel reads, while the checker knows only whole arguments. So the
+    // checker leaves these buffers to the device.
     const exact = (this.hazards && kind === Kind.Launch ? accesses : [])
       .filter(({ memory: { block } }) => block.space === Space.Device && !block.lent)
       .map(({ memory }) => this.#buffers.get(memory) as string);

@@ -1,4 +1,4 @@
-// Names the command that has run for longer than its device allows, and fails what waits behind it.
+// Reports a command that has run past the device's deadline, and fails the waits that are stuck behind it.
 
 import type { DeviceFault } from '../../base/errors.js';
 import { Kind } from '../../command/command.js';
@@ -42,7 +42,7 @@ export class Watchdog {
     return overdue ? Promise.resolve(overdue.fault) : new Promise((resolve) => this.#listeners.add(resolve));
   }
 
-  /** Tells the waiter of a command if that is stuck behind an overdue one. */
+  /** Calls a command's `onStuck` if it is stuck behind an overdue command. */
   warn(command: Command): void {
     if (command.onStuck === undefined || this.#overdue === undefined || !this.isStuck(command)) return;
     command.onStuck(this.#overdue.fault);

@@ -32,7 +32,7 @@ function checkUnchanged(entry: Entry): void {
   );
 }
 
-/** The gradient for each tensor that the tape tracks and that no entry made. */
+/** Runs the backward pass. Returns the gradient of each tracked tensor that no entry produced, by identity. */
 function backward(tape: Tape, loss: Tensor): Map<number, Tensor> {
   tape.meet(loss);
   const grads = new Map([[loss.identity, full(loss.stream, loss.shape, 1, loss.dtype)]]);
@@ -80,7 +80,7 @@ function lossOf(value: unknown): Tensor {
   return loss;
 }
 
-/** Where a tensor stood in the first argument when the call began. */
+/** Marks where a tensor was in the first argument when the call began. */
 class Place {
   readonly [OPAQUE] = true;
   /** The handle that the function gets, whose gradient is this place's. */

@@ -27,12 +27,15 @@ export interface CustomOp<Inputs extends unknown[]> {
   gradient(grad: Tensor, forwarded: Forwarded<Inputs>): readonly (Tensor | undefined)[];
 }
 
-/** A handle that no tape knows. */
+/** Returns a new handle on the same memory, which no tape tracks. */
 function anew({ stream, storage, offset, layout, detachment }: Tensor): Tensor {
   return new Tensor(stream, storage, offset, layout, undefined, detachment);
 }
 
-/** Runs `forward` unseen by the tapes. Also gives those whose parameters it reached by some other way than `inputs`. */
+/**
+ * Runs `forward` without recording it on any tape. Also returns the tapes whose parameters it read other than through
+ * `inputs`.
+ */
 function runForward<T>(forward: () => T, inputs: readonly Tensor[]): { made: T; bypassed: Set<Tape> } {
   const bypassed = new Set<Tape>();
   const [watching, outer] = [[...tapes], reads.watch];

@@ -8,10 +8,13 @@ import type { Tensor } from '../tensor.js';
 import { mayOverlap } from './regions.js';
 import { type Entry, tapes, tensorsIn } from './tape.js';
 
-/** Gives the entry copies of what the write would spoil, and has it expect the write. */
+/**
+ * Gives the entry copies of the tensors that the write would overwrite, and updates its versions to expect the write.
+ */
 function preserve(entry: Entry, versions: number[], target: Tensor, copyOf: (tensor: Tensor) => Tensor): void {
   for (const [i, tensor] of tensorsIn(entry).entries()) {
-    // One that has been written in some other way stays stale, for the backward pass to report.
+    // A tensor that was already written in some other way keeps its stale version, so that the backward pass reports
+    // it.
     if (tensor.storage !== target.storage || versions[i] !== tensor.storage.version) continue;
     versions[i]++;
     if (!mayOverlap(tensor, target)) continue;

@@ -14,7 +14,10 @@ const AS_CONSTANT = 'If that one is a constant, detach() it';
 
 export class Parameters {
   readonly #tape: Tape;
-  /** In the order of the argument's leaves. An element that several share gets a closure's gradient at the first. */
+  /**
+   * The parameters in each storage, in the order of the argument's leaves. If several share an element, the first gets
+   * the gradient that arrives through a closure.
+   */
   readonly #byStorage = new Map<Storage, Tensor[]>();
   /** The other handles that have been linked, by identity, with their parameters. */
   readonly #linked = new Map<number, readonly Tensor[]>();
@@ -34,7 +37,7 @@ export class Parameters {
     return this.#byStorage.has(storage);
   }
 
-  /** Those that the tensor may share elements with, and has not been detached from. */
+  /** Returns the parameters that the tensor may share elements with, and has not been detached from. */
   overlapping(tensor: Tensor): Tensor[] {
     const all = this.#byStorage.get(tensor.storage) ?? [];
     return all.filter((parameter) => parameter.detachment === tensor.detachment && mayOverlap(parameter, tensor));
@@ -45,7 +48,7 @@ export class Parameters {
     return detachment === 0 && originsOf(storage).some(({ tensor }) => this.overlapping(tensor).length > 0);
   }
 
-  /** Links an operand that the tape does not track to the parameters whose elements it shows, if there are any. */
+  /** Links an untracked operand to any parameters that it is a view of, so that its gradient flows to them. */
   meet(operand: Tensor): void {
     if (this.isCopied(operand)) {
       this.#tape.refuse(

@@ -1,5 +1,5 @@
-// The part of its memory that a tensor covers. Gradients pass between tensors that share memory by way of a flat tensor
-// with an element for each of the memory's.
+// A region is the part of its storage that a tensor covers. Gradients pass between tensors that share storage through a
+// flat tensor, which has one element for each element of the storage.
 
 import { DTYPES } from '../../base/dtype.js';
 import type { Primitive } from '../primitive.js';
@@ -9,7 +9,7 @@ import { coalesce } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { indexAlong } from '../value.js';
 
-/** It says where elements lie, and may have been freed. */
+/** A region only says where elements lie, so its tensor may have been freed. */
 type Region = Pick<Tensor, 'storage' | 'offset' | 'layout'>;
 
 const BY_PLACE: Indexing = { op: 'take', axis: 0, picks: 'slices' };
@@ -26,7 +26,9 @@ export function isBroadcast({ layout: { contiguous, shape, strides } }: Region):
   return !contiguous && strides.some((stride, axis) => stride === 0 && shape[axis] > 1);
 }
 
-/** Whether the stretches from first to last element meet. The elements themselves may still interleave. */
+/**
+ * Whether the two spans, from first element to last, intersect. The elements may still interleave without overlapping.
+ */
 export function mayOverlap(a: Region, b: Region): boolean {
   return (
     a.storage === b.storage &&
@@ -34,7 +36,7 @@ export function mayOverlap(a: Region, b: Region): boolean {
   );
 }
 
-/** Whether the stretch of `inner` lies within that of `outer`. */
+/** Whether the span of `inner`, from its first element to its last, lies within that of `outer`. */
 export function isWithin(inner: Region, outer: Region): boolean {
   return (
     inner.storage === outer.storage &&
@@ -61,7 +63,10 @@ function eachRun({ offset, layout }: Region, visit: (start: number, end: number)
   step(0, offset);
 }
 
-/** How many of a region's elements are among those of others in the same memory. None of them is empty. */
+/**
+ * Whether none, some or all of a region's elements also belong to `others`, which are in the same storage. No region
+ * may be empty.
+ */
 export function shareOf(region: Region, others: readonly Region[]): 'none' | 'some' | 'all' {
   const hasNoGaps = (other: Region): boolean => other.layout.size === other.layout.extent && !isBroadcast(other);
   if (others.some((other) => hasNoGaps(other) && isWithin(region, other))) return 'all';
@@ -77,7 +82,7 @@ export function shareOf(region: Region, others: readonly Region[]): 'none' | 'so
   return inside ? (outside ? 'some' : 'all') : 'none';
 }
 
-/** The place in memory of each element, on the stream of `near`. */
+/** Returns a tensor of each element's index in its storage, on the stream of `near`. */
 function placesOf(region: Region, near: Tensor): Tensor {
   const { offset, layout } = region;
   const { shape, strides } = layout;

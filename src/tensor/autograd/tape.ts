@@ -10,7 +10,10 @@ import type { Tensor } from '../tensor.js';
 import { Parameters } from './parameters.js';
 import { clearRegion, coversMemory, pickRegion, placeRegion } from './regions.js';
 
-/** Finds the gradients of the first operands at once. `needed` says which are wanted, and the operands past those are only kept. */
+/**
+ * A gradient function that computes the gradients of the first `inputs` operands together. `needed` says which are
+ * wanted. Any later operands are only saved tensors.
+ */
 export interface Joint {
   readonly inputs: number;
   all(
@@ -28,14 +31,20 @@ export interface Joint {
 export interface Entry {
   readonly name: string;
   readonly gradient: Gradient | Joint;
-  /** The tape's own handles, so that the function may free its own. An assign swaps those that it would spoil for copies. */
+  /**
+   * The tape's own handles, so that the function may free its own. An assign replaces those that it would overwrite
+   * with copies.
+   */
   readonly operands: Operand[];
   result: Tensor;
   /** The identity of the result. */
   readonly identity: number;
   /** The identity of each operand that depends on a parameter. */
   readonly sources: readonly (number | undefined)[];
-  /** Of the operands and then the result, to catch a write in place. Undefined if the gradient reads no values. */
+  /**
+   * The storage versions of the operands and then of the result, to detect a write in place. Undefined if the gradient
+   * reads no values.
+   */
   readonly versions: number[] | undefined;
 }
 
@@ -57,10 +66,13 @@ export class Tape {
   /** The identities of the tensors that depend on a parameter. */
   readonly tracked = new Set<number>();
   readonly parameters = new Parameters(this);
-  /** The memory of those tensors, and the result that filled it if all the others in it are views of that. */
+  /**
+   * The allocations of the tracked tensors. Each maps to the result that filled it, if every other tensor in it is a
+   * view of that result.
+   */
   readonly #owners = new Map<Allocation, Tensor | undefined>();
   readonly #assigned = new Map<Allocation, Assigned>();
-  /** Memory that a command with no gradient made from tracked tensors, and that command's name. */
+  /** Memory that a non-differentiable command computed from tracked tensors, with that command's name. */
   readonly #opaque = new WeakMap<Allocation, string>();
 
   /** Starts from a tensor that no entry made. */
@@ -69,7 +81,7 @@ export class Tape {
     this.#owners.set(tensor.storage.allocation, undefined);
   }
 
-  /** Sees a command that the program enqueues by hand. */
+  /** Called for a command that the program enqueues directly, such as a launch or a copy. */
   command(name: string, accesses: readonly Access<Allocation>[]): void {
     const written = accesses.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory);
     if (
@@ -140,8 +152,9 @@ export class Tape {
   }
 
   /**
-   * Throws if the gradient could not follow this assign. Otherwise gives what records it, to be called once the memory's
-   * version has gone up; or nothing, if it has no bearing on the gradient. `flat` is all of the target's memory.
+   * Throws if the gradient could not follow this assign. Otherwise returns a function that records it, to be called
+   * once the storage's version has gone up, or undefined if the assign does not affect the gradient. `flat` is the
+   * whole of the target's storage.
    */
   planAssign(target: Tensor, source: Operand, flat: Tensor): (() => void) | undefined {
     const { storage } = target;

@@ -44,7 +44,10 @@ export function mainStreamFor({ arrays }: Signature): Stream {
   return device.main;
 }
 
-/** Does something on the device of a function's arrays; or with none among its arguments, on the one that it turns out to use. */
+/**
+ * Calls `attempt` with the device of the function's array arguments. If it has none, a device is guessed, and `attempt`
+ * is retried if the function turns out to use another.
+ */
 function onItsDevice<T>(signature: Signature, attempt: (place: { main: Stream; guessed: boolean }) => T): T {
   try {
     return attempt({ main: mainStreamFor(signature), guessed: signature.arrays.length === 0 });
@@ -62,9 +65,11 @@ class Traces {
   readonly cache = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
   readonly #fn: AnyFunction;
   readonly #numbers: PlainNumbers;
-  /** The number arguments whose being whole has decided a dtype. */
+  /** The indices of the number arguments for which a dtype has depended on whether they are integers. */
   readonly #sensitive = new Set<number>();
-  /** Whether a new trace has shown more of how the numbers are used, so that they must be chosen again. */
+  /**
+   * Whether a new trace has revealed more about how the numbers are used, so that the plain ones must be chosen again.
+   */
   #learnt = false;
   #warned = false;
 
@@ -152,7 +157,7 @@ class Traces {
   #find(args: unknown[], signature: Signature, plain: Plain, pinned: readonly Storage[]): Traced {
     const known = this.cache.get(this.#key(signature, plain, pinned));
     if (known?.usable) return known;
-    // Those of closed devices go too, since each keeps all of its device's objects alive.
+    // Also evict the traces of closed devices, since each keeps all of its device's objects alive.
     this.cache.evictIf((traced) => !traced.usable);
     const outlines = this.#numbers.compares(args, signature);
     const request = { fn: this.#fn, args, signature, plain, outlines, pinned: new Set(pinned) };

@@ -19,7 +19,10 @@ import type { Trace } from './trace.js';
 
 const MOST_BRANCHES = 256;
 
-/** Outside a recording, the whole construct is compiled for this one use, so that it still waits for nothing. */
+/**
+ * Outside a recording, the branch or loop is compiled for this one call, so that the host still never waits for its
+ * condition.
+ */
 function recorded<T>(name: string, build: (trace: Trace) => T): T {
   if (tapes.length > 0)
     throw new Error(`${name} has no gradient. Use where(), or call valueAndGrad inside its functions.`);
@@ -39,7 +42,7 @@ function single(value: unknown, what: string): Tensor {
   throw new TypeError(`${what} must be a tensor of one element, but ${found}.`);
 }
 
-/** One for true, as an i32. */
+/** Converts a condition to an i32 that is 1 for true and 0 for false. */
 const truthOf = (value: unknown, what: string): Tensor => single(value, what).ne(0).cast('i32');
 
 function checkedIndex(count: number): Primitive {

@@ -1,4 +1,5 @@
-// Computes in f16, and again in f32 for just the rows that left f16's range. The device decides, so it fits in a graph.
+// Computes in f16, and again in f32 for just the rows that left f16's range. The device decides which rows, so this
+// works inside a graph.
 
 import { isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
@@ -19,7 +20,7 @@ export interface Tried {
   readonly redone: Tensor;
 }
 
-/** Under this, f16 has fewer than its eleven bits. */
+/** Below this, f16 is subnormal and has fewer than its eleven bits of precision. */
 const LEAST_NORMAL = 2 ** -14;
 
 function resultOf(value: unknown, rows: number): Tensor {
@@ -31,13 +32,16 @@ function resultOf(value: unknown, rows: number): Tensor {
   );
 }
 
-/** For each row, or for all if the tensor has other rows. A row of zeros may have been flushed, so it counts. */
+/**
+ * Flags each row that is out of f16's range, or gives one flag for all if the tensor's first axis is not the rows. A
+ * row of zeros may have underflowed, so it is flagged too.
+ */
 function outOfRange(x: Tensor, rows: number): Tensor {
   const largest = x.abs().max(x.shape[0] === rows ? x.shape.map((_, axis) => axis).slice(1) : undefined);
   return largest.isFinite().not().or(largest.lt(LEAST_NORMAL));
 }
 
-/** A tape sees every result on the way, since a later op can hide an infinity. */
+/** Runs `fn` in f16. A tape collects every intermediate result, since a later op can hide an infinity. */
 function attempt(fn: (x: Tensor) => Tensor, x: Tensor): Tried {
   const [rows] = x.shape;
   const half = x.cast('f16');

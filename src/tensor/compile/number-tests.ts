@@ -1,15 +1,18 @@
-// Reads a function's text to see what it does with a number in its arguments. While tracing, that number is a tensor, and
-// JavaScript gives an object no say in `if`, `!`, `||`, `===`, `switch` or `typeof`.
+// Reads a function's source to see what it does with a number argument. While tracing, that number is a tensor, and
+// JavaScript does not let an object intercept `if`, `!`, `||`, `===`, `switch` or `typeof`.
 
 import { type AnyNode, type Function as FunctionNode, type Pattern, parseExpressionAt } from 'acorn';
 import { memoiseWeakly } from '../../base/containers/memoise.js';
 
-/** The values for which a test gives another answer for the number than for the tensor that stands for it. */
+/**
+ * The values for which one of the function's tests gives a different answer for the number than for its placeholder
+ * tensor.
+ */
 export class NumberTests {
-  /** Any value may. */
+  /** Whether that may be so for any value. */
   all = false;
   readonly values = new Set<number>();
-  /** The number goes where the text does not show what becomes of it, such as to a helper. */
+  /** Whether the number escapes to code that the source does not show, such as a helper. */
   escapes = false;
 
   decides(value: number): boolean {
@@ -35,7 +38,9 @@ const LONGEST_ROUTE = 8;
 const OPERATORS = new Set(
   'add sub mul div pow mod maximum minimum atan2 eq ne lt le gt ge and or xor assign'.split(' '),
 );
-/** Built-in functions and methods that look at a value without converting it, so that a tensor cannot refuse. */
+/**
+ * Built-in functions and methods that inspect a value without converting it, so that a tensor gets no chance to throw.
+ */
 const INSPECTING = new Set('isInteger isSafeInteger isFinite isNaN is includes indexOf lastIndexOf has get'.split(' '));
 
 /** Methods of arrays that compare each element with their first argument. */
@@ -57,7 +62,7 @@ const through = (key: string, routes: readonly Route[]): Route[] =>
   routes
     .filter(([first]) => first !== undefined && (first === key || first === ANY || key === ANY))
     .map((route) => route.slice(1));
-/** As the elements of an array, at places that are no longer known. */
+/** Treats the routes as elements of an array whose indices are no longer known. */
 const shuffled = (routes: readonly Route[]): Route[] => under(ANY, through(ANY, routes));
 
 function keyOf(key: AnyNode, computed: boolean): string {
@@ -213,7 +218,8 @@ class Search {
   #call({ callee, arguments: args }: Extract<AnyNode, { type: 'CallExpression' }>): Route[] {
     const method = callee.type === 'MemberExpression' ? this.#key(callee.property, callee.computed) : '';
     const receiver = this.#visit(callee.type === 'MemberExpression' ? callee.object : callee);
-    // A method of the number is a tensor's. One of an object that holds the number can do anything with it.
+    // A method called on the number itself is a tensor method. A method of an object that holds the number could do
+    // anything with it.
     this.#escape(receiver.filter((route) => route.length > 0));
     const elements = through(ANY, receiver);
     if (SEARCHING.has(method) && args.length > 0) this.#compare(elements, args[0]);
@@ -308,7 +314,7 @@ class Search {
           const routes = init ? this.#visit(init) : [];
           this.#bind(id, routes);
           this.#declare(id, init);
-          // It outlives the block that it is looked up in here.
+          // A `var` outlives the block in which this search declares it, so it counts as an escape.
           if (node.kind === 'var') this.#escape(routes);
         }
         break;
@@ -367,7 +373,7 @@ class Search {
   }
 }
 
-/** Undefined if it has no text, as a bound function has not. */
+/** Returns undefined if the function has no source text, as with a bound function. */
 const parse = memoiseWeakly((fn: object): FunctionNode | undefined => {
   const text = Function.prototype.toString.call(fn);
   const options = {

@@ -1,4 +1,5 @@
-// A list of all that a trace did, in which two traces of one function can be compared before either is fused.
+// An outline lists everything that a trace did, so that two traces of one function can be compared before either is
+// fused.
 
 import type { DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
@@ -40,14 +41,17 @@ export class Outline {
     this.#closed = true;
   }
 
-  /** Memory from outside is itself. That of the trace is numbered as it is first met. */
+  /**
+   * Returns the token for an allocation. Memory from outside the trace is its own token, and the trace's own memory is
+   * numbered in order of first use.
+   */
   nameOf(memory: Allocation): unknown {
     if (memory.stream) return memory;
     if (!this.#places.has(memory)) this.#places.set(memory, this.#places.size);
     return `memory ${this.#places.get(memory)}`;
   }
 
-  /** `blankOf` gives what stands for a word of one of the trace's scalars. */
+  /** `placeholderOf` returns the placeholder for one word of one of the trace's scalars. */
   addStep(step: Step, placeholderOf: (scalar: number, word: number) => NumberPlaceholder): void {
     const values: unknown[] = [...step.values];
     for (const { scalar, at } of step.scalars) values.splice(at, 2, placeholderOf(scalar, 0), placeholderOf(scalar, 1));
@@ -56,7 +60,10 @@ export class Outline {
     for (const inner of step.bodies?.flat() ?? []) this.addStep(inner, placeholderOf);
   }
 
-  /** Says what the constant that was just added holds. Until then it is unlike any other. */
+  /**
+   * Records the contents of the constant that was just added. Without them, it compares unequal to every other
+   * constant.
+   */
   describeConstant(dtype: DType, elements: ArrayLike<unknown>): void {
     if (elements.length === 0 || elements.length > LONGEST_DATA) return;
     this.#tokens.pop();

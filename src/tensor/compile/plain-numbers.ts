@@ -1,7 +1,6 @@
-// Decides which number arguments of a compiled function must be traced as plain numbers, because it tests them.
-//
-// Tests in the function's own text are read from that. For a number that goes out of sight, the function is also traced
-// with the plain number, for the values that are likely to be tested, and the two traces are compared.
+// Decides which number arguments of a compiled function must be traced as plain numbers, because the function tests
+// them. Tests in its own source are found by reading that. If a number escapes to other code, the function is also
+// traced with the plain number, for the values that are likely to be tested, and the two traces are compared.
 
 import { entriesOf, isBranch } from '../../base/branches.js';
 import { Lru } from '../../base/containers/lru.js';
@@ -11,16 +10,19 @@ import { type NumberTests, testsOf } from './number-tests.js';
 import type { Outline } from './outline.js';
 import type { Signature } from './signature.js';
 
-/** Places among a signature's numbers, in order. */
+/** Sorted indices into a signature's numbers: those that are passed as plain numbers. */
 export type Plain = readonly number[];
 export const NONE_PLAIN: Plain = [];
 
 const ALWAYS_TRIED = [0, 1, -1, Infinity, -Infinity, Number.NaN];
-/** Of each argument's other values, the first few whole ones are tried. More, of any kind, if no op uses it. */
+/**
+ * Besides `ALWAYS_TRIED`, each argument's first few integer values are tried. If no op uses the argument, more are
+ * tried, including fractions.
+ */
 const MOST_TRIED = { whole: 8, unused: 24 } as const;
 /** Several numbers that change have many combinations. Past this many, only a new value is a reason to try one. */
 const MOST_COMBINATIONS = 256;
-/** With more, all are kept plain, without a trace for each to see which matter. */
+/** The most doubtful numbers that are traced one by one to see which matter. With more, all are kept plain. */
 const MOST_SEPARATED = 16;
 
 /** What a function does with the number at one place in its arguments. */
@@ -96,8 +98,8 @@ export class PlainNumbers {
   }
 
   /**
-   * `base` gives the outline of a trace with just these numbers plain, and `trial` the same for one that will be thrown
-   * away. Without a base, nothing is tried.
+   * Chooses the numbers to pass as plain. `base` returns the outline of a trace with just the given numbers plain, and
+   * `trial` does the same for a trace that will be discarded. If `base` returns nothing, no trials are run.
    */
   choose(
     args: readonly unknown[],

@@ -44,7 +44,10 @@ interface Tested {
 
 const nameOf = ([, ...keys]: readonly unknown[]): string => keys.map(String).join('.');
 
-/** A graph is recorded once, with a tensor for each number, so it has not seen what the test would choose for such a value. */
+/**
+ * A graph is recorded once, with a tensor for each number. So a value for which a JavaScript test would have gone the
+ * other way is refused.
+ */
 function refuseTested(tested: readonly Tested[], numbers: readonly unknown[]): void {
   for (const { index, name, tests } of tested) {
     const value = numbers[index] instanceof Tensor ? numbers[index].storage.number : (numbers[index] as number);

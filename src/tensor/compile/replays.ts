@@ -1,11 +1,12 @@
-// The graph of a trace. If its fused kernels turn out to be too heavy, also a segmented one, and the choice between them.
+// The graph of a trace. If its fused kernels turn out to spill or to have low occupancy, a second graph with smaller
+// kernels is built, and the faster one is chosen by timing.
 
 import type { Stream } from '../../runtime/api/stream.js';
 import { Chooser } from '../../runtime/graph/chooser.js';
 import type { Graph } from '../../runtime/graph/graph.js';
 import { runChosen } from '../../runtime/graph/timed.js';
 
-/** A kernel that leaves more of the device idle than this may be slower than its parts. */
+/** A fused kernel with lower occupancy than this may be slower than its parts. */
 const LEAST_OCCUPANCY = 0.3;
 
 export class Replays {
@@ -16,7 +17,7 @@ export class Replays {
   /** `segmented` is given only for a graph with heavy kernels. Nothing waits for their inspection. */
   constructor(main: Stream, fused: Graph, segmented: (() => Graph) | undefined) {
     this.graphs = [fused];
-    // The fused graph serves whatever goes wrong here, and its own launch reports a kernel that cannot run.
+    // If the inspection fails, the fused graph is used. Its own launch reports any kernel that cannot run.
     if (segmented) this.#inspect(main, fused, segmented).catch(() => {});
   }
 

@@ -29,7 +29,10 @@ export class Signature {
   readonly arrays: DeviceArray[] = [];
   /** Each once, however many arguments share it. */
   readonly storages: Storage[] = [];
-  /** The bytes of each that the arguments cover, from a boundary that keeps their alignment. */
+  /**
+   * The byte range of each storage that the arguments cover. It starts on a 16-byte boundary, to preserve their
+   * alignment.
+   */
   readonly spans: { start: number; end: number }[] = [];
   readonly numbers: number[] = [];
   readonly #places = new Map<Storage, number>();

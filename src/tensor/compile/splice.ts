@@ -23,7 +23,10 @@ export function wordsOf(scalars: readonly Scalar[], numbers: readonly unknown[])
   return words;
 }
 
-/** `bindingOf` gives nothing for a temporary, which gets a new one in the outer trace. */
+/**
+ * Adds steps to an outer trace. `bindingOf` returns undefined for a temporary, which is then allocated afresh in that
+ * trace.
+ */
 export function inlineSteps(
   trace: Trace,
   steps: readonly Step[],

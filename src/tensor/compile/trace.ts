@@ -74,13 +74,19 @@ export class Trace implements Recorder {
   readonly captured = new Set<Storage>();
   /** The streams of the arrays that it used, but for the main one. */
   readonly streams = new Set<Stream>();
-  /** The memory of the parameters of gradients, which count wherever they are used. */
+  /**
+   * The memory of the parameters of gradients. A use of it contributes to the gradient whether it is reached by
+   * argument or by closure.
+   */
   readonly differentiated = new Set<Allocation>();
   readonly constants: Storage[] = [];
   /** The number and the type behind each of the graph's scalars. */
   readonly scalars: Scalar[] = [];
   readonly outline: Outline | undefined;
-  /** As each storage was when first used. Nothing runs, so a recorded write is none yet. */
+  /**
+   * Each storage's version when it was first used. They are restored afterwards, since a recorded write has not
+   * happened yet.
+   */
   readonly #versions = new Map<Storage, number>();
   #guessed: boolean;
   /** The memory made here, with the number of bodies that were open at the time. */
@@ -268,13 +274,13 @@ export class Trace implements Recorder {
     return this.#stepsOf(this.#items, tuning);
   }
 
-  /** Handles that were made here, and got out, are of no use. */
+  /** Ends the trace, and invalidates any handles that were made inside it and escaped. */
   end(): void {
     for (const memory of this.#depths.keys()) memory.live = false;
     for (const [storage, version] of this.#versions) storage.version = version;
   }
 
-  /** A number and a tensor that stands for it look alike. */
+  /** Returns a value's tokens for the outline. A number and its placeholder tensor give the same tokens. */
   #tokensOf(value: unknown): unknown[] {
     if (!(value instanceof DeviceArray)) return [value];
     const { storage, offset, extent, layout } = value as Tensor;
@@ -310,7 +316,8 @@ export class Trace implements Recorder {
       if (item instanceof Segment) return this.#lower(item, tuning);
       if (!(item instanceof Control)) return item;
       const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning, depth + 1));
-      // A body may not run, so nothing is overwritten for sure; and what it makes for itself has no earlier contents.
+      // A body may not run, so none of its writes counts as a full overwrite. Its own temporaries have no earlier
+      // contents to read.
       const modeOf = ({ memory, mode }: Access<Allocation>): Mode =>
         (this.#depths.get(memory) ?? 0) > depth ? Mode.Write : mode & Mode.Accumulate;
       const touched = bodies.flatMap((body) => summarise(body.flatMap((step) => step.accesses)));

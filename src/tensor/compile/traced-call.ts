@@ -1,4 +1,4 @@
-// Calls a function under a trace, with stand-ins for its arrays and numbers.
+// Calls a function under a trace, with placeholders for its arrays and numbers.
 
 import { DTYPES } from '../../base/dtype.js';
 import { DeviceArray, Storage, scope, unscoped } from '../../runtime/api/array.js';
@@ -48,9 +48,9 @@ export interface TraceRequest {
   readonly args: readonly unknown[];
   readonly signature: Signature;
   readonly main: Stream;
-  /** No argument told the device. */
+  /** Whether the device was guessed, because no argument is an array. */
   readonly guessed: boolean;
-  /** Arguments that the function also captures, and so must see as themselves. */
+  /** Arguments that the function also captures. They are passed as themselves, and not as placeholders. */
   readonly pinned: ReadonlySet<Storage>;
   /** The numbers that it gets as themselves, and not as tensors. */
   readonly plain: Plain;
@@ -61,9 +61,9 @@ export interface TraceRequest {
 }
 
 export interface TracedCall {
-  /** Only a pattern, for the handles that each replay makes. */
+  /** A template of the result, from which each replay makes its own handles. */
   readonly result: unknown;
-  /** The memory that stood for each argument's storage. */
+  /** The placeholder memory for each argument's storage. */
   readonly placeholders: readonly Allocation[];
   readonly parameters: readonly Parameter[];
 }

@@ -1,4 +1,4 @@
-// One trace of a compiled function: its graph, and how a call's arguments and results meet that.
+// One trace of a compiled function: its graph, and how a call's arguments and results are bound to it.
 
 import { allNodes, Mode } from '../../command/command.js';
 import { DeviceArray, Storage } from '../../runtime/api/array.js';
@@ -32,14 +32,14 @@ export class Traced {
   readonly outline: Outline | undefined;
   readonly main: Stream;
   readonly #replays: Replays;
-  /** Kept only by a trace that holds. */
+  /** Kept only if the trace was requested with `holds`, so that it can be inlined into another. */
   readonly #steps: readonly Step[] | undefined;
   readonly #scalars: Trace['scalars'];
   readonly captured: ReadonlySet<Storage>;
   /** Those that the function chose itself, by what it captured or by `on`. */
   readonly #streams: readonly Stream[];
   readonly #constants: readonly Storage[];
-  /** The memory that stood for each argument's storage, and then for each output's. */
+  /** The placeholder memory for each argument's storage, and then for each output's. */
   readonly #placeholders: Allocation[] = [];
   readonly #places = new Map<Allocation, number>();
   readonly #written: ReadonlySet<Allocation>;
@@ -99,7 +99,10 @@ export class Traced {
     return !this.context.closed && this.#constants.every(({ allocation }) => allocation.block.fault === undefined);
   }
 
-  /** The arguments that are captured too, where one of the two is written or differentiated. The trace took them to be separate. */
+  /**
+   * Returns the arguments that the function also captures, if either use is written or differentiated. The trace
+   * assumed that they were separate memory.
+   */
   clashes({ storages }: Signature): Storage[] {
     return storages.filter(
       (storage, i) =>
@@ -174,7 +177,7 @@ export class Traced {
       return storages[place];
     });
     run((memory) => {
-      // Real memory is its own stand-in.
+      // Captured memory has no placeholder, and is bound to itself.
       if (memory.stream) return { memory, offset: 0 };
       const place = this.#places.get(memory);
       return place === undefined ? undefined : { memory: bound[place].allocation, offset: spans[place]?.start ?? 0 };

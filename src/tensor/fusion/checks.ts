@@ -16,8 +16,8 @@ function showsAll({ node, shape, strides, offset }: Value): boolean {
 }
 
 /**
- * The checks under `made` that computing `wanted` might not run on every element. Storing these runs them whole, and a
- * fault then marks all that reads them, as it would unfused.
+ * Returns the checks under `made` that computing `wanted` might skip for some elements. Storing these nodes runs them
+ * in full, and a fault then marks everything that reads them, as it would without fusion.
  */
 export function skippedChecks(made: readonly Node[], wanted: readonly Value[]): Node[] {
   const nodes = nodesUnder([...made, ...wanted.map(({ node }) => node)]);

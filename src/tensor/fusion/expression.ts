@@ -73,7 +73,10 @@ const MOST_SHARED_READS = 3;
 /** One that is broadcast is computed again for every element of its user, unless it is heavier than this. */
 const HEAVIEST_SPREAD = 10;
 
-/** Folds elementwise nodes into their users. Those that it cannot or should not fold are `named`, and loaded. */
+/**
+ * Inlines elementwise nodes into their users. Nodes that cannot or should not be inlined go into `named`, and are
+ * loaded from memory.
+ */
 export class Inliner {
   readonly named = new Set<Node>();
   readonly #bodies = new Map<Node, Expression>();

@@ -22,7 +22,7 @@ export class Group {
   readonly members = new Map<Node, Member>();
   /** Set for a library call, a scatter or the first half of a split reduction, which nothing can join. */
   closed = false;
-  /** Above the level of every group that it reads from. */
+  /** Its depth in the schedule, which is greater than that of every group that it reads from. */
   level: number;
 
   constructor(domain: Shape, level: number) {
@@ -55,7 +55,7 @@ export class Group {
     return true;
   }
 
-  /** A member can be used only at the very element that this thread makes of it. */
+  /** Adds a node if possible. It may read another member only at the element that the same thread computes. */
   #add(node: Node, body: Expression | undefined, at: Strided): boolean {
     if (this.closed || body === undefined) return false;
     const expression = rewrite(body, (part) => {

@@ -69,7 +69,10 @@ function checkedBy(expressions: readonly Expression[]): string[] {
     );
 }
 
-/** A launch reports one fault, which marks all its checked results. So these must stand or fall together. */
+/**
+ * A launch reports only one fault, which marks all its checked results. So pieces share a launch only if they check the
+ * same inputs.
+ */
 function checksOf(pieces: readonly Piece[]): Set<string> {
   return new Set(pieces.flatMap(({ stores }) => checkedBy(stores.map((store) => store.expression))));
 }

@@ -18,7 +18,7 @@ export const GELU = { slope: Math.sqrt(2 / Math.PI), cubic: 0.044715 } as const;
 /** Past this, the gates of SiLU and GELU are exactly 0 or 1, even in f64. */
 export const SATURATED = 1000;
 
-/** What a gate multiplies. It is kept finite, so that a closed gate gives zero and not NaN. */
+/** The value that an activation's gate multiplies. It is kept finite, so that a gate of zero gives zero and not NaN. */
 const gated = (value: string): string => `Math.max(${value}, ${-SATURATED})`;
 
 /** The operators that are the function of the same name in a kernel's `Math`. */

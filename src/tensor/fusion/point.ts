@@ -35,7 +35,10 @@ export function runLength(axes: Axes, stores: readonly Store[]): number {
   return moving.length > 0 ? run : 1;
 }
 
-/** A place along some axes: `count` counts through them. Each index is worked out when it is first needed. */
+/**
+ * A position along some axes, given by the linear index `count`. The index along each axis is computed when it is first
+ * needed.
+ */
 export class Place {
   readonly axes: Axes;
   readonly #count: string;
@@ -94,7 +97,10 @@ export class Point {
   readonly #known: ReadonlyMap<Expression, readonly string[]>;
   readonly #values = new Map<Expression, string[]>();
 
-  /** `known` has the names of what has been computed outside, such as finished reductions: one for all the run, or one each. */
+  /**
+   * `known` has the variable names of values that were computed outside, such as finished reductions. Each has either
+   * one name for the whole run, or one per element.
+   */
   constructor(
     printing: Printing,
     body: Body,

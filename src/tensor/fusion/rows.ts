@@ -11,11 +11,14 @@ import type { Body } from './source.js';
 import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from './tuning.js';
 import type { Store } from './write-back.js';
 
-/** A row that is wanted more than once stays in registers, up to these counts of values and of operations for a thread. */
+/** A row that is read more than once is kept in registers, up to these numbers of values and operations per thread. */
 const HELD = { values: 128, weight: 3072 } as const;
-/** Longer rows are read again. With larger blocks fewer are under way at once, so that the cache still has them. */
+/**
+ * Longer rows are read again in each pass. They get larger blocks, so that fewer rows are in flight at once and each is
+ * still in the cache.
+ */
 const WIDE = { block: 1024, fromValues: 64, values: 52, totals: MOST_TOTALS / 4 } as const;
-/** A long loop takes several turns at a time, so that their loads are in flight together. */
+/** A long loop is unrolled by several iterations, so that their loads are in flight together. */
 const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256 } as const;
 
 /** Visits a thread's share of a row. `guard` says whether the point is in the row, where the scope does not ensure that. */
@@ -52,7 +55,10 @@ function pointReads(roots: readonly Expression[]): Read[] {
   return [...seen].filter((one) => one.kind === 'load' || one.kind === 'gather');
 }
 
-/** The steps just below and from `turns` among 0, 1, 2, 4, 6, 8, 12, 16 and so on, so that one kernel serves many lengths. */
+/**
+ * Returns the buckets just below and at or above `turns`, from 0, 1, 2, 4, 6, 8, 12, 16 and so on. Rounding to a bucket
+ * lets one kernel serve many row lengths.
+ */
 function bracket(turns: number): [below: number, from: number] {
   const power = 2 ** Math.ceil(Math.log2(turns));
   if (power <= 4) return [Math.floor(power / 2), power];
@@ -65,7 +71,7 @@ interface Total {
   readonly dtype: DType;
 }
 
-/** Leaves every thread of a row with the combination of all their values. */
+/** Reduces across a row's threads, by shuffles and then shared memory, and leaves the result in all of them. */
 function share(
   tuning: Tuning,
   { rowThreads, acrossRows }: Spread,
@@ -158,7 +164,10 @@ export function reducePart(
     const pointAt = (scope: Body, row: Place, column: string): Point =>
       new Point(printing, scope, rowRun > 1 ? [along.at(column), row] : [row, along.at(column)], each, known);
 
-    /** Visits these columns, of which those from `safe` on may be past the row's end. Such a one repeats the last run. */
+    /**
+     * Visits these columns together. Those from index `safe` on may be past the row's end, and are clamped to its last
+     * run.
+     */
     const together = (
       scope: Body,
       row: Place,
@@ -178,7 +187,7 @@ export function reducePart(
       }
     };
 
-    /** A row that is held has the same loads in every pass, so only the first makes them. */
+    /** A row that is kept in registers has the same loads in every pass, so only the first pass issues them. */
     const overRow = (scope: Body, row: Place, visit: Visit, access: RowAccess): void => {
       const from = (start: string, length: number): string[] =>
         Array.from({ length }, (_, turn) => `${start} + ${turn} * ${step}`);
@@ -188,7 +197,8 @@ export function reducePart(
         return;
       }
       const turn = source.name();
-      // A compiler that saw the count would unroll the passes and keep the row between them, in registers that a wide block lacks.
+      // In a wide block the trip count is passed as an argument. If the compiler saw it, it would unroll the passes and
+      // keep the row in registers, which a wide block lacks.
       const rounds = source.size(Math.ceil(turns / batch), size !== BLOCK);
       scope.nest(`for (let ${turn} = t.index(0); ${turn} < ${rounds}; ${turn}++)`, (loop) => {
         if (batch > 1) {
@@ -253,7 +263,7 @@ export function reducePart(
         storeAll(scope, row);
       });
     } else {
-      // Threads past the last row work on it again, so that all reach the barriers.
+      // Threads past the last row repeat its work, so that every thread reaches the barriers.
       const row = new Place(source, rows, body.bind(`Math.min(${wanted}, ${lastRow})`), rowRun);
       overPasses(body, row);
       body.nest(`if (${inside})`, (scope) => storeAll(scope, row));

@@ -73,14 +73,17 @@ export class Schedule {
     } else {
       const join = (group: Group): boolean =>
         spread ? group.addReduction(node, body, domain, axes, spread) : group.addMap(node, body);
-      // Only the one deepest source can take it in: any other would then depend on what depends on it.
+      // A node can join a group only if that is its single deepest source. Joining any other would create a cycle.
       const light = !this.#tuning.segmented || weightOf([body, ...(deepest[0]?.expressions ?? [])]) <= HEAVIEST_SEGMENT;
       if (deepest.length === 1 && light && join(deepest[0])) this.groupOf.set(node, deepest[0]);
       else join(this.#open(node, spread ? domain : domain.filter((length) => length !== 1), level + 1));
     }
   }
 
-  /** Too few rows to fill the device: many blocks reduce a part each, and a second pass reduces those. */
+  /**
+   * Splits a reduction that has too few rows to fill the device. Many blocks each reduce a part, and a second pass
+   * reduces their results.
+   */
   #split({ node, domain, axes, body }: Task, spread: Spread, level: number): void {
     const rows = sizeOf(node.shape);
     const shape = rows === 1 ? [spread.splits] : [spread.splits, rows];

@@ -113,7 +113,10 @@ export class Source {
     this.#reach = Math.max(this.#reach, count);
   }
 
-  /** A size or a stride, as an index. A `hidden` one is an argument even of a specialised kernel. */
+  /**
+   * Prints a size or a stride as an index. If `hidden` is set, it is passed as an argument even to a specialised
+   * kernel.
+   */
   size(value: number, hidden = false): string {
     this.reach(value);
     if (this.specialised && !hidden) return String(value);

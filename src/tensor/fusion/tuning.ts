@@ -8,7 +8,7 @@ export interface Tuning {
   readonly parallel: boolean;
   readonly warpSize: number;
   readonly processors: number;
-  /** Whether a library's product can add a bias and apply an activation. */
+  /** Whether a library's matmul has epilogues, which add a bias and apply an activation. */
   readonly epilogues?: boolean;
   /** Keep kernels light, at the price of more of them. */
   readonly segmented?: boolean;
@@ -20,7 +20,7 @@ export const HEAVIEST_SEGMENT = 24;
 export const MOST_TOTALS = 20;
 
 export const tuningOf = memoiseWeakly(({ info: { kind, parallel, warpSize, processors } }: Context): Tuning => {
-  // The CPU device, when it runs a GPU's kernels, stands for a small one.
+  // When the CPU device runs a GPU's kernels, it is tuned as a small GPU.
   return { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors, epilogues: kind !== 'cpu' };
 });
 
@@ -29,7 +29,7 @@ export interface Spread {
   readonly rowThreads: number;
   /** Neighbouring threads take neighbouring rows, rather than neighbouring elements of one row. */
   readonly acrossRows: boolean;
-  /** With that, the most neighbouring rows that one thread takes, for wide loads. */
+  /** With `acrossRows`, the most neighbouring rows that one thread takes, for wide loads. */
   readonly rowRun: number;
   /** Blocks that share a row. With more than one, they give partial results. */
   readonly splits: number;

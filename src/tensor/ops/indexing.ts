@@ -39,7 +39,7 @@ function replace(x: Tensor, indices: Tensor, updates: Tensor, indexing: Indexing
   return last.ge(0).where(grown(updates, x, axis, 0).takeAlong(last.maximum(0), axis), x);
 }
 
-/** No atomic multiplies, so each place looks at all the updates along its axis. */
+/** There is no atomic multiply, so each element scans all the updates along its axis. */
 function multiply(x: Tensor, indices: Tensor, updates: Tensor, { axis }: Indexing): Tensor {
   const rank = x.shape.length;
   const places = countAlong(x, rank, axis, x.shape[axis]);

@@ -1,4 +1,4 @@
-// The tensor method for matrix products.
+// The tensor method `matmul`.
 
 import type { DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
@@ -13,9 +13,9 @@ import { addMethods, Tensor } from '../tensor.js';
 export interface MatmulOptions {
   /** 'tf32' lets a GPU round f32 operands to ten bits of fraction, for its tensor cores. */
   precision?: 'f32' | 'tf32';
-  /** Is added to each row, in the product's own kernel where a library can do that. */
+  /** Added to each row, in the matmul's epilogue where a library supports that. */
   bias?: Tensor;
-  /** Is applied last, likewise. */
+  /** Applied last, also in the epilogue where possible. */
   activation?: 'relu' | 'geluTanh';
   /** The type to multiply in, which must hold every value of the operands' own. Overflow of integers is a fault. */
   dtype?: DType;
@@ -26,7 +26,7 @@ const PLAIN = { f32: MATMUL(false), tf32: MATMUL(true) } as const;
 
 function ofMatrices(a: Tensor, b: Tensor, { precision = 'f32', bias, activation, dtype }: MatmulOptions): Tensor {
   if (bias === undefined && activation === undefined && dtype === undefined) return a.apply(PLAIN[precision], b);
-  // GELU's gradient needs what went into it, which a library would not keep.
+  // GELU's gradient needs its input, which a library's epilogue would not keep.
   if (activation === 'geluTanh' && tapes.length > 0) {
     return ofMatrices(a, b, { precision, bias, dtype }).useOnce((sums) => sums.gelu({ approximate: 'tanh' }));
   }

@@ -9,7 +9,7 @@ import { broadcastShapes } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { cast, constant, copy, map, type Value } from '../value.js';
 
-/** Keep whole numbers whole, as JavaScript's arithmetic would. */
+/** The operators that keep integers integral, as JavaScript's arithmetic would. */
 const CLOSED: readonly Operator[] = ['add', 'sub', 'mul', 'neg', 'square', 'abs', 'relu', 'maximum', 'minimum'];
 
 const DIVIDING: readonly Operator[] = ['quotient', 'floorDiv', 'mod', 'pow'];
@@ -128,7 +128,10 @@ export function widened(x: Tensor): Tensor {
   return DTYPES[x.dtype].bytes < 4 ? x.cast('f32') : x;
 }
 
-/** The slopes of gated functions are constant far out, where their formulas would multiply infinity by zero. */
+/**
+ * Clamps the input of a gated activation. The slope is constant far from zero, where its formula would multiply
+ * infinity by zero.
+ */
 function saturated(x: Tensor): Tensor {
   return widened(x).maximum(-SATURATED).minimum(SATURATED);
 }

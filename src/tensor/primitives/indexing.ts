@@ -41,7 +41,7 @@ export function asIndices(indices: Value, op: string, what: string): Value {
   throw new TypeError(`${op}: ${what} must be integers, not ${indices.node.dtype}. Make them with { dtype: 'i32' }.`);
 }
 
-/** Over the shape of what is picked: the checked index, its bound, and the strides of the table's other axes. */
+/** Returns the checked index, its bound, and the strides of the table's other axes, all in the shape of the result. */
 function select(
   { op, axis, picks }: Indexing,
   table: Pick<Value, 'shape' | 'strides'>,

@@ -1,4 +1,4 @@
-// The matrix product, with NumPy's rules for batches.
+// The matmul primitive, with NumPy's rules for batches.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf, type DType, isFloat } from '../../base/dtype.js';
@@ -11,7 +11,7 @@ import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, copy, inMemory, make, map, reduce, reshape, type Value } from '../value.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
-/** Up to this many multiplications, a product costs less than a launch, so it is fused with its neighbours. */
+/** Up to this many multiplications, a matmul costs less than a launch, so it is fused with its neighbours. */
 const LARGEST_FUSED = 1 << 20;
 
 export type Activation = 'relu' | 'geluTanh';

@@ -130,8 +130,8 @@ export function isHit(x: Value, extreme: Value): Value {
 const IS_HIT: Primitive = { name: 'isHit', build: ([x, extreme]) => isHit(x, extreme) };
 
 /**
- * For each element, the product of the others in its row. Neighbours are multiplied in pairs, level by level. Nothing is
- * divided, so zeros, infinities and a whole product that is out of range do no harm, to derivatives of any order.
+ * For each element, computes the product of the other elements in its row, by multiplying neighbours in a tree. It
+ * never divides, so zeros, infinities and an out-of-range total do no harm, even in higher derivatives.
  */
 function productOfOthers(x: Tensor): Tensor {
   const [rows, count] = x.shape;
@@ -201,7 +201,8 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
       const less = (a: Value, b: Value): Value => map('sub', 'f64', a, b);
       let x = cast(operand, 'f64');
       if (centred) {
-        // A rounded mean would leave equal elements a deviation. Less their largest, they are exactly zero.
+        // A rounded mean would give equal elements a non-zero deviation. Subtracting the largest first makes them
+        // exactly zero.
         x = less(x, reduce('max', x, axes));
         x = less(x, average(x, axes));
       }
@@ -235,7 +236,8 @@ export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive
       const total = reduce('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
       return finish(cast(map('add', dtype, map('log', dtype, total), base), floatTypeOf(operand)), axes, keepDims);
     },
-    // A softmax, and not exp(x - result): beside a large mask, rounding has lost the logarithm in the result.
+    // The gradient is computed as a softmax, and not as exp(x - result). Next to a large mask value, rounding has lost
+    // the logarithm's part of the result.
     gradient(grad, _, [operand]) {
       const x = widened(operand as Tensor);
       if (x.size === 0) return undefined;

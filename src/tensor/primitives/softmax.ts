@@ -11,7 +11,7 @@ import { chain } from './elementwise.js';
 import { asIndices } from './indexing.js';
 import { asWideFloat, average, refuseEmpty } from './reductions.js';
 
-/** Less the largest, so that no exponential overflows. */
+/** Subtracts the largest logit first, so that no exponential overflows. */
 function exponentials(logits: Value, axis: number): { shifted: Value; powers: Value; total: Value } {
   const x = asWideFloat(logits);
   const { dtype } = x.node;

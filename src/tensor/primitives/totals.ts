@@ -1,7 +1,6 @@
-// Sums and products of many integers, which fault where they would wrap.
-//
-// Wrapping arithmetic ends on the right total whenever that fits its type, however far the partial totals strayed. One that
-// does not fit comes out wrong by a multiple of 2^bits, which the same total in f64 is precise enough to show.
+// Integer sums and products that fault on overflow. Wrapping arithmetic gives the right total whenever that fits its
+// type, even if partial totals overflowed. A total that does not fit is wrong by a multiple of 2^bits, which comparing
+// it with the same total in f64 reveals.
 
 import { accumulatorOf, checkDType, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { join } from '../promotion.js';

@@ -1,4 +1,5 @@
-// Makes blocks of a convolution on one thread: gathers stretches of both matrices, and multiplies them in tiles.
+// Computes blocks of a convolution on one thread. It gathers slices of both matrices along k, and multiplies them in
+// tiles.
 
 import { multiplyPanels } from '../matmul/blocks.js';
 import { BLOCK, BLOCK_PITCH, GROUP_BYTES, LINE_BYTES, SCRATCH } from '../matmul/layout.js';
@@ -54,7 +55,7 @@ export const convolveBlocks: Routine = (kernels, args, scratch) => {
   function make(group: number, top: number, left: number): void {
     const rows = Math.min(blockRows, m - top);
     const columns = Math.min(blockColumns, n - left);
-    // A phase that no tap reaches has one empty stretch, which clears its sums.
+    // A phase that no filter tap reaches has k = 0. It still takes one empty step, which clears its sums.
     for (let start = 0; start === 0 || start < k; start += depthStep) {
       const depth = Math.min(depthStep, k - start);
       gatherLeft(group, top, rows, start, depth, GROUP_BYTES);

@@ -7,8 +7,9 @@ import { elementsOf, ZERO } from '../wasm/floats.js';
 import { i32, i32x4, v128 } from '../wasm/instructions.js';
 import { advance, type Declare, either, type Local, procedure, repeat, set, times, when } from '../wasm/procedure.js';
 
-// A table is three lists of i32: offsets in bytes, and places along y and along x. An element's are its row's plus its
-// column's. Columns go in groups, and a group whose elements are neighbours in memory moves as vectors.
+// A table is three lists of i32: byte offsets, y coordinates and x coordinates. An element's values are the sums of its
+// row's and its column's entries. Columns are handled in groups, and a group that is contiguous in memory is moved as
+// vectors.
 
 const LIST_BYTES = 2048;
 const [Y, X] = [LIST_BYTES, 2 * LIST_BYTES];
@@ -71,7 +72,10 @@ function forGroups(
   ]);
 }
 
-/** Padding is read with its neighbours and then masked, unless the group starts at `limit` or past it, outside the array. */
+/**
+ * A contiguous group is loaded whole, and its padding is then masked to zero. A group that starts at or past `limit`
+ * would leave the array, so it is loaded element by element.
+ */
 function gather(dtype: DType): Procedure {
   return procedure('gather', [...BLOCK_PARAMS, 'height', 'width', 'limit'], (p, local) => {
     const { wide, loadGroup, loadOne } = elementsOf(dtype, local);
@@ -106,7 +110,7 @@ function gather(dtype: DType): Procedure {
   });
 }
 
-/** Rounds sums out to a matrix that has no padding. */
+/** Rounds the sums to the result's type and stores them in a matrix that has no padding. */
 function scatter(dtype: DType): Procedure {
   return procedure('scatter', BLOCK_PARAMS, (p, local) => {
     const { wide, storeGroup, storeOne } = elementsOf(dtype, local);

@@ -1,11 +1,15 @@
-// A pass of a convolution as a matrix product, whose matrices are described by where their elements lie.
+// Expresses a pass of a convolution as an implicit matmul. Its matrices are never built, only described by where their
+// elements lie.
 
 import { gcd } from '../../../base/numbers.js';
 import type { Convolution, Pair } from '../../../command/library-calls.js';
 
-/** What one more of a digit adds: to the offset in elements, and to the place in the plane that padding surrounds. */
+/**
+ * What incrementing one digit of an index adds: to the offset in elements, and to the y and x coordinates in the
+ * unpadded image.
+ */
 export type Step = readonly [offset: number, y: number, x: number];
-/** An index has three digits, slowest first. */
+/** A row or column index is a mixed-radix number with three digits, most significant first. */
 export type Digits<T> = readonly [T, T, T];
 
 export interface Axis {
@@ -13,7 +17,7 @@ export interface Axis {
   readonly steps: Digits<Step>;
 }
 
-/** An element is zero unless its place is within `plane`. */
+/** An element whose coordinates fall outside `plane` is padding, and reads as zero. */
 export interface Matrix {
   /** Which of the call's arrays it is in. */
   readonly access: number;
@@ -45,7 +49,7 @@ type Walks = readonly Walk[];
 
 const all = (counts: Pair): Walks => counts.map((count) => ({ first: 0, step: 1, count }));
 
-/** The matrices that can be seen in one of the three arrays. */
+/** The ways to view one of the convolution's three arrays as a matrix. */
 class Views {
   readonly #access: number;
   readonly #channelsLast: boolean;
@@ -63,19 +67,22 @@ class Views {
     this.#pixel = channelsLast ? channels : 1;
   }
 
-  /** Pixels by channels. */
+  /** A matrix with a row for each pixel and a column for each channel. */
   pixels(batch: number, walks: Walks, channels: number): Matrix {
     const rows = this.#axis(batch, this.#item, walks, false);
     return this.#matrix(channels * this.#channel, [walks], rows, this.#line(channels, this.#channel));
   }
 
-  /** Pixels by the taps of the window at each. */
+  /** The im2col matrix, with a row for each pixel and a column for each tap of its window. */
   patches(batch: number, walks: Walks, channels: number, taps: Walks): Matrix {
     const columns = this.#axis(channels, this.#channel, taps, this.#channelsLast);
     return this.#matrix(channels * this.#channel, [walks, taps], this.#axis(batch, this.#item, walks, false), columns);
   }
 
-  /** Of a weight: taps by the channels that are made, which are its outputs or its inputs. */
+  /**
+   * The weight as a matrix, with a row for each tap and a column for each channel that the pass produces: its outputs
+   * or its inputs.
+   */
   filters(outputs: number, inputs: number, taps: Walks, makes: 'outputs' | 'inputs'): Matrix {
     const sides = [
       [inputs, this.#channel],
@@ -107,7 +114,10 @@ class Views {
   }
 }
 
-/** Pixels of x that are whole strides apart meet the same taps, so each such phase is a product with no wasted terms. */
+/**
+ * In the input's gradient, pixels of x that are a whole number of strides apart meet the same taps. Each such set is a
+ * phase, and is one matmul with no wasted terms.
+ */
 export function phasesOf({ pass, stride, image }: Geometry): Pair {
   return pass === 'input' ? [Math.min(stride[0], image[0]), Math.min(stride[1], image[1])] : [1, 1];
 }
@@ -127,7 +137,10 @@ function phaseAlong(call: Geometry, axis: number, phase: number): Record<'pixels
   };
 }
 
-/** It is turned so that the patches, which are the largest matrix, are contiguous along their rows. */
+/**
+ * The matmul is transposed where needed, so that the patches, which are the largest matrix, are contiguous along their
+ * rows.
+ */
 export function matmulOf(call: Geometry, phase: Pair): ImplicitMatmul {
   const { pass, channelsLast, batch, groups, window, result } = call;
   const [inputs, outputs] = [call.inputs / groups, call.outputs / groups];

@@ -1,4 +1,5 @@
-// One phase of a convolution as a job for the pool: its blocks, and the numbers in which it crosses to other threads.
+// One phase of a convolution as a job for the pool: how it is cut into blocks, and how it is encoded as numbers for
+// other threads.
 
 import type { Pair } from '../../../command/library-calls.js';
 import { BLOCK } from '../matmul/layout.js';
@@ -19,7 +20,7 @@ const GRAIN = 16;
 export interface Phase {
   readonly call: Geometry;
   readonly phase: Pair;
-  /** Of an element as it is stored. */
+  /** The size of an element as it is stored. */
   readonly bytes: number;
   /** The operands' and the result's. */
   readonly addresses: readonly number[];
@@ -32,7 +33,9 @@ export interface Cut {
   readonly blocksPerChunk: number;
 }
 
-/** No sum is split between blocks, so the cut may depend on the threads and the bits will not. */
+/**
+ * No sum is split between blocks, so the cut can depend on the number of threads without changing the result's bits.
+ */
 export function planPhase(work: Phase, threads: number): { args: number[]; chunks: number; costUs: number } {
   const { call, phase, bytes } = work;
   const { a, b } = matmulOf(call, phase);

@@ -14,7 +14,10 @@ import { argumentOf, type Unwritten } from '../unwritten.js';
 import { bindOutcome, fitted, type Launches, newOutcome, type Outcome, SLICE_MS } from './launches.js';
 import { scriptOf } from './script.js';
 
-/** A plain run checks this many of a kernel's launches, until they have taken this many steps in all. */
+/**
+ * Outside the checker, a kernel's first `FIRST_LAUNCHES` launches are checked, until they have taken `FIRST_STEPS`
+ * steps in all.
+ */
 const FIRST_LAUNCHES = 100;
 const FIRST_STEPS = 2 ** 21;
 /** A race may need a larger launch than the first ones, so each new size is checked too, up to this many. */
@@ -64,7 +67,8 @@ export class CheckedLaunches {
   #budgetFor(program: Program, spans: readonly Memory[], values: readonly number[]): Budget | undefined {
     if (this.#check === 'none') return undefined;
     if (this.#check === 'all') return { launches: 1, steps: Number.POSITIVE_INFINITY, sizes: new Set() };
-    // Generated kernels have no races, so a plain run asks only whether they read what nothing wrote.
+    // Generated kernels have no races, so outside the checker they are checked only if they may read uninitialised
+    // memory.
     if (program.generated && !this.#mayReadUnwritten(program, spans)) return undefined;
     const budget = this.#budgets.get(program) ?? {
       launches: FIRST_LAUNCHES,
@@ -114,8 +118,8 @@ export class CheckedLaunches {
         unwritten: (argument) => this.#unwritten.within(argument),
       });
     const monitored = { ...plain, monitor: detector?.monitor };
-    // SIMD rounds some functions in its own way, and a result must not depend on whether its launch was checked. So such
-    // a launch is checked in a rehearsal, which is then undone.
+    // SIMD rounds some functions differently, and a result must not depend on whether its launch was checked. So a
+    // vectorised launch is checked in a dry run, which is undone before the real one.
     const dryRun = shuffle === undefined && this.#launches.isVectorised(program, spans, values);
     const arrays = program.params.filter(({ array }) => array);
     const saved = spans.flatMap((span, i) => (dryRun && arrays[i].writes ? { span, copy: bytesOf(span).slice() } : []));
@@ -135,14 +139,14 @@ export class CheckedLaunches {
     if (dryRun) outcome = yield* this.#launches.run(program, spans, values);
     else if (turn < end) yield* this.#launches.run(program, spans, values, turn, outcome);
 
-    // After a failed check, what was skipped or read as 0 would show as hazards that are only its consequences.
+    // After a failed bounds check, skipped stores and loads that gave 0 would show up as spurious hazards.
     if (detector?.active && !outcome.fault)
       for (const { range, bounds } of detector.stillUnwritten()) this.#unwritten.replace(range, bounds);
     else this.#markWritten(program, spans);
     if (detector === undefined || budget === undefined) return outcome;
     detector.free();
     const hazards: CommandHazard[] = outcome.fault ? [] : detector.hazards;
-    // A kernel that has been found wrong stays under the check.
+    // Only clean launches use up the budget, so a kernel with a hazard goes on being checked.
     if (hazards.length === 0) {
       budget.launches--;
       budget.steps = saved.reduce((steps, { span }) => steps - span.bytes / BYTES_PER_STEP, detector.steps);

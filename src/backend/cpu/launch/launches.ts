@@ -18,7 +18,7 @@ import { bindLaunch, scriptOf } from './script.js';
 import { type Survey, survey } from './survey.js';
 
 export interface Outcome {
-  /** The first, counting blocks and their threads in order. */
+  /** The first fault, in the order of blocks and then of threads. */
   fault?: FailedCheck;
   readonly lines: { readonly print: number; readonly values: readonly (number | bigint)[] }[];
   dropped: boolean;
@@ -27,10 +27,10 @@ export interface Outcome {
 interface Kernel extends Survey {
   /** A copy, so that the pool does not keep alive the original, whose collection unloads it. */
   readonly program: Program;
-  /** Null if it cannot be printed so. */
+  /** The kernel's SIMD module, or null if it cannot be vectorised. */
   vectors?: Loaded | null;
   script?: Loaded;
-  /** When it last ran as JavaScript, a few of its blocks were enough to share. */
+  /** Whether, in its last run as JavaScript, even a few blocks took long enough to be worth sharing among threads. */
   slow?: boolean;
 }
 
@@ -94,8 +94,8 @@ export class Launches {
   }
 
   /**
-   * `spans` and `given` are the command's arrays and values. It pauses between slices. Of a launch that is not
-   * vectorised, the blocks before `start` may have run already, with `outcome`.
+   * Runs a launch, pausing between slices. `spans` and `given` are the command's arrays and values. If the launch is
+   * not vectorised, the blocks before `start` may have run already, with the result in `outcome`.
    */
   *run(
     program: Program,
@@ -143,7 +143,10 @@ export class Launches {
     return outcome;
   }
 
-  /** The last bits of a function can depend on this choice, so it never depends on timing or on earlier launches. */
+  /**
+   * Chooses between SIMD and JavaScript. The last bits of a math function can depend on the choice, so it never depends
+   * on timing or on earlier launches.
+   */
   #vectorsFor(program: Program, kernel: Kernel, spans: readonly Memory[], values: readonly number[]): Loaded | null {
     const threads = values[Launch.Threads];
     if (kernel.vectors === null || threads * kernel.weight < this.#leastForVectors) return null;

@@ -4,7 +4,7 @@ import type { Expression, Program, Statement } from '../../../kernel/ir.js';
 import { bodiesOf, expressionsOf, operandsOf, someStatement } from '../../../kernel/walk.js';
 
 export interface Survey {
-  /** Its blocks cannot tell in what order they run, unless they race. */
+  /** Whether its blocks can run in any order with the same result, provided that they do not race. */
   readonly independent: boolean;
   /** About how many operations a thread does. */
   readonly weight: number;

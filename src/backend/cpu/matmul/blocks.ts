@@ -1,4 +1,4 @@
-// Makes blocks of a product on one thread, by calling its kernels over that thread's scratch memory.
+// Computes blocks of a matmul on one thread, by calling its WebAssembly kernels on that thread's scratch memory.
 
 import type { Routine } from '../pool/board.js';
 import type { Exports } from '../wasm/engine.js';
@@ -22,10 +22,16 @@ const DOTS = DOT_COLUMNS.map((columns, less) => ({ wide: `dots${less + 1}x${colu
 
 /** Rows of the right operand that a sweep follows at once: few enough for the processor to prefetch them all. */
 const SWEEP_DEPTH = 8;
-/** Columns that every row meets before the next are read, so that they come from memory only once. */
+/**
+ * The number of columns that are multiplied by every row before the next are read, so that each comes from memory only
+ * once.
+ */
 const DOT_SLAB = 12;
 
-/** Adds the product of the scratch's left block and its panels, which are a line apart, to its sums. */
+/**
+ * Multiplies the left block in scratch by the packed panels, which are padded by a cache line, and adds the result to
+ * the sums.
+ */
 export function multiplyPanels(
   kernels: Exports,
   scratch: number,
@@ -131,7 +137,7 @@ class Blocks {
     }
   }
 
-  /** The last panel's unused lanes hold whatever was there, which reaches only sums that are never written out. */
+  /** The last panel's unused lanes hold stale data, which affects only sums that are never stored. */
   #packed(b: number, rows: number, columns: number, depth: number, keep: number): void {
     const { bRow, bColumn } = this.#plan;
     this.#widen(b, bRow, bColumn, depth, columns, this.#right, GROUP_BYTES, depth * GROUP_BYTES + LINE_BYTES);

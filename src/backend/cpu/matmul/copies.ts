@@ -1,4 +1,4 @@
-// WebAssembly that widens blocks of a product's operands into scratch memory, and rounds its sums back out.
+// WebAssembly that widens blocks of a matmul's operands into scratch memory, and rounds its sums back out.
 
 import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Procedure } from '../wasm/encoding.js';
@@ -9,7 +9,7 @@ import { GROUP_BYTES } from './layout.js';
 
 // Steps and pitches are in bytes. A widened row's groups are `groupStep` apart: side by side, or each in its own panel.
 
-/** Whole groups, from contiguous rows. */
+/** Widens whole groups from an operand whose rows are contiguous. */
 function widenRows(dtype: DType): Procedure {
   return procedure('widenRows', ['from', 'rowStep', 'rows', 'groups', 'to', 'pitch', 'groupStep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
@@ -30,7 +30,10 @@ function widenRows(dtype: DType): Procedure {
   });
 }
 
-/** Squares a group on a side, `down` by `groups` of them, from contiguous columns. */
+/**
+ * Widens an operand whose columns are contiguous, by transposing `down` × `groups` squares that are one group on a
+ * side.
+ */
 function widenColumns(dtype: DType): Procedure {
   return procedure('widenColumns', ['from', 'columnStep', 'down', 'groups', 'to', 'pitch', 'groupStep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
@@ -53,7 +56,7 @@ function widenColumns(dtype: DType): Procedure {
   });
 }
 
-/** Any block, an element at a time. */
+/** Widens a block of any layout, an element at a time. */
 function widenEach(dtype: DType): Procedure {
   const params = ['from', 'rowStep', 'columnStep', 'rows', 'columns', 'to', 'pitch', 'groupStep'] as const;
   return procedure('widenEach', params, (p, local) => {

@@ -1,6 +1,6 @@
-// The sizes that a product's kernels and their callers agree on, and the layout of a thread's scratch memory.
+// The sizes that a matmul's kernels and their callers agree on, and the layout of a thread's scratch memory.
 
-/** Two vectors of sums. Elements are read, packed and written in groups that widen to this. */
+/** A group is as many elements as fill two vectors once widened. Elements are read, packed and written in groups. */
 export const GROUP_BYTES = 32;
 
 /** Pitches are padded by a cache line, so that rows do not compete for one set of the cache. */
@@ -13,11 +13,11 @@ export const TILE_ROWS = 4;
 export const BLOCK = { rows: 256, depthBytes: 1024, widthBytes: 1024 } as const;
 export const BLOCK_PITCH = BLOCK.depthBytes + LINE_BYTES;
 
-/** The same for a thin product, whose right operand is read where it lies, in long runs. */
+/** The same limits for a thin matmul, which has few rows and reads its right operand in place, in long runs. */
 export const THIN = { rows: 16, depthBytes: 8192, widthBytes: 8192 } as const;
 export const THIN_PITCH = THIN.depthBytes + LINE_BYTES;
 
-/** The columns that a tile of dot products takes at once, by its rows less one. */
+/** The number of columns in a tile of dot products, indexed by its number of rows minus one. */
 export const DOT_COLUMNS: readonly number[] = [4, 3, 2, 2];
 
 const REGION_BYTES = 320 << 10;

@@ -1,17 +1,17 @@
-// Chooses how a product is done, and cuts it into blocks of the result.
+// Chooses a matmul's method, and cuts its result into blocks.
 
 import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
 import { HALF_FORMATS } from '../wasm/floats.js';
 import { BLOCK, GROUP_BYTES, THIN } from './layout.js';
 
-/** It fixes the order of every sum, so it depends on the call alone and never on the number of threads. */
+/** The method fixes the order of every sum, so it depends on the call alone and never on the number of threads. */
 export enum Method {
   /** Both operands are packed. */
   Packed,
   /** Few rows, and the right operand's columns are contiguous. */
   Dots,
-  /** Few rows, and its rows are contiguous. */
+  /** Few rows, and the right operand's rows are contiguous. */
   Sweep,
 }
 
@@ -63,7 +63,7 @@ export function planMatmul(
   const wideBytes = Math.max(bytes, 4);
   const group = GROUP_BYTES / wideBytes;
   const result = { batch: call.m * call.n, row: call.n, column: 1 };
-  // A narrow result is made as its transpose, which is thin.
+  // A result with few columns is computed as its transpose, which has few rows.
   const flips = call.n < group && call.n < call.m;
   const [m, n] = flips ? [call.n, call.m] : [call.m, call.n];
   const [a, b, c] = flips ? [call.b, call.a, result].map(flipped) : [call.a, call.b, result];

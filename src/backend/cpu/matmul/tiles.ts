@@ -1,4 +1,4 @@
-// WebAssembly for a product's inner loops, each of which keeps a small tile of sums in registers.
+// WebAssembly for a matmul's inner loops, each of which keeps a small tile of sums in registers.
 
 import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Code, Procedure } from '../wasm/encoding.js';
@@ -7,8 +7,8 @@ import { i32, i32x4, v128 } from '../wasm/instructions.js';
 import { advance, type Declare, type Local, procedure, repeat, set, times, walk } from '../wasm/procedure.js';
 import { BLOCK_PITCH, DOT_COLUMNS, GROUP_BYTES, THIN_PITCH, TILE_ROWS } from './layout.js';
 
-// In all of them `a` is the widened left operand, and the tile is added to the sums in scratch memory. `keep` is a mask
-// on those: zero for the first stretch of k, and all ones after it.
+// In all of them, `a` is the widened left operand, and the tile is added to the sums in scratch memory. `keep` masks
+// the existing sums: it is zero for the first step along k, and all ones after that.
 
 type Tile = readonly (readonly Local[])[];
 
@@ -65,7 +65,7 @@ function outerTile(
   ];
 }
 
-/** `count` tiles, one below another, against one packed panel. */
+/** Computes `count` tiles, one below another, against one packed panel. */
 function packed(dtype: DType, rows: number): Procedure {
   return procedure(`packed${rows}`, ['a', 'panel', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide } = elementsOf(dtype, local);
@@ -78,7 +78,7 @@ function packed(dtype: DType, rows: number): Procedure {
   });
 }
 
-/** `count` tiles, side by side, along a few contiguous rows of the right operand as it is stored. */
+/** Computes `count` tiles side by side, reading a few contiguous rows of the right operand in place. */
 function sweep(dtype: DType, rows: number): Procedure {
   return procedure(`sweep${rows}`, ['a', 'b', 'rowStep', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
@@ -96,7 +96,7 @@ function addLanes(wide: Arithmetic, sum: Local): Code {
   return [fold([2, 3, 0, 1]), wide.lanes === 4 ? fold([1, 0, 3, 2]) : []];
 }
 
-/** `count` tiles of dot products, side by side, with contiguous columns of the right operand as it is stored. */
+/** Computes `count` tiles of dot products side by side, reading contiguous columns of the right operand in place. */
 function dots(dtype: DType, rows: number, columns: number): Procedure {
   const params = ['a', 'b', 'columnStep', 'depth', 'count', 'sums', 'pitch', 'keep'] as const;
   return procedure(`dots${rows}x${columns}`, params, (p, local) => {
@@ -105,8 +105,9 @@ function dots(dtype: DType, rows: number, columns: number): Procedure {
     const left = local('v128');
     const right = tileOf(local, columns, 2);
     const tile = tileOf(local, rows, columns);
-    // The engine does all of a turn's loads before its arithmetic, so whole groups spill registers, except with
-    // one row. Halves come a group at a time even so, which widens them in fewer steps.
+    // The engine issues all of an iteration's loads before its arithmetic, so loading whole groups spills registers
+    // unless there is only one row. 16-bit floats are still loaded a group at a time, since that widens them in fewer
+    // steps.
     const vectors = rows === 1 || DTYPES[dtype].bytes === 2 ? 2 : 1;
     const size = vectors * wide.lanes;
     const columnAt = (column: number): Code => i32.add(b, i32.mul(p.columnStep, column));

@@ -7,7 +7,10 @@ import type { Exports, WasmMemory, WasmModule } from '../wasm/engine.js';
 /** Each thread has this much of the heap to itself. Nothing in it lasts from one chunk to the next. */
 export const SCRATCH_BYTES = 1 << 20;
 
-/** A few numbers that a chunk has to tell, such as a fault's. A job's finding is that of its earliest chunk with one. */
+/**
+ * A few numbers that a chunk reports, such as the details of a fault. A job's finding is that of the earliest chunk
+ * that has one.
+ */
 export type Finding = readonly number[];
 // biome-ignore lint/suspicious/noConfusingVoidType: most routines never return anything.
 export type RunChunk = (chunk: number) => Finding | void;
@@ -22,7 +25,7 @@ export interface Script {
 export type Routine = (kernels: Exports, args: ArrayLike<number>, scratch: number, script: Script) => RunChunk;
 export type Routines = Readonly<Record<string, Routine>>;
 
-/** A program as it is sent to the workers. Its bare id, sent later, withdraws it. */
+/** A program as it is sent to the workers. Sending its id alone, later, unloads it. */
 export interface ProgramMessage {
   readonly id: number;
   readonly routine: string;
@@ -34,7 +37,7 @@ export interface WorkerData {
   readonly board: SharedArrayBuffer;
   readonly heap: WasmMemory;
   readonly messages: MessagePort;
-  /** From one: the device thread is zero. */
+  /** Workers are numbered from 1. The device thread is 0. */
   readonly thread: number;
   readonly threads: number;
   readonly scratch: number;
@@ -45,7 +48,7 @@ const LINE = 16;
 const [UNCLAIMED, UNFINISHED, SERIAL] = [0, LINE, 2 * LINE];
 const [PROGRAM, END, FAILED, MESSAGE_LENGTH] = [SERIAL + 1, SERIAL + 2, SERIAL + 3, SERIAL + 4];
 const ACTIVE = 3 * LINE;
-/** In place of the count of unclaimed chunks. */
+/** Stored in place of the count of unclaimed chunks when the pool closes. */
 const CLOSED = -1;
 /** Enough for a kernel with all the parameters that it may have. */
 const MOST_ARGS = 640;
@@ -55,7 +58,10 @@ const FINDING_LENGTH = 16;
 const WORDS_AT = 8 * MOST_ARGS + MESSAGE_BYTES;
 const findingsAt = (threads: number): number => WORDS_AT + 4 * (ACTIVE + threads * LINE);
 
-/** A job stays up until its last chunk is finished, so a thread claims a chunk first, and then reads whose it is. */
+/**
+ * A job stays posted until its last chunk has finished, so a thread first claims a chunk, and only then reads which job
+ * it belongs to.
+ */
 export class Board {
   readonly buffer: SharedArrayBuffer;
   readonly args: Float64Array;
@@ -168,7 +174,7 @@ export class Board {
     Atomics.wait(this.#words, UNCLAIMED, 0);
   }
 
-  /** Returns when the job has finished, or after about both times. */
+  /** Returns when the job has finished, or after spinning for `spinMs` and then sleeping for `sleepMs`. */
   awaitFinish(spinMs: number, sleepMs: number): void {
     const until = performance.now() + spinMs;
     while (!this.finished && performance.now() < until);

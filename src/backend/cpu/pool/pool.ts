@@ -48,7 +48,7 @@ export class Pool {
   #loaded = 0;
   #sharableUs = 0;
   #posted = false;
-  /** Why a worker ended, until a job has failed for it. */
+  /** Why a worker ended. It is cleared once one job has failed with it. */
   #loss: string | undefined;
 
   /** `entry` is a script that serves the same routines. Scratch is set aside now, so that a full heap stops no job. */
@@ -92,7 +92,8 @@ export class Pool {
     const starts = this.#sharableUs < START_AFTER_US && this.#sharableUs + costUs >= START_AFTER_US;
     this.#sharableUs += costUs;
     if (starts) for (let thread = 1; thread < this.threads; thread++) this.#start(thread);
-    // Another stream's job may have the workers. This one then goes on alone, and shares what is left when it can.
+    // Another stream's job may be using the workers. This job then runs on the device thread alone, and shares its
+    // remaining chunks once they are free.
     let pauseAt = performance.now() + SLICE_MS;
     let finding: Finding | undefined;
     for (let first = 0; first < chunks; first++) {
@@ -161,7 +162,7 @@ export class Pool {
         }
         board.finish();
       } else if (this.#loss !== undefined && ![...this.#workers.keys()].some((thread) => board.isActive(thread))) {
-        // What is unfinished was in the hands of a worker that has ended.
+        // The unfinished chunks belonged to a worker that has ended.
         break;
       } else {
         board.awaitFinish(SPIN_MS, SLICE_MS);

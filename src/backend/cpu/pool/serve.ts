@@ -5,7 +5,7 @@ import { messageOf } from '../../../base/errors.js';
 import { type Exports, instantiate } from '../wasm/engine.js';
 import { Board, type ProgramMessage, type Routines, type RunChunk, type WorkerData } from './board.js';
 
-/** A model's products come closer together than this, and waking from sleep would take as long as a small one. */
+/** A model's matmuls come closer together than this, and waking from sleep would take as long as a small one. */
 const SPIN_MS = 0.2;
 
 export function serve(routines: Routines): void {
@@ -15,7 +15,8 @@ export function serve(routines: Routines): void {
   let current: { readonly serial: number; readonly runChunk: RunChunk } | undefined;
 
   function ready(): RunChunk {
-    // A withdrawal waits in the port until a new program is needed, which is soon enough to bound what is kept.
+    // A message that unloads a program waits in the port until a new program is needed. That is soon enough to bound
+    // the memory kept.
     while (!programs.has(board.program)) {
       const { message } = receiveMessageOnPort(messages) as { message: ProgramMessage | number };
       if (typeof message === 'number') programs.delete(message);

@@ -16,7 +16,7 @@ export interface LaunchInputs {
   readonly accesses: Accesses;
   /** By parameter. */
   readonly scalars: readonly (Value | undefined)[];
-  /** Along x, the only axis. */
+  /** Thread and block indices along x, which is the only axis that vector code has. */
   readonly geometry: Readonly<Partial<Record<Geometry, Affine>>>;
 }
 
@@ -178,7 +178,7 @@ export class Body {
     const w = this.#w;
     const from = operands[0].type;
     const first = this.#value(operands[0], mask);
-    // All lanes compute an operand that only some need, but only those may fault in it.
+    // All lanes evaluate a conditional operand, but only the lanes that need it may fault in it.
     const onlyIf = (wanted: boolean, operand: Expression): Value => {
       if (!someExpression(operand, ({ kind }) => kind === 'load')) return this.#value(operand, mask);
       return this.#value(operand, w.mask((wanted ? v128.and : v128.andNot)(mask.vector, first.vector)));

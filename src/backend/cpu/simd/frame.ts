@@ -1,4 +1,5 @@
-// The scratch memory through which vector code gets its arguments and gives its first fault. Places are in words.
+// The scratch memory through which vector code receives its arguments and reports its first fault. Offsets are in
+// words.
 
 import { LIMITS } from '../../../kernel/limits.js';
 

@@ -33,14 +33,14 @@ const TANH = fitInSquares((x) => (Math.tanh(x) - x) / x ** 3, TANH_NEAR ** 2, 6)
 const ERF = fitInSquares((x) => SUPPORT.erf(x) / x - 1, 1, 7);
 const LOG_ERFC = fit((past) => Math.log(1 - SUPPORT.erf(1 + past)), 0, ERF_FAR - 1, 10);
 
-/** Short enough that its product with any exponent is exact. */
+/** The high part of ln 2, with few enough bits that its product with any exponent is exact. */
 const LN2_HIGH = Math.round(Math.LN2 * 2 ** 12) / 2 ** 12;
 const LN2_LOW = Math.LN2 - LN2_HIGH;
 /** Adding this leaves the nearest integer in the low bits. */
 const ROUNDER = 1.5 * 2 ** 23;
 const FRACTION_BITS = 23;
 
-/** By Estrin's scheme, since the time goes in waiting for one result after another. */
+/** Uses Estrin's scheme, since the time goes on the latency of dependent operations. */
 function polynomial(w: Writer, coefficients: readonly number[], x: Code): Code {
   let terms = coefficients.map((c) => w.real(c));
   for (let power = x; terms.length > 1; power = w.vector(mul(power, power))) {
@@ -58,7 +58,7 @@ function exp(w: Writer, argument: Code): Code {
   const n = w.vector(sub(rounded, w.real(ROUNDER)));
   const r = w.vector(sub(sub(x, mul(n, w.real(LN2_HIGH))), mul(n, w.real(LN2_LOW))));
   const near = add(add(mul(polynomial(w, EXP, r), mul(r, r)), r), w.real(1));
-  // Two factors reach both the subnormals and infinity.
+  // The power of two is applied as two factors, so that the result can reach both the subnormals and infinity.
   const exponent = w.vector(i32x4.sub(rounded, w.real(ROUNDER)));
   const half = w.vector(i32x4.shrS(exponent, 1));
   const power = (of: Code): Code => i32x4.add(i32x4.shl(of, FRACTION_BITS), w.real(1));
@@ -82,7 +82,10 @@ function log(w: Writer, x: Code): Code {
   return v128.or(v128.bitselect(w.real(Number.NEGATIVE_INFINITY), finite, f32x4.eq(x, zero)), lt(x, zero));
 }
 
-/** An odd function, from its values at sizes below `limit` and at the rest. The latter are skipped if no lane has one. */
+/**
+ * Evaluates an odd function, using `near` for magnitudes below `limit` and `far` for the rest. `far` is skipped if no
+ * lane needs it.
+ */
 function odd(
   w: Writer,
   x: Code,

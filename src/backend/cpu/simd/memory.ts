@@ -14,7 +14,7 @@ export interface ArrayPlace {
   readonly dtype: DType;
   readonly address: Code;
   readonly length: Code;
-  /** How many elements could be the first of four. */
+  /** The number of indices at which a four-element access fits in the array. */
   readonly starts: Code;
 }
 
@@ -132,7 +132,10 @@ export class Accesses {
     } else w.add(scatter);
   }
 
-  /** Keeps the earliest thread's first fault, which is the one that threads taking turns would meet first. */
+  /**
+   * Records a fault, keeping the first fault of the lowest thread. That is the one that running the threads in order
+   * would meet first.
+   */
   fault(site: number, lanes: Code, details: readonly Code[], unsigned: readonly boolean[]): void {
     const w = this.#w;
     const lane = i32.ctz(i32x4.bitmask(lanes));
@@ -163,7 +166,10 @@ function addressOf({ address, dtype }: ArrayPlace, index: Code): Code {
   return i32.add(address, i32.shl(index, Math.log2(DTYPES[dtype].bytes)));
 }
 
-/** A proof covers only the lanes that are on the path, so a wide access is checked even where it has one. */
+/**
+ * Whether a wide access stays inside the array. A proof of bounds covers only the active lanes, so even a proved access
+ * is checked.
+ */
 function fits({ length, starts }: ArrayPlace, { base, step, holds }: Affine): Code {
   return both(i32.ltU(base, step === 1 ? starts : length), holds) as Code;
 }

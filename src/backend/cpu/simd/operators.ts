@@ -77,7 +77,10 @@ function divideLanes(w: Writer, operator: Operator, a: Code, b: Code): Code {
   return v128.andNot(operator === 'rem' ? i32x4.sub(a, i32x4.mul(quotient, b)) : quotient, i32x4.eq(b, w.integer(0)));
 }
 
-/** Neighbours in one row of a broadcast share a quotient, and their remainders are a line. */
+/**
+ * Divides with a fast path for broadcasts: neighbouring indices in one row share a quotient, and their remainders are
+ * affine.
+ */
 function divide(w: Writer, operator: Operator, a: Value, b: Value): Value {
   const general = divideLanes(w, operator, a.vector, b.vector);
   if (!a.affine || b.affine?.step !== 0 || operator === 'ceilDiv') return { vector: w.vector(general) };

@@ -8,11 +8,11 @@ import { FRAME } from './frame.js';
 export const LANES = 4;
 export const ALL_LANES = (1 << LANES) - 1;
 
-/** Lane `i` of an integer is `base + i * step`, so one scalar stands for all four. */
+/** An integer vector whose lane `i` is `base + i * step`, so that one scalar describes all four lanes. */
 export interface Affine {
   readonly base: Code;
   readonly step: 0 | 1;
-  /** Only if this is 1, where there is one. */
+  /** If present, the formula is valid only when this evaluates to 1. */
   readonly holds?: Code;
 }
 
@@ -33,7 +33,7 @@ export interface Mask {
 /** The kernel has something that vector code lacks, so it stays JavaScript. */
 export class Inexpressible extends Error {}
 
-/** Compiling takes more than linear time in these. */
+/** Limits the number of locals, since compile time grows faster than linearly with it. */
 const MOST_LOCALS = 8000;
 
 export const bitsOf = (value: number): number => new Uint32Array(Float32Array.of(value).buffer)[0];
@@ -83,7 +83,10 @@ export class Writer {
     return this.#bind(type, value, this.prologue);
   }
 
-  /** The same for an i32 that is kept in the frame, or V8 would move its computation back into the loops. */
+  /**
+   * Like `invariant`, but keeps the i32 in the frame, since V8 would otherwise move its computation back into the
+   * loops.
+   */
   opaque(value: Code): Code {
     const offset = this.#slot();
     this.prologue.push(i32.store(this.frame, value, offset));
@@ -115,7 +118,7 @@ export class Writer {
     return this.integer(bitsOf(value));
   }
 
-  /** The lanes of a line that holds. */
+  /** Expands an affine value into its four lanes. */
   spread({ base, step }: Affine): Code {
     return step === 0 ? i32x4.splat(base) : i32x4.add(i32x4.splat(base), this.words([0, 1, 2, 3]));
   }

@@ -97,13 +97,13 @@ const F16: HalfFormat = {
     const exponent = v128.repeat(0x7c007c00);
     const notFinite = v128.and(i16x8.eq(v128.and(halves, exponent), exponent), v128.repeat(0x70007000));
     const high = v128.or(v128.and(i16x8.shrS(halves, 3), v128.repeat(0x8fff8fff)), notFinite);
-    // Scaling corrects the exponent's bias, for subnormals too.
+    // Scaling corrects the exponent's bias, even for subnormals.
     return f32x4.mul(join(i16x8.shl(halves, 13), high), powerOfTwo(112));
   },
   round(value) {
     // What is too large overflows here, to infinity.
     const size = f32x4.mul(f32x4.mul(f32x4.abs(value), powerOfTwo(112)), powerOfTwo(-110));
-    // Adding a power of two whose last place is the half's has the processor do the rounding.
+    // Adding a power of two whose last place equals the f16's last place makes the processor do the rounding.
     const exponent = i32x4.maxS(v128.and(value, v128.repeat(0x7f800000)), powerOfTwo(-14));
     const sum = f32x4.add(size, v128.and(i32x4.add(exponent, v128.repeat(15 << 23)), v128.repeat(0x7f800000)));
     const bits = i32x4.add(v128.and(i32x4.shrU(sum, 13), v128.repeat(0x7c00)), v128.and(sum, v128.repeat(0xfff)));

@@ -66,7 +66,7 @@ export function walk(local: Declare, address: Local, step: number, count: Code, 
   ];
 }
 
-/** Unrolls at the time of writing. */
+/** Calls `make` for each index. It unrolls loops as the module is generated. */
 export function times<T>(count: number, make: (index: number) => T): T[] {
   return Array.from({ length: count }, (_, index) => make(index));
 }

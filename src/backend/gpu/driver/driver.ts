@@ -12,7 +12,10 @@ import { Resources } from './resources.js';
 /** After any of these, the context is unusable for the rest of the process. */
 const FATAL = new Set([214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 911]);
 
-/** What starting the driver gives where it sees no card: a toolkit's stub, no device, and HIP's invalid device. */
+/**
+ * The statuses that initialisation returns when the driver sees no card: a toolkit's stub library, no device, and HIP's
+ * invalid device.
+ */
 const NO_CARD = new Set([34, 100, 101]);
 
 export type Driver = Bound<Record<DriverCall, Signature>> & {
@@ -26,7 +29,9 @@ export type Driver = Bound<Record<DriverCall, Signature>> & {
   readonly path: string;
   /** Throws unless the status is success. `call` is a name in the table of calls, or else says what failed. */
   check(call: string, status: number): void;
-  /** Waits for an event on a thread of the pool. It never rejects: what went wrong shows in the next call. */
+  /**
+   * Waits for an event on a thread of Node's pool. It never rejects, since any error shows up in the next driver call.
+   */
   sleepOn(event: number): Promise<void>;
 };
 
@@ -63,7 +68,7 @@ function bindDriver(handle: Handle, vendor: Vendor): Omit<Driver, 'path' | 'exte
   };
 }
 
-/** There is no sign of a card that the user wants used, so there is nothing to warn of. */
+/** Thrown when there is no sign of a card that the user wants used, so that no warning is needed. */
 export class NoCard extends DeviceUnavailable {}
 
 /** The command has a line of its own, so that it can be copied. */

@@ -1,5 +1,5 @@
-// Automatic graphs: a run of eager launches whose kernels have come in this order before goes as one cached graph,
-// and so does a lone launch that repeats.
+// Automatic graphs. A run of eager launches whose kernels have been seen in this order before is launched as one cached
+// graph, and so is a single launch that repeats.
 
 import { DeviceLost } from '../../../base/errors.js';
 import type { Packet } from '../../../command/command.js';
@@ -11,12 +11,12 @@ import type { GpuStream } from '../streams.js';
 import { GraphCache, type Instance } from './cache.js';
 import { Repeats } from './repeats.js';
 
-/** Making a graph costs about as much as launching its kernels twice, so a pattern must first have shown itself. */
+/** Building a graph costs about as much as launching its kernels twice, so a pattern must be seen a few times first. */
 const POLICY = { capacity: 32, sightings: 3 } as const;
 
 interface Batch {
   readonly handles: readonly number[];
-  /** For each node: its kernel, and then all else that it was last given. */
+  /** For each node, `kernels` has its kernel and `given` has the arguments that it was last launched with. */
   readonly kernels: readonly number[];
   readonly given: number[][];
 }
@@ -33,7 +33,7 @@ export class Batches {
     this.#lone = new Repeats(encoder);
   }
 
-  /** False if the launches are to go one by one. None of them has then been started. */
+  /** Returns false if the launches must be submitted one by one. None of them has then been started. */
   submit(stream: GpuStream, packets: readonly Packet[], workspace: Workspace): boolean {
     const { driver, kernels, log } = this.#encoder;
     const first = packets[0].number;
@@ -61,13 +61,13 @@ export class Batches {
       return true;
     } catch (error) {
       if (error instanceof DeviceLost) throw error;
-      // Sent one by one, the launch that is at fault reports it as its own.
+      // When the launches are submitted one by one, the failing one reports the error as its own.
       this.#graphs.ban(key);
       return false;
     }
   }
 
-  /** For a launch on a stream with nothing unfinished. False if it is to go the plain way. */
+  /** Submits a launch on an idle stream as a cached graph. Returns false if it must be launched normally. */
   submitAlone(stream: GpuStream, packet: Packet, workspace: Workspace): boolean {
     const { driver, kernels, memory, log } = this.#encoder;
     const values = [stream.replayAddress, kernels.codeOf(packet), ...packet.values];
@@ -81,7 +81,7 @@ export class Batches {
     return true;
   }
 
-  /** Before kernels are unloaded. */
+  /** Must be called before kernels are unloaded. */
   clear(): void {
     this.#lone.clear();
     this.#graphs.clear();
@@ -106,7 +106,10 @@ export class Batches {
     return changed;
   }
 
-  /** Undefined while code for it is being compiled. Its kernels do not overlap: that adds 1.2 µs to each patched node. */
+  /**
+   * Returns undefined while a kernel is being compiled. The graph's kernels are not overlapped, since that adds 1.2 µs
+   * to each patched node.
+   */
   #build(
     key: number,
     packets: readonly Packet[],

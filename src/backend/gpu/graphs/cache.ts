@@ -1,4 +1,4 @@
-// The life cycle of the driver's graphs: sighted, captured, instantiated or updated, launched, and evicted.
+// The life cycle of the driver's graphs: counted, captured, instantiated or updated, launched, and evicted.
 
 import { Lru } from '../../../base/containers/lru.js';
 import { Struct } from '../../native.js';
@@ -8,7 +8,7 @@ import type { Capture } from './capture.js';
 
 export interface CachePolicy {
   readonly capacity: number;
-  /** A key is worth a graph at this sighting. */
+  /** How many times a key must be seen before it gets a graph. */
   readonly sightings?: number;
   /** Whether an instance that would be evicted is updated instead, which costs far less than making one. */
   readonly updates?: boolean;
@@ -24,7 +24,7 @@ export interface Instance<State> {
 const updateResult = new Struct(UPDATE_RESULT_BYTES);
 
 export class GraphCache<Key, State> {
-  /** Instances made, as against updated. */
+  /** The number of instances that were instantiated, rather than updated. */
   instantiations = 0;
   readonly #driver: Driver;
   readonly #capture: Capture;
@@ -49,7 +49,10 @@ export class GraphCache<Key, State> {
     return this.#sightings.set(key, (this.#sightings.get(key) ?? 0) + 1) >= (this.#policy.sightings ?? 1);
   }
 
-  /** Captures what `fill` enqueues as the key's instance. One that is updated keeps its state, and `fill`'s is dropped. */
+  /**
+   * Captures what `fill` enqueues, as the key's instance. If an existing instance is updated, it keeps its state, and
+   * the state that `fill` returns is dropped.
+   */
   build(key: Key, fill: (capture: Capture) => State): Instance<State> {
     const { resources, status, graphInstantiate, execDestroy } = this.#driver;
     const instances = this.#instances;

@@ -6,7 +6,10 @@ import type { Driver } from '../driver/driver.js';
 import { createStream } from '../streams.js';
 import type { Conditionals } from '../vendor.js';
 
-/** The status, the address of the nodes, their count, the address of their edges, and the graph. */
+/**
+ * The outputs of `captureInfo`: the status, the address of the nodes, their count, the address of their edges, and the
+ * graph.
+ */
 const results = new Struct(40);
 
 export class Capture {
@@ -43,14 +46,14 @@ export class Capture {
     return own(through((address) => driver.captureEnd(this.stream, address)));
   }
 
-  /** The next node follows exactly these. */
+  /** Sets the dependencies of the next captured node to exactly these nodes. */
   follow(handles: readonly number[]): void {
     withList(handles, (list) =>
       this.#driver.captureFollow(this.stream, list, 0, handles.length, CU.STREAM_SET_CAPTURE_DEPENDENCIES),
     );
   }
 
-  /** The nodes that the next one would follow. */
+  /** Returns the current dependencies of the next captured node. */
   tail(): number[] {
     const at = results.address;
     this.#driver.captureInfo(this.stream, at, 0, at + 32, at + 8, at + 24, at + 16);

@@ -21,7 +21,10 @@ import { layOutWorkspaces, type Placement } from './workspaces.js';
 
 /** Instances kept for each stream, for different addresses in nodes that cannot be patched. */
 const MOST_INSTANCES = 8;
-/** Patching a node costs the device less than writing a word before each launch: 0.4 µs against 2. */
+/**
+ * Up to this many nodes have the replay's number patched in. A patch costs the device 0.4 µs, against 2 µs to write the
+ * replay word before each launch.
+ */
 const MOST_NUMBERED = 2;
 
 interface Patchable {
@@ -33,18 +36,18 @@ interface Patchable {
 
 interface OnStream {
   readonly instances: GraphCache<string, Patchable>;
-  /** The launches' own, for their grid barriers. */
+  /** Each kernel node's own workspace, for its grid barrier. */
   readonly workspaces: Map<number, Workspace>;
-  /** The library calls'. */
+  /** The workspace that the library calls share. */
   readonly shared: Workspace;
 }
 
 export class GpuGraph {
-  /** With the variants that they run as. */
+  /** The graph's nodes, with the kernel variants that they actually run as. */
   readonly nodes: readonly GraphNode[];
   readonly #encoder: Encoder;
   readonly #launches: readonly GraphNode[];
-  /** Slots of copies, fills, library calls and conditions. */
+  /** The slots used by nodes that cannot be patched: copies, fills, library calls and conditions. */
   readonly #fixedSlots: readonly number[];
   /**
    * A fault must name its replay. If few nodes have bounds checks, the replay's number is patched into their arguments;
@@ -120,7 +123,10 @@ export class GpuGraph {
     for (const stream of [...this.#streams.keys()]) this.leave(stream);
   }
 
-  /** Kernels that follow one another start early, if they are small or have weights to load meanwhile. */
+  /**
+   * Marks consecutive kernels for programmatic dependent launch, if they are small or have weights that they can load
+   * early.
+   */
   #overlapping(nodes: readonly GraphNode[]): GraphNode[] {
     const { kernels } = this.#encoder;
     const written = new Set(

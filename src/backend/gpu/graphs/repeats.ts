@@ -1,4 +1,4 @@
-// A launch that keeps coming with the same arguments goes as a cached graph, which starts sooner.
+// A launch that repeats with the same arguments is launched as a cached graph, which has less latency.
 
 import { DeviceLost } from '../../../base/errors.js';
 import type { Encoder } from '../encoder.js';
@@ -8,14 +8,17 @@ import { GraphCache } from './cache.js';
 const POLICY = { capacity: 64, sightings: 32 } as const;
 
 export class Repeats {
-  /** By a hash of the values, which are the state. */
+  /** Keyed by a hash of the values. Each instance's state is the values themselves, to rule out collisions. */
   readonly #cache: GraphCache<number, readonly number[]>;
 
   constructor(encoder: Encoder) {
     this.#cache = new GraphCache(encoder, POLICY);
   }
 
-  /** Zero until `values` have come often enough. They must name the stream, and determine all that `launch` does. */
+  /**
+   * Returns the graph's instance, or zero until `values` have been seen often enough. They must identify the stream,
+   * and determine everything that `launch` does.
+   */
   graphOf(values: readonly number[], launch: (stream: number) => void): number {
     let key = 0;
     for (let i = 0; i < values.length; i++) key = Math.imul(key ^ values[i], 0x01000193);

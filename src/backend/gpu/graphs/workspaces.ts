@@ -3,13 +3,16 @@
 import type { GraphNode } from '../../../command/command.js';
 import { padded } from '../memory/workspace.js';
 
-/** What a list of nodes may take beyond its largest need, so that independent calls can overlap. Past it they take turns. */
+/**
+ * The extra workspace that a list of nodes may use beyond its largest single need, so that independent calls can
+ * overlap. Past this, calls are serialised.
+ */
 const SPARE_BYTES = 8 << 20;
 
 export interface Placement {
   /** From the start of the enclosing node's placement, or of the whole. */
   readonly offset: number;
-  /** The place, in the node's own list, of an earlier user that it must also follow. */
+  /** The index, in the node's own list, of an earlier user of the same memory, which the node must also follow. */
   readonly after?: number;
 }
 
@@ -34,7 +37,7 @@ export function layOutWorkspaces(
   if (largest === 0) return 0;
   const regions: Region[] = [{ offset: 0, bytes: largest }];
   let total = largest;
-  /** For each node, a bit for each user that has ended when it has. */
+  /** For each node, a bit set of the workspace users that are sure to have finished when it has. */
   const ended: bigint[] = [];
   for (const [place, node] of nodes.entries()) {
     ended[place] = node.after.reduce((bits, earlier) => bits | ended[earlier], 0n);

@@ -28,7 +28,8 @@ function compile(rtc: Rtc, { source, options, ptx }: CompileJob): CompileMessage
 
 process.once('message', ({ table, path, options }: CompilerSetup) => {
   const rtc = Rtc.at(table, path);
-  // The first compile sets the compiler up, and NVRTC's takes over SIGINT and SIGTERM meanwhile. No job is put at that risk.
+  // The first compile initialises the compiler, and NVRTC takes over SIGINT and SIGTERM while it does. A dummy compile
+  // keeps real jobs clear of that.
   compile(rtc, { source: '#error', options });
   process.on('message', async (job: CompileJob) => {
     await send({ type: 'begun' });

@@ -25,7 +25,10 @@ export type CompileMessage =
   | { readonly type: 'compiled'; readonly binary: Uint8Array }
   | { readonly type: 'failed'; readonly log: string };
 
-/** The program's loaders and inspector, and the variables by which MPI would take the child for a rank. */
+/**
+ * Variables that the child must not inherit: those that set the program's loaders and inspector, and those that would
+ * make MPI treat it as a rank.
+ */
 const NOT_INHERITED = /^(NODE_|BUN_|VSCODE_INSPECTOR_|OMPI_|OPAL_|PMIX_|PMI_)/;
 const KEPT_STDERR_CHARACTERS = 1000;
 

@@ -26,7 +26,10 @@ interface Member {
   request?: Request;
 }
 
-/** A copy that makes the card's machine code; or failing that, one whose PTX the driver can compile. */
+/**
+ * Finds a copy of the compiler that emits the card's machine code, or failing that, one whose PTX the driver can
+ * compile.
+ */
 export function findCompiler({ vendor, version }: Pick<Driver, 'vendor' | 'version'>, card: Card): Found<Rtc> {
   try {
     return Rtc.find(vendor.rtc, version, (rtc) => {
@@ -144,7 +147,7 @@ export class Compiler {
       return;
     }
     if (message.type === 'ready') this.#failedStarts = 0;
-    // A copy of its own is aligned, as the driver's loader expects.
+    // Copy the binary, so that it is aligned as the driver's loader expects.
     if (message.type === 'compiled') member.request?.resolve(new Uint8Array(message.binary));
     else if (message.type === 'failed') member.request?.reject(new Error(message.log));
     member.state = 'idle';
@@ -152,7 +155,7 @@ export class Compiler {
     this.#dispatch();
   }
 
-  /** Only a job that the process had begun fails with it. */
+  /** Handles the exit of a process. Its job fails only if it had begun compiling, and is otherwise queued again. */
   #onExit(member: Member, how: string): void {
     const { state, request } = member;
     this.#members.delete(member);
@@ -167,7 +170,7 @@ export class Compiler {
     this.#dispatch();
   }
 
-  /** Later jobs try afresh. */
+  /** Fails the waiting jobs if no process can be started. Later jobs try again. */
   #giveUpIfEmpty(how: string): void {
     if (this.#members.size > 0 || this.#failedStarts < MOST_FAILED_STARTS) return;
     this.#failedStarts = 0;

@@ -25,7 +25,7 @@ export interface Setting {
   readonly origin: Origin;
   /** The address of the replay word, or zero. */
   readonly replay: number;
-  /** It may start before the kernel that it follows has ended. Both must be overlapped. */
+  /** Whether it may start before the previous kernel has ended. Both must have the `Overlapped` trait. */
   readonly early?: boolean;
 }
 
@@ -34,7 +34,10 @@ interface Entry {
   readonly variants: (Module | undefined)[];
 }
 
-/** Moves blocks from x to z until x has fewer than 2³² threads. The kernel works out its place from its threads. */
+/**
+ * Moves blocks from x to z until x has fewer than 2³² threads. The kernel recovers its block index from the launch's
+ * thread counts.
+ */
 function foldGrid(values: readonly number[]): readonly number[] {
   const blocks = values[Launch.Blocks];
   const folds = Math.ceil(blocks / Math.floor((2 ** 32 - 1) / values[Launch.Block]));
@@ -79,7 +82,7 @@ export class Kernels {
     this.#entries.delete(id);
   }
 
-  /** Whether it can fault or print, and so has to know which launch it is. */
+  /** Whether the kernel can fault or print, and so must be told which launch it belongs to. */
   reports(work: Work): boolean {
     const { sites, prints } = this.#entry(work).program;
     return sites.length + prints.length > 0;
@@ -91,7 +94,9 @@ export class Kernels {
     return !children && !cooperative;
   }
 
-  /** Overlapping pays where a launch is so small that its start is much of its time. */
+  /**
+   * Overlapping pays if a launch is so small that its start-up is much of its time, or if it can load its inputs early.
+   */
   canOverlap(work: Work, settled: (access: number) => boolean): boolean {
     const { values } = work;
     const threads = values[Launch.Threads] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
@@ -100,7 +105,10 @@ export class Kernels {
     return this.#overlaps && gains && this.isSimple(work) && !isRaw(this.#entry(work).program);
   }
 
-  /** `settled` tells whether nothing in the graph writes the memory of one of the work's accesses. */
+  /**
+   * Returns the work with the `Overlapped` trait. `settled` says, for the index of an access, whether nothing in the
+   * graph writes that memory.
+   */
   overlapped<W extends Work>(work: W, settled: (access: number) => boolean): W {
     const traits = Trait.Overlapped | (this.#readsAhead(work, settled) ? Trait.Ahead : 0);
     return { ...work, values: work.values.with(Launch.Variant, work.values[Launch.Variant] | traits) };
@@ -115,7 +123,7 @@ export class Kernels {
     return kind === Kind.Launch && (values[Launch.Variant] & Trait.Overlapped) !== 0;
   }
 
-  /** A number for the code that the launch runs as a node of a graph. */
+  /** Returns a number that identifies the kernel and variant that the launch runs as a graph node. */
   codeOf(work: Work): number {
     return work.target * 256 + this.#traitsOf(this.#entry(work).program, work);
   }

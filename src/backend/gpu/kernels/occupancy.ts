@@ -1,4 +1,4 @@
-// What a loaded kernel takes of the card, and the launch sizes that follow from that.
+// A loaded kernel's resource use, and the launch sizes that follow from it.
 
 import { Launch, Trait } from '../../../command/command.js';
 import { fitResident, threadsPerBlock } from '../../../command/launch.js';
@@ -7,7 +7,10 @@ import { out } from '../../native.js';
 import { CU } from '../driver/abi.js';
 import type { Driver } from '../driver/driver.js';
 
-/** Of those that fill a multiprocessor equally well, the first is taken: smaller blocks cost more to schedule, and larger ones leave longer tails. */
+/**
+ * Block sizes in order of preference: the first with the best occupancy wins. Smaller blocks cost more to schedule, and
+ * larger ones leave longer tails.
+ */
 const BLOCKS_TRIED = [256, 128, 512, 192, 384, 64, 768, 1024, 32];
 
 export class Occupancy {

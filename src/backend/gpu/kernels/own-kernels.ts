@@ -1,5 +1,5 @@
-// The back end's own kernels, in C that both vendors compile, but for `DECIDE` and `STAMP`, which are CUDA's.
-// All their parameters are of eight bytes.
+// The back end's own kernels. They are in C that both vendors compile, except `DECIDE` and `STAMP`, which are for CUDA
+// only. Every parameter is eight bytes.
 
 import { LET_NEXT_START, WAIT_FOR_LAST } from '../../../kernel/print/c/overlap.js';
 
@@ -25,8 +25,8 @@ extern "C" __global__ void freshet_deliver(char* to, const char* from, long long
 } as const;
 
 /**
- * Sets a conditional node's variable. A loop ends if its stream's stop word names this launch. The replay word is
- * across the bus, so it is read only once something has been stopped.
+ * Sets a conditional node's variable. A loop ends if its stream's stop word holds this launch's number. The replay word
+ * is in host memory, across the bus, so it is read only if the stop word is set.
  */
 export const DECIDE = {
   entry: 'freshet_decide',
@@ -43,8 +43,9 @@ const STAMP_ENTRIES = 1 << 17;
 const START_TAG = 0xffff;
 
 /**
- * Logs the time to a ring in pinned memory. An entry is four words: its count from 1; the count of its graph's launch
- * and its tag, in 16 bits each; and the nanoseconds. Launches are counted in the top 16 bits of `counts`.
+ * Logs a timestamp to a ring in pinned memory. An entry has four words: its sequence number, from 1; the number of its
+ * graph launch and its tag, in 16 bits each; and two words of nanoseconds. The top 16 bits of `counts` count the
+ * launches.
  */
 export const STAMP = {
   entry: 'freshet_stamp',

@@ -16,7 +16,10 @@ interface Operand {
   readonly leading: number;
 }
 
-/** The library is column-major, so it sees a row-major matrix as its transpose. Undefined if it cannot see it at all. */
+/**
+ * The library is column-major, so it sees a row-major matrix as its transpose. Returns undefined if the strides fit
+ * neither layout.
+ */
 function operand({ row, column }: MatrixStrides, rows: number, columns: number): Operand | undefined {
   if ((column === 1 || columns === 1) && (row >= columns || rows === 1)) {
     return { transposed: false, leading: rows === 1 ? columns : row };
@@ -42,7 +45,7 @@ class MatmulPlan implements Plan {
   readonly #call: Matmul;
   readonly #description: number;
   readonly #layouts: readonly [b: number, a: number, c: number];
-  /** By the operands' common alignment. */
+  /** The chosen algorithm for each alignment that the operands have in common. */
   readonly #algorithms = new Map<number, Struct>();
 
   /** Row-major C = A B is column-major Cᵀ = Bᵀ Aᵀ, so the operands change places. */

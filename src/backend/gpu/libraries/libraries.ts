@@ -10,7 +10,7 @@ import type { Library, LibraryHost, Plan, Planner } from './library.js';
 
 const log = debuglog('freshet');
 
-/** A fallback serves in place of what a library refuses, so the reason is shown only under NODE_DEBUG=freshet. */
+/** A fallback runs whatever a library refuses, so the reason is shown only under NODE_DEBUG=freshet. */
 export function noteRefusal(error: unknown): void {
   // Nothing reads this thread's own stderr.
   if (log.enabled) writeSync(2, `FRESHET ${process.pid}: ${messageOf(error)}\n`);
@@ -18,7 +18,7 @@ export function noteRefusal(error: unknown): void {
 
 export class Libraries {
   readonly #host: LibraryHost;
-  /** With the reason, for one that could not be opened. */
+  /** Each library's planner, or the error if it could not be opened. */
   readonly #opened = new Map<Library, Planner | Error>();
   readonly #plans = new Map<number, Plan>();
 
@@ -55,7 +55,7 @@ export class Libraries {
     return plan;
   }
 
-  /** Outside a graph, which lays its calls' workspaces out itself. */
+  /** Runs a call outside a graph. A graph lays out its calls' workspaces itself. */
   run(stream: number, work: Work, workspace: Workspace): void {
     const plan = this.require(work);
     if (plan.run) {

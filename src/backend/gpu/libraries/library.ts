@@ -18,14 +18,20 @@ export interface LibraryHost {
 
 /** One call, ready to run on any arrays. */
 export interface Plan {
-  /** The library ties it to the graph that captures it. No conditional body may hold it, and no instance be updated. */
+  /**
+   * Whether the library ties the call to the graph that captures it. Such a call cannot be in a conditional body, and
+   * its graph's instances cannot be updated.
+   */
   readonly tiedToCapture?: boolean;
   workspaceBytes?(work: Work): number;
   /** The stream may be capturing. `workspace` is the address of `workspaceBytes`. */
   enqueue(stream: number, work: Work, workspace: number): void;
   /** Replaces `enqueue` outside a capture, for a plan whose workspace may change as it runs. */
   run?(stream: number, work: Work, workspace: Workspace): void;
-  /** Does on `stream` what a capture would forbid. `inner` is the capturing stream, if that captures a conditional body. */
+  /**
+   * Does, on `stream`, any set-up that is forbidden during capture. If the call will be captured into a conditional
+   * body, `inner` is the capturing stream.
+   */
   beforeCapture?(stream: number, work: Work, inner: number | undefined): void;
   destroy?(): void;
 }

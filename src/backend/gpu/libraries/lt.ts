@@ -40,7 +40,7 @@ export interface LtConstants {
   readonly REDUCTION_SCHEME_COMPUTE_TYPE?: number;
   readonly COMPUTE_32F: number;
   readonly COMPUTE_64F: number;
-  /** Without it, a product that allows tf32 is done in f32. */
+  /** If this is absent, a matmul that allows tf32 runs in f32. */
   readonly COMPUTE_32F_FAST_TF32?: number;
 }
 
@@ -49,7 +49,10 @@ export interface LtTable {
   readonly calls: Calls;
   readonly constants: LtConstants;
   readonly heuristicResult: Readonly<Record<'bytes' | 'algorithm' | 'workspaceBytes', number>>;
-  /** Whether it has an algorithm for every plain product. If not, it is asked about each. */
+  /**
+   * Whether the library has an algorithm for every matmul with no epilogue. If not, its heuristic is asked about each
+   * call in advance.
+   */
   readonly complete: boolean;
   /** Throws if a driver of this version cannot run it. */
   open(handle: Handle, driverVersion: number): { version?: string; explain(status: number): string };

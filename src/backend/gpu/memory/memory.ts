@@ -29,7 +29,9 @@ export class Memory {
   readonly #driver: Driver;
   readonly #index: number;
   readonly #heap: Heap;
-  /** Otherwise unified memory is pinned host memory, which both sides can always use. */
+  /**
+   * Whether unified memory is CUDA managed memory. Otherwise it is pinned host memory, which both sides can always use.
+   */
   readonly #manages: boolean;
   readonly #slabs: Slabs | undefined;
   /** A stream that stays empty, so that a free takes effect at once. */
@@ -64,7 +66,8 @@ export class Memory {
     for (let tries = 0; tries < 2; tries++) {
       const address = this.#heap.allocate(stream, bytes);
       if (address !== 0) return address;
-      // This makes room for the next try. After the last, a pool would keep all that it took for the attempt: the whole card.
+      // Trimming makes room for the next try. It is also needed after the last, or the pool would keep all that it
+      // reserved for the attempt, which is the whole card.
       this.#heap.trim(0);
     }
     return 0;
@@ -77,7 +80,7 @@ export class Memory {
     return address;
   }
 
-  /** Frees after what is on `stream`. Without one, nothing may still use the memory. */
+  /** Frees the memory after the work now on `stream`. If no stream is given, the memory must already be unused. */
   give(address: number, stream: number = this.#idleStream): void {
     if (address !== 0) this.#heap.free(address, stream);
   }
@@ -101,7 +104,10 @@ export class Memory {
     return true;
   }
 
-  /** The block starts at or before the `usedBytes` that end it, which must all lie in one of the driver's allocations. */
+  /**
+   * Adopts foreign memory. Only the block's last `usedBytes` are used, and they must all lie in one of the driver's
+   * allocations.
+   */
   adopt({ memory, bytes }: Range<number>, address: number, usedBytes: number): void {
     const first = address + bytes - usedBytes;
     const [start, size] = [CU.POINTER_ATTRIBUTE_RANGE_START_ADDR, CU.POINTER_ATTRIBUTE_RANGE_SIZE].map((attribute) =>
@@ -113,7 +119,7 @@ export class Memory {
     this.map(memory, address);
   }
 
-  /** Makes a block of memory that stays another's. */
+  /** Registers a block over memory that another device or library owns. */
   map(block: number, address: number): void {
     this.#addresses.set(block, address);
     this.#foreign.add(block);
@@ -181,7 +187,10 @@ export class Memory {
     this.#heap.tidy();
   }
 
-  /** Has these unified blocks, or all of them, outlast the device. Says whether there were any. */
+  /**
+   * Keeps these unified blocks, or by default all of them, alive after the device closes. Returns whether there were
+   * any.
+   */
   keep(blocks: readonly number[] = [...this.#unified]): boolean {
     for (const block of blocks) this.#driver.resources.disown(this.#addresses.get(block) as number);
     return blocks.length > 0;

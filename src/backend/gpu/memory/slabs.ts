@@ -1,4 +1,4 @@
-// Small blocks are cut from larger ones, since the driver takes as long over one as over a launch.
+// Small blocks are cut from larger slabs, since a driver allocation takes as long as a launch.
 
 /** Blocks up to this size share a slab. */
 export const LARGEST_PIECE_BYTES = 256 << 10;
@@ -10,7 +10,10 @@ interface Slab {
   readonly pieceBytes: number;
   readonly pieces: number;
   readonly free: number[];
-  /** Only this stream is sure to run after the slab's allocation. Zero once a piece has come back, which proves it done. */
+  /**
+   * The only stream that may take pieces, since it alone is ordered after the slab's allocation. It becomes zero once a
+   * piece is returned, which proves that the allocation has run.
+   */
   stream: number;
 }
 

@@ -21,7 +21,10 @@ export class Workspace {
   readonly #outgrown: number[] | undefined;
   #barrier = 0;
 
-  /** A graph's earlier instances keep the addresses that they were captured with, so `inGraph` keeps what is outgrown. */
+  /**
+   * With `inGraph`, outgrown memory is kept rather than freed, since a graph's earlier instances still use the
+   * addresses that they were captured with.
+   */
   constructor(driver: Driver, memory: Memory, stream: number, inGraph = false) {
     this.#outgrown = inGraph ? [] : undefined;
     this.#driver = driver;

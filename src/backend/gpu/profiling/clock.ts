@@ -1,4 +1,4 @@
-// Events that note the time, read on the host's clock.
+// Timing events, converted to the host's clock.
 
 import { Struct } from '../../native.js';
 import { nowUs } from '../../stopwatch.js';
@@ -6,9 +6,15 @@ import { CU } from '../driver/abi.js';
 import type { Driver } from '../driver/driver.js';
 import { createEvent } from '../streams.js';
 
-/** The driver gives times as f32 milliseconds, so they are exact only near an anchor. The two clocks also drift apart. */
+/**
+ * An anchor is an event whose host time is known. It is renewed this often, since the driver gives elapsed times as f32
+ * milliseconds, which are exact only for short spans, and since the two clocks drift apart.
+ */
 const ANCHOR_EVERY_US = 20_000;
-/** An anchor that is further off than this share of the time since the last was held up on its way. */
+/**
+ * The most that the clocks drift, as a fraction of elapsed time. An anchor that is further off was delayed, and is
+ * clamped.
+ */
 const MOST_DRIFT = 1e-4;
 const FIRST_SAMPLES = 31;
 
@@ -17,7 +23,7 @@ interface Anchor {
   readonly atUs: number;
 }
 
-/** An event that is recorded on an idle stream reads as the moment at which that call returned. */
+/** An event recorded on an idle stream is taken to have happened when the recording call returned. */
 export class Clock {
   readonly #driver: Driver;
   readonly #idleStream: number;

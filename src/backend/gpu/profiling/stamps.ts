@@ -1,4 +1,5 @@
-// Times the nodes of graphs, by a tiny kernel after each. Events cost more there, and a branch or loop cannot hold them.
+// Times the nodes of graphs by a tiny timestamp kernel (a stamp) after each. Events cost more in a graph, and a
+// conditional body cannot contain them.
 
 import type { Struct } from '../../native.js';
 import type { NodeTiming } from '../../stopwatch.js';
@@ -28,7 +29,10 @@ interface Log {
 }
 
 export class Stamps {
-  /** Reads the stamps of the graph that was just launched, once it has ended. Whoever times the launch takes it. */
+  /**
+   * Reads the stamps of the most recent graph launch, once that has ended. The stopwatch takes it right after the
+   * launch.
+   */
   latest: (() => Stamped) | undefined;
   readonly module: Module;
   readonly #driver: Driver;

@@ -10,9 +10,12 @@ import type { Stamped, Stamps } from './stamps.js';
 const SHORTEST_US = 2;
 /** From the return of a call to the start of its work on an idle stream, as found against Nsight Compute on an H100. */
 const LATENCY_US = 2;
-/** The last few are left for the signal, since asking about them would delay the news of it. */
+/** The last few events are not read ahead, since querying them would delay noticing the stream's signal. */
 const READ_AHEAD_FROM = 2;
-/** An event costs the device 1.5 µs. So launches of one short graph share one, while a backlog shows that they run back to back. */
+/**
+ * An event costs the device 1.5 µs. So several launches of one short graph share an event, as long as a backlog shows
+ * that they run back to back.
+ */
 const SHARING = { launches: 4, underUs: 40, behindEvents: 8 } as const;
 
 interface Submitted {
@@ -21,7 +24,7 @@ interface Submitted {
   done(timing: Timing): void;
 }
 
-/** What one event ends. */
+/** The commands that are timed by one end event. */
 interface Run {
   readonly commands: Submitted[];
   readonly graph: number | undefined;
@@ -39,7 +42,7 @@ interface Track {
   open: Run | undefined;
   /** The graph that ended last, if it was short. */
   short: number | undefined;
-  /** What each command of the last run took. */
+  /** The time per command in the last run. */
   eachUs: number;
   endUs: number;
   waited: boolean;
@@ -121,7 +124,8 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
     const endUs = Math.max(freeUs, eventUs);
     const startUs = Math.max(freeUs, Math.min(commands[0].atUs + LATENCY_US, endUs - SHORTEST_US));
     if (closedUs > startUs) {
-      // This thread paused until the backlog had gone, so the event also covers idle time. The last run's length stands in.
+      // This thread paused until the backlog had drained, so the event also covers idle time. The previous run's time
+      // per command is used as the estimate.
       for (const { atUs, done } of commands) {
         const fromUs = Math.min(endUs, Math.max(track.endUs, atUs + LATENCY_US));
         track.endUs = Math.min(endUs, fromUs + track.eachUs);
@@ -152,7 +156,10 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
   }
 }
 
-/** Stamps are on a clock of their own, and the last one comes just before the event that ends the graph. */
+/**
+ * Converts stamps to the host's clock. They have a clock of their own, so they are aligned by the last stamp, which
+ * comes just before the event that ends the graph.
+ */
 function placed({ nodes, lengthUs, incomplete }: Stamped, freeUs: number, { startUs, endUs }: Timing): Timing {
   const firstUs = Math.max(freeUs, endUs - lengthUs);
   const at = (us: number): number => Math.min(endUs, firstUs + us);

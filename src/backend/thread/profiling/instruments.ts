@@ -12,7 +12,7 @@ import type { ScheduledStream } from '../scheduled-stream.js';
 import { Labels } from './labels.js';
 import { Recorder } from './recorder.js';
 
-/** Nsight runs the program all the same, so a missing library is only worth a line. */
+/** The program still runs under Nsight without NVTX, so a missing library gets only a one-line warning. */
 function loadNvtx(): Nvtx | undefined {
   try {
     return findNvtx().api;
@@ -38,7 +38,7 @@ export class Instruments {
     this.recorder = recorder;
   }
 
-  /** As the back end's `submit`, for the command at the front of the queue or a part of it. */
+  /** Like the back end's `submit`, for the command at the front of the queue or for one segment of it. */
   submit(stream: ScheduledStream, packet: Packet): void {
     const label = this.#labels.of(packet);
     const submit = (): void => this.#backend.submit(stream.native, packet, stream.submitted + 1);

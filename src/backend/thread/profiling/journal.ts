@@ -10,7 +10,7 @@ import { JOURNAL_SUFFIX, type Note, Row } from '../../../command/journal.js';
 const BUFFER_WORDS = 1 << 14;
 
 export class Journal {
-  /** Read it after `reserve`, which may replace it. */
+  /** Read this field after calling `reserve`, which may replace the array. */
   words = new Float64Array(BUFFER_WORDS);
   #used = 0;
   #file: number | undefined;
@@ -24,7 +24,7 @@ export class Journal {
     }
   }
 
-  /** Starts a row, and gives the place in `words` of the `count` that follow its type. */
+  /** Starts a row with `count` fields after its type, and returns the index in `words` of the first field. */
   reserve(row: Row, count: number): number {
     if (this.#used + 1 + count > this.words.length) this.flush();
     if (1 + count > this.words.length) this.words = new Float64Array(1 + count);
@@ -33,7 +33,7 @@ export class Journal {
     return this.#used - count;
   }
 
-  /** For rows that are not written for every command. */
+  /** A convenient but slower way to write a row, for those that are not written for every command. */
   add(row: Row, ...values: number[]): void {
     const at = this.reserve(row, values.length);
     this.words.set(values, at);

@@ -70,7 +70,7 @@ function labelOf(definition: Definition): Label | undefined {
   }
 }
 
-/** Work of one sort always gets the same object. */
+/** Labels work. The same sort of work always gets the same `Label` object. */
 export class Labels {
   readonly #blocks: Blocks;
   readonly #definitions: ReadonlyMap<number, Definition>;
@@ -81,7 +81,7 @@ export class Labels {
     this.#definitions = definitions;
   }
 
-  /** Undefined for what the runtime does for its own ends, such as reading a timer. */
+  /** Returns undefined for the runtime's internal work, such as reading a timer. */
   of(work: Lowered<Work>): Label | undefined {
     if (work.kind === Kind.Copy) return this.#copy(work);
     const definition = this.#definitions.get(work.fallbackFor ?? work.target);

@@ -1,4 +1,4 @@
-// Records what a profiled device does: when commands came and ran, what held them up, and the memory in use.
+// Records what a profiled device does: when commands arrived and ran, what stalled them, and the memory in use.
 
 import { hostname } from 'node:os';
 import { Kind, type Packet, type Work } from '../../../command/command.js';
@@ -13,7 +13,10 @@ import { Journal } from './journal.js';
 import { HOLDS, type Labels } from './labels.js';
 import { Works } from './works.js';
 
-/** A program that is killed while its streams are busy loses no more than this of what has finished. */
+/**
+ * If a program is killed while its streams are busy, at most this much of the finished work is missing from the
+ * journal.
+ */
 const FLUSH_EVERY_US = 50_000;
 const NO_WORK: Work = { kind: Kind.Hold, target: 0, accesses: [], values: [] };
 
@@ -71,7 +74,7 @@ export class Recorder {
     work = this.#works.idOf(label, packet);
   }
 
-  /** The command at the front of the queue cannot start. Called at every try. */
+  /** Called at every attempt while the command at the front of the queue cannot start. */
   stalled(stream: ScheduledStream, cause: Stall): void {
     if (stream.stall === cause) return;
     this.#endStall(stream);
@@ -79,7 +82,10 @@ export class Recorder {
     stream.stalledUs = nowUs();
   }
 
-  /** The host has let the stream go on. It had its turn from the start of the stall, or else too briefly to be seen. */
+  /**
+   * Records a hold that the host has resumed. Its span starts when the stream stalled on it, and is empty if the hold
+   * was too brief to cause a stall.
+   */
   resumed(stream: ScheduledStream, label: Label = HOLDS.callback): void {
     const [arrivedUs, endUs] = [stream.arrivals.at(0) as number, nowUs()];
     const startUs = stream.stall === Stall.Host ? stream.stalledUs : endUs;
@@ -93,7 +99,7 @@ export class Recorder {
     if (kind === Kind.Wait && this.#take())
       this.#journal.add(Row.Wait, stream.id, stream.submitted + 1, target, values[0]);
     if (stream.awaits) stream.waits.push({ position: stream.submitted + 1, source: stream.awaits, until: values[0] });
-    // The host awaits a callback's hold, and not one that keeps memory for another device.
+    // A callback's hold is urgent, since the host awaits it. A hold that lends memory to another device is not.
     if (kind === Kind.Hold) this.resumed(stream, urgent ? HOLDS.callback : HOLDS.device);
     if (kind === Kind.Lend) this.resumed(stream, HOLDS.library);
     this.#endStall(stream);
@@ -104,7 +110,7 @@ export class Recorder {
     if (this.#take()) this.#journal.add(Row.Memory, nowUs(), usedBytes);
   }
 
-  /** Comes before the host hears of the progress, after which the process may end at any time. */
+  /** Must be called before progress is reported to the host, since the process may exit at any time after that. */
   finished(stream: ScheduledStream): void {
     this.#collect(stream, stream.finished);
     const now = nowUs();
@@ -115,18 +121,22 @@ export class Recorder {
   }
 
   close(): void {
-    // Else the device would seem to hold its memory for as long as others in the report run.
+    // Otherwise the report would show this device holding its memory for as long as the other devices run.
     if (this.#room > 0) this.memory(0);
     this.#journal.close();
   }
 
-  /** The host learns of a stream's end through any that waited for it, and then does not stay for its own signal. */
+  /**
+   * Collects timings up to `position`, and those of the streams that this one waited for. The host learns from this
+   * stream that they have finished, and may exit before their own signals arrive.
+   */
   #collect({ native, waits }: ScheduledStream, position: number): void {
     this.#stopwatch.collect(native, position);
     for (let wait = waits.at(0); wait && wait.position <= position; wait = waits.at(0)) {
       waits.shift();
       const { source, until } = wait;
-      // One that is known to be there may have closed since, and one with more to do will still be heard from.
+      // Skip a source that is known to have got this far, since it may have closed, and one with more work, since it
+      // will signal again.
       if (source.finished >= until || source.submitted > until) continue;
       this.#stopwatch.interrupt?.(source.native);
       this.#collect(source, until);

@@ -9,7 +9,7 @@ import type { Catalog } from '../catalog.js';
 import type { Journal } from './journal.js';
 import type { Labels } from './labels.js';
 
-/** A scalar that changes at every launch would otherwise keep each of them alive. */
+/** Bounds the cache. A scalar that changes at every launch would otherwise keep every such launch alive. */
 const MOST_REMEMBERED = 1 << 13;
 
 interface Described {
@@ -18,7 +18,7 @@ interface Described {
   readonly inspected: Set<string>;
 }
 
-/** A graph's bytes are those of its nodes. */
+/** A graph's own accesses are not recorded, since its nodes account for its bytes. */
 const countedAccesses = ({ kind, accesses }: Work): number => (kind === Kind.Graph ? 0 : accesses.length);
 
 function hashOf(label: number, work: Work): number {
@@ -54,7 +54,7 @@ export class Works {
     this.#labels = labels;
   }
 
-  /** For work that has been submitted, so that asking about its kernels loads none. */
+  /** Call this only for work that has been submitted, so that inspecting its kernels does not load them. */
   idOf(label: Label, work: Work): number {
     const described = this.#describe(label, work);
     const hash = hashOf(described.id, work);
