@@ -1,6 +1,7 @@
 // A tensor's type, shape and strides as one shared object, so that an op finds its plan by identity.
 
 import { Lru } from '../base/containers/lru.js';
+import { getOrInsert } from '../base/containers/memoise.js';
 import type { DType } from '../base/dtype.js';
 import { sizeOf } from '../base/shape.js';
 import { denseStrides, extentOf, isDense, type Shape } from './strides.js';
@@ -28,20 +29,17 @@ export function layoutOf(dtype: DType, shape: Shape, given?: readonly number[], 
   const contiguous = given === undefined || isDense(shape, given);
   const strides = contiguous ? denseStrides(shape) : given.map((stride, axis) => (shape[axis] === 1 ? 0 : stride));
   const key = `${dtype} ${shape} ${strides} ${weak}`;
-  return (
-    layouts.get(key) ??
-    layouts.set(key, {
-      id: count++,
-      key,
-      dtype,
-      shape: Object.freeze([...shape]),
-      strides,
-      size: sizeOf(shape),
-      extent: extentOf(shape, strides),
-      contiguous,
-      weak,
-    })
-  );
+  return getOrInsert(layouts, key, () => ({
+    id: count++,
+    key,
+    dtype,
+    shape: Object.freeze([...shape]),
+    strides,
+    size: sizeOf(shape),
+    extent: extentOf(shape, strides),
+    contiguous,
+    weak,
+  }));
 }
 
 const INTEGER = layoutOf('f64', [], undefined, 'integer');

@@ -92,12 +92,7 @@ export class Tensor extends DeviceArray {
   read(options?: ReadOptions): Promise<HostArray> {
     refuseRead();
     if (this.contiguous) return this.stream.download(this, options);
-    const copy = this.copy();
-    try {
-      return copy.read(options);
-    } finally {
-      copy.free();
-    }
+    return this.copy().useOnce((copy) => copy.read(options));
   }
 
   /** The value of a tensor with one element. */

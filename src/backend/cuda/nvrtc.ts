@@ -1,6 +1,6 @@
 // NVRTC's symbols.
 
-import type { RtcTable } from '../gpu/kernels/rtc.js';
+import { type RtcTable, rtcCalls } from '../gpu/kernels/rtc.js';
 import { installOne } from './wheels.js';
 
 export const NVRTC: RtcTable = {
@@ -13,16 +13,7 @@ export const NVRTC: RtcTable = {
     companions: /^libnvrtc-builtins\.so\.\d+\.\d+$/,
     install: installOne('nvrtc'),
   },
-  calls: {
-    version: ['nvrtcVersion', 'pp'],
-    create: ['nvrtcCreateProgram', 'pssipp'],
-    destroy: ['nvrtcDestroyProgram', 'p'],
-    compile: ['nvrtcCompileProgram', 'pip'],
-    logSize: ['nvrtcGetProgramLogSize', 'pp'],
-    log: ['nvrtcGetProgramLog', 'pp'],
-    codeSize: ['nvrtcGetCUBINSize', 'pp'],
-    code: ['nvrtcGetCUBIN', 'pp'],
-  },
+  calls: rtcCalls('nvrtc', 'CUBIN'),
   ptx: {
     archCount: ['nvrtcGetNumSupportedArchs', 'p'],
     archs: ['nvrtcGetSupportedArchs', 'p'],

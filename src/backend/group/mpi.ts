@@ -1,6 +1,7 @@
 // Open MPI's functions and handles. Its handles are the addresses of exported symbols.
 
 import koffi from 'koffi';
+import { memoise } from '../../base/containers/memoise.js';
 import { type Found, findLibrary, type Handle, type LibrarySpec } from '../libraries.js';
 import { addressOf, type Bound, bind, Struct } from '../native.js';
 
@@ -52,11 +53,7 @@ function bindMpi(library: Handle): Mpi {
     explain(status, text.address, length.address);
     return new Error(`${symbol} failed: ${text.text()}`);
   });
-  const handles = new Map<string, number>();
-  const handle = (name: string): number => {
-    if (!handles.has(name)) handles.set(name, Number(koffi.address(library.symbol(`ompi_mpi_${name}`))));
-    return handles.get(name) as number;
-  };
+  const handle = memoise((name: string) => Number(koffi.address(library.symbol(`ompi_mpi_${name}`))));
   return { ...calls, version, handle };
 }
 

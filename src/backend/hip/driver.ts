@@ -27,42 +27,6 @@ export const HIP_ONLY = {
   hipDeviceAttributeWallClockRate: 10017,
 } as const;
 
-/** HIP's name for each constant whose value it shares with CUDA, or null for one that never reaches it. */
-export const SHARED_NAMES: Readonly<Record<keyof typeof CU, string | null>> = {
-  ERROR_OUT_OF_MEMORY: 'hipErrorOutOfMemory',
-  ERROR_NOT_READY: 'hipErrorNotReady',
-  ERROR_NOT_FOUND: 'hipErrorNotFound',
-  STREAM_NON_BLOCKING: 'hipStreamNonBlocking',
-  EVENT_DISABLE_TIMING: 'hipEventDisableTiming',
-  EVENT_BLOCKING_SYNC: 'hipEventBlockingSync',
-  MEMHOSTALLOC_PORTABLE: 'hipHostMallocPortable',
-  MEMHOSTALLOC_DEVICEMAP: 'hipHostMallocMapped',
-  MEMHOSTREGISTER_PORTABLE: 'hipHostRegisterPortable',
-  MEMHOSTREGISTER_DEVICEMAP: 'hipHostRegisterMapped',
-  MEM_ALLOCATION_TYPE_PINNED: 'hipMemAllocationTypePinned',
-  MEM_LOCATION_TYPE_DEVICE: 'hipMemLocationTypeDevice',
-  MEM_LOCATION_TYPE_HOST: null,
-  MEM_ACCESS_FLAGS_PROT_READWRITE: 'hipMemAccessFlagsProtReadWrite',
-  MEM_ATTACH_GLOBAL: 'hipMemAttachGlobal',
-  MEM_ADVISE_SET_READ_MOSTLY: 'hipMemAdviseSetReadMostly',
-  MEM_ADVISE_UNSET_READ_MOSTLY: 'hipMemAdviseUnsetReadMostly',
-  MEM_ADVISE_SET_PREFERRED_LOCATION: 'hipMemAdviseSetPreferredLocation',
-  MEM_ADVISE_UNSET_PREFERRED_LOCATION: 'hipMemAdviseUnsetPreferredLocation',
-  MEM_ADVISE_SET_ACCESSED_BY: 'hipMemAdviseSetAccessedBy',
-  MEM_ADVISE_UNSET_ACCESSED_BY: 'hipMemAdviseUnsetAccessedBy',
-  POINTER_ATTRIBUTE_RANGE_START_ADDR: null,
-  POINTER_ATTRIBUTE_RANGE_SIZE: null,
-  MEMPOOL_ATTR_RESERVED_MEM_CURRENT: 'hipMemPoolAttrReservedMemCurrent',
-  MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES: 'hipMemPoolReuseAllowInternalDependencies',
-  MEMPOOL_ATTR_RELEASE_THRESHOLD: 'hipMemPoolAttrReleaseThreshold',
-  STREAM_CAPTURE_MODE_RELAXED: 'hipStreamCaptureModeRelaxed',
-  STREAM_SET_CAPTURE_DEPENDENCIES: 'hipStreamSetCaptureDependencies',
-  FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: 'HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK',
-  FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: 'HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES',
-  FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: 'HIP_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES',
-  FUNC_ATTRIBUTE_NUM_REGS: 'HIP_FUNC_ATTRIBUTE_NUM_REGS',
-};
-
 export const KERNEL_NODE = { bytes: 64, block: 0, func: 24, blocks: 32, parameters: 48, sharedBytes: 56 } as const;
 export const DEVICE_PROPERTIES = { bytes: 1472, gcnArchName: 1160 } as const;
 

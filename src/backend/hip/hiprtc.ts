@@ -1,6 +1,6 @@
 // hiprtc's symbols.
 
-import type { RtcTable } from '../gpu/kernels/rtc.js';
+import { type RtcTable, rtcCalls } from '../gpu/kernels/rtc.js';
 import { RUNTIME } from './driver.js';
 
 export const HIPRTC: RtcTable = {
@@ -14,16 +14,7 @@ export const HIPRTC: RtcTable = {
     companions: /^libhiprtc-builtins\.so\.\d+$/,
     install: RUNTIME.install,
   },
-  calls: {
-    version: ['hiprtcVersion', 'pp'],
-    create: ['hiprtcCreateProgram', 'pssipp'],
-    destroy: ['hiprtcDestroyProgram', 'p'],
-    compile: ['hiprtcCompileProgram', 'pip'],
-    logSize: ['hiprtcGetProgramLogSize', 'pp'],
-    log: ['hiprtcGetProgramLog', 'pp'],
-    codeSize: ['hiprtcGetCodeSize', 'pp'],
-    code: ['hiprtcGetCode', 'pp'],
-  },
+  calls: rtcCalls('hiprtc', 'Code'),
   errorText: 'hiprtcGetErrorString',
   sourceName: 'kernel.hip',
   // It says 9.0 in every release.

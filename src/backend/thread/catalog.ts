@@ -1,6 +1,7 @@
 // Passes definitions to the back end, and makes up for what it lacks: a fallback kernel for a library call, or a script
 // for a graph that it cannot run whole.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import {
   allNodes,
   type Definition,
@@ -69,12 +70,10 @@ export class Catalog {
     const fallback = fallbackOf(call);
     if (fallback === undefined) return;
     const { kernel, values } = fallback;
-    let target = this.#kernelIds.get(kernel);
-    if (target === undefined) {
-      target = --this.#lastOwnId;
-      this.#kernelIds.set(kernel, target);
-      this.#backend.define(target, kernel);
-    }
+    const target = getOrInsert(this.#kernelIds, kernel, () => {
+      this.#backend.define(--this.#lastOwnId, kernel);
+      return this.#lastOwnId;
+    });
     this.#fallbacks.set(id, { kind: Kind.Launch, target, values, fallbackFor: id });
   }
 

@@ -1,5 +1,6 @@
 // Feeds each stream's queue to the back end, so that one busy or parked stream holds up no other.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { DeviceLost, messageOf } from '../../base/errors.js';
 import type { Sender } from '../../command/channel.js';
 import { Kind, type Packet } from '../../command/command.js';
@@ -133,9 +134,7 @@ export class Scheduler {
     for (let next = release.after.pop(); next; next = release.after.pop()) {
       const stream = this.#streams.get(next.stream);
       if (stream === undefined || stream.finished >= next.position) continue;
-      const waiting = stream.releases.get(next.position);
-      if (waiting) waiting.push(release);
-      else stream.releases.set(next.position, [release]);
+      getOrInsert(stream.releases, next.position, () => []).push(release);
       return;
     }
     this.#blocks.release(release.block);

@@ -12,6 +12,20 @@ export function memoise<Args extends readonly unknown[], Result>(
   };
 }
 
+/** Returns the map's value for `key`, first storing what `make` returns if there is none. */
+export function getOrInsert<Key, Value>(
+  map: { get(key: Key): Value | undefined; set(key: Key, value: Value): unknown },
+  key: Key,
+  make: () => NoInfer<Value>,
+): Value {
+  let value = map.get(key);
+  if (value === undefined) {
+    value = make();
+    map.set(key, value);
+  }
+  return value;
+}
+
 /** Remembers the result for each object, for as long as that object lives. */
 export function memoiseWeakly<Key extends object, Result>(make: (key: Key) => Result): (key: Key) => Result {
   const made = new WeakMap<Key, Result>();

@@ -56,16 +56,11 @@ export function inStreamOrder<T>(
   // The marker comes before the hold, so it must wait for everything that the hold would wait for.
   timeline.order(stream, accesses);
   // The marker's empty accesses make it fail if any of the blocks never got its memory.
-  const turn = new Promise<readonly Error[] | undefined>((resolve) => {
-    const marker = new Command(
-      Kind.Marker,
-      stream,
-      undefined,
-      [...reads, ...accesses.map(({ memory }) => new Use(memory, 0, 0, Mode.None))],
-      NONE,
-    );
-    timeline.await(marker, resolve, (error) => resolve([error]));
-  });
+  const empty = accesses.map(({ memory }) => new Use(memory, 0, 0, Mode.None));
+  const marker = new Command(Kind.Marker, stream, undefined, [...reads, ...empty], NONE);
+  const turn = new Promise<readonly Error[] | undefined>((resolve) =>
+    timeline.await(marker, resolve, (error) => resolve([error])),
+  );
   timeline.holds++;
   // The promise settles only when the hold has retired, so that awaiting it orders what follows, on manual streams too.
   const passed = new Promise((resolve) => timeline.await(hold, resolve));

@@ -100,19 +100,8 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
   const anyBlock =
     given.block === undefined && counts[0] >= 64 * USUAL_BLOCK && counts[0] < 2 ** 36 && counts[1] * counts[2] === 1;
   const open = resident ? Trait.AnyBlocks : anyBlock ? Trait.AnyBlock : 0;
-  const values = [
-    0,
-    0,
-    0,
-    block[0],
-    block[1],
-    block[2],
-    0,
-    0,
-    0,
-    sharedBytesOf(program, given.sharedBytes, info),
-    open,
-  ];
+  const sharedBytes = sharedBytesOf(program, given.sharedBytes, info);
+  const values = [0, 0, 0, block[0], block[1], block[2], 0, 0, 0, sharedBytes, open];
   for (let axis = 0; axis < 3; axis++) {
     const blocks = given.blocks === undefined ? Math.ceil(counts[axis] / block[axis]) : counts[axis];
     if (block[axis] > LARGEST_BLOCK[axis]) {

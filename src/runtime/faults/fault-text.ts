@@ -71,9 +71,9 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
  * Returns the stack as text. Until an Error's stack is formatted, it keeps alive every `this` on the stack, and so
  * their device memory.
  */
-export function captureStack(): string {
+export function captureStack(frames = 40): string {
   const limit = Error.stackTraceLimit;
-  Error.stackTraceLimit = Math.max(limit, 40);
+  Error.stackTraceLimit = Math.max(limit, frames);
   const { stack = '' } = new Error();
   Error.stackTraceLimit = limit;
   return stack;

@@ -1,5 +1,6 @@
 // Propagates faults through commands as they retire, and makes sure that every fault is reported.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { DeviceFault, type DeviceLost, type FaultDetails } from '../../base/errors.js';
 import { allNodes, Kind, Mode } from '../../command/command.js';
 import type { DeviceInfo, Failure } from '../../command/protocol.js';
@@ -41,9 +42,7 @@ export class Faults {
   }
 
   note(number: number, failure: Failure): void {
-    const failures = this.#failures.get(number);
-    if (failures) failures.push(failure);
-    else this.#failures.set(number, [failure]);
+    getOrInsert(this.#failures, number, () => []).push(failure);
   }
 
   /**

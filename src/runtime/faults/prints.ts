@@ -1,5 +1,6 @@
 // Writes out what kernels print, as their commands retire, and what tensors print.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { isFloat } from '../../base/dtype.js';
 import type { Printed } from '../../command/protocol.js';
 import type { Program } from '../../kernel/ir.js';
@@ -65,10 +66,7 @@ export class Prints {
   readonly #waiting = new Map<number, Printed[]>();
 
   note(lines: readonly Printed[], dropped: boolean): void {
-    for (const line of lines) {
-      if (!this.#waiting.has(line.number)) this.#waiting.set(line.number, []);
-      this.#waiting.get(line.number)?.push(line);
-    }
+    for (const line of lines) getOrInsert(this.#waiting, line.number, () => []).push(line);
     if (dropped) console.error('freshet: kernels printed more than the log holds at once, so some lines are missing.');
   }
 

@@ -1,5 +1,6 @@
 // Recorded steps, planned once and launched as one command.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { type Access, allNodes, covers, Kind, Mode } from '../../command/command.js';
 import { Storage } from '../api/array.js';
 import { serveCallbacks } from '../api/callback.js';
@@ -34,10 +35,7 @@ export interface Binding {
 /** Merges the accesses to each allocation into one access that covers them all. */
 export function summarise(accesses: readonly Access<Allocation>[]): Access<Allocation>[] {
   const byMemory = new Map<Allocation, Access<Allocation>[]>();
-  for (const access of accesses) {
-    if (!byMemory.has(access.memory)) byMemory.set(access.memory, []);
-    byMemory.get(access.memory)?.push(access);
-  }
+  for (const access of accesses) getOrInsert(byMemory, access.memory, () => []).push(access);
   return [...byMemory.values()].map(hullOf);
 }
 

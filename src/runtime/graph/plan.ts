@@ -1,5 +1,6 @@
 // Plans a graph from its steps' accesses: which step follows which, and where each temporary lives.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { type Access, conflict, covers, Kind, Mode } from '../../command/command.js';
 import type { Allocation } from '../memory/memory.js';
 import type { Step } from './recording.js';
@@ -74,13 +75,8 @@ export function planArena(
   const temporaries = new Map<Allocation, Temporary>();
   for (const [step, { accesses }] of steps.entries()) {
     for (const { memory } of accesses.filter((access) => isTemporary(access.memory))) {
-      const temporary = temporaries.get(memory) ?? {
-        bytes: Math.ceil(memory.bytes / ALIGNMENT) * ALIGNMENT,
-        users: [],
-        offset: 0,
-      };
-      temporary.users.push(step);
-      temporaries.set(memory, temporary);
+      const bytes = Math.ceil(memory.bytes / ALIGNMENT) * ALIGNMENT;
+      getOrInsert(temporaries, memory, () => ({ bytes, users: [], offset: 0 })).users.push(step);
     }
   }
   const endsBefore = (a: Temporary, b: Temporary): boolean =>

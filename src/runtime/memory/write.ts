@@ -5,7 +5,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, type DType, type HostArray } from '../../base/dtype.js';
 import { dtypeOf, encodeElements, hostArray } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
-import { Mode, NO_HANDLE } from '../../command/command.js';
+import { Mode } from '../../command/command.js';
 import type { DeviceArray } from '../api/array.js';
 import type { Stream } from '../api/stream.js';
 import { Lease } from '../order/lease.js';
@@ -145,7 +145,7 @@ async function pump(
         while (inFlight >= PAGES_IN_FLIGHT) await new Promise<void>((resolve) => (wake = resolve));
         check();
         const data = page();
-        state ??= timeline.openStream({ high: false, handle: NO_HANDLE }, false);
+        state ??= timeline.openStream();
         inFlight++;
         upload(context, state, allocation, start + written, data, done);
         written += data.length;

@@ -1,5 +1,6 @@
 // Turns what the CPU device finds inside commands into the checker's findings, as the commands retire.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { explainKernelHazard, locationOf, type ThreadSite } from '../../check/kernel/finding.js';
 import type { KernelFinding, Site } from '../../check/report/finding.js';
 import { quoted } from '../../check/report/quoting.js';
@@ -32,15 +33,11 @@ export class Hazards {
   }
 
   traced(command: Command, step: number, traced: Traced): void {
-    const ops = this.#ops.get(command) ?? [];
-    ops[step] = traced;
-    this.#ops.set(command, ops);
+    getOrInsert(this.#ops, command, () => [])[step] = traced;
   }
 
   note(number: number, node: number | undefined, hazards: readonly CommandHazard[]): void {
-    const waiting = this.#waiting.get(number) ?? [];
-    for (const hazard of hazards) waiting.push({ node, hazard });
-    this.#waiting.set(number, waiting);
+    for (const hazard of hazards) getOrInsert(this.#waiting, number, () => []).push({ node, hazard });
   }
 
   /**

@@ -2,6 +2,7 @@
 // and so on. A function that waits for work which it is itself holding up would deadlock, so that is detected and made
 // an error.
 
+import { captureStack } from '../faults/fault-text.js';
 import type { Link } from '../link.js';
 import type { Command, StreamState } from './stream-state.js';
 
@@ -26,11 +27,7 @@ let callsMade = 0;
  * them, and it lists them in an async stack trace. The list stops at a promise that has several handlers.
  */
 function awaiters(): Set<string> {
-  const { stackTraceLimit } = Error;
-  Error.stackTraceLimit = MOST_FRAMES;
-  const { stack } = new Error();
-  Error.stackTraceLimit = stackTraceLimit;
-  return new Set(String(stack).match(/\w+/g));
+  return new Set(String(captureStack(MOST_FRAMES)).match(/\w+/g));
 }
 
 /** Whether the promise settles in this time. The timer does not keep the process alive. */

@@ -3,7 +3,7 @@
 // memory with separate access histories that start at the hold.
 
 import { messageOf } from '../../base/errors.js';
-import { Kind, Mode, NO_HANDLE, overlap } from '../../command/command.js';
+import { Kind, Mode, overlap } from '../../command/command.js';
 import { type DeviceArray, Storage, unscoped } from '../api/array.js';
 import { DeviceBuffer } from '../api/buffer.js';
 import type { Context } from '../context.js';
@@ -39,7 +39,7 @@ export class Lease {
     this.#context = context;
     this.#uses = uses;
     // Do not use a spare stream here: spares stay open, and a second open stream costs every later command an event.
-    const stream = after && inline ? after : timeline.openStream({ high: false, handle: NO_HANDLE }, false);
+    const stream = after && inline ? after : timeline.openStream();
     if (after && !inline) {
       const place = new Command(Kind.Marker, after, undefined, NONE, NONE);
       timeline.enqueue(place);

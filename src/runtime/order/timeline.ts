@@ -66,7 +66,7 @@ export class Timeline implements Listener {
     return this.#streams.values();
   }
 
-  openStream(options: StreamSettings, manual: boolean): StreamState {
+  openStream(options: StreamSettings = { high: false, handle: NO_HANDLE }, manual = false): StreamState {
     const stream = new StreamState(this.#streamCount++, manual);
     this.tracer?.open(stream);
     this.#streams.set(stream.id, stream);
@@ -76,7 +76,7 @@ export class Timeline implements Listener {
 
   /** Takes an internal stream that has no hold on it, for the host's own accesses to memory. */
   takeSpare(): StreamState {
-    return this.#spares.pop() ?? this.openStream({ high: false, handle: NO_HANDLE }, false);
+    return this.#spares.pop() ?? this.openStream();
   }
 
   giveSpare(stream: StreamState): void {

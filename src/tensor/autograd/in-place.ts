@@ -1,6 +1,7 @@
 // Keeps gradients right across an assign: the value's gradient flows through the target, and old values that a gradient
 // needs are copied first.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { isFloat } from '../../base/dtype.js';
 import { scope, unscoped } from '../../runtime/api/array.js';
 import type { Operand } from '../primitive.js';
@@ -32,10 +33,7 @@ function preserveAll(target: Tensor): void {
   const isThere = (operand: Operand): boolean => typeof operand === 'object' && operand.storage === storage;
   const copies = new Map<number, Tensor>();
   // A copy is an op like any other, so the tapes of outer gradients follow it.
-  const copyOf = (tensor: Tensor): Tensor => {
-    if (!copies.has(tensor.identity)) copies.set(tensor.identity, tensor.copy());
-    return copies.get(tensor.identity) as Tensor;
-  };
+  const copyOf = (tensor: Tensor): Tensor => getOrInsert(copies, tensor.identity, () => tensor.copy());
   for (const { entries } of tapes) {
     for (const entry of entries) {
       if (entry.versions && (isThere(entry.result) || entry.operands.some(isThere)))

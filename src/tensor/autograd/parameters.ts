@@ -1,6 +1,7 @@
 // The tensors that a gradient is found for. A function may reach one by closure as well as by its argument, or through a
 // view that was made before the call, so they are known by their memory.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import type { Storage } from '../../runtime/api/array.js';
 import { originsOf } from '../hidden-copy.js';
 import { type Gradient, PASS_ON } from '../primitive.js';
@@ -28,9 +29,7 @@ export class Parameters {
 
   add(parameter: Tensor): void {
     this.#tape.track(parameter);
-    const known = this.#byStorage.get(parameter.storage);
-    if (known) known.push(parameter);
-    else this.#byStorage.set(parameter.storage, [parameter]);
+    getOrInsert(this.#byStorage, parameter.storage, () => []).push(parameter);
   }
 
   holds(storage: Storage): boolean {

@@ -2,7 +2,7 @@
 // JavaScript does not let an object intercept `if`, `!`, `||`, `===`, `switch` or `typeof`.
 
 import { type AnyNode, type Function as FunctionNode, type Pattern, parseExpressionAt } from 'acorn';
-import { memoiseWeakly } from '../../base/containers/memoise.js';
+import { getOrInsert, memoiseWeakly } from '../../base/containers/memoise.js';
 
 /**
  * The values for which one of the function's tests gives a different answer for the number than for its placeholder
@@ -129,8 +129,7 @@ class Search {
   }
 
   #inScope(node: AnyNode, body: () => void): void {
-    if (!this.#variables.has(node)) this.#variables.set(node, new Map(declaredIn(node).map((name) => [name, []])));
-    this.#open.push(this.#variables.get(node) as Map<string, Route[]>);
+    this.#open.push(getOrInsert(this.#variables, node, () => new Map(declaredIn(node).map((name) => [name, []]))));
     body();
     this.#open.pop();
   }

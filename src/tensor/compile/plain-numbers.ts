@@ -4,6 +4,7 @@
 
 import { entriesOf, isBranch } from '../../base/branches.js';
 import { Lru } from '../../base/containers/lru.js';
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { isPlain } from '../../runtime/tree.js';
 import type { Parameter } from '../value.js';
 import { type NumberTests, testsOf } from './number-tests.js';
@@ -154,23 +155,18 @@ export class PlainNumbers {
 
   #usageAt(path: readonly unknown[]): Usage {
     const key = JSON.stringify(path.map((step) => (Object(step) === step ? null : String(step))));
-    let usage = this.#usages.get(key);
-    if (usage === undefined) {
-      usage = { tests: testsOf(this.#fn, path), tried: new Set(), unused: false, mattered: false };
-      this.#usages.set(key, usage);
+    return getOrInsert(this.#usages, key, () => {
+      const usage: Usage = { tests: testsOf(this.#fn, path), tried: new Set(), unused: false, mattered: false };
       this.#suspect(usage);
-    }
-    return usage;
+      return usage;
+    });
   }
 
   #knownFor(args: readonly unknown[], { key }: Signature): Known {
-    return (
-      this.#known.get(key) ??
-      this.#known.set(key, {
-        usages: leavesWithPaths(args, isNumber).map(([path]) => this.#usageAt(path)),
-        verdicts: new Map(),
-      })
-    );
+    return getOrInsert(this.#known, key, () => ({
+      usages: leavesWithPaths(args, isNumber).map(([path]) => this.#usageAt(path)),
+      verdicts: new Map(),
+    }));
   }
 }
 

@@ -35,17 +35,11 @@ class Segment {
 }
 
 /** A branch or a loop. */
-class Control {
+interface Control {
   readonly kind: Kind;
   /** The i32 that decides it. */
   readonly decider: Allocation;
   readonly bodies: readonly Item[][];
-
-  constructor(kind: Kind, decider: Allocation, bodies: readonly Item[][]) {
-    this.kind = kind;
-    this.decider = decider;
-    this.bodies = bodies;
-  }
 }
 
 type Item = Segment | Control | Step;
@@ -145,7 +139,7 @@ export class Trace implements Recorder {
         this.#items = outer;
       }
     });
-    outer.push(new Control(kind, decider.storage.allocation, recorded));
+    outer.push({ kind, decider: decider.storage.allocation, bodies: recorded });
   }
 
   record(context: Context, step: Step): void {
@@ -314,7 +308,7 @@ export class Trace implements Recorder {
   #stepsOf(items: readonly Item[], tuning: Tuning, depth = 0): Step[] {
     return items.flatMap((item) => {
       if (item instanceof Segment) return this.#lower(item, tuning);
-      if (!(item instanceof Control)) return item;
+      if (!('decider' in item)) return item;
       const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning, depth + 1));
       // A body may not run, so none of its writes counts as a full overwrite. Its own temporaries have no earlier
       // contents to read.

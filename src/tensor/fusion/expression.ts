@@ -1,5 +1,6 @@
 // Expressions over one domain of indices: nodes with all their views folded into the strides of their leaves.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import type { DType } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { compose, isDense, type Shape, type Strided } from '../strides.js';
@@ -125,9 +126,7 @@ export class Inliner {
   /** The value, over its own shape. */
   expression(value: Value): Expression {
     const key = `${value.node.id} ${value.shape} ${value.strides} ${value.offset}`;
-    const expression = this.#views.get(key) ?? this.#view(value);
-    this.#views.set(key, expression);
-    return expression;
+    return getOrInsert(this.#views, key, () => this.#view(value));
   }
 
   #view({ node, shape, strides, offset }: Value): Expression {

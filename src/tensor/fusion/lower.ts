@@ -1,6 +1,7 @@
 // From values to steps: schedules the nodes, packs independent groups into shared launches, and prints them.
 
 import { Lru } from '../../base/containers/lru.js';
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { sizeOf } from '../../base/shape.js';
@@ -144,9 +145,7 @@ class Lowering {
 
   readonly #memoryOf = (node: Node): Allocation => {
     if (node.kind === 'input') return node.memory;
-    const memory = this.#homes.get(node) ?? virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes);
-    this.#homes.set(node, memory);
-    return memory;
+    return getOrInsert(this.#homes, node, () => virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes));
   };
 
   /** Undefined for a library call, which is a step by itself. */

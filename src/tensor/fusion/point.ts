@@ -1,5 +1,6 @@
 // Prints expressions at one point of a domain, or at a short run of points that wide loads can serve.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { Mode } from '../../command/command.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
@@ -83,8 +84,7 @@ export class Place {
   }
 
   #size(key: string, value: number): string {
-    if (!this.#sizes.has(key)) this.#sizes.set(key, this.#source.size(value));
-    return this.#sizes.get(key) as string;
+    return getOrInsert(this.#sizes, key, () => this.#source.size(value));
   }
 }
 
@@ -118,10 +118,9 @@ export class Point {
   /** The name of the expression's value at each element of the run. */
   values(expression: Expression): string[] {
     const known = this.#known.get(expression);
-    const values =
-      this.#values.get(expression) ?? (known ? this.#each((k) => known[k % known.length]) : this.#compute(expression));
-    this.#values.set(expression, values);
-    return values;
+    return getOrInsert(this.#values, expression, () =>
+      known ? this.#each((k) => known[k % known.length]) : this.#compute(expression),
+    );
   }
 
   /** Starts the loads among these without using them, so that all are in flight together. */

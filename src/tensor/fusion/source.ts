@@ -1,6 +1,7 @@
 // Builds a fused kernel's source text and its list of arguments.
 
 import { Lru } from '../../base/containers/lru.js';
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES, type DType, widened } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { Kind, Mode, Trait } from '../../command/command.js';
@@ -101,9 +102,9 @@ export class Source {
   }
 
   array(memory: Allocation, dtype: DType, mode: Mode): string {
-    const array = this.#arrays.get(memory) ?? { name: `a${this.#arrays.size}`, dtype, mode };
+    const array = getOrInsert(this.#arrays, memory, () => ({ name: `a${this.#arrays.size}`, dtype, mode }));
     if (array.mode !== mode) array.mode = (array.mode | mode) & Mode.Accumulate;
-    this.#arrays.set(memory, array);
+
     this.reach(memory.bytes / DTYPES[dtype].bytes);
     return array.name;
   }
@@ -127,8 +128,7 @@ export class Source {
 
   /** The same text for the same key, so that what is computed from it can be used again. */
   shared(key: unknown, make: () => string): string {
-    if (!this.#shared.has(key)) this.#shared.set(key, make());
-    return this.#shared.get(key) as string;
+    return getOrInsert(this.#shared, key, make);
   }
 
   scalar(dtype: DType, value: number | bigint, parameter?: Parameter): string {

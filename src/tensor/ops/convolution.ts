@@ -1,6 +1,7 @@
 // Convolutions as tensor methods, with PyTorch's meanings: their options and shapes are checked here.
 
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
 import type { Pair } from '../../command/library-calls.js';
 import { scope } from '../../runtime/api/array.js';
@@ -58,8 +59,7 @@ class Call {
     if (typeof options !== 'object' || options === null || options instanceof Tensor) {
       throw new TypeError(`${name} takes options such as { bias, stride } after the weight, not ${describe(options)}.`);
     }
-    const unknown = Object.keys(options).find((key) => !known.includes(key));
-    if (unknown) throw new TypeError(`${name} has no option '${unknown}'. It has ${known.join(', ')}.`);
+    checkOptions(options, known, name);
     const { groups = 1, precision = 'f32' } = options;
     const channelsLast = Boolean(options.channelsLast);
     if (precision !== 'f32' && precision !== 'tf32') this.fail(`precision is 'f32' or 'tf32', not ${show(precision)}`);

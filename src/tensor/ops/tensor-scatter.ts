@@ -3,6 +3,7 @@
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { kernel } from '../../kernel/kernel.js';
 import { scope } from '../../runtime/api/array.js';
@@ -61,8 +62,7 @@ export function tensorScatter(
   }
   if (typeof options !== 'object' || options === null)
     throw new TypeError(`tensorScatter: the options must be an object, not ${describe(options)}.`);
-  const unknown = Object.keys(options).find((key) => key !== 'axis' && key !== 'mode');
-  if (unknown) throw new TypeError(`tensorScatter has no option ${describe(unknown)}. It has axis, mode.`);
+  checkOptions(options, ['axis', 'mode'], 'tensorScatter');
   const { shape, dtype } = cache;
   const { mode = 'linear' } = options;
   const axis = checkAxis(options.axis ?? -2, shape, 'tensorScatter');

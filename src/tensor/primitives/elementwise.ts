@@ -104,9 +104,13 @@ const OF_QUOTIENT: [Derivative, Derivative] = [
   (grad, _, b, y) => chainDiv(chain(grad, y), b).neg(),
 ];
 
-/** A tie gives half to each side, and NaN passes the gradient on. */
-function unlessLosing(grad: Tensor, loses: Tensor, ties: Tensor): Tensor {
-  return ties.where(grad.mul(0.5), loses.where(0, grad));
+/** `loses` has the comparison under which each operand is not chosen. A tie gives half the gradient to each, and NaN passes it on. */
+function extremum(name: Operator, loses: readonly ('lt' | 'gt')[]): Primitive {
+  return elementwise(name, numeric, (grad, index, operands) => {
+    const [a, b] = operands as [Tensor, Operand];
+    const [lost, tied] = [a[loses[index]](b), a.eq(b)];
+    return tied.where(grad.mul(0.5), lost.where(0, grad));
+  });
 }
 
 function powerByBase(grad: Tensor, a: Tensor, b: Operand): Tensor | undefined {
@@ -166,12 +170,8 @@ function geluTanhSlope(x: Tensor): Tensor {
 
 /** Rounds floats, and leaves integers as they are. */
 function stepwise(name: Operator): Primitive {
-  const { build } = elementwise(name, numeric, () => undefined);
-  return {
-    name,
-    build: ([x], target) => (isFloat(x.node.dtype) ? build([x], target) : copy(x)),
-    gradient: () => undefined,
-  };
+  const { build, gradient } = elementwise(name, numeric, () => undefined);
+  return { name, gradient, build: ([x], target) => (isFloat(x.node.dtype) ? build([x], target) : copy(x)) };
 }
 
 /** Anything but zero is true. */
@@ -199,30 +199,15 @@ function angleSlope(index: number, a: Tensor, b: Operand, { dtype }: Tensor): Te
 
 export const ELEMENTWISE = {
   add: elementwise('add', numeric, PASS_ON),
-  sub: binary(
-    'sub',
-    numeric,
-    (grad) => grad,
-    (grad) => grad.neg(),
-  ),
+  sub: elementwise('sub', numeric, (grad, index) => (index === 0 ? grad : grad.neg())),
   mul: binary('mul', numeric, ...OF_PRODUCT),
   chain: binary('chain', numeric, ...OF_PRODUCT),
   absorb: binary('absorb', numeric, ...OF_PRODUCT),
   div: binary('div', floating, ...OF_QUOTIENT),
   chainDiv: binary('chainDiv', floating, ...OF_QUOTIENT),
   pow: binary('pow', numeric, powerByBase, powerByExponent),
-  maximum: binary(
-    'maximum',
-    numeric,
-    (grad, a, b) => unlessLosing(grad, a.lt(b), a.eq(b)),
-    (grad, a, b) => unlessLosing(grad, a.gt(b), a.eq(b)),
-  ),
-  minimum: binary(
-    'minimum',
-    numeric,
-    (grad, a, b) => unlessLosing(grad, a.gt(b), a.eq(b)),
-    (grad, a, b) => unlessLosing(grad, a.lt(b), a.eq(b)),
-  ),
+  maximum: extremum('maximum', ['lt', 'gt']),
+  minimum: extremum('minimum', ['gt', 'lt']),
   eq: comparison('eq'),
   ne: comparison('ne'),
   lt: comparison('lt'),
@@ -270,12 +255,7 @@ export const ELEMENTWISE = {
   sinh: unary('sinh', floating, (grad, x) => chain(grad, x.cosh())),
   cosh: unary('cosh', floating, (grad, x) => chain(grad, x.sinh())),
   softplus: unary('softplus', floating, (grad, x) => chain(grad, x.sigmoid())),
-  atan2: binary(
-    'atan2',
-    floating,
-    (grad, a, b, y) => chain(grad, angleSlope(0, a, b, y)),
-    (grad, a, b, y) => chain(grad, angleSlope(1, a, b, y)),
-  ),
+  atan2: elementwise('atan2', floating, (grad, index, [a, b], y) => chain(grad, angleSlope(index, a as Tensor, b, y))),
   mod: binary(
     'mod',
     numeric,

@@ -2,7 +2,7 @@
 
 import { accumulatorOf, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
-import type { Primitive } from '../primitive.js';
+import type { Gradient, Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
 import { checkAxis, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
@@ -27,8 +27,18 @@ export const keptShape = (shape: Shape, axes: readonly number[]): Shape =>
 export const withoutAxes = (shape: Shape, axes: readonly number[]): Shape =>
   shape.filter((_, axis) => !axes.includes(axis));
 
-function finish(kept: Value, axes: readonly number[], keepDims: boolean): Value {
-  return keepDims ? kept : reshape(kept, withoutAxes(kept.shape, axes));
+/** A primitive whose `reduced` value keeps the reduced axes, which are then dropped unless `keepDims` is set. */
+function reducing(
+  name: string,
+  axes: readonly number[],
+  keepDims: boolean,
+  rules: { detail?: unknown; reduced(x: Value): Value; gradient?: Gradient },
+): Primitive {
+  const build = ([x]: readonly Value[]): Value => {
+    const kept = rules.reduced(x);
+    return keepDims ? kept : reshape(kept, withoutAxes(kept.shape, axes));
+  };
+  return { name, detail: `${axes} ${keepDims} ${rules.detail}`, build, gradient: rules.gradient };
 }
 
 /** The type of a result that is a float whatever its operand is. */
@@ -57,12 +67,11 @@ function total(reduction: 'sum' | 'prod', operand: Value, axes: readonly number[
 }
 
 export function sum(axes: readonly number[], keepDims: boolean, dtype?: DType): Primitive {
-  return {
-    name: 'sum',
-    detail: `${axes} ${keepDims} ${dtype}`,
-    build: ([x]) => finish(total('sum', x, axes, dtype), axes, keepDims),
+  return reducing('sum', axes, keepDims, {
+    detail: dtype,
+    reduced: (x) => total('sum', x, axes, dtype),
     gradient: (grad, _, [x]) => grad.reshape(keptShape((x as Tensor).shape, axes)).broadcastTo((x as Tensor).shape),
-  };
+  });
 }
 
 export function average(value: Value, axes: readonly number[]): Value {
@@ -71,25 +80,21 @@ export function average(value: Value, axes: readonly number[]): Value {
 }
 
 export function mean(axes: readonly number[], keepDims: boolean): Primitive {
-  return {
-    name: 'mean',
-    detail: `${axes} ${keepDims}`,
-    build: ([x]) => finish(cast(average(asWideFloat(x), axes), floatTypeOf(x)), axes, keepDims),
+  return reducing('mean', axes, keepDims, {
+    reduced: (x) => cast(average(asWideFloat(x), axes), floatTypeOf(x)),
     gradient(grad, _, [x]) {
       const { shape } = x as Tensor;
       const wide = grad.cast(accumulatorOf(grad.dtype));
       return wide.div(countAlong(shape, axes)).reshape(keptShape(shape, axes)).broadcastTo(shape);
     },
-  };
+  });
 }
 
 export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: boolean): Primitive {
-  return {
-    name,
-    detail: `${axes} ${keepDims}`,
-    build([x]) {
+  return reducing(name, axes, keepDims, {
+    reduced(x) {
       refuseEmpty(name, x.shape, axes);
-      return finish(cast(reduce(name, strong(x), axes), strong(x).node.dtype), axes, keepDims);
+      return cast(reduce(name, strong(x), axes), strong(x).node.dtype);
     },
     // Ties share the gradient equally, and NaN beats all.
     gradient(grad, _, [x], result) {
@@ -97,29 +102,22 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
       const chosen = (x as Tensor).apply(IS_HIT, result.reshape(kept));
       return chosen.where(grad.reshape(kept).div(chosen.sum(axes, { keepDims: true })), 0);
     },
-  };
+  });
 }
 
 /** The first of equal values wins, and NaN beats all. */
 export function placeOf(extreme: 'max' | 'min', axis: number, keepDims: boolean): Primitive {
   const name = `arg${extreme}`;
-  return {
-    name,
-    detail: `${axis} ${keepDims}`,
-    build([operand]) {
+  return reducing(name, [axis], keepDims, {
+    reduced(operand) {
       const x = cast(strong(operand), accumulatorOf(strong(operand).node.dtype));
       refuseEmpty(name, x.shape, [axis]);
       if (x.shape[axis] >= 2 ** 31) throw new RangeError(`${name} gives i32, so its axis must be under 2³¹ long.`);
-      const places = map(
-        'where',
-        'i32',
-        isHit(x, reduce(extreme, x, [axis])),
-        indexAlong(x.shape, axis, 'i32'),
-        constant(2 ** 31 - 1, 'i32'),
-      );
-      return finish(reduce('min', places, [axis]), [axis], keepDims);
+      const hits = isHit(x, reduce(extreme, x, [axis]));
+      const places = map('where', 'i32', hits, indexAlong(x.shape, axis, 'i32'), constant(2 ** 31 - 1, 'i32'));
+      return reduce('min', places, [axis]);
     },
-  };
+  });
 }
 
 /** Where x is its own extreme, which is NaN if any of it is. */
@@ -146,10 +144,9 @@ function productOfOthers(x: Tensor): Tensor {
 }
 
 export function product(axes: readonly number[], keepDims: boolean, dtype?: DType): Primitive {
-  return {
-    name: 'prod',
-    detail: `${axes} ${keepDims} ${dtype}`,
-    build: ([x]) => finish(total('prod', x, axes, dtype), axes, keepDims),
+  return reducing('prod', axes, keepDims, {
+    detail: dtype,
+    reduced: (x) => total('prod', x, axes, dtype),
     gradient(grad, _, [operand]) {
       const x = widened(operand as Tensor);
       const order = [...[...x.shape.keys()].filter((axis) => !axes.includes(axis)), ...axes];
@@ -159,32 +156,27 @@ export function product(axes: readonly number[], keepDims: boolean, dtype?: DTyp
         .permute(order.map((_, axis) => order.indexOf(axis)));
       return chain(grad.reshape(keptShape(x.shape, axes)), others);
     },
-  };
+  });
 }
 
 export function variance(axes: readonly number[], keepDims: boolean, correction: number): Primitive {
   const divisorOf = (shape: Shape): number => Math.max(0, countAlong(shape, axes) - correction);
-  return {
-    name: 'variance',
-    detail: `${axes} ${keepDims} ${correction}`,
-    build([operand]) {
+  return reducing('variance', axes, keepDims, {
+    detail: correction,
+    reduced(operand) {
       // f32 would round large integers, such as timestamps, before their mean is taken off.
       const { kind, bytes } = DTYPES[operand.node.dtype];
       const x = kind !== 'float' && bytes >= 4 ? cast(operand, 'f64') : asWideFloat(operand);
       const { dtype } = x.node;
       const squares = reduce('sum', map('square', dtype, map('sub', dtype, x, average(x, axes))), axes);
-      return finish(
-        cast(map('div', dtype, squares, length(divisorOf(x.shape), dtype)), floatTypeOf(operand)),
-        axes,
-        keepDims,
-      );
+      return cast(map('div', dtype, squares, length(divisorOf(x.shape), dtype)), floatTypeOf(operand));
     },
     gradient(grad, _, [operand]) {
       const x = widened(operand as Tensor);
       const slope = x.sub(x.mean(axes, { keepDims: true })).mul(2 / divisorOf(x.shape));
       return chain(grad.reshape(keptShape(x.shape, axes)), slope);
     },
-  };
+  });
 }
 
 /**
@@ -194,10 +186,9 @@ export function variance(axes: readonly number[], keepDims: boolean, correction:
 export function rootOfSquares(axes: readonly number[], keepDims: boolean, correction?: number): Primitive {
   const centred = correction !== undefined;
   const divisorOf = (shape: Shape): number => (centred ? Math.max(0, countAlong(shape, axes) - correction) : 1);
-  return {
-    name: centred ? 'std' : 'norm',
-    detail: `${axes} ${keepDims} ${correction}`,
-    build([operand]) {
+  return reducing(centred ? 'std' : 'norm', axes, keepDims, {
+    detail: correction,
+    reduced(operand) {
       const less = (a: Value, b: Value): Value => map('sub', 'f64', a, b);
       let x = cast(operand, 'f64');
       if (centred) {
@@ -208,7 +199,7 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
       }
       const squares = reduce('sum', map('square', 'f64', x), axes);
       const root = map('sqrt', 'f64', map('div', 'f64', squares, length(divisorOf(x.shape), 'f64')));
-      return finish(cast(root, floatTypeOf(operand)), axes, keepDims);
+      return cast(root, floatTypeOf(operand));
     },
     gradient(grad, _, [operand], result) {
       const kept = keptShape((operand as Tensor).shape, axes);
@@ -221,20 +212,18 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
       }
       return chain(grad.reshape(kept), x.div(root.eq(0).where(Infinity, root)));
     },
-  };
+  });
 }
 
 export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive {
-  return {
-    name: 'logSumExp',
-    detail: `${axes} ${keepDims}`,
-    build([operand]) {
+  return reducing('logSumExp', axes, keepDims, {
+    reduced(operand) {
       const x = asWideFloat(operand);
       const { dtype } = x.node;
       const highest = reduce('max', x, axes);
       const base = map('where', dtype, map('isFinite', 'bool', highest), highest, constant(0, dtype));
       const total = reduce('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
-      return finish(cast(map('add', dtype, map('log', dtype, total), base), floatTypeOf(operand)), axes, keepDims);
+      return cast(map('add', dtype, map('log', dtype, total), base), floatTypeOf(operand));
     },
     // The gradient is computed as a softmax, and not as exp(x - result). Next to a large mask value, rounding has lost
     // the logarithm's part of the result.
@@ -248,22 +237,16 @@ export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive
       // Any other row's total is at least 1.
       return chain(grad.reshape(highest.shape), powers.div(powers.sum(axes, { keepDims: true }).maximum(0.5)));
     },
-  };
+  });
 }
 
 /** With nothing along the axes, `any` is false and `all` true. */
 export function quantifier(name: 'any' | 'all', axes: readonly number[], keepDims: boolean): Primitive {
-  return {
-    name,
-    detail: `${axes} ${keepDims}`,
-    build([x]) {
+  return reducing(name, axes, keepDims, {
+    reduced(x) {
       const truth = truthOf(strong(x));
       const witness = name === 'any' ? truth : map('eq', 'bool', truth, constant(0, 'bool'));
-      return finish(
-        map(name === 'any' ? 'ne' : 'eq', 'bool', reduce('max', witness, axes), constant(0, 'i32')),
-        axes,
-        keepDims,
-      );
+      return map(name === 'any' ? 'ne' : 'eq', 'bool', reduce('max', witness, axes), constant(0, 'i32'));
     },
-  };
+  });
 }

@@ -47,6 +47,9 @@ const byBlock = memoise((dtype: DType) =>
   ),
 );
 
+/** Pads the middle axis with zeros. */
+const padLines = (x: Tensor, ...widths: [before: number, after: number]): Tensor => x.pad([widths, [0, 0]]);
+
 /** x is contiguous, and the sums have at least 32 bits. It leaves its temporaries to a scope. */
 export function scan(x: Tensor): Tensor {
   const { stream, dtype } = x;
@@ -55,20 +58,9 @@ export function scan(x: Tensor): Tensor {
   const wide = accumulatorOf(dtype);
   if (parallel && length > 4 * PIECE && outer * (inner > 1 ? inner / BLOCK : 1) < 4 * processors && x.size > 0) {
     const pieces = Math.ceil(length / PIECE);
-    const within = scan(
-      x
-        .pad([
-          [0, pieces * PIECE - length],
-          [0, 0],
-        ])
-        .reshape([outer * pieces, PIECE, inner]),
-    ).reshape([outer, pieces, PIECE, inner]);
-    const before = scan(
-      within.select(2, -1).pad([
-        [1, -1],
-        [0, 0],
-      ]),
-    );
+    const padded = padLines(x, 0, pieces * PIECE - length).reshape([outer * pieces, PIECE, inner]);
+    const within = scan(padded).reshape([outer, pieces, PIECE, inner]);
+    const before = scan(padLines(within.select(2, -1), 1, -1));
     return within
       .add(before.unsqueeze(2))
       .reshape([outer, pieces * PIECE, inner])

@@ -63,13 +63,8 @@ function firstLargest(axes: readonly number[]): Primitive {
       const dtype = count < 256 ? 'u8' : 'i32';
       const [row, column] = axes.map((axis) => indexAlong(x.shape, axis, dtype));
       const place = map('add', dtype, map('mul', dtype, row, constant(columns, dtype)), column);
-      const hits = map(
-        'where',
-        dtype,
-        isHit(x, cast(fold('max', x, axes), x.node.dtype)),
-        place,
-        constant(count, dtype),
-      );
+      const isLargest = isHit(x, cast(fold('max', x, axes), x.node.dtype));
+      const hits = map('where', dtype, isLargest, place, constant(count, dtype));
       return map('eq', 'bool', place, cast(fold('min', hits, axes), dtype));
     },
   };

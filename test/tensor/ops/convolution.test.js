@@ -209,7 +209,7 @@ test('mistakes are named', () => {
   for (const [call, message] of [
     [() => x.conv2d([1]), /takes a tensor of weights/],
     [() => x.conv2d(w, gpu.zeros([6])), /takes options such as/],
-    [() => x.conv2d(w, { strides: 2 }), /no option 'strides'/],
+    [() => x.conv2d(w, { strides: 2 }), /no option "strides"/],
     [() => x.conv1d(w), /must be \[batch, channels, length\]/],
     [() => x.conv2d(w, { groups: 2 }), /in 2 groups takes 8 channels, but .* has 4/],
     [() => x.conv2d(w, { groups: 4 }), /4 groups do not divide/],

@@ -2,6 +2,7 @@
 // other threads.
 
 import type { Pair } from '../../../command/library-calls.js';
+import { type Cut, cutResult, GRAIN } from '../matmul/cut.js';
 import { BLOCK } from '../matmul/layout.js';
 import { times } from '../wasm/procedure.js';
 import { type Geometry, lengthOf, matmulOf } from './implicit-matmul.js';
@@ -14,8 +15,6 @@ const ELEMENTS_PER_US = 2000;
 const LEAST_CHUNK_US = 50;
 /** Other streams wait while the device thread is in a chunk. */
 const LONGEST_CHUNK_US = 20_000;
-/** Blocks are cut at multiples of this, which every tile's width divides. */
-const GRAIN = 16;
 
 export interface Phase {
   readonly call: Geometry;
@@ -25,12 +24,6 @@ export interface Phase {
   /** The operands' and the result's. */
   readonly addresses: readonly number[];
   readonly extents: readonly number[];
-}
-
-export interface Cut {
-  readonly blockRows: number;
-  readonly blockColumns: number;
-  readonly blocksPerChunk: number;
 }
 
 /**
@@ -43,22 +36,16 @@ export function planPhase(work: Phase, threads: number): { args: number[]; chunk
   const costUs = call.groups * ((m * n * k) / MULTIPLY_ADDS_PER_US + (m * k + k * n + m * n) / ELEMENTS_PER_US);
   const worthwhile = Math.max(1, Math.floor(costUs / LEAST_CHUNK_US));
   const wanted = Math.min(worthwhile, Math.max(costUs / LONGEST_CHUNK_US, threads));
-  const cut = (length: number, parts: number): number => Math.ceil(length / parts / GRAIN) * GRAIN;
-  let blockRows = cut(m, Math.ceil(m / BLOCK.rows));
-  let blockColumns = cut(n, Math.ceil((n * Math.max(4, bytes)) / BLOCK.widthBytes));
-  const count = (): number => call.groups * Math.ceil(m / blockRows) * Math.ceil(n / blockColumns);
-  while (count() < wanted && Math.max(blockRows, blockColumns) > GRAIN) {
-    if (blockRows > blockColumns) blockRows = cut(m, 2 * Math.ceil(m / blockRows));
-    else blockColumns = cut(n, 2 * Math.ceil(n / blockColumns));
-  }
-  const blocksPerChunk = Math.max(1, Math.floor(count() / worthwhile));
+  const columns = BLOCK.widthBytes / Math.max(4, bytes);
+  const limits = { rows: BLOCK.rows, columns, leastSide: GRAIN, wanted, worthwhile };
+  const { blockRows, blockColumns, blocksPerChunk, chunks } = cutResult(call.groups, m, n, limits);
   const args = [
     [PASSES.indexOf(call.pass), Number(call.channelsLast), call.batch, call.inputs, call.outputs, call.groups],
     [bytes, blockRows, blockColumns, blocksPerChunk],
     ...[call.image, call.window, call.result, call.stride, call.padding, call.dilation, phase],
     ...[work.addresses, work.extents],
   ].flat();
-  return { args, chunks: Math.ceil(count() / blocksPerChunk), costUs };
+  return { args, chunks, costUs };
 }
 
 /** Reads back what `planPhase` wrote. */

@@ -1,5 +1,6 @@
 // Chooses the launches that are checked for races, and runs those, and those that the adversary shuffles, a block at a time.
 
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import { mix } from '../../../base/numbers.js';
 import { Detector } from '../../../check/kernel/detector.js';
 import { Launch } from '../../../command/command.js';
@@ -36,6 +37,8 @@ interface Budget {
   readonly sizes: Set<number>;
 }
 
+const newBudget = (launches: number, steps: number): Budget => ({ launches, steps, sizes: new Set() });
+
 function bytesOf({ buffer, address, bytes }: Memory): Uint8Array {
   return new Uint8Array(buffer, address, bytes);
 }
@@ -66,16 +69,11 @@ export class CheckedLaunches {
   /** Undefined if this launch is not to be checked. */
   #budgetFor(program: Program, spans: readonly Memory[], values: readonly number[]): Budget | undefined {
     if (this.#check === 'none') return undefined;
-    if (this.#check === 'all') return { launches: 1, steps: Number.POSITIVE_INFINITY, sizes: new Set() };
+    if (this.#check === 'all') return newBudget(1, Number.POSITIVE_INFINITY);
     // Generated kernels have no races, so outside the checker they are checked only if they may read uninitialised
     // memory.
     if (program.generated && !this.#mayReadUnwritten(program, spans)) return undefined;
-    const budget = this.#budgets.get(program) ?? {
-      launches: FIRST_LAUNCHES,
-      steps: FIRST_STEPS,
-      sizes: new Set(),
-    };
-    this.#budgets.set(program, budget);
+    const budget = getOrInsert(this.#budgets, program, () => newBudget(FIRST_LAUNCHES, FIRST_STEPS));
     if (budget.steps <= 0) return undefined;
     const size = values.slice(0, Launch.SharedBytes).reduce((hash, count) => mix(hash ^ count), 0);
     if (!budget.sizes.has(size) && budget.sizes.size < MOST_SIZES) {

@@ -3,6 +3,7 @@
 import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
 import { HALF_FORMATS } from '../wasm/floats.js';
+import { cutResult } from './cut.js';
 import { BLOCK, GROUP_BYTES, THIN } from './layout.js';
 
 /** The method fixes the order of every sum, so it depends on the call alone and never on the number of threads. */
@@ -36,8 +37,6 @@ const LONGEST_CHUNK_US = 5000;
 const CHUNKS_PER_THREAD = 3;
 /** Smaller blocks would spend too much of their time packing. */
 const LEAST_SIDE = 64;
-/** Blocks are cut at multiples of this, which every tile's width divides. */
-const GRAIN = 16;
 
 const flipped = ({ batch, row, column }: MatrixStrides): MatrixStrides => ({ batch, row: column, column: row });
 
@@ -45,11 +44,6 @@ function methodFor(dtype: DType, m: number, n: number, k: number, b: MatrixStrid
   if (m > (HALF_FORMATS[dtype]?.mostThinRows ?? MOST_THIN_ROWS)) return Method.Packed;
   if (b.row === 1 && k >= 2 * group) return Method.Dots;
   return b.column === 1 && n >= group ? Method.Sweep : Method.Packed;
-}
-
-/** The length of the parts when `length` is cut evenly into at least `parts`, as near as the grain allows. */
-function cut(length: number, parts: number): number {
-  return Math.ceil(length / parts / GRAIN) * GRAIN;
 }
 
 /** `addresses` are those of the operands and the result. */
@@ -76,15 +70,9 @@ export function planMatmul(
     worthwhile,
     Math.max(costUs / LONGEST_CHUNK_US, threads === 1 ? 1 : threads * CHUNKS_PER_THREAD),
   );
-  const most = method === Method.Packed ? BLOCK : THIN;
-  let blockRows = cut(m, Math.ceil(m / most.rows));
-  let blockColumns = cut(n, Math.ceil((n * wideBytes) / most.widthBytes));
-  const count = (): number => batch * Math.ceil(m / blockRows) * Math.ceil(n / blockColumns);
-  while (count() < wanted && Math.max(blockRows, blockColumns) > LEAST_SIDE) {
-    if (blockRows > blockColumns) blockRows = cut(m, 2 * Math.ceil(m / blockRows));
-    else blockColumns = cut(n, 2 * Math.ceil(n / blockColumns));
-  }
-  const blocksPerChunk = Math.max(1, Math.floor(count() / worthwhile));
+  const { rows, widthBytes } = method === Method.Packed ? BLOCK : THIN;
+  const limits = { rows, columns: widthBytes / wideBytes, leastSide: LEAST_SIDE, wanted, worthwhile };
+  const { blockRows, blockColumns, blocksPerChunk, chunks } = cutResult(batch, m, n, limits);
   const plan: Plan = {
     method,
     bytes,
@@ -109,5 +97,5 @@ export function planMatmul(
     cRow: c.row * bytes,
     cColumn: c.column * bytes,
   };
-  return { plan, chunks: Math.ceil(count() / blocksPerChunk), costUs };
+  return { plan, chunks, costUs };
 }

@@ -1,11 +1,12 @@
 // Prints a kernel's statements and expressions for four threads at once. A branch narrows the mask of lanes.
 
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import type { Constant, Expression, Geometry, Operation, Program, Statement } from '../../../kernel/ir.js';
 import { isLong } from '../../../kernel/ir.js';
 import { someExpression } from '../../../kernel/walk.js';
 import type { Code } from '../wasm/encoding.js';
 import { codeOf, i32x4, v128 } from '../wasm/instructions.js';
-import { type Local, set, when, whileLoop } from '../wasm/procedure.js';
+import { type Local, set, whileLoop } from '../wasm/procedure.js';
 import { type Accesses, decode, encode } from './memory.js';
 import { cast, isWord, operate, select } from './operators.js';
 import { Variables } from './variables.js';
@@ -95,20 +96,16 @@ export class Body {
   #branch(body: readonly Statement[], lanes: Code): void {
     if (body.length === 0) return;
     const mask = this.#w.mask(lanes);
-    this.#w.add(
-      when(
-        mask.bits,
-        this.#w.capture(() => this.print(body, mask)),
-      ),
-    );
+    this.#w.when(mask.bits, () => this.print(body, mask));
   }
 
   #cell(id: number): { readonly vector: Local; readonly high?: Local } {
     const w = this.#w;
     const double = this.#program.variables[id].type === 'f64';
-    const cell = this.#cells.get(id) ?? { vector: w.local('v128'), high: double ? w.local('v128') : undefined };
-    this.#cells.set(id, cell);
-    return cell;
+    return getOrInsert(this.#cells, id, () => ({
+      vector: w.local('v128'),
+      high: double ? w.local('v128') : undefined,
+    }));
   }
 
   #assign(id: number, value: Value, mask: Mask): void {

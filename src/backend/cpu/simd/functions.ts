@@ -3,7 +3,7 @@
 import { SUPPORT } from '../../../kernel/print/js/support.js';
 import type { Code } from '../wasm/encoding.js';
 import { f32x4, i32x4, v128 } from '../wasm/instructions.js';
-import { set, times, when } from '../wasm/procedure.js';
+import { set, times } from '../wasm/procedure.js';
 import { bitsOf, type Writer } from './writer.js';
 
 const { add, sub, mul, div, lt } = f32x4;
@@ -96,12 +96,7 @@ function odd(
   const size = w.vector(f32x4.abs(x));
   const value = w.vector(near(size, w.vector(mul(x, x))));
   const beyond = w.vector(f32x4.le(w.real(limit), size));
-  w.add(
-    when(
-      i32x4.bitmask(beyond),
-      w.capture(() => w.add(set(value, v128.bitselect(far(size), value, beyond)))),
-    ),
-  );
+  w.when(i32x4.bitmask(beyond), () => w.add(set(value, v128.bitselect(far(size), value, beyond))));
   return v128.or(value, v128.and(x, w.real(-0)));
 }
 

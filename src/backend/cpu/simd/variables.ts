@@ -1,5 +1,6 @@
 // Works out which of a kernel's variables need their idle lanes kept, and which are the same in every lane.
 
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import { PER_THREAD } from '../../../kernel/analysis/uniformity.js';
 import type { Expression, Statement } from '../../../kernel/ir.js';
 import { bodiesOf, someExpression } from '../../../kernel/walk.js';
@@ -41,11 +42,8 @@ export class Variables {
 
   #collect(body: readonly Statement[], branch: readonly Statement[]): void {
     for (const statement of body) {
-      if (statement.kind === 'assign') {
-        const all = this.#assignments.get(statement.target) ?? [];
-        all.push({ value: statement.value, branch });
-        this.#assignments.set(statement.target, all);
-      }
+      if (statement.kind === 'assign')
+        getOrInsert(this.#assignments, statement.target, () => []).push({ value: statement.value, branch });
       for (const inner of bodiesOf(statement)) this.#collect(inner, statement.kind === 'if' ? inner : branch);
     }
   }

@@ -1,8 +1,9 @@
 // Collects the code for four neighbouring threads, one in each lane of a vector.
 
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import type { Code } from '../wasm/encoding.js';
 import { i32, i32x4, type Operand, v128 } from '../wasm/instructions.js';
-import { type Declare, type Local, set } from '../wasm/procedure.js';
+import { type Declare, type Local, set, when } from '../wasm/procedure.js';
 import { FRAME } from './frame.js';
 
 export const LANES = 4;
@@ -70,6 +71,11 @@ export class Writer {
     return inner;
   }
 
+  /** Adds a branch that runs what `write` adds only if `condition` is not zero. */
+  when(condition: Code, write: () => void): void {
+    this.add(when(condition, this.capture(write)));
+  }
+
   vector(value: Code): Local {
     return this.#bind('v128', value, this.#code);
   }
@@ -100,14 +106,11 @@ export class Writer {
 
   /** Constants are loaded from the frame, since V8 builds a literal vector anew in several instructions at each use. */
   words(words: readonly number[]): Code {
-    let code = this.#constants.get(String(words));
-    if (code === undefined) {
+    return getOrInsert(this.#constants, String(words), () => {
       const offset = this.#slot();
       this.prologue.push(v128.store(this.frame, v128.words(words), offset));
-      code = v128.load(this.frame, offset);
-      this.#constants.set(String(words), code);
-    }
-    return code;
+      return v128.load(this.frame, offset);
+    });
   }
 
   integer(value: number): Code {

@@ -133,7 +133,7 @@ function asHalves({ widen, round }: HalfFormat, local: Declare): Elements {
       set(high, widen(first, joinLast)),
     ],
     loadOne: (into, address) => [
-      set(first, i32x4.replaceFirst(ZERO, i32.load16U(address))),
+      set(first, i32x4.replace(ZERO, 0, i32.load16U(address))),
       set(into, widen(first, joinFirst)),
     ],
     storeGroup: (address, low, high) => [

@@ -91,7 +91,7 @@ export const i16x8 = {
 
 export const i32x4 = {
   splat: op(simd(0x11)),
-  replaceFirst: op([simd(0x1c), 0]),
+
   ltU: op(simd(0x3a)),
   shrU: op(simd(0xad)),
   add: op(simd(0xae)),

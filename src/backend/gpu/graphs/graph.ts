@@ -1,5 +1,6 @@
 // One of Freshet's graphs as the driver's graphs: captured for each stream, and patched for each launch.
 
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import {
   allNodes,
   bindNode,
@@ -144,25 +145,20 @@ export class GpuGraph {
 
   #setting({ id }: GraphNode, stream: GpuStream, { number }: Packet, early = false): Setting {
     const { workspaces } = this.#on(stream);
-    let workspace = workspaces.get(id);
-    if (workspace === undefined) {
-      workspace = new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle, true);
-      workspaces.set(id, workspace);
-    }
+    const workspace = getOrInsert(workspaces, id, () => this.#newWorkspace(stream));
     return { workspace, origin: nodeOrigin(id, this.#usesWord ? 0 : number), replay: stream.replayAddress, early };
   }
 
   #on(stream: GpuStream): OnStream {
-    let state = this.#streams.get(stream);
-    if (state === undefined) {
-      state = {
-        instances: new GraphCache(this.#encoder, { capacity: MOST_INSTANCES, updates: this.#updates }),
-        workspaces: new Map(),
-        shared: new Workspace(this.#encoder.driver, this.#encoder.memory, stream.handle, true),
-      };
-      this.#streams.set(stream, state);
-    }
-    return state;
+    return getOrInsert(this.#streams, stream, () => ({
+      instances: new GraphCache(this.#encoder, { capacity: MOST_INSTANCES, updates: this.#updates }),
+      workspaces: new Map(),
+      shared: this.#newWorkspace(stream),
+    }));
+  }
+
+  #newWorkspace({ handle }: GpuStream): Workspace {
+    return new Workspace(this.#encoder.driver, this.#encoder.memory, handle, true);
   }
 
   /** False if the driver refuses, and the instance has to be made again. */

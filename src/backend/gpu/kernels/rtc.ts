@@ -13,9 +13,20 @@ import {
   through,
 } from '../../native.js';
 
-type Calls = Readonly<
-  Record<'version' | 'create' | 'destroy' | 'compile' | 'logSize' | 'log' | 'codeSize' | 'code', Signature>
->;
+/** The two compilers' functions differ only in their prefix, and in what they call the machine code. */
+export const rtcCalls = (prefix: string, code: string) =>
+  ({
+    version: [`${prefix}Version`, 'pp'],
+    create: [`${prefix}CreateProgram`, 'pssipp'],
+    destroy: [`${prefix}DestroyProgram`, 'p'],
+    compile: [`${prefix}CompileProgram`, 'pip'],
+    logSize: [`${prefix}GetProgramLogSize`, 'pp'],
+    log: [`${prefix}GetProgramLog`, 'pp'],
+    codeSize: [`${prefix}Get${code}Size`, 'pp'],
+    code: [`${prefix}Get${code}`, 'pp'],
+  }) as const;
+
+type Calls = ReturnType<typeof rtcCalls>;
 
 type PtxCalls = Readonly<Record<'archCount' | 'archs' | 'size' | 'text', Signature>>;
 

@@ -1,7 +1,7 @@
 // Where device memory comes from: a stream-ordered pool, or plain allocations on a card that has no pools.
 
 import { pointerTo, Struct, through } from '../../native.js';
-import { ACCESS_DESCRIPTION, CU, POOL_PROPERTIES } from '../driver/abi.js';
+import { ACCESS_DESCRIPTION, CU, type DriverCall, POOL_PROPERTIES } from '../driver/abi.js';
 import type { Driver } from '../driver/driver.js';
 
 export interface Heap {
@@ -20,8 +20,9 @@ export interface Heap {
 
 const result = new Struct(8);
 
-/** The address that an allocating call left in `result`, or zero if it found no room. */
-function allocated(driver: Driver, call: string, status: number): number {
+/** Makes an allocating driver call. Returns the address, or zero if there is no room. */
+export function tryAllocate(driver: Driver, call: DriverCall, ...args: number[]): number {
+  const status = driver.status[call](result.address, ...args);
   if (status === CU.ERROR_OUT_OF_MEMORY) return 0;
   driver.check(call, status);
   return result.get64(0);
@@ -59,13 +60,8 @@ export class PoolHeap implements Heap {
   }
 
   allocate(stream: number, bytes: number): number {
-    const driver = this.#driver;
-    const address = allocated(
-      driver,
-      'poolAllocate',
-      driver.status.poolAllocate(result.address, bytes, this.#pool, stream),
-    );
-    return address && driver.resources.own(address, this.#free);
+    const address = tryAllocate(this.#driver, 'poolAllocate', bytes, this.#pool, stream);
+    return address && this.#driver.resources.own(address, this.#free);
   }
 
   free(address: number, stream: number): void {
@@ -103,7 +99,7 @@ export class PlainHeap implements Heap {
 
   allocate(_stream: number, bytes: number): number {
     const driver = this.#driver;
-    const address = allocated(driver, 'plainAllocate', driver.status.plainAllocate(result.address, bytes));
+    const address = tryAllocate(driver, 'plainAllocate', bytes);
     if (address === 0) return 0;
     this.reservedBytes += bytes;
     return driver.resources.own(address, () => {

@@ -5,7 +5,7 @@ import type { Location, Shared } from '../../../command/protocol.js';
 import { addressOf, out, Struct, through } from '../../native.js';
 import { CU } from '../driver/abi.js';
 import type { Described, Driver } from '../driver/driver.js';
-import { type Heap, PlainHeap, PoolHeap } from './heaps.js';
+import { type Heap, PlainHeap, PoolHeap, tryAllocate } from './heaps.js';
 import { LARGEST_PIECE_BYTES, Slabs } from './slabs.js';
 
 const SYSTEM_PAGE_BYTES = 4096;
@@ -42,7 +42,6 @@ export class Memory {
   readonly #foreign = new Set<number>();
   /** Unpinning, and freeing unified memory, wait for running kernels. They are put off until the device is idle. */
   readonly #postponed: number[] = [];
-  readonly #result = new Struct(8);
 
   constructor(driver: Driver, card: Described, idleStream: number, slabs: boolean) {
     this.#slabs = slabs ? new Slabs(this) : undefined;
@@ -93,12 +92,11 @@ export class Memory {
 
   allocateUnified(block: number, bytes: number): boolean {
     const driver = this.#driver;
-    const status = this.#manages
-      ? driver.status.unifiedAllocate(this.#result.address, bytes, CU.MEM_ATTACH_GLOBAL)
-      : driver.status.hostAllocate(this.#result.address, bytes, this.#pinnedFlags);
-    if (status === CU.ERROR_OUT_OF_MEMORY) return false;
-    driver.check(this.#manages ? 'unifiedAllocate' : 'hostAllocate', status);
-    const address = driver.resources.own(this.#result.get64(0), this.#manages ? driver.plainFree : driver.hostFree);
+    const address = this.#manages
+      ? tryAllocate(driver, 'unifiedAllocate', bytes, CU.MEM_ATTACH_GLOBAL)
+      : tryAllocate(driver, 'hostAllocate', bytes, this.#pinnedFlags);
+    if (address === 0) return false;
+    driver.resources.own(address, this.#manages ? driver.plainFree : driver.hostFree);
     this.#addresses.set(block, address);
     this.#unified.add(block);
     return true;

@@ -1,6 +1,7 @@
 // Times commands by an event after each. A command starts once the one before it has ended and it has been submitted.
 
 import { Fifo } from '../../../base/containers/fifo.js';
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import { nowUs, type Stopwatch, type Timing } from '../../stopwatch.js';
 import type { GpuStream } from '../streams.js';
 import type { Clock } from './clock.js';
@@ -46,6 +47,10 @@ interface Track {
   eachUs: number;
   endUs: number;
   waited: boolean;
+}
+
+function newTrack(): Track {
+  return { running: new Fifo(), open: undefined, short: undefined, eachUs: 0, endUs: 0, waited: false };
 }
 
 export class GpuStopwatch implements Stopwatch<GpuStream> {
@@ -147,12 +152,7 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
   }
 
   #trackOf(stream: GpuStream): Track {
-    let track = this.#tracks.get(stream);
-    if (track === undefined) {
-      track = { running: new Fifo(), open: undefined, short: undefined, eachUs: 0, endUs: 0, waited: false };
-      this.#tracks.set(stream, track);
-    }
-    return track;
+    return getOrInsert(this.#tracks, stream, newTrack);
   }
 }
 

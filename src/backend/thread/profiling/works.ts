@@ -1,5 +1,6 @@
 // Describes each distinct piece of work in the journal, once, so that a span need only give its number.
 
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import { DeviceLost } from '../../../base/errors.js';
 import { allNodes, bindNode, type GraphDefinition, Kind, Launch, Trait, type Work } from '../../../command/command.js';
 import { type JournalNode, type Label, Row } from '../../../command/journal.js';
@@ -77,13 +78,10 @@ export class Works {
   }
 
   #describe(label: Label, work: Work): Described {
-    let described = this.#described.get(label);
-    if (described === undefined) {
+    return getOrInsert(this.#described, label, () => {
       this.#journal.note({ type: 'label', ...label, ...(label.kind === 'graph' && this.#contentsOf(work)) });
-      described = { id: this.#labelCount++, inspected: new Set() };
-      this.#described.set(label, described);
-    }
-    return described;
+      return { id: this.#labelCount++, inspected: new Set<string>() };
+    });
   }
 
   #contentsOf(launch: Work): Pick<Label, 'nodes' | 'decides'> {
