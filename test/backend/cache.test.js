@@ -9,16 +9,16 @@ import { runProgram } from '../support/program.js';
 const folder = mkdtempSync(join(tmpdir(), 'freshet-cache-'));
 after(() => rmSync(folder, { recursive: true }));
 
-test('an entry is found only by its whole key, and a damaged one is absent', () => {
+test('an entry is found only by its whole key, and a damaged one is absent', async () => {
   process.env.FRESHET_CACHE = join(folder, 'entries');
-  new CacheEntry(['source', 'sm_90']).write(Uint8Array.of(1, 2, 3));
+  await new CacheEntry(['source', 'sm_90']).write(Uint8Array.of(1, 2, 3));
   assert.deepEqual(new CacheEntry(['source', 'sm_90']).read(), Uint8Array.of(1, 2, 3));
   assert.equal(new CacheEntry(['source', 'sm_75']).read(), undefined);
   const [file] = readdirSync(process.env.FRESHET_CACHE).map((name) => join(process.env.FRESHET_CACHE, name));
   writeFileSync(file, 'x'.repeat(35));
   assert.equal(new CacheEntry(['source', 'sm_90']).read(), undefined);
   process.env.FRESHET_CACHE = join(file, 'not a folder');
-  new CacheEntry(['other']).write(Uint8Array.of(1));
+  await new CacheEntry(['other']).write(Uint8Array.of(1));
   assert.equal(new CacheEntry(['other']).read(), undefined);
 });
 
