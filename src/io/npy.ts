@@ -57,13 +57,13 @@ function allocate(path: string, dtype: DType, count: number): HostArray {
   }
 }
 
-/** Reads the header from the start of an open file. */
+/** @internal Reads the header from the start of an open file. */
 export async function readNpyHeader(path: string, file: FileHandle): Promise<NpyHeader> {
   const { buffer, bytesRead } = await file.read(Buffer.alloc(MAX_HEADER_BYTES), 0, MAX_HEADER_BYTES, 0);
   return parseHeader(path, buffer.subarray(0, bytesRead));
 }
 
-/** The file may be longer than its header says, since np.save can append arrays to one file. NumPy too reads the first. */
+/** @internal The file may be longer than its header says, since np.save can append arrays to one file. NumPy too reads the first. */
 export async function checkNpySize(
   path: string,
   file: FileHandle,
@@ -74,7 +74,7 @@ export async function checkNpySize(
     throw invalid(path, `it promises ${dtype} ${showShape(shape)} in ${promised} bytes, but has ${held}`);
 }
 
-/** The bit patterns of `count` elements from element `first` on, in the file's order, as little-endian. */
+/** @internal The bit patterns of `count` elements from element `first` on, in the file's order, as little-endian. */
 export async function readStored(
   path: string,
   file: FileHandle,

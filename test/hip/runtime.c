@@ -94,6 +94,8 @@ hipError_t hipDeviceGetAttribute(int* value, hipDeviceAttribute_t attribute, int
   int ours = TRANSLATE(attribute,
     AS(hipDeviceAttributeMultiprocessorCount, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)
     AS(hipDeviceAttributeWarpSize, CU_DEVICE_ATTRIBUTE_WARP_SIZE)
+    AS(hipDeviceAttributeMemoryPoolsSupported, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+    AS(hipDeviceAttributeConcurrentManagedAccess, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)
     AS(hipDeviceAttributeMaxThreadsPerMultiProcessor, CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)
     AS(hipDeviceAttributeMaxSharedMemoryPerBlock, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN));
   return CU(cuDeviceGetAttribute, value, ours, device);
@@ -177,6 +179,7 @@ hipError_t hipMallocManaged(void** address, size_t bytes, unsigned flags) {
   if (flags != hipMemAttachGlobal) return hipErrorInvalidValue;
   return CU(cuMemAllocManaged, (CUdeviceptr*)address, bytes, CU_MEM_ATTACH_GLOBAL);
 }
+hipError_t hipMalloc(void** address, size_t bytes) { return CU(cuMemAlloc, (CUdeviceptr*)address, bytes); }
 hipError_t hipFree(void* address) { return CU(cuMemFree, ADDRESS(address)); }
 hipError_t hipMemPrefetchAsync(const void* address, size_t bytes, int device, hipStream_t stream) {
   return CU(cuMemPrefetchAsync, ADDRESS(address), bytes, located(device), 0, (CUstream)stream);
@@ -245,6 +248,8 @@ hipError_t hipModuleGetFunction(hipFunction_t* result, hipModule_t module, const
 }
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height,
                                  unsigned depth, unsigned shared, hipStream_t stream, void** parameters, void** extra) {
+  // AMD's cards count a grid's threads in 32 bits along each axis.
+  if ((unsigned long long)x * width >> 32) return hipErrorInvalidValue;
   return CU(cuLaunchKernel, (CUfunction)function, x, y, z, width, height, depth, shared, (CUstream)stream, parameters, extra);
 }
 hipError_t hipModuleLaunchCooperativeKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned width,
