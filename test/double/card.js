@@ -7,6 +7,8 @@ import { demand, get64, put64, refuseUnless } from './status.js';
 
 const MOST_THREADS_PER_BLOCK = 1024;
 const USUAL_SHARED_BYTES = 48 << 10;
+/** CUDA promises no binary compatibility to or from these. */
+const TEGRA_ARCHS = [87, 88, 101, 110];
 
 export class Card {
   order = new Order();
@@ -128,9 +130,9 @@ export class Card {
       refuseUnless(binary.version <= driver, 'UNSUPPORTED_PTX_VERSION');
       refuseUnless(binary.arch <= arch, 'NO_BINARY_FOR_GPU');
     } else {
-      const fits =
-        binary.arch === arch || (binary.arch < arch && Math.floor(binary.arch / 10) === Math.floor(arch / 10));
-      refuseUnless(fits, 'NO_BINARY_FOR_GPU');
+      const older = binary.arch < arch && Math.floor(binary.arch / 10) === Math.floor(arch / 10);
+      const onDesktops = [arch, binary.arch].every((one) => !TEGRA_ARCHS.includes(one));
+      refuseUnless(binary.arch === arch || (older && onDesktops), 'NO_BINARY_FOR_GPU');
     }
     demand(!binary.relocatable, 'relocatable code is loaded before it is linked');
     this.order.finishAll();

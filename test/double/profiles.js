@@ -41,6 +41,8 @@ export const PROFILES = {
     ...BLACKWELL,
     compilers: { 'libnvrtc.so.13': { version: 12060, archs: ARCHS_12_0 }, ...nvrtc12(12080, 100, 101, 120) },
   },
+  /** The nearest architecture that its NVRTC knows is a Tegra's. */
+  b300: { ...H100, model: 'B300 double', arch: 103, compilers: nvrtc12(12080, 100, 101, 120) },
   /** Its only NVRTC does not know its card, and writes PTX that its driver cannot read. */
   'no-fit': { ...BLACKWELL, driver: 12040, compilers: nvrtc12(12060) },
   hip: {

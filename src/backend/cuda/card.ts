@@ -8,6 +8,8 @@ import { out } from '../native.js';
 import { CUDA_ONLY } from './driver.js';
 
 const OLDEST_ARCH = 75;
+/** Tegra's chips, as in a Jetson. Their machine code runs on no other card, and they run no other card's. */
+const TEGRA = new Set([87, 88, 101, 110]);
 /** The most shared memory of a block, on the older cards that a newer one can imitate. */
 const SHARED_KIB: Readonly<Record<number, number>> = { 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227 };
 
@@ -32,9 +34,10 @@ export function cudaCard(arch: number, imitated = false): Card {
   return {
     info: { arch, target: `sm_${arch}` },
     targetFor({ archs, release, version }, driverVersion) {
-      const nearest = Math.max(...archs.filter((one) => one <= arch));
-      // Machine code runs on the later cards of its major version.
-      if (!imitated && Math.floor(nearest / 10) === Math.floor(arch / 10)) return cudaTarget(nearest);
+      const nearest = Math.max(...archs.filter((one) => one === arch || (one < arch && !TEGRA.has(one))));
+      // Other machine code runs on the later cards of its major version.
+      const runs = TEGRA.has(arch) ? nearest === arch : Math.floor(nearest / 10) === Math.floor(arch / 10);
+      if (runs && !imitated) return cudaTarget(nearest);
       if (release <= driverVersion) return cudaTarget(nearest, true);
       throw new Error(
         `version ${version} has no machine code for this card, and a driver of CUDA ${formatVersion(driverVersion)} cannot read its PTX`,

@@ -25,6 +25,7 @@ for (const [profile, target, variables] of [
   ['cuda-12.4', 'sm_90'],
   ['old-nvrtc', 'compute_90'],
   ['two-nvrtcs', 'sm_120'],
+  ['b300', 'sm_100'],
   ['hip', 'gfx90a:sramecc+:xnack-'],
 ]) {
   test(`${profile} runs every workload as ${target}, and leaks nothing`, async () => {
