@@ -122,6 +122,8 @@ export interface Backend<S = unknown> {
   checkHealth(): void;
   /** Makes the calls that were put off because they wait for running kernels. */
   tidy(): void;
+  /** Roughly what the driver would give back at the next `tidy`, besides the bytes of host and unified blocks. */
+  readonly untidyBytes?: number;
   /** Gives back what it safely can of a device that has failed. It never rejects. */
   abandon?(cause: unknown): Promise<void>;
   close(keep: readonly number[]): Promise<void>;

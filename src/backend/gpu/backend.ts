@@ -51,6 +51,8 @@ import type { Vendor } from './vendor.js';
 
 /** How long a failed device's kernels get to end, so that its memory can be freed. */
 const ABANDON_WAIT_MS = 1000;
+/** What a module or a pinned or unified block is taken to cost the driver, so that small ones cannot pile up for ever. */
+const OBJECT_BYTES = 128 << 10;
 
 export class GpuBackend implements Backend<GpuStream> {
   readonly info: DeviceInfo;
@@ -311,8 +313,12 @@ export class GpuBackend implements Backend<GpuStream> {
     if (status !== CU.ERROR_NOT_READY) this.#driver.check('A kernel', status);
   }
 
+  get untidyBytes(): number {
+    return OBJECT_BYTES * (this.#kernels.postponed + this.#memory.postponed) + this.#memory.untidyBytes;
+  }
+
   tidy(): void {
-    if (this.#kernels.untidy) this.#batches.clear();
+    if (this.#kernels.postponed > 0) this.#batches.clear();
     this.#kernels.tidy();
     this.#memory.tidy();
     if (Number.isFinite(this.#releaseThresholdBytes)) this.#memory.reservedBytes(this.#releaseThresholdBytes);

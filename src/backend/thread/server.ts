@@ -69,7 +69,7 @@ export class Server {
   /** Does what can be done now, and says whether there was anything. */
   step(): boolean {
     if (this.#loss) throw this.#loss;
-    const { untidyBytes } = this.#blocks;
+    const untidyBytes = this.#blocks.untidyBytes + (this.#backend.untidyBytes ?? 0);
     if (untidyBytes > TIDY_FROM_BYTES && (untidyBytes > MOST_UNTIDY_BYTES || !this.scheduler.running)) this.tidy();
     let taken = 0;
     for (; taken < REQUESTS_PER_STEP && !this.closed && this.#requests.pending; taken++) {

@@ -128,8 +128,9 @@ export class Kernels {
     return work.target * 256 + this.#traitsOf(this.#entry(work).program, work);
   }
 
-  get untidy(): boolean {
-    return this.#forgotten.length > 0;
+  /** The number of kernels that the next `tidy` will unload. */
+  get postponed(): number {
+    return this.#forgotten.length;
   }
 
   module(work: Work): Module {

@@ -6,6 +6,8 @@ import type { Driver } from '../driver/driver.js';
 
 export interface Heap {
   readonly reservedBytes: number;
+  /** Memory that has been freed, but that nothing can use again before `tidy`. */
+  readonly untidyBytes: number;
   /** Zero if there is no room. */
   allocate(stream: number, bytes: number): number;
   /** Frees the memory once the work that is now on `stream` has finished. */
@@ -29,6 +31,7 @@ export function tryAllocate(driver: Driver, call: DriverCall, ...args: number[])
 }
 
 export class PoolHeap implements Heap {
+  readonly untidyBytes = 0;
   readonly #driver: Driver;
   readonly #pool: number;
   readonly #idleStream: number;
@@ -87,11 +90,13 @@ export class PoolHeap implements Heap {
   tidy(): void {}
 }
 
-/** A plain free waits for running kernels, so it is put off until the device is idle or memory is short. */
+/** A plain free waits for running kernels, so it is put off until the device tidies or memory is short. */
 export class PlainHeap implements Heap {
   reservedBytes = 0;
+  untidyBytes = 0;
   readonly #driver: Driver;
-  readonly #freed: { readonly address: number; readonly stream: number }[] = [];
+  readonly #sizes = new Map<number, number>();
+  readonly #freed: { readonly address: number; readonly bytes: number; readonly stream: number }[] = [];
 
   constructor(driver: Driver) {
     this.#driver = driver;
@@ -102,14 +107,15 @@ export class PlainHeap implements Heap {
     const address = tryAllocate(driver, 'plainAllocate', bytes);
     if (address === 0) return 0;
     this.reservedBytes += bytes;
-    return driver.resources.own(address, () => {
-      this.reservedBytes -= bytes;
-      driver.plainFree(address);
-    });
+    this.#sizes.set(address, bytes);
+    return driver.resources.own(address, driver.plainFree);
   }
 
   free(address: number, stream: number): void {
-    this.#freed.push({ address, stream });
+    const bytes = this.#sizes.get(address) as number;
+    this.#sizes.delete(address);
+    this.untidyBytes += bytes;
+    this.#freed.push({ address, bytes, stream });
   }
 
   trim(): void {
@@ -120,8 +126,10 @@ export class PlainHeap implements Heap {
   grant(): void {}
 
   tidy(): void {
-    for (const { address, stream } of this.#freed.splice(0)) {
+    this.untidyBytes = 0;
+    for (const { address, bytes, stream } of this.#freed.splice(0)) {
       this.#driver.streamSynchronize(stream);
+      this.reservedBytes -= bytes;
       this.#driver.resources.destroy(address);
     }
   }

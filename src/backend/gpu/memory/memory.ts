@@ -180,6 +180,15 @@ export class Memory {
     return struct;
   }
 
+  /** The number of host and unified blocks that the next `tidy` will let go of. */
+  get postponed(): number {
+    return this.#postponed.length;
+  }
+
+  get untidyBytes(): number {
+    return this.#heap.untidyBytes;
+  }
+
   tidy(): void {
     for (const address of this.#postponed.splice(0)) this.#driver.resources.destroy(address);
     this.#heap.tidy();
