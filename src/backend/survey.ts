@@ -36,6 +36,9 @@ export interface Survey {
   cacheFolder: string;
 }
 
+/** The calls whose libraries a vendor's one command installs. */
+const FOR_SPEED = ['matmul', 'convolution'];
+
 function report(
   { name, purpose, required, install }: LibrarySpec,
   find: () => Found<{ version?: string }>,
@@ -75,7 +78,7 @@ function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries' | 'i
     return found[0] ?? Rtc.find(vendor.rtc, version);
   });
   const others = vendor.libraries.map((library) => report(library.spec, () => library.find(version)));
-  const forSpeed = [compiler, ...others.filter((_, i) => vendor.libraries[i].serves !== 'collective')];
+  const forSpeed = [compiler, ...others.filter((_, i) => FOR_SPEED.includes(vendor.libraries[i].serves))];
   const advises = (cards.length > 0 || hasCard(vendor)) && forSpeed.some(({ problem }) => problem);
   const install = advises ? [vendor.install(driver?.version)] : [];
   return { devices, libraries: [driverReport, compiler, ...others], install };

@@ -34,8 +34,6 @@ function withinLimits(call: Convolution): boolean {
 class ConvolutionPlan implements Plan {
   readonly #session: Session;
   readonly #call: Convolution;
-  /** The first engine's descriptor. `resources` owns all of this plan's descriptors under this key. */
-  readonly #key: number;
   readonly #others: Generator<Engine, undefined>;
   #engine: Engine;
   /** Once an engine has run it is kept, since graphs may have captured it. */
@@ -46,10 +44,10 @@ class ConvolutionPlan implements Plan {
     const descriptors = new Descriptors(session.api);
     const engines = plansFor(descriptors, session.handle, call);
     const first = engines.next().value;
-    if (first) {
-      session.driver.resources.own(first.descriptor, () => descriptors.destroy());
-      return new ConvolutionPlan(session, call, first, engines);
-    }
+    if (first)
+      return session.driver.resources.own(new ConvolutionPlan(session, call, first, engines), () =>
+        descriptors.destroy(),
+      );
     descriptors.destroy();
     noteRefusal(`cuDNN has no engine for ${JSON.stringify(call)}`);
     return undefined;
@@ -58,13 +56,12 @@ class ConvolutionPlan implements Plan {
   private constructor(session: Session, call: Convolution, first: Engine, others: Generator<Engine, undefined>) {
     this.#session = session;
     this.#call = call;
-    this.#key = first.descriptor;
     this.#engine = first;
     this.#others = others;
   }
 
   destroy(): void {
-    this.#session.driver.resources.destroy(this.#key);
+    this.#session.driver.resources.destroy(this);
   }
 
   /** The engine's own workspace, plus room for aligned copies of any misaligned arrays. */

@@ -2,7 +2,7 @@
 
 import { DTYPES, isNarrowFloat } from '../../base/dtype.js';
 import type { Convolution, Pair } from '../../command/library-calls.js';
-import { noteRefusal } from '../gpu/libraries/libraries.js';
+import { unlessRefused } from '../gpu/libraries/libraries.js';
 import { Attribute, Behavior, CROSS_CORRELATION, Descriptor, Heuristic, Note, Type } from './cudnn.js';
 import type { Descriptors, Field } from './descriptors.js';
 
@@ -76,16 +76,6 @@ function refusedNotes({ dtype, tf32 }: Convolution): Note[] {
   if (dtype === 'f32' && !tf32) notes.push(Note.TENSOR_CORE);
   if (isNarrowFloat(dtype)) notes.push(Note.REDUCED_PRECISION_REDUCTION);
   return notes;
-}
-
-/** cuDNN says that it cannot do something by failing to finalise it. */
-function unlessRefused<T>(make: () => T): T | undefined {
-  try {
-    return make();
-  } catch (error) {
-    noteRefusal(error);
-    return undefined;
-  }
 }
 
 /**

@@ -1,4 +1,4 @@
-// Convolutions and their gradients against a direct loop, through the device's library and through the stand-in kernel.
+// Convolutions and their gradients against a direct loop, through the device's library and through the fallback kernel.
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';

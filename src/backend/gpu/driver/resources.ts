@@ -3,24 +3,26 @@
 import { DeviceLost } from '../../../base/errors.js';
 import { type Argument, type Call, out } from '../../native.js';
 
-type Destroy = (handle: number, ...rest: number[]) => void;
+/** A nonzero pointer, since no two live ones are equal. Any other handle, such as a small integer, needs an object. */
+type Key = number | object;
+type Destroy<K extends Key = number> = (handle: K, ...rest: number[]) => void;
 
 export class Resources {
-  /** By handle or address, oldest first. */
-  readonly #owned = new Map<number, Destroy>();
+  /** Oldest first. */
+  readonly #owned = new Map<Key, Destroy<Key>>();
 
-  own(handle: number, destroy: Destroy): number {
-    this.#owned.set(handle, destroy);
+  own<K extends Key>(handle: K, destroy: Destroy<K>): K {
+    this.#owned.set(handle, destroy as Destroy<Key>);
     return handle;
   }
 
-  /** For a call that gives its handle through its first parameter. */
+  /** For a call that gives a pointer through its first parameter. */
   create(create: Call, destroy: Destroy, ...args: Argument[]): number {
     return this.own(out(create, ...args), destroy);
   }
 
   /** Does nothing for a handle that is not owned, such as zero. */
-  destroy(handle: number, ...rest: number[]): void {
+  destroy(handle: Key, ...rest: number[]): void {
     const destroy = this.#owned.get(handle);
     this.#owned.delete(handle);
     destroy?.(handle, ...rest);

@@ -1,7 +1,6 @@
 // Matmuls through cuBLASLt or hipBLASLt.
 
 import { DTYPES } from '../../../base/dtype.js';
-import { DeviceLost } from '../../../base/errors.js';
 import type { Work } from '../../../command/command.js';
 import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
 import { pointerTo, Struct } from '../../native.js';
@@ -144,16 +143,14 @@ function plan(blas: Blas, call: Matmul): Plan | undefined {
   if (dtype === 'bf16' && (blas.info.arch ?? 80) < 80) return undefined;
   if (batch > MOST_BATCH || Math.max(m, n, k, a.row, a.column, b.row, b.column) >= 2 ** 31) return undefined;
   if (!operand(a, m, k) || !operand(b, k, n)) return undefined;
-  let planned: MatmulPlan | undefined;
+  const planned = new MatmulPlan(blas, call);
   try {
-    planned = new MatmulPlan(blas, call);
     // An algorithm for the worst alignment would serve any other.
     if (!blas.table.complete || call.epilogue) planned.choose(DTYPES[dtype].bytes);
     return planned;
   } catch (error) {
-    if (error instanceof DeviceLost) throw error;
-    planned?.destroy();
-    return undefined;
+    planned.destroy();
+    throw error;
   }
 }
 

@@ -16,6 +16,17 @@ export function noteRefusal(error: unknown): void {
   if (log.enabled) writeSync(2, `FRESHET ${process.pid}: ${messageOf(error)}\n`);
 }
 
+/** A library says that it cannot do something by failing. Only the loss of the device is passed on. */
+export function unlessRefused<T>(make: () => T): T | undefined {
+  try {
+    return make();
+  } catch (error) {
+    if (error instanceof DeviceLost) throw error;
+    noteRefusal(error);
+    return undefined;
+  }
+}
+
 export class Libraries {
   readonly #host: LibraryHost;
   /** Each library's planner, or the error if it could not be opened. */
@@ -31,7 +42,7 @@ export class Libraries {
     for (const library of this.#serving(call.type)) {
       if (library.accepts?.(call) === false) continue;
       const planner = this.#open(library);
-      const plan = planner instanceof Error ? undefined : planner.plan(call);
+      const plan = planner instanceof Error ? undefined : unlessRefused(() => planner.plan(call));
       if (plan === undefined) continue;
       this.#plans.set(id, plan);
       return true;

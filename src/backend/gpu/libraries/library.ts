@@ -38,7 +38,7 @@ export interface Plan {
 
 /** A library as one device uses it. */
 export interface Planner<Call extends LibraryCall = LibraryCall> {
-  /** Undefined if the library cannot take the call. */
+  /** Gives undefined, or throws, if the library cannot take the call. */
   plan(call: Call): Plan | undefined;
   /** Throws `DeviceLost` if its work will never end. */
   checkHealth?(): void;
