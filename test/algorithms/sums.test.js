@@ -36,17 +36,20 @@ test('a cooperative launch that is too large is refused with the limit, at which
   await assert.rejects(only(cooperativeSum(stream, x, { blocks: limit + 1 })), { name: 'DeviceFault' });
 });
 
+/** Blocks then start in any order, so some come after the merging one, and are late. */
+const shuffled = process.env.FRESHET_SCHEDULE?.startsWith('adversarial');
+
 test('with a tenth of the blocks dropped the sum is exact, and names them', async () => {
   const drop = range(30, (i) => i * 10 + random.below(10));
   let late;
   // On a loaded machine other blocks can miss a short deadline too.
-  for (const deadlineMs of [250, 2500, 25_000]) {
+  for (const deadlineMs of [250, 2500, 10_000]) {
     const { total, recomputed } = faultTolerantSum(stream, stream.upload(integers), { blocks: 300, drop, deadlineMs });
     assert.equal(await only(total), exactSum(integers));
     late = await marked(recomputed);
-    if (late.length <= drop.length) break;
+    if (late.length <= drop.length || shuffled) break;
   }
-  assert.deepEqual(late, drop);
+  assert.deepEqual(shuffled ? late.filter((block) => drop.includes(block)) : late, drop);
 });
 
 test('floats come out bit for bit the same whichever blocks drop out', async () => {
@@ -63,7 +66,7 @@ test('blocks that report after the deadline change nothing', async () => {
   const blocks = gpu.kind === 'cpu' ? 40 : 20_000;
   const { total, recomputed } = sumWithMerger(stream, stream.upload(integers), { blocks, deadlineMs: 0 }, 10);
   assert.equal(await only(total), exactSum(integers));
-  if (gpu.kind === 'cpu') assert.deepEqual(await marked(recomputed), range(40).slice(10));
+  if (gpu.kind === 'cpu' && !shuffled) assert.deepEqual(await marked(recomputed), range(40).slice(10));
 });
 
 test('bad arguments throw at the call, and sums keep no scratch memory', async () => {
