@@ -123,13 +123,23 @@ export class Lease {
   #end(): void {
     const { timeline } = this.#context;
     const aliases = [...this.#aliases.values()].map(({ allocation }) => allocation);
-    // A piece can be behind the hold only after a deadlock. Waiting for such a piece would never end.
-    const users = aliases.flatMap(({ block }) => lastUsers(block)).filter((user) => !user.isBehind(this.hold));
+    const pieces = aliases.flatMap(({ block }) => lastUsers(block));
+    // A piece can be behind the hold only after a deadlock. The hold cannot wait for it, so a marker does, for later commands.
+    const late = pieces.filter((piece) => piece.isBehind(this.hold));
+    if (late.length > 0) {
+      const [stream, uses] = [timeline.openStream(), this.#uses.filter(({ memory }) => memory.live)];
+      for (const piece of late) timeline.waitFor(stream, piece);
+      timeline.enqueue(new Command(Kind.Marker, stream, undefined, uses, NONE));
+      timeline.closeStream(stream);
+    }
     for (const alias of aliases) {
       alias.live = false;
       if (alias.block.tracked) timeline.tracer?.freed(alias);
     }
-    timeline.afterCommands(users, () => timeline.resume(this.hold));
+    timeline.afterCommands(
+      pieces.filter((piece) => !late.includes(piece)),
+      () => timeline.resume(this.hold),
+    );
   }
 
   #returnMarks(): void {

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { pipeline } from 'freshet';
+import { open, pipeline } from 'freshet';
 import { device } from '../../support/devices.js';
 import { runProgram } from '../../support/program.js';
 
@@ -57,13 +57,34 @@ describe('while the program has other things to do, as a server has', { concurre
     },
   };
   for (const [name, hang] of Object.entries(stuck)) {
-    test(`${name} fails, and the stream goes on`, async () => {
+    // Its stages read the target while its pieces write it. The double's checker ends the device for that.
+    const skip =
+      name.includes('long pipeline') && process.env.FRESHET_DOUBLE !== undefined && 'the mistake is also a race';
+    test(`${name} fails, and the stream goes on`, { skip }, async () => {
       const alive = setInterval(() => {}, 1000);
       const on = gpu.stream();
       await assert.rejects(async () => hang(on, on.pinned('f32', 1)), STUCK).finally(() => clearInterval(alive));
       assert.deepEqual(await on.download(on.upload([3])), Float32Array.of(3));
     });
   }
+
+  test("a failed pipeline's late pieces do not overwrite what comes after it", async () => {
+    const cpu = await open('cpu', { schedule: 'adversarial', seed: 1 });
+    const to = cpu.main.pinned('f32', 1);
+    const stage = (input, { stream }) => {
+      stream.copy(input, to);
+      return input.asTensor().mul(0);
+    };
+    const alive = setInterval(() => {}, 1000);
+    await assert
+      .rejects(pipeline(cpu, { from: Float32Array.of(1), to }, stage), STUCK)
+      .finally(() => clearInterval(alive));
+    cpu.main.fill(to, 7);
+    await cpu.main.finished();
+    await sleep(50);
+    assert.deepEqual(await cpu.main.download(to), Float32Array.of(7));
+    await cpu.close();
+  });
 
   test('a slow callback does not, though the program waits behind it and it uses another stream', async () => {
     const [on, other] = [gpu.stream(), gpu.stream()];

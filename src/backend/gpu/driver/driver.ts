@@ -10,7 +10,7 @@ import { areHidden, hasCard } from './cards.js';
 import { Resources } from './resources.js';
 
 /** After any of these, the context is unusable for the rest of the process. */
-const FATAL = new Set([214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 911]);
+const FATAL = new Set([214, 220, 226, 700, 702, 709, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911]);
 
 /**
  * The statuses that initialisation returns when the driver sees no card: a toolkit's stub library, no device, and HIP's
