@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { sweep } from '../support/random.js';
 import { ALL_KINDS, oracle } from './oracle.js';
 import { randomTrace } from './random-trace.js';
 import { findingsOf, keysOf } from './traces.js';
@@ -18,9 +19,9 @@ function compare(traces, options) {
   return counts;
 }
 
-test('10,000 random traces agree with the oracle, and show every kind of finding', () => {
-  const counts = compare(10_000);
-  for (const kind of ALL_KINDS) assert.ok(counts.get(kind) > 100, `${kind} occurred ${counts.get(kind)} times`);
+test('random traces agree with the oracle, and show every kind of finding', () => {
+  const counts = compare(sweep(10_000));
+  for (const kind of ALL_KINDS) assert.ok(counts.get(kind) > sweep(100), `${kind} occurred ${counts.get(kind)} times`);
 });
 
 test('so do buffers cut into many ranges', () => {

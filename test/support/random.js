@@ -12,3 +12,6 @@ export function seeded(seed) {
   const below = (count) => Math.floor(next() * count);
   return { next, below, pick: (list) => list[below(list.length)], chance: (share) => next() < share };
 }
+
+/** The size of a long sweep: all of it with FRESHET_TEST_FULL=1, which CI sets in a step of its own, and otherwise a quarter. */
+export const sweep = (count) => (process.env.FRESHET_TEST_FULL ? count : count / 4);

@@ -1,5 +1,5 @@
 // Each call of the driver, from each place that makes it, fails in turn: nothing may leak, hang or come out wrong.
-// That takes a minute, so only CI does it all, with FRESHET_TEST_ALL_SITES=1.
+// That takes a minute, so only CI does it all, with FRESHET_TEST_FULL=1.
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
@@ -55,9 +55,7 @@ test('with a call of the driver made to fail, nothing leaks, hangs or is silentl
 
   const random = seeded(1);
   const all = [...sites.keys()].sort();
-  const chosen = process.env.FRESHET_TEST_ALL_SITES
-    ? all
-    : Array.from({ length: SAMPLED_SITES }, () => random.pick(all));
+  const chosen = process.env.FRESHET_TEST_FULL ? all : Array.from({ length: SAMPLED_SITES }, () => random.pick(all));
   const wrong = [];
   let failed = 0;
   for (const failAt of chosen) {

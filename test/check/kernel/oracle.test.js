@@ -4,10 +4,11 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Detector } from '../../../dist/check/kernel/detector.js';
 import { buildCpuKernel } from '../../../dist/kernel/print/js/run.js';
+import { sweep } from '../../support/random.js';
 import { judge, LENGTH, OFFSETS, WARP } from './oracle.js';
 import { compiled, FIRST_LINE, randomTwins } from './random-kernel.js';
 
-const SEEDS = Number(process.env.FRESHET_TEST_SEEDS ?? 1000);
+const SEEDS = Number(process.env.FRESHET_TEST_SEEDS ?? sweep(1000));
 
 function hazardsOf(program, { blocks, block }, thorough) {
   const memory = new ArrayBuffer(4 * (OFFSETS.c + LENGTH));

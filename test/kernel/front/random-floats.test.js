@@ -4,13 +4,14 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { kernel } from 'freshet';
 import { device } from '../../support/devices.js';
+import { sweep } from '../../support/random.js';
 import { range } from '../data.js';
 import { helpers, isFloat, mixedProgram, ROUGH, VARIABLES } from './mixed-programs.js';
 
 // Compiling 2,000 saved kernels with NVRTC afterwards would take many minutes.
 delete process.env.FRESHET_KERNEL_DUMP;
 const gpu = await device();
-const [KERNELS, PER_MODULE] = gpu.kind === 'cpu' ? [2000, 1] : [200, 40];
+const [KERNELS, PER_MODULE] = gpu.kind === 'cpu' ? [sweep(2000), 1] : [200, 40];
 const THREADS = 8;
 const INTEGERS = Object.keys(VARIABLES).filter((name) => !isFloat(VARIABLES[name]));
 const FLOATS = Object.keys(VARIABLES).filter((name) => isFloat(VARIABLES[name]));

@@ -4,6 +4,7 @@ import { compile, kernel, open } from 'freshet';
 import { MemorySink } from '../../../dist/check/session.js';
 import { device } from '../../support/devices.js';
 import { runProgram } from '../../support/program.js';
+import { sweep } from '../../support/random.js';
 import { runRandomProgram } from './programs.js';
 
 /** Keeps a device's findings away from FRESHET_CHECK, for tests that race on purpose. */
@@ -24,9 +25,9 @@ test('random programs give the serial result on this device', async () => {
   for (let seed = 0; seed < 200; seed++) assert.ok(await runRandomProgram(gpu, seed), `seed ${seed}`);
 });
 
-test('1,000 random programs give it under the adversarial schedule, and the checker finds nothing', () =>
+test('random programs give it under the adversarial schedule, and the checker finds nothing', () =>
   watched('cpu', HOSTILE, async (gpu, sink) => {
-    for (let seed = 0; seed < 1000; seed++) {
+    for (let seed = 0; seed < sweep(1000); seed++) {
       assert.ok(await runRandomProgram(gpu, seed), `seed ${seed}`);
       sink.ops.length = 0;
     }

@@ -1,5 +1,6 @@
 // Chooses the launches that are checked for races, and runs those, and those that the adversary shuffles, a block at a time.
 
+import { fileURLToPath } from 'node:url';
 import { getOrInsert } from '../../../base/containers/memoise.js';
 import { mix } from '../../../base/numbers.js';
 import { Detector } from '../../../check/kernel/detector.js';
@@ -25,6 +26,8 @@ const FIRST_STEPS = 2 ** 21;
 const MOST_SIZES = 100;
 /** Saving and restoring this much memory takes about as long as a checked step. */
 const BYTES_PER_STEP = 128;
+
+const OWN_FOLDER = fileURLToPath(new URL('../../../', import.meta.url));
 
 export interface CheckedOutcome extends Outcome {
   hazards?: readonly CommandHazard[];
@@ -70,9 +73,9 @@ export class CheckedLaunches {
   #budgetFor(program: Program, spans: readonly Memory[], values: readonly number[]): Budget | undefined {
     if (this.#check === 'none') return undefined;
     if (this.#check === 'all') return newBudget(1, Number.POSITIVE_INFINITY);
-    // Generated kernels have no races, so outside the checker they are checked only if they may read uninitialised
-    // memory.
-    if (program.generated && !this.#mayReadUnwritten(program, spans)) return undefined;
+    // Freshet's own kernels are checked for races in its CI, so a plain run asks only whether they read unwritten memory.
+    const isOwn = program.generated || program.caller?.file.startsWith(OWN_FOLDER);
+    if (isOwn && !this.#mayReadUnwritten(program, spans)) return undefined;
     const budget = getOrInsert(this.#budgets, program, () => newBudget(FIRST_LAUNCHES, FIRST_STEPS));
     if (budget.steps <= 0) return undefined;
     const size = values.slice(0, Launch.SharedBytes).reduce((hash, count) => mix(hash ^ count), 0);
