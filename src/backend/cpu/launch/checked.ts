@@ -1,5 +1,6 @@
 // Chooses the launches that are checked for races, and runs those, and those that the adversary shuffles, a block at a time.
 
+import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { getOrInsert } from '../../../base/containers/memoise.js';
 import { mix } from '../../../base/numbers.js';
@@ -27,7 +28,8 @@ const MOST_SIZES = 100;
 /** Saving and restoring this much memory takes about as long as a checked step. */
 const BYTES_PER_STEP = 128;
 
-const OWN_FOLDER = fileURLToPath(new URL('../../../', import.meta.url));
+/** The root of Freshet's build. */
+const OWN_FOLDER = join(fileURLToPath(import.meta.url), '../../../../');
 
 export interface CheckedOutcome extends Outcome {
   hazards?: readonly CommandHazard[];
