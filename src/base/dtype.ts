@@ -1,6 +1,15 @@
 // The element types. Each has one record here, and the rest of Freshet asks the record.
 
-import { fromBf16Bits, fromF16Bits, toBf16Bits, toF16Bits } from './half.js';
+import {
+  fromBf16Bits,
+  fromE4m3Bits,
+  fromE5m2Bits,
+  fromF16Bits,
+  toBf16Bits,
+  toE4m3Bits,
+  toE5m2Bits,
+  toF16Bits,
+} from './half.js';
 
 export interface ArrayType {
   new (length: number): HostArray;
@@ -54,6 +63,42 @@ const BF16: Codec = {
   decodeC: 'return __uint_as_float((unsigned)h << 16);',
 };
 
+/**
+ * C that rounds to 8 bits, given the size `most` that has the last bits before NaN's. Adding a power of two whose last
+ * place is the result's last place makes the processor do the rounding, and leaves the count of steps in the low bits.
+ */
+function encodeByteC(fractionBits: number, bias: number, most: number): string {
+  const least = 128 - bias;
+  return (
+    `float a = fminf(fabsf(x), ${most}.0f); unsigned e = __float_as_uint(a) >> 23; e = e < ${least}u ? ${least}u : e; ` +
+    `unsigned steps = __float_as_uint(a + __uint_as_float((e + ${23 - fractionBits}u) << 23)) & 31u; ` +
+    `return x != x ? 0x7f : (__float_as_uint(x) >> 24 & 0x80u) | (((e - ${least}u) << ${fractionBits}) + steps);`
+  );
+}
+
+/** C that moves the fields into a float's. Scaling then corrects the exponent's bias, for subnormals too. */
+function decodeByteC(fractionBits: number, bias: number, special: number): string {
+  return (
+    `unsigned rest = h & 0x7fu; return __uint_as_float((h & 0x80u) << 24 | rest << ${23 - fractionBits} | ` +
+    `(rest >= ${special}u ? 0x7f800000u : 0u)) * __uint_as_float(${254 - bias}u << 23);`
+  );
+}
+
+const E4M3: Codec = {
+  encode: toE4m3Bits,
+  decode: fromE4m3Bits,
+  encodeC: encodeByteC(3, 7, 448),
+  decodeC: decodeByteC(3, 7, 0x7f),
+};
+
+const E5M2: Codec = {
+  encode: toE5m2Bits,
+  decode: fromE5m2Bits,
+  encodeC: encodeByteC(2, 15, 2 ** 16),
+  decodeC: decodeByteC(2, 15, 0x7c),
+};
+
+const FP8 = { kind: 'float', storage: Uint8Array, compute: 'f32', c: 'unsigned char' } as const;
 const HALF = { kind: 'float', storage: Uint16Array, compute: 'f32', c: 'unsigned short', mma: true } as const;
 
 /** A dtype's name is the one that safetensors files give it, in lower case. */
@@ -67,6 +112,8 @@ const RECORDS = {
   u32: { kind: 'uint', storage: Uint32Array, compute: 'u32', c: 'unsigned', nccl: 3, npy: 'u4' },
   i64: { kind: 'int', storage: BigInt64Array, compute: 'i64', c: 'long long', nccl: 4, npy: 'i8' },
   u64: { kind: 'uint', storage: BigUint64Array, compute: 'u64', c: 'unsigned long long', nccl: 5, npy: 'u8' },
+  f8_e4m3: { ...FP8, codec: E4M3 },
+  f8_e5m2: { ...FP8, codec: E5M2 },
   f16: { ...HALF, codec: F16, blas: 2, cudnn: 2, nccl: 6, npy: 'f2' },
   bf16: { ...HALF, codec: BF16, blas: 14, cudnn: 9, nccl: 9 },
   f32: { kind: 'float', storage: Float32Array, compute: 'f32', c: 'float', blas: 0, cudnn: 0, nccl: 7, npy: 'f4' },
@@ -118,6 +165,10 @@ export function isFloat(dtype: DType): boolean {
 
 export function isNarrowFloat(dtype: DType): dtype is NarrowFloat {
   return DTYPES[dtype].codec !== undefined;
+}
+
+export function isFp8(dtype: DType): boolean {
+  return isFloat(dtype) && DTYPES[dtype].bytes === 1;
 }
 
 /** f32 for a narrow float, and any other type as it is. Reads give this type, and scalar arguments travel in it. */

@@ -1,6 +1,6 @@
 // The dtype in which operands of different dtypes meet.
 
-import { DTYPES, type DType, isFloat } from '../base/dtype.js';
+import { DTYPES, type DType, isFloat, isFp8 } from '../base/dtype.js';
 import { nodesUnder, type Value } from './value.js';
 
 const SIGNED: Readonly<Record<number, DType>> = { 1: 'i8', 2: 'i16', 4: 'i32', 8: 'i64' };
@@ -26,10 +26,11 @@ export function promote(values: readonly Value[]): DType {
   return dtype === 'bool' ? 'i32' : dtype;
 }
 
+/** Arithmetic never gives fp8, in which a sum would saturate and a scaled value would lose its digits. */
 export function floating(dtype: DType): DType {
-  return isFloat(dtype) ? dtype : 'f32';
+  return isFloat(dtype) && !isFp8(dtype) ? dtype : 'f32';
 }
 
 export function numeric(dtype: DType): DType {
-  return dtype === 'bool' ? 'i32' : dtype;
+  return dtype === 'bool' ? 'i32' : isFloat(dtype) ? floating(dtype) : dtype;
 }

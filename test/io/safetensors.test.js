@@ -88,7 +88,7 @@ for (const [name, bytes, message] of [
   ['overlapping tensors', withHeader({ a: entry, b: entry }, 8), /starts at byte 0 instead of 8/],
   ['a shape that does not fit', withHeader({ a: { ...entry, shape: [3] } }, 8), /needs 12 bytes but has 8/],
   ['a negative shape', withHeader({ a: { ...entry, shape: [-1, -2] } }, 8), /lacks a proper/],
-  ['an unknown dtype', withHeader({ a: { ...entry, dtype: 'F8_E5M2' } }, 8), /dtype "F8_E5M2"/],
+  ['an unknown dtype', withHeader({ a: { ...entry, dtype: 'F8_E8M0' } }, 8), /dtype "F8_E8M0"/],
 ]) {
   test(`refuses ${name}`, () => assert.rejects(readSafetensors(fileOf(bytes)), { name: 'InputError', message }));
 }

@@ -9,12 +9,14 @@ import { full } from '../create.js';
 import { currentTrace } from '../dispatch.js';
 import { FieldGuard } from '../field-guard.js';
 import { originsOf } from '../hidden-copy.js';
+import { floating } from '../promotion.js';
 import { sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 import { type Entry, Tape, tapes, tensorsIn, withTape } from './tape.js';
 
 /** Undoes broadcasting and promotion. */
-function fit(grad: Tensor, { shape, dtype }: Tensor): Tensor {
+function fit(grad: Tensor, operand: Tensor): Tensor {
+  const [shape, dtype] = [operand.shape, floating(operand.dtype)];
   const extra = grad.shape.length - shape.length;
   const axes = grad.shape
     .map((_, axis) => axis)
@@ -35,7 +37,7 @@ function checkUnchanged(entry: Entry): void {
 /** Runs the backward pass. Returns the gradient of each tracked tensor that no entry produced, by identity. */
 function backward(tape: Tape, loss: Tensor): Map<number, Tensor> {
   tape.meet(loss);
-  const grads = new Map([[loss.identity, full(loss.stream, loss.shape, 1, loss.dtype)]]);
+  const grads = new Map([[loss.identity, full(loss.stream, loss.shape, 1, floating(loss.dtype))]]);
   for (let entry = tape.entries.at(-1); entry; entry = tape.entries.at(-1)) {
     const { gradient, operands, result, identity, sources } = entry;
     const grad = grads.get(identity);
@@ -126,7 +128,8 @@ function gradientsAt(places: unknown, grads: Map<number, Tensor>): unknown {
   return mapTree(places, {
     leaf(leaf) {
       if (!(leaf instanceof Place)) return leaf;
-      const { stream, shape, dtype, identity, detached } = leaf.handle;
+      const { stream, shape, identity, detached } = leaf.handle;
+      const dtype = floating(leaf.handle.dtype);
       if (detached) return full(stream, [], 0, dtype).broadcastTo(shape).detach();
       const grad = grads.get(identity) ?? full(stream, shape, 0, dtype);
       // A weight that layers share gets its whole gradient once.

@@ -10,6 +10,7 @@ import { withoutTapes } from '../autograd/tape.js';
 import { scan } from '../primitives/scan.js';
 import { sortRows } from '../primitives/sorting.js';
 import { checkedTotal, checkWider, magnitudeOf, typesFor } from '../primitives/totals.js';
+import { floating } from '../promotion.js';
 import { checkAxisOrScalar } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { alongAxis } from './along-axis.js';
@@ -44,7 +45,7 @@ class OrderingOps {
   /** Each element plus all before it along an axis. Types and overflow are as in `sum`. */
   cumsum(this: Tensor, axis = -1, options: { dtype?: DType } = {}): Tensor {
     checkOptions(options, ['dtype'], 'cumsum');
-    const usual = isFloat(this.dtype) ? this.dtype : accumulatorOf(this.dtype);
+    const usual = isFloat(this.dtype) ? floating(this.dtype) : accumulatorOf(this.dtype);
     const dtype = options.dtype === undefined ? usual : checkWider(options.dtype, this.dtype, 'cumsum');
     return alongAxis(this, axis, 'cumsum', (x, along) => cumsum(x, along, dtype));
   }

@@ -112,7 +112,7 @@ class PoolingOps {
     const plan = planOf('avgPool2d', this, window, options);
     return scope(() => {
       const mean = pool('sum', this, plan).div(divisorOf(this, plan, options.countPadding ?? true));
-      return mean.dtype === floating(this.dtype) ? mean : mean.cast(this.dtype);
+      return mean.dtype === floating(this.dtype) ? mean : mean.cast(floating(this.dtype));
     });
   }
 }

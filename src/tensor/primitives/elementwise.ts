@@ -1,6 +1,6 @@
 // Elementwise primitives.
 
-import { accumulatorOf, byDType, DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, byDType, DTYPES, type DType, isFloat, isFp8 } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { GELU, type Operator, SATURATED } from '../fusion/operators.js';
 import { type Gradient, type Operand, PASS_ON, type Primitive } from '../primitive.js';
@@ -64,7 +64,8 @@ function comparison(name: Operator): Primitive {
       // Beside a fraction, a 64-bit integer would become f32, and lose the digits that decide.
       const dtype =
         isFloat(promoted) && operands.every(({ weak, node }) => weak || !isFloat(node.dtype)) ? 'f64' : promoted;
-      return map(name, 'bool', ...operands.map((operand) => cast(operand, dtype)));
+      // In fp8, a number such as 1000 or Infinity would saturate and equal 448.
+      return map(name, 'bool', ...operands.map((operand) => cast(operand, isFp8(dtype) ? 'f32' : dtype)));
     },
   };
 }

@@ -59,7 +59,7 @@ export function asWideFloat(value: Value): Value {
 function total(reduction: 'sum' | 'prod', operand: Value, axes: readonly number[], wanted: DType | undefined): Value {
   const x = strong(operand);
   const terms = x.node.dtype;
-  const dtype = wanted ? checkWider(wanted, terms, reduction) : isFloat(terms) ? terms : accumulatorOf(terms);
+  const dtype = wanted ? checkWider(wanted, terms, reduction) : isFloat(terms) ? floating(terms) : accumulatorOf(terms);
   const totalIn = (type: DType): Value => reduce(reduction, cast(x, type), axes);
   if (isFloat(dtype)) return cast(totalIn(accumulatorOf(dtype)), dtype);
   const [most, count] = [magnitudeOf(terms), countAlong(x.shape, axes)];

@@ -1,6 +1,6 @@
 // The dialect of CUDA C. Bare NVRTC has no headers, so what they would give is inline PTX.
 
-import type { DType } from '../../../base/dtype.js';
+import type { Codec, DType } from '../../../base/dtype.js';
 import type { Dialect } from './dialect.js';
 import { WAIT_FOR_LAST } from './overlap.js';
 
@@ -18,6 +18,20 @@ function mma(dtype: DType, terms: 8 | 16): string[] {
   );
 }
 
+const widen = (half: string): string => `float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(${half})); return x;`;
+
+/** The instructions convert pairs. They always saturate, so a size that rounds to e5m2's infinity is moved up to it. */
+function fp8Codec(format: 'e4m3' | 'e5m2'): Pick<Codec, 'encodeC' | 'decodeC'> {
+  const overflow = format === 'e5m2' ? ' + (fabsf(x) >= 61440.0f)' : '';
+  return {
+    encodeC: `unsigned short h; asm("cvt.rn.satfinite.${format}x2.f32 %0, %1, %1;" : "=h"(h) : "f"(x)); return h${overflow};`,
+    decodeC:
+      format === 'e5m2'
+        ? `unsigned short half = h << 8; ${widen('half')}`
+        : `unsigned pair; asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((unsigned short)h)); ${widen('(unsigned short)pair')}`,
+  };
+}
+
 export function cudaDialect(arch: number): Dialect {
   const convert = (type: string): string =>
     `unsigned short h; asm("cvt.rn.${type}.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;`;
@@ -27,8 +41,9 @@ export function cudaDialect(arch: number): Dialect {
   return {
     warpSize: 32,
     codecs: {
-      f16: { encodeC: convert('f16'), decodeC: 'float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(h)); return x;' },
+      f16: { encodeC: convert('f16'), decodeC: widen('h') },
       bf16: arch >= 80 ? { encodeC: convert('bf16') } : {},
+      ...(arch >= 89 && { f8_e4m3: fp8Codec('e4m3'), f8_e5m2: fp8Codec('e5m2') }),
     },
     minF32: extreme('min'),
     maxF32: extreme('max'),
