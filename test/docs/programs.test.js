@@ -47,5 +47,9 @@ for (const example of filesIn('examples', '.js')) {
   test(example, () => {
     const output = run(join(ROOT, example), folderOf());
     if (example.endsWith('train-loop.js')) assert.ok(Number(/accuracy: ([\d.]+)%/.exec(output)[1]) > 93, output);
+    if (example.endsWith('gpt2.js')) {
+      const losses = [...output.matchAll(/^step \d+: loss ([\d.]+)/gm)].map((match) => Number(match[1]));
+      assert.ok(losses[0] > 5 && losses.at(-1) < 4, output);
+    }
   });
 }
