@@ -2,6 +2,7 @@
 
 import type { Membership } from '../command/collective.js';
 import type { Definition, GraphNode, Packet, Range, Work } from '../command/command.js';
+import type { Fallback } from '../command/fallback.js';
 import type { CommandHazard } from '../command/hazard.js';
 import type { LibraryCall } from '../command/library-calls.js';
 import type {
@@ -64,8 +65,10 @@ export interface Backend<S = unknown> {
   groupId(): Uint8Array;
   join(membership: Membership): void | Promise<void>;
 
-  /** False if the back end has no library for this call. */
+  /** False unless a library is sure to take this call. One that is still planning it may yet do so. */
   defineCall(id: number, call: LibraryCall): boolean;
+  /** Gives the call numbered `id` the launches that run if no library takes it. Their kernels have been defined. */
+  defineFallback(id: number, fallback: Fallback<number>): void;
   /**
    * Whether the device can run this branch or loop itself, as a conditional node. Its bodies have no host callbacks.
    */
@@ -84,7 +87,9 @@ export interface Backend<S = unknown> {
 
   /** Starts a command that runs on the device. What it throws fails the command. */
   submit(stream: S, packet: Packet, position: number): void;
-  /** Starts all these launches as one graph, or returns false and starts none. */
+  /** The launches that a library call comes to, if it runs as its fallback. Their scratch has no address yet. */
+  launchesOf?(call: Work): readonly Work[] | undefined;
+  /** Starts all these launches and fallbacks as one graph, or returns false and starts none. */
   submitTogether(stream: S, packets: readonly Packet[]): boolean;
   /** Starts a launch on an idle stream with less latency than `submit`, or returns false and does not start it. */
   submitAlone?(stream: S, packet: Packet): boolean;

@@ -1,7 +1,7 @@
 // The command: one record that ordering, frees, graphs, faults and back ends all read.
 
 import type { Program } from '../kernel/ir.js';
-import type { LibraryCall } from './library-calls.js';
+import type { CallDefinition } from './fallback.js';
 
 /** What a command does, and what its `accesses`, `target` and `values` mean. */
 export enum Kind {
@@ -217,7 +217,7 @@ export interface GraphDefinition {
 }
 
 /** What commands refer to by `target`. It crosses to the device thread once. */
-export type Definition = KernelDefinition | LibraryCall | GraphDefinition | Timer;
+export type Definition = KernelDefinition | CallDefinition<number> | GraphDefinition | Timer;
 
 /** Resolves a node's slots and scalars to the memory and values of one launch of its graph. */
 export function bindNode(node: GraphNode, launch: Work): Work {

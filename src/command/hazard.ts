@@ -35,6 +35,8 @@ export interface KernelHazard {
    */
   readonly index?: number;
   readonly argument?: number;
+  /** In a fallback, the index of the launch. `argument` then counts that launch's arrays. */
+  readonly part?: number;
 }
 
 export type CommandHazard =

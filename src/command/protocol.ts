@@ -71,6 +71,8 @@ export interface Settings {
   /** The seed of the CPU device's adversarial schedule, if it is to use that. */
   readonly adversary: number | undefined;
   readonly raceCheck: RaceCheck;
+  /** The CPU device runs the kernels that a GPU would get. */
+  readonly gpuKernels: boolean;
   /** Where the device writes its recording, if it is being profiled. */
   readonly profile: { readonly folder: string; readonly detail: Detail } | undefined;
   /** Whether each submission is a range for Nsight. */
@@ -80,6 +82,12 @@ export interface Settings {
 /** Whether the CPU device treats all new memory as undefined. Otherwise only memory from `empty` is treated so. */
 export function poisonsAll({ adversary, raceCheck }: Settings): boolean {
   return adversary !== undefined || raceCheck === 'all';
+}
+
+/** A device as those who choose its kernels are to see it. */
+export function infoUnder({ gpuKernels }: Settings, info: DeviceInfo): DeviceInfo {
+  // Claim several processors, so that kernels which split their work among processors are tested too.
+  return gpuKernels && !info.parallel ? { ...info, parallel: true, processors: 4 } : info;
 }
 
 /** @internal */
@@ -167,6 +175,7 @@ export interface KernelReport {
 export interface Printed {
   readonly number: number;
   readonly node?: number;
+  readonly part?: number;
   readonly print: number;
   readonly values: readonly (number | bigint)[];
   readonly raw: boolean;
@@ -203,10 +212,10 @@ export interface FailedCheck {
 }
 
 /**
- * Why a command failed. `node` is the failing node, if the command is a graph. `unbacked` is one of its blocks that
- * never got memory.
+ * Why a command failed. `node` is the failing node, if the command is a graph, and `part` the failing launch of a
+ * fallback. `unbacked` is one of its blocks that never got memory.
  */
-export type Failure = { readonly node?: number; readonly unbacked?: number } & (
+export type Failure = { readonly node?: number; readonly part?: number; readonly unbacked?: number } & (
   | ({ readonly cause: 'check' } & FailedCheck)
   | { readonly cause: 'hazard'; readonly hazard: KernelHazard }
   | { readonly cause: 'memory'; readonly requestedBytes: number; readonly usedBytes: number }

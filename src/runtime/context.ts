@@ -7,7 +7,7 @@ import { failProcess } from '../base/system/exit-status.js';
 import { collectGarbage } from '../base/system/gc.js';
 import { type TraceSink, traceSink } from '../check/session.js';
 import { Kind, Mode } from '../command/command.js';
-import { type DeviceInfo, poisonsAll, type Query, type Settings } from '../command/protocol.js';
+import { type DeviceInfo, infoUnder, poisonsAll, type Query, type Settings } from '../command/protocol.js';
 import { withDoctor } from './api/no-gpu.js';
 import { Faults } from './faults/faults.js';
 import { recording, type Step } from './graph/recording.js';
@@ -24,8 +24,6 @@ import { warmUp } from './warm-up.js';
 export interface ContextSettings extends Settings {
   /** Receives the trace, overriding FRESHET_CHECK and FRESHET_TRACE. */
   readonly sink: TraceSink | undefined;
-  /** The CPU device runs the kernels that a GPU would get. */
-  readonly gpuKernels: boolean;
   /** Whether it may share memory with other devices. If not, copies go through the host. */
   readonly peers: boolean;
 }
@@ -71,14 +69,12 @@ export class Context {
 
   private constructor(link: Link, info: DeviceInfo, settings: ContextSettings) {
     const memoryBytes = Math.min(info.memoryBytes, settings.memoryLimitBytes ?? info.memoryBytes);
-    // Claim several processors, so that kernels which split their work among processors are tested too.
-    const asGpu = settings.gpuKernels && !info.parallel ? { parallel: true, processors: 4 } : undefined;
-    this.info = Object.freeze({ ...info, memoryBytes, ...asGpu });
+    this.info = Object.freeze({ ...infoUnder(settings, info), memoryBytes });
     this.link = link;
     this.peers = settings.peers;
     this.#checksRaces = info.kind === 'cpu' && settings.raceCheck !== 'none';
     this.faults = new Faults(this.info);
-    const tracer = settings.sink && new Tracer(settings.sink, info);
+    const tracer = settings.sink && new Tracer(settings.sink, this.info);
     this.timeline = new Timeline(link, this.faults, settings, tracer);
     this.allocator = new Allocator(this.timeline, link.requests, {
       ...settings,

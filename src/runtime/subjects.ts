@@ -39,9 +39,12 @@ export class Subjects {
   }
 
   #definitionOf(subject: Subject): Definition {
-    return subject.type === 'graph'
-      ? { type: 'graph', name: subject.name, nodes: this.#nodesOf(subject.steps) }
-      : subject;
+    if (subject.type === 'graph') return { type: 'graph', name: subject.name, nodes: this.#nodesOf(subject.steps) };
+    if (subject.type === 'kernel' || subject.type === 'timer') return subject;
+    const { fallback, ...call } = subject;
+    if (fallback === undefined) return call;
+    const launches = fallback.launches.map((launch) => ({ ...launch, kernel: this.idOf(launch.kernel) }));
+    return { ...call, fallback: { ...fallback, launches } };
   }
 
   #nodesOf(steps: readonly PlannedStep[]): GraphNode[] {

@@ -10,6 +10,7 @@ import {
   Space,
   type Work,
 } from '../../command/command.js';
+import type { Fallback } from '../../command/fallback.js';
 import type { LibraryCall } from '../../command/library-calls.js';
 import {
   type DeviceInfo,
@@ -61,6 +62,7 @@ export class CpuBackend implements Backend<CpuStream> {
     this.#adversary = settings.adversary === undefined ? undefined : new Adversary(settings.adversary);
     this.#poisons = poisonsAll(settings);
     this.#executor = new Executor(
+      this.#heap,
       new Launches(this.#pool),
       new CpuLibrary(this.#heap, this.#pool),
       settings.raceCheck,
@@ -138,6 +140,10 @@ export class CpuBackend implements Backend<CpuStream> {
     return serves;
   }
 
+  defineFallback(id: number, fallback: Fallback<number>): void {
+    this.#executor.fallbacks.set(id, fallback);
+  }
+
   /** There are no conditional nodes here, since the device thread can read a condition as cheaply as a kernel can. */
   decides(): boolean {
     return false;
@@ -150,6 +156,7 @@ export class CpuBackend implements Backend<CpuStream> {
 
   forget(id: number): void {
     this.#executor.definitions.delete(id);
+    this.#executor.fallbacks.delete(id);
   }
 
   prepare(): undefined {}

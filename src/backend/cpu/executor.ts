@@ -2,6 +2,7 @@
 
 import { DTYPES, type DType, type HostArray } from '../../base/dtype.js';
 import { fromBits } from '../../base/elements.js';
+import { formatBytes } from '../../base/errors.js';
 import {
   bindNode,
   type Definition,
@@ -13,12 +14,14 @@ import {
   type Range,
   type Work,
 } from '../../command/command.js';
+import { bindFallback, type Fallback } from '../../command/fallback.js';
 import type { CommandHazard, KernelHazard } from '../../command/hazard.js';
 import { type LibraryCall, NO_LIBRARY } from '../../command/library-calls.js';
 import type { RaceCheck } from '../../command/protocol.js';
 import type { FaultSink } from '../backend.js';
 import type { MpiCollectives } from '../group/mpi-collectives.js';
 import type { Adversary } from './adversary.js';
+import type { Heap } from './heap.js';
 import { CheckedLaunches } from './launch/checked.js';
 import type { Launches } from './launch/launches.js';
 import type { Span } from './launch/script.js';
@@ -36,11 +39,13 @@ export type NodeWrapper = (node: number, body: Generator<void>) => Generator<voi
 
 /** An empty array may have no block. */
 const NOWHERE: Memory = { buffer: new SharedArrayBuffer(0), address: 0, bytes: 0, inHeap: true };
+const SCRATCH_UNIT_BYTES = 256;
 const FILL_TYPES: Readonly<Record<number, DType>> = { 1: 'u8', 2: 'u16', 4: 'u32', 8: 'u64' };
 
 export class Executor {
   readonly blocks = new Map<number, Memory>();
   readonly definitions = new Map<number, Definition>();
+  readonly fallbacks = new Map<number, Fallback<number>>();
   /** When each timer ran. */
   readonly times = new WeakMap<Definition, number>();
   /** Set when the device joins a group. */
@@ -55,11 +60,15 @@ export class Executor {
   readonly #checking: boolean;
   readonly #launches: CheckedLaunches;
   readonly #library: CpuLibrary;
+  readonly #heap: Heap;
+  /** Scratch memory is a block while its fallback runs, under a negative number, which no other block has. */
+  #lastScratch = 0;
 
-  constructor(launches: Launches, library: CpuLibrary, check: RaceCheck, adversary: Adversary | undefined) {
+  constructor(heap: Heap, launches: Launches, library: CpuLibrary, check: RaceCheck, adversary: Adversary | undefined) {
     this.#checking = check === 'all';
     this.#launches = new CheckedLaunches(launches, this.#unwritten, check, adversary?.shuffle);
     this.#library = library;
+    this.#heap = heap;
     this.#adversary = adversary;
   }
 
@@ -97,20 +106,12 @@ export class Executor {
         this.#view(dtype, accesses[0]).fill(fromBits(dtype, values[1], values[2]) as never);
         break;
       }
-      case Kind.Launch: {
-        const { program } = definition as KernelDefinition;
-        const { fault, lines, dropped, hazards } = yield* this.#launches.run(program, this.#spans(accesses), values);
-        if (fault) sink.failure(number, { cause: 'check', node, ...fault });
-        else if (hazards && this.#checking) sink.hazards(number, node, hazards);
-        else if (hazards?.length) sink.failure(number, { cause: 'hazard', node, hazard: hazards[0] as KernelHazard });
-        if (lines.length > 0)
-          sink.printed(
-            lines.map((line) => ({ number, node, ...line, raw: false })),
-            dropped,
-          );
+      case Kind.Launch:
+        yield* this.#launch(work, sink, number, node);
         break;
-      }
       case Kind.Library: {
+        const fallback = this.fallbacks.get(work.target);
+        if (fallback) return yield* this.#fallBack(fallback, work, sink, number, node);
         const spans = this.#spans(accesses);
         const call = definition as LibraryCall | undefined;
         if (call === undefined) throw new Error(NO_LIBRARY);
@@ -151,6 +152,47 @@ export class Executor {
         break;
       default:
         throw misplaced(work.kind);
+    }
+  }
+
+  *#launch(work: Work, sink: FaultSink, number: number, node: number | undefined, part?: number): Generator<void> {
+    const { program } = this.definitions.get(work.target) as KernelDefinition;
+    const outcome = yield* this.#launches.run(program, this.#spans(work.accesses), work.values);
+    const { fault, lines, dropped } = outcome;
+    const hazards = part === undefined ? outcome.hazards : outcome.hazards?.map((hazard) => ({ ...hazard, part }));
+    if (fault) sink.failure(number, { cause: 'check', node, part, ...fault });
+    else if (hazards && this.#checking) sink.hazards(number, node, hazards);
+    else if (hazards?.length) sink.failure(number, { cause: 'hazard', node, hazard: hazards[0] as KernelHazard });
+    if (lines.length > 0)
+      sink.printed(
+        lines.map((line) => ({ number, node, part, ...line, raw: false })),
+        dropped,
+      );
+  }
+
+  *#fallBack(
+    { scratchBytes, launches }: Fallback<number>,
+    call: Work,
+    sink: FaultSink,
+    number: number,
+    node: number | undefined,
+  ): Generator<void> {
+    const bytes = Math.ceil(scratchBytes / SCRATCH_UNIT_BYTES) * SCRATCH_UNIT_BYTES;
+    const address = bytes > 0 ? this.#heap.allocate(bytes) : 0;
+    if (address === undefined) throw new Error(`there is no room for ${formatBytes(bytes)} of workspace`);
+    const memory = --this.#lastScratch;
+    this.blocks.set(memory, { buffer: this.#heap.buffer, address, bytes, inHeap: true });
+    try {
+      // Undefined memory has Freshet's own kernels checked as they read it, which only a test should pay for.
+      if (bytes > 0 && (this.#checking || this.#adversary)) this.poison({ memory, offset: 0, bytes });
+      for (const [part, launch] of launches.entries())
+        yield* this.#launch(bindFallback(launch, call, 0, memory), sink, number, node, part);
+    } finally {
+      if (bytes > 0) {
+        this.trust(memory);
+        this.#heap.free(address, bytes);
+      }
+      this.blocks.delete(memory);
     }
   }
 

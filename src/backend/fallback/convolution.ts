@@ -3,18 +3,9 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf } from '../../base/dtype.js';
+import type { Fallback } from '../../command/fallback.js';
 import type { Convolution } from '../../command/library-calls.js';
-import {
-  DEPTH,
-  type Fallback,
-  launchOf,
-  MULTIPLY_TILES,
-  PITCH,
-  THREADS,
-  TILE,
-  tiledKernel,
-  tileMemory,
-} from './matmul.js';
+import { DEPTH, launchOf, MULTIPLY_TILES, PITCH, THREADS, TILE, tiledKernel, tileMemory } from './matmul.js';
 
 /** What a kernel is compiled for. The sizes are its arguments. */
 type Form = Pick<Convolution, 'dtype' | 'pass' | 'channelsLast'>;
@@ -161,5 +152,6 @@ export function tiledConvolution(call: Convolution): Fallback {
   const reach = Math.max(imagePixels * inputs, resultPixels * outputs, outputs * groupInputs * taps, ...padded);
   const sizes = [m, n, k, inputs, outputs, groupInputs, groupOutputs, image, window, result, stride, padding, dilation];
   const values = launchOf(groups * Math.ceil(m / TILE) * Math.ceil(n / TILE), reach, sizes.flat());
-  return { kernel: kernelFor({ dtype: call.dtype, pass: call.pass, channelsLast: call.channelsLast }), values };
+  const kernel = kernelFor({ dtype: call.dtype, pass: call.pass, channelsLast: call.channelsLast });
+  return { scratchBytes: 0, launches: [{ kernel, values, arrays: [0, 1, 2] }] };
 }

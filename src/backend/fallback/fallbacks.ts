@@ -1,11 +1,16 @@
-// The kernel that runs in place of a library call that no library takes.
+// The launches that run in place of a library call that no library takes.
 
+import type { Fallback } from '../../command/fallback.js';
 import type { LibraryCall } from '../../command/library-calls.js';
+import type { DeviceInfo } from '../../command/protocol.js';
 import { tiledConvolution } from './convolution.js';
-import { type Fallback, tiledMatmul } from './matmul.js';
+import { tiledMatmul } from './matmul.js';
 
-/** Undefined for a call that only a library can serve. */
-export function fallbackOf(call: LibraryCall): Fallback | undefined {
+/**
+ * Undefined for a call that only a library can serve. The result must depend on the arguments alone, since the
+ * JavaScript thread asks again to explain a fault. Kernels are defined once for each object, so memoise them.
+ */
+export function fallbackOf(call: LibraryCall, _info: DeviceInfo): Fallback | undefined {
   if (call.type === 'matmul') return tiledMatmul(call);
   return call.type === 'convolution' ? tiledConvolution(call) : undefined;
 }

@@ -4,6 +4,7 @@ import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf, type DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { type KernelDefinition, Trait } from '../../command/command.js';
+import type { Fallback } from '../../command/fallback.js';
 import { flatLaunch } from '../../command/launch.js';
 import type { Matmul } from '../../command/library-calls.js';
 import { generatedKernel } from '../../kernel/kernel.js';
@@ -14,12 +15,6 @@ export const THREADS = 256;
 // Rows are padded so that a column of stores does not land in one bank of shared memory.
 export const PITCH = TILE + 4;
 const SIZES = ['m', 'n', 'k', 'aBatch', 'aRow', 'aColumn', 'bBatch', 'bRow', 'bColumn'] as const;
-
-/** The kernel and launch values that do what a library call would. */
-export interface Fallback {
-  readonly kernel: KernelDefinition;
-  readonly values: number[];
-}
 
 /**
  * Returns statements that locate a block and a thread in a batch of `m` by `n` results, and declare their shared tiles
@@ -123,5 +118,6 @@ export function tiledMatmul({ dtype, batch, m, n, k, a, b, epilogue }: Matmul): 
     batch * b.batch + k * b.row + n * b.column,
   );
   const values = launchOf(blocks, reach, [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column]);
-  return { kernel: kernelFor(dtype, epilogue), values };
+  const arrays = epilogue ? [0, 1, 2, 3] : [0, 1, 2];
+  return { scratchBytes: 0, launches: [{ kernel: kernelFor(dtype, epilogue), values, arrays }] };
 }

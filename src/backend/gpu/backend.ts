@@ -13,6 +13,7 @@ import {
   Space,
   type Work,
 } from '../../command/command.js';
+import { bindFallback, type Fallback } from '../../command/fallback.js';
 import type { LibraryCall } from '../../command/library-calls.js';
 import type {
   Detail,
@@ -72,6 +73,8 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #timers: Timers;
   readonly #releaseThresholdBytes: number;
   readonly #graphs = new Map<number, GpuGraph>();
+  /** Graphs that wait for their first launch, or for a library to say whether it takes one of their calls. */
+  readonly #unplanned = new Map<number, readonly GraphNode[]>();
   readonly #workspaces = new Map<GpuStream, Workspace>();
   readonly #downloads: SmallDownloads;
   /** Whether another device or library has ever been given its memory. */
@@ -185,10 +188,17 @@ export class GpuBackend implements Backend<GpuStream> {
     return this.#libraries.define(id, call);
   }
 
+  defineFallback(id: number, fallback: Fallback<number>): void {
+    this.#libraries.defineFallback(id, fallback);
+  }
+
+  launchesOf(call: Work): readonly Work[] | undefined {
+    return this.#encoder.launchesOf(call);
+  }
+
   decides(node: GraphNode): boolean {
     const { conditionals } = this.#driver.extensions;
-    const fits = (inner: GraphNode): boolean =>
-      inner.kind === Kind.Launch ? this.#kernels.isSimple(inner) : !this.#libraries.planOf(inner)?.tiedToCapture;
+    const fits = (inner: GraphNode): boolean => this.#isSimple(inner) && !this.#libraries.planOf(inner)?.tiedToCapture;
     return (
       conditionals !== undefined &&
       this.#compiler.release >= conditionals.oldestCompiler &&
@@ -198,7 +208,7 @@ export class GpuBackend implements Backend<GpuStream> {
 
   define(id: number, definition: Exclude<Definition, LibraryCall>): void {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
-    else if (definition.type === 'graph') this.#graphs.set(id, new GpuGraph(this.#encoder, definition));
+    else if (definition.type === 'graph') this.#unplanned.set(id, definition.nodes);
   }
 
   forget(id: number): void {
@@ -207,6 +217,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#timers.forget(id);
     this.#graphs.get(id)?.destroy();
     this.#graphs.delete(id);
+    this.#unplanned.delete(id);
   }
 
   nodesOf(graph: number): readonly GraphNode[] | undefined {
@@ -215,7 +226,9 @@ export class GpuBackend implements Backend<GpuStream> {
 
   prepare(work: Work): Promise<void> | undefined {
     if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
-    if (work.kind === Kind.Graph) return this.#graphs.get(work.target)?.prepare();
+    if (work.kind === Kind.Library)
+      return this.#libraries.planning(work) ?? this.#encoder.compile(this.launchesOf(work) ?? []);
+    if (work.kind === Kind.Graph) return this.#prepareGraph(work);
     return this.#downloads.prepare(work);
   }
 
@@ -236,14 +249,12 @@ export class GpuBackend implements Backend<GpuStream> {
 
   submitTogether(stream: GpuStream, packets: readonly Packet[]): boolean {
     const workspace = this.#workspaces.get(stream) as Workspace;
-    return (
-      packets.every((packet) => this.#kernels.isSimple(packet)) && this.#batches.submit(stream, packets, workspace)
-    );
+    return packets.every((packet) => this.#isSimple(packet)) && this.#batches.submit(stream, packets, workspace);
   }
 
   submitAlone(stream: GpuStream, packet: Packet): boolean {
     const workspace = this.#workspaces.get(stream) as Workspace;
-    return this.#kernels.isSimple(packet) && this.#batches.submitAlone(stream, packet, workspace);
+    return this.#isSimple(packet) && this.#batches.submitAlone(stream, packet, workspace);
   }
 
   probe(stream: GpuStream, _position: number, range: Range<number> | undefined): () => number | undefined {
@@ -350,6 +361,25 @@ export class GpuBackend implements Backend<GpuStream> {
     } finally {
       resources.destroyAll();
     }
+  }
+
+  #prepareGraph(launch: Work): Promise<void> | undefined {
+    const { target } = launch;
+    const nodes = this.#unplanned.get(target);
+    if (nodes) {
+      const planning = allNodes(nodes).flatMap((node) => this.#libraries.planning(node) ?? []);
+      if (planning.length > 0) return planning[0];
+      this.#graphs.set(target, new GpuGraph(this.#encoder, nodes, launch));
+      this.#unplanned.delete(target);
+    }
+    return this.#graphs.get(target)?.prepare(launch);
+  }
+
+  /** Whether a conditional node's body, or an automatic graph, can hold each kernel that the work launches. */
+  #isSimple(work: Work): boolean {
+    if (work.kind === Kind.Launch) return this.#kernels.isSimple(work);
+    const { launches = [] } = this.#libraries.possibleFallbackOf(work) ?? {};
+    return launches.every((launch) => this.#kernels.isSimple(bindFallback(launch, work, 0)));
   }
 
   #makeStopwatch(detail: Detail): GpuStopwatch {

@@ -1,8 +1,9 @@
 // Turns one piece of work into driver calls on a stream, whether that stream runs them or captures them.
 
 import { Kind, misplaced, type Work } from '../../command/command.js';
+import { bindFallback } from '../../command/fallback.js';
 import type { Driver } from './driver/driver.js';
-import type { FaultLog } from './fault-log.js';
+import { type FaultLog, partOrigin } from './fault-log.js';
 import type { Capture } from './graphs/capture.js';
 import type { Compiler } from './kernels/compiler.js';
 import type { Kernels, Setting } from './kernels/kernels.js';
@@ -45,6 +46,16 @@ export class Encoder {
     return this.#decide;
   }
 
+  /** The launches of a call that runs as its fallback, with its scratch at that address. Undefined for other work. */
+  launchesOf(call: Work, scratch = 0): Work[] | undefined {
+    return this.libraries.fallbackOf(call)?.launches.map((launch) => bindFallback(launch, call, scratch));
+  }
+
+  /** Starts compiling the kernels of all these launches, and returns a promise for one that is not ready. */
+  compile(launches: readonly Work[]): Promise<void> | undefined {
+    return launches.map((launch) => this.kernels.module(launch)).find((module) => module.pending)?.pending;
+  }
+
   encode(stream: number, work: Work, setting: Setting): void {
     const { kind, accesses, values } = work;
     const { memory } = this;
@@ -53,7 +64,7 @@ export class Encoder {
         this.kernels.launch(stream, work, setting);
         break;
       case Kind.Library:
-        this.libraries.run(stream, work, setting.workspace);
+        this.#call(stream, work, setting);
         break;
       case Kind.Copy:
         this.driver.copy(memory.address(accesses[1]), memory.address(accesses[0]), accesses[0].bytes, stream);
@@ -66,6 +77,20 @@ export class Encoder {
         break;
       default:
         throw misplaced<Kind.Graph | Kind.Timestamp | Kind.Poison>(kind);
+    }
+  }
+
+  #call(stream: number, work: Work, setting: Setting): void {
+    const { workspace, origin } = setting;
+    const fallback = this.libraries.fallbackOf(work);
+    if (fallback === undefined) {
+      this.libraries.run(stream, work, workspace);
+      return;
+    }
+    workspace.reserve(fallback.scratchBytes);
+    for (const [part, launch] of fallback.launches.entries()) {
+      const bound = bindFallback(launch, work, workspace.address);
+      this.kernels.launch(stream, bound, { ...setting, origin: partOrigin(origin, part) });
     }
   }
 

@@ -29,6 +29,16 @@ export function batchOrigin(offset: number): Origin {
   return nodeOrigin(FIRST_BATCHED + offset);
 }
 
+const PART_UNIT = 2 ** 48;
+
+/**
+ * The origin of one launch of a fallback. Past the first launch, a node's origin must not hold its graph's number, which
+ * would leave no room.
+ */
+export function partOrigin(origin: Origin, part: number): Origin {
+  return origin + part * PART_UNIT;
+}
+
 const FRESH = 0;
 const DROPPED = 1;
 const RECORD = {
@@ -104,10 +114,11 @@ export class FaultLog {
     const host = this.#faults;
     const triple = (at: number): Triple => [host.get32(at), host.get32(at + 4), host.get32(at + 8)];
     const dropped = take(host, FAULT_LOG, (at) => {
-      const { number, node } = this.#decode(host.get64(at + RECORD.origin), host.get32(at + RECORD.replay));
+      const { number, node, part } = this.#decode(host.get64(at + RECORD.origin), host.get32(at + RECORD.replay));
       this.#sink.failure(number, {
         cause: 'check',
         node,
+        part,
         site: host.get32(at + RECORD.site),
         index: host.get64(at + RECORD.index),
         bound: host.get64(at + RECORD.bound),
@@ -137,12 +148,14 @@ export class FaultLog {
     );
   }
 
-  #decode(origin: Origin, replay: number): { number: number; node?: number } {
-    if (origin >= 0) return { number: origin };
+  #decode(logged: Origin, replay: number): { number: number; node?: number; part: number } {
+    const part = Math.max(0, Math.round(logged / PART_UNIT));
+    const origin = logged - part * PART_UNIT;
+    if (origin >= 0) return { number: origin, part };
     const code = -1 - origin;
     const number = Math.floor(code / MOST_NODES) || this.#newest - ((this.#newest - replay) >>> 0);
     const node = code % MOST_NODES;
-    return node < FIRST_BATCHED ? { number, node } : { number: number + node - FIRST_BATCHED };
+    return node < FIRST_BATCHED ? { number, node, part } : { number: number + node - FIRST_BATCHED, part };
   }
 }
 

@@ -1,4 +1,4 @@
-// Passes definitions to the back end, and makes up for what it lacks: a fallback kernel for a library call, or a script
+// Passes definitions to the back end, and makes up for what it lacks: a fallback for a library call, or a script
 // for a graph that it cannot run whole.
 
 import { getOrInsert } from '../../base/containers/memoise.js';
@@ -7,18 +7,16 @@ import {
   type Definition,
   type GraphDefinition,
   type GraphNode,
+  type KernelDefinition,
   Kind,
   type Work,
 } from '../../command/command.js';
-import type { LibraryCall } from '../../command/library-calls.js';
-import type { Settings } from '../../command/protocol.js';
+import { type CallDefinition, type Fallback, MOST_FALLBACK_LAUNCHES } from '../../command/fallback.js';
+import { infoUnder, type Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
 import { fallbackOf } from '../fallback/fallbacks.js';
 import type { Lockstep } from './lockstep.js';
 import { type Script, scriptOf } from './script.js';
-
-/** `fallbackFor` is the id of the library call that a fallback kernel has replaced. */
-export type Lowered<W extends Work> = W & { readonly fallbackFor?: number };
 
 export class Catalog {
   /**
@@ -35,7 +33,6 @@ export class Catalog {
   readonly #lockstep: Lockstep;
   readonly #scripts = new Map<number, { readonly script: Script; readonly segments: readonly number[] }>();
   readonly #wake: () => void;
-  readonly #fallbacks = new Map<number, Pick<Lowered<Work>, 'kind' | 'target' | 'values' | 'fallbackFor'>>();
   /** Fallback kernels and segments have negative numbers, which the JavaScript thread never uses. */
   #lastOwnId = 0;
 
@@ -56,25 +53,35 @@ export class Catalog {
     if (definition.type !== 'graph') this.definitions?.set(id, definition);
     if (definition.type === 'graph') {
       if (allNodes(definition.nodes).some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
-      this.#defineGraph(id, { ...definition, nodes: this.#lowerAll(definition.nodes) });
+      this.#defineGraph(id, definition);
     } else if (definition.type === 'kernel' || definition.type === 'timer') {
       this.#backend.define(id, definition);
-    } else if (
-      !((this.#settings.blas || definition.type === 'collective') && this.#backend.defineCall(id, definition))
-    ) {
-      this.#defineFallback(id, definition);
+    } else {
+      this.#defineCall(id, definition);
     }
   }
 
-  #defineFallback(id: number, call: LibraryCall): void {
-    const fallback = fallbackOf(call);
+  #defineCall(id: number, { fallback: given, ...call }: CallDefinition<number>): void {
+    if ((this.#settings.blas || call.type === 'collective') && this.#backend.defineCall(id, call)) return;
+    const fallback = given ?? this.#withKernels(fallbackOf(call, infoUnder(this.#settings, this.#backend.info)));
     if (fallback === undefined) return;
-    const { kernel, values } = fallback;
-    const target = getOrInsert(this.#kernelIds, kernel, () => {
-      this.#backend.define(--this.#lastOwnId, kernel);
-      return this.#lastOwnId;
-    });
-    this.#fallbacks.set(id, { kind: Kind.Launch, target, values, fallbackFor: id });
+    if (fallback.launches.length > MOST_FALLBACK_LAUNCHES)
+      throw new RangeError(
+        `a fallback has at most ${MOST_FALLBACK_LAUNCHES} launches, not ${fallback.launches.length}`,
+      );
+    this.#backend.defineFallback(id, fallback);
+  }
+
+  /** Defines the fallback's kernels, and names each by its number. */
+  #withKernels(fallback: Fallback | undefined): Fallback<number> | undefined {
+    const idOf = (kernel: KernelDefinition): number =>
+      getOrInsert(this.#kernelIds, kernel, () => {
+        this.#backend.define(--this.#lastOwnId, kernel);
+        return this.#lastOwnId;
+      });
+    return (
+      fallback && { ...fallback, launches: fallback.launches.map((one) => ({ ...one, kernel: idOf(one.kernel) })) }
+    );
   }
 
   forget(id: number): void {
@@ -82,16 +89,12 @@ export class Catalog {
     this.looping.delete(id);
     this.definitions?.delete(id);
     for (const segment of this.#scripts.get(id)?.segments ?? []) this.forget(segment);
-    if (!this.#fallbacks.delete(id) && !this.#scripts.delete(id)) this.#backend.forget(id);
+    if (!this.#scripts.delete(id)) this.#backend.forget(id);
   }
 
   /** Returns the script of a graph that has to be run in segments. */
   scriptOf({ kind, target }: Work): Script | undefined {
     return kind === Kind.Graph ? this.#scripts.get(target)?.script : undefined;
-  }
-
-  #lowerAll(nodes: readonly GraphNode[]): GraphNode[] {
-    return nodes.map((node) => ({ ...this.lower(node), bodies: node.bodies?.map((body) => this.#lowerAll(body)) }));
   }
 
   #defineGraph(id: number, { name, nodes }: GraphDefinition): void {
@@ -115,12 +118,6 @@ export class Catalog {
       return this.#lastOwnId;
     });
     this.#scripts.set(id, { script, segments });
-  }
-
-  /** Replaces a library call with its fallback kernel, if it has one. */
-  lower<W extends Work>(work: W): Lowered<W> {
-    const fallback = work.kind === Kind.Library ? this.#fallbacks.get(work.target) : undefined;
-    return fallback ? { ...work, ...fallback } : work;
   }
 
   /** Whether the work's code has been compiled. If not, its compilation is now under way. */

@@ -8,7 +8,7 @@ import { Stall } from '../../command/journal.js';
 import type { Report, Settings, StreamSettings } from '../../command/protocol.js';
 import { type Release, sendProgress } from '../../command/records.js';
 import type { Backend } from '../backend.js';
-import { submitBacklog } from './backlog.js';
+import { mayLaunch, submitBacklog } from './backlog.js';
 import type { Blocks } from './blocks.js';
 import type { Catalog } from './catalog.js';
 import type { Instruments } from './profiling/instruments.js';
@@ -204,7 +204,7 @@ export class Scheduler {
         const { kind } = stream.queue.shift() as Packet;
         stream.submitted++;
         this.submitted[kind]++;
-        if (together > 0 && kind === Kind.Launch) this.batched++;
+        if (together > 0 && kind !== Kind.Allocate) this.batched++;
       }
       stream.held = false;
       stream.awaits = undefined;
@@ -292,7 +292,7 @@ export class Scheduler {
 
   /** Tries to start a launch on an idle stream as an automatic graph, and returns whether it did. */
   #submitAlone(stream: ScheduledStream, packet: Packet): boolean {
-    const alone = this.#batches && packet.kind === Kind.Launch && stream.finished === stream.submitted;
+    const alone = this.#batches && mayLaunch(packet) && stream.finished === stream.submitted;
     return alone && this.#backend.submitAlone?.(stream.native, packet) === true;
   }
 

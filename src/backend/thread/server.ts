@@ -77,7 +77,7 @@ export class Server {
       if (item instanceof Float64Array || item.type !== 'query') this.workRequests++;
       if (!(item instanceof Float64Array)) this.#handle(item);
       else if (item[0] === RELEASE) this.scheduler.release(readRelease(item));
-      else this.scheduler.add(this.#catalog.lower(readCommand(item)));
+      else this.scheduler.add(readCommand(item));
     }
     return this.closed || this.scheduler.step(taken > 0) || taken > 0;
   }

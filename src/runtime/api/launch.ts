@@ -164,13 +164,14 @@ export function checkRunsOn({ kind }: DeviceInfo, program: Program): void {
     throw new Error(`Kernel ${program.name} is CUDA C, which the CPU device cannot run.`);
 }
 
-export function launch(
+/** The parts of a launch's command. Undefined, once its arguments have been checked, if it has no threads. */
+export function describeLaunch(
   context: Context,
   stream: StreamState,
   program: Program,
   shape: LaunchShape,
   args: Record<string, unknown>,
-): void {
+): { accesses: Use[]; values: number[]; scalars: ScalarUse[] } | undefined {
   checkRunsOn(context.info, program);
   const scalars: ScalarUse[] = [];
   const values = recording.current
@@ -209,7 +210,18 @@ export function launch(
   }
   context.admit(stream);
   watchers.command?.(`kernel ${program.name}`, accesses);
-  if (threads === 0) return;
+  if (threads === 0) return undefined;
   values[Launch.Variant] |= traitsOf(accesses, longest);
-  context.submit(stream, Kind.Launch, definitionOf(program), accesses, values, scalars);
+  return { accesses, values, scalars };
+}
+
+export function launch(
+  context: Context,
+  stream: StreamState,
+  program: Program,
+  shape: LaunchShape,
+  args: Record<string, unknown>,
+): void {
+  const parts = describeLaunch(context, stream, program, shape, args);
+  if (parts) context.submit(stream, Kind.Launch, definitionOf(program), parts.accesses, parts.values, parts.scalars);
 }

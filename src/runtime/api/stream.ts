@@ -5,10 +5,12 @@ import { CHOOSE_DTYPE, checkSuitsF32, dtypeOf, type Element, encodeElements, pus
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { Kind, Mode, NO_HANDLE, overlap } from '../../command/command.js';
+import type { LibraryCall } from '../../command/library-calls.js';
 import { Kernel, type Schema } from '../../kernel/kernel.js';
 import type { Context } from '../context.js';
 import { borrow, copyAcross, waitAcross } from '../distributed/peers.js';
 import { recording, refuseInRecording, watchers } from '../graph/recording.js';
+import { type CallArrays, callOrLaunch, type GivenLaunch } from '../library-call.js';
 import { bytesOf, download, type ReadOptions, upload } from '../memory/transfer.js';
 import { type WriteSource, write } from '../memory/write.js';
 import { NONE, type StreamState } from '../order/stream-state.js';
@@ -272,6 +274,11 @@ export class Stream {
   launch<S extends Schema>(kernel: Kernel<S>, shape: LaunchShape, args: LaunchArgs<S>): void {
     if (!(kernel instanceof Kernel)) throw new TypeError(`launch takes what kernel() gives, not ${describe(kernel)}.`);
     launch(this.context, this.state, kernel.program, shape, args);
+  }
+
+  /** @internal Runs a library's call on these arrays, or the launches if no library takes it. Either way it is one command. */
+  callOrLaunch(call: LibraryCall, arrays: CallArrays, launches: readonly GivenLaunch[]): void {
+    callOrLaunch(this.context, this.state, call, arrays, launches);
   }
 
   /** Frees all that was made on this stream. Work that is enqueued still runs. */

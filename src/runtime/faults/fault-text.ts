@@ -9,6 +9,7 @@ import type { DeviceInfo, Failure } from '../../command/protocol.js';
 import type { Program } from '../../kernel/ir.js';
 import type { Graph } from '../graph/graph.js';
 import type { Subject } from '../order/stream-state.js';
+import { programOf } from './culprit.js';
 
 const OWN_FOLDERS = ['../', '../../tensor/'].flatMap((folder) => {
   const url = new URL(folder, import.meta.url);
@@ -53,7 +54,9 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   if (failure.cause === 'memory') {
     return new OutOfMemory(device.name, failure.requestedBytes, failure.usedBytes, device.memoryBytes);
   }
-  const program = subject?.type === 'kernel' ? subject.program : undefined;
+  const inKernel = subject?.type === 'kernel' || failure.cause === 'check' || failure.cause === 'hazard';
+  const part = failure.cause === 'hazard' ? failure.hazard.part : failure.part;
+  const program = inKernel ? programOf(subject, device, part) : undefined;
   if (failure.cause === 'check' && program) return checkFault(program, failure);
   if (failure.cause === 'hazard') return hazardFault(program as Program, failure.hazard);
   const what = program

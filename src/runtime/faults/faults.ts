@@ -6,6 +6,7 @@ import { allNodes, Kind, Mode } from '../../command/command.js';
 import type { DeviceInfo, Failure } from '../../command/protocol.js';
 import type { BoundStep } from '../graph/graph.js';
 import type { Command } from '../order/stream-state.js';
+import { givenKernelsOf } from './culprit.js';
 import { faultOf, setStack } from './fault-text.js';
 import { clearMarks, faultsIn, setMarks } from './marks.js';
 
@@ -162,7 +163,9 @@ export class Faults {
   ): readonly DeviceFault[] | undefined {
     const { kind, subject, accesses } = step;
     const canFault =
-      subject?.type === 'kernel' ? subject.program.sites.length > 0 : kind === Kind.Branch || kind === Kind.Loop;
+      kind === Kind.Branch ||
+      kind === Kind.Loop ||
+      givenKernelsOf(subject).some(({ program }) => program.sites.length > 0);
     const failure = reported ?? (canFault && command.number <= this.#suspectUpTo ? OVERFLOW : undefined);
     const readAt = accesses.flatMap(({ mode }, i) => (mode & Mode.Read ? [i] : []));
     // The final -1 stands for the command itself, which may have no outputs.

@@ -2,9 +2,10 @@
 
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { isFloat } from '../../base/dtype.js';
-import type { Printed } from '../../command/protocol.js';
+import type { DeviceInfo, Printed } from '../../command/protocol.js';
 import type { Program } from '../../kernel/ir.js';
 import type { Command } from '../order/stream-state.js';
+import { programOf } from './culprit.js';
 
 const bits = new BigUint64Array(1);
 const double = new Float64Array(bits.buffer);
@@ -70,13 +71,14 @@ export class Prints {
     if (dropped) console.error('freshet: kernels printed more than the log holds at once, so some lines are missing.');
   }
 
-  flush({ number, subject }: Command): void {
+  flush({ number, subject }: Command, device: DeviceInfo): void {
     const lines = this.#waiting.size > 0 ? this.#waiting.get(number) : undefined;
     if (lines === undefined) return;
     this.#waiting.delete(number);
     const texts = lines.flatMap((line) => {
-      const kernel = subject?.type === 'graph' ? subject.allSteps[line.node ?? 0].subject : subject;
-      return kernel?.type === 'kernel' ? lineOf(kernel.program.prints[line.print], line) : [];
+      const printer = subject?.type === 'graph' ? subject.allSteps[line.node ?? 0].subject : subject;
+      const program = programOf(printer, device, line.part);
+      return program ? lineOf(program.prints[line.print], line) : [];
     });
     log(texts.join('\n'));
   }

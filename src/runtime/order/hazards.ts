@@ -7,6 +7,8 @@ import { quoted } from '../../check/report/quoting.js';
 import type { TraceSink } from '../../check/session.js';
 import { allNodes } from '../../command/command.js';
 import type { CommandHazard } from '../../command/hazard.js';
+import type { DeviceInfo } from '../../command/protocol.js';
+import { fallbackLaunchOf, programOf } from '../faults/culprit.js';
 import type { BoundStep } from '../graph/graph.js';
 import type { Allocation } from '../memory/memory.js';
 import type { Command } from './stream-state.js';
@@ -20,6 +22,7 @@ interface Traced {
 
 export class Hazards {
   readonly #sink: TraceSink;
+  readonly #device: DeviceInfo;
   readonly #nameOf: (memory: Allocation) => string | undefined;
   /**
    * Each command's traced ops, indexed by the step's place in its graph. A command that is not a graph has one, at 0.
@@ -27,8 +30,9 @@ export class Hazards {
   readonly #ops = new WeakMap<Command, Traced[]>();
   readonly #waiting = new Map<number, { readonly node?: number; readonly hazard: CommandHazard }[]>();
 
-  constructor(sink: TraceSink, nameOf: (memory: Allocation) => string | undefined) {
+  constructor(sink: TraceSink, device: DeviceInfo, nameOf: (memory: Allocation) => string | undefined) {
     this.#sink = sink;
+    this.#device = device;
     this.#nameOf = nameOf;
   }
 
@@ -63,11 +67,15 @@ export class Hazards {
       );
       return;
     }
-    const use = hazard.argument === undefined ? undefined : accesses[hazard.argument];
+    const part = hazard.kind === 'unwritten-operand' ? undefined : hazard.part;
+    const launch = part === undefined ? undefined : fallbackLaunchOf(subject, this.#device, part);
+    const array = launch && hazard.argument !== undefined ? launch.arrays[hazard.argument] : hazard.argument;
+    const use = typeof array === 'number' ? accesses[array] : undefined;
     const buffer = (use && this.#nameOf(use.memory)) ?? null;
     if (hazard.kind !== 'unwritten-operand') {
-      if (subject?.type !== 'kernel') return;
-      const problem = explainKernelHazard(subject.program, hazard);
+      const program = programOf(subject, this.#device, part);
+      if (program === undefined) return;
+      const problem = explainKernelHazard(program, hazard);
       const inLaunch = (one: ThreadSite): KernelFinding['access'] => ({ ...site, at: locationOf(one), ...one });
       const [access, earlier] = [inLaunch(problem.access), problem.earlier && inLaunch(problem.earlier)];
       this.#sink.report({ ...problem, buffer, op: site.op, launch: site, access, earlier, allocation: null });

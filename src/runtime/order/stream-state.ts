@@ -2,12 +2,12 @@
 
 import { Fifo } from '../../base/containers/fifo.js';
 import type { Access, KernelDefinition, Kind, Mode, Timer } from '../../command/command.js';
-import type { LibraryCall } from '../../command/library-calls.js';
+import type { CallDefinition } from '../../command/fallback.js';
 import type { Graph } from '../graph/graph.js';
 import type { Allocation } from '../memory/memory.js';
 
 /** What a command runs. */
-export type Subject = KernelDefinition | LibraryCall | Graph | Timer;
+export type Subject = KernelDefinition | CallDefinition | Graph | Timer;
 
 export class Use implements Access<Allocation> {
   readonly memory: Allocation;

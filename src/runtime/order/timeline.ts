@@ -275,7 +275,7 @@ export class Timeline implements Listener {
       const source = stream.unfinished.at(0)?.source;
       if (source && !source.finished) this.#retire(source.stream, source.position);
       const command = stream.unfinished.shift() as Command;
-      this.#prints.flush(command);
+      this.#prints.flush(command, this.#faults.device);
       this.#finish(command, this.#faults.settle(command));
     }
     const next = stream.unfinished.at(0);

@@ -6,6 +6,7 @@ import { arraysSetFirst } from '../../check/first-use.js';
 import type { TraceSink } from '../../check/session.js';
 import { type Access, Kind, Mode, Space } from '../../command/command.js';
 import type { DeviceInfo } from '../../command/protocol.js';
+import { givenKernelsOf } from '../faults/culprit.js';
 import { captureStack, userFrames } from '../faults/fault-text.js';
 import type { BoundStep } from '../graph/graph.js';
 import { type Allocation, NO_BLOCK } from '../memory/memory.js';
@@ -83,9 +84,10 @@ export class Tracer {
    */
   readonly #freeing: string;
 
-  constructor(sink: TraceSink, { kind, name }: DeviceInfo) {
+  constructor(sink: TraceSink, device: DeviceInfo) {
+    const { kind, name } = device;
     this.#sink = sink;
-    if (sink.checks && kind === 'cpu') this.hazards = new Hazards(sink, (memory) => this.#buffers.get(memory));
+    if (sink.checks && kind === 'cpu') this.hazards = new Hazards(sink, device, (memory) => this.#buffers.get(memory));
     else if (sink.checks) sink.kernelsUnchecked(name);
     this.#names = namesOf.get(sink) ?? { devices: 0, buffers: 0, events: new Names('e') };
     namesOf.set(sink, this.#names);
@@ -221,7 +223,7 @@ export class Tracer {
     const { opCount, findingCount } = this.#sink;
     // The CPU device tracks exactly which elements a kernel reads, while the checker knows only whole arguments. So the
     // checker leaves these buffers to the device.
-    const exact = (this.hazards && kind === Kind.Launch ? accesses : [])
+    const exact = (this.hazards && givenKernelsOf(subject).length > 0 ? accesses : [])
       .filter(({ memory: { block } }) => block.space === Space.Device && !block.lent)
       .map(({ memory }) => this.#buffers.get(memory) as string);
     this.#sink.emit({ op: 'kernel', ...label, ...Object.fromEntries(touched) }, exact);

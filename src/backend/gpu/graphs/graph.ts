@@ -1,23 +1,16 @@
 // One of Freshet's graphs as the driver's graphs: captured for each stream, and patched for each launch.
 
 import { getOrInsert } from '../../../base/containers/memoise.js';
-import {
-  allNodes,
-  bindNode,
-  type GraphDefinition,
-  type GraphNode,
-  Kind,
-  Mode,
-  type Packet,
-} from '../../../command/command.js';
+import { allNodes, bindNode, type GraphNode, Kind, type Packet, type Work } from '../../../command/command.js';
 import type { Encoder } from '../encoder.js';
-import { nodeOrigin } from '../fault-log.js';
+import { nodeOrigin, partOrigin } from '../fault-log.js';
 import type { Setting } from '../kernels/kernels.js';
 import { STAMP } from '../kernels/own-kernels.js';
 import { Workspace } from '../memory/workspace.js';
 import type { GpuStream } from '../streams.js';
 import { GraphCache, type Instance } from './cache.js';
 import type { Capture } from './capture.js';
+import { isLaunches, launchesOf, type PlannedNode, planNodes } from './launches.js';
 import { layOutWorkspaces, type Placement } from './workspaces.js';
 
 /** Instances kept for each stream, for different addresses in nodes that cannot be patched. */
@@ -29,8 +22,10 @@ const MOST_INSTANCES = 8;
 const MOST_NUMBERED = 2;
 
 interface Patchable {
-  /** The driver's node for each of our launches, by its number. */
-  readonly handles: Map<number, number>;
+  /** For each of our nodes, by its number, the driver's node for each of its launches. */
+  readonly handles: Map<number, number[]>;
+  /** The address of each node's workspace, by its number. */
+  workspaces: ReadonlyMap<number, number>;
   /** The slots' addresses and then the scalars' words, as last launched. */
   bindings: readonly number[];
 }
@@ -45,10 +40,11 @@ interface OnStream {
 
 export class GpuGraph {
   /** The graph's nodes, with the kernel variants that they actually run as. */
-  readonly nodes: readonly GraphNode[];
+  readonly nodes: readonly PlannedNode[];
   readonly #encoder: Encoder;
-  readonly #launches: readonly GraphNode[];
-  /** The slots used by nodes that cannot be patched: copies, fills, library calls and conditions. */
+  /** The nodes that are a launch, or a fallback's launches. */
+  readonly #launches: readonly PlannedNode[];
+  /** The slots used by nodes that cannot be patched: copies, fills, libraries' calls and conditions. */
   readonly #fixedSlots: readonly number[];
   /**
    * A fault must name its replay. If few nodes have bounds checks, the replay's number is patched into their arguments;
@@ -63,32 +59,32 @@ export class GpuGraph {
   readonly #predecessors = new Map<number, number[]>();
   #compiled = false;
 
-  constructor(encoder: Encoder, { nodes }: GraphDefinition) {
+  /** `first` is any launch of the graph, since all give its slots the same alignment. */
+  constructor(encoder: Encoder, nodes: readonly GraphNode[], first: Work) {
     this.#encoder = encoder;
-    this.nodes = this.#overlapping(nodes);
+    this.nodes = planNodes(encoder, nodes);
     const all = allNodes(this.nodes);
-    this.#launches = all.filter((node) => node.kind === Kind.Launch);
-    const fixed = all
-      .filter((node) => node.kind !== Kind.Launch)
-      .flatMap((node) => node.accesses.slice(0, node.bodies && 1));
+    this.#launches = all.filter(isLaunches);
+    const fixed = all.filter((node) => !isLaunches(node)).flatMap((node) => node.accesses.slice(0, node.bodies && 1));
     this.#fixedSlots = [...new Set(fixed.map((access) => access.memory))];
-    const reporting = this.#launches.filter((node) => encoder.kernels.reports(node));
+    const reporting = this.#launches.filter((node) =>
+      launchesOf(node, first).some((one) => encoder.kernels.reports(one)),
+    );
     this.#decides = all.some((node) => node.bodies);
     this.#updates = !this.#decides && !all.some((node) => encoder.libraries.planOf(node)?.tiedToCapture);
 
-    this.#usesWord = this.#decides || reporting.length > MOST_NUMBERED;
+    const hasParts = reporting.some(({ fallback }) => fallback && fallback.launches.length > 1);
+    this.#usesWord = this.#decides || hasParts || reporting.length > MOST_NUMBERED;
     this.#numbered = new Set(this.#usesWord ? [] : reporting);
   }
 
-  prepare(): Promise<void> | undefined {
+  prepare(launch: Work): Promise<void> | undefined {
     if (this.#compiled) return undefined;
-    const { kernels, stamps } = this.#encoder;
-    const modules = [
-      ...this.#launches.map((node) => kernels.module(node)),
-      ...(this.#decides ? [this.#encoder.decide] : []),
-      ...(stamps ? [stamps.module] : []),
-    ];
-    const pending = modules.find((module) => module.pending)?.pending;
+    const { stamps } = this.#encoder;
+    const own = [...(this.#decides ? [this.#encoder.decide] : []), ...(stamps ? [stamps.module] : [])];
+    const pending =
+      this.#encoder.compile(this.#launches.flatMap((node) => launchesOf(node, launch))) ??
+      own.find((module) => module.pending)?.pending;
     this.#compiled = pending === undefined;
     return pending;
   }
@@ -124,29 +120,11 @@ export class GpuGraph {
     for (const stream of [...this.#streams.keys()]) this.leave(stream);
   }
 
-  /**
-   * Marks consecutive kernels for programmatic dependent launch, if they are small or have weights that they can load
-   * early.
-   */
-  #overlapping(nodes: readonly GraphNode[]): GraphNode[] {
-    const { kernels } = this.#encoder;
-    const written = new Set(
-      nodes.flatMap(({ accesses }) => accesses.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory)),
-    );
-    const settledIn =
-      ({ accesses }: GraphNode) =>
-      (access: number) =>
-        !written.has(accesses[access].memory);
-    const able = nodes.map((node) => node.kind === Kind.Launch && kernels.canOverlap(node, settledIn(node)));
-    const follows = (i: number): boolean => able[i] && nodes[i].after.length === 1 && able[nodes[i].after[0]];
-    const paired = new Set(nodes.flatMap((node, i) => (follows(i) ? [i, node.after[0]] : [])));
-    return nodes.map((node, i) => (paired.has(i) ? kernels.overlapped(node, settledIn(node)) : node));
-  }
-
-  #setting({ id }: GraphNode, stream: GpuStream, { number }: Packet, early = false): Setting {
+  #setting({ id }: GraphNode, part: number, stream: GpuStream, { number }: Packet, early = false): Setting {
     const { workspaces } = this.#on(stream);
     const workspace = getOrInsert(workspaces, id, () => this.#newWorkspace(stream));
-    return { workspace, origin: nodeOrigin(id, this.#usesWord ? 0 : number), replay: stream.replayAddress, early };
+    const origin = partOrigin(nodeOrigin(id, this.#usesWord ? 0 : number), part);
+    return { workspace, origin, replay: stream.replayAddress, early };
   }
 
   #on(stream: GpuStream): OnStream {
@@ -180,9 +158,11 @@ export class GpuGraph {
         node.accesses.some(({ memory }) => differs(memory)) ||
         node.scalars.some(({ scalar }) => differs(words + 2 * scalar) || differs(words + 2 * scalar + 1));
       if (!changed) continue;
-      const handle = state.handles.get(node.id) as number;
-      if (!this.#encoder.kernels.patch(exec, handle, bindNode(node, packet), this.#setting(node, stream, packet)))
-        return false;
+      const handles = state.handles.get(node.id) as number[];
+      for (const [part, launch] of launchesOf(node, packet, state.workspaces.get(node.id)).entries()) {
+        if (!this.#encoder.kernels.patch(exec, handles[part], launch, this.#setting(node, part, stream, packet)))
+          return false;
+      }
     }
     return true;
   }
@@ -190,16 +170,18 @@ export class GpuGraph {
   #build(cache: OnStream['instances'], key: string, stream: GpuStream, packet: Packet): Instance<Patchable> {
     const { kernels, libraries, capture, stamps } = this.#encoder;
     // Modules are loaded before the capture, where waiting for the device is allowed.
-    for (const node of this.#launches) kernels.occupancy(node);
+    for (const node of this.#launches) for (const launch of launchesOf(node, packet)) kernels.occupancy(launch);
     if (this.#decides) this.#encoder.decide.function;
     stamps?.prepare(stream);
-    const handles = new Map<number, number>();
+    const handles = new Map<number, number[]>();
+    const workspaces = new Map<number, number>();
     this.#beforeCapture(capture, this.nodes, stream, packet);
     const placements = new Map<GraphNode, Placement>();
-    const bytesOf = (node: GraphNode): number => libraries.planOf(node)?.workspaceBytes?.(bindNode(node, packet)) ?? 0;
+    const bytesOf = (node: PlannedNode): number =>
+      node.fallback?.scratchBytes ?? libraries.planOf(node)?.workspaceBytes?.(bindNode(node, packet)) ?? 0;
     const { shared } = this.#on(stream);
     shared.reserve(layOutWorkspaces(this.nodes, bytesOf, placements));
-    const add = (into: Capture, nodes: readonly GraphNode[], base: number, startTag: number): void => {
+    const add = (into: Capture, nodes: readonly PlannedNode[], base: number, startTag: number): void => {
       const tails: number[][] = [];
       stamps?.add(into.stream, stream, startTag);
       const start = stamps ? into.tail() : [];
@@ -207,18 +189,26 @@ export class GpuGraph {
         const { offset = 0, after: turns = [] } = placements.get(node) ?? {};
         const after = node.after.concat(turns);
         into.follow(after.length > 0 ? after.flatMap((earlier) => tails[earlier]) : start);
-        const early = node.after.length === 1 && [node, nodes[node.after[0]]].every((one) => kernels.isOverlapped(one));
-        if (node.bodies)
+        workspaces.set(node.id, base + offset);
+        if (node.bodies) {
           this.#addControl(into, node, stream, packet, (inner, body) => add(inner, body, base + offset, node.id));
-        else if (node.kind === Kind.Library)
+        } else if (isLaunches(node)) {
+          const follows = after.length === 1 && nodes[after[0]].overlapped;
+          const added = launchesOf(node, packet, base + offset).map((launch, part) => {
+            const early = node.overlapped && (part > 0 || follows);
+            kernels.launch(into.stream, launch, this.#setting(node, part, stream, packet, early));
+            return into.tail()[0];
+          });
+          handles.set(node.id, added);
+        } else if (node.kind === Kind.Library) {
           libraries.require(node).enqueue(into.stream, bindNode(node, packet), base + offset);
-        else this.#encoder.encode(into.stream, bindNode(node, packet), this.#setting(node, stream, packet, early));
-        const tail = into.tail();
-        handles.set(node.id, tail[0]);
-        stamps?.add(into.stream, stream, node.id, kernels.isOverlapped(node));
+        } else {
+          this.#encoder.encode(into.stream, bindNode(node, packet), this.#setting(node, 0, stream, packet));
+        }
+        stamps?.add(into.stream, stream, node.id, node.overlapped);
         if (stamps && !node.bodies)
           this.#predecessors.set(node.id, after.length > 0 ? after.map((earlier) => nodes[earlier].id) : [startTag]);
-        tails.push(stamps ? into.tail() : tail);
+        tails.push(into.tail());
       }
       // A capture must end with its branches joined; this adds no node.
       const followed = new Set(nodes.flatMap((node) => node.after));
@@ -227,8 +217,10 @@ export class GpuGraph {
     const before = cache.instantiations;
     const instance = cache.build(key, () => {
       add(capture, this.nodes, shared.address, STAMP.start);
-      return { handles, bindings: [] };
+      return { handles, workspaces, bindings: [] };
     });
+    // An instance that was updated keeps its handles, but has the new capture's workspaces.
+    instance.state.workspaces = workspaces;
     this.#encoder.instantiations += cache.instantiations - before;
     return instance;
   }

@@ -119,10 +119,6 @@ export class Kernels {
     return streamed.length > 0 && streamed.every(settled);
   }
 
-  isOverlapped({ kind, values }: Work): boolean {
-    return kind === Kind.Launch && (values[Launch.Variant] & Trait.Overlapped) !== 0;
-  }
-
   /** Returns a number that identifies the kernel and variant that the launch runs as a graph node. */
   codeOf(work: Work): number {
     return work.target * 256 + this.#traitsOf(this.#entry(work).program, work);

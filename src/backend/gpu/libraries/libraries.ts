@@ -4,6 +4,7 @@ import { writeSync } from 'node:fs';
 import { debuglog } from 'node:util';
 import { DeviceLost, messageOf } from '../../../base/errors.js';
 import type { Work } from '../../../command/command.js';
+import type { Fallback } from '../../../command/fallback.js';
 import { type LibraryCall, NO_LIBRARY } from '../../../command/library-calls.js';
 import type { Workspace } from '../memory/workspace.js';
 import type { Library, LibraryHost, Plan, Planner } from './library.js';
@@ -32,25 +33,49 @@ export class Libraries {
   /** Each library's planner, or the error if it could not be opened. */
   readonly #opened = new Map<Library, Planner | Error>();
   readonly #plans = new Map<number, Plan>();
+  readonly #planning = new Map<number, Promise<void>>();
+  readonly #fallbacks = new Map<number, Fallback<number>>();
 
   constructor(host: LibraryHost) {
     this.#host = host;
   }
 
-  /** False if no library takes the call. */
+  /** False unless a library has taken the call by the time that this returns. */
   define(id: number, call: LibraryCall): boolean {
     for (const library of this.#serving(call.type)) {
       if (library.accepts?.(call) === false) continue;
       const planner = this.#open(library);
       const plan = planner instanceof Error ? undefined : unlessRefused(() => planner.plan(call));
       if (plan === undefined) continue;
-      this.#plans.set(id, plan);
-      return true;
+      if (plan instanceof Promise) this.#planning.set(id, this.#receive(id, plan));
+      else this.#plans.set(id, plan);
+      return this.#plans.has(id);
     }
     return false;
   }
 
+  defineFallback(id: number, fallback: Fallback<number>): void {
+    this.#fallbacks.set(id, fallback);
+  }
+
+  /** A promise while a library has yet to say whether it takes the call. It never rejects. */
+  planning({ target }: Work): Promise<void> | undefined {
+    return this.#planning.get(target);
+  }
+
+  /** Undefined if a library has taken the call, and for work of another kind. */
+  possibleFallbackOf({ target }: Work): Fallback<number> | undefined {
+    return this.#plans.has(target) ? undefined : this.#fallbacks.get(target);
+  }
+
+  /** The same, but also undefined while a library may yet take the call. */
+  fallbackOf(work: Work): Fallback<number> | undefined {
+    return this.#planning.has(work.target) ? undefined : this.possibleFallbackOf(work);
+  }
+
   forget(id: number): void {
+    this.#planning.delete(id);
+    this.#fallbacks.delete(id);
     this.#plans.get(id)?.destroy?.();
     this.#plans.delete(id);
   }
@@ -86,6 +111,12 @@ export class Libraries {
 
   checkHealth(): void {
     for (const planner of this.#opened.values()) if (!(planner instanceof Error)) planner.checkHealth?.();
+  }
+
+  async #receive(id: number, promise: Promise<Plan | undefined>): Promise<void> {
+    const plan = await promise.catch((error) => void noteRefusal(error));
+    if (!this.#planning.delete(id)) plan?.destroy?.();
+    else if (plan) this.#plans.set(id, plan);
   }
 
   #serving(type: LibraryCall['type']): Library[] {

@@ -38,8 +38,11 @@ export interface Plan {
 
 /** A library as one device uses it. */
 export interface Planner<Call extends LibraryCall = LibraryCall> {
-  /** Gives undefined, or throws, if the library cannot take the call. */
-  plan(call: Call): Plan | undefined;
+  /**
+   * Gives undefined, or throws, if the library cannot take the call. One that has to compile gives a promise, for which
+   * the call's commands wait. Later libraries are then not asked.
+   */
+  plan(call: Call): Plan | undefined | Promise<Plan | undefined>;
   /** Throws `DeviceLost` if its work will never end. */
   checkHealth?(): void;
   /** For a library of collectives: see `Backend`. */

@@ -5,7 +5,6 @@ import { allNodes, type Definition, Kind, type Work } from '../../../command/com
 import type { Label } from '../../../command/journal.js';
 import { type LibraryCall, precisionOf } from '../../../command/library-calls.js';
 import type { Blocks } from '../blocks.js';
-import type { Lowered } from '../catalog.js';
 
 const COPIES = {
   upload: { kind: 'copy', name: 'upload' },
@@ -65,8 +64,10 @@ function labelOf(definition: Definition): Label | undefined {
       const { length } = allNodes(definition.nodes);
       return { kind: 'graph', name: `${definition.name || 'graph'} (${length} node${length === 1 ? '' : 's'})` };
     }
-    default:
-      return { kind: definition.type, name: nameOf(definition), call: asStored(definition) };
+    default: {
+      const { fallback: _, ...call } = definition;
+      return { kind: call.type, name: nameOf(call), call: asStored(call) };
+    }
   }
 }
 
@@ -82,9 +83,9 @@ export class Labels {
   }
 
   /** Returns undefined for the runtime's internal work, such as reading a timer. */
-  of(work: Lowered<Work>): Label | undefined {
+  of(work: Work): Label | undefined {
     if (work.kind === Kind.Copy) return this.#copy(work);
-    const definition = this.#definitions.get(work.fallbackFor ?? work.target);
+    const definition = this.#definitions.get(work.target);
     return definition === undefined ? OTHERS[work.kind] : this.#labelOf(definition);
   }
 
