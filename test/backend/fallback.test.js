@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
-import { compile, customOp, DeviceFault, grad, kernel } from 'freshet';
+import { compile, customOp, DeviceFault, kernel, valueAndGrad } from 'freshet';
 import { Kind, Launch, Mode, Trait } from '../../dist/command/command.js';
 import { bindFallback } from '../../dist/command/fallback.js';
 import { flatLaunch } from '../../dist/command/launch.js';
@@ -80,7 +80,7 @@ for (const [where, gpu] of [
       const compiled = compile(branching);
       for (const [round, skip] of [0, 1, 0, 4, 1].entries()) {
         const base = gpu.tensor([...Array(skip).fill(0), ...numbers(round)]);
-        const [x, y] = [base.slice([skip, skip + COUNT]), gpu.tensor(numbers(100 * round))];
+        const [x, y] = [base.slice(0, skip), gpu.tensor(numbers(100 * round))];
         for (const [first, second] of [branching(x, y), compiled(x, y)]) {
           assert.deepEqual(await read(first), expected(expected(numbers(round))));
           assert.deepEqual(await read(second), expected(numbers(100 * round)));
@@ -123,13 +123,13 @@ test('fallbacks join automatic graphs, and a fault there marks only its own call
 test("a custom op's gradient can be a call with launches", async () => {
   const run = WAYS["in the caller's arrays"];
   const op = customOp({ name: 'op', forward: (x) => run(x), gradient: (given) => [run(given.copy())] });
-  const slope = grad((x) =>
+  const slope = valueAndGrad((x) =>
     op(x)
       .mul(x.stream.tensor(numbers(0)))
       .sum(),
   );
   for (const call of [slope, compile(slope)])
-    assert.deepEqual(await read(call(double.tensor(numbers(3)))), expected(numbers(0)));
+    assert.deepEqual(await read(call(double.tensor(numbers(3)))[1]), expected(numbers(0)));
 });
 
 test('a launch is aligned only if all its arrays are', () => {

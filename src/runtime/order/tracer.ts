@@ -61,6 +61,21 @@ function locationOf(stack: string | undefined): { at?: string } {
   return { at: `${match[1].startsWith('file:') ? fileURLToPath(match[1]) : match[1]}:${match[2]}` };
 }
 
+/** Which accesses the subject's kernels set before they first read them. Those need no earlier contents. */
+function accessesSetFirst(subject: Subject | undefined): readonly boolean[] {
+  if (subject?.type === 'kernel') return arraysSetFirst(subject.program);
+  const setFirst: boolean[] = [];
+  for (const { kernel, arrays } of (subject && 'fallback' in subject && subject.fallback?.launches) || []) {
+    const params = kernel.program.params.filter(({ array }) => array);
+    for (const [i, access] of arrays.entries()) {
+      const { reads, writes } = params[i];
+      if (typeof access === 'number' && (reads || writes))
+        setFirst[access] ??= !reads || arraysSetFirst(kernel.program)[i];
+    }
+  }
+  return setFirst;
+}
+
 function titleOf(kind: Kind, subject: Subject | undefined, accesses: readonly Access<Allocation>[]): string {
   if (subject) return subject.type === 'kernel' ? subject.program.name : subject.type;
   if (kind === Kind.Copy)
@@ -203,8 +218,7 @@ export class Tracer {
 
   #work(stream: string, { kind, subject, accesses }: BoundStep, command: Command, step: number): void {
     if (kind === Kind.Poison) return;
-    // A kernel that sets an array before it first reads it needs no earlier contents.
-    const setFirst = subject?.type === 'kernel' ? arraysSetFirst(subject.program) : [];
+    const setFirst = accessesSetFirst(subject);
     const ranges = (...modes: Mode[]) =>
       accesses
         .map((access, i) => (setFirst[i] ? { ...access, mode: Mode.Write } : access))

@@ -1,7 +1,7 @@
 // Launches Freshet's own kernels: picks the variant, and lays out the arguments as kernel/abi.ts says.
 
 import { DTYPES, widened } from '../../../base/dtype.js';
-import { Kind, Launch, Trait, type Work } from '../../../command/command.js';
+import { Launch, Trait, type Work } from '../../../command/command.js';
 import { threadsPerBlock, variantOf } from '../../../command/launch.js';
 import type { DeviceInfo } from '../../../command/protocol.js';
 import { HIDDEN_PARAMETERS } from '../../../kernel/abi.js';
