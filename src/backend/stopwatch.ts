@@ -16,6 +16,8 @@ export interface Timing extends Interval {
   readonly nodes?: readonly NodeTiming[];
   /** Some of them ran, and their times were lost. */
   readonly incomplete?: boolean;
+  /** They were made to run one at a time, though the graph has parallel branches. */
+  readonly serial?: boolean;
 }
 
 export interface Stopwatch<S = unknown> {

@@ -5,7 +5,8 @@ import type { ScalarUse } from './command.js';
 import type { LibraryCall } from './library-calls.js';
 import type { Detail, DeviceInfo, KernelReport } from './protocol.js';
 
-export const JOURNAL_VERSION = 1;
+/** Version 1 differs only in having no `SpanFlag.Serial`. */
+export const JOURNAL_VERSION = 2;
 export const JOURNAL_SUFFIX = '.journal';
 /** The most spans that one device records. Commands, graph nodes, waits, stalls and changes in memory use all count. */
 export const MOST_SPANS = 1_000_000;
@@ -20,8 +21,8 @@ export enum Row {
    */
   Work,
   /**
-   * One command: its stream, position and work; when it arrived, was submitted, started and ended; and 1 if the times
-   * of some of its nodes were lost.
+   * One command: its stream, position and work; when it arrived, was submitted, started and ended; and its
+   * `SpanFlag`s.
    */
   Span,
   /** One node of the graph in the last span: its id, its start and its end. */
@@ -34,6 +35,13 @@ export enum Row {
   Memory,
   /** The time at which recording stopped, at the limit. */
   Full,
+}
+
+export enum SpanFlag {
+  /** The times of some of its nodes were lost. */
+  Incomplete = 1,
+  /** A launch of a graph with parallel branches, whose nodes were made to run one at a time. */
+  Serial = 2,
 }
 
 /** Why the command at the front of a stream's queue could not be submitted. */

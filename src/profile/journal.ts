@@ -1,7 +1,7 @@
 // Reads the journal of one device.
 
 import { deserialize } from 'node:v8';
-import { type Header, JOURNAL_VERSION, type Note, Row, type Stall } from '../command/journal.js';
+import { type Header, JOURNAL_VERSION, type Note, Row, SpanFlag, type Stall } from '../command/journal.js';
 import { InputError, printable } from '../io/errors.js';
 import type { CommandSpan, Interval, WorkInfo } from './model.js';
 import { Works } from './works.js';
@@ -53,9 +53,9 @@ export class JournalFile {
     if (this.#endOf(0) === undefined) return;
     const note = this.#note(1);
     if (note?.type !== 'header') throw this.#damaged();
-    if (note.version !== JOURNAL_VERSION) {
+    if (!(note.version >= 1 && note.version <= JOURNAL_VERSION)) {
       throw new InputError(
-        `${printable(path)} is a recording of version ${printable(String(note.version))}, and this Freshet reads ${JOURNAL_VERSION}. Record it again.`,
+        `${printable(path)} is a recording of version ${printable(String(note.version))}, and this Freshet reads up to ${JOURNAL_VERSION}. Record it again.`,
       );
     }
     this.header = note;
@@ -86,7 +86,7 @@ export class JournalFile {
         }
         case Row.Span:
           lastWork = words[at + 2];
-          recording.incomplete += words[at + 7];
+          recording.incomplete += words[at + 7] & SpanFlag.Incomplete;
           recording.spans.push({
             stream: words[at],
             position: words[at + 1],
@@ -96,6 +96,7 @@ export class JournalFile {
             start: time(at + 5),
             end: time(at + 6),
             nodes: undefined,
+            serial: (words[at + 7] & SpanFlag.Serial) !== 0,
           });
           break;
         case Row.Node: {

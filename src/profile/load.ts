@@ -7,6 +7,7 @@ import { fileError, InputError, printable } from '../io/errors.js';
 import { activityOf } from './activity.js';
 import { JournalFile, type Recording } from './journal.js';
 import type { DeviceProfile } from './model.js';
+import { type OwnTimes, ownTimesOf } from './own-times.js';
 import { layOut, tracksOf } from './streams.js';
 import { tableOf } from './table.js';
 
@@ -44,7 +45,7 @@ function namesOf(headers: readonly Header[]): string[] {
   });
 }
 
-function notesOn({ header, spans, fullAt, incomplete }: Recording): string[] {
+function notesOn({ header, spans, fullAt, incomplete }: Recording, { estimated }: OwnTimes): string[] {
   const notes: string[] = [];
   if (fullAt !== undefined) {
     notes.push(
@@ -54,12 +55,27 @@ function notesOn({ header, spans, fullAt, incomplete }: Recording): string[] {
   }
   if (incomplete > 0)
     notes.push(`In ${incomplete} launch${incomplete === 1 ? '' : 'es'} of graphs, some nodes' times were lost.`);
+  const serial = spans.filter((span) => span.serial).length;
+  if (serial > 0) {
+    notes.push(
+      `${serial} launch${serial === 1 ? '' : 'es'} of graphs with parallel branches ran one node at a time, to time each node alone. ` +
+        "The graphs' own times come from their other launches.",
+    );
+  }
+  if (estimated > 0) {
+    notes.push(
+      `${estimated} call${estimated === 1 ? '' : 's'} ran only beside other nodes of a graph, and got an equal share of that time. ` +
+        'Launch the graph more often to have them timed alone.',
+    );
+  }
   return notes;
 }
 
 function analyse(name: string, recording: Recording): DeviceProfile {
   const { header, spans, memory } = recording;
   const { streams, waits } = layOut(recording);
+  // The CPU device's nodes overlap only while one waits for other ranks, which takes no time from the rest.
+  const ownTimes = ownTimesOf(header.info.kind === 'cpu' ? [] : spans);
   return {
     name,
     info: header.info,
@@ -71,8 +87,9 @@ function analyse(name: string, recording: Recording): DeviceProfile {
     memory,
     peakBytes: memory.reduce((most, { bytes }) => Math.max(most, bytes), 0),
     activity: activityOf(streams),
-    ...tableOf(spans),
-    notes: notesOn(recording),
+    ...tableOf(spans, ownTimes),
+    ownUs: ownTimes.adjusted,
+    notes: notesOn(recording, ownTimes),
   };
 }
 

@@ -57,6 +57,8 @@ export interface CommandSpan extends Span {
   readonly submitted: number;
   /** For a graph, the spans of its nodes, if they were timed. */
   nodes?: Span[];
+  /** A launch of a graph with parallel branches, whose nodes were made to run one at a time. */
+  readonly serial: boolean;
 }
 
 export interface Gap extends Interval {
@@ -77,7 +79,10 @@ export interface Wait {
   readonly to: CommandSpan;
 }
 
-/** All the calls of one piece of work. Sizes and rates are those of the call that took the median time. */
+/**
+ * All the calls of one piece of work, each at its own cost, whatever ran beside it in its graph. Sizes and rates are
+ * those of the call that took the median time.
+ */
 export interface TableRow extends Omit<WorkInfo, 'definition'> {
   readonly calls: number;
   readonly totalUs: number;
@@ -122,6 +127,8 @@ export interface DeviceProfile {
   /** By falling total time. */
   readonly rows: readonly TableRow[];
   readonly rowOf: ReadonlyMap<WorkInfo, TableRow>;
+  /** The own cost of each span for which that is not its length. */
+  readonly ownUs: ReadonlyMap<Span, number>;
   /** What the reader should know of the recording's limits. */
   readonly notes: string[];
   ceilings?: Ceilings;

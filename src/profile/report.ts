@@ -42,7 +42,7 @@ function intervals(items: readonly Interval[]): { start: Float64Array; end: Floa
 /** What the page reads of a device. */
 export type DeviceData = ReturnType<typeof dataOf>;
 
-function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfile) {
+function dataOf({ tracks, waits, memory, activity, rowOf, ownUs, ...rest }: DeviceProfile) {
   const works = new Map<WorkInfo, number>([...rowOf.keys()].map((work, i) => [work, i]));
   const rows = new Map(rest.rows.map((row, i) => [row, i]));
   const trackOf = new Map<number, number>();
@@ -50,6 +50,8 @@ function dataOf({ tracks, waits, memory, activity, rowOf, ...rest }: DeviceProfi
   const spans = (items: readonly Span[]) => ({
     ...intervals(items),
     work: column(Uint32Array, items, ({ work }) => works.get(work) as number),
+    // Zero stands for the span's length.
+    own: ownUs.size > 0 ? column(Float32Array, items, (span) => ownUs.get(span) ?? 0) : undefined,
   });
   const causes = Object.keys(CAUSES);
   return {

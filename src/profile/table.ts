@@ -1,15 +1,15 @@
 // Gathers spans into the rows of the kernel table.
 
 import type { CommandSpan, DeviceProfile, Span, TableRow, WorkInfo } from './model.js';
+import { lengthOf, type OwnTimes } from './own-times.js';
 import { groupBy } from './streams.js';
 
 /** Work with more sizes than this gets one row for all of them. */
 const MOST_SIZES = 8;
 
-const timeOf = ({ start, end }: Span): number => end - start;
 const toNanosecond = (us: number): number => Math.round(1000 * us) / 1000;
 
-function rowOf(spans: Span[], sizesVary: boolean): TableRow {
+function rowOf(spans: Span[], sizesVary: boolean, timeOf: (span: Span) => number): TableRow {
   spans.sort((a, b) => timeOf(a) - timeOf(b));
   const calls = spans.length;
   const total = spans.reduce((sum, span) => sum + timeOf(span), 0);
@@ -34,7 +34,11 @@ function rowOf(spans: Span[], sizesVary: boolean): TableRow {
   };
 }
 
-export function tableOf(commands: readonly CommandSpan[]): Pick<DeviceProfile, 'rows' | 'rowOf'> {
+export function tableOf(
+  commands: readonly CommandSpan[],
+  { adjusted }: OwnTimes,
+): Pick<DeviceProfile, 'rows' | 'rowOf'> {
+  const timeOf = (span: Span): number => adjusted.get(span) ?? lengthOf(span);
   const spansOf = groupBy(
     commands.flatMap((command): Span[] => [command, ...(command.nodes ?? [])]),
     ({ work }) => work,
@@ -50,6 +54,7 @@ export function tableOf(commands: readonly CommandSpan[]): Pick<DeviceProfile, '
       const row = rowOf(
         group.flatMap((work) => spansOf.get(work) as Span[]),
         sizesVary,
+        timeOf,
       );
       for (const work of group) rows.set(work, row);
     }

@@ -44,10 +44,10 @@ function* eventsOf({ name, info, tracks, waits, memory }: DeviceProfile, pid: nu
   for (const track of tracks) {
     const own = yield* thread(track.name);
     for (const command of track.commands) {
-      const { work, stream, arrived, submitted } = command;
+      const { work, stream, arrived, submitted, serial } = command;
       const times = `"stream":${stream},"arrivedUs":${arrived.toFixed(3)},"submittedUs":${submitted.toFixed(3)}`;
       threadOf.set(stream, own);
-      yield `${head(work)},${times}},"pid":${pid},"tid":${own},${extent(command)}}`;
+      yield `${head(work)},${times}${serial ? ',"serial":true' : ''}},"pid":${pid},"tid":${own},${extent(command)}}`;
     }
     // The slices of one thread must nest, so only the first row of nodes can share a thread with its graphs.
     for (const [i, row] of track.nodeRows.entries()) {

@@ -191,7 +191,27 @@ test('a journal that is cut short anywhere gives what came before, and a damaged
     writeFileSync(path, bytes);
     await assert.rejects(loadDevices(made.folder), { name: 'InputError', message: /is damaged/ });
   }
-  await assert.rejects(load(new TestJournal(folderOf(), { version: 2 })), /version 2, and this Freshet reads 1/);
+  await assert.rejects(load(new TestJournal(folderOf(), { version: 3 })), /version 3, and this Freshet reads up to 2/);
+});
+
+test('parallel nodes cost what they take alone, and their graph what it takes in parallel', async () => {
+  const rowsOf = async (launches, header) => {
+    const made = new TestJournal(folderOf(), header);
+    const step = made.graph('step', ['long', 'short', 'last']);
+    for (const [i, serial] of launches.entries()) {
+      const ends = serial ? [90, 100, 110] : [90, 90, 100];
+      const nodes = [0, serial ? 90 : 0, ends[1]].map((start, id) => [id, 1000 * i + start, 1000 * i + ends[id]]);
+      made.span(0, step, 1000 * i, 1000 * i + ends[2], { nodes, serial });
+    }
+    const { rows, notes } = await load(made);
+    return [Object.fromEntries(rows.map((row) => [row.name, [row.totalUs, row.maxUs]])), notes.join()];
+  };
+  const [timed, sampled] = await rowsOf([false, true, false]);
+  assert.deepEqual(timed, { step: [300, 100], long: [270, 90], short: [30, 10], last: [30, 10] });
+  assert.match(sampled, /^1 launch of graphs with parallel branches ran one node at a time/);
+  const [shared, estimated] = await rowsOf([false], { version: 1 });
+  assert.deepEqual(shared, { step: [100, 100], long: [45, 45], short: [45, 45], last: [10, 10] });
+  assert.match(estimated, /^2 calls ran only beside other nodes/);
 });
 
 test('the summary does not round a low rate to zero', async () => {

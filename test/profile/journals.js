@@ -1,7 +1,7 @@
 // Writes journals with made-up times, as a GPU would leave them.
 
 import { Journal } from '../../dist/backend/thread/profiling/journal.js';
-import { JOURNAL_VERSION, MOST_SPANS, Row } from '../../dist/command/journal.js';
+import { JOURNAL_VERSION, MOST_SPANS, Row, SpanFlag } from '../../dist/command/journal.js';
 import { resourceKey } from '../../dist/command/launch.js';
 import { folderOf } from '../io/scratch.js';
 
@@ -66,9 +66,9 @@ export class TestJournal {
   }
 
   /** Gives its position. Each node is an id, a start and an end. */
-  span(stream, work, start, end, { arrived = start, submitted = arrived, nodes = [] } = {}) {
+  span(stream, work, start, end, { arrived = start, submitted = arrived, nodes = [], serial = false } = {}) {
     const position = this.#next(stream);
-    this.journal.add(Row.Span, stream, position, work, arrived, submitted, start, end, 0);
+    this.journal.add(Row.Span, stream, position, work, arrived, submitted, start, end, serial ? SpanFlag.Serial : 0);
     for (const node of nodes) this.journal.add(Row.Node, ...node);
     return position;
   }

@@ -8,6 +8,7 @@ import { Recorder } from '../../dist/backend/thread/profiling/recorder.js';
 import { ScheduledStream } from '../../dist/backend/thread/scheduled-stream.js';
 import { Kind } from '../../dist/command/command.js';
 import { loadDevices } from '../../dist/profile/load.js';
+import { variablesFor } from '../double/open.js';
 import { fileOf, folderOf } from '../io/scratch.js';
 import { withEnvironment } from '../support/devices.js';
 import { runProgram } from '../support/program.js';
@@ -131,6 +132,24 @@ for (const detail of ['kernels', 'graphs']) {
     assert.ok(device.rows.some(({ name, calls }) => /^fused.*mul/.test(name) && calls === 3));
   });
 }
+
+test('on a GPU, every eighth launch of a graph with parallel branches runs one node at a time', async () => {
+  const { tracks } = await profileOf(async (gpu) => {
+    const [x, y] = [1, 3].map((value) => gpu.main.upload(new Float32Array(4).fill(value)));
+    const graphOf = (...arrays) =>
+      gpu.graph(() => {
+        for (const x of arrays) gpu.main.launch(double, { threads: 4 }, { x });
+      });
+    const [parallel, chain] = [graphOf(x, y), graphOf(x, x)];
+    for (let i = 0; i < 10; i++) parallel.launch();
+    for (let i = 0; i < 2; i++) chain.launch();
+    assert.deepEqual([(await gpu.main.download(x))[0], (await gpu.main.download(y))[0]], [2 ** 14, 3 * 2 ** 10]);
+  }, variablesFor('h100'));
+  const launches = tracks[0].commands.filter(({ nodes }) => nodes);
+  assert.equal(launches.map(({ serial }) => Number(serial)).join(''), '010000000100');
+  const inTurn = launches.map(({ nodes: [first, second] }) => Number(second.start > first.start));
+  assert.equal(inTurn.join(''), '010000000111');
+});
 
 test('a stream that is parked for memory says so', async () => {
   const folder = folderOf();

@@ -57,10 +57,12 @@ function intervalAt(intervals: Intervals | undefined, time: number, slack: numbe
 
 function spanFacts(device: DeviceData, spans: Spans, i: number): Facts {
   const [work, row] = [device.works[spans.work[i]], rowAt(device, spans, i)];
-  const seconds = (spans.end[i] - spans.start[i]) / 1e6;
+  const own = spans.own?.[i];
+  const seconds = (own || spans.end[i] - spans.start[i]) / 1e6;
   const before = (us = 0) => (us > 0 && row.kind !== 'host' ? `${showTime(us)} before it started` : '');
   const rate = (count?: number) => (count && seconds ? count / seconds : undefined);
   return {
+    [row.kind === 'graph' ? 'with its branches in parallel' : 'by itself']: own && showTime(own),
     stream: spans.stream && `${spans.stream[i] || 'main'}`,
     arrived: before(spans.sinceArrival?.[i]),
     submitted: before(spans.sinceSubmission?.[i]),

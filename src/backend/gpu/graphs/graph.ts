@@ -21,6 +21,12 @@ const MOST_INSTANCES = 8;
  */
 const MOST_NUMBERED = 2;
 
+/**
+ * While nodes are being timed, one in this many launches of a graph with parallel branches runs its nodes one at a time,
+ * which shows what each costs by itself. The first such launch is the second, since the very first is often slow.
+ */
+const SERIAL_EVERY = 8;
+
 interface Patchable {
   /** For each of our nodes, by its number, the driver's node for each of its launches. */
   readonly handles: Map<number, number[]>;
@@ -32,10 +38,15 @@ interface Patchable {
 
 interface OnStream {
   readonly instances: GraphCache<string, Patchable>;
+  readonly serialInstances: GraphCache<string, Patchable>;
   /** Each kernel node's own workspace, for its grid barrier. */
   readonly workspaces: Map<number, Workspace>;
   /** The workspace that the library calls share. */
   readonly shared: Workspace;
+}
+
+function isChain(nodes: readonly GraphNode[]): boolean {
+  return nodes.every(({ after, bodies = [] }, i) => (i === 0 || after.includes(i - 1)) && bodies.every(isChain));
 }
 
 export class GpuGraph {
@@ -57,6 +68,9 @@ export class GpuGraph {
 
   readonly #streams = new Map<GpuStream, OnStream>();
   readonly #predecessors = new Map<number, number[]>();
+  readonly #serialPredecessors = new Map<number, number[]>();
+  readonly #branches: boolean;
+  #launchCount = 0;
   #compiled = false;
 
   /** `first` is any launch of the graph, since all give its slots the same alignment. */
@@ -71,6 +85,7 @@ export class GpuGraph {
       launchesOf(node, first).some((one) => encoder.kernels.reports(one)),
     );
     this.#decides = all.some((node) => node.bodies);
+    this.#branches = !isChain(this.nodes);
     this.#updates = !this.#decides && !all.some((node) => encoder.libraries.planOf(node)?.tiedToCapture);
 
     const hasParts = reporting.some(({ fallback }) => fallback && fallback.launches.length > 1);
@@ -90,21 +105,22 @@ export class GpuGraph {
   }
 
   launch(stream: GpuStream, packet: Packet): void {
-    const { driver, memory, log } = this.#encoder;
+    const { driver, memory, log, stamps } = this.#encoder;
+    const serial = stamps !== undefined && this.#branches && this.#launchCount++ % SERIAL_EVERY === 1;
     const bindings: number[] = [];
     for (const range of packet.accesses) bindings.push(memory.address(range));
     for (const word of packet.values) bindings.push(word);
-    const { instances } = this.#on(stream);
+    const instances = this.#on(stream)[serial ? 'serialInstances' : 'instances'];
     let key = '';
     for (const slot of this.#fixedSlots) key += `${bindings[slot]} `;
     let instance = instances.get(key);
     if (instance === undefined || !this.#patch(instance, stream, packet, bindings))
-      instance = this.#build(instances, key, stream, packet);
+      instance = this.#build(instances, key, stream, packet, serial);
     instance.state.bindings = bindings;
 
     if (this.#usesWord) log.announce(stream, packet.number);
     driver.graphLaunch(instance.exec, stream.handle);
-    this.#encoder.stamps?.launched(stream, this.#predecessors);
+    stamps?.launched(stream, serial ? this.#serialPredecessors : this.#predecessors, serial);
   }
 
   /** Frees what was kept for a stream, on which all has finished. */
@@ -113,6 +129,7 @@ export class GpuGraph {
     if (state === undefined) return;
     this.#streams.delete(stream);
     state.instances.clear();
+    state.serialInstances.clear();
     for (const workspace of [state.shared, ...state.workspaces.values()]) workspace.free();
   }
 
@@ -128,8 +145,10 @@ export class GpuGraph {
   }
 
   #on(stream: GpuStream): OnStream {
+    const policy = { capacity: MOST_INSTANCES, updates: this.#updates };
     return getOrInsert(this.#streams, stream, () => ({
-      instances: new GraphCache(this.#encoder, { capacity: MOST_INSTANCES, updates: this.#updates }),
+      instances: new GraphCache(this.#encoder, policy),
+      serialInstances: new GraphCache(this.#encoder, policy),
       workspaces: new Map(),
       shared: this.#newWorkspace(stream),
     }));
@@ -167,7 +186,13 @@ export class GpuGraph {
     return true;
   }
 
-  #build(cache: OnStream['instances'], key: string, stream: GpuStream, packet: Packet): Instance<Patchable> {
+  #build(
+    cache: OnStream['instances'],
+    key: string,
+    stream: GpuStream,
+    packet: Packet,
+    serial: boolean,
+  ): Instance<Patchable> {
     const { kernels, libraries, capture, stamps } = this.#encoder;
     // Modules are loaded before the capture, where waiting for the device is allowed.
     for (const node of this.#launches) for (const launch of launchesOf(node, packet)) kernels.occupancy(launch);
@@ -175,6 +200,7 @@ export class GpuGraph {
     stamps?.prepare(stream);
     const handles = new Map<number, number[]>();
     const workspaces = new Map<number, number>();
+    const predecessors = serial ? this.#serialPredecessors : this.#predecessors;
     this.#beforeCapture(capture, this.nodes, stream, packet);
     const placements = new Map<GraphNode, Placement>();
     const bytesOf = (node: PlannedNode): number =>
@@ -185,9 +211,9 @@ export class GpuGraph {
       const tails: number[][] = [];
       stamps?.add(into.stream, stream, startTag);
       const start = stamps ? into.tail() : [];
-      for (const node of nodes) {
+      for (const [i, node] of nodes.entries()) {
         const { offset = 0, after: turns = [] } = placements.get(node) ?? {};
-        const after = node.after.concat(turns);
+        const after = serial && i > 0 ? [i - 1] : node.after.concat(turns);
         into.follow(after.length > 0 ? after.flatMap((earlier) => tails[earlier]) : start);
         workspaces.set(node.id, base + offset);
         if (node.bodies) {
@@ -207,7 +233,7 @@ export class GpuGraph {
         }
         stamps?.add(into.stream, stream, node.id, node.overlapped);
         if (stamps && !node.bodies)
-          this.#predecessors.set(node.id, after.length > 0 ? after.map((earlier) => nodes[earlier].id) : [startTag]);
+          predecessors.set(node.id, after.length > 0 ? after.map((earlier) => nodes[earlier].id) : [startTag]);
         tails.push(into.tail());
       }
       // A capture must end with its branches joined; this adds no node.

@@ -18,6 +18,7 @@ export interface Stamped {
   readonly nodes: NodeTiming[];
   readonly lengthUs: number;
   readonly incomplete: boolean;
+  readonly serial?: boolean;
 }
 
 interface Log {
@@ -62,10 +63,10 @@ export class Stamps {
     this.#kernels.launchPlain(capturing, this.module, 1, [entries.address, counts, tag], early);
   }
 
-  launched(stream: GpuStream, predecessors: Predecessors): void {
+  launched(stream: GpuStream, predecessors: Predecessors, serial = false): void {
     const log = this.#logs.get(stream) as Log;
     const launch = log.launches++;
-    this.latest = () => read(log, launch, predecessors);
+    this.latest = () => ({ ...read(log, launch, predecessors), serial });
   }
 }
 

@@ -160,13 +160,13 @@ export class GpuStopwatch implements Stopwatch<GpuStream> {
  * Converts stamps to the host's clock. They have a clock of their own, so they are aligned by the last stamp, which
  * comes just before the event that ends the graph.
  */
-function placed({ nodes, lengthUs, incomplete }: Stamped, freeUs: number, { startUs, endUs }: Timing): Timing {
+function placed({ nodes, lengthUs, ...flags }: Stamped, freeUs: number, { startUs, endUs }: Timing): Timing {
   const firstUs = Math.max(freeUs, endUs - lengthUs);
   const at = (us: number): number => Math.min(endUs, firstUs + us);
   return {
     startUs: Math.min(startUs, firstUs),
     endUs,
     nodes: nodes.map((one) => ({ node: one.node, startUs: at(one.startUs), endUs: at(one.endUs) })),
-    incomplete,
+    ...flags,
   };
 }

@@ -2,7 +2,7 @@
 
 import { hostname } from 'node:os';
 import { Kind, type Packet, type Work } from '../../../command/command.js';
-import { JOURNAL_VERSION, type Label, MOST_SPANS, Row, Stall } from '../../../command/journal.js';
+import { JOURNAL_VERSION, type Label, MOST_SPANS, Row, SpanFlag, Stall } from '../../../command/journal.js';
 import type { Settings } from '../../../command/protocol.js';
 import type { Backend } from '../../backend.js';
 import { placeInJob } from '../../group/launcher.js';
@@ -173,7 +173,7 @@ export class Recorder {
     words[at + 4] = submittedUs;
     words[at + 5] = timing.startUs;
     words[at + 6] = timing.endUs;
-    words[at + 7] = timing.incomplete ? 1 : 0;
+    words[at + 7] = (timing.incomplete ? SpanFlag.Incomplete : 0) | (timing.serial ? SpanFlag.Serial : 0);
     if (timing.nodes === undefined) return;
     for (const { node, startUs, endUs } of timing.nodes) {
       if (!this.#take()) return;
