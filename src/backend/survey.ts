@@ -78,7 +78,10 @@ function surveyVendor(vendor: Vendor): Pick<Survey, 'devices' | 'libraries' | 'i
     return found[0] ?? Rtc.find(vendor.rtc, version);
   });
   const others = vendor.libraries.map((library) => report(library.spec, () => library.find(version)));
-  const forSpeed = [compiler, ...others.filter((_, i) => FOR_SPEED.includes(vendor.libraries[i].serves))];
+  const forSpeed = [
+    compiler,
+    ...others.filter((_, i) => vendor.libraries[i].serves.some((type) => FOR_SPEED.includes(type))),
+  ];
   const advises = (cards.length > 0 || hasCard(vendor)) && forSpeed.some(({ problem }) => problem);
   const install = advises ? [vendor.install(driver?.version)] : [];
   return { devices, libraries: [driverReport, compiler, ...others], install };

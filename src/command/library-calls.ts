@@ -55,7 +55,39 @@ export interface Convolution {
   readonly dilation: Pair;
 }
 
-export type LibraryCall = Matmul | Convolution | Collective;
+/** The strides, in elements, of an array of [rows, heads, positions, size] whose last axis is contiguous. */
+export type HeadStrides = readonly [row: number, head: number, position: number];
+
+/**
+ * Scaled dot-product attention, or its gradient. No size is zero. The log-sum-exp is a contiguous f32 array of [rows,
+ * heads, queries], with the natural logarithm of the sum of exp(score) over the keys that each query sees.
+ */
+export interface Attention {
+  readonly type: 'attention';
+  /**
+   * 'forward' reads q, k and v, and writes the output and the log-sum-exp. 'gradient' reads those five and the output's
+   * gradient, and writes the gradients of q, k and v. A mask comes after the other reads.
+   */
+  readonly pass: 'forward' | 'gradient';
+  readonly dtype: DType;
+  readonly rows: number;
+  readonly heads: number;
+  /** It divides `heads`, and each key head serves that many consecutive query heads. */
+  readonly kvHeads: number;
+  readonly queries: number;
+  readonly keys: number;
+  readonly size: number;
+  readonly valueSize: number;
+  readonly scale: number;
+  /** Query i sees the keys up to i + offset, and with a window only the last so many of those. */
+  readonly causal?: { readonly offset: number; readonly window?: number };
+  /** Floats to add to the scores. Its last axis is the keys, and a stride of 0 broadcasts. */
+  readonly mask?: { readonly dtype: DType; readonly strides: HeadStrides };
+  /** Those of q, k, v and the output, and in the gradient's pass also those of the gradients of the output, q, k and v. */
+  readonly strides: readonly HeadStrides[];
+}
+
+export type LibraryCall = Matmul | Convolution | Attention | Collective;
 
 export function precisionOf({ tf32, dtype }: Matmul | Convolution): DType | 'tf32' {
   return tf32 && dtype === 'f32' ? 'tf32' : dtype;

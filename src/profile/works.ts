@@ -5,7 +5,7 @@ import { fromBits } from '../base/elements.js';
 import { Launch, setScalar, Trait } from '../command/command.js';
 import type { JournalNode, Label, Note } from '../command/journal.js';
 import { resourceKey, tripleAt } from '../command/launch.js';
-import { type LibraryCall, precisionOf } from '../command/library-calls.js';
+import { type Attention, type LibraryCall, precisionOf } from '../command/library-calls.js';
 import type { DeviceInfo, KernelReport } from '../command/protocol.js';
 import { estimateLaunch, type LaunchSizes } from '../kernel/analysis/operations.js';
 import { mappingOf } from '../kernel/front/source/source-maps.js';
@@ -36,7 +36,24 @@ const sum = (numbers: readonly number[]): number => numbers.reduce((total, one) 
 const largest = (counts: Iterable<[string, number]>): string | undefined =>
   [...counts].sort((a, b) => b[1] - a[1])[0]?.[0];
 
+/**
+ * Counts the matmuls over the pairs of a query and a key that it sees: two going forward, and five in the gradient. The
+ * command's accesses are no guide to the bytes, since they include gaps and the fallback's own arrays.
+ */
+function costsOfAttention(call: Attention): Costs {
+  const { pass, dtype, rows, heads, kvHeads, queries, keys, size, valueSize, causal } = call;
+  const { offset = keys, window = Number.POSITIVE_INFINITY } = causal ?? {};
+  let pairs = 0;
+  for (let end = offset + 1; end <= offset + queries; end++)
+    pairs += Math.max(0, Math.min(end, keys) - Math.max(0, end - window));
+  const depth = pass === 'forward' ? size + valueSize : 3 * size + 2 * valueSize;
+  const elements = rows * (heads * queries + kvHeads * keys) * (size + valueSize) * (pass === 'forward' ? 1 : 2);
+  const bytes = elements * DTYPES[dtype].bytes + 4 * rows * heads * queries;
+  return { bytes, operations: 2 * rows * heads * pairs * depth, precision: dtype };
+}
+
 function costsOfCall(call: LibraryCall, bytes: readonly number[]): Costs {
+  if (call.type === 'attention') return costsOfAttention(call);
   // A collective's last access is its group's token.
   if (call.type === 'collective') return { bytes: sum(bytes.slice(0, -1)) };
   if (call.type !== 'matmul' && call.type !== 'convolution') return { bytes: sum(bytes) };

@@ -2,6 +2,7 @@
 
 import { Lru } from '../base/containers/lru.js';
 import { memoiseWeakly } from '../base/containers/memoise.js';
+import { DTYPES } from '../base/dtype.js';
 import { type KernelDefinition, Kind, Mode } from '../command/command.js';
 import { type CallDefinition, MOST_FALLBACK_LAUNCHES } from '../command/fallback.js';
 import type { LibraryCall } from '../command/library-calls.js';
@@ -51,8 +52,9 @@ export function callOrLaunch(
     const parts = describeLaunch(context, stream, program, shape, args);
     return parts ? [{ kernel: definitionOf(program), ...parts }] : [];
   });
-  // A call's definition is fixed, so launches that take a graph's number parameters go as they are.
-  if (described.some(({ scalars }) => scalars.length > 0)) {
+  // A call's definition is fixed, so it cannot take a graph's number parameters, and libraries want aligned arrays.
+  const misaligned = [...reads, ...writes].some(({ offset, dtype }) => (offset * DTYPES[dtype].bytes) % 16 !== 0);
+  if (misaligned || described.some(({ scalars }) => scalars.length > 0)) {
     for (const { kernel, accesses, values, scalars } of described)
       context.submit(stream, Kind.Launch, kernel, accesses, values, scalars);
     return;

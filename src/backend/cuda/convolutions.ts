@@ -4,21 +4,14 @@ import { DTYPES } from '../../base/dtype.js';
 import type { Work } from '../../command/command.js';
 import type { Convolution } from '../../command/library-calls.js';
 import { noteRefusal } from '../gpu/libraries/libraries.js';
-import type { Library, LibraryHost, Plan } from '../gpu/libraries/library.js';
+import type { Plan } from '../gpu/libraries/library.js';
 import { padded, Workspace } from '../gpu/memory/workspace.js';
-import { Attribute, CUDNN, type Cudnn, Descriptor, findCudnn, Type } from './cudnn.js';
 import { Descriptors } from './descriptors.js';
 import { ALIGNMENT_BYTES, type Plan as Engine, PASSES, plansFor } from './engines.js';
-
-interface Session extends LibraryHost {
-  readonly api: Cudnn;
-  readonly handle: number;
-  /** Extra cuDNN handles, one for each stream that captures the body of a conditional node. */
-  readonly innerHandles: Map<number, number>;
-}
+import { execute, type Session } from './session.js';
 
 /** cuDNN indexes with 32 bits, and has no room for a transposed convolution's extra rows past one stride. */
-function withinLimits(call: Convolution): boolean {
+export function withinLimits(call: Convolution): boolean {
   const { batch, inputs, outputs, image, window, result, stride, padding, dilation } = call;
   const reach = [0, 1].map((i) => image[i] + 2 * padding[i]);
   const sizes = [
@@ -28,10 +21,10 @@ function withinLimits(call: Convolution): boolean {
   ];
   const fits = (i: number): boolean =>
     result[i] === Math.floor((reach[i] - dilation[i] * (window[i] - 1) - 1) / stride[i]) + 1;
-  return Math.max(...sizes, ...reach) < 2 ** 31 && fits(0) && fits(1);
+  return DTYPES[call.dtype].cudnn !== undefined && Math.max(...sizes, ...reach) < 2 ** 31 && fits(0) && fits(1);
 }
 
-class ConvolutionPlan implements Plan {
+export class ConvolutionPlan implements Plan {
   readonly #session: Session;
   readonly #call: Convolution;
   readonly #others: Generator<Engine, undefined>;
@@ -101,7 +94,7 @@ class ConvolutionPlan implements Plan {
 
   /** If `elsewhere` is given, the result is written to that address instead. */
   enqueue(stream: number, work: Work, workspace: number, elsewhere?: number): void {
-    const { api, driver, memory, innerHandles } = this.#session;
+    const { driver, memory } = this.#session;
     const given = work.accesses.map((range) => memory.address(range));
     given[2] = elsewhere ?? given[2];
     let spare = workspace + padded(this.#engine.workspaceBytes);
@@ -112,20 +105,7 @@ class ConvolutionPlan implements Plan {
       if (i < 2) driver.copy(copy, given[i], bytes, stream);
       return copy;
     });
-    const handle = innerHandles.get(stream) ?? this.#session.handle;
-    const descriptors = new Descriptors(api);
-    try {
-      const pack = descriptors.make(
-        Descriptor.VARIANT_PACK,
-        [Attribute.VARIANT_PACK_DATA_POINTERS, Type.VOID_PTR, ...addresses],
-        [Attribute.VARIANT_PACK_UNIQUE_IDS, Type.INT64, ...PASSES[this.#call.pass].ids],
-        [Attribute.VARIANT_PACK_WORKSPACE, Type.VOID_PTR, workspace],
-      );
-      api.setStream(handle, stream);
-      api.execute(handle, this.#engine.descriptor, pack);
-    } finally {
-      descriptors.destroy();
-    }
+    execute(this.#session, stream, this.#engine.descriptor, PASSES[this.#call.pass].ids, addresses, workspace);
     if (addresses[2] !== given[2]) driver.copy(given[2], addresses[2], work.accesses[2].bytes, stream);
   }
 
@@ -147,19 +127,3 @@ class ConvolutionPlan implements Plan {
     }
   }
 }
-
-export const CUDNN_LIBRARY: Library<Convolution, Cudnn> = {
-  spec: CUDNN,
-  serves: 'convolution',
-  accepts: (call) => DTYPES[call.dtype].cudnn !== undefined && withinLimits(call),
-  find: findCudnn,
-  open(api, host) {
-    const session = {
-      ...host,
-      api,
-      handle: host.driver.resources.create(api.create, api.destroy),
-      innerHandles: new Map(),
-    };
-    return { plan: (call) => ConvolutionPlan.of(session, call) };
-  },
-};

@@ -1,12 +1,13 @@
 // Makes and reads cuDNN's descriptors, and destroys them together.
 
-import { Struct, through } from '../native.js';
+import { addressOf, Struct, through } from '../native.js';
 import { type Attribute, type Cudnn, type Descriptor, Type } from './cudnn.js';
 
-export type Field = readonly [attribute: Attribute, type: Type, ...values: number[]];
+export type Field =
+  readonly [attribute: Attribute, type: Type, ...values: number[]] | readonly [Attribute, Type.CHAR, Uint8Array];
 
-/** An enum is only ever set alone, so its four bytes can be the low half of eight. */
-const values = new Struct(64);
+/** An enum or a boolean is only ever set alone, so it can be the low part of eight bytes. */
+const values = new Struct(512);
 const asFloat = new Float32Array(values.words.buffer);
 const asDouble = new Float64Array(values.words.buffer);
 
@@ -21,7 +22,12 @@ export class Descriptors {
   /** A finalised descriptor. Throws if cuDNN refuses it. */
   make(kind: Descriptor, ...fields: Field[]): number {
     const descriptor = this.#blank(kind);
-    for (const [attribute, type, ...list] of fields) {
+    for (const [attribute, type, ...given] of fields) {
+      if (given[0] instanceof Uint8Array) {
+        this.#api.set(descriptor, attribute, type, given[0].length, addressOf(given[0]));
+        continue;
+      }
+      const list = given as number[];
       if (type === Type.FLOAT) asFloat.set(list);
       else if (type === Type.DOUBLE) asDouble.set(list);
       else for (const [i, value] of list.entries()) values.set64(8 * i, value);
@@ -34,6 +40,11 @@ export class Descriptors {
   integer(descriptor: number, attribute: Attribute): number {
     this.#get(descriptor, attribute, Type.INT64, 1, values);
     return values.get64(0);
+  }
+
+  text(descriptor: number, attribute: Attribute): Uint8Array {
+    const bytes = new Uint8Array(this.#get(descriptor, attribute, Type.CHAR, 0));
+    return bytes.subarray(0, this.#get(descriptor, attribute, Type.CHAR, bytes.length, { address: addressOf(bytes) }));
   }
 
   enums(descriptor: number, attribute: Attribute, type: Type, most: number): number[] {
@@ -63,7 +74,7 @@ export class Descriptors {
   }
 
   /** Gives the count of elements. */
-  #get(descriptor: number, attribute: Attribute, type: Type, most: number, into?: Struct): number {
+  #get(descriptor: number, attribute: Attribute, type: Type, most: number, into?: Pick<Struct, 'address'>): number {
     return through((count) => this.#api.get(descriptor, attribute, type, most, count, into?.address ?? 0));
   }
 }

@@ -6,7 +6,7 @@ import { DeviceLost } from 'freshet';
 import { Libraries } from '../../../dist/backend/gpu/libraries/libraries.js';
 
 function librariesOf(...planners) {
-  const libraries = planners.map((plan) => ({ serves: 'fft', find: () => ({}), open: () => ({ plan }) }));
+  const libraries = planners.map((plan) => ({ serves: ['fft'], find: () => ({}), open: () => ({ plan }) }));
   return new Libraries({ driver: { vendor: { libraries } } });
 }
 

@@ -32,13 +32,16 @@ export type CompileMessage =
 const NOT_INHERITED = /^(NODE_|BUN_|VSCODE_INSPECTOR_|OMPI_|OPAL_|PMIX_|PMI_)/;
 const KEPT_STDERR_CHARACTERS = 1000;
 
-export class CompileProcess {
+const RTC_ENTRY = new URL('./compile-main.js', import.meta.url);
+
+/** A library that runs NVRTC itself has an `entry` of its own, and its own `Setup`. */
+export class CompileProcess<Setup extends object = CompilerSetup> {
   /** Resolves once it has ended, with how that came about. */
   readonly ended: Promise<string>;
   readonly #child: ChildProcess;
 
-  constructor(setup: CompilerSetup, onMessage: (message: CompileMessage) => void) {
-    const child = fork(fileURLToPath(new URL('./compile-main.js', import.meta.url)), {
+  constructor(setup: Setup, onMessage: (message: CompileMessage) => void, entry = RTC_ENTRY) {
+    const child = fork(fileURLToPath(entry), {
       execArgv: [],
       env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name))),
       // In a session of its own, it gets none of the terminal's signals.
@@ -71,7 +74,7 @@ export class CompileProcess {
   }
 
   /** A send fails only if the process has ended, which `ended` tells. */
-  #send(message: CompilerSetup | CompileJob): void {
+  #send(message: Setup | CompileJob): void {
     if (this.#child.connected) this.#child.send(message, () => {});
   }
 }

@@ -157,7 +157,7 @@ function plan(blas: Blas, call: Matmul): Plan | undefined {
 export function ltLibrary(table: LtTable): Library<Matmul, Lt> {
   return {
     spec: table.library,
-    serves: 'matmul',
+    serves: ['matmul'],
     accepts: ({ dtype }) => DTYPES[dtype].blas !== undefined,
     find: (driverVersion) => findLt(table, driverVersion),
     open(api, host): Planner<Matmul> {

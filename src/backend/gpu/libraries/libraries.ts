@@ -120,7 +120,7 @@ export class Libraries {
   }
 
   #serving(type: LibraryCall['type']): Library[] {
-    return this.#host.driver.vendor.libraries.filter(({ serves }) => serves === type);
+    return this.#host.driver.vendor.libraries.filter(({ serves }) => serves.includes(type));
   }
 
   #open(library: Library): Planner | Error {

@@ -52,11 +52,11 @@ export interface Planner<Call extends LibraryCall = LibraryCall> {
 
 export interface Library<Call extends LibraryCall = LibraryCall, Api = unknown> {
   readonly spec: LibrarySpec;
-  readonly serves: Call['type'];
+  readonly serves: readonly Call['type'][];
   /** Rules calls out before the library is loaded, which takes time and memory. */
   accepts?(call: Call): boolean;
   /** Loads a copy that a driver of this version can run, or throws. */
   find(driverVersion: number): Found<Api & { readonly version?: string }>;
-  /** Called at a device's first call of that type. */
+  /** Called at a device's first call of those types. */
   open(api: Api, host: LibraryHost): Planner<Call>;
 }

@@ -127,7 +127,7 @@ export function ncclLibrary(where: Omit<LibrarySpec, 'purpose' | 'required'>): L
   const spec = { ...where, purpose: 'carries collectives between the GPUs of a job under mpirun', required: false };
   return {
     spec,
-    serves: 'collective',
+    serves: ['collective'],
     find: (driverVersion) => findLibrary(spec, (handle, path) => bindNccl(handle, path, driverVersion)),
     open: (nccl, host) => new Collectives(nccl, host),
   };

@@ -3,7 +3,7 @@
 import { memoiseWeakly } from '../../../base/containers/memoise.js';
 import { allNodes, type Definition, Kind, type Work } from '../../../command/command.js';
 import type { Label } from '../../../command/journal.js';
-import { type LibraryCall, precisionOf } from '../../../command/library-calls.js';
+import { type Attention, type LibraryCall, precisionOf } from '../../../command/library-calls.js';
 import type { Blocks } from '../blocks.js';
 
 const COPIES = {
@@ -27,7 +27,19 @@ const OTHERS: Partial<Record<Kind, Label>> = {
 
 const PASSES = { forward: 'convolution', input: 'convolution input gradient', weight: 'convolution weight gradient' };
 
+function attentionName(call: Attention): string {
+  const { pass, dtype, rows, heads, kvHeads, queries, keys, size, causal, mask } = call;
+  return [
+    `attention${pass === 'gradient' ? ' gradient' : ''} ${dtype} ${[rows, heads, queries, size].join('x')}`,
+    ...(keys === queries ? [] : [`${keys} keys`]),
+    ...(kvHeads === heads ? [] : [`${kvHeads} key heads`]),
+    ...(causal ? [causal.window === undefined ? 'causal' : `window of ${causal.window}`] : []),
+    ...(mask ? ['masked'] : []),
+  ].join(', ');
+}
+
 function nameOf(call: LibraryCall): string {
+  if (call.type === 'attention') return attentionName(call);
   if (call.type === 'collective') return call.dtype === 'u8' ? call.operation : `${call.operation} ${call.dtype}`;
   if (call.type !== 'matmul' && call.type !== 'convolution') return (call as LibraryCall).type;
   const precision = precisionOf(call);
