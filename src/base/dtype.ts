@@ -112,7 +112,7 @@ const RECORDS = {
   u32: { kind: 'uint', storage: Uint32Array, compute: 'u32', c: 'unsigned', nccl: 3, npy: 'u4' },
   i64: { kind: 'int', storage: BigInt64Array, compute: 'i64', c: 'long long', nccl: 4, npy: 'i8' },
   u64: { kind: 'uint', storage: BigUint64Array, compute: 'u64', c: 'unsigned long long', nccl: 5, npy: 'u8' },
-  f8_e4m3: { ...FP8, codec: E4M3 },
+  f8_e4m3: { ...FP8, codec: E4M3, blas: 28 },
   f8_e5m2: { ...FP8, codec: E5M2 },
   f16: { ...HALF, codec: F16, blas: 2, cudnn: 2, nccl: 6, npy: 'f2' },
   bf16: { ...HALF, codec: BF16, blas: 14, cudnn: 9, nccl: 9 },

@@ -13,7 +13,10 @@ export interface MatrixStrides {
 /** A batch of matmuls of [m, k] by [k, n]. The result is contiguous and is the last access. No size is zero. */
 export interface Matmul {
   readonly type: 'matmul';
+  /** That of both operands. The only fp8 is e4m3, and both are then contiguous along k. */
   readonly dtype: DType;
+  /** That of the result and the bias: bf16 for operands of fp8, and otherwise theirs. */
+  readonly result: DType;
   readonly tf32: boolean;
   readonly batch: number;
   readonly m: number;

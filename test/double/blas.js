@@ -6,7 +6,7 @@ import { bytesAt, demand, get32, get64, put32, put64 } from './status.js';
 
 /** So large that a graph's third independent matmul has to wait for a workspace. */
 const WORKSPACE_BYTES = 5 << 20;
-const TYPES = { 0: 'f32', 1: 'f64', 2: 'f16', 14: 'bf16' };
+const TYPES = { 0: 'f32', 1: 'f64', 2: 'f16', 14: 'bf16', 28: 'f8_e4m3' };
 const ACTIVATIONS = {
   4: (x) => x,
   6: (x) => Math.max(x, 0),
@@ -88,10 +88,17 @@ export function blasFunctions(prefix, card, { constants: LT, heuristicResult }) 
         'the double only overwrites',
       );
       demand(bytes >= WORKSPACE_BYTES && workspace % 256 === 0, 'the workspace is small or misaligned');
+      if (left.dtype === 'f8_e4m3') {
+        demand(set[LT.MATMUL_DESC_TRANSA] === LT.OP_T && set[LT.MATMUL_DESC_TRANSB] === LT.OP_N, 'fp8 must be TN');
+        demand(
+          [a, b, d, k, 2 * m].every((bytes) => bytes % 16 === 0),
+          'fp8 must be aligned to 16 bytes',
+        );
+      }
       const activate = ACTIVATIONS[set[LT.MATMUL_DESC_EPILOGUE]];
       const bias = activate ? set[LT.MATMUL_DESC_BIAS_POINTER] : 0;
       const run = () => {
-        const [x, y] = [left, right].map(({ view }) => decoded(dtype, view()));
+        const [x, y] = [left, right].map((operand) => decoded(operand.dtype, operand.view()));
         const z = new Float64Array(product.view().length);
         const shifts = bias && decoded(dtype, memory.view(DTYPES[dtype].storage, bias, m));
         for (let p = 0; p < product.batch; p++) {

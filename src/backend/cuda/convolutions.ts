@@ -5,6 +5,7 @@ import type { Work } from '../../command/command.js';
 import type { Convolution } from '../../command/library-calls.js';
 import { noteRefusal } from '../gpu/libraries/libraries.js';
 import type { Plan } from '../gpu/libraries/library.js';
+import { realignedBytes, withRealigned } from '../gpu/libraries/realigned.js';
 import { padded, Workspace } from '../gpu/memory/workspace.js';
 import { Descriptors } from './descriptors.js';
 import { ALIGNMENT_BYTES, type Plan as Engine, PASSES, plansFor } from './engines.js';
@@ -59,8 +60,7 @@ export class ConvolutionPlan implements Plan {
 
   /** The engine's own workspace, plus room for aligned copies of any misaligned arrays. */
   workspaceBytes(work: Work): number {
-    const copied = work.accesses.filter((range) => this.#session.memory.address(range) % ALIGNMENT_BYTES !== 0);
-    return copied.reduce((sum, { bytes }) => sum + padded(bytes), padded(this.#engine.workspaceBytes));
+    return padded(this.#engine.workspaceBytes) + realignedBytes(this.#session, work, ALIGNMENT_BYTES);
   }
 
   run(stream: number, work: Work, workspace: Workspace): void {
@@ -94,19 +94,11 @@ export class ConvolutionPlan implements Plan {
 
   /** If `elsewhere` is given, the result is written to that address instead. */
   enqueue(stream: number, work: Work, workspace: number, elsewhere?: number): void {
-    const { driver, memory } = this.#session;
-    const given = work.accesses.map((range) => memory.address(range));
-    given[2] = elsewhere ?? given[2];
-    let spare = workspace + padded(this.#engine.workspaceBytes);
-    const addresses = work.accesses.map(({ bytes }, i) => {
-      if (given[i] % ALIGNMENT_BYTES === 0) return given[i];
-      const copy = spare;
-      spare += padded(bytes);
-      if (i < 2) driver.copy(copy, given[i], bytes, stream);
-      return copy;
-    });
-    execute(this.#session, stream, this.#engine.descriptor, PASSES[this.#call.pass].ids, addresses, workspace);
-    if (addresses[2] !== given[2]) driver.copy(given[2], addresses[2], work.accesses[2].bytes, stream);
+    const { descriptor, workspaceBytes } = this.#engine;
+    const how = { alignment: ALIGNMENT_BYTES, spare: workspace + padded(workspaceBytes), result: elsewhere };
+    withRealigned(this.#session, stream, work, how, (addresses) =>
+      execute(this.#session, stream, descriptor, PASSES[this.#call.pass].ids, addresses, workspace),
+    );
   }
 
   /**

@@ -57,8 +57,13 @@ export function tiledKernel(
   arrays: readonly string[],
   sizes: readonly string[],
   text: string,
+  result = dtype,
 ): KernelDefinition {
-  const schema = Object.fromEntries([...arrays.map((it) => [it, `${dtype}[]`]), ...sizes.map((it) => [it, 'i64'])]);
+  const typeOf = (name: string): DType => (name === 'a' || name === 'b' ? dtype : result);
+  const schema = Object.fromEntries([
+    ...arrays.map((it) => [it, `${typeOf(it)}[]`]),
+    ...sizes.map((it) => [it, 'i64']),
+  ]);
   return { type: 'kernel', program: generatedKernel(schema, text, { name, block: THREADS, whole: ['c'] }).program };
 }
 
@@ -100,17 +105,18 @@ function source(sum: DType, epilogue: Matmul['epilogue']): string {
 }`;
 }
 
-const kernelFor = memoise((dtype: DType, epilogue: Matmul['epilogue']) =>
+const kernelFor = memoise((dtype: DType, result: DType, epilogue: Matmul['epilogue']) =>
   tiledKernel(
     'matmul',
     dtype,
     epilogue ? ['a', 'b', 'bias', 'c'] : ['a', 'b', 'c'],
     SIZES,
     source(accumulatorOf(dtype), epilogue),
+    result,
   ),
 );
 
-export function tiledMatmul({ dtype, batch, m, n, k, a, b, epilogue }: Matmul): Fallback {
+export function tiledMatmul({ dtype, result, batch, m, n, k, a, b, epilogue }: Matmul): Fallback {
   const blocks = batch * Math.ceil(m / TILE) * Math.ceil(n / TILE);
   const reach = Math.max(
     batch * m * n,
@@ -119,5 +125,5 @@ export function tiledMatmul({ dtype, batch, m, n, k, a, b, epilogue }: Matmul): 
   );
   const values = launchOf(blocks, reach, [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column]);
   const arrays = epilogue ? [0, 1, 2, 3] : [0, 1, 2];
-  return { scratchBytes: 0, launches: [{ kernel: kernelFor(dtype, epilogue), values, arrays }] };
+  return { scratchBytes: 0, launches: [{ kernel: kernelFor(dtype, result, epilogue), values, arrays }] };
 }

@@ -173,13 +173,12 @@ class Lowering {
   }
 
   #call(node: Extract<Node, { kind: 'library' }>): Step {
-    const { dtype, call, operands } = node;
+    const { call, operands } = node;
     const key = JSON.stringify(call);
-    const { bytes } = DTYPES[dtype];
     const accesses = [...operands, whole(node)].map((value, i) => ({
       memory: this.#memoryOf(value.node),
-      offset: value.offset * bytes,
-      bytes: extentOf(value.shape, value.strides) * bytes,
+      offset: value.offset * DTYPES[value.node.dtype].bytes,
+      bytes: extentOf(value.shape, value.strides) * DTYPES[value.node.dtype].bytes,
       mode: i < operands.length ? Mode.Read : Mode.Overwrite,
     }));
     return {

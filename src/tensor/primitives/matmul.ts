@@ -1,7 +1,7 @@
 // The matmul primitive, with NumPy's rules for batches.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { accumulatorOf, type DType, isFloat } from '../../base/dtype.js';
+import { accumulatorOf, type DType, isFloat, isFp8 } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Matmul } from '../../command/library-calls.js';
 import type { Primitive, Target } from '../primitive.js';
@@ -38,20 +38,39 @@ function withAxis(value: Value, at: number): Value {
   return { ...value, shape: value.shape.toSpliced(at, 0, 1), strides: value.strides.toSpliced(at, 0, 0) };
 }
 
+function transposed(value: Value): Value {
+  const swap = (list: readonly number[]): number[] => [...list.slice(0, -2), ...list.slice(-2).reverse()];
+  return { ...value, shape: swap(value.shape), strides: swap(value.strides) };
+}
+
+/** Tensor cores take fp8 only with k as the contiguous axis of both operands. */
+function alongDepth(a: Value, b: Value): Value[] {
+  const byRows = (value: Value): Value => (value.strides.at(-1) === 1 ? value : copy(value));
+  return [byRows(a), transposed(byRows(transposed(b)))];
+}
+
+function resultOf(dtype: DType): DType {
+  return isFp8(dtype) ? 'bf16' : dtype;
+}
+
 function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, epilogue?: Epilogue): Value {
-  let [x, y] = [a, b].map((value) => asMatrices(broadcast(value, [...batch, ...value.shape.slice(-2)])));
+  const { dtype } = a.node;
+  const result = resultOf(dtype);
+  let [x, y] = (isFp8(dtype) ? alongDepth(a, b) : [a, b]).map((value) =>
+    asMatrices(broadcast(value, [...batch, ...value.shape.slice(-2)])),
+  );
   const [count, m, k] = x.shape;
   // With one right operand, a batch is just more rows.
   if (count > 1 && y.strides[0] === 0 && x.strides[0] === m * x.strides[1] && x.strides[1] >= k) {
     x = { ...x, shape: [1, count * m, k], strides: [0, ...x.strides.slice(1)] };
     y = { ...y, shape: [1, k, y.shape[2]] };
   }
-  const { dtype } = a.node;
   const [left, right] = [x, y].map(({ strides: [batch, row, column] }) => ({ batch, row, column }));
   const n = y.shape[2];
   const call: Matmul = {
     type: 'matmul',
     dtype,
+    result,
     tf32,
     batch: x.shape[0],
     m: x.shape[1],
@@ -61,14 +80,14 @@ function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, epilogue?: E
     b: right,
     epilogue: epilogue?.name,
   };
-  return make({ kind: 'library', call }, dtype, [...batch, m, n], epilogue ? [x, y, epilogue.bias] : [x, y]);
+  return make({ kind: 'library', call }, result, [...batch, m, n], epilogue ? [x, y, epilogue.bias] : [x, y]);
 }
 
 function isTransposed({ layout }: Tensor): boolean {
   return !layout.contiguous && layout.strides.at(-2) === 1;
 }
 
-/** `a` times `b`, plus the bias if there is one, and then activated. All have one type, and their shapes suit. */
+/** `a` times `b`, plus the bias if there is one, and then activated. Their types and shapes suit. */
 function multiplied(
   [a, b, bias]: readonly Value[],
   batch: Shape,
@@ -76,7 +95,7 @@ function multiplied(
   tf32: boolean,
   activation?: Activation,
 ): Value {
-  const { dtype } = a.node;
+  const dtype = resultOf(a.node.dtype);
   const [m, k] = a.shape.slice(-2);
   const shape = [...batch, m, b.shape[b.shape.length - 1]];
   const work = sizeOf(shape) * k;
@@ -105,7 +124,8 @@ function matmul(tf32: boolean, activation?: Activation, wanted?: DType): Primiti
     build(operands, target) {
       const [a, b, bias] = operands;
       const terms = promote([a, b]);
-      const dtype = wanted ? checkWider(wanted, terms, 'matmul') : numeric(terms);
+      const ofFp8 = !wanted && isFp8(a.node.dtype) && isFp8(b.node.dtype);
+      const dtype = wanted ? checkWider(wanted, terms, 'matmul') : ofFp8 ? 'bf16' : numeric(terms);
       const [k, depth] = [a.shape[a.shape.length - 1], b.shape[b.shape.length - 2]];
       if (k !== depth) {
         throw new RangeError(
@@ -114,6 +134,9 @@ function matmul(tf32: boolean, activation?: Activation, wanted?: DType): Primiti
       }
       const batch = broadcastShapes([a.shape.slice(0, -2), b.shape.slice(0, -2)], 'matmul (batch axes)');
       const as = (type: DType): Value[] => operands.map((operand) => cast(operand, type));
+      // Other fp8 is widened to bf16, which holds every value: libraries multiply neither e5m2 by itself, nor fp8 on a CPU.
+      if (ofFp8 && terms === 'f8_e4m3' && target.tuning.parallel)
+        return multiplied([a, b, ...as(dtype).slice(2)], batch, target, false, activation);
       if (isFloat(dtype)) return multiplied(as(dtype), batch, target, tf32, activation);
       if (bias && isFloat(bias.node.dtype)) {
         throw new TypeError(

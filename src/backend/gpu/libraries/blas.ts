@@ -1,14 +1,23 @@
 // Matmuls through cuBLASLt or hipBLASLt.
 
-import { DTYPES } from '../../../base/dtype.js';
+import { DTYPES, isFp8 } from '../../../base/dtype.js';
 import type { Work } from '../../../command/command.js';
 import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
 import { pointerTo, Struct } from '../../native.js';
+import { padded } from '../memory/workspace.js';
 import type { Library, LibraryHost, Plan, Planner } from './library.js';
 import { EPILOGUES, findLt, type Lt, type LtTable } from './lt.js';
+import { realignedBytes, withRealigned } from './realigned.js';
 
 const MOST_WORKSPACE_BYTES = 32 << 20;
 const MOST_BATCH = 65535;
+const FP8_FROM_ARCH = 89;
+const FP8_ALIGNMENT_BYTES = 16;
+
+/** The least alignment that the library may have algorithms for. */
+function leastAlignment({ dtype }: Matmul): number {
+  return isFp8(dtype) ? FP8_ALIGNMENT_BYTES : DTYPES[dtype].bytes;
+}
 
 interface Operand {
   readonly transposed: boolean;
@@ -61,7 +70,7 @@ class MatmulPlan implements Plan {
       if (attribute !== undefined)
         api.descriptionSet(description, attribute, pointerTo(transposed ? LT.OP_T : LT.OP_N), 4);
       const extent = transposed ? [rows, columns] : [columns, rows];
-      const type = DTYPES[dtype].blas as number;
+      const type = DTYPES[attribute === undefined ? call.result : dtype].blas as number;
       const handle = driver.resources.create(api.layoutCreate, api.layoutDestroy, type, ...extent, leading);
       if (batch > 1) {
         api.layoutSet(handle, LT.MATRIX_LAYOUT_BATCH_COUNT, pointerTo(batch), 4);
@@ -80,13 +89,20 @@ class MatmulPlan implements Plan {
   }
 
   workspaceBytes(work: Work): number {
-    return this.#algorithmOf(work).get64(this.#blas.table.heuristicResult.workspaceBytes);
+    const bytes = this.#algorithmOf(work).get64(this.#blas.table.heuristicResult.workspaceBytes);
+    return isFp8(this.#call.dtype) ? padded(bytes) + realignedBytes(this.#blas, work, FP8_ALIGNMENT_BYTES) : bytes;
   }
 
   enqueue(stream: number, work: Work, workspace: number): void {
-    const { api, table, memory, handle } = this.#blas;
     const algorithm = this.#algorithmOf(work);
-    const [a, b, third, c = third] = work.accesses.map((range) => memory.address(range));
+    const spare = workspace + padded(algorithm.get64(this.#blas.table.heuristicResult.workspaceBytes));
+    withRealigned(this.#blas, stream, work, { alignment: leastAlignment(this.#call), spare }, (addresses) =>
+      this.#multiply(stream, algorithm, addresses, workspace),
+    );
+  }
+
+  #multiply(stream: number, algorithm: Struct, [a, b, third, c = third]: readonly number[], workspace: number): void {
+    const { api, table, handle } = this.#blas;
     const description = this.#description;
     if (this.#call.epilogue)
       api.descriptionSet(description, table.constants.MATMUL_DESC_BIAS_POINTER, pointerTo(third), 8);
@@ -105,7 +121,8 @@ class MatmulPlan implements Plan {
   #algorithmOf({ accesses }: Work): Struct {
     let bits = 256;
     for (const range of accesses) bits |= this.#blas.memory.address(range);
-    return this.#algorithms.get(bits & -bits) ?? this.choose(bits & -bits);
+    const alignment = Math.max(bits & -bits, leastAlignment(this.#call));
+    return this.#algorithms.get(alignment) ?? this.choose(alignment);
   }
 
   /** Throws if the library has no algorithm for operands of this alignment. */
@@ -142,11 +159,17 @@ function plan(blas: Blas, call: Matmul): Plan | undefined {
   const { dtype, batch, m, n, k, a, b } = call;
   if (dtype === 'bf16' && (blas.info.arch ?? 80) < 80) return undefined;
   if (batch > MOST_BATCH || Math.max(m, n, k, a.row, a.column, b.row, b.column) >= 2 ** 31) return undefined;
-  if (!operand(a, m, k) || !operand(b, k, n)) return undefined;
+  const [left, right] = [operand(a, m, k), operand(b, k, n)];
+  if (!left || !right) return undefined;
+  if (isFp8(dtype)) {
+    const steps = [k, 2 * n, left.leading, right.leading, ...(batch > 1 ? [a.batch, b.batch] : [])];
+    if ((blas.info.arch ?? 0) < FP8_FROM_ARCH || steps.some((bytes) => bytes % FP8_ALIGNMENT_BYTES !== 0))
+      return undefined;
+  }
   const planned = new MatmulPlan(blas, call);
   try {
     // An algorithm for the worst alignment would serve any other.
-    if (!blas.table.complete || call.epilogue) planned.choose(DTYPES[dtype].bytes);
+    if (!blas.table.complete || call.epilogue || isFp8(dtype)) planned.choose(leastAlignment(call));
     return planned;
   } catch (error) {
     planned.destroy();
