@@ -20,7 +20,16 @@ export type { DeviceInfo, DeviceKind, KernelReport } from './command/protocol.js
 export { KernelError } from './kernel/error.js';
 export { type Kernel, kernel } from './kernel/kernel.js';
 export { rawKernel } from './kernel/raw.js';
-export type { KernelArray, LocalArray, Schema, Thread, Tile, Vector } from './kernel/thread.js';
+export type {
+  KernelArray,
+  LocalArray,
+  Matrix,
+  RandomGenerator,
+  Schema,
+  Thread,
+  Tile,
+  Vector,
+} from './kernel/thread.js';
 export { type DeviceArray, scope } from './runtime/api/array.js';
 export { autotune, type Tuned } from './runtime/api/autotune.js';
 export type { DeviceBuffer } from './runtime/api/buffer.js';

@@ -16,8 +16,8 @@ import { eachAccess, eachStatement, someStatement, synchronises } from './walk.j
 
 export function compileProgram(definition: Definition): Program {
   const { name, promises = {}, whole = [] } = definition;
-  const declared = checkDefinition(definition);
-  const builder = lower(definition, declared);
+  const { declared, form } = checkDefinition(definition);
+  const builder = lower(definition, { declared, form });
   const { arrays, variables, body } = builder;
   const code = { arrays, variables, body };
 
@@ -69,6 +69,7 @@ export function compileProgram(definition: Definition): Program {
     entry: `k_${safeName(name)}`,
     caller: definition.callers?.[0],
     params: inferAccesses(code, declared, whole, builder.children),
+    form: form.fields.every(([, { kind }]) => kind === 'plain') ? undefined : form,
     needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
     generated: definition.promises !== undefined,
     block: promises.block,
@@ -111,8 +112,9 @@ function numberSites(builder: Builder): Site[] {
   const numbers = new Map(kept.map((site, number) => [site, number]));
   for (const user of users) user.site = numbers.get(user.site) as number;
   return kept.map((site): Site => {
-    const { place, array, message } = builder.sites[site];
-    if (array === undefined) return { kind: 'assert', message, hasRow: withRows.has(site), ...positionOf(place) };
-    return { kind: 'index', argument: builder.arrays[array].name, ...positionOf(place) };
+    const { place, array, name, message } = builder.sites[site];
+    const argument = array === undefined ? name : builder.arrays[array].name;
+    if (argument === undefined) return { kind: 'assert', message, hasRow: withRows.has(site), ...positionOf(place) };
+    return { kind: 'index', argument, ...positionOf(place) };
   });
 }

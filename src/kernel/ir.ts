@@ -23,7 +23,7 @@ export type Division = 'quot' | 'floorDiv' | 'ceilDiv';
  */
 export type Operator =
   | ('add' | 'sub' | 'mul' | 'div' | 'rem' | 'neg' | 'abs' | 'sign' | 'min' | 'max')
-  | ('bitAnd' | 'bitOr' | 'bitXor' | 'shl' | 'shr' | 'clz' | 'mulHi')
+  | ('bitAnd' | 'bitOr' | 'bitXor' | 'shl' | 'shr' | 'clz' | 'popCount' | 'mulHi')
   | ('floor' | 'ceil' | 'trunc' | 'round' | 'pow' | 'atan2' | 'hypot' | 'erf' | 'fastExp' | 'rsqrt' | 'fma')
   | ('not' | 'and' | 'or' | 'select' | 'cast' | 'bitcast')
   | (typeof FLOAT_FUNCTIONS)[number]
@@ -131,6 +131,8 @@ export interface Collective {
   readonly scope: 'warp' | 'block';
   readonly operator: 'add' | 'min' | 'max';
   readonly scan: boolean;
+  /** It sums u64 of which each is 0 or its lane's own bit, as one instruction of a GPU does. */
+  readonly ballot?: boolean;
   readonly origin: number;
   readonly target: number;
   readonly source: number;
@@ -225,6 +227,8 @@ export interface Parameter {
   readonly name: string;
   readonly dtype: DType;
   readonly array: boolean;
+  /** For an array of vectors or matrices, the shape of each. */
+  readonly shape?: readonly number[];
   readonly reads: boolean;
   readonly writes: boolean;
   readonly accumulates: boolean;
@@ -232,10 +236,23 @@ export interface Parameter {
   readonly whole: 'always' | 'byThread' | 'no';
 }
 
+/** How a schema groups parameters, which are given by their numbers. */
+export type Form =
+  | { readonly kind: 'plain'; readonly parameter: number }
+  | { readonly kind: 'vector'; readonly shape: readonly number[]; readonly parameters: readonly number[] }
+  | { readonly kind: 'struct'; readonly fields: readonly (readonly [name: string, form: Form])[] };
+
 export type ArrayInfo = { readonly name: string; readonly dtype: DType } & (
   | { readonly space: 'global'; readonly parameter: number }
   /** The launch gives the size of a `dynamic` array, and its `length` here is 0. */
   | { readonly space: 'shared' | 'local'; readonly length: number; readonly dynamic?: boolean }
+  /** A table from the kernel's constants, which is only read. */
+  | {
+      readonly space: 'constant';
+      readonly length: number;
+      readonly dynamic?: false;
+      readonly values: readonly (number | bigint)[];
+    }
 );
 
 export interface Variable {
@@ -320,6 +337,8 @@ export interface Program extends Code, Tuning {
   /** Where `kernel` was called, in the code that is running. */
   readonly caller?: { readonly file: string; readonly line: number; readonly column: number };
   readonly params: readonly Parameter[];
+  /** Set if the schema has structs, vectors or matrices, so that a launch's arguments are not its parameters. */
+  readonly form?: Form;
   /** Uses barriers, shuffles or shared memory, so every block must be whole. */
   readonly needsBlocks: boolean;
   /** Freshet wrote its text, as it does for tensor ops. */

@@ -46,7 +46,10 @@ export class Kernel<S extends Schema = Schema> {
 
   /** @internal */
   constructor(schema: S, program: Program, definition?: Definition) {
-    this.constants = Object.freeze({ ...definition?.constants }) as Constants;
+    // Tables are copied, so that `with` is not affected by later changes to the caller's arrays.
+    const copy = (value: unknown): unknown => (typeof value === 'object' ? structuredClone(value) : value);
+    const constants = Object.entries(definition?.constants ?? {}).map(([name, value]) => [name, copy(value)]);
+    this.constants = Object.freeze(Object.fromEntries(constants));
     this.#definition = definition;
     this.name = program.name;
     this.schema = Object.freeze({ ...schema });

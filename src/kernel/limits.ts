@@ -20,6 +20,10 @@ export const LIMITS = {
   /** For all of a thread's arrays. */
   totalLocalBytes: 256 * 1024,
   vectorElements: 16,
+  /** In each constant that is an array or an object. */
+  tableValues: 65_536,
+  /** The nesting of a schema, or of a constant. */
+  dataDepth: 16,
   blockThreads: 1024,
   /** Shared memory that block reductions and scans take: two 64-bit values for each warp. */
   collectiveBytes: 512,

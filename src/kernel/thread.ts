@@ -2,7 +2,11 @@
 
 import type { DType, NarrowFloat } from '../base/dtype.js';
 
-export type Schema = Record<string, DType | `${DType}[]`>;
+/** A scalar, a vector such as `f32x3`, or a matrix such as `f32x4x4`. */
+type Item = DType | `${DType}x${number}` | `${DType}x${number}x${number}`;
+
+/** An object among the types is a struct. */
+export type Schema = { [name: string]: Item | `${Item}[]` | Schema };
 
 /** 64-bit integers are typed as numbers too, so that they mix with literals as they do in the compiled kernel. */
 export type Scalar<D extends DType> = D extends 'bool' ? boolean : number;
@@ -20,20 +24,61 @@ export interface LocalArray<T = number> extends KernelArray<T>, Iterable<T> {
   w: T;
 }
 
-/** A local array with `+ - * /`. TypeScript allows those only on numbers, so this is typed as one too. */
+/** A local array with operators. TypeScript allows those only on numbers, so this is typed as one too. */
 export type Vector = number & LocalArray;
+
+/** A small matrix of floats, whose items are its rows. Like a vector, it is typed as a number too. */
+export type Matrix = number & KernelArray<Vector> & Iterable<Vector> & MatrixMethods;
+
+interface MatrixMethods {
+  /** The same as `*`, with the result's type. A vector is a column. */
+  mul(other: Matrix): Matrix;
+  mul(column: KernelArray): Vector;
+  mul(scale: number): Matrix;
+  transpose(): Matrix;
+  determinant(): number;
+  /** A singular matrix gives infinities or NaN. */
+  inverse(): Matrix;
+  trace(): number;
+}
+
+/** A thread's own sequence of random numbers. Each call moves on by one draw. */
+export interface RandomGenerator {
+  /** An f32 from 0 up to, but not including, 1. */
+  uniform(): number;
+  /** An f32 with mean 0 and deviation 1. */
+  normal(): number;
+  /** An i32 from 0 up to, but not including, `bound`. */
+  integer(bound: number): number;
+  /** A u32 of 32 random bits. */
+  word(): number;
+}
+
+/** A vector, a constant list, or the result of an operator on those, which TypeScript takes for a number. */
+type VectorLike = ArrayLike<number> | number;
+
+/** A vector of booleans. TypeScript takes a comparison of vectors for one boolean. */
+type Mask = ArrayLike<number | boolean> | number | boolean;
 
 /** A lane's eight elements of a 16×16 accumulator of f32. */
 export type Tile = LocalArray;
 
 export type ChildShape = { readonly threads: number } | { readonly blocks: number; readonly block: number };
 
-export type KernelArgs<S extends Schema> = {
-  readonly [K in keyof S]: S[K] extends `${infer D extends DType}[]`
-    ? KernelArray<Scalar<D>>
-    : S[K] extends DType
-      ? Scalar<S[K]>
+type ItemOf<T> = T extends DType
+  ? Scalar<T>
+  : T extends `${DType}x${number}x${number}`
+    ? Matrix
+    : T extends `${DType}x${number}`
+      ? Vector
       : never;
+
+export type KernelArgs<S extends Schema> = {
+  readonly [K in keyof S]: S[K] extends `${infer T}[]`
+    ? KernelArray<ItemOf<T>>
+    : S[K] extends Schema
+      ? KernelArgs<S[K]>
+      : ItemOf<S[K]>;
 };
 
 export interface Coordinates {
@@ -42,7 +87,13 @@ export interface Coordinates {
   readonly z: number;
 }
 
-type Casts = { readonly [D in DType]: (value: number | bigint | boolean) => Scalar<D> };
+interface Cast<T> {
+  (value: Matrix): Matrix;
+  (value: ArrayLike<number | boolean>): Vector;
+  (value: number | bigint | boolean): T;
+}
+
+type Casts = { readonly [D in DType]: Cast<Scalar<D>> };
 
 /** Updates `array[index]` indivisibly, and returns what it held before. */
 type AtomicUpdate = (array: KernelArray, index: number, value: number) => number;
@@ -65,7 +116,7 @@ export interface Thread extends Casts {
   readonly warpSize: number;
 
   /** Converts to the type of indices, which is 64 bits wide when the launch needs that. */
-  index(value: number | bigint | boolean): number;
+  readonly index: Cast<number>;
   /** Reads the same bits as another type of the same width. */
   bitcast(value: number, dtype: 'i32' | 'u32' | 'f32' | 'i64' | 'u64' | 'f64' | NarrowFloat): number;
   erf(x: number): number;
@@ -75,6 +126,19 @@ export interface Thread extends Casts {
   fma(a: number, b: number, c: number): number;
   /** The high 32 bits of the product of two u32. */
   mulHi(a: number, b: number): number;
+  /** How many bits of an integer are set. */
+  popCount(value: number): number;
+  /** The number of the lowest bit that is set, or the integer's width if there is none. */
+  trailingZeros(value: number): number;
+  /**
+   * The generator for a seed and a position, which is the thread's number in the launch unless it is given. `draws` skips
+   * that many. A seed of 64 bits may be given as its two words.
+   */
+  random(
+    seed: number | bigint | { readonly low: number; readonly high: number },
+    position?: number,
+    draws?: number,
+  ): RandomGenerator;
 
   /** An array that the block's threads share. It starts with arbitrary contents. With no length, it fills the launch's `sharedBytes`. */
   shared<D extends DType>(dtype: D, length?: number): KernelArray<Scalar<D>>;
@@ -92,7 +156,25 @@ export interface Thread extends Casts {
    * it as a vector.
    */
   vector(...values: number[] | [KernelArray]): Vector;
-  dot(a: KernelArray | number, b: KernelArray | number): number;
+  dot(a: VectorLike, b: VectorLike): number;
+  cross(a: VectorLike, b: VectorLike): Vector;
+  /** The Euclidean length. */
+  norm(vector: VectorLike): number;
+  /** The vector scaled to a length of 1. Zero stays zero. */
+  normalize(vector: VectorLike): Vector;
+  /** Takes each element from `yes` where `mask` holds, and from `no` elsewhere. Any of them may be a scalar. */
+  select(mask: Mask, yes: ArrayLike<number>, no: VectorLike): Vector;
+  select(mask: Mask, yes: VectorLike, no: ArrayLike<number>): Vector;
+  select(mask: Mask, yes: number, no: number): number;
+  any(mask: Mask): boolean;
+  all(mask: Mask): boolean;
+  /** A matrix of this shape, with these elements row by row, or zeros. */
+  matrix(rows: number, columns: number, elements?: VectorLike): Matrix;
+  /** A matrix with these rows, or a copy of a matrix. Wrap the result of an operator in this to use it as a matrix. */
+  matrix(...rows: VectorLike[] | [ArrayLike<VectorLike>]): Matrix;
+  identity(size: number): Matrix;
+  /** The matrix of the products `a[i] * b[j]`. */
+  outer(a: VectorLike, b: VectorLike): Matrix;
 
   /** A zeroed accumulator. Every lane of the warp calls `mma` and `storeTile`, with the same arguments. */
   tile(): Tile;
@@ -143,10 +225,16 @@ export interface Thread extends Casts {
   warpMax(value: number): number;
   /** The sum over this lane and those before it. */
   warpScan(value: number | boolean): number;
+  /** A u64 whose bit `i` is set if `vote` is true in lane `i`. */
+  ballot(vote: boolean | number): number;
+  warpAny(vote: boolean | number): boolean;
+  warpAll(vote: boolean | number): boolean;
   /** Every thread of the block calls these, and each gets the result. They are barriers too. */
   blockSum(value: number | boolean): number;
   blockMin(value: number): number;
   blockMax(value: number): number;
+  blockAny(vote: boolean | number): boolean;
+  blockAll(vote: boolean | number): boolean;
   /** The sum over this thread and those before it in the block, with x counting fastest. */
   blockScan(value: number | boolean): number;
 
@@ -174,4 +262,5 @@ export interface Thread extends Casts {
 
 export type Helper = (...args: never[]) => unknown;
 export type Helpers = Record<string, Helper>;
-export type Constants = Record<string, number | boolean | bigint | DType>;
+/** An object is typed loosely, since TypeScript would match no interface to a stricter type. */
+export type Constants = Record<string, number | boolean | bigint | DType | object>;

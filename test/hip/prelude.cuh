@@ -24,6 +24,7 @@ __device__ __forceinline__ unsigned shim_lanes() {
 #define __shfl(value, from) __shfl_sync(shim_lanes(), value, from)
 #define __shfl_up(value, step) __shfl_up_sync(shim_lanes(), value, step)
 #define __shfl_xor(value, mask) __shfl_xor_sync(shim_lanes(), value, mask)
+#define __ballot(vote) (unsigned long long)__ballot_sync(shim_lanes(), vote)
 #define __builtin_amdgcn_wave_barrier() __syncwarp(shim_lanes())
 // __syncwarp orders memory too.
 #define __builtin_amdgcn_fence(order, scope) (void)0

@@ -31,6 +31,20 @@ export const saxpy = kernel(
   },
   { helpers: { at } },
 );
+export const bounce = kernel(
+  { world: { pull: 'f32x3', turn: 'f32x3x3', dt: 'f32' }, bodies: { place: 'f32x3[]', bounces: 'i32[]' } },
+  ({ world, bodies: { place, bounces } }, t, { WALLS }) => {
+    const [i, random] = [t.global.x, t.random(1)];
+    const body = { place: t.vector(place[i] + world.turn.inverse().mul(world.pull) * world.dt), hits: 0 };
+    for (let wall = 0; wall < WALLS.length; wall++) if (t.dot(WALLS[wall].normal, body.place) < 0) body.hits++;
+    const turn = t
+      .matrix(world.turn * t.identity(3))
+      .mul(t.matrix([1, 0, 0], world.pull, t.cross(body.place, world.pull)));
+    place[i] = t.vector(t.select(body.place < 0, -body.place, Math.min(body.place, turn[0][1] + random.normal())));
+    if (t.any(t.i32(place[i]).x > 0)) bounces[i] += t.popCount(body.hits);
+  },
+  { constants: { WALLS: [{ normal: [0, 1, 0] }] } },
+);
 export const slope = compile((w: Tensor) => valueAndGrad((w: Tensor) => w.square().sum())(w)[1]);
 
 /** Never called: only its types matter. */
@@ -38,6 +52,16 @@ export function made(gpu: Device, model: Model, tree: MeshTree, other: Operand) 
   const x = gpu.main.zeros('f32', 3);
   const optimiser: Optimiser<Linear> = new AdamW(new Linear(1, 1, gpu.random(1)));
   const anyKernel: Kernel = saxpy;
+  const [world, bodies] = [
+    { pull: [0, -1, 0], turn: new Float32Array(9), dt: 1 },
+    { place: x, bounces: gpu.main.zeros('i32', 1) },
+  ];
+  gpu.main.launch(bounce, { threads: 1 }, { world, bodies });
+  gpu.main.launch(bounce as Kernel, { threads: 1 }, { world, bodies });
+  // @ts-expect-error A vector is not a number.
+  gpu.main.launch(bounce, { threads: 1 }, { world: { ...world, pull: 1 }, bodies });
+  // @ts-expect-error The array holds another dtype.
+  gpu.main.launch(bounce, { threads: 1 }, { world, bodies: { ...bodies, place: bodies.bounces } });
   gpu.main.launch(anyKernel, { threads: 3 }, { a: 2, x, y: x.asTensor(), z: x as DeviceArray });
   // @ts-expect-error No schema takes text.
   gpu.main.launch(anyKernel, { threads: 3 }, { a: 'two' });

@@ -83,6 +83,7 @@ export function resultRange(operator: Operator, a: Interval, b: Interval = UNKNO
     case 'sign':
       return [-1, 1];
     case 'clz':
+    case 'popCount':
       return [0, 32];
     case 'min':
       return [Math.min(a[0], b[0]), Math.min(a[1], b[1])];

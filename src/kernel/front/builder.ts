@@ -10,6 +10,7 @@ import type { Holder } from './types/flow.js';
 import { alike, isLoose, noted } from './types/notes.js';
 import type { Inferred, Slot, Slots } from './types/slots.js';
 import { among, convert, hazardsAmong, literal, passesOn, quotientOf } from './types/types.js';
+import type { Column } from './values/columns.js';
 
 export interface Routine {
   readonly source: Source;
@@ -28,8 +29,8 @@ export interface Builtin {
   readonly kind: 'builtin';
   readonly least: number;
   readonly most: number;
-  /** Its arguments may be object literals, which it gets as namespaces. */
-  readonly takesObjects?: boolean;
+  /** For a method, the value that it belongs to. */
+  readonly self?: Meaning;
   lower(call: BuiltinCall): Meaning;
 }
 
@@ -45,11 +46,33 @@ export interface Namespace {
   readonly members: ReadonlyMap<string, Meaning>;
 }
 
+/** An object, a list that is not a vector, or a random generator. values/structs.ts says how its fields are kept. */
+export interface Struct {
+  readonly kind: 'struct';
+  readonly form: 'object' | 'list' | 'generator';
+  readonly fields: Map<string, Meaning | Cell>;
+  /** Where the types of its fields are inferred. */
+  readonly inferred: Inferred;
+  readonly key: object;
+  /** It is an argument, so its fields cannot be assigned. */
+  readonly frozen?: boolean;
+}
+
+/** A list or an object in a constant: the one at position `at` of its column. `place` has the subscript that chose it. */
+export interface Table {
+  readonly kind: 'table';
+  readonly column: Column;
+  readonly at: Expression;
+  readonly place?: Place;
+}
+
 /** What a piece of source text denotes at compile time. Only an `Expression` exists at run time. */
 export type Meaning =
   | Expression
   | Builtin
   | Namespace
+  | Struct
+  | Table
   | { readonly kind: 'array'; readonly id: number }
   | { readonly kind: 'kernel'; readonly program: Program }
   | { readonly kind: 'string'; readonly value: string }
@@ -62,6 +85,11 @@ export function builtin(count: number, lower: Builtin['lower'], most = count): B
   return { kind: 'builtin', least: count, most, lower };
 }
 
+/** A call of a builtin that the compiler itself makes. */
+export function callOf(builder: Builder, node: Node, args: readonly Meaning[]): BuiltinCall {
+  return { builder, node, place: builder.place(node), args, scalar: (at) => asScalar(args[at]) };
+}
+
 export function isScalar(meaning: Meaning): meaning is Expression {
   return 'type' in meaning;
 }
@@ -69,9 +97,11 @@ export function isScalar(meaning: Meaning): meaning is Expression {
 export function describe(meaning: Meaning): string {
   if (isScalar(meaning)) return `a value of type ${meaning.type}`;
   if (meaning.kind === 'namespace') return meaning.name;
+  if (meaning.kind === 'struct')
+    return { object: 'an object', list: 'a list', generator: 'a random generator' }[meaning.form];
+  if (meaning.kind === 'table') return `the constant ${meaning.column.name}`;
   const names = {
     array: 'an array',
-
     kernel: 'a kernel',
     string: 'a string',
     helper: 'a function',
@@ -82,7 +112,10 @@ export function describe(meaning: Meaning): string {
 
 export function asScalar(meaning: Meaning): Expression {
   if (isScalar(meaning)) return meaning;
-  const hint = meaning.kind === 'array' ? ' Take an element, as in x[i]. An array cannot be chosen at run time.' : '';
+  const hint =
+    meaning.kind === 'array'
+      ? ' Take an element, as in x[i]. For a vector of booleans, use t.all, t.any or t.select.'
+      : '';
   return refuse(`Expected a number or a boolean, but this is ${describe(meaning)}.${hint}`);
 }
 
@@ -117,11 +150,21 @@ export interface JumpTarget {
 export interface Frame extends Routine {
   readonly caller?: Frame;
   readonly inferred: Inferred;
+  readonly args: readonly Meaning[];
   readonly bindings: Map<Declaration, Meaning | Cell>;
   readonly jumps: JumpTarget[];
   readonly end: Label;
   readonly wantsResult: boolean;
-  result?: Cell | (Meaning & { kind: 'array' });
+  result?: Cell | Meaning;
+}
+
+/** A statement that copies part of a value where JavaScript would share the whole, or that assigns a field. */
+export interface Alias {
+  readonly source?: Holder;
+  readonly place: Place;
+  /** How many structs of the value are around the part. */
+  readonly depth: number;
+  readonly toField?: boolean;
 }
 
 const ZERO = convert(literal(0), 'i32');
@@ -130,19 +173,27 @@ export class Builder {
   readonly globals: ReadonlyMap<string, Meaning>;
   readonly arrays: ArrayInfo[] = [];
   readonly variables: Variable[] = [];
-  readonly sites: { readonly place: Place; readonly array?: number; readonly message?: string }[] = [];
+  readonly sites: {
+    readonly place: Place;
+    readonly array?: number;
+    readonly name?: string;
+    readonly message?: string;
+  }[] = [];
   readonly barriers = new Map<Statement, Place>();
   readonly origins: { readonly place: Place; readonly array?: number }[] = [];
   /** The arrays that were written as `[a, b]`, whose element types are inferred. */
   readonly literals = new Map<number, Literal>();
   /** The kernels that are launched. */
   readonly children: Program[] = [];
-  /** The local arrays that belong to reassigned names, each with the call that declares the name. */
-  readonly reassigned = new Map<number, Frame>();
-  /** The arrays that an unfinished expression has already taken as operands. */
-  readonly operands: number[] = [];
-  /** The stores that copy a vector where JavaScript would share it. */
-  readonly aliases = new Map<Statement, { readonly source: number; readonly place: Place }>();
+  /** The local arrays and structs that belong to assigned fields, or to reassigned names, with the call that declares the name. */
+  readonly reassigned = new Map<number | Struct, Frame | 'field'>();
+  /** The arrays and structs that an unfinished expression has already taken as operands. */
+  readonly operands: (number | Struct)[] = [];
+  readonly aliases = new Map<Statement, Alias>();
+  /** The shape of each item of an array: a row of a matrix, or a vector or a matrix of an argument. */
+  readonly itemShapes = new Map<number, readonly number[]>();
+  /** The arrays that hold columns of constants. */
+  readonly tables = new Map<Column, number>();
   /** The stores that the program wrote as assignments to an element. */
   readonly elementWrites = new Set<Statement>();
   /** The variables and vectors that are updated by arithmetic in f32, and so stay f32 whatever they started from. */
@@ -259,11 +310,29 @@ export class Builder {
 
   /** Runs `work`, which lowers the operands that follow `operand`. */
   after<T>(operand: Meaning, work: () => T): T {
-    if (operand.kind !== 'array') return work();
-    this.operands.push(operand.id);
+    const taken = this.operands.length;
+    this.#take(operand);
     const result = work();
-    this.operands.pop();
+    this.operands.length = taken;
     return result;
+  }
+
+  #take(operand: Meaning): void {
+    if (operand.kind === 'array' || operand.kind === 'struct')
+      this.operands.push(operand.kind === 'array' ? operand.id : operand);
+  }
+
+  /** Refuses to overwrite an operand of an unfinished expression. */
+  checkUnused(target: Struct | (Meaning & { kind: 'array' })): void {
+    if (!this.operands.includes(target.kind === 'array' ? target.id : target)) return;
+    const what = target.kind === 'array' ? 'vector' : target.form;
+    refuse(`This ${what} is reassigned in an expression that has already used it. Do that in a statement of its own.`);
+  }
+
+  /** Names an array for messages and printed code, if it has no name yet. */
+  nameArray(value: Meaning | Cell, name: string): void {
+    if (value.kind === 'array' && this.arrays[value.id].name === '')
+      this.arrays[value.id] = { ...this.arrays[value.id], name };
   }
 
   /** Lowers operands left to right. One that a later operand's statements could change is held first. */
@@ -272,7 +341,7 @@ export class Builder {
     const taken = this.operands.length;
     const meanings = steps.map((step) => {
       const meaning = step();
-      if (meaning.kind === 'array') this.operands.push(meaning.id);
+      this.#take(meaning);
       ends.push(this.body.length);
       return meaning;
     });

@@ -36,6 +36,17 @@ function completes(body: readonly Statement[]): boolean {
   });
 }
 
+export function frameFor(
+  builder: Builder,
+  routine: Routine,
+  inferred: Inferred,
+  args: readonly Meaning[],
+  wantsResult: boolean,
+): Frame {
+  const [caller, end] = [builder.frame, builder.label()];
+  return { ...routine, caller, inferred, args, bindings: new Map(), jumps: [], end, wantsResult };
+}
+
 export function enter(
   builder: Builder,
   routine: Routine,
@@ -44,15 +55,7 @@ export function enter(
   wantsResult: boolean,
 ): Meaning {
   const caller: Frame | undefined = builder.frame;
-  const frame: Frame = {
-    ...routine,
-    caller,
-    inferred,
-    bindings: new Map(),
-    jumps: [],
-    end: builder.label(),
-    wantsResult,
-  };
+  const frame = frameFor(builder, routine, inferred, args, wantsResult);
   const { params, body } = routine.source.node;
   builder.frame = frame;
   for (const [at, param] of params.entries()) bind(builder, param, args[at] ?? NOTHING);

@@ -1,15 +1,21 @@
 // Lowers expressions. Their side effects become statements, and what is left is pure.
 
 import type * as ast from 'acorn';
-import { type Expression, isReal, type Statement } from '../ir.js';
+import { type Access, type Expression, isReal, type Statement } from '../ir.js';
+import { arrayLiteral, objectLiteral, valuesOf } from './aggregates.js';
 import { asScalar, type Builder, type Cell, describe, isScalar, type Meaning, NOTHING } from './builder.js';
-import { arrayOf, asArray, lengthOf, load, store, subscript } from './intrinsics/memory.js';
-import { COMPONENTS, component, elementsOf, elementwise, isLocal, reassign } from './intrinsics/vectors.js';
+import { matrixProduct } from './intrinsics/matrices.js';
+import { asArray, load, store, subscript } from './intrinsics/memory.js';
+import { COMPONENTS, component, hasElements, isMatrix, mapElements } from './intrinsics/vectors.js';
 import { binary, not, select, unary } from './operators.js';
+import { destructure } from './patterns.js';
 import { refuse } from './source/source.js';
 import { alike } from './types/notes.js';
 import { among, convert, literal, literalValue, operation, quotientOf } from './types/types.js';
 import { unsupported } from './unsupported.js';
+import { assignItem, item, member } from './values/members.js';
+import { accessTo, hasParts, type Part, partOf, readPart, writePart } from './values/parts.js';
+import { aliasOf, assignField, isCopyable, keyIn, reassign } from './values/structs.js';
 
 function scalar(builder: Builder, node: ast.AnyNode): Expression {
   return builder.at(node, () => asScalar(lowerExpression(builder, node, true)));
@@ -47,13 +53,12 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
     case 'MemberExpression':
       return memberExpression(builder, node);
     case 'ArrayExpression':
-      return arrayOf(
-        builder,
-        node,
-        builder.inOrder(node.elements.map((it) => () => scalar(builder, it ?? unsupported(node)))).map(asScalar),
-      );
+      return arrayLiteral(builder, node, meaning);
+    case 'ObjectExpression':
+      return objectLiteral(builder, node, meaning);
     case 'UnaryExpression':
-      if (node.operator === '!') return not(condition(builder, node.argument));
+      if (node.operator === '!' && node.argument.type === 'LogicalExpression')
+        return not(condition(builder, node.argument));
       if (node.operator !== 'void') return prefixed(builder, node);
       effect(builder, node.argument);
       return NOTHING;
@@ -62,8 +67,7 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
       if (a.kind === 'string' && b.kind === 'string' && /^[=!]=/.test(node.operator)) {
         return literal((a.value === b.value) === node.operator.startsWith('='));
       }
-      if (isLocal(builder, a) || isLocal(builder, b)) return elementwise(builder, node, node.operator, a, b);
-      return arithmetic(builder, node.operator, asScalar(a), asScalar(b));
+      return operate(builder, node, node.operator, a, b);
     }
     case 'LogicalExpression': {
       if (used || node.operator === '??') return logical(builder, node, scalar);
@@ -83,17 +87,15 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
         return NOTHING;
       }
       if (test.kind === 'constant') return meaning(builder, test.value ? node.consequent : node.alternate);
-      return choose(builder, test, arm(builder, node.consequent, scalar), arm(builder, node.alternate, scalar));
+      return conditional(builder, node, test);
     }
     case 'SequenceExpression':
       for (const part of node.expressions.slice(0, -1)) effect(builder, part);
       return builder.at(node, () => lowerExpression(builder, node.expressions[node.expressions.length - 1], used));
     case 'AssignmentExpression':
       if (/^(&&|\|\||\?\?)=$/.test(node.operator)) refuse(`Kernels have no ${node.operator}. Use an if.`);
-      return (
-        assignVector(builder, node) ??
-        assign(builder, node.left, node.operator.slice(0, -1), () => scalar(builder, node.right), used && 'new')
-      );
+      if (node.left.type.endsWith('Pattern')) return assignParts(builder, node, used);
+      return assign(builder, node.left, node.operator.slice(0, -1), () => meaning(builder, node.right), used && 'new');
     case 'UpdateExpression':
       return assign(builder, node.argument, node.operator[0], () => literal(1), used && (node.prefix ? 'new' : 'old'));
     case 'CallExpression':
@@ -105,28 +107,18 @@ function lowerExpression(builder: Builder, node: ast.AnyNode, used: boolean): Me
 
 function prefixed(builder: Builder, node: ast.UnaryExpression): Meaning {
   const operand = meaning(builder, node.argument);
-  if (node.operator !== '-' || !isLocal(builder, operand)) {
-    return unary(
-      node.operator,
-      builder.at(node.argument, () => asScalar(operand)),
-    );
-  }
-  return arrayOf(
-    builder,
-    node,
-    elementsOf(builder, operand).map((value) => unary('-', value)),
-    'computed',
-  );
+  const apply = (value: Expression): Expression => (node.operator === '!' ? not(value) : unary(node.operator, value));
+  if (hasElements(builder, operand)) return mapElements(builder, node, [operand], apply);
+  return apply(builder.at(node.argument, () => asScalar(operand)));
 }
 
-/** Returns nothing if the target is not a vector's name. */
-function assignVector(builder: Builder, node: ast.AssignmentExpression): Meaning | undefined {
-  const target = node.left.type === 'Identifier' ? lookUp(builder, node.left) : undefined;
-  if (target?.kind !== 'array') return undefined;
-  const symbol = node.operator.slice(0, -1);
-  const operand = builder.after(symbol ? target : NOTHING, () => meaning(builder, node.right));
-  reassign(builder, target, node, symbol ? elementwise(builder, node, symbol, target, operand) : operand);
-  return target;
+function operate(builder: Builder, key: object, symbol: string, a: Meaning, b: Meaning): Meaning {
+  if (!hasElements(builder, a) && !hasElements(builder, b))
+    return arithmetic(builder, symbol, asScalar(a), asScalar(b));
+  if (symbol === '**' && isMatrix(builder, a))
+    refuse('A matrix has no **. Multiply it by itself, or use Math.pow for its elements.');
+  const product = symbol === '*' ? matrixProduct(builder, key, a, b) : undefined;
+  return product ?? mapElements(builder, key, [a, b], (x, y) => arithmetic(builder, symbol, x, y));
 }
 
 function lookUp(builder: Builder, node: ast.Identifier): Meaning | Cell {
@@ -143,23 +135,33 @@ function lookUp(builder: Builder, node: ast.Identifier): Meaning | Cell {
   );
 }
 
-export function member(builder: Builder, object: Meaning, name: string): Meaning {
-  if (object.kind === 'array') {
-    if (name === 'length') return lengthOf(builder, object.id);
-    if (COMPONENTS.includes(name)) return load(builder, component(builder, object.id, name));
-    refuse(`Arrays in kernels have subscripts and length, but no ${name}. Use a loop.`);
-  }
-  if (object.kind !== 'namespace') refuse(`Cannot take .${name} of ${describe(object)}.`);
-  const names = (): string => [...object.members.keys()].join(', ') || 'nothing';
-  return object.members.get(name) ?? refuse(`There is no ${name} in ${object.name}. There is: ${names()}.`);
+function memberExpression(builder: Builder, node: ast.MemberExpression): Meaning {
+  const found = reach(builder, node);
+  return found.kind === 'part' ? readPart(builder, found, node) : found;
 }
 
-function memberExpression(builder: Builder, node: ast.MemberExpression): Meaning {
-  const object = meaning(builder, node.object);
-  if (!node.computed) return member(builder, object, (node.property as ast.Identifier).name);
-  const key = builder.after(object, () => meaning(builder, node.property));
-  if (key.kind === 'string') return member(builder, object, key.value);
-  return load(builder, subscript(builder, asArray(object), asScalar(key), builder.place(node)));
+/** A part of an array is not read until the last subscript, so that `m[i][j]` reads one element. */
+function reach(builder: Builder, node: ast.MemberExpression): Meaning | Part {
+  const [object, key] = objectAndKey(builder, node);
+  if (object.kind === 'part') return object;
+  return typeof key === 'string' ? member(builder, object, key) : item(builder, object, key, node);
+}
+
+/** Lowers both sides of a member expression. If it picks a part of an array, the first result is that part. */
+function objectAndKey(builder: Builder, node: ast.MemberExpression): [Meaning | Part, string | Expression] {
+  const inner = node.object;
+  const object =
+    inner.type === 'MemberExpression' ? builder.at(inner, () => reach(builder, inner)) : meaning(builder, inner);
+  const whole = object.kind === 'part' ? ({ kind: 'array', id: object.id } as const) : object;
+  const given: Meaning = node.computed
+    ? builder.after(whole, () => meaning(builder, node.property))
+    : { kind: 'string', value: (node.property as ast.Identifier).name };
+  let key = given.kind === 'string' ? given.value : asScalar(given);
+  if (object.kind === 'part' && object.shape.length === 1 && typeof key === 'string' && COMPONENTS.includes(key)) {
+    if (COMPONENTS.indexOf(key) < object.shape[0]) key = literal(COMPONENTS.indexOf(key));
+  }
+  if (typeof key !== 'string' && hasParts(builder, object)) return [partOf(builder, object, key, node), key];
+  return [object.kind === 'part' ? readPart(builder, object, inner) : object, key];
 }
 
 function arithmetic(builder: Builder, symbol: string, a: Expression, b: Expression): Expression {
@@ -184,14 +186,32 @@ export function branch(builder: Builder, test: Expression, yes: () => void, no: 
 type Lower = (builder: Builder, node: ast.AnyNode) => Expression;
 
 /** A value that is evaluated only on some paths, with the statements that lead up to it. */
-interface Arm {
+interface Arm<Value = Expression> {
   readonly body: Statement[];
-  readonly value: Expression;
+  readonly value: Value;
 }
 
-function arm(builder: Builder, node: ast.AnyNode, lower: Lower): Arm {
+function arm<Value>(
+  builder: Builder,
+  node: ast.AnyNode,
+  lower: (builder: Builder, node: ast.AnyNode) => Value,
+): Arm<Value> {
   const body: Statement[] = [];
   return { body, value: builder.into(body, () => lower(builder, node)) };
+}
+
+function conditional(builder: Builder, node: ast.ConditionalExpression, test: Expression): Meaning {
+  const [yes, no] = [node.consequent, node.alternate].map((it) => arm(builder, it, meaning));
+  if (isScalar(yes.value) && isScalar(no.value)) return choose(builder, test, yes as Arm, no as Arm);
+  const fixed = [yes, no].find(({ value }) => !isScalar(value) && !isCopyable(builder, value));
+  if (fixed)
+    refuse(
+      `This is ${describe(fixed.value)}, which cannot be chosen at run time. Choose between its elements, or use an if.`,
+    );
+  const result = builder.into(yes.body, () => aliasOf(builder, node, node, yes.value));
+  builder.into(no.body, () => reassign(builder, result, node, no.value));
+  builder.emit({ kind: 'if', test, yes: yes.body, no: no.body });
+  return result as Meaning;
 }
 
 function choose(builder: Builder, test: Expression, yes: Arm, no: Arm): Expression {
@@ -224,62 +244,92 @@ function assign(
   builder: Builder,
   target: ast.AnyNode,
   symbol: string,
-  operand: () => Expression,
+  operand: () => Meaning,
   wanted: 'old' | 'new' | false,
 ): Meaning {
-  const update = (current: Expression, write: (value: Expression) => void): Meaning => {
-    const old = wanted === 'old' ? builder.hold(current) : current;
-    const [a, b] = builder.inOrder([() => (symbol ? old : NOTHING), operand]);
-    const computed = symbol ? arithmetic(builder, symbol, asScalar(a), asScalar(b)) : asScalar(b);
-    const value = wanted === 'new' ? builder.hold(computed) : computed;
+  const update = (current: () => Meaning, write: (value: Meaning) => void): Meaning => {
+    const before = symbol ? current() : NOTHING;
+    if (wanted === 'old' && !isScalar(before))
+      refuse(`Only a number has a value before ${symbol + symbol}. Use ${symbol}= 1.`);
+    const old = wanted === 'old' ? builder.hold(asScalar(before)) : before;
+    const [a, b] = builder.inOrder([() => old, operand]);
+    const computed = symbol ? operate(builder, keyIn(target, 'new'), symbol, a, b) : b;
+    const value = wanted === 'new' && isScalar(computed) ? builder.hold(computed) : computed;
     write(value);
     return wanted === 'old' ? old : wanted ? value : NOTHING;
   };
   if (target.type === 'Identifier') {
-    const cell = lookUp(builder, target);
-    if (cell.kind !== 'cell') refuse(`${target.name} cannot be assigned. Copy it to a variable with let.`);
-    return update(builder.read(cell), (value) => builder.write(cell, value));
+    const named = lookUp(builder, target);
+    if (!builder.frame.scopes.declarations.has(target))
+      refuse(`${target.name} cannot be assigned. Copy it to a variable with let.`);
+    return update(
+      () => (named.kind === 'cell' ? builder.read(named) : named),
+      (value) => reassign(builder, named, target, value),
+    );
   }
-  const named =
-    target.type === 'MemberExpression' && !target.computed ? (target.property as ast.Identifier).name : undefined;
-  if (target.type !== 'MemberExpression' || (named !== undefined && !COMPONENTS.includes(named))) {
-    refuse('Only a variable or an element of an array can be assigned. Assign them one at a time.');
-  }
-  const owner = meaning(builder, target.object);
-  const array = asArray(owner);
-  return builder.after(owner, () => {
-    const access = named
-      ? component(builder, array, named)
-      : subscript(builder, array, builder.hold(scalar(builder, target.property)), builder.place(target));
-    return update(load(builder, access), (value) => {
-      store(builder, access, value, symbol === '+' || symbol === '-');
-      builder.elementWrites.add(builder.body.at(-1) as Statement);
+  if (target.type !== 'MemberExpression') return unsupported(target);
+  const updateElement = (access: Access): Meaning =>
+    update(
+      () => load(builder, access),
+      (value) => {
+        store(builder, access, asScalar(value), symbol === '+' || symbol === '-');
+        builder.elementWrites.add(builder.body.at(-1) as Statement);
+      },
+    );
+  const [owner, given] = objectAndKey(builder, target);
+  if (owner.kind === 'part') {
+    return builder.after({ kind: 'array', id: owner.id }, () => {
+      if (owner.shape.length === 0) return updateElement(accessTo(builder, owner, target));
+      return update(
+        () => readPart(builder, owner, target),
+        (value) => writePart(builder, owner, target, value),
+      );
     });
+  }
+  const key = typeof given === 'string' ? given : builder.hold(given);
+  return builder.after(owner, () => {
+    if (owner.kind === 'struct' && typeof key === 'string') {
+      return update(
+        () => member(builder, owner, key),
+        (value) => assignField(builder, owner, key, value, target),
+      );
+    }
+    if (owner.kind === 'struct' && typeof key !== 'string') {
+      return update(
+        () => item(builder, owner, key, target),
+        (value) => assignItem(builder, owner, key, value, target),
+      );
+    }
+    if (owner.kind === 'table')
+      refuse(
+        `${owner.column.name} is a constant, so it cannot be changed. Copy it first, with t.vector(it) or { ...it }.`,
+      );
+    if (typeof key !== 'string') return updateElement(subscript(builder, asArray(owner), key, builder.place(target)));
+    if (owner.kind === 'array' && COMPONENTS.includes(key)) return updateElement(component(builder, owner.id, key));
+    return refuse('Only a variable, a field of an object or an element of an array can be assigned.');
   });
 }
 
-function object(builder: Builder, node: ast.ObjectExpression): Meaning {
-  const members = new Map<string, Meaning>();
-  for (const property of node.properties) {
-    if (property.type !== 'Property') unsupported(property);
-    const value = meaning(builder, property.value);
-    members.set(keyOf(property), isScalar(value) ? builder.holdLoosely(value) : value);
-  }
-  return { kind: 'namespace', name: 'an object', members };
-}
-
-export function keyOf({ key, computed }: ast.Property | ast.AssignmentProperty): string {
-  if (computed) refuse('Kernels have no computed keys. Write the name itself.');
-  return key.type === 'Identifier' ? key.name : String((key as ast.Literal).value);
+/** An assignment to a pattern, as in `[a, b] = [b, a]`. */
+function assignParts(builder: Builder, { left, right }: ast.AssignmentExpression, used: boolean): Meaning {
+  if (used) refuse('An assignment to a pattern has no value in a kernel. Make it a statement of its own.');
+  const value =
+    right.type === 'ArrayExpression'
+      ? builder.at(right, () => arrayLiteral(builder, right, meaning, true))
+      : meaning(builder, right);
+  const give = (target: ast.AnyNode, part: Meaning): void => {
+    const held = isScalar(part) ? builder.hold(part) : part;
+    builder.after(held, () => assign(builder, target, '', () => held, false));
+  };
+  destructure(builder, left, value, { lower: meaning, give });
+  return NOTHING;
 }
 
 function call(builder: Builder, node: ast.CallExpression, used: boolean): Meaning {
   const callee = meaning(builder, node.callee);
-  const lower = (it: ast.AnyNode): Meaning =>
-    it.type === 'ObjectExpression' && callee.kind === 'builtin' && callee.takesObjects
-      ? object(builder, it)
-      : meaning(builder, it);
-  const args = builder.inOrder(node.arguments.map((argument) => () => lower(argument)));
+  const self = (callee.kind === 'builtin' && callee.self) || NOTHING;
+  const given = builder.after(self, () => valuesOf(builder, node.arguments, meaning));
+  const args = given.map(([value]) => value);
   if (callee.kind === 'helper') return callee.inline(builder, node, args, used);
   if (callee.kind === 'kernel') refuse('A kernel cannot be called. Write t.launch(kernel, { threads }, { args }).');
   if (callee.kind !== 'builtin') refuse(`Cannot call ${describe(callee)}. Pass functions in { helpers }.`);
@@ -288,6 +338,6 @@ function call(builder: Builder, node: ast.CallExpression, used: boolean): Meanin
     const count = least === most ? least : `${least} to ${most}`;
     refuse(`This function takes ${count} argument${most === 1 ? '' : 's'}, but is given ${args.length}.`);
   }
-  const scalarAt = (at: number): Expression => builder.at(node.arguments[at], () => asScalar(args[at]));
+  const scalarAt = (at: number): Expression => builder.at(given[at][1], () => asScalar(args[at]));
   return callee.lower({ builder, node, place: builder.place(node), args, scalar: scalarAt });
 }

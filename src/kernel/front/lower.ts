@@ -1,21 +1,22 @@
 // Lowers a kernel's text to typed statements, repeating until every variable's type has settled.
 
-import { isNarrowFloat } from '../../base/dtype.js';
 import { KernelError } from '../error.js';
-import { type ArrayInfo, computeType, type Expression } from '../ir.js';
+import type { Parameters } from '../schema.js';
 import { Builder, type Meaning, type Namespace, NOTHING, type Routine } from './builder.js';
-import { enter, inline } from './calls.js';
+import { enter, frameFor, inline } from './calls.js';
 import { threadNamespace } from './intrinsics/intrinsics.js';
 import { MATH, NUMBER } from './intrinsics/math.js';
-import type { Declared, Definition } from './source/definition.js';
+import type { Definition } from './source/definition.js';
 import { resolveScopes } from './source/scopes.js';
 import { Refusal, Source } from './source/source.js';
 import { checkAliases } from './types/aliases.js';
-import { cast } from './types/casts.js';
 import { choosePrecision } from './types/precision.js';
 import { Inferred, Slots } from './types/slots.js';
 import { widenSubscripts } from './types/subscripts.js';
 import { literal } from './types/types.js';
+import { argumentsOf } from './values/arguments.js';
+import { layOut } from './values/columns.js';
+import { narrowTables, tableOf } from './values/tables.js';
 
 /** Each pass propagates a type forward through any number of variables, but backward through only one. */
 const MOST_PASSES = 64;
@@ -41,7 +42,8 @@ function environment(definition: Definition): Map<string, Meaning> {
   const members = new Map<string, Meaning>();
   for (const [name, value] of Object.entries(definition.constants ?? {})) {
     try {
-      members.set(name, typeof value === 'string' ? { kind: 'string', value } : literal(value));
+      if (typeof value === 'object') members.set(name, tableOf(layOut(name, value)));
+      else members.set(name, typeof value === 'string' ? { kind: 'string', value } : literal(value));
     } catch (error) {
       throw error instanceof Refusal ? new KernelError(definition.name, `Constant ${name}: ${error.message}`) : error;
     }
@@ -62,35 +64,26 @@ function environment(definition: Definition): Map<string, Meaning> {
   return members;
 }
 
-export function lower(definition: Definition, declared: readonly Declared[]): Builder {
+export function lower(definition: Definition, { declared, form }: Parameters): Builder {
   const routine = parseRoutine(definition, definition.text);
   const extra = routine.source.node.params[3];
   if (extra) throw routine.source.error(extra.start, 'A kernel takes at most three parameters: (args, t, env).');
 
-  const arrays: ArrayInfo[] = [];
-  const args = new Map<string, Meaning>();
-  for (const [parameter, { name, dtype, array }] of declared.entries()) {
-    const value: Expression = { kind: 'parameter', type: computeType(dtype), id: parameter };
-    if (array) args.set(name, { kind: 'array', id: arrays.push({ name, dtype, space: 'global', parameter }) - 1 });
-    else args.set(name, isNarrowFloat(dtype) ? cast(value, dtype) : value);
-  }
   const env = environment(definition);
   const globals = new Map([...STANDARD, ...env]);
-  const parameters = [
-    namespace('the schema', args),
-    threadNamespace(definition.promises ?? {}),
-    namespace('the helpers and constants', env),
-  ];
+  const parameters = [threadNamespace(definition.promises ?? {}), namespace('the helpers and constants', env)];
 
   const [inferred, slots] = [new Inferred(), new Slots()];
   for (let pass = 0; pass < MOST_PASSES; pass++) {
     const builder = new Builder(globals, slots);
-    builder.arrays.push(...arrays);
-    enter(builder, routine, inferred, parameters, false);
+    builder.frame = frameFor(builder, routine, inferred, [], false);
+    const args = argumentsOf(builder, declared, form, routine.source.node);
+    enter(builder, routine, inferred, [args, ...parameters], false);
     if (!slots.settle()) continue;
     checkAliases(builder);
     choosePrecision(builder, declared);
     if (builder.hasProduct) widenSubscripts(builder);
+    narrowTables(builder);
     return builder;
   }
   const problem = `Its variables' types have not settled in ${MOST_PASSES} passes. Start each from a cast, as in t.f32(0).`;

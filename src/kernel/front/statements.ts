@@ -3,67 +3,44 @@
 import type * as ast from 'acorn';
 import type { Expression, Statement } from '../ir.js';
 import { asScalar, type Builder, isScalar, type Meaning, NOTHING } from './builder.js';
-import { branch, condition, effect, keyOf, meaning, member } from './expressions.js';
-import { asArray, element, load } from './intrinsics/memory.js';
-import { aliasOf, isLocal, reassign } from './intrinsics/vectors.js';
+import { branch, condition, effect, meaning } from './expressions.js';
 import { not } from './operators.js';
+import { destructure } from './patterns.js';
 import type { Declaration } from './source/scopes.js';
 import { refuse } from './source/source.js';
 import { geometry, literal } from './types/types.js';
 import { unsupported } from './unsupported.js';
+import { aliasOf, isCopyable, markReassigned, mayBeOverwritten, reassign } from './values/structs.js';
 
 /** Gives the names in `pattern` their meanings. `value` is absent for `let x;`. */
 export function bind(builder: Builder, pattern: ast.AnyNode, value: Meaning | undefined): void {
-  builder.at(pattern, () => {
-    if (pattern.type === 'Identifier') bindName(builder, pattern, value);
-    else if (pattern.type === 'AssignmentPattern') {
-      bind(builder, pattern.left, value === NOTHING ? meaning(builder, pattern.right) : value);
-    } else if (pattern.type === 'ObjectPattern') {
-      for (const property of pattern.properties) {
-        if (property.type !== 'Property') unsupported(property);
-        const name = keyOf(property);
-        bind(
-          builder,
-          property.value,
-          builder.at(property.key, () => member(builder, value ?? NOTHING, name)),
-        );
-      }
-    } else if (pattern.type === 'ArrayPattern') {
-      const array = asArray(value ?? NOTHING);
-      const info = builder.arrays[array];
-      if (info.space === 'global' || info.length < pattern.elements.length) {
-        refuse(`This needs a local array of ${pattern.elements.length} elements or more. Use subscripts instead.`);
-      }
-      for (const [at, part] of pattern.elements.entries()) {
-        if (part) bind(builder, part, load(builder, element(array, at)));
-      }
-    } else unsupported(pattern);
-  });
+  if (pattern.type === 'Identifier') builder.at(pattern, () => bindName(builder, pattern, value));
+  else {
+    const give = (name: ast.AnyNode, part: Meaning): void => bindName(builder, name as ast.Identifier, part);
+    destructure(builder, pattern, value ?? NOTHING, { lower: meaning, give });
+  }
 }
 
 function bindName(builder: Builder, node: ast.Identifier, given: Meaning | undefined): void {
   const { scopes, bindings } = builder.frame;
   const declaration = scopes.declarations.get(node) as Declaration;
   const { name } = declaration;
-  // A vector that belongs to another reassigned name can change only while the call that declares that name is running.
   const copied =
     given &&
-    isLocal(builder, given) &&
-    (declaration.reassigned || builder.reassigned.get(given.id) === builder.frame) &&
+    isCopyable(builder, given) &&
+    (declaration.reassigned || mayBeOverwritten(builder, given)) &&
     bindings.get(declaration)?.kind !== 'cell';
-  const copy = copied ? aliasOf(builder, declaration, node, given) : undefined;
-  if (copy && declaration.reassigned) builder.reassigned.set(copy.id, builder.frame);
+  const copy = copied ? (aliasOf(builder, declaration, node, given) as Meaning) : undefined;
+  if (copy && declaration.reassigned) markReassigned(builder, copy, builder.frame);
   const value = copy ?? given;
   if (value && (copy || !declaration.reassigned)) {
-    if (value.kind === 'array' && builder.arrays[value.id].name === '') {
-      builder.arrays[value.id] = { ...builder.arrays[value.id], name };
-    }
+    builder.nameArray(value, name);
     bindings.set(declaration, isScalar(value) ? builder.hold(value, name) : value);
     return;
   }
   if (value && !isScalar(value))
     refuse(
-      `${name} is reassigned, so it can hold only a number, a boolean or, if declared with let, a vector. Use const.`,
+      `${name} is reassigned, so it can hold only a number, a boolean or, if declared with let, a vector or an object. Use const.`,
     );
   const hoisted = bindings.get(declaration);
   const cell = hoisted?.kind === 'cell' ? hoisted : builder.cell(declaration, name);
@@ -130,12 +107,8 @@ export function giveResult(builder: Builder, node: ast.AnyNode): void {
   }
   const value = meaning(builder, node);
   builder.at(node, () => {
-    const fresh = !frame.result;
-    frame.result ??= isLocal(builder, value)
-      ? aliasOf(builder, frame.source, node, value)
-      : builder.cell(frame.source, 'result');
-    if (frame.result.kind === 'cell') builder.write(frame.result, asScalar(value), fresh);
-    else if (!fresh) reassign(builder, frame.result, node, value);
+    if (frame.result) reassign(builder, frame.result, node, value);
+    else frame.result = aliasOf(builder, frame.source, node, isCopyable(builder, value) ? value : asScalar(value));
   });
 }
 

@@ -5,7 +5,6 @@ import { refuse } from './source/source.js';
 
 const INNER_FUNCTION = 'A kernel cannot define functions. Pass this one in { helpers }.';
 const FOR_EACH = 'Kernels have no for...of or for...in. Write for (let i = 0; i < x.length; i++).';
-const SPREAD = 'Kernels have no ... syntax. Name each value.';
 
 const ADVICE: Partial<Record<AnyNode['type'], string>> = {
   ArrowFunctionExpression: INNER_FUNCTION,
@@ -13,13 +12,11 @@ const ADVICE: Partial<Record<AnyNode['type'], string>> = {
   FunctionDeclaration: INNER_FUNCTION,
   ForOfStatement: FOR_EACH,
   ForInStatement: FOR_EACH,
-  SpreadElement: SPREAD,
-  RestElement: SPREAD,
+  RestElement: 'Kernels have no ... in a pattern or among parameters. Name each value.',
   SwitchStatement: 'Kernels have no switch. Use if and else.',
   ThrowStatement: "Kernels cannot throw. Use t.assert(condition, 'message').",
   TryStatement: 'Kernels have no exceptions to catch. Remove the try.',
   NewExpression: 'Kernels cannot allocate. Use t.array(dtype, length) or t.shared(dtype, length).',
-  ObjectExpression: 'Kernels have no objects. Use separate variables, or an array such as [x, y].',
   ArrayExpression: 'An array cannot have holes. Give each element a value.',
   TemplateLiteral: 'Kernels cannot build strings. Use a plain literal, and pass numbers to t.assert after it.',
   Literal: 'Kernels have no null or regular expressions. Use a number.',

@@ -15,16 +15,6 @@ function vectorAt(t: Thread, array: Numbers, at: number): Vector {
   return t.vector(array[at], array[at + 1], array[at + 2]);
 }
 
-function cross(t: Thread, a: Vector, b: Vector): Vector {
-  return t.vector(a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x);
-}
-
-/** Zero stays zero. */
-function unit(t: Thread, v: Vector): Vector {
-  const squared = t.dot(v, v);
-  return t.vector(v * (squared > 0 ? 1 / Math.sqrt(squared) : 0));
-}
-
 /** How far along the segment from the origin to (dx, dy) its nearest point to (x, y) is, from 0 to 1. */
 function along(x: number, y: number, dx: number, dy: number): number {
   const dot = x * dx + y * dy;
@@ -62,7 +52,7 @@ function offsetFrom(t: Thread, c: Geometry, frame: Numbers, p: Vector): Vector {
     dy = inside ? 0 : isLeft ? ly : ry;
     part = inside ? 6 : isLeft ? (left === 0 ? 0 : left === 1 ? 2 : 5) : right === 0 ? 1 : right === 1 ? 2 : 4;
   }
-  return t.vector(dx, dy, t.dot(q, c.cross(t, u, v)), part);
+  return t.vector(dx, dy, t.dot(q, t.cross(u, v)), part);
 }
 
 function squaredToTriangle(t: Thread, c: Geometry, frames: Numbers, leaf: number, p: Vector): number {
@@ -81,13 +71,10 @@ function squaredToBox(box: Numbers, at: number, p: Vector): number {
 /** The share of the sphere around p that a triangle covers, by the formula of Van Oosterom and Strackee (1983). */
 function windingOf(t: Thread, c: Geometry, corners: Numbers, leaf: number, p: Vector): number {
   const own = t.load(corners, t.index(leaf) * 12, 12);
-  const a = t.vector(c.vectorAt(t, own, 0) - p);
-  const b = t.vector(c.vectorAt(t, own, 3) - p);
-  const d = t.vector(c.vectorAt(t, own, 6) - p);
-  const first = c.unit(t, a);
-  const second = c.unit(t, b);
-  const third = c.unit(t, d);
-  const volume = t.dot(first, c.cross(t, t.vector(second - first), t.vector(third - first)));
+  const first = t.normalize(c.vectorAt(t, own, 0) - p);
+  const second = t.normalize(c.vectorAt(t, own, 3) - p);
+  const third = t.normalize(c.vectorAt(t, own, 6) - p);
+  const volume = t.dot(first, t.cross(second - first, third - first));
   // For a triangle with no area, the formula gives 0 over nearly 0 near its edges.
   return own[9] > 0
     ? (own[10] * Math.atan2(volume, 1 + t.dot(first, second) + t.dot(second, third) + t.dot(third, first))) /
@@ -95,13 +82,11 @@ function windingOf(t: Thread, c: Geometry, corners: Numbers, leaf: number, p: Ve
     : 0;
 }
 
-export const GEOMETRY = { vectorAt, cross, unit, along, offsetFrom, squaredToTriangle, squaredToBox, windingOf };
+export const GEOMETRY = { vectorAt, along, offsetFrom, squaredToTriangle, squaredToBox, windingOf };
 
 /** The helpers, as a kernel's third parameter has them. */
 export interface Geometry {
   readonly vectorAt: typeof vectorAt;
-  readonly cross: typeof cross;
-  readonly unit: typeof unit;
   readonly along: typeof along;
   readonly offsetFrom: typeof offsetFrom;
   readonly squaredToTriangle: typeof squaredToTriangle;

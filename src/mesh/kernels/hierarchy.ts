@@ -87,16 +87,12 @@ export const fitNodes = memoise((real: Real) =>
       boxes: `${real}[]`,
       moments: `${real}[]`,
     },
-    ({ corners, slots, visits, wanted, boxes, moments }, t, { vectorAt, cross, REAL, DEEPEST }) => {
+    ({ corners, slots, visits, wanted, boxes, moments }, t, { vectorAt, REAL, DEEPEST }) => {
       if (wanted[0] === 0) return;
       const own = t.load(corners, 12 * t.global.x, 12);
       const box = t.array(REAL, 6);
       const moment = t.array(REAL, 8);
-      const normal = cross(
-        t,
-        t.vector(vectorAt(t, own, 3) - vectorAt(t, own, 0)),
-        t.vector(vectorAt(t, own, 6) - vectorAt(t, own, 0)),
-      );
+      const normal = t.cross(vectorAt(t, own, 3) - vectorAt(t, own, 0), vectorAt(t, own, 6) - vectorAt(t, own, 0));
       for (let axis = 0; axis < 3; axis++) {
         box[axis] = Math.min(own[axis], own[3 + axis], own[6 + axis]);
         box[3 + axis] = Math.max(own[axis], own[3 + axis], own[6 + axis]);

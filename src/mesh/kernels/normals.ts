@@ -59,17 +59,13 @@ export const pairEdges = memoise(() =>
 export const sumNormals = memoise((real: Real) =>
   kernel(
     { vertices: `${real}[]`, faces: 'i32[]', faceNormals: `${real}[]`, vertexNormals: `${real}[]` },
-    ({ vertices, faces, faceNormals, vertexNormals }, t, { vectorAt, cross, unit }) => {
+    ({ vertices, faces, faceNormals, vertexNormals }, t, { vectorAt }) => {
       const face = t.global.x;
       const all = t.array('f64', 15);
       for (let i = 0; i < 15; i++) all[i] = vertices[t.index(faces[3 * face + (Math.trunc(i / 3) % 3)]) * 3 + (i % 3)];
-      const product = cross(
-        t,
-        t.vector(vectorAt(t, all, 3) - vectorAt(t, all, 0)),
-        t.vector(vectorAt(t, all, 6) - vectorAt(t, all, 0)),
-      );
-      const normal = unit(t, product);
-      t.store(faceNormals, 3 * face, [normal.x, normal.y, normal.z]);
+      const product = t.cross(vectorAt(t, all, 3) - vectorAt(t, all, 0), vectorAt(t, all, 6) - vectorAt(t, all, 0));
+      const normal = t.normalize(product);
+      t.store(faceNormals, 3 * face, normal);
       for (let corner = 0; corner < 3; corner++) {
         const here = vectorAt(t, all, 3 * corner);
         const cosine = t.dot(vectorAt(t, all, 3 * corner + 3) - here, vectorAt(t, all, 3 * corner + 6) - here);

@@ -53,7 +53,7 @@ function clearanceOf(a: Given, t: Thread, c: Common & { VOTERS: number }, record
   if (c.hash(t, a.order[t.global.x], 1) % every !== 0) return 0;
   const frame = t.load(a.frames, 12 * t.global.x, 12);
   const origin = c.vectorAt(t, frame, 0);
-  const clearance = 4e-6 * frame[9] + 4 * c.EPSILON * Math.sqrt(t.dot(origin, origin));
+  const clearance = 4e-6 * frame[9] + 4 * c.EPSILON * t.norm(origin);
   return frame[11] > 8 * clearance ? clearance : 0;
 }
 

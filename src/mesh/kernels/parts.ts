@@ -31,7 +31,7 @@ export const weld = pass(
       held = t.atomicCompareExchange(a.vertexTable, (key + t.u32(probe)) & (a.vertexTable.length - 1), -1, vertex);
       if (held < 0) break;
       const other = c.vectorAt(t, a.vertices, t.index(held) * 3);
-      if (other.x === place.x && other.y === place.y && other.z === place.z) break;
+      if (t.all(other === place)) break;
     }
     a.welded[t.global.x] = held < 0 ? vertex : held;
   },
@@ -130,7 +130,7 @@ export const joinFaces = pass(
         const edge = around[i];
         const normal = c.vectorAt(t, a.faceNormals, edge - (edge % 3));
         const from = c.vectorAt(t, a.vertices, t.index(a.welded[edge]) * 3);
-        const way = c.unit(t, t.vector(c.vectorAt(t, a.vertices, t.index(c.endOf(a.welded, edge)) * 3) - from));
+        const way = t.normalize(c.vectorAt(t, a.vertices, t.index(c.endOf(a.welded, edge)) * 3) - from);
         for (let j = i + 1; j < count; j++) {
           const other = around[j];
           const theirs = c.vectorAt(t, a.faceNormals, other - (other % 3));
@@ -149,7 +149,7 @@ export const joinFaces = pass(
           if (isFolded || (joined & both) !== 0) continue;
           // Only the sole two faces of an edge can be joined if they disagree, or if one has no normal.
           if (count > 2 && (!agree || t.dot(normal, normal) * t.dot(theirs, theirs) === 0)) continue;
-          const turn = Math.round(1000 * Math.atan2(t.dot(way, c.cross(t, normal, theirs)), cosine));
+          const turn = Math.round(1000 * Math.atan2(t.dot(way, t.cross(normal, theirs)), cosine));
           if (turn <= sharpest) continue;
           sharpest = turn;
           best = i * c.MOST_AROUND + j;
@@ -197,8 +197,8 @@ export const sumParts = pass(
       const first = c.cornerOf(a, t, part, 3 * face);
       const second = c.cornerOf(a, t, part, 3 * face + 1);
       const third = c.cornerOf(a, t, part, 3 * face + 2);
-      const normal = t.vector(c.cross(t, t.vector(second - first), t.vector(third - first)) * (sense / 2));
-      const area = Math.sqrt(t.dot(normal, normal));
+      const normal = t.vector(t.cross(second - first, third - first) * (sense / 2));
+      const area = t.norm(normal);
       for (let axis = 0; axis < 3; axis++) {
         sums[c.NORMAL + axis] += normal[axis];
         sums[c.CENTRE + axis] += (area * (first[axis] + second[axis] + third[axis])) / 3;
@@ -235,7 +235,7 @@ export const measureParts = pass(
     const area = sums[c.AREA];
     if (area === 0) return;
     const opening = t.vector(c.vectorAt(t, sums, c.NORMAL) / area);
-    const openness = Math.sqrt(t.dot(opening, opening));
+    const openness = t.norm(opening);
     // An open part's volume depends on where its cones meet, so they are moved to its centre.
     const volume = sums[c.CONES] - t.dot(opening, c.vectorAt(t, sums, c.CENTRE)) / 3;
     const encloses = openness < 1e-3 || (openness < 0.6 && Math.abs(volume) > 0.01 * area * Math.sqrt(area));

@@ -67,7 +67,7 @@ function measure(a: Given, t: Thread, c: Helpers): void {
   const offset = c.offsetFrom(t, c, frame, p);
   const u = c.vectorAt(t, frame, 3);
   const v = c.vectorAt(t, frame, 6);
-  const away = t.vector(u * offset.x + v * offset.y + c.cross(t, u, v) * offset.z);
+  const away = t.vector(u * offset.x + v * offset.y + t.cross(u, v) * offset.z);
   const distance = Math.sqrt(offset.x * offset.x + offset.y * offset.y + offset.z * offset.z);
   let inside = false;
   let byWinding = c.WINDING;
@@ -76,7 +76,7 @@ function measure(a: Given, t: Thread, c: Helpers): void {
   if (c.NORMALS) if (!byWinding) inside = c.isBehind(a, t, c, leaf, t.i32(offset.w), away);
   a.distances[at] = inside && distance > 0 ? -distance : distance;
   if (c.CLOSEST) {
-    t.store(a.closest, 3 * at, [p.x - away.x, p.y - away.y, p.z - away.z]);
+    t.store(a.closest, 3 * at, t.vector(p - away));
     a.closestFaces[at] = a.order[leaf];
   }
 }

@@ -17,16 +17,16 @@ function pierces(t: Thread, c: Helpers, from: Vector, to: Vector, triangle: Numb
   const first = t.vector(c.vectorAt(t, triangle, 0) - from);
   const second = t.vector(c.vectorAt(t, triangle, 3) - from);
   const third = t.vector(c.vectorAt(t, triangle, 6) - from);
-  const normal = c.unit(t, c.cross(t, c.unit(t, t.vector(second - first)), c.unit(t, t.vector(third - first))));
+  const normal = t.normalize(t.cross(t.normalize(second - first), t.normalize(third - first)));
   const line = t.vector(to - from);
   const before = -t.dot(normal, first);
   const after = before + t.dot(normal, line);
   const slack = c.ROUNDING * Math.sqrt(t.dot(from, from) + t.dot(line, line) + t.dot(first, first));
   if (Math.min(before, after) > -slack || Math.max(before, after) < slack) return false;
-  const way = c.unit(t, line);
-  const x = t.dot(way, c.cross(t, first, second));
-  const y = t.dot(way, c.cross(t, second, third));
-  const z = t.dot(way, c.cross(t, third, first));
+  const way = t.normalize(line);
+  const x = t.dot(way, t.cross(first, second));
+  const y = t.dot(way, t.cross(second, third));
+  const z = t.dot(way, t.cross(third, first));
   return Math.min(x, y, z) >= 0 || Math.max(x, y, z) <= 0;
 }
 
@@ -69,8 +69,7 @@ function inspect(a: Given, t: Thread, c: Helpers): void {
   const face = t.index(a.order[leaf]);
   const own = t.load(a.corners, t.global.x * 12, 12);
   const origin = c.vectorAt(t, own, 0);
-  let regular =
-    a.frames[t.global.x * 12 + 11] > c.ROUNDING * (a.frames[t.global.x * 12 + 9] + Math.sqrt(t.dot(origin, origin)));
+  let regular = a.frames[t.global.x * 12 + 11] > c.ROUNDING * (a.frames[t.global.x * 12 + 9] + t.norm(origin));
   for (let edge = 3 * face; edge < 3 * face + 3; edge++) {
     const twin = a.twins[edge];
     regular =

@@ -47,7 +47,7 @@ export const checkVertices = memoise((real: Real) =>
 export const describeTriangles = memoise((real: Real) =>
   kernel(
     { vertices: `${real}[]`, faces: 'i32[]', order: 'i32[]', frames: `${real}[]`, corners: `${real}[]`, turns: 'u8[]' },
-    ({ vertices, faces, order, frames, corners, turns }, t, { vectorAt, cross, unit }) => {
+    ({ vertices, faces, order, frames, corners, turns }, t, { vectorAt }) => {
       const leaf = t.global.x;
       const face = t.index(order[leaf]);
       const all = t.array('f64', 15);
@@ -62,45 +62,16 @@ export const describeTriangles = memoise((real: Real) =>
       const origin = vectorAt(t, all, 3 * turn);
       const base = t.vector(vectorAt(t, all, 3 * turn + 3) - origin);
       const apex = t.vector(vectorAt(t, all, 3 * turn + 6) - origin);
-      const u = t.vector(unit(t, base) + t.vector(longest > 0 ? 0 : 1, 0, 0));
-      const normal = cross(t, u, apex);
+      const u = t.vector(t.normalize(base) + t.vector(longest > 0 ? 0 : 1, 0, 0));
+      const normal = t.cross(u, apex);
       // With no area, any direction across the edge serves.
       const flat = t.dot(normal, normal) <= 1e-28 * longest;
-      const other = cross(t, u, t.vector(Math.abs(u.x) < 0.6 ? 1 : 0, Math.abs(u.x) < 0.6 ? 0 : 1, 0));
-      const v = unit(
-        t,
-        cross(t, t.vector(flat ? other.x : normal.x, flat ? other.y : normal.y, flat ? other.z : normal.z), u),
-      );
+      const other = t.cross(u, t.vector(Math.abs(u.x) < 0.6 ? 1 : 0, Math.abs(u.x) < 0.6 ? 0 : 1, 0));
+      const v = t.normalize(t.cross(flat ? other : normal, u));
       const length = Math.sqrt(longest);
       const height = flat ? 0 : t.dot(apex, v);
-      t.store(frames, 12 * leaf, [
-        origin.x,
-        origin.y,
-        origin.z,
-        u.x,
-        u.y,
-        u.z,
-        v.x,
-        v.y,
-        v.z,
-        length,
-        t.dot(apex, u),
-        height,
-      ]);
-      t.store(corners, 12 * leaf, [
-        all[0],
-        all[1],
-        all[2],
-        all[3],
-        all[4],
-        all[5],
-        all[6],
-        all[7],
-        all[8],
-        (length * height) / 2,
-        1,
-        0,
-      ]);
+      t.store(frames, 12 * leaf, [...origin, ...u, ...v, length, t.dot(apex, u), height]);
+      t.store(corners, 12 * leaf, [...t.load(all, 0, 9), (length * height) / 2, 1, 0]);
       turns[leaf] = turn;
     },
     { name: 'describeTriangles', helpers: GEOMETRY },

@@ -6,12 +6,13 @@ import { median } from '../../base/numbers.js';
 import { Mode } from '../../command/command.js';
 import { UnreadConstant } from '../../kernel/error.js';
 import { Kernel, type Schema } from '../../kernel/kernel.js';
+import { flatArguments } from '../../kernel/schema.js';
 import { refuseInRecording } from '../graph/recording.js';
 import { rejectIfFaulted } from '../memory/transfer.js';
 import { Lease } from '../order/lease.js';
 import { DeviceArray, unscoped } from './array.js';
 import type { Device } from './device.js';
-import type { LaunchShape } from './launch.js';
+import { type LaunchShape, launch as launchProgram } from './launch.js';
 import type { LaunchArgs, Stream } from './stream.js';
 
 type Setting = number | boolean | string;
@@ -94,7 +95,8 @@ class Bench<S extends Schema> {
       else stream.fill(copy, 0);
     }
     const start = stream.record({ timing: true });
-    for (let i = 0; i < trial.repeats; i++) stream.launch(trial.kernel, trial.shape, this.#args as LaunchArgs<S>);
+    for (let i = 0; i < trial.repeats; i++)
+      launchProgram(stream.context, stream.state, trial.kernel.program, trial.shape, this.#args);
     const end = stream.record({ timing: true });
     const [ms] = await Promise.all([
       end.elapsedMs(start),
@@ -167,7 +169,8 @@ export async function autotune<S extends Schema, const C extends Readonly<Record
   { args, candidates, launch }: AutotuneOptions<S, C>,
 ): Promise<Tuned<S, C>> {
   refuseInRecording('autotune');
-  const arrays = Object.values(args ?? {}).filter((value) => value instanceof DeviceArray) as DeviceArray[];
+  const flat = kernel instanceof Kernel ? flatArguments(kernel.program, args) : {};
+  const arrays = Object.values(flat ?? {}).filter((value) => value instanceof DeviceArray) as DeviceArray[];
   if (!(kernel instanceof Kernel) || arrays.length === 0 || typeof launch !== 'function') {
     throw new TypeError(
       'autotune takes a kernel, and then { args, candidates, launch } with at least one array in args.',
@@ -223,5 +226,5 @@ export async function autotune<S extends Schema, const C extends Readonly<Record
       stream.free();
     }
   };
-  return withInputsAsTheyAre(device, kernel as Kernel, args, search);
+  return withInputsAsTheyAre(device, kernel as Kernel, flat, search);
 }

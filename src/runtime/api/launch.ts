@@ -4,6 +4,7 @@ import { memoiseWeakly } from '../../base/containers/memoise.js';
 import { widened } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
+import { sizeOf } from '../../base/shape.js';
 import { type KernelDefinition, Kind, Launch, Mode, overlap, type ScalarUse, Trait } from '../../command/command.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import type { Triple } from '../../kernel/abi.js';
@@ -182,7 +183,7 @@ export function describeLaunch(
   const accesses: Use[] = [];
 
   let longest = values[Launch.Blocks] * values[Launch.Block] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
-  for (const { name, dtype, array, reads, writes, whole } of program.params) {
+  for (const { name, dtype, array, shape: item, reads, writes, whole } of program.params) {
     const value = args?.[name];
     const what = `Argument ${name} of kernel ${program.name}`;
     if (value === undefined) throw new TypeError(`${what} is missing.`);
@@ -197,6 +198,9 @@ export function describeLaunch(
     }
     if (value.dtype !== dtype) throw new TypeError(`${what} must hold ${dtype}, but holds ${value.dtype}.`);
     if (!value.contiguous) throw new TypeError(`${what} is a strided view. Pass x.copy(), which is contiguous.`);
+    if (item && value.extent % sizeOf(item) !== 0) {
+      throw new RangeError(`${what} must hold a multiple of ${sizeOf(item)} elements, but holds ${value.extent}.`);
+    }
     const covered = whole === 'always' || (whole === 'byThread' && fixedSize && values[Launch.Threads] >= value.extent);
     const mode = covered && !reads ? Mode.Overwrite : (reads ? Mode.Read : 0) | (writes ? Mode.Write : 0);
     accesses.push(value.use(context, mode, what));
@@ -215,6 +219,7 @@ export function describeLaunch(
   return { accesses, values, scalars };
 }
 
+/** `args` has the program's parameters, as `flatArguments` gives them. */
 export function launch(
   context: Context,
   stream: StreamState,

@@ -7,6 +7,7 @@ import { checkOptions } from '../../base/options.js';
 import { Kind, Mode, NO_HANDLE, overlap } from '../../command/command.js';
 import type { LibraryCall } from '../../command/library-calls.js';
 import { Kernel, type Schema } from '../../kernel/kernel.js';
+import { flatArguments } from '../../kernel/schema.js';
 import type { Context } from '../context.js';
 import { borrow, copyAcross, waitAcross } from '../distributed/peers.js';
 import { recording, refuseInRecording, watchers } from '../graph/recording.js';
@@ -51,7 +52,21 @@ function choice<T>(name: string, value: T | undefined, ...choices: [T, T]): bool
  */
 type LaunchArg<T> = [T] extends [DType]
   ? Element | Untyped
-  : DeviceArray<T extends `${infer D extends DType}[]` ? D : never> | Untyped | (T extends DType ? Element : never);
+  : ValueArg<T> | ([DTypeIn<T>] extends [never] ? never : DeviceArray<DTypeIn<T>> | Untyped);
+
+type DTypeIn<T> = T extends `${infer D extends DType}[]`
+  ? D
+  : T extends `${infer D extends DType}x${string}[]`
+    ? D
+    : never;
+
+type ValueArg<T> = T extends DType
+  ? Element | Untyped
+  : T extends Schema
+    ? LaunchArgs<T>
+    : T extends `${string}[]`
+      ? never
+      : ArrayLike<Element | Untyped | ArrayLike<Element | Untyped>>;
 
 export type LaunchArgs<S extends Schema> = { [Name in keyof S]: LaunchArg<S[Name]> };
 
@@ -273,7 +288,7 @@ export class Stream {
 
   launch<S extends Schema>(kernel: Kernel<S>, shape: LaunchShape, args: LaunchArgs<S>): void {
     if (!(kernel instanceof Kernel)) throw new TypeError(`launch takes what kernel() gives, not ${describe(kernel)}.`);
-    launch(this.context, this.state, kernel.program, shape, args);
+    launch(this.context, this.state, kernel.program, shape, flatArguments(kernel.program, args));
   }
 
   /** @internal Runs a library's call on these arrays, or the launches if no library takes it. Either way it is one command. */

@@ -24,26 +24,11 @@ const gated = (value: string): string => `Math.max(${value}, ${-SATURATED})`;
 /** The operators that are the function of the same name in a kernel's `Math`. */
 const MATH = [...FLOAT_FUNCTIONS, 'abs', 'sign', 'floor', 'ceil', 'trunc', 'atan2'] as const;
 
-const ROTATIONS = [13, 15, 26, 6, 17, 29, 16, 24];
-
-/** Threefry-2x32 with 20 rounds (Salmon et al., 2011): two random words from a key and a counter of two words each. */
-function threefry([k0, k1, c0, c1]: readonly string[], { bind }: Statements): [string, string] {
-  const keys = [k0, k1, bind(`t.u32(${k0} ^ ${k1} ^ 466688986)`)];
-  let a = bind(`t.u32(${c0} + ${k0})`);
-  let b = bind(`t.u32(${c1} + ${k1})`);
-  for (let round = 0; round < 20; round++) {
-    const by = ROTATIONS[round % 8];
-    a = bind(`t.u32(${a} + ${b})`);
-    b = bind(`t.u32(t.u32(${b} << ${by}) | (${b} >>> ${32 - by})) ^ ${a}`);
-    if (round % 4 < 3) continue;
-    const turn = (round + 1) / 4;
-    a = bind(`t.u32(${a} + ${keys[turn % 3]})`);
-    b = bind(`t.u32(${b} + ${keys[(turn + 1) % 3]} + ${turn})`);
-  }
-  return [a, b];
-}
-
-const unit = (word: string): string => `t.f32(${word} >>> 8) * ${2 ** -24}`;
+/** The operands are the two words of a seed, the element's position, and the number of earlier draws. */
+const draw =
+  (method: string): Printer =>
+  ([low, high, position, draws]) =>
+    `t.random({ low: ${low}, high: ${high} }, ${position}, ${draws}).${method}()`;
 const infix =
   (symbol: string): Printer =>
   ([a, b]) =>
@@ -152,12 +137,9 @@ export const OPERATORS = {
     (dtype) =>
       `an integer sum or product overflows ${dtype}. Give the op a wider dtype, as in { dtype: '${DTYPES[dtype].bytes < 8 ? 'i64' : 'f64'}' }`,
   ),
-  uniform: (args, _, body) => unit(threefry(args, body)[0]),
-  word: (args, _, body) => threefry(args, body)[0],
-  normal: (args, _, body) => {
-    const [a, b] = threefry(args, body);
-    return `Math.sqrt(-2 * Math.log(1 - ${unit(a)})) * Math.cos(${2 * Math.PI} * (${unit(b)}))`;
-  },
+  uniform: draw('uniform'),
+  word: draw('word'),
+  normal: draw('normal'),
 } satisfies Record<string, Printer>;
 
 export type Operator = keyof typeof OPERATORS;

@@ -38,7 +38,7 @@ test('JavaScript outside the language', () =>
     ['switch (n) {}', /if and else/],
     ['throw 1;', /t\.assert/],
     ['const f = () => 1;', /helpers/],
-    ['const p = { a: 1 };', /no objects/],
+    ['const [a, ...rest] = [1, 2];', /no \.\.\. in a pattern/],
     ['x.fill(0);', /no fill/],
     ['x[0] = Math.random();', /no random in Math/],
     ['x[0] = t.constructor;', /no constructor in t/],
@@ -101,7 +101,7 @@ test('bad definitions', () => {
   assert.throws(() => kernel({ x: 'float[]' }, () => {}), /type of x is "float\[\]"/);
   assert.throws(() => kernel(() => {}), /a schema and then a function/);
   assert.throws(() => kernel(SCHEMA, ({ y }) => y), /no y in the schema. There is: n, x/);
-  assert.throws(() => kernel(SCHEMA, () => {}, { constants: { A: [1] } }), /Constant A/);
+  assert.throws(() => kernel(SCHEMA, () => {}, { constants: { A: null } }), /Constant A/);
   assert.throws(() => kernel(SCHEMA, () => {}, { constants: { A: 2n ** 64n } }), /Constant A.*64 bits/);
   assert.throws(() => generatedKernel(SCHEMA, '() => {}', { name: 'k', lengths: { n: 1 } }), /n is not an array/);
 });

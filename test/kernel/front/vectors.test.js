@@ -3,7 +3,9 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { kernel } from 'freshet';
+import { range, seeded } from '../data.js';
 import { run } from '../run.js';
+import { kernelOf } from './like-javascript.js';
 
 test('operators, components and dot products', async () => {
   const k = kernel({ x: 'f32[]', y: 'f32[]' }, ({ x, y }, t) => {
@@ -48,10 +50,74 @@ test('a literal beside a vector of f64 is an f64', async () => {
   assert.deepEqual((await run(k, { threads: 1 }, { y: [1, 3] })).y, [0.1, 3 * 0.1]);
 });
 
+test('operators, functions and casts of vectors give what they give for each element', async () => {
+  const random = seeded(5);
+  const [x, n] = [range(8, () => (random.below(2000) - 1000) / 16), range(8, () => random.below(40) - 9)];
+  const forms = [
+    ...['%', '**', '<', '<=', '>', '>=', '===', '!=='].flatMap((symbol) => [`A ${symbol} B`, `2 ${symbol} M`]),
+    ...['%', '&', '|', '^', '<<', '>>', '>>>'].flatMap((symbol) => [`M ${symbol} N`, `A ${symbol} 3`]),
+    ...'abs sign floor ceil trunc round sqrt exp log sin tanh fround clz32'.split(' ').map((it) => `Math.${it}(A)`),
+    ...'u8 i32 u32 f16 f64 bool index erf rsqrt popCount'.split(' ').map((it) => `t.${it}(A)`),
+    ...[
+      '~M',
+      '!M',
+      '+A',
+      'Math.min(A, B, 3)',
+      'Math.max(0, M)',
+      'Math.atan2(A, B)',
+      'Math.hypot(A, 1)',
+      'Math.imul(M, N)',
+    ],
+    ...[
+      "t.bitcast(A, 'u32')",
+      't.fma(A, B, 0.1)',
+      'Number.isNaN(Math.sqrt(A))',
+      'Number.isFinite(1 / M)',
+      't.f64(A) * 0.1',
+    ],
+    ...['t.select(A < B, A, 0.5)', 't.select((M > 0) & (N > 9), M, N)', 't.select(n[0] > 0, A, B)'],
+  ];
+  const operands = { A: ['x', 0], B: ['x', 4], M: ['n', 0], N: ['n', 4] };
+  const fill = (form, read) => form.replace(/\b[ABMN]\b/g, (name) => read(...operands[name]));
+  const text = forms.map(
+    (form, at) => `t.store(whole, ${4 * at}, ${fill(form, (array, first) => `t.load(${array}, ${first}, 4)`)});
+      for (let i = 0; i < 4; i++) each[${4 * at} + i] = ${fill(form, (array, first) => `${array}[${first} + i]`)};`,
+  );
+  const { compiled } = kernelOf({ x: 'f32[]', n: 'i32[]', whole: 'f64[]', each: 'f64[]' }, text.join('\n'));
+  const { whole, each } = await run(
+    compiled,
+    { threads: 1 },
+    { x, n, whole: 4 * forms.length, each: 4 * forms.length },
+  );
+  for (const [at, form] of forms.entries())
+    assert.deepEqual(whole.slice(4 * at, 4 * at + 4), each.slice(4 * at, 4 * at + 4), form);
+});
+
+test('cross, norm, normalize, any and all', async () => {
+  const k = kernel({ x: 'f32[]', y: 'f32[]' }, ({ x, y }, t) => {
+    const v = t.load(x, 0, 3);
+    const masks = [t.any(v > 3), t.any(v > 4), t.all(v >= 0), t.all(v > 0), t.any(x[0] > 0)];
+    t.store(y, 0, [
+      ...t.cross(v, [1, 2, 3]),
+      t.norm(v),
+      t.norm([60000, 80000]),
+      ...t.normalize([v.x, v.z]),
+      ...t.normalize(v * 0),
+    ]);
+    t.store(y, 10, masks);
+  });
+  const { y } = await run(k, { threads: 1 }, { x: [0, 3, 4], y: 15 });
+  assert.deepEqual(y, [1, 4, -3, 5, 100000, 0, 1, 0, 0, 0, 1, 0, 1, 0, 0]);
+});
+
 test('vectors that do not compile', () => {
   const refuses = (fn, message) => assert.throws(() => kernel({ x: 'f32[]' }, fn), { name: 'KernelError', message });
   refuses(() => [1, 2] + [1, 2, 3], /have 2 and 3 elements/);
-  refuses(() => [1, 2] % 2, /no %/);
+  refuses(({ x }) => ([x[0], 2] < 2 ? 1 : 0), /t\.all, t\.any or t\.select/);
+  refuses(({ x }) => [x[0], 2] === [1, 2] && x[0]++, /t\.all, t\.any or t\.select/);
+  refuses(({ x }) => Math.max([x[0], 2]), /Math\.max\(\.\.\.v\)/);
+  refuses((_, t) => t.cross([1, 2], [3, 4]), /vectors of 3 elements/);
+  refuses(({ x }) => (x[0] ? [1, 2] : 0) * 2, /an array in one place and a number/);
   refuses(() => [1, 2].z, /3 elements or more/);
   refuses((_, t) => t.array('f32', 17) * 2, /at most 16/);
   refuses(({ x }, t) => t.dot(x, x), /Expected a vector/);

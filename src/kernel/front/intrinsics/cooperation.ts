@@ -1,12 +1,13 @@
-// The members of `t` through which threads work together: barriers, fences, shuffles, reductions and scans.
+// The members of `t` through which threads work together: barriers, fences, shuffles, reductions, scans and votes.
 
 import type { Collective, Expression, Statement } from '../../ir.js';
 import { LIMITS } from '../../limits.js';
-import { type Builtin, type BuiltinCall, builtin, type Meaning, NOTHING } from '../builder.js';
-import { binary } from '../operators.js';
+import { asScalar, type Builtin, type BuiltinCall, builtin, callOf, type Meaning, NOTHING } from '../builder.js';
+import { binary, not, select } from '../operators.js';
 import { alike, checkSign } from '../types/notes.js';
 import { among, commonType, convert, exactly, geometry, integer, isTypedReal, literal } from '../types/types.js';
 import { reserve } from './memory.js';
+import { lifted } from './vectors.js';
 
 /** Emits a statement that every thread must reach, and records its position for the error if some might not. */
 function meet({ builder, place }: BuiltinCall, statement: Statement): Meaning {
@@ -36,7 +37,7 @@ function fence(scope: 'block' | 'device'): Builtin {
 }
 
 function shuffle(pick: (operand: Expression) => Expression): Builtin {
-  return builtin(2, (call) => {
+  const each = builtin(2, (call) => {
     const { builder, scalar } = call;
     const given = scalar(0);
     const value = among(given, given.type);
@@ -47,10 +48,11 @@ function shuffle(pick: (operand: Expression) => Expression): Builtin {
     meet(call, { kind: 'shuffle', target: target.id, source: source.id, lane: from, origin: originOf(call) });
     return alike(target, value);
   });
+  return lifted(each, 1);
 }
 
 function collective(scope: Collective['scope'], operator: Collective['operator'], scan = false): Builtin {
-  return builtin(1, (call) => {
+  const each = builtin(1, (call) => {
     const { builder } = call;
     if (scope === 'block' && !builder.hasScratch) reserve(builder, 'shared', LIMITS.collectiveBytes);
     builder.hasScratch ||= scope === 'block';
@@ -65,9 +67,28 @@ function collective(scope: Collective['scope'], operator: Collective['operator']
     meet(call, { kind: 'collective', scope, operator, scan, target: target.id, source: source.id, origin });
     return alike(target, value);
   });
+  return lifted(each);
 }
 
 const lane = convert(geometry('lane'), 'i32');
+
+/** A u64 on every device, so that one kernel suits warps of 32 and of 64. */
+function ballot(call: BuiltinCall, vote: Expression): Expression {
+  const { builder } = call;
+  const [source, target] = [builder.variable('u64'), builder.variable('u64')];
+  const own = binary('<<', convert(literal(1), 'u64'), lane);
+  builder.emit({ kind: 'assign', target: source.id, value: select(convert(vote, 'bool'), own, literal(0)) });
+  const sum = { kind: 'collective', scope: 'warp', operator: 'add', scan: false, ballot: true } as const;
+  meet(call, { ...sum, target: target.id, source: source.id, origin: originOf(call) });
+  return target;
+}
+
+function blockVote(operator: 'min' | 'max'): Builtin {
+  const { lower } = collective('block', operator);
+  return builtin(1, (call) =>
+    convert(asScalar(lower(callOf(call.builder, call.node, [convert(call.scalar(0), 'bool')]))), 'bool'),
+  );
+}
 
 export const COOPERATION: Readonly<Record<string, Builtin>> = {
   barrier: builtin(0, (call) => meet(call, { kind: 'barrier' })),
@@ -83,6 +104,11 @@ export const COOPERATION: Readonly<Record<string, Builtin>> = {
   warpMin: collective('warp', 'min'),
   warpMax: collective('warp', 'max'),
   warpScan: collective('warp', 'add', true),
+  ballot: builtin(1, (call) => ballot(call, call.scalar(0))),
+  warpAny: builtin(1, (call) => convert(ballot(call, call.scalar(0)), 'bool')),
+  warpAll: builtin(1, (call) => not(ballot(call, not(call.scalar(0))))),
+  blockAny: blockVote('max'),
+  blockAll: blockVote('min'),
   blockSum: collective('block', 'add'),
   blockMin: collective('block', 'min'),
   blockMax: collective('block', 'max'),

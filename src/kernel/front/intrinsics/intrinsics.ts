@@ -3,19 +3,22 @@
 import { byDType, DTYPES, type DType, isDType } from '../../../base/dtype.js';
 import { PRINT_LOG } from '../../abi.js';
 import type { Extent, Promises } from '../../ir.js';
-import { LIMITS } from '../../limits.js';
 import { type BuiltinCall, builtin, type Meaning, type Namespace, NOTHING } from '../builder.js';
 import { not } from '../operators.js';
 import { refuse } from '../source/source.js';
 import { bitcast, cast } from '../types/casts.js';
 import { checkSign, checkWhole, isLoose } from '../types/notes.js';
 import { convert, geometry, integer, literal, promote, settle } from '../types/types.js';
+import { atomicOf, flatOnly } from '../values/parts.js';
+import { BITS } from './bits.js';
 import { launch } from './children.js';
 import { COOPERATION } from './cooperation.js';
 import { real, scalarFunction } from './math.js';
-import { asCount, atomic, copyVector, dynamicArray, loadVector, newArray, storeVector } from './memory.js';
+import { MATRICES } from './matrices.js';
+import { asCount, copyVector, dynamicArray, newArray, storeVector } from './memory.js';
+import { random } from './random.js';
 import { TILES } from './tiles.js';
-import { dot, vector } from './vectors.js';
+import { lifted, loadFrom, VECTORS } from './vectors.js';
 
 function asDType(meaning: Meaning): DType {
   if (meaning.kind === 'string' && isDType(meaning.value)) return meaning.value;
@@ -77,7 +80,10 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   warpSize: geometry('warpSize'),
   ...byDType((dtype) => scalarFunction(1, 1, (x) => cast(x, dtype))),
   index: scalarFunction(1, 1, (x) => convert(x, 'index')),
-  bitcast: builtin(2, (call) => bitcast(call.scalar(0), asDType(call.args[1]))),
+  bitcast: lifted(
+    builtin(2, (call) => bitcast(call.scalar(0), asDType(call.args[1]))),
+    1,
+  ),
   erf: scalarFunction(1, 1, real('erf')),
   fastExp: scalarFunction(1, 1, real('fastExp')),
   rsqrt: scalarFunction(1, 1, real('rsqrt')),
@@ -85,28 +91,30 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   mulHi: scalarFunction(2, 2, (a, b) => promote('mulHi', 'u32', [a, b])),
   shared: builtin(1, shared, 2),
   array: builtin(2, local),
-  load: builtin(3, loadVector),
-  store: builtin(3, storeVector),
-  copy: builtin(5, copyVector),
+  load: builtin(3, flatOnly(loadFrom)),
+  store: builtin(3, flatOnly(storeVector)),
+  copy: builtin(5, flatOnly(copyVector)),
 
   ...COOPERATION,
   ...TILES,
-  vector: builtin(1, vector, LIMITS.vectorElements),
-  dot: builtin(2, dot),
-  launch: { ...builtin(3, launch), takesObjects: true },
+  ...VECTORS,
+  ...MATRICES,
+  ...BITS,
+  random: builtin(1, random, 3),
+  launch: builtin(3, launch),
   clock: builtin(0, clock),
   print: builtin(1, print, 1 + PRINT_LOG.mostValues),
-  atomicLoad: builtin(2, (call) => atomic(call, 'load')),
-  atomicStore: builtin(3, (call) => atomic(call, 'store')),
-  atomicAdd: builtin(3, (call) => atomic(call, 'add')),
-  atomicSub: builtin(3, (call) => atomic(call, 'sub')),
-  atomicMin: builtin(3, (call) => atomic(call, 'min')),
-  atomicMax: builtin(3, (call) => atomic(call, 'max')),
-  atomicAnd: builtin(3, (call) => atomic(call, 'bitAnd')),
-  atomicOr: builtin(3, (call) => atomic(call, 'bitOr')),
-  atomicXor: builtin(3, (call) => atomic(call, 'bitXor')),
-  atomicExchange: builtin(3, (call) => atomic(call, 'exchange')),
-  atomicCompareExchange: builtin(4, (call) => atomic(call, 'compareExchange')),
+  atomicLoad: builtin(2, (call) => atomicOf(call, 'load')),
+  atomicStore: builtin(3, (call) => atomicOf(call, 'store')),
+  atomicAdd: builtin(3, (call) => atomicOf(call, 'add')),
+  atomicSub: builtin(3, (call) => atomicOf(call, 'sub')),
+  atomicMin: builtin(3, (call) => atomicOf(call, 'min')),
+  atomicMax: builtin(3, (call) => atomicOf(call, 'max')),
+  atomicAnd: builtin(3, (call) => atomicOf(call, 'bitAnd')),
+  atomicOr: builtin(3, (call) => atomicOf(call, 'bitOr')),
+  atomicXor: builtin(3, (call) => atomicOf(call, 'bitXor')),
+  atomicExchange: builtin(3, (call) => atomicOf(call, 'exchange')),
+  atomicCompareExchange: builtin(4, (call) => atomicOf(call, 'compareExchange')),
   assert: builtin(2, assert, 5),
 };
 

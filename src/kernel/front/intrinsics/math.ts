@@ -3,6 +3,7 @@
 import { type Division, type Expression, FLOAT_FUNCTIONS, isReal, type Operator } from '../../ir.js';
 import { type Builtin, builtin, type Meaning } from '../builder.js';
 import { binary, bits, power } from '../operators.js';
+import { refuse } from '../source/source.js';
 import { isLoose, withHazards } from '../types/notes.js';
 import {
   byValue,
@@ -18,12 +19,25 @@ import {
   operation,
   promote,
 } from '../types/types.js';
+import { hasElements, lifted } from './vectors.js';
+
+const MANY = 64;
 
 type Rule = (...operands: Expression[]) => Expression;
 
-/** A function of scalars alone. */
+/** A function of scalars, or of the elements of vectors. */
 export function scalarFunction(least: number, most: number, rule: Rule): Builtin {
-  return builtin(least, (call) => rule(...call.args.map((_, at) => call.scalar(at))), most);
+  const each = builtin(least, (call) => rule(...call.args.map((_, at) => call.scalar(at))), most);
+  const { lower } = lifted(each);
+  return {
+    ...each,
+    lower(call) {
+      if (most === MANY && call.args.length === 1 && hasElements(call.builder, call.args[0])) {
+        refuse('This compares its arguments. To compare the elements of one vector, spread it, as in Math.max(...v).');
+      }
+      return lower(call);
+    },
+  };
 }
 
 export function real(operator: Operator): Rule {
@@ -50,8 +64,6 @@ function extreme(operator: 'min' | 'max'): Rule {
 function fround(x: Expression): Expression {
   return isLoose(x) ? operation('cast', 'f32', x) : convertExactly(x, 'f32');
 }
-
-const MANY = 64;
 
 const RULES: readonly (readonly [name: string, least: number, most: number, rule: Rule])[] = [
   ...FLOAT_FUNCTIONS.map((name) => [name, 1, 1, real(name)] as const),
@@ -92,7 +104,7 @@ const isNotANumber = builtin(1, (call) => {
 });
 
 export const NUMBER: ReadonlyMap<string, Meaning> = new Map<string, Meaning>([
-  ['isNaN', isNotANumber],
+  ['isNaN', lifted(isNotANumber)],
   [
     'isFinite',
     scalarFunction(1, 1, (x) => binary('<', real('abs')(isReal(x.type) ? x : convert(x, 'f32')), literal(Infinity))),

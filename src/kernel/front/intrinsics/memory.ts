@@ -19,7 +19,9 @@ import { hazardsOf } from '../types/notes.js';
 import { among, convert, hazardsAmong, integer, literal, operation } from '../types/types.js';
 
 export function asArray(meaning: Meaning): number {
-  return meaning.kind === 'array' ? meaning.id : refuse(`Expected an array, but this is ${describe(meaning)}.`);
+  if (meaning.kind === 'array') return meaning.id;
+  const hint = meaning.kind === 'table' ? ' Use its elements, or copy it with t.vector.' : '';
+  return refuse(`Expected an array, but this is ${describe(meaning)}.${hint}`);
 }
 
 export function asCount(meaning: Meaning, role: string): number {
@@ -144,7 +146,10 @@ export function storeVector(call: BuiltinCall): Meaning {
   if (info.space !== 'local') refuse('t.store takes its values from a local array. Use t.load, t.array or [a, b].');
   const { dtype } = builder.arrays[asArray(args[0])];
   // An array with no name is a literal written in this call, so its constants can still take the target's type.
-  const written = info.name === '' ? builder.literals.get(source)?.values : undefined;
+  const written =
+    info.name === '' && builder.literals.get(source)?.origin === 'written'
+      ? builder.literals.get(source)?.values
+      : undefined;
   vector(call, 'store', info.length, (local) => {
     for (let at = 0; at < info.length; at++) {
       const value = written?.[at].kind === 'constant' ? written[at] : load(builder, element(source, at));

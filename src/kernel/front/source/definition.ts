@@ -1,8 +1,9 @@
 // What a kernel is compiled from, and the checks on everything in it but the text.
 
-import { DTYPES, type DType, isDType } from '../../../base/dtype.js';
+import { isDType } from '../../../base/dtype.js';
 import type { Program, Promises, Tuning } from '../../ir.js';
 import { LIMITS } from '../../limits.js';
+import { type Parameters, readSchema } from '../../schema.js';
 import type { Constants, Helpers, Schema } from '../../thread.js';
 import type { Caller } from './locate.js';
 
@@ -20,19 +21,12 @@ export interface Definition {
   readonly callers?: readonly Caller[];
 }
 
-export interface Declared {
-  readonly name: string;
-  readonly dtype: DType;
-  readonly array: boolean;
-}
-
 function show(value: unknown): string {
   if (typeof value === 'string') return JSON.stringify(value);
   return value !== null && ['object', 'function'].includes(typeof value) ? `of type ${typeof value}` : String(value);
 }
 
-/** Returns the schema's entries, in order. */
-export function checkDefinition(definition: Definition): Declared[] {
+export function checkDefinition(definition: Definition): Parameters {
   const { name, schema, helpers = {}, constants = {}, promises = {}, whole = [] } = definition;
   if (typeof name !== 'string') throw new TypeError(`A kernel's name must be a string, but it is ${show(name)}.`);
   const wrong = (problem: string): TypeError => new TypeError(`Kernel ${JSON.stringify(name)}: ${problem}`);
@@ -40,19 +34,7 @@ export function checkDefinition(definition: Definition): Declared[] {
   if (typeof schema !== 'object' || schema === null || Array.isArray(schema)) {
     throw wrong(`The schema is ${show(schema)}. Pass an object such as { a: 'f32', x: 'f32[]' }.`);
   }
-  const declared = Object.entries(schema).map(([key, type]): Declared => {
-    const array = typeof type === 'string' && type.endsWith('[]');
-    const dtype = array ? type.slice(0, -2) : type;
-    if (isDType(dtype)) return { name: key, dtype, array };
-    throw wrong(
-      `The type of ${key} is ${show(type)}. Use one of ${Object.keys(DTYPES).join(', ')}, with [] for an array.`,
-    );
-  });
-  if (declared.length > LIMITS.parameters) {
-    throw wrong(
-      `It has ${declared.length} parameters, and the limit is ${LIMITS.parameters}. Pack some into an array.`,
-    );
-  }
+  const parameters = readSchema(schema, wrong);
 
   for (const [key, helper] of Object.entries(helpers)) {
     if (typeof helper !== 'function') throw wrong(`Helper ${key} is ${show(helper)}. Pass values in constants.`);
@@ -64,8 +46,10 @@ export function checkDefinition(definition: Definition): Declared[] {
     }
   }
   for (const [key, value] of Object.entries(constants)) {
-    if (!['number', 'boolean', 'bigint'].includes(typeof value) && !isDType(value)) {
-      throw wrong(`Constant ${key} is ${show(value)}. Use a number, a boolean, a bigint or the name of a dtype.`);
+    if ((value === null || !['number', 'boolean', 'bigint', 'object'].includes(typeof value)) && !isDType(value)) {
+      throw wrong(
+        `Constant ${key} is ${show(value)}. Use a number, a boolean, a bigint, the name of a dtype, or an array or object of those.`,
+      );
     }
   }
 
@@ -96,7 +80,8 @@ export function checkDefinition(definition: Definition): Declared[] {
     throw wrong(`The promised block has ${block} threads. Use 1 to ${LIMITS.blockThreads}.`);
   }
   for (const key of [...Object.keys(lengths), ...whole]) {
-    if (!declared.some((it) => it.array && it.name === key)) throw wrong(`${key} is not an array of the schema.`);
+    if (!parameters.declared.some((it) => it.array && it.name === key))
+      throw wrong(`${key} is not an array of the schema.`);
   }
-  return declared;
+  return parameters;
 }

@@ -1,20 +1,26 @@
-// Finds where a copy of a vector would behave differently from JavaScript's shared reference.
+// Finds where a copy of a vector or a struct would behave differently from JavaScript's shared reference.
 //
-// A vector lives in registers, so a name that is reassigned has elements of its own, and `a = b` copies. That differs
-// from JavaScript only if an element is then written through one name and read through the other.
+// These live in registers, so a name that is reassigned has storage of its own, and `a = b` copies. That differs from
+// JavaScript only if an element or a field is then written through one name and read through the other.
 
+import { getOrInsert } from '../../../base/containers/memoise.js';
 import type { Expression, Statement } from '../../ir.js';
-import { expressionsOf, someExpression } from '../../walk.js';
+import { eachStatement, expressionsOf, someExpression } from '../../walk.js';
 import type { Builder } from '../builder.js';
 import { errorAt, type Place } from '../source/source.js';
+import { type Holder, holderWritten } from './flow.js';
+
+/** Stands for a constant, an argument or an item of an array. A write to a copy of one would never reach it. */
+export const FROZEN: Holder = 0.5;
 
 /**
- * In JavaScript, `array` may be the same object as `other` from `place` on. The link is `stale` if the copy has missed
- * a write.
+ * In JavaScript, `holder` may be the same as `other` from `place` on, and so may the `depth` structs around it. The link
+ * is `stale` if the copy has missed a write.
  */
 interface Link {
-  readonly array: number;
-  readonly other: number;
+  readonly holder: Holder;
+  readonly other: Holder;
+  readonly depth: number;
   readonly place: Place;
   readonly stale: boolean;
 }
@@ -22,12 +28,36 @@ interface Link {
 /** Undefined where control cannot reach. */
 type Links = ReadonlyMap<string, Link> | undefined;
 
-function linksOf(links: readonly Link[]): Links {
-  return new Map(links.map((link) => [`${link.array} ${link.other} ${link.stale}`, link]));
+const keyOf = ({ holder, other, depth, stale }: Link): string => `${holder} ${other} ${depth} ${stale}`;
+
+/** The links for which `keeps` holds, and the added ones. */
+function changed(links: NonNullable<Links>, added: readonly Link[], keeps = (_: Link) => true): NonNullable<Links> {
+  const result = new Map(links);
+  for (const [key, link] of links) if (!keeps(link)) result.delete(key);
+  for (const link of added) result.set(keyOf(link), link);
+  return result;
 }
 
 function union(a: Links, b: Links): Links {
-  return a && b ? new Map([...a, ...b]) : (a ?? b);
+  return a && b && a !== b ? new Map([...a, ...b]) : (a ?? b);
+}
+
+/** The holders that copies connect to one with a write to an element or a field. No others need to be tracked. */
+function exposedHolders({ body, aliases, elementWrites }: Builder): Set<Holder> {
+  const neighbours = new Map<Holder, Holder[]>();
+  const exposed = new Set<Holder>();
+  eachStatement(body, (statement) => {
+    if ('tile' in statement) exposed.add(~statement.tile);
+    const holder = holderWritten(statement);
+    if (holder === undefined) return;
+    const { source, toField } = aliases.get(statement) ?? {};
+    if (toField || elementWrites.has(statement)) exposed.add(holder);
+    if (source === undefined || source === FROZEN) return;
+    getOrInsert(neighbours, holder, () => []).push(source);
+    getOrInsert(neighbours, source, () => []).push(holder);
+  });
+  for (const holder of exposed) for (const neighbour of neighbours.get(holder) ?? []) exposed.add(neighbour);
+  return exposed;
 }
 
 class Tracker {
@@ -36,7 +66,10 @@ class Tracker {
   /** Kept between visits, so that nested loops do not each start their search again. */
   readonly #loops = new Map<Statement, Links>();
 
+  readonly #exposed: ReadonlySet<Holder>;
+
   constructor(builder: Builder) {
+    this.#exposed = exposedHolders(builder);
     this.#builder = builder;
   }
 
@@ -67,54 +100,102 @@ class Tracker {
       case 'vector':
         return this.run(statement.body, links);
       case 'zero':
-        return this.#replace(statement, statement.array, links);
+        return this.#replace(statement, ~statement.array, links);
       case 'mma':
-        return this.#change(statement.tile, links);
+        return this.#change(~statement.tile, -1, links);
+      case 'assign':
+        return this.#replace(statement, statement.target, links);
       case 'store':
         return this.#builder.elementWrites.has(statement)
-          ? this.#change(statement.access.array, links)
-          : this.#replace(statement, statement.access.array, links);
+          ? this.#change(~statement.access.array, -1, links)
+          : this.#replace(statement, ~statement.access.array, links);
       default:
         return links;
     }
   }
 
-  #change(array: number, links: NonNullable<Links>): Links {
-    const missed = [...links.values()].filter((link) => link.other === array && !link.stale);
-    return union(links, linksOf(missed.map((link) => ({ ...link, stale: true }))));
+  /** A write to the holder's elements, or to a field `depth` structs above it, is missed by the copies that share that. */
+  #change(holder: Holder, depth: number, links: NonNullable<Links>): NonNullable<Links> {
+    const missed = [...links.values()].filter((link) => link.other === holder && !link.stale && link.depth > depth);
+    const lost = missed.find((link) => link.holder === FROZEN);
+    if (lost) {
+      throw errorAt(
+        lost.place,
+        `A kernel reads a constant, an argument or an item of an array by copying it, so a later write to ` +
+          `${this.#nameOf(holder)} would not reach the original. Write t.vector(...), t.matrix(...) or { ...it } to ask ` +
+          'for a copy, or write to the array itself, as in x[i][0] = 1.',
+      );
+    }
+    return missed.length === 0
+      ? links
+      : changed(
+          links,
+          missed.map((link) => ({ ...link, stale: true })),
+        );
   }
 
-  /** The array now represents another object: either a new one, or that of the array that is being copied. */
-  #replace(statement: Statement, array: number, links: NonNullable<Links>): Links {
-    const kept = [...links.values()].filter((link) => link.array !== array && (link.stale || link.other !== array));
+  /** The holder now represents another object: either a new one, or that of the holder that is being copied. */
+  #replace(statement: Statement, holder: Holder, before: NonNullable<Links>): Links {
+    if (!this.#exposed.has(holder)) return before;
     const alias = this.#builder.aliases.get(statement);
-    if (!alias) return linksOf(kept);
-    const { source, place } = alias;
-    const others = [source, ...kept.filter((link) => link.array === source).map((link) => link.other)];
-    const added = others.flatMap((other) => [
-      { array, other, place, stale: false },
-      { array: other, other: array, place, stale: false },
-    ]);
-    return linksOf([...kept, ...added]);
+    // The structs around an assigned field stay the same, and stay shared.
+    const replaced = alias?.toField ? alias.depth : Infinity;
+    const links = this.#change(holder, replaced, before);
+    const keeps = (link: Link): boolean =>
+      link.holder === holder
+        ? !link.stale && link.depth > replaced
+        : link.other !== holder || link.stale || link.depth > replaced;
+    const kept = changed(links, [], keeps);
+    if (alias?.source === undefined) return kept;
+    const { source, place, depth } = alias;
+    const groupOf = (one: Holder): Pick<Link, 'other' | 'depth'>[] => [
+      { other: one, depth },
+      ...[...kept.values()].filter((link) => link.holder === one && one !== FROZEN),
+    ];
+    const added = groupOf(holder).flatMap((a) =>
+      groupOf(source).flatMap((b) => {
+        const link = { depth: Math.min(depth, a.depth, b.depth), place, stale: false };
+        return a.other === b.other
+          ? []
+          : [
+              { ...link, holder: a.other, other: b.other },
+              { ...link, holder: b.other, other: a.other },
+            ];
+      }),
+    );
+    return changed(kept, added);
+  }
+
+  #nameOf(holder: Holder): string {
+    const { arrays, variables } = this.#builder;
+    return (holder < 0 ? arrays[~holder] : variables[holder]).name || "a helper's result";
   }
 
   #checkReads(statement: Statement, links: Links): void {
-    for (const { array, other, place, stale } of links?.values() ?? []) {
-      if (!stale) continue;
-      const loads = (it: Expression): boolean => it.kind === 'load' && it.access.array === array;
-      const readsTile = 'tile' in statement && statement.tile === array;
-      if (!readsTile && !expressionsOf(statement).some((it) => someExpression(it, loads))) continue;
-      const [written, read] = [other, array].map((id) => this.#builder.arrays[id].name || "a helper's result");
+    const read = new Set<Holder>('tile' in statement ? [~statement.tile] : []);
+    const note = (it: Expression): boolean => {
+      if (it.kind === 'load' || it.kind === 'variable') read.add(it.kind === 'load' ? ~it.access.array : it.id);
+      return false;
+    };
+    for (const expression of expressionsOf(statement)) someExpression(expression, note);
+    if (![...read].some((it) => this.#exposed.has(it))) return;
+    for (const { holder, other, depth, place, stale } of links?.values() ?? []) {
+      if (!stale || !read.has(holder)) continue;
+      const [written, shown] = [other, holder].map((it) => this.#nameOf(it));
+      const problem =
+        depth > 0
+          ? `an object, so that a later write to its ${written} shows through another name. A kernel copies an object`
+          : `a vector, so that a later write to an element of ${written} shows in ${shown}. A kernel copies a vector`;
       throw errorAt(
         place,
-        `In JavaScript this shares a vector, so that a later write to an element of ${written} shows in ${read}. A ` +
-          'kernel copies a vector to or from a name that is reassigned, or one of several returns. Write ' +
-          't.vector(...) for a copy, or keep to const names and assign their elements.',
+        `In JavaScript this shares ${problem} to or from a name or a field that is reassigned, a conditional, or one of ` +
+          'several returns. Write t.vector(...) or { ...it } for a copy, or keep to const names and assign their parts.',
       );
     }
   }
 }
 
 export function checkAliases(builder: Builder): void {
-  if (builder.aliases.size > 0) new Tracker(builder).run(builder.body, new Map());
+  const hasCopies = [...builder.aliases.values()].some(({ source }) => source !== undefined);
+  if (hasCopies) new Tracker(builder).run(builder.body, new Map());
 }

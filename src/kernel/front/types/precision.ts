@@ -4,10 +4,10 @@
 // JavaScript computes. Their f32 uses then round them, and arithmetic on f32 data stays in f32.
 
 import { type Expression, isReal, isSmall, type Operation } from '../../ir.js';
+import type { Declared } from '../../schema.js';
 import { eachExpression, eachStatement } from '../../walk.js';
 import type { Builder } from '../builder.js';
 import { isComparison, ordersLikeF32 } from '../comparisons.js';
-import type { Declared } from '../source/definition.js';
 import { Flow, type Test } from './flow.js';
 import { isLoose, type Noted } from './notes.js';
 import { convert, passesOn } from './types.js';

@@ -10,6 +10,9 @@ export interface Slot {
   type: Type;
   /** No float with a declared type has been assigned to it, so if it is an f32, it is an open real. */
   open: boolean;
+  /** For a struct's field: it needs storage of its own, and it is assigned a vector or a struct. */
+  variable?: boolean;
+  assigned?: boolean;
 }
 
 /** The slots of one inlined call. It outlives the pass. */
@@ -51,6 +54,11 @@ export class Slots {
     const [loose, hazards] = [value.type === 'f32' && slot.open, this.#hazards.get(slot)];
     const wasIndex = slot.type === 'index' && value.type === 'i64';
     return loose || hazards || wasIndex ? noted(value, { loose, hazards, wasIndex }) : value;
+  }
+
+  /** Asks for another pass, since code was made on a false assumption. */
+  repeat(): void {
+    this.#retyped = true;
   }
 
   /** Ends a pass, and returns whether its code is final. */

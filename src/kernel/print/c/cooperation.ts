@@ -51,6 +51,7 @@ export function cooperation(dialect: Dialect): Record<string, string> {
   }
   return fr_shuffle(value, 0, lane, lanes);
 }`,
+    fr_ballot: `${INLINE} unsigned long long fr_ballot(bool vote, int lane, int lanes) { return ${dialect.ballot}; }`,
     fr_warp_scan: `${generic} fr_warp_scan(T value, int lane, int lanes) {
 #pragma unroll
   for (int step = 1; step < ${warpSize}; step <<= 1) {

@@ -51,6 +51,7 @@ export function cudaDialect(arch: number): Dialect {
     shuffle: '__shfl_sync(0xffffffffu >> (32 - lanes), value, from)',
     shuffleUp: '__shfl_up_sync(0xffffffffu >> (32 - lanes), value, step)',
     butterfly: '__shfl_xor_sync(0xffffffffu, value, mask)',
+    ballot: '__ballot_sync(0xffffffffu >> (32 - lanes), vote)',
     syncWarp: '__syncwarp();',
     waitForLast: WAIT_FOR_LAST,
     nanoseconds: 'long long now; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now) : : "memory"); return now;',

@@ -19,6 +19,8 @@ export interface Dialect {
   readonly shuffleUp: string;
   /** An expression for the `value` of lane `lane ^ mask`, in a whole warp. */
   readonly butterfly: string;
+  /** An expression with a bit for each of the first `lanes` lanes whose `vote` is true. */
+  readonly ballot: string;
   /**
    * Statements that order the accesses of a warp's lanes, and that make an overlapped kernel wait for the previous one.
    */

@@ -189,6 +189,8 @@ function integer({ operator, plain }: Operation, type: 'i32' | 'u32' | 'i64' | '
       return `(${a} >> (${b} & ${bits - 1}))`;
     case 'clz':
       return `(int)__clz(${a})`;
+    case 'popCount':
+      return `(int)__popc(${a})`;
     case 'mulHi':
       return `__umulhi(${a}, ${b})`;
     case 'quot':

@@ -29,6 +29,7 @@ export function hipDialect({ warpSize, clockKhz }: HipTarget): Dialect {
     shuffle: '__shfl(value, from)',
     shuffleUp: '__shfl_up(value, step)',
     butterfly: '__shfl_xor(value, mask)',
+    ballot: '__ballot(vote)',
     // A wavefront moves in step, so this only keeps the compiler from reordering. HIP has __syncwarp only from 7.0.
     syncWarp: `${fence('RELEASE')} __builtin_amdgcn_wave_barrier(); ${fence('ACQUIRE')}`,
     waitForLast: '{}',

@@ -6,6 +6,7 @@ import { type Child, computeType, isReal, PROVED, type Program, type Statement, 
 import { LIMITS } from '../../limits.js';
 import { eachAccess, eachStatement, someStatement } from '../../walk.js';
 import { Lines } from '../lines.js';
+import { wordsOf } from '../tables.js';
 import { cudaDialect } from './cuda.js';
 import type { Dialect } from './dialect.js';
 import { CExpressions } from './expressions.js';
@@ -66,7 +67,10 @@ function printKernel(
   for (const [id, array] of program.arrays.entries()) {
     if (array.space === 'global') continue;
     const type = DTYPES[array.dtype].c;
-    if (array.dynamic) {
+    if (array.space === 'constant') {
+      head.add(`static const unsigned __attribute__((aligned(8))) table${id}[] = {${wordsOf(array)}};`);
+      head.add(`const ${type}* const ${c.array(id)} = (const ${type}*)table${id};`);
+    } else if (array.dynamic) {
       head.add(`extern ${SHARED}unsigned char shared_bytes[];`);
       head.add(`${type}* const ${c.array(id)} = (${type}*)shared_bytes;`);
       head.add(`const int shared_length = fr_shared_bytes() / sizeof(${type});`);

@@ -245,15 +245,14 @@ export class CStatements {
     this.lines.add(`${syncWarp} ${name}(${c.array(tile)}, ${operands.join(', ')}, ${lane}); ${syncWarp}`);
   }
 
-  #collective({ scope, operator, scan, target, source }: Collective): void {
+  #collective({ scope, operator, scan, ballot, target, source }: Collective): void {
     const c = this.#c;
     const place = scope === 'block' ? ['lane_x', 'lanes', 'warp_x', 'warps'] : ['lane_x', 'lanes'];
     for (const name of place) c.geometry.add(name);
     if (scope === 'block') this.#finishCopies();
     const operands = [c.variable(source), ...place, ...(scope === 'block' ? ['scratch'] : [])].join(', ');
-    this.lines.add(
-      `${c.variable(target)} = fr_${scope}_${scan ? 'scan' : 'reduce'}<fr_monoid_${operator}>(${operands});`,
-    );
+    const name = ballot ? 'fr_ballot' : `fr_${scope}_${scan ? 'scan' : 'reduce'}<fr_monoid_${operator}>`;
+    this.lines.add(`${c.variable(target)} = ${name}(${operands});`);
   }
 
   #atomic({ operator, target, access, operands }: Atomic): void {

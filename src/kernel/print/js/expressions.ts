@@ -288,6 +288,8 @@ function short(operator: string, type: 'i32' | 'u32', a: string, b?: string): st
       return `(${a} ${type === 'u32' ? '>>>' : '>>'} ${b})`;
     case 'clz':
       return `Math.clz32(${a})`;
+    case 'popCount':
+      return `popCount(${a})`;
     case 'mulHi':
       return wrap(type, `mulHi(${a}, ${b})`);
     case 'rem':

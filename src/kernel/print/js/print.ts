@@ -6,6 +6,7 @@ import { LIMITS } from '../../limits.js';
 import { ORIGIN_SHIFT } from '../../monitor.js';
 import { eachExpression } from '../../walk.js';
 import { Lines } from '../lines.js';
+import { wordsOf } from '../tables.js';
 import { JsExpressions, type Layout, wrap, zero } from './expressions.js';
 import { type Step, splitIntoPhases } from './phases.js';
 import { JsStatements } from './statements.js';
@@ -36,6 +37,10 @@ export function printJs(program: Program, variant: JsVariant): string {
   const lines = new Lines();
   lines.add("'use strict';");
   lines.add(`const { ${Object.keys(SUPPORT).join(', ')} } = support;`);
+  for (const [id, array] of program.arrays.entries()) {
+    if (array.space !== 'constant') continue;
+    lines.add(`const a${id} = new ${DTYPES[array.dtype].storage.name}(new Uint32Array([${wordsOf(array)}]).buffer);`);
+  }
   const monitoredShared = program.arrays.flatMap(({ space }, id) => (monitored && space === 'shared' ? id : []));
   const declare = (): void => {
     for (const [id, array] of program.arrays.entries()) {
@@ -95,7 +100,7 @@ function printStorage(program: Program, layout: Layout, wide: boolean, threads: 
     allocate(`v${id}`, type === 'index' ? (wide ? 'f64' : 'i32') : type, threads);
   }
   for (const [id, array] of program.arrays.entries()) {
-    if (array.space === 'global' || array.dynamic || layout.scattered.has(id)) continue;
+    if (array.space === 'global' || array.space === 'constant' || array.dynamic || layout.scattered.has(id)) continue;
     allocate(`a${id}`, array.dtype, `${array.length}${layout.arrays.has(id) ? ` * ${threads}` : ''}`);
     if (array.space === 'shared') lines.add(`const bytes${id} = new Uint8Array(a${id}.buffer);`);
   }

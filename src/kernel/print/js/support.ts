@@ -38,6 +38,13 @@ function mulHi(a: number, b: number): number {
   return Math.floor(((a >>> 16) * b + Math.floor(low / 65536)) / 65536);
 }
 
+/** Sums the bits in pairs, then in fours, and then adds up the bytes by a multiplication. */
+function popCount(x: number): number {
+  const pairs = x - ((x >>> 1) & 0x55555555);
+  const fours = (pairs & 0x33333333) + ((pairs >>> 2) & 0x33333333);
+  return Math.imul((fours + (fours >>> 4)) & 0x0f0f0f0f, 0x01010101) >>> 24;
+}
+
 /** A series of positive terms, so nothing cancels. Past 6, erf is 1 to the last bit. */
 function erf(x: number): number {
   if (!(Math.abs(x) < 6)) return Math.sign(x);
@@ -113,6 +120,7 @@ export const SUPPORT = {
   divideLong,
   longToF32,
   mulHi,
+  popCount,
   erf,
   fma,
   fault,

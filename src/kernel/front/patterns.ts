@@ -1,0 +1,37 @@
+// Destructuring, in declarations, parameters and assignments.
+
+import type * as ast from 'acorn';
+import { keyOf } from './aggregates.js';
+import { type Builder, type Meaning, NOTHING } from './builder.js';
+import { unsupported } from './unsupported.js';
+import { itemAt, member, namesIn } from './values/members.js';
+
+export interface Destructuring {
+  lower(builder: Builder, node: ast.AnyNode): Meaning;
+  /** Gives a value to a name, or to another target that is not a pattern. */
+  give(target: ast.AnyNode, value: Meaning): void;
+}
+
+export function destructure(builder: Builder, pattern: ast.AnyNode, value: Meaning, how: Destructuring): void {
+  builder.at(pattern, () => {
+    if (pattern.type === 'AssignmentPattern') {
+      destructure(builder, pattern.left, value === NOTHING ? how.lower(builder, pattern.right) : value, how);
+    } else if (pattern.type === 'ObjectPattern') {
+      for (const property of pattern.properties) {
+        if (property.type !== 'Property') unsupported(property);
+        const name = keyOf(property);
+        const hasDefault = property.value.type === 'AssignmentPattern';
+        const isObject =
+          value.kind === 'struct' ? value.form === 'object' : value.kind === 'table' && value.column.kind === 'objects';
+        const isAbsent = hasDefault && isObject && !namesIn(builder, value).includes(name);
+        const field = isAbsent ? NOTHING : builder.at(property.key, () => member(builder, value, name));
+        builder.after(value, () => destructure(builder, property.value, field, how));
+      }
+    } else if (pattern.type === 'ArrayPattern') {
+      for (const [at, part] of pattern.elements.entries()) {
+        if (part) builder.after(value, () => destructure(builder, part, itemAt(builder, value, at, pattern), how));
+      }
+    } else if (pattern.type === 'RestElement') unsupported(pattern);
+    else how.give(pattern, value);
+  });
+}
