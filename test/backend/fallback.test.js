@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { after, test } from 'node:test';
 import { compile, customOp, DeviceFault, kernel, valueAndGrad } from 'freshet';
+import { submitBacklog } from '../../dist/backend/thread/backlog.js';
 import { Kind, Launch, Mode, Trait } from '../../dist/command/command.js';
 import { bindFallback } from '../../dist/command/fallback.js';
 import { flatLaunch } from '../../dist/command/launch.js';
@@ -130,6 +131,15 @@ test("a custom op's gradient can be a call with launches", async () => {
   );
   for (const call of [slope, compile(slope)])
     assert.deepEqual(await read(call(double.tensor(numbers(3)))[1]), expected(numbers(0)));
+});
+
+test("a wait ends a run, even if its stream's number is that of a call", () => {
+  const submitted = (kind) => {
+    const queue = Array.from({ length: 64 }, (_, i) => ({ kind: i === 9 ? kind : Kind.Library, target: 1 }));
+    const backend = { launchesOf: () => [], submitTogether: () => true };
+    return submitBacklog({ queue, submitted: 0, unbatchedUntil: 0 }, backend, { failureOf() {} });
+  };
+  assert.deepEqual([submitted(Kind.Library), submitted(Kind.Wait)], [64, 0]);
 });
 
 test('a launch is aligned only if all its arrays are', () => {

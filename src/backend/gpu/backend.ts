@@ -35,7 +35,7 @@ import { Encoder } from './encoder.js';
 import { FaultLog } from './fault-log.js';
 import { Batches } from './graphs/batches.js';
 import { Capture } from './graphs/capture.js';
-import { GpuGraph } from './graphs/graph.js';
+import { Graphs } from './graphs/graphs.js';
 import { Compiler } from './kernels/compiler.js';
 import { Kernels } from './kernels/kernels.js';
 import { Module } from './kernels/modules.js';
@@ -72,9 +72,7 @@ export class GpuBackend implements Backend<GpuStream> {
   readonly #streams: Streams;
   readonly #timers: Timers;
   readonly #releaseThresholdBytes: number;
-  readonly #graphs = new Map<number, GpuGraph>();
-  /** Graphs that wait for their first launch, or for a library to say whether it takes one of their calls. */
-  readonly #unplanned = new Map<number, readonly GraphNode[]>();
+  readonly #graphs: Graphs;
   readonly #workspaces = new Map<GpuStream, Workspace>();
   readonly #downloads: SmallDownloads;
   /** Whether another device or library has ever been given its memory. */
@@ -112,6 +110,7 @@ export class GpuBackend implements Backend<GpuStream> {
     this.#libraries = new Libraries({ driver, memory, info });
     const parts = { driver, memory, kernels: this.#kernels, libraries: this.#libraries, log: this.#log };
     this.#encoder = new Encoder({ ...parts, capture: new Capture(driver, this.#context) }, compiler);
+    this.#graphs = new Graphs(this.#encoder);
     this.#batches = new Batches(this.#encoder);
     this.#streams = new Streams(driver, memory);
     this.#downloads = new SmallDownloads(this.#encoder, compiler, this.#streams, settings.autoGraphs);
@@ -139,7 +138,7 @@ export class GpuBackend implements Backend<GpuStream> {
   closeStream(stream: GpuStream): void {
     this.#workspaces.get(stream)?.free();
     const cold = this.#streams.recycle(stream);
-    if (cold) for (const graph of this.#graphs.values()) graph.leave(cold);
+    if (cold) this.#graphs.leave(cold);
   }
 
   allocate(stream: GpuStream, { accesses: [range], values: [bytes, space, address, after] }: Work): boolean {
@@ -208,16 +207,14 @@ export class GpuBackend implements Backend<GpuStream> {
 
   define(id: number, definition: Exclude<Definition, LibraryCall>): void {
     if (definition.type === 'kernel') this.#kernels.define(id, definition.program);
-    else if (definition.type === 'graph') this.#unplanned.set(id, definition.nodes);
+    else if (definition.type === 'graph') this.#graphs.define(id, definition.nodes);
   }
 
   forget(id: number): void {
     this.#kernels.forget(id);
     this.#libraries.forget(id);
     this.#timers.forget(id);
-    this.#graphs.get(id)?.destroy();
-    this.#graphs.delete(id);
-    this.#unplanned.delete(id);
+    this.#graphs.forget(id);
   }
 
   nodesOf(graph: number): readonly GraphNode[] | undefined {
@@ -226,9 +223,10 @@ export class GpuBackend implements Backend<GpuStream> {
 
   prepare(work: Work): Promise<void> | undefined {
     if (work.kind === Kind.Launch) return this.#kernels.module(work).pending;
+    if (work.kind === Kind.Library || work.kind === Kind.Graph) this.#libraries.retry();
     if (work.kind === Kind.Library)
       return this.#libraries.planning(work) ?? this.#encoder.compile(this.launchesOf(work) ?? []);
-    if (work.kind === Kind.Graph) return this.#prepareGraph(work);
+    if (work.kind === Kind.Graph) return this.#graphs.prepare(work);
     return this.#downloads.prepare(work);
   }
 
@@ -361,18 +359,6 @@ export class GpuBackend implements Backend<GpuStream> {
     } finally {
       resources.destroyAll();
     }
-  }
-
-  #prepareGraph(launch: Work): Promise<void> | undefined {
-    const { target } = launch;
-    const nodes = this.#unplanned.get(target);
-    if (nodes) {
-      const planning = allNodes(nodes).flatMap((node) => this.#libraries.planning(node) ?? []);
-      if (planning.length > 0) return planning[0];
-      this.#graphs.set(target, new GpuGraph(this.#encoder, nodes, launch));
-      this.#unplanned.delete(target);
-    }
-    return this.#graphs.get(target)?.prepare(launch);
   }
 
   /** Whether a conditional node's body, or an automatic graph, can hold each kernel that the work launches. */

@@ -33,6 +33,7 @@ export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks:
     const { kind } = packet;
     // An allocation can safely be made early, so it does not end the run.
     if (kind === Kind.Allocate && blocks.allocateEarly(stream, packet)) continue;
+    if (!mayLaunch(packet)) break;
     const fits = kind === Kind.Launch ? isSmall(packet) : backend.launchesOf?.(packet)?.every(isSmall);
     if (!fits || blocks.failureOf(packet)) break;
     launches.push(packet);

@@ -28,7 +28,20 @@ export function unlessRefused<T>(make: () => T): T | undefined {
   }
 }
 
+/** A library that was found but failed to start is tried again at once, then after this long, and then ever more seldom. */
+const FIRST_PAUSE_MS = 100;
+
+interface Setback {
+  /** The calls that it would have been offered, by their numbers. */
+  readonly calls: Map<number, LibraryCall>;
+  readonly retryAt: number;
+  readonly pauseMs: number;
+}
+
 export class Libraries {
+  /** How many times a library has started late, after which it may have taken calls from their fallbacks. */
+  recoveries = 0;
+  readonly #setbacks = new Map<Library, Setback>();
   readonly #host: LibraryHost;
   /** Each library's planner, or the error if it could not be opened. */
   readonly #opened = new Map<Library, Planner | Error>();
@@ -45,6 +58,7 @@ export class Libraries {
     for (const library of this.#serving(call.type)) {
       if (library.accepts?.(call) === false) continue;
       const planner = this.#open(library);
+      this.#setbacks.get(library)?.calls.set(id, call);
       const plan = planner instanceof Error ? undefined : unlessRefused(() => planner.plan(call));
       if (plan === undefined) continue;
       if (plan instanceof Promise) this.#planning.set(id, this.#receive(id, plan));
@@ -52,6 +66,18 @@ export class Libraries {
       return this.#plans.has(id);
     }
     return false;
+  }
+
+  /** Tries again to start the libraries that failed to, as for want of memory, and offers them the calls that they missed. */
+  retry(): void {
+    if (this.#setbacks.size === 0) return;
+    for (const [library, { calls, retryAt }] of this.#setbacks) {
+      if (performance.now() < retryAt) continue;
+      this.#opened.delete(library);
+      if (this.#open(library) instanceof Error) continue;
+      this.recoveries++;
+      for (const [id, call] of calls) if (!this.#plans.has(id)) this.define(id, call);
+    }
   }
 
   defineFallback(id: number, fallback: Fallback<number>): void {
@@ -74,6 +100,7 @@ export class Libraries {
   }
 
   forget(id: number): void {
+    for (const { calls } of this.#setbacks.values()) calls.delete(id);
     this.#planning.delete(id);
     this.#fallbacks.delete(id);
     this.#plans.get(id)?.destroy?.();
@@ -125,11 +152,20 @@ export class Libraries {
 
   #open(library: Library): Planner | Error {
     let planner = this.#opened.get(library);
+    if (planner) return planner;
+    let found = false;
     try {
-      planner ??= library.open(library.find(this.#host.driver.version).api, this.#host);
+      const { api } = library.find(this.#host.driver.version);
+      found = true;
+      planner = library.open(api, this.#host);
+      this.#setbacks.delete(library);
     } catch (error) {
       if (error instanceof DeviceLost) throw error;
       noteRefusal(error);
+      const { calls = new Map(), pauseMs = 0 } = this.#setbacks.get(library) ?? {};
+      const retryAt = performance.now() + pauseMs;
+      if (found) this.#setbacks.set(library, { calls, retryAt, pauseMs: 2 * pauseMs || FIRST_PAUSE_MS });
+      else this.#setbacks.delete(library);
       planner = new Error(`${messageOf(error)}. To get it: ${library.spec.install}`);
     }
     this.#opened.set(library, planner);
