@@ -1,8 +1,8 @@
 // The #private members of instances, which no reflection in the language shows.
 
-import type { Runtime, Session } from 'node:inspector';
-import { createRequire } from 'node:module';
+import type { Runtime } from 'node:inspector';
 import { memoiseWeakly } from './containers/memoise.js';
+import { type Ask, withInspector } from './system/inspector.js';
 
 /** Patterns for private members: as written, and as compilers rewrite them into WeakMaps for older engines. */
 const NATIVE = /\.#[\w$]/;
@@ -28,42 +28,29 @@ export function hasPrivateMembers(instance: object): boolean {
   return native || rewritten;
 }
 
-/** A session within one thread answers before `post` returns. */
-function ask<Answer>(session: Session, method: string, parameters: object): Answer {
-  let outcome = { error: new Error(`${method} gave no answer.`) as Error | null, answer: undefined as unknown };
-  session.post(method, parameters, (error, answer) => {
-    outcome = { error, answer };
-  });
-  if (outcome.error) throw outcome.error;
-  return outcome.answer as Answer;
-}
-
 /**
  * The inspector refers to objects by id, and can reach ours only from the global object. They are put there under this
  * key.
  */
 const HANDOVER = 'freshet private fields';
 
-function inspect(instance: object): [string, unknown][] {
-  const inspector: typeof import('node:inspector') = createRequire(import.meta.url)('node:inspector');
-  const session = new inspector.Session();
+function inspect(instance: object, ask: Ask): [string, unknown][] {
   const fields: [string, unknown][] = [];
-  session.connect();
   Reflect.set(globalThis, HANDOVER, [instance, fields]);
   try {
     const [objectId, fieldsId] = [0, 1].map(
       (i) =>
-        ask<Runtime.EvaluateReturnType>(session, 'Runtime.evaluate', { expression: `globalThis['${HANDOVER}'][${i}]` })
-          .result.objectId,
+        ask<Runtime.EvaluateReturnType>('Runtime.evaluate', { expression: `globalThis['${HANDOVER}'][${i}]` }).result
+          .objectId,
     );
     type Properties = { privateProperties?: { name: string; value?: Runtime.RemoteObject }[] };
-    const { privateProperties = [] } = ask<Properties>(session, 'Runtime.getProperties', {
+    const { privateProperties = [] } = ask<Properties>('Runtime.getProperties', {
       objectId,
       ownProperties: true,
     });
     for (const { name, value } of privateProperties) {
       if (value?.type !== 'object' || value.objectId === undefined) continue;
-      ask(session, 'Runtime.callFunctionOn', {
+      ask('Runtime.callFunctionOn', {
         objectId: fieldsId,
         functionDeclaration: 'function (...field) { this.push(field); }',
         arguments: [{ value: name }, { objectId: value.objectId }],
@@ -72,19 +59,18 @@ function inspect(instance: object): [string, unknown][] {
     return fields;
   } finally {
     Reflect.deleteProperty(globalThis, HANDOVER);
-    session.disconnect();
   }
 }
 
 /**
- * The private fields that hold objects, by the engine's inspector; it opens no port. Undefined if there may be some that
+ * The private fields that hold objects, by the engine's inspector. Undefined if there may be some that
  * cannot be seen: a compiler has rewritten them, or this runtime has no inspector.
  */
 export function privateFieldsOf(instance: object): [name: string, value: unknown][] | undefined {
   const { native, rewritten } = privacyOf(Object.getPrototypeOf(instance));
   if (rewritten) return undefined;
   try {
-    return native ? inspect(instance) : [];
+    return native ? withInspector((ask) => inspect(instance, ask)) : [];
   } catch {
     return undefined;
   }

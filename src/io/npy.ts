@@ -2,12 +2,11 @@
 
 import type { FileHandle } from 'node:fs/promises';
 import { checkDType, DTYPES, type DType, type HostArray } from '../base/dtype.js';
-import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
+import { dtypeOf, type Element, encodeElements } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { showShape, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
-import { withFile } from './bytes.js';
-import { InputError, printable } from './errors.js';
+import { CHUNK_ELEMENTS, readDecoded, readElements, withFile } from './bytes.js';
 import { inTurn } from './file-order.js';
 import { encodeHeader, invalid, MAX_HEADER_BYTES, type NpyHeader, parseHeader } from './npy-header.js';
 
@@ -27,9 +26,6 @@ export type NpySource =
   | HostArray
   | readonly Nested[];
 
-/** Few enough that converting them holds the event loop only briefly. */
-const CHUNK_ELEMENTS = 1 << 18;
-
 /** Where in row-major order each next element of a Fortran-ordered file belongs. */
 function fortranPlaces(shape: readonly number[]): () => number {
   const strides = shape.map((_, axis) => sizeOf(shape.slice(axis + 1)));
@@ -45,16 +41,6 @@ function fortranPlaces(shape: readonly number[]): () => number {
     }
     return place;
   };
-}
-
-function allocate(path: string, dtype: DType, count: number): HostArray {
-  try {
-    return hostArray(dtype, count);
-  } catch (cause) {
-    throw new InputError(`${printable(path)} has ${count} values, too many for one array. Save it in parts.`, {
-      cause,
-    });
-  }
 }
 
 /** @internal Reads the header from the start of an open file. */
@@ -82,34 +68,12 @@ export async function readStored(
   first: number,
   count: number,
 ): Promise<HostArray> {
-  const { bytes, storage } = DTYPES[header.dtype];
-  const stored = new storage(count);
+  const { bytes } = DTYPES[header.dtype];
+  const stored = await readElements(path, file, header.dataStart + first * bytes, header.dtype, count);
   const raw = Buffer.from(stored.buffer);
-  for (let done = 0; done < raw.length; ) {
-    const { bytesRead } = await file.read(raw, done, raw.length - done, header.dataStart + first * bytes + done);
-    if (bytesRead === 0) throw invalid(path, 'it shrank while it was read');
-    done += bytesRead;
-  }
   if (header.bigEndian && bytes > 1) raw[bytes === 2 ? 'swap16' : bytes === 4 ? 'swap32' : 'swap64']();
   if (header.dtype === 'bool') raw.set(raw.map((byte) => Math.min(byte, 1)));
   return stored;
-}
-
-async function readData(path: string, file: FileHandle, header: NpyHeader): Promise<HostArray> {
-  const { dtype, shape, fortranOrder } = header;
-  const data = allocate(path, dtype, sizeOf(shape));
-  const nextPlace = fortranOrder ? fortranPlaces(shape) : undefined;
-  for (let at = 0; at < data.length; at += CHUNK_ELEMENTS) {
-    const stored = await readStored(path, file, header, at, Math.min(CHUNK_ELEMENTS, data.length - at));
-    if (nextPlace === undefined) {
-      decodeElements(dtype, stored, data, at);
-      continue;
-    }
-    const values = hostArray(dtype, stored.length);
-    decodeElements(dtype, stored, values, 0);
-    for (let i = 0; i < values.length; i++) data[nextPlace()] = values[i];
-  }
-  return data;
 }
 
 /** Rejects with `InputError` for a bad file. The header is checked against the file's size before the array is made. */
@@ -119,7 +83,10 @@ export async function readNpy(path: string): Promise<NpyArray> {
     return withFile(path, async (file) => {
       const header = await readNpyHeader(path, file);
       await checkNpySize(path, file, header);
-      return { dtype: header.dtype, shape: header.shape, data: await readData(path, file, header) };
+      const { dtype, shape, fortranOrder } = header;
+      const read = (first: number, count: number): Promise<HostArray> => readStored(path, file, header, first, count);
+      const nextPlace = fortranOrder ? fortranPlaces(shape) : undefined;
+      return { dtype, shape, data: await readDecoded(path, dtype, sizeOf(shape), read, nextPlace) };
     });
   });
 }

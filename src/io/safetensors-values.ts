@@ -4,41 +4,24 @@
 import type { FileHandle } from 'node:fs/promises';
 import { setImmediate } from 'node:timers/promises';
 import { checkDType, DTYPES, type DType, type HostArray, isNarrowFloat } from '../base/dtype.js';
-import { decodeElements, dtypeOf, type Element, encodeElements, hostArray } from '../base/elements.js';
+import { dtypeOf, type Element, encodeElements } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { isCounts, showShape, sizeOf } from '../base/shape.js';
-import { withFile } from './bytes.js';
+import { CHUNK_ELEMENTS, readDecoded, readElements, withFile } from './bytes.js';
 import { InputError, printable, quote, quoteList } from './errors.js';
 import { inTurn } from './file-order.js';
 import { type NpyArray, type NpySource, snapshotOf } from './npy.js';
-import { type Entry, readHeader, readInto, type StoredTensor, writeSafetensors } from './safetensors.js';
+import { readHeader, type StoredTensor, writeSafetensors } from './safetensors.js';
 
 export interface SafetensorsFile {
-  /** In the order of their data. `data` is a `Float32Array` for f16 and bf16. */
+  /** In the order of their data. `data` is a `Float32Array` for fp8, f16 and bf16. */
   readonly tensors: Map<string, NpyArray>;
   readonly metadata: Record<string, string>;
 }
 
 /** A tensor, a typed array, or data with a shape. */
 type Source = Exclude<NpySource, readonly unknown[]>;
-
-/** Few enough that converting them holds the event loop only briefly. */
-const CHUNK_ELEMENTS = 1 << 18;
-
-async function valuesOf(
-  { dtype, shape }: Entry,
-  read: (offset: number, target: Uint8Array) => Promise<void>,
-): Promise<NpyArray> {
-  const { storage, bytes } = DTYPES[dtype];
-  const data = hostArray(dtype, sizeOf(shape));
-  for (let at = 0; at < data.length; at += CHUNK_ELEMENTS) {
-    const stored = new storage(Math.min(CHUNK_ELEMENTS, data.length - at));
-    await read(at * bytes, new Uint8Array(stored.buffer));
-    decodeElements(dtype, stored, data, at);
-  }
-  return { dtype, shape, data };
-}
 
 /** Reads all the tensors, or only those in `names`. Rejects with `InputError` for a bad file, before any array is made. */
 export async function readValues(
@@ -59,9 +42,10 @@ async function readNamed(path: string, file: FileHandle, names?: readonly string
   if (absent !== undefined)
     throw new InputError(`${printable(path)} has no tensor ${quote(absent)}. It has ${quoteList(stored)}.`);
   const tensors = new Map<string, NpyArray>();
-  for (const entry of entries.filter(({ name }) => names?.includes(name) ?? true)) {
-    const read = (offset: number, target: Uint8Array) => readInto(path, file, dataStart + entry.begin + offset, target);
-    tensors.set(entry.name, await valuesOf(entry, read));
+  for (const { name, dtype, shape, begin } of entries.filter(({ name }) => names?.includes(name) ?? true)) {
+    const read = (first: number, count: number): Promise<HostArray> =>
+      readElements(path, file, dataStart + begin + first * DTYPES[dtype].bytes, dtype, count);
+    tensors.set(name, { dtype, shape, data: await readDecoded(path, dtype, sizeOf(shape), read) });
   }
   return { tensors, metadata: { ...metadata } };
 }

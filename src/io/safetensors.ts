@@ -5,7 +5,7 @@ import { DTYPES, type DType, type HostArray } from '../base/dtype.js';
 import { isObject } from '../base/json.js';
 import { isCounts, showShape, sizeOf } from '../base/shape.js';
 import { writeAtomically } from './atomic.js';
-import { withFile } from './bytes.js';
+import { readElements, readInto, withFile } from './bytes.js';
 import { InputError, printable, quote } from './errors.js';
 import { refuseLfsPointer } from './lfs.js';
 
@@ -41,7 +41,6 @@ export interface Header {
 const METADATA = '__metadata__';
 /** The reference implementation's limit. */
 const MAX_HEADER_BYTES = 100_000_000;
-const READ_BYTES = 1 << 26;
 const DTYPE_OF = new Map((Object.keys(DTYPES) as DType[]).map((dtype) => [dtype.toUpperCase(), dtype]));
 
 export async function writeSafetensors(path: string, { tensors, metadata }: Safetensors): Promise<void> {
@@ -118,33 +117,22 @@ function checkHeader(path: string, bytes: Uint8Array, dataBytes: number): [Entry
   return [entries, metadata as Record<string, string>];
 }
 
-/** Fills `target` from the file's byte `start` on. */
-export async function readInto(path: string, file: FileHandle, start: number, target: Uint8Array): Promise<void> {
-  for (let done = 0; done < target.length; ) {
-    const { bytesRead } = await file.read(target, done, target.length - done, start + done);
-    if (bytesRead === 0) throw invalid(path, `it ends after ${start + done} bytes`);
-    done += bytesRead;
-  }
-}
-
-async function readRange(path: string, file: FileHandle, start: number, bytes: number): Promise<ArrayBuffer> {
-  const buffer = new ArrayBuffer(bytes);
-  for (let done = 0; done < bytes; done += READ_BYTES) {
-    await readInto(path, file, start + done, new Uint8Array(buffer, done, Math.min(bytes - done, READ_BYTES)));
-  }
+async function readRange(path: string, file: FileHandle, start: number, bytes: number): Promise<Buffer> {
+  const buffer = Buffer.alloc(bytes);
+  await readInto(path, file, start, buffer);
   return buffer;
 }
 
 /** Reads the header alone, and checks all of it against the file's size. */
 export async function readHeader(path: string, file: FileHandle): Promise<Header> {
   const { size } = await file.stat();
-  const promised = Buffer.from(await readRange(path, file, 0, 8)).readBigUInt64LE();
+  const promised = (await readRange(path, file, 0, 8)).readBigUInt64LE();
   if (promised > Math.min(size - 8, MAX_HEADER_BYTES)) {
-    refuseLfsPointer(path, new Uint8Array(await readRange(path, file, 0, Math.min(size, 64))));
+    refuseLfsPointer(path, await readRange(path, file, 0, Math.min(size, 64)));
     throw invalid(path, `it has ${size} bytes and promises a header of ${promised}`);
   }
   const dataStart = 8 + Number(promised);
-  const header = new Uint8Array(await readRange(path, file, 8, dataStart - 8));
+  const header = await readRange(path, file, 8, dataStart - 8);
   const [entries, metadata] = checkHeader(path, header, size - dataStart);
   return { entries, metadata, dataStart };
 }
@@ -154,8 +142,8 @@ export function readSafetensors(path: string): Promise<Safetensors> {
   return withFile(path, async (file) => {
     const { entries, metadata, dataStart } = await readHeader(path, file);
     const tensors = new Map<string, StoredTensor>();
-    for (const { name, dtype, shape, begin, end } of entries) {
-      const data = new DTYPES[dtype].storage(await readRange(path, file, dataStart + begin, end - begin));
+    for (const { name, dtype, shape, begin } of entries) {
+      const data = await readElements(path, file, dataStart + begin, dtype, sizeOf(shape));
       tensors.set(name, { dtype, shape, data });
     }
     return { tensors, metadata };

@@ -8,6 +8,7 @@ import { UnreadConstant } from './error.js';
 import type { Builder } from './front/builder.js';
 import { lower } from './front/lower.js';
 import { checkDefinition, type Definition } from './front/source/definition.js';
+import { isInFreshet } from './front/source/locate.js';
 import { unreadConstants } from './front/source/mentions.js';
 import { errorAt, positionOf } from './front/source/source.js';
 import { type Child, isDynamic, type Origin, PROVED, type Program, type Site, safeName } from './ir.js';
@@ -72,6 +73,7 @@ export function compileProgram(definition: Definition): Program {
     form: form.fields.every(([, { kind }]) => kind === 'plain') ? undefined : form,
     needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
     generated: definition.promises !== undefined,
+    own: definition.promises !== undefined || isInFreshet(definition.callers?.[0]),
     block: promises.block,
     ...definition.tuning,
     cooperative: grid !== undefined,

@@ -343,6 +343,8 @@ export interface Program extends Code, Tuning {
   readonly needsBlocks: boolean;
   /** Freshet wrote its text, as it does for tensor ops. */
   readonly generated?: boolean;
+  /** It is one of Freshet's own, whether generated or written by hand. */
+  readonly own?: boolean;
   /** The promised size of a block. */
   readonly block?: number;
   /** Uses tensor-core tiles, so its blocks must be whole warps. */

@@ -4,8 +4,9 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
+import { readInto } from '../../io/bytes.js';
 import { InputError, printable, quote, rethrowReading } from '../../io/errors.js';
-import { type Entry, readHeader, readInto } from '../../io/safetensors.js';
+import { type Entry, readHeader } from '../../io/safetensors.js';
 import { FILES, readJson, sizeOfFile } from '../files.js';
 
 export interface Stored extends Entry {

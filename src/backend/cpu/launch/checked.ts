@@ -1,7 +1,5 @@
 // Chooses the launches that are checked for races, and runs those, and those that the adversary shuffles, a block at a time.
 
-import { join } from 'node:path';
-import { fileURLToPath } from 'node:url';
 import { getOrInsert } from '../../../base/containers/memoise.js';
 import { mix } from '../../../base/numbers.js';
 import { Detector } from '../../../check/kernel/detector.js';
@@ -27,9 +25,6 @@ const FIRST_STEPS = 2 ** 21;
 const MOST_SIZES = 100;
 /** Saving and restoring this much memory takes about as long as a checked step. */
 const BYTES_PER_STEP = 128;
-
-/** The root of Freshet's build. */
-const OWN_FOLDER = join(fileURLToPath(import.meta.url), '../../../../');
 
 export interface CheckedOutcome extends Outcome {
   hazards?: readonly CommandHazard[];
@@ -76,14 +71,13 @@ export class CheckedLaunches {
     if (this.#check === 'none') return undefined;
     if (this.#check === 'all') return newBudget(1, Number.POSITIVE_INFINITY);
     // Freshet's own kernels are checked for races in its CI, so a plain run asks only whether they read unwritten memory.
-    const isOwn = program.generated || program.caller?.file.startsWith(OWN_FOLDER);
-    if (isOwn && !this.#mayReadUnwritten(program, spans)) return undefined;
+    if (program.own && !this.#mayReadUnwritten(program, spans)) return undefined;
     const budget = getOrInsert(this.#budgets, program, () => newBudget(FIRST_LAUNCHES, FIRST_STEPS));
     if (budget.steps <= 0) return undefined;
-    const size = values.slice(0, Launch.SharedBytes).reduce((hash, count) => mix(hash ^ count), 0);
-    if (!budget.sizes.has(size) && budget.sizes.size < MOST_SIZES) {
+    if (budget.sizes.size < MOST_SIZES) {
+      const size = values.slice(0, Launch.SharedBytes).reduce((hash, count) => mix(hash ^ count), 0);
+      if (!budget.sizes.has(size)) budget.launches = Math.max(budget.launches, 1);
       budget.sizes.add(size);
-      budget.launches = Math.max(budget.launches, 1);
     }
     return budget.launches > 0 ? budget : undefined;
   }

@@ -1,9 +1,10 @@
 // Finds a function's source text in the files that called kernel().
 
 import { readFileSync, statSync } from 'node:fs';
-import { createRequire, findSourceMap } from 'node:module';
-import { isAbsolute } from 'node:path';
+import { findSourceMap } from 'node:module';
+import { isAbsolute, join } from 'node:path';
 import { fileURLToPath, pathToFileURL } from 'node:url';
+import { withInspector } from '../../../base/system/inspector.js';
 
 export interface Caller {
   readonly file: string;
@@ -45,6 +46,11 @@ export function callers(callee: (...args: never[]) => unknown): Caller[] {
   }
 }
 
+/** Whether the call is in Freshet's build, whose root is four steps up from this file. */
+export function isInFreshet(caller: Caller | undefined): boolean {
+  return caller?.file.startsWith(join(fileURLToPath(import.meta.url), '../../../../')) === true;
+}
+
 interface SourceFile {
   readonly path: string;
   readonly text: string;
@@ -64,22 +70,20 @@ function isCompiledInMemory(path: string): boolean {
 
 /** The text that V8 runs for a file. Only its inspector has that, and an engine with none gives undefined. */
 function runningText(path: string): string | undefined {
-  let [scriptId, text]: (string | undefined)[] = [];
+  const names = [path, pathToFileURL(path).href];
   try {
-    const { Session }: typeof import('node:inspector') = createRequire(import.meta.url)('node:inspector');
-    const [session, names] = [new Session(), [path, pathToFileURL(path).href]];
-    session.connect();
-    session.on('Debugger.scriptParsed', ({ params }) => {
-      if (names.includes(params.url.replace(/\?.*/, ''))) scriptId = params.scriptId;
+    return withInspector((ask, session) => {
+      let scriptId: string | undefined;
+      session.on('Debugger.scriptParsed', ({ params }) => {
+        if (names.includes(params.url.replace(/\?.*/, ''))) scriptId = params.scriptId;
+      });
+      ask('Debugger.enable');
+      return scriptId && ask<{ scriptSource: string }>('Debugger.getScriptSource', { scriptId }).scriptSource;
     });
-    // An inspector session on its own thread answers synchronously.
-    session.post('Debugger.enable');
-    if (scriptId) session.post('Debugger.getScriptSource', { scriptId }, (_, got) => (text = got?.scriptSource));
-    session.disconnect();
   } catch {
     // The file on disk is the next best.
+    return undefined;
   }
-  return text;
 }
 
 /** The code that runs for a file. */
