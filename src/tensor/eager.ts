@@ -70,7 +70,9 @@ function build(primitive: Primitive, operands: readonly Operand[], tuning: Tunin
   return { tuning, operands: layouts, result, steps, temporaryBytes, scalars };
 }
 
-warmUps.push(() => build(ELEMENTWISE.add, [1, 2], { parallel: true, warpSize: 32, processors: 1 }, undefined));
+warmUps.push(() =>
+  build(ELEMENTWISE.add, [1, 2], { parallel: true, warpSize: 32, processors: 1, largeFrom: 4096 }, undefined),
+);
 
 /**
  * Whether a plan fits these operands. A number and its placeholder tensor share a layout, so placeholders never match.

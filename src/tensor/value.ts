@@ -1,9 +1,11 @@
 // Symbolic values: what primitives are written in, and what the fuser turns into kernels.
 
+import { Lru } from '../base/containers/lru.js';
 import { accumulatorOf, DTYPES, type DType } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
 import { sizeOf } from '../base/shape.js';
 import type { LibraryCall } from '../command/library-calls.js';
+import type { Step } from '../runtime/graph/recording.js';
 import type { Allocation } from '../runtime/memory/memory.js';
 import type { NumberTests } from './compile/number-tests.js';
 import type { Operator } from './fusion/operators.js';
@@ -21,7 +23,13 @@ export interface Parameter {
 }
 
 export type Operation =
-  | { readonly kind: 'input'; readonly memory: Allocation }
+  /** A `writer` is the command that fills the memory, where the fuser has to order the two. */
+  | { readonly kind: 'input'; readonly memory: Allocation; readonly writer?: Node }
+  /**
+   * A launch or a fill that was recorded among the ops. It has no value. It reads each operand in place of the `replaced`
+   * memory of the same index.
+   */
+  | { readonly kind: 'command'; readonly step: Step; readonly replaced: readonly Allocation[] }
   /** A `length` comes from a shape, so eager kernels take it as an argument and serve any shape. */
   | { readonly kind: 'constant'; readonly value: number | bigint; readonly length: boolean }
   | { readonly kind: 'scalar'; readonly parameter: Parameter }
@@ -61,7 +69,10 @@ export interface Value extends Strided {
 let count = 0;
 
 function identify({ node, shape, strides, offset }: Value): string {
-  const name = node.kind === 'constant' ? `${node.dtype}=${Object.is(node.value, -0) ? '-0' : node.value}` : node.id;
+  const name =
+    node.kind === 'constant'
+      ? `${node.dtype}=${Object.is(node.value, -0) ? '-0' : node.value}${node.length ? 'n' : ''}`
+      : node.id;
   return `${node.kind === 'position' ? node.dtype : name}|${shape}|${strides}|${offset}`;
 }
 
@@ -74,11 +85,16 @@ export function fresh(operation: Operation, dtype: DType, shape: Shape, operands
   return whole({ ...operation, id: count++, dtype, shape, operands, derived: new Map() });
 }
 
+/** The nodes that are made from numbers and positions alone. They outlive traces, so they keep no derived nodes. */
+const pure = { byKey: new Lru<string, Node>(1024), all: new WeakSet<Node>() };
+
 export function make(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): Value {
-  const host = operands.find(({ node }) => node.kind !== 'constant' && node.kind !== 'position')?.node;
+  const host = operands.find(({ node }) => node.kind !== 'constant' && node.kind !== 'position' && !pure.all.has(node));
   const key = `${JSON.stringify(operation)} ${dtype} ${shape} ${operands.map(identify).join(' ')}`;
-  const node = host?.derived.get(key) ?? fresh(operation, dtype, shape, operands).node;
-  host?.derived.set(key, node);
+  const known = host?.node.derived ?? pure.byKey;
+  const node = known.get(key) ?? fresh(operation, dtype, shape, operands).node;
+  known.set(key, node);
+  if (host === undefined) pure.all.add(node);
   return whole(node);
 }
 

@@ -1,7 +1,6 @@
-// Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, between them.
+// Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, among them.
 
 import { DTYPES, type DType } from '../../base/dtype.js';
-import { sizeOf } from '../../base/shape.js';
 import { type Access, type Kind, Mode } from '../../command/command.js';
 import { DeviceArray, Storage } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
@@ -10,29 +9,15 @@ import { summarise } from '../../runtime/graph/graph.js';
 import type { Bounds, Recorder, Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { mapTree } from '../../runtime/tree.js';
-import { skippedChecks } from '../fusion/checks.js';
-import { lower, virtualMemory } from '../fusion/lower.js';
+import { virtualMemory } from '../fusion/lower.js';
 import type { Tuning } from '../fusion/tuning.js';
-import type { Write } from '../fusion/write-back.js';
 import { type Layout, layoutOfNumber } from '../layout.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { dense } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { copy, fresh, type Node, nodeOf, type Parameter, type Value, whole } from '../value.js';
 import { NumberPlaceholder, type Outline } from './outline.js';
-
-/** Ops with no other command between them, which can all fuse. */
-class Segment {
-  /** What each allocation holds by the segment's end, if it has been set here. */
-  readonly contents = new Map<Allocation, Node>();
-  /** What was read from memory as it was at the segment's start. */
-  readonly inputs = new Map<Allocation, Node>();
-  /** The contents that something later needs in memory. */
-  readonly needed = new Set<Allocation>();
-  readonly partialWrites: Write[] = [];
-  /** Every node that was set, needed or not, since each may hold a check. */
-  readonly made: Node[] = [];
-}
+import { Segment } from './segment.js';
 
 /** A branch or a loop. */
 interface Control {
@@ -144,12 +129,15 @@ export class Trace implements Recorder {
 
   record(context: Context, step: Step): void {
     this.#meet(context, true);
-    this.#close();
+    const joins = this.#segment.canTake(step);
+    if (!joins) this.#close();
     for (const { memory, mode, bytes } of step.accesses) {
+      if (this.#segment.contents.has(memory)) continue;
       if (mode !== Mode.Overwrite || bytes < memory.bytes || this.#isOuter(memory)) this.#need(memory);
     }
     for (const { memory, mode } of step.accesses) if (mode & Mode.Write) this.#setIn.delete(memory);
-    this.#items.push(step);
+    if (joins) this.#segment.take(step);
+    else this.#items.push(step);
     this.outline?.addStep(step, (scalar, word) => {
       const { parameter, dtype } = this.scalars[scalar];
       return new NumberPlaceholder(parameter.index, { dtype, word });
@@ -307,7 +295,7 @@ export class Trace implements Recorder {
 
   #stepsOf(items: readonly Item[], tuning: Tuning, depth = 0): Step[] {
     return items.flatMap((item) => {
-      if (item instanceof Segment) return this.#lower(item, tuning);
+      if (item instanceof Segment) return item.lower(tuning, (parameter, dtype) => this.#slot(parameter, dtype));
       if (!('decider' in item)) return item;
       const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning, depth + 1));
       // A body may not run, so none of its writes counts as a full overwrite. Its own temporaries have no earlier
@@ -324,13 +312,8 @@ export class Trace implements Recorder {
   }
 
   #contents(memory: Allocation, dtype: DType): Node {
-    const { contents, inputs } = this.#segment;
-    const known = contents.get(memory) ?? inputs.get(memory);
-    if (known) return known;
-    this.#need(memory);
-    const { node } = fresh({ kind: 'input', memory }, dtype, [memory.bytes / DTYPES[dtype].bytes]);
-    inputs.set(memory, node);
-    return node;
+    if (!this.#segment.contents.has(memory)) this.#need(memory);
+    return this.#segment.read(memory, dtype);
   }
 
   #need(memory: Allocation): void {
@@ -338,24 +321,7 @@ export class Trace implements Recorder {
   }
 
   #close(): void {
-    const { contents, partialWrites } = this.#segment;
-    if (contents.size + partialWrites.length > 0) this.#items.push(this.#segment);
+    if (!this.#segment.isEmpty) this.#items.push(this.#segment);
     this.#segment = new Segment();
-  }
-
-  #lower({ contents, inputs, needed, partialWrites, made }: Segment, tuning: Tuning): Step[] {
-    const set = [...needed].map((memory) => ({ memory, node: contents.get(memory) as Node }));
-    const results = set.filter(({ memory }) => !inputs.has(memory));
-    const writes = [
-      ...set
-        .filter(({ memory, node }) => inputs.has(memory) && inputs.get(memory) !== node)
-        .map(({ memory, node }) => ({ value: whole(node), memory, at: dense(node.shape) })),
-      ...partialWrites,
-    ];
-    const wanted = [...results.map(({ node }) => whole(node)), ...writes.map(({ value }) => value)];
-    for (const node of skippedChecks(made, wanted)) {
-      results.push({ node, memory: virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes) });
-    }
-    return lower({ results, writes, tuning, scalars: (parameter, dtype) => this.#slot(parameter, dtype) });
   }
 }

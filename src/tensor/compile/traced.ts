@@ -21,6 +21,9 @@ import { inlineSteps, wordsOf } from './splice.js';
 import { Trace } from './trace.js';
 import { rebind, type TraceRequest, traceCall } from './traced-call.js';
 
+/** A second graph has an arena of its own, so a function with more temporaries than this is not tried in two forms. */
+const MOST_DOUBLED_BYTES = 64 << 20;
+
 function noteWrite(storage: Storage, what: string): void {
   refuseHiddenCopy(storage, what);
   storage.write(what);
@@ -71,10 +74,12 @@ export class Traced {
         );
       const steps = trace.finish(this.#placeholders, tuning);
       this.#steps = holds ? steps : undefined;
-      const heavy = tuning.parallel && allNodes(steps).some((step) => step.heavy);
+      const fused = graphOf(steps);
+      const heavy =
+        tuning.parallel && fused.arenaBytes <= MOST_DOUBLED_BYTES && allNodes(steps).some((step) => step.heavy);
       this.#replays = new Replays(
         main,
-        graphOf(steps),
+        fused,
         heavy ? () => graphOf(trace.finish(this.#placeholders, { ...tuning, segmented: true })) : undefined,
       );
     } catch (error) {

@@ -2,6 +2,7 @@
 
 import { sizeOf } from '../../base/shape.js';
 import { type Node, nodesUnder, type Value } from '../value.js';
+import { type Expression, readsOf, walk } from './expression.js';
 import { isCheck } from './operators.js';
 
 /** Whether a view shows every element of its node. */
@@ -40,4 +41,15 @@ export function skippedChecks(made: readonly Node[], wanted: readonly Value[]): 
     if (node.kind === 'gather') complete.add(node.operands[0].node);
   }
   return skipped;
+}
+
+/** What the checks in these expressions look at. */
+export function checkedBy(expressions: readonly Expression[]): string[] {
+  return walk(expressions)
+    .filter((one) => one.kind === 'map' && isCheck(one.operator))
+    .map(({ args }) =>
+      readsOf([args[0]])
+        .map((read) => read.node.id)
+        .join(),
+    );
 }

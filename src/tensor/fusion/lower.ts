@@ -11,9 +11,11 @@ import type { Step } from '../../runtime/graph/recording.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory/memory.js';
 import { extentOf } from '../strides.js';
 import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
-import { type Expression, Inliner, readsOf, walk, weightOf } from './expression.js';
+import { checkedBy } from './checks.js';
+import { type Expression, type Read, readsOf, walk, weightOf } from './expression.js';
 import { arraysOf, type Group, MOST_ARRAYS } from './group.js';
-import { isCheck } from './operators.js';
+import { Inliner } from './inliner.js';
+import { overwritesOf } from './overwrites.js';
 import { mapPart, type Part, scatterPart } from './parts.js';
 import { reducePart } from './rows.js';
 import { Schedule } from './schedule.js';
@@ -26,6 +28,8 @@ export interface Job {
   readonly results: readonly { readonly node: Node; readonly memory: Allocation }[];
   /** Writes to memory that nodes here may read. */
   readonly writes: readonly Write[];
+  /** Launches and fills that were recorded among the ops, in their order. */
+  readonly commands?: readonly Node[];
   readonly tuning: Tuning;
   readonly scalars: ScalarSlots;
   /** An eager op's name. Without one, kernels are specialised to their shapes and named after their work. */
@@ -57,17 +61,6 @@ function nameOf(expressions: readonly Expression[]): string {
   );
   const distinct = [...new Set(names)].filter((name) => !['load', 'number', 'position', 'copy'].includes(name));
   return ['fused', ...distinct.slice(0, 6)].join('_');
-}
-
-/** What the checks in these expressions look at. */
-function checkedBy(expressions: readonly Expression[]): string[] {
-  return walk(expressions)
-    .filter((one) => one.kind === 'map' && isCheck(one.operator))
-    .map(({ args }) =>
-      readsOf([args[0]])
-        .map((read) => read.node.id)
-        .join(),
-    );
 }
 
 /**
@@ -113,12 +106,12 @@ class Lowering {
       const computed = node.operands.length > 0 && !this.#homes.has(node);
       this.#homes.set(computed ? node : copy(whole(node)).node, memory);
     }
-    const results = [...this.#homes.keys()];
+    const results = [...this.#homes.keys(), ...(job.commands ?? [])];
     const writes = job.writes.filter(({ value }) => sizeOf(value.shape) > 0);
     const inliner = new Inliner(
       nodesUnder([...results, ...writes.map(({ value }) => value.node)]),
       results,
-      job.tuning.segmented,
+      job.tuning,
     );
     const rounds = orderWrites(writes, inliner);
     const written = readsOf(rounds.flat().flatMap(({ stores }) => stores.map((store) => store.expression)));
@@ -128,6 +121,7 @@ class Lowering {
       ...wanted,
       ...groups.flatMap((group) => readsOf(group.expressions).map((read) => read.node)),
     ]);
+    if (job.name === undefined) this.#reuseMemory(groups, stored, new Set(wanted));
     const levels: Group[][] = [];
     for (const group of groups) levels[group.level] = [...(levels[group.level] ?? []), group];
     for (const level of Object.values(levels))
@@ -135,7 +129,7 @@ class Lowering {
     for (const round of rounds) {
       this.#launchAll(
         round.map(({ domain, stores }) => ({
-          part: mapPart(job.tuning, domain, stores),
+          part: mapPart(job.tuning, domain, stores, job.name === undefined),
           stores,
           size: sizeOf(domain),
         })),
@@ -148,18 +142,28 @@ class Lowering {
     return getOrInsert(this.#homes, node, () => virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes));
   };
 
-  /** Undefined for a library call, which is a step by itself. */
+  /** Lets results take the place of large temporaries that their groups are the last to read. */
+  #reuseMemory(groups: readonly Group[], stored: ReadonlySet<Node>, kept: ReadonlySet<Node>): void {
+    for (const [result, old] of overwritesOf(groups, stored, kept, this.#job.tuning))
+      this.#homes.set(result, this.#memoryOf(old));
+  }
+
+  /** Undefined for a library call or a command, which is a step by itself. */
   #pieceOf(group: Group, stored: ReadonlySet<Node>): Piece | undefined {
     const { tuning } = this.#job;
     const { domain, axes, spread } = group;
     const members = [...group.members].filter(([node]) => stored.has(node));
+    if (members.length === 0) return undefined;
+    if (members[0][0].kind === 'command') return void this.steps.push(this.#command(members[0][0]));
     const stores = members.map(([node, member]) => ({ ...member, memory: this.#memoryOf(node) }));
     const [[node, { expression }]] = members;
     const size = sizeOf(domain);
-    if (node.kind === 'library') return void this.steps.push(this.#call(node));
+    if (node.kind === 'library') return void this.steps.push(this.#call(node, expression.args as Read[]));
     if (node.kind !== 'scatter') {
       return {
-        part: spread ? reducePart(tuning, domain, axes, spread, stores) : mapPart(tuning, domain, stores),
+        part: spread
+          ? reducePart(tuning, domain, axes, spread, stores)
+          : mapPart(tuning, domain, stores, this.#job.name === undefined),
         stores,
         size,
       };
@@ -172,11 +176,20 @@ class Lowering {
     return { part: scatterPart(node, expression.args, memory), stores, size };
   }
 
-  #call(node: Extract<Node, { kind: 'library' }>): Step {
+  #command({ step, replaced, operands }: Extract<Node, { kind: 'command' }>): Step {
+    const accesses = step.accesses.map(({ memory, offset, bytes, mode }) => {
+      const operand = operands[replaced.indexOf(memory)];
+      return { memory: operand ? this.#memoryOf(operand.node) : memory, offset, bytes, mode };
+    });
+    return { ...step, accesses };
+  }
+
+  /** `reads` are the operands, in the nodes that really hold them. */
+  #call(node: Extract<Node, { kind: 'library' }>, reads: readonly Read[]): Step {
     const { call, operands } = node;
     const key = JSON.stringify(call);
     const accesses = [...operands, whole(node)].map((value, i) => ({
-      memory: this.#memoryOf(value.node),
+      memory: this.#memoryOf(reads[i]?.node ?? node),
       offset: value.offset * DTYPES[value.node.dtype].bytes,
       bytes: extentOf(value.shape, value.strides) * DTYPES[value.node.dtype].bytes,
       mode: i < operands.length ? Mode.Read : Mode.Overwrite,

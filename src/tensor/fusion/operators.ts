@@ -29,6 +29,26 @@ const draw =
   (method: string): Printer =>
   ([low, high, position, draws]) =>
     `t.random({ low: ${low}, high: ${high} }, ${position}, ${draws}).${method}()`;
+
+/** One over a positive number, within a few ulp. A GPU's exact division takes several times the instructions. */
+const roughReciprocal = (value: string, { bind }: Statements): string => {
+  const root = bind(`t.rsqrt(${value})`);
+  return bind(`${root} * ${root}`);
+};
+
+const roughSigmoid = (value: string, body: Statements): string => roughReciprocal(`1 + t.fastExp(-(${value}))`, body);
+
+/** The normal distribution function, within 2e-7, by formula 7.1.26 of Abramowitz and Stegun. */
+const roughNormal: Printer = ([a], _, body) => {
+  const u = roughReciprocal(`1 + ${0.3275911 * Math.SQRT1_2} * Math.abs(${a})`, body);
+  const series = [1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592].reduce(
+    (sum, coefficient) => `(${sum && `${sum} + `}${coefficient / 2}) * ${u}`,
+    '',
+  );
+  const tail = body.bind(`${series} * t.fastExp(${a} * ${a} * -0.5)`);
+  return `${a} < 0 ? ${tail} : 1 - ${tail}`;
+};
+
 const infix =
   (symbol: string): Printer =>
   ([a, b]) =>
@@ -113,7 +133,16 @@ export const OPERATORS = {
   gelu: ([a]) => `0.5 * ${gated(a)} * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
   // Half of 1 + tanh(y) is the sigmoid of 2y.
   geluTanh: ([a]) => `${gated(a)} / (1 + Math.exp(${-2 * GELU.slope} * (${a} + ${GELU.cubic} * ${a} * ${a} * ${a})))`,
+  // The rough operators serve values that come from 16 bits or go to them. Exact ones would cost more than the memory does.
+  roughExp: call('t.fastExp'),
+  roughSigmoid: ([a], _, body) => roughSigmoid(a, body),
+  roughNormalCdf: roughNormal,
+  roughSilu: ([a], _, body) => `${gated(a)} * ${roughSigmoid(a, body)}`,
+  roughGelu: (args, dtype, body) => `${gated(args[0])} * (${roughNormal(args, dtype, body)})`,
+  roughGeluTanh: ([a], _, body) =>
+    `${gated(a)} * ${roughSigmoid(`${a} * (${2 * GELU.slope} + ${2 * GELU.slope * GELU.cubic} * ${a} * ${a})`, body)}`,
   rsqrt: call('t.rsqrt'),
+  normalCdf: ([a]) => `0.5 * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
   erf: call('t.erf'),
   quotient: ([a, b]) => `Math.trunc(${a} / ${b})`,
   // Halves go to the even neighbour.
@@ -147,6 +176,13 @@ export type Operator = keyof typeof OPERATORS;
 /** Whether the operator can fault. */
 export function isCheck(operator: Operator): boolean {
   return operator.startsWith('check');
+}
+
+const SLOW = new Set<string>([...FLOAT_FUNCTIONS, 'div', 'chainDiv', 'pow', 'rsqrt', 'sigmoid']);
+
+/** Whether the operator takes a GPU many instructions. */
+export function isSlow(operator: Operator): boolean {
+  return SLOW.has(operator);
 }
 
 /** Roughly how much code an operator prints, where an addition is one. */

@@ -1,14 +1,15 @@
 // Prints one group's share of a kernel. A part gets its own range of blocks, so several can share a launch.
 
+import { DTYPES } from '../../base/dtype.js';
 import { Mode } from '../../command/command.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
-import type { Shape } from '../strides.js';
+import type { Shape, Strided } from '../strides.js';
 import type { Node } from '../value.js';
-import type { Expression } from './expression.js';
+import { type Expression, readsOf, rewrite, weightOf } from './expression.js';
 import { Axes, accessesOf } from './group.js';
 import { Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
-import { BLOCK, type Tuning } from './tuning.js';
+import { BLOCK, isLarge, type Tuning } from './tuning.js';
 import type { Store } from './write-back.js';
 
 export interface Part {
@@ -25,6 +26,8 @@ const ATOMICS = { sum: 'Add', max: 'Max', min: 'Min' } as const;
 
 /** Below this many elements, more threads matter more than wider loads. */
 const LEAST_FOR_RUNS = 8192;
+/** A thread takes several runs only up to this many operations. */
+const HEAVIEST_THREAD = 2048;
 
 function eachElement(axes: Axes, run: number, print: (point: Point, body: Body, printing: Printing) => void): Part {
   const count = axes.size / run;
@@ -41,11 +44,72 @@ function eachElement(axes: Axes, run: number, print: (point: Point, body: Body, 
   };
 }
 
-export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[]): Part {
+function axesOf(domain: Shape, stores: readonly Store[]): Axes {
   const accesses = [...accessesOf(stores.map((store) => store.expression)), ...stores.map((store) => store.at)];
-  const axes = new Axes(domain, () => true, accesses);
-  const run = tuning.parallel && axes.size >= LEAST_FOR_RUNS ? runLength(axes, stores) : 1;
-  return eachElement(axes, run, (point) => point.store(stores));
+  return new Axes(domain, () => true, accesses);
+}
+
+/** A thread takes `count` runs, which are neighbours along an axis other than the last. */
+interface Repeats {
+  readonly axis: number;
+  readonly count: number;
+}
+
+function repeatsOf(axes: Axes, run: number, expressions: readonly Expression[]): Repeats | undefined {
+  const reads = readsOf(expressions);
+  if (axes.shape.length < 2 || reads.some(({ kind }) => kind === 'gather')) return undefined;
+  const upTo = (most: number, axis: number): Repeats | undefined => {
+    const weight = run * weightOf(expressions);
+    const count = [8, 4, 2].find(
+      (one) => one <= most && axes.shape[axis] % one === 0 && one * weight <= HEAVIEST_THREAD,
+    );
+    return count === undefined ? undefined : { axis, count };
+  };
+  // An array that is being transposed lies along another axis, and is then loaded in runs along that.
+  for (const { at, dtype } of reads) {
+    const strides = axes.stridesOf(at);
+    const isTransposed = !strides.includes(0) && strides.at(-1) !== 1 && strides.includes(1);
+    if (isTransposed) return upTo(16 / DTYPES[dtype].bytes, strides.indexOf(1));
+  }
+  // The runs share the loads of whatever is broadcast along the first axis, such as the statistics of a batch norm.
+  const shared = reads.filter(
+    ({ at }) => axes.stridesOf(at)[0] === 0 && axes.stridesOf(at).some((stride) => stride !== 0),
+  );
+  return shared.length > 1 ? upTo(run < 4 ? 4 : 2, 0) : undefined;
+}
+
+/** With `specialised`, the kernel serves this shape alone. */
+export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[], specialised: boolean): Part {
+  const axes = axesOf(domain, stores);
+  let run = tuning.parallel && axes.size >= LEAST_FOR_RUNS ? runLength(axes, stores, domain) : 1;
+  // Work that is not long enough to be bound by memory gains more from twice the threads.
+  if (run === 8 && !isLarge(tuning, axes.size / 2)) run = 4;
+  const expressions = stores.map((store) => store.expression);
+  const repeats = specialised && isLarge(tuning, axes.size / 2) ? repeatsOf(axes, run, expressions) : undefined;
+  if (repeats === undefined) return eachElement(axes, run, (point) => point.store(stores));
+  const { axis, count } = repeats;
+  const repeated = Array.from({ length: count }, (_, index) => {
+    const moved = (at: Strided): Strided => {
+      const strides = axes.stridesOf(at);
+      return { strides: strides.with(axis, strides[axis] * count), offset: at.offset + index * strides[axis] };
+    };
+    const movedPart = (part: Expression): Expression => {
+      if (!('at' in part)) return part;
+      const isAcross =
+        part.kind === 'load' && axes.stridesOf(part.at)[axis] === 1 && axes.stridesOf(part.at).at(-1) !== 1;
+      return { ...part, at: moved(part.at), ...(isAcross && { among: { index, count } }) };
+    };
+    return stores.map(({ expression, memory, at }) => ({
+      expression: rewrite(expression, movedPart) as Expression,
+      memory,
+      at: moved(at),
+      fills: axes.size * DTYPES[expression.dtype].bytes === memory.bytes,
+    }));
+  }).flat();
+  return eachElement(axesOf(axes.shape.with(axis, axes.shape[axis] / count), repeated), run, (point) => {
+    point.fetch(readsOf(repeated.map((store) => store.expression)));
+    point.store(repeated);
+  });
 }
 
 /** Combines each update with its row of memory, which starts as the reduction's neutral value. */

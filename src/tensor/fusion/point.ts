@@ -1,12 +1,13 @@
 // Prints expressions at one point of a domain, or at a short run of points that wide loads can serve.
 
 import { getOrInsert } from '../../base/containers/memoise.js';
-import { DTYPES, type DType } from '../../base/dtype.js';
+import { DTYPES, type DType, isNarrowFloat } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
 import { Mode } from '../../command/command.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
-import type { Strided } from '../strides.js';
+import type { Shape, Strided } from '../strides.js';
 import type { Node } from '../value.js';
-import { type Expression, type Read, readsOf } from './expression.js';
+import { type Expression, isBulk, type Read, readsOf } from './expression.js';
 import type { Axes } from './group.js';
 import { OPERATORS } from './operators.js';
 import type { Body, Source } from './source.js';
@@ -17,6 +18,14 @@ export interface Printing {
   memoryOf(node: Node): Allocation;
 }
 
+type Mapping = Extract<Expression, { kind: 'map' }>;
+
+/** Whether the result is always one of the operands, or zero. It then needs no rounding, and may come before theirs. */
+function selects({ operator, dtype, args }: Mapping): boolean {
+  const choices = operator === 'where' ? args.slice(1) : args;
+  return ['where', 'relu', 'maximum', 'minimum'].includes(operator) && choices.every((arg) => arg.dtype === dtype);
+}
+
 export function literal(value: number | bigint, dtype: DType): string {
   if (dtype === 'bool') return String(Number(value) !== 0);
   const { kind, bytes } = DTYPES[dtype];
@@ -24,14 +33,18 @@ export function literal(value: number | bigint, dtype: DType): string {
   return `t.${dtype}(${Object.is(value, -0) && kind === 'float' ? '-0.0' : Number(value)})`;
 }
 
-/** How many elements along the last of these axes a thread takes at once: up to 16 bytes of the widest type. */
-export function runLength(axes: Axes, stores: readonly Store[]): number {
+/**
+ * How many elements along the last of these axes a thread takes at once: up to 16 bytes of the widest type. Arrays that
+ * are broadcast over the domain come from the cache, so they count only if there is no other.
+ */
+export function runLength(axes: Axes, stores: readonly Store[], domain: Shape): number {
   const expressions = stores.map((store) => store.expression);
   const moving = [
     ...readsOf(expressions),
     ...stores.map(({ at, expression }) => ({ at, dtype: expression.dtype })),
   ].filter(({ at }) => axes.stridesOf(at).at(-1) === 1);
-  let run = Math.min(8, 16 / Math.max(1, ...moving.map(({ dtype }) => DTYPES[dtype].bytes)));
+  const bulk = moving.filter((access) => 'step' in access || isBulk(access.at, domain));
+  let run = Math.min(8, 16 / Math.max(1, ...(bulk.length > 0 ? bulk : moving).map(({ dtype }) => DTYPES[dtype].bytes)));
   while ((axes.shape.at(-1) ?? 1) % run !== 0) run /= 2;
   return moving.length > 0 ? run : 1;
 }
@@ -133,10 +146,10 @@ export class Point {
 
   /** All values are computed before any is stored, since a store may be to what another reads. */
   store(stores: readonly Store[], extra: readonly string[] = []): void {
-    const computed = stores.map(({ expression }) => this.values(expression));
-    for (const [i, { expression, memory, at }] of stores.entries()) {
+    const computed = stores.map(({ expression }) => this.#unrounded(expression));
+    for (const [i, { expression, memory, at, fills }] of stores.entries()) {
       const covers = this.#places.reduce((size, place) => size * place.axes.size, 1) * DTYPES[expression.dtype].bytes;
-      const mode = covers === memory.bytes || extra.length > 0 ? Mode.Overwrite : Mode.Write;
+      const mode = covers === memory.bytes || fills || extra.length > 0 ? Mode.Overwrite : Mode.Write;
       const array = this.#printing.source.array(memory, expression.dtype, mode);
       if (this.#run > 1 && this.#step(at) === 1) {
         this.#body.add(`t.store(${array}, ${this.index(at, 0, extra)}, [${computed[i].join(', ')}]);`);
@@ -148,9 +161,9 @@ export class Point {
   }
 
   /** Where element `k` of the run lies. */
-  index(at: Strided, k: number, extra: readonly string[] = []): string {
+  index(at: Strided, k: number, extra: readonly string[] = [], offset = at.offset): string {
     const terms = [...extra, ...this.#places.flatMap((place) => place.terms(at, this.#body))];
-    if (at.offset !== 0) terms.push(this.#size(at.offset));
+    if (offset !== 0) terms.push(this.#size(offset));
     const base = this.#body.bind(terms.length > 0 ? terms.join(' + ') : 't.index(0)');
     const step = this.#step(at);
     return k * step === 0 ? base : this.#body.bind(`${base} + ${step === 1 ? k : this.#size(k * step)}`);
@@ -179,8 +192,44 @@ export class Point {
     );
   }
 
+  /**
+   * If one wide load can serve a gather's whole run, returns the offset of its row, which is clamped into the table. That
+   * is so if all elements take the same row, or if they take neighbouring rows and so are all inside or all outside.
+   */
+  #startOfRun(gather: Extract<Expression, { kind: 'gather' }>, [indices, bounds]: string[][]): string | undefined {
+    const run = this.#run;
+    const [index, bound] = gather.args;
+    const count = bound.kind === 'number' && bound.node.kind === 'constant' ? Number(bound.node.value) : 0;
+    if (run === 1 || count === 0 || sizeOf(gather.node.shape) === 0) return undefined;
+    const clamped = (row: string, rows: string): string => `t.index(Math.min(Math.max(${row}, 0), ${rows} - 1))`;
+    if (this.#step(gather.at) === 1 && indices.every((name) => name === indices[0]))
+      return `${clamped(indices[0], bounds[0])} * ${this.#size(gather.step)}`;
+    const isShifted = index.kind === 'map' && index.operator === 'sub';
+    const [place, shift] = isShifted ? index.args : [index];
+    const by = !shift ? 0 : shift.kind === 'number' && shift.node.kind === 'constant' ? Number(shift.node.value) : NaN;
+    if (gather.step !== 1 || this.#step(gather.at) !== 0 || place.kind !== 'position' || this.#step(place.at) !== 1)
+      return undefined;
+    const strides = this.#places.flatMap(({ axes }) => axes.stridesOf(place.at)).slice(0, -1);
+    if ([...strides, place.at.offset, by, count].some((number) => number % run !== 0)) return undefined;
+    return `${clamped(`${indices[0]} >> ${Math.log2(run)}`, `(${bounds[0]} >> ${Math.log2(run)})`)} * ${run}`;
+  }
+
   #each(print: (k: number) => string): string[] {
     return Array.from({ length: this.#run }, (_, k) => this.#body.bind(print(k)));
+  }
+
+  #apply({ operator, dtype }: Mapping, args: readonly string[][], type: DType): string[] {
+    const operandsAt = (k: number): string[] => args.map((arg) => arg[k]);
+    return this.#each((k) => `t.${type}(${OPERATORS[operator](operandsAt(k), dtype, this.#body)})`);
+  }
+
+  /** As `values`, without a last rounding to a narrow float. A store does that itself, and on a GPU four times as fast. */
+  #unrounded(expression: Expression): string[] {
+    const isPlain = ({ dtype }: Expression): boolean => dtype === 'bool' || DTYPES[dtype].compute === 'f32';
+    if (expression.kind !== 'map' || !isNarrowFloat(expression.dtype) || !expression.args.every(isPlain))
+      return this.values(expression);
+    const args = expression.args.map((arg) => (selects(expression) ? this.#unrounded(arg) : this.values(arg)));
+    return this.#apply(expression, args, 'f32');
   }
 
   #compute(expression: Expression): string[] {
@@ -201,22 +250,27 @@ export class Point {
       case 'position':
         return this.#each((k) => `t.${dtype}(${this.index(expression.at, k)})`);
       case 'map':
-        return this.#each(
-          (k) =>
-            `t.${dtype}(${OPERATORS[expression.operator](
-              args.map((arg) => arg[k]),
-              dtype,
-              this.#body,
-            )})`,
-        );
+        return this.#apply(expression, args, isNarrowFloat(dtype) && selects(expression) ? 'f32' : dtype);
       case 'load': {
         const array = source.array(memoryOf(expression.node), dtype, Mode.Read);
+        const { at, among } = expression;
+        if (among) {
+          const across = (k: number): string =>
+            `t.load(${array}, ${this.index(at, k, [], at.offset - among.index)}, ${among.count})`;
+          return this.#each((k) => `${this.#body.bind(across(k))}[${among.index}]`);
+        }
         if (this.#step(expression.at) !== 1) return this.#each((k) => `${array}[${this.index(expression.at, k)}]`);
         const run = this.#loadRun(expression);
         return this.#each((k) => `${run}[${k}]`);
       }
       case 'gather': {
         const array = source.array(memoryOf(expression.node), dtype, Mode.Read);
+        const start = this.#startOfRun(expression, args);
+        if (start !== undefined) {
+          const { inside } = this.row(args[0][0], args[1][0], expression.step);
+          const run = this.#body.bind(`t.load(${array}, ${start} + ${this.index(expression.at, 0)}, ${this.#run})`);
+          return this.#each((k) => `${inside} ? ${run}[${k}] : ${literal(0, dtype)}`);
+        }
         return this.#each((k) => {
           const { inside, offset } = this.row(args[0][k], args[1][k], expression.step);
           return `${inside} ? ${array}[${offset} + ${this.index(expression.at, k)}] : ${literal(0, dtype)}`;

@@ -1,13 +1,14 @@
 // Prints a group with reductions: passes over each row, and then the stores.
 
-import type { DType } from '../../base/dtype.js';
+import { DTYPES } from '../../base/dtype.js';
 import type { Shape } from '../strides.js';
-import { neutralOf, type Reduction } from '../value.js';
+import { neutralOf } from '../value.js';
 import { type Expression, type Read, walk, weightOf } from './expression.js';
 import { Axes, accessesOf } from './group.js';
 import type { Part } from './parts.js';
 import { literal, Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
+import { combine, share, shareColumns, type Total } from './totals.js';
 import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from './tuning.js';
 import type { Store } from './write-back.js';
 
@@ -19,22 +20,27 @@ const HELD = { values: 128, weight: 3072 } as const;
  */
 const WIDE = { block: 1024, fromValues: 64, values: 52, totals: MOST_TOTALS / 4 } as const;
 /** A long loop is unrolled by several iterations, so that their loads are in flight together. */
-const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256 } as const;
+const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256, loads: 4, mostWeight: 1536 } as const;
 
-/** Visits a thread's share of a row. `guard` says whether the point is in the row, where the scope does not ensure that. */
-type Visit = (point: Point, scope: Body, guard?: string) => void;
+/** The most totals that a thread keeps when it takes several rows at once. */
+const MOST_ROW_TOTALS = 32;
 
-/** What a visit will read, and whether it stores. */
+/**
+ * Visits one of a thread's runs in a row. `pointIn` gives its point in the scope or in one inside that. `guard` says whether it
+ * is in the row, where the scope does not ensure that. `turn` counts the runs of a row that is kept in registers.
+ */
+type Visit = (pointIn: (scope: Body) => Point, scope: Body, turn: number, guard?: string) => void;
+
+/** What a visit will compute, and whether it stores. */
 interface RowAccess {
-  readonly reads: readonly Read[];
+  readonly roots: readonly Expression[];
   readonly storing?: boolean;
 }
 
-type Reduce = Extract<Expression, { kind: 'reduce' }>;
+/** The lower bound lets the compiler prove a subscript in range even where a loop's length is hidden from it. */
+const clamped = (index: string, last: string): string => `Math.min(Math.max(${index}, 0), ${last})`;
 
-function combine(reduction: Reduction, a: string, b: string): string {
-  return reduction === 'sum' ? `${a} + ${b}` : reduction === 'prod' ? `${a} * ${b}` : `Math.${reduction}(${a}, ${b})`;
-}
+type Reduce = Extract<Expression, { kind: 'reduce' }>;
 
 /** The reductions in the order of the passes over a row that they need: each uses only those of earlier passes. */
 function passesOf(expressions: readonly Expression[]): Reduce[][] {
@@ -65,37 +71,21 @@ function bracket(turns: number): [below: number, from: number] {
   return turns <= 0.75 * power ? [power / 2, 0.75 * power] : [0.75 * power, power];
 }
 
-interface Total {
-  readonly name: string;
-  readonly reduction: Reduction;
-  readonly dtype: DType;
-}
-
-/** Reduces across a row's threads, by shuffles and then shared memory, and leaves the result in all of them. */
-function share(
-  tuning: Tuning,
-  { rowThreads, acrossRows }: Spread,
-  size: number,
-  body: Body,
-  totals: readonly Total[],
-): void {
-  const apart = acrossRows ? size / rowThreads : 1;
-  let mask = apart;
-  for (; mask < Math.min(apart * rowThreads, tuning.warpSize); mask *= 2) {
-    for (const { name, reduction } of totals)
-      body.add(`${name} = ${combine(reduction, name, `t.shuffleXor(${name}, ${mask})`)};`);
+/** The largest parts of these that are the same all along a row, given the reductions that have finished. */
+function invariantsOf(
+  roots: readonly Expression[],
+  columns: Axes,
+  known: ReadonlyMap<Expression, unknown>,
+): Expression[] {
+  const varying = new Set<Expression>();
+  for (const part of walk(roots)) {
+    const moves = 'at' in part && columns.stridesOf(part.at).some((stride) => stride !== 0);
+    if (part.kind === 'reduce' ? !known.has(part) : moves || part.args.some((arg) => varying.has(arg)))
+      varying.add(part);
   }
-  const remaining = (apart * rowThreads) / mask;
-  if (remaining === 1) return;
-  const cells = totals.map(({ name, dtype }) => body.bind(`t.shared('${dtype}', ${size}) /* ${name} */`));
-  for (const [i, { name }] of totals.entries()) body.add(`${cells[i]}[t.local.x] = ${name};`);
-  body.add('t.barrier();');
-  const first = body.bind(`t.local.x & ${(size - 1) & ~(apart * rowThreads - mask)}`);
-  for (const [i, { name, reduction }] of totals.entries()) {
-    body.add(`${name} = ${cells[i]}[${first}];`);
-    for (let other = 1; other < remaining; other++)
-      body.add(`${name} = ${combine(reduction, name, `${cells[i]}[${first} + ${other * mask}]`)};`);
-  }
+  const seen = new Set(roots);
+  for (const part of seen) if (varying.has(part)) for (const arg of part.args) seen.add(arg);
+  return [...seen].filter((part) => !varying.has(part));
 }
 
 export function reducePart(
@@ -103,36 +93,49 @@ export function reducePart(
   domain: Shape,
   reduced: readonly number[],
   spread: Spread,
-  stores: readonly Store[],
+  all: readonly Store[],
   size: number = BLOCK,
 ): Part {
   const { rowThreads, acrossRows, splits } = spread;
-  const expressions = stores.map((store) => store.expression);
-  const accesses = [...accessesOf(expressions), ...stores.map((store) => store.at)];
+  const stores = all.filter(({ columnBlocks }) => !columnBlocks);
+  const columnStores = all.filter(({ columnBlocks }) => columnBlocks);
+  const columnTerms = columnStores.map(({ expression }) => expression.args[0]);
+  const expressions = [...stores.map((store) => store.expression), ...columnTerms];
+  const accesses = [...accessesOf(expressions), ...all.map((store) => store.at)];
   const rows = new Axes(domain, (axis) => !reduced.includes(axis), accesses);
   const columns = new Axes(domain, (axis) => reduced.includes(axis), accesses);
   const isFull = ({ at }: Store): boolean => reduced.some((axis) => at.strides[axis] !== 0);
   const passes = passesOf(expressions);
   const reductions = passes.flat();
   // A thread takes a run of neighbours, along its row or across rows.
-  let run = tuning.parallel && !acrossRows ? runLength(columns, stores) : 1;
+  let run = tuning.parallel && !acrossRows ? runLength(columns, all, domain) : 1;
   while (run > 1 && run * rowThreads > columns.size) run /= 2;
-  let rowRun = Math.min(spread.rowRun, runLength(rows, stores));
-  while (rowRun > 1 && rowRun * reductions.length > MOST_TOTALS / 2) rowRun /= 2;
+  // In units of the 2 KiB that a block's f64 totals take.
+  const sharedFor = (count: number): number =>
+    (count * reductions.reduce((sum, { dtype }) => sum + DTYPES[dtype].bytes, 0)) / 8;
+  let rowRun = Math.min(spread.rowRun, runLength(rows, all, domain));
+  while (rowRun > 1 && (rowRun * reductions.length > MOST_ROW_TOTALS || sharedFor(rowRun) > MOST_TOTALS)) rowRun /= 2;
   const [runs, rowRuns, each] = [columns.size / run, rows.size / rowRun, run * rowRun];
   const rowsPerBlock = size / rowThreads;
   const rowBlocks = Math.ceil(rowRuns / rowsPerBlock);
+  const columnBlocks = columnStores[0]?.columnBlocks;
   const turns = Math.ceil(runs / (splits * rowThreads));
   const full = stores.filter(isFull);
   const perRow = stores.filter((store) => !isFull(store));
+  const rootsOf = (list: readonly Store[]): Expression[] => list.map(({ expression }) => expression);
   const alongRow = (roots: readonly Expression[]): Read[] =>
     pointReads(roots).filter(({ at }) => columns.stridesOf(at).some((stride) => stride !== 0));
-  const streamed = alongRow(reductions.flatMap(({ args }) => args));
+  const terms = reductions.flatMap(({ args }) => args);
+  // Blocks that take many rows in turn are few, so each starts all the loads of a row at once.
+  const streamed = alongRow(columnBlocks ? [...terms, ...rootsOf(full), ...columnTerms] : terms);
   const weight = weightOf(expressions);
-  const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(full.length) > 1;
-  const values = each * new Set(streamed.map(({ node }) => node)).size;
-  const mostHeld = Math.floor(Math.min((size === BLOCK ? HELD : WIDE).values / values, HELD.weight / (each * weight)));
-  const holds = rereads && turns <= mostHeld;
+  const dependent = full.filter(({ expression }) => passesOf([expression]).length > 0);
+  const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(dependent.length) > 1;
+  const arrays = new Set(streamed.map(({ node }) => node)).size;
+  const mostHeld = columnBlocks
+    ? turns
+    : Math.floor(Math.min((size === BLOCK ? HELD : WIDE).values / (each * arrays), HELD.weight / (each * weight)));
+  const holds = columnBlocks !== undefined || (rereads && turns <= mostHeld);
   if (
     rereads &&
     !holds &&
@@ -141,9 +144,21 @@ export function reducePart(
     turns * run >= WIDE.fromValues &&
     reductions.length <= WIDE.totals
   )
-    return reducePart(tuning, domain, reduced, { ...spread, rowThreads: WIDE.block }, stores, WIDE.block);
+    return reducePart(tuning, domain, reduced, { ...spread, rowThreads: WIDE.block }, all, WIDE.block);
+  // What needs no total is stored in the first pass, so that it needs no pass of its own.
+  const late = holds || !tuning.parallel || passes.length === 0 ? full : dependent;
+  const early = full.filter((store) => !late.includes(store));
   let batch = tuning.parallel && turns >= BATCH.fromTurns ? BATCH.turns : 1;
   while (batch > 1 && (batch * each > BATCH.values || batch * each * weight > BATCH.weight)) batch /= 2;
+  // With wide runs there are few threads, and each needs several loads in flight.
+  const isWide = size === BLOCK && (each === 8 || rowRun > 1);
+  while (
+    isWide &&
+    2 * batch <= turns &&
+    2 * batch * arrays <= BATCH.loads &&
+    2 * batch * each * weight <= BATCH.mostWeight
+  )
+    batch *= 2;
 
   function print(printing: Printing, body: Body, block: string): void {
     const { source } = printing;
@@ -152,9 +167,7 @@ export function reducePart(
     const [thread, rowInBlock] = acrossRows ? [high, low] : [low, high];
     const blocksAcross = splits > 1 ? source.size(rowBlocks) : '';
     const split = splits > 1 ? body.bind(`Math.trunc(${block} / ${blocksAcross})`) : undefined;
-    const wanted = body.bind(`${split ? `(${block} % ${blocksAcross})` : block} * ${rowsPerBlock} + ${rowInBlock}`);
     const lastRow = source.size(rowRuns - 1);
-    const inside = `${wanted} <= ${lastRow}`;
     const first = split ? body.bind(`${split} * ${rowThreads} + ${thread}`) : thread;
     const [count, step] = [source.size(runs), split ? source.size(splits * rowThreads) : rowThreads];
     source.reach(columns.size + batch * splits * rowThreads * run);
@@ -163,10 +176,19 @@ export function reducePart(
     const along = new Place(source, columns, first, run);
     const pointAt = (scope: Body, row: Place, column: string): Point =>
       new Point(printing, scope, rowRun > 1 ? [along.at(column), row] : [row, along.at(column)], each, known);
+    const from = (start: string, length: number): string[] =>
+      Array.from({ length }, (_, turn) => `${start} + ${turn} * ${step}`);
+    const totalsFor = (scope: Body, { dtype: given, reduction }: Reduce, length: number): Total[] => {
+      // One thread adding a long row needs the wider sum; many threads keep the error down as a tree does.
+      const dtype = !tuning.parallel && given === 'f32' && reduction === 'sum' ? 'f64' : given;
+      const start = literal(neutralOf(reduction, dtype), dtype);
+      return Array.from({ length }, () => ({ name: scope.variable(start), reduction, dtype }));
+    };
+    const columnTotals = columnStores.map(({ expression }) => totalsFor(body, expression as Reduce, turns * run));
 
     /**
-     * Visits these columns together. Those from index `safe` on may be past the row's end, and are clamped to its last
-     * run.
+     * Visits these columns together. Those from index `safe` on may be past the row's end. They are moved to the thread's own
+     * first run where it has one, since a result may be overwriting those of other threads.
      */
     const together = (
       scope: Body,
@@ -174,65 +196,89 @@ export function reducePart(
       given: string[],
       safe: number,
       visit: Visit,
-      { reads, storing }: RowAccess,
+      { roots, storing }: RowAccess,
     ): void => {
-      const all = given.map(scope.bind).map((column, i) => ({
-        guard: i < safe ? undefined : scope.bind(`${column} < ${count}`),
-        column: i < safe ? column : scope.bind(`Math.min(${column}, ${count} - 1)`),
-      }));
-      for (const { column } of all) pointAt(scope, row, column).fetch(reads);
-      for (const { column, guard } of all) {
-        if (storing && guard) scope.nest(`if (${guard})`, (inner) => visit(pointAt(inner, row, column), inner));
-        else visit(pointAt(scope, row, column), scope, guard);
+      const placed = given.map(scope.bind).map((column, i) => {
+        if (i < safe) return { column, guard: undefined };
+        const guard = scope.bind(`${column} < ${count}`);
+        return { column: scope.bind(clamped(`${guard} ? ${column} : ${first}`, `${count} - 1`)), guard };
+      });
+      for (const { column } of placed) pointAt(scope, row, column).fetch(holds ? streamed : alongRow(roots));
+      for (const [turn, { column, guard }] of placed.entries()) {
+        const pointIn = (inside: Body): Point => pointAt(inside, row, column);
+        if (storing && guard) scope.nest(`if (${guard})`, (guarded) => visit(pointIn, guarded, turn));
+        else visit(pointIn, scope, turn, guard);
       }
     };
 
     /** A row that is kept in registers has the same loads in every pass, so only the first pass issues them. */
     const overRow = (scope: Body, row: Place, visit: Visit, access: RowAccess): void => {
-      const from = (start: string, length: number): string[] =>
-        Array.from({ length }, (_, turn) => `${start} + ${turn} * ${step}`);
+      if (tuning.parallel) {
+        const point = pointAt(scope, row, first);
+        for (const invariant of invariantsOf(access.roots, columns, known)) point.values(invariant);
+      }
       if (holds) {
         const [whole, most] = source.specialised ? [exact ? turns : turns - 1, turns] : bracket(turns);
-        together(scope, row, from(first, Math.min(most, mostHeld)), whole, visit, { ...access, reads: streamed });
+        together(scope, row, from(first, Math.min(most, mostHeld)), whole, visit, access);
         return;
       }
-      const turn = source.name();
+      const counter = source.name();
       // In a wide block the trip count is passed as an argument. If the compiler saw it, it would unroll the passes and
       // keep the row in registers, which a wide block lacks.
-      const rounds = source.size(Math.ceil(turns / batch), size !== BLOCK);
-      scope.nest(`for (let ${turn} = t.index(0); ${turn} < ${rounds}; ${turn}++)`, (loop) => {
+      const isWideBlock = size !== BLOCK;
+      // A wide block has few turns, so those that are left over after its whole batches are done apart, without waste.
+      const batches = isWideBlock && source.specialised ? Math.floor(runs / (rowThreads * batch)) : undefined;
+      const rounds = source.size(batches ?? Math.ceil(turns / batch), isWideBlock);
+      scope.nest(`for (let ${counter} = t.index(0); ${counter} < ${rounds}; ${counter}++)`, (loop) => {
+        // The end of an array that has just been written is still in the cache, and so is the start for the next kernel.
+        const turn = split ? loop.bind(`${rounds} - 1 - ${counter}`) : counter;
+        if (batches !== undefined) {
+          const start = loop.bind(`${clamped(turn, `${batches - 1}`)} * ${batch * rowThreads} + ${first}`);
+          together(loop, row, from(start, batch), batch, visit, access);
+          return;
+        }
         if (batch > 1) {
           const safe = exact && source.specialised && turns % batch === 0 ? batch : 0;
           together(loop, row, from(loop.bind(`${turn} * ${batch} * ${step} + ${first}`), batch), safe, visit, access);
           return;
         }
         const column = splits * rowThreads === 1 ? turn : loop.bind(`${turn} * ${step} + ${first}`);
-        loop.nest(exact ? '' : `if (${column} < ${count})`, (guarded) => visit(pointAt(guarded, row, column), guarded));
+        loop.nest(exact ? '' : `if (${column} < ${count})`, (guarded) =>
+          visit((inside) => pointAt(inside, row, column), guarded, 0),
+        );
       });
+      if (batches === undefined) return;
+      // The condition is always true, and is hidden for the same reason as the trip count.
+      const rest = from(`${batches * batch * rowThreads} + ${first}`, turns - batches * batch);
+      if (rest.length === 0) return;
+      scope.nest(`if (${source.size(1, true)} > 0)`, (end) =>
+        together(end, row, rest, rest.length - (exact ? 0 : 1), visit, { ...access, storing: true }),
+      );
     };
 
-    const overPasses = (scope: Body, row: Place): void => {
-      for (const pass of passes) {
-        const totals = pass.map(({ dtype: given, reduction }) => {
-          // One thread adding a long row needs the wider sum; many threads keep the error down as a tree does.
-          const dtype = !tuning.parallel && given === 'f32' && reduction === 'sum' ? 'f64' : given;
-          const start = literal(neutralOf(reduction, dtype), dtype);
-          return Array.from({ length: rowRun }, (): Total => ({ name: scope.variable(start), reduction, dtype }));
-        });
-        overRow(
-          scope,
-          row,
-          (point, loop, guard) => {
-            for (const [i, { reduction, args }] of pass.entries()) {
-              const values = point.values(args[0]);
-              const terms = rowRun > 1 ? values : [values.reduce((a, b) => loop.bind(combine(reduction, a, b)))];
-              for (const [k, { name }] of totals[i].entries())
-                loop.add(`${guard ? `if (${guard}) ` : ''}${name} = ${combine(reduction, name, terms[k])};`);
-            }
-          },
-          { reads: alongRow(pass.flatMap(({ args }) => args)) },
-        );
-        if (rowThreads > 1) share(tuning, spread, size, scope, totals.flat());
+    const accumulate = (scope: Body, totals: readonly Total[], values: readonly string[], guard?: string): void => {
+      for (const [k, { name, reduction }] of totals.entries())
+        scope.add(`${guard ? `if (${guard}) ` : ''}${name} = ${combine(reduction, name, values[k])};`);
+    };
+
+    /** `inside` opens the scope in which the row is the thread's own, and not a repeat. */
+    const overPasses = (scope: Body, row: Place, inside: string): void => {
+      for (const [depth, pass] of passes.entries()) {
+        const totals = pass.map((reduce) => totalsFor(scope, reduce, rowRun));
+        const stored = depth === 0 ? early : [];
+        const visit: Visit = (pointIn, loop, _, guard) => {
+          const point = pointIn(loop);
+          for (const [i, { reduction, args }] of pass.entries()) {
+            const values = point.values(args[0]);
+            const merged = rowRun > 1 ? values : [values.reduce((a, b) => loop.bind(combine(reduction, a, b)))];
+            accumulate(loop, totals[i], merged, guard);
+          }
+          if (stored.length > 0) loop.nest(inside, (own) => pointIn(own).store(stored));
+        };
+        const roots = [...pass.flatMap(({ args }) => args), ...rootsOf(stored)];
+        overRow(scope, row, visit, { roots, storing: stored.length > 0 });
+        const isLast = depth === passes.length - 1 && late.length + columnStores.length === 0;
+        if (rowThreads > 1) share(tuning, spread, size, scope, totals.flat(), isLast ? `${thread} === 0` : undefined);
         for (const [i, reduce] of pass.entries())
           known.set(
             reduce,
@@ -242,11 +288,14 @@ export function reducePart(
     };
 
     const storeAll = (scope: Body, row: Place): void => {
-      if (full.length > 0)
-        overRow(scope, row, (point) => point.store(full), {
-          reads: alongRow(full.map(({ expression }) => expression)),
-          storing: true,
-        });
+      const visit: Visit = (pointIn, inner, turn) => {
+        const point = pointIn(inner);
+        for (const [i, totals] of columnTotals.entries())
+          accumulate(inner, totals.slice(turn * run, (turn + 1) * run), point.values(columnTerms[i]));
+        point.store(late);
+      };
+      const roots = [...rootsOf(late), ...columnTerms];
+      if (roots.length > 0) overRow(scope, row, visit, { roots, storing: true });
       if (perRow.length === 0) return;
       scope.nest(rowThreads > 1 ? `if (${thread} === 0)` : '', (one) => {
         new Point(printing, one, [row], rowRun, known).store(
@@ -256,19 +305,46 @@ export function reducePart(
       });
     };
 
-    if (rowThreads === 1) {
-      body.nest(`if (${inside})`, (scope) => {
-        const row = new Place(source, rows, wanted, rowRun);
-        overPasses(scope, row);
-        storeAll(scope, row);
-      });
-    } else {
+    const overBlockOfRows = (scope: Body, number: string): void => {
+      const wanted = scope.bind(`${number} * ${rowsPerBlock} + ${rowInBlock}`);
+      const inside = `if (${wanted} <= ${lastRow})`;
+      if (rowThreads === 1) {
+        scope.nest(inside, (own) => {
+          const row = new Place(source, rows, wanted, rowRun);
+          overPasses(own, row, '');
+          storeAll(own, row);
+        });
+        return;
+      }
       // Threads past the last row repeat its work, so that every thread reaches the barriers.
-      const row = new Place(source, rows, body.bind(`Math.min(${wanted}, ${lastRow})`), rowRun);
-      overPasses(body, row);
-      body.nest(`if (${inside})`, (scope) => storeAll(scope, row));
+      const row = new Place(source, rows, scope.bind(clamped(wanted, lastRow)), rowRun);
+      overPasses(scope, row, inside);
+      scope.nest(inside, (own) => storeAll(own, row));
+    };
+
+    if (columnBlocks === undefined) {
+      overBlockOfRows(body, split ? `(${block} % ${blocksAcross})` : block);
+      return;
+    }
+    const round = source.name();
+    const rounds = source.size(Math.ceil(rowBlocks / columnBlocks), true);
+    source.reach((rowBlocks + columnBlocks) * rowsPerBlock);
+    body.nest(`for (let ${round} = t.index(0); ${round} < ${rounds}; ${round}++)`, (loop) => {
+      overBlockOfRows(loop, `(${round} * ${columnBlocks} + ${block})`);
+      // The next rows use the same shared memory.
+      if (rowThreads > tuning.warpSize) loop.add('t.barrier();');
+    });
+    shareColumns(rowThreads, size, body, columnTotals, source.name());
+    for (const [turn, column] of from(first, turns).map(body.bind).entries()) {
+      body.nest(`if (${rowInBlock} === 0 && ${column} < ${count})`, (own) => {
+        const namesOf = (i: number): string[] =>
+          columnTotals[i].slice(turn * run, (turn + 1) * run).map(({ name }) => name);
+        const finished = new Map(columnStores.map(({ expression }, i) => [expression, namesOf(i)]));
+        new Point(printing, own, [along.at(column)], run, finished).store(columnStores, [`${block} * ${columns.size}`]);
+      });
     }
   }
 
-  return { blocks: rowBlocks * splits, block: size, totals: rowRun * reductions.length, print };
+  const totals = sharedFor(rowRun) + (columnBlocks ? (turns * run) / 2 : 0);
+  return { blocks: columnBlocks ?? rowBlocks * splits, block: size, totals, print };
 }

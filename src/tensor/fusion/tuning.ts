@@ -8,6 +8,8 @@ export interface Tuning {
   readonly parallel: boolean;
   readonly warpSize: number;
   readonly processors: number;
+  /** Work on this many elements fills a GPU, so that the bytes it moves matter more than its launches. */
+  readonly largeFrom: number;
   /** Whether a library's matmul has epilogues, which add a bias and apply an activation. */
   readonly epilogues?: boolean;
   /** Keep kernels light, at the price of more of them. */
@@ -21,8 +23,19 @@ export const MOST_TOTALS = 20;
 
 export const tuningOf = memoiseWeakly(({ info: { kind, parallel, warpSize, processors } }: Context): Tuning => {
   // When the CPU device runs a GPU's kernels, it is tuned as a small GPU.
-  return { parallel, warpSize, processors: kind === 'cpu' ? 4 : processors, epilogues: kind !== 'cpu' };
+  const count = kind === 'cpu' ? 4 : processors;
+  return {
+    parallel,
+    warpSize,
+    processors: count,
+    largeFrom: parallel ? 4096 * count : Infinity,
+    epilogues: kind !== 'cpu',
+  };
 });
+
+export function isLarge({ largeFrom }: Tuning, size: number): boolean {
+  return size >= largeFrom;
+}
 
 export interface Spread {
   /** Threads that share a row. */
@@ -47,14 +60,32 @@ export function spreadOf(tuning: Tuning, allRows: number, columns: number, dense
   let rowThreads: number;
   if (acrossRows) {
     // At least eight neighbouring rows, so that whole sectors of memory are read.
-    const most = BLOCK / Math.min(powerOfTwo(rows), columns > 4096 ? 32 : 8);
+    const most = BLOCK / Math.min(powerOfTwo(rows), rowRun > 1 ? 16 : columns > 4096 ? 32 : 8);
     rowThreads = columns <= 16 ? 1 : Math.min(most, powerOfTwo(columns / 4), powerOfTwo(filling / rows));
   } else {
     const each = rows * columns > 16 * filling ? 16 : columns <= tuning.warpSize ? 1 : 4;
     rowThreads = Math.min(BLOCK, powerOfTwo(columns / each));
   }
   const blocks = Math.ceil((rows * rowThreads) / BLOCK);
-  const wanted = blocks >= 2 * tuning.processors ? 1 : Math.floor(((acrossRows ? 8 : 32) * tuning.processors) / blocks);
+  const wanted =
+    blocks >= 2 * tuning.processors
+      ? 1
+      : Math.floor(((rowRun > 1 ? 4 : acrossRows ? 8 : 32) * tuning.processors) / blocks);
   const useful = (rowRun * columns) / rowThreads <= 128 ? 1 : Math.floor((rowRun * columns) / rowThreads / 32);
   return { rowThreads, acrossRows, rowRun, splits: Math.max(1, Math.min(wanted, useful)) };
+}
+
+/** The most columns that a thread keeps totals for, and the most totals in all. */
+const COLUMN_TOTALS = { columns: 32, all: 64 } as const;
+
+/**
+ * A group that reduces rows can reduce its columns on the way. Each block then takes many rows in turn, and its threads
+ * keep a total for each of their columns. Returns the number of blocks, or zero if the totals do not fit in registers.
+ */
+export function columnBlocksOf(tuning: Tuning, spread: Spread, rows: number, columns: number, totals: number): number {
+  const { rowThreads, acrossRows, splits } = spread;
+  const each = 8 * Math.ceil(columns / rowThreads / 8);
+  const fits = each <= COLUMN_TOTALS.columns && each * totals <= COLUMN_TOTALS.all;
+  if (acrossRows || splits > 1 || rowThreads === 1 || !fits || !isLarge(tuning, rows * columns)) return 0;
+  return Math.min(Math.ceil((rows * rowThreads) / BLOCK / 2), (each > 8 ? 2 : 4) * tuning.processors);
 }

@@ -3,7 +3,8 @@
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { type Shape, type Strided, sameNumbers } from '../strides.js';
 import { copy, type Value } from '../value.js';
-import { type Expression, type Inliner, type Read, readsOf } from './expression.js';
+import { type Expression, type Read, readsOf } from './expression.js';
+import type { Inliner } from './inliner.js';
 
 export interface Write {
   readonly value: Value;
@@ -16,6 +17,10 @@ export interface Store {
   readonly expression: Expression;
   readonly memory: Allocation;
   readonly at: Strided;
+  /** For a reduction down the columns of a group that reduces its rows: the number of partial results. */
+  readonly columnBlocks?: number;
+  /** Set if it is one of several stores that together fill the memory. */
+  readonly fills?: boolean;
 }
 
 /** Writes that each thread does together, reading all before it writes any. */

@@ -5,6 +5,7 @@ import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
 import { full } from '../create.js';
+import { poolOverlapping } from '../primitives/overlapping.js';
 import { poolWindows, type Sliding, windowsOf } from '../primitives/windows.js';
 import { floating } from '../promotion.js';
 import { addMethods, type Tensor } from '../tensor.js';
@@ -82,7 +83,18 @@ function padded(
   return x.pad([...widths, ...x.shape.slice(axis + 2).map((): [number, number] => [0, 0])], { value });
 }
 
+/** The most elements that a window may span for each of them to be gathered. */
+const LARGEST_GATHERED = 16;
+
 function pool(reduction: 'sum' | 'max', x: Tensor, { axis, slidings, paddings, overhangs }: Plan): Tensor {
+  const [height, width] = slidings.map(({ size, dilation }) => dilation * (size - 1) + 1);
+  const tiles = slidings.every(
+    ({ size, stride, dilation }, i) => stride === size && dilation === 1 && paddings[i] === 0,
+  );
+  const fits =
+    x.size > 0 && x.shape[axis] * x.shape[axis + 1] < 2 ** 30 && slidings.every(({ stride }) => stride < 2 ** 30);
+  if (!tiles && fits && x.dtype !== 'bool' && height * width <= LARGEST_GATHERED)
+    return x.apply(poolOverlapping({ reduction, axis, slidings, paddings }));
   const widths = paddings.map((padding, i) => [padding, Math.max(0, padding + overhangs[i])] as const);
   const whole = padded(x, axis, widths, neutralOf(reduction, x.dtype));
   return windowsOf(windowsOf(whole, axis + 1, slidings[1]), axis, slidings[0]).apply(

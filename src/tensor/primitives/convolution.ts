@@ -1,12 +1,15 @@
 // The three passes of a convolution, which are each other's gradients.
 
+import { isNarrowFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import type { Convolution } from '../../command/library-calls.js';
+import { isLarge } from '../fusion/tuning.js';
 import type { Primitive } from '../primitive.js';
 import { floating, promote } from '../promotion.js';
 import { isDense, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, inMemory, make, map, type Value } from '../value.js';
+import { suitsDepth, throughDepth } from './space-to-depth.js';
 
 export type Pass = Convolution['pass'];
 /** What the three passes share. */
@@ -41,6 +44,10 @@ function contiguous(value: Value): Value {
   return isDense(value.shape, value.strides) ? inMemory(value) : map('copy', value.node.dtype, value);
 }
 
+function byLibrary(call: Convolution, operands: readonly Value[]): Value {
+  return make({ kind: 'library', call }, call.dtype, storedShape(call.pass, call), operands.map(contiguous));
+}
+
 /** The caller has checked the operands' shapes. As an operand, a weight has its channels second; a result is as it is stored. */
 export function convolution(pass: Pass, geometry: Geometry): Primitive {
   const roles = OPERANDS[pass];
@@ -48,21 +55,22 @@ export function convolution(pass: Pass, geometry: Geometry): Primitive {
   return {
     name: 'convolution',
     detail: `${pass} ${Object.values(geometry)}`,
-    build(operands) {
+    build(operands, { tuning, fusing }) {
       const dtype = floating(promote(operands));
       const shape = storedShape(pass, geometry);
-      const call: Convolution = {
-        type: 'convolution',
-        pass,
-        dtype,
-        ...geometry,
-        tf32: geometry.tf32 && dtype === 'f32',
-      };
-      const stored = (value: Value, i: number): Value =>
-        contiguous(cast(permutes(roles[i]) ? permuted(value, [0, 2, 3, 1]) : value, dtype));
-      return [shape, ...operands.map((operand) => operand.shape)].some((one) => sizeOf(one) === 0)
-        ? broadcast(constant(0, dtype), shape)
-        : make({ kind: 'library', call }, dtype, shape, operands.map(stored));
+      const sizes = [shape, ...operands.map((operand) => operand.shape)].map(sizeOf);
+      if (sizes.includes(0)) return broadcast(constant(0, dtype), shape);
+      const tf32 = geometry.tf32 && dtype === 'f32';
+      // Tensor cores need the channels last. Under `compile`, the ops between convolutions then keep that order too.
+      const rearranges = fusing && (tf32 || isNarrowFloat(dtype)) && isLarge(tuning, Math.max(...sizes));
+      const channelsLast = geometry.channelsLast || rearranges;
+      const call: Convolution = { type: 'convolution', pass, dtype, ...geometry, channelsLast, tf32 };
+      const arranged = operands.map((value, i) => {
+        const isArranged = !channelsLast || (geometry.channelsLast && roles[i] !== 'weight');
+        return cast(isArranged ? value : permuted(value, [0, 2, 3, 1]), dtype);
+      });
+      const made = rearranges && suitsDepth(call) ? throughDepth(call, arranged, byLibrary) : byLibrary(call, arranged);
+      return channelsLast === geometry.channelsLast ? made : permuted(made, [0, 3, 1, 2]);
     },
     gradient(grad, index, operands) {
       const wanted = roles[index];

@@ -1,6 +1,6 @@
 // Elementwise primitives.
 
-import { accumulatorOf, byDType, DTYPES, type DType, isFloat, isFp8 } from '../../base/dtype.js';
+import { accumulatorOf, byDType, DTYPES, type DType, isFloat, isFp8, isNarrowFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { GELU, type Operator, SATURATED } from '../fusion/operators.js';
 import { type Gradient, type Operand, PASS_ON, type Primitive } from '../primitive.js';
@@ -146,27 +146,64 @@ function gatedSlope(x: Tensor, gate: Tensor, inner: Operand): Tensor {
   return gate.mul(x.mul(gate.neg().add(1)).mul(inner).add(1));
 }
 
-function siluSlope(x: Tensor): Tensor {
-  return gatedSlope(x, x.sigmoid(), 1);
+/** What an activation's slope is made from. */
+type Gates = Readonly<Record<'exp' | 'sigmoid' | 'normalCdf', Primitive>>;
+
+function siluSlope(x: Tensor, gates: Gates): Tensor {
+  return gatedSlope(x, x.apply(gates.sigmoid), 1);
 }
 
-function geluSlope(x: Tensor): Tensor {
-  const density = x
+function normalDensity(x: Tensor, gates: Gates): Tensor {
+  return x
     .square()
     .mul(-0.5)
-    .exp()
+    .apply(gates.exp)
     .mul(1 / Math.sqrt(2 * Math.PI));
-  return x.mul(Math.SQRT1_2).erf().add(1).mul(0.5).add(x.mul(density));
 }
 
-function geluTanhSlope(x: Tensor): Tensor {
+function geluSlope(x: Tensor, gates: Gates): Tensor {
+  return x.apply(gates.normalCdf).add(x.mul(normalDensity(x, gates)));
+}
+
+function geluTanhSlope(x: Tensor, gates: Gates): Tensor {
   const times = (cubic: number): Tensor =>
     x
       .square()
-      .mul(cubic)
-      .add(1)
-      .mul(2 * GELU.slope);
-  return gatedSlope(x, x.mul(times(GELU.cubic)).sigmoid(), times(3 * GELU.cubic));
+      .mul(2 * GELU.slope * cubic)
+      .add(2 * GELU.slope);
+  return gatedSlope(x, x.mul(times(GELU.cubic)).apply(gates.sigmoid), times(3 * GELU.cubic));
+}
+
+/** Uses the operator `rough` on a GPU, for the dtypes that `suits` accepts. */
+function roughly(exact: Primitive, rough: Operator, suits = (_: DType): boolean => true): Primitive {
+  return {
+    ...exact,
+    detail: 'rough',
+    build([x], target) {
+      const { dtype } = x.node;
+      return target.tuning.parallel && suits(dtype) ? map(rough, dtype, x) : exact.build([x], target);
+    },
+  };
+}
+
+const EXACT: Gates = {
+  exp: unary('exp', floating, (grad, _, y) => chain(grad, y)),
+  sigmoid: unary('sigmoid', floating, (grad, _, y) => chain(grad, y.mul(y.neg().add(1)))),
+  normalCdf: unary('normalCdf', floating, (grad, x) => chain(grad, normalDensity(x, EXACT))),
+};
+
+const ROUGH: Gates = {
+  exp: roughly(EXACT.exp, 'roughExp'),
+  sigmoid: roughly(EXACT.sigmoid, 'roughSigmoid'),
+  normalCdf: roughly(EXACT.normalCdf, 'roughNormalCdf'),
+};
+
+/** For 16 bits or fewer, its value and its slope use rough operators, whose errors vanish when the result is rounded. */
+function activation(name: Operator, rough: Operator, slope: (x: Tensor, gates: Gates) => Tensor): Primitive {
+  const exact = unary(name, floating, (grad, x) =>
+    chain(grad, slope(saturated(x), isNarrowFloat(x.dtype) ? ROUGH : EXACT)),
+  );
+  return roughly(exact, rough, isNarrowFloat);
 }
 
 /** Rounds floats, and leaves integers as they are. */
@@ -220,10 +257,10 @@ export const ELEMENTWISE = {
   abs: unary('abs', numeric, (grad, x) => x.gt(0).where(grad, x.lt(0).where(grad.neg(), 0))),
   relu: unary('relu', numeric, (grad, _, y) => y.le(0).where(0, grad)),
   sqrt: unary('sqrt', floating, (grad, _, y) => chainDiv(grad, y).mul(0.5)),
-  exp: unary('exp', floating, (grad, _, y) => chain(grad, y)),
+  exp: EXACT.exp,
   log: unary('log', floating, (grad, x) => chainDiv(grad, x)),
   tanh: unary('tanh', floating, (grad, _, y) => chain(grad, y.square().neg().add(1))),
-  sigmoid: unary('sigmoid', floating, (grad, _, y) => chain(grad, y.mul(y.neg().add(1)))),
+  sigmoid: EXACT.sigmoid,
   rsqrt: unary('rsqrt', floating, (grad, _, y) => chain(grad, widened(y).square().mul(y)).mul(-0.5)),
   erf: unary('erf', floating, (grad, x) =>
     chain(
@@ -237,9 +274,9 @@ export const ELEMENTWISE = {
   ),
   sin: unary('sin', floating, (grad, x) => chain(grad, x.cos())),
   cos: unary('cos', floating, (grad, x) => chain(grad, x.sin()).neg()),
-  silu: unary('silu', floating, (grad, x) => chain(grad, siluSlope(saturated(x)))),
-  gelu: unary('gelu', floating, (grad, x) => chain(grad, geluSlope(saturated(x)))),
-  geluTanh: unary('geluTanh', floating, (grad, x) => chain(grad, geluTanhSlope(saturated(x)))),
+  silu: activation('silu', 'roughSilu', siluSlope),
+  gelu: activation('gelu', 'roughGelu', geluSlope),
+  geluTanh: activation('geluTanh', 'roughGeluTanh', geluTanhSlope),
   floor: stepwise('floor'),
   ceil: stepwise('ceil'),
   trunc: stepwise('trunc'),

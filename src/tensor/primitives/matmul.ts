@@ -1,18 +1,23 @@
 // The matmul primitive, with NumPy's rules for batches.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { accumulatorOf, type DType, isFloat, isFp8 } from '../../base/dtype.js';
+import { accumulatorOf, DTYPES, type DType, isFloat, isFp8 } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import type { Matmul } from '../../command/library-calls.js';
+import { isLarge, type Tuning } from '../fusion/tuning.js';
 import type { Primitive, Target } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, copy, inMemory, make, map, reduce, reshape, type Value } from '../value.js';
+import { padWithZeros } from './placing.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
 /** Up to this many multiplications, a matmul costs less than a launch, so it is fused with its neighbours. */
 const LARGEST_FUSED = 1 << 20;
+
+/** A matmul with a side shorter than this is bound by memory, and gains nothing from padded copies. */
+const LEAST_PADDED = 128;
 
 export type Activation = 'relu' | 'geluTanh';
 
@@ -83,18 +88,43 @@ function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, epilogue?: E
   return make({ kind: 'library', call }, result, [...batch, m, n], epilogue ? [x, y, epilogue.bias] : [x, y]);
 }
 
+const isByColumns = ({ strides }: Value): boolean => strides.at(-1) !== 1 && strides.at(-2) === 1;
+
+/** Pads the rows or the columns with zeros, in the order in which the matrix lies. */
+function padMatrix(value: Value, rows: boolean, columns: boolean): Value {
+  if (isByColumns(value)) return transposed(padMatrix(transposed(value), columns, rows));
+  const wide = columns ? padWithZeros(value, value.shape.length - 1) : value;
+  return rows ? padWithZeros(wide, value.shape.length - 2) : wide;
+}
+
+/**
+ * Tensor cores run several times slower unless each length that lies along memory is a multiple of 8. Returns the operands
+ * with those lengths padded, or undefined if they need no padding or if copying them would cost more than it saves.
+ */
+function aligned([a, b, bias]: readonly Value[], work: number, tuning: Tuning): Value[] | undefined {
+  const [[m, k], n] = [a.shape.slice(-2), b.shape[b.shape.length - 1]];
+  const rows = b.shape.length === 2 ? sizeOf(a.shape) / k : m;
+  if (Math.min(rows, k, n) < LEAST_PADDED || !isLarge(tuning, work / LEAST_PADDED)) return undefined;
+  const padsM = isByColumns(a) && m % 8 !== 0;
+  const padsK = (!isByColumns(a) || isByColumns(b)) && k % 8 !== 0;
+  if (!padsM && !padsK && n % 8 === 0) return undefined;
+  return [padMatrix(a, padsM, padsK), padMatrix(b, padsK, true), ...(bias ? [padWithZeros(bias, 0)] : [])];
+}
+
 function isTransposed({ layout }: Tensor): boolean {
   return !layout.contiguous && layout.strides.at(-2) === 1;
 }
 
 /** `a` times `b`, plus the bias if there is one, and then activated. Their types and shapes suit. */
 function multiplied(
-  [a, b, bias]: readonly Value[],
+  operands: readonly Value[],
   batch: Shape,
-  { tuning, fusing }: Target,
+  target: Target,
   tf32: boolean,
   activation?: Activation,
 ): Value {
+  const [a, b, bias] = operands;
+  const { tuning, fusing } = target;
   const dtype = resultOf(a.node.dtype);
   const [m, k] = a.shape.slice(-2);
   const shape = [...batch, m, b.shape[b.shape.length - 1]];
@@ -106,6 +136,9 @@ function multiplied(
   if (work === 0) return withEpilogue(broadcast(constant(0, dtype), shape));
   if (!(fusing && tuning.parallel && work <= LARGEST_FUSED)) {
     const rounds = tf32 && dtype === 'f32';
+    const usesTensorCores = rounds || (isFloat(dtype) && DTYPES[a.node.dtype].bytes === 2);
+    const padded = fusing && usesTensorCores ? aligned(operands, work, tuning) : undefined;
+    if (padded) return { ...multiplied(padded, batch, target, tf32, activation), shape };
     if (!bias || !tuning.epilogues || !isFloat(dtype)) return withEpilogue(byLibrary(a, b, batch, rounds));
     const flat = bias.strides[0] === 1 ? inMemory(bias) : copy(bias);
     return byLibrary(a, b, batch, rounds, { name: activation ?? 'bias', bias: flat });

@@ -5,8 +5,10 @@ import { sizeOf } from '../../base/shape.js';
 import type { Operator } from '../fusion/operators.js';
 import type { Primitive } from '../primitive.js';
 import { promote } from '../promotion.js';
+import { coalesce } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value } from '../value.js';
+import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, reshape, type Value } from '../value.js';
+import { beforeCopy, filledOut, paddedLength } from './padding.js';
 
 /** Builds the place that each element of a result's axis is taken from. Sizes become arguments of eager kernels. */
 class Places {
@@ -29,7 +31,7 @@ class Places {
 }
 
 /** The elements at these places along an axis, with zero for a place that is outside. */
-function along(source: Value, axis: number, places: Value): Value {
+export function along(source: Value, axis: number, places: Value): Value {
   const shape = source.shape.with(axis, places.shape[axis]);
   const { dtype } = source.node;
   if (sizeOf(source.shape) === 0) return broadcast(constant(0, dtype), shape);
@@ -41,6 +43,25 @@ function along(source: Value, axis: number, places: Value): Value {
     broadcast(places, shape),
     broadcast(bound, shape),
   ]);
+}
+
+/** The value with zeros after it along an axis, up to its padded length. */
+export function padWithZeros(value: Value, axis: number): Value {
+  const count = value.shape[axis];
+  if (paddedLength(count) === count) return value;
+  if (axis === value.shape.length - 1) {
+    // With the other axes merged, views of one array in different shapes share one padded node.
+    const rows = coalesce(value.shape.slice(0, -1), [value.strides]);
+    const filled = filledOut(
+      { ...value, shape: [...rows.shape, count], strides: [...rows.lists[0], value.strides[axis]] },
+      0,
+    );
+    if (filled) return reshape(filled, value.shape.with(axis, paddedLength(count)));
+  }
+  // Casting afterwards saves storing the cast before it is padded.
+  const source = beforeCopy(value);
+  if (source) return cast(padWithZeros(source, axis), value.node.dtype);
+  return along(value, axis, new Places(value.shape.length, axis, paddedLength(count), 0).here);
 }
 
 export function flip(axis: number): Primitive {

@@ -2,12 +2,14 @@
 
 import { accumulatorOf, DTYPES, type DType, isFloat } from '../../base/dtype.js';
 import { showShape, sizeOf } from '../../base/shape.js';
+import { isLarge, type Tuning } from '../fusion/tuning.js';
 import type { Gradient, Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
 import { checkAxis, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { cast, constant, indexAlong, length, map, reduce, reshape, strong, type Value } from '../value.js';
+import { cast, constant, indexAlong, length, map, reshape, strong, type Value } from '../value.js';
 import { chain, ELEMENTWISE, truthOf, widened } from './elementwise.js';
+import { reduceRows } from './padding.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
 export type Axis = number | readonly number[];
@@ -20,7 +22,7 @@ export function checkAxes(axis: Axis | undefined, shape: Shape, op: string): num
   return axes;
 }
 
-const countAlong = (shape: Shape, axes: readonly number[]): number => sizeOf(axes.map((axis) => shape[axis]));
+export const countAlong = (shape: Shape, axes: readonly number[]): number => sizeOf(axes.map((axis) => shape[axis]));
 export const keptShape = (shape: Shape, axes: readonly number[]): Shape =>
   shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
 
@@ -32,10 +34,10 @@ function reducing(
   name: string,
   axes: readonly number[],
   keepDims: boolean,
-  rules: { detail?: unknown; reduced(x: Value): Value; gradient?: Gradient },
+  rules: { detail?: unknown; reduced(x: Value, tuning: Tuning): Value; gradient?: Gradient },
 ): Primitive {
-  const build = ([x]: readonly Value[]): Value => {
-    const kept = rules.reduced(x);
+  const build: Primitive['build'] = ([x], { tuning }) => {
+    const kept = rules.reduced(x, tuning);
     return keepDims ? kept : reshape(kept, withoutAxes(kept.shape, axes));
   };
   return { name, detail: `${axes} ${keepDims} ${rules.detail}`, build, gradient: rules.gradient };
@@ -60,7 +62,7 @@ function total(reduction: 'sum' | 'prod', operand: Value, axes: readonly number[
   const x = strong(operand);
   const terms = x.node.dtype;
   const dtype = wanted ? checkWider(wanted, terms, reduction) : isFloat(terms) ? floating(terms) : accumulatorOf(terms);
-  const totalIn = (type: DType): Value => reduce(reduction, cast(x, type), axes);
+  const totalIn = (type: DType): Value => reduceRows(reduction, cast(x, type), axes);
   if (isFloat(dtype)) return cast(totalIn(accumulatorOf(dtype)), dtype);
   const [most, count] = [magnitudeOf(terms), countAlong(x.shape, axes)];
   return integerTotal({ dtype, bound: reduction === 'sum' ? most * count : most ** count }, totalIn);
@@ -76,7 +78,7 @@ export function sum(axes: readonly number[], keepDims: boolean, dtype?: DType): 
 
 export function average(value: Value, axes: readonly number[]): Value {
   const { dtype } = value.node;
-  return map('div', dtype, reduce('sum', value, axes), length(countAlong(value.shape, axes), dtype));
+  return map('div', dtype, reduceRows('sum', value, axes), length(countAlong(value.shape, axes), dtype));
 }
 
 export function mean(axes: readonly number[], keepDims: boolean): Primitive {
@@ -94,7 +96,7 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
   return reducing(name, axes, keepDims, {
     reduced(x) {
       refuseEmpty(name, x.shape, axes);
-      return cast(reduce(name, strong(x), axes), strong(x).node.dtype);
+      return cast(reduceRows(name, strong(x), axes), strong(x).node.dtype);
     },
     // Ties share the gradient equally, and NaN beats all.
     gradient(grad, _, [x], result) {
@@ -113,9 +115,9 @@ export function placeOf(extreme: 'max' | 'min', axis: number, keepDims: boolean)
       const x = cast(strong(operand), accumulatorOf(strong(operand).node.dtype));
       refuseEmpty(name, x.shape, [axis]);
       if (x.shape[axis] >= 2 ** 31) throw new RangeError(`${name} gives i32, so its axis must be under 2³¹ long.`);
-      const hits = isHit(x, reduce(extreme, x, [axis]));
+      const hits = isHit(x, reduceRows(extreme, x, [axis]));
       const places = map('where', 'i32', hits, indexAlong(x.shape, axis, 'i32'), constant(2 ** 31 - 1, 'i32'));
-      return reduce('min', places, [axis]);
+      return reduceRows('min', places, [axis]);
     },
   });
 }
@@ -159,16 +161,57 @@ export function product(axes: readonly number[], keepDims: boolean, dtype?: DTyp
   });
 }
 
+/** From this length, a row is not kept in registers between two passes. */
+const LONGEST_HELD = 8192;
+
+/** The median of three elements of each row, which is near the row's mean even if one of them is far out. */
+function typicalOf(x: Value, axes: readonly number[]): Value {
+  const [a, b, c] = [0.27, 0.58, 0.89].map((share): Value => {
+    const offsetOf = (axis: number): number =>
+      Math.floor(((share + 0.17 * axis) % 1) * x.shape[axis]) * x.strides[axis];
+    return {
+      ...x,
+      shape: keptShape(x.shape, axes),
+      offset: axes.reduce((sum, axis) => sum + offsetOf(axis), x.offset),
+    };
+  });
+  const pair = (operator: 'minimum' | 'maximum', p: Value, q: Value): Value => map(operator, x.node.dtype, p, q);
+  return pair('maximum', pair('minimum', a, b), pair('minimum', pair('maximum', a, b), c));
+}
+
+/**
+ * The mean of wide floats, and the sum of their squared deviations from it. Where a second pass would have to read memory
+ * again, both come from one pass, over the deviations from a typical element. Deviations from zero would cancel.
+ */
+export function momentsOf(x: Value, axes: readonly number[], tuning: Tuning): { mean: Value; squares: Value } {
+  const { dtype } = x.node;
+  const squaresOf = (deviations: Value): Value => reduceRows('sum', map('square', dtype, deviations), axes);
+  const isHeld =
+    axes.every((axis) => axis >= x.shape.length - axes.length) && countAlong(x.shape, axes) <= LONGEST_HELD;
+  if (dtype !== 'f32' || isHeld || !isLarge(tuning, sizeOf(x.shape))) {
+    const mean = average(x, axes);
+    return { mean, squares: squaresOf(map('sub', dtype, x, mean)) };
+  }
+  const origin = typicalOf(x, axes);
+  const deviations = map('sub', dtype, x, origin);
+  const offset = average(deviations, axes);
+  const excess = map('mul', dtype, offset, reduceRows('sum', deviations, axes));
+  return {
+    mean: map('add', dtype, origin, offset),
+    squares: map('maximum', dtype, map('sub', dtype, squaresOf(deviations), excess), constant(0, dtype)),
+  };
+}
+
 export function variance(axes: readonly number[], keepDims: boolean, correction: number): Primitive {
   const divisorOf = (shape: Shape): number => Math.max(0, countAlong(shape, axes) - correction);
   return reducing('variance', axes, keepDims, {
     detail: correction,
-    reduced(operand) {
+    reduced(operand, tuning) {
       // f32 would round large integers, such as timestamps, before their mean is taken off.
       const { kind, bytes } = DTYPES[operand.node.dtype];
       const x = kind !== 'float' && bytes >= 4 ? cast(operand, 'f64') : asWideFloat(operand);
       const { dtype } = x.node;
-      const squares = reduce('sum', map('square', dtype, map('sub', dtype, x, average(x, axes))), axes);
+      const { squares } = momentsOf(x, axes, tuning);
       return cast(map('div', dtype, squares, length(divisorOf(x.shape), dtype)), floatTypeOf(operand));
     },
     gradient(grad, _, [operand]) {
@@ -194,10 +237,10 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
       if (centred) {
         // A rounded mean would give equal elements a non-zero deviation. Subtracting the largest first makes them
         // exactly zero.
-        x = less(x, reduce('max', x, axes));
+        x = less(x, reduceRows('max', x, axes));
         x = less(x, average(x, axes));
       }
-      const squares = reduce('sum', map('square', 'f64', x), axes);
+      const squares = reduceRows('sum', map('square', 'f64', x), axes);
       const root = map('sqrt', 'f64', map('div', 'f64', squares, length(divisorOf(x.shape), 'f64')));
       return cast(root, floatTypeOf(operand));
     },
@@ -220,9 +263,9 @@ export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive
     reduced(operand) {
       const x = asWideFloat(operand);
       const { dtype } = x.node;
-      const highest = reduce('max', x, axes);
+      const highest = reduceRows('max', x, axes);
       const base = map('where', dtype, map('isFinite', 'bool', highest), highest, constant(0, dtype));
-      const total = reduce('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
+      const total = reduceRows('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
       return cast(map('add', dtype, map('log', dtype, total), base), floatTypeOf(operand));
     },
     // The gradient is computed as a softmax, and not as exp(x - result). Next to a large mask value, rounding has lost
@@ -246,7 +289,7 @@ export function quantifier(name: 'any' | 'all', axes: readonly number[], keepDim
     reduced(x) {
       const truth = truthOf(strong(x));
       const witness = name === 'any' ? truth : map('eq', 'bool', truth, constant(0, 'bool'));
-      return map(name === 'any' ? 'ne' : 'eq', 'bool', reduce('max', witness, axes), constant(0, 'i32'));
+      return map(name === 'any' ? 'ne' : 'eq', 'bool', reduceRows('max', witness, axes), constant(0, 'i32'));
     },
   });
 }

@@ -1,31 +1,43 @@
 // Softmax, and the cross-entropy that is built on it.
 
-import { accumulatorOf } from '../../base/dtype.js';
+import { accumulatorOf, isNarrowFloat } from '../../base/dtype.js';
 import { showShape } from '../../base/shape.js';
-import type { Primitive } from '../primitive.js';
+import type { Primitive, Target } from '../primitive.js';
 import { floating } from '../promotion.js';
 import { sameNumbers } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { cast, constant, indexAlong, length, map, reduce, reshape, type Value } from '../value.js';
+import { cast, constant, indexAlong, length, map, type Node, reshape, type Value } from '../value.js';
 import { chain } from './elementwise.js';
 import { asIndices } from './indexing.js';
+import { reduceRows } from './padding.js';
 import { asWideFloat, average, refuseEmpty } from './reductions.js';
 
+/** Whether the values were rounded to 16 bits or fewer, which costs an exponential far more digits than a rough one does. */
+function wasNarrow(node: Node): boolean {
+  return (
+    isNarrowFloat(node.dtype) || (node.kind === 'map' && node.operator === 'copy' && wasNarrow(node.operands[0].node))
+  );
+}
+
 /** Subtracts the largest logit first, so that no exponential overflows. */
-function exponentials(logits: Value, axis: number): { shifted: Value; powers: Value; total: Value } {
+function exponentials(
+  logits: Value,
+  axis: number,
+  { tuning }: Target,
+): { shifted: Value; powers: Value; total: Value } {
   const x = asWideFloat(logits);
   const { dtype } = x.node;
-  const shifted = map('sub', dtype, x, reduce('max', x, [axis]));
-  const powers = map('exp', dtype, shifted);
-  return { shifted, powers, total: reduce('sum', powers, [axis]) };
+  const shifted = map('sub', dtype, x, reduceRows('max', x, [axis]));
+  const powers = map(tuning.parallel && dtype === 'f32' && wasNarrow(x.node) ? 'roughExp' : 'exp', dtype, shifted);
+  return { shifted, powers, total: reduceRows('sum', powers, [axis]) };
 }
 
 export function softmax(axis: number): Primitive {
   return {
     name: 'softmax',
     detail: `${axis}`,
-    build([x]) {
-      const { powers, total } = exponentials(x, axis);
+    build([x], target) {
+      const { powers, total } = exponentials(x, axis, target);
       const { dtype } = powers.node;
       return cast(map('mul', dtype, powers, map('div', dtype, constant(1, dtype), total)), floating(x.node.dtype));
     },
@@ -37,8 +49,8 @@ export function logSoftmax(axis: number): Primitive {
   return {
     name: 'logSoftmax',
     detail: `${axis}`,
-    build([x]) {
-      const { shifted, total } = exponentials(x, axis);
+    build([x], target) {
+      const { shifted, total } = exponentials(x, axis, target);
       const { dtype } = shifted.node;
       return cast(map('sub', dtype, shifted, map('log', dtype, total)), floating(x.node.dtype));
     },
@@ -72,12 +84,12 @@ export const ONE_HOT: Primitive = {
 
 export const CROSS_ENTROPY: Primitive = {
   name: 'crossEntropy',
-  build([logits, labels]) {
+  build([logits, labels], target) {
     const chosen = chosenClasses(logits, labels);
     const axis = logits.shape.length - 1;
-    const { shifted, total } = exponentials(logits, axis);
+    const { shifted, total } = exponentials(logits, axis, target);
     const { dtype } = shifted.node;
-    const picked = reduce('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
+    const picked = reduceRows('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
     const losses = map('sub', dtype, map('log', dtype, total), picked);
     const mean = average(losses, [...losses.shape.keys()]);
     return reshape(cast(mean, floating(logits.node.dtype)), []);
