@@ -1,7 +1,7 @@
 // Runs the test files whose paths contain any of the arguments, or all of them. Needs only Node.
 
 import { spawn } from 'node:child_process';
-import { readdirSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { availableParallelism } from 'node:os';
 import { dirname, join, normalize } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -38,10 +38,26 @@ function stop(child) {
   }
 }
 
+/**
+ * Most tests start processes and devices, so the cost of each start adds up. Naming the device spares it the search for a
+ * GPU. Node parses any extra certificates at each start, and only the tests that download models need them.
+ */
+function environmentFor(file) {
+  const { FRESHET_DEVICE, FRESHET_TEST_MODELS, NODE_EXTRA_CA_CERTS, ...env } = process.env;
+  const downloads = FRESHET_TEST_MODELS && readFileSync(join(root, file), 'utf8').includes('FRESHET_TEST_MODELS');
+  return {
+    ...env,
+    FRESHET_TEST_MODELS,
+    FRESHET_DEVICE: FRESHET_DEVICE || 'cpu',
+    ...(downloads && { NODE_EXTRA_CA_CERTS }),
+  };
+}
+
 /** The timeout is kept here because Node's own means each file in some versions and each test in others. */
 function runFile(file) {
   const child = spawn(process.execPath, [...V8_FLAGS, '--test-reporter=spec', file], {
     cwd: root,
+    env: environmentFor(file),
     detached: process.platform !== 'win32',
     stdio: ['ignore', 'pipe', 'pipe'],
   });

@@ -14,7 +14,7 @@ import {
 import { type CallDefinition, type Fallback, MOST_FALLBACK_LAUNCHES } from '../../command/fallback.js';
 import { infoUnder, type Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
-import { fallbackOf } from '../fallback/fallbacks.js';
+import type { fallbackOf } from '../fallback/fallbacks.js';
 import type { Lockstep } from './lockstep.js';
 import { type Script, scriptOf } from './script.js';
 
@@ -37,6 +37,10 @@ export class Catalog {
   #lastOwnId = 0;
 
   readonly #kernelIds = new Map<Definition, number>();
+  /** Fallbacks need the whole kernel compiler, which would be a third of this thread's start-up, so it loads on first use. */
+  #fallbackOf: typeof fallbackOf | undefined;
+  /** The rest of a definition that waits for that. */
+  #unfinished: (() => void) | undefined;
   readonly #tracked = new WeakSet<Promise<unknown>>();
 
   /** `wake` ends the thread's sleep, when a promise has settled. */
@@ -63,7 +67,40 @@ export class Catalog {
 
   #defineCall(id: number, { fallback: given, ...call }: CallDefinition<number>): void {
     if ((this.#settings.blas || call.type === 'collective') && this.#backend.defineCall(id, call)) return;
-    const fallback = given ?? this.#withKernels(fallbackOf(call, infoUnder(this.#settings, this.#backend.info)));
+    if (given) {
+      this.#defineFallback(id, given);
+      return;
+    }
+    this.#unfinished = () => {
+      const fallback = this.#fallbackOf?.(call, infoUnder(this.#settings, this.#backend.info));
+      this.#defineFallback(id, this.#withKernels(fallback));
+    };
+    if (this.#fallbackOf) this.finishDefinition();
+    else this.track(this.#loadFallbacks());
+  }
+
+  /** A failure to load is thrown from `finishDefinition`, and so loses the device. */
+  async #loadFallbacks(): Promise<void> {
+    try {
+      this.#fallbackOf = (await import('../fallback/fallbacks.js')).fallbackOf;
+    } catch (error) {
+      this.#fallbackOf = () => {
+        throw error;
+      };
+    }
+  }
+
+  /** Says whether the last definition is complete. Until it is, later requests must wait, since they may use it. */
+  finishDefinition(): boolean {
+    const finish = this.#unfinished;
+    if (finish === undefined) return true;
+    if (this.#fallbackOf === undefined) return false;
+    this.#unfinished = undefined;
+    finish();
+    return true;
+  }
+
+  #defineFallback(id: number, fallback: Fallback<number> | undefined): void {
     if (fallback === undefined) return;
     if (fallback.launches.length > MOST_FALLBACK_LAUNCHES)
       throw new RangeError(

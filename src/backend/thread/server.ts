@@ -72,7 +72,11 @@ export class Server {
     const untidyBytes = this.#blocks.untidyBytes + (this.#backend.untidyBytes ?? 0);
     if (untidyBytes > TIDY_FROM_BYTES && (untidyBytes > MOST_UNTIDY_BYTES || !this.scheduler.running)) this.tidy();
     let taken = 0;
-    for (; taken < REQUESTS_PER_STEP && !this.closed && this.#requests.pending; taken++) {
+    for (
+      ;
+      taken < REQUESTS_PER_STEP && !this.closed && this.#catalog.finishDefinition() && this.#requests.pending;
+      taken++
+    ) {
       const item = this.#requests.take();
       if (item instanceof Float64Array || item.type !== 'query') this.workRequests++;
       if (!(item instanceof Float64Array)) this.#handle(item);
