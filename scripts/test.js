@@ -13,12 +13,14 @@ const jobs = Math.min(availableParallelism(), 6);
 const running = new Set();
 /**
  * Tests run much code briefly, and V8's background threads would spend a third of the suite's time on optimising it and on
- * sharing out small collections. Later versions of V8 have no `--interrupt-budget`.
+ * sharing out small collections. Peeling loops doubles the size of a kernel's code. Later versions of V8 have no `--interrupt-budget`.
  */
 const V8_FLAGS = [
   '--single-threaded-gc',
-  ...(process.version.startsWith('v20.') ? ['--interrupt-budget=1000000'] : []),
+  ...(process.version.startsWith('v20.') ? ['--interrupt-budget=1000000', '--no-turbo-loop-peeling'] : []),
 ];
+/** The mesh kernels are so large that optimising each again at every hot loop would take a third of these files' time. */
+const LARGE_KERNELS = /^test.mesh/;
 /** These start first, so that a run does not end on one of them alone. */
 const LONGEST = /programs|attention|logits|train|pretrained|ordering|oracle|distance/;
 
@@ -55,7 +57,8 @@ function environmentFor(file) {
 
 /** The timeout is kept here because Node's own means each file in some versions and each test in others. */
 function runFile(file) {
-  const child = spawn(process.execPath, [...V8_FLAGS, '--test-reporter=spec', file], {
+  const flags = [...V8_FLAGS, ...(LARGE_KERNELS.test(file) ? ['--no-use-osr'] : [])];
+  const child = spawn(process.execPath, [...flags, '--test-reporter=spec', file], {
     cwd: root,
     env: environmentFor(file),
     detached: process.platform !== 'win32',

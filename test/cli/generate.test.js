@@ -63,7 +63,15 @@ async function disturbed(act) {
   const endless = configWith('llama', { max_position_embeddings: 65_536, eos_token_id: null });
   const folder = alteredModel('llama', { ...endless, 'generation_config.json': undefined });
   const main = fileURLToPath(new URL('../../dist/cli/main.js', import.meta.url));
-  const child = spawn(process.execPath, [main, 'generate', folder, 'Once', '--max-tokens', '60000']);
+  const child = spawn(process.execPath, [
+    ...process.execArgv,
+    main,
+    'generate',
+    folder,
+    'Once',
+    '--max-tokens',
+    '60000',
+  ]);
   let stderr = '';
   child.stderr.on('data', (chunk) => {
     stderr += chunk;

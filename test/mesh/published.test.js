@@ -7,6 +7,7 @@ import { readNpy } from 'freshet/io';
 import { MeshTree, readMesh, signedDistance } from 'freshet/mesh';
 import { dataFolder } from '../support/data.js';
 import { device } from '../support/devices.js';
+import { sweep } from '../support/random.js';
 
 const gpu = await device();
 const folder = dataFolder('meshes');
@@ -21,11 +22,16 @@ for (const [file, diagonal, sign] of [
     const [points, expected] = await Promise.all(
       ['points', 'distance'].map((name) => readNpy(join(folder, file.replace(/\w+$/, `${name}.npy`)))),
     );
+    // The points near the surface come last, so a short sweep takes every fourth.
+    const step = 1 / sweep(1);
     for (const options of [{ dtype: 'f32' }, { dtype: 'f64' }, { dtype: 'f32', sign: 'winding' }]) {
       const tree = new MeshTree(mesh, { ...options, stream: gpu.main });
-      const found = await signedDistance(tree, gpu.tensor(points.data, { shape: points.shape })).read();
+      const found = await signedDistance(
+        tree,
+        gpu.tensor(points.data, { shape: points.shape }).slice(0, 0, points.shape[0], step),
+      ).read();
       assert.equal(await tree.sign(), options.sign ?? sign);
-      for (const [i, distance] of expected.data.entries()) {
+      for (const [i, distance] of expected.data.filter((_, at) => at % step === 0).entries()) {
         const error =
           Math.abs(distance) > 1e-5 * diagonal ? found[i] - distance : Math.abs(found[i]) - Math.abs(distance);
         assert.ok(

@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { KernelError } from 'freshet';
+import { sweep } from '../../support/random.js';
 import { range, seeded } from '../data.js';
 import { info, run } from '../run.js';
 import { agrees, kernelOf } from './like-javascript.js';
@@ -101,7 +102,7 @@ function randomProgram(random) {
 }
 
 test('random programs give the results of JavaScript, or are refused', async () => {
-  const programs = info.kind === 'cpu' ? 200 : 40;
+  const programs = info.kind === 'cpu' ? sweep(200) : 40;
   let refused = 0;
   for (let seed = 0; seed < programs; seed++) {
     await agrees(SCHEMA, randomProgram(seeded(seed)), { y: 8 }, { threads: 8, helpers }).catch((error) => {

@@ -2,12 +2,11 @@
 
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { needsMpi, runRanks } from './mpirun.js';
+import { KILL_AT_ONCE, needsMpi, runRanks } from './mpirun.js';
 
-const run = (mishap) => runRanks(2, 'mishaps-rank.js', [mishap]);
+const run = (mishap) => runRanks(2, 'mishaps-rank.js', [mishap], { env: KILL_AT_ONCE });
 const OMITTED = 'rank 1 is ending the job: it could not issue a collective \\(allReduce\\): ';
 
-// Most of the time is mpirun's pause before it ends the other rank.
 describe('ranks out of step', { ...needsMpi, concurrency: 3 }, () => {
   for (const [name, mishap, message] of [
     ['a collective on an array without memory', 'skipped', `${OMITTED}the device ran out of memory`],

@@ -2,9 +2,8 @@
 
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
-import { needsMpi, runRanks } from './mpirun.js';
+import { KILL_AT_ONCE, needsMpi, runRanks } from './mpirun.js';
 
-// Most of the time is mpirun's pause before it ends the other ranks.
 describe('calls that differ end the job, and no rank reads a result', { ...needsMpi, concurrency: 3 }, () => {
   for (const [mistake, calls, ranks = 2] of [
     ['length', ['allReduce of f32[2] by sum', 'allReduce of f32[1048576] by sum']],
@@ -19,7 +18,7 @@ describe('calls that differ end the job, and no rank reads a result', { ...needs
     ['omission', ['allReduce of f32[2] by sum', 'agree']],
   ]) {
     test(mistake, async () => {
-      const env = ranks > 2 ? { FRESHET_DEVICE: 'cpu' } : {};
+      const env = { ...KILL_AT_ONCE, ...(ranks > 2 && { FRESHET_DEVICE: 'cpu' }) };
       const { status, stdout, stderr } = await runRanks(ranks, 'mismatch-rank.js', [mistake], { env });
       assert.doesNotMatch(stdout, /: read/);
       const [, said = ''] = /is ending the job: the ranks' collectives differ: (.*)\. Every rank/.exec(stderr) ?? [];

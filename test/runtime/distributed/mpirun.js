@@ -11,6 +11,9 @@ const FLAGS = ['--allow-run-as-root', '--oversubscribe', '--bind-to', 'none', '-
 /** Shared memory alone, which spares the search for network cards. */
 const LOCAL = { OMPI_MCA_pml: 'ob1', OMPI_MCA_btl: 'self,vader', OMPI_MCA_btl_vader_single_copy_mechanism: 'none' };
 
+/** Once a rank has ended the job, mpirun would pause for seconds before it kills the others. */
+export const KILL_AT_ONCE = { OMPI_MCA_odls_base_sigkill_timeout: '0' };
+
 /** One rank runs without mpirun. */
 export function runRanks(ranks, program, args = [], { cwd, env } = {}) {
   const node = [process.execPath, ...process.execArgv, fileURLToPath(new URL(program, import.meta.url)), ...args];

@@ -22,7 +22,7 @@ const HOSTILE = { schedule: 'adversarial', seed: 1 };
 
 test('random programs give the serial result on this device', async () => {
   const gpu = await device();
-  for (let seed = 0; seed < 200; seed++) assert.ok(await runRandomProgram(gpu, seed), `seed ${seed}`);
+  for (let seed = 0; seed < sweep(200); seed++) assert.ok(await runRandomProgram(gpu, seed), `seed ${seed}`);
 });
 
 test('random programs give it under the adversarial schedule, and the checker finds nothing', () =>
@@ -36,7 +36,7 @@ test('random programs give it under the adversarial schedule, and the checker fi
 
 test('with derivation off, the checker and the schedule both expose the races', () =>
   watched('cpu', HOSTILE, async (gpu, sink) => {
-    for (let seed = 0; seed < 100; seed++) {
+    for (let seed = 0; seed < sweep(100); seed++) {
       const before = sink.findings.length;
       assert.equal(await runRandomProgram(gpu, seed, { ordering: 'manual' }), false, `seed ${seed}`);
       assert.ok(sink.findings.length > before, `seed ${seed}`);
@@ -87,7 +87,7 @@ test('no wait is derived between commands that are already ordered or do not con
   process.env.FRESHET_FREE_LISTS = '0';
   const done = watched('cpu', HOSTILE, async (gpu, sink) => {
     let waits = 0;
-    for (let seed = 0; seed < 300; seed++) {
+    for (let seed = 0; seed < sweep(300); seed++) {
       const result = runRandomProgram(gpu, seed);
       const ops = sink.ops.slice();
       await result;
@@ -96,7 +96,7 @@ test('no wait is derived between commands that are already ordered or do not con
       waits += ops.filter(({ op, stream }) => op === 'wait' && stream !== 'frees').length;
       assert.deepEqual(needlessWaits(ops), [], `seed ${seed}`);
     }
-    assert.ok(waits > 3000);
+    assert.ok(waits > sweep(3000));
   });
   delete process.env.FRESHET_FREE_LISTS;
   await done;
