@@ -90,6 +90,18 @@ test('parts of tables are constants, vectors and structs, and are copied when th
   assert.deepEqual((await run(k.with({ SCALE: 10 }), { threads: 1 }, { y: 7 })).y, [10, 20, 4, 5, 8, 7, 8]);
 });
 
+test('a list is stored whole, in an array of numbers or of vectors', async () => {
+  const { compiled } = kernelOf({ y: 'f64[]', v: 'f32x2[]' }, 't.store(y, 0, T[0]); v[0] = T[t.global.x + 1];', {
+    constants: {
+      T: [
+        [0.1, 2],
+        [3, 4],
+      ],
+    },
+  });
+  assert.deepEqual(await run(compiled, { threads: 1 }, { y: 2, v: 2 }), { y: [0.1, 2], v: [3, 4] });
+});
+
 test('each subscript is checked against its own list', async () => {
   const constants = {
     FLAT: [1, 2],

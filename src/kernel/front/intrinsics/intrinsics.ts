@@ -15,10 +15,10 @@ import { launch } from './children.js';
 import { COOPERATION } from './cooperation.js';
 import { real, scalarFunction } from './math.js';
 import { MATRICES } from './matrices.js';
-import { asCount, copyVector, dynamicArray, newArray, storeVector } from './memory.js';
+import { asCount, copyVector, dynamicArray, newArray } from './memory.js';
 import { random } from './random.js';
 import { TILES } from './tiles.js';
-import { lifted, loadFrom, VECTORS } from './vectors.js';
+import { lifted, loadFrom, storeFrom, VECTORS } from './vectors.js';
 
 function asDType(meaning: Meaning): DType {
   if (meaning.kind === 'string' && isDType(meaning.value)) return meaning.value;
@@ -92,7 +92,7 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   shared: builtin(1, shared, 2),
   array: builtin(2, local),
   load: builtin(3, flatOnly(loadFrom)),
-  store: builtin(3, flatOnly(storeVector)),
+  store: builtin(3, flatOnly(storeFrom)),
   copy: builtin(5, flatOnly(copyVector)),
 
   ...COOPERATION,

@@ -16,7 +16,7 @@ import { all, binary, not, select } from '../operators.js';
 import { refuse } from '../source/source.js';
 import { commonType, convert, isTypedReal, literal, literalValue, loosen, promote } from '../types/types.js';
 import { tableItem, tableLength } from '../values/tables.js';
-import { arrayOf, asArray, asCount, element, load, loadVector, store } from './memory.js';
+import { arrayOf, asArray, asCount, element, load, loadVector, store, storeVector } from './memory.js';
 
 export const COMPONENTS: readonly string[] = ['x', 'y', 'z', 'w'];
 
@@ -173,6 +173,16 @@ export function loadFrom(call: BuiltinCall): Meaning {
   const read = (_: unknown, at: number): Expression =>
     asScalar(tableItem(builder, table, binary('+', first, literal(at)), place));
   return arrayOf(builder, node, Array.from({ length: count }, read), 'copied');
+}
+
+/** `t.store`, which also takes a constant list. */
+export function storeFrom(call: BuiltinCall): Meaning {
+  const { builder, node, args } = call;
+  return storeVector(
+    args[2].kind === 'table'
+      ? { ...call, args: args.with(2, arrayOf(builder, node, elementsOf(builder, args[2]))) }
+      : call,
+  );
 }
 
 export function sumOfProducts(a: readonly Expression[], b: readonly Expression[]): Expression {

@@ -5,8 +5,8 @@ import { sizeOf } from '../../../base/shape.js';
 import type { Access, AtomicOperator, Expression } from '../../ir.js';
 import { eachStatement } from '../../walk.js';
 import { type Builder, type BuiltinCall, callOf, isScalar, type Meaning, NOTHING } from '../builder.js';
-import { arrayOf, atomic, lengthOf, load, loadVector, store, storeVector, subscript } from '../intrinsics/memory.js';
-import { checkShapes, elementsOf, shapeOf, withShape } from '../intrinsics/vectors.js';
+import { arrayOf, atomic, lengthOf, load, loadVector, store, subscript } from '../intrinsics/memory.js';
+import { checkShapes, elementsOf, shapeOf, storeFrom, withShape } from '../intrinsics/vectors.js';
 import { binary } from '../operators.js';
 import { refuse } from '../source/source.js';
 import { FROZEN } from '../types/aliases.js';
@@ -77,7 +77,7 @@ export function writePart(builder: Builder, part: Part, node: Node, value: Meani
   const values = elementsOf(builder, value);
   checkShapes(part.shape, shapeOf(builder, value));
   if (builder.arrays[part.id].space !== 'local') {
-    storeVector(callOf(builder, node, [...placeOf(part), value]));
+    storeFrom(callOf(builder, node, [...placeOf(part), value]));
     return;
   }
   for (const [at, element] of values.entries()) {

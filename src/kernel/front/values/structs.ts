@@ -165,7 +165,9 @@ function mismatch(target: Stored, value: Stored, { name, depth, toField }: Copyi
   };
   const what = depth > 0 || toField ? `The field ${name}` : 'This';
   if (show(target) !== show(value))
-    refuse(`${what} is ${show(target)} in one place and ${show(value)} in another. Give them one form.`);
+    refuse(
+      `${what} is ${show(target)} in one place and ${show(value)} in another. Give them one form, from the declaration on.`,
+    );
   return refuse(`${what} is ${show(target)} that differs between two places, and cannot be chosen at run time.`);
 }
 
