@@ -20,20 +20,20 @@ export interface PlanJob {
 
 export class PlanCompiler {
   readonly #target: Omit<PlanJob, 'call'>;
-  readonly #version: string;
+  readonly #release: number;
   readonly #unfinished = new Map<string, Promise<Uint8Array>>();
   readonly #running = new Set<CompileProcess<PlanJob>>();
   #stopped = false;
 
-  constructor(target: Omit<PlanJob, 'call'>, version: string) {
+  constructor(target: Omit<PlanJob, 'call'>, release: number) {
     this.#target = target;
-    this.#version = version;
+    this.#release = release;
   }
 
   /** Rejects if cuDNN refuses the call, and after `stop`. */
   async compile(call: Attention): Promise<Uint8Array> {
-    const { key } = operationsOf(call);
-    const entry = new CacheEntry(['cuDNN', this.#version, Buffer.from(this.#target.card).toString(), key]);
+    const { key } = operationsOf(call, this.#release);
+    const entry = new CacheEntry([`cuDNN ${this.#release}`, Buffer.from(this.#target.card).toString(), key]);
     const compile = async (): Promise<Uint8Array> => {
       try {
         const plan = await this.#run(call);

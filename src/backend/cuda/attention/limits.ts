@@ -7,16 +7,15 @@ import { operationsOf } from './passes.js';
 
 /** The first release that can compile for a card without using it. */
 const OLDEST_RELEASE = 91100;
-/** Earlier gradients are wrong unless the keys fill whole tiles. */
-const PARTIAL_TILES_FROM = 91501;
-const TILE_KEYS = 128;
+/** Earlier releases get the gradients of some large heads wrong. */
+const LARGE_GRADIENTS_FROM = 91300;
 const MOST_BLOCKS = 65535;
 
 /** Every query must see a key. */
-function hasKnownBand({ causal, queries, keys }: Attention): boolean {
+function hasKnownBand({ causal, mask, queries, keys }: Attention): boolean {
   if (causal === undefined) return true;
   const { offset, window } = causal;
-  const onDiagonal = offset === 0 || (offset > 0 && offset === keys - queries);
+  const onDiagonal = offset === 0 || (offset > 0 && !mask && offset === keys - queries);
   return onDiagonal && (window === undefined || (window >= 1 && window < keys && queries <= keys));
 }
 
@@ -46,18 +45,14 @@ export function suitsCudnn(call: Attention): boolean {
     // The kernels find each row's highest score before they scale it.
     Math.fround(scale) > 0 &&
     Math.max(call.rows, call.heads) <= MOST_BLOCKS &&
-    call.keys > 1 &&
+    // The gradient fails with one key, and cuDNN's kernel for one query has known faults with grouped heads.
+    Math.min(call.queries, call.keys) > 1 &&
     hasKnownBand(call) &&
     hasUsableArrays(call)
   );
 }
 
-export function suitsRelease({ pass, size, valueSize, keys }: Attention, release: number, arch: number): boolean {
-  const largest = pass === 'forward' || Math.floor(arch / 10) === 9 ? 256 : 128;
-  return (
-    release >= OLDEST_RELEASE &&
-    arch >= 80 &&
-    Math.max(size, valueSize) <= largest &&
-    (pass === 'forward' || release >= PARTIAL_TILES_FROM || keys % TILE_KEYS === 0)
-  );
+export function suitsRelease({ pass, size, valueSize }: Attention, release: number, arch: number): boolean {
+  const largest = pass === 'forward' || (Math.floor(arch / 10) === 9 && release >= LARGE_GRADIENTS_FROM) ? 256 : 128;
+  return release >= OLDEST_RELEASE && arch >= 80 && Math.max(size, valueSize) <= largest;
 }

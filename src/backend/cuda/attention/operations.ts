@@ -7,8 +7,12 @@ import type { Descriptors, Field } from '../descriptors.js';
 /** The alignment that a plan may assume of its arrays' addresses. */
 export const ALIGNMENT_BYTES = 16;
 
-/** Where a tensor is when the plan runs: one of the command's accesses, the workspace, or a number on the host. */
-export type Place = { readonly access: number } | { readonly scratchBytes: number } | { readonly value: number };
+/**
+ * Where a tensor is when the plan runs: one of the command's accesses; the workspace, where it may first be filled with
+ * an i32; or a number on the host.
+ */
+export type Place =
+  { readonly access: number } | { readonly scratchBytes: number; readonly fill?: number } | { readonly value: number };
 
 export interface Tensor {
   readonly type: number;
@@ -19,7 +23,9 @@ export interface Tensor {
 }
 
 type Operation = { readonly inputs: readonly Tensor[]; readonly output: Tensor } & (
-  | { readonly kind: 'matmul' | 'reshape' }
+  | { readonly kind: 'reshape' }
+  /** Its inputs after the second are each row's real length along the axes of `limited`. */
+  | { readonly kind: 'matmul'; readonly limited: readonly number[] }
   | { readonly kind: 'reduction'; readonly mode: Reduce }
   | { readonly kind: 'pointwise'; readonly mode: Pointwise; readonly precision: Data; readonly axis?: number }
 );
@@ -61,12 +67,12 @@ export class Operations {
   }
 
   /** Each element's position along the axis. */
-  positions(x: Tensor, axis: number): Tensor {
+  positions(x: Tensor, axis: number, precision = Data.FLOAT): Tensor {
     const output = dense(x.shape, Data.INT32);
     return this.#add({
       kind: 'pointwise',
       mode: Pointwise.GEN_INDEX,
-      precision: Data.FLOAT,
+      precision,
       axis,
       inputs: [x],
       output,
@@ -78,8 +84,20 @@ export class Operations {
     return this.#add({ kind: 'reduction', mode, inputs: [x], output });
   }
 
-  matmul(a: Tensor, b: Tensor, output = dense(a.shape.with(3, b.shape[3]))): Tensor {
-    return this.#add({ kind: 'matmul', inputs: [a, b], output });
+  /** `lengths` may give each row's real m, n and k. */
+  matmul(
+    a: Tensor,
+    b: Tensor,
+    output = dense(a.shape.with(3, b.shape[3])),
+    lengths: readonly (Tensor | undefined)[] = [],
+  ): Tensor {
+    const limited = [0, 1, 2].filter((axis) => lengths[axis]);
+    return this.#add({
+      kind: 'matmul',
+      limited,
+      inputs: [a, b, ...limited.map((axis) => lengths[axis] as Tensor)],
+      output,
+    });
   }
 
   transpose(x: Tensor, type = x.type): Tensor {
@@ -146,6 +164,9 @@ function describeOperation(
         link(Attribute.OPERATION_MATMUL_ADESC, inputs[0]),
         link(Attribute.OPERATION_MATMUL_BDESC, inputs[1]),
         link(Attribute.OPERATION_MATMUL_CDESC, output),
+        ...operation.limited.map((axis, i) =>
+          link(Attribute.OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC + axis, inputs[2 + i]),
+        ),
       );
     case 'reshape':
       return descriptors.make(

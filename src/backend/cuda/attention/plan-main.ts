@@ -16,7 +16,7 @@ function compile({ call, card, driverVersion }: PlanJob): Uint8Array {
   const descriptors = new Descriptors(api);
   const link = (attribute: Attribute, ...list: number[]): Field => [attribute, Type.BACKEND_DESCRIPTOR, ...list];
   const device = descriptors.make(Descriptor.DEVICEPROP, [Attribute.DEVICEPROP_JSON_REPRESENTATION, Type.CHAR, card]);
-  const operations = operationsOf(call).describe(descriptors);
+  const operations = operationsOf(call, api.release).describe(descriptors);
   const heuristic = descriptors.make(
     Descriptor.ENGINEHEUR,
     link(

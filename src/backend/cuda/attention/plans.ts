@@ -19,6 +19,7 @@ class AttentionPlan implements Plan {
   readonly #ids: number[] = [];
   /** For each id, its tensor's address in one run. */
   readonly #addresses: ((work: Work, workspace: number) => number)[] = [];
+  readonly #fills: { readonly offset: number; readonly value: number; readonly count: number }[] = [];
   readonly #workspaceBytes: number;
 
   constructor(session: Session, call: Attention, descriptors: Descriptors, compiled: Uint8Array) {
@@ -29,7 +30,7 @@ class AttentionPlan implements Plan {
       [Attribute.EXECUTION_PLAN_HANDLE, Type.HANDLE, session.handle],
     );
     let bytes = padded(descriptors.integer(this.#descriptor, Attribute.EXECUTION_PLAN_WORKSPACE_SIZE));
-    for (const [i, { type, place }] of operationsOf(call).tensors.entries()) {
+    for (const [i, { type, place }] of operationsOf(call, session.api.release).tensors.entries()) {
       if (place === undefined) continue;
       this.#ids.push(i + 1);
       if ('access' in place) {
@@ -41,6 +42,7 @@ class AttentionPlan implements Plan {
       } else {
         const offset = bytes;
         bytes += padded(place.scratchBytes);
+        if (place.fill !== undefined) this.#fills.push({ offset, value: place.fill, count: call.rows });
         this.#addresses.push((_, workspace) => workspace + offset);
       }
     }
@@ -52,6 +54,8 @@ class AttentionPlan implements Plan {
   }
 
   enqueue(stream: number, work: Work, workspace: number): void {
+    for (const { offset, value, count } of this.#fills)
+      this.#session.driver.fill32(workspace + offset, value, count, stream);
     const addresses = this.#addresses.map((addressIn) => addressIn(work, workspace));
     execute(this.#session, stream, this.#descriptor, this.#ids, addresses, workspace);
   }
@@ -96,7 +100,7 @@ export class AttentionPlanner {
     try {
       const device = descriptors.make(Descriptor.DEVICEPROP, [Attribute.DEVICEPROP_HANDLE, Type.HANDLE, handle]);
       const card = descriptors.text(device, Attribute.DEVICEPROP_JSON_REPRESENTATION);
-      const compiler = new PlanCompiler({ card, driverVersion: driver.version }, api.version);
+      const compiler = new PlanCompiler({ card, driverVersion: driver.version }, api.release);
       return driver.resources.own(compiler, () => compiler.stop());
     } finally {
       descriptors.destroy();
