@@ -63,7 +63,8 @@ export type HeadStrides = readonly [row: number, head: number, position: number]
 
 /**
  * Scaled dot-product attention, or its gradient. No size is zero. The log-sum-exp is a contiguous f32 array of [rows,
- * heads, queries], with the natural logarithm of the sum of exp(score) over the keys that each query sees.
+ * heads, queries], with the natural logarithm of the sum of exp(score) over the keys that each query sees. A query that
+ * sees none has -Infinity there, and zeros as its output and its gradient.
  */
 export interface Attention {
   readonly type: 'attention';
@@ -84,7 +85,10 @@ export interface Attention {
   readonly scale: number;
   /** Query i sees the keys up to i + offset, and with a window only the last so many of those. */
   readonly causal?: { readonly offset: number; readonly window?: number };
-  /** Floats to add to the scores. Its last axis is the keys, and a stride of 0 broadcasts. */
+  /**
+   * Floats to add to the scores, each -Infinity or at most 10,000 in size: cuDNN takes the lowest floats for -Infinity, and
+   * the log-sum-exp would round away the scores beside a large one. Its last axis is the keys, and a stride of 0 broadcasts.
+   */
   readonly mask?: { readonly dtype: DType; readonly strides: HeadStrides };
   /** Those of q, k, v and the output, and in the gradient's pass also those of the gradients of the output, q, k and v. */
   readonly strides: readonly HeadStrides[];

@@ -19,6 +19,12 @@ function hasKnownBand({ causal, mask, queries, keys }: Attention): boolean {
   return onDiagonal && (window === undefined || (window >= 1 && window < keys && queries <= keys));
 }
 
+/** The gradient's kernel reads a row of the mask for each query, even if the mask has only one. */
+function hasUsableMask({ pass, dtype, mask }: Attention): boolean {
+  if (mask === undefined) return true;
+  return (mask.dtype === dtype || mask.dtype === 'f32') && (pass === 'forward' || mask.strides[2] !== 0);
+}
+
 /** Indices have 32 bits, and the bulk copies that move q, k, v and their like need aligned rows. */
 function hasUsableArrays(call: Attention): boolean {
   const unit = ALIGNMENT_BYTES / DTYPES[call.dtype].bytes;
@@ -38,10 +44,10 @@ function hasUsableArrays(call: Attention): boolean {
 
 /** What can be told before the library is loaded. */
 export function suitsCudnn(call: Attention): boolean {
-  const { dtype, mask, scale } = call;
+  const { dtype, scale } = call;
   return (
     (dtype === 'f16' || dtype === 'bf16') &&
-    (mask === undefined || mask.dtype === dtype || mask.dtype === 'f32') &&
+    hasUsableMask(call) &&
     // The kernels find each row's highest score before they scale it.
     Math.fround(scale) > 0 &&
     Math.max(call.rows, call.heads) <= MOST_BLOCKS &&
