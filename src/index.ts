@@ -29,6 +29,7 @@ export type {
   Thread,
   Tile,
   Vector,
+  View,
 } from './kernel/thread.js';
 export { type DeviceArray, scope } from './runtime/api/array.js';
 export { autotune, type Tuned } from './runtime/api/autotune.js';

@@ -15,3 +15,10 @@ export function median(values: readonly number[]): number {
 export function gcd(a: number, b: number): number {
   return b === 0 ? a : gcd(b, a % b);
 }
+
+/** A divisor, with the numbers by which a kernel divides by it: below 2³¹, x / value is mulHi(2x, magic) >>> shift. */
+export function divisor(name: string, value: number): Record<string, number> {
+  const shift = Math.ceil(Math.log2(Math.max(1, value)));
+  const magic = Number((1n << BigInt(31 + shift)) / BigInt(Math.max(1, value)) + 1n);
+  return { [name]: value, [`${name}Magic`]: magic, [`${name}Shift`]: shift };
+}

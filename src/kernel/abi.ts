@@ -1,6 +1,7 @@
 // How printed kernels are called, and how they report faults. Printers and back ends both follow this file.
 
 import type { Monitor } from './monitor.js';
+import type { TileShape, View } from './tiles.js';
 
 /** Facts about a launch that the printed code may rely on. Each combination in use is compiled once. */
 export interface Variant {
@@ -33,9 +34,27 @@ export interface Variant {
  *   blocks they are blocks × block, so kernels that need whole blocks print no such guard;
  * - `FreshetLog*`, `unsigned long long` origin and `const unsigned*` replay, to pass on to `freshet_fault`;
  * - only if it has a grid barrier, `unsigned*`: two words for that, which start as zeros and which each launch must
- *   leave fit for the next, whatever its size.
+ *   leave fit for the next, whatever its size;
+ * - only if it has tensor maps, `unsigned` with a bit for each that is valid, and then the maps themselves.
  */
 export const HIDDEN_PARAMETERS = 7;
+
+/** How the copy engine sees a view, and the part of it that one bulk copy moves. */
+export interface TensorMap extends TileShape {
+  readonly view: View;
+  readonly swizzled: boolean;
+  /** A bulk store writes whole 16-byte runs, even past the end of a row, so it needs rows that end with one. */
+  readonly stores: boolean;
+  /** Loads round f32 to tf32. */
+  readonly tf32: boolean;
+}
+
+/** What a GPU's launch of a kernel with block tiles needs. Its block may have more threads than the program sees. */
+export interface TileLaunch {
+  readonly threads: number;
+  readonly sharedBytes: number;
+  readonly maps: readonly TensorMap[];
+}
 
 export const FAULT_LOG = {
   /** Device memory: the address of the host's part, two counters, the address of the prints, the claims, and the stop words. */

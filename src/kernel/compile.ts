@@ -2,6 +2,7 @@
 
 import { inferAccesses, streamedArrays } from './analysis/accesses.js';
 import { findDivergentWarp } from './analysis/lanes.js';
+import { loaderOf } from './analysis/loader.js';
 import { proveRanges } from './analysis/ranges.js';
 import { findDivergentBarrier } from './analysis/uniformity.js';
 import { UnreadConstant } from './error.js';
@@ -11,14 +12,17 @@ import { checkDefinition, type Definition } from './front/source/definition.js';
 import { isInFreshet } from './front/source/locate.js';
 import { unreadConstants } from './front/source/mentions.js';
 import { errorAt, positionOf } from './front/source/source.js';
-import { type Child, isDynamic, type Origin, PROVED, type Program, type Site, safeName } from './ir.js';
+import { spreadTiles } from './front/tiles/spread.js';
+import { type Child, isDynamic, type Origin, type Parameter, PROVED, type Program, type Site, safeName } from './ir.js';
 import type { Constants } from './thread.js';
 import { eachAccess, eachStatement, someStatement, synchronises } from './walk.js';
 
 export function compileProgram(definition: Definition): Program {
-  const { name, promises = {}, whole = [] } = definition;
+  const { name, whole = [] } = definition;
   const { declared, form } = checkDefinition(definition);
   const builder = lower(definition, { declared, form });
+  const tiling = spreadTiles(builder);
+  const promises = { ...definition.promises, ...(tiling && { block: 32 * tiling.warps }) };
   const { arrays, variables, body } = builder;
   const code = { arrays, variables, body };
 
@@ -26,7 +30,7 @@ export function compileProgram(definition: Definition): Program {
     const divergent = findDivergentBarrier(code, scope);
     const place = divergent && builder.barriers.get(divergent);
     if (!place) continue;
-    const what = divergent.kind === 'collective' ? 'reduction or scan' : 'barrier';
+    const what = { collective: 'reduction or scan', tiled: 'use of a tile' }[divergent.kind as string] ?? 'barrier';
     throw errorAt(
       place,
       `Some threads of a ${scope} may not reach this ${what}: it is under a condition, or after a return, break or ` +
@@ -46,14 +50,17 @@ export function compileProgram(definition: Definition): Program {
   if (grid && builder.children.length > 0) {
     throw errorAt(grid[1], 'A kernel with a grid barrier cannot launch children. Split it in two.');
   }
+  const params = inferAccesses(code, declared, whole, builder.children);
+  if (tiling) checkTiling(builder, params);
   proveRanges(code, promises);
 
   const [sites, prints] = [numberSites(builder), [...builder.prints]];
   const origins = builder.origins.map(
-    ({ place, array }): Origin => ({
+    ({ place, array, early }): Origin => ({
       ...positionOf(place),
       kernel: name,
       array: array === undefined ? undefined : arrays[array].name,
+      early,
       allowRaces: definition.allowRaces,
     }),
   );
@@ -69,9 +76,9 @@ export function compileProgram(definition: Definition): Program {
     name,
     entry: `k_${safeName(name)}`,
     caller: definition.callers?.[0],
-    params: inferAccesses(code, declared, whole, builder.children),
+    params,
     form: form.fields.every(([, { kind }]) => kind === 'plain') ? undefined : form,
-    needsBlocks: synchronises(body) || arrays.some((array) => array.space === 'shared'),
+    needsBlocks: tiling !== undefined || synchronises(body) || arrays.some((array) => array.space === 'shared'),
     generated: definition.promises !== undefined,
     own: definition.promises !== undefined || isInFreshet(definition.callers?.[0]),
     block: promises.block,
@@ -79,13 +86,32 @@ export function compileProgram(definition: Definition): Program {
     cooperative: grid !== undefined,
     dynamicShared: arrays.some(isDynamic),
     streamed: streamedArrays(code),
-    tiles: someStatement(body, (it) => 'tile' in it),
+    warpTiles: someStatement(body, (it) => 'tile' in it),
+    tiling,
     children: kernels.length > 0,
     kernels,
     prints,
     sites,
     origins,
   };
+}
+
+/** Refuses what the warps that load a kernel's tiles could not take part in. */
+function checkTiling(builder: Builder, params: readonly Parameter[]): void {
+  const { arrays, barriers, children, tiles } = builder;
+  const [first] = tiles.places.values();
+  if (children.length > 0 || arrays.some(isDynamic) || [...barriers.keys()].some((it) => it.kind === 'gridBarrier')) {
+    throw errorAt(first, 'A kernel with block tiles cannot have children, a grid barrier or dynamic shared memory.');
+  }
+  const written = arrays.flatMap((it, id) => (it.space === 'global' && params[it.parameter].writes ? id : []));
+  const { obstacle } = loaderOf(builder, new Set(written));
+  if (obstacle === undefined) return;
+  const load = [...barriers].find(([it]) => it.kind === 'tiled' && it.operation === 'load');
+  throw errorAt(
+    load?.[1] ?? first,
+    `Which tiles this kernel loads depends on ${obstacle}. Loads run ahead of the rest, so their places and the loops ` +
+      'and conditions around them may depend only on t.block, scalars, and arrays that the kernel does not write.',
+  );
 }
 
 /** Refuses a new value for a constant that the kernel's source does not read, since it would change nothing. */

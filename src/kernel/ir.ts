@@ -1,6 +1,7 @@
 // The typed form of a kernel: plain data that the analyses annotate and the printers read.
 
 import { DTYPES, type DType, type NarrowFloat } from '../base/dtype.js';
+import type { SharedTile, TileCall, Tiled, Tiling } from './tiles.js';
 
 /** The types that arithmetic is done in. `index` is i32, or i64 in the wide variant. */
 export type Type = 'bool' | 'i32' | 'u32' | 'index' | 'i64' | 'u64' | 'f32' | 'f64';
@@ -24,7 +25,20 @@ export type Division = 'quot' | 'floorDiv' | 'ceilDiv';
 export type Operator =
   | ('add' | 'sub' | 'mul' | 'div' | 'rem' | 'neg' | 'abs' | 'sign' | 'min' | 'max')
   | ('bitAnd' | 'bitOr' | 'bitXor' | 'shl' | 'shr' | 'clz' | 'popCount' | 'mulHi')
-  | ('floor' | 'ceil' | 'trunc' | 'round' | 'pow' | 'atan2' | 'hypot' | 'erf' | 'fastExp' | 'rsqrt' | 'fma')
+  | (
+      | 'floor'
+      | 'ceil'
+      | 'trunc'
+      | 'round'
+      | 'pow'
+      | 'atan2'
+      | 'hypot'
+      | 'erf'
+      | 'fastExp'
+      | 'fastExp2'
+      | 'rsqrt'
+      | 'fma'
+    )
   | ('not' | 'and' | 'or' | 'select' | 'cast' | 'bitcast')
   | (typeof FLOAT_FUNCTIONS)[number]
   | Comparison
@@ -98,6 +112,8 @@ export interface Loop {
   readonly body: Statement[];
   /** The most iterations that the loop can run, if that is a known constant. */
   turns?: number;
+  /** Whether a GPU's compiler must unroll it, or must not. Otherwise the printer decides. */
+  readonly unroll?: boolean;
 }
 
 /**
@@ -194,7 +210,10 @@ export type Statement =
   | Collective
   | Launch
   | TileStatement
-  | { readonly kind: 'barrier' }
+  | Tiled
+  | TileCall
+  /** The race check does not count one that is `internal` to a tile's operation. */
+  | { readonly kind: 'barrier'; readonly internal?: boolean }
   | { readonly kind: 'warpBarrier'; readonly origin: number }
   /** Sets the bool `target` if it gave up waiting. */
   | { readonly kind: 'gridBarrier'; readonly target: number }
@@ -245,7 +264,14 @@ export type Form =
 export type ArrayInfo = { readonly name: string; readonly dtype: DType } & (
   | { readonly space: 'global'; readonly parameter: number }
   /** The launch gives the size of a `dynamic` array, and its `length` here is 0. */
-  | { readonly space: 'shared' | 'local'; readonly length: number; readonly dynamic?: boolean }
+  | {
+      readonly space: 'shared' | 'local';
+      readonly length: number;
+      readonly dynamic?: boolean;
+      readonly tile?: SharedTile;
+      /** Its elements are of the type `index`, whatever `dtype` says. */
+      readonly indices?: boolean;
+    }
   /** A table from the kernel's constants, which is only read. */
   | {
       readonly space: 'constant';
@@ -286,6 +312,8 @@ export interface Origin extends Position {
   readonly kernel: string;
   /** The name of the array, at an access. */
   readonly array?: string;
+  /** It is the load of a tile, which may happen at any time from the start of its block. */
+  readonly early?: boolean;
   /** The kernel declares that its races are intended. */
   readonly allowRaces?: boolean;
 }
@@ -347,8 +375,10 @@ export interface Program extends Code, Tuning {
   readonly own?: boolean;
   /** The promised size of a block. */
   readonly block?: number;
-  /** Uses tensor-core tiles, so its blocks must be whole warps. */
-  readonly tiles?: boolean;
+  /** Uses the tiles of a single warp, so its blocks must be whole warps. */
+  readonly warpTiles?: boolean;
+  /** Set if it uses block tiles, which fix `block`. */
+  readonly tiling?: Tiling;
   /** Has a grid barrier, so all its blocks must run at once. */
   readonly cooperative: boolean;
   /** Has a shared array whose size the launch gives. */

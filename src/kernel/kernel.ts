@@ -67,7 +67,7 @@ export class Kernel<S extends Schema = Schema> {
    * would check a generated kernel's promises.
    */
   static asChild(key: string, child: unknown): Program {
-    if (child instanceof Kernel && child.program.tiles)
+    if (child instanceof Kernel && (child.program.warpTiles || child.program.tiling))
       throw new TypeError(`kernels.${key} uses tiles, which a child cannot.`);
     if (child instanceof Kernel && child.#definition !== undefined) return child.program;
     throw new TypeError(`kernels.${key} cannot be a child. Pass what kernel() returns.`);

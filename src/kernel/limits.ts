@@ -25,6 +25,12 @@ export const LIMITS = {
   /** The nesting of a schema, or of a constant. */
   dataDepth: 16,
   blockThreads: 1024,
+  tileSide: 256,
+  /** Of one tile, in one thread's registers. */
+  tileElements: 256,
+  tileStages: 16,
+  /** Shared memory for one stage of every tile. A card may have less. */
+  tileBytes: 256 * 1024,
   /** Shared memory that block reductions and scans take: two 64-bit values for each warp. */
   collectiveBytes: 512,
   gridBarrierSeconds: 10,

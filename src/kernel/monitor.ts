@@ -23,6 +23,8 @@ export enum Effect {
 
 export interface MonitoredArray {
   read(index: number, actor: number): void;
+  /** A read by the load of a tile. It may come before anything that the block has done, and before what it does next. */
+  readEarly(index: number, actor: number): void;
   /** `unchanged`: the element held this value already. */
   write(index: number, actor: number, unchanged: boolean): void;
   atomic(index: number, actor: number, effect: Effect): void;

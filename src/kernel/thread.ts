@@ -63,6 +63,14 @@ type Mask = ArrayLike<number | boolean> | number | boolean;
 /** A lane's eight elements of a 16×16 accumulator of f32. */
 export type Tile = LocalArray;
 
+/** An argument seen as an array of several axes, from which tiles are loaded and to which they are stored. */
+export interface View {
+  readonly [viewBrand]: true;
+}
+declare const viewBrand: unique symbol;
+
+export type TileSides = readonly [rows: number, columns: number] | readonly number[];
+
 export type ChildShape = { readonly threads: number } | { readonly blocks: number; readonly block: number };
 
 type ItemOf<T> = T extends DType
@@ -122,6 +130,8 @@ export interface Thread extends Casts {
   erf(x: number): number;
   /** In f32, two instructions on a GPU. Its error is 2 ulp and 1.2 more for each unit of |x|, and results under 2⁻¹²⁶ may be zero. */
   fastExp(x: number): number;
+  /** Two to the power of `x`. In f32, one instruction on a GPU, with an error of 2 ulp. Results under 2⁻¹²⁶ may be zero. */
+  fastExp2(x: number): number;
   rsqrt(x: number): number;
   fma(a: number, b: number, c: number): number;
   /** The high 32 bits of the product of two u32. */
@@ -176,8 +186,46 @@ export interface Thread extends Casts {
   /** The matrix of the products `a[i] * b[j]`. */
   outer(a: VectorLike, b: VectorLike): Matrix;
 
-  /** A zeroed accumulator. Every lane of the warp calls `mma` and `storeTile`, with the same arguments. */
+  /** Sees an argument as an array of 2 to 5 axes. By default it is dense. The last of any `strides` is 1. */
+  view(
+    array: KernelArray<unknown>,
+    shape: readonly number[],
+    options?: { strides?: readonly number[]; offset?: number },
+  ): View;
+  /**
+   * Loads the tile that starts at `at` and spans the view's last two axes, with zeros past the edges and from row
+   * `rows` on. In a loop, up to `stages` loads are under way at once. A tile is typed as a number, since all
+   * arithmetic on numbers works on each of its elements.
+   */
+  loadTile(view: View, at: readonly number[], shape: TileSides, options?: { stages?: number; rows?: number }): number;
+  /** Loads a tile from the subscripts that `find` gives for the start of each `run` of columns. A negative one gives zeros. */
+  gatherTile(
+    array: KernelArray<unknown>,
+    shape: TileSides,
+    find: (row: number, column: number) => number,
+    options?: { run?: number; stages?: number },
+  ): number;
+  /** Stores the part of a tile that is inside the view, and before row `rows`. */
+  storeTile(view: View, at: readonly number[], tile: number | boolean, options?: { rows?: number }): void;
+  /** Stores the accumulator of one warp. */
+  storeTile(array: KernelArray, at: number, stride: number, tile: Tile): void;
+  /** A tile of one value, by default an f32 zero. */
+  tile(shape: TileSides, value?: number): number;
+  /** A zeroed 16×16 accumulator of one warp. Every lane calls `mma` and `storeTile`, with the same arguments. */
   tile(): Tile;
+  /** A tile of [count, 1] that holds each row's number, and one of [1, count] that holds each column's. */
+  rows(count: number): number;
+  columns(count: number): number;
+  /** The matrix product of two tiles, plus `sum`. With `tf32`, operands of f32 may be rounded to 11 bits. */
+  matmul(a: number, b: number, sum?: number, options?: { tf32?: boolean }): number;
+  transpose(tile: number): number;
+  /** A tile of one column, from all the columns of each row. */
+  rowSum(tile: number | boolean): number;
+  rowMin(tile: number): number;
+  rowMax(tile: number): number;
+  /** Chooses how many warps of 32 threads share each tile: 4, 8, 12 or 16. */
+  warps(count: number): void;
+
   /** Adds a·b to `tile`, for row-major 16×16 tiles of f16 or bf16 that start at `aAt` and `bAt`. */
   mma(tile: Tile, a: KernelArray, aAt: number, aStride: number, b: KernelArray, bAt: number, bStride: number): void;
   /** Adds a·bᵀ, where `a` has 16 rows of `terms` elements, and `b` has `bRows`. Those two are constants. */
@@ -192,7 +240,6 @@ export interface Thread extends Casts {
     terms: number,
     bRows?: number,
   ): void;
-  storeTile(array: KernelArray, at: number, stride: number, tile: Tile): void;
 
   /** Starts one of the kernel's `kernels`, and does not wait for it. */
   launch<S extends Schema>(child: { readonly schema: S }, shape: ChildShape, args: KernelArgs<S>): void;

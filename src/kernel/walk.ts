@@ -1,6 +1,7 @@
 // Traversals of the IR.
 
-import type { Access, Expression, Statement } from './ir.js';
+import type { Access, ArrayInfo, Expression, Statement } from './ir.js';
+import { expressionsOfTiled } from './tiles.js';
 
 export function bodiesOf(statement: Statement): Statement[][] {
   if (statement.kind === 'if') return [statement.yes, statement.no];
@@ -35,6 +36,10 @@ export function expressionsOf(statement: Statement): readonly Expression[] {
         statement.threads,
         ...statement.args.filter((it) => typeof it !== 'number'),
       ];
+    case 'tileCall':
+      return statement.operands;
+    case 'tiled':
+      return expressionsOfTiled(statement);
     case 'mma':
     case 'storeTile':
       return statement.places.flatMap(({ at, stride }) => [at, stride]);
@@ -94,6 +99,8 @@ function rewrittenFields(statement: Statement, rewrite: Rewrite): object {
       const args = statement.args.map((it) => (typeof it === 'number' ? it : map(it)));
       return { blocks: map(statement.blocks), block: map(statement.block), threads: map(statement.threads), args };
     }
+    case 'tileCall':
+      return { operands: statement.operands.map(map) };
     case 'mma':
     case 'storeTile':
       return { places: statement.places.map((it) => ({ ...it, at: rewrite(it.at, it), stride: map(it.stride) })) };
@@ -155,4 +162,39 @@ export function assignments(body: readonly Statement[]): Map<number, number> {
   const counts = new Map<number, number>();
   eachStatement(body, (it) => 'target' in it && counts.set(it.target, (counts.get(it.target) ?? 0) + 1));
   return counts;
+}
+
+/** The labels outside a statement to which it can exit. */
+export function exitsFrom(statement: Statement): Set<number> {
+  const labels = new Set<number>();
+  eachStatement([statement], (it) => it.kind === 'exit' && labels.add(it.label));
+  eachStatement([statement], (it) => it.kind === 'block' && labels.delete(it.label));
+  return labels;
+}
+
+/** The variables that an expression reads, by number, and its local arrays, by the complement of theirs. */
+export function holdersIn(
+  expression: Expression,
+  arrays: readonly ArrayInfo[],
+  found = new Set<number>(),
+): Set<number> {
+  if (expression.kind === 'variable') found.add(expression.id);
+  if (expression.kind === 'load' && arrays[expression.access.array].space === 'local')
+    found.add(~expression.access.array);
+  for (const operand of operandsOf(expression)) holdersIn(operand, arrays, found);
+  return found;
+}
+
+/** The same for a statement, with those inside it. */
+export function holdersOf(statement: Statement, arrays: readonly ArrayInfo[]): Record<'reads' | 'writes', Set<number>> {
+  const [reads, writes] = [new Set<number>(), new Set<number>()];
+  eachStatement([statement], (it) => {
+    for (const expression of expressionsOf(it)) holdersIn(expression, arrays, reads);
+    if ('source' in it) reads.add(it.source);
+    if ('target' in it) writes.add(it.target);
+    if ('tile' in it) (it.kind === 'mma' ? writes : reads).add(~it.tile);
+    const array = it.kind === 'store' ? it.access.array : it.kind === 'zero' ? it.array : undefined;
+    if (array !== undefined && arrays[array].space === 'local') writes.add(~array);
+  });
+  return { reads, writes };
 }

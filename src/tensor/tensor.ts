@@ -260,6 +260,18 @@ export class Tensor extends DeviceArray {
     return new Tensor(this.stream, this.storage, 0, layoutOf(this.dtype, [memoryLength(this)]));
   }
 
+  /** @internal The memory from its first element to its last, as a vector that no tape knows. */
+  span(): Tensor {
+    return new Tensor(
+      this.stream,
+      this.storage,
+      this.offset,
+      layoutOf(this.dtype, [this.extent]),
+      undefined,
+      this.detachment,
+    );
+  }
+
   [Symbol.toPrimitive](hint: string): string {
     // In a key or a template, a number's placeholder tensor would give different text from the number, so it throws.
     if (hint === 'string' && !this.layout.weak) return this.#describe();

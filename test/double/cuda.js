@@ -173,11 +173,48 @@ export function cudaFunctions(card, kernelNode = KERNEL_NODE) {
     },
     cuFuncGetAttribute(result, attribute, code) {
       const { program } = card.get('function', code);
-      put32(result, { 0: program?.block ?? program?.maxThreads ?? 1024, 4: 32 }[attribute] ?? 0);
+      put32(
+        result,
+        { 0: (program?.tiling ? undefined : (program?.block ?? program?.maxThreads)) ?? 1024, 4: 32 }[attribute] ?? 0,
+      );
     },
     cuFuncSetAttribute(code, _attribute, bytes) {
       refuseUnless(bytes <= profile.sharedBytes, 'INVALID_VALUE');
       card.get('function', code).sharedBytes = bytes;
+    },
+    cuTensorMapEncodeTiled(
+      map,
+      type,
+      rank,
+      address,
+      sizes,
+      strides,
+      box,
+      steps,
+      _interleave,
+      swizzle,
+      _promotion,
+      _fill,
+    ) {
+      const bytes = { 0: 1, 1: 2, 2: 4, 4: 8, 11: 4 }[type];
+      const axes = Array.from({ length: rank }, (_, axis) => axis);
+      const isSide = (axis) =>
+        get32(box + 4 * axis) >= 1 && get32(box + 4 * axis) <= 256 && get32(steps + 4 * axis) === 1;
+      const width = get32(box) * bytes;
+      demand(map % 64 === 0 && address % 16 === 0 && rank <= 5 && axes.every(isSide), 'a tensor map is malformed');
+      demand(
+        width % 16 === 0 && (swizzle === 0 || width <= 16 << swizzle),
+        "a tensor map's box does not suit its swizzle",
+      );
+      demand(
+        axes.slice(1).every((axis) => get64(strides + 8 * (axis - 1)) % 16 === 0),
+        "a tensor map's stride is not aligned",
+      );
+      const reach = (axis) => (get64(sizes + 8 * axis) - 1) * (axis > 0 ? get64(strides + 8 * (axis - 1)) : bytes);
+      card.memory.ranges(
+        address,
+        axes.reduce((sum, axis) => sum + reach(axis), bytes),
+      );
     },
     cuFuncGetParamInfo: (_code, _index, _offset, _size) => demand(false, 'the double cannot run a raw kernel'),
     cuOccupancyMaxActiveBlocksPerMultiprocessor: (result, code, threads, sharedBytes) =>

@@ -90,7 +90,9 @@ function reporters(memory, program, [log, origin, replay]) {
 }
 
 /** The op for a launch of `code`, whose parameters `table` points at. */
-export function launchOp(card, code, { blocks, block, sharedBytes, table, early }) {
+export function launchOp(card, code, { blocks, block: launched, sharedBytes, table, early }) {
+  // The warps that load a kernel's tiles are not among the threads that its program sees.
+  const block = code.program?.tiling ? [code.program.block, 1, 1] : launched;
   const { memory, profile } = card;
   const name = code.program?.name ?? code.entry;
   const slotOf = (i) => get64(table + 8 * i);

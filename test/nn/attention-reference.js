@@ -20,7 +20,10 @@ export function referenceAttention({
   causal,
   lengths,
   offsets,
+  window = Infinity,
+  softCap,
 }) {
+  const [before, after] = Array.isArray(window) ? window : [window - 1, window - 1];
   const out = [];
   for (let row = 0; row < rows; row++) {
     for (let head = 0; head < heads; head++) {
@@ -28,14 +31,18 @@ export function referenceAttention({
       for (let i = 0; i < queries; i++) {
         const offset = offsets?.[row] ?? (lengths ? lengths[row] - queries : 0);
         const scores = Array.from({ length: lengths?.[row] ?? keys }, (_, j) => {
-          if (causal && j > i + offset) return -Infinity;
+          if (j > i + offset + (causal ? 0 : after) || j < i + offset - before) return -Infinity;
           let dot = 0;
           for (let d = 0; d < size; d++)
             dot += q[((row * heads + head) * queries + i) * size + d] * k[(first + j) * size + d];
           const entry = mask
             ? mask[[row, head, i, j].reduce((at, index, axis) => at * maskShape[axis] + (index % maskShape[axis]), 0)]
             : 0;
-          return dot / Math.sqrt(size) + (entry === false ? -Infinity : entry === true ? 0 : entry);
+          const score = dot / Math.sqrt(size);
+          return (
+            (softCap ? softCap * Math.tanh(score / softCap) : score) +
+            (entry === false ? -Infinity : entry === true ? 0 : entry)
+          );
         });
         const highest = Math.max(...scores);
         const weights = scores.map((score) => (score === -Infinity ? 0 : Math.exp(score - highest)));
@@ -50,11 +57,11 @@ export function referenceAttention({
 
 export function randomProblem(
   random,
-  { queries, keys, size, valueSize = size, maskKind, causal, ragged, offset, group = 2, rows = 2 },
+  { queries, keys, size, valueSize = size, maskKind, causal, ragged, offset, group = 2, rows = 2, ...rest },
 ) {
   const kvHeads = 1 + random.below(2);
   const heads = kvHeads * group;
-  const problem = { rows, heads, kvHeads, queries, keys, size, valueSize, causal };
+  const problem = { rows, heads, kvHeads, queries, keys, size, valueSize, causal, ...rest };
   problem.q = exactValues(random, rows * heads * queries * size);
   problem.k = exactValues(random, rows * kvHeads * keys * size);
   problem.v = exactValues(random, rows * kvHeads * keys * valueSize);
@@ -71,13 +78,38 @@ export function randomProblem(
 
 /** The problem's tensors and options. What is past a row's length is NaN, so that reading it shows. */
 export function operandsOf(gpu, problem, dtype, packed) {
-  const { rows, heads, kvHeads, queries, keys, size, valueSize, mask, lengths, offsets, causal } = problem;
+  const {
+    rows,
+    heads,
+    kvHeads,
+    queries,
+    keys,
+    size,
+    valueSize,
+    mask,
+    lengths,
+    offsets,
+    causal,
+    window,
+    softCap,
+    page,
+  } = problem;
+  // Pages lie in the reverse of their order, and those that a row does not need are listed as -1.
+  const count = keys / page;
+  const pageAt = (at) => ((at % count) * page < lengths[Math.floor(at / count)] ? rows * count - 1 - at : -1);
+  const inPages = (x) =>
+    x
+      .reshape([rows, kvHeads, count, page, -1])
+      .transpose(1, 2)
+      .reshape([rows * count, kvHeads, page, -1])
+      .flip(0);
   const tensor = (data, shape, cut) => {
     const poisoned = data.map((value, i) =>
       cut && Math.floor(i / shape[3]) % keys >= cut[Math.floor((i * rows) / data.length)] ? NaN : value,
     );
-    const x = gpu.tensor(poisoned, { dtype, shape });
-    return packed ? x.transpose(1, 2).reshape([rows, shape[2], shape[1] * shape[3]]) : x;
+    const whole = gpu.tensor(poisoned, { dtype, shape });
+    const x = cut && page ? inPages(whole) : whole;
+    return packed ? x.transpose(1, 2).reshape([x.shape[0], x.shape[2], -1]) : x;
   };
   return {
     q: tensor(problem.q, [rows, heads, queries, size]),
@@ -86,6 +118,14 @@ export function operandsOf(gpu, problem, dtype, packed) {
     options: {
       heads,
       causal,
+      window,
+      softCap,
+      pages:
+        page &&
+        gpu.tensor(
+          Array.from({ length: rows * count }, (_, at) => pageAt(at)),
+          { dtype: 'i32', shape: [rows, count] },
+        ),
       mask: mask && gpu.tensor(mask, { shape: problem.maskShape }),
       lengths: lengths && gpu.tensor(lengths, { dtype: 'i32' }),
       offset: offsets && gpu.tensor(offsets, { dtype: 'i32' }),

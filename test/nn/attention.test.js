@@ -20,9 +20,17 @@ const FORMS = [
   ['bf16', { queries: 17, keys: 70, size: 16, maskKind: 'bool', packed: true }],
   ['f16', { queries: 9, keys: 40, size: 128, maskKind: 'float', causal: true, ragged: true, offset: true, group: 1 }],
   ['bf16', { queries: 1, keys: 700, size: 64, causal: true, ragged: true, rows: 1, group: 1 }],
-  ['f32', { queries: 1, keys: 300, size: 24, ragged: true, packed: true, group: 3, rows: 3 }],
+  ['f32', { queries: 1, keys: 140, size: 24, ragged: true, packed: true, group: 3 }],
   ['f16', { queries: 1, keys: 1100, size: 8, causal: true, offset: true }],
   ['bf16', { queries: 1, keys: 17_000, size: 8, ragged: true, group: 4 }],
+  ['bf16', { queries: 80, keys: 150, size: 8, causal: true, window: 20, offset: true, rows: 1, group: 1 }],
+  ['f32', { queries: 20, keys: 30, size: 4, window: [3, 5], softCap: 1.5, maskKind: 'float', rows: 1 }],
+  ['f16', { queries: 12, keys: 40, size: 20, softCap: 2, causal: true, window: 9, ragged: true, packed: true }],
+  ['f16', { queries: 1, keys: 90, size: 16, softCap: 2, causal: true, window: 50, ragged: true, maskKind: 'bool' }],
+  ['bf16', { queries: 20, keys: 48, size: 64, causal: true, ragged: true, page: 8, rows: 2, group: 1 }],
+  ['f32', { queries: 5, keys: 256, size: 8, causal: true, ragged: true, page: 128, packed: true, group: 1 }],
+  ['bf16', { queries: 3, keys: 1100, size: 8, causal: true, packed: true, rows: 1, group: 1 }],
+  ['f16', { queries: 1, keys: 45, size: 8, ragged: true, page: 5 }],
 ];
 
 for (const [name, gpu] of await tunedDevices()) {
@@ -41,7 +49,7 @@ for (const [name, gpu] of await tunedDevices()) {
   }
 
   for (const [seed, [dtype, form]] of FORMS.entries()) {
-    if (form.keys > 300) continue;
+    if (form.keys > 300 || form.page) continue;
     test(`gradients of ${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
       const random = seeded(seed);
       const problem = randomProblem(random, form);

@@ -93,6 +93,7 @@ export const OWN_SIGNATURES = {
   conditionCreate: ['cuGraphConditionalHandleCreate', 'pppuu'],
   graphAddNode: ['cuGraphAddNode_v2', 'pppppp'],
   launchWith: ['cuLaunchKernelEx', 'pppp'],
+  encodeMap: ['cuTensorMapEncodeTiled', 'piupppppiiii'],
 } as const;
 
 export const CUDA_ONLY = {
@@ -102,6 +103,16 @@ export const CUDA_ONLY = {
   LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: 6,
   FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: 8,
   LIMIT_DEV_RUNTIME_PENDING_LAUNCH_COUNT: 4,
+  TENSOR_MAP_DATA_TYPE_UINT8: 0,
+  TENSOR_MAP_DATA_TYPE_UINT16: 1,
+  TENSOR_MAP_DATA_TYPE_UINT32: 2,
+  TENSOR_MAP_DATA_TYPE_UINT64: 4,
+  TENSOR_MAP_DATA_TYPE_TFLOAT32: 11,
+  TENSOR_MAP_SWIZZLE_NONE: 0,
+  TENSOR_MAP_SWIZZLE_32B: 1,
+  TENSOR_MAP_SWIZZLE_64B: 2,
+  TENSOR_MAP_SWIZZLE_128B: 3,
+  TENSOR_MAP_L2_PROMOTION_L2_128B: 2,
   JIT_INPUT_CUBIN: 0,
   JIT_INPUT_PTX: 1,
   JIT_INPUT_LIBRARY: 4,

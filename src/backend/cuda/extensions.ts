@@ -2,7 +2,7 @@
 
 import { CU } from '../gpu/driver/abi.js';
 import type { Driver } from '../gpu/driver/driver.js';
-import type { Conditionals, Extensions } from '../gpu/vendor.js';
+import type { Conditionals, Extensions, MapFields } from '../gpu/vendor.js';
 import { type Bound, bind, listAt, out, Struct, withList } from '../native.js';
 import { CONDITIONAL_NODE, CUDA_ONLY, LAUNCH_ATTRIBUTE, LAUNCH_CONFIG, OWN_SIGNATURES } from './driver.js';
 import { link } from './linker.js';
@@ -36,6 +36,27 @@ function conditionals(calls: Calls): Conditionals {
   };
 }
 
+/** Four lists of up to five axes, innermost first: sizes, strides, the box's sides, and the steps between its elements. */
+const lists = new Struct(4 * 40);
+
+function encodeMap(
+  calls: Calls,
+  to: number,
+  { address, bytes, shape, steps, rows, columns, swizzled, tf32 }: MapFields,
+): boolean {
+  const rank = shape.length;
+  for (let axis = 0; axis < rank; axis++) {
+    lists.set64(8 * axis, shape[rank - 1 - axis]).set64(40 + 8 * axis, steps[rank - 2 - axis] ?? 0);
+    lists.set32(80 + 4 * axis, [columns, rows][axis] ?? 1).set32(120 + 4 * axis, 1);
+  }
+  const type = CUDA_ONLY[`TENSOR_MAP_DATA_TYPE_${tf32 ? 'TFLOAT32' : `UINT${8 * bytes}`}` as keyof typeof CUDA_ONLY];
+  const swizzle =
+    CUDA_ONLY[`TENSOR_MAP_SWIZZLE_${swizzled ? `${columns * bytes}B` : 'NONE'}` as keyof typeof CUDA_ONLY];
+  const addresses = [0, 40, 80, 120].map((offset) => lists.address + offset);
+  const promotion = CUDA_ONLY.TENSOR_MAP_L2_PROMOTION_L2_128B;
+  return calls.status.encodeMap(to, type, rank, address, ...addresses, 0, swizzle, promotion, 0) === 0;
+}
+
 export function cudaExtensions(driver: Omit<Driver, 'extensions'>): Extensions {
   const calls = bind(driver.handle, OWN_SIGNATURES, driver.fail);
   return {
@@ -43,6 +64,7 @@ export function cudaExtensions(driver: Omit<Driver, 'extensions'>): Extensions {
     link: (code, compilerPath) => link(calls, driver, code, compilerPath),
     allowShared: (code, bytes) =>
       calls.functionSet(code, CUDA_ONLY.FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes),
+    encodeMap: (to, fields) => encodeMap(calls, to, fields),
     parameterBytes(code) {
       const sizes: number[] = [];
       const result = new Struct(16);

@@ -1,157 +1,304 @@
-// The fallback convolution, for machines without cuDNN. Each pass is an implicit matmul, whose operands are never
-// built.
+// The fallback convolution, for machines without cuDNN. Each pass is an implicit matmul over arrays whose channels come
+// last: the matrix of patches is gathered a tile at a time, and is never built.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { accumulatorOf } from '../../base/dtype.js';
+import { accumulatorOf, DTYPES, type DType } from '../../base/dtype.js';
+import { divisor } from '../../base/numbers.js';
 import type { Fallback } from '../../command/fallback.js';
 import type { Convolution } from '../../command/library-calls.js';
-import { DEPTH, launchOf, MULTIPLY_TILES, PITCH, THREADS, TILE, tiledKernel, tileMemory } from './matmul.js';
+import type { DeviceInfo } from '../../command/protocol.js';
+import { RUN_BYTES } from '../../kernel/tiles.js';
+import { Launches, type Place, quotient, roundUp, type Sizes, sizedKernel } from './launches.js';
+import {
+  addSplit,
+  loadText,
+  type Operand,
+  PARTS,
+  PRODUCT_SIZES,
+  type ProductText,
+  productSizes,
+  productText,
+  viewText,
+} from './product.js';
+import { rearrange } from './rearrange.js';
+import { chooseTiling, type Tile } from './tiling.js';
 
-/** What a kernel is compiled for. The sizes are its arguments. */
-type Form = Pick<Convolution, 'dtype' | 'pass' | 'channelsLast'>;
-
-const SIZES = [
-  ...['m', 'n', 'k', 'inputs', 'outputs', 'groupInputs', 'groupOutputs', 'height', 'width', 'tapsY', 'tapsX'],
-  ...['resultY', 'resultX', 'strideY', 'strideX', 'padY', 'padX', 'dilationY', 'dilationX'],
-] as const;
-
-/** Unless NVRTC knows that divisors are positive, it spends minutes on the guards of so many divisions. */
-const declare = (name: string): string =>
-  `const ${name} = Math.max(${name.startsWith('pad') ? 0 : 1}, t.index(${name}64));`;
-
-/**
- * Returns statements that split an index into named digits, most significant first. The first digit needs no length.
- */
-function split(index: string, first: string, ...digits: (readonly [name: string, length: string])[]): string {
-  const lines: string[] = [];
-  let rest = index;
-  for (const [name, length] of digits.toReversed()) {
-    lines.push(
-      `const ${name}Rest = Math.trunc(${rest} / ${length});`,
-      `const ${name} = ${rest} - ${name}Rest * ${length};`,
-    );
-    rest = `${name}Rest`;
-  }
-  return [...lines, `const ${first} = ${rest};`].join(' ');
+interface Form extends Pick<Convolution, 'dtype' | 'tf32' | 'pass'> {
+  readonly tile: Tile;
+  /** How many channels lie together, in the image and in the result, up to 128 bytes of them. */
+  readonly runs: readonly [inputs: number, outputs: number];
+  /** Each patch is one pixel, and each pixel is a patch, so that the image is the matrix itself. */
+  readonly pointwise: boolean;
+  /**
+   * How the input's gradient meets a stride. With `phases`, each remainder of a pixel's place by the stride is a matmul
+   * of its own, over only the taps that reach it. With `tests`, every tap is tried.
+   */
+  readonly strides: 'none' | 'phases' | 'tests';
+  /** Each step of the input's gradient is within one tap, so that its filters are a plain tile. */
+  readonly wholeTaps: boolean;
+  /** There are too many pixels to divide by a multiplication. */
+  readonly huge: boolean;
+  readonly isSplit: boolean;
 }
 
-/** Source text for one element of a matrix, in terms of the matmul's `row` and `column`, and `depth` along k. */
-interface Element {
-  readonly names: string;
-  /** A condition that is false where the element is padding. */
-  readonly exists?: string;
-  readonly at: string;
-  /** Whether neighbouring threads should step along k, so that their loads coalesce. */
-  readonly alongDepth?: boolean;
-}
-
-function matrices({ pass, channelsLast }: Form): Record<'a' | 'b' | 'c', Element> {
-  const at = (item: string, channel: string, channels: string, y: string, rows: string, x: string, columns: string) =>
-    channelsLast
-      ? `((${item} * ${rows} + ${y}) * ${columns} + ${x}) * ${channels} + ${channel}`
-      : `((${item} * ${channels} + ${channel}) * ${rows} + ${y}) * ${columns} + ${x}`;
-  const taps = (index: string, channel: string, channels: string): string =>
-    channelsLast
-      ? split(index, 'ty', ['tx', 'tapsX'], [channel, channels])
-      : split(index, channel, ['ty', 'tapsY'], ['tx', 'tapsX']);
-  const resultPixel = (index: string): string => split(index, 'item', ['oy', 'resultY'], ['ox', 'resultX']);
-  const imagePixel = split('row', 'item', ['iy', 'height'], ['ix', 'width']);
-  const output = '(group * groupOutputs + output)';
-  const x = at('item', '(group * groupInputs + input)', 'inputs', 'iy', 'height', 'ix', 'width');
-  const y = at('item', output, 'outputs', 'oy', 'resultY', 'ox', 'resultX');
-  const patch = (pixel: string, tap: string, alongDepth: boolean): Element => ({
-    names: `${resultPixel(pixel)} ${taps(tap, 'input', 'groupInputs')}
-      const iy = oy * strideY - padY + ty * dilationY; const ix = ox * strideX - padX + tx * dilationX;`,
-    exists: 'iy >= 0 && iy < height && ix >= 0 && ix < width',
-    at: x,
-    alongDepth,
-  });
-  const ofResult = (pixel: string): Element => ({ names: `${resultPixel(pixel)} const output = column;`, at: y });
-  const filter = (tap: string, length: string): Element => ({
-    names: 'const output = column;',
-    at: `${output} * ${length} + ${tap}`,
-    alongDepth: true,
-  });
-  if (pass === 'forward')
-    return { a: patch('row', 'depth', channelsLast), b: filter('depth', 'k'), c: ofResult('row') };
-  if (pass === 'weight') {
-    return {
-      a: patch('depth', 'row', !channelsLast),
-      b: { ...ofResult('depth'), alongDepth: !channelsLast },
-      c: filter('row', 'm'),
-    };
-  }
-  const tap = taps('depth', 'output', 'groupOutputs');
+/** `inputs` and `outputs` are a group's. */
+function geometry(
+  { groups, image, window, result, stride, padding, dilation }: Convolution,
+  inputs: number,
+  outputs: number,
+): Sizes {
+  const divisors = {
+    inputs,
+    outputs,
+    height: image[0],
+    width: image[1],
+    tapsX: window[1],
+    resultY: result[0],
+    resultX: result[1],
+  };
   return {
-    a: {
-      names: `${imagePixel} ${tap}
-        const sy = iy + padY - ty * dilationY; const oy = Math.trunc(sy / strideY);
-        const sx = ix + padX - tx * dilationX; const ox = Math.trunc(sx / strideX);`,
-      exists: 'sy >= 0 && sx >= 0 && oy * strideY === sy && ox * strideX === sx && oy < resultY && ox < resultX',
-      at: y,
-      alongDepth: channelsLast,
+    ...Object.assign(
+      {},
+      ...Object.entries({ ...divisors, strideY: stride[0], strideX: stride[1] }).map((it) => divisor(...it)),
+    ),
+    ...{
+      padY: padding[0],
+      padX: padding[1],
+      dilationY: dilation[0],
+      dilationX: dilation[1],
+      tapsY: window[0],
+      taps: window[0] * window[1],
     },
-    b: { names: tap, at: at(output, 'column', 'groupInputs', 'ty', 'tapsY', 'tx', 'tapsX') },
-    c: { names: `${imagePixel} const input = column;`, at: x },
+    ...{ allInputs: groups * inputs, allOutputs: groups * outputs },
   };
 }
 
-/** Each block computes a 64 × 64 tile of one group's matmul, and each thread computes 4 × 4 elements of it. */
-function source(form: Form): string {
-  const { a, b, c } = matrices(form);
-  const load = (array: string, index: string, first: string, end: string, element: Element): string => `{
-        const place = (${element.alongDepth ? 'at >> 4' : 'at'}) & 63;
-        const step = (${element.alongDepth ? 'at' : 'at >> 6'}) & 15;
-        const ${index} = ${first} + place;
-        const depth = start + step;
-        if (${index} < ${end} && depth < k) {
-          ${element.names}
-          ${array}Tile[step * ${PITCH} + place] = ${element.exists ? `${element.exists} ? ` : ''}${array}[${element.at}]${element.exists ? ' : 0' : ''};
-        } else {
-          ${array}Tile[step * ${PITCH} + place] = 0;
-        }
-      }`;
-  return `({ a, b, c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
-  ${SIZES.map(declare).join('\n  ')}
-  ${tileMemory(accumulatorOf(form.dtype), 'group')}
-  for (let start = t.index(0); start < k; start += ${DEPTH}) {
-    for (let at = t.local.x; at < ${TILE * DEPTH}; at += ${THREADS}) {
-      ${load('a', 'row', 'top', 'm', a)}
-      ${load('b', 'column', 'left', 'n', b)}
-    }
-    ${MULTIPLY_TILES}
-  }
-  for (let i = 0; i < 4; i++) {
-    for (let j = 0; j < 4; j++) {
-      const row = top + y + i;
-      const column = left + x + j;
-      if (row < m && column < n) {
-        ${c.names}
-        c[${c.at}] = sums[i * 4 + j];
-      }
-    }
-  }
-}`;
+function operands({
+  pass,
+  tile,
+  runs,
+  pointwise,
+  strides,
+  wholeTaps,
+  huge,
+}: Form): Pick<ProductText, 'views' | 'before' | 'steps' | 'step' | 'a' | 'b'> {
+  const { rows, columns, depth, stages } = tile;
+  const over = (value: string, by: string): string => (huge ? `Math.trunc((${value}) / ${by})` : quotient(value, by));
+  /** Statements that split an index into three digits, of which the last two have these lengths. */
+  const digits = (index: string, [first, second, third]: readonly string[], middle: string, last: string): string =>
+    `const ${third}Rest = ${over(index, last)}, ${third} = ${index} - ${third}Rest * ${last};
+      const ${first} = ${over(`${third}Rest`, middle)}, ${second} = ${third}Rest - ${first} * ${middle};`;
+  const gather = (array: string, shape: readonly number[], run: number, body: string): string =>
+    `t.gatherTile(${array}, [${shape.join(', ')}], (row, column) => {\n      ${body}\n    }, { run: ${Math.min(run, shape[1] & -shape[1])}, stages: ${stages} })`;
+  const inside = (value: string, end: string): string =>
+    `t.u${huge ? 64 : 32}(${value}) < t.u${huge ? 64 : 32}(${end})`;
+  const patches = (pixel: string, pixels: string, term: string, terms: string): string =>
+    `const pixel = ${pixel} + row, term = ${term} + column;
+      ${digits('pixel', ['item', 'oy', 'ox'], 'resultY', 'resultX')}
+      ${digits('term', ['ty', 'tx', 'channel'], 'tapsX', 'inputs')}
+      const down = ty * dilationY - padY, along = tx * dilationX - padX;
+      const exists = (pixel < ${pixels}) & (term < ${terms}) & (${inside('oy * strideY + down', 'height')}) & (${inside('ox * strideX + along', 'width')});
+      const corner = ((item * height + oy * strideY) * width + ox * strideX) * allInputs;
+      return exists ? corner + ((down * width + along) * allInputs + matrix * inputs + channel) : -1;`;
+  const matrix = (name: string, transposed: boolean, strides: Operand['strides']): Operand => {
+    return { name, transposed, strides, shape: name === 'a' ? ['batch', 'm', 'k'] : ['batch', 'k', 'n'] };
+  };
+  const [a, b] = {
+    forward: [pointwise && matrix('a', false, ['inputs', 'allInputs']), matrix('b', true, ['n * k', 'k'])],
+    input: [
+      pointwise && matrix('a', false, ['outputs', 'allOutputs']),
+      pointwise && matrix('b', false, ['n * k', 'n']),
+    ],
+    weight: [matrix('a', true, ['outputs', 'allOutputs']), pointwise && matrix('b', false, ['inputs', 'allInputs'])],
+  }[pass];
+
+  const phased = strides === 'phases';
+  const phaseOf = (axis: 'Y' | 'X'): string =>
+    `const first${axis} = (phase${axis} + pad${axis}) % stride${axis}, count${axis} = Math.ceil((taps${axis} - first${axis}) / stride${axis});
+    const shift${axis} = Math.trunc((phase${axis} + pad${axis}) / stride${axis});`;
+  const before = phased
+    ? `const phaseY = ${over('matrix', 'strideX')}, phaseX = matrix - phaseY * strideX; ${phaseOf('Y')} ${phaseOf('X')}
+    const group = 0, terms = countY * countX * outputs;`
+    : 'const group = matrix, terms = k;';
+  const tapOf = (term: string): string =>
+    phased
+      ? `const nth = ${over(term, 'outputs')}, channel = ${term} - nth * outputs, tY = Math.trunc(nth / countX), tX = nth - tY * countX;
+      const tap = (firstY + tY * strideY) * tapsX + firstX + tX * strideX;`
+      : `${digits(term, ['tY', 'tX', 'channel'], 'tapsX', 'outputs')} const tap = channelRest;`;
+  const source = (axis: 'Y' | 'X'): string => {
+    const [at, place] = [`s${axis}`, `o${axis}`];
+    return `const ${at} = ${phased ? `i${axis} + shift${axis} - t${axis}` : `i${axis} + pad${axis} - t${axis} * dilation${axis}`};
+      const ${place} = ${strides === 'tests' ? over(`Math.max(${at}, 0)`, `stride${axis}`) : at};
+      const meets${axis} = (${inside(place, `result${axis}`)})${strides === 'tests' ? ` & (${place} * stride${axis} === ${at})` : ''};`;
+  };
+  const results = `const pixel = top + row, term = start + column;
+      ${digits('pixel', ['item', 'iY', 'iX'], 'height', 'width')}
+      ${tapOf('term')} ${source('Y')} ${source('X')}
+      const exists = (pixel < m) & (term < terms) & meetsY & meetsX;
+      return exists ? ((item * resultY + oY) * resultX + oX) * allOutputs + (group * outputs + channel) : -1;`;
+  const filters = `const term = start + row; ${tapOf('term')}
+      return (term < terms) & (left + column < n) ? ((group * outputs + channel) * taps + tap) * inputs + left + column : -1;`;
+  const [aShape, bShape] = [
+    [rows, depth],
+    [depth, columns],
+  ];
+  const gathered = {
+    a:
+      pass === 'input'
+        ? gather('a', aShape, runs[1], results)
+        : gather('a', aShape, runs[0], patches('top', 'm', 'start', 'k')),
+    b: gather('b', bShape, runs[0], pass === 'input' ? filters : patches('start', 'k', 'left', 'n')),
+  };
+  const byTap = pass === 'input' && wholeTaps && !pointwise;
+  const taps = 'const bView = t.view(b, [taps, allOutputs, inputs], { strides: [inputs, taps * inputs, 1] });';
+  return {
+    views: [...[a, b].flatMap((it) => (it ? viewText(it) : [])), byTap ? taps : ''].join('\n  '),
+    before,
+    steps: phased ? `Math.ceil(terms / ${depth})` : undefined,
+    step: byTap ? tapOf('start') : undefined,
+    a: a ? loadText(a, ['top', 'start'], aShape, stages) : gathered.a,
+    b: byTap
+      ? `t.loadTile(bView, [tap, group * outputs + channel, left], [${bShape.join(', ')}], { stages: ${stages} })`
+      : b
+        ? loadText(b, ['start', 'left'], bShape, stages)
+        : gathered.b,
+  };
 }
 
-const kernelFor = memoise((form: Form) =>
-  tiledKernel(`convolution_${form.pass}`, form.dtype, ['a', 'b', 'c'], SIZES, source(form)),
-);
+const INTERLEAVED = [
+  'count',
+  'height',
+  'width',
+  'runs',
+  'strideY',
+  'strideX',
+  'phaseY',
+  'phaseX',
+  'pixels',
+  'tapsY',
+  'tapsX',
+  'padY',
+  'padX',
+];
 
-export function tiledConvolution(call: Convolution): Fallback {
-  const { batch, inputs, outputs, groups, image, window, result, stride, padding, dilation } = call;
-  const [groupInputs, groupOutputs] = [inputs / groups, outputs / groups];
-  const [imagePixels, resultPixels] = [image, result].map(([rows, columns]) => batch * rows * columns);
-  const taps = window[0] * window[1];
-  const [m, n, k] = {
-    forward: [resultPixels, groupOutputs, groupInputs * taps],
-    input: [imagePixels, groupInputs, groupOutputs * taps],
-    weight: [groupInputs * taps, groupOutputs, resultPixels],
-  }[call.pass];
+/** Puts the phases of an input's gradient together. A phase that no tap reaches is zero. */
+const interleaving = memoise((dtype: DType, run: number) => {
+  const body = `if (t.global.x >= count) return;
+  const pixel = Math.trunc(t.global.x / runs), line = Math.trunc(pixel / width), item = Math.trunc(line / height);
+  const y = line - item * height, x = pixel - line * width, down = Math.trunc(y / strideY), along = Math.trunc(x / strideX);
+  const phase = (y - down * strideY) * strideX + x - along * strideX;
+  const from = (phase * pixels + (item * phaseY + down) * phaseX + along) * runs + t.global.x - pixel * runs;
+  if ((y + padY) % strideY < tapsY && (x + padX) % strideX < tapsX) t.store(c, t.global.x * ${run}, t.load(parts, from * ${run}, ${run}));
+  else t.store(c, t.global.x * ${run}, t.array('${dtype}', ${run}));`;
+  return sizedKernel('convolution_phases', { parts: dtype, c: dtype }, INTERLEAVED, body, 256);
+});
+
+const kernelFor = memoise((form: Form, sizes: readonly string[]) => {
+  const { dtype, tf32, tile, isSplit } = form;
+  const { views, ...loads } = operands(form);
+  const result = isSplit ? PARTS.view : 'const cView = t.view(c, [batch, m, n], { strides: [cBatch, cRow, 1] });';
+  const body = productText({
+    tile,
+    dtype,
+    tf32,
+    views: `${views}\n  ${result}`,
+    ...loads,
+    store: `if (end > 0) ${PARTS.store}`,
+  });
+  const arrays = { a: dtype, b: dtype, c: isSplit ? accumulatorOf(dtype) : dtype };
+  return sizedKernel(`convolution_${form.pass}`, arrays, [...PRODUCT_SIZES, ...sizes, 'cBatch', 'cRow'], body);
+});
+
+/** One of the three arrays: [count, pixels, channels], or with the last two swapped. `width` is its padded channels. */
+type Layout = readonly [count: number, pixels: number, channels: number, width: number];
+
+export function tiledConvolution(call: Convolution, info: DeviceInfo, given?: typeof chooseTiling): Fallback {
+  const { dtype, tf32, pass, batch, groups, channelsLast, image, window, result, stride, padding, dilation } = call;
+  const run = RUN_BYTES / DTYPES[dtype].bytes;
+  const area = ([height, width]: readonly number[]): number => height * width;
+  // An image's few channels are padded, so that its patches load in whole runs.
+  const inputs = groups === 1 && info.parallel ? roundUp(call.inputs, run) : call.inputs / groups;
+  const outputs = call.outputs / groups;
+  const x: Layout = [batch, area(image), call.inputs, groups * inputs];
+  const w: Layout = [call.outputs, area(window), call.inputs / groups, inputs];
+  const y: Layout = [batch, area(result), call.outputs, call.outputs];
+  const layouts = { forward: [x, w, y], input: [y, w, x], weight: [x, y, w] }[pass];
   const padded = [0, 1].map((axis) => image[axis] + 2 * padding[axis] + stride[axis] + dilation[axis] * window[axis]);
-  const reach = Math.max(imagePixels * inputs, resultPixels * outputs, outputs * groupInputs * taps, ...padded);
-  const sizes = [m, n, k, inputs, outputs, groupInputs, groupOutputs, image, window, result, stride, padding, dilation];
-  const values = launchOf(groups * Math.ceil(m / TILE) * Math.ceil(n / TILE), reach, sizes.flat());
-  const kernel = kernelFor({ dtype: call.dtype, pass: call.pass, channelsLast: call.channelsLast });
-  return { scratchBytes: 0, launches: [{ kernel, values, arrays: [0, 1, 2] }] };
+  const longest = Math.max(...layouts.map(([count, pixels, , width]) => count * pixels * width), ...padded);
+  const launches = new Launches(longest);
+
+  const isReady = ([, pixels, channels, width]: Layout): boolean =>
+    channels === width && (channelsLast || pixels === 1 || channels === 1);
+  const places = layouts.map(
+    (layout, at): Place => (isReady(layout) ? at : launches.scratch(dtype, layout[0] * layout[1] * layout[3])),
+  );
+  for (const [at, layout] of layouts.slice(0, 2).entries()) {
+    const [, pixels, channels] = layout;
+    const strides = {
+      batch: pixels * channels,
+      ...(channelsLast ? { row: channels, column: 1 } : { row: 1, column: pixels }),
+    };
+    if (!isReady(layout)) rearrange(launches, dtype, [at, places[at]], layout, strides);
+  }
+
+  const phased = pass === 'input' && area(stride) > 1 && area(dilation) === 1 && groups === 1;
+  const grid = [0, 1].map((axis) => (phased ? Math.ceil(image[axis] / stride[axis]) : image[axis])) as [number, number];
+  const terms = area(window) * inputs;
+  const [m, n, k] = {
+    forward: [batch * area(result), outputs, terms],
+    input: [batch * area(grid), inputs, area(window) * outputs],
+    weight: [outputs, terms, batch * area(result)],
+  }[pass];
+  const product = { dtype, tf32, batch: phased ? area(stride) : groups, m, n, k };
+  const pointwise = area(window) === 1 && area(stride) === 1 && padding[0] + padding[1] === 0;
+  const limits = {
+    gathers: pointwise ? undefined : pass === 'weight' ? 'b' : 'a',
+    ...(phased && { mostSplits: 1 }),
+  } as const;
+  const tiling = (given ?? chooseTiling)(product, info, limits);
+  const { tile, splits, blocks } = tiling;
+  const runs = [inputs, outputs].map((count) => Math.min(8 * run, count & -count)) as [number, number];
+  const form: Form = {
+    ...{ dtype, tf32, pass, tile, runs, pointwise, huge: longest >= 2 ** 30, isSplit: splits > 1 },
+    strides: phased ? 'phases' : pass === 'input' && area(stride) > 1 ? 'tests' : 'none',
+    wholeTaps: pass === 'input' && outputs % tile.depth === 0,
+  };
+  const sizes = geometry({ ...call, image: grid }, inputs, outputs);
+  const factors = pass === 'weight' ? [places[1], places[0]] : places.slice(0, 2);
+  const strides = pass === 'weight' || phased ? { cBatch: m * n, cRow: n } : { cBatch: n, cRow: groups * n };
+  const add = (place: Place, cRow: number): void => {
+    const all = { ...productSizes(product, tiling), ...sizes, ...strides, cRow };
+    launches.add(kernelFor(form, Object.keys(sizes)), blocks, [...factors, place], all);
+  };
+  if (phased) {
+    const parts = launches.scratch(dtype, area(stride) * m * n);
+    add(parts, n);
+    const together = Math.min(run, runs[0]);
+    const count = (batch * area(image) * inputs) / together;
+    const whole = {
+      height: image[0],
+      width: image[1],
+      runs: inputs / together,
+      phaseY: grid[0],
+      phaseX: grid[1],
+      pixels: m,
+    };
+    launches.add(interleaving(dtype, together), Math.ceil(count / 256), [parts, places[2]], {
+      ...sizes,
+      ...whole,
+      count,
+    });
+  } else if (form.isSplit) addSplit(launches, product, splits, { place: places[2], dtype, ...strides }, add);
+  else add(places[2], strides.cRow);
+
+  if (!isReady(layouts[2])) {
+    const [count, pixels, channels, width] = layouts[2];
+    const shape = channelsLast ? [count, pixels, channels, channels] : [count, channels, pixels, pixels];
+    const strides = {
+      batch: pixels * width,
+      ...(channelsLast ? { row: width, column: 1 } : { row: 1, column: width }),
+    };
+    rearrange(launches, dtype, [places[2], 2], shape, strides);
+  }
+  return launches.fallback;
 }

@@ -1,129 +1,131 @@
 // The fallback matmul, for integers and for machines without cuBLAS.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { accumulatorOf, type DType } from '../../base/dtype.js';
-import { pushBits } from '../../base/elements.js';
-import { type KernelDefinition, Trait } from '../../command/command.js';
+import { accumulatorOf, DTYPES, type DType } from '../../base/dtype.js';
 import type { Fallback } from '../../command/fallback.js';
-import { flatLaunch } from '../../command/launch.js';
-import type { Matmul } from '../../command/library-calls.js';
-import { generatedKernel } from '../../kernel/kernel.js';
+import type { Matmul, MatrixStrides } from '../../command/library-calls.js';
+import type { DeviceInfo } from '../../command/protocol.js';
+import { RUN_BYTES } from '../../kernel/tiles.js';
+import { Launches, type Place, roundUp, sizedKernel } from './launches.js';
+import {
+  ACTIVATIONS,
+  addSplit,
+  loadText,
+  type Operand,
+  PARTS,
+  PRODUCT_SIZES,
+  productSizes,
+  productText,
+  viewText,
+} from './product.js';
+import { rearrange } from './rearrange.js';
+import { chooseTiling, type Tile, type Tiling } from './tiling.js';
 
-export const TILE = 64;
-export const DEPTH = 16;
-export const THREADS = 256;
-// Rows are padded so that a column of stores does not land in one bank of shared memory.
-export const PITCH = TILE + 4;
-const SIZES = ['m', 'n', 'k', 'aBatch', 'aRow', 'aColumn', 'bBatch', 'bRow', 'bColumn'] as const;
+/** A matmul with fewer multiplications than this is not worth a launch that aligns its operands. */
+const WORTH_ALIGNING = 2 ** 24;
+const FEW_ROWS = 48;
 
-/**
- * Returns statements that locate a block and a thread in a batch of `m` by `n` results, and declare their shared tiles
- * and sums.
- */
-export function tileMemory(sum: DType, matrix: string): string {
-  return `const across = Math.trunc((n + ${TILE - 1}) / ${TILE});
-  const tiles = across * Math.trunc((m + ${TILE - 1}) / ${TILE});
-  const ${matrix} = Math.trunc(t.block.x / tiles);
-  const top = Math.trunc((t.block.x % tiles) / across) * ${TILE};
-  const left = (t.block.x % across) * ${TILE};
-  const aTile = t.shared('${sum}', ${DEPTH * PITCH});
-  const bTile = t.shared('${sum}', ${DEPTH * PITCH});
-  const sums = t.array('${sum}', 16);
-  const y = (t.local.x >> 4) * 4;
-  const x = (t.local.x & 15) * 4;`;
+interface Form extends Pick<Matmul, 'dtype' | 'tf32' | 'epilogue'> {
+  readonly result: DType;
+  readonly tile: Tile;
+  readonly transposed: readonly [a: boolean, b: boolean];
+  readonly isSplit: boolean;
+  /** The kernel's `a` is the call's `b`, and it computes the result's transpose. */
+  readonly swapped: boolean;
 }
 
-/** Statements that add the product of the two tiles, once they are loaded, to the sums. */
-export const MULTIPLY_TILES = `t.barrier();
-    for (let depth = 0; depth < ${DEPTH}; depth++) {
-      const p = t.load(aTile, depth * ${PITCH} + y, 4);
-      const q = t.load(bTile, depth * ${PITCH} + x, 4);
-      for (let i = 0; i < 4; i++) for (let j = 0; j < 4; j++) sums[i * 4 + j] += p[i] * q[j];
-    }
-    t.barrier();`;
+const kernelFor = memoise(({ dtype, tf32, result, epilogue, tile, transposed, isSplit, swapped }: Form) => {
+  const { rows, columns, depth, stages } = tile;
+  const a: Operand = { name: 'a', transposed: transposed[0], shape: ['batch', 'm', 'k'], strides: ['aBatch', 'aLine'] };
+  const b: Operand = { name: 'b', transposed: transposed[1], shape: ['batch', 'k', 'n'], strides: ['bBatch', 'bLine'] };
+  const finish = epilogue ? `const z = sum + added; sum = ${ACTIVATIONS[epilogue]};` : '';
+  const byElements = {
+    views: '',
+    before: `const row = top + t.rows(${rows}); ${epilogue ? 'const added = row < m ? bias[row] : 0;' : ''}`,
+    store: `${finish} const column = left + t.columns(${columns});
+    if (row < m && column < n) c[(part * n + column) * cRow + row] = sum;`,
+  };
+  const byTiles = {
+    views: `${PARTS.view} ${epilogue ? 'const biases = t.view(bias, [1, n]);' : ''}`,
+    before: epilogue && `const added = t.loadTile(biases, [0, left], [1, ${columns}], { stages: 2 });`,
+    store: `${finish} ${PARTS.store}`,
+  };
+  const ending = swapped ? byElements : byTiles;
+  const body = productText({
+    ...{ tile, dtype, tf32, ...ending },
+    views: [viewText(a), viewText(b), ending.views].join('\n  '),
+    a: loadText(a, ['top', 'start'], [rows, depth], stages),
+    b: loadText(b, ['start', 'left'], [depth, columns], stages),
+  });
+  const arrays = { a: dtype, b: dtype, ...(epilogue && { bias: result }), c: isSplit ? accumulatorOf(dtype) : result };
+  return sizedKernel('matmul', arrays, [...PRODUCT_SIZES, 'aBatch', 'aLine', 'bBatch', 'bLine', 'cRow'], body);
+});
 
-/** Returns a launch's values, with `sizes` as its scalars. `reach` is the largest index that the kernel may compute. */
-export function launchOf(blocks: number, reach: number, sizes: readonly number[]): number[] {
-  const wide = reach + TILE >= 2 ** 31 || blocks * THREADS >= 2 ** 31;
-  const values = flatLaunch(blocks, THREADS, Trait.Distinct | (wide ? Trait.Wide : 0));
-  for (const size of sizes) pushBits(values, 'i64', size, 'A size');
-  return values;
+/** An operand as tiles load it. `line` is the stride between its rows, or if it is `transposed`, between its columns. */
+interface Prepared {
+  readonly place: Place;
+  readonly transposed: boolean;
+  readonly batch: number;
+  readonly line: number;
 }
 
-/** A kernel that takes these arrays, of which it writes all of `c`, and then these sizes. */
-export function tiledKernel(
-  name: string,
-  dtype: DType,
-  arrays: readonly string[],
-  sizes: readonly string[],
-  text: string,
-  result = dtype,
-): KernelDefinition {
-  const typeOf = (name: string): DType => (name === 'a' || name === 'b' ? dtype : result);
-  const schema = Object.fromEntries([
-    ...arrays.map((it) => [it, `${typeOf(it)}[]`]),
-    ...sizes.map((it) => [it, 'i64']),
-  ]);
-  return { type: 'kernel', program: generatedKernel(schema, text, { name, block: THREADS, whole: ['c'] }).program };
+/** Copies an operand to scratch if no axis is contiguous, or if that makes a large matmul faster. */
+function prepare(launches: Launches, call: Matmul, side: 0 | 1, { arch = 0 }: DeviceInfo): Prepared {
+  const { dtype, batch, m, n, k } = call;
+  const [rows, columns, strides]: [number, number, MatrixStrides] = side === 0 ? [m, k, call.a] : [k, n, call.b];
+  const { bytes } = DTYPES[dtype];
+  const run = RUN_BYTES / bytes;
+  const [byRows, byColumns] = [strides.column === 1 || columns === 1, strides.row === 1 || rows === 1];
+  const given = byColumns && (!byRows || (columns === 1 && rows > 1));
+  const line = (given ? columns : rows) === 1 ? 0 : given ? strides.column : strides.row;
+  const step = batch === 1 ? 0 : strides.batch;
+  const isLarge = arch >= 80 && batch * m * n * k >= WORTH_ALIGNING;
+  // The tensor cores take 8-bit operands at full speed only with each sum's terms side by side.
+  const transposed = isLarge && bytes === 1 ? side === 1 : given;
+  const suits = !isLarge || (transposed === given && line % run === 0 && step % run === 0);
+  if ((byRows || byColumns) && suits) return { place: side, transposed, batch: step, line };
+
+  const [lines, length] = transposed ? [columns, rows] : [rows, columns];
+  const [count, width] = [step === 0 ? 1 : batch, roundUp(length, run)];
+  const place = launches.scratch(dtype, count * lines * width);
+  const from = transposed ? { batch: step, row: strides.column, column: strides.row } : strides;
+  rearrange(launches, dtype, [side, place], [count, lines, length, width], from);
+  return { place, transposed, batch: count === 1 ? 0 : lines * width, line: width };
 }
 
-/** The epilogues, applied to a sum `z` that already includes its bias. NaN is preserved. */
-const ACTIVATIONS = {
-  bias: 'z',
-  relu: 'z < 0 ? 0 : z',
-  geluTanh: `0.5 * z * (1 + Math.tanh(${Math.sqrt(2 / Math.PI)} * (z + 0.044715 * z * z * z)))`,
-} as const;
-
-/** Each block computes a 64 × 64 tile of one matrix in the batch, and each thread computes 4 × 4 elements of it. */
-function source(sum: DType, epilogue: Matmul['epilogue']): string {
-  return `({ a, b, ${epilogue ? 'bias, ' : ''}c, ${SIZES.map((name) => `${name}: ${name}64`).join(', ')} }, t) => {
-  ${SIZES.map((name) => `const ${name} = t.index(${name}64);`).join('\n  ')}
-  ${tileMemory(sum, 'matrix')}
-  for (let start = t.index(0); start < k; start += ${DEPTH}) {
-    for (let part = 0; part < 4; part++) {
-      // Neighbouring threads load along whichever axis is contiguous.
-      const at = part * ${THREADS} + t.local.x;
-      const row = (aColumn === 1 ? at >> 4 : at) & 63;
-      const aDepth = (aColumn === 1 ? at : at >> 6) & 15;
-      const aInside = top + row < m && start + aDepth < k;
-      aTile[aDepth * ${PITCH} + row] = aInside ? a[matrix * aBatch + (top + row) * aRow + (start + aDepth) * aColumn] : 0;
-      const column = (bColumn === 1 ? at : at >> 4) & 63;
-      const bDepth = (bColumn === 1 ? at >> 6 : at) & 15;
-      const bInside = left + column < n && start + bDepth < k;
-      bTile[bDepth * ${PITCH} + column] = bInside ? b[matrix * bBatch + (start + bDepth) * bRow + (left + column) * bColumn] : 0;
-    }
-    ${MULTIPLY_TILES}
-  }
-  for (let i = 0; i < 4; i++) {
-    for (let j = 0; j < 4; j++) {
-      if (top + y + i < m && left + x + j < n) {
-        const z = sums[i * 4 + j]${epilogue ? ' + bias[left + x + j]' : ''};
-        c[(matrix * m + top + y + i) * n + left + x + j] = ${ACTIVATIONS[epilogue ?? 'bias']};
-      }
-    }
-  }
-}`;
+/** The copy engine is slow to fill rows with zeros, so a result with few rows is computed as its transpose. */
+export function orient(call: Matmul): Matmul {
+  return call.m <= FEW_ROWS && call.n > call.m ? { ...call, m: call.n, n: call.m } : call;
 }
 
-const kernelFor = memoise((dtype: DType, result: DType, epilogue: Matmul['epilogue']) =>
-  tiledKernel(
-    'matmul',
+export function tiledMatmul(call: Matmul, info: DeviceInfo, given?: Tiling): Fallback {
+  const { dtype, result, tf32, batch, m, n, k, epilogue } = call;
+  const span = ({ batch: step, row, column }: MatrixStrides, rows: number, columns: number): number =>
+    (batch - 1) * step + (rows - 1) * row + (columns - 1) * column + 1;
+  const launches = new Launches(Math.max(batch * m * n, span(call.a, m, k), span(call.b, k, n)));
+  const product = orient(call);
+  const swapped = product !== call;
+  const prepared = [prepare(launches, call, 0, info), prepare(launches, call, 1, info)];
+  const [a, b] = swapped ? prepared.reverse() : prepared;
+  const tiling = given ?? chooseTiling(product, info);
+  const { tile, splits, blocks } = tiling;
+  const isSplit = splits > 1;
+  const transposed = [a.transposed !== swapped, b.transposed !== swapped] as const;
+  const kernel = kernelFor({
     dtype,
-    epilogue ? ['a', 'b', 'bias', 'c'] : ['a', 'b', 'c'],
-    SIZES,
-    source(accumulatorOf(dtype), epilogue),
+    tf32,
     result,
-  ),
-);
-
-export function tiledMatmul({ dtype, result, batch, m, n, k, a, b, epilogue }: Matmul): Fallback {
-  const blocks = batch * Math.ceil(m / TILE) * Math.ceil(n / TILE);
-  const reach = Math.max(
-    batch * m * n,
-    batch * a.batch + m * a.row + k * a.column,
-    batch * b.batch + k * b.row + n * b.column,
-  );
-  const values = launchOf(blocks, reach, [m, n, k, a.batch, a.row, a.column, b.batch, b.row, b.column]);
-  const arrays = epilogue ? [0, 1, 2, 3] : [0, 1, 2];
-  return { scratchBytes: 0, launches: [{ kernel: kernelFor(dtype, result, epilogue), values, arrays }] };
+    epilogue: isSplit ? undefined : epilogue,
+    tile,
+    transposed,
+    isSplit,
+    swapped,
+  });
+  const sizes = { ...productSizes(product, tiling), aBatch: a.batch, aLine: a.line, bBatch: b.batch, bLine: b.line };
+  const add = (outputs: readonly Place[], cRow: number): void =>
+    launches.add(kernel, blocks, [a.place, b.place, ...outputs], { ...sizes, cRow });
+  const to = { place: epilogue ? 3 : 2, dtype: result, cBatch: m * n, cRow: n, epilogue, bias: epilogue && 2 };
+  if (isSplit) addSplit(launches, call, splits, to, (parts, cRow) => add([parts], cRow));
+  else add(epilogue ? [2, 3] : [2], n);
+  return launches.fallback;
 }

@@ -1,7 +1,7 @@
 // All that differs between CUDA and HIP. The rest of the back end reads this table, and never asks whose it is.
 
 import type { DeviceInfo } from '../../command/protocol.js';
-import type { Variant } from '../../kernel/abi.js';
+import type { TensorMap, TileLaunch, Variant } from '../../kernel/abi.js';
 import type { Program } from '../../kernel/ir.js';
 import type { Handle, LibrarySpec } from '../libraries.js';
 import type { Signature } from '../native.js';
@@ -14,6 +14,7 @@ export interface CodeOptions {
   /** It launches kernels, and so has to be linked. */
   readonly children?: boolean;
   readonly maxRegisters?: number;
+  readonly tiling?: object;
 }
 
 export interface Code {
@@ -30,6 +31,8 @@ export interface Target {
   /** Whether a kernel can start before the one that it follows has ended. */
   readonly overlaps: boolean;
   print(program: Program, variant: Variant): string;
+  /** For a program with block tiles. Throws if they do not fit the card. */
+  planTiles(program: Program): TileLaunch;
   options(code: CodeOptions): string[];
 }
 
@@ -54,6 +57,14 @@ export interface Conditionals {
   captureBody(stream: number, body: number): void;
 }
 
+/** A view at one launch. `steps` are its strides in bytes, and `bytes` is the size of an element. */
+export interface MapFields extends TensorMap {
+  readonly address: number;
+  readonly bytes: number;
+  readonly shape: readonly number[];
+  readonly steps: readonly number[];
+}
+
 /** What only some drivers can do. `code` is a loaded function. */
 export interface Extensions {
   readonly conditionals?: Conditionals;
@@ -61,6 +72,8 @@ export interface Extensions {
   link?(code: Code, compilerPath: string): Uint8Array;
   /** Opts a kernel in to this much dynamic shared memory. If the driver lacks this, no opt-in is needed. */
   allowShared?(code: number, bytes: number): void;
+  /** Writes a tensor map to `to`, and returns whether the driver could make one. */
+  encodeMap?(to: number, fields: MapFields): boolean;
   parameterBytes?(code: number): number[];
   /** Programmatic dependent launch, for a target that `overlaps`. Gives the status. */
   launchEarly?(stream: number, code: number, sizes: readonly number[], sharedBytes: number, parameters: number): number;

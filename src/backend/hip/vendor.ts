@@ -1,7 +1,9 @@
 // AMD's table.
 
 import type { HipTarget } from '../../kernel/print/c/hip.js';
+import { hipDialect } from '../../kernel/print/c/hip.js';
 import { printHip } from '../../kernel/print/c/print.js';
+import { planTiles } from '../../kernel/print/c/tiles/plan.js';
 import { ltLibrary } from '../gpu/libraries/blas.js';
 import { ncclLibrary } from '../gpu/libraries/nccl.js';
 import type { Target, Vendor } from '../gpu/vendor.js';
@@ -26,6 +28,7 @@ export function hipTarget(name: string, card: HipTarget): Target {
     ptx: false,
     overlaps: false,
     print: (program, variant) => printHip(program, variant, card),
+    planTiles: (program) => planTiles(program, hipDialect(card).cores, hipDialect(card).sharedBytes),
     options: () => [`--offload-arch=${name}`, '-std=c++17', '-O3'],
   };
 }

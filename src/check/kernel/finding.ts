@@ -39,12 +39,16 @@ const MEANT = 'If the race is meant, give the kernel { allowRaces: true }.';
 
 function siteOf({ origins }: Program, access: ThreadAccess, action?: string): ThreadSite {
   const { origin, thread, block, mode = 'read', copy } = access;
-  const { kernel, file, line, text } = origins[origin];
+  const { kernel, file, line, text, early } = origins[origin];
+  if (early) action ??= 'loads it in a tile';
   action ??= copy ? `starts a t.copy ${mode === 'read' ? 'from' : 'into'} it` : VERBS[mode];
   return { kernel, file, line, text: text.trim(), thread, block, action, mode: access.mode };
 }
 
 function raceFix(program: Program, { access, other = access, scope }: KernelHazard): string {
+  if (program.origins[access.origin].early) {
+    return 'A tile is loaded ahead of the statements before it, even of a barrier. Write the elements in an earlier launch, or read them with subscripts.';
+  }
   const samePlace = access.origin === other.origin;
   if (samePlace && access.mode !== other.mode) {
     return 'Update it with an atomic such as t.atomicAdd, or combine the values with t.blockSum and let one thread write.';

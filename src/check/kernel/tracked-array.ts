@@ -79,6 +79,19 @@ export class TrackedArray implements MonitoredShared {
     }
   }
 
+  readEarly(index: number, actor: number): void {
+    if (!this.#judge.active) return;
+    const cell = this.#shadow.cell(index + this.#offset);
+    const { words } = this.#shadow;
+    if (words[cell + WRITE] === UNWRITTEN) this.#judge.unwritten(this, index, actor, 'read');
+    else if (words[cell + WRITE] !== 0) this.#conflict(index, actor, 'read', cell + WRITE, 'write');
+    else if (words[cell + HISTORY] !== 0) this.#conflict(index, actor, 'read', words[cell + HISTORY], 'atomic');
+    // A write that follows any read that is already kept follows this one too.
+    if (!this.#written || words[cell + READ] !== 0) return;
+    words[cell + READ] = this.#order.blockEpoch;
+    words[cell + READ + 1] = actor;
+  }
+
   write(index: number, actor: number, unchanged: boolean): void {
     if (!this.#judge.active) return;
     const cell = this.#shadow.cell(index + this.#offset);

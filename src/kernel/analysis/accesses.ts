@@ -1,13 +1,7 @@
 // Works out how a kernel uses each of its arguments.
 
 import type { Code, Parameter, Program, Statement } from '../ir.js';
-import { bodiesOf, eachExpression, eachStatement } from '../walk.js';
-
-function exits(statement: Statement, within: readonly number[] = []): boolean {
-  if (statement.kind === 'exit') return !within.includes(statement.label);
-  const labels = statement.kind === 'block' ? [...within, statement.label] : within;
-  return bodiesOf(statement).some((body) => body.some((inner) => exits(inner, labels)));
-}
+import { eachExpression, eachStatement, exitsFrom } from '../walk.js';
 
 /** The arrays whose element `t.global.x` is stored on every path through `body`. */
 function storedByThread(body: readonly Statement[]): Set<number> {
@@ -22,7 +16,7 @@ function storedByThread(body: readonly Statement[]): Set<number> {
       const otherwise = storedByThread(statement.no);
       for (const array of storedByThread(statement.yes)) if (otherwise.has(array)) stored.add(array);
     }
-    if (exits(statement)) break;
+    if (exitsFrom(statement).size > 0) break;
   }
   return stored;
 }

@@ -148,6 +148,13 @@ class Walk {
         this.#depth--;
         return exit;
       }
+      case 'tiled':
+        if (statement.operation !== 'product') return this.run(statement.body, times);
+        this.#compute(
+          statement.dtype,
+          (times * 2 * statement.rows * statement.columns * statement.terms) / this.#thread.launch.block[0],
+        );
+        return undefined;
       case 'vector':
         return this.run(statement.body, times);
       default:

@@ -13,6 +13,7 @@ import {
   type Statement,
   type Vector,
 } from '../ir.js';
+import type { Box } from '../tiles.js';
 import { assignments, expressionsOf, someExpression } from '../walk.js';
 import { Facts, type Value } from './facts.js';
 import { fits, geometryRange, hull, type Interval, largestSize, rangeOf, resultRange, UNKNOWN } from './intervals.js';
@@ -25,7 +26,7 @@ const DIVISIONS: ReadonlySet<string> = new Set(['quot', 'floorDiv', 'ceilDiv', '
 interface Findings {
   readonly inRange: Map<Access, boolean>;
   readonly plain: Map<Operation, boolean>;
-  readonly multiples: Map<Vector, number>;
+  readonly multiples: Map<Vector | Box, number>;
   readonly turns: Map<Loop, number>;
 }
 
@@ -82,15 +83,15 @@ class Prover {
           this.#check(statement.access);
           this.#forget([statement.target]);
           break;
-        case 'vector': {
-          const { multiples } = this.#findings;
-          multiples.set(
-            statement,
-            Math.min(this.#evaluate(statement.index).multiple, multiples.get(statement) ?? Infinity),
-          );
+        case 'vector':
+          this.#noteMultiple(statement, statement.index);
           this.run(statement.body);
           break;
-        }
+        case 'tiled':
+          if ('box' in statement && statement.box)
+            this.#noteMultiple(statement.box, statement.box.at.at(-1) as Expression);
+          this.run(statement.body);
+          break;
         case 'if':
           this.#branch(statement);
           break;
@@ -109,6 +110,11 @@ class Prover {
           if ('target' in statement) this.#forget([statement.target]);
       }
     }
+  }
+
+  #noteMultiple(access: Vector | Box, index: Expression): void {
+    const { multiples } = this.#findings;
+    multiples.set(access, Math.min(this.#evaluate(index).multiple, multiples.get(access) ?? Infinity));
   }
 
   #forget(variables: Iterable<number>): void {

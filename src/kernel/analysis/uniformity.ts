@@ -12,7 +12,9 @@ export function findDivergentBarrier({ arrays, body }: Code, scope: 'block' | 'g
   const isBarrier = (it: Statement): boolean =>
     scope === 'grid'
       ? it.kind === 'gridBarrier'
-      : it.kind === 'barrier' || (it.kind === 'collective' && it.scope === 'block');
+      : it.kind === 'barrier' ||
+        (it.kind === 'collective' && it.scope === 'block') ||
+        (it.kind === 'tiled' && it.operation !== 'pack' && it.operation !== 'run');
   if (!someStatement(body, isBarrier)) return undefined;
 
   const variables = new Set<number>();
@@ -67,6 +69,7 @@ export function findDivergentBarrier({ arrays, body }: Code, scope: 'block' | 'g
           left.delete(statement.label);
           break;
         case 'vector':
+        case 'tiled':
           visit(statement.body, differs);
           break;
         default:

@@ -47,10 +47,11 @@ export function valuesOf(builder: Builder, nodes: readonly ast.AnyNode[], lower:
   });
 }
 
-/** Scalars make a vector, unless each must keep its own type. Anything else makes a list, which is a struct with numbers for names. */
+/** Scalars make a vector, unless each must keep its own type. Anything else, even a tile, makes a list, which is a struct with numbers for names. */
 export function arrayLiteral(builder: Builder, node: ast.ArrayExpression, lower: Lower, keepsTypes = false): Meaning {
   const elements = node.elements.map((it) => it ?? unsupported(node));
   const values = valuesOf(builder, elements, lower).map(([value]) => value);
-  if (keepsTypes || !values.every(isScalar)) return structOf(builder, node, 'list', values.entries());
+  const isPlain = (value: Meaning): boolean => isScalar(value) && !builder.tiles.isIn(value);
+  if (keepsTypes || !values.every(isPlain)) return structOf(builder, node, 'list', values.entries());
   return arrayOf(builder, node, values.map(asScalar));
 }

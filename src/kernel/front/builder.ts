@@ -1,11 +1,12 @@
 // The state of one pass over a kernel: what names mean, and the statements made so far.
 
-import type { Node } from 'acorn';
+import type { AnyNode, Node } from 'acorn';
 import type { ArrayInfo, Expression, Operation, Print, Program, Statement, Type, Variable } from '../ir.js';
 import { LIMITS } from '../limits.js';
 import { someExpression } from '../walk.js';
 import type { Declaration, Scopes } from './source/scopes.js';
 import { type Place, Refusal, refuse, type Source, TOO_DEEP } from './source/source.js';
+import { TileDraft } from './tiles/draft.js';
 import type { Holder } from './types/flow.js';
 import { alike, isLoose, noted } from './types/notes.js';
 import type { Inferred, Slot, Slots } from './types/slots.js';
@@ -29,6 +30,8 @@ export interface Builtin {
   readonly kind: 'builtin';
   readonly least: number;
   readonly most: number;
+  /** Lowers each of its arguments, in place of the usual rules. */
+  readonly lowerArgument?: (builder: Builder, node: AnyNode) => Meaning;
   /** For a method, the value that it belongs to. */
   readonly self?: Meaning;
   lower(call: BuiltinCall): Meaning;
@@ -74,6 +77,8 @@ export type Meaning =
   | Struct
   | Table
   | { readonly kind: 'array'; readonly id: number }
+  /** `id` is the target of the call that made it. */
+  | { readonly kind: 'view'; readonly id: number; readonly array: number; readonly rank: number }
   | { readonly kind: 'kernel'; readonly program: Program }
   | { readonly kind: 'string'; readonly value: string }
   | Helper
@@ -102,6 +107,7 @@ export function describe(meaning: Meaning): string {
   if (meaning.kind === 'table') return `the constant ${meaning.column.name}`;
   const names = {
     array: 'an array',
+    view: 'a view',
     kernel: 'a kernel',
     string: 'a string',
     helper: 'a function',
@@ -180,7 +186,8 @@ export class Builder {
     readonly message?: string;
   }[] = [];
   readonly barriers = new Map<Statement, Place>();
-  readonly origins: { readonly place: Place; readonly array?: number }[] = [];
+  readonly origins: { readonly place: Place; readonly array?: number; readonly early?: boolean }[] = [];
+  readonly tiles = new TileDraft();
   /** The arrays that were written as `[a, b]`, whose element types are inferred. */
   readonly literals = new Map<number, Literal>();
   /** The kernels that are launched. */
@@ -211,6 +218,8 @@ export class Builder {
   #labels = 0;
   #depth = 0;
   #nodes = 0;
+  /** The start of the node that is being lowered. */
+  #start = 0;
 
   constructor(globals: ReadonlyMap<string, Meaning>, slots: Slots) {
     this.globals = globals;
@@ -224,6 +233,8 @@ export class Builder {
   /** Runs `work` to lower `node`, and reports any `Refusal` at that node's position. */
   at<T>(node: Node, work: () => T): T {
     const { source } = this.frame;
+    const outer = this.#start;
+    this.#start = node.start;
     try {
       if (++this.#depth > LIMITS.nesting) refuse(TOO_DEEP);
       if (++this.#nodes > LIMITS.nodes) {
@@ -234,11 +245,15 @@ export class Builder {
       throw error instanceof Refusal ? source.error(node.start, error.message) : error;
     } finally {
       this.#depth--;
+      this.#start = outer;
     }
   }
 
   emit(statement: Statement): void {
     this.body.push(statement);
+    if (this.tiles.used && this.#depth > 0) {
+      this.tiles.note(statement, { source: this.frame.source, start: this.#start });
+    }
   }
 
   /** Faults at `site` if `test` holds. */
@@ -296,6 +311,7 @@ export class Builder {
     const quotient = value.kind === 'operation' && quotientOf(value) && (this.holdLoosely(value) as Operation);
     const variable = this.variable(value.type, name);
     this.emit({ kind: 'assign', target: variable.id, value: quotient || value });
+    if (value.kind === 'narrow') this.tiles.rounded.set(variable.id, value.dtype);
     return quotient ? noted(alike(variable, value), { quotient }) : alike(variable, value);
   }
 

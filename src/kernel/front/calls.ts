@@ -2,7 +2,7 @@
 
 import type * as ast from 'acorn';
 import type { Statement } from '../ir.js';
-import { type Builder, type Frame, type Meaning, NOTHING, type Routine } from './builder.js';
+import { type Builder, type Frame, type Helper, type Meaning, NOTHING, type Routine } from './builder.js';
 import { meaning } from './expressions.js';
 import { refuse } from './source/source.js';
 import { bind, giveResult, statement } from './statements.js';
@@ -26,6 +26,19 @@ export function inline(
   const inferred = calls.get(call) ?? new Inferred();
   calls.set(call, inferred);
   return enter(builder, routine, inferred, args, wantsResult);
+}
+
+/** An arrow function that is written as an argument. It sees the names of the function around it. */
+export function closureOf({ frame }: Builder, node: ast.ArrowFunctionExpression): Helper {
+  const routine = { source: frame.source, scopes: { ...frame.scopes, hoisted: [] } };
+  return {
+    kind: 'helper',
+    inline(builder, _, args, wantsResult) {
+      const inferred = frame.inferred.calls.get(node) ?? new Inferred();
+      frame.inferred.calls.set(node, inferred);
+      return enter(builder, routine, inferred, args, wantsResult, { node, bindings: frame.bindings });
+    },
+  };
 }
 
 /** Whether control can reach the end of `body`. */
@@ -53,10 +66,12 @@ export function enter(
   inferred: Inferred,
   args: readonly Meaning[],
   wantsResult: boolean,
+  closure?: { readonly node: ast.Function; readonly bindings: Frame['bindings'] },
 ): Meaning {
   const caller: Frame | undefined = builder.frame;
   const frame = frameFor(builder, routine, inferred, args, wantsResult);
-  const { params, body } = routine.source.node;
+  const { params, body } = closure?.node ?? routine.source.node;
+  for (const [name, bound] of closure?.bindings ?? []) frame.bindings.set(name, bound);
   builder.frame = frame;
   for (const [at, param] of params.entries()) bind(builder, param, args[at] ?? NOTHING);
   for (const declaration of routine.scopes.hoisted) {

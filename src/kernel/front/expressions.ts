@@ -328,7 +328,8 @@ function assignParts(builder: Builder, { left, right }: ast.AssignmentExpression
 function call(builder: Builder, node: ast.CallExpression, used: boolean): Meaning {
   const callee = meaning(builder, node.callee);
   const self = (callee.kind === 'builtin' && callee.self) || NOTHING;
-  const given = builder.after(self, () => valuesOf(builder, node.arguments, meaning));
+  const lower = (callee.kind === 'builtin' && callee.lowerArgument) || meaning;
+  const given = builder.after(self, () => valuesOf(builder, node.arguments, lower));
   const args = given.map(([value]) => value);
   if (callee.kind === 'helper') return callee.inline(builder, node, args, used);
   if (callee.kind === 'kernel') refuse('A kernel cannot be called. Write t.launch(kernel, { threads }, { args }).');

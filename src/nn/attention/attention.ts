@@ -1,15 +1,27 @@
 // Scaled dot-product attention, with the meaning of ONNX's Attention.
 
+import { DTYPES } from '../../base/dtype.js';
 import { checkOptions } from '../../base/options.js';
+import { sizeOf } from '../../base/shape.js';
 import { concat, customOp, scope, type Tensor } from '../../index.js';
 import { checkTensor } from '../operands.js';
-import { type AttentionOptions, checkHeads, describeAttention, type Heads } from './describe.js';
+import {
+  type AttentionOptions,
+  checkHeads,
+  describeAttention,
+  type Heads,
+  outputShape,
+  stridesOf,
+  widen,
+} from './describe.js';
+import { callForward, callGradient, gradientSuitsLibrary, suitsLibrary } from './library.js';
 import { plainAttention } from './plain.js';
 import { plainGradients } from './plain-gradient.js';
-import { type Problem, type Results, wideOf } from './problem.js';
-import { splitAttention, suitsSplitting } from './split.js';
-import { suitsTiles, tiledAttention } from './tiled.js';
-import { tiledGradients } from './tiled-gradient.js';
+import { type Gradients, type Launch, type Problem, type Results, spanOf, wideOf } from './problem.js';
+import { emptyParts, mergeParts, splitAttention, suitsSplitting } from './split.js';
+import { splitsFor, tiledAttention } from './tiled.js';
+import { gradientPasses, tiledGradients } from './tiled-gradient.js';
+import { LARGEST_TILED_SIZE, type Tile, tileFor } from './tiling.js';
 
 /** Keys and values of shape [rows, kvHeads, length, size]. */
 export interface KeysAndValues {
@@ -17,62 +29,139 @@ export interface KeysAndValues {
   readonly value: Tensor;
 }
 
-const OPERANDS = ['q', 'k', 'v', 'mask', 'lengths', 'offsets'];
-const OPTIONS = ['mask', 'causal', 'offset', 'lengths', 'scale', 'heads', 'kvHeads', 'past'];
+const OPERANDS = ['q', 'k', 'v', 'mask', 'lengths', 'offsets', 'pages'];
+const OPTIONS = [
+  'mask',
+  'causal',
+  'window',
+  'softCap',
+  'offset',
+  'lengths',
+  'pages',
+  'scale',
+  'heads',
+  'kvHeads',
+  'past',
+];
 
-function resultsFor({ stream, form, rows, sizes: { heads, queries } }: Problem, splits: boolean): Results {
-  const shape = form.PACKED_QUERIES
-    ? [rows, queries, heads * form.VALUE_SIZE]
-    : [rows, heads, queries, form.VALUE_SIZE];
-  const out = stream.empty(form.TYPE, rows * heads * queries * form.VALUE_SIZE).asTensor(shape);
-  return { out, normalisers: splits ? out : stream.empty(wideOf(form), 2 * rows * heads * queries).asTensor() };
+function emptyOutput(problem: Problem): Tensor {
+  const shape = outputShape(problem);
+  return problem.stream.empty(problem.form.TYPE, sizeOf(shape)).asTensor(shape);
 }
 
-const splits = (problem: Problem): boolean => problem.stream.device.info.parallel && suitsSplitting(problem);
-const tiles = (problem: Problem): boolean => problem.stream.device.info.parallel && suitsTiles(problem);
+function run({ stream }: Problem, launches: readonly Launch[]): void {
+  for (const [kernel, shape, args] of launches) stream.launch(kernel, shape, args as never);
+}
 
-function whole(problem: Problem): Results {
-  const results = resultsFor(problem, false);
-  if (results.out.size > 0) (tiles(problem) ? tiledAttention : plainAttention)(problem, results);
+function suitsTiles({ stream, form: { TYPE, SIZE, VALUE_SIZE } }: Problem): boolean {
+  return (
+    stream.device.info.parallel &&
+    (TYPE === 'f32' || DTYPES[TYPE].mma === true) &&
+    Math.max(SIZE, VALUE_SIZE) <= LARGEST_TILED_SIZE
+  );
+}
+
+/** Without a tile, it uses the plain kernel. */
+function whole(problem: Problem, tile: Tile | undefined, out: Tensor = emptyOutput(problem)): Results {
+  const { stream, form, sizes } = problem;
+  const count = (form.MERGED ? 1 : 2) * sizes.rows * sizes.heads * sizes.queries;
+  const results = { out, normalisers: stream.empty(wideOf(form), count).asTensor() };
+  if (out.size === 0) return results;
+  const launches = tile ? tiledAttention(problem, tile, results) : plainAttention(problem, results);
+  if (form.MERGED) callForward(problem, results, launches);
+  else run(problem, launches);
   return results;
+}
+
+/** The problem, with the statistics that a library keeps if one may take it. */
+function forLibrary(problem: Problem, isRecorded: boolean): Problem {
+  const suits = suitsLibrary(problem, isRecorded) && gradientPasses(problem) !== undefined;
+  return suits ? { ...problem, form: { ...problem.form, MERGED: true } } : problem;
+}
+
+function forward(problem: Problem): [Tensor, ...Tensor[]] {
+  const out = emptyOutput(problem);
+  if (problem.stream.device.info.parallel && suitsSplitting(problem)) {
+    if (out.size > 0) splitAttention(problem, out);
+    return [out];
+  }
+  const tile = suitsTiles(problem) ? tileFor(problem, 'forward') : undefined;
+  const splits = tile && out.size > 0 ? splitsFor(problem, tile) : 1;
+  if (tile === undefined || splits === 1)
+    return [out, whole(forLibrary(problem, out.storage.virtual), tile, out).normalisers];
+  const parts = emptyParts(problem, splits);
+  run(problem, tiledAttention(problem, tile, { out: parts }, splits));
+  mergeParts(problem, parts, splits, out);
+  return [out];
+}
+
+/** Room for a gradient. If `x` has its heads side by side in memory, so does this, and undoing that needs no copy. */
+function emptyLike({ stream }: Problem, x: Tensor): Tensor {
+  const { shape, strides } = x.layout;
+  const buffer = stream.empty(x.dtype, x.size);
+  if (shape.length === 3 || strides[1] >= strides[2]) return buffer.asTensor(shape);
+  return buffer.asTensor([shape[0], shape[2], shape[1], shape[3]]).transpose(1, 2);
+}
+
+function gradientsOf(problem: Problem, grad: Tensor, results: Results | undefined, forMask: boolean): Tensor[] {
+  const { stream, form, sizes, inputs } = problem;
+  if (form.PAGE > 0) throw new Error('attention has no gradient when its keys and values are in pages.');
+  const { rows, heads, queries, maskKeys } = sizes;
+  const [dq, dk, dv] = [inputs.q, inputs.k, inputs.v].map((x) => emptyLike(problem, x));
+  const [dqRow, dqHead, dqStep] = stridesOf(dq.layout, form.SIZE);
+  const [dkRow, dkHead, dkStep] = stridesOf(dk.layout, form.SIZE);
+  const [dvRow, dvHead, dvStep] = stridesOf(dv.layout, form.VALUE_SIZE);
+  const scores = [rows, heads, queries, maskKeys];
+  const into: Gradients = {
+    arrays: { dq: spanOf(dq), dk: spanOf(dk), dv: spanOf(dv) },
+    strides: { dqRow, dqHead, dqStep, dkRow, dkHead, dkStep, dvRow, dvHead, dvStep },
+    dScores: forMask ? stream.zeros(wideOf(form), sizeOf(scores)).asTensor(scores) : undefined,
+  };
+  const tile = suitsTiles(problem) ? tileFor(problem, 'forward') : undefined;
+  const passes = tile && gradientPasses(problem);
+  // The gradient needs the statistics of a forward pass that rounded as it will.
+  const backward = { grad, ...((passes || !tile) && results ? results : whole(problem, passes && tile)) };
+  const launches = passes ? tiledGradients(problem, passes, backward, into) : plainGradients(problem, backward, into);
+  if (gradientSuitsLibrary(problem)) callGradient(problem, backward, into, launches);
+  else run(problem, launches);
+  return into.dScores ? [dq, dk, dv, into.dScores] : [dq, dk, dv];
 }
 
 /** The problem's input tensors are passed again as separate operands, so that autograd tracks them. */
 const solve = customOp({
   name: 'attention',
-  forward(problem: Problem, ..._: (Tensor | undefined)[]): [Tensor, ...Tensor[]] {
-    if (!splits(problem)) return Object.values(whole(problem)) as [Tensor, Tensor];
-    const { out } = resultsFor(problem, true);
-    if (out.size > 0) splitAttention(problem, out);
-    return [out];
-  },
-  gradient(grad, { inputs: [described, ...operands], output, saved, needed }) {
+  forward: (problem: Problem, ..._: (Tensor | undefined)[]) => forward(problem),
+  gradient(grad, { inputs: [described, ...operands], output, saved: [normalisers], needed }) {
     const inputs = Object.fromEntries(OPERANDS.flatMap((name, i) => (operands[i] ? [[name, operands[i]]] : [])));
-    const problem = { ...described, inputs };
-    const { form, rows, sizes } = problem;
-    const wide = wideOf(form);
-    const dots = grad
-      .cast(wide)
-      .mul(output)
-      .reshape([rows * sizes.heads * sizes.queries, form.VALUE_SIZE])
-      .sum(1);
-    const given = { grad, dots, normalisers: saved[0] ?? whole(problem).normalisers };
     const forMask = needed[1 + OPERANDS.indexOf('mask')];
-    return [
-      undefined,
-      ...(tiles(problem) && !forMask ? tiledGradients(problem, given) : plainGradients(problem, given, forMask)),
-    ];
+    const { rows, heads, queries } = described.sizes;
+    const form = { ...described.form, MERGED: output.size > 0 && normalisers?.size === rows * heads * queries };
+    const results = normalisers && { out: output, normalisers };
+    return [undefined, ...gradientsOf({ ...described, form, inputs }, grad, results, forMask)];
   },
 });
 
-function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
-  const problem = describeAttention(q, k, v, options);
-  return solve(problem, ...OPERANDS.map((name) => problem.inputs[name]));
+function splitHeads(x: Tensor, { rows, heads, length, size }: Heads): Tensor {
+  return x.shape.length === 3 ? x.reshape([rows, length, heads, size]).transpose(1, 2) : x;
 }
 
-function append(past: Tensor, next: Tensor, { rows, heads, length, size }: Heads): Tensor {
-  const split = next.shape.length === 3 ? next.reshape([rows, length, heads, size]).transpose(1, 2) : next;
-  return concat([checkTensor(past, "attention: each of the past's key and value"), split], 2);
+function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
+  const problem = describeAttention(q, k, v, options);
+  const { form, sizes } = problem;
+  const run = 16 / DTYPES[form.TYPE].bytes;
+  const missing = (size: number): number => (run - (size % run)) % run;
+  if (!suitsTiles(problem) || missing(form.SIZE) + missing(form.VALUE_SIZE) === 0) {
+    return solve(problem, ...OPERANDS.map((name) => problem.inputs[name]));
+  }
+  // Tiles load whole 16-byte runs, so heads of other sizes get zeros after them.
+  const described = checkHeads(q, k, v, options);
+  const [query, key, value] = [q, k, v].map((x, i) => widen(splitHeads(x, described[i]), missing(described[i].size)));
+  const out = attend(query, key, value, { ...options, scale: sizes.scale }).slice(-1, 0, form.VALUE_SIZE);
+  return (q.shape.length === 3 ? out.transpose(1, 2) : out).copy().reshape(outputShape(problem));
+}
+
+function append(past: Tensor, next: Tensor, heads: Heads): Tensor {
+  return concat([checkTensor(past, "attention: each of the past's key and value"), splitHeads(next, heads)], 2);
 }
 
 /**
@@ -97,7 +186,7 @@ export function attention(
   const { past } = options;
   return scope(() => {
     if (past === undefined) return attend(q, k, v, options);
-    if (options.lengths)
+    if (options.lengths || options.pages)
       throw new TypeError('attention takes either a past, which grows, or the lengths of a fixed cache.');
     const [, key, value] = checkHeads(q, k, v, options);
     const present = { key: append(past.key, k, key), value: append(past.value, v, value) };

@@ -1,9 +1,9 @@
 // Checks attention's operands, and describes the work to the kernels.
 
-import { type FloatDType, isFloat } from '../../base/dtype.js';
+import { DTYPES, type FloatDType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { showShape } from '../../base/shape.js';
-import type { Tensor } from '../../index.js';
+import { concat, type Tensor } from '../../index.js';
 import { checkPerRow, checkTensor, flat, streamOf } from '../operands.js';
 import type { Problem, Sizes } from './problem.js';
 
@@ -19,6 +19,18 @@ export interface AttentionOptions {
   offset?: number | Tensor;
   /** The keys of each row that are not padding. The rest are never read. */
   lengths?: Tensor;
+  /**
+   * How many keys a query sees, ending with the one at its own position. Unless `causal` is set, it sees as far after
+   * that too. A pair gives how many it sees before its own, and how many after.
+   */
+  window?: number | readonly [before: number, after: number];
+  /** Each score becomes softCap × tanh(score / softCap), before any mask. */
+  softCap?: number;
+  /**
+   * Integers of shape [rows, count] that list each row's pages in order. The first axis of k and v then counts pages,
+   * and their length is that of one page. It needs `lengths`, and has no gradient.
+   */
+  pages?: Tensor;
   /** By default one over the square root of a head's size. */
   scale?: number;
   /** For queries of shape [rows, length, heads × size]. */
@@ -72,7 +84,7 @@ export function checkHeads(
   const kvHeads = options.kvHeads ?? (k.shape.length === 3 ? k.shape[2] / query.size : undefined);
   const [key, value] = [headsOf(k, 'k', 'kvHeads', kvHeads), headsOf(v, 'v', 'kvHeads', kvHeads)];
   const problem =
-    key.rows !== query.rows || value.rows !== query.rows
+    (key.rows !== query.rows && !options.pages) || value.rows !== key.rows
       ? 'have different numbers of rows'
       : k.shape.length !== v.shape.length || key.heads !== value.heads || key.length !== value.length
         ? 'have keys and values that differ in more than their size'
@@ -90,11 +102,7 @@ export function checkHeads(
 }
 
 /** As in ONNX, a mask with fewer keys than there are hides the rest. */
-function maskSizes(
-  mask: Tensor | undefined,
-  full: readonly number[],
-): Pick<Sizes, `mask${'Row' | 'Head' | 'Query' | 'Keys'}`> {
-  if (mask === undefined) return { maskRow: 0, maskHead: 0, maskQuery: 0, maskKeys: full[3] };
+function checkMask(mask: Tensor, full: readonly number[]): void {
   const { dtype, shape } = checkTensor(mask, 'attention: the mask');
   if (dtype !== 'bool' && !isFloat(dtype)) {
     throw new TypeError(`attention: the mask must be bools or floats, not ${dtype}. Compare first, as in mask.ne(0).`);
@@ -114,59 +122,150 @@ function maskSizes(
         'Give it an element for each key, with broadcastTo or pad.',
     );
   }
-  return {
-    maskRow: rows > 1 ? heads * queries * keys : 0,
-    maskHead: heads > 1 ? queries * keys : 0,
-    maskQuery: queries > 1 ? keys : 0,
-    maskKeys: keys,
-  };
 }
 
-export function describeAttention(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Problem {
-  const [query, key, value] = checkHeads(q, k, v, options);
-  const { rows } = query;
-  const { causal = false, offset, scale = 1 / Math.sqrt(query.size) } = options;
+/**
+ * The strides of the rows, the heads and the positions, for [rows, heads, length, size] or [rows, length, heads × size].
+ * An axis of one element has the stride 0.
+ */
+export function stridesOf({ shape, strides }: Pick<Tensor['layout'], 'shape' | 'strides'>, size: number): number[] {
+  const of = (axis: number): number => (shape[axis] > 1 ? strides[axis] : 0);
+  return shape.length === 4 ? [of(0), of(1), of(2)] : [of(0), size, of(1)];
+}
+
+function denseStrides(shape: readonly number[]): Pick<Tensor['layout'], 'shape' | 'strides'> {
+  return { shape, strides: shape.map((_, axis) => shape.slice(axis + 1).reduce((a, b) => a * b, 1)) };
+}
+
+export function outputShape({ inputs: { q }, form, sizes: { rows, heads, queries } }: Problem): number[] {
+  return q.shape.length === 3 ? [rows, queries, heads * form.VALUE_SIZE] : [rows, heads, queries, form.VALUE_SIZE];
+}
+
+/** The kernels take any strides, as long as each vector is contiguous and, on a GPU, starts a 16-byte run. */
+function withVectors(x: Tensor): Tensor {
+  const { shape, strides } = x.layout;
+  const run = 16 / DTYPES[x.dtype].bytes;
+  const steps = [x.offset, ...strides.slice(0, -1).filter((_, axis) => shape[axis] > 1)];
+  return strides.at(-1) === 1 && steps.every((step) => step >= 0 && step % run === 0) ? x : flat(x);
+}
+
+/** How far a query sees before its position and after it. */
+function reachOf({ causal = false, window = Infinity }: AttentionOptions): [before: number, after: number] {
   if (typeof causal !== 'boolean') throw new TypeError(`attention: causal is true or false, not ${describe(causal)}.`);
+  const sides: unknown[] = typeof window === 'number' ? [window - 1, window - 1] : Array.isArray(window) ? window : [];
+  if (
+    sides.length !== 2 ||
+    !sides.every((side) => side === Infinity || (Number.isInteger(side) && (side as number) >= 0))
+  ) {
+    throw new RangeError(
+      `attention: the window is a whole number from 1, or [before, after] with each from 0, not ${describe(window)}.`,
+    );
+  }
+  const [before, after] = sides as number[];
+  return [before, causal ? 0 : after];
+}
+
+function checkPages({ pages, lengths }: AttentionOptions, rows: number, key: Heads): Tensor | undefined {
+  if (pages === undefined) return undefined;
+  const { dtype, shape } = checkTensor(pages, 'attention: pages');
+  if (!['int', 'uint'].includes(DTYPES[dtype].kind) || shape.length !== 2 || shape[0] !== rows) {
+    throw new TypeError(
+      `attention: pages must be integers of shape [${rows}, count], not ${dtype} of shape ${showShape(shape)}.`,
+    );
+  }
+  if (lengths === undefined)
+    throw new TypeError('attention: pages need lengths, which say how many keys each row has.');
+  if (key.rows * key.length === 0 || shape[1] * key.length > LONGEST) {
+    throw new RangeError(
+      "attention: k and v need a page that holds a key, and a row's pages may hold 2²⁹ keys at most.",
+    );
+  }
+  return pages;
+}
+
+export function describeAttention(givenQ: Tensor, givenK: Tensor, givenV: Tensor, options: AttentionOptions): Problem {
+  const [query, key, value] = checkHeads(givenQ, givenK, givenV, options);
+  const { rows, heads, length: queries } = query;
+  const { offset, softCap, scale = 1 / Math.sqrt(query.size) } = options;
+  const [before, after] = reachOf(options);
   if (!Number.isFinite(scale))
     throw new RangeError(`attention: the scale must be a finite number, not ${describe(scale)}.`);
+  if (softCap !== undefined && !(Number.isFinite(softCap) && softCap > 0))
+    throw new RangeError(`attention: softCap must be a positive number, not ${describe(softCap)}.`);
   if (typeof offset === 'number' && !Number.isInteger(offset))
     throw new RangeError(`attention: the offset must be whole, not ${offset}.`);
   const lengths = options.lengths === undefined ? undefined : checkPerRow(options.lengths, rows, 'attention: lengths');
+  const pages = checkPages(options, rows, key);
+  const keys = key.length * (pages?.shape[1] ?? 1);
+  const [left, right] = [before, after].map((side) => (side < LONGEST ? side : 0));
+  const position = typeof offset === 'number' ? Math.max(-queries - right, Math.min(offset, keys + left)) : 0;
   const offsets =
     typeof offset === 'number'
-      ? lengths && q.device.full([rows], Math.max(-LONGEST, Math.min(offset, LONGEST)), 'i32')
+      ? lengths && givenQ.device.full([rows], position, 'i32')
       : offset === undefined
         ? undefined
         : checkPerRow(offset, rows, 'attention: offset');
-  const sizes = {
-    heads: query.heads,
-    group: query.heads / key.heads,
-    queries: query.length,
-    keys: key.length,
-    scale,
-    offset: typeof offset === 'number' ? Math.max(-query.length, Math.min(offset, key.length)) : 0,
-    ...maskSizes(options.mask, [rows, query.heads, query.length, key.length]),
-  };
+
+  const [q, k, v] = [givenQ, givenK, givenV].map(withVectors);
+  if (options.mask !== undefined) checkMask(options.mask, [rows, heads, queries, keys]);
   // Scores are no wider than f32 unless q is, and the gradient must round them as the forward pass did.
-  const mask = options.mask?.dtype === 'f64' && q.dtype !== 'f64' ? options.mask.cast('f32') : options.mask;
-  const given = Object.entries({ q, k, v, mask, lengths, offsets }).filter(
-    (entry): entry is [string, Tensor] => entry[1] !== undefined,
+  const narrowed = options.mask?.dtype === 'f64' && q.dtype !== 'f64' ? options.mask.cast('f32') : options.mask;
+  const mask = narrowed && alignMask(narrowed);
+  const maskLayout = {
+    shape: [1, 1, 1, 1, ...(mask?.shape ?? [])].slice(-4),
+    strides: [0, 0, 0, 0, ...(mask?.layout.strides ?? [])].slice(-4),
+  };
+  const out = denseStrides(
+    q.shape.length === 3 ? [rows, queries, heads * value.size] : [rows, heads, queries, value.size],
   );
+  const [qRow, qHead, qStep] = stridesOf(q.layout, query.size);
+  const [kRow, kHead, kStep] = stridesOf(k.layout, key.size);
+  const [vRow, vHead, vStep] = stridesOf(v.layout, value.size);
+  const [outRow, outHead, outStep] = stridesOf(out, value.size);
+  const [maskRow, maskHead, maskStep] = stridesOf(maskLayout, 0);
+  // biome-ignore format: the strides read best by array
+  const sizes: Sizes = {
+    rows, heads, group: heads / key.heads, queries, keys, keyRows: key.rows,
+    offset: position, before: left, after: right, maskKeys: mask ? maskLayout.shape[3] : keys, scale, cap: softCap ?? 0,
+    qRow, qHead, qStep,
+    kRow, kHead, kStep,
+    vRow, vHead, vStep,
+    outRow, outHead, outStep,
+    maskRow, maskHead, maskStep,
+  };
+  const others = Object.entries({ lengths, offsets, pages }).flatMap(([name, x]) => (x ? [[name, flat(x)]] : []));
   return {
-    stream: streamOf(q, k, v, mask, lengths, offsets),
-    rows,
+    stream: streamOf(q, k, v, mask, lengths, offsets, pages),
     sizes,
-    inputs: Object.fromEntries(given.map(([name, x]) => [name, flat(x)])),
+    inputs: { q, k, v, ...(mask && { mask }), ...Object.fromEntries(others) },
     form: {
       TYPE: q.dtype as FloatDType,
       SIZE: query.size,
       VALUE_SIZE: value.size,
-      PACKED_QUERIES: q.shape.length === 3,
-      PACKED_KEYS: k.shape.length === 3,
-      CAUSAL: causal,
+      LIMITS_BEFORE: before < LONGEST,
+      LIMITS_AFTER: after < LONGEST,
+      CAPPED: softCap !== undefined,
+      RISING: scale > 0,
+      MERGED: false,
+      PAGE: pages ? key.length : 0,
+      MASK_BY_QUERY: sizes.maskStep !== 0,
       mask: mask?.dtype,
       lengths: lengths?.dtype,
       offsets: offsets?.dtype,
+      pages: pages?.dtype,
     },
   };
+}
+
+/** On a GPU, the rows of a mask are spaced out so that each starts a 16-byte run. */
+function alignMask(given: Tensor): Tensor {
+  const mask = withVectors(given);
+  const [keys, run] = [mask.shape.at(-1) as number, 16 / DTYPES[mask.dtype].bytes];
+  if (!mask.contiguous || !mask.device.info.parallel || keys % run === 0 || (mask.shape.at(-2) ?? 1) === 1) return mask;
+  return widen(mask, run - (keys % run)).slice(-1, 0, keys);
+}
+
+/** Appends zeros along the last axis. */
+export function widen(x: Tensor, count: number): Tensor {
+  return concat([x, x.device.zeros(x.shape.with(-1, count), x.dtype)], -1);
 }

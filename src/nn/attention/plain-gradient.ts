@@ -2,69 +2,82 @@
 // the attention weights.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { kernel, type Tensor, type Thread } from '../../index.js';
+import { kernel, type Thread } from '../../index.js';
 import {
   type Arguments,
   type Backward,
-  backwardSchemaOf,
   constantsOf,
   type Form,
-  gradientsFor,
+  type Gradients,
   HELPERS,
+  type Launch,
+  launchOf,
   type Problem,
   type Shared,
+  type Strides,
+  schemaOf,
+  stridesSchema,
   wideOf,
 } from './problem.js';
 
-type Given = Arguments<keyof Backward | 'dq' | 'dk' | 'dv' | 'dScores'>;
-type Fixed = Shared & { weightOf: typeof weightOf; slopeOf: typeof slopeOf; KEEPS_SCORES: boolean };
+type Given = Arguments<keyof Backward | 'dots' | 'dq' | 'dk' | 'dv' | 'dScores'> & Strides<'dq' | 'dk' | 'dv'>;
+type Own = { scoreOf: typeof scoreOf; weightOf: typeof weightOf; slopeOf: typeof slopeOf; bendOf: typeof bendOf };
+type Fixed = Shared & Own & { KEEPS_SCORES: boolean };
 
-function weightOf(
-  a: Given,
-  t: Thread,
-  c: Fixed,
-  query: number,
-  key: number,
-  row: number,
-  head: number,
-  i: number,
-  j: number,
-): number {
+/** Sums in the same order as the forward kernel, since a last-bit difference in a large score changes its weight a lot. */
+function scoreOf(a: Given, c: Fixed, query: number, key: number): number {
   let dot = 0;
-  // Sums in the same order as the forward kernel, since a last-bit difference in a large score changes its weight a
-  // lot.
-  for (let d = 0; d < c.SIZE; d++) dot += a.q[query * c.SIZE + d] * a.scale * a.k[key * c.SIZE + d];
-  const below = c.masked(a, t, c, dot, row, head, i, j) - a.normalisers[2 * query];
-  return Math.exp(Math.min(below, 0)) * a.normalisers[2 * query + 1];
+  for (let d = 0; d < c.SIZE; d++) dot += a.q[query + d] * a.scale * a.k[key + d];
+  return c.capped(a, c, dot);
+}
+
+/** `number` counts the query among all, and `entry` is the subscript in the mask. */
+function weightOf(a: Given, c: Fixed, score: number, number: number, entry: number): number {
+  const below = (c.MASKED ? c.withMask(c, score, a.mask[entry]) : score) - a.normalisers[number];
+  return Math.exp(Math.min(below, 0) - a.normalisers[a.dots.length + number]);
 }
 
 /** The gradient of a score, divided by its attention weight. */
-function slopeOf(a: Given, c: Fixed, query: number, key: number): number {
-  let dot = 0;
-  for (let d = 0; d < c.VALUE_SIZE; d++) dot += a.grad[query * c.VALUE_SIZE + d] * a.v[key * c.VALUE_SIZE + d];
-  return dot - a.dots[query];
+function slopeOf(a: Given, c: Fixed, result: number, value: number, dot: number): number {
+  let sum = 0;
+  for (let d = 0; d < c.VALUE_SIZE; d++) sum += a.grad[result + d] * a.v[value + d];
+  return sum - dot;
 }
 
+/** The derivative of the soft cap. */
+function bendOf(a: Given, c: Fixed, score: number): number {
+  return c.CAPPED ? 1 - (score / a.cap) ** 2 : 1;
+}
+
+/** Also writes `dots`: for each query, the dot product of its output with that output's gradient. */
 function forQuery(a: Given, t: Thread, c: Fixed): void {
   const i = t.i32(t.global.x % a.queries);
   const pair = Math.trunc(t.global.x / a.queries);
   const head = t.i32(pair % a.heads);
   const row = Math.trunc(pair / a.heads);
+  const own = Math.trunc(head / a.group);
   const keys = c.keysOf(a, t, c, row);
-  const end = c.endOf(a, c, keys, c.offsetOf(a, t, c, row, keys) + i);
-  const query = c.queryAt(a, t, c, row, head, i);
-  const first = c.keyAt(a, t, c, row, head, 0);
-  const step = c.keyAt(a, t, c, row, head, 1) - first;
+  const position = c.offsetOf(a, t, c, row, keys) + i;
+  const end = c.endOf(a, c, keys, position);
+  const query = c.at(t, row, a.qRow, head, a.qHead, i, a.qStep);
+  const result = c.at(t, row, a.outRow, head, a.outHead, i, a.outStep);
+  const entries = c.at(t, row, a.maskRow, head, a.maskHead, i, a.maskStep);
+  let dot = 0;
+  for (let d = 0; d < c.VALUE_SIZE; d++) dot += a.grad[result + d] * a.out[result + d];
+  a.dots[t.global.x] = dot;
   const sum = t.array(c.WIDE, c.SIZE);
-  for (let j = 0; j < end; j++) {
-    const key = first + j * step;
-    const weight = c.weightOf(a, t, c, query, key, row, head, i, j);
+  for (let j = c.startOf(a, c, position); j < end; j++) {
+    const key = c.keyAt(a, t, c, false, row, own, j);
+    const score = c.scoreOf(a, c, query, key);
+    const weight = c.weightOf(a, c, score, t.global.x, entries + j);
     if (weight === 0) continue;
-    const dScore = weight * c.slopeOf(a, c, query, key);
+    const dScore = weight * c.slopeOf(a, c, result, c.keyAt(a, t, c, true, row, own, j), dot);
     if (c.KEEPS_SCORES) a.dScores[t.global.x * a.maskKeys + j] = dScore;
-    for (let d = 0; d < c.SIZE; d++) sum[d] += dScore * a.k[key * c.SIZE + d];
+    const dDot = dScore * c.bendOf(a, c, score);
+    for (let d = 0; d < c.SIZE; d++) sum[d] += dDot * a.k[key + d];
   }
-  for (let d = 0; d < c.SIZE; d++) a.dq[query * c.SIZE + d] = sum[d] * a.scale;
+  const to = c.at(t, row, a.dqRow, head, a.dqHead, i, a.dqStep);
+  for (let d = 0; d < c.SIZE; d++) a.dq[to + d] = sum[d] * a.scale;
 }
 
 function forKey(a: Given, t: Thread, c: Fixed): void {
@@ -72,57 +85,70 @@ function forKey(a: Given, t: Thread, c: Fixed): void {
   const firstPair = Math.trunc(t.global.x / a.keys) * a.group;
   const firstHead = t.i32(firstPair % a.heads);
   const row = Math.trunc(firstPair / a.heads);
+  const own = Math.trunc(firstHead / a.group);
   const keys = c.keysOf(a, t, c, row);
   const offset = c.offsetOf(a, t, c, row, keys);
-  const key = c.keyAt(a, t, c, row, firstHead, j);
+  const key = c.keyAt(a, t, c, false, row, own, j);
+  const value = c.keyAt(a, t, c, true, row, own, j);
   const dk = t.array(c.WIDE, c.SIZE);
   const dv = t.array(c.WIDE, c.VALUE_SIZE);
   for (let head = firstHead; head < firstHead + a.group; head++) {
     for (let i = 0; i < a.queries; i++) {
-      if (j >= c.endOf(a, c, keys, offset + i)) continue;
-      const query = c.queryAt(a, t, c, row, head, i);
-      const weight = c.weightOf(a, t, c, query, key, row, head, i, j);
+      if (j >= c.endOf(a, c, keys, offset + i) || j < c.startOf(a, c, offset + i)) continue;
+      const number = (t.index(row) * a.heads + head) * a.queries + i;
+      const query = c.at(t, row, a.qRow, head, a.qHead, i, a.qStep);
+      const score = c.scoreOf(a, c, query, key);
+      const entry = c.MASKED ? c.at(t, row, a.maskRow, head, a.maskHead, i, a.maskStep) + j : 0;
+      const weight = c.weightOf(a, c, score, number, entry);
       if (weight === 0) continue;
-      const dScore = weight * c.slopeOf(a, c, query, key);
-      for (let d = 0; d < c.SIZE; d++) dk[d] += dScore * a.q[query * c.SIZE + d];
-      for (let d = 0; d < c.VALUE_SIZE; d++) dv[d] += weight * a.grad[query * c.VALUE_SIZE + d];
+      const result = c.at(t, row, a.outRow, head, a.outHead, i, a.outStep);
+      const dDot = weight * c.slopeOf(a, c, result, value, a.dots[number]) * c.bendOf(a, c, score);
+      for (let d = 0; d < c.SIZE; d++) dk[d] += dDot * a.q[query + d];
+      for (let d = 0; d < c.VALUE_SIZE; d++) dv[d] += weight * a.grad[result + d];
     }
   }
-  for (let d = 0; d < c.SIZE; d++) a.dk[key * c.SIZE + d] = dk[d] * a.scale;
-  for (let d = 0; d < c.VALUE_SIZE; d++) a.dv[key * c.VALUE_SIZE + d] = dv[d];
+  const toKey = c.at(t, row, a.dkRow, own, a.dkHead, j, a.dkStep);
+  const toValue = c.at(t, row, a.dvRow, own, a.dvHead, j, a.dvStep);
+  for (let d = 0; d < c.SIZE; d++) a.dk[toKey + d] = dk[d] * a.scale;
+  for (let d = 0; d < c.VALUE_SIZE; d++) a.dv[toValue + d] = dv[d];
 }
 
 const kernelsFor = memoise((form: Form, KEEPS_SCORES: boolean) => {
-  const array = `${form.TYPE}[]` as const;
+  const [array, wide] = [`${form.TYPE}[]`, `${wideOf(form)}[]`] as const;
   const options = {
-    helpers: { ...HELPERS, weightOf, slopeOf },
+    helpers: { ...HELPERS, scoreOf, weightOf, slopeOf, bendOf },
     constants: { ...constantsOf(form), KEEPS_SCORES },
     maxThreads: 64,
   };
-  const scores = KEEPS_SCORES && { dScores: `${wideOf(form)}[]` as const };
+  const common = {
+    ...schemaOf(form),
+    ...stridesSchema('dq', 'dk', 'dv'),
+    grad: array,
+    out: array,
+    normalisers: wide,
+    dots: wide,
+  };
   return {
-    queries: kernel({ ...backwardSchemaOf(form), dq: array, ...scores }, forQuery as never, {
+    queries: kernel({ ...common, dq: array, ...(KEEPS_SCORES && { dScores: wide }) }, forQuery as never, {
       ...options,
       name: 'attentionQueryGradient',
     }),
-    keys: kernel({ ...backwardSchemaOf(form), dk: array, dv: array }, forKey as never, {
-      ...options,
-      name: 'attentionKeyGradient',
-    }),
+    keys: kernel({ ...common, dk: array, dv: array }, forKey as never, { ...options, name: 'attentionKeyGradient' }),
   };
 });
 
-/** The gradients of q, k and v. With `forMask`, also that of the mask, which equals the gradient of the scores. */
-export function plainGradients(problem: Problem, backward: Backward, forMask: boolean): Tensor[] {
-  const { stream, form, rows, sizes, inputs } = problem;
-  const [dq, dk, dv] = gradientsFor(problem);
-  const { heads, group, queries, keys, maskKeys } = sizes;
-  const scores = forMask && {
-    dScores: stream.zeros(wideOf(form), rows * heads * queries * maskKeys).asTensor([rows, heads, queries, maskKeys]),
-  };
-  const kernels = kernelsFor(form, forMask);
-  const args = { ...inputs, ...sizes, ...backward };
-  stream.launch(kernels.queries, { threads: rows * heads * queries, block: 64 }, { ...args, dq, ...scores } as never);
-  stream.launch(kernels.keys, { threads: (rows * heads * keys) / group, block: 64 }, { ...args, dk, dv } as never);
-  return scores ? [dq, dk, dv, scores.dScores] : [dq, dk, dv];
+export function plainGradients(
+  problem: Problem,
+  backward: Backward,
+  { arrays, strides, dScores }: Gradients,
+): Launch[] {
+  const { stream, form, sizes } = problem;
+  const { rows, heads, group, queries, keys } = sizes;
+  const kernels = kernelsFor(form, dScores !== undefined);
+  const dots = stream.empty(wideOf(form), rows * heads * queries);
+  const more = [backward, strides, arrays, { dots, dScores }];
+  return [
+    launchOf(kernels.queries, { threads: rows * heads * queries, block: 64 }, problem, ...more),
+    launchOf(kernels.keys, { threads: (rows * heads * keys) / group, block: 64 }, problem, ...more),
+  ];
 }

@@ -7,6 +7,8 @@ import {
   constantsOf,
   type Form,
   HELPERS,
+  type Launch,
+  launchOf,
   type Problem,
   type Results,
   type Shared,
@@ -20,27 +22,28 @@ function attend(a: Arguments<'out' | 'normalisers'>, t: Thread, c: Shared & { RU
   const pair = Math.trunc(t.global.x / a.queries);
   const head = t.i32(pair % a.heads);
   const row = Math.trunc(pair / a.heads);
+  const own = Math.trunc(head / a.group);
   const keys = c.keysOf(a, t, c, row);
-  const end = c.endOf(a, c, keys, c.offsetOf(a, t, c, row, keys) + i);
-  const at = c.queryAt(a, t, c, row, head, i);
-  const first = c.keyAt(a, t, c, row, head, 0);
-  const step = c.keyAt(a, t, c, row, head, 1) - first;
+  const position = c.offsetOf(a, t, c, row, keys) + i;
+  const end = c.endOf(a, c, keys, position);
+  const at = c.at(t, row, a.qRow, head, a.qHead, i, a.qStep);
+  const entries = c.at(t, row, a.maskRow, head, a.maskHead, i, a.maskStep);
   const query = t.array(WIDE, SIZE);
   const sum = t.array(WIDE, VALUE_SIZE);
-  for (let d = 0; d < SIZE; d++) query[d] = a.q[at * SIZE + d] * a.scale;
+  for (let d = 0; d < SIZE; d++) query[d] = a.q[at + d] * a.scale;
   let highest = -Infinity;
   let total = 0;
-  for (let j = 0; j < end; j++) {
-    const key = first + j * step;
+  for (let j = c.startOf(a, c, position); j < end; j++) {
+    const key = c.keyAt(a, t, c, false, row, own, j);
     let dot = 0;
     for (let d = 0; d < SIZE; d += RUN) {
-      if (RUN === 1) dot += query[d] * a.k[key * SIZE + d];
+      if (RUN === 1) dot += query[d] * a.k[key + d];
       else {
-        const run = t.load(a.k, key * SIZE + d, RUN);
+        const run = t.load(a.k, key + d, RUN);
         for (let e = 0; e < RUN; e++) dot += query[d + e] * run[e];
       }
     }
-    const score = c.masked(a, t, c, dot, row, head, i, j);
+    const score = c.MASKED ? c.withMask(c, c.capped(a, c, dot), a.mask[entries + j]) : c.capped(a, c, dot);
     if (score === -Infinity) continue;
     if (score > highest) {
       const shrink = Math.exp(highest - score);
@@ -49,18 +52,20 @@ function attend(a: Arguments<'out' | 'normalisers'>, t: Thread, c: Shared & { RU
       highest = score;
     }
     const weight = Math.exp(score - highest);
+    const value = c.keyAt(a, t, c, true, row, own, j);
     total += weight;
     for (let d = 0; d < VALUE_SIZE; d += RUN) {
-      if (RUN === 1) sum[d] += weight * a.v[key * VALUE_SIZE + d];
+      if (RUN === 1) sum[d] += weight * a.v[value + d];
       else {
-        const run = t.load(a.v, key * VALUE_SIZE + d, RUN);
+        const run = t.load(a.v, value + d, RUN);
         for (let e = 0; e < RUN; e++) sum[d + e] += weight * run[e];
       }
     }
   }
-  for (let d = 0; d < VALUE_SIZE; d++) a.out[at * VALUE_SIZE + d] = total === 0 ? 0 : sum[d] / total;
-  a.normalisers[2 * at] = total === 0 ? 0 : highest;
-  a.normalisers[2 * at + 1] = total === 0 ? 0 : 1 / total;
+  const to = c.at(t, row, a.outRow, head, a.outHead, i, a.outStep);
+  for (let d = 0; d < VALUE_SIZE; d++) a.out[to + d] = total === 0 ? 0 : sum[d] / total;
+  a.normalisers[t.global.x] = total === 0 ? 0 : highest;
+  a.normalisers[t.threads.x + t.global.x] = total === 0 ? 0 : Math.log(total);
 }
 
 const kernelFor = memoise((form: Form, RUN: number) =>
@@ -72,8 +77,9 @@ const kernelFor = memoise((form: Form, RUN: number) =>
   }),
 );
 
-export function plainAttention({ stream, form, rows, sizes, inputs }: Problem, results: Results): void {
+export function plainAttention(problem: Problem, results: Results): Launch[] {
+  const { stream, form, sizes } = problem;
   const run = stream.device.kind !== 'cpu' && form.SIZE % 4 === 0 && form.VALUE_SIZE % 4 === 0 ? 4 : 1;
-  const shape = { threads: rows * sizes.heads * sizes.queries, block: 64 };
-  stream.launch(kernelFor(form, run), shape, { ...inputs, ...sizes, ...results } as never);
+  const shape = { threads: sizes.rows * sizes.heads * sizes.queries, block: 64 };
+  return [launchOf(kernelFor(form, run), shape, problem, results)];
 }

@@ -4,7 +4,16 @@
 import { memoise } from '../../base/containers/memoise.js';
 import type { FloatDType } from '../../base/dtype.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
-import { type Arguments, constantsOf, type Form, HELPERS, type Problem, type Shared, schemaOf } from './problem.js';
+import {
+  type Arguments,
+  constantsOf,
+  type Form,
+  HELPERS,
+  launchOf,
+  type Problem,
+  type Shared,
+  schemaOf,
+} from './problem.js';
 
 const LARGEST_SIZE = 256;
 const MOST_SPLITS = 32;
@@ -31,40 +40,51 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
   const head = t.i32((t.block.x * HEADS) % a.heads);
   const row = Math.trunc((t.block.x * HEADS) / a.heads);
   const split = t.i32(t.block.y);
-  const first = c.keyAt(a, t, c, row, head, 0);
-  const step = c.keyAt(a, t, c, row, head, 1) - first;
+  const keyHead = Math.trunc(head / a.group);
   const team = t.i32(Math.trunc(t.local.x / LANES));
   const lane = t.i32(t.local.x % LANES);
   const column = Math.min(lane, (SIZE >> 3) - 1) * 8;
-  const at = c.queryAt(a, t, c, row, head, 0);
+  const at = t.block.x * HEADS;
   const query = t.array('f32', 8 * HEADS);
   const keys = c.keysOf(a, t, c, row);
   for (let h = 0; h < HEADS; h++) {
-    const run = t.load(a.q, (at + h) * SIZE + column, 8);
+    const run = t.load(a.q, c.at(t, row, a.qRow, head + h, a.qHead, 0, 0) + column, 8);
     for (let e = 0; e < 8; e++) query[8 * h + e] = lane * 8 < SIZE ? run[e] * a.scale : 0;
   }
-  const seen = c.endOf(a, c, keys, c.offsetOf(a, t, c, row, keys));
-  const span = Math.ceil(seen / (SPLITS * 4 * TEAMS)) * 4 * TEAMS;
-  const end = Math.min(seen, (split + 1) * span);
+  const position = c.offsetOf(a, t, c, row, keys);
+  const start = c.startOf(a, c, position);
+  const seen = c.endOf(a, c, keys, position);
+  const span = Math.ceil(Math.max(0, seen - start) / (SPLITS * 4 * TEAMS)) * 4 * TEAMS;
+  const end = Math.min(seen, start + (split + 1) * span);
 
   const sum = t.array('f32', 8 * HEADS);
   const highest = t.array('f32', HEADS);
   const total = t.array('f32', HEADS);
   for (let h = 0; h < HEADS; h++) highest[h] = -Infinity;
-  for (let from = split * span; from < end; from += 4 * TEAMS) {
+  for (let from = start + split * span; from < end; from += 4 * TEAMS) {
     const j = from + team;
-    const at0 = (first + Math.min(j, end - 1) * step) * SIZE + column;
-    const at1 = (first + Math.min(j + TEAMS, end - 1) * step) * SIZE + column;
-    const at2 = (first + Math.min(j + 2 * TEAMS, end - 1) * step) * SIZE + column;
-    const at3 = (first + Math.min(j + 3 * TEAMS, end - 1) * step) * SIZE + column;
-    const k0 = t.load(a.k, at0, 8);
-    const k1 = t.load(a.k, at1, 8);
-    const k2 = t.load(a.k, at2, 8);
-    const k3 = t.load(a.k, at3, 8);
-    const v0 = t.load(a.v, at0, 8);
-    const v1 = t.load(a.v, at1, 8);
-    const v2 = t.load(a.v, at2, 8);
-    const v3 = t.load(a.v, at3, 8);
+    const js = [
+      Math.min(j, end - 1),
+      Math.min(j + TEAMS, end - 1),
+      Math.min(j + 2 * TEAMS, end - 1),
+      Math.min(j + 3 * TEAMS, end - 1),
+    ];
+    const kAt0 = c.keyAt(a, t, c, false, row, keyHead, js[0]) + column;
+    const kAt1 = c.keyAt(a, t, c, false, row, keyHead, js[1]) + column;
+    const kAt2 = c.keyAt(a, t, c, false, row, keyHead, js[2]) + column;
+    const kAt3 = c.keyAt(a, t, c, false, row, keyHead, js[3]) + column;
+    const vAt0 = c.keyAt(a, t, c, true, row, keyHead, js[0]) + column;
+    const vAt1 = c.keyAt(a, t, c, true, row, keyHead, js[1]) + column;
+    const vAt2 = c.keyAt(a, t, c, true, row, keyHead, js[2]) + column;
+    const vAt3 = c.keyAt(a, t, c, true, row, keyHead, js[3]) + column;
+    const k0 = t.load(a.k, kAt0, 8);
+    const k1 = t.load(a.k, kAt1, 8);
+    const k2 = t.load(a.k, kAt2, 8);
+    const k3 = t.load(a.k, kAt3, 8);
+    const v0 = t.load(a.v, vAt0, 8);
+    const v1 = t.load(a.v, vAt1, 8);
+    const v2 = t.load(a.v, vAt2, 8);
+    const v3 = t.load(a.v, vAt3, 8);
     for (let h = 0; h < HEADS; h++) {
       const scores = t.array('f32', 4);
       for (let e = 0; e < 8; e++) {
@@ -76,6 +96,9 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
       let most = highest[h];
       for (let n = 0; n < 4; n++) {
         for (let bit = 0; bit < 5; bit++) if (1 << bit < LANES) scores[n] += t.shuffleXor(scores[n], 1 << bit);
+        scores[n] = c.capped(a, c, scores[n]);
+        if (c.MASKED)
+          scores[n] = c.withMask(c, scores[n], a.mask[c.at(t, row, a.maskRow, head + h, a.maskHead, 0, 0) + js[n]]);
         scores[n] = j + n * TEAMS < end ? scores[n] : -Infinity;
         most = Math.max(most, scores[n]);
       }
@@ -156,14 +179,13 @@ const merge = memoise((dtype: FloatDType, SIZE: number, SPLITS: number) =>
   ),
 );
 
-export function suitsSplitting({ form: { TYPE, SIZE, VALUE_SIZE, mask }, sizes }: Problem): boolean {
-  return (
-    sizes.queries === 1 && !mask && TYPE !== 'f64' && SIZE === VALUE_SIZE && SIZE % 8 === 0 && SIZE <= LARGEST_SIZE
-  );
+export function suitsSplitting({ form: { TYPE, SIZE, VALUE_SIZE }, sizes }: Problem): boolean {
+  return sizes.queries === 1 && TYPE !== 'f64' && SIZE === VALUE_SIZE && SIZE % 8 === 0 && SIZE <= LARGEST_SIZE;
 }
 
-export function splitAttention({ stream, form, rows, sizes, inputs }: Problem, out: Tensor): void {
-  const { heads, group, keys } = sizes;
+export function splitAttention(problem: Problem, out: Tensor): void {
+  const { stream, form, sizes } = problem;
+  const { rows, heads, group, keys } = sizes;
   const LANES = Math.max(2, 2 ** Math.ceil(Math.log2(form.SIZE / 8)));
   const HEADS = (rows * heads * keys) / group < MANY_KEYS ? 1 : ([4, 3, 2].find((count) => group % count === 0) ?? 1);
   // A thread with several heads has many registers, which the next kernel wants early.
@@ -171,9 +193,18 @@ export function splitAttention({ stream, form, rows, sizes, inputs }: Problem, o
   const blocks = (rows * heads) / HEADS;
   const room = (2 * stream.device.info.processors) / blocks;
   const SPLITS = Math.min(MOST_SPLITS, 2 ** Math.max(0, Math.floor(Math.log2(room))));
-  const parts = SPLITS > 1 ? stream.empty('f32', rows * heads * SPLITS * (form.SIZE + 2)) : out;
+  const parts = SPLITS > 1 ? emptyParts(problem, SPLITS) : out;
   const shape = { blocks: [blocks, SPLITS], block: BLOCK } as const;
-  stream.launch(kernelFor(form, { HEADS, SPLITS, LANES, BLOCK }), shape, { ...inputs, ...sizes, out: parts } as never);
-  if (SPLITS > 1)
-    stream.launch(merge(form.TYPE, form.SIZE, SPLITS), { threads: out.size, block: 64 }, { parts, out } as never);
+  const [code, , args] = launchOf(kernelFor(form, { HEADS, SPLITS, LANES, BLOCK }), shape, problem, { out: parts });
+  stream.launch(code, shape, args as never);
+  if (SPLITS > 1) mergeParts(problem, parts, SPLITS, out);
+}
+
+/** For each vector of the output and each split: a weighted sum of values, the highest score, and the total weight. */
+export function emptyParts({ stream, form, sizes }: Problem, splits: number): Tensor {
+  return stream.empty('f32', sizes.rows * sizes.heads * sizes.queries * splits * (form.VALUE_SIZE + 2)).asTensor();
+}
+
+export function mergeParts({ stream, form }: Problem, parts: Tensor, splits: number, out: Tensor): void {
+  stream.launch(merge(form.TYPE, form.VALUE_SIZE, splits), { threads: out.size, block: 64 }, { parts, out } as never);
 }

@@ -1,255 +1,223 @@
-// Attention's gradients on tensor cores. One kernel keeps 64 queries in each block and loops over the keys, and the
-// other keeps 64 keys and loops over the queries. Each sum is computed by one block, so there are no atomics, and
-// results do not vary from run to run.
+// The gradients of flash attention. One kernel keeps queries and another keeps keys, and both recompute the weights, so
+// that no sum is shared between blocks and every run gives the same bits.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { kernel, type Tensor, type Thread } from '../../index.js';
+import { kernel, type Thread } from '../../index.js';
 import {
   type Arguments,
   type Backward,
-  backwardSchemaOf,
-  constantsOf,
   type Form,
-  gradientsFor,
-  HELPERS,
-  type Numbers,
+  type Gradients,
+  type Launch,
+  launchOf,
   type Problem,
-  type Shared,
+  type Strides,
+  schemaOf,
+  stridesSchema,
 } from './problem.js';
-import { stage, WARPS } from './tiled.js';
+import { DEAL_SCHEMA, type Deal, dealOf, type Fixed, TILE_HELPERS, tileConstants } from './tiles.js';
+import { type Pass, type Tile, tileFor, widthOf } from './tiling.js';
 
-type Given = Arguments<keyof Backward | 'first' | 'second'>;
+type Given = Arguments<keyof Backward | 'dq' | 'dk' | 'dv' | 'dScores' | 'terms'> &
+  Strides<'dq' | 'dk' | 'dv'> &
+  Deal & { padded: number };
+type Own = Fixed & Record<'KEEPS_SCORES' | 'KEYS' | 'VALUES', boolean> & { weightsOf: typeof weightsOf };
 
-interface Plan {
-  readonly FOR_KEYS: boolean;
-  /** How many vectors a block keeps, and how many of the other kind it loads in each iteration. */
-  readonly OWN: number;
-  readonly PASSING: number;
-  readonly PITCH: number;
-  /** With two buffers, the next iteration's vectors are copied in while the current ones are in use. */
-  readonly BUFFERS: number;
-  readonly BLOCK: number;
-}
+/** The rows of `terms` for each head: the two normalisers, and the dot product of the output with its gradient. */
+const TERMS = 3;
+const PREPARED: Tile = { M: 64, N: 16, WARPS: 4, STAGES: 1 };
 
-/** Adds a warp's rows of `weights` times the passing `vectors` to `sum`. */
-function accumulate(
-  t: Thread,
-  c: Plan,
-  sum: Numbers,
-  weights: Numbers,
-  top: number,
-  vectors: Numbers,
-  row: number,
-  size: number,
-): void {
-  for (let n = 0; n < size >> 4; n++) {
-    const tile = t.tile();
-    for (let e = 0; e < 8; e++) tile[e] = sum[8 * n + e];
-    for (let j = 0; j < c.PASSING; j += 16)
-      t.mma(tile, weights, top * c.PITCH + j, c.PITCH, vectors, (row + j) * (size + 8) + 16 * n, size + 8);
-    for (let e = 0; e < 8; e++) sum[8 * n + e] = tile[e];
-  }
-}
-
-function differentiate(
-  a: Given,
-  t: Thread,
-  c: Shared & Plan & { stage: typeof stage; accumulate: typeof accumulate },
-): void {
-  const { TYPE, SIZE, VALUE_SIZE, FOR_KEYS, OWN, PASSING, PITCH, BUFFERS } = c;
-  // Queries go with their outputs' gradients, and keys with their values.
-  const own = t.shared(TYPE, OWN * (SIZE + 8));
-  const ownValues = t.shared(TYPE, OWN * (VALUE_SIZE + 8));
-  const passing = t.shared(TYPE, BUFFERS * PASSING * (SIZE + 8));
-  const passingValues = t.shared(TYPE, BUFFERS * PASSING * (VALUE_SIZE + 8));
-  const dScores = t.shared(TYPE, OWN * PITCH);
-  const weights = t.shared(TYPE, FOR_KEYS ? OWN * PITCH : 8);
-  const length = FOR_KEYS ? a.keys : a.queries;
-  const heads = FOR_KEYS ? a.group : 1;
-  const tiles = Math.ceil(length / OWN);
-  const pairs = Math.trunc(t.blocks.x / tiles);
-  // Under a causal mask the first keys and the last queries have the most work, so they start first.
-  const turn = t.i32(Math.trunc(t.block.x / pairs));
-  const start = (FOR_KEYS ? turn : tiles - 1 - turn) * OWN;
-  const firstHead = t.i32(((t.block.x % pairs) * heads) % a.heads);
-  const row = Math.trunc(((t.block.x % pairs) * heads) / a.heads);
-  const keys = c.keysOf(a, t, c, row);
-  const offset = c.offsetOf(a, t, c, row, keys);
-  const count = Math.min(OWN, length - start);
-  const firstKey = c.keyAt(a, t, c, row, firstHead, 0);
-  const keyStep = c.keyAt(a, t, c, row, firstHead, 1) - firstKey;
-  const queryStep = c.queryAt(a, t, c, row, 0, 1) - c.queryAt(a, t, c, row, 0, 0);
-  const firstOwn = FOR_KEYS ? firstKey + start * keyStep : c.queryAt(a, t, c, row, firstHead, start);
-  const ownStep = FOR_KEYS ? keyStep : queryStep;
-  const seen = c.endOf(a, c, keys, offset + (FOR_KEYS ? a.queries : start + count) - 1);
-  const begin = FOR_KEYS && c.CAUSAL ? Math.max(0, start - offset) : 0;
-  const end = FOR_KEYS ? (start < seen ? a.queries : 0) : seen;
-  if (begin < end) {
-    const last = Math.min(count, FOR_KEYS ? seen - start : count) - 1;
-    if (FOR_KEYS) {
-      c.stage(t, c, own, 0, a.k, firstOwn, ownStep, last, OWN, SIZE);
-      c.stage(t, c, ownValues, 0, a.v, firstOwn, ownStep, last, OWN, VALUE_SIZE);
-    } else {
-      c.stage(t, c, own, 0, a.q, firstOwn, ownStep, last, OWN, SIZE);
-      c.stage(t, c, ownValues, 0, a.grad, firstOwn, ownStep, last, OWN, VALUE_SIZE);
+/** Writes `terms`, whose rows are padded so that they load in whole runs. */
+function prepare(a: Given, t: Thread, c: Own): void {
+  const { M, DV } = c;
+  const out = c.outputView(a, t, c, a.out);
+  const grad = c.outputView(a, t, c, a.grad);
+  for (let work = t.i32(t.block.x); work < a.pairs * a.tiles; work += t.i32(t.blocks.x)) {
+    const { pair, row, head, tile } = c.placeOf(a, t, c, work);
+    const top = tile * M;
+    const start = [row, head, top, 0];
+    const i = top + t.rows(M);
+    const from = t.index(pair) * a.queries + i;
+    const kept = i < a.queries ? a.normalisers[from] : 0;
+    const peak = c.MERGED ? 0 : kept;
+    const spread = c.MERGED
+      ? kept * Math.LOG2E
+      : i < a.queries
+        ? a.normalisers[t.index(a.pairs) * a.queries + from]
+        : 0;
+    const dots = t.rowSum(
+      t.loadTile(out, start, [M, DV], { stages: 3 }) * t.loadTile(grad, start, [M, DV], { stages: 3 }),
+    );
+    const to = t.index(pair) * 3 * a.padded + i;
+    if (i < a.padded) {
+      a.terms[to] = peak;
+      a.terms[to + a.padded] = spread;
+      a.terms[to + 2 * a.padded] = dots;
     }
   }
+}
 
-  const top = t.i32(t.warp & 3) * 16;
-  const mine = top + t.i32((t.lane >> 2) & 7);
-  const left = t.i32(t.lane & 3) * 2;
-  const sum = t.array('f32', SIZE >> 1);
-  const valueSum = t.array('f32', VALUE_SIZE >> 1);
-  const highests = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
-  const factors = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
-  const dots = t.shared('f32', FOR_KEYS ? BUFFERS * PASSING : OWN);
-  if (!FOR_KEYS) {
-    if (t.local.x < OWN) {
-      const query = firstOwn + Math.min(t.local.x, count - 1) * ownStep;
-      const both = t.load(a.normalisers, 2 * query, 2);
-      dots[t.local.x] = a.dots[query];
-      highests[t.local.x] = both[0];
-      factors[t.local.x] = both[1];
+/** Rounding can put a score above the highest that the forward pass saw. */
+function weightsOf(a: Given, t: Thread, c: Own, scores: number, peak: number, spread: number): number {
+  return t.fastExp2(Math.min((scores - peak) * c.gainOf(a, c) - spread, 0));
+}
+
+function forQueries(a: Given, t: Thread, c: Own): void {
+  const { M, N, D, DV, STAGES } = c;
+  t.warps(c.WARPS);
+  const q = c.queriesView(a, t, c);
+  const k = c.keysView(a, t, c, false);
+  const v = c.keysView(a, t, c, true);
+  const grad = c.outputView(a, t, c, a.grad);
+  const dq = c.viewOf(t, a.dq, [a.rows, a.heads, a.queries, c.SIZE], [a.dqRow, a.dqHead, a.dqStep]);
+  const masks = c.MASKED ? c.maskView(a, t, c) : q;
+  const dScores = c.KEEPS_SCORES ? t.view(a.dScores, [a.pairs, a.queries, a.maskKeys]) : q;
+  for (let turn = 0; c.workOf(a, t, turn) < a.pairs * a.tiles; turn++) {
+    const { pair, row, head, own, tile } = c.placeOf(a, t, c, c.workOf(a, t, turn));
+    const top = (a.tiles - 1 - tile) * M;
+    const keys = c.keysOf(a, t, c, row);
+    const offset = c.offsetOf(a, t, c, row, keys);
+    const end = Math.ceil(c.endOf(a, c, keys, offset + Math.min(top + M, a.queries) - 1) / N);
+
+    const queries = t.loadTile(q, [row, head, top, 0], [M, D], { stages: 2 });
+    const grads = t.loadTile(grad, [row, head, top, 0], [M, DV], { stages: 2 });
+    const at = t.index(pair) * 3 * a.padded + Math.min(top + t.rows(M), a.queries - 1);
+    const peak = c.MERGED ? 0 : a.terms[at];
+    const spread = a.terms[at + a.padded];
+    const dot = a.terms[at + 2 * a.padded];
+    let sum = t.tile([M, D]);
+    for (let step = Math.trunc(c.startOf(a, c, offset + top) / N); step < end; step++) {
+      const left = step * N;
+      const keyTile = c.loadKeys(a, t, c, k, false, row, own, left, keys, N, STAGES);
+      const dots = t.matmul(queries, t.transpose(keyTile));
+      const slopes = t.matmul(grads, t.transpose(c.loadKeys(a, t, c, v, true, row, own, left, keys, N, STAGES)));
+      const squashed = c.CAPPED ? c.squashed(a, t, c, dots) : 0;
+      const plain = c.CAPPED ? squashed * a.cap : c.RAW ? dots : dots * a.scale;
+      const scores = c.MASKED ? c.withMask(c, plain, c.loadMask(t, c, masks, row, head, top, left, M, N)) : plain;
+      let weights = c.weightsOf(a, t, c, scores, peak, spread);
+      if (left + N > c.endOf(a, c, keys, offset + top) || left < c.startOf(a, c, offset + top + M - 1)) {
+        const position = offset + top + t.rows(M);
+        const from = c.startOf(a, c, position) - left;
+        const to = c.endOf(a, c, keys, position) - left;
+        weights = t.columns(N) < to && (!c.LIMITS_BEFORE || t.columns(N) >= from) ? weights : 0;
+      }
+      const dScore = weights * (slopes - dot);
+      if (c.KEEPS_SCORES) t.storeTile(dScores, [pair, top, left], dScore);
+      sum = t.matmul(c.CAPPED ? dScore * (1 - squashed * squashed) : dScore, keyTile, sum);
     }
+    t.storeTile(dq, [row, head, top, 0], sum * a.scale);
   }
-  for (let head = firstHead; head < firstHead + heads; head++) {
-    // Each iteration starts the copy of its vectors. With two buffers, it then computes on those of the previous
-    // iteration.
-    for (let next = begin; next < end + (BUFFERS - 1) * PASSING; next += PASSING) {
-      t.barrier();
-      const from = next - (BUFFERS - 1) * PASSING;
-      const fills = (Math.trunc((next - begin) / PASSING) & (BUFFERS - 1)) * PASSING;
-      const uses = (BUFFERS - 1) * PASSING - fills;
-      if (next < end) {
-        const first = FOR_KEYS ? c.queryAt(a, t, c, row, head, next) : firstKey + next * keyStep;
-        if (FOR_KEYS) {
-          c.stage(t, c, passing, fills, a.q, first, queryStep, end - 1 - next, PASSING, SIZE);
-          c.stage(t, c, passingValues, fills, a.grad, first, queryStep, end - 1 - next, PASSING, VALUE_SIZE);
-          if (t.local.x < PASSING) {
-            const query = first + Math.min(t.local.x, end - 1 - next) * queryStep;
-            const both = t.load(a.normalisers, 2 * query, 2);
-            dots[fills + t.local.x] = a.dots[query];
-            highests[fills + t.local.x] = both[0];
-            factors[fills + t.local.x] = both[1];
-          }
-        } else {
-          c.stage(t, c, passing, fills, a.k, first, keyStep, end - 1 - next, PASSING, SIZE);
-          c.stage(t, c, passingValues, fills, a.v, first, keyStep, end - 1 - next, PASSING, VALUE_SIZE);
+}
+
+/** Here the rows of a tile of scores are keys, and its columns are queries. */
+function forKeys(a: Given, t: Thread, c: Own): void {
+  const { M, N, D, DV, STAGES } = c;
+  t.warps(c.WARPS);
+  const keyHeads = Math.trunc(a.heads / a.group);
+  const q = c.queriesView(a, t, c);
+  const k = c.keysView(a, t, c, false);
+  const v = c.keysView(a, t, c, true);
+  const grad = c.outputView(a, t, c, a.grad);
+  const dk = c.KEYS ? c.viewOf(t, a.dk, [a.rows, keyHeads, a.keys, c.SIZE], [a.dkRow, a.dkHead, a.dkStep]) : q;
+  const dv = c.VALUES ? c.viewOf(t, a.dv, [a.rows, keyHeads, a.keys, c.VALUE_SIZE], [a.dvRow, a.dvHead, a.dvStep]) : q;
+  const terms = t.view(a.terms, [a.rows, a.heads, 3, a.padded]);
+  const masks = c.MASKED ? c.maskView(a, t, c) : q;
+  for (let turn = 0; c.workOf(a, t, turn) < a.pairs * a.tiles; turn++) {
+    const { row, head: own, tile } = c.placeOf(a, t, c, c.workOf(a, t, turn));
+    const top = tile * M;
+    const keys = Math.min(c.keysOf(a, t, c, row), a.maskKeys);
+    const offset = c.offsetOf(a, t, c, row, c.keysOf(a, t, c, row));
+    const first = Math.trunc((c.LIMITS_AFTER ? Math.max(0, top - a.after - offset) : 0) / N);
+    const seenBy = c.LIMITS_BEFORE ? Math.min(a.queries, top + M + a.before - offset) : a.queries;
+    const end = top < keys ? Math.ceil(seenBy / N) : 0;
+
+    const keyTile = c.loadKeys(a, t, c, k, false, row, own, top, keys, M, 2);
+    const values = c.KEYS ? c.loadKeys(a, t, c, v, true, row, own, top, keys, M, 2) : 0;
+    let keySum = c.KEYS ? t.tile([M, D]) : 0;
+    let valueSum = c.VALUES ? t.tile([M, DV]) : 0;
+    for (let head = own * a.group; head < (own + 1) * a.group; head++) {
+      for (let step = first; step < end; step++) {
+        const left = step * N;
+        const queries = t.loadTile(q, [row, head, left, 0], [N, D], { stages: STAGES });
+        const peak = c.MERGED ? 0 : t.loadTile(terms, [row, head, 0, left], [1, N], { stages: STAGES });
+        const spread = t.loadTile(terms, [row, head, 1, left], [1, N], { stages: STAGES });
+        const grads = t.loadTile(grad, [row, head, left, 0], [N, DV], { stages: STAGES });
+        const dot = c.KEYS ? t.loadTile(terms, [row, head, 2, left], [1, N], { stages: STAGES }) : 0;
+        const dots = t.matmul(keyTile, t.transpose(queries));
+        const slopes = c.KEYS ? t.matmul(values, t.transpose(grads)) : 0;
+        const squashed = c.CAPPED ? c.squashed(a, t, c, dots) : 0;
+        const plain = c.CAPPED ? squashed * a.cap : c.RAW ? dots : dots * a.scale;
+        const entries = c.MASKED ? t.transpose(c.loadMask(t, c, masks, row, head, left, top, N, M)) : 0;
+        let weights = c.weightsOf(a, t, c, c.MASKED ? c.withMask(c, plain, entries) : plain, peak, spread);
+        if (top + M > c.endOf(a, c, keys, offset + left) || top < c.startOf(a, c, offset + left + N - 1)) {
+          const j = top + t.rows(M);
+          const from = j >= keys ? N : c.LIMITS_AFTER ? j - a.after - offset - left : 0;
+          const to = j + a.before - offset - left;
+          weights = t.columns(N) >= from && (!c.LIMITS_BEFORE || t.columns(N) <= to) ? weights : 0;
         }
-      }
-      if (BUFFERS === 1) t.barrier();
-      // A warp whose part is wholly masked, as half of those on the diagonal are, has nothing to add.
-      const lastQuery = FOR_KEYS ? from + PASSING - 1 : start + top + 15;
-      if (from >= begin && (FOR_KEYS ? start + top : from) < c.endOf(a, c, keys, offset + lastQuery)) {
-        for (let n = 0; n < PASSING >> 4; n++) {
-          const scores = t.tile();
-          const slopes = t.tile();
-          t.mmaTransposed(
-            scores,
-            own,
-            top * (SIZE + 8),
-            SIZE + 8,
-            passing,
-            (uses + 16 * n) * (SIZE + 8),
-            SIZE + 8,
-            SIZE,
-          );
-          t.mmaTransposed(
-            slopes,
-            ownValues,
-            top * (VALUE_SIZE + 8),
-            VALUE_SIZE + 8,
-            passingValues,
-            (uses + 16 * n) * (VALUE_SIZE + 8),
-            VALUE_SIZE + 8,
-            VALUE_SIZE,
-          );
-          // Away from the diagonal and the ends, every query of a tile sees every key.
-          const query = FOR_KEYS ? from + 16 * n : start + top;
-          const key = FOR_KEYS ? start + top : from + 16 * n;
-          if (c.MASKED || query + 15 >= a.queries || key + 15 >= c.endOf(a, c, keys, offset + query)) {
-            for (let e = 0; e < 8; e++) {
-              const y = mine + 4 * (e & 2);
-              const x = 16 * n + left + (e & 1) + 2 * (e & 4);
-              const i = FOR_KEYS ? from + x : start + y;
-              const j = FOR_KEYS ? start + y : from + x;
-              const sees = i < a.queries && j < c.endOf(a, c, keys, offset + i);
-              scores[e] = sees ? t.f32(c.masked(a, t, c, scores[e] * a.scale, row, head, i, j)) : -Infinity;
-            }
-          } else {
-            for (let e = 0; e < 8; e++) scores[e] *= a.scale;
-          }
-          for (let e = 0; e < 8; e++) {
-            const at = FOR_KEYS ? uses + 16 * n + left + (e & 1) + 2 * (e & 4) : mine + 4 * (e & 2);
-            scores[e] = t.fastExp(Math.min(scores[e] - highests[at], 0)) * factors[at];
-            slopes[e] = scores[e] * (slopes[e] - dots[at]);
-          }
-          for (let e = 0; e < 8; e += 2) {
-            const at = (mine + 4 * (e & 2)) * PITCH + 16 * n + left + 2 * (e & 4);
-            t.store(dScores, at, [slopes[e], slopes[e + 1]]);
-            if (FOR_KEYS) t.store(weights, at, [scores[e], scores[e + 1]]);
-          }
-        }
-        c.accumulate(t, c, sum, dScores, top, passing, uses, SIZE);
-        if (FOR_KEYS) c.accumulate(t, c, valueSum, weights, top, passingValues, uses, VALUE_SIZE);
+        const dScore = weights * (slopes - dot) * (1 - squashed * squashed);
+        if (c.VALUES) valueSum = t.matmul(weights, grads, valueSum);
+        if (c.KEYS) keySum = t.matmul(dScore, queries, keySum);
       }
     }
-  }
-  for (let half = 0; half < 2; half++) {
-    if (mine + 8 * half >= count) continue;
-    const vector = firstOwn + (mine + 8 * half) * ownStep;
-    for (let n = 0; n < SIZE >> 3; n++) {
-      t.store(a.first, vector * SIZE + left + 8 * n, [
-        sum[4 * n + 2 * half] * a.scale,
-        sum[4 * n + 2 * half + 1] * a.scale,
-      ]);
-    }
-    if (FOR_KEYS) {
-      for (let n = 0; n < VALUE_SIZE >> 3; n++) {
-        t.store(a.second, vector * VALUE_SIZE + left + 8 * n, [
-          valueSum[4 * n + 2 * half],
-          valueSum[4 * n + 2 * half + 1],
-        ]);
-      }
-    }
+    if (c.VALUES) t.storeTile(dv, [row, own, top, 0], valueSum);
+    if (c.KEYS) t.storeTile(dk, [row, own, top, 0], keySum * a.scale);
   }
 }
 
-const kernelFor = memoise((form: Form, FOR_KEYS: boolean, block: number) => {
+const kernelFor = memoise((form: Form, pass: Pass, tile: Tile, KEEPS_SCORES: boolean) => {
   const array = `${form.TYPE}[]` as const;
-  // The largest heads leave no shared memory for padding.
-  const sizes = form.SIZE + form.VALUE_SIZE > 160 ? { PASSING: 16, PITCH: 16 } : { PASSING: 32, PITCH: 40 };
-  return kernel(
-    { ...backwardSchemaOf(form), first: array, ...(FOR_KEYS && { second: array }) },
-    differentiate as never,
-    {
-      name: FOR_KEYS ? 'tiledAttentionKeyGradient' : 'tiledAttentionQueryGradient',
-      helpers: { ...HELPERS, stage, accumulate },
-      constants: {
-        ...constantsOf(form),
-        FOR_KEYS,
-        OWN: 16 * WARPS,
-        BLOCK: block,
-        BUFFERS: form.SIZE + form.VALUE_SIZE > 128 ? 1 : 2,
-        ...sizes,
-      },
-      maxThreads: block,
-    },
-  );
+  const [KEYS, VALUES] = [pass !== 'values', pass !== 'keys'];
+  const [name, body, arrays] =
+    pass === 'forward'
+      ? ['prepareAttentionGradient', prepare, { out: array, normalisers: 'f32[]' }]
+      : pass === 'queries'
+        ? ['tiledQueryGradient', forQueries, { dq: array, ...(KEEPS_SCORES && { dScores: 'f32[]' }) }]
+        : ['tiledKeyGradient', forKeys, { ...(KEYS && { dk: array }), ...(VALUES && { dv: array }) }];
+  const common = {
+    ...schemaOf(form),
+    ...DEAL_SCHEMA,
+    ...stridesSchema('dq', 'dk', 'dv'),
+    padded: 'i32',
+    grad: array,
+    terms: 'f32[]',
+  };
+  return kernel({ ...common, ...arrays } as never, body as never, {
+    name,
+    helpers: { ...TILE_HELPERS, weightsOf },
+    constants: { ...tileConstants(form, tile), KEEPS_SCORES, KEYS, VALUES },
+  });
 });
 
-/** For q, k and v. */
-export function tiledGradients(problem: Problem, backward: Backward): Tensor[] {
-  const { stream, form, rows, sizes, inputs } = problem;
-  const [dq, dk, dv] = gradientsFor(problem);
-  const block = WARPS * stream.device.info.warpSize;
-  const shape = (heads: number, length: number) => ({ blocks: rows * heads * Math.ceil(length / (16 * WARPS)), block });
-  const args = { ...inputs, ...sizes, ...backward };
-  stream.launch(kernelFor(form, true, block), shape(sizes.heads / sizes.group, sizes.keys), {
-    ...args,
-    first: dk,
-    second: dv,
-  } as never);
-  stream.launch(kernelFor(form, false, block), shape(sizes.heads, sizes.queries), { ...args, first: dq } as never);
-  return [dq, dk, dv];
+/** The passes of the gradient with their tiles, or undefined if they do not fit the card. */
+export function gradientPasses(problem: Problem): [Pass, Tile][] | undefined {
+  const { SIZE, VALUE_SIZE } = problem.form;
+  const together = widthOf(SIZE) + widthOf(VALUE_SIZE) <= 256;
+  const passes = (together ? ['queries', 'both'] : ['queries', 'keys', 'values']) as Pass[];
+  const tiled = passes.map((pass) => [pass, tileFor(problem, pass)]);
+  return tiled.every(([, tile]) => tile) ? (tiled as [Pass, Tile][]) : undefined;
+}
+
+export function tiledGradients(
+  problem: Problem,
+  passes: readonly [Pass, Tile][],
+  backward: Backward,
+  { arrays, strides, dScores }: Gradients,
+): Launch[] {
+  const { stream, form, sizes } = problem;
+  const { rows, heads, group, queries, keys } = sizes;
+  const padded = Math.ceil(queries / 4) * 4;
+  const terms = stream.empty('f32', rows * heads * TERMS * padded);
+  const more = [backward, arrays, strides, { dScores, terms, padded }];
+  return [['forward', PREPARED] as const, ...passes].map(([pass, tile]): Launch => {
+    const byKeys = pass !== 'forward' && pass !== 'queries';
+    const [blocks, deal] = dealOf(
+      problem,
+      tile,
+      (rows * heads) / (byKeys ? group : 1),
+      Math.ceil((byKeys ? keys : queries) / tile.M),
+    );
+    const code = kernelFor(form, pass, tile, pass === 'queries' && dScores !== undefined);
+    return launchOf(code, { blocks }, problem, ...deal, ...more);
+  });
 }

@@ -1,173 +1,163 @@
-// Flash attention on tensor cores. A block takes 64 queries and loops over tiles of keys, without storing the scores.
+// Flash attention. A block keeps a tile of queries, and goes over the keys with a softmax that it rescales as it goes.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { MMA_DTYPES } from '../../base/dtype.js';
-import { kernel, type Thread } from '../../index.js';
-import {
-  type Arguments,
-  constantsOf,
-  type Form,
-  HELPERS,
-  type Numbers,
-  type Problem,
-  type Results,
-  type Shared,
-  schemaOf,
-} from './problem.js';
+import { kernel, type Tensor, type Thread, type View } from '../../index.js';
+import { type Arguments, type Form, type Launch, launchOf, type Problem, type Results, schemaOf } from './problem.js';
+import { DEAL_SCHEMA, type Deal, dealOf, type Fixed, TILE_HELPERS, tileConstants } from './tiles.js';
+import type { Tile } from './tiling.js';
 
-export const WARPS = 4;
-const LARGEST_SIZE = 128;
+type Given = Arguments<keyof Results> & Deal;
+/** With several `SPLITS`, one tile has all the queries, and each block takes a part of the keys. */
+type Own = Fixed & { scoresOf: typeof scoresOf; storePart: typeof storePart; OVERLAPS: boolean; SPLITS: number };
 
-/**
- * Starts the block's asynchronous copy of `count` vectors, `step` apart, to shared memory from `row` on. The shared
- * rows are padded to avoid bank conflicts. Vectors past `last` are copies of it, so nothing beyond a row's length is
- * read.
- */
-export function stage(
+/** The scores of the queries from `top` for the keys from `left`, given their dot products. */
+function scoresOf(
+  a: Given,
   t: Thread,
-  c: { BLOCK: number },
-  to: Numbers,
+  c: Own,
+  dots: number,
+  masks: View,
   row: number,
-  from: Numbers,
-  first: number,
-  step: number,
-  last: number,
-  count: number,
-  size: number,
-): void {
-  const runs = size >> 3;
-  for (let turn = 0; turn < count * runs; turn += c.BLOCK) {
-    const e = turn + t.i32(t.local.x & (c.BLOCK - 1));
-    const vector = Math.trunc(e / runs);
-    const column = (e % runs) * 8;
-    if (vector < count)
-      t.copy(
-        to,
-        (row + vector) * (size + 8) + column,
-        from,
-        (first + Math.min(vector, last) * step) * size + column,
-        8,
-      );
+  head: number,
+  top: number,
+  left: number,
+  keys: number,
+  offset: number,
+): number {
+  let scores = c.CAPPED ? c.squashed(a, t, c, dots) * a.cap : c.RAW ? dots : dots * a.scale;
+  if (c.MASKED) scores = c.withMask(c, scores, c.loadMask(t, c, masks, row, head, top, left, c.M, c.N));
+  if (left + c.N > c.endOf(a, c, keys, offset + top) || left < c.startOf(a, c, offset + top + c.M - 1)) {
+    const position = offset + top + t.rows(c.M);
+    const start = c.startOf(a, c, position) - left;
+    const end = c.endOf(a, c, keys, position) - left;
+    scores = t.columns(c.N) < end && (!c.LIMITS_BEFORE || t.columns(c.N) >= start) ? scores : -Infinity;
   }
+  return scores;
 }
 
-function attend(
-  a: Arguments<'out' | 'normalisers'>,
+/** Writes what `mergeParts` reads. */
+function storePart(
+  a: Given,
   t: Thread,
-  c: Shared & { stage: typeof stage; KEYS: number; QUERIES: number; BLOCK: number },
+  c: Own,
+  row: number,
+  head: number,
+  split: number,
+  sum: number,
+  highest: number,
+  total: number,
 ): void {
-  const { TYPE, SIZE, VALUE_SIZE, KEYS, QUERIES } = c;
-  const qs = t.shared(TYPE, QUERIES * (SIZE + 8));
-  const ks = t.shared(TYPE, KEYS * (SIZE + 8));
-  const vs = t.shared(TYPE, KEYS * (VALUE_SIZE + 8));
-  const weights = t.shared(TYPE, QUERIES * (KEYS + 8));
-  const tiles = Math.ceil(a.queries / QUERIES);
-  const pairs = Math.trunc(t.blocks.x / tiles);
-  // The last queries see the most keys, so they start first.
-  const start = t.i32(tiles - 1 - Math.trunc(t.block.x / pairs)) * QUERIES;
-  const head = t.i32((t.block.x % pairs) % a.heads);
-  const row = Math.trunc((t.block.x % pairs) / a.heads);
-  const keys = c.keysOf(a, t, c, row);
-  const offset = c.offsetOf(a, t, c, row, keys);
-  const count = Math.min(QUERIES, a.queries - start);
-  const end = c.endOf(a, c, keys, offset + start + count - 1);
-  const firstQuery = c.queryAt(a, t, c, row, head, start);
-  const queryStep = c.queryAt(a, t, c, row, head, start + 1) - firstQuery;
-  const firstKey = c.keyAt(a, t, c, row, head, 0);
-  const keyStep = c.keyAt(a, t, c, row, head, 1) - firstKey;
-  c.stage(t, c, qs, 0, a.q, firstQuery, queryStep, count - 1, QUERIES, SIZE);
-  if (end > 0) c.stage(t, c, ks, 0, a.k, firstKey, keyStep, end - 1, KEYS, SIZE);
-
-  // A lane has two of the warp's queries, 8 apart, and two neighbouring columns in every 8.
-  const top = t.i32(t.warp & 3) * 16;
-  const mine = top + t.i32((t.lane >> 2) & 7);
-  const left = t.i32(t.lane & 3) * 2;
-  const sum = t.array('f32', VALUE_SIZE >> 1);
-  const highest = [t.f32(-Infinity), -Infinity];
-  const total = t.array('f32', 2);
-  for (let from = t.i32(0); from < end; from += KEYS) {
-    // The values arrive while the keys are in use, and the next keys while the values are.
-    t.barrier();
-    c.stage(t, c, vs, 0, a.v, firstKey + from * keyStep, keyStep, end - 1 - from, KEYS, VALUE_SIZE);
-    const scores = t.array('f32', KEYS >> 1);
-    for (let n = 0; n < KEYS >> 4; n++) {
-      const tile = t.tile();
-      t.mmaTransposed(tile, qs, top * (SIZE + 8), SIZE + 8, ks, n * 16 * (SIZE + 8), SIZE + 8, SIZE);
-      for (let e = 0; e < 8; e++) scores[8 * n + e] = tile[e];
-    }
-    for (let half = 0; half < 2; half++) {
-      const i = start + Math.min(mine + 8 * half, count - 1);
-      const seen = c.endOf(a, c, keys, offset + i);
-      let most = highest[half];
-      for (let n = 0; n < KEYS >> 3; n++) {
-        for (let e = 0; e < 2; e++) {
-          const j = from + 8 * n + left + e;
-          const score =
-            j < seen ? t.f32(c.masked(a, t, c, scores[4 * n + 2 * half + e] * a.scale, row, head, i, j)) : -Infinity;
-          scores[4 * n + 2 * half + e] = score;
-          most = Math.max(most, score);
-        }
-      }
-      most = Math.max(most, t.shuffleXor(most, 1));
-      most = Math.max(most, t.shuffleXor(most, 2));
-      const base = most === -Infinity ? 0 : most;
-      const shrink = t.fastExp(highest[half] - base);
-      highest[half] = most;
-      total[half] *= shrink;
-      for (let n = 0; n < VALUE_SIZE >> 3; n++) for (let e = 0; e < 2; e++) sum[4 * n + 2 * half + e] *= shrink;
-      for (let n = 0; n < KEYS >> 3; n++) {
-        const both = [t.fastExp(scores[4 * n + 2 * half] - base), t.fastExp(scores[4 * n + 2 * half + 1] - base)];
-        total[half] += both[0] + both[1];
-        t.store(weights, (mine + 8 * half) * (KEYS + 8) + 8 * n + left, both);
-      }
-    }
-    t.barrier();
-    const next = from + KEYS;
-    if (next < end) c.stage(t, c, ks, 0, a.k, firstKey + next * keyStep, keyStep, end - 1 - next, KEYS, SIZE);
-    for (let n = 0; n < VALUE_SIZE >> 4; n++) {
-      const tile = t.tile();
-      for (let e = 0; e < 8; e++) tile[e] = sum[8 * n + e];
-      for (let j = 0; j < KEYS; j += 16) {
-        t.mma(tile, weights, top * (KEYS + 8) + j, KEYS + 8, vs, j * (VALUE_SIZE + 8) + 16 * n, VALUE_SIZE + 8);
-      }
-      for (let e = 0; e < 8; e++) sum[8 * n + e] = tile[e];
-    }
+  const i = t.rows(c.M);
+  const d = t.columns(c.DV);
+  const vector = Math.trunc(c.at(t, row, a.outRow, head, a.outHead, i, a.outStep) / c.VALUE_SIZE);
+  const part = (vector * c.SPLITS + split) * (c.VALUE_SIZE + 2);
+  if (i < a.queries && d < c.VALUE_SIZE) a.out[part + d] = sum;
+  if (i < a.queries) {
+    a.out[part + c.VALUE_SIZE] = highest * (c.gainOf(a, c) * Math.LN2);
+    a.out[part + c.VALUE_SIZE + 1] = total;
   }
-  for (let half = 0; half < 2; half++) {
-    let all = total[half] + t.shuffleXor(total[half], 1);
-    all += t.shuffleXor(all, 2);
-    const factor = all === 0 ? 0 : 1 / all;
-    if (mine + 8 * half < count) {
-      const vector = firstQuery + (mine + 8 * half) * queryStep;
-      const at = vector * VALUE_SIZE + left;
-      if (left === 0) t.store(a.normalisers, 2 * vector, [all === 0 ? 0 : highest[half], factor]);
-      for (let n = 0; n < VALUE_SIZE >> 3; n++) {
-        t.store(a.out, at + 8 * n, [sum[4 * n + 2 * half] * factor, sum[4 * n + 2 * half + 1] * factor]);
+}
+
+function attend(a: Given, t: Thread, c: Own): void {
+  const { M, N, D, DV, STAGES } = c;
+  t.warps(c.WARPS);
+  const q = c.queriesView(a, t, c);
+  const k = c.keysView(a, t, c, false);
+  const v = c.keysView(a, t, c, true);
+  const out = c.SPLITS > 1 ? q : c.outputView(a, t, c, a.out);
+  const masks = c.MASKED ? c.maskView(a, t, c) : q;
+  const gain = c.gainOf(a, c);
+  for (let turn = 0; c.workOf(a, t, turn) < a.pairs * a.tiles; turn++) {
+    const { pair, row, head, own, tile } = c.placeOf(a, t, c, c.workOf(a, t, turn));
+    const top = c.SPLITS > 1 ? 0 : (a.tiles - 1 - tile) * M;
+    const keys = c.keysOf(a, t, c, row);
+    const offset = c.offsetOf(a, t, c, row, keys);
+    const from = Math.trunc(c.startOf(a, c, offset + top) / N);
+    const to = Math.ceil(c.endOf(a, c, keys, offset + Math.min(top + M, a.queries) - 1) / N);
+    const share = Math.ceil(Math.max(0, to - from) / c.SPLITS);
+    const first = c.SPLITS > 1 ? from + tile * share : from;
+    const end = c.SPLITS > 1 ? Math.min(to, first + share) : to;
+
+    const queries = t.loadTile(q, [row, head, top, 0], [M, D], { stages: 2 });
+    let sum = t.tile([M, DV]);
+    let highest = t.tile([M, 1], -Infinity);
+    let total = t.tile([M, 1]);
+    if (!c.OVERLAPS) {
+      for (let step = first; step < end; step++) {
+        const dots = t.matmul(queries, t.transpose(c.loadKeys(a, t, c, k, false, row, own, step * N, keys, N, STAGES)));
+        const scores = c.scoresOf(a, t, c, dots, masks, row, head, top, step * N, keys, offset);
+        const most = Math.max(highest, t.rowMax(scores));
+        const base = most === -Infinity ? 0 : most;
+        const shrink = t.fastExp2((highest - base) * gain);
+        const weights = t.fastExp2((scores - base) * gain);
+        highest = most;
+        total = total * shrink + t.rowSum(weights);
+        sum *= shrink;
+        sum = t.matmul(weights, c.loadKeys(a, t, c, v, true, row, own, step * N, keys, N, STAGES), sum);
+      }
+    } else if (first < end) {
+      // Each tile's weights meet its values a step late, so that the tensor cores work during the next softmax.
+      const opening = t.matmul(
+        queries,
+        t.transpose(c.loadKeys(a, t, c, k, false, row, own, first * N, keys, N, STAGES)),
+      );
+      const opened = c.scoresOf(a, t, c, opening, masks, row, head, top, first * N, keys, offset);
+      highest = t.rowMax(opened);
+      const earliest = t.fastExp2((opened - (highest === -Infinity ? 0 : highest)) * gain);
+      total = t.rowSum(earliest);
+      let late = t[c.TYPE](earliest);
+      for (let step = first + 1; step < end; step++) {
+        const dots = t.matmul(queries, t.transpose(c.loadKeys(a, t, c, k, false, row, own, step * N, keys, N, STAGES)));
+        sum = t.matmul(late, c.loadKeys(a, t, c, v, true, row, own, step * N - N, keys, N, STAGES), sum);
+        const scores = c.scoresOf(a, t, c, dots, masks, row, head, top, step * N, keys, offset);
+        const most = Math.max(highest, t.rowMax(scores));
+        const base = most === -Infinity ? 0 : most;
+        const shrink = t.fastExp2((highest - base) * gain);
+        const weights = t.fastExp2((scores - base) * gain);
+        highest = most;
+        total = total * shrink + t.rowSum(weights);
+        sum *= shrink;
+        late = t[c.TYPE](weights);
+      }
+      sum = t.matmul(late, c.loadKeys(a, t, c, v, true, row, own, end * N - N, keys, N, STAGES), sum);
+    }
+
+    if (c.SPLITS > 1) c.storePart(a, t, c, row, head, tile, sum, highest, total);
+    else {
+      const inverse = total === 0 ? 0 : 1 / total;
+      t.storeTile(out, [row, head, top, 0], sum * inverse);
+      const i = top + t.rows(M);
+      const at = t.index(pair) * a.queries + i;
+      const peak = total === 0 ? 0 : highest;
+      const spread = total === 0 ? 0 : Math.log2(total);
+      if (i < a.queries) {
+        a.normalisers[at] = c.MERGED ? (peak * gain + spread) * Math.LN2 : peak;
+        if (!c.MERGED) a.normalisers[t.index(a.pairs) * a.queries + at] = spread;
       }
     }
   }
 }
 
-const kernelFor = memoise((form: Form, block: number) =>
-  kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, normalisers: 'f32[]' }, attend as never, {
+const kernelFor = memoise((form: Form, tile: Tile, OVERLAPS: boolean, SPLITS: number) => {
+  const results = SPLITS > 1 ? ({ out: 'f32[]' } as const) : ({ out: `${form.TYPE}[]`, normalisers: 'f32[]' } as const);
+  return kernel({ ...schemaOf(form), ...DEAL_SCHEMA, ...results } as never, attend as never, {
     name: 'tiledAttention',
-    helpers: { ...HELPERS, stage },
-    constants: {
-      ...constantsOf(form),
-      BLOCK: block,
-      QUERIES: 16 * WARPS,
-      KEYS: Math.max(form.SIZE, form.VALUE_SIZE) > 64 ? 32 : 64,
-    },
-    maxThreads: block,
-  }),
-);
+    helpers: { ...TILE_HELPERS, scoresOf, storePart },
+    constants: { ...tileConstants(form, tile), OVERLAPS, SPLITS },
+  });
+});
 
-export function suitsTiles({ form: { TYPE, SIZE, VALUE_SIZE } }: Problem): boolean {
-  return MMA_DTYPES.includes(TYPE) && [SIZE, VALUE_SIZE].every((size) => size % 16 === 0 && size <= LARGEST_SIZE);
+/** How many blocks should share the keys of each head, so that a few queries still fill the device. */
+export function splitsFor({ sizes, stream }: Problem, { M, N }: Tile): number {
+  const room = Math.min(stream.device.info.processors / (sizes.rows * sizes.heads), sizes.keys / (4 * N));
+  return sizes.queries > M || room < 2 ? 1 : room < 8 ? 2 ** Math.floor(Math.log2(room)) : room < 32 ? 8 : 32;
 }
 
-export function tiledAttention({ stream, form, rows, sizes, inputs }: Problem, results: Results): void {
-  const block = WARPS * stream.device.info.warpSize;
-  const blocks = rows * sizes.heads * Math.ceil(sizes.queries / (16 * WARPS));
-  stream.launch(kernelFor(form, block), { blocks, block }, { ...inputs, ...sizes, ...results } as never);
+/** With several `splits`, `out` gets their parts. */
+export function tiledAttention(problem: Problem, tile: Tile, results: Results | { out: Tensor }, splits = 1): Launch[] {
+  const { form, sizes, stream } = problem;
+  const overlaps = stream.device.info.arch === 90 && form.TYPE !== 'f32' && tile.WARPS <= 8;
+  const tiles = splits > 1 ? splits : Math.ceil(sizes.queries / tile.M);
+  const [blocks, deal] = dealOf(problem, tile, sizes.rows * sizes.heads, tiles);
+  return [launchOf(kernelFor(form, tile, overlaps, splits), { blocks }, problem, ...deal, results)];
 }

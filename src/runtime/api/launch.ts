@@ -22,10 +22,11 @@ export type Size = number | DeviceArray | readonly [x: number | DeviceArray, y?:
 
 /**
  * `threads` launches exactly that many threads. `blocks` launches whole blocks, which barriers, shuffles and shared
- * memory need. 'resident' is as many blocks as the device holds at once, which a grid barrier needs.
+ * memory need. 'resident' is as many blocks as the device holds at once, which a grid barrier needs. Only a kernel with
+ * block tiles, which knows its block's size, may leave `block` out.
  */
 export type LaunchShape =
-  { threads: Size; block?: Size } | { blocks: Size | 'resident'; block: Size; sharedBytes?: number };
+  { threads: Size; block?: Size } | { blocks: Size | 'resident'; block?: Size; sharedBytes?: number };
 
 const AXES = ['x', 'y', 'z'] as const;
 const MOST_BLOCKS: Triple = [2 ** 31 - 1, 65535, 65535];
@@ -80,26 +81,37 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
   }
   if (given.threads !== undefined && program.needsBlocks) {
     throw new TypeError(
-      `Kernel ${program.name} ${isRaw(program) ? 'is raw' : 'uses barriers, shuffles or shared memory'}, so launch it with { blocks, block }.`,
+      `Kernel ${program.name} ${isRaw(program) ? 'is raw' : 'uses barriers, shuffles, shared memory or tiles'}, so launch it with { blocks, block }.`,
     );
   }
   const counts =
     given.blocks === undefined ? triple(given.threads, 'threads') : triple(resident ? 1 : given.blocks, 'blocks');
   const block =
-    given.block === undefined && given.blocks === undefined ? blockFor(counts, program) : triple(given.block, 'block');
+    given.block === undefined && given.blocks === undefined
+      ? blockFor(counts, program)
+      : triple(given.block ?? (program.tiling && program.block), 'block');
   const size = block[0] * block[1] * block[2];
+  if (program.tiling && (block[0] !== program.block || size !== program.block)) {
+    throw new RangeError(
+      `The tiles of ${program.name} make its block ${program.block} threads, not [${block}]. Leave block out.`,
+    );
+  }
   const most = program.maxThreads ?? LIMITS.blockThreads;
   if (size < 1 || size > most) {
     throw new RangeError(`A block of ${program.name} has from 1 to ${most} threads, but [${block}] has ${size}.`);
   }
-  if (program.tiles && size % info.warpSize !== 0) {
+  if (program.warpTiles && size % info.warpSize !== 0) {
     throw new RangeError(
       `Tiles need whole warps, so a block of ${program.name} must be a multiple of ${info.warpSize} threads, not ${size}.`,
     );
   }
   // Below this size there are too few threads for occupancy to matter.
   const anyBlock =
-    given.block === undefined && counts[0] >= 64 * USUAL_BLOCK && counts[0] < 2 ** 36 && counts[1] * counts[2] === 1;
+    given.threads !== undefined &&
+    given.block === undefined &&
+    counts[0] >= 64 * USUAL_BLOCK &&
+    counts[0] < 2 ** 36 &&
+    counts[1] * counts[2] === 1;
   const open = resident ? Trait.AnyBlocks : anyBlock ? Trait.AnyBlock : 0;
   const sharedBytes = sharedBytesOf(program, given.sharedBytes, info);
   const values = [0, 0, 0, block[0], block[1], block[2], 0, 0, 0, sharedBytes, open];
@@ -206,7 +218,8 @@ export function describeLaunch(
     accesses.push(value.use(context, mode, what));
     longest = Math.max(longest, value.extent);
   }
-  for (const name in args) {
+  // Every parameter has been found, so only a further name can be unknown.
+  for (const name in Object.keys(args ?? {}).length > program.params.length ? args : {}) {
     if (!program.params.some((param) => param.name === name)) {
       const names = program.params.map((param) => param.name).join(', ');
       throw new TypeError(`Kernel ${program.name} has no argument ${name}. It takes: ${names}.`);

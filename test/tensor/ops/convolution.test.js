@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { compile, cond, scope, valueAndGrad } from 'freshet';
 import { device, withEnvironment } from '../../support/devices.js';
-import { seeded } from '../../support/random.js';
+import { seeded, sweep } from '../../support/random.js';
 import { directConvolution } from './convolution-reference.js';
 
 const gpu = await device();
@@ -92,6 +92,21 @@ test('and so they do without libraries', () =>
   withEnvironment({ FRESHET_BLAS: '0' }, async (bare) => {
     for (let seed = 96; seed < 104; seed++) await check(bare, randomProblem(seed, 6, 4), seed % 3 === 0);
     await check(bare, problemOf({ batch: 1, inputs: 67, outputs: 70, image: [9, 8], window: [1, 1] }), false);
+  }));
+
+test("and with a GPU's tiles, which pad channels, split long sums and take a stride's phases apart", () =>
+  withEnvironment({ FRESHET_BLAS: '0', FRESHET_GPU_KERNELS: '1' }, async (bare) => {
+    const onGpu = bare.kind !== 'cpu';
+    for (let seed = 0; seed < (onGpu ? 16 : sweep(16)); seed++)
+      await check(bare, randomProblem(seed, onGpu ? 80 : 9, 6), false);
+    const wide = { batch: onGpu ? 5 : 1, inputs: 64, outputs: 64, image: [7, 6], channelsLast: true, dtype: 'bf16' };
+    await check(bare, problemOf({ ...wide, window: [3, 2], padding: [1, 0], stride: [2, 3] }), false);
+    await check(bare, problemOf({ ...wide, window: [1, 1], stride: [2, 2], dtype: 'f16' }), false);
+    await check(
+      bare,
+      problemOf({ batch: 3, inputs: 3, outputs: 8, image: [12, 12], window: [2, 2], channelsLast: true }),
+      false,
+    );
   }));
 
 test('problems of many blocks', async () => {

@@ -4,7 +4,7 @@ import { DTYPES, widened } from '../../../base/dtype.js';
 import { Launch, Trait, type Work } from '../../../command/command.js';
 import { threadsPerBlock, variantOf } from '../../../command/launch.js';
 import type { DeviceInfo } from '../../../command/protocol.js';
-import { HIDDEN_PARAMETERS } from '../../../kernel/abi.js';
+import { HIDDEN_PARAMETERS, type TileLaunch } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import { isRaw } from '../../../kernel/raw.js';
 import { Struct } from '../../native.js';
@@ -15,6 +15,7 @@ import type { Workspace } from '../memory/workspace.js';
 import type { Compiler } from './compiler.js';
 import { Module } from './modules.js';
 import { Occupancy } from './occupancy.js';
+import { TensorMaps } from './tensor-maps.js';
 
 /** A launch takes 4 KiB of parameters. */
 const MOST_PARAMETERS = 512;
@@ -32,6 +33,9 @@ export interface Setting {
 interface Entry {
   readonly program: Program;
   readonly variants: (Module | undefined)[];
+  /** Made at the first launch of a kernel with block tiles. */
+  tiles?: TileLaunch;
+  maps?: TensorMaps;
 }
 
 /**
@@ -58,6 +62,10 @@ export class Kernels {
   /** Each parameter has eight bytes here, and the table points at each in turn. */
   readonly #slots = new Struct(8 * MOST_PARAMETERS);
   readonly #table = new Struct(8 * MOST_PARAMETERS);
+  /** The same for a launch with tensor maps, which are too large for a slot. */
+  readonly #tableWithMaps = new Struct(8 * MOST_PARAMETERS);
+  /** The address of the table that `#writeArguments` last filled. */
+  #arguments = 0;
   readonly #node: Struct;
   readonly #overlaps: boolean;
 
@@ -146,9 +154,14 @@ export class Kernels {
   occupancy(work: Work): Occupancy {
     const module = this.module(work);
     if (module.occupancy === undefined) {
-      const { program } = this.#entry(work);
-      if (isRaw(program)) this.#checkParameters(program, module.function);
-      module.occupancy = new Occupancy(this.#driver, this.#info, module.function);
+      const entry = this.#entry(work);
+      const { program } = entry;
+      const code = module.function;
+      if (isRaw(program)) this.#checkParameters(program, code);
+      entry.tiles ??= program.tiling && this.#compiler.target.planTiles(program);
+      const { tiles } = entry;
+      if (tiles?.maps.length) entry.maps ??= new TensorMaps(program, tiles.maps, this.#memory, this.#driver.extensions);
+      module.occupancy = new Occupancy(this.#driver, this.#info, code, tiles);
     }
     return module.occupancy;
   }
@@ -157,9 +170,9 @@ export class Kernels {
     const { status: calls, check } = this.#driver;
     const v = this.#writeArguments(work, setting);
     const code = this.module(work).function;
-    const [shared, table] = [v[Launch.SharedBytes], this.#table.address];
+    const [shared, table] = [v[Launch.SharedBytes], this.#arguments];
     const status = setting.early
-      ? this.#launchEarly(stream, code, v, shared)
+      ? this.#launchEarly(stream, code, v, shared, table)
       : this.#entry(work).program.cooperative
         ? calls.launchCooperative(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table)
         : calls.launch(code, v[0], v[1], v[2], v[3], v[4], v[5], shared, stream, table, 0);
@@ -184,14 +197,18 @@ export class Kernels {
       parameters.set32(layout.block + 4 * axis, values[Launch.Block + axis]);
     }
     parameters.set32(layout.sharedBytes, values[Launch.SharedBytes]);
-    parameters.set64(layout.parameters, this.#table.address);
+    parameters.set64(layout.parameters, this.#arguments);
     return this.#driver.status.execSetKernel(exec, node, parameters.address) === 0;
   }
 
   /** Launches one block of a kernel of the back end's own, whose parameters are all of eight bytes. */
   launchPlain(stream: number, module: Module, threads: number, values: readonly number[], early = false): void {
     for (let i = 0; i < values.length; i++) this.#slots.set64(8 * i, values[i]);
-    if (early) this.#driver.check('launch', this.#launchEarly(stream, module.function, [1, 1, 1, threads, 1, 1], 0));
+    if (early)
+      this.#driver.check(
+        'launch',
+        this.#launchEarly(stream, module.function, [1, 1, 1, threads, 1, 1], 0, this.#table.address),
+      );
     else this.#driver.launch(module.function, 1, 1, 1, threads, 1, 1, 0, stream, this.#table.address, 0);
   }
 
@@ -200,8 +217,8 @@ export class Kernels {
     for (const { variants } of this.#forgotten.splice(0)) for (const module of variants) module?.unload();
   }
 
-  #launchEarly(stream: number, code: number, sizes: readonly number[], sharedBytes: number): number {
-    return this.#driver.extensions.launchEarly?.(stream, code, sizes, sharedBytes, this.#table.address) as number;
+  #launchEarly(stream: number, code: number, sizes: readonly number[], sharedBytes: number, table: number): number {
+    return this.#driver.extensions.launchEarly?.(stream, code, sizes, sharedBytes, table) as number;
   }
 
   #traitsOf(program: Program, { values }: Work): number {
@@ -228,12 +245,14 @@ export class Kernels {
   /** Gives the launch's values, with its sizes settled. */
   #writeArguments(work: Work, { workspace, origin, replay }: Setting): readonly number[] {
     const { accesses } = work;
-    const { program } = this.#entry(work);
+    const occupancy = this.occupancy(work);
+    const { program, tiles, maps } = this.#entry(work);
     const { params, cooperative } = program;
-    const values = this.occupancy(work).size(work.values, cooperative);
+    const values = occupancy.size(work.values, cooperative);
+    const mapCount = tiles?.maps.length ?? 0;
     const withLengths = !isRaw(program);
     const slots = this.#slots;
-    if (params.length + accesses.length + HIDDEN_PARAMETERS > MOST_PARAMETERS) {
+    if (params.length + accesses.length + HIDDEN_PARAMETERS + (mapCount && 16 * mapCount + 8) > MOST_PARAMETERS) {
       throw new Error(`its ${params.length} arguments take more than a launch's 4 KiB of parameters`);
     }
     let at = 0;
@@ -254,6 +273,12 @@ export class Kernels {
       .set64(at + 8, origin)
       .set64(at + 16, replay);
     if (cooperative) slots.set64(at + 24, workspace.barrier);
+    this.#arguments = (maps ? this.#tableWithMaps : this.#table).address;
+    if (maps) {
+      slots.set64(at + 24, maps.update(work));
+      this.#tableWithMaps.words.set(this.#table.words.subarray(0, (at + 32) / 4));
+      for (let i = 0; i < mapCount; i++) this.#tableWithMaps.set64(at + 32 + 8 * i, maps.addressOf(i));
+    }
     return this.#driver.vendor.foldsGrids && withLengths ? foldGrid(values) : values;
   }
 }

@@ -3,6 +3,7 @@
 import { Launch, Trait } from '../../../command/command.js';
 import { fitResident, threadsPerBlock } from '../../../command/launch.js';
 import type { DeviceInfo, KernelReport } from '../../../command/protocol.js';
+import type { TileLaunch } from '../../../kernel/abi.js';
 import { out } from '../../native.js';
 import { CU } from '../driver/abi.js';
 import type { Driver } from '../driver/driver.js';
@@ -17,10 +18,12 @@ export class Occupancy {
   readonly #driver: Driver;
   readonly #info: DeviceInfo;
   readonly #function: number;
+  readonly #tiles: TileLaunch | undefined;
   #bestBlock: number | undefined;
   #sharedBytesAllowed = 0;
 
-  constructor(driver: Driver, info: DeviceInfo, code: number) {
+  constructor(driver: Driver, info: DeviceInfo, code: number, tiles?: TileLaunch) {
+    this.#tiles = tiles;
     this.#driver = driver;
     this.#info = info;
     this.#function = code;
@@ -28,6 +31,7 @@ export class Occupancy {
 
   /** The launch's values, with the sizes that it left open filled in. Throws if the card cannot run it. */
   size(given: readonly number[], cooperative: boolean): readonly number[] {
+    if (this.#tiles) return this.#sizeTiled(given, this.#tiles);
     const traits = given[Launch.Variant];
     this.#allowShared(given[Launch.SharedBytes]);
     if (traits & Trait.AnyBlock) {
@@ -42,7 +46,11 @@ export class Occupancy {
     );
   }
 
-  report(block: number = this.#best(), dynamicSharedBytes = 0): KernelReport {
+  report(given?: number, givenBytes = 0): KernelReport {
+    const [block, dynamicSharedBytes] = [
+      this.#tiles?.threads ?? given ?? this.#best(),
+      this.#tiles?.sharedBytes ?? givenBytes,
+    ];
     this.#allowShared(dynamicSharedBytes);
     const { processors, warpSize, threadsPerProcessor } = this.#info;
     const blocks = this.#perProcessor(block, dynamicSharedBytes);
@@ -55,6 +63,16 @@ export class Occupancy {
       residentBlocks: blocks * processors,
       occupancy: (blocks * Math.ceil(block / warpSize) * warpSize) / threadsPerProcessor,
     };
+  }
+
+  /** The launch's count of threads stays that of the threads which the program sees. */
+  #sizeTiled(given: readonly number[], { threads, sharedBytes }: TileLaunch): readonly number[] {
+    this.#allowShared(sharedBytes);
+    const isOpen = given[Launch.Variant] & Trait.AnyBlocks;
+    const values = isOpen
+      ? fitResident(given, this.#perProcessor(threads, sharedBytes) * this.#info.processors)
+      : given;
+    return values.with(Launch.Block, threads).with(Launch.SharedBytes, sharedBytes);
   }
 
   #attribute(name: number): number {

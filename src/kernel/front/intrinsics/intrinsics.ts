@@ -6,6 +6,7 @@ import type { Extent, Promises } from '../../ir.js';
 import { type BuiltinCall, builtin, type Meaning, type Namespace, NOTHING } from '../builder.js';
 import { not } from '../operators.js';
 import { refuse } from '../source/source.js';
+import { TILES } from '../tiles/functions.js';
 import { bitcast, cast } from '../types/casts.js';
 import { checkSign, checkWhole, isLoose } from '../types/notes.js';
 import { convert, geometry, integer, literal, promote, settle } from '../types/types.js';
@@ -17,7 +18,6 @@ import { real, scalarFunction } from './math.js';
 import { MATRICES } from './matrices.js';
 import { asCount, copyVector, dynamicArray, newArray } from './memory.js';
 import { random } from './random.js';
-import { TILES } from './tiles.js';
 import { lifted, loadFrom, storeFrom, VECTORS } from './vectors.js';
 
 function asDType(meaning: Meaning): DType {
@@ -86,6 +86,7 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   ),
   erf: scalarFunction(1, 1, real('erf')),
   fastExp: scalarFunction(1, 1, real('fastExp')),
+  fastExp2: scalarFunction(1, 1, real('fastExp2')),
   rsqrt: scalarFunction(1, 1, real('rsqrt')),
   fma: scalarFunction(3, 3, real('fma')),
   mulHi: scalarFunction(2, 2, (a, b) => promote('mulHi', 'u32', [a, b])),

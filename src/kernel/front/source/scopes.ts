@@ -38,6 +38,10 @@ function namesIn(pattern: Pattern | null): Identifier[] {
   }
 }
 
+function declareParameters(params: readonly Pattern[], { names }: Scope): void {
+  for (const { name } of params.flatMap(namesIn)) names.set(name, { name, constant: false, reassigned: false });
+}
+
 export function childrenOf(node: AnyNode): AnyNode[] {
   const children: AnyNode[] = [];
   for (const key in node) {
@@ -60,9 +64,11 @@ export function resolveScopes(source: Source): Scopes {
 
   const visit = (node: AnyNode, outer: Scope, depth: number): void => {
     if (depth > LIMITS.nesting) throw source.error(node.start, TOO_DEEP);
-    if (node.type.includes('Function')) return;
-    const opens = node.type === 'BlockStatement' || node.type === 'ForStatement';
+    const isArrow = node.type === 'ArrowFunctionExpression';
+    if (node.type.includes('Function') && !isArrow) return;
+    const opens = isArrow || node.type === 'BlockStatement' || node.type === 'ForStatement';
     const scope = opens ? { names: new Map(), parent: outer } : outer;
+    if (isArrow) declareParameters(node.params, scope);
     // What `undoRewrites` marks as imported is free, even if a variable has its name.
     if (node.type === 'Identifier' && !('imported' in node)) uses.push([node, scope]);
     if (node.type === 'AssignmentExpression') targets.push(...namesIn(node.left));
@@ -83,7 +89,7 @@ export function resolveScopes(source: Source): Scopes {
     for (const child of childrenOf(node)) visit(child, scope, depth + 1);
   };
 
-  for (const { name } of params.flatMap(namesIn)) top.names.set(name, { name, constant: false, reassigned: false });
+  declareParameters(params, top);
   for (const node of [...params, body]) visit(node, top, 0);
 
   const declarations = new Map<Identifier, Declaration>();

@@ -29,6 +29,7 @@ export function widenSubscripts(draft: Draft): void {
   const subscripts: Expression[] = [];
   eachAccess(body, (access) => isArgument(access) && subscripts.push(access.index));
   eachStatement(body, (statement) => {
+    if (statement.kind === 'tileCall' && isArgument(statement)) subscripts.push(...statement.operands);
     if ('places' in statement) for (const place of statement.places) if (isArgument(place)) subscripts.push(place.at);
   });
   const lossy = subscripts.filter((it) => widening.isLossy(it));

@@ -3,6 +3,7 @@
 import type { Codec, DType } from '../../../base/dtype.js';
 import type { Dialect } from './dialect.js';
 import { WAIT_FOR_LAST } from './overlap.js';
+import { coresOf } from './tiles/cores.js';
 
 /** One instruction covers 8 of a tile's columns, and 16 terms of their sums, or 8 before sm_80. */
 function mma(dtype: DType, terms: 8 | 16): string[] {
@@ -32,7 +33,17 @@ function fp8Codec(format: 'e4m3' | 'e5m2'): Pick<Codec, 'encodeC' | 'decodeC'> {
   };
 }
 
-export function cudaDialect(arch: number): Dialect {
+/** The most shared memory of a block, by compute capability. */
+export const SHARED_KIB: Readonly<Record<number, number>> = { 75: 64, 80: 163, 86: 99, 87: 163, 89: 99, 90: 227 };
+
+export interface CudaTarget {
+  readonly arch: number;
+  /** The driver will compile it, perhaps for a later card. */
+  readonly ptx?: boolean;
+  readonly sharedBytes?: number;
+}
+
+export function cudaDialect({ arch, ptx, sharedBytes = (SHARED_KIB[arch] ?? 99) << 10 }: CudaTarget): Dialect {
   const convert = (type: string): string =>
     `unsigned short h; asm("cvt.rn.${type}.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;`;
   const extreme = (name: string): string | undefined =>
@@ -40,6 +51,8 @@ export function cudaDialect(arch: number): Dialect {
   const integers = { i32: 'int', u32: 'uint', i64: 'll', u64: 'ull' };
   return {
     warpSize: 32,
+    cores: coresOf(arch, ptx),
+    sharedBytes,
     codecs: {
       f16: { encodeC: convert('f16'), decodeC: widen('h') },
       bf16: arch >= 80 ? { encodeC: convert('bf16') } : {},
@@ -47,7 +60,7 @@ export function cudaDialect(arch: number): Dialect {
     },
     minF32: extreme('min'),
     maxF32: extreme('max'),
-    fastExp: 'float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x * 1.4426950408889634f)); return r;',
+    fastExp2: 'float r; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(r) : "f"(x)); return r;',
     shuffle: '__shfl_sync(0xffffffffu >> (32 - lanes), value, from)',
     shuffleUp: '__shfl_up_sync(0xffffffffu >> (32 - lanes), value, step)',
     butterfly: '__shfl_xor_sync(0xffffffffu, value, mask)',

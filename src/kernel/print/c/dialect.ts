@@ -1,18 +1,22 @@
 // What differs between vendors' C. The printer and its support functions assume nothing beyond this table.
 
 import type { Codec, DType } from '../../../base/dtype.js';
+import type { TensorCores } from './tiles/cores.js';
 
 export const INLINE = '__device__ __forceinline__';
 
 export interface Dialect {
   readonly warpSize: number;
+  readonly cores: TensorCores;
+  /** The most shared memory that a block can have. */
+  readonly sharedBytes: number;
   /** Instructions that convert a narrow float, in place of the plain C of its record. */
   readonly codecs?: Partial<Record<DType, Partial<Pick<Codec, 'encodeC' | 'decodeC'>>>>;
   /** Bodies of functions of the floats `a` and `b`, where one instruction propagates NaN. */
   readonly minF32?: string;
   readonly maxF32?: string;
-  /** The body of a function of the float `x`, where there is a shorter way than `__expf`. */
-  readonly fastExp?: string;
+  /** The body of a function of the float `x`, where there is a shorter way than `exp2f`. */
+  readonly fastExp2?: string;
   /** An expression for the `value` of lane `from`, in a warp whose first `lanes` lanes exist. */
   readonly shuffle: string;
   /** The same for lane `lane - step`, if there is one. */

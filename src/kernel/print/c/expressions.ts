@@ -153,6 +153,8 @@ export class CExpressions {
         return `(${DTYPES[type].c})${from === 'f32' ? '__float_as_uint' : '__double_as_longlong'}(${a})`;
       case 'fastExp':
         return type === 'f32' ? `fr_fastExp(${a})` : `exp(${a})`;
+      case 'fastExp2':
+        return type === 'f32' ? `fr_fastExp2(${a})` : `exp2(${a})`;
       case 'min':
       case 'max':
       case 'sign':

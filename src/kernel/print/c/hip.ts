@@ -2,6 +2,7 @@
 
 import { DTYPES } from '../../../base/dtype.js';
 import type { Dialect } from './dialect.js';
+import { CORES } from './tiles/cores.js';
 
 export interface HipTarget {
   /** The width of a wavefront. */
@@ -26,6 +27,8 @@ export function hipDialect({ warpSize, clockKhz }: HipTarget): Dialect {
   const fence = (order: string): string => `__builtin_amdgcn_fence(__ATOMIC_${order}, "wavefront");`;
   return {
     warpSize,
+    cores: CORES.none,
+    sharedBytes: 64 << 10,
     shuffle: '__shfl(value, from)',
     shuffleUp: '__shfl_up(value, step)',
     butterfly: '__shfl_xor(value, mask)',

@@ -7,17 +7,19 @@ import { LIMITS } from '../../limits.js';
 import { eachAccess, eachStatement, someStatement } from '../../walk.js';
 import { Lines } from '../lines.js';
 import { wordsOf } from '../tables.js';
-import { cudaDialect } from './cuda.js';
+import { type CudaTarget, cudaDialect } from './cuda.js';
 import type { Dialect } from './dialect.js';
 import { CExpressions } from './expressions.js';
 import { type HipTarget, hipDialect } from './hip.js';
 import { CStatements } from './statements.js';
 import { supportFor } from './support.js';
+import { planTiles, type TilePlan } from './tiles/plan.js';
+import { assignRoles, declareTiles } from './tiles/roles.js';
 
 const SHARED = '__shared__ __attribute__((aligned(16))) ';
 
-export function printCuda(program: Program, variant: Variant, target: { readonly arch: number }): string {
-  return printC(program, variant, cudaDialect(target.arch));
+export function printCuda(program: Program, variant: Variant, target: CudaTarget): string {
+  return printC(program, variant, cudaDialect(target));
 }
 
 export function printHip(program: Program, variant: Variant, target: HipTarget): string {
@@ -26,13 +28,18 @@ export function printHip(program: Program, variant: Variant, target: HipTarget):
 }
 
 function printC(program: Program, variant: Variant, dialect: Dialect): string {
-  const code = printKernel({ program, firstSite: 0, firstPrint: 0 }, program.entry, variant, dialect);
-  return [
+  const plan = program.tiling && planTiles(program, dialect.cores, dialect.sharedBytes);
+  const code = printKernel({ program, firstSite: 0, firstPrint: 0 }, program.entry, variant, dialect, plan);
+  const text = [
     program.sites.length + program.prints.length > 0 ? FAULT_PRELUDE : 'struct FreshetLog;',
     ...(program.prints.length > 0 ? [PRINT_PRELUDE] : []),
     ...supportFor(code, dialect),
     code,
   ].join('\n');
+  if (!plan?.specialised) return text;
+  // The loaders take no part in barriers. Registers can move between warps only in a kernel that has no calls.
+  const barrier = `asm volatile("bar.sync 1, ${program.block};" ::: "memory")`;
+  return text.replaceAll('__syncthreads()', barrier).replaceAll('__noinline__', '__forceinline__');
 }
 
 /**
@@ -44,6 +51,7 @@ function printKernel(
   entry: string,
   variant: Variant,
   dialect: Dialect,
+  plan?: TilePlan,
 ): string {
   const { kernels = [] } = program;
   const entries = kernels.map((_, at) => `${entry}_child${at}`);
@@ -53,10 +61,13 @@ function printKernel(
     return printKernel(placed, entries[at], { ...variant, distinct: false, wholeWarps: false }, dialect);
   });
   const c = new CExpressions(program, variant.wide);
-  const statements = new CStatements(program, variant, c, dialect, { firstPrint, entries });
+  const tiled = plan && { program, plan, c };
+  const [head, state, tail] = [new Lines(1), new Lines(1), new Lines(1)];
+  if (program.sites.length > 0) printFaultReport(program, firstSite, c, state, tail);
+  const body = tiled ? assignRoles(tiled, [String(tail)]) : program.body;
+  const statements = new CStatements({ ...program, body }, variant, c, dialect, { firstPrint, entries });
   statements.printKernel();
 
-  const [head, tail] = [new Lines(1), new Lines(1)];
   const grid = variant.wide && dialect.foldsGrids ? unfoldGrid(head) : GRID;
   if (!program.needsBlocks) head.add(`if (${outsideLaunch(program, variant, grid)}) return;`);
   for (const name of c.geometry) {
@@ -64,10 +75,19 @@ function printKernel(
       `const ${name === 'lanes' || name === 'warps' ? 'int' : c.type('index')} ${name} = ${coordinate(name, program, variant, dialect, grid)};`,
     );
   }
+  const packed = new Set<number>();
+  eachStatement(program.body, (it) => {
+    if (it.kind === 'tiled' && it.operation === 'pack') packed.add(it.to);
+    const left = it.kind === 'tiled' && it.operation === 'product' ? it.a.array : undefined;
+    if (left !== undefined && DTYPES[program.arrays[left].dtype].mma) packed.add(left);
+  });
   for (const [id, array] of program.arrays.entries()) {
-    if (array.space === 'global') continue;
-    const type = DTYPES[array.dtype].c;
-    if (array.space === 'constant') {
+    if (array.space === 'global' || 'tile' in array) continue;
+    const type = array.space === 'local' && array.indices ? c.type('index') : DTYPES[array.dtype].c;
+    if (packed.has(id)) {
+      head.add(`unsigned ${c.array(id)}_words[${array.length / 2}];`);
+      head.add(`${type}* const ${c.array(id)} = (${type}*)${c.array(id)}_words;`);
+    } else if (array.space === 'constant') {
       head.add(`static const unsigned __attribute__((aligned(8))) table${id}[] = {${wordsOf(array)}};`);
       head.add(`const ${type}* const ${c.array(id)} = (const ${type}*)table${id};`);
     } else if (array.dynamic) {
@@ -78,13 +98,17 @@ function printKernel(
   }
   if (c.geometry.has('warps')) head.add(`__shared__ unsigned long long scratch[${LIMITS.collectiveBytes / 8}];`);
   if (program.cooperative) head.add('bool gave_up = false;');
+  for (const line of tiled ? declareTiles(tiled) : []) head.add(line);
   for (const [id, { type }] of program.variables.entries()) head.add(`${c.type(type)} ${c.variable(id)};`);
-  if (program.sites.length > 0) printFaultReport(program, firstSite, c, head, tail);
 
-  const limits = [program.block ?? program.maxThreads, dialect.boundsBlocks && program.minBlocks].filter(Boolean);
+  const threads = plan?.threads ?? program.block ?? program.maxThreads;
+  const limits = [threads, dialect.boundsBlocks && (plan?.blocksPerProcessor ?? program.minBlocks)].filter(Boolean);
   const bounds = limits.length > 0 ? `__launch_bounds__(${limits.join(', ')}) ` : '';
-  const signature = `extern "C" __global__ void ${bounds}${entry}(\n    ${parameters(program, variant, c).join(',\n    ')})`;
-  return [...children, `${signature} {`, head, statements.lines, tail, '}\n'].map(String).filter(Boolean).join('\n');
+  const signature = `extern "C" __global__ void ${bounds}${entry}(\n    ${[...parameters(program, variant, c), ...mapParameters(plan)].join(',\n    ')})`;
+  return [...children, `${signature} {`, head, state, statements.lines, tail, '}\n']
+    .map(String)
+    .filter(Boolean)
+    .join('\n');
 }
 
 function parameters(program: Program, variant: Variant, c: CExpressions): string[] {
@@ -106,6 +130,11 @@ function parameters(program: Program, variant: Variant, c: CExpressions): string
     'FreshetLog* fault_log, unsigned long long origin, const unsigned* replay',
     ...(program.cooperative ? ['unsigned* grid_words'] : []),
   ];
+}
+
+function mapParameters(plan: TilePlan | undefined): string[] {
+  const maps = plan?.maps.map((_, at) => `const __grid_constant__ fr_map map${at}`) ?? [];
+  return maps.length > 0 ? ['unsigned bulk', ...maps] : [];
 }
 
 /** Expressions for a block's place and for the number of blocks, by axis. */
@@ -151,7 +180,7 @@ function coordinate(name: string, program: Program, variant: Variant, { warpSize
     global: globalIndex(axis, program, variant, grid),
     local: `threadIdx.${axis}`,
     block: grid.block[axis],
-    blockSize: `blockDim.${axis}`,
+    blockSize: axis === 'x' && program.block ? `${program.block}` : `blockDim.${axis}`,
     blocks: grid.blocks[axis],
     threads: `extent_${axis}`,
     lane: `${flat} % ${warpSize}u`,

@@ -64,7 +64,10 @@ export class CStatements {
     let total = 0;
     for (const statement of body) {
       let size = bodiesOf(statement).reduce((sum, inner) => sum + this.#planUnrolling(inner), 1);
-      if (statement.kind === 'loop' && statement.turns !== undefined) {
+      if (statement.kind === 'loop' && statement.unroll) {
+        this.#unrolled.add(statement);
+        size *= statement.turns ?? 1;
+      } else if (statement.kind === 'loop' && statement.turns !== undefined && statement.unroll === undefined) {
         let most: number = UNROLL.turns;
         eachAccess(statement.body, ({ array, index }) => {
           if (this.#program.arrays[array].space === 'local' && index.kind !== 'constant')
@@ -83,7 +86,7 @@ export class CStatements {
   /** An overlapped kernel lets the next kernel start at once, so it must not end before the previous one has ended. */
   printKernel(): void {
     if (this.#variant.overlapped) this.lines.add(LET_NEXT_START);
-    if (!this.#variant.ahead) this.#wait();
+    if (!this.#variant.ahead || this.#program.tiling) this.#wait();
     this.print(this.#program.body);
     this.#finishCopies();
     this.#wait();
@@ -136,6 +139,7 @@ export class CStatements {
         break;
       case 'loop':
         if (this.#unrolled.has(statement)) lines.add('#pragma unroll');
+        else if (statement.unroll === false) lines.add('#pragma unroll 1');
         lines.nest(`while (${c.print(statement.test)})`, () => this.#maybe(statement.body));
         break;
       case 'block':
@@ -168,6 +172,10 @@ export class CStatements {
       case 'mma':
       case 'storeTile':
         this.#tile(statement);
+        break;
+      case 'tiled':
+        if (statement.operation === 'printed') for (const line of statement.lines) lines.add(line);
+        else this.print(statement.body);
         break;
       case 'collective':
         this.#collective(statement);

@@ -3,7 +3,8 @@
 import { DTYPES, type DType, NARROW_FLOATS } from '../../../base/dtype.js';
 import { cooperation } from './cooperation.js';
 import { type Dialect, INLINE } from './dialect.js';
-import { tiles } from './tiles.js';
+import { tileSupport } from './tiles/support.js';
+import { warpTiles } from './warp-tiles.js';
 
 const GENERIC = `template <class T> ${INLINE}`;
 /** `T` is an integer type, and `U` its unsigned twin, in which overflow is defined. */
@@ -53,7 +54,8 @@ ${INLINE} ${DTYPES[to].c} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.
     fr_to_u64: saturate('u64'),
     fr_min: extreme('min', dialect.minF32),
     fr_max: extreme('max', dialect.maxF32),
-    fr_fastExp: `${INLINE} float fr_fastExp(float x) { ${dialect.fastExp ?? 'return __expf(x);'} }`,
+    fr_fastExp2: `${INLINE} float fr_fastExp2(float x) { ${dialect.fastExp2 ?? 'return exp2f(x);'} }`,
+    fr_fastExp: `${INLINE} float fr_fastExp(float x) { return ${dialect.fastExp2 ? `fr_fastExp2(x * ${Math.LOG2E}f)` : '__expf(x)'}; }`,
     fr_sign: `${GENERIC} T fr_sign(T x) { return x > (T)0 ? (T)1 : x < (T)0 ? (T)-1 : x; }`,
     fr_round: `${GENERIC} T fr_round(T x) { T up = ceil(x); return up - (T)0.5 > x ? up - (T)1 : up; }`,
     // JavaScript, unlike C, gives NaN for 1 to the power of NaN or of an infinity.
@@ -99,7 +101,8 @@ ${INLINE} ${DTYPES[to].c} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.
     fr_clock: `${INLINE} long long fr_clock() { ${dialect.nanoseconds} }`,
     fr_shared_bytes: `${INLINE} unsigned fr_shared_bytes() { ${dialect.dynamicSharedBytes} }`,
     ...cooperation(dialect),
-    ...tiles(dialect),
+    ...warpTiles(dialect),
+    ...tileSupport(dialect),
   };
 }
 

@@ -169,7 +169,8 @@ export class JsExpressions {
       case 'load': {
         const { element, check, tell, first } = this.access(expression.access);
         const loaded = decode(this.#program.arrays[expression.access.array].dtype, element);
-        const value = tell ? `(${first ? `${first}, ` : ''}${tell('read')}, ${loaded})` : loaded;
+        const early = tell && this.#program.origins[expression.access.origin as number].early;
+        const value = tell ? `(${first ? `${first}, ` : ''}${tell(early ? 'readEarly' : 'read')}, ${loaded})` : loaded;
         return check ? `(${check.test} ? ${value} : (${check.fail}, ${zero(expression.type)}))` : value;
       }
       case 'narrow': {
@@ -215,6 +216,7 @@ export class JsExpressions {
   #cast(operand: Expression, type: Type): string {
     const from = operand.type;
     const to = type === 'index' && !this.#wide ? 'i32' : type;
+    if (operand.kind === 'parameter' && from === 'i64' && type === 'index') return `index${operand.id}`;
     const small = isLong(to) ? undefined : this.#small(operand);
     const value = small ?? this.print(operand);
     if (isLong(from) && small === undefined) {
@@ -256,6 +258,7 @@ function real(operator: string, type: 'f32' | 'f64', operands: readonly string[]
   if (operator === 'neg') return `(-${a})`;
   let value = `${operator === 'erf' || operator === 'fma' ? '' : 'Math.'}${operator}(${operands.join(', ')})`;
   if (Object.hasOwn(INFIX, operator)) value = `(${a} ${INFIX[operator]} ${b})`;
+  if (operator === 'fastExp2') value = `2 ** ${a}`;
   if (operator === 'fastExp') value = `Math.exp(${a})`;
   if (operator === 'rsqrt') value = `(1 / Math.sqrt(${a}))`;
   // The product of two f32 is exact in a double.

@@ -52,6 +52,10 @@ export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layo
       if (!synchronises([statement])) {
         const last = steps.at(-1);
         (last?.kind === 'phase' ? last.body : open(steps)).push(statement);
+      } else if (statement.kind === 'tiled') {
+        split(statement.body, steps);
+      } else if (statement.kind === 'barrier' && statement.internal) {
+        open(steps);
       } else if (statement.kind === 'block') {
         split(statement.body, steps).push({ kind: 'wake', label: statement.label });
       } else if (statement.kind === 'loop') {
@@ -86,7 +90,9 @@ export function splitIntoPhases(program: Program): { steps: Step[]; layout: Layo
     }
     return steps;
   };
-  return { steps: split(program.body, []), layout: layOut(program, phases, collected) };
+  // The race check dates the loads of tiles to before this barrier.
+  const steps = split(program.body, program.tiling ? [{ kind: 'barrier' }] : []);
+  return { steps, layout: layOut(program, phases, collected) };
 }
 
 /**

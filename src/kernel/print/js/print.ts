@@ -4,7 +4,7 @@ import { DTYPES, type DType } from '../../../base/dtype.js';
 import { isDynamic, type Program, type Statement, type Type } from '../../ir.js';
 import { LIMITS } from '../../limits.js';
 import { ORIGIN_SHIFT } from '../../monitor.js';
-import { eachExpression } from '../../walk.js';
+import { eachExpression, holdersOf } from '../../walk.js';
 import { Lines } from '../lines.js';
 import { wordsOf } from '../tables.js';
 import { JsExpressions, type Layout, wrap, zero } from './expressions.js';
@@ -32,7 +32,7 @@ export function printJs(program: Program, variant: JsVariant): string {
   const masked = steps.some(({ kind }) => kind !== 'phase');
   const used = new Set<number>();
   if (monitored) eachExpression(program.body, (it) => it.kind === 'variable' && used.add(it.id));
-  printSteps(steps, { ...variant, program, js, lines: body, masked, used });
+  printSteps(steps, { ...variant, program, layout, js, lines: body, masked, used });
 
   const lines = new Lines();
   lines.add("'use strict';");
@@ -50,14 +50,14 @@ export function printJs(program: Program, variant: JsVariant): string {
       lines.add(`const bytes${id} = new Uint8Array(a${id}.buffer);`);
     }
     for (const [id, { type }] of program.variables.entries()) {
-      if (!layout.variables.has(id)) lines.add(`let v${id} = ${zero(type)};`);
+      if (!layout.variables.has(id) && !program.tiling) lines.add(`let v${id} = ${zero(type)};`);
     }
     for (const id of layout.scattered) {
       lines.add(
         `let ${Array.from({ length: Number(js.length(id)) }, (_, i) => `${js.slot(id, `${i}`)} = 0`).join(', ')};`,
       );
     }
-    for (let id = 0; id < js.subscripts; id++) lines.add(`let k${id} = 0;`);
+    for (let id = 0; id < js.subscripts && !program.tiling; id++) lines.add(`let k${id} = 0;`);
     for (const id of monitoredShared)
       lines.add(`const m${id} = monitor.shared(${js.length(id)}, ${program.cooperative ? 'undefined' : id});`);
   };
@@ -101,7 +101,11 @@ function printStorage(program: Program, layout: Layout, wide: boolean, threads: 
   }
   for (const [id, array] of program.arrays.entries()) {
     if (array.space === 'global' || array.space === 'constant' || array.dynamic || layout.scattered.has(id)) continue;
-    allocate(`a${id}`, array.dtype, `${array.length}${layout.arrays.has(id) ? ` * ${threads}` : ''}`);
+    allocate(
+      `a${id}`,
+      array.indices ? (wide ? 'f64' : 'i32') : array.dtype,
+      `${array.length}${layout.arrays.has(id) ? ` * ${threads}` : ''}`,
+    );
     if (array.space === 'shared') lines.add(`const bytes${id} = new Uint8Array(a${id}.buffer);`);
   }
 }
@@ -113,7 +117,10 @@ function asIndex(value: string, wide: boolean): string {
 
 function printLaunch(program: Program, wide: boolean, warpSize: number, lines: Lines): void {
   for (const [id, { dtype, array }] of program.params.entries()) {
-    if (!array) lines.add(`const p${id} = ${wrap(dtype, `launch.args[${id}]`)};`);
+    if (array) continue;
+    lines.add(`const p${id} = ${wrap(dtype, `launch.args[${id}]`)};`);
+    // Sizes and strides come as i64, and a bigint is slow to convert.
+    if (dtype === 'i64') lines.add(`const index${id} = Number(BigInt.asIntN(${wide ? 64 : 32}, p${id}));`);
   }
   for (const [id, array] of program.arrays.entries()) {
     if (array.space !== 'global') continue;
@@ -157,6 +164,7 @@ function printBlock(program: Program, wide: boolean, masked: boolean, lines: Lin
 
 interface Printer extends JsVariant {
   readonly program: Program;
+  readonly layout: Layout;
   readonly js: JsExpressions;
   readonly lines: Lines;
   /** It has barriers or a warp's operations, so threads may be asleep. */
@@ -202,9 +210,29 @@ function printSteps(steps: readonly Step[], printer: Printer): void {
         break;
       }
       case 'phase':
-        printPhase(step.body, printer);
+        (program.tiling ? printPhaseApart : printPhase)(step.body, printer);
     }
   }
+}
+
+/** A kernel with block tiles is too long for V8 to optimise as one function, so each of its phases is one. */
+function printPhaseApart(body: readonly Statement[], printer: Printer): void {
+  if (body.length === 0) return;
+  const { program, layout, js, lines } = printer;
+  const first = js.subscripts;
+  const loop = new Lines(1);
+  printPhase(body, { ...printer, lines: loop });
+  const { reads, writes } = holdersOf({ kind: 'block', label: 0, body: [...body] }, program.arrays);
+  const own = [...new Set([...reads, ...writes])].filter((id) => id >= 0 && !layout.variables.has(id));
+  lines.nest(
+    '(() =>',
+    () => {
+      for (const id of own) lines.add(`let v${id} = ${zero(program.variables[id].type)};`);
+      for (let id = first; id < js.subscripts; id++) lines.add(`let k${id} = 0;`);
+      lines.add(String(loop).trimStart());
+    },
+    ')();',
+  );
 }
 
 /** A loop over the block's threads. */

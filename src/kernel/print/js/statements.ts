@@ -100,6 +100,9 @@ export class JsStatements {
         this.print(statement.body);
         js.copying = false;
         break;
+      case 'tiled':
+        this.print(statement.body);
+        break;
       case 'fence':
         if (js.monitored) lines.add(`monitor.fence(thread, ${statement.scope === 'device'});`);
         break;

@@ -1,4 +1,4 @@
-// Lowers tensor-core tiles. A tile in memory is checked as a whole, and an operation on a bad one is skipped.
+// Lowers the 16×16 tiles of a single warp. A tile in memory is checked as a whole, and an operation on a bad one is skipped.
 
 import { type DType, MMA_DTYPES } from '../../../base/dtype.js';
 import { type Expression, TILE, type TilePlace, type TileStatement } from '../../ir.js';
@@ -86,7 +86,7 @@ function mmaTransposed(call: BuiltinCall): Meaning {
   return emit(call, 'mma', tile, [a, checked(call, 4, [a.dtype], rows, terms)], { terms, rows });
 }
 
-export const TILES: Readonly<Record<string, Builtin>> = {
+export const WARP_TILES: Readonly<Record<string, Builtin>> = {
   tile: builtin(0, ({ builder }) => {
     const id = newArray(builder, 'local', 'f32', TILE.perLane);
     builder.emit({ kind: 'zero', array: id });

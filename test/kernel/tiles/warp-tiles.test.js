@@ -3,10 +3,10 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { kernel, open } from 'freshet';
-import { toF16Bits } from '../../dist/base/half.js';
-import { buildCpuKernel } from '../../dist/kernel/print/js/run.js';
-import { range, seeded } from './data.js';
-import { info, run } from './run.js';
+import { toF16Bits } from '../../../dist/base/half.js';
+import { buildCpuKernel } from '../../../dist/kernel/print/js/run.js';
+import { range, seeded } from '../data.js';
+import { info, run } from '../run.js';
 
 const random = seeded(16);
 /** Small integers, whose products and sums are exact in every type here. */

@@ -1,4 +1,4 @@
-// The C for 16×16 tensor-core tiles, in the fragment layouts of PTX's mma.m16n8k16.
+// The C for the 16×16 tiles of a single warp, in the fragment layouts of PTX's mma.m16n8k16.
 
 import { DTYPES, type DType, MMA_DTYPES } from '../../../base/dtype.js';
 import { type Dialect, INLINE } from './dialect.js';
@@ -127,7 +127,7 @@ ${EACH_ELEMENT}
 }
 
 /** Each function is listed after those that it calls. */
-export function tiles(dialect: Dialect): Record<string, string> {
+export function warpTiles(dialect: Dialect): Record<string, string> {
   const each = (name: string, define: (dtype: DType) => string): Record<string, string> =>
     Object.fromEntries(MMA_DTYPES.map((dtype) => [`${name}_${dtype}`, define(dtype)]));
   return {

@@ -1,0 +1,86 @@
+// Offers a pass of attention to the card's library, where that is faster than Freshet's own kernels.
+
+import { DTYPES } from '../../base/dtype.js';
+import type { Tensor } from '../../index.js';
+import type { Backward, Gradients, Launch, Problem, Results, Strides } from './problem.js';
+
+/** With fewer multiplications than this, a pass is too short to repay the second that the library takes to compile it. */
+const LEAST_WORK = 2 ** 29;
+
+/**
+ * The library compiles for each shape, so it gets only shapes that are likely to repeat: those in a graph, and round
+ * lengths. The choice never depends on what has run before, so a program gets the same bits each time.
+ */
+export function suitsLibrary({ stream, form, sizes }: Problem, isRecorded: boolean): boolean {
+  const { rows, heads, queries, keys, offset, after } = sizes;
+  const isPlain = !(form.mask || form.lengths || form.offsets || form.CAPPED || form.LIMITS_BEFORE) && form.RISING;
+  const isTriangle = after === 0 && (offset === 0 || (offset === keys - queries && offset > 0));
+  return (
+    stream.device.kind === 'cuda' &&
+    DTYPES[form.TYPE].bytes === 2 &&
+    isPlain &&
+    (!form.LIMITS_AFTER || isTriangle) &&
+    Math.max(form.SIZE, form.VALUE_SIZE) <= 128 &&
+    Math.min(queries, keys) >= 64 &&
+    (isRecorded || (queries | keys) % 64 === 0) &&
+    rows * heads * queries * keys * form.SIZE >= LEAST_WORK
+  );
+}
+
+/** On Hopper, Freshet's gradient is the faster for small heads. */
+export function gradientSuitsLibrary({ stream, form }: Problem): boolean {
+  return form.MERGED && (stream.device.info.arch !== 90 || form.SIZE > 64);
+}
+
+function issue(
+  { stream, form, sizes }: Problem,
+  pass: 'forward' | 'gradient',
+  strides: Strides<string>,
+  names: readonly string[],
+  arrays: Record<'reads' | 'writes', Tensor[]>,
+  launches: readonly Launch[],
+): void {
+  const { rows, heads, group, queries, keys, scale, offset } = sizes;
+  const call = {
+    ...{ dtype: form.TYPE, rows, heads, kvHeads: heads / group, queries, keys, scale },
+    type: 'attention',
+    pass,
+    size: form.SIZE,
+    valueSize: form.VALUE_SIZE,
+    causal: form.LIMITS_AFTER ? { offset } : undefined,
+    strides: names.map((name) => [strides[`${name}Row`], strides[`${name}Head`], strides[`${name}Step`]] as const),
+  } as const;
+  stream.callOrLaunch(call, arrays, launches as never);
+}
+
+/** `launches` run if no library takes the call. */
+export function callForward(problem: Problem, { out, normalisers }: Results, launches: readonly Launch[]): void {
+  const { q, k, v } = problem.inputs;
+  issue(
+    problem,
+    'forward',
+    { ...problem.sizes },
+    ['q', 'k', 'v', 'out'],
+    { reads: [q, k, v], writes: [out, normalisers] },
+    launches,
+  );
+}
+
+export function callGradient(
+  problem: Problem,
+  backward: Backward,
+  { arrays, strides }: Gradients,
+  launches: readonly Launch[],
+): void {
+  const { q, k, v } = problem.inputs;
+  const reads = [q, k, v, backward.out, backward.normalisers, backward.grad];
+  const names = ['q', 'k', 'v', 'out', 'out', 'dq', 'dk', 'dv'];
+  issue(
+    problem,
+    'gradient',
+    { ...problem.sizes, ...strides },
+    names,
+    { reads, writes: [arrays.dq, arrays.dk, arrays.dv] },
+    launches,
+  );
+}
