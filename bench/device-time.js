@@ -1,5 +1,6 @@
 // The device's own time for some work, which is queued behind a slow kernel so that the host's speed does not count.
 
+import { scope } from '../dist/index.js';
 import { median } from './median.js';
 import { calibrate } from './slow-kernel.js';
 
@@ -21,4 +22,16 @@ export async function deviceTimer(gpu) {
     const count = Math.max(2, Math.min(30, Math.ceil(budgetUs / (await round(step, 2)))));
     return median([await round(step, count), await round(step, count), await round(step, count)]);
   };
+}
+
+export const geometricMean = (values) =>
+  Math.exp(values.reduce((sum, value) => sum + Math.log(value), 0) / values.length);
+
+/** `sample` gives a result and a more precise one. */
+export function relativeError(sample) {
+  const error = scope(() => {
+    const [found, exact] = sample();
+    return found.cast(exact.dtype).sub(exact).pow(2).sum().div(exact.pow(2).sum()).sqrt();
+  });
+  return error.item().finally(() => error.free());
 }
