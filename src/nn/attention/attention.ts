@@ -5,6 +5,7 @@ import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
 import { concat, customOp, scope, type Tensor } from '../../index.js';
 import { checkTensor } from '../operands.js';
+import { composedAttention, composedGradients } from './composed.js';
 import {
   type AttentionOptions,
   checkHeads,
@@ -44,6 +45,9 @@ const OPTIONS = [
   'past',
 ];
 
+/** With fewer keys for each processor, starting a tile's pipeline costs more than it saves. */
+const LEAST_FOLDED_KEYS = 2048;
+
 function emptyOutput(problem: Problem): Tensor {
   const shape = outputShape(problem);
   return problem.stream.empty(problem.form.TYPE, sizeOf(shape)).asTensor(shape);
@@ -59,6 +63,15 @@ function suitsTiles({ stream, form: { TYPE, SIZE, VALUE_SIZE } }: Problem): bool
     (TYPE === 'f32' || DTYPES[TYPE].mma === true) &&
     Math.max(SIZE, VALUE_SIZE) <= LARGEST_TILED_SIZE
   );
+}
+
+/** Whether a pass is faster as whole matmuls. In f32, tiles hold few queries of a wide head, and fewer in the gradient. */
+function suitsMatmuls(problem: Problem, isGradient: boolean): boolean {
+  const { stream, form, sizes } = problem;
+  const isEmpty = sizes.rows * sizes.heads * sizes.queries * sizes.maskKeys === 0;
+  if (!stream.device.info.parallel || form.PAGE > 0 || isEmpty) return false;
+  if (!suitsTiles(problem) || !tileFor(problem, 'forward') || (isGradient && !gradientPasses(problem))) return true;
+  return form.TYPE === 'f32' && Math.max(form.SIZE, form.VALUE_SIZE) > (isGradient ? 64 : 128);
 }
 
 /** Without a tile, it uses the plain kernel. */
@@ -79,16 +92,37 @@ function forLibrary(problem: Problem, isRecorded: boolean): Problem {
   return suits ? { ...problem, form: { ...problem.form, MERGED: true } } : problem;
 }
 
-function forward(problem: Problem): [Tensor, ...Tensor[]] {
-  const out = emptyOutput(problem);
+/** With one query in each row, the heads that share a key head become the queries of a tile, which reads the keys once. */
+function folded(problem: Problem): Problem | undefined {
+  const { form, sizes } = problem;
+  const { rows, heads, group, queries, keys, qHead, outHead } = sizes;
+  const suits = queries === 1 && group > 1 && !form.mask && DTYPES[form.TYPE].bytes === 2 && suitsTiles(problem);
+  if (!suits || (rows * heads * keys) / group < LEAST_FOLDED_KEYS * problem.stream.device.info.processors)
+    return undefined;
+  const strides = { qHead: group * qHead, qStep: qHead, outHead: group * outHead, outStep: outHead };
+  return {
+    ...problem,
+    form: { ...form, FOLDED: true },
+    sizes: { ...sizes, ...strides, heads: heads / group, group: 1, queries: group },
+  };
+}
+
+/** The output, and the statistics for the gradient if this way of finding it keeps them. */
+function forward(given: Problem): [Tensor, ...Tensor[]] {
+  const problem = folded(given) ?? given;
   if (problem.stream.device.info.parallel && suitsSplitting(problem)) {
+    const out = emptyOutput(given);
     if (out.size > 0) splitAttention(problem, out);
     return [out];
   }
+  if (suitsMatmuls(problem, false)) return [composedAttention(given)];
+  const out = emptyOutput(given);
   const tile = suitsTiles(problem) ? tileFor(problem, 'forward') : undefined;
   const splits = tile && out.size > 0 ? splitsFor(problem, tile) : 1;
-  if (tile === undefined || splits === 1)
-    return [out, whole(forLibrary(problem, out.storage.virtual), tile, out).normalisers];
+  if (tile === undefined || splits === 1) {
+    const { normalisers } = whole(forLibrary(problem, out.storage.virtual), tile, out);
+    return problem === given ? [out, normalisers] : [out];
+  }
   const parts = emptyParts(problem, splits);
   run(problem, tiledAttention(problem, tile, { out: parts }, splits));
   mergeParts(problem, parts, splits, out);
@@ -107,20 +141,21 @@ function gradientsOf(problem: Problem, grad: Tensor, results: Results | undefine
   const { stream, form, sizes, inputs } = problem;
   if (form.PAGE > 0) throw new Error('attention has no gradient when its keys and values are in pages.');
   const { rows, heads, queries, maskKeys } = sizes;
+  const scores = [rows, heads, queries, maskKeys];
+  const dScores = forMask ? stream.zeros(wideOf(form), sizeOf(scores)).asTensor(scores) : undefined;
+  if (suitsMatmuls(problem, true)) return [...composedGradients(problem, grad, dScores), ...(dScores ? [dScores] : [])];
   const [dq, dk, dv] = [inputs.q, inputs.k, inputs.v].map((x) => emptyLike(problem, x));
   const [dqRow, dqHead, dqStep] = stridesOf(dq.layout, form.SIZE);
   const [dkRow, dkHead, dkStep] = stridesOf(dk.layout, form.SIZE);
   const [dvRow, dvHead, dvStep] = stridesOf(dv.layout, form.VALUE_SIZE);
-  const scores = [rows, heads, queries, maskKeys];
   const into: Gradients = {
     arrays: { dq: spanOf(dq), dk: spanOf(dk), dv: spanOf(dv) },
     strides: { dqRow, dqHead, dqStep, dkRow, dkHead, dkStep, dvRow, dvHead, dvStep },
-    dScores: forMask ? stream.zeros(wideOf(form), sizeOf(scores)).asTensor(scores) : undefined,
+    dScores,
   };
   const tile = suitsTiles(problem) ? tileFor(problem, 'forward') : undefined;
   const passes = tile && gradientPasses(problem);
-  // The gradient needs the statistics of a forward pass that rounded as it will.
-  const backward = { grad, ...((passes || !tile) && results ? results : whole(problem, passes && tile)) };
+  const backward = { grad, ...(results ?? whole(problem, tile)) };
   const launches = passes ? tiledGradients(problem, passes, backward, into) : plainGradients(problem, backward, into);
   if (gradientSuitsLibrary(problem)) callGradient(problem, backward, into, launches);
   else run(problem, launches);

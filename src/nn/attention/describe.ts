@@ -247,6 +247,7 @@ export function describeAttention(givenQ: Tensor, givenK: Tensor, givenV: Tensor
       CAPPED: softCap !== undefined,
       RISING: scale > 0,
       MERGED: false,
+      FOLDED: false,
       PAGE: pages ? key.length : 0,
       MASK_BY_QUERY: sizes.maskStep !== 0,
       mask: mask?.dtype,

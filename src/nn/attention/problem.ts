@@ -17,6 +17,8 @@ export interface Form {
   readonly RISING: boolean;
   /** The statistics are merged into one log-sum-exp, as a library keeps them. */
   readonly MERGED: boolean;
+  /** All the queries of a row are at one position. */
+  readonly FOLDED: boolean;
   /** The keys in a page, or 0. */
   readonly PAGE: number;
   /** Whether each query has a row of the mask to itself. */
@@ -167,13 +169,13 @@ function keysOf(a: Arguments, t: Thread, c: { LENGTHS: boolean }, row: number): 
 function offsetOf(
   a: Arguments,
   t: Thread,
-  c: { OFFSETS: boolean; FROM_LENGTHS: boolean },
+  c: { OFFSETS: boolean; FROM_LENGTHS: boolean; FOLDED: boolean },
   row: number,
   keys: number,
 ): number {
   if (c.OFFSETS)
     return t.i32(Math.max(t.f64(-a.queries - a.after), Math.min(t.f64(a.offsets[row]), a.keys + a.before)));
-  return c.FROM_LENGTHS ? keys - a.queries : a.offset;
+  return c.FROM_LENGTHS ? keys - (c.FOLDED ? 1 : a.queries) : a.offset;
 }
 
 /** The first key that the query at `position` may see. */

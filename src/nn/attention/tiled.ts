@@ -26,8 +26,9 @@ function scoresOf(
 ): number {
   let scores = c.CAPPED ? c.squashed(a, t, c, dots) * a.cap : c.RAW ? dots : dots * a.scale;
   if (c.MASKED) scores = c.withMask(c, scores, c.loadMask(t, c, masks, row, head, top, left, c.M, c.N));
-  if (left + c.N > c.endOf(a, c, keys, offset + top) || left < c.startOf(a, c, offset + top + c.M - 1)) {
-    const position = offset + top + t.rows(c.M);
+  const earliest = c.FOLDED ? offset : offset + top;
+  if (left + c.N > c.endOf(a, c, keys, earliest) || left < c.startOf(a, c, c.FOLDED ? offset : earliest + c.M - 1)) {
+    const position = c.FOLDED ? offset : offset + top + t.rows(c.M);
     const start = c.startOf(a, c, position) - left;
     const end = c.endOf(a, c, keys, position) - left;
     scores = t.columns(c.N) < end && (!c.LIMITS_BEFORE || t.columns(c.N) >= start) ? scores : -Infinity;
@@ -72,8 +73,8 @@ function attend(a: Given, t: Thread, c: Own): void {
     const top = c.SPLITS > 1 ? 0 : (a.tiles - 1 - tile) * M;
     const keys = c.keysOf(a, t, c, row);
     const offset = c.offsetOf(a, t, c, row, keys);
-    const from = Math.trunc(c.startOf(a, c, offset + top) / N);
-    const to = Math.ceil(c.endOf(a, c, keys, offset + Math.min(top + M, a.queries) - 1) / N);
+    const from = Math.trunc(c.startOf(a, c, c.FOLDED ? offset : offset + top) / N);
+    const to = Math.ceil(c.endOf(a, c, keys, c.FOLDED ? offset : offset + Math.min(top + M, a.queries) - 1) / N);
     const share = Math.ceil(Math.max(0, to - from) / c.SPLITS);
     const first = c.SPLITS > 1 ? from + tile * share : from;
     const end = c.SPLITS > 1 ? Math.min(to, first + share) : to;
@@ -156,7 +157,8 @@ export function splitsFor({ sizes, stream }: Problem, { M, N }: Tile): number {
 /** With several `splits`, `out` gets their parts. */
 export function tiledAttention(problem: Problem, tile: Tile, results: Results | { out: Tensor }, splits = 1): Launch[] {
   const { form, sizes, stream } = problem;
-  const overlaps = stream.device.info.arch === 90 && form.TYPE !== 'f32' && tile.WARPS <= 8;
+  // With small heads the softmax is most of the work, and overlapping it with products gains nothing.
+  const overlaps = stream.device.info.arch === 90 && form.TYPE !== 'f32' && tile.WARPS <= 8 && form.VALUE_SIZE > 64;
   const tiles = splits > 1 ? splits : Math.ceil(sizes.queries / tile.M);
   const [blocks, deal] = dealOf(problem, tile, sizes.rows * sizes.heads, tiles);
   return [launchOf(kernelFor(form, tile, overlaps, splits), { blocks }, problem, ...deal, results)];

@@ -21,7 +21,9 @@ export function dealOf(
   const headBytes = Math.max(sizes.keys, sizes.queries) * (form.SIZE + form.VALUE_SIZE) * DTYPES[form.TYPE].bytes;
   const resident = processors * (arch < 80 ? 4 : WARPS === 4 ? 2 : 1);
   const isCached = (heads * headBytes) / sizes.group <= CACHED_BYTES || heads * tiles <= 2 * resident;
-  const order = !form.LIMITS_AFTER || form.LIMITS_BEFORE ? Order.ByHead : isCached ? Order.LongestFirst : Order.InPairs;
+  const even = form.MASK_BY_QUERY && sizes.maskHead === 0 ? Order.ByRow : Order.ByHead;
+  const order =
+    !form.LIMITS_AFTER || form.LIMITS_BEFORE || form.FOLDED ? even : isCached ? Order.LongestFirst : Order.InPairs;
   const divisors = divisorsOf(order === Order.LongestFirst ? heads : tiles, heads / sizes.rows, sizes.group);
   return [Math.min(heads * tiles, resident), [divisors, { pairs: heads, tiles, order }]];
 }
@@ -38,6 +40,8 @@ enum Order {
   ByHead = 0,
   LongestFirst = 1,
   InPairs = 2,
+  /** A row's heads take each tile together, and so share its part of a mask. */
+  ByRow = 3,
 }
 
 /** Works are dealt in lines of `line`, and each row has `perRow` heads. The rest divide by those, and by the group. */
@@ -65,14 +69,15 @@ function quotient(t: Thread, value: number, magic: number, shift: number): numbe
 
 /** `pair` is the row and the head as one number, `own` is the key head of a query head, and `tile` counts from the longest. */
 function placeOf(a: Deal, t: Thread, c: Fixed, work: number): Record<'pair' | 'row' | 'head' | 'own' | 'tile', number> {
-  const line = c.quotient(t, work, a.lineMagic, a.lineShift);
-  const place = work - line * a.line;
-  const pair = a.order === 1 ? place : line;
+  const spot = a.order === 3 ? c.quotient(t, work, a.perRowMagic, a.perRowShift) : work;
+  const line = c.quotient(t, spot, a.lineMagic, a.lineShift);
+  const place = spot - line * a.line;
+  const pair = a.order === 3 ? (line - spot) * a.perRow + work : a.order === 1 ? place : line;
   const zigzag = place & 1 ? a.tiles - 1 - (place >> 1) : place >> 1;
   const row = c.quotient(t, pair, a.perRowMagic, a.perRowShift);
   const head = pair - row * a.perRow;
   const own = c.quotient(t, head, a.groupMagic, a.groupShift);
-  return { pair, row, head, own, tile: a.order === 0 ? place : a.order === 1 ? line : zigzag };
+  return { pair, row, head, own, tile: a.order === 1 ? line : a.order === 2 ? zigzag : place };
 }
 
 function viewOf(t: Thread, array: Numbers, shape: readonly number[], strides: readonly number[]): View {

@@ -37,9 +37,19 @@ const fitting = memoise(
       const total = M * keptWidth * bytes + stages * (N * (D + DV) * bytes + M * N * maskBytes) + scratch;
       return (registers <= most || (N === 16 && bands === 1)) && total <= sharedBytes;
     };
+    const blocks = ahead
+      ? [
+          [128, 8],
+          [64, 4],
+        ]
+      : [[64, 4]];
     // In f32, a warp with 32 rows splits each operand into tf32 half as often for each product.
-    const blocks = ahead ? [[128, 8], [64, 4], ...(bytes === 4 ? [[256, 8]] : [])] : [[64, 4]];
-    const tiles = blocks.flatMap(([M, WARPS]) => [128, 112, 64, 32, 16].map((N) => ({ M, N, WARPS, STAGES: 3 })));
+    if (ahead && pass === 'forward' && bytes === 4) blocks.push([256, 8]);
+    // A third warpgroup hides more of a small head's softmax.
+    if (arch === 90 && pass === 'forward' && bytes === 2 && D + DV <= 128 && maskBytes === 0) blocks.push([192, 12]);
+    const widest = bytes === 4 && pass !== 'forward' ? (pass === 'queries' ? 64 : 32) : 128;
+    const widths = [128, 112, 64, 32, 16].filter((N) => N <= widest);
+    const tiles = blocks.flatMap(([M, WARPS]) => widths.map((N) => ({ M, N, WARPS, STAGES: 3 })));
     const staged = tiles.filter((it) => ahead && suits(it, 2));
     return staged.length > 0 ? staged : tiles.filter((it) => suits(it, 1));
   },
@@ -53,11 +63,19 @@ export function tileFor({ form, sizes, stream }: Problem, pass: Pass): Tile | un
   const [kept, passed] = byKeys ? [sizes.keys, sizes.queries] : [sizes.queries, sizes.keys];
   const heads = (sizes.rows * sizes.heads) / (byKeys ? sizes.group : 1);
   const maskBytes = form.mask && form.MASK_BY_QUERY ? DTYPES[form.mask].bytes : 0;
-  const costOf = ({ M, N, WARPS }: Tile): number => {
+  const costOf = ({ M, N }: Tile): number => {
     // Lengths of up to two tiles are worth a closer fit. For longer ones, that would only mean more compiles.
     if (N === 112 && (passed > 224 || passed <= 128 || form.PAGE > 0)) return Number.POSITIVE_INFINITY;
-    const speed = (WARPS === 4 ? 0.7 : M === 256 ? 1.25 : 1) * (N / (N + (bytes === 4 ? 6 : 40)));
-    const length = passed + (form.LIMITS_AFTER || form.LIMITS_BEFORE ? M : 0);
+    const slants = form.LIMITS_AFTER || form.LIMITS_BEFORE;
+    // Two blocks of four warps share a processor if their heads are small.
+    const bySize = {
+      64: form.SIZE <= 64 && bytes === 2 ? 0.9 : 0.7,
+      128: 1,
+      192: slants || form.PAGE > 0 ? 0.9 : 1.13,
+      256: 1.25,
+    };
+    const speed = bySize[M as 64] * (N / (N + (bytes === 4 ? 6 : 40)));
+    const length = passed + (slants && !form.FOLDED ? M : 0);
     return (Math.max(heads * Math.ceil(kept / M), processors) * M * Math.ceil(length / N) * N) / speed;
   };
   const tiles = fitting(pass, widthOf(form.SIZE), widthOf(form.VALUE_SIZE), bytes, maskBytes, arch, sharedBytes);

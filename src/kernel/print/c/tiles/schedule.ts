@@ -3,7 +3,7 @@
 
 import type { Loop, Statement } from '../../../ir.js';
 import type { Tiled, TileLoad, TileProduct } from '../../../tiles.js';
-import { eachAccess, eachStatement, exitsFrom, someStatement } from '../../../walk.js';
+import { eachAccess, eachStatement, exitsFrom, someStatement, synchronises } from '../../../walk.js';
 import { printed, type TileContext, unrolled } from './context.js';
 import { advance, comesInBulk, copyRun, PROXY_FENCE, point, stageOf, storeInChunks } from './copies.js';
 import { instructionFor, isInRegisters } from './cores.js';
@@ -199,7 +199,7 @@ export class Schedule {
     if (
       warps === 4 ||
       issues.length < 2 ||
-      body.slice(first, last).some((it) => !isOperation(it, 'printed') || this.#waits.has(it))
+      body.slice(first, last).some((it) => this.#waits.has(it) || synchronises([it]) || exitsFrom(it).size > 0)
     )
       return body;
     this.rotates = true;
