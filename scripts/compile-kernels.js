@@ -1,5 +1,5 @@
 // Compiles, with NVRTC and hiprtc, kernels that a run with FRESHET_KERNEL_DUMP=FOLDER saved. Needs no GPU.
-// Usage: node scripts/compile-kernels.js FOLDER [--all] [--targets sm_75,sm_90,gfx90a,gfx1100]
+// Usage: node scripts/compile-kernels.js FOLDER [--all] [--targets sm_75,sm_80,sm_90,gfx90a,gfx1100]
 
 import { fork } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
@@ -15,7 +15,7 @@ const UNIT = { kernels: 40, size: 20_000 };
 
 const { values, positionals } = parseArgs({
   allowPositionals: true,
-  options: { all: { type: 'boolean' }, targets: { type: 'string', default: 'sm_75,sm_90,gfx90a,gfx1100' } },
+  options: { all: { type: 'boolean' }, targets: { type: 'string', default: 'sm_75,sm_80,sm_90,gfx90a,gfx1100' } },
 });
 const [folder] = positionals;
 const names = values.targets.split(',');
@@ -23,10 +23,28 @@ if (folder === undefined || names.some((name) => !Object.hasOwn(TARGETS, name)))
   throw new Error(`Give a folder of dumped kernels, and targets from ${Object.keys(TARGETS).join(', ')}.`);
 }
 
+/** The targets that have the shared memory for its tiles. */
+const fitsOf = (program) =>
+  names.filter((name) => {
+    try {
+      return !program.tiling || TARGETS[name].target.planTiles(program);
+    } catch (error) {
+      if (/bytes of shared memory/.test(error.message)) return false;
+      throw error;
+    }
+  });
+
 const kernels = readdirSync(folder).map((name) => {
   const file = join(folder, name);
   const program = deserialize(readFileSync(file));
-  return { ...profile(program), file, children: program.children, maxRegisters: program.maxRegisters };
+  return {
+    ...profile(program),
+    file,
+    children: program.children,
+    maxRegisters: program.maxRegisters,
+    tiled: !!program.tiling,
+    fits: fitsOf(program),
+  };
 });
 if (kernels.length === 0) throw new Error(`${folder} holds no kernels.`);
 const { chosen, written, features } = choose(kernels);
@@ -34,7 +52,7 @@ const wanted = values.all ? kernels : chosen;
 
 /** A kernel with options of its own has a unit to itself. */
 function unitsOf(list) {
-  const alone = (kernel) => kernel.children || kernel.maxRegisters;
+  const alone = (kernel) => kernel.children || kernel.maxRegisters || kernel.tiled;
   const units = [];
   for (const kernel of list.filter((one) => !alone(one))) {
     const last = units.at(-1) ?? [];
@@ -46,7 +64,9 @@ function unitsOf(list) {
 }
 
 const jobs = names.flatMap((name) => {
-  const possible = wanted.filter(({ children }) => !children || TARGETS[name].vendor.extend);
+  const possible = wanted
+    .filter(({ children, fits }) => fits.includes(name) && (!children || TARGETS[name].vendor.extend))
+    .filter(({ tiled }) => tiled || !TARGETS[name].onlyTiles);
   return [...unitsOf(possible), []].map((unit) => ({ name, files: unit.map(({ file }) => file) }));
 });
 const seconds = Object.fromEntries(names.map((name) => [name, 0]));

@@ -4,8 +4,8 @@ import { PROVED } from '../../dist/kernel/ir.js';
 import { eachExpression, eachStatement } from '../../dist/kernel/walk.js';
 
 /** A kernel's name and file, which its specialisations share; or undefined for one whose text was generated. */
-function originOf({ name, sites, block }) {
-  if (block !== undefined) return undefined;
+function originOf({ name, sites, generated, tiling }) {
+  if (generated) return tiling && name;
   if (sites.length === 0) return name;
   const site = sites.find(({ file }) => file !== undefined);
   return site && `${name} in ${site.file}`;
@@ -28,6 +28,7 @@ export function profile(program) {
     features.add(
       [it.kind, it.operator, it.scope, it.scan, type, access(it.access), vector, places, !it.transposed].join(),
     );
+    if (it.kind === 'tiled') features.add([it.operation, it.dtype, it.tf32, !it.box].join());
   });
   for (const trait of ['dynamicShared', 'maxThreads', 'minBlocks', 'maxRegisters', 'block']) {
     if (program[trait]) features.add(trait);

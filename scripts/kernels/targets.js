@@ -15,6 +15,7 @@ const hip = (name, warpSize, variant) => ({
 
 export const TARGETS = {
   sm_75: { vendor: CUDA, target: cudaTarget(75), variant: GENERAL },
+  sm_80: { vendor: CUDA, target: cudaTarget(80), variant: GENERAL, extra: ['--Ofast-compile=max'], onlyTiles: true },
   // Optimising is most of this target's time, and is done for real whenever the suite runs on such a card.
   sm_90: { vendor: CUDA, target: cudaTarget(90), variant: SPECIAL, extra: ['--Ofast-compile=max'] },
   gfx90a: hip('gfx90a', 64, SPECIAL),

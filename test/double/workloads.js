@@ -18,6 +18,9 @@ const put = kernel({ y: 'f32[]' }, ({ y }, t) => {
 const parent = kernel({ y: 'f32[]' }, ({ y }, t, { put }) => t.launch(put, { threads: 2 }, { y }), {
   kernels: { put },
 });
+const doubled = kernel({ x: 'f32[]', y: 'f32[]' }, ({ x, y }, t) => {
+  t.storeTile(t.view(y, [1, 8]), [0, 0], 2 * t.loadTile(t.view(x, [1, 8]), [0, 0], [64, 8]));
+});
 
 const floats = (stream, ...values) => stream.upload(Float32Array.from(values));
 const read = async (array) => [...(await array.stream.download(array))];
@@ -126,6 +129,12 @@ export const WORKLOADS = {
     const [x, total] = [floats(main, 1, 1, 2, 4), main.zeros('f32', 1)];
     main.launch(normalise, { blocks: 2, block: 2, sharedBytes: 50_000 }, { x, total });
     return [await read(x), [0.125, 0.125, 0.25, 0.5]];
+  },
+
+  async tiles({ main }) {
+    const [x, y] = [floats(main, 1, 2, 3, 4, 5, 6, 7, 8), main.zeros('f32', 8)];
+    main.launch(doubled, { blocks: 1 }, { x, y });
+    return [await read(y), [2, 4, 6, 8, 10, 12, 14, 16]];
   },
 
   async children(gpu) {

@@ -7,6 +7,8 @@ import { concat, type Tensor } from '../../index.js';
 import { checkPerRow, checkTensor, flat, streamOf } from '../operands.js';
 import type { Problem, Sizes } from './problem.js';
 
+type Strided = Readonly<Record<'shape' | 'strides', readonly number[]>>;
+
 export interface AttentionOptions {
   /** Bools that keep a key where they are true, or floats to add to the scores. It broadcasts over rows, heads and queries. */
   mask?: Tensor;
@@ -128,12 +130,12 @@ function checkMask(mask: Tensor, full: readonly number[]): void {
  * The strides of the rows, the heads and the positions, for [rows, heads, length, size] or [rows, length, heads × size].
  * An axis of one element has the stride 0.
  */
-export function stridesOf({ shape, strides }: Pick<Tensor['layout'], 'shape' | 'strides'>, size: number): number[] {
+export function stridesOf({ shape, strides }: Strided, size: number): number[] {
   const of = (axis: number): number => (shape[axis] > 1 ? strides[axis] : 0);
   return shape.length === 4 ? [of(0), of(1), of(2)] : [of(0), size, of(1)];
 }
 
-function denseStrides(shape: readonly number[]): Pick<Tensor['layout'], 'shape' | 'strides'> {
+function denseStrides(shape: readonly number[]): Strided {
   return { shape, strides: shape.map((_, axis) => shape.slice(axis + 1).reduce((a, b) => a * b, 1)) };
 }
 
