@@ -68,13 +68,9 @@ export function tileFor({ form, sizes, stream }: Problem, pass: Pass): Tile | un
     if (N === 112 && (passed > 224 || passed <= 128 || form.PAGE > 0)) return Number.POSITIVE_INFINITY;
     const slants = form.LIMITS_AFTER || form.LIMITS_BEFORE;
     // Two blocks of four warps share a processor if their heads are small.
-    const bySize = {
-      64: form.SIZE <= 64 && bytes === 2 ? 0.9 : 0.7,
-      128: 1,
-      192: slants || form.PAGE > 0 ? 0.9 : 1.13,
-      256: 1.25,
-    };
-    const speed = bySize[M as 64] * (N / (N + (bytes === 4 ? 6 : 40)));
+    const few = form.SIZE <= 64 && bytes === 2 ? 0.9 : 0.7;
+    const byHeight = M === 64 ? few : M === 128 ? 1 : M === 256 ? 1.25 : slants || form.PAGE > 0 ? 0.9 : 1.13;
+    const speed = byHeight * (N / (N + (bytes === 4 ? 6 : 40)));
     const length = passed + (slants && !form.FOLDED ? M : 0);
     return (Math.max(heads * Math.ceil(kept / M), processors) * M * Math.ceil(length / N) * N) / speed;
   };
