@@ -34,6 +34,7 @@ const FORMS = [
   ['bf16', { queries: 20, keys: 48, size: 64, causal: true, ragged: true, page: 8, rows: 2, group: 1 }],
   ['f32', { queries: 5, keys: 256, size: 8, causal: true, ragged: true, page: 128, packed: true, group: 1 }],
   ['bf16', { queries: 3, keys: 1100, size: 8, causal: true, packed: true, rows: 1, group: 1 }],
+  ['bf16', { queries: 3, keys: 32, size: 5, valueSize: 6, causal: true, ragged: true, page: 16, rows: 2 }],
   ['f16', { queries: 1, keys: 45, size: 8, ragged: true, page: 5 }],
 ];
 

@@ -13,9 +13,9 @@ import {
   type Heads,
   outputShape,
   stridesOf,
-  widen,
 } from './describe.js';
 import { callForward, callGradient, gradientSuitsLibrary, suitsLibrary } from './library.js';
+import { padded } from './padded.js';
 import { plainAttention } from './plain.js';
 import { plainGradients } from './plain-gradient.js';
 import { type Gradients, type Launch, type Problem, type Results, spanOf, wideOf } from './problem.js';
@@ -185,12 +185,16 @@ function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Ten
   const { form, sizes } = problem;
   const run = 16 / DTYPES[form.TYPE].bytes;
   const missing = (size: number): number => (run - (size % run)) % run;
-  if (!suitsTiles(problem) || missing(form.SIZE) + missing(form.VALUE_SIZE) === 0) {
+  if (!suitsTiles(problem) || form.PAGE > 0 || missing(form.SIZE) + missing(form.VALUE_SIZE) === 0) {
     return solve(problem, ...OPERANDS.map((name) => problem.inputs[name]));
   }
-  // Tiles load whole 16-byte runs, so heads of other sizes get zeros after them.
+  // Tiles load fastest in whole 16-byte runs, so heads of other sizes get zeros after them.
   const described = checkHeads(q, k, v, options);
-  const [query, key, value] = [q, k, v].map((x, i) => widen(splitHeads(x, described[i]), missing(described[i].size)));
+  const [query, key, value] = ['q', 'k', 'v'].map((name, i) => {
+    const { size } = described[i];
+    const x = splitHeads(problem.inputs[name], described[i]);
+    return padded(x, size + missing(size), name === 'q' ? undefined : options.lengths);
+  });
   const out = attend(query, key, value, { ...options, scale: sizes.scale }).slice(-1, 0, form.VALUE_SIZE);
   return (q.shape.length === 3 ? out.transpose(1, 2) : out).copy().reshape(outputShape(problem));
 }

@@ -3,6 +3,7 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { concat, kernel, scope, type Tensor, type Thread } from '../../index.js';
+import { padded } from './padded.js';
 import {
   type Arguments,
   constantsOf,
@@ -102,10 +103,11 @@ function chunksOf({ form, sizes }: Problem): Chunk[] {
   });
 }
 
-/** As [rows, heads, length, size], in the type of the scores. */
-function byHeads({ form }: Problem, x: Tensor, size: number): Tensor {
+/** As [rows, heads, length, size], in the type of the scores. Padding is cleared, since zero times NaN is NaN. */
+function byHeads({ form }: Problem, x: Tensor, size: number, lengths?: Tensor): Tensor {
   const split = x.shape.length === 3 ? x.reshape([x.shape[0], x.shape[1], -1, size]).transpose(1, 2) : x;
-  return split.dtype === wideOf(form) ? split : split.cast(wideOf(form));
+  const cleared = lengths ? padded(split, size, lengths) : split;
+  return x.dtype === wideOf(form) ? cleared : cleared.cast(wideOf(form));
 }
 
 /** The reverse, for a result that is to be laid out as `like` is. */
@@ -114,13 +116,10 @@ function laidOutAs(x: Tensor, like: Tensor): Tensor {
   return x.dtype === like.dtype ? x : x.cast(like.dtype);
 }
 
-/** Padding may hold anything, and zero times NaN is NaN, so it is cleared. */
 function operandsOf(problem: Problem): Tensor[] {
-  const { form, sizes, inputs } = problem;
-  const { rows, keys } = sizes;
-  const real = inputs.lengths?.reshape([rows, 1, 1, 1]).gt(inputs.q.device.arange(keys).reshape([keys, 1]));
-  const [k, v] = [byHeads(problem, inputs.k, form.SIZE), byHeads(problem, inputs.v, form.VALUE_SIZE)];
-  return [byHeads(problem, inputs.q, form.SIZE), ...[k, v].map((x) => (real ? real.where(x, 0) : x))];
+  const { q, k, v, lengths } = problem.inputs;
+  const { SIZE, VALUE_SIZE } = problem.form;
+  return [byHeads(problem, q, SIZE), byHeads(problem, k, SIZE, lengths), byHeads(problem, v, VALUE_SIZE, lengths)];
 }
 
 /** A chunk of the queries, with those of the heads that share a key head as the rows of one matrix. */

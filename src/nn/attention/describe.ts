@@ -265,10 +265,6 @@ function alignMask(given: Tensor): Tensor {
   const mask = withVectors(given);
   const [keys, run] = [mask.shape.at(-1) as number, 16 / DTYPES[mask.dtype].bytes];
   if (!mask.contiguous || !mask.device.info.parallel || keys % run === 0 || (mask.shape.at(-2) ?? 1) === 1) return mask;
-  return widen(mask, run - (keys % run)).slice(-1, 0, keys);
-}
-
-/** Appends zeros along the last axis. */
-export function widen(x: Tensor, count: number): Tensor {
-  return concat([x, x.device.zeros(x.shape.with(-1, count), x.dtype)], -1);
+  const zeros = mask.device.zeros(mask.shape.with(-1, run - (keys % run)), mask.dtype);
+  return concat([mask, zeros], -1).slice(-1, 0, keys);
 }
