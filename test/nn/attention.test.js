@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { valueAndGrad } from 'freshet';
+import { concat, valueAndGrad } from 'freshet';
 import { attention } from 'freshet/nn';
 import { tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
@@ -108,6 +108,28 @@ for (const [name, gpu] of await tunedDevices()) {
         20,
       );
     }
+  });
+
+  test(`the part of a cache that no causal query sees is not read, on ${name}`, async () => {
+    for (const dtype of ['bf16', 'f64']) {
+      const q = gpu.full([1, 1, 3, 16], 1, dtype);
+      const cache = concat([gpu.full([1, 1, 5, 16], 2, dtype), gpu.full([1, 1, 9, 16], NaN, dtype)], 2);
+      for (const offset of [2, gpu.tensor([2], { dtype: 'i32' })]) {
+        const [sum, [dq, dk, dv]] = valueAndGrad((xs) => attention(...xs, { causal: true, offset }).sum())([
+          q,
+          cache,
+          cache.copy(),
+        ]);
+        assert.equal(await sum.item(), 96);
+        for (const zeros of [dq, dk]) assert.ok((await zeros.read()).every((value) => Math.abs(value) < 1e-2));
+        assert.ok(Math.abs((await dv.sum().item()) - 48) < 0.5);
+      }
+    }
+  });
+
+  test(`a batch with no rows has empty gradients, on ${name}`, () => {
+    const [, grad] = valueAndGrad((x) => attention(x, x, x).sum())(gpu.zeros([0, 2, 4, 16], 'bf16'));
+    assert.deepEqual(grad.shape, [0, 2, 4, 16]);
   });
 
   test(`a query that sees no key has zero gradients, on ${name}`, async () => {

@@ -23,14 +23,18 @@ function isLoad(statement: Statement): statement is TileLoad {
 export function loaderOf({ arrays, body }: Code, written: ReadonlySet<number> = new Set()): Loader {
   const needed = new Set<number>();
   const kept = new Set<Statement>();
-  /** The blocks that hold something that is kept, so that their exits matter. */
-  const labels = new Set<number>();
+  /** Statements are visited last first. These are the blocks around one, and those of them with something kept after it. */
+  const [around, labels] = [[] as number[], new Set<number>()];
 
   const visit = (statement: Statement): boolean => {
     if (statement.kind === 'if' || statement.kind === 'loop' || statement.kind === 'block') {
-      if (!bodiesOf(statement).flat().map(visit).includes(true)) return false;
-      if (statement.kind === 'block') labels.add(statement.label);
-      else for (const holder of holdersIn(statement.test, arrays)) needed.add(holder);
+      if (statement.kind === 'block') around.push(statement.label);
+      // What is kept anywhere in a loop also comes after all of it, in the next turn.
+      if (statement.kind === 'loop' && kept.has(statement)) for (const label of around) labels.add(label);
+      const holdsKept = bodiesOf(statement).flat().reverse().map(visit).includes(true);
+      if (statement.kind === 'block') labels.delete(around.pop() as number);
+      if (!holdsKept) return false;
+      if (statement.kind !== 'block') for (const holder of holdersIn(statement.test, arrays)) needed.add(holder);
     } else {
       const { reads, writes } = holdersOf(statement, arrays);
       const leaves = [...exitsFrom(statement)].some((label) => labels.has(label));
@@ -38,11 +42,12 @@ export function loaderOf({ arrays, body }: Code, written: ReadonlySet<number> = 
       for (const holder of reads) needed.add(holder);
     }
     kept.add(statement);
+    for (const label of around) labels.add(label);
     return true;
   };
   for (let before = -1; before !== kept.size; ) {
     before = kept.size;
-    body.forEach(visit);
+    body.toReversed().forEach(visit);
   }
 
   const cut = (statements: readonly Statement[]): Statement[] =>

@@ -117,8 +117,11 @@ function laidOutAs(x: Tensor, like: Tensor): Tensor {
 }
 
 function operandsOf(problem: Problem): Tensor[] {
-  const { q, k, v, lengths } = problem.inputs;
-  const { SIZE, VALUE_SIZE } = problem.form;
+  const { q, k, v, offsets, lengths: given } = problem.inputs;
+  const { SIZE, VALUE_SIZE, LIMITS_AFTER } = problem.form;
+  const seen =
+    offsets && LIMITS_AFTER ? offsets.cast('f64').add(problem.sizes.queries + problem.sizes.after) : undefined;
+  const lengths = seen && given ? seen.minimum(given.cast('f64')) : (seen ?? given);
   return [byHeads(problem, q, SIZE), byHeads(problem, k, SIZE, lengths), byHeads(problem, v, VALUE_SIZE, lengths)];
 }
 

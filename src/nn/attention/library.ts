@@ -14,7 +14,7 @@ const LEAST_WORK = 2 ** 29;
 export function suitsLibrary({ stream, form, sizes }: Problem, isRecorded: boolean): boolean {
   const { rows, heads, queries, keys, offset, after } = sizes;
   const isPlain = !(form.mask || form.lengths || form.offsets || form.CAPPED || form.LIMITS_BEFORE) && form.RISING;
-  const isTriangle = after === 0 && (offset === 0 || (offset === keys - queries && offset > 0));
+  const isTriangle = after === 0 && offset === Math.max(0, keys - queries);
   return (
     stream.device.kind === 'cuda' &&
     DTYPES[form.TYPE].bytes === 2 &&

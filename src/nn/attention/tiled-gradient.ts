@@ -75,8 +75,9 @@ function forQueries(a: Given, t: Thread, c: Own): void {
   for (let turn = 0; c.workOf(a, t, turn) < a.pairs * a.tiles; turn++) {
     const { pair, row, head, own, tile } = c.placeOf(a, t, c, c.workOf(a, t, turn));
     const top = (a.tiles - 1 - tile) * M;
-    const keys = c.keysOf(a, t, c, row);
-    const offset = c.offsetOf(a, t, c, row, keys);
+    const length = c.keysOf(a, t, c, row);
+    const offset = c.offsetOf(a, t, c, row, length);
+    const keys = c.seenOf(a, c, length, offset);
     const end = Math.ceil(c.endOf(a, c, keys, offset + Math.min(top + M, a.queries) - 1) / N);
 
     const queries = t.loadTile(q, [row, head, top, 0], [M, D], { stages: 2 });
@@ -125,8 +126,9 @@ function forKeys(a: Given, t: Thread, c: Own): void {
   for (let turn = 0; c.workOf(a, t, turn) < a.pairs * a.tiles; turn++) {
     const { row, head: own, tile } = c.placeOf(a, t, c, c.workOf(a, t, turn));
     const top = tile * M;
-    const keys = Math.min(c.keysOf(a, t, c, row), a.maskKeys);
-    const offset = c.offsetOf(a, t, c, row, c.keysOf(a, t, c, row));
+    const length = c.keysOf(a, t, c, row);
+    const offset = c.offsetOf(a, t, c, row, length);
+    const keys = c.seenOf(a, c, length, offset);
     const first = Math.trunc((c.LIMITS_AFTER ? Math.max(0, top - a.after - offset) : 0) / N);
     const seenBy = c.LIMITS_BEFORE ? Math.min(a.queries, top + M + a.before - offset) : a.queries;
     const end = top < keys ? Math.ceil(seenBy / N) : 0;

@@ -71,8 +71,9 @@ function attend(a: Given, t: Thread, c: Own): void {
   for (let turn = 0; c.workOf(a, t, turn) < a.pairs * a.tiles; turn++) {
     const { pair, row, head, own, tile } = c.placeOf(a, t, c, c.workOf(a, t, turn));
     const top = c.SPLITS > 1 ? 0 : (a.tiles - 1 - tile) * M;
-    const keys = c.keysOf(a, t, c, row);
-    const offset = c.offsetOf(a, t, c, row, keys);
+    const length = c.keysOf(a, t, c, row);
+    const offset = c.offsetOf(a, t, c, row, length);
+    const keys = c.seenOf(a, c, length, offset);
     const from = Math.trunc(c.startOf(a, c, c.FOLDED ? offset : offset + top) / N);
     const to = Math.ceil(c.endOf(a, c, keys, c.FOLDED ? offset : offset + Math.min(top + M, a.queries) - 1) / N);
     const share = Math.ceil(Math.max(0, to - from) / c.SPLITS);

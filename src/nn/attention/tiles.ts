@@ -24,7 +24,7 @@ export function dealOf(
   const even = form.MASK_BY_QUERY && sizes.maskHead === 0 ? Order.ByRow : Order.ByHead;
   const order =
     !form.LIMITS_AFTER || form.LIMITS_BEFORE || form.FOLDED ? even : isCached ? Order.LongestFirst : Order.InPairs;
-  const divisors = divisorsOf(order === Order.LongestFirst ? heads : tiles, heads / sizes.rows, sizes.group);
+  const divisors = divisorsOf(order === Order.LongestFirst ? heads : tiles, heads / sizes.rows || 1, sizes.group);
   return [Math.min(heads * tiles, resident), [divisors, { pairs: heads, tiles, order }]];
 }
 
@@ -98,10 +98,14 @@ function maskView(a: Arguments, t: Thread, c: Fixed): View {
   return c.viewOf(t, a.mask, shape, [a.maskRow, a.maskHead, a.maskStep]);
 }
 
-/** Keys that the mask hides by being short are never read. */
+/** The keys of a row up to the last that any query sees. Later ones may be the unused part of a cache, and are never read. */
+function seenOf(a: Arguments, c: Fixed, keys: number, offset: number): number {
+  return Math.max(0, c.endOf(a, c, keys, c.FOLDED ? offset : offset + a.queries - 1));
+}
+
 function keysView(a: Arguments, t: Thread, c: Fixed, isValue: boolean): View {
   const heads = Math.trunc(a.heads / a.group);
-  const length = c.PAGE > 0 ? c.PAGE : a.maskKeys;
+  const length = c.PAGE > 0 ? c.PAGE : c.RAGGED ? a.maskKeys : c.seenOf(a, c, a.keys, a.offset);
   return isValue
     ? c.viewOf(t, a.v, [a.keyRows, heads, length, c.VALUE_SIZE], [a.vRow, a.vHead, a.vStep])
     : c.viewOf(t, a.k, [a.keyRows, heads, length, c.SIZE], [a.kRow, a.kHead, a.kStep]);
@@ -131,7 +135,7 @@ function loadKeys(
         (j, column) => (from + j < keys && column < size ? c.keyAt(a, t, c, isValue, row, own, from + j) + column : -1),
         { run: c.RUN, stages },
       )
-    : c.LENGTHS
+    : c.RAGGED
       ? t.loadTile(view, [c.keyRowOf(a, t, c, row, from), own, inPage, 0], shape, {
           stages,
           rows: keys - from + inPage,
@@ -175,6 +179,7 @@ export const TILE_HELPERS = {
   queriesView,
   outputView,
   maskView,
+  seenOf,
   keysView,
   loadKeys,
   loadMask,
@@ -182,7 +187,7 @@ export const TILE_HELPERS = {
   squashed,
 };
 
-type Own = Tile & Record<'D' | 'DV' | 'RUN', number> & { RAW: boolean };
+type Own = Tile & Record<'D' | 'DV' | 'RUN', number> & Record<'RAW' | 'RAGGED', boolean>;
 
 export interface Fixed extends Own, ReturnType<typeof constantsOf>, Omit<typeof HELPERS, never> {
   workOf: typeof workOf;
@@ -192,6 +197,7 @@ export interface Fixed extends Own, ReturnType<typeof constantsOf>, Omit<typeof 
   queriesView: typeof queriesView;
   outputView: typeof outputView;
   maskView: typeof maskView;
+  seenOf: typeof seenOf;
   keysView: typeof keysView;
   loadKeys: typeof loadKeys;
   loadMask: typeof loadMask;
@@ -206,5 +212,6 @@ export function tileConstants(form: Form, tile: Tile): Own & ReturnType<typeof c
     DV: widthOf(form.VALUE_SIZE),
     RUN: Math.min(64, (form.SIZE | form.VALUE_SIZE) & -(form.SIZE | form.VALUE_SIZE)),
   };
-  return { ...constantsOf(form), ...tile, ...widths, RAW };
+  const RAGGED = form.lengths !== undefined || (form.offsets !== undefined && form.LIMITS_AFTER);
+  return { ...constantsOf(form), ...tile, ...widths, RAW, RAGGED };
 }

@@ -81,7 +81,7 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
   }
   if (given.threads !== undefined && program.needsBlocks) {
     throw new TypeError(
-      `Kernel ${program.name} ${isRaw(program) ? 'is raw' : 'uses barriers, shuffles, shared memory or tiles'}, so launch it with { blocks, block }.`,
+      `Kernel ${program.name} ${isRaw(program) ? 'is raw' : 'uses barriers, shuffles, shared memory or tiles'}, so launch it with ${program.tiling ? '{ blocks }' : '{ blocks, block }'}.`,
     );
   }
   const counts =

@@ -55,6 +55,74 @@ test('helpers, loops, structs and subscripts work on each element, and rows and 
   );
 });
 
+test('a narrower statement under a test of a tile takes effect once, and a thread may leave after the last load', async () => {
+  function keep(t, y, sums, tile, total) {
+    if (t.rows(64) >= 40) return;
+    y[8 * t.rows(64) + t.columns(8)] += tile;
+    t.atomicAdd(sums, t.rows(64), total);
+  }
+  const code = kernel(
+    { ...XY, sums: 'f32[]', marks: 'i32[]' },
+    ({ x, y, sums, marks }, t, { keep }) => {
+      const tile = t.loadTile(t.view(x, [64, 8]), [0, 0], [64, 8]);
+      const [i, j, total] = [t.rows(64), t.columns(8), t.rowSum(tile)];
+      if (i < 50) {
+        y[8 * i + j] = tile;
+        sums[i] += total;
+      }
+      if (j < 5) {
+        t.atomicAdd(marks, j, 1);
+        t.atomicAdd(marks, 8, t.i32(tile));
+      }
+      t.barrier();
+      keep(t, y, sums, tile, total);
+      if (t.local.x > 0) return;
+      t.atomicAdd(marks, 7, 3);
+    },
+    { helpers: { keep } },
+  );
+  const found = await run(code, { blocks: 1 }, { x: numbers(512, () => 2), y: 512, sums: 64, marks: 9 });
+  const times = (i) => (i < 40 ? 2 : Number(i < 50));
+  assert.deepEqual(
+    found.y,
+    numbers(512, (at) => 2 * times(at >> 3)),
+  );
+  assert.deepEqual(
+    found.sums,
+    numbers(64, (i) => 16 * times(i)),
+  );
+  assert.deepEqual(found.marks, [1, 1, 1, 1, 1, 0, 0, 3, 640]);
+});
+
+test('a view follows a value that only some blocks set', async () => {
+  const code = kernel(XY, ({ x, y }, t) => {
+    const start = t.array('i32', 1);
+    if (t.block.x > 0) start[0] = 8;
+    const tile = t.loadTile(t.view(x, [1, 8], { offset: start[0] }), [0, 0], [1, 8]);
+    t.storeTile(t.view(y, [2, 8]), [t.block.x, 0], tile);
+  });
+  const x = numbers(16, (at) => at);
+  assert.deepEqual((await run(code, { blocks: 2 }, { x, y: 16 })).y, x);
+});
+
+describe('the widest products run in each size of block', { concurrency: true }, () => {
+  for (const M of [64, 192]) {
+    test(`${M} rows`, async () => {
+      const square = ({ x, y }, t, { M }) => {
+        const view = t.view(x, [256, 16]);
+        const [a, b] = [t.loadTile(view, [0, 0], [M, 16]), t.loadTile(view, [0, 0], [256, 16])];
+        t.storeTile(t.view(y, [M, 256]), [0, 0], t.matmul(a, t.transpose(b), { tf32: false }));
+      };
+      const code = kernel({ x: 'bf16[]', y: 'f32[]' }, square, { constants: { M } });
+      const { y } = await run(code, { blocks: 1 }, { x: numbers(4096, (at) => at >> 4), y: 256 * M });
+      assert.deepEqual(
+        y,
+        numbers(256 * M, (at) => 16 * (at >> 8) * (at & 255)),
+      );
+    });
+  }
+});
+
 test('a computed tile can be transposed, and thread code with barriers can surround tiles', async () => {
   const code = kernel(XY, ({ x, y }, t) => {
     const offsets = t.shared('f32', 128);
@@ -248,8 +316,13 @@ test('what tiles cannot do is refused, with the reason', () => {
     ['t.loadTile(v, [t.rows(64), 0], [64, 8])', /one of them is a tile/],
     ['t.loadTile(v, [t.local.x, 0], [64, 8])', /may not reach|thread's place/],
     ['t.loadTile(v, [t.i32(y[0]), 0], [64, 8]); y[1] = 0', /depends on y, which the kernel writes/],
-    ['if (t.local.x < 5) t.storeTile(v, [0, 0], t.tile([64, 8]))', /may not reach this use of a tile/],
+    ['if (t.local.x < 5) t.storeTile(v, [0, 0], t.tile([64, 8]))', /differs between threads/],
+    ['if (t.local.x < 5) t.loadTile(v, [0, 0], [64, 8])', /may not reach this use of a tile/],
     ['if (t.rows(64) < 5) t.storeTile(v, [0, 0], t.tile([64, 8]))', /cannot depend on a test of a tile/],
+    ['y[t.rows(64)] = t.random(1).uniform()', /differs between threads/],
+    ['t.matmul(t.tile([64, 32]), t.i8(t.tile([64, 32])))', /of f32 and i8/],
+    ['const a = t.tile([64, 64]); t.matmul(a, a, a)', /leaves its sum as it was/],
+    ['let s = 0; if (t.rows(64) < 5) { s = 1; y[t.columns(8)] = 0; } y[0] = t.rowSum(s)', /together with wider ones/],
     ['y[0] = t.warpSum(t.rows(64))', /cannot depend on a tile/],
     [
       't.matmul(t.tile([64, 16]), t.loadTile(v, [0, 0], [8, 16]))',

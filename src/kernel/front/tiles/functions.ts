@@ -157,13 +157,18 @@ function matmul(call: BuiltinCall): Meaning {
     refuse(`These tiles are of ${aType} and ${bType}. Cast one, as in t.matmul(t.${bType}(a), b).`);
   }
   const dtype = bType ?? aType ?? ownType(call, b);
+  const other = [a, b].map((it) => sharedType(call, it) ?? ownType(call, it)).find((it) => it !== dtype);
+  if (other && (DTYPES[dtype].kind !== 'float' || DTYPES[dtype].bytes === 1)) {
+    refuse(`These tiles are of ${other} and ${dtype}. Cast one of them, as in t.bf16(x) or t.${dtype}(x).`);
+  }
   const type = accumulatorOf(dtype) as Type;
-  const flag = optionsOf(call, 3, ['tf32']).tf32 ?? literal(false);
+  const hasSum = call.args.length > 3 || (call.args.length > 2 && call.args[2].kind !== 'struct');
+  const flag = optionsOf(call, hasSum ? 3 : 2, ['tf32']).tf32 ?? literal(false);
   if (flag.kind !== 'constant') refuse('The option tf32 must be known at compile time.');
   // The tensor cores take their left operand from registers only where its layout is that of their sums.
   const left = dtype === 'f32' || DTYPES[dtype].mma ? a : share(call, a, dtype);
   const factors = [left === a && !aType ? convert(a, 'f32') : left, share(call, b, dtype)];
-  const addend = call.args.length > 2 ? [convert(call.scalar(2), type)] : [];
+  const addend = hasSum ? [convert(call.scalar(2), type)] : [];
   const detail = { name: 'product', dtype, tf32: dtype === 'f32' && Boolean(flag.value) } as const;
   return emit(call, detail, type, [...factors, ...addend]);
 }

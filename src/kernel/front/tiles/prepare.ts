@@ -5,6 +5,7 @@ import type { Expression, SmallType, Statement } from '../../ir.js';
 import type { TileCall } from '../../tiles.js';
 import { assignments, bodiesOf, eachExpression, eachStatement } from '../../walk.js';
 import type { Builder } from '../builder.js';
+import { errorAt, type Place } from '../source/source.js';
 
 /** Returns the variables that are kept as packed 16-bit floats, since they are the left operands of products. */
 export function prepareCalls(builder: Builder): Map<number, DType> {
@@ -73,6 +74,12 @@ export function prepareCalls(builder: Builder): Map<number, DType> {
     } else if (detail.name === 'product') {
       const { dtype } = detail;
       const [b, given] = rest;
+      if (given && !reads.has(call.target)) {
+        throw errorAt(
+          tiles.places.get(call) as Place,
+          't.matmul leaves its sum as it was. Write sum = t.matmul(a, b, sum).',
+        );
+      }
       const addend = given && original(given, done);
       let a = original(first, done);
       const isShared = a.kind === 'variable' && tiles.shared.has(a.id);

@@ -7,6 +7,7 @@ import { heldBy, RUN_BYTES, type TileCall, type TileShape } from '../../tiles.js
 import { eachStatement, holdersOf, synchronises } from '../../walk.js';
 import type { Builder } from '../builder.js';
 import { errorAt, type Place } from '../source/source.js';
+import { axesOf, BY, type Dependence } from './dependence.js';
 import { isTile, placeOf, type Shapes, showShape } from './shapes.js';
 
 /** The most warps among which the rows of every tile in registers divide. */
@@ -35,8 +36,7 @@ export function checkHeld(shape: TileShape, warps: number, place: Place): void {
   );
 }
 
-/** `isRepeated` says that several threads hold each element. */
-export function checkElementwise(builder: Builder, statement: Statement, isRepeated: boolean): void {
+export function checkElementwise(builder: Builder, dependence: Dependence, statement: Statement): void {
   eachStatement([statement], (it) => {
     const refuse = (problem: string): never => {
       throw errorAt(placeOf(builder, it), problem);
@@ -50,11 +50,26 @@ export function checkElementwise(builder: Builder, statement: Statement, isRepea
     if (it.kind === 'launch' || (!('test' in it) && it.kind !== 'block' && synchronises([it]))) {
       refuse("Barriers, shuffles and reductions over threads cannot depend on a tile. Use t.rowSum for a tile's rows.");
     }
-    if (it.kind !== 'atomic' || !isRepeated) return;
+    if (dependence.of(it) & BY.thread) {
+      refuse(
+        "A tile meets a value that differs between threads, as t.local and the draws of t.random(seed) do. Tell a tile's " +
+          'elements apart with t.rows and t.columns, as in t.random(seed, t.rows(M) * N + t.columns(N)).',
+      );
+    }
+    if (it.kind !== 'atomic' || dependence.of(it) === (BY.row | BY.column)) return;
     if (builder.body.some((other) => holdersOf(other, builder.arrays).reads.has(it.target))) {
       refuse('An atomic on a tile of one row or one column gives no result.');
     }
   });
+}
+
+/** A variable that is assigned beside wider tiles, under one test of a tile, is held at their shape. */
+export function checkWidened(builder: Builder, shapes: Shapes, dependence: Dependence, call: TileCall): void {
+  if (call.operands.every((it) => (axesOf(shapes.ofValue(it, call)) & ~dependence.ofValue(it)) === 0)) return;
+  throw errorAt(
+    placeOf(builder, call),
+    'This tile is assigned under a test of a tile, together with wider ones. Give it an if of its own, or use ?:.',
+  );
 }
 
 export function checkCall(builder: Builder, shapes: Shapes, call: TileCall, warps: number): void {

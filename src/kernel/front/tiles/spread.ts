@@ -8,10 +8,11 @@ import type { Factor, TileCall, Tiled, TileShape, Tiling } from '../../tiles.js'
 import { bodiesOf, eachAccess, holdersOf, mapOperands, rewriteExpressions } from '../../walk.js';
 import type { Builder } from '../builder.js';
 import { errorAt, type Place } from '../source/source.js';
-import { constant, type Element, Layout } from './layout.js';
+import { axesOf, BY, Dependence } from './dependence.js';
+import { apply, constant, type Element, every, Layout } from './layout.js';
 import { prepareCalls } from './prepare.js';
 import { pack, product, reduceRows, share } from './products.js';
-import { checkCall, checkElementwise, checkHeld, chooseWarps } from './rules.js';
+import { checkCall, checkElementwise, checkHeld, checkWidened, chooseWarps } from './rules.js';
 import { isTile, placeOf, Shapes } from './shapes.js';
 import { Transfers } from './transfers.js';
 import { resolveViews } from './views.js';
@@ -27,6 +28,7 @@ class Spreader {
   readonly #builder: Builder;
   readonly #layout: Layout;
   readonly #shapes: Shapes;
+  readonly #dependence: Dependence;
   readonly #packed: ReadonlyMap<number, DType>;
   /** The tiles that outlive one loop over elements, and their local arrays once they have them. */
   readonly #lasting = new Set<number>();
@@ -39,6 +41,7 @@ class Spreader {
     this.#builder = layout.builder;
     this.#layout = layout;
     this.#shapes = shapes;
+    this.#dependence = new Dependence(layout.builder, shapes);
     this.#packed = packed;
     this.#findLasting(this.#builder.body, new Set());
   }
@@ -123,7 +126,7 @@ class Spreader {
     const [builder, layout] = [this.#builder, this.#layout];
     const last = statements[statements.length - 1];
     checkHeld(shape, layout.warps, placeOf(builder, last));
-    for (const statement of statements) checkElementwise(builder, statement, layout.ownerOf(shape) !== undefined);
+    for (const statement of statements) checkElementwise(builder, this.#dependence, statement);
     const unrounded = this.#packs(last) ? layout.inRegisters('f32', shape) : undefined;
     layout.eachElement(shape, (element) => {
       rewriteExpressions(statements, (value) => this.#elementOf(value, element));
@@ -140,7 +143,6 @@ class Spreader {
   /** Emits statements whose reads have been rewritten, with their writes going to one element. */
   #forElement(body: readonly Statement[], shape: TileShape, element: Element): void {
     const [builder, layout] = [this.#builder, this.#layout];
-    const owner = layout.ownerOf(shape);
     for (const statement of body) {
       if (statement.kind !== 'vector') {
         for (const inner of bodiesOf(statement)) {
@@ -150,7 +152,8 @@ class Spreader {
       const written = statement.kind === 'vector' && statement.direction !== 'load' ? statement.array : undefined;
       const array = 'access' in statement ? statement.access.array : written;
       const isSeen = statement.kind === 'print' || (array !== undefined && builder.arrays[array].space !== 'local');
-      if (owner && isSeen) layout.when(owner, () => builder.emit(statement));
+      const tests = isSeen ? this.#onlyOnce(statement, shape, element) : [];
+      if (tests.length > 0) layout.when(every(...tests), () => builder.emit(statement));
       else builder.emit(statement);
       if (!('target' in statement) || !this.#lasting.has(statement.target)) continue;
       const { target: id } = statement;
@@ -162,10 +165,21 @@ class Spreader {
     }
   }
 
+  /** The tests that pass once for each of the statement's own elements, among all threads and all elements of `shape`. */
+  #onlyOnce(statement: Statement, shape: TileShape, element: Element): Expression[] {
+    const repeats = axesOf(shape) & ~this.#dependence.of(statement);
+    const firsts = (['row', 'column'] as const).flatMap((axis) =>
+      repeats & BY[axis] ? apply('eq', element[axis], 0) : [],
+    );
+    const owner = this.#layout.ownerOf(shape);
+    return owner ? [owner, ...firsts] : firsts;
+  }
+
   #call(call: TileCall, place: Place): void {
     const [builder, layout, { target }] = [this.#builder, this.#layout, call];
     const detail = builder.tiles.detailOf(call);
     checkCall(builder, this.#shapes, call, layout.warps);
+    checkWidened(builder, this.#shapes, this.#dependence, call);
     const [first, second] = call.operands.map((it) => (it as { id: number }).id);
     const emit = (statement: Tiled): void => {
       builder.barriers.set(statement, place);

@@ -9,7 +9,9 @@ export function resolveViews({ body, arrays }: Builder, views: Iterable<View>): 
   const counts = assignments(body);
   const values = new Map<number, Expression>();
   const stores: (Statement & { kind: 'store' })[] = [];
+  const zeroed = new Set<number>();
   eachStatement(body, (it) => {
+    if (it.kind === 'zero') zeroed.add(it.array);
     if (it.kind === 'assign' && counts.get(it.target) === 1) values.set(it.target, it.value);
     if (it.kind === 'store' && arrays[it.access.array].space === 'local') stores.push(it);
   });
@@ -18,7 +20,9 @@ export function resolveViews({ body, arrays }: Builder, views: Iterable<View>): 
     const differs = (other: Expression): boolean =>
       other.kind === 'constant' && index.kind === 'constant' && other.value !== index.value;
     const writers = stores.filter(({ access }) => access.array === array && !differs(access.index));
-    return writers.length === 1 && writers[0].access.index.kind === 'constant' ? writers[0].value : undefined;
+    return !zeroed.has(array) && writers.length === 1 && writers[0].access.index.kind === 'constant'
+      ? writers[0].value
+      : undefined;
   };
   /** The depth is bounded, since an element can be computed from itself. */
   const resolve = (it: Expression, depth = 0): Expression => {

@@ -2,7 +2,7 @@
 
 import { DTYPES, type DType } from '../../../../base/dtype.js';
 import type { Program } from '../../../ir.js';
-import type { Factor, SharedTile, TileProduct } from '../../../tiles.js';
+import { type Factor, LOADERS, type SharedTile, type TileProduct, type Tiling } from '../../../tiles.js';
 
 export interface TensorCores {
   /**
@@ -48,6 +48,24 @@ export function termsAreAdjacent({ a, b }: TileProduct): [left: boolean, right: 
   return [!a.transposed, b.transposed];
 }
 
+export const REGISTERS = 65536;
+
+/** The tensor cores keep only about 14 bits of a sum of fp8 products, so each product is added up apart, in f32. */
+export function finishesAtOnce({ dtype }: TileProduct): boolean {
+  return DTYPES[dtype].kind === 'float' && DTYPES[dtype].bytes === 1;
+}
+
+/** The columns of one wgmma. */
+export function instructionColumns(product: TileProduct): number {
+  return finishesAtOnce(product) && product.columns > 128 ? product.columns / 2 : product.columns;
+}
+
+/** The assembler wants one wgmma to fit the registers that a thread starts with, whatever it is handed later. */
+export function fitsRegisters(program: Program, product: TileProduct, blocksPerProcessor: number): boolean {
+  const threads = blocksPerProcessor * (32 * (program.tiling as Tiling).warps + LOADERS);
+  return instructionColumns(product) / 2 + 32 <= 8 * Math.floor(REGISTERS / threads / 8);
+}
+
 export function instructionFor(cores: TensorCores, program: Program, product: TileProduct): 'wgmma' | 'mma' | 'loops' {
   const { dtype, tf32, a, b } = product;
   const isPlain = ({ array }: Factor): boolean =>
@@ -55,6 +73,7 @@ export function instructionFor(cores: TensorCores, program: Program, product: Ti
   if (isPlain(a) || isPlain(b)) return 'loops';
   // wgmma transposes only 16-bit operands.
   const suits = DTYPES[dtype].bytes === 2 || (termsAreAdjacent(product).every(Boolean) && !isInRegisters(program, a));
-  if (cores.wgmma.includes(dtype) && suits && (dtype !== 'f32' || tf32)) return 'wgmma';
+  if (cores.wgmma.includes(dtype) && suits && (dtype !== 'f32' || tf32) && fitsRegisters(program, product, 1))
+    return 'wgmma';
   return cores.mma.includes(dtype) ? 'mma' : 'loops';
 }

@@ -16,7 +16,7 @@ import {
   type Tiling,
 } from '../../../tiles.js';
 import { bodiesOf, expressionsOf, someExpression, someStatement } from '../../../walk.js';
-import { instructionFor, type TensorCores } from './cores.js';
+import { fitsRegisters, instructionFor, type TensorCores } from './cores.js';
 
 /** The stages of one load, or of several whose tiles are never alive together. */
 export interface Ring {
@@ -199,7 +199,8 @@ export function planTiles(program: Program, cores: TensorCores, mostBytes: numbe
   }
   // Two small blocks on a processor overlap each other's arithmetic and waits, as two warpgroups of one block do.
   const half = (mostBytes - ALIGNMENT) / 2 - staticBytes(program);
-  const blocksPerProcessor = warps === 4 && cores.loads === 'bulk' && total(chunks) <= half ? 2 : 1;
+  const isNarrow = all.every((it) => it.operation !== 'product' || fitsRegisters(program, it, 2));
+  const blocksPerProcessor = warps === 4 && cores.loads === 'bulk' && isNarrow && total(chunks) <= half ? 2 : 1;
   while (chunks < wantedChunks && total(chunks + 1) <= (blocksPerProcessor === 2 ? half : room)) chunks++;
 
   let offset = 0;

@@ -7,12 +7,12 @@ import { LOADERS, type TileLoad, type TileRun } from '../../../tiles.js';
 import { someStatement } from '../../../walk.js';
 import { braced, printed, type TileContext } from './context.js';
 import { copyBox, copyRun, loadAhead, PROXY_FENCE, point, startRun, waitForStores } from './copies.js';
+import { REGISTERS } from './cores.js';
 import { Schedule } from './schedule.js';
 import { passTurn } from './wgmma.js';
 
 /** Each copy of the control flow has its labels moved up by a multiple of this. */
 const LABELS = 1_000_000;
-const REGISTERS = 65536;
 
 /** The declarations of the tiles in shared memory, and of the state of their rings. */
 export function declareTiles(context: TileContext): string[] {

@@ -6,10 +6,10 @@ import type { Tiled, TileLoad, TileProduct } from '../../../tiles.js';
 import { eachAccess, eachStatement, exitsFrom, someStatement, synchronises } from '../../../walk.js';
 import { printed, type TileContext, unrolled } from './context.js';
 import { advance, comesInBulk, copyRun, PROXY_FENCE, point, stageOf, storeInChunks } from './copies.js';
-import { instructionFor, isInRegisters } from './cores.js';
+import { finishesAtOnce, instructionFor, isInRegisters } from './cores.js';
 import { mma } from './mma.js';
 import { chunkWidth, type Ring } from './plan.js';
-import { AWAIT_TURN, finishesAtOnce, passTurn, pin, waitForProducts, wgmma } from './wgmma.js';
+import { AWAIT_TURN, passTurn, pin, waitForProducts, wgmma } from './wgmma.js';
 
 /** A product that has been issued and not waited for, with the tiles to release after it. */
 interface Running {
@@ -34,7 +34,7 @@ export class Schedule {
   /** Whether the warpgroups take turns somewhere, and so the first must be given its turn at the start. */
   rotates = false;
   readonly #context: TileContext;
-  /** The printed statements that issue products, and those that wait for them. */
+  /** The printed statements that issue products, and those that wait for them or give back a stage. */
   readonly #issues = new Set<Statement>();
   readonly #waits = new Set<Statement>();
   /** The tiles that have arrived and are not yet released, outermost first. A number in a list marks a block's label. */
@@ -88,7 +88,10 @@ export class Schedule {
         this.#held.splice(this.#held.indexOf(released), 1);
         const reader = running.findLast(({ product: { a, b } }) => a.array === released || b.array === released);
         if (reader) reader.releases.push(released);
-        else out.push(printed(this.#release(released)));
+        else {
+          out.push(printed(this.#release(released)));
+          this.#waits.add(out[out.length - 1]);
+        }
         continue;
       }
 
@@ -190,7 +193,8 @@ export class Schedule {
 
   /**
    * Where each turn of a loop issues its products together and then computes, the warpgroups issue theirs in rotation.
-   * One then has the tensor cores while the others compute, and they do not all want the same unit at once.
+   * One then has the tensor cores while the others compute, and they do not all want the same unit at once. A turn must
+   * not include giving back a stage, since the one whose turn it is could be waiting for a load that needs that stage.
    */
   #inRotation(body: Statement[]): Statement[] {
     const { warps } = this.#context.plan;

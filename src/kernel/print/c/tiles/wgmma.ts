@@ -3,7 +3,7 @@
 import { DTYPES } from '../../../../base/dtype.js';
 import { type Factor, heldBy, type TileProduct } from '../../../tiles.js';
 import { braced, placeholders, sumAt, type TileContext, times, unrolled, wordsAt } from './context.js';
-import { isInRegisters, operandType, termsAreAdjacent } from './cores.js';
+import { finishesAtOnce, instructionColumns, isInRegisters, operandType, termsAreAdjacent } from './cores.js';
 import { tileOf } from './plan.js';
 
 /** An instruction takes this many bytes of each sum's terms. */
@@ -26,11 +26,6 @@ export function passTurn(warps: number): string {
 /** Keeps the compiler from moving the uses of these registers across this point. */
 export function pin(name: string): string {
   return `fr_pin(${name});`;
-}
-
-/** The tensor cores keep only about 14 bits of a sum of fp8 products, so each product is added up apart, in f32. */
-export function finishesAtOnce({ dtype }: TileProduct): boolean {
-  return DTYPES[dtype].kind === 'float' && DTYPES[dtype].bytes === 1;
 }
 
 /** The matrix descriptor of an operand in shared memory, from its row or column `first`, for the terms of `step`. */
@@ -94,7 +89,7 @@ export function wgmma(context: TileContext, product: TileProduct): string[] {
       COMMIT,
     ];
   }
-  const width = columns > 128 ? columns / 2 : columns;
+  const width = instructionColumns(product);
   const part = { columns: width, first: `${width} * half`, adds: false };
   const add = (at: number): string =>
     `${sum}[${sumAt(held.columns, at, `${width / 8} * half`)}] ${accumulates ? '+=' : '='} part[${at}];`;
