@@ -100,7 +100,7 @@ export function viewText({ name, transposed, shape: [batch, rows, columns], stri
 }
 
 export function loadText(
-  { name, transposed }: Operand,
+  { name, transposed }: Pick<Operand, 'name' | 'transposed'>,
   at: readonly string[],
   shape: readonly number[],
   stages: number,

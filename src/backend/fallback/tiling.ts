@@ -35,7 +35,7 @@ export interface Limits {
   readonly gathers?: 'a' | 'b';
 }
 
-type Device = Pick<DeviceInfo, 'arch' | 'processors' | 'sharedBytes' | 'parallel'>;
+export type TileDevice = Pick<DeviceInfo, 'arch' | 'processors' | 'sharedBytes' | 'parallel'>;
 
 const MOST_SPLITS = 132;
 
@@ -43,7 +43,7 @@ function tile(rows: number, columns: number, depth: number, warps: number, stage
   return { rows, columns, depth, warps, stages };
 }
 
-export function candidates({ dtype, tf32, n }: ProductSizes, { arch = 0 }: Device): Tile[] {
+export function candidates({ dtype, tf32, n }: ProductSizes, { arch = 0 }: TileDevice): Tile[] {
   const { bytes, kind, mma } = DTYPES[dtype];
   const [depth, least] = [128 / bytes, Math.max(16, 32 / bytes)];
   const isFp8 = kind === 'float' && bytes === 1;
@@ -80,7 +80,7 @@ export function candidates({ dtype, tf32, n }: ProductSizes, { arch = 0 }: Devic
 export function estimate(
   sizes: ProductSizes,
   { tile, splits, blocks }: Tiling,
-  device: Device,
+  device: TileDevice,
   { gathers }: Limits = {},
 ): number {
   const { dtype, tf32, batch, m, n, k } = sizes;
@@ -106,14 +106,14 @@ export function estimate(
   return Math.max(computing, streaming) + 0.1 * Math.min(computing, streaming) + storing + summing;
 }
 
-export function tilingOf(sizes: ProductSizes, tile: Tile, splits: number, device: Device): Tiling {
+export function tilingOf(sizes: ProductSizes, tile: Tile, splits: number, device: TileDevice): Tiling {
   const works = sizes.batch * splits * Math.ceil(sizes.m / tile.rows) * Math.ceil(sizes.n / tile.columns);
   const perProcessor =
     device.arch === undefined || device.arch < 80 ? 4 : tile.warps === 4 && device.arch === 90 ? 2 : 1;
   return { tile, splits, blocks: Math.min(works, device.parallel ? device.processors * perProcessor : 4096) };
 }
 
-export function chooseTiling(sizes: ProductSizes, device: Device, limits: Limits = {}): Tiling {
+export function chooseTiling(sizes: ProductSizes, device: TileDevice, limits: Limits = {}): Tiling {
   const { extraBytes = 0, mostSplits = device.parallel ? MOST_SPLITS : 1 } = limits;
   const { bytes } = DTYPES[sizes.dtype];
   const leastStages = (device.arch ?? 0) >= 80 ? 3 : 1;

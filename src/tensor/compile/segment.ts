@@ -7,7 +7,7 @@ import type { Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { skippedChecks } from '../fusion/checks.js';
 import { lower, virtualMemory } from '../fusion/lower.js';
-import type { ScalarSlots } from '../fusion/source.js';
+import type { ScalarSlots } from '../fusion/print/source.js';
 import type { Tuning } from '../fusion/tuning.js';
 import type { Write } from '../fusion/write-back.js';
 import { dense } from '../strides.js';

@@ -49,6 +49,11 @@ export function bulkReadsOf(roots: readonly Expression[], domain: Shape): Read[]
   return readsOf(roots).filter(({ kind, at }) => kind === 'load' && isBulk(at, domain));
 }
 
+/** NaN for anything but a constant. */
+export function constantOf(expression: Expression): number {
+  return expression.kind === 'number' && expression.node.kind === 'constant' ? Number(expression.node.value) : NaN;
+}
+
 /** Equal for expressions that do the same with their arguments. */
 export function keyOf(expression: Expression): string {
   const place = 'at' in expression ? `${expression.at.strides} ${expression.at.offset}` : '';

@@ -1,8 +1,10 @@
 // A group: work over one domain that one pass of threads can do.
 
+import type { Tiling } from '../../backend/fallback/tiling.js';
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
+import type { Matmul } from '../../command/library-calls.js';
 import { coalesce, compose, dense, denseStrides, type Shape, type Strided, sameNumbers } from '../strides.js';
 import { fresh, type Node } from '../value.js';
 import { bulkReadsOf, type Expression, keyOf, readsOf, reindex, rewrite, walk, weightOf } from './expression.js';
@@ -28,6 +30,16 @@ export interface Member {
   readonly at: Strided;
   /** Set for a reduction down the columns, in a group that reduces its rows. It is the number of partial results. */
   readonly columnBlocks?: number;
+  /** The node that it is stored in, if that is not its own. It fills that together with other members. */
+  readonly home?: Node;
+}
+
+/** A matmul that runs as a generated kernel, over a domain of its rows and columns. */
+export interface Product {
+  readonly call: Matmul;
+  readonly tiling: Tiling;
+  /** Stands for the result in the members' expressions. Its arguments are the call's operands. */
+  readonly result: Expression;
 }
 
 /** Where a value that is the same all along these axes lies. */
@@ -52,6 +64,8 @@ export class Group {
   readonly members = new Map<Node, Member>();
   /** Set for a library call, a scatter or a command, which nothing can join. */
   closed = false;
+  /** Set if the members are the epilogue of a matmul. */
+  product: Product | undefined;
   /** Its depth in the schedule, which is greater than that of every group that it reads from. */
   level: number;
   /** Equal parts of its members are one expression, so that they count and are computed once. */
@@ -171,6 +185,14 @@ export class Group {
   };
 }
 
+/** The groups that read each node, by rising level. */
+export function readersOf(groups: readonly Group[]): Map<Node, Set<Group>> {
+  const readers = new Map<Node, Set<Group>>();
+  for (const group of groups.toSorted((a, b) => a.level - b.level))
+    for (const { node } of readsOf(group.expressions)) getOrInsert(readers, node, () => new Set()).add(group);
+  return readers;
+}
+
 /** Well inside CUDA's 4 KiB of parameters. */
 export const MOST_ARRAYS = 100;
 
@@ -183,9 +205,9 @@ export function planReduction(tuning: Tuning, { body, domain, axes }: Task): Spr
   const along = (reduced: boolean): number[] =>
     domain.map((_, axis) => axis).filter((axis) => axes.includes(axis) === reduced);
   const [rowAxes, columnAxes] = [along(false), along(true)];
-  const reads = readsOf([body]).map(({ dtype, at: { strides } }) => ({
+  const reads = readsOf([body]).map(({ kind, dtype, at: { strides } }) => ({
     widest: 16 / DTYPES[dtype].bytes,
-    size: sizeOf(domain.filter((_, axis) => strides[axis] !== 0)),
+    size: sizeOf(domain.filter((_, axis) => kind === 'gather' || strides[axis] !== 0)),
     alongColumns: strides[columnAxes[columnAxes.length - 1]] === 1,
     alongRows: strides[rowAxes[rowAxes.length - 1]] === 1,
   }));

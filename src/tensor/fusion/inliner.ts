@@ -1,9 +1,9 @@
 // Decides which elementwise nodes are stored, and folds the others into their users.
 
 import { getOrInsert } from '../../base/containers/memoise.js';
-import { DTYPES, isFloat } from '../../base/dtype.js';
+import { DTYPES, isFloat, isNarrowFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
-import { dense, isDense } from '../strides.js';
+import { compose, dense, isDense, type Strided } from '../strides.js';
 import type { Node, Value } from '../value.js';
 import {
   bulkReadsOf,
@@ -18,6 +18,7 @@ import {
 } from './expression.js';
 import { memoryOrderOf, permutedBody, permutedView } from './memory-order.js';
 import { isSlow } from './operators.js';
+import { rejoined } from './pieces.js';
 import { HEAVIEST_SEGMENT, isLarge, type Tuning } from './tuning.js';
 
 /** One expression holds no more than this, which bounds both kernels and recursion. */
@@ -96,6 +97,12 @@ function isWorthStoring(node: Node, body: Expression, { shared, hosts, widest }:
   return isLarge(tuning, size) && hosts.length > 1 && readsMoreThanItHolds(node, body);
 }
 
+/** Looks through a cast from a narrow float to f32, which keeps every value. */
+function beforeWidening(expression: Expression): Expression {
+  const isCast = expression.kind === 'map' && expression.operator === 'copy' && expression.dtype === 'f32';
+  return isCast && isNarrowFloat(expression.args[0].dtype) ? expression.args[0] : expression;
+}
+
 /** Whether all that the node does is to copy another node's memory as it lies. */
 function isAlias({ shape }: Node, body: Expression): boolean {
   return (
@@ -108,6 +115,7 @@ function isAlias({ shape }: Node, body: Expression): boolean {
 
 /** Inlines elementwise nodes into their users. Nodes that cannot or should not be inlined are loaded from memory. */
 export class Inliner {
+  readonly #tuning: Tuning;
   readonly #named: Set<Node>;
   readonly #bodies = new Map<Node, Expression>();
   readonly #views = new Map<string, Expression>();
@@ -116,6 +124,7 @@ export class Inliner {
   constructor(nodes: readonly Node[], stored: Iterable<Node>, tuning: Tuning) {
     const named = new Set(stored);
     this.#named = named;
+    this.#tuning = tuning;
     /** These must be in memory too, but not in memory of their own. A table may also lie in any order. */
     const [operands, tables] = [new Set<Node>(), new Set<Node>()];
     for (const node of nodes) {
@@ -132,8 +141,7 @@ export class Inliner {
       this.#bodies.set(node, body);
       if (named.has(node) || isAlias(node, body)) continue;
       if (operands.has(node)) named.add(node);
-      else if (tables.has(node) || isWorthStoring(node, body, uses.get(node) as Uses, tuning))
-        this.#store(node, body, tuning);
+      else if (tables.has(node) || isWorthStoring(node, body, uses.get(node) as Uses, tuning)) this.#store(node);
     }
   }
 
@@ -154,23 +162,30 @@ export class Inliner {
     return getOrInsert(this.#views, key, () => this.#view(value));
   }
 
-  /** A large node is stored in the order of what it reads. It then becomes a view of another, with its axes in that order. */
-  #store(node: Node, body: Expression, tuning: Tuning): void {
-    const order = isLarge(tuning, sizeOf(node.shape)) ? memoryOrderOf(body, node.shape) : undefined;
-    if (order === undefined) {
+  /**
+   * A large node is stored in the order of what it reads, if `suits` accepts that layout. It then becomes a view of another,
+   * with its axes in that order.
+   */
+  #store(node: Node, suits = (_: Strided): boolean => true): void {
+    const body = this.body(node);
+    const order = isLarge(this.#tuning, sizeOf(node.shape)) ? memoryOrderOf(body, node.shape) : undefined;
+    const shape = order?.map((axis) => node.shape[axis]) ?? [];
+    const at =
+      order &&
+      permutedView(
+        dense(shape),
+        shape.map((_, axis) => order.indexOf(axis)),
+      );
+    if (!order || !at || !suits(at)) {
       this.#named.add(node);
       return;
     }
     // Its id keeps its place in the order of the nodes.
-    const moved = { ...node, id: node.id - 0.5, shape: order.map((axis) => node.shape[axis]) };
+    const moved = { ...node, id: node.id - 0.5, shape };
     const arranged = permutedBody(body, order);
     if (isAlias(moved, arranged)) return;
     this.#bodies.set(moved, arranged);
     this.#named.add(moved);
-    const at = permutedView(
-      dense(moved.shape),
-      order.map((_, axis) => order.indexOf(axis)),
-    );
     this.#bodies.set(node, { kind: 'load', dtype: node.dtype, args: [], node: moved, at });
   }
 
@@ -185,7 +200,9 @@ export class Inliner {
       const same = offset === 0 && `${shape}` === `${node.shape}` && isDense(shape, strides);
       const folded = same ? body : reindex(body, node.shape, shape, at);
       if (folded) return folded;
-      this.#named.add(node);
+      if (body.kind === 'load') this.#named.add(node);
+      else this.#store(node, (layout) => compose(shape, at, node.shape, layout) !== undefined);
+      return this.#view({ node, shape, strides, offset });
     }
     return { kind: 'load', dtype, args: [], node, at };
   }
@@ -194,8 +211,9 @@ export class Inliner {
     const { dtype, operands } = node;
     if (node.kind === 'map') {
       const args = operands.map((operand) => this.expression(operand));
-      const changes = node.operator !== 'copy' || args[0].dtype !== dtype;
-      return changes ? { kind: 'map', dtype, operator: node.operator, args } : args[0];
+      const unchanged = node.operator === 'copy' ? [args[0], beforeWidening(args[0])] : [];
+      const body: Expression = { kind: 'map', dtype, operator: node.operator, args };
+      return unchanged.find((arg) => arg.dtype === dtype) ?? rejoined(body, node.shape) ?? body;
     }
     const [first, index, bound] = operands;
     const args = [index, bound].map((operand) => this.expression(operand));

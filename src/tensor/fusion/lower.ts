@@ -7,19 +7,22 @@ import { pushBits } from '../../base/elements.js';
 import { sizeOf } from '../../base/shape.js';
 import { Kind, Mode } from '../../command/command.js';
 import type { LibraryCall } from '../../command/library-calls.js';
-import type { Step } from '../../runtime/graph/recording.js';
+import type { Flow, Step } from '../../runtime/graph/recording.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory/memory.js';
 import { extentOf } from '../strides.js';
 import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
 import { checkedBy } from './checks.js';
+import { withEpilogues } from './epilogues.js';
 import { type Expression, type Read, readsOf, walk, weightOf } from './expression.js';
-import { arraysOf, type Group, MOST_ARRAYS } from './group.js';
+import { arraysOf, type Group, MOST_ARRAYS, readersOf } from './group.js';
 import { Inliner } from './inliner.js';
+import { joinInPlace } from './joins.js';
 import { overwritesOf } from './overwrites.js';
-import { mapPart, type Part, scatterPart } from './parts.js';
-import { reducePart } from './rows.js';
+import { mapPart, type Part, scatterPart } from './print/parts.js';
+import { printProduct } from './print/product.js';
+import { reducePart } from './print/rows.js';
+import { Body, type ScalarSlots, Source } from './print/source.js';
 import { Schedule } from './schedule.js';
-import { Body, type ScalarSlots, Source } from './source.js';
 import { BLOCK, MOST_TOTALS, type Tuning } from './tuning.js';
 import { orderWrites, type Store, type Write } from './write-back.js';
 
@@ -116,16 +119,18 @@ class Lowering {
     const rounds = orderWrites(writes, inliner);
     const written = readsOf(rounds.flat().flatMap(({ stores }) => stores.map((store) => store.expression)));
     const wanted = [...results, ...written.map((read) => read.node)];
-    const { groups } = new Schedule(inliner, wanted, job.tuning);
-    const stored = new Set([
-      ...wanted,
-      ...groups.flatMap((group) => readsOf(group.expressions).map((read) => read.node)),
-    ]);
-    if (job.name === undefined) this.#reuseMemory(groups, stored, new Set(wanted));
-    const levels: Group[][] = [];
-    for (const group of groups) levels[group.level] = [...(levels[group.level] ?? []), group];
-    for (const level of Object.values(levels))
-      this.#launchAll(level.flatMap((group) => this.#pieceOf(group, stored) ?? []));
+    const scheduled = new Schedule(inliner, wanted, job.tuning).groups;
+    // An eager op's kernels serve many shapes, and its operands and its result are not temporaries.
+    const isCompiled = job.name === undefined;
+    const kept = new Set([...wanted, ...(isCompiled ? joinInPlace(scheduled, new Set(wanted), job.tuning) : [])]);
+    const groups = isCompiled ? withEpilogues(scheduled, kept, job.tuning) : scheduled;
+    const stored = new Set([...kept, ...readersOf(groups).keys()]);
+    for (const [result, old] of isCompiled ? overwritesOf(groups, stored, kept, job.tuning) : [])
+      this.#homes.set(result, this.#memoryOf(old));
+    const levels = new Map<number, Group[]>();
+    for (const group of groups.toSorted((a, b) => a.level - b.level))
+      getOrInsert(levels, group.level, () => []).push(group);
+    for (const level of levels.values()) this.#launchAll(level.flatMap((group) => this.#pieceOf(group, stored) ?? []));
     for (const round of rounds) {
       this.#launchAll(
         round.map(({ domain, stores }) => ({
@@ -142,27 +147,33 @@ class Lowering {
     return getOrInsert(this.#homes, node, () => virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes));
   };
 
-  /** Lets results take the place of large temporaries that their groups are the last to read. */
-  #reuseMemory(groups: readonly Group[], stored: ReadonlySet<Node>, kept: ReadonlySet<Node>): void {
-    for (const [result, old] of overwritesOf(groups, stored, kept, this.#job.tuning))
-      this.#homes.set(result, this.#memoryOf(old));
-  }
-
-  /** Undefined for a library call or a command, which is a step by itself. */
+  /** Undefined for a matmul, a library call or a command, which is a step by itself. */
   #pieceOf(group: Group, stored: ReadonlySet<Node>): Piece | undefined {
     const { tuning } = this.#job;
     const { domain, axes, spread } = group;
     const members = [...group.members].filter(([node]) => stored.has(node));
     if (members.length === 0) return undefined;
     if (members[0][0].kind === 'command') return void this.steps.push(this.#command(members[0][0]));
-    const stores = members.map(([node, member]) => ({ ...member, memory: this.#memoryOf(node) }));
+    const stores = members.map(([node, { home, ...member }]) => ({
+      ...member,
+      memory: this.#memoryOf(home ?? node),
+      fills: home !== undefined,
+    }));
     const [[node, { expression }]] = members;
     const size = sizeOf(domain);
+    if (group.product) {
+      const source = new Source(true);
+      printProduct({ source, memoryOf: this.#memoryOf }, group.product, stores);
+      const { m, n, k } = group.product.call;
+      const name = nameOf(group.expressions).replace('fused', `matmul_${m}x${k}x${n}`);
+      const step = source.finish(name, group.product.tiling.blocks, undefined, this.#job.scalars);
+      return void this.steps.push({ ...step, flows: this.#flowsOf(step, stores) });
+    }
     if (node.kind === 'library') return void this.steps.push(this.#call(node, expression.args as Read[]));
     if (node.kind !== 'scatter') {
       return {
         part: spread
-          ? reducePart(tuning, domain, axes, spread, stores)
+          ? reducePart(tuning, domain, axes, spread, stores, this.#job.name === undefined)
           : mapPart(tuning, domain, stores, this.#job.name === undefined),
         stores,
         size,
@@ -203,6 +214,15 @@ class Lowering {
     };
   }
 
+  #flowsOf({ accesses }: Step, stores: readonly Store[]): Flow[] {
+    const placeOf = (memory: Allocation): number => accesses.findIndex((access) => access.memory === memory);
+    return stores.map(({ expression, memory }) => ({
+      from: readsOf([expression]).map((read) => placeOf(this.#memoryOf(read.node))),
+      to: placeOf(memory),
+      checked: checkedBy([expression]).length > 0,
+    }));
+  }
+
   #launchAll(independent: readonly Piece[]): void {
     const { name, scalars } = this.#job;
     for (const pieces of pack(independent, this.#job.tuning)) {
@@ -224,14 +244,7 @@ class Lowering {
       }
       const expressions = pieces.flatMap(({ stores }) => stores.map((store) => store.expression));
       const step = source.finish(name ?? nameOf(expressions), blocks, pieces[0].part.block, scalars);
-      const placeOf = (memory: Allocation): number => step.accesses.findIndex((access) => access.memory === memory);
-      const flows = pieces.flatMap(({ stores }) =>
-        stores.map(({ expression, memory }) => ({
-          from: readsOf([expression]).map((read) => placeOf(this.#memoryOf(read.node))),
-          to: placeOf(memory),
-          checked: checkedBy([expression]).length > 0,
-        })),
-      );
+      const flows = pieces.flatMap(({ stores }) => this.#flowsOf(step, stores));
       const heavy = pieces.some(({ stores }) => weightOf(stores.map((store) => store.expression)) > HEAVY);
       this.steps.push({ ...step, flows, heavy });
     }

@@ -2,8 +2,12 @@
 // one, lies with its channels last whatever its shape says.
 
 import { DTYPES } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
 import type { Shape, Strided } from '../strides.js';
-import { type Expression, isBulk, readsOf, rewrite } from './expression.js';
+import { type Expression, readsOf, rewrite } from './expression.js';
+
+/** An array that is broadcast more widely than this comes from the cache, in whatever order it is read. */
+const MOST_REPEATS = 16;
 
 /** The axes in their order, but with the one along which most of the bytes run last. Undefined if it is last already. */
 export function memoryOrderOf(body: Expression, domain: Shape): number[] | undefined {
@@ -11,7 +15,8 @@ export function memoryOrderOf(body: Expression, domain: Shape): number[] | undef
   const bytes = domain.map(() => 0);
   for (const { kind, dtype, at } of readsOf([body])) {
     const axis = long.findLast((one) => at.strides[one] === 1);
-    if (axis !== undefined && (kind === 'gather' || isBulk(at, domain))) bytes[axis] += DTYPES[dtype].bytes;
+    const reach = sizeOf(domain.filter((_, one) => kind === 'gather' || at.strides[one] !== 0));
+    if (axis !== undefined && MOST_REPEATS * reach >= sizeOf(domain)) bytes[axis] += reach * DTYPES[dtype].bytes;
   }
   const best = long.reduce((a, b) => (bytes[b] >= bytes[a] ? b : a), long[0]);
   return best === long.at(-1) ? undefined : [...[...domain.keys()].filter((axis) => axis !== best), best];

@@ -178,7 +178,11 @@ export function isCheck(operator: Operator): boolean {
   return operator.startsWith('check');
 }
 
-const SLOW = new Set<string>([...FLOAT_FUNCTIONS, 'div', 'chainDiv', 'pow', 'rsqrt', 'sigmoid']);
+const SLOW = new Set<string>([
+  ...FLOAT_FUNCTIONS,
+  ...['div', 'chainDiv', 'floorDiv', 'mod', 'pow', 'rsqrt', 'atan2', 'erf', 'normalCdf'],
+  ...['sigmoid', 'silu', 'gelu', 'geluTanh', 'softplus'],
+]);
 
 /** Whether the operator takes a GPU many instructions. */
 export function isSlow(operator: Operator): boolean {

@@ -1,11 +1,10 @@
 // Finds the results that can be written over one of their own inputs, as the gradient of cross-entropy is over the logits.
 
-import { getOrInsert } from '../../base/containers/memoise.js';
 import { sizeOf } from '../../base/shape.js';
 import { sameNumbers } from '../strides.js';
 import type { Node } from '../value.js';
 import { readsOf, walk } from './expression.js';
-import type { Group, Member } from './group.js';
+import { type Group, type Member, readersOf } from './group.js';
 import { BLOCK, isLarge, type Tuning } from './tuning.js';
 
 /** Whether each element of the member is stored by the only thread that reads that place, after its last read. */
@@ -27,9 +26,7 @@ export function overwritesOf(
   kept: ReadonlySet<Node>,
   tuning: Tuning,
 ): [result: Node, old: Node][] {
-  const readers = new Map<Node, Set<Group>>();
-  for (const group of groups)
-    for (const { node } of readsOf(group.expressions)) getOrInsert(readers, node, () => new Set()).add(group);
+  const readers = readersOf(groups);
   const pairs: [Node, Node][] = [];
   for (const group of groups.toSorted((a, b) => a.level - b.level)) {
     const size = sizeOf(group.domain);

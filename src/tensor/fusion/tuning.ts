@@ -1,5 +1,6 @@
 // What the fuser needs to know of a device, and how it spreads a reduction over threads.
 
+import type { TileDevice } from '../../backend/fallback/tiling.js';
 import { memoiseWeakly } from '../../base/containers/memoise.js';
 import type { Context } from '../../runtime/context.js';
 
@@ -12,6 +13,8 @@ export interface Tuning {
   readonly largeFrom: number;
   /** Whether a library's matmul has epilogues, which add a bias and apply an activation. */
   readonly epilogues?: boolean;
+  /** Set where Freshet's own matmul is as fast as the library's, so that fusing work into it pays. */
+  readonly tiles?: TileDevice;
   /** Keep kernels light, at the price of more of them. */
   readonly segmented?: boolean;
 }
@@ -21,16 +24,13 @@ export const HEAVIEST_SEGMENT = 24;
 /** Each total that threads share may take 2 KiB of the 48 KiB of shared memory. */
 export const MOST_TOTALS = 20;
 
-export const tuningOf = memoiseWeakly(({ info: { kind, parallel, warpSize, processors } }: Context): Tuning => {
+export const tuningOf = memoiseWeakly(({ info }: Context): Tuning => {
+  const { kind, parallel, warpSize } = info;
   // When the CPU device runs a GPU's kernels, it is tuned as a small GPU.
-  const count = kind === 'cpu' ? 4 : processors;
-  return {
-    parallel,
-    warpSize,
-    processors: count,
-    largeFrom: parallel ? 4096 * count : Infinity,
-    epilogues: kind !== 'cpu',
-  };
+  const processors = kind === 'cpu' ? 4 : info.processors;
+  const largeFrom = parallel ? 4096 * processors : Infinity;
+  const tiles = info.arch === 90 && !info.emulatesTiles ? info : undefined;
+  return { parallel, warpSize, processors, largeFrom, epilogues: kind !== 'cpu', tiles };
 });
 
 export function isLarge({ largeFrom }: Tuning, size: number): boolean {

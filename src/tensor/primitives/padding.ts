@@ -2,10 +2,12 @@
 // matmul pads its operands with zeros and gives a slice of a wider result. Work on that slice is then done over the whole
 // width, with the padding masked.
 
+import { DTYPES } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { isCheck } from '../fusion/operators.js';
-import { compose } from '../strides.js';
+import { coalesce, compose } from '../strides.js';
 import {
+  cast,
   constant,
   indexAlong,
   length,
@@ -14,6 +16,7 @@ import {
   neutralOf,
   type Reduction,
   reduce,
+  reshape,
   type Value,
 } from '../value.js';
 
@@ -73,18 +76,27 @@ function widen(value: Value, depth: number): Widened | undefined {
 /** The value with its last axis padded by `fill`, if it comes from a padded result and so needs no copy for that. */
 export function filledOut(value: Value, fill: number | bigint): Value | undefined {
   const count = value.shape.at(-1) ?? 0;
-  const widened = count % 8 !== 0 && count > 8 && sizeOf(value.shape) > 0 ? widen(value, DEEPEST) : undefined;
+  if (count % 8 === 0 || count < 8 || sizeOf(value.shape) === 0) return undefined;
+  const { dtype } = value.node;
+  // The matmuls and the sums that use one array in different shapes and types all come to share one padded node.
+  const source = fill === 0 ? beforeCopy(value) : undefined;
+  const shared = source && DTYPES[source.node.dtype].bytes <= DTYPES[dtype].bytes ? filledOut(source, 0) : undefined;
+  if (shared) return cast(shared, dtype);
+  const rows = coalesce(value.shape.slice(0, -1), [value.strides]);
+  const strides = [...rows.lists[0], ...value.strides.slice(-1)];
+  const widened = widen({ ...value, shape: [...rows.shape, count], strides }, DEEPEST);
   if (!widened?.reads) return undefined;
-  const { shape, node } = widened.value;
+  const { shape } = widened.value;
   const inside = map('lt', 'bool', indexAlong(shape, shape.length - 1, 'i32'), length(count, 'i32'));
-  return map('where', node.dtype, inside, widened.value, constant(fill, node.dtype));
+  const filled = map('where', dtype, inside, widened.value, constant(fill, dtype));
+  return reshape(filled, value.shape.with(-1, paddedLength(count)));
 }
 
-/** As `reduce`, but over the padded length where the rows are padded. */
-export function reduceRows(reduction: Reduction, value: Value, axes: readonly number[]): Value {
-  const isRow = axes.includes(value.shape.length - 1);
-  const filled = isRow ? filledOut(value, neutralOf(reduction, value.node.dtype)) : undefined;
-  return reduce(reduction, filled ?? value, axes);
+/** As `reduce`, but over the padded length where the last axis is padded. */
+export function reducePadded(reduction: Reduction, value: Value, axes: readonly number[]): Value {
+  const filled = filledOut(value, neutralOf(reduction, value.node.dtype));
+  const shape = value.shape.map((size, axis) => (axes.includes(axis) ? 1 : size));
+  return { ...reduce(reduction, filled ?? value, axes), shape };
 }
 
 /** The operand of a cast or a copy, as this view of its result shows it. */

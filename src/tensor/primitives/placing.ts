@@ -5,9 +5,8 @@ import { sizeOf } from '../../base/shape.js';
 import type { Operator } from '../fusion/operators.js';
 import type { Primitive } from '../primitive.js';
 import { promote } from '../promotion.js';
-import { coalesce } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, reshape, type Value } from '../value.js';
+import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value } from '../value.js';
 import { beforeCopy, filledOut, paddedLength } from './padding.js';
 
 /** Builds the place that each element of a result's axis is taken from. Sizes become arguments of eager kernels. */
@@ -49,15 +48,8 @@ export function along(source: Value, axis: number, places: Value): Value {
 export function padWithZeros(value: Value, axis: number): Value {
   const count = value.shape[axis];
   if (paddedLength(count) === count) return value;
-  if (axis === value.shape.length - 1) {
-    // With the other axes merged, views of one array in different shapes share one padded node.
-    const rows = coalesce(value.shape.slice(0, -1), [value.strides]);
-    const filled = filledOut(
-      { ...value, shape: [...rows.shape, count], strides: [...rows.lists[0], value.strides[axis]] },
-      0,
-    );
-    if (filled) return reshape(filled, value.shape.with(axis, paddedLength(count)));
-  }
+  const filled = axis === value.shape.length - 1 ? filledOut(value, 0) : undefined;
+  if (filled) return filled;
   // Casting afterwards saves storing the cast before it is padded.
   const source = beforeCopy(value);
   if (source) return cast(padWithZeros(source, axis), value.node.dtype);

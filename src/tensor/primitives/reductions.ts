@@ -9,7 +9,7 @@ import { checkAxis, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { cast, constant, indexAlong, length, map, reshape, strong, type Value } from '../value.js';
 import { chain, ELEMENTWISE, truthOf, widened } from './elementwise.js';
-import { reduceRows } from './padding.js';
+import { reducePadded } from './padding.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
 export type Axis = number | readonly number[];
@@ -62,7 +62,7 @@ function total(reduction: 'sum' | 'prod', operand: Value, axes: readonly number[
   const x = strong(operand);
   const terms = x.node.dtype;
   const dtype = wanted ? checkWider(wanted, terms, reduction) : isFloat(terms) ? floating(terms) : accumulatorOf(terms);
-  const totalIn = (type: DType): Value => reduceRows(reduction, cast(x, type), axes);
+  const totalIn = (type: DType): Value => reducePadded(reduction, cast(x, type), axes);
   if (isFloat(dtype)) return cast(totalIn(accumulatorOf(dtype)), dtype);
   const [most, count] = [magnitudeOf(terms), countAlong(x.shape, axes)];
   return integerTotal({ dtype, bound: reduction === 'sum' ? most * count : most ** count }, totalIn);
@@ -78,7 +78,7 @@ export function sum(axes: readonly number[], keepDims: boolean, dtype?: DType): 
 
 export function average(value: Value, axes: readonly number[]): Value {
   const { dtype } = value.node;
-  return map('div', dtype, reduceRows('sum', value, axes), length(countAlong(value.shape, axes), dtype));
+  return map('div', dtype, reducePadded('sum', value, axes), length(countAlong(value.shape, axes), dtype));
 }
 
 export function mean(axes: readonly number[], keepDims: boolean): Primitive {
@@ -96,7 +96,7 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
   return reducing(name, axes, keepDims, {
     reduced(x) {
       refuseEmpty(name, x.shape, axes);
-      return cast(reduceRows(name, strong(x), axes), strong(x).node.dtype);
+      return cast(reducePadded(name, strong(x), axes), strong(x).node.dtype);
     },
     // Ties share the gradient equally, and NaN beats all.
     gradient(grad, _, [x], result) {
@@ -115,9 +115,9 @@ export function placeOf(extreme: 'max' | 'min', axis: number, keepDims: boolean)
       const x = cast(strong(operand), accumulatorOf(strong(operand).node.dtype));
       refuseEmpty(name, x.shape, [axis]);
       if (x.shape[axis] >= 2 ** 31) throw new RangeError(`${name} gives i32, so its axis must be under 2³¹ long.`);
-      const hits = isHit(x, reduceRows(extreme, x, [axis]));
+      const hits = isHit(x, reducePadded(extreme, x, [axis]));
       const places = map('where', 'i32', hits, indexAlong(x.shape, axis, 'i32'), constant(2 ** 31 - 1, 'i32'));
-      return reduceRows('min', places, [axis]);
+      return reducePadded('min', places, [axis]);
     },
   });
 }
@@ -185,7 +185,7 @@ function typicalOf(x: Value, axes: readonly number[]): Value {
  */
 export function momentsOf(x: Value, axes: readonly number[], tuning: Tuning): { mean: Value; squares: Value } {
   const { dtype } = x.node;
-  const squaresOf = (deviations: Value): Value => reduceRows('sum', map('square', dtype, deviations), axes);
+  const squaresOf = (deviations: Value): Value => reducePadded('sum', map('square', dtype, deviations), axes);
   const isHeld =
     axes.every((axis) => axis >= x.shape.length - axes.length) && countAlong(x.shape, axes) <= LONGEST_HELD;
   if (dtype !== 'f32' || isHeld || !isLarge(tuning, sizeOf(x.shape))) {
@@ -195,7 +195,7 @@ export function momentsOf(x: Value, axes: readonly number[], tuning: Tuning): { 
   const origin = typicalOf(x, axes);
   const deviations = map('sub', dtype, x, origin);
   const offset = average(deviations, axes);
-  const excess = map('mul', dtype, offset, reduceRows('sum', deviations, axes));
+  const excess = map('mul', dtype, offset, reducePadded('sum', deviations, axes));
   return {
     mean: map('add', dtype, origin, offset),
     squares: map('maximum', dtype, map('sub', dtype, squaresOf(deviations), excess), constant(0, dtype)),
@@ -237,10 +237,10 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
       if (centred) {
         // A rounded mean would give equal elements a non-zero deviation. Subtracting the largest first makes them
         // exactly zero.
-        x = less(x, reduceRows('max', x, axes));
+        x = less(x, reducePadded('max', x, axes));
         x = less(x, average(x, axes));
       }
-      const squares = reduceRows('sum', map('square', 'f64', x), axes);
+      const squares = reducePadded('sum', map('square', 'f64', x), axes);
       const root = map('sqrt', 'f64', map('div', 'f64', squares, length(divisorOf(x.shape), 'f64')));
       return cast(root, floatTypeOf(operand));
     },
@@ -263,9 +263,9 @@ export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive
     reduced(operand) {
       const x = asWideFloat(operand);
       const { dtype } = x.node;
-      const highest = reduceRows('max', x, axes);
+      const highest = reducePadded('max', x, axes);
       const base = map('where', dtype, map('isFinite', 'bool', highest), highest, constant(0, dtype));
-      const total = reduceRows('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
+      const total = reducePadded('sum', map('exp', dtype, map('sub', dtype, x, base)), axes);
       return cast(map('add', dtype, map('log', dtype, total), base), floatTypeOf(operand));
     },
     // The gradient is computed as a softmax, and not as exp(x - result). Next to a large mask value, rounding has lost
@@ -289,7 +289,7 @@ export function quantifier(name: 'any' | 'all', axes: readonly number[], keepDim
     reduced(x) {
       const truth = truthOf(strong(x));
       const witness = name === 'any' ? truth : map('eq', 'bool', truth, constant(0, 'bool'));
-      return map(name === 'any' ? 'ne' : 'eq', 'bool', reduceRows('max', witness, axes), constant(0, 'i32'));
+      return map(name === 'any' ? 'ne' : 'eq', 'bool', reducePadded('max', witness, axes), constant(0, 'i32'));
     },
   });
 }

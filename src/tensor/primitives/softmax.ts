@@ -9,7 +9,7 @@ import type { Tensor } from '../tensor.js';
 import { cast, constant, indexAlong, length, map, type Node, reshape, type Value } from '../value.js';
 import { chain } from './elementwise.js';
 import { asIndices } from './indexing.js';
-import { reduceRows } from './padding.js';
+import { reducePadded } from './padding.js';
 import { asWideFloat, average, refuseEmpty } from './reductions.js';
 
 /** Whether the values were rounded to 16 bits or fewer, which costs an exponential far more digits than a rough one does. */
@@ -27,9 +27,9 @@ function exponentials(
 ): { shifted: Value; powers: Value; total: Value } {
   const x = asWideFloat(logits);
   const { dtype } = x.node;
-  const shifted = map('sub', dtype, x, reduceRows('max', x, [axis]));
+  const shifted = map('sub', dtype, x, reducePadded('max', x, [axis]));
   const powers = map(tuning.parallel && dtype === 'f32' && wasNarrow(x.node) ? 'roughExp' : 'exp', dtype, shifted);
-  return { shifted, powers, total: reduceRows('sum', powers, [axis]) };
+  return { shifted, powers, total: reducePadded('sum', powers, [axis]) };
 }
 
 export function softmax(axis: number): Primitive {
@@ -89,7 +89,7 @@ export const CROSS_ENTROPY: Primitive = {
     const axis = logits.shape.length - 1;
     const { shifted, total } = exponentials(logits, axis, target);
     const { dtype } = shifted.node;
-    const picked = reduceRows('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
+    const picked = reducePadded('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
     const losses = map('sub', dtype, map('log', dtype, total), picked);
     const mean = average(losses, [...losses.shape.keys()]);
     return reshape(cast(mean, floating(logits.node.dtype)), []);

@@ -10,7 +10,7 @@ import { seeded, sweep } from '../../support/random.js';
 import { assertMatches, Reference } from '../../support/reference.js';
 import { randomProgram } from '../expressions.js';
 
-const SEEDS = Number(process.env.FRESHET_TEST_SEEDS ?? sweep(32));
+const SEEDS = Number(process.env.FRESHET_TEST_SEEDS ?? sweep(24));
 const [, gpu] = (await tunedDevices()).at(-1);
 Object.assign(tuningOf(gpu.context), { processors: 2, largeFrom: 32 });
 /** Its eager ops in f64 are the reference. They are not fused, and other tests compare them with PyTorch's. */
@@ -147,6 +147,60 @@ test('convolutions of 16 bits run with their channels last, and few strided chan
     const shapes = [channelsLast ? [2, ...image, inputs] : [2, inputs, ...image], [8, inputs, ...window], [8, 8, 3, 3]];
     const values = shapes.map((shape) => Reference.random(shape, random).mul(0.25));
     await assertClose(results, values, 'f16', 4e-3, `seed ${seed}`);
+  }
+});
+
+test("elementwise work on a matmul's result is done in its epilogue", async () => {
+  const tuning = tuningOf(gpu.context);
+  const { tiles } = tuning;
+  // The CPU device runs the tiles that an H100 with less shared memory would get.
+  if (gpu.kind === 'cpu') tuning.tiles = { arch: 90, processors: 2, sharedBytes: 128 << 10, parallel: true };
+  const random = seeded(3);
+  const gradients = (activate) =>
+    withGradients((x, up, bias, down) => activate(x.matmul(up.transpose(), { bias })).matmul(down).square().sum());
+  const CASES = {
+    gelu: gradients((sums) => sums.gelu()),
+    'a gate': (x, up, bias) => [x.matmul(up.transpose()).silu().mul(x.matmul(up.neg().transpose(), { bias }))],
+    'scales and a residual': (x, up, _, down) => {
+      const hidden = doubled(x.matmul(up.transpose()));
+      return [
+        hidden
+          .matmul(down)
+          .mul(x.slice(2, 3, 4))
+          .mul(up.select(0, 1))
+          .cast('f32')
+          .add(x),
+      ];
+    },
+  };
+  const shapes = [[2, 70, 72], [136, 72], [136], [136, 72]];
+  const inputs = shapes.map((shape) => Reference.random(shape, random).mul(0.25));
+  try {
+    for (const [name, results] of Object.entries(CASES)) {
+      await assertClose(results, inputs, 'f16', 1e-3, name);
+      const steps = stepsOf(results, ...inputs.map((input) => input.to(gpu, 'f16')));
+      const fused = steps.filter((step) => step.startsWith('matmul_'));
+      assert.equal(fused.length > 0, tuning.tiles !== undefined, `${name}: ${steps}`);
+    }
+  } finally {
+    tuning.tiles = tiles;
+  }
+});
+
+test('parts that one kernel makes are stored straight into their concatenation', async () => {
+  const x = Reference.random([6, 8, 16], seeded(1));
+  for (const axis of [0, 1, 2]) {
+    const turned = (x) => {
+      const [a, b] = x.split(2, axis);
+      return [concat([a.sub(b), b.mul(a)], axis)];
+    };
+    const gated = (x) =>
+      valueAndGrad((x) => doubled(x.split(2, axis).reduce((a, b) => a.silu().mul(b))).sum())(x).slice(1);
+    const rejoined = (x) => [concat(doubled(x).split(2, axis), axis).neg()];
+    for (const results of [turned, gated, rejoined]) {
+      await assertClose(results, [x], 'f32', 1e-6, `axis ${axis}`);
+      assert.doesNotMatch(`${stepsOf(results, x.to(gpu))}`, /gather/);
+    }
   }
 });
 

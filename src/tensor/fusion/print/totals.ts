@@ -1,9 +1,9 @@
 // Running totals: how a kernel adds to them, and how the threads of a block combine theirs.
 
-import type { DType } from '../../base/dtype.js';
-import type { Reduction } from '../value.js';
+import type { DType } from '../../../base/dtype.js';
+import type { Reduction } from '../../value.js';
+import type { Spread, Tuning } from '../tuning.js';
 import type { Body } from './source.js';
-import type { Spread, Tuning } from './tuning.js';
 
 export interface Total {
   readonly name: string;

@@ -1,17 +1,17 @@
 // Builds a fused kernel's source text and its list of arguments.
 
-import { Lru } from '../../base/containers/lru.js';
-import { getOrInsert } from '../../base/containers/memoise.js';
-import { DTYPES, type DType, widened } from '../../base/dtype.js';
-import { pushBits } from '../../base/elements.js';
-import { Kind, Mode, Trait } from '../../command/command.js';
-import { flatLaunch } from '../../command/launch.js';
-import { generatedKernel, type Kernel, type Schema } from '../../kernel/kernel.js';
-import { definitionOf } from '../../runtime/api/launch.js';
-import type { Step } from '../../runtime/graph/recording.js';
-import type { Allocation } from '../../runtime/memory/memory.js';
-import type { Parameter } from '../value.js';
-import type { Statements } from './operators.js';
+import { Lru } from '../../../base/containers/lru.js';
+import { getOrInsert } from '../../../base/containers/memoise.js';
+import { DTYPES, type DType, widened } from '../../../base/dtype.js';
+import { pushBits } from '../../../base/elements.js';
+import { Kind, Mode, Trait } from '../../../command/command.js';
+import { flatLaunch } from '../../../command/launch.js';
+import { generatedKernel, type Kernel, type Schema } from '../../../kernel/kernel.js';
+import { definitionOf } from '../../../runtime/api/launch.js';
+import type { Step } from '../../../runtime/graph/recording.js';
+import type { Allocation } from '../../../runtime/memory/memory.js';
+import type { Parameter } from '../../value.js';
+import type { Statements } from '../operators.js';
 
 /** Leaves room for indices that run a little past the end before a guard stops them. */
 const NARROW_LIMIT = 2 ** 31 - 2 ** 26;
@@ -139,7 +139,8 @@ export class Source {
     return name;
   }
 
-  finish(name: string, blocks: number, block: number, slots: ScalarSlots): Step {
+  /** A kernel of tiles has no `given` size of block, since its tiles decide that. */
+  finish(name: string, blocks: number, given: number | undefined, slots: ScalarSlots): Step {
     const arrays = [...this.#arrays];
     const all = [...this.#arrays.values(), ...this.#scalars];
     const schema: Schema = Object.fromEntries(
@@ -149,10 +150,15 @@ export class Source {
     const lengths = Object.fromEntries(
       arrays.map(([memory, { name, dtype }]) => [name, memory.bytes / DTYPES[dtype].bytes]),
     );
-    const options = { name, block, ...(this.specialised && { blocks, threads: blocks * block, lengths }) };
+    const options = {
+      name,
+      block: given,
+      ...(this.specialised && { blocks, threads: given && blocks * given, lengths }),
+    };
     const key = `${JSON.stringify([schema, options])}${text}`;
     const kernels = this.specialised ? KERNELS.specialised : KERNELS.general;
     const { program } = kernels.get(key) ?? kernels.set(key, generatedKernel(schema, text, options));
+    const block = given ?? (program.block as number);
     const wide = Math.max(this.#reach, blocks * block) >= NARROW_LIMIT;
     const values = flatLaunch(blocks, block, Trait.Distinct | Trait.Aligned | (wide ? Trait.Wide : 0));
     const scalars: { scalar: number; at: number }[] = [];

@@ -1,16 +1,16 @@
 // Prints a group with reductions: passes over each row, and then the stores.
 
-import { DTYPES } from '../../base/dtype.js';
-import type { Shape } from '../strides.js';
-import { neutralOf } from '../value.js';
-import { type Expression, type Read, walk, weightOf } from './expression.js';
-import { Axes, accessesOf } from './group.js';
+import { DTYPES } from '../../../base/dtype.js';
+import type { Shape } from '../../strides.js';
+import { neutralOf } from '../../value.js';
+import { type Expression, type Read, walk, weightOf } from '../expression.js';
+import { Axes, accessesOf } from '../group.js';
+import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from '../tuning.js';
+import type { Store } from '../write-back.js';
 import type { Part } from './parts.js';
 import { literal, Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
 import { combine, share, shareColumns, type Total } from './totals.js';
-import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from './tuning.js';
-import type { Store } from './write-back.js';
 
 /** A row that is read more than once is kept in registers, up to these numbers of values and operations per thread. */
 const HELD = { values: 128, weight: 3072 } as const;
@@ -94,6 +94,7 @@ export function reducePart(
   reduced: readonly number[],
   spread: Spread,
   all: readonly Store[],
+  specialised: boolean,
   size: number = BLOCK,
 ): Part {
   const { rowThreads, acrossRows, splits } = spread;
@@ -144,7 +145,7 @@ export function reducePart(
     turns * run >= WIDE.fromValues &&
     reductions.length <= WIDE.totals
   )
-    return reducePart(tuning, domain, reduced, { ...spread, rowThreads: WIDE.block }, all, WIDE.block);
+    return reducePart(tuning, domain, reduced, { ...spread, rowThreads: WIDE.block }, all, specialised, WIDE.block);
   // What needs no total is stored in the first pass, so that it needs no pass of its own.
   const late = holds || !tuning.parallel || passes.length === 0 ? full : dependent;
   const early = full.filter((store) => !late.includes(store));
@@ -159,6 +160,9 @@ export function reducePart(
     2 * batch * each * weight <= BATCH.mostWeight
   )
     batch *= 2;
+  // A wide block has few turns, and does best when its batches leave few of them over.
+  const wholeTurns = Math.floor(runs / rowThreads);
+  if (size !== BLOCK && each === 8 && arrays === 1 && specialised) batch = wholeTurns % 3 <= wholeTurns % 4 ? 3 : 4;
 
   function print(printing: Printing, body: Body, block: string): void {
     const { source } = printing;
@@ -172,7 +176,7 @@ export function reducePart(
     const [count, step] = [source.size(runs), split ? source.size(splits * rowThreads) : rowThreads];
     source.reach(columns.size + batch * splits * rowThreads * run);
     const known = new Map<Expression, string[]>();
-    const exact = splits * rowThreads === 1 || (source.specialised && runs % (splits * rowThreads) === 0);
+    const exact = splits * rowThreads === 1 || (specialised && runs % (splits * rowThreads) === 0);
     const along = new Place(source, columns, first, run);
     const pointAt = (scope: Body, row: Place, column: string): Point =>
       new Point(printing, scope, rowRun > 1 ? [along.at(column), row] : [row, along.at(column)], each, known);
@@ -201,7 +205,8 @@ export function reducePart(
       const placed = given.map(scope.bind).map((column, i) => {
         if (i < safe) return { column, guard: undefined };
         const guard = scope.bind(`${column} < ${count}`);
-        return { column: scope.bind(clamped(`${guard} ? ${column} : ${first}`, `${count} - 1`)), guard };
+        const own = storing && specialised && rowThreads === size ? `${guard} ? ${column} : ${first}` : column;
+        return { column: scope.bind(`Math.min(${own}, ${count} - 1)`), guard };
       });
       for (const { column } of placed) pointAt(scope, row, column).fetch(holds ? streamed : alongRow(roots));
       for (const [turn, { column, guard }] of placed.entries()) {
@@ -218,7 +223,7 @@ export function reducePart(
         for (const invariant of invariantsOf(access.roots, columns, known)) point.values(invariant);
       }
       if (holds) {
-        const [whole, most] = source.specialised ? [exact ? turns : turns - 1, turns] : bracket(turns);
+        const [whole, most] = specialised ? [exact ? turns : turns - 1, turns] : bracket(turns);
         together(scope, row, from(first, Math.min(most, mostHeld)), whole, visit, access);
         return;
       }
@@ -227,18 +232,18 @@ export function reducePart(
       // keep the row in registers, which a wide block lacks.
       const isWideBlock = size !== BLOCK;
       // A wide block has few turns, so those that are left over after its whole batches are done apart, without waste.
-      const batches = isWideBlock && source.specialised ? Math.floor(runs / (rowThreads * batch)) : undefined;
+      const batches = isWideBlock && specialised ? Math.floor(wholeTurns / batch) : undefined;
       const rounds = source.size(batches ?? Math.ceil(turns / batch), isWideBlock);
       scope.nest(`for (let ${counter} = t.index(0); ${counter} < ${rounds}; ${counter}++)`, (loop) => {
         // The end of an array that has just been written is still in the cache, and so is the start for the next kernel.
         const turn = split ? loop.bind(`${rounds} - 1 - ${counter}`) : counter;
         if (batches !== undefined) {
-          const start = loop.bind(`${clamped(turn, `${batches - 1}`)} * ${batch * rowThreads} + ${first}`);
+          const start = loop.bind(`${clamped(turn, `${Math.max(0, batches - 1)}`)} * ${batch * rowThreads} + ${first}`);
           together(loop, row, from(start, batch), batch, visit, access);
           return;
         }
         if (batch > 1) {
-          const safe = exact && source.specialised && turns % batch === 0 ? batch : 0;
+          const safe = exact && specialised && turns % batch === 0 ? batch : 0;
           together(loop, row, from(loop.bind(`${turn} * ${batch} * ${step} + ${first}`), batch), safe, visit, access);
           return;
         }

@@ -1,17 +1,17 @@
 // Prints expressions at one point of a domain, or at a short run of points that wide loads can serve.
 
-import { getOrInsert } from '../../base/containers/memoise.js';
-import { DTYPES, type DType, isNarrowFloat } from '../../base/dtype.js';
-import { sizeOf } from '../../base/shape.js';
-import { Mode } from '../../command/command.js';
-import type { Allocation } from '../../runtime/memory/memory.js';
-import type { Shape, Strided } from '../strides.js';
-import type { Node } from '../value.js';
-import { type Expression, isBulk, type Read, readsOf } from './expression.js';
-import type { Axes } from './group.js';
-import { OPERATORS } from './operators.js';
+import { getOrInsert } from '../../../base/containers/memoise.js';
+import { DTYPES, type DType, isNarrowFloat } from '../../../base/dtype.js';
+import { sizeOf } from '../../../base/shape.js';
+import { Mode } from '../../../command/command.js';
+import type { Allocation } from '../../../runtime/memory/memory.js';
+import type { Shape, Strided } from '../../strides.js';
+import type { Node } from '../../value.js';
+import { constantOf, type Expression, isBulk, type Read, readsOf } from '../expression.js';
+import type { Axes } from '../group.js';
+import { OPERATORS } from '../operators.js';
+import type { Store } from '../write-back.js';
 import type { Body, Source } from './source.js';
-import type { Store } from './write-back.js';
 
 export interface Printing {
   readonly source: Source;
@@ -146,7 +146,7 @@ export class Point {
 
   /** All values are computed before any is stored, since a store may be to what another reads. */
   store(stores: readonly Store[], extra: readonly string[] = []): void {
-    const computed = stores.map(({ expression }) => this.#unrounded(expression));
+    const computed = stores.map(({ expression }) => this.unrounded(expression));
     for (const [i, { expression, memory, at, fills }] of stores.entries()) {
       const covers = this.#places.reduce((size, place) => size * place.axes.size, 1) * DTYPES[expression.dtype].bytes;
       const mode = covers === memory.bytes || fills || extra.length > 0 ? Mode.Overwrite : Mode.Write;
@@ -199,14 +199,14 @@ export class Point {
   #startOfRun(gather: Extract<Expression, { kind: 'gather' }>, [indices, bounds]: string[][]): string | undefined {
     const run = this.#run;
     const [index, bound] = gather.args;
-    const count = bound.kind === 'number' && bound.node.kind === 'constant' ? Number(bound.node.value) : 0;
-    if (run === 1 || count === 0 || sizeOf(gather.node.shape) === 0) return undefined;
+    const count = constantOf(bound);
+    if (run === 1 || !(count > 0) || sizeOf(gather.node.shape) === 0) return undefined;
     const clamped = (row: string, rows: string): string => `t.index(Math.min(Math.max(${row}, 0), ${rows} - 1))`;
     if (this.#step(gather.at) === 1 && indices.every((name) => name === indices[0]))
       return `${clamped(indices[0], bounds[0])} * ${this.#size(gather.step)}`;
     const isShifted = index.kind === 'map' && index.operator === 'sub';
     const [place, shift] = isShifted ? index.args : [index];
-    const by = !shift ? 0 : shift.kind === 'number' && shift.node.kind === 'constant' ? Number(shift.node.value) : NaN;
+    const by = shift ? constantOf(shift) : 0;
     if (gather.step !== 1 || this.#step(gather.at) !== 0 || place.kind !== 'position' || this.#step(place.at) !== 1)
       return undefined;
     const strides = this.#places.flatMap(({ axes }) => axes.stridesOf(place.at)).slice(0, -1);
@@ -224,11 +224,16 @@ export class Point {
   }
 
   /** As `values`, without a last rounding to a narrow float. A store does that itself, and on a GPU four times as fast. */
-  #unrounded(expression: Expression): string[] {
+  unrounded(expression: Expression): string[] {
     const isPlain = ({ dtype }: Expression): boolean => dtype === 'bool' || DTYPES[dtype].compute === 'f32';
-    if (expression.kind !== 'map' || !isNarrowFloat(expression.dtype) || !expression.args.every(isPlain))
+    if (
+      expression.kind !== 'map' ||
+      this.#known.has(expression) ||
+      !isNarrowFloat(expression.dtype) ||
+      !expression.args.every(isPlain)
+    )
       return this.values(expression);
-    const args = expression.args.map((arg) => (selects(expression) ? this.#unrounded(arg) : this.values(arg)));
+    const args = expression.args.map((arg) => (selects(expression) ? this.unrounded(arg) : this.values(arg)));
     return this.#apply(expression, args, 'f32');
   }
 

@@ -1,16 +1,16 @@
 // Prints one group's share of a kernel. A part gets its own range of blocks, so several can share a launch.
 
-import { DTYPES } from '../../base/dtype.js';
-import { Mode } from '../../command/command.js';
-import type { Allocation } from '../../runtime/memory/memory.js';
-import type { Shape, Strided } from '../strides.js';
-import type { Node } from '../value.js';
-import { type Expression, readsOf, rewrite, weightOf } from './expression.js';
-import { Axes, accessesOf } from './group.js';
+import { DTYPES } from '../../../base/dtype.js';
+import { Mode } from '../../../command/command.js';
+import type { Allocation } from '../../../runtime/memory/memory.js';
+import type { Shape, Strided } from '../../strides.js';
+import type { Node } from '../../value.js';
+import { type Expression, readsOf, rewrite, weightOf } from '../expression.js';
+import { Axes, accessesOf } from '../group.js';
+import { BLOCK, isLarge, type Tuning } from '../tuning.js';
+import type { Store } from '../write-back.js';
 import { Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
-import { BLOCK, isLarge, type Tuning } from './tuning.js';
-import type { Store } from './write-back.js';
 
 export interface Part {
   readonly blocks: number;
@@ -99,11 +99,11 @@ export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[],
         part.kind === 'load' && axes.stridesOf(part.at)[axis] === 1 && axes.stridesOf(part.at).at(-1) !== 1;
       return { ...part, at: moved(part.at), ...(isAcross && { among: { index, count } }) };
     };
-    return stores.map(({ expression, memory, at }) => ({
+    return stores.map(({ expression, memory, at, fills }) => ({
       expression: rewrite(expression, movedPart) as Expression,
       memory,
       at: moved(at),
-      fills: axes.size * DTYPES[expression.dtype].bytes === memory.bytes,
+      fills: fills || axes.size * DTYPES[expression.dtype].bytes === memory.bytes,
     }));
   }).flat();
   return eachElement(axesOf(axes.shape.with(axis, axes.shape[axis] / count), repeated), run, (point) => {
