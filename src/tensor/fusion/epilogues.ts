@@ -22,10 +22,10 @@ const OPERATIONS = { always: 4, loadedByte: 8 } as const;
 const COSTS: Partial<Record<Operator, number>> = {
   roughExp: 3,
   roughSigmoid: 8,
-  roughNormalCdf: 16,
+  roughNormalCdf: 12,
   roughSilu: 14,
   roughGeluTanh: 16,
-  roughGelu: 29,
+  roughGelu: 14,
 };
 /** The most bytes for each element of the result that an epilogue's own inputs may take in shared memory. */
 const MOST_LOADED_BYTES = 4;

@@ -38,16 +38,15 @@ const roughReciprocal = (value: string, { bind }: Statements): string => {
 
 const roughSigmoid = (value: string, body: Statements): string => roughReciprocal(`1 + t.fastExp(-(${value}))`, body);
 
-/** The normal distribution function, within 2e-7, by formula 7.1.26 of Abramowitz and Stegun. */
-const roughNormal: Printer = ([a], _, body) => {
-  const u = roughReciprocal(`1 + ${0.3275911 * Math.SQRT1_2} * Math.abs(${a})`, body);
-  const series = [1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592].reduce(
-    (sum, coefficient) => `(${sum && `${sum} + `}${coefficient / 2}) * ${u}`,
-    '',
-  );
-  const tail = body.bind(`${series} * t.fastExp(${a} * ${a} * -0.5)`);
-  return `${a} < 0 ? ${tail} : 1 - ${tail}`;
-};
+/** A polynomial for the binary logarithm of the normal distribution's tail, highest power first. It is a weighted minimax fit. */
+const LOG_TAIL = [2.60642501e-5, -0.000703942263, 0.00785781164, -0.0530622378, -0.45902732, -1.15112364, -1];
+
+/** A value's distance from zero, and the chance that a normal one lies beyond that, within 3e-7. From 14 on it is exactly zero. */
+function roughTail(value: string, { bind }: Statements): { distance: string; tail: string } {
+  const distance = bind(`Math.min(Math.abs(${value}), 14)`);
+  const exponent = LOG_TAIL.map(String).reduce((sum, coefficient) => `(${sum}) * ${distance} + ${coefficient}`);
+  return { distance, tail: bind(`t.fastExp2(${exponent})`) };
+}
 
 const infix =
   (symbol: string): Printer =>
@@ -136,9 +135,15 @@ export const OPERATORS = {
   // The rough operators serve values that come from 16 bits or go to them. Exact ones would cost more than the memory does.
   roughExp: call('t.fastExp'),
   roughSigmoid: ([a], _, body) => roughSigmoid(a, body),
-  roughNormalCdf: roughNormal,
+  roughNormalCdf: ([a], _, body) => {
+    const { tail } = roughTail(a, body);
+    return `${a} < 0 ? ${tail} : 1 - ${tail}`;
+  },
   roughSilu: ([a], _, body) => `${gated(a)} * ${roughSigmoid(a, body)}`,
-  roughGelu: (args, dtype, body) => `${gated(args[0])} * (${roughNormal(args, dtype, body)})`,
+  roughGelu: ([a], _, body) => {
+    const { distance, tail } = roughTail(a, body);
+    return `Math.max(${a}, 0) - ${distance} * ${tail}`;
+  },
   roughGeluTanh: ([a], _, body) =>
     `${gated(a)} * ${roughSigmoid(`${a} * (${2 * GELU.slope} + ${2 * GELU.slope * GELU.cubic} * ${a} * ${a})`, body)}`,
   rsqrt: call('t.rsqrt'),

@@ -316,7 +316,7 @@ test('activations of 16 bits, and their slopes, are within a rounding of the exa
     for (const [i, result] of compile(both)(gpu.tensor(points, { dtype: 'f16' })).entries()) {
       const [found, wanted] = await Promise.all([result.cast('f64').read(), exact[i].read()]);
       const wrong = wanted.findIndex(
-        (value, at) => !(Math.abs(found[at] - value) <= 2 ** -11 * Math.abs(value) + 2e-6),
+        (value, at) => !(Math.abs(found[at] - value) <= 2 ** -11 * Math.abs(value) + 1e-6),
       );
       assert.equal(wrong, -1, `${activate}, result ${i}, at ${points[wrong]}`);
     }
