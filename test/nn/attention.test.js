@@ -1,7 +1,7 @@
 // Attention in each of its kernels: masks that hide keys, ragged caches, and the narrow floats.
 
 import assert from 'node:assert/strict';
-import { test } from 'node:test';
+import { describe, test } from 'node:test';
 import { concat, valueAndGrad } from 'freshet';
 import { attention } from 'freshet/nn';
 import { tunedDevices } from '../support/devices.js';
@@ -39,51 +39,55 @@ const FORMS = [
 ];
 
 for (const [name, gpu] of await tunedDevices()) {
-  for (const [seed, [dtype, form]] of FORMS.entries()) {
-    test(`${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
-      const problem = randomProblem(seeded(seed), form);
-      const { q, k, v, options } = operandsOf(gpu, problem, dtype, form.packed);
-      const out = attention(q, k, v, options);
-      const { rows, queries, heads, valueSize } = problem;
-      const found = await (form.packed ? out.reshape([rows, queries, heads, valueSize]).transpose(1, 2) : out).read();
-      const expected = referenceAttention(problem);
-      assert.equal(found.length, expected.length);
-      const bad = expected.findIndex((value, i) => !(Math.abs(found[i] - value) <= TOLERANCE[dtype]));
-      assert.equal(bad, -1, `Element ${bad} is ${found[bad]}, not ${expected[bad]}.`);
-    });
-  }
+  // Side by side, a GPU's kernels compile together.
+  describe(`each form on ${name}`, { concurrency: gpu.kind !== 'cpu' }, () => {
+    for (const [seed, [dtype, form]] of FORMS.entries()) {
+      test(`${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
+        const problem = randomProblem(seeded(seed), form);
+        const { q, k, v, options } = operandsOf(gpu, problem, dtype, form.packed);
+        const out = attention(q, k, v, options);
+        const { rows, queries, heads, valueSize } = problem;
+        const found = await (form.packed ? out.reshape([rows, queries, heads, valueSize]).transpose(1, 2) : out).read();
+        const expected = referenceAttention(problem);
+        assert.equal(found.length, expected.length);
+        const bad = expected.findIndex((value, i) => !(Math.abs(found[i] - value) <= TOLERANCE[dtype]));
+        assert.equal(bad, -1, `Element ${bad} is ${found[bad]}, not ${expected[bad]}.`);
+      });
+    }
 
-  for (const [seed, [dtype, form]] of FORMS.entries()) {
-    if (form.keys > 300 || form.page) continue;
-    test(`gradients of ${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
-      const random = seeded(seed);
-      const problem = randomProblem(random, form);
-      const { rows, queries, heads, valueSize } = problem;
-      const { options, ...operands } = operandsOf(gpu, problem, dtype, form.packed);
-      if (form.maskKind === 'float') operands.mask = options.mask.cast(dtype);
-      const weights = exactValues(random, rows * heads * queries * valueSize);
-      const unpacked = (x, size) => (form.packed && size ? x.reshape([rows, x.shape[1], -1, size]).transpose(1, 2) : x);
-      const [, grads] = valueAndGrad(({ q, k, v, mask = options.mask }) => {
-        const out = unpacked(attention(q, k, v, { ...options, mask }), valueSize);
-        return out.mul(gpu.tensor(weights, { shape: out.shape })).sum();
-      })(operands);
-      // Along a random direction, one pair of evaluations checks every element.
-      for (const [operand, grad] of Object.entries(grads)) {
-        const found = await unpacked(grad, { q: form.size, k: form.size, v: valueSize }[operand]).read();
-        for (const direction of [exactValues(random, found.length), [...found]]) {
-          const along = (by) => {
-            const moved = { ...problem, [operand]: problem[operand].map((value, i) => value + by * direction[i]) };
-            return referenceAttention(moved).reduce((sum, value, i) => sum + value * weights[i], 0);
-          };
-          const expected = (along(1e-5) - along(-1e-5)) / 2e-5;
-          const terms = direction.map((step, i) => step * found[i]);
-          const allowed = Math.max(1e-6, 2 * TOLERANCE[dtype]) * Math.hypot(...terms, expected / 8);
-          const sum = terms.reduce((total, term) => total + term, 0);
-          assert.ok(Math.abs(sum - expected) <= allowed, `${operand}: ${sum}, not ${expected}`);
+    for (const [seed, [dtype, form]] of FORMS.entries()) {
+      if (form.keys > 300 || form.page) continue;
+      test(`gradients of ${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
+        const random = seeded(seed);
+        const problem = randomProblem(random, form);
+        const { rows, queries, heads, valueSize } = problem;
+        const { options, ...operands } = operandsOf(gpu, problem, dtype, form.packed);
+        if (form.maskKind === 'float') operands.mask = options.mask.cast(dtype);
+        const weights = exactValues(random, rows * heads * queries * valueSize);
+        const unpacked = (x, size) =>
+          form.packed && size ? x.reshape([rows, x.shape[1], -1, size]).transpose(1, 2) : x;
+        const [, grads] = valueAndGrad(({ q, k, v, mask = options.mask }) => {
+          const out = unpacked(attention(q, k, v, { ...options, mask }), valueSize);
+          return out.mul(gpu.tensor(weights, { shape: out.shape })).sum();
+        })(operands);
+        // Along a random direction, one pair of evaluations checks every element.
+        for (const [operand, grad] of Object.entries(grads)) {
+          const found = await unpacked(grad, { q: form.size, k: form.size, v: valueSize }[operand]).read();
+          for (const direction of [exactValues(random, found.length), [...found]]) {
+            const along = (by) => {
+              const moved = { ...problem, [operand]: problem[operand].map((value, i) => value + by * direction[i]) };
+              return referenceAttention(moved).reduce((sum, value, i) => sum + value * weights[i], 0);
+            };
+            const expected = (along(1e-5) - along(-1e-5)) / 2e-5;
+            const terms = direction.map((step, i) => step * found[i]);
+            const allowed = Math.max(1e-6, 2 * TOLERANCE[dtype]) * Math.hypot(...terms, expected / 8);
+            const sum = terms.reduce((total, term) => total + term, 0);
+            assert.ok(Math.abs(sum - expected) <= allowed, `${operand}: ${sum}, not ${expected}`);
+          }
         }
-      }
-    });
-  }
+      });
+    }
+  });
 
   test(`masked keys count for nothing, even whole tiles of them, on ${name}`, async () => {
     for (const dtype of ['f32', 'bf16']) {

@@ -66,6 +66,9 @@ export function tileFor({ form, sizes, stream }: Problem, pass: Pass): Tile | un
   const costOf = ({ M, N }: Tile): number => {
     // Lengths of up to two tiles are worth a closer fit. For longer ones, that would only mean more compiles.
     if (N === 112 && (passed > 224 || passed <= 128 || form.PAGE > 0)) return Number.POSITIVE_INFINITY;
+    // Adding a mask takes as many registers again as the scores, which a wide head's forward pass cannot spare.
+    if (N > 64 && pass === 'forward' && form.VALUE_SIZE > 64 && (form.mask ?? 'bool') !== 'bool')
+      return Number.POSITIVE_INFINITY;
     const slants = form.LIMITS_AFTER || form.LIMITS_BEFORE;
     // Two blocks of four warps share a processor if their heads are small.
     const few = form.SIZE <= 64 && bytes === 2 ? 0.9 : 0.7;
