@@ -6,7 +6,7 @@ import { test } from 'node:test';
 import { scope } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { readSafetensors } from '../../dist/io/safetensors.js';
-import { tunedDevices } from '../support/devices.js';
+import { takesSample, tunedDevices } from '../support/devices.js';
 import { jsonOf, MODELS, modelFolder } from './models.js';
 
 const F32_RMS = 2e-5;
@@ -68,6 +68,7 @@ for (const [deviceName, gpu] of await tunedDevices()) {
   // A GPU's kernels are slow on the CPU device, so there the models share out the dtypes.
   const emulated = gpu.kind === 'cpu' && gpu.info.parallel;
   for (const [index, name] of MODELS.entries()) {
+    if (takesSample(gpu) && name !== 'qwen2') continue;
     for (const dtype of emulated ? [DTYPES[index % DTYPES.length]] : DTYPES) {
       test(`${name} in ${dtype} on ${deviceName}`, async (t) => {
         const reference = await referenceOf(name);

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { concat, valueAndGrad } from 'freshet';
 import { attention } from 'freshet/nn';
-import { tunedDevices } from '../support/devices.js';
+import { takesSample, tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 import { exactValues, operandsOf, randomProblem, referenceAttention } from './attention-reference.js';
 
@@ -39,9 +39,10 @@ const FORMS = [
 ];
 
 for (const [name, gpu] of await tunedDevices()) {
+  const forms = [...FORMS.entries()].filter(([seed]) => !takesSample(gpu) || seed % 4 === 0);
   // Side by side, a GPU's kernels compile together.
   describe(`each form on ${name}`, { concurrency: gpu.kind !== 'cpu' }, () => {
-    for (const [seed, [dtype, form]] of FORMS.entries()) {
+    for (const [seed, [dtype, form]] of forms) {
       test(`${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
         const problem = randomProblem(seeded(seed), form);
         const { q, k, v, options } = operandsOf(gpu, problem, dtype, form.packed);
@@ -55,7 +56,7 @@ for (const [name, gpu] of await tunedDevices()) {
       });
     }
 
-    for (const [seed, [dtype, form]] of FORMS.entries()) {
+    for (const [seed, [dtype, form]] of forms) {
       if (form.keys > 300 || form.page) continue;
       test(`gradients of ${dtype} ${JSON.stringify(form)} on ${name}`, async () => {
         const random = seeded(seed);

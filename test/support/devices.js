@@ -23,6 +23,12 @@ export async function tunedDevices() {
   ];
 }
 
+/** A GPU's kernels are slow on the CPU device, so a plain run gives them a sample of some cases. CI's other steps give them all. */
+export function takesSample(gpu) {
+  const { FRESHET_TEST_FULL, FRESHET_CHECK, FRESHET_GPU_KERNELS } = process.env;
+  return gpu.kind === 'cpu' && gpu.info.parallel && !(FRESHET_TEST_FULL || FRESHET_CHECK || FRESHET_GPU_KERNELS);
+}
+
 function openWith(variables) {
   const before = { ...process.env };
   Object.assign(process.env, variables);
