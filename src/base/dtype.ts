@@ -167,6 +167,11 @@ export function isNarrowFloat(dtype: DType): dtype is NarrowFloat {
   return DTYPES[dtype].codec !== undefined;
 }
 
+/** Arithmetic on these gives the same type, where that on fp8 gives f32. */
+export function isHalfFloat(dtype: DType): boolean {
+  return isNarrowFloat(dtype) && DTYPES[dtype].bytes === 2;
+}
+
 export function isFp8(dtype: DType): boolean {
   return isFloat(dtype) && DTYPES[dtype].bytes === 1;
 }

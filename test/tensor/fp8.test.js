@@ -5,9 +5,9 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { compile, concat, kernel, valueAndGrad } from 'freshet';
 import { readSafetensors, writeSafetensors } from 'freshet/io';
-import { device } from '../support/devices.js';
+import { tunedDevices } from '../support/devices.js';
 
-const gpu = await device();
+const [, gpu] = (await tunedDevices()).at(-1);
 
 /** From the OCP's specification of 8-bit floats. `last` has the bits of the largest finite value. */
 const FORMATS = [
@@ -68,6 +68,8 @@ for (const { dtype, fractionBits, bias, last, overflow } of FORMATS) {
       ['f32', (x) => image(x).conv2d(image(x))],
       ['f32', compile((x) => x.mul(x).mean(0))],
       ['f32', (x) => valueAndGrad((x) => x.transpose(0, 1).mul(1e-9).sum())(x)[1]],
+      ['f32', (x) => x.gelu()],
+      ['f32', (x) => valueAndGrad((x) => x.gelu().sum())(x)[1]],
       ['bool', (x) => x.lt(449)],
       ['i32', (x) => x.argmax(0)],
       [dtype, (x) => concat([x.gather(ids), x.transpose(0, 1)], 0).tril()],

@@ -1,6 +1,6 @@
 // Elementwise primitives.
 
-import { accumulatorOf, byDType, DTYPES, type DType, isFloat, isFp8, isNarrowFloat } from '../../base/dtype.js';
+import { accumulatorOf, byDType, DTYPES, type DType, isFloat, isFp8, isHalfFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { GELU, type Operator, SATURATED } from '../fusion/operators.js';
 import { type Gradient, type Operand, PASS_ON, type Primitive } from '../primitive.js';
@@ -198,12 +198,12 @@ const ROUGH: Gates = {
   normalCdf: roughly(EXACT.normalCdf, 'roughNormalCdf'),
 };
 
-/** For 16 bits or fewer, its value and its slope use rough operators, whose errors vanish when the result is rounded. */
+/** For 16 bits, its value and its slope use rough operators, whose errors vanish when the result is rounded. */
 function activation(name: Operator, rough: Operator, slope: (x: Tensor, gates: Gates) => Tensor): Primitive {
   const exact = unary(name, floating, (grad, x) =>
-    chain(grad, slope(saturated(x), isNarrowFloat(x.dtype) ? ROUGH : EXACT)),
+    chain(grad, slope(saturated(x), isHalfFloat(x.dtype) ? ROUGH : EXACT)),
   );
-  return roughly(exact, rough, isNarrowFloat);
+  return roughly(exact, rough, isHalfFloat);
 }
 
 /** Rounds floats, and leaves integers as they are. */

@@ -1,6 +1,6 @@
 // Softmax, and the cross-entropy that is built on it.
 
-import { accumulatorOf, isNarrowFloat } from '../../base/dtype.js';
+import { accumulatorOf, isHalfFloat } from '../../base/dtype.js';
 import { showShape } from '../../base/shape.js';
 import type { Primitive, Target } from '../primitive.js';
 import { floating } from '../promotion.js';
@@ -12,11 +12,9 @@ import { asIndices } from './indexing.js';
 import { reducePadded } from './padding.js';
 import { asWideFloat, average, refuseEmpty } from './reductions.js';
 
-/** Whether the values were rounded to 16 bits or fewer, which costs an exponential far more digits than a rough one does. */
-function wasNarrow(node: Node): boolean {
-  return (
-    isNarrowFloat(node.dtype) || (node.kind === 'map' && node.operator === 'copy' && wasNarrow(node.operands[0].node))
-  );
+/** Whether the values were rounded to 16 bits, which costs an exponential far more digits than a rough one does. */
+function wasHalf(node: Node): boolean {
+  return isHalfFloat(node.dtype) || (node.kind === 'map' && node.operator === 'copy' && wasHalf(node.operands[0].node));
 }
 
 /** Subtracts the largest logit first, so that no exponential overflows. */
@@ -28,7 +26,7 @@ function exponentials(
   const x = asWideFloat(logits);
   const { dtype } = x.node;
   const shifted = map('sub', dtype, x, reducePadded('max', x, [axis]));
-  const powers = map(tuning.parallel && dtype === 'f32' && wasNarrow(x.node) ? 'roughExp' : 'exp', dtype, shifted);
+  const powers = map(tuning.parallel && dtype === 'f32' && wasHalf(x.node) ? 'roughExp' : 'exp', dtype, shifted);
   return { shifted, powers, total: reducePadded('sum', powers, [axis]) };
 }
 
