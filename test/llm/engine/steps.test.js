@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { scope } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { tunedDevices } from '../../support/devices.js';
 import { modelFolder } from '../models.js';
@@ -51,7 +52,10 @@ test('generations with a repetition penalty share a graph of their own, and keep
   const [model, plain] = await Promise.all([tuned, devices[0][1]].map(load));
   const logitsAfter = async (tokens) => {
     const cache = plain.cache({ length: 32 });
-    return [...(await plain.forward(devices[0][1].tensor([tokens], { dtype: 'i32' }), cache).read())];
+    const logits = scope(() => plain.forward(devices[0][1].tensor([tokens], { dtype: 'i32' }), cache));
+    const values = [...(await logits.read())];
+    for (const each of [logits, cache]) each.free();
+    return values;
   };
   const graphs = t.mock.method(tuned, 'graph');
   for (const [prompt, factor] of [
@@ -87,12 +91,11 @@ test('a generation goes on when newer graphs have pushed its own out', async () 
 
 for (const [name, gpu] of devices) {
   test(`freeing a model rejects its running generations, and leaves nothing, on ${name}`, async () => {
-    const before = await live(gpu);
     const model = await load(gpu);
     const pieces = model.generate([1], { maxTokens: 30, stopTokens: [] });
     await pieces.next();
     model.free();
     await assert.rejects(pieces.next(), /model was freed while this generation was running/);
-    assert.equal(await live(gpu), before);
+    assert.equal(await live(gpu), 0);
   });
 }
