@@ -31,7 +31,7 @@ export const MOST_FALLBACK_LAUNCHES = 16;
 export type CallDefinition<K = KernelDefinition> = LibraryCall & { readonly fallback?: Fallback<K> };
 
 /** Stands for no block. A range of it has an address as its offset. */
-export const NO_MEMORY = -1;
+const NO_MEMORY = -1;
 
 /** One launch of a fallback for the command `call`, whose scratch starts at `offset` in the block `memory`. */
 export function bindFallback(

@@ -29,7 +29,7 @@ export function sizedKernel(
   return { type: 'kernel', program: generatedKernel(schema, text, { name, block }).program };
 }
 
-export function declareSizes(sizes: readonly string[]): string {
+function declareSizes(sizes: readonly string[]): string {
   return `const ${sizes.map((size) => `${size} = ${size.endsWith('Magic') ? 't.u32' : 't.index'}(args.${size})`).join(', ')};`;
 }
 

@@ -106,7 +106,7 @@ export function estimate(
   return Math.max(computing, streaming) + 0.1 * Math.min(computing, streaming) + storing + summing;
 }
 
-export function tilingOf(sizes: ProductSizes, tile: Tile, splits: number, device: TileDevice): Tiling {
+function tilingOf(sizes: ProductSizes, tile: Tile, splits: number, device: TileDevice): Tiling {
   const works = sizes.batch * splits * Math.ceil(sizes.m / tile.rows) * Math.ceil(sizes.n / tile.columns);
   const perProcessor =
     device.arch === undefined || device.arch < 80 ? 4 : tile.warps === 4 && device.arch === 90 ? 2 : 1;

@@ -12,6 +12,7 @@ import {
   describeAttention,
   type Heads,
   outputShape,
+  splitHeads,
   stridesOf,
 } from './describe.js';
 import { callForward, callGradient, gradientSuitsLibrary, suitsLibrary } from './library.js';
@@ -176,10 +177,6 @@ const solve = customOp({
   },
 });
 
-function splitHeads(x: Tensor, { rows, heads, length, size }: Heads): Tensor {
-  return x.shape.length === 3 ? x.reshape([rows, length, heads, size]).transpose(1, 2) : x;
-}
-
 function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
   const problem = describeAttention(q, k, v, options);
   const { form, sizes } = problem;
@@ -192,7 +189,7 @@ function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Ten
   const described = checkHeads(q, k, v, options);
   const [query, key, value] = ['q', 'k', 'v'].map((name, i) => {
     const { size } = described[i];
-    const x = splitHeads(problem.inputs[name], described[i]);
+    const x = splitHeads(problem.inputs[name], size);
     return padded(x, size + missing(size), name === 'q' ? undefined : options.lengths);
   });
   const out = attend(query, key, value, { ...options, scale: sizes.scale }).slice(-1, 0, form.VALUE_SIZE);
@@ -200,7 +197,7 @@ function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Ten
 }
 
 function append(past: Tensor, next: Tensor, heads: Heads): Tensor {
-  return concat([checkTensor(past, "attention: each of the past's key and value"), splitHeads(next, heads)], 2);
+  return concat([checkTensor(past, "attention: each of the past's key and value"), splitHeads(next, heads.size)], 2);
 }
 
 /**

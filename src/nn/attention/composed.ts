@@ -3,6 +3,7 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { concat, kernel, scope, type Tensor, type Thread } from '../../index.js';
+import { splitHeads } from './describe.js';
 import { padded } from './padded.js';
 import {
   type Arguments,
@@ -105,7 +106,7 @@ function chunksOf({ form, sizes }: Problem): Chunk[] {
 
 /** As [rows, heads, length, size], in the type of the scores. Padding is cleared, since zero times NaN is NaN. */
 function byHeads({ form }: Problem, x: Tensor, size: number, lengths?: Tensor): Tensor {
-  const split = x.shape.length === 3 ? x.reshape([x.shape[0], x.shape[1], -1, size]).transpose(1, 2) : x;
+  const split = splitHeads(x, size);
   const cleared = lengths ? padded(split, size, lengths) : split;
   return x.dtype === wideOf(form) ? cleared : cleared.cast(wideOf(form));
 }

@@ -135,6 +135,12 @@ export function stridesOf({ shape, strides }: Strided, size: number): number[] {
   return shape.length === 4 ? [of(0), of(1), of(2)] : [of(0), size, of(1)];
 }
 
+/** As [rows, heads, length, size]. */
+export function splitHeads(x: Tensor, size: number): Tensor {
+  const [rows, length, width] = x.shape;
+  return x.shape.length === 3 ? x.reshape([rows, length, width / size, size]).transpose(1, 2) : x;
+}
+
 function denseStrides(shape: readonly number[]): Strided {
   return { shape, strides: shape.map((_, axis) => shape.slice(axis + 1).reduce((a, b) => a * b, 1)) };
 }

@@ -6,7 +6,7 @@ import { bodiesOf, exitsFrom, holdersIn, holdersOf } from '../../walk.js';
 import type { Builder } from '../builder.js';
 import { errorAt, type Place } from '../source/source.js';
 
-export const SCALAR: TileShape = { rows: 1, columns: 1 };
+const SCALAR: TileShape = { rows: 1, columns: 1 };
 
 export function isTile({ rows, columns }: TileShape): boolean {
   return rows * columns > 1;

@@ -16,7 +16,7 @@ export function printed(...lines: string[]): Statement {
   return { kind: 'tiled', operation: 'printed', lines, body: [] };
 }
 
-export function indented(lines: readonly string[]): string[] {
+function indented(lines: readonly string[]): string[] {
   return lines.map((line) => `  ${line}`);
 }
 
