@@ -110,12 +110,15 @@ async function work() {
     const { passed, output } = await runFile(file);
     const seconds = ((performance.now() - startedAt) / 1000).toFixed(1);
     for (const [, name, count] of output.matchAll(SUMMARY)) if (name in totals) totals[name] += Number(count);
-    console.log(`${file} (${seconds} s)\n${output.replace(SUMMARY, '').trimEnd()}\n`);
-    if (!passed) failed.push(file);
+    const report = `${file} (${seconds} s)\n${output.replace(SUMMARY, '').trimEnd()}\n`;
+    console.log(report);
+    if (!passed) failed.push({ file, report });
   }
 }
 
 await Promise.all(Array.from({ length: jobs }, work));
+// A long log is read from its end, so that is where the causes of failures go too.
+if (fileCount > 1) for (const { report } of failed) console.log(report.replace(/^\s*[✔﹣].*\n/gm, ''));
 console.log(`${totals.pass} passed, ${totals.fail} failed, ${totals.skipped} skipped, in ${fileCount} files.`);
-for (const file of failed) console.log(`Failed: ${file}`);
+for (const { file } of failed) console.log(`Failed: ${file}`);
 process.exitCode = failed.length > 0 ? 1 : 0;

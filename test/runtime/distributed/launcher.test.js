@@ -64,8 +64,9 @@ test('tasks that cannot find each other are refused', async () => {
 });
 
 test("tasks with PMIx form a group from Slurm's variables, if Open MPI counts as many", needsMpi, async () => {
-  const [right, wrong] = await Promise.all([2, 3].map((tasks) => runRanks(2, 'slurm-rank.js', [`${tasks}`])));
+  const right = await runRanks(2, 'slurm-rank.js', ['2']);
   assert.deepEqual(right.stdout.trim().split('\n').sort(), ['0 of 2: 3', '1 of 2: 3'], right.stderr);
+  const wrong = await runRanks(2, 'slurm-rank.js', ['3']);
   assert.notEqual(wrong.status, 0);
   assert.match(wrong.stderr, /the launcher started 3 ranks, but Open MPI takes this one for rank \d of 2/);
 });

@@ -2,6 +2,7 @@
 
 import { spawn, spawnSync } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
+import { folderOf } from '../../io/scratch.js';
 
 const found = /Open MPI|OpenRTE/.test(spawnSync('mpirun', ['--version'], { encoding: 'utf8' }).stdout ?? '');
 export const needsMpi = { skip: !found && !process.env.CI && "Open MPI's mpirun is not installed" };
@@ -18,9 +19,11 @@ export const KILL_AT_ONCE = { OMPI_MCA_odls_base_sigkill_timeout: '0' };
 export function runRanks(ranks, program, args = [], { cwd, env } = {}) {
   const node = [process.execPath, ...process.execArgv, fileURLToPath(new URL(program, import.meta.url)), ...args];
   const [command, ...rest] = ranks === 1 ? node : ['mpirun', ...FLAGS, '-n', `${ranks}`, ...node];
+  // Jobs share one temporary folder by default, and one that ends can remove it under one that is starting.
+  const ownFolder = { OMPI_MCA_orte_tmpdir_base: folderOf() };
   const child = spawn(command, rest, {
     cwd,
-    env: { ...process.env, ...LOCAL, NODE_TEST_CONTEXT: undefined, ...env },
+    env: { ...process.env, ...LOCAL, ...ownFolder, NODE_TEST_CONTEXT: undefined, ...env },
     stdio: ['ignore', 'pipe', 'pipe'],
     timeout: (LIMIT_SECONDS + 10) * 1000,
   });
