@@ -2,6 +2,7 @@
 
 /// <reference lib="esnext.disposable" preserve="true" />
 
+import './tensor/ops/bitwise.js';
 import './tensor/ops/convolution.js';
 import './tensor/ops/math.js';
 import './tensor/ops/indexing.js';
@@ -11,7 +12,11 @@ import './tensor/ops/ordering.js';
 import './tensor/ops/pooling.js';
 import './tensor/ops/printing.js';
 import './tensor/ops/reductions.js';
+import './tensor/ops/selecting.js';
 import './tensor/ops/shape.js';
+import './tensor/ops/signal/fourier.js';
+import './tensor/ops/signal/interpolate.js';
+import './tensor/ops/statistics.js';
 import './tensor/runtime-methods.js';
 
 export type { DType, HostArray } from './base/dtype.js';
@@ -50,6 +55,7 @@ export { type Compiled, compile } from './tensor/compile/compile.js';
 export { branch, cond, whileLoop } from './tensor/compile/control.js';
 export { type Tried, tryInHalf } from './tensor/compile/half.js';
 export type { DeviceGraph, GraphMemory } from './tensor/compile/recorded-graph.js';
+export { einsum } from './tensor/ops/einsum/einsum.js';
 export { concat, stack } from './tensor/ops/joining.js';
 export type { Sorted } from './tensor/ops/ordering.js';
 export type { Nested as NestedArray } from './tensor/ops/printing.js';

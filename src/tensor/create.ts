@@ -9,10 +9,10 @@ import { checkCount, type DeviceBuffer } from '../runtime/api/buffer.js';
 import type { Stream } from '../runtime/api/stream.js';
 import { currentTrace } from './dispatch.js';
 import { layoutOf } from './layout.js';
-import { PASS_ON, type Primitive } from './primitive.js';
+import { type Operand, PASS_ON, type Primitive } from './primitive.js';
 import { checkShape, MOST_DIMENSIONS, type Shape } from './strides.js';
 import { applyOn, Tensor } from './tensor.js';
-import { broadcast, cast, indexAlong } from './value.js';
+import { broadcast, cast, indexAlong, length, map } from './value.js';
 
 export type TensorData = Element | ArrayLike<Element> | readonly TensorData[];
 
@@ -97,4 +97,33 @@ export function arange(stream: Stream, count: number): Tensor {
   if (checkCount(count, "arange's count") > 2 ** 31)
     throw new RangeError(`arange gives i32, so it ends at 2³¹, not ${count}.`);
   return applyOn(stream, { name: 'arange', detail: `${count}`, build: () => indexAlong([count], 0, 'i32') }, []);
+}
+
+/** Its operands are the two ends. Each half counts from its own end, in f64, so that both ends are exact. */
+function evenlySpaced(count: number, dtype: DType): Primitive {
+  return {
+    name: 'linspace',
+    detail: `${count} ${dtype}`,
+    build(ends) {
+      const [start, end] = ends.map((one) => cast(one, 'f64'));
+      const [index, last] = [indexAlong([count], 0, 'f64'), length(count - 1, 'f64')];
+      if (count < 2) return broadcast(cast(start, dtype), [count]);
+      const step = map('div', 'f64', map('sub', 'f64', end, start), last);
+      const fromStart = map('add', 'f64', start, map('mul', 'f64', index, step));
+      const fromEnd = map('sub', 'f64', end, map('mul', 'f64', map('sub', 'f64', last, index), step));
+      const isEarly = map('lt', 'bool', index, length(count / 2, 'f64'));
+      return cast(map('where', 'f64', isEarly, fromStart, fromEnd), dtype);
+    },
+    gradient: (grad, index) => grad.mul(linspace(grad.stream, 1 - index, index, count, grad.dtype)),
+  };
+}
+
+export function linspace(stream: Stream, start: Operand, end: Operand, count: number, dtype: DType): Tensor {
+  for (const [name, given] of Object.entries({ start, end })) {
+    if (given instanceof Tensor ? given.shape.length === 0 : typeof given === 'bigint' || Number.isFinite(given))
+      continue;
+    const shown = given instanceof Tensor ? `a tensor of shape ${showShape(given.shape)}` : describe(given);
+    throw new RangeError(`linspace: the ${name} must be a finite number or a scalar tensor, not ${shown}.`);
+  }
+  return applyOn(stream, evenlySpaced(checkCount(count, "linspace's count"), checkDType(dtype)), [start, end]);
 }

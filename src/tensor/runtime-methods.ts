@@ -9,7 +9,8 @@ import { checkCount, DeviceBuffer } from '../runtime/api/buffer.js';
 import { Device } from '../runtime/api/device.js';
 import { Stream } from '../runtime/api/stream.js';
 import { DeviceGraph, type Recorded } from './compile/recorded-graph.js';
-import { arange, asTensor, full, type TensorData, type TensorOptions, tensor } from './create.js';
+import { arange, asTensor, full, linspace, type TensorData, type TensorOptions, tensor } from './create.js';
+import type { Operand } from './primitive.js';
 import { Random } from './random.js';
 import { reserve, type Work } from './reserve.js';
 import type { Shape } from './strides.js';
@@ -42,6 +43,8 @@ declare module '../runtime/api/device.js' {
     arange(count: number): Tensor;
     /** As Python's `range`. */
     arange(start: number, end: number, step?: number): Tensor;
+    /** `count` evenly spaced numbers, with both ends included. */
+    linspace(start: Operand, end: Operand, count: number, dtype?: DType): Tensor;
     /** A source of random tensors, whose state is on the device. */
     random(seed: number): Random;
     /** Records the work that `fn` enqueues, on any streams, without running it. */
@@ -101,6 +104,10 @@ Device.prototype.arange = function (start: number, end?: number, step: number = 
       .mul(step)
       .add(start),
   );
+};
+
+Device.prototype.linspace = function (start, end, count, dtype = 'f32') {
+  return linspace(this.main, start, end, count, dtype);
 };
 
 Device.prototype.random = function (seed) {

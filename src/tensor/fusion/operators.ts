@@ -100,6 +100,15 @@ const floorDivision: Printer = ([a, b], dtype, { bind }) => {
   return `${b} === 0 ? ${a} / ${b} : ${floored} === 0 ? (${a} / ${b}) * 0 : ${floored}`;
 };
 
+/** A kernel takes a shift's count modulo the width. Here a count that is out of range shifts every bit out, as in NumPy. */
+const shift =
+  (symbol: '<<' | '>>'): Printer =>
+  ([a, count], dtype) => {
+    const { bytes, kind } = DTYPES[dtype];
+    const emptied = symbol === '>>' && kind === 'int' ? `${a} >> ${8 * bytes - 1}` : '0';
+    return `${count} >= 0 && ${count} < ${8 * bytes} ? ${a} ${symbol} ${count} : ${emptied}`;
+  };
+
 /** The result is then cast to the node's dtype. */
 export const OPERATORS = {
   ...(Object.fromEntries(MATH.map((name) => [name, call(`Math.${name}`)])) as Record<(typeof MATH)[number], Printer>),
@@ -156,6 +165,12 @@ export const OPERATORS = {
   floorDiv: floorDivision,
   mod: modulo,
   and: infix('&&'),
+  bitwiseAnd: infix('&'),
+  bitwiseOr: infix('|'),
+  bitwiseXor: infix('^'),
+  bitwiseNot: ([a]) => `~${a}`,
+  shiftLeft: shift('<<'),
+  shiftRight: shift('>>'),
   isFinite: call('Number.isFinite'),
   /** A negative index counts from the end. */
   wrap: ([index, bound]) => `${index} < 0 ? ${index} + ${bound} : ${index}`,
@@ -166,6 +181,8 @@ export const OPERATORS = {
   checkRow: checked('a row index is out of range'),
   checkLabel: checked('a label is not one of the classes'),
   checkBranch: checked('the index names none of the branches'),
+  checkBin: checked('a value of bincount is not one of the bins'),
+  checkQuantile: provided(() => 'a quantile is not from 0 to 1'),
   checkDivisor: provided(() => 'an integer is divided by zero. Replace the zeros first, as in y.eq(0).where(1, y)'),
   checkTotal: provided(
     (dtype) =>

@@ -62,6 +62,11 @@ test('small ops', async () => {
     [gpu.arange(2, 5), [2, 3, 4]],
     [gpu.arange(5, 0, -2), [5, 3, 1]],
     [gpu.arange(5, 2), []],
+    [gpu.linspace(1, -1, 5), [1, 0.5, 0, -0.5, -1]],
+    [gpu.linspace(0.1, 0.7, 7, 'f64').slice(0, 0, 7, 6), [0.1, 0.7]],
+    [gpu.linspace(0, 10, 4, 'i32'), [0, 3, 6, 10]],
+    [gpu.linspace(3, 9, 1), [3]],
+    [gpu.linspace(3, 9, 0), []],
     [gpu.eye(2), [1, 0, 0, 1]],
     [x.norm(), [5]],
     [x.clamp(null, 3), [3, 3]],
@@ -73,6 +78,7 @@ test('small ops', async () => {
   ])
     assert.deepEqual([...(await found.read())], expected);
   assert.deepEqual(gpu.ones([2, 3, 4]).flatten(0, 1).shape, [6, 4]);
+  assert.throws(() => gpu.linspace(0, Infinity, 3), /the end must be a finite number/);
   assert.throws(() => gpu.arange(0, 1, 0.1), /i32 can hold/);
 });
 

@@ -209,3 +209,34 @@ test('booleans among numbers are numbers', async () => {
     [true, false],
   ]);
 });
+
+test('bitwise ops and shifts give what bigints do, at every width', async () => {
+  const [[, gpu]] = devices;
+  for (const [seed, dtype] of ['i8', 'u16', 'i32', 'u32', 'i64', 'u64'].entries()) {
+    const [random, bits] = [seeded(seed), Number(dtype.slice(1))];
+    const wrap = (value) => BigInt[dtype[0] === 'u' ? 'asUintN' : 'asIntN'](bits, value);
+    const draw = () => wrap((BigInt(random.below(2 ** 32)) << 32n) | BigInt(random.below(2 ** 32)));
+    const a = Array.from({ length: 40 }, draw);
+    const b = a.map((_, i) => (i < 8 ? draw() : BigInt(bits + 1 - random.below(bits + 2))));
+    const count = (y) => (y < 0n || y > bits ? BigInt(bits) : y);
+    const ops = {
+      bitwiseAnd: (x, y) => x & y,
+      bitwiseOr: (x, y) => x | y,
+      bitwiseXor: (x, y) => x ^ y,
+      bitwiseNot: (x) => ~x,
+      shiftLeft: (x, y) => x << count(y),
+      shiftRight: (x, y) => x >> count(y),
+    };
+    const [x, y] = [a, b].map((values) => gpu.tensor(values, { dtype }));
+    for (const [op, expected] of Object.entries(ops)) {
+      assert.deepEqual(
+        await whole(x[op](y)),
+        a.map((value, i) => wrap(expected(value, b[i]))),
+        `${op} of ${dtype}`,
+      );
+    }
+  }
+  const flags = gpu.tensor([true, false]);
+  assert.deepEqual(await flags.bitwiseXor(flags.bitwiseNot()).toArray(), await gpu.tensor([true, true]).toArray());
+  assert.throws(() => gpu.ones([2]).bitwiseAnd(1), /integer type.*f32.*Use cast/);
+});

@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
-import { compile, concat, scope, stack, valueAndGrad } from 'freshet';
+import { compile, concat, einsum, scope, stack, valueAndGrad } from 'freshet';
 import * as nn from 'freshet/nn';
 import { tunedDevices } from '../../support/devices.js';
 
@@ -93,6 +93,20 @@ const CASES = {
   avgPool: ({ image }) => image.avgPool2d([7, 6]),
   avgPoolCeil: ({ image }) => image.avgPool2d(3, { stride: 2, padding: 1, ceil: true }),
   avgPoolInside: ({ image }) => image.avgPool2d(3, { stride: 2, padding: 1, ceil: true, countPadding: false }),
+  einsum: ({ a, b, c }) => einsum('bij,kj,j->kbi', c, a, b),
+  einsumDiagonal: ({ c }) => einsum('...ii->...i', c.slice(2, 0, 3)),
+  linspace: ({ b }) => b.device.linspace(b.select(0, 0), b.select(0, 1), 7, b.dtype),
+  quantile: ({ c }) => c.quantile([0, 0.3, 0.75], 2, { keepDims: true }),
+  quantileNearest: ({ c }) => c.quantile(0.37, undefined, { interpolation: 'nearest' }),
+  bincount: ({ a, pairs }) => pairs.mod(4).bincount(5, { weights: a.slice(1, 0, 2) }),
+  maskedSelect: ({ a, c }) => c.maskedSelect(a.gt(0)).values,
+  nearest: ({ image }) => image.interpolate({ size: [9, 4] }),
+  nearestExact: ({ image }) => image.interpolate({ scale: [0.6, 1.7], mode: 'nearest-exact' }),
+  linear: ({ c }) => c.interpolate({ size: 37, mode: 'linear', alignCorners: true }),
+  bilinear: ({ image }) => image.interpolate({ scale: [2.5, 0.5], mode: 'bilinear', channelsLast: true }),
+  bicubic: ({ image }) => image.interpolate({ size: [4, 8], mode: 'bicubic' }),
+  rfft: ({ c }) => c.rfft([1, 2], { length: [4, 5], norm: 'ortho' }),
+  irfft: ({ c }) => c.slice(2, 0, 2).irfft(),
   layerNorm: ({ a, c }) => c.layerNorm({ scale: a, shift: a.mul(2), axis: [1, 2] }),
   rmsNorm: ({ b, c }) => c.rmsNorm({ scale: b }),
   batchNorm({ b, image }) {

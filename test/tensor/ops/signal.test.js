@@ -1,0 +1,89 @@
+// Fourier transforms against their defining sum, and interpolation against its own adjoint. torch.test.js has PyTorch's values.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { valueAndGrad } from 'freshet';
+import { takesSample, tunedDevices } from '../../support/devices.js';
+import { seeded, sweep } from '../../support/random.js';
+
+const sizeOf = (shape) => shape.reduce((a, b) => a * b, 1);
+const dot = (a, b) => a.reduce((sum, value, i) => sum + value * b[i], 0);
+const drawn = (random, shape) => Array.from({ length: sizeOf(shape) }, () => Math.fround(random.next() - 0.5));
+const devices = await tunedDevices();
+
+/** One bin of the transform along the middle axis of [outer, length, inner, 2]. */
+function binOf(data, [, length, inner], [row, bin, column], sign) {
+  let [re, im] = [0, 0];
+  for (let i = 0; i < length; i++) {
+    const at = 2 * ((row * length + i) * inner + column);
+    const angle = (sign * 2 * Math.PI * ((i * bin) % length)) / length;
+    re += data[at] * Math.cos(angle) - data[at + 1] * Math.sin(angle);
+    im += data[at] * Math.sin(angle) + data[at + 1] * Math.cos(angle);
+  }
+  return [re, im];
+}
+
+for (const [name, gpu] of devices) {
+  test(`fft and ifft, in one pass, in several, and of prime lengths, on ${name}`, async () => {
+    const cases = [
+      ['f32', 3, 120, 1],
+      ['f32', 1, 4608, 1],
+      ['f64', 2, 17, 3],
+      ['f32', 2, 1001, 2],
+    ];
+    for (const [seed, [dtype, ...shape]] of cases.slice(0, takesSample(gpu) ? 2 : undefined).entries()) {
+      const random = seeded(seed);
+      const data = drawn(random, [...shape, 2]);
+      const x = gpu.tensor(data, { shape: [...shape, 2], dtype });
+      for (const [op, sign] of Object.entries({ fft: -1, ifft: 1 })) {
+        const found = await x[op](1, { norm: 'ortho' }).toArray();
+        for (let trial = 0; trial < 40; trial++) {
+          const [row, bin, column] = shape.map(random.below);
+          const expected = binOf(data, shape, [row, bin, column], sign).map((part) => part / Math.sqrt(shape[1]));
+          const error = Math.hypot(...expected.map((part, i) => part - found[row][bin][column][i]));
+          assert.ok(error < (dtype === 'f64' ? 1e-14 : 2e-6), `${op} of ${shape} is off by ${error} in bin ${bin}`);
+        }
+      }
+    }
+  });
+}
+
+const [[, gpu]] = devices;
+
+test('irfft undoes rfft at odd and even lengths, and both keep an empty batch', async () => {
+  for (const length of [5, 6]) {
+    const data = drawn(seeded(length), [length]);
+    const back = await gpu.tensor(data).rfft().irfft(-1, { length }).read();
+    assert.ok(data.every((value, i) => Math.abs(back[i] - value) < 1e-6));
+  }
+  assert.deepEqual(gpu.zeros([0, 8], 'f16').rfft().irfft().shape, [0, 8]);
+});
+
+test("interpolate's gradient is its adjoint, at random sizes", async () => {
+  for (let seed = 0; seed < sweep(48); seed++) {
+    const random = seeded(seed);
+    const mode = ['nearest', 'nearest-exact', 'bilinear', 'bicubic'][seed % 4];
+    const [inputs, outputs] = [1 + random.below(random.pick([3, 30])), 1 + random.below(30)];
+    const sizing = random.chance(0.5) ? { size: [2, outputs] } : { scale: [1, (outputs + 0.4) / inputs] };
+    const options = { mode, ...sizing, alignCorners: mode.startsWith('bi') && random.chance(0.4) };
+    const [x, weights] = [inputs, outputs].map((width) =>
+      gpu.tensor(drawn(random, [2, width]), { shape: [1, 1, 2, width] }),
+    );
+    const [loss, grad] = valueAndGrad((x) => x.interpolate(options).mul(weights).sum())(x);
+    const error = Math.abs(dot(await grad.read(), await x.read()) - (await loss.item()));
+    assert.ok(error < 1e-5, `${inputs} elements with ${JSON.stringify(options)} are off by ${error}`);
+  }
+});
+
+test('bad arguments are refused at the call', () => {
+  const x = gpu.zeros([1, 2, 3]);
+  assert.throws(() => x.fft(), /last axis of two.*rfft/);
+  assert.throws(() => x.rfft([0, 0]), /different axes/);
+  assert.throws(() => x.rfft(-1, { length: 0 }), /from 1 to/);
+  assert.throws(() => x.rfft(-1, { norm: 'unit' }), /the norm is/);
+  assert.throws(() => x.interpolate({}), /either a size or a scale/);
+  assert.throws(() => x.interpolate(), /either a size or a scale/);
+  assert.throws(() => x.interpolate({ size: 4, mode: 'bilinear' }), /2 spatial axes/);
+  assert.throws(() => x.interpolate({ size: 4, alignCorners: true }), /modes that blend/);
+  assert.throws(() => x.interpolate({ scale: 0.1 }), /from 3 to 0 elements/);
+});
