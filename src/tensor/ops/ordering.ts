@@ -6,40 +6,53 @@ import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
 import { customOp } from '../autograd/custom.js';
-import { withoutTapes } from '../autograd/tape.js';
+import { recordOp, withoutTapes } from '../autograd/tape.js';
+import { full } from '../create.js';
+import { pick } from '../primitives/indexing.js';
 import { scan } from '../primitives/scan.js';
-import { sortRows } from '../primitives/sorting.js';
+import { type Sorted, sortRows } from '../primitives/sorting/sort.js';
 import { checkedTotal, checkWider, magnitudeOf, typesFor } from '../primitives/totals.js';
 import { floating } from '../promotion.js';
 import { checkAxisOrScalar } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { alongAxis } from './along-axis.js';
 
-export interface Sorted {
-  readonly values: Tensor;
-  /** i32: where each value was along the axis. */
-  readonly indices: Tensor;
-}
-
-/** In at least 32 bits. */
-function scanAlong(x: Tensor, axis: number, dtype: DType): Tensor {
+function scanAlong(x: Tensor, axis: number, dtype: DType, reverse: boolean): Tensor {
   const { shape } = x;
-  const terms = accumulatorOf(x.dtype) !== accumulatorOf(dtype) ? x.cast(dtype) : x.contiguous ? x : x.copy();
   const lines = [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
-  return scan(terms.reshape(lines)).reshape(shape);
+  return scan((x.contiguous ? x : x.copy()).reshape(lines), dtype, reverse).reshape(shape);
 }
 
-const cumsum = customOp({
+const cumsum: (x: Tensor, axis: number, dtype: DType, reverse: boolean) => Tensor = customOp({
   name: 'cumsum',
-  forward(x: Tensor, axis: number, dtype: DType): Tensor {
+  forward(x: Tensor, axis: number, dtype: DType, reverse: boolean): Tensor {
     const types = isFloat(dtype) ? [dtype] : typesFor({ dtype, bound: magnitudeOf(x.dtype) * x.shape[axis] });
-    const [sums, ...estimates] = types.map((type) => scanAlong(x, axis, type));
+    const [sums, ...estimates] = types.map((type) => scanAlong(x, axis, type, reverse));
     if (sums.dtype === dtype && estimates.length === 0) return sums;
-    if (isFloat(dtype)) return sums.cast(dtype);
     return sums.apply({ name: 'cumsum', detail: dtype, build: (totals) => checkedTotal(dtype, totals) }, ...estimates);
   },
-  gradient: (grad, { inputs: [, axis] }) => [grad.flip(axis).cumsum(axis).flip(axis)],
+  gradient: (grad, { inputs: [, axis, , reverse] }) => [cumsum(grad, axis, grad.dtype, !reverse)],
 });
+
+const dense = (x: Tensor): Tensor => (x.contiguous && !x.layout.weak ? x : x.copy());
+
+/** The first `kept` elements of the order along an axis, or all of them. It leaves its temporaries to a scope. */
+function sortAlong(x: Tensor, given: number, descending: boolean, kept?: number): Sorted {
+  const axis = checkAxisOrScalar(given, x.shape, 'sort');
+  if (x.shape.length === 0) return { values: x.copy(), indices: full(x.stream, [], 0, 'i32') };
+  const sorted = withoutTapes(() => {
+    const rows = dense(x.transpose(axis, -1));
+    const [others, length] = [rows.shape.slice(0, -1), x.shape[axis]];
+    const found = sortRows(rows.reshape([sizeOf(others), length]), descending, kept ?? length);
+    const [values, indices] = [found.values, found.indices].map((part) =>
+      dense(part.reshape([...others, kept ?? length]).transpose(axis, -1)),
+    );
+    return { values, indices };
+  });
+  const { gradient } = pick({ op: 'sort', axis, picks: 'elements' });
+  recordOp('sort', gradient, [x, sorted.indices], sorted.values);
+  return sorted;
+}
 
 class OrderingOps {
   /** Each element plus all before it along an axis. Types and overflow are as in `sum`. */
@@ -47,24 +60,17 @@ class OrderingOps {
     checkOptions(options, ['dtype'], 'cumsum');
     const usual = isFloat(this.dtype) ? floating(this.dtype) : accumulatorOf(this.dtype);
     const dtype = options.dtype === undefined ? usual : checkWider(options.dtype, this.dtype, 'cumsum');
-    return alongAxis(this, axis, 'cumsum', (x, along) => cumsum(x, along, dtype));
+    return alongAxis(this, axis, 'cumsum', (x, along) => cumsum(x, along, dtype, false));
   }
 
   /** The i32 indices that would sort an axis. Equal elements keep their order, and NaN counts as the largest. */
-  argsort(this: Tensor, axis = -1, options: { descending?: boolean } = {}): Tensor {
-    checkOptions(options, ['descending'], 'sort');
-    const { descending = false } = options;
-    const order = (x: Tensor): Tensor => {
-      const rows = x.transpose(axis, -1);
-      const keys = x.dtype === 'bool' ? rows.cast('u8') : rows.contiguous ? rows : rows.copy();
-      return sortRows(keys, Boolean(descending)).transpose(axis, -1);
-    };
-    return withoutTapes(() => scope(() => alongAxis(this, axis, 'sort', order)));
+  argsort(this: Tensor, axis = -1, options?: { descending?: boolean }): Tensor {
+    return withoutTapes(() => scope(() => this.sort(axis, options).indices));
   }
 
-  sort(this: Tensor, axis = -1, options?: { descending?: boolean }): Sorted {
-    const indices = this.argsort(axis, options);
-    return { values: this.shape.length > 0 ? this.takeAlong(indices, axis) : this.copy(), indices };
+  sort(this: Tensor, axis = -1, options: { descending?: boolean } = {}): Sorted {
+    checkOptions(options, ['descending'], 'sort');
+    return scope(() => sortAlong(this, axis, Boolean(options.descending)));
   }
 
   /** The k largest along an axis, in order, or with `largest: false` the smallest. Of equal ones, the earlier comes first. */
@@ -74,11 +80,7 @@ class OrderingOps {
     const size = this.shape[checkAxisOrScalar(axis, this.shape, 'topK')] ?? 1;
     if (!Number.isInteger(k) || k < 0 || k > size)
       throw new RangeError(`topK: k must be from 0 to ${size}, not ${describe(k)}.`);
-    if (this.shape.length === 0) return this.sort();
-    return scope(() => {
-      const indices = this.argsort(axis, { descending: largest }).slice(axis, 0, k).copy();
-      return { values: this.takeAlong(indices, axis), indices };
-    });
+    return scope(() => sortAlong(this, axis, Boolean(largest), k));
   }
 }
 

@@ -65,7 +65,7 @@ export function compact(mask: Tensor, size: number): Compacted {
   const counts = stream.empty('i32', shape.blocks).asTensor([1, shape.blocks, 1]);
   stream.launch(countTiles, shape, { mask, counts });
   const result = { places: stream.empty('i32', size).asTensor(), count: stream.empty('i32', 1).asTensor([]) };
-  stream.launch(listTiles, shape, { mask, ends: shape.blocks > 1 ? scan(counts) : counts, ...result });
+  stream.launch(listTiles, shape, { mask, ends: shape.blocks > 1 ? scan(counts, 'i32') : counts, ...result });
   return result;
 }
 

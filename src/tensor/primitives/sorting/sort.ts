@@ -1,0 +1,123 @@
+// Chooses and launches the kernels that sort rows, or find the first k elements of their order. All are stable.
+
+import type { Tensor } from '../../tensor.js';
+import { sortByCounting, sortTile } from './in-block.js';
+import { DIGITS, flipOf, passesOf } from './keys.js';
+import { countAllDigits, sortPass } from './onesweep.js';
+import { mostItemsOf } from './ranking.js';
+import { countCandidates, LISTED, listSelected } from './select.js';
+import { MOST_INSERTED, sortByInsertion, sortPassSerially } from './serial.js';
+
+export interface Sorted {
+  readonly values: Tensor;
+  /** i32: where each value was along the axis. */
+  readonly indices: Tensor;
+}
+
+/** Up to this length, comparing all pairs takes a GPU fewer instructions than the passes of a radix sort. */
+const LONGEST_COUNTED = 128;
+
+/** The rows of a matrix. If they have been moved already, `given` has their elements' indices. */
+interface Rows {
+  readonly x: Tensor;
+  readonly given?: Tensor;
+  readonly flip: number;
+}
+
+function empty({ stream, dtype, shape: [rows] }: Tensor, length: number): Sorted {
+  const [values, indices] = [dtype, 'i32' as const].map((type) =>
+    stream.empty(type, rows * length).asTensor([rows, length]),
+  );
+  return { values, indices };
+}
+
+/** A kernel that is given no indices never reads that argument. */
+function argumentsOf({ x, given, flip }: Rows, target: Sorted) {
+  return { x, given: given ?? target.indices, flip, length: x.shape[1], ...target };
+}
+
+/** A block's share of a row, such that the blocks fill the device a few times over. */
+function chunksOf({ size, shape: [rows, length], device }: Tensor): { chunk: number; blocks: number } {
+  const wanted = Math.ceil(length / Math.ceil((length / size) * 16 * device.info.processors));
+  const chunk = LISTED * Math.ceil(wanted / LISTED);
+  return { chunk, blocks: rows * Math.ceil(length / chunk) };
+}
+
+/** Gives a function that launches one pass. */
+function startOnesweep({ x, flip }: Rows): (source: Rows, target: Sorted, pass: number) => void {
+  const { stream } = x;
+  const dtype = x.dtype as 'f32';
+  const [rows, length] = x.shape;
+  const [passes, tiles] = [passesOf(dtype), rows * Math.ceil(length / (DIGITS * mostItemsOf(dtype)))];
+  const wordsOf = (pass: number): number => DIGITS * (rows * passes + pass * (tiles + 1));
+  const state = stream.zeros('i32', wordsOf(passes));
+  const { chunk, blocks } = chunksOf(x);
+  stream.launch(countAllDigits(dtype), { blocks, block: DIGITS }, { x, state, length, chunk, flip });
+  return (source, target, pass) => {
+    const args = { ...argumentsOf(source, target), state, pass, words: wordsOf(pass) };
+    stream.launch(sortPass(dtype, source.given !== undefined), { blocks: tiles, block: DIGITS }, args);
+  };
+}
+
+function passSerially(source: Rows, target: Sorted, pass: number): void {
+  const { stream, dtype, shape } = source.x;
+  const args = { ...argumentsOf(source, target), pass };
+  stream.launch(sortPassSerially(dtype as 'f32', source.given !== undefined), { blocks: shape[0], block: 1 }, args);
+}
+
+function sortInPasses(rows: Rows, kept: number): Sorted {
+  const { x, flip } = rows;
+  const [passes, length] = [passesOf(x.dtype), x.shape[1]];
+  const launch = x.device.info.parallel ? startOnesweep(rows) : passSerially;
+  const targets = Array.from({ length: Math.min(2, passes) }, () => empty(x, length));
+  let source = rows;
+  for (let pass = 0; pass < passes; pass++) {
+    const target = targets[pass % 2];
+    launch(source, target, pass);
+    source = { x: target.values, given: target.indices, flip };
+  }
+  const cut = (whole: Tensor): Tensor => (kept === length ? whole : whole.slice(1, 0, kept).copy());
+  return { values: cut(source.x), indices: cut(source.given as Tensor) };
+}
+
+function select({ x, flip }: Rows, k: number): Rows {
+  const { stream } = x;
+  const dtype = x.dtype as 'f32';
+  const [rows, length] = x.shape;
+  const { chunk, blocks } = chunksOf(x);
+  const totals = stream.zeros('i32', rows * passesOf(dtype) * DIGITS);
+  const args = { x, totals, below: stream.empty('i32', blocks * (DIGITS + 1)), flip, length, chunk, k };
+  for (let pass = passesOf(dtype) - 1; pass >= 0; pass--)
+    stream.launch(countCandidates(dtype), { blocks, block: DIGITS }, { ...args, pass });
+  const selected = empty(x, k);
+  stream.launch(listSelected(dtype), { blocks, block: DIGITS }, { ...args, ...selected });
+  return { x: selected.values, given: selected.indices, flip };
+}
+
+function firstOf(rows: Rows, kept: number): Sorted {
+  const { x, given } = rows;
+  const { stream } = x;
+  const dtype = x.dtype as 'f32';
+  const [count, length] = x.shape;
+  const { parallel } = stream.device.info;
+  if (parallel ? length > DIGITS * mostItemsOf(dtype) : kept > MOST_INSERTED)
+    return parallel && 2 * kept <= length ? firstOf(select(rows, kept), kept) : sortInPasses(rows, kept);
+  const sorted = empty(x, kept);
+  const args = { ...argumentsOf(rows, sorted), kept };
+  if (!parallel) stream.launch(sortByInsertion(dtype), { blocks: count, block: 1 }, args);
+  else if (length <= LONGEST_COUNTED) {
+    const blocks = Math.ceil(count / Math.floor(DIGITS / length));
+    stream.launch(sortByCounting(dtype, given !== undefined), { blocks, block: DIGITS }, args);
+  } else {
+    const items = 2 ** Math.ceil(Math.log2(length / DIGITS));
+    stream.launch(sortTile(dtype, given !== undefined, Math.max(1, items)), { blocks: count, block: DIGITS }, args);
+  }
+  return sorted;
+}
+
+/** The first `kept` elements in the order of each row of a contiguous matrix. NaN is the largest. It leaves its temporaries to a scope. */
+export function sortRows(x: Tensor, descending: boolean, kept: number): Sorted {
+  const [rows, length] = x.shape;
+  if (length > 2 ** 30) throw new RangeError(`An axis to sort along has at most 2³⁰ elements, not ${length}.`);
+  return rows * kept === 0 ? empty(x, kept) : firstOf({ x, flip: flipOf(x.dtype, descending) }, kept);
+}
