@@ -4,6 +4,7 @@
 
 import './tensor/ops/bitwise.js';
 import './tensor/ops/convolution.js';
+import './tensor/ops/fusing.js';
 import './tensor/ops/math.js';
 import './tensor/ops/indexing.js';
 import './tensor/ops/matmul.js';
@@ -12,11 +13,11 @@ import './tensor/ops/ordering.js';
 import './tensor/ops/pooling.js';
 import './tensor/ops/printing.js';
 import './tensor/ops/reductions.js';
-import './tensor/ops/selecting.js';
+import './tensor/ops/search/selecting.js';
+import './tensor/ops/search/statistics.js';
 import './tensor/ops/shape.js';
 import './tensor/ops/signal/fourier.js';
 import './tensor/ops/signal/interpolate.js';
-import './tensor/ops/statistics.js';
 import './tensor/runtime-methods.js';
 
 export type { DType, HostArray } from './base/dtype.js';

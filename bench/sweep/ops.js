@@ -316,7 +316,8 @@ const LOSSES = {
 };
 for (const [name, torch] of Object.entries(LOSSES)) {
   const operands = (shape) => ({ x: floats(shape), y: floats(shape, [0, 1], FIXED) });
-  op(name, ({ x, y }) => nn[name](x, y), `F.${torch}(x, y)`, { operands, dtypes: labelled.dtypes });
+  const { [name]: loss } = nn;
+  op(name, ({ x, y }) => loss(x, y), `F.${torch}(x, y)`, { operands, dtypes: labelled.dtypes });
 }
 op(
   'crossEntropy smoothed',

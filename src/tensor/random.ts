@@ -7,7 +7,7 @@ import type { Stream } from '../runtime/api/stream.js';
 import type { Primitive } from './primitive.js';
 import { checkShape, type Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
-import { indexAlong, map, reshape } from './value.js';
+import { cast, indexAlong, map, reshape } from './value.js';
 
 function keyOf(seed: number): Uint32Array {
   if (!Number.isSafeInteger(seed)) throw new RangeError(`A seed must be a whole number, not ${describe(seed)}.`);
@@ -28,6 +28,17 @@ function draw(name: 'uniform' | 'normal' | 'word', shape: Shape): Primitive {
   };
 }
 
+/** Its third operand is the bound. */
+function below(shape: Shape): Primitive {
+  const { detail, build } = draw('word', shape);
+  return {
+    name: 'integers',
+    detail,
+    build: ([key, draws, bound], target) =>
+      cast(map('mod', 'u32', build([key, draws], target), cast(bound, 'u32')), 'i32'),
+  };
+}
+
 /** A dtype or a deviation that was passed by mistake must not be ignored. */
 function refuseOptions(options: unknown, op: string): void {
   if (options !== undefined)
@@ -36,9 +47,9 @@ function refuseOptions(options: unknown, op: string): void {
     );
 }
 
-function next({ key, draws }: Random, primitive: Primitive): Tensor {
+function next({ key, draws }: Random, primitive: Primitive, ...others: number[]): Tensor {
   return scope(() => {
-    const result = key.apply(primitive, draws);
+    const result = key.apply(primitive, draws, ...others);
     draws.assign(draws.add(1));
     return result;
   });
@@ -80,11 +91,7 @@ export class Random {
     refuseOptions(options, 'integers');
     if (!Number.isInteger(bound) || bound < 1 || bound > 2 ** 31)
       throw new RangeError(`integers: the bound must be from 1 to 2³¹, not ${describe(bound)}.`);
-    return scope(() =>
-      next(this, draw('word', checkShape(shape)))
-        .mod(bound)
-        .cast('i32'),
-    );
+    return next(this, below(checkShape(shape)), bound);
   }
 
   free(): void {

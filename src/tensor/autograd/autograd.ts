@@ -15,7 +15,7 @@ import { Tensor } from '../tensor.js';
 import { type Entry, Tape, tapes, tensorsIn, withTape } from './tape.js';
 
 /** Undoes broadcasting and promotion. */
-function fit(grad: Tensor, operand: Tensor): Tensor {
+export function fit(grad: Tensor, operand: Tensor): Tensor {
   const [shape, dtype] = [operand.shape, floating(operand.dtype)];
   const extra = grad.shape.length - shape.length;
   const axes = grad.shape

@@ -76,7 +76,9 @@ const provided =
 
 const power: Printer = ([a, b], dtype, body) => {
   // JavaScript's 1 ** NaN and (-1) ** Infinity are NaN, where C's and NumPy's are 1.
-  if (isFloat(dtype)) return `${a} === 1 || (${a} === -1 && Math.abs(${b}) === Infinity) ? 1 : Math.pow(${a}, ${b})`;
+  const general = `${a} === 1 || (${a} === -1 && Math.abs(${b}) === Infinity) ? 1 : Math.pow(${a}, ${b})`;
+  // A square and its gradient are common, and the general power takes a GPU longer than its memory does.
+  if (isFloat(dtype)) return `${b} === 2 ? ${a} * ${a} : ${b} === 1 ? ${a} : ${general}`;
   const state = body.bind(`[t.${dtype}(1), ${a}, ${b}]`);
   body.add(
     `for (; ${state}[2] > 0; ${state}[2] >>= 1) { if ((${state}[2] & 1) !== 0) ${state}[0] *= ${state}[1]; ${state}[1] *= ${state}[1]; }`,

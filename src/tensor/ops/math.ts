@@ -2,7 +2,6 @@
 
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
-import { scope } from '../../runtime/api/array.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { chain, ELEMENTWISE } from '../primitives/elementwise.js';
 import { floating } from '../promotion.js';
@@ -66,14 +65,12 @@ class MathOps {
 
   /** Either bound may be left out. The gradient passes where x is within both, ends included. */
   clamp(this: Tensor, least?: Operand | null, most?: Operand | null): Tensor {
-    return scope(() => {
-      const raised = least === undefined || least === null ? this : this.lt(least).where(least, this);
-      return most === undefined || most === null
-        ? raised === this
-          ? this.copy()
-          : raised
-        : raised.gt(most).where(most, raised);
-    });
+    const [hasLeast, hasMost] = [least, most].map((bound) => bound !== undefined && bound !== null);
+    const compute = (x: Tensor, least: Tensor, most: Tensor): Tensor => {
+      const raised = hasLeast ? x.lt(least).where(least, x) : x;
+      return hasMost ? raised.gt(most).where(most, raised) : hasLeast ? raised : x.copy();
+    };
+    return this.applyFused({ name: 'clamp', detail: `${hasLeast} ${hasMost}`, compute }, least ?? 0, most ?? 0);
   }
 
   /** `value` where the bool mask is true, and this elsewhere. */
@@ -83,15 +80,16 @@ class MathOps {
   }
 
   logSigmoid(this: Tensor): Tensor {
-    return scope(() => this.cast(floating(this.dtype)).neg().softplus().neg());
+    return this.applyFused({ name: 'logSigmoid', compute: (x) => x.cast(floating(x.dtype)).neg().softplus().neg() });
   }
 
   leakyRelu(this: Tensor, slope = 0.01): Tensor {
-    return scope(() => this.gt(0).where(this, this.mul(slope)));
+    return this.applyFused({ name: 'leakyRelu', compute: (x, slope) => x.gt(0).where(x, x.mul(slope)) }, slope);
   }
 
   elu(this: Tensor, alpha = 1): Tensor {
-    return scope(() => this.gt(0).where(this, this.clamp(undefined, 0).expm1().mul(alpha)));
+    const compute = (x: Tensor, alpha: Tensor): Tensor => x.gt(0).where(x, x.clamp(undefined, 0).expm1().mul(alpha));
+    return this.applyFused({ name: 'elu', compute }, alpha);
   }
 
   /** x times its sigmoid. */

@@ -7,6 +7,7 @@ import { normalise } from '../primitives/normalising.js';
 import { checkAxes } from '../primitives/reductions.js';
 import { broadcastsTo } from '../strides.js';
 import { addMethods, Tensor } from '../tensor.js';
+import { withDenseRows } from './along-axis.js';
 
 export interface RmsNormOptions {
   /** Multiplies the result, by broadcasting. */
@@ -36,7 +37,8 @@ function normalised(x: Tensor, name: string, centred: boolean, options: LayerNor
     );
   }
   const others = shift ? [scale ?? 1, shift] : scale ? [scale] : [];
-  return x.apply(normalise(name, { axes: checkAxes(axis, x.shape, name), centred, epsilon }), ...others);
+  const axes = checkAxes(axis, x.shape, name);
+  return withDenseRows(x, axes[0], (rows) => rows.apply(normalise(name, { axes, centred, epsilon }), ...others));
 }
 
 class NormOps {

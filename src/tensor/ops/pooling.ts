@@ -4,9 +4,11 @@ import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
+import { tapes } from '../autograd/tape.js';
 import { full } from '../create.js';
-import { poolOverlapping } from '../primitives/overlapping.js';
-import { poolWindows, type Sliding, windowsOf } from '../primitives/windows.js';
+import { maxPool, suitsMaxPool } from '../primitives/pooling/eager-max.js';
+import { poolOverlapping } from '../primitives/pooling/overlapping.js';
+import { poolWindows, type Sliding, windowsOf } from '../primitives/pooling/windows.js';
 import { floating } from '../promotion.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { neutralOf } from '../value.js';
@@ -116,16 +118,23 @@ class PoolingOps {
   maxPool2d(this: Tensor, window: Sizes, options: PoolOptions = {}): Tensor {
     checkOptions(options, OPTIONS, 'maxPool2d');
     const plan = planOf('maxPool2d', this, window, options);
-    return scope(() => pool('max', this, plan));
+    const pooling = { reduction: 'max', ...plan } as const;
+    return suitsMaxPool(this, pooling)
+      ? maxPool(this, pooling, tapes.length > 0)
+      : scope(() => pool('max', this, plan));
   }
 
   avgPool2d(this: Tensor, window: Sizes, options: AveragePoolOptions = {}): Tensor {
     checkOptions(options, [...OPTIONS, 'countPadding'], 'avgPool2d');
     const plan = planOf('avgPool2d', this, window, options);
-    return scope(() => {
-      const mean = pool('sum', this, plan).div(divisorOf(this, plan, options.countPadding ?? true));
-      return mean.dtype === floating(this.dtype) ? mean : mean.cast(floating(this.dtype));
-    });
+    const countPadding = options.countPadding ?? true;
+    const compute = (x: Tensor): Tensor => {
+      const mean = pool('sum', x, plan).div(divisorOf(x, plan, countPadding));
+      return mean.dtype === floating(x.dtype) ? mean : mean.cast(floating(x.dtype));
+    };
+    // A window as large as the image would give each size of image a kernel of its own.
+    if (plan.slidings.some(({ count }) => count === 1)) return scope(() => compute(this));
+    return this.applyFused({ name: 'avgPool2d', detail: JSON.stringify([plan, countPadding]), compute });
   }
 }
 

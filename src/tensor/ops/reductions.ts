@@ -19,7 +19,7 @@ import {
 import { CROSS_ENTROPY, logSoftmax, softmax } from '../primitives/softmax.js';
 import { checkAxisOrScalar } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
-import { alongAxis } from './along-axis.js';
+import { alongAxis, withDenseRows } from './along-axis.js';
 
 export interface ReduceOptions {
   /** Keep the reduced axes, with length one. */
@@ -124,18 +124,22 @@ class ReductionOps {
   }
 
   softmax(this: Tensor, axis = -1): Tensor {
-    return alongAxis(this, axis, 'softmax', (x, along) => x.apply(softmax(along)));
+    return alongAxis(this, axis, 'softmax', (x, along) =>
+      withDenseRows(x, along, (rows) => rows.apply(softmax(along))),
+    );
   }
 
   logSoftmax(this: Tensor, axis = -1): Tensor {
-    return alongAxis(this, axis, 'logSoftmax', (x, along) => x.apply(logSoftmax(along)));
+    return alongAxis(this, axis, 'logSoftmax', (x, along) =>
+      withDenseRows(x, along, (rows) => rows.apply(logSoftmax(along))),
+    );
   }
 
   /** The mean loss of these logits, whose last axis is the classes, against integer labels. */
   crossEntropy(this: Tensor, labels: Tensor, options?: never): Tensor {
     if (options !== undefined)
       throw new TypeError('The method crossEntropy has no options. The function of that name in freshet/nn has.');
-    return this.apply(CROSS_ENTROPY, labels);
+    return withDenseRows(this, this.shape.length - 1, (rows) => rows.apply(CROSS_ENTROPY, labels));
   }
 }
 

@@ -128,7 +128,7 @@ class ShapeOps {
       ...Array(rank - list.length).fill(1),
       ...list,
     ]);
-    return scope(() =>
+    const compute = (given: Tensor): Tensor =>
       counts
         .reduce(
           (x: Tensor, count, axis) =>
@@ -138,10 +138,10 @@ class ShapeOps {
                   .unsqueeze(axis)
                   .broadcastTo(x.shape.toSpliced(axis, 0, count))
                   .reshape(x.shape.with(axis, count * shape[axis])),
-          this.reshape(shape),
+          given.reshape(shape),
         )
-        .copy(),
-    );
+        .copy();
+    return this.applyFused({ name: 'tile', detail: `${counts}`, compute });
   }
 
   /** Moves elements `shift` places on along an axis, and round from its end. */
@@ -190,12 +190,18 @@ class ShapeOps {
 
   /** Zeros above a diagonal of the last two axes: by default the main one. */
   tril(this: Tensor, diagonal = 0): Tensor {
-    return scope(() => zeroUnless(diagonalsOf(this, 'tril').le(diagonal), this));
+    return this.applyFused(
+      { name: 'tril', compute: (x, last) => zeroUnless(diagonalsOf(x, 'tril').le(last), x) },
+      diagonal,
+    );
   }
 
   /** Zeros below a diagonal. */
   triu(this: Tensor, diagonal = 0): Tensor {
-    return scope(() => zeroUnless(diagonalsOf(this, 'triu').ge(diagonal), this));
+    return this.applyFused(
+      { name: 'triu', compute: (x, first) => zeroUnless(diagonalsOf(x, 'triu').ge(first), x) },
+      diagonal,
+    );
   }
 
   /** A copy in which an axis runs backwards. */

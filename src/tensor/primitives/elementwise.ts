@@ -8,6 +8,7 @@ import { floating, numeric, promote } from '../promotion.js';
 import { broadcastShapes } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { cast, constant, copy, map, type Value } from '../value.js';
+import { withFusedGradient } from './fused-gradient.js';
 
 /** The operators that keep integers integral, as JavaScript's arithmetic would. */
 const CLOSED: readonly Operator[] = ['add', 'sub', 'mul', 'neg', 'square', 'abs', 'relu', 'maximum', 'minimum'];
@@ -75,14 +76,16 @@ function unary(
   typing: (dtype: DType) => DType,
   gradient: (grad: Tensor, x: Tensor, y: Tensor) => Tensor,
 ): Primitive {
-  return elementwise(name, typing, (grad, _, [x], y) => gradient(grad, x as Tensor, y));
+  return withFusedGradient(elementwise(name, typing, (grad, _, [x], y) => gradient(grad, x as Tensor, y)));
 }
 
 type Derivative = (grad: Tensor, a: Tensor, b: Operand, y: Tensor) => Tensor | undefined;
 
 /** The first operand is always a tensor. The second's gradient is asked for only when it is one too. */
 function binary(name: Operator, typing: (dtype: DType) => DType, ...derivatives: [Derivative, Derivative]): Primitive {
-  return elementwise(name, typing, (grad, index, [a, b], y) => derivatives[index](grad, a as Tensor, b, y));
+  return withFusedGradient(
+    elementwise(name, typing, (grad, index, [a, b], y) => derivatives[index](grad, a as Tensor, b, y)),
+  );
 }
 
 /**
@@ -107,11 +110,12 @@ const OF_QUOTIENT: [Derivative, Derivative] = [
 
 /** `loses` has the comparison under which each operand is not chosen. A tie gives half the gradient to each, and NaN passes it on. */
 function extremum(name: Operator, loses: readonly ('lt' | 'gt')[]): Primitive {
-  return elementwise(name, numeric, (grad, index, operands) => {
+  const gradient: Gradient = (grad, index, operands) => {
     const [a, b] = operands as [Tensor, Operand];
     const [lost, tied] = [a[loses[index]](b), a.eq(b)];
     return tied.where(grad.mul(0.5), lost.where(0, grad));
-  });
+  };
+  return withFusedGradient(elementwise(name, numeric, gradient));
 }
 
 function powerByBase(grad: Tensor, a: Tensor, b: Operand): Tensor | undefined {
@@ -293,7 +297,9 @@ export const ELEMENTWISE = {
   sinh: unary('sinh', floating, (grad, x) => chain(grad, x.cosh())),
   cosh: unary('cosh', floating, (grad, x) => chain(grad, x.sinh())),
   softplus: unary('softplus', floating, (grad, x) => chain(grad, x.sigmoid())),
-  atan2: elementwise('atan2', floating, (grad, index, [a, b], y) => chain(grad, angleSlope(index, a as Tensor, b, y))),
+  atan2: withFusedGradient(
+    elementwise('atan2', floating, (grad, index, [a, b], y) => chain(grad, angleSlope(index, a as Tensor, b, y))),
+  ),
   mod: binary(
     'mod',
     numeric,

@@ -7,6 +7,7 @@ import type { Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { cast, constant, length, map, reduce, type Value } from '../value.js';
 import { chain, widened } from './elementwise.js';
+import { withFusedGradient } from './fused-gradient.js';
 import { asWideFloat, countAlong, momentsOf } from './reductions.js';
 
 export interface Normalisation {
@@ -64,7 +65,7 @@ function throughMoments(grad: Tensor, x: Tensor, how: Normalisation, scale?: Ope
 
 /** Its operands are x and then, if there are such, the scale and the shift. The result has the type of x. */
 export function normalise(name: string, how: Normalisation): Primitive {
-  return {
+  return withFusedGradient({
     name,
     detail: JSON.stringify(how),
     build([x, scale, shift], { tuning }) {
@@ -85,5 +86,5 @@ export function normalise(name: string, how: Normalisation): Primitive {
         ? throughMoments(grad.mul(scale), x as Tensor, how)
         : throughMoments(grad, x as Tensor, how, scale);
     },
-  };
+  });
 }

@@ -9,6 +9,7 @@ import { checkAxis, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { cast, constant, indexAlong, length, map, reshape, strong, type Value } from '../value.js';
 import { chain, ELEMENTWISE, truthOf, widened } from './elementwise.js';
+import { bySize, withFusedGradient } from './fused-gradient.js';
 import { reducePadded } from './padding.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
@@ -34,13 +35,14 @@ function reducing(
   name: string,
   axes: readonly number[],
   keepDims: boolean,
-  rules: { detail?: unknown; reduced(x: Value, tuning: Tuning): Value; gradient?: Gradient },
+  rules: { detail?: unknown; reduced(x: Value, tuning: Tuning): Value; gradient?: Gradient; fusesGradient?: boolean },
 ): Primitive {
   const build: Primitive['build'] = ([x], { tuning }) => {
     const kept = rules.reduced(x, tuning);
     return keepDims ? kept : reshape(kept, withoutAxes(kept.shape, axes));
   };
-  return { name, detail: `${axes} ${keepDims} ${rules.detail}`, build, gradient: rules.gradient };
+  const primitive = { name, detail: `${axes} ${keepDims} ${rules.detail}`, build, gradient: rules.gradient };
+  return rules.fusesGradient ? withFusedGradient(primitive) : primitive;
 }
 
 /** The type of a result that is a float whatever its operand is. */
@@ -87,7 +89,11 @@ export function mean(axes: readonly number[], keepDims: boolean): Primitive {
     gradient(grad, _, [x]) {
       const { shape } = x as Tensor;
       const wide = grad.cast(accumulatorOf(grad.dtype));
-      return wide.div(countAlong(shape, axes)).reshape(keptShape(shape, axes)).broadcastTo(shape);
+      const share = wide.div(countAlong(shape, axes));
+      // Rounding before the broadcast saves a pass over the whole.
+      return (share.dtype === grad.dtype ? share : share.cast(grad.dtype))
+        .reshape(keptShape(shape, axes))
+        .broadcastTo(shape);
     },
   });
 }
@@ -98,6 +104,7 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
       refuseEmpty(name, x.shape, axes);
       return cast(reducePadded(name, strong(x), axes), strong(x).node.dtype);
     },
+    fusesGradient: true,
     // Ties share the gradient equally, and NaN beats all.
     gradient(grad, _, [x], result) {
       const kept = keptShape((x as Tensor).shape, axes);
@@ -206,6 +213,7 @@ export function variance(axes: readonly number[], keepDims: boolean, correction:
   const divisorOf = (shape: Shape): number => Math.max(0, countAlong(shape, axes) - correction);
   return reducing('variance', axes, keepDims, {
     detail: correction,
+    fusesGradient: true,
     reduced(operand, tuning) {
       // f32 would round large integers, such as timestamps, before their mean is taken off.
       const { kind, bytes } = DTYPES[operand.node.dtype];
@@ -216,7 +224,7 @@ export function variance(axes: readonly number[], keepDims: boolean, correction:
     },
     gradient(grad, _, [operand]) {
       const x = widened(operand as Tensor);
-      const slope = x.sub(x.mean(axes, { keepDims: true })).mul(2 / divisorOf(x.shape));
+      const slope = x.sub(x.mean(axes, { keepDims: true })).apply(bySize('mul', 2 / divisorOf(x.shape)));
       return chain(grad.reshape(keptShape(x.shape, axes)), slope);
     },
   });
@@ -231,6 +239,7 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
   const divisorOf = (shape: Shape): number => (centred ? Math.max(0, countAlong(shape, axes) - correction) : 1);
   return reducing(centred ? 'std' : 'norm', axes, keepDims, {
     detail: correction,
+    fusesGradient: true,
     reduced(operand) {
       const less = (a: Value, b: Value): Value => map('sub', 'f64', a, b);
       let x = cast(operand, 'f64');
@@ -251,7 +260,7 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
       const root = x === operand ? result.reshape(kept) : x.apply(rootOfSquares(axes, true, correction));
       if (centred) {
         x = x.sub(x.detach().max(axes, { keepDims: true }));
-        x = x.sub(x.mean(axes, { keepDims: true })).div(divisorOf(x.shape));
+        x = x.sub(x.mean(axes, { keepDims: true })).apply(bySize('div', divisorOf(x.shape)));
       }
       return chain(grad.reshape(kept), x.div(root.eq(0).where(Infinity, root)));
     },
@@ -260,6 +269,7 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
 
 export function logSumExp(axes: readonly number[], keepDims: boolean): Primitive {
   return reducing('logSumExp', axes, keepDims, {
+    fusesGradient: true,
     reduced(operand) {
       const x = asWideFloat(operand);
       const { dtype } = x.node;

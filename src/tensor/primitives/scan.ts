@@ -187,7 +187,10 @@ function inPieces(x: Tensor, y: Tensor, how: Scan): void {
   const piece = Math.max(SHORTEST_PIECE, Math.ceil(length / Math.max(1, wanted)));
   const pieces = Math.ceil(length / piece);
   const [shape, args] = [{ threads: outer * pieces * inner }, { x, y, carried: x, length, inner, piece }];
-  if (pieces === 1) return stream.launch(scanPieces(how, 'alone'), shape, args);
+  if (pieces === 1) {
+    stream.launch(scanPieces(how, 'alone'), shape, args);
+    return;
+  }
   const totals = stream.empty(how.SUM, shape.threads).asTensor([outer, pieces, inner]);
   stream.launch(scanPieces({ ...how, result: how.SUM }, 'total'), shape, { ...args, y: totals });
   stream.launch(scanPieces(how, 'carried'), shape, { ...args, carried: scan(totals, how.SUM) });

@@ -8,6 +8,7 @@ import { sameNumbers } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { cast, constant, indexAlong, length, map, type Node, reshape, type Value } from '../value.js';
 import { chain } from './elementwise.js';
+import { bySize, withFusedGradient } from './fused-gradient.js';
 import { asIndices } from './indexing.js';
 import { reducePadded } from './padding.js';
 import { asWideFloat, average, refuseEmpty } from './reductions.js';
@@ -31,7 +32,7 @@ function exponentials(
 }
 
 export function softmax(axis: number): Primitive {
-  return {
+  return withFusedGradient({
     name: 'softmax',
     detail: `${axis}`,
     build([x], target) {
@@ -40,11 +41,11 @@ export function softmax(axis: number): Primitive {
       return cast(map('mul', dtype, powers, map('div', dtype, constant(1, dtype), total)), floating(x.node.dtype));
     },
     gradient: (grad, _, __, y) => chain(grad.sub(chain(grad, y).sum(axis, { keepDims: true })), y),
-  };
+  });
 }
 
 export function logSoftmax(axis: number): Primitive {
-  return {
+  return withFusedGradient({
     name: 'logSoftmax',
     detail: `${axis}`,
     build([x], target) {
@@ -53,7 +54,7 @@ export function logSoftmax(axis: number): Primitive {
       return cast(map('sub', dtype, shifted, map('log', dtype, total)), floating(x.node.dtype));
     },
     gradient: (grad, _, __, y) => grad.sub(chain(grad.sum(axis, { keepDims: true }), y.exp())),
-  };
+  });
 }
 
 /** True at each row's label. A label that is no class is a fault. */
@@ -80,7 +81,7 @@ export const ONE_HOT: Primitive = {
   gradient: () => undefined,
 };
 
-export const CROSS_ENTROPY: Primitive = {
+export const CROSS_ENTROPY: Primitive = withFusedGradient({
   name: 'crossEntropy',
   build([logits, labels], target) {
     const chosen = chosenClasses(logits, labels);
@@ -97,6 +98,6 @@ export const CROSS_ENTROPY: Primitive = {
     return logits
       .softmax()
       .sub(logits.apply(ONE_HOT, labels))
-      .mul(grad.cast(accumulatorOf(grad.dtype)).div(labels.size));
+      .mul(grad.cast(accumulatorOf(grad.dtype)).apply(bySize('div', labels.size)));
   },
-};
+});

@@ -11,6 +11,7 @@ import { BLOCK, isLarge, type Tuning } from '../tuning.js';
 import type { Store } from '../write-back.js';
 import { Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
+import { transposingPart } from './transposing.js';
 
 export interface Part {
   readonly blocks: number;
@@ -85,6 +86,8 @@ export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[],
   // Work that is not long enough to be bound by memory gains more from twice the threads.
   if (run === 8 && !isLarge(tuning, axes.size / 2)) run = 4;
   const expressions = stores.map((store) => store.expression);
+  const tiled = !specialised && isLarge(tuning, axes.size) && transposingPart(domain, axes, stores, run);
+  if (tiled) return tiled;
   const repeats = specialised && isLarge(tuning, axes.size / 2) ? repeatsOf(axes, run, expressions) : undefined;
   if (repeats === undefined) return eachElement(axes, run, (point) => point.store(stores));
   const { axis, count } = repeats;

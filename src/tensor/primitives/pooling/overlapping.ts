@@ -1,14 +1,14 @@
 // Pooling over small windows that overlap or reach into padding. Both directions gather, so that neither needs a padded
 // copy or an array with a place for each element of each window.
 
-import { accumulatorOf, type DType, isFloat } from '../../base/dtype.js';
-import type { Operator } from '../fusion/operators.js';
-import type { Primitive } from '../primitive.js';
-import type { Shape } from '../strides.js';
-import type { Tensor } from '../tensor.js';
-import { broadcast, cast, constant, indexAlong, length, map, neutralOf, reshape, type Value } from '../value.js';
-import { along } from './placing.js';
-import { isHit } from './reductions.js';
+import { accumulatorOf, type DType, isFloat } from '../../../base/dtype.js';
+import type { Operator } from '../../fusion/operators.js';
+import type { Primitive } from '../../primitive.js';
+import type { Shape } from '../../strides.js';
+import type { Tensor } from '../../tensor.js';
+import { broadcast, cast, constant, indexAlong, length, map, neutralOf, reshape, type Value } from '../../value.js';
+import { along } from '../placing.js';
+import { isHit } from '../reductions.js';
 import type { Sliding } from './windows.js';
 
 export interface Pooling {

@@ -1,24 +1,25 @@
 // Tensor methods for distributions: places in sorted data, counts in bins, and quantiles.
 
-import { accumulatorOf, DTYPES, isFloat } from '../../base/dtype.js';
-import { describe } from '../../base/errors.js';
-import { checkOptions } from '../../base/options.js';
-import { showShape, sizeOf } from '../../base/shape.js';
-import { scope } from '../../runtime/api/array.js';
-import { checkCount } from '../../runtime/api/buffer.js';
-import { withoutTapes } from '../autograd/tape.js';
-import { full } from '../create.js';
-import { streamFor } from '../dispatch.js';
-import type { Operand, Primitive } from '../primitive.js';
-import { chain } from '../primitives/elementwise.js';
-import { type Axis, checkAxes, countAlong, keptShape, refuseEmpty, withoutAxes } from '../primitives/reductions.js';
-import { searchRows } from '../primitives/search/binary-search.js';
-import { countBins, weightedBins } from '../primitives/search/histogram.js';
-import { floating, promote } from '../promotion.js';
-import { broadcastsTo, sameNumbers } from '../strides.js';
-import { addMethods, Tensor } from '../tensor.js';
-import { cast, constant, copy, length, map } from '../value.js';
-import type { ReduceOptions } from './reductions.js';
+import { accumulatorOf, DTYPES, isFloat } from '../../../base/dtype.js';
+import { describe } from '../../../base/errors.js';
+import { checkOptions } from '../../../base/options.js';
+import { showShape, sizeOf } from '../../../base/shape.js';
+import { scope } from '../../../runtime/api/array.js';
+import { checkCount } from '../../../runtime/api/buffer.js';
+import { withoutTapes } from '../../autograd/tape.js';
+import { full } from '../../create.js';
+import { streamFor } from '../../dispatch.js';
+import type { Operand, Primitive } from '../../primitive.js';
+import { chain } from '../../primitives/elementwise.js';
+import { bySize } from '../../primitives/fused-gradient.js';
+import { type Axis, checkAxes, countAlong, keptShape, refuseEmpty, withoutAxes } from '../../primitives/reductions.js';
+import { searchRows } from '../../primitives/search/binary-search.js';
+import { countBins, weightedBins } from '../../primitives/search/histogram.js';
+import { floating, promote } from '../../promotion.js';
+import { broadcastsTo, sameNumbers } from '../../strides.js';
+import { addMethods, Tensor } from '../../tensor.js';
+import { cast, constant, copy, length, map } from '../../value.js';
+import type { ReduceOptions } from '../reductions.js';
 
 const INTERPOLATIONS = ['linear', 'lower', 'higher', 'nearest', 'midpoint'] as const;
 
@@ -52,7 +53,7 @@ function positionAmong(count: number): Primitive {
       );
       return map('mul', 'f64', map('checkQuantile', 'f64', q, inRange), length(count - 1, 'f64'));
     },
-    gradient: (grad) => grad.mul(count - 1),
+    gradient: (grad) => grad.apply(bySize('mul', count - 1)),
   };
 }
 
@@ -158,19 +159,20 @@ class StatisticsOps {
       const sorted = this.permute([...others, ...axes])
         .reshape([countAlong(shape, others), count])
         .sort().values;
-      const found = quantilesOf(sorted, quantiles.apply(positionAmong(count)).flatten(), options);
-      // A sort puts NaN last.
-      const checked = sorted.slice(1, -1).isNaN().where(NaN, found);
+      const compute = (sorted: Tensor, q: Tensor): Tensor => {
+        const found = quantilesOf(sorted, q.apply(positionAmong(count)).flatten(), options);
+        // A sort puts NaN last.
+        return sorted.slice(1, -1).isNaN().where(NaN, found).transpose().cast(floating(sorted.dtype));
+      };
       const reduced = options.keepDims ? keptShape(shape, axes) : withoutAxes(shape, axes);
-      return checked
-        .transpose()
-        .cast(floating(this.dtype))
+      return sorted
+        .applyFused({ name: 'quantile', detail: options.interpolation, compute }, quantiles)
         .reshape([...quantiles.shape, ...reduced]);
     });
   }
 }
 
-declare module '../tensor.js' {
+declare module '../../tensor.js' {
   interface Tensor extends StatisticsOps {}
 }
 

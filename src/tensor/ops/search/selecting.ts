@@ -1,20 +1,20 @@
 // Tensor methods whose number of results depends on the values. Each pads its result to a known size and leaves the count on
 // the device, so it waits for nothing and works in a graph.
 
-import { describe } from '../../base/errors.js';
-import { checkOptions } from '../../base/options.js';
-import { showShape, sizeOf } from '../../base/shape.js';
-import { scope } from '../../runtime/api/array.js';
-import { checkCount } from '../../runtime/api/buffer.js';
-import { withoutTapes } from '../autograd/tape.js';
-import { full } from '../create.js';
-import { streamFor } from '../dispatch.js';
-import type { Operand, Primitive } from '../primitive.js';
-import { along } from '../primitives/placing.js';
-import { type Compacted, compact, takeListed } from '../primitives/search/compaction.js';
-import { broadcastShapes, checkAxis, type Shape, sameNumbers } from '../strides.js';
-import { addMethods, Tensor } from '../tensor.js';
-import { broadcast, cast, constant, indexAlong, length, map, type Value } from '../value.js';
+import { describe } from '../../../base/errors.js';
+import { checkOptions } from '../../../base/options.js';
+import { showShape, sizeOf } from '../../../base/shape.js';
+import { scope } from '../../../runtime/api/array.js';
+import { checkCount } from '../../../runtime/api/buffer.js';
+import { withoutTapes } from '../../autograd/tape.js';
+import { full } from '../../create.js';
+import { streamFor } from '../../dispatch.js';
+import type { Operand, Primitive } from '../../primitive.js';
+import { along } from '../../primitives/placing.js';
+import { type Compacted, compact, takeListed } from '../../primitives/search/compaction.js';
+import { broadcastShapes, checkAxis, type Shape, sameNumbers } from '../../strides.js';
+import { addMethods, Tensor } from '../../tensor.js';
+import { broadcast, cast, constant, indexAlong, length, map, type Value } from '../../value.js';
 
 export interface PaddingOptions {
   /** The length of the result. By default it has room for every element. Those that do not fit are dropped, but counted. */
@@ -161,7 +161,7 @@ class SelectingOps {
   }
 }
 
-declare module '../tensor.js' {
+declare module '../../tensor.js' {
   interface Tensor extends SelectingOps {}
 }
 

@@ -1,13 +1,13 @@
 // Sliding windows as views, and reductions over them.
 
-import { accumulatorOf, isFloat } from '../../base/dtype.js';
-import { sizeOf } from '../../base/shape.js';
-import { layoutOf } from '../layout.js';
-import type { Primitive } from '../primitive.js';
-import type { Tensor } from '../tensor.js';
-import { cast, constant, indexAlong, map, reduce, reshape, type Value } from '../value.js';
-import { spread } from './placing.js';
-import { isHit, keptShape, withoutAxes } from './reductions.js';
+import { accumulatorOf, isFloat } from '../../../base/dtype.js';
+import { sizeOf } from '../../../base/shape.js';
+import { layoutOf } from '../../layout.js';
+import type { Primitive } from '../../primitive.js';
+import type { Tensor } from '../../tensor.js';
+import { cast, constant, indexAlong, map, reduce, reshape, type Value } from '../../value.js';
+import { spread } from '../placing.js';
+import { isHit, keptShape, withoutAxes } from '../reductions.js';
 
 export interface Sliding {
   readonly count: number;

@@ -1,0 +1,163 @@
+// Eager max pooling on a GPU. The forward pass saves which tap of each window won, as a byte, so the gradient reads neither the image
+// nor any table. `compile` uses the pooling in overlapping.ts and windows.ts instead, which fuses with the ops around it.
+
+import { memoise } from '../../../base/containers/memoise.js';
+import { accumulatorOf } from '../../../base/dtype.js';
+import { sizeOf } from '../../../base/shape.js';
+import { kernel } from '../../../kernel/kernel.js';
+import type { Thread } from '../../../kernel/thread.js';
+import { recording } from '../../../runtime/graph/recording.js';
+import { customOp } from '../../autograd/custom.js';
+import { tapes } from '../../autograd/tape.js';
+import { floating } from '../../promotion.js';
+import type { Tensor } from '../../tensor.js';
+import type { Pooling } from './overlapping.js';
+
+/** Larger windows are reductions, which many threads share. */
+const MOST = { span: 15, stride: 4 } as const;
+
+/** How windows slide along one axis, whatever its length. */
+interface Axis {
+  readonly size: number;
+  readonly stride: number;
+  readonly dilation: number;
+  readonly padding: number;
+  /** The most windows that reach over an element. */
+  readonly reach: number;
+}
+
+/** An image is [outer, height, width, inner], and has [rows, columns] windows. */
+const SIZES = { height: 'i32', width: 'i32', inner: 'i32', rows: 'i32', columns: 'i32' } as const;
+
+/** The thread's place in a launch of [outer, down, across, inner]. */
+function placeOf(t: Thread, c: { readonly INNER: boolean }, down: number, across: number, inner: number) {
+  const pixel = c.INNER ? Math.trunc(t.global.x / inner) : t.global.x;
+  const line = Math.trunc(pixel / across);
+  const outer = Math.trunc(line / down);
+  return {
+    outer,
+    row: line - outer * down,
+    column: pixel - line * across,
+    channel: c.INNER ? t.global.x - pixel * inner : 0,
+  };
+}
+
+const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boolean, SAVES: boolean) =>
+  kernel(
+    { x: `${dtype}[]`, y: `${dtype}[]`, winners: 'u8[]', ...SIZES },
+    ({ x, y, winners, height, width, inner, rows, columns }, t, c) => {
+      const { Y, X } = c;
+      const { outer, row, column, channel } = c.placeOf(t, c, rows, columns, inner);
+      const best = t.array(c.HELD, 1);
+      best[0] = -Infinity;
+      let winner = 255;
+      for (let i = 0; i < Y.size; i++) {
+        for (let j = 0; j < X.size; j++) {
+          const [down, across] = [
+            row * Y.stride + i * Y.dilation - Y.padding,
+            column * X.stride + j * X.dilation - X.padding,
+          ];
+          const isInside = down >= 0 && down < height && across >= 0 && across < width;
+          const value = x[isInside ? ((outer * height + down) * width + across) * (c.INNER ? inner : 1) + channel : 0];
+          // The first NaN wins, and otherwise the first of the largest.
+          const wins = winner === 255 || !(value <= best[0] || Number.isNaN(best[0]));
+          winner = isInside && wins ? i * X.size + j : winner;
+          best[0] = isInside ? Math.max(best[0], value) : best[0];
+        }
+      }
+      y[t.global.x] = best[0];
+      if (c.SAVES) winners[t.global.x] = winner;
+    },
+    {
+      name: 'maxPool',
+      helpers: { placeOf },
+      constants: { Y: { ...Y }, X: { ...X }, INNER, SAVES, HELD: accumulatorOf(dtype) as 'f32' },
+    },
+  ),
+);
+
+/** A thread takes a cell of the padded image that is one stride on each side, since the same windows reach over all of it. */
+const gatherGradient = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boolean) =>
+  kernel(
+    { grad: `${dtype}[]`, winners: 'u8[]', result: `${dtype}[]`, ...SIZES, cellsDown: 'i32', cellsAcross: 'i32' },
+    ({ grad, winners, result, height, width, inner, rows, columns, cellsDown, cellsAcross }, t, c) => {
+      const { Y, X } = c;
+      const { outer, row, column, channel } = c.placeOf(t, c, cellsDown, cellsAcross, inner);
+      const depth = c.INNER ? inner : 1;
+      const sums = t.array(c.HELD, Y.stride * X.stride);
+      for (let up = 0; up < Y.reach; up++) {
+        for (let back = 0; back < X.reach; back++) {
+          const exists = row >= up && row - up < rows && column >= back && column - back < columns;
+          const at = exists ? ((outer * rows + row - up) * columns + column - back) * depth + channel : 0;
+          const winner = winners[at];
+          const share = grad[at];
+          for (let place = 0; place < sums.length; place++) {
+            const i = up * Y.stride + Math.trunc(place / X.stride);
+            const j = back * X.stride + (place % X.stride);
+            const isTap =
+              i % Y.dilation === 0 && j % X.dilation === 0 && i < Y.size * Y.dilation && j < X.size * X.dilation;
+            if (isTap && exists && winner === Math.trunc(i / Y.dilation) * X.size + Math.trunc(j / X.dilation))
+              sums[place] += share;
+          }
+        }
+      }
+      for (let place = 0; place < sums.length; place++) {
+        const down = row * Y.stride + Math.trunc(place / X.stride) - Y.padding;
+        const across = column * X.stride + (place % X.stride) - X.padding;
+        if (down >= 0 && down < height && across >= 0 && across < width)
+          result[((outer * height + down) * width + across) * depth + channel] = sums[place];
+      }
+    },
+    {
+      name: 'maxPoolGradient',
+      helpers: { placeOf },
+      constants: { Y: { ...Y }, X: { ...X }, INNER, HELD: accumulatorOf(dtype) as 'f32' },
+    },
+  ),
+);
+
+function geometryOf({ shape }: Tensor, { axis, slidings, paddings }: Pooling) {
+  const axes = slidings.map(({ size, stride, dilation }, i): Axis => {
+    const reach = Math.ceil((dilation * (size - 1) + 1) / stride);
+    return { size, stride, dilation, padding: paddings[i], reach };
+  });
+  const [height, width, ...rest] = shape.slice(axis);
+  return { axes, sizes: { height, width, inner: sizeOf(rest), rows: slidings[0].count, columns: slidings[1].count } };
+}
+
+/** Its gradient cannot be differentiated again, so it does not suit nested ones. */
+export function suitsMaxPool({ dtype, size, device }: Tensor, { slidings }: Pooling): boolean {
+  const isEager = !recording.current && tapes.length < 2;
+  const isSmall = slidings.every(
+    ({ size, stride, dilation }) => dilation * (size - 1) < MOST.span && stride <= MOST.stride,
+  );
+  return isEager && isSmall && device.info.parallel && floating(dtype) === dtype && size > 0 && size < 2 ** 31;
+}
+
+/** With `saves`, it keeps what its gradient needs. */
+export const maxPool = customOp({
+  name: 'maxPool2d',
+  forward(x: Tensor, pooling: Pooling, saves: boolean): [Tensor, Tensor] {
+    const { stream, dtype } = x;
+    const { axes, sizes } = geometryOf(x, pooling);
+    const shape = x.shape.toSpliced(pooling.axis, 2, sizes.rows, sizes.columns);
+    const y = stream.empty(dtype, sizeOf(shape)).asTensor(shape);
+    const winners = stream.empty('u8', saves ? y.size : 0).asTensor();
+    const args = { x: x.contiguous ? x : x.copy(), y, winners, ...sizes };
+    stream.launch(findWinners(dtype as 'f32', axes, sizes.inner > 1, saves), { threads: y.size }, args);
+    return [y, winners];
+  },
+  gradient(grad, { inputs: [x, pooling], saved: [winners] }) {
+    const { stream, dtype } = grad;
+    const { axes, sizes } = geometryOf(x, pooling);
+    const { height, width, inner } = sizes;
+    const [cellsDown, cellsAcross] = [height, width].map((length, i) =>
+      Math.ceil((length + axes[i].padding) / axes[i].stride),
+    );
+    const result = stream.empty(dtype, x.size).asTensor(x.shape);
+    const threads = (x.size / (height * width)) * cellsDown * cellsAcross;
+    const args = { grad, winners, result, ...sizes, cellsDown, cellsAcross };
+    stream.launch(gatherGradient(dtype as 'f32', axes, inner > 1), { threads }, args);
+    return [result];
+  },
+});
