@@ -16,6 +16,7 @@ import './tensor/runtime-methods.js';
 
 export type { DType, HostArray } from './base/dtype.js';
 export { DeviceFault, DeviceLost, DeviceUnavailable, OutOfMemory } from './base/errors.js';
+export type { Length } from './base/length.js';
 export type { DeviceInfo, DeviceKind, KernelReport } from './command/protocol.js';
 export { KernelError } from './kernel/error.js';
 export { type Kernel, kernel } from './kernel/kernel.js';

@@ -261,8 +261,12 @@ export type Form =
   | { readonly kind: 'vector'; readonly shape: readonly number[]; readonly parameters: readonly number[] }
   | { readonly kind: 'struct'; readonly fields: readonly (readonly [name: string, form: Form])[] };
 
-export type ArrayInfo = { readonly name: string; readonly dtype: DType } & (
-  | { readonly space: 'global'; readonly parameter: number }
+export type ArrayInfo = {
+  readonly name: string;
+  readonly dtype: DType;
+} & /** With `lengthParameter`, that i32 scalar gives the array's length, and its memory may be longer. */
+(
+  | { readonly space: 'global'; readonly parameter: number; readonly lengthParameter?: number }
   /** The launch gives the size of a `dynamic` array, and its `length` here is 0. */
   | {
       readonly space: 'shared' | 'local';

@@ -1,6 +1,7 @@
 // Losses, as PyTorch defines them. All are worked out in at least 32 bits.
 
 import { describe } from '../base/errors.js';
+import { sameLengths } from '../base/length.js';
 import { checkOptions } from '../base/options.js';
 import { showShape } from '../base/shape.js';
 import { scope, type Tensor } from '../index.js';
@@ -37,8 +38,10 @@ function pairwise(
   each: (x: Tensor, target: Tensor) => Tensor,
 ): Tensor {
   checkOptions(options, ['reduction', ...known], op);
-  const shapes = [x, target].map((one) => showShape(checkTensor(one, `Each operand of ${op}`).shape));
-  if (shapes[0] !== shapes[1]) throw new RangeError(`${op}: the shapes ${shapes.join(' and ')} differ. Reshape one.`);
+  const [own, wanted] = [x, target].map((one) => checkTensor(one, `Each operand of ${op}`).lengths);
+  if (!sameLengths(own, wanted)) {
+    throw new RangeError(`${op}: the shapes ${showShape(x.shape)} and ${showShape(target.shape)} differ. Reshape one.`);
+  }
   return scope(() => reduced(each(wide(x), wide(target)), options));
 }
 
@@ -76,10 +79,10 @@ export function crossEntropy(logits: Tensor, labels: Tensor, options: CrossEntro
   checkOptions(options, ['reduction', 'labelSmoothing', 'ignore'], 'crossEntropy');
   const { ignore, reduction = 'mean' } = options;
   const smoothing = checkSetting('labelSmoothing', options.labelSmoothing ?? 0, 1 + Number.EPSILON);
-  const rows = showShape(checkTensor(logits, 'crossEntropy: the logits').shape.slice(0, -1));
-  if (showShape(checkTensor(labels, 'crossEntropy: the labels').shape) !== rows) {
+  const rows = checkTensor(logits, 'crossEntropy: the logits').lengths.slice(0, -1);
+  if (!sameLengths(checkTensor(labels, 'crossEntropy: the labels').lengths, rows)) {
     throw new RangeError(
-      `crossEntropy: logits of shape ${showShape(logits.shape)} need labels of shape ${rows}, not ${showShape(labels.shape)}.`,
+      `crossEntropy: logits of shape ${showShape(logits.shape)} need labels of shape ${showShape(rows.map(Number))}, not ${showShape(labels.shape)}.`,
     );
   }
   return scope(() => {

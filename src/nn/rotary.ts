@@ -1,6 +1,7 @@
 // Rotary position embeddings.
 
 import { describe } from '../base/errors.js';
+import { Length, sameLengths } from '../base/length.js';
 import { checkOptions } from '../base/options.js';
 import { showShape } from '../base/shape.js';
 import { concat, scope, type Tensor } from '../index.js';
@@ -49,7 +50,7 @@ export function rotaryFrequencies(size: number, options: FrequencyOptions = {}):
 export function rotary(x: Tensor, cos: Tensor, sin: Tensor, options: RotaryOptions = {}): Tensor {
   checkOptions(options, ['positions', 'interleaved', 'heads'], 'rotary');
   const { positions, interleaved = false, heads = 0 } = options;
-  const { shape } = checkTensor(x, 'rotary: x');
+  const { shape, lengths } = checkTensor(x, 'rotary: x');
   const packed = shape.length === 3;
   if (packed ? !Number.isInteger(heads) || !Number.isInteger(shape[2] / heads) : shape.length !== 4) {
     throw new RangeError(
@@ -57,13 +58,14 @@ export function rotary(x: Tensor, cos: Tensor, sin: Tensor, options: RotaryOptio
     );
   }
   return scope(() => {
-    const split = packed ? x.reshape([shape[0], shape[1], heads, shape[2] / heads]) : x;
-    const [rows, length, size] = [shape[0], shape[packed ? 1 : 2], split.shape[3]];
+    const split = packed ? x.reshape([lengths[0], lengths[1], heads, shape[2] / heads]) : x;
+    const [rows, length, size] = [lengths[0], lengths[packed ? 1 : 2], split.shape[3]];
     const pairs = checkTensor(cos, 'rotary: cos').shape.at(-1) ?? 0;
     const [c, s] = [cos, checkTensor(sin, 'rotary: sin')].map((table) => {
       const chosen = positions === undefined ? table : table.gather(positions);
-      const [own = 1, ...rest] = chosen.shape.length === 2 ? [1, ...chosen.shape] : chosen.shape;
-      if ((own !== 1 && own !== rows) || `${rest}` !== `${[length, pairs]}` || 2 * pairs > size) {
+      const [own = Length.of(1), ...rest] = chosen.shape.length === 2 ? [undefined, ...chosen.lengths] : chosen.lengths;
+      const fits = sameLengths(rest as Length[], [length, Length.of(pairs)]) && (own.equals(1) || own.equals(rows));
+      if (!fits || 2 * pairs > size) {
         throw new RangeError(
           `rotary: angles of shape ${showShape(chosen.shape)} do not suit ${rows} rows of ${length} tokens with heads of size ${size}.`,
         );
@@ -79,12 +81,12 @@ export function rotary(x: Tensor, cos: Tensor, sin: Tensor, options: RotaryOptio
     const parts = interleaved
       ? [
           concat(
-            turned.map((half) => half.reshape([...half.shape, 1])),
+            turned.map((half) => half.unsqueeze(-1)),
             4,
-          ).reshape(split.shape.with(3, 2 * pairs)),
+          ).reshape([...split.lengths.slice(0, 3), 2 * pairs]),
         ]
       : turned;
     if (2 * pairs < size) parts.push(split.slice(3, 2 * pairs));
-    return (parts.length > 1 ? concat(parts, 3) : parts[0]).reshape(shape);
+    return (parts.length > 1 ? concat(parts, 3) : parts[0]).reshape(lengths);
   });
 }

@@ -37,13 +37,14 @@ const measure = memoise(() =>
  * is a fault.
  */
 export function lengthsOf(mask: Tensor): Tensor {
-  const { dtype, shape, stream } = checkTensor(mask, 'lengthsOf: the mask');
+  const { dtype, shape, lengths: sizes, stream } = checkTensor(mask, 'lengthsOf: the mask');
   if (dtype !== 'bool' || shape.length !== 2) {
     throw new TypeError(`lengthsOf takes bools of shape [rows, length], not ${dtype} of shape ${showShape(shape)}.`);
   }
   return scope(() => {
-    const lengths = stream.empty('i32', shape[0]).asTensor();
-    stream.launch(measure(), { blocks: shape[0], block: 64 }, { mask: flat(mask), width: shape[1], lengths });
+    const [rows, width] = sizes;
+    const lengths = stream.empty('i32', rows.most).asTensor().cutTo([rows]);
+    stream.launch(measure(), { blocks: rows, block: 64 }, { mask: flat(mask), width, lengths });
     return lengths;
   });
 }

@@ -3,13 +3,16 @@
 import { checkDType, type DType } from '../base/dtype.js';
 import { CHOOSE_DTYPE, checkSuitsF32, dtypeOf, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
+import { type Count, type Length, type Lengths, varies } from '../base/length.js';
 import { checkOptions } from '../base/options.js';
 import { showShape, sizeOf } from '../base/shape.js';
+import { scope } from '../runtime/api/array.js';
 import { checkCount, type DeviceBuffer } from '../runtime/api/buffer.js';
 import type { Stream } from '../runtime/api/stream.js';
 import { currentTrace } from './dispatch.js';
 import { layoutOf } from './layout.js';
-import { PASS_ON, type Primitive } from './primitive.js';
+import { type Operand, PASS_ON, type Primitive } from './primitive.js';
+import { varyingShape, withLengths } from './ranges/padded.js';
 import { checkShape, MOST_DIMENSIONS, type Shape } from './strides.js';
 import { applyOn, Tensor } from './tensor.js';
 import { broadcast, cast, indexAlong } from './value.js';
@@ -85,16 +88,22 @@ export function tensor(stream: Stream, data: TensorData, options: TensorOptions 
   }
 }
 
-export function full(stream: Stream, given: Shape, value: Element, dtype: DType): Tensor {
+export function full(stream: Stream, given: Lengths, value: Element | Length, dtype: DType): Tensor {
+  const lengths = varyingShape(given);
+  if (lengths) {
+    const longest = lengths.map(({ most }) => most);
+    return scope(() => withLengths(full(stream, longest, value, dtype), lengths));
+  }
   const shape = checkShape(given);
   const detail = `${checkDType(dtype)} ${shape}`;
   const operand = typeof value === 'boolean' ? Number(value) : value;
   const build: Primitive['build'] = ([number]) => broadcast(cast(number, dtype), shape);
-  return applyOn(stream, { name: 'full', detail, build, gradient: PASS_ON }, [operand]);
+  return applyOn(stream, { name: 'full', detail, build, gradient: PASS_ON }, [operand as Operand]);
 }
 
-export function arange(stream: Stream, count: number): Tensor {
-  if (checkCount(count, "arange's count") > 2 ** 31)
-    throw new RangeError(`arange gives i32, so it ends at 2³¹, not ${count}.`);
+export function arange(stream: Stream, given: Count): Tensor {
+  if (varies(given)) return scope(() => withLengths(arange(stream, given.most), [given]));
+  const count = checkCount(given, "arange's count");
+  if (count > 2 ** 31) throw new RangeError(`arange gives i32, so it ends at 2³¹, not ${count}.`);
   return applyOn(stream, { name: 'arange', detail: `${count}`, build: () => indexAlong([count], 0, 'i32') }, []);
 }

@@ -1,13 +1,17 @@
 // Seeded random tensors. The state is on the device and moves by assignment, so a graph draws anew at each replay.
 
 import { describe } from '../base/errors.js';
+import { type Lengths, productOf } from '../base/length.js';
 import { sizeOf } from '../base/shape.js';
 import { scope } from '../runtime/api/array.js';
 import type { Stream } from '../runtime/api/stream.js';
 import type { Primitive } from './primitive.js';
+import { varyingShape, withLengths } from './ranges/padded.js';
 import { checkShape, type Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
 import { indexAlong, map, reshape } from './value.js';
+
+type Distribution = 'uniform' | 'normal' | 'word';
 
 function keyOf(seed: number): Uint32Array {
   if (!Number.isSafeInteger(seed)) throw new RangeError(`A seed must be a whole number, not ${describe(seed)}.`);
@@ -15,7 +19,7 @@ function keyOf(seed: number): Uint32Array {
 }
 
 /** Each element is a hash of the key, the number of the draw, and its own position. */
-function draw(name: 'uniform' | 'normal' | 'word', shape: Shape): Primitive {
+function draw(name: Distribution, shape: Shape): Primitive {
   const size = sizeOf(shape);
   if (size > 2 ** 32) throw new RangeError(`One draw gives at most 2³² random numbers, not ${size}.`);
   return {
@@ -36,9 +40,16 @@ function refuseOptions(options: unknown, op: string): void {
     );
 }
 
-function next({ key, draws }: Random, primitive: Primitive): Tensor {
+function next(random: Random, name: Distribution, shape: Lengths): Tensor {
+  const { key, draws } = random;
+  const lengths = varyingShape(shape);
   return scope(() => {
-    const result = key.apply(primitive, draws);
+    if (lengths) {
+      // Padding must not shift the elements' positions, so they are drawn as a vector.
+      const total = productOf(lengths);
+      return withLengths(next(random, name, [total.most]), [total]).reshape(lengths);
+    }
+    const result = key.apply(draw(name, checkShape(shape)), draws);
     draws.assign(draws.add(1));
     return result;
   });
@@ -64,27 +75,23 @@ export class Random {
   }
 
   /** f32 from 0 up to, but not including, 1. */
-  uniform(shape: Shape, options?: never): Tensor {
+  uniform(shape: Lengths, options?: never): Tensor {
     refuseOptions(options, 'uniform');
-    return next(this, draw('uniform', checkShape(shape)));
+    return next(this, 'uniform', shape);
   }
 
   /** f32 with mean 0 and deviation 1. */
-  normal(shape: Shape, options?: never): Tensor {
+  normal(shape: Lengths, options?: never): Tensor {
     refuseOptions(options, 'normal');
-    return next(this, draw('normal', checkShape(shape)));
+    return next(this, 'normal', shape);
   }
 
   /** i32 from 0 up to, but not including, `bound`. Each is within `bound` / 2³² of being as likely as the others. */
-  integers(shape: Shape, bound: number, options?: never): Tensor {
+  integers(shape: Lengths, bound: number, options?: never): Tensor {
     refuseOptions(options, 'integers');
     if (!Number.isInteger(bound) || bound < 1 || bound > 2 ** 31)
       throw new RangeError(`integers: the bound must be from 1 to 2³¹, not ${describe(bound)}.`);
-    return scope(() =>
-      next(this, draw('word', checkShape(shape)))
-        .mod(bound)
-        .cast('i32'),
-    );
+    return scope(() => next(this, 'word', shape).mod(bound).cast('i32'));
   }
 
   free(): void {

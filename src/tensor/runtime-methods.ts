@@ -4,6 +4,9 @@
 import type { DType } from '../base/dtype.js';
 import { CHOOSE_DTYPE, checkSuitsF32, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
+import { type Count, Length, type Lengths } from '../base/length.js';
+import { Kernel } from '../kernel/kernel.js';
+import { flatArguments } from '../kernel/schema.js';
 import { scope } from '../runtime/api/array.js';
 import { checkCount, DeviceBuffer } from '../runtime/api/buffer.js';
 import { Device } from '../runtime/api/device.js';
@@ -11,6 +14,8 @@ import { Stream } from '../runtime/api/stream.js';
 import { DeviceGraph, type Recorded } from './compile/recorded-graph.js';
 import { arange, asTensor, full, type TensorData, type TensorOptions, tensor } from './create.js';
 import { Random } from './random.js';
+import { launchOverRange } from './ranges/launches.js';
+import { tracing } from './ranges/range.js';
 import { reserve, type Work } from './reserve.js';
 import type { Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
@@ -33,15 +38,15 @@ declare module '../runtime/api/device.js' {
   interface Device {
     /** A tensor on the main stream, with a copy of the data: a number, nested arrays, or a typed array. */
     tensor(data: TensorData, options?: TensorOptions): Tensor;
-    zeros(shape: Shape, dtype?: DType): Tensor;
-    ones(shape: Shape, dtype?: DType): Tensor;
+    zeros(shape: Lengths, dtype?: DType): Tensor;
+    ones(shape: Lengths, dtype?: DType): Tensor;
     /** The identity matrix. */
-    eye(size: number, dtype?: DType): Tensor;
-    full(shape: Shape, value: Element, dtype?: DType): Tensor;
+    eye(size: Count, dtype?: DType): Tensor;
+    full(shape: Lengths, value: Element | Length, dtype?: DType): Tensor;
     /** 0, 1, … up to `count` − 1, as i32. */
-    arange(count: number): Tensor;
+    arange(count: Count): Tensor;
     /** As Python's `range`. */
-    arange(start: number, end: number, step?: number): Tensor;
+    arange(start: Count, end: Count, step?: number): Tensor;
     /** A source of random tensors, whose state is on the device. */
     random(seed: number): Random;
     /** Records the work that `fn` enqueues, on any streams, without running it. */
@@ -65,6 +70,13 @@ Stream.prototype.tensor = function (data, options) {
   return tensor(this, data, options);
 };
 
+const { launch } = Stream.prototype;
+
+Stream.prototype.launch = function (kernel, shape, args) {
+  if (tracing.range === undefined || !(kernel instanceof Kernel)) launch.call(this, kernel, shape, args);
+  else launchOverRange(tracing.range, this, kernel.program, shape, flatArguments(kernel.program, args));
+};
+
 Device.prototype.tensor = function (data, options) {
   return tensor(this.main, data, options);
 };
@@ -84,23 +96,22 @@ Device.prototype.ones = function (shape, dtype = 'f32') {
 
 Device.prototype.eye = function (size, dtype = 'f32') {
   return scope(() => {
-    const places = arange(this.main, checkCount(size, "eye's size"));
+    const places = arange(this.main, size instanceof Length ? size : checkCount(size, "eye's size"));
     return places.reshape([size, 1]).eq(places).cast(dtype);
   });
 };
 
-Device.prototype.arange = function (start: number, end?: number, step: number = 1) {
+Device.prototype.arange = function (start: Count, end?: Count, step: number = 1) {
   if (end === undefined) return arange(this.main, start);
-  if (![start, end, step].every((one) => typeof one === 'number' && (one | 0) === one) || step === 0) {
+  const isI32 = (one: unknown): boolean => typeof one === 'number' && (one | 0) === one;
+  if (![start, end].every((one) => isI32(one instanceof Length ? one.most : one)) || !isI32(step) || step === 0) {
     throw new RangeError(
       `arange takes a start, an end and a step other than zero that i32 can hold, not ${[start, end, step].map((one) => describe(one)).join(', ')}.`,
     );
   }
-  return scope(() =>
-    arange(this.main, Math.max(0, Math.ceil((end - start) / step)))
-      .mul(step)
-      .add(start),
-  );
+  const span = Length.of(end).sub(start).mul(Math.sign(step));
+  const count = span.atLeast(1) ? span.sub(1).div(Math.abs(step)).add(1) : 0;
+  return scope(() => arange(this.main, count).mul(step).add(start));
 };
 
 Device.prototype.random = function (seed) {

@@ -1,6 +1,7 @@
 // Shapes and strides: broadcasting, merging dimensions, and looking through one view at another.
 
 import { describe } from '../base/errors.js';
+import { Length, pinned } from '../base/length.js';
 import { isCounts, showShape, sizeOf } from '../base/shape.js';
 
 export type Shape = readonly number[];
@@ -18,7 +19,8 @@ export function sameNumbers(a: readonly number[], b: readonly number[]): boolean
 }
 
 export function checkShape(shape: unknown): Shape {
-  const lengths = typeof shape === 'number' ? [shape] : shape;
+  const given = typeof shape === 'number' || shape instanceof Length ? [shape] : shape;
+  const lengths = Array.isArray(given) ? given.map(pinned) : given;
   if (!isCounts(lengths)) {
     const shown = Array.isArray(lengths) ? `[${lengths.map(describe).join(', ')}]` : describe(shape);
     throw new RangeError(`A shape is an array of whole numbers, zero or more, not ${shown}.`);

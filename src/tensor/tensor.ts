@@ -3,6 +3,7 @@
 import { checkDType, type DType, type HostArray } from '../base/dtype.js';
 import { checkSuitsF32 } from '../base/elements.js';
 import { describe } from '../base/errors.js';
+import { asOperand, Length, type Lengths } from '../base/length.js';
 import { checkOptions } from '../base/options.js';
 import { showShape, sizeOf } from '../base/shape.js';
 import { Mode } from '../command/command.js';
@@ -33,8 +34,19 @@ import {
 
 let identities = 0;
 
+/** @internal How an op is applied to tensors whose lengths vary. ranges/rules.ts sets it. */
+export const paddedOps = {} as { apply(usual: Stream, primitive: Primitive, operands: readonly Operand[]): Tensor };
+
+const isSymbolic = (operand: Operand): boolean => operand instanceof Length || (operand as Tensor)?.varies === true;
+
 /** @internal */
 export function applyOn(usual: Stream, primitive: Primitive, operands: readonly Operand[]): Tensor {
+  if (operands.some(isSymbolic)) {
+    return scope(() => {
+      const given = operands.map(asOperand);
+      return given.some(isSymbolic) ? paddedOps.apply(usual, primitive, given) : applyOn(usual, primitive, given);
+    });
+  }
   const stream = streamFor(primitive.name, operands, usual);
   const storage = dispatch(primitive, operands, stream);
   const result = new Tensor(stream, storage, 0, dispatched.layout);
@@ -73,6 +85,21 @@ export class Tensor extends DeviceArray {
     return this.layout.shape;
   }
 
+  /** The shape as symbolic lengths. In a compiled function, using these lets one trace serve a range of shapes. */
+  get lengths(): readonly Length[] {
+    return this.shape.map(Length.of);
+  }
+
+  /** @internal Whether a length differs between the calls that the current trace serves. */
+  get varies(): boolean {
+    return false;
+  }
+
+  /** @internal The elements together with their padding, if its lengths vary. */
+  get padded(): Tensor {
+    return this;
+  }
+
   /** The number of elements. */
   get size(): number {
     return this.layout.size;
@@ -107,8 +134,8 @@ export class Tensor extends DeviceArray {
   }
 
   /** Writes in place. The value is broadcast and cast to fit, and its gradient flows through. */
-  assign(value: Operand): this {
-    assign(this, value);
+  assign(value: Operand | Length): this {
+    assign(this, asOperand(value));
     return this;
   }
 
@@ -136,13 +163,13 @@ export class Tensor extends DeviceArray {
   }
 
   /** A view where the strides allow one, else a copy that cannot be written to. One length may be -1. */
-  reshape(shape: Shape): Tensor {
+  reshape(shape: Lengths): Tensor {
     const free = Array.isArray(shape) ? shape.indexOf(-1) : -1;
     const known = checkShape(free < 0 ? shape : shape.with(free, 1));
     const target = free < 0 ? known : known.with(free, this.size / sizeOf(known));
     if (sizeOf(target) !== this.size || !target.every(Number.isInteger)) {
       throw new RangeError(
-        `reshape: the ${this.size} elements of ${showShape(this.shape)} do not make ${showShape(free < 0 ? target : shape)}.`,
+        `reshape: the ${this.size} elements of ${showShape(this.shape)} do not make ${showShape(free < 0 ? target : known.with(free, -1))}.`,
       );
     }
     const { layout } = this;
@@ -168,7 +195,7 @@ export class Tensor extends DeviceArray {
   }
 
   /** A view that repeats along new axes and those of length one. */
-  broadcastTo(shape: Shape): Tensor {
+  broadcastTo(shape: Lengths): Tensor {
     const target = checkShape(shape);
     if (!broadcastsTo(this.shape, target)) {
       throw new RangeError(`broadcastTo: ${showShape(this.shape)} does not broadcast to ${showShape(target)}.`);
@@ -198,17 +225,17 @@ export class Tensor extends DeviceArray {
   }
 
   /** Real division, unless `rounding` asks for a whole quotient, which is exact for integers and keeps their type. */
-  div(other: Operand, options?: { rounding?: 'floor' | 'trunc' }): Tensor {
+  div(other: Operand | Length, options?: { rounding?: 'floor' | 'trunc' }): Tensor {
     if (options !== undefined) checkOptions(options, ['rounding'], 'div');
     const rounding = options?.rounding;
-    if (rounding === undefined) return applyOn(this.stream, ELEMENTWISE.div, [this, other]);
+    if (rounding === undefined) return this.apply(ELEMENTWISE.div, other);
     if (rounding !== 'floor' && rounding !== 'trunc')
       throw new RangeError(`div: rounding is 'floor' or 'trunc', not ${describe(rounding)}.`);
     return this.apply(rounding === 'floor' ? ELEMENTWISE.floorDiv : ELEMENTWISE.quotient, other);
   }
 
   /** Where this bool tensor is true, `a`; elsewhere `b`. */
-  where(a: Operand, b: Operand): Tensor {
+  where(a: Operand | Length, b: Operand | Length): Tensor {
     if (typeof a !== 'object' && typeof b !== 'object') {
       for (const choice of [a, b])
         checkSuitsF32(choice, 'where: a choice', 'Make one a tensor of the dtype that you want.');
@@ -217,8 +244,8 @@ export class Tensor extends DeviceArray {
   }
 
   /** @internal */
-  apply(primitive: Primitive, ...others: Operand[]): Tensor {
-    return applyOn(this.stream, primitive, [this, ...others]);
+  apply(primitive: Primitive, ...others: (Operand | Length)[]): Tensor {
+    return applyOn(this.stream, primitive, [this, ...(others as Operand[])]);
   }
 
   /** This changes no element, so it works on a hidden copy too. */
@@ -274,9 +301,10 @@ export class Tensor extends DeviceArray {
 
   [Symbol.toPrimitive](hint: string): string {
     // In a key or a template, a number's placeholder tensor would give different text from the number, so it throws.
-    if (hint === 'string' && !this.layout.weak) return this.#describe();
+    const { weak } = this.padded.layout;
+    if (hint === 'string' && !weak) return this.#describe();
     throw new TypeError(
-      this.layout.weak
+      weak
         ? "Inside compile, a number argument is a scalar tensor, since it changes from call to call. Use ops such as x.mul(n) on it, or do JavaScript's arithmetic outside."
         : "A tensor's value is on the device. Use its ops, such as a.add(b), or await its item().",
     );

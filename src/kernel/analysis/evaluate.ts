@@ -106,7 +106,9 @@ export function evaluate(expression: Expression, thread: Thread): Known {
       return placeOf(expression.name, expression.axis, thread);
     case 'length': {
       const array = thread.program.arrays[expression.array];
-      return array.space === 'global' ? thread.launch.args[array.parameter] : array.length || undefined;
+      return array.space === 'global'
+        ? thread.launch.args[array.lengthParameter ?? array.parameter]
+        : array.length || undefined;
     }
     case 'operation':
       return resultOf(expression, thread);

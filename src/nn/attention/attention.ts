@@ -20,6 +20,7 @@ import { padded } from './padded.js';
 import { plainAttention } from './plain.js';
 import { plainGradients } from './plain-gradient.js';
 import { type Gradients, type Launch, type Problem, type Results, spanOf, wideOf } from './problem.js';
+import { attendOverRange, hasVaryingLengths } from './ranged.js';
 import { emptyParts, mergeParts, splitAttention, suitsSplitting } from './split.js';
 import { splitsFor, tiledAttention } from './tiled.js';
 import { gradientPasses, tiledGradients } from './tiled-gradient.js';
@@ -178,6 +179,7 @@ const solve = customOp({
 });
 
 function attend(q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
+  if (hasVaryingLengths(q, k, v, options)) return attendOverRange(attend, q, k, v, options);
   const problem = describeAttention(q, k, v, options);
   const { form, sizes } = problem;
   const run = 16 / DTYPES[form.TYPE].bytes;
@@ -224,10 +226,10 @@ export function attention(
     if (past === undefined) return attend(q, k, v, options);
     if (options.lengths || options.pages)
       throw new TypeError('attention takes either a past, which grows, or the lengths of a fixed cache.');
-    const [, key, value] = checkHeads(q, k, v, options);
+    const [, key, value] = checkHeads(q?.padded ?? q, k?.padded ?? k, v?.padded ?? v, options);
     const present = { key: append(past.key, k, key), value: append(past.value, v, value) };
     return {
-      output: attend(q, present.key, present.value, { ...options, offset: options.offset ?? past.key.shape[2] }),
+      output: attend(q, present.key, present.value, { ...options, offset: options.offset ?? past.key.lengths[2] }),
       present,
     };
   });

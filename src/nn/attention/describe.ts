@@ -2,6 +2,7 @@
 
 import { DTYPES, type FloatDType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { type Length, pinned } from '../../base/length.js';
 import { showShape } from '../../base/shape.js';
 import { concat, type Tensor } from '../../index.js';
 import { checkPerRow, checkTensor, flat, streamOf } from '../operands.js';
@@ -18,7 +19,7 @@ export interface AttentionOptions {
    * The first query's position, for all rows or for each. By default it is `lengths` minus the number of queries, or
    * the length of `past`, or 0.
    */
-  offset?: number | Tensor;
+  offset?: number | Length | Tensor;
   /** The keys of each row that are not padding. The rest are never read. */
   lengths?: Tensor;
   /**
@@ -137,8 +138,8 @@ export function stridesOf({ shape, strides }: Strided, size: number): number[] {
 
 /** As [rows, heads, length, size]. */
 export function splitHeads(x: Tensor, size: number): Tensor {
-  const [rows, length, width] = x.shape;
-  return x.shape.length === 3 ? x.reshape([rows, length, width / size, size]).transpose(1, 2) : x;
+  const [rows, length, width] = x.lengths;
+  return x.shape.length === 3 ? x.reshape([rows, length, width.div(size), size]).transpose(1, 2) : x;
 }
 
 function denseStrides(shape: readonly number[]): Strided {
@@ -194,7 +195,8 @@ function checkPages({ pages, lengths }: AttentionOptions, rows: number, key: Hea
 export function describeAttention(givenQ: Tensor, givenK: Tensor, givenV: Tensor, options: AttentionOptions): Problem {
   const [query, key, value] = checkHeads(givenQ, givenK, givenV, options);
   const { rows, heads, length: queries } = query;
-  const { offset, softCap, scale = 1 / Math.sqrt(query.size) } = options;
+  const offset = pinned(options.offset);
+  const { softCap, scale = 1 / Math.sqrt(query.size) } = options;
   const [before, after] = reachOf(options);
   if (!Number.isFinite(scale))
     throw new RangeError(`attention: the scale must be a finite number, not ${describe(scale)}.`);

@@ -25,7 +25,7 @@ export class Dropout {
     if (!training || chance === 0) return x.on(x.stream);
     return scope(() =>
       random
-        .uniform(x.shape)
+        .uniform(x.lengths)
         .ge(chance)
         .where(x.mul(chance < 1 ? 1 / (1 - chance) : 0), 0),
     );

@@ -2,6 +2,7 @@
 
 import { isNarrowFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { productOf } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
 import { type Device, scope, type Tensor } from '../../index.js';
@@ -103,14 +104,13 @@ export class BatchNorm extends Layer {
         `BatchNorm has ${weight.size} channels, which are not axis ${channel} of ${showShape(x.shape)}.`,
       );
     }
-    const count = x.size / weight.size;
-    if (training && count < 2)
+    if (training && !productOf(x.lengths.toSpliced(channel, 1)).atLeast(2))
       throw new RangeError(
         `BatchNorm needs two or more values in each channel to train on, not ${showShape(x.shape)}.`,
       );
-    const axis = x.shape.map((_, i) => i).filter((i) => i !== channel);
+    const axis = [...x.shape.keys()].filter((i) => i !== channel);
     return scope(() => {
-      const along = (values: Tensor): Tensor => values.reshape(x.shape.map((size, i) => (i === channel ? size : 1)));
+      const along = (values: Tensor): Tensor => values.reshape(x.lengths.map((size, i) => (i === channel ? size : 1)));
       const wide = isNarrowFloat(x.dtype) ? x.cast('f32') : x;
       const result = training
         ? wide.layerNorm({ scale: along(weight), shift: along(this.bias), axis, epsilon: eps })

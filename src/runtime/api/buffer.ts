@@ -2,10 +2,12 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { pinned } from '../../base/length.js';
 import { DeviceArray, type Storage } from './array.js';
 import type { Stream } from './stream.js';
 
-export function checkCount(value: unknown, what: string): number {
+export function checkCount(given: unknown, what: string): number {
+  const value = pinned(given);
   if (Number.isSafeInteger(value) && (value as number) >= 0) return value as number;
   throw new RangeError(`${what} must be a whole number, zero or more, but is ${describe(value)}.`);
 }

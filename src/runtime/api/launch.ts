@@ -4,6 +4,7 @@ import { memoiseWeakly } from '../../base/containers/memoise.js';
 import { widened } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
+import { type Count, pinned } from '../../base/length.js';
 import { sizeOf } from '../../base/shape.js';
 import { type KernelDefinition, Kind, Launch, Mode, overlap, type ScalarUse, Trait } from '../../command/command.js';
 import type { DeviceInfo } from '../../command/protocol.js';
@@ -18,7 +19,7 @@ import { DeviceArray } from './array.js';
 import { checkCount } from './buffer.js';
 
 /** Inside a recording, the size along x may be one of its number parameters. */
-export type Size = number | DeviceArray | readonly [x: number | DeviceArray, y?: number, z?: number];
+export type Size = Count | DeviceArray | readonly [x: Count | DeviceArray, y?: Count, z?: Count];
 
 /**
  * `threads` launches exactly that many threads. `blocks` launches whole blocks, which barriers, shuffles and shared
@@ -35,9 +36,9 @@ const USUAL_BLOCK = 256;
 
 export const definitionOf = memoiseWeakly((program: Program): KernelDefinition => ({ type: 'kernel', program }));
 
-/** Inside a nested compiled function, a number arrives as a tensor that remembers its value. This unwraps it. */
+/** Unwraps a length, or the tensor that a number becomes inside a nested compiled function. */
 function numberIn(value: unknown): unknown {
-  return value instanceof DeviceArray ? (value.storage.number ?? value) : value;
+  return value instanceof DeviceArray ? (value.storage.number ?? value) : pinned(value);
 }
 
 function triple(size: unknown, what: string): Triple {

@@ -3,6 +3,7 @@
 import { checkDType, DTYPES, type DType, type HostArray, type HostArrays } from '../../base/dtype.js';
 import { CHOOSE_DTYPE, checkSuitsF32, dtypeOf, type Element, encodeElements, pushBits } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
+import type { Length } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import { Kind, Mode, NO_HANDLE, overlap } from '../../command/command.js';
 import type { LibraryCall } from '../../command/library-calls.js';
@@ -51,7 +52,7 @@ function choice<T>(name: string, value: T | undefined, ...choices: [T, T]): bool
  * time.
  */
 type LaunchArg<T> = [T] extends [DType]
-  ? Element | Untyped
+  ? Element | Length | Untyped
   : ValueArg<T> | ([DTypeIn<T>] extends [never] ? never : DeviceArray<DTypeIn<T>> | Untyped);
 
 type DTypeIn<T> = T extends `${infer D extends DType}[]`
@@ -61,7 +62,7 @@ type DTypeIn<T> = T extends `${infer D extends DType}[]`
     : never;
 
 type ValueArg<T> = T extends DType
-  ? Element | Untyped
+  ? Element | Length | Untyped
   : T extends Schema
     ? LaunchArgs<T>
     : T extends `${string}[]`

@@ -10,6 +10,7 @@ import { currentTrace } from '../dispatch.js';
 import { FieldGuard } from '../field-guard.js';
 import { originsOf } from '../hidden-copy.js';
 import { floating } from '../promotion.js';
+import { withLengths } from '../ranges/padded.js';
 import { sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 import { type Entry, Tape, tapes, tensorsIn, withTape } from './tape.js';
@@ -103,7 +104,7 @@ function watch(tape: Tape, params: unknown): { watched: unknown; places: unknown
       const handle = owned || leaf.detached ? leaf : leaf.on(leaf.stream);
       handles.push(handle);
       if (leaf.detached || !isFloat(leaf.dtype)) return handle;
-      tape.parameters.add(handle);
+      tape.parameters.add(handle.padded);
       currentTrace()?.differentiated.add(leaf.storage.allocation);
       return handle;
     },
@@ -119,7 +120,7 @@ function asConstants(tape: Tape, rest: unknown[]): unknown[] {
   const isShared = (leaf: unknown): leaf is Tensor =>
     leaf instanceof Tensor &&
     !tape.tracks(leaf) &&
-    (parameters.overlapping(leaf).length > 0 || parameters.isCopied(leaf));
+    (parameters.overlapping(leaf.padded).length > 0 || parameters.isCopied(leaf.padded));
   return mapTree(rest, { leaf: (leaf) => (isShared(leaf) ? leaf.apart() : leaf), isLeaf: () => true }) as unknown[];
 }
 
@@ -128,9 +129,10 @@ function gradientsAt(places: unknown, grads: Map<number, Tensor>): unknown {
   return mapTree(places, {
     leaf(leaf) {
       if (!(leaf instanceof Place)) return leaf;
-      const { stream, shape, identity, detached } = leaf.handle;
+      const { stream, shape, identity, detached } = leaf.handle.padded;
+      const { lengths, varies } = leaf.handle;
       const dtype = floating(leaf.handle.dtype);
-      if (detached) return full(stream, [], 0, dtype).broadcastTo(shape).detach();
+      if (detached) return full(stream, [], 0, dtype).broadcastTo(lengths).detach();
       const grad = grads.get(identity) ?? full(stream, shape, 0, dtype);
       // A weight that layers share gets its whole gradient once.
       grads.delete(identity);
@@ -138,7 +140,7 @@ function gradientsAt(places: unknown, grads: Map<number, Tensor>): unknown {
       const own =
         grad.contiguous && !given.has(grad.storage) && originsOf(grad.storage).length === 0 ? grad : grad.copy();
       given.add(own.storage);
-      return own;
+      return varies ? withLengths(own, lengths) : own;
     },
   });
 }

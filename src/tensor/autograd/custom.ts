@@ -1,9 +1,12 @@
 // Ops with a gradient of their own, such as kernels.
 
 import { describe } from '../../base/errors.js';
+import { Length } from '../../base/length.js';
 import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
 import { refusePromise } from '../../runtime/tree.js';
+import { overPadding, wholeOf } from '../ranges/gradients.js';
+import { withLengths } from '../ranges/padded.js';
 import { broadcastsTo } from '../strides.js';
 import { Tensor } from '../tensor.js';
 import { isWithin } from './regions.js';
@@ -84,6 +87,18 @@ export function customOp<Inputs extends unknown[]>(op: CustomOp<Inputs>): (...in
   if (typeof op?.forward !== 'function' || typeof op.gradient !== 'function') {
     throw new TypeError('customOp takes an object with the functions forward and gradient.');
   }
+  const onWholes = recorded(op);
+  return (...inputs) => {
+    if (!inputs.some((input) => (input instanceof Tensor || input instanceof Length) && input.varies)) {
+      return onWholes(...inputs);
+    }
+    const results: (readonly Length[])[] = [];
+    const padded = recorded(overPadding(op, inputs, results));
+    return scope(() => withLengths(padded(...(inputs.map(wholeOf) as Inputs)), results[0]));
+  };
+}
+
+function recorded<Inputs extends unknown[]>(op: CustomOp<Inputs>): (...inputs: Inputs) => Tensor {
   const { name = 'a custom op' } = op;
   const noGradient = (): never => {
     throw new Error(`What ${name} saved has no gradient, so its gradient cannot be differentiated again.`);

@@ -11,6 +11,7 @@ import { mapTree } from '../../runtime/tree.js';
 import { tapes } from '../autograd/tape.js';
 import { currentTrace } from '../dispatch.js';
 import { layoutOfNumber } from '../layout.js';
+import { type Call, Ranges } from '../ranges/ranges.js';
 import { Tensor } from '../tensor.js';
 import type { Outline } from './outline.js';
 import { NONE_PLAIN, type Plain, PlainNumbers, textOfPlain } from './plain-numbers.js';
@@ -62,9 +63,10 @@ function onItsDevice<T>(signature: Signature, attempt: (place: { main: Stream; g
 }
 
 class Traces {
-  readonly cache = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
+  readonly #cache = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
   readonly #fn: AnyFunction;
   readonly #numbers: PlainNumbers;
+  readonly #ranges: Ranges;
   /** The indices of the number arguments for which a dtype has depended on whether they are integers. */
   readonly #sensitive = new Set<number>();
   /**
@@ -76,23 +78,42 @@ class Traces {
   constructor(fn: AnyFunction) {
     this.#fn = fn;
     this.#numbers = new PlainNumbers(fn);
+    this.#ranges = new Ranges(fn, (...request) => this.#tracedFor(...request));
   }
 
-  tracedFor(args: unknown[], signature: Signature): Traced {
-    const { arrays, numbers } = signature;
+  /** Finds or makes the trace that serves these arguments, and gives what `use` does with it. */
+  withCall<T>(args: unknown[], use: (call: Call) => T): T {
+    const signature = new Signature(args);
+    const { arrays } = signature;
     for (const array of arrays) array.check(arrays[0].storage.context, 'An argument of the compiled function');
+    const exact = (): Call => {
+      const traced = this.#tracedFor(this.#fn, args, signature);
+      return { traced, run: () => traced.replay(signature) };
+    };
+    if (this.#ranges.isExact(signature)) return use(exact());
+    return scope(() => use(this.#ranges.callFor(args, signature) ?? exact()));
+  }
+
+  free(): void {
+    this.#cache.clear();
+    this.#ranges.clear();
+  }
+
+  /** `fn` is the compiled function, or what stands for it over a range of lengths. */
+  #tracedFor(fn: AnyFunction, args: unknown[], signature: Signature): Traced {
+    const { numbers } = signature;
     let plain = NONE_PLAIN;
-    let traced = this.#numbers.mayMatter(numbers) ? undefined : this.cache.get(this.#key(signature, plain, []));
+    let traced = this.#numbers.mayMatter(numbers) ? undefined : this.#cache.get(this.#key(signature, plain, []));
     while (!traced?.usable) {
       this.#learnt = false;
-      const base = (shown: Plain): Outline | undefined => this.#find(args, signature, shown, []).outline;
-      plain = this.#numbers.choose(args, signature, base, (tried) => this.#trial(args, signature, tried));
-      traced = this.#find(args, signature, plain, []);
+      const base = (shown: Plain): Outline | undefined => this.#find(fn, args, signature, shown, []).outline;
+      plain = this.#numbers.choose(args, signature, base, (tried) => this.#trial(fn, args, signature, tried));
+      traced = this.#find(fn, args, signature, plain, []);
       if (this.#learnt) traced = undefined;
       else break;
     }
     const clashes = traced.clashes(signature);
-    return clashes.length === 0 ? traced : this.#find(args, signature, plain, clashes);
+    return clashes.length === 0 ? traced : this.#find(fn, args, signature, plain, clashes);
   }
 
   /** Inside another trace or under a gradient, the function's ops simply become part of that. */
@@ -106,7 +127,7 @@ class Traces {
     const signature = new Signature(args);
     const main = mainStreamFor(signature);
     if (trace) passTestsOutwards(trace, args, (path) => this.#numbers.testsAt(path));
-    const trial = (tried: Plain): Outline => this.#trial(args, signature, tried);
+    const trial = (tried: Plain): Outline => this.#trial(this.#fn, args, signature, tried);
     const base = (shown: Plain): Outline | undefined => {
       try {
         return trial(shown);
@@ -129,18 +150,21 @@ class Traces {
     });
   }
 
-  #trial(args: unknown[], signature: Signature, plain: Plain): Outline {
-    return onItsDevice(signature, (place) =>
-      trialOutline({ fn: this.#fn, args, signature, plain, pinned: new Set(), ...place }),
-    );
+  #trial(fn: AnyFunction, args: unknown[], signature: Signature, plain: Plain): Outline {
+    return onItsDevice(signature, (place) => trialOutline({ fn, args, signature, plain, pinned: new Set(), ...place }));
   }
 
-  #warnOfEviction({ key }: Signature): void {
-    if (this.#warned || this.cache.size < MOST_TRACES) return;
+  #warnOfEviction(args: unknown[], { key }: Signature): void {
+    if (this.#warned || this.#cache.size < MOST_TRACES) return;
     this.#warned = true;
+    const pins = this.#ranges.pinsOf(args);
+    const advice =
+      pins.length > 0
+        ? `${pins.join(' ')} Use x.lengths there in place of x.shape, or pad the arguments to a few shapes.`
+        : 'Pad its arguments to a few shapes, and test no number that keeps changing.';
     process.emitWarning(
       `The compiled function ${this.#fn.name || '(anonymous)'} has been traced for more than ${MOST_TRACES} kinds of arguments, ` +
-        `so old traces are being dropped. Pad its arguments to a few shapes, and test no number that keeps changing. The latest: ${key.trim().slice(0, 200)}`,
+        `so old traces are being dropped. ${advice} The latest: ${key.trim().slice(0, 200)}`,
       { code: 'FRESHET_RETRACE' },
     );
   }
@@ -154,34 +178,33 @@ class Traces {
     return full;
   }
 
-  #find(args: unknown[], signature: Signature, plain: Plain, pinned: readonly Storage[]): Traced {
-    const known = this.cache.get(this.#key(signature, plain, pinned));
+  #find(fn: AnyFunction, args: unknown[], signature: Signature, plain: Plain, pinned: readonly Storage[]): Traced {
+    const known = this.#cache.get(this.#key(signature, plain, pinned));
     if (known?.usable) return known;
     // Also evict the traces of closed devices, since each keeps all of its device's objects alive.
-    this.cache.evictIf((traced) => !traced.usable);
+    this.#cache.evictIf((traced) => !traced.usable);
     const outlines = this.#numbers.compares(args, signature);
-    const request = { fn: this.#fn, args, signature, plain, outlines, pinned: new Set(pinned) };
+    const request = { fn, args, signature, plain, outlines, pinned: new Set(pinned) };
     const traced = onItsDevice(signature, (place) => unscoped(() => new Traced({ ...request, ...place })));
     for (const { index, sensitive } of traced.parameters) if (sensitive) this.#sensitive.add(index);
     if (this.#numbers.learn(args, signature, traced.parameters, traced.outline)) this.#learnt = true;
-    this.#warnOfEviction(signature);
-    return this.cache.set(this.#key(signature, plain, pinned), traced);
+    this.#warnOfEviction(args, signature);
+    return this.#cache.set(this.#key(signature, plain, pinned), traced);
   }
 }
 
 /**
- * Traces `fn` once for each shape of its arguments, fuses it, and replays it as one graph. Captured tensors are used
+ * Traces `fn` once for each range of its arguments' shapes, fuses it, and replays it as one graph. Captured tensors are used
  * by reference, number arguments arrive as scalar tensors unless it tests them, and other JavaScript runs only while tracing.
  */
 export function compile<Args extends unknown[], Result>(fn: (...args: Args) => Result): Compiled<Args, Result> {
   if (typeof fn !== 'function') throw new TypeError(`compile takes a function, not ${describe(fn)}.`);
   const traces = new Traces(fn as AnyFunction);
-  const free = (): void => traces.cache.clear();
+  const free = (): void => traces.free();
   const compiled = (...args: unknown[]): unknown => {
     if (recording.current || tapes.length > 0) return traces.inline(args);
-    const signature = new Signature(args);
-    return traces.tracedFor(args, signature).replay(signature);
+    return traces.withCall(args, (call) => call.run());
   };
-  const toDot = (...args: unknown[]): string => traces.tracedFor(args, new Signature(args)).toDot();
+  const toDot = (...args: unknown[]): string => traces.withCall(args, ({ traced }) => traced.toDot());
   return Object.assign(compiled, { toDot, free, [Symbol.dispose]: free }) as Compiled<Args, Result>;
 }

@@ -16,7 +16,9 @@ export class NumberPlaceholder {
     this.#bits = bits;
   }
 
-  fill(numbers: readonly number[]): number {
+  fill(numbers: readonly number[]): number | string {
+    // The parameters that follow the call's own numbers are lengths, which no trace takes as plain numbers.
+    if (this.index >= numbers.length) return `length ${this.index} ${this.#bits?.word}`;
     if (this.#bits === undefined) return numbers[this.index];
     const words: number[] = [];
     pushBits(words, this.#bits.dtype, numbers[this.index], 'A number argument');

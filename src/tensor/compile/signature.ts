@@ -2,6 +2,7 @@
 
 import { identityOf } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
+import { Length } from '../../base/length.js';
 import { hasPrivateMembers } from '../../base/private-fields.js';
 import { DeviceArray, type Storage } from '../../runtime/api/array.js';
 import { leavesOf, mapTree, type Visitor } from '../../runtime/tree.js';
@@ -37,7 +38,11 @@ export class Signature {
   readonly numbers: number[] = [];
   readonly #places = new Map<Storage, number>();
 
-  constructor(args: readonly unknown[]) {
+  readonly #keysShapes: boolean;
+
+  /** Without `shapes`, the key is the same for tensors that differ only in their lengths, strides and offsets. */
+  constructor(args: readonly unknown[], { shapes = true }: { shapes?: boolean } = {}) {
+    this.#keysShapes = shapes;
     const visitor: Visitor = {
       leaf: (leaf, owned) => this.#leaf(leaf, owned),
       isLeaf: isSealed,
@@ -52,7 +57,7 @@ export class Signature {
       },
     };
     for (const arg of args) mapTree(arg, visitor);
-    for (const { storage, offset, dtype } of this.arrays) {
+    for (const { storage, offset, dtype } of shapes ? this.arrays : []) {
       const place = this.#places.get(storage) as number;
       this.key += ` ${place}+${offset * DTYPES[dtype].bytes - this.spans[place].start}`;
     }
@@ -63,7 +68,7 @@ export class Signature {
       this.numbers.push(leaf);
       this.key += ' n';
     } else if (leaf instanceof DeviceArray) {
-      this.#array(leaf);
+      this.#array(leaf instanceof Tensor ? leaf.padded : leaf);
     } else if (ArrayBuffer.isView(leaf)) {
       throw new TypeError('A compiled function takes tensors, not typed arrays. Make one with gpu.tensor(data) first.');
     } else {
@@ -92,11 +97,17 @@ export class Signature {
       this.spans.push({ start, end });
     }
     this.arrays.push(array);
-    this.key += ` ${array instanceof Tensor ? `${array.layout.key}${array.detached ? ' detached' : array.detachment ? ' apart' : ''}` : `${dtype}[${extent}]`}`;
+    if (array instanceof Tensor) {
+      const layout = this.#keysShapes ? array.layout.key : `${dtype} of rank ${array.shape.length}`;
+      this.key += ` ${layout}${array.detached ? ' detached' : array.detachment ? ' apart' : ''}`;
+    } else {
+      this.key += ` ${dtype}[${extent}]`;
+    }
   }
 }
 
 function textOf(value: unknown): string {
+  if (value instanceof Length) return `length=${Length.of(value).key}`;
   if (typeof value === 'function' || (typeof value === 'object' && value !== null)) return `#${identityOf(value)}`;
   return typeof value === 'string' ? JSON.stringify(value) : `${typeof value}=${String(value)}`;
 }

@@ -1,6 +1,7 @@
 // Traces a function: tensor ops become nodes to be fused, and any other command is kept as it is, among them.
 
 import { DTYPES, type DType } from '../../base/dtype.js';
+import { Length } from '../../base/length.js';
 import { type Access, type Kind, Mode } from '../../command/command.js';
 import { DeviceArray, Storage } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
@@ -264,7 +265,7 @@ export class Trace implements Recorder {
 
   /** Returns a value's tokens for the outline. A number and its placeholder tensor give the same tokens. */
   #tokensOf(value: unknown): unknown[] {
-    if (!(value instanceof DeviceArray)) return [value];
+    if (!(value instanceof DeviceArray)) return [value instanceof Length ? value.key : value];
     const { storage, offset, extent, layout } = value as Tensor;
     const parameter = this.parameterOf(value);
     const number = parameter ? new NumberPlaceholder(parameter.index) : storage.number;

@@ -120,12 +120,15 @@ export class Traced {
     return this.#replays.graphs[0].arenaBytes;
   }
 
-  replay(signature: Signature, chosen?: Stream): unknown {
-    const stream =
-      chosen ??
-      signature.arrays.find((array) => array.stream !== this.main)?.stream ??
+  streamFor({ arrays }: Signature): Stream {
+    return (
+      arrays.find((array) => array.stream !== this.main)?.stream ??
       this.#streams.find(({ state }) => state.open) ??
-      this.main;
+      this.main
+    );
+  }
+
+  replay(signature: Signature, stream: Stream = this.streamFor(signature)): unknown {
     this.context.admit(stream.state);
     const words = wordsOf(this.#scalars, signature.numbers);
     return this.#bind(signature, stream, (bindingOf) =>

@@ -1,9 +1,11 @@
 // Makes one tensor of several.
 
+import { sameLengths } from '../../base/length.js';
 import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
 import { join } from '../primitives/placing.js';
-import { checkAxis, sameNumbers } from '../strides.js';
+import { concatPadded } from '../ranges/joining.js';
+import { checkAxis } from '../strides.js';
 import { Tensor } from '../tensor.js';
 
 /** One kernel looks at each of its parts for every element. */
@@ -30,6 +32,8 @@ export function concat(parts: readonly Tensor[], along = 0): Tensor {
   }
   const { shape } = parts[0];
   const axis = checkAxis(along, shape, 'concat');
+  if (parts.some((part) => part.varies))
+    return scope(() => concatPadded(parts, axis, (wholes) => concat(wholes, axis)));
   const odd = parts.find(
     (part) =>
       part.shape.length !== shape.length ||
@@ -45,7 +49,7 @@ export function stack(parts: readonly Tensor[], axis = 0): Tensor {
   if (
     !Array.isArray(parts) ||
     parts.length === 0 ||
-    !parts.every((part) => part instanceof Tensor && sameNumbers(part.shape, parts[0].shape))
+    !parts.every((part) => part instanceof Tensor && sameLengths(part.lengths, parts[0].lengths))
   ) {
     throw new TypeError('stack takes an array of one or more tensors of one shape, and then an axis.');
   }

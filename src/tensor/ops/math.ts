@@ -1,6 +1,7 @@
 // Tensor methods for elementwise functions.
 
 import { describe } from '../../base/errors.js';
+import type { Length } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import { scope } from '../../runtime/api/array.js';
 import type { Operand, Primitive } from '../primitive.js';
@@ -21,7 +22,7 @@ const BINARY = [
 ] as const;
 
 type UnaryOps = Record<(typeof UNARY)[number], (this: Tensor) => Tensor>;
-type BinaryOps = Record<(typeof BINARY)[number], (this: Tensor, other: Operand) => Tensor>;
+type BinaryOps = Record<(typeof BINARY)[number], (this: Tensor, other: Operand | Length) => Tensor>;
 
 const RECIPROCAL: Primitive = {
   name: 'reciprocal',
@@ -48,7 +49,7 @@ class MathOps {
   }
 
   /** The remainder, with the sign of the divisor. */
-  mod(this: Tensor, other: Operand): Tensor {
+  mod(this: Tensor, other: Operand | Length): Tensor {
     return this.apply(ELEMENTWISE.mod, other);
   }
 
@@ -65,7 +66,7 @@ class MathOps {
   }
 
   /** Either bound may be left out. The gradient passes where x is within both, ends included. */
-  clamp(this: Tensor, least?: Operand | null, most?: Operand | null): Tensor {
+  clamp(this: Tensor, least?: Operand | Length | null, most?: Operand | Length | null): Tensor {
     return scope(() => {
       const raised = least === undefined || least === null ? this : this.lt(least).where(least, this);
       return most === undefined || most === null

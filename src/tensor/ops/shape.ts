@@ -1,6 +1,7 @@
 // Tensor methods that rearrange elements: slices, permutations and padding.
 
 import { describe } from '../../base/errors.js';
+import { type Count, pinned } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
@@ -35,9 +36,9 @@ export interface PadOptions {
 }
 
 /** Each element's column less its row. */
-function diagonalsOf({ shape, stream }: Tensor, op: string): Tensor {
-  const rows = shape[checkAxis(-2, shape, op)];
-  return arange(stream, shape[shape.length - 1]).sub(arange(stream, rows).reshape([rows, 1]));
+function diagonalsOf({ shape, lengths, stream }: Tensor, op: string): Tensor {
+  const rows = lengths[checkAxis(-2, shape, op)];
+  return arange(stream, lengths[lengths.length - 1]).sub(arange(stream, rows).unsqueeze(1));
 }
 
 const zeroUnless = (kept: Tensor, x: Tensor): Tensor => kept.where(x, x.dtype === 'bool' ? x.xor(x) : 0);
@@ -47,7 +48,7 @@ class ShapeOps {
    * The elements from `start` up to `end` along an axis, as in Python: negative places count from the end, and those
    * out of range are clipped. It is a view, unless the step is negative: that gives a copy, which cannot be written to.
    */
-  slice(this: Tensor, along: number, start?: number, end?: number, step = 1): Tensor {
+  slice(this: Tensor, along: number, start?: Count, end?: Count, step = 1): Tensor {
     const axis = checkAxis(along, this.shape, 'slice');
     if (!Number.isInteger(step) || step === 0) {
       throw new RangeError(`slice: the step must be a whole number other than zero, not ${describe(step)}.`);
@@ -58,8 +59,8 @@ class ShapeOps {
       given === undefined
         ? usual
         : Math.min(most, Math.max(least, checkInteger(given, `slice: ${what}`) < 0 ? given + size : given));
-    const first = place(start, 'the start', step > 0 ? least : most);
-    const count = Math.max(0, Math.ceil((place(end, 'the end', step > 0 ? most : least) - first) / step));
+    const first = place(pinned(start), 'the start', step > 0 ? least : most);
+    const count = Math.max(0, Math.ceil((place(pinned(end), 'the end', step > 0 ? most : least) - first) / step));
     if (step > 0 || count <= 1) return stepThrough(this, axis, Math.max(0, first), count, step);
     return stepThrough(this, axis, first + (count - 1) * step, count, -step).useOnce((part) =>
       markHiddenCopy(part.flip(axis), this, 'a slice with a negative step'),
@@ -67,9 +68,9 @@ class ShapeOps {
   }
 
   /** A view of one place along an axis, without that axis. */
-  select(this: Tensor, along: number, index: number): Tensor {
+  select(this: Tensor, along: number, place: Count): Tensor {
     const axis = checkAxis(along, this.shape, 'select');
-    const size = this.shape[axis];
+    const [size, index] = [this.shape[axis], pinned(place)];
     if (!Number.isInteger(index) || index < -size || index >= size) {
       throw new RangeError(`select: axis ${axis} of ${showShape(this.shape)} has no index ${describe(index)}.`);
     }
@@ -124,7 +125,7 @@ class ShapeOps {
   /** Repeats the whole so many times along each of the last axes. */
   tile(this: Tensor, times: readonly number[]): Tensor {
     const rank = Math.max(this.shape.length, checkShape(times).length);
-    const [counts, shape] = [checkShape(times), this.shape].map((list) => [
+    const [counts, shape] = [checkShape(times), this.lengths].map((list) => [
       ...Array(rank - list.length).fill(1),
       ...list,
     ]);
@@ -136,8 +137,8 @@ class ShapeOps {
               ? x
               : x
                   .unsqueeze(axis)
-                  .broadcastTo(x.shape.toSpliced(axis, 0, count))
-                  .reshape(x.shape.with(axis, count * shape[axis])),
+                  .broadcastTo(x.lengths.toSpliced(axis, 0, count))
+                  .reshape(x.lengths.with(axis, x.lengths[axis].mul(count))),
           this.reshape(shape),
         )
         .copy(),
@@ -189,12 +190,12 @@ class ShapeOps {
   }
 
   /** Zeros above a diagonal of the last two axes: by default the main one. */
-  tril(this: Tensor, diagonal = 0): Tensor {
+  tril(this: Tensor, diagonal: Count = 0): Tensor {
     return scope(() => zeroUnless(diagonalsOf(this, 'tril').le(diagonal), this));
   }
 
   /** Zeros below a diagonal. */
-  triu(this: Tensor, diagonal = 0): Tensor {
+  triu(this: Tensor, diagonal: Count = 0): Tensor {
     return scope(() => zeroUnless(diagonalsOf(this, 'triu').ge(diagonal), this));
   }
 

@@ -43,7 +43,11 @@ function printBlocks(program: Program, w: Writer, block: Local, end: Local): Cod
       if (param.array) places[id] = arrayAt(w, param.dtype, FRAME.arrays + 2 * array++);
       else scalars[id] = scalarAt(w, param.dtype, FRAME.values + Launch.Scalars + 2 * scalar++);
     }
-    const arrays = program.arrays.map((info) => (info.space === 'global' ? places[info.parameter] : undefined));
+    const arrays = program.arrays.map((info) => {
+      if (info.space !== 'global') return undefined;
+      const place = places[info.parameter];
+      return { ...place, length: scalars[info.lengthParameter ?? -1]?.affine?.base ?? place.length };
+    });
     const geometry = {
       global: { base: global, step: 1 },
       local: { base: i32.sub(global, start), step: 1 },

@@ -28,12 +28,12 @@ const FRAMES = 4;
 const LARGEST_FILE_BYTES = 32 << 20;
 
 /** The innermost calls that led to `callee`, at their places in the code that is running, not in a source map. */
-export function callers(callee: (...args: never[]) => unknown): Caller[] {
+export function callers(callee: (...args: never[]) => unknown, most: number = FRAMES): Caller[] {
   const { prepareStackTrace, stackTraceLimit } = Error;
   const holder: { stack?: NodeJS.CallSite[] } = {};
   try {
     Error.prepareStackTrace = (_, frames) => frames;
-    Error.stackTraceLimit = FRAMES;
+    Error.stackTraceLimit = most;
     Error.captureStackTrace(holder, callee);
     return (holder.stack ?? []).flatMap((frame) => {
       const name = frame.getFileName() ?? '';

@@ -88,7 +88,9 @@ export class CExpressions {
   length(id: number): string {
     const info = this.#program.arrays[id];
     if (isDynamic(info)) return `${this.#wide ? '(long long)' : ''}shared_length`;
-    return info.space === 'global' ? `${this.#wide ? '' : '(int)'}length${info.parameter}` : String(info.length);
+    if (info.space !== 'global') return String(info.length);
+    if (info.lengthParameter === undefined) return `${this.#wide ? '' : '(int)'}length${info.parameter}`;
+    return `${this.#wide ? '(long long)' : ''}${this.parameter(info.lengthParameter)}`;
   }
 
   /** The arguments of `fr_check`. */

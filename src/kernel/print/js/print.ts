@@ -124,7 +124,8 @@ function printLaunch(program: Program, wide: boolean, warpSize: number, lines: L
   }
   for (const [id, array] of program.arrays.entries()) {
     if (array.space !== 'global') continue;
-    lines.add(`const a${id} = launch.args[${array.parameter}], n${id} = ${asIndex(`a${id}.length`, wide)};`);
+    const length = array.lengthParameter === undefined ? `a${id}.length` : `p${array.lengthParameter}`;
+    lines.add(`const a${id} = launch.args[${array.parameter}], n${id} = ${asIndex(length, wide)};`);
   }
   for (const [name, field] of [
     ['blockSize', 'block'],
