@@ -1,85 +1,103 @@
-// Pads a call's tensors to the bounds of a range, and cuts its results back to their lengths.
+// Takes a call's tensors into a range's trace, and its results out. Both cross the boundary packed: in row-major order
+// at the start of memory that fits the longest. The graph itself spreads them out, so a new length plans no kernel.
 
-import { Length, type Values } from '../../base/length.js';
+import { getOrInsert } from '../../base/containers/memoise.js';
+import { Length, productOf, type Values, varies } from '../../base/length.js';
 import { sizeOf } from '../../base/shape.js';
 import { DeviceArray } from '../../runtime/api/array.js';
+import { DeviceBuffer } from '../../runtime/api/buffer.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import { mapTree } from '../../runtime/tree.js';
 import { NONE_PLAIN } from '../compile/plain-numbers.js';
 import { isSealed } from '../compile/signature.js';
 import { callGuarded } from '../compile/traced-call.js';
+import { layoutOf } from '../layout.js';
 import { Tensor } from '../tensor.js';
-import { narrowed, withLengths } from './padded.js';
+import { withLengths } from './padded.js';
 import type { Range } from './range.js';
+import { relaid } from './reshape.js';
 
 type AnyFunction = (...args: unknown[]) => unknown;
 
-/** For each array of a signature, the variable of each axis that has one. It is undefined if the array is not padded. */
-export type Pattern = readonly (readonly (number | undefined)[] | undefined)[];
+/** The variable of each axis that has one. */
+type Variables = readonly (number | undefined)[];
+
+/** For each array of a signature, its variables. They are undefined if the array is not padded. */
+export type Pattern = readonly (Variables | undefined)[];
 
 /** Replaces the arrays that a signature lists, in its order. */
 export function mapArrays(args: readonly unknown[], map: (array: DeviceArray, index: number) => unknown): unknown[] {
   let index = 0;
   const isArray = (value: unknown): value is DeviceArray =>
     value instanceof DeviceArray && !(value instanceof Tensor && value.padded.layout.weak);
-  return args.map((arg) => mapTree(arg, { isLeaf: isSealed, leaf: (one) => (isArray(one) ? map(one, index++) : one) }));
+  return args.map((arg) =>
+    mapTree(arg, { isLeaf: isSealed, leaf: (one) => (isArray(one) ? map(one, index++) : one) }),
+  );
+}
+
+const detachedAs = (model: Tensor, x: Tensor): Tensor => (model.detached ? x.detach() : x);
+
+/** With the axes merged up to the last that varies, no padding lies between the elements. */
+function packed(lengths: readonly Length[]): Length[] {
+  const count = lengths.findLastIndex(varies) + 1;
+  return [productOf(lengths.slice(0, count)), ...lengths.slice(count)];
 }
 
 /** Room for a tensor at the longest lengths of the range. */
-export function roomFor(x: Tensor, variables: NonNullable<Pattern[number]>, range: Range, stream: Stream): Tensor {
+export function roomFor(x: Tensor, variables: Variables, range: Range, stream: Stream): Tensor {
   const shape = x.shape.map((count, axis) => range.variables[variables[axis] ?? -1]?.most ?? count);
-  const room = stream.allocate(x.dtype, sizeOf(shape)).asTensor(shape);
-  return x.detached ? room.detach() : room;
+  return detachedAs(x, stream.allocate(x.dtype, sizeOf(shape)).asTensor(shape));
 }
 
-export function fillRoom(room: Tensor, x: Tensor, stream: Stream): void {
-  if (room.size > x.size) stream.fill(room, 0);
-  const part = narrowed(room, x.shape);
-  if (part.contiguous && x.contiguous) stream.copy(part, x);
-  else part.on(stream).assign(x.on(stream));
+export function fillRoom({ storage, dtype, size }: Tensor, x: Tensor, stream: Stream): void {
+  stream.copy(new DeviceBuffer(stream, storage, dtype, 0, x.size), x.contiguous ? x : x.on(stream).copy());
+  if (size > x.size) stream.fill(new DeviceBuffer(stream, storage, dtype, x.size, size - x.size), 0);
 }
 
-/** A result with padding, as a trace keeps it. */
-class Uncut {
-  readonly whole: Tensor;
+/** A result whose lengths vary, as a trace keeps it. */
+class PackedResult {
+  readonly room: Tensor;
   readonly lengths: readonly Length[];
 
-  constructor({ padded, lengths }: Tensor) {
-    this.whole = padded;
-    this.lengths = lengths;
+  constructor(x: Tensor) {
+    const { padded } = relaid(x, packed(x.lengths));
+    this.room = detachedAs(x, padded.contiguous ? padded : padded.copy());
+    this.lengths = x.lengths;
   }
 }
 
-/** The function that is traced for a range. It takes the padded arguments. */
+/** The function that is traced for a range. It takes the rooms in place of the arguments. */
 export function overRange(fn: AnyFunction, pattern: Pattern, range: Range, main: Stream): AnyFunction {
-  const varying = (array: DeviceArray, index: number): DeviceArray => {
+  const unpack = (room: DeviceArray, index: number): DeviceArray => {
     const variables = pattern[index];
-    if (variables === undefined || !(array instanceof Tensor)) return array;
-    range.noteCopy(array);
-    return withLengths(
-      array,
-      array.shape.map((count, axis) => range.variables[variables[axis] ?? -1] ?? count),
-    );
+    if (variables === undefined || !(room instanceof Tensor)) return room;
+    const lengths = room.shape.map((count, axis) => range.variables[variables[axis] ?? -1] ?? Length.of(count));
+    const merged = packed(lengths);
+    const x = relaid(withLengths(room.reshape(merged.map(({ most }) => most)), merged), lengths);
+    range.noteCopy(x);
+    return detachedAs(room, x);
   };
-  const ranged = (...args: unknown[]): unknown =>
-    range.trace(main, () =>
-      mapTree(callGuarded(fn, mapArrays(args, varying), NONE_PLAIN), {
-        leaf: (value) => (value instanceof Tensor && value.varies ? new Uncut(value) : value),
-      }),
-    );
-  return Object.defineProperty(ranged, 'name', { value: fn.name });
+  return (...args) =>
+    range.trace(main, () => {
+      // A tensor that is passed twice stays one tensor.
+      const unpacked = new Map<unknown, DeviceArray>();
+      const given = mapArrays(args, (room, index) =>
+        pattern[index] ? getOrInsert(unpacked, room.storage, () => unpack(room, index)) : room,
+      );
+      return mapTree(callGuarded(fn, given, NONE_PLAIN), {
+        leaf: (value) => (value instanceof Tensor && value.varies ? new PackedResult(value) : value),
+      });
+    });
 }
 
 /** The results of a replay, as the function would have given them for these lengths. */
 export function cutResults(results: unknown, values: Values): unknown {
   const leaf = (value: unknown): unknown => {
     if (value instanceof Length) return Length.of(value.at(values));
-    if (!(value instanceof Uncut)) return value;
-    const part = narrowed(
-      value.whole,
-      value.lengths.map((length) => length.at(values)),
-    );
-    return part.contiguous ? part : part.copy();
+    if (!(value instanceof PackedResult)) return value;
+    const { room, lengths } = value;
+    const shape = lengths.map((length) => length.at(values));
+    return detachedAs(room, new Tensor(room.stream, room.storage, room.offset, layoutOf(room.dtype, shape)));
   };
-  return mapTree(results, { leaf, isLeaf: (instance) => instance instanceof Uncut });
+  return mapTree(results, { leaf, isLeaf: (instance) => instance instanceof PackedResult });
 }
