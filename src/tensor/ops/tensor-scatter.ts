@@ -3,6 +3,7 @@
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { productOf, sameLengths } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { kernel } from '../../kernel/kernel.js';
@@ -69,8 +70,8 @@ export function tensorScatter(
   if (axis === 0) throw new RangeError('tensorScatter: axis 0 is the batch, so it cannot be the axis of positions.');
   if (mode !== 'linear' && mode !== 'circular')
     throw new RangeError(`tensorScatter: the mode is 'linear' or 'circular', not ${describe(mode)}.`);
-  const [length, capacity] = [update.shape[axis], shape[axis]];
-  if (!sameNumbers(update.shape, shape.with(axis, length)) || length > capacity) {
+  const [length, capacity] = [update.lengths[axis] ?? cache.lengths[axis], shape[axis]];
+  if (!sameLengths(update.lengths, cache.lengths.with(axis, length)) || length.atLeast(capacity + 1)) {
     throw new RangeError(
       `tensorScatter: an update of shape ${showShape(update.shape)} does not fit a cache of shape ${showShape(shape)}. It may only be shorter along axis ${axis}.`,
     );
@@ -82,7 +83,11 @@ export function tensorScatter(
   }
   if (!cache.contiguous)
     throw new TypeError('tensorScatter: the cache is a strided view. Write to the tensor that it views.');
-  const stream = streamFor('tensorScatter', indices ? [cache, update, indices] : [cache, update], cache.stream);
+  const stream = streamFor(
+    'tensorScatter',
+    indices ? [cache, update.padded, indices] : [cache, update.padded],
+    cache.stream,
+  );
   scope(() => {
     // What shares the cache's memory could be overwritten before it is read.
     const apart = (x: Tensor, type: DType): Tensor =>
@@ -91,7 +96,8 @@ export function tensorScatter(
     const [outer, inner] = [sizeOf(shape.slice(1, axis)), sizeOf(shape.slice(axis + 1))];
     const run = Math.max(1, Math.min(inner & -inner, 16 / DTYPES[dtype].bytes, 8));
     const args = { cache, update: apart(update, dtype), indices: starts, outer, length, capacity, inner };
-    stream.launch(write(dtype, starts.dtype, run, mode === 'circular'), { threads: update.size / run }, args as never);
+    const threads = productOf(update.lengths).div(run);
+    stream.launch(write(dtype, starts.dtype, run, mode === 'circular'), { threads }, args as never);
   });
   return cache;
 }

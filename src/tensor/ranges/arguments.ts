@@ -30,9 +30,7 @@ export function mapArrays(args: readonly unknown[], map: (array: DeviceArray, in
   let index = 0;
   const isArray = (value: unknown): value is DeviceArray =>
     value instanceof DeviceArray && !(value instanceof Tensor && value.padded.layout.weak);
-  return args.map((arg) =>
-    mapTree(arg, { isLeaf: isSealed, leaf: (one) => (isArray(one) ? map(one, index++) : one) }),
-  );
+  return args.map((arg) => mapTree(arg, { isLeaf: isSealed, leaf: (one) => (isArray(one) ? map(one, index++) : one) }));
 }
 
 const detachedAs = (model: Tensor, x: Tensor): Tensor => (model.detached ? x.detach() : x);

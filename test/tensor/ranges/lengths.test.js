@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { compile, customOp, kernel, scope, valueAndGrad } from 'freshet';
+import { compile, customOp, kernel, scope, tensorScatter, valueAndGrad } from 'freshet';
 import { device } from '../../support/devices.js';
 import { seeded } from '../../support/random.js';
 import { assertAsEager, counted, noise } from './support.js';
@@ -150,6 +150,12 @@ test('writes in place reach the argument, and a captured cache only up to the le
   for (const n of [9, 8, 6, 5]) store(gpu.full([n], n));
   assert.deepEqual([...(await cache.read())], [5, 5, 5, 5, 5, 6, 8, 8, 9, 0]);
   assert.equal(store.traces, 2);
+  const append = (update, starts) => tensorScatter(gpu.zeros([2, 2, 9, 2], 'f64'), update, starts);
+  const { traces, errors } = await over([5, 6, 7, 8], append, (n) => [
+    noise(gpu, random, [2, 2, n, 2]),
+    gpu.tensor([0, 2], { dtype: 'i32' }),
+  ]);
+  assert.deepEqual([traces, errors], [2, ['DeviceFault: index 2, bound 9, row 1']]);
 });
 
 test('number arguments, strided views, nested functions and other streams share a trace too', async () => {

@@ -64,6 +64,11 @@ function program(seed, first, weight, log = []) {
           axis,
         ),
       takeAlong: () => x.takeAlong(x.argsort(axis), axis).mul(x),
+      scatter: () => {
+        const reduce = random.pick([undefined, 'add', 'mul', 'max', 'mean']);
+        const rest = x.slice(other, 1);
+        return x.scatter(rest.argsort(axis).div(2, { rounding: 'floor' }).sub(1), rest.cos(), axis, { reduce });
+      },
       draw: () => x.mul(gpu.random(seed).uniform(lengths)),
       assign: () => {
         const y = x.copy();
