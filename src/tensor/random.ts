@@ -1,41 +1,35 @@
 // Seeded random tensors. The state is on the device and moves by assignment, so a graph draws anew at each replay.
 
 import { describe } from '../base/errors.js';
+import { type Lengths, productOf } from '../base/length.js';
 import { sizeOf } from '../base/shape.js';
 import { scope } from '../runtime/api/array.js';
 import type { Stream } from '../runtime/api/stream.js';
 import type { Primitive } from './primitive.js';
+import { varyingShape, withLengths } from './ranges/padded.js';
 import { checkShape, type Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
 import { cast, indexAlong, map, reshape } from './value.js';
+
+type Distribution = 'uniform' | 'normal' | 'word';
 
 function keyOf(seed: number): Uint32Array {
   if (!Number.isSafeInteger(seed)) throw new RangeError(`A seed must be a whole number, not ${describe(seed)}.`);
   return Uint32Array.of(seed, Math.floor(seed / 2 ** 32));
 }
 
-/** Each element is a hash of the key, the number of the draw, and its own position. */
-function draw(name: 'uniform' | 'normal' | 'word', shape: Shape): Primitive {
+/** Each element is a hash of the key, the number of the draw, and its own position. Words also take a bound. */
+function draw(name: Distribution, shape: Shape): Primitive {
   const size = sizeOf(shape);
   if (size > 2 ** 32) throw new RangeError(`One draw gives at most 2³² random numbers, not ${size}.`);
   return {
     name,
     detail: `${shape}`,
-    build([key, draws]) {
+    build([key, draws, bound]) {
       const words = [0, 1].map((word) => ({ ...key, shape: [], strides: [], offset: key.offset + word }));
-      return reshape(map(name, name === 'word' ? 'u32' : 'f32', ...words, indexAlong([size], 0, 'u32'), draws), shape);
+      const drawn = map(name, bound ? 'u32' : 'f32', ...words, indexAlong([size], 0, 'u32'), draws);
+      return reshape(bound ? cast(map('mod', 'u32', drawn, cast(bound, 'u32')), 'i32') : drawn, shape);
     },
-  };
-}
-
-/** Its third operand is the bound. */
-function below(shape: Shape): Primitive {
-  const { detail, build } = draw('word', shape);
-  return {
-    name: 'integers',
-    detail,
-    build: ([key, draws, bound], target) =>
-      cast(map('mod', 'u32', build([key, draws], target), cast(bound, 'u32')), 'i32'),
   };
 }
 
@@ -47,9 +41,16 @@ function refuseOptions(options: unknown, op: string): void {
     );
 }
 
-function next({ key, draws }: Random, primitive: Primitive, ...others: number[]): Tensor {
+function next(random: Random, name: Distribution, shape: Lengths, ...bound: number[]): Tensor {
+  const { key, draws } = random;
+  const lengths = varyingShape(shape);
   return scope(() => {
-    const result = key.apply(primitive, draws, ...others);
+    if (lengths) {
+      // Padding must not shift the elements' positions, so they are drawn as a vector.
+      const total = productOf(lengths);
+      return withLengths(next(random, name, [total.most], ...bound), [total]).reshape(lengths);
+    }
+    const result = key.apply(draw(name, checkShape(shape)), draws, ...bound);
     draws.assign(draws.add(1));
     return result;
   });
@@ -75,23 +76,23 @@ export class Random {
   }
 
   /** f32 from 0 up to, but not including, 1. */
-  uniform(shape: Shape, options?: never): Tensor {
+  uniform(shape: Lengths, options?: never): Tensor {
     refuseOptions(options, 'uniform');
-    return next(this, draw('uniform', checkShape(shape)));
+    return next(this, 'uniform', shape);
   }
 
   /** f32 with mean 0 and deviation 1. */
-  normal(shape: Shape, options?: never): Tensor {
+  normal(shape: Lengths, options?: never): Tensor {
     refuseOptions(options, 'normal');
-    return next(this, draw('normal', checkShape(shape)));
+    return next(this, 'normal', shape);
   }
 
   /** i32 from 0 up to, but not including, `bound`. Each is within `bound` / 2³² of being as likely as the others. */
-  integers(shape: Shape, bound: number, options?: never): Tensor {
+  integers(shape: Lengths, bound: number, options?: never): Tensor {
     refuseOptions(options, 'integers');
     if (!Number.isInteger(bound) || bound < 1 || bound > 2 ** 31)
       throw new RangeError(`integers: the bound must be from 1 to 2³¹, not ${describe(bound)}.`);
-    return next(this, below(checkShape(shape)), bound);
+    return next(this, 'word', shape, bound);
   }
 
   free(): void {

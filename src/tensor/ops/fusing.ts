@@ -2,6 +2,7 @@
 // layout of its operands, as a primitive is built. Under `compile` its ops fuse anyway, and it is simply called.
 
 import { DTYPES } from '../../base/dtype.js';
+import type { Length } from '../../base/length.js';
 import { Storage, scope } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import { recording, recordWith } from '../../runtime/graph/recording.js';
@@ -54,7 +55,7 @@ function gradientOf({ name, detail, compute }: Formula): Gradient {
 
 class FusingOps {
   /** @internal The result is contiguous. Nested gradients follow the formula's own ops. */
-  applyFused(this: Tensor, formula: Formula, ...others: Operand[]): Tensor {
+  applyFused(this: Tensor, formula: Formula, ...others: (Operand | Length)[]): Tensor {
     if (recording.current || tapes.length > 1) return scope(() => formula.compute(this, ...(others as Tensor[])));
     const { name, detail } = formula;
     const gradient = tapes.length > 0 ? gradientOf(formula) : undefined;
