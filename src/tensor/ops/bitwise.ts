@@ -37,6 +37,8 @@ const NOT = bitwise('bitwiseNot', ([x]) => map('eq', 'bool', x, constant(0, 'boo
 const SHIFT_LEFT = bitwise('shiftLeft');
 const SHIFT_RIGHT = bitwise('shiftRight');
 
+export const BITWISE = [AND, OR, XOR, NOT, SHIFT_LEFT, SHIFT_RIGHT];
+
 class BitwiseOps {
   bitwiseAnd(this: Tensor, other: Operand): Tensor {
     return this.apply(AND, other);

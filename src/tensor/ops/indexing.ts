@@ -32,11 +32,14 @@ function grown(part: Tensor, x: Tensor, axis: number, value: number): Tensor {
   return widths.some(([, after]) => after > 0) ? part.pad(widths, { value }) : part;
 }
 
-function replace(x: Tensor, indices: Tensor, updates: Tensor, indexing: Indexing): Tensor {
+function replace(table: Tensor, places: Tensor, given: Tensor, indexing: Indexing): Tensor {
   const { axis } = indexing;
-  const turns = countAlong(x, x.shape.length, axis, indices.shape[axis]);
-  const last = turns.apply(combineInto(indexing, x.shape, 'max'), indices);
-  return last.ge(0).where(grown(updates, x, axis, 0).takeAlong(last.maximum(0), axis), x);
+  const compute = (x: Tensor, indices: Tensor, updates: Tensor): Tensor => {
+    const turns = countAlong(x, x.shape.length, axis, indices.shape[axis]);
+    const last = turns.apply(combineInto(indexing, x.shape, 'max'), indices);
+    return last.ge(0).where(grown(updates, x, axis, 0).takeAlong(last.maximum(0), axis), x);
+  };
+  return table.applyFused({ name: 'scatter', detail: `last ${axis}`, compute }, places, given);
 }
 
 /** There is no atomic multiply, so each element scans all the updates along its axis. */

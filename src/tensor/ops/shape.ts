@@ -149,7 +149,8 @@ class ShapeOps {
   roll(this: Tensor, shift: number, along: number): Tensor {
     const size = this.shape[checkAxis(along, this.shape, 'roll')];
     const cut = size - (((checkInteger(shift, 'roll: the shift') % size) + size) % size || 0);
-    return scope(() => concat([this.slice(along, cut), this.slice(along, 0, cut)], along));
+    const compute = (x: Tensor): Tensor => concat([x.slice(along, cut), x.slice(along, 0, cut)], along);
+    return this.applyFused({ name: 'roll', detail: `${along} ${cut}`, compute });
   }
 
   /** `widths` has [before, after] for each of the last axes. A negative width cuts instead. */
@@ -177,7 +178,8 @@ class ShapeOps {
         return given.slice(axis, 0, 0).apply(padWith(axis, 0, left), value);
       if (start > end)
         throw new RangeError(`pad: [${first}, ${second}] cuts more than the ${shape[axis]} elements of axis ${axis}.`);
-      const [x, before, after] = [given.slice(axis, start, end), Math.max(0, first), Math.max(0, second)];
+      const x = first < 0 || second < 0 ? given.slice(axis, start, end) : given;
+      const [before, after] = [Math.max(0, first), Math.max(0, second)];
       if (before + after === 0) return x;
       if (mode === 'constant') return x.apply(padWith(axis, before, after), value);
       if (start === end) throw new RangeError(`pad: axis ${axis} is empty, so there is nothing to repeat.`);

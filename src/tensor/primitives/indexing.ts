@@ -18,6 +18,7 @@ import {
   strong,
   type Value,
 } from '../value.js';
+import { withFusedGradient } from './fused-gradient.js';
 import { integerTotal, magnitudeOf } from './totals.js';
 
 type Joining = 'sum' | 'max' | 'min';
@@ -126,7 +127,7 @@ export function combineInto(indexing: Indexing, shape: Shape, reduction: 'sum' |
 
 /** Its operands are a table, updates of the same type, and indices. It joins each update with the element that it names. */
 export function joinInto(indexing: Indexing, reduction: Joining): Primitive {
-  return {
+  const primitive: Primitive = {
     name: 'scatter',
     detail: `${JSON.stringify(indexing)} ${reduction}`,
     build([x, updates, indices]) {
@@ -153,4 +154,5 @@ export function joinInto(indexing: Indexing, reduction: Joining): Primitive {
       return index === 0 ? kept.where(share, 0) : chosen.where(back(share), 0);
     },
   };
+  return reduction === 'sum' ? primitive : withFusedGradient(primitive);
 }

@@ -13,6 +13,7 @@ import { isFloat } from '../../base/dtype.js';
 import { Length, type Lengths } from '../../base/length.js';
 import { scope } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
+import { BITWISE } from '../ops/bitwise.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { CASTS, ELEMENTWISE, WHERE } from '../primitives/elementwise.js';
 import { addMethods, applyOn, paddedOps, Tensor } from '../tensor.js';
@@ -27,7 +28,7 @@ import { REDUCTIONS } from './reductions.js';
 type Method = (this: Tensor, ...args: unknown[]) => unknown;
 type Rule = (x: Tensor, ...args: never[]) => unknown;
 
-const POINTWISE = new Set<Primitive>([...Object.values(ELEMENTWISE), ...Object.values(CASTS), WHERE]);
+const POINTWISE = new Set<Primitive>([...Object.values(ELEMENTWISE), ...Object.values(CASTS), ...BITWISE, WHERE]);
 /** Of integers, these fault at a division by zero. */
 const DIVIDING = new Set<Primitive>([ELEMENTWISE.quotient, ELEMENTWISE.floorDiv, ELEMENTWISE.mod, ELEMENTWISE.pow]);
 /** These leave each element in its place, and look at no other. */

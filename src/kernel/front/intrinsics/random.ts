@@ -10,10 +10,10 @@ import {
   type Meaning,
   type Struct,
 } from '../builder.js';
-import { binary } from '../operators.js';
+import { binary, unary } from '../operators.js';
 import { refuse } from '../source/source.js';
 import { cast } from '../types/casts.js';
-import { convert, geometry, integer, literal } from '../types/types.js';
+import { byValue, convert, geometry, integer, literal } from '../types/types.js';
 import { assignField, fieldOf, keyIn, structOf } from '../values/structs.js';
 import { real } from './math.js';
 
@@ -81,11 +81,28 @@ function next({ builder, node }: BuiltinCall, self: Struct): Expression[] {
 const unit = (word: Expression): Expression =>
   binary('*', cast(binary('>>>', word, literal(8)), 'f32'), literal(2 ** -24));
 
+/** Taylor's series of sin(2πx) / x in x², highest power first. Within a quarter of a turn, the next term is under 1e-9. */
+const SINE = [13, 11, 9, 7, 5, 3, 1].map((power) => {
+  const factorial = Array.from({ length: power }, (_, i) => i + 1).reduce((a, b) => a * b);
+  return ((power % 4 === 1 ? 1 : -1) * (2 * Math.PI) ** power) / factorial;
+});
+
+/** cos(2πx) for x from 0 to 1. Folding x is exact, which saves the general cosine's reduction of its argument. */
+function cosineOfTurns(builder: Builder, turns: Expression): Expression {
+  const centred = builder.hold(binary('-', turns, literal(0.5)));
+  const x = builder.hold(binary('-', byValue('max', centred, unary('-', centred)), literal(0.25)));
+  const square = builder.hold(binary('*', x, x));
+  const series = SINE.map((one): Expression => literal(one)).reduce((sum, one) =>
+    binary('+', binary('*', sum, square), one),
+  );
+  return binary('*', x, series);
+}
+
 /** The Box–Muller transform. */
 function normal(call: BuiltinCall, self: Struct): Expression {
   const [a, b] = next(call, self).map(unit);
   const radius = real('sqrt')(binary('*', literal(-2), real('log')(binary('-', literal(1), a))));
-  return binary('*', radius, real('cos')(binary('*', literal(2 * Math.PI), b)));
+  return binary('*', radius, cosineOfTurns(call.builder, b));
 }
 
 function below(call: BuiltinCall, self: Struct): Expression {
