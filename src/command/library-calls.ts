@@ -94,7 +94,18 @@ export interface Attention {
   readonly strides: readonly HeadStrides[];
 }
 
-export type LibraryCall = Matmul | Convolution | Attention | Collective;
+/** The unscaled transform of each row of a contiguous array, whose complex numbers are pairs. No size is zero. */
+export interface Fourier {
+  readonly type: 'fourier';
+  readonly dtype: 'f32' | 'f64';
+  /** The rows are real, and the result has the first ⌊length / 2⌋ + 1 bins of each. Such a call is never an inverse. */
+  readonly real: boolean;
+  readonly inverse: boolean;
+  readonly rows: number;
+  readonly length: number;
+}
+
+export type LibraryCall = Matmul | Convolution | Attention | Fourier | Collective;
 
 export function precisionOf({ tf32, dtype }: Matmul | Convolution): DType | 'tf32' {
   return tf32 && dtype === 'f32' ? 'tf32' : dtype;

@@ -25,7 +25,7 @@ import { put32, Refusal, STATUS } from './status.js';
 
 /** The device starts on its work once it has been given none for this long. */
 const LULL_MS = 1;
-const VENDORS_FILES = /^lib(cuda|nvrtc|cublas|cudnn|nccl|amdhip|hiprtc|hipblas|rccl)/;
+const VENDORS_FILES = /^lib(cuda|nvrtc|cublas|cudnn|cufft|nccl|amdhip|hiprtc|hipblas|rccl)/;
 /** A driver that fails one of these has let go of the object all the same. */
 const DESTROYS = /Destroy|Free|Release|Unload|Unregister|EndCapture/;
 

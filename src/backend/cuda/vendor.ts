@@ -6,6 +6,7 @@ import type { Vendor } from '../gpu/vendor.js';
 import { identify } from './card.js';
 import { CUBLAS } from './cublas.js';
 import { CUDNN_LIBRARY } from './cudnn-library.js';
+import { CUFFT_LIBRARY } from './cufft.js';
 import { CUDA_ONLY, DRIVER, KERNEL_NODE, SIGNATURES } from './driver.js';
 import { cudaExtensions } from './extensions.js';
 import { NVRTC } from './nvrtc.js';
@@ -53,5 +54,5 @@ export const CUDA: Vendor = {
   foldsGrids: false,
   stamps: true,
   rtc: NVRTC,
-  libraries: [ltLibrary(CUBLAS), CUDNN_LIBRARY, ncclLibrary(NCCL)],
+  libraries: [ltLibrary(CUBLAS), CUDNN_LIBRARY, CUFFT_LIBRARY, ncclLibrary(NCCL)],
 };

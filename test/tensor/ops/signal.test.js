@@ -36,12 +36,15 @@ for (const [name, gpu] of devices) {
       const data = drawn(random, [...shape, 2]);
       const x = gpu.tensor(data, { shape: [...shape, 2], dtype });
       for (const [op, sign] of Object.entries({ fft: -1, ifft: 1 })) {
-        const found = await x[op](1, { norm: 'ortho' }).toArray();
+        const found = await x[op](1).toArray();
         for (let trial = 0; trial < 40; trial++) {
           const [row, bin, column] = shape.map(random.below);
-          const expected = binOf(data, shape, [row, bin, column], sign).map((part) => part / Math.sqrt(shape[1]));
+          const expected = binOf(data, shape, [row, bin, column], sign).map((part) => part / (sign > 0 ? shape[1] : 1));
           const error = Math.hypot(...expected.map((part, i) => part - found[row][bin][column][i]));
-          assert.ok(error < (dtype === 'f64' ? 1e-14 : 2e-6), `${op} of ${shape} is off by ${error} in bin ${bin}`);
+          assert.ok(
+            error * Math.sqrt(shape[1]) ** sign < (dtype === 'f64' ? 1e-14 : 2e-6),
+            `${op} of ${shape} is off by ${error} in bin ${bin}`,
+          );
         }
       }
     }

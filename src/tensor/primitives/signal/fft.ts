@@ -4,6 +4,7 @@
 import { memoise } from '../../../base/containers/memoise.js';
 import { DTYPES } from '../../../base/dtype.js';
 import { sizeOf } from '../../../base/shape.js';
+import type { Fourier } from '../../../command/library-calls.js';
 import { kernel } from '../../../kernel/kernel.js';
 import { customOp } from '../../autograd/custom.js';
 import { full } from '../../create.js';
@@ -51,44 +52,44 @@ function passesOf(length: number, most: number): number[] {
   }
 }
 
+/** What to tell a library, if the transform is one that it has: of whole contiguous rows, with no scale. */
+function callOf(
+  dtype: Fourier['dtype'],
+  { from, to, length, inverse, scale, outer, inner }: Lines,
+): Fourier | undefined {
+  const real = from.form === 'real' && !inverse;
+  const isWhole = from.count === length && to.count === (real ? (length >> 1) + 1 : length);
+  const isPlain = (real || from.form === 'complex') && to.form === 'complex' && inner === 1 && scale === 1;
+  return isWhole && isPlain ? { type: 'fourier', dtype, real, inverse, rows: outer, length } : undefined;
+}
+
 function stockham(x: Tensor, lines: Lines): Tensor {
   const { length, outer, inner } = lines;
   const { stream } = x;
   const dtype = x.dtype as 'f32';
   const [most, usual] = [SHARED_BYTES.most, SHARED_BYTES.usual].map((bytes) => bytes / (2 * DTYPES[dtype].bytes));
   const passes = inner === 1 && length <= most ? [length] : passesOf(length, most / LEAST_LINES);
-  const whole: End = { form: 'complex', count: length };
-  let done = 1;
-  return passes.reduce((source, points, i) => {
-    const [first, last] = [i === 0, i === passes.length - 1];
-    const [from, to] = [first ? lines.from : whole, last ? lines.to : whole];
+  const ends = [lines.from, ...passes.slice(1).map((): End => ({ form: 'complex', count: length })), lines.to];
+  const arrays = [x, ...ends.slice(1).map((end) => empty(x, lines, end))];
+  // On the CPU device one thread does a block's work, in plain loops.
+  const block = stream.device.info.parallel ? BLOCK : 1;
+  const launches = passes.map((points, i) => {
+    const [from, to, first] = [ends[i], ends[i + 1], i === 0];
     const [readsAlong, writesAlong] = [inner === 1 && passes.length === 1, inner === 1 && first];
     const together = Math.max(readsAlong ? 1 : LEAST_LINES, 2 ** Math.floor(Math.log2(usual / points)));
-    const y = empty(x, lines, to);
-    stream.launch(
+    const sizes = { length, done: sizeOf(passes.slice(0, i)), given: from.count, kept: to.count, outer, inner };
+    const factors = { sign: lines.inverse ? -1 : 1, scale: i === passes.length - 1 ? lines.scale : 1 };
+    return [
       fftPass({ dtype, points, lines: together, from: from.form, to: to.form, first, readsAlong, writesAlong }),
-      // On the CPU device one thread does a block's work, in plain loops.
-      {
-        blocks: Math.ceil((outer * inner * (length / points)) / together),
-        block: stream.device.info.parallel ? BLOCK : 1,
-      },
-      {
-        x: source,
-        y,
-        length,
-        done,
-        given: from.count,
-        kept: to.count,
-        outer,
-        inner,
-        sign: lines.inverse ? -1 : 1,
-        scale: last ? lines.scale : 1,
-      },
-    );
-    if (!first) source.free();
-    done *= points;
-    return y;
-  }, x);
+      { blocks: Math.ceil((outer * inner * (length / points)) / together), block },
+      { x: arrays[i], y: arrays[i + 1], ...sizes, ...factors },
+    ] as const;
+  });
+  const [y, call] = [arrays[passes.length], callOf(dtype, lines)];
+  if (call) stream.callOrLaunch(call, { reads: [x], writes: [y] }, launches);
+  else for (const [pass, shape, args] of launches) stream.launch(pass, shape, args);
+  for (const temporary of arrays.slice(1, -1)) temporary.free();
+  return y;
 }
 
 /** Fills `chirp` with e^(∓πi k² / length), and `filter` with its conjugate at both k and -k. */

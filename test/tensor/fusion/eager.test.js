@@ -1,0 +1,88 @@
+// Eager ops that a GPU runs in ways of their own: formulas as one kernel, transposes in tiles, and max pooling.
+
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { compile, valueAndGrad } from 'freshet';
+import { Kind } from '../../../dist/command/command.js';
+import { tunedDevices } from '../../support/devices.js';
+import { seeded, sweep } from '../../support/random.js';
+
+const [, gpu] = (await tunedDevices()).at(-1);
+const list = async (tensor) => Array.from(await tensor.read(), Number);
+const sizeOf = (shape) => shape.reduce((a, b) => a * b);
+const drawn = (shape, draw) => Array.from({ length: sizeOf(shape) }, draw);
+
+/** The kernels that `fn` launches. */
+function kernelsOf(t, fn) {
+  const { mock } = t.mock.method(gpu.main.context, 'submit');
+  fn();
+  mock.restore();
+  return mock.calls.filter((call) => call.arguments[1] === Kind.Launch).map((call) => call.arguments[2]);
+}
+
+test('a formula and a gradient are one kernel each, which serves other sizes and numbers', (t) => {
+  const ops = [(x, n) => x.elu(n), (x, n) => x.clamp(-n, n), (x) => x.gelu(), (x) => x.variance(1)];
+  for (const op of ops) {
+    const [first, second] = [5, 7].map((n) => {
+      const x = gpu.ones([2, n]);
+      const plain = kernelsOf(t, () => valueAndGrad((x) => x.sum())(x));
+      const all = kernelsOf(t, () => valueAndGrad((x) => op(x, n).sum())(x));
+      // The plain gradient is a broadcast, and takes one kernel to copy.
+      assert.equal(all.length, plain.length + 1, `${op}`);
+      return all;
+    });
+    assert.ok(
+      first.every((kernel, i) => kernel === second[i]),
+      `${op}`,
+    );
+  }
+});
+
+test('large transposed operands, with tiles that pass both edges', async () => {
+  // The size from which tiles are used follows the device's.
+  const batch = Math.ceil((gpu.kind === 'cpu' ? 4 : gpu.info.processors) * 0.75);
+  for (const [seed, [dtype, rows, columns]] of [
+    ['f32', 70, 83],
+    ['bf16', 41, 136],
+    ['f64', 164, 36],
+  ].entries()) {
+    const random = seeded(seed);
+    const [a, b, c] = [0, 1, 2].map(() => drawn([batch, rows, columns], () => random.below(40)));
+    const [x, y] = [a, b].map((data) => gpu.tensor(data, { dtype, shape: [batch, columns, rows] }).transpose());
+    const z = gpu.tensor(c, { dtype, shape: [batch, rows, columns] });
+    const stored = (i) => i - (i % (rows * columns)) + (i % columns) * rows + (Math.floor(i / columns) % rows);
+    assert.deepEqual(
+      await list(x.clamp(y, z)),
+      c.map((most, i) => Math.min(Math.max(a[stored(i)], b[stored(i)]), most)),
+      dtype,
+    );
+  }
+});
+
+test('max pooling and its gradient equal the compiled ones, with ties and NaN', async () => {
+  for (let seed = 0; seed < sweep(12); seed++) {
+    const random = seeded(seed);
+    const pair = (most) => [1 + random.below(most), 1 + random.below(most)];
+    const window = pair(3);
+    const padding = window.map((size) => random.below(1 + (size >> 1)));
+    const options = {
+      stride: pair(3),
+      dilation: pair(2),
+      padding,
+      ceil: random.chance(0.5),
+      channelsLast: seed % 2 === 1,
+    };
+    const shape = [2, 6 + random.below(3), 7, 6];
+    const draw = () => (random.chance(0.1) ? random.pick([NaN, -Infinity]) : random.below(4));
+    const x = gpu.tensor(drawn(shape, draw), { shape });
+    const run = valueAndGrad((x) => {
+      const y = x.maxPool2d(window, options);
+      return [y.flatten().mul(gpu.arange(y.size)).sum(), y];
+    });
+    const [eager, compiled] = [run, compile(run)].map((how) => {
+      const [[, y], grad] = how(x);
+      return Promise.all([y, grad].map(list));
+    });
+    assert.deepEqual(await eager, await compiled, JSON.stringify({ window, ...options }));
+  }
+});
