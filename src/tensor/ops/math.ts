@@ -5,6 +5,7 @@ import type { Length } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import type { Operand, Primitive } from '../primitive.js';
 import { chain, ELEMENTWISE } from '../primitives/elementwise.js';
+import { withFusedGradient } from '../primitives/fused-gradient.js';
 import { floating } from '../promotion.js';
 import { addMethods, applyOn, Tensor } from '../tensor.js';
 import { constant } from '../value.js';
@@ -23,11 +24,11 @@ const BINARY = [
 type UnaryOps = Record<(typeof UNARY)[number], (this: Tensor) => Tensor>;
 type BinaryOps = Record<(typeof BINARY)[number], (this: Tensor, other: Operand | Length) => Tensor>;
 
-const RECIPROCAL: Primitive = {
+const RECIPROCAL: Primitive = withFusedGradient({
   name: 'reciprocal',
   build: ([x], target) => ELEMENTWISE.div.build([{ ...constant(1, 'f64'), weak: 'integer' }, x], target),
   gradient: (grad, _, __, y) => chain(chain(grad, y), y).neg(),
-};
+});
 
 class MathOps {
   /** One over the square root. */
