@@ -38,7 +38,7 @@ test('a formula and a gradient are one kernel each, which serves other sizes and
   }
 });
 
-test('large transposed operands, with tiles that pass both edges', async () => {
+test('large operands that are transposed or of odd lengths, with blocks that pass their edges', async () => {
   // The size from which tiles are used follows the device's.
   const batch = Math.ceil((gpu.kind === 'cpu' ? 4 : gpu.info.processors) * 0.75);
   for (const [seed, [dtype, rows, columns]] of [
@@ -56,6 +56,9 @@ test('large transposed operands, with tiles that pass both edges', async () => {
       c.map((most, i) => Math.min(Math.max(a[stored(i)], b[stored(i)]), most)),
       dtype,
     );
+    if (dtype !== 'f32') continue;
+    const cut = c.filter((_, i) => i % columns >= 2);
+    assert.deepEqual(await list(z.slice(2, 2).copy()), cut);
   }
 });
 

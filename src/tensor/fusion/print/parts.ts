@@ -12,6 +12,7 @@ import type { Store } from '../write-back.js';
 import { Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
 import { transposingPart } from './transposing.js';
+import { unalignedPart } from './unaligned.js';
 
 export interface Part {
   readonly blocks: number;
@@ -86,8 +87,10 @@ export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[],
   // Work that is not long enough to be bound by memory gains more from twice the threads.
   if (run === 8 && !isLarge(tuning, axes.size / 2)) run = 4;
   const expressions = stores.map((store) => store.expression);
-  const tiled = !specialised && isLarge(tuning, axes.size) && transposingPart(domain, axes, stores, run);
-  if (tiled) return tiled;
+  // These two load past their own elements, which is safe since an eager result never overwrites an operand.
+  const isEagerAndLarge = !specialised && isLarge(tuning, axes.size);
+  const special = isEagerAndLarge && (transposingPart(domain, axes, stores, run) ?? unalignedPart(axes, stores, run));
+  if (special) return special;
   const repeats = specialised && isLarge(tuning, axes.size / 2) ? repeatsOf(axes, run, expressions) : undefined;
   if (repeats === undefined) return eachElement(axes, run, (point) => point.store(stores));
   const { axis, count } = repeats;
