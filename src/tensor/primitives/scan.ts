@@ -41,8 +41,10 @@ const scanPieces = memoise(({ terms, result, SUM, REVERSE }: Scan, writes: 'tota
       piece: 'i64',
     },
     ({ x, y, carried, length, inner, piece }, t, c) => {
-      const [count, width, each] = [t.index(length), t.index(inner), t.index(piece)];
-      const pieces = Math.ceil(count / each);
+      const count = t.index(length);
+      const width = t.index(inner);
+      const each = t.index(piece);
+      const pieces = c.TOTAL || c.CARRIED ? Math.ceil(count / each) : 1;
       const row = Math.trunc(t.global.x / width);
       const start = (row % pieces) * each;
       const size = Math.min(each, count - start);

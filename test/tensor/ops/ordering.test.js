@@ -22,7 +22,7 @@ for (const [name, gpu] of await tunedDevices()) {
   test(`sort and topK are stable, with NaN as the largest, on ${name}`, async () => {
     for (const [seed, [dtype, rows, length, k]] of [
       ['f32', 3, 1],
-      ['f32', 9, 37],
+      ['f32', 9, 29],
       ['f16', 2, 300],
       ['i64', 2, 100],
       ['f64', 1, 2100],

@@ -53,10 +53,8 @@ const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boole
       let winner = 255;
       for (let i = 0; i < Y.size; i++) {
         for (let j = 0; j < X.size; j++) {
-          const [down, across] = [
-            row * Y.stride + i * Y.dilation - Y.padding,
-            column * X.stride + j * X.dilation - X.padding,
-          ];
+          const down = row * Y.stride + i * Y.dilation - Y.padding;
+          const across = column * X.stride + j * X.dilation - X.padding;
           const isInside = down >= 0 && down < height && across >= 0 && across < width;
           const value = x[isInside ? ((outer * height + down) * width + across) * (c.INNER ? inner : 1) + channel : 0];
           // The first NaN wins, and otherwise the first of the largest.

@@ -51,3 +51,16 @@ export const sortPassSerially = memoise((dtype: 'f32', GIVEN: boolean) =>
     { name: 'sortPassSerially', helpers: { keyOf, digitOf }, constants: { ...keysOf(dtype), GIVEN } },
   ),
 );
+
+/** The CPU device is slow at 64-bit integers, so it computes such keys once, and sorts by their two words. */
+export const splitKeys = memoise((dtype: 'f32') =>
+  kernel(
+    { x: `${dtype}[]`, low: 'u32[]', high: 'u32[]', flip: keysOf(dtype).KEY },
+    ({ x, low, high, flip }, t, c) => {
+      const key = c.keyOf(t, c, x[t.global.x], flip);
+      low[t.global.x] = t.u32(key);
+      high[t.global.x] = t.u32(key >>> 32);
+    },
+    { name: 'splitKeys', helpers: { keyOf }, constants: { ...keysOf(dtype) } },
+  ),
+);

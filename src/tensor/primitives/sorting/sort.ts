@@ -6,7 +6,7 @@ import { DIGITS, flipOf, passesOf } from './keys.js';
 import { countAllDigits, sortPass } from './onesweep.js';
 import { mostItemsOf } from './ranking.js';
 import { countCandidates, LISTED, listSelected } from './select.js';
-import { MOST_INSERTED, sortByInsertion, sortPassSerially } from './serial.js';
+import { MOST_INSERTED, sortByInsertion, sortPassSerially, splitKeys } from './serial.js';
 
 export interface Sorted {
   readonly values: Tensor;
@@ -94,30 +94,45 @@ function select({ x, flip }: Rows, k: number): Rows {
   return { x: selected.values, given: selected.indices, flip };
 }
 
-function firstOf(rows: Rows, kept: number): Sorted {
+function firstOnGpu(rows: Rows, kept: number): Sorted {
   const { x, given } = rows;
-  const { stream } = x;
   const dtype = x.dtype as 'f32';
   const [count, length] = x.shape;
-  const { parallel } = stream.device.info;
-  if (parallel ? length > DIGITS * mostItemsOf(dtype) : kept > MOST_INSERTED)
-    return parallel && 2 * kept <= length ? firstOf(select(rows, kept), kept) : sortInPasses(rows, kept);
+  if (length > DIGITS * mostItemsOf(dtype))
+    return 2 * kept <= length ? firstOnGpu(select(rows, kept), kept) : sortInPasses(rows, kept);
   const sorted = empty(x, kept);
   const args = { ...argumentsOf(rows, sorted), kept };
-  if (!parallel) stream.launch(sortByInsertion(dtype), { blocks: count, block: 1 }, args);
-  else if (length <= LONGEST_COUNTED) {
+  if (length <= LONGEST_COUNTED) {
     const blocks = Math.ceil(count / Math.floor(DIGITS / length));
-    stream.launch(sortByCounting(dtype, given !== undefined), { blocks, block: DIGITS }, args);
+    x.stream.launch(sortByCounting(dtype, given !== undefined), { blocks, block: DIGITS }, args);
   } else {
-    const items = 2 ** Math.ceil(Math.log2(length / DIGITS));
-    stream.launch(sortTile(dtype, given !== undefined, Math.max(1, items)), { blocks: count, block: DIGITS }, args);
+    const items = Math.max(1, 2 ** Math.ceil(Math.log2(length / DIGITS)));
+    x.stream.launch(sortTile(dtype, given !== undefined, items), { blocks: count, block: DIGITS }, args);
   }
   return sorted;
+}
+
+function firstOnCpu(rows: Rows, kept: number): Sorted {
+  const { x, flip } = rows;
+  const { stream, size, shape } = x;
+  const dtype = x.dtype as 'f32';
+  if (kept <= (4 * kept <= shape[1] ? MOST_INSERTED : MOST_INSERTED / 4)) {
+    const sorted = empty(x, kept);
+    stream.launch(sortByInsertion(dtype), { blocks: shape[0], block: 1 }, { ...argumentsOf(rows, sorted), kept });
+    return sorted;
+  }
+  if (passesOf(dtype) < 8) return sortInPasses(rows, kept);
+  const [low, high] = [0, 1].map(() => stream.empty('u32', size).asTensor(shape));
+  stream.launch(splitKeys(dtype), { threads: size }, { x, low, high, flip });
+  const given = sortInPasses({ x: low, flip: 0 }, shape[1]).indices;
+  const { indices } = sortInPasses({ x: high.takeAlong(given), given, flip: 0 }, kept);
+  return { values: x.takeAlong(indices), indices };
 }
 
 /** The first `kept` elements in the order of each row of a contiguous matrix. NaN is the largest. It leaves its temporaries to a scope. */
 export function sortRows(x: Tensor, descending: boolean, kept: number): Sorted {
   const [rows, length] = x.shape;
   if (length > 2 ** 30) throw new RangeError(`An axis to sort along has at most 2³⁰ elements, not ${length}.`);
-  return rows * kept === 0 ? empty(x, kept) : firstOf({ x, flip: flipOf(x.dtype, descending) }, kept);
+  if (rows * kept === 0) return empty(x, kept);
+  return (x.device.info.parallel ? firstOnGpu : firstOnCpu)({ x, flip: flipOf(x.dtype, descending) }, kept);
 }
