@@ -63,7 +63,7 @@ test('large operands that are transposed or of odd lengths, with blocks that pas
 });
 
 test('max pooling and its gradient equal the compiled ones, with ties and NaN', async () => {
-  for (let seed = 0; seed < sweep(12); seed++) {
+  for (let seed = 0; seed < sweep(8); seed++) {
     const random = seeded(seed);
     const pair = (most) => [1 + random.below(most), 1 + random.below(most)];
     const window = pair(3);

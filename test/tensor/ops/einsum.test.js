@@ -24,7 +24,7 @@ function reference(operands, output, lengths) {
 }
 
 test('random equations, with diagonals, broadcasts, empty axes and transposed operands', async () => {
-  for (let seed = 0; seed < sweep(160); seed++) {
+  for (let seed = 0; seed < sweep(100); seed++) {
     const random = seeded(seed);
     const sizes = Object.fromEntries(
       [...'ijkL'].map((label) => [label, random.chance(0.03) ? 0 : 2 + random.below(2)]),

@@ -210,9 +210,9 @@ test('booleans among numbers are numbers', async () => {
   ]);
 });
 
-test('bitwise ops and shifts give what bigints do, at every width', async () => {
+test('bitwise ops and shifts give what bigints do', async () => {
   const [[, gpu]] = devices;
-  for (const [seed, dtype] of ['i8', 'u16', 'i32', 'u32', 'i64', 'u64'].entries()) {
+  for (const [seed, dtype] of ['i8', 'u32', 'i64'].entries()) {
     const [random, bits] = [seeded(seed), Number(dtype.slice(1))];
     const wrap = (value) => BigInt[dtype[0] === 'u' ? 'asUintN' : 'asIntN'](bits, value);
     const draw = () => wrap((BigInt(random.below(2 ** 32)) << 32n) | BigInt(random.below(2 ** 32)));

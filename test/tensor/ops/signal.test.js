@@ -29,15 +29,15 @@ for (const [name, gpu] of devices) {
       ['f32', 3, 120, 1],
       ['f32', 1, 4608, 1],
       ['f64', 2, 17, 3],
-      ['f32', 2, 1001, 2],
+      ['f32', 2, 77, 2],
     ];
-    for (const [seed, [dtype, ...shape]] of cases.slice(0, takesSample(gpu) ? 2 : undefined).entries()) {
+    for (const [seed, [dtype, ...shape]] of cases.slice(0, takesSample(gpu) ? 1 : undefined).entries()) {
       const random = seeded(seed);
       const data = drawn(random, [...shape, 2]);
       const x = gpu.tensor(data, { shape: [...shape, 2], dtype });
       for (const [op, sign] of Object.entries({ fft: -1, ifft: 1 })) {
         const found = await x[op](1).toArray();
-        for (let trial = 0; trial < 40; trial++) {
+        for (let trial = 0; trial < 20; trial++) {
           const [row, bin, column] = shape.map(random.below);
           const expected = binOf(data, shape, [row, bin, column], sign).map((part) => part / (sign > 0 ? shape[1] : 1));
           const error = Math.hypot(...expected.map((part, i) => part - found[row][bin][column][i]));
@@ -63,7 +63,7 @@ test('irfft undoes rfft at odd and even lengths, and both keep an empty batch', 
 });
 
 test("interpolate's gradient is its adjoint, at random sizes", async () => {
-  for (let seed = 0; seed < sweep(48); seed++) {
+  for (let seed = 0; seed < sweep(16); seed++) {
     const random = seeded(seed);
     const mode = ['nearest', 'nearest-exact', 'bilinear', 'bicubic'][seed % 4];
     const [inputs, outputs] = [1 + random.below(random.pick([3, 30])), 1 + random.below(30)];

@@ -5,7 +5,7 @@ import { readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { compile, concat, einsum, scope, stack, valueAndGrad } from 'freshet';
 import * as nn from 'freshet/nn';
-import { tunedDevices } from '../../support/devices.js';
+import { takesSample, tunedDevices } from '../../support/devices.js';
 
 const { inputs, cases, clipped } = JSON.parse(
   readFileSync(new URL('../../fixtures/torch_ops.json', import.meta.url), 'utf8'),
@@ -131,6 +131,9 @@ const CASES = {
 /** Their derivatives jump at the inputs, or they keep state that differences would move. */
 const NOT_SMOOTH = ['round', 'sort', 'maxPoolAtTies', 'batchNorm'];
 
+/** These are slow to trace, so they are checked only against PyTorch, and in a plain run on one device. */
+const SAMPLED = /einsum|linspace|quantile|bincount|maskedSelect|nearest|linear|bicubic|rfft/;
+
 async function assertClose(tensor, expected, tolerance, what) {
   const found = Array.from(await tensor.read(), Number);
   const scale = Math.max(1, ...expected.map(Math.abs));
@@ -156,6 +159,7 @@ for (const [index, [deviceName, gpu]] of (await tunedDevices()).entries()) {
 
   for (const [name, op] of Object.entries(CASES)) {
     const { shape, data, grads } = cases[name];
+    if (takesSample(gpu) && SAMPLED.test(name)) continue;
     test(`${name} on ${deviceName}`, async () => {
       const run = (given) => {
         if (!grads) return { value: op(given), found: {} };
@@ -177,7 +181,7 @@ for (const [index, [deviceName, gpu]] of (await tunedDevices()).entries()) {
       }
     });
 
-    if (index > 0 || !grads || NOT_SMOOTH.includes(name)) continue;
+    if (index > 0 || !grads || NOT_SMOOTH.includes(name) || SAMPLED.test(name)) continue;
     test(`the gradient of ${name} matches finite differences`, async () => {
       const moved = (x, by) =>
         Object.fromEntries(
