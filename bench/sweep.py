@@ -22,7 +22,7 @@ DTYPES = {
     "i32": torch.int32, "i64": torch.int64, "bool": torch.bool,
 }  # fmt: skip
 # Of the distance between two results, relative to their length. Whole numbers differ only by the rounding of their summaries.
-TOLERANCES = {"f16": 4e-3, "bf16": 3e-2, "f32": 1e-4, "f64": 1e-9, "whole": 1e-10, "moments": 0.1}
+TOLERANCES = {"f16": 4e-3, "bf16": 3e-2, "f32": 1e-4, "f64": 1e-9, "whole": 1e-10}
 PARTS = 16
 
 period = torch.frombuffer(bytearray((FOLDER / "uniform").read_bytes()), dtype=torch.float32).to(device)
@@ -125,8 +125,9 @@ def problem_in(case, tensors):
             expected = summary_of(exact, case.get("moments"))
             sums = torch.tensor([float(one) for one in found["sums"]], dtype=torch.float64)
             error = ((sums - expected).norm() / expected.norm().clamp(min=1e-300)).item()
-            kind = "moments" if case.get("moments") else case["dtype"] if exact.is_floating_point() else "whole"
-            if not error <= TOLERANCES[kind]:
+            tolerance = TOLERANCES[case["dtype"] if exact.is_floating_point() else "whole"]
+            # Two samples' moments may differ by about six standard errors.
+            if not error <= (12 / math.sqrt(exact.numel()) if case.get("moments") else tolerance):
                 return f"result {i} of the {name} pass is off by {error:.2g}"
     return None
 

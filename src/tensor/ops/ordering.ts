@@ -6,7 +6,7 @@ import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
 import { customOp } from '../autograd/custom.js';
-import { recordOp, withoutTapes } from '../autograd/tape.js';
+import { recordOp, tapes, withoutTapes } from '../autograd/tape.js';
 import { full } from '../create.js';
 import { pick } from '../primitives/indexing.js';
 import { scan } from '../primitives/scan.js';
@@ -39,18 +39,20 @@ const dense = (x: Tensor): Tensor => (x.contiguous && !x.layout.weak ? x : x.cop
 /** The first `kept` elements of the order along an axis, or all of them. It leaves its temporaries to a scope. */
 function sortAlong(x: Tensor, given: number, descending: boolean, kept?: number): Sorted {
   const axis = checkAxisOrScalar(given, x.shape, 'sort');
+  x.check(x.stream.context, 'The operand of sort');
   if (x.shape.length === 0) return { values: x.copy(), indices: full(x.stream, [], 0, 'i32') };
+  // Views cost a small sort more than its launch does, so none is made that would change nothing.
+  const swapped = (one: Tensor): Tensor => dense(axis === x.shape.length - 1 ? one : one.transpose(axis, -1));
   const sorted = withoutTapes(() => {
-    const rows = dense(x.transpose(axis, -1));
+    const rows = swapped(x);
     const [others, length] = [rows.shape.slice(0, -1), x.shape[axis]];
-    const found = sortRows(rows.reshape([sizeOf(others), length]), descending, kept ?? length);
-    const [values, indices] = [found.values, found.indices].map((part) =>
-      dense(part.reshape([...others, kept ?? length]).transpose(axis, -1)),
-    );
-    return { values, indices };
+    const isMatrix = others.length === 1;
+    const found = sortRows(isMatrix ? rows : rows.reshape([sizeOf(others), length]), descending, kept ?? length);
+    const restored = (part: Tensor): Tensor => swapped(isMatrix ? part : part.reshape([...others, kept ?? length]));
+    return { values: restored(found.values), indices: restored(found.indices) };
   });
-  const { gradient } = pick({ op: 'sort', axis, picks: 'elements' });
-  recordOp('sort', gradient, [x, sorted.indices], sorted.values);
+  if (tapes.length > 0)
+    recordOp('sort', pick({ op: 'sort', axis, picks: 'elements' }).gradient, [x, sorted.indices], sorted.values);
   return sorted;
 }
 
