@@ -12,7 +12,7 @@ const matches = (text, pattern) => [...text.matchAll(pattern)].map(([, found]) =
 
 /** These run no kernel of their own: they describe, move or read a tensor, or do not take one. */
 const NOT_OPS = [
-  'shape size contiguous detached on to detach read item toArray format print tensor random seed free',
+  'shape lengths size contiguous detached on to detach read item toArray format print tensor random seed free',
   'cosineSchedule linearSchedule stepSchedule saveCheckpoint loadCheckpoint rotaryFrequencies',
 ].flatMap((names) => names.split(' '));
 
