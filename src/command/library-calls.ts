@@ -92,6 +92,29 @@ export interface Attention {
   readonly mask?: { readonly dtype: DType; readonly strides: HeadStrides };
   /** Those of q, k, v and the output, and in the gradient's pass also those of the gradients of the output, q, k and v. */
   readonly strides: readonly HeadStrides[];
+  /** The CPU device takes only calls that have this, and no other library may be offered them. */
+  readonly extended?: ExtendedAttention;
+}
+
+/**
+ * The rest of attention's options. With them, a mask may be bools, or any floats of the operands' type or of the type that
+ * sums them. The log-sum-exp gives way to two arrays of that wider type, end to end: each query's highest score, and the
+ * logarithm of the sum of exp(score - highest). Both are 0 for a query that sees no key.
+ */
+export interface ExtendedAttention {
+  /** No query sees the keys past this many, and the mask need not cover them. */
+  readonly visibleKeys: number;
+  /** If not 0, each score becomes softCap × tanh(score / softCap), before the mask. */
+  readonly softCap: number;
+  /**
+   * A table of i32 is read after the mask. For each row it has the number of keys that are not padding, a number to add to
+   * the causal offset, and then the row's pages.
+   */
+  readonly ragged: boolean;
+  /** If not 0, the first axis of k and v counts pages of this many keys. */
+  readonly page: number;
+  /** The last array that is read is [rows, heads, queries, visibleKeys] of zeros, which the scores' gradient replaces. */
+  readonly keepsScores: boolean;
 }
 
 export type LibraryCall = Matmul | Convolution | Attention | Collective;

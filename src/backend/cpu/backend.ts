@@ -36,7 +36,6 @@ import { threadCount } from './pool/size.js';
 import { ROUTINES, WORKER_ENTRY } from './routines.js';
 import { CpuStopwatch } from './stopwatch.js';
 import { CpuStream, type Task } from './stream.js';
-import { hasVectorCode } from './wasm/floats.js';
 
 const LONGEST_ROUND_MS = 1;
 
@@ -132,10 +131,7 @@ export class CpuBackend implements Backend<CpuStream> {
   }
 
   defineCall(id: number, call: LibraryCall): boolean {
-    const serves =
-      call.type === 'matmul' || call.type === 'convolution'
-        ? hasVectorCode(call.dtype) && !(call.type === 'matmul' && call.epilogue)
-        : call.type === 'collective';
+    const serves = call.type === 'collective' || CpuLibrary.takes(call);
     if (serves) this.define(id, call);
     return serves;
   }

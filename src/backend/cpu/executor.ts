@@ -25,7 +25,7 @@ import type { Heap } from './heap.js';
 import { CheckedLaunches } from './launch/checked.js';
 import type { Launches } from './launch/launches.js';
 import type { Span } from './launch/script.js';
-import type { CpuLibrary } from './library.js';
+import { type CpuLibrary, countArrays } from './library.js';
 import { overlapped, until } from './overlap.js';
 import { readsWhole, Unwritten } from './unwritten.js';
 
@@ -121,12 +121,13 @@ export class Executor {
           const steps = (this.collectives as MpiCollectives).run(call, source, target);
           // Inside a graph, the graph polls the collective between its other nodes.
           yield* node === undefined ? until(() => steps.next().done === true) : steps;
-        } else if (call.type === 'matmul' || call.type === 'convolution') {
-          for (const operand of this.#checking ? [0, 1] : []) {
+        } else {
+          const [operands, results] = countArrays(call);
+          for (let operand = 0; this.#checking && operand < operands; operand++) {
             if (readsWhole(call, operand, spans[operand].bytes))
               sink.hazards(number, node, this.#unwrittenIn(spans[operand], operand));
           }
-          this.#unwritten.remove(spans[spans.length - 1]);
+          for (let i = operands; i < operands + results; i++) this.#unwritten.remove(spans[i]);
           yield* this.#library.run(call, spans);
         }
         break;

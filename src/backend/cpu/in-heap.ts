@@ -1,32 +1,45 @@
-// Lets WebAssembly work on host memory, which it cannot reach, through copies in the heap.
+// Memory in the heap for the length of one call: a workspace, and copies of host memory, which WebAssembly cannot reach.
 
 import { formatBytes } from '../../base/errors.js';
 import type { Memory } from './executor.js';
 import type { Heap } from './heap.js';
 import { LINE_BYTES } from './matmul/layout.js';
 
-/** `spans` are two operands and a result. `run` gets their addresses in the heap. */
-export function* runInHeap(
+const inLines = (bytes: number): number => Math.ceil(bytes / LINE_BYTES) * LINE_BYTES;
+
+/** `run` gets the workspace's address. */
+export function* withWorkspace(
+  heap: Heap,
+  what: string,
+  bytes: number,
+  run: (address: number) => Generator<void>,
+): Generator<void> {
+  if (bytes === 0) return yield* run(0);
+  const address = heap.allocate(inLines(bytes));
+  if (address === undefined) throw new Error(`${what} needs ${formatBytes(bytes)} on the device, which is full`);
+  try {
+    yield* run(address);
+  } finally {
+    heap.free(address, inLines(bytes));
+  }
+}
+
+/** `spans` are so many operands, and then results. `run` gets their addresses in the heap. */
+export function runInHeap(
   heap: Heap,
   what: string,
   spans: readonly Memory[],
+  operands: number,
   run: (addresses: readonly number[]) => Generator<void>,
 ): Generator<void> {
-  if (spans.every(({ inHeap }) => inHeap)) return yield* run(spans.map(({ address }) => address));
-  const sizes = spans.map(({ inHeap, bytes }) => (inHeap ? 0 : Math.ceil(bytes / LINE_BYTES) * LINE_BYTES));
-  const total = sizes[0] + sizes[1] + sizes[2];
-  const start = heap.allocate(total);
-  if (start === undefined) {
-    throw new Error(`${what} of host memory needs ${formatBytes(total)} on the device, which is full`);
-  }
-  try {
-    const copies = [start, start + sizes[0], start + sizes[0] + sizes[1]];
-    const copy = (i: number): Uint8Array => new Uint8Array(heap.buffer, copies[i], spans[i].bytes);
+  if (spans.every(({ inHeap }) => inHeap)) return run(spans.map(({ address }) => address));
+  const starts = [0];
+  for (const [i, { inHeap, bytes }] of spans.entries()) starts.push(starts[i] + (inHeap ? 0 : inLines(bytes)));
+  return withWorkspace(heap, `${what} of host memory`, starts[spans.length], function* (first) {
+    const copy = (i: number): Uint8Array => new Uint8Array(heap.buffer, first + starts[i], spans[i].bytes);
     const original = (i: number): Uint8Array => new Uint8Array(spans[i].buffer, spans[i].address, spans[i].bytes);
-    for (const i of [0, 1]) if (!spans[i].inHeap) copy(i).set(original(i));
-    yield* run(spans.map(({ inHeap, address }, i) => (inHeap ? address : copies[i])));
-    if (!spans[2].inHeap) original(2).set(copy(2));
-  } finally {
-    heap.free(start, total);
-  }
+    for (let i = 0; i < operands; i++) if (!spans[i].inHeap) copy(i).set(original(i));
+    yield* run(spans.map(({ inHeap, address }, i) => (inHeap ? address : first + starts[i])));
+    for (let i = operands; i < spans.length; i++) if (!spans[i].inHeap) original(i).set(copy(i));
+  });
 }

@@ -1,38 +1,73 @@
-// The CPU device's matmul and convolution: writes each float type's kernels when first needed, and gives the pool its jobs.
+// The CPU device's matmul, convolution and attention: writes each float type's kernels when first needed, and gives the
+// pool its jobs.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
-import type { Convolution, Matmul } from '../../command/library-calls.js';
+import type { Attention, Convolution, LibraryCall, Matmul } from '../../command/library-calls.js';
+import { arraysOf, planAttention } from './attention/plan.js';
+import { rowKernels } from './attention/rows.js';
 import { gathers } from './convolution/gathers.js';
 import { phasesOf } from './convolution/implicit-matmul.js';
 import { planPhase } from './convolution/job.js';
 import type { Memory } from './executor.js';
 import type { Heap } from './heap.js';
-import { runInHeap } from './in-heap.js';
+import { runInHeap, withWorkspace } from './in-heap.js';
 import { copies } from './matmul/copies.js';
+import { THIN_PITCH } from './matmul/layout.js';
 import { PLAN_FIELDS, planMatmul } from './matmul/plan.js';
-import { packedTiles, tiles } from './matmul/tiles.js';
+import { gridTiles, packedTiles, thinTiles } from './matmul/tiles.js';
 import type { Pool, Program } from './pool/pool.js';
 import { encodeModule } from './wasm/encoding.js';
+import { hasVectorCode } from './wasm/floats.js';
+
+type Call = Matmul | Convolution | Attention;
+
+/** A command's accesses are the call's operands, its results, and then any that only its fallback would use. */
+export function countArrays(call: Call): [operands: number, results: number] {
+  if (call.type !== 'attention') return [2, 1];
+  const { operands, results } = arraysOf(call);
+  return [operands.length, results.length];
+}
 
 export class CpuLibrary {
   readonly #heap: Heap;
   readonly #pool: Pool;
   readonly #program = memoise((type: 'matmul' | 'convolution', dtype: DType): Program => {
-    const procedures = type === 'matmul' ? [copies(dtype), tiles(dtype)] : [gathers(dtype), packedTiles(dtype)];
-    return this.#pool.load(encodeModule(procedures.flat()), type);
+    const procedures = type === 'matmul' ? [copies(dtype), thinTiles(dtype, THIN_PITCH)] : [gathers(dtype)];
+    return this.#pool.load(encodeModule([...procedures, packedTiles(dtype)].flat()), type);
   });
+  readonly #attentionProgram = memoise((dtype: DType, pitch: number): Program => {
+    const procedures = [copies(dtype), gridTiles(dtype, pitch), thinTiles(dtype, pitch), rowKernels(dtype, pitch)];
+    return this.#pool.load(encodeModule(procedures.flat()), 'attention');
+  });
+
+  static takes(call: LibraryCall): boolean {
+    if (call.type === 'matmul') return hasVectorCode(call.dtype) && !call.epilogue;
+    if (call.type === 'attention') return hasVectorCode(call.dtype) && call.extended !== undefined;
+    return call.type === 'convolution' && hasVectorCode(call.dtype);
+  }
 
   constructor(heap: Heap, pool: Pool) {
     this.#heap = heap;
     this.#pool = pool;
   }
 
-  /** `spans` are the operands and the result. It pauses now and then, so that other streams get their turn. */
-  run(call: Matmul | Convolution, spans: readonly Memory[]): Generator<void> {
-    return runInHeap(this.#heap, `a ${call.type}`, spans, (addresses) =>
-      call.type === 'matmul' ? this.#multiply(call, addresses) : this.#convolve(call, addresses, spans),
-    );
+  /** `spans` are the command's accesses. It pauses now and then, so that other streams get their turn. */
+  run(call: Call, spans: readonly Memory[]): Generator<void> {
+    const [operands, results] = countArrays(call);
+    const what = call.type === 'attention' ? call.type : `a ${call.type}`;
+    return runInHeap(this.#heap, what, spans.slice(0, operands + results), operands, (addresses) => {
+      if (call.type === 'attention') return this.#attend(call, addresses);
+      return call.type === 'matmul' ? this.#multiply(call, addresses) : this.#convolve(call, addresses, spans);
+    });
+  }
+
+  #attend(call: Attention, addresses: readonly number[]): Generator<void> {
+    const { pitch, workspaceBytes, jobs } = planAttention(call, addresses);
+    const [pool, program] = [this.#pool, this.#attentionProgram(call.dtype, pitch)];
+    return withWorkspace(this.#heap, 'attention', workspaceBytes, function* (workspace) {
+      for (const job of jobs(workspace)) yield* pool.run({ program, ...job });
+    });
   }
 
   #multiply(call: Matmul, addresses: readonly number[]): Generator<void> {

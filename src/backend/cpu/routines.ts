@@ -1,5 +1,6 @@
 // What the CPU device's threads can be asked to do.
 
+import { attendBlocks } from './attention/routine.js';
 import { convolveBlocks } from './convolution/blocks.js';
 import { runScript, runVectors } from './launch/chunks.js';
 import { multiplyBlocks } from './matmul/blocks.js';
@@ -8,6 +9,7 @@ import type { Routines } from './pool/board.js';
 export const ROUTINES: Routines = {
   matmul: multiplyBlocks,
   convolution: convolveBlocks,
+  attention: attendBlocks,
   script: runScript,
   vectors: runVectors,
 };

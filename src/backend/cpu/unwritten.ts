@@ -3,7 +3,7 @@
 import { DTYPES } from '../../base/dtype.js';
 import type { Argument } from '../../check/kernel/detector.js';
 import { type Bounds, Ranges } from '../../check/kernel/ranges.js';
-import type { Convolution, Matmul, MatrixStrides } from '../../command/library-calls.js';
+import type { Attention, Convolution, Matmul, MatrixStrides } from '../../command/library-calls.js';
 import type { Memory } from './executor.js';
 
 /** The heap's buffer is replaced as it grows, so this stands for it in an `Argument`. */
@@ -13,9 +13,18 @@ export function argumentOf({ buffer, address, bytes, inHeap }: Memory): Argument
   return { memory: inHeap ? HEAP : buffer, address, bytes };
 }
 
+/** Only q, k and v are judged. Keys that no query sees, such as the end of a cache, need not have been written. */
+function attendsToWhole(call: Attention, operand: number, bytes: number): boolean {
+  const { rows, heads, kvHeads, queries, keys, size, valueSize, causal, mask, extended } = call;
+  const hides = mask || extended?.ragged || (causal && (causal.window || causal.offset + queries < keys));
+  const counts = [heads * queries * size, ...(hides ? [] : [kvHeads * keys * size, kvHeads * keys * valueSize])];
+  return operand < counts.length && rows * counts[operand] * DTYPES[call.dtype].bytes === bytes;
+}
+
 /** Whether the call reads every byte of an operand. A strided matrix has gaps. */
-export function readsWhole(call: Matmul | Convolution, operand: number, bytes: number): boolean {
+export function readsWhole(call: Matmul | Convolution | Attention, operand: number, bytes: number): boolean {
   if (call.type === 'convolution') return true;
+  if (call.type === 'attention') return attendsToWhole(call, operand, bytes);
   const count = ({ batch, row, column }: MatrixStrides, rows: number, columns: number): number =>
     (batch ? call.batch : 1) * (row ? rows : 1) * (column ? columns : 1);
   const elements = operand === 0 ? count(call.a, call.m, call.k) : count(call.b, call.k, call.n);

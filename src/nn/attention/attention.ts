@@ -6,6 +6,7 @@ import { sizeOf } from '../../base/shape.js';
 import { concat, customOp, scope, type Tensor } from '../../index.js';
 import { checkTensor } from '../operands.js';
 import { composedAttention, composedGradients } from './composed.js';
+import { forwardOnCpu, gradientsOnCpu, suitsCpu } from './cpu.js';
 import {
   type AttentionOptions,
   checkHeads,
@@ -81,6 +82,10 @@ function whole(problem: Problem, tile: Tile | undefined, out: Tensor = emptyOutp
   const count = (form.MERGED ? 1 : 2) * sizes.rows * sizes.heads * sizes.queries;
   const results = { out, normalisers: stream.empty(wideOf(form), count).asTensor() };
   if (out.size === 0) return results;
+  if (suitsCpu(problem)) {
+    forwardOnCpu(problem, results);
+    return results;
+  }
   const launches = tile ? tiledAttention(problem, tile, results) : plainAttention(problem, results);
   if (form.MERGED) callForward(problem, results, launches);
   else run(problem, launches);
@@ -157,9 +162,12 @@ function gradientsOf(problem: Problem, grad: Tensor, results: Results | undefine
   const tile = suitsTiles(problem) ? tileFor(problem, 'forward') : undefined;
   const passes = tile && gradientPasses(problem);
   const backward = { grad, ...(results ?? whole(problem, tile)) };
-  const launches = passes ? tiledGradients(problem, passes, backward, into) : plainGradients(problem, backward, into);
-  if (gradientSuitsLibrary(problem)) callGradient(problem, backward, into, launches);
-  else run(problem, launches);
+  if (suitsCpu(problem)) gradientsOnCpu(problem, backward, into);
+  else {
+    const launches = passes ? tiledGradients(problem, passes, backward, into) : plainGradients(problem, backward, into);
+    if (gradientSuitsLibrary(problem)) callGradient(problem, backward, into, launches);
+    else run(problem, launches);
+  }
   return into.dScores ? [dq, dk, dv, into.dScores] : [dq, dk, dv];
 }
 

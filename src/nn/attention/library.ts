@@ -1,8 +1,10 @@
 // Offers a pass of attention to the card's library, where that is faster than Freshet's own kernels.
 
 import { DTYPES } from '../../base/dtype.js';
-import type { Tensor } from '../../index.js';
+import type { Stream } from '../../index.js';
 import type { Backward, Gradients, Launch, Problem, Results, Strides } from './problem.js';
+
+export type AttentionCall = Extract<Parameters<Stream['callOrLaunch']>[0], { type: 'attention' }>;
 
 /** With fewer multiplications than this, a pass is too short to repay the second that the library takes to compile it. */
 const LEAST_WORK = 2 ** 29;
@@ -32,55 +34,31 @@ export function gradientSuitsLibrary({ stream, form }: Problem): boolean {
   return form.MERGED && (stream.device.info.arch !== 90 || form.SIZE > 64);
 }
 
-function issue(
-  { stream, form, sizes }: Problem,
-  pass: 'forward' | 'gradient',
-  strides: Strides<string>,
-  names: readonly string[],
-  arrays: Record<'reads' | 'writes', Tensor[]>,
-  launches: readonly Launch[],
-): void {
+/** `into` makes it the gradient's pass. */
+export function callOf({ form, sizes }: Problem, into?: Gradients): AttentionCall {
   const { rows, heads, group, queries, keys, scale, offset } = sizes;
-  const call = {
+  const strides: Strides<string> = { ...sizes, ...into?.strides };
+  const names = ['q', 'k', 'v', 'out', ...(into ? ['out', 'dq', 'dk', 'dv'] : [])];
+  return {
     ...{ dtype: form.TYPE, rows, heads, kvHeads: heads / group, queries, keys, scale },
     type: 'attention',
-    pass,
+    pass: into ? 'gradient' : 'forward',
     size: form.SIZE,
     valueSize: form.VALUE_SIZE,
     causal: form.LIMITS_AFTER ? { offset } : undefined,
     strides: names.map((name) => [strides[`${name}Row`], strides[`${name}Head`], strides[`${name}Step`]] as const),
-  } as const;
-  stream.callOrLaunch(call, arrays, launches as never);
+  };
 }
 
 /** `launches` run if no library takes the call. */
 export function callForward(problem: Problem, { out, normalisers }: Results, launches: readonly Launch[]): void {
   const { q, k, v } = problem.inputs;
-  issue(
-    problem,
-    'forward',
-    { ...problem.sizes },
-    ['q', 'k', 'v', 'out'],
-    { reads: [q, k, v], writes: [out, normalisers] },
-    launches,
-  );
+  problem.stream.callOrLaunch(callOf(problem), { reads: [q, k, v], writes: [out, normalisers] }, launches as never);
 }
 
-export function callGradient(
-  problem: Problem,
-  backward: Backward,
-  { arrays, strides }: Gradients,
-  launches: readonly Launch[],
-): void {
+export function callGradient(problem: Problem, backward: Backward, into: Gradients, launches: readonly Launch[]): void {
   const { q, k, v } = problem.inputs;
+  const { dq, dk, dv } = into.arrays;
   const reads = [q, k, v, backward.out, backward.normalisers, backward.grad];
-  const names = ['q', 'k', 'v', 'out', 'out', 'dq', 'dk', 'dv'];
-  issue(
-    problem,
-    'gradient',
-    { ...problem.sizes, ...strides },
-    names,
-    { reads, writes: [arrays.dq, arrays.dk, arrays.dv] },
-    launches,
-  );
+  problem.stream.callOrLaunch(callOf(problem, into), { reads, writes: [dq, dk, dv] }, launches as never);
 }

@@ -6,7 +6,7 @@ import type { Triple } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
 import type { Finding, Routine } from '../pool/board.js';
 import { FRAME, NO_FAULT } from '../simd/frame.js';
-import type { WasmMemory } from '../wasm/engine.js';
+import { bufferUpTo, type WasmMemory } from '../wasm/engine.js';
 import { bindLaunch, type Span, scriptOf } from './script.js';
 
 export function faultOf([site, index, bound, row, ...places]: Finding): FailedCheck {
@@ -34,15 +34,9 @@ export function packLaunch({ first, end, each }: Share, spans: readonly Span[], 
 function unpackLaunch(args: ArrayLike<number>, heap: WasmMemory): Share & { spans: Span[]; values: number[] } {
   const spans: Span[] = [];
   const values: number[] = [];
-  let { buffer } = heap;
   let at = HEADER;
   for (; spans.length < args[3]; at += 2) {
-    if (args[at] + args[at + 1] > buffer.byteLength) {
-      // Another thread has grown the heap, and this one has yet to hear of it.
-      heap.grow(0);
-      buffer = heap.buffer;
-    }
-    spans.push({ buffer, address: args[at], bytes: args[at + 1] });
+    spans.push({ buffer: bufferUpTo(heap, args[at] + args[at + 1]), address: args[at], bytes: args[at + 1] });
   }
   while (values.length < args[4]) values.push(args[at++]);
   return { first: args[0], end: args[1], each: args[2], spans, values };

@@ -3,30 +3,11 @@
 import type { Routine } from '../pool/board.js';
 import type { Exports } from '../wasm/engine.js';
 import { times } from '../wasm/procedure.js';
-import {
-  BLOCK,
-  BLOCK_PITCH,
-  DOT_COLUMNS,
-  GROUP_BYTES,
-  LINE_BYTES,
-  SCRATCH,
-  THIN,
-  THIN_PITCH,
-  TILE_ROWS,
-} from './layout.js';
+import { TileCalls } from './calls.js';
+import { BLOCK, BLOCK_PITCH, GROUP_BYTES, LINE_BYTES, SCRATCH, THIN, THIN_PITCH, TILE_ROWS } from './layout.js';
 import { Method, PLAN_FIELDS, type Plan } from './plan.js';
 
 const PACKED = times(TILE_ROWS + 1, (rows) => `packed${rows}`);
-const SWEEP = times(TILE_ROWS + 1, (rows) => `sweep${rows}`);
-const DOTS = DOT_COLUMNS.map((columns, less) => ({ wide: `dots${less + 1}x${columns}`, single: `dots${less + 1}x1` }));
-
-/** Rows of the right operand that a sweep follows at once: few enough for the processor to prefetch them all. */
-const SWEEP_DEPTH = 8;
-/**
- * The number of columns that are multiplied by every row before the next are read, so that each comes from memory only
- * once.
- */
-const DOT_SLAB = 12;
 
 /**
  * Multiplies the left block in scratch by the packed panels, which are padded by a cache line, and adds the result to
@@ -55,6 +36,7 @@ export function multiplyPanels(
 
 class Blocks {
   readonly #kernels: Exports;
+  readonly #calls: TileCalls;
   readonly #plan: Plan;
   readonly #group: number;
   /** Addresses in the scratch, and the pitch of the sums. */
@@ -66,6 +48,7 @@ class Blocks {
 
   constructor(kernels: Exports, plan: Plan, scratch: number) {
     this.#kernels = kernels;
+    this.#calls = new TileCalls(kernels, plan.bytes, THIN_PITCH);
     this.#plan = plan;
     this.#group = GROUP_BYTES / plan.wideBytes;
     this.#scratch = scratch;
@@ -96,73 +79,20 @@ class Blocks {
       const a = p.a + matrix * p.aBatch + top * p.aRow + start * p.aColumn;
       const b = p.b + matrix * p.bBatch + start * p.bRow + left * p.bColumn;
       const keep = start === 0 ? 0 : -1;
-      this.#widen(a, p.aRow, p.aColumn, rows, depth, this.#left, packs ? BLOCK_PITCH : THIN_PITCH, GROUP_BYTES);
+      this.#calls.widen(a, p.aRow, p.aColumn, rows, depth, this.#left, packs ? BLOCK_PITCH : THIN_PITCH, GROUP_BYTES);
       if (packs) this.#packed(b, rows, columns, depth, keep);
-      else if (p.method === Method.Dots) this.#dots(b, rows, columns, depth, keep);
-      else this.#sweep(b, rows, columns, depth, keep);
+      else if (p.method === Method.Sweep) this.#sweep(b, rows, columns, depth, keep);
+      else this.#calls.dots(this.#left, b, p.bColumn, rows, columns, depth, this.#sums, this.#pitch, keep);
     }
-    const groups = p.cColumn === p.bytes ? Math.floor(columns / this.#group) : 0;
     const c = p.c + matrix * p.cBatch + top * p.cRow + left * p.cColumn;
-    this.#kernels.narrow(this.#sums, this.#pitch, rows, groups, columns - groups * this.#group, c, p.cRow, p.cColumn);
-  }
-
-  /** Copies a block in vectors as far as its layout allows, and then its edges. */
-  #widen(
-    from: number,
-    rowStep: number,
-    columnStep: number,
-    rows: number,
-    columns: number,
-    to: number,
-    pitch: number,
-    groupStep: number,
-  ): void {
-    const { widenRows, widenColumns, widenEach } = this.#kernels;
-    const groups = Math.floor(columns / this.#group);
-    const whole = groups * this.#group;
-    let done = 0;
-    if (columnStep === this.#plan.bytes) {
-      widenRows(from, rowStep, rows, groups, to, pitch, groupStep);
-      done = rows;
-    } else if (rowStep === this.#plan.bytes) {
-      done = rows - (rows % this.#group);
-      widenColumns(from, columnStep, done / this.#group, groups, to, pitch, groupStep);
-    }
-    if (done < rows) {
-      widenEach(from + done * rowStep, rowStep, columnStep, rows - done, whole, to + done * pitch, pitch, groupStep);
-    }
-    if (whole < columns) {
-      const edge = from + whole * columnStep;
-      widenEach(edge, rowStep, columnStep, rows, columns - whole, to + groups * groupStep, pitch, groupStep);
-    }
+    this.#calls.narrow(this.#sums, this.#pitch, rows, columns, c, p.cRow, p.cColumn);
   }
 
   /** The last panel's unused lanes hold stale data, which affects only sums that are never stored. */
   #packed(b: number, rows: number, columns: number, depth: number, keep: number): void {
     const { bRow, bColumn } = this.#plan;
-    this.#widen(b, bRow, bColumn, depth, columns, this.#right, GROUP_BYTES, depth * GROUP_BYTES + LINE_BYTES);
+    this.#calls.widen(b, bRow, bColumn, depth, columns, this.#right, GROUP_BYTES, depth * GROUP_BYTES + LINE_BYTES);
     multiplyPanels(this.#kernels, this.#scratch, rows, Math.ceil(columns / this.#group), depth, this.#pitch, keep);
-  }
-
-  #dots(b: number, rows: number, columns: number, depth: number, keep: number): void {
-    const { bColumn, wideBytes } = this.#plan;
-    const pitch = this.#pitch;
-    const slab = rows > DOTS.length ? DOT_SLAB : columns;
-    for (let first = 0; first < columns; first += slab) {
-      const width = Math.min(slab, columns - first);
-      for (let top = 0; top < rows; top += DOTS.length) {
-        const less = Math.min(DOTS.length, rows - top) - 1;
-        const rest = width % DOT_COLUMNS[less];
-        const whole = width - rest;
-        const a = this.#left + top * THIN_PITCH;
-        const from = b + first * bColumn;
-        const sums = this.#sums + top * pitch + first * wideBytes;
-        const { wide, single } = DOTS[less];
-        this.#kernels[wide](a, from, bColumn, depth, whole / DOT_COLUMNS[less], sums, pitch, keep);
-        if (rest === 0) continue;
-        this.#kernels[single](a, from + whole * bColumn, bColumn, depth, rest, sums + whole * wideBytes, pitch, keep);
-      }
-    }
   }
 
   #sweep(b: number, rows: number, columns: number, depth: number, keep: number): void {
@@ -170,17 +100,10 @@ class Blocks {
     const pitch = this.#pitch;
     const groups = Math.floor(columns / this.#group);
     const whole = groups * this.#group;
-    for (let start = 0; start < depth; start += SWEEP_DEPTH) {
-      const band = Math.min(SWEEP_DEPTH, depth - start);
-      for (let top = 0; top < rows; top += TILE_ROWS) {
-        const sweep = this.#kernels[SWEEP[Math.min(TILE_ROWS, rows - top)]];
-        const a = this.#left + top * THIN_PITCH + start * wideBytes;
-        sweep(a, b + start * bRow, bRow, band, groups, this.#sums + top * pitch, pitch, start === 0 ? keep : -1);
-      }
-    }
+    this.#calls.sweep(this.#left, b, bRow, rows, groups, depth, this.#sums, pitch, keep);
     if (whole === columns) return;
     // A last, partial group would be read past the operand's end, so it is packed, and done a row at a time.
-    this.#widen(b + whole * bytes, bRow, bytes, depth, columns - whole, this.#right, GROUP_BYTES, 0);
+    this.#calls.widen(b + whole * bytes, bRow, bytes, depth, columns - whole, this.#right, GROUP_BYTES, 0);
     for (let row = 0; row < rows; row++) {
       const sums = this.#sums + row * pitch + whole * wideBytes;
       this.#kernels[PACKED[1]](this.#left + row * THIN_PITCH, this.#right, depth, 1, sums, pitch, keep);

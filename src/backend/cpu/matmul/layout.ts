@@ -1,5 +1,10 @@
 // The sizes that a matmul's kernels and their callers agree on, and the layout of a thread's scratch memory.
 
+import { DTYPES, type DType } from '../../../base/dtype.js';
+
+/** The size of an element once it is widened to the type that sums it. */
+export const wideBytesOf = (dtype: DType): number => Math.max(4, DTYPES[dtype].bytes);
+
 /** A group is as many elements as fill two vectors once widened. Elements are read, packed and written in groups. */
 export const GROUP_BYTES = 32;
 

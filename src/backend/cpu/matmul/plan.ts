@@ -4,7 +4,7 @@ import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Matmul, MatrixStrides } from '../../../command/library-calls.js';
 import { HALF_FORMATS } from '../wasm/floats.js';
 import { cutResult } from './cut.js';
-import { BLOCK, GROUP_BYTES, THIN } from './layout.js';
+import { BLOCK, GROUP_BYTES, THIN, wideBytesOf } from './layout.js';
 
 /** The method fixes the order of every sum, so it depends on the call alone and never on the number of threads. */
 export enum Method {
@@ -54,7 +54,7 @@ export function planMatmul(
 ): { plan: Plan; chunks: number; costUs: number } {
   const { batch, k } = call;
   const { bytes } = DTYPES[call.dtype];
-  const wideBytes = Math.max(bytes, 4);
+  const wideBytes = wideBytesOf(call.dtype);
   const group = GROUP_BYTES / wideBytes;
   const result = { batch: call.m * call.n, row: call.n, column: 1 };
   // A result with few columns is computed as its transpose, which has few rows.

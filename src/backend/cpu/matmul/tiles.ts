@@ -2,10 +2,10 @@
 
 import { DTYPES, type DType } from '../../../base/dtype.js';
 import type { Code, Procedure } from '../wasm/encoding.js';
-import { type Arithmetic, elementsOf, ZERO } from '../wasm/floats.js';
+import { type Arithmetic, elementsOf, foldLanes, ZERO } from '../wasm/floats.js';
 import { i32, i32x4, v128 } from '../wasm/instructions.js';
 import { advance, type Declare, type Local, procedure, repeat, set, times, walk } from '../wasm/procedure.js';
-import { BLOCK_PITCH, DOT_COLUMNS, GROUP_BYTES, THIN_PITCH, TILE_ROWS } from './layout.js';
+import { BLOCK_PITCH, DOT_COLUMNS, GROUP_BYTES, TILE_ROWS, wideBytesOf } from './layout.js';
 
 // In all of them, `a` is the widened left operand, and the tile is added to the sums in scratch memory. `keep` masks
 // the existing sums: it is zero for the first step along k, and all ones after that.
@@ -41,12 +41,15 @@ interface Right {
   readonly rowStep: Local | number;
 }
 
-/** Sums one tile from outer products, and writes it out. `pitch` is between the left operand's rows. */
+/**
+ * Sums one tile from outer products, and writes it out. `pitch` is between the left operand's rows, and `step` between
+ * its columns.
+ */
 function outerTile(
   wide: Arithmetic,
   local: Declare,
   p: Record<'a' | 'depth' | 'sums' | 'pitch' | 'keep', Local>,
-  { rows, pitch }: { rows: number; pitch: number },
+  { rows, pitch, step = wide.bytes }: { rows: number; pitch: number; step?: number },
   right: Right,
 ): Code {
   const [a, b] = times(2, () => local('i32'));
@@ -56,7 +59,7 @@ function outerTile(
     clear(tile),
     set(a, p.a),
     set(b, right.start),
-    walk(local, a, wide.bytes, p.depth, [
+    walk(local, a, step, p.depth, [
       right.load(group, b),
       addOuter(wide, tile, a, pitch, group, splat),
       advance(b, right.rowStep),
@@ -65,39 +68,53 @@ function outerTile(
   ];
 }
 
+const loadWide: Right['load'] = (group, at) => group.map((vector, half) => set(vector, v128.load(at, 16 * half)));
+
 /** Computes `count` tiles, one below another, against one packed panel. */
 function packed(dtype: DType, rows: number): Procedure {
   return procedure(`packed${rows}`, ['a', 'panel', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide } = elementsOf(dtype, local);
-    const load: Right['load'] = (group, at) => group.map((vector, half) => set(vector, v128.load(at, 16 * half)));
     return repeat(local, p.count, [
-      outerTile(wide, local, p, { rows, pitch: BLOCK_PITCH }, { start: p.panel, load, rowStep: GROUP_BYTES }),
+      outerTile(wide, local, p, { rows, pitch: BLOCK_PITCH }, { start: p.panel, load: loadWide, rowStep: GROUP_BYTES }),
       advance(p.a, rows * BLOCK_PITCH),
       advance(p.sums, i32.mul(p.pitch, rows)),
     ]);
   });
 }
 
+/** Computes `down` × `groups` tiles from a widened right operand that is stored by rows. */
+function grid(name: string, dtype: DType, left: { rows: number; pitch: number; step?: number }): Procedure {
+  return procedure(name, ['a', 'b', 'rowStep', 'depth', 'down', 'groups', 'sums', 'pitch', 'keep'], (p, local) => {
+    const { wide } = elementsOf(dtype, local);
+    const [a, sums] = times(2, () => local('i32'));
+    return repeat(local, p.groups, [
+      set(a, p.a),
+      set(sums, p.sums),
+      repeat(local, p.down, [
+        outerTile(wide, local, { ...p, a, sums }, left, { start: p.b, load: loadWide, rowStep: p.rowStep }),
+        advance(a, left.rows * left.pitch),
+        advance(sums, i32.mul(p.pitch, left.rows)),
+      ]),
+      advance(p.b, GROUP_BYTES),
+      advance(p.sums, GROUP_BYTES),
+    ]);
+  });
+}
+
 /** Computes `count` tiles side by side, reading a few contiguous rows of the right operand in place. */
-function sweep(dtype: DType, rows: number): Procedure {
+function sweep(dtype: DType, rows: number, pitch: number): Procedure {
   return procedure(`sweep${rows}`, ['a', 'b', 'rowStep', 'depth', 'count', 'sums', 'pitch', 'keep'], (p, local) => {
     const { wide, loadGroup } = elementsOf(dtype, local);
     return repeat(local, p.count, [
-      outerTile(wide, local, p, { rows, pitch: THIN_PITCH }, { start: p.b, load: loadGroup, rowStep: p.rowStep }),
+      outerTile(wide, local, p, { rows, pitch }, { start: p.b, load: loadGroup, rowStep: p.rowStep }),
       advance(p.b, 2 * wide.lanes * DTYPES[dtype].bytes),
       advance(p.sums, GROUP_BYTES),
     ]);
   });
 }
 
-/** Leaves the total of a vector's lanes in its first. */
-function addLanes(wide: Arithmetic, sum: Local): Code {
-  const fold = (lanes: readonly number[]): Code => set(sum, wide.add(sum, v128.shuffle(sum, sum, lanes)));
-  return [fold([2, 3, 0, 1]), wide.lanes === 4 ? fold([1, 0, 3, 2]) : []];
-}
-
 /** Computes `count` tiles of dot products side by side, reading contiguous columns of the right operand in place. */
-function dots(dtype: DType, rows: number, columns: number): Procedure {
+function dots(dtype: DType, rows: number, columns: number, leftPitch: number): Procedure {
   const params = ['a', 'b', 'columnStep', 'depth', 'count', 'sums', 'pitch', 'keep'] as const;
   return procedure(`dots${rows}x${columns}`, params, (p, local) => {
     const { wide, loadGroup, loadOne } = elementsOf(dtype, local);
@@ -113,11 +130,11 @@ function dots(dtype: DType, rows: number, columns: number): Procedure {
     const columnAt = (column: number): Code => i32.add(b, i32.mul(p.columnStep, column));
     const multiply = (load: Arithmetic['loadOne'], half: number): Code =>
       tile.map((sums, row) => [
-        set(left, load(a, row * THIN_PITCH + 16 * half)),
+        set(left, load(a, row * leftPitch + 16 * half)),
         sums.map((sum, column) => set(sum, wide.multiplyAdd(left, right[column][half], sum))),
       ]);
     const addTotal = (sum: Local, at: Code, offset: number): Code => [
-      addLanes(wide, sum),
+      foldLanes(wide, wide.add, sum),
       wide.storeOne(at, wide.add(sum, v128.and(wide.loadOne(at, offset), i32x4.splat(p.keep))), offset),
     ];
     return repeat(local, p.count, [
@@ -149,10 +166,18 @@ export function packedTiles(dtype: DType): Procedure[] {
   return times(TILE_ROWS, (less) => packed(dtype, less + 1));
 }
 
-export function tiles(dtype: DType): Procedure[] {
+/** These read the right operand in place. `pitch` is between the left operand's rows. */
+export function thinTiles(dtype: DType, pitch: number): Procedure[] {
   return [
-    packedTiles(dtype),
-    times(TILE_ROWS, (less) => sweep(dtype, less + 1)),
-    ...DOT_COLUMNS.map((columns, less) => [dots(dtype, less + 1, columns), dots(dtype, less + 1, 1)]),
+    times(TILE_ROWS, (less) => sweep(dtype, less + 1, pitch)),
+    ...DOT_COLUMNS.map((columns, less) => [columns, 1].map((count) => dots(dtype, less + 1, count, pitch))),
   ].flat();
+}
+
+/** These multiply two widened matrices. `gridTransposed` takes the columns of the left one for its rows. */
+export function gridTiles(dtype: DType, pitch: number): Procedure[] {
+  return [
+    ...times(TILE_ROWS, (less) => grid(`grid${less + 1}`, dtype, { rows: less + 1, pitch })),
+    grid('gridTransposed', dtype, { rows: TILE_ROWS, pitch: wideBytesOf(dtype), step: pitch }),
+  ];
 }

@@ -22,6 +22,14 @@ export function sharedMemory(pages: number, mostPages: number): WasmMemory {
   return new WebAssembly.Memory({ initial: pages, maximum: mostPages, shared: true });
 }
 
+/** The memory's buffer. Another thread may have grown it past `end`, and this one have yet to hear of that. */
+export function bufferUpTo(heap: WasmMemory, end: number): SharedArrayBuffer {
+  const { buffer } = heap;
+  if (end <= buffer.byteLength) return buffer;
+  heap.grow(0);
+  return heap.buffer;
+}
+
 export function validates(bytes: Uint8Array): boolean {
   return WebAssembly.validate(bytes);
 }

@@ -8,11 +8,12 @@ import { type Declare, type Local, procedure, set } from './procedure.js';
 
 export const ZERO = v128.repeat(0);
 
+type Operations = Pick<typeof f64x2, 'add' | 'sub' | 'mul' | 'div' | 'abs' | 'eq' | 'lt' | 'pmin' | 'pmax' | 'madd'>;
+
 /** Vectors of f32 or f64. */
-export interface Arithmetic {
+export interface Arithmetic extends Omit<Operations, 'madd'> {
   readonly bytes: number;
   readonly lanes: number;
-  add(a: Code, b: Code): Code;
   /** a × b + c, fused where the engine can. */
   multiplyAdd(a: Code, b: Code, c: Code): Code;
   loadSplat(address: Code, offset?: number): Code;
@@ -35,12 +36,8 @@ const FUSES = validates(
   encodeModule([procedure('probe', [], (_, local) => set(local('v128'), f32x4.madd(ZERO, ZERO, ZERO)))]),
 );
 
-function operations({
-  add,
-  mul,
-  madd,
-}: Pick<typeof f64x2, 'add' | 'mul' | 'madd'>): Pick<Arithmetic, 'add' | 'multiplyAdd'> {
-  return { add, multiplyAdd: FUSES ? madd : (a, b, c) => add(c, mul(a, b)) };
+function operations(all: Operations): Operations & Pick<Arithmetic, 'multiplyAdd'> {
+  return { ...all, multiplyAdd: FUSES ? all.madd : (a, b, c) => all.add(c, all.mul(a, b)) };
 }
 
 const SINGLE: Arithmetic = {
@@ -159,4 +156,10 @@ export function transpose(rows: readonly Code[]): Code[] {
     [0, 4, 1, 5],
     [2, 6, 3, 7],
   ].flatMap((lanes) => halves(v128.shuffle(rows[0], rows[1], lanes), v128.shuffle(rows[2], rows[3], lanes)));
+}
+
+/** Combines a vector's lanes, and leaves the result in all of them. */
+export function foldLanes(wide: Arithmetic, combine: Arithmetic['add'], vector: Local): Code {
+  const fold = (lanes: readonly number[]): Code => set(vector, combine(vector, v128.shuffle(vector, vector, lanes)));
+  return [fold([2, 3, 0, 1]), wide.lanes === 4 ? fold([1, 0, 3, 2]) : []];
 }

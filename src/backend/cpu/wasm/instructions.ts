@@ -141,6 +141,8 @@ export const f32x4 = {
   fromI32U: op(simd(0xfb)),
   /** The second operand if it is less, else the first, NaN or not. */
   pmin: op(simd(0xea)),
+  /** The second operand if it is greater, else the first. */
+  pmax: op(simd(0xeb)),
   /** Relaxed SIMD, which not every engine has. */
   madd: op(simd(0x105)),
 } as const;
@@ -155,5 +157,19 @@ export const f64x2 = {
   sub: op(simd(0xf1)),
   div: op(simd(0xf3)),
   fromLowI32S: op(simd(0xfe)),
+  eq: op(simd(0x47)),
+  lt: op(simd(0x49)),
+  abs: op(simd(0xec)),
+  pmin: op(simd(0xf6)),
+  pmax: op(simd(0xf7)),
   madd: op(simd(0x107)),
+} as const;
+
+export const i64x2 = { shl: op(simd(0xcb)) } as const;
+
+export const memory = {
+  /** Takes the target, the source and the number of bytes. */
+  copy: op([0xfc, 0x0a, 0, 0]),
+  /** Takes the target, the byte and the number of bytes. */
+  fill: op([0xfc, 0x0b, 0]),
 } as const;
