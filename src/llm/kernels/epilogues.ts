@@ -30,6 +30,13 @@ export type EpilogueForm =
   | { readonly kind: 'activation'; readonly activation: ModelConfig['activation'] }
   | { readonly kind: 'logits' };
 
+export interface ProjectionForm {
+  readonly dtype: WeightDType;
+  readonly epilogue: EpilogueForm;
+  readonly OUTPUTS: number;
+  readonly BIASED: boolean;
+}
+
 const NOTHING: Epilogue['gather'] = () => {};
 
 /** Applies the rotary embedding to queries and keys, and writes keys and values to the KV cache. */

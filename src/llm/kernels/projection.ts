@@ -4,20 +4,22 @@
 import { memoise } from '../../base/containers/memoise.js';
 import { type Kernel, kernel, type Stream, type Tensor, type Thread } from '../../index.js';
 import type { Projection, WeightDType } from '../weights/weights.js';
-import { type Arrays, type Epilogue, type EpilogueForm, epilogueOf, type Fixed, type Numbers } from './epilogues.js';
+import { cpuEpilogue } from './cpu-epilogues.js';
+import {
+  type Arrays,
+  type Epilogue,
+  type EpilogueForm,
+  epilogueOf,
+  type Fixed,
+  type Numbers,
+  type ProjectionForm,
+} from './epilogues.js';
 
 /** Each block of the fused kernel computes this many outputs for each token. */
 export const TILE = 16;
 const MOST_FUSED_TOKENS = 16;
 const SHORT_ROWS = 4096;
 const LIGHT_TOKENS = 4;
-
-interface Form {
-  readonly dtype: WeightDType;
-  readonly epilogue: EpilogueForm;
-  readonly OUTPUTS: number;
-  readonly BIASED: boolean;
-}
 
 interface Plan {
   readonly TOKENS: number;
@@ -131,7 +133,7 @@ function afterMatmul(a: Arrays, t: Thread, c: Fixed & Steps): void {
 }
 
 function define(
-  form: Form,
+  form: ProjectionForm,
   body: typeof fused,
   schema: Kernel['schema'],
   constants: object,
@@ -153,7 +155,7 @@ function define(
   });
 }
 
-const fusedKernel = memoise((form: Form, plan: Plan, block: number) => {
+const fusedKernel = memoise((form: ProjectionForm, plan: Plan, block: number) => {
   const array = `${form.dtype}[]` as const;
   const schema = { weight: array, x: array, ...(plan.SQUARES > 0 && ({ squares: 'f32[]', epsilon: 'f32' } as const)) };
   return define(
@@ -165,7 +167,7 @@ const fusedKernel = memoise((form: Form, plan: Plan, block: number) => {
   );
 });
 
-const epilogueKernel = memoise((form: Form, PADDED: number) =>
+const epilogueKernel = memoise((form: ProjectionForm, PADDED: number) =>
   define(form, afterMatmul, { result: `${form.dtype}[]` }, { PADDED }),
 );
 
@@ -221,7 +223,10 @@ export function project(
     } as never);
   } else {
     const result = input.x.matmul(weight.transpose());
-    stream.launch(epilogueKernel(form, rows), { threads: result.size / 2 }, { result, ...own } as never);
+    const { code, width } = stream.device.info.parallel
+      ? { code: epilogueKernel(form, rows), width: rows / 2 }
+      : cpuEpilogue(form, rows);
+    stream.launch(code, { threads: tokens * width }, { result, ...own } as never);
     result.free();
   }
 }

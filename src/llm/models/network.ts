@@ -5,6 +5,7 @@ import { sizeOf } from '../../base/shape.js';
 import { type DType, type Stream, scope, type Tensor } from '../../index.js';
 import { attention, rotaryFrequencies } from '../../nn/index.js';
 import type { CacheRows } from '../engine/cache.js';
+import { rotationsOf } from '../kernels/cpu-epilogues.js';
 import { canFuse, type Input, project, TILE } from '../kernels/projection.js';
 import { claim, embed, keepLast, normalise } from '../kernels/tokens.js';
 import { freeWeights, type Norm, type Projection, type Weights } from '../weights/weights.js';
@@ -25,6 +26,8 @@ interface Chunk {
   /** The cache position at which each row starts, and the cache position of each token. */
   readonly starts: Tensor;
   readonly slots: Tensor;
+  /** The tokens' rotary embeddings, on the CPU device. A GPU works them out in each layer. */
+  readonly rotations: Tensor | undefined;
   /** f32 [tokens, hidden]: the hidden states, to which each layer adds. */
   readonly residual: Tensor;
 }
@@ -74,7 +77,7 @@ export class Network {
       const { residual, width } = chunk;
       const args = { residual, counts, skipped, width, hidden: this.config.hidden, last };
       cache.stream.launch(keepLast(), { threads: last.size }, args);
-      freeAll(residual, chunk.starts, chunk.slots);
+      freeAll(residual, chunk.starts, chunk.slots, chunk.rotations);
       yield 'chunk';
     }
   }
@@ -89,7 +92,7 @@ export class Network {
     const chunk = this.#enter(tokens, counts, cache, 0, 1);
     const input = (yield* this.#layers(chunk, true)) as Input;
     const logits = scope(() => this.#head(cache.stream, input));
-    freeAll(chunk.residual, chunk.starts, chunk.slots, input.x, input.squares);
+    freeAll(chunk.residual, chunk.starts, chunk.slots, chunk.rotations, input.x, input.squares);
     return logits;
   }
 
@@ -116,7 +119,8 @@ export class Network {
     const tables = { vocabulary, table: embedding, positions: positions ?? embedding };
     const args = { ...place, ...tables, tokens, stride, residual };
     stream.launch(embed(dtype, hidden, positions !== undefined), { threads: residual.size }, args);
-    return { cache, width, starts, slots, residual };
+    const rotations = stream.device.info.parallel ? undefined : rotationsOf(stream, slots, this.#frequencies);
+    return { cache, width, starts, slots, rotations, residual };
   }
 
   /** Runs all the layers. With `forHead`, it also applies the final norm and returns the input of the output head. */
@@ -136,13 +140,14 @@ export class Network {
     return input;
   }
 
-  #attend({ cache, width, starts, slots }: Chunk, layer: number, input: Input): Tensor {
+  #attend({ cache, width, starts, slots, rotations }: Chunk, layer: number, input: Input): Tensor {
     const { heads, kvHeads, headSize, rotary } = this.config;
     const { stream, lengths, length: capacity } = cache;
     const [keys, values] = [cache.keys[layer], cache.values[layer]];
     const queries = empty(stream, this.weights.dtype, starts.size, width, heads * headSize);
     const epilogue = { kind: 'attention', heads, kvHeads, headSize, rotates: rotary !== undefined } as const;
-    const args = { slots, frequencies: this.#frequencies, width, capacity, queries, keys, values };
+    const angles = rotations ? { rotations } : { frequencies: this.#frequencies };
+    const args = { slots, ...angles, width, capacity, queries, keys, values };
     project(stream, this.weights.layers[layer].qkv, input, epilogue, args);
     // A single token is the last of its row and attends to the whole row, so it needs no causal mask.
     const mixed = attention(queries, keys, values, {
@@ -182,9 +187,18 @@ export class Network {
   #normalise(stream: Stream, residual: Tensor, { scale, shift }: Norm): Input {
     const { hidden, epsilon, norm } = this.config;
     const { dtype } = this.weights;
+    if (!stream.device.info.parallel) {
+      // The ops need no barrier, so they run as SIMD.
+      const x = scope(() => {
+        const normal =
+          norm === 'layer' ? residual.layerNorm({ scale, shift, epsilon }) : residual.rmsNorm({ scale, epsilon });
+        return dtype === 'f32' ? normal : normal.cast(dtype);
+      });
+      return { x };
+    }
     const [tokens] = residual.shape;
     const out = empty(stream, dtype, tokens, hidden);
-    const block = hidden > 16_384 ? 1024 : stream.device.info.parallel ? 256 : 32;
+    const block = hidden > 16_384 ? 1024 : 256;
     const args = { residual, scale, shift: shift ?? scale, epsilon, out };
     stream.launch(normalise(dtype, hidden, norm === 'layer', block), { blocks: tokens, block }, args);
     return { x: out };
