@@ -113,7 +113,10 @@ function sweep(dtype: DType, rows: number, pitch: number): Procedure {
   });
 }
 
-/** Computes `count` tiles of dot products side by side, reading contiguous columns of the right operand in place. */
+/**
+ * Computes `count` tiles of dot products, reading contiguous columns of the right operand in place. A tile's columns are
+ * `count` apart, so that each of its reads goes on where the last tile's ended, in a long run that is prefetched well.
+ */
 function dots(dtype: DType, rows: number, columns: number, leftPitch: number): Procedure {
   const params = ['a', 'b', 'columnStep', 'depth', 'count', 'sums', 'pitch', 'keep'] as const;
   return procedure(`dots${rows}x${columns}`, params, (p, local) => {
@@ -127,15 +130,15 @@ function dots(dtype: DType, rows: number, columns: number, leftPitch: number): P
     // steps.
     const vectors = rows === 1 || DTYPES[dtype].bytes === 2 ? 2 : 1;
     const size = vectors * wide.lanes;
-    const columnAt = (column: number): Code => i32.add(b, i32.mul(p.columnStep, column));
+    const columnAt = (column: number): Code => i32.add(b, i32.mul(i32.mul(p.columnStep, p.count), column));
     const multiply = (load: Arithmetic['loadOne'], half: number): Code =>
       tile.map((sums, row) => [
         set(left, load(a, row * leftPitch + 16 * half)),
         sums.map((sum, column) => set(sum, wide.multiplyAdd(left, right[column][half], sum))),
       ]);
-    const addTotal = (sum: Local, at: Code, offset: number): Code => [
+    const addTotal = (sum: Local, at: Code): Code => [
       foldLanes(wide, wide.add, sum),
-      wide.storeOne(at, wide.add(sum, v128.and(wide.loadOne(at, offset), i32x4.splat(p.keep))), offset),
+      wide.storeOne(at, wide.add(sum, v128.and(wide.loadOne(at), i32x4.splat(p.keep)))),
     ];
     return repeat(local, p.count, [
       clear(tile),
@@ -154,10 +157,12 @@ function dots(dtype: DType, rows: number, columns: number, leftPitch: number): P
         advance(b, DTYPES[dtype].bytes),
       ]),
       tile.map((sums, row) =>
-        sums.map((sum, column) => addTotal(sum, i32.add(p.sums, i32.mul(p.pitch, row)), column * wide.bytes)),
+        sums.map((sum, column) =>
+          addTotal(sum, i32.add(i32.add(p.sums, i32.mul(p.pitch, row)), i32.mul(p.count, column * wide.bytes))),
+        ),
       ),
-      advance(p.b, i32.mul(p.columnStep, columns)),
-      advance(p.sums, columns * wide.bytes),
+      advance(p.b, p.columnStep),
+      advance(p.sums, wide.bytes),
     ]);
   });
 }
