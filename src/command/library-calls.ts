@@ -113,7 +113,7 @@ export interface ExtendedAttention {
   readonly ragged: boolean;
   /** If not 0, the first axis of k and v counts pages of this many keys. */
   readonly page: number;
-  /** The last array that is read is [rows, heads, queries, visibleKeys] of zeros, which the scores' gradient replaces. */
+  /** The gradient's pass also writes that of the scores, as wide floats of [rows, heads, queries, visibleKeys]. */
   readonly keepsScores: boolean;
 }
 

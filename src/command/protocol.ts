@@ -31,6 +31,8 @@ export interface DeviceInfo {
   readonly target?: string;
   /** @internal Whether tile operations run as plain loops on this GPU, and so bring no speed-up. */
   readonly emulatesTiles?: boolean;
+  /** @internal The types in which the device takes every extended call of attention, so that none needs a fallback. */
+  readonly attentionTypes?: readonly string[];
   /** @internal Identifies the card on this machine, whatever index a process knows it by. */
   readonly pciAddress?: string;
   /** @internal On a CPU device that was chosen because a card could not be used: the cause, and the remedy. */

@@ -54,7 +54,7 @@ export function callOrLaunch(
   });
   // A call's definition is fixed, so it cannot take a graph's number parameters, and libraries want aligned arrays.
   const misaligned = [...reads, ...writes].some(({ offset, dtype }) => (offset * DTYPES[dtype].bytes) % 16 !== 0);
-  if (misaligned || described.some(({ scalars }) => scalars.length > 0)) {
+  if ((misaligned && given.length > 0) || described.some(({ scalars }) => scalars.length > 0)) {
     for (const { kernel, accesses, values, scalars } of described)
       context.submit(stream, Kind.Launch, kernel, accesses, values, scalars);
     return;

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { concat, valueAndGrad } from 'freshet';
 import { attention } from 'freshet/nn';
-import { takesSample, tunedDevices } from '../support/devices.js';
+import { deviceWith, takesSample, tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 import { exactValues, operandsOf, randomProblem, referenceAttention } from './attention-reference.js';
 
@@ -38,8 +38,8 @@ const FORMS = [
   ['f16', { queries: 1, keys: 45, size: 8, ragged: true, page: 5 }],
 ];
 
-for (const [name, gpu] of await tunedDevices()) {
-  const forms = [...FORMS.entries()].filter(([seed]) => !takesSample(gpu) || seed % 4 === 0);
+/** `forms` are entries of `FORMS`, each with its seed. */
+function checkForms(name, gpu, forms) {
   // Side by side, a GPU's kernels compile together.
   describe(`each form on ${name}`, { concurrency: gpu.kind !== 'cpu' }, () => {
     for (const [seed, [dtype, form]] of forms) {
@@ -89,6 +89,19 @@ for (const [name, gpu] of await tunedDevices()) {
       });
     }
   });
+}
+
+const sampled = (isSample, every) => [...FORMS.entries()].filter(([seed]) => !isSample || seed % every === 0);
+const devices = await tunedDevices();
+
+// The kernels with a thread for each query serve a GPU where no other can. The CPU device has them without its SIMD code.
+if (devices[0][1].kind === 'cpu') {
+  const bare = await deviceWith({ FRESHET_BLAS: '0', FRESHET_GPU_KERNELS: '0' });
+  checkForms('cpu, with plain kernels', bare, sampled(!process.env.FRESHET_CHECK && !process.env.FRESHET_TEST_FULL, 7));
+}
+
+for (const [name, gpu] of devices) {
+  checkForms(name, gpu, sampled(takesSample(gpu), 4));
 
   test(`masked keys count for nothing, even whole tiles of them, on ${name}`, async () => {
     for (const dtype of ['f32', 'bf16']) {

@@ -10,6 +10,13 @@ export async function device(options) {
   return gpu;
 }
 
+/** The same, opened with these variables set. */
+export async function deviceWith(variables) {
+  const gpu = await openWith(variables);
+  after(() => gpu.close());
+  return gpu;
+}
+
 /** The device, and beside the CPU device another that runs the kernels which a small GPU would get. */
 export async function tunedDevices() {
   const gpu = await device();

@@ -36,6 +36,7 @@ import { threadCount } from './pool/size.js';
 import { ROUTINES, WORKER_ENTRY } from './routines.js';
 import { CpuStopwatch } from './stopwatch.js';
 import { CpuStream, type Task } from './stream.js';
+import { VECTOR_TYPES } from './wasm/floats.js';
 
 const LONGEST_ROUND_MS = 1;
 
@@ -55,7 +56,7 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly #busy = new Set<CpuStream>();
 
   constructor(settings: Settings, sink: FaultSink) {
-    this.info = cpuInfo(settings.index);
+    this.info = { ...cpuInfo(settings.index), attentionTypes: settings.blas ? VECTOR_TYPES : [] };
     this.stopwatch = settings.profile && new CpuStopwatch(settings.profile.detail);
     this.#sink = sink;
     this.#adversary = settings.adversary === undefined ? undefined : new Adversary(settings.adversary);

@@ -25,7 +25,7 @@ import type { Heap } from './heap.js';
 import { CheckedLaunches } from './launch/checked.js';
 import type { Launches } from './launch/launches.js';
 import type { Span } from './launch/script.js';
-import { type CpuLibrary, countArrays } from './library.js';
+import { type CpuLibrary, countOperands } from './library.js';
 import { overlapped, until } from './overlap.js';
 import { readsWhole, Unwritten } from './unwritten.js';
 
@@ -122,12 +122,12 @@ export class Executor {
           // Inside a graph, the graph polls the collective between its other nodes.
           yield* node === undefined ? until(() => steps.next().done === true) : steps;
         } else {
-          const [operands, results] = countArrays(call);
+          const operands = countOperands(call);
           for (let operand = 0; this.#checking && operand < operands; operand++) {
             if (readsWhole(call, operand, spans[operand].bytes))
               sink.hazards(number, node, this.#unwrittenIn(spans[operand], operand));
           }
-          for (let i = operands; i < operands + results; i++) this.#unwritten.remove(spans[i]);
+          for (let i = operands; i < spans.length; i++) this.#unwritten.remove(spans[i]);
           yield* this.#library.run(call, spans);
         }
         break;

@@ -4,7 +4,7 @@
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import type { Attention, Convolution, LibraryCall, Matmul } from '../../command/library-calls.js';
-import { arraysOf, planAttention } from './attention/plan.js';
+import { addressesOf, scheduleOf } from './attention/plan.js';
 import { rowKernels } from './attention/rows.js';
 import { gathers } from './convolution/gathers.js';
 import { phasesOf } from './convolution/implicit-matmul.js';
@@ -18,15 +18,13 @@ import { PLAN_FIELDS, planMatmul } from './matmul/plan.js';
 import { gridTiles, packedTiles, thinTiles } from './matmul/tiles.js';
 import type { Pool, Program } from './pool/pool.js';
 import { encodeModule } from './wasm/encoding.js';
-import { hasVectorCode } from './wasm/floats.js';
+import { VECTOR_TYPES } from './wasm/floats.js';
 
 type Call = Matmul | Convolution | Attention;
 
-/** A command's accesses are the call's operands, its results, and then any that only its fallback would use. */
-export function countArrays(call: Call): [operands: number, results: number] {
-  if (call.type !== 'attention') return [2, 1];
-  const { operands, results } = arraysOf(call);
-  return [operands.length, results.length];
+/** A command's accesses are the call's operands, and then its results. */
+export function countOperands(call: Call): number {
+  return call.type === 'attention' ? scheduleOf(call).operands : 2;
 }
 
 export class CpuLibrary {
@@ -42,9 +40,9 @@ export class CpuLibrary {
   });
 
   static takes(call: LibraryCall): boolean {
-    if (call.type === 'matmul') return hasVectorCode(call.dtype) && !call.epilogue;
-    if (call.type === 'attention') return hasVectorCode(call.dtype) && call.extended !== undefined;
-    return call.type === 'convolution' && hasVectorCode(call.dtype);
+    if (call.type === 'matmul' && call.epilogue) return false;
+    if (call.type === 'attention' && !call.extended) return false;
+    return ['matmul', 'convolution', 'attention'].includes(call.type) && VECTOR_TYPES.includes(call.dtype);
   }
 
   constructor(heap: Heap, pool: Pool) {
@@ -54,19 +52,20 @@ export class CpuLibrary {
 
   /** `spans` are the command's accesses. It pauses now and then, so that other streams get their turn. */
   run(call: Call, spans: readonly Memory[]): Generator<void> {
-    const [operands, results] = countArrays(call);
     const what = call.type === 'attention' ? call.type : `a ${call.type}`;
-    return runInHeap(this.#heap, what, spans.slice(0, operands + results), operands, (addresses) => {
+    return runInHeap(this.#heap, what, spans, countOperands(call), (addresses) => {
       if (call.type === 'attention') return this.#attend(call, addresses);
       return call.type === 'matmul' ? this.#multiply(call, addresses) : this.#convolve(call, addresses, spans);
     });
   }
 
   #attend(call: Attention, addresses: readonly number[]): Generator<void> {
-    const { pitch, workspaceBytes, jobs } = planAttention(call, addresses);
-    const [pool, program] = [this.#pool, this.#attentionProgram(call.dtype, pitch)];
-    return withWorkspace(this.#heap, 'attention', workspaceBytes, function* (workspace) {
-      for (const job of jobs(workspace)) yield* pool.run({ program, ...job });
+    const schedule = scheduleOf(call);
+    const [pool, program] = [this.#pool, this.#attentionProgram(call.dtype, schedule.pitch)];
+    return withWorkspace(this.#heap, 'attention', schedule.workspaceBytes, function* (workspace) {
+      const places = addressesOf(schedule, addresses, workspace);
+      for (const { args, chunks, costUs } of schedule.jobs)
+        yield* pool.run({ program, args: args.concat(places), chunks, costUs });
     });
   }
 

@@ -148,7 +148,8 @@ function gradientsOf(problem: Problem, grad: Tensor, results: Results | undefine
   if (form.PAGE > 0) throw new Error('attention has no gradient when its keys and values are in pages.');
   const { rows, heads, queries, maskKeys } = sizes;
   const scores = [rows, heads, queries, maskKeys];
-  const dScores = forMask ? stream.zeros(wideOf(form), sizeOf(scores)).asTensor(scores) : undefined;
+  const make = suitsCpu(problem) ? 'empty' : 'zeros';
+  const dScores = forMask ? stream[make](wideOf(form), sizeOf(scores)).asTensor(scores) : undefined;
   if (suitsMatmuls(problem, true)) return [...composedGradients(problem, grad, dScores), ...(dScores ? [dScores] : [])];
   const [dq, dk, dv] = [inputs.q, inputs.k, inputs.v].map((x) => emptyLike(problem, x));
   const [dqRow, dqHead, dqStep] = stridesOf(dq.layout, form.SIZE);

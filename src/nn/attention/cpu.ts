@@ -1,12 +1,10 @@
-// Gives a pass of attention, with all its options, to the CPU device's SIMD code. The plain kernels are its fallback.
+// Gives a pass of attention, with all its options, to the CPU device's SIMD code.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { DTYPES } from '../../base/dtype.js';
 import { kernel, type Tensor, type Thread } from '../../index.js';
+import { flat } from '../operands.js';
 import { stridesOf } from './describe.js';
 import { type AttentionCall, callOf } from './library.js';
-import { plainAttention } from './plain.js';
-import { plainGradients } from './plain-gradient.js';
 import {
   type Arguments,
   type Backward,
@@ -39,55 +37,44 @@ function tabulate(a: Arguments<'table'>, t: Thread, c: Shared): void {
 }
 
 const SCALARS = ['rows', 'queries', 'keys', 'keyRows', 'offset', 'before', 'after', 'maskKeys'] as const;
+const ARRAYS = ['lengths', 'offsets', 'pages'] as const;
 
-const kernelFor = memoise((form: Form) => {
-  const arrays = (['lengths', 'offsets', 'pages'] as const).filter((name) => form[name]);
-  const schema = [...arrays.map((name) => [name, `${form[name]}[]`]), ...SCALARS.map((name) => [name, 'i32'])];
-  return kernel({ ...Object.fromEntries(schema), table: 'i32[]' }, tabulate as never, {
-    name: 'attentionRows',
-    helpers: HELPERS,
-    constants: constantsOf(form),
-  });
+const kernelFor = memoise((form: Pick<Form, (typeof ARRAYS)[number] | 'PAGE' | 'LIMITS_BEFORE' | 'LIMITS_AFTER'>) => {
+  const arrays = ARRAYS.flatMap((name) => (form[name] ? [[name, `${form[name]}[]`]] : []));
+  const schema = Object.fromEntries([...arrays, ...SCALARS.map((name) => [name, 'i32']), ['table', 'i32[]']]);
+  const constants = constantsOf({ ...form, TYPE: 'f32', FOLDED: false } as Form);
+  return kernel(schema, tabulate as never, { name: 'attentionRows', helpers: HELPERS, constants });
 });
 
 function tableOf({ stream, form, sizes, inputs }: Problem): Tensor | undefined {
-  if (!form.lengths && !form.offsets) return undefined;
+  const { lengths, offsets, pages, PAGE, LIMITS_BEFORE, LIMITS_AFTER } = form;
+  if (!lengths && !offsets) return undefined;
   const table = stream.empty('i32', sizes.rows * (2 + (inputs.pages?.shape[1] ?? 0))).asTensor();
-  const code = kernelFor(form);
-  const known: Record<string, unknown> = { table, ...inputs };
-  for (const name of SCALARS) known[name] = sizes[name];
-  const args = Object.fromEntries(Object.keys(code.schema).map((name) => [name, known[name]]));
+  const args: Record<string, unknown> = { table };
+  for (const name of SCALARS) args[name] = sizes[name];
+  for (const name of ARRAYS) if (form[name]) args[name] = inputs[name];
+  const code = kernelFor({ lengths, offsets, pages, PAGE, LIMITS_BEFORE, LIMITS_AFTER });
   stream.launch(code, { threads: sizes.rows }, args as never);
   return table;
 }
 
 /** A device that runs a GPU's kernels, for tests, gets those for attention too. */
-export function suitsCpu({ stream: { device }, sizes }: Problem): boolean {
-  return (
-    device.kind === 'cpu' && !device.info.parallel && sizes.rows * sizes.heads * sizes.queries * sizes.maskKeys > 0
-  );
+export function suitsCpu({ stream, form, sizes }: Problem): boolean {
+  const { attentionTypes, parallel } = stream.device.info;
+  const isEmpty = sizes.rows * sizes.heads * sizes.queries * sizes.maskKeys === 0;
+  return !parallel && !isEmpty && attentionTypes?.includes(form.TYPE) === true;
 }
 
-/** A library call takes only arrays that start on a 16-byte boundary. Only a contiguous one can fail to. */
-function aligned(x: Tensor): Tensor {
-  return (x.offset * DTYPES[x.dtype].bytes) % 16 === 0 ? x : x.copy();
-}
-
-/** The problem, with operands that the call can take. */
-function prepared(problem: Problem): Problem {
-  const { form, sizes } = problem;
-  const { q, k, v, mask } = problem.inputs;
-  const inputs = { ...problem.inputs, q: aligned(q), k: aligned(k), v: aligned(v) };
-  if (mask === undefined) return { ...problem, inputs };
-  if (['bool', form.TYPE, wideOf(form)].includes(mask.dtype))
-    return { ...problem, inputs: { ...inputs, mask: aligned(mask) } };
-  const wide = mask.cast(wideOf(form)).reshape([1, 1, 1, ...mask.shape].slice(-4));
-  const dense = wide.contiguous ? wide : wide.copy();
-  const [maskRow, maskHead, maskStep] = stridesOf(dense.layout, 0);
+/** The problem, with its mask in a type that the call takes. */
+function withUsableMask(problem: Problem): Problem {
+  const { form, sizes, inputs } = problem;
+  if (!form.mask || ['bool', form.TYPE, wideOf(form)].includes(form.mask)) return problem;
+  const mask = flat(inputs.mask.cast(wideOf(form))).reshape([1, 1, 1, ...inputs.mask.shape].slice(-4));
+  const [maskRow, maskHead, maskStep] = stridesOf(mask.layout, 0);
   return {
     ...problem,
-    inputs: { ...inputs, mask: dense },
-    form: { ...form, mask: dense.dtype },
+    inputs: { ...inputs, mask },
+    form: { ...form, mask: mask.dtype },
     sizes: { ...sizes, maskRow, maskHead, maskStep },
   };
 }
@@ -100,36 +87,27 @@ function bandOf({ form, sizes }: Problem, isRagged: boolean): AttentionCall['cau
   return form.LIMITS_BEFORE ? { offset, window: sizes.before + 1 + after } : { offset };
 }
 
-function extendedCall(problem: Problem, table: Tensor | undefined, into?: Gradients): AttentionCall {
-  const { form, sizes } = problem;
-  const ragged = table !== undefined;
-  const keepsScores = into?.dScores !== undefined;
-  return {
+/** `others` are read after q, k and v. */
+function issue(given: Problem, others: readonly Tensor[], writes: readonly Tensor[], into?: Gradients): void {
+  const problem = withUsableMask(given);
+  const { stream, form, sizes, inputs } = problem;
+  const table = tableOf(problem);
+  const [ragged, keepsScores] = [table !== undefined, into?.dScores !== undefined];
+  const call: AttentionCall = {
     ...callOf(problem, into),
     causal: bandOf(problem, ragged),
     mask: form.mask && { dtype: form.mask, strides: [sizes.maskRow, sizes.maskHead, sizes.maskStep] },
     extended: { visibleKeys: sizes.maskKeys, softCap: sizes.cap, ragged, page: form.PAGE, keepsScores },
   };
+  const reads = [inputs.q, inputs.k, inputs.v, ...others, inputs.mask, table].filter((x) => x !== undefined);
+  stream.callOrLaunch(call, { reads: reads.map(spanOf), writes }, []);
 }
 
-const spansOf = (...arrays: (Tensor | undefined)[]): Tensor[] => arrays.flatMap((x) => (x ? [spanOf(x)] : []));
-
-export function forwardOnCpu(given: Problem, results: Results): void {
-  const problem = prepared(given);
-  const { q, k, v, mask } = problem.inputs;
-  const table = tableOf(problem);
-  const arrays = { reads: spansOf(q, k, v, mask, table), writes: [results.out, results.normalisers] };
-  problem.stream.callOrLaunch(extendedCall(problem, table), arrays, plainAttention(problem, results) as never);
+export function forwardOnCpu(problem: Problem, { out, normalisers }: Results): void {
+  issue(problem, [], [out, normalisers]);
 }
 
-export function gradientsOnCpu(given: Problem, { out, normalisers, grad }: Backward, into: Gradients): void {
-  const problem = prepared(given);
-  const { q, k, v, mask } = problem.inputs;
+export function gradientsOnCpu(problem: Problem, { out, normalisers, grad }: Backward, into: Gradients): void {
   const { dq, dk, dv } = into.arrays;
-  const backward = { out, normalisers, grad: aligned(grad) };
-  const table = tableOf(problem);
-  // The scores' gradient keeps its zeros, so it is not overwritten. The fallback's own access declares the write.
-  const reads = spansOf(q, k, v, out, normalisers, backward.grad, mask, table, into.dScores);
-  const fallback = plainGradients(problem, backward, into);
-  problem.stream.callOrLaunch(extendedCall(problem, table, into), { reads, writes: [dq, dk, dv] }, fallback as never);
+  issue(problem, [out, normalisers, grad], into.dScores ? [dq, dk, dv, into.dScores] : [dq, dk, dv], into);
 }

@@ -2,7 +2,7 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import type { Stream } from '../../index.js';
-import type { Backward, Gradients, Launch, Problem, Results, Strides } from './problem.js';
+import type { Backward, Gradients, Launch, Problem, Results } from './problem.js';
 
 export type AttentionCall = Extract<Parameters<Stream['callOrLaunch']>[0], { type: 'attention' }>;
 
@@ -37,16 +37,25 @@ export function gradientSuitsLibrary({ stream, form }: Problem): boolean {
 /** `into` makes it the gradient's pass. */
 export function callOf({ form, sizes }: Problem, into?: Gradients): AttentionCall {
   const { rows, heads, group, queries, keys, scale, offset } = sizes;
-  const strides: Strides<string> = { ...sizes, ...into?.strides };
-  const names = ['q', 'k', 'v', 'out', ...(into ? ['out', 'dq', 'dk', 'dv'] : [])];
+  const strides: (readonly [number, number, number])[] = [
+    [sizes.qRow, sizes.qHead, sizes.qStep],
+    [sizes.kRow, sizes.kHead, sizes.kStep],
+    [sizes.vRow, sizes.vHead, sizes.vStep],
+    [sizes.outRow, sizes.outHead, sizes.outStep],
+  ];
+  if (into) {
+    const { dqRow, dqHead, dqStep, dkRow, dkHead, dkStep, dvRow, dvHead, dvStep } = into.strides;
+    strides.push(strides[3], [dqRow, dqHead, dqStep], [dkRow, dkHead, dkStep], [dvRow, dvHead, dvStep]);
+  }
+  // biome-ignore format: the sizes read best in a line
   return {
-    ...{ dtype: form.TYPE, rows, heads, kvHeads: heads / group, queries, keys, scale },
+    dtype: form.TYPE, rows, heads, kvHeads: heads / group, queries, keys, scale,
     type: 'attention',
     pass: into ? 'gradient' : 'forward',
     size: form.SIZE,
     valueSize: form.VALUE_SIZE,
     causal: form.LIMITS_AFTER ? { offset } : undefined,
-    strides: names.map((name) => [strides[`${name}Row`], strides[`${name}Head`], strides[`${name}Step`]] as const),
+    strides,
   };
 }
 

@@ -70,7 +70,13 @@ export class Block {
   /** The address of a line's highest score, if `which` is 0, or of the logarithm of its total. */
   statisticOf(which: number, line: number): number {
     const { statistics, pairs, wideBytes } = this.plan;
-    return statistics.at + ((which * pairs + this.pair) * this.each + this.top + line) * wideBytes;
+    return statistics + ((which * pairs + this.pair) * this.each + this.top + line) * wideBytes;
+  }
+
+  /** The address of a line's row in the scores' gradient. */
+  keptOf(line: number): number {
+    const { dScores, visibleKeys, wideBytes } = this.plan;
+    return dScores + (this.pair * this.each + this.top + line) * visibleKeys * wideBytes;
   }
 
   /** The address of a line's vector in an array that has the queries' heads. */
@@ -168,7 +174,7 @@ export class Block {
 
   /** Writes in each line's record which columns it sees, and returns the least number of them. */
   #noteColumns(firstLine: number, count: number): number {
-    const { queries, window, mask, maskBytes, keepsScores, dScores, visibleKeys, wideBytes } = this.plan;
+    const { queries, window, mask, maskBytes, keepsScores, wideBytes } = this.plan;
     const words = this.#words;
     const { first, end } = this;
     let least = end - first;
@@ -179,10 +185,7 @@ export class Block {
       words[(record + RECORD.start) >>> 2] = start - first;
       words[(record + RECORD.count) >>> 2] = seen;
       if (maskBytes > 0) words[(record + RECORD.mask) >>> 2] = this.queryIn(mask, line) + start * maskBytes;
-      if (keepsScores) {
-        const element = (this.pair * this.each + this.top + line) * visibleKeys + start;
-        words[(record + RECORD.kept) >>> 2] = dScores.at + element * wideBytes;
-      }
+      if (keepsScores) words[(record + RECORD.kept) >>> 2] = this.keptOf(line) + start * wideBytes;
       least = Math.min(least, seen);
       if (++query === queries) query = 0;
     }
@@ -196,6 +199,6 @@ export class Block {
 
   #tableAt(column: number): number {
     const { table, tableRow } = this.plan;
-    return this.#words[(table.at >>> 2) + this.#row * tableRow + column];
+    return this.#words[(table >>> 2) + this.#row * tableRow + column];
   }
 }

@@ -1,6 +1,7 @@
 // Cuts a pass of attention into jobs for the pool. The cuts depend on the call alone, so any number of threads gives the
 // same bits.
 
+import { memoiseWeakly } from '../../../base/containers/memoise.js';
 import { DTYPES } from '../../../base/dtype.js';
 import type { Attention, ExtendedAttention } from '../../../command/library-calls.js';
 import { GROUP_BYTES, wideBytesOf } from '../matmul/layout.js';
@@ -12,6 +13,8 @@ export enum Stage {
   Forward,
   /** Joins the outputs of the splits of the keys. */
   Merge,
+  /** Zeroes the scores' gradient, of which the next stage writes only the entries that a query sees. */
+  Clear,
   Gradient,
   /** Adds up the splits' gradients of the queries. */
   Gather,
@@ -29,19 +32,36 @@ export enum MaskKind {
  * another. `splits` items share its keys, and each has `partPitch` bytes of the workspace for each query.
  */
 const FIELDS = [
-  ...['stage', 'items', 'itemsPerChunk', 'workspace', 'firstKey', 'endKey'],
+  ...['stage', 'items', 'itemsPerChunk', 'firstKey', 'endKey'],
   ...['bytes', 'wideBytes', 'pairs', 'kvHeads', 'group', 'queries', 'keys', 'visibleKeys', 'size', 'valueSize'],
   ...['scale', 'softCap', 'offset', 'window', 'page', 'tableRow', 'maskKind', 'maskBytes', 'keepsScores'],
-  ...['thin', 'splits', 'partPitch', 'heapEnd'],
+  ...['thin', 'splits', 'partPitch'],
   ...LAYOUT_FIELDS,
 ] as const;
-const ARRAYS = ['q', 'k', 'v', 'out', 'grad', 'dq', 'dk', 'dv', 'mask', 'statistics', 'table', 'dScores'] as const;
+/** The first eight are in the order of the call's strides. */
+const STRIDED = ['q', 'k', 'v', 'out', 'grad', 'dq', 'dk', 'dv', 'mask'] as const;
+const DENSE = ['statistics', 'table', 'dScores', 'workspace'] as const;
+const ARRAYS = [...STRIDED, ...DENSE];
 
 type Name = (typeof ARRAYS)[number];
 type Fields = Record<(typeof FIELDS)[number], number>;
 /** An array of [rows, heads, positions, size]: its address, and its strides in bytes. */
 export type Strided = Readonly<Record<'at' | 'row' | 'head' | 'step', number>>;
-export type Plan = Readonly<Fields & Record<Name, Strided>>;
+/** A dense array is its address alone. */
+export type Plan = Readonly<
+  Fields & Record<(typeof STRIDED)[number], Strided> & Record<(typeof DENSE)[number], number>
+>;
+
+interface Schedule {
+  /** The names of the call's arrays, in the order of its accesses, and how many of them are operands. */
+  readonly names: readonly Name[];
+  readonly operands: number;
+  /** The pitch of the left operands, for which the kernels must have been written. */
+  readonly pitch: number;
+  readonly workspaceBytes: number;
+  /** They run in turn, each with `addressesOf` after its arguments. */
+  readonly jobs: readonly Omit<Job, 'program'>[];
+}
 
 /** Up to this many queries in a pair, keys and values are read where they lie. */
 const MOST_THIN_QUERIES = 8;
@@ -58,13 +78,13 @@ const LONGEST_CHUNK_US = 10_000;
 /** Further than any query sees. */
 const FAR = 2 ** 40;
 
-/** The names of the call's arrays, in the order of its accesses. */
-export function arraysOf({ pass, mask, extended }: Attention): Record<'operands' | 'results', Name[]> {
+function arraysOf({ pass, mask, extended }: Attention): Pick<Schedule, 'names' | 'operands'> {
   const operands: Name[] = pass === 'forward' ? ['q', 'k', 'v'] : ['q', 'k', 'v', 'out', 'statistics', 'grad'];
+  const results: Name[] = pass === 'forward' ? ['out', 'statistics'] : ['dq', 'dk', 'dv'];
   if (mask) operands.push('mask');
   if (extended?.ragged) operands.push('table');
-  if (extended?.keepsScores) operands.push('dScores');
-  return { operands, results: pass === 'forward' ? ['out', 'statistics'] : ['dq', 'dk', 'dv'] };
+  if (extended?.keepsScores) results.push('dScores');
+  return { names: [...operands, ...results], operands: operands.length };
 }
 
 function maskKindOf({ dtype, mask }: Attention): MaskKind {
@@ -72,25 +92,16 @@ function maskKindOf({ dtype, mask }: Attention): MaskKind {
   return mask.dtype === 'bool' ? MaskKind.Bools : mask.dtype === dtype ? MaskKind.Stored : MaskKind.Wide;
 }
 
-/** Four numbers for each of `ARRAYS`. */
-function packArrays(call: Attention, addresses: readonly number[]): number[] {
-  const { operands, results } = arraysOf(call);
-  const names = [...operands, ...results];
-  return ARRAYS.flatMap((name, i) => {
+/** Three for each of `STRIDED`, in bytes. */
+function stridesOf(call: Attention): number[] {
+  return STRIDED.flatMap((name, i) => {
     const [strides = [0, 0, 0], dtype = call.dtype] =
       name === 'mask' ? [call.mask?.strides, call.mask?.dtype] : [call.strides[i]];
-    return [addresses[names.indexOf(name)] ?? 0, ...strides.map((stride) => stride * DTYPES[dtype].bytes)];
+    return strides.map((stride) => stride * DTYPES[dtype].bytes);
   });
 }
 
-interface Jobs {
-  /** The pitch of the left operands, for which the kernels must have been written. */
-  readonly pitch: number;
-  readonly workspaceBytes: number;
-  jobs(workspace: number): Generator<Omit<Job, 'program'>>;
-}
-
-export function planAttention(call: Attention, addresses: readonly number[]): Jobs {
+export const scheduleOf: (call: Attention) => Schedule = memoiseWeakly((call: Attention): Schedule => {
   const { dtype, kvHeads, queries, keys, size, valueSize, scale, causal, mask } = call;
   const { visibleKeys, softCap, ragged, page, keepsScores } = call.extended as ExtendedAttention;
   const isGradient = call.pass === 'gradient';
@@ -107,59 +118,63 @@ export function planAttention(call: Attention, addresses: readonly number[]): Jo
   const keyUs = depth * (each / MULTIPLY_ADDS_PER_US + bytes / BYTES_PER_US);
   const seen = Math.min(visibleKeys, (causal?.window ?? FAR) + queries);
   const costUs = pairs * seen * keyUs;
-  const blocks = isGradient ? pairs : pairs * Math.ceil(each / layout.blockQueries);
-  const mostSplits = Math.min(
-    seen / (isGradient ? layout.blockKeys : LEAST_SPLIT_KEYS),
-    costUs / blocks / LEAST_CHUNK_US,
-  );
-  const splits = Math.max(1, Math.floor(Math.min(WANTED_ITEMS / blocks, mostSplits)));
+  const blocks = Math.ceil(each / layout.blockQueries);
+  const unsplit = isGradient ? pairs : pairs * blocks;
+  const leastKeys = isGradient ? layout.blockKeys : LEAST_SPLIT_KEYS;
+  const mostSplits = Math.min(WANTED_ITEMS / unsplit, seen / leastKeys, costUs / unsplit / LEAST_CHUNK_US);
+  const splits = Math.max(1, Math.floor(mostSplits));
   // A part is a query's sums, and then one more group for its statistics.
   const partPitch = (Math.ceil(((isGradient ? size : valueSize) * wideBytes) / GROUP_BYTES) + 1) * GROUP_BYTES;
   const workspaceBytes = isGradient || splits > 1 ? splits * pairs * each * partPitch : 0;
 
-  const arrays = packArrays(call, addresses);
-  const tableRow = ragged ? 2 + (page && keys / page) : 0;
-  function* jobs(workspace: number): Generator<Omit<Job, 'program'>> {
-    const at = (name: Name): number => arrays[4 * ARRAYS.indexOf(name)];
-    const heapEnd = Math.max(
-      workspace + workspaceBytes,
-      at('statistics') + 2 * pairs * each * wideBytes,
-      at('table') + 4 * call.rows * tableRow,
-    );
-    const jobOf = (stage: Stage, items: number, us: number, firstKey = 0, endKey = keys): Omit<Job, 'program'> => {
-      const itemsPerChunk = Math.ceil((LEAST_CHUNK_US * items) / us);
-      // biome-ignore format: the fields read best in groups
-      const fields: Fields = {
-        stage, items, itemsPerChunk, workspace, firstKey, endKey,
-        bytes, wideBytes, pairs, kvHeads, group, queries, keys, visibleKeys, size, valueSize,
-        scale, softCap, offset: causal?.offset ?? FAR, window: causal?.window ?? 2 * FAR, page, tableRow,
-        maskKind: maskKindOf(call), maskBytes: mask ? DTYPES[mask.dtype].bytes : 0, keepsScores: Number(keepsScores),
-        thin: Number(thin), splits, partPitch, heapEnd,
-        ...layout,
-      };
-      const args = FIELDS.map((name) => fields[name]).concat(arrays);
-      return { args, chunks: Math.ceil(items / itemsPerChunk), costUs: us };
+  const strides = stridesOf(call);
+  const jobs: Omit<Job, 'program'>[] = [];
+  const add = (stage: Stage, items: number, us: number, firstKey: number = 0, endKey: number = keys): void => {
+    const itemsPerChunk = Math.ceil((LEAST_CHUNK_US * items) / us);
+    // biome-ignore format: the fields read best in groups
+    const fields: Fields = {
+      stage, items, itemsPerChunk, firstKey, endKey,
+      bytes, wideBytes, pairs, kvHeads, group, queries, keys, visibleKeys, size, valueSize,
+      scale, softCap, offset: causal?.offset ?? FAR, window: causal?.window ?? 2 * FAR,
+      page, tableRow: ragged ? 2 + (page && keys / page) : 0,
+      maskKind: maskKindOf(call), maskBytes: mask ? DTYPES[mask.dtype].bytes : 0, keepsScores: Number(keepsScores),
+      thin: Number(thin), splits, partPitch,
+      ...layout,
     };
-    if (isGradient) {
-      const step = splits * layout.blockKeys * Math.ceil(LONGEST_CHUNK_US / (layout.blockKeys * keyUs));
-      for (let first = 0; first < keys; first += step) {
-        const end = Math.min(keys, first + step);
-        yield jobOf(Stage.Gradient, pairs * splits, pairs * (end - first) * keyUs, first, end);
-      }
-    } else yield jobOf(Stage.Forward, blocks * splits, costUs);
-    if (workspaceBytes === 0) return;
-    const items = pairs * Math.ceil(each / layout.blockQueries);
-    yield jobOf(isGradient ? Stage.Gather : Stage.Merge, items, workspaceBytes / BYTES_PER_US);
-  }
-  return { pitch: layout.pitch, workspaceBytes, jobs };
+    const args = FIELDS.map((name) => fields[name]).concat(strides);
+    jobs.push({ args, chunks: Math.ceil(items / itemsPerChunk), costUs: us });
+  };
+  if (keepsScores) add(Stage.Clear, pairs * blocks, (pairs * each * visibleKeys * wideBytes) / BYTES_PER_US);
+  if (isGradient) {
+    const step = splits * layout.blockKeys * Math.ceil(LONGEST_CHUNK_US / (layout.blockKeys * keyUs));
+    for (let first = 0; first < keys; first += step) {
+      const end = Math.min(keys, first + step);
+      add(Stage.Gradient, pairs * splits, pairs * (end - first) * keyUs, first, end);
+    }
+  } else add(Stage.Forward, unsplit * splits, costUs);
+  if (workspaceBytes > 0) add(isGradient ? Stage.Gather : Stage.Merge, pairs * blocks, workspaceBytes / BYTES_PER_US);
+  return { ...arraysOf(call), pitch: layout.pitch, workspaceBytes, jobs };
+});
+
+/** One for each of `ARRAYS`. `given` are those of the command's accesses. */
+export function addressesOf({ names }: Schedule, given: readonly number[], workspace: number): number[] {
+  return ARRAYS.map((name) =>
+    name === 'workspace' ? workspace : names.includes(name) ? given[names.indexOf(name)] : 0,
+  );
 }
+
+/** V8 is slow to add fifty fields to an object, and quick to copy one that has them. */
+const BLANK: object = JSON.parse(
+  JSON.stringify(Object.fromEntries([...FIELDS, ...ARRAYS].map((name) => [name, null]))),
+);
 
 /** Reads back a job's arguments. */
 export function planFrom(args: ArrayLike<number>): Plan {
-  const fields = FIELDS.map((name, i) => [name, args[i]]);
-  const arrays = ARRAYS.map((name, i) => {
-    const first = FIELDS.length + 4 * i;
-    return [name, { at: args[first], row: args[first + 1], head: args[first + 2], step: args[first + 3] }];
-  });
-  return Object.fromEntries([...fields, ...arrays]) as Plan;
+  const plan: Record<string, number | Strided> = { ...BLANK };
+  for (let i = 0; i < FIELDS.length; i++) plan[FIELDS[i]] = args[i];
+  for (let i = 0, first = FIELDS.length; i < ARRAYS.length; i++, first += 3) {
+    const at = args[FIELDS.length + 3 * STRIDED.length + i];
+    plan[ARRAYS[i]] = i < STRIDED.length ? { at, row: args[first], head: args[first + 1], step: args[first + 2] } : at;
+  }
+  return plan as Plan;
 }

@@ -111,9 +111,7 @@ const F16: HalfFormat = {
 /** The narrow floats that vector code can convert. Any other runs as JavaScript, and its matmuls as the fallback kernel. */
 export const HALF_FORMATS: Readonly<Partial<Record<DType, HalfFormat>>> = { f16: F16, bf16: BF16 };
 
-export function hasVectorCode(dtype: DType): boolean {
-  return dtype === 'f32' || dtype === 'f64' || dtype in HALF_FORMATS;
-}
+export const VECTOR_TYPES: readonly string[] = ['f32', 'f64', ...Object.keys(HALF_FORMATS)];
 
 const joinFirst = (low: Code, high: Code): Code => v128.shuffle(low, high, [0, 8, 1, 9, 2, 10, 3, 11]);
 const joinLast = (low: Code, high: Code): Code => v128.shuffle(low, high, [4, 12, 5, 13, 6, 14, 7, 15]);
