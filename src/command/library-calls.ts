@@ -99,7 +99,7 @@ export interface Attention {
 /**
  * The rest of attention's options. With them, a mask may be bools, or any floats of the operands' type or of the type that
  * sums them. The log-sum-exp gives way to two arrays of that wider type, end to end: each query's highest score, and the
- * logarithm of the sum of exp(score - highest). Both are 0 for a query that sees no key.
+ * sum of exp(score - highest). They are 0 and 1 for a query that sees no key.
  */
 export interface ExtendedAttention {
   /** No query sees the keys past this many, and the mask need not cover them. */

@@ -67,7 +67,7 @@ export class Block {
     return workspace + ((split * pairs + this.pair) * this.each + this.top + line) * partPitch;
   }
 
-  /** The address of a line's highest score, if `which` is 0, or of the logarithm of its total. */
+  /** The address of a line's highest score, if `which` is 0, or of its total. */
   statisticOf(which: number, line: number): number {
     const { statistics, pairs, wideBytes } = this.plan;
     return statistics + ((which * pairs + this.pair) * this.each + this.top + line) * wideBytes;
@@ -166,18 +166,26 @@ export class Block {
       this.write(scratch + FRAME.cap, plan.softCap);
       (bends === 0 ? kernels.softCap : kernels.softCapAndBends)(scratch, record, count, scores, groups, bends);
     }
-    const leastSeen = this.#noteColumns(line, count);
     const kind: MaskKind = plan.maskKind;
+    const isWhole = this.#seesAll(line, count) && (this.end - this.first) * plan.wideBytes === groups * GROUP_BYTES;
+    if (!isWhole || kind !== MaskKind.None || plan.keepsScores) this.#noteColumns(line, count);
     if (kind !== MaskKind.None) kernels[MASKS[kind]](scratch, record, count, scores, groups, 0);
-    if (leastSeen * plan.wideBytes < groups * GROUP_BYTES) kernels.hide(scratch, record, count, scores, groups, 0);
+    if (!isWhole) kernels.hide(scratch, record, count, scores, groups, 0);
   }
 
-  /** Writes in each line's record which columns it sees, and returns the least number of them. */
-  #noteColumns(firstLine: number, count: number): number {
+  /** Whether each of the lines sees all the keys that `narrowTo` found. */
+  #seesAll(line: number, count: number): boolean {
+    const { queries, window } = this.plan;
+    const first = (this.top + line) % queries;
+    const [earliest, latest] = first + count > queries ? [0, queries - 1] : [first, first + count - 1];
+    return this.#firstEnd + latest - window <= this.first && this.#firstEnd + earliest >= this.end;
+  }
+
+  /** Writes in each line's record which columns it sees. */
+  #noteColumns(firstLine: number, count: number): void {
     const { queries, window, mask, maskBytes, keepsScores, wideBytes } = this.plan;
     const words = this.#words;
     const { first, end } = this;
-    let least = end - first;
     for (let line = firstLine, query = (this.top + line) % queries; line < firstLine + count; line++) {
       const start = Math.min(end, Math.max(first, this.#firstEnd + query - window));
       const seen = Math.max(0, Math.min(end, this.#firstEnd + query) - start);
@@ -186,10 +194,8 @@ export class Block {
       words[(record + RECORD.count) >>> 2] = seen;
       if (maskBytes > 0) words[(record + RECORD.mask) >>> 2] = this.queryIn(mask, line) + start * maskBytes;
       if (keepsScores) words[(record + RECORD.kept) >>> 2] = this.keptOf(line) + start * wideBytes;
-      least = Math.min(least, seen);
       if (++query === queries) query = 0;
     }
-    return least;
   }
 
   #runOfHead(line: number): number {

@@ -7,6 +7,8 @@ import { Operand } from './operand.js';
 
 /** The highest score starts as the lowest finite float, so that subtracting it from -Infinity does not give NaN. */
 const LOWEST: Readonly<Record<number, number>> = { 4: -(2 - 2 ** -23) * 2 ** 127, 8: -Number.MAX_VALUE };
+/** Splits start at multiples of this, which every tile's width divides. */
+const SPLIT_GRAIN = 48;
 
 export class Forward {
   readonly #block: Block;
@@ -31,7 +33,7 @@ export class Forward {
     for (let line = 0, lowest = LOWEST[wideBytes]; line < block.lines; line++) this.#note(line, lowest, 0);
 
     block.narrowTo(0, block.lines, 0, keys);
-    const share = Math.max(0, Math.ceil((block.end - block.first) / splits / blockKeys)) * blockKeys;
+    const share = Math.max(0, Math.ceil((block.end - block.first) / splits / SPLIT_GRAIN)) * SPLIT_GRAIN;
     const start = block.first + split * share;
     const end = Math.min(block.end, start + share);
     for (let first = start; first < end; first += blockKeys)
@@ -101,17 +103,19 @@ export class Forward {
   #finish(): void {
     const block = this.#block;
     const { kernels, scratch, lines } = block;
-    const { out, valueSize, valuePitch, sumsAt } = block.plan;
+    const { out, wideBytes, valueSize, valuePitch, sumsAt } = block.plan;
     const sums = scratch + sumsAt;
+    const [records, highests, totals] = [block.recordOf(0), block.statisticOf(0, 0), block.statisticOf(1, 0)];
     for (let line = 0; line < lines; line++) {
-      const record = block.recordOf(line);
-      const total = block.read(record + RECORD.total);
-      if (total === 0) kernels.clear(sums + line * valuePitch, valuePitch);
-      block.write(record + RECORD.factor, total === 0 ? 1 : total);
-      block.write(block.statisticOf(0, line), total === 0 ? 0 : block.read(record + RECORD.highest));
-      block.write(block.statisticOf(1, line), total === 0 ? 0 : Math.log(total));
+      const record = records + line * RECORD.bytes;
+      if (block.read(record + RECORD.total) === 0) {
+        kernels.clear(sums + line * valuePitch, valuePitch);
+        this.#note(line, 0, 1);
+      }
+      block.write(highests + line * wideBytes, block.read(record + RECORD.highest));
+      block.write(totals + line * wideBytes, block.read(record + RECORD.total));
     }
-    kernels.divideRows(scratch, block.recordOf(0), lines, sums, block.groupsOf(valueSize), valuePitch);
+    kernels.divideRows(scratch, records, lines, sums, block.groupsOf(valueSize), valuePitch);
     block.store(out, valueSize, sums, valuePitch);
   }
 }

@@ -1,6 +1,7 @@
 // A pair's keys or values as the right operand of matmuls: copied to scratch a block at a time, or for a few queries
 // read where they lie.
 
+import { GROUP_BYTES } from '../matmul/layout.js';
 import type { Block } from './block.js';
 import type { Strided } from './plan.js';
 
@@ -9,6 +10,8 @@ export class Operand {
   readonly #block: Block;
   readonly #array: Strided;
   readonly #size: number;
+  /** The elements of each vector that `addWeighted` reads in place. */
+  readonly #inPlace: number;
   /** The address and the pitch of the copy by rows, and the address of the transposed one. */
   #rows = 0;
   #pitch = 0;
@@ -20,6 +23,7 @@ export class Operand {
     this.#block = block;
     this.#array = array;
     this.#size = size;
+    this.#inPlace = block.plan.thin ? size - (size % (GROUP_BYTES / block.plan.wideBytes)) : 0;
   }
 
   /** Readies the keys from `first` to `end` for `dots`, at an offset in the scratch. */
@@ -36,18 +40,19 @@ export class Operand {
     }
   }
 
-  /** The same for `addWeighted`. */
+  /** The same for `addWeighted`. In place, a last, partial group would be read past its end, so that alone is copied. */
   loadForSums(first: number, end: number, offset: number, pitch: number): void {
     const block = this.#block;
     const { thin, bytes } = block.plan;
-    if (thin) return;
+    const [skipped, columns] = [this.#inPlace, this.#size - this.#inPlace];
     this.#first = first;
     this.#rows = block.scratch + offset;
-    this.#pitch = pitch;
-    for (let key = first, run = 0; key < end; key += run) {
+    this.#pitch = thin ? GROUP_BYTES : pitch;
+    for (let key = first, run = 0; key < end && columns > 0; key += run) {
       run = block.runFrom(key, end);
-      const to = this.#rows + (key - first) * pitch;
-      block.calls.widen(block.keyIn(this.#array, key), this.#array.step, bytes, run, this.#size, to, pitch);
+      const from = block.keyIn(this.#array, key) + skipped * bytes;
+      const to = this.#rows + (key - first) * this.#pitch;
+      block.calls.widen(from, this.#array.step, bytes, run, columns, to, this.#pitch);
     }
   }
 
@@ -72,17 +77,14 @@ export class Operand {
   addWeighted(strip: number, count: number, sums: number, pitch: number): void {
     const block = this.#block;
     const { calls, first, end } = block;
-    const { thin, wideBytes } = block.plan;
-    const groups = block.groupsOf(this.#size);
-    if (!thin) {
-      const right = this.#rows + (first - this.#first) * this.#pitch;
-      calls.grid(strip, right, this.#pitch, count, groups, end - first, sums, pitch, -1);
-      return;
-    }
-    for (let key = first, run = 0; key < end; key += run) {
+    const { wideBytes } = block.plan;
+    const groups = block.groupsOf(this.#inPlace);
+    for (let key = first, run = 0; key < end && groups > 0; key += run) {
       run = block.runFrom(key, end);
       const weights = strip + (key - first) * wideBytes;
       calls.sweep(weights, block.keyIn(this.#array, key), this.#array.step, count, groups, run, sums, pitch, -1);
     }
+    const [right, copied] = [this.#rows + (first - this.#first) * this.#pitch, block.groupsOf(this.#size) - groups];
+    calls.grid(strip, right, this.#pitch, count, copied, end - first, sums + groups * GROUP_BYTES, pitch, -1);
   }
 }

@@ -7,7 +7,7 @@ import type { Attention, ExtendedAttention } from '../../../command/library-call
 import { GROUP_BYTES, wideBytesOf } from '../matmul/layout.js';
 import type { Job } from '../pool/pool.js';
 import { HALF_FORMATS } from '../wasm/floats.js';
-import { LAYOUT_FIELDS, layoutOf } from './layout.js';
+import { LAYOUT_FIELDS, layoutOf, THIN_QUERIES } from './layout.js';
 
 export enum Stage {
   Forward,
@@ -63,8 +63,6 @@ interface Schedule {
   readonly jobs: readonly Omit<Job, 'program'>[];
 }
 
-/** Up to this many queries in a pair, keys and values are read where they lie. */
-const MOST_THIN_QUERIES = 8;
 /** Keys are split among items until there are about this many, which is enough for the threads of most machines. */
 const WANTED_ITEMS = 16;
 /** Rough rates of one thread. */
@@ -75,8 +73,6 @@ const LEAST_CHUNK_US = 25;
 const LEAST_SPLIT_KEYS = 256;
 /** Other streams wait while the device thread is in a chunk. */
 const LONGEST_CHUNK_US = 10_000;
-/** Further than any query sees. */
-const FAR = 2 ** 40;
 
 function arraysOf({ pass, mask, extended }: Attention): Pick<Schedule, 'names' | 'operands'> {
   const operands: Name[] = pass === 'forward' ? ['q', 'k', 'v'] : ['q', 'k', 'v', 'out', 'statistics', 'grad'];
@@ -106,17 +102,17 @@ export const scheduleOf: (call: Attention) => Schedule = memoiseWeakly((call: At
   const { visibleKeys, softCap, ragged, page, keepsScores } = call.extended as ExtendedAttention;
   const isGradient = call.pass === 'gradient';
   const [{ bytes }, wideBytes] = [DTYPES[dtype], wideBytesOf(dtype)];
-  const layout = layoutOf(size, valueSize, wideBytes, isGradient);
   const [pairs, group] = [call.rows * kvHeads, call.heads / kvHeads];
   const each = group * queries;
   // Both passes must choose alike, since a last-bit difference in a large score changes its weight a lot.
-  const thin =
-    each <= Math.min(MOST_THIN_QUERIES, HALF_FORMATS[dtype]?.mostThinRows ?? MOST_THIN_QUERIES) &&
-    ((size | valueSize) * wideBytes) % GROUP_BYTES === 0;
+  const thin = each <= Math.min(THIN_QUERIES, HALF_FORMATS[dtype]?.mostThinRows ?? THIN_QUERIES);
+  const layout = layoutOf(size, valueSize, wideBytes, isGradient, thin);
+  // Without limits, these reach past both ends of the keys.
+  const { offset = 2 * (keys + queries), window = offset + 2 * (keys + queries) } = causal ?? {};
 
   const depth = isGradient ? 3 * size + 2 * valueSize : size + valueSize;
   const keyUs = depth * (each / MULTIPLY_ADDS_PER_US + bytes / BYTES_PER_US);
-  const seen = Math.min(visibleKeys, (causal?.window ?? FAR) + queries);
+  const seen = Math.min(visibleKeys, window + queries);
   const costUs = pairs * seen * keyUs;
   const blocks = Math.ceil(each / layout.blockQueries);
   const unsplit = isGradient ? pairs : pairs * blocks;
@@ -135,7 +131,7 @@ export const scheduleOf: (call: Attention) => Schedule = memoiseWeakly((call: At
     const fields: Fields = {
       stage, items, itemsPerChunk, firstKey, endKey,
       bytes, wideBytes, pairs, kvHeads, group, queries, keys, visibleKeys, size, valueSize,
-      scale, softCap, offset: causal?.offset ?? FAR, window: causal?.window ?? 2 * FAR,
+      scale, softCap, offset, window,
       page, tableRow: ragged ? 2 + (page && keys / page) : 0,
       maskKind: maskKindOf(call), maskBytes: mask ? DTYPES[mask.dtype].bytes : 0, keepsScores: Number(keepsScores),
       thin: Number(thin), splits, partPitch,
@@ -168,13 +164,17 @@ const BLANK: object = JSON.parse(
   JSON.stringify(Object.fromEntries([...FIELDS, ...ARRAYS].map((name) => [name, null]))),
 );
 
+/** Arguments arrive as doubles, and V8 keeps them so unless they are converted. */
+const small = (value: number): number => (value === (value | 0) ? value | 0 : value);
+
 /** Reads back a job's arguments. */
 export function planFrom(args: ArrayLike<number>): Plan {
   const plan: Record<string, number | Strided> = { ...BLANK };
-  for (let i = 0; i < FIELDS.length; i++) plan[FIELDS[i]] = args[i];
+  for (let i = 0; i < FIELDS.length; i++) plan[FIELDS[i]] = small(args[i]);
   for (let i = 0, first = FIELDS.length; i < ARRAYS.length; i++, first += 3) {
-    const at = args[FIELDS.length + 3 * STRIDED.length + i];
-    plan[ARRAYS[i]] = i < STRIDED.length ? { at, row: args[first], head: args[first + 1], step: args[first + 2] } : at;
+    const at = small(args[FIELDS.length + 3 * STRIDED.length + i]);
+    if (i >= STRIDED.length) plan[ARRAYS[i]] = at;
+    else plan[ARRAYS[i]] = { at, row: small(args[first]), head: small(args[first + 1]), step: small(args[first + 2]) };
   }
   return plan as Plan;
 }

@@ -44,13 +44,13 @@ function rowKernel(name: string, dtype: DType, pitch: number | undefined, write:
   });
 }
 
-/** Multiplies or divides each row by its record's factor. */
-function byFactor(operation: 'mul' | 'div'): (row: Row) => Code {
+/** Multiplies or divides each row by the field of its record at `from`. */
+function byField(operation: 'mul' | 'div', from: number): (row: Row) => Code {
   return ({ wide, local, field, eachVector }) => {
     const factor = local('v128');
     const step: Parameters<Row['eachVector']>[0] = (x, at, offset) =>
       v128.store(at, wide[operation](x, factor), offset);
-    return [set(factor, field(RECORD.factor)), eachVector(step)];
+    return [set(factor, field(from)), eachVector(step)];
   };
 }
 
@@ -153,16 +153,17 @@ function weigh({ wide, math, local, record, field, eachVector }: Row): Code {
 
 /** Turns scores into weights, and the weights' gradients, which are in the second strip, into the scores'. */
 function differentiate({ wide, math, local, apart, field, eachVector }: Row): Code {
-  const [highest, logTotal, dot] = times(3, () => local('v128'));
+  const [highest, inverse, dot] = times(3, () => local('v128'));
   return [
     set(highest, field(RECORD.highest)),
-    set(logTotal, field(RECORD.total)),
+    set(inverse, wide.div(math.real(1), field(RECORD.total))),
     set(dot, field(RECORD.dot)),
     eachVector((x, at, offset) => {
       const slope = wide.sub(v128.load(i32.add(at, apart), offset), dot);
       return [
-        set(x, wide.sub(wide.pmin(wide.sub(x, highest), ZERO), logTotal)),
+        set(x, wide.sub(x, highest)),
         math.exp(x),
+        set(x, wide.mul(x, inverse)),
         v128.store(at, x, offset),
         v128.store(i32.add(at, apart), v128.andNot(wide.mul(x, slope), wide.eq(x, ZERO)), offset),
       ];
@@ -192,8 +193,8 @@ export function rowKernels(dtype: DType, pitch: number): Procedure[] {
   };
   return [
     ...Object.entries(onScores).map(([name, write]) => rowKernel(name, dtype, pitch, write)),
-    rowKernel('multiplyRows', dtype, undefined, byFactor('mul')),
-    rowKernel('divideRows', dtype, undefined, byFactor('div')),
+    rowKernel('multiplyRows', dtype, undefined, byField('mul', RECORD.factor)),
+    rowKernel('divideRows', dtype, undefined, byField('div', RECORD.total)),
     procedure('clear', ['start', 'bytes'], (p) => memory.fill(p.start, 0, p.bytes)),
   ];
 }
