@@ -1,5 +1,6 @@
 // Attention, a language model and an encoder on the CPU device, each in turn with PyTorch on as many threads.
 // Prints a table on stderr, and JSON on stdout. FRESHET_THREADS sets the threads of both, and PYTHON the interpreter.
+// PyTorch's threads spin while they wait, so on a busy machine only FRESHET_THREADS=1 is fair to it.
 // Usage: node bench/cpu-models.js [--no-peer] [PART OF A NAME...]
 
 import { spawn } from 'node:child_process';
@@ -26,6 +27,10 @@ const CASES = [
   { kind: 'attention', shape: [1, 8, 512, 128], dtype: 'bf16' },
   { kind: 'attention', shape: [4, 32, 1, 128], kvHeads: 8, keys: 2048 },
   { kind: 'attention', shape: [4, 32, 1, 64], keys: 1024 },
+  { kind: 'attention', shape: [1, 14, 1, 64], kvHeads: 2, keys: 2048, dtype: 'f16' },
+  { kind: 'attention', shape: [2, 8, 256, 40], keys: 77 },
+  { kind: 'attention', shape: [1, 1, 256, 512] },
+  { kind: 'attention', shape: [1, 1, 256, 512], gradient: true },
   { kind: 'attention', shape: [1, 12, 512, 64], gradient: true },
   { kind: 'attention', shape: [8, 6, 256, 64], causal: true, gradient: true },
   { kind: 'encoder', rows: 16, tokens: 64, ...MINILM },

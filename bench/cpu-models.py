@@ -4,6 +4,7 @@ import functools
 import json
 import sys
 import time
+import warnings
 
 import torch
 import torch.nn.functional as F
@@ -12,6 +13,7 @@ import transformers
 THREADS, BUDGET_MS, LEAST_ROUNDS = map(int, sys.argv[1:])
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
 torch.set_num_threads(THREADS)
+warnings.simplefilter("ignore", FutureWarning)
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 

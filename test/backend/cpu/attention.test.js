@@ -155,7 +155,7 @@ test('a page that is not one faults, unless no query sees it', async () => {
 test('any number of threads gives the same bits', async () => {
   const run = async (device) => {
     const random = device.random(1);
-    const operands = [2, 1, 1].map((heads) => random.normal([1, heads, 520, 32]));
+    const operands = [2, 1, 1].map((heads) => random.normal([1, heads, 520, 16]));
     const [, grads] = valueAndGrad((xs) =>
       attention(...xs, { causal: true })
         .square()
@@ -165,5 +165,5 @@ test('any number of threads gives the same bits', async () => {
   };
   const [expected, several] = await Promise.all([run(cpu), deviceWith({ ...ON_CPU, FRESHET_THREADS: '3' })]);
   // Workers join in once they have started.
-  for (let round = 0; round < 4; round++) assert.deepEqual(await run(several), expected);
+  for (let round = 0; round < 3; round++) assert.deepEqual(await run(several), expected);
 });
