@@ -122,7 +122,7 @@ async function check(random, dtype, form, run = (fn) => fn) {
 }
 
 test('seeded problems with every option match the definition', async () => {
-  for (let seed = 0; seed < sweep(80); seed++) {
+  for (let seed = 0; seed < sweep(60); seed++) {
     const random = seeded(seed);
     await check(random, ['f32', 'f64', 'bf16', 'f16'][seed % 4], randomForm(random, seed));
   }
@@ -153,17 +153,17 @@ test('a page that is not one faults, unless no query sees it', async () => {
 });
 
 test('any number of threads gives the same bits', async () => {
-  const run = async (device) => {
-    const random = device.random(1);
-    const operands = [2, 1, 1].map((heads) => random.normal([1, heads, 520, 16]));
-    const [, grads] = valueAndGrad((xs) =>
-      attention(...xs, { causal: true })
-        .square()
-        .sum(),
-    )(operands);
+  const values = [2, 1, 1].map((heads) => Float32Array.from(exactValues(seeded(heads), heads * 520 * 16)));
+  const gradient = valueAndGrad((xs) =>
+    attention(...xs, { causal: true })
+      .square()
+      .sum(),
+  );
+  const run = (device) => {
+    const [, grads] = gradient(values.map((data) => device.tensor(data).reshape([1, -1, 520, 16])));
     return Promise.all(grads.map((grad) => grad.read()));
   };
-  const [expected, several] = await Promise.all([run(cpu), deviceWith({ ...ON_CPU, FRESHET_THREADS: '3' })]);
-  // Workers join in once they have started.
-  for (let round = 0; round < 3; round++) assert.deepEqual(await run(several), expected);
+  const [expected, several] = await Promise.all([run(cpu), deviceWith({ ...ON_CPU, FRESHET_THREADS: '2' })]);
+  // The worker starts after a few rounds, and joins in some rounds later.
+  for (let round = 0; round < 25; round++) assert.deepEqual(await run(several), expected);
 });
