@@ -36,7 +36,7 @@ import { threadCount } from './pool/size.js';
 import { ROUTINES, WORKER_ENTRY } from './routines.js';
 import { CpuStopwatch } from './stopwatch.js';
 import { CpuStream, type Task } from './stream.js';
-import { hasVectorCode } from './wasm/floats.js';
+import { VECTOR_TYPES } from './wasm/floats.js';
 
 const LONGEST_ROUND_MS = 1;
 
@@ -56,7 +56,7 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly #busy = new Set<CpuStream>();
 
   constructor(settings: Settings, sink: FaultSink) {
-    this.info = cpuInfo(settings.index);
+    this.info = { ...cpuInfo(settings.index), attentionTypes: settings.blas ? VECTOR_TYPES : [] };
     this.stopwatch = settings.profile && new CpuStopwatch(settings.profile.detail);
     this.#sink = sink;
     this.#adversary = settings.adversary === undefined ? undefined : new Adversary(settings.adversary);
@@ -132,10 +132,7 @@ export class CpuBackend implements Backend<CpuStream> {
   }
 
   defineCall(id: number, call: LibraryCall): boolean {
-    const serves =
-      call.type === 'matmul' || call.type === 'convolution'
-        ? hasVectorCode(call.dtype) && !(call.type === 'matmul' && call.epilogue)
-        : call.type === 'collective';
+    const serves = call.type === 'collective' || CpuLibrary.takes(call);
     if (serves) this.define(id, call);
     return serves;
   }
