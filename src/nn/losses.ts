@@ -4,7 +4,7 @@ import { describe } from '../base/errors.js';
 import { sameLengths } from '../base/length.js';
 import { checkOptions } from '../base/options.js';
 import { showShape } from '../base/shape.js';
-import { scope, type Tensor } from '../index.js';
+import type { Tensor } from '../index.js';
 import { checkTensor } from './operands.js';
 import { checkSetting } from './optimisers/optimiser.js';
 
@@ -34,38 +34,45 @@ function pairwise(
   x: Tensor,
   target: Tensor,
   options: LossOptions,
-  known: string[],
-  each: (x: Tensor, target: Tensor) => Tensor,
+  each: (x: Tensor, target: Tensor, ...settings: Tensor[]) => Tensor,
+  ...settings: number[]
 ): Tensor {
-  checkOptions(options, ['reduction', ...known], op);
   const [own, wanted] = [x, target].map((one) => checkTensor(one, `Each operand of ${op}`).lengths);
   if (!sameLengths(own, wanted)) {
     throw new RangeError(`${op}: the shapes ${showShape(x.shape)} and ${showShape(target.shape)} differ. Reshape one.`);
   }
-  return scope(() => reduced(each(wide(x), wide(target)), options));
+  const compute = (a: Tensor, b: Tensor, ...rest: Tensor[]): Tensor =>
+    reduced(each(wide(a), wide(b), ...rest), options);
+  return x.applyFused({ name: op, detail: options.reduction, compute }, target, ...settings);
 }
 
 export function mseLoss(x: Tensor, target: Tensor, options: LossOptions = {}): Tensor {
-  return pairwise('mseLoss', x, target, options, [], (a, b) => a.sub(b).square());
+  checkOptions(options, ['reduction'], 'mseLoss');
+  return pairwise('mseLoss', x, target, options, (a, b) => a.sub(b).square());
 }
 
 export function l1Loss(x: Tensor, target: Tensor, options: LossOptions = {}): Tensor {
-  return pairwise('l1Loss', x, target, options, [], (a, b) => a.sub(b).abs());
+  checkOptions(options, ['reduction'], 'l1Loss');
+  return pairwise('l1Loss', x, target, options, (a, b) => a.sub(b).abs());
 }
 
 /** Squared up to `delta`, which is 1 by default, and linear past it. */
 export function huberLoss(x: Tensor, target: Tensor, options: LossOptions & { readonly delta?: number } = {}): Tensor {
-  return pairwise('huberLoss', x, target, options, ['delta'], (a, b) => {
-    const [difference, delta] = [a.sub(b), checkSetting('delta', options.delta ?? 1)];
+  checkOptions(options, ['reduction', 'delta'], 'huberLoss');
+  const given = checkSetting('delta', options.delta ?? 1);
+  const each = (a: Tensor, b: Tensor, delta: Tensor, half: Tensor): Tensor => {
+    const difference = a.sub(b);
     const gap = difference.abs();
     // Squaring `difference`, and not its absolute value, keeps the second derivative right at zero.
-    return gap.lt(delta).where(difference.square().mul(0.5), gap.sub(delta / 2).mul(delta));
-  });
+    return gap.lt(delta).where(difference.square().mul(0.5), gap.sub(half).mul(delta));
+  };
+  return pairwise('huberLoss', x, target, options, each, given, given / 2);
 }
 
 /** Takes logits, and targets from 0 to 1. */
 export function binaryCrossEntropy(logits: Tensor, target: Tensor, options: LossOptions = {}): Tensor {
-  return pairwise('binaryCrossEntropy', logits, target, options, [], (x, y) =>
+  checkOptions(options, ['reduction'], 'binaryCrossEntropy');
+  return pairwise('binaryCrossEntropy', logits, target, options, (x, y) =>
     x
       .neg()
       .softplus()
@@ -85,15 +92,23 @@ export function crossEntropy(logits: Tensor, labels: Tensor, options: CrossEntro
       `crossEntropy: logits of shape ${showShape(logits.shape)} need labels of shape ${showShape(rows.map(Number))}, not ${showShape(labels.shape)}.`,
     );
   }
-  return scope(() => {
-    if (ignore === undefined && smoothing === 0 && reduction === 'mean') return wide(logits).crossEntropy(labels);
-    const counted = ignore === undefined ? undefined : labels.ne(ignore);
-    const logs = wide(logits).logSoftmax();
-    const chosen = (counted?.where(labels, 0) ?? labels).oneHot(logs.shape[logs.shape.length - 1], 'bool');
+  const compute = (x: Tensor, ids: Tensor, ignored: Tensor, spread: Tensor, focused: Tensor): Tensor => {
+    if (ignore === undefined && smoothing === 0 && reduction === 'mean') return wide(x).crossEntropy(ids);
+    const counted = ignore === undefined ? undefined : ids.ne(ignored);
+    const logs = wide(x).logSoftmax();
+    const chosen = (counted?.where(ids, 0) ?? ids).oneHot(logs.shape[logs.shape.length - 1], 'bool');
     const plain = chosen.where(logs, 0).sum(-1).neg();
-    const losses = smoothing > 0 ? plain.mul(1 - smoothing).sub(logs.mean(-1).mul(smoothing)) : plain;
+    const losses = smoothing > 0 ? plain.mul(focused).sub(logs.mean(-1).mul(spread)) : plain;
     if (counted === undefined) return reduced(losses, options);
     const kept = counted.where(losses, 0);
     return reduction === 'mean' ? kept.sum().div(counted.sum()) : reduced(kept, options);
-  });
+  };
+  const detail = `${reduction} ${ignore === undefined} ${smoothing > 0}`;
+  return logits.applyFused(
+    { name: 'crossEntropyLoss', detail, compute },
+    labels,
+    ignore ?? 0,
+    smoothing,
+    1 - smoothing,
+  );
 }

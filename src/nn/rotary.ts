@@ -4,7 +4,7 @@ import { describe } from '../base/errors.js';
 import { Length, sameLengths } from '../base/length.js';
 import { checkOptions } from '../base/options.js';
 import { showShape } from '../base/shape.js';
-import { concat, scope, type Tensor } from '../index.js';
+import { concat, scope, stack, type Tensor } from '../index.js';
 import { checkTensor } from './operands.js';
 
 export interface RotaryOptions {
@@ -43,6 +43,20 @@ export function rotaryFrequencies(size: number, options: FrequencyOptions = {}):
   throw new RangeError('rotaryFrequencies: the base and the four numbers of a scaling must all be positive.');
 }
 
+/** All three tensors have four axes, of which the last is a head. */
+function turn(interleaved: boolean, x: Tensor, cos: Tensor, sin: Tensor): Tensor {
+  const pairs = cos.shape[3];
+  const [a, b] = [0, 1].map((i) =>
+    interleaved ? x.slice(3, i, 2 * pairs, 2) : x.slice(3, i * pairs, (i + 1) * pairs),
+  );
+  const turned = [a.mul(cos).sub(b.mul(sin)), a.mul(sin).add(b.mul(cos))].map((half) =>
+    half.dtype === x.dtype ? half : half.cast(x.dtype),
+  );
+  const parts = interleaved ? [stack(turned, 4).flatten(3)] : turned;
+  if (2 * pairs < x.shape[3]) parts.push(x.slice(3, 2 * pairs));
+  return parts.length > 1 ? concat(parts, 3) : parts[0];
+}
+
 /**
  * Follows ONNX's RotaryEmbedding. The first elements of each head are rotated, two for each column of `cos`, and the
  * rest are unchanged.
@@ -72,21 +86,7 @@ export function rotary(x: Tensor, cos: Tensor, sin: Tensor, options: RotaryOptio
       }
       return chosen.reshape(packed ? [own, length, 1, pairs] : [own, 1, length, pairs]);
     });
-    const [a, b] = [0, 1].map((i) =>
-      interleaved ? split.slice(3, i, 2 * pairs, 2) : split.slice(3, i * pairs, (i + 1) * pairs),
-    );
-    const turned = [a.mul(c).sub(b.mul(s)), a.mul(s).add(b.mul(c))].map((half) =>
-      half.dtype === x.dtype ? half : half.cast(x.dtype),
-    );
-    const parts = interleaved
-      ? [
-          concat(
-            turned.map((half) => half.unsqueeze(-1)),
-            4,
-          ).reshape([...split.lengths.slice(0, 3), 2 * pairs]),
-        ]
-      : turned;
-    if (2 * pairs < size) parts.push(split.slice(3, 2 * pairs));
-    return (parts.length > 1 ? concat(parts, 3) : parts[0]).reshape(lengths);
+    const formula = { name: 'rotary', detail: `${interleaved}`, compute: turn.bind(undefined, interleaved) };
+    return split.applyFused(formula, c, s).reshape(lengths);
   });
 }

@@ -7,7 +7,10 @@ import { checkTensor, flat } from './operands.js';
 
 /** The gate's SiLU times the value. */
 export function swiglu(gate: Tensor, value: Tensor): Tensor {
-  return scope(() => checkTensor(gate, 'swiglu: the gate').silu().mul(value));
+  return checkTensor(gate, 'swiglu: the gate').applyFused(
+    { name: 'swiglu', compute: (a, b) => a.silu().mul(b) },
+    value,
+  );
 }
 
 const measure = memoise(() =>

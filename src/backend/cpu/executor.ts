@@ -114,7 +114,7 @@ export class Executor {
         if (fallback) return yield* this.#fallBack(fallback, work, sink, number, node);
         const spans = this.#spans(accesses);
         const call = definition as LibraryCall | undefined;
-        if (call === undefined) throw new Error(NO_LIBRARY);
+        if (call === undefined || call.type === 'fourier') throw new Error(NO_LIBRARY);
         if (call.type === 'collective') {
           for (const span of spans) this.#unwritten.remove(span);
           const [source, target] = [0, accesses.length - 2].map((i) => this.#view('u8', accesses[i]) as Uint8Array);

@@ -5,6 +5,11 @@ import { checkOptions } from '../../base/options.js';
 import { type Random, scope, type Tensor } from '../../index.js';
 import { checkRandom } from './layer.js';
 
+const DROP = {
+  name: 'dropout',
+  compute: (x: Tensor, draws: Tensor, chance: Tensor, scale: Tensor): Tensor => draws.ge(chance).where(x.mul(scale), 0),
+};
+
 /** Zeroes each element with a chance, and scales up the rest. A compiled function draws anew at each call. */
 export class Dropout {
   readonly chance: number;
@@ -23,11 +28,6 @@ export class Dropout {
     const { training = true } = options;
     const { chance, random } = this;
     if (!training || chance === 0) return x.on(x.stream);
-    return scope(() =>
-      random
-        .uniform(x.lengths)
-        .ge(chance)
-        .where(x.mul(chance < 1 ? 1 / (1 - chance) : 0), 0),
-    );
+    return scope(() => x.applyFused(DROP, random.uniform(x.lengths), chance, chance < 1 ? 1 / (1 - chance) : 0));
   }
 }

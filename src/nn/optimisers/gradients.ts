@@ -25,15 +25,15 @@ function floatsOf(gradients: unknown, op: string): Tensor[] {
 export function clipGradients<Gradients>(gradients: Gradients, most: number): { gradients: Gradients; norm: Tensor } {
   checkSetting('The largest norm', most);
   return scope(() => {
-    const norms = floatsOf(gradients, 'clipGradients').map((gradient) => wide(gradient).norm());
+    const norms = floatsOf(gradients, 'clipGradients').map((gradient) =>
+      gradient.applyFused({ name: 'wideNorm', compute: (x) => wide(x).norm() }),
+    );
     // Squares leave f32's range from about 1e19, and an infinite length would scale every gradient to zero.
     const squares = norms.map((one) => one.cast('f64').square()).reduce((sum, one) => sum.add(one));
     const norm = squares.sqrt().cast(norms.some(({ dtype }) => dtype === 'f64') ? 'f64' : 'f32');
     const factor = norm.add(1e-6).reciprocal().mul(most).minimum(1);
-    const clip = (gradient: Tensor): Tensor => {
-      const scaled = gradient.mul(factor);
-      return scaled.dtype === gradient.dtype ? scaled : scaled.cast(gradient.dtype);
-    };
+    const clip = (gradient: Tensor): Tensor =>
+      gradient.applyFused({ name: 'clip', compute: (x, by) => x.mul(by).cast(x.dtype) }, factor);
     return {
       gradients: mapTensors(gradients, (gradient) => (isTrainable(gradient) ? clip(gradient) : gradient)),
       norm,

@@ -89,7 +89,7 @@ export function mean(axes: readonly number[], keepDims: boolean): Primitive {
     gradient(grad, _, [x]) {
       const { shape } = x as Tensor;
       const wide = grad.cast(accumulatorOf(grad.dtype));
-      const share = wide.div(countAlong(shape, axes));
+      const share = wide.apply(bySize('div', countAlong(shape, axes)));
       // Rounding before the broadcast saves a pass over the whole.
       return (share.dtype === grad.dtype ? share : share.cast(grad.dtype))
         .reshape(keptShape(shape, axes))

@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { compile, valueAndGrad } from 'freshet';
+import * as nn from 'freshet/nn';
 import { Kind } from '../../../dist/command/command.js';
 import { tunedDevices } from '../../support/devices.js';
 import { seeded, sweep } from '../../support/random.js';
@@ -33,6 +34,28 @@ test('a formula and a gradient are one kernel each, which serves other sizes and
     });
     assert.ok(
       first.every((kernel, i) => kernel === second[i]),
+      `${op}`,
+    );
+  }
+});
+
+test("the kernels of freshet/nn's formulas are few, and serve other sizes and settings", (t) => {
+  const ops = [
+    (x, other, n) => nn.huberLoss(x, other, { delta: n + 0.5 }),
+    (x, other) => nn.binaryCrossEntropy(x, other),
+    (x, _, n, labels) => nn.crossEntropy(x, labels, { ignore: n, labelSmoothing: 1 / n }),
+    (x, other) => nn.swiglu(x, other).sum(),
+    (x, other) => nn.rotary(x, ...other.select(1, 0).split(2, -1)).sum(),
+  ];
+  for (const op of ops) {
+    const [first, second] = [52, 60].map((n) => {
+      const [x, other, labels] = [gpu.ones([2, 3, n, 8]), gpu.ones([2, 3, n, 8]), gpu.zeros([2, 3, n], 'i32')];
+      return kernelsOf(t, () => valueAndGrad((x) => op(x, other, n, labels))(x));
+    });
+    assert.ok(first.length <= 7, `${op}: ${first.length} kernels`);
+    assert.deepEqual(
+      first.map((kernel) => second.includes(kernel)),
+      first.map(() => true),
       `${op}`,
     );
   }
