@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { concat, scope, stack, valueAndGrad } from 'freshet';
+import { concat, einsum, scope, stack, valueAndGrad } from 'freshet';
 import { device } from '../../support/devices.js';
 import { seeded } from '../../support/random.js';
 import { assertAsEager, counted, noise } from './support.js';
@@ -69,6 +69,8 @@ function program(seed, first, weight, log = []) {
         const rest = x.slice(other, 1);
         return x.scatter(rest.argsort(axis).div(2, { rounding: 'floor' }).sub(1), rest.cos(), axis, { reduce });
       },
+      einsum: () =>
+        einsum(random.pick(['...ij,...kj->...ik', '...ij,...ij->...ji', '...ij,...kl->...il']), x, x.cos()).atan(),
       draw: () => x.mul(gpu.random(seed).uniform(lengths)),
       assign: () => {
         const y = x.copy();

@@ -11,6 +11,7 @@ import { arange } from '../../create.js';
 import { layoutOf } from '../../layout.js';
 import { checkWider } from '../../primitives/totals.js';
 import { join, numeric } from '../../promotion.js';
+import { einsumPadded } from '../../ranges/einsum.js';
 import type { Shape } from '../../strides.js';
 import { Tensor } from '../../tensor.js';
 import type { MatmulOptions } from '../matmul.js';
@@ -133,6 +134,9 @@ function checkArguments(equation: unknown, args: readonly unknown[]): [Tensor[],
 /** Sums products over the axes that the equation's result leaves out, as NumPy's does. The result is never a view of an operand. */
 export function einsum(equation: string, ...args: Tensor[] | [...Tensor[], EinsumOptions]): Tensor {
   const [operands, options] = checkArguments(equation, args);
+  if (operands.some((operand) => operand.varies)) {
+    return scope(() => einsumPadded(equation, operands, (wholes) => einsum(equation, ...wholes, options)));
+  }
   const shapes = operands.map(({ shape }) => shape);
   const plan = getOrInsert(plans, `${shapes.length} ${shapes.join(';')} ${equation}`, () => planOf(equation, shapes));
   // One type serves every step, so that the result does not depend on the order of the contractions.
