@@ -1,5 +1,6 @@
 // The command: one record that ordering, frees, graphs, faults and back ends all read.
 
+import type { Definition as KernelText } from '../kernel/front/source/definition.js';
 import type { Program } from '../kernel/ir.js';
 import type { CallDefinition } from './fallback.js';
 
@@ -170,6 +171,18 @@ export interface Packet extends Work {
 export interface KernelDefinition {
   readonly type: 'kernel';
   readonly program: Program;
+  /** Set if reading `program` would compile it. It then crosses as this text. */
+  readonly deferred?: KernelText;
+}
+
+/** A kernel for the device thread to compile. */
+export interface KernelSource {
+  readonly type: 'source';
+  readonly text: KernelText;
+}
+
+export function kernelName(kernel: KernelDefinition): string {
+  return (kernel.deferred ?? kernel.program).name;
 }
 
 export interface Timer {

@@ -3,7 +3,7 @@
 import type { MessagePort } from 'node:worker_threads';
 import type { Triple } from '../kernel/abi.js';
 import type { Membership } from './collective.js';
-import type { Definition } from './command.js';
+import type { Definition, KernelSource } from './command.js';
 import type { CommandHazard, KernelHazard } from './hazard.js';
 
 export type DeviceKind = 'cpu' | 'cuda' | 'hip';
@@ -192,7 +192,7 @@ export type Request =
   | { readonly type: 'openStream'; readonly stream: number; readonly options: StreamSettings }
   /** Sent only when all the stream's commands have finished. The same holds for what `forget` names. */
   | { readonly type: 'closeStream'; readonly stream: number }
-  | { readonly type: 'define'; readonly id: number; readonly definition: Definition }
+  | { readonly type: 'define'; readonly id: number; readonly definition: Definition | KernelSource }
   | { readonly type: 'forget'; readonly id: number }
   | ({ readonly type: 'share' } & Shared)
   /** Maps another device's memory as a block. If `place` is a string, it says why the memory is unavailable. */

@@ -5,7 +5,7 @@ import { findDivergentWarp } from './analysis/lanes.js';
 import { loaderOf } from './analysis/loader.js';
 import { proveRanges } from './analysis/ranges.js';
 import { findDivergentBarrier } from './analysis/uniformity.js';
-import { UnreadConstant } from './error.js';
+import { KernelError, UnreadConstant } from './error.js';
 import type { Builder } from './front/builder.js';
 import { lower } from './front/lower.js';
 import { checkDefinition, type Definition } from './front/source/definition.js';
@@ -51,6 +51,8 @@ export function compileProgram(definition: Definition): Program {
     throw errorAt(grid[1], 'A kernel with a grid barrier cannot launch children. Split it in two.');
   }
   const params = inferAccesses(code, declared, whole, builder.children);
+  const undeclared = params.find((it) => it.writes && definition.writes?.includes(it.name) === false);
+  if (undeclared) throw new KernelError(name, `It writes ${undeclared.name}, which its option \`writes\` must list.`);
   if (tiling) checkTiling(builder, params);
   proveRanges(code, promises);
 

@@ -1,6 +1,7 @@
 // Defines kernels from functions and from generated text.
 
 import { checkReplaceable, compileProgram } from './compile.js';
+import { DeferredProgram } from './deferred.js';
 import type { Definition } from './front/source/definition.js';
 import { callers } from './front/source/locate.js';
 import type { Program, Promises, Tuning } from './ir.js';
@@ -27,6 +28,11 @@ export interface KernelOptions<
   readonly name?: string;
   /** Says that its threads are meant to race, so that the CPU device does not report it. */
   readonly allowRaces?: boolean;
+  /**
+   * @internal All the arrays that it may write. It is then compiled by the device thread, and any error in it is a fault.
+   * Its launches count as reading every array.
+   */
+  readonly writes?: readonly string[];
 }
 
 export interface GeneratedOptions extends Promises {
@@ -42,10 +48,10 @@ export class Kernel<S extends Schema = Schema> {
   /** The values that were fixed at compile time. */
   readonly constants: Readonly<Constants>;
   readonly #definition: Definition | undefined;
-  #program: Program | undefined;
+  #program: Program | DeferredProgram | undefined;
 
   /** @internal */
-  constructor(schema: S, program: Program, definition?: Definition) {
+  constructor(schema: S, program: Program | DeferredProgram, definition?: Definition) {
     // Tables are copied, so that `with` is not affected by later changes to the caller's arrays.
     const copy = (value: unknown): unknown => (typeof value === 'object' ? structuredClone(value) : value);
     const constants = Object.entries(definition?.constants ?? {}).map(([name, value]) => [name, copy(value)]);
@@ -58,6 +64,12 @@ export class Kernel<S extends Schema = Schema> {
 
   /** @internal */
   get program(): Program {
+    const { header } = this;
+    return header instanceof DeferredProgram ? header.program : header;
+  }
+
+  /** @internal Unlike `program`, this never compiles. */
+  get header(): Program | DeferredProgram {
     if (this.#program === undefined) throw new Error(`Kernel ${this.name} is used after free().`);
     return this.#program;
   }
@@ -124,14 +136,26 @@ export function kernel<
       `kernel() takes a schema and then a function, but its second argument is of type ${typeof fn}.`,
     );
   }
-  const { helpers, constants, maxThreads, minBlocks, maxRegisters, allowRaces, name = fn.name || 'kernel' } = options;
+  const { helpers, constants, maxThreads, minBlocks, maxRegisters, allowRaces, writes } = options;
+  const { name = fn.name || 'kernel' } = options;
   const text = Function.prototype.toString.call(fn);
   const kernels = Object.fromEntries(
     Object.entries(options.kernels ?? {}).map(([key, child]) => [key, Kernel.asChild(key, child)]),
   );
   const tuning = { maxThreads, minBlocks, maxRegisters };
-  const definition = { name, schema, text, helpers, constants, kernels, tuning, allowRaces, callers: callers(kernel) };
-  return new Kernel(schema, compileProgram(definition), definition);
+  const definition = {
+    name,
+    schema,
+    text,
+    helpers,
+    constants,
+    kernels,
+    tuning,
+    allowRaces,
+    writes,
+    callers: callers(kernel),
+  };
+  return new Kernel(schema, writes ? new DeferredProgram(definition) : compileProgram(definition), definition);
 }
 
 /** Compiles the text of a function. The promises in `options` remove checks, so breaking one corrupts memory. */

@@ -29,7 +29,7 @@ const IDENTIFIER = /^[A-Za-z_]\w*$/;
 const LONGEST_SOURCE = 1 << 24;
 const ACCESSES: readonly unknown[] = ['read', 'write', 'readwrite', 'overwrite'];
 
-export function isRaw(program: Program): program is RawProgram {
+export function isRaw(program: object): program is RawProgram {
   return 'raw' in program;
 }
 

@@ -90,7 +90,10 @@ function elementsOf(value: unknown, shape: readonly number[]): unknown[] | undef
 }
 
 /** A launch's arguments, by the names of the program's parameters. The launch checks each one's type. */
-export function flatArguments(program: Program, args: Record<string, unknown>): Record<string, unknown> {
+export function flatArguments(
+  program: Pick<Program, 'name' | 'params' | 'form'>,
+  args: Record<string, unknown>,
+): Record<string, unknown> {
   if (program.form === undefined) return args;
   const flat: Record<string, unknown> = Object.create(null);
   const visit = (form: Form, value: unknown, name: string): void => {

@@ -8,7 +8,7 @@ import { type CallDefinition, MOST_FALLBACK_LAUNCHES } from '../command/fallback
 import type { LibraryCall } from '../command/library-calls.js';
 import type { Kernel } from '../kernel/kernel.js';
 import type { DeviceArray } from './api/array.js';
-import { definitionOf, describeLaunch, type LaunchShape } from './api/launch.js';
+import { definitionOf, describeLaunch, headerOf, type LaunchShape } from './api/launch.js';
 import type { Context } from './context.js';
 import { watchers } from './graph/recording.js';
 import { NONE, type StreamState, Use } from './order/stream-state.js';
@@ -21,7 +21,11 @@ export interface CallArrays {
 }
 
 /** The arguments of `stream.launch`. */
-export type GivenLaunch = readonly [kernel: Pick<Kernel, 'program'>, shape: LaunchShape, args: Record<string, unknown>];
+export type GivenLaunch = readonly [
+  kernel: Pick<Kernel, 'header' | 'program'>,
+  shape: LaunchShape,
+  args: Record<string, unknown>,
+];
 
 /** Equal calls share one definition, which crosses to the device thread and is planned there once. */
 const definitions = new Lru<string, CallDefinition>(1024);
@@ -48,9 +52,10 @@ export function callOrLaunch(
 ): void {
   if (given.length > MOST_FALLBACK_LAUNCHES)
     throw new RangeError(`A fallback has at most ${MOST_FALLBACK_LAUNCHES} launches, not ${given.length}.`);
-  const described = given.flatMap(([{ program }, shape, args]) => {
-    const parts = describeLaunch(context, stream, program, shape, args);
-    return parts ? [{ kernel: definitionOf(program), ...parts }] : [];
+  const described = given.flatMap(([kernel, shape, args]) => {
+    const header = headerOf(context, kernel);
+    const parts = describeLaunch(context, stream, header, shape, args);
+    return parts ? [{ kernel: definitionOf(header), ...parts }] : [];
   });
   // A call's definition is fixed, so it cannot take a graph's number parameters, and libraries want aligned arrays.
   const misaligned = [...reads, ...writes].some(({ offset, dtype }) => (offset * DTYPES[dtype].bytes) % 16 !== 0);

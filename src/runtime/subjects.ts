@@ -1,19 +1,22 @@
 // Numbers kernels, library calls and graphs, and sends each to the device thread once.
 
 import type { Sender } from '../command/channel.js';
-import type { Definition, GraphNode } from '../command/command.js';
+import type { Definition, GraphNode, KernelSource } from '../command/command.js';
 import type { Request } from '../command/protocol.js';
 import type { PlannedStep } from './graph/graph.js';
 import type { Subject } from './order/stream-state.js';
 
 export class Subjects {
   readonly #requests: Sender<Request>;
+  readonly #defers: boolean;
   readonly #ids = new WeakMap<Subject, number>();
   /** Unfinished commands hold their subject, so one that is collected is no longer in use. */
   readonly #collected = new FinalizationRegistry<number>((id) => this.#requests.post({ type: 'forget', id }));
   #count = 0;
 
-  constructor(requests: Sender<Request>) {
+  /** With `defers`, the device thread compiles the kernels that have been left uncompiled. */
+  constructor(requests: Sender<Request>, defers: boolean) {
+    this.#defers = defers;
     this.#requests = requests;
   }
 
@@ -38,9 +41,13 @@ export class Subjects {
     this.#requests.post({ type: 'forget', id });
   }
 
-  #definitionOf(subject: Subject): Definition {
+  #definitionOf(subject: Subject): Definition | KernelSource {
     if (subject.type === 'graph') return { type: 'graph', name: subject.name, nodes: this.#nodesOf(subject.steps) };
-    if (subject.type === 'kernel' || subject.type === 'timer') return subject;
+    if (subject.type === 'timer') return subject;
+    if (subject.type === 'kernel') {
+      const text = this.#defers && subject.deferred;
+      return text ? { type: 'source', text } : { type: 'kernel', program: subject.program };
+    }
     const { fallback, ...call } = subject;
     if (fallback === undefined) return call;
     const launches = fallback.launches.map((launch) => ({ ...launch, kernel: this.idOf(launch.kernel) }));

@@ -137,7 +137,7 @@ test("a wait ends a run, even if its stream's number is that of a call", () => {
   const submitted = (kind) => {
     const queue = Array.from({ length: 64 }, (_, i) => ({ kind: i === 9 ? kind : Kind.Library, target: 1 }));
     const backend = { launchesOf: () => [], submitTogether: () => true };
-    return submitBacklog({ queue, submitted: 0, unbatchedUntil: 0 }, backend, { failureOf() {} });
+    return submitBacklog({ queue, submitted: 0, unbatchedUntil: 0 }, backend, { failureOf() {} }, { has: () => true });
   };
   assert.deepEqual([submitted(Kind.Library), submitted(Kind.Wait)], [64, 0]);
 });

@@ -3,6 +3,7 @@
 import { Kind, Launch, type Packet, type Work } from '../../command/command.js';
 import type { Backend } from '../backend.js';
 import type { Blocks } from './blocks.js';
+import type { Catalog } from './catalog.js';
 import type { ScheduledStream } from './scheduled-stream.js';
 
 const LAUNCHES = 64;
@@ -22,7 +23,7 @@ function isSmall({ values }: Work): boolean {
  * Submits the run at the front of the queue, if there is one and the back end accepts it. Returns the number of
  * commands submitted.
  */
-export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks: Blocks): number {
+export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks: Blocks, catalog: Catalog): number {
   const { queue } = stream;
   if (queue.length < LAUNCHES || stream.submitted < stream.unbatchedUntil || !mayLaunch(queue.at(0) as Packet))
     return 0;
@@ -33,7 +34,7 @@ export function submitBacklog(stream: ScheduledStream, backend: Backend, blocks:
     const { kind } = packet;
     // An allocation can safely be made early, so it does not end the run.
     if (kind === Kind.Allocate && blocks.allocateEarly(stream, packet)) continue;
-    if (!mayLaunch(packet)) break;
+    if (!mayLaunch(packet) || !catalog.has(packet)) break;
     const fits = kind === Kind.Launch ? isSmall(packet) : backend.launchesOf?.(packet)?.every(isSmall);
     if (!fits || blocks.failureOf(packet)) break;
     launches.push(packet);

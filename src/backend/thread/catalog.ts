@@ -1,20 +1,23 @@
-// Passes definitions to the back end, and makes up for what it lacks: a fallback for a library call, or a script
-// for a graph that it cannot run whole.
+// Passes definitions to the back end, and makes up for what it lacks: a program for a kernel's text, a fallback for a
+// library call, or a script for a graph that it cannot run whole.
 
 import { getOrInsert } from '../../base/containers/memoise.js';
+import { messageOf } from '../../base/errors.js';
 import {
   allNodes,
   type Definition,
   type GraphDefinition,
   type GraphNode,
   type KernelDefinition,
+  type KernelSource,
   Kind,
+  type Timer,
   type Work,
 } from '../../command/command.js';
 import { type CallDefinition, type Fallback, MOST_FALLBACK_LAUNCHES } from '../../command/fallback.js';
-import { infoUnder, type Settings } from '../../command/protocol.js';
+import { type Failure, infoUnder, type Settings } from '../../command/protocol.js';
 import type { Backend } from '../backend.js';
-import type { fallbackOf } from '../fallback/fallbacks.js';
+import { DefinitionQueue, OnDemand, type Steps } from './definition-queue.js';
 import type { Lockstep } from './lockstep.js';
 import { type Script, scriptOf } from './script.js';
 
@@ -37,10 +40,12 @@ export class Catalog {
   #lastOwnId = 0;
 
   readonly #kernelIds = new Map<Definition, number>();
-  /** Fallbacks need the whole kernel compiler, which would be a third of this thread's start-up, so it loads on first use. */
-  #fallbackOf: typeof fallbackOf | undefined;
-  /** The rest of a definition that waits for that. */
-  #unfinished: (() => void) | undefined;
+  /** The kernel compiler would be a third of this thread's start-up, so it loads on first use, as do the fallbacks. */
+  readonly #compiler = new OnDemand(() => this.track(import('../../kernel/compile.js')));
+  readonly #fallbacks = new OnDemand(() => this.track(import('../fallback/fallbacks.js')));
+  readonly #queue = new DefinitionQueue();
+  /** Why each kernel did not compile. The graphs and calls that use such a kernel are here too. */
+  readonly #broken = new Map<number, string>();
   readonly #tracked = new WeakSet<Promise<unknown>>();
 
   /** `wake` ends the thread's sleep, when a promise has settled. */
@@ -52,52 +57,80 @@ export class Catalog {
     backend.track = (promise) => void this.track(promise);
   }
 
-  define(id: number, definition: Definition): void {
-    this.#lockstep.define(id, definition);
-    if (definition.type !== 'graph') this.definitions?.set(id, definition);
-    if (definition.type === 'graph') {
-      if (allNodes(definition.nodes).some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
-      this.#defineGraph(id, definition);
-    } else if (definition.type === 'kernel' || definition.type === 'timer') {
-      this.#backend.define(id, definition);
-    } else {
-      this.#defineCall(id, definition);
-    }
+  /** Work that needs this definition is not `ready` until it is complete, and other work goes on meanwhile. */
+  define(id: number, definition: Definition | KernelSource): void {
+    if (definition.type === 'kernel' || definition.type === 'timer') this.#hand(id, definition);
+    else if (definition.type === 'source') this.#queue.add(id, this.#compile(id, definition));
+    else this.#queue.add(id, this.#defineUser(id, definition));
   }
 
-  #defineCall(id: number, { fallback: given, ...call }: CallDefinition<number>): void {
-    if ((this.#settings.blas || call.type === 'collective') && this.#backend.defineCall(id, call)) return;
-    if (given) {
-      this.#defineFallback(id, given);
+  /** Goes on with the incomplete definitions, for one kernel at most. Says whether there was anything to do. */
+  advance(): boolean {
+    return this.#queue.advance();
+  }
+
+  /** Whether the back end has what the work runs, though it may not have compiled it. */
+  has(work: Work): boolean {
+    return !this.#isQueued(work) && this.failureOf(work) === undefined;
+  }
+
+  failureOf({ kind, target }: Work): Failure | undefined {
+    const message = this.#broken.size > 0 && kind !== Kind.Wait ? this.#broken.get(target) : undefined;
+    return message === undefined ? undefined : { cause: 'error', message };
+  }
+
+  /** Resolves when the definition is complete, and rejects if it is broken. */
+  async completion(id: number): Promise<void> {
+    if (this.#queue.has(id)) await new Promise<void>((resolve) => this.#queue.after(resolve));
+    if (this.#broken.has(id)) throw new Error(this.#broken.get(id));
+  }
+
+  #isQueued({ kind, target }: Work): boolean {
+    return kind !== Kind.Wait && this.#queue.has(target);
+  }
+
+  #hand(id: number, definition: KernelDefinition | Timer): void {
+    this.definitions?.set(id, definition);
+    this.#backend.define(id, definition);
+  }
+
+  *#compile(id: number, { text }: KernelSource): Steps {
+    const { compileProgram } = yield* this.#compiler.get();
+    let program: KernelDefinition['program'];
+    try {
+      program = compileProgram(text);
+    } catch (error) {
+      this.#broken.set(id, messageOf(error));
       return;
     }
-    this.#unfinished = () => {
-      const fallback = this.#fallbackOf?.(call, infoUnder(this.#settings, this.#backend.info));
-      this.#defineFallback(id, this.#withKernels(fallback));
-    };
-    if (this.#fallbackOf) this.finishDefinition();
-    else this.track(this.#loadFallbacks());
+    this.#hand(id, { type: 'kernel', program });
+    yield true;
   }
 
-  /** A failure to load is thrown from `finishDefinition`, and so loses the device. */
-  async #loadFallbacks(): Promise<void> {
-    try {
-      this.#fallbackOf = (await import('../fallback/fallbacks.js')).fallbackOf;
-    } catch (error) {
-      this.#fallbackOf = () => {
-        throw error;
-      };
+  /** Defines what may use kernels, which are all complete by now. */
+  *#defineUser(id: number, definition: GraphDefinition | CallDefinition<number>): Steps {
+    const nodes = definition.type === 'graph' ? allNodes(definition.nodes) : [];
+    const launches = definition.type === 'graph' ? [] : (definition.fallback?.launches ?? []);
+    const used = [...nodes.map(({ target }) => target), ...launches.map(({ kernel }) => kernel)];
+    const broken = used.find((one) => this.#broken.has(one));
+    this.#lockstep.define(id, definition);
+    if (broken !== undefined) {
+      this.#broken.set(id, this.#broken.get(broken) as string);
+    } else if (definition.type === 'graph') {
+      if (nodes.some(({ kind }) => kind === Kind.Loop)) this.looping.add(id);
+      this.#defineGraph(id, definition);
+    } else {
+      this.definitions?.set(id, definition);
+      yield* this.#defineCall(id, definition);
     }
   }
 
-  /** Says whether the last definition is complete. Until it is, later requests must wait, since they may use it. */
-  finishDefinition(): boolean {
-    const finish = this.#unfinished;
-    if (finish === undefined) return true;
-    if (this.#fallbackOf === undefined) return false;
-    this.#unfinished = undefined;
-    finish();
-    return true;
+  *#defineCall(id: number, { fallback: given, ...call }: CallDefinition<number>): Steps {
+    if ((this.#settings.blas || call.type === 'collective') && this.#backend.defineCall(id, call)) return;
+    if (given) return this.#defineFallback(id, given);
+    const { fallbackOf } = yield* this.#fallbacks.get();
+    this.#defineFallback(id, this.#withKernels(fallbackOf(call, infoUnder(this.#settings, this.#backend.info))));
+    yield true;
   }
 
   #defineFallback(id: number, fallback: Fallback<number> | undefined): void {
@@ -122,10 +155,15 @@ export class Catalog {
   }
 
   forget(id: number): void {
+    this.#queue.after(() => this.#forget(id));
+  }
+
+  #forget(id: number): void {
     this.#lockstep.forget(id);
+    if (this.#broken.delete(id)) return;
     this.looping.delete(id);
     this.definitions?.delete(id);
-    for (const segment of this.#scripts.get(id)?.segments ?? []) this.forget(segment);
+    for (const segment of this.#scripts.get(id)?.segments ?? []) this.#forget(segment);
     if (!this.#scripts.delete(id)) this.#backend.forget(id);
   }
 
@@ -159,6 +197,7 @@ export class Catalog {
 
   /** Whether the work's code has been compiled. If not, its compilation is now under way. */
   ready(work: Work): boolean {
+    if (!this.has(work)) return false;
     const pending = this.#backend.prepare(work);
     if (pending) this.track(pending);
     return pending === undefined;

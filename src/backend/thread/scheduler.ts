@@ -194,7 +194,7 @@ export class Scheduler {
     while (count < COMMANDS_PER_TURN && stream.submitted - stream.finished < MOST_IN_FLIGHT) {
       const packet = stream.queue.at(0);
       if (packet === undefined || (this.#sync && !stream.runningScript && !this.#isNext(packet))) break;
-      const together = this.#batches ? submitBacklog(stream, this.#backend, this.#blocks) : 0;
+      const together = this.#batches ? submitBacklog(stream, this.#backend, this.#blocks, this.#catalog) : 0;
       if (together === 0 && !this.#start(stream, packet)) {
         this.#signal(stream);
         break;
@@ -234,7 +234,7 @@ export class Scheduler {
       if (packet.kind === Kind.Hold) return this.#hold(stream, packet);
       if (packet.kind === Kind.Allocate && !this.#blocks.allocate(stream, packet, this.#busy))
         return this.#stall(stream, Stall.Memory);
-      const failure = this.#blocks.failureOf(packet);
+      const failure = this.#blocks.failureOf(packet) ?? this.#catalog.failureOf(packet);
       if (failure) {
         this.#sink.abandoned(packet, failure);
       } else if (packet.kind === Kind.Lend) {

@@ -72,18 +72,16 @@ export class Server {
     const untidyBytes = this.#blocks.untidyBytes + (this.#backend.untidyBytes ?? 0);
     if (untidyBytes > TIDY_FROM_BYTES && (untidyBytes > MOST_UNTIDY_BYTES || !this.scheduler.running)) this.tidy();
     let taken = 0;
-    for (
-      ;
-      taken < REQUESTS_PER_STEP && !this.closed && this.#catalog.finishDefinition() && this.#requests.pending;
-      taken++
-    ) {
+    for (; taken < REQUESTS_PER_STEP && !this.closed && this.#requests.pending; taken++) {
       const item = this.#requests.take();
       if (item instanceof Float64Array || item.type !== 'query') this.workRequests++;
       if (!(item instanceof Float64Array)) this.#handle(item);
       else if (item[0] === RELEASE) this.scheduler.release(readRelease(item));
       else this.scheduler.add(readCommand(item));
     }
-    return this.closed || this.scheduler.step(taken > 0) || taken > 0;
+    if (this.closed) return true;
+    const moved = this.scheduler.step(taken > 0);
+    return this.#catalog.advance() || moved || taken > 0;
   }
 
   /** This may wait for running kernels. */
@@ -155,6 +153,7 @@ export class Server {
             const values = new Array(Launch.Scalars).fill(0);
             values[Launch.Variant] = query.variant;
             const work = { kind: Kind.Launch, target: query.kernel, accesses: [], values };
+            await this.#catalog.completion(query.kernel);
             await this.#backend.prepare(work);
             return this.#backend.inspect(work, query.block, query.sharedBytes);
           }

@@ -6,7 +6,7 @@ import { Builder, type Meaning, type Namespace, NOTHING, type Routine } from './
 import { enter, frameFor, inline } from './calls.js';
 import { threadNamespace } from './intrinsics/intrinsics.js';
 import { MATH, NUMBER } from './intrinsics/math.js';
-import type { Definition } from './source/definition.js';
+import { type Definition, textOf } from './source/definition.js';
 import { resolveScopes } from './source/scopes.js';
 import { Refusal, Source } from './source/source.js';
 import { checkAliases } from './types/aliases.js';
@@ -54,7 +54,7 @@ function environment(definition: Definition): Map<string, Meaning> {
     members.set(name, {
       kind: 'helper',
       inline(builder, call, args, wantsResult) {
-        parsed ??= parseRoutine(definition, Function.prototype.toString.call(helper));
+        parsed ??= parseRoutine(definition, textOf(helper));
         return inline(builder, name, parsed, call, args, wantsResult);
       },
     });

@@ -1,7 +1,7 @@
 // An open device.
 
 import { DeviceLost, describe, messageOf } from '../../base/errors.js';
-import { type KernelDefinition, Launch, Trait } from '../../command/command.js';
+import { type KernelDefinition, kernelName, Launch, Trait } from '../../command/command.js';
 import type { Counts, DeviceInfo, DeviceKind, KernelReport, PoolUsage } from '../../command/protocol.js';
 import { Kernel } from '../../kernel/kernel.js';
 import type { Context } from '../context.js';
@@ -133,7 +133,7 @@ export class Device {
     const kernel = timeline.subjects.idOf(definition);
     return asker.ask<KernelReport>({ ask: 'inspect', kernel, variant, block, sharedBytes }).catch((error) => {
       if (error instanceof DeviceLost) throw error;
-      throw new Error(`Kernel ${definition.program.name} cannot run on ${info.name}: ${messageOf(error)}`);
+      throw new Error(`Kernel ${kernelName(definition)} cannot run on ${info.name}: ${messageOf(error)}`);
     });
   }
 

@@ -8,7 +8,9 @@ import { sizeOf } from '../../base/shape.js';
 import { type KernelDefinition, Kind, Launch, Mode, overlap, type ScalarUse, Trait } from '../../command/command.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import type { Triple } from '../../kernel/abi.js';
+import { DeferredProgram, type Header } from '../../kernel/deferred.js';
 import type { Program } from '../../kernel/ir.js';
+import type { Kernel } from '../../kernel/kernel.js';
 import { LIMITS, WIDE_FROM } from '../../kernel/limits.js';
 import { isRaw } from '../../kernel/raw.js';
 import type { Context } from '../context.js';
@@ -33,7 +35,21 @@ const MOST_BLOCKS: Triple = [2 ** 31 - 1, 65535, 65535];
 const LARGEST_BLOCK: Triple = [1024, 1024, 64];
 const USUAL_BLOCK = 256;
 
-export const definitionOf = memoiseWeakly((program: Program): KernelDefinition => ({ type: 'kernel', program }));
+export const definitionOf = memoiseWeakly((header: Program | DeferredProgram): KernelDefinition => {
+  if (!(header instanceof DeferredProgram)) return { type: 'kernel', program: header };
+  return {
+    type: 'kernel',
+    deferred: header.definition,
+    get program(): Program {
+      return header.program;
+    },
+  };
+});
+
+/** The checker needs a kernel's exact accesses, which a deferred program's header only bounds. */
+export function headerOf({ timeline }: Context, kernel: Pick<Kernel, 'header' | 'program'>): Program | DeferredProgram {
+  return timeline.defers ? kernel.header : kernel.program;
+}
 
 /** Inside a nested compiled function, a number arrives as a tensor that remembers its value. This unwraps it. */
 function numberIn(value: unknown): unknown {
@@ -46,7 +62,7 @@ function triple(size: unknown, what: string): Triple {
   return [checkCount(numberIn(size[0]), what), checkCount(size[1] ?? 1, what), checkCount(size[2] ?? 1, what)];
 }
 
-function blockFor([x, y, z]: Triple, { maxThreads = USUAL_BLOCK }: Program): Triple {
+function blockFor([x, y, z]: Triple, { maxThreads = USUAL_BLOCK }: Header): Triple {
   const size = Math.min(USUAL_BLOCK, 2 ** Math.floor(Math.log2(maxThreads)));
   const fit = (count: number, most: number): number =>
     count >= most ? most : 1 << (32 - Math.clz32(Math.max(count, 1) - 1));
@@ -56,7 +72,7 @@ function blockFor([x, y, z]: Triple, { maxThreads = USUAL_BLOCK }: Program): Tri
   return [width, height, fit(z, Math.min(64, size / (width * height)))];
 }
 
-function sharedBytesOf(program: Program, given: unknown, { name, sharedBytes: most }: DeviceInfo): number {
+function sharedBytesOf(program: Header, given: unknown, { name, sharedBytes: most }: DeviceInfo): number {
   const bytes = checkCount(given ?? 0, 'sharedBytes');
   if (bytes > most) throw new RangeError(`sharedBytes is ${bytes}, and the limit on ${name} is ${most}.`);
   if (bytes > 0 && !program.dynamicShared) {
@@ -73,7 +89,7 @@ function sharedBytesOf(program: Program, given: unknown, { name, sharedBytes: mo
 /**
  * Returns the launch's values that precede its scalars. Sizes that are left to the back end are flagged in the variant.
  */
-function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): number[] {
+function geometry(program: Header, shape: LaunchShape, info: DeviceInfo): number[] {
   const given = (shape ?? {}) as { threads?: Size; blocks?: Size | 'resident'; block?: Size; sharedBytes?: number };
   const resident = given.blocks === 'resident';
   if ((given.threads === undefined) === (given.blocks === undefined)) {
@@ -135,7 +151,7 @@ function geometry(program: Program, shape: LaunchShape, info: DeviceInfo): numbe
 }
 
 /** Like `geometry`, but the size along x may be one of the graph's scalars, which is then added to `scalars`. */
-function recordedGeometry(program: Program, shape: LaunchShape, info: DeviceInfo, scalars: ScalarUse[]): number[] {
+function recordedGeometry(program: Header, shape: LaunchShape, info: DeviceInfo, scalars: ScalarUse[]): number[] {
   const name = 'threads' in Object(shape) ? 'threads' : 'blocks';
   const size: unknown = (shape as Record<string, unknown>)?.[name];
   const [x, ...rest] = Array.isArray(size) ? size : [size];
@@ -172,7 +188,7 @@ function traitsOf(accesses: readonly Use[], longest: number): number {
   return traits;
 }
 
-export function checkRunsOn({ kind }: DeviceInfo, program: Program): void {
+export function checkRunsOn({ kind }: DeviceInfo, program: Header): void {
   if (kind === 'cpu' && isRaw(program))
     throw new Error(`Kernel ${program.name} is CUDA C, which the CPU device cannot run.`);
 }
@@ -181,7 +197,7 @@ export function checkRunsOn({ kind }: DeviceInfo, program: Program): void {
 export function describeLaunch(
   context: Context,
   stream: StreamState,
-  program: Program,
+  program: Header,
   shape: LaunchShape,
   args: Record<string, unknown>,
 ): { accesses: Use[]; values: number[]; scalars: ScalarUse[] } | undefined {
@@ -236,7 +252,7 @@ export function describeLaunch(
 export function launch(
   context: Context,
   stream: StreamState,
-  program: Program,
+  program: Program | DeferredProgram,
   shape: LaunchShape,
   args: Record<string, unknown>,
 ): void {

@@ -23,7 +23,7 @@ import type { Device } from './device.js';
 import { type EventOptions, StreamEvent } from './event.js';
 import { type AdoptOptions, adopt, checkHandle, type LendOptions, type Lent, lend } from './foreign.js';
 import { HostBuffer, type Side, UnifiedBuffer } from './host-buffer.js';
-import { type LaunchShape, launch } from './launch.js';
+import { headerOf, type LaunchShape, launch } from './launch.js';
 
 /** `ready` waits while a stream has this many unfinished commands, until half of them are done. */
 const BACKLOG = 2048;
@@ -288,7 +288,8 @@ export class Stream {
 
   launch<S extends Schema>(kernel: Kernel<S>, shape: LaunchShape, args: LaunchArgs<S>): void {
     if (!(kernel instanceof Kernel)) throw new TypeError(`launch takes what kernel() gives, not ${describe(kernel)}.`);
-    launch(this.context, this.state, kernel.program, shape, flatArguments(kernel.program, args));
+    const header = headerOf(this.context, kernel);
+    launch(this.context, this.state, header, shape, flatArguments(header, args));
   }
 
   /** @internal Runs a library's call on these arrays, or the launches if no library takes it. Either way it is one command. */

@@ -3,7 +3,7 @@
 import { fileURLToPath } from 'node:url';
 import { DeviceFault, OutOfMemory } from '../../base/errors.js';
 import { detailsOf, explainKernelHazard, locationOf } from '../../check/kernel/finding.js';
-import { Kind } from '../../command/command.js';
+import { Kind, kernelName } from '../../command/command.js';
 import type { KernelHazard } from '../../command/hazard.js';
 import type { DeviceInfo, Failure } from '../../command/protocol.js';
 import type { Program } from '../../kernel/ir.js';
@@ -44,7 +44,7 @@ function hazardFault(program: Program, hazard: KernelHazard): DeviceFault {
 function kernelsIn({ allSteps: steps }: Graph): string {
   const names = [
     ...new Set(
-      steps.flatMap(({ subject }) => (subject?.type === 'kernel' ? subject.program.name : (subject?.type ?? []))),
+      steps.flatMap(({ subject }) => (subject?.type === 'kernel' ? kernelName(subject) : (subject?.type ?? []))),
     ),
   ];
   return `${names.slice(0, 8).join(', ') || 'copies and fills'}${names.length > 8 ? ` and ${names.length - 8} more` : ''}`;
@@ -54,20 +54,21 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   if (failure.cause === 'memory') {
     return new OutOfMemory(device.name, failure.requestedBytes, failure.usedBytes, device.memoryBytes);
   }
-  const inKernel = subject?.type === 'kernel' || failure.cause === 'check' || failure.cause === 'hazard';
-  const part = failure.cause === 'hazard' ? failure.hazard.part : failure.part;
-  const program = inKernel ? programOf(subject, device, part) : undefined;
+  if (failure.cause === 'hazard')
+    return hazardFault(programOf(subject, device, failure.hazard.part) as Program, failure.hazard);
+  const program = failure.cause === 'check' ? programOf(subject, device, failure.part) : undefined;
   if (failure.cause === 'check' && program) return checkFault(program, failure);
-  if (failure.cause === 'hazard') return hazardFault(program as Program, failure.hazard);
-  const what = program
-    ? `Kernel ${program.name}`
-    : failure.cause === 'host' || kind === Kind.Hold
-      ? 'A host function'
-      : subject?.type === 'graph'
-        ? `A graph of ${kernelsIn(subject)}`
-        : `The ${subject?.type ?? Kind[kind].toLowerCase()} command`;
+  const kernel = subject?.type === 'kernel' ? kernelName(subject) : undefined;
+  const what =
+    kernel !== undefined
+      ? `Kernel ${kernel}`
+      : failure.cause === 'host' || kind === Kind.Hold
+        ? 'A host function'
+        : subject?.type === 'graph'
+          ? `A graph of ${kernelsIn(subject)}`
+          : `The ${subject?.type ?? Kind[kind].toLowerCase()} command`;
   const why = failure.cause === 'check' ? `index ${failure.index} is out of range` : failure.message;
-  return new DeviceFault(`${what} failed on ${device.name}: ${why}`, program && { kernel: program.name });
+  return new DeviceFault(`${what} failed on ${device.name}: ${why}`, kernel === undefined ? undefined : { kernel });
 }
 
 /**

@@ -162,11 +162,12 @@ export class Faults {
     given: readonly DeviceFault[] = [],
   ): readonly DeviceFault[] | undefined {
     const { kind, subject, accesses } = step;
-    const canFault =
-      kind === Kind.Branch ||
-      kind === Kind.Loop ||
-      givenKernelsOf(subject).some(({ program }) => program.sites.length > 0);
-    const failure = reported ?? (canFault && command.number <= this.#suspectUpTo ? OVERFLOW : undefined);
+    const isSuspect =
+      command.number <= this.#suspectUpTo &&
+      (kind === Kind.Branch ||
+        kind === Kind.Loop ||
+        (!reported && givenKernelsOf(subject).some(({ program }) => program.sites.length > 0)));
+    const failure = reported ?? (isSuspect ? OVERFLOW : undefined);
     const readAt = accesses.flatMap(({ mode }, i) => (mode & Mode.Read ? [i] : []));
     // The final -1 stands for the command itself, which may have no outputs.
     const whole = [...accesses.keys(), -1].filter((i) => i < 0 || accesses[i].mode & Mode.Write);

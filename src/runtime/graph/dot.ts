@@ -1,13 +1,13 @@
 // A graph in Graphviz's DOT language.
 
 import { printable } from '../../base/errors.js';
-import { Kind } from '../../command/command.js';
+import { Kind, kernelName } from '../../command/command.js';
 import type { Graph, PlannedStep } from './graph.js';
 
 const TITLES: Partial<Record<Kind, string>> = { [Kind.Hold]: 'host callback', [Kind.Loop]: 'while' };
 
 function titleOf({ kind, subject }: PlannedStep): string {
-  if (subject?.type === 'kernel') return subject.program.name;
+  if (subject?.type === 'kernel') return kernelName(subject);
   if (subject?.type === 'collective') return subject.operation;
   if (subject?.type === 'convolution') return `convolution, ${subject.pass}`;
   if (subject?.type === 'matmul') return `matmul ${subject.m}×${subject.k}×${subject.n}`;

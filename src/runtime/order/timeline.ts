@@ -25,6 +25,11 @@ export class Timeline implements Listener {
   readonly hostCalls: HostCalls;
   readonly tracer: Tracer | undefined;
   readonly watchdog: Watchdog | undefined;
+  /**
+   * Whether compiling may be left until after a command's call. The checker reads each command as it is enqueued, and the
+   * adversarial schedule's choices must not depend on timing.
+   */
+  readonly defers: boolean;
   /** The callback that receives the loan of each `Lend` command, by command number. */
   readonly borrowers = new Map<number, (loan: Loan) => void>();
   /** The function that runs the host callbacks of each graph launch, by command number. */
@@ -44,7 +49,7 @@ export class Timeline implements Listener {
   #pollAt = 0;
   #unfinished = 0;
 
-  constructor(link: Link, faults: Faults, { sync, watchdogMs }: Settings, tracer: Tracer | undefined) {
+  constructor(link: Link, faults: Faults, { sync, watchdogMs, adversary }: Settings, tracer: Tracer | undefined) {
     this.watchdog =
       watchdogMs === undefined
         ? undefined
@@ -54,7 +59,8 @@ export class Timeline implements Listener {
     this.#link = link;
     this.#faults = faults;
     this.#keepStacks = sync || tracer !== undefined;
-    this.subjects = new Subjects(link.requests);
+    this.defers = tracer === undefined && adversary === undefined;
+    this.subjects = new Subjects(link.requests, this.defers);
     link.listener = this;
   }
 

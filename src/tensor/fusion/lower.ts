@@ -165,8 +165,9 @@ class Lowering {
       const source = new Source(true);
       printProduct({ source, memoryOf: this.#memoryOf }, group.product, stores);
       const { m, n, k } = group.product.call;
+      const { blocks, tile } = group.product.tiling;
       const name = nameOf(group.expressions).replace('fused', `matmul_${m}x${k}x${n}`);
-      const step = source.finish(name, group.product.tiling.blocks, undefined, this.#job.scalars);
+      const step = source.finish(name, blocks, 32 * tile.warps, this.#job.scalars, true);
       return void this.steps.push({ ...step, flows: this.#flowsOf(step, stores) });
     }
     if (node.kind === 'library') return void this.steps.push(this.#call(node, expression.args as Read[]));

@@ -7,18 +7,27 @@ import { type Parameters, readSchema } from '../../schema.js';
 import type { Constants, Helpers, Schema } from '../../thread.js';
 import type { Caller } from './locate.js';
 
+type Helper = Helpers[string] | { readonly text: string };
+
 export interface Definition {
   readonly name: string;
   readonly schema: Schema;
   readonly text: string;
-  readonly helpers?: Helpers;
+  /** A function cannot be sent to another thread, so there each helper is its text. */
+  readonly helpers?: Readonly<Record<string, Helper>>;
   readonly constants?: Constants;
   readonly kernels?: Readonly<Record<string, Program>>;
   readonly tuning?: Tuning;
   readonly allowRaces?: boolean;
   readonly promises?: Promises;
   readonly whole?: readonly string[];
+  /** If given, the kernel may write no other array. */
+  readonly writes?: readonly string[];
   readonly callers?: readonly Caller[];
+}
+
+export function textOf(helper: Helper): string {
+  return typeof helper === 'function' ? Function.prototype.toString.call(helper) : helper.text;
 }
 
 function show(value: unknown): string {
@@ -37,7 +46,8 @@ export function checkDefinition(definition: Definition): Parameters {
   const parameters = readSchema(schema, wrong);
 
   for (const [key, helper] of Object.entries(helpers)) {
-    if (typeof helper !== 'function') throw wrong(`Helper ${key} is ${show(helper)}. Pass values in constants.`);
+    if (typeof helper !== 'function' && !definition.writes)
+      throw wrong(`Helper ${key} is ${show(helper)}. Pass values in constants.`);
     if (Object.hasOwn(constants, key)) throw wrong(`${key} is both a helper and a constant. Rename one.`);
   }
   for (const key of Object.keys(definition.kernels ?? {})) {

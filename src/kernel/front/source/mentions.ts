@@ -5,7 +5,7 @@ import { isDType } from '../../../base/dtype.js';
 import { KernelError } from '../../error.js';
 import type { Routine } from '../builder.js';
 import { parseRoutine } from '../lower.js';
-import type { Definition } from './definition.js';
+import { type Definition, textOf } from './definition.js';
 import { childrenOf, type Declaration } from './scopes.js';
 
 function nameOf(key: AnyNode, computed: boolean): string {
@@ -62,7 +62,7 @@ export function unreadConstants(definition: Definition, constants: readonly stri
     if (constants.every((it) => names.has(it))) break;
     if (!Object.hasOwn(helpers, name)) continue;
     try {
-      const helper = parseRoutine(definition, Function.prototype.toString.call(helpers[name]));
+      const helper = parseRoutine(definition, textOf(helpers[name]));
       for (const read of namesRead(helper, [])) names.add(read);
     } catch (error) {
       // A helper outside the language reads nothing, and is refused if a branch that is compiled calls it.

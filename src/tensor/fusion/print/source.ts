@@ -6,7 +6,8 @@ import { DTYPES, type DType, widened } from '../../../base/dtype.js';
 import { pushBits } from '../../../base/elements.js';
 import { Kind, Mode, Trait } from '../../../command/command.js';
 import { flatLaunch } from '../../../command/launch.js';
-import { generatedKernel, type Kernel, type Schema } from '../../../kernel/kernel.js';
+import { DeferredProgram } from '../../../kernel/deferred.js';
+import type { Schema } from '../../../kernel/kernel.js';
 import { definitionOf } from '../../../runtime/api/launch.js';
 import type { Step } from '../../../runtime/graph/recording.js';
 import type { Allocation } from '../../../runtime/memory/memory.js';
@@ -80,7 +81,7 @@ interface ScalarArgument {
 export type ScalarSlots = (parameter: Parameter, dtype: DType) => number;
 
 /** A specialised kernel serves one shape, so few are worth keeping beyond the graphs that hold them. */
-const KERNELS = { general: new Lru<string, Kernel>(2048), specialised: new Lru<string, Kernel>(64) };
+const KERNELS = { general: new Lru<string, DeferredProgram>(2048), specialised: new Lru<string, DeferredProgram>(64) };
 
 export class Source {
   readonly lines: string[] = [];
@@ -139,8 +140,8 @@ export class Source {
     return name;
   }
 
-  /** A kernel of tiles has no `given` size of block, since its tiles decide that. */
-  finish(name: string, blocks: number, given: number | undefined, slots: ScalarSlots): Step {
+  /** A kernel that is `tiled` is promised no size of block, since its tiles decide that. */
+  finish(name: string, blocks: number, block: number, slots: ScalarSlots, tiled = false): Step {
     const arrays = [...this.#arrays];
     const all = [...this.#arrays.values(), ...this.#scalars];
     const schema: Schema = Object.fromEntries(
@@ -150,15 +151,14 @@ export class Source {
     const lengths = Object.fromEntries(
       arrays.map(([memory, { name, dtype }]) => [name, memory.bytes / DTYPES[dtype].bytes]),
     );
-    const options = {
-      name,
-      block: given,
-      ...(this.specialised && { blocks, threads: given && blocks * given, lengths }),
-    };
-    const key = `${JSON.stringify([schema, options])}${text}`;
-    const kernels = this.specialised ? KERNELS.specialised : KERNELS.general;
-    const { program } = kernels.get(key) ?? kernels.set(key, generatedKernel(schema, text, options));
-    const block = given ?? (program.block as number);
+    const given = tiled ? undefined : block;
+    const promises = { block: given, ...(this.specialised && { blocks, threads: given && blocks * given, lengths }) };
+    const writes = arrays.flatMap(([, { name, mode }]) => (mode & Mode.Write ? name : []));
+    const program = getOrInsert(
+      this.specialised ? KERNELS.specialised : KERNELS.general,
+      `${JSON.stringify([name, schema, promises])}${text}`,
+      () => new DeferredProgram({ name, schema, text, promises, writes }),
+    );
     const wide = Math.max(this.#reach, blocks * block) >= NARROW_LIMIT;
     const values = flatLaunch(blocks, block, Trait.Distinct | Trait.Aligned | (wide ? Trait.Wide : 0));
     const scalars: { scalar: number; at: number }[] = [];
