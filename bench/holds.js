@@ -13,8 +13,8 @@ import { RATE, WORK } from './steps.js';
 
 const SCHEDULER_STATISTICS = '/proc/thread-self/schedstat';
 const hasStatistics = existsSync(SCHEDULER_STATISTICS);
-/** A whole training step would take the CPU device minutes, so there it is watched only for this long. */
-const CPU_STEP_MS = 8000;
+/** A whole training step does not fit on the CPU device, so there it fails, but only once its graph has been built. */
+const ignoreOutOfMemory = (error) => (error.name === 'OutOfMemory' ? undefined : Promise.reject(error));
 
 /** Milliseconds, less those in which Linux kept this thread waiting for a core. Time spent blocked does count. */
 function now() {
@@ -43,10 +43,7 @@ async function holdsOf(work) {
 
 const wholeStep = (name) => (gpu) => {
   const step = WORK[name](gpu, gpu.random(1));
-  return () => {
-    const loss = step(RATE).item(gpu.kind === 'cpu' ? { signal: AbortSignal.timeout(CPU_STEP_MS) } : {});
-    return loss.catch((error) => (error.name === 'TimeoutError' ? undefined : Promise.reject(error)));
-  };
+  return () => step(RATE).item().catch(ignoreOutOfMemory);
 };
 
 /** Each case prepares its inputs, and returns the work to watch. */

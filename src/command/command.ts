@@ -48,10 +48,12 @@ export enum Kind {
   Branch,
   /** Like `Branch`, but its one body repeats for as long as the i32 is not zero. */
   Loop,
+  /** Keeps the place of a command that is still being built, and parks its stream until a `complete` request gives that. */
+  Pending,
 }
 
 /** The kinds that the device thread's scheduler or a graph handles itself. They are never submitted to a back end. */
-type Control = Kind.Allocate | Kind.Wait | Kind.Marker | Kind.Hold | Kind.Lend | Kind.Branch | Kind.Loop;
+type Control = Kind.Allocate | Kind.Wait | Kind.Marker | Kind.Hold | Kind.Lend | Kind.Branch | Kind.Loop | Kind.Pending;
 
 /**
  * The error for the default case of a back end's switch on `Kind`. The call compiles only if the switch covers every

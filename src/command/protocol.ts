@@ -3,7 +3,7 @@
 import type { MessagePort } from 'node:worker_threads';
 import type { Triple } from '../kernel/abi.js';
 import type { Membership } from './collective.js';
-import type { Definition, KernelSource } from './command.js';
+import type { Definition, KernelSource, Work } from './command.js';
 import type { CommandHazard, KernelHazard } from './hazard.js';
 
 export type DeviceKind = 'cpu' | 'cuda' | 'hip';
@@ -193,6 +193,8 @@ export type Request =
   /** Sent only when all the stream's commands have finished. The same holds for what `forget` names. */
   | { readonly type: 'closeStream'; readonly stream: number }
   | { readonly type: 'define'; readonly id: number; readonly definition: Definition | KernelSource }
+  /** What the `Pending` command with this number turned out to be. */
+  | { readonly type: 'complete'; readonly number: number; readonly work: Work }
   | { readonly type: 'forget'; readonly id: number }
   | ({ readonly type: 'share' } & Shared)
   /** Maps another device's memory as a block. If `place` is a string, it says why the memory is unavailable. */
@@ -219,7 +221,7 @@ export type Failure = { readonly node?: number; readonly part?: number; readonly
   | ({ readonly cause: 'check' } & FailedCheck)
   | { readonly cause: 'hazard'; readonly hazard: KernelHazard }
   | { readonly cause: 'memory'; readonly requestedBytes: number; readonly usedBytes: number }
-  | { readonly cause: 'error' | 'host'; readonly message: string }
+  | { readonly cause: 'error' | 'host' | 'compile'; readonly message: string }
 );
 
 /** A failure is always reported before the progress that includes its command. */

@@ -264,8 +264,7 @@ export type Form =
 export type ArrayInfo = {
   readonly name: string;
   readonly dtype: DType;
-} & /** With `lengthParameter`, that i32 scalar gives the array's length, and its memory may be longer. */
-(
+} /** With `lengthParameter`, that i32 scalar gives the array's length, and its memory may be longer. */ & (
   | { readonly space: 'global'; readonly parameter: number; readonly lengthParameter?: number }
   /** The launch gives the size of a `dynamic` array, and its `length` here is 0. */
   | {

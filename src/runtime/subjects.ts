@@ -1,7 +1,8 @@
 // Numbers kernels, library calls and graphs, and sends each to the device thread once.
 
+import type { Sliced } from '../base/slices.js';
 import type { Sender } from '../command/channel.js';
-import type { Definition, GraphNode, KernelSource } from '../command/command.js';
+import { allNodes, type Definition, type GraphNode, type KernelSource } from '../command/command.js';
 import type { Request } from '../command/protocol.js';
 import type { PlannedStep } from './graph/graph.js';
 import type { Subject } from './order/stream-state.js';
@@ -30,6 +31,11 @@ export class Subjects {
       this.#requests.post({ type: 'define', id, definition });
     }
     return id;
+  }
+
+  /** Sends what a graph's steps run, which its first launch would otherwise send all at once. */
+  *defineAhead(steps: readonly PlannedStep[]): Sliced {
+    for (const { subject } of this.#defers ? allNodes(steps) : []) if (subject) yield void this.idOf(subject);
   }
 
   /** For a subject that no unfinished command uses. */

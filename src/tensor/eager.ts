@@ -3,6 +3,7 @@
 import { Lru } from '../base/containers/lru.js';
 import { DTYPES, type DType } from '../base/dtype.js';
 import { pushBits } from '../base/elements.js';
+import { atOnce } from '../base/slices.js';
 import { Kind, Launch, Trait } from '../command/command.js';
 import { Storage } from '../runtime/api/array.js';
 import type { Stream } from '../runtime/api/stream.js';
@@ -53,13 +54,14 @@ function build(primitive: Primitive, operands: readonly Operand[], tuning: Tunin
     throw new RangeError(`${primitive.name}: the result would be over 2⁵³ bytes.`);
   memories.push(memory);
   const scalars: Plan['scalars'][number][] = [];
-  const steps = lower({
+  const lowering = lower({
     results: into ? [] : [{ node: nodeOf(value), memory }],
     writes: into ? [{ value, memory, at: { strides: into.strides, offset: 0 } }] : [],
     tuning,
     scalars: ({ index }, dtype) => scalars.push({ operand: index, dtype }) - 1,
     name: primitive.name,
-  }).map((step) => ({
+  });
+  const steps = atOnce(lowering).map((step) => ({
     ...step,
     accesses: step.accesses.map((access) => {
       if (!memories.includes(access.memory)) memories.push(access.memory);

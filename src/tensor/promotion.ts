@@ -1,6 +1,7 @@
 // The dtype in which operands of different dtypes meet.
 
 import { DTYPES, type DType, isFloat, isFp8 } from '../base/dtype.js';
+import { atOnce } from '../base/slices.js';
 import { nodesUnder, type Value } from './value.js';
 
 const SIGNED: Readonly<Record<number, DType>> = { 1: 'i8', 2: 'i16', 4: 'i32', 8: 'i64' };
@@ -20,7 +21,7 @@ export function promote(values: readonly Value[]): DType {
   if (typed.length === 0) return 'f32';
   const dtype = typed.reduce(join);
   if (isFloat(dtype) || typed.length === values.length) return dtype;
-  const numbers = nodesUnder(values.filter((value) => value.weak).map((value) => value.node));
+  const numbers = atOnce(nodesUnder(values.filter((value) => value.weak).map((value) => value.node)));
   for (const node of numbers) if (node.kind === 'scalar') node.parameter.sensitive = true;
   if (values.some((value) => value.weak === 'fraction')) return 'f32';
   return dtype === 'bool' ? 'i32' : dtype;

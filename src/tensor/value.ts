@@ -1,9 +1,10 @@
 // Symbolic values: what primitives are written in, and what the fuser turns into kernels.
 
 import { Lru } from '../base/containers/lru.js';
-import { accumulatorOf, DTYPES, type DType } from '../base/dtype.js';
+import { accumulatorOf, DTYPES, type DType, isFloat } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
 import { sizeOf } from '../base/shape.js';
+import type { Sliced } from '../base/slices.js';
 import type { LibraryCall } from '../command/library-calls.js';
 import type { Step } from '../runtime/graph/recording.js';
 import type { Allocation } from '../runtime/memory/memory.js';
@@ -20,6 +21,8 @@ export interface Parameter {
   sensitive: boolean;
   /** The tests of the compiled functions and graphs that it has been passed to. */
   tests?: NumberTests[];
+  /** The types that it has been cast to and that cannot hold every number. */
+  integerTypes?: Set<DType>;
 }
 
 export type Operation =
@@ -134,7 +137,11 @@ export function cast(value: Value, dtype: DType): Value {
   const { node } = value;
   const strong = { ...value, weak: undefined };
   if (value.weak && node.kind === 'constant') return { ...strong, node: constant(node.value, dtype).node };
-  if (value.weak && node.kind === 'scalar') return { ...strong, node: fresh(node, dtype, []).node };
+  if (value.weak && node.kind === 'scalar') {
+    const { parameter } = node;
+    if (!isFloat(dtype)) parameter.integerTypes = (parameter.integerTypes ?? new Set<DType>()).add(dtype);
+    return { ...strong, node: fresh(node, dtype, []).node };
+  }
   return node.dtype === dtype ? strong : map('copy', dtype, value);
 }
 
@@ -164,9 +171,12 @@ export function reshape(value: Value, shape: Shape): Value {
 }
 
 /** The nodes that these depend on, and themselves, in the order they were made. */
-export function nodesUnder(roots: readonly Node[]): Node[] {
+export function* nodesUnder(roots: readonly Node[]): Sliced<Node[]> {
   const found = new Set(roots);
-  for (const node of found) for (const operand of node.operands) found.add(operand.node);
+  for (const node of found) {
+    for (const operand of node.operands) found.add(operand.node);
+    yield;
+  }
   return [...found].sort((a, b) => a.id - b.id);
 }
 

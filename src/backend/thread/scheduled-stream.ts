@@ -29,6 +29,8 @@ export class ScheduledStream {
   held = false;
   /** The graph at the front of the queue, if this thread is running it segment by segment. */
   runningScript: Generator<boolean> | undefined;
+  /** The number of the last graph launch whose loops the host has asked to stop. */
+  stopped = 0;
   /** Whether that graph is polling the device for a result. */
   probing = false;
   /** No batch of launches is looked for until this position has been submitted. */

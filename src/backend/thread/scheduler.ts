@@ -3,7 +3,7 @@
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { DeviceLost, messageOf } from '../../base/errors.js';
 import type { Sender } from '../../command/channel.js';
-import { Kind, type Packet } from '../../command/command.js';
+import { Kind, type Packet, type Work } from '../../command/command.js';
 import { Stall } from '../../command/journal.js';
 import type { Report, Settings, StreamSettings } from '../../command/protocol.js';
 import { type Release, sendProgress } from '../../command/records.js';
@@ -47,6 +47,8 @@ export class Scheduler {
   readonly #busy: ScheduledStream[] = [];
   /** The numbers of the `Hold` and `Lend` commands that may go on. */
   readonly #resumed = new Set<number>();
+  /** The `Pending` commands, by number. */
+  readonly #pending = new Map<number, Packet>();
 
   constructor(
     backend: Backend,
@@ -96,11 +98,7 @@ export class Scheduler {
   stop(id: number, number: number): void {
     const stream = this.#streams.get(id);
     if (stream === undefined) return;
-    const front = stream.queue.at(0);
-    if (front?.number === number && this.#catalog.scriptOf(front)) {
-      this.#sink.watch(number);
-      this.#sink.markFailed(number, 'its graph reads data that depends on an earlier fault');
-    }
+    stream.stopped = number;
     this.#backend.stop(stream.native, number);
   }
 
@@ -122,12 +120,18 @@ export class Scheduler {
 
   add(packet: Packet): void {
     const stream = this.#streams.get(packet.stream) as ScheduledStream;
+    if (packet.kind === Kind.Pending) this.#pending.set(packet.number, packet);
     // Start compiling later kernels now, in parallel with the one that the queue may be parked for.
-    if (stream.queue.length > 0 && this.#catalog.compiling > 0) this.#catalog.ready(packet);
+    else if (stream.queue.length > 0 && this.#catalog.compiling > 0) this.#catalog.ready(packet);
     stream.queue.push(packet);
     this.#recorder?.arrived(stream);
     if (!stream.busy) this.#busy.push(stream);
     stream.busy = true;
+  }
+
+  complete(number: number, work: Work): void {
+    Object.assign(this.#pending.get(number) as Packet, work);
+    this.#pending.delete(number);
   }
 
   release(release: Release): void {
@@ -231,6 +235,7 @@ export class Scheduler {
   #start(stream: ScheduledStream, packet: Packet): boolean {
     try {
       if (packet.kind === Kind.Wait) return this.#wait(stream, packet);
+      if (packet.kind === Kind.Pending) return this.#stall(stream, Stall.Compiler);
       if (packet.kind === Kind.Hold) return this.#hold(stream, packet);
       if (packet.kind === Kind.Allocate && !this.#blocks.allocate(stream, packet, this.#busy))
         return this.#stall(stream, Stall.Memory);
@@ -312,6 +317,10 @@ export class Scheduler {
       verified: () => this.#isVerified(stream),
       resumed: (number) => this.#resumed.delete(number),
     });
+    if (stream.stopped === packet.number) {
+      this.#sink.watch(packet.number);
+      this.#sink.markFailed(packet.number, 'its graph reads data that depends on an earlier fault');
+    }
     const { done, value } = stream.runningScript.next();
     if (done) stream.runningScript = undefined;
     else this.#scriptAdvanced ||= value;

@@ -119,6 +119,9 @@ export class Server {
       case 'define':
         this.#catalog.define(request.id, request.definition);
         break;
+      case 'complete':
+        this.scheduler.complete(request.number, request.work);
+        break;
       case 'forget':
         this.#catalog.forget(request.id);
         this.#forgotten++;

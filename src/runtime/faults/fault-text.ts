@@ -54,6 +54,7 @@ export function faultOf(device: DeviceInfo, kind: Kind, subject: Subject | undef
   if (failure.cause === 'memory') {
     return new OutOfMemory(device.name, failure.requestedBytes, failure.usedBytes, device.memoryBytes);
   }
+  if (failure.cause === 'compile') return new DeviceFault(`A recorded function did not compile: ${failure.message}`);
   if (failure.cause === 'hazard')
     return hazardFault(programOf(subject, device, failure.hazard.part) as Program, failure.hazard);
   const program = failure.cause === 'check' ? programOf(subject, device, failure.part) : undefined;

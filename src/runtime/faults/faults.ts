@@ -104,7 +104,9 @@ export class Faults {
     const failures = this.#failures.get(command.number) ?? [];
     this.#failures.delete(command.number);
     if (subject?.type !== 'graph' || failures.some((failure) => failure.node === undefined)) {
-      return this.#settleStep(command, failures[0], command);
+      const faults = this.#settleStep(command, failures[0], command);
+      if (subject?.type === 'graph' && subject.arenaBytes > 0) clearMarks(accesses[accesses.length - 1]);
+      return faults;
     }
     const walk = (endedBy: readonly DeviceFault[]): DeviceFault[] =>
       subject.steps.flatMap((step) => {

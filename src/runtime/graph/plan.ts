@@ -1,6 +1,7 @@
 // Plans a graph from its steps' accesses: which step follows which, and where each temporary lives.
 
 import { getOrInsert } from '../../base/containers/memoise.js';
+import type { Sliced } from '../../base/slices.js';
 import { type Access, conflict, covers, Kind, Mode } from '../../command/command.js';
 import type { Allocation } from '../memory/memory.js';
 import type { Step } from './recording.js';
@@ -12,31 +13,33 @@ const ALIGNMENT = 256;
  */
 const LARGE_BYTES = 4 << 20;
 
+type Ordered = Pick<Step<unknown>, 'kind' | 'accesses'>;
+
 /** The dependencies that the steps' accesses imply, after transitive reduction. */
-export class Order {
+class Order {
   readonly after: number[][] = [];
   readonly #ancestors: Uint32Array[] = [];
+  readonly #histories = new Map<unknown, { access: Access<unknown>; step: number }[]>();
+  #lastCall: number | undefined;
 
-  constructor(steps: readonly Pick<Step<unknown>, 'kind' | 'accesses'>[]) {
-    let lastCall: number | undefined;
-    const histories = new Map<unknown, { access: Access<unknown>; step: number }[]>();
-    for (const [step, { kind, accesses }] of steps.entries()) {
-      // A host callback may touch anything, so it follows every earlier step and precedes every later one.
-      const dependencies = new Set<number>(
-        kind === Kind.Hold ? this.after.keys() : lastCall === undefined ? [] : [lastCall],
-      );
-      if (kind === Kind.Hold) lastCall = step;
-      for (const access of accesses) {
-        for (const earlier of histories.get(access.memory) ?? [])
-          if (conflict(earlier.access, access)) dependencies.add(earlier.step);
-      }
-      this.#add([...dependencies].sort((a, b) => b - a));
-      for (const access of accesses) {
-        let history = histories.get(access.memory) ?? [];
-        if (access.mode & Mode.Write) history = history.filter((earlier) => !covers(access, earlier.access));
-        history.push({ access, step });
-        histories.set(access.memory, history);
-      }
+  append({ kind, accesses }: Ordered): void {
+    const step = this.after.length;
+    const histories = this.#histories;
+    // A host callback may touch anything, so it follows every earlier step and precedes every later one.
+    const dependencies = new Set<number>(
+      kind === Kind.Hold ? this.after.keys() : this.#lastCall === undefined ? [] : [this.#lastCall],
+    );
+    if (kind === Kind.Hold) this.#lastCall = step;
+    for (const access of accesses) {
+      for (const earlier of histories.get(access.memory) ?? [])
+        if (conflict(earlier.access, access)) dependencies.add(earlier.step);
+    }
+    this.#add([...dependencies].sort((a, b) => b - a));
+    for (const access of accesses) {
+      let history = histories.get(access.memory) ?? [];
+      if (access.mode & Mode.Write) history = history.filter((earlier) => !covers(access, earlier.access));
+      history.push({ access, step });
+      histories.set(access.memory, history);
     }
   }
 
@@ -60,6 +63,12 @@ export class Order {
   }
 }
 
+export function* orderOf(steps: readonly Ordered[]): Sliced<Order> {
+  const order = new Order();
+  for (const step of steps) yield order.append(step);
+  return order;
+}
+
 interface Temporary {
   readonly bytes: number;
   readonly users: number[];
@@ -67,13 +76,14 @@ interface Temporary {
 }
 
 /** Lays temporaries out in one arena. Small ones share memory only where that adds no edge to the graph. */
-export function planArena(
+export function* planArena(
   steps: readonly Step[],
   isTemporary: (memory: Allocation) => boolean,
-): { offsets: Map<Allocation, number>; bytes: number } {
-  const order = new Order(steps);
+): Sliced<{ offsets: Map<Allocation, number>; bytes: number }> {
+  const order = yield* orderOf(steps);
   const temporaries = new Map<Allocation, Temporary>();
   for (const [step, { accesses }] of steps.entries()) {
+    yield;
     for (const { memory } of accesses.filter((access) => isTemporary(access.memory))) {
       const bytes = Math.ceil(memory.bytes / ALIGNMENT) * ALIGNMENT;
       getOrInsert(temporaries, memory, () => ({ bytes, users: [], offset: 0 })).users.push(step);
@@ -86,6 +96,7 @@ export function planArena(
   const placed: Temporary[] = [];
   let bytes = 0;
   for (const temporary of [...temporaries.values()].sort((a, b) => b.bytes - a.bytes)) {
+    yield;
     for (const other of placed) {
       if (other.offset >= temporary.offset + temporary.bytes) break;
       if (

@@ -6,7 +6,7 @@ import type { Sender } from '../../command/channel.js';
 import { Kind, Mode, Space } from '../../command/command.js';
 import type { Request } from '../../command/protocol.js';
 import { sendRelease } from '../../command/records.js';
-import { lastUsers } from '../order/ordering.js';
+import { lastUsers, rememberLate } from '../order/ordering.js';
 import { Command, NONE, type StreamState, Use } from '../order/stream-state.js';
 import type { Timeline } from '../order/timeline.js';
 import { Allocation, Block, NO_BLOCK } from './memory.js';
@@ -70,17 +70,30 @@ export class Allocator {
   }
 
   allocate(stream: StreamState, bytes: number): Allocation {
-    const size = this.#settings.freeLists ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
+    const size = this.#sizeFor(bytes);
     const recycled = bytes === 0 ? NO_BLOCK : this.#recycle(stream, size);
-    if (recycled === undefined) {
-      // Trim the cache first: a cached block that is reused after this allocation could no longer be released to make
-      // room for it.
-      const room = HEADROOM * this.#settings.totalBytes - this.liveBytes - size;
-      this.trim(Math.max(0, Math.min(this.#cacheLimit(), room)));
-      return this.create(stream, this.newBlock(size, true), bytes, [bytes, Space.Device]);
-    }
+    if (recycled === undefined) return this.create(stream, this.#freshBlock(size), bytes, [bytes, Space.Device]);
     const allocation = this.create(stream, recycled, bytes);
     if (this.poisons && bytes > 0) this.poison(stream, allocation);
+    return allocation;
+  }
+
+  /** Allocates as of an earlier place in a stream. If a new block is needed, the `Pending` command there becomes its `Allocate`. */
+  allocateAt(pending: Command, bytes: number): Allocation {
+    const size = this.#sizeFor(bytes);
+    const isFree = ({ history, fault }: Block): boolean =>
+      !fault && history.every(({ command }) => command.past || pending.isBehind(command));
+    const list = this.#lists.get(size);
+    for (let i = 1; list && i <= Math.min(list.length, NEWEST_TRIED); i++) {
+      if (!isFree(list.at(list.length - i) as Block)) continue;
+      this.cachedBytes -= size;
+      return this.create(pending.stream, list.pluck(list.length - i), bytes);
+    }
+    const allocation = this.create(pending.stream, this.#freshBlock(size), bytes);
+    const setup = new Use(allocation, 0, size, Mode.Write);
+    this.#timeline.complete(pending, Kind.Allocate, undefined, [setup], [bytes, Space.Device]);
+    rememberLate(setup, pending);
+    allocation.block.setup = setup;
     return allocation;
   }
 
@@ -168,6 +181,18 @@ export class Allocator {
       }
       if (list.length === 0) this.#lists.delete(bytes);
     }
+  }
+
+  #sizeFor(bytes: number): number {
+    return this.#settings.freeLists ? blockBytes(bytes) : Math.ceil(bytes / 16) * 16;
+  }
+
+  #freshBlock(bytes: number): Block {
+    // Trim the cache first: a cached block that is reused after this allocation could no longer be released to make
+    // room for it.
+    const room = HEADROOM * this.#settings.totalBytes - this.liveBytes - bytes;
+    this.trim(Math.max(0, Math.min(this.#cacheLimit(), room)));
+    return this.newBlock(bytes, true);
   }
 
   #begin(stream: StreamState, kind: Kind, allocation: Allocation, values: readonly number[]): void {

@@ -70,6 +70,12 @@ export function remember(use: Use): void {
   if (kept > LONGEST_HISTORY) coarsen(block);
 }
 
+/** As `remember`, for a command that may have later ones behind it. It supersedes nothing. */
+export function rememberLate(use: Use, command: Command): void {
+  use.command = command;
+  use.memory.block.history.push(use);
+}
+
 function coarsen({ history, setup }: Block): void {
   const merged = new Map<string, Use>();
   for (const use of history.splice(0, LONGEST_HISTORY / 2)) {

@@ -35,11 +35,12 @@ export const NO_CLOCK: Clock = new Map();
 export const NONE: readonly never[] = [];
 
 export class Command {
-  readonly kind: Kind;
+  /** A `Pending` command gets its real kind, subject, accesses and values when it is completed. */
+  kind: Kind;
   readonly stream: StreamState;
   subject: Subject | undefined;
   accesses: readonly Use[];
-  readonly values: readonly number[];
+  values: readonly number[];
   position = 0;
   number = 0;
   urgent = false;

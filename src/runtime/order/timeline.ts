@@ -2,6 +2,7 @@
 // finishes.
 
 import type { DeviceLost } from '../../base/errors.js';
+import { shareTime } from '../../base/slices.js';
 import { Kind, NO_HANDLE } from '../../command/command.js';
 import type { Loan, Report, Settings, StreamSettings } from '../../command/protocol.js';
 import { sendCommand } from '../../command/records.js';
@@ -12,7 +13,7 @@ import type { Link, Listener } from '../link.js';
 import { Subjects } from '../subjects.js';
 import { HostCalls } from './host-calls.js';
 import { clockAfter, conflictsOf, remember } from './ordering.js';
-import { Command, NO_CLOCK, NONE, StreamState, type Use } from './stream-state.js';
+import { Command, NO_CLOCK, NONE, StreamState, type Subject, type Use } from './stream-state.js';
 import type { Tracer } from './tracer.js';
 import { Watchdog } from './watchdog.js';
 
@@ -108,6 +109,7 @@ export class Timeline implements Listener {
     if (this.#number >= this.#pollAt) {
       this.#pollAt = this.#number + POLL_EVERY;
       this.#link.poll();
+      shareTime();
     }
     if (this.#unfinished < MOST_UNFINISHED) return;
     this.#link.poll();
@@ -126,6 +128,25 @@ export class Timeline implements Listener {
       accesses[i].command = command;
       remember(accesses[i]);
     }
+  }
+
+  /**
+   * Gives a `Pending` command its work. No waits can be added now, so the accesses that it was enqueued with must cover
+   * these, except for memory that only its own stream uses.
+   */
+  complete(
+    command: Command,
+    kind: Kind,
+    subject: Subject | undefined,
+    accesses: readonly Use[],
+    values: readonly number[],
+  ): void {
+    if (command.finished) return;
+    const target = subject ? this.subjects.idOf(subject) : 0;
+    Object.assign(command, { kind, subject, accesses, values });
+    const ranges = accesses.map(({ memory, offset, bytes }) => ({ memory: memory.blockId, offset, bytes }));
+    this.#link.post({ type: 'complete', number: command.number, work: { kind, target, accesses: ranges, values } });
+    if (command.stream.unfinished.at(0) === command) this.#stopIfInputFaulted(command);
   }
 
   /** Adds the waits that a command with these accesses needs. */

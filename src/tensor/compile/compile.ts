@@ -6,6 +6,7 @@ import { describe } from '../../base/errors.js';
 import { type Storage, scope, unscoped } from '../../runtime/api/array.js';
 import { openDevices } from '../../runtime/api/device.js';
 import type { Stream } from '../../runtime/api/stream.js';
+import { Arenas } from '../../runtime/graph/arenas.js';
 import { recording } from '../../runtime/graph/recording.js';
 import { mapTree } from '../../runtime/tree.js';
 import { tapes } from '../autograd/tape.js';
@@ -64,6 +65,7 @@ function onItsDevice<T>(signature: Signature, attempt: (place: { main: Stream; g
 
 class Traces {
   readonly #cache = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
+  readonly #arenas = new Arenas();
   readonly #fn: AnyFunction;
   readonly #numbers: PlainNumbers;
   readonly #ranges: Ranges;
@@ -184,7 +186,7 @@ class Traces {
     // Also evict the traces of closed devices, since each keeps all of its device's objects alive.
     this.#cache.evictIf((traced) => !traced.usable);
     const outlines = this.#numbers.compares(args, signature);
-    const request = { fn, args, signature, plain, outlines, pinned: new Set(pinned) };
+    const request = { fn, args, signature, plain, outlines, pinned: new Set(pinned), arenas: this.#arenas };
     const traced = onItsDevice(signature, (place) => unscoped(() => new Traced({ ...request, ...place })));
     for (const { index, sensitive } of traced.parameters) if (sensitive) this.#sensitive.add(index);
     if (this.#numbers.learn(args, signature, traced.parameters, traced.outline)) this.#learnt = true;

@@ -2,7 +2,8 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
-import { Kind, Mode } from '../../command/command.js';
+import type { Sliced } from '../../base/slices.js';
+import { type Access, Kind, Mode } from '../../command/command.js';
 import type { Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { skippedChecks } from '../fusion/checks.js';
@@ -81,7 +82,22 @@ export class Segment {
     for (const memory of written) this.#writers.set(memory, node);
   }
 
-  lower(tuning: Tuning, scalars: ScalarSlots): Step[] {
+  /** Accesses that cover whatever its steps will do to the chosen memory, however they are fused. */
+  accessesTo(isChosen: (memory: Allocation) => boolean): Access<Allocation>[] {
+    const accesses: Access<Allocation>[] = [];
+    const add = (memory: Allocation, mode: Mode): void => {
+      if (isChosen(memory)) accesses.push({ memory, offset: 0, bytes: memory.bytes, mode });
+    };
+    for (const memory of this.#inputs.keys()) add(memory, Mode.Read);
+    for (const memory of this.needed)
+      if (this.#inputs.get(memory) !== this.contents.get(memory)) add(memory, Mode.Write);
+    for (const { memory } of [...this.#placed, ...this.partialWrites]) add(memory, Mode.Write);
+    for (const node of this.#commands)
+      if (node.kind === 'command') accesses.push(...node.step.accesses.filter(({ memory }) => isChosen(memory)));
+    return accesses;
+  }
+
+  *lower(tuning: Tuning, scalars: ScalarSlots): Sliced<Step[]> {
     const inputs = this.#inputs;
     const commands = this.#commands;
     const isUsed = (memory: Allocation): boolean => inputs.has(memory) || this.#writers.has(memory);
@@ -97,9 +113,9 @@ export class Segment {
       ...[...commands, ...results.map(({ node }) => node)].map(whole),
       ...writes.map(({ value }) => value),
     ];
-    for (const node of skippedChecks(this.made, wanted)) {
+    for (const node of yield* skippedChecks(this.made, wanted)) {
       results.push({ node, memory: virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes) });
     }
-    return lower({ results, writes, commands, tuning, scalars });
+    return yield* lower({ results, writes, commands, tuning, scalars });
   }
 }

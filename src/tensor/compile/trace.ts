@@ -2,11 +2,12 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { Length } from '../../base/length.js';
-import { type Access, type Kind, Mode } from '../../command/command.js';
+import type { Sliced } from '../../base/slices.js';
+import { type Access, allNodes, Kind, Mode } from '../../command/command.js';
 import { DeviceArray, Storage } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import type { Context } from '../../runtime/context.js';
-import { summarise } from '../../runtime/graph/graph.js';
+import { checkStepCount, summarise } from '../../runtime/graph/graph.js';
 import type { Bounds, Recorder, Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { mapTree } from '../../runtime/tree.js';
@@ -63,6 +64,9 @@ export class Trace implements Recorder {
   /** The number and the type behind each of the graph's scalars. */
   readonly scalars: Scalar[] = [];
   readonly outline: Outline | undefined;
+  callsHost = false;
+  #recordedCount = 0;
+  readonly #parameters: Parameter[] = [];
   /**
    * Each storage's version when it was first used. They are restored afterwards, since a recorded write has not
    * happened yet.
@@ -130,6 +134,8 @@ export class Trace implements Recorder {
 
   record(context: Context, step: Step): void {
     this.#meet(context, true);
+    checkStepCount(++this.#recordedCount);
+    this.callsHost ||= allNodes([step]).some(({ kind }) => kind === Kind.Hold);
     const joins = this.#segment.canTake(step);
     if (!joins) this.#close();
     for (const { memory, mode, bytes } of step.accesses) {
@@ -204,6 +210,7 @@ export class Trace implements Recorder {
     );
     const storage = new Storage(this.context, memory);
     if (typeof source === 'number') storage.number = source;
+    else this.#parameters.push(source);
     return storage;
   }
 
@@ -250,11 +257,30 @@ export class Trace implements Recorder {
     this.#close();
   }
 
-  /** The steps that leave `kept`, and all memory from outside, as the function left them. */
-  finish(kept: Iterable<Allocation>, tuning: Tuning): Step[] {
+  /**
+   * Notes that `kept`, and all memory from outside, must be left as the function left them. Returns accesses that cover
+   * whatever the steps will do to those.
+   */
+  finish(kept: readonly Allocation[]): Access<Allocation>[] {
     this.#close();
-    for (const memory of [...kept, ...[...this.captured].map((storage) => storage.allocation)]) this.#need(memory);
-    return this.#stepsOf(this.#items, tuning);
+    const outside = new Set([...kept, ...[...this.captured].map((storage) => storage.allocation)]);
+    for (const memory of outside) this.#need(memory);
+    // With their scalars known now, the call itself can refuse a number that its type cannot hold.
+    for (const parameter of this.#parameters)
+      for (const dtype of parameter.integerTypes ?? []) this.#slot(parameter, dtype);
+    const isOutside = (memory: Allocation): boolean => memory.stream !== undefined || outside.has(memory);
+    const accessesOf = (item: Item): Access<Allocation>[] => {
+      if (item instanceof Segment) return item.accessesTo(isOutside);
+      const own = 'decider' in item ? [{ memory: item.decider, offset: 0, bytes: 4, mode: Mode.Read }] : item.accesses;
+      const inner = 'decider' in item ? item.bodies.flat().flatMap(accessesOf) : [];
+      return [...own.filter(({ memory }) => isOutside(memory)), ...inner];
+    };
+    return summarise(this.#items.flatMap(accessesOf));
+  }
+
+  /** Fuses a finished trace into steps. */
+  lower(tuning: Tuning): Sliced<Step[]> {
+    return this.#stepsOf(this.#items, tuning, 0);
   }
 
   /** Ends the trace, and invalidates any handles that were made inside it and escaped. */
@@ -294,22 +320,29 @@ export class Trace implements Recorder {
     return slot >= 0 ? slot : this.scalars.push({ parameter, dtype, bounds }) - 1;
   }
 
-  #stepsOf(items: readonly Item[], tuning: Tuning, depth = 0): Step[] {
-    return items.flatMap((item) => {
-      if (item instanceof Segment) return item.lower(tuning, (parameter, dtype) => this.#slot(parameter, dtype));
-      if (!('decider' in item)) return item;
-      const bodies = item.bodies.map((body) => this.#stepsOf(body, tuning, depth + 1));
-      // A body may not run, so none of its writes counts as a full overwrite. Its own temporaries have no earlier
-      // contents to read.
-      const modeOf = ({ memory, mode }: Access<Allocation>): Mode =>
-        (this.#depths.get(memory) ?? 0) > depth ? Mode.Write : mode & Mode.Accumulate;
-      const touched = bodies.flatMap((body) => summarise(body.flatMap((step) => step.accesses)));
-      const accesses = [
-        { memory: item.decider, offset: 0, bytes: 4, mode: Mode.Read },
-        ...touched.map((access) => ({ ...access, mode: modeOf(access) })),
-      ];
-      return { kind: item.kind, subject: undefined, accesses, values: [], scalars: [], bodies };
-    });
+  *#stepsOf(items: readonly Item[], tuning: Tuning, depth: number): Sliced<Step[]> {
+    const steps: (Step | Step[])[] = [];
+    for (const item of items) {
+      if (item instanceof Segment)
+        steps.push(yield* item.lower(tuning, (parameter, dtype) => this.#slot(parameter, dtype)));
+      else steps.push('decider' in item ? yield* this.#stepOf(item, tuning, depth) : item);
+    }
+    return steps.flat();
+  }
+
+  *#stepOf(control: Control, tuning: Tuning, depth: number): Sliced<Step> {
+    const bodies: Step[][] = [];
+    for (const body of control.bodies) bodies.push(yield* this.#stepsOf(body, tuning, depth + 1));
+    // A body may not run, so none of its writes counts as a full overwrite. Its own temporaries have no earlier
+    // contents to read.
+    const modeOf = ({ memory, mode }: Access<Allocation>): Mode =>
+      (this.#depths.get(memory) ?? 0) > depth ? Mode.Write : mode & Mode.Accumulate;
+    const touched = bodies.flatMap((body) => summarise(body.flatMap((step) => step.accesses)));
+    const accesses = [
+      { memory: control.decider, offset: 0, bytes: 4, mode: Mode.Read },
+      ...touched.map((access) => ({ ...access, mode: modeOf(access) })),
+    ];
+    return { kind: control.kind, subject: undefined, accesses, values: [], scalars: [], bodies };
   }
 
   #contents(memory: Allocation, dtype: DType): Node {

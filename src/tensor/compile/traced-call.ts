@@ -4,6 +4,7 @@ import { DTYPES } from '../../base/dtype.js';
 import { DeviceArray, Storage, scope, unscoped } from '../../runtime/api/array.js';
 import { DeviceBuffer } from '../../runtime/api/buffer.js';
 import type { Stream } from '../../runtime/api/stream.js';
+import type { Arenas } from '../../runtime/graph/arenas.js';
 import { recordWith } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { mapTree, refusePromise } from '../../runtime/tree.js';
@@ -58,6 +59,8 @@ export interface TraceRequest {
   readonly outlines?: boolean;
   /** It keeps what it captures alive, and can become part of another trace. */
   readonly holds?: boolean;
+  /** Memory for temporaries that it shares with other traces. */
+  readonly arenas?: Arenas;
 }
 
 export interface TracedCall {

@@ -1,16 +1,18 @@
 // One trace of a compiled function: its graph, and how a call's arguments and results are bound to it.
 
-import { allNodes, Mode } from '../../command/command.js';
+import type { Sliced } from '../../base/slices.js';
+import { type Access, covers, Mode } from '../../command/command.js';
 import { DeviceArray, Storage } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import type { Context } from '../../runtime/context.js';
+import { Arenas } from '../../runtime/graph/arenas.js';
 import { toDot } from '../../runtime/graph/dot.js';
-import { type Binding, Graph } from '../../runtime/graph/graph.js';
+import { type Bindings, Graph, planGraph } from '../../runtime/graph/graph.js';
 import type { Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { leavesOf, mapTree } from '../../runtime/tree.js';
 import { reads } from '../autograd/tape.js';
-import { tuningOf } from '../fusion/tuning.js';
+import type { Tuning } from '../fusion/tuning.js';
 import { refuseHiddenCopy } from '../hidden-copy.js';
 import { Tensor } from '../tensor.js';
 import type { Parameter } from '../value.js';
@@ -21,12 +23,19 @@ import { inlineSteps, wordsOf } from './splice.js';
 import { Trace } from './trace.js';
 import { rebind, type TraceRequest, traceCall } from './traced-call.js';
 
-/** A second graph has an arena of its own, so a function with more temporaries than this is not tried in two forms. */
-const MOST_DOUBLED_BYTES = 64 << 20;
-
 function noteWrite(storage: Storage, what: string): void {
   refuseHiddenCopy(storage, what);
   storage.write(what);
+}
+
+/** A pending launch was ordered by the declared accesses, so a graph that went beyond them could race. */
+function checkDeclared(slots: readonly Access<Allocation>[], declared: readonly Access<Allocation>[]): void {
+  const bounds = new Map(declared.map((access) => [access.memory, access]));
+  for (const slot of slots) {
+    const bound = bounds.get(slot.memory);
+    if (bound && covers(bound, slot) && (slot.mode & ~bound.mode & Mode.Write) === 0) continue;
+    throw new Error('Its graph uses memory in a way that its trace did not declare. This is a bug in Freshet.');
+  }
 }
 
 export class Traced {
@@ -35,8 +44,9 @@ export class Traced {
   readonly outline: Outline | undefined;
   readonly main: Stream;
   readonly #replays: Replays;
-  /** Kept only if the trace was requested with `holds`, so that it can be inlined into another. */
-  readonly #steps: readonly Step[] | undefined;
+  readonly #holds: boolean;
+  /** Kept only with `holds`, so that it can be inlined into another trace. */
+  #steps: readonly Step[] | undefined;
   readonly #scalars: Trace['scalars'];
   readonly captured: ReadonlySet<Storage>;
   /** Those that the function chose itself, by what it captured or by `on`. */
@@ -51,12 +61,13 @@ export class Traced {
   readonly #result: unknown;
 
   constructor(request: TraceRequest) {
-    const { fn, main, guessed, outlines, holds = false } = request;
+    const { fn, main, guessed, outlines, holds = false, arenas = new Arenas() } = request;
     const { context } = main;
     this.outline = outlines ? new Outline() : undefined;
     const trace = new Trace(context, guessed, holds, this.outline);
     this.context = context;
     this.main = main;
+    this.#holds = holds;
     try {
       const { result, placeholders, parameters } = traceCall(trace, request);
       this.#result = result;
@@ -64,23 +75,10 @@ export class Traced {
       const outputs = new Set(leavesOf(this.#result, DeviceArray).map(({ storage }) => storage.allocation));
       this.#placeholders.push(...placeholders, ...outputs);
       for (const [place, memory] of this.#placeholders.entries()) this.#places.set(memory, place);
-      const tuning = tuningOf(context);
-      const graphOf = (steps: readonly Step[]): Graph =>
-        new Graph(
-          context,
-          String(fn.name),
-          steps,
-          (memory) => memory.stream === undefined && !this.#places.has(memory),
-        );
-      const steps = trace.finish(this.#placeholders, tuning);
-      this.#steps = holds ? steps : undefined;
-      const fused = graphOf(steps);
-      const heavy =
-        tuning.parallel && fused.arenaBytes <= MOST_DOUBLED_BYTES && allNodes(steps).some((step) => step.heavy);
-      this.#replays = new Replays(
-        main,
-        fused,
-        heavy ? () => graphOf(trace.finish(this.#placeholders, { ...tuning, segmented: true })) : undefined,
+      const accesses = trace.finish(this.#placeholders);
+      this.#written = new Set(accesses.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory));
+      this.#replays = new Replays(main, { accesses, callsHost: trace.callsHost }, (tuning) =>
+        this.#build(String(fn.name), trace, accesses, tuning, arenas),
       );
     } catch (error) {
       for (const constant of trace.constants) context.allocator.free(constant.allocation);
@@ -93,9 +91,6 @@ export class Traced {
     this.captured = trace.captured;
     this.#streams = [...trace.streams];
     this.#constants = trace.constants;
-    this.#written = new Set(
-      this.#replays.graphs[0].slots.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory),
-    );
     this.#distinct = new Set([...this.#written, ...trace.differentiated]);
   }
 
@@ -117,7 +112,7 @@ export class Traced {
   }
 
   get temporaryBytes(): number {
-    return this.#replays.graphs[0].arenaBytes;
+    return this.#replays.finish().arenaBytes;
   }
 
   streamFor({ arrays }: Signature): Stream {
@@ -130,20 +125,19 @@ export class Traced {
 
   replay(signature: Signature, stream: Stream = this.streamFor(signature)): unknown {
     this.context.admit(stream.state);
-    const words = wordsOf(this.#scalars, signature.numbers);
-    return this.#bind(signature, stream, (bindingOf) =>
-      this.#replays.launch(stream, (graph) =>
-        graph.launch(
-          stream.state,
-          graph.slots.map(({ memory }) => bindingOf(memory) as Binding),
-          words,
-        ),
-      ),
-    );
+    const scalars = this.#scalars;
+    let known = wordsOf(scalars, signature.numbers);
+    // Building the graph may add scalars, but none that a number could fail to fit.
+    const words = (): number[] => {
+      if (known.length < 2 * scalars.length) known = wordsOf(scalars, signature.numbers);
+      return known;
+    };
+    return this.#bind(signature, stream, (of) => this.#replays.launch(stream, { of, words }));
   }
 
   /** Adds its steps to another trace. Each of `numbers` is a number, or a number parameter of that trace. */
   inline(trace: Trace, signature: Signature, numbers: readonly unknown[]): unknown {
+    this.#replays.finish();
     for (const storage of [...this.captured, ...this.#constants]) trace.capture({ storage, stream: this.main });
     return this.#bind(signature, this.main, (bindingOf) =>
       inlineSteps(trace, this.#steps as Step[], bindingOf, this.#scalars, numbers),
@@ -151,22 +145,34 @@ export class Traced {
   }
 
   toDot(): string {
-    return toDot(this.#replays.graphs[0]);
+    return toDot(this.#replays.finish());
   }
 
   free(): void {
     this.#replays.free();
     // Another graph that has taken in this one's steps may hold the constants too.
     for (const constant of this.#constants) constant.release();
-    if (this.#steps) for (const storage of this.captured) storage.release();
+    if (this.#holds) for (const storage of this.captured) storage.release();
+  }
+
+  *#build(
+    name: string,
+    trace: Trace,
+    declared: readonly Access<Allocation>[],
+    tuning: Tuning,
+    arenas: Arenas,
+  ): Sliced<Graph> {
+    const { context } = this;
+    const steps = yield* trace.lower(tuning);
+    if (this.#holds) this.#steps ??= steps;
+    const plan = yield* planGraph(steps, (memory) => memory.stream === undefined && !this.#places.has(memory));
+    yield checkDeclared(plan.slots, declared);
+    yield* context.timeline.subjects.defineAhead(plan.steps);
+    return new Graph(context, name, plan, arenas);
   }
 
   /** Makes the outputs, has `run` do the work, and gives the result. A temporary has no binding. */
-  #bind(
-    { arrays, storages, spans }: Signature,
-    stream: Stream,
-    run: (bindingOf: (memory: Allocation) => Binding | undefined) => void,
-  ): unknown {
+  #bind({ arrays, storages, spans }: Signature, stream: Stream, run: (bindingOf: Bindings['of']) => void): unknown {
     for (const storage of this.captured) {
       if (!storage.allocation.live) {
         throw new Error(

@@ -1,6 +1,7 @@
 // Fusion computes only the elements that something uses, which would drop the checks of the others.
 
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import { type Node, nodesUnder, type Value } from '../value.js';
 import { type Expression, readsOf, walk } from './expression.js';
 import { isCheck } from './operators.js';
@@ -20,8 +21,8 @@ function showsAll({ node, shape, strides, offset }: Value): boolean {
  * Returns the checks under `made` that computing `wanted` might skip for some elements. Storing these nodes runs them
  * in full, and a fault then marks everything that reads them, as it would without fusion.
  */
-export function skippedChecks(made: readonly Node[], wanted: readonly Value[]): Node[] {
-  const nodes = nodesUnder([...made, ...wanted.map(({ node }) => node)]);
+export function* skippedChecks(made: readonly Node[], wanted: readonly Value[]): Sliced<Node[]> {
+  const nodes = yield* nodesUnder([...made, ...wanted.map(({ node }) => node)]);
   const complete = new Set<Node>();
   const use = (value: Value): void => {
     const { kind } = value.node;
@@ -32,6 +33,7 @@ export function skippedChecks(made: readonly Node[], wanted: readonly Value[]): 
   wanted.forEach(use);
   const skipped: Node[] = [];
   for (const node of nodes.reverse()) {
+    yield;
     if (node.kind === 'map' && isCheck(node.operator) && !complete.has(node) && sizeOf(node.shape) > 0) {
       skipped.push(node);
       complete.add(node);

@@ -4,6 +4,7 @@ import { chooseTiling, estimate, type TileDevice } from '../../backend/fallback/
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import type { Matmul } from '../../command/library-calls.js';
 import { dense, type Shape, sameNumbers } from '../strides.js';
 import type { Node } from '../value.js';
@@ -139,18 +140,25 @@ function fuse(matmul: Group, user: Group, isWanted: (node: Node) => boolean, dev
 }
 
 /** `kept` has the nodes that must be stored even if no group reads them. */
-export function withEpilogues(groups: readonly Group[], kept: ReadonlySet<Node>, tuning: Tuning): readonly Group[] {
+export function* withEpilogues(
+  groups: readonly Group[],
+  kept: ReadonlySet<Node>,
+  tuning: Tuning,
+): Sliced<readonly Group[]> {
   const { tiles, segmented } = tuning;
   if (tiles === undefined || segmented) return groups;
-  const readers = readersOf(groups);
-  return groups.map((group) => {
+  const readers = yield* readersOf(groups);
+  const fused = [...groups];
+  for (const [i, group] of groups.entries()) {
     const [node] = group.members.keys();
     // A matmul can wait until just before its first reader, if there is one that comes before all others.
     const [user, next] = readers.get(node) ?? [];
     if (node?.kind !== 'library' || !user || next?.level === user.level || !isLarge(tuning, sizeOf(node.shape)))
-      return group;
+      continue;
     const isWanted = (one: Node): boolean =>
       kept.has(one) || [...(readers.get(one) ?? [])].some((reader) => reader !== user);
-    return fuse(group, user, isWanted, tiles) ?? group;
-  });
+    fused[i] = fuse(group, user, isWanted, tiles) ?? group;
+    yield;
+  }
+  return fused;
 }

@@ -4,6 +4,7 @@ import type { Tiling } from '../../backend/fallback/tiling.js';
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import type { Matmul } from '../../command/library-calls.js';
 import { coalesce, compose, dense, denseStrides, type Shape, type Strided, sameNumbers } from '../strides.js';
 import { fresh, type Node } from '../value.js';
@@ -186,10 +187,12 @@ export class Group {
 }
 
 /** The groups that read each node, by rising level. */
-export function readersOf(groups: readonly Group[]): Map<Node, Set<Group>> {
+export function* readersOf(groups: readonly Group[]): Sliced<Map<Node, Set<Group>>> {
   const readers = new Map<Node, Set<Group>>();
-  for (const group of groups.toSorted((a, b) => a.level - b.level))
+  for (const group of groups.toSorted((a, b) => a.level - b.level)) {
     for (const { node } of readsOf(group.expressions)) getOrInsert(readers, node, () => new Set()).add(group);
+    yield;
+  }
   return readers;
 }
 

@@ -3,6 +3,7 @@
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES, isFloat, isNarrowFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import { compose, dense, isDense, type Strided } from '../strides.js';
 import type { Node, Value } from '../value.js';
 import {
@@ -68,12 +69,15 @@ interface Uses {
   readonly widest: number;
 }
 
-function usesOf(nodes: readonly Node[], isStored: (node: Node) => boolean): Map<Node, Uses> {
+function* usesOf(nodes: readonly Node[], isStored: (node: Node) => boolean): Sliced<Map<Node, Uses>> {
   const users = new Map<Node, Set<Node>>();
-  for (const node of nodes)
+  for (const node of nodes) {
     for (const operand of node.operands) getOrInsert(users, operand.node, () => new Set()).add(node);
+    yield;
+  }
   const uses = new Map<Node, Uses>();
   for (const node of nodes.toReversed()) {
+    yield;
     const all = [...(users.get(node) ?? [])];
     const hosts = new Set(all.flatMap((user) => (isStored(user) ? user : (uses.get(user)?.hosts ?? []))));
     uses.set(node, {
@@ -120,11 +124,15 @@ export class Inliner {
   readonly #bodies = new Map<Node, Expression>();
   readonly #views = new Map<string, Expression>();
 
-  /** `nodes` are in the order they were made. `stored` must exist in memory. */
-  constructor(nodes: readonly Node[], stored: Iterable<Node>, tuning: Tuning) {
-    const named = new Set(stored);
-    this.#named = named;
+  /** `stored` must exist in memory. */
+  constructor(stored: Iterable<Node>, tuning: Tuning) {
+    this.#named = new Set(stored);
     this.#tuning = tuning;
+  }
+
+  /** Decides for all the nodes, which are in the order they were made. It comes before any other call. */
+  *inline(nodes: readonly Node[]): Sliced {
+    const [named, tuning] = [this.#named, this.#tuning];
     /** These must be in memory too, but not in memory of their own. A table may also lie in any order. */
     const [operands, tables] = [new Set<Node>(), new Set<Node>()];
     for (const node of nodes) {
@@ -134,9 +142,10 @@ export class Inliner {
       if (kind === 'library' || kind === 'command')
         for (const operand of node.operands) (kind === 'library' ? operands : named).add(operand.node);
     }
-    const uses = usesOf(nodes, (node) => named.has(node) || operands.has(node) || tables.has(node));
+    const uses = yield* usesOf(nodes, (node) => named.has(node) || operands.has(node) || tables.has(node));
     for (const node of nodes) {
       if (node.kind !== 'map' && node.kind !== 'gather') continue;
+      yield;
       const body = this.#build(node);
       this.#bodies.set(node, body);
       if (named.has(node) || isAlias(node, body)) continue;

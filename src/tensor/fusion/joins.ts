@@ -1,6 +1,7 @@
 // Stores the parts of a concatenation straight into their places, where one kernel makes them all.
 
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import { compose, dense, isDense } from '../strides.js';
 import type { Node } from '../value.js';
 import { type Group, readersOf } from './group.js';
@@ -8,13 +9,14 @@ import { piecesOf } from './pieces.js';
 import { isLarge, type Tuning } from './tuning.js';
 
 /** Empties each group that only joins pieces, and returns the pieces. Their members then name the joined node as their `home`. */
-export function joinInPlace(groups: readonly Group[], kept: ReadonlySet<Node>, tuning: Tuning): Node[] {
-  const readers = readersOf(groups);
+export function* joinInPlace(groups: readonly Group[], kept: ReadonlySet<Node>, tuning: Tuning): Sliced<Node[]> {
+  const readers = yield* readersOf(groups);
   const makers = new Map(groups.flatMap((group) => [...group.members.keys()].map((node) => [node, group] as const)));
   const moved: Node[] = [];
   for (const group of groups) {
     const { domain, members } = group;
     if (group.closed || members.size !== 1 || !isLarge(tuning, sizeOf(domain))) continue;
+    yield;
     const [[home, { expression }]] = members;
     const pieces = piecesOf(expression, domain);
     const nodes = new Set(pieces.map(({ gather }) => gather.node));

@@ -5,6 +5,7 @@ import { getOrInsert } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import { Kind, Mode } from '../../command/command.js';
 import type { LibraryCall } from '../../command/library-calls.js';
 import type { Flow, Step } from '../../runtime/graph/recording.js';
@@ -22,7 +23,7 @@ import { mapPart, type Part, scatterPart } from './print/parts.js';
 import { printProduct } from './print/product.js';
 import { reducePart } from './print/rows.js';
 import { Body, type ScalarSlots, Source } from './print/source.js';
-import { Schedule } from './schedule.js';
+import { schedule } from './schedule.js';
 import { BLOCK, MOST_TOTALS, type Tuning } from './tuning.js';
 import { orderWrites, type Store, type Write } from './write-back.js';
 
@@ -74,10 +75,11 @@ function checksOf(pieces: readonly Piece[]): Set<string> {
   return new Set(pieces.flatMap(({ stores }) => checkedBy(stores.map((store) => store.expression))));
 }
 
-function pack(pieces: readonly Piece[], { segmented }: Tuning): Piece[][] {
+function* pack(pieces: readonly Piece[], { segmented }: Tuning): Sliced<Piece[][]> {
   const packs: Piece[][] = [];
   let open: Piece[] = [];
   for (const piece of pieces) {
+    yield;
     const expressions = [...open, piece].flatMap(({ stores }) => stores.map((store) => store.expression));
     const fits =
       open.length > 0 &&
@@ -99,47 +101,56 @@ function pack(pieces: readonly Piece[], { segmented }: Tuning): Piece[][] {
 }
 
 class Lowering {
-  readonly steps: Step[] = [];
+  readonly #steps: Step[] = [];
   readonly #job: Job;
   readonly #homes = new Map<Node, Allocation>();
 
   constructor(job: Job) {
     this.#job = job;
+  }
+
+  *run(): Sliced<Step[]> {
+    const job = this.#job;
     for (const { node, memory } of job.results.filter((result) => result.memory.bytes > 0)) {
       const computed = node.operands.length > 0 && !this.#homes.has(node);
       this.#homes.set(computed ? node : copy(whole(node)).node, memory);
     }
     const results = [...this.#homes.keys(), ...(job.commands ?? [])];
     const writes = job.writes.filter(({ value }) => sizeOf(value.shape) > 0);
-    const inliner = new Inliner(
-      nodesUnder([...results, ...writes.map(({ value }) => value.node)]),
-      results,
-      job.tuning,
-    );
-    const rounds = orderWrites(writes, inliner);
-    const written = readsOf(rounds.flat().flatMap(({ stores }) => stores.map((store) => store.expression)));
-    const wanted = [...results, ...written.map((read) => read.node)];
-    const scheduled = new Schedule(inliner, wanted, job.tuning).groups;
+    const inliner = new Inliner(results, job.tuning);
+    yield* inliner.inline(yield* nodesUnder([...results, ...writes.map(({ value }) => value.node)]));
+    const rounds = yield* orderWrites(writes, inliner);
+    const wanted = [...results];
+    for (const { stores } of rounds.flat())
+      yield void wanted.push(...readsOf(stores.map((store) => store.expression)).map((read) => read.node));
+    const scheduled = yield* schedule(inliner, wanted, job.tuning);
     // An eager op's kernels serve many shapes, and its operands and its result are not temporaries.
     const isCompiled = job.name === undefined;
-    const kept = new Set([...wanted, ...(isCompiled ? joinInPlace(scheduled, new Set(wanted), job.tuning) : [])]);
-    const groups = isCompiled ? withEpilogues(scheduled, kept, job.tuning) : scheduled;
-    const stored = new Set([...kept, ...readersOf(groups).keys()]);
-    for (const [result, old] of isCompiled ? overwritesOf(groups, stored, kept, job.tuning) : [])
+    const joined = isCompiled ? yield* joinInPlace(scheduled, new Set(wanted), job.tuning) : [];
+    const kept = new Set([...wanted, ...joined]);
+    const groups = isCompiled ? yield* withEpilogues(scheduled, kept, job.tuning) : scheduled;
+    const stored = new Set([...kept, ...(yield* readersOf(groups)).keys()]);
+    for (const [result, old] of isCompiled ? yield* overwritesOf(groups, stored, kept, job.tuning) : [])
       this.#homes.set(result, this.#memoryOf(old));
     const levels = new Map<number, Group[]>();
     for (const group of groups.toSorted((a, b) => a.level - b.level))
       getOrInsert(levels, group.level, () => []).push(group);
-    for (const level of levels.values()) this.#launchAll(level.flatMap((group) => this.#pieceOf(group, stored) ?? []));
-    for (const round of rounds) {
-      this.#launchAll(
-        round.map(({ domain, stores }) => ({
-          part: mapPart(job.tuning, domain, stores, job.name === undefined),
-          stores,
-          size: sizeOf(domain),
-        })),
-      );
+    for (const level of levels.values()) {
+      const pieces: Piece[] = [];
+      for (const group of level) {
+        const piece = this.#pieceOf(group, stored);
+        if (piece) pieces.push(piece);
+        yield;
+      }
+      yield* this.#launchAll(pieces);
     }
+    for (const round of rounds) {
+      const pieces: Piece[] = [];
+      for (const { domain, stores } of round)
+        yield void pieces.push({ part: mapPart(job.tuning, domain, stores, isCompiled), stores, size: sizeOf(domain) });
+      yield* this.#launchAll(pieces);
+    }
+    return this.#steps;
   }
 
   readonly #memoryOf = (node: Node): Allocation => {
@@ -153,7 +164,7 @@ class Lowering {
     const { domain, axes, spread } = group;
     const members = [...group.members].filter(([node]) => stored.has(node));
     if (members.length === 0) return undefined;
-    if (members[0][0].kind === 'command') return void this.steps.push(this.#command(members[0][0]));
+    if (members[0][0].kind === 'command') return void this.#steps.push(this.#command(members[0][0]));
     const stores = members.map(([node, { home, ...member }]) => ({
       ...member,
       memory: this.#memoryOf(home ?? node),
@@ -168,9 +179,9 @@ class Lowering {
       const { blocks, tile } = group.product.tiling;
       const name = nameOf(group.expressions).replace('fused', `matmul_${m}x${k}x${n}`);
       const step = source.finish(name, blocks, 32 * tile.warps, this.#job.scalars, true);
-      return void this.steps.push({ ...step, flows: this.#flowsOf(step, stores) });
+      return void this.#steps.push({ ...step, flows: this.#flowsOf(step, stores) });
     }
-    if (node.kind === 'library') return void this.steps.push(this.#call(node, expression.args as Read[]));
+    if (node.kind === 'library') return void this.#steps.push(this.#call(node, expression.args as Read[]));
     if (node.kind !== 'scatter') {
       return {
         part: spread
@@ -184,7 +195,7 @@ class Lowering {
     const accesses = [{ memory, offset: 0, bytes: memory.bytes, mode: Mode.Overwrite }];
     const values: number[] = [DTYPES[node.dtype].bytes];
     pushBits(values, node.dtype, neutralOf(node.reduction, node.dtype), 'A fill');
-    this.steps.push({ kind: Kind.Fill, subject: undefined, accesses, values, scalars: [] });
+    this.#steps.push({ kind: Kind.Fill, subject: undefined, accesses, values, scalars: [] });
     return { part: scatterPart(node, expression.args, memory), stores, size };
   }
 
@@ -224,14 +235,15 @@ class Lowering {
     }));
   }
 
-  #launchAll(independent: readonly Piece[]): void {
+  *#launchAll(independent: readonly Piece[]): Sliced {
     const { name, scalars } = this.#job;
-    for (const pieces of pack(independent, this.#job.tuning)) {
+    for (const pieces of yield* pack(independent, this.#job.tuning)) {
       const source = new Source(name === undefined);
       const printing = { source, memoryOf: this.#memoryOf };
       const body = new Body(source);
       let blocks = 0;
       for (const { part } of pieces) {
+        yield;
         const first = blocks;
         blocks += part.blocks;
         if (pieces.length === 1) {
@@ -243,16 +255,17 @@ class Lowering {
           part.print(printing, inner, inner.bind(`t.block.x - ${start}`));
         });
       }
+      yield;
       const expressions = pieces.flatMap(({ stores }) => stores.map((store) => store.expression));
       const step = source.finish(name ?? nameOf(expressions), blocks, pieces[0].part.block, scalars);
       const flows = pieces.flatMap(({ stores }) => this.#flowsOf(step, stores));
       const heavy = pieces.some(({ stores }) => weightOf(stores.map((store) => store.expression)) > HEAVY);
-      this.steps.push({ ...step, flows, heavy });
+      this.#steps.push({ ...step, flows, heavy });
     }
   }
 }
 
 /** Memory in the steps that the job does not name is temporary. */
-export function lower(job: Job): Step[] {
-  return new Lowering(job).steps;
+export function lower(job: Job): Sliced<Step[]> {
+  return new Lowering(job).run();
 }

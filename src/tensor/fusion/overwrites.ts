@@ -1,6 +1,7 @@
 // Finds the results that can be written over one of their own inputs, as the gradient of cross-entropy is over the logits.
 
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import { sameNumbers } from '../strides.js';
 import type { Node } from '../value.js';
 import { readsOf, walk } from './expression.js';
@@ -20,17 +21,18 @@ function storesLast({ spread, members }: Group, { expression }: Member): boolean
  * Returns pairs of a result and the node whose memory it can take, with earlier steps first. `stored` has all the nodes that
  * are in memory, and `kept` those that have memory of their own or are read after the groups.
  */
-export function overwritesOf(
+export function* overwritesOf(
   groups: readonly Group[],
   stored: ReadonlySet<Node>,
   kept: ReadonlySet<Node>,
   tuning: Tuning,
-): [result: Node, old: Node][] {
-  const readers = readersOf(groups);
+): Sliced<[result: Node, old: Node][]> {
+  const readers = yield* readersOf(groups);
   const pairs: [Node, Node][] = [];
   for (const group of groups.toSorted((a, b) => a.level - b.level)) {
     const size = sizeOf(group.domain);
     if (group.closed || !isLarge(tuning, size)) continue;
+    yield;
     const isTemporary = (node: Node): boolean =>
       node.kind !== 'input' && !kept.has(node) && sizeOf(node.shape) === size;
     const endsHere = (node: Node): boolean =>

@@ -2,6 +2,7 @@
 
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import { dense, type Shape } from '../strides.js';
 import type { Node, Value } from '../value.js';
 import { checkedBy } from './checks.js';
@@ -62,7 +63,7 @@ function levelAfter(groups: readonly Group[]): number {
   return 1 + groups.reduce((highest, group) => Math.max(highest, group.level), 0);
 }
 
-export class Schedule {
+class Schedule {
   readonly groups: Group[] = [];
   readonly #groupOf = new Map<Node, Group>();
   /** The groups that read or write all of each large node. */
@@ -76,21 +77,11 @@ export class Schedule {
   #floor = 0;
   #deepest = 0;
 
-  constructor(inliner: Inliner, wanted: readonly Node[], tuning: Tuning) {
+  constructor(tuning: Tuning) {
     this.#tuning = tuning;
-    const tasks: Task[] = [];
-    const needed = new Set(wanted);
-    for (const node of needed) {
-      if (node.kind === 'input' || sizeOf(node.shape) === 0) continue;
-      const task = taskOf(node, inliner, tuning);
-      tasks.push(task);
-      for (const read of readsOf([task.body])) needed.add(read.node);
-    }
-    for (const task of tasks.sort((a, b) => a.node.id - b.node.id)) this.#place(task);
-    for (const group of this.groups) if (isLarge(tuning, sizeOf(group.domain))) group.recomputeMasks(inliner);
   }
 
-  #place(task: Task): void {
+  place(task: Task): void {
     const { node, body } = task;
     const sourceOf = (read: Node): Group | undefined =>
       this.#groupOf.get(read.kind === 'input' ? (read.writer ?? read) : read);
@@ -179,4 +170,20 @@ export class Schedule {
     this.#deepest = Math.max(this.#deepest, group.level);
     return group;
   }
+}
+
+export function* schedule(inliner: Inliner, wanted: readonly Node[], tuning: Tuning): Sliced<Group[]> {
+  const tasks: Task[] = [];
+  const needed = new Set(wanted);
+  for (const node of needed) {
+    if (node.kind === 'input' || sizeOf(node.shape) === 0) continue;
+    const task = taskOf(node, inliner, tuning);
+    tasks.push(task);
+    for (const read of readsOf([task.body])) needed.add(read.node);
+    yield;
+  }
+  const scheduled = new Schedule(tuning);
+  for (const task of tasks.sort((a, b) => a.node.id - b.node.id)) yield scheduled.place(task);
+  for (const group of scheduled.groups) if (isLarge(tuning, sizeOf(group.domain))) yield group.recomputeMasks(inliner);
+  return scheduled.groups;
 }

@@ -1,5 +1,6 @@
 // Orders writes in place, so that nothing is overwritten before all that reads its old value has run.
 
+import type { Sliced } from '../../base/slices.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { type Shape, type Strided, sameNumbers } from '../strides.js';
 import { copy, type Value } from '../value.js';
@@ -40,9 +41,10 @@ function isAligned(read: Read, store: Store): boolean {
 }
 
 /** Joins writes of one shape that read each other's old elements in step, such as a weight and its momentum. */
-function clustersOf(singles: readonly Cluster[]): Cluster[] {
+function* clustersOf(singles: readonly Cluster[]): Sliced<Cluster[]> {
   const clusterOf = new Map(singles.map((cluster) => [cluster.stores[0].memory, cluster]));
   for (const store of singles.map((cluster) => cluster.stores[0])) {
+    yield;
     for (const read of readsOf([store.expression])) {
       const mine = clusterOf.get(store.memory) as Cluster;
       const other = clusterOf.get(memoryOf(read) as Allocation);
@@ -60,16 +62,18 @@ function clustersOf(singles: readonly Cluster[]): Cluster[] {
  * Gives rounds of clusters; those of one round may run together. Writes that no order can satisfy, such as a swap,
  * go through a temporary.
  */
-export function orderWrites(writes: readonly Write[], inliner: Inliner): Cluster[][] {
-  const singles = writes.map(({ value, memory, at }) => ({
-    domain: value.shape,
-    stores: [{ expression: inliner.expression(value), memory, at }],
-  }));
-  let rest = clustersOf(singles);
+export function* orderWrites(writes: readonly Write[], inliner: Inliner): Sliced<Cluster[][]> {
+  const singles: Cluster[] = [];
+  for (const { value, memory, at } of writes) {
+    singles.push({ domain: value.shape, stores: [{ expression: inliner.expression(value), memory, at }] });
+    yield;
+  }
+  let rest = yield* clustersOf(singles);
   const rounds: Cluster[][] = [];
   while (rest.length > 0) {
     const stillRead = new Set<Allocation | undefined>();
     for (const { stores } of rest) {
+      yield;
       for (const read of readsOf(stores.map((store) => store.expression))) {
         const own = stores.find(({ memory }) => memory === memoryOf(read));
         if (!own || !isAligned(read, own)) stillRead.add(memoryOf(read));

@@ -65,6 +65,7 @@ test('a compiled function whose kernel spills also tries a segmented graph, with
     if (command.subject?.type === 'graph') sizes.add(command.subject.steps.length);
     enqueue.call(timeline, command);
   };
-  for (let i = 0; i < 12; i++) await assertMatches(compiled(input), chain(x), 1e-4);
+  // The second graph is built in the background, while the first one serves.
+  for (let i = 0; i < 5000 && sizes.size < 2; i++) await assertMatches(compiled(input), chain(x), 1e-4);
   assert.ok(sizes.size === 2 && Math.max(...sizes) > 2 * Math.min(...sizes), `${[...sizes]} steps`);
 });
