@@ -1,26 +1,31 @@
 // The longest time for which each kind of call holds the event loop, first calls included. Each runs in a new process.
-// Usage: holds.js [NAME…]. MODEL names a language model's folder, or its name on the Hub.
+// Usage: holds.js [NAME…]. MODEL names a language model's folder, or its name on the Hub. On a busy Linux machine,
+// CLOCK=thread counts the thread's own CPU time in place of the wall clock's.
 
 import { execFileSync } from 'node:child_process';
-import { existsSync, readFileSync } from 'node:fs';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { compile, open } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { signedDistance } from 'freshet/mesh';
 import { attention } from 'freshet/nn';
+import koffi from 'koffi';
 import { mlp } from '../dist/apps/bench/mlp.js';
+import { median } from './median.js';
 import { RATE, WORK } from './steps.js';
 
-const SCHEDULER_STATISTICS = '/proc/thread-self/schedstat';
-const hasStatistics = existsSync(SCHEDULER_STATISTICS);
+const RUNS = 3;
 /** A whole training step does not fit on the CPU device, so there it fails, but only once its graph has been built. */
 const ignoreOutOfMemory = (error) => (error.name === 'OutOfMemory' ? undefined : Promise.reject(error));
 
-/** Milliseconds, less those in which Linux kept this thread waiting for a core. Time spent blocked does count. */
-function now() {
-  const waitedNs = hasStatistics ? Number(readFileSync(SCHEDULER_STATISTICS, 'latin1').split(' ')[1]) : 0;
-  return performance.now() - waitedNs / 1e6;
+/** Milliseconds that this thread has run. Unlike the wall clock's, they do not depend on what else the machine does. */
+function threadClock() {
+  const THREAD_CPU_TIME = 3;
+  const getTime = koffi.load('libc.so.6').func('int clock_gettime(int clock, void *time)');
+  const time = new BigInt64Array(2);
+  return () => getTime(THREAD_CPU_TIME, time) || Number(time[0]) * 1e3 + Number(time[1]) / 1e6;
 }
+
+const now = process.env.CLOCK === 'thread' ? threadClock() : () => performance.now();
 
 /** `callMs` is the time until `work` returns, and `laterMs` the longest turn of the event loop from then until it settles. */
 async function holdsOf(work) {
@@ -102,9 +107,12 @@ if (process.argv[2] === '--case') {
   const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);
   const unknown = names.find((name) => !Object.hasOwn(CASES, name));
   if (unknown) throw new Error(`There is no case named ${unknown}. Choose from ${Object.keys(CASES).join(', ')}.`);
-  console.log(`${'ms'.padEnd(16)}${'in the call'.padStart(12)}${'longest later turn'.padStart(20)}`);
+  console.log(`${`ms, median of ${RUNS}`.padEnd(18)}${'in the call'.padStart(12)}${'longest later turn'.padStart(20)}`);
   for (const name of names) {
-    const { callMs, laterMs } = JSON.parse(execFileSync(process.execPath, [import.meta.filename, '--case', name]));
-    console.log(`${name.padEnd(16)}${callMs.toFixed(1).padStart(12)}${laterMs.toFixed(1).padStart(20)}`);
+    const run = () =>
+      JSON.parse(execFileSync(process.execPath, [...process.execArgv, import.meta.filename, '--case', name]));
+    const runs = Array.from({ length: RUNS }, run);
+    const [call, later] = ['callMs', 'laterMs'].map((key) => median(runs.map((holds) => holds[key])).toFixed(1));
+    console.log(`${name.padEnd(18)}${call.padStart(12)}${later.padStart(20)}`);
   }
 }

@@ -1,8 +1,13 @@
 // The shapes of arrays.
 
 export function sizeOf(shape: readonly number[]): number {
-  // Zero times an overflow would be NaN.
-  return shape.includes(0) ? 0 : shape.reduce((size, length) => size * length, 1);
+  let size = 1;
+  for (let axis = 0; axis < shape.length; axis++) {
+    // Zero times an overflow would be NaN.
+    if (shape[axis] === 0) return 0;
+    size *= shape[axis];
+  }
+  return size;
 }
 
 export function showShape(shape: readonly number[]): string {

@@ -25,21 +25,26 @@ export interface Layout {
 const layouts = new Lru<string, Layout>(8192);
 let count = 0;
 
-export function layoutOf(dtype: DType, shape: Shape, given?: readonly number[], weak?: Weakness): Layout {
-  const contiguous = given === undefined || isDense(shape, given);
-  const strides = contiguous ? denseStrides(shape) : given.map((stride, axis) => (shape[axis] === 1 ? 0 : stride));
+/** The dense layouts that have been asked for with a layout's own shape, as an op's result mostly is. That saves a key. */
+const ofSameShape = new WeakMap<Shape, Partial<Record<DType, Layout>>>();
+
+function lookUp(dtype: DType, shape: Shape, given: readonly number[] | undefined, weak: Weakness): Layout {
+  const strides = given ? given.map((stride, axis) => (shape[axis] === 1 ? 0 : stride)) : denseStrides(shape);
   const key = `${dtype} ${shape} ${strides} ${weak}`;
-  return getOrInsert(layouts, key, () => ({
-    id: count++,
-    key,
-    dtype,
-    shape: Object.freeze([...shape]),
-    strides,
-    size: sizeOf(shape),
-    extent: extentOf(shape, strides),
-    contiguous,
-    weak,
-  }));
+  return getOrInsert(layouts, key, () => {
+    const own = Object.freeze([...shape]);
+    ofSameShape.set(own, {});
+    const [size, extent] = [sizeOf(shape), extentOf(shape, strides)];
+    return { id: count++, key, dtype, shape: own, strides, size, extent, contiguous: given === undefined, weak };
+  });
+}
+
+export function layoutOf(dtype: DType, shape: Shape, strides?: readonly number[], weak?: Weakness): Layout {
+  if (strides !== undefined && !isDense(shape, strides)) return lookUp(dtype, shape, strides, weak);
+  const known = weak ? undefined : ofSameShape.get(shape);
+  if (known === undefined) return lookUp(dtype, shape, undefined, weak);
+  known[dtype] ??= lookUp(dtype, shape, undefined, weak);
+  return known[dtype];
 }
 
 const INTEGER = layoutOf('f64', [], undefined, 'integer');

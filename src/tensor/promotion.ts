@@ -17,10 +17,15 @@ export function join(a: DType, b: DType): DType {
 }
 
 export function promote(values: readonly Value[]): DType {
-  const typed = values.filter((value) => !value.weak).map((value) => value.node.dtype);
-  if (typed.length === 0) return 'f32';
-  const dtype = typed.reduce(join);
-  if (isFloat(dtype) || typed.length === values.length) return dtype;
+  let dtype: DType | undefined;
+  let hasNumber = false;
+  for (let i = 0; i < values.length; i++) {
+    const { weak, node } = values[i];
+    if (weak) hasNumber = true;
+    else dtype = dtype ? join(dtype, node.dtype) : node.dtype;
+  }
+  if (dtype === undefined) return 'f32';
+  if (!hasNumber || isFloat(dtype)) return dtype;
   const numbers = atOnce(nodesUnder(values.filter((value) => value.weak).map((value) => value.node)));
   for (const node of numbers) if (node.kind === 'scalar') node.parameter.sensitive = true;
   if (values.some((value) => value.weak === 'fraction')) return 'f32';

@@ -15,7 +15,9 @@ export interface Strided {
 }
 
 export function sameNumbers(a: readonly number[], b: readonly number[]): boolean {
-  return a.length === b.length && a.every((value, i) => value === b[i]);
+  if (a.length !== b.length) return false;
+  for (let i = 0; a !== b && i < a.length; i++) if (a[i] !== b[i]) return false;
+  return true;
 }
 
 export function checkShape(shape: unknown): Shape {
@@ -56,9 +58,9 @@ export function dense(shape: Shape): Strided {
 }
 
 export function isDense(shape: Shape, strides: readonly number[]): boolean {
-  return (
-    sizeOf(shape) === 0 || denseStrides(shape).every((stride, axis) => shape[axis] === 1 || stride === strides[axis])
-  );
+  for (let axis = shape.length - 1, step = 1; axis >= 0; step *= shape[axis--])
+    if (shape[axis] !== 1 && strides[axis] !== step) return sizeOf(shape) === 0;
+  return true;
 }
 
 /** The elements from the first to the last. */
@@ -67,15 +69,22 @@ export function extentOf(shape: Shape, strides: readonly number[]): number {
 }
 
 export function broadcastShapes(shapes: readonly Shape[], op: string): Shape {
-  const rank = Math.max(...shapes.map((shape) => shape.length));
-  return Array.from({ length: rank }, (_, axis) => {
-    const lengths = shapes.map((shape) => shape[axis - rank + shape.length] ?? 1).filter((length) => length !== 1);
-    if (lengths.every((length) => length === lengths[0])) return lengths[0] ?? 1;
-    throw new RangeError(
-      `${op}: the shapes ${shapes.map(showShape).join(' and ')} do not broadcast. ` +
-        'From the last axis back, lengths must be equal, or one.',
-    );
-  });
+  let result = shapes[0];
+  for (let i = 1; i < shapes.length; i++) if (shapes[i].length > result.length) result = shapes[i];
+  for (let i = 0; i < shapes.length; i++) {
+    const shape = shapes[i];
+    for (let axis = 0, at = result.length - shape.length; shape !== result && axis < shape.length; axis++, at++) {
+      if (shape[axis] === 1 || shape[axis] === result[at]) continue;
+      if (result[at] !== 1) {
+        throw new RangeError(
+          `${op}: the shapes ${shapes.map(showShape).join(' and ')} do not broadcast. ` +
+            'From the last axis back, lengths must be equal, or one.',
+        );
+      }
+      result = result.with(at, shape[axis]);
+    }
+  }
+  return result;
 }
 
 export function broadcastsTo(shape: Shape, target: Shape): boolean {
@@ -85,7 +94,10 @@ export function broadcastsTo(shape: Shape, target: Shape): boolean {
 
 export function broadcastStrides(shape: Shape, strides: readonly number[], target: Shape): number[] {
   const extra = target.length - shape.length;
-  return target.map((_, axis) => (axis < extra || shape[axis - extra] === 1 ? 0 : strides[axis - extra]));
+  const result = new Array<number>(target.length);
+  for (let axis = 0; axis < target.length; axis++)
+    result[axis] = axis < extra || shape[axis - extra] === 1 ? 0 : strides[axis - extra];
+  return result;
 }
 
 /** Drops dimensions of one, and merges neighbours that every list of strides steps through evenly. */

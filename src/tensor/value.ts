@@ -1,6 +1,7 @@
 // Symbolic values: what primitives are written in, and what the fuser turns into kernels.
 
 import { Lru } from '../base/containers/lru.js';
+import { getOrInsert } from '../base/containers/memoise.js';
 import { accumulatorOf, DTYPES, type DType, isFloat } from '../base/dtype.js';
 import { toStored } from '../base/elements.js';
 import { sizeOf } from '../base/shape.js';
@@ -11,7 +12,15 @@ import type { Allocation } from '../runtime/memory/memory.js';
 import type { NumberTests } from './compile/number-tests.js';
 import type { Operator } from './fusion/operators.js';
 import type { Weakness } from './layout.js';
-import { broadcastShapes, broadcastStrides, dense, isDense, type Shape, type Strided } from './strides.js';
+import {
+  broadcastShapes,
+  broadcastStrides,
+  denseStrides,
+  isDense,
+  type Shape,
+  type Strided,
+  sameNumbers,
+} from './strides.js';
 
 export type Reduction = 'sum' | 'prod' | 'max' | 'min';
 
@@ -58,8 +67,8 @@ export type Node = Operation & {
   readonly dtype: DType;
   readonly shape: Shape;
   readonly operands: readonly Value[];
-  /** The nodes made from this one, so that the same work is never described twice. */
-  readonly derived: Map<string, Node>;
+  /** The nodes whose newest operand is this one, so that the same work is never described twice. */
+  derived: Node[] | undefined;
 };
 
 /** A view of a node. */
@@ -69,7 +78,35 @@ export interface Value extends Strided {
   readonly weak?: Weakness;
 }
 
+/** New work is compared with only this many of its operand's latest users, so that a trace takes linear time. */
+const MOST_COMPARED = 256;
+const NO_OPERANDS: readonly Value[] = [];
+
 let count = 0;
+
+export function whole(node: Node): Value {
+  return { node, shape: node.shape, strides: denseStrides(node.shape), offset: 0, weak: undefined };
+}
+
+/** Spreading an object is slow in cold code, and maps and constants are most of a trace, so they are spelt out. */
+function newNode(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): Node {
+  const id = count++;
+  const derived = undefined;
+  if (operation.kind === 'map')
+    return { kind: 'map', operator: operation.operator, id, dtype, shape, operands, derived };
+  if (operation.kind !== 'constant') return { ...operation, id, dtype, shape, operands, derived };
+  return { kind: 'constant', value: operation.value, length: operation.length, id, dtype, shape, operands, derived };
+}
+
+/** Makes a new node. Unlike `make`, it never reuses an equal one. */
+export function fresh(
+  operation: Operation,
+  dtype: DType,
+  shape: Shape,
+  operands: readonly Value[] = NO_OPERANDS,
+): Value {
+  return whole(newNode(operation, dtype, shape, operands));
+}
 
 function identify({ node, shape, strides, offset }: Value): string {
   const name =
@@ -79,25 +116,59 @@ function identify({ node, shape, strides, offset }: Value): string {
   return `${node.kind === 'position' ? node.dtype : name}|${shape}|${strides}|${offset}`;
 }
 
-export function whole(node: Node): Value {
-  return { node, shape: node.shape, ...dense(node.shape) };
+function isSameLeaf(a: Node, b: Node): boolean {
+  if (a.dtype !== b.dtype) return false;
+  if (a.kind === 'constant') return b.kind === 'constant' && Object.is(a.value, b.value) && a.length === b.length;
+  return a.kind === 'position' && b.kind === 'position';
 }
 
-/** Makes a new node. Unlike `make`, it never reuses an equal one. */
-export function fresh(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[] = []): Value {
-  return whole({ ...operation, id: count++, dtype, shape, operands, derived: new Map() });
+function isSameValue(a: Value, b: Value): boolean {
+  return (
+    (a.node === b.node || isSameLeaf(a.node, b.node)) &&
+    a.offset === b.offset &&
+    sameNumbers(a.shape, b.shape) &&
+    sameNumbers(a.strides, b.strides)
+  );
+}
+
+function hasSettings(node: Node, operation: Operation): boolean {
+  return Object.entries(operation).every(
+    ([key, value]) => JSON.stringify(value) === JSON.stringify(Reflect.get(node, key)),
+  );
+}
+
+function isSameWork(node: Node, operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): boolean {
+  if (node.kind !== operation.kind || node.dtype !== dtype || node.operands.length !== operands.length) return false;
+  const isMap = node.kind === 'map' && operation.kind === 'map';
+  if (isMap && node.operator !== operation.operator) return false;
+  for (let i = 0; i < operands.length; i++) if (!isSameValue(operands[i], node.operands[i])) return false;
+  return sameNumbers(node.shape, shape) && (isMap || hasSettings(node, operation));
 }
 
 /** The nodes that are made from numbers and positions alone. They outlive traces, so they keep no derived nodes. */
 const pure = { byKey: new Lru<string, Node>(1024), all: new WeakSet<Node>() };
 
-export function make(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): Value {
-  const host = operands.find(({ node }) => node.kind !== 'constant' && node.kind !== 'position' && !pure.all.has(node));
+function makePure(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): Node {
   const key = `${JSON.stringify(operation)} ${dtype} ${shape} ${operands.map(identify).join(' ')}`;
-  const known = host?.node.derived ?? pure.byKey;
-  const node = known.get(key) ?? fresh(operation, dtype, shape, operands).node;
-  known.set(key, node);
-  if (host === undefined) pure.all.add(node);
+  const node = getOrInsert(pure.byKey, key, () => newNode(operation, dtype, shape, operands));
+  pure.all.add(node);
+  return node;
+}
+
+export function make(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): Value {
+  let host: Node | undefined;
+  for (let i = 0; i < operands.length; i++) {
+    const { node } = operands[i];
+    if (node.kind === 'constant' || node.kind === 'position' || (host && host.id > node.id)) continue;
+    if (!pure.all.has(node)) host = node;
+  }
+  if (host === undefined) return whole(makePure(operation, dtype, shape, operands));
+  const { derived } = host;
+  for (let i = derived?.length ?? 0, least = Math.max(0, i - MOST_COMPARED); derived && i-- > least; )
+    if (isSameWork(derived[i], operation, dtype, shape, operands)) return whole(derived[i]);
+  const node = newNode(operation, dtype, shape, operands);
+  if (derived) derived.push(node);
+  else host.derived = [node];
   return whole(node);
 }
 
@@ -117,32 +188,40 @@ export function indexAlong(shape: Shape, axis: number, dtype: DType): Value {
 }
 
 export function broadcast(value: Value, shape: Shape): Value {
-  return { ...value, shape, strides: broadcastStrides(value.shape, value.strides, shape) };
+  const { node, offset, weak } = value;
+  return { node, shape, strides: broadcastStrides(value.shape, value.strides, shape), offset, weak };
+}
+
+const shapeOf = ({ shape }: Value): Shape => shape;
+
+/** Whether broadcasting the value to this shape would change nothing. */
+function isPlainlyOf({ shape, strides }: Value, target: Shape): boolean {
+  for (let axis = 0; axis < shape.length; axis++) if (shape[axis] === 1 && strides[axis] !== 0) return false;
+  return sameNumbers(shape, target);
 }
 
 export function map(operator: Operator, dtype: DType, ...operands: Value[]): Value {
-  const shape = broadcastShapes(
-    operands.map((operand) => operand.shape),
-    operator,
-  );
-  return make(
-    { kind: 'map', operator },
-    dtype,
-    shape,
-    operands.map((operand) => broadcast(operand, shape)),
-  );
+  const shape = broadcastShapes(operands.map(shapeOf), operator);
+  for (let i = 0; i < operands.length; i++)
+    if (!isPlainlyOf(operands[i], shape)) operands[i] = broadcast(operands[i], shape);
+  return make({ kind: 'map', operator }, dtype, shape, operands);
+}
+
+/** The same view of another node, with a type of its own. */
+function typed({ shape, strides, offset }: Value, node: Node): Value {
+  return { node, shape, strides, offset, weak: undefined };
 }
 
 export function cast(value: Value, dtype: DType): Value {
   const { node } = value;
-  const strong = { ...value, weak: undefined };
-  if (value.weak && node.kind === 'constant') return { ...strong, node: constant(node.value, dtype).node };
+  if (value.weak && node.kind === 'constant') return typed(value, constant(node.value, dtype).node);
   if (value.weak && node.kind === 'scalar') {
     const { parameter } = node;
     if (!isFloat(dtype)) parameter.integerTypes = (parameter.integerTypes ?? new Set<DType>()).add(dtype);
-    return { ...strong, node: fresh(node, dtype, []).node };
+    return typed(value, fresh({ kind: 'scalar', parameter }, dtype, []).node);
   }
-  return node.dtype === dtype ? strong : map('copy', dtype, value);
+  if (node.dtype !== dtype) return map('copy', dtype, value);
+  return value.weak ? typed(value, node) : value;
 }
 
 /** A number that has met no tensor becomes f32. */
@@ -167,7 +246,7 @@ export function nodeOf(value: Value): Node {
 }
 
 export function reshape(value: Value, shape: Shape): Value {
-  return { node: nodeOf(value), shape, ...dense(shape) };
+  return { node: nodeOf(value), shape, strides: denseStrides(shape), offset: 0, weak: undefined };
 }
 
 /** The nodes that these depend on, and themselves, in the order they were made. */

@@ -173,17 +173,17 @@ export function unscoped<T>(body: () => T): T {
 /** Runs `fn`, then frees the buffers and tensors that it made and did not return. */
 export function scope<T>(fn: () => T): T {
   const list: DeviceArray[] = [];
-  let kept: Set<DeviceArray> | undefined;
+  let kept: DeviceArray | Set<DeviceArray> | undefined;
   try {
     const result = collecting(list, fn);
     refusePromise(result, 'scope');
-    const arrays = result instanceof DeviceArray ? [result] : leavesOf(result, DeviceArray);
-    kept = new Set(arrays.map((array) => array.owner));
+    kept =
+      result instanceof DeviceArray ? result.owner : new Set(leavesOf(result, DeviceArray).map(({ owner }) => owner));
     return result;
   } finally {
-    for (const array of list) {
-      if (kept?.has(array)) made?.push(array);
-      else array.free();
+    for (let i = 0; i < list.length; i++) {
+      if (kept instanceof Set ? kept.has(list[i]) : kept === list[i]) made?.push(list[i]);
+      else list[i].free();
     }
   }
 }

@@ -170,16 +170,19 @@ export class Faults {
         kind === Kind.Loop ||
         (!reported && givenKernelsOf(subject).some(({ program }) => program.sites.length > 0)));
     const failure = reported ?? (isSuspect ? OVERFLOW : undefined);
-    const readAt = accesses.flatMap(({ mode }, i) => (mode & Mode.Read ? [i] : []));
-    // The final -1 stands for the command itself, which may have no outputs.
-    const whole = [...accesses.keys(), -1].filter((i) => i < 0 || accesses[i].mode & Mode.Write);
-    const flows = (step.flows ?? whole.map((to) => ({ from: readAt, to, checked: true }))).map(
-      ({ from, to, checked }) => ({
-        target: accesses[to],
-        checked,
-        faults: from.flatMap((i) => faultsIn(accesses[i])),
-      }),
-    );
+    const read = step.flows ? [] : accesses.filter(({ mode }) => mode & Mode.Read).flatMap(faultsIn);
+    // Without flows, each output depends on every input. The last stands for the command itself, which may have none.
+    const flows = step.flows
+      ? step.flows.map(({ from, to, checked }) => ({
+          target: accesses[to],
+          checked,
+          faults: from.flatMap((i) => faultsIn(accesses[i])),
+        }))
+      : [...accesses.filter(({ mode }) => mode & Mode.Write), undefined].map((target) => ({
+          target,
+          checked: true,
+          faults: [...read],
+        }));
     const checking = flows.filter(({ checked }) => checked);
     const failedFlows = failure?.cause === 'check' && checking.length > 0 ? checking : flows;
     // A check that fails on input that already depends on a fault is only a consequence, and is not reported

@@ -30,16 +30,21 @@ class Order {
       kind === Kind.Hold ? this.after.keys() : this.#lastCall === undefined ? [] : [this.#lastCall],
     );
     if (kind === Kind.Hold) this.#lastCall = step;
+    // The arena is one memory with a long history, so these loops make no garbage.
     for (const access of accesses) {
-      for (const earlier of histories.get(access.memory) ?? [])
-        if (conflict(earlier.access, access)) dependencies.add(earlier.step);
+      const history = histories.get(access.memory) ?? [];
+      for (let i = 0; i < history.length; i++)
+        if (conflict(history[i].access, access)) dependencies.add(history[i].step);
     }
     this.#add([...dependencies].sort((a, b) => b - a));
     for (const access of accesses) {
-      let history = histories.get(access.memory) ?? [];
-      if (access.mode & Mode.Write) history = history.filter((earlier) => !covers(access, earlier.access));
+      const history = getOrInsert(histories, access.memory, () => []);
+      if (access.mode & Mode.Write) {
+        let kept = 0;
+        for (let i = 0; i < history.length; i++) if (!covers(access, history[i].access)) history[kept++] = history[i];
+        history.length = kept;
+      }
       history.push({ access, step });
-      histories.set(access.memory, history);
     }
   }
 
@@ -75,6 +80,25 @@ interface Temporary {
   offset: number;
 }
 
+function endsBefore(a: Temporary, b: Temporary, order: Order): boolean {
+  if (a.users[a.users.length - 1] >= b.users[0]) return false;
+  if (Math.min(a.bytes, b.bytes) >= LARGE_BYTES) return true;
+  for (let i = 0; i < a.users.length; i++)
+    for (let j = 0; j < b.users.length; j++) if (!order.precedes(a.users[i], b.users[j])) return false;
+  return true;
+}
+
+/** Gives it the lowest offset at which it meets no temporary that may be in use at the same time. */
+function place(temporary: Temporary, placed: Temporary[], order: Order): void {
+  for (let i = 0; i < placed.length && placed[i].offset < temporary.offset + temporary.bytes; i++) {
+    const other = placed[i];
+    const end = other.offset + other.bytes;
+    if (end > temporary.offset && !endsBefore(other, temporary, order) && !endsBefore(temporary, other, order))
+      temporary.offset = end;
+  }
+  placed.splice(placed.findLastIndex((other) => other.offset <= temporary.offset) + 1, 0, temporary);
+}
+
 /** Lays temporaries out in one arena. Small ones share memory only where that adds no edge to the graph. */
 export function* planArena(
   steps: readonly Step[],
@@ -89,25 +113,11 @@ export function* planArena(
       getOrInsert(temporaries, memory, () => ({ bytes, users: [], offset: 0 })).users.push(step);
     }
   }
-  const endsBefore = (a: Temporary, b: Temporary): boolean =>
-    a.users[a.users.length - 1] < b.users[0] &&
-    (Math.min(a.bytes, b.bytes) >= LARGE_BYTES || a.users.every((i) => b.users.every((j) => order.precedes(i, j))));
   /** Sorted by offset. */
   const placed: Temporary[] = [];
   let bytes = 0;
   for (const temporary of [...temporaries.values()].sort((a, b) => b.bytes - a.bytes)) {
-    yield;
-    for (const other of placed) {
-      if (other.offset >= temporary.offset + temporary.bytes) break;
-      if (
-        other.offset + other.bytes <= temporary.offset ||
-        endsBefore(other, temporary) ||
-        endsBefore(temporary, other)
-      )
-        continue;
-      temporary.offset = other.offset + other.bytes;
-    }
-    placed.splice(placed.findLastIndex((other) => other.offset <= temporary.offset) + 1, 0, temporary);
+    yield place(temporary, placed, order);
     bytes = Math.max(bytes, temporary.offset + temporary.bytes);
   }
   return { offsets: new Map([...temporaries].map(([memory, { offset }]) => [memory, offset])), bytes };

@@ -31,11 +31,11 @@ const LONGEST_DATA = 4096;
 
 export class Outline {
   readonly #tokens: unknown[] = [];
-  readonly #places = new Map<Allocation, number>();
+  readonly #places = new Map<Allocation, string>();
   #closed = false;
 
-  add(tokens: Iterable<unknown>): void {
-    if (!this.#closed) for (const token of tokens) this.#tokens.push(token);
+  add(tokens: readonly unknown[]): void {
+    if (!this.#closed) for (let i = 0; i < tokens.length; i++) this.#tokens.push(tokens[i]);
   }
 
   /** What follows is Freshet's own work on the results. */
@@ -49,8 +49,12 @@ export class Outline {
    */
   nameOf(memory: Allocation): unknown {
     if (memory.stream) return memory;
-    if (!this.#places.has(memory)) this.#places.set(memory, this.#places.size);
-    return `memory ${this.#places.get(memory)}`;
+    let name = this.#places.get(memory);
+    if (name === undefined) {
+      name = `memory ${this.#places.size}`;
+      this.#places.set(memory, name);
+    }
+    return name;
   }
 
   /** `placeholderOf` returns the placeholder for one word of one of the trace's scalars. */

@@ -181,12 +181,10 @@ export class Trace implements Recorder {
   /** Notes an op and its operands in the outline. */
   noteOp({ name, detail }: Primitive, operands: readonly Operand[], result: Storage): void {
     const { outline } = this;
-    outline?.add([
-      name,
-      detail,
-      ...operands.flatMap((operand) => this.#tokensOf(operand)),
-      outline.nameOf(result.allocation),
-    ]);
+    if (outline === undefined) return;
+    outline.add([name, detail]);
+    for (let i = 0; i < operands.length; i++) outline.add(this.#tokensOf(operands[i]));
+    outline.add([outline.nameOf(result.allocation)]);
   }
 
   noteResult(result: unknown): void {
@@ -216,10 +214,8 @@ export class Trace implements Recorder {
 
   valueOf(operand: Operand): Value {
     if (typeof operand !== 'object') {
-      return {
-        ...fresh({ kind: 'constant', value: operand, length: false }, 'f64', []),
-        weak: layoutOfNumber(operand).weak,
-      };
+      const { node, shape, strides } = fresh({ kind: 'constant', value: operand, length: false }, 'f64', []);
+      return { node, shape, strides, offset: 0, weak: layoutOfNumber(operand).weak };
     }
     const { storage, offset, layout } = operand;
     const node = this.#numbers.get(storage.allocation) ?? this.#contents(storage.allocation, layout.dtype);
@@ -285,8 +281,12 @@ export class Trace implements Recorder {
 
   /** Ends the trace, and invalidates any handles that were made inside it and escaped. */
   end(): void {
-    for (const memory of this.#depths.keys()) memory.live = false;
-    for (const [storage, version] of this.#versions) storage.version = version;
+    this.#depths.forEach((_, memory) => {
+      memory.live = false;
+    });
+    this.#versions.forEach((version, storage) => {
+      storage.version = version;
+    });
   }
 
   /** Returns a value's tokens for the outline. A number and its placeholder tensor give the same tokens. */
