@@ -1,12 +1,15 @@
-// Forces a garbage collection. V8 sees neither device nor shared memory, so it will not start one for their sake.
+// Starts or forces a garbage collection. V8 sees neither device nor shared memory, so it will not start one for their sake.
 
 import { setFlagsFromString } from 'node:v8';
 import { runInNewContext } from 'node:vm';
 
 interface Collector {
-  gc(): void;
+  gc(options?: { type: 'minor' }): void;
   cleanupSome?: (this: FinalizationRegistry<never>) => void;
 }
+
+/** V8 starts to mark once the memory of ArrayBuffers has grown by 64 MiB since its last collection. */
+const BALLAST_BYTES = 65 << 20;
 
 let collector: Collector | undefined;
 
@@ -18,9 +21,30 @@ function load(): Collector {
   return runInNewContext('({ gc, cleanupSome: FinalizationRegistry.prototype.cleanupSome })');
 }
 
-/** Also runs the registry's finalizers now, where that can be done. */
-export function collectGarbage<T>(registry?: FinalizationRegistry<T>): void {
+/** A full collection, which holds the thread for tens of milliseconds. */
+export function collectGarbage(): void {
   collector ??= load();
   collector.gc();
-  if (registry) collector.cleanupSome?.call(registry as FinalizationRegistry<never>);
+}
+
+/** Collects only the newest objects. Its time goes with those that survive, and is mostly under a millisecond. */
+export function collectYoungGarbage(): void {
+  collector ??= load();
+  collector.gc({ type: 'minor' });
+}
+
+/** Starts a full collection that runs in the background and in short steps. The ballast's pages are never touched. */
+export function startCollection(): void {
+  try {
+    void new ArrayBuffer(BALLAST_BYTES);
+  } catch {
+    // There is no address space left for it.
+    collectGarbage();
+  }
+}
+
+/** Runs the finalizers that are due now, where that can be done. */
+export function runFinalizers<T>(registry: FinalizationRegistry<T>): void {
+  collector ??= load();
+  collector.cleanupSome?.call(registry as FinalizationRegistry<never>);
 }

@@ -2,6 +2,7 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { Listable } from '../../base/system/weak-list.js';
 import { Kind, Mode } from '../../command/command.js';
 import type { Context } from '../context.js';
 import { recording, refuseInRecording } from '../graph/recording.js';
@@ -15,7 +16,7 @@ import type { Stream } from './stream.js';
  * An allocation, as shared by its handles. Commands never hold a `Storage`, so it can be collected as soon as its
  * handles are unreachable.
  */
-export class Storage {
+export class Storage extends Listable {
   readonly context: Context;
   readonly allocation: Allocation;
   /** Made inside a recording, so that it has no memory of its own. */
@@ -29,6 +30,7 @@ export class Storage {
   readOnly = false;
 
   constructor(context: Context, allocation: Allocation) {
+    super();
     this.context = context;
     this.allocation = allocation;
     this.virtual = allocation.stream === undefined;

@@ -1,6 +1,6 @@
 // Host pages that uploads and downloads pass through. The device thread pins them; they are plain shared memory here.
 
-import { collectGarbage } from '../../base/system/gc.js';
+import { startCollection } from '../../base/system/gc.js';
 import type { Sender } from '../../command/channel.js';
 import { GUARD_BYTES, type Request } from '../../command/protocol.js';
 import type { Allocator } from './allocator.js';
@@ -72,6 +72,6 @@ export class Staging {
 
   #dropSpare(): void {
     while (this.#spare.length > PAGES_KEPT) this.#allocator.release((this.#spare.pop() as Page).allocation.block);
-    setImmediate(() => collectGarbage()).unref();
+    setImmediate(startCollection).unref();
   }
 }

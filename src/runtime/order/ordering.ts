@@ -76,6 +76,13 @@ export function rememberLate(use: Use, command: Command): void {
   use.memory.block.history.push(use);
 }
 
+/** Drops the accesses that nothing needs to wait for any more. */
+export function forgetPast({ history }: Block): void {
+  let kept = 0;
+  for (let i = 0; i < history.length; i++) if (!history[i].command.past) history[kept++] = history[i];
+  while (history.length > kept) history.pop();
+}
+
 function coarsen({ history, setup }: Block): void {
   const merged = new Map<string, Use>();
   for (const use of history.splice(0, LONGEST_HISTORY / 2)) {
