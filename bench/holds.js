@@ -87,6 +87,14 @@ const CASES = {
     const x = gpu.full([4096, 4096], 0.5).cast('f16');
     return () => x.read();
   },
+  'read-256-mib'(gpu) {
+    const x = gpu.full([2 ** 26], 0.5);
+    return () => x.read();
+  },
+  'write-halves'(gpu) {
+    const [x, data] = [gpu.main.empty('f16', 2 ** 24), new Float32Array(2 ** 24).fill(0.1)];
+    return () => gpu.main.write(x, data);
+  },
   'free-nothing'(gpu) {
     let x = gpu.zeros([1024]).add(1);
     return async () => {

@@ -63,7 +63,13 @@ const cooperative = memoise((dtype: Summable, WIDE: Wide) =>
         if (t.local.x === 0) total[0] = sum;
       }
     },
-    { name: 'cooperativeSum', helpers: { strideSum }, constants: { WIDE }, maxThreads: BLOCK },
+    {
+      name: 'cooperativeSum',
+      writes: ['parts', 'total'],
+      helpers: { strideSum },
+      constants: { WIDE },
+      maxThreads: BLOCK,
+    },
   ),
 );
 
@@ -145,7 +151,13 @@ const faultTolerant = memoise((dtype: Summable, WIDE: Wide) =>
       const sum = strideSum(t, accepted, me, accepted.length, step, WIDE);
       if (me === 0) total[0] = sum;
     },
-    { name: 'faultTolerantSum', helpers: { strideSum }, constants: { WIDE, MOST_POLLS }, maxThreads: BLOCK },
+    {
+      name: 'faultTolerantSum',
+      writes: ['done', 'parts', 'accepted', 'recomputed', 'total'],
+      helpers: { strideSum },
+      constants: { WIDE, MOST_POLLS },
+      maxThreads: BLOCK,
+    },
   ),
 );
 

@@ -1,5 +1,6 @@
 // Converts between JavaScript values and the bit patterns of device elements.
 
+import { memoise } from './containers/memoise.js';
 import {
   byDType,
   DTYPE_NAMES,
@@ -67,17 +68,32 @@ export function toStored(dtype: DType, value: unknown, what: string): number | b
 export function encodeElements(dtype: DType, data: ArrayLike<unknown>): HostArray {
   if (dtypeOf(data) === dtype) return data as HostArray;
   const stored = new DTYPES[dtype].storage(data.length);
-  for (let i = 0; i < data.length; i++) stored[i] = toStored(dtype, data[i], 'An element of the data');
+  const { codec } = DTYPES[dtype];
+  const floats = data instanceof Float32Array || data instanceof Float64Array ? data : undefined;
+  if (floats && (dtype === 'f32' || dtype === 'f64')) (stored as Float64Array).set(floats);
+  else if (floats && codec) for (let i = 0; i < floats.length; i++) stored[i] = codec.encode(floats[i]);
+  else for (let i = 0; i < data.length; i++) stored[i] = toStored(dtype, data[i], 'An element of the data');
   return stored;
 }
 
+/** The value of every bit pattern of a narrow float. */
+const decodingTable = memoise((dtype: DType): Float32Array => {
+  const { bytes, codec } = DTYPES[dtype];
+  const table = new Float32Array(1 << (8 * bytes));
+  for (let bits = 0; bits < table.length; bits++) table[bits] = codec?.decode(bits) as number;
+  return table;
+});
+
 /** Copies stored elements into the array that a read gives, from element `at` on. */
 export function decodeElements(dtype: DType, stored: HostArray, into: HostArray, at: number): void {
-  const decode = DTYPES[dtype].codec?.decode;
-  if (decode) {
-    for (let i = 0; i < stored.length; i++) into[at + i] = decode(stored[i] as number);
-  } else {
+  const { bytes, codec } = DTYPES[dtype];
+  if (codec === undefined) {
     (into as Float64Array).set(stored as Float64Array, at);
+  } else if (stored.length < 1 << (8 * bytes)) {
+    for (let i = 0; i < stored.length; i++) into[at + i] = codec.decode(stored[i] as number);
+  } else {
+    const table = decodingTable(dtype);
+    for (let i = 0; i < stored.length; i++) into[at + i] = table[stored[i] as number];
   }
 }
 

@@ -28,7 +28,7 @@ const measure = memoise(() =>
       t.assert(last < length, 'a padding mask is true again after its padding', last, length, row);
       lengths[row] = length;
     },
-    { name: 'lengthsOf' },
+    { name: 'lengthsOf', writes: ['lengths'] },
   ),
 );
 

@@ -26,7 +26,28 @@ export interface TensorOptions {
   dtype?: DType;
 }
 
+/** The shape is taken from the first lists alone, so ragged data could ask for any size. */
+const MOST_QUICK_ELEMENTS = 2 ** 28;
+
 const isList = (data: unknown): data is ArrayLike<unknown> => Array.isArray(data) || dtypeOf(data) !== undefined;
+
+/** The quick way through the usual data. Undefined unless it has only numbers, in lists of the right lengths. */
+function numbersIn(data: unknown, shape: Shape): Float64Array | undefined {
+  if (shape.length === 0 || sizeOf(shape) > MOST_QUICK_ELEMENTS) return undefined;
+  const numbers = new Float64Array(sizeOf(shape));
+  let at = 0;
+  const copy = (part: unknown, axis: number): boolean => {
+    if (!isList(part) || part.length !== shape[axis]) return false;
+    const isLast = axis === shape.length - 1;
+    for (let i = 0; i < part.length; i++) {
+      const item = part[i];
+      if (isLast && typeof item === 'number') numbers[at++] = item;
+      else if (isLast || !copy(item, axis + 1)) return false;
+    }
+    return true;
+  };
+  return copy(data, 0) ? numbers : undefined;
+}
 
 function flatten(data: TensorData): { elements: ArrayLike<Element>; shape: Shape; natural: DType } {
   const shape: number[] = [];
@@ -37,6 +58,8 @@ function flatten(data: TensorData): { elements: ArrayLike<Element>; shape: Shape
     natural = dtypeOf(first);
   }
   if (natural && dtypeOf(data)) return { elements: data as ArrayLike<Element>, shape, natural };
+  const numbers = numbersIn(data, shape);
+  if (numbers) return { elements: numbers, shape, natural: natural ?? 'f32' };
   const elements: Element[] = [];
   const path: number[] = [];
   const visit = (part: unknown): void => {
@@ -76,8 +99,8 @@ export function tensor(stream: Stream, data: TensorData, options: TensorOptions 
   if (Array.isArray(options)) throw new TypeError(`tensor takes its shape as { shape: ${showShape(options)} }.`);
   checkOptions(options, ['shape', 'dtype'], 'tensor');
   const { elements, shape, natural } = flatten(data);
-  if (options.dtype === undefined && natural === 'f32' && Array.isArray(elements)) {
-    for (const element of elements) checkSuitsF32(element, 'tensor: an element', CHOOSE_DTYPE);
+  if (options.dtype === undefined && natural === 'f32' && elements !== data) {
+    for (let i = 0; i < elements.length; i++) checkSuitsF32(elements[i], 'tensor: an element', CHOOSE_DTYPE);
   }
   const buffer = stream.upload(elements, { dtype: options.dtype ?? natural });
   currentTrace()?.outline?.describeConstant(buffer.dtype, elements);

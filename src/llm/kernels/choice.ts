@@ -54,7 +54,7 @@ export const draw = memoise((RANDOM: boolean) =>
         a.candidates[row * t.blocks.x + t.block.x] = first;
       }
     },
-    { name: 'drawToken', helpers: { keyOf, mix }, constants: { RANDOM } },
+    { name: 'drawToken', writes: ['scores', 'candidates'], helpers: { keyOf, mix }, constants: { RANDOM } },
   ),
 );
 
@@ -92,6 +92,6 @@ export const advance = memoise(() =>
       active[row] = finish === 0 ? 1 : 0;
       t.store(reports, 2 * row, [token, finish]);
     },
-    { name: 'advanceRows' },
+    { name: 'advanceRows', writes: ['left', 'active', 'tokens', 'reports'] },
   ),
 );

@@ -38,7 +38,7 @@ export const weigh = memoise(() =>
       const total = t.blockSum(sum);
       if (t.local.x === 0) t.store(shares, 2 * (t.block.y * t.blocks.x + t.block.x), [highest, total]);
     },
-    { name: 'weighLogits', helpers: { keyOf } },
+    { name: 'weighLogits', writes: ['shares'], helpers: { keyOf } },
   ),
 );
 
@@ -85,7 +85,7 @@ export const tally = memoise((BY_MASS: boolean) =>
       t.barrier();
       bins[(row * t.blocks.x + t.block.x) * BINS + t.local.x] = ours[t.local.x];
     },
-    { name: 'tallyLogits', helpers: { keyOf }, constants: { BY_MASS, BINS, CERTAIN } },
+    { name: 'tallyLogits', writes: ['bins'], helpers: { keyOf }, constants: { BY_MASS, BINS, CERTAIN } },
   ),
 );
 
@@ -114,6 +114,6 @@ export const narrow = memoise(() =>
         if (pass === PASSES - 1) floors[row] = (prefix << 8) | byte;
       }
     },
-    { name: 'narrowLogits', constants: { BINS, PASSES } },
+    { name: 'narrowLogits', writes: ['search', 'floors'], constants: { BINS, PASSES } },
   ),
 );

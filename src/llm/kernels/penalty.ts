@@ -28,6 +28,6 @@ export const penalise = memoise(() =>
         bits >>>= 1;
       }
     },
-    { name: 'penaliseRepeats' },
+    { name: 'penaliseRepeats', writes: ['logits', 'seen'] },
   ),
 );

@@ -141,6 +141,7 @@ function define(
   const { gather, finish, ...own } = epilogueOf(dtype, epilogue);
   return kernel({ ...schema, ...own.schema, ...(BIASED && { bias: 'f32[]' }) }, body as never, {
     name: `${body === fused ? 'project' : 'finish'}_${epilogue.kind}`,
+    writes: ['queries', 'keys', 'values', 'residual', 'next', 'nextSquares', 'out'],
     helpers: { gather, finish, onTensorCores, onScalarCores },
     constants: {
       ...own.constants,

@@ -35,7 +35,7 @@ export const claim = memoise(() =>
         lengths[row] = start + count;
       }
     },
-    { name: 'claimPositions' },
+    { name: 'claimPositions', writes: ['lengths', 'starts', 'slots'] },
   ),
 );
 
@@ -61,7 +61,7 @@ export const embed = memoise((dtype: WeightDType, HIDDEN: number, LEARNED: boole
       }
       a.residual[t.global.x] = value;
     },
-    { name: 'embed', constants: { HIDDEN, LEARNED } },
+    { name: 'embed', writes: ['residual'], constants: { HIDDEN, LEARNED } },
   ),
 );
 
@@ -93,7 +93,12 @@ export const normalise = memoise((dtype: WeightDType, HIDDEN: number, CENTRED: b
       }
       for (let i = 0; i < EACH; i++) if (i * BLOCK + t.local.x < HIDDEN) out[first + i * BLOCK + t.local.x] = values[i];
     },
-    { name: 'normalise', constants: { HIDDEN, CENTRED, BLOCK, EACH: Math.ceil(HIDDEN / BLOCK) }, maxThreads: BLOCK },
+    {
+      name: 'normalise',
+      writes: ['out'],
+      constants: { HIDDEN, CENTRED, BLOCK, EACH: Math.ceil(HIDDEN / BLOCK) },
+      maxThreads: BLOCK,
+    },
   ),
 );
 
@@ -106,6 +111,6 @@ export const keepLast = memoise(() =>
       const at = counts[row] - 1 - skipped;
       if (at >= 0 && at < width) last[t.global.x] = residual[(row * width + at) * hidden + (t.global.x % hidden)];
     },
-    { name: 'keepLast' },
+    { name: 'keepLast', writes: ['last'] },
   ),
 );

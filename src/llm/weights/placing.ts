@@ -30,7 +30,7 @@ const kernelFor = memoise((from: WeightDType, to: WeightDType) =>
       }
       target[row * rowStride + (i - line * width) * columnStride] = chunk[i];
     },
-    { name: 'placeWeights' },
+    { name: 'placeWeights', writes: ['target'] },
   ),
 );
 

@@ -53,6 +53,9 @@ export interface Weights<T = Tensor> {
 /** The CPU device is fastest in f32, but has 4 GiB for everything. */
 const CPU_F32_BYTES = 3 * 2 ** 30;
 
+/** More would hold the event loop for several milliseconds. */
+const READS_AT_ONCE = 64;
+
 function usualDType(gpu: Device, { targets }: Layout): WeightDType {
   const counts = { bf16: 0, f16: 0, f32: 0 };
   for (const { stored } of targets.flatMap(({ parts }) => parts)) {
@@ -68,7 +71,11 @@ function usualDType(gpu: Device, { targets }: Layout): WeightDType {
 
 /** Rejects if any allocation or launch has failed. Each buffer is read, so that no fault is left unseen. */
 async function checkSound(stream: Stream, buffers: readonly DeviceBuffer[]): Promise<void> {
-  const reads = await Promise.allSettled(buffers.map((buffer) => stream.download(buffer.view(buffer.length - 1))));
+  const reads: PromiseSettledResult<unknown>[] = [];
+  for (let first = 0; first < buffers.length; first += READS_AT_ONCE) {
+    const some = buffers.slice(first, first + READS_AT_ONCE);
+    reads.push(...(await Promise.allSettled(some.map((buffer) => stream.download(buffer.view(buffer.length - 1))))));
+  }
   for (const read of reads) if (read.status === 'rejected') throw read.reason;
 }
 
@@ -101,8 +108,7 @@ async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: H
         target.filledRows * columns,
       );
       homes.push({ target, buffer, columns });
-      // Each doubling of the memory in use forces a garbage collection. Yielding here keeps those from all blocking one
-      // turn of the event loop.
+      // A large model has enough buffers to hold the event loop.
       await stream.ready;
     }
     // In the order of the files, which a disk reads fastest.

@@ -30,7 +30,7 @@ export const mortonKeys = memoise((real: Real) =>
       }
       keys[t.global.x] = key;
     },
-    { name: 'mortonKeys', helpers: { spread } },
+    { name: 'mortonKeys', writes: ['keys'], helpers: { spread } },
   ),
 );
 
@@ -67,7 +67,7 @@ export const linkNodes = memoise(() =>
       }
       if (node === 0) slots[keys.length] = -1;
     },
-    { name: 'linkNodes', helpers: { shared } },
+    { name: 'linkNodes', writes: ['children', 'slots'], helpers: { shared } },
   ),
 );
 
@@ -130,6 +130,6 @@ export const fitNodes = memoise((real: Real) =>
         slot = slots[t.threads.x + (slot >> 1)];
       }
     },
-    { name: 'fitNodes', helpers: GEOMETRY, constants: { REAL: real, DEEPEST } },
+    { name: 'fitNodes', writes: ['visits', 'boxes', 'moments'], helpers: GEOMETRY, constants: { REAL: real, DEEPEST } },
   ),
 );

@@ -33,7 +33,7 @@ export const listEdges = memoise(() =>
         }
       }
     },
-    { name: 'listEdges', helpers: { endOf, hash } },
+    { name: 'listEdges', writes: ['table'], helpers: { endOf, hash } },
   ),
 );
 
@@ -51,7 +51,7 @@ export const pairEdges = memoise(() =>
       }
       twins[t.global.x] = held;
     },
-    { name: 'pairEdges', helpers: { endOf, hash } },
+    { name: 'pairEdges', writes: ['twins'], helpers: { endOf, hash } },
   ),
 );
 
@@ -74,6 +74,6 @@ export const sumNormals = memoise((real: Real) =>
           t.atomicAdd(vertexNormals, t.index(faces[3 * face + corner]) * 3 + axis, angle * normal[axis]);
       }
     },
-    { name: 'sumNormals', helpers: GEOMETRY },
+    { name: 'sumNormals', writes: ['faceNormals', 'vertexNormals'], helpers: GEOMETRY },
   ),
 );

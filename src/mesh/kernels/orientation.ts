@@ -81,6 +81,7 @@ const HELPERS = {
 
 export const weigh = pass(
   'weighFaces',
+  ['corners'],
   (a, t, c) => {
     if (a.flags[c.DOUBTFUL] === 0) return;
     const record = c.recordOf(a, t, c);
@@ -106,6 +107,7 @@ export const weigh = pass(
  */
 export const probe = pass(
   'probeParts',
+  ['depths', 'verdicts', 'flags'],
   (a, t, c) => {
     if (a.flags[c.DOUBTFUL] === 0) return;
     const record = c.recordOf(a, t, c);

@@ -17,6 +17,7 @@ export const RUN = 32;
 /** A thread for each corner of a face. */
 export const weld = pass(
   'weldVertices',
+  ['welded', 'vertexTable'],
   (a, t, c) => {
     if (a.irregular[0] === 0) return;
     const vertex = a.faces[t.global.x];
@@ -41,6 +42,7 @@ export const weld = pass(
 /** A thread for each half-edge. A face with two corners in one place is left out, and its neighbours meet each other. */
 export const listHalfEdges = pass(
   'listHalfEdges',
+  ['edgeTable', 'next', 'leads', 'parents', 'backs'],
   (a, t, c) => {
     if (a.irregular[0] === 0) return;
     const edge = t.i32(t.global.x);
@@ -103,6 +105,7 @@ function unite(t: Thread, c: { rootOf: typeof rootOf }, parents: Numbers, first:
  */
 export const joinFaces = pass(
   'joinFaces',
+  ['parents', 'backs', 'folded'],
   (a, t, c) => {
     if (a.irregular[0] === 0 || a.leads[t.global.x] === 0) return;
     // Sorted, so that ties do not depend on the order in which the list grew.
@@ -183,6 +186,7 @@ function cornerOf(a: Given, t: Thread, part: number, corner: number): Vector {
 /** A thread for each run of faces. */
 export const sumParts = pass(
   'sumParts',
+  ['parents', 'labels', 'parts', 'sums'],
   (a, t, c) => {
     if (a.irregular[0] === 0) return;
     const start = t.i32(t.global.x) * c.RUN;
@@ -228,6 +232,7 @@ export const sumParts = pass(
  */
 export const measureParts = pass(
   'measureParts',
+  ['parts', 'flags'],
   (a, t, c) => {
     const record = t.global.x * c.PART;
     if (a.irregular[0] === 0 || a.parts[record + c.FACES] === 0) return;
@@ -253,6 +258,7 @@ export const measureParts = pass(
  */
 export const findBacks = pass(
   'findBacks',
+  ['parts', 'flags'],
   (a, t, c) => {
     if (a.flags[c.DOUBTFUL] === 0) return;
     const part = a.labels[t.global.x] >> 1;

@@ -76,6 +76,7 @@ export type Common = Walks &
 /** `extras` are the helpers and constants that `body` needs beside the common ones. */
 export function pass<Extras extends object>(
   name: string,
+  writes: readonly PassArray[],
   body: (a: Given, t: Thread, c: Common & Extras) => void,
   extras: Extras,
 ): (real: Real) => Kernel {
@@ -84,6 +85,7 @@ export function pass<Extras extends object>(
     const { helpers, constants } = walkOptions(real, true);
     return kernel(schemaOf(real) as Kernel['schema'], body as never, {
       name,
+      writes,
       helpers: { ...helpers, endOf, hash, ...only('function') },
       constants: { ...constants, ...CONSTANTS, EPSILON: real === 'f32' ? 2 ** -23 : 2 ** -52, ...only('number') },
       maxThreads: 128,

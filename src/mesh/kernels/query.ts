@@ -89,6 +89,7 @@ export const query = memoise((real: Real, tree: boolean, form: Form, arrays: Ker
     : [];
   return kernel({ ...arrays, leaves: 'i32', ...Object.fromEntries(numbers) }, measure as never, {
     name: 'signedDistance',
+    writes: ['distances', 'closest', 'closestFaces'],
     helpers: { ...helpers, isBehind },
     constants: { ...constants, ...form },
     maxThreads: 128,

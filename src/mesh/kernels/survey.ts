@@ -101,6 +101,7 @@ export const survey = memoise((real: Real) => {
     inspect as never,
     {
       name: 'surveyMesh',
+      writes: ['irregular'],
       helpers: { ...helpers, pierces, crossesAny },
       constants: { ...constants, ROUNDING: real === 'f32' ? 2e-6 : 1e-13 },
       maxThreads: 128,

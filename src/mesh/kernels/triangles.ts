@@ -17,7 +17,7 @@ export const checkFaces = memoise((dtype: DType) =>
       t.assert(known, 'a face names a vertex that the mesh does not have', vertex, count, Math.trunc(t.global.x / 3));
       faces[t.global.x] = known ? vertex : 0;
     },
-    { name: 'checkFaces' },
+    { name: 'checkFaces', writes: ['faces'] },
   ),
 );
 
@@ -36,7 +36,7 @@ export const checkVertices = memoise((real: Real) =>
       );
       vertices[t.global.x] = sound ? value : 0;
     },
-    { name: 'checkVertices', constants: { LARGEST } },
+    { name: 'checkVertices', writes: ['vertices'], constants: { LARGEST } },
   ),
 );
 
@@ -74,6 +74,6 @@ export const describeTriangles = memoise((real: Real) =>
       t.store(corners, 12 * leaf, [...t.load(all, 0, 9), (length * height) / 2, 1, 0]);
       turns[leaf] = turn;
     },
-    { name: 'describeTriangles', helpers: GEOMETRY },
+    { name: 'describeTriangles', writes: ['frames', 'corners', 'turns'], helpers: GEOMETRY },
   ),
 );

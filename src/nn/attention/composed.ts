@@ -83,6 +83,7 @@ const kernelFor = memoise((form: Form, GRADIENT: boolean, KEEPS_SCORES: boolean)
     weigh as never,
     {
       name: 'attentionWeights',
+      writes: Object.keys(arrays),
       helpers: { ...HELPERS, scoreOf },
       constants: { ...constantsOf(form), GRADIENT, KEEPS_SCORES },
       maxThreads: BLOCK,

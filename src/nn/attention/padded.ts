@@ -22,6 +22,7 @@ const kernelFor = memoise((dtype: DType, lengths: DType | undefined, SIZE: numbe
   const arrays = { x: `${dtype}[]`, out: `${dtype}[]`, ...(lengths && { lengths: `${lengths}[]` }) };
   return kernel({ ...arrays, heads: 'i32', length: 'i32', ...stridesSchema('x') } as never, pad as never, {
     name: 'padHeads',
+    writes: ['out'],
     constants: { SIZE, WIDTH, LENGTHS: lengths !== undefined },
   });
 });

@@ -132,8 +132,13 @@ const kernelsFor = memoise((form: Form, KEEPS_SCORES: boolean) => {
     queries: kernel({ ...common, dq: array, ...(KEEPS_SCORES && { dScores: wide }) }, forQuery as never, {
       ...options,
       name: 'attentionQueryGradient',
+      writes: ['dq', 'dScores', 'dots'],
     }),
-    keys: kernel({ ...common, dk: array, dv: array }, forKey as never, { ...options, name: 'attentionKeyGradient' }),
+    keys: kernel({ ...common, dk: array, dv: array }, forKey as never, {
+      ...options,
+      name: 'attentionKeyGradient',
+      writes: ['dk', 'dv'],
+    }),
   };
 });
 

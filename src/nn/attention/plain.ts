@@ -71,6 +71,7 @@ function attend(a: Arguments<'out' | 'normalisers'>, t: Thread, c: Shared & { RU
 const kernelFor = memoise((form: Form, RUN: number) =>
   kernel({ ...schemaOf(form), out: `${form.TYPE}[]`, normalisers: `${wideOf(form)}[]` }, attend as never, {
     name: 'attention',
+    writes: ['out', 'normalisers'],
     helpers: HELPERS,
     constants: { ...constantsOf(form), RUN },
     maxThreads: 64,

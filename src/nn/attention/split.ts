@@ -145,6 +145,7 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
 const kernelFor = memoise((form: Form, plan: Plan) =>
   kernel({ ...schemaOf(form), out: plan.SPLITS > 1 ? 'f32[]' : `${form.TYPE}[]` }, attend as never, {
     name: 'splitAttention',
+    writes: ['out'],
     helpers: HELPERS,
     constants: { ...constantsOf(form), ...plan, TEAMS: plan.BLOCK / plan.LANES },
     maxThreads: plan.BLOCK,
@@ -175,7 +176,7 @@ const merge = memoise((dtype: FloatDType, SIZE: number, SPLITS: number) =>
       }
       out[t.global.x] = most === -Infinity ? 0 : value / weight;
     },
-    { name: 'mergeAttention', constants: { SIZE, SPLITS } },
+    { name: 'mergeAttention', writes: ['out'], constants: { SIZE, SPLITS } },
   ),
 );
 

@@ -186,6 +186,7 @@ const kernelFor = memoise((form: Form, pass: Pass, tile: Tile, KEEPS_SCORES: boo
   };
   return kernel({ ...common, ...arrays } as never, body as never, {
     name,
+    writes: pass === 'forward' ? ['terms'] : Object.keys(arrays),
     helpers: { ...TILE_HELPERS, weightsOf },
     constants: { ...tileConstants(form, tile), KEEPS_SCORES, KEYS, VALUES },
   });
@@ -220,6 +221,6 @@ export function tiledGradients(
       Math.ceil((byKeys ? keys : queries) / tile.M),
     );
     const code = kernelFor(form, pass, tile, pass === 'queries' && dScores !== undefined);
-    return launchOf(code, { blocks }, problem, ...deal, ...more);
+    return launchOf(code, { blocks, block: 32 * tile.WARPS }, problem, ...deal, ...more);
   });
 }

@@ -144,6 +144,7 @@ const kernelFor = memoise((form: Form, tile: Tile, OVERLAPS: boolean, SPLITS: nu
   const results = SPLITS > 1 ? ({ out: 'f32[]' } as const) : ({ out: `${form.TYPE}[]`, normalisers: 'f32[]' } as const);
   return kernel({ ...schemaOf(form), ...DEAL_SCHEMA, ...results } as never, attend as never, {
     name: 'tiledAttention',
+    writes: ['out', 'normalisers'],
     helpers: { ...TILE_HELPERS, scoresOf, storePart },
     constants: { ...tileConstants(form, tile), OVERLAPS, SPLITS },
   });
@@ -162,5 +163,7 @@ export function tiledAttention(problem: Problem, tile: Tile, results: Results | 
   const overlaps = stream.device.info.arch === 90 && form.TYPE !== 'f32' && tile.WARPS <= 8 && form.VALUE_SIZE > 64;
   const tiles = splits > 1 ? splits : Math.ceil(sizes.queries / tile.M);
   const [blocks, deal] = dealOf(problem, tile, sizes.rows * sizes.heads, tiles);
-  return [launchOf(kernelFor(form, tile, overlaps, splits), { blocks }, problem, ...deal, results)];
+  return [
+    launchOf(kernelFor(form, tile, overlaps, splits), { blocks, block: 32 * tile.WARPS }, problem, ...deal, results),
+  ];
 }

@@ -18,6 +18,8 @@ const HEAP_BYTES_EACH = 2048;
 const NURSERY_SIZE = 1024;
 /** Listing this many takes about 3 ms if they all survive. */
 const MOST_YOUNG = 2048;
+/** Fewer than this are not worth a collection, and get finalizers when the program pauses. */
+const FEW_YOUNG = 256;
 const MOST_RELEASED_BYTES = 128 << 20;
 /** A full collection follows a quick one that leaves more than this share of the threshold in use. */
 const RELIEF = 0.75;
@@ -59,7 +61,9 @@ export class Collector {
     this.#sweepScheduled = true;
     setTimeout(() => {
       this.#sweepScheduled = false;
-      this.#registerAll();
+      this.#emptyNursery();
+      if (this.#youngAllocations.length >= FEW_YOUNG) this.#collectYoung();
+      else this.#sweepYoung();
     }, 100).unref();
   }
 
@@ -76,7 +80,8 @@ export class Collector {
   /** Finds all the garbage now. */
   collect(): void {
     this.#allocator.releasedSharedBytes = 0;
-    this.#registerAll();
+    this.#emptyNursery();
+    this.#sweepYoung();
     this.#thresholdBytes = Math.max(this.#floorBytes, 2 * this.#weight());
     collectGarbage();
     runFinalizers(this.#registry);
@@ -88,7 +93,7 @@ export class Collector {
     this.#collectYoung();
     if (this.#weight() <= RELIEF * this.#thresholdBytes) return;
     this.#thresholdBytes = Math.max(this.#floorBytes, 2 * this.#weight());
-    if (this.#allocator.liveBytes > URGENT_SHARE * this.#totalBytes || !findsYoung) this.collect();
+    if (this.#allocator.liveBytes > URGENT_SHARE * this.#totalBytes || findsYoung === false) this.collect();
     else if (!this.#collecting) this.#startCollection();
   }
 
@@ -119,10 +124,10 @@ export class Collector {
   }
 
   #emptyNursery(): void {
-    findsYoung ??= listsSurvivors();
     const nursery = this.#nursery;
     for (let owner = nursery.pop(); owner; owner = nursery.pop()) {
       if (!owner.allocation.live) continue;
+      findsYoung ??= listsSurvivors();
       if (findsYoung) {
         this.#young.add(owner);
         this.#youngAllocations.push(owner.allocation);
@@ -140,11 +145,6 @@ export class Collector {
     this.#young = new WeakSet();
     this.#youngAllocations = [];
     for (let i = 0; i < allocations.length; i++) if (!kept.has(allocations[i])) this.#allocator.free(allocations[i]);
-  }
-
-  #registerAll(): void {
-    for (const owner of this.#nursery.splice(0)) this.#register(owner);
-    this.#sweepYoung();
   }
 
   #register(owner: Owner): Allocation {

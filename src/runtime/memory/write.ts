@@ -19,6 +19,8 @@ export type Chunk = HostArray | ArrayBuffer;
 export type WriteSource = Chunk | Iterable<Chunk> | AsyncIterable<Chunk>;
 
 const PAGES_IN_FLIGHT = 8;
+/** Converting this many elements takes about as long as copying a page. */
+const CONVERTED_AT_ONCE = 1 << 16;
 /**
  * Data that is already in memory is staged during the call, if that takes only a few milliseconds and little else is
  * staged.
@@ -63,7 +65,7 @@ class Part {
    * runs.
    */
   *pages(): Generator<() => Uint8Array> {
-    const step = PAGE_BYTES / DTYPES[this.#dtype].bytes;
+    const step = this.converts ? CONVERTED_AT_ONCE : PAGE_BYTES / DTYPES[this.#dtype].bytes;
     const width = this.#data.BYTES_PER_ELEMENT;
     for (let at = 0; at < this.#length; at += step) {
       yield () => {
@@ -149,7 +151,9 @@ async function pump(
         inFlight++;
         upload(context, state, allocation, start + written, data, done);
         written += data.length;
-        sinceTurn += data.length;
+        sinceTurn += part.converts
+          ? (PAGE_BYTES * data.length) / (CONVERTED_AT_ONCE * DTYPES[target.dtype].bytes)
+          : data.length;
       }
     }
     checkWhole(written, target);

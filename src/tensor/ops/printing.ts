@@ -1,7 +1,8 @@
 // Tensor methods that show values. Each is a snapshot at its call.
 
-import { isFloat } from '../../base/dtype.js';
-import { showShape } from '../../base/shape.js';
+import { type HostArray, isFloat } from '../../base/dtype.js';
+import { showShape, sizeOf } from '../../base/shape.js';
+import { inSlices, type Sliced } from '../../base/slices.js';
 import { scope } from '../../runtime/api/array.js';
 import { log } from '../../runtime/faults/prints.js';
 import type { ReadOptions } from '../../runtime/memory/transfer.js';
@@ -14,6 +15,8 @@ export type Nested = number | bigint | boolean | Nested[];
 /** A tensor with more elements shows only the ends of its long axes, and only those are read. */
 const MOST_SHOWN = 1000;
 const ENDS = 3;
+/** `toArray` may pause after this many elements. */
+const RUN = 4096;
 
 function nest<T>(shape: Shape, leaf: (at: number) => T, branch: (parts: T[], axis: number) => T): T {
   let at = 0;
@@ -27,6 +30,38 @@ function nest<T>(shape: Shape, leaf: (at: number) => T, branch: (parts: T[], axi
   return make(0);
 }
 
+function copyRun(into: Nested[], from: number, to: number, values: HostArray, start: number, isBool: boolean): void {
+  for (let i = from; i < to; i++) into[i] = isBool ? values[start + i] !== 0 : values[start + i];
+}
+
+function* toNested(values: HostArray, shape: Shape, isBool: boolean): Sliced<Nested> {
+  if (shape.length === 0) return isBool ? values[0] !== 0 : values[0];
+  const width = shape[shape.length - 1];
+  let level: Nested[] = [];
+  let copied = 0;
+  for (let row = 0, rows = sizeOf(shape.slice(0, -1)); row < rows; row++) {
+    const line: Nested[] = new Array(width);
+    for (let from = 0; from < width; from += RUN) {
+      const to = Math.min(width, from + RUN);
+      copyRun(line, from, to, values, row * width, isBool);
+      copied += to - from;
+      if (copied < RUN) continue;
+      copied = 0;
+      yield;
+    }
+    level.push(line);
+  }
+  for (let axis = shape.length - 2; axis >= 0; axis--) {
+    const [parts, length] = [level, shape[axis]];
+    level = [];
+    for (let i = 0, count = sizeOf(shape.slice(0, axis)); i < count; i++) {
+      level.push(parts.slice(i * length, (i + 1) * length));
+      if (i % 64 === 63) yield;
+    }
+  }
+  return level[0];
+}
+
 function textOf(value: number | bigint, { dtype }: Tensor): string {
   if (dtype === 'bool') return String(value !== 0);
   if (!isFloat(dtype) || !Number.isFinite(value) || value === 0) return String(value);
@@ -38,13 +73,7 @@ class PrintingOps {
   /** The elements as nested arrays. */
   toArray(this: Tensor, options?: ReadOptions): Promise<Nested> {
     const { shape, dtype } = this;
-    return this.read(options).then((values) =>
-      nest<Nested>(
-        shape,
-        (at) => (dtype === 'bool' ? values[at] !== 0 : values[at]),
-        (parts) => parts,
-      ),
-    );
+    return this.read(options).then((values) => inSlices(toNested(values, shape, dtype === 'bool')));
   }
 
   /** The type, the shape and the values, to five digits. */

@@ -42,7 +42,7 @@ const write = memoise((dtype: DType, indexType: DType, RUN: number, CIRCULAR: bo
       const target = (t.index(start % capacity) + (position % length)) % capacity;
       t.store(cache, (prefix * capacity + target) * inner + (at % inner), t.load(update, at, RUN));
     },
-    { name: 'tensorScatter', constants: { RUN, CIRCULAR } },
+    { name: 'tensorScatter', writes: ['cache'], constants: { RUN, CIRCULAR } },
   ),
 );
 

@@ -92,3 +92,20 @@ test('an allocation waits for memory that was freed behind a long queue on anoth
   x.free();
   assert.deepEqual([...(await b.download(b.zeros('u8', 8 * MiB).view(0, 1)))], [0]);
 });
+
+test('quick collections free the arrays that were dropped, and none that is held by any view', async () => {
+  const gpu = await device();
+  const kept = [];
+  let x = gpu.zeros([2]);
+  let most = 0;
+  for (let i = 1; i <= 10_000; i++) {
+    x = x.add(1);
+    if (i % 50 === 0) kept.push(x.slice(0, 1));
+    most = Math.max(most, gpu.context.allocator.liveCount);
+  }
+  assert.ok(most < 5000, `${most} arrays were live`);
+  assert.deepEqual(
+    await Promise.all(kept.map((view) => view.item())),
+    kept.map((_, i) => 50 * (i + 1)),
+  );
+});
