@@ -53,6 +53,7 @@ const wholeStep = (name) => (gpu) => {
 
 /** Each case prepares its inputs, and returns the work to watch. */
 const CASES = {
+  open: () => () => open(),
   'resnet50-step': wholeStep('resnet50'),
   'gpt2-step': wholeStep('gpt2'),
   'mlp-step'(gpu) {
@@ -107,9 +108,9 @@ const CASES = {
 };
 
 if (process.argv[2] === '--case') {
-  const gpu = await open();
+  const gpu = process.argv[3] === 'open' ? undefined : await open();
   const work = CASES[process.argv[3]](gpu);
-  await gpu.main.finished();
+  await gpu?.main.finished();
   process.stdout.write(JSON.stringify(await holdsOf(work)), () => process.exit());
 } else {
   const names = process.argv.length > 2 ? process.argv.slice(2) : Object.keys(CASES);

@@ -40,6 +40,10 @@ export class DeferredProgram implements Header {
     this.definition = { ...definition, helpers: Object.fromEntries(helpers) };
   }
 
+  get compiled(): boolean {
+    return this.#program !== undefined;
+  }
+
   /** Compiles it on this thread too, as explaining a fault needs to. */
   get program(): Program {
     this.#program ??= compileProgram(this.definition);

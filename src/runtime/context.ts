@@ -94,7 +94,7 @@ export class Context {
     const link = new Link(settings);
     if (settings.kind !== 'cpu' && opening.add(link).size === 1) process.on('exit', finishOpening);
     try {
-      const [info] = await Promise.all([link.ask<DeviceInfo>({ ask: 'open' }), warmUp()]);
+      const [info] = await Promise.all([link.ask<DeviceInfo>({ ask: 'open' }), warmUp(settings.kind !== 'cpu')]);
       return new Context(link, info, { ...settings, sink });
     } catch (error) {
       await link.stop();

@@ -2,10 +2,36 @@
 
 import type { Sliced } from '../base/slices.js';
 import type { Sender } from '../command/channel.js';
-import { allNodes, type Definition, type GraphNode, type KernelSource } from '../command/command.js';
+import {
+  allNodes,
+  type Definition,
+  type GraphNode,
+  type KernelDefinition,
+  type KernelSource,
+} from '../command/command.js';
 import type { Request } from '../command/protocol.js';
 import type { PlannedStep } from './graph/graph.js';
 import type { Subject } from './order/stream-state.js';
+
+/** A generated kernel with a text this short compiles in 2 to 4 ms, unless it draws random numbers. */
+const LONGEST_QUICK_TEXT = 800;
+const COMPILING_MS_PER_TURN = 4;
+
+let compiledMs = 0;
+
+/**
+ * The device thread takes a tenth of a second to load the compiler, so a quick kernel or two are compiled here in each
+ * turn of the event loop.
+ */
+function compileIfQuick(kernel: KernelDefinition): void {
+  const { text = '', promises } = kernel.deferred ?? {};
+  const isQuick = promises !== undefined && text.length <= LONGEST_QUICK_TEXT && !text.includes('t.random');
+  if (!isQuick || compiledMs >= COMPILING_MS_PER_TURN) return;
+  if (compiledMs === 0) setImmediate(() => (compiledMs = 0)).unref();
+  const startedAt = performance.now();
+  void kernel.program;
+  compiledMs += performance.now() - startedAt;
+}
 
 export class Subjects {
   readonly #requests: Sender<Request>;
@@ -51,6 +77,7 @@ export class Subjects {
     if (subject.type === 'graph') return { type: 'graph', name: subject.name, nodes: this.#nodesOf(subject.steps) };
     if (subject.type === 'timer') return subject;
     if (subject.type === 'kernel') {
+      compileIfQuick(subject);
       const text = this.#defers && subject.deferred;
       return text ? { type: 'source', text } : { type: 'kernel', program: subject.program };
     }

@@ -3,7 +3,7 @@
 import { Lru } from '../base/containers/lru.js';
 import { DTYPES, type DType } from '../base/dtype.js';
 import { pushBits } from '../base/elements.js';
-import { atOnce } from '../base/slices.js';
+import { atOnce, inSlices, type Sliced } from '../base/slices.js';
 import { Kind, Launch, Trait } from '../command/command.js';
 import { Storage } from '../runtime/api/array.js';
 import type { Stream } from '../runtime/api/stream.js';
@@ -16,6 +16,9 @@ import { type Tuning, tuningOf } from './fusion/tuning.js';
 import { type Layout, layoutOf, layoutOfNumber } from './layout.js';
 import type { Operand, Primitive } from './primitive.js';
 import { ELEMENTWISE } from './primitives/elementwise.js';
+import { sum } from './primitives/reductions.js';
+import { softmax } from './primitives/softmax.js';
+import type { Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
 import { fresh, nodeOf, type Value } from './value.js';
 
@@ -37,7 +40,7 @@ function layoutFor(operand: Operand): Layout {
 }
 
 /** With `into`, the result goes where that layout says, instead of to new memory. */
-function build(primitive: Primitive, operands: readonly Operand[], tuning: Tuning, into: Layout | undefined): Plan {
+function* build(primitive: Primitive, operands: readonly Operand[], tuning: Tuning, into?: Layout): Sliced<Plan> {
   const layouts = operands.map(layoutFor);
   const memories = layouts.map(({ extent, dtype }) => virtualMemory(extent * DTYPES[dtype].bytes));
   const values = layouts.map(({ dtype, extent, shape, strides, weak }, index): Value => {
@@ -54,14 +57,14 @@ function build(primitive: Primitive, operands: readonly Operand[], tuning: Tunin
     throw new RangeError(`${primitive.name}: the result would be over 2⁵³ bytes.`);
   memories.push(memory);
   const scalars: Plan['scalars'][number][] = [];
-  const lowering = lower({
+  const lowered = yield* lower({
     results: into ? [] : [{ node: nodeOf(value), memory }],
     writes: into ? [{ value, memory, at: { strides: into.strides, offset: 0 } }] : [],
     tuning,
     scalars: ({ index }, dtype) => scalars.push({ operand: index, dtype }) - 1,
     name: primitive.name,
   });
-  const steps = atOnce(lowering).map((step) => ({
+  const steps = lowered.map((step) => ({
     ...step,
     accesses: step.accesses.map((access) => {
       if (!memories.includes(access.memory)) memories.push(access.memory);
@@ -72,9 +75,13 @@ function build(primitive: Primitive, operands: readonly Operand[], tuning: Tunin
   return { tuning, operands: layouts, result, steps, temporaryBytes, scalars };
 }
 
-warmUps.push(() =>
-  build(ELEMENTWISE.add, [1, 2], { parallel: true, warpSize: 32, processors: 1, largeFrom: 4096 }, undefined),
-);
+function warmUpWith(primitive: Primitive, ...shapes: Shape[]): () => Promise<Plan> {
+  const operands = shapes.map((shape) => ({ layout: layoutOf('f32', shape) }) as Tensor);
+  return () => inSlices(build(primitive, operands, { parallel: true, warpSize: 32, processors: 1, largeFrom: 4096 }));
+}
+
+warmUps.always.push(warmUpWith(ELEMENTWISE.add, [8], []));
+warmUps.forGpu.push(warmUpWith(sum([1], false), [8, 64]), warmUpWith(softmax(1), [8, 4096]));
 
 /**
  * Whether a plan fits these operands. A number and its placeholder tensor share a layout, so placeholders never match.
@@ -97,7 +104,7 @@ export function planFor(primitive: Primitive, operands: readonly Operand[], stre
     key += typeof operand === 'object' ? ` t${operand.layout.id}` : ` n${layoutOfNumber(operand).id}`;
     plain &&= typeof operand !== 'object' || !operand.layout.weak;
   }
-  let plan = plans.get(key) ?? plans.set(key, build(primitive, operands, tuning, into));
+  let plan = plans.get(key) ?? plans.set(key, atOnce(build(primitive, operands, tuning, into)));
   if (plan.tuning !== tuning) plan = plans.set(key, { ...plan, tuning });
   if (plain && !into) primitive.recent = plan;
   return plan;

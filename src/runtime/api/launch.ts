@@ -40,7 +40,9 @@ export const definitionOf = memoiseWeakly((header: Program | DeferredProgram): K
   if (!(header instanceof DeferredProgram)) return { type: 'kernel', program: header };
   return {
     type: 'kernel',
-    deferred: header.definition,
+    get deferred(): KernelDefinition['deferred'] {
+      return header.compiled ? undefined : header.definition;
+    },
     get program(): Program {
       return header.program;
     },
