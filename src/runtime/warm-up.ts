@@ -9,15 +9,17 @@ import { generatedKernel } from '../kernel/kernel.js';
 type Task = () => unknown;
 
 const LOOP = 'for (let i = t.global.x; i < x.length; i += t.threads.x) if (x[i] > 0) x[i] += Math.sqrt(a) * 2;';
-const TEXTS = ['', 'x[t.global.x] = a;', LOOP].map((body) => `({ a, x }, t) => { ${body} }`);
+const BLOCK_SUM = 'const s = t.shared("f32", 8); s[t.warp] = t.shuffleXor(a, 1); t.barrier(); x[0] = s[0];';
+const VECTOR = 'const v = t.load(x, t.index(t.block.x) * 4, 4); t.store(x, Math.min(t.local.x, 7), [v[0], v[1]]);';
+
+const textOf = (body: string): string => `({ a, x }, t) => { ${body} }`;
+const parsing = (body: string) => () => new Source('warmUp', textOf(body), []);
+const compiling = (body: string) => () => generatedKernel({ a: 'f32', x: 'f32[]' }, textOf(body), { name: 'warmUp' });
 
 /** The tasks for every device, and then those for code that only a GPU runs. */
 export const warmUps: { readonly always: Task[]; readonly forGpu: Task[] } = {
-  always: [
-    ...TEXTS.map((text) => () => new Source('warmUp', text, [])),
-    ...TEXTS.map((text) => () => generatedKernel({ a: 'f32', x: 'f32[]' }, text, { name: 'warmUp' })),
-  ],
-  forGpu: [],
+  always: [parsing(''), parsing(LOOP), compiling(''), compiling('x[t.global.x] = a;'), compiling(LOOP)],
+  forGpu: [compiling(BLOCK_SUM), compiling(VECTOR)],
 };
 
 export async function warmUp(mayBeGpu: boolean): Promise<void> {

@@ -1,5 +1,6 @@
 // Runs a primitive at once. Its steps are planned for the operands' layouts once, and then only bound to memory.
 
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { Lru } from '../base/containers/lru.js';
 import { DTYPES, type DType } from '../base/dtype.js';
 import { pushBits } from '../base/elements.js';
@@ -81,7 +82,14 @@ function warmUpWith(primitive: Primitive, ...shapes: Shape[]): () => Promise<Pla
 }
 
 warmUps.always.push(warmUpWith(ELEMENTWISE.add, [8], []));
-warmUps.forGpu.push(warmUpWith(sum([1], false), [8, 64]), warmUpWith(softmax(1), [8, 4096]));
+warmUps.forGpu.push(
+  async () => {
+    const { steps } = await warmUpWith(sum([1], false), [8, 64])();
+    await nextTurn();
+    return steps.map(({ subject }) => subject?.type === 'kernel' && subject.program);
+  },
+  warmUpWith(softmax(1), [8, 4096]),
+);
 
 /**
  * Whether a plan fits these operands. A number and its placeholder tensor share a layout, so placeholders never match.
