@@ -118,7 +118,8 @@ export class Replays {
 
   #adopt(fused: Graph, build: Build): void {
     this.#graphs.push(fused);
-    if (this.#freed || !tuningOf(this.#main.context).parallel || fused.arenaBytes > MOST_DOUBLED_BYTES) return;
+    const { context } = this.#main;
+    if (this.#freed || context.closed || !tuningOf(context).parallel || fused.arenaBytes > MOST_DOUBLED_BYTES) return;
     // If the inspection fails, the fused graph is used. Its own launch reports any kernel that cannot run.
     this.#inspect(fused, build).catch(() => {});
   }
