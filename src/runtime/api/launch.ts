@@ -49,7 +49,7 @@ export const definitionOf = memoiseWeakly((header: Program | DeferredProgram): K
   };
 });
 
-/** The checker needs a kernel's exact accesses, which a deferred program's header only bounds. */
+/** @internal The checker needs a kernel's exact accesses, which a deferred program's header only bounds. */
 export function headerOf({ timeline }: Context, kernel: Pick<Kernel, 'header' | 'program'>): Program | DeferredProgram {
   return timeline.defers ? kernel.header : kernel.program;
 }
