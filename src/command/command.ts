@@ -1,5 +1,6 @@
 // The command: one record that ordering, frees, graphs, faults and back ends all read.
 
+import type { Definition as KernelText } from '../kernel/front/source/definition.js';
 import type { Program } from '../kernel/ir.js';
 import type { CallDefinition } from './fallback.js';
 
@@ -47,10 +48,12 @@ export enum Kind {
   Branch,
   /** Like `Branch`, but its one body repeats for as long as the i32 is not zero. */
   Loop,
+  /** Keeps the place of a command that is still being built, and parks its stream until a `complete` request gives that. */
+  Pending,
 }
 
 /** The kinds that the device thread's scheduler or a graph handles itself. They are never submitted to a back end. */
-type Control = Kind.Allocate | Kind.Wait | Kind.Marker | Kind.Hold | Kind.Lend | Kind.Branch | Kind.Loop;
+type Control = Kind.Allocate | Kind.Wait | Kind.Marker | Kind.Hold | Kind.Lend | Kind.Branch | Kind.Loop | Kind.Pending;
 
 /**
  * The error for the default case of a back end's switch on `Kind`. The call compiles only if the switch covers every
@@ -170,6 +173,18 @@ export interface Packet extends Work {
 export interface KernelDefinition {
   readonly type: 'kernel';
   readonly program: Program;
+  /** Set if reading `program` would compile it. It then crosses as this text. */
+  readonly deferred?: KernelText;
+}
+
+/** A kernel for the device thread to compile. */
+export interface KernelSource {
+  readonly type: 'source';
+  readonly text: KernelText;
+}
+
+export function kernelName(kernel: KernelDefinition): string {
+  return (kernel.deferred ?? kernel.program).name;
 }
 
 export interface Timer {

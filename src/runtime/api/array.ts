@@ -2,6 +2,7 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { Listable } from '../../base/system/weak-list.js';
 import { Kind, Mode } from '../../command/command.js';
 import type { Context } from '../context.js';
 import { recording, refuseInRecording } from '../graph/recording.js';
@@ -15,7 +16,7 @@ import type { Stream } from './stream.js';
  * An allocation, as shared by its handles. Commands never hold a `Storage`, so it can be collected as soon as its
  * handles are unreachable.
  */
-export class Storage {
+export class Storage extends Listable {
   readonly context: Context;
   readonly allocation: Allocation;
   /** Made inside a recording, so that it has no memory of its own. */
@@ -29,6 +30,7 @@ export class Storage {
   readOnly = false;
 
   constructor(context: Context, allocation: Allocation) {
+    super();
     this.context = context;
     this.allocation = allocation;
     this.virtual = allocation.stream === undefined;
@@ -173,17 +175,17 @@ export function unscoped<T>(body: () => T): T {
 /** Runs `fn`, then frees the buffers and tensors that it made and did not return. */
 export function scope<T>(fn: () => T): T {
   const list: DeviceArray[] = [];
-  let kept: Set<DeviceArray> | undefined;
+  let kept: DeviceArray | Set<DeviceArray> | undefined;
   try {
     const result = collecting(list, fn);
     refusePromise(result, 'scope');
-    const arrays = result instanceof DeviceArray ? [result] : leavesOf(result, DeviceArray);
-    kept = new Set(arrays.map((array) => array.owner));
+    kept =
+      result instanceof DeviceArray ? result.owner : new Set(leavesOf(result, DeviceArray).map(({ owner }) => owner));
     return result;
   } finally {
-    for (const array of list) {
-      if (kept?.has(array)) made?.push(array);
-      else array.free();
+    for (let i = 0; i < list.length; i++) {
+      if (kept instanceof Set ? kept.has(list[i]) : kept === list[i]) made?.push(list[i]);
+      else list[i].free();
     }
   }
 }
