@@ -6,7 +6,6 @@ import { CHOOSE_DTYPE, checkSuitsF32, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { type Count, Length, type Lengths } from '../base/length.js';
 import { Kernel } from '../kernel/kernel.js';
-import { flatArguments } from '../kernel/schema.js';
 import { scope } from '../runtime/api/array.js';
 import { checkCount, DeviceBuffer } from '../runtime/api/buffer.js';
 import { Device } from '../runtime/api/device.js';
@@ -77,7 +76,7 @@ const { launch } = Stream.prototype;
 
 Stream.prototype.launch = function (kernel, shape, args) {
   if (tracing.range === undefined || !(kernel instanceof Kernel)) launch.call(this, kernel, shape, args);
-  else launchOverRange(tracing.range, this, kernel.program, shape, flatArguments(kernel.program, args));
+  else launchOverRange(tracing.range, this, kernel, shape, args);
 };
 
 Device.prototype.tensor = function (data, options) {

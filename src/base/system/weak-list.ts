@@ -25,7 +25,8 @@ export function survivorsOf<T extends Listable>(members: WeakSet<T>): T[] {
   const found: T[] = [];
   listed = found;
   try {
-    inspect(members, LISTING);
+    // `inspect` hides a stack overflow, and a member that it missed would count as collected.
+    if (inspect(members, LISTING).includes('interrupted')) throw new RangeError('Maximum call stack size exceeded');
   } finally {
     listed = undefined;
   }

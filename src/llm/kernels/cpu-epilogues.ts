@@ -86,7 +86,7 @@ const rotationKernel = memoise(() =>
       rotations[at + 2 * frequencies.length] = -sin;
       rotations[at + 2 * frequencies.length + 1] = sin;
     },
-    { name: 'rotations' },
+    { name: 'rotations', writes: ['rotations'] },
   ),
 );
 

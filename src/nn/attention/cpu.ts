@@ -43,7 +43,7 @@ const kernelFor = memoise((form: Pick<Form, (typeof ARRAYS)[number] | 'PAGE' | '
   const arrays = ARRAYS.flatMap((name) => (form[name] ? [[name, `${form[name]}[]`]] : []));
   const schema = Object.fromEntries([...arrays, ...SCALARS.map((name) => [name, 'i32']), ['table', 'i32[]']]);
   const constants = constantsOf({ ...form, TYPE: 'f32', FOLDED: false } as Form);
-  return kernel(schema, tabulate as never, { name: 'attentionRows', helpers: HELPERS, constants });
+  return kernel(schema, tabulate as never, { name: 'attentionRows', writes: ['table'], helpers: HELPERS, constants });
 });
 
 function tableOf({ stream, form, sizes, inputs }: Problem): Tensor | undefined {

@@ -21,7 +21,7 @@ const checkLengths = memoise((dtype: DType) =>
       t.assert(fits, 'a length is negative or past the keys', length, keys, row);
       checked[row] = fits ? t.i32(length) : 0;
     },
-    { name: 'attention' },
+    { name: 'attention', writes: ['checked'] },
   ),
 );
 

@@ -59,7 +59,11 @@ const scanPieces = memoise(({ terms, result, SUM, REVERSE }: Scan, writes: 'tota
       }
       if (c.TOTAL) y[t.global.x] = sum[0];
     },
-    { name: 'cumsum', constants: { SUM, REVERSE, TOTAL: writes === 'total', CARRIED: writes === 'carried' } },
+    {
+      name: 'cumsum',
+      writes: ['y'],
+      constants: { SUM, REVERSE, TOTAL: writes === 'total', CARRIED: writes === 'carried' },
+    },
   ),
 );
 
@@ -163,6 +167,7 @@ const scanTiles = memoise(({ terms, result, SUM, REVERSE }: Scan, CHAINED: boole
     },
     {
       name: 'cumsumTiles',
+      writes: CHAINED ? ['y', 'state'] : ['y'],
       helpers: { takeTicket, awaitWord, publish, awaitSum },
       constants: { SUM, REVERSE, CHAINED, TILE, WORDS: DTYPES[SUM].bytes / 4 },
       maxThreads: BLOCK,

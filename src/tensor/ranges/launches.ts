@@ -4,10 +4,12 @@
 import { getOrInsert, memoiseWeakly } from '../../base/containers/memoise.js';
 import { asOperand, productOf } from '../../base/length.js';
 import type { Parameter, Program } from '../../kernel/ir.js';
+import type { Kernel } from '../../kernel/kernel.js';
 import { LIMITS } from '../../kernel/limits.js';
 import { isRaw } from '../../kernel/raw.js';
+import { flatArguments } from '../../kernel/schema.js';
 import { scope } from '../../runtime/api/array.js';
-import { type LaunchShape, launch } from '../../runtime/api/launch.js';
+import { headerOf, type LaunchShape, launch } from '../../runtime/api/launch.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import { Tensor } from '../tensor.js';
 import { withLengths } from './padded.js';
@@ -40,15 +42,15 @@ function needsFixedLengths(program: Program): boolean {
   return isRaw(program) || program.children || program.tiling !== undefined || (program.streamed?.length ?? 0) > 0;
 }
 
-/** `args` has the program's parameters, as `flatArguments` gives them. */
 export function launchOverRange(
   range: Range,
   stream: Stream,
-  program: Program,
+  kernel: Kernel,
   shape: LaunchShape,
-  args: Record<string, unknown>,
+  nested: Record<string, unknown>,
 ): void {
-  const { params } = program;
+  const header = headerOf(stream.context, kernel);
+  const [{ params }, args] = [header, flatArguments(header, nested)];
   const tensorAt = (id: number): Tensor => args[params[id].name] as Tensor;
   const ids = [...params.keys()].filter(
     (id) => params[id].array && tensorAt(id) instanceof Tensor && tensorAt(id).varies,
@@ -59,7 +61,7 @@ export function launchOverRange(
         other !== id && (writes || params[id].writes) && tensorAt(other)?.storage === tensorAt(id).storage,
     );
   const unfit = (id: number): boolean =>
-    needsFixedLengths(program) ||
+    needsFixedLengths(kernel.program) ||
     params.length + ids.length > LIMITS.parameters ||
     tensorAt(id).padded.size >= 2 ** 30 ||
     params[id].shape !== undefined ||
@@ -80,7 +82,7 @@ export function launchOverRange(
       if (name !== 'threads' && name !== 'blocks') return [name, size];
       return [name, Array.isArray(size) ? size.with(0, asOperand(size[0])) : asOperand(size)];
     });
-    const variant = ids.length > 0 ? withLengthParameters(program, ids) : program;
+    const variant = ids.length > 0 ? withLengthParameters(kernel.program, ids) : header;
     launch(stream.context, stream.state, variant, Object.fromEntries(sizes), given);
     for (const [x, vector] of copied) x.assign(relaid(vector, x.lengths));
   });

@@ -68,6 +68,7 @@ const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boole
     },
     {
       name: 'maxPool',
+      writes: ['y', 'winners'],
       helpers: { placeOf },
       constants: { Y: { ...Y }, X: { ...X }, INNER, SAVES, HELD: accumulatorOf(dtype) as 'f32' },
     },
@@ -108,6 +109,7 @@ const gatherGradient = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: bo
     },
     {
       name: 'maxPoolGradient',
+      writes: ['result'],
       helpers: { placeOf },
       constants: { Y: { ...Y }, X: { ...X }, INNER, HELD: accumulatorOf(dtype) as 'f32' },
     },

@@ -27,7 +27,12 @@ const search = memoise((dtype: 'f32', valueType: 'f32', RIGHT: boolean) =>
       }
       places[t.global.x] = low;
     },
-    { name: 'searchsorted', helpers: { isBelow }, constants: { RIGHT, FLOAT: isFloat(dtype) || isFloat(valueType) } },
+    {
+      name: 'searchsorted',
+      writes: ['places'],
+      helpers: { isBelow },
+      constants: { RIGHT, FLOAT: isFloat(dtype) || isFloat(valueType) },
+    },
   ),
 );
 

@@ -24,7 +24,7 @@ const countTiles = kernel(
     const ours = t.blockSum(mine);
     if (t.local.x === 0) counts[t.block.x] = ours;
   },
-  { ...OPTIONS, name: 'countTrue' },
+  { ...OPTIONS, name: 'countTrue', writes: ['counts'] },
 );
 
 /** `ends` has the running count at the end of each tile. The list is gathered in shared memory, so that its stores coalesce. */
@@ -47,7 +47,7 @@ const listTiles = kernel(
     for (let i = total + t.global.x; i < places.length; i += t.threads.x) places[i] = -1;
     if (t.global.x === 0) count[0] = total;
   },
-  { ...OPTIONS, name: 'listTrue' },
+  { ...OPTIONS, name: 'listTrue', writes: ['places', 'count'] },
 );
 
 export interface Compacted {

@@ -251,6 +251,7 @@ export const fftPass = memoise((pass: Pass) => {
     },
     {
       name: 'fft',
+      writes: ['y'],
       maxThreads: BLOCK,
       helpers: { slot, times, twiddle, butterfly, runStages, reverseDigits, readElement, writeElement },
       constants: {

@@ -108,7 +108,7 @@ const makeChirp = memoise((dtype: 'f32') =>
         chirp[2 * i + 1] = Math.sin(angle);
       }
     },
-    { name: 'fftChirp' },
+    { name: 'fftChirp', writes: ['chirp', 'filter'] },
   ),
 );
 
@@ -136,6 +136,7 @@ const multiplyLines = memoise((dtype: 'f32', from: Form, to: Form) =>
     },
     {
       name: 'fftMultiply',
+      writes: ['y'],
       helpers: { times, readElement, writeElement },
       constants: { FROM: flagsOf(from), TO: flagsOf(to) },
     },

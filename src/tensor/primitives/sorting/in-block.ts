@@ -31,7 +31,13 @@ export const sortByCounting = memoise((dtype: 'f32', GIVEN: boolean) =>
       values[row * kept + rank] = value;
       indices[row * kept + rank] = c.GIVEN ? given[at] : place;
     },
-    { name: 'sortByCounting', helpers: { keyOf }, constants: { ...keysOf(dtype), GIVEN }, maxThreads: DIGITS },
+    {
+      name: 'sortByCounting',
+      writes: ['values', 'indices'],
+      helpers: { keyOf },
+      constants: { ...keysOf(dtype), GIVEN },
+      maxThreads: DIGITS,
+    },
   ),
 );
 
@@ -80,6 +86,7 @@ export const sortTile = memoise((dtype: 'f32', GIVEN: boolean, ITEMS: number) =>
     },
     {
       name: 'sortTile',
+      writes: ['values', 'indices'],
       helpers: { keyOf, digitOf, placeOf, countDigits, assignSlots },
       // `origins` also holds the ranking's masks.
       constants: {

@@ -36,7 +36,13 @@ export const countAllDigits = memoise((dtype: 'f32') =>
         if (count > 0) t.atomicAdd(state, (row * c.PASSES + pass) * 256 + thread, count);
       }
     },
-    { name: 'sortCount', helpers: { keyOf, digitOf }, constants: { ...keysOf(dtype) }, maxThreads: DIGITS },
+    {
+      name: 'sortCount',
+      writes: ['state'],
+      helpers: { keyOf, digitOf },
+      constants: { ...keysOf(dtype) },
+      maxThreads: DIGITS,
+    },
   ),
 );
 
@@ -125,6 +131,7 @@ export const sortPass = memoise((dtype: 'f32', GIVEN: boolean) =>
     },
     {
       name: 'sortPass',
+      writes: ['values', 'indices', 'state'],
       helpers: { keyOf, digitOf, placeOf, countDigits, assignSlots, takeTicket, awaitWord, lookBack },
       constants: { ...keysOf(dtype), GIVEN, ITEMS: mostItemsOf(dtype), TILE: DIGITS * mostItemsOf(dtype), COUNTERS },
       maxThreads: DIGITS,

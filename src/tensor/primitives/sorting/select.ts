@@ -70,7 +70,13 @@ export const countCandidates = memoise((dtype: 'f32') =>
       below[t.block.x * 257 + thread + 1] = inChunk + t.blockScan(count);
       if (thread === 0) below[t.block.x * 257] = inChunk;
     },
-    { name: 'selectCount', helpers: { keyOf, digitOf, knownOf }, constants: { ...keysOf(dtype) }, maxThreads: DIGITS },
+    {
+      name: 'selectCount',
+      writes: ['totals', 'below'],
+      helpers: { keyOf, digitOf, knownOf },
+      constants: { ...keysOf(dtype) },
+      maxThreads: DIGITS,
+    },
   ),
 );
 
@@ -130,6 +136,7 @@ export const listSelected = memoise((dtype: 'f32') =>
     },
     {
       name: 'selectList',
+      writes: ['values', 'indices'],
       helpers: { keyOf, digitOf, knownOf },
       constants: { ...keysOf(dtype), LISTED },
       maxThreads: DIGITS,

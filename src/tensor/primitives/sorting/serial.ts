@@ -27,7 +27,12 @@ export const sortByInsertion = memoise((dtype: 'f32') =>
       }
       for (let slot = 0; slot < kept; slot++) values[first + slot] = x[t.global.x * length + indices[first + slot]];
     },
-    { name: 'sortByInsertion', helpers: { keyOf }, constants: { ...keysOf(dtype), MOST_INSERTED } },
+    {
+      name: 'sortByInsertion',
+      writes: ['values', 'indices'],
+      helpers: { keyOf },
+      constants: { ...keysOf(dtype), MOST_INSERTED },
+    },
   ),
 );
 
@@ -48,7 +53,12 @@ export const sortPassSerially = memoise((dtype: 'f32', GIVEN: boolean) =>
         indices[to] = c.GIVEN ? given[first + place] : place;
       }
     },
-    { name: 'sortPassSerially', helpers: { keyOf, digitOf }, constants: { ...keysOf(dtype), GIVEN } },
+    {
+      name: 'sortPassSerially',
+      writes: ['values', 'indices'],
+      helpers: { keyOf, digitOf },
+      constants: { ...keysOf(dtype), GIVEN },
+    },
   ),
 );
 
@@ -61,6 +71,6 @@ export const splitKeys = memoise((dtype: 'f32') =>
       low[t.global.x] = t.u32(key);
       high[t.global.x] = t.u32(key >>> 32);
     },
-    { name: 'splitKeys', helpers: { keyOf }, constants: { ...keysOf(dtype) } },
+    { name: 'splitKeys', writes: ['low', 'high'], helpers: { keyOf }, constants: { ...keysOf(dtype) } },
   ),
 );
