@@ -66,6 +66,7 @@ export function describe(value: unknown): string {
   if (typeof value === 'function') return 'a function';
   if (typeof value !== 'object' || value === null) return String(value);
   const name = value.constructor?.name ?? 'Object';
+  if (name === 'Length') return 'a symbolic length (pass Number(length) here)';
   return `${/^[AEIO]/.test(name) ? 'an' : 'a'} ${name}`;
 }
 

@@ -187,6 +187,11 @@ export class Length {
   }
 
   /** @internal */
+  fresh(): Length {
+    return new Length(this.#constant, this.#terms, this.#owner);
+  }
+
+  /** @internal */
   at(values: Values): number {
     return this.#terms.reduce(
       (sum, { factor, atoms }) => sum + atoms.reduce((product, atom) => product * atom.at(values), factor),
@@ -201,7 +206,7 @@ export class Length {
     return excess.#decide((value) => value >= 0);
   }
 
-  /** @internal As `atLeast`, but a length that must equal a fixed number is pinned. */
+  /** Use this in place of `===`, which compares objects. A length that equals a fixed number is pinned. */
   equals(other: Count): boolean {
     const excess = this.sub(other);
     if (!excess.varies || excess.least > 0 || excess.most < 0) return excess.#now === 0;

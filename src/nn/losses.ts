@@ -96,7 +96,7 @@ export function crossEntropy(logits: Tensor, labels: Tensor, options: CrossEntro
     if (ignore === undefined && smoothing === 0 && reduction === 'mean') return wide(x).crossEntropy(ids);
     const counted = ignore === undefined ? undefined : ids.ne(ignored);
     const logs = wide(x).logSoftmax();
-    const chosen = (counted?.where(ids, 0) ?? ids).oneHot(logs.shape[logs.shape.length - 1], 'bool');
+    const chosen = (counted?.where(ids, 0) ?? ids).oneHot(logs.lengths[logs.shape.length - 1], 'bool');
     const plain = chosen.where(logs, 0).sum(-1).neg();
     const losses = smoothing > 0 ? plain.mul(focused).sub(logs.mean(-1).mul(spread)) : plain;
     if (counted === undefined) return reduced(losses, options);

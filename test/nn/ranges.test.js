@@ -91,6 +91,19 @@ for (const [name, device] of devices) {
   });
 }
 
+test('a table that is shorter than the range, and a number of classes that varies', async () => {
+  const table = noise(gpu, random, [7, 4], 'f32');
+  const contrast = withGradient((given) => {
+    const [length] = given.lengths;
+    const places = gpu.arange(length);
+    const x = given.add(table.slice(0, 0, length)).unsqueeze(0);
+    const y = nn.attention(x, x, x, { heads: 2, mask: places.le(places.unsqueeze(1)) }).squeeze(0);
+    const scores = y.matmul(given.transpose(), { bias: places.cast('f32') }).layerNorm({ scale: places.cast('f32') });
+    return nn.crossEntropy(scores, places).add(nn.crossEntropy(scores, places, { labelSmoothing: 0.1 }));
+  });
+  await assertShares('a short table', contrast, (n) => [noise(gpu, random, [n, 4], 'f32')], [[3], [7], [5], [6]]);
+});
+
 test('a past that grows, and a length past the keys', async () => {
   const heads = (rows, length) => noise(gpu, random, [rows, 2, length, 4], 'f32');
   const step = (x, past) => nn.attention(x, x, x, { past, causal: true, heads: 2 });

@@ -66,6 +66,7 @@ export const cpuEpilogue = memoise((form: ProjectionForm, PADDED: number): { cod
   const arrays = { result: `${dtype}[]`, ...(BIASED && { bias: 'f32[]' }), ...(frequencies && { rotations: 'f32[]' }) };
   const code = kernel({ ...kept, ...arrays } as never, BODIES[epilogue.kind] as never, {
     name: `finish_${epilogue.kind}`,
+    writes: ['queries', 'keys', 'values', 'residual', 'out'],
     helpers: { sumOf },
     constants: { ...constants, BIASED, PADDED, WIDTH: width },
   });

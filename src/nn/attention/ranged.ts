@@ -63,10 +63,17 @@ function keysByRow(given: Tensor | undefined, q: Tensor, keys: Length): Tensor |
   return checked;
 }
 
+/** Padded tensors may differ in size, as a slice of a short table does. This cuts the given axis of each to the least. */
+function evened(wholes: readonly Tensor[], axes: readonly (number | undefined)[]): Tensor[] {
+  const sizes = wholes.map((x, i) => (axes[i] === undefined ? 1 : (x.shape.at(axes[i]) ?? 1)));
+  const least = Math.min(...sizes.filter((size) => size > 1));
+  return wholes.map((x, i) => (sizes[i] > least ? x.slice(axes[i] as number, 0, least) : x));
+}
+
 export function attendOverRange(attend: Attend, q: Tensor, k: Tensor, v: Tensor, options: AttentionOptions): Tensor {
   checkAgreement(q, k, v, options);
-  const queries = q.lengths[positionsOf(q)];
-  const lengths = keysByRow(options.lengths, q, k.lengths[positionsOf(k)]);
+  const [queries, keys] = [q.lengths[positionsOf(q)], k.lengths[positionsOf(k)]];
+  const lengths = keysByRow(options.lengths, q, keys);
   const firstPosition = ({ offset, causal, window }: AttentionOptions): Tensor | number | undefined => {
     if (varies(offset)) return q.device.full([q.padded.shape[0]], offset, 'i32');
     if (offset !== undefined)
@@ -75,12 +82,15 @@ export function attendOverRange(attend: Attend, q: Tensor, k: Tensor, v: Tensor,
     return options.lengths ? lengths?.cast('i32').sub(queries) : 0;
   };
   // Keys past a row's length are never read, so their padding matters only to a gradient.
-  const [query, key, value] = [q, k, v].map((x) => x.zeroed([]));
+  let wholes = [q, k, v, ...(options.mask ? [options.mask] : [])].map((x) => x.zeroed([]));
+  if (queries.varies) wholes = evened(wholes, [positionsOf(q), undefined, undefined, -2]);
+  if (keys.varies) wholes = evened(wholes, [undefined, positionsOf(k), positionsOf(v), -1]);
+  const [query, key, value, mask] = wholes;
   const out = attend(query, key, value, {
     ...options,
     lengths,
     offset: firstPosition(options),
-    mask: options.mask?.zeroed([]),
+    mask,
   });
   return out.cutTo(q.lengths.with(-1, Length.of(out.shape.at(-1) as number)));
 }

@@ -163,9 +163,9 @@ export class Stream {
   }
 
   /** @internal As `empty`, for a caller that is about to write all of it. */
-  allocate<D extends DType>(dtype: D, length: number): DeviceBuffer<D> {
-    const bytes = DTYPES[checkDType(dtype)].bytes * checkCount(length, "A buffer's length");
-    return new DeviceBuffer(this, Storage.allocate(this, bytes), dtype, 0, length);
+  allocate<D extends DType>(dtype: D, given: number): DeviceBuffer<D> {
+    const [{ bytes }, length] = [DTYPES[checkDType(dtype)], checkCount(given, "A buffer's length")];
+    return new DeviceBuffer(this, Storage.allocate(this, bytes * length), dtype, 0, length);
   }
 
   zeros<D extends DType>(dtype: D, length: number): DeviceBuffer<D> {

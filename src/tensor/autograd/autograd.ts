@@ -11,6 +11,7 @@ import { FieldGuard } from '../field-guard.js';
 import { originsOf } from '../hidden-copy.js';
 import { floating } from '../promotion.js';
 import { withLengths } from '../ranges/padded.js';
+import { tracing } from '../ranges/range.js';
 import { sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 import { type Entry, Tape, tapes, tensorsIn, withTape } from './tape.js';
@@ -104,6 +105,7 @@ function watch(tape: Tape, params: unknown): { watched: unknown; places: unknown
       const handle = owned || leaf.detached ? leaf : leaf.on(leaf.stream);
       handles.push(handle);
       if (leaf.detached || !isFloat(leaf.dtype)) return handle;
+      tracing.range?.noteParameter(handle);
       tape.parameters.add(handle.padded);
       currentTrace()?.differentiated.add(leaf.storage.allocation);
       return handle;

@@ -12,7 +12,7 @@ import { mapTree } from '../../runtime/tree.js';
 import { tapes } from '../autograd/tape.js';
 import { currentTrace } from '../dispatch.js';
 import { layoutOfNumber } from '../layout.js';
-import { type Call, Ranges } from '../ranges/ranges.js';
+import { type Call, MOST_RANGES, Ranges } from '../ranges/ranges.js';
 import { Tensor } from '../tensor.js';
 import type { Outline } from './outline.js';
 import { NONE_PLAIN, type Plain, PlainNumbers, textOfPlain } from './plain-numbers.js';
@@ -21,7 +21,7 @@ import { WrongDevice } from './trace.js';
 import { Traced } from './traced.js';
 import { callGuarded, passTestsOutwards, trialOutline } from './traced-call.js';
 
-/** Traces kept for each function. */
+/** Traces of one shape each that are kept for each function. */
 const MOST_TRACES = 32;
 
 type Given<T> = T extends Tensor ? Tensor | number : T;
@@ -64,7 +64,8 @@ function onItsDevice<T>(signature: Signature, attempt: (place: { main: Stream; g
 }
 
 class Traces {
-  readonly #cache = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
+  readonly #exact = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
+  readonly #ranged = new Lru<string, Traced>(MOST_RANGES, (traced) => traced.free());
   readonly #arenas = new Arenas();
   readonly #fn: AnyFunction;
   readonly #numbers: PlainNumbers;
@@ -97,7 +98,8 @@ class Traces {
   }
 
   free(): void {
-    this.#cache.clear();
+    this.#exact.clear();
+    this.#ranged.clear();
     this.#ranges.clear();
   }
 
@@ -105,7 +107,7 @@ class Traces {
   #tracedFor(fn: AnyFunction, args: unknown[], signature: Signature): Traced {
     const { numbers } = signature;
     let plain = NONE_PLAIN;
-    let traced = this.#numbers.mayMatter(numbers) ? undefined : this.#cache.get(this.#key(signature, plain, []));
+    let traced = this.#numbers.mayMatter(numbers) ? undefined : this.#cacheOf(fn).get(this.#key(signature, plain, []));
     while (!traced?.usable) {
       this.#learnt = false;
       const base = (shown: Plain): Outline | undefined => this.#find(fn, args, signature, shown, []).outline;
@@ -156,16 +158,21 @@ class Traces {
     return onItsDevice(signature, (place) => trialOutline({ fn, args, signature, plain, pinned: new Set(), ...place }));
   }
 
-  #warnOfEviction(args: unknown[], { key }: Signature): void {
-    if (this.#warned || this.#cache.size < MOST_TRACES) return;
+  #cacheOf(fn: AnyFunction): Lru<string, Traced> {
+    return fn === this.#fn ? this.#exact : this.#ranged;
+  }
+
+  #warnOfEviction(fn: AnyFunction, args: unknown[], { key }: Signature): void {
+    const most = fn === this.#fn ? MOST_TRACES : MOST_RANGES;
+    if (this.#warned || this.#cacheOf(fn).size < most) return;
     this.#warned = true;
     const pins = this.#ranges.pinsOf(args);
     const advice =
       pins.length > 0
-        ? `${pins.join(' ')} Use x.lengths there in place of x.shape, or pad the arguments to a few shapes.`
+        ? `${pins.join(' ')} See "Lengths that change" in docs/tensors.md, or pad the arguments to a few shapes.`
         : 'Pad its arguments to a few shapes, and test no number that keeps changing.';
     process.emitWarning(
-      `The compiled function ${this.#fn.name || '(anonymous)'} has been traced for more than ${MOST_TRACES} kinds of arguments, ` +
+      `The compiled function ${this.#fn.name || '(anonymous)'} has been traced for more than ${most} kinds of arguments, ` +
         `so old traces are being dropped. ${advice} The latest: ${key.trim().slice(0, 200)}`,
       { code: 'FRESHET_RETRACE' },
     );
@@ -181,17 +188,17 @@ class Traces {
   }
 
   #find(fn: AnyFunction, args: unknown[], signature: Signature, plain: Plain, pinned: readonly Storage[]): Traced {
-    const known = this.#cache.get(this.#key(signature, plain, pinned));
+    const known = this.#cacheOf(fn).get(this.#key(signature, plain, pinned));
     if (known?.usable) return known;
     // Also evict the traces of closed devices, since each keeps all of its device's objects alive.
-    this.#cache.evictIf((traced) => !traced.usable);
+    for (const cache of [this.#exact, this.#ranged]) cache.evictIf((traced) => !traced.usable);
     const outlines = this.#numbers.compares(args, signature);
     const request = { fn, args, signature, plain, outlines, pinned: new Set(pinned), arenas: this.#arenas };
     const traced = onItsDevice(signature, (place) => unscoped(() => new Traced({ ...request, ...place })));
     for (const { index, sensitive } of traced.parameters) if (sensitive) this.#sensitive.add(index);
     if (this.#numbers.learn(args, signature, traced.parameters, traced.outline)) this.#learnt = true;
-    this.#warnOfEviction(args, signature);
-    return this.#cache.set(this.#key(signature, plain, pinned), traced);
+    this.#warnOfEviction(fn, args, signature);
+    return this.#cacheOf(fn).set(this.#key(signature, plain, pinned), traced);
   }
 }
 

@@ -3,7 +3,7 @@
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import type { Sliced } from '../../base/slices.js';
-import { type Access, Kind, Mode } from '../../command/command.js';
+import { type Access, Kind, Launch, Mode, Trait } from '../../command/command.js';
 import type { Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { skippedChecks } from '../fusion/checks.js';
@@ -17,12 +17,28 @@ import { copy, fresh, type Node, whole } from '../value.js';
 /** Other commands end a segment. So does a collective, whose place among the ops decides what it overlaps. */
 const ORDERED = [Kind.Launch, Kind.Library, Kind.Fill, Kind.Poison];
 
+interface PartialWrite extends Write {
+  readonly whole: Allocation;
+  readonly skippedBytes: number;
+}
+
+function placedIn({ memory, whole, skippedBytes }: PartialWrite, step: Step): Step {
+  if (!step.accesses.some((access) => access.memory === memory)) return step;
+  const accesses = step.accesses.map((access) =>
+    access.memory === memory ? { ...access, memory: whole, offset: access.offset + skippedBytes } : access,
+  );
+  const values = [...step.values];
+  if (skippedBytes % 16 !== 0) values[Launch.Variant] &= ~Trait.Aligned;
+  return { ...step, accesses, values };
+}
+
 export class Segment {
   /** What each allocation holds by the segment's end, if an op has set it here. */
   readonly contents = new Map<Allocation, Node>();
   /** The contents that something later needs in memory. */
   readonly needed = new Set<Allocation>();
-  readonly partialWrites: Write[] = [];
+  /** The `memory` of each stands for the bytes of `whole` that it spans, so that a fault's marks follow those alone. */
+  readonly partialWrites: PartialWrite[] = [];
   /** Every node that was set, needed or not, since each may hold a check. */
   readonly made: Node[] = [];
   /** What ops read from memory, as it was at the segment's start or as a command here left it. */
@@ -91,7 +107,8 @@ export class Segment {
     for (const memory of this.#inputs.keys()) add(memory, Mode.Read);
     for (const memory of this.needed)
       if (this.#inputs.get(memory) !== this.contents.get(memory)) add(memory, Mode.Write);
-    for (const { memory } of [...this.#placed, ...this.partialWrites]) add(memory, Mode.Write);
+    for (const { memory } of this.#placed) add(memory, Mode.Write);
+    for (const { whole } of this.partialWrites) add(whole, Mode.Write);
     for (const node of this.#commands)
       if (node.kind === 'command') accesses.push(...node.step.accesses.filter(({ memory }) => isChosen(memory)));
     return accesses;
@@ -116,6 +133,7 @@ export class Segment {
     for (const node of yield* skippedChecks(this.made, wanted)) {
       results.push({ node, memory: virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes) });
     }
-    return yield* lower({ results, writes, commands, tuning, scalars });
+    const steps = yield* lower({ results, writes, commands, tuning, scalars });
+    return steps.map((step) => this.partialWrites.reduce((placed, write) => placedIn(write, placed), step));
   }
 }

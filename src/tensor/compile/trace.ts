@@ -248,7 +248,9 @@ export class Trace implements Recorder {
     this.#close();
     this.#need(memory);
     const source = { node: this.#contents(staged, layout.dtype), shape: layout.shape, ...dense(layout.shape) };
-    this.#segment.partialWrites.push({ value: source, memory, at: { strides: layout.strides, offset } });
+    const { bytes } = DTYPES[layout.dtype];
+    const span = { memory: virtualMemory(layout.extent * bytes), whole: memory, skippedBytes: offset * bytes };
+    this.#segment.partialWrites.push({ value: source, at: { strides: layout.strides, offset: 0 }, ...span });
     this.#setIn.delete(memory);
     this.#close();
   }

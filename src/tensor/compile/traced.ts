@@ -111,6 +111,11 @@ export class Traced {
     );
   }
 
+  /** Whether it writes this memory or finds a gradient for it, as one of the arguments or by capturing it. */
+  singlesOut(storage: Storage, { storages }: Signature): boolean {
+    return this.#distinct.has(storage.allocation) || this.#distinct.has(this.#placeholders[storages.indexOf(storage)]);
+  }
+
   get temporaryBytes(): number {
     return this.#replays.finish().arenaBytes;
   }

@@ -2,6 +2,7 @@
 
 import { accumulatorOf, type DType, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { type Count, pinned } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
@@ -127,7 +128,8 @@ class IndexingOps {
   }
 
   /** A new last axis of `classes` elements, with one at each of these integers and zero elsewhere. */
-  oneHot(this: Tensor, classes: number, dtype: DType = 'f32'): Tensor {
+  oneHot(this: Tensor, count: Count, dtype: DType = 'f32'): Tensor {
+    const classes = pinned(count);
     if (!Number.isSafeInteger(classes) || classes < 1)
       throw new RangeError(`oneHot takes the number of classes, 1 or more, not ${describe(classes)}.`);
     if (isFloat(this.dtype) || this.dtype === 'bool')

@@ -1,7 +1,7 @@
 // Tensor methods that rearrange elements: slices, permutations and padding.
 
 import { describe } from '../../base/errors.js';
-import { type Count, pinned } from '../../base/length.js';
+import { type Count, type Lengths, pinned } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
@@ -78,7 +78,8 @@ class ShapeOps {
   }
 
   /** Views of consecutive parts: so many equal ones, or parts of these lengths. */
-  split(this: Tensor, parts: number | readonly number[], along = 0): Tensor[] {
+  split(this: Tensor, given: number | Lengths, along = 0): Tensor[] {
+    const parts = Array.isArray(given) ? given.map(pinned) : given;
     const axis = checkAxis(along, this.shape, 'split');
     const size = this.shape[axis];
     const even = Number.isInteger(parts) && (parts as number) > 0 && (parts as number) <= Math.max(size, 1);

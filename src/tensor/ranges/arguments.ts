@@ -72,16 +72,17 @@ export function overRange(fn: AnyFunction, pattern: Pattern, range: Range, main:
     const lengths = room.shape.map((count, axis) => range.variables[variables[axis] ?? -1] ?? Length.of(count));
     const merged = packed(lengths);
     const x = relaid(withLengths(room.reshape(merged.map(({ most }) => most)), merged), lengths);
-    range.noteCopy(x);
     return detachedAs(room, x);
   };
   return (...args) =>
     range.trace(main, () => {
       // A tensor that is passed twice stays one tensor.
       const unpacked = new Map<unknown, DeviceArray>();
-      const given = mapArrays(args, (room, index) =>
-        pattern[index] ? getOrInsert(unpacked, room.storage, () => unpack(room, index)) : room,
-      );
+      const given = mapArrays(args, (room, index) => {
+        const x = pattern[index] ? getOrInsert(unpacked, room.storage, () => unpack(room, index)) : room;
+        range.noteArgument(x, pattern[index] !== undefined);
+        return x;
+      });
       return mapTree(callGuarded(fn, given, NONE_PLAIN), {
         leaf: (value) => (value instanceof Tensor && value.varies ? new PackedResult(value) : value),
       });

@@ -1,6 +1,7 @@
 // The rules for reading and writing by index, where the table's lengths or those of the indices vary.
 
 import type { DType } from '../../base/dtype.js';
+import { type Count, varies } from '../../base/length.js';
 import { full } from '../create.js';
 import type { ScatterOptions } from '../ops/indexing.js';
 import type { Operand, Primitive } from '../primitive.js';
@@ -27,6 +28,14 @@ function checkedAgainst(op: string, allowsNegative: boolean): Primitive {
     },
   };
 }
+
+const CHECK_LABELS: Primitive = {
+  name: 'checkLabel',
+  build([operand, classes]) {
+    const labels = asIndices(operand, 'oneHot', 'labels');
+    return map('checkLabel', labels.node.dtype, labels, cast(classes, labels.node.dtype));
+  },
+};
 
 /** Plain indices for the padded table. Their padding is zero, and one that names the table's padding is a fault. */
 function safeIndices(op: string, table: Tensor, axis: number, given: Tensor): Tensor {
@@ -90,6 +99,9 @@ export const INDEXING = {
     return withLengths(padded.takeAlong(safe, axis), indices.lengths);
   },
 
-  oneHot: (x: Tensor, classes: number, dtype?: DType): Tensor =>
-    withLengths(filled(x, 0).oneHot(classes, dtype), [...x.lengths, classes]),
+  oneHot(x: Tensor, classes: Count, dtype: DType = 'f32'): Tensor {
+    if (!varies(classes)) return withLengths(filled(x, 0).oneHot(classes, dtype), [...x.lengths, classes]);
+    const labels = filled(x, 0).apply(CHECK_LABELS, classes);
+    return withLengths(labels.oneHot(classes.most, dtype), [...x.lengths, classes]);
+  },
 };

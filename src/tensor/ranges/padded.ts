@@ -32,7 +32,8 @@ class PaddedTensor extends Tensor {
   }
 
   override get lengths(): readonly Length[] {
-    return this.#lengths;
+    // As in eager code, no two lengths are the same object, so that `===` cannot tell the two apart.
+    return this.#lengths.map((length) => length.fresh());
   }
 
   /** Only reading an axis that varies pins it. */

@@ -9,18 +9,18 @@ import { aligned, fromLast, type Label, withLengths, withLengthsOf } from './pad
 import { unsuited } from './range.js';
 
 function labelsOf({ lengths }: Tensor, index: number): Label[] {
-  if (lengths.length === 1) return ['inner'];
+  if (lengths.length === 1) return [index < 2 ? 'inner' : 'columns'];
   return [...fromLast(lengths.length - 2), ...(index === 0 ? ['rows', 'inner'] : ['inner', 'columns'])];
 }
 
 function matmul(first: Tensor, second: Tensor, options: MatmulOptions = {}): Tensor {
-  const { tensors, lengths } = aligned([first, second], labelsOf);
   const { bias } = options;
-  if (bias && !bias.lengths[0].equals(lengths.get('columns') ?? 1)) unsuited('the bias does not fit');
-  const [a, b] = tensors.map((x, index) => neutral(x, 0, [labelsOf(x, index).indexOf('inner')]));
+  if (bias && (bias.lengths.length !== 1 || second.lengths.length < 2)) unsuited('a bias has no columns to follow');
+  const { tensors, lengths } = aligned(bias ? [first, second, bias] : [first, second], labelsOf);
+  const [a, b] = tensors.slice(0, 2).map((x, index) => neutral(x, 0, [labelsOf(x, index).indexOf('inner')]));
   const batches = fromLast(Math.max(first.lengths.length, second.lengths.length, 2) - 2);
   return withLengths(
-    a.matmul(b, bias ? { ...options, bias: bias.padded } : options),
+    a.matmul(b, bias ? { ...options, bias: tensors[2].padded } : options),
     [...batches, 'rows', 'columns'].flatMap((label) => lengths.get(label) ?? []),
   );
 }

@@ -3,13 +3,14 @@
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { Length, type LengthOwner, type Values } from '../../base/length.js';
 import { callers, isInFreshet } from '../../kernel/front/source/locate.js';
-import type { Storage } from '../../runtime/api/array.js';
+import type { DeviceArray, Storage } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import type { Trace } from '../compile/trace.js';
 import { currentTrace } from '../dispatch.js';
 import { layoutOfNumber } from '../layout.js';
 import { Tensor } from '../tensor.js';
 import type { Parameter } from '../value.js';
+import { Aliases } from './aliases.js';
 
 export type Bucket = readonly [least: number, most: number];
 
@@ -21,7 +22,22 @@ export const tracing: { range: Range | undefined } = { range: undefined };
  * cause was a mistake in the function.
  */
 export function unsuited(reason: string): never {
-  throw new RangeError(`One trace cannot serve a range of lengths, so the function is traced again: ${reason}.`);
+  throw new RangeError(`Lengths are not padded where ${reason}.`);
+}
+
+function usersLine(): string {
+  const caller = callers(usersLine, 64).find((one) => !isInFreshet(one));
+  return caller ? `${caller.file}:${caller.line}` : 'an unknown line';
+}
+
+/** What is kept only while a range is being traced. */
+interface Open {
+  readonly trace: Trace | undefined;
+  readonly main: Stream;
+  readonly aliases: Aliases;
+  /** The memory of each argument, and whether it is padded. */
+  readonly arguments: Map<Storage, boolean>;
+  readonly counted: Set<Storage>;
 }
 
 export class Range implements LengthOwner {
@@ -31,11 +47,15 @@ export class Range implements LengthOwner {
   readonly pins = new Map<number, string>();
   /** The memory of the latest trace's padded tensors, as if nothing were fused. */
   paddedBytes = 0;
+  /** Whether a gradient has been found for a padded argument. */
+  differentiatesArguments = false;
+  /** Set once its trace has failed, so that the calls which it admits are not tried again. */
+  failed = false;
   readonly #assumptions: ((values: Values) => boolean)[] = [];
   /** The lengths that the device needs. They follow the call's own numbers among the graph's parameters. */
   readonly #parameters = new Map<string, { length: Length; parameter: Parameter }>();
   readonly #numberCount: number;
-  #open: { trace: Trace | undefined; main: Stream; copies: Map<Storage, number>; counted: Set<Storage> } | undefined;
+  #open: Open | undefined;
 
   constructor(buckets: readonly Bucket[], numberCount: number) {
     this.variables = buckets.map((bucket, index) => Length.variable(this, index, bucket));
@@ -57,15 +77,14 @@ export class Range implements LengthOwner {
 
   /** Runs the part of a trace in which the variables vary. */
   trace<T>(main: Stream, body: () => T): T {
-    const [outer, copies] = [tracing.range, new Map<Storage, number>()];
-    this.#open = { trace: currentTrace(), main, copies, counted: new Set() };
+    const [outer, aliases] = [tracing.range, new Aliases()];
+    this.#open = { trace: currentTrace(), main, aliases, arguments: new Map(), counted: new Set() };
     this.paddedBytes = 0;
     tracing.range = this;
     try {
       const result = body();
-      for (const [storage, version] of copies) {
-        if (storage.version !== version) this.#note(this.variables, 'a write in place to memory that had to be copied');
-      }
+      const { written } = aliases;
+      if (written) this.#note(this.variables, `a write in place to ${written}`);
       // The function may have caught the error that was meant to stop it.
       if (this.pins.size > 0) unsuited('it pinned an axis');
       return result;
@@ -75,10 +94,26 @@ export class Range implements LengthOwner {
     }
   }
 
-  /** Eager code would share memory where this trace copies, so the results differ if either side is written to later. */
-  noteCopy(...sides: Tensor[]): void {
-    const copies = this.#open?.copies;
-    for (const { storage } of sides) if (!copies?.has(storage)) copies?.set(storage, storage.version);
+  /** The function gets a copy of an argument that is padded. */
+  noteArgument({ storage }: DeviceArray, isPadded: boolean): void {
+    this.#open?.arguments.set(storage, isPadded);
+    if (isPadded) this.#open?.aliases.add([storage], 'an argument');
+  }
+
+  outlivesCall({ storage }: Tensor): boolean {
+    return !storage.virtual || this.#open?.arguments.has(storage) === true;
+  }
+
+  /** In eager code, `copy` would be a view of `source`. */
+  noteCopy(source: Tensor, copy: Tensor): void {
+    this.#open?.aliases.add([source.storage, copy.storage], `memory that is viewed at ${usersLine()}`);
+  }
+
+  /** A gradient counts the uses of a parameter's earlier views, and would miss those of their copies. */
+  noteParameter({ storage }: Tensor): void {
+    if (this.#open?.arguments.get(storage)) this.differentiatesArguments = true;
+    const cause = this.#open?.aliases.liveWith(storage);
+    if (cause) this.pin(this.variables, `a gradient for ${cause}`);
   }
 
   notePadded({ storage }: Tensor): void {
@@ -91,9 +126,8 @@ export class Range implements LengthOwner {
     this.#assumptions.push(test);
   }
 
-  pin(lengths: readonly Length[]): never {
-    const caller = callers(this.pin, 64).find((one) => !isInFreshet(one));
-    this.#note(lengths, caller ? `${caller.file}:${caller.line}` : 'an unknown line');
+  pin(lengths: readonly Length[], cause: string = usersLine()): never {
+    this.#note(lengths, cause);
     return unsuited('it needs a length as a number');
   }
 

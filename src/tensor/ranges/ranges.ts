@@ -2,6 +2,7 @@
 
 import { Lru } from '../../base/containers/lru.js';
 import { getOrInsert, identityOf } from '../../base/containers/memoise.js';
+import { messageOf } from '../../base/errors.js';
 import type { Values } from '../../base/length.js';
 import type { DeviceArray } from '../../runtime/api/array.js';
 import { isBroadcast } from '../autograd/regions.js';
@@ -23,6 +24,8 @@ export interface Call {
   run(): unknown;
 }
 
+/** Several axes that vary have many ranges between them. Their graphs share one arena, so each costs little. */
+export const MOST_RANGES = 256;
 /** Up to this length a bucket is a whole octave, since launches cost more than padding does. */
 const LONGEST_COARSE = 512;
 const SMALLEST_BUCKET = 4;
@@ -40,6 +43,8 @@ interface Family {
   readonly pinned: Map<string, string>;
   readonly ranges: Lru<string, Range[]>;
   large: boolean;
+  /** Why a trace for a range last failed with no pin. */
+  refusal?: string;
 }
 
 const familyOf = (args: unknown[]): string => new Signature(args, { shapes: false }).key;
@@ -54,15 +59,9 @@ function bucketOf(length: number, large: boolean): Bucket {
   return [most - width + 1, most];
 }
 
-/** A padded copy would expand a broadcast, and would part tensors that share memory. */
-function canBePadded(array: DeviceArray, { arrays }: Signature): array is Tensor {
-  return (
-    array instanceof Tensor &&
-    array.size > 0 &&
-    array.size < 2 ** 30 &&
-    !isBroadcast(array) &&
-    arrays.every((other) => other === array || other.storage !== array.storage)
-  );
+/** A padded copy would expand a broadcast. */
+function canBePadded(array: DeviceArray): array is Tensor {
+  return array instanceof Tensor && array.size > 0 && array.size < 2 ** 30 && !isBroadcast(array);
 }
 
 /** Axes of equal length share a variable, as a batch's ids and its mask do. */
@@ -74,7 +73,7 @@ function patternOf({ first, varying, pinned }: Family, signature: Signature): { 
       if (length !== first[index][axis]) varying.add(name);
       return length > 1 && varying.has(name) && !pinned.has(name) ? length : undefined;
     });
-    if (axes.every((length) => length === undefined) || !canBePadded(array, signature)) return undefined;
+    if (axes.every((length) => length === undefined) || !canBePadded(array)) return undefined;
     return axes.map((length) => length && (values.includes(length) ? values.indexOf(length) : values.push(length) - 1));
   });
   return { pattern, values };
@@ -108,8 +107,8 @@ export class Ranges {
 
   /** Says why the lengths of these arguments share no trace, if that is known. */
   pinsOf(args: unknown[]): string[] {
-    const pinned = this.#families.get(familyOf(args))?.pinned ?? [];
-    return [...pinned].map(([axis, cause]) => `The length of ${axis} was pinned by ${cause}.`);
+    const { pinned = [], refusal = [] } = this.#families.get(familyOf(args)) ?? {};
+    return [...pinned].map(([axis, cause]) => `The length of ${axis} was pinned by ${cause}.`).concat(refusal);
   }
 
   clear(): void {
@@ -129,7 +128,7 @@ export class Ranges {
       first: signature.arrays.map(shapeOf),
       varying: new Set<string>(),
       pinned: new Map<string, string>(),
-      ranges: new Lru<string, Range[]>(64),
+      ranges: new Lru<string, Range[]>(MOST_RANGES),
       large: false,
     }));
     for (;;) {
@@ -138,14 +137,15 @@ export class Ranges {
       const buckets = values.map((length) => bucketOf(length, family.large));
       const known = getOrInsert(family.ranges, JSON.stringify([pattern, buckets]), (): Range[] => []);
       const range = known.find((one) => one.admits(values)) ?? new Range(buckets, signature.numbers.length);
+      if (range.failed) return undefined;
       const wasLarge = family.large;
       range.values = values;
       range.pins.clear();
+      if (!known.includes(range)) known.push(range);
       try {
-        const call = this.#call(args, signature, pattern, range, family);
-        if (!known.includes(range)) known.push(range);
-        return call;
-      } catch {
+        return this.#call(args, signature, pattern, range, family);
+      } catch (error) {
+        range.failed = true;
         // A mistake in the function is thrown again by the call's own trace, which names the real shapes.
         for (const [index, variables] of pattern.entries()) {
           for (const [axis, variable] of variables?.entries() ?? []) {
@@ -153,12 +153,14 @@ export class Ranges {
             if (cause !== undefined) family.pinned.set(axisName(index, axis), cause);
           }
         }
-        if (range.pins.size === 0 && family.large === wasLarge) return undefined;
+        if (range.pins.size > 0 || family.large !== wasLarge) continue;
+        family.refusal = `A trace for a range of its lengths failed: ${messageOf(error)}`;
+        return undefined;
       }
     }
   }
 
-  #call(args: unknown[], { arrays }: Signature, pattern: Pattern, range: Range, family: Family): Call {
+  #call(args: unknown[], { arrays }: Signature, pattern: Pattern, range: Range, family: Family): Call | undefined {
     const { main, info } = arrays[0].device;
     const usual = arrays.find(({ stream }) => stream !== main)?.stream ?? main;
     const rooms = new Map<Tensor, Tensor>();
@@ -177,8 +179,17 @@ export class Ranges {
     };
     const traced = this.#tracedFor(Object.defineProperty(checked, 'name', { value: this.#fn.name }), padded, signature);
     const stream = traced.streamFor(signature);
-    if ([...rooms.keys()].some(({ storage }) => traced.captured.has(storage))) unsuited('it captures an argument');
-    if (stream.state.manual) unsuited('nothing would order its copies');
+    // A padded argument is a copy, so it would miss what is done to its memory by another route.
+    const isParted = (x: Tensor): boolean =>
+      traced.singlesOut(x.storage, signature) ||
+      (range.differentiatesArguments &&
+        (traced.captured.has(x.storage) || arrays.some((other) => other !== x && other.storage === x.storage)));
+    if (stream.state.manual || [...rooms.keys()].some(isParted)) {
+      family.refusal = stream.state.manual
+        ? 'Lengths are not padded on a stream with manual ordering.'
+        : 'An argument shares memory that the function writes or finds a gradient for, so its lengths are not padded.';
+      return undefined;
+    }
     const { values } = range;
     const run = (): unknown => {
       for (const [x, room] of rooms) fillRoom(room, x, stream);

@@ -1,6 +1,6 @@
 // The rules for views, slices and padding of tensors whose lengths vary.
 
-import { type Count, Length, pinned, productOf } from '../../base/length.js';
+import { asOperand, type Count, Length, pinned, productOf } from '../../base/length.js';
 import { arange } from '../create.js';
 import type { PadOptions } from '../ops/shape.js';
 import type { Operand } from '../primitive.js';
@@ -130,7 +130,9 @@ export const REARRANGING = {
   },
 
   assign(x: Tensor, value: Operand | Length): Tensor {
-    const source = value instanceof Tensor ? value.broadcastTo(x.lengths).padded : value;
+    // A write that keeps the padding cannot clear the mark of a fault, which would then spoil every later call.
+    if (x.varies && tracing.range?.outlivesCall(x)) tracing.range.pin(x.lengths);
+    const source = value instanceof Tensor ? value.broadcastTo(x.lengths).padded : asOperand(value);
     const target = source instanceof Tensor ? narrowed(x.padded, source.shape) : x.padded;
     const staged = target.copy().assign(source instanceof Tensor ? narrowed(source, target.shape) : source);
     // The padding of a slice is part of the tensor that it came from, so it keeps its values.

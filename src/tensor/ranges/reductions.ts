@@ -86,7 +86,7 @@ function norm(name: 'layerNorm' | 'rmsNorm'): (x: Tensor, options?: LayerNormOpt
     const { scale, shift, axis = -1, epsilon = 1e-5 } = options;
     const axes = axesOf(x, axis);
     const factors = [scale, shift].filter((factor) => factor !== undefined);
-    const { lengths } = aligned([x, ...factors], (one) => fromLast(one.lengths.length));
+    const { lengths, tensors } = aligned([x, ...factors], (one) => fromLast(one.lengths.length));
     if (
       !sameLengths(
         x.lengths,
@@ -96,10 +96,10 @@ function norm(name: 'layerNorm' | 'rmsNorm'): (x: Tensor, options?: LayerNormOpt
       unsuited('a factor does not broadcast');
     }
     // This checks the options, and gives the dtype.
-    const fixed = neutral(x, 0, [])[name]({
+    const fixed = neutral(tensors[0], 0, [])[name]({
       ...options,
-      ...(scale && { scale: scale.padded }),
-      ...(shift && { shift: shift.padded }),
+      ...(scale && { scale: tensors[1].padded }),
+      ...(shift && { shift: tensors[factors.length].padded }),
     });
     if (!countOf(x, axes).varies) return withLengthsOf(x, fixed);
     const centred = name === 'layerNorm' ? deviations(wideFloats(x), axes) : wideFloats(x);
@@ -155,7 +155,7 @@ export const REDUCTIONS = {
   crossEntropy(logits: Tensor, labels: Tensor, options?: never): Tensor {
     if (options !== undefined || !sameLengths(logits.lengths.slice(0, -1), labels.lengths))
       unsuited('the shapes differ');
-    const chosen = labels.oneHot(logits.shape.at(-1) as number, 'bool');
+    const chosen = labels.oneHot(logits.lengths.at(-1) as Length, 'bool');
     return as(chosen.where(wideFloats(logits).logSoftmax(), 0).sum(-1).mean().neg(), floating(logits.dtype));
   },
 

@@ -111,6 +111,8 @@ test('quantile has the five interpolations of NumPy, and NaN for a row with NaN'
   for (const [interpolation, value] of Object.entries(expected))
     assert.deepEqual((await list(x.quantile(7 / 12, 1, { interpolation }))).slice(0, 2), [value, NaN]);
   assert.deepEqual(await list(x.select(0, 2).quantile([2 / 3, 0.9, 1])), [3, Infinity, Infinity]);
+  for (const interpolation of ['lower', 'higher'])
+    assert.deepEqual(await list(gpu.arange(11).quantile(gpu.tensor([0.1, 0.7]), 0, { interpolation })), [1, 7]);
   await assert.rejects(x.quantile(gpu.tensor(1.5)).read(), /a quantile is not from 0 to 1/);
 });
 

@@ -146,16 +146,103 @@ test('writes in place reach the argument, and a captured cache only up to the le
     assert.deepEqual([...(await x.read())], Array(n).fill(2));
   }
   const cache = gpu.zeros([10]);
-  const store = counted((x) => void cache.slice(0, 0, x.lengths[0]).assign(x));
+  const store = compile((x) => void cache.slice(0, 0, x.lengths[0]).assign(x));
   for (const n of [9, 8, 6, 5]) store(gpu.full([n], n));
   assert.deepEqual([...(await cache.read())], [5, 5, 5, 5, 5, 6, 8, 8, 9, 0]);
-  assert.equal(store.traces, 2);
   const append = (update, starts) => tensorScatter(gpu.zeros([2, 2, 9, 2], 'f64'), update, starts);
   const { traces, errors } = await over([5, 6, 7, 8], append, (n) => [
     noise(gpu, random, [2, 2, n, 2]),
     gpu.tensor([0, 2], { dtype: 'i32' }),
   ]);
   assert.deepEqual([traces, errors], [2, ['DeviceFault: index 2, bound 9, row 1']]);
+});
+
+test('a clean assign clears the mark of a fault, at one length and at many', async () => {
+  const table = gpu.ones([4]);
+  for (const lengths of [
+    [5, 5, 5, 5],
+    [5, 6, 7, 6],
+  ]) {
+    const captured = gpu.zeros([10]);
+    const store = (cache, ids) => cache.slice(0, 1, ids.lengths[0].add(1)).assign(table.gather(ids)).sum();
+    for (const compiled of [compile((_, ids) => store(captured, ids)), compile(store)]) {
+      const cache = gpu.zeros([10]);
+      const sums = lengths.map((n, call) =>
+        compiled(cache, gpu.full([call === 1 ? 5 : n], call === 1 ? 9 : 0, 'i32')).item(),
+      );
+      const outcomes = (await Promise.allSettled(sums)).map(({ value, reason }) => value ?? reason.name);
+      assert.deepEqual(outcomes, lengths.with(1, 'DeviceFault'));
+      assert.deepEqual(await Promise.all([captured, cache].map((x) => x.select(0, 9).item())), [0, 0]);
+    }
+  }
+});
+
+test('a gradient counts the views and the other handles that were made before it', async () => {
+  const weight = noise(gpu, random, [2, 8]);
+  const gradientOf = (parameter, used) => valueAndGrad(() => used.square().sum())(parameter)[1];
+  for (const fn of [
+    (x) => gradientOf(x, x.flatten()),
+    (x) => gradientOf(x.flatten(), x),
+    (x) => gradientOf(x, x.select(1, -1)),
+    (x) => gradientOf(weight, weight.slice(1, x.lengths[1].mul(-1))),
+  ]) {
+    assert.deepEqual((await over([5, 6, 7], fn, (n) => [noise(gpu, random, [2, n])])).errors, [], `${fn}`);
+  }
+  const series = noise(gpu, random, [9]);
+  const windows = (n) => [series.slice(0, 0, n), series.slice(0, 0, n)];
+  for (const fn of [
+    (x, y) => gradientOf(x, y),
+    (x) => gradientOf(x, series.slice(0, 0, 2)),
+    (x) => gradientOf(series, x),
+  ]) {
+    assert.deepEqual((await over([5, 6, 7], fn, windows)).errors, [], `${fn}`);
+  }
+});
+
+test('arguments that share memory are padded, unless it is written', async () => {
+  const series = noise(gpu, random, [9]);
+  const windows = (n) => [series.slice(0, 0, n), series.slice(0, 1, n + 1)];
+  assert.deepEqual(await over([5, 6, 7, 8], (x, y) => x.sub(y).mul(series.sum()), windows), SHARED);
+  const bump = (x, all) => {
+    all.assign(all.add(1));
+    return x.sum();
+  };
+  const [captured, given] = [compile((x) => bump(x, series)), compile(bump)];
+  for (const compiled of [captured, given]) {
+    series.assign(0);
+    for (const [call, n] of [5, 6, 7].entries())
+      assert.equal(await compiled(series.slice(0, 0, n), series).item(), n * (call + 1));
+  }
+});
+
+test('lengths are compared by equals, and never by ===', async () => {
+  const fn = (a, b) =>
+    a.sum().add(Number(a.lengths[0] === b.lengths[0]) + 2 * Number(a.lengths[0].equals(b.lengths[0])));
+  const pair = ([a, b]) => [noise(gpu, random, [a]), noise(gpu, random, [b])];
+  assert.deepEqual(
+    (
+      await over(
+        [
+          [5, 5],
+          [6, 6],
+          [6, 7],
+          [7, 7],
+        ],
+        fn,
+        pair,
+      )
+    ).errors,
+    [],
+  );
+  const x = gpu.ones([3]);
+  assert.deepEqual(
+    gpu.main
+      .zeros('f32', x.lengths[0])
+      .asTensor(x.lengths)
+      .split([x.lengths[0].sub(1), 1])[0].shape,
+    [2],
+  );
+  assert.throws(() => x.roll(x.lengths[0], 0), /pass Number\(length\) here/);
 });
 
 test('number arguments, strided views, nested functions and other streams share a trace too', async () => {

@@ -51,7 +51,9 @@ function positionAmong(count: number): Primitive {
         map('ge', 'bool', q, constant(0, 'f64')),
         map('le', 'bool', q, constant(1, 'f64')),
       );
-      return map('mul', 'f64', map('checkQuantile', 'f64', q, inRange), length(count - 1, 'f64'));
+      const position = map('mul', 'f64', map('checkQuantile', 'f64', q, inRange), length(count - 1, 'f64'));
+      // An f32's 0.7 is a little under 0.7, and must still name element 7 of 11.
+      return given.node.dtype === 'f32' && count <= 2 ** 24 ? cast(cast(position, 'f32'), 'f64') : position;
     },
     gradient: (grad) => grad.apply(bySize('mul', count - 1)),
   };

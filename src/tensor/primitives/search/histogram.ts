@@ -61,7 +61,7 @@ const countInBlocks = memoise((dtype: 'i32') =>
       for (let bin = t.local.x; bin < bins; bin += t.blockSize.x)
         if (ours[bin] > 0) t.atomicAdd(counts, bin, ours[bin]);
     },
-    { name: 'bincount', writes: ['counts'], maxThreads: BLOCK },
+    { name: 'bincount', maxThreads: BLOCK },
   ),
 );
 
