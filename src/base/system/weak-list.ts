@@ -15,6 +15,7 @@ const LISTING: InspectOptions = {
 let listed: Listable[] | undefined;
 
 export class Listable {
+  /** @internal */
   [inspect.custom](): unknown {
     return listed?.push(this) ? '' : this;
   }
