@@ -9,7 +9,7 @@ import { readSafetensors, writeSafetensors } from '../../dist/io/safetensors.js'
 import { loadParts } from '../../dist/llm/load.js';
 import { freeWeights } from '../../dist/llm/weights/weights.js';
 import { folderOf } from '../io/scratch.js';
-import { device } from '../support/devices.js';
+import { device, settledBytes } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 import { alteredModel, configWith, filesOf, jsonOf, MODELS, modelFolder, refusal } from './models.js';
 
@@ -183,7 +183,7 @@ test('a header with any byte changed loads, or is an InputError', async () => {
 });
 
 test('an abort, or a file that shrinks midway, frees everything', async () => {
-  const before = (await gpu.memory()).liveBytes;
+  const before = await settledBytes(gpu);
   const folder = alteredModel('qwen2', {});
   const stop = new AbortController();
   const aborting = { signal: stop.signal, onProgress: () => stop.abort() };

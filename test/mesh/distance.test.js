@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { compile } from 'freshet';
 import { MeshTree, signedDistance, signedDistanceGrid } from 'freshet/mesh';
-import { device, withEnvironment } from '../support/devices.js';
+import { device, settledBytes, withEnvironment } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 import { ball, joined, measure, moved, pointsNear } from './reference.js';
 
@@ -183,7 +183,7 @@ test('a good refit mends a tree that a bad one spoiled', async () => {
 test("it runs on the caller's stream alone, and frees its temporaries", async () => {
   const [stream, mesh] = [gpu.stream(), spiky(seeded(3))];
   const [given, at] = [onDevice(mesh, stream), stream.tensor([[0, 0, 0]])];
-  const before = (await gpu.memory()).liveBytes;
+  const before = await settledBytes(gpu);
   let release;
   const held = gpu.main.callback(() => new Promise((resolve) => (release = resolve)));
   for (const method of ['tree', 'brute']) {

@@ -75,3 +75,10 @@ export function openWithThread(name) {
 export const needsConcurrency = {
   skip: process.env.FRESHET_DOUBLE !== undefined && "the driver's double runs a graph in one piece",
 };
+
+/** The bytes in use once earlier tests' garbage has gone, so that a collection cannot lower them during a check for leaks. */
+export async function settledBytes(gpu) {
+  gpu.context.collector.collect();
+  await new Promise((resolve) => setTimeout(resolve));
+  return (await gpu.memory()).liveBytes;
+}

@@ -6,7 +6,7 @@ import { tensorsOf } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { loadParts } from '../../../dist/llm/load.js';
 import { finish, Network } from '../../../dist/llm/models/network.js';
-import { device } from '../../support/devices.js';
+import { device, settledBytes } from '../../support/devices.js';
 import { alteredModel, configWith, jsonOf, modelFolder, refusal } from '../models.js';
 
 const gpu = await device();
@@ -67,7 +67,7 @@ test('a seed gives the same tokens again, and another gives others', async () =>
 });
 
 test('one that faults, is aborted or is left disturbs no other, and frees all', async () => {
-  const before = await live();
+  const before = await settledBytes(gpu);
   const controller = new AbortController();
   const [sound, faulted, aborted] = await Promise.allSettled([
     collect(model.generate(prompt, { maxTokens: 32 })),
@@ -88,7 +88,7 @@ test('one that faults, is aborted or is left disturbs no other, and frees all', 
 });
 
 test('an abort frees a generation that nobody is reading', async () => {
-  const before = await live();
+  const before = await settledBytes(gpu);
   const controller = new AbortController();
   const pieces = model.generate(prompt, { signal: controller.signal });
   await pieces.next();
@@ -136,7 +136,7 @@ test('loading refuses options that are not an object', async () => {
 });
 
 test('a refused tokenizer leaves nothing on the device', async () => {
-  const before = await live();
+  const before = await settledBytes(gpu);
   await assert.rejects(loadModel(gpu, alteredModel('llama', { 'tokenizer.json': '{}' })), refusal(/not a tokenizer/));
   assert.equal(await live(), before);
 });

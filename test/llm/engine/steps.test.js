@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { scope } from 'freshet';
 import { loadModel } from 'freshet/llm';
-import { tunedDevices } from '../../support/devices.js';
+import { settledBytes, tunedDevices } from '../../support/devices.js';
 import { modelFolder } from '../models.js';
 
 const devices = await tunedDevices();
@@ -21,7 +21,7 @@ async function tokensOf(model, prompt, options) {
 const [, tuned] = devices.at(-1);
 
 test('generations of one shape share a graph, and keep their own settings, caches and faults', async (t) => {
-  const empty = await live(tuned);
+  const empty = await settledBytes(tuned);
   const model = await load(tuned);
   const loaded = await live(tuned);
   const graphs = t.mock.method(tuned, 'graph');

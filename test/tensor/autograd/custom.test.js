@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { compile, customOp, kernel, scope, valueAndGrad } from 'freshet';
-import { device } from '../../support/devices.js';
+import { device, settledBytes } from '../../support/devices.js';
 
 const gpu = await device();
 const live = async () => (await gpu.memory()).liveBytes;
@@ -30,7 +30,7 @@ const cube = customOp({
 test('a kernel gets the gradient that it is given, eagerly and compiled, and leaves nothing behind', async () => {
   const x = gpu.tensor([1, 2, 3]);
   const slope = valueAndGrad((x) => cube(x.add(1), 2).sum());
-  const before = await live();
+  const before = await settledBytes(gpu);
   for (const how of [slope, compile(slope)]) {
     const [value, grad] = how(x);
     assert.deepEqual([await value.item(), await grad.toArray()], [198, [24, 54, 96]]);
@@ -72,7 +72,7 @@ test('no gradient flows through a detached tensor, and none is found for one', a
 
 test('views take no memory, and write through', async () => {
   const x = gpu.zeros([2, 3, 4]);
-  const before = await live();
+  const before = await settledBytes(gpu);
   const views = [
     x.slice(2, 1, 4, 2),
     x.select(1, 2),

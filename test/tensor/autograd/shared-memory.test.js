@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { compile, customOp, kernel, scope, valueAndGrad } from 'freshet';
-import { device } from '../../support/devices.js';
+import { device, settledBytes } from '../../support/devices.js';
 import { seeded } from '../../support/random.js';
 
 const gpu = await device();
@@ -151,7 +151,7 @@ test('first and second derivatives through random assigns match finite differenc
 test('assign keeps the old values that a gradient needs, and leaves nothing behind', async () => {
   const [w, state, at] = [gpu.tensor([1, 2]), gpu.tensor([3, 4]), gpu.tensor([1], { dtype: 'i32' })];
   const frozen = gpu.zeros([2]).detach();
-  const before = (await gpu.memory()).liveBytes;
+  const before = await settledBytes(gpu);
   const grad = scope(() =>
     gradientOf((x) => {
       const first = x.mul(state).take(at);

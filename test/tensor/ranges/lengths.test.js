@@ -3,7 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { compile, customOp, kernel, scope, tensorScatter, valueAndGrad } from 'freshet';
-import { device } from '../../support/devices.js';
+import { device, settledBytes } from '../../support/devices.js';
 import { seeded } from '../../support/random.js';
 import { assertAsEager, counted, noise } from './support.js';
 
@@ -290,7 +290,7 @@ test("a custom op's functions get lengths too", async () => {
 });
 
 test('a length that keeps coming gets a trace of its own, and nothing is left behind', async () => {
-  const before = (await gpu.memory()).liveBytes;
+  const before = await settledBytes(gpu);
   const compiled = counted((x) => x.transpose().softmax());
   for (const n of [3, ...Array(110).fill(5)]) scope(() => void compiled(gpu.ones([n, 2])));
   assert.equal(compiled.traces, 3);
