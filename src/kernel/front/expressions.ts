@@ -8,7 +8,7 @@ import { matrixProduct } from './intrinsics/matrices.js';
 import { asArray, load, store, subscript } from './intrinsics/memory.js';
 import { COMPONENTS, component, hasElements, isMatrix, mapElements } from './intrinsics/vectors.js';
 import { binary, not, select, unary } from './operators.js';
-import { destructure } from './patterns.js';
+import { destructure, valueFor } from './patterns.js';
 import { refuse } from './source/source.js';
 import { alike } from './types/notes.js';
 import { among, convert, literal, literalValue, operation, quotientOf } from './types/types.js';
@@ -313,10 +313,7 @@ function assign(
 /** An assignment to a pattern, as in `[a, b] = [b, a]`. */
 function assignParts(builder: Builder, { left, right }: ast.AssignmentExpression, used: boolean): Meaning {
   if (used) refuse('An assignment to a pattern has no value in a kernel. Make it a statement of its own.');
-  const value =
-    right.type === 'ArrayExpression'
-      ? builder.at(right, () => arrayLiteral(builder, right, meaning, true))
-      : meaning(builder, right);
+  const value = valueFor(builder, left, right, meaning);
   const give = (target: ast.AnyNode, part: Meaning): void => {
     const held = isScalar(part) ? builder.hold(part) : part;
     builder.after(held, () => assign(builder, target, '', () => held, false));

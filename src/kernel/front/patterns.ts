@@ -1,7 +1,7 @@
 // Destructuring, in declarations, parameters and assignments.
 
 import type * as ast from 'acorn';
-import { keyOf } from './aggregates.js';
+import { arrayLiteral, keyOf } from './aggregates.js';
 import { type Builder, type Meaning, NOTHING } from './builder.js';
 import { unsupported } from './unsupported.js';
 import { itemAt, member, namesIn } from './values/members.js';
@@ -10,6 +10,22 @@ export interface Destructuring {
   lower(builder: Builder, node: ast.AnyNode): Meaning;
   /** Gives a value to a name, or to another target that is not a pattern. */
   give(target: ast.AnyNode, value: Meaning): void;
+}
+
+/**
+ * Lowers what is given to a pattern. A literal that is taken apart at once is no vector, so its elements keep their own types: as
+ * one, `[0.5, index]` would round the index to a float.
+ */
+export function valueFor(
+  builder: Builder,
+  pattern: ast.AnyNode,
+  node: ast.AnyNode,
+  lower: Destructuring['lower'],
+): Meaning {
+  if (pattern.type !== 'ArrayPattern' || node.type !== 'ArrayExpression') return lower(builder, node);
+  const element = (_: Builder, inner: ast.AnyNode): Meaning =>
+    valueFor(builder, pattern.elements[node.elements.indexOf(inner as ast.Expression)] ?? inner, inner, lower);
+  return builder.at(node, () => arrayLiteral(builder, node, element, true));
 }
 
 export function destructure(builder: Builder, pattern: ast.AnyNode, value: Meaning, how: Destructuring): void {

@@ -5,7 +5,7 @@ import type { Expression, Statement } from '../ir.js';
 import { asScalar, type Builder, isScalar, type Meaning, NOTHING } from './builder.js';
 import { branch, condition, effect, meaning } from './expressions.js';
 import { not } from './operators.js';
-import { destructure } from './patterns.js';
+import { destructure, valueFor } from './patterns.js';
 import type { Declaration } from './source/scopes.js';
 import { refuse } from './source/source.js';
 import { geometry, literal } from './types/types.js';
@@ -63,7 +63,8 @@ export function statement(builder: Builder, node: ast.AnyNode, names: readonly s
         return;
       case 'VariableDeclaration':
         if (node.kind.includes('using')) refuse('Kernels have nothing to dispose of. Use const.');
-        for (const { id, init } of node.declarations) bind(builder, id, init ? meaning(builder, init) : undefined);
+        for (const { id, init } of node.declarations)
+          bind(builder, id, init ? valueFor(builder, id, init, meaning) : undefined);
         return;
       case 'IfStatement': {
         const otherwise = (): void => void (node.alternate && statement(builder, node.alternate));

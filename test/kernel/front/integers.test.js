@@ -27,6 +27,14 @@ for (const dtype of ['f32', 'f64']) {
   });
 }
 
+test('an integer that is destructured beside a float stays an integer', () => {
+  const text = `const [half, whole] = [x[0], n[0]];
+    let [[next, other], count] = [[n[0] + 2, x[0]], n[0]];
+    count += 2;
+    y[0] = half + other; y[1] = whole; y[2] = next; y[3] = count;`;
+  return agrees({ x: 'f32[]', n: 'i32[]', y: 'f64[]' }, text, { x: [0.5], n: [2 ** 30 + 1], y: 4 });
+});
+
 const floor = (a, b) => (a - (((a % b) + b) % b)) / b;
 const BY_VALUE = {
   'Math.min(s, u)': (s, u) => (s - u < 0n ? s : u),
