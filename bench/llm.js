@@ -1,5 +1,6 @@
 // Times a language model's prefill and decode, and reports its memory. Usage: llm.js MODEL_DIR
 
+import { randomInt } from 'node:crypto';
 import { readdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { open } from 'freshet';
@@ -8,13 +9,14 @@ import { median } from './median.js';
 
 const [CACHED, STEPS, ROUNDS] = [512, 64, 9];
 
+/** The prefix cache has none of it. */
+export const freshPrompt = ({ config }, length) => Array.from({ length }, () => randomInt(config.vocabulary));
+
 /** Through the public iterator, so sampling and delivery count. */
 export async function time(model, rows, options = {}) {
-  const prompts = Array.from({ length: rows }, (_, row) =>
-    Array.from({ length: CACHED }, (_, i) => (i * 7919 + row * 104_729) % model.config.vocabulary),
-  );
   const [firsts, steps] = [[], []];
   for (let round = -2; round < ROUNDS; round++) {
+    const prompts = Array.from({ length: rows }, () => freshPrompt(model, CACHED));
     const times = [performance.now()];
     // The first steps are enqueued behind the prefill, so the clock starts after them.
     for await (const { row } of model.generateBatch(prompts, { maxTokens: STEPS + 9, stopTokens: [], ...options })) {

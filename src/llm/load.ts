@@ -16,6 +16,11 @@ export interface LoadOptions extends HubOptions {
    * 3 GiB.
    */
   readonly dtype?: WeightDType;
+  /**
+   * The most memory for the KV cache, all of which is then used to keep prefixes. By default the cache grows only as far as
+   * running requests need.
+   */
+  readonly maxCacheBytes?: number;
 }
 
 export interface Parts {
@@ -32,14 +37,17 @@ function checkSource(source: string): void {
 function checkArguments(gpu: Device, source: string, options: LoadOptions): void {
   if (gpu?.main === undefined) throw new TypeError(`A model loads on what open() gives, not on ${describe(gpu)}.`);
   checkSource(source);
-  checkHubOptions('Loading', options, ['dtype']);
+  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes']);
+  const { maxCacheBytes = Infinity } = options;
+  if (typeof maxCacheBytes !== 'number' || !(maxCacheBytes > 0))
+    throw new RangeError(`maxCacheBytes must be a number above 0, not ${describe(maxCacheBytes)}.`);
   if (options.dtype !== undefined && !['f32', 'f16', 'bf16'].includes(options.dtype)) {
     throw new RangeError(`A model's dtype is "f32", "f16" or "bf16", not ${describe(options.dtype)}.`);
   }
 }
 
 /** Loads a model's tokenizer alone, from a folder or by its name on the Hub. It needs no device, and any architecture will do. */
-export async function loadTokenizer(source: string, options: Omit<LoadOptions, 'dtype'> = {}): Promise<Tokenizer> {
+export async function loadTokenizer(source: string, options: HubOptions = {}): Promise<Tokenizer> {
   checkSource(source);
   checkHubOptions('Loading a tokenizer', options);
   const tokenizer = await readTokenizer(await findTokenizer(source, options), options.signal);
@@ -65,6 +73,11 @@ function withEndsOfTurn(config: ModelConfig, tokenizer: Tokenizer | undefined): 
   return { ...config, stopTokens: [...new Set([...config.stopTokens, ...ends])] };
 }
 
+export function freeParts({ tokenizer, weights }: Partial<Parts>): void {
+  tokenizer?.free();
+  if (weights) freeWeights(weights);
+}
+
 /** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
 export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts> {
   checkArguments(gpu, source, options);
@@ -84,7 +97,6 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   ]);
   options.signal?.removeEventListener('abort', abort);
   if (weights && !signal.aborted) return { config: withEndsOfTurn(config, tokenizer), tokenizer, weights };
-  tokenizer?.free();
-  if (weights) freeWeights(weights);
+  freeParts({ tokenizer, weights });
   throw signal.reason;
 }

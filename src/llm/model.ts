@@ -1,16 +1,18 @@
 // A language model on a device.
 
 import { describe } from '../base/errors.js';
-import { type Device, type Stream, scope, type Tensor } from '../index.js';
+import type { Device, Stream, Tensor } from '../index.js';
 import { InputError } from '../io/errors.js';
-import { lengthsOf } from '../nn/index.js';
-import { Cache } from './engine/cache.js';
-import { Generation, type Piece } from './engine/generation.js';
-import { checkRequest, type GenerateOptions, MOST_ROWS, type Prompt, type Request } from './engine/request.js';
-import { StepGraphs } from './engine/steps.js';
-import { type LoadOptions, loadParts, type Parts } from './load.js';
+import { Engine, type EngineStats } from './engine/engine.js';
+import { type Generation, generation } from './engine/generation.js';
+import type { GenerateOptions } from './engine/options.js';
+import { checkRequest, MOST_ROWS, type Prompt } from './engine/request.js';
+import { sizingOf } from './engine/sizing.js';
+import { Cache, forward } from './forward.js';
+import { Grammars } from './grammar/grammars.js';
+import { freeParts, type LoadOptions, loadParts, type Parts } from './load.js';
 import type { ModelConfig } from './models/config.js';
-import { finish, Network } from './models/network.js';
+import { Network } from './models/network.js';
 import type { Tokenizer } from './tokenizer/tokenizer.js';
 
 export interface CacheOptions {
@@ -27,17 +29,24 @@ export class Model {
   readonly dtype: 'f32' | 'f16' | 'bf16';
   readonly #device: Device;
   readonly #tokenizer: Tokenizer | undefined;
-  readonly #graphs: StepGraphs;
+  readonly #engine: Engine;
+  #grammars: Grammars | undefined;
   #network: Network | undefined;
 
   /** @internal */
-  constructor({ config, weights, tokenizer }: Parts) {
+  constructor({ config, weights, tokenizer }: Parts, maxCacheBytes: number | undefined) {
     this.config = config;
     this.dtype = weights.dtype;
     this.#device = weights.embedding.device;
     this.#tokenizer = tokenizer;
+    const sizing = sizingOf({ config, weights }, maxCacheBytes);
     this.#network = new Network(config, weights);
-    this.#graphs = new StepGraphs(this.#network);
+    this.#engine = new Engine(this.#network, sizing);
+  }
+
+  /** What the engine is doing, and totals since the model was loaded. */
+  get stats(): EngineStats {
+    return this.#engine.stats;
   }
 
   get tokenizer(): Tokenizer {
@@ -50,22 +59,21 @@ export class Model {
    * options and token arrays throw here. A text that is empty or too long, or a chat that its template refuses, rejects
    * the first `next()`, before any work on the device.
    */
-  generate(prompt: Prompt, options: GenerateOptions = {}): AsyncGenerator<Piece, void> {
+  generate(prompt: Prompt, options: GenerateOptions = {}): Generation {
     return this.generateBatch([prompt], options);
   }
 
-  /**
-   * Like `generate`, for several prompts that share each pass over the weights. Each step yields one piece for every
-   * unfinished row.
-   */
-  generateBatch(prompts: readonly Prompt[], options: GenerateOptions = {}): AsyncGenerator<Piece, void> {
+  /** Like `generate`, for several prompts. Each row's pieces come in order, among those of the others. */
+  generateBatch(prompts: readonly Prompt[], options: GenerateOptions = {}): Generation {
     this.#live();
-    return this.#pieces(checkRequest(prompts, options, this.config, () => this.tokenizer));
+    const encode = checkRequest(prompts, options, this.config, this.#engine.cacheTokens, () => this.tokenizer);
+    const grammars = (): Grammars => (this.#grammars ??= new Grammars(this.tokenizer, this.config.vocabulary));
+    return generation({ engine: this.#engine, tokenizer: this.#tokenizer, grammars }, encode);
   }
 
   /** An empty cache, for `forward`. */
   cache(options: CacheOptions): Cache {
-    this.#live();
+    const network = this.#live();
     const { rows = 1, length, stream = this.#device.main } = options ?? {};
     for (const [name, value, most] of [
       ['rows', rows, MOST_ROWS],
@@ -76,7 +84,7 @@ export class Model {
     }
     if (stream?.device !== this.#device)
       throw new TypeError(`A cache's stream must be one of the model's device, not ${describe(stream)}.`);
-    return new Cache(stream, this.config, this.dtype, rows, length);
+    return new Cache(stream, network, rows, length);
   }
 
   /**
@@ -98,21 +106,24 @@ export class Model {
       throw new RangeError(`The mask must be a tensor of the tokens' shape, [${rows}, ${width}].`);
     if (!mask && width > cache.length)
       throw new RangeError(`${width} tokens do not fit a cache of length ${cache.length}.`);
-    const { stream } = cache.all;
-    const { hidden } = this.config;
-    return scope(() => {
-      const ids = tokens.contiguous ? tokens : tokens.copy();
-      const counts = mask ? lengthsOf(mask) : stream.empty('i32', rows).asTensor();
-      if (!mask) stream.fill(counts, width);
-      if (width === 1) return finish(network.decode(ids, counts, cache.all));
-      const last = stream.zeros('f32', rows * hidden).asTensor([rows, hidden]);
-      finish(network.prefill(ids, counts, cache.all, last));
-      return network.logitsAfter(last);
-    });
+    return forward(network, tokens, cache, mask);
+  }
+
+  /** @internal Compiles what a generation needs, so that the first request waits no longer than the others. */
+  async warmUp(signal: AbortSignal | undefined): Promise<void> {
+    const longest = Math.min(this.config.context, this.#engine.cacheTokens) - 1;
+    for (const [length, sampling] of [
+      [Math.min(longest, 17), { maxTokens: 2 }],
+      [1, { maxTokens: 1, temperature: 1, topK: 1, topP: 0.5, repetitionPenalty: 2 }],
+    ] as const) {
+      for await (const _ of this.generate(new Int32Array(length), { ...sampling, stopTokens: [], signal }));
+    }
+    this.#engine.forget();
   }
 
   free(): void {
-    this.#graphs.free();
+    this.#engine.free();
+    this.#grammars?.free();
     this.#network?.free();
     this.#network = undefined;
     this.#tokenizer?.free();
@@ -122,37 +133,23 @@ export class Model {
     this.free();
   }
 
-  async *#pieces(encode: () => Promise<Request>): AsyncGenerator<Piece, void> {
-    const request = await encode();
-    yield* new Generation(this.#live(), this.#graphs, request).pieces(this.#tokenizer);
-  }
-
   #live(): Network {
     if (this.#network === undefined) throw new Error('This model is used after free().');
     return this.#network;
   }
 }
 
-/** Compiles what a generation needs, so that the first request waits no longer than the others. */
-async function warmUp(model: Model, signal: AbortSignal | undefined): Promise<void> {
-  const prompt = new Int32Array(Math.min(model.config.context - 1, 17));
-  for (const sampling of [
-    { maxTokens: 2 },
-    { maxTokens: 1, temperature: 1, topK: 1, topP: 0.5, repetitionPenalty: 2 },
-  ]) {
-    const length = model.config.context > 2 && sampling.maxTokens > 1 ? prompt.length : 1;
-    for await (const _ of model.generate(prompt.subarray(0, length), { ...sampling, stopTokens: [], signal }));
-  }
-}
-
 /** Loads a model from a folder, or by its name on the Hugging Face Hub. */
 export async function loadModel(gpu: Device, source: string, options: LoadOptions = {}): Promise<Model> {
-  const model = new Model(await loadParts(gpu, source, options));
+  const parts = await loadParts(gpu, source, options);
+  let model: Model | undefined;
   try {
-    await warmUp(model, options.signal);
+    model = new Model(parts, options.maxCacheBytes);
+    await model.warmUp(options.signal);
     return model;
   } catch (error) {
-    model.free();
+    model?.free();
+    freeParts(parts);
     throw error;
   }
 }

@@ -26,3 +26,11 @@ export const configWith = (name, options) => ({
 });
 
 export const refusal = (message) => ({ name: 'InputError', message });
+
+export async function collect(pieces) {
+  const all = [];
+  for await (const piece of pieces) all.push(piece);
+  return all;
+}
+
+export const tokensOf = (pieces, row = 0) => pieces.filter((piece) => piece.row === row).map(({ token }) => token);

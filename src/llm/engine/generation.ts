@@ -1,163 +1,181 @@
-// One generation, with its own stream and KV cache. Sampling runs on the device, so the host only keeps decode steps
-// enqueued and reads back the tokens that they chose.
+// One call of `generateBatch`: it gives its rows to the engine, turns their tokens into text, and decides when each ends.
 
-import { type Stream, scope } from '../../index.js';
-import { FINISHES } from '../kernels/choice.js';
-import type { Network, Pass } from '../models/network.js';
+import type { Grammars, Matcher } from '../grammar/grammars.js';
+import type { Logprobs } from '../sampling/logprobs.js';
+import type { TextStream } from '../tokenizer/text-stream.js';
 import type { Tokenizer } from '../tokenizer/tokenizer.js';
-import { Cache } from './cache.js';
+import type { Engine } from './engine.js';
 import type { Request } from './request.js';
-import { Sampler } from './sampler.js';
-import { decodeStep, type Step, type StepGraphs } from './steps.js';
-import { turn } from './turns.js';
+import { type Reader, Sequence } from './sequence.js';
+import { StopStrings } from './stop-strings.js';
 
-export interface Piece {
+export interface Piece extends Partial<Logprobs> {
   /** The prompt that this continues. */
   readonly row: number;
   readonly token: number;
-  /** What the token adds to the row's text. It is empty until a character is whole, and for a stop token. */
+  /**
+   * What the token adds to the row's text. It is empty for a stop token, until a character is whole, and while the text might be
+   * the start of a stop string.
+   */
   readonly text: string;
   /** Set on a row's last piece. */
   readonly finish: 'stop' | 'length' | undefined;
 }
 
-/**
- * How many decode steps are kept in flight. A GPU needs enough to stay busy while the host pauses, but every step that
- * is enqueued past a stop token is wasted.
- */
-const AHEAD = { gpu: 6, cpu: 2 } as const;
-/** Cache lengths are rounded up to a multiple of this, so that the next generation can reuse the memory. */
-const LENGTH_STEP = 256;
-/**
- * Prompts are prefilled as one padded batch, unless the padding more than doubles the tokens and the batch has more
- * tokens than this. Then each prompt is prefilled separately.
- */
-const CHEAP_TOKENS = 256;
+interface Usage {
+  promptTokens: number;
+  /** The prompts' tokens that came from the prefix cache. */
+  cachedTokens: number;
+  outputTokens: number;
+}
 
-export class Generation {
-  readonly #network: Network;
-  readonly #graphs: StepGraphs;
-  readonly #request: Request;
-  readonly #stream: Stream;
-  readonly #ended = new AbortController();
-  #graph: Step | undefined;
+export interface Generation extends AsyncGenerator<Piece, void> {
+  /** Summed over the rows. It counts the pieces that have been delivered. */
+  readonly usage: Readonly<Usage>;
+}
 
-  constructor(network: Network, graphs: StepGraphs, request: Request) {
-    this.#network = network;
-    this.#graphs = graphs;
-    this.#request = request;
-    this.#stream = network.weights.embedding.device.stream();
+/** What a model lends to its generations. */
+interface Services {
+  readonly engine: Engine;
+  readonly tokenizer: Tokenizer | undefined;
+  readonly grammars: () => Grammars;
+}
+
+interface Row {
+  readonly sequence: Sequence;
+  readonly text: TextStream | undefined;
+  readonly stops: StopStrings | undefined;
+  readonly matcher: Matcher | undefined;
+}
+
+/** A generation is paused when it has this many unread pieces for each row, until they have all been read. */
+const UNREAD_PER_ROW = 64;
+
+class Rows implements Reader {
+  paused = false;
+  readonly #engine: Engine;
+  readonly #usage: Usage;
+  readonly #stopTokens: ReadonlySet<number>;
+  readonly #rows: Row[];
+  #going: number;
+  #queue: Piece[] = [];
+  #failure: { readonly error: unknown } | undefined;
+  #wake: (() => void) | undefined;
+
+  constructor({ engine, tokenizer }: Services, request: Request, usage: Usage, matcherOf: () => Matcher | undefined) {
+    const { prompts, maxTokens, context, sampling, stopStrings } = request;
+    this.#engine = engine;
+    this.#usage = usage;
+    this.#stopTokens = new Set(request.stopTokens);
+    this.#going = prompts.length;
+    this.#rows = prompts.map((prompt, row) => ({
+      sequence: new Sequence(this, row, prompt, Math.min(maxTokens, context - prompt.length), sampling),
+      text: tokenizer?.decoder(prompt),
+      stops: stopStrings.length > 0 ? new StopStrings(stopStrings) : undefined,
+      matcher: matcherOf(),
+    }));
   }
 
-  async *pieces(tokenizer: Tokenizer | undefined): AsyncGenerator<Piece, void> {
-    const { prompts, signal } = this.#request;
-    const end = (): void => this.#end();
-    signal?.addEventListener('abort', end);
-    try {
-      signal?.throwIfAborted();
-      const texts = prompts.map((prompt) => tokenizer?.decoder(prompt));
-      const going = new Set(prompts.keys());
-      for await (const reports of this.#reports()) {
-        for (const row of going) {
-          const [token, finish] = [reports[2 * row], FINISHES[reports[2 * row + 1]]];
-          const text =
-            (finish === 'stop' ? '' : (texts[row]?.push(token) ?? '')) + ((finish && texts[row]?.flush()) ?? '');
-          if (finish) going.delete(row);
-          if (going.size === 0) end();
-          signal?.throwIfAborted();
-          yield { row, token, text, finish };
-        }
-        if (going.size === 0) return;
+  start(): void {
+    for (const row of this.#rows) {
+      this.#askForMask(row, undefined);
+      this.#engine.add(row.sequence);
+      this.#usage.promptTokens += row.sequence.promptLength;
+    }
+  }
+
+  /** The pieces that have arrived, or none once every row has ended. Those from before a failure come before its error. */
+  async take(): Promise<Piece[]> {
+    while (this.#queue.length === 0 && this.#going > 0) {
+      if (this.paused) this.#engine.wake();
+      this.paused = false;
+      await new Promise<void>((resolve) => (this.#wake = resolve));
+    }
+    if (this.#queue.length === 0 && this.#failure) throw this.#failure.error;
+    return this.#queue.splice(0);
+  }
+
+  receive(sequence: Sequence, token: number, logprobs: Logprobs | undefined): void {
+    const row = this.#rows[sequence.row];
+    const { tokens, promptLength, mostTokens } = sequence;
+    const isStop = this.#stopTokens.has(token);
+    const isLast = isStop || tokens.length === mostTokens;
+    const added = (isStop ? '' : (row.text?.push(token) ?? '')) + (isLast ? (row.text?.flush() ?? '') : '');
+    const text = row.stops?.push(added, isLast) ?? added;
+    const finish = isStop || row.stops?.found ? 'stop' : isLast ? 'length' : undefined;
+    if (tokens.length === promptLength + 1) this.#usage.cachedTokens += sequence.cachedTokens ?? 0;
+    if (finish) this.#end(row);
+    else this.#askForMask(row, token);
+    this.#queue.push({ row: sequence.row, token, text, finish, ...logprobs });
+    if (this.#queue.length >= UNREAD_PER_ROW * this.#rows.length) this.paused = true;
+    this.#wake?.();
+  }
+
+  /** Ends the rows that are still going, if there are any. */
+  fail(error: unknown): void {
+    if (this.#going === 0) return;
+    this.#failure = { error };
+    for (const row of this.#rows) this.#end(row);
+    this.#wake?.();
+  }
+
+  #end({ sequence, matcher }: Row): void {
+    if (sequence.ended) return;
+    this.#going--;
+    this.#engine.end(sequence);
+    matcher?.free();
+  }
+
+  /** Only this row waits for its mask. Steps go on without it. */
+  #askForMask({ sequence, matcher }: Row, token: number | undefined): void {
+    if (matcher === undefined) return;
+    sequence.mask = 'awaited';
+    matcher.next(token).then(
+      (mask) => {
+        sequence.mask = mask;
+        this.#engine.wake();
+      },
+      (error) => sequence.ended || this.fail(error),
+    );
+  }
+}
+
+async function* pieces(services: Services, encode: () => Promise<Request>, usage: Usage): AsyncGenerator<Piece, void> {
+  const request = await encode();
+  const { schemaJson, stopTokens, signal } = request;
+  if (services.engine.freed) throw new Error('This model is used after free().');
+  const grammar =
+    schemaJson === undefined ? undefined : await services.grammars().compile(schemaJson, stopTokens, signal);
+  let rows: Rows | undefined;
+  let isEnded = false;
+  const end = (): void => {
+    rows?.fail(signal?.reason);
+    if (!isEnded) grammar?.free();
+    isEnded = true;
+  };
+  const check = (): void => {
+    signal?.throwIfAborted();
+    if (services.engine.freed) throw new Error('The model was freed while this generation was running.');
+  };
+  signal?.addEventListener('abort', end);
+  try {
+    check();
+    rows = new Rows(services, request, usage, () => grammar?.matcher());
+    rows.start();
+    for (let some = await rows.take(); some.length > 0; some = await rows.take()) {
+      for (const piece of some) {
+        check();
+        usage.outputTokens++;
+        yield piece;
       }
-    } catch (error) {
-      throw signal?.aborted ? signal.reason : error;
-    } finally {
-      signal?.removeEventListener('abort', end);
-      end();
     }
+  } finally {
+    signal?.removeEventListener('abort', end);
+    end();
   }
+}
 
-  /**
-   * Pending reads are aborted, so they do not count as having seen a fault. The device still reports any such fault.
-   */
-  #end(): void {
-    this.#ended.abort();
-    this.#graph?.free();
-    this.#graph = undefined;
-    this.#stream.free();
-  }
-
-  async *#reports(): AsyncGenerator<Int32Array, void> {
-    const stream = this.#stream;
-    const { config, weights } = this.#network;
-    const { prompts, budgets, sampling } = this.#request;
-    await this.#pause();
-    // A row's last token is never fed back.
-    const needed = Math.max(...prompts.map((prompt, row) => prompt.length + budgets[row] - 1));
-    const length = Math.min(config.context, Math.ceil(needed / LENGTH_STEP) * LENGTH_STEP);
-    const cache = new Cache(stream, config, weights.dtype, prompts.length, length);
-    const sampler = new Sampler(stream, budgets, config.vocabulary, sampling, prompts);
-    const steps = Math.max(...budgets);
-    const ahead = stream.device.kind === 'cpu' ? AHEAD.cpu : AHEAD.gpu;
-    const reads: Promise<Int32Array>[] = [];
-    for (let step = 0; step < steps; step++) {
-      await (step === 0 ? this.#run(this.#prefill(cache, sampler)) : this.#step(cache, sampler));
-      const read = stream.download(sampler.state.reports, { signal: this.#ended.signal });
-      read.catch(() => {});
-      if (reads.push(read) >= ahead) yield await (reads.shift() as Promise<Int32Array>);
-    }
-    for (const read of reads) yield await read;
-  }
-
-  *#prefill(cache: Cache, sampler: Sampler): Pass<void> {
-    const stream = this.#stream;
-    const network = this.#network;
-    const { prompts } = this.#request;
-    const { hidden } = network.config;
-    const last = stream.zeros('f32', prompts.length * hidden).asTensor([prompts.length, hidden]);
-    const padded = prompts.length * Math.max(...prompts.map(({ length }) => length));
-    const together = padded <= Math.max(CHEAP_TOKENS, 2 * prompts.reduce((sum, { length }) => sum + length, 0));
-    for (const [row, group] of (together ? [prompts] : prompts.map((prompt) => [prompt])).entries()) {
-      const width = Math.max(...group.map(({ length }) => length));
-      const ids = new Int32Array(group.length * width);
-      for (const [i, prompt] of group.entries()) ids.set(prompt, i * width);
-      const tokens = stream.tensor(ids, { shape: [group.length, width] });
-      const counts = stream.tensor(Int32Array.from(group, ({ length }) => length));
-      yield* network.prefill(
-        tokens,
-        counts,
-        together ? cache.all : cache.row(row),
-        together ? last : last.slice(0, row, row + 1),
-      );
-    }
-    scope(() => sampler.choose(network.logitsAfter(last), cache.lengths));
-  }
-
-  /** On the CPU device a graph saves no time, and recording its many matmuls would block the event loop. */
-  async #step(cache: Cache, sampler: Sampler): Promise<void> {
-    await this.#pause();
-    if (!this.#stream.device.info.parallel) return this.#run(decodeStep(this.#network, cache.all, sampler));
-    this.#graph ??= this.#graphs.stepOf(cache.all, sampler);
-    this.#graph.launch();
-  }
-
-  /** At most two chunks of a prompt are enqueued at once, so that a cancelled prefill stops soon. */
-  async #run(pass: Pass<void>): Promise<void> {
-    let earlier: Promise<void> | undefined;
-    for (const pause of pass) {
-      if (pause === 'chunk') {
-        await earlier;
-        this.#ended.signal.throwIfAborted();
-        earlier = this.#stream.finished();
-        earlier.catch(() => {});
-      }
-      await this.#pause();
-    }
-  }
-
-  async #pause(): Promise<void> {
-    await turn();
-    this.#ended.signal.throwIfAborted();
-    if (this.#network.freed) throw new Error('The model was freed while this generation was running.');
-  }
+export function generation(services: Services, encode: () => Promise<Request>): Generation {
+  const usage = { promptTokens: 0, cachedTokens: 0, outputTokens: 0 };
+  return Object.assign(pieces(services, encode, usage), { usage });
 }

@@ -24,11 +24,11 @@ function attention(a: Arrays, t: Thread, c: Own): void {
       value = value * a.rotations[at] + c.sumOf(a, c, token, column ^ 1) * a.rotations[at + c.SIZE];
     }
   }
-  const slot = a.slots[token];
+  const position = a.positions[token];
   if (past < 0) a.queries[token * c.QUERIES + column] = value;
-  else if (slot >= 0) {
-    const head = Math.trunc(token / a.width) * c.KV_HEADS + Math.trunc((past % c.KEYS) / c.SIZE);
-    const at = (head * a.capacity + slot) * c.SIZE + (past % c.SIZE);
+  else if (position >= 0) {
+    const head = t.index(a.pages[token]) * c.KV_HEADS + Math.trunc((past % c.KEYS) / c.SIZE);
+    const at = (head * a.pageTokens + (position % a.pageTokens)) * c.SIZE + (past % c.SIZE);
     if (past < c.KEYS) a.keys[at] = value;
     else a.values[at] = value;
   }
@@ -75,11 +75,11 @@ export const cpuEpilogue = memoise((form: ProjectionForm, PADDED: number): { cod
 
 const rotationKernel = memoise(() =>
   kernel(
-    { slots: 'i32[]', frequencies: 'f32[]', rotations: 'f32[]' },
-    ({ slots, frequencies, rotations }, t) => {
+    { positions: 'i32[]', frequencies: 'f32[]', rotations: 'f32[]' },
+    ({ positions, frequencies, rotations }, t) => {
       const token = Math.trunc(t.global.x / frequencies.length);
       const pair = t.global.x % frequencies.length;
-      const angle = t.f32(slots[token]) * frequencies[pair];
+      const angle = t.f32(positions[token]) * frequencies[pair];
       const [cos, sin] = [Math.cos(angle), Math.sin(angle)];
       const at = 4 * token * frequencies.length + 2 * pair;
       rotations[at] = cos;
@@ -95,11 +95,11 @@ const rotationKernel = memoise(() =>
  * The rotary embedding of each token, as [tokens, 2, headSize]: the factors of an output itself, and those of the other
  * output of its pair. All the layers share it.
  */
-export function rotationsOf(stream: Stream, slots: Tensor, frequencies: Tensor): Tensor {
-  const threads = slots.size * frequencies.size;
+export function rotationsOf(stream: Stream, positions: Tensor, frequencies: Tensor): Tensor {
+  const threads = positions.size * frequencies.size;
   const buffer = stream.empty('f32', 4 * threads);
   const rotations = buffer.asTensor();
   buffer.free();
-  if (threads > 0) stream.launch(rotationKernel(), { threads }, { slots, frequencies, rotations });
+  if (threads > 0) stream.launch(rotationKernel(), { threads }, { positions, frequencies, rotations });
   return rotations;
 }

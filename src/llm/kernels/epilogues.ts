@@ -6,7 +6,7 @@ import type { ModelConfig } from '../models/config.js';
 import type { WeightDType } from '../weights/weights.js';
 
 export type Numbers = { [index: number]: number; readonly length: number };
-export type Arrays = Readonly<Record<string, Numbers>> & Readonly<Record<'width' | 'capacity' | 'epsilon', number>>;
+export type Arrays = Readonly<Record<string, Numbers>> & Readonly<Record<'pageTokens' | 'epsilon', number>>;
 export type Fixed = Readonly<Record<string, number>>;
 
 export interface Epilogue {
@@ -47,10 +47,10 @@ function attention(
   const array = `${dtype}[]` as const;
   return {
     schema: {
-      slots: 'i32[]',
+      positions: 'i32[]',
+      pages: 'i32[]',
       frequencies: 'f32[]',
-      width: 'i32',
-      capacity: 'i32',
+      pageTokens: 'i32',
       queries: array,
       keys: array,
       values: array,
@@ -63,24 +63,25 @@ function attention(
       ROTATES: rotates,
     },
     gather: (a, t, c, token, column, held) => {
-      const slot = a.slots[token];
-      held[0] = slot;
+      const position = a.positions[token];
+      held[0] = position < 0 ? -1 : position % a.pageTokens;
+      held[3] = a.pages[token];
       held[1] = 1;
       if (c.ROTATES) {
-        const angle = column < c.QUERIES + c.KEYS ? t.f32(slot) * a.frequencies[(column % c.SIZE) >> 1] : 0;
+        const angle = column < c.QUERIES + c.KEYS ? t.f32(position) * a.frequencies[(column % c.SIZE) >> 1] : 0;
         held[1] = Math.cos(angle);
         held[2] = Math.sin(angle);
       }
     },
     finish: (a, t, c, token, column, x, y, held) => {
-      const slot = t.i32(held[0]);
+      const place = t.i32(held[0]);
       const turned = [x * held[1] - y * held[2], x * held[2] + y * held[1]];
       for (let e = 0; e < 2; e++) {
         const past = column + e - c.QUERIES;
         if (past < 0) a.queries[token * c.QUERIES + column + e] = turned[e];
-        else if (slot >= 0 && past < 2 * c.KEYS) {
-          const head = Math.trunc(token / a.width) * c.KV_HEADS + Math.trunc((past % c.KEYS) / c.SIZE);
-          const at = (head * a.capacity + slot) * c.SIZE + (past % c.SIZE);
+        else if (place >= 0 && past < 2 * c.KEYS) {
+          const head = t.index(t.i32(held[3])) * c.KV_HEADS + Math.trunc((past % c.KEYS) / c.SIZE);
+          const at = (head * a.pageTokens + place) * c.SIZE + (past % c.SIZE);
           if (past < c.KEYS) a.keys[at] = turned[e];
           else a.values[at] = turned[e];
         }

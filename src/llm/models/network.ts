@@ -2,44 +2,38 @@
 // between.
 
 import { sizeOf } from '../../base/shape.js';
+import type { Sliced } from '../../base/slices.js';
 import { type DType, type Stream, scope, type Tensor } from '../../index.js';
-import { attention, rotaryFrequencies } from '../../nn/index.js';
-import type { CacheRows } from '../engine/cache.js';
+import { rotaryFrequencies } from '../../nn/index.js';
 import { rotationsOf } from '../kernels/cpu-epilogues.js';
 import { canFuse, type Input, project, TILE } from '../kernels/projection.js';
-import { claim, embed, keepLast, normalise } from '../kernels/tokens.js';
+import { embed, normalise } from '../kernels/tokens.js';
 import { freeWeights, type Norm, type Projection, type Weights } from '../weights/weights.js';
 import type { ModelConfig } from './config.js';
 
-/** Work that pauses after each layer, and at the end of each chunk of a prompt. */
-export type Pass<Result> = Generator<'layer' | 'chunk', Result>;
+/** A flat list of tokens, from any number of sequences, and the cache that they add to and attend to. */
+export interface Batch {
+  readonly stream: Stream;
+  /** For each token: its id, its position or -1 for padding, and the page that gets its key and value. */
+  readonly ids: Tensor;
+  readonly positions: Tensor;
+  readonly pages: Tensor;
+  /** For each layer, [pages, kvHeads, pageTokens, headSize]. */
+  readonly keys: readonly Tensor[];
+  readonly values: readonly Tensor[];
+  /** The queries and the result are [tokens, heads × headSize]. */
+  attend(queries: Tensor, keys: Tensor, values: Tensor): Tensor;
+}
 
-/**
- * Prompts are prefilled in chunks of this many tokens, counted over all rows, which bounds the memory for temporaries.
- */
-const CHUNK_TOKENS = 1024;
-
-/** A chunk of a batch, `width` tokens of each row, as it passes through the layers. */
-interface Chunk {
-  readonly cache: CacheRows;
-  readonly width: number;
-  /** The cache position at which each row starts, and the cache position of each token. */
-  readonly starts: Tensor;
-  readonly slots: Tensor;
+/** A batch as it passes through the layers. */
+interface Pass extends Batch {
   /** The tokens' rotary embeddings, on the CPU device. A GPU works them out in each layer. */
   readonly rotations: Tensor | undefined;
   /** f32 [tokens, hidden]: the hidden states, to which each layer adds. */
   readonly residual: Tensor;
 }
 
-export function finish<Result>(pass: Pass<Result>): Result {
-  for (;;) {
-    const step = pass.next();
-    if (step.done) return step.value;
-  }
-}
-
-function empty(stream: Stream, dtype: DType, ...shape: number[]): Tensor {
+export function empty(stream: Stream, dtype: DType, ...shape: number[]): Tensor {
   const buffer = stream.empty(dtype, sizeOf(shape));
   const tensor = buffer.asTensor(shape);
   buffer.free();
@@ -54,7 +48,6 @@ export class Network {
   readonly config: ModelConfig;
   readonly weights: Weights;
   readonly #frequencies: Tensor;
-  #freed = false;
 
   constructor(config: ModelConfig, weights: Weights) {
     this.config = config;
@@ -64,109 +57,82 @@ export class Network {
     );
   }
 
-  /**
-   * Adds the first `counts[row]` tokens of each row to the cache, and writes the hidden state of each row's last token
-   * to `last`.
-   */
-  *prefill(tokens: Tensor, counts: Tensor, cache: CacheRows, last: Tensor): Pass<void> {
-    const [rows, total] = tokens.shape;
-    const most = Math.max(1, Math.floor(CHUNK_TOKENS / rows));
-    for (let skipped = 0; skipped < total; skipped += most) {
-      const chunk = this.#enter(tokens, counts, cache, skipped, Math.min(most, total - skipped));
-      yield* this.#layers(chunk, false);
-      const { residual, width } = chunk;
-      const args = { residual, counts, skipped, width, hidden: this.config.hidden, last };
-      cache.stream.launch(keepLast(), { threads: last.size }, args);
-      freeAll(residual, chunk.starts, chunk.slots, chunk.rotations);
-      yield 'chunk';
-    }
+  /** The f32 hidden state of each token, before the final norm. It pauses after each layer. */
+  *hiddenStates(batch: Batch): Sliced<Tensor> {
+    const pass = this.#enter(batch);
+    yield* this.#layers(pass, false);
+    pass.rotations?.free();
+    return pass.residual;
   }
 
-  /** The next-token logits for the hidden states that `prefill` wrote to `last`. */
-  logitsAfter(last: Tensor): Tensor {
-    return scope(() => this.#head(last.stream, this.#normalise(last.stream, last, this.weights.finalNorm)));
+  /** The next-token logits for some of those states. */
+  logitsAfter(states: Tensor): Tensor {
+    return scope(() => this.#head(states.stream, this.#normalise(states.stream, states, this.weights.finalNorm)));
   }
 
-  /** The logits after one more token in each row whose count is 1. The other rows' caches are left as they are. */
-  *decode(tokens: Tensor, counts: Tensor, cache: CacheRows): Pass<Tensor> {
-    const chunk = this.#enter(tokens, counts, cache, 0, 1);
-    const input = (yield* this.#layers(chunk, true)) as Input;
-    const logits = scope(() => this.#head(cache.stream, input));
-    freeAll(chunk.residual, chunk.starts, chunk.slots, chunk.rotations, input.x, input.squares);
+  /** The logits after every token. With few tokens, this takes one kernel less than the two calls above. */
+  *logits(batch: Batch): Sliced<Tensor> {
+    const pass = this.#enter(batch);
+    const input = (yield* this.#layers(pass, true)) as Input;
+    const logits = scope(() => this.#head(batch.stream, input));
+    freeAll(pass.residual, pass.rotations, input.x, input.squares);
     return logits;
   }
 
-  get freed(): boolean {
-    return this.#freed;
-  }
-
   free(): void {
-    this.#freed = true;
     freeWeights(this.weights);
     this.#frequencies.free();
   }
 
-  #enter(tokens: Tensor, counts: Tensor, cache: CacheRows, skipped: number, width: number): Chunk {
-    const { stream, firstRow, lengths } = cache;
-    const { hidden, vocabulary } = this.config;
-    const { dtype, embedding, positions } = this.weights;
-    const [rows, stride] = tokens.shape;
-    const starts = empty(stream, 'i32', rows);
-    const slots = empty(stream, 'i32', rows * width);
-    const residual = empty(stream, 'f32', rows * width, hidden);
-    const place = { skipped, width, firstRow, slots };
-    stream.launch(claim(), { blocks: rows, block: 64 }, { ...place, counts, capacity: cache.length, lengths, starts });
-    const tables = { vocabulary, table: embedding, positions: positions ?? embedding };
-    const args = { ...place, ...tables, tokens, stride, residual };
-    stream.launch(embed(dtype, hidden, positions !== undefined), { threads: residual.size }, args);
-    const rotations = stream.device.info.parallel ? undefined : rotationsOf(stream, slots, this.#frequencies);
-    return { cache, width, starts, slots, rotations, residual };
+  #enter(batch: Batch): Pass {
+    const { stream, ids, positions } = batch;
+    const { hidden } = this.config;
+    const { dtype, embedding: table, positions: learned } = this.weights;
+    const residual = empty(stream, 'f32', ids.size, hidden);
+    const args = { ids, positions, table, learned: learned ?? table, residual };
+    stream.launch(embed(dtype, hidden, learned !== undefined), { threads: residual.size }, args);
+    const rotations = stream.device.info.parallel ? undefined : rotationsOf(stream, positions, this.#frequencies);
+    return { ...batch, rotations, residual };
   }
 
   /** Runs all the layers. With `forHead`, it also applies the final norm and returns the input of the output head. */
-  *#layers(chunk: Chunk, forHead: boolean): Pass<Input | undefined> {
+  *#layers(pass: Pass, forHead: boolean): Sliced<Input | undefined> {
     const { layers, finalNorm } = this.weights;
-    let input: Input | undefined = this.#normalise(chunk.cache.stream, chunk.residual, layers[0].attentionNorm);
+    let input: Input | undefined = this.#normalise(pass.stream, pass.residual, layers[0].attentionNorm);
     for (const [index, layer] of layers.entries()) {
       const given = input as Input;
       input = scope(() => {
-        const middle = this.#add(chunk, layer.output, this.#attend(chunk, index, given), layer.mlpNorm) as Input;
+        const middle = this.#add(pass, layer.output, this.#attend(pass, index, given), layer.mlpNorm) as Input;
         const next = layers[index + 1]?.attentionNorm ?? (forHead ? finalNorm : undefined);
-        return this.#add(chunk, layer.down, this.#expand(chunk, layer.up, middle), next);
+        return this.#add(pass, layer.down, this.#expand(pass, layer.up, middle), next);
       });
       freeAll(given.x, given.squares);
-      yield 'layer';
+      yield;
     }
     return input;
   }
 
-  #attend({ cache, width, starts, slots, rotations }: Chunk, layer: number, input: Input): Tensor {
+  #attend(pass: Pass, layer: number, input: Input): Tensor {
     const { heads, kvHeads, headSize, rotary } = this.config;
-    const { stream, lengths, length: capacity } = cache;
-    const [keys, values] = [cache.keys[layer], cache.values[layer]];
-    const queries = empty(stream, this.weights.dtype, starts.size, width, heads * headSize);
+    const { stream, positions, pages, rotations } = pass;
+    const [keys, values] = [pass.keys[layer], pass.values[layer]];
+    const queries = empty(stream, this.weights.dtype, positions.size, heads * headSize);
     const epilogue = { kind: 'attention', heads, kvHeads, headSize, rotates: rotary !== undefined } as const;
     const angles = rotations ? { rotations } : { frequencies: this.#frequencies };
-    const args = { slots, ...angles, width, capacity, queries, keys, values };
+    const args = { positions, pages, ...angles, pageTokens: keys.shape[2], queries, keys, values };
     project(stream, this.weights.layers[layer].qkv, input, epilogue, args);
-    // A single token is the last of its row and attends to the whole row, so it needs no causal mask.
-    const mixed = attention(queries, keys, values, {
-      heads,
-      lengths,
-      ...(width > 1 && { causal: true, offset: starts }),
-    });
-    return mixed.reshape([slots.size, heads * headSize]);
+    return pass.attend(queries, keys, values);
   }
 
-  #expand({ cache: { stream }, slots }: Chunk, up: Projection, input: Input): Tensor {
+  #expand({ stream, ids }: Pass, up: Projection, input: Input): Tensor {
     const { intermediate, activation } = this.config;
-    const out = empty(stream, this.weights.dtype, slots.size, intermediate);
+    const out = empty(stream, this.weights.dtype, ids.size, intermediate);
     project(stream, up, input, { kind: 'activation', activation }, { out });
     return out;
   }
 
   /** Adds a projection of `x` to the residual, and returns the residual normalised by `norm`. */
-  #add({ cache: { stream }, residual }: Chunk, projection: Projection, x: Tensor, norm?: Norm): Input | undefined {
+  #add({ stream, residual }: Pass, projection: Projection, x: Tensor, norm?: Norm): Input | undefined {
     const { dtype } = this.weights;
     const { hidden, epsilon } = this.config;
     const [tokens] = x.shape;

@@ -4,10 +4,8 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { tensorsOf } from 'freshet';
 import { loadModel } from 'freshet/llm';
-import { loadParts } from '../../../dist/llm/load.js';
-import { finish, Network } from '../../../dist/llm/models/network.js';
 import { device, settledBytes } from '../../support/devices.js';
-import { alteredModel, configWith, jsonOf, modelFolder, refusal } from '../models.js';
+import { alteredModel, collect, configWith, jsonOf, modelFolder, refusal, tokensOf } from '../models.js';
 
 const gpu = await device();
 const model = await loadModel(gpu, modelFolder('llama'), { dtype: 'f32' });
@@ -17,17 +15,9 @@ const [{ prompt, tokens: expected }] = completions;
 const i32 = (data) => gpu.tensor(data, { dtype: 'i32' });
 const live = async () => (await gpu.memory()).liveBytes;
 
-async function collect(pieces) {
-  const all = [];
-  for await (const piece of pieces) all.push(piece);
-  return all;
-}
-
-const tokensOf = (pieces, row = 0) => pieces.filter((piece) => piece.row === row).map(({ token }) => token);
-
 test('each row of a batch goes on as transformers does alone', async () => {
   const long = Array.from({ length: Math.min(200, context - 20) }, (_, i) => i % vocabulary);
-  // The long prompt makes the rows go through one by one, and 18 rows are too many for the fused products.
+  // The long prompt takes several tiles and pages, and 18 rows are too many for the fused products.
   for (const others of [[], [long], Array(18 - completions.length).fill([1, 2])]) {
     const pieces = await collect(
       model.generateBatch([...completions.map((one) => one.prompt), ...others], { maxTokens: 12 }),
@@ -66,8 +56,7 @@ test('a seed gives the same tokens again, and another gives others', async () =>
   assert.notDeepEqual(other, first);
 });
 
-test('one that faults, is aborted or is left disturbs no other, and frees all', async () => {
-  const before = await settledBytes(gpu);
+test('one that faults, is aborted or is left disturbs no other, and frees its pages', async () => {
   const controller = new AbortController();
   const [sound, faulted, aborted] = await Promise.allSettled([
     collect(model.generate(prompt, { maxTokens: 32 })),
@@ -84,17 +73,33 @@ test('one that faults, is aborted or is left disturbs no other, and frees all', 
   const { name, row, index, bound } = faulted.reason;
   assert.deepEqual({ name, row, index, bound }, { name: 'DeviceFault', row: 1, index: vocabulary, bound: vocabulary });
   assert.equal(aborted.reason.message, 'enough');
-  assert.equal(await live(), before);
+  assert.equal(model.stats.cacheTokens.used, 0);
 });
 
 test('an abort frees a generation that nobody is reading', async () => {
-  const before = await settledBytes(gpu);
   const controller = new AbortController();
-  const pieces = model.generate(prompt, { signal: controller.signal });
+  const pieces = model.generate(prompt, { signal: controller.signal, stopTokens: [] });
   await pieces.next();
+  assert.ok(model.stats.cacheTokens.used > 0);
   controller.abort();
-  assert.equal(await live(), before);
+  assert.equal(model.stats.cacheTokens.used, 0);
   await assert.rejects(pieces.next(), { name: 'AbortError' });
+});
+
+test('a stop string ends the text before it, wherever the tokens cut it', async () => {
+  const { text } = completions[0];
+  const run = async (stop) => {
+    const pieces = await collect(model.generate(prompt, { maxTokens: 32, stop }));
+    return [pieces.map((piece) => piece.text).join(''), pieces.at(-1).finish];
+  };
+  const stops = [1, 2, 5, 9].flatMap((length) =>
+    [0, 3, 10].map((start) => [...text].slice(start, start + length).join('')),
+  );
+  assert.deepEqual(
+    await Promise.all(stops.map((stop) => run(['never there', stop]))),
+    stops.map((stop) => [text.slice(0, text.indexOf(stop)), 'stop']),
+  );
+  assert.deepEqual(await run(`${text.slice(-4)} and more`), [text, 'length']);
 });
 
 test('bad prompts and options are refused at the call', () => {
@@ -107,6 +112,15 @@ test('bad prompts and options are refused at the call', () => {
     [() => model.generate([1.5]), /1.5 at index 0/],
     [() => model.generate(7), /must be a string/],
     [() => model.generate('a', { topP: 0 }), /topP must be/],
+    [() => model.generate('a', { minP: 2 }), /minP must be/],
+    [() => model.generate('a', { frequencyPenalty: NaN }), /frequencyPenalty must be/],
+    [() => model.generate('a', { logprobs: 21 }), /logprobs must be/],
+    [() => model.generate('a', { logitBias: { [vocabulary]: 1 } }), /no token id from 0 to/],
+    [() => model.generate('a', { logitBias: { 1: Infinity } }), /logitBias\[1\] must be/],
+    [() => model.generate('a', { logitBias: new Map([[1, 1]]) }), /plain object/],
+    [() => model.generate('a', { stop: [''] }), /each of 1 to/],
+    [() => model.generate('a', { schema: '{}' }), /which is an object/],
+    [() => model.generate('a', { schema: {}, stopTokens: [] }), /needs a stop token/],
     [() => model.generate('a', { max_tokens: 3 }), /no option "max_tokens"/],
     [() => model.generate({ messages: [] }), /at least one/],
     [() => model.generateBatch(['a', []]), /Prompt 1 has no tokens/],
@@ -115,8 +129,8 @@ test('bad prompts and options are refused at the call', () => {
     assert.throws(call, message);
 });
 
-test('bad text is refused at the first step, before any work on the device', async (t) => {
-  const streams = t.mock.method(gpu, 'stream');
+test('bad text is refused at the first step, before any work on the device', async () => {
+  const { stats } = model;
   for (const [text, error] of [
     ['x y'.repeat(context), { name: 'RangeError', message: /the model's context/ }],
     ['x'.repeat(2 ** 22 + 1), { name: 'RangeError', message: /past the limit/ }],
@@ -127,7 +141,7 @@ test('bad text is refused at the first step, before any work on the device', asy
   const first = model.generate('x y'.repeat(context), { signal: controller.signal }).next();
   controller.abort(new Error('enough'));
   await assert.rejects(first, /enough/);
-  assert.equal(streams.mock.callCount(), 0);
+  assert.deepEqual(model.stats, stats);
 });
 
 test('loading refuses options that are not an object', async () => {
@@ -151,14 +165,14 @@ test('freeing a model rejects a generation whose prompt is being encoded', async
 for (const [way, run] of Object.entries({ eagerly: (fn) => fn(), 'in a graph': (fn) => gpu.graph(fn).launch() })) {
   const contents = (cache, row) =>
     Promise.all(
-      tensorsOf([cache.all.keys, cache.all.values]).map((tensor) => {
+      tensorsOf([cache.keys, cache.values]).map((tensor) => {
         tensor.clearFault();
         return tensor.slice(0, row, row + 1).read();
       }),
     );
   const blank = (rows) => {
     const cache = model.cache({ rows, length: 4 });
-    for (const tensor of tensorsOf([cache.all.keys, cache.all.values])) tensor.assign(7);
+    for (const tensor of tensorsOf([cache.keys, cache.values])) tensor.assign(7);
     return cache;
   };
 
@@ -201,17 +215,6 @@ for (const [way, run] of Object.entries({ eagerly: (fn) => fn(), 'in a graph': (
       index: 2,
       message: /padding/,
     });
-  });
-
-  test(`a step writes nothing for a row that has stopped, ${way}`, async () => {
-    const { config, weights } = await loadParts(gpu, modelFolder('llama'), { dtype: 'f32' });
-    const [network, cache] = [new Network(config, weights), blank(2)];
-    const before = await contents(cache, 0);
-    const [tokens, active] = [i32([[1], [1]]), i32([0, 1])];
-    run(() => finish(network.decode(tokens, active, cache.all)));
-    assert.deepEqual([...(await cache.lengths.read())], [0, 1]);
-    assert.deepEqual(await contents(cache, 0), before);
-    assert.notDeepEqual(await contents(cache, 1), before);
   });
 }
 

@@ -1,8 +1,10 @@
-// Top-k and top-p filtering. Each finds a threshold (the floor) by radix selection, eight bits at a time. Logits below
-// the floor are dropped, and those equal to it are kept.
+// Top-k, top-p and min-p filtering. Each raises a row's threshold (the floor), the first two by radix selection, eight bits at
+// a time. Logits below the floor are dropped, and those equal to it are kept.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
+import type { Numbers } from '../kernels/epilogues.js';
+import { FIELDS, floatAt } from './settings.js';
 
 export const BINS = 256;
 export const PASSES = 4;
@@ -17,14 +19,21 @@ export function keyOf(t: Thread, value: number): number {
   return bits >>> 31 === 1 ? ~bits : bits | 0x80000000;
 }
 
+/** Whether a row does without top-p, or else without top-k. */
+function skips(t: Thread, c: typeof FIELDS & { BY_MASS: boolean }, settings: Numbers, row: number): boolean {
+  if (c.BY_MASS) return t.bitcast(settings[row * c.RECORD + c.TOP_P], 'f32') >= 1;
+  return settings[row * c.RECORD + c.TOP_K] === 0;
+}
+
 /**
  * A partial softmax over the logits that top-k has kept. Each block writes its maximum, and its sum of exponentials
  * relative to that maximum.
  */
 export const weigh = memoise(() =>
   kernel(
-    { logits: 'f32[]', vocabulary: 'i32', temperature: 'f32', floors: 'u32[]', shares: 'f32[]' },
-    ({ logits, vocabulary, temperature, floors, shares }, t, { keyOf }) => {
+    { logits: 'f32[]', vocabulary: 'i32', settings: 'i32[]', floors: 'u32[]', shares: 'f32[]' },
+    ({ logits, vocabulary, settings, floors, shares }, t, { keyOf, floatAt, RECORD, TEMPERATURE }) => {
+      const temperature = floatAt(t, settings, t.block.y * RECORD + TEMPERATURE);
       const first = t.block.y * vocabulary;
       const floor = floors[t.block.y];
       let mine = t.f32(-Infinity);
@@ -38,7 +47,7 @@ export const weigh = memoise(() =>
       const total = t.blockSum(sum);
       if (t.local.x === 0) t.store(shares, 2 * (t.block.y * t.blocks.x + t.block.x), [highest, total]);
     },
-    { name: 'weighLogits', writes: ['shares'], helpers: { keyOf } },
+    { name: 'weighLogits', writes: ['shares'], helpers: { keyOf, floatAt }, constants: FIELDS },
   ),
 );
 
@@ -51,15 +60,18 @@ export const tally = memoise((BY_MASS: boolean) =>
     {
       logits: 'f32[]',
       vocabulary: 'i32',
-      temperature: 'f32',
+      settings: 'i32[]',
       pass: 'i32',
       floors: 'u32[]',
       shares: 'f32[]',
       search: 'u32[]',
       bins: 'u32[]',
     },
-    ({ logits, vocabulary, temperature, pass, floors, shares, search, bins }, t, { keyOf, BY_MASS, BINS, CERTAIN }) => {
+    ({ logits, vocabulary, settings, pass, floors, shares, search, bins }, t, c) => {
+      const { keyOf, BY_MASS, BINS, CERTAIN } = c;
       const row = t.block.y;
+      if (c.skips(t, c, settings, row)) return;
+      const temperature = c.floatAt(t, settings, row * c.RECORD + c.TEMPERATURE);
       const ours = t.shared('u32', BINS);
       ours[t.local.x] = 0;
       let highest = t.f32(0);
@@ -85,20 +97,29 @@ export const tally = memoise((BY_MASS: boolean) =>
       t.barrier();
       bins[(row * t.blocks.x + t.block.x) * BINS + t.local.x] = ours[t.local.x];
     },
-    { name: 'tallyLogits', writes: ['bins'], helpers: { keyOf }, constants: { BY_MASS, BINS, CERTAIN } },
+    {
+      name: 'tallyLogits',
+      writes: ['bins'],
+      helpers: { keyOf, floatAt, skips },
+      constants: { ...FIELDS, BY_MASS, BINS, CERTAIN },
+    },
   ),
 );
 
 /**
  * Extends each row's prefix by one byte, with a block for each row. It adds up the histogram from the highest bin down
- * until it reaches the target, which is `count` for top-k, or else `fraction` of the total for top-p. `search` holds
+ * until it reaches the target, which is a count for top-k, or a fraction of the total for top-p. `search` holds
  * each row's prefix and what remains of its target.
  */
-export const narrow = memoise(() =>
+export const narrow = memoise((BY_MASS: boolean) =>
   kernel(
-    { bins: 'u32[]', parts: 'i32', pass: 'i32', count: 'u32', fraction: 'f64', search: 'u32[]', floors: 'u32[]' },
-    ({ bins, parts, pass, count, fraction, search, floors }, t, { BINS, PASSES }) => {
+    { settings: 'i32[]', bins: 'u32[]', parts: 'i32', pass: 'i32', search: 'u32[]', floors: 'u32[]' },
+    ({ settings, bins, parts, pass, search, floors }, t, c) => {
+      const { BINS, PASSES } = c;
       const row = t.block.x;
+      if (c.skips(t, c, settings, row)) return;
+      const count = c.BY_MASS ? 0 : t.u32(settings[row * c.RECORD + c.TOP_K]);
+      const fraction = t.f64(c.floatAt(t, settings, row * c.RECORD + c.TOP_P));
       const byte = BINS - 1 - t.local.x;
       let mine = t.u32(0);
       for (let part = 0; part < parts; part++) mine += bins[(row * parts + part) * BINS + byte];
@@ -107,13 +128,35 @@ export const narrow = memoise(() =>
       const total = t.blockSum(mine);
       const reached = t.blockScan(mine);
       const wanted = pass > 0 ? carried : count > 0 ? count : Math.max(1, t.u32(Math.ceil(fraction * total)));
-      // NaN logits have no weight, so the total can be 0. The sampling kernels report them as a fault.
+      // NaN logits have no weight, so the total can be 0. `commit` reports them.
       if (total === 0 ? byte === 0 : reached >= wanted && reached - mine < wanted) {
         search[2 * row] = (prefix << 8) | byte;
         search[2 * row + 1] = wanted - (reached - mine);
         if (pass === PASSES - 1) floors[row] = (prefix << 8) | byte;
       }
     },
-    { name: 'narrowLogits', writes: ['search', 'floors'], constants: { BINS, PASSES } },
+    {
+      name: 'narrowLogits',
+      writes: ['search', 'floors'],
+      helpers: { floatAt, skips },
+      constants: { ...FIELDS, BY_MASS, BINS, PASSES },
+    },
+  ),
+);
+
+/** Drops the tokens that are under min-p times as likely as the likeliest, with a thread for each row. */
+export const applyMinP = memoise(() =>
+  kernel(
+    { settings: 'i32[]', shares: 'f32[]', parts: 'i32', floors: 'u32[]' },
+    ({ settings, shares, parts, floors }, t, c) => {
+      const row = t.global.x;
+      const ratio = c.floatAt(t, settings, row * c.RECORD + c.MIN_P);
+      if (ratio === 0) return;
+      let highest = t.f32(-Infinity);
+      for (let part = 0; part < parts; part++) highest = Math.max(highest, shares[2 * (row * parts + part)]);
+      const temperature = c.floatAt(t, settings, row * c.RECORD + c.TEMPERATURE);
+      floors[row] = Math.max(floors[row], c.keyOf(t, highest + temperature * Math.log(ratio)));
+    },
+    { name: 'applyMinP', writes: ['floors'], helpers: { keyOf, floatAt }, constants: FIELDS },
   ),
 );

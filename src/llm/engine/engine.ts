@@ -1,0 +1,226 @@
+// Continuous batching: keeps steps in flight for all of a model's generations, and hands each its tokens.
+
+import { setImmediate } from 'node:timers/promises';
+import { type Device, DeviceFault, OutOfMemory } from '../../index.js';
+import type { Network } from '../models/network.js';
+import type { Sampled } from '../sampling/sampler.js';
+import { planStep } from './plan.js';
+import { Runner } from './runner.js';
+import { type Chunk, Scheduler, type Step, type WhenFull } from './scheduler.js';
+import type { Sequence } from './sequence.js';
+import type { Sizing } from './sizing.js';
+
+export interface EngineStats {
+  /** Rows that have pages. */
+  readonly running: number;
+  /** Rows that wait for room, or for their reader. */
+  readonly waiting: number;
+  /** The cache's size; what running rows hold of it; and what else holds prefixes. All count whole pages. */
+  readonly cacheTokens: { readonly total: number; readonly used: number; readonly reusable: number };
+  readonly promptTokens: number;
+  /** The prompts' tokens that came from the prefix cache. */
+  readonly cachedTokens: number;
+  readonly outputTokens: number;
+  /** How often a row gave up its pages because memory was short. */
+  readonly preemptions: number;
+}
+
+/** Whatever the cache may take, this share of the device is left for the driver and for other work. */
+const SPARED_SHARE = 0.08;
+/** After the device has had no room, the cache does not try to grow for this long. */
+const RETRY_MS = 30_000;
+/** With this many tokens in flight the device is busy for a while, and two steps are enough. */
+const BUSY_TOKENS = 1024;
+
+export class Engine {
+  /** The most tokens that `maxCacheBytes` allows. */
+  readonly cacheTokens: number;
+  readonly #network: Network;
+  readonly #device: Device;
+  readonly #sizing: Sizing;
+  #scheduler: Scheduler;
+  /** Made for the first step, and again after a fault. */
+  #runner: Runner | undefined;
+  /** The steps that have been sent and not read, the oldest first. */
+  #inFlight: (readonly Chunk[])[] = [];
+  #reading: Promise<void> = Promise.resolve();
+  #isSending = false;
+  #mayGrowAt = 0;
+  #freed = false;
+  #totals = { promptTokens: 0, cachedTokens: 0, outputTokens: 0, preemptions: 0 };
+
+  constructor(network: Network, sizing: Sizing) {
+    this.cacheTokens = sizing.mostPages * sizing.pageTokens;
+    this.#network = network;
+    this.#device = network.weights.embedding.device;
+    this.#sizing = sizing;
+    this.#scheduler = new Scheduler(sizing);
+  }
+
+  get freed(): boolean {
+    return this.#freed;
+  }
+
+  get stats(): EngineStats {
+    const { pool, running, waiting } = this.#scheduler;
+    const [total, empty, reusable] = [pool.size, pool.empty, pool.reusable].map((pages) => pages * pool.pageTokens);
+    const cacheTokens = { total, used: total - empty - reusable, reusable };
+    return { running: running.size, waiting: waiting.length, cacheTokens, ...this.#totals };
+  }
+
+  add(sequence: Sequence): void {
+    if (this.#freed) throw new Error('This model is used after free().');
+    this.#scheduler.add(sequence);
+    this.wake();
+  }
+
+  /** Its pages are free at once. What steps in flight compute for it is dropped. */
+  end(sequence: Sequence): void {
+    sequence.ended = true;
+    this.#scheduler.remove(sequence);
+    this.wake();
+  }
+
+  /** Call this when a sequence may have become ready. */
+  wake(): void {
+    if (!this.#isSending && !this.#freed) void this.#send();
+  }
+
+  /** Empties the prefix cache and zeroes the totals. No sequence may be running. */
+  forget(): void {
+    this.#scheduler.pool.evictAll();
+    this.#totals = { promptTokens: 0, cachedTokens: 0, outputTokens: 0, preemptions: 0 };
+  }
+
+  free(): void {
+    this.#freed = true;
+    const { running, waiting } = this.#scheduler;
+    this.#restart([...running, ...waiting], new Error('The model was freed while this generation was running.'));
+  }
+
+  #hasRoom(): boolean {
+    const { length } = this.#inFlight;
+    if (length >= this.#sizing.ahead) return false;
+    const tokensOf = (chunks: readonly Chunk[]): number => chunks.reduce((sum, { count }) => sum + count, 0);
+    return length < 2 || this.#inFlight.reduce((sum, chunks) => sum + tokensOf(chunks), 0) < BUSY_TOKENS;
+  }
+
+  #whenFull(): WhenFull {
+    const { mostPages, keepsPrefixes } = this.#sizing;
+    if (this.#scheduler.pool.size >= mostPages || performance.now() < this.#mayGrowAt) return 'evict, then preempt';
+    return keepsPrefixes ? 'grow' : 'evict, then grow';
+  }
+
+  /** Sends steps until enough are in flight or nothing is ready. It never rejects. */
+  async #send(): Promise<void> {
+    this.#isSending = true;
+    for (let more = true; more; ) {
+      // Requests that arrive together then share a step, and timers and sockets are served between steps.
+      await setImmediate();
+      const scheduler = this.#scheduler;
+      if (this.#freed || !this.#hasRoom() || scheduler.isIdle) break;
+      try {
+        this.#runner ??= new Runner(this.#network, this.#sizing, this.#sizing.firstPages);
+        scheduler.pool.growTo(this.#runner.cache.pages);
+        const step = scheduler.next(this.#whenFull());
+        this.#totals.preemptions += step.preemptions;
+        more = step.chunks.length + step.missingPages + step.tooLong.length + step.preemptions > 0;
+        if (more) await this.#run(this.#runner, step);
+      } catch (error) {
+        if (scheduler !== this.#scheduler) continue;
+        // If not even the runner could be made, the device is closed or lost, and nothing that waits can ever run.
+        this.#fail(error, this.#runner ? [] : scheduler.waiting);
+      }
+    }
+    this.#isSending = false;
+  }
+
+  async #run(runner: Runner, { chunks, copies, missingPages, tooLong }: Step): Promise<void> {
+    const { pageTokens, pageBytes } = this.#sizing;
+    const { name, info } = this.#device;
+    if (chunks.length > 0) {
+      const plan = planStep(chunks, pageTokens, this.#network.config.vocabulary, info.parallel);
+      this.#inFlight.push(plan.chunks);
+      for (const { from, to } of copies) runner.cache.copyPage(from, to);
+      const { sampled } = await runner.send(plan);
+      sampled.catch(() => {});
+      this.#reading = this.#reading.then(() => this.#read(runner, plan.chunks, sampled));
+    }
+    for (const { reader, tokens } of tooLong) {
+      const { usedBytes } = await this.#device.memory();
+      reader.fail(
+        new OutOfMemory(name, Math.ceil(tokens.length / pageTokens) * pageBytes, usedBytes, info.memoryBytes),
+      );
+    }
+    if (missingPages > 0) await this.#grow(runner, missingPages);
+  }
+
+  async #read(runner: Runner, chunks: readonly Chunk[], sampled: Promise<Sampled>): Promise<void> {
+    try {
+      const { tokens, logprobs } = await sampled;
+      if (runner !== this.#runner) return;
+      this.#inFlight.shift();
+      for (const [index, chunk] of chunks.entries()) {
+        const { sequence, samples } = chunk;
+        const token = tokens[index];
+        if (sequence.ended) continue;
+        if (token >= 0) this.#scheduler.verify(chunk);
+        if (!samples) continue;
+        if (token < 0) {
+          const { row } = sequence;
+          const message = `The model's logits are NaN, or none is finite, in row ${row} after ${sequence.tokens.length} tokens.`;
+          sequence.reader.fail(new DeviceFault(message, { row }));
+          continue;
+        }
+        this.#count(sequence);
+        sequence.unread--;
+        sequence.tokens.push(token);
+        sequence.reader.receive(sequence, token, logprobs.get(index));
+      }
+    } catch (error) {
+      if (runner === this.#runner) this.#fail(error, []);
+    }
+    this.wake();
+  }
+
+  #count({ tokens, promptLength, cachedTokens = 0 }: Sequence): void {
+    this.#totals.outputTokens++;
+    if (tokens.length > promptLength) return;
+    this.#totals.promptTokens += promptLength;
+    this.#totals.cachedTokens += cachedTokens;
+  }
+
+  /** Doubles the cache if the device has room, and otherwise takes what it can. */
+  async #grow(runner: Runner, missingPages: number): Promise<void> {
+    const { pageBytes, stepBytes, mostPages } = this.#sizing;
+    const { pages } = runner.cache;
+    const { liveBytes, totalBytes } = await this.#device.memory();
+    const wanted = Math.min(mostPages - pages, Math.max(pages, missingPages));
+    let extra = Math.min(wanted, Math.floor(((1 - SPARED_SHARE) * totalBytes - liveBytes - stepBytes) / pageBytes));
+    // Other processes may hold part of the device, which only a failed allocation shows.
+    while (extra > 0 && !(await runner.grow(pages + extra, stepBytes))) extra >>= 1;
+    if (extra < wanted) this.#mayGrowAt = performance.now() + RETRY_MS;
+  }
+
+  /**
+   * A step has failed as a command, which marks all that it wrote. The sequences that were running fail, and the engine goes on
+   * with a new cache for the others.
+   */
+  #fail(error: unknown, others: readonly Sequence[]): void {
+    const sent = this.#inFlight.flat().map(({ sequence }) => sequence);
+    const affected = [...this.#scheduler.running, ...sent, ...others].filter(({ ended }) => !ended);
+    if (affected.length === 0) process.emitWarning(error as Error);
+    this.#restart(affected, error);
+  }
+
+  #restart(affected: readonly Sequence[], error: unknown): void {
+    for (const { reader } of affected) reader.fail(error);
+    const { waiting } = this.#scheduler;
+    this.#runner?.free();
+    this.#runner = undefined;
+    this.#inFlight = [];
+    this.#mayGrowAt = 0;
+    this.#scheduler = new Scheduler(this.#sizing);
+    for (const sequence of waiting) this.#scheduler.add(sequence);
+  }
+}

@@ -1,0 +1,212 @@
+// Chooses the tokens of each step: one for each sequence that is decoding, and chunks of prompts in the room that is left.
+// It runs ahead of the device, and relies on steps running in order: a page or a slot can be given out again at once.
+
+import { type Page, PagePool } from './pages.js';
+import type { Sequence } from './sequence.js';
+
+export interface Limits {
+  readonly pageTokens: number;
+  /** The most sequences that run at once. */
+  readonly slots: number;
+  /** The most tokens in a step. */
+  readonly stepTokens: number;
+  /** The most prompt tokens in a step that also decodes, which bounds the pause between two tokens of an answer. */
+  readonly mixedTokens: number;
+}
+
+/** The tokens of one sequence in a step. */
+export interface Chunk {
+  readonly sequence: Sequence;
+  /** The sequence's own list, which it replaces if it is preempted. */
+  readonly pages: readonly Page[];
+  readonly start: number;
+  readonly count: number;
+  /** Whether it reaches the end of the sequence, so that the step chooses a token. */
+  readonly samples: boolean;
+  readonly mask: Uint32Array | undefined;
+}
+
+export interface Step {
+  readonly chunks: Chunk[];
+  /** Pages to copy before it runs, in this order. */
+  readonly copies: { readonly from: number; readonly to: number }[];
+  /** Pages that the cache should grow by before the next step. */
+  missingPages: number;
+  preemptions: number;
+  /** Sequences that the cache can never hold. The caller must end them. */
+  readonly tooLong: Sequence[];
+}
+
+/** What to do when no page is empty. */
+export type WhenFull = 'grow' | 'evict, then grow' | 'evict, then preempt';
+
+/** A shorter prefix costs less to compute than its page does to copy. */
+const LEAST_PREFIX = 8;
+/** A step's prompt tokens are shared among up to this many prompts, so that a long one does not hold up the others. */
+const MOST_SHARES = 4;
+/** One page is kept spare for this many running sequences, so that admitting one seldom leads to preempting it. */
+const SEQUENCES_PER_SPARE = 8;
+
+export class Scheduler {
+  readonly pool: PagePool;
+  /** In the order of admission. The newest is preempted first, so the oldest always makes progress. */
+  readonly running = new Set<Sequence>();
+  readonly #limits: Limits;
+  readonly #slots: number[];
+  /** Those that have run before are admitted ahead of new ones. */
+  readonly #preempted = new Set<Sequence>();
+  readonly #queued = new Set<Sequence>();
+
+  constructor(limits: Limits) {
+    this.#limits = limits;
+    this.pool = new PagePool(limits.pageTokens);
+    this.#slots = Array.from({ length: limits.slots }, (_, slot) => slot);
+  }
+
+  get waiting(): Sequence[] {
+    return [...this.#preempted, ...this.#queued];
+  }
+
+  get isIdle(): boolean {
+    return this.running.size + this.#preempted.size + this.#queued.size === 0;
+  }
+
+  add(sequence: Sequence): void {
+    this.#queued.add(sequence);
+  }
+
+  remove(sequence: Sequence): void {
+    this.#release(sequence);
+    this.#preempted.delete(sequence);
+    this.#queued.delete(sequence);
+  }
+
+  /** Notes that a chunk's logits were sound, and so are the keys and values up to its end. Their full pages can be reused. */
+  verify({ sequence, pages, start, count }: Chunk): void {
+    if (pages !== sequence.pages) return;
+    const { pageTokens } = this.#limits;
+    sequence.verified = start + count;
+    while ((sequence.published + 1) * pageTokens <= sequence.verified) this.#publish(sequence, pageTokens);
+  }
+
+  next(whenFull: WhenFull): Step {
+    const step: Step = { chunks: [], copies: [], missingPages: 0, preemptions: 0, tooLong: [] };
+    const prefilling: Sequence[] = [];
+    for (const sequence of this.running) if (sequence.reader.paused) this.#suspend(sequence);
+    for (const sequence of this.running) {
+      if (!sequence.ready) continue;
+      if (sequence.length - sequence.sent > 1) prefilling.push(sequence);
+      else if (this.#extend(sequence, step, whenFull)) this.#take(sequence, 1, step);
+    }
+    const admits = step.preemptions === 0 && step.missingPages === 0 && this.#slots.length > 0;
+    // The host must know all of a sequence's tokens before it can compute them again.
+    const waiting = admits ? this.waiting.filter(({ ready, unread }) => ready && unread === 0) : [];
+    const { stepTokens, mixedTokens } = this.#limits;
+    let room = step.chunks.length > 0 ? mixedTokens : stepTokens;
+    const contenders = [...prefilling.filter(({ slot }) => slot >= 0), ...waiting];
+    for (const [index, sequence] of contenders.entries()) {
+      if (room === 0 || (sequence.slot < 0 && !this.#admit(sequence, step, whenFull))) break;
+      const shares = Math.max(1, Math.min(MOST_SHARES, contenders.length) - index);
+      const count = Math.min(sequence.length - sequence.sent, Math.ceil(room / shares));
+      this.#take(sequence, count, step);
+      room -= count;
+    }
+    return step;
+  }
+
+  #available(whenFull: WhenFull): number {
+    return this.pool.empty + (whenFull === 'grow' ? 0 : this.pool.reusable);
+  }
+
+  /** Makes sure that a running sequence has a page for one more token. */
+  #extend(sequence: Sequence, step: Step, whenFull: WhenFull): boolean {
+    if (sequence.sent < sequence.pages.length * this.#limits.pageTokens) return true;
+    while (this.#available(whenFull) === 0) {
+      if (whenFull !== 'evict, then preempt') {
+        step.missingPages++;
+        return false;
+      }
+      const newest = [...this.running].pop() as Sequence;
+      this.#suspend(newest);
+      step.preemptions++;
+      if (newest === sequence) return false;
+    }
+    sequence.pages.push(this.pool.take());
+    return true;
+  }
+
+  /** Gives a sequence a slot and pages for all its tokens, starting with what the prefix cache has of them. */
+  #admit(sequence: Sequence, step: Step, whenFull: WhenFull): boolean {
+    if (this.#slots.length === 0) return false;
+    const { pool } = this;
+    const { pageTokens } = this.#limits;
+    const { tokens } = sequence;
+    const pages: Page[] = [];
+    // The last token is always computed, since its logits are needed.
+    const nextMatch = () => pool.match(pages.at(-1) ?? pool.root, tokens, pages.length * pageTokens, tokens.length - 1);
+    let match = nextMatch();
+    for (; match?.count === pageTokens; match = nextMatch()) {
+      pool.hold(match.page);
+      pages.push(match.page);
+    }
+    const [shared, needed] = [pages.length, Math.ceil(tokens.length / pageTokens)];
+    const spare = Math.ceil(this.running.size / SEQUENCES_PER_SPARE);
+    const missing = needed - shared + spare - this.#available(whenFull);
+    if (missing > 0) {
+      pool.release(pages);
+      if (whenFull !== 'evict, then preempt') step.missingPages += missing;
+      else if (needed > pool.size) step.tooLong.push(sequence);
+      return false;
+    }
+    while (pages.length < needed) pages.push(pool.take());
+    let cached = shared * pageTokens;
+    if (match && cached + match.count >= LEAST_PREFIX) {
+      // If the matching page was just evicted, it still has its contents until this step runs.
+      const [from, to] = [match.page.index, pages[shared].index];
+      if (from !== to) step.copies.push({ from, to });
+      cached += match.count;
+    }
+    this.remove(sequence);
+    this.running.add(sequence);
+    sequence.slot = this.#slots.pop() as number;
+    sequence.pages = pages;
+    sequence.published = shared;
+    sequence.sent = cached;
+    sequence.verified = cached;
+    sequence.cachedTokens ??= cached;
+    return true;
+  }
+
+  #take(sequence: Sequence, count: number, step: Step): void {
+    const { sent: start } = sequence;
+    const samples = start + count === sequence.length;
+    const mask = samples ? (sequence.mask as Uint32Array | undefined) : undefined;
+    step.chunks.push({ sequence, pages: sequence.pages, start, count, samples, mask });
+    sequence.sent += count;
+    if (samples) sequence.unread++;
+    if (mask) sequence.mask = 'awaited';
+  }
+
+  /** Its pages stay in the prefix cache, so it computes again only what has been evicted by the time it resumes. */
+  #suspend(sequence: Sequence): void {
+    this.#release(sequence);
+    this.#preempted.add(sequence);
+  }
+
+  #release(sequence: Sequence): void {
+    if (!this.running.delete(sequence)) return;
+    const rest = sequence.verified - sequence.published * this.#limits.pageTokens;
+    if (rest > 0) this.#publish(sequence, rest);
+    this.pool.release(sequence.pages);
+    this.#slots.push(sequence.slot);
+    sequence.pages = [];
+    sequence.slot = -1;
+  }
+
+  #publish(sequence: Sequence, count: number): void {
+    const { pages, tokens } = sequence;
+    const at = sequence.published++;
+    const start = at * this.#limits.pageTokens;
+    pages[at] = this.pool.publish(pages[at - 1] ?? this.pool.root, pages[at], tokens.slice(start, start + count));
+  }
+}
