@@ -17,12 +17,14 @@ function bytesOf(text: string): Iterable<number> {
   return bytes.includes(undefined) ? Buffer.from(text) : (bytes as number[]);
 }
 
+const BYTE_TOKEN = /^<0x[0-9a-fA-F]{2}>$/;
+
 /** Joins each run of tokens such as "<0xE2>" into characters. */
 function joinBytes(texts: string[]): string[] {
   const parts: (string | number[])[] = [];
   for (const text of texts) {
     const last = parts.at(-1);
-    if (!/^<0x[0-9a-fA-F]{2}>$/.test(text)) parts.push(text);
+    if (!BYTE_TOKEN.test(text)) parts.push(text);
     else if (Array.isArray(last)) last.push(Number(text.slice(1, -1)));
     else parts.push([Number(text.slice(1, -1))]);
   }
@@ -88,4 +90,16 @@ function decoderFor(step: Step): Decoder {
 export function decoderOf(steps: readonly Step[]): (texts: string[]) => string {
   const decoders = steps.map(decoderFor);
   return (texts) => decoders.reduce((parts, decode) => decode(parts), texts).join(steps.length > 0 ? '' : ' ');
+}
+
+/** Gives the bytes that a token's text adds in the middle of a text. They may be only part of a character. */
+export function byteDecoderOf(steps: readonly Step[]): (text: string) => Uint8Array {
+  const has = (type: string): boolean => steps.some((step) => step.type === type);
+  if (has('ByteLevel')) return (text) => Uint8Array.from(bytesOf(text));
+  const [decode, hasByteTokens, utf8] = [decoderOf(steps), has('ByteFallback'), new TextEncoder()];
+  return (text) => {
+    if (hasByteTokens && BYTE_TOKEN.test(text)) return Uint8Array.of(Number(text.slice(1, -1)));
+    // Decoders treat the first and last tokens differently, so this one goes between two others.
+    return utf8.encode(text && decode(['a', text, 'b']).slice(1, -decode(['a', 'b']).slice(1).length));
+  };
 }

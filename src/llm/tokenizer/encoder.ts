@@ -1,9 +1,8 @@
 // Text to tokens, by the Rust library behind Python's tokenizers, in WebAssembly. Only a tokenizer's own threads load this.
 
-import { createRequire } from 'node:module';
-import { dirname } from 'node:path';
 import type * as Library from '@mlc-ai/web-tokenizers';
 import { messageOf } from '../../base/errors.js';
+import { importUmd } from '../umd.js';
 
 /**
  * The Rust library prints the reason for a panic and then throws an error with no detail, so its output is collected
@@ -11,15 +10,9 @@ import { messageOf } from '../../base/errors.js';
  */
 const printed: string[] = [];
 
-async function loadLibrary(): Promise<typeof Library> {
-  // The package is a UMD script that is labelled as a module, so it needs CommonJS's names, and exports to a global.
-  const require = createRequire(import.meta.url);
-  const file = require.resolve('@mlc-ai/web-tokenizers');
-  Object.assign(globalThis, { require, __filename: file, __dirname: dirname(file) });
+function loadLibrary(): Promise<typeof Library> {
   console.error = (line: string) => void printed.push(line);
-  const imported = await import('@mlc-ai/web-tokenizers');
-  // Bun runs it as CommonJS, whatever its label.
-  return (globalThis as { tokenizers?: typeof Library }).tokenizers ?? imported;
+  return importUmd('@mlc-ai/web-tokenizers', 'tokenizers');
 }
 
 function explained(cause: unknown): Error {

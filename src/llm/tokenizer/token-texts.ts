@@ -1,6 +1,6 @@
 // The text of each token, packed so that it passes between threads quickly, and decoding from it.
 
-import { decoderOf } from './decoders.js';
+import { byteDecoderOf, decoderOf } from './decoders.js';
 import type { Step } from './steps.js';
 import type { Decoding } from './text-stream.js';
 
@@ -10,6 +10,8 @@ export interface TokenTexts {
   /** Where each token's text starts, and then the end of the last. */
   readonly starts: Uint32Array;
   readonly decoders: readonly Step[];
+  /** The texts of the special tokens, which show nothing. */
+  readonly special: ReadonlyMap<number, string>;
 }
 
 /** `texts` is indexed by token, and may have holes. Throws for a decoder that is not supported. */
@@ -22,7 +24,8 @@ export function packTexts(
   const shown = Array.from(texts, (text = '') => (hidden.has(text) ? '' : text));
   const starts = new Uint32Array(shown.length + 1);
   for (const [token, text] of shown.entries()) starts[token + 1] = starts[token] + text.length;
-  return { joined: shown.join(''), starts, decoders };
+  const special = new Map(texts.flatMap((text = '', token) => (hidden.has(text) ? [[token, text]] : [])));
+  return { joined: shown.join(''), starts, decoders, special };
 }
 
 export function decodingOf({ joined, starts, decoders }: TokenTexts): Decoding {
@@ -33,4 +36,11 @@ export function decodingOf({ joined, starts, decoders }: TokenTexts): Decoding {
     // transformers' clean-up of spaces is not applied, since it would remove text that has already been streamed.
     decode: (tokens) => decode(tokens.map((token) => joined.slice(starts[token], starts[token + 1]))),
   };
+}
+
+/** Gives the bytes that a token shows: none for a special token, or for an id that the tokenizer lacks. */
+export function shownBytesOf({ joined, starts, decoders }: TokenTexts): (token: number) => Uint8Array {
+  const decode = byteDecoderOf(decoders);
+  return (token) =>
+    decode(token in starts && token + 1 in starts ? joined.slice(starts[token], starts[token + 1]) : '');
 }

@@ -7,7 +7,7 @@ import { Pool, type PoolLimits } from './pool.js';
 import { type ChatOptions, chatJson, checkCharacters, type Message } from './prompt.js';
 import type { Description } from './read.js';
 import { type Decoding, TextStream } from './text-stream.js';
-import { decodingOf } from './token-texts.js';
+import { decodingOf, shownBytesOf, type TokenTexts } from './token-texts.js';
 
 export interface EncodeOptions {
   readonly signal?: AbortSignal;
@@ -45,6 +45,9 @@ function listOf(tokens: Int32Array): number[] {
 export class Tokenizer {
   /** @internal The tokens with which an answer ends. */
   readonly endsOfTurn: readonly number[];
+  /** @internal */
+  readonly texts: TokenTexts;
+  readonly #shownBytes: (token: number) => Uint8Array;
   readonly #short: Pool;
   readonly #long: Pool;
   readonly #before: readonly number[];
@@ -55,6 +58,8 @@ export class Tokenizer {
   constructor(short: Pool, { recipe, texts, before, after, endsOfTurn }: Description) {
     short.recipe = recipe;
     this.endsOfTurn = endsOfTurn;
+    this.texts = texts;
+    this.#shownBytes = shownBytesOf(texts);
     this.#short = short;
     this.#long = new Pool(LONG, recipe);
     this.#before = before;
@@ -103,6 +108,12 @@ export class Tokenizer {
   /** @internal Takes what `chatJson` gives. The template writes the special tokens itself. */
   async tokensOfChat(json: string, options: Bounded): Promise<number[] | undefined> {
     return this.#encode(await this.#ask('render', json, options.signal), options);
+  }
+
+  /** @internal A token's raw bytes, which for a special token are its text. Empty for an id that the tokenizer lacks. */
+  bytesOf(token: number): Uint8Array {
+    const special = this.texts.special.get(token);
+    return special === undefined ? this.#shownBytes(token) : new TextEncoder().encode(special);
   }
 
   /** @internal For the tokens that follow `prompt`. */

@@ -1,0 +1,79 @@
+// Enforces a long `maxLength` by counting characters. In a grammar, each position would cost a pass over the whole vocabulary.
+// Instead the rule of such a string allows a marker, a token that no model has, so a mask shows which limit holds.
+
+import { byteIn } from './rules.js';
+
+/** The number of markers, which is the number of different limits that can be counted. */
+export const MARKERS = 128;
+
+/** A marker starts with a byte that UTF-8 never has. */
+export const MARKER_BYTE = 0xff;
+export const markerBytes = (marker: number): Uint8Array => Uint8Array.of(MARKER_BYTE, 0x80 + marker);
+export const markerTerminal = (marker: number): string =>
+  Array.from(markerBytes(marker), (byte) => byteIn([byte, byte])).join(' ');
+
+const [QUOTE, BACKSLASH, LETTER_U] = Buffer.from('"\\u');
+
+/** A token can open a string whose limit is not known yet, so only limits that no such token can pass may use markers. */
+export function leastMarkedLimit(tokens: readonly Uint8Array[]): number {
+  return tokens.reduce(
+    (most, bytes) => (bytes.includes(QUOTE) ? Math.max(most, bytes.length - bytes.indexOf(QUOTE)) : most),
+    1,
+  );
+}
+
+/** Follows valid JSON a byte at a time, and counts the characters of the string that is open. */
+class Position {
+  /** The characters that have been started, or -1 outside a string. */
+  count = -1;
+  /** The bytes that the last character still needs. */
+  pending = 0;
+  /** The start of the escape that is being read. */
+  escape = '';
+
+  read(byte: number): void {
+    if (this.pending > 0) {
+      this.pending--;
+      if (this.escape === '') return;
+      this.escape += String.fromCharCode(byte);
+      if (this.escape.length === 2 && byte === LETTER_U) this.pending = 4;
+      else if (/^\\ud[89ab]$/i.test(this.escape)) this.pending += 6;
+    } else if (byte === QUOTE) this.count = this.count < 0 ? 0 : -1;
+    else if (this.count >= 0) {
+      this.count++;
+      this.escape = byte === BACKSLASH ? '\\' : '';
+      this.pending = byte === BACKSLASH ? 1 : byte < 0xc0 ? 0 : byte < 0xe0 ? 1 : byte < 0xf0 ? 2 : 3;
+    }
+  }
+}
+
+export class StringLimits {
+  readonly #tokens: readonly Uint8Array[];
+  readonly #limits: readonly number[];
+  readonly #position = new Position();
+
+  constructor(tokens: readonly Uint8Array[], limits: readonly number[]) {
+    this.#tokens = tokens;
+    this.#limits = limits;
+  }
+
+  accept(token: number): void {
+    for (const byte of this.#tokens[token]) this.#position.read(byte);
+  }
+
+  /** Clears the tokens that would make the open string too long. `isOffered` tells whether the grammar allows a marker here. */
+  restrict(mask: Uint32Array, isOffered: (marker: number) => boolean): void {
+    const { count, pending } = this.#position;
+    // Inside a character no marker is offered, so any limit may hold. A token that only ends the character is always kept.
+    const limit = Math.max(count, Math.min(...this.#limits.filter((_, marker) => pending > 0 || isOffered(marker))));
+    if (count < 0 || limit === Infinity) return;
+    const trial = new Position();
+    for (let token = 0; token < this.#tokens.length; token++) {
+      const bytes = this.#tokens[token];
+      if (count + bytes.length <= limit) continue;
+      [trial.count, trial.pending, trial.escape] = [count, pending, this.#position.escape];
+      for (let at = 0; at < bytes.length && trial.count >= 0 && trial.count <= limit; at++) trial.read(bytes[at]);
+      if (trial.count > limit) mask[token >> 5] &= ~(1 << token);
+    }
+  }
+}
