@@ -254,3 +254,24 @@ test('a text or a chat far past the context is refused', async () => {
     await assert.rejects(collect(model.generate(long)), { name: 'RangeError', message: /has more than \d+ tokens/ });
   }
 });
+
+test('rows with a schema give valid JSON beside a row without, and a bad schema fails only its own call', async () => {
+  const schema = {
+    type: 'object',
+    properties: { count: { type: 'integer', minimum: 1, maximum: 40 }, side: { enum: ['left', 'right'] } },
+    required: ['count', 'side'],
+  };
+  const options = { schema, temperature: 1, seed: 3, maxTokens: 200, stopTokens: [0] };
+  const [pieces, free] = await Promise.all([
+    collect(model.generateBatch([[1], [2], [3]], options)),
+    collect(model.generate(prompt, { maxTokens: 32 })),
+    assert.rejects(model.generate([1], { ...options, schema: { not: {} } }).next(), { name: 'RangeError' }),
+  ]);
+  assert.deepEqual(tokensOf(free), expected);
+  for (const row of [0, 1, 2]) {
+    const own = pieces.filter((piece) => piece.row === row);
+    const { count, side, ...others } = JSON.parse(own.map(({ text }) => text).join(''));
+    assert.ok(Number.isInteger(count) && count >= 1 && count <= 40 && ['left', 'right'].includes(side));
+    assert.deepEqual([others, own.at(-1).finish], [{}, 'stop']);
+  }
+});
