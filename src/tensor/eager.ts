@@ -78,7 +78,10 @@ function* build(primitive: Primitive, operands: readonly Operand[], tuning: Tuni
 
 function warmUpWith(primitive: Primitive, ...shapes: Shape[]): () => Promise<Plan> {
   const operands = shapes.map((shape) => ({ layout: layoutOf('f32', shape) }) as Tensor);
-  return () => inSlices(build(primitive, operands, { parallel: true, warpSize: 32, processors: 1, largeFrom: 4096 }));
+  return () =>
+    inSlices(
+      build(primitive, operands, { parallel: true, warpSize: 32, processors: 1, largeFrom: 4096, tensorCores: [] }),
+    );
 }
 
 warmUps.always.push(warmUpWith(ELEMENTWISE.add, [8], []));

@@ -58,8 +58,8 @@ export type Operation =
       readonly step: number;
       readonly into: Strided;
     }
-  /** Its operands are in memory, laid out as the call says. */
-  | { readonly kind: 'library'; readonly call: LibraryCall };
+  /** Its operands are in memory, laid out as the call says. With `fewRows`, a generated kernel does the call. */
+  | { readonly kind: 'library'; readonly call: LibraryCall; readonly fewRows?: boolean };
 
 /** A dense array. Except in a library call, its operands all have one shape, which for a map or gather is its own. */
 export type Node = Operation & {

@@ -153,7 +153,13 @@ export function* withEpilogues(
     const [node] = group.members.keys();
     // A matmul can wait until just before its first reader, if there is one that comes before all others.
     const [user, next] = readers.get(node) ?? [];
-    if (node?.kind !== 'library' || !user || next?.level === user.level || !isLarge(tuning, sizeOf(node.shape)))
+    if (
+      node?.kind !== 'library' ||
+      node.fewRows ||
+      !user ||
+      next?.level === user.level ||
+      !isLarge(tuning, sizeOf(node.shape))
+    )
       continue;
     const isWanted = (one: Node): boolean =>
       kept.has(one) || [...(readers.get(one) ?? [])].some((reader) => reader !== user);

@@ -43,6 +43,19 @@ export interface Product {
   readonly result: Expression;
 }
 
+/** A matmul of a few rows that runs as a generated kernel. */
+export interface FewRows {
+  readonly call: Matmul;
+  /** The expression of the result's own member. Its arguments are the call's operands. */
+  readonly operands: Expression;
+  /** The epilogue's rows and columns. It has the matmul's columns, or one for each pair of those. */
+  domain: Shape;
+  /** What stands for the result in the members' expressions: a thread's two columns, or the first or the second. */
+  readonly sums: Map<Expression, 'both' | number>;
+  /** The members that sum along a row, and store a partial sum for each block. */
+  readonly partials: Set<Expression>;
+}
+
 /** Where a value that is the same all along these axes lies. */
 function rowView(domain: Shape, axes: readonly number[]): Strided {
   return dense(domain.map((length, axis) => (axes.includes(axis) ? 1 : length)));
@@ -67,6 +80,7 @@ export class Group {
   closed = false;
   /** Set if the members are the epilogue of a matmul. */
   product: Product | undefined;
+  fewRows: FewRows | undefined;
   /** Its depth in the schedule, which is greater than that of every group that it reads from. */
   level: number;
   /** Equal parts of its members are one expression, so that they count and are computed once. */

@@ -15,10 +15,12 @@ import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
 import { checkedBy } from './checks.js';
 import { withEpilogues } from './epilogues.js';
 import { type Expression, type Read, readsOf, walk, weightOf } from './expression.js';
+import { withFewRows } from './few-rows.js';
 import { arraysOf, type Group, MOST_ARRAYS, readersOf } from './group.js';
 import { Inliner } from './inliner.js';
 import { joinInPlace } from './joins.js';
 import { overwritesOf } from './overwrites.js';
+import { printFewRows } from './print/few-rows.js';
 import { mapPart, type Part, scatterPart } from './print/parts.js';
 import { printProduct } from './print/product.js';
 import { reducePart } from './print/rows.js';
@@ -128,7 +130,8 @@ class Lowering {
     const isCompiled = job.name === undefined;
     const joined = isCompiled ? yield* joinInPlace(scheduled, new Set(wanted), job.tuning) : [];
     const kept = new Set([...wanted, ...joined]);
-    const groups = isCompiled ? yield* withEpilogues(scheduled, kept, job.tuning) : scheduled;
+    const narrow = yield* withFewRows(scheduled, kept, job.tuning);
+    const groups = isCompiled ? yield* withEpilogues(narrow, kept, job.tuning) : narrow;
     const stored = new Set([...kept, ...(yield* readersOf(groups)).keys()]);
     for (const [result, old] of isCompiled ? yield* overwritesOf(groups, stored, kept, job.tuning) : [])
       this.#homes.set(result, this.#memoryOf(old));
@@ -179,6 +182,14 @@ class Lowering {
       const { blocks, tile } = group.product.tiling;
       const name = nameOf(group.expressions).replace('fused', `matmul_${m}x${k}x${n}`);
       const step = source.finish(name, blocks, 32 * tile.warps, this.#job.scalars, true);
+      return void this.#steps.push({ ...step, flows: this.#flowsOf(step, stores) });
+    }
+    if (group.fewRows) {
+      const source = new Source(true);
+      const { blocks, block } = printFewRows({ source, memoryOf: this.#memoryOf }, group.fewRows, stores, tuning);
+      const { m, n, k } = group.fewRows.call;
+      const name = nameOf(group.expressions).replace('fused', `matmul_${m}x${k}x${n}`);
+      const step = source.finish(name, blocks, block, this.#job.scalars);
       return void this.#steps.push({ ...step, flows: this.#flowsOf(step, stores) });
     }
     if (node.kind === 'library') return void this.#steps.push(this.#call(node, expression.args as Read[]));

@@ -2,6 +2,7 @@
 
 import type { TileDevice } from '../../backend/fallback/tiling.js';
 import { memoiseWeakly } from '../../base/containers/memoise.js';
+import type { DType } from '../../base/dtype.js';
 import type { Context } from '../../runtime/context.js';
 
 export interface Tuning {
@@ -15,6 +16,8 @@ export interface Tuning {
   readonly epilogues?: boolean;
   /** Set where Freshet's own matmul is as fast as the library's, so that fusing work into it pays. */
   readonly tiles?: TileDevice;
+  /** The types that `t.mma` multiplies on tensor cores. */
+  readonly tensorCores: readonly DType[];
   /** Keep kernels light, at the price of more of them. */
   readonly segmented?: boolean;
 }
@@ -30,7 +33,8 @@ export const tuningOf = memoiseWeakly(({ info }: Context): Tuning => {
   const processors = kind === 'cpu' ? 4 : info.processors;
   const largeFrom = parallel ? 4096 * processors : Infinity;
   const tiles = info.arch === 90 && !info.emulatesTiles ? info : undefined;
-  return { parallel, warpSize, processors, largeFrom, epilogues: kind !== 'cpu', tiles };
+  const tensorCores: DType[] = info.emulatesTiles ? [] : (info.arch ?? 80) < 80 ? ['f16'] : ['f16', 'bf16'];
+  return { parallel, warpSize, processors, largeFrom, epilogues: kind !== 'cpu', tiles, tensorCores };
 });
 
 export function isLarge({ largeFrom }: Tuning, size: number): boolean {

@@ -10,6 +10,7 @@ import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, copy, inMemory, make, map, reduce, reshape, type Value } from '../value.js';
+import { fewRowsProduct, hasFewRows } from './few-rows.js';
 import { padWithZeros } from './placing.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
@@ -134,6 +135,11 @@ function multiplied(
     return activation ? map(activation, dtype, biased) : biased;
   };
   if (work === 0) return withEpilogue(broadcast(constant(0, dtype), shape));
+  if (fusing && hasFewRows(a, b, tuning)) {
+    const sums = fewRowsProduct(a, b);
+    const biased = cast(bias ? map('add', 'f32', sums, cast(bias, 'f32')) : sums, dtype);
+    return activation ? map(activation, dtype, biased) : biased;
+  }
   if (!(fusing && tuning.parallel && work <= LARGEST_FUSED)) {
     const rounds = tf32 && dtype === 'f32';
     const usesTensorCores = rounds || (isFloat(dtype) && DTYPES[a.node.dtype].bytes === 2);
