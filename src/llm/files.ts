@@ -17,6 +17,9 @@ export const FILES = {
   specialTokens: 'special_tokens_map.json',
   chatTemplate: 'chat_template.jinja',
   toolTemplate: 'additional_chat_templates/tool_use.jinja',
+  modules: 'modules.json',
+  transformerModule: 'sentence_bert_config.json',
+  sentenceConfig: 'config_sentence_transformers.json',
 } as const;
 
 export type JsonObject = Readonly<Record<string, unknown>>;
@@ -65,17 +68,21 @@ function parsePythonJson(text: string): unknown {
 }
 
 /** Undefined if the file is absent. */
-export async function readJson(path: string): Promise<JsonObject | undefined> {
+export async function readJsonValue(path: string): Promise<unknown> {
   const text = await readText(path);
   if (text === undefined) return undefined;
-  let value: unknown;
   try {
-    value = parsePythonJson(text);
+    return parsePythonJson(text);
   } catch (error) {
     throw new InputError(
       `${printable(path)} is not JSON: ${printable(messageOf(error))}. Mend it, or download it again.`,
     );
   }
-  if (!isObject(value)) throw new InputError(`${printable(path)} is not a JSON object. Mend it, or download it again.`);
-  return value;
+}
+
+/** Undefined if the file is absent. */
+export async function readJson(path: string): Promise<JsonObject | undefined> {
+  const value = await readJsonValue(path);
+  if (value === undefined || isObject(value)) return value;
+  throw new InputError(`${printable(path)} is not a JSON object. Mend it, or download it again.`);
 }

@@ -1,7 +1,7 @@
 // Finds the folder of a model or a tokenizer: the one named, or a snapshot in the Hugging Face cache, downloaded if need be.
 
 import { stat } from 'node:fs/promises';
-import { join } from 'node:path';
+import { join, posix } from 'node:path';
 import { fileError, InputError, printable, quote } from '../io/errors.js';
 import type { HubOptions } from '../io/hub/options.js';
 import { isName, type Plan, type Snapshot, snapshotFolder } from '../io/hub/snapshot.js';
@@ -58,8 +58,16 @@ export function findModel(source: string, options: HubOptions = {}): Promise<str
       }
       await snapshot.fetch([FILES.config, FILES.generation]);
       // A model that cannot run is refused before its weights are fetched.
-      await readConfig(snapshot.folder);
-      await snapshot.fetch([...TOKENIZER_FILES, ...(await weightFiles(source, snapshot))], options.onProgress);
+      const { pipeline } = await readConfig(snapshot.folder, (names) => snapshot.fetch(names));
+      const dense = (pipeline?.steps ?? []).flatMap((step) =>
+        step.kind === 'dense' ? `${step.folder}/${FILES.weights}` : [],
+      );
+      for (const name of dense) if (!(await snapshot.find(name))) throw noWeights(`${source}/${posix.dirname(name)}`);
+      // The model's own weights come last, so a snapshot that has them has the rest.
+      await snapshot.fetch(
+        [...TOKENIZER_FILES, ...dense, ...(await weightFiles(source, snapshot))],
+        options.onProgress,
+      );
     },
   });
 }

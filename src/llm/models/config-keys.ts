@@ -12,9 +12,14 @@ export const HARMLESS: ReadonlySet<string> = new Set(
     'tokenizer_class is_llama_config n_ctx',
     // Training.
     'initializer_range attention_dropout attn_pdrop embd_pdrop resid_pdrop gradient_checkpointing pretraining_tp',
+    'hidden_dropout_prob attention_probs_dropout_prob classifier_dropout',
+    // Left over from the first BERT, which did not use them either.
+    'directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head pooler_type',
     // Heads for other tasks.
     'id2label label2id num_labels problem_type finetuning_task task_specific_params summary_activation',
     'summary_first_dropout summary_proj_to_labels summary_type summary_use_proj n_special predict_special_tokens',
+    // A reranker's activation, which is read with the files of sentence-transformers.
+    'sentence_transformers sbert_ce_default_activation_function',
     // How transformers runs the model, and what it returns.
     'use_cache return_dict output_attentions output_hidden_states output_past reorder_and_upcast_attn torchscript',
     'attn_implementation chunk_size_feed_forward use_bfloat16 is_decoder tf_legacy_loss tie_encoder_decoder',

@@ -3,11 +3,12 @@
 import { join } from 'node:path';
 import { InputError, printable } from '../../io/errors.js';
 import type { rotaryFrequencies } from '../../nn/index.js';
+import { type Pipeline, readPipeline } from '../encoders/pipeline.js';
 import { FILES, type JsonObject, readJson } from '../files.js';
 import { Fields } from './config-fields.js';
 import { FIXED, HARMLESS, IDLE_SETTINGS } from './config-keys.js';
 
-export type Architecture = 'llama' | 'qwen2' | 'gpt2';
+export type Architecture = 'llama' | 'qwen2' | 'gpt2' | 'bert' | 'xlm-roberta';
 
 export type Rotary = NonNullable<Parameters<typeof rotaryFrequencies>[1]>;
 
@@ -40,6 +41,10 @@ export interface ModelConfig {
   readonly biases: { readonly qkv: boolean; readonly output: boolean; readonly mlp: boolean };
   /** @internal Whether the embedding serves as the head. */
   readonly tied: boolean;
+  /** @internal Only for an encoder. With a `paddingToken`, positions count from just past its id, as RoBERTa's do. */
+  readonly encoder?: { readonly positions: number; readonly tokenTypes: number; readonly paddingToken?: number };
+  /** @internal Only for an encoder: what comes before and after its network. */
+  readonly pipeline?: Pipeline;
 }
 
 type Network = Omit<ModelConfig, 'architecture' | 'stopTokens' | 'repetitionPenalty' | 'ignored'>;
@@ -142,18 +147,14 @@ function readQwen2(fields: Fields): Network {
   return network;
 }
 
+const GELUS = { gelu_new: 'geluTanh', gelu_pytorch_tanh: 'geluTanh', gelu_fast: 'geluTanh', gelu: 'gelu' } as const;
+
 function readGpt2(fields: Fields): Network {
   fields.require({ scale_attn_weights: true, scale_attn_by_inverse_layer_idx: false });
   const aliased = (key: string, alias: string, usual: number, most: number): number =>
     fields.count(alias, fields.count(key, usual, most), most);
   const hidden = aliased('n_embd', 'hidden_size', 768, MOST_WIDTH);
   const heads = aliased('n_head', 'num_attention_heads', 12, MOST_HEADS);
-  const activations = {
-    gelu_new: 'geluTanh',
-    gelu_pytorch_tanh: 'geluTanh',
-    gelu_fast: 'geluTanh',
-    gelu: 'gelu',
-  } as const;
   return {
     vocabulary: fields.count('vocab_size', 50_257, MOST_TOKENS),
     hidden,
@@ -165,17 +166,52 @@ function readGpt2(fields: Fields): Network {
     context: aliased('n_positions', 'max_position_embeddings', 1024, MOST_TOKENS),
     norm: 'layer',
     epsilon: fields.positive('layer_norm_epsilon', 1e-5),
-    activation: fields.choice('activation_function', 'gelu_new', activations),
+    activation: fields.choice('activation_function', 'gelu_new', GELUS),
     rotary: undefined,
     biases: { qkv: true, output: true, mlp: true },
     tied: fields.flag('tie_word_embeddings', true),
   };
 }
 
+function readBert(fields: Fields, paddingToken?: number): Network {
+  fields.require({ position_embedding_type: 'absolute', is_decoder: false });
+  const hidden = fields.count('hidden_size', 768, MOST_WIDTH);
+  const heads = fields.count('num_attention_heads', 12, MOST_HEADS);
+  const positions = fields.count('max_position_embeddings', 512, MOST_TOKENS);
+  const context = positions - (paddingToken ?? -1) - 1;
+  if (context < 1) throw fields.bad('max_position_embeddings', 'above pad_token_id + 1');
+  return {
+    vocabulary: fields.count('vocab_size', 30_522, MOST_TOKENS),
+    hidden,
+    layers: fields.count('num_hidden_layers', 12, MOST_LAYERS),
+    heads,
+    kvHeads: heads,
+    headSize: headSizeOf(fields, hidden, heads),
+    intermediate: fields.count('intermediate_size', 3072, MOST_WIDTH),
+    context,
+    norm: 'layer',
+    epsilon: fields.positive('layer_norm_eps', 1e-12),
+    activation: fields.choice('hidden_act', 'gelu', GELUS),
+    rotary: undefined,
+    biases: { qkv: true, output: true, mlp: true },
+    tied: fields.flag('tie_word_embeddings', true),
+    encoder: { positions, tokenTypes: fields.count('type_vocab_size', 2, MOST_TOKENS), paddingToken },
+  };
+}
+
+function readXlmRoberta(fields: Fields): Network {
+  const padding = fields.get('pad_token_id') ?? 1;
+  if (typeof padding === 'number' && Number.isInteger(padding) && padding >= 0) return readBert(fields, padding);
+  throw fields.bad('pad_token_id', 'a token id');
+}
+
+const encoderClasses = (stem: string): string[] =>
+  ['Model', 'ForSequenceClassification', 'ForMaskedLM', 'ForPreTraining'].map((head) => stem + head);
+
 interface Family {
   readonly architecture: Architecture;
   readonly read: (fields: Fields) => Network;
-  /** The classes of transformers whose weights make a language model. */
+  /** The classes of transformers whose weights make this model. */
   readonly classes: readonly string[];
   readonly usualStop: readonly number[];
 }
@@ -189,6 +225,13 @@ const FAMILIES: Readonly<Record<Architecture, Family>> = {
   },
   qwen2: { architecture: 'qwen2', read: readQwen2, classes: ['Qwen2ForCausalLM', 'Qwen2Model'], usualStop: [] },
   gpt2: { architecture: 'gpt2', read: readGpt2, classes: ['GPT2LMHeadModel', 'GPT2Model'], usualStop: [50_256] },
+  bert: { architecture: 'bert', read: readBert, classes: encoderClasses('Bert'), usualStop: [] },
+  'xlm-roberta': {
+    architecture: 'xlm-roberta',
+    read: readXlmRoberta,
+    classes: encoderClasses('XLMRoberta'),
+    usualStop: [],
+  },
 };
 
 function readStopTokens(fields: Fields): readonly number[] | undefined {
@@ -203,7 +246,11 @@ function readStopTokens(fields: Fields): readonly number[] | undefined {
  * Custom code for the model is refused. Custom code for only the tokenizer or the config does not change the network.
  */
 function refuseRemoteCode(fields: Fields): void {
-  if (Object.keys(fields.get('auto_map') ?? {}).some((name) => /^AutoModel(ForCausalLM)?$/.test(name))) {
+  if (
+    Object.keys(fields.get('auto_map') ?? {}).some((name) =>
+      /^AutoModel(ForCausalLM|ForSequenceClassification)?$/.test(name),
+    )
+  ) {
     throw fields.unsupported('auto_map', "The model's own Python code cannot be run. Use a model without it.");
   }
 }
@@ -234,12 +281,16 @@ export function parseConfig(folder: string, config: JsonObject, generation?: Jso
   return { architecture, ...network, stopTokens, repetitionPenalty, ignored };
 }
 
-export async function readConfig(folder: string): Promise<ModelConfig> {
+/** For an encoder, `fetch` is called with the names of further files before they are read. */
+export async function readConfig(folder: string, fetch?: (names: string[]) => Promise<void>): Promise<ModelConfig> {
   const config = await readJson(join(folder, FILES.config));
   if (config === undefined) {
     throw new InputError(
       `${printable(folder)} has no ${FILES.config}. Name a folder that transformers has saved a model in.`,
     );
   }
-  return parseConfig(folder, config, await readJson(join(folder, FILES.generation)));
+  const parsed = parseConfig(folder, config, await readJson(join(folder, FILES.generation)));
+  if (!parsed.encoder) return parsed;
+  const pipeline = await readPipeline(folder, new Fields(join(folder, FILES.config), config), parsed, fetch);
+  return { ...parsed, context: pipeline.maxTokens, stopTokens: [], pipeline };
 }

@@ -7,6 +7,7 @@ import { InputError, printable } from '../../io/errors.js';
 import { FILES, type JsonObject, readJson, readText } from '../files.js';
 import { ChatFormat, type ChatSettings } from './chat.js';
 import { Encoder } from './encoder.js';
+import { frameOf, type PairTemplate, pairTemplateOf } from './frames.js';
 import { type Step, type Steps, stepsOf, withNewerUnicode, withPrefixSpace } from './steps.js';
 import { packTexts, type TokenTexts } from './token-texts.js';
 
@@ -23,6 +24,7 @@ export interface Description {
   /** The special tokens that go around a text. */
   readonly before: readonly number[];
   readonly after: readonly number[];
+  readonly pair: PairTemplate;
   readonly endsOfTurn: readonly number[];
 }
 
@@ -83,27 +85,24 @@ function vocabularyOf({ model }: JsonObject): string[] {
   return texts;
 }
 
-/** What the post-processors put before and after a single text. */
-function frameOf(processors: readonly Step[]): [number[], number[]] {
-  const [before, after]: number[][] = [[], []];
-  for (const { type, cls, sep, single, special_tokens: specials } of processors) {
-    if (Array.isArray(cls) && Array.isArray(sep)) {
-      before.unshift(cls[1]);
-      after.push(sep[1]);
-    } else if (Array.isArray(single)) {
-      const idsOf = (pieces: { SpecialToken: { id: string } }[]): number[] =>
-        pieces.flatMap(({ SpecialToken: { id } }) => (specials as Record<string, { ids: number[] }>)[id].ids);
-      const text = single.findIndex((piece) => piece.Sequence);
-      before.unshift(...idsOf(single.slice(0, text)));
-      after.push(...idsOf(single.slice(text + 1)));
-    } else if (type !== 'ByteLevel') throw new TypeError(`the post-processor "${type}" is not supported`);
-  }
-  return [before, after];
+/** `lowerCase` is sentence-transformers' option, which adds a step whatever the tokenizer's own settings are. */
+function normalizersOf(file: JsonObject, config: JsonObject, lowerCase: boolean): Step[] {
+  const settings = {
+    lowercase: config.do_lower_case,
+    strip_accents: config.strip_accents,
+    handle_chinese_chars: config.tokenize_chinese_chars,
+  };
+  const given = Object.fromEntries(Object.entries(settings).filter(([, value]) => typeof value === 'boolean'));
+  const isBert = /^Bert/.test(String(config.tokenizer_class ?? 'Bert'));
+  const steps = stepsOf(file.normalizer, 'normalizers').map((step) =>
+    isBert && step.type === 'BertNormalizer' ? { ...step, ...given } : step,
+  );
+  return lowerCase && !steps.some(({ type }) => type === 'Lowercase') ? [{ type: 'Lowercase' }, ...steps] : steps;
 }
 
-function stepsFor(file: JsonObject, config: JsonObject): Steps {
+function stepsFor(file: JsonObject, config: JsonObject, lowerCase: boolean): Steps {
   const steps = {
-    normalizers: stepsOf(file.normalizer, 'normalizers'),
+    normalizers: normalizersOf(file, config, lowerCase),
     pretokenizers: stepsOf(file.pre_tokenizer, 'pretokenizers'),
     decoders: stepsOf(file.decoder, 'decoders'),
   };
@@ -128,10 +127,11 @@ async function describe(
   file: JsonObject,
   config: JsonObject,
   templates: ChatSettings['templates'],
+  lowerCase: boolean,
 ): Promise<[Description, Encoder]> {
   const texts = vocabularyOf(file);
   const added = addedTokensOf(file, config);
-  const steps = stepsFor(file, config);
+  const steps = stepsFor(file, config, lowerCase);
   const definition = definitionOf(file, steps, added);
   const encoder = await Encoder.from(definition);
   // The library numbers the added tokens itself, after the vocabulary's.
@@ -145,7 +145,8 @@ async function describe(
   ]);
   const idsOf = (...wanted: (string | undefined)[]): number[] =>
     wanted.flatMap((text) => (text ? texts.indexOf(text) : []));
-  const [before, after] = frameOf(stepsOf(file.post_processor, 'processors'));
+  const processors = stepsOf(file.post_processor, 'processors');
+  const [before, after] = frameOf(processors);
   const [[bos], [eos]] = [idsOf(named.bos_token), idsOf(named.eos_token)];
   if (config.add_bos_token === true && bos !== undefined && !before.includes(bos)) before.unshift(bos);
   if (config.add_eos_token === true && eos !== undefined && !after.includes(eos)) after.push(eos);
@@ -157,6 +158,7 @@ async function describe(
     texts: packTexts(texts, special, steps.decoders),
     before: before.filter((token) => config.add_bos_token !== false || token !== bos),
     after: after.filter((token) => config.add_eos_token !== false || token !== eos),
+    pair: pairTemplateOf(processors),
     endsOfTurn: idsOf(
       named.eos_token,
       named.eot_token,
@@ -182,7 +184,7 @@ async function readTemplates(folder: string, config: JsonObject): Promise<ChatSe
     : { usual, tools };
 }
 
-export async function readDescription(folder: string): Promise<[Description, Encoder]> {
+export async function readDescription(folder: string, lowerCase: boolean): Promise<[Description, Encoder]> {
   const path = join(folder, FILES.tokenizer);
   const file = (await readJson(path)) ?? {};
   const config = {
@@ -190,7 +192,7 @@ export async function readDescription(folder: string): Promise<[Description, Enc
     ...(await readJson(join(folder, FILES.tokenizerConfig))),
   };
   const templates = await readTemplates(folder, config);
-  return describe(file, config, templates).catch((cause: unknown) => {
+  return describe(file, config, templates, lowerCase).catch((cause: unknown) => {
     throw new InputError(
       `${printable(path)} is not a tokenizer that can be used: ${printable(messageOf(cause))}. Save or download it again.`,
       { cause },

@@ -7,7 +7,10 @@ import { ChatFormat } from './chat.js';
 import { Encoder } from './encoder.js';
 import { type Description, type Recipe, readDescription } from './read.js';
 
-/** A thread that starts with no recipe is first told to read a folder. A chat is the JSON of a template's variables. */
+/**
+ * A thread that starts with no recipe is first told to read a folder. A chat is the JSON of a template's variables,
+ * and `encodeEach` takes the JSON of a list of texts.
+ */
 export interface Job {
   readonly kind: keyof Results;
   readonly input: string;
@@ -15,8 +18,10 @@ export interface Job {
 
 export interface Results {
   read: Description;
+  readLowerCase: Description;
   render: string;
   encode: Int32Array;
+  encodeEach: Int32Array[];
 }
 
 /** A thread's reply. Structured cloning keeps only built-in error classes, so `ofInput` marks an `InputError`. */
@@ -28,8 +33,8 @@ let encoder: Encoder | undefined;
 let format: ChatFormat | undefined;
 
 async function work({ kind, input }: Job): Promise<Results[keyof Results]> {
-  if (kind === 'read') {
-    const [description, made] = await readDescription(input);
+  if (kind === 'read' || kind === 'readLowerCase') {
+    const [description, made] = await readDescription(input, kind === 'readLowerCase');
     [recipe, encoder] = [description.recipe, made];
     return description;
   }
@@ -39,7 +44,8 @@ async function work({ kind, input }: Job): Promise<Results[keyof Results]> {
   }
   encoder ??= await Encoder.from(recipe.definition);
   try {
-    return encoder.encode(input);
+    const ready = encoder;
+    return kind === 'encode' ? ready.encode(input) : JSON.parse(input).map((text: string) => ready.encode(text));
   } catch (cause) {
     throw new InputError(`The tokenizer cannot encode this text: ${printable(messageOf(cause))}.`, { cause });
   }

@@ -3,6 +3,7 @@
 import { join } from 'node:path';
 import { describe } from '../../base/errors.js';
 import { FILES, sizeOfFile } from '../files.js';
+import type { PairTemplate } from './frames.js';
 import { Pool, type PoolLimits } from './pool.js';
 import { type ChatOptions, chatJson, checkCharacters, type Message } from './prompt.js';
 import type { Description } from './read.js';
@@ -28,6 +29,8 @@ const SHORT: PoolLimits = { threads: 1, graceMs: 1000 };
 const LONG: PoolLimits = { threads: 4, graceMs: 0, idleMs: 30_000 };
 /** A long text is counted in slices, between which other jobs run. */
 const SLICE_CHARACTERS = 2 ** 14;
+/** What each text of a group counts for besides its characters. */
+const TEXT_OVERHEAD = 32;
 /** More than the tokens that cutting a word in two can add. */
 const CUT_TOKENS = 64;
 
@@ -47,23 +50,28 @@ export class Tokenizer {
   readonly endsOfTurn: readonly number[];
   /** @internal */
   readonly texts: TokenTexts;
+  /** @internal The special tokens that go around a text. */
+  readonly before: readonly number[];
+  /** @internal */
+  readonly after: readonly number[];
+  /** @internal */
+  readonly pair: PairTemplate;
   readonly #shownBytes: (token: number) => Uint8Array;
   readonly #short: Pool;
   readonly #long: Pool;
-  readonly #before: readonly number[];
-  readonly #after: readonly number[];
   readonly #decoding: Decoding;
 
   /** @internal `short` has the thread that read the description. */
-  constructor(short: Pool, { recipe, texts, before, after, endsOfTurn }: Description) {
+  constructor(short: Pool, { recipe, texts, before, after, pair, endsOfTurn }: Description) {
     short.recipe = recipe;
     this.endsOfTurn = endsOfTurn;
     this.texts = texts;
     this.#shownBytes = shownBytesOf(texts);
     this.#short = short;
     this.#long = new Pool(LONG, recipe);
-    this.#before = before;
-    this.#after = after;
+    this.before = before;
+    this.after = after;
+    this.pair = pair;
     this.#decoding = decodingOf(texts);
     forgotten.register(this, [this.#short, this.#long]);
   }
@@ -102,12 +110,29 @@ export class Tokenizer {
   /** @internal */
   async tokensOfText(text: string, options: Bounded): Promise<number[] | undefined> {
     const tokens = await this.#encode(text, options);
-    return tokens && this.#before.concat(tokens, this.#after);
+    return tokens && this.before.concat(tokens, this.after);
   }
 
   /** @internal Takes what `chatJson` gives. The template writes the special tokens itself. */
   async tokensOfChat(json: string, options: Bounded): Promise<number[] | undefined> {
     return this.#encode(await this.#ask('render', json, options.signal), options);
+  }
+
+  /** @internal The tokens of each text, with no special tokens. Short texts go to the thread in groups, and other jobs run between. */
+  async tokensOfEach(texts: readonly string[], signal?: AbortSignal): Promise<Int32Array[]> {
+    const all: Int32Array[] = [];
+    while (all.length < texts.length) {
+      const group = [texts[all.length]];
+      checkCharacters(group[0].length);
+      for (let size = group[0].length, at = all.length + 1; at < texts.length; at++) {
+        size += texts[at].length + TEXT_OVERHEAD;
+        if (size > SLICE_CHARACTERS) break;
+        group.push(texts[at]);
+      }
+      if (group.length === 1) all.push(await this.#ask('encode', group[0], signal));
+      else all.push(...(await this.#short.ask('encodeEach', JSON.stringify(group), signal)));
+    }
+    return all;
   }
 
   /** @internal A token's raw bytes, which for a special token are its text. Empty for an id that the tokenizer lacks. */
@@ -139,11 +164,15 @@ export class Tokenizer {
 }
 
 /** Undefined if the folder has no tokenizer.json. */
-export async function readTokenizer(folder: string, signal?: AbortSignal): Promise<Tokenizer | undefined> {
+export async function readTokenizer(
+  folder: string,
+  signal?: AbortSignal,
+  lowerCase = false,
+): Promise<Tokenizer | undefined> {
   if ((await sizeOfFile(join(folder, FILES.tokenizer))) === undefined) return undefined;
   const pool = new Pool(SHORT);
   try {
-    return new Tokenizer(pool, await pool.ask('read', folder, signal));
+    return new Tokenizer(pool, await pool.ask(lowerCase ? 'readLowerCase' : 'read', folder, signal));
   } catch (error) {
     pool.end(error as Error);
     throw error;

@@ -25,9 +25,9 @@ export interface Target {
   readonly parts: readonly Part[];
 }
 
-export interface Layout {
+export interface Layout<Tree = Omit<Weights<Target>, 'dtype'>> {
   readonly targets: readonly Target[];
-  readonly tree: Omit<Weights<Target>, 'dtype'>;
+  readonly tree: Tree;
 }
 
 /** A stored projection, and where its rows go in a fused one. */
@@ -44,7 +44,7 @@ const CONSTANT = /\.attn\.(masked_)?bias$|\.rotary_emb\.inv_freq$/;
 
 const padded = (rows: number): number => Math.ceil(rows / ROW_MULTIPLE) * ROW_MULTIPLE;
 
-class Planner {
+export class Planner {
   readonly targets: Target[] = [];
   readonly #checkpoint: Checkpoint;
   readonly #prefix: string;
@@ -58,7 +58,9 @@ class Planner {
 
   find(name: string): Stored | undefined {
     const { tensors } = this.#checkpoint;
-    return tensors.get(this.#prefix + name) ?? tensors.get(name);
+    // The first BERT checkpoints have TensorFlow's names for a norm's weights.
+    const older = name.replace(/(?<=LayerNorm\.)\w+$/, (key) => (key === 'weight' ? 'gamma' : 'beta'));
+    return [name, older].map((key) => tensors.get(this.#prefix + key) ?? tensors.get(key)).find(Boolean);
   }
 
   table(name: string, rows: number, columns: number, allRows: number): Target {
@@ -70,23 +72,25 @@ class Planner {
     return { scale: vector('weight'), shift: norm === 'layer' ? vector('bias') : undefined };
   }
 
-  projection(pieces: readonly Piece[], inputs: number, biased: boolean): Projection<Target> {
+  projection(pieces: readonly Piece[], inputs: number, biased: boolean, isPadded = true): Projection<Target> {
     const outputs = pieces.reduce((sum, { rows }) => sum + rows, 0);
+    const allRows = isPadded ? padded(outputs) : outputs;
     const weights = pieces.map(({ name, rows, ...place }) =>
       this.#part(`${name}.weight`, place.transposed ? [inputs, rows] : [rows, inputs], place),
     );
     const biases = (): Part[] =>
       pieces.map(({ name, rows, ...place }) => this.#part(`${name}.bias`, [rows], { ...place, transposed: false }));
     return {
-      weight: this.#target([padded(outputs), inputs], outputs, weights),
-      bias: biased ? this.#target([padded(outputs)], outputs, biases()) : undefined,
+      weight: this.#target([allRows, inputs], outputs, weights),
+      bias: biased ? this.#target([allRows], outputs, biases()) : undefined,
       outputs,
     };
   }
 
-  refuseUnused(): void {
+  /** Tensors whose names match `unneeded` may be left over. */
+  refuseUnused(unneeded = CONSTANT): void {
     const unused = [...this.#checkpoint.tensors.values()].filter(
-      (stored) => !this.#used.has(stored) && !CONSTANT.test(stored.name),
+      (stored) => !this.#used.has(stored) && !unneeded.test(stored.name),
     );
     if (unused.length === 0) return;
     const names = unused.map(({ name }) => name);

@@ -6,7 +6,7 @@ import { sizeOf } from '../../base/shape.js';
 import { type Device, type DeviceBuffer, type Stream, type Tensor, tensorsOf } from '../../index.js';
 import type { HubOptions } from '../../io/hub/options.js';
 import type { ModelConfig } from '../models/config.js';
-import { openCheckpoint } from './checkpoint.js';
+import { type Checkpoint, openCheckpoint } from './checkpoint.js';
 import { type Layout, planLayout, type Target } from './layout.js';
 import { Placer } from './placing.js';
 
@@ -56,7 +56,7 @@ const CPU_F32_BYTES = 3 * 2 ** 30;
 /** More would hold the event loop for several milliseconds. */
 const READS_AT_ONCE = 64;
 
-function usualDType(gpu: Device, { targets }: Layout): WeightDType {
+function usualDType(gpu: Device, { targets }: Layout<unknown>): WeightDType {
   const counts = { bf16: 0, f16: 0, f32: 0 };
   for (const { stored } of targets.flatMap(({ parts }) => parts)) {
     counts[stored.dtype] += (stored.end - stored.begin) / DTYPES[stored.dtype].bytes;
@@ -79,17 +79,29 @@ async function checkSound(stream: Stream, buffers: readonly DeviceBuffer[]): Pro
   for (const read of reads) if (read.status === 'rejected') throw read.reason;
 }
 
-/** The layout's tree, with each target replaced by its tensor. */
-function assemble({ tree }: Layout, dtype: WeightDType, tensors: ReadonlyMap<unknown, Tensor>): Weights {
+/** A layout's tree, with each target replaced by its tensor. */
+type Placed<Tree> = Tree extends Target ? Tensor : { [Key in keyof Tree]: Placed<Tree[Key]> };
+type Loaded<Tree> = Placed<Tree> & { readonly dtype: WeightDType };
+
+function assemble<Tree>(
+  { tree }: Layout<Tree>,
+  dtype: WeightDType,
+  tensors: ReadonlyMap<unknown, Tensor>,
+): Loaded<Tree> {
   const resolve = (node: unknown): unknown => {
     if (Array.isArray(node)) return node.map(resolve);
     if (!isObject(node)) return node;
     return tensors.get(node) ?? Object.fromEntries(Object.entries(node).map(([key, child]) => [key, resolve(child)]));
   };
-  return { dtype, ...(resolve(tree) as Omit<Weights, 'dtype'>) };
+  return { dtype, ...(resolve(tree) as object) } as Loaded<Tree>;
 }
 
-async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: HubOptions): Promise<Weights> {
+async function fill<Tree>(
+  stream: Stream,
+  layout: Layout<Tree>,
+  dtype: WeightDType,
+  watch: HubOptions,
+): Promise<Loaded<Tree>> {
   const buffers: DeviceBuffer[] = [];
   // The last element is always set, since it is the one that `checkSound` reads.
   const allocate = (type: WeightDType, length: number, zerosFrom = length): DeviceBuffer<WeightDType> => {
@@ -137,16 +149,18 @@ async function fill(stream: Stream, layout: Layout, dtype: WeightDType, watch: H
   }
 }
 
-/** Checks every header against the config, and only then allocates. The tensors are on the main stream. */
-export async function loadWeights(
+export type WeightOptions = HubOptions & { readonly dtype?: WeightDType };
+
+/** `plan` checks every header, and only then is anything allocated. The tensors are on the main stream. */
+export async function loadLayout<Tree>(
   gpu: Device,
   folder: string,
-  config: ModelConfig,
-  options: HubOptions & { readonly dtype?: WeightDType } = {},
-): Promise<Weights> {
+  plan: (checkpoint: Checkpoint) => Layout<Tree>,
+  options: WeightOptions,
+): Promise<Loaded<Tree>> {
   const checkpoint = await openCheckpoint(folder);
   try {
-    const layout = planLayout(config, checkpoint);
+    const layout = plan(checkpoint);
     options.signal?.throwIfAborted();
     return await fill(gpu.main, layout, options.dtype ?? usualDType(gpu, layout), options);
   } finally {
@@ -154,6 +168,15 @@ export async function loadWeights(
   }
 }
 
-export function freeWeights(weights: Weights): void {
+export function loadWeights(
+  gpu: Device,
+  folder: string,
+  config: ModelConfig,
+  options: WeightOptions = {},
+): Promise<Weights> {
+  return loadLayout(gpu, folder, (checkpoint) => planLayout(config, checkpoint), options);
+}
+
+export function freeWeights(weights: object): void {
   for (const tensor of tensorsOf(weights)) tensor.free();
 }
