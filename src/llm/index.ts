@@ -1,5 +1,6 @@
 // The public names of `freshet/llm`.
 
+export type { Embeddings, EmbedOptions, RerankOptions, Scores } from './encoders/encoder.js';
 export type { EngineStats } from './engine/engine.js';
 export type { Generation, Piece } from './engine/generation.js';
 export type { GenerateOptions } from './engine/options.js';

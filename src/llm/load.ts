@@ -4,6 +4,7 @@ import { describe } from '../base/errors.js';
 import type { Device } from '../index.js';
 import { InputError, printable, quoteList } from '../io/errors.js';
 import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
+import { type EncoderConfig, type EncoderWeights, loadEncoderWeights } from './encoders/weights.js';
 import { FILES } from './files.js';
 import { findModel, findTokenizer } from './hub.js';
 import { type ModelConfig, readConfig } from './models/config.js';
@@ -28,6 +29,14 @@ export interface Parts {
   readonly weights: Weights;
   readonly tokenizer: Tokenizer | undefined;
 }
+
+export interface EncoderParts {
+  readonly config: EncoderConfig;
+  readonly weights: EncoderWeights;
+  readonly tokenizer: Tokenizer | undefined;
+}
+
+export const isEncoder = (parts: Parts | EncoderParts): parts is EncoderParts => parts.config.encoder !== undefined;
 
 function checkSource(source: string): void {
   if (typeof source === 'string') return;
@@ -69,17 +78,18 @@ function warnOfIgnored(source: string, { ignored }: ModelConfig): void {
  * token in its configs, although it never generates that token.
  */
 function withEndsOfTurn(config: ModelConfig, tokenizer: Tokenizer | undefined): ModelConfig {
+  if (config.encoder) return config;
   const ends = (tokenizer?.endsOfTurn ?? []).filter((token) => token >= 0 && token < config.vocabulary);
   return { ...config, stopTokens: [...new Set([...config.stopTokens, ...ends])] };
 }
 
-export function freeParts({ tokenizer, weights }: Partial<Parts>): void {
+export function freeParts({ tokenizer, weights }: { tokenizer?: Tokenizer; weights?: object }): void {
   tokenizer?.free();
   if (weights) freeWeights(weights);
 }
 
 /** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
-export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts> {
+export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts | EncoderParts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
   const folder = await findModel(source, options);
@@ -91,12 +101,14 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   const fail = (error: unknown): undefined => void stop.abort(error);
   options.signal?.throwIfAborted();
   options.signal?.addEventListener('abort', abort);
+  const load = config.encoder ? loadEncoderWeights : loadWeights;
   const [tokenizer, weights] = await Promise.all([
-    readTokenizer(folder, signal).catch(fail),
-    loadWeights(gpu, folder, config, { ...options, signal }).catch(fail),
+    readTokenizer(folder, signal, config.pipeline?.lowerCase).catch(fail),
+    load(gpu, folder, config as EncoderConfig, { ...options, signal }).catch(fail),
   ]);
   options.signal?.removeEventListener('abort', abort);
-  if (weights && !signal.aborted) return { config: withEndsOfTurn(config, tokenizer), tokenizer, weights };
+  if (weights && !signal.aborted)
+    return { config: withEndsOfTurn(config, tokenizer), tokenizer, weights } as Parts | EncoderParts;
   freeParts({ tokenizer, weights });
   throw signal.reason;
 }

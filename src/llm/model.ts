@@ -1,8 +1,9 @@
-// A language model on a device.
+// A language model, an embedding model or a reranker on a device.
 
 import { describe } from '../base/errors.js';
 import type { Device, Stream, Tensor } from '../index.js';
 import { InputError } from '../io/errors.js';
+import { type Embeddings, type EmbedOptions, Encoder, type RerankOptions, type Scores } from './encoders/encoder.js';
 import { Engine, type EngineStats } from './engine/engine.js';
 import { type Generation, generation } from './engine/generation.js';
 import type { GenerateOptions } from './engine/options.js';
@@ -10,7 +11,7 @@ import { checkRequest, MOST_ROWS, type Prompt } from './engine/request.js';
 import { sizingOf } from './engine/sizing.js';
 import { Cache, forward } from './forward.js';
 import { Grammars } from './grammar/grammars.js';
-import { freeParts, type LoadOptions, loadParts, type Parts } from './load.js';
+import { type EncoderParts, freeParts, isEncoder, type LoadOptions, loadParts, type Parts } from './load.js';
 import type { ModelConfig } from './models/config.js';
 import { Network } from './models/network.js';
 import type { Tokenizer } from './tokenizer/tokenizer.js';
@@ -25,22 +26,30 @@ export interface CacheOptions {
 }
 
 export class Model {
+  /** Which of `generate`, `embed` and `rerank` it has. The others throw a TypeError. */
+  readonly task: 'generate' | 'embed' | 'rerank';
   readonly config: ModelConfig;
   readonly dtype: 'f32' | 'f16' | 'bf16';
   readonly #device: Device;
   readonly #tokenizer: Tokenizer | undefined;
-  readonly #engine: Engine;
+  readonly #engine: Engine | Encoder;
   #grammars: Grammars | undefined;
-  #network: Network | undefined;
+  readonly #network: Network | undefined;
+  #isFreed = false;
 
   /** @internal */
-  constructor({ config, weights, tokenizer }: Parts, maxCacheBytes: number | undefined) {
-    this.config = config;
-    this.dtype = weights.dtype;
-    this.#device = weights.embedding.device;
-    this.#tokenizer = tokenizer;
-    const sizing = sizingOf({ config, weights }, maxCacheBytes);
-    this.#network = new Network(config, weights);
+  constructor(parts: Parts | EncoderParts, maxCacheBytes: number | undefined) {
+    this.task = parts.config.pipeline?.task ?? 'generate';
+    this.config = parts.config;
+    this.dtype = parts.weights.dtype;
+    this.#device = parts.weights.embedding.device;
+    this.#tokenizer = parts.tokenizer;
+    if (isEncoder(parts)) {
+      this.#engine = new Encoder(parts.config, parts.weights, () => this.tokenizer);
+      return;
+    }
+    const sizing = sizingOf(parts, maxCacheBytes);
+    this.#network = new Network(parts.config, parts.weights);
     this.#engine = new Engine(this.#network, sizing);
   }
 
@@ -65,10 +74,20 @@ export class Model {
 
   /** Like `generate`, for several prompts. Each row's pieces come in order, among those of the others. */
   generateBatch(prompts: readonly Prompt[], options: GenerateOptions = {}): Generation {
-    this.#live();
-    const encode = checkRequest(prompts, options, this.config, this.#engine.cacheTokens, () => this.tokenizer);
+    const engine = this.#engineFor('generate') as Engine;
+    const encode = checkRequest(prompts, options, this.config, engine.cacheTokens, () => this.tokenizer);
     const grammars = (): Grammars => (this.#grammars ??= new Grammars(this.tokenizer, this.config.vocabulary));
-    return generation({ engine: this.#engine, tokenizer: this.#tokenizer, grammars }, encode);
+    return generation({ engine, tokenizer: this.#tokenizer, grammars }, encode);
+  }
+
+  /** An embedding of each input. A text that is too long is cut, and token ids are taken as they are. */
+  async embed(inputs: readonly (string | ArrayLike<number>)[], options?: EmbedOptions): Promise<Embeddings> {
+    return (this.#engineFor('embed') as Encoder).embed(inputs, options);
+  }
+
+  /** How well each document answers the query: the higher the score, the better. */
+  async rerank(query: string, documents: readonly string[], options?: RerankOptions): Promise<Scores> {
+    return (this.#engineFor('rerank') as Encoder).rerank(query, documents, options);
   }
 
   /** An empty cache, for `forward`. */
@@ -111,6 +130,7 @@ export class Model {
 
   /** @internal Compiles what a generation needs, so that the first request waits no longer than the others. */
   async warmUp(signal: AbortSignal | undefined): Promise<void> {
+    if (this.#engine instanceof Encoder) return this.#engine.warmUp(signal);
     const longest = Math.min(this.config.context, this.#engine.cacheTokens) - 1;
     for (const [length, sampling] of [
       [Math.min(longest, 17), { maxTokens: 2 }],
@@ -122,10 +142,11 @@ export class Model {
   }
 
   free(): void {
+    if (this.#isFreed) return;
     this.#engine.free();
     this.#grammars?.free();
     this.#network?.free();
-    this.#network = undefined;
+    this.#isFreed = true;
     this.#tokenizer?.free();
   }
 
@@ -133,9 +154,15 @@ export class Model {
     this.free();
   }
 
+  #engineFor(task: Model['task']): Engine | Encoder {
+    if (task !== this.task) throw new TypeError(`This model's task is "${this.task}", so it cannot ${task}.`);
+    if (this.#isFreed) throw new Error('This model is used after free().');
+    return this.#engine;
+  }
+
   #live(): Network {
-    if (this.#network === undefined) throw new Error('This model is used after free().');
-    return this.#network;
+    this.#engineFor('generate');
+    return this.#network as Network;
   }
 }
 

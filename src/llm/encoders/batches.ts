@@ -32,11 +32,19 @@ export class Batches {
   readonly #compute: (rows: readonly Row[]) => Promise<Float32Array[]>;
   /** The calls that have not settled, with the one whose turn is next first. */
   readonly #calls = new Set<Call>();
-  #running = 0;
+  #loops = 0;
+  #runningRows = 0;
 
   constructor(limits: BatchLimits, compute: (rows: readonly Row[]) => Promise<Float32Array[]>) {
     this.#limits = limits;
     this.#compute = compute;
+  }
+
+  get counts(): { running: number; waiting: number } {
+    return {
+      running: this.#runningRows,
+      waiting: [...this.#calls].reduce((sum, { waiting }) => sum + waiting.size, 0),
+    };
   }
 
   /** The result of each row, of which there is at least one. An abort drops the rows that have not started. */
@@ -57,7 +65,7 @@ export class Batches {
       };
       signal?.addEventListener('abort', abort);
       this.#calls.add(call);
-      if (this.#running < this.#limits.inFlight) void this.#work();
+      if (this.#loops < this.#limits.inFlight) void this.#work();
     });
   }
 
@@ -67,14 +75,15 @@ export class Batches {
   }
 
   async #work(): Promise<void> {
-    this.#running++;
+    this.#loops++;
     // A second loop keeps the device busy while the first reads its results.
-    if (this.#running < this.#limits.inFlight) void this.#work();
+    if (this.#loops < this.#limits.inFlight) void this.#work();
     for (;;) {
       // Calls that are made in the same turn of the event loop share a batch.
       await new Promise(setImmediate);
       const members = this.#take();
       if (members.length === 0) break;
+      this.#runningRows += members.length;
       try {
         const results = await this.#compute(members.map(({ row }) => row));
         for (const [at, { call, index }] of members.entries()) {
@@ -84,8 +93,9 @@ export class Batches {
       } catch (error) {
         for (const { call } of members) call.settle(error);
       }
+      this.#runningRows -= members.length;
     }
-    this.#running--;
+    this.#loops--;
   }
 
   /** The next row of the call whose turn it is, with the rows nearest to it in length. */

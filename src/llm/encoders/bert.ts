@@ -23,8 +23,8 @@ export class Bert {
 
   /** From ids of shape [rows, length] to [rows, length, hidden]. */
   embed(tokens: Tensor, types: Tensor): Tensor {
-    const { words, tokenTypes, positions, embeddingNorm } = this.#weights;
-    const sum = words
+    const { embedding, tokenTypes, positions, embeddingNorm } = this.#weights;
+    const sum = embedding
       .gather(tokens)
       .cast('f32')
       .add(tokenTypes.gather(types))

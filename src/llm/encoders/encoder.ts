@@ -4,6 +4,7 @@ import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { inSlices, type Sliced } from '../../base/slices.js';
 import { type Stream, scope, type Tensor } from '../../index.js';
+import type { EngineStats } from '../engine/engine.js';
 import type { Tokenizer } from '../tokenizer/tokenizer.js';
 import { freeWeights } from '../weights/weights.js';
 import { Batches, type BatchLimits } from './batches.js';
@@ -74,17 +75,31 @@ export class Encoder {
   readonly #bert: Bert;
   readonly #stream: Stream;
   readonly #batches: Batches;
+  #promptTokens = 0;
   #freed: Error | undefined;
 
   /** It owns the weights. `tokenizer` throws if the model has none. */
   constructor(config: EncoderConfig, weights: EncoderWeights, tokenizer: () => Tokenizer) {
-    const { device } = weights.words;
+    const { device } = weights.embedding;
     this.#config = config;
     this.#weights = weights;
     this.#tokenizer = tokenizer;
     this.#bert = new Bert(config, weights);
     this.#stream = device.stream();
     this.#batches = new Batches(device.kind === 'cpu' ? CPU_BATCHES : GPU_BATCHES, (rows) => this.#compute(rows));
+  }
+
+  /** `running` and `waiting` count inputs. An encoder has no cache, and generates nothing. */
+  get stats(): EngineStats {
+    const cacheTokens = { total: 0, used: 0, reusable: 0 };
+    return {
+      ...this.#batches.counts,
+      cacheTokens,
+      promptTokens: this.#promptTokens,
+      cachedTokens: 0,
+      outputTokens: 0,
+      preemptions: 0,
+    };
   }
 
   async embed(inputs: readonly (string | ArrayLike<number>)[], options: EmbedOptions = {}): Promise<Embeddings> {
@@ -131,6 +146,7 @@ export class Encoder {
       [1, 2].map(() => ({ tokens: new Int32Array(Math.min(this.#config.context, 8)) })),
       signal,
     );
+    this.#promptTokens = 0;
   }
 
   free(): void {
@@ -172,6 +188,7 @@ export class Encoder {
   }
 
   async #compute(rows: readonly Row[]): Promise<Float32Array[]> {
+    this.#promptTokens += rows.reduce((sum, { tokens }) => sum + tokens.length, 0);
     const output = await inSlices(this.#enqueue(rows));
     try {
       const [values, width] = [(await output.read()) as Float32Array, this.#config.pipeline.dimensions];

@@ -19,7 +19,7 @@ export type EncoderConfig = ModelConfig & Required<Pick<ModelConfig, 'encoder' |
 
 /** Projections have no rows of padding. */
 interface Network<T> {
-  readonly words: T;
+  readonly embedding: T;
   readonly positions: T;
   readonly tokenTypes: T;
   readonly embeddingNorm: Norm<T>;
@@ -65,7 +65,7 @@ function planNetwork(config: EncoderConfig, checkpoint: Checkpoint): Layout<Netw
   });
   const [pooler, score] = isBert ? ['pooler.dense', 'classifier'] : ['classifier.dense', 'classifier.out_proj'];
   const tree = {
-    words: table('word', config.vocabulary),
+    embedding: table('word', config.vocabulary),
     positions: table('position', encoder.positions),
     tokenTypes: table('token_type', encoder.tokenTypes),
     embeddingNorm: planner.norm('embeddings.LayerNorm', config),
