@@ -5,7 +5,7 @@ export type { EngineStats } from './engine/engine.js';
 export type { Generation, Piece } from './engine/generation.js';
 export type { GenerateOptions } from './engine/options.js';
 export type { Prompt } from './engine/request.js';
-export type { Cache as KvCache } from './forward.js';
+export type { Cache as KvCache } from './forward/forward.js';
 export { type LoadOptions, loadTokenizer } from './load.js';
 export { loadModel, type Model } from './model.js';
 export type { ModelConfig } from './models/config.js';

@@ -9,7 +9,7 @@ import { type Generation, generation } from './engine/generation.js';
 import type { GenerateOptions } from './engine/options.js';
 import { checkRequest, MOST_ROWS, type Prompt } from './engine/request.js';
 import { sizingOf } from './engine/sizing.js';
-import { Cache, forward } from './forward.js';
+import { Cache, forward } from './forward/forward.js';
 import { Grammars } from './grammar/grammars.js';
 import { type EncoderParts, freeParts, isEncoder, type LoadOptions, loadParts, type Parts } from './load.js';
 import type { ModelConfig } from './models/config.js';

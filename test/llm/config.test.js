@@ -39,7 +39,15 @@ test('the shape of Llama 3.2 1B, as versions 4 and 5 write it', () => {
   const older = { torch_dtype: 'bfloat16', rope_theta: 5e5, rope_scaling: { ...SCALING, rope_type: 'llama3' } };
   const newer = { dtype: 'bfloat16', rope_parameters: { ...SCALING, rope_type: 'llama3', rope_theta: 5e5 } };
   for (const rest of [older, newer]) {
-    assert.deepEqual(parse({ ...LLAMA_1B, ...rest }, { eos_token_id: [128001, 128009], temperature: 0.6 }), {
+    const { attention, ...config } = parse(
+      { ...LLAMA_1B, ...rest },
+      { eos_token_id: [128001, 128009], temperature: 0.6 },
+    );
+    const [{ rope, window }] = attention;
+    // The slowest pair is slowed by the whole factor, and the fastest is kept.
+    assert.ok(Math.abs((rope.frequencies[31] * 32) / 5e5 ** (-62 / 64) - 1) < 1e-6);
+    assert.deepEqual([attention.length, rope.frequencies[0], rope.factor, window], [16, 1, 1, undefined]);
+    assert.deepEqual(config, {
       architecture: 'llama',
       vocabulary: 128256,
       hidden: 2048,
@@ -51,11 +59,7 @@ test('the shape of Llama 3.2 1B, as versions 4 and 5 write it', () => {
       context: 131072,
       norm: 'rms',
       epsilon: 1e-5,
-      activation: 'swiglu',
-      rotary: {
-        base: 5e5,
-        scaling: { factor: 32, lowFrequencyFactor: 1, highFrequencyFactor: 4, originalContext: 8192 },
-      },
+      activation: 'silu',
       stopTokens: [128001, 128009],
       repetitionPenalty: 1,
       ignored: [],
@@ -81,13 +85,50 @@ test("absent options take the defaults of transformers' config classes", () => {
   assert.deepEqual(defaults('llama'), [32000, 4096, 32, 32, 11008, 2048, 1e-6, false, [2]]);
   assert.deepEqual(defaults('qwen2'), [151936, 4096, 32, 32, 22016, 32768, 1e-6, false, []]);
   assert.deepEqual(defaults('gpt2'), [50257, 768, 12, 12, 3072, 1024, 1e-5, true, [50256]]);
-  assert.deepEqual(parse({ model_type: 'llama', rope_scaling: null }).rotary, { base: 10000 });
+  assert.deepEqual(defaults('mistral'), [32000, 4096, 32, 8, 14336, 131072, 1e-6, false, [2]]);
+  assert.deepEqual(defaults('qwen3_moe'), [151936, 2048, 24, 4, 6144, 32768, 1e-6, false, []]);
+  assert.deepEqual(defaults('gemma3_text'), [262208, 2304, 26, 4, 9216, 131072, 1e-6, true, [1]]);
+  assert.deepEqual(defaults('phi3'), [32064, 3072, 32, 32, 8192, 4096, 1e-5, false, [32000]]);
+  assert.deepEqual(defaults('smollm3'), [128256, 2048, 36, 4, 11008, 32768, 1e-6, true, [128001]]);
 });
 
-test('a sliding window that no layer uses is accepted', () => {
-  const window = { layer_types: undefined, sliding_window: 32768, use_mrope: false };
-  changed('qwen2', { ...window, use_sliding_window: false, max_window_layers: 1 });
-  changed('qwen2', { ...window, use_sliding_window: true, max_window_layers: 2 });
+test('configs as version 4 wrote them mean the same, and no saved key is left unread', () => {
+  const sliding = { layer_types: undefined, rope_parameters: undefined };
+  const { rope_type, rope_theta, partial_rotary_factor, original_max_position_embeddings, ...factors } = jsonOf(
+    'phi3',
+    'config.json',
+  ).rope_parameters;
+  for (const [name, older] of Object.entries({
+    qwen3: {
+      ...sliding,
+      rope_theta: 100,
+      rope_scaling: { type: 'yarn', factor: 4, original_max_position_embeddings: 32 },
+    },
+    'gemma3-text': {
+      ...{ ...sliding, sliding_window_pattern: 2, rope_theta: 1000, rope_local_base_freq: 50 },
+      rope_scaling: { rope_type: 'linear', factor: 8 },
+    },
+    phi3: {
+      ...{ rope_parameters: undefined, rope_theta, partial_rotary_factor, rope_scaling: { ...factors, type: 'su' } },
+      auto_map: { AutoModelForCausalLM: 'modeling_phi3.Phi3ForCausalLM' },
+    },
+    smollm3: { layer_types: undefined, no_rope_layers: undefined },
+    'qwen3-moe': { num_local_experts: undefined, num_experts: 5 },
+  }))
+    assert.deepEqual(
+      parse(JSON.parse(JSON.stringify({ ...jsonOf(name, 'config.json'), ...older }))),
+      changed(name, {}),
+      name,
+    );
+  for (const name of MODELS) assert.deepEqual(changed(name, {}).ignored, [], name);
+});
+
+test("Qwen's window is only in use where it says so, and YaRN lengthens the context", () => {
+  const windows = (options) =>
+    changed('qwen2', { layer_types: null, sliding_window: 8, ...options }).attention.map(({ window }) => window);
+  assert.deepEqual(windows({ use_sliding_window: false, max_window_layers: 1 }), [undefined, undefined]);
+  assert.deepEqual(windows({ use_sliding_window: true, max_window_layers: 1 }), [undefined, 8]);
+  assert.equal(changed('qwen2', { rope_scaling: { type: 'yarn', factor: 4 } }).context, 512);
 });
 
 test('keys that change nothing are accepted, and only those that might are listed', () => {
@@ -111,7 +152,7 @@ test('the repetition penalty is that of the generation config, or with none of t
 });
 
 for (const [name, options, message] of [
-  ['llama', { model_type: 'mamba' }, /model_type is "mamba".*llama, qwen2, gpt2/],
+  ['llama', { model_type: 'mamba' }, /model_type is "mamba".*llama, mistral, qwen2/],
   ['llama', { model_type: 'constructor' }, /model_type is "constructor"/],
   ['llama', { model_type: null }, /model_type is missing/],
   ['llama', { architectures: ['LlamaForSequenceClassification'] }, /LlamaForSequenceClassification/],
@@ -120,8 +161,8 @@ for (const [name, options, message] of [
   ['llama', { sliding_window: 8 }, /sliding_window is 8/],
   ['llama', { auto_map: { AutoModelForCausalLM: 'own.Model' } }, /auto_map.*own Python code/],
   ['llama', { repetition_penalty: -1 }, /repetition_penalty is -1/],
-  ['llama', { rope_scaling: { type: 'yarn', factor: 4 } }, /rope_scaling.type is "yarn"/],
-  ['llama', { rope_parameters: { rope_type: 'linear', factor: 2 } }, /rope_parameters.rope_type is "linear"/],
+  ['llama', { rope_scaling: { type: 'dynamic', factor: 4 } }, /rope_scaling.type is "dynamic"/],
+  ['llama', { rope_parameters: { rope_type: 'linear' } }, /rope_parameters.factor is missing/],
   ['llama', { rope_parameters: { rope_type: 'llama3', factor: 2 } }, /low_freq_factor is missing/],
   ['llama', { partial_rotary_factor: 0.5 }, /partial_rotary_factor is 0.5/],
   ['llama', { rope_interleaved: true }, /rope_interleaved is true/],
@@ -132,12 +173,12 @@ for (const [name, options, message] of [
   ['llama', { num_hidden_layers: 1e9 }, /num_hidden_layers.*from 1 to 1024/],
   ['llama', { hidden_size: '64' }, /hidden_size is "64"/],
   ['llama', { eos_token_id: 'end' }, /eos_token_id/],
-  [
-    'qwen2',
-    { layer_types: null, use_sliding_window: true, sliding_window: 8, max_window_layers: 1 },
-    /use_sliding_window/,
-  ],
-  ['qwen2', { layer_types: ['full_attention', 'sliding_attention'] }, /layer_types has a sliding window/],
+  ['qwen2', { layer_types: ['full_attention', 'chunked_attention'] }, /layer_types is .* a list of 2 layers/],
+  ['qwen3-moe', { num_experts_per_tok: 6 }, /num_experts_per_tok is 6/],
+  ['gemma3-text', { attn_logit_softcapping: 50 }, /attn_logit_softcapping is 50/],
+  ['gemma3-text', { use_bidirectional_attention: true }, /use_bidirectional_attention is true/],
+  ['gemma3', { text_config: null }, /text_config is missing/],
+  ['phi3', { rope_scaling: { type: 'longrope', short_factor: [1] } }, /short_factor is .* a list of \d positive/],
   ['gpt2', { scale_attn_by_inverse_layer_idx: true }, /scale_attn_by_inverse_layer_idx is true/],
   ['gpt2', { scale_attn_weights: false }, /scale_attn_weights is false/],
   ['gpt2', { add_cross_attention: true }, /add_cross_attention/],

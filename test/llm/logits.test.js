@@ -7,7 +7,7 @@ import { scope } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { readSafetensors } from '../../dist/io/safetensors.js';
 import { takesSample, tunedDevices } from '../support/devices.js';
-import { jsonOf, MODELS, modelFolder } from './models.js';
+import { collect, jsonOf, MODELS, modelFolder } from './models.js';
 
 const F32_RMS = 2e-5;
 const DTYPES = ['f32', 'bf16', 'f16'];
@@ -64,12 +64,34 @@ async function check(gpu, model, reference, calls) {
   assert.ok(squares <= allowed, `The error is ${Math.sqrt(squares / allowed)} times what is allowed.`);
 }
 
+/** Through the engine's pages and graphs: a prompt, and then a decode step on a token that a bias forces. */
+async function checkEngine(model, reference) {
+  const count = reference.prefill + 3;
+  const rows = [0, 1].map(async (row) => {
+    const logitBias = { [reference.tokens(row, count, count + 1)]: 1000 };
+    const options = { maxTokens: 2, stopTokens: [], logitBias, logprobs: 20 };
+    return collect(model.generate(reference.tokens(row, 0, count), options));
+  });
+  let [squares, allowed] = [0, 0];
+  for (const [row, pieces] of (await Promise.all(rows)).entries()) {
+    for (const [step, { topLogprobs }] of pieces.entries()) {
+      const exact = reference.logitsAfter(row, count + step);
+      const errors = topLogprobs.map(({ token, logprob }) => logprob - exact[token]);
+      const shift = errors.reduce((a, b) => a + b) / errors.length;
+      squares += errors.reduce((sum, error) => sum + (error - shift) ** 2, 0) / errors.length;
+      allowed += reference.allowedSquare(model.dtype, row, count + step);
+    }
+  }
+  assert.ok(squares <= allowed, `The error is ${Math.sqrt(squares / allowed)} times what is allowed.`);
+}
+
 for (const [deviceName, gpu] of await tunedDevices()) {
-  // A GPU's kernels are slow on the CPU device, so there the models share out the dtypes.
+  // On the CPU device the models share out the dtypes, and more so with a GPU's kernels, which are slow there.
   const emulated = gpu.kind === 'cpu' && gpu.info.parallel;
   for (const [index, name] of MODELS.entries()) {
-    if (takesSample(gpu) && name !== 'qwen2') continue;
-    for (const dtype of emulated ? [DTYPES[index % DTYPES.length]] : DTYPES) {
+    if (takesSample(gpu) && name !== 'qwen3-moe') continue;
+    const some = gpu.kind === 'cpu' && !process.env.FRESHET_TEST_FULL ? ['f32', DTYPES[1 + (index % 2)]] : DTYPES;
+    for (const dtype of emulated ? [DTYPES[(index + 1) % DTYPES.length]] : some) {
       test(`${name} in ${dtype} on ${deviceName}`, async (t) => {
         const reference = await referenceOf(name);
         const { prefill: n, length } = reference;
@@ -82,8 +104,11 @@ for (const [deviceName, gpu] of await tunedDevices()) {
           'rows of different lengths': steps.slice(0, 3).map((count) => [count, count + 4]),
           'a prefill in parts': [[17], [n], [n + 3], [n + 4]],
         };
-        for (const [title, calls] of Object.entries(cases))
+        // As in transformers, `forward` keeps the keys that it has when a row passes LongRoPE's original context of 38.
+        const longRope = { short: [[17], [n], [n + 1], [n + 3]], long: [[n + 4], [n + 5]] };
+        for (const [title, calls] of Object.entries(name === 'phi3' ? longRope : cases))
           await t.test(title, () => check(gpu, model, reference, calls));
+        await t.test('in the engine', () => checkEngine(model, reference));
       });
     }
   }

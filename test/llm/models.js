@@ -5,7 +5,19 @@ import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { folderOf } from '../io/scratch.js';
 
-export const MODELS = ['llama', 'llama-odd', 'qwen2', 'gpt2'];
+export const MODELS = [
+  'llama',
+  'llama-odd',
+  'qwen2',
+  'gpt2',
+  'mistral',
+  'qwen3',
+  'qwen3-moe',
+  'gemma3-text',
+  'gemma3',
+  'phi3',
+  'smollm3',
+];
 
 export const modelFolder = (name) => fileURLToPath(new URL(`../fixtures/models/${name}`, import.meta.url));
 export const jsonOf = (name, file) => JSON.parse(readFileSync(join(modelFolder(name), file), 'utf8'));

@@ -68,10 +68,9 @@ for (const dtype of ['f32', 'f16', 'bf16']) {
 
     const { weights, tokenizer } = await loadParts(gpu, folder, { dtype });
     const [{ qkv, up, down }] = weights.layers;
-    const paired = (rows) => [0, 3, 1, 4, 2, 5, 6, 9, 7, 10, 8, 11].slice(0, rows.length).map((row) => rows[row]);
     for (const kind of ['weight', 'bias']) {
       const rows = (part) => rowsOf(stored.get(nameOf(part, kind)));
-      await assertRows(qkv[kind], [...paired(rows('q')), ...paired(rows('k')), ...rows('v')]);
+      await assertRows(qkv[kind], [...rows('q'), ...rows('k'), ...rows('v')]);
       await assertRows(up[kind], zip(rows('gate'), rows('up')));
       await assertRows(down[kind], rows('down'));
     }

@@ -2,15 +2,9 @@
 
 import type { Tensor } from '../../index.js';
 import { attention } from '../../nn/index.js';
-import type { Norm, Projection } from '../weights/weights.js';
+import { activate, linear } from '../models/architecture.js';
+import type { Norm } from '../weights/weights.js';
 import type { EncoderConfig, EncoderWeights } from './weights.js';
-
-/** The result has the dtype of the weights unless `dtype` is given. */
-export function linear(x: Tensor, { weight, bias }: Projection, dtype?: 'f32'): Tensor {
-  const as = (tensor: Tensor, wanted = weight.dtype): Tensor =>
-    tensor.dtype === wanted ? tensor : tensor.cast(wanted);
-  return as(x).matmul(weight.transpose(), { bias: bias && as(bias, dtype), dtype });
-}
 
 export class Bert {
   readonly #config: EncoderConfig;
@@ -35,10 +29,10 @@ export class Bert {
   /** `lengths` has the tokens of each row that are not padding. */
   layer(index: number, x: Tensor, lengths: Tensor): Tensor {
     const { qkv, output, attentionNorm, up, down, mlpNorm } = this.#weights.layers[index];
-    const { heads, activation } = this.#config;
+    const { heads } = this.#config;
     const [q, k, v] = linear(x, qkv).split(3, -1);
     const attended = this.#norm(x.add(linear(attention(q, k, v, { heads, lengths }), output, 'f32')), attentionNorm);
-    const inner = linear(attended, up).gelu(activation === 'geluTanh' ? { approximate: 'tanh' } : {});
+    const inner = activate(linear(attended, up), this.#config);
     return this.#norm(attended.add(linear(inner, down, 'f32')), mlpNorm);
   }
 

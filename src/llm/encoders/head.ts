@@ -1,8 +1,8 @@
 // Turns an encoder's vector for each token into one result for each row: an embedding, or a reranker's score.
 
 import { concat, type Tensor } from '../../index.js';
+import { linear } from '../models/architecture.js';
 import type { Projection } from '../weights/weights.js';
-import { linear } from './bert.js';
 import type { Activation, Pipeline, Pooling } from './pipeline.js';
 import type { EncoderWeights } from './weights.js';
 

@@ -1,7 +1,8 @@
 // The KV cache's memory, which grows while it is in use.
 
 import { OutOfMemory, type Stream, scope, type Tensor } from '../../index.js';
-import { empty, type Network } from '../models/network.js';
+import { empty } from '../models/append.js';
+import type { Network } from '../models/network.js';
 
 export class PagedCache {
   readonly #stream: Stream;

@@ -21,8 +21,11 @@ export interface Match {
 
 export class PagePool {
   readonly pageTokens: number;
-  /** The root of the prefix tree, which is not a real page. Tokens are compared, not hashed, so a match is never wrong. */
-  readonly root = new Page(-1);
+  /**
+   * The roots of the prefix trees, which are not real pages. Tokens are compared, not hashed, so a match is never wrong. The
+   * second tree is for sequences past `Limits.recomputeAfter`.
+   */
+  readonly roots = [new Page(-1), new Page(-1)] as const;
   readonly #empty: number[] = [];
   /** Pages in the tree that nobody uses, the least recently used first. Each comes before its parent. */
   readonly #reusable = new Set<Page>();

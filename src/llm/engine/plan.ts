@@ -25,6 +25,8 @@ export interface Layout {
   /** For each token: its position, or -1 for padding; and the page that gets its key and value. */
   readonly positions: Section;
   readonly pages: Section;
+  /** For each token, the length of its sequence. */
+  readonly totals: Section;
   /** For each row of attention. */
   readonly lengths: Section;
   readonly table: Section;
@@ -72,7 +74,7 @@ export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary
   const used = Math.max(...chunks.map(({ start, count }) => Math.ceil((start + count) / pageTokens)));
   const columns = padded ? columnBucketOf(used) : used;
 
-  const [ids, pages, scatter] = [new Int32Array(tokens), new Int32Array(tokens), new Int32Array(tokens)];
+  const [ids, pages, totals, scatter] = [0, 1, 2, 3].map(() => new Int32Array(tokens));
   const positions = new Int32Array(tokens).fill(-1);
   const lengths = new Int32Array(singles + tiles);
   const table = new Int32Array((singles + tiles) * columns);
@@ -80,7 +82,8 @@ export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary
   const lasts = new Int32Array(pad(chunks.length));
   const tableRows: number[] = [];
   let [token, row] = [0, 0];
-  for (const [index, { sequence, pages: own, start, count }] of chunks.entries()) {
+  for (const [index, { sequence, pages: own, start, count, samples }] of chunks.entries()) {
+    totals.fill(samples ? start + count : sequence.length, token, token + count);
     for (let i = 0; i < count; i++) {
       const position = start + i;
       ids[token + i] = sequence.tokens[position] ?? -1 - sequence.slot;
@@ -104,7 +107,7 @@ export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary
   const words = new Words();
   const layout: Layout = {
     ...{ tokens, singles, tiles, tileQueries, columns },
-    ...{ ids: words.add(ids), positions: words.add(positions), pages: words.add(pages) },
+    ...{ ids: words.add(ids), positions: words.add(positions), pages: words.add(pages), totals: words.add(totals) },
     ...{ lengths: words.add(lengths), table: words.add(table), offsets: words.add(offsets) },
     ...(isMoved && { moves: { gather: words.add(gather), scatter: words.add(scatter) } }),
     ...(long.length > 0 && { lasts: words.add(lasts) }),

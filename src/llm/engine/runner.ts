@@ -61,7 +61,12 @@ function inputsOf(layout: Layout, words: Words) {
       .slice(0, from, to),
   });
   return {
-    tokens: { ids: of(layout.ids), positions: of(layout.positions), pages: of(layout.pages) },
+    tokens: {
+      ids: of(layout.ids),
+      positions: of(layout.positions),
+      pages: of(layout.pages),
+      totals: of(layout.totals),
+    },
     singles: singles > 0 ? rows(0, singles) : undefined,
     tiles: tiles > 0 ? { ...rows(singles, singles + tiles), causal: true, offset: of(layout.offsets) } : undefined,
     moves: moves && { gather: of(moves.gather), scatter: of(moves.scatter) },
@@ -70,12 +75,12 @@ function inputsOf(layout: Layout, words: Words) {
 }
 
 /** One call of attention serves all the single tokens, and another all the tiles. */
-function attentionOf(layout: Layout, inputs: ReturnType<typeof inputsOf>, heads: number): Batch['attend'] {
+function attentionOf(layout: Layout, inputs: ReturnType<typeof inputsOf>): Batch['attend'] {
   const { singles, tiles, moves } = inputs;
-  return (queries, keys, values) => {
+  return (queries, keys, values, reach) => {
     const width = queries.shape[1];
     const attend = (some: Tensor, count: number, options: object | undefined): Tensor =>
-      attention(some.reshape([-1, count, width]), keys, values, { ...options, heads }).reshape([-1, width]);
+      attention(some.reshape([-1, count, width]), keys, values, { ...options, ...reach }).reshape([-1, width]);
     if (!moves) return tiles ? attend(queries, layout.tileQueries, tiles) : attend(queries, 1, singles);
     const tiled = attend(queries.gather(moves.gather), layout.tileQueries, tiles);
     const all = singles ? concat([attend(queries.slice(0, 0, layout.singles), 1, singles), tiled]) : tiled;
@@ -141,11 +146,11 @@ export class Runner {
     const args = { given, ...sizes, pageTokens: history.shape[1], latest: this.#latest, history, words };
     stream.launch(resolve(), { threads: words.length }, args);
     const inputs = scope(() => inputsOf(layout, words));
-    const batch = { stream, ...inputs.tokens, keys, values, attend: attentionOf(layout, inputs, network.config.heads) };
+    const batch = { stream, ...inputs.tokens, keys, values, attend: attentionOf(layout, inputs) };
     const { lasts } = inputs;
-    const states = lasts && (yield* network.hiddenStates(batch));
-    const logits = states ? scope(() => network.logitsAfter(states.gather(lasts))) : yield* network.logits(batch);
-    for (const each of [...tensorsOf(inputs), states, words]) each?.free();
+    const states = yield* network.hiddenStates(batch);
+    const logits = scope(() => network.logitsAfter(lasts ? states.gather(lasts) : states));
+    for (const each of [...tensorsOf(inputs), states, words]) each.free();
     return logits;
   }
 }

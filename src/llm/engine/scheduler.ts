@@ -12,6 +12,8 @@ export interface Limits {
   readonly stepTokens: number;
   /** The most prompt tokens in a step that also decodes, which bounds the pause between two tokens of an answer. */
   readonly mixedTokens: number;
+  /** With LongRoPE, a sequence that grows past this length needs other keys and values for all its tokens. */
+  readonly recomputeAfter?: number;
 }
 
 /** The tokens of one sequence in a step. */
@@ -92,7 +94,9 @@ export class Scheduler {
   next(whenFull: WhenFull): Step {
     const step: Step = { chunks: [], copies: [], missingPages: 0, preemptions: 0, tooLong: [] };
     const prefilling: Sequence[] = [];
-    for (const sequence of this.running) if (sequence.reader.paused) this.#suspend(sequence);
+    for (const sequence of this.running)
+      if (sequence.reader.paused || (sequence.ready && sequence.root !== this.#rootOf(sequence)))
+        this.#suspend(sequence);
     for (const sequence of this.running) {
       if (!sequence.ready) continue;
       if (sequence.length - sequence.sent > 1) prefilling.push(sequence);
@@ -112,6 +116,10 @@ export class Scheduler {
       room -= count;
     }
     return step;
+  }
+
+  #rootOf({ length }: Sequence): Page {
+    return this.pool.roots[length > (this.#limits.recomputeAfter ?? Infinity) ? 1 : 0];
   }
 
   #available(whenFull: WhenFull): number {
@@ -141,9 +149,10 @@ export class Scheduler {
     const { pool } = this;
     const { pageTokens } = this.#limits;
     const { tokens } = sequence;
+    const root = this.#rootOf(sequence);
     const pages: Page[] = [];
     // The last token is always computed, since its logits are needed.
-    const nextMatch = () => pool.match(pages.at(-1) ?? pool.root, tokens, pages.length * pageTokens, tokens.length - 1);
+    const nextMatch = () => pool.match(pages.at(-1) ?? root, tokens, pages.length * pageTokens, tokens.length - 1);
     let match = nextMatch();
     for (; match?.count === pageTokens; match = nextMatch()) {
       pool.hold(match.page);
@@ -169,6 +178,7 @@ export class Scheduler {
     this.remove(sequence);
     this.running.add(sequence);
     sequence.slot = this.#slots.pop() as number;
+    sequence.root = root;
     sequence.pages = pages;
     sequence.published = shared;
     sequence.sent = cached;
@@ -207,6 +217,10 @@ export class Scheduler {
     const { pages, tokens } = sequence;
     const at = sequence.published++;
     const start = at * this.#limits.pageTokens;
-    pages[at] = this.pool.publish(pages[at - 1] ?? this.pool.root, pages[at], tokens.slice(start, start + count));
+    pages[at] = this.pool.publish(
+      pages[at - 1] ?? (sequence.root as Page),
+      pages[at],
+      tokens.slice(start, start + count),
+    );
   }
 }

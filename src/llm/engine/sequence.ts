@@ -30,6 +30,8 @@ export class Sequence {
   /** Of those, the ones that a finished step has shown to be sound. Only they may enter the prefix cache. */
   verified = 0;
   pages: Page[] = [];
+  /** The root of the prefix tree that its pages belong to. */
+  root: Page | undefined;
   /** How many of its first pages are in the prefix tree. */
   published = 0;
   /** Where the device keeps its newest token, or -1 unless it is running. */

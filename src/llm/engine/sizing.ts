@@ -36,7 +36,7 @@ const STEPS = {
 } as const;
 
 export function sizingOf({ config, weights }: Pick<Network, 'config' | 'weights'>, maxCacheBytes?: number): Sizing {
-  const { layers, heads, kvHeads, headSize, hidden, intermediate, vocabulary, context } = config;
+  const { layers, heads, kvHeads, headSize, hidden, intermediate, vocabulary, context, experts } = config;
   const { kind, memoryBytes } = weights.embedding.device.info;
   const { bytes } = DTYPES[weights.dtype];
   const steps = kind === 'cpu' ? STEPS.cpu : memoryBytes < LARGE_CARD_BYTES ? STEPS.smallCard : STEPS.largeCard;
@@ -50,10 +50,12 @@ export function sizingOf({ config, weights }: Pick<Network, 'config' | 'weights'
     );
   }
   const first = Math.min(FIRST_TOKENS / pageTokens, Math.min(FIRST_BYTES, memoryBytes / 100) / pageBytes, mostPages);
-  const tokenBytes = bytes * (3 * intermediate + 8 * heads * headSize) + 12 * hidden;
+  const widest = Math.max(3 * intermediate, experts ? experts.active * (3 * experts.width + hidden) : 0);
+  const tokenBytes = bytes * (widest + 8 * heads * headSize) + 12 * hidden;
   return {
     ...steps,
     ...{ pageTokens, pageBytes, mostPages, slots: SLOTS, firstPages: Math.max(1, Math.floor(first)) },
+    recomputeAfter: config.attention[0].rope?.long?.after,
     keepsPrefixes: maxCacheBytes !== undefined,
     stepBytes: Math.min(steps.stepTokens * tokenBytes + 12 * SLOTS * vocabulary, Math.floor(memoryBytes / 8)),
   };

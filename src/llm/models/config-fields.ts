@@ -5,6 +5,23 @@ import { isObject } from '../../base/json.js';
 import { InputError, printable } from '../../io/errors.js';
 import type { JsonObject } from '../files.js';
 
+export const MOST_LAYERS = 1024;
+export const MOST_HEADS = 4096;
+export const MOST_WIDTH = 1 << 20;
+export const MOST_TOKENS = 1 << 24;
+
+export const GELUS = {
+  gelu_new: 'geluTanh',
+  gelu_pytorch_tanh: 'geluTanh',
+  gelu_fast: 'geluTanh',
+  gelu: 'gelu',
+} as const;
+
+export function headSizeOf(fields: Fields, hidden: number, heads: number): number {
+  if (hidden % heads === 0) return hidden / heads;
+  throw fields.error(`the hidden size, ${hidden}, is not a multiple of the ${heads} attention heads.`);
+}
+
 function show(value: unknown): string {
   // Deep nesting would overflow the stack of JSON.stringify.
   const text = JSON.stringify(value, (key, part) => (key !== '' && typeof part === 'object' && part ? '…' : part));
@@ -68,6 +85,22 @@ export class Fields {
     throw this.bad(key, 'true or false');
   }
 
+  /** Undefined if the option is absent. Without a `length`, any will do. */
+  list(
+    key: string,
+    length: number | undefined,
+    what: string,
+    suits: (item: unknown) => boolean,
+  ): unknown[] | undefined {
+    const value = this.get(key);
+    if (
+      value === undefined ||
+      (Array.isArray(value) && value.length === (length ?? value.length) && value.every(suits))
+    )
+      return value;
+    throw this.bad(key, `a list of ${length === undefined ? '' : `${length} `}${what}`);
+  }
+
   /** What the option's text stands for in `choices`. */
   choice<T>(key: string, usual: string | undefined, choices: Readonly<Record<string, T>>): T {
     const value = this.get(key) ?? usual;
@@ -93,6 +126,12 @@ export class Fields {
       if (isDeepStrictEqual(this.get(key) ?? value, value)) continue;
       throw this.unsupported(key, `Use a model ${value === null ? 'without it' : `where it is ${show(value)}`}.`);
     }
+  }
+
+  /** As `require`, here and in nested options, for those that nothing has read. */
+  requireOfUnread(supported: JsonObject): void {
+    this.require(Object.fromEntries(Object.entries(supported).filter(([key]) => !this.#read.has(key))));
+    for (const fields of this.#nested) fields.requireOfUnread(supported);
   }
 
   /** The names of the options, nested ones included, that have a value but were never read. */

@@ -12,7 +12,10 @@ export const HARMLESS: ReadonlySet<string> = new Set(
     'tokenizer_class is_llama_config n_ctx',
     // Training.
     'initializer_range attention_dropout attn_pdrop embd_pdrop resid_pdrop gradient_checkpointing pretraining_tp',
+    'output_router_logits router_aux_loss_coef',
     'hidden_dropout_prob attention_probs_dropout_prob classifier_dropout',
+    // In Phi-4's configs, and not used by its code.
+    'full_attn_mod interpolate_factor',
     // Left over from the first BERT, which did not use them either.
     'directionality pooler_fc_size pooler_num_attention_heads pooler_num_fc_layers pooler_size_per_head pooler_type',
     // Heads for other tasks.
@@ -50,7 +53,7 @@ export const IDLE_SETTINGS: JsonObject = {
 };
 
 /**
- * Keys that change the computation, each with the one value that is supported. Most come from other architectures, whose
+ * Keys that change the computation, each with the one value that is supported unless an architecture reads the key. Most come from other architectures, whose
  * checkpoints are sometimes relabelled as Llama's.
  */
 export const FIXED: JsonObject = {
@@ -66,9 +69,9 @@ export const FIXED: JsonObject = {
       'scale_depth dim_model_base no_rope_layers',
     ]).map((key) => [key, null]),
     ...words([
-      'embedding_multiplier residual_multiplier logits_scaling logit_scale scale_emb rotary_pct',
+      'embedding_multiplier residual_multiplier logits_scaling logit_scale scale_emb rotary_pct partial_rotary_factor',
       'num_experts num_local_experts',
     ]).map((key) => [key, 1]),
-    ...words(['alibi use_qk_norm qk_layernorm use_parallel_residual']).map((key) => [key, false]),
+    ...words(['alibi use_qk_norm qk_layernorm use_parallel_residual rope_interleaved']).map((key) => [key, false]),
   ]),
 };

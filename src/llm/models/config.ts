@@ -2,18 +2,57 @@
 
 import { join } from 'node:path';
 import { InputError, printable } from '../../io/errors.js';
-import type { rotaryFrequencies } from '../../nn/index.js';
+import { gemma3, gemma3Text } from '../architectures/gemma3.js';
+import { gpt2 } from '../architectures/gpt2.js';
+import { llama } from '../architectures/llama.js';
+import { mistral } from '../architectures/mistral.js';
+import { phi3 } from '../architectures/phi3.js';
+import { qwen2 } from '../architectures/qwen2.js';
+import { qwen3 } from '../architectures/qwen3.js';
+import { qwen3Moe } from '../architectures/qwen3-moe.js';
+import { smollm3 } from '../architectures/smollm3.js';
+import { bert, xlmRoberta } from '../encoders/config.js';
 import { type Pipeline, readPipeline } from '../encoders/pipeline.js';
 import { FILES, type JsonObject, readJson } from '../files.js';
+import type { Architecture, Family } from './architecture.js';
 import { Fields } from './config-fields.js';
 import { FIXED, HARMLESS, IDLE_SETTINGS } from './config-keys.js';
+import type { Rope } from './rope.js';
 
-export type Architecture = 'llama' | 'qwen2' | 'gpt2' | 'bert' | 'xlm-roberta';
+const ARCHITECTURES = {
+  ...{ llama, mistral, qwen2, qwen3, qwen3_moe: qwen3Moe },
+  ...{ gemma3, gemma3_text: gemma3Text, phi3, smollm3, gpt2 },
+};
+const FAMILIES: Readonly<Record<ModelType, Family>> = { ...ARCHITECTURES, bert, 'xlm-roberta': xlmRoberta };
 
-export type Rotary = NonNullable<Parameters<typeof rotaryFrequencies>[1]>;
+type ModelType =
+  | 'llama'
+  | 'mistral'
+  | 'qwen2'
+  | 'qwen3'
+  | 'qwen3_moe'
+  | 'gemma3'
+  | 'gemma3_text'
+  | 'phi3'
+  | 'smollm3'
+  | 'gpt2'
+  | 'bert'
+  | 'xlm-roberta';
+
+export interface Experts {
+  readonly count: number;
+  /** How many each token uses. */
+  readonly active: number;
+  readonly width: number;
+  /** Whether the shares of a token's experts add up to one. */
+  readonly normalised: boolean;
+  /** Whether each layer has experts. */
+  readonly layers: readonly boolean[];
+}
 
 export interface ModelConfig {
-  readonly architecture: Architecture;
+  /** The config's `model_type`. */
+  readonly architecture: ModelType;
   readonly vocabulary: number;
   readonly hidden: number;
   readonly layers: number;
@@ -24,13 +63,19 @@ export interface ModelConfig {
   /** The most tokens in a sequence. */
   readonly context: number;
   /** @internal */
-  readonly norm: 'rms' | 'layer';
+  readonly norm: 'rms' | 'rmsPlusOne' | 'layer';
   /** @internal */
   readonly epsilon: number;
   /** @internal */
-  readonly activation: 'swiglu' | 'gelu' | 'geluTanh';
-  /** @internal Undefined where positions are learned. */
-  readonly rotary: Rotary | undefined;
+  readonly activation: 'silu' | 'gelu' | 'geluTanh';
+  /** @internal For each layer of a language model. A window counts the keys that a query sees, with its own. */
+  readonly attention: readonly { readonly rope?: Rope; readonly window?: number }[];
+  /** @internal By default one over the square root of a head's size. */
+  readonly attentionScale?: number;
+  /** @internal Each logit becomes logitCap × tanh(logit / logitCap). */
+  readonly logitCap?: number;
+  /** @internal */
+  readonly experts?: Experts;
   /** The stop tokens from the configs, and the tokenizer's end-of-turn tokens. */
   readonly stopTokens: readonly number[];
   /** What a generation uses unless it is given another. 1 is none. */
@@ -47,192 +92,13 @@ export interface ModelConfig {
   readonly pipeline?: Pipeline;
 }
 
-type Network = Omit<ModelConfig, 'architecture' | 'stopTokens' | 'repetitionPenalty' | 'ignored'>;
+/** What an architecture reads from a config. */
+export type Sizes = Omit<ModelConfig, 'architecture' | 'stopTokens' | 'repetitionPenalty' | 'ignored'>;
 
-const MOST_LAYERS = 1024;
-const MOST_HEADS = 4096;
-const MOST_WIDTH = 1 << 20;
-const MOST_TOKENS = 1 << 24;
-
-function readScaling(rope: Fields, context: number): Rotary['scaling'] {
-  const lowFrequencyFactor = rope.positive('low_freq_factor');
-  const highFrequencyFactor = rope.positive('high_freq_factor');
-  if (highFrequencyFactor <= lowFrequencyFactor) throw rope.bad('high_freq_factor', 'above low_freq_factor');
-  const originalContext = rope.count('original_max_position_embeddings', context, MOST_TOKENS);
-  return { factor: rope.positive('factor'), lowFrequencyFactor, highFrequencyFactor, originalContext };
+/** The config must not be an encoder's. */
+export function architectureOf({ architecture }: ModelConfig): Architecture {
+  return ARCHITECTURES[architecture as keyof typeof ARCHITECTURES] as Architecture;
 }
-
-function readRotary(fields: Fields, context: number): Rotary {
-  fields.require({ partial_rotary_factor: 1, rope_interleaved: false });
-  const outerBase = fields.positive('rope_theta', 10_000);
-  const rope = fields.nested('rope_scaling') ?? fields.nested('rope_parameters');
-  if (rope === undefined) return { base: outerBase };
-  const typeKey = rope.get('type') === undefined || rope.has('rope_type') ? 'rope_type' : 'type';
-  const scaled = rope.choice(typeKey, 'default', { default: false, llama3: true });
-  rope.require({ partial_rotary_factor: 1 });
-  const base = rope.positive('rope_theta', outerBase);
-  return scaled ? { base, scaling: readScaling(rope, context) } : { base };
-}
-
-function headSizeOf(fields: Fields, hidden: number, heads: number): number {
-  if (hidden % heads === 0) return hidden / heads;
-  throw fields.error(`the hidden size, ${hidden}, is not a multiple of the ${heads} attention heads.`);
-}
-
-type LlamaDefaults = Pick<Network, 'vocabulary' | 'intermediate' | 'context'> & { readonly kvHeads?: number };
-
-function readLlamaFamily(fields: Fields, usual: LlamaDefaults, biases: Network['biases']): Network {
-  const hidden = fields.count('hidden_size', 4096, MOST_WIDTH);
-  const heads = fields.count('num_attention_heads', 32, MOST_HEADS);
-  const usualKvHeads = fields.has('num_key_value_heads') ? heads : (usual.kvHeads ?? heads);
-  const kvHeads = fields.count('num_key_value_heads', usualKvHeads, MOST_HEADS);
-  if (heads % kvHeads !== 0) throw fields.bad('num_key_value_heads', `a divisor of the ${heads} attention heads`);
-  const headSize =
-    fields.get('head_dim') === undefined
-      ? headSizeOf(fields, hidden, heads)
-      : fields.count('head_dim', undefined, MOST_WIDTH);
-  if (headSize % 2 !== 0) throw fields.error(`the head size is ${headSize}, but rotary embeddings need an even one.`);
-  const context = fields.count('max_position_embeddings', usual.context, MOST_TOKENS);
-  return {
-    vocabulary: fields.count('vocab_size', usual.vocabulary, MOST_TOKENS),
-    hidden,
-    layers: fields.count('num_hidden_layers', 32, MOST_LAYERS),
-    heads,
-    kvHeads,
-    headSize,
-    intermediate: fields.count('intermediate_size', usual.intermediate, MOST_WIDTH),
-    context,
-    norm: 'rms',
-    epsilon: fields.positive('rms_norm_eps', 1e-6),
-    activation: fields.choice('hidden_act', 'silu', { silu: 'swiglu', swish: 'swiglu' } as const),
-    rotary: readRotary(fields, context),
-    biases,
-    tied: fields.flag('tie_word_embeddings', false),
-  };
-}
-
-function readLlama(fields: Fields): Network {
-  const attention = fields.flag('attention_bias', false);
-  const biases = { qkv: attention, output: attention, mlp: fields.flag('mlp_bias', false) };
-  const network = readLlamaFamily(fields, { vocabulary: 32_000, intermediate: 11_008, context: 2048 }, biases);
-  const window = fields.get('sliding_window') ?? Infinity;
-  if (fields.flag('use_sliding_window', true) && Number(window) < network.context) {
-    throw fields.unsupported('sliding_window', 'Use a model with full attention in every layer.');
-  }
-  return network;
-}
-
-/** Qwen's configs describe a sliding window even where no layer has one. */
-function refuseSlidingWindow(fields: Fields, layers: number): void {
-  const enabled = fields.flag('use_sliding_window', false);
-  const sized = fields.get('sliding_window') !== undefined || !fields.has('sliding_window');
-  const firstSliding = fields.get('max_window_layers') ?? 28;
-  if (typeof firstSliding !== 'number') throw fields.bad('max_window_layers', 'a number');
-  const types = fields.get('layer_types');
-  const advice = 'Use a model with full attention in every layer.';
-  if (types === undefined) {
-    if (enabled && sized && firstSliding < layers) throw fields.unsupported('use_sliding_window', advice);
-  } else if (!Array.isArray(types) || types.length !== layers) {
-    throw fields.bad('layer_types', `a list for the ${layers} layers`);
-  } else if (types.some((type) => type !== 'full_attention')) {
-    throw fields.error(`layer_types has a sliding window or another kind of layer, which is not supported. ${advice}`);
-  }
-}
-
-function readQwen2(fields: Fields): Network {
-  fields.require({ use_mrope: false });
-  const usual = { vocabulary: 151_936, intermediate: 22_016, context: 32_768, kvHeads: 32 };
-  const network = readLlamaFamily(fields, usual, { qkv: true, output: false, mlp: false });
-  refuseSlidingWindow(fields, network.layers);
-  return network;
-}
-
-const GELUS = { gelu_new: 'geluTanh', gelu_pytorch_tanh: 'geluTanh', gelu_fast: 'geluTanh', gelu: 'gelu' } as const;
-
-function readGpt2(fields: Fields): Network {
-  fields.require({ scale_attn_weights: true, scale_attn_by_inverse_layer_idx: false });
-  const aliased = (key: string, alias: string, usual: number, most: number): number =>
-    fields.count(alias, fields.count(key, usual, most), most);
-  const hidden = aliased('n_embd', 'hidden_size', 768, MOST_WIDTH);
-  const heads = aliased('n_head', 'num_attention_heads', 12, MOST_HEADS);
-  return {
-    vocabulary: fields.count('vocab_size', 50_257, MOST_TOKENS),
-    hidden,
-    layers: aliased('n_layer', 'num_hidden_layers', 12, MOST_LAYERS),
-    heads,
-    kvHeads: heads,
-    headSize: headSizeOf(fields, hidden, heads),
-    intermediate: fields.count('n_inner', 4 * hidden, MOST_WIDTH),
-    context: aliased('n_positions', 'max_position_embeddings', 1024, MOST_TOKENS),
-    norm: 'layer',
-    epsilon: fields.positive('layer_norm_epsilon', 1e-5),
-    activation: fields.choice('activation_function', 'gelu_new', GELUS),
-    rotary: undefined,
-    biases: { qkv: true, output: true, mlp: true },
-    tied: fields.flag('tie_word_embeddings', true),
-  };
-}
-
-function readBert(fields: Fields, paddingToken?: number): Network {
-  fields.require({ position_embedding_type: 'absolute', is_decoder: false });
-  const hidden = fields.count('hidden_size', 768, MOST_WIDTH);
-  const heads = fields.count('num_attention_heads', 12, MOST_HEADS);
-  const positions = fields.count('max_position_embeddings', 512, MOST_TOKENS);
-  const context = positions - (paddingToken ?? -1) - 1;
-  if (context < 1) throw fields.bad('max_position_embeddings', 'above pad_token_id + 1');
-  return {
-    vocabulary: fields.count('vocab_size', 30_522, MOST_TOKENS),
-    hidden,
-    layers: fields.count('num_hidden_layers', 12, MOST_LAYERS),
-    heads,
-    kvHeads: heads,
-    headSize: headSizeOf(fields, hidden, heads),
-    intermediate: fields.count('intermediate_size', 3072, MOST_WIDTH),
-    context,
-    norm: 'layer',
-    epsilon: fields.positive('layer_norm_eps', 1e-12),
-    activation: fields.choice('hidden_act', 'gelu', GELUS),
-    rotary: undefined,
-    biases: { qkv: true, output: true, mlp: true },
-    tied: fields.flag('tie_word_embeddings', true),
-    encoder: { positions, tokenTypes: fields.count('type_vocab_size', 2, MOST_TOKENS), paddingToken },
-  };
-}
-
-function readXlmRoberta(fields: Fields): Network {
-  const padding = fields.get('pad_token_id') ?? 1;
-  if (typeof padding === 'number' && Number.isInteger(padding) && padding >= 0) return readBert(fields, padding);
-  throw fields.bad('pad_token_id', 'a token id');
-}
-
-const encoderClasses = (stem: string): string[] =>
-  ['Model', 'ForSequenceClassification', 'ForMaskedLM', 'ForPreTraining'].map((head) => stem + head);
-
-interface Family {
-  readonly architecture: Architecture;
-  readonly read: (fields: Fields) => Network;
-  /** The classes of transformers whose weights make this model. */
-  readonly classes: readonly string[];
-  readonly usualStop: readonly number[];
-}
-
-const FAMILIES: Readonly<Record<Architecture, Family>> = {
-  llama: {
-    architecture: 'llama',
-    read: readLlama,
-    classes: ['LlamaForCausalLM', 'LLaMAForCausalLM', 'LlamaModel'],
-    usualStop: [2],
-  },
-  qwen2: { architecture: 'qwen2', read: readQwen2, classes: ['Qwen2ForCausalLM', 'Qwen2Model'], usualStop: [] },
-  gpt2: { architecture: 'gpt2', read: readGpt2, classes: ['GPT2LMHeadModel', 'GPT2Model'], usualStop: [50_256] },
-  bert: { architecture: 'bert', read: readBert, classes: encoderClasses('Bert'), usualStop: [] },
-  'xlm-roberta': {
-    architecture: 'xlm-roberta',
-    read: readXlmRoberta,
-    classes: encoderClasses('XLMRoberta'),
-    usualStop: [],
-  },
-};
 
 function readStopTokens(fields: Fields): readonly number[] | undefined {
   const value = fields.get('eos_token_id');
@@ -245,7 +111,8 @@ function readStopTokens(fields: Fields): readonly number[] | undefined {
 /**
  * Custom code for the model is refused. Custom code for only the tokenizer or the config does not change the network.
  */
-function refuseRemoteCode(fields: Fields): void {
+function refuseRemoteCode(fields: Fields, isExpected = false): void {
+  if (isExpected) return void fields.get('auto_map');
   if (
     Object.keys(fields.get('auto_map') ?? {}).some((name) =>
       /^AutoModel(ForCausalLM|ForSequenceClassification)?$/.test(name),
@@ -262,14 +129,15 @@ const isHarmless = (key: string, value: unknown): boolean =>
 export function parseConfig(folder: string, config: JsonObject, generation?: JsonObject): ModelConfig {
   const fields = new Fields(join(folder, FILES.config), config);
   const settings = new Fields(join(folder, FILES.generation), generation ?? {});
-  const { architecture, read, classes, usualStop } = fields.choice('model_type', undefined, FAMILIES);
+  const { read, classes, usualStop, hasOwnCode } = fields.choice('model_type', undefined, FAMILIES);
+  const architecture = fields.get('model_type') as ModelType;
   const named = fields.get('architectures') ?? [];
   if (!Array.isArray(named) || !named.every((name) => classes.includes(name))) {
     throw fields.unsupported('architectures', `Use a ${classes[0]}.`);
   }
-  fields.require(FIXED);
-  refuseRemoteCode(fields);
+  refuseRemoteCode(fields, hasOwnCode);
   const network = read(fields);
+  fields.requireOfUnread(FIXED);
   const ownStop = readStopTokens(fields) ?? (fields.has('eos_token_id') ? [] : usualStop);
   // A model with a small vocabulary may keep its class's default stop token, which it can never generate.
   const stopTokens = [...new Set(readStopTokens(settings) ?? ownStop)].filter(

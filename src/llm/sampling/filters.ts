@@ -3,7 +3,6 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { kernel, type Thread } from '../../index.js';
-import type { Numbers } from '../kernels/epilogues.js';
 import { FIELDS, floatAt } from './settings.js';
 
 export const BINS = 256;
@@ -20,7 +19,7 @@ export function keyOf(t: Thread, value: number): number {
 }
 
 /** Whether a row does without top-p, or else without top-k. */
-function skips(t: Thread, c: typeof FIELDS & { BY_MASS: boolean }, settings: Numbers, row: number): boolean {
+function skips(t: Thread, c: typeof FIELDS & { BY_MASS: boolean }, settings: ArrayLike<number>, row: number): boolean {
   if (c.BY_MASS) return t.bitcast(settings[row * c.RECORD + c.TOP_P], 'f32') >= 1;
   return settings[row * c.RECORD + c.TOP_K] === 0;
 }

@@ -1,7 +1,6 @@
 // Each row's sampling settings, as a record of 32-bit words that the kernels read.
 
 import type { Thread } from '../../index.js';
-import type { Numbers } from '../kernels/epilogues.js';
 
 /** Where each field is in a row's record, and the record's length. Those up to `FREQUENCY` are floats. */
 export const FIELDS = {
@@ -21,6 +20,6 @@ export const FIELDS = {
   RECORD: 16,
 } as const;
 
-export function floatAt(t: Thread, words: Numbers, index: number): number {
+export function floatAt(t: Thread, words: ArrayLike<number>, index: number): number {
   return t.bitcast(words[index], 'f32');
 }

@@ -2,7 +2,7 @@
 
 import { showShape } from '../../base/shape.js';
 import { InputError, printable, quote, quoteList } from '../../io/errors.js';
-import type { ModelConfig } from '../models/config.js';
+import { architectureOf, type ModelConfig } from '../models/config.js';
 import type { Checkpoint, Stored } from './checkpoint.js';
 import type { Norm, Projection, WeightDType, Weights } from './weights.js';
 
@@ -11,8 +11,10 @@ export interface Part {
   readonly stored: Stored & { readonly dtype: WeightDType };
   readonly firstRow: number;
   readonly rowStep: number;
-  /** If not zero, `r` is first renumbered within its head, so that the two halves of the head interleave. */
-  readonly headSize: number;
+  /** If set, `r` is first renumbered so that the two halves of the rows alternate. */
+  readonly interleaved: boolean;
+  /** Added to each element. */
+  readonly plus: number;
   /** Stored with its rows as columns. */
   readonly transposed: boolean;
 }
@@ -67,8 +69,10 @@ export class Planner {
     return this.#target([allRows, columns], rows, [this.#part(`${name}.weight`, [rows, columns])]);
   }
 
-  norm(name: string, { hidden, norm }: ModelConfig): Norm<Target> {
-    const vector = (key: string): Target => this.#target([hidden], hidden, [this.#part(`${name}.${key}`, [hidden])]);
+  norm(name: string, { hidden, norm }: ModelConfig, size = hidden): Norm<Target> {
+    const plus = norm === 'rmsPlusOne' ? 1 : 0;
+    const vector = (key: string): Target =>
+      this.#target([size], size, [this.#part(`${name}.${key}`, [size], { plus })]);
     return { scale: vector('weight'), shift: norm === 'layer' ? vector('bias') : undefined };
   }
 
@@ -119,7 +123,15 @@ export class Planner {
       throw this.#mismatch(`${where} has the shape [${stored.shape.slice(0, 8).join(', ')}], not ${showShape(shape)}`);
     }
     this.#used.add(stored);
-    return { stored: { ...stored, dtype }, firstRow: 0, rowStep: 1, headSize: 0, transposed: false, ...place };
+    return {
+      stored: { ...stored, dtype },
+      firstRow: 0,
+      rowStep: 1,
+      interleaved: false,
+      plus: 0,
+      transposed: false,
+      ...place,
+    };
   }
 
   #mismatch(reason: string): InputError {
@@ -130,71 +142,26 @@ export class Planner {
   }
 }
 
-type LayerPlan = Layout['tree']['layers'][number];
-
-function llamaLayer(planner: Planner, config: ModelConfig, index: number): LayerPlan {
-  const { hidden, heads, kvHeads, headSize, intermediate, biases } = config;
-  const [queries, keys] = [heads * headSize, kvHeads * headSize];
-  const at = `layers.${index}`;
-  const qkv = [
-    { name: `${at}.self_attn.q_proj`, rows: queries, headSize },
-    { name: `${at}.self_attn.k_proj`, rows: keys, headSize, firstRow: queries },
-    { name: `${at}.self_attn.v_proj`, rows: keys, firstRow: queries + keys },
-  ];
-  const up = [
-    { name: `${at}.mlp.gate_proj`, rows: intermediate, rowStep: 2 },
-    { name: `${at}.mlp.up_proj`, rows: intermediate, rowStep: 2, firstRow: 1 },
-  ];
-  return {
-    attentionNorm: planner.norm(`${at}.input_layernorm`, config),
-    qkv: planner.projection(qkv, hidden, biases.qkv),
-    output: planner.projection([{ name: `${at}.self_attn.o_proj`, rows: hidden }], queries, biases.output),
-    mlpNorm: planner.norm(`${at}.post_attention_layernorm`, config),
-    up: planner.projection(up, hidden, biases.mlp),
-    down: planner.projection([{ name: `${at}.mlp.down_proj`, rows: hidden }], intermediate, biases.mlp),
-  };
-}
-
-function gpt2Layer(planner: Planner, config: ModelConfig, index: number): LayerPlan {
-  const { hidden, intermediate } = config;
-  const conv1d = (name: string, rows: number, inputs: number): Projection<Target> =>
-    planner.projection([{ name: `h.${index}.${name}`, rows, transposed: true }], inputs, true);
-  return {
-    attentionNorm: planner.norm(`h.${index}.ln_1`, config),
-    qkv: conv1d('attn.c_attn', 3 * hidden, hidden),
-    output: conv1d('attn.c_proj', hidden, hidden),
-    mlpNorm: planner.norm(`h.${index}.ln_2`, config),
-    up: conv1d('mlp.c_fc', intermediate, hidden),
-    down: conv1d('mlp.c_proj', hidden, intermediate),
-  };
-}
-
-const GPT2 = { prefix: 'transformer.', embedding: 'wte', positions: 'wpe', finalNorm: 'ln_f', layer: gpt2Layer };
-const LLAMA = {
-  prefix: 'model.',
-  embedding: 'embed_tokens',
-  positions: undefined,
-  finalNorm: 'norm',
-  layer: llamaLayer,
-};
-
 /** Throws unless every tensor that the config asks for is there, with its shape, and no other. */
 export function planLayout(config: ModelConfig, checkpoint: Checkpoint): Layout {
   const { vocabulary, hidden, context } = config;
-  const names = config.architecture === 'gpt2' ? GPT2 : LLAMA;
-  const planner = new Planner(checkpoint, names.prefix);
+  const architecture = architectureOf(config);
+  const { prefixes, names, unneeded } = architecture;
+  const has = (name: string): boolean => checkpoint.tensors.has(`${name}.weight`);
+  const planner = new Planner(checkpoint, prefixes.find((prefix) => has(prefix + names.finalNorm)) ?? prefixes[0]);
   const tokenTable = (name: string): Target => planner.table(name, vocabulary, hidden, padded(vocabulary));
-  const [hasEmbedding, hasHead] = [names.embedding, HEAD].map((name) => planner.find(`${name}.weight`) !== undefined);
+  const head = has(`language_model.${HEAD}`) ? `language_model.${HEAD}` : HEAD;
+  const [hasEmbedding, hasHead] = [names.embedding, head].map((name) => planner.find(`${name}.weight`) !== undefined);
   // Tied weights are saved under either name. Saved under both they may differ, and transformers then keeps both.
   const tied = config.tied && !(hasEmbedding && hasHead);
-  const embedding = tokenTable(tied && hasHead ? HEAD : names.embedding);
+  const embedding = tokenTable(tied && hasHead ? head : names.embedding);
   const tree = {
     embedding,
     positions: names.positions === undefined ? undefined : planner.table(names.positions, context, hidden, context),
-    layers: Array.from({ length: config.layers }, (_, index) => names.layer(planner, config, index)),
+    layers: Array.from({ length: config.layers }, (_, index) => architecture.planLayer(planner, config, index)),
     finalNorm: planner.norm(names.finalNorm, config),
-    head: { weight: tied ? embedding : tokenTable(HEAD), bias: undefined, outputs: vocabulary },
+    head: { weight: tied ? embedding : tokenTable(head), bias: undefined, outputs: vocabulary },
   };
-  planner.refuseUnused();
+  planner.refuseUnused(unneeded);
   return { targets: planner.targets, tree };
 }

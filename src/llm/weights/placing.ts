@@ -17,18 +17,16 @@ const kernelFor = memoise((from: WeightDType, to: WeightDType) =>
       chunkRow: 'i32',
       width: 'i32',
       half: 'i32',
+      plus: 'f32',
       rowStride: 'i32',
       columnStride: 'i32',
     },
-    ({ chunk, target, chunkRow, width, half, rowStride, columnStride }, t) => {
+    ({ chunk, target, chunkRow, width, half, plus, rowStride, columnStride }, t) => {
       const i = t.global.x;
       const line = Math.floor(i / width);
       let row = chunkRow + line;
-      if (half > 0) {
-        const inHead = row % (2 * half);
-        row += inHead < half ? inHead : inHead + 1 - 2 * half;
-      }
-      target[row * rowStride + (i - line * width) * columnStride] = chunk[i];
+      if (half > 0) row = row < half ? 2 * row : 2 * (row - half) + 1;
+      target[row * rowStride + (i - line * width) * columnStride] = chunk[i] + plus;
     },
     { name: 'placeWeights', writes: ['target'] },
   ),
@@ -53,11 +51,11 @@ export class Placer {
 
   /** Yields the size of each chunk once it is enqueued. `columns` is the length of the target's rows. */
   async *place(part: Part, target: DeviceBuffer<WeightDType>, columns: number): AsyncGenerator<number> {
-    const { stored, firstRow, rowStep, headSize, transposed } = part;
+    const { stored, firstRow, rowStep, interleaved, plus, transposed } = part;
     const [rows, width = 1] = stored.shape;
     const rowBytes = width * DTYPES[stored.dtype].bytes;
     const chunkRows = Math.floor(CHUNK_BYTES / rowBytes);
-    const verbatim = stored.dtype === target.dtype && rowStep === 1 && headSize === 0 && !transposed;
+    const verbatim = stored.dtype === target.dtype && rowStep === 1 && !interleaved && plus === 0 && !transposed;
     const [rowStride, columnStride] = transposed ? [1, columns] : [rowStep * columns, 1];
     const stream = this.#stream;
     for (let chunkRow = 0; chunkRow < rows; chunkRow += chunkRows) {
@@ -77,7 +75,8 @@ export class Placer {
             target: target.view(firstRow * columns) as DeviceBuffer<'f32'>,
             chunkRow,
             width,
-            half: headSize / 2,
+            half: interleaved ? rows / 2 : 0,
+            plus,
             rowStride,
             columnStride,
           },

@@ -1,4 +1,4 @@
-// A model's weights as the kernels want them, and their loading from a folder.
+// A model's weights on the device, and their loading from a folder.
 
 import { DTYPES } from '../../base/dtype.js';
 import { isObject } from '../../base/json.js';
@@ -22,20 +22,9 @@ export interface Projection<T = Tensor> {
 }
 
 export interface Norm<T = Tensor> {
-  /** f32 [hidden], like `shift`. */
+  /** An f32 vector, like `shift`. */
   readonly scale: T;
   readonly shift: T | undefined;
-}
-
-export interface Layer<T = Tensor> {
-  readonly attentionNorm: Norm<T>;
-  /** All query heads, then key heads, then value heads. The two rows that rotate together are adjacent. */
-  readonly qkv: Projection<T>;
-  readonly output: Projection<T>;
-  readonly mlpNorm: Norm<T>;
-  /** For SwiGLU, each gate's row is followed by the row that it multiplies. */
-  readonly up: Projection<T>;
-  readonly down: Projection<T>;
 }
 
 export interface Weights<T = Tensor> {
@@ -44,7 +33,8 @@ export interface Weights<T = Tensor> {
   readonly embedding: T;
   /** [context, hidden], where positions are learned. */
   readonly positions: T | undefined;
-  readonly layers: Layer<T>[];
+  /** Each is what its architecture planned. */
+  readonly layers: readonly unknown[];
   readonly finalNorm: Norm<T>;
   /** When tied, its weight is `embedding` itself. */
   readonly head: Projection<T>;
@@ -80,7 +70,11 @@ async function checkSound(stream: Stream, buffers: readonly DeviceBuffer[]): Pro
 }
 
 /** A layout's tree, with each target replaced by its tensor. */
-type Placed<Tree> = Tree extends Target ? Tensor : { [Key in keyof Tree]: Placed<Tree[Key]> };
+export type Placed<Tree> = unknown extends Tree
+  ? unknown
+  : Tree extends Target
+    ? Tensor
+    : { [Key in keyof Tree]: Placed<Tree[Key]> };
 type Loaded<Tree> = Placed<Tree> & { readonly dtype: WeightDType };
 
 function assemble<Tree>(

@@ -174,6 +174,18 @@ test('a second turn computes only its new tokens', async () => {
   assert.deepEqual(second.usage, { promptTokens: 36, cachedTokens: 26, outputTokens: 6 });
 });
 
+test("a sequence that passes LongRoPE's original context is computed again, as a prompt of that length would be", async () => {
+  const model = await load(gpu, {}, modelFolder('phi3'));
+  const prompt = Array.from({ length: 35 }, (_, i) => 3 + i);
+  const pieces = await collect(model.generate(prompt, { maxTokens: 8, stopTokens: [], logprobs: 0 }));
+  for (const [step, { token, logprob }] of pieces.entries()) {
+    const [cache, given] = [model.cache({ length: 64 }), [...prompt, ...tokensOf(pieces).slice(0, step)]];
+    const logs = await model.forward(gpu.tensor([given], { dtype: 'i32' }), cache).logSoftmax().read();
+    assert.ok(Math.abs(logs[token] - logprob) < 1e-3, `step ${step}`);
+  }
+  model.free();
+});
+
 test('a reader that stops gives up its pages, and loses nothing when it goes on', async () => {
   const pieces = plain.generate([7], { maxTokens: 120, stopTokens: [] });
   const { value } = await pieces.next();

@@ -48,6 +48,7 @@ function simulate(seed) {
   const scheduler = new Scheduler({
     pageTokens,
     slots: 1 + below(9),
+    recomputeAfter: 1 + below(100),
     stepTokens: 1 + below(300),
     mixedTokens: 1 + below(40),
   });
@@ -113,7 +114,7 @@ function simulate(seed) {
   }
   assert.equal(pool.empty + pool.reusable, pool.size, 'A page has leaked.');
   pool.evictAll();
-  assert.equal(pool.root.children.size, 0);
+  assert.equal(pool.roots[0].children.size + pool.roots[1].children.size, 0);
   assert.equal(new Set(Array.from({ length: pool.size }, () => pool.take().index)).size, pool.size);
   return totals;
 }

@@ -13,7 +13,7 @@ export const claim = memoise(() =>
     {
       ...{ tokens: 'i32[]', counts: 'i32[]', stride: 'i32', skipped: 'i32', width: 'i32' },
       ...{ vocabulary: 'i32', capacity: 'i32', lengths: 'i32[]' },
-      ...{ starts: 'i32[]', ids: 'i32[]', positions: 'i32[]', pages: 'i32[]' },
+      ...{ starts: 'i32[]', ids: 'i32[]', positions: 'i32[]', pages: 'i32[]', totals: 'i32[]' },
     } as const,
     (a, t) => {
       const row = t.block.x;
@@ -29,6 +29,7 @@ export const claim = memoise(() =>
         a.ids[row * a.width + i] = known ? id : 0;
         a.positions[row * a.width + i] = i < count ? start + i : -1;
         a.pages[row * a.width + i] = row;
+        a.totals[row * a.width + i] = start + a.counts[row] - a.skipped;
       }
       t.barrier();
       if (t.local.x === 0) {
@@ -36,7 +37,7 @@ export const claim = memoise(() =>
         a.lengths[row] = start + count;
       }
     },
-    { name: 'claimPositions', writes: ['lengths', 'starts', 'ids', 'positions', 'pages'] },
+    { name: 'claimPositions', writes: ['lengths', 'starts', 'ids', 'positions', 'pages', 'totals'] },
   ),
 );
 

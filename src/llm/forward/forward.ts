@@ -1,11 +1,12 @@
 // `model.forward` and its cache, for programs that want logits. Each row of that cache is one page, as long as the row.
 
-import { atOnce } from '../base/slices.js';
-import { type Stream, scope, type Tensor } from '../index.js';
-import { attention, lengthsOf } from '../nn/index.js';
-import { claim, keepLast } from './kernels/rows.js';
-import type { ModelConfig } from './models/config.js';
-import { type Batch, empty, type Network } from './models/network.js';
+import { atOnce } from '../../base/slices.js';
+import { type Stream, scope, type Tensor } from '../../index.js';
+import { attention, lengthsOf } from '../../nn/index.js';
+import { empty } from '../models/append.js';
+import type { ModelConfig } from '../models/config.js';
+import type { Batch, Network } from '../models/network.js';
+import { claim, keepLast } from './kernels.js';
 
 /** Tokens go through the layers in chunks of this many, counted over all rows, which bounds the memory for temporaries. */
 const CHUNK_TOKENS = 1024;
@@ -51,15 +52,16 @@ export class Cache {
 /** The batch of `width` tokens of each row, from column `skipped`. The cache's lengths then count them. */
 function batchOf(tokens: Tensor, counts: Tensor, cache: Cache, skipped: number, width: number): Batch {
   const { stream, rows, lengths, keys, values, config } = cache;
-  const { heads, vocabulary } = config;
-  const [ids, positions, pages] = [0, 1, 2].map(() => empty(stream, 'i32', rows * width));
+  const { vocabulary } = config;
+  const [ids, positions, pages, totals] = [0, 1, 2, 3].map(() => empty(stream, 'i32', rows * width));
   const starts = empty(stream, 'i32', rows);
   const given = { tokens, counts, stride: tokens.shape[1], skipped, width, vocabulary, capacity: cache.length };
-  stream.launch(claim(), { blocks: rows, block: 64 }, { ...given, lengths, starts, ids, positions, pages });
+  stream.launch(claim(), { blocks: rows, block: 64 }, { ...given, lengths, starts, ids, positions, pages, totals });
   // A single token is the last of its row and attends to the whole row, so it needs no causal mask.
-  const options = { heads, lengths, ...(width > 1 && { causal: true, offset: starts }) };
-  const attend: Batch['attend'] = (q, k, v) => attention(q.reshape([rows, width, -1]), k, v, options).reshape(q.shape);
-  return { stream, ids, positions, pages, keys, values, attend };
+  const options = { lengths, ...(width > 1 && { causal: true, offset: starts }) };
+  const attend: Batch['attend'] = (q, k, v, reach) =>
+    attention(q.reshape([rows, width, -1]), k, v, { ...options, ...reach }).reshape(q.shape);
+  return { stream, ids, positions, pages, totals, keys, values, attend };
 }
 
 /** The operands have been checked. */
@@ -71,7 +73,7 @@ export function forward(network: Network, given: Tensor, cache: Cache, mask: Ten
     const tokens = given.contiguous ? given : given.copy();
     const counts = mask ? lengthsOf(mask) : empty(stream, 'i32', rows);
     if (!mask) stream.fill(counts, total);
-    if (total === 1) return atOnce(network.logits(batchOf(tokens, counts, cache, 0, 1)));
+    if (total === 1) return network.logitsAfter(atOnce(network.hiddenStates(batchOf(tokens, counts, cache, 0, 1))));
     const last = stream.zeros('f32', rows * hidden).asTensor([rows, hidden]);
     const most = Math.max(1, Math.floor(CHUNK_TOKENS / rows));
     for (let skipped = 0; skipped < total; skipped += most) {

@@ -1,0 +1,88 @@
+// Qwen3-MoE: Qwen3, in which a router picks a few of many small MLPs for each token. The choice never leaves the device.
+
+import type { Tensor } from '../../index.js';
+import { type Architecture, gate, linear, type Norms, normalise } from '../models/architecture.js';
+import type { Experts, ModelConfig } from '../models/config.js';
+import { MOST_LAYERS, MOST_WIDTH } from '../models/config-fields.js';
+import { throughExperts } from '../models/experts.js';
+import type { Target } from '../weights/layout.js';
+import type { Placed, Projection } from '../weights/weights.js';
+import {
+  type AttentionWeights,
+  llama,
+  type MlpWeights,
+  planAttention,
+  planMlp,
+  readBiases,
+  readLlama,
+  readWindow,
+  withMlp,
+  withWindow,
+} from './llama.js';
+import { QWEN } from './qwen2.js';
+import { attendWithNorms, type HeadNorms, planHeadNorms } from './qwen3.js';
+
+/** A layer with no router has one ordinary MLP. */
+type Layer = AttentionWeights & HeadNorms & Norms<'mlpNorm'> & MlpWeights & { readonly router?: Projection<Target> };
+
+const MOST_EXPERTS = 1024;
+
+function mixExperts(x: Tensor, router: Projection, { mlpNorm, up, down }: Placed<Layer>, config: ModelConfig): Tensor {
+  const { count, active, normalised } = config.experts as Experts;
+  const stacked = ({ weight, outputs }: Projection): Tensor =>
+    weight.slice(0, 0, outputs).reshape([count, -1, weight.shape[1]]);
+  const input = normalise(x, mlpNorm, config, up.weight.dtype);
+  const scores = linear(input, router).cast('f32');
+  const { values, indices } = (normalised ? scores : scores.softmax()).topK(active);
+  const ids = indices.contiguous ? indices : indices.copy();
+  const outputs = throughExperts(input, ids, stacked(up), (inner) => gate(inner, config), stacked(down));
+  const shares = (normalised ? values.softmax() : values).unsqueeze(-1);
+  const compute = (outputs: Tensor, shares: Tensor, x: Tensor): Tensor => x.add(outputs.mul(shares).sum(1));
+  return outputs.applyFused({ name: 'mixExperts', compute }, shares, x);
+}
+
+export const qwen3Moe: Architecture<Layer> = {
+  ...llama,
+  classes: ['Qwen3MoeForCausalLM', 'Qwen3MoeModel'],
+  usualStop: [],
+
+  read(fields) {
+    const sizes = readLlama(fields, { ...QWEN, hidden: 2048, intermediate: 6144, layers: 24, kvHeads: 4 });
+    const count = fields.count('num_local_experts', fields.count('num_experts', 128, MOST_EXPERTS), MOST_EXPERTS);
+    const step = fields.count('decoder_sparse_step', 1, MOST_LAYERS);
+    const dense = fields.list('mlp_only_layers', undefined, 'layer numbers', Number.isInteger) ?? [];
+    const experts = {
+      count,
+      active: fields.count('num_experts_per_tok', 8, count),
+      width: fields.count('moe_intermediate_size', 768, MOST_WIDTH),
+      normalised: fields.flag('norm_topk_prob', false),
+      layers: sizes.attention.map((_, layer) => (layer + 1) % step === 0 && !dense.includes(layer)),
+    };
+    // Its configs have this, though transformers gives the window to every layer.
+    fields.get('max_window_layers');
+    const [window, isUsed] = [readWindow(fields, 4096), fields.flag('use_sliding_window', false)];
+    return withWindow(
+      { ...sizes, biases: { ...readBiases(fields), mlp: false }, experts },
+      isUsed ? window : undefined,
+    );
+  },
+
+  planLayer(planner, config, index) {
+    const { count, width, layers } = config.experts as Experts;
+    const at = `layers.${index}.mlp`;
+    const common = {
+      ...planAttention(planner, config, index),
+      ...planHeadNorms(planner, config, index),
+      mlpNorm: planner.norm(`layers.${index}.post_attention_layernorm`, config),
+    };
+    if (!layers[index]) return { ...common, ...planMlp(planner, config, [at]) };
+    const names = Array.from({ length: count }, (_, expert) => `${at}.experts.${expert}`);
+    const router = planner.projection([{ name: `${at}.gate`, rows: count }], config.hidden, false);
+    return { ...common, ...planMlp(planner, config, names, width), router };
+  },
+
+  layer(x, weights, config, attend) {
+    const attended = x.add(attendWithNorms(x, weights, config, attend));
+    return weights.router ? mixExperts(attended, weights.router, weights, config) : withMlp(attended, weights, config);
+  },
+};

@@ -1,0 +1,51 @@
+// Qwen3: Llama, with an RMS norm on each head of the queries and of the keys.
+
+import type { Tensor } from '../../index.js';
+import {
+  type Architecture,
+  type Attend,
+  linear,
+  type Norms,
+  normalise,
+  project,
+  splitHeads,
+} from '../models/architecture.js';
+import type { ModelConfig } from '../models/config.js';
+import type { Planner } from '../weights/layout.js';
+import type { Placed } from '../weights/weights.js';
+import { type AttentionWeights, type LlamaLayer, llama, readBiases, readLlama, withMlp } from './llama.js';
+import { QWEN, withQwenWindow } from './qwen2.js';
+
+export type HeadNorms = Norms<'queryNorm' | 'keyNorm'>;
+
+export function planHeadNorms(planner: Planner, config: ModelConfig, index: number): HeadNorms {
+  const [queryNorm, keyNorm] = ['q', 'k'].map((name) =>
+    planner.norm(`layers.${index}.self_attn.${name}_norm`, config, config.headSize),
+  );
+  return { queryNorm, keyNorm };
+}
+
+/** What attention adds to the hidden states. */
+export function attendWithNorms(
+  x: Tensor,
+  weights: Placed<AttentionWeights & HeadNorms>,
+  config: ModelConfig,
+  attend: Attend,
+): Tensor {
+  const [q, k, v] = splitHeads(project(x, weights.attentionNorm, weights.qkv, config), config);
+  const mixed = attend(normalise(q, weights.queryNorm, config), normalise(k, weights.keyNorm, config), v);
+  return linear(mixed, weights.output);
+}
+
+export const qwen3: Architecture<LlamaLayer & HeadNorms> = {
+  ...llama,
+  classes: ['Qwen3ForCausalLM', 'Qwen3Model'],
+  usualStop: [],
+
+  read: (fields) =>
+    withQwenWindow(fields, { ...readLlama(fields, { ...QWEN, headSize: 128 }), biases: readBiases(fields) }),
+
+  planLayer: (...args) => ({ ...llama.planLayer(...args), ...planHeadNorms(...args) }),
+
+  layer: (x, weights, config, attend) => withMlp(x.add(attendWithNorms(x, weights, config, attend)), weights, config),
+};

@@ -1,0 +1,75 @@
+// What an architecture of language model provides, and the ops that they share.
+
+import type { Tensor } from '../../index.js';
+import type { Planner, Target } from '../weights/layout.js';
+import type { Norm, Placed, Projection, Weights } from '../weights/weights.js';
+import type { ModelConfig, Sizes } from './config.js';
+import type { Fields } from './config-fields.js';
+
+/** How a config of one `model_type` is read. */
+export interface Family {
+  /** The classes of transformers whose weights make this model. */
+  readonly classes: readonly string[];
+  readonly usualStop: readonly number[];
+  /** Its published configs name Python code of their own, which transformers has since taken in. */
+  readonly hasOwnCode?: boolean;
+  read(fields: Fields): Sizes;
+}
+
+/**
+ * Adds a layer's keys and values to the cache, and attends to it, with that layer's rotary embedding and window. The operands are
+ * [tokens, heads, headSize], and the result is [tokens, heads × headSize].
+ */
+export type Attend = (queries: Tensor, keys: Tensor, values: Tensor) => Tensor;
+
+/** Tokens are in one flat list, from any number of sequences. The hidden states are f32 [tokens, hidden]. */
+export interface Architecture<Layer = unknown> extends Family {
+  /** The names of its tensors start with one of these, or with none. */
+  readonly prefixes: readonly string[];
+  readonly names: { readonly embedding: string; readonly finalNorm: string; readonly positions?: string };
+  /** Stored tensors that it may leave unused. */
+  readonly unneeded?: RegExp;
+  planLayer(planner: Planner, config: ModelConfig, index: number): Layer;
+  /** By default each token's row of the embedding. */
+  embed?(ids: Tensor, positions: Tensor, weights: Weights, config: ModelConfig): Tensor;
+  layer(x: Tensor, weights: Placed<Layer>, config: ModelConfig, attend: Attend): Tensor;
+}
+
+export type Projections<Name extends string> = Readonly<Record<Name, Projection<Target>>>;
+export type Norms<Name extends string> = Readonly<Record<Name, Norm<Target>>>;
+
+const as = (x: Tensor, dtype: Tensor['dtype']): Tensor => (x.dtype === dtype ? x : x.cast(dtype));
+
+/** The result has the dtype of the weights, unless `dtype` is given. */
+export function linear(x: Tensor, { weight, bias, outputs }: Projection, dtype?: 'f32'): Tensor {
+  const result = as(x, weight.dtype).matmul(weight.transpose(), { bias, dtype });
+  return outputs < weight.shape[0] ? result.slice(-1, 0, outputs) : result;
+}
+
+/** A layer norm if there is a shift, and otherwise an RMS norm. Eagerly too, it is one kernel with its cast to `dtype`. */
+export function normalise(x: Tensor, { scale, shift }: Norm, { epsilon }: ModelConfig, dtype = x.dtype): Tensor {
+  const compute = (x: Tensor, scale: Tensor, shift?: Tensor): Tensor =>
+    as(shift ? x.layerNorm({ scale, shift, epsilon }) : x.rmsNorm({ scale, epsilon }), dtype);
+  return x.applyFused({ name: 'norm', detail: `${epsilon} ${dtype}`, compute }, scale, ...(shift ? [shift] : []));
+}
+
+/** A norm, and a projection of its result. */
+export function project(x: Tensor, norm: Norm, projection: Projection, config: ModelConfig): Tensor {
+  return linear(normalise(x, norm, config, projection.weight.dtype), projection);
+}
+
+export function activate(x: Tensor, { activation }: ModelConfig): Tensor {
+  return activation === 'silu' ? x.silu() : x.gelu(activation === 'geluTanh' ? { approximate: 'tanh' } : {});
+}
+
+/** Each even column, activated, times the odd one after it. */
+export function gate(x: Tensor, config: ModelConfig): Tensor {
+  const compute = (gates: Tensor, values: Tensor): Tensor => activate(gates, config).mul(values);
+  const [gates, values] = [0, 1].map((first) => x.slice(-1, first, undefined, 2));
+  return gates.applyFused({ name: 'gate', detail: config.activation, compute }, values);
+}
+
+/** Splits one projection of them all into the queries, the keys and the values. */
+export function splitHeads(qkv: Tensor, { heads, kvHeads, headSize }: ModelConfig): [Tensor, Tensor, Tensor] {
+  return qkv.reshape([qkv.shape[0], -1, headSize]).split([heads, kvHeads, kvHeads], 1) as [Tensor, Tensor, Tensor];
+}
