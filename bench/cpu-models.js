@@ -8,12 +8,11 @@ import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { open, scope, valueAndGrad } from 'freshet';
 import { loadModel } from 'freshet/llm';
-import { attention, Embedding, LayerNorm, Linear, MultiheadAttention } from 'freshet/nn';
+import { attention } from 'freshet/nn';
 import { threadCount } from '../dist/backend/cpu/pool/size.js';
 
 const MODEL = 'HuggingFaceTB/SmolLM2-135M-Instruct';
-/** The shape of all-MiniLM-L6-v2. Its weights are random, on both sides. */
-const MINILM = { vocabulary: 30_522, positions: 512, hidden: 384, heads: 12, intermediate: 1536, layers: 6 };
+const MINILM = 'sentence-transformers/all-MiniLM-L6-v2';
 /** Each side warms up, and then repeats its work for this long, and at least `LEAST_ROUNDS` times. */
 const [BUDGET_MS, LEAST_ROUNDS] = [600, 3];
 const DECODED = 24;
@@ -33,7 +32,7 @@ const CASES = [
   { kind: 'attention', shape: [1, 1, 256, 512], gradient: true },
   { kind: 'attention', shape: [1, 12, 512, 64], gradient: true },
   { kind: 'attention', shape: [8, 6, 256, 64], causal: true, gradient: true },
-  { kind: 'encoder', rows: 16, tokens: 64, ...MINILM },
+  { kind: 'encoder', rows: 16, tokens: 64, model: MINILM },
   { kind: 'prefill', model: MODEL, tokens: 1024 },
   { kind: 'decode', model: MODEL, tokens: 32, steps: DECODED },
   { kind: 'decode', model: MODEL, tokens: 1024, steps: DECODED },
@@ -89,29 +88,11 @@ async function timeAttention({ shape, dtype = 'f32', kvHeads = shape[1], keys = 
   return { ...(await time(whole)), parts: await time(parts) };
 }
 
-function timeEncoder({ rows, tokens, vocabulary, positions, hidden, heads, intermediate, layers }) {
-  const [words, places, types] = [vocabulary, positions, 2].map((count) => new Embedding(count, hidden, random));
-  const norm = () => new LayerNorm(hidden, cpu);
-  const first = norm();
-  const blocks = Array.from({ length: layers }, () => ({
-    attend: new MultiheadAttention(hidden, heads, random),
-    up: new Linear(hidden, intermediate, random),
-    down: new Linear(intermediate, hidden, random),
-    norms: [norm(), norm()],
-  }));
-  const ids = cpu.tensor(idsOf(rows * tokens, vocabulary), { shape: [rows, tokens] });
-  const [order, zeros, lengths] = [
-    cpu.arange(tokens),
-    cpu.zeros([rows, tokens], 'i32'),
-    cpu.full([rows], tokens, 'i32'),
-  ];
-  return timeOps(() => {
-    let x = first.forward(words.forward(ids).add(types.forward(zeros)).add(places.forward(order)));
-    for (const { attend, up, down, norms } of blocks) {
-      x = norms[0].forward(x.add(attend.forward(x, { lengths })));
-      x = norms[1].forward(x.add(down.forward(up.forward(x).gelu())));
-    }
-  });
+async function timeEncoder({ rows, tokens, model: source }) {
+  const model = await loadModel(cpu, source);
+  const ids = idsOf(rows * tokens, model.config.vocabulary);
+  const inputs = Array.from({ length: rows }, (_, row) => ids.subarray(row * tokens, (row + 1) * tokens));
+  return least(() => model.embed(inputs)).finally(() => model.free());
 }
 
 let loaded;

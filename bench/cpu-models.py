@@ -49,18 +49,10 @@ def attention(shape, dtype="f32", kvHeads=None, keys=None, causal=False, masked=
 
 
 @torch.inference_mode()
-def encoder(rows, tokens, vocabulary, positions, hidden, heads, intermediate, layers):
-    config = transformers.BertConfig(
-        vocab_size=vocabulary,
-        max_position_embeddings=positions,
-        hidden_size=hidden,
-        num_attention_heads=heads,
-        intermediate_size=intermediate,
-        num_hidden_layers=layers,
-    )
-    model = transformers.BertModel(config, add_pooling_layer=False).eval()
-    ids = ids_of(rows * tokens, vocabulary).reshape(rows, tokens)
-    return least(lambda: model(ids, attention_mask=torch.ones_like(ids)))
+def encoder(rows, tokens, model):
+    network = transformers.AutoModel.from_pretrained(model, add_pooling_layer=False).eval()
+    ids = ids_of(rows * tokens, network.config.vocab_size).reshape(rows, tokens)
+    return least(lambda: F.normalize(network(ids, attention_mask=torch.ones_like(ids)).last_hidden_state.mean(1)))
 
 
 @functools.cache

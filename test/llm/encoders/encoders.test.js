@@ -7,7 +7,7 @@ import { join, sep } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { readSafetensors, writeSafetensors } from 'freshet/io';
-import { loadModel } from 'freshet/llm';
+import { loadModel, loadTokenizer } from 'freshet/llm';
 import { folderOf } from '../../io/scratch.js';
 import { device, settledBytes } from '../../support/devices.js';
 import { MODEL, mockHub } from '../mock-hub.js';
@@ -129,6 +129,31 @@ test('a bad input fails only its own call, and names its place', async () => {
   assertClose((await good).embeddings, references['xlmr-embedder'].results);
   assert.deepEqual(await model.embed([]), { embeddings: [], promptTokens: 0 });
   assert.deepEqual(await reranker.rerank('a', []), { scores: [], promptTokens: 0 });
+});
+
+test("older checkpoints' names for a norm, and older post-processors, give the same scores", async () => {
+  for (const [name, type, cls, sep] of [
+    ['bert-reranker', 'BertProcessing', ['[CLS]', 2], ['[SEP]', 3]],
+    ['xlmr-reranker', 'RobertaProcessing', ['<s>', 0], ['</s>', 2]],
+  ]) {
+    const folder = altered(name, 'tokenizer.json', { post_processor: { type, cls, sep } });
+    const path = join(folder, 'model.safetensors');
+    const renamed = [...(await readSafetensors(path)).tensors].map(([key, tensor]) => [
+      key.replace('LayerNorm.weight', 'LayerNorm.gamma').replace('LayerNorm.bias', 'LayerNorm.beta'),
+      tensor,
+    ]);
+    await writeSafetensors(path, { tensors: new Map(renamed) });
+    const model = await loadModel(gpu, folder, { dtype: 'f32' });
+    assertClose([(await model.rerank(queries[0], texts)).scores], references[name].results.slice(0, 1));
+    model.free();
+  }
+});
+
+test("do_lower_case in a BERT tokenizer's config comes before its tokenizer.json", async () => {
+  const cased = await loadTokenizer(altered('bert-reranker', 'tokenizer_config.json', { do_lower_case: false }));
+  // The vocabulary has no capitals.
+  assert.deepEqual(await cased.encode('The'), [2, 1, 3]);
+  cased.free();
 });
 
 test('a call of many inputs keeps their order', async () => {
