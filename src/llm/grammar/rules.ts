@@ -8,6 +8,12 @@ export type Body = readonly (readonly Element[])[];
 export type Range = readonly [first: number, last: number];
 
 const MAX_RULES = 50_000;
+const MAX_ALTERNATIVES = 250_000;
+
+const tooLarge = (limit: string): RangeError =>
+  new RangeError(
+    `The schema's grammar needs more than ${limit}. Simplify its patterns and unions, or lower its counts.`,
+  );
 
 /** For text without control characters, JSON's quoting is also EBNF's. */
 export const literal = (text: string): string => JSON.stringify(text);
@@ -31,11 +37,7 @@ export class Rules {
     let number = this.#numbers.get(key);
     if (number !== undefined) return number;
     number = this.#definitions.push(define) - 1;
-    if (number >= MAX_RULES) {
-      throw new RangeError(
-        `The schema needs more than ${MAX_RULES} grammar rules. Simplify its patterns and unions, or lower its counts.`,
-      );
-    }
+    if (number >= MAX_RULES) throw tooLarge(`${MAX_RULES} rules`);
     this.#numbers.set(key, number);
     return number;
   }
@@ -46,7 +48,13 @@ export class Rules {
    */
   print(root: number): string | undefined {
     const bodies: Body[] = [];
-    for (const define of this.#definitions) bodies.push(define());
+    let alternatives = 0;
+    for (const define of this.#definitions) {
+      const body = define();
+      alternatives += body.length;
+      if (alternatives > MAX_ALTERNATIVES) throw tooLarge(`${MAX_ALTERNATIVES} alternatives`);
+      bodies.push(body);
+    }
     const productive = productiveRules(bodies);
     if (!productive.has(root)) return undefined;
     const lines = [`root ::= r${root}`];

@@ -15,9 +15,9 @@ export const markerTerminal = (marker: number): string =>
 const [QUOTE, BACKSLASH, LETTER_U] = Buffer.from('"\\u');
 
 /** A token can open a string whose limit is not known yet, so only limits that no such token can pass may use markers. */
-export function leastMarkedLimit(tokens: readonly Uint8Array[]): number {
+export function leastMarkedLimit(tokens: readonly string[]): number {
   return tokens.reduce(
-    (most, bytes) => (bytes.includes(QUOTE) ? Math.max(most, bytes.length - bytes.indexOf(QUOTE)) : most),
+    (most, bytes) => (bytes.includes('"') ? Math.max(most, bytes.length - bytes.indexOf('"')) : most),
     1,
   );
 }
@@ -48,17 +48,18 @@ class Position {
 }
 
 export class StringLimits {
-  readonly #tokens: readonly Uint8Array[];
+  readonly #tokens: readonly string[];
   readonly #limits: readonly number[];
   readonly #position = new Position();
 
-  constructor(tokens: readonly Uint8Array[], limits: readonly number[]) {
+  /** Each token is a string with a character for each byte. */
+  constructor(tokens: readonly string[], limits: readonly number[]) {
     this.#tokens = tokens;
     this.#limits = limits;
   }
 
   accept(token: number): void {
-    for (const byte of this.#tokens[token]) this.#position.read(byte);
+    for (const byte of this.#tokens[token]) this.#position.read(byte.charCodeAt(0));
   }
 
   /** Clears the tokens that would make the open string too long. `isOffered` tells whether the grammar allows a marker here. */
@@ -72,7 +73,8 @@ export class StringLimits {
       const bytes = this.#tokens[token];
       if (count + bytes.length <= limit) continue;
       [trial.count, trial.pending, trial.escape] = [count, pending, this.#position.escape];
-      for (let at = 0; at < bytes.length && trial.count >= 0 && trial.count <= limit; at++) trial.read(bytes[at]);
+      for (let at = 0; at < bytes.length && trial.count >= 0 && trial.count <= limit; at++)
+        trial.read(bytes.charCodeAt(at));
       if (trial.count > limit) mask[token >> 5] &= ~(1 << token);
     }
   }

@@ -36,10 +36,13 @@ interface Matching {
 
 const { texts, vocabulary } = workerData as Setup;
 const bytesOf = shownBytesOf(texts);
-/** XGrammar never allows an empty token, which is what a special one is here. */
+/**
+ * A character for each byte, since a typed array for each token would take several times the memory. XGrammar never allows an
+ * empty token, which is what a special one is here.
+ */
 const tokens = Array.from({ length: vocabulary }, (_, token) => {
   const bytes = bytesOf(token);
-  return bytes.includes(MARKER_BYTE) ? new Uint8Array() : bytes;
+  return bytes.includes(MARKER_BYTE) ? '' : String.fromCharCode(...bytes);
 });
 /** XGrammar's only stop token is one past the model's, so that a compiled schema serves any stop tokens. The markers follow it. */
 const END = vocabulary;
@@ -59,7 +62,10 @@ async function startCompiler(): Promise<XGrammar.GrammarCompiler> {
   library = await importUmd('@mlc-ai/web-xgrammar', 'xgrammar');
   const markers = Array.from({ length: MARKERS }, (_, marker) => markerBytes(marker));
   // The binding takes bytes wherever it takes a string.
-  const all = [...tokens, new Uint8Array(), ...markers] as unknown as string[];
+  const all = [
+    ...[...tokens, ''].map((bytes) => (/^[ -~]*$/.test(bytes) ? bytes : Buffer.from(bytes, 'latin1'))),
+    ...markers,
+  ] as unknown as string[];
   const info = await library.TokenizerInfo.createTokenizerInfo(all, 'raw', false, all.length, [END]);
   return library.GrammarCompiler.createGrammarCompiler(info, false);
 }

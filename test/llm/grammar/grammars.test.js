@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
+import { once } from 'node:events';
 import { after, test } from 'node:test';
 import { promisify } from 'node:util';
 import Ajv07 from 'ajv';
@@ -201,6 +202,7 @@ test('what is bad, unsupported or impossible is refused by name', async () => {
     [{ pattern: '(a)\\1' }, /"pattern".*\\1 is not supported/],
     [{ pattern: '(' }, /"pattern".*Unterminated group/],
     [{ pattern: 'a{99999999}' }, /too many states/],
+    [{ type: 'array', minItems: 60_000 }, /more than 50000 rules/],
     [{ type: 'text' }, /"type" at "#" has "text"/],
     [{ maxLength: -1 }, /"maxLength" at "#" must be a count, not -1/],
     [{ items: 3 }, /at "#\/items" must be an object or a boolean, not 3/],
@@ -233,6 +235,18 @@ test('masks go on while another schema compiles, and an abort ends that', async 
   await assert.rejects(endless, /Enough/);
   assert.ok(await allows(grammar, 'false'));
   grammar.free();
+});
+
+test("a thread that dies fails only its own schema's matchers, and that schema compiles again", async () => {
+  const sound = await compile({ type: 'boolean' });
+  const grammars = new Grammars(llama.tokenizer, VOCABULARY);
+  const [doomed, [worker]] = await Promise.all([grammars.compile('{"type":"null"}', [stop]), once(process, 'worker')]);
+  await worker.terminate();
+  await assert.rejects(doomed.matcher().next(), /thread ended/);
+  assert.ok(await allows(await grammars.compile('{"type":"null"}', [stop]), 'null'));
+  assert.ok(await allows(sound, 'true'));
+  sound.free();
+  grammars.free();
 });
 
 test('a schema past the time limit is refused', async () => {
