@@ -23,7 +23,7 @@ const MAY_IMPORT = {
   nn: APPLICATION,
   llm: [...APPLICATION, 'nn/index'],
   mesh: APPLICATION,
-  apps: [...APPLICATION, 'nn'],
+  apps: [...APPLICATION, 'nn', 'llm/index'],
   profile: [...APPLICATION, 'command', 'kernel'],
   cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'apps', 'profile'],
 };

@@ -33,6 +33,11 @@ const COMMANDS: Readonly<Record<string, Entry>> = {
     computes: true,
     load: () => import('./commands/generate.js'),
   },
+  serve: {
+    summary: "serve a language model with OpenAI's API",
+    computes: true,
+    load: () => import('./commands/serve.js'),
+  },
   sdf: { summary: 'find signed distances to a mesh', computes: true, load: () => import('./commands/sdf.js') },
   check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./commands/check.js') },
   profile: { summary: "show where a program's time goes on its devices", load: () => import('./commands/profile.js') },

@@ -1,15 +1,13 @@
 // `freshet generate`: text from a language model, as it is made.
 
 import { randomInt } from 'node:crypto';
-import { formatBytes, messageOf } from '../../base/errors.js';
-import type { Device } from '../../index.js';
+import { messageOf } from '../../base/errors.js';
 import { InputError, printable, quote } from '../../io/errors.js';
-import { type GenerateOptions, loadModel, type Model, type Piece } from '../../llm/index.js';
-import type { WeightDType } from '../../llm/weights/weights.js';
+import type { GenerateOptions, Model, Piece } from '../../llm/index.js';
 import { oneOf, parseArguments, UsageError, wholeNumber } from '../arguments.js';
 import { withDevice } from '../device.js';
+import { loadWithProgress } from '../model.js';
 import { grouped, printJson } from '../output.js';
-import { ProgressBar } from '../progress.js';
 
 export const usage = `Usage: freshet generate MODEL PROMPT [options]
 
@@ -60,22 +58,6 @@ function realNumber(flag: string, text: string | undefined, wanted: string, fits
   if (text === undefined) return undefined;
   if (/^(\d+\.?\d*|\.\d+)(e[-+]?\d+)?$/i.test(text) && fits(Number(text))) return Number(text);
   throw new UsageError(`--${flag} takes a number ${wanted}, not ${quote(text)}.`);
-}
-
-async function load(gpu: Device, source: string, dtype: WeightDType | undefined, signal: AbortSignal): Promise<Model> {
-  const bar = new ProgressBar();
-  try {
-    return await loadModel(gpu, source, {
-      dtype,
-      signal,
-      onProgress({ stage, file, doneBytes, totalBytes }) {
-        const verb = stage === 'download' ? 'downloading' : 'loading';
-        bar.update(doneBytes / totalBytes, `${verb} ${formatBytes(totalBytes)}: ${printable(file)}`);
-      },
-    });
-  } finally {
-    bar.end();
-  }
 }
 
 /** Any error here comes from the prompt, an option, or a model with no tokenizer, so it is reported as bad input. */
@@ -161,7 +143,7 @@ export async function run(args: readonly string[]): Promise<number> {
   process.stdout.once('error', () => stop.abort());
 
   await withDevice(flags.device, async (gpu) => {
-    const model = await load(gpu, source, dtype, signal);
+    const model = await loadWithProgress(gpu, source, { dtype, signal });
     sampling.repetitionPenalty ??= model.config.repetitionPenalty;
     const { promptTokens, steps } = await start(model, prompt, flags.chat === true, { ...sampling, signal });
     console.error(`Generating on ${gpu.name} (${gpu.info.model}) in ${model.dtype}.`);
