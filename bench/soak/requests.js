@@ -14,7 +14,7 @@ import { seeded } from '../../test/support/random.js';
 const FIXTURE = new URL('../../test/fixtures/models/llama', import.meta.url);
 const readJson = (path) => JSON.parse(readFileSync(path, 'utf8'));
 /** The token of the byte 0xff, which no text has. */
-const POISON = readJson(new URL(`${FIXTURE}/tokenizer.json`)).model.vocab['ÿ'];
+const POISON = readJson(new URL(`${FIXTURE}/tokenizer.json`)).model.vocab.ÿ;
 const VOCABULARY = 320;
 /** Room for about four of the requests, and for less than the model's context. */
 export const CACHE_TOKENS = 512;
