@@ -27,10 +27,13 @@ export class ApiError extends Error {
 export const badParameter = (param: string, problem: string): ApiError =>
   new ApiError(400, `${param} ${problem}.`, { param });
 
+/** Whether the model has refused a prompt because its context, or the KV cache, has no room for it. */
+export const isTooLong = (error: unknown): boolean => error instanceof RangeError && /must hold it/.test(error.message);
+
 /** For an error from the start of a model's work, where these three kinds mean that its input is at fault. */
 export function blameRequest(error: unknown): never {
   if (!(error instanceof RangeError || error instanceof TypeError || error instanceof InputError)) throw error;
-  const code = /the model's context/.test(error.message) ? 'context_length_exceeded' : undefined;
+  const code = isTooLong(error) ? 'context_length_exceeded' : undefined;
   throw new ApiError(400, error.message, { code });
 }
 

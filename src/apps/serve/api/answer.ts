@@ -110,7 +110,8 @@ export async function answer(call: Call, { kind, settings, choices, start }: Pla
     runs = start();
     await Promise.all(runs.map(consume));
   } catch (error) {
-    throw outputTokens === 0 ? blameRequest(error) : error;
+    // A schema can be found too hard at any token.
+    throw outputTokens === 0 || error instanceof RangeError ? blameRequest(error) : error;
   }
 
   // A prompt counts once, however many choices it has.

@@ -103,10 +103,10 @@ export class CallParser {
     const isArray = !(yield* this.#tag()) && (yield* this.#take('['));
     for (yield* this.#space(); yield* this.#call(isBare); yield* this.#space()) {
       yield* this.#space();
+      const isClosed = isArray && (yield* this.#take(']'));
+      const goesOn = !isClosed && ((yield* this.#take(',')) || (yield* this.#take(';')) || (yield* this.#sees('{')));
       this.#held = '';
-      if (isArray && (yield* this.#take(']'))) break;
-      if ((yield* this.#take(',')) || (yield* this.#take(';'))) this.#held = '';
-      else if ((yield* this.#peek()) !== '{') return true;
+      if (!goesOn) break;
     }
     if (this.#calls > before) yield* this.#space();
     return this.#calls > before;

@@ -2,7 +2,7 @@
 
 import type { GenerateOptions, Message, Model, Piece } from '../../../llm/index.js';
 import { NO_TOKEN, type Run } from '../api/answer.js';
-import { blameRequest } from '../errors.js';
+import { isTooLong } from '../errors.js';
 import type { CallParser } from './parser.js';
 import { schemaOf, type Tool } from './request.js';
 import { type Dialect, encodePlain } from './template.js';
@@ -42,16 +42,11 @@ export class StrictRun implements Run {
     let promptTokens: number[] | undefined;
     let finish: Piece['finish'];
     for (let isForced = false; ; ) {
-      try {
-        for await (const piece of steps) {
-          maxTokens--;
-          finish = piece.finish;
-          yield { ...piece, row, finish: undefined };
-          if (parser.awaited !== undefined && !isForced) break;
-        }
-      } catch (error) {
-        // A tool's schema is first compiled when the tool is called.
-        throw isForced ? blameRequest(error) : error;
+      for await (const piece of steps) {
+        maxTokens--;
+        finish = piece.finish;
+        yield { ...piece, row, finish: undefined };
+        if (parser.awaited !== undefined && !isForced) break;
       }
       if (promptTokens === undefined) this.usage = steps.usage;
       const tool: Tool | undefined = isForced ? undefined : strict.find(({ name }) => name === parser.awaited);
@@ -59,17 +54,20 @@ export class StrictRun implements Run {
 
       promptTokens ??= await model.tokenizer.encodeChat(messages, { ...chat, signal });
       const tokens = promptTokens.concat(await encodePlain(model.tokenizer, parser.written, signal));
-      if (maxTokens === 0 || tokens.length >= model.config.context) {
-        finish = 'length';
-        break;
-      }
+      finish = 'length';
+      if (maxTokens === 0) break;
       isForced = tool !== undefined;
       const forcing = tool && {
         schema: schemaOf({ list: [tool], required: [tool], isParallel: false }, dialect.argumentsKey),
         stop: undefined,
         stopTokens: undefined,
       };
-      steps = model.generate(tokens, { ...options, seed, maxTokens, ...forcing });
+      try {
+        steps = model.generate(tokens, { ...options, seed, maxTokens, ...forcing });
+      } catch (error) {
+        if (isTooLong(error)) break;
+        throw error;
+      }
     }
     yield { row, token: NO_TOKEN, text: '', finish };
   }
