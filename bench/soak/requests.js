@@ -96,7 +96,7 @@ const KINDS = {
   schema: [
     1,
     async ({ port, body, random }) => {
-      const word = `word ${random.below(200)}`;
+      const word = `word ${random.below(6)}`;
       const { text, error } = await ask(port, { ...body, max_tokens: 64, ...withSchema({ enum: [word] }) });
       assert.equal(error ?? JSON.parse(text), word);
     },

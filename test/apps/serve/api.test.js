@@ -27,6 +27,7 @@ const { messages } = chat.prompt;
 const TEXTS = ['The river runs to the sea.', 'A stone.', 'Rain falls on the hills.'];
 
 const CITY = {
+  $schema: 'http://json-schema.org/draft-07/schema#',
   type: 'object',
   properties: { city: { $ref: '#/$defs/city' } },
   required: ['city'],
@@ -184,6 +185,7 @@ test('a parameter that is bad or not supported gets 400, with its name', async (
     [TEXT, { logit_bias: { 3: 101 } }, 'logit_bias.3'],
     [TEXT, { ignore_eos: true, response_format: { type: 'json_object' } }, 'ignore_eos'],
     [TEXT, schemaOf({ description: 'x'.repeat(2 ** 20) }), null, /past the limit/],
+    [TEXT, schemaOf({ enum: Array(2 ** 15).fill(1) }), 'response_format', /32768 values/],
     [CHAT, { messages: [] }, 'messages'],
     [CHAT, { messages: [{ role: 'cat', content: '' }] }, 'messages[0].role'],
     [CHAT, { messages: [{ role: 'user' }] }, 'messages[0].content'],

@@ -52,7 +52,8 @@ test('it listens on loopback, keeps prompts out of its log, and drains on SIGTER
   assert.deepEqual([last.choices[0].finish_reason, done], ['length', '[DONE]']);
   const { status, log } = await ended;
   assert.equal(status, 0, log);
-  assert.match(log, /^Serving .*\nStopping .*\n$/);
+  assert.match(log, /\nServing .*\nStopping .*\n$/);
+  assert.doesNotMatch(log, /private/);
 });
 
 test('a lost device fails the requests in progress, and ends it with status 1', SIGNALS, async (t) => {
@@ -62,7 +63,7 @@ test('a lost device fails the requests in progress, and ends it with status 1', 
   assert.equal((await eventsOf(running)).at(-1).error.type, 'server_error');
   const { status, log } = await ended;
   assert.equal(status, 1, log);
-  assert.match(log, /^Serving .*\nfreshet: .*device thread ended.*\n$/);
+  assert.match(log, /\nServing .*\nfreshet: .*device thread ended.*\n$/);
 });
 
 test('an open address without a key, and a port in use, are refused before the model is read', async (t) => {

@@ -119,6 +119,7 @@ export async function chat(call: Call): Promise<void> {
   if (tokenizer === undefined)
     throw new ApiError(400, 'This model has no tokenizer, so it takes only token ids, at /v1/completions.');
   const messages = await inSlices(readMessages(body));
+  body.checkSizes('tools', 'chat_template_kwargs');
   const tools = readTools(body);
   const hasCalls = messages.some(({ role, tool_calls }) => role === 'tool' || tool_calls);
   const dialect = tools || hasCalls ? await dialectOf(tokenizer) : undefined;

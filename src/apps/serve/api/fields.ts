@@ -1,11 +1,14 @@
 // Reads the fields of a request's JSON, with errors that name them. A field that is null counts as absent.
 
+import { isDeepStrictEqual } from 'node:util';
 import { describe } from '../../../base/errors.js';
 import { isObject } from '../../../base/json.js';
 import { quote } from '../../../io/errors.js';
 import { ApiError, badParameter } from '../errors.js';
 
-export function shown(value: unknown): string {
+const MOST_FREE_VALUES = 2 ** 15;
+
+function shown(value: unknown): string {
   return Array.isArray(value) ? `an array of ${value.length}` : isObject(value) ? 'an object' : describe(value);
 }
 
@@ -86,6 +89,19 @@ export class Fields {
     return this.list(name, least, most)?.map((item, at) => new Fields(item, `${this.pathOf(name)}[${at}]`));
   }
 
+  /** For fields of free form, which are copied and turned back into text in one turn of the event loop. */
+  checkSizes(...names: string[]): void {
+    for (const name of names) {
+      const values = [this.json[name]];
+      for (const value of values) {
+        if (typeof value !== 'object' || value === null) continue;
+        const count = values.length + (Array.isArray(value) ? value : Object.keys(value)).length;
+        if (count > MOST_FREE_VALUES) throw badParameter(name, `is past the limit of ${MOST_FREE_VALUES} values`);
+        values.push(...Object.values(value));
+      }
+    }
+  }
+
   /** For fields that have no effect on the answer. */
   ignore(...names: string[]): void {
     for (const name of names) this.#read.add(name);
@@ -93,7 +109,7 @@ export class Fields {
 
   /** For a field that is not supported, but that clients send with a value that asks for nothing. */
   ignoreIf(name: string, neutral: unknown): void {
-    if (JSON.stringify(this.json[name]) === JSON.stringify(neutral)) this.ignore(name);
+    if (isDeepStrictEqual(this.json[name], neutral)) this.ignore(name);
   }
 
   /** A field that nothing has read would otherwise be ignored in silence. */

@@ -53,6 +53,7 @@ function readBias(body: Fields, vocabulary: number): Record<number, number> | un
 
 /** The JSON schema that `response_format` asks for, if any. */
 export function readFormat(body: Fields): object | undefined {
+  body.checkSizes('response_format');
   const format = body.object('response_format');
   if (format === undefined) return undefined;
   const type = format.oneOf('type', ['text', 'json_object', 'json_schema']) ?? format.missing('type');
