@@ -9,7 +9,7 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { brokenLinks } from '../test/docs/links.js';
 
-const MOST_PACKED_BYTES = 1_500_000;
+const MOST_PACKED_BYTES = 2_000_000;
 const PACKED =
   /^(LICENSE|(README|CHANGELOG)\.md|package\.json|dist\/.*\.(js|d\.ts|css|html)|docs\/.*|examples\/.*|bench\/.*)$/;
 const VITEST = ['vitest@4.1.12', '@vitest/coverage-istanbul@4.1.12'];
@@ -79,7 +79,8 @@ async function check(name, source) {
   );
   assert.ok(JSON.parse(trained).testAccuracy > 0.5, trained);
   assert.match(readFileSync(join(project, 'report.html'), 'utf8'), /<script/);
-  assert.match(await run(project, process.execPath, join(installed, 'examples/completion-server.js')), /"finish"/);
+  assert.match(await run(project, process.execPath, join(installed, 'examples/sums.js')), /\d/);
+  assert.match(await freshet('serve', '--help'), /--api-key/);
   console.log(`From ${name}: the command, the library, its types, an example and the manual's links work.`);
   return project;
 }

@@ -16,8 +16,8 @@ const readJson = (path) => JSON.parse(readFileSync(path, 'utf8'));
 /** The token of the byte 0xff, which no text has. */
 const POISON = readJson(new URL(`${FIXTURE}/tokenizer.json`)).model.vocab.ÿ;
 const VOCABULARY = 320;
-/** Room for about four of the requests, and for less than the model's context. */
-export const CACHE_TOKENS = 512;
+/** Room for a few of the requests, and for less than the model's context. */
+const CACHE_TOKENS = 512;
 
 /** The tests' tiny Llama, in which one token's embedding is NaN. The output layer keeps the sound one. */
 export async function loadPoisoned(gpu, folder) {
@@ -44,7 +44,8 @@ export async function soundCases(model, seed, count) {
   const cases = [];
   while (cases.length < count) {
     const prompt = [...random.pick(prefixes), ...idsOf(random, 1 + random.below(60))];
-    const [maxTokens, temperature] = [1 + random.below(40), random.pick([0, 1])];
+    // The long ones outgrow the room that they started with, so that some are preempted.
+    const [maxTokens, temperature] = [1 + random.below(random.chance(0.15) ? 200 : 20), random.pick([0, 1])];
     const options = { maxTokens, temperature, seed: cases.length, logitBias: { [POISON]: -100 } };
     const tokens = [];
     for await (const { token } of model.generate(prompt, options)) tokens.push(token);

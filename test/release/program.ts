@@ -22,6 +22,7 @@ import { readNpy, writeNpy } from 'freshet/io';
 import { loadModel, type Model } from 'freshet/llm';
 import { type MeshTree, readMesh, signedDistance } from 'freshet/mesh';
 import { AdamW, cosineSchedule, Linear, loadCheckpoint, type Optimiser } from 'freshet/nn';
+import { createHandler } from 'freshet/serve';
 
 const at = (x: KernelArray, i: number): number => x[i];
 export const saxpy = kernel(
@@ -93,6 +94,7 @@ export function made(gpu: Device, model: Model, tree: MeshTree, other: Operand) 
     new Balancer([gpu]).run({ items: 1, work: () => x.asTensor(), merge() {} }),
     faultTolerantSum(gpu.main, x),
     readMesh('part.stl'),
+    createHandler(model, { apiKey: 'key' }),
     cosineSchedule({ lr: 1, steps: 2 }),
     loadCheckpoint('run.safetensors', optimiser),
   ] as const;
