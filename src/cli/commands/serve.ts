@@ -2,10 +2,10 @@
 
 import { lookup } from 'node:dns/promises';
 import { once } from 'node:events';
-import { createServer, type Server } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import { createServer } from 'node:http';
+import { type AddressInfo, createServer as createSocketServer, type Server } from 'node:net';
 import { hostNameOf, isApiKey, isLoopback, originOf } from '../../apps/serve/http/guards.js';
-import { createHandler, type Handler } from '../../apps/serve/index.js';
+import { createHandler } from '../../apps/serve/index.js';
 import { messageOf } from '../../base/errors.js';
 import { type Device, DeviceFault, DeviceLost } from '../../index.js';
 import { InputError, printable, quote } from '../../io/errors.js';
@@ -90,23 +90,15 @@ function report(error: unknown): void {
   console.error(error instanceof DeviceFault ? `${error.name}: ${printable(error.message)}` : error);
 }
 
-/** Serves until a signal has come and the requests have ended. Rejects if the device is lost. */
-async function untilStopped(gpu: Device, server: Server, handler: Handler, stop: AbortSignal, graceMs: number) {
-  let lost: DeviceLost | undefined;
-  await new Promise<void>((resolve) => {
-    gpu.onFault((fault) => {
-      report(fault);
-      if (!(fault instanceof DeviceLost)) return;
-      lost = fault;
-      resolve();
-    });
-    stop.addEventListener('abort', () => resolve());
-    if (stop.aborted) resolve();
-  });
-  server.close();
-  await handler.drain({ graceMs: lost ? 0 : graceMs });
-  server.closeAllConnections();
-  if (lost) throw lost;
+/** Logs the device's faults, and aborts with the error if it is lost. */
+function watch(gpu: Device): AbortSignal {
+  const lost = new AbortController();
+  gpu.onFault((fault) => (fault instanceof DeviceLost ? lost.abort(fault) : report(fault)));
+  return lost.signal;
+}
+
+async function firstOf(...signals: AbortSignal[]): Promise<void> {
+  if (!signals.some(({ aborted }) => aborted)) await Promise.race(signals.map((signal) => once(signal, 'abort')));
 }
 
 export async function run(args: readonly string[]): Promise<number> {
@@ -138,23 +130,29 @@ export async function run(args: readonly string[]): Promise<number> {
     );
   }
   // A port that is taken should be found before a long download.
-  const server = createServer(SERVER);
-  await listen(server, address, port);
-  await once(server.close(), 'close');
+  const trial = createSocketServer((socket) => socket.destroy());
+  await listen(trial, address, port);
+  await once(trial.close(), 'close');
 
   const stop = stopOnSignal(['SIGTERM', 'SIGINT'], 'Stopping once the requests in progress have ended.');
   return withDevice(flags.device, async (gpu) => {
+    const lost = watch(gpu);
     const maxCacheBytes = Math.ceil(2 ** 30 * (cacheGib ?? (gpu.kind === 'cpu' ? 1 : Infinity)));
     const model = await loadWithProgress(gpu, source, { dtype, maxCacheBytes, signal: stop });
     // A server on another address is known by names that it cannot guess.
     const allowedHosts = isLoopback(address) ? [...hosts, ...(hostNameOf(host) ? [host] : [])] : ['*'];
     const handler = createHandler(model, { ...options, allowedHosts });
-    const url = await listen(server.on('request', handler), address, port);
+    const server = createServer(SERVER, handler);
+    const url = await listen(server, address, port);
     // Such as running out of file descriptors, which refuses one connection.
     server.on('error', report);
     console.error(`Serving ${printable(name)} on ${gpu.name} (${gpu.info.model}) in ${model.dtype}, at ${url}`);
     if (flags.json) printJson({ url, model: name, task: model.task, dtype: model.dtype, device: gpu.name });
-    await untilStopped(gpu, server, handler, stop, graceMs);
+    await firstOf(stop, lost);
+    server.close();
+    await handler.drain({ graceMs: lost.aborted ? 0 : graceMs });
+    server.closeAllConnections();
+    lost.throwIfAborted();
     model.free();
     return 0;
   }).catch((error: unknown) => {

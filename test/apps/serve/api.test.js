@@ -5,6 +5,7 @@ import { spawnSync } from 'node:child_process';
 import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { after, test } from 'node:test';
+import { fileURLToPath } from 'node:url';
 import { loadModel } from 'freshet/llm';
 import { folderOf } from '../../io/scratch.js';
 import { jsonOf, modelFolder } from '../../llm/models.js';
@@ -13,8 +14,11 @@ import { installed, needs } from '../../support/installed.js';
 import { eventsOf, piecesOf, scripted, serve, until } from './support.js';
 
 const gpu = await device();
+const encoderFolder = (name) => fileURLToPath(new URL(`../../fixtures/encoders/${name}`, import.meta.url));
 const [model, embedder, reranker] = await Promise.all(
-  ['llama', 'bert', 'bert-reranker'].map((name) => loadModel(gpu, modelFolder(name), { dtype: 'f32' })),
+  [modelFolder('llama'), ...['bert-embedder', 'bert-reranker'].map(encoderFolder)].map((folder) =>
+    loadModel(gpu, folder, { dtype: 'f32' }),
+  ),
 );
 const [server, embedding, reranking] = await Promise.all(
   [model, embedder, reranker].map((it) => serve({ after }, it, { name: 'org/tiny' })),
