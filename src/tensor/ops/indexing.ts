@@ -117,6 +117,9 @@ class IndexingOps {
       throw new RangeError(`scatter: reduce is 'add', 'mul', 'max', 'min' or 'mean', not ${describe(reduce)}.`);
     }
     if (indices.size === 0) return this.copy();
+    // A result with no elements has no kernel, and so could not fault.
+    if (this.shape[indexing.axis] === 0)
+      throw new RangeError(`scatter: axis ${indexing.axis} is empty, so every index is out of range.`);
     return scope(() => {
       const given = updates instanceof Tensor ? updates : full(this.stream, [], updates, this.dtype);
       const each = (given.dtype === this.dtype ? given : given.cast(this.dtype)).broadcastTo(indices.shape);

@@ -98,10 +98,12 @@ function pool(reduction: 'sum' | 'max', x: Tensor, { axis, slidings, paddings, o
   if (!tiles && fits && x.dtype !== 'bool' && height * width <= LARGEST_GATHERED)
     return x.apply(poolOverlapping({ reduction, axis, slidings, paddings }));
   const widths = paddings.map((padding, i) => [padding, Math.max(0, padding + overhangs[i])] as const);
-  const whole = padded(x, axis, widths, neutralOf(reduction, x.dtype));
-  return windowsOf(windowsOf(whole, axis + 1, slidings[1]), axis, slidings[0]).apply(
-    poolWindows(reduction, [axis + 1, axis + 3]),
-  );
+  const windows = (image: Tensor, first: number, fill: number | bigint): Tensor =>
+    windowsOf(windowsOf(padded(image, first, widths, fill), first + 1, slidings[1]), first, slidings[0]);
+  const plane = x.shape.slice(axis).map((size, i) => (i > 1 ? 1 : size));
+  const needsMask = reduction === 'max' && tapes.length > 0 && paddings.some((padding) => padding > 0);
+  const inside = needsMask ? [windows(full(x.stream, plane, true, 'bool'), 0, 0)] : [];
+  return windows(x, axis, neutralOf(reduction, x.dtype)).apply(poolWindows(reduction, [axis + 1, axis + 3]), ...inside);
 }
 
 /** The elements that each window averages. */
@@ -114,7 +116,7 @@ function divisorOf(x: Tensor, plan: Plan, countPadding: boolean): Tensor | numbe
 }
 
 class PoolingOps {
-  /** The largest of each window. The first of equal ones gets the gradient. */
+  /** The largest of each window. As in PyTorch, the first of equal ones gets the gradient, or the last NaN. */
   maxPool2d(this: Tensor, window: Sizes, options: PoolOptions = {}): Tensor {
     checkOptions(options, OPTIONS, 'maxPool2d');
     const plan = planOf('maxPool2d', this, window, options);

@@ -98,6 +98,7 @@ export function mean(axes: readonly number[], keepDims: boolean): Primitive {
   });
 }
 
+/** A second operand may mark the elements that count. The others must be neutral, and never tie for the gradient. */
 export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: boolean): Primitive {
   return reducing(name, axes, keepDims, {
     reduced(x) {
@@ -106,9 +107,10 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
     },
     fusesGradient: true,
     // Ties share the gradient equally, and NaN beats all.
-    gradient(grad, _, [x], result) {
+    gradient(grad, _, [x, counts], result) {
       const kept = keptShape((x as Tensor).shape, axes);
-      const chosen = (x as Tensor).apply(IS_HIT, result.reshape(kept));
+      const hits = (x as Tensor).apply(IS_HIT, result.reshape(kept));
+      const chosen = counts === undefined ? hits : hits.and(counts);
       return chosen.where(grad.reshape(kept).div(chosen.sum(axes, { keepDims: true })), 0);
     },
   });

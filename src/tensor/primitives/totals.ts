@@ -3,6 +3,7 @@
 // it with the same total in f64 reveals.
 
 import { accumulatorOf, checkDType, DTYPES, type DType, isFloat } from '../../base/dtype.js';
+import type { Primitive } from '../primitive.js';
 import { join } from '../promotion.js';
 import { cast, constant, map, neutralOf, type Value } from '../value.js';
 
@@ -44,4 +45,9 @@ export function checkedTotal(dtype: DType, [total, estimate]: readonly Value[]):
 /** `totalIn` computes the total in the type that it is given. */
 export function integerTotal(total: Total, totalIn: (dtype: DType) => Value): Value {
   return checkedTotal(total.dtype, typesFor(total).map(totalIn));
+}
+
+/** Casts a total of 32 bits to a narrower integer type, and faults if it does not fit. */
+export function narrowedTotal(dtype: DType): Primitive {
+  return { name: 'narrow', detail: dtype, build: ([total]) => checkedTotal(dtype, [cast(total, 'f64')]) };
 }

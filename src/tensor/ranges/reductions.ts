@@ -5,13 +5,13 @@ import { type Length, productOf, sameLengths } from '../../base/length.js';
 import { checkOptions } from '../../base/options.js';
 import type { LayerNormOptions } from '../ops/norms.js';
 import type { ReduceOptions, VarianceOptions } from '../ops/reductions.js';
-import { type Axis, checkAxes } from '../primitives/reductions.js';
+import { type Axis, checkAxes, extreme } from '../primitives/reductions.js';
 import type { Sorted } from '../primitives/sorting/sort.js';
 import { floating } from '../promotion.js';
 import { checkAxis } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { neutralOf } from '../value.js';
-import { filled, neutral } from './masks.js';
+import { filled, insideOf, neutral } from './masks.js';
 import { aligned, fromLast, withLengths, withLengthsOf } from './padded.js';
 import { unsuited } from './range.js';
 
@@ -38,10 +38,20 @@ function reduced(x: Tensor, axes: readonly number[], keepDims: boolean | undefin
   return withLengths(result, kept);
 }
 
-function reduction(name: 'sum' | 'prod' | 'max' | 'min' | 'any' | 'all' | 'norm' | 'logSumExp', mask: Mask): Reduce {
+function reduction(name: 'sum' | 'prod' | 'any' | 'all' | 'norm' | 'logSumExp', mask: Mask): Reduce {
   return (x, axis, options) => {
     const axes = axesOf(x, axis);
     return reduced(x, axes, options?.keepDims, mask(x, axes)[name](axes, options));
+  };
+}
+
+/** A row that is all infinite ties with its masked padding, which must still take no share of the gradient. */
+function extremeOf(name: 'max' | 'min', mask: Mask): Reduce {
+  return (x, axis, options) => {
+    checkOptions(options, ['keepDims'], name);
+    const axes = axesOf(x, axis);
+    const [primitive, inside] = [extreme(name, axes, Boolean(options?.keepDims)), insideOf(x, axes)];
+    return reduced(x, axes, options?.keepDims, mask(x, axes).apply(primitive, ...(inside ? [inside] : [])));
   };
 }
 
@@ -120,8 +130,8 @@ type Order = { descending?: boolean };
 export const REDUCTIONS = {
   sum: reduction('sum', zeros),
   prod: reduction('prod', ones),
-  max: reduction('max', lowest),
-  min: reduction('min', highest),
+  max: extremeOf('max', lowest),
+  min: extremeOf('min', highest),
   any: reduction('any', zeros),
   all: reduction('all', ones),
   norm: reduction('norm', zeros),

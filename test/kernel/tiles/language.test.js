@@ -306,6 +306,7 @@ test('a launch cannot choose another block', () => {
 test('what tiles cannot do is refused, with the reason', () => {
   const refused = [
     ['y[0] = t.tile([64, 8]) + t.tile([64, 16])', /Tiles of \[64, 8\] and \[64, 16\] meet/],
+    ['y[0] = t.dot(t.loadTile(v, [0, 0], [64, 64]), t.tile([64, 64]))', /this is a tile.*t\.matmul/],
     ['y[t.rows(48)] = 1', /1 row or a multiple of 64/],
     ['t.storeTile(v, [0, 0], t.tile([256, 256])); t.warps(4)', /each thread 512 elements/],
     ['t.loadTile(v, [0, 0], [64, 6])', /multiple of 4 columns, not 6/],

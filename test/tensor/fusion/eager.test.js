@@ -112,3 +112,16 @@ test('max pooling and its gradient equal the compiled ones, with ties and NaN', 
     assert.deepEqual(await eager, await compiled, JSON.stringify({ window, ...options }));
   }
 });
+
+test("max pooling's gradient goes to the last NaN and never to padding, as PyTorch's does", async () => {
+  const cases = [
+    [[NaN, 1, NaN, 3], 2, {}, [0, 0, 1, 0]],
+    [[NaN, NaN, 5, 3], 2, { stride: 1, padding: 1 }, [2, 4, 2, 1]],
+    [[-Infinity, -Infinity, -Infinity, -Infinity], 5, { stride: 1, padding: 2 }, [4, 0, 0, 0]],
+  ];
+  for (const [data, window, options, expected] of cases) {
+    const run = valueAndGrad((x) => x.maxPool2d(window, options).sum());
+    for (const how of [run, compile(run)])
+      assert.deepEqual(await list(how(gpu.tensor(data, { shape: [2, 2] }))[1]), expected);
+  }
+});

@@ -62,6 +62,21 @@ test('operands are promoted, and the result is never a view', async () => {
   assert.deepEqual(await x.toArray(), [100, 100]);
 });
 
+test('a partial sum or product may leave the range of a narrow type', async () => {
+  const of = (dtype, ...lists) => lists.map((list) => gpu.tensor(list, { dtype }));
+  const found = async (...args) => {
+    const result = einsum(...args);
+    return [result.dtype, await result.toArray()];
+  };
+  assert.deepEqual(await found('ij->i', ...of('u8', [[200, 200]])), ['i32', [400]]);
+  assert.deepEqual(await found('i,j->j', ...of('u8', [200, 200], [200])), ['i32', [80_000]]);
+  assert.deepEqual(await found('i,j->j', ...of('f16', [60_000, 60_000], [0.25])), ['f16', [30_000]]);
+  // f16 would round the sum 2,049 to 2,048, and 6,147 is nearer to 6,148 than to 6,144.
+  assert.deepEqual(await found('i,j->j', ...of('f16', [2048, 1], [3])), ['f16', [6148]]);
+  assert.deepEqual(await found('i,i', ...of('i8', [100, 100], [0])), ['i8', 0]);
+  await assert.rejects(found('i,i,i', ...of('u8', [16, 1], [16, 1], [16, 1])), /overflows u8/);
+});
+
 test('a wrong equation is explained', () => {
   const x = gpu.zeros([2, 3]);
   assert.throws(() => einsum('ij,jk', x, x), /'j' has the length 2 in operand 1, but 3/);

@@ -125,6 +125,9 @@ test('bad arguments are refused at the call', () => {
   assert.throws(() => x.searchsorted(gpu.zeros([3, 3])), /only along the last axis/);
   assert.throws(() => x.bincount(4), /needs integers, not f32/);
   assert.throws(() => x.cast('i32').bincount(), /number of bins first/);
+  assert.throws(() => x.cast('i32').bincount(0), /0 bins/);
+  assert.deepEqual(gpu.zeros([0], 'i32').bincount(0).shape, [0]);
+  assert.throws(() => gpu.zeros([0]).scatter(gpu.arange(2), 1), /axis 0 is empty/);
   assert.throws(() => x.quantile(50), /from 0 to 1, not 50/);
   assert.throws(() => gpu.zeros([0]).quantile(0.5), /quantile/);
 });

@@ -78,6 +78,16 @@ test("interpolate's gradient is its adjoint, at random sizes", async () => {
   }
 });
 
+test("a scale that rounds to the axis's own length resamples where PyTorch does", async () => {
+  const x = gpu.tensor([1, 2, 4, 8, 3, 0, 5, 5, 9], { shape: [1, 1, 3, 3] });
+  const cubic = await x.interpolate({ scale: 1.2, mode: 'bicubic' }).read();
+  const expected = [0.563312, 1.410897, 3.390128, 6.949359, 3.781601, 0.699679, 6.881989, 4.744981, 4.533475];
+  assert.ok(expected.every((value, i) => Math.abs(cubic[i] - value) < 1e-5));
+  assert.deepEqual(await x.interpolate({ scale: 1.2, mode: 'bilinear' }).read(), await x.read());
+  const nearest = gpu.arange(8).reshape([1, 1, 8]).interpolate({ scale: 1.12, mode: 'nearest-exact' });
+  assert.deepEqual(await nearest.toArray(), [[[0, 1, 2, 3, 4, 4, 5, 6]]]);
+});
+
 test('bad arguments are refused at the call', () => {
   const x = gpu.zeros([1, 2, 3]);
   assert.throws(() => x.fft(), /last axis of two.*rfft/);

@@ -297,3 +297,8 @@ test('a length that keeps coming gets a trace of its own, and nothing is left be
   compiled.free();
   assert.ok((await gpu.memory()).liveBytes <= before);
 });
+
+test('padding takes no share of the gradient of an infinite max or min', async () => {
+  const fn = (x) => valueAndGrad((x) => x.max(1).sum().add(x.neg().min().mul(3)))(x)[1];
+  assert.deepEqual(await over([5, 6, 7], fn, (n) => [gpu.full([2, n], -Infinity, 'f64')]), SHARED);
+});

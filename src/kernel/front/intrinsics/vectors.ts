@@ -46,6 +46,12 @@ export function isMatrix(builder: Builder, meaning: Meaning): boolean {
 
 export function shapeOf(builder: Builder, meaning: Meaning): number[] {
   const length = lengthIfKnown(builder, meaning) ?? Infinity;
+  if (isScalar(meaning) && builder.tiles.isIn(meaning)) {
+    refuse(
+      'Expected a vector, but this is a tile. For the matrix product of tiles, write t.matmul(a, b). For the dot product of ' +
+        'each row, write t.rowSum(a * b).',
+    );
+  }
   if (length > LIMITS.vectorElements) {
     const hint = meaning.kind === 'struct' && meaning.form === 'list' ? ' For a matrix, write t.matrix(rows).' : '';
     refuse(

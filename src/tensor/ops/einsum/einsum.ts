@@ -2,14 +2,14 @@
 
 import { Lru } from '../../../base/containers/lru.js';
 import { getOrInsert } from '../../../base/containers/memoise.js';
-import type { DType } from '../../../base/dtype.js';
+import { accumulatorOf, type DType, isFloat } from '../../../base/dtype.js';
 import { describe } from '../../../base/errors.js';
 import { checkOptions } from '../../../base/options.js';
 import { sizeOf } from '../../../base/shape.js';
 import { scope } from '../../../runtime/api/array.js';
 import { arange } from '../../create.js';
 import { layoutOf } from '../../layout.js';
-import { checkWider } from '../../primitives/totals.js';
+import { checkWider, narrowedTotal } from '../../primitives/totals.js';
 import { join, numeric } from '../../promotion.js';
 import { einsumPadded } from '../../ranges/einsum.js';
 import type { Shape } from '../../strides.js';
@@ -30,6 +30,10 @@ interface Plan extends Equation {
   /** The labels that each operand brings to the contractions. Its others are summed first. */
   readonly needed: readonly (readonly Label[])[];
   readonly steps: readonly Contraction[];
+  /** Whether a label that is summed appears in just one operand. This depends on the equation alone, as the result's type must. */
+  readonly sumsAlone: boolean;
+  /** Whether any operand is summed first, which broadcasting also brings about. */
+  readonly sumsFirst: boolean;
 }
 
 const plans = new Lru<string, Plan>(256);
@@ -43,7 +47,15 @@ function planOf(text: string, shapes: readonly Shape[]): Plan {
       (label) => equation.output.includes(label) || varying.some((other, j) => j !== i && other.includes(label)),
     ),
   );
-  return { ...equation, needed, steps: contractionOrder(needed, equation) };
+  const { inputs, output } = equation;
+  const isAlone = (label: Label): boolean => inputs.filter((labels) => labels.includes(label)).length === 1;
+  return {
+    ...equation,
+    needed,
+    steps: contractionOrder(needed, equation),
+    sumsAlone: inputs.flat().some((label) => !output.includes(label) && isAlone(label)),
+    sumsFirst: varying.some((labels, i) => labels.length > needed[i].length),
+  };
 }
 
 /** A view of the elements whose indices along two axes are equal, without the later axis. */
@@ -117,6 +129,15 @@ function contract(a: Term, b: Term, kept: readonly Label[], plan: Plan, { precis
   return { tensor: shaped(product, shapeOf(labels)), labels };
 }
 
+/**
+ * The type of the steps. A partial sum or product may leave a narrow type's range although the result fits it. Only a chain of
+ * matmuls of floats stays narrow, for the tensor cores.
+ */
+function workingTypeOf(dtype: DType, { inputs, output, steps, sumsFirst }: Plan): DType {
+  const sumsIntegers = !isFloat(dtype) && inputs.flat().some((label) => !output.includes(label));
+  return (sumsFirst && steps.length > 0) || (sumsIntegers && steps.length > 1) ? accumulatorOf(dtype) : dtype;
+}
+
 function checkArguments(equation: unknown, args: readonly unknown[]): [Tensor[], EinsumOptions] {
   if (typeof equation !== 'string')
     throw new TypeError(`einsum takes an equation first, such as 'ij,jk->ik', not ${describe(equation)}.`);
@@ -141,15 +162,19 @@ export function einsum(equation: string, ...args: Tensor[] | [...Tensor[], Einsu
   const plan = getOrInsert(plans, `${shapes.length} ${shapes.join(';')} ${equation}`, () => planOf(equation, shapes));
   // One type serves every step, so that the result does not depend on the order of the contractions.
   const promoted = operands.map(({ layout, dtype }) => (layout.weak ? 'f32' : dtype)).reduce(join);
-  const dtype = options.dtype === undefined ? numeric(promoted) : checkWider(options.dtype, promoted, 'einsum');
+  // Narrow integers that are summed on their own give what `sum` gives.
+  const usual = plan.sumsAlone && !isFloat(promoted) ? accumulatorOf(promoted) : numeric(promoted);
+  const dtype = options.dtype === undefined ? usual : checkWider(options.dtype, promoted, 'einsum');
+  const working = workingTypeOf(dtype, plan);
   return scope(() => {
-    let terms = operands.map((operand, i) => prepare(operand, plan.inputs[i], plan.needed[i], dtype));
+    let terms = operands.map((operand, i) => prepare(operand, plan.inputs[i], plan.needed[i], working));
     for (const { first, second, kept } of plan.steps) {
       const others = terms.filter((_, i) => i !== first && i !== second);
       terms = [...others, contract(terms[first], terms[second], kept, plan, options)];
     }
     const shape = plan.output.map((label) => plan.lengths.get(label) as number);
     const result = shaped(ordered(terms[0], plan.output), shape);
+    if (working !== dtype) return isFloat(dtype) ? result.cast(dtype) : result.apply(narrowedTotal(dtype));
     return result.storage === operands[0].storage ? result.copy() : result;
   });
 }

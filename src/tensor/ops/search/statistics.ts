@@ -132,6 +132,9 @@ class StatisticsOps {
       throw new RangeError(`bincount takes under 2³¹ values and bins, not ${this.size} and ${bins}.`);
     if (isFloat(this.dtype) || this.dtype === 'bool')
       throw new TypeError(`bincount needs integers, not ${this.dtype}. Use cast('i32').`);
+    // A result with no elements has no kernel, and so could not fault.
+    if (bins === 0 && this.size > 0)
+      throw new RangeError(`bincount has 0 bins, so none can take its ${this.size} values.`);
     const { weights } = options;
     if (weights === undefined) return scope(() => countBins(this, bins));
     if (!(weights instanceof Tensor && broadcastsTo(weights.shape, this.shape))) {

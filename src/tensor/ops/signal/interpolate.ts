@@ -85,7 +85,11 @@ class InterpolateOps {
         `'${mode}' needs a batch, channels and ${axes ?? 'one or more'} spatial axes, but the shape is ${showShape(shape)}`,
       );
     if (alignCorners && filter === 'nearest') fail(`alignCorners is for the modes that blend, not for '${mode}'`);
-    const changed = resamplingsOf(this, mode, options ?? {}).filter(({ inputs, outputs }) => inputs !== outputs);
+    // A scale may round to the axis's own length. PyTorch then leaves the axis alone, except in these two modes.
+    const followsScale = mode === 'bicubic' || mode === 'nearest-exact';
+    const changed = resamplingsOf(this, mode, options ?? {}).filter(
+      ({ inputs, outputs, step }) => inputs !== outputs || (followsScale && inputs > 1 && step !== 1),
+    );
     if (changed.length === 0) return filter === 'nearest' ? this.copy() : this.cast(floating(dtype));
     // The axes that grow least go first, which keeps the intermediate results small. Of equal ones, the innermost goes while the
     // tensor is smallest, since only it cannot be read in wide loads.

@@ -57,8 +57,8 @@ const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boole
           const across = column * X.stride + j * X.dilation - X.padding;
           const isInside = down >= 0 && down < height && across >= 0 && across < width;
           const value = x[isInside ? ((outer * height + down) * width + across) * (c.INNER ? inner : 1) + channel : 0];
-          // The first NaN wins, and otherwise the first of the largest.
-          const wins = winner === 255 || !(value <= best[0] || Number.isNaN(best[0]));
+          // The last NaN wins, and otherwise the first of the largest.
+          const wins = winner === 255 || value > best[0] || Number.isNaN(value);
           winner = isInside && wins ? i * X.size + j : winner;
           best[0] = isInside ? Math.max(best[0], value) : best[0];
         }

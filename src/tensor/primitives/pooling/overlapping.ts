@@ -8,7 +8,6 @@ import type { Shape } from '../../strides.js';
 import type { Tensor } from '../../tensor.js';
 import { broadcast, cast, constant, indexAlong, length, map, neutralOf, reshape, type Value } from '../../value.js';
 import { along } from '../placing.js';
-import { isHit } from '../reductions.js';
 import type { Sliding } from './windows.js';
 
 export interface Pooling {
@@ -81,14 +80,18 @@ function largestOf(taps: readonly Tap[]): Value {
     .reduce((a, b) => map('maximum', dtype, a, b));
 }
 
-/** The tap of the first largest element of each window. */
+/** The tap of the last NaN of each window, or else of its first largest element. */
 function winnersOf(x: Value, pooling: Pooling): Value {
   const taps = tapsOf(x, pooling);
   const largest = largestOf(taps);
-  return taps.reduceRight(
+  const first = taps.reduceRight(
     (later: Value, { value, inside }, tap) =>
-      map('where', 'u8', both(inside, isHit(value, largest)), constant(tap, 'u8'), later),
+      map('where', 'u8', both(inside, map('eq', 'bool', value, largest)), constant(tap, 'u8'), later),
     constant(taps.length, 'u8'),
+  );
+  return taps.reduce(
+    (earlier, { value }, tap) => map('where', 'u8', map('ne', 'bool', value, value), constant(tap, 'u8'), earlier),
+    first,
   );
 }
 

@@ -52,24 +52,28 @@ function fold(reduction: 'sum' | 'max' | 'min', value: Value, axes: readonly num
   return parts.reduce((a, b) => map(reduction === 'sum' ? 'add' : `${reduction}imum`, value.node.dtype, a, b));
 }
 
-/** True at the first largest element of each window. */
-function firstLargest(axes: readonly number[]): Primitive {
+/** True at the last NaN of each window, or else at its first largest element. A second operand is false in the padding. */
+function winners(axes: readonly number[]): Primitive {
   return {
-    name: 'firstLargest',
+    name: 'winners',
     detail: `${axes}`,
-    build([x]) {
+    build([x, inside]) {
       const columns = x.shape[axes[1]];
       const count = x.shape[axes[0]] * columns;
       const dtype = count < 256 ? 'u8' : 'i32';
       const [row, column] = axes.map((axis) => indexAlong(x.shape, axis, dtype));
       const place = map('add', dtype, map('mul', dtype, row, constant(columns, dtype)), column);
       const isLargest = isHit(x, cast(fold('max', x, axes), x.node.dtype));
-      const hits = map('where', dtype, isLargest, place, constant(count, dtype));
-      return map('eq', 'bool', place, cast(fold('min', hits, axes), dtype));
+      const fromEnd = map('sub', dtype, constant(count - 1, dtype), place);
+      const rank = map('where', dtype, map('ne', 'bool', x, x), fromEnd, place);
+      const competes = inside ? map('and', 'bool', isLargest, inside) : isLargest;
+      const ranks = map('where', dtype, competes, rank, constant(count, dtype));
+      return map('eq', 'bool', ranks, cast(fold('min', ranks, axes), dtype));
     },
   };
 }
 
+/** For 'max', a second operand may mark the elements that are not padding, since padding ties with -Infinity. */
 export function poolWindows(reduction: 'sum' | 'max', axes: readonly number[]): Primitive {
   return {
     name: `${reduction}Pool`,
@@ -80,10 +84,10 @@ export function poolWindows(reduction: 'sum' | 'max', axes: readonly number[]): 
       if (sizeOf(x.shape) === 0) return reshape(cast(reduce('sum', x, axes), result), withoutAxes(x.shape, axes));
       return reshape(cast(fold(reduction, cast(x, result), axes), result), withoutAxes(x.shape, axes));
     },
-    gradient(grad, _, [operand]) {
+    gradient(grad, _, [operand, ...inside]) {
       const x = operand as Tensor;
       const each = grad.reshape(keptShape(x.shape, axes));
-      return reduction === 'sum' ? each.broadcastTo(x.shape) : x.apply(firstLargest(axes)).where(each, 0);
+      return reduction === 'sum' ? each.broadcastTo(x.shape) : x.apply(winners(axes), ...inside).where(each, 0);
     },
   };
 }
