@@ -4,7 +4,8 @@
 import type { DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import type { Step } from '../../runtime/graph/recording.js';
-import type { Allocation } from '../../runtime/memory/memory.js';
+import { getOrInsert } from '../../base/containers/memoise.js';
+import { Allocation } from '../../runtime/memory/memory.js';
 
 /** Stands for the value of a number argument, or for one word of it as a kernel's scalar. */
 export class NumberPlaceholder {
@@ -31,11 +32,14 @@ const LONGEST_DATA = 4096;
 
 export class Outline {
   readonly #tokens: unknown[] = [];
-  readonly #places = new Map<Allocation, string>();
   #closed = false;
 
   add(tokens: readonly unknown[]): void {
     if (!this.#closed) for (let i = 0; i < tokens.length; i++) this.#tokens.push(tokens[i]);
+  }
+
+  push(token: unknown): void {
+    if (!this.#closed) this.#tokens.push(token);
   }
 
   /** What follows is Freshet's own work on the results. */
@@ -43,26 +47,12 @@ export class Outline {
     this.#closed = true;
   }
 
-  /**
-   * Returns the token for an allocation. Memory from outside the trace is its own token, and the trace's own memory is
-   * numbered in order of first use.
-   */
-  nameOf(memory: Allocation): unknown {
-    if (memory.stream) return memory;
-    let name = this.#places.get(memory);
-    if (name === undefined) {
-      name = `memory ${this.#places.size}`;
-      this.#places.set(memory, name);
-    }
-    return name;
-  }
-
   /** `placeholderOf` returns the placeholder for one word of one of the trace's scalars. */
   addStep(step: Step, placeholderOf: (scalar: number, word: number) => NumberPlaceholder): void {
     const values: unknown[] = [...step.values];
     for (const { scalar, at } of step.scalars) values.splice(at, 2, placeholderOf(scalar, 0), placeholderOf(scalar, 1));
     this.add([step.kind, step.subject, step.callback, ...values]);
-    for (const { memory, offset, bytes } of step.accesses) this.add([this.nameOf(memory), offset, bytes]);
+    for (const { memory, offset, bytes } of step.accesses) this.add([memory, offset, bytes]);
     for (const inner of step.bodies?.flat() ?? []) this.addStep(inner, placeholderOf);
   }
 
@@ -83,11 +73,18 @@ export class Outline {
 
   /** Whether the two do the same, given these number arguments. */
   matches(other: Outline, numbers: readonly number[]): boolean {
-    const filled = (token: unknown): unknown => (token instanceof NumberPlaceholder ? token.fill(numbers) : token);
-    const theirs = other.#tokens;
-    return (
-      this.#tokens.length === theirs.length &&
-      this.#tokens.every((token, i) => Object.is(filled(token), filled(theirs[i])))
-    );
+    if (this.#tokens.length !== other.#tokens.length) return false;
+    const theirs = other.#comparable(numbers);
+    return this.#comparable(numbers).every((token, i) => Object.is(token, theirs[i]));
+  }
+
+  /** Memory from outside the trace stands for itself, and the trace's own memory is numbered in order of first use. */
+  #comparable(numbers: readonly number[]): unknown[] {
+    const names = new Map<Allocation, string>();
+    return this.#tokens.map((token) => {
+      if (token instanceof NumberPlaceholder) return token.fill(numbers);
+      const isOwn = token instanceof Allocation && token.stream === undefined;
+      return isOwn ? getOrInsert(names, token, () => `memory ${names.size}`) : token;
+    });
   }
 }

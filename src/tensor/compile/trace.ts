@@ -8,7 +8,7 @@ import { DeviceArray, Storage } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import type { Context } from '../../runtime/context.js';
 import { checkStepCount, summarise } from '../../runtime/graph/graph.js';
-import type { Bounds, Recorder, Step } from '../../runtime/graph/recording.js';
+import { type Bounds, type Recorder, recording, type Step } from '../../runtime/graph/recording.js';
 import type { Allocation } from '../../runtime/memory/memory.js';
 import { mapTree } from '../../runtime/tree.js';
 import { virtualMemory } from '../fusion/lower.js';
@@ -72,14 +72,17 @@ export class Trace implements Recorder {
    * happened yet.
    */
   readonly #versions = new Map<Storage, number>();
+  /** Whether it can meet another trace's memory, whose versions must be restored too. */
+  readonly #nested = recording.current !== undefined;
   #guessed: boolean;
-  /** The memory made here, with the number of bodies that were open at the time. */
+  readonly #made: Allocation[] = [];
+  /** The memory made inside bodies, with the number of those that were open at the time. */
   readonly #depths = new Map<Allocation, number>();
   readonly #holds: boolean;
   #depth = 0;
   readonly #numbers = new Map<Allocation, Node>();
   #items: Item[] = [];
-  /** The segment that last set each allocation. */
+  /** Of the closed segments, the one that last set each allocation. */
   readonly #setIn = new Map<Allocation, Segment>();
   #segment = new Segment();
 
@@ -94,7 +97,8 @@ export class Trace implements Recorder {
   allocate(context: Context, bytes: number): Allocation {
     this.#meet(context, false);
     const memory = virtualMemory(bytes);
-    this.#depths.set(memory, this.#depth);
+    this.#made.push(memory);
+    if (this.#depth > 0) this.#depths.set(memory, this.#depth);
     return memory;
   }
 
@@ -115,7 +119,8 @@ export class Trace implements Recorder {
     const recorded = bodies.map((body) => {
       const items: Item[] = [];
       this.#items = items;
-      this.outline?.add(['body', kind, ...this.#tokensOf(decider)]);
+      this.outline?.add(['body', kind]);
+      this.#note(decider);
       this.#depth++;
       try {
         body();
@@ -154,12 +159,13 @@ export class Trace implements Recorder {
   constant(constant: Storage, target: DeviceArray): void {
     constant.handles++;
     this.constants.push(constant);
-    this.outline?.add([this.outline.nameOf(target.storage.allocation), constant.allocation]);
+    this.outline?.add([target.storage.allocation, constant.allocation]);
     this.set(target.storage.allocation, whole(this.#contents(constant.allocation, target.dtype)));
   }
 
   capture({ storage, stream }: Pick<DeviceArray, 'storage' | 'stream'>): void {
     if (stream.state.id !== 0) this.streams.add(stream);
+    if (storage.virtual && !this.#nested) return;
     if (!this.#versions.has(storage)) this.#versions.set(storage, storage.version);
     if (storage.virtual) return;
     this.#meet(storage.context, true);
@@ -182,9 +188,10 @@ export class Trace implements Recorder {
   noteOp({ name, detail }: Primitive, operands: readonly Operand[], result: Storage): void {
     const { outline } = this;
     if (outline === undefined) return;
-    outline.add([name, detail]);
-    for (let i = 0; i < operands.length; i++) outline.add(this.#tokensOf(operands[i]));
-    outline.add([outline.nameOf(result.allocation)]);
+    outline.push(name);
+    outline.push(detail);
+    for (let i = 0; i < operands.length; i++) this.#note(operands[i]);
+    outline.push(result.allocation);
   }
 
   noteResult(result: unknown): void {
@@ -193,7 +200,7 @@ export class Trace implements Recorder {
     mapTree(result, {
       enter: (branch, keys) =>
         outline.add([Object.getPrototypeOf(branch), ...(keys ?? [[...(branch as unknown[])].length])]),
-      leaf: (leaf) => outline.add(this.#tokensOf(leaf)) ?? leaf,
+      leaf: (leaf) => this.#note(leaf) ?? leaf,
     });
   }
 
@@ -230,14 +237,13 @@ export class Trace implements Recorder {
     const node = nodeOf(value);
     this.#segment.contents.set(memory, node);
     this.#segment.made.push(node);
-    this.#setIn.set(memory, this.#segment);
     if (outer) this.#need(memory);
   }
 
   assign(target: Tensor, value: Value): void {
     const { storage, layout, offset } = target;
     const memory = storage.allocation;
-    this.outline?.add(this.#tokensOf(target));
+    this.#note(target);
     if (layout.contiguous && layout.size * DTYPES[layout.dtype].bytes === memory.bytes) {
       this.set(memory, value);
       return;
@@ -260,9 +266,9 @@ export class Trace implements Recorder {
    * whatever the steps will do to those.
    */
   finish(kept: readonly Allocation[]): Access<Allocation>[] {
-    this.#close();
     const outside = new Set([...kept, ...[...this.captured].map((storage) => storage.allocation)]);
     for (const memory of outside) this.#need(memory);
+    if (!this.#segment.isEmpty) this.#items.push(this.#segment);
     // With their scalars known now, the call itself can refuse a number that its type cannot hold.
     for (const parameter of this.#parameters)
       for (const dtype of parameter.integerTypes ?? []) this.#slot(parameter, dtype);
@@ -283,22 +289,26 @@ export class Trace implements Recorder {
 
   /** Ends the trace, and invalidates any handles that were made inside it and escaped. */
   end(): void {
-    this.#depths.forEach((_, memory) => {
-      memory.live = false;
-    });
+    for (let i = 0; i < this.#made.length; i++) this.#made[i].live = false;
     this.#versions.forEach((version, storage) => {
       storage.version = version;
     });
   }
 
-  /** Returns a value's tokens for the outline. A number and its placeholder tensor give the same tokens. */
-  #tokensOf(value: unknown): unknown[] {
-    if (!(value instanceof DeviceArray)) return [value instanceof Length ? value.key : value];
-    const { storage, offset, extent, layout } = value as Tensor;
-    const parameter = this.parameterOf(value);
-    const number = parameter ? new NumberPlaceholder(parameter.index) : storage.number;
-    if (number !== undefined) return layout.shape.length === 0 ? [number] : [number, layout.key];
-    return [this.outline?.nameOf(storage.allocation), offset, layout?.key ?? extent];
+  /** Adds a value's tokens to the outline. A number and its placeholder tensor give the same tokens. */
+  #note(value: unknown): void {
+    const { outline } = this;
+    if (outline === undefined) return;
+    if (!(value instanceof DeviceArray)) {
+      outline.push(value instanceof Length ? value.key : value);
+      return;
+    }
+    const { storage, layout } = value as Tensor;
+    const node = this.#numbers.get(storage.allocation);
+    const number = node?.kind === 'scalar' ? new NumberPlaceholder(node.parameter.index) : storage.number;
+    outline.push(number ?? storage.allocation);
+    if (number === undefined) outline.push(value.offset);
+    if (number === undefined || layout.shape.length > 0) outline.push(layout?.key ?? value.extent);
   }
 
   #meet(context: Context, firm: boolean): void {
@@ -312,7 +322,7 @@ export class Trace implements Recorder {
   }
 
   #isOuter(memory: Allocation): boolean {
-    return (this.#depths.get(memory) ?? 0) < this.#depth;
+    return this.#depth > 0 && (this.#depths.get(memory) ?? 0) < this.#depth;
   }
 
   #slot(parameter: Parameter, dtype: DType, bounds?: Bounds): number {
@@ -348,15 +358,18 @@ export class Trace implements Recorder {
   }
 
   #contents(memory: Allocation, dtype: DType): Node {
-    if (!this.#segment.contents.has(memory)) this.#need(memory);
+    const known = this.#segment.contents.get(memory);
+    if (known) return known;
+    this.#need(memory);
     return this.#segment.read(memory, dtype);
   }
 
   #need(memory: Allocation): void {
-    this.#setIn.get(memory)?.needed.add(memory);
+    (this.#segment.contents.has(memory) ? this.#segment : this.#setIn.get(memory))?.needed.add(memory);
   }
 
   #close(): void {
+    for (const memory of this.#segment.contents.keys()) this.#setIn.set(memory, this.#segment);
     if (!this.#segment.isEmpty) this.#items.push(this.#segment);
     this.#segment = new Segment();
   }

@@ -101,7 +101,7 @@ function call(
       pinned.has(storage) ? storage : new Storage(context, trace.allocate(context, spans[i].end - spans[i].start)),
     ]),
   );
-  for (const { allocation } of placeholders.values()) trace.outline?.nameOf(allocation);
+  for (const { allocation } of placeholders.values()) trace.outline?.push(allocation);
   const parameters: Parameter[] = [];
   let count = 0;
   const leaf = (value: unknown, owned: boolean): unknown => {
