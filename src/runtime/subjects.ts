@@ -20,8 +20,8 @@ const COMPILING_MS_PER_TURN = 4;
 let compiledMs = 0;
 
 /**
- * The device thread takes a tenth of a second to load the compiler, so a quick kernel or two are compiled here in each
- * turn of the event loop.
+ * The device thread takes tens of milliseconds to load the compiler. Until it has had to, a quick kernel or two are compiled
+ * here in each turn of the event loop.
  */
 function compileIfQuick(kernel: KernelDefinition): void {
   const { text = '', promises } = kernel.deferred ?? {};
@@ -40,6 +40,7 @@ export class Subjects {
   /** Unfinished commands hold their subject, so one that is collected is no longer in use. */
   readonly #collected = new FinalizationRegistry<number>((id) => this.#requests.post({ type: 'forget', id }));
   #count = 0;
+  #compilesThere = false;
 
   /** With `defers`, the device thread compiles the kernels that have been left uncompiled. */
   constructor(requests: Sender<Request>, defers: boolean) {
@@ -77,8 +78,9 @@ export class Subjects {
     if (subject.type === 'graph') return { type: 'graph', name: subject.name, nodes: this.#nodesOf(subject.steps) };
     if (subject.type === 'timer') return subject;
     if (subject.type === 'kernel') {
-      compileIfQuick(subject);
+      if (!this.#compilesThere) compileIfQuick(subject);
       const text = this.#defers && subject.deferred;
+      this.#compilesThere ||= Boolean(text);
       return text ? { type: 'source', text } : { type: 'kernel', program: subject.program };
     }
     const { fallback, ...call } = subject;

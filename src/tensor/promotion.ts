@@ -7,9 +7,9 @@ import { nodesUnder, type Value } from './value.js';
 const SIGNED: Readonly<Record<number, DType>> = { 1: 'i8', 2: 'i16', 4: 'i32', 8: 'i64' };
 
 export function join(a: DType, b: DType): DType {
-  const [x, y] = [DTYPES[a], DTYPES[b]];
   if (a === b || b === 'bool') return a;
   if (a === 'bool') return b;
+  const [x, y] = [DTYPES[a], DTYPES[b]];
   if (isFloat(a) !== isFloat(b)) return isFloat(a) ? a : b;
   if (x.kind === y.kind) return x.bytes === y.bytes ? 'f32' : x.bytes > y.bytes ? a : b;
   const [signed, unsigned] = x.kind === 'int' ? [x, y] : [y, x];

@@ -85,17 +85,27 @@ const NO_OPERANDS: readonly Value[] = [];
 let count = 0;
 
 export function whole(node: Node): Value {
-  return { node, shape: node.shape, strides: denseStrides(node.shape), offset: 0, weak: undefined };
+  const { shape } = node;
+  return { node, shape, strides: shape.length === 0 ? shape : denseStrides(shape), offset: 0, weak: undefined };
 }
 
-/** Spreading an object is slow in cold code, and maps and constants are most of a trace, so they are spelt out. */
+/** Spreading an object is slow in cold code, and these kinds are most of a trace, so they are spelt out. */
 function newNode(operation: Operation, dtype: DType, shape: Shape, operands: readonly Value[]): Node {
   const id = count++;
   const derived = undefined;
-  if (operation.kind === 'map')
-    return { kind: 'map', operator: operation.operator, id, dtype, shape, operands, derived };
-  if (operation.kind !== 'constant') return { ...operation, id, dtype, shape, operands, derived };
-  return { kind: 'constant', value: operation.value, length: operation.length, id, dtype, shape, operands, derived };
+  const { kind } = operation;
+  switch (kind) {
+    case 'map':
+      return { kind, operator: operation.operator, id, dtype, shape, operands, derived };
+    case 'constant':
+      return { kind, value: operation.value, length: operation.length, id, dtype, shape, operands, derived };
+    case 'input':
+      return { kind, memory: operation.memory, writer: operation.writer, id, dtype, shape, operands, derived };
+    case 'reduce':
+      return { kind, reduction: operation.reduction, axes: operation.axes, id, dtype, shape, operands, derived };
+    default:
+      return { ...operation, id, dtype, shape, operands, derived };
+  }
 }
 
 /** Makes a new node. Unlike `make`, it never reuses an equal one. */
@@ -122,7 +132,7 @@ function isSameLeaf(a: Node, b: Node): boolean {
   return a.kind === 'position' && b.kind === 'position';
 }
 
-function isSameValue(a: Value, b: Value): boolean {
+export function isSameValue(a: Value, b: Value): boolean {
   return (
     (a.node === b.node || isSameLeaf(a.node, b.node)) &&
     a.offset === b.offset &&
@@ -132,6 +142,8 @@ function isSameValue(a: Value, b: Value): boolean {
 }
 
 function hasSettings(node: Node, operation: Operation): boolean {
+  if (node.kind === 'reduce' && operation.kind === 'reduce')
+    return node.reduction === operation.reduction && sameNumbers(node.axes, operation.axes);
   return Object.entries(operation).every(
     ([key, value]) => JSON.stringify(value) === JSON.stringify(Reflect.get(node, key)),
   );
@@ -160,7 +172,7 @@ export function make(operation: Operation, dtype: DType, shape: Shape, operands:
   for (let i = 0; i < operands.length; i++) {
     const { node } = operands[i];
     if (node.kind === 'constant' || node.kind === 'position' || (host && host.id > node.id)) continue;
-    if (!pure.all.has(node)) host = node;
+    if (node.derived || !pure.all.has(node)) host = node;
   }
   if (host === undefined) return whole(makePure(operation, dtype, shape, operands));
   const { derived } = host;
@@ -196,8 +208,9 @@ const shapeOf = ({ shape }: Value): Shape => shape;
 
 /** Whether broadcasting the value to this shape would change nothing. */
 function isPlainlyOf({ shape, strides }: Value, target: Shape): boolean {
+  if (!sameNumbers(shape, target)) return false;
   for (let axis = 0; axis < shape.length; axis++) if (shape[axis] === 1 && strides[axis] !== 0) return false;
-  return sameNumbers(shape, target);
+  return true;
 }
 
 export function map(operator: Operator, dtype: DType, ...operands: Value[]): Value {
@@ -242,7 +255,8 @@ export function inMemory(value: Value): Value {
 /** The node that holds exactly this value. */
 export function nodeOf(value: Value): Node {
   const { node, shape, strides, offset } = value;
-  return offset === 0 && sizeOf(shape) === sizeOf(node.shape) && isDense(shape, strides) ? node : copy(value).node;
+  const isWhole = offset === 0 && (shape === node.shape || sizeOf(shape) === sizeOf(node.shape));
+  return isWhole && isDense(shape, strides) ? node : copy(value).node;
 }
 
 export function reshape(value: Value, shape: Shape): Value {

@@ -120,11 +120,12 @@ export class BatchNorm extends Layer {
             .add(along(this.bias));
       if (training) {
         const [mean, variance] = [wide.detach().mean(axis), wide.detach().variance(axis)];
+        const isUsable = variance.isFinite();
         for (const [running, latest] of [
           [this.runningMean, mean],
           [this.runningVariance, variance],
         ]) {
-          running.assign(variance.isFinite().where(running.mul(1 - momentum).add(latest.mul(momentum)), running));
+          running.assign(isUsable.where(running.mul(1 - momentum).add(latest.mul(momentum)), running));
         }
       }
       return wide === x ? result : result.cast(x.dtype);

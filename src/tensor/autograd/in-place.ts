@@ -47,7 +47,8 @@ export function assignOnTapes(target: Tensor, source: Operand, write: () => void
   scope(() => {
     const flat = target.wholeMemory();
     const records = isFloat(target.dtype) ? tapes.map((tape) => tape.planAssign(target, source, flat)) : [];
-    preserveAll(target);
+    // Entries hold handles of their own, so with only `target` and `flat` there is no need to search the tapes.
+    if (target.storage.handles > 2) preserveAll(target);
     write();
     for (const record of records) record?.();
   });

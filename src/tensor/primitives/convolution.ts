@@ -1,5 +1,6 @@
 // The three passes of a convolution, which are each other's gradients.
 
+import { memoiseWeakly } from '../../base/containers/memoise.js';
 import { isNarrowFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import type { Convolution } from '../../command/library-calls.js';
@@ -25,14 +26,10 @@ const OPERANDS: Readonly<Record<Pass, readonly [Pass, Pass]>> = {
 /** The shape that a pass makes, as it lies in memory. */
 function storedShape(pass: Pass, geometry: Geometry): Shape {
   const { batch, inputs, outputs, groups, image, window, result } = geometry;
-  const [count, channels, plane] = (
-    {
-      input: [batch, inputs, image],
-      weight: [outputs, inputs / groups, window],
-      forward: [batch, outputs, result],
-    } as const
-  )[pass];
-  return geometry.channelsLast ? [count, ...plane, channels] : [count, channels, ...plane];
+  const count = pass === 'weight' ? outputs : batch;
+  const channels = pass === 'weight' ? inputs / groups : pass === 'input' ? inputs : outputs;
+  const plane = pass === 'weight' ? window : pass === 'input' ? image : result;
+  return geometry.channelsLast ? [count, plane[0], plane[1], channels] : [count, channels, plane[0], plane[1]];
 }
 
 function permuted(value: Value, order: readonly number[]): Value {
@@ -48,13 +45,15 @@ function byLibrary(call: Convolution, operands: readonly Value[]): Value {
   return make({ kind: 'library', call }, call.dtype, storedShape(call.pass, call), operands.map(contiguous));
 }
 
+const textOf = memoiseWeakly((geometry: Geometry) => JSON.stringify(geometry));
+
 /** The caller has checked the operands' shapes. As an operand, a weight has its channels second; a result is as it is stored. */
 export function convolution(pass: Pass, geometry: Geometry): Primitive {
   const roles = OPERANDS[pass];
   const permutes = (role: Pass): boolean => role === 'weight' && geometry.channelsLast;
   return {
     name: 'convolution',
-    detail: `${pass} ${Object.values(geometry)}`,
+    detail: pass + textOf(geometry),
     build(operands, { tuning, fusing }) {
       const dtype = floating(promote(operands));
       const shape = storedShape(pass, geometry);

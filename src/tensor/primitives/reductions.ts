@@ -5,9 +5,9 @@ import { showShape, sizeOf } from '../../base/shape.js';
 import { isLarge, type Tuning } from '../fusion/tuning.js';
 import type { Gradient, Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
-import { checkAxis, type Shape } from '../strides.js';
+import { checkAxis, type Shape, sameNumbers } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { cast, constant, indexAlong, length, map, reshape, strong, type Value } from '../value.js';
+import { cast, constant, indexAlong, isSameValue, length, map, type Node, reshape, strong, type Value } from '../value.js';
 import { chain, ELEMENTWISE, truthOf, widened } from './elementwise.js';
 import { bySize, withFusedGradient } from './fused-gradient.js';
 import { reducePadded } from './padding.js';
@@ -188,11 +188,27 @@ function typicalOf(x: Value, axes: readonly number[]): Value {
   return pair('maximum', pair('minimum', a, b), pair('minimum', pair('maximum', a, b), c));
 }
 
+interface Moments {
+  readonly mean: Value;
+  readonly squares: Value;
+}
+
+const latestMoments = new WeakMap<Node, { x: Value; axes: readonly number[]; tuning: Tuning; moments: Moments }>();
+
+/** A norm and its gradients ask for the same moments five times, and finding their nodes again is a tenth of a trace. */
+export function momentsOf(x: Value, axes: readonly number[], tuning: Tuning): Moments {
+  const known = latestMoments.get(x.node);
+  if (known?.tuning === tuning && isSameValue(known.x, x) && sameNumbers(known.axes, axes)) return known.moments;
+  const moments = findMoments(x, axes, tuning);
+  latestMoments.set(x.node, { x, axes, tuning, moments });
+  return moments;
+}
+
 /**
  * The mean of wide floats, and the sum of their squared deviations from it. Where a second pass would have to read memory
  * again, both come from one pass, over the deviations from a typical element. Deviations from zero would cancel.
  */
-export function momentsOf(x: Value, axes: readonly number[], tuning: Tuning): { mean: Value; squares: Value } {
+function findMoments(x: Value, axes: readonly number[], tuning: Tuning): Moments {
   const { dtype } = x.node;
   const squaresOf = (deviations: Value): Value => reducePadded('sum', map('square', dtype, deviations), axes);
   const isHeld =
