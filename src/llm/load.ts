@@ -7,7 +7,7 @@ import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
 import { type EncoderConfig, type EncoderWeights, loadEncoderWeights } from './encoders/weights.js';
 import { FILES } from './files.js';
 import { findModel, findTokenizer } from './hub.js';
-import { type ModelConfig, readConfig } from './models/config.js';
+import { type Config, readConfig } from './models/config.js';
 import { readTokenizer, type Tokenizer } from './tokenizer/tokenizer.js';
 import { freeWeights, loadWeights, type WeightDType, type Weights } from './weights/weights.js';
 
@@ -25,7 +25,7 @@ export interface LoadOptions extends HubOptions {
 }
 
 export interface Parts {
-  readonly config: ModelConfig;
+  readonly config: Config;
   readonly weights: Weights;
   readonly tokenizer: Tokenizer | undefined;
 }
@@ -64,7 +64,7 @@ export async function loadTokenizer(source: string, options: HubOptions = {}): P
   throw new InputError(`${printable(source)} has no ${FILES.tokenizer}. transformers writes one with save_pretrained.`);
 }
 
-function warnOfIgnored(source: string, { ignored }: ModelConfig): void {
+function warnOfIgnored(source: string, { ignored }: Config): void {
   if (ignored.length === 0) return;
   process.emitWarning(
     `The config of ${printable(source)} has keys that are not used: ${quoteList(ignored, 64)}. ` +
@@ -77,7 +77,7 @@ function warnOfIgnored(source: string, { ignored }: ModelConfig): void {
  * Adds the tokenizer's end-of-turn tokens to the stop tokens. A fine-tuned model often keeps its base model's stop
  * token in its configs, although it never generates that token.
  */
-function withEndsOfTurn(config: ModelConfig, tokenizer: Tokenizer | undefined): ModelConfig {
+function withEndsOfTurn(config: Config, tokenizer: Tokenizer | undefined): Config {
   if (config.encoder) return config;
   const ends = (tokenizer?.endsOfTurn ?? []).filter((token) => token >= 0 && token < config.vocabulary);
   return { ...config, stopTokens: [...new Set([...config.stopTokens, ...ends])] };

@@ -75,7 +75,7 @@ export class Model {
   /** Like `generate`, for several prompts. Each row's pieces come in order, among those of the others. */
   generateBatch(prompts: readonly Prompt[], options: GenerateOptions = {}): Generation {
     const engine = this.#engineFor('generate') as Engine;
-    const encode = checkRequest(prompts, options, this.config, engine.cacheTokens, () => this.tokenizer);
+    const encode = checkRequest(prompts, options, this.#live().config, engine.cacheTokens, () => this.tokenizer);
     const grammars = (): Grammars => (this.#grammars ??= new Grammars(this.tokenizer, this.config.vocabulary));
     return generation({ engine, tokenizer: this.#tokenizer, grammars }, encode);
   }

@@ -18,11 +18,16 @@ for (const [name, gpu] of await tunedDevices()) {
     test(`${tokens} tokens of ${dtype} and ${count} experts, on ${name}`, async () => {
       const { below } = seeded(tokens);
       const random = gpu.random(tokens);
-      const [x, up, down] = [[tokens, hidden], [count, width, hidden], [count, hidden, width]].map((shape) =>
-        random.normal(shape).mul(0.3).cast(dtype),
-      );
+      const [x, up, down] = [
+        [tokens, hidden],
+        [count, width, hidden],
+        [count, hidden, width],
+      ].map((shape) => random.normal(shape).mul(0.3).cast(dtype));
       // The first expert gets more than one group, and one may get nothing.
-      const chosen = Array.from({ length: tokens }, () => [below(4) > 0 ? 0 : 1, Math.min(below(count), 1) * (count - 1)]);
+      const chosen = Array.from({ length: tokens }, () => [
+        below(4) > 0 ? 0 : 1,
+        Math.min(below(count), 1) * (count - 1),
+      ]);
       const ids = gpu.tensor(chosen, { dtype: 'i32' });
       const found = throughExperts(x, ids, up, (inner) => inner.tanh(), down);
       const times = (weights, rows) => weights.cast('f32').gather(ids).mul(rows.unsqueeze(2)).sum(-1);

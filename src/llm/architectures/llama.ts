@@ -10,7 +10,7 @@ import {
   project,
   splitHeads,
 } from '../models/architecture.js';
-import type { ModelConfig, Sizes } from '../models/config.js';
+import type { Config, Sizes } from '../models/config.js';
 import { type Fields, headSizeOf, MOST_HEADS, MOST_LAYERS, MOST_TOKENS, MOST_WIDTH } from '../models/config-fields.js';
 import { type Rope, readRope, ropeFieldsOf } from '../models/rope.js';
 import type { Planner } from '../weights/layout.js';
@@ -93,7 +93,7 @@ export type MlpWeights = Projections<'up' | 'down'>;
 export type LlamaLayer = AttentionWeights & Norms<'mlpNorm'> & MlpWeights;
 
 /** The three projections of the input become one. */
-export function planAttention(planner: Planner, config: ModelConfig, index: number): AttentionWeights {
+export function planAttention(planner: Planner, config: Config, index: number): AttentionWeights {
   const { hidden, heads, kvHeads, headSize, biases } = config;
   const [at, queries, keys] = [`layers.${index}.self_attn`, heads * headSize, kvHeads * headSize];
   const qkv = [
@@ -111,7 +111,7 @@ export function planAttention(planner: Planner, config: ModelConfig, index: numb
 /** Each row of the gate is followed by the row that it multiplies. The MLPs of several `names` are stacked. */
 export function planMlp(
   planner: Planner,
-  config: ModelConfig,
+  config: Config,
   names: readonly string[],
   width = config.intermediate,
 ): MlpWeights {
@@ -131,7 +131,7 @@ export function planMlp(
 export function withMlp(
   x: Tensor,
   { mlpNorm, up, down }: Placed<Norms<'mlpNorm'> & MlpWeights>,
-  config: ModelConfig,
+  config: Config,
 ): Tensor {
   return x.add(linear(gate(project(x, mlpNorm, up, config), config), down));
 }

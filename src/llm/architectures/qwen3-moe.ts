@@ -2,7 +2,7 @@
 
 import type { Tensor } from '../../index.js';
 import { type Architecture, gate, linear, type Norms, normalise } from '../models/architecture.js';
-import type { Experts, ModelConfig } from '../models/config.js';
+import type { Config, Experts } from '../models/config.js';
 import { MOST_LAYERS, MOST_WIDTH } from '../models/config-fields.js';
 import { throughExperts } from '../models/experts.js';
 import type { Target } from '../weights/layout.js';
@@ -27,7 +27,7 @@ type Layer = AttentionWeights & HeadNorms & Norms<'mlpNorm'> & MlpWeights & { re
 
 const MOST_EXPERTS = 1024;
 
-function mixExperts(x: Tensor, router: Projection, { mlpNorm, up, down }: Placed<Layer>, config: ModelConfig): Tensor {
+function mixExperts(x: Tensor, router: Projection, { mlpNorm, up, down }: Placed<Layer>, config: Config): Tensor {
   const { count, active, normalised } = config.experts as Experts;
   const stacked = ({ weight, outputs }: Projection): Tensor =>
     weight.slice(0, 0, outputs).reshape([count, -1, weight.shape[1]]);

@@ -10,7 +10,7 @@ import {
   project,
   splitHeads,
 } from '../models/architecture.js';
-import type { ModelConfig } from '../models/config.js';
+import type { Config } from '../models/config.js';
 import type { Planner } from '../weights/layout.js';
 import type { Placed } from '../weights/weights.js';
 import { type AttentionWeights, type LlamaLayer, llama, readBiases, readLlama, withMlp } from './llama.js';
@@ -18,7 +18,7 @@ import { QWEN, withQwenWindow } from './qwen2.js';
 
 export type HeadNorms = Norms<'queryNorm' | 'keyNorm'>;
 
-export function planHeadNorms(planner: Planner, config: ModelConfig, index: number): HeadNorms {
+export function planHeadNorms(planner: Planner, config: Config, index: number): HeadNorms {
   const [queryNorm, keyNorm] = ['q', 'k'].map((name) =>
     planner.norm(`layers.${index}.self_attn.${name}_norm`, config, config.headSize),
   );
@@ -29,7 +29,7 @@ export function planHeadNorms(planner: Planner, config: ModelConfig, index: numb
 export function attendWithNorms(
   x: Tensor,
   weights: Placed<AttentionWeights & HeadNorms>,
-  config: ModelConfig,
+  config: Config,
   attend: Attend,
 ): Tensor {
   const [q, k, v] = splitHeads(project(x, weights.attentionNorm, weights.qkv, config), config);

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { isObject } from '../../base/json.js';
 import { InputError, printable, quote } from '../../io/errors.js';
 import { FILES, readJson, readJsonValue } from '../files.js';
-import type { ModelConfig } from '../models/config.js';
+import type { Config } from '../models/config.js';
 import { Fields } from '../models/config-fields.js';
 
 /** Each mode with its older flag, in the order in which those flags' results are joined. */
@@ -200,7 +200,7 @@ function checkTransformer(module: Fields, task: Head['task']): void {
 }
 
 /** Of transformers' classes, only BERT's tokenizer gives token types unless it is told to. */
-function usesTokenTypes(tokenizer: Fields, { architecture }: ModelConfig): boolean {
+function usesTokenTypes(tokenizer: Fields, { architecture }: Config): boolean {
   const inputs = tokenizer.get('model_input_names');
   if (Array.isArray(inputs)) return inputs.includes('token_type_ids');
   return /^bert/i.test(String(tokenizer.get('tokenizer_class') ?? architecture));
@@ -210,7 +210,7 @@ function usesTokenTypes(tokenizer: Fields, { architecture }: ModelConfig): boole
 export async function readPipeline(
   folder: string,
   config: Fields,
-  network: ModelConfig,
+  network: Config,
   fetch?: (names: string[]) => Promise<void>,
 ): Promise<Pipeline> {
   const names = [FILES.transformerModule, FILES.sentenceConfig, FILES.tokenizerConfig];

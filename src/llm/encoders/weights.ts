@@ -2,7 +2,7 @@
 
 import { join } from 'node:path';
 import type { Device, Tensor } from '../../index.js';
-import type { ModelConfig } from '../models/config.js';
+import type { Config } from '../models/config.js';
 import type { Checkpoint } from '../weights/checkpoint.js';
 import { type Layout, Planner, type Target } from '../weights/layout.js';
 import {
@@ -15,7 +15,7 @@ import {
 } from '../weights/weights.js';
 import type { Dense } from './pipeline.js';
 
-export type EncoderConfig = ModelConfig & Required<Pick<ModelConfig, 'encoder' | 'pipeline'>>;
+export type EncoderConfig = Config & Required<Pick<Config, 'encoder' | 'pipeline'>>;
 
 /** Projections have no rows of padding. */
 interface Network<T> {

@@ -4,7 +4,7 @@ import { randomInt } from 'node:crypto';
 import { describe, messageOf } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
 import { checkOptions } from '../../base/options.js';
-import type { ModelConfig } from '../models/config.js';
+import type { Config } from '../models/config.js';
 import type { Sampling } from '../sampling/sampler.js';
 import type { Tokenizer } from '../tokenizer/tokenizer.js';
 
@@ -109,7 +109,7 @@ function schemaJsonOf(schema: unknown): string {
   }
 }
 
-function samplingOf(options: GenerateOptions, config: ModelConfig): Sampling {
+function samplingOf(options: GenerateOptions, config: Config): Sampling {
   const { temperature = 0, topK = Infinity, topP = 1, minP = 0, logitBias = {}, logprobs } = options;
   const { repetitionPenalty = config.repetitionPenalty, presencePenalty = 0, frequencyPenalty = 0 } = options;
   const { seed = randomInt(2 ** 48 - 1) } = options;
@@ -134,7 +134,7 @@ function samplingOf(options: GenerateOptions, config: ModelConfig): Sampling {
   };
 }
 
-export function checkSettings(options: GenerateOptions, config: ModelConfig, tokenizer: () => Tokenizer): Settings {
+export function checkSettings(options: GenerateOptions, config: Config, tokenizer: () => Tokenizer): Settings {
   checkOptions(options, OPTIONS, 'Generation');
   const { maxTokens = 256, stop = [], schema, signal } = options;
   check('maxTokens', maxTokens, isCount, 'a whole number, 1 or more');

@@ -1,7 +1,7 @@
 // Checks and encodes a generation's prompts, before any work on the device.
 
 import { DeviceFault, describe } from '../../base/errors.js';
-import type { ModelConfig } from '../models/config.js';
+import type { Config } from '../models/config.js';
 import { type ChatOptions, chatJson, type Message } from '../tokenizer/prompt.js';
 import type { Tokenizer } from '../tokenizer/tokenizer.js';
 import { checkSettings, type GenerateOptions, idsOf, type Settings } from './options.js';
@@ -68,7 +68,7 @@ function sourceOf(prompt: Prompt, what: string, room: Room, tokenizer: () => Tok
 export function checkRequest(
   given: readonly Prompt[],
   options: GenerateOptions,
-  config: ModelConfig,
+  config: Config,
   cacheTokens: number,
   tokenizer: () => Tokenizer,
 ): () => Promise<Request> {

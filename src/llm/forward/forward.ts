@@ -4,7 +4,7 @@ import { atOnce } from '../../base/slices.js';
 import { type Stream, scope, type Tensor } from '../../index.js';
 import { attention, lengthsOf } from '../../nn/index.js';
 import { empty } from '../models/append.js';
-import type { ModelConfig } from '../models/config.js';
+import type { Config } from '../models/config.js';
 import type { Batch, Network } from '../models/network.js';
 import { claim, keepLast } from './kernels.js';
 
@@ -24,7 +24,7 @@ export class Cache {
   /** @internal */
   readonly stream: Stream;
   /** @internal */
-  readonly config: ModelConfig;
+  readonly config: Config;
 
   /** @internal */
   constructor(stream: Stream, { config, weights }: Network, rows: number, length: number) {

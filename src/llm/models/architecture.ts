@@ -3,7 +3,7 @@
 import type { Tensor } from '../../index.js';
 import type { Planner, Target } from '../weights/layout.js';
 import type { Norm, Placed, Projection, Weights } from '../weights/weights.js';
-import type { ModelConfig, Sizes } from './config.js';
+import type { Config, Sizes } from './config.js';
 import type { Fields } from './config-fields.js';
 
 /** How a config of one `model_type` is read. */
@@ -29,10 +29,10 @@ export interface Architecture<Layer = unknown> extends Family {
   readonly names: { readonly embedding: string; readonly finalNorm: string; readonly positions?: string };
   /** Stored tensors that it may leave unused. */
   readonly unneeded?: RegExp;
-  planLayer(planner: Planner, config: ModelConfig, index: number): Layer;
+  planLayer(planner: Planner, config: Config, index: number): Layer;
   /** By default each token's row of the embedding. */
-  embed?(ids: Tensor, positions: Tensor, weights: Weights, config: ModelConfig): Tensor;
-  layer(x: Tensor, weights: Placed<Layer>, config: ModelConfig, attend: Attend): Tensor;
+  embed?(ids: Tensor, positions: Tensor, weights: Weights, config: Config): Tensor;
+  layer(x: Tensor, weights: Placed<Layer>, config: Config, attend: Attend): Tensor;
 }
 
 export type Projections<Name extends string> = Readonly<Record<Name, Projection<Target>>>;
@@ -47,29 +47,29 @@ export function linear(x: Tensor, { weight, bias, outputs }: Projection, dtype?:
 }
 
 /** A layer norm if there is a shift, and otherwise an RMS norm. Eagerly too, it is one kernel with its cast to `dtype`. */
-export function normalise(x: Tensor, { scale, shift }: Norm, { epsilon }: ModelConfig, dtype = x.dtype): Tensor {
+export function normalise(x: Tensor, { scale, shift }: Norm, { epsilon }: Config, dtype = x.dtype): Tensor {
   const compute = (x: Tensor, scale: Tensor, shift?: Tensor): Tensor =>
     as(shift ? x.layerNorm({ scale, shift, epsilon }) : x.rmsNorm({ scale, epsilon }), dtype);
   return x.applyFused({ name: 'norm', detail: `${epsilon} ${dtype}`, compute }, scale, ...(shift ? [shift] : []));
 }
 
 /** A norm, and a projection of its result. */
-export function project(x: Tensor, norm: Norm, projection: Projection, config: ModelConfig): Tensor {
+export function project(x: Tensor, norm: Norm, projection: Projection, config: Config): Tensor {
   return linear(normalise(x, norm, config, projection.weight.dtype), projection);
 }
 
-export function activate(x: Tensor, { activation }: ModelConfig): Tensor {
+export function activate(x: Tensor, { activation }: Config): Tensor {
   return activation === 'silu' ? x.silu() : x.gelu(activation === 'geluTanh' ? { approximate: 'tanh' } : {});
 }
 
 /** Each even column, activated, times the odd one after it. */
-export function gate(x: Tensor, config: ModelConfig): Tensor {
+export function gate(x: Tensor, config: Config): Tensor {
   const compute = (gates: Tensor, values: Tensor): Tensor => activate(gates, config).mul(values);
   const [gates, values] = [0, 1].map((first) => x.slice(-1, first, undefined, 2));
   return gates.applyFused({ name: 'gate', detail: config.activation, compute }, values);
 }
 
 /** Splits one projection of them all into the queries, the keys and the values. */
-export function splitHeads(qkv: Tensor, { heads, kvHeads, headSize }: ModelConfig): [Tensor, Tensor, Tensor] {
+export function splitHeads(qkv: Tensor, { heads, kvHeads, headSize }: Config): [Tensor, Tensor, Tensor] {
   return qkv.reshape([qkv.shape[0], -1, headSize]).split([heads, kvHeads, kvHeads], 1) as [Tensor, Tensor, Tensor];
 }

@@ -50,6 +50,7 @@ export interface Experts {
   readonly layers: readonly boolean[];
 }
 
+/** What users see as `model.config`. */
 export interface ModelConfig {
   /** The config's `model_type`. */
   readonly architecture: ModelType;
@@ -62,41 +63,40 @@ export interface ModelConfig {
   readonly intermediate: number;
   /** The most tokens in a sequence. */
   readonly context: number;
-  /** @internal */
-  readonly norm: 'rms' | 'rmsPlusOne' | 'layer';
-  /** @internal */
-  readonly epsilon: number;
-  /** @internal */
-  readonly activation: 'silu' | 'gelu' | 'geluTanh';
-  /** @internal For each layer of a language model. A window counts the keys that a query sees, with its own. */
-  readonly attention: readonly { readonly rope?: Rope; readonly window?: number }[];
-  /** @internal By default one over the square root of a head's size. */
-  readonly attentionScale?: number;
-  /** @internal Each logit becomes logitCap × tanh(logit / logitCap). */
-  readonly logitCap?: number;
-  /** @internal */
-  readonly experts?: Experts;
   /** The stop tokens from the configs, and the tokenizer's end-of-turn tokens. */
   readonly stopTokens: readonly number[];
   /** What a generation uses unless it is given another. 1 is none. */
   readonly repetitionPenalty: number;
-  /** @internal The keys of the configs that might matter, and were not used. */
+}
+
+export interface Config extends ModelConfig {
+  readonly norm: 'rms' | 'rmsPlusOne' | 'layer';
+  readonly epsilon: number;
+  readonly activation: 'silu' | 'gelu' | 'geluTanh';
+  /** For each layer of a language model. A window counts the keys that a query sees, with its own. */
+  readonly attention: readonly { readonly rope?: Rope; readonly window?: number }[];
+  /** By default one over the square root of a head's size. */
+  readonly attentionScale?: number;
+  /** Each logit becomes logitCap × tanh(logit / logitCap). */
+  readonly logitCap?: number;
+  readonly experts?: Experts;
+  /** The keys of the configs that might matter, and were not used. */
   readonly ignored: readonly string[];
-  /** @internal Which projections have a bias. */
+  /** Which projections have a bias. */
   readonly biases: { readonly qkv: boolean; readonly output: boolean; readonly mlp: boolean };
-  /** @internal Whether the embedding serves as the head. */
+  /** Whether the embedding serves as the head. */
   readonly tied: boolean;
-  /** @internal Only for an encoder. With a `paddingToken`, positions count from just past its id, as RoBERTa's do. */
+  /** Only for an encoder. With a `paddingToken`, positions count from just past its id, as RoBERTa's do. */
   readonly encoder?: { readonly positions: number; readonly tokenTypes: number; readonly paddingToken?: number };
-  /** @internal Only for an encoder: what comes before and after its network. */
+  /** Only for an encoder: what comes before and after its network. */
   readonly pipeline?: Pipeline;
 }
 
 /** What an architecture reads from a config. */
-export type Sizes = Omit<ModelConfig, 'architecture' | 'stopTokens' | 'repetitionPenalty' | 'ignored'>;
+export type Sizes = Omit<Config, 'architecture' | 'stopTokens' | 'repetitionPenalty' | 'ignored'>;
 
 /** The config must not be an encoder's. */
-export function architectureOf({ architecture }: ModelConfig): Architecture {
+export function architectureOf({ architecture }: Config): Architecture {
   return ARCHITECTURES[architecture as keyof typeof ARCHITECTURES] as Architecture;
 }
 
@@ -126,7 +126,7 @@ const isHarmless = (key: string, value: unknown): boolean =>
   HARMLESS.has(key) || key.startsWith('_') || IDLE_SETTINGS[key] === value;
 
 /** Takes the parsed files of `folder`. Older models have no generation config, and keep its settings in the other. */
-export function parseConfig(folder: string, config: JsonObject, generation?: JsonObject): ModelConfig {
+export function parseConfig(folder: string, config: JsonObject, generation?: JsonObject): Config {
   const fields = new Fields(join(folder, FILES.config), config);
   const settings = new Fields(join(folder, FILES.generation), generation ?? {});
   const { read, classes, usualStop, hasOwnCode } = fields.choice('model_type', undefined, FAMILIES);
@@ -150,7 +150,7 @@ export function parseConfig(folder: string, config: JsonObject, generation?: Jso
 }
 
 /** For an encoder, `fetch` is called with the names of further files before they are read. */
-export async function readConfig(folder: string, fetch?: (names: string[]) => Promise<void>): Promise<ModelConfig> {
+export async function readConfig(folder: string, fetch?: (names: string[]) => Promise<void>): Promise<Config> {
   const config = await readJson(join(folder, FILES.config));
   if (config === undefined) {
     throw new InputError(

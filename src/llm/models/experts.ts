@@ -149,7 +149,11 @@ export function throughExperts(
     const [, n, k] = weights.shape;
     const out = empty(stream, dtype, rows, n);
     const args = { x, weights, tokens, experts, out, count, rows, n, k };
-    stream.launch(byGroup(dtype, height, gathers), { blocks: [Math.ceil(n / COLUMNS), groups], block: 2 * height }, args as never);
+    stream.launch(
+      byGroup(dtype, height, gathers),
+      { blocks: [Math.ceil(n / COLUMNS), groups], block: 2 * height },
+      args as never,
+    );
     return out;
   };
   return times(activate(times(x, up, true)), down, false).gather(places);

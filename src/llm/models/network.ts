@@ -5,7 +5,7 @@ import { type Stream, scope, type Tensor, tensorsOf } from '../../index.js';
 import { freeWeights, type Weights } from '../weights/weights.js';
 import { append, type Rotation } from './append.js';
 import { type Architecture, type Attend, project } from './architecture.js';
-import { architectureOf, type ModelConfig } from './config.js';
+import { architectureOf, type Config } from './config.js';
 import type { Rope } from './rope.js';
 
 /** What a layer's attention needs besides its operands. */
@@ -43,12 +43,12 @@ function rotationOf({ positions, totals }: Batch, rope: Rope, { short, long }: F
 }
 
 export class Network {
-  readonly config: ModelConfig;
+  readonly config: Config;
   readonly weights: Weights;
   readonly #architecture: Architecture;
   readonly #frequencies = new Map<Rope, Frequencies>();
 
-  constructor(config: ModelConfig, weights: Weights) {
+  constructor(config: Config, weights: Weights) {
     this.config = config;
     this.weights = weights;
     this.#architecture = architectureOf(config);

@@ -2,7 +2,7 @@
 
 import { showShape } from '../../base/shape.js';
 import { InputError, printable, quote, quoteList } from '../../io/errors.js';
-import { architectureOf, type ModelConfig } from '../models/config.js';
+import { architectureOf, type Config } from '../models/config.js';
 import type { Checkpoint, Stored } from './checkpoint.js';
 import type { Norm, Projection, WeightDType, Weights } from './weights.js';
 
@@ -69,7 +69,7 @@ export class Planner {
     return this.#target([allRows, columns], rows, [this.#part(`${name}.weight`, [rows, columns])]);
   }
 
-  norm(name: string, { hidden, norm }: ModelConfig, size = hidden): Norm<Target> {
+  norm(name: string, { hidden, norm }: Config, size = hidden): Norm<Target> {
     const plus = norm === 'rmsPlusOne' ? 1 : 0;
     const vector = (key: string): Target =>
       this.#target([size], size, [this.#part(`${name}.${key}`, [size], { plus })]);
@@ -143,7 +143,7 @@ export class Planner {
 }
 
 /** Throws unless every tensor that the config asks for is there, with its shape, and no other. */
-export function planLayout(config: ModelConfig, checkpoint: Checkpoint): Layout {
+export function planLayout(config: Config, checkpoint: Checkpoint): Layout {
   const { vocabulary, hidden, context } = config;
   const architecture = architectureOf(config);
   const { prefixes, names, unneeded } = architecture;

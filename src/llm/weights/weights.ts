@@ -5,7 +5,7 @@ import { isObject } from '../../base/json.js';
 import { sizeOf } from '../../base/shape.js';
 import { type Device, type DeviceBuffer, type Stream, type Tensor, tensorsOf } from '../../index.js';
 import type { HubOptions } from '../../io/hub/options.js';
-import type { ModelConfig } from '../models/config.js';
+import type { Config } from '../models/config.js';
 import { type Checkpoint, openCheckpoint } from './checkpoint.js';
 import { type Layout, planLayout, type Target } from './layout.js';
 import { Placer } from './placing.js';
@@ -165,7 +165,7 @@ export async function loadLayout<Tree>(
 export function loadWeights(
   gpu: Device,
   folder: string,
-  config: ModelConfig,
+  config: Config,
   options: WeightOptions = {},
 ): Promise<Weights> {
   return loadLayout(gpu, folder, (checkpoint) => planLayout(config, checkpoint), options);

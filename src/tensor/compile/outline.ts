@@ -1,10 +1,10 @@
 // An outline lists everything that a trace did, so that two traces of one function can be compared before either is
 // fused.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import type { DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
 import type { Step } from '../../runtime/graph/recording.js';
-import { getOrInsert } from '../../base/containers/memoise.js';
 import { Allocation } from '../../runtime/memory/memory.js';
 
 /** Stands for the value of a number argument, or for one word of it as a kernel's scalar. */

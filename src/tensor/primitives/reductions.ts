@@ -7,7 +7,18 @@ import type { Gradient, Primitive } from '../primitive.js';
 import { floating } from '../promotion.js';
 import { checkAxis, type Shape, sameNumbers } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { cast, constant, indexAlong, isSameValue, length, map, type Node, reshape, strong, type Value } from '../value.js';
+import {
+  cast,
+  constant,
+  indexAlong,
+  isSameValue,
+  length,
+  map,
+  type Node,
+  reshape,
+  strong,
+  type Value,
+} from '../value.js';
 import { chain, ELEMENTWISE, truthOf, widened } from './elementwise.js';
 import { bySize, withFusedGradient } from './fused-gradient.js';
 import { reducePadded } from './padding.js';

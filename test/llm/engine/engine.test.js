@@ -60,12 +60,18 @@ for (const [name, on] of devices) {
   test(`tokens are the same in a crowd, from cached prefixes and after preemption, on ${name}`, async () => {
     const random = seeded(1);
     const common = randomTokens(random, 40);
-    const requests = Array.from({ length: isEmulated ? 4 : 24 }, () => ({
-      prompt: [...common.slice(0, random.below(41)), ...randomTokens(random, 1 + random.below(12))],
-      maxTokens: isEmulated ? 20 : 1 + random.below(40),
+    // The first two are admitted together, and cannot both have a fourth page.
+    const rivals = [common, []].map((start) => ({
+      prompt: [...start.slice(0, 9), ...randomTokens(random, 3 * PAGE)].slice(0, 3 * PAGE - 1),
+      maxTokens: 10,
     }));
+    const others = Array.from({ length: isEmulated ? 2 : 20 }, () => ({
+      prompt: [...common.slice(0, random.below(41)), ...randomTokens(random, 1 + random.below(12))],
+      maxTokens: 1 + random.below(isEmulated ? 10 : 40),
+    }));
+    const requests = [...rivals, ...others];
     const expected = await Promise.all(requests.map((one) => reference(one.prompt, one.maxTokens)));
-    const model = await load(on, { maxCacheBytes: bytesOf(isEmulated ? 6 : 9) });
+    const model = await load(on, { maxCacheBytes: bytesOf(7) });
     const found = await Promise.all(requests.map(({ prompt, maxTokens }) => run(model, prompt, { maxTokens })));
     assert.deepEqual(
       found,
@@ -180,7 +186,10 @@ test("a sequence that passes LongRoPE's original context is computed again, as a
   const pieces = await collect(model.generate(prompt, { maxTokens: 8, stopTokens: [], logprobs: 0 }));
   for (const [step, { token, logprob }] of pieces.entries()) {
     const [cache, given] = [model.cache({ length: 64 }), [...prompt, ...tokensOf(pieces).slice(0, step)]];
-    const logs = await model.forward(gpu.tensor([given], { dtype: 'i32' }), cache).logSoftmax().read();
+    const logs = await model
+      .forward(gpu.tensor([given], { dtype: 'i32' }), cache)
+      .logSoftmax()
+      .read();
     assert.ok(Math.abs(logs[token] - logprob) < 1e-3, `step ${step}`);
   }
   model.free();
