@@ -7,7 +7,10 @@ import { test } from 'node:test';
 import { OutOfMemory, open } from 'freshet';
 import { readSafetensors, writeSafetensors } from '../../dist/io/safetensors.js';
 import { loadParts } from '../../dist/llm/load.js';
-import { freeWeights } from '../../dist/llm/weights/weights.js';
+import { readConfig } from '../../dist/llm/models/config.js';
+import { openCheckpoint } from '../../dist/llm/weights/checkpoint.js';
+import { planLayout } from '../../dist/llm/weights/layout.js';
+import { freeWeights, usualDType } from '../../dist/llm/weights/weights.js';
 import { folderOf } from '../io/scratch.js';
 import { device, settledBytes } from '../support/devices.js';
 import { seeded } from '../support/random.js';
@@ -121,6 +124,17 @@ test('the default dtype is the stored one on a GPU, and f32 on the CPU device', 
     assert.equal(weights.dtype, gpu.kind === 'cpu' ? 'f32' : stored);
     freeWeights(weights);
   }
+});
+
+test('a card before sm_80 takes bf16 weights as f16, unless the architecture would overflow it', async () => {
+  const dtypeOn = async (arch, name) => {
+    const checkpoint = await openCheckpoint(modelFolder(name));
+    const layout = planLayout(await readConfig(modelFolder(name)), checkpoint);
+    await checkpoint.close();
+    return usualDType({ kind: 'cuda', info: { arch } }, layout);
+  };
+  const found = [await dtypeOn(80, MODELS[0]), await dtypeOn(75, MODELS[0]), await dtypeOn(75, 'gemma3-text')];
+  assert.deepEqual(found, ['bf16', 'f16', 'bf16']);
 });
 
 test('tied weights may be saved as the head, and a head that is saved as well is used', async () => {

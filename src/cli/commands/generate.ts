@@ -11,7 +11,7 @@ import { grouped, printJson } from '../output.js';
 
 export const usage = `Usage: freshet generate MODEL PROMPT [options]
 
-Continues PROMPT with a Llama, Qwen2 or GPT-2 model, and prints the new text as it is made.
+Continues PROMPT with a language model, and prints the new text as it is made.
 MODEL is a folder that transformers has saved, or a name on the Hugging Face Hub, such as
 HuggingFaceTB/SmolLM2-135M-Instruct. Put -- before a PROMPT that starts with a dash.
 

@@ -56,6 +56,7 @@ export const gemma3Text: Architecture<Layer> = {
   ...llama,
   classes: ['Gemma3ForCausalLM', 'Gemma3TextModel'],
   usualStop: [1],
+  overflowsF16: true,
   read: readText,
 
   planLayer(planner, config, index) {

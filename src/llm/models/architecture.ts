@@ -29,6 +29,8 @@ export interface Architecture<Layer = unknown> extends Family {
   readonly names: { readonly embedding: string; readonly finalNorm: string; readonly positions?: string };
   /** Stored tensors that it may leave unused. */
   readonly unneeded?: RegExp;
+  /** Its published models have activations past the range of f16. */
+  readonly overflowsF16?: boolean;
   planLayer(planner: Planner, config: Config, index: number): Layer;
   /** By default each token's row of the embedding. */
   embed?(ids: Tensor, positions: Tensor, weights: Weights, config: Config): Tensor;

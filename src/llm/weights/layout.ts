@@ -30,6 +30,7 @@ export interface Target {
 export interface Layout<Tree = Omit<Weights<Target>, 'dtype'>> {
   readonly targets: readonly Target[];
   readonly tree: Tree;
+  readonly overflowsF16?: boolean;
 }
 
 /** A stored projection, and where its rows go in a fused one. */
@@ -163,5 +164,5 @@ export function planLayout(config: Config, checkpoint: Checkpoint): Layout {
     head: { weight: tied ? embedding : tokenTable(head), bias: undefined, outputs: vocabulary },
   };
   planner.refuseUnused(unneeded);
-  return { targets: planner.targets, tree };
+  return { targets: planner.targets, tree, overflowsF16: architecture.overflowsF16 };
 }

@@ -46,7 +46,7 @@ const CPU_F32_BYTES = 3 * 2 ** 30;
 /** More would hold the event loop for several milliseconds. */
 const READS_AT_ONCE = 64;
 
-function usualDType(gpu: Device, { targets }: Layout<unknown>): WeightDType {
+export function usualDType(gpu: Device, { targets, overflowsF16 }: Layout<unknown>): WeightDType {
   const counts = { bf16: 0, f16: 0, f32: 0 };
   for (const { stored } of targets.flatMap(({ parts }) => parts)) {
     counts[stored.dtype] += (stored.end - stored.begin) / DTYPES[stored.dtype].bytes;
@@ -56,7 +56,7 @@ function usualDType(gpu: Device, { targets }: Layout<unknown>): WeightDType {
     counts[dtype] > counts[most] ? dtype : most,
   );
   // Before sm_80 the tensor cores take only f16. The residual stays in f32, and an overflow elsewhere ends in a fault.
-  return stored === 'bf16' && (gpu.info.arch ?? 80) < 80 ? 'f16' : stored;
+  return stored === 'bf16' && (gpu.info.arch ?? 80) < 80 && !overflowsF16 ? 'f16' : stored;
 }
 
 /** Rejects if any allocation or launch has failed. Each buffer is read, so that no fault is left unseen. */
