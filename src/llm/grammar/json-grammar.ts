@@ -2,17 +2,17 @@
 // through: it ignores keywords beside `$ref` and `anyOf`, takes exclusive bounds as inclusive, and escapes neither names nor patterns.
 
 import { Conjunction } from './conjunction.js';
+import { CountedStrings } from './counted-strings.js';
 import { type Language, Languages } from './languages.js';
 import { numberRule } from './numbers.js';
 import { type Body, type Element, literal, Rules } from './rules.js';
 import { type Kind, type Node, newNode, readSchema, refusal } from './schema.js';
-import { MARKERS, markerTerminal } from './string-limits.js';
-import { stringRule } from './strings.js';
+import { type Limit, Markers } from './string-limits.js';
 
 export interface JsonGrammar {
   readonly ebnf: string;
-  /** The `maxLength` that each marker stands for. */
-  readonly limits: readonly number[];
+  /** What each marker stands for. */
+  readonly limits: readonly Limit[];
 }
 
 /** The most spaces or tabs after a line break. */
@@ -24,15 +24,14 @@ const [COMMA, QUOTE] = [literal(','), literal('"')];
 
 class Writer {
   readonly rules = new Rules();
-  readonly limits: number[] = [];
   readonly #languages = new Languages();
-  readonly #leastMarked: number;
+  readonly #strings: CountedStrings;
   readonly #colon = this.rules.rule('colon', () => [[literal(':')], [literal(': ')]]);
   /** What may stand between two tokens of JSON. */
   readonly gap = this.rules.rule('gap', () => [[], [literal(' ')], [`"\\n" [ \\t]{0,${MAX_INDENT}}`]]);
 
-  constructor(leastMarked: number) {
-    this.#leastMarked = leastMarked;
+  constructor(markers: Markers) {
+    this.#strings = new CountedStrings(this.rules, this.#languages, markers);
   }
 
   value(schema: Conjunction): number {
@@ -75,12 +74,7 @@ class Writer {
       ...[pattern, format].flatMap((it) => it?.languageIn(all) ?? []),
       ...except.map((name) => all.not(this.#exactly(name))),
     ]);
-    if (parts.length === 0 && least <= most && most >= this.#leastMarked && most < Infinity) {
-      if (!this.limits.includes(most) && this.limits.length < MARKERS) this.limits.push(most);
-      const marker = this.limits.indexOf(most);
-      if (marker >= 0) return stringRule(this.rules, all, all.ofLength(least, Infinity), markerTerminal(marker));
-    }
-    return stringRule(this.rules, all, all.and(all.ofLength(least, most), ...parts));
+    return this.#strings.rule(all.and(...parts), least, most);
   }
 
   #exactly(text: string): Language {
@@ -175,10 +169,11 @@ function exclusive(union: Node, branches: readonly Conjunction[]): Conjunction[]
  * `StringLimits`.
  */
 export function jsonGrammar(schemaJson: string, leastMarked: number): JsonGrammar {
-  const writer = new Writer(leastMarked);
+  const markers = new Markers(leastMarked);
+  const writer = new Writer(markers);
   const value = writer.value(new Conjunction([readSchema(schemaJson)]));
   const ebnf = writer.rules.print(writer.rules.rule('text', () => [[writer.gap, value]]));
   if (ebnf === undefined)
     throw new RangeError('No JSON value can meet the schema. Check its bounds, types and required properties.');
-  return { ebnf, limits: writer.limits };
+  return { ebnf, limits: markers.limits };
 }

@@ -1,4 +1,4 @@
-// Enforces a long `maxLength` by counting characters. In a grammar, each position would cost a pass over the whole vocabulary.
+// Enforces the lengths of long strings by counting characters. In a grammar, each position would cost a pass over the whole vocabulary.
 // Instead the rule of such a string allows a marker, a token that no model has, so a mask shows which limit holds.
 
 import { byteIn } from './rules.js';
@@ -9,8 +9,31 @@ export const MARKERS = 128;
 /** A marker starts with a byte that UTF-8 never has. */
 export const MARKER_BYTE = 0xff;
 export const markerBytes = (marker: number): Uint8Array => Uint8Array.of(MARKER_BYTE, 0x80 + marker);
-export const markerTerminal = (marker: number): string =>
-  Array.from(markerBytes(marker), (byte) => byteIn([byte, byte])).join(' ');
+
+/** While its marker is offered, a string has at most `most` characters. Once it has `due`, the matcher is given the marker. */
+export interface Limit {
+  readonly due: number;
+  readonly most: number;
+}
+
+/** Gives out the markers of one grammar. */
+export class Markers {
+  readonly limits: Limit[] = [];
+  readonly #leastMarked: number;
+
+  constructor(leastMarked: number) {
+    this.#leastMarked = leastMarked;
+  }
+
+  /** Undefined if the limit is too low for a marker, or none is left. */
+  terminal(due: number, most: number): string | undefined {
+    if (most < this.#leastMarked) return undefined;
+    let marker = this.limits.findIndex((limit) => limit.due === due && limit.most === most);
+    if (marker < 0 && this.limits.length === MARKERS) return undefined;
+    if (marker < 0) marker = this.limits.push({ due, most }) - 1;
+    return Array.from(markerBytes(marker), (byte) => byteIn([byte, byte])).join(' ');
+  }
+}
 
 const [QUOTE, BACKSLASH, LETTER_U] = Buffer.from('"\\u');
 
@@ -49,11 +72,11 @@ class Position {
 
 export class StringLimits {
   readonly #tokens: readonly string[];
-  readonly #limits: readonly number[];
+  readonly #limits: readonly Limit[];
   readonly #position = new Position();
 
   /** Each token is a string with a character for each byte. */
-  constructor(tokens: readonly string[], limits: readonly number[]) {
+  constructor(tokens: readonly string[], limits: readonly Limit[]) {
     this.#tokens = tokens;
     this.#limits = limits;
   }
@@ -62,11 +85,17 @@ export class StringLimits {
     for (const byte of this.#tokens[token]) this.#position.read(byte.charCodeAt(0));
   }
 
+  /** The marker that the matcher must be given now, or -1. */
+  due(isOffered: (marker: number) => boolean): number {
+    return this.#limits.findIndex(({ due }, marker) => this.#position.count >= due && isOffered(marker));
+  }
+
   /** Clears the tokens that would make the open string too long. `isOffered` tells whether the grammar allows a marker here. */
   restrict(mask: Uint32Array, isOffered: (marker: number) => boolean): void {
     const { count, pending } = this.#position;
     // Inside a character no marker is offered, so any limit may hold. A token that only ends the character is always kept.
-    const limit = Math.max(count, Math.min(...this.#limits.filter((_, marker) => pending > 0 || isOffered(marker))));
+    const holding = this.#limits.filter((_, marker) => pending > 0 || isOffered(marker));
+    const limit = Math.max(count, Math.min(...holding.map(({ most }) => most)));
     if (count < 0 || limit === Infinity) return;
     const trial = new Position();
     for (let token = 0; token < this.#tokens.length; token++) {

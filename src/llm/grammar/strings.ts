@@ -38,7 +38,7 @@ function utf8Sequences([first, last]: Range): string[] {
 }
 
 /** The ways to write one character of the set in a JSON string. */
-function spellingsOf(set: CharacterSet): string[] {
+export function spellingsOf(set: CharacterSet): string[] {
   const ascii = UNESCAPED_ASCII.flatMap((range) => within(set, range));
   const escapes = ESCAPED.filter((point) => includes(set, point)).map((point) =>
     JSON.stringify(String.fromCharCode(point)).slice(1, -1),
@@ -61,17 +61,16 @@ function spellingsOf(set: CharacterSet): string[] {
 
 /**
  * The rest of a string after its opening quote. XGrammar can decide ahead of time only the tokens that end inside a rule, so the
- * rules hold their characters inline and end with the closing quote. `marker` is a terminal that is offered between characters.
+ * rules hold their characters inline and end with the closing quote.
  */
-export function stringRule(rules: Rules, languages: Languages, start: Language, marker?: string): number {
+export function stringRule(rules: Rules, languages: Languages, start: Language): number {
   const state = (language: Language, isFirst: boolean): number => {
     const isStart = isFirst && language.kind !== 'length';
-    return rules.rule(`string ${language.id} ${isStart} ${marker}`, () => {
+    return rules.rule(`string ${language.id} ${isStart}`, () => {
       const { mayEnd, steps } = languages.stepsOf(language, isStart);
       return [
         ...(mayEnd ? [[literal('"')]] : []),
         ...[...steps].flatMap(([next, set]) => spellingsOf(set).map((spelling) => [spelling, state(next, false)])),
-        ...(marker ? [[marker]] : []),
       ];
     });
   };

@@ -6,7 +6,7 @@ import { messageOf } from '../../base/errors.js';
 import { shownBytesOf, type TokenTexts } from '../tokenizer/token-texts.js';
 import { importUmd } from '../umd.js';
 import { jsonGrammar } from './json-grammar.js';
-import { leastMarkedLimit, MARKER_BYTE, MARKERS, markerBytes, StringLimits } from './string-limits.js';
+import { type Limit, leastMarkedLimit, MARKER_BYTE, MARKERS, markerBytes, StringLimits } from './string-limits.js';
 
 export interface Setup {
   readonly texts: TokenTexts;
@@ -51,7 +51,7 @@ const leastMarked = leastMarkedLimit(tokens);
 let library: typeof XGrammar;
 let compiler: XGrammar.GrammarCompiler | undefined;
 let compiled: XGrammar.CompiledGrammar | undefined;
-let limits: readonly number[] = [];
+let limits: readonly Limit[] = [];
 const matchings = new Map<number, Matching>();
 
 const has = (mask: Uint32Array, token: number): boolean => ((mask[token >> 5] >>> token) & 1) === 1;
@@ -102,10 +102,16 @@ async function next(id: number, token: number | undefined, stops: readonly numbe
     }
     matching.limits.accept(token);
   }
-  const wide = new Uint32Array((await matching.matcher.getNextTokenBitmask()).buffer);
+  let wide: Uint32Array;
+  const isOffered = (marker: number): boolean => has(wide, END + 1 + marker);
+  for (;;) {
+    wide = new Uint32Array((await matching.matcher.getNextTokenBitmask()).buffer);
+    const marker = matching.limits.due(isOffered);
+    if (marker < 0 || !matching.matcher.acceptToken(END + 1 + marker)) break;
+  }
   const allowed = wide.slice(0, Math.ceil(vocabulary / 32));
   if (vocabulary % 32 > 0) allowed[allowed.length - 1] &= (1 << vocabulary) - 1;
-  matching.limits.restrict(allowed, (marker) => has(wide, END + 1 + marker));
+  matching.limits.restrict(allowed, isOffered);
   for (const stop of stops) allowed[stop >> 5] &= ~(1 << stop);
   Object.assign(matching, { allowed, isComplete: has(wide, END) });
   const mask = allowed.slice();

@@ -153,6 +153,19 @@ test('a long limit counts characters, however they are spelt', async () => {
   grammar.free();
 });
 
+test('a long limit beside a pattern or a format is counted, and the string can always end', async () => {
+  // As pydantic writes an HttpUrl.
+  await check({ type: 'string', format: 'uri', minLength: 1, maxLength: 2083 }, ['https://a.org/b'], 1, seeded(0));
+  const examples = [30, 37, 38].map((count) => `${'a'.repeat(count)}@bé`);
+  await check({ type: 'string', pattern: '^a+@bé+$', maxLength: 40 }, examples, 4, seeded(0));
+});
+
+test('a long minimum is counted', async () => {
+  const examples = [39, 40, 45, 46].map((count) => 'é'.repeat(count));
+  await check({ type: 'string', minLength: 40, maxLength: 45 }, examples, 2, seeded(0));
+  (await compile({ type: 'string', minLength: 60_000 })).free();
+});
+
 test('whitespace and digits are bounded, and a stop is allowed only at the end', async () => {
   const grammar = await compile({ type: 'object' });
   for (const text of [JSON.stringify({ a: [{ b: [1] }] }, null, 4), ' {"a": 1, "b": [ ]}'])
