@@ -76,10 +76,18 @@ const isTypeName = (name: unknown): boolean =>
 class Keywords {
   readonly written: Record<string, unknown>;
   readonly path: string;
+  /** Whether it, or a schema that led to it, has `x-lenient`. */
+  readonly isLenient: boolean;
 
-  constructor(written: Record<string, unknown>, path: string) {
+  constructor(written: Record<string, unknown>, path: string, outer: Keywords | undefined) {
     this.written = written;
     this.path = path;
+    this.isLenient = outer?.isLenient || written['x-lenient'] === true;
+  }
+
+  /** For a keyword that cannot be enforced. A lenient schema does without it. */
+  refuse(keyword: string, problem: string): void {
+    if (!this.isLenient) throw refusal(this.path, keyword, problem);
   }
 
   get<T>(keyword: string, test: (value: unknown) => value is T, expected: string): T | undefined {
@@ -93,19 +101,20 @@ class Keywords {
     const keyword =
       UNSUPPORTED.find((name) => name in this.written) ??
       (uniqueItems ? 'uniqueItems' : multipleOf === 1 ? undefined : 'multipleOf');
-    if (keyword) throw refusal(this.path, keyword, 'is not supported. Remove it, and check the output for it yourself');
+    if (keyword) this.refuse(keyword, 'is not supported. Remove it, and check the output for it yourself');
   }
 
   kinds(): Kind[] | undefined {
     const { type, nullable, multipleOf, not } = this.written;
     // zod writes `not: {}` for a value that cannot be there.
     if (not === true || (isObject(not) && Object.keys(not).length === 0)) return [];
-    if (not !== undefined) throw refusal(this.path, 'not', 'is not supported. List what is allowed instead');
-    if (type === undefined) return multipleOf ? KINDS.filter((kind) => kind !== 'fraction') : undefined;
+    if (not !== undefined) this.refuse('not', 'is not supported. List what is allowed instead');
+    const isWhole = Number.isInteger(multipleOf);
+    if (type === undefined) return isWhole ? KINDS.filter((kind) => kind !== 'fraction') : undefined;
     const names = [type, nullable === true ? 'null' : []].flat();
     const unknown = names.findIndex((name) => !isTypeName(name));
     if (unknown >= 0) throw refusal(this.path, 'type', `has ${describe(names[unknown])}, which is not a type of JSON`);
-    const numbers = multipleOf ? ['integer'] : ['integer', 'fraction'];
+    const numbers = isWhole ? ['integer'] : ['integer', 'fraction'];
     return names.flatMap((name) => (name === 'number' ? numbers : name)) as Kind[];
   }
 
@@ -135,7 +144,7 @@ class Reader {
     this.#root = root;
   }
 
-  read(written: unknown, path: string, depth: number): Node {
+  read(written: unknown, path: string, depth: number, outer?: Keywords): Node {
     if (typeof written === 'boolean') return newNode(path, written ? {} : { kinds: [] });
     if (!isObject(written)) {
       throw new RangeError(`The schema at ${quote(path)} must be an object or a boolean, not ${describe(written)}.`);
@@ -145,7 +154,7 @@ class Reader {
     if (depth > MAX_DEPTH) throw new RangeError(`The schema is nested more than ${MAX_DEPTH} deep. Flatten it.`);
     const node = newNode(path);
     this.nodes.set(written, node);
-    const keywords = new Keywords(written, path);
+    const keywords = new Keywords(written, path, outer);
     keywords.refuseUnsupported();
     node.kinds = keywords.kinds();
     node.implied = KEYWORDS_OF.flatMap(([kinds, names]) => (names.some((name) => name in written) ? kinds : []));
@@ -159,29 +168,26 @@ class Reader {
 
   #readChildren(node: Node, keywords: Keywords, depth: number): void {
     const { written, path } = keywords;
+    const read = (child: unknown, at: string): Node => this.read(child, at, depth, keywords);
     const one = (keyword: string): Node | undefined =>
-      keyword in written ? this.read(written[keyword], `${path}/${keyword}`, depth) : undefined;
+      keyword in written ? read(written[keyword], `${path}/${keyword}`) : undefined;
     const many = (keyword: string): Node[] | undefined =>
-      keywords
-        .get(keyword, Array.isArray, 'an array')
-        ?.map((it, at) => this.read(it, `${path}/${keyword}/${at}`, depth));
+      keywords.get(keyword, Array.isArray, 'an array')?.map((it, at) => read(it, `${path}/${keyword}/${at}`));
     // Before draft 2020-12, a tuple was an array of `items`.
     const isOldTuple = Array.isArray(written.items);
     node.prefixItems = many(isOldTuple ? 'items' : 'prefixItems');
     node.items = one(isOldTuple ? 'additionalItems' : 'items');
     const properties = Object.entries(keywords.get('properties', isObject, 'an object') ?? {});
-    node.properties = new Map(
-      properties.map(([name, it]) => [name, this.read(it, `${path}/properties/${name}`, depth)]),
-    );
+    node.properties = new Map(properties.map(([name, it]) => [name, read(it, `${path}/properties/${name}`)]));
     node.additionalProperties = one('additionalProperties');
     node.propertyNames = one('propertyNames');
     const [anyOf, oneOf, reference] = [many('anyOf'), many('oneOf'), keywords.get('$ref', isString, 'a string')];
     node.allOf = [
       ...(many('allOf') ?? []),
-      ...(reference === undefined ? [] : [this.read(this.#resolve(reference, path), reference, depth)]),
+      ...(reference === undefined ? [] : [read(this.#resolve(reference, path), reference)]),
       ...('const' in written ? [newNode(path, { values: [written.const] })] : []),
       ...(anyOf ? [newNode(path, { anyOf })] : []),
-      ...(oneOf ? [newNode(path, { anyOf: oneOf, isExclusive: true })] : []),
+      ...(oneOf ? [newNode(path, { anyOf: oneOf, isExclusive: !keywords.isLenient })] : []),
     ];
   }
 
@@ -191,7 +197,7 @@ class Reader {
       if (pattern !== undefined) node.pattern = this.#pattern(pattern);
     } catch (error) {
       const reason = messageOf(error).replace(/^Invalid regular expression: .*: /s, '');
-      throw refusal(node.path, 'pattern', `cannot be used: ${reason}`);
+      keywords.refuse('pattern', `cannot be used: ${reason}`);
     }
     if (format === undefined || node.kinds?.includes('string') === false) return;
     const source = FORMATS.get(format);
@@ -199,11 +205,7 @@ class Reader {
     // zod names many formats of its own, and gives the pattern of each.
     else if (pattern === undefined && !FREE_FORMATS.includes(format)) {
       const known = [...FORMATS.keys()].join(', ');
-      throw refusal(
-        node.path,
-        'format',
-        `is ${quote(format)}, which is not supported. Give a pattern, or use one of ${known}`,
-      );
+      keywords.refuse('format', `is ${quote(format)}, which is not supported. Give a pattern, or use one of ${known}`);
     }
   }
 

@@ -4,6 +4,8 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { loadTokenizer } from 'freshet/llm';
 import { CallParser } from '../../../dist/apps/serve/tools/parser.js';
+import { schemaOf } from '../../../dist/apps/serve/tools/request.js';
+import { jsonGrammar } from '../../../dist/llm/grammar/json-grammar.js';
 import { alteredModel, jsonOf } from '../../llm/models.js';
 import { seeded } from '../../support/random.js';
 import { piecesOf, scripted, serve } from './support.js';
@@ -123,6 +125,23 @@ test('what models get slightly wrong is still a call, and JSON that is no call i
   ]) {
     assert.deepEqual(parse([text], expected), { content: text, calls: [] });
   }
+});
+
+function grammarOf(parameters, strict = false) {
+  const list = [{ name: 'files/tag', parameters, strict }];
+  return jsonGrammar(JSON.stringify(schemaOf({ list, required: list }, 'arguments')), 1).ebnf;
+}
+
+test('only a strict tool is refused for what cannot be enforced, and by its name', () => {
+  const tagged = (uniqueItems) => ({ properties: { tags: { type: 'array', uniqueItems } } });
+  assert.equal(grammarOf(tagged(true)), grammarOf(tagged(false)));
+  assert.throws(() => grammarOf(tagged(true), true), /"uniqueItems" at .*files\.tag/);
+});
+
+test('a tool whose properties are empty gets no arguments, unless it allows others', () => {
+  const empty = { type: 'object', title: 'Now', properties: {}, required: [] };
+  assert.equal(grammarOf(empty), grammarOf(undefined));
+  assert.notEqual(grammarOf({ ...empty, additionalProperties: true }), grammarOf(undefined));
 });
 
 /** Templates with the habits of each family's. `call` is a tool call's function. */

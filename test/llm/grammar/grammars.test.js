@@ -236,6 +236,18 @@ test('what is bad, unsupported or impossible is refused by name', async () => {
   await assert.rejects(llama.grammars.compile('{', []), { name: 'RangeError', message: /not JSON/ });
 });
 
+test('a lenient schema does without what cannot be enforced, and keeps the rest', async () => {
+  const properties = {
+    a: { type: 'array', uniqueItems: true, items: { type: 'number', multipleOf: 0.5, not: { const: 1 } } },
+    b: { oneOf: [{ format: 'regex' }, { pattern: '(a)\\1' }] },
+  };
+  const grammar = await compile({ 'x-lenient': true, properties });
+  assert.equal(await allows(grammar, '{"a":[1.5],"b":"x"}'), true);
+  assert.equal(await allows(grammar, '{"a":["x"]}'), false);
+  grammar.free();
+  await assert.rejects(compile({ properties: { c: { 'x-lenient': true }, ...properties } }), /uniqueItems/);
+});
+
 /** Checking its one value takes the regular expression for ever. */
 const ENDLESS = { enum: [`${'a'.repeat(99)}!`], pattern: '^(a+)+$' };
 

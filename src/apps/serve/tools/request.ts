@@ -1,5 +1,6 @@
 // Reads a request's tools, and writes the JSON schemas that force a model to call them.
 
+import { isDeepStrictEqual } from 'node:util';
 import { isObject } from '../../../base/json.js';
 import { quote } from '../../../io/errors.js';
 import { type Fields, isString } from '../api/fields.js';
@@ -7,6 +8,7 @@ import { badParameter } from '../errors.js';
 
 const MOST_TOOLS = 512;
 const NO_PARAMETERS = { type: 'object', properties: {}, additionalProperties: false };
+const PLAIN_KEYWORDS = ['$schema', 'title', 'description', 'type'];
 
 export interface Tool {
   readonly name: string;
@@ -81,13 +83,24 @@ function moved(schema: unknown, pointer: string): unknown {
   return Object.fromEntries(entries);
 }
 
+/** The schema of a tool's arguments. OpenAI takes any schema for a tool that is not strict, so clients send all sorts. */
+function argumentsOf({ parameters = NO_PARAMETERS, strict }: Tool): object {
+  const { properties, required = [], ...others } = parameters;
+  // To JSON Schema this allows any property, but it is how a function with no parameters is written.
+  const takesNone =
+    isDeepStrictEqual([properties, required], [{}, []]) &&
+    Object.keys(others).every((keyword) => PLAIN_KEYWORDS.includes(keyword));
+  return { type: 'object', ...parameters, ...(takesNone && NO_PARAMETERS), 'x-lenient': !strict };
+}
+
 /** Collects schemas as the definitions of a larger one. */
 class Definitions {
   readonly all: Record<string, unknown> = {};
   #count = 0;
 
-  add(schema: object): object {
-    const name = `part${this.#count++}`;
+  /** `title` shows in the place that a refusal names. */
+  add(title: string, schema: object): object {
+    const name = `${title.replaceAll('/', '.')}-${this.#count++}`;
     this.all[name] = moved(schema, `#/$defs/${name}`);
     return { $ref: `#/$defs/${name}` };
   }
@@ -104,14 +117,14 @@ export function schemaOf(
 ): object | undefined {
   if (required === undefined && format === undefined) return undefined;
   const definitions = new Definitions();
-  const calls = (required ?? list).map(({ name, parameters = NO_PARAMETERS }) => ({
+  const calls = (required ?? list).map((tool) => ({
     type: 'object',
-    properties: { name: { const: name }, [argumentsKey]: definitions.add({ type: 'object', ...parameters }) },
+    properties: { name: { const: tool.name }, [argumentsKey]: definitions.add(tool.name, argumentsOf(tool)) },
     required: ['name', argumentsKey],
     additionalProperties: false,
   }));
   const anyOf: object[] = [...calls];
   if (isParallel) anyOf.push({ type: 'array', items: { anyOf: calls }, minItems: 1 });
-  if (required === undefined && format) anyOf.push(definitions.add(format));
+  if (required === undefined && format) anyOf.push(definitions.add('response_format', format));
   return { $defs: definitions.all, anyOf };
 }
