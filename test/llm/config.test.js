@@ -145,6 +145,12 @@ test('keys that change nothing are accepted, and only those that might are liste
   assert.deepEqual(ignored, ['model_name', 'num_beams', 'rope_parameters.extra', 'bad_words_ids']);
 });
 
+test("Qwen3-Coder's further keys are accepted where they describe a Qwen3", () => {
+  const keys = { use_qk_norm: true, qkv_bias: false, shared_expert_intermediate_size: 0 };
+  assert.deepEqual(changed('qwen3-moe', keys), changed('qwen3-moe', {}));
+  assert.throws(() => changed('qwen3-moe', { use_qk_norm: false }), /use_qk_norm is false/);
+});
+
 test('the repetition penalty is that of the generation config, or with none of the config', () => {
   const config = { model_type: 'gpt2', repetition_penalty: 1.2 };
   const penalties = [{ repetition_penalty: 1.1 }, {}, undefined].map((file) => parse(config, file).repetitionPenalty);

@@ -47,6 +47,8 @@ export const qwen3Moe: Architecture<Layer> = {
   usualStop: [],
 
   read(fields) {
+    // Qwen3-Coder's configs spell out what every Qwen3 has.
+    fields.require({ use_qk_norm: true, qkv_bias: false, shared_expert_intermediate_size: 0 });
     const sizes = readLlama(fields, { ...QWEN, hidden: 2048, intermediate: 6144, layers: 24, kvHeads: 4 });
     const count = fields.count('num_local_experts', fields.count('num_experts', 128, MOST_EXPERTS), MOST_EXPERTS);
     const step = fields.count('decoder_sparse_step', 1, MOST_LAYERS);
