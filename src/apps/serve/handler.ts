@@ -218,7 +218,11 @@ export function createHandler(model: Model, options: HandlerOptions = {}): Handl
   });
   app.use((request, _, next) => {
     if (isMounted) return next();
-    throw new ApiError(404, `There is no route ${quote(request.path)}. A client's base URL should end in /v1.`);
+    // Several clients try OpenAI's Responses API unless they are told otherwise.
+    const advice = request.path.startsWith('/v1/responses')
+      ? 'Set the client to use chat completions'
+      : "A client's base URL should end in /v1";
+    throw new ApiError(404, `There is no route ${quote(request.path)}. ${advice}.`);
   });
   app.use(((error, _, response, _next) => {
     // Express throws this for a path that it cannot decode.

@@ -117,6 +117,7 @@ test('bad bodies, routes and options are refused by name, and none of it is logg
   await refusal(zipped(' '.repeat(2 ** 22 + 1)), 413, /4194304 bytes/);
   await refusal(post('/v1/embeddings', { input: 'a' }), 400, /Use \/v1\/chat\/completions or/);
   await refusal(post('/chat/completions', {}), 404, /end in \/v1/);
+  await refusal(post('/v1/responses', {}), 404, /use chat completions/);
   await refusal(fetch(url + PATH), 405, /takes POST/);
   await refusal(fetch(`${url}/v1/models/%E0`), 400, /malformed/);
   // Before any of the body has been sent.
