@@ -72,12 +72,14 @@ class Position {
 
 export class StringLimits {
   readonly #tokens: readonly string[];
+  readonly #longest: number;
   readonly #limits: readonly Limit[];
   readonly #position = new Position();
 
-  /** Each token is a string with a character for each byte. */
-  constructor(tokens: readonly string[], limits: readonly Limit[]) {
+  /** Each token is a string with a character for each byte, of which none has more than `longest`. */
+  constructor(tokens: readonly string[], longest: number, limits: readonly Limit[]) {
     this.#tokens = tokens;
+    this.#longest = longest;
     this.#limits = limits;
   }
 
@@ -96,7 +98,7 @@ export class StringLimits {
     // Inside a character no marker is offered, so any limit may hold. A token that only ends the character is always kept.
     const holding = this.#limits.filter((_, marker) => pending > 0 || isOffered(marker));
     const limit = Math.max(count, Math.min(...holding.map(({ most }) => most)));
-    if (count < 0 || limit === Infinity) return;
+    if (count < 0 || count + this.#longest <= limit) return;
     const trial = new Position();
     for (let token = 0; token < this.#tokens.length; token++) {
       const bytes = this.#tokens[token];

@@ -47,6 +47,7 @@ const tokens = Array.from({ length: vocabulary }, (_, token) => {
 /** XGrammar's only stop token is one past the model's, so that a compiled schema serves any stop tokens. The markers follow it. */
 const END = vocabulary;
 const leastMarked = leastMarkedLimit(tokens);
+const longest = tokens.reduce((most, { length }) => Math.max(most, length), 0);
 
 let library: typeof XGrammar;
 let compiler: XGrammar.GrammarCompiler | undefined;
@@ -93,7 +94,7 @@ async function compile(schema: string): Promise<Answer> {
 async function next(id: number, token: number | undefined, stops: readonly number[]): Promise<Answer> {
   const matching = matchings.get(id) ?? {
     matcher: await library.GrammarMatcher.createGrammarMatcher(compiled as XGrammar.CompiledGrammar),
-    limits: new StringLimits(tokens, limits),
+    limits: new StringLimits(tokens, longest, limits),
   };
   matchings.set(id, matching);
   if (token !== undefined && !(matching.isComplete && stops.includes(token))) {
