@@ -31,6 +31,8 @@ const SPARED_SHARE = 0.08;
 const RETRY_MS = 30_000;
 /** With this many tokens in flight the device is busy for a while, and two steps are enough. */
 const BUSY_TOKENS = 1024;
+/** The next step waits this long for the masks that a step's tokens asked for, so that those rows go on together. */
+const MASKS_MS = 1;
 
 export class Engine {
   /** The most tokens that `maxCacheBytes` allows. */
@@ -46,6 +48,7 @@ export class Engine {
   #reading: Promise<void> = Promise.resolve();
   #isSending = false;
   #mayGrowAt = 0;
+  #masksTimer: NodeJS.Timeout | undefined;
   #freed = false;
   #totals = { promptTokens: 0, cachedTokens: 0, outputTokens: 0, preemptions: 0 };
 
@@ -101,6 +104,9 @@ export class Engine {
   #hasRoom(): boolean {
     const { length } = this.#inFlight;
     if (length >= this.#sizing.ahead) return false;
+    // A row with a grammar can be in only one step in flight, so a deep queue would leave it out of most steps.
+    for (const { mask, unread } of this.#scheduler.running)
+      if (mask && (length >= 2 || (this.#masksTimer && mask === 'awaited' && unread === 0))) return false;
     const tokensOf = (chunks: readonly Chunk[]): number => chunks.reduce((sum, { count }) => sum + count, 0);
     return length < 2 || this.#inFlight.reduce((sum, chunks) => sum + tokensOf(chunks), 0) < BUSY_TOKENS;
   }
@@ -160,6 +166,7 @@ export class Engine {
       const { tokens, logprobs } = await sampled;
       if (runner !== this.#runner) return;
       this.#inFlight.shift();
+      if (chunks.some(({ mask }) => mask)) this.#waitForMasks();
       for (const [index, chunk] of chunks.entries()) {
         const { sequence, samples } = chunk;
         const token = tokens[index];
@@ -181,6 +188,14 @@ export class Engine {
       if (runner === this.#runner) this.#fail(error, []);
     }
     this.wake();
+  }
+
+  #waitForMasks(): void {
+    clearTimeout(this.#masksTimer);
+    this.#masksTimer = setTimeout(() => {
+      this.#masksTimer = undefined;
+      this.wake();
+    }, MASKS_MS);
   }
 
   #count({ tokens, promptLength, cachedTokens = 0 }: Sequence): void {

@@ -6,7 +6,8 @@ export class Page {
   /** Set once the page is in the prefix tree, where it holds these tokens after those of its ancestors. */
   parent: Page | undefined;
   tokens: readonly number[] = [];
-  readonly children = new Set<Page>();
+  /** Sorted by their tokens. Prompts that share less than a page are all children of one root, so there can be thousands. */
+  readonly children: Page[] = [];
 
   constructor(index: number) {
     this.index = index;
@@ -17,6 +18,26 @@ export class Page {
 export interface Match {
   readonly page: Page;
   readonly count: number;
+}
+
+/** How many of a page's first tokens equal those of `tokens` from `start`, up to `most`. */
+function commonLength(page: Page, tokens: readonly number[], start: number, most: number): number {
+  const end = Math.min(most, page.tokens.length);
+  let count = 0;
+  while (count < end && page.tokens[count] === tokens[start + count]) count++;
+  return count;
+}
+
+/** The number of children that sort before `length` tokens from `start`. */
+function rankAmong({ children }: Page, tokens: readonly number[], start: number, length: number): number {
+  let [low, high] = [0, children.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    const count = commonLength(children[middle], tokens, start, length);
+    if (count < length && (children[middle].tokens[count] ?? -1) < tokens[start + count]) low = middle + 1;
+    else high = middle;
+  }
+  return low;
 }
 
 export class PagePool {
@@ -55,12 +76,10 @@ export class PagePool {
   match(parent: Page, tokens: readonly number[], start: number, end: number): Match | undefined {
     const wanted = Math.min(this.pageTokens, end - start);
     let best: Match | undefined;
-    for (const page of parent.children) {
-      const most = Math.min(wanted, page.tokens.length);
-      let count = 0;
-      while (count < most && page.tokens[count] === tokens[start + count]) count++;
+    const rank = rankAmong(parent, tokens, start, wanted);
+    for (const page of parent.children.slice(Math.max(0, rank - 1), rank + 1)) {
+      const count = commonLength(page, tokens, start, wanted);
       if (count > (best?.count ?? 0)) best = { page, count };
-      if (count === wanted) break;
     }
     return best;
   }
@@ -99,7 +118,7 @@ export class PagePool {
     }
     page.parent = parent;
     page.tokens = tokens;
-    parent.children.add(page);
+    parent.children.splice(rankAmong(parent, tokens, 0, tokens.length), 0, page);
     return page;
   }
 
@@ -110,7 +129,7 @@ export class PagePool {
   #evict(): number {
     const [page] = this.#reusable;
     this.#reusable.delete(page);
-    page.parent?.children.delete(page);
+    page.parent?.children.splice(rankAmong(page.parent, page.tokens, 0, page.tokens.length), 1);
     return page.index;
   }
 }

@@ -1,5 +1,6 @@
 // Checks and encodes a generation's prompts, before any work on the device.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { DeviceFault, describe } from '../../base/errors.js';
 import type { Config } from '../models/config.js';
 import { type ChatOptions, chatJson, type Message } from '../tokenizer/prompt.js';
@@ -83,13 +84,19 @@ export function checkRequest(
     cacheTokens < config.context
       ? { tokens: cacheTokens, name: `the ${cacheTokens} that maxCacheBytes allows` }
       : { tokens: config.context, name: `the model's context of ${config.context}` };
+  // Several answers to one prompt encode it once.
+  const distinct = new Map<Prompt, Source>();
   const sources = Array.from(given, (prompt, row) =>
-    sourceOf(prompt, given.length > 1 ? `Prompt ${row}` : 'The prompt', room, tokenizer),
+    getOrInsert(distinct, prompt, () =>
+      sourceOf(prompt, given.length > 1 ? `Prompt ${row}` : 'The prompt', room, tokenizer),
+    ),
   );
   return async () => {
-    const prompts: number[][] = [];
+    const encoded = new Map<Source, number[]>();
     // One at a time, so that a large batch takes turns with other generations, and stops at its first bad prompt.
-    for (const source of sources) prompts.push(typeof source === 'function' ? await source(signal) : source);
+    for (const source of distinct.values())
+      encoded.set(source, typeof source === 'function' ? await source(signal) : source);
+    const prompts = sources.map((source) => encoded.get(source) as number[]);
     for (const [row, prompt] of prompts.entries()) checkVocabulary(prompt, row, config.vocabulary);
     return { ...settings, prompts, context: room.tokens };
   };

@@ -1,8 +1,9 @@
 // Chooses the tokens of each step: one for each sequence that is decoding, and chunks of prompts in the room that is left.
 // It runs ahead of the device, and relies on steps running in order: a page or a slot can be given out again at once.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { type Page, PagePool } from './pages.js';
-import type { Sequence } from './sequence.js';
+import type { Reader, Sequence } from './sequence.js';
 
 export interface Limits {
   readonly pageTokens: number;
@@ -48,6 +49,8 @@ const LEAST_PREFIX = 8;
 const MOST_SHARES = 4;
 /** One page is kept spare for this many running sequences, so that admitting one seldom leads to preempting it. */
 const SEQUENCES_PER_SPARE = 8;
+/** A step looks past at most this many sequences that wait for another to compute their prefix. */
+const MOST_DEFERRED = 32;
 
 export class Scheduler {
   readonly pool: PagePool;
@@ -57,7 +60,8 @@ export class Scheduler {
   readonly #slots: number[];
   /** Those that have run before are admitted ahead of new ones. */
   readonly #preempted = new Set<Sequence>();
-  readonly #queued = new Set<Sequence>();
+  /** Calls take turns, so that a large batch does not hold up the calls after it. The first has waited longest for its turn. */
+  readonly #queued = new Map<Reader, Set<Sequence>>();
 
   constructor(limits: Limits) {
     this.#limits = limits;
@@ -65,8 +69,17 @@ export class Scheduler {
     this.#slots = Array.from({ length: limits.slots }, (_, slot) => slot);
   }
 
+  /** In the order of admission. */
   get waiting(): Sequence[] {
-    return [...this.#preempted, ...this.#queued];
+    const turns: Sequence[][] = [];
+    for (const rows of this.#queued.values()) {
+      let turn = 0;
+      for (const sequence of rows) {
+        turns[turn] ??= [];
+        turns[turn++].push(sequence);
+      }
+    }
+    return [...this.#preempted].concat(...turns);
   }
 
   get isIdle(): boolean {
@@ -74,13 +87,16 @@ export class Scheduler {
   }
 
   add(sequence: Sequence): void {
-    this.#queued.add(sequence);
+    getOrInsert(this.#queued, sequence.reader, () => new Set()).add(sequence);
   }
 
   remove(sequence: Sequence): void {
     this.#release(sequence);
     this.#preempted.delete(sequence);
-    this.#queued.delete(sequence);
+    const rows = this.#queued.get(sequence.reader);
+    if (!rows?.delete(sequence)) return;
+    this.#queued.delete(sequence.reader);
+    if (rows.size > 0) this.#queued.set(sequence.reader, rows);
   }
 
   /** Notes that a chunk's logits were sound, and so are the keys and values up to its end. Their full pages can be reused. */
@@ -105,17 +121,41 @@ export class Scheduler {
     const admits = step.preemptions === 0 && step.missingPages === 0 && this.#slots.length > 0;
     // The host must know all of a sequence's tokens before it can compute them again.
     const waiting = admits ? this.waiting.filter(({ ready, unread }) => ready && unread === 0) : [];
-    const { stepTokens, mixedTokens } = this.#limits;
-    let room = step.chunks.length > 0 ? mixedTokens : stepTokens;
-    const contenders = [...prefilling.filter(({ slot }) => slot >= 0), ...waiting];
-    for (const [index, sequence] of contenders.entries()) {
-      if (room === 0 || (sequence.slot < 0 && !this.#admit(sequence, step, whenFull))) break;
-      const shares = Math.max(1, Math.min(MOST_SHARES, contenders.length) - index);
+    this.#prefill([...prefilling.filter(({ slot }) => slot >= 0), ...waiting], step, whenFull);
+    return step;
+  }
+
+  /** Shares out the step's prompt tokens. What the later prompts leave of their shares goes to the earlier ones. */
+  #prefill(contenders: readonly Sequence[], step: Step, whenFull: WhenFull): void {
+    let room = step.chunks.length > 0 ? this.#limits.mixedTokens : this.#limits.stepTokens;
+    let deferred = 0;
+    const counts = new Map<Sequence, number>();
+    for (const sequence of contenders) {
+      if (room === 0) break;
+      const admission = sequence.slot < 0 ? this.#admit(sequence, step, whenFull) : 'admitted';
+      if (admission === 'deferred' && ++deferred < MOST_DEFERRED) continue;
+      if (admission !== 'admitted') break;
+      const shares = Math.max(1, Math.min(MOST_SHARES, contenders.length) - counts.size);
       const count = Math.min(sequence.length - sequence.sent, Math.ceil(room / shares));
-      this.#take(sequence, count, step);
+      counts.set(sequence, count);
       room -= count;
     }
-    return step;
+    for (const [sequence, count] of counts) {
+      const extra = Math.min(room, sequence.length - sequence.sent - count);
+      this.#take(sequence, count + extra, step);
+      room -= extra;
+    }
+  }
+
+  /** Whether a running sequence will put the page that follows `parent` in the prefix cache. It starts at token `start`. */
+  #isComing(parent: Page, tokens: readonly number[], start: number): boolean {
+    const { pageTokens } = this.#limits;
+    if (start + pageTokens >= tokens.length) return false;
+    const wanted = tokens.slice(start, start + pageTokens);
+    for (const { pages, published, root, tokens: own } of this.running)
+      if ((pages[published - 1] ?? root) === parent && wanted.every((token, i) => token === own[start + i]))
+        return true;
+    return false;
   }
 
   #rootOf({ length }: Sequence): Page {
@@ -144,8 +184,8 @@ export class Scheduler {
   }
 
   /** Gives a sequence a slot and pages for all its tokens, starting with what the prefix cache has of them. */
-  #admit(sequence: Sequence, step: Step, whenFull: WhenFull): boolean {
-    if (this.#slots.length === 0) return false;
+  #admit(sequence: Sequence, step: Step, whenFull: WhenFull): 'admitted' | 'deferred' | 'no room' {
+    if (this.#slots.length === 0) return 'no room';
     const { pool } = this;
     const { pageTokens } = this.#limits;
     const { tokens } = sequence;
@@ -159,13 +199,17 @@ export class Scheduler {
       pages.push(match.page);
     }
     const [shared, needed] = [pages.length, Math.ceil(tokens.length / pageTokens)];
+    if (this.#isComing(pages.at(-1) ?? root, tokens, shared * pageTokens)) {
+      pool.release(pages);
+      return 'deferred';
+    }
     const spare = Math.ceil(this.running.size / SEQUENCES_PER_SPARE);
     const missing = needed - shared + spare - this.#available(whenFull);
     if (missing > 0) {
       pool.release(pages);
       if (whenFull !== 'evict, then preempt') step.missingPages += missing;
       else if (needed > pool.size) step.tooLong.push(sequence);
-      return false;
+      return 'no room';
     }
     while (pages.length < needed) pages.push(pool.take());
     let cached = shared * pageTokens;
@@ -184,7 +228,7 @@ export class Scheduler {
     sequence.sent = cached;
     sequence.verified = cached;
     sequence.cachedTokens ??= cached;
-    return true;
+    return 'admitted';
   }
 
   #take(sequence: Sequence, count: number, step: Step): void {

@@ -8,7 +8,13 @@ import { setTimeout } from 'node:timers/promises';
 import { scope } from 'freshet';
 import { readSafetensors, writeSafetensors } from 'freshet/io';
 import { loadModel } from 'freshet/llm';
+import { Engine } from '../../../dist/llm/engine/engine.js';
+import { checkSettings } from '../../../dist/llm/engine/options.js';
 import { Runner } from '../../../dist/llm/engine/runner.js';
+import { Sequence } from '../../../dist/llm/engine/sequence.js';
+import { sizingOf } from '../../../dist/llm/engine/sizing.js';
+import { loadParts } from '../../../dist/llm/load.js';
+import { Network } from '../../../dist/llm/models/network.js';
 import { device, settledBytes, tunedDevices } from '../../support/devices.js';
 import { seeded } from '../../support/random.js';
 import { alteredModel, collect, configWith, modelFolder, tokensOf } from '../models.js';
@@ -178,6 +184,33 @@ test('a second turn computes only its new tokens', async () => {
   assert.deepEqual(tokensOf(await collect(second)), (await reference(turn, 6)).tokens);
   // The first answer's last token was never fed back.
   assert.deepEqual(second.usage, { promptTokens: 36, cachedTokens: 26, outputTokens: 6 });
+});
+
+test('prompts that arrive together compute their common pages once', async () => {
+  const prompt = randomTokens(seeded(6), 3 * PAGE + 1);
+  const pieces = plain.generateBatch(Array(5).fill(prompt), { maxTokens: 2, stopTokens: [] });
+  assert.deepEqual(tokensOf(await collect(pieces), 4), (await reference(prompt, 2)).tokens);
+  assert.equal(pieces.usage.cachedTokens, 4 * 3 * PAGE);
+});
+
+test("a row with masks is in at least every other step, with a GPU's depth of steps in flight", async () => {
+  const { config, weights } = await loadParts(gpu, modelFolder('qwen2'), { dtype: 'f32' });
+  const network = new Network(config, weights);
+  const engine = new Engine(network, { ...sizingOf(network), ahead: 6 });
+  const { sampling } = checkSettings({}, config);
+  const everything = new Uint32Array(Math.ceil(vocabulary / 32)).fill(~0);
+  const steps = await new Promise((resolve, fail) => {
+    const receive = () => {
+      if (masked.unread === 0) masked.mask = everything;
+      if (masked.tokens.length === masked.mostTokens) resolve(free.tokens.length - 1);
+    };
+    const [free, masked] = [100, 10].map((count) => new Sequence({ receive, fail }, 0, [1], count, sampling));
+    masked.mask = everything;
+    for (const sequence of [free, masked]) engine.add(sequence);
+  });
+  assert.ok(steps <= 20, `${steps} steps`);
+  engine.free();
+  network.free();
 });
 
 test("a sequence that passes LongRoPE's original context is computed again, as a prompt of that length would be", async () => {

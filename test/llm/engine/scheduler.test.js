@@ -3,6 +3,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { PagePool } from '../../../dist/llm/engine/pages.js';
 import { planStep } from '../../../dist/llm/engine/plan.js';
 import { Scheduler } from '../../../dist/llm/engine/scheduler.js';
 import { Sequence } from '../../../dist/llm/engine/sequence.js';
@@ -114,7 +115,7 @@ function simulate(seed) {
   }
   assert.equal(pool.empty + pool.reusable, pool.size, 'A page has leaked.');
   pool.evictAll();
-  assert.equal(pool.roots[0].children.size + pool.roots[1].children.size, 0);
+  assert.equal(pool.roots[0].children.length + pool.roots[1].children.length, 0);
   assert.equal(new Set(Array.from({ length: pool.size }, () => pool.take().index)).size, pool.size);
   return totals;
 }
@@ -140,8 +141,43 @@ test('a short prompt starts beside a long one, and decoding bounds the prompt to
   assert.deepEqual(
     [counts(), counts()],
     [
-      [50, 5],
+      [95, 5],
       [1, 10],
     ],
   );
+});
+
+test('calls take turns at admission, however many rows the first has', () => {
+  const scheduler = new Scheduler({ pageTokens: 16, slots: 1, stepTokens: 100, mixedTokens: 10 });
+  scheduler.pool.growTo(9);
+  for (const [name, rows] of Object.entries({ a: 4, b: 1, c: 2 })) {
+    const reader = { name };
+    for (let row = 0; row < rows; row++) scheduler.add(new Sequence(reader, row, [1], 1, SAMPLING));
+  }
+  let order = '';
+  while (!scheduler.isIdle) {
+    const [{ sequence }] = scheduler.next('grow').chunks;
+    order += sequence.reader.name + sequence.row;
+    scheduler.remove(sequence);
+  }
+  assert.equal(order, 'a0b0c0a1c1a2a3');
+});
+
+test('the prefix cache finds as long a match as a search of every page does', () => {
+  const { below } = seeded(1);
+  const pool = new PagePool(6);
+  const [root] = pool.roots;
+  const draw = () => Array.from({ length: 1 + below(6) }, () => below(3));
+  const common = (a, b) => [...a, -1].findIndex((token, i) => token !== b[i]);
+  const stored = new Map();
+  pool.growTo(60);
+  for (let turn = 0; turn < 2000; turn++) {
+    const [page, tokens] = [pool.take(), draw()];
+    stored.delete(page.index);
+    const longest = Math.max(0, ...[...stored.values()].map((one) => common(tokens, one)));
+    assert.equal(pool.match(root, [9, ...tokens, 0], 1, 1 + tokens.length)?.count ?? 0, longest);
+    const kept = pool.publish(root, page, tokens);
+    if (kept === page) stored.set(page.index, tokens);
+    pool.release([kept]);
+  }
 });
