@@ -123,7 +123,7 @@ async function readRange(path: string, file: FileHandle, start: number, bytes: n
   return buffer;
 }
 
-/** Reads the header alone, and checks all of it against the file's size. */
+/** @internal Reads the header alone, and checks all of it against the file's size. */
 export async function readHeader(path: string, file: FileHandle): Promise<Header> {
   const { size } = await file.stat();
   const promised = (await readRange(path, file, 0, 8)).readBigUInt64LE();

@@ -39,7 +39,7 @@ function planOf({ dtype, m, n, k }: Matmul, { processors, warpSize, tensorCores 
 /** An operand's array, where it starts, and the step from one of its vectors to the next. */
 type Vectors = readonly [array: string, start: string, step: number];
 
-/** Each warp writes its partial sums as [warp, row, column]. */
+/** Each warp writes its partial sums as [warp, row, column]. In a warp of 64, the upper lanes hold copies. */
 function onTensorCores(
   { m, k }: Matmul,
   { warps, terms }: Plan,
@@ -52,7 +52,7 @@ t.mmaTransposed(tile, ${w}, ${wAt} + k, ${wStep}, ${x}, ${xAt} + k, ${xStep}, ${
 }
 for (let e = 0; e < 8; e++) {
 const own = 2 * (t.lane & 3) + (e & 1) + 2 * (e & 4);
-if (own < ${m}) sums[(t.warp * ${m} + own) * 16 + ((t.lane >> 2) & 7) + 4 * (e & 2)] = tile[e];
+if (own < ${m} && t.lane < 32) sums[(t.warp * ${m} + own) * 16 + ((t.lane >> 2) & 7) + 4 * (e & 2)] = tile[e];
 }`;
 }
 
