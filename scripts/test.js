@@ -1,4 +1,4 @@
-// Runs the test files whose paths contain any of the arguments, or all of them. Needs only Node.
+// Runs the test files whose paths contain any of the arguments, or the whole suite. Needs only Node.
 
 import { spawn } from 'node:child_process';
 import { readdirSync, readFileSync } from 'node:fs';
@@ -23,6 +23,10 @@ const V8_FLAGS = [
 const LARGE_KERNELS = /^test.mesh/;
 /** These start first, so that a run does not end on one of them alone. */
 const LONGEST = /programs|attention|logits|train|pretrained|ordering|oracle|distance/;
+
+/** These start whole training runs or MPI jobs, many times over. They run when named, or with FRESHET_TEST_LONG=1, as in CI. */
+const LONG =
+  /(distributed.(train|mismatch|mishaps)|cli.(outputs|resume|published-tables|profile)|predictor)\.test\.js$/;
 
 function findTests(folder) {
   return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {
@@ -98,7 +102,10 @@ for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) {
   });
 }
 
-const queue = all.filter((file) => filters.length === 0 || filters.some((filter) => file.includes(filter)));
+const leftOut = filters.length > 0 || process.env.FRESHET_TEST_LONG ? [] : all.filter((file) => LONG.test(file));
+const queue = all.filter((file) =>
+  filters.length > 0 ? filters.some((filter) => file.includes(filter)) : !leftOut.includes(file),
+);
 const fileCount = queue.length;
 const totals = { pass: 0, fail: 0, skipped: 0 };
 const failed = [];
@@ -119,6 +126,7 @@ async function work() {
 await Promise.all(Array.from({ length: jobs }, work));
 // A long log is read from its end, so that is where the causes of failures go too.
 if (fileCount > 1) for (const { report } of failed) console.log(report.replace(/^\s*[✔﹣].*\n/gm, ''));
+for (const file of leftOut) console.log(`﹣ ${file} # long; FRESHET_TEST_LONG=1 runs it`);
 console.log(`${totals.pass} passed, ${totals.fail} failed, ${totals.skipped} skipped, in ${fileCount} files.`);
 for (const { file } of failed) console.log(`Failed: ${file}`);
 process.exitCode = failed.length > 0 ? 1 : 0;
