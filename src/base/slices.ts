@@ -11,8 +11,10 @@ const STARVED_MS = 100;
 /** Each task holds memory, so past this many the oldest is finished at once. */
 const MOST_TASKS = 1024;
 
-/** They take turns, so that a short one does not wait for a long one. */
+/** Those of a queue take turns, so that a short one does not wait for a long one. */
 const tasks = new Fifo<Sliced>();
+/** These never run inside another call, whose scope, tape or recording would take in the tensors that they make. */
+const awaited = new Fifo<Sliced>();
 let scheduled = false;
 let ranAt = 0;
 
@@ -23,25 +25,26 @@ export function atOnce<T>(work: Sliced<T>): T {
   }
 }
 
-function runFor(ms: number): void {
+function runFor(queue: Fifo<Sliced>, ms: number): void {
   const until = performance.now() + ms;
-  for (let task = tasks.shift(); task; task = ranAt < until ? tasks.shift() : undefined) {
+  for (let task = queue.shift(); task; task = ranAt < until ? queue.shift() : undefined) {
     let done: boolean | undefined;
     do {
       ({ done } = task.next());
       ranAt = performance.now();
     } while (!done && ranAt < until);
-    if (!done) tasks.push(task);
+    if (!done) queue.push(task);
   }
 }
 
 function schedule(): void {
-  if (scheduled || tasks.length === 0) return;
+  if (scheduled || tasks.length + awaited.length === 0) return;
   scheduled = true;
   ranAt = performance.now();
   setImmediate(() => {
     try {
-      runFor(SLICE_MS);
+      const queues = [tasks, awaited].filter(({ length }) => length > 0);
+      for (const queue of queues) runFor(queue, SLICE_MS / queues.length);
     } finally {
       scheduled = false;
       schedule();
@@ -49,7 +52,10 @@ function schedule(): void {
   });
 }
 
-/** Runs the task in later turns. It must catch its own errors. Its owner may still finish it with `atOnce`. */
+/**
+ * Runs the task in later turns, or inside `shareTime`, so it must run no tensor ops. It must catch its own errors. Its owner may
+ * still finish it with `atOnce`.
+ */
 export function startTask(task: Sliced): void {
   if (tasks.length >= MOST_TASKS) atOnce(tasks.shift() as Sliced);
   tasks.push(task);
@@ -59,7 +65,7 @@ export function startTask(task: Sliced): void {
 /** Called now and then from synchronous code, so that tasks also advance in a loop that never awaits. */
 export function shareTime(): void {
   const waitedMs = tasks.length > 0 ? performance.now() - ranAt : 0;
-  if (waitedMs > STARVED_MS) runFor(waitedMs);
+  if (waitedMs > STARVED_MS) runFor(tasks, waitedMs);
 }
 
 /** Runs the first slice at once, so that short work costs no turn of the event loop. */
@@ -73,6 +79,10 @@ export function inSlices<T>(work: Sliced<T>): Promise<T> {
       }
     })();
     const until = performance.now() + SLICE_MS;
-    while (!task.next().done) if (performance.now() >= until) return startTask(task);
+    while (!task.next().done) {
+      if (performance.now() < until) continue;
+      awaited.push(task);
+      return schedule();
+    }
   });
 }
