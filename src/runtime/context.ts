@@ -116,6 +116,8 @@ export class Context {
       throw new Error('This stream has been freed. To keep a tensor past that, take x.on(gpu.main).copy() first.');
     }
     this.timeline.admit();
+    // That may have polled and found the device lost, and a command enqueued now would never finish.
+    if (this.link.lost) this.checkAlive();
   }
 
   checkOpen(): void {
