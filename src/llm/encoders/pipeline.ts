@@ -5,7 +5,7 @@ import { isObject } from '../../base/json.js';
 import { InputError, printable, quote } from '../../io/errors.js';
 import { FILES, readJson, readJsonValue } from '../files.js';
 import type { Config } from '../models/config.js';
-import { Fields } from '../models/config-fields.js';
+import { Fields, MOST_WIDTH } from '../models/config-fields.js';
 
 /** Each mode with its older flag, in the order in which those flags' results are joined. */
 const POOLING_FLAGS = {
@@ -57,7 +57,6 @@ interface Module {
 }
 
 const MOST_MODULES = 16;
-const MOST_WIDTH = 1 << 20;
 
 async function readFields(folder: string, ...names: string[]): Promise<Fields> {
   const path = join(folder, ...names);

@@ -147,11 +147,9 @@ async function* pieces(services: Services, encode: () => Promise<Request>, usage
   const grammar =
     schemaJson === undefined ? undefined : await services.grammars().compile(schemaJson, stopTokens, signal);
   let rows: Rows | undefined;
-  let isEnded = false;
   const end = (): void => {
     rows?.fail(signal?.reason);
-    if (!isEnded) grammar?.free();
-    isEnded = true;
+    grammar?.free();
   };
   const check = (): void => {
     signal?.throwIfAborted();

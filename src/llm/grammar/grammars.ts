@@ -14,7 +14,7 @@ export interface Matcher {
   free(): void;
 }
 
-/** A compiled schema. Its matchers outlive its `free`. */
+/** A compiled schema. Its matchers outlive its `free`, and a second `free` does nothing. */
 export interface Grammar {
   matcher(): Matcher;
   free(): void;

@@ -1,5 +1,6 @@
 // Sets of strings, closed under union, intersection and complement. Their derivatives are the states of a finite automaton.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import type { Range } from './rules.js';
 
 /** Code points, as ranges in order. */
@@ -40,8 +41,8 @@ export class Languages {
 
   /** One character of `set`, and then a string of `rest`. */
   character(set: CharacterSet, rest: Language): Language {
-    if (!this.#setIds.has(set)) this.#setIds.set(set, this.#setIds.size);
-    return this.#intern(`character ${this.#setIds.get(set)} ${rest.id}`, { kind: 'character', set, rest });
+    const id = getOrInsert(this.#setIds, set, () => this.#setIds.size);
+    return this.#intern(`character ${id} ${rest.id}`, { kind: 'character', set, rest });
   }
 
   or(...parts: Language[]): Language {

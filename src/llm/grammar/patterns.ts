@@ -1,5 +1,6 @@
 // Reads the regular expression of a `pattern` or a `format`, and gives the language of the strings that it finds a match in.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { type CharacterSet, EVERY_CHARACTER, type Language, type Languages } from './languages.js';
 import type { Range } from './rules.js';
 
@@ -67,8 +68,7 @@ function parse(source: string, sets: Map<string, CharacterSet>): Part {
     const [atom] = take(ATOM) as RegExpExecArray;
     if (atom === '^') return (all, rest) => all.atStart(rest);
     if (atom === '$') return (all, rest) => all.and(all.empty, rest);
-    const set = sets.get(atom) ?? charactersOf(atom);
-    sets.set(atom, set);
+    const set = getOrInsert(sets, atom, () => charactersOf(atom));
     return (all, rest) => all.character(set, rest);
   };
   const sequence = (): Part => {

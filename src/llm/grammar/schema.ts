@@ -1,6 +1,7 @@
 // Reads a JSON schema into checked nodes, and refuses what a grammar cannot enforce.
 
 import { unescape as unescapeUri } from 'node:querystring';
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { describe, messageOf } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
 import { quote } from '../../io/errors.js';
@@ -210,9 +211,7 @@ class Reader {
   }
 
   #pattern(source: string): Pattern {
-    const pattern = this.#patterns.get(source) ?? readPattern(source, this.#sets);
-    this.#patterns.set(source, pattern);
-    return pattern;
+    return getOrInsert(this.#patterns, source, () => readPattern(source, this.#sets));
   }
 
   #resolve(reference: string, path: string): unknown {
