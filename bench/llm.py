@@ -15,22 +15,22 @@ import torch
 import torch.nn.functional as F
 import transformers
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, GPT2Config, LlamaConfig, Qwen2Config
+from transformers import AutoConfig, AutoModelForCausalLM, GPT2Config
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PREFILL, CHECKED_STEPS, TIMED_STEPS = 512, 8, 64
 
 
 def configs(tiny):
-    """The shapes of GPT-2 small, Qwen2.5 0.5B, SmolLM2 135M and Llama 3.2 1B."""
+    """The shapes of published models. A name that ends in a count of layers has only that many."""
 
-    def family(kind, vocabulary, hidden, intermediate, layers, heads, kv_heads, context, **rest):
+    def family(kind, vocabulary, hidden, intermediate, layers, heads, kv_heads, context, tied=True, **rest):
         if tiny:
             vocabulary, hidden, intermediate, layers = 500, 8 * heads, 96, 2
-        return kind(
-            vocab_size=vocabulary, hidden_size=hidden, intermediate_size=intermediate, num_hidden_layers=layers,
+        return AutoConfig.for_model(
+            kind, vocab_size=vocabulary, hidden_size=hidden, intermediate_size=intermediate, num_hidden_layers=layers,
             num_attention_heads=heads, num_key_value_heads=kv_heads, max_position_embeddings=context,
-            tie_word_embeddings=True, eos_token_id=None, **rest,
+            tie_word_embeddings=tied, bos_token_id=None, eos_token_id=None, pad_token_id=None, **rest,
         )
 
     def rope(base, kind="default", **rest):
@@ -39,9 +39,16 @@ def configs(tiny):
     llama3 = rope(5e5, "llama3", factor=32.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=8192)
     return {
         "gpt2": GPT2Config(bos_token_id=None, eos_token_id=None, **({"vocab_size": 500, "n_embd": 96, "n_layer": 2} if tiny else {})),
-        "qwen2-0.5b": family(Qwen2Config, 151936, 896, 4864, 24, 14, 2, 32768, rope_parameters=rope(1e6)),
-        "smollm2-135m": family(LlamaConfig, 49152, 576, 1536, 30, 9, 3, 8192, rms_norm_eps=1e-5, rope_parameters=rope(1e5)),
-        "llama-1b": family(LlamaConfig, 128256, 2048, 8192, 16, 32, 8, 131072, rms_norm_eps=1e-5, rope_parameters=llama3),
+        "qwen2-0.5b": family("qwen2", 151936, 896, 4864, 24, 14, 2, 32768, rope_parameters=rope(1e6)),
+        "smollm2-135m": family("llama", 49152, 576, 1536, 30, 9, 3, 8192, rms_norm_eps=1e-5, rope_parameters=rope(1e5)),
+        "llama-1b": family("llama", 128256, 2048, 8192, 16, 32, 8, 131072, rms_norm_eps=1e-5, rope_parameters=llama3),
+        "llama-8b": family("llama", 128256, 4096, 14336, 32, 32, 8, 131072, False, rms_norm_eps=1e-5, rope_parameters=llama3),
+        "mistral-7b-4": family("mistral", 32000, 4096, 14336, 4, 32, 8, 32768, False, sliding_window=256),
+        "qwen3-0.6b": family("qwen3", 151936, 1024, 3072, 28, 16, 8, 40960, head_dim=128, rope_parameters=rope(1e6)),
+        "qwen3-30b-a3b-2": family("qwen3_moe", 151936, 2048, 6144, 2, 32, 4, 40960, False, head_dim=128, norm_topk_prob=True),
+        "gemma3-1b": family("gemma3_text", 262144, 1152, 6912, 26, 4, 1, 32768, head_dim=256, sliding_window=512),
+        "phi3-mini-4": family("phi3", 32064, 3072, 8192, 4, 32, 32, 4096, False, sliding_window=2047),
+        "smollm3-3b-8": family("smollm3", 128256, 2048, 11008, 8, 16, 4, 65536),
     }
 
 
