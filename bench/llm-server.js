@@ -105,6 +105,7 @@ async function measure(source, rounds = 3, scale = 1) {
   const gpu = source === '--paced' ? undefined : await open();
   const maxCacheBytes = gpu?.kind === 'cpu' ? 2 ** 30 : Infinity;
   const model = gpu ? await loadModel(gpu, source, { maxCacheBytes }) : pacedModel();
+  if (gpu) await model.prepare();
   const server = createServer({ keepAliveTimeout: 600_000 }, createHandler(model));
   await once(server.listen({ host: '127.0.0.1', port: 0, backlog: 4096 }), 'listening');
 

@@ -11,6 +11,9 @@ const model = await loadModel(gpu, process.argv[2]);
 const report = (name, figures) => console.log(JSON.stringify({ name, ...figures }));
 report('start', { device: gpu.info.model, dtype: model.dtype, ms: Math.round(performance.now() - loadedAt) });
 
+await model.prepare();
+report('prepared', { ms: Math.round(performance.now() - loadedAt) });
+
 async function answer(prompt, maxTokens) {
   const tokens = [];
   const pieces = model.generate(prompt, { maxTokens, stopTokens: [] });

@@ -39,7 +39,7 @@ class Bottleneck {
   }
 }
 
-class ResNet50 {
+export class ResNet50 {
   constructor(gpu, random, channelsLast) {
     const unit = (...sizes) => new ConvolutionWithNorm(gpu, random, channelsLast, ...sizes);
     this.channelsLast = channelsLast;
@@ -77,7 +77,7 @@ class EncoderBlock {
   }
 }
 
-class VisionTransformer {
+export class VisionTransformer {
   constructor(gpu, random, width = 768, patch = 16) {
     this.patches = new Conv2d(3, width, patch, random, { stride: patch, channelsLast: true, precision });
     this.classToken = gpu.zeros([1, 1, width]);

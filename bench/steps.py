@@ -27,8 +27,9 @@ class Block(nn.Module):
     def __init__(self, causal, approximate):
         super().__init__()
         self.causal, self.approximate = causal, approximate
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(WIDTH), nn.LayerNorm(WIDTH)
+        self.attention_norm = nn.LayerNorm(WIDTH)
         self.qkv, self.output = nn.Linear(WIDTH, 3 * WIDTH), nn.Linear(WIDTH, WIDTH)
+        self.mlp_norm = nn.LayerNorm(WIDTH)
         self.up, self.down = nn.Linear(WIDTH, 4 * WIDTH), nn.Linear(4 * WIDTH, WIDTH)
 
     def forward(self, x):

@@ -154,10 +154,14 @@ def answer(case):
     try:
         tensors = {key: operand(given, key in ("ids", "labels")) for key, given in case["operands"].items()}
         problem = problem_in(case, tensors)
+    except RuntimeError as error:
+        return {"problem": f"PyTorch: {str(error).splitlines()[0]}"}
+    try:
         steps = steps_of(case, case["torch"], tensors, DTYPES[case["dtype"]])
         return {"problem": problem, "pytorch": {name: microseconds_of(step) for name, step in steps.items()}}
     except RuntimeError as error:
-        return {"problem": f"PyTorch: {str(error).splitlines()[0]}"}
+        print(f"Checked in f64, but not timed, as PyTorch refuses it: {case['name']}: {str(error).splitlines()[0]}")
+        return {"problem": problem}
 
 
 torch.backends.cudnn.allow_tf32 = False
