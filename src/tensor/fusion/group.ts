@@ -10,7 +10,7 @@ import { coalesce, compose, dense, denseStrides, type Shape, type Strided, sameN
 import { fresh, type Node } from '../value.js';
 import { bulkReadsOf, type Expression, keyOf, readsOf, reindex, rewrite, walk, weightOf } from './expression.js';
 import type { Inliner } from './inliner.js';
-import { isCheck } from './operators.js';
+import { isCheck, isSlow } from './operators.js';
 import { columnBlocksOf, isLarge, MOST_TOTALS, type Spread, spreadOf, type Tuning } from './tuning.js';
 
 const HEAVIEST_GROUP = 400;
@@ -217,6 +217,12 @@ export function arraysOf(expressions: readonly Expression[]): number {
   return new Set(readsOf(expressions).map((read) => read.node)).size;
 }
 
+/** Roughly the time that one term takes, where a plain load takes 1. */
+function effortOf(body: Expression): number {
+  const slow = walk([body]).filter((part) => part.kind === 'map' && isSlow(part.operator));
+  return slow.reduce((sum, { dtype }) => sum + (dtype === 'f64' ? 8 : 2), 1);
+}
+
 /** How best to reduce `body` over these axes. Its largest array decides which way memory runs. */
 export function planReduction(tuning: Tuning, { body, domain, axes }: Task): Spread {
   const along = (reduced: boolean): number[] =>
@@ -232,7 +238,8 @@ export function planReduction(tuning: Tuning, { body, domain, axes }: Task): Spr
   const [rows, columns] = [rowAxes, columnAxes].map((list) => sizeOf(list.map((axis) => domain[axis])));
   const last = domain[rowAxes[rowAxes.length - 1]];
   const denseRows = [8, 4, 2].find((count) => count <= largest?.widest && last % count === 0) ?? 1;
-  return spreadOf(tuning, rows, columns, largest === undefined || largest.alongColumns ? 0 : denseRows);
+  const effort = tuning.eager && !isLarge(tuning, rows * columns) ? effortOf(body) : 1;
+  return spreadOf(tuning, rows, columns, largest === undefined || largest.alongColumns ? 0 : denseRows, effort);
 }
 
 /** Some of a domain's axes, merged where every access allows, with each access's strides over what is left. */

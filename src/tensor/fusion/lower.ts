@@ -125,9 +125,9 @@ class Lowering {
     const wanted = [...results];
     for (const { stores } of rounds.flat())
       yield void wanted.push(...readsOf(stores.map((store) => store.expression)).map((read) => read.node));
-    const scheduled = yield* schedule(inliner, wanted, job.tuning);
     // An eager op's kernels serve many shapes, and its operands and its result are not temporaries.
     const isCompiled = job.name === undefined;
+    const scheduled = yield* schedule(inliner, wanted, isCompiled ? job.tuning : { ...job.tuning, eager: true });
     const joined = isCompiled ? yield* joinInPlace(scheduled, new Set(wanted), job.tuning) : [];
     const kept = new Set([...wanted, ...joined]);
     const narrow = yield* withFewRows(scheduled, kept, job.tuning);

@@ -20,6 +20,8 @@ export interface Tuning {
   readonly tensorCores: readonly DType[];
   /** Keep kernels light, at the price of more of them. */
   readonly segmented?: boolean;
+  /** Set for an eager op, where each launch costs the host as much time as a small kernel takes. */
+  readonly eager?: boolean;
 }
 
 export const BLOCK = 256;
@@ -54,8 +56,14 @@ export interface Spread {
 
 const powerOfTwo = (value: number): number => 2 ** Math.ceil(Math.log2(Math.max(1, value)));
 
-/** `denseRows` is 0 if memory runs along the reduced axes, and else the number of rows that one wide load can reach. */
-export function spreadOf(tuning: Tuning, allRows: number, columns: number, denseRows: number): Spread {
+/** A block takes a row alone if that gives each thread at most this many light terms. */
+const MOST_TERMS = 128;
+
+/**
+ * `denseRows` is 0 if memory runs along the reduced axes, and else the number of rows that one wide load can reach. `effort` is the
+ * time that a term takes, where a plain load takes 1.
+ */
+export function spreadOf(tuning: Tuning, allRows: number, columns: number, denseRows: number, effort = 1): Spread {
   if (!tuning.parallel) return { rowThreads: 1, acrossRows: false, rowRun: 1, splits: 1 };
   const filling = tuning.processors * 4 * BLOCK;
   const acrossRows = denseRows > 0 && allRows > 1;
@@ -75,8 +83,15 @@ export function spreadOf(tuning: Tuning, allRows: number, columns: number, dense
     blocks >= 2 * tuning.processors
       ? 1
       : Math.floor(((rowRun > 1 ? 4 : acrossRows ? 8 : 32) * tuning.processors) / blocks);
-  const useful = (rowRun * columns) / rowThreads <= 128 ? 1 : Math.floor((rowRun * columns) / rowThreads / 32);
-  return { rowThreads, acrossRows, rowRun, splits: Math.max(1, Math.min(wanted, useful)) };
+  const terms = (rowRun * columns) / rowThreads;
+  const useful = terms * effort <= MOST_TERMS ? 1 : Math.floor(terms / Math.max(4, MOST_TERMS / 4 / effort));
+  const splits = Math.max(1, Math.min(wanted, useful));
+  // A small array comes from the cache, where loads that do not coalesce cost less than the launches that merge partial results.
+  if (tuning.eager && acrossRows && splits > 1 && !isLarge(tuning, allRows * columns)) {
+    const alongRows = spreadOf(tuning, allRows, columns, 0, effort);
+    if (alongRows.splits === 1) return alongRows;
+  }
+  return { rowThreads, acrossRows, rowRun, splits };
 }
 
 /** The most columns that a thread keeps totals for, and the most totals in all. */

@@ -99,12 +99,14 @@ export function mean(axes: readonly number[], keepDims: boolean): Primitive {
     reduced: (x) => cast(average(asWideFloat(x), axes), floatTypeOf(x)),
     gradient(grad, _, [x]) {
       const { shape } = x as Tensor;
-      const wide = grad.cast(accumulatorOf(grad.dtype));
-      const share = wide.apply(bySize('div', countAlong(shape, axes)));
+      const count = countAlong(shape, axes);
       // Rounding before the broadcast saves a pass over the whole.
-      return (share.dtype === grad.dtype ? share : share.cast(grad.dtype))
-        .reshape(keptShape(shape, axes))
-        .broadcastTo(shape);
+      const compute = (all: Tensor): Tensor => widened(all).apply(bySize('div', count)).cast(all.dtype);
+      const share =
+        accumulatorOf(grad.dtype) === grad.dtype
+          ? grad.apply(bySize('div', count))
+          : grad.applyFused({ name: 'meanGradient', detail: `${count}`, compute });
+      return share.reshape(keptShape(shape, axes)).broadcastTo(shape);
     },
   });
 }
@@ -127,17 +129,45 @@ export function extreme(name: 'max' | 'min', axes: readonly number[], keepDims: 
   });
 }
 
+/** The length of a chunk that stays in registers, where memory runs along the row and where it runs across rows. */
+const CHUNK = { along: 2048, across: 128 } as const;
+
+/**
+ * Views an axis as chunks of about `wanted` elements, which a new first axis counts. Their starts are a multiple of 8 apart, for
+ * wide loads, and they overlap as little as lets the last one end with the axis.
+ */
+function inChunks(x: Value, axis: number, wanted: number): Value {
+  const count = x.shape[axis];
+  let step = wanted;
+  for (let other = wanted; other > wanted / 2; other -= 8) if (count % other < count % step) step = other;
+  const shape = [Math.floor(count / step), ...x.shape.with(axis, step + (count % step))];
+  return { ...x, shape, strides: [step * x.strides[axis], ...x.strides] };
+}
+
 /** The first of equal values wins, and NaN beats all. */
 export function placeOf(extreme: 'max' | 'min', axis: number, keepDims: boolean): Primitive {
   const name = `arg${extreme}`;
+  const search = (given: Value, places: Value, along: number): [best: Value, place: Value] => {
+    const x = cast(given, accumulatorOf(given.node.dtype));
+    const best = reducePadded(extreme, x, [along]);
+    return [
+      best,
+      reducePadded('min', map('where', 'i32', isHit(x, best), places, constant(2 ** 31 - 1, 'i32')), [along]),
+    ];
+  };
   return reducing(name, [axis], keepDims, {
-    reduced(operand) {
-      const x = cast(strong(operand), accumulatorOf(strong(operand).node.dtype));
+    reduced(operand, tuning) {
+      const x = strong(operand);
+      const count = x.shape[axis];
       refuseEmpty(name, x.shape, [axis]);
-      if (x.shape[axis] >= 2 ** 31) throw new RangeError(`${name} gives i32, so its axis must be under 2³¹ long.`);
-      const hits = isHit(x, reducePadded(extreme, x, [axis]));
-      const places = map('where', 'i32', hits, indexAlong(x.shape, axis, 'i32'), constant(2 ** 31 - 1, 'i32'));
-      return reducePadded('min', places, [axis]);
+      if (count >= 2 ** 31) throw new RangeError(`${name} gives i32, so its axis must be under 2³¹ long.`);
+      const places = indexAlong(x.shape, axis, 'i32');
+      const chunk = x.strides[axis] > 1 && x.strides.includes(1) ? CHUNK.across : CHUNK.along;
+      const isLong = count > 4 * chunk && (count > LONGEST_HELD || isLarge(tuning, sizeOf(x.shape)));
+      if (!tuning.parallel || !isLong || x.node.kind !== 'input') return search(x, places, axis)[1];
+      // A search passes over its row twice. Searching each chunk and then the chunks' winners reads memory only once.
+      const winners = search(inChunks(x, axis, chunk), inChunks(places, axis, chunk), axis + 1);
+      return reshape(search(...winners, 0)[1], keptShape(x.shape, [axis]));
     },
   });
 }
@@ -149,24 +179,40 @@ export function isHit(x: Value, extreme: Value): Value {
 
 const IS_HIT: Primitive = { name: 'isHit', build: ([x, extreme]) => isHit(x, extreme) };
 
+/** True where this bit of the index along the last axis is set. */
+function placeHasBit(bit: number): Primitive {
+  return {
+    name: 'placeHasBit',
+    detail: `${bit}`,
+    build([{ shape }]) {
+      const masked = map('bitwiseAnd', 'i32', indexAlong(shape.slice(-1), 0, 'i32'), constant(bit, 'i32'));
+      return map('ne', 'bool', masked, constant(0, 'i32'));
+    },
+  };
+}
+
 /**
- * For each element, computes the product of the other elements in its row, by multiplying neighbours in a tree. It
+ * For each element, computes the product of the other elements in its row, by multiplying neighbours in a tree, four at a time. It
  * never divides, so zeros, infinities and an out-of-range total do no harm, even in higher derivatives.
  */
 function productOfOthers(x: Tensor): Tensor {
   const [rows, count] = x.shape;
   const times = (a: Tensor, b: Tensor): Tensor => a.apply(ELEMENTWISE.absorb, b);
-  const pairs = (count % 2 === 0 ? x : x.pad([[0, 1]], { value: 1 })).reshape([rows, Math.ceil(count / 2), 2]);
-  const partners = pairs.flip(2);
+  const groups = Math.ceil(count / 4);
+  const fours = (count % 4 === 0 ? x : x.pad([[0, 4 * groups - count]], { value: 1 })).reshape([rows, groups, 4]);
+  const [a, b, c, d] = [0, 1, 2, 3].map((place) => fours.slice(2, place, place + 1));
+  const [isOdd, isLate] = [1, 2].map((bit) => fours.apply(placeHasBit(bit)));
+  const within = times(
+    isLate.where(isOdd.where(c, d), isOdd.where(a, b)),
+    times(isLate.where(a, c), isLate.where(b, d)),
+  );
   const others =
-    count <= 2
-      ? partners
-      : times(productOfOthers(times(pairs.select(2, 0), pairs.select(2, 1))).unsqueeze(2), partners);
+    count <= 4 ? within : times(productOfOthers(times(times(a, b), times(c, d)).squeeze(2)).unsqueeze(2), within);
   return others.flatten(1).slice(1, 0, count);
 }
 
 export function product(axes: readonly number[], keepDims: boolean, dtype?: DType): Primitive {
-  return reducing('prod', axes, keepDims, {
+  const primitive = reducing('prod', axes, keepDims, {
     detail: dtype,
     reduced: (x) => total('prod', x, axes, dtype),
     gradient(grad, _, [operand]) {
@@ -179,6 +225,12 @@ export function product(axes: readonly number[], keepDims: boolean, dtype?: DTyp
       return chain(grad.reshape(keptShape(x.shape, axes)), others);
     },
   });
+  // The tree reads neighbours, which would not coalesce in a transposed operand.
+  const dense = (x: Tensor): Tensor => ((x.layout.strides.at(-1) ?? 1) > 1 ? x.copy() : x);
+  return {
+    ...primitive,
+    gradient: (grad, index, [x], y) => grad.fuseGradient(primitive, index, [dense(x as Tensor)], y),
+  };
 }
 
 /** From this length, a row is not kept in registers between two passes. */
@@ -197,6 +249,10 @@ function typicalOf(x: Value, axes: readonly number[]): Value {
   });
   const pair = (operator: 'minimum' | 'maximum', p: Value, q: Value): Value => map(operator, x.node.dtype, p, q);
   return pair('maximum', pair('minimum', a, b), pair('minimum', pair('maximum', a, b), c));
+}
+
+function squaresOf(x: Value, axes: readonly number[]): Value {
+  return reducePadded('sum', map('square', x.node.dtype, x), axes);
 }
 
 interface Moments {
@@ -221,20 +277,24 @@ export function momentsOf(x: Value, axes: readonly number[], tuning: Tuning): Mo
  */
 function findMoments(x: Value, axes: readonly number[], tuning: Tuning): Moments {
   const { dtype } = x.node;
-  const squaresOf = (deviations: Value): Value => reducePadded('sum', map('square', dtype, deviations), axes);
   const isHeld =
     axes.every((axis) => axis >= x.shape.length - axes.length) && countAlong(x.shape, axes) <= LONGEST_HELD;
   if (dtype !== 'f32' || isHeld || !isLarge(tuning, sizeOf(x.shape))) {
     const mean = average(x, axes);
-    return { mean, squares: squaresOf(map('sub', dtype, x, mean)) };
+    return { mean, squares: squaresOf(map('sub', dtype, x, mean), axes) };
   }
+  return momentsInOnePass(x, axes);
+}
+
+function momentsInOnePass(x: Value, axes: readonly number[]): Moments {
+  const { dtype } = x.node;
   const origin = typicalOf(x, axes);
   const deviations = map('sub', dtype, x, origin);
   const offset = average(deviations, axes);
   const excess = map('mul', dtype, offset, reducePadded('sum', deviations, axes));
   return {
     mean: map('add', dtype, origin, offset),
-    squares: map('maximum', dtype, map('sub', dtype, squaresOf(deviations), excess), constant(0, dtype)),
+    squares: map('maximum', dtype, map('sub', dtype, squaresOf(deviations, axes), excess), constant(0, dtype)),
   };
 }
 
@@ -260,6 +320,17 @@ export function variance(axes: readonly number[], keepDims: boolean, correction:
 }
 
 /**
+ * The sum of squared deviations from the mean, for f64 values that were cast from `source`. A rounded mean would give equal elements
+ * a non-zero deviation, so a typical element is subtracted first. Narrower floats leave f64 enough spare digits for one pass,
+ * which pays where they are large.
+ */
+function squaredDeviations(x: Value, axes: readonly number[], source: DType, tuning: Tuning): Value {
+  if (isFloat(source) && source !== 'f64' && isLarge(tuning, sizeOf(x.shape))) return momentsInOnePass(x, axes).squares;
+  const shifted = map('sub', 'f64', x, typicalOf(x, axes));
+  return squaresOf(map('sub', 'f64', shifted, average(shifted, axes)), axes);
+}
+
+/**
  * The Euclidean norm; or, given the `correction` of a variance, the standard deviation. The squares are summed in f64, since
  * they leave a type's range long before their root does. Where the result is zero, so is its gradient, as in PyTorch.
  */
@@ -269,16 +340,10 @@ export function rootOfSquares(axes: readonly number[], keepDims: boolean, correc
   return reducing(centred ? 'std' : 'norm', axes, keepDims, {
     detail: correction,
     fusesGradient: true,
-    reduced(operand) {
-      const less = (a: Value, b: Value): Value => map('sub', 'f64', a, b);
-      let x = cast(operand, 'f64');
-      if (centred) {
-        // A rounded mean would give equal elements a non-zero deviation. Subtracting the largest first makes them
-        // exactly zero.
-        x = less(x, reducePadded('max', x, axes));
-        x = less(x, average(x, axes));
-      }
-      const squares = reducePadded('sum', map('square', 'f64', x), axes);
+    reduced(operand, tuning) {
+      const x = cast(operand, 'f64');
+      const squares =
+        centred && sizeOf(x.shape) > 0 ? squaredDeviations(x, axes, operand.node.dtype, tuning) : squaresOf(x, axes);
       const root = map('sqrt', 'f64', map('div', 'f64', squares, length(divisorOf(x.shape), 'f64')));
       return cast(root, floatTypeOf(operand));
     },

@@ -125,3 +125,70 @@ test("max pooling's gradient goes to the last NaN and never to padding, as PyTor
       assert.deepEqual(await list(how(gpu.tensor(data, { shape: [2, 2] }))[1]), expected);
   }
 });
+
+test('argmax and argmin of long rows, which are searched in chunks, give the first of equals and of NaNs', async () => {
+  // In the second shape the rows lie side by side.
+  for (const [rows, length, axis] of [
+    [3, 8219, 1],
+    [3, 8219, 0],
+  ]) {
+    const random = seeded(axis);
+    const lines = drawn([rows], () => drawn([length], () => random.below(2000) - 1000));
+    lines[1][length - 1] = 5000;
+    lines[1][0] = -5000;
+    lines[2][4100] = lines[2][7000] = Number.NaN;
+    const x = gpu.tensor(lines);
+    const laid = axis === 1 ? x : x.transpose().copy();
+    for (const name of ['max', 'min']) {
+      const expected = lines.map((line) => line.findIndex(Object.is.bind(null, Math[name](...line))));
+      assert.deepEqual(await list(laid[`arg${name}`](axis)), expected);
+    }
+  }
+});
+
+test("prod's gradient is the product of the others, in rows of any length or layout", async () => {
+  for (const length of [7, 70]) {
+    const random = seeded(length);
+    const lines = drawn([3], () => drawn([length], () => random.pick([0.5, -1, 2])));
+    lines[1][5] = 0;
+    const expected = lines.flatMap((line) => line.map((_, i) => line.toSpliced(i, 1).reduce((a, b) => a * b) + 0));
+    const [, grad] = valueAndGrad((x) => x.prod(1).sum())(gpu.tensor(lines).transpose().copy().transpose());
+    assert.deepEqual(
+      (await list(grad)).map((value) => value + 0),
+      expected,
+    );
+  }
+});
+
+test('a small operand takes one launch to reduce across its memory, and several blocks if its terms are slow', async (t) => {
+  const random = seeded(1);
+  const data = drawn([2500, 6], () => 1000 + random.below(64) / 16);
+  const x = gpu.tensor(data, { shape: [2500, 6] });
+  assert.equal(kernelsOf(t, () => x.std(0)).length, 1);
+  // Repeating the columns makes the operand large, and it is then reduced in one pass.
+  const wide = x.tile([1, gpu.kind === 'cpu' ? 2 : gpu.info.processors]);
+  for (const [place, found] of [...(await list(x.std(0))), ...(await list(wide.std(0))).slice(0, 6)].entries()) {
+    const column = place % 6;
+    const line = data.filter((_, at) => at % 6 === column);
+    const mean = line.reduce((a, b) => a + b) / line.length;
+    const squares = line.reduce((sum, value) => sum + (value - mean) ** 2, 0);
+    assert.ok(Math.abs(found - Math.sqrt(squares / (line.length - 1))) < 1e-6);
+  }
+  const [logits, target] = [x.sub(1002).cast('f64'), gpu.ones(x.shape, 'f64')];
+  assert.equal(kernelsOf(t, () => nn.binaryCrossEntropy(logits, target)).length, 2);
+  const loss = data.reduce((sum, value) => sum + Math.log1p(Math.exp(1002 - value)), 0) / data.length;
+  assert.ok(Math.abs((await nn.binaryCrossEntropy(logits, target).item()) - loss) < 1e-12);
+});
+
+test("logSoftmax's gradient, in rows that a block keeps in registers and in longer ones", async () => {
+  const rows = 2 * (gpu.kind === 'cpu' ? 4 : gpu.info.processors);
+  for (const length of [1030, 16_390]) {
+    const random = seeded(length);
+    const line = drawn([length], () => random.below(64) / 16);
+    const x = gpu.tensor([line]).tile([rows, 1]);
+    const [, grad] = valueAndGrad((y) => y.logSoftmax().mul(x).sum())(x.copy());
+    const [weight, total] = [line, line.map(Math.exp)].map((terms) => terms.reduce((a, b) => a + b));
+    const found = await list(grad.select(0, rows - 1));
+    assert.ok(line.every((value, i) => Math.abs(found[i] - (value - (weight * Math.exp(value)) / total)) < 1e-4));
+  }
+});

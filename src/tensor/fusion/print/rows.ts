@@ -3,7 +3,7 @@
 import { DTYPES } from '../../../base/dtype.js';
 import type { Shape } from '../../strides.js';
 import { neutralOf } from '../../value.js';
-import { type Expression, type Read, walk, weightOf } from '../expression.js';
+import { type Expression, isBulk, type Read, walk, weightOf } from '../expression.js';
 import { Axes, accessesOf } from '../group.js';
 import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from '../tuning.js';
 import type { Store } from '../write-back.js';
@@ -19,6 +19,11 @@ const HELD = { values: 128, weight: 3072 } as const;
  * still in the cache.
  */
 const WIDE = { block: 1024, fromValues: 64, values: 52, totals: MOST_TOTALS / 4 } as const;
+/**
+ * The registers that a thread of an eager kernel's wide block gives to its loads. Such a kernel does not know its sizes, so it needs
+ * the others for indices and guards. For the same reason it never keeps a long row in a usual block, which would fill a processor alone.
+ */
+const EAGER_WIDE_REGISTERS = 32;
 /** A long loop is unrolled by several iterations, so that their loads are in flight together. */
 const BATCH = { fromTurns: 16, turns: 8, values: 16, weight: 256, loads: 4, mostWeight: 1536 } as const;
 
@@ -128,28 +133,29 @@ export function reducePart(
     pointReads(roots).filter(({ at }) => columns.stridesOf(at).some((stride) => stride !== 0));
   const terms = reductions.flatMap(({ args }) => args);
   // Blocks that take many rows in turn are few, so each starts all the loads of a row at once.
-  const streamed = alongRow(columnBlocks ? [...terms, ...rootsOf(full), ...columnTerms] : terms);
+  const inPasses = alongRow(columnBlocks ? [...terms, ...rootsOf(full), ...columnTerms] : terms);
+  // An eager kernel also starts those of large arrays that only its stores need, since each would otherwise wait for the last store.
+  const forStores = specialised ? [] : alongRow(rootsOf(full)).filter(({ at }) => isBulk(at, domain));
+  const streamed = [...new Set([...inPasses, ...forStores])];
   const weight = weightOf(expressions);
   const dependent = full.filter(({ expression }) => passesOf([expression]).length > 0);
   const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(dependent.length) > 1;
   const arrays = new Set(streamed.map(({ node }) => node)).size;
+  const isLong = rowThreads === BLOCK && turns * run >= WIDE.fromValues && reductions.length <= WIDE.totals;
+  const eagerValues = EAGER_WIDE_REGISTERS / (streamed.some(({ dtype }) => DTYPES[dtype].bytes === 8) ? 2 : 1);
+  const mostValues = size === BLOCK ? HELD.values : specialised ? WIDE.values : eagerValues;
   const mostHeld = columnBlocks
     ? turns
-    : Math.floor(Math.min((size === BLOCK ? HELD : WIDE).values / (each * arrays), HELD.weight / (each * weight)));
+    : Math.floor(Math.min(mostValues / (each * arrays), HELD.weight / (each * weight)));
   const holds = columnBlocks !== undefined || (rereads && turns <= mostHeld);
-  if (
-    rereads &&
-    !holds &&
-    size === BLOCK &&
-    rowThreads === BLOCK &&
-    turns * run >= WIDE.fromValues &&
-    reductions.length <= WIDE.totals
-  )
+  if (rereads && isLong && !(holds && specialised))
     return reducePart(tuning, domain, reduced, { ...spread, rowThreads: WIDE.block }, all, specialised, WIDE.block);
   // What needs no total is stored in the first pass, so that it needs no pass of its own.
   const late = holds || !tuning.parallel || passes.length === 0 ? full : dependent;
   const early = full.filter((store) => !late.includes(store));
   let batch = tuning.parallel && turns >= BATCH.fromTurns ? BATCH.turns : 1;
+  if (size !== BLOCK && !specialised)
+    batch = 2 ** Math.floor(Math.log2(Math.max(1, Math.min(BATCH.turns, turns, eagerValues / (each * arrays)))));
   while (batch > 1 && (batch * each > BATCH.values || batch * each * weight > BATCH.weight)) batch /= 2;
   // With wide runs there are few threads, and each needs several loads in flight.
   const isWide = size === BLOCK && (each === 8 || rowRun > 1);
