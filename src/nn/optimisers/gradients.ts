@@ -25,13 +25,19 @@ function floatsOf(gradients: unknown, op: string): Tensor[] {
 export function clipGradients<Gradients>(gradients: Gradients, most: number): { gradients: Gradients; norm: Tensor } {
   checkSetting('The largest norm', most);
   return scope(() => {
-    const norms = floatsOf(gradients, 'clipGradients').map((gradient) =>
-      gradient.applyFused({ name: 'wideNorm', compute: (x) => wide(x).norm() }),
-    );
+    const floats = floatsOf(gradients, 'clipGradients');
+    const dtype = floats.some((gradient) => gradient.dtype === 'f64') ? 'f64' : 'f32';
     // Squares leave f32's range from about 1e19, and an infinite length would scale every gradient to zero.
-    const squares = norms.map((one) => one.cast('f64').square()).reduce((sum, one) => sum.add(one));
-    const norm = squares.sqrt().cast(norms.some(({ dtype }) => dtype === 'f64') ? 'f64' : 'f32');
-    const factor = norm.add(1e-6).reciprocal().mul(most).minimum(1);
+    const norm = floats
+      .map((gradient) =>
+        gradient.applyFused({ name: 'squaredNorm', compute: (x) => wide(x).norm().cast('f64').square() }),
+      )
+      .reduce((sum, one) => sum.add(one))
+      .applyFused({ name: 'totalNorm', detail: dtype, compute: (squares) => squares.sqrt().cast(dtype) });
+    const factor = norm.applyFused(
+      { name: 'clipFactor', compute: (found, limit) => found.add(1e-6).reciprocal().mul(limit).minimum(1) },
+      most,
+    );
     const clip = (gradient: Tensor): Tensor =>
       gradient.applyFused({ name: 'clip', compute: (x, by) => x.mul(by).cast(x.dtype) }, factor);
     return {
