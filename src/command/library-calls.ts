@@ -117,15 +117,21 @@ export interface ExtendedAttention {
   readonly keepsScores: boolean;
 }
 
-/** The unscaled transform of each row of a contiguous array, whose complex numbers are pairs. No size is zero. */
+/** The unscaled transform of each of `rows` signals, whose complex numbers are pairs. The arrays are contiguous, and no size is zero. */
 export interface Fourier {
   readonly type: 'fourier';
   readonly dtype: 'f32' | 'f64';
-  /** The rows are real, and the result has the first ⌊length / 2⌋ + 1 bins of each. Such a call is never an inverse. */
+  /**
+   * The signals are real, and their spectra have the first ⌊length / 2⌋ + 1 bins along the last axis. In an inverse, the bins that
+   * are their own mirror images must have no imaginary part.
+   */
   readonly real: boolean;
   readonly inverse: boolean;
   readonly rows: number;
-  readonly length: number;
+  /** The shape of a signal, of up to three axes. */
+  readonly lengths: readonly number[];
+  /** The operand is [length, rows] of complex numbers, and not [rows, length]. */
+  readonly transposed: boolean;
 }
 
 export type LibraryCall = Matmul | Convolution | Attention | Fourier | Collective;

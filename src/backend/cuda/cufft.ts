@@ -1,4 +1,4 @@
-// cuFFT as a library of the back end, for Fourier transforms of contiguous rows.
+// cuFFT as a library of the back end, for Fourier transforms along the last axes of an array.
 
 import type { Work } from '../../command/command.js';
 import type { Fourier } from '../../command/library-calls.js';
@@ -6,7 +6,7 @@ import type { Library, LibraryHost, Plan } from '../gpu/libraries/library.js';
 import { realignedBytes, withRealigned } from '../gpu/libraries/realigned.js';
 import { padded } from '../gpu/memory/workspace.js';
 import { type Found, findLibrary, type LibrarySpec } from '../libraries.js';
-import { type Bound, bind, out, pointerTo, through } from '../native.js';
+import { type Bound, bind, out, through, withList } from '../native.js';
 
 const CUFFT: LibrarySpec = {
   name: 'cuFFT',
@@ -29,10 +29,12 @@ const SIGNATURES = {
   Z2Z: ['cufftExecZ2Z', 'ippi'],
   R2C: ['cufftExecR2C', 'ipp'],
   D2Z: ['cufftExecD2Z', 'ipp'],
+  C2R: ['cufftExecC2R', 'ipp'],
+  Z2D: ['cufftExecZ2D', 'ipp'],
 } as const;
 
 /** cufftType */
-const TYPES = { C2C: 0x29, Z2Z: 0x69, R2C: 0x2a, D2Z: 0x6a } as const;
+const TYPES = { C2C: 0x29, Z2Z: 0x69, R2C: 0x2a, D2Z: 0x6a, C2R: 0x2c, Z2D: 0x6c } as const;
 /** That of a complex f64. */
 const ALIGNMENT = 16;
 
@@ -48,32 +50,44 @@ function findCufft(driverVersion: number): Found<Cufft> {
   });
 }
 
-function planOf(api: Cufft, host: LibraryHost, { dtype, real, inverse, rows, length }: Fourier): Plan {
+function typeOf({ dtype, real, inverse }: Fourier): keyof typeof TYPES {
+  if (!real) return dtype === 'f64' ? 'Z2Z' : 'C2C';
+  if (inverse) return dtype === 'f64' ? 'Z2D' : 'C2R';
+  return dtype === 'f64' ? 'D2Z' : 'R2C';
+}
+
+function planOf(api: Cufft, host: LibraryHost, call: Fourier): Plan {
+  const { real, inverse, rows, lengths, transposed } = call;
   const { resources } = host.driver;
-  const type = dtype === 'f64' ? (real ? 'D2Z' : 'Z2Z') : real ? 'R2C' : 'C2C';
+  const type = typeOf(call);
   const handle = out(api.create);
   const key = resources.own({ handle }, () => api.destroy(handle));
   let scratchBytes: number;
   try {
     api.setAutoAllocation(handle, 0);
-    // With no embedding, the rows are contiguous, and their strides and distances are not read.
-    scratchBytes = padded(
-      through((size) => api.makePlan(handle, 1, pointerTo(length), 0, 1, 1, 0, 1, 1, TYPES[type], rows, size)),
-    );
+    scratchBytes = withList(lengths, (shape) => {
+      // The embedding, stride and distance of the operand and of the result. With no embedding, the other two are not read.
+      const layout = transposed ? ([shape, rows, 1, shape, 1, lengths[0]] as const) : ([0, 1, 1, 0, 1, 1] as const);
+      return padded(through((size) => api.makePlan(handle, lengths.length, shape, ...layout, TYPES[type], rows, size)));
+    });
   } catch (error) {
     resources.destroy(key);
     throw error;
   }
   /** Any further accesses are the fallback's temporaries. */
   const ownPart = (work: Work): Work => ({ ...work, accesses: work.accesses.slice(0, 2) });
+  /** An inverse real transform overwrites its operand, so it is given a copy. */
+  const copiedBytes = ({ accesses }: Work): number => (real && inverse ? accesses[0].bytes : 0);
   return {
-    workspaceBytes: (work) => scratchBytes + realignedBytes(host, ownPart(work), ALIGNMENT),
+    workspaceBytes: (work) => scratchBytes + padded(copiedBytes(work)) + realignedBytes(host, ownPart(work), ALIGNMENT),
     enqueue(stream, work, workspace) {
       api.setStream(handle, stream);
       if (scratchBytes > 0) api.setWorkArea(handle, workspace);
-      withRealigned(host, stream, ownPart(work), { alignment: ALIGNMENT, spare: workspace + scratchBytes }, (arrays) =>
-        api[type](handle, ...arrays, ...(real ? [] : [inverse ? 1 : -1])),
-      );
+      const [copy, bytes] = [workspace + scratchBytes, copiedBytes(work)];
+      withRealigned(host, stream, ownPart(work), { alignment: ALIGNMENT, spare: copy + padded(bytes) }, ([x, y]) => {
+        if (bytes > 0) host.driver.copy(copy, x, bytes, stream);
+        api[type](handle, bytes > 0 ? copy : x, y, ...(real ? [] : [inverse ? 1 : -1]));
+      });
     },
     destroy: () => resources.destroy(key),
   };

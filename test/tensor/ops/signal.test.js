@@ -3,6 +3,7 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { valueAndGrad } from 'freshet';
+import { tuningOf } from '../../../dist/tensor/fusion/tuning.js';
 import { takesSample, tunedDevices } from '../../support/devices.js';
 import { seeded, sweep } from '../../support/random.js';
 
@@ -52,6 +53,69 @@ for (const [name, gpu] of devices) {
 }
 
 const [[, gpu]] = devices;
+
+/** The unscaled transform that a library is asked for, by its defining sum. Arrays are flat, and a half spectrum is cut or mirrored. */
+function libraryResult({ real, inverse, rows, lengths, transposed }, given) {
+  const [length, bins] = [lengths.at(-1), (lengths.at(-1) >> 1) + 1];
+  const points = rows * sizeOf(lengths);
+  let data = Array.from({ length: points }, (_, at) => {
+    const [line, place] = [Math.floor(at / length), at % length];
+    if (real && !inverse) return [given[at], 0];
+    const half = line * bins + Math.min(place, length - place);
+    const from = real ? half : transposed ? place * rows + line : at;
+    if (real && (2 * place) % length === 0) assert.equal(given[2 * from + 1], 0);
+    return [given[2 * from], given[2 * from + 1] * (real && place >= bins ? -1 : 1)];
+  }).flat();
+  for (const [axis, count] of lengths.entries()) {
+    const [inner, before] = [sizeOf(lengths.slice(axis + 1)), data];
+    const placeOf = (at) => [Math.floor(at / inner / count), Math.floor(at / inner) % count, at % inner];
+    data = Array.from({ length: points }, (_, at) =>
+      binOf(before, [0, count, inner], placeOf(at), inverse ? 1 : -1),
+    ).flat();
+  }
+  return real ? data.filter((_, at) => (inverse ? at % 2 === 0 : (at >> 1) % length < bins)) : data;
+}
+
+test("large transforms and their gradients are a library's call with a pass for the weights, and give what small ones do", async (t) => {
+  const tuning = tuningOf(gpu.context);
+  const { largeFrom } = tuning;
+  t.after(() => Object.assign(tuning, { largeFrom }));
+  const assertNear = (found, wanted, what) =>
+    assert.ok(found.length === wanted.length && wanted.every((one, i) => Math.abs(found[i] - one) < 1e-4), what);
+  const calls = [];
+  const { callOrLaunch } = gpu.main;
+  t.mock.method(gpu.main, 'callOrLaunch', (call, arrays, launches) => {
+    callOrLaunch.call(gpu.main, call, arrays, launches);
+    calls.push(Promise.all([call, arrays.reads[0].read(), arrays.writes[0].asTensor().read()]));
+  });
+  for (const [shape, op, count] of [
+    [[6, 3, 2], (x) => x.transpose(0, 1).ifft(), 2],
+    [[3, 6, 3], (x) => x.slice(2, 1).ifft(), 2],
+    [[3, 4, 2], (x) => x.irfft(-1, { norm: 'forward' }), 2],
+    [[4, 1, 2], (x) => x.irfft(0, { length: 7 }), 2],
+    [[3, 6], (x) => x.rfft(), 2],
+    [[2, 3, 6], (x) => x.rfft([1, 2], { norm: 'ortho' }), 1],
+    [[2, 3, 4, 2], (x) => x.irfft([1, 2]), 1],
+    [[2, 3, 6, 2], (x) => x.fft([1, 2]), 2],
+  ]) {
+    const x = gpu.tensor(drawn(seeded(1), shape), { shape });
+    const weights = gpu.tensor(drawn(seeded(2), op(x).shape), { shape: op(x).shape });
+    const results = [];
+    for (const from of [Infinity, 1]) {
+      await Promise.all(calls.splice(0));
+      tuning.largeFrom = from;
+      const [[, y], grad] = valueAndGrad((x) => ((y) => [y.mul(weights).sum(), y])(op(x)))(x);
+      results.push([...(await y.read()), ...(await grad.read())]);
+      for (const [call, given, found] of await Promise.all(calls))
+        assertNear(found, libraryResult(call, given), `${op}`);
+      const [forward, backward] = [dot(await y.read(), await weights.read()), dot(await grad.read(), await x.read())];
+      assertNear([backward], [forward], `the adjoint of ${op}`);
+    }
+    assert.equal(calls.length, count, `${op}`);
+    assertNear(...results, `${op}`);
+    tuning.largeFrom = Infinity;
+  }
+});
 
 test('irfft undoes rfft at odd and even lengths, and both keep an empty batch', async () => {
   for (const length of [5, 6]) {

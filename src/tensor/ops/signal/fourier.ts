@@ -57,21 +57,22 @@ function transformsOf(op: Name, x: Tensor, axis: Axis, options: FourierOptions):
     } as const;
     return { axis: along, length, inverse, scale, from, to };
   });
-  return op === 'rfft' ? transforms.reverse() : transforms;
+  return op === 'irfft' ? transforms : transforms.reverse();
 }
 
 function transformed(op: Name, x: Tensor, axis: Axis, options: FourierOptions): Tensor {
   const transforms = transformsOf(op, x, axis, options);
-  return scope(() =>
-    transforms.reduce((signal, transform) => {
+  return scope(() => {
+    let signal = x;
+    const cut = transforms.map((transform) => {
       const { axis, length, from } = transform;
       const count = Math.min(from.count, from.form === 'half' ? (length >> 1) + 1 : length);
-      return fourier(count < from.count ? signal.slice(axis, 0, count) : signal, {
-        ...transform,
-        from: { ...from, count },
-      });
-    }, x),
-  );
+      if (count === from.count) return transform;
+      signal = signal.slice(axis, 0, count);
+      return { ...transform, from: { ...from, count } };
+    });
+    return fourier(signal, cut);
+  });
 }
 
 class FourierOps {

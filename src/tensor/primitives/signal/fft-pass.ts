@@ -39,6 +39,8 @@ export interface Pass {
   /** Whether the points of a line are neighbours in the source, and in the target. Otherwise neighbouring lines are. */
   readonly readsAlong: boolean;
   readonly writesAlong: boolean;
+  /** The source is [count, outer], while the target is [outer, count]. */
+  readonly transposed: boolean;
 }
 
 /** Pads shared memory, so that strides which are powers of two do not all fall in one bank. */
@@ -193,11 +195,12 @@ export const fftPass = memoise((pass: Pass) => {
         const line = t.block.x * LINES + ours;
         const row = Math.trunc(line / width);
         const part = c.READS_ALONG ? 0 : t.i32(row % parts);
+        const which = c.READS_ALONG ? row : Math.trunc(row / parts);
         const source = {
-          outer: c.READS_ALONG ? row : Math.trunc(row / parts),
-          column: line % width,
+          outer: c.TRANSPOSED ? 0 : which,
+          column: c.TRANSPOSED ? which : line % width,
           count: line < lines ? given : 0,
-          inner: width,
+          inner: c.TRANSPOSED ? t.index(outer) : width,
           length,
         };
         const read = c.readElement(x, c.FROM, source, part + point * parts);
@@ -265,6 +268,7 @@ export const fftPass = memoise((pass: Pass) => {
         FIRST: pass.first,
         READS_ALONG: pass.readsAlong,
         WRITES_ALONG: pass.writesAlong,
+        TRANSPOSED: pass.transposed,
       },
     },
   );
