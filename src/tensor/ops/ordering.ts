@@ -5,7 +5,6 @@ import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
-import { customOp } from '../autograd/custom.js';
 import { recordOp, tapes, withoutTapes } from '../autograd/tape.js';
 import { full } from '../create.js';
 import { pick } from '../primitives/indexing.js';
@@ -17,24 +16,22 @@ import { checkAxisOrScalar } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { alongAxis } from './along-axis.js';
 
+const dense = (x: Tensor): Tensor => (x.contiguous && !x.layout.weak ? x : x.copy());
+
 function scanAlong(x: Tensor, axis: number, dtype: DType, reverse: boolean): Tensor {
-  const { shape } = x;
-  const lines = [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
-  return scan((x.contiguous ? x : x.copy()).reshape(lines), dtype, reverse).reshape(shape);
+  const types = isFloat(dtype) ? [dtype] : typesFor({ dtype, bound: magnitudeOf(x.dtype) * x.shape[axis] });
+  const terms = x.contiguous ? x : x.copy();
+  const [sums, ...estimates] = types.map((type) => scan(terms, type, reverse, axis));
+  if (sums.dtype === dtype && estimates.length === 0) return sums;
+  return sums.apply({ name: 'cumsum', detail: dtype, build: (totals) => checkedTotal(dtype, totals) }, ...estimates);
 }
 
-const cumsum: (x: Tensor, axis: number, dtype: DType, reverse: boolean) => Tensor = customOp({
-  name: 'cumsum',
-  forward(x: Tensor, axis: number, dtype: DType, reverse: boolean): Tensor {
-    const types = isFloat(dtype) ? [dtype] : typesFor({ dtype, bound: magnitudeOf(x.dtype) * x.shape[axis] });
-    const [sums, ...estimates] = types.map((type) => scanAlong(x, axis, type, reverse));
-    if (sums.dtype === dtype && estimates.length === 0) return sums;
-    return sums.apply({ name: 'cumsum', detail: dtype, build: (totals) => checkedTotal(dtype, totals) }, ...estimates);
-  },
-  gradient: (grad, { inputs: [, axis, , reverse] }) => [cumsum(grad, axis, grad.dtype, !reverse)],
-});
-
-const dense = (x: Tensor): Tensor => (x.contiguous && !x.layout.weak ? x : x.copy());
+function cumsum(x: Tensor, axis: number, dtype: DType, reverse: boolean): Tensor {
+  x.check(x.stream.context, 'The operand of cumsum');
+  const sums = withoutTapes(() => scope(() => scanAlong(x, axis, dtype, reverse)));
+  if (tapes.length > 0) recordOp('cumsum', (grad) => cumsum(grad, axis, grad.dtype, !reverse), [x], sums, false);
+  return sums;
+}
 
 /** The first `kept` elements of the order along an axis, or all of them. It leaves its temporaries to a scope. */
 function sortAlong(x: Tensor, given: number, descending: boolean, kept?: number): Sorted {

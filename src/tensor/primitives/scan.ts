@@ -1,8 +1,9 @@
-// Cumulative sums along the middle axis of a tensor of shape [outer, length, inner]. The order of each sum depends only on the shape,
+// Cumulative sums along an axis of a tensor, which is seen as [outer, length, inner]. The order of each sum depends only on the shape,
 // so every run gives the same bits.
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf, DTYPES, type DType } from '../../base/dtype.js';
+import { sizeOf } from '../../base/shape.js';
 import { kernel } from '../../kernel/kernel.js';
 import type { KernelArray, Thread } from '../../kernel/thread.js';
 import type { Tensor } from '../tensor.js';
@@ -12,6 +13,8 @@ const BLOCK = 256;
 /** A thread takes four runs of four elements. */
 const ITEMS = 16;
 const TILE = BLOCK * ITEMS;
+/** In a small array with at most this many tiles in a row, each tile sums the earlier ones itself, which saves clearing a state. */
+const REPEATED = { inRow: 10, inAll: 256 } as const;
 /** Shorter rows get a thread each. */
 const SHORTEST_TILED = 33;
 /** Lines that lie side by side are cut into pieces of at least this length, if they are too few to fill a GPU. */
@@ -53,7 +56,17 @@ const scanPieces = memoise(({ terms, result, SUM, REVERSE }: Scan, writes: 'tota
       const step = c.REVERSE ? -width : width;
       const sum = t.array(c.SUM, 1);
       if (c.CARRIED && start > 0) sum[0] = carried[t.global.x - width];
-      for (let i = t.index(0); i < size; i++) {
+      // Eight loads are in flight together.
+      const batch = t.array(c.SUM, 8);
+      let i = t.index(0);
+      for (; i + 8 <= size; i += 8) {
+        for (let k = 0; k < 8; k++) batch[k] = x[first + (i + k) * step];
+        for (let k = 0; k < 8; k++) {
+          sum[0] += batch[k];
+          if (!c.TOTAL) y[first + (i + k) * step] = sum[0];
+        }
+      }
+      for (; i < size; i++) {
         sum[0] += x[first + i * step];
         if (!c.TOTAL) y[first + i * step] = sum[0];
       }
@@ -81,13 +94,17 @@ function publish(t: Thread, c: Words, state: KernelArray, slot: number, sum: num
 }
 
 function awaitSum(t: Thread, c: Words, state: KernelArray, slot: number): number {
-  const low = t.u32(c.awaitWord(t, state, 1 + slot * c.WORDS, t.u64(0)));
-  const bits = c.WORDS === 2 ? (c.awaitWord(t, state, 2 + slot * 2, t.u64(0)) << 32) | t.u64(low) : low;
+  const at = 1 + slot * c.WORDS;
+  // Both words are asked for before either is awaited.
+  const first = t.atomicLoad(state, at);
+  const second = c.WORDS === 2 ? t.atomicLoad(state, at + 1) : first;
+  const low = t.u32(c.awaitWord(t, state, at, first));
+  const bits = c.WORDS === 2 ? (c.awaitWord(t, state, at + 1, second) << 32) | t.u64(low) : low;
   return t.bitcast(bits, c.SUM);
 }
 
 /**
- * A block takes a tile of a row, and reads and writes it once. With several `tiles` in a row, each publishes its total, and the last
+ * A block takes a tile of a row, and reads and writes it once. If the `tiles` of a row are chained, each publishes its total, and the last
  * of each `group` publishes the group's. A tile then adds up the earlier groups, and the earlier tiles of its own. `state` has the
  * counter of tickets, and for each row its tiles' totals and then its groups'.
  */
@@ -104,8 +121,8 @@ const scanTiles = memoise(({ terms, result, SUM, REVERSE }: Scan, CHAINED: boole
     ({ x, y, state, length, tiles, group }, t, c) => {
       const count = t.index(length);
       const ticket = c.CHAINED ? t.index(c.takeTicket(t, state, 0)) : t.block.x;
-      const row = c.CHAINED ? Math.trunc(ticket / tiles) : ticket;
-      const tile = c.CHAINED ? ticket % tiles : 0;
+      const row = Math.trunc(ticket / tiles);
+      const tile = ticket % tiles;
       // A warp's runs lie side by side, so that its loads and stores coalesce.
       const gap = 4 * t.warpSize;
       const start = tile * c.TILE + 4 * gap * t.warp + 4 * t.lane;
@@ -155,6 +172,20 @@ const scanTiles = memoise(({ terms, result, SUM, REVERSE }: Scan, CHAINED: boole
           c.publish(t, c, state, slots + tiles + groups, near + (before[0] + ours[0]));
         for (let i = t.local.x; i < groups; i += t.blockSize.x) parts[1] += c.awaitSum(t, c, state, slots + tiles + i);
         before[0] += t.blockSum(parts[1]) + near;
+      } else if (tile > 0) {
+        const earlier = t.array(c.SUM, 1);
+        for (let back = 1; back <= tile; back++) {
+          const at = first + (c.REVERSE ? back : -back) * c.TILE;
+          const runs = [
+            t.load(x, at, 4),
+            t.load(x, at + step, 4),
+            t.load(x, at + 2 * step, 4),
+            t.load(x, at + 3 * step, 4),
+          ];
+          const all = [...runs[0], ...runs[1], ...runs[2], ...runs[3]];
+          for (let i = 0; i < 16; i++) earlier[0] += all[i];
+        }
+        before[0] += t.blockSum(earlier[0]);
       }
 
       for (let run = 0; run < 4; run++) {
@@ -175,20 +206,26 @@ const scanTiles = memoise(({ terms, result, SUM, REVERSE }: Scan, CHAINED: boole
   ),
 );
 
-function inTiles(x: Tensor, y: Tensor, how: Scan): void {
+/** [outer, length, inner] */
+type Lines = readonly number[];
+
+function inTiles(x: Tensor, y: Tensor, [rows, length]: Lines, how: Scan): void {
   const { stream } = x;
-  const [rows, length] = x.shape;
   const { warpSize } = stream.device.info;
   const tiles = Math.ceil(length / TILE);
   const block = Math.min(BLOCK, warpSize * Math.ceil(length / (ITEMS * warpSize)));
-  const state = tiles > 1 ? stream.zeros('u64', 1 + (rows * tiles * DTYPES[how.SUM].bytes) / 2).asTensor() : x;
+  const isChained = tiles > (rows * tiles <= REPEATED.inAll ? REPEATED.inRow : 1);
+  const state = isChained ? stream.zeros('u64', 1 + (rows * tiles * DTYPES[how.SUM].bytes) / 2) : x;
   const group = Math.min(BLOCK, Math.ceil(Math.sqrt(tiles)));
-  stream.launch(scanTiles(how, tiles > 1), { blocks: rows * tiles, block }, { x, y, state, length, tiles, group });
+  stream.launch(
+    scanTiles(how, isChained),
+    { blocks: rows * tiles, block },
+    { x, y, state: state as Tensor, length, tiles, group },
+  );
 }
 
-function inPieces(x: Tensor, y: Tensor, how: Scan): void {
+function inPieces(x: Tensor, y: Tensor, [outer, length, inner]: Lines, how: Scan): void {
   const { stream } = x;
-  const [outer, length, inner] = x.shape;
   const { parallel, processors, threadsPerProcessor } = stream.device.info;
   const wanted = parallel ? Math.floor((2 * processors * threadsPerProcessor) / (outer * inner)) : 1;
   const piece = Math.max(SHORTEST_PIECE, Math.ceil(length / Math.max(1, wanted)));
@@ -204,13 +241,14 @@ function inPieces(x: Tensor, y: Tensor, how: Scan): void {
 }
 
 /** x is contiguous. Sums have at least 32 bits, and are then rounded to `dtype`. It leaves its temporaries to a scope. */
-export function scan(x: Tensor, dtype: DType, reverse = false): Tensor {
+export function scan(x: Tensor, dtype: DType, reverse = false, axis = 1): Tensor {
   const { stream, shape, size } = x;
   const { parallel } = stream.device.info;
   const y = stream.empty(dtype, size).asTensor(shape);
   // One thread's long sum needs more bits than a tree of them does.
   const SUM = !parallel && accumulatorOf(dtype) === 'f32' ? 'f64' : accumulatorOf(dtype);
   const how = { terms: x.dtype, result: dtype, SUM, REVERSE: reverse } as Scan;
-  if (size > 0) (parallel && shape[2] === 1 && shape[1] >= SHORTEST_TILED ? inTiles : inPieces)(x, y, how);
+  const lines = [sizeOf(shape.slice(0, axis)), shape[axis], sizeOf(shape.slice(axis + 1))];
+  if (size > 0) (parallel && lines[2] === 1 && lines[1] >= SHORTEST_TILED ? inTiles : inPieces)(x, y, lines, how);
   return y;
 }

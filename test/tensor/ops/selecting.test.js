@@ -55,6 +55,11 @@ for (const [name, gpu] of devices) {
       ]);
     }
     assert.deepEqual(await list(gpu.tensor([NaN, 1, NaN, 1]).unique().values), [1, NaN, NaN, 0]);
+    // A long vector is sorted without indices, and the passes over its equal high bytes only copy it.
+    const random = seeded(3);
+    const ids = draws(4200, () => random.below(3000));
+    const distinct = [...new Set(ids)].sort((a, b) => a - b);
+    assert.deepEqual(await list(gpu.tensor(ids, { dtype: 'i32' }).unique().values), padded(distinct, ids.length, 0));
   });
 
   test(`bincount on ${name}`, async () => {

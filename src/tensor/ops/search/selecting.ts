@@ -6,12 +6,13 @@ import { checkOptions } from '../../../base/options.js';
 import { showShape, sizeOf } from '../../../base/shape.js';
 import { scope } from '../../../runtime/api/array.js';
 import { checkCount } from '../../../runtime/api/buffer.js';
-import { withoutTapes } from '../../autograd/tape.js';
+import { tapes, withoutTapes } from '../../autograd/tape.js';
 import { full } from '../../create.js';
 import { streamFor } from '../../dispatch.js';
 import type { Operand, Primitive } from '../../primitive.js';
 import { along } from '../../primitives/placing.js';
 import { type Compacted, compact, takeListed } from '../../primitives/search/compaction.js';
+import { sortValues } from '../../primitives/sorting/sort.js';
 import { broadcastShapes, checkAxis, type Shape, sameNumbers } from '../../strides.js';
 import { addMethods, Tensor } from '../../tensor.js';
 import { broadcast, cast, constant, indexAlong, length, map, type Value } from '../../value.js';
@@ -145,16 +146,20 @@ class SelectingOps {
     const options: UniqueOptions = given ?? {};
     const size = options.size === undefined ? this.size : checkCount(options.size, "unique's size");
     return scope(() => {
-      const { values, indices } = this.flatten().sort();
+      const flat = this.flatten();
+      // Only the inverse and a gradient need to know where each value was.
+      const sorted = options.inverse || tapes.length > 0 || flat.layout.weak ? flat.sort() : undefined;
+      const values = sorted?.values ?? sortValues(flat.contiguous ? flat : flat.copy());
       const isStart = values.apply(RUN_STARTS);
       // The last run that fits ends where the next one starts, so the list has one more place.
       const { places, count } = placesOf('unique', isStart, { ...options, size: size + 1 });
-      const unsorted = (ranks: Tensor): Tensor =>
+      const unsorted = (ranks: Tensor, indices: Tensor): Tensor =>
         full(this.stream, [this.size], -1, 'i32').scatter(indices, ranks, 0, { reduce: 'max' });
       return {
         values: values.apply(takeListed(0), places.slice(0, 0, size), options.fill ?? 0),
         count,
-        ...(options.inverse && { inverse: unsorted(isStart.cumsum().sub(1)).reshape(this.shape) }),
+        ...(options.inverse &&
+          sorted && { inverse: unsorted(isStart.cumsum().sub(1), sorted.indices).reshape(this.shape) }),
         ...(options.counts && { counts: places.apply(runLengths(this.size)) }),
       } as Unique<Options>;
     });

@@ -2,7 +2,7 @@
 
 import { memoise } from '../../../base/containers/memoise.js';
 import { kernel } from '../../../kernel/kernel.js';
-import { DIGITS, digitOf, keyOf, keysOf, sortingSchema } from './keys.js';
+import { DIGITS, digitOf, keyOf, keysOf, passesOf, sortingSchema } from './keys.js';
 import { assignSlots, COUNTERS, countDigits, placeOf } from './ranking.js';
 
 /** For short rows. A block takes as many as it has threads for, and each element counts those that come before it. */
@@ -41,7 +41,13 @@ export const sortByCounting = memoise((dtype: 'f32', GIVEN: boolean) =>
   ),
 );
 
-/** A radix sort of one row by each block. Places past the row's end get the last digit, so they stay at the end. */
+/** The most elements that a thread of `sortTile` takes. A tile of them and their indices fits in shared memory beside the counters. */
+export const MOST_TILE_ITEMS = 16;
+
+/**
+ * A radix sort of one row by each block. Places past the row's end get the last digit, so they stay at the end. For elements of 8 bytes
+ * it moves only half of each key, the low half and then the high one, and reads the elements again by their indices.
+ */
 export const sortTile = memoise((dtype: 'f32', GIVEN: boolean, ITEMS: number) =>
   kernel(
     { ...sortingSchema(dtype), kept: 'i32' },
@@ -57,11 +63,17 @@ export const sortTile = memoise((dtype: 'f32', GIVEN: boolean, ITEMS: number) =>
       const slots = t.array('i32', ITEMS);
       for (let item = 0; item < ITEMS; item++) {
         from[item] = c.placeOf(thread, item, ITEMS);
-        mine[item] = x[first + Math.min(from[item], length - 1)];
+        if (!c.HALVES) mine[item] = x[first + Math.min(from[item], length - 1)];
       }
       for (let pass = 0; pass < c.PASSES; pass++) {
+        if (c.HALVES && pass % 4 === 0) {
+          for (let item = 0; item < ITEMS; item++)
+            mine[item] = t.u32(c.keyOf(t, c, x[first + Math.min(from[item], length - 1)], flip) >>> (8 * pass));
+        }
         for (let item = 0; item < ITEMS; item++) {
-          const digit = c.digitOf(t, c.keyOf(t, c, mine[item], flip), pass);
+          const digit = c.HALVES
+            ? c.digitOf(t, mine[item], pass % 4)
+            : c.digitOf(t, c.keyOf(t, c, mine[item], flip), pass);
           slots[item] = c.placeOf(thread, item, ITEMS) < length ? digit : 255;
         }
         c.assignSlots(t, thread, c.countDigits(t, thread, slots, origins, counts), slots, counts);
@@ -79,7 +91,7 @@ export const sortTile = memoise((dtype: 'f32', GIVEN: boolean, ITEMS: number) =>
       for (let item = 0; item < ITEMS; item++) {
         const place = c.placeOf(thread, item, ITEMS);
         if (place < kept) {
-          values[t.block.x * kept + place] = mine[item];
+          values[t.block.x * kept + place] = c.HALVES ? x[first + from[item]] : mine[item];
           indices[t.block.x * kept + place] = c.GIVEN ? given[first + from[item]] : from[item];
         }
       }
@@ -91,6 +103,8 @@ export const sortTile = memoise((dtype: 'f32', GIVEN: boolean, ITEMS: number) =>
       // `origins` also holds the ranking's masks.
       constants: {
         ...keysOf(dtype),
+        HALVES: passesOf(dtype) === 8,
+        HELD: passesOf(dtype) === 8 ? ('u32' as 'f32') : keysOf(dtype).HELD,
         GIVEN,
         ITEMS,
         TILE: DIGITS * ITEMS,

@@ -73,14 +73,17 @@ function lookBack(
   return total;
 }
 
-/** Moves every element by one digit. From `words` on, `state` has this pass's counter of tickets and then its [tiles, digits]. */
-export const sortPass = memoise((dtype: 'f32', GIVEN: boolean) =>
+/**
+ * Moves every element by one digit, and its index if the sort is `INDEXED`. From `words` on, `state` has this pass's counter of tickets
+ * and then its [tiles, digits].
+ */
+export const sortPass = memoise((dtype: 'f32', GIVEN: boolean, INDEXED: boolean) =>
   kernel(
     { ...sortingSchema(dtype), state: 'i32[]', pass: 'i32', words: 'i64' },
     ({ x, given, values, indices, length, flip, state, pass, words }, t, c) => {
       const { ITEMS, TILE } = c;
       const staged = t.shared(c.HELD, TILE);
-      const origins = t.shared('i32', TILE);
+      const origins = t.shared('i32', c.INDEXED ? TILE : c.COUNTERS);
       const counts = t.shared('i32', c.COUNTERS);
       const moves = t.shared('i32', 256);
       const thread = t.i32(t.local.x) & 255;
@@ -96,6 +99,17 @@ export const sortPass = memoise((dtype: 'f32', GIVEN: boolean) =>
       for (let item = 0; item < ITEMS; item++)
         mine[item] = x[first + Math.min(c.placeOf(thread, item, ITEMS), size - 1)];
       const inRow = state[(row * c.PASSES + pass) * 256 + thread];
+      // Where a whole row has one digit, as small integers do in their high bytes, no element moves.
+      if (t.blockAny(inRow === length)) {
+        for (let item = 0; item < ITEMS; item++) {
+          const place = c.placeOf(thread, item, ITEMS);
+          if (place < size) {
+            values[first + place] = mine[item];
+            if (c.INDEXED) indices[first + place] = c.GIVEN ? given[first + place] : tile * TILE + place;
+          }
+        }
+        return;
+      }
       // Places past the row's end get the last digit, so they stay at the end. No tile reads the last one's counts.
       for (let item = 0; item < ITEMS; item++) {
         const digit = c.digitOf(t, c.keyOf(t, c, mine[item], flip), pass);
@@ -115,7 +129,7 @@ export const sortPass = memoise((dtype: 'f32', GIVEN: boolean) =>
       const earlier = c.lookBack(t, c, state, own, tile);
       // One tile in eight is enough to keep the look short. The rest of it then runs even where blocks run one at a time.
       if (tile % 8 === 1) t.atomicStore(state, own, -1 - (earlier + count));
-      for (let item = 0; item < ITEMS; item++) origins[slots[item] & (TILE - 1)] = from[item];
+      if (c.INDEXED) for (let item = 0; item < ITEMS; item++) origins[slots[item] & (TILE - 1)] = from[item];
       moves[thread] = t.blockScan(inRow) - inRow + earlier - start;
       t.barrier();
 
@@ -125,7 +139,7 @@ export const sortPass = memoise((dtype: 'f32', GIVEN: boolean) =>
         const to = row * length + moves[c.digitOf(t, c.keyOf(t, c, value, flip), pass)] + slot;
         if (slot < size) {
           values[to] = value;
-          indices[to] = origins[slot];
+          if (c.INDEXED) indices[to] = origins[slot];
         }
       }
     },
@@ -133,7 +147,14 @@ export const sortPass = memoise((dtype: 'f32', GIVEN: boolean) =>
       name: 'sortPass',
       writes: ['values', 'indices', 'state'],
       helpers: { keyOf, digitOf, placeOf, countDigits, assignSlots, takeTicket, awaitWord, lookBack },
-      constants: { ...keysOf(dtype), GIVEN, ITEMS: mostItemsOf(dtype), TILE: DIGITS * mostItemsOf(dtype), COUNTERS },
+      constants: {
+        ...keysOf(dtype),
+        GIVEN,
+        INDEXED,
+        ITEMS: mostItemsOf(dtype),
+        TILE: DIGITS * mostItemsOf(dtype),
+        COUNTERS,
+      },
       maxThreads: DIGITS,
       minBlocks: 3,
     },

@@ -1,7 +1,7 @@
 // Chooses and launches the kernels that sort rows, or find the first k elements of their order. All are stable.
 
 import type { Tensor } from '../../tensor.js';
-import { sortByCounting, sortTile } from './in-block.js';
+import { MOST_TILE_ITEMS, sortByCounting, sortTile } from './in-block.js';
 import { DIGITS, flipOf, passesOf } from './keys.js';
 import { countAllDigits, sortPass } from './onesweep.js';
 import { mostItemsOf } from './ranking.js';
@@ -44,7 +44,7 @@ function chunksOf({ size, shape: [rows, length], device }: Tensor): { chunk: num
 }
 
 /** Gives a function that launches one pass. */
-function startOnesweep({ x, flip }: Rows): (source: Rows, target: Sorted, pass: number) => void {
+function startOnesweep({ x, flip }: Rows, indexed = true): (source: Rows, target: Sorted, pass: number) => void {
   const { stream } = x;
   const dtype = x.dtype as 'f32';
   const [rows, length] = x.shape;
@@ -55,7 +55,7 @@ function startOnesweep({ x, flip }: Rows): (source: Rows, target: Sorted, pass: 
   stream.launch(countAllDigits(dtype), { blocks, block: DIGITS }, { x, state, length, chunk, flip });
   return (source, target, pass) => {
     const args = { ...argumentsOf(source, target), state, pass, words: wordsOf(pass) };
-    stream.launch(sortPass(dtype, source.given !== undefined), { blocks: tiles, block: DIGITS }, args);
+    stream.launch(sortPass(dtype, source.given !== undefined, indexed), { blocks: tiles, block: DIGITS }, args);
   };
 }
 
@@ -98,7 +98,7 @@ function firstOnGpu(rows: Rows, kept: number): Sorted {
   const { x, given } = rows;
   const dtype = x.dtype as 'f32';
   const [count, length] = x.shape;
-  if (length > DIGITS * mostItemsOf(dtype))
+  if (length > DIGITS * MOST_TILE_ITEMS)
     return 2 * kept <= length ? firstOnGpu(select(rows, kept), kept) : sortInPasses(rows, kept);
   const sorted = empty(x, kept);
   const args = { ...argumentsOf(rows, sorted), kept };
@@ -129,10 +129,34 @@ function firstOnCpu(rows: Rows, kept: number): Sorted {
   return { values: x.takeAlong(indices), indices };
 }
 
+/** A contiguous vector in ascending order. A GPU's passes over a long one move no indices. It leaves its temporaries to a scope. */
+export function sortValues(vector: Tensor): Tensor {
+  const { stream, dtype, size } = vector;
+  let x = vector.reshape([1, size]);
+  if (!x.device.info.parallel || size <= DIGITS * MOST_TILE_ITEMS)
+    return sortRows(x, false, size).values.reshape([size]);
+  checkLength(size);
+  const flip = flipOf(dtype, false);
+  const launch = startOnesweep({ x, flip }, false);
+  const indices = stream.empty('i32', 1).asTensor();
+  const targets = Array.from({ length: Math.min(2, passesOf(dtype)) }, () =>
+    stream.empty(dtype, size).asTensor([1, size]),
+  );
+  for (let pass = 0; pass < passesOf(dtype); pass++) {
+    launch({ x, flip }, { values: targets[pass % 2], indices }, pass);
+    x = targets[pass % 2];
+  }
+  return x.reshape([size]);
+}
+
+function checkLength(length: number): void {
+  if (length > 2 ** 30) throw new RangeError(`An axis to sort along has at most 2³⁰ elements, not ${length}.`);
+}
+
 /** The first `kept` elements in the order of each row of a contiguous matrix. NaN is the largest. It leaves its temporaries to a scope. */
 export function sortRows(x: Tensor, descending: boolean, kept: number): Sorted {
   const [rows, length] = x.shape;
-  if (length > 2 ** 30) throw new RangeError(`An axis to sort along has at most 2³⁰ elements, not ${length}.`);
+  checkLength(length);
   if (rows * kept === 0) return empty(x, kept);
   return (x.device.info.parallel ? firstOnGpu : firstOnCpu)({ x, flip: flipOf(x.dtype, descending) }, kept);
 }
