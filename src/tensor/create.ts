@@ -9,6 +9,8 @@ import { showShape, sizeOf } from '../base/shape.js';
 import { scope } from '../runtime/api/array.js';
 import { checkCount, type DeviceBuffer } from '../runtime/api/buffer.js';
 import type { Stream } from '../runtime/api/stream.js';
+import { recording } from '../runtime/graph/recording.js';
+import { withoutTapes } from './autograd/tape.js';
 import { currentTrace } from './dispatch.js';
 import { layoutOf } from './layout.js';
 import { type Operand, PASS_ON, type Primitive } from './primitive.js';
@@ -122,6 +124,20 @@ export function full(stream: Stream, given: Lengths, value: Element | Length, dt
   const operand = typeof value === 'boolean' ? Number(value) : value;
   const build: Primitive['build'] = ([number]) => broadcast(cast(number, dtype), shape);
   return applyOn(stream, { name: 'full', detail, build, gradient: PASS_ON }, [operand as Operand]);
+}
+
+export function eye(stream: Stream, size: Count, dtype: DType): Tensor {
+  const side = typeof size === 'object' ? size : checkCount(size, "eye's size");
+  return scope(() => {
+    // In a trace, a formula fuses with its users and follows a length that varies.
+    if (recording.current || typeof side === 'object') {
+      const places = arange(stream, side);
+      return places.unsqueeze(1).eq(places).cast(dtype);
+    }
+    const zeros = full(stream, [side, side], 0, dtype);
+    withoutTapes(() => new Tensor(stream, zeros.storage, 0, layoutOf(dtype, [side], [side + 1])).assign(1));
+    return zeros;
+  });
 }
 
 export function arange(stream: Stream, given: Count): Tensor {

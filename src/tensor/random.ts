@@ -3,8 +3,10 @@
 import { describe } from '../base/errors.js';
 import { type Lengths, productOf } from '../base/length.js';
 import { sizeOf } from '../base/shape.js';
+import { kernel } from '../kernel/kernel.js';
 import { scope } from '../runtime/api/array.js';
 import type { Stream } from '../runtime/api/stream.js';
+import { recording } from '../runtime/graph/recording.js';
 import type { Primitive } from './primitive.js';
 import { varyingShape, withLengths } from './ranges/padded.js';
 import { checkShape, type Shape } from './strides.js';
@@ -12,6 +14,16 @@ import type { Tensor } from './tensor.js';
 import { cast, indexAlong, map, reshape } from './value.js';
 
 type Distribution = 'uniform' | 'normal' | 'word';
+
+const ONE_THREAD = { threads: 1 };
+
+const countDraw = kernel(
+  { draws: 'u32[]' },
+  ({ draws }) => {
+    draws[0]++;
+  },
+  { name: 'countDraw', writes: ['draws'] },
+);
 
 function keyOf(seed: number): Uint32Array {
   if (!Number.isSafeInteger(seed)) throw new RangeError(`A seed must be a whole number, not ${describe(seed)}.`);
@@ -51,7 +63,9 @@ function next(random: Random, name: Distribution, shape: Lengths, ...bound: numb
       return withLengths(next(random, name, [total.most], ...bound), [total]).reshape(lengths);
     }
     const result = key.apply(draw(name, checkShape(shape)), draws, ...bound);
-    draws.assign(draws.add(1));
+    // A trace fuses the addition into other work. Eagerly, it and the assignment would be a launch each.
+    if (recording.current) draws.assign(draws.add(1));
+    else draws.stream.launch(countDraw, ONE_THREAD, { draws });
     return result;
   });
 }

@@ -7,11 +7,11 @@ import { describe } from '../base/errors.js';
 import { type Count, Length, type Lengths } from '../base/length.js';
 import { Kernel } from '../kernel/kernel.js';
 import { scope } from '../runtime/api/array.js';
-import { checkCount, DeviceBuffer } from '../runtime/api/buffer.js';
+import { DeviceBuffer } from '../runtime/api/buffer.js';
 import { Device } from '../runtime/api/device.js';
 import { Stream } from '../runtime/api/stream.js';
 import { DeviceGraph, type Recorded } from './compile/recorded-graph.js';
-import { arange, asTensor, full, linspace, type TensorData, type TensorOptions, tensor } from './create.js';
+import { arange, asTensor, eye, full, linspace, type TensorData, type TensorOptions, tensor } from './create.js';
 import type { Operand } from './primitive.js';
 import { Random } from './random.js';
 import { launchOverRange } from './ranges/launches.js';
@@ -97,10 +97,7 @@ Device.prototype.ones = function (shape, dtype = 'f32') {
 };
 
 Device.prototype.eye = function (size, dtype = 'f32') {
-  return scope(() => {
-    const places = arange(this.main, size instanceof Length ? size : checkCount(size, "eye's size"));
-    return places.applyFused({ name: 'eye', detail: dtype, compute: (x) => x.unsqueeze(1).eq(x).cast(dtype) });
-  });
+  return eye(this.main, size, dtype);
 };
 
 Device.prototype.arange = function (start: Count, end?: Count, step: number = 1) {

@@ -51,17 +51,20 @@ export type Operation =
   | { readonly kind: 'reduce'; readonly reduction: Reduction; readonly axes: readonly number[] }
   /** Operands: the table's first row, an index, and the bound on that. Rows are `step` apart, and others read as zero. */
   | { readonly kind: 'gather'; readonly step: number }
-  /** Operands: the updates, an index, and its bound. `into` finds each update's place in the first row. */
+  /**
+   * Operands: the updates, an index, its bound, and optionally the table to start from, in the node's own shape. `into` finds each
+   * update's place in the first row. With 'replace', no two updates may have one place.
+   */
   | {
       readonly kind: 'scatter';
-      readonly reduction: Exclude<Reduction, 'prod'>;
+      readonly reduction: Exclude<Reduction, 'prod'> | 'replace';
       readonly step: number;
       readonly into: Strided;
     }
   /** Its operands are in memory, laid out as the call says. With `fewRows`, a generated kernel does the call. */
   | { readonly kind: 'library'; readonly call: LibraryCall; readonly fewRows?: boolean };
 
-/** A dense array. Except in a library call, its operands all have one shape, which for a map or gather is its own. */
+/** A dense array. Except in a library call or a scatter, its operands all have one shape, which for a map or gather is its own. */
 export type Node = Operation & {
   readonly id: number;
   readonly dtype: DType;

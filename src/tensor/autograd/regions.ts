@@ -3,7 +3,7 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import type { Primitive } from '../primitive.js';
-import { combineInto, type Indexing, pick } from '../primitives/indexing.js';
+import { type Indexing, pick, sumInto } from '../primitives/indexing.js';
 import { spread } from '../primitives/placing.js';
 import { coalesce } from '../strides.js';
 import type { Tensor } from '../tensor.js';
@@ -106,7 +106,7 @@ export function pickRegion(flat: Tensor, region: Region): Tensor {
 export function placeRegion(values: Tensor, region: Region): Tensor {
   const length = memoryLength(region);
   if (region.layout.contiguous) return values.flatten().apply(spread(0, length, region.offset, 1));
-  return values.apply(combineInto(BY_PLACE, [length], 'sum'), placesOf(region, values));
+  return values.apply(sumInto(BY_PLACE, [length]), placesOf(region, values));
 }
 
 /** A flat tensor, with zeros in the region. */

@@ -91,8 +91,10 @@ function* usesOf(nodes: readonly Node[], isStored: (node: Node) => boolean): Sli
 
 function isWorthStoring(node: Node, body: Expression, { shared, hosts, widest }: Uses, tuning: Tuning): boolean {
   const [size, weight] = [sizeOf(node.shape), weightOf([body])];
-  if (weight > (tuning.segmented ? HEAVIEST_SEGMENT : HEAVIEST) || (widest > size && weight > HEAVIEST_SPREAD))
-    return true;
+  if (weight > (tuning.segmented ? HEAVIEST_SEGMENT : HEAVIEST)) return true;
+  // A table of indices costs a launch, which takes a GPU longer than a small user takes to work them out.
+  const isFree = tuning.parallel && !isLarge(tuning, widest / 4) && readsOf([body]).length === 0;
+  if (widest > size && weight > HEAVIEST_SPREAD && !isFree) return true;
   if (widest >= LEAST_TABLE_USES * size && isLarge(tuning, widest) && isWorthATable(body)) return true;
   if (!shared) return false;
   const loads = new Set(bulkReadsOf([body], node.shape).map(keyOf)).size;

@@ -10,7 +10,7 @@ import { Kind, Mode } from '../../command/command.js';
 import type { LibraryCall } from '../../command/library-calls.js';
 import type { Flow, Step } from '../../runtime/graph/recording.js';
 import { Allocation, NO_BLOCK } from '../../runtime/memory/memory.js';
-import { extentOf } from '../strides.js';
+import { dense, extentOf } from '../strides.js';
 import { copy, type Node, neutralOf, nodesUnder, whole } from '../value.js';
 import { checkedBy } from './checks.js';
 import { withEpilogues } from './epilogues.js';
@@ -139,12 +139,13 @@ class Lowering {
     for (const group of groups.toSorted((a, b) => a.level - b.level))
       getOrInsert(levels, group.level, () => []).push(group);
     for (const level of levels.values()) {
-      const pieces: Piece[] = [];
+      const [earlier, pieces]: Piece[][] = [[], []];
       for (const group of level) {
-        const piece = this.#pieceOf(group, stored);
+        const piece = this.#pieceOf(group, stored, earlier);
         if (piece) pieces.push(piece);
         yield;
       }
+      yield* this.#launchAll(earlier);
       yield* this.#launchAll(pieces);
     }
     for (const round of rounds) {
@@ -161,8 +162,8 @@ class Lowering {
     return getOrInsert(this.#homes, node, () => virtualMemory(sizeOf(node.shape) * DTYPES[node.dtype].bytes));
   };
 
-  /** Undefined for a matmul, a library call or a command, which is a step by itself. */
-  #pieceOf(group: Group, stored: ReadonlySet<Node>): Piece | undefined {
+  /** Undefined for a matmul, a library call or a command, which is a step by itself. Work that must precede the piece is added to `earlier`. */
+  #pieceOf(group: Group, stored: ReadonlySet<Node>, earlier: Piece[]): Piece | undefined {
     const { tuning } = this.#job;
     const { domain, axes, spread } = group;
     const members = [...group.members].filter(([node]) => stored.has(node));
@@ -203,11 +204,22 @@ class Lowering {
       };
     }
     const { memory } = stores[0];
-    const accesses = [{ memory, offset: 0, bytes: memory.bytes, mode: Mode.Overwrite }];
-    const values: number[] = [DTYPES[node.dtype].bytes];
-    pushBits(values, node.dtype, neutralOf(node.reduction, node.dtype), 'A fill');
-    this.#steps.push({ kind: Kind.Fill, subject: undefined, accesses, values, scalars: [] });
-    return { part: scatterPart(node, expression.args, memory), stores, size };
+    const [args, start] = [expression.args.slice(0, 3), expression.args.at(3)];
+    if (start) {
+      const copies = [{ expression: start, memory, at: dense(node.shape) }];
+      const part = mapPart(tuning, node.shape, copies, this.#job.name === undefined);
+      earlier.push({ part, stores: copies, size: sizeOf(node.shape) });
+    } else if (node.reduction !== 'replace') {
+      const accesses = [{ memory, offset: 0, bytes: memory.bytes, mode: Mode.Overwrite }];
+      const values: number[] = [DTYPES[node.dtype].bytes];
+      pushBits(values, node.dtype, neutralOf(node.reduction, node.dtype), 'A fill');
+      this.#steps.push({ kind: Kind.Fill, subject: undefined, accesses, values, scalars: [] });
+    }
+    return {
+      part: scatterPart(node, args, memory),
+      stores: [{ ...stores[0], expression: { ...expression, args } }],
+      size,
+    };
   }
 
   #command({ step, replaced, operands }: Extract<Node, { kind: 'command' }>): Step {
@@ -249,7 +261,7 @@ class Lowering {
   *#launchAll(independent: readonly Piece[]): Sliced {
     const { name, scalars } = this.#job;
     for (const pieces of yield* pack(independent, this.#job.tuning)) {
-      const source = new Source(name === undefined);
+      const source = new Source(name === undefined, this.#job.tuning.parallel);
       const printing = { source, memoryOf: this.#memoryOf };
       const body = new Body(source);
       let blocks = 0;

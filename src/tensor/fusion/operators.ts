@@ -162,7 +162,7 @@ export const OPERATORS = {
   erf: call('t.erf'),
   quotient: ([a, b]) => `Math.trunc(${a} / ${b})`,
   // Halves go to the even neighbour.
-  round: ([a]) => `Math.abs(${a} % 1) === 0.5 ? 2 * Math.round(${a} / 2) : Math.round(${a})`,
+  round: ([a]) => `Math.abs(${a} - Math.trunc(${a})) === 0.5 ? 2 * Math.round(${a} / 2) : Math.round(${a})`,
   softplus: ([a]) => `Math.max(${a}, 0) + Math.log1p(Math.exp(-Math.abs(${a})))`,
   floorDiv: floorDivision,
   mod: modulo,

@@ -8,7 +8,7 @@ import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
 import { arange, full } from '../create.js';
 import type { Operand } from '../primitive.js';
-import { combineInto, GATHER, type Indexing, joinInto, pick } from '../primitives/indexing.js';
+import { GATHER, type Indexing, joinInto, pick, replaceIn, sumInto } from '../primitives/indexing.js';
 import { ONE_HOT } from '../primitives/softmax.js';
 import { checkWider } from '../primitives/totals.js';
 import { broadcastsTo, checkAxis } from '../strides.js';
@@ -33,16 +33,6 @@ function grown(part: Tensor, x: Tensor, axis: number, value: number): Tensor {
   return widths.some(([, after]) => after > 0) ? part.pad(widths, { value }) : part;
 }
 
-function replace(table: Tensor, places: Tensor, given: Tensor, indexing: Indexing): Tensor {
-  const { axis } = indexing;
-  const compute = (x: Tensor, indices: Tensor, updates: Tensor): Tensor => {
-    const turns = countAlong(x, x.shape.length, axis, indices.shape[axis]);
-    const last = turns.apply(combineInto(indexing, x.shape, 'max'), indices);
-    return last.ge(0).where(grown(updates, x, axis, 0).takeAlong(last.maximum(0), axis), x);
-  };
-  return table.applyFused({ name: 'scatter', detail: `last ${axis}`, compute }, places, given);
-}
-
 /** There is no atomic multiply, so each element scans all the updates along its axis. */
 function multiply(x: Tensor, indices: Tensor, updates: Tensor, { axis }: Indexing): Tensor {
   const rank = x.shape.length;
@@ -60,7 +50,7 @@ function multiply(x: Tensor, indices: Tensor, updates: Tensor, { axis }: Indexin
 
 /** What was there counts as one of the values, and integers round down, as in PyTorch. */
 function average(x: Tensor, indices: Tensor, updates: Tensor, indexing: Indexing): Tensor {
-  const sumOf = (values: Tensor): Tensor => values.apply(combineInto(indexing, x.shape, 'sum'), indices);
+  const sumOf = (values: Tensor): Tensor => values.apply(sumInto(indexing, x.shape), indices);
   const wide = accumulatorOf(x.dtype);
   const counts = sumOf(full(x.stream, indices.shape, 1, wide)).add(1);
   if (isFloat(wide)) return sumOf(updates.cast(wide)).add(x).div(counts).cast(x.dtype);
@@ -123,7 +113,7 @@ class IndexingOps {
     return scope(() => {
       const given = updates instanceof Tensor ? updates : full(this.stream, [], updates, this.dtype);
       const each = (given.dtype === this.dtype ? given : given.cast(this.dtype)).broadcastTo(indices.shape);
-      if (reduce === undefined) return replace(this, indices, each, indexing);
+      if (reduce === undefined) return this.apply(replaceIn(indexing), each, indices);
       if (reduce === 'mul') return multiply(this, indices, each, indexing);
       if (reduce === 'mean') return average(this, indices, each, indexing);
       return this.apply(joinInto(indexing, reduce === 'add' ? 'sum' : reduce), each, indices);

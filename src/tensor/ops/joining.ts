@@ -3,9 +3,9 @@
 import { sameLengths } from '../../base/length.js';
 import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
-import { join } from '../primitives/placing.js';
+import { join, pile } from '../primitives/placing.js';
 import { concatPadded } from '../ranges/joining.js';
-import { checkAxis } from '../strides.js';
+import { checkAxis, MOST_DIMENSIONS, sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 
 /** One kernel looks at each of its parts for every element. */
@@ -44,15 +44,21 @@ export function concat(parts: readonly Tensor[], along = 0): Tensor {
   return joinAll(parts, axis);
 }
 
+const haveOneShape = (a: Tensor, b: Tensor): boolean =>
+  a.varies || b.varies ? sameLengths(a.lengths, b.lengths) : sameNumbers(a.shape, b.shape);
+
 /** Joins tensors of one shape along a new axis, by default the first. */
 export function stack(parts: readonly Tensor[], axis = 0): Tensor {
   if (
     !Array.isArray(parts) ||
     parts.length === 0 ||
-    !parts.every((part) => part instanceof Tensor && sameLengths(part.lengths, parts[0].lengths))
+    !parts.every((part) => part instanceof Tensor && haveOneShape(part, parts[0]))
   ) {
     throw new TypeError('stack takes an array of one or more tensors of one shape, and then an axis.');
   }
+  const [first, ...rest] = parts;
+  if (parts.length <= MOST_JOINED && !parts.some((part) => part.varies) && first.shape.length < MOST_DIMENSIONS)
+    return first.apply(pile(checkAxis(axis, [...first.shape, 1], 'stack')), ...rest);
   return scope(() =>
     concat(
       parts.map((part) => part.unsqueeze(axis)),

@@ -14,7 +14,7 @@ import { constant } from '../value.js';
 const UNARY = [
   ...['neg', 'square', 'abs', 'relu', 'sqrt', 'exp', 'log', 'tanh', 'sigmoid', 'erf'],
   ...['sin', 'cos', 'tan', 'asin', 'acos', 'atan', 'sinh', 'cosh', 'log1p', 'expm1'],
-  ...['log2', 'log10', 'sign', 'floor', 'ceil', 'trunc', 'isFinite', 'softplus'],
+  ...['log2', 'log10', 'sign', 'floor', 'ceil', 'trunc', 'isFinite', 'isNaN', 'not', 'softplus'],
 ] as const;
 const BINARY = [
   ...['add', 'sub', 'mul', 'pow', 'maximum', 'minimum'],
@@ -51,14 +51,6 @@ class MathOps {
   /** The remainder, with the sign of the divisor. */
   mod(this: Tensor, other: Operand | Length): Tensor {
     return this.apply(ELEMENTWISE.mod, other);
-  }
-
-  not(this: Tensor): Tensor {
-    return this.eq(0);
-  }
-
-  isNaN(this: Tensor): Tensor {
-    return this.ne(this);
   }
 
   reciprocal(this: Tensor): Tensor {

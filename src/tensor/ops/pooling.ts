@@ -6,7 +6,7 @@ import { showShape } from '../../base/shape.js';
 import { scope } from '../../runtime/api/array.js';
 import { tapes } from '../autograd/tape.js';
 import { full } from '../create.js';
-import { maxPool, suitsMaxPool } from '../primitives/pooling/eager-max.js';
+import { maxPool, poolLargest, suitsMaxPool } from '../primitives/pooling/eager-max.js';
 import { poolOverlapping } from '../primitives/pooling/overlapping.js';
 import { poolWindows, type Sliding, windowsOf } from '../primitives/pooling/windows.js';
 import { floating } from '../promotion.js';
@@ -88,11 +88,12 @@ function padded(
 /** The most elements that a window may span for each of them to be gathered. */
 const LARGEST_GATHERED = 16;
 
+const areTiles = (slidings: readonly Sliding[], paddings: readonly number[]): boolean =>
+  slidings.every(({ size, stride, dilation }, i) => stride === size && dilation === 1 && paddings[i] === 0);
+
 function pool(reduction: 'sum' | 'max', x: Tensor, { axis, slidings, paddings, overhangs }: Plan): Tensor {
   const [height, width] = slidings.map(({ size, dilation }) => dilation * (size - 1) + 1);
-  const tiles = slidings.every(
-    ({ size, stride, dilation }, i) => stride === size && dilation === 1 && paddings[i] === 0,
-  );
+  const tiles = areTiles(slidings, paddings);
   const fits =
     x.size > 0 && x.shape[axis] * x.shape[axis + 1] < 2 ** 30 && slidings.every(({ stride }) => stride < 2 ** 30);
   if (!tiles && fits && x.dtype !== 'bool' && height * width <= LARGEST_GATHERED)
@@ -120,10 +121,16 @@ class PoolingOps {
   maxPool2d(this: Tensor, window: Sizes, options: PoolOptions = {}): Tensor {
     checkOptions(options, OPTIONS, 'maxPool2d');
     const plan = planOf('maxPool2d', this, window, options);
-    const pooling = { reduction: 'max', ...plan } as const;
-    return suitsMaxPool(this, pooling)
-      ? maxPool(this, pooling, tapes.length > 0)
-      : scope(() => pool('max', this, plan));
+    const { axis, slidings, paddings, overhangs } = plan;
+    const pooling = { reduction: 'max', axis, slidings, paddings } as const;
+    if (!suitsMaxPool(this, pooling)) return scope(() => pool('max', this, plan));
+    if (tapes.length > 0) return maxPool(this, pooling);
+    // Whole tiles are a view, so the fuser can read them in the order of any layout.
+    if (areTiles(slidings, paddings) && overhangs.every((one) => one <= 0)) {
+      const detail = `${axis} ${slidings[0].size} ${slidings[1].size}`;
+      return this.applyFused({ name: 'maxPool2d', detail, compute: (x) => pool('max', x, plan) });
+    }
+    return scope(() => poolLargest(this, pooling, false)[0]);
   }
 
   avgPool2d(this: Tensor, window: Sizes, options: AveragePoolOptions = {}): Tensor {

@@ -9,9 +9,9 @@ import { arange } from '../create.js';
 import { markHiddenCopy } from '../hidden-copy.js';
 import { layoutOf } from '../layout.js';
 import type { Operand } from '../primitive.js';
-import { flip, type PadMode, padWith, sourcesOf, spread } from '../primitives/placing.js';
+import { type Border, flip, type PadMode, padByRepeating, padWith, spread } from '../primitives/placing.js';
 import { checkAxis, checkAxisOrScalar, checkShape } from '../strides.js';
-import { addMethods, applyOn, type Tensor } from '../tensor.js';
+import { addMethods, type Tensor } from '../tensor.js';
 import { alongAxis } from './along-axis.js';
 import { concat } from './joining.js';
 
@@ -170,25 +170,31 @@ class ShapeOps {
     }
     if (!['constant', 'edge', 'reflect', 'wrap'].includes(mode))
       throw new RangeError(`pad: the mode is 'constant', 'edge', 'reflect' or 'wrap', not ${describe(mode)}.`);
-    const padOne = (given: Tensor, [first, second]: readonly number[], i: number): Tensor => {
+    const borders: Border[] = [];
+    /** Makes the axis's cuts, and notes its border. */
+    const cutOne = (given: Tensor, [first, second]: readonly number[], i: number): Tensor => {
       const axis = shape.length - widths.length + i;
       const [start, end] = [Math.max(0, -first), shape[axis] - Math.max(0, -second)];
       // A cut may reach into the padding of the other side.
       const left = shape[axis] + first + second;
-      if (start > end && mode === 'constant' && left >= 0)
-        return given.slice(axis, 0, 0).apply(padWith(axis, 0, left), value);
+      if (start > end && mode === 'constant' && left >= 0) {
+        borders.push({ axis, before: 0, after: left });
+        return given.slice(axis, 0, 0);
+      }
       if (start > end)
         throw new RangeError(`pad: [${first}, ${second}] cuts more than the ${shape[axis]} elements of axis ${axis}.`);
       const x = first < 0 || second < 0 ? given.slice(axis, start, end) : given;
       const [before, after] = [Math.max(0, first), Math.max(0, second)];
       if (before + after === 0) return x;
-      if (mode === 'constant') return x.apply(padWith(axis, before, after), value);
-      if (start === end) throw new RangeError(`pad: axis ${axis} is empty, so there is nothing to repeat.`);
-      return x.take(applyOn(x.stream, sourcesOf(mode, end - start, before, after), []), axis);
+      if (start === end && mode !== 'constant')
+        throw new RangeError(`pad: axis ${axis} is empty, so there is nothing to repeat.`);
+      borders.push({ axis, before, after });
+      return x;
     };
     return scope(() => {
-      const padded = widths.reduce(padOne, this);
-      return padded.storage === this.storage ? padded.copy() : padded;
+      const x = widths.reduce(cutOne, this);
+      if (borders.length === 0) return x.copy();
+      return mode === 'constant' ? x.apply(padWith(borders), value) : x.apply(padByRepeating(mode, x.shape, borders));
     });
   }
 

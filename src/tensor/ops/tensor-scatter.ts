@@ -8,6 +8,8 @@ import { checkOptions } from '../../base/options.js';
 import { showShape, sizeOf } from '../../base/shape.js';
 import { kernel } from '../../kernel/kernel.js';
 import { scope } from '../../runtime/api/array.js';
+import { recording } from '../../runtime/graph/recording.js';
+import { tapes } from '../autograd/tape.js';
 import { streamFor } from '../dispatch.js';
 import { checkAxis, sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
@@ -89,6 +91,9 @@ export function tensorScatter(
     cache.stream,
   );
   scope(() => {
+    // With no indices this is a copy, which can read an update of any layout.
+    if (!indices && !recording.current && tapes.length === 0 && update.size > 0)
+      return void cache.on(stream).slice(axis, 0, length).assign(update);
     // What shares the cache's memory could be overwritten before it is read.
     const apart = (x: Tensor, type: DType): Tensor =>
       x.contiguous && x.dtype === type && x.storage !== cache.storage ? x : x.cast(type);

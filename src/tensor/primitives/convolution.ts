@@ -36,6 +36,11 @@ function permuted(value: Value, order: readonly number[]): Value {
   return { ...value, shape: order.map((axis) => value.shape[axis]), strides: order.map((axis) => value.strides[axis]) };
 }
 
+function liesChannelsLast(image: Value): boolean {
+  const { shape, strides } = permuted(image, [0, 2, 3, 1]);
+  return isDense(shape, strides) && !isDense(image.shape, image.strides);
+}
+
 /** Passes that need the same copy share it. */
 function contiguous(value: Value): Value {
   return isDense(value.shape, value.strides) ? inMemory(value) : map('copy', value.node.dtype, value);
@@ -61,14 +66,21 @@ export function convolution(pass: Pass, geometry: Geometry): Primitive {
       if (sizes.includes(0)) return broadcast(constant(0, dtype), shape);
       const tf32 = geometry.tf32 && dtype === 'f32';
       // Tensor cores need the channels last. Under `compile`, the ops between convolutions then keep that order too.
-      const rearranges = fusing && (tf32 || isNarrowFloat(dtype)) && isLarge(tuning, Math.max(...sizes));
+      // An eager op does the same for an image whose channels already lie last.
+      const prefersLast = fusing
+        ? isLarge(tuning, Math.max(...sizes))
+        : tuning.parallel &&
+          !geometry.channelsLast &&
+          operands.some((value, i) => roles[i] !== 'weight' && liesChannelsLast(value));
+      const rearranges = prefersLast && (tf32 || isNarrowFloat(dtype));
       const channelsLast = geometry.channelsLast || rearranges;
       const call: Convolution = { type: 'convolution', pass, dtype, ...geometry, channelsLast, tf32 };
       const arranged = operands.map((value, i) => {
         const isArranged = !channelsLast || (geometry.channelsLast && roles[i] !== 'weight');
         return cast(isArranged ? value : permuted(value, [0, 2, 3, 1]), dtype);
       });
-      const made = rearranges && suitsDepth(call) ? throughDepth(call, arranged, byLibrary) : byLibrary(call, arranged);
+      const made =
+        fusing && rearranges && suitsDepth(call) ? throughDepth(call, arranged, byLibrary) : byLibrary(call, arranged);
       return channelsLast === geometry.channelsLast ? made : permuted(made, [0, 3, 1, 2]);
     },
     gradient(grad, index, operands) {

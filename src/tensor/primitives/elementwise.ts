@@ -311,6 +311,8 @@ export const ELEMENTWISE = {
   and: logical('and'),
   or: logical('or'),
   xor: logical('ne'),
+  not: { name: 'not', build: ([x]) => map('eq', 'bool', x, constant(0, x.node.dtype)) } as Primitive,
+  isNaN: { name: 'isNaN', build: ([x]) => map('ne', 'bool', x, x) } as Primitive,
   isFinite: { name: 'isFinite', build: ([x]) => map('isFinite', 'bool', cast(x, floating(x.node.dtype))) } as Primitive,
 } as const;
 

@@ -95,34 +95,91 @@ export function pick(indexing: Indexing): Primitive {
       const first = { ...table, shape: index.shape, strides };
       return make({ kind: 'gather', step: table.strides[axis] }, table.node.dtype, index.shape, [first, index, bound]);
     },
-    gradient: (grad, _, [table, indices]) => grad.apply(combineInto(indexing, (table as Tensor).shape, 'sum'), indices),
+    gradient: (grad, _, [table, indices]) => grad.apply(sumInto(indexing, (table as Tensor).shape), indices),
   };
 }
 
 export const GATHER = pick({ op: 'gather', axis: 0, picks: 'rows' });
 
-/** A table in which each element combines the updates that name it, and is neutral if none does. It has at least 32 bits. */
-function combined(indexing: Indexing, shape: Shape, reduction: Joining, updates: Value, indices: Value): Value {
+/**
+ * A table in which each element combines the updates that name it with that of `start`, or else with the neutral value. It has at
+ * least 32 bits.
+ */
+function combined(
+  indexing: Indexing,
+  shape: Shape,
+  reduction: Joining,
+  updates: Value,
+  indices: Value,
+  start?: Value,
+): Value {
   const dtype = accumulatorOf(updates.node.dtype);
   const table = { shape, strides: denseStrides(shape) };
   const { index, bound, strides } = select(indexing, table, indices);
-  if (sizeOf(index.shape) === 0) return broadcast(constant(neutralOf(reduction, dtype), dtype), shape);
+  const first = start ? [cast(start, dtype)] : [];
+  if (sizeOf(index.shape) === 0) return first[0] ?? broadcast(constant(neutralOf(reduction, dtype), dtype), shape);
   const step = table.strides[indexing.axis];
-  const operands = [broadcast(cast(updates, dtype), index.shape), index, bound];
+  const operands = [broadcast(cast(updates, dtype), index.shape), index, bound, ...first];
   return make({ kind: 'scatter', reduction, step, into: { strides, offset: 0 } }, dtype, shape, operands);
 }
 
-/** Its operands are updates and indices, and it has no first table. Integers wrap here. */
-export function combineInto(indexing: Indexing, shape: Shape, reduction: 'sum' | 'max'): Primitive {
+/** The sums of updates at their places in a table of zeros. Its operands are updates and indices. Integers wrap here. */
+export function sumInto(indexing: Indexing, shape: Shape): Primitive {
   return {
     name: 'scatter',
-    detail: `${JSON.stringify(indexing)} ${shape} ${reduction}`,
+    detail: `${JSON.stringify(indexing)} ${shape}`,
     build([operand, indices]) {
       const updates = strong(operand);
-      return cast(combined(indexing, shape, reduction, updates, indices), updates.node.dtype);
+      return cast(combined(indexing, shape, 'sum', updates, indices), updates.node.dtype);
     },
-    gradient: reduction === 'sum' ? (grad, _, [, indices]) => grad.apply(pick(indexing), indices) : undefined,
+    gradient: (grad, _, [, indices]) => grad.apply(pick(indexing), indices),
   };
+}
+
+/** Whether each update is the last for its place in a table of this shape. Its operand is the indices. */
+function isLast(indexing: Indexing, shape: Shape): Primitive {
+  return {
+    name: 'scatter',
+    detail: `last ${indexing.axis} ${shape}`,
+    build([indices], target) {
+      const turns = indexAlong(indices.shape, indexing.axis, 'i32');
+      const lasts = combined(indexing, shape, 'max', turns, indices);
+      return map('eq', 'bool', pick(indexing).build([lasts, indices], target), turns);
+    },
+  };
+}
+
+/** Its operands are a table, updates, and an index for each of those. Of several updates for one place, the last wins. */
+export function replaceIn(indexing: Indexing): Primitive {
+  const { axis } = indexing;
+  const primitive: Primitive = {
+    name: 'scatter',
+    detail: `replace ${axis}`,
+    build([table, updates, indices], target) {
+      const x = strong(table);
+      const { shape, node } = x;
+      const whole = { shape, strides: denseStrides(shape) };
+      const { index, bound, strides } = select(indexing, whole, indices);
+      const skipped = constant(-1, index.node.dtype);
+      const places =
+        index.shape[axis] > 1
+          ? map('where', index.node.dtype, isLast(indexing, shape).build([indices], target), index, skipped)
+          : index;
+      return make(
+        { kind: 'scatter', reduction: 'replace', step: whole.strides[axis], into: { strides, offset: 0 } },
+        node.dtype,
+        shape,
+        [broadcast(cast(updates, node.dtype), index.shape), places, bound, x],
+      );
+    },
+    gradient(grad, index, operands) {
+      const indices = operands[2] as Tensor;
+      if (index === 0) return grad.apply(primitive, 0, indices);
+      const picked = grad.apply(pick(indexing), indices);
+      return indices.shape[axis] > 1 ? indices.apply(isLast(indexing, grad.shape)).where(picked, 0) : picked;
+    },
+  };
+  return primitive;
 }
 
 /** Its operands are a table, updates of the same type, and indices. It joins each update with the element that it names. */
@@ -132,10 +189,7 @@ export function joinInto(indexing: Indexing, reduction: Joining): Primitive {
     detail: `${JSON.stringify(indexing)} ${reduction}`,
     build([x, updates, indices]) {
       const { dtype } = x.node;
-      const joinedIn = (type: DType): Value => {
-        const parts = combined(indexing, x.shape, reduction, cast(updates, type), indices);
-        return map(reduction === 'sum' ? 'add' : `${reduction}imum`, type, cast(x, type), parts);
-      };
+      const joinedIn = (type: DType): Value => combined(indexing, x.shape, reduction, cast(updates, type), indices, x);
       if (reduction !== 'sum' || isFloat(dtype) || dtype === 'bool') return cast(joinedIn(accumulatorOf(dtype)), dtype);
       return integerTotal({ dtype, bound: magnitudeOf(dtype) * (indices.shape[indexing.axis] + 1) }, joinedIn);
     },
@@ -145,12 +199,7 @@ export function joinInto(indexing: Indexing, reduction: Joining): Primitive {
       if (reduction === 'sum') return index === 0 ? grad : back(grad);
       // Ties share the gradient equally, and NaN beats all.
       const [kept, chosen] = [x.eq(result).or(x.isNaN()), updates.eq(back(result)).or(updates.isNaN())];
-      const share = grad.div(
-        chosen
-          .cast('i32')
-          .apply(combineInto(indexing, x.shape, 'sum'), indices)
-          .add(kept),
-      );
+      const share = grad.div(chosen.cast('i32').apply(sumInto(indexing, x.shape), indices).add(kept));
       return index === 0 ? kept.where(share, 0) : chosen.where(back(share), 0);
     },
   };

@@ -1,10 +1,11 @@
-// Moving elements along one axis: joining, reversing, padding, and spreading out among zeros.
+// Moving elements along axes: joining, reversing, padding, and spreading out among zeros.
 
-import type { DType } from '../../base/dtype.js';
+import { accumulatorOf, type DType } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import type { Operator } from '../fusion/operators.js';
-import type { Primitive } from '../primitive.js';
+import type { Primitive, Target } from '../primitive.js';
 import { promote } from '../promotion.js';
+import { denseStrides, extentOf, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value } from '../value.js';
 import { beforeCopy, filledOut, paddedLength } from './padding.js';
@@ -42,6 +43,54 @@ export function along(source: Value, axis: number, places: Value): Value {
     broadcast(places, shape),
     broadcast(bound, shape),
   ]);
+}
+
+/** For each index of a result's axis, the index along that axis of its source. */
+export interface Choice {
+  readonly axis: number;
+  readonly places: Value;
+}
+
+/** Whether all the places are inside an array of this shape. */
+function areInside(shape: Shape, choices: readonly Choice[]): Value {
+  return choices
+    .flatMap(({ axis, places }) => [
+      map('ge', 'bool', places, constant(0, places.node.dtype)),
+      map('lt', 'bool', places, length(shape[axis], places.node.dtype)),
+    ])
+    .reduce((a, b) => map('and', 'bool', a, b));
+}
+
+/** Several axes of an array as one, whose rows are one element apart. Where `inside` is false, the index is -1. */
+function flatten({ shape, strides }: Pick<Value, 'shape' | 'strides'>, choices: readonly Choice[], inside?: Value) {
+  const isChosen = (axis: number): boolean => choices.some((choice) => choice.axis === axis);
+  const count = extentOf(
+    shape.map((size, axis) => (isChosen(axis) ? size : 1)),
+    strides,
+  );
+  const dtype = count < 2 ** 31 ? 'i32' : 'i64';
+  const offset = choices
+    .map(({ axis, places }) => map('mul', dtype, cast(places, dtype), length(strides[axis], dtype)))
+    .reduce((a, b) => map('add', dtype, a, b));
+  const result = shape.map((size, axis) => (isChosen(axis) ? offset.shape[axis] : size));
+  return {
+    shape: result,
+    strides: strides.map((stride, axis) => (isChosen(axis) ? 0 : stride)),
+    index: broadcast(inside ? map('where', dtype, inside, offset, constant(-1, dtype)) : offset, result),
+    bound: broadcast(length(count, dtype), result),
+  };
+}
+
+/**
+ * As `along`, for several axes. The places may be outside only where `inside` is false. An eager op reads its operand once. Under
+ * `compile` the axes stay apart, so that the fuser can choose the order of the source's axes in memory.
+ */
+export function alongAll(source: Value, choices: readonly Choice[], { fusing }: Target, inside?: Value): Value {
+  if (fusing || choices.length < 2 || sizeOf(source.shape) === 0)
+    return choices.reduce((value, { axis, places }) => along(value, axis, places), source);
+  const table = inMemory(source);
+  const { shape, strides, index, bound } = flatten(table, choices, inside);
+  return make({ kind: 'gather', step: 1 }, table.node.dtype, shape, [{ ...table, shape, strides }, index, bound]);
 }
 
 /** The value with zeros after it along an axis, up to its padded length. */
@@ -105,46 +154,92 @@ export function join(axis: number): Primitive {
   };
 }
 
-export type PadMode = 'edge' | 'reflect' | 'wrap';
-
-/** Which element each place of a padded axis repeats. */
-export function sourcesOf(mode: PadMode, count: number, before: number, after: number): Primitive {
+/** Joins parts of one shape along a new axis. */
+export function pile(axis: number): Primitive {
+  const lifted = (part: Value): Value => ({
+    ...part,
+    shape: part.shape.toSpliced(axis, 0, 1),
+    strides: part.strides.toSpliced(axis, 0, 0),
+  });
   return {
-    name: 'pad',
-    detail: `${mode} ${count} ${before} ${after}`,
-    build() {
-      const places = new Places(1, 0, before + count + after, 2 * count);
-      const at = places.apply('sub', places.here, before);
-      if (mode === 'edge' || count === 1) return places.apply('minimum', places.apply('maximum', at, 0), count - 1);
-      if (mode === 'wrap') return places.apply('mod', at, count);
-      const folded = places.apply('mod', at, 2 * count - 2);
-      return places.apply('minimum', folded, places.apply('sub', 2 * count - 2, folded));
-    },
+    name: 'stack',
+    detail: `${axis}`,
+    build: (parts, target) => join(axis).build(parts.map(lifted), target),
+    gradient: (grad, i) => grad.select(axis, i),
   };
 }
 
+export type PadMode = 'edge' | 'reflect' | 'wrap';
+
+export interface Border {
+  readonly axis: number;
+  readonly before: number;
+  readonly after: number;
+}
+
+const textOf = (borders: readonly Border[]): string =>
+  borders.map(({ axis, before, after }) => `${axis} ${before} ${after}`).join();
+
+/** Which element each place of a padded axis repeats. Without a mode, the new places are outside the axis. */
+function sourcesOf(shape: Shape, { axis, before, after }: Border, mode?: PadMode): Choice {
+  const count = shape[axis];
+  const places = new Places(shape.length, axis, before + count + after, 2 * count);
+  const at = places.apply('sub', places.here, before);
+  if (mode === undefined) return { axis, places: at };
+  if (mode === 'edge' || count === 1)
+    return { axis, places: places.apply('minimum', places.apply('maximum', at, 0), count - 1) };
+  if (mode === 'wrap') return { axis, places: places.apply('mod', at, count) };
+  const folded =
+    Math.max(before, after) < count ? map('abs', places.dtype, at) : places.apply('mod', at, 2 * count - 2);
+  return { axis, places: places.apply('minimum', folded, places.apply('sub', 2 * count - 2, folded)) };
+}
+
+/** Pads an operand of this shape with its own elements. */
+export function padByRepeating(mode: PadMode, shape: Shape, borders: readonly Border[]): Primitive {
+  const detail = `${mode} ${shape} ${textOf(borders)}`;
+  const choices = (): Choice[] => borders.map((border) => sourcesOf(shape, border, mode));
+  const forward: Primitive = {
+    name: 'pad',
+    detail,
+    build: ([x], target) => alongAll(x, choices(), target),
+    gradient: (grad) => grad.apply(adjoint),
+  };
+  const adjoint: Primitive = {
+    name: 'padGradient',
+    detail,
+    build([grad]) {
+      const { dtype } = grad.node;
+      if (sizeOf(shape) === 0) return broadcast(constant(0, dtype), shape);
+      const { strides, index, bound } = flatten({ shape, strides: denseStrides(shape) }, choices());
+      const [wide, into] = [accumulatorOf(dtype), { strides, offset: 0 }];
+      const operands = [cast(grad, wide), index, bound];
+      return cast(make({ kind: 'scatter', reduction: 'sum', step: 1, into }, wide, shape, operands), dtype);
+    },
+    gradient: (grad) => grad.apply(forward),
+  };
+  return forward;
+}
+
 /** Its second operand is what fills the new places. */
-export function padWith(axis: number, before: number, after: number): Primitive {
+export function padWith(borders: readonly Border[]): Primitive {
   return {
     name: 'pad',
-    detail: `${axis} ${before} ${after}`,
-    build([x, fill]) {
+    detail: textOf(borders),
+    build([x, fill], target) {
       const { dtype } = x.node;
-      const places = new Places(x.shape.length, axis, before + x.shape[axis] + after, 0);
-      const at = places.apply('sub', places.here, before);
-      const inside = map(
-        'and',
-        'bool',
-        map('ge', 'bool', at, places.size(0)),
-        map('lt', 'bool', at, places.size(x.shape[axis])),
-      );
-      return map('where', dtype, inside, along(x, axis, at), cast(fill, dtype));
+      const choices = borders.map((border) => sourcesOf(x.shape, border));
+      const inside = areInside(x.shape, choices);
+      return map('where', dtype, inside, alongAll(x, choices, target, inside), cast(fill, dtype));
     },
     gradient(grad, index, [x]) {
-      const end = before + (x as Tensor).shape[axis];
-      return index === 0
-        ? grad.slice(axis, before, end)
-        : grad.slice(axis, 0, before).sum().add(grad.slice(axis, end).sum());
+      let inner = grad;
+      const sums: Tensor[] = [];
+      for (const { axis, before } of borders) {
+        const end = before + (x as Tensor).shape[axis];
+        if (index === 1) sums.push(inner.slice(axis, 0, before).sum(), inner.slice(axis, end).sum());
+        inner = inner.slice(axis, before, end);
+      }
+      return index === 0 ? inner : sums.reduce((a, b) => a.add(b));
     },
   };
 }

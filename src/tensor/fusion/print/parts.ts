@@ -9,7 +9,7 @@ import { type Expression, readsOf, rewrite, weightOf } from '../expression.js';
 import { Axes, accessesOf } from '../group.js';
 import { BLOCK, isLarge, type Tuning } from '../tuning.js';
 import type { Store } from '../write-back.js';
-import { Place, Point, type Printing, runLength } from './point.js';
+import { LONGEST_RUN, Place, Point, type Printing, runLength } from './point.js';
 import type { Body } from './source.js';
 import { transposingPart } from './transposing.js';
 import { unalignedPart } from './unaligned.js';
@@ -80,6 +80,38 @@ function repeatsOf(axes: Axes, run: number, expressions: readonly Expression[]):
   return shared.length > 1 ? upTo(run < 4 ? 4 : 2, 0) : undefined;
 }
 
+/** Wide loads take a vector up to its last whole run, and one more block takes the rest. Undefined if that gains nothing over `run`. */
+function withTail(axes: Axes, stores: readonly Store[], run: number): Part | undefined {
+  const cut = axes.size - (axes.size % LONGEST_RUN);
+  const from = (start: number): Store[] => {
+    const moved = (at: Strided): Strided => {
+      const strides = axes.stridesOf(at);
+      return { strides, offset: at.offset + start * strides[0] };
+    };
+    return stores.map((store) => ({
+      ...store,
+      expression: rewrite(store.expression, (part) =>
+        'at' in part ? { ...part, at: moved(part.at) } : part,
+      ) as Expression,
+      at: moved(store.at),
+      fills: axes.size * DTYPES[store.expression.dtype].bytes === store.memory.bytes,
+    }));
+  };
+  if (axes.shape.length > 1 || cut === axes.size) return undefined;
+  const [first, rest] = [from(0), from(cut)];
+  const whole = axesOf([cut], first);
+  const widest = runLength(whole, first, [cut]);
+  if (widest === run) return undefined;
+  const main = eachElement(whole, widest, (point) => point.store(first));
+  const tail = eachElement(axesOf([axes.size - cut], rest), 1, (point) => point.store(rest));
+  const print: Part['print'] = (printing, outer, block) => {
+    main.print(printing, outer, block);
+    const last = printing.source.size(main.blocks);
+    outer.nest(`if (${block} === ${last})`, (own) => tail.print(printing, own, own.bind(`${block} - ${last}`)));
+  };
+  return { blocks: main.blocks + 1, block: BLOCK, print };
+}
+
 /** With `specialised`, the kernel serves this shape alone. */
 export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[], specialised: boolean): Part {
   const axes = axesOf(domain, stores);
@@ -87,9 +119,11 @@ export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[],
   // Work that is not long enough to be bound by memory gains more from twice the threads.
   if (run === 8 && !isLarge(tuning, axes.size / 2)) run = 4;
   const expressions = stores.map((store) => store.expression);
-  // These two load past their own elements, which is safe since an eager result never overwrites an operand.
+  // Tiles and turns load past their own elements, which is safe since an eager result never overwrites an operand.
   const isEagerAndLarge = !specialised && isLarge(tuning, axes.size);
-  const special = isEagerAndLarge && (transposingPart(domain, axes, stores, run) ?? unalignedPart(axes, stores, run));
+  const special =
+    isEagerAndLarge &&
+    (transposingPart(domain, axes, stores, run) ?? withTail(axes, stores, run) ?? unalignedPart(axes, stores, run));
   if (special) return special;
   const repeats = specialised && isLarge(tuning, axes.size / 2) ? repeatsOf(axes, run, expressions) : undefined;
   if (repeats === undefined) return eachElement(axes, run, (point) => point.store(stores));
@@ -118,7 +152,7 @@ export function mapPart(tuning: Tuning, domain: Shape, stores: readonly Store[],
   });
 }
 
-/** Combines each update with its row of memory, which starts as the reduction's neutral value. */
+/** Combines each update with its row of memory, which an earlier step has filled. */
 export function scatterPart(
   node: Extract<Node, { kind: 'scatter' }>,
   args: readonly Expression[],
@@ -129,8 +163,12 @@ export function scatterPart(
     const [update, index, bound] = args.map((arg) => point.values(arg)[0]);
     const { inside, offset } = point.row(index, bound, node.step);
     const array = source.array(memory, node.dtype, Mode.Accumulate);
+    const place = `${offset} + ${point.index(node.into, 0)}`;
+    const { reduction } = node;
     body.add(
-      `if (${inside}) t.atomic${ATOMICS[node.reduction]}(${array}, ${offset} + ${point.index(node.into, 0)}, ${update});`,
+      reduction === 'replace'
+        ? `if (${inside}) ${array}[${place}] = ${update};`
+        : `if (${inside}) t.atomic${ATOMICS[reduction]}(${array}, ${place}, ${update});`,
     );
   });
 }

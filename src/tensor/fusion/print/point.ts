@@ -11,12 +11,15 @@ import { constantOf, type Expression, isBulk, type Read, readsOf } from '../expr
 import type { Axes } from '../group.js';
 import { OPERATORS } from '../operators.js';
 import type { Store } from '../write-back.js';
-import type { Body, Source } from './source.js';
+import type { Body, Divider, Source } from './source.js';
 
 export interface Printing {
   readonly source: Source;
   memoryOf(node: Node): Allocation;
 }
+
+/** The most neighbours that a thread takes at once. */
+export const LONGEST_RUN = 8;
 
 type Mapping = Extract<Expression, { kind: 'map' }>;
 
@@ -44,7 +47,10 @@ export function runLength(axes: Axes, stores: readonly Store[], domain: Shape): 
     ...stores.map(({ at, expression }) => ({ at, dtype: expression.dtype })),
   ].filter(({ at }) => axes.stridesOf(at).at(-1) === 1);
   const bulk = moving.filter((access) => 'step' in access || isBulk(access.at, domain));
-  let run = Math.min(8, 16 / Math.max(1, ...(bulk.length > 0 ? bulk : moving).map(({ dtype }) => DTYPES[dtype].bytes)));
+  let run = Math.min(
+    LONGEST_RUN,
+    16 / Math.max(1, ...(bulk.length > 0 ? bulk : moving).map(({ dtype }) => DTYPES[dtype].bytes)),
+  );
   while ((axes.shape.at(-1) ?? 1) % run !== 0) run /= 2;
   return moving.length > 0 ? run : 1;
 }
@@ -59,6 +65,7 @@ export class Place {
   readonly #run: number;
   readonly #source: Source;
   #sizes = new Map<string, string>();
+  #dividers: Divider[] = [];
 
   /** With a `run`, `count` counts runs of that many elements. */
   constructor(source: Source, axes: Axes, count: string, run = 1) {
@@ -72,6 +79,7 @@ export class Place {
   at(count: string): Place {
     const place = new Place(this.#source, this.axes, count, this.#run);
     place.#sizes = this.#sizes;
+    place.#dividers = this.#dividers;
     return place;
   }
 
@@ -85,15 +93,20 @@ export class Place {
     let rest = this.#count;
     for (let axis = shape.length - 1; first >= 0 && axis >= first; axis--) {
       const last = axis === shape.length - 1;
-      const length = axis > 0 ? this.#size(`length ${axis}`, shape[axis] / (last ? this.#run : 1)) : '';
       if (strides[axis] !== 0) {
-        const index = axis > 0 ? body.bind(`${rest} % ${length}`) : rest;
+        const index = axis > 0 ? this.#divider(axis).remainder(rest, body) : rest;
         const step = strides[axis] === 1 ? '' : ` * ${this.#size(`${axis} ${strides}`, strides[axis])}`;
         terms.push(`${last ? scaled(index) : index}${step}`);
       }
-      if (axis > first) rest = body.bind(`Math.trunc(${rest} / ${length})`);
+      if (axis > first) rest = this.#divider(axis).quotient(rest, body);
     }
     return terms;
+  }
+
+  #divider(axis: number): Divider {
+    const { shape, size } = this.axes;
+    this.#dividers[axis] ??= this.#source.divider(shape[axis] / (axis === shape.length - 1 ? this.#run : 1), size);
+    return this.#dividers[axis];
   }
 
   #size(key: string, value: number): string {
@@ -146,7 +159,15 @@ export class Point {
 
   /** All values are computed before any is stored, since a store may be to what another reads. */
   store(stores: readonly Store[], extra: readonly string[] = []): void {
-    const computed = stores.map(({ expression }) => this.unrounded(expression));
+    this.write(
+      stores,
+      stores.map(({ expression }) => this.unrounded(expression)),
+      extra,
+    );
+  }
+
+  /** Stores values that `unrounded` has given. */
+  write(stores: readonly Store[], computed: readonly string[][], extra: readonly string[] = []): void {
     for (const [i, { expression, memory, at, fills }] of stores.entries()) {
       const covers = this.#places.reduce((size, place) => size * place.axes.size, 1) * DTYPES[expression.dtype].bytes;
       const mode = covers === memory.bytes || fills || extra.length > 0 ? Mode.Overwrite : Mode.Write;
@@ -273,7 +294,9 @@ export class Point {
         const start = this.#startOfRun(expression, args);
         if (start !== undefined) {
           const { inside } = this.row(args[0][0], args[1][0], expression.step);
-          const run = this.#body.bind(`t.load(${array}, ${start} + ${this.index(expression.at, 0)}, ${this.#run})`);
+          const first = `${start} + ${this.index(expression.at, 0)}`;
+          // All runs that are outside load one address, which is then in the cache.
+          const run = this.#body.bind(`t.load(${array}, (${inside} ? ${first} : 0), ${this.#run})`);
           return this.#each((k) => `${inside} ? ${run}[${k}] : ${literal(0, dtype)}`);
         }
         return this.#each((k) => {

@@ -4,6 +4,7 @@ import { Lru } from '../../../base/containers/lru.js';
 import { getOrInsert } from '../../../base/containers/memoise.js';
 import { DTYPES, type DType, widened } from '../../../base/dtype.js';
 import { pushBits } from '../../../base/elements.js';
+import { divisor } from '../../../base/numbers.js';
 import { Kind, Mode, Trait } from '../../../command/command.js';
 import { flatLaunch } from '../../../command/launch.js';
 import { DeferredProgram } from '../../../kernel/deferred.js';
@@ -77,6 +78,8 @@ interface ScalarArgument {
   readonly parameter?: Parameter;
 }
 
+export type Divider = Readonly<Record<'quotient' | 'remainder', (index: string, body: Body) => string>>;
+
 /** Gives the number under which a launch passes this parameter, as this type. */
 export type ScalarSlots = (parameter: Parameter, dtype: DType) => number;
 
@@ -87,6 +90,7 @@ export class Source {
   readonly lines: string[] = [];
   /** Sizes are written into the text. Otherwise they are arguments, and one kernel serves many shapes. */
   readonly specialised: boolean;
+  readonly #parallel: boolean;
   readonly #arrays = new Map<Allocation, ArrayArgument>();
   readonly #scalars: ScalarArgument[] = [];
   readonly #prelude: string[] = [];
@@ -94,8 +98,10 @@ export class Source {
   #names = 0;
   #reach = 0;
 
-  constructor(specialised: boolean) {
+  /** `parallel` is set for a GPU, which has no instruction that divides integers. */
+  constructor(specialised: boolean, parallel = true) {
     this.specialised = specialised;
+    this.#parallel = parallel;
   }
 
   name(): string {
@@ -125,6 +131,22 @@ export class Source {
     const name = this.name();
     this.#prelude.push(`const ${name} = t.index(${this.scalar(value < 2 ** 31 ? 'i32' : 'i64', value)});`);
     return name;
+  }
+
+  /** Divides indices from 0 up to about `most` by this length. An eager kernel on a GPU multiplies by its reciprocal. */
+  divider(length: number, most: number): Divider {
+    const size = this.size(length);
+    if (this.specialised || !this.#parallel || most >= 2 ** 30) {
+      return {
+        quotient: (index, { bind }) => bind(`Math.trunc(${index} / ${size})`),
+        remainder: (index, { bind }) => bind(`${index} % ${size}`),
+      };
+    }
+    const { byMagic, byShift } = divisor('by', length);
+    const [magic, shift] = [byMagic, byShift].map((value) => this.scalar('u32', value));
+    const quotient: Divider['quotient'] = (index, { bind }) =>
+      bind(`t.index(t.mulHi(t.u32(${index}) << 1, ${magic}) >>> ${shift})`);
+    return { quotient, remainder: (index, body) => body.bind(`${index} - ${quotient(index, body)} * ${size}`) };
   }
 
   /** The same text for the same key, so that what is computed from it can be used again. */

@@ -1,59 +1,88 @@
-// Prints elementwise work that reads a transposed array. A block loads a square tile of that array along the axis on which it lies
+// Prints elementwise work that reads a transposed array. A block loads a tile of that array along the axis on which it lies
 // into shared memory, and then computes the tile along the other axis, so that both its loads and its stores coalesce.
 
 import { DTYPES } from '../../../base/dtype.js';
 import { sizeOf } from '../../../base/shape.js';
+import { Mode } from '../../../command/command.js';
 import type { Shape } from '../../strides.js';
 import { type Expression, type Read, readsOf } from '../expression.js';
 import { Axes, accessesOf } from '../group.js';
 import { BLOCK } from '../tuning.js';
 import type { Store } from '../write-back.js';
 import type { Part } from './parts.js';
-import { Place, Point } from './point.js';
+import { LONGEST_RUN, literal, Place, Point } from './point.js';
 
 /** Along a shorter axis, too much of each tile would be idle. */
 const SHORTEST = 16;
-/** The side of the tiles, if they take at most so many bytes of shared memory for each element. */
-const SIDES = [
-  { side: 64, bytes: 8 },
-  { side: 32, bytes: 32 },
-];
 
-/** `axes` is the domain with its axes merged, and a thread can take `run` neighbours along the last. Undefined if tiles do not suit. */
-export function transposingPart(domain: Shape, axes: Axes, stores: readonly Store[], run: number): Part | undefined {
+/** The side of the tiles for these reads, such that they fit in shared memory. */
+function sideOf(tiled: readonly Read[]): { side: number; bytes: number } | undefined {
+  const sizes = tiled.map(({ dtype }) => DTYPES[DTYPES[dtype].compute].bytes);
+  const bytes = sizes.reduce((a, b) => a + b);
+  return bytes > 32 ? undefined : { side: bytes > 8 || sizes.includes(8) ? 32 : 64, bytes };
+}
+
+/** The axis along which the read takes neighbours from memory, if that is not the last. Otherwise -1. */
+function axisOf(read: Read, axes: Axes): number {
+  const strides = axes.stridesOf(read.at);
+  const [axis, step] = [strides.indexOf(1), strides.at(-1) ?? 0];
+  if (read.kind === 'load') return step > 1 ? axis : -1;
+  const takesOneRow = accessesOf(read.args).every((at) => axes.stridesOf(at)[axis] === 0);
+  return step !== 1 && takesOneRow && sizeOf(read.node.shape) >= SHORTEST ? axis : -1;
+}
+
+/** `axes` is the domain with its axes merged, and a thread can take `longest` neighbours along the last. Undefined if tiles do not suit. */
+export function transposingPart(
+  domain: Shape,
+  axes: Axes,
+  stores: readonly Store[],
+  longest: number,
+): Part | undefined {
   const expressions = stores.map((store) => store.expression);
   const reads = readsOf(expressions);
-  const axisOf = ({ kind, at }: Read): number =>
-    kind === 'load' && (axes.stridesOf(at).at(-1) ?? 0) > 1 ? axes.stridesOf(at).indexOf(1) : -1;
-  const [axis, last] = [Math.max(-1, ...reads.map(axisOf)), axes.shape.length - 1];
-  if (axis < 0 || Math.min(axes.shape[axis], axes.shape[last]) < SHORTEST) return undefined;
-  const tiled = reads.filter((read) => axisOf(read) === axis);
-  const bytes = tiled.reduce((sum, { dtype }) => sum + DTYPES[DTYPES[dtype].compute].bytes, 0);
-  const side = SIDES.find((one) => bytes <= one.bytes)?.side;
-  if (side === undefined || stores.some(({ at }) => axes.stridesOf(at)[last] !== 1)) return undefined;
+  const axis = Math.max(-1, ...reads.map((read) => axisOf(read, axes)));
+  if (axis < 0 || Math.min(axes.shape[axis], sizeOf(axes.shape.slice(axis + 1))) < SHORTEST) return undefined;
+  const tiled = reads.filter((read) => axisOf(read, axes) === axis);
+  const tiling = sideOf(tiled);
+  if (tiling === undefined || stores.some(({ at }) => axes.stridesOf(at).at(-1) !== 1)) return undefined;
+  const { side, bytes } = tiling;
+  // A thread stores `run` neighbours of a row at once, and loads `wide` neighbours of a column.
+  const run = Math.min(longest, side ** 2 / BLOCK);
+  const wide = Math.min(LONGEST_RUN, side ** 2 / BLOCK, ...tiled.map(({ dtype }) => 16 / DTYPES[dtype].bytes));
 
   const mergedInto = (given: number): number =>
     axes.shape.findIndex((_, merged) => sizeOf(axes.shape.slice(0, merged + 1)) >= sizeOf(domain.slice(0, given + 1)));
   const accesses = [...accessesOf(expressions), ...stores.map((store) => store.at)];
   const among = (chosen: (merged: number) => boolean): Axes =>
     new Axes(domain, (one) => chosen(mergedInto(one)), accesses);
-  const [rows, columns] = [axis, last].map((wanted) => among((merged) => merged === wanted));
-  const others = among((merged) => merged !== axis && merged !== last);
-  const [down, across] = [rows, columns].map(({ size }) => Math.ceil(size / side));
-  // The padding keeps a column of the tile out of one bank.
-  const pitch = side + 1;
+  const others = among((merged) => merged < axis);
+  const rows = among((merged) => merged === axis);
+  const columns = among((merged) => merged > axis);
+  // Loads start at a multiple of their width. Where a column does not, they start before it, and so cover less of it.
+  const isAligned = tiled.every((read) =>
+    [...axes.stridesOf(read.at).with(axis, 0), read.at.offset, read.kind === 'gather' ? read.step : 0].every(
+      (step) => step % wide === 0,
+    ),
+  );
+  const height = isAligned ? side : side - wide;
+  const [down, across] = [Math.ceil(rows.size / height), Math.ceil(columns.size / side)];
+  const blocks = others.size * down * across;
+  // A column has room before it for such an early start. The odd pitch and a skew keep a warp's reads in different banks.
+  const pitch = side + wide + 1;
+  const cellOf = (column: string): string =>
+    `${column} * ${pitch} + (${column} >> 5) * ${Math.ceil(run / 2)} + ${wide}`;
+  const cells = side * pitch + run;
 
   const print: Part['print'] = (printing, body, block) => {
-    const { source } = printing;
-    source.reach(axes.size + side);
-    const [tilesDown, tilesAcross] = [down, across].map((count) => source.size(count));
-    const band = body.bind(`Math.trunc(${block} / ${tilesAcross})`);
-    const outer = new Place(source, others, body.bind(`Math.trunc(${band} / ${tilesDown})`));
-    const top = body.bind(`(${band} % ${tilesDown}) * ${side}`);
-    const left = body.bind(`${block} % ${tilesAcross}`);
-    const [lastRow, lastColumn, lastRun] = [rows.size, columns.size, columns.size / run].map((size) =>
-      source.size(size - 1),
+    const { source, memoryOf } = printing;
+    const [byAcross, byDown] = [across, down].map((count) => source.divider(count, blocks));
+    const band = byAcross.quotient(block, body);
+    const outer = new Place(source, others, byDown.quotient(band, body));
+    const [tall, lastRow, lastColumn, lastRun] = [height, rows.size - 1, columns.size - 1, columns.size / run - 1].map(
+      (size) => source.size(size),
     );
+    const [top, left] = [body.bind(`${byDown.remainder(band, body)} * ${tall}`), byAcross.remainder(block, body)];
+    source.reach(axes.size + side);
     const [byRow, byColumn, byRun] = [
       new Place(source, rows, ''),
       new Place(source, columns, ''),
@@ -71,35 +100,56 @@ export function transposingPart(domain: Shape, axes: Axes, stores: readonly Stor
 
     const tiles = tiled.map(({ dtype }) => {
       const name = source.name();
-      body.add(`const ${name} = t.shared('${DTYPES[dtype].compute}', ${side * pitch});`);
+      body.add(`const ${name} = t.shared('${DTYPES[dtype].compute}', ${cells});`);
       return name;
     });
-    const copies = turnsOf(side).flatMap(([row, column]) => {
-      const places = [
-        outer,
-        within(byRow, `${top} + ${row}`, lastRow),
-        within(byColumn, `${left} * ${side} + ${column}`, lastColumn),
-      ];
+    const copies = turnsOf(side / wide).flatMap(([lane, column]) => {
+      const places = [outer, byRow.at(top), within(byColumn, `${left} * ${side} + ${column}`, lastColumn)];
       const point = new Point(printing, body, places, 1);
-      return tiled.map((read, i) => `${tiles[i]}[${column} * ${pitch} + ${row}] = ${point.values(read)[0]};`);
+      return tiled.map((read, i) => {
+        const array = source.array(memoryOf(read.node), read.dtype, Mode.Read);
+        const [index, bound] = read.args.map((arg) => point.values(arg)[0]);
+        const row = read.kind === 'gather' ? point.row(index, bound, read.step) : undefined;
+        const own = point.index(read.at, 0);
+        const start = row ? body.bind(`${row.inside} ? ${row.offset} + ${own} : 0`) : own;
+        const skipped = body.bind(`${lane} * ${wide} - (${start} & ${wide - 1})`);
+        const [first, cell] = [`${start} + ${skipped}`, `${cellOf(column)} + ${skipped}`].map(body.bind);
+        const fits = body.bind(`${first} + ${wide} <= ${array}.length`);
+        const from = body.bind(`${fits} ? ${first} : 0`);
+        const put = (k: number | string, value: string): string =>
+          `${tiles[i]}[${cell} + ${k}] = ${row ? `${row.inside} ? ${value} : ${literal(0, read.dtype)}` : value};`;
+        return { array, first, fits, from, put };
+      });
     });
-    for (const copy of copies) body.add(copy);
+    const loaded = copies.map(({ array, from }) => body.bind(`t.load(${array}, ${from}, ${wide})`));
 
     const turns = turnsOf(side / run).map(([column, row]) => {
-      const [y, x] = [`${top} + ${row}`, `${left} * ${side / run} + ${column}`].map(body.bind);
+      const [y, x] = [`${top} + Math.min(${row}, ${tall} - 1)`, `${left} * ${side / run} + ${column}`].map(body.bind);
       const places = [outer, within(byRow, y, lastRow), within(byRun, x, lastRun)];
-      new Point(printing, body, places, run).fetch(reads.filter((read) => !tiled.includes(read)));
-      return { row, column, places, inside: `${y} <= ${lastRow} && ${x} <= ${lastRun}` };
+      const point = new Point(printing, body, places, run);
+      const plain = reads.filter((read) => !readsOf([read]).some((one) => tiled.includes(one)));
+      point.fetch(plain);
+      for (const read of plain) if (read.kind === 'gather') point.values(read);
+      return { row, column, places, inside: `${row} < ${tall} && ${y} <= ${lastRow} && ${x} <= ${lastRun}` };
     });
+    for (const [i, { array, first, fits, put }] of copies.entries()) {
+      body.nest(`if (${fits})`, (own) => {
+        for (let k = 0; k < wide; k++) own.add(put(k, `${loaded[i]}[${k}]`));
+      });
+      body.nest(`else for (let k = ${first}; k < ${array}.length; k++)`, (own) =>
+        own.add(put(`k - ${first}`, `${array}[k]`)),
+      );
+    }
     body.add('t.barrier();');
     for (const { row, column, places, inside } of turns) {
       body.nest(`if (${inside})`, (own) => {
+        const cell = own.bind(`${cellOf(own.bind(`${column} * ${run}`))} + ${row}`);
         const namesIn = (tile: string): string[] =>
-          Array.from({ length: run }, (_, k) => own.bind(`${tile}[(${column} * ${run} + ${k}) * ${pitch} + ${row}]`));
+          Array.from({ length: run }, (_, k) => own.bind(`${tile}[${cell} + ${k * pitch}]`));
         const known = new Map<Expression, string[]>(tiled.map((read, i) => [read, namesIn(tiles[i])]));
         new Point(printing, own, places, run, known).store(stores);
       });
     }
   };
-  return { blocks: others.size * down * across, block: BLOCK, totals: (side * pitch * bytes) / 2048, print };
+  return { blocks, block: BLOCK, totals: (cells * bytes) / 2048, print };
 }

@@ -24,11 +24,15 @@ export function unalignedPart(axes: Axes, stores: readonly Store[], run: number)
     const turns = Array.from({ length: TURNS }, (_, turn) => {
       const index = body.bind(`${block} * ${TURNS * BLOCK} + ${turn * BLOCK} + t.local.x`);
       const places = [along.at(body.bind(`Math.min(${index}, ${last})`))];
-      new Point(printing, body, places, run).fetch(readsOf(expressions));
-      return { index, places };
+      const point = new Point(printing, body, places, run);
+      point.fetch(readsOf(expressions));
+      return { index, places, point };
     });
-    for (const { index, places } of turns)
-      body.nest(`if (${index} <= ${last})`, (own) => new Point(printing, own, places, run).store(stores));
+    const computed = turns.map(({ point }) => expressions.map((expression) => point.unrounded(expression)));
+    for (const [turn, { index, places }] of turns.entries())
+      body.nest(`if (${index} <= ${last})`, (own) =>
+        new Point(printing, own, places, run).write(stores, computed[turn]),
+      );
   };
   return { blocks: Math.ceil(count / (TURNS * BLOCK)), block: BLOCK, print };
 }

@@ -68,9 +68,14 @@ function unravel(shape: Shape): Primitive {
       const result = [list.shape[0], shape.length];
       const places = { ...list, shape: result, strides: [list.strides[0], 0] };
       const column = indexAlong(result, 1, 'i32');
+      /** The place among the axes up to this one. */
+      const countAt = (axis: number): Value =>
+        axis === shape.length - 1
+          ? places
+          : map('quotient', 'i32', places, integer(Math.max(1, sizeOf(shape.slice(axis + 1)))));
       const indices = shape.reduce((others: Value, size, axis) => {
-        const step = integer(Math.max(1, sizeOf(shape.slice(axis + 1))));
-        const index = map('mod', 'i32', map('quotient', 'i32', places, step), integer(Math.max(1, size)));
+        const above = axis > 0 && map('mul', 'i32', countAt(axis - 1), integer(size));
+        const index = above ? map('sub', 'i32', countAt(axis), above) : countAt(axis);
         return axis === 0
           ? index
           : map('where', 'i32', map('eq', 'bool', column, constant(axis, 'i32')), index, others);

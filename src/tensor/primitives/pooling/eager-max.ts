@@ -9,7 +9,9 @@ import type { Thread } from '../../../kernel/thread.js';
 import { recording } from '../../../runtime/graph/recording.js';
 import { customOp } from '../../autograd/custom.js';
 import { tapes } from '../../autograd/tape.js';
+import { isLarge, tuningOf } from '../../fusion/tuning.js';
 import { floating } from '../../promotion.js';
+import { coalesce } from '../../strides.js';
 import type { Tensor } from '../../tensor.js';
 import type { Pooling } from './overlapping.js';
 
@@ -29,6 +31,16 @@ interface Axis {
 /** An image is [outer, height, width, inner], and has [rows, columns] windows. */
 const SIZES = { height: 'i32', width: 'i32', inner: 'i32', rows: 'i32', columns: 'i32' } as const;
 
+/** Where its elements lie. The outer axis may be two, of which the second has `planes` indices. */
+const STEPS = {
+  planes: 'i32',
+  byBatch: 'i32',
+  byPlane: 'i32',
+  byRow: 'i32',
+  byColumn: 'i32',
+  byChannel: 'i32',
+} as const;
+
 /** The thread's place in a launch of [outer, down, across, inner]. */
 function placeOf(t: Thread, c: { readonly INNER: boolean }, down: number, across: number, inner: number) {
   const pixel = c.INNER ? Math.trunc(t.global.x / inner) : t.global.x;
@@ -44,10 +56,16 @@ function placeOf(t: Thread, c: { readonly INNER: boolean }, down: number, across
 
 const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boolean, SAVES: boolean) =>
   kernel(
-    { x: `${dtype}[]`, y: `${dtype}[]`, winners: 'u8[]', ...SIZES },
-    ({ x, y, winners, height, width, inner, rows, columns }, t, c) => {
+    { x: `${dtype}[]`, y: `${dtype}[]`, winners: 'u8[]', ...SIZES, ...STEPS },
+    (
+      { x, y, winners, height, width, inner, rows, columns, planes, byBatch, byPlane, byRow, byColumn, byChannel },
+      t,
+      c,
+    ) => {
       const { Y, X } = c;
       const { outer, row, column, channel } = c.placeOf(t, c, rows, columns, inner);
+      const batch = planes > 1 ? Math.trunc(outer / planes) : outer;
+      const start = batch * byBatch + (outer - batch * planes) * byPlane + channel * byChannel;
       const best = t.array(c.HELD, 1);
       best[0] = -Infinity;
       let winner = 255;
@@ -56,7 +74,7 @@ const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boole
           const down = row * Y.stride + i * Y.dilation - Y.padding;
           const across = column * X.stride + j * X.dilation - X.padding;
           const isInside = down >= 0 && down < height && across >= 0 && across < width;
-          const value = x[isInside ? ((outer * height + down) * width + across) * (c.INNER ? inner : 1) + channel : 0];
+          const value = x[isInside ? start + down * byRow + across * byColumn : 0];
           // The last NaN wins, and otherwise the first of the largest.
           const wins = winner === 255 || value > best[0] || Number.isNaN(value);
           winner = isInside && wins ? i * X.size + j : winner;
@@ -134,19 +152,35 @@ export function suitsMaxPool({ dtype, size, device }: Tensor, { slidings }: Pool
   return isEager && isSmall && device.info.parallel && floating(dtype) === dtype && size > 0 && size < 2 ** 31;
 }
 
-/** With `saves`, it keeps what its gradient needs. */
+/** Undefined if the kernel cannot read the image as it lies, or if a large one is better copied, since its reads would not coalesce. */
+function stepsOf({ layout, stream }: Tensor, axis: number): Record<keyof typeof STEPS, number> | undefined {
+  const { shape, strides, size, extent } = layout;
+  const outer = coalesce(shape.slice(0, axis), [strides]);
+  const inner = coalesce(shape.slice(axis + 2), [strides.slice(axis + 2)]);
+  const [[byBatch = 0, byPlane = 0], [byChannel = 0]] = [outer.lists[0], inner.lists[0]];
+  const [byRow, byColumn] = [strides[axis], strides[axis + 1]];
+  const coalesces = (byChannel || byColumn || byRow) <= 1 || !isLarge(tuningOf(stream.context), size);
+  if (outer.shape.length > 2 || inner.shape.length > 1 || extent >= 2 ** 31 || !coalesces) return undefined;
+  return { planes: outer.shape[1] ?? 1, byBatch, byPlane, byRow, byColumn, byChannel };
+}
+
+/** Gives the result, and with `saves` the winners too. It leaves its temporaries to a scope. */
+export function poolLargest(x: Tensor, pooling: Pooling, saves: boolean): [Tensor, Tensor] {
+  const steps = stepsOf(x, pooling.axis);
+  if (steps === undefined) return poolLargest(x.copy(), pooling, saves);
+  const { stream, dtype } = x;
+  const { axes, sizes } = geometryOf(x, pooling);
+  const shape = x.shape.toSpliced(pooling.axis, 2, sizes.rows, sizes.columns);
+  const y = stream.empty(dtype, sizeOf(shape)).asTensor(shape);
+  const winners = stream.empty('u8', saves ? y.size : 0).asTensor();
+  const args = { x: x.contiguous ? x : x.span(), y, winners, ...sizes, ...steps };
+  stream.launch(findWinners(dtype as 'f32', axes, sizes.inner > 1, saves), { threads: y.size }, args);
+  return [y, winners];
+}
+
 export const maxPool = customOp({
   name: 'maxPool2d',
-  forward(x: Tensor, pooling: Pooling, saves: boolean): [Tensor, Tensor] {
-    const { stream, dtype } = x;
-    const { axes, sizes } = geometryOf(x, pooling);
-    const shape = x.shape.toSpliced(pooling.axis, 2, sizes.rows, sizes.columns);
-    const y = stream.empty(dtype, sizeOf(shape)).asTensor(shape);
-    const winners = stream.empty('u8', saves ? y.size : 0).asTensor();
-    const args = { x: x.contiguous ? x : x.copy(), y, winners, ...sizes };
-    stream.launch(findWinners(dtype as 'f32', axes, sizes.inner > 1, saves), { threads: y.size }, args);
-    return [y, winners];
-  },
+  forward: (x: Tensor, pooling: Pooling) => poolLargest(x, pooling, true),
   gradient(grad, { inputs: [x, pooling], saved: [winners] }) {
     const { stream, dtype } = grad;
     const { axes, sizes } = geometryOf(x, pooling);

@@ -1,11 +1,13 @@
-// Resampling, one axis at a time. Both directions gather, so the gradient needs no atomics and has the same bits in every run.
+// Resampling along several axes. Both directions gather, so the gradient needs no atomics and has the same bits in every run.
 
 import { accumulatorOf, type DType } from '../../../base/dtype.js';
+import { sizeOf } from '../../../base/shape.js';
 import type { Operator } from '../../fusion/operators.js';
-import type { Primitive } from '../../primitive.js';
+import { isLarge } from '../../fusion/tuning.js';
+import type { Primitive, Target } from '../../primitive.js';
 import { floating } from '../../promotion.js';
 import { broadcast, cast, constant, indexAlong, length, map, reduce, reshape, type Value } from '../../value.js';
-import { along } from '../placing.js';
+import { along, alongAll, type Choice } from '../placing.js';
 
 export type Filter = 'nearest' | 'linear' | 'cubic';
 
@@ -56,11 +58,16 @@ function positionType(filter: Filter, { inputs, outputs }: Resampling, dtype: DT
 function tapsOf(filter: Filter, resampling: Resampling, output: Value, dtype: DType): Tap[] {
   const { inputs, step, before, after } = resampling;
   const real = arithmeticIn(positionType(filter, resampling, dtype));
-  const exact = real('sub', real('mul', real('add', output, before), step), after);
+  const scaled = real('mul', before === 0 ? output : real('add', output, before), step);
+  const exact = after === 0 ? scaled : real('sub', scaled, after);
   const position = filter === 'linear' ? real('maximum', exact, 0) : exact;
   const floor = real('floor', position);
-  const placeAt = (offset: number): Value =>
-    integer('minimum', integer('maximum', integer('add', floor, offset), 0), inputs - 1);
+  const last = length(inputs - 1, 'i32');
+  const placeAt = (offset: number): Value => {
+    const place = offset === 0 ? floor : integer('add', floor, offset);
+    // Only the cubic filter has taps before the first input.
+    return integer('minimum', filter === 'cubic' ? integer('maximum', place, 0) : place, last);
+  };
   if (filter === 'nearest') return [{ place: placeAt(0) }];
   const fraction = real('sub', position, floor);
   const polynomial = (x: Value, [first, ...rest]: readonly number[]): Value =>
@@ -80,25 +87,38 @@ function tapsOf(filter: Filter, resampling: Resampling, output: Value, dtype: DT
 
 const total = (terms: readonly Value[]): Value => terms.reduce((a, b) => map('add', a.node.dtype, a, b));
 
-function sample(filter: Filter, x: Value, resampling: Resampling): Value {
-  const { axis, outputs } = resampling;
+/** Samples all these axes in one pass, in which the sums along the first are the innermost. */
+function sample(filter: Filter, x: Value, axes: readonly Resampling[], target: Target): Value {
   const dtype = accumulatorOf(floating(x.node.dtype));
-  const output = indexAlong(
-    x.shape.map((_, other) => (other === axis ? outputs : 1)),
-    axis,
-    'i32',
-  );
-  return total(
-    tapsOf(filter, resampling, output, dtype).map(({ place, weight }) =>
-      weight ? map('mul', dtype, cast(along(x, axis, place), dtype), weight) : along(x, axis, place),
-    ),
-  );
+  const taps = axes.map((resampling) => {
+    const shape = x.shape.map((_, axis) => (axis === resampling.axis ? resampling.outputs : 1));
+    return tapsOf(filter, resampling, indexAlong(shape, resampling.axis, 'i32'), dtype);
+  });
+  const sumAlong = (i: number, chosen: readonly Choice[]): Value =>
+    i < 0
+      ? alongAll(x, chosen, target)
+      : total(
+          taps[i].map(({ place, weight }) => {
+            const term = sumAlong(i - 1, [{ axis: axes[i].axis, places: place }, ...chosen]);
+            return weight ? map('mul', dtype, cast(term, dtype), weight) : term;
+          }),
+        );
+  return sumAlong(axes.length - 1, []);
 }
 
 /** Each input looks at a run of outputs that covers all those which could read it, and sums the ones that do. */
 function unsample(filter: Filter, grad: Value, resampling: Resampling): Value {
   const { axis, inputs, outputs, step, before, after } = resampling;
   const dtype = accumulatorOf(grad.node.dtype);
+  const repeats = outputs / inputs;
+  // Positions are exact for these scales, so each input is simply repeated.
+  if (filter === 'nearest' && [2, 4, 8].includes(repeats) && step === 1 / repeats) {
+    const [shape, stride] = [grad.shape.with(axis, inputs), grad.strides[axis]];
+    const first = { ...grad, shape, strides: grad.strides.with(axis, stride * repeats) };
+    return total(
+      Array.from({ length: repeats }, (_, i) => cast({ ...first, offset: grad.offset + i * stride }, dtype)),
+    );
+  }
   const { behind, ahead } = SUPPORT[filter];
   const isLocal = (behind + ahead) / step + 1 < outputs;
   const reach = isLocal ? Math.ceil((behind + ahead) / step) + 2 : outputs;
@@ -138,12 +158,17 @@ function unsample(filter: Filter, grad: Value, resampling: Resampling): Value {
 
 /** Resamples these axes in turn. Weighted sums are kept in at least 32 bits, and rounded once. */
 export function resample(filter: Filter, axes: readonly Resampling[]): Primitive {
-  const detail = `${filter} ${JSON.stringify(axes)}`;
+  const detail = `${filter} ${axes.map((one) => Object.values(one))}`;
   const forward: Primitive = {
     name: 'interpolate',
     detail,
-    build([x]) {
-      const sampled = axes.reduce((value, resampling) => sample(filter, value, resampling), x);
+    build([x], target) {
+      // One pass reads each combination of taps, which pays if there are few, and launches take longer than the work.
+      const size = axes.reduce((count, { inputs, outputs }) => (count / inputs) * outputs, sizeOf(x.shape));
+      const isSmall = target.tuning.parallel && !target.fusing && !isLarge(target.tuning, size / 4);
+      const isOnePass = filter === 'nearest' || (filter === 'linear' && axes.length === 2 && isSmall);
+      const passes = isOnePass ? [axes] : axes.map((one) => [one]);
+      const sampled = passes.reduce((value, some) => sample(filter, value, some, target), x);
       return filter === 'nearest' ? sampled : cast(sampled, floating(x.node.dtype));
     },
     gradient: (grad) => grad.apply(adjoint),
