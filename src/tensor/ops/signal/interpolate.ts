@@ -59,16 +59,12 @@ function resamplingsOf({ shape }: Tensor, mode: Mode, options: InterpolateOption
       fail(
         `axis ${axis} of ${showShape(shape)} would go from ${inputs} to ${outputs} elements, but both must be from 1 to 2²⁸`,
       );
-    const lengths = { axis, inputs, outputs };
-    if (alignCorners) return { ...lengths, step: outputs > 1 ? (inputs - 1) / (outputs - 1) : 0, before: 0, after: 0 };
+    if (alignCorners)
+      return { axis, inputs, outputs, step: outputs > 1 ? (inputs - 1) / (outputs - 1) : 0, before: 0, after: 0 };
     // A scale is used as it was given, even if the length had to be rounded.
     const step = size === undefined ? 1 / amount : inputs / outputs;
-    return {
-      ...lengths,
-      step,
-      before: mode === 'nearest' ? 0 : 0.5,
-      after: MODES[mode].filter === 'nearest' ? 0 : 0.5,
-    };
+    const [before, after] = [mode === 'nearest' ? 0 : 0.5, MODES[mode].filter === 'nearest' ? 0 : 0.5];
+    return { axis, inputs, outputs, step, before, after };
   });
 }
 

@@ -1,18 +1,21 @@
 // Eager max pooling on a GPU. The forward pass saves which tap of each window won, as a byte, so the gradient reads neither the image
 // nor any table. `compile` uses the pooling in overlapping.ts and windows.ts instead, which fuses with the ops around it.
 
-import { memoise } from '../../../base/containers/memoise.js';
+import { Lru } from '../../../base/containers/lru.js';
+import { getOrInsert, memoise } from '../../../base/containers/memoise.js';
 import { accumulatorOf } from '../../../base/dtype.js';
 import { sizeOf } from '../../../base/shape.js';
 import { kernel } from '../../../kernel/kernel.js';
 import type { Thread } from '../../../kernel/thread.js';
+import type { DeviceBuffer } from '../../../runtime/api/buffer.js';
 import { recording } from '../../../runtime/graph/recording.js';
 import { customOp } from '../../autograd/custom.js';
 import { tapes } from '../../autograd/tape.js';
 import { isLarge, tuningOf } from '../../fusion/tuning.js';
+import { layoutOf } from '../../layout.js';
 import { floating } from '../../promotion.js';
 import { coalesce } from '../../strides.js';
-import type { Tensor } from '../../tensor.js';
+import { Tensor } from '../../tensor.js';
 import type { Pooling } from './overlapping.js';
 
 /** Larger windows are reductions, which many threads share. */
@@ -164,23 +167,39 @@ function stepsOf({ layout, stream }: Tensor, axis: number): Record<keyof typeof 
   return { planes: outer.shape[1] ?? 1, byBatch, byPlane, byRow, byColumn, byChannel };
 }
 
-/** Gives the result, and with `saves` the winners too. It leaves its temporaries to a scope. */
-export function poolLargest(x: Tensor, pooling: Pooling, saves: boolean): [Tensor, Tensor] {
+/** What a launch needs besides memory, or null if the image must be copied first. */
+function setUp(x: Tensor, pooling: Pooling, saves: boolean) {
   const steps = stepsOf(x, pooling.axis);
-  if (steps === undefined) return poolLargest(x.copy(), pooling, saves);
-  const { stream, dtype } = x;
+  if (steps === undefined) return null;
   const { axes, sizes } = geometryOf(x, pooling);
-  const shape = x.shape.toSpliced(pooling.axis, 2, sizes.rows, sizes.columns);
-  const y = stream.empty(dtype, sizeOf(shape)).asTensor(shape);
-  const winners = stream.empty('u8', saves ? y.size : 0).asTensor();
-  const args = { x: x.contiguous ? x : x.span(), y, winners, ...sizes, ...steps };
-  stream.launch(findWinners(dtype as 'f32', axes, sizes.inner > 1, saves), { threads: y.size }, args);
+  const layout = layoutOf(x.dtype, x.shape.toSpliced(pooling.axis, 2, sizes.rows, sizes.columns));
+  return { find: findWinners(x.dtype as 'f32', axes, sizes.inner > 1, saves), layout, numbers: { ...sizes, ...steps } };
+}
+
+/** Working one out takes longer than a small image's kernel does. */
+const setups = new Lru<string, ReturnType<typeof setUp>>(256);
+
+/** Gives the result, and with `saves` the winners too. It leaves its temporaries to a scope. */
+export function poolLargest(x: Tensor, pooling: Pooling, saves: boolean): [Tensor, DeviceBuffer] {
+  const { stream, dtype } = x;
+  let key = `${x.layout.id} ${pooling.axis} ${saves} ${isLarge(tuningOf(stream.context), x.size)}`;
+  for (const [i, { count, size, stride, dilation }] of pooling.slidings.entries())
+    key += ` ${count} ${size} ${stride} ${dilation} ${pooling.paddings[i]}`;
+  const setup = getOrInsert(setups, key, () => setUp(x, pooling, saves));
+  if (setup === null) return poolLargest(x.copy(), pooling, saves);
+  const { find, layout, numbers } = setup;
+  const y = new Tensor(stream, stream.empty(dtype, layout.size).storage, 0, layout);
+  const winners = stream.empty('u8', saves ? y.size : 0);
+  stream.launch(find, { threads: y.size }, { x: x.contiguous ? x : x.span(), y, winners, ...numbers });
   return [y, winners];
 }
 
 export const maxPool = customOp({
   name: 'maxPool2d',
-  forward: (x: Tensor, pooling: Pooling) => poolLargest(x, pooling, true),
+  forward(x: Tensor, pooling: Pooling): [Tensor, Tensor] {
+    const [y, winners] = poolLargest(x, pooling, true);
+    return [y, winners.asTensor()];
+  },
   gradient(grad, { inputs: [x, pooling], saved: [winners] }) {
     const { stream, dtype } = grad;
     const { axes, sizes } = geometryOf(x, pooling);

@@ -158,7 +158,9 @@ function unsample(filter: Filter, grad: Value, resampling: Resampling): Value {
 
 /** Resamples these axes in turn. Weighted sums are kept in at least 32 bits, and rounded once. */
 export function resample(filter: Filter, axes: readonly Resampling[]): Primitive {
-  const detail = `${filter} ${axes.map((one) => Object.values(one))}`;
+  let detail: string = filter;
+  for (const { axis, inputs, outputs, step, before, after } of axes)
+    detail += ` ${axis} ${inputs} ${outputs} ${step} ${before} ${after}`;
   const forward: Primitive = {
     name: 'interpolate',
     detail,
