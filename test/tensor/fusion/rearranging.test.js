@@ -48,6 +48,8 @@ test('transposed operands are loaded in runs, wherever their columns start and e
     ['bool', 121, 24],
     ['bf16', 67, 72],
     ['f16', 72, 17],
+    ['f16', 16, 264],
+    ['f32', 24, 131],
     ['f64', 33, 34],
   ]) {
     const [x, at] = operand([rows, columns], dtype, [1, 0]);

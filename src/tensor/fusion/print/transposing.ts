@@ -15,7 +15,7 @@ import { LONGEST_RUN, literal, Place, Point } from './point.js';
 /** Along a shorter axis, too much of each tile would be idle. */
 const SHORTEST = 16;
 
-/** The side of the tiles for these reads, such that they fit in shared memory. */
+/** The side of a square tile for these reads, such that they fit in shared memory. */
 function sideOf(tiled: readonly Read[]): { side: number; bytes: number } | undefined {
   const sizes = tiled.map(({ dtype }) => DTYPES[DTYPES[dtype].compute].bytes);
   const bytes = sizes.reduce((a, b) => a + b);
@@ -55,34 +55,39 @@ export function transposingPart(
   const accesses = [...accessesOf(expressions), ...stores.map((store) => store.at)];
   const among = (chosen: (merged: number) => boolean): Axes =>
     new Axes(domain, (one) => chosen(mergedInto(one)), accesses);
-  const others = among((merged) => merged < axis);
   const rows = among((merged) => merged === axis);
-  const columns = among((merged) => merged > axis);
+  const columns = among((merged) => merged !== axis);
   // Loads start at a multiple of their width. Where a column does not, they start before it, and so cover less of it.
   const isAligned = tiled.every((read) =>
     [...axes.stridesOf(read.at).with(axis, 0), read.at.offset, read.kind === 'gather' ? read.step : 0].every(
       (step) => step % wide === 0,
     ),
   );
-  const height = isAligned ? side : side - wide;
-  const [down, across] = [Math.ceil(rows.size / height), Math.ceil(columns.size / side)];
-  const blocks = others.size * down * across;
-  // A column has room before it for such an early start. The odd pitch and a skew keep a warp's reads in different banks.
-  const pitch = side + wide + 1;
-  const cellOf = (column: string): string =>
-    `${column} * ${pitch} + (${column} >> 5) * ${Math.ceil(run / 2)} + ${wide}`;
-  const cells = side * pitch + run;
+  // Short columns, such as an image's few channels, get a tile that is wider instead.
+  const height = isAligned ? Math.min(side, 2 ** Math.ceil(Math.log2(rows.size))) : side;
+  const [width, margin] = [side ** 2 / height, height < side ? 0 : wide];
+  const covered = isAligned ? height : height - wide;
+  const [down, across] = [Math.ceil(rows.size / covered), Math.ceil(columns.size / width)];
+  // A column has a margin before it for an early start. The odd pitch and a skew keep a warp's reads in different banks.
+  const [pitch, skew] = [height + margin + 1, Math.ceil((32 * run) / width)];
+  const cellOf = (column: string): string => `${column} * ${pitch} + (${column} >> 5) * ${skew} + ${margin}`;
+  const cells = width * pitch + (width / 32) * skew;
 
   const print: Part['print'] = (printing, body, block) => {
     const { source, memoryOf } = printing;
-    const [byAcross, byDown] = [across, down].map((count) => source.divider(count, blocks));
-    const band = byAcross.quotient(block, body);
-    const outer = new Place(source, others, byDown.quotient(band, body));
-    const [tall, lastRow, lastColumn, lastRun] = [height, rows.size - 1, columns.size - 1, columns.size / run - 1].map(
-      (size) => source.size(size),
-    );
-    const [top, left] = [body.bind(`${byDown.remainder(band, body)} * ${tall}`), byAcross.remainder(block, body)];
-    source.reach(axes.size + side);
+    source.reach(axes.size + width);
+    // Blocks go along the shorter side first, so that those which run together read and write long stretches of memory.
+    const byShorter = source.divider(Math.min(down, across), down * across);
+    const [fast, slow] = [byShorter.remainder(block, body), byShorter.quotient(block, body)];
+    const [tall, isWide, lastRow, lastColumn, lastRun] = [
+      covered,
+      Number(down < across),
+      rows.size - 1,
+      columns.size - 1,
+      columns.size / run - 1,
+    ].map((size) => source.size(size));
+    const top = body.bind(`(${isWide} > 0 ? ${fast} : ${slow}) * ${tall}`);
+    const left = body.bind(`${isWide} > 0 ? ${slow} : ${fast}`);
     const [byRow, byColumn, byRun] = [
       new Place(source, rows, ''),
       new Place(source, columns, ''),
@@ -91,11 +96,11 @@ export function transposingPart(
     // Threads past an edge load from the edge, so that no branch keeps their loads from being in flight together.
     const within = (place: Place, index: string, most: string): Place =>
       place.at(body.bind(`Math.min(${index}, ${most})`));
-    /** The block's threads cover the tile in several turns, with `width` of them side by side. */
-    const turnsOf = (width: number): [fast: string, slow: string][] =>
-      Array.from({ length: (side * width) / BLOCK }, (_, turn) => [
-        body.bind(`t.local.x & ${width - 1}`),
-        body.bind(`(t.local.x >> ${Math.log2(width)}) + ${(turn * BLOCK) / width}`),
+    /** The block's threads cover `lines` lines of the tile in several turns, with `lanes` of them side by side. */
+    const turnsOf = (lanes: number, lines: number): [lane: string, line: string][] =>
+      Array.from({ length: (lanes * lines) / BLOCK }, (_, turn) => [
+        body.bind(`t.local.x & ${lanes - 1}`),
+        body.bind(`(t.local.x >> ${Math.log2(lanes)}) + ${(turn * BLOCK) / lanes}`),
       ]);
 
     const tiles = tiled.map(({ dtype }) => {
@@ -103,8 +108,8 @@ export function transposingPart(
       body.add(`const ${name} = t.shared('${DTYPES[dtype].compute}', ${cells});`);
       return name;
     });
-    const copies = turnsOf(side / wide).flatMap(([lane, column]) => {
-      const places = [outer, byRow.at(top), within(byColumn, `${left} * ${side} + ${column}`, lastColumn)];
+    const copies = turnsOf(height / wide, width).flatMap(([lane, column]) => {
+      const places = [byRow.at(top), within(byColumn, `${left} * ${width} + ${column}`, lastColumn)];
       const point = new Point(printing, body, places, 1);
       return tiled.map((read, i) => {
         const array = source.array(memoryOf(read.node), read.dtype, Mode.Read);
@@ -112,7 +117,7 @@ export function transposingPart(
         const row = read.kind === 'gather' ? point.row(index, bound, read.step) : undefined;
         const own = point.index(read.at, 0);
         const start = row ? body.bind(`${row.inside} ? ${row.offset} + ${own} : 0`) : own;
-        const skipped = body.bind(`${lane} * ${wide} - (${start} & ${wide - 1})`);
+        const skipped = body.bind(`${lane} * ${wide} - ${margin > 0 ? `(${start} & ${wide - 1})` : 0}`);
         const [first, cell] = [`${start} + ${skipped}`, `${cellOf(column)} + ${skipped}`].map(body.bind);
         const fits = body.bind(`${first} + ${wide} <= ${array}.length`);
         const from = body.bind(`${fits} ? ${first} : 0`);
@@ -123,9 +128,9 @@ export function transposingPart(
     });
     const loaded = copies.map(({ array, from }) => body.bind(`t.load(${array}, ${from}, ${wide})`));
 
-    const turns = turnsOf(side / run).map(([column, row]) => {
-      const [y, x] = [`${top} + Math.min(${row}, ${tall} - 1)`, `${left} * ${side / run} + ${column}`].map(body.bind);
-      const places = [outer, within(byRow, y, lastRow), within(byRun, x, lastRun)];
+    const turns = turnsOf(width / run, height).map(([column, row]) => {
+      const [y, x] = [`${top} + Math.min(${row}, ${tall} - 1)`, `${left} * ${width / run} + ${column}`].map(body.bind);
+      const places = [within(byRow, y, lastRow), within(byRun, x, lastRun)];
       const point = new Point(printing, body, places, run);
       const plain = reads.filter((read) => !readsOf([read]).some((one) => tiled.includes(one)));
       point.fetch(plain);
@@ -151,5 +156,5 @@ export function transposingPart(
       });
     }
   };
-  return { blocks, block: BLOCK, totals: (cells * bytes) / 2048, print };
+  return { blocks: down * across, block: BLOCK, totals: (cells * bytes) / 2048, print };
 }
