@@ -1,16 +1,21 @@
 // Eager max pooling on a GPU. The forward pass saves which tap of each window won, as a byte, so the gradient reads neither the image
 // nor any table. `compile` uses the pooling in overlapping.ts and windows.ts instead, which fuses with the ops around it.
 
-import { memoise } from '../../../base/containers/memoise.js';
+import { Lru } from '../../../base/containers/lru.js';
+import { getOrInsert, memoise } from '../../../base/containers/memoise.js';
 import { accumulatorOf } from '../../../base/dtype.js';
 import { sizeOf } from '../../../base/shape.js';
 import { kernel } from '../../../kernel/kernel.js';
 import type { Thread } from '../../../kernel/thread.js';
+import type { DeviceBuffer } from '../../../runtime/api/buffer.js';
 import { recording } from '../../../runtime/graph/recording.js';
 import { customOp } from '../../autograd/custom.js';
 import { tapes } from '../../autograd/tape.js';
+import { isLarge, tuningOf } from '../../fusion/tuning.js';
+import { layoutOf } from '../../layout.js';
 import { floating } from '../../promotion.js';
-import type { Tensor } from '../../tensor.js';
+import { coalesce } from '../../strides.js';
+import { Tensor } from '../../tensor.js';
 import type { Pooling } from './overlapping.js';
 
 /** Larger windows are reductions, which many threads share. */
@@ -29,6 +34,16 @@ interface Axis {
 /** An image is [outer, height, width, inner], and has [rows, columns] windows. */
 const SIZES = { height: 'i32', width: 'i32', inner: 'i32', rows: 'i32', columns: 'i32' } as const;
 
+/** Where its elements lie. The outer axis may be two, of which the second has `planes` indices. */
+const STEPS = {
+  planes: 'i32',
+  byBatch: 'i32',
+  byPlane: 'i32',
+  byRow: 'i32',
+  byColumn: 'i32',
+  byChannel: 'i32',
+} as const;
+
 /** The thread's place in a launch of [outer, down, across, inner]. */
 function placeOf(t: Thread, c: { readonly INNER: boolean }, down: number, across: number, inner: number) {
   const pixel = c.INNER ? Math.trunc(t.global.x / inner) : t.global.x;
@@ -44,10 +59,16 @@ function placeOf(t: Thread, c: { readonly INNER: boolean }, down: number, across
 
 const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boolean, SAVES: boolean) =>
   kernel(
-    { x: `${dtype}[]`, y: `${dtype}[]`, winners: 'u8[]', ...SIZES },
-    ({ x, y, winners, height, width, inner, rows, columns }, t, c) => {
+    { x: `${dtype}[]`, y: `${dtype}[]`, winners: 'u8[]', ...SIZES, ...STEPS },
+    (
+      { x, y, winners, height, width, inner, rows, columns, planes, byBatch, byPlane, byRow, byColumn, byChannel },
+      t,
+      c,
+    ) => {
       const { Y, X } = c;
       const { outer, row, column, channel } = c.placeOf(t, c, rows, columns, inner);
+      const batch = planes > 1 ? Math.trunc(outer / planes) : outer;
+      const start = batch * byBatch + (outer - batch * planes) * byPlane + channel * byChannel;
       const best = t.array(c.HELD, 1);
       best[0] = -Infinity;
       let winner = 255;
@@ -56,7 +77,7 @@ const findWinners = memoise((dtype: 'f32', [Y, X]: readonly Axis[], INNER: boole
           const down = row * Y.stride + i * Y.dilation - Y.padding;
           const across = column * X.stride + j * X.dilation - X.padding;
           const isInside = down >= 0 && down < height && across >= 0 && across < width;
-          const value = x[isInside ? ((outer * height + down) * width + across) * (c.INNER ? inner : 1) + channel : 0];
+          const value = x[isInside ? start + down * byRow + across * byColumn : 0];
           // The last NaN wins, and otherwise the first of the largest.
           const wins = winner === 255 || value > best[0] || Number.isNaN(value);
           winner = isInside && wins ? i * X.size + j : winner;
@@ -134,18 +155,50 @@ export function suitsMaxPool({ dtype, size, device }: Tensor, { slidings }: Pool
   return isEager && isSmall && device.info.parallel && floating(dtype) === dtype && size > 0 && size < 2 ** 31;
 }
 
-/** With `saves`, it keeps what its gradient needs. */
+/** Undefined if the kernel cannot read the image as it lies, or if a large one is better copied, since its reads would not coalesce. */
+function stepsOf({ layout, stream }: Tensor, axis: number): Record<keyof typeof STEPS, number> | undefined {
+  const { shape, strides, size, extent } = layout;
+  const outer = coalesce(shape.slice(0, axis), [strides]);
+  const inner = coalesce(shape.slice(axis + 2), [strides.slice(axis + 2)]);
+  const [[byBatch = 0, byPlane = 0], [byChannel = 0]] = [outer.lists[0], inner.lists[0]];
+  const [byRow, byColumn] = [strides[axis], strides[axis + 1]];
+  const coalesces = (byChannel || byColumn || byRow) <= 1 || !isLarge(tuningOf(stream.context), size);
+  if (outer.shape.length > 2 || inner.shape.length > 1 || extent >= 2 ** 31 || !coalesces) return undefined;
+  return { planes: outer.shape[1] ?? 1, byBatch, byPlane, byRow, byColumn, byChannel };
+}
+
+/** What a launch needs besides memory, or null if the image must be copied first. */
+function setUp(x: Tensor, pooling: Pooling, saves: boolean) {
+  const steps = stepsOf(x, pooling.axis);
+  if (steps === undefined) return null;
+  const { axes, sizes } = geometryOf(x, pooling);
+  const layout = layoutOf(x.dtype, x.shape.toSpliced(pooling.axis, 2, sizes.rows, sizes.columns));
+  return { find: findWinners(x.dtype as 'f32', axes, sizes.inner > 1, saves), layout, numbers: { ...sizes, ...steps } };
+}
+
+/** Working one out takes longer than a small image's kernel does. */
+const setups = new Lru<string, ReturnType<typeof setUp>>(256);
+
+/** Gives the result, and with `saves` the winners too. It leaves its temporaries to a scope. */
+export function poolLargest(x: Tensor, pooling: Pooling, saves: boolean): [Tensor, DeviceBuffer] {
+  const { stream, dtype } = x;
+  let key = `${x.layout.id} ${pooling.axis} ${saves} ${isLarge(tuningOf(stream.context), x.size)}`;
+  for (const [i, { count, size, stride, dilation }] of pooling.slidings.entries())
+    key += ` ${count} ${size} ${stride} ${dilation} ${pooling.paddings[i]}`;
+  const setup = getOrInsert(setups, key, () => setUp(x, pooling, saves));
+  if (setup === null) return poolLargest(x.copy(), pooling, saves);
+  const { find, layout, numbers } = setup;
+  const y = new Tensor(stream, stream.empty(dtype, layout.size).storage, 0, layout);
+  const winners = stream.empty('u8', saves ? y.size : 0);
+  stream.launch(find, { threads: y.size }, { x: x.contiguous ? x : x.span(), y, winners, ...numbers });
+  return [y, winners];
+}
+
 export const maxPool = customOp({
   name: 'maxPool2d',
-  forward(x: Tensor, pooling: Pooling, saves: boolean): [Tensor, Tensor] {
-    const { stream, dtype } = x;
-    const { axes, sizes } = geometryOf(x, pooling);
-    const shape = x.shape.toSpliced(pooling.axis, 2, sizes.rows, sizes.columns);
-    const y = stream.empty(dtype, sizeOf(shape)).asTensor(shape);
-    const winners = stream.empty('u8', saves ? y.size : 0).asTensor();
-    const args = { x: x.contiguous ? x : x.copy(), y, winners, ...sizes };
-    stream.launch(findWinners(dtype as 'f32', axes, sizes.inner > 1, saves), { threads: y.size }, args);
-    return [y, winners];
+  forward(x: Tensor, pooling: Pooling): [Tensor, Tensor] {
+    const [y, winners] = poolLargest(x, pooling, true);
+    return [y, winners.asTensor()];
   },
   gradient(grad, { inputs: [x, pooling], saved: [winners] }) {
     const { stream, dtype } = grad;
