@@ -13,6 +13,8 @@ import type { Libraries } from './libraries/libraries.js';
 import type { Memory } from './memory/memory.js';
 import type { Stamps } from './profiling/stamps.js';
 
+const MOST_BYTES_BY_ROWS = 1 << 16;
+
 export class Encoder {
   readonly driver: Driver;
   readonly memory: Memory;
@@ -101,13 +103,15 @@ export class Encoder {
     else if (width === 2) driver.fill16(address, low, range.bytes / 2, stream);
     else if (width === 4 || low === high) driver.fill32(address, low, range.bytes / 4, stream);
     else {
-      // There is no 64-bit memset, so the elements are treated as rows, and each part of the pattern is filled as one
-      // column.
-      const step = driver.vendor.rowFillBytes;
+      // There is no 64-bit memset, so the first elements are treated as rows, and each part of the pattern is filled as one
+      // column. That is slow, so copies then double what has been filled.
+      const [step, first] = [driver.vendor.rowFillBytes, Math.min(range.bytes, MOST_BYTES_BY_ROWS)];
       for (let at = 0; at < 8; at += step) {
         const part = ((at < 4 ? low : high) >>> (8 * (at % 4))) % 2 ** (8 * step);
-        driver.fillRows(address + at, 8, part, 1, range.bytes / 8, stream);
+        driver.fillRows(address + at, 8, part, 1, first / 8, stream);
       }
+      for (let done = first; done < range.bytes; done *= 2)
+        driver.copy(address + done, address, Math.min(done, range.bytes - done), stream);
     }
   }
 }

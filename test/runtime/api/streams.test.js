@@ -200,3 +200,9 @@ test('a device that is not there is an error, never a fallback', async () => {
   });
   await assert.rejects(open('tpu'), { name: 'DeviceUnavailable', message: /no device "tpu"/ });
 });
+
+test('a long fill of 8-byte elements reaches the last of its view, and no further', async () => {
+  const x = stream.zeros('f64', 40_003);
+  stream.fill(x.view(1, 40_001), -1.1);
+  assert.deepEqual(await read(x), [0, ...Array(40_001).fill(-1.1), 0]);
+});
