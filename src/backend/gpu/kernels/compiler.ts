@@ -10,7 +10,9 @@ import type { Card, CodeOptions, Target } from '../vendor.js';
 import { type CompileJob, type CompileMessage, CompileProcess } from './compile-process.js';
 import { Rtc, type RtcTable } from './rtc.js';
 
-const MOST_PROCESSES = Math.max(1, Math.min(4, availableParallelism() - 2));
+const MOST_PROCESSES = Math.max(1, Math.min(12, availableParallelism() - 2));
+/** Each process holds some hundreds of megabytes, so all but one end after they have had nothing to do for this long. */
+const IDLE_MS = 10_000;
 /** After this many processes in a row have failed to start, the pool stops growing. If it is empty, its jobs fail. */
 const MOST_FAILED_STARTS = 3;
 
@@ -52,6 +54,7 @@ export class Compiler {
   readonly #waiting: Request[] = [];
   #failedStarts = 0;
   #growing = false;
+  #idleTimer: NodeJS.Timeout | undefined;
   #stopped = false;
 
   /** The library is loaded here only for its version and its architectures. */
@@ -153,6 +156,10 @@ export class Compiler {
     member.state = 'idle';
     member.request = undefined;
     this.#dispatch();
+    clearTimeout(this.#idleTimer);
+    this.#idleTimer = setTimeout(() => {
+      for (const { child } of [...this.#members].filter(({ state }) => state === 'idle').slice(1)) child.kill();
+    }, IDLE_MS).unref();
   }
 
   /** Handles the exit of a process. Its job fails only if it had begun compiling, and is otherwise queued again. */
