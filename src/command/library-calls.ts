@@ -26,6 +26,8 @@ export interface Matmul {
   readonly b: MatrixStrides;
   /** Only on a GPU: a third operand, a bias of n elements, is added to each row, and then the activation is applied. */
   readonly epilogue?: 'bias' | 'relu' | 'geluTanh';
+  /** It has so few rows that it only streams `b`. No library takes it, since Freshet's kernel can load `b` before `a` is ready. */
+  readonly streams?: boolean;
 }
 
 export type Pair = readonly [height: number, width: number];

@@ -197,7 +197,12 @@ export interface Thread extends Casts {
    * `rows` on. In a loop, up to `stages` loads are under way at once. A tile is typed as a number, since all
    * arithmetic on numbers works on each of its elements.
    */
-  loadTile(view: View, at: readonly number[], shape: TileSides, options?: { stages?: number; rows?: number }): number;
+  loadTile(
+    view: View,
+    at: readonly number[],
+    shape: TileSides,
+    options?: { stages?: number; rows?: number; streamed?: boolean },
+  ): number;
   /** Loads a tile from the subscripts that `find` gives for the start of each `run` of columns. A negative one gives zeros. */
   gatherTile(
     array: KernelArray<unknown>,

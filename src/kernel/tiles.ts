@@ -76,6 +76,8 @@ export interface TileLoad extends Operation<'load'> {
   readonly array: number;
   readonly from: number;
   readonly stages?: number;
+  /** Its array is read only once, as a matmul of few rows reads its weights. */
+  readonly streamed?: boolean;
   readonly box?: Box;
 }
 

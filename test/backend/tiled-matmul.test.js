@@ -2,11 +2,12 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { scope } from 'freshet';
+import { compile, scope } from 'freshet';
 import { tiledMatmul } from '../../dist/backend/fallback/matmul.js';
 import { withEnvironment } from '../support/devices.js';
 import { seeded, sweep } from '../support/random.js';
 
+const H100 = { arch: 90, processors: 132, sharedBytes: 227 << 10, parallel: true };
 const TYPES = ['bf16', 'f32', 'f16', 'f8_e4m3', 'i32', 'bf16', 'f64', 'i8'];
 
 /** Values of -1, 0 and 1, as a view that is dense, transposed, offset, or strided along both axes. */
@@ -65,15 +66,56 @@ test('products agree with plain sums', () =>
     await Promise.all(Array.from({ length: onGpu ? 48 : sweep(48) }, (_, seed) => check(seed)));
   }));
 
+test('a compiled matmul of some rows, which streams its weights on Hopper, agrees with plain sums', () =>
+  withEnvironment({}, async (gpu) => {
+    const onGpu = gpu.kind !== 'cpu' && !process.env.FRESHET_DOUBLE;
+    const [n, k] = onGpu ? [1040, 4104] : [48, 1096];
+    for (const m of onGpu ? [9, 16, 17, 32, 48, 55, 64] : [12, 64]) {
+      const { below } = seeded(m);
+      const [a, b] = [m, n].map((rows) => Float32Array.from({ length: rows * k }, () => below(3) - 1));
+      const [x, weights] = [a, b].map((values) => gpu.tensor(values, { shape: [values.length / k, k] }).cast('f16'));
+      const found = await compile((x) => x.neg().matmul(weights.transpose()).neg().cast('f32'))(x).read();
+      for (let at = 0; at < found.length; at += onGpu ? 7 : 1) {
+        let sum = 0;
+        for (let term = 0; term < k; term++) sum += a[Math.floor(at / n) * k + term] * b[(at % n) * k + term];
+        if (found[at] !== sum) assert.fail(`${[m, n, k]} has ${found[at]} at ${at}, not ${sum}.`);
+      }
+    }
+  }));
+
+test('only the weights of such a matmul are loaded before the kernel before it has ended', () => {
+  for (const [m, weights] of [
+    [64, 'b'],
+    [32, 'a'],
+  ]) {
+    const strides = { a: { batch: 0, row: 4096, column: 1 }, b: { batch: 0, row: 1, column: 4096 } };
+    const call = {
+      type: 'matmul',
+      dtype: 'f16',
+      result: 'f16',
+      tf32: false,
+      batch: 1,
+      m,
+      n: 4096,
+      k: 4096,
+      ...strides,
+    };
+    const { streamed, arrays } = tiledMatmul({ ...call, streams: true }, H100).launches[0].kernel.program;
+    assert.deepEqual(
+      streamed.map((array) => arrays[array].name),
+      [weights],
+    );
+  }
+});
+
 test('a long sum with a small result is split among blocks, and a large result is not', () => {
-  const h100 = { arch: 90, processors: 132, sharedBytes: 227 << 10, parallel: true };
   const names = (m, n, k) => {
     const [a, b] = [
       { batch: 0, row: k, column: 1 },
       { batch: 0, row: n, column: 1 },
     ];
     const call = { type: 'matmul', dtype: 'bf16', result: 'bf16', tf32: false, batch: 1, m, n, k, a, b };
-    return tiledMatmul(call, h100).launches.map(({ kernel }) => kernel.program.name);
+    return tiledMatmul(call, H100).launches.map(({ kernel }) => kernel.program.name);
   };
   assert.deepEqual(names(768, 768, 16384), ['matmul', 'matmul_sum']);
   assert.deepEqual(names(4096, 4096, 4096), ['matmul']);

@@ -19,7 +19,7 @@ import {
   viewText,
 } from './product.js';
 import { rearrange } from './rearrange.js';
-import { chooseTiling, type Tile, type Tiling } from './tiling.js';
+import { chooseTiling, streamingTiling, type Tile } from './tiling.js';
 
 /** A matmul with fewer multiplications than this is not worth a launch that aligns its operands. */
 const WORTH_ALIGNING = 2 ** 24;
@@ -35,7 +35,9 @@ interface Form extends Pick<Matmul, 'dtype' | 'tf32' | 'epilogue'> {
 }
 
 const kernelFor = memoise(({ dtype, tf32, result, epilogue, tile, transposed, isSplit, swapped }: Form) => {
-  const { rows, columns, depth, stages } = tile;
+  const { rows, columns, depth, stages, streamedStages } = tile;
+  const loading = (isB: boolean): [number, boolean] =>
+    isB && streamedStages ? [streamedStages, true] : [stages, false];
   const a: Operand = { name: 'a', transposed: transposed[0], shape: ['batch', 'm', 'k'], strides: ['aBatch', 'aLine'] };
   const b: Operand = { name: 'b', transposed: transposed[1], shape: ['batch', 'k', 'n'], strides: ['bBatch', 'bLine'] };
   const finish = epilogue ? `const z = sum + added; sum = ${ACTIVATIONS[epilogue]};` : '';
@@ -54,8 +56,8 @@ const kernelFor = memoise(({ dtype, tf32, result, epilogue, tile, transposed, is
   const body = productText({
     ...{ tile, dtype, tf32, ...ending },
     views: [viewText(a), viewText(b), ending.views].join('\n  '),
-    a: loadText(a, ['top', 'start'], [rows, depth], stages),
-    b: loadText(b, ['start', 'left'], [depth, columns], stages),
+    a: loadText(a, ['top', 'start'], [rows, depth], ...loading(swapped)),
+    b: loadText(b, ['start', 'left'], [depth, columns], ...loading(!swapped)),
   });
   const arrays = { a: dtype, b: dtype, ...(epilogue && { bias: result }), c: isSplit ? accumulatorOf(dtype) : result };
   return sizedKernel('matmul', arrays, [...PRODUCT_SIZES, 'aBatch', 'aLine', 'bBatch', 'bLine', 'cRow'], body);
@@ -93,21 +95,17 @@ function prepare(launches: Launches, call: Matmul, side: 0 | 1, { arch = 0 }: De
   return { place, transposed, batch: count === 1 ? 0 : lines * width, line: width };
 }
 
-/** The copy engine is slow to fill rows with zeros, so a result with few rows is computed as its transpose. */
-export function orient(call: Matmul): Matmul {
-  return call.m <= FEW_ROWS && call.n > call.m ? { ...call, m: call.n, n: call.m } : call;
-}
-
-export function tiledMatmul(call: Matmul, info: DeviceInfo, given?: Tiling): Fallback {
+export function tiledMatmul(call: Matmul, info: DeviceInfo): Fallback {
   const { dtype, result, tf32, batch, m, n, k, epilogue } = call;
   const span = ({ batch: step, row, column }: MatrixStrides, rows: number, columns: number): number =>
     (batch - 1) * step + (rows - 1) * row + (columns - 1) * column + 1;
   const launches = new Launches(Math.max(batch * m * n, span(call.a, m, k), span(call.b, k, n)));
-  const product = orient(call);
-  const swapped = product !== call;
+  // The copy engine is slow to fill rows with zeros, so a result with few rows is computed as its transpose.
+  const swapped = m <= FEW_ROWS && n > m;
+  const product = swapped ? { ...call, m: n, n: m } : call;
   const prepared = [prepare(launches, call, 0, info), prepare(launches, call, 1, info)];
   const [a, b] = swapped ? prepared.reverse() : prepared;
-  const tiling = given ?? chooseTiling(product, info);
+  const tiling = call.streams ? streamingTiling(call, info, swapped) : chooseTiling(product, info);
   const { tile, splits, blocks } = tiling;
   const isSplit = splits > 1;
   const transposed = [a.transposed !== swapped, b.transposed !== swapped] as const;

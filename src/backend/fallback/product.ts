@@ -104,9 +104,10 @@ export function loadText(
   at: readonly string[],
   shape: readonly number[],
   stages: number,
+  streamed = false,
 ): string {
   const order = <T>(pair: readonly T[]): string => (transposed ? pair.toReversed() : pair).join(', ');
-  const load = `t.loadTile(${name}View, [matrix, ${order(at)}], [${order(shape)}], { stages: ${stages} })`;
+  const load = `t.loadTile(${name}View, [matrix, ${order(at)}], [${order(shape)}], { stages: ${stages}${streamed ? ', streamed: true' : ''} })`;
   return transposed ? `t.transpose(${load})` : load;
 }
 

@@ -10,6 +10,8 @@ export interface Tile {
   readonly depth: number;
   readonly warps: number;
   readonly stages: number;
+  /** The stages of the call's `b`, if that is streamed. */
+  readonly streamedStages?: number;
 }
 
 export interface Tiling {
@@ -131,4 +133,32 @@ export function chooseTiling(sizes: ProductSizes, device: TileDevice, limits: Li
     }
   }
   return { tile: best.tile, splits: best.splits, blocks: best.blocks };
+}
+
+/** Leaves room for the small kernels that run beside it. */
+const STREAMING_BYTES = 192 << 10;
+
+/**
+ * For a matmul of up to 64 rows, which only streams its weights. A block's shared memory holds as much of them as it can. Half of
+ * the processors are enough to read at full speed, which spares most sums a second launch. The next matmul loads on the others
+ * meanwhile. If it is `swapped`, the weights are the tile's rows.
+ */
+export function streamingTiling(
+  { dtype, m, n, k }: ProductSizes,
+  { processors }: TileDevice,
+  swapped: boolean,
+): Tiling {
+  const [depth, stages] = [256 / DTYPES[dtype].bytes, 3];
+  const [height, width] = [swapped ? 16 * Math.ceil(m / 16) : 64, n > 64 * processors ? 128 : 64];
+  const [across, steps] = [Math.ceil(n / width), Math.ceil(k / depth)];
+  const wanted = Math.max(1, Math.min(Math.round(processors / 2 / across), Math.floor(steps / 4)));
+  const splits = Math.ceil(steps / Math.ceil(steps / wanted));
+  const [rows, columns] = swapped ? [width, height] : [height, width];
+  const streamedStages = Math.floor((STREAMING_BYTES / 256 - stages * height) / width);
+  const works = across * splits;
+  return {
+    tile: { rows, columns, depth, warps: rows / 16, stages, streamedStages },
+    splits,
+    blocks: Math.ceil(works / Math.ceil(works / processors)),
+  };
 }

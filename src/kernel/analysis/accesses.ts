@@ -22,11 +22,15 @@ function storedByThread(body: readonly Statement[]): Set<number> {
 }
 
 /**
- * The arguments that are the left operand of `mmaTransposed`. They are most likely weights, which are read only once.
+ * The arguments of streamed tiles, and those that are the left operand of `mmaTransposed`. They are most likely weights, which are
+ * read only once.
  */
 export function streamedArrays({ arrays, body }: Code): number[] {
   const found = new Set<number>();
-  eachStatement(body, (it) => it.kind === 'mma' && it.transposed && found.add(it.places[0].array));
+  eachStatement(body, (it) => {
+    if (it.kind === 'mma' && it.transposed) found.add(it.places[0].array);
+    if (it.kind === 'tiled' && it.operation === 'load' && it.streamed) found.add(it.from);
+  });
   return [...found].filter((array) => arrays[array].space === 'global');
 }
 

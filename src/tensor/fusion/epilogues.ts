@@ -156,6 +156,7 @@ export function* withEpilogues(
     if (
       node?.kind !== 'library' ||
       node.fewRows ||
+      (node.call.type === 'matmul' && node.call.streams) ||
       !user ||
       next?.level === user.level ||
       !isLarge(tuning, sizeOf(node.shape))

@@ -7,25 +7,36 @@ import type { Tuning } from '../fusion/tuning.js';
 import { isDense } from '../strides.js';
 import { cast, inMemory, make, map, reshape, type Value, whole } from '../value.js';
 
-const MOST_ROWS = 16;
+/** With over 8 rows this kernel runs short of registers, and is slower than tiles on a card that has those. */
+const MOST_ROWS = { alone: 16, besideTiles: 8, inTiles: 64 } as const;
 /** A block reads all the terms of its columns, so a matrix that is much deeper than it is wide would get too few blocks. */
 const MOST_DEPTH = 8;
 
-/** The weights must lie as a linear layer's do, with each column's terms together. */
-export function hasFewRows(a: Value, b: Value, { parallel, largeFrom }: Tuning): boolean {
+/** Whether `b` is a large matrix that lies as a linear layer's weights do, with each column's terms together. */
+function isWeights(b: Value, { parallel, largeFrom }: Tuning): boolean {
   const [k, n] = b.shape;
   return (
     parallel &&
     b.node.kind === 'input' &&
     b.shape.length === 2 &&
     ['f32', 'f16', 'bf16'].includes(b.node.dtype) &&
-    sizeOf(a.shape) <= MOST_ROWS * k &&
     4 * n * k >= largeFrom &&
-    k <= MOST_DEPTH * n &&
     n % COLUMNS === 0 &&
     b.strides[0] === 1 &&
     [k, b.strides[1], b.offset].every((count) => count % 8 === 0)
   );
+}
+
+/** Whether tiles can stream the weights, which they start to load before the rows are ready. See `Matmul.streams`. */
+export function streamsWeights(a: Value, b: Value, tuning: Tuning): boolean {
+  const isHalf = b.node.dtype !== 'f32';
+  return isWeights(b, tuning) && isHalf && !!tuning.tiles && sizeOf(a.shape) <= MOST_ROWS.inTiles * b.shape[0];
+}
+
+export function hasFewRows(a: Value, b: Value, tuning: Tuning): boolean {
+  const [k, n] = b.shape;
+  const most = streamsWeights(a, b, tuning) ? MOST_ROWS.besideTiles : MOST_ROWS.alone;
+  return isWeights(b, tuning) && sizeOf(a.shape) <= most * k && k <= MOST_DEPTH * n;
 }
 
 const isWhole = ({ node, shape, strides, offset }: Value): boolean =>

@@ -10,7 +10,7 @@ import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
 import { broadcast, cast, constant, copy, inMemory, make, map, reduce, reshape, type Value } from '../value.js';
-import { fewRowsProduct, hasFewRows } from './few-rows.js';
+import { fewRowsProduct, hasFewRows, streamsWeights } from './few-rows.js';
 import { padWithZeros } from './placing.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
 
@@ -59,7 +59,13 @@ function resultOf(dtype: DType): DType {
   return isFp8(dtype) ? 'bf16' : dtype;
 }
 
-function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, epilogue?: Epilogue): Value {
+function byLibrary(
+  a: Value,
+  b: Value,
+  batch: Shape,
+  { tf32, streams }: Pick<Matmul, 'tf32' | 'streams'>,
+  epilogue?: Epilogue,
+): Value {
   const { dtype } = a.node;
   const result = resultOf(dtype);
   let [x, y] = (isFp8(dtype) ? alongDepth(a, b) : [a, b]).map((value) =>
@@ -85,6 +91,7 @@ function byLibrary(a: Value, b: Value, batch: Shape, tf32: boolean, epilogue?: E
     a: left,
     b: right,
     epilogue: epilogue?.name,
+    ...(streams && x.shape[0] === 1 && { streams }),
   };
   return make({ kind: 'library', call }, result, [...batch, m, n], epilogue ? [x, y, epilogue.bias] : [x, y]);
 }
@@ -145,9 +152,10 @@ function multiplied(
     const usesTensorCores = rounds || (isFloat(dtype) && DTYPES[a.node.dtype].bytes === 2);
     const padded = fusing && usesTensorCores ? aligned(operands, work, tuning) : undefined;
     if (padded) return { ...multiplied(padded, batch, target, tf32, activation), shape };
-    if (!bias || !tuning.epilogues || !isFloat(dtype)) return withEpilogue(byLibrary(a, b, batch, rounds));
+    const way = { tf32: rounds, streams: fusing && streamsWeights(a, b, tuning) };
+    if (!bias || !tuning.epilogues || !isFloat(dtype)) return withEpilogue(byLibrary(a, b, batch, way));
     const flat = bias.strides[0] === 1 ? inMemory(bias) : copy(bias);
-    return byLibrary(a, b, batch, rounds, { name: activation ?? 'bias', bias: flat });
+    return byLibrary(a, b, batch, way, { name: activation ?? 'bias', bias: flat });
   }
   const wide = accumulatorOf(dtype);
   const terms = map('mul', wide, withAxis(cast(a, wide), a.shape.length), withAxis(cast(b, wide), b.shape.length - 2));

@@ -181,7 +181,7 @@ export function ltLibrary(table: LtTable): Library<Matmul, Lt> {
   return {
     spec: table.library,
     serves: ['matmul'],
-    accepts: ({ dtype }) => DTYPES[dtype].blas !== undefined,
+    accepts: ({ dtype, streams }) => DTYPES[dtype].blas !== undefined && !streams,
     find: (driverVersion) => findLt(table, driverVersion),
     open(api, host): Planner<Matmul> {
       const blas = { ...host, api, table, handle: host.driver.resources.create(api.create, api.destroy) };

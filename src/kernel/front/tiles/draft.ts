@@ -13,7 +13,13 @@ export type Detail =
   /** The offset, the shape, and the strides if they are given. */
   | { readonly name: 'view'; readonly rank: number }
   /** The coordinates, and the limit on the rows if there is one. `view` is the target of that view's call. */
-  | { readonly name: 'load'; readonly view: number; readonly shape: TileShape; readonly stages?: number }
+  | {
+      readonly name: 'load';
+      readonly view: number;
+      readonly shape: TileShape;
+      readonly stages?: number;
+      readonly streamed: boolean;
+    }
   /** The subscript, which the call's body computes from the variables `row` and `column`. */
   | {
       readonly name: 'gather';

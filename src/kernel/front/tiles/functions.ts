@@ -109,9 +109,16 @@ function stagesOf(given: Meaning | undefined): number | undefined {
 function loadTile(call: BuiltinCall): Meaning {
   const { id, array } = asView(call.args[0]);
   const { dtype } = call.builder.arrays[array];
-  const { stages, rows } = optionsOf(call, 3, ['stages', 'rows']);
+  const { stages, rows, streamed = literal(false) } = optionsOf(call, 3, ['stages', 'rows', 'streamed']);
+  if (streamed.kind !== 'constant') refuse('The option streamed must be known at compile time.');
   const shape = loadedShape(call, call.args[2], dtype);
-  const detail = { name: 'load', view: id, shape, stages: stagesOf(stages) } as const;
+  const detail = {
+    name: 'load',
+    view: id,
+    shape,
+    stages: stagesOf(stages),
+    streamed: Boolean(streamed.value),
+  } as const;
   return inShared(call, emit(call, detail, computeType(dtype), placeOf(call, rows), { array }), dtype);
 }
 

@@ -67,7 +67,7 @@ export class Transfers {
     this.views.set(call.target, { number: this.views.size, array, shape, strides, offset, fits });
   }
 
-  load(shared: number, call: TileCall, { view, stages }: Detail & { name: 'load' }, place: Place): Tiled {
+  load(shared: number, call: TileCall, { view, stages, streamed }: Detail & { name: 'load' }, place: Place): Tiled {
     const checks: Statement[] = [];
     const box = this.#box(view, call.operands, place, checks);
     const [top, left] = box.at.slice(-2);
@@ -87,6 +87,7 @@ export class Transfers {
       array: shared,
       from: box.array,
       stages,
+      streamed,
       box,
       body: [...checks, ...body],
     };

@@ -12,7 +12,7 @@ function waitsInside(statement: Statement, { streamed = [] }: Program): boolean 
 }
 
 /** Whether the statement itself, without those inside it, reaches outside its block. */
-function touchesMemory(statement: Statement, program: Program): boolean {
+export function touchesMemory(statement: Statement, program: Program): boolean {
   const isGlobal = ({ array }: { array: number }): boolean => program.arrays[array].space === 'global';
   if (['print', 'launch', 'gridBarrier', 'clock'].includes(statement.kind)) return true;
   if ('access' in statement && isGlobal(statement.access)) return true;

@@ -64,7 +64,7 @@ function printKernel(
   const tiled = plan && { program, plan, c };
   const [head, state, tail] = [new Lines(1), new Lines(1), new Lines(1)];
   if (program.sites.length > 0) printFaultReport(program, firstSite, c, state, tail);
-  const body = tiled ? assignRoles(tiled, [String(tail)]) : program.body;
+  const body = tiled ? assignRoles(tiled, [String(tail)], variant.ahead === true) : program.body;
   const statements = new CStatements({ ...program, body }, variant, c, dialect, { firstPrint, entries });
   statements.printKernel();
 

@@ -86,7 +86,9 @@ export class CStatements {
   /** An overlapped kernel lets the next kernel start at once, so it must not end before the previous one has ended. */
   printKernel(): void {
     if (this.#variant.overlapped) this.lines.add(LET_NEXT_START);
-    if (!this.#variant.ahead || this.#program.tiling) this.#wait();
+    if (!this.#variant.ahead) this.#wait();
+    // Each role of a kernel with tiles has its own wait.
+    else if (this.#program.tiling) this.#waited = true;
     this.print(this.#program.body);
     this.#finishCopies();
     this.#wait();

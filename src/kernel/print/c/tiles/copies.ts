@@ -105,11 +105,13 @@ export function loadAhead(context: TileContext, load: TileLoad, fill?: readonly 
   const [places, values] = coordinates(context, box, 3, '0', `${panel} * panel`);
   const name = `cp.async.bulk.tensor.${box.at.length}d.shared::cluster.global.mbarrier::complete_tx::bytes`;
   const operands = `"r"(${c.array(array)}_at + ${rows * panel * bytes} * panel), "l"(&map${map}), "r"(${full}), ${values}`;
+  // The cache drops a streamed tile's lines first.
+  const copy = load.streamed
+    ? `{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; ${name}.L2::cache_hint [%0], [%1, ${places}], [%2], policy; }`
+    : `${name} [%0], [%1, ${places}], [%2];`;
   const issue = [
     `fr_expect(${full}, ${rows * columns * bytes});`,
-    ...unrolled('panel', columns / panel, [
-      `asm volatile("${name} [%0], [%1, ${places}], [%2];" :: ${operands} : "memory");`,
-    ]),
+    ...unrolled('panel', columns / panel, [`asm volatile("${copy}" :: ${operands} : "memory");`]),
   ];
   if (fill === undefined) return [start, printed(...braced('if (fr_elect())', issue), advance(ring))];
   const inBulk = [...braced(`if (warp == ${plan.warps} && fr_elect())`, issue), `else fr_arrive(${full});`];

@@ -52,6 +52,8 @@ export const CHUNK = { rows: 16, bytes: 2048 } as const;
 const ALIGNMENT = 1024;
 const STAGES_IN_LOOP = 4;
 const MOST_MAPS = 16;
+/** A kernel that starts early leaves this much for the blocks of the one before. */
+const SPARED_BYTES = 16 << 10;
 
 const aligned = (bytes: number): number => Math.ceil(bytes / ALIGNMENT) * ALIGNMENT;
 
@@ -201,7 +203,8 @@ export function planTiles(program: Program, cores: TensorCores, mostBytes: numbe
   const half = (mostBytes - ALIGNMENT) / 2 - staticBytes(program);
   const isNarrow = all.every((it) => it.operation !== 'product' || fitsRegisters(program, it, 2));
   const blocksPerProcessor = warps === 4 && cores.loads === 'bulk' && isNarrow && total(chunks) <= half ? 2 : 1;
-  while (chunks < wantedChunks && total(chunks + 1) <= (blocksPerProcessor === 2 ? half : room)) chunks++;
+  const ample = blocksPerProcessor === 2 ? half : room - (program.streamed?.length ? SPARED_BYTES : 0);
+  while (chunks < wantedChunks && total(chunks + 1) <= ample) chunks++;
 
   let offset = 0;
   const take = (bytes: number): number => {

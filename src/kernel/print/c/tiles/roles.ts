@@ -4,7 +4,8 @@ import { DTYPES } from '../../../../base/dtype.js';
 import { loaderOf } from '../../../analysis/loader.js';
 import type { Statement } from '../../../ir.js';
 import { LOADERS, type TileLoad, type TileRun } from '../../../tiles.js';
-import { someStatement } from '../../../walk.js';
+import { bodiesOf, someStatement } from '../../../walk.js';
+import { touchesMemory, WAIT_FOR_LAST } from '../overlap.js';
 import { braced, printed, type TileContext } from './context.js';
 import { copyBox, copyRun, loadAhead, PROXY_FENCE, point, startRun, waitForStores } from './copies.js';
 import { REGISTERS } from './cores.js';
@@ -98,13 +99,40 @@ function fillOf(context: TileContext, load: TileLoad): Statement[] {
   ];
 }
 
-/** The loaders' part, for one warp `alone` or for all four. */
-function forLoaders(context: TileContext, body: readonly Statement[], alone: boolean): Statement[] {
-  return copyOf(body, alone ? 2 : 1, (it) =>
-    it.kind === 'tiled' && it.operation === 'load'
-      ? [...it.body.slice(0, -3), ...loadAhead(context, it, alone ? undefined : fillOf(context, it))]
-      : undefined,
+const isLoad = (it: Statement): it is TileLoad => it.kind === 'tiled' && it.operation === 'load';
+
+/** The part that all four loading warps run together. */
+function forLoaders(context: TileContext, body: readonly Statement[]): Statement[] {
+  return copyOf(body, 1, (it) =>
+    isLoad(it) ? [...it.body.slice(0, -3), ...loadAhead(context, it, fillOf(context, it))] : undefined,
   );
+}
+
+/**
+ * Where every load is a bulk copy, one warp issues them. Streamed tiles get a second warp, which the other tiles' fewer stages do
+ * not hold back. If nothing in memory decides what it loads, it does not `wait` for the kernel before.
+ */
+function forLoneLoaders(context: TileContext, body: readonly Statement[], wait: readonly string[]): Statement[] {
+  const { program, plan } = context;
+  const rings = (streamed: boolean): Set<unknown> =>
+    new Set(
+      [...plan.mapOf.keys()].flatMap((it) =>
+        isLoad(it) && !!it.streamed === streamed ? [plan.rings.get(it.array)] : [],
+      ),
+    );
+  const [streamed, plain] = [rings(true), rings(false)];
+  const isEarly = (load: TileLoad): boolean => !plain.has(plan.rings.get(load.array));
+  const decides = (some: readonly Statement[]): boolean =>
+    some.some((it) => !isLoad(it) && (touchesMemory(it, program) || bodiesOf(it).some(decides)));
+  const partOf = (early: boolean): Statement[] => [
+    printed(`if (warp == ${plan.warps + Number(early)}) {`, ...(early && !decides(body) ? [] : wait)),
+    ...copyOf(body, early ? 5 : 2, (it) => {
+      if (!isLoad(it)) return undefined;
+      return isEarly(it) === early ? [...it.body.slice(0, -3), ...loadAhead(context, it)] : [];
+    }),
+    printed('}'),
+  ];
+  return [...partOf(false), ...(streamed.size > 0 ? partOf(true) : [])];
 }
 
 /** Hopper lets the loaders hand most of their registers to the warps that compute. Gathers keep more for their subscripts. */
@@ -112,6 +140,9 @@ function moveRegisters({ program, plan }: TileContext): [loaders: string[], othe
   const inEights = (count: number): number => Math.floor(count / 8) * 8;
   const given = inEights(REGISTERS / plan.blocksPerProcessor / plan.threads);
   if (plan.cores.loads !== 'bulk' || given > 232) return [[], []];
+  // Moving them takes all of a processor's registers, and a kernel that starts early must fit beside the one before.
+  const held = program.arrays.reduce((most, it) => Math.max(most, it.space === 'local' ? it.length : 0), 0);
+  if (program.streamed?.length && held <= given / 2) return [[], []];
   const gathers = someStatement(program.body, (it) => it.kind === 'tiled' && it.operation === 'load' && !it.box);
   const kept = plan.warps > 8 ? 32 : gathers ? 72 : 40;
   const taken = inEights((given * plan.threads - kept * LOADERS) / (32 * plan.warps));
@@ -123,31 +154,28 @@ function moveRegisters({ program, plan }: TileContext): [loaders: string[], othe
 
 /**
  * The kernel's body, with every tile operation printed or made of ordinary statements. Each role has its own copy of the
- * `ending`, since code that they shared would have only the loaders' registers.
+ * `ending`, since code that they shared would have only the loaders' registers. With `ahead`, the kernel has not yet waited for the
+ * one before it.
  */
-export function assignRoles(context: TileContext, ending: readonly string[]): Statement[] {
+export function assignRoles(context: TileContext, ending: readonly string[], ahead: boolean): Statement[] {
   const { program, plan } = context;
+  const wait = ahead ? [WAIT_FOR_LAST] : [];
   const drains = plan.cores.loads === 'bulk' && plan.staging.chunks > 0;
   const schedule = new Schedule(context);
   const ordered = schedule.order(program.body);
   const compute = [
-    printed(...(schedule.rotates ? [`if (warpgroup == ${plan.warps / 4 - 1}) ${passTurn(plan.warps)}`] : [])),
+    printed(...wait, ...(schedule.rotates ? [`if (warpgroup == ${plan.warps / 4 - 1}) ${passTurn(plan.warps)}`] : [])),
     ...ordered,
     printed(...(drains ? [`if (lane == 0) ${waitForStores(0, true)}`] : [])),
   ];
   if (!plan.specialised) return compute;
   const [shrink, grow] = moveRegisters(context);
   const { body } = loaderOf(program);
-  const alone = [
-    printed('if (solo) {', `if (warp == ${plan.warps}) {`),
-    ...forLoaders(context, body, true),
-    printed('}', '} else'),
-  ];
   return [
     printed(`if (warp >= ${plan.warps}) {`, ...shrink),
-    ...(plan.solo ? alone : []),
-    printed('{'),
-    ...forLoaders(context, body, false),
+    ...(plan.solo ? [printed('if (solo) {'), ...forLoneLoaders(context, body, wait), printed('} else')] : []),
+    printed('{', ...wait),
+    ...forLoaders(context, body),
     printed('fr_finish_copies();', '}', ...ending, 'return;', '}', ...grow),
     ...compute,
   ];
