@@ -20,7 +20,7 @@ export function checkPerRow(value: unknown, rows: number, what: string): Tensor 
 
 /** Chooses the stream as every op does: that of the first operand that is not on the main stream. */
 export function streamOf(first: Tensor, ...others: (Tensor | undefined)[]): Stream {
-  return chooseStream([first, ...others].flatMap((one) => one?.stream ?? []));
+  return chooseStream([first, ...others].map((one) => (one ?? first).stream));
 }
 
 /** The tensor itself, or a copy if a kernel could not take it. */

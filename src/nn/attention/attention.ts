@@ -48,8 +48,8 @@ const OPTIONS = [
   'past',
 ];
 
-/** With fewer keys for each processor, starting a tile's pipeline costs more than it saves. */
-const LEAST_FOLDED_KEYS = 2048;
+/** With fewer elements of keys for each processor, starting a tile's pipeline costs more than it saves. */
+const LEAST_FOLDED_ELEMENTS = 45_000;
 
 function emptyOutput(problem: Problem): Tensor {
   const shape = outputShape(problem);
@@ -104,8 +104,8 @@ function folded(problem: Problem): Problem | undefined {
   const { form, sizes } = problem;
   const { rows, heads, group, queries, keys, qHead, outHead } = sizes;
   const suits = queries === 1 && group > 1 && !form.mask && DTYPES[form.TYPE].bytes === 2 && suitsTiles(problem);
-  if (!suits || (rows * heads * keys) / group < LEAST_FOLDED_KEYS * problem.stream.device.info.processors)
-    return undefined;
+  const elements = (rows * heads * keys * form.SIZE) / group;
+  if (!suits || elements < LEAST_FOLDED_ELEMENTS * problem.stream.device.info.processors) return undefined;
   const strides = { qHead: group * qHead, qStep: qHead, outHead: group * outHead, outStep: outHead };
   return {
     ...problem,

@@ -25,7 +25,7 @@ const MANY_KEYS = 1 << 15;
 interface Plan {
   /** Query heads in a block. */
   readonly HEADS: number;
-  readonly SPLITS: number;
+  readonly IS_SPLIT: boolean;
   readonly BLOCK: number;
   /** Threads that share a key, with 8 elements each. */
   readonly LANES: number;
@@ -36,7 +36,8 @@ interface Plan {
  * total weight.
  */
 function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: number }): void {
-  const { SIZE, HEADS, SPLITS, LANES, TEAMS } = c;
+  const { SIZE, HEADS, IS_SPLIT, LANES, TEAMS } = c;
+  const splits = IS_SPLIT ? t.i32(t.blocks.y) : 1;
   const head = t.i32((t.block.x * HEADS) % a.heads);
   const row = Math.trunc((t.block.x * HEADS) / a.heads);
   const split = t.i32(t.block.y);
@@ -54,7 +55,7 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
   const position = c.offsetOf(a, t, c, row, keys);
   const start = c.startOf(a, c, position);
   const seen = c.endOf(a, c, keys, position);
-  const span = Math.ceil(Math.max(0, seen - start) / (SPLITS * 4 * TEAMS)) * 4 * TEAMS;
+  const span = Math.ceil(Math.max(0, seen - start) / (splits * 4 * TEAMS)) * 4 * TEAMS;
   const end = Math.min(seen, start + (split + 1) * span);
 
   const sum = t.array('f32', 8 * HEADS);
@@ -121,7 +122,7 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
     const own = (h * TEAMS + team) * (8 * LANES + 4);
     for (let e = 0; e < 8; e++) sums[own + 8 * lane + e] = sum[8 * h + e] * shrink;
     if (lane === 0) sums[own + 8 * LANES] = total[h] * shrink;
-    if (SPLITS > 1) if (t.local.x === 0) a.out[((at + h) * SPLITS + split) * (SIZE + 2) + SIZE] = most;
+    if (IS_SPLIT) if (t.local.x === 0) a.out[((at + h) * splits + split) * (SIZE + 2) + SIZE] = most;
   }
   t.barrier();
   for (let e = t.i32(t.local.x); e < HEADS * SIZE; e += TEAMS * LANES) {
@@ -133,9 +134,9 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
       value += sums[(h * TEAMS + other) * (8 * LANES + 4) + d];
       weight += sums[(h * TEAMS + other) * (8 * LANES + 4) + 8 * LANES];
     }
-    if (SPLITS === 1) a.out[(at + h) * SIZE + d] = weight === 0 ? 0 : value / weight;
+    if (!IS_SPLIT) a.out[(at + h) * SIZE + d] = weight === 0 ? 0 : value / weight;
     else {
-      const part = ((at + h) * SPLITS + split) * (SIZE + 2);
+      const part = ((at + h) * splits + split) * (SIZE + 2);
       a.out[part + d] = value;
       if (d === 0) a.out[part + SIZE + 1] = weight;
     }
@@ -143,7 +144,7 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
 }
 
 const kernelFor = memoise((form: Form, plan: Plan) =>
-  kernel({ ...schemaOf(form), out: plan.SPLITS > 1 ? 'f32[]' : `${form.TYPE}[]` }, attend as never, {
+  kernel({ ...schemaOf(form), out: plan.IS_SPLIT ? 'f32[]' : `${form.TYPE}[]` }, attend as never, {
     name: 'splitAttention',
     writes: ['out'],
     helpers: HELPERS,
@@ -193,12 +194,14 @@ export function splitAttention(problem: Problem, out: Tensor): void {
   const BLOCK = HEADS > 1 ? 128 : 256;
   const blocks = (rows * heads) / HEADS;
   const room = (2 * stream.device.info.processors) / blocks;
-  const SPLITS = Math.min(MOST_SPLITS, 2 ** Math.max(0, Math.floor(Math.log2(room))));
-  const parts = SPLITS > 1 ? emptyParts(problem, SPLITS) : out;
-  const shape = { blocks: [blocks, SPLITS], block: BLOCK } as const;
-  const [code, , args] = launchOf(kernelFor(form, { HEADS, SPLITS, LANES, BLOCK }), shape, problem, { out: parts });
+  const splits = Math.min(MOST_SPLITS, 2 ** Math.max(0, Math.floor(Math.log2(room))));
+  const parts = splits > 1 ? emptyParts(problem, splits) : out;
+  const shape = { blocks: [blocks, splits], block: BLOCK } as const;
+  const [code, , args] = launchOf(kernelFor(form, { HEADS, IS_SPLIT: splits > 1, LANES, BLOCK }), shape, problem, {
+    out: parts,
+  });
   stream.launch(code, shape, args as never);
-  if (SPLITS > 1) mergeParts(problem, parts, SPLITS, out);
+  if (splits > 1) mergeParts(problem, parts, splits, out);
 }
 
 /** For each vector of the output and each split: a weighted sum of values, the highest score, and the total weight. */

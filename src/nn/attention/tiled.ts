@@ -7,8 +7,8 @@ import { DEAL_SCHEMA, type Deal, dealOf, type Fixed, TILE_HELPERS, tileConstants
 import type { Tile } from './tiling.js';
 
 type Given = Arguments<keyof Results> & Deal;
-/** With several `SPLITS`, one tile has all the queries, and each block takes a part of the keys. */
-type Own = Fixed & { scoresOf: typeof scoresOf; storePart: typeof storePart; OVERLAPS: boolean; SPLITS: number };
+/** If it `IS_SPLIT`, one tile has all the queries, and each block takes a part of the keys. */
+type Own = Fixed & { scoresOf: typeof scoresOf; storePart: typeof storePart; OVERLAPS: boolean; IS_SPLIT: boolean };
 
 /** The scores of the queries from `top` for the keys from `left`, given their dot products. */
 function scoresOf(
@@ -51,7 +51,7 @@ function storePart(
   const i = t.rows(c.M);
   const d = t.columns(c.DV);
   const vector = Math.trunc(c.at(t, row, a.outRow, head, a.outHead, i, a.outStep) / c.VALUE_SIZE);
-  const part = (vector * c.SPLITS + split) * (c.VALUE_SIZE + 2);
+  const part = (vector * a.tiles + split) * (c.VALUE_SIZE + 2);
   if (i < a.queries && d < c.VALUE_SIZE) a.out[part + d] = sum;
   if (i < a.queries) {
     a.out[part + c.VALUE_SIZE] = highest * (c.gainOf(a, c) * Math.LN2);
@@ -65,20 +65,20 @@ function attend(a: Given, t: Thread, c: Own): void {
   const q = c.queriesView(a, t, c);
   const k = c.keysView(a, t, c, false);
   const v = c.keysView(a, t, c, true);
-  const out = c.SPLITS > 1 ? q : c.outputView(a, t, c, a.out);
+  const out = c.IS_SPLIT ? q : c.outputView(a, t, c, a.out);
   const masks = c.MASKED ? c.maskView(a, t, c) : q;
   const gain = c.gainOf(a, c);
   for (let turn = 0; c.workOf(a, t, turn) < a.pairs * a.tiles; turn++) {
     const { pair, row, head, own, tile } = c.placeOf(a, t, c, c.workOf(a, t, turn));
-    const top = c.SPLITS > 1 ? 0 : (a.tiles - 1 - tile) * M;
+    const top = c.IS_SPLIT ? 0 : (a.tiles - 1 - tile) * M;
     const length = c.keysOf(a, t, c, row);
     const offset = c.offsetOf(a, t, c, row, length);
     const keys = c.seenOf(a, c, length, offset);
     const from = Math.trunc(c.startOf(a, c, c.FOLDED ? offset : offset + top) / N);
     const to = Math.ceil(c.endOf(a, c, keys, c.FOLDED ? offset : offset + Math.min(top + M, a.queries) - 1) / N);
-    const share = Math.ceil(Math.max(0, to - from) / c.SPLITS);
-    const first = c.SPLITS > 1 ? from + tile * share : from;
-    const end = c.SPLITS > 1 ? Math.min(to, first + share) : to;
+    const share = c.IS_SPLIT ? Math.ceil(Math.max(0, to - from) / a.tiles) : 0;
+    const first = c.IS_SPLIT ? from + tile * share : from;
+    const end = c.IS_SPLIT ? Math.min(to, first + share) : to;
 
     const queries = t.loadTile(q, [row, head, top, 0], [M, D], { stages: 2 });
     let sum = t.tile([M, DV]);
@@ -124,7 +124,7 @@ function attend(a: Given, t: Thread, c: Own): void {
       sum = t.matmul(late, c.loadKeys(a, t, c, v, true, row, own, end * N - N, keys, N, STAGES), sum);
     }
 
-    if (c.SPLITS > 1) c.storePart(a, t, c, row, head, tile, sum, highest, total);
+    if (c.IS_SPLIT) c.storePart(a, t, c, row, head, tile, sum, highest, total);
     else {
       const inverse = total === 0 ? 0 : 1 / total;
       t.storeTile(out, [row, head, top, 0], sum * inverse);
@@ -140,13 +140,13 @@ function attend(a: Given, t: Thread, c: Own): void {
   }
 }
 
-const kernelFor = memoise((form: Form, tile: Tile, OVERLAPS: boolean, SPLITS: number) => {
-  const results = SPLITS > 1 ? ({ out: 'f32[]' } as const) : ({ out: `${form.TYPE}[]`, normalisers: 'f32[]' } as const);
+const kernelFor = memoise((form: Form, tile: Tile, OVERLAPS: boolean, IS_SPLIT: boolean) => {
+  const results = IS_SPLIT ? ({ out: 'f32[]' } as const) : ({ out: `${form.TYPE}[]`, normalisers: 'f32[]' } as const);
   return kernel({ ...schemaOf(form), ...DEAL_SCHEMA, ...results } as never, attend as never, {
     name: 'tiledAttention',
     writes: ['out', 'normalisers'],
     helpers: { ...TILE_HELPERS, scoresOf, storePart },
-    constants: { ...tileConstants(form, tile), OVERLAPS, SPLITS },
+    constants: { ...tileConstants(form, tile), OVERLAPS, IS_SPLIT },
   });
 });
 
@@ -164,6 +164,12 @@ export function tiledAttention(problem: Problem, tile: Tile, results: Results | 
   const tiles = splits > 1 ? splits : Math.ceil(sizes.queries / tile.M);
   const [blocks, deal] = dealOf(problem, tile, sizes.rows * sizes.heads, tiles);
   return [
-    launchOf(kernelFor(form, tile, overlaps, splits), { blocks, block: 32 * tile.WARPS }, problem, ...deal, results),
+    launchOf(
+      kernelFor(form, tile, overlaps, splits > 1),
+      { blocks, block: 32 * tile.WARPS },
+      problem,
+      ...deal,
+      results,
+    ),
   ];
 }

@@ -19,7 +19,9 @@ export function dealOf(
 ): [blocks: number, deal: Partial<Deal>[]] {
   const { processors, arch = 0 } = stream.device.info;
   const headBytes = Math.max(sizes.keys, sizes.queries) * (form.SIZE + form.VALUE_SIZE) * DTYPES[form.TYPE].bytes;
-  const resident = processors * (arch < 80 ? 4 : WARPS === 4 ? 2 : 1);
+  // A wide head's stages of keys fill a processor's shared memory, and decoding gains nothing from a second wave.
+  const isAlone = WARPS > 4 || (form.FOLDED && form.SIZE > 64);
+  const resident = processors * (arch < 80 ? 4 : isAlone ? 1 : 2);
   const isCached = (heads * headBytes) / sizes.group <= CACHED_BYTES || heads * tiles <= 2 * resident;
   const even = form.MASK_BY_QUERY && sizes.maskHead === 0 ? Order.ByRow : Order.ByHead;
   const order =

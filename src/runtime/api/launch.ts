@@ -216,6 +216,11 @@ export function describeLaunch(
   let longest = values[Launch.Blocks] * values[Launch.Block] * values[Launch.Threads + 1] * values[Launch.Threads + 2];
   for (const { name, dtype, array, shape: item, reads, writes, whole } of program.params) {
     const value = args?.[name];
+    // Some kernels take dozens of sizes, which need no conversion.
+    if (dtype === 'i32' && !array && typeof value === 'number' && (value | 0) === value) {
+      values.push(value >>> 0, 0);
+      continue;
+    }
     const what = `Argument ${name} of kernel ${program.name}`;
     if (value === undefined) throw new TypeError(`${what} is missing.`);
     if (!array) {
