@@ -1,13 +1,18 @@
 // Times many users of one language model, through the library, with prompts that the prefix cache has never seen.
-// Usage: serving.js MODEL. The CPU device gets smaller loads.
+// Usage: serving.js MODEL [--only REGEX] [--lengths FILE]. The CPU device gets smaller loads. FILE has the mixed requests' tokens in
+// and out, as JSON pairs, so that a peer can be given the same.
 
+import { readFileSync } from 'node:fs';
+import { parseArgs } from 'node:util';
 import { open } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { freshPrompt } from './llm.js';
 
+const options = { only: { type: 'string', default: '.' }, lengths: { type: 'string' } };
+const { values: flags, positionals } = parseArgs({ options, allowPositionals: true });
 const gpu = await open();
 const loadedAt = performance.now();
-const model = await loadModel(gpu, process.argv[2]);
+const model = await loadModel(gpu, positionals[0]);
 const report = (name, figures) => console.log(JSON.stringify({ name, ...figures }));
 report('start', { device: gpu.info.model, dtype: model.dtype, ms: Math.round(performance.now() - loadedAt) });
 
@@ -23,6 +28,7 @@ async function answer(prompt, maxTokens) {
 
 /** Each job is the tokens in and out. The best of `rounds` counts, so that one which compiles kernels does not. */
 async function time(name, jobs, rounds = 3) {
+  if (!new RegExp(flags.only).test(name)) return;
   let ms = Infinity;
   for (let round = 0; round < rounds; round++) {
     const prompts = jobs.map(([length]) => freshPrompt(model, length));
@@ -44,7 +50,9 @@ if (gpu.kind === 'cpu') {
   if (model.config.context > 16_384) await users(1, 16_384, 1);
   await users(64, 512, 128);
   const spread = (i, step) => 100 + ((i * step) % 925);
-  const jobs = Array.from({ length: 256 }, (_, i) => [spread(i, 571), spread(i, 383)]);
+  const jobs = flags.lengths
+    ? JSON.parse(readFileSync(flags.lengths, 'utf8'))
+    : Array.from({ length: 256 }, (_, i) => [spread(i, 571), spread(i, 383)]);
   await time('256 requests of 100 to 1,024 tokens in and out', jobs, 2);
 }
 

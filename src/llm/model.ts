@@ -128,6 +128,12 @@ export class Model {
     return forward(network, tokens, cache, mask);
   }
 
+  /** Compiles the kernels for every number of users, which would otherwise pause all at their first use. Generations can go on meanwhile. */
+  async prepare(): Promise<void> {
+    const engine = this.#engineFor(this.task);
+    if (engine instanceof Engine) await engine.prepare();
+  }
+
   /** @internal Compiles what a generation needs, so that the first request waits no longer than the others. */
   async warmUp(signal: AbortSignal | undefined): Promise<void> {
     if (this.#engine instanceof Encoder) return this.#engine.warmUp(signal);

@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { throughExperts } from '../../dist/llm/models/experts.js';
+import { chooseExperts, throughExperts } from '../../dist/llm/models/experts.js';
 import { takesSample, tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
 
@@ -20,7 +20,7 @@ for (const [name, gpu] of await tunedDevices()) {
       const random = gpu.random(tokens);
       const [x, up, down] = [
         [tokens, hidden],
-        [count, width, hidden],
+        [count, 2 * width, hidden],
         [count, hidden, width],
       ].map((shape) => random.normal(shape).mul(0.3).cast(dtype));
       // The first expert gets more than one group, and one may get nothing.
@@ -29,12 +29,33 @@ for (const [name, gpu] of await tunedDevices()) {
         Math.min(below(count), 1) * (count - 1),
       ]);
       const ids = gpu.tensor(chosen, { dtype: 'i32' });
-      const found = throughExperts(x, ids, up, (inner) => inner.tanh(), down);
+      const shares = random.uniform([tokens, 2]);
+      const found = throughExperts(x, { ids, shares }, up, down);
       const times = (weights, rows) => weights.cast('f32').gather(ids).mul(rows.unsqueeze(2)).sum(-1);
-      const expected = times(down, times(up, x.cast('f32').unsqueeze(1)).tanh());
-      assert.deepEqual(found.shape, [tokens, 2, hidden]);
+      const inner = times(up, x.cast('f32').unsqueeze(1));
+      const [gates, values] = [0, 1].map((first) => inner.slice(-1, first, undefined, 2));
+      const expected = times(down, gates.silu().mul(values)).mul(shares.unsqueeze(-1)).sum(1);
+      assert.deepEqual(found.shape, [tokens, hidden]);
       const error = await found.sub(expected).abs().max().item();
       assert.ok(error < (dtype === 'f32' ? 1e-4 : 0.06), `The error is ${error}.`);
     });
   }
+
+  test(`the experts with the highest scores are chosen, the first of equals first, on ${name}`, async () => {
+    const { below } = seeded(1);
+    const rows = Array.from({ length: 5 }, () => Array.from({ length: 70 }, () => below(24) / 4));
+    const scores = gpu.tensor([...rows, rows[0].with(3, NaN)].map((row) => [...row, 99])).slice(1, 0, 70);
+    for (const normalised of [false, true]) {
+      const chosen = chooseExperts(scores, 6, normalised);
+      const [ids, shares] = await Promise.all([chosen.ids.toArray(), chosen.shares.toArray()]);
+      for (const [i, row] of rows.entries()) {
+        const order = [...row.keys()].sort((a, b) => row[b] - row[a]);
+        const total = order.slice(0, normalised ? 6 : 70).reduce((sum, id) => sum + Math.exp(row[id]), 0);
+        assert.deepEqual(ids[i], order.slice(0, 6));
+        for (const [at, id] of ids[i].entries()) assert.ok(Math.abs(shares[i][at] - Math.exp(row[id]) / total) < 1e-6);
+      }
+      assert.equal(new Set(ids[5]).size, 6);
+      assert.ok(shares[5].every(Number.isNaN));
+    }
+  });
 }

@@ -148,6 +148,7 @@ export async function run(args: readonly string[]): Promise<number> {
     server.on('error', report);
     console.error(`Serving ${printable(name)} on ${gpu.name} (${gpu.info.model}) in ${model.dtype}, at ${url}`);
     if (flags.json) printJson({ url, model: name, task: model.task, dtype: model.dtype, device: gpu.name });
+    model.prepare().catch((error) => lost.aborted || report(error));
     await firstOf(stop, lost);
     server.close();
     await handler.drain({ graceMs: lost.aborted ? 0 : graceMs });

@@ -16,7 +16,7 @@ import {
   readWindow,
   withWindow,
 } from './llama.js';
-import { attendWithNorms, type HeadNorms, planHeadNorms } from './qwen3.js';
+import { type HeadNorms, planHeadNorms, withHeadNorms } from './qwen3.js';
 
 type Layer = LlamaLayer & HeadNorms & Norms<'afterAttention' | 'afterMlp'>;
 
@@ -75,10 +75,10 @@ export const gemma3Text: Architecture<Layer> = {
 
   embed: (ids, _, { embedding }, { hidden }) => embedding.gather(ids).cast('f32').mul(Math.sqrt(hidden)),
 
-  layer(x, weights, config, attend) {
-    const attended = x.add(
-      normalise(attendWithNorms(x, weights, config, attend), weights.afterAttention, config, 'f32'),
-    );
+  beforeAttention: withHeadNorms,
+
+  afterAttention(x, mixed, weights, config) {
+    const attended = x.add(normalise(linear(mixed, weights.output), weights.afterAttention, config, 'f32'));
     const inner = gate(project(attended, weights.mlpNorm, weights.up, config), config);
     return attended.add(normalise(linear(inner, weights.down), weights.afterMlp, config, 'f32'));
   },

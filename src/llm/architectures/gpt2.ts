@@ -51,9 +51,12 @@ export const gpt2: Architecture<LlamaLayer> = {
       .cast('f32')
       .add((weights.positions as Tensor).gather(positions.maximum(0))),
 
-  layer(x, { attentionNorm, qkv, output, mlpNorm, up, down }, config, attend) {
-    const [q, k, v] = splitHeads(project(x, attentionNorm, qkv, config), config);
-    const attended = x.add(linear(attend(q, k, v), output));
+  beforeAttention: (x, { attentionNorm, qkv }, config) => ({
+    operands: splitHeads(project(x, attentionNorm, qkv, config), config),
+  }),
+
+  afterAttention(x, mixed, { output, mlpNorm, up, down }, config) {
+    const attended = x.add(linear(mixed, output));
     return attended.add(linear(activate(project(attended, mlpNorm, up, config), config), down));
   },
 };

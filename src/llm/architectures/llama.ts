@@ -6,6 +6,7 @@ import {
   gate,
   linear,
   type Norms,
+  normalise,
   type Projections,
   project,
   splitHeads,
@@ -128,12 +129,16 @@ export function planMlp(
   return { up: planner.projection(up, hidden, biases.mlp), down: planner.projection(down, width, biases.mlp) };
 }
 
+/** `x` plus `change`, plus the MLP of their sum. Eagerly, that sum is quicker to find twice than to store. */
 export function withMlp(
   x: Tensor,
+  change: Tensor,
   { mlpNorm, up, down }: Placed<Norms<'mlpNorm'> & MlpWeights>,
   config: Config,
 ): Tensor {
-  return x.add(linear(gate(project(x, mlpNorm, up, config), config), down));
+  const inner = linear(normalise(x, mlpNorm, config, up.weight.dtype, change), up);
+  const compute = (x: Tensor, first: Tensor, second: Tensor): Tensor => x.add(first).add(second);
+  return x.applyFused({ name: 'residual', compute }, change, linear(gate(inner, config), down));
 }
 
 export const llama: Architecture<LlamaLayer> = {
@@ -160,8 +165,9 @@ export const llama: Architecture<LlamaLayer> = {
     ...planMlp(planner, config, [`layers.${index}.mlp`]),
   }),
 
-  layer(x, weights, config, attend) {
-    const [q, k, v] = splitHeads(project(x, weights.attentionNorm, weights.qkv, config), config);
-    return withMlp(x.add(linear(attend(q, k, v), weights.output)), weights, config);
-  },
+  beforeAttention: (x, { attentionNorm, qkv }, config) => ({
+    operands: splitHeads(project(x, attentionNorm, qkv, config), config),
+  }),
+
+  afterAttention: (x, mixed, weights, config) => withMlp(x, linear(mixed, weights.output), weights, config),
 };

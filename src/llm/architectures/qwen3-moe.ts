@@ -1,10 +1,10 @@
 // Qwen3-MoE: Qwen3, in which a router picks a few of many small MLPs for each token. The choice never leaves the device.
 
 import type { Tensor } from '../../index.js';
-import { type Architecture, gate, linear, type Norms, normalise } from '../models/architecture.js';
+import { type Architecture, linear, type Norms, normalise } from '../models/architecture.js';
 import type { Config, Experts } from '../models/config.js';
 import { MOST_LAYERS, MOST_WIDTH } from '../models/config-fields.js';
-import { throughExperts } from '../models/experts.js';
+import { chooseExperts, throughExperts } from '../models/experts.js';
 import type { Target } from '../weights/layout.js';
 import type { Placed, Projection } from '../weights/weights.js';
 import {
@@ -20,7 +20,7 @@ import {
   withWindow,
 } from './llama.js';
 import { QWEN } from './qwen2.js';
-import { attendWithNorms, type HeadNorms, planHeadNorms } from './qwen3.js';
+import { type HeadNorms, planHeadNorms, withHeadNorms } from './qwen3.js';
 
 /** A layer with no router has one ordinary MLP. */
 type Layer = AttentionWeights & HeadNorms & Norms<'mlpNorm'> & MlpWeights & { readonly router?: Projection<Target> };
@@ -32,13 +32,8 @@ function mixExperts(x: Tensor, router: Projection, { mlpNorm, up, down }: Placed
   const stacked = ({ weight, outputs }: Projection): Tensor =>
     weight.slice(0, 0, outputs).reshape([count, -1, weight.shape[1]]);
   const input = normalise(x, mlpNorm, config, up.weight.dtype);
-  const scores = linear(input, router).cast('f32');
-  const { values, indices } = (normalised ? scores : scores.softmax()).topK(active);
-  const ids = indices.contiguous ? indices : indices.copy();
-  const outputs = throughExperts(input, ids, stacked(up), (inner) => gate(inner, config), stacked(down));
-  const shares = (normalised ? values.softmax() : values).unsqueeze(-1);
-  const compute = (outputs: Tensor, shares: Tensor, x: Tensor): Tensor => x.add(outputs.mul(shares).sum(1));
-  return outputs.applyFused({ name: 'mixExperts', compute }, shares, x);
+  const choice = chooseExperts(linear(input, router), active, normalised);
+  return x.add(throughExperts(input, choice, stacked(up), stacked(down)));
 }
 
 export const qwen3Moe: Architecture<Layer> = {
@@ -83,8 +78,12 @@ export const qwen3Moe: Architecture<Layer> = {
     return { ...common, ...planMlp(planner, config, names, width), router };
   },
 
-  layer(x, weights, config, attend) {
-    const attended = x.add(attendWithNorms(x, weights, config, attend));
-    return weights.router ? mixExperts(attended, weights.router, weights, config) : withMlp(attended, weights, config);
+  beforeAttention: withHeadNorms,
+
+  afterAttention(x, mixed, weights, config) {
+    const change = linear(mixed, weights.output);
+    return weights.router
+      ? mixExperts(x.add(change), weights.router, weights, config)
+      : withMlp(x, change, weights, config);
   },
 };

@@ -1,19 +1,11 @@
 // Qwen3: Llama, with an RMS norm on each head of the queries and of the keys.
 
 import type { Tensor } from '../../index.js';
-import {
-  type Architecture,
-  type Attend,
-  linear,
-  type Norms,
-  normalise,
-  project,
-  splitHeads,
-} from '../models/architecture.js';
+import { type Architecture, type Heads, type Norms, project, splitHeads } from '../models/architecture.js';
 import type { Config } from '../models/config.js';
 import type { Planner } from '../weights/layout.js';
 import type { Placed } from '../weights/weights.js';
-import { type AttentionWeights, type LlamaLayer, llama, readBiases, readLlama, withMlp } from './llama.js';
+import { type AttentionWeights, type LlamaLayer, llama, readBiases, readLlama } from './llama.js';
 import { QWEN, withQwenWindow } from './qwen2.js';
 
 export type HeadNorms = Norms<'queryNorm' | 'keyNorm'>;
@@ -25,16 +17,9 @@ export function planHeadNorms(planner: Planner, config: Config, index: number): 
   return { queryNorm, keyNorm };
 }
 
-/** What attention adds to the hidden states. */
-export function attendWithNorms(
-  x: Tensor,
-  weights: Placed<AttentionWeights & HeadNorms>,
-  config: Config,
-  attend: Attend,
-): Tensor {
-  const [q, k, v] = splitHeads(project(x, weights.attentionNorm, weights.qkv, config), config);
-  const mixed = attend(normalise(q, weights.queryNorm, config), normalise(k, weights.keyNorm, config), v);
-  return linear(mixed, weights.output);
+export function withHeadNorms(x: Tensor, weights: Placed<AttentionWeights & HeadNorms>, config: Config): Heads {
+  const { attentionNorm, qkv, queryNorm, keyNorm } = weights;
+  return { operands: splitHeads(project(x, attentionNorm, qkv, config), config), norms: [queryNorm, keyNorm] };
 }
 
 export const qwen3: Architecture<LlamaLayer & HeadNorms> = {
@@ -47,5 +32,5 @@ export const qwen3: Architecture<LlamaLayer & HeadNorms> = {
 
   planLayer: (...args) => ({ ...llama.planLayer(...args), ...planHeadNorms(...args) }),
 
-  layer: (x, weights, config, attend) => withMlp(x.add(attendWithNorms(x, weights, config, attend)), weights, config),
+  beforeAttention: withHeadNorms,
 };

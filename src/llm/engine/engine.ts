@@ -5,6 +5,7 @@ import { type Device, DeviceFault, OutOfMemory } from '../../index.js';
 import type { Network } from '../models/network.js';
 import type { Sampled } from '../sampling/sampler.js';
 import { planStep } from './plan.js';
+import { rehearse } from './rehearsal.js';
 import { Runner } from './runner.js';
 import { type Chunk, Scheduler, type Step, type WhenFull } from './scheduler.js';
 import type { Sequence } from './sequence.js';
@@ -89,6 +90,14 @@ export class Engine {
     if (!this.#isSending && !this.#freed) void this.#send();
   }
 
+  async prepare(): Promise<void> {
+    // The CPU device has one kernel for all sizes.
+    if (!this.#device.info.parallel) return;
+    await rehearse(this.#network, this.#sizing, () => !this.#freed).catch((error) => {
+      if (!this.#freed) throw error;
+    });
+  }
+
   /** Empties the prefix cache and zeroes the totals. No sequence may be running. */
   forget(): void {
     this.#scheduler.pool.evictAll();
@@ -167,7 +176,7 @@ export class Engine {
       if (runner !== this.#runner) return;
       this.#inFlight.shift();
       if (chunks.some(({ mask }) => mask)) this.#waitForMasks();
-      for (const [index, chunk] of chunks.entries()) {
+      for (const [index, chunk] of [...chunks.entries()].sort(([, a], [, b]) => a.sequence.row - b.sequence.row)) {
         const { sequence, samples } = chunk;
         const token = tokens[index];
         if (sequence.ended) continue;

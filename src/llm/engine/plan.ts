@@ -32,7 +32,7 @@ export interface Layout {
   readonly table: Section;
   /** For each tile, the position of its first query. */
   readonly offsets: Section;
-  /** The token for each query of each tile, and the query for each token. Absent if those are the same. */
+  /** The token for each query of each tile, and the query for each token that is not single. Absent if those are the same. */
   readonly moves?: { readonly gather: Section; readonly scatter: Section };
   /** Each chunk's last token. Absent if every token is a chunk. */
   readonly lasts?: Section;
@@ -51,7 +51,7 @@ export interface Plan {
 const powerOfTwoFrom = (count: number): number => 2 ** Math.ceil(Math.log2(count));
 
 /** Each count of tokens needs kernels, library plans and a graph of its own, so a GPU gets few different ones. */
-function bucketOf(count: number): number {
+export function bucketOf(count: number): number {
   if (count <= 16) return powerOfTwoFrom(count);
   const unit = Math.max(16, Math.min(128, powerOfTwoFrom(count) / 8));
   return Math.ceil(count / unit) * unit;
@@ -63,7 +63,8 @@ const columnBucketOf = (count: number): number =>
 /** `padded` rounds the step's sizes up to buckets. */
 export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary: number, padded: boolean): Plan {
   const [short, long] = [given.filter(({ count }) => count === 1), given.filter(({ count }) => count > 1)];
-  const chunks = [...short, ...long];
+  // Attention deals its rows out in turn, which gives its blocks even shares if the longest come first.
+  const chunks = [...short.sort((a, b) => b.start - a.start), ...long];
   const pad = padded ? bucketOf : (count: number) => count;
   const tokens = pad(chunks.reduce((sum, { count }) => sum + count, 0));
   const singles = long.length > 0 ? short.length : tokens;
@@ -89,7 +90,7 @@ export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary
       ids[token + i] = sequence.tokens[position] ?? -1 - sequence.slot;
       positions[token + i] = position;
       pages[token + i] = own[Math.floor(position / pageTokens)].index;
-      scatter[token + i] = count === 1 ? row : singles + (row - singles) * tileQueries + i;
+      scatter[token + i] = count === 1 ? 0 : (row - singles) * tileQueries + i;
     }
     for (let first = 0; first < count; first += tileQueries, row++) {
       lengths[row] = start + Math.min(count, first + tileQueries);

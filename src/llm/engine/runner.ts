@@ -5,7 +5,6 @@ import { Lru } from '../../base/containers/lru.js';
 import { memoise } from '../../base/containers/memoise.js';
 import { atOnce, inSlices, type Sliced } from '../../base/slices.js';
 import {
-  concat,
   type DeviceBuffer,
   type DeviceGraph,
   kernel,
@@ -82,9 +81,9 @@ function attentionOf(layout: Layout, inputs: ReturnType<typeof inputsOf>): Batch
     const attend = (some: Tensor, count: number, options: object | undefined): Tensor =>
       attention(some.reshape([-1, count, width]), keys, values, { ...options, ...reach }).reshape([-1, width]);
     if (!moves) return tiles ? attend(queries, layout.tileQueries, tiles) : attend(queries, 1, singles);
-    const tiled = attend(queries.gather(moves.gather), layout.tileQueries, tiles);
-    const all = singles ? concat([attend(queries.slice(0, 0, layout.singles), 1, singles), tiled]) : tiled;
-    return all.gather(moves.scatter);
+    const all = attend(queries.gather(moves.gather), layout.tileQueries, tiles).gather(moves.scatter);
+    if (singles) all.slice(0, 0, layout.singles).assign(attend(queries.slice(0, 0, layout.singles), 1, singles));
+    return all;
   };
 }
 
@@ -95,6 +94,8 @@ export class Runner {
   readonly #latest: Words;
   /** Decode steps, by their numbers of tokens and columns. */
   readonly #graphs = new Lru<string, DeviceGraph<{ given: Words }, Tensor>>(MOST_GRAPHS, (graph) => graph.free());
+  /** Any graph, even a freed one, through which the next shares the memory for temporaries. */
+  #sibling: DeviceGraph<{ given: Words }, Tensor> | undefined;
 
   constructor(network: Network, { slots, pageTokens }: Limits, pages: number) {
     this.#network = network;
@@ -134,7 +135,10 @@ export class Runner {
   #graphOf(layout: Layout, given: Words): DeviceGraph<{ given: Words }, Tensor> {
     const key = `${layout.tokens} ${layout.columns}`;
     const record = (parameters: { given: Words }): Tensor => atOnce(this.#logits(layout, parameters.given));
-    return this.#graphs.get(key) ?? this.#graphs.set(key, this.#stream.device.graph(record, { given }));
+    const known = this.#graphs.get(key);
+    if (known) return known;
+    this.#sibling = this.#sibling?.beside(record, { given }) ?? this.#stream.device.graph(record, { given });
+    return this.#graphs.set(key, this.#sibling);
   }
 
   /** A row of logits for each chunk. */
@@ -147,9 +151,8 @@ export class Runner {
     stream.launch(resolve(), { threads: words.length }, args);
     const inputs = scope(() => inputsOf(layout, words));
     const batch = { stream, ...inputs.tokens, keys, values, attend: attentionOf(layout, inputs) };
-    const { lasts } = inputs;
-    const states = yield* network.hiddenStates(batch);
-    const logits = scope(() => network.logitsAfter(lasts ? states.gather(lasts) : states));
+    const states = yield* network.hiddenStates(batch, inputs.lasts);
+    const logits = network.logitsAfter(states);
     for (const each of [...tensorsOf(inputs), states, words]) each.free();
     return logits;
   }

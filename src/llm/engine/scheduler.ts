@@ -11,7 +11,7 @@ export interface Limits {
   readonly slots: number;
   /** The most tokens in a step. */
   readonly stepTokens: number;
-  /** The most prompt tokens in a step that also decodes, which bounds the pause between two tokens of an answer. */
+  /** The tokens of a step that also decodes, which bounds the pause between two tokens of an answer. Prompts get at least half. */
   readonly mixedTokens: number;
   /** With LongRoPE, a sequence that grows past this length needs other keys and values for all its tokens. */
   readonly recomputeAfter?: number;
@@ -127,7 +127,8 @@ export class Scheduler {
 
   /** Shares out the step's prompt tokens. What the later prompts leave of their shares goes to the earlier ones. */
   #prefill(contenders: readonly Sequence[], step: Step, whenFull: WhenFull): void {
-    let room = step.chunks.length > 0 ? this.#limits.mixedTokens : this.#limits.stepTokens;
+    const [{ mixedTokens, stepTokens }, decoding] = [this.#limits, step.chunks.length];
+    let room = decoding > 0 ? Math.max(mixedTokens - decoding, Math.ceil(mixedTokens / 2)) : stepTokens;
     let deferred = 0;
     const counts = new Map<Sequence, number>();
     for (const sequence of contenders) {

@@ -52,11 +52,13 @@ export function sizingOf({ config, weights }: Pick<Network, 'config' | 'weights'
   const first = Math.min(FIRST_TOKENS / pageTokens, Math.min(FIRST_BYTES, memoryBytes / 100) / pageBytes, mostPages);
   const widest = Math.max(3 * intermediate, experts ? experts.active * (3 * experts.width + hidden) : 0);
   const tokenBytes = bytes * (widest + 8 * heads * headSize) + 12 * hidden;
+  // A step's temporaries may take a sixteenth of the device.
+  const stepTokens = Math.min(steps.stepTokens, 2 ** Math.max(0, Math.floor(Math.log2(memoryBytes / 16 / tokenBytes))));
   return {
-    ...steps,
+    ...{ stepTokens, mixedTokens: Math.min(steps.mixedTokens, stepTokens), ahead: steps.ahead },
     ...{ pageTokens, pageBytes, mostPages, slots: SLOTS, firstPages: Math.max(1, Math.floor(first)) },
     recomputeAfter: config.attention[0].rope?.long?.after,
     keepsPrefixes: maxCacheBytes !== undefined,
-    stepBytes: Math.min(steps.stepTokens * tokenBytes + 12 * SLOTS * vocabulary, Math.floor(memoryBytes / 8)),
+    stepBytes: Math.min(stepTokens * tokenBytes + 12 * SLOTS * vocabulary, Math.floor(memoryBytes / 8)),
   };
 }

@@ -16,11 +16,13 @@ export interface Family {
   read(fields: Fields): Sizes;
 }
 
-/**
- * Adds a layer's keys and values to the cache, and attends to it, with that layer's rotary embedding and window. The operands are
- * [tokens, heads, headSize], and the result is [tokens, heads × headSize].
- */
-export type Attend = (queries: Tensor, keys: Tensor, values: Tensor) => Tensor;
+/** What a layer gives to attention, before the rotary embedding. */
+export interface Heads {
+  /** The queries, the keys and the values, each [tokens, heads, headSize]. */
+  readonly operands: readonly Tensor[];
+  /** RMS norms for each head of the queries, and of the keys. */
+  readonly norms?: readonly [Norm, Norm];
+}
 
 /** Tokens are in one flat list, from any number of sequences. The hidden states are f32 [tokens, hidden]. */
 export interface Architecture<Layer = unknown> extends Family {
@@ -34,7 +36,9 @@ export interface Architecture<Layer = unknown> extends Family {
   planLayer(planner: Planner, config: Config, index: number): Layer;
   /** By default each token's row of the embedding. */
   embed?(ids: Tensor, positions: Tensor, weights: Weights, config: Config): Tensor;
-  layer(x: Tensor, weights: Placed<Layer>, config: Config, attend: Attend): Tensor;
+  beforeAttention(x: Tensor, weights: Placed<Layer>, config: Config): Heads;
+  /** The layer's output. `mixed` is attention's, as [tokens, heads × headSize]. */
+  afterAttention(x: Tensor, mixed: Tensor, weights: Placed<Layer>, config: Config): Tensor;
 }
 
 export type Projections<Name extends string> = Readonly<Record<Name, Projection<Target>>>;
@@ -48,11 +52,23 @@ export function linear(x: Tensor, { weight, bias, outputs }: Projection, dtype?:
   return outputs < weight.shape[0] ? result.slice(-1, 0, outputs) : result;
 }
 
-/** A layer norm if there is a shift, and otherwise an RMS norm. Eagerly too, it is one kernel with its cast to `dtype`. */
-export function normalise(x: Tensor, { scale, shift }: Norm, { epsilon }: Config, dtype = x.dtype): Tensor {
-  const compute = (x: Tensor, scale: Tensor, shift?: Tensor): Tensor =>
-    as(shift ? x.layerNorm({ scale, shift, epsilon }) : x.rmsNorm({ scale, epsilon }), dtype);
-  return x.applyFused({ name: 'norm', detail: `${epsilon} ${dtype}`, compute }, scale, ...(shift ? [shift] : []));
+/**
+ * A layer norm if there is a shift, and otherwise an RMS norm, of `x` plus any `change`. Eagerly too, it is one kernel with its
+ * cast to `dtype`.
+ */
+export function normalise(
+  x: Tensor,
+  { scale, shift }: Norm,
+  { epsilon }: Config,
+  dtype = x.dtype,
+  change?: Tensor,
+): Tensor {
+  const compute = (x: Tensor, scale: Tensor, ...rest: Tensor[]): Tensor => {
+    const sum = change ? x.add(rest[rest.length - 1]) : x;
+    return as(shift ? sum.layerNorm({ scale, shift: rest[0], epsilon }) : sum.rmsNorm({ scale, epsilon }), dtype);
+  };
+  const detail = `${epsilon} ${dtype} ${!!shift}`;
+  return x.applyFused({ name: 'norm', detail, compute }, scale, ...[shift, change].filter((one) => one !== undefined));
 }
 
 /** A norm, and a projection of its result. */
@@ -60,18 +76,18 @@ export function project(x: Tensor, norm: Norm, projection: Projection, config: C
   return linear(normalise(x, norm, config, projection.weight.dtype), projection);
 }
 
-export function activate(x: Tensor, { activation }: Config): Tensor {
+export function activate(x: Tensor, { activation }: Pick<Config, 'activation'>): Tensor {
   return activation === 'silu' ? x.silu() : x.gelu(activation === 'geluTanh' ? { approximate: 'tanh' } : {});
 }
 
 /** Each even column, activated, times the odd one after it. */
-export function gate(x: Tensor, config: Config): Tensor {
+export function gate(x: Tensor, config: Pick<Config, 'activation'>): Tensor {
   const compute = (gates: Tensor, values: Tensor): Tensor => activate(gates, config).mul(values);
   const [gates, values] = [0, 1].map((first) => x.slice(-1, first, undefined, 2));
   return gates.applyFused({ name: 'gate', detail: config.activation, compute }, values);
 }
 
 /** Splits one projection of them all into the queries, the keys and the values. */
-export function splitHeads(qkv: Tensor, { heads, kvHeads, headSize }: Config): [Tensor, Tensor, Tensor] {
-  return qkv.reshape([qkv.shape[0], -1, headSize]).split([heads, kvHeads, kvHeads], 1) as [Tensor, Tensor, Tensor];
+export function splitHeads(qkv: Tensor, { heads, kvHeads, headSize }: Config): Tensor[] {
+  return qkv.reshape([qkv.shape[0], -1, headSize]).split([heads, kvHeads, kvHeads], 1);
 }

@@ -3,49 +3,126 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
-import { type DType, kernel, type Tensor } from '../../index.js';
+import { type DType, type KernelArray, kernel, type Tensor, type Thread } from '../../index.js';
 import { empty } from './append.js';
+import { gate } from './architecture.js';
 
 /** Up to this many pairs, each reads its expert's weights for itself, and so do any number that seldom share an expert. */
 const FEW_PAIRS = 16;
 const COLUMNS = 128;
 
+/** For each token, [tokens, active]: its experts, and their shares of its output. */
+export interface Choice {
+  readonly ids: Tensor;
+  readonly shares: Tensor;
+}
+
 const arrayOf = (dtype: DType) => `${dtype as 'f32'}[]` as const;
 
-/** Pair i multiplies row i / `share` of x. On a GPU a warp takes two columns of a pair, and otherwise a thread takes one. */
-const byPair = memoise((dtype: DType, DEPTH: number, RUN: number, BY_WARP: boolean) =>
+/** A block takes a token, and each thread ranks an expert. A NaN ranks last, and makes every share NaN. */
+const choose = memoise((dtype: DType, EXPERTS: number, ACTIVE: number, NORMALISED: boolean) =>
   kernel(
-    { x: arrayOf(dtype), weights: arrayOf(dtype), ids: 'i32[]', share: 'i32', n: 'i32', out: arrayOf(dtype) },
-    ({ x, weights, ids, share, n, out }, t, { DEPTH, RUN, BY_WARP }) => {
-      const pair = BY_WARP ? t.block.x : t.global.y;
-      const [from, expert] = [Math.trunc(pair / share) * DEPTH, t.index(ids[pair]) * n];
-      if (BY_WARP) {
-        const column = 16 * t.block.y + 2 * t.warp;
-        const [upper, lower] = [
-          (expert + Math.min(column, n - 1)) * DEPTH,
-          (expert + Math.min(column + 1, n - 1)) * DEPTH,
-        ];
-        let [first, second] = [t.f32(0), t.f32(0)];
-        for (let k = t.lane * RUN; k < DEPTH; k += t.warpSize * RUN) {
-          const [a, b, terms] = [
-            t.load(weights, upper + k, RUN),
-            t.load(weights, lower + k, RUN),
-            t.load(x, from + k, RUN),
-          ];
-          for (let e = 0; e < RUN; e++) {
-            first += a[e] * terms[e];
-            second += b[e] * terms[e];
-          }
-        }
-        [first, second] = [t.warpSum(first), t.warpSum(second)];
-        if (t.lane < 2 && column + t.lane < n) out[pair * n + column + t.lane] = t.lane === 0 ? first : second;
-      } else {
-        let sum = t.f32(0);
-        for (let k = 0; k < DEPTH; k++) sum += weights[(expert + t.global.x) * DEPTH + k] * x[from + k];
-        out[pair * n + t.global.x] = sum;
+    { scores: arrayOf(dtype), step: 'i32', ids: 'i32[]', shares: 'f32[]' },
+    ({ scores, step, ids, shares }, t, { EXPERTS, ACTIVE, NORMALISED }) => {
+      const all = t.shared('f32', EXPERTS);
+      const own = t.i32(t.local.x);
+      const score = own < EXPERTS ? t.f32(scores[t.block.x * step + own]) : -Infinity;
+      const ranked = Number.isNaN(score) ? -Infinity : score;
+      if (own < EXPERTS) all[own] = ranked;
+      t.barrier();
+      let [rank, most] = [t.i32(0), ranked];
+      for (let other = 0; other < EXPERTS; other++) {
+        rank += all[other] > ranked || (all[other] === ranked && other < own) ? 1 : 0;
+        most = Math.max(most, all[other]);
+      }
+      const weight = Math.exp(score - most);
+      const total = t.blockSum(NORMALISED && rank >= ACTIVE ? 0 * weight : weight);
+      if (rank < ACTIVE) {
+        ids[t.block.x * ACTIVE + rank] = own;
+        shares[t.block.x * ACTIVE + rank] = weight / total;
       }
     },
-    { name: 'expertsByPair', writes: ['out'], constants: { DEPTH, RUN, BY_WARP } },
+    { name: 'chooseExperts', writes: ['ids', 'shares'], constants: { EXPERTS, ACTIVE, NORMALISED } },
+  ),
+);
+
+interface Dots {
+  readonly DEPTH: number;
+  /** The terms that a thread loads at once. */
+  readonly RUN: number;
+  /** Whether a warp shares each product, as on a GPU. */
+  readonly BY_WARP: boolean;
+}
+
+/** This thread's part of the products of a row of x with two rows of weights. */
+function twoDots(
+  t: Thread,
+  c: Dots,
+  x: KernelArray,
+  row: number,
+  weights: KernelArray,
+  upper: number,
+  lower: number,
+): number[] {
+  const sums = t.array('f32', 2);
+  for (let k = c.BY_WARP ? t.lane * c.RUN : 0; k < c.DEPTH; k += c.BY_WARP ? t.warpSize * c.RUN : c.RUN) {
+    const a = t.load(weights, upper * c.DEPTH + k, c.RUN);
+    const b = t.load(weights, lower * c.DEPTH + k, c.RUN);
+    const terms = t.load(x, row * c.DEPTH + k, c.RUN);
+    for (let e = 0; e < c.RUN; e++) {
+      sums[0] += a[e] * terms[e];
+      sums[1] += b[e] * terms[e];
+    }
+  }
+  return sums as never;
+}
+
+/** A warp, or a thread, takes one gate of a pair and the column that it multiplies. */
+const upByPair = memoise((dtype: DType, dots: Dots) =>
+  kernel(
+    { x: arrayOf(dtype), weights: arrayOf(dtype), ids: 'i32[]', active: 'i32', n: 'i32', out: arrayOf(dtype) },
+    ({ x, weights, ids, active, n, out }, t, c) => {
+      const pair = c.BY_WARP ? t.block.x : t.global.y;
+      const column = c.BY_WARP ? 8 * t.block.y + t.warp : t.global.x;
+      const gates = 2 * (t.index(ids[pair]) * n + Math.min(column, n - 1));
+      const sums = c.twoDots(t, c, x, Math.trunc(pair / active), weights, gates, gates + 1);
+      const gate = c.BY_WARP ? t.warpSum(sums[0]) : sums[0];
+      const value = c.BY_WARP ? t.warpSum(sums[1]) : sums[1];
+      if ((!c.BY_WARP || t.lane === 0) && column < n) out[pair * n + column] = (gate / (1 + Math.exp(-gate))) * value;
+    },
+    { name: 'expertsUp', writes: ['out'], helpers: { twoDots }, constants: { ...dots } },
+  ),
+);
+
+/** A block of eight warps, or a thread, takes two columns of a token, and adds up its experts' shares of them. */
+const downByPair = memoise((dtype: DType, dots: Dots) =>
+  kernel(
+    {
+      x: arrayOf(dtype),
+      weights: arrayOf(dtype),
+      ids: 'i32[]',
+      shares: 'f32[]',
+      active: 'i32',
+      n: 'i32',
+      out: 'f32[]',
+    },
+    ({ x, weights, ids, shares, active, n, out }, t, c) => {
+      const token = c.BY_WARP ? t.block.y : t.global.y;
+      const column = 2 * (c.BY_WARP ? t.block.x : t.global.x);
+      let [first, second] = [t.f32(0), t.f32(0)];
+      for (let slot = c.BY_WARP ? t.warp : 0; slot < active; slot += c.BY_WARP ? 8 : 1) {
+        const pair = token * active + slot;
+        const [expert, share] = [t.index(ids[pair]) * n, shares[pair]];
+        const sums = c.twoDots(t, c, x, pair, weights, expert + column, expert + Math.min(column + 1, n - 1));
+        [first, second] = [first + share * sums[0], second + share * sums[1]];
+      }
+      if (c.BY_WARP) [first, second] = [t.blockSum(first), t.blockSum(second)];
+      if (!c.BY_WARP || t.local.x === 0) {
+        out[token * n + column] = first;
+        if (column + 1 < n) out[token * n + column + 1] = second;
+      }
+    },
+    { name: 'expertsDown', maxRegisters: 32, writes: ['out'], helpers: { twoDots }, constants: { ...dots } },
   ),
 );
 
@@ -111,39 +188,61 @@ const byGroup = memoise((dtype: DType, M: number, GATHERS: boolean) =>
   ),
 );
 
-function pairsTimes(x: Tensor, weights: Tensor, ids: Tensor): Tensor {
+const blockFor = (experts: number): number => Math.max(64, 2 ** Math.ceil(Math.log2(experts)));
+
+/**
+ * The `active` experts with the highest of each token's `scores`, and their shares of the softmax. With
+ * `normalised`, those shares add up to one.
+ */
+export function chooseExperts(scores: Tensor, active: number, normalised: boolean): Choice {
+  const { stream, dtype, layout } = scores;
+  const [tokens, count] = scores.shape;
+  const chosen = { ids: empty(stream, 'i32', tokens, active), shares: empty(stream, 'f32', tokens, active) };
+  const args = { scores: scores.contiguous ? scores : scores.span(), step: layout.strides[0], ...chosen };
+  stream.launch(choose(dtype, count, active, normalised), { blocks: tokens, block: blockFor(count) }, args as never);
+  return chosen;
+}
+
+function byPair(x: Tensor, { ids, shares }: Choice, up: Tensor, down: Tensor): Tensor {
   const { stream, dtype } = x;
   const { parallel, warpSize } = stream.device.info;
-  const [, n, k] = weights.shape;
-  const out = empty(stream, dtype, ids.size, n);
-  const run = Math.min(k & -k, 16 / DTYPES[dtype].bytes);
-  const shape = parallel ? { blocks: [ids.size, Math.ceil(n / 16)], block: 8 * warpSize } : { threads: [n, ids.size] };
-  const args = { x, weights, ids, share: ids.size / x.shape[0], n, out };
-  stream.launch(byPair(dtype, k, run, parallel), shape as never, args as never);
+  const [[tokens, active], [, hidden, width]] = [ids.shape, down.shape];
+  const dotsOf = (DEPTH: number): Dots => ({
+    DEPTH,
+    RUN: Math.min(DEPTH & -DEPTH, 16 / DTYPES[dtype].bytes),
+    BY_WARP: parallel,
+  });
+  const [inner, out] = [empty(stream, dtype, ids.size, width), empty(stream, 'f32', tokens, hidden)];
+  const [block, twos] = [8 * warpSize, [Math.ceil(hidden / 2), tokens]];
+  stream.launch(
+    upByPair(dtype, dotsOf(hidden)),
+    (parallel ? { blocks: [ids.size, Math.ceil(width / 8)], block } : { threads: [width, ids.size] }) as never,
+    { x, weights: up, ids, active, n: width, out: inner } as never,
+  );
+  stream.launch(
+    downByPair(dtype, dotsOf(width)),
+    (parallel ? { blocks: twos, block } : { threads: twos }) as never,
+    { x: inner, weights: down, ids, shares, active, n: hidden, out } as never,
+  );
   return out;
 }
 
 /**
- * `x` is [tokens, hidden], and `ids` is i32 [tokens, active]. The weights are [experts, outputs, inputs], and `activate` takes
- * the rows that `up` gives to those that `down` takes. The result is [tokens, active, hidden].
+ * `x` is [tokens, hidden]. The weights are [experts, outputs, inputs], and each even output of `up` is the gate, through SiLU, of
+ * the one after it. The result is f32 [tokens, hidden]: the sum of the chosen experts' outputs, each times its share.
  */
-export function throughExperts(
-  x: Tensor,
-  ids: Tensor,
-  up: Tensor,
-  activate: (x: Tensor) => Tensor,
-  down: Tensor,
-): Tensor {
+export function throughExperts(x: Tensor, choice: Choice, up: Tensor, down: Tensor): Tensor {
   const { stream, dtype } = x;
+  const { ids, shares } = choice;
   const [count, hidden, width] = down.shape;
   const { parallel } = stream.device.info;
   if (!parallel || ids.size <= Math.max(FEW_PAIRS, count / 2) || hidden % 8 !== 0 || width % 8 !== 0)
-    return pairsTimes(activate(pairsTimes(x, up, ids)), down, ids).reshape([...ids.shape, hidden]);
+    return byPair(x, choice, up, down);
   const height = ids.size < 128 * count ? 64 : 128;
   const groups = Math.floor(ids.size / height) + Math.min(count, ids.size);
   const rows = groups * height;
   const [places, tokens, experts] = [ids.shape, [rows], [groups]].map((shape) => empty(stream, 'i32', ...shape));
-  const block = Math.max(256, 2 ** Math.ceil(Math.log2(count)));
+  const block = blockFor(Math.max(count, Math.min(1024, ids.size)));
   stream.launch(route(count, height), { blocks: 1, block }, { ids, share: ids.shape[1], places, tokens, experts });
   const times = (x: Tensor, weights: Tensor, gathers: boolean): Tensor => {
     const [, n, k] = weights.shape;
@@ -156,5 +255,11 @@ export function throughExperts(
     );
     return out;
   };
-  return times(activate(times(x, up, true)), down, false).gather(places);
+  const compute = (outputs: Tensor, places: Tensor, shares: Tensor): Tensor =>
+    outputs.gather(places).mul(shares).sum(1);
+  return times(gate(times(x, up, true), { activation: 'silu' }), down, false).applyFused(
+    { name: 'mixExperts', compute },
+    places,
+    shares.unsqueeze(-1),
+  );
 }

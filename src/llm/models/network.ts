@@ -4,7 +4,7 @@ import type { Sliced } from '../../base/slices.js';
 import { type Stream, scope, type Tensor, tensorsOf } from '../../index.js';
 import { freeWeights, type Weights } from '../weights/weights.js';
 import { append, type Rotation } from './append.js';
-import { type Architecture, type Attend, project } from './architecture.js';
+import { type Architecture, project } from './architecture.js';
 import { architectureOf, type Config } from './config.js';
 import type { Rope } from './rope.js';
 
@@ -60,8 +60,8 @@ export class Network {
       });
   }
 
-  /** The f32 hidden state of each token, before the final norm. */
-  *hiddenStates(batch: Batch): Sliced<Tensor> {
+  /** The f32 hidden state, before the final norm, of each token or of those that `wanted` lists. */
+  *hiddenStates(batch: Batch, wanted?: Tensor): Sliced<Tensor> {
     const { config, weights } = this;
     const { ids, positions, pages } = batch;
     const architecture = this.#architecture;
@@ -74,12 +74,19 @@ export class Network {
     for (const [index, layer] of weights.layers.entries()) {
       const { rope, window } = config.attention[index];
       const [keys, values] = [batch.keys[index], batch.values[index]];
-      const attend: Attend = (...operands) => {
-        const queries = append(operands, rope && rotations.get(rope), { positions, pages, keys, values });
-        return batch.attend(queries, keys, values, { heads: config.heads, window, scale: config.attentionScale });
-      };
+      // Past the last layer's attention, no token needs another.
+      const kept = (all: Tensor): Tensor => (wanted && index === config.layers - 1 ? all.gather(wanted) : all);
       const input = x;
-      x = scope(() => architecture.layer(input, layer, config, attend));
+      x = scope(() => {
+        const heads = architecture.beforeAttention(input, layer, config);
+        const queries = append(heads, rope && rotations.get(rope), { positions, pages, keys, values }, config);
+        const mixed = batch.attend(queries, keys, values, {
+          heads: config.heads,
+          window,
+          scale: config.attentionScale,
+        });
+        return architecture.afterAttention(kept(input), kept(mixed), layer, config);
+      });
       input.free();
       yield;
     }

@@ -4,6 +4,7 @@ import { describe } from '../../base/errors.js';
 import { DeviceArray, type Storage, unscoped } from '../../runtime/api/array.js';
 import type { Device } from '../../runtime/api/device.js';
 import { Stream } from '../../runtime/api/stream.js';
+import { Arenas } from '../../runtime/graph/arenas.js';
 import { refuseInRecording } from '../../runtime/graph/recording.js';
 import { isPlain, mapTree, OPAQUE } from '../../runtime/tree.js';
 import { tapes } from '../autograd/tape.js';
@@ -64,10 +65,12 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
   readonly #key: string;
   readonly #held: Storage[];
   readonly #tested: readonly Tested[];
+  readonly #device: Device;
+  readonly #arenas: Arenas;
   #traced: Traced | undefined;
 
   /** @internal */
-  constructor(device: Device, fn: (parameters: Recorded<P>) => Result, parameters: P) {
+  constructor(device: Device, fn: (parameters: Recorded<P>) => Result, parameters: P, arenas = new Arenas()) {
     refuseInRecording('gpu.graph', 'Record it outside, and launch it inside.');
     if (typeof fn !== 'function' || typeof parameters !== 'object' || parameters === null || !isPlain(parameters)) {
       throw new TypeError(
@@ -77,8 +80,10 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     const signature = this.#signatureOf(device.main, parameters);
     const request = { fn: fn as (...args: unknown[]) => unknown, args: [parameters], signature, main: device.main };
     const traced = unscoped(
-      () => new Traced({ ...request, guessed: false, plain: NONE_PLAIN, pinned: new Set(), holds: true }),
+      () => new Traced({ ...request, guessed: false, plain: NONE_PLAIN, pinned: new Set(), holds: true, arenas }),
     );
+    this.#device = device;
+    this.#arenas = arenas;
     this.#tested = leavesWithPaths([parameters], isNumber).flatMap(([path], index) => {
       const tests = testsOf(fn, path);
       for (const inner of traced.parameters[index].tests ?? []) tests.absorb(inner);
@@ -101,6 +106,11 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
   /** @internal */
   get [OPAQUE](): true {
     return true;
+  }
+
+  /** @internal Records another graph, which shares this one's memory for temporaries. */
+  beside(fn: (parameters: Recorded<P>) => Result, parameters: P): DeviceGraph<P, Result> {
+    return new DeviceGraph(this.#device, fn, parameters, this.#arenas);
   }
 
   get memory(): GraphMemory {

@@ -10,6 +10,7 @@ import { readSafetensors, writeSafetensors } from 'freshet/io';
 import { loadModel } from 'freshet/llm';
 import { Engine } from '../../../dist/llm/engine/engine.js';
 import { checkSettings } from '../../../dist/llm/engine/options.js';
+import { rehearse } from '../../../dist/llm/engine/rehearsal.js';
 import { Runner } from '../../../dist/llm/engine/runner.js';
 import { Sequence } from '../../../dist/llm/engine/sequence.js';
 import { sizingOf } from '../../../dist/llm/engine/sizing.js';
@@ -285,4 +286,23 @@ test('the cache grows under running requests, as far as the device allows', asyn
   assert.ok(total > first && total < prompts.length * 38, `${first} grew to ${total}`);
   ballast.free();
   model.free();
+});
+
+test('a rehearsal runs every kind of step beside a generation, changes nothing and keeps no memory', async (t) => {
+  const parts = await loadParts(gpu, modelFolder('qwen2'), { dtype: 'f32' });
+  const network = new Network(parts.config, parts.weights);
+  const before = await settledBytes(gpu);
+  const send = t.mock.method(Runner.prototype, 'send');
+  await rehearse(network, { ...sizingOf(parts), slots: 4 }, () => true);
+  const steps = send.mock.calls.map(({ arguments: [{ layout }] }) => `${layout.singles} ${layout.tiles > 0}`);
+  for (const rows of [1, 2, 4]) assert.ok(steps.includes(`${rows} false`) && steps.includes(`${rows} true`));
+  send.mock.restore();
+  assert.equal(await settledBytes(gpu), before);
+  network.free();
+
+  const model = await load(gpu);
+  const prepared = model.prepare();
+  assert.deepEqual(await run(model, [5, 6, 7]), (await reference([5, 6, 7], 6)).tokens);
+  model.free();
+  await prepared;
 });

@@ -26,7 +26,7 @@ function execute({ data, layout }, pageTokens, cache, latest) {
   const { singles, tileQueries, columns, moves } = layout;
   const seen = [...ids.keys()].map((token) => {
     if (positions[token] < 0) return undefined;
-    const query = moves ? read(moves.scatter)[token] : token;
+    const query = moves && token >= singles ? singles + read(moves.scatter)[token] : token;
     if (moves && query >= singles) assert.equal(read(moves.gather)[query - singles], token);
     const row = query < singles ? query : singles + Math.floor((query - singles) / tileQueries);
     const position = query < singles ? lengths[row] - 1 : offsets[row - singles] + ((query - singles) % tileQueries);
@@ -142,7 +142,7 @@ test('a short prompt starts beside a long one, and decoding bounds the prompt to
     [counts(), counts()],
     [
       [95, 5],
-      [1, 10],
+      [1, 9],
     ],
   );
 });
