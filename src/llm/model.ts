@@ -128,7 +128,7 @@ export class Model {
     return forward(network, tokens, cache, mask);
   }
 
-  /** Compiles the kernels for every number of users, which would otherwise pause all at their first use. Generations can go on meanwhile. */
+  /** Builds the steps for every number of users, which would otherwise pause all at their first use. Generations can go on meanwhile. */
   async prepare(): Promise<void> {
     const engine = this.#engineFor(this.task);
     if (engine instanceof Engine) await engine.prepare();

@@ -137,11 +137,12 @@ export function chooseTiling(sizes: ProductSizes, device: TileDevice, limits: Li
 
 /** Leaves room for the small kernels that run beside it. */
 const STREAMING_BYTES = 192 << 10;
+const LONG_STEPS = 64;
 
 /**
  * For a matmul of up to 64 rows, which only streams its weights. A block's shared memory holds as much of them as it can. Half of
- * the processors are enough to read at full speed, which spares most sums a second launch. The next matmul loads on the others
- * meanwhile. If it is `swapped`, the weights are the tile's rows.
+ * the processors read nearly at full speed, so only a long sum gains from the second launch that more splits need.
+ * If it is `swapped`, the weights are the tile's rows.
  */
 export function streamingTiling(
   { dtype, m, n, k }: ProductSizes,
@@ -151,7 +152,10 @@ export function streamingTiling(
   const [depth, stages] = [256 / DTYPES[dtype].bytes, 3];
   const [height, width] = [swapped ? 16 * Math.ceil(m / 16) : 64, n > 64 * processors ? 128 : 64];
   const [across, steps] = [Math.ceil(n / width), Math.ceil(k / depth)];
-  const wanted = Math.max(1, Math.min(Math.round(processors / 2 / across), Math.floor(steps / 4)));
+  const wanted = Math.max(
+    1,
+    Math.min(Math.floor(processors / (steps < LONG_STEPS ? 2 : 1) / across), Math.floor(steps / 4)),
+  );
   const splits = Math.ceil(steps / Math.ceil(steps / wanted));
   const [rows, columns] = swapped ? [width, height] : [height, width];
   const streamedStages = Math.floor((STREAMING_BYTES / 256 - stages * height) / width);

@@ -28,6 +28,8 @@ export interface EngineStats {
 
 /** Whatever the cache may take, this share of the device is left for the driver and for other work. */
 const SPARED_SHARE = 0.08;
+/** A prepared cache has this many tokens for each slot, in at most this share of the memory that is free. */
+const CROWD = { tokens: 1024, share: 0.25 } as const;
 /** After the device has had no room, the cache does not try to grow for this long. */
 const RETRY_MS = 30_000;
 /** With this many tokens in flight the device is busy for a while, and two steps are enough. */
@@ -44,6 +46,9 @@ export class Engine {
   #scheduler: Scheduler;
   /** Made for the first step, and again after a fault. */
   #runner: Runner | undefined;
+  /** Waits to take over from it. */
+  #prepared: Runner | undefined;
+  #preparing: Promise<void> | undefined;
   /** The steps that have been sent and not read, the oldest first. */
   #inFlight: (readonly Chunk[])[] = [];
   #reading: Promise<void> = Promise.resolve();
@@ -90,12 +95,11 @@ export class Engine {
     if (!this.#isSending && !this.#freed) void this.#send();
   }
 
-  async prepare(): Promise<void> {
-    // The CPU device has one kernel for all sizes.
-    if (!this.#device.info.parallel) return;
-    await rehearse(this.#network, this.#sizing, () => !this.#freed).catch((error) => {
-      if (!this.#freed) throw error;
-    });
+  /** Rehearses on a second runner, which holds up no generation, and then puts that in the place of the first. */
+  prepare(): Promise<void> {
+    // The CPU device has one kernel for all sizes, and no graphs.
+    this.#preparing ??= this.#device.info.parallel ? this.#prepare() : Promise.resolve();
+    return this.#preparing;
   }
 
   /** Empties the prefix cache and zeroes the totals. No sequence may be running. */
@@ -106,8 +110,46 @@ export class Engine {
 
   free(): void {
     this.#freed = true;
+    this.#prepared?.free();
     const { running, waiting } = this.#scheduler;
     this.#restart([...running, ...waiting], new Error('The model was freed while this generation was running.'));
+  }
+
+  async #prepare(): Promise<void> {
+    const { slots, pageTokens, pageBytes, stepBytes, mostPages } = this.#sizing;
+    const runner = new Runner(this.#network, this.#sizing, 1);
+    try {
+      // Growing drops the graphs, so this cache starts with room for a crowd.
+      const { liveBytes, totalBytes } = await this.#device.memory();
+      const most = Math.min(
+        mostPages,
+        (slots * CROWD.tokens) / pageTokens,
+        (CROWD.share * (totalBytes - liveBytes)) / pageBytes,
+      );
+      if (most >= 2) await runner.grow(Math.floor(most), stepBytes);
+      await rehearse(runner, this.#sizing, this.#network.config.vocabulary, () => !this.#freed);
+    } catch (error) {
+      runner.free();
+      if (this.#freed) return;
+      throw error;
+    }
+    if (this.#freed) return runner.free();
+    this.#prepared = runner;
+    this.wake();
+  }
+
+  /** Between steps. If the cache has outgrown the prepared one meanwhile, only the compiled kernels are of use. */
+  #changeRunner(): void {
+    const [old, prepared] = [this.#runner, this.#prepared];
+    this.#prepared = undefined;
+    if (!prepared || prepared.cache.pages < (old?.cache.pages ?? 0)) {
+      prepared?.free();
+      return;
+    }
+    this.#runner = prepared;
+    if (old) prepared.takeOver(old);
+    old?.free();
+    this.#scheduler.pool.growTo(prepared.cache.pages);
   }
 
   #hasRoom(): boolean {
@@ -133,8 +175,10 @@ export class Engine {
       // Requests that arrive together then share a step, and timers and sockets are served between steps.
       await setImmediate();
       const scheduler = this.#scheduler;
-      if (this.#freed || !this.#hasRoom() || scheduler.isIdle) break;
+      if (this.#freed) break;
       try {
+        this.#changeRunner();
+        if (!this.#hasRoom() || scheduler.isIdle) break;
         this.#runner ??= new Runner(this.#network, this.#sizing, this.#sizing.firstPages);
         scheduler.pool.growTo(this.#runner.cache.pages);
         const step = scheduler.next(this.#whenFull());
@@ -155,11 +199,12 @@ export class Engine {
     const { name, info } = this.#device;
     if (chunks.length > 0) {
       const plan = planStep(chunks, pageTokens, this.#network.config.vocabulary, info.parallel);
+      const scheduler = this.#scheduler;
       this.#inFlight.push(plan.chunks);
       for (const { from, to } of copies) runner.cache.copyPage(from, to);
       const { sampled } = await runner.send(plan);
       sampled.catch(() => {});
-      this.#reading = this.#reading.then(() => this.#read(runner, plan.chunks, sampled));
+      this.#reading = this.#reading.then(() => this.#read(scheduler, plan.chunks, sampled));
     }
     for (const { reader, tokens } of tooLong) {
       const { usedBytes } = await this.#device.memory();
@@ -170,17 +215,18 @@ export class Engine {
     if (missingPages > 0) await this.#grow(runner, missingPages);
   }
 
-  async #read(runner: Runner, chunks: readonly Chunk[], sampled: Promise<Sampled>): Promise<void> {
+  /** A step from before a restart has another scheduler, and is dropped. */
+  async #read(scheduler: Scheduler, chunks: readonly Chunk[], sampled: Promise<Sampled>): Promise<void> {
     try {
       const { tokens, logprobs } = await sampled;
-      if (runner !== this.#runner) return;
+      if (scheduler !== this.#scheduler) return;
       this.#inFlight.shift();
       if (chunks.some(({ mask }) => mask)) this.#waitForMasks();
       for (const [index, chunk] of [...chunks.entries()].sort(([, a], [, b]) => a.sequence.row - b.sequence.row)) {
         const { sequence, samples } = chunk;
         const token = tokens[index];
         if (sequence.ended) continue;
-        if (token >= 0) this.#scheduler.verify(chunk);
+        if (token >= 0) scheduler.verify(chunk);
         if (!samples) continue;
         if (token < 0) {
           const { row } = sequence;
@@ -194,7 +240,7 @@ export class Engine {
         sequence.reader.receive(sequence, token, logprobs.get(index));
       }
     } catch (error) {
-      if (runner === this.#runner) this.#fail(error, []);
+      if (scheduler === this.#scheduler) this.#fail(error, []);
     }
     this.wake();
   }

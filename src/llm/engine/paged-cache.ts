@@ -43,6 +43,14 @@ export class PagedCache {
     });
   }
 
+  /** Copies all the pages of a cache that is no larger. */
+  copyFrom(other: PagedCache): void {
+    scope(() => {
+      for (const [i, array] of this.#arrays.entries())
+        this.#stream.copy(array.slice(0, 0, other.pages), other.#arrays[i]);
+    });
+  }
+
   /** Resolves to false, with the cache as it was, unless the device has room for that many pages and `spareBytes` more. */
   async growTo(pages: number, spareBytes: number): Promise<boolean> {
     let spare: Tensor | undefined;

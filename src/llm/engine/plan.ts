@@ -8,6 +8,8 @@ import type { Chunk } from './scheduler.js';
 const TILE_QUERIES = 128;
 /** On a GPU, page tables have at least this many columns, and then four times as many at each step up. */
 const LEAST_COLUMNS = 8;
+/** With this many single tokens, attention does not depend on the columns, so one graph serves the two narrowest tables. */
+const CROWD = 32;
 
 /**
  * The tokens of a step are in one flat list. Chunks of a single token come first. Each of those, and then each tile of the
@@ -73,7 +75,9 @@ export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary
   const tileQueries = isMoved ? Math.min(TILE_QUERIES, pad(longest)) : tokens;
   const tiles = long.reduce((sum, { count }) => sum + Math.ceil(count / tileQueries), 0);
   const used = Math.max(...chunks.map(({ start, count }) => Math.ceil((start + count) / pageTokens)));
-  const columns = padded ? columnBucketOf(used) : used;
+  const columns = padded
+    ? columnBucketOf(singles < CROWD || tiles > 0 ? used : Math.max(used, 4 * LEAST_COLUMNS))
+    : used;
 
   const [ids, pages, totals, scatter] = [0, 1, 2, 3].map(() => new Int32Array(tokens));
   const positions = new Int32Array(tokens).fill(-1);

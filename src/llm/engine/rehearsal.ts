@@ -1,11 +1,9 @@
-// Compiles the kernels that crowds of every size will need, so that no step has to wait for a compiler. It runs empty steps on a
-// stream and a cache of its own, which hold up no generation.
+// Runs empty steps for crowds of every size, so that their kernels are compiled and their graphs built before a generation needs them.
 
-import type { Network } from '../models/network.js';
+import type { Section } from '../sampling/words.js';
 import { bucketOf, planStep } from './plan.js';
-import { Runner } from './runner.js';
-import type { Chunk } from './scheduler.js';
-import type { Sizing } from './sizing.js';
+import type { Runner } from './runner.js';
+import type { Chunk, Limits } from './scheduler.js';
 
 /** Attention's kernels depend on how long the rows are, and on the size of a prompt's chunk. */
 const [SHORT, LONG] = [512, 4096];
@@ -14,7 +12,7 @@ const CHUNKS = [16, 128, 512];
 type Shape = readonly [rows: number, length: number, prompt: number];
 
 /** The likeliest come first. */
-function shapesOf({ slots }: Sizing): Shape[] {
+function shapesOf({ slots }: Limits): Shape[] {
   const buckets = [...new Set(Array.from({ length: slots }, (_, i) => bucketOf(i + 1)))];
   const some = buckets.filter((rows) => Number.isInteger(Math.log2(rows)) && rows <= 64);
   return [
@@ -27,28 +25,25 @@ function shapesOf({ slots }: Sizing): Shape[] {
   ];
 }
 
-/** Resolves when all is compiled, or soon after `isWanted` turns false. */
-export async function rehearse(network: Network, sizing: Sizing, isWanted: () => boolean): Promise<void> {
-  const { pageTokens } = sizing;
-  const runner = new Runner(network, sizing, 1);
-  try {
-    for (const [rows, length, prompt] of shapesOf(sizing)) {
-      if (!isWanted()) return;
-      const sequence = { tokens: [], slot: 0, length };
-      const pages = Array(Math.ceil(length / pageTokens)).fill({ index: 0 });
-      const chunkOf = (count: number) => ({ sequence, pages, start: length - count, count }) as unknown as Chunk;
-      const chunks = [...Array(rows).fill(chunkOf(1)), ...(prompt > 0 ? [chunkOf(prompt)] : [])];
-      const plan = planStep(chunks, pageTokens, network.config.vocabulary, true);
-      const { ids, positions, lengths } = plan.layout;
-      for (const [{ start, length }, value] of [
-        [ids, 0],
-        [positions, -1],
-        [lengths, 0],
-      ] as const)
-        plan.data.fill(value, start, start + length);
-      await (await runner.send(plan)).sampled;
-    }
-  } finally {
-    runner.free();
+/** It stops soon after `isWanted` turns false. */
+export async function rehearse(
+  runner: Runner,
+  limits: Limits,
+  vocabulary: number,
+  isWanted: () => boolean,
+): Promise<void> {
+  const { pageTokens } = limits;
+  for (const [rows, length, prompt] of shapesOf(limits)) {
+    if (!isWanted()) return;
+    const sequence = { tokens: [], slot: 0, length };
+    const pages = Array(Math.ceil(length / pageTokens)).fill({ index: 0 });
+    const chunkOf = (count: number): Chunk => ({ sequence, pages, start: length - count, count }) as unknown as Chunk;
+    const chunks = [...Array(rows).fill(chunkOf(1)), ...(prompt > 0 ? [chunkOf(prompt)] : [])];
+    const plan = planStep(chunks, pageTokens, vocabulary, true);
+    const set = ({ start, length }: Section, value: number): unknown => plan.data.fill(value, start, start + length);
+    set(plan.layout.ids, 0);
+    set(plan.layout.positions, -1);
+    set(plan.layout.lengths, 0);
+    await (await runner.send(plan)).sampled;
   }
 }

@@ -120,6 +120,12 @@ export class Runner {
     return { sampled };
   }
 
+  /** Goes on from the steps that were sent to another runner, whose cache is no larger. */
+  takeOver(other: Runner): void {
+    this.cache.copyFrom(other.cache);
+    this.#stream.copy(this.#latest, other.#latest);
+  }
+
   /** Graphs hold the cache's arrays, which growing replaces. */
   grow(pages: number, spareBytes: number): Promise<boolean> {
     this.#graphs.clear();

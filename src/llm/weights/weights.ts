@@ -127,12 +127,10 @@ async function fill<Tree>(
 
     const totalBytes = parts.reduce((sum, { stored }) => sum + stored.end - stored.begin, 0);
     let doneBytes = 0;
-    for (const { part, buffer, columns } of jobs) {
-      for await (const bytes of placer.place(part, buffer, columns)) {
-        doneBytes += bytes;
-        watch.onProgress?.({ stage: 'load', file: part.stored.file, doneBytes, totalBytes });
-        watch.signal?.throwIfAborted();
-      }
+    for await (const { file, bytes } of placer.place(jobs)) {
+      doneBytes += bytes;
+      watch.onProgress?.({ stage: 'load', file, doneBytes, totalBytes });
+      watch.signal?.throwIfAborted();
     }
     await checkSound(stream, buffers);
     watch.signal?.throwIfAborted();

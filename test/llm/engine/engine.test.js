@@ -10,7 +10,6 @@ import { readSafetensors, writeSafetensors } from 'freshet/io';
 import { loadModel } from 'freshet/llm';
 import { Engine } from '../../../dist/llm/engine/engine.js';
 import { checkSettings } from '../../../dist/llm/engine/options.js';
-import { rehearse } from '../../../dist/llm/engine/rehearsal.js';
 import { Runner } from '../../../dist/llm/engine/runner.js';
 import { Sequence } from '../../../dist/llm/engine/sequence.js';
 import { sizingOf } from '../../../dist/llm/engine/sizing.js';
@@ -288,21 +287,47 @@ test('the cache grows under running requests, as far as the device allows', asyn
   model.free();
 });
 
-test('a rehearsal runs every kind of step beside a generation, changes nothing and keeps no memory', async (t) => {
-  const parts = await loadParts(gpu, modelFolder('qwen2'), { dtype: 'f32' });
+test('a prepared runner takes over in the middle of generations, with the graphs that they need', async (t) => {
+  const [, on] = devices.at(-1);
+  const before = await settledBytes(on);
+  const parts = await loadParts(on, modelFolder('qwen2'), { dtype: 'f32' });
   const network = new Network(parts.config, parts.weights);
-  const before = await settledBytes(gpu);
-  const send = t.mock.method(Runner.prototype, 'send');
-  await rehearse(network, { ...sizingOf(parts), slots: 4 }, () => true);
-  const steps = send.mock.calls.map(({ arguments: [{ layout }] }) => `${layout.singles} ${layout.tiles > 0}`);
-  for (const rows of [1, 2, 4]) assert.ok(steps.includes(`${rows} false`) && steps.includes(`${rows} true`));
-  send.mock.restore();
-  assert.equal(await settledBytes(gpu), before);
-  network.free();
-
-  const model = await load(gpu);
-  const prepared = model.prepare();
-  assert.deepEqual(await run(model, [5, 6, 7]), (await reference([5, 6, 7], 6)).tokens);
-  model.free();
-  await prepared;
+  const engine = new Engine(network, { ...sizingOf(parts), slots: 2, firstPages: 4 });
+  const { send } = Runner.prototype;
+  const runners = new Map();
+  let prepared;
+  // The first runner is held back in its third step until the second is ready.
+  t.mock.method(Runner.prototype, 'send', async function (plan) {
+    const isEmpty = plan.data[plan.layout.positions.start] < 0;
+    if (!isEmpty) runners.set(this, (runners.get(this) ?? 0) + 1);
+    if (!isEmpty && runners.size === 1 && runners.get(this) === 3) prepared = await engine.prepare().then(() => true);
+    // The rehearsal's prompts would take minutes in a GPU's kernels on the CPU device.
+    return isEmpty && plan.layout.tokens > 32 ? { sampled: undefined } : send.call(this, plan);
+  });
+  const prompts = [
+    [5, 6, 7],
+    [9, 8, 7, 6, 5],
+  ];
+  const { sampling } = checkSettings({}, parts.config);
+  const found = await Promise.all(
+    prompts.map(
+      (prompt) =>
+        new Promise((resolve, fail) => {
+          const receive = (sequence) => {
+            if (sequence.tokens.length < sequence.mostTokens) return;
+            engine.end(sequence);
+            resolve(sequence.tokens.slice(prompt.length));
+          };
+          engine.add(new Sequence({ receive, fail }, 0, prompt, 8, sampling));
+        }),
+    ),
+  );
+  for (const [i, prompt] of prompts.entries()) assert.deepEqual(found[i], (await reference(prompt, 8)).tokens);
+  assert.deepEqual([prepared, ...runners.values()], [true, 3, 5]);
+  assert.equal(engine.stats.cacheTokens.total, 2048);
+  const abandoned = new Engine(network, sizingOf(parts));
+  const preparing = abandoned.prepare();
+  for (const each of [engine, abandoned, network]) each.free();
+  await preparing;
+  assert.equal(await settledBytes(on), before);
 });
