@@ -2,10 +2,11 @@
 // Usage: node bench/sweep.js [--seed 1] [--only REGEX] [--worst 40] [--full] [--json FILE]
 // It runs bench/sweep.py with $PYTHON, and fails if a result is wrong. The CPU device gets smaller sizes, and PyTorch's CPU as its peer.
 
-import { execFileSync } from 'node:child_process';
-import { mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { spawn } from 'node:child_process';
+import { mkdtempSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
+import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
 import { parseArgs } from 'node:util';
 import { open } from '../dist/index.js';
@@ -44,10 +45,11 @@ async function phase(name, work) {
   return result;
 }
 
-/** Leaves each case's `summaries` and `freshet` times in it, or its `problem`. */
+/** Leaves each case's `summaries` and `freshet` times in it, or its `problem`. Resolves to the peer. */
 async function runFreshet(folder) {
   const runner = new Runner(gpu, seed, most);
   writeFileSync(join(folder, 'uniform'), await runner.readUniform());
+  const peer = startPyTorch(folder);
   const summarise = async (one) => {
     try {
       one.summaries = await runner.summarise(one);
@@ -64,17 +66,36 @@ async function runFreshet(folder) {
     }
     await Promise.all(pending);
   });
+  await phase("the rest of PyTorch's first calls", peer.warmedUp);
   await phase('timing Freshet', async () => {
     for (const one of cases) if (!one.problem) one.freshet = await runner.time(one);
   });
+  return peer;
 }
 
-function runPyTorch(folder) {
-  const job = { device: onGpu ? 'cuda' : 'cpu', most, timing: TIMING, cases };
-  writeFileSync(join(folder, 'job.json'), JSON.stringify(job));
+/** It makes its first calls, which load and compile much, while Freshet compiles. `finish` has it check and time the cases. */
+function startPyTorch(folder) {
+  const save = () =>
+    writeFileSync(
+      join(folder, 'job.json'),
+      JSON.stringify({ device: onGpu ? 'cuda' : 'cpu', most, timing: TIMING, cases }),
+    );
+  save();
   const script = fileURLToPath(new URL('sweep.py', import.meta.url));
-  execFileSync(process.env.PYTHON ?? 'python3', [script, folder], { stdio: 'inherit' });
-  return JSON.parse(readFileSync(join(folder, 'peer.json'), 'utf8'));
+  const child = spawn(process.env.PYTHON ?? 'python3', [script, folder], { stdio: ['pipe', 'pipe', 'inherit'] });
+  process.on('exit', () => child.kill());
+  const lines = createInterface(child.stdout)[Symbol.asyncIterator]();
+  async function nextLine() {
+    const { value, done } = await lines.next();
+    if (done) throw new Error('sweep.py ended with no answer.');
+    return value;
+  }
+  async function finish() {
+    save();
+    child.stdin.end('\n');
+    return JSON.parse(await nextLine());
+  }
+  return { warmedUp: nextLine, finish };
 }
 
 function report(peers) {
@@ -114,8 +135,8 @@ function report(peers) {
 const folder = mkdtempSync(join(tmpdir(), 'freshet-sweep-'));
 try {
   if (cases.length === 0) throw new RangeError(`No op's name matches ${flags.only}.`);
-  await runFreshet(folder).finally(() => gpu.close());
-  report(await phase('checking and timing PyTorch', () => runPyTorch(folder)));
+  const peer = await runFreshet(folder).finally(() => gpu.close());
+  report(await phase('checking and timing PyTorch', peer.finish));
 } finally {
   rmSync(folder, { recursive: true });
 }

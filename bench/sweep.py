@@ -1,8 +1,10 @@
 """The cases of bench/sweep.js in eager PyTorch, without tf32: checks Freshet's results against f64, and times the same work.
 
-Usage: python3 bench/sweep.py FOLDER, where sweep.js has saved its job. The answers go to FOLDER/peer.json.
+Usage: python3 bench/sweep.py FOLDER, where sweep.js has saved its job. It prints a line once it has run each case. When it
+is then sent a line, it reads the job again, with Freshet's results, and prints its answers.
 """
 
+import contextlib
 import json
 import math
 import statistics
@@ -101,7 +103,8 @@ def steps_of(case, expression, tensors, dtype):
         tracked = {key: x.detach().requires_grad_(key in case["varied"]) for key, x in tensors.items()}
         params = [tracked[key] for key in case["varied"]]
         first = results(plain)[0]
-        weights = (numbers(first.shape, 1) - 0.5).to(DTYPES[case["summaries"]["forward"][0]["dtype"]]).to(first.dtype)
+        rounded = DTYPES[case["summaries"]["forward"][0]["dtype"]] if "summaries" in case else first.dtype
+        weights = (numbers(first.shape, 1) - 0.5).to(rounded).to(first.dtype)
         steps["gradient"] = lambda: torch.autograd.grad(results(tracked.values())[0], params, weights)
     return steps
 
@@ -114,11 +117,14 @@ def summary_of(result, moments):
     return F.pad(terms, (0, PARTS - len(x) % PARTS)).view(PARTS, -1).sum(1).cpu()
 
 
-def problem_in(case, tensors):
+def exact_steps_of(case, tensors):
     widened = {key: x.double() if x.is_floating_point() else x for key, x in tensors.items()}
     dtype = DTYPES[case["dtype"]]
-    steps = steps_of(case, case.get("exact", case["torch"]), widened, torch.float64 if dtype.is_floating_point else dtype)
-    for name, step in steps.items():
+    return steps_of(case, case.get("exact", case["torch"]), widened, torch.float64 if dtype.is_floating_point else dtype)
+
+
+def problem_in(case, tensors):
+    for name, step in exact_steps_of(case, tensors).items():
         for i, (found, exact) in enumerate(zip(case["summaries"][name], step(), strict=True)):
             if found["shape"] != list(exact.shape):
                 return f"result {i} of the {name} pass has the shape {found['shape']}, not {list(exact.shape)}"
@@ -148,11 +154,24 @@ def microseconds_of(step):
     return 1000 * statistics.median(one_round(count) for _ in range(timing["rounds"]))
 
 
+def operands_of(case):
+    return {key: operand(given, key in ("ids", "labels")) for key, given in case["operands"].items()}
+
+
+def warm_up(case):
+    """`answer` reports what fails."""
+    with contextlib.suppress(RuntimeError):
+        tensors = operands_of(case)
+        for steps in exact_steps_of(case, tensors), steps_of(case, case["torch"], tensors, DTYPES[case["dtype"]]):
+            for step in steps.values():
+                step()
+
+
 def answer(case):
     if "problem" in case:
         return {}
     try:
-        tensors = {key: operand(given, key in ("ids", "labels")) for key, given in case["operands"].items()}
+        tensors = operands_of(case)
         problem = problem_in(case, tensors)
     except RuntimeError as error:
         return {"problem": f"PyTorch: {str(error).splitlines()[0]}"}
@@ -160,7 +179,7 @@ def answer(case):
         steps = steps_of(case, case["torch"], tensors, DTYPES[case["dtype"]])
         return {"problem": problem, "pytorch": {name: microseconds_of(step) for name, step in steps.items()}}
     except RuntimeError as error:
-        print(f"Checked in f64, but not timed, as PyTorch refuses it: {case['name']}: {str(error).splitlines()[0]}")
+        print(f"Checked in f64, but not timed, as PyTorch refuses it: {case['name']}: {str(error).splitlines()[0]}", file=sys.stderr)
         return {"problem": problem}
 
 
@@ -168,4 +187,10 @@ torch.backends.cudnn.allow_tf32 = False
 torch.backends.cuda.matmul.allow_tf32 = False
 # PyTorch warns each time that it copies a strided operand of searchsorted.
 warnings.filterwarnings("ignore", "torch.searchsorted")
-(FOLDER / "peer.json").write_text(json.dumps([answer(case) for case in JOB["cases"]]))
+for case in JOB["cases"]:
+    warm_up(case)
+if device.type == "cuda":
+    torch.cuda.synchronize()
+print("ready", flush=True)
+if sys.stdin.readline():
+    print(json.dumps([answer(case) for case in json.loads((FOLDER / "job.json").read_text())["cases"]]))

@@ -3,13 +3,11 @@
 import assert from 'node:assert/strict';
 import { execFile } from 'node:child_process';
 import { once } from 'node:events';
-import { after, test } from 'node:test';
+import { after, test as anyTest } from 'node:test';
 import { promisify } from 'node:util';
-import Ajv07 from 'ajv';
-import Ajv2020 from 'ajv/dist/2020.js';
-import addFormats from 'ajv-formats';
 import { Grammars } from '../../../dist/llm/grammar/grammars.js';
 import { readTokenizer } from '../../../dist/llm/tokenizer/tokenizer.js';
+import { needs } from '../../support/installed.js';
 import { seeded, sweep } from '../../support/random.js';
 import { jsonOf, modelFolder } from '../models.js';
 import { SCHEMAS } from './schemas.js';
@@ -17,7 +15,10 @@ import { SCHEMAS } from './schemas.js';
 const VOCABULARY = 421;
 const utf8 = new TextDecoder('utf8', { fatal: true, ignoreBOM: true });
 const has = (mask, token) => ((mask[token >> 5] >>> token) & 1) === 1;
-const [ajv07, ajv2020] = [Ajv07, Ajv2020].map((Ajv) => addFormats(new Ajv({ strict: false, logger: false })));
+const test = (name, run) => anyTest(name, needs('ajv'), run);
+const load = async (name) => (await import(name)).default;
+const ajvFrom = async (name) => (await load('ajv-formats'))(new (await load(name))({ strict: false, logger: false }));
+const [ajv07, ajv2020] = needs('ajv').skip ? [] : await Promise.all(['ajv', 'ajv/dist/2020.js'].map(ajvFrom));
 const validator = (schema) => (schema.$schema ? ajv07 : ajv2020).compile(schema);
 
 async function setUp(name) {
