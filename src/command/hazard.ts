@@ -37,6 +37,34 @@ export interface KernelHazard {
   readonly argument?: number;
   /** In a fallback, the index of the launch. `argument` then counts that launch's arrays. */
   readonly part?: number;
+  /** For a raw kernel, whose source locations only the device thread knows. */
+  readonly explained?: KernelProblem;
+}
+
+export interface ThreadSite {
+  readonly kernel: string;
+  /** Undefined where the kernel's file is not known. The line then counts from the start of its function. */
+  readonly file?: string;
+  readonly line: number;
+  readonly text: string;
+  readonly thread: Triple;
+  readonly block: Triple;
+  /** What the thread does there, in words. */
+  readonly action: string;
+  readonly mode: AccessMode | undefined;
+}
+
+/** A hazard as users see it. */
+export interface KernelProblem {
+  readonly kind: KernelHazard['kind'];
+  readonly kernel: string;
+  /** The element, by the kernel's name for its array. Both are null for a warp's operation. */
+  readonly array: string | null;
+  readonly index: number | null;
+  readonly message: string;
+  readonly access: ThreadSite;
+  readonly earlier: ThreadSite | null;
+  readonly fix: string;
 }
 
 export type CommandHazard =

@@ -19,6 +19,8 @@ export enum Effect {
   Observes = 4,
   /** The element's old value matters, to the result or to the new value. */
   Reads = 8,
+  /** It is atomic only among the threads of its block. */
+  InBlock = 16,
 }
 
 export interface MonitoredArray {

@@ -1,34 +1,10 @@
 // A hazard inside a kernel as users see it: both threads, both lines, the element, and the change that would fix it.
 
-import type { AccessMode, KernelHazard, ThreadAccess } from '../../command/hazard.js';
-import type { Triple } from '../../kernel/abi.js';
+import type { AccessMode, KernelHazard, KernelProblem, ThreadAccess, ThreadSite } from '../../command/hazard.js';
 import type { Program } from '../../kernel/ir.js';
 import { usageOf } from './usage.js';
 
-export interface ThreadSite {
-  readonly kernel: string;
-  /** Undefined where the kernel's file is not known. The line then counts from the start of its function. */
-  readonly file?: string;
-  readonly line: number;
-  readonly text: string;
-  readonly thread: Triple;
-  readonly block: Triple;
-  /** What the thread does there, in words. */
-  readonly action: string;
-  readonly mode: AccessMode | undefined;
-}
-
-export interface KernelProblem {
-  readonly kind: KernelHazard['kind'];
-  readonly kernel: string;
-  /** The element, by the kernel's name for its array. Both are null for a warp's operation. */
-  readonly array: string | null;
-  readonly index: number | null;
-  readonly message: string;
-  readonly access: ThreadSite;
-  readonly earlier: ThreadSite | null;
-  readonly fix: string;
-}
+export type { KernelProblem, ThreadSite };
 
 const VERBS: Readonly<Record<AccessMode, string>> = {
   read: 'reads it',
@@ -109,6 +85,7 @@ function wording(program: Program, hazard: KernelHazard, element: string): [mess
 }
 
 export function explainKernelHazard(program: Program, hazard: KernelHazard): KernelProblem {
+  if (hazard.explained) return hazard.explained;
   const { kind, access, other, index = null, unequal } = hazard;
   const { kernel, array } = program.origins[access.origin];
   const name = array === '' ? 'a shared array' : array;

@@ -2,12 +2,13 @@
 //
 // Blocks run one at a time, and a counter, the epoch, goes up at each barrier, fence and change of block. An access is
 // stamped with its epoch, so whether a barrier has passed since is one comparison. Only fences and child launches order
-// some threads and not others, and for those each thread has a vector clock.
+// some threads and not others, and for those each thread has a vector clock. A block of a PTX kernel may be paused
+// while it waits for another, and its epochs are then several runs, one for each entry to it.
 
 import { ASYNC_COPY, Effect, THREAD_MASK } from '../../kernel/monitor.js';
 import { EMPTY, type LazyClock, LazyClocks } from './lazy-clocks.js';
 import { countUpTo } from './ranges.js';
-import type { Usage } from './usage.js';
+import type { Fences } from './usage.js';
 
 /**
  * A thread's knowledge is three clocks. Each has a timeline for every thread, warp and block, and covers their accesses
@@ -36,8 +37,18 @@ export const NO_KNOWLEDGE: Knowledge = [EMPTY, EMPTY, EMPTY];
 export class Release {
   toDevice = EMPTY;
   readonly toBlock = [...NO_KNOWLEDGE];
-  /** The epoch at which the block that `toBlock` is for was entered. */
+  /** The epoch at which the block that `toBlock` is for was first entered. */
   blockEpoch = 0;
+}
+
+/** All that the order knows of a block while others run. */
+export interface PausedBlock {
+  readonly firstEntry: number;
+  readonly barrierEpoch: number;
+  readonly warpEpochs: Int32Array;
+  readonly laneEpochs: Int32Array | undefined;
+  readonly states: Int32Array;
+  readonly threads: number;
 }
 
 /** A block's timelines: its own, one for each warp, and one for each thread. */
@@ -64,10 +75,19 @@ export class Order {
   readonly warps: number;
   readonly #blockFences: boolean;
   readonly #warpEpochs = new Int32Array(MOST_WARPS);
-  /** For each entry to a block: its epoch, and where its timelines start, once it has any. */
+  /**
+   * Made at the first barrier of part of a warp. A thread has a row, with an epoch for each lane of its warp, and
+   * follows what that lane did before it.
+   */
+  #laneEpochs: Int32Array | undefined;
+  /** For each entry to a block: its epoch, that block's first entry, and where its timelines start, once it has any. */
   readonly #entries: number[] = [];
+  readonly #firstEntries: number[] = [];
   readonly #firstTimelines: (number | undefined)[] = [];
   #timelines = 0;
+  /** The first entry to the running block, and its epoch. */
+  #firstEntry = 0;
+  #firstEpoch = 1;
   readonly #clocks = new LazyClocks();
   /** The running block's threads, and whether any has learnt something since its last barrier. */
   readonly #states: Int32Array;
@@ -77,7 +97,7 @@ export class Order {
   #lastAcquired = { known: EMPTY, observed: EMPTY, result: EMPTY };
   #lastPassed = { known: EMPTY, epoch: 0, result: EMPTY };
 
-  constructor(warpSize: number, { usesClocks, blockFences }: Usage) {
+  constructor(warpSize: number, { usesClocks, blockFences }: Fences) {
     this.warpShift = Math.log2(warpSize);
     this.warps = (ASYNC_COPY | THREAD_MASK) & -warpSize;
     this.usesClocks = usesClocks;
@@ -101,15 +121,46 @@ export class Order {
     return epoch >= this.blockEpoch ? this.#entries.length - 1 : countUpTo(this.#entries, epoch) - 1;
   }
 
+  isOfRunningBlock(epoch: number): boolean {
+    if (epoch >= this.blockEpoch) return true;
+    return epoch >= this.#firstEpoch && this.#firstEntries[this.entryOf(epoch)] === this.#firstEntry;
+  }
+
   /** `inherited` is what the thread that launched a child knew. */
   enter(threads: number, inherited: Knowledge): void {
-    this.blockEpoch = this.barrierEpoch = ++this.epoch;
-    this.#entries.push(this.epoch);
-    if (!this.usesClocks) return;
-    this.#firstTimelines.push(undefined);
+    this.#firstEpoch = this.blockEpoch = this.barrierEpoch = ++this.epoch;
+    this.#firstEntry = this.#entries.length;
     this.#threads = threads;
+    this.#noteEntry();
+    if (!this.usesClocks) return;
     this.#states.set(inherited);
     this.#spreadOverBlock();
+  }
+
+  pause(): PausedBlock {
+    const laneEpochs = this.#laneEpochs;
+    this.#laneEpochs = undefined;
+    return {
+      firstEntry: this.#firstEntry,
+      barrierEpoch: this.barrierEpoch,
+      warpEpochs: this.#warpEpochs.slice(),
+      laneEpochs,
+      states: this.#states.slice(0, STATE * this.#threads),
+      threads: this.#threads,
+    };
+  }
+
+  resume(block: PausedBlock): void {
+    this.blockEpoch = ++this.epoch;
+    this.barrierEpoch = block.barrierEpoch;
+    this.#firstEntry = block.firstEntry;
+    this.#firstEpoch = this.#entries[block.firstEntry];
+    this.#warpEpochs.set(block.warpEpochs);
+    this.#laneEpochs = block.laneEpochs;
+    this.#states.set(block.states);
+    this.#threads = block.threads;
+    this.#changed = this.usesClocks;
+    this.#noteEntry();
   }
 
   barrier(): void {
@@ -132,7 +183,45 @@ export class Order {
     this.#spread(first, end);
   }
 
+  /** A barrier among some threads of one warp. */
+  laneBarrier(threads: readonly number[]): void {
+    const lanes = 1 << this.warpShift;
+    this.#laneEpochs ??= new Int32Array(this.#threads * lanes);
+    const epochs = this.#laneEpochs;
+    const row = threads[0] * lanes;
+    const epoch = ++this.epoch;
+    this.hasOnlyBarriers = false;
+    for (const thread of threads) {
+      for (let lane = 0; lane < lanes; lane++)
+        epochs[row + lane] = Math.max(epochs[row + lane], epochs[thread * lanes + lane]);
+      epochs[row + (thread & (lanes - 1))] = epoch;
+    }
+    for (const thread of threads) epochs.copyWithin(thread * lanes, row, row + lanes);
+    if (!this.#changed) return;
+    const first = STATE * threads[0];
+    for (const thread of threads) this.#joinStates(first, STATE * thread);
+    for (const thread of threads) this.#states.copyWithin(STATE * thread, first, first + STATE);
+  }
+
+  /** Adds what a thread knows and has done to the knowledge of a barrier that only part of its block takes. */
+  arrive(thread: number, barrier: Knowledge): Knowledge {
+    const [known, released, observed] = this.handOver(thread).map((it, i) => this.#clocks.join(barrier[i], it));
+    return [known, released, observed];
+  }
+
+  /** For a thread that has waited at such a barrier, and so has added its own knowledge to it. */
+  depart(thread: number, barrier: Knowledge): void {
+    this.#changed = true;
+    this.#states.set(barrier, STATE * thread);
+  }
+
   fence(thread: number, device: boolean): void {
+    this.acquire(thread, device);
+    this.release(thread, device);
+  }
+
+  /** The half of a fence that takes in what the thread's atomic reads have observed. */
+  acquire(thread: number, device: boolean): void {
     const states = this.#states;
     const state = STATE * thread;
     this.#changed = true;
@@ -144,6 +233,13 @@ export class Order {
       states[state + KNOWN] = this.#acquired(states[state + KNOWN], states[state + OBSERVED]);
       states[state + OBSERVED] = EMPTY;
     }
+  }
+
+  /** The half of a fence that lets the thread's atomic writes publish what it has done. */
+  release(thread: number, device: boolean): void {
+    const states = this.#states;
+    const state = STATE * thread;
+    this.#changed = true;
     const all = this.#withOwn(thread);
     if (device) states[state + RELEASED] = all;
     if (!this.#blockFences) return;
@@ -165,8 +261,8 @@ export class Order {
       release.toDevice = clocks.join(stores ? EMPTY : release.toDevice, states[state + RELEASED]);
     if (!this.#blockFences) return;
     const { toBlock } = release;
-    if (stores || release.blockEpoch !== this.blockEpoch) toBlock.fill(EMPTY);
-    release.blockEpoch = this.blockEpoch;
+    if (stores || release.blockEpoch !== this.#firstEpoch) toBlock.fill(EMPTY);
+    release.blockEpoch = this.#firstEpoch;
     for (let i = 0; i < KNOWLEDGE; i++) {
       const observed = state + OBSERVED_IN_BLOCK + i;
       if (effect & Effect.Observes) states[observed] = clocks.join(states[observed], toBlock[i]);
@@ -179,19 +275,35 @@ export class Order {
     return [this.#withOwn(thread), this.#states[STATE * thread + RELEASED], this.#states[STATE * thread + OBSERVED]];
   }
 
-  /** `precedes`, for an access that no barrier of the running block or of the grid has come after. */
+  #noteEntry(): void {
+    this.#entries.push(this.epoch);
+    this.#firstEntries.push(this.#firstEntry);
+    if (this.usesClocks) this.#firstTimelines.push(undefined);
+  }
+
+  #joinStates(target: number, source: number): void {
+    const states = this.#states;
+    for (let i = 0; i < STATE; i++) states[target + i] = this.#clocks.join(states[target + i], states[source + i]);
+  }
+
+  /** `precedes`, for an access that no barrier of the grid, or of the block since it was entered, has come after. */
   #precedesUnbarred(epoch: number, actor: number, thread: number): boolean {
-    if (epoch >= this.blockEpoch) {
+    if (this.isOfRunningBlock(epoch)) {
+      if (epoch < this.barrierEpoch) return true;
       // With its flag set, a copy is no thread's own access, and in no warp.
       const differing = (actor ^ thread) & (ASYNC_COPY | THREAD_MASK);
       if (differing === 0) return true;
-      if (differing >> this.warpShift === 0 && epoch < this.#warpEpochs[thread >> this.warpShift]) return true;
+      if (differing >> this.warpShift === 0) {
+        if (epoch < this.#warpEpochs[thread >> this.warpShift]) return true;
+        const lane = actor & ((1 << this.warpShift) - 1);
+        if (this.#laneEpochs && epoch < this.#laneEpochs[(thread << this.warpShift) + lane]) return true;
+      }
     }
     return this.usesClocks && this.#states[STATE * thread + KNOWN] !== EMPTY && this.#knows(epoch, actor, thread);
   }
 
   #knows(epoch: number, actor: number, thread: number): boolean {
-    const first = this.#firstTimelines[this.entryOf(epoch)];
+    const first = this.#firstTimelines[this.#firstEntries[this.entryOf(epoch)]];
     if (first === undefined) return false;
     const other = actor & THREAD_MASK;
     const own = actor & ASYNC_COPY ? first : first + FIRST_THREAD + other;
@@ -234,7 +346,7 @@ export class Order {
 
   /** What the thread knows, with its own accesses so far and those that its barriers have ordered before them. */
   #withOwn(thread: number): LazyClock {
-    const entry = this.#entries.length - 1;
+    const entry = this.#firstEntry;
     let first = this.#firstTimelines[entry];
     if (first === undefined) {
       first = this.#firstTimelines[entry] = this.#timelines;
@@ -244,13 +356,17 @@ export class Order {
     const epoch = this.barrierEpoch;
     const warp = thread >> this.warpShift;
     let clock = this.#states[STATE * thread + KNOWN];
-    if (epoch > this.blockEpoch) {
+    if (epoch > this.#firstEpoch) {
       if (clock !== this.#lastPassed.known || epoch !== this.#lastPassed.epoch)
         this.#lastPassed = { known: clock, epoch, result: clocks.advanced(clock, first, epoch) };
       clock = this.#lastPassed.result;
     }
     if (this.#warpEpochs[warp] > epoch)
       clock = clocks.advanced(clock, first + FIRST_WARP + warp, this.#warpEpochs[warp]);
+    for (let lane = 0; this.#laneEpochs && lane < 1 << this.warpShift; lane++) {
+      const met = this.#laneEpochs[(thread << this.warpShift) + lane];
+      if (met > epoch) clock = clocks.advanced(clock, first + FIRST_THREAD + (warp << this.warpShift) + lane, met);
+    }
     return clocks.advanced(clock, first + FIRST_THREAD + thread, ++this.epoch);
   }
 }

@@ -111,6 +111,27 @@ export class Shadow {
     if (this.releases.size > 0) this.releases.clear();
   }
 
+  /** Copies the cells into an empty shadow whose elements are 2 ** `shift` times narrower. */
+  splitInto(finer: Shadow, shift: number): void {
+    const { words } = this;
+    for (let page = 0; page < this.#pages.length; page++) {
+      for (let i = 0; this.#pages[page] !== 0 && i < PAGE_ELEMENTS; i++) {
+        const cell = this.#pages[page] + (i << CELL_SHIFT);
+        const first = (page * PAGE_ELEMENTS + i) * 2 ** shift;
+        for (let part = first; part < first + 2 ** shift && part >>> PAGE_SHIFT < finer.#pages.length; part++) {
+          const copy = finer.cell(part);
+          // The finer shadow knows better which parts of an undefined element are undefined.
+          for (let word = words[cell + WRITE] === UNWRITTEN ? READ : WRITE; word < MORE_READS; word++)
+            finer.words[copy + word] = words[cell + word];
+          if (words[cell + MORE_READS] !== 0) this.#copyList(cell + MORE_READS, finer, copy + MORE_READS);
+          if (words[cell + HISTORY] !== 0) this.#copyList(cell + HISTORY, finer, copy + HISTORY);
+          const release = this.releases.size > 0 ? this.releases.get(cell) : undefined;
+          if (release) Object.assign(finer.releaseAt(copy), release, { toBlock: [...release.toBlock] });
+        }
+      }
+    }
+  }
+
   /** The elements that are still undefined. */
   stillUnwritten(): number[] {
     const bounds: number[] = [];
@@ -129,6 +150,13 @@ export class Shadow {
   /** Lets another shadow have its memory. */
   free(): void {
     if (this.words.length >= LEAST_SPARE_WORDS && spares.push(new WeakRef(this.words)) > MOST_SPARES) spares.shift();
+  }
+
+  #copyList(head: number, other: Shadow, otherHead: number): void {
+    const { words } = this;
+    const nodes: number[] = [];
+    for (let node = words[head]; node !== 0; node = words[node + NEXT]) nodes.push(node);
+    for (const node of nodes.reverse()) other.push(otherHead, words[node], words[node + 1], words[node + KIND]);
   }
 
   #newPage(page: number): number {

@@ -10,7 +10,9 @@ import type { Order } from './order.js';
 import { HISTORY, KIND, MORE_READS, NEXT, OLDEST, OTHER_READ, READ, type Shadow, UNWRITTEN, WRITE } from './shadow.js';
 
 /** The kind of a plain store in a history, where an atomic operation's is its `Effect`. */
-const PLAIN_STORE = 16 | Effect.Writes;
+const PLAIN_STORE = 32 | Effect.Writes;
+
+const BLIND_UPDATE = Effect.Reads | Effect.Writes | Effect.Updates;
 
 export interface Stamp {
   readonly epoch: number;
@@ -34,18 +36,23 @@ export interface Traits {
   /** Whether anything writes that memory in this launch, and whether any access to it is not atomic. */
   readonly written: boolean;
   readonly plain: boolean;
+  /** For a PTX kernel, whose hazards count in bytes: the bytes of an element. */
+  readonly scale?: number;
 }
 
 export class TrackedArray implements MonitoredShared {
   readonly argument: number | undefined;
+  readonly scale: number;
   readonly #judge: Judge;
   readonly #order: Order;
   readonly #shadow: Shadow;
   readonly #offset: number;
   readonly #written: boolean;
   readonly #plain: boolean;
+  #mayBeUnwritten = false;
 
-  constructor(judge: Judge, shadow: Shadow, { argument, offset, written, plain }: Traits) {
+  constructor(judge: Judge, shadow: Shadow, { argument, offset, written, plain, scale = 1 }: Traits) {
+    this.scale = scale;
     this.argument = argument;
     this.#judge = judge;
     this.#order = judge.order;
@@ -77,6 +84,17 @@ export class TrackedArray implements MonitoredShared {
     } else if (!hasOnlyBarriers || words[cell + OTHER_READ] < barrierEpoch || !this.#coversRead(cell, actor)) {
       this.#keepRead(cell, actor);
     }
+  }
+
+  /** One load of several elements. Some may be padding, so it counts as undefined only if all of them are. */
+  readTogether(first: number, end: number, actor: number): void {
+    if (!this.#judge.active) return;
+    for (let index = first; index < end && !this.#mayBeUnwritten; index++) {
+      const cell = this.#shadow.cell(index + this.#offset);
+      this.#mayBeUnwritten = this.#shadow.words[cell + WRITE] !== UNWRITTEN;
+    }
+    for (let index = first; index < end; index++) this.read(index, actor);
+    this.#mayBeUnwritten = false;
   }
 
   readEarly(index: number, actor: number): void {
@@ -129,8 +147,12 @@ export class TrackedArray implements MonitoredShared {
       this.#conflict(index, actor, 'atomic', cell + WRITE, 'write');
     if (effect & Effect.Writes && words[cell + READ] !== 0) this.#followsReads(cell, index, actor, 'atomic');
     const newest = words[cell + HISTORY];
+    if (newest !== 0 && (effect | words[newest + KIND]) & Effect.InBlock)
+      this.#sharesScope(newest, index, actor, effect);
     if (newest !== 0 && words[newest + KIND] === PLAIN_STORE) {
       this.#followsHistory(cell, index, actor, 'atomic');
+    } else if (newest !== 0 && effect === BLIND_UPDATE && this.#coversUpdate(newest)) {
+      return;
     } else if (newest !== 0 && words[newest + KIND] === effect && words[newest + 1] === actor) {
       // A thread that spins on an atomic adds no new information with each iteration.
       if (words[newest] === order.epoch) return;
@@ -138,10 +160,26 @@ export class TrackedArray implements MonitoredShared {
     this.#append(cell + HISTORY, order.epoch, actor, effect);
   }
 
+  /** An atomic whose scope is a block races with those of other blocks. */
+  #sharesScope(node: number, index: number, actor: number, effect: Effect): void {
+    const { words } = this.#shadow;
+    if (!((effect | words[node + KIND]) & Effect.Writes) || this.#order.isOfRunningBlock(words[node])) return;
+    if (!this.#order.precedes(words[node], words[node + 1], actor & THREAD_MASK))
+      this.#conflict(index, actor, 'atomic', node, 'atomic');
+  }
+
+  /** Without fences, whatever races with an update whose result is unused races with such a one of an earlier block. */
+  #coversUpdate(node: number): boolean {
+    const { words } = this.#shadow;
+    const { usesClocks, gridEpoch, blockEpoch } = this.#order;
+    return !usesClocks && words[node + KIND] === BLIND_UPDATE && words[node] >= gridEpoch && words[node] < blockEpoch;
+  }
+
   #followsWrites(cell: number, index: number, actor: number): void {
     const { words } = this.#shadow;
-    if (words[cell + WRITE] === UNWRITTEN) this.#judge.unwritten(this, index, actor, 'read');
-    else if (!this.#order.precedes(words[cell + WRITE], words[cell + WRITE + 1], actor & THREAD_MASK))
+    if (words[cell + WRITE] === UNWRITTEN) {
+      if (!this.#mayBeUnwritten) this.#judge.unwritten(this, index, actor, 'read');
+    } else if (!this.#order.precedes(words[cell + WRITE], words[cell + WRITE + 1], actor & THREAD_MASK))
       this.#conflict(index, actor, 'read', cell + WRITE, 'write');
     if (words[cell + HISTORY] !== 0) this.#followsHistory(cell, index, actor, 'read');
   }
@@ -238,8 +276,9 @@ export class TrackedArray implements MonitoredShared {
 
   #append(head: number, epoch: number, actor: number, kind: number): void {
     const newest = this.#shadow.words[head];
-    // No other block will see shared memory, so what a barrier has settled there can be forgotten.
-    if (newest !== 0 && this.argument === undefined && this.#isSettled(newest)) this.#shadow.drop(head);
+    // What a grid's barrier has settled can be forgotten. So can what a block's has, in memory that no other block sees.
+    const forgets = this.argument === undefined || this.#shadow.words[newest] < this.#order.gridEpoch;
+    if (newest !== 0 && forgets && this.#isSettled(newest)) this.#shadow.drop(head);
     this.#shadow.push(head, epoch, actor, kind);
   }
 

@@ -4,11 +4,14 @@ import { memoiseWeakly } from '../../base/containers/memoise.js';
 import type { Program } from '../../kernel/ir.js';
 import { eachExpression, eachStatement } from '../../kernel/walk.js';
 
-export interface Usage {
+export interface Fences {
   /** It has a fence or a child. */
   readonly usesClocks: boolean;
   /** It or a child has a fence of a block alone. */
   readonly blockFences: boolean;
+}
+
+export interface Usage extends Fences {
   /** The parameters with an access that is not atomic. */
   readonly plain: ReadonlySet<number>;
 }

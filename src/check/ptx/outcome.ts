@@ -67,8 +67,8 @@ export interface PtxFault<A extends PtxAllocation> {
 
 export interface PtxOutcome<A extends PtxAllocation> {
   readonly footprints: readonly Footprint<A>[];
-  /** What the race check found. */
-  readonly problems: readonly KernelProblem[];
+  /** What the race check found. `index` counts bytes, and `allocation` is undefined for shared memory. */
+  readonly problems: readonly (KernelProblem & { readonly allocation: A | undefined })[];
   /** The first for each line and kind. */
   readonly faults: readonly PtxFault<A>[];
   /** The race check ran out of memory, and the rest of the launch went unchecked. */
