@@ -181,6 +181,8 @@ export interface Printed {
   readonly print: number;
   readonly values: readonly (number | bigint)[];
   readonly raw: boolean;
+  /** What a raw kernel has printed on the CPU device, in place of `print` and `values`. */
+  readonly text?: string;
 }
 
 export interface PoolUsage {

@@ -11,18 +11,21 @@ export type RawAccess = 'read' | 'write' | 'readwrite' | 'overwrite';
 type ArrayNames<S extends Schema> = { [Name in keyof S]: S[Name] extends DType ? never : Name }[keyof S];
 
 export interface RawOptions<S extends Schema> {
-  /** What the kernel does to each array. The runtime orders commands by this, and nothing checks that it is true. */
+  /** What the kernel does to each array. The runtime orders commands by this, and no GPU checks that it is true. */
   accesses: Record<ArrayNames<S>, RawAccess>;
   /** The `extern "C" __global__` function to launch. It can be left out if there is only one. */
   name?: string;
   /** Defined as macros. */
   constants?: Readonly<Record<string, number | boolean>>;
   maxRegisters?: number;
+  /** Turns off the CPU device's check for races between its threads. */
+  allowRaces?: boolean;
 }
 
 export interface RawProgram extends Program {
   /** Its parameters are the schema's, in order, with each array as a plain pointer. */
   readonly raw: string;
+  readonly allowRaces: boolean;
 }
 
 const IDENTIFIER = /^[A-Za-z_]\w*$/;
@@ -102,7 +105,7 @@ class RawKernel<S extends Schema> extends Kernel<S> {
   }
 }
 
-/** A kernel in the device's own C, compiled by NVRTC or hiprtc with no headers. It has no bounds checks, and needs a GPU. */
+/** A kernel in the device's own C, compiled by NVRTC or hiprtc with no headers. On a GPU it has no bounds checks. */
 export function rawKernel<const S extends Schema>(schema: S, source: string, options: RawOptions<S>): Kernel<S> {
   if (typeof source !== 'string' || source.length > LONGEST_SOURCE) {
     throw new TypeError(
@@ -124,6 +127,7 @@ export function rawKernel<const S extends Schema>(schema: S, source: string, opt
     params,
     raw: `${Object.entries(constants).map(macroOf).join('')}#line 1\n${source}`,
     maxRegisters,
+    allowRaces: options?.allowRaces === true,
     needsBlocks: true,
     dynamicShared: true,
     cooperative: false,

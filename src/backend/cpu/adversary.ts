@@ -75,6 +75,11 @@ export class Adversary {
     }
   }
 
+  /** For a launch that shuffles its own blocks and warps. */
+  seed(): number {
+    return this.#below(2 ** 31);
+  }
+
   /** An order for threads or blocks. It steps from a random start by a random stride, so it needs no table. */
   readonly shuffle: Shuffle = (count) => {
     const [start, backwards] = [this.#below(count), this.#below(2) === 0];

@@ -4,7 +4,9 @@ import { DTYPES } from '../../base/dtype.js';
 import { messageOf } from '../../base/errors.js';
 import {
   type Definition,
+  type GraphDefinition,
   type KernelDefinition,
+  Kind,
   type Packet,
   type Range,
   Space,
@@ -22,6 +24,7 @@ import {
   type Shared,
   type StreamSettings,
 } from '../../command/protocol.js';
+import { isRaw } from '../../kernel/raw.js';
 import type { Backend, FaultSink } from '../backend.js';
 import { dumpKernel } from '../dump.js';
 import { Adversary } from './adversary.js';
@@ -45,7 +48,7 @@ export class CpuBackend implements Backend<CpuStream> {
   readonly compiles = 0;
   readonly instantiations = 0;
   readonly stopwatch: CpuStopwatch | undefined;
-  track = (): void => {};
+  track = (_promise: Promise<void>): void => {};
   readonly #sink: FaultSink;
   readonly #heap = new Heap();
   readonly #adversary: Adversary | undefined;
@@ -148,27 +151,37 @@ export class CpuBackend implements Backend<CpuStream> {
 
   define(id: number, definition: Definition): void {
     this.#executor.definitions.set(id, definition);
-    if (definition.type === 'kernel') dumpKernel(definition.program);
+    if (definition.type !== 'kernel') return;
+    if (isRaw(definition.program)) this.track(this.#executor.raw.define(id, definition.program));
+    else dumpKernel(definition.program);
   }
 
   forget(id: number): void {
     this.#executor.definitions.delete(id);
     this.#executor.fallbacks.delete(id);
+    this.#executor.raw.forget(id);
   }
 
-  prepare(): undefined {}
+  prepare({ kind, target }: Work): Promise<void> | undefined {
+    const { raw, definitions } = this.#executor;
+    if (raw.pending.size === 0 || (kind !== Kind.Launch && kind !== Kind.Graph)) return undefined;
+    if (kind === Kind.Launch) return raw.pending.get(target);
+    const { nodes } = definitions.get(target) as GraphDefinition;
+    return nodes.map((node) => raw.pending.get(node.target)).find(Boolean);
+  }
 
   inspect(work: Work, block = 256, dynamicBytes = 0): KernelReport {
     const definition = this.#executor.definitions.get(work.target) as KernelDefinition;
-    scriptOf(definition.program);
-    const { arrays, maxThreads = 1024 } = definition.program;
+    const raw = isRaw(definition.program) ? this.#executor.raw.get(work.target).kernel : undefined;
+    if (raw === undefined) scriptOf(definition.program);
+    const { arrays, maxThreads = raw?.maxThreads ?? 1024 } = definition.program;
     const sharedBytes = arrays.reduce(
       (sum, array) => sum + (array.space === 'shared' ? array.length * DTYPES[array.dtype].bytes : 0),
-      dynamicBytes,
+      dynamicBytes + (raw?.sharedBytes ?? 0),
     );
     return {
       registers: 0,
-      localBytes: 0,
+      localBytes: raw?.localBytes ?? 0,
       sharedBytes,
       largestBlock: maxThreads,
       block,
@@ -250,8 +263,8 @@ export class CpuBackend implements Backend<CpuStream> {
 
   tidy(): void {}
 
-  close(): Promise<void> {
-    return this.#pool.close();
+  async close(): Promise<void> {
+    await Promise.all([this.#pool.close(), this.#executor.raw.close()]);
   }
 
   #add(stream: CpuStream, task: Task): void {

@@ -18,6 +18,7 @@ import { bindFallback, type Fallback } from '../../command/fallback.js';
 import type { CommandHazard, KernelHazard } from '../../command/hazard.js';
 import { type LibraryCall, NO_LIBRARY } from '../../command/library-calls.js';
 import type { RaceCheck } from '../../command/protocol.js';
+import { isRaw } from '../../kernel/raw.js';
 import type { FaultSink } from '../backend.js';
 import type { MpiCollectives } from '../group/mpi-collectives.js';
 import type { Adversary } from './adversary.js';
@@ -27,6 +28,7 @@ import type { Launches } from './launch/launches.js';
 import type { Span } from './launch/script.js';
 import { type CpuLibrary, countOperands } from './library.js';
 import { overlapped, until } from './overlap.js';
+import { RawKernels } from './raw/raw-kernels.js';
 import { readsWhole, Unwritten } from './unwritten.js';
 
 export interface Memory extends Span {
@@ -46,6 +48,7 @@ export class Executor {
   readonly blocks = new Map<number, Memory>();
   readonly definitions = new Map<number, Definition>();
   readonly fallbacks = new Map<number, Fallback<number>>();
+  readonly raw = new RawKernels();
   /** When each timer ran. */
   readonly times = new WeakMap<Definition, number>();
   /** Set when the device joins a group. */
@@ -58,6 +61,7 @@ export class Executor {
   readonly #unwritten = new Unwritten();
   /** Whether hazards are reported as the checker's findings, rather than as faults. */
   readonly #checking: boolean;
+  readonly #check: RaceCheck;
   readonly #launches: CheckedLaunches;
   readonly #library: CpuLibrary;
   readonly #heap: Heap;
@@ -65,6 +69,7 @@ export class Executor {
   #lastScratch = 0;
 
   constructor(heap: Heap, launches: Launches, library: CpuLibrary, check: RaceCheck, adversary: Adversary | undefined) {
+    this.#check = check;
     this.#checking = check === 'all';
     this.#launches = new CheckedLaunches(launches, this.#unwritten, check, adversary?.shuffle);
     this.#library = library;
@@ -158,6 +163,7 @@ export class Executor {
 
   *#launch(work: Work, sink: FaultSink, number: number, node: number | undefined, part?: number): Generator<void> {
     const { program } = this.definitions.get(work.target) as KernelDefinition;
+    if (isRaw(program)) return yield* this.#launchRaw(work, sink, number, node);
     const outcome = yield* this.#launches.run(program, this.#spans(work.accesses), work.values);
     const { fault, lines, dropped } = outcome;
     const hazards = part === undefined ? outcome.hazards : outcome.hazards?.map((hazard) => ({ ...hazard, part }));
@@ -169,6 +175,17 @@ export class Executor {
         lines.map((line) => ({ number, node, part, ...line, raw: false })),
         dropped,
       );
+  }
+
+  *#launchRaw(work: Work, sink: FaultSink, number: number, node: number | undefined): Generator<void> {
+    const setting = { check: this.#check, unwritten: this.#unwritten, seed: this.#adversary?.seed() };
+    const kernel = this.raw.get(work.target);
+    const { error, hazards, outgrown, output } = yield* kernel.run(this.#spans(work.accesses), work.values, setting);
+    if (error !== undefined) sink.failure(number, { cause: 'error', node, message: error });
+    else if (this.#checking) sink.hazards(number, node, outgrown ? [...hazards, { kind: 'too-large' }] : hazards);
+    else if (hazards.length > 0) sink.failure(number, { cause: 'hazard', node, hazard: hazards[0] });
+    const text = output.replace(/\n$/, '');
+    if (output !== '') sink.printed([{ number, node, print: 0, values: [], raw: false, text }], false);
   }
 
   *#fallBack(

@@ -2,7 +2,7 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import type { Argument } from '../../check/kernel/detector.js';
-import { type Bounds, Ranges } from '../../check/kernel/ranges.js';
+import { type Bounds, Ranges, within } from '../../check/kernel/ranges.js';
 import type { Attention, Convolution, Matmul, MatrixStrides } from '../../command/library-calls.js';
 import type { Memory } from './executor.js';
 
@@ -55,6 +55,15 @@ export class Unwritten {
 
   remove(span: Memory): void {
     if (!this.#ranges.empty) this.replace(argumentOf(span), []);
+  }
+
+  /** Removes these ranges of offsets into the span. */
+  removeParts(span: Memory, parts: Bounds): void {
+    const before = parts.length > 0 ? this.within(argumentOf(span)) : [];
+    if (before.length === 0) return;
+    const gaps = [0, ...parts, span.bytes].map((offset) => span.address + offset);
+    const left = gaps.flatMap((start, i) => (i % 2 === 0 ? within(before, start, gaps[i + 1]) : []));
+    this.replace(argumentOf(span), left);
   }
 
   /** A copy is undefined where its source is. */

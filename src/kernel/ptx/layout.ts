@@ -15,8 +15,14 @@ export interface Layout {
   /** `bytes` is the static part. The dynamic arrays all start at `dynamicStart`. */
   readonly shared: Packing;
   readonly dynamicStart: number;
+  /** Where the shared memory that the system reserves is, if the kernel uses it. */
+  readonly reservedStart: number;
   readonly localBytes: number;
 }
+
+/** Cooperative groups keep their tiles of several warps there. */
+export const RESERVED_REGISTER = '%reserved_smem_offset_1';
+const RESERVED_BYTES = 1024;
 
 export function pack(variables: Iterable<Variable>): Packing {
   const offsets = new Map<Variable, number>();
@@ -47,6 +53,7 @@ export function layoutOf(module: Declarations, kernel: Routine): Layout {
   const shared = new Set<Variable>();
   let indirect: Routine[] | undefined;
   let localBytes = 0;
+  let reserves = false;
   for (const routine of reached) {
     const body = bodyOf(module, routine);
     localBytes += pack(localsOf(body)).bytes;
@@ -54,6 +61,7 @@ export function layoutOf(module: Declarations, kernel: Routine): Layout {
       const calls = opcode.startsWith('call');
       for (const name of namesIn(calls ? operands.filter(({ kind }) => kind === 'name') : operands)) {
         const named = scope.get(name);
+        reserves ||= name === RESERVED_REGISTER;
         if (named?.kind === 'variable' && named.space === 'shared') shared.add(named);
         if (calls && named?.kind === 'routine' && named.body) reached.add(named);
         if (!calls || named?.kind !== 'register' || indirect) continue;
@@ -64,7 +72,11 @@ export function layoutOf(module: Declarations, kernel: Routine): Layout {
   }
   const dynamic = [...shared].filter(({ external }) => external);
   const { offsets, bytes } = pack([...shared].filter(({ external }) => !external));
-  const dynamicStart = alignUp(bytes, Math.max(1, ...dynamic.map(({ align }) => Math.max(16, align))));
+  const reservedStart = alignUp(bytes, 16);
+  const dynamicStart = alignUp(
+    reserves ? reservedStart + RESERVED_BYTES : bytes,
+    Math.max(1, ...dynamic.map(({ align }) => Math.max(16, align))),
+  );
   const all = new Map([...offsets, ...dynamic.map((variable) => [variable, dynamicStart] as const)]);
-  return { indirect: new Set(indirect), shared: { offsets: all, bytes }, dynamicStart, localBytes };
+  return { indirect: new Set(indirect), shared: { offsets: all, bytes }, dynamicStart, reservedStart, localBytes };
 }

@@ -9,7 +9,7 @@ import { reaches } from '../distributed/peers.js';
 import type { FaultListener } from '../faults/faults.js';
 import { OPAQUE } from '../tree.js';
 import { checkCount } from './buffer.js';
-import { checkRunsOn, definitionOf } from './launch.js';
+import { definitionOf } from './launch.js';
 import { Stream, type StreamOptions } from './stream.js';
 
 export interface MemoryUsage {
@@ -93,12 +93,10 @@ export class Device {
     kernel: Kernel,
     { block, sharedBytes }: { block?: number; sharedBytes?: number } = {},
   ): Promise<KernelReport> {
-    const { info } = this.context;
     if (!(kernel instanceof Kernel)) throw new TypeError(`Expected what kernel() gives, not ${describe(kernel)}.`);
     if (checkCount(block ?? 1, 'block') === 0) throw new RangeError('A block has at least one thread.');
     checkCount(sharedBytes ?? 0, 'sharedBytes');
     this.context.checkOpen();
-    checkRunsOn(info, kernel.program);
     return this.#inspect(
       this.context,
       definitionOf(kernel.program),

@@ -191,11 +191,6 @@ function traitsOf(accesses: readonly Use[], longest: number): number {
   return traits;
 }
 
-export function checkRunsOn({ kind }: DeviceInfo, program: Header): void {
-  if (kind === 'cpu' && isRaw(program))
-    throw new Error(`Kernel ${program.name} is CUDA C, which the CPU device cannot run.`);
-}
-
 /** The parts of a launch's command. Undefined, once its arguments have been checked, if it has no threads. */
 export function describeLaunch(
   context: Context,
@@ -204,7 +199,6 @@ export function describeLaunch(
   shape: LaunchShape,
   args: Record<string, unknown>,
 ): { accesses: Use[]; values: number[]; scalars: ScalarUse[] } | undefined {
-  checkRunsOn(context.info, program);
   const scalars: ScalarUse[] = [];
   const values = recording.current
     ? recordedGeometry(program, shape, context.info, scalars)

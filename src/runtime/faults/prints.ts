@@ -76,6 +76,7 @@ export class Prints {
     if (lines === undefined) return;
     this.#waiting.delete(number);
     const texts = lines.flatMap((line) => {
+      if (line.text !== undefined) return line.text;
       const printer = subject?.type === 'graph' ? subject.allSteps[line.node ?? 0].subject : subject;
       const program = programOf(printer, device, line.part);
       return program ? lineOf(program.prints[line.print], line) : [];

@@ -1,6 +1,7 @@
 import assert from 'node:assert/strict';
 import { describe, test } from 'node:test';
 import { compile, rawKernel } from 'freshet';
+import { needsNvrtc } from '../../kernel/ptx/nvrtc.js';
 import { device } from '../../support/devices.js';
 import { runProgram } from '../../support/program.js';
 
@@ -22,13 +23,10 @@ test('mistakes in the declaration throw at once', () => {
   assert.throws(() => rawKernel({}, '__global__ void a() {} __global__ void b() {}', {}), /found "a", "b"/);
   assert.throws(() => axpy.with({ EXTRA: '1); evil(' }), /finite number or a boolean/);
   assert.throws(() => axpy.with({ OTHER: 1 }), /no constant OTHER/);
-  assert.throws(
-    () => gpu.main.launch(axpy, { threads: 1 }, {}),
-    onCpu ? /CPU device cannot run/ : /is raw, so launch it with/,
-  );
+  assert.throws(() => gpu.main.launch(axpy, { threads: 1 }, {}), /is raw, so launch it with/);
 });
 
-describe('on a GPU', { skip: onCpu && 'raw kernels need a GPU' }, () => {
+describe('once compiled', needsNvrtc, () => {
   test('it is ordered by its declared accesses, eagerly and in a graph', async () => {
     const [a, b] = [gpu.stream(), gpu.stream()];
     const [x, y] = [a.tensor([1, 2]), b.tensor([10, 20])];
@@ -63,7 +61,8 @@ describe('on a GPU', { skip: onCpu && 'raw kernels need a GPU' }, () => {
     ),
   );
 
-  test('a wild pointer rejects every pending promise', async () => {
+  const losesDevice = { skip: onCpu && 'a wild pointer does not lose the CPU device' };
+  test('a wild pointer rejects every pending promise', losesDevice, async () => {
     const { status, stdout, stderr } = await runProgram(`
       import { open, rawKernel } from 'freshet';
       const gpu = await open();
@@ -82,7 +81,7 @@ describe('on a GPU', { skip: onCpu && 'raw kernels need a GPU' }, () => {
     assert.deepEqual([stdout, status], ['DeviceLost,DeviceLost,DeviceLost,DeviceLost\nDeviceLost', 0], stderr);
   });
 
-  test('a wild pointer rejects a read while the program keeps asking about memory', async () => {
+  test('a wild pointer rejects a read while the program keeps asking about memory', losesDevice, async () => {
     const { status, stdout, stderr } = await runProgram(`
       import { open, rawKernel } from 'freshet';
       const gpu = await open();

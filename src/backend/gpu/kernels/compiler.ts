@@ -55,7 +55,7 @@ export class Compiler {
   #stopped = false;
 
   /** The library is loaded here only for its version and its architectures. */
-  constructor(driver: Driver, card: Card) {
+  constructor(driver: Pick<Driver, 'vendor' | 'version'>, card: Card) {
     const { vendor, version } = driver;
     try {
       const { api, path } = findCompiler(driver, card);

@@ -1,6 +1,7 @@
 // The special registers, such as %tid.x and %clock64.
 
 import { split } from '../arithmetic/words.js';
+import { RESERVED_REGISTER } from '../layout.js';
 import { Special } from '../machine.js';
 import type { Words, Writer } from './writer.js';
 
@@ -52,6 +53,7 @@ export function specialRegister(w: Writer, name: string): Words {
     w.emit(`x3 = ${w.call(split, 'm.time()')};`);
     return name.endsWith('_hi') ? ['high[0]'] : ['x3', 'high[0]'];
   }
+  if (name === RESERVED_REGISTER) return [`${w.unit.layout.reservedStart}`];
   if (name === '%total_smem_size') return [`(${w.unit.layout.dynamicStart} + ${special(Special.DynamicSharedBytes)})`];
   const [, vector, axis] = /^(.*)\.([xyz])$/.exec(name) ?? [];
   const word = SCALARS.get(name) ?? VECTORS.get(vector)?.('xyz'.indexOf(axis));
