@@ -70,6 +70,7 @@ export class Order {
   readonly usesClocks: boolean;
   /** The kernel has no fences or children, and has not yet run a warp barrier. */
   hasOnlyBarriers: boolean;
+  readonly laneBarriers: boolean;
   readonly warpShift: number;
   /** The bits of an actor that identify its warp. An asynchronous copy counts as being in none of its block's warps. */
   readonly warps: number;
@@ -97,11 +98,12 @@ export class Order {
   #lastAcquired = { known: EMPTY, observed: EMPTY, result: EMPTY };
   #lastPassed = { known: EMPTY, epoch: 0, result: EMPTY };
 
-  constructor(warpSize: number, { usesClocks, blockFences }: Fences) {
+  constructor(warpSize: number, { usesClocks, blockFences, laneBarriers = false }: Fences) {
     this.warpShift = Math.log2(warpSize);
     this.warps = (ASYNC_COPY | THREAD_MASK) & -warpSize;
     this.usesClocks = usesClocks;
-    this.hasOnlyBarriers = !usesClocks;
+    this.laneBarriers = laneBarriers;
+    this.hasOnlyBarriers = !usesClocks && !laneBarriers;
     this.#blockFences = blockFences;
     this.#states = new Int32Array(usesClocks ? STATE * (THREAD_MASK + 1) : 0);
   }
@@ -190,7 +192,6 @@ export class Order {
     const epochs = this.#laneEpochs;
     const row = threads[0] * lanes;
     const epoch = ++this.epoch;
-    this.hasOnlyBarriers = false;
     for (const thread of threads) {
       for (let lane = 0; lane < lanes; lane++)
         epochs[row + lane] = Math.max(epochs[row + lane], epochs[thread * lanes + lane]);

@@ -121,10 +121,8 @@ export class TrackedArray implements MonitoredShared {
       ({ words } = this.#shadow);
     }
     if (words[cell + READ] !== 0) this.#followsReads(cell, index, actor, 'write');
-    if (order.usesClocks) {
-      this.#shadow.drop(cell + MORE_READS);
-      this.#shadow.releases.delete(cell);
-    }
+    if (words[cell + MORE_READS] !== 0) this.#shadow.drop(cell + MORE_READS);
+    if (order.usesClocks) this.#shadow.releases.delete(cell);
     words[cell + WRITE] = order.epoch;
     words[cell + WRITE + 1] = actor;
   }
@@ -193,10 +191,15 @@ export class TrackedArray implements MonitoredShared {
     if (!order.precedes(words[slot], words[slot + 1], thread)) {
       slot = cell + OTHER_READ;
       if (!order.precedes(words[slot], words[slot + 1], thread)) {
-        if (order.usesClocks) this.#listRead(cell, actor);
         // Without fences, a read of an earlier block races with any write that this one would.
         const earlierBlock = Math.min(words[cell + READ], words[slot]) < order.blockEpoch;
-        if (order.usesClocks || earlierBlock || this.#coversRead(cell, actor)) return;
+        // A barrier of part of a warp may come after two of its lanes' reads, and not after a third's.
+        const differing = (words[cell + READ + 1] ^ actor) | (words[slot + 1] ^ actor);
+        if (order.usesClocks || (order.laneBarriers && !earlierBlock && (differing & order.warps) === 0)) {
+          this.#listRead(cell, actor);
+          return;
+        }
+        if (earlierBlock || this.#coversRead(cell, actor)) return;
       }
     }
     words[slot] = order.epoch;

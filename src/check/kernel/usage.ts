@@ -9,6 +9,8 @@ export interface Fences {
   readonly usesClocks: boolean;
   /** It or a child has a fence of a block alone. */
   readonly blockFences: boolean;
+  /** It may have barriers for part of a warp. */
+  readonly laneBarriers?: boolean;
 }
 
 export interface Usage extends Fences {

@@ -138,7 +138,7 @@ export class PtxMachine<A extends PtxAllocation> extends Memory<A> implements Ma
   }
 
   time(): number {
-    this.poll(this.thread.site, CLOCK);
+    this.poll(this.thread.site, CLOCK, 0);
     this.#lastTime = Math.max(this.#lastTime + 1, Math.floor(performance.now() * 1e6));
     return this.#lastTime;
   }

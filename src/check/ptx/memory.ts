@@ -117,7 +117,7 @@ export class Memory<A extends PtxAllocation> {
     } while (writes && contended && !region.exchange(at, bytes, LOADED, NEXT));
     const unchanged = !writes || (contended ? LOADED[0] === NEXT[0] : region.setWords(at, bytes, NEXT));
     if (region.kind === Kind.Private) return;
-    if (effect & Effect.Observes) this.poll(site, unchanged ? (low + offset) | 0 : -1);
+    if (effect & Effect.Observes) this.poll(site, unchanged ? (low + offset) | 0 : -1, LOADED[0]);
     if (region.kind === Kind.Workspace) {
       // The last block to arrive at the grid's barrier flips the counter's top bit.
       if (writes && (LOADED[0] ^ NEXT[0]) < 0) this.recorder.order.gridBarrier();
@@ -134,11 +134,12 @@ export class Memory<A extends PtxAllocation> {
     return this.#regionOf.get(allocation);
   }
 
-  /** A thread that looks twice in a row at the same thing, without changing it, is taken to be waiting. */
-  protected poll(site: number, what: number): void {
+  /** A thread that twice in a row finds one value at one address is taken to be waiting. -1 is for an update. */
+  protected poll(site: number, address: number, value: number): void {
     const { thread } = this;
-    thread.polling = what !== -1 && what === thread.polled;
-    thread.polled = what;
+    thread.polling = address !== -1 && address === thread.polled && value === thread.polledValue;
+    thread.polled = address;
+    thread.polledValue = value;
     thread.site = site;
   }
 
@@ -186,7 +187,9 @@ export class Memory<A extends PtxAllocation> {
         }
       }
     }
-    return this.#search(site, (high >>> 0) * WORD + (low >>> 0) + offset, bytes, use);
+    // An address in shared or local memory is 32 bits wide, so one just below the start has wrapped around.
+    const wraps = high === Window.Shared || high === Window.Local;
+    return this.#search(site, (high >>> 0) * WORD + (wraps ? low : low >>> 0) + offset, bytes, use);
   }
 
   #search(site: number, address: number, bytes: number, use: Use): Region {

@@ -19,6 +19,8 @@ const MOST_ROUNDS = 32;
 /** A block is paused after this many passes over its warps in which some thread polled, or ran out of fuel. */
 const POLLING_PASSES = 16;
 const LOOPING_PASSES = 256;
+/** A loop that only seems to wait, and would end by itself, still gets this far in each slice. */
+const MOST_IDLE_TURNS = 2048;
 /** As many as a large GPU holds. */
 const MOST_RESIDENT_THREADS = 1 << 18;
 const MOST_RESIDENT_BLOCKS = 4096;
@@ -26,8 +28,10 @@ const MOST_RESIDENT_BLOCKS = 4096;
 const SHUFFLED_BLOCKS = 128;
 
 export class Scheduler<A extends PtxAllocation> {
-  /** How many blocks in a row have been paused having done nothing but poll. */
+  /** How many blocks in a row have been paused after a pass in which they only polled. */
   #stalls = 0;
+  /** How often threads have been resumed in this slice only to poll. */
+  #idleTurns = 0;
   readonly #machine: PtxMachine<A>;
   readonly #start: Translation['start'];
   readonly #options: PtxLaunchOptions<A>;
@@ -48,7 +52,6 @@ export class Scheduler<A extends PtxAllocation> {
   #polled = 0;
   #exhausted = 0;
   #patience = 0;
-  #progressed = false;
 
   constructor(machine: PtxMachine<A>, translation: Translation, options: PtxLaunchOptions<A>) {
     const { block, blocks, cooperative } = options;
@@ -76,13 +79,13 @@ export class Scheduler<A extends PtxAllocation> {
 
   /** Says whether all blocks have ended. It returns early if they are all spinning. */
   run(deadline: number): boolean {
-    this.#stalls = 0;
+    this.#idleTurns = 0;
     do {
       const block = this.#running ?? this.#next(false);
       if (block === undefined) return true;
       if (this.#turn < block.warps.length) this.#runWarp(block, block.warps[this.#warpOrder(this.#turn++)]);
       else this.#endPass(block);
-    } while (!this.spinning && performance.now() < deadline);
+    } while (!(this.#idleTurns > MOST_IDLE_TURNS && this.spinning) && performance.now() < deadline);
     return false;
   }
 
@@ -118,7 +121,6 @@ export class Scheduler<A extends PtxAllocation> {
     this.#running = block;
     this.#machine.enter(block);
     this.#patience = 1;
-    this.#progressed = false;
     this.#startPass(block);
     return block;
   }
@@ -140,7 +142,8 @@ export class Scheduler<A extends PtxAllocation> {
     }
     if (this.#resumed === 0) this.#unblock(block);
     const stalled = this.#resumed > 0 && this.#polled === this.#resumed;
-    this.#progressed ||= !stalled;
+    if (stalled) this.#idleTurns += this.#resumed;
+    else this.#stalls = 0;
     this.#patience -= stalled
       ? 1
       : this.#polled > 0
@@ -149,7 +152,7 @@ export class Scheduler<A extends PtxAllocation> {
           ? 1 / LOOPING_PASSES
           : 0;
     if (this.#patience <= 0) {
-      this.#stalls = this.#progressed ? 0 : this.#stalls + 1;
+      if (stalled) this.#stalls++;
       const startsAnother = this.#mayStartBlock;
       if (startsAnother || this.#paused.size > 0) {
         if (recorder.active) block.paused = recorder.order.pause();
@@ -158,7 +161,6 @@ export class Scheduler<A extends PtxAllocation> {
         return;
       }
       this.#patience = 1;
-      this.#progressed = false;
     }
     this.#startPass(block);
   }

@@ -32,10 +32,11 @@ export class Thread implements Lane {
   /** Undefined until it first runs. */
   body: Generator<void> | undefined = undefined;
   stack = NO_REGION;
-  /** The site of the last instruction at which it waited or polled. */
+  /** The site of the last instruction at which it waited, polled or ran out of fuel. */
   site = 0;
-  /** The low word of the address that it last polled. */
+  /** The low word of the address that it last polled, and of what it found there. */
   polled = -1;
+  polledValue = 0;
   /** At a collective. */
   mask = 0;
   operation: Collective | undefined = undefined;

@@ -53,6 +53,8 @@ export interface Lane {
   result: number;
   flag: boolean;
   words: number[];
+  /** Where it last waited, or ran out of fuel. */
+  site: number;
   /** The origin of the user's call into a system header that is running, or -1. */
   caller: number;
   /** The end of the local memory that it uses. */
@@ -128,6 +130,8 @@ export interface Translation {
   /** It has fences, or barriers for part of a block. */
   readonly usesClocks: boolean;
   readonly blockFences: boolean;
+  /** It may have barriers for part of a warp. */
+  readonly laneBarriers: boolean;
   readonly sharedOffsets: ReadonlyMap<Variable, number>;
   readonly dynamicStart: number;
 }

@@ -231,3 +231,31 @@ export function mixedProgram(seed) {
     },
   };
 }
+
+export const THREADS = 8;
+export const INTEGERS = Object.keys(VARIABLES).filter((name) => !isFloat(VARIABLES[name]));
+export const FLOATS = Object.keys(VARIABLES).filter((name) => isFloat(VARIABLES[name]));
+export const RESULTS = [...FLOATS, ...Object.keys(ROUGH), ...range(4, (k) => `v[${k}]`)];
+export const SCHEMA = { three: 'f32', integers: 'i64[]', floats: 'f64[]', results: 'f64[]' };
+
+export function ulpsApart(actual, expected, type) {
+  if (Object.is(actual, expected)) return 0;
+  return Math.abs(actual - expected) / 2 ** (Math.floor(Math.log2(expected)) - (type === 'f32' ? 23 : 52));
+}
+
+export function sourceOf(programs) {
+  const place = (array, names, name) => `${array}[i * ${names.length} + ${names.indexOf(name)}]`;
+  const load = (array, names) =>
+    names.map((name) => `let ${name} = t.${VARIABLES[name]}(${place(array, names, name)});`);
+  const store = (array, names) => names.map((name) => `${place(array, names, name)} = ${name};`);
+  const parts = programs.flatMap(({ text }, at) => [
+    `{ const i = ${at * THREADS} + t.global.x, v = t.array('f32', 4); let r = t.f32(1), s = t.f64(1);`,
+    ...load('integers', INTEGERS),
+    ...load('floats', FLOATS),
+    text,
+    ...store('integers', INTEGERS),
+    ...store('results', RESULTS),
+    '}',
+  ]);
+  return `({ three, integers, floats, results }, t) => {\n${parts.join('\n')}\n}`;
+}

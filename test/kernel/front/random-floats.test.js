@@ -6,42 +6,26 @@ import { kernel } from 'freshet';
 import { device } from '../../support/devices.js';
 import { sweep } from '../../support/random.js';
 import { range } from '../data.js';
-import { helpers, isFloat, mixedProgram, ROUGH, VARIABLES } from './mixed-programs.js';
+import {
+  FLOATS,
+  helpers,
+  INTEGERS,
+  mixedProgram,
+  RESULTS,
+  ROUGH,
+  SCHEMA,
+  sourceOf,
+  THREADS,
+  ulpsApart,
+} from './mixed-programs.js';
 
 // Compiling 2,000 saved kernels with NVRTC afterwards would take many minutes.
 delete process.env.FRESHET_KERNEL_DUMP;
 const gpu = await device();
 const [KERNELS, PER_MODULE] = gpu.kind === 'cpu' ? [sweep(2000), 1] : [200, 40];
-const THREADS = 8;
-const INTEGERS = Object.keys(VARIABLES).filter((name) => !isFloat(VARIABLES[name]));
-const FLOATS = Object.keys(VARIABLES).filter((name) => isFloat(VARIABLES[name]));
-const RESULTS = [...FLOATS, ...Object.keys(ROUGH), ...range(4, (k) => `v[${k}]`)];
-const SCHEMA = { three: 'f32', integers: 'i64[]', floats: 'f64[]', results: 'f64[]' };
 
 /** A term has 3 roundings and each update adds 2, of at most 1 ULP of the result each, on either side. */
 const allowedUlps = (updates) => (gpu.kind === 'cpu' ? 0 : 2 * (3 + 2 * updates));
-
-function ulpsApart(actual, expected, type) {
-  if (Object.is(actual, expected)) return 0;
-  return Math.abs(actual - expected) / 2 ** (Math.floor(Math.log2(expected)) - (type === 'f32' ? 23 : 52));
-}
-
-function sourceOf(programs) {
-  const place = (array, names, name) => `${array}[i * ${names.length} + ${names.indexOf(name)}]`;
-  const load = (array, names) =>
-    names.map((name) => `let ${name} = t.${VARIABLES[name]}(${place(array, names, name)});`);
-  const store = (array, names) => names.map((name) => `${place(array, names, name)} = ${name};`);
-  const parts = programs.flatMap(({ text }, at) => [
-    `{ const i = ${at * THREADS} + t.global.x, v = t.array('f32', 4); let r = t.f32(1), s = t.f64(1);`,
-    ...load('integers', INTEGERS),
-    ...load('floats', FLOATS),
-    text,
-    ...store('integers', INTEGERS),
-    ...store('results', RESULTS),
-    '}',
-  ]);
-  return `({ three, integers, floats, results }, t) => {\n${parts.join('\n')}\n}`;
-}
 
 async function check(seeds) {
   const programs = seeds.map(mixedProgram);

@@ -5,7 +5,7 @@ import { Effect } from '../../monitor.js';
 import { Arrival, type Update } from '../machine.js';
 import type { Operand } from '../syntax/body.js';
 import { B64, PRED, U32 } from '../syntax/values.js';
-import type { Writer } from '../translate/writer.js';
+import { constantIn, type Writer } from '../translate/writer.js';
 import {
   addressOf,
   dropHints,
@@ -23,7 +23,9 @@ import type { Family } from './table.js';
 function barrier(w: Writer): void {
   if (w.take('warp')) {
     w.need('sync');
-    w.emit(`m.collective(${w.site}, ${w.word(w.operands[0])}, undefined);`);
+    const mask = w.word(w.operands[0]);
+    w.unit.laneBarriers ||= constantIn(mask) !== -1;
+    w.emit(`m.collective(${w.site}, ${mask}, undefined);`);
     w.pause();
     return;
   }

@@ -2,6 +2,8 @@
 
 export interface BasicBlock {
   readonly successors: readonly number[];
+  /** The statement that starts each turn of a loop that this block heads. */
+  turn(): string;
   /** Its statements. They end by leaving, through `jump` or by returning. */
   print(jump: (target: number) => string): string;
 }
@@ -29,14 +31,16 @@ function ordered(blocks: readonly BasicBlock[]): number[] {
   return finished.reverse();
 }
 
-function asSwitch(blocks: readonly BasicBlock[], turn: string): Flow {
+function asSwitch(blocks: readonly BasicBlock[]): Flow {
   const cases = blocks.map((block, i) => `case ${i}: ${block.print((to) => `{ next = ${to}; continue dispatch; }`)}`);
-  return { code: `dispatch: for (let next = 0; ; ) { ${turn} switch (next) {\n${cases.join('\n')}\n} }`, loops: true };
+  return {
+    code: `dispatch: for (let next = 0; ; ) { ${blocks[0].turn()} switch (next) {\n${cases.join('\n')}\n} }`,
+    loops: true,
+  };
 }
 
-/** `turn` is the statement that starts each turn of a loop. */
-export function printFlow(blocks: readonly BasicBlock[], turn: string): Flow {
-  if (blocks.length > MOST_NESTED_BLOCKS) return asSwitch(blocks, turn);
+export function printFlow(blocks: readonly BasicBlock[]): Flow {
+  if (blocks.length > MOST_NESTED_BLOCKS) return asSwitch(blocks);
   // From here on a block is known by its rank in the order, so an edge to one that is no higher is a back edge.
   const order = ordered(blocks);
   const ranks = new Map(order.map((block, rank) => [block, rank]));
@@ -57,7 +61,7 @@ export function printFlow(blocks: readonly BasicBlock[], turn: string): Flow {
   for (const header of order.keys()) {
     const latches = predecessors[header].filter((it) => it >= header);
     // A loop with a second way in cannot be nested.
-    if (latches.some((latch) => common(latch, header) !== header)) return asSwitch(blocks, turn);
+    if (latches.some((latch) => common(latch, header) !== header)) return asSwitch(blocks);
     const members = new Set(latches);
     for (const member of members) if (member !== header) for (const it of predecessors[member]) members.add(it);
     if (latches.length > 0) loops.set(header, members);
@@ -77,7 +81,9 @@ export function printFlow(blocks: readonly BasicBlock[], turn: string): Flow {
       return to <= rank ? `continue l${to};` : `break b${to};`;
     });
     const code = followed(own, inside[rank]);
-    return loops.has(rank) ? followed(`l${rank}: for (;;) { ${turn}\n${code}\n}`, after[rank]) : code;
+    return loops.has(rank)
+      ? followed(`l${rank}: for (;;) { ${blocks[order[rank]].turn()}\n${code}\n}`, after[rank])
+      : code;
   };
   return { code: print(0), loops: loops.size > 0 };
 }

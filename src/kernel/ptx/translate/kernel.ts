@@ -32,6 +32,7 @@ export class Unit {
   readonly layout: Layout;
   usesClocks = false;
   blockFences = false;
+  laneBarriers = false;
   readonly #values = new Map<unknown, string>([
     [HIGH, 'high'],
     [LOADED, 'loaded'],
@@ -101,6 +102,7 @@ return ${name};`;
       sites: Int32Array.from(this.#sites),
       usesClocks: this.usesClocks,
       blockFences: this.blockFences,
+      laneBarriers: this.laneBarriers,
       sharedOffsets: this.layout.shared.offsets,
       dynamicStart: this.layout.dynamicStart,
     };

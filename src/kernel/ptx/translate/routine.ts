@@ -11,7 +11,6 @@ import type { Callee, Unit } from './kernel.js';
 import { Registers } from './registers.js';
 import { type Frame, Writer } from './writer.js';
 
-const TURN = 'if (--m.fuel < 0) yield;';
 const ENDS_BLOCK = /^(bra|brx|ret)\b/;
 
 const range = (count: number): number[] => Array.from({ length: count }, (_, i) => i);
@@ -88,8 +87,11 @@ export function printRoutine(unit: Unit, routine: Routine, callee: Callee): stri
   }
   const sorted = [...starts].sort((a, b) => a - b);
   const blockAt = new Map(sorted.map((start, block) => [start, block]));
+  const turnAt = (at: number): string =>
+    `if (--m.fuel < 0) { t.site = ${at < instructions.length ? unit.siteOf(instructions[at]) : 0}; yield; }`;
   const blocks = sorted.map((start, block): BasicBlock => {
-    if (start === instructions.length) return { successors: [], print: () => leave };
+    const turn = (): string => turnAt(start);
+    if (start === instructions.length) return { successors: [], turn, print: () => leave };
     registers.block = block;
     const writers = instructions.slice(start, sorted[block + 1]).map((it) => new Writer(unit, frame, it));
     const last = ENDS_BLOCK.test(writers[writers.length - 1].name) ? writers.pop() : undefined;
@@ -97,7 +99,8 @@ export function printRoutine(unit: Unit, routine: Routine, callee: Callee): stri
       registers.instruction++;
       return printInstruction(w);
     });
-    if (last === undefined) return { successors: [block + 1], print: (jump) => [...lines, jump(block + 1)].join('\n') };
+    if (last === undefined)
+      return { successors: [block + 1], turn, print: (jump) => [...lines, jump(block + 1)].join('\n') };
     registers.instruction++;
     const targets = labelsOf(last.instruction).map((label) => {
       if (label === undefined) throw last.unsupported('its label is not defined');
@@ -109,6 +112,7 @@ export function printRoutine(unit: Unit, routine: Routine, callee: Callee): stri
     const stray = index && `m.trap(${last.site}, 'jumps past the end of a table of branches');`;
     return {
       successors: condition ? [...targets, block + 1] : targets,
+      turn,
       print(jump) {
         const cases = (): string => targets.map((target, i) => `case ${i}: ${jump(target)}`).join(' ');
         const taken = index ? `{ switch (${index}) { ${cases()} } ${stray} }` : targets.map(jump).join('') || leave;
@@ -117,9 +121,9 @@ export function printRoutine(unit: Unit, routine: Routine, callee: Callee): stri
     };
   });
 
-  const { code, loops } = printFlow(blocks, TURN);
+  const { code, loops } = printFlow(blocks);
   // So far it yields only if it is recursive or is called through a pointer, and then a call counts as a turn.
-  if (callee.yields) prologue.push(TURN);
+  if (callee.yields) prologue.push(turnAt(0));
   callee.yields ||= loops || frame.yields;
   const count = routine.entry ? 0 : routine.parameters.reduce((sum, { bytes }) => sum + wordsIn(bytes), 0);
   const parameters = ['m', 't', ...range(count).map((i) => `a${i} = 0`)];
