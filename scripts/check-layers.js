@@ -28,6 +28,8 @@ const MAY_IMPORT = {
   cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'apps', 'profile'],
 };
 const MAY_IMPORT_TYPES = { command: ['kernel'] };
+/** What a folder may import besides what its layer may. */
+const FOLDER_MAY_IMPORT = { 'apps/cudart/': ['check', 'kernel', 'backend/kernel-cache', 'backend/shared-file'] };
 const PACKAGE_OWNERS = { koffi: 'backend' };
 /** Folders that a folder may not import from, though they are in its layer. */
 const KEPT_APART = { 'backend/gpu/': ['backend/cuda/', 'backend/hip/'] };
@@ -61,10 +63,12 @@ function problemWith(file, specifier, typesOnly) {
     const other = others.find((it) => target.startsWith(it));
     if (other && file.startsWith(folder)) return `${folder} may not import from ${other}`;
   }
-  if (MAY_IMPORT[from].includes(target.replace(/\.js$/, ''))) return;
-  if (to === from || MAY_IMPORT[from].includes(to) || (to === '..' && specifier.endsWith('/package.json'))) return;
+  const extra = Object.entries(FOLDER_MAY_IMPORT).flatMap(([folder, more]) => (file.startsWith(folder) ? more : []));
+  const allowed = [...MAY_IMPORT[from], ...extra];
+  if (allowed.includes(target.replace(/\.js$/, ''))) return;
+  if (to === from || allowed.includes(to) || (to === '..' && specifier.endsWith('/package.json'))) return;
   if (MAY_IMPORT_TYPES[from]?.includes(to)) return typesOnly ? undefined : `${from} may import only types from ${to}`;
-  return `${from} may not import ${to}, only ${[from, ...MAY_IMPORT[from]].join(', ')}`;
+  return `${from} may not import ${to}, only ${[from, ...allowed].join(', ')}`;
 }
 
 /** Where a file adds to a module's types, or reaches the prototype of a class that it imports, with that module. */

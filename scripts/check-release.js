@@ -11,7 +11,7 @@ import { brokenLinks } from '../test/docs/links.js';
 
 const MOST_PACKED_BYTES = 2_000_000;
 const PACKED =
-  /^(LICENSE|(README|CHANGELOG)\.md|package\.json|dist\/.*\.(js|d\.ts|css|html)|docs\/.*|examples\/.*|bench\/.*)$/;
+  /^(LICENSE|(README|CHANGELOG)\.md|package\.json|dist\/.*\.(js|d\.ts|css|html|c|h)|docs\/.*|examples\/.*|bench\/.*)$/;
 const VITEST = ['vitest@4.1.12', '@vitest/coverage-istanbul@4.1.12'];
 const RESULTS = { doubled: [2, 4, 6], faultAt: 3, slope: [2, 4, 6], sum: 6, distance: 2, outputs: [1, 5], text: true };
 

@@ -9,11 +9,15 @@ import type { Flags } from './arguments.js';
 export const PROGRAM = /\.[cm]?[jt]s$/i;
 
 /** After a program's path, all but the command's own options belong to the program. */
-export function splitArguments(args: readonly string[], flags: Flags): { own: string[]; passed: string[] } {
+export function splitArguments(
+  args: readonly string[],
+  flags: Flags,
+  started = false,
+): { own: string[]; passed: string[] } {
   const own: string[] = [];
   const passed: string[] = [];
   const typeOf = (arg = ''): string | undefined => Object.entries(flags).find(([name]) => arg === `--${name}`)?.[1];
-  let inProgram = false;
+  let inProgram = started;
   for (const [index, arg] of args.entries()) {
     if (inProgram && arg === '--') return { own, passed: [...passed, ...args.slice(index + 1)] };
     const isOption = typeOf(arg.split('=')[0]) !== undefined || typeOf(args[index - 1]) === 'string';
@@ -21,6 +25,12 @@ export function splitArguments(args: readonly string[], flags: Flags): { own: st
     inProgram ||= !isOption && PROGRAM.test(arg);
   }
   return { own, passed };
+}
+
+/** The same, for a program that is known to be at this index. */
+export function splitAfter(args: readonly string[], at: number, flags: Flags): { own: string[]; passed: string[] } {
+  const { own, passed } = splitArguments(args.slice(at + 1), flags, true);
+  return { own: [...args.slice(0, at + 1), ...own], passed };
 }
 
 export async function inspect(path: string): Promise<Stats> {

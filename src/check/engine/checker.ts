@@ -34,18 +34,12 @@ export class Checker {
     this.#streams.declare(name, declaration);
   }
 
-  /** Throws `TraceError` if the op is malformed. */
-  feed(op: unknown): void {
+  /** Returns what hazards call the op. Throws `TraceError` if it is malformed. */
+  feed(op: unknown): Source {
     const resolved = this.#resolver.resolve(op);
     if (resolved.hazard) this.#report(resolved.hazard);
-    if (!resolved.runs) return;
-    if (resolved.source.stream) this.#runOnStream(resolved, resolved.source.stream);
-    else this.#runOnHost(resolved);
-    const { hazards } = this.#judge;
-    if (hazards.size === 0) return;
-    const found = [...hazards.values()];
-    hazards.clear();
-    for (const hazard of found) this.#report(hazard);
+    if (resolved.runs) this.#run(resolved);
+    return resolved.source;
   }
 
   forgetBuffer(name: string): void {
@@ -54,6 +48,16 @@ export class Checker {
 
   forgetEvent(name: string): void {
     this.#resolver.events.delete(name);
+  }
+
+  #run(resolved: Resolved): void {
+    if (resolved.source.stream) this.#runOnStream(resolved, resolved.source.stream);
+    else this.#runOnHost(resolved);
+    const { hazards } = this.#judge;
+    if (hazards.size === 0) return;
+    const found = [...hazards.values()];
+    hazards.clear();
+    for (const hazard of found) this.#report(hazard);
   }
 
   #runOnHost({ op, source, uses, recording }: Resolved): void {

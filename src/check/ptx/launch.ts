@@ -1,6 +1,6 @@
 // One launch of a PTX kernel under the race check, run in slices.
 
-import { type LoadedModule, type PtxAllocation, type PtxKernel, type SourceLine } from '../../kernel/ptx/types.js';
+import type { LoadedModule, PtxAllocation, PtxKernel, SourceLine } from '../../kernel/ptx/types.js';
 import type { PtxLaunchOptions, PtxOutcome } from './outcome.js';
 
 export class PtxLaunch<A extends PtxAllocation> {

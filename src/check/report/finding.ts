@@ -3,15 +3,21 @@
 import type { Access, Hazard, MemoryHazard, Mode, Source } from '../engine/model.js';
 import type { KernelProblem, ThreadSite } from '../kernel/finding.js';
 import type { Memory, Op } from '../trace/trace.js';
+import type { Kind } from './kinds.js';
 import { quoted } from './quoting.js';
 
 /** An op, and the bytes that it touches. `stream` is null on the host. */
 export interface Site {
   readonly op: number;
-  readonly type: Op['op'];
+  /** `call` is a CUDA program's call that made no op of its own. */
+  readonly type: Op['op'] | 'call';
   readonly name?: string;
   readonly stream: string | null;
   readonly at?: string;
+  /** In a CUDA program, the lines that led to `at`, innermost first. */
+  readonly calledFrom?: readonly string[];
+  /** In a CUDA program, the kernel's line that made the access. */
+  readonly kernelAt?: string;
   readonly mode?: Mode;
   readonly offset?: number;
   readonly bytes?: number;
@@ -20,9 +26,11 @@ export interface Site {
 }
 
 export interface BriefFinding {
-  readonly kind: Hazard['kind'] | KernelProblem['kind'];
+  readonly kind: Kind;
   readonly buffer: string | null;
   readonly op: number;
+  /** How many more times it happened, where those are not listed. */
+  readonly repeats?: number;
 }
 
 /** Between the threads of one launch, which is `op`. `buffer` is null for shared memory. */

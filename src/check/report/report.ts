@@ -9,12 +9,17 @@ import { quoted, shortened } from './quoting.js';
 const VERBS = { read: 'reads', write: 'writes', accumulate: 'accumulates into' } as const;
 
 function describeSite(site: Site): string {
-  const { op, type, name, stream, at, mode, offset = 0, bytes = 0, launch } = site;
+  const { op, type, name, stream, at, calledFrom = [], kernelAt, mode, offset = 0, bytes = 0, launch } = site;
   const action = type === 'host' ? 'access' : type;
+  const place = stream === null ? 'the host' : `stream ${quoted(stream)}`;
   return [
-    `op ${op}, ${action}${name ? ` ${quoted(name)}` : ''} on ${stream === null ? 'the host' : `stream ${quoted(stream)}`}`,
+    type === 'call'
+      ? shortened(name ?? 'the host')
+      : `op ${op}, ${action}${name ? ` ${quoted(name)}` : ''} on ${place}`,
     mode && mode !== 'alloc' && mode !== 'free' && `${VERBS[mode]} bytes [${offset}, ${offset + bytes})`,
-    at && `at ${shortened(at)}`,
+    kernelAt && `at ${shortened(kernelAt)}`,
+    at && `${kernelAt ? 'launched at' : 'at'} ${shortened(at)}`,
+    calledFrom.length > 0 && `called from ${shortened(calledFrom[0])}`,
     launch && `replayed by ${describeSite(launch)}`,
   ]
     .filter(Boolean)
@@ -43,7 +48,8 @@ export function repeatKey(finding: Finding): string {
     return JSON.stringify([finding.kind, finding.array, lines.sort()]);
   }
   const { kind, buffer, access, earlier } = finding;
-  const place = (site: Site | null): unknown => site && (site.at || [site.type, site.name, site.stream, buffer]);
+  const place = (site: Site | null): unknown =>
+    site && [site.at || [site.type, site.name, site.stream, buffer], site.kernelAt];
   return JSON.stringify([kind, place(access), place(earlier)]);
 }
 
@@ -61,8 +67,9 @@ export function formatCollection({ findings, count }: Collection): string[] {
     if (!('fix' in finding)) continue;
     const key = repeatKey(finding);
     const group = groups.get(key);
-    if (group) group.repeats++;
-    else if (groups.size < MOST_SHOWN) groups.set(key, { first: finding, repeats: 0 });
+    const { repeats = 0 } = finding;
+    if (group) group.repeats += 1 + repeats;
+    else if (groups.size < MOST_SHOWN) groups.set(key, { first: finding, repeats });
     else continue;
     covered++;
   }

@@ -3,47 +3,39 @@
 import { constants } from 'node:os';
 import { checkProgram } from '../../check/check-program.js';
 import { assertTraceSize, checkTrace, MOST_TRACE_BYTES } from '../../check/check-trace.js';
-import type { Collection } from '../../check/report/collection.js';
-import { counted, formatCollection } from '../../check/report/report.js';
+import { counted } from '../../check/report/report.js';
 import { TraceError } from '../../check/trace/trace.js';
 import { readBytes } from '../../io/bytes.js';
 import { InputError, printable } from '../../io/errors.js';
-import { parseArguments } from '../arguments.js';
-import { inspect, PROGRAM, programAt, splitArguments } from '../program.js';
+import { type Flags, parseArguments, UsageError } from '../arguments.js';
+import { CUDA_FLAGS, executableAt, runCuda } from '../check/cuda.js';
+import { REVIEW_FLAGS, Review } from '../check/review.js';
+import { inspect, PROGRAM, programAt, splitAfter } from '../program.js';
 
-export const usage = `Usage: freshet check TRACE [--json]
-       freshet check PROGRAM [--json] [--device NAME] [--] [arguments]
+export const usage = `Usage: freshet check [options] TRACE
+       freshet check [options] PROGRAM [--] [arguments]
 
 Finds races, uses of freed or unwritten memory, and other ordering bugs. It needs no GPU.
 On the CPU device it also finds races between the threads of a kernel.
 TRACE is a JSON file of stream operations, as docs/checking.md describes.
-PROGRAM is a .js, .mjs, .cjs or .ts file that uses Freshet. It is run with the arguments.
+PROGRAM is run with the arguments. It is a .js, .mjs, .cjs or .ts file that uses Freshet, a CUDA
+program linked with \`--cudart shared\`, or a command that starts such programs, such as ctest.
 
-  --json         print {"findings": [...]}; the program's own output goes to stderr
-  --device NAME  the program's device: cuda, cuda:1, cpu
-  --             what follows is the program's, even --json and --device`;
+  --json                 print {"findings": [...]}; the program's own output goes to stderr
+  --allow KIND           leave a kind of finding out of the count and the status; may be repeated
+  --baseline FILE        leave out the findings that FILE lists
+  --write-baseline FILE  accept this run's findings, by listing them in FILE
+  --sarif FILE           also write the findings as SARIF
+  --device NAME          a Freshet program's device: cuda, cuda:1, cpu
+  --                     what follows is the program's, even --json and --device
 
-const FLAGS = { json: 'boolean', device: 'string' } as const;
-const FINDINGS_PER_WRITE = 1000;
+For CUDA programs:
+  --schedule NAME        normal, adversarial or adversarial:SEED, which makes a missing wait give wrong results
+  --non-blocking         make every stream that the program creates non-blocking
+  --devices N            how many devices it sees (2)
+  --timeout SECONDS      stop it then, and report what was found`;
 
-/** Waits for each piece to be taken, so that a long report is never all in memory. */
-function print(text: string): Promise<unknown> {
-  return new Promise((resolve) => process.stdout.write(text, resolve));
-}
-
-async function printFindingsJson({ findings, count }: Collection, rest: object): Promise<void> {
-  await print('{"findings": [');
-  for (let start = 0; start < findings.length; start += FINDINGS_PER_WRITE) {
-    const lines = findings.slice(start, start + FINDINGS_PER_WRITE).map((item) => printable(JSON.stringify(item)));
-    await print(`${start > 0 ? ',' : ''}\n${lines.join(',\n')}`);
-  }
-  await print(`${findings.length > 0 ? '\n' : ''}], ${JSON.stringify({ count, ...rest }).slice(1)}\n`);
-}
-
-function printFindings(collection: Collection, where: string): Promise<unknown> {
-  const total = collection.count === 0 ? 'No findings' : counted(collection.count, 'finding');
-  return print(`${[...formatCollection(collection), `${total} in ${where}.`].join('\n\n')}\n`);
-}
+const FLAGS = { ...REVIEW_FLAGS, device: 'string', ...CUDA_FLAGS } as const;
 
 /** A pipe or a gzipped file holds more than its size says, so the buffer may have to grow. */
 async function load(path: string): Promise<Buffer> {
@@ -64,11 +56,10 @@ async function load(path: string): Promise<Buffer> {
   return bytes.subarray(0, length);
 }
 
-async function runTrace(path: string, json: boolean): Promise<number> {
+async function runTrace(path: string, review: Review): Promise<number> {
   try {
     const { collection, opCount } = checkTrace(await load(path));
-    await (json ? printFindingsJson(collection, { ops: opCount }) : printFindings(collection, counted(opCount, 'op')));
-    return collection.count > 0 ? 1 : 0;
+    return (await review.report(collection, counted(opCount, 'op'), { ops: opCount })) > 0 ? 1 : 0;
   } catch (error) {
     throw error instanceof TraceError
       ? new InputError(`${printable(path)}: ${error.message}`, { cause: error })
@@ -76,25 +67,49 @@ async function runTrace(path: string, json: boolean): Promise<number> {
   }
 }
 
-async function runProgram(path: string, args: string[], json: boolean, device: string | undefined): Promise<number> {
+async function runProgram(path: string, args: string[], review: Review, device: string | undefined): Promise<number> {
   const name = printable(path);
-  const outcome = await checkProgram(await programAt(path, args, device, json));
+  const outcome = await checkProgram(await programAt(path, args, device, review.json));
   const { collection, checked, gpus, status, signal, interruption } = outcome;
-  await (json
-    ? printFindingsJson(collection, { program: { status, signal, checked } })
-    : printFindings(collection, status === 0 && !interruption ? name : `as much of ${name} as ran`));
+  const where = status === 0 && !interruption ? name : `as much of ${name} as ran`;
+  const count = await review.report(
+    collection,
+    where,
+    { program: { status, signal, checked } },
+    !interruption && !signal,
+  );
   if (interruption) return 128 + constants.signals[interruption];
   if (gpus.length > 0)
     console.error(`freshet: kernels ran on ${gpus.join(' and ')}. To find races inside them, add --device cpu.`);
   if (status !== 0) console.error(`freshet: ${name} itself failed, with ${signal ?? `status ${status}`}.`);
   else if (!checked) console.error(`freshet: ${name} opened no device, so there was nothing to check.`);
-  return status !== 0 || collection.count > 0 ? 1 : 0;
+  return status !== 0 || count > 0 ? 1 : 0;
+}
+
+/** The place of the first argument that is neither an option nor an option's value. */
+function operandIndex(args: readonly string[]): number {
+  const takesValue = (arg = ''): boolean =>
+    Object.entries(FLAGS).some(([name, type]) => arg === `--${name}` && type !== 'boolean');
+  return args.findIndex((arg, at) => args[at - 1] === '--' || (!arg.startsWith('-') && !takesValue(args[at - 1])));
 }
 
 export async function run(args: readonly string[]): Promise<number> {
-  const { own, passed } = splitArguments(args, FLAGS);
+  const at = operandIndex(args);
+  const isScript = PROGRAM.test(args[at] ?? '');
+  const executable = at < 0 || isScript ? undefined : executableAt(args[at]);
+  const runs = isScript || executable !== undefined;
+  // After a program's path, few options are still this command's, and after `-- PROGRAM` none is.
+  const later: Flags =
+    args[at - 1] === '--' ? {} : isScript ? { json: 'boolean', device: 'string' } : { json: 'boolean' };
+  const { own, passed } = runs ? splitAfter(args, at, later) : { own: args, passed: [] };
   const { flags, operands } = parseArguments(own, FLAGS, ['The trace or program to check']);
   const [path] = operands;
-  const json = flags.json === true;
-  return PROGRAM.test(path) ? runProgram(path, passed, json, flags.device) : runTrace(path, json);
+  const misplaced = Object.keys(flags).find((name) =>
+    executable ? name === 'device' && flags.device !== 'cpu' : name in CUDA_FLAGS,
+  );
+  if (misplaced && !runs) await inspect(path);
+  if (misplaced) throw new UsageError(`--${misplaced} is ${executable ? 'not' : 'only'} for CUDA programs.`);
+  const review = await Review.open(flags, path);
+  if (executable) return runCuda(path, executable, passed, flags, review);
+  return isScript ? runProgram(path, passed, review, flags.device) : runTrace(path, review);
 }

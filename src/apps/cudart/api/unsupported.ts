@@ -1,0 +1,52 @@
+// The functions of libcudart that Freshet does not have. They are exported so that programs load, and stop one that
+// calls them.
+
+/** Without the `cuda` that begins each name. */
+const GROUPS = [
+  // Arrays, textures and surfaces
+  `ArrayGetInfo ArrayGetMemoryRequirements ArrayGetPlane ArrayGetSparseProperties CreateSurfaceObject
+  CreateTextureObject DestroySurfaceObject DestroyTextureObject DeviceGetTexture1DLinearMaxWidth FreeArray
+  FreeMipmappedArray GetChannelDesc GetMipmappedArrayLevel GetSurfaceObjectResourceDesc GetTextureObjectResourceDesc
+  GetTextureObjectResourceViewDesc GetTextureObjectTextureDesc Malloc3DArray MallocArray MallocMipmappedArray
+  Memcpy2DArrayToArray Memcpy2DFromArray Memcpy2DFromArrayAsync Memcpy2DToArray Memcpy2DToArrayAsync
+  MemcpyArrayToArray MemcpyFromArray MemcpyFromArrayAsync MemcpyToArray MemcpyToArrayAsync
+  MipmappedArrayGetMemoryRequirements MipmappedArrayGetSparseProperties`,
+  // Graphics, and memory and semaphores from other APIs
+  `DestroyExternalMemory DestroyExternalSemaphore DeviceGetNvSciSyncAttributes EGLStreamConsumerAcquireFrame
+  EGLStreamConsumerConnect EGLStreamConsumerConnectWithFlags EGLStreamConsumerDisconnect EGLStreamConsumerReleaseFrame
+  EGLStreamProducerConnect EGLStreamProducerDisconnect EGLStreamProducerPresentFrame EGLStreamProducerReturnFrame
+  EventCreateFromEGLSync ExternalMemoryGetMappedBuffer ExternalMemoryGetMappedMipmappedArray GLGetDevices
+  GLMapBufferObject GLMapBufferObjectAsync GLRegisterBufferObject GLSetBufferObjectMapFlags GLSetGLDevice
+  GLUnmapBufferObject GLUnmapBufferObjectAsync GLUnregisterBufferObject GraphAddExternalSemaphoresSignalNode
+  GraphAddExternalSemaphoresWaitNode GraphExecExternalSemaphoresSignalNodeSetParams
+  GraphExecExternalSemaphoresWaitNodeSetParams GraphExternalSemaphoresSignalNodeGetParams
+  GraphExternalSemaphoresSignalNodeSetParams GraphExternalSemaphoresWaitNodeGetParams
+  GraphExternalSemaphoresWaitNodeSetParams GraphicsEGLRegisterImage GraphicsGLRegisterBuffer GraphicsGLRegisterImage
+  GraphicsMapResources GraphicsResourceGetMappedEglFrame GraphicsResourceGetMappedMipmappedArray
+  GraphicsResourceGetMappedPointer GraphicsResourceSetMapFlags GraphicsSubResourceGetMappedArray
+  GraphicsUnmapResources GraphicsUnregisterResource GraphicsVDPAURegisterOutputSurface
+  GraphicsVDPAURegisterVideoSurface ImportExternalMemory ImportExternalSemaphore SignalExternalSemaphoresAsync
+  SignalExternalSemaphoresAsync_v2 VDPAUGetDevice VDPAUSetVDPAUDevice WaitExternalSemaphoresAsync
+  WaitExternalSemaphoresAsync_v2`,
+  // Sharing between processes
+  `IpcCloseMemHandle IpcGetEventHandle IpcGetMemHandle IpcOpenEventHandle IpcOpenMemHandle MemPoolExportPointer
+  MemPoolExportToShareableHandle MemPoolImportFromShareableHandle MemPoolImportPointer`,
+  // The driver, and loading code at run time
+  `GetDriverEntryPoint GetDriverEntryPointByVersion GetExportTable GetFuncBySymbol LibraryEnumerateKernels
+  LibraryGetGlobal LibraryGetKernel LibraryGetKernelCount LibraryGetManaged LibraryGetUnifiedFunction LibraryLoadData
+  LibraryLoadFromFile LibraryUnload`,
+  // The rest
+  `DeviceFlushGPUDirectRDMAWrites DeviceGetHostAtomicCapabilities DeviceGetP2PAtomicCapabilities
+  DeviceRegisterAsyncNotification DeviceUnregisterAsyncNotification GraphConditionalHandleCreate
+  GraphKernelNodeCopyAttributes GraphReleaseUserObject GraphRetainUserObject LaunchCooperativeKernelMultiDevice
+  LogsCurrent LogsDumpToFile LogsDumpToMemory LogsRegisterCallback LogsUnregisterCallback
+  MemDiscardAndPrefetchBatchAsync MemDiscardBatchAsync MemGetDefaultMemPool MemGetMemPool MemPrefetchBatchAsync
+  MemSetMemPool Memcpy3DBatchAsync OccupancyMaxActiveClusters OccupancyMaxPotentialClusterSize SetDoubleForDevice
+  SetDoubleForHost ThreadGetCacheConfig ThreadGetLimit ThreadSetCacheConfig ThreadSetLimit UserObjectCreate
+  UserObjectRelease UserObjectRetain`,
+];
+
+export const UNSUPPORTED: readonly string[] = [
+  '__cudaGetProcAddress',
+  ...GROUPS.flatMap((group) => group.split(/\s+/)).map((name) => `cuda${name}`),
+];
