@@ -125,7 +125,7 @@ export class Session {
         ...request.args(signature),
       );
       if (when !== 'always' && failures.sticky) throw failures.sticky;
-      return result ?? 0;
+      return typeof result === 'number' ? result : 0;
     } catch (error) {
       if (!(error instanceof CudaError)) throw error;
       const isSequel = captures.failed && name.startsWith('cudaGraph');

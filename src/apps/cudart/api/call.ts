@@ -9,8 +9,8 @@ import type { Runtime } from '../runtime.js';
 import { CudaEvent, Stream } from '../work/streams.js';
 import type { Work } from '../work/work.js';
 
-/** Returns 0 if it returns nothing, and throws `CudaError` to fail. */
-type Run = (call: Call, ...args: number[]) => number | undefined | void | Promise<number | undefined | void>;
+/** The call returns the result if that is a number, once it has resolved, and otherwise 0. It throws `CudaError` to fail. */
+type Run = (call: Call, ...args: number[]) => unknown;
 
 /**
  * `Request.args` explains the signature. A function that is marked `always` works after a kernel has failed, and in a

@@ -236,7 +236,7 @@ export const GRAPHS: Functions = {
   cudaGraphExecGetFlags: ['pp', (call, instance, out) => call.memory.setWord(out, instanceOf(call, instance).flags)],
   cudaGraphExecUpdate: ['ppp', update],
   cudaGraphExecDestroy: ['p', (call, instance) => call.runtime.handles.delete(instanceOf(call, instance))],
-  cudaGraphUpload: ['ps', (call, instance) => void instanceOf(call, instance)],
+  cudaGraphUpload: ['ps', (call, instance) => instanceOf(call, instance)],
   cudaGraphLaunch: [
     'ps',
     (call, handle, streamHandle) => {

@@ -115,7 +115,7 @@ function setAttribute(call: Call, stub: number, attribute: number, value: number
 }
 
 export const KERNELS: Functions = {
-  __cudaRegisterFatBinary: ['p', ({ runtime }, wrapper) => void runtime.modules.register(wrapper), 'always'],
+  __cudaRegisterFatBinary: ['p', ({ runtime }, wrapper) => runtime.modules.register(wrapper), 'always'],
   __cudaRegisterFatBinaryEnd: ['', ignore, 'always'],
   __cudaRegisterUnifiedTable: ['', ignore, 'always'],
   __cudaRegisterHostVar: ['', ignore, 'always'],
@@ -160,8 +160,8 @@ export const KERNELS: Functions = {
   ],
   cudaFuncSetAttribute: ['pii', setAttribute],
   cudaKernelSetAttributeForDevice: ['pii', setAttribute],
-  cudaFuncSetCacheConfig: ['p', (call, stub) => void kernelOf(call, stub)],
-  cudaFuncSetSharedMemConfig: ['p', (call, stub) => void kernelOf(call, stub)],
+  cudaFuncSetCacheConfig: ['p', (call, stub) => kernelOf(call, stub)],
+  cudaFuncSetSharedMemConfig: ['p', (call, stub) => kernelOf(call, stub)],
   cudaFuncGetName: ['pp', (call, out, stub) => call.memory.setWord(out, kernelOf(call, stub).nameAddress)],
   cudaFuncGetParamInfo: [
     'pppp',

@@ -195,6 +195,6 @@ export const MEMORY: Functions = {
       }
     },
   ],
-  cudaStreamAttachMemAsync: ['sp', (call, stream, address) => void (call.stream(stream) && hostMemory(call, address))],
+  cudaStreamAttachMemAsync: ['sp', (call, stream, address) => call.stream(stream) && hostMemory(call, address)],
   cudaDeviceGraphMemTrim: ['', ignore],
 };

@@ -97,7 +97,7 @@ export const POOLS: Functions = {
       call.runtime.handles.delete(pool);
     },
   ],
-  cudaMemPoolTrimTo: ['p', (call, pool) => void poolOf(call, pool)],
+  cudaMemPoolTrimTo: ['p', (call, pool) => poolOf(call, pool)],
   cudaMemPoolSetAttribute: [
     'pip',
     (call, handle, attribute, value) => {

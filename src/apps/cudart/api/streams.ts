@@ -92,7 +92,7 @@ export const STREAMS: Functions = {
   cudaStreamGetId: ['sp', (call, stream, out) => call.memory.setWord(out, call.stream(stream).id)],
   cudaStreamSetAttribute: [
     'sip',
-    (call, stream, id, value) => void call.stream(stream).attributes.set(id, call.memory.read(value, ATTRIBUTE_BYTES)),
+    (call, stream, id, value) => call.stream(stream).attributes.set(id, call.memory.read(value, ATTRIBUTE_BYTES)),
   ],
   cudaStreamGetAttribute: [
     'sip',

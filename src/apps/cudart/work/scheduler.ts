@@ -148,8 +148,7 @@ export class Scheduler {
 
   #work(): void {
     const endsAt = performance.now() + SLICE_MS;
-    for (let now = 0; now < endsAt && this.#hasWork(); now = performance.now()) {
-      if (this.abandoning) return this.abandon();
+    for (let now = 0; now < endsAt && this.#hasWork() && !this.abandoning; now = performance.now()) {
       if (this.#current === undefined) this.#turnEndsAt = performance.now() + TURN_MS;
       const task = this.#current ?? this.#choose();
       const progress = task.job?.run(SLICE_MS);
@@ -160,9 +159,9 @@ export class Scheduler {
       else if (progress === 'away') this.#ready.delete(task);
       else if (progress === 'running' && performance.now() < this.#turnEndsAt) this.#current = task;
       else task.stall = ++this.#stalls;
-      if (this.abandoning) return this.abandon();
-      if (this.#spinning.size >= this.#ready.size) return;
+      if (this.#spinning.size >= this.#ready.size) break;
     }
+    if (this.abandoning) this.abandon();
   }
 
   /** The normal schedule keeps the program's order. The adversary runs only what it must, and the newest first. */
