@@ -113,7 +113,7 @@ export class Runtime {
       const size = Math.max(SCRATCH_BYTES, bytes.length);
       const name = "the runtime's own memory";
       this.#scratch = this.space.reserve({ kind: 'pinned', maker: 'variable', name, bytes: size, device: 0, origin });
-      this.#scratch.live = true;
+      this.#scratch.exists = true;
       this.#scratchUsed = 0;
       this.protection.add(this.#scratch);
     }

@@ -18,7 +18,7 @@ const PATTERNS = {
   'free-as-barrier': [['implicit-sync']],
   'freed-by-hand-and-by-owner': [['double-free']],
   'gradient-tail-unwritten': [['uninitialized-read'], true],
-  'graph-free-on-wrong-branch': [['use-after-free'], true],
+  'graph-free-on-wrong-branch': [['use-after-free']],
   'graph-outlives-workspace': [['use-after-free']],
   'offload-source-freed': [['use-after-free'], true],
   'pageable-source-dropped': [['implicit-sync']],

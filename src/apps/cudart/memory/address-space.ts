@@ -112,7 +112,7 @@ export class AddressSpace {
   /** The bytes, if they are pinned or managed. */
   sharedView(address: number, bytes: number): Uint8Array | undefined {
     const found = this.inArena(address) ? this.nearest(address) : undefined;
-    if (!found?.live || found.kind === 'device' || !found.holds(address, bytes)) return undefined;
+    if (!found?.exists || found.kind === 'device' || !found.holds(address, bytes)) return undefined;
     return found.view().subarray(address - found.base, address - found.base + bytes);
   }
 
@@ -157,11 +157,11 @@ export class AddressSpace {
 
   /** Takes the memory away from the device. */
   release(allocation: Allocation): void {
-    const { kind, base, live } = allocation;
-    allocation.live = false;
+    const { kind, base, exists } = allocation;
+    allocation.exists = false;
     allocation.contents = undefined;
     if (kind === 'registered') this.#registered.delete(allocation);
-    else if (kind !== 'device' && live) discardShared(this.#file, base - this.arena.base, this.extentOf(allocation));
+    else if (kind !== 'device' && exists) discardShared(this.#file, base - this.arena.base, this.extentOf(allocation));
   }
 
   close(): void {

@@ -45,7 +45,7 @@ export class Allocation implements PtxAllocation {
   readonly flags: number;
   readonly usage: Usage | undefined;
   /** Whether it exists for the device, which runs behind the program. */
-  live = false;
+  exists = false;
   /** Whether it exists after the calls that the program has made so far. */
   owned = false;
   freedBy: Origin | undefined;
@@ -64,6 +64,11 @@ export class Allocation implements PtxAllocation {
     this.flags = options.flags ?? 0;
     this.usage = options.usage;
     this.#fill = fill;
+  }
+
+  /** Kernels may touch freed memory, so that the checker judges them, but it never hears of a kernel's own `free`. */
+  get live(): boolean {
+    return this.exists || this.maker !== 'heap';
   }
 
   holds(address: number, bytes = 1): boolean {

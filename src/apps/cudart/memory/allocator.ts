@@ -29,7 +29,7 @@ export class Allocator {
   allocate(options: AllocationOptions, address?: number): Allocation {
     const { space, protection, log } = this.#runtime;
     const allocation = address === undefined ? space.reserve(options) : space.register(address, options);
-    allocation.live = true;
+    allocation.exists = true;
     space.setOwned(allocation, true);
     protection.add(allocation);
     log.allocate(options.origin, allocation);
@@ -61,9 +61,9 @@ export class Allocator {
     log.allocate(origin, allocation, stream.name);
     // A use that does not wait for the allocation is for the checker to find, so the memory is there at once. The task
     // restores it after the free in a graph's previous launch.
-    allocation.live = true;
+    allocation.exists = true;
     streams.add(stream).whenDone(() => {
-      allocation.live = true;
+      allocation.exists = true;
     });
   }
 
@@ -87,7 +87,7 @@ export class Allocator {
     const { space, devices } = this.#runtime;
     if (this.#heap.bytes + bytes > devices[device].limits[HEAP_LIMIT]) return undefined;
     const allocation = space.reserve({ kind: 'device', maker: 'heap', bytes, device, origin, usage: this.#heap });
-    allocation.live = true;
+    allocation.exists = true;
     space.setOwned(allocation, true);
     return allocation;
   }

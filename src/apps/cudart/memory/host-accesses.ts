@@ -17,7 +17,7 @@ export interface HostAccess {
 function note(runtime: Runtime, allocation: Allocation, bytes: number, access: HostAccess): void {
   const start = access.address - allocation.base;
   const bounds = [Math.max(start, 0), Math.min(start + bytes, allocation.bytes)];
-  if (bounds[0] >= bounds[1] || (allocation.live && !runtime.protection.isBusy(allocation))) return;
+  if (bounds[0] >= bounds[1] || (allocation.exists && !runtime.protection.isBusy(allocation))) return;
   const touch: Touch = { allocation, mode: access.writes ? 'write' : 'read', bounds };
   if (access.inHostFunction) runtime.hostFunctions.touch(touch);
   else runtime.log.add(() => runtime.log.touchNow(access.origin, undefined, [touch]));

@@ -10,7 +10,7 @@ const agreed = new WeakMap<Allocation, Buffer>();
 
 /** Writes what kernels have changed to the program, and then takes in what the program has changed. */
 export function exchangeRegistered(memory: ProcessMemory, allocation: Allocation): void {
-  if (!allocation.live) return;
+  if (!allocation.exists) return;
   unlessUnmapped(() => {
     const copy = allocation.view();
     const before = agreed.get(allocation);

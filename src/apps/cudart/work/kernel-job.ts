@@ -145,7 +145,7 @@ export class KernelJob implements Job {
       log.touchNow(origin, this.#stream.name, touches);
       log.racesNow(origin, this.#stream.name, problems);
       for (const problem of found) log.problemNow(problem);
-      log.partial ||= unfinished || faults.some(({ fatal, kind }) => fatal || kind === 'use-after-free');
+      log.partial ||= unfinished || faults.some(({ fatal }) => fatal);
     });
   }
 
@@ -167,7 +167,6 @@ export class KernelJob implements Job {
         ? `That memory is on device ${allocation.device}. Call cudaDeviceEnablePeerAccess, or copy it.`
         : advice;
     const earlier = kind === 'use-after-free' ? allocation?.freedBy : undefined;
-    const isEarly = kind === 'use-after-free' && earlier === undefined;
-    return [{ kind: isEarly ? 'use-before-alloc' : kind, message, fix, origin, kernelAt, earlier, allocation }];
+    return [{ kind, message, fix, origin, kernelAt, earlier, allocation }];
   }
 }

@@ -10,6 +10,8 @@ const START_AFTER_MS = { normal: 5, adversarial: 500 };
 /** A call waits while this many tasks are unfinished, as it does when CUDA's queues are full. */
 const MOST_QUEUED = 8192;
 
+const oldestFirst = (a: Task, b: Task): number => a.serial - b.serial;
+
 export class Scheduler {
   /** Set under the adversarial schedule. */
   readonly seed: number | undefined;
@@ -20,6 +22,7 @@ export class Scheduler {
   readonly #unfinished = new Set<Task>();
   #serial = 0;
   #stalls = 0;
+  #needs = 0;
   #needed = 0;
   #random: number;
   #current: Task | undefined;
@@ -47,14 +50,14 @@ export class Scheduler {
     return task;
   }
 
-  /** Makes the devices work towards these tasks. */
+  /** Makes the devices work towards these tasks. What they follow is numbered depth first, and the newest first. */
   need(tasks: readonly Task[]): void {
-    const pending = [...tasks];
+    const pending = tasks.toSorted(oldestFirst);
     for (let task = pending.pop(); task; task = pending.pop()) {
-      if (task.done || task.needed) continue;
-      task.needed = true;
+      if (task.done || task.need > 0) continue;
+      task.need = ++this.#needs;
       this.#needed++;
-      for (const blocker of task.blockers) pending.push(blocker);
+      for (const blocker of task.blockers.toSorted(oldestFirst)) pending.push(blocker);
     }
     this.#wake();
   }
@@ -168,16 +171,16 @@ export class Scheduler {
   #choose(): Task {
     const ready = [...this.#ready];
     if (ready.length === 1) return ready[0];
-    const fresh = ready.filter(({ stall }) => stall === 0).sort((a, b) => a.serial - b.serial);
+    const fresh = ready.filter(({ stall }) => stall === 0).sort(oldestFirst);
     if (fresh.length === 0) return ready.reduce((a, b) => (a.stall < b.stall ? a : b));
     if (this.seed === undefined) return fresh[0];
-    const needed = fresh.filter((task) => task.needed);
-    const choices = needed.length > 0 ? needed : fresh;
-    const chosen = choices[choices.length < 3 ? choices.length - 1 : 1 + this.#below(choices.length - 1)];
+    const needed = fresh.filter(({ need }) => need > 0).sort((a, b) => a.need - b.need);
+    const choices = needed.length > 0 ? needed : fresh.toReversed();
+    const chosen = choices[choices.length > 2 && this.#below(4) === 0 ? this.#below(choices.length - 1) : 0];
     // Running a later use of the same memory first shows a missing wait between streams, and leaving it shows one
     // on the host, so the seed decides.
     const shares = ({ job }: Task): boolean => job?.given?.some((one) => chosen.job?.given?.includes(one)) === true;
-    const rival = fresh.findLast((task) => !task.needed && task.serial > chosen.serial && shares(task));
+    const rival = fresh.findLast((task) => task.need === 0 && task.serial > chosen.serial && shares(task));
     return rival && this.#below(2) === 0 ? rival : chosen;
   }
 
@@ -191,7 +194,7 @@ export class Scheduler {
   #complete(task: Task): Task[] {
     for (const set of [this.#ready, this.#unfinished, this.#spinning]) set.delete(task);
     if (task === this.#current) this.#current = undefined;
-    if (task.needed) this.#needed--;
+    if (task.need > 0) this.#needed--;
     return task.finish().filter((follower) => --follower.unfinishedBlockers === 0);
   }
 

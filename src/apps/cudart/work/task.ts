@@ -24,8 +24,8 @@ export class Task {
   followers: Task[] = [];
   done = false;
   doneAtMs = 0;
-  /** The host is waiting for it, or for something that follows it. */
-  needed = false;
+  /** Above 0 if the host is waiting for it, or for something that follows it. The adversary runs the lowest first. */
+  need = 0;
   polls = 0;
   /** When it last had to give way, as a count of such times. 0 if it never has. */
   stall = 0;

@@ -54,12 +54,12 @@ class End {
 
   /** The whole span. Freed memory reads as having every bit set. */
   load(): Uint8Array {
-    if (this.allocation?.live === false) return new Uint8Array(this.span).fill(0xff);
+    if (this.allocation?.exists === false) return new Uint8Array(this.span).fill(0xff);
     return this.#view() ?? this.#runtime.memory.read(this.address, this.span);
   }
 
   store(rowAt: (index: number) => Uint8Array): void {
-    if (this.allocation?.live === false) return;
+    if (this.allocation?.exists === false) return;
     const view = this.#view();
     for (const [index, row] of this.rows.entries()) {
       if (view) view.set(rowAt(index), row);
