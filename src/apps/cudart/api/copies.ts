@@ -71,7 +71,8 @@ async function transfer(call: Call, work: CopyWork | FillWork, handle?: number):
   if (work.type === 'copy') await enqueueCopy(runtime, stream, work, handle === undefined ? 'sync' : 'async', origin);
   else await call.submit(stream, work);
   for (const peer of peers) runtime.streams.order(stream, peer, origin);
-  const fillsHost = work.type === 'fill' && (ends[0]?.kind === 'pinned' || ends[0]?.kind === 'registered');
+  // `cudaMemset` returns early only for device memory.
+  const fillsHost = work.type === 'fill' && ends[0] !== undefined && ends[0].kind !== 'device';
   if (fillsHost && handle === undefined) await runtime.streams.synchronize(stream, origin);
   if (isStale) throw new CudaError('InvalidValue', 'the memory has been freed', { reported: true });
   await runtime.scheduler.room();
