@@ -48,7 +48,7 @@ export interface OpFinding extends BriefFinding {
   readonly message: string;
   readonly access: Site;
   readonly earlier: Site | null;
-  readonly allocation: (Site & { readonly memory: Memory; readonly device: number }) | null;
+  readonly allocation: (Site & { readonly memory: Memory | 'managed' | 'registered'; readonly device: number }) | null;
   readonly fix: string;
 }
 

@@ -61,6 +61,12 @@ export async function runTree(
     const reason = error.code === 'EACCES' ? 'it is not executable. Run `chmod +x` on it' : error.message;
     throw new InputError(`Cannot run ${printable(path)}: ${printable(reason)}.`);
   }
+  // If this process is killed, the pipe closes and the shell kills the group.
+  const guard = spawn('/bin/sh', ['-c', `read _; kill -9 -${pid}`], {
+    stdio: ['pipe', 'ignore', 'ignore'],
+    detached: true,
+  });
+  guard.on('error', () => {});
   const killAll = (): void => {
     for (const target of [-pid, ...processesWith(mark)]) signalIfAlive(target, 'SIGKILL');
   };
@@ -88,6 +94,7 @@ export async function runTree(
     return { status, signal, interruption, timedOut };
   } finally {
     killAll();
+    guard.kill('SIGKILL');
     for (const timer of timers) clearTimeout(timer);
     for (const signal of SIGNALS) process.off(signal, interrupt);
     process.off('exit', killAll);

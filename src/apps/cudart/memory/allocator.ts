@@ -86,10 +86,15 @@ export class Allocator {
   allocateInKernel(device: number, bytes: number, origin: Origin): Allocation | undefined {
     const { space, devices } = this.#runtime;
     if (this.#heap.bytes + bytes > devices[device].limits[HEAP_LIMIT]) return undefined;
-    const allocation = space.reserve({ kind: 'device', maker: 'heap', bytes, device, origin, usage: this.#heap });
-    allocation.exists = true;
-    space.setOwned(allocation, true);
-    return allocation;
+    try {
+      const allocation = space.reserve({ kind: 'device', maker: 'heap', bytes, device, origin, usage: this.#heap });
+      allocation.exists = true;
+      space.setOwned(allocation, true);
+      return allocation;
+    } catch (error) {
+      if (error instanceof CudaError) return undefined;
+      throw error;
+    }
   }
 
   freeInKernel(allocation: Allocation, origin: Origin): boolean {

@@ -64,7 +64,7 @@ export class Findings {
           name: origin.name,
           stream: null,
           bytes,
-          memory: kind === 'device' ? kind : 'pinned',
+          memory: kind,
           device,
         },
         origin,

@@ -9,7 +9,7 @@ import type { Bounds } from '../../../check/kernel/ranges.js';
 import { explain, type OpFinding, type Site } from '../../../check/report/finding.js';
 import type { Op, Range, StreamDeclaration } from '../../../check/trace/trace.js';
 import type { Origin } from '../host/stacks.js';
-import type { Allocation } from '../memory/allocation.js';
+import type { Allocation, MemoryKind } from '../memory/allocation.js';
 import type { Findings, Problem } from './findings.js';
 import { shortPath } from './source-lines.js';
 
@@ -27,6 +27,8 @@ type KernelLine = (buffer: string, mode: Mode, offset: number) => string | undef
 interface Fed {
   readonly origin: Origin;
   kernelLine?: KernelLine;
+  /** What it allocates. The checker takes managed and registered memory for pinned. */
+  memory?: MemoryKind;
 }
 
 export class OrderLog {
@@ -161,7 +163,8 @@ export class OrderLog {
     this.#checker.forgetBuffer(buffer);
     this.#declared.add(allocation);
     const memory = kind === 'device' ? kind : 'pinned';
-    this.opNow(origin, { op: 'alloc', buffer, bytes, memory, ...(stream === undefined ? { device } : { stream }) });
+    const place = stream === undefined ? { device } : { stream };
+    this.opNow(origin, { op: 'alloc', buffer, bytes, memory, ...place }).memory = kind;
     if (kind !== 'device' || allocation.maker === 'variable') this.opNow(origin, { op: 'host', writes: [buffer] });
   }
 
@@ -177,11 +180,12 @@ export class OrderLog {
     this.#findings.add(key, () => {
       const finding = explain(hazard) as OpFinding;
       const findings = this.#findings;
+      const { origin, memory = buffer.memory } = this.#fed.get(buffer.source) ?? {};
       return {
         ...finding,
         access: findings.place({ ...finding.access, kernelAt: here }, originOf(access)),
         earlier: finding.earlier && findings.place({ ...finding.earlier, kernelAt: there }, originOf(earlier)),
-        allocation: finding.allocation && findings.place(finding.allocation, this.#fed.get(buffer.source)?.origin),
+        allocation: finding.allocation && findings.place({ ...finding.allocation, memory }, origin),
       };
     });
   }

@@ -105,7 +105,7 @@ export class KernelJob implements Job {
       memory: this.#memory(),
       seed: this.#runtime.scheduler.seed,
       name: kernel.name,
-      nameOf: ({ name }) => name,
+      nameOf: ({ name }) => `"${name}"`,
     });
   }
 
