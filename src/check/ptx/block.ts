@@ -12,7 +12,8 @@ export const WARP_SIZE = 32;
 
 export class Warp {
   readonly lanes: readonly Thread[];
-  /** Masks of the lanes that have not exited, that can run, and that are in each kind of wait. */
+  /** Masks of the lanes that exist, that have not exited, that can run, and that are in each kind of wait. */
+  readonly all: number;
   live = 0;
   ready = 0;
   atBarrier = 0;
@@ -23,6 +24,7 @@ export class Warp {
 
   constructor(lanes: readonly Thread[]) {
     this.lanes = lanes;
+    this.all = (-1 >>> (WARP_SIZE - lanes.length)) | 0;
   }
 
   in(mask: number): Thread[] {
@@ -93,7 +95,7 @@ export class Block {
     this.#barriers.clear();
     this.shared.watch?.clear();
     for (const warp of this.warps) {
-      warp.live = (-1 >>> (WARP_SIZE - warp.lanes.length)) | 0;
+      warp.live = warp.all;
       warp.wake(warp.live);
       for (const thread of warp.lanes) thread.reset();
     }
@@ -116,10 +118,10 @@ export class Block {
   /** Runs the collective at which these lanes wait. */
   complete(warp: Warp, mask: number): void {
     const { lanes } = warp;
-    const { operation } = lanes[lowestBit(mask)];
+    const { operation, mask: named } = lanes[lowestBit(mask)];
     const { order, active } = this.#recorder;
     if (operation) operation(lanes, mask);
-    else if (active && mask === warp.live) order.warpBarrier(lanes[0].index, lanes[0].index + lanes.length);
+    else if (active && mask === warp.live && (named & warp.all) === warp.all) order.warpBarrier(lanes[0].index, lanes[0].index + lanes.length);
     else if (active) order.laneBarrier(warp.in(mask).map(({ index }) => index));
     warp.wake(mask);
   }
@@ -158,11 +160,10 @@ export class Block {
     const { waiting, warps, expected } = barrier;
     let live = 0;
     for (const warp of this.warps) if (warp.live !== 0) live++;
-    const whole = waiting.length === live;
-    if (!whole && (expected === 0 || warps * WARP_SIZE < expected)) return;
+    if (waiting.length < live && (expected === 0 || warps * WARP_SIZE < expected)) return;
     this.#barriers.delete(id);
     const { order, active } = this.#recorder;
-    if (active && whole) order.barrier();
+    if (active && (expected === 0 || waiting.length === this.warps.length)) order.barrier();
     else if (active) {
       for (const warp of waiting) this.#publish(warp, barrier);
       for (const warp of waiting) for (const { index } of warp.lanes) order.depart(index, barrier.knowledge);

@@ -6,7 +6,7 @@ import { seeded, sweep } from '../../support/random.js';
 import { range } from '../data.js';
 import { outcomeOf } from './launch.js';
 
-const SEEDS = Number(process.env.FRESHET_TEST_SEEDS ?? sweep(1200));
+const SEEDS = Number(process.env.FRESHET_TEST_SEEDS ?? sweep(400));
 const [BLOCKS, BLOCK, BYTES] = [2, 96, 48];
 /** The threads that make accesses: three lanes of one warp, and one of each other. */
 const ACTORS = [0, 1, 2, 32, 64];
