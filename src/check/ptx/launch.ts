@@ -9,7 +9,7 @@ import { Ended } from './faults.js';
 import { type TouchedBytes, Use } from './footprint.js';
 import { PtxMachine } from './machine.js';
 import type { Footprint, PtxLaunchOptions, PtxOutcome } from './outcome.js';
-import { type Element, explain, sharedElement } from './problems.js';
+import { type Element, explain, isMeant, sharedElement } from './problems.js';
 import { Scheduler } from './scheduler.js';
 
 const USES = { reads: Use.Reads, writes: Use.Writes, updates: Use.Updates };
@@ -100,6 +100,7 @@ export class PtxLaunch<A extends PtxAllocation> {
     const isNew = ({ kind, array, access }: KernelProblem): boolean =>
       access.file !== undefined || seen.size < seen.add(`${kind} ${array}`).size;
     return machine.recorder.hazards
+      .filter((hazard) => !isMeant(this.#translation, hazard))
       .map((hazard) => {
         const { argument, index } = hazard;
         const allocation = argument === undefined ? undefined : machine.allocations[argument];

@@ -28,6 +28,18 @@ export function sharedElement({ sharedOffsets }: Translation, offset: number): E
   return variable ? [`shared ${shortName(variable.name)}`, offset - (start as number)] : ['shared memory', offset];
 }
 
+/**
+ * CUB reads past what it has written to shared memory, and ignores what it gets. In the scratch memory of cooperative
+ * groups, all lanes store one value and then count on a shuffle for order.
+ */
+export function isMeant({ libraries, reservedStart, dynamicStart }: Translation, hazard: KernelHazard): boolean {
+  const { argument, index, access, other } = hazard;
+  if (argument !== undefined || index === undefined) return false;
+  if (index >= reservedStart && index < dynamicStart) return true;
+  if (other === undefined) return libraries[access.origin] !== undefined;
+  return libraries[access.origin] === 'groups' && libraries[other.origin] === 'groups';
+}
+
 function raceFix({ access, other = access, scope }: KernelHazard): string {
   if (access.mode === 'atomic' && other.mode === 'atomic')
     return 'An atomic whose scope is a block is not atomic for other blocks. Use one with the scope of the device.';

@@ -30,7 +30,7 @@ export class Region {
 
   constructor(kind: Kind, view: Uint8Array, base = 0) {
     this.kind = kind;
-    this.start = base % ALIGN;
+    this.start = base & (ALIGN - 1);
     this.origin = base - this.start;
     this.end = this.start + view.length;
     const [{ buffer }, first] = [view, view.byteOffset - this.start];

@@ -15,7 +15,7 @@ export interface Layout {
   /** `bytes` is the static part. The dynamic arrays all start at `dynamicStart`. */
   readonly shared: Packing;
   readonly dynamicStart: number;
-  /** Where the shared memory that the system reserves is, if the kernel uses it. */
+  /** Where the shared memory that the system reserves is, if the kernel uses it. It ends at `dynamicStart`. */
   readonly reservedStart: number;
   readonly localBytes: number;
 }

@@ -5,6 +5,7 @@
 
 import type { Effect } from '../monitor.js';
 import type { Variable } from './syntax/declarations.js';
+import type { Library } from './syntax/places.js';
 import type { SourceLine } from './types.js';
 
 /** The high words of the generic addresses that are not in the caller's address space. */
@@ -127,11 +128,14 @@ export interface Translation {
   readonly origins: readonly SourceLine[];
   /** Each site's origin. It is complemented in a system header, where the lane's `caller` is a better one. */
   readonly sites: Int32Array;
+  /** For each origin, the library whose code is there. */
+  readonly libraries: readonly (Library | undefined)[];
   /** It has fences, or barriers for part of a block. */
   readonly usesClocks: boolean;
   readonly blockFences: boolean;
   /** It may have barriers for part of a warp. */
   readonly laneBarriers: boolean;
   readonly sharedOffsets: ReadonlyMap<Variable, number>;
+  readonly reservedStart: number;
   readonly dynamicStart: number;
 }

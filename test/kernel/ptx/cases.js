@@ -140,6 +140,12 @@ const WORD_CASES = [
     [0, 1].reduce((sum, i) => sum + part(a, i, 16) * part(b, 2 + i, 8, true), c),
   ),
   ['{ .reg .b16 l, h; mov.b32 {l, h}, %1; mov.b32 %0, {h, l}; }', 'b32', ['b32'], (a) => (a >> 16n) | (a << 16n)],
+  same('vabsdiff4.u32.u32', 'u32', 3, (a, b) =>
+    fromBits(32, (i) => bit(size(part(a, i >> 3, 8) - part(b, i >> 3, 8)), i & 7)),
+  ),
+  plain('vabsdiff2.u32.u32.u32.add', 'u32', ['u32', 'u32', 'u32'], (a, b, c) =>
+    [0, 1].reduce((sum, i) => sum + size(part(a, i, 16) - part(b, i, 16)), c),
+  ),
   plain('cvt.s32.s8', 's32', ['u32'], (a) => part(a, 0, 8, true)),
 ];
 
@@ -220,6 +226,13 @@ function* floatCases(type) {
 
 const ONE = 0x3f800000n;
 const SINGLE_CASES = [
+  // 4,097 squared is just between two singles, so the least addend decides the rounding.
+  [
+    'fma.rn.f32 %0, 0f45800800, 0f45800800, %1;',
+    'f32',
+    ['f32'],
+    (c) => arithmetic('fma', 'rn', 'f32')(0x45800800n, 0x45800800n, c),
+  ],
   same('add.rn.ftz', 'f32', 2, (a, b) => flushed(arithmetic('add', 'rn', 'f32')(flushed(a), flushed(b)))),
   plain('cvt.sat.f32.f32', 'f32', ['f32'], (a) =>
     exact.decode(a, 'f32').rough > 0 ? least(a, ONE) : a === signOf('f32') ? undefined : 0n,
@@ -231,10 +244,20 @@ const SINGLE_CASES = [
   plain('slct.u32.s32', 'u32', ['u32', 'u32', 's32'], (a, b, c) => (c >= 0n ? a : b)),
 ];
 
+const onHalves = (opcode, reference) =>
+  plain(opcode, 'b32', ['b32', 'b32'], (a, b) =>
+    fromBits(32, (i) => bit(reference(part(a, i >> 4, 16, true), part(b, i >> 4, 16, true)), i & 15)),
+  );
+const HALF_WORD_CASES = [
+  onHalves('add.s16x2', (a, b) => a + b),
+  onHalves('min.s16x2.relu', (a, b) => -least(0n, -least(a, b))),
+];
+
 /** Each family, and the oldest architecture that has all of it. */
 export const FAMILIES = [
   ['integers', 75, INTEGERS.flatMap((type) => [...integerCases(type)])],
   ['bits', 75, [...['b16', 'b32', 'b64'].flatMap((type) => [...bitCases(type)]), ...WORD_CASES]],
+  ['halves of words', 90, HALF_WORD_CASES],
   ['f32', 75, [...floatCases('f32'), ...SINGLE_CASES]],
   ['f64', 75, [...floatCases('f64')]],
   ['f16', 80, [...floatCases('f16')]],

@@ -8,7 +8,7 @@ export const SHARED_BYTES = 256;
 
 /**
  * A module with the kernel k. In its body, `x` has the address of an allocation, `s` is shared memory, `l` is the
- * thread and `b` the block. `.loc 1` is the user's file, and `.loc 2` one of CUDA's headers.
+ * thread and `b` the block. `.loc 1` is the user's file, `.loc 2` one of CUDA's headers, and `.loc 3` one of CUB's.
  */
 export function moduleOf(body, declarations = '') {
   return parsePtx(`.version 8.0
@@ -22,7 +22,8 @@ export function moduleOf(body, declarations = '') {
       ${body}
     }
     .file 1 "user.cu"
-    .file 2 "/cuda/include/sm_60_atomic_functions.hpp"`);
+    .file 2 "/cuda/include/sm_60_atomic_functions.hpp"
+    .file 3 "/cuda/include/cub/block/block_merge_sort.cuh"`);
 }
 
 export function start(module, { blocks = 1, block = 1, bytes = 256, ...options } = {}) {

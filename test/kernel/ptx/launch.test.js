@@ -100,6 +100,13 @@ test("a race has the user's lines, through inlined calls and through calls into 
   );
 });
 
+test('CUB may read unwritten shared memory, but may not race on it', () => {
+  const inCub = '.loc 1 4 0\n .loc 3 70 0\n';
+  assert.deepEqual(kindsOf(`${inCub} ld.shared.u32 l, [s];`), []);
+  const [{ kind, access }] = outcomeOf(`${inCub} st.shared.u32 [s], l;`, { block: 2 }).problems;
+  assert.deepEqual([kind, access.line], ['data-race', 4]);
+});
+
 test('atomics and fences order only as far as their scope', () => {
   assert.deepEqual(kindsOf('red.global.add.u32 [x], 1;', { blocks: 2 }), []);
   assert.deepEqual(kindsOf('red.global.cta.add.u32 [x], 1;', { block: 64 }), []);

@@ -12,9 +12,11 @@ export const divideSingles = (a: number, b: number): number => singleBits(single
 export function fmaSingles(a: number, b: number, c: number): number {
   const product = single(a) * single(b);
   const addend = single(c);
-  // Rounding twice goes wrong only where the double lands just between two singles, and then its low bits are zero.
   const sum = product + addend;
-  return singleBits(doubleBits(sum) & 0xfffffff ? sum : oddSum(product, addend));
+  const nearest = Math.fround(sum);
+  // Rounding twice goes wrong only where the double lands just between two singles, which then mirror each other in it.
+  const mirror = sum + (sum - nearest);
+  return singleBits(nearest === sum || Math.fround(mirror) !== mirror ? nearest : oddSum(product, addend));
 }
 
 type Binary64 = (a: number, aHigh: number, b: number, bHigh: number) => number;

@@ -10,6 +10,7 @@ import { FLOATS } from './floats.js';
 import { INTEGERS } from './integers.js';
 import { MATRICES } from './matrices.js';
 import { MEMORY } from './memory.js';
+import { onHalves, VIDEO } from './parts.js';
 import { SYNCHRONISATION } from './synchronisation.js';
 import { WARPS } from './warps.js';
 
@@ -21,11 +22,16 @@ const isFloat = (w: Writer): boolean => /\.b?f\d+(x2)?(\.|$)/.test(w.instruction
 /** Some opcodes, such as `add`, are in both families. */
 const arithmetic = Object.keys(FLOATS).map((name): [string, Translate] => [
   name,
-  (w) => (isFloat(w) || !(name in INTEGERS) ? FLOATS : INTEGERS)[name](w),
+  (w) =>
+    (/\.[su]16x2/.test(w.instruction.opcode)
+      ? onHalves
+      : (isFloat(w) || !(name in INTEGERS) ? FLOATS : INTEGERS)[name])(w),
 ]);
 
 export const INSTRUCTIONS: ReadonlyMap<string, Translate> = new Map([
-  ...[INTEGERS, BITS, COMPARISONS, MEMORY, ATOMICS, SYNCHRONISATION, WARPS, MATRICES, CALLS].flatMap(Object.entries),
+  ...[INTEGERS, VIDEO, BITS, COMPARISONS, MEMORY, ATOMICS, SYNCHRONISATION, WARPS, MATRICES, CALLS].flatMap(
+    Object.entries,
+  ),
   ...arithmetic,
   ['cvt', convert],
 ]);

@@ -8,6 +8,7 @@ import { LOADED, RETURNED, STORED, type Translation } from '../machine.js';
 import type { Sources } from '../sources.js';
 import type { Instruction } from '../syntax/body.js';
 import type { Declarations, Routine } from '../syntax/declarations.js';
+import type { Library } from '../syntax/places.js';
 import { type SourceLine, UnsupportedPtx } from '../types.js';
 import { printRoutine } from './routine.js';
 
@@ -24,6 +25,9 @@ export interface Callee {
   yields: boolean;
   printed: boolean;
 }
+
+/** Without source lines, CUB's and Thrust's kernels are known by their names. */
+const CUB_KERNEL = /^_ZN(3cub|6thrust)/;
 
 /** What the functions of one kernel share while they are printed. */
 export class Unit {
@@ -45,6 +49,7 @@ export class Unit {
   readonly #origins: SourceLine[] = [];
   readonly #originsByLine = new Map<string, number>();
   readonly #sites: number[] = [];
+  readonly #libraries: (Library | undefined)[] = [];
 
   constructor(linkage: Linkage, kernel: Routine, layout: Layout) {
     this.linkage = linkage;
@@ -59,12 +64,11 @@ export class Unit {
 
   originOf(instruction: Instruction): number {
     const { place, line } = instruction;
-    const key = place ? `${place.line} ${place.file}` : `${line}`;
-    return getOrInsert(
-      this.#originsByLine,
-      key,
-      () => this.#origins.push(this.linkage.sources.lineOf(instruction)) - 1,
-    );
+    const library = place ? place.library : CUB_KERNEL.test(this.kernel.name) ? 'cub' : undefined;
+    return getOrInsert(this.#originsByLine, place ? `${place.line} ${library} ${place.file}` : `${line}`, () => {
+      this.#libraries.push(library);
+      return this.#origins.push(this.linkage.sources.lineOf(instruction)) - 1;
+    });
   }
 
   siteOf(instruction: Instruction): number {
@@ -100,10 +104,12 @@ return ${name};`;
       start: new Function('values', code)([...this.#values.keys()]),
       origins: this.#origins,
       sites: Int32Array.from(this.#sites),
+      libraries: this.#libraries,
       usesClocks: this.usesClocks,
       blockFences: this.blockFences,
       laneBarriers: this.laneBarriers,
       sharedOffsets: this.layout.shared.offsets,
+      reservedStart: this.layout.reservedStart,
       dynamicStart: this.layout.dynamicStart,
     };
   }
