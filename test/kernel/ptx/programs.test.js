@@ -312,6 +312,28 @@ describe('CUDA C', { concurrency: true }, () => {
     );
   });
 
+  test('a bulk copy, counted in bytes by a barrier', needs(90), async () => {
+    const x = integers(11, 2048);
+    const { y } = await run(
+      `extern "C" __global__ void bulk(int* x, int* y) {
+        __shared__ __align__(16) int tile[2048];
+        __shared__ unsigned long long barrier;
+        unsigned to = __cvta_generic_to_shared(tile), at = __cvta_generic_to_shared(&barrier), done = 0;
+        if (threadIdx.x == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;" :: "r"(at) : "memory");
+        __syncthreads();
+        if (threadIdx.x == 63) asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%2], 8192;"
+          "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], 8192, [%2];"
+          :: "r"(to), "l"(x), "r"(at) : "memory");
+        while (!done) asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+          : "=r"(done) : "r"(at) : "memory");
+        for (int i = threadIdx.x; i < 2048; i += 64) y[i] = tile[2047 - i];
+      }`,
+      { blocks: 1, block: 64 },
+      { x, y: new Int32Array(2048) },
+    );
+    assert.deepEqual(y, x.toReversed());
+  });
+
   test('mma with ldmatrix, and wmma, multiply matrices', needs(80), async () => {
     const [a, b] = [integers(9, 256, 8), integers(10, 256, 8)];
     const registers = (first, count) => `{${range(count, (i) => `%${first + i}`)}}`;

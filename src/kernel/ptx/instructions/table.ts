@@ -1,6 +1,7 @@
 // Each opcode that is supported, without its modifiers, and the function that prints it. Branches are in `routine.ts`.
 
 import type { Writer } from '../translate/writer.js';
+import { ASYNCHRONOUS } from './asynchronous.js';
 import { ATOMICS } from './atomics.js';
 import { BITS } from './bits.js';
 import { CALLS } from './calls.js';
@@ -29,9 +30,19 @@ const arithmetic = Object.keys(FLOATS).map((name): [string, Translate] => [
 ]);
 
 export const INSTRUCTIONS: ReadonlyMap<string, Translate> = new Map([
-  ...[INTEGERS, VIDEO, BITS, COMPARISONS, MEMORY, ATOMICS, SYNCHRONISATION, WARPS, MATRICES, CALLS].flatMap(
-    Object.entries,
-  ),
+  ...[
+    INTEGERS,
+    VIDEO,
+    BITS,
+    COMPARISONS,
+    MEMORY,
+    ATOMICS,
+    SYNCHRONISATION,
+    ASYNCHRONOUS,
+    WARPS,
+    MATRICES,
+    CALLS,
+  ].flatMap(Object.entries),
   ...arithmetic,
   ['cvt', convert],
 ]);
