@@ -123,6 +123,11 @@ export class Order {
     return epoch >= this.blockEpoch ? this.#entries.length - 1 : countUpTo(this.#entries, epoch) - 1;
   }
 
+  /** Between two barriers, threads for which this is the same follow the same accesses from before the first. */
+  clockOf(thread: number): LazyClock {
+    return this.usesClocks ? this.#states[STATE * thread + KNOWN] : EMPTY;
+  }
+
   isOfRunningBlock(epoch: number): boolean {
     if (epoch >= this.blockEpoch) return true;
     return epoch >= this.#firstEpoch && this.#firstEntries[this.entryOf(epoch)] === this.#firstEntry;

@@ -14,6 +14,8 @@ const PLAIN_STORE = 32 | Effect.Writes;
 
 const BLIND_UPDATE = Effect.Reads | Effect.Writes | Effect.Updates;
 
+const LONG_HISTORY = 64;
+
 export interface Stamp {
   readonly epoch: number;
   readonly actor: number;
@@ -50,6 +52,9 @@ export class TrackedArray implements MonitoredShared {
   readonly #written: boolean;
   readonly #plain: boolean;
   #mayBeUnwritten = false;
+  /** The cells with a long history that a read was found to follow, so that the rest of its block need not walk it. */
+  #cleared: Map<number, { readonly barrierEpoch: number; readonly clock: number }> | undefined;
+  #walked = 0;
 
   constructor(judge: Judge, shadow: Shadow, { argument, offset, written, plain, scale = 1 }: Traits) {
     this.scale = scale;
@@ -179,7 +184,17 @@ export class TrackedArray implements MonitoredShared {
       if (!this.#mayBeUnwritten) this.#judge.unwritten(this, index, actor, 'read');
     } else if (!this.#order.precedes(words[cell + WRITE], words[cell + WRITE + 1], actor & THREAD_MASK))
       this.#conflict(index, actor, 'read', cell + WRITE, 'write');
-    if (words[cell + HISTORY] !== 0) this.#followsHistory(cell, index, actor, 'read');
+    const newest = words[cell + HISTORY];
+    if (newest === 0) return;
+    const { barrierEpoch } = this.#order;
+    const clock = this.#order.clockOf(actor & THREAD_MASK);
+    const cleared = this.#cleared?.get(cell);
+    const behindBarrier = words[newest] < barrierEpoch;
+    if (behindBarrier && cleared?.barrierEpoch === barrierEpoch && cleared.clock === clock) return;
+    this.#walked = 0;
+    if (!this.#followsHistory(cell, index, actor, 'read') || !behindBarrier || this.#walked < LONG_HISTORY) return;
+    this.#cleared ??= new Map();
+    this.#cleared.set(cell, { barrierEpoch, clock });
   }
 
   /** A read takes the place of one that happens before it. */
@@ -240,6 +255,7 @@ export class TrackedArray implements MonitoredShared {
     // that.
     let observed = false;
     for (let node = words[cell + HISTORY]; node !== 0 && !this.#isSettled(node); node = words[node + NEXT]) {
+      this.#walked++;
       const kind = words[node + KIND];
       const writes = (kind & Effect.Writes) !== 0;
       const followed = order.precedes(words[node], words[node + 1], thread);

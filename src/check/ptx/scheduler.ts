@@ -153,7 +153,9 @@ export class Scheduler<A extends PtxAllocation> {
           : 0;
     if (this.#patience <= 0) {
       if (stalled) this.#stalls++;
-      const startsAnother = this.#mayStartBlock;
+      // Between runs of blocks, those that are paused get their turns first, so that no more are resident than must be.
+      const othersFirst = stalled && this.#started % SHUFFLED_BLOCKS === 0 && this.#stalls <= this.#paused.size;
+      const startsAnother = this.#mayStartBlock && !othersFirst;
       if (startsAnother || this.#paused.size > 0) {
         if (recorder.active) block.paused = recorder.order.pause();
         this.#paused.add(block);

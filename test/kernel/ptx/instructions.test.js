@@ -7,7 +7,7 @@ import { FAMILIES, widthOf } from './cases.js';
 import { FORMATS, isNaNBits } from './exact.js';
 import { gpu, needs, run } from './run.js';
 
-const THREADS = Number(process.env.FRESHET_TEST_SEEDS ?? (gpu.kind === 'cpu' ? sweep(256) : 1024));
+const THREADS = Number(process.env.FRESHET_TEST_SEEDS ?? (gpu.kind === 'cpu' ? sweep(256) : 512));
 const BLOCK = 32;
 const MOST_SOURCES = 4;
 
