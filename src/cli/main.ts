@@ -11,6 +11,8 @@ import { version } from './version.js';
 interface Command {
   readonly usage: string;
   run(args: readonly string[]): Promise<number>;
+  /** The arguments among which a `--help` is the command's, if that is not all of them. */
+  helpArguments?(args: readonly string[]): readonly string[];
 }
 
 interface Entry {
@@ -78,7 +80,8 @@ async function dispatch([name, ...args]: readonly string[]): Promise<number> {
   const { computes } = COMMANDS[name];
   // What follows `--` is an operand, or belongs to a program.
   const options = args.includes('--') ? args.slice(0, args.indexOf('--')) : args;
-  if (options.some(isHelp)) return print(computes ? `${command.usage}\n\n${PROFILE_USAGE}` : command.usage);
+  if ((command.helpArguments?.(options) ?? options).some(isHelp))
+    return print(computes ? `${command.usage}\n\n${PROFILE_USAGE}` : command.usage);
   const { value: path, rest } = computes ? takeOption(args, 'profile') : { value: undefined, rest: args };
   if (path === undefined) return command.run(args);
   const { profiled } = await import('./commands/profile.js');

@@ -93,11 +93,19 @@ function operandIndex(args: readonly string[]): number {
   return args.findIndex((arg, at) => args[at - 1] === '--' || (!arg.startsWith('-') && !takesValue(args[at - 1])));
 }
 
+/** A compiled program may have a `-h` of its own. */
+export function helpArguments(args: readonly string[]): readonly string[] {
+  const at = operandIndex(args);
+  return at >= 0 && !PROGRAM.test(args[at]) && executableAt(args[at]) ? args.slice(0, at) : args;
+}
+
 export async function run(args: readonly string[]): Promise<number> {
   const at = operandIndex(args);
   const isScript = PROGRAM.test(args[at] ?? '');
   const executable = at < 0 || isScript ? undefined : executableAt(args[at]);
   const runs = isScript || executable !== undefined;
+  // A program that is absent would otherwise be taken for a trace with too many arguments.
+  if (!runs && at >= 0 && args.length > 1) await inspect(args[at]);
   // After a program's path, few options are still this command's, and after `-- PROGRAM` none is.
   const later: Flags =
     args[at - 1] === '--' ? {} : isScript ? { json: 'boolean', device: 'string' } : { json: 'boolean' };
@@ -107,7 +115,6 @@ export async function run(args: readonly string[]): Promise<number> {
   const misplaced = Object.keys(flags).find((name) =>
     executable ? name === 'device' && flags.device !== 'cpu' : name in CUDA_FLAGS,
   );
-  if (misplaced && !runs) await inspect(path);
   if (misplaced) throw new UsageError(`--${misplaced} is ${executable ? 'not' : 'only'} for CUDA programs.`);
   const review = await Review.open(flags, path);
   if (executable) return runCuda(path, executable, passed, flags, review);

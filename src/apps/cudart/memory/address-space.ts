@@ -6,12 +6,14 @@ import { discardShared, mapShared } from '../../../backend/shared-file.js';
 import { formatBytes } from '../../../base/errors.js';
 import { countUpTo } from '../../../check/kernel/ranges.js';
 import { CudaError } from '../errors.js';
-import { Allocation, type AllocationOptions, Usage } from './allocation.js';
+import { Allocation, type AllocationOptions, requireViewable, Usage } from './allocation.js';
 
 export const DEVICE_BYTES = 16 * 2 ** 30;
 /** The unused addresses after each allocation, so that an overrun does not land in the next. */
 const DEVICE_GAP = 1 << 20;
 const SHARED_GAP = 1 << 16;
+/** Small allocations share a mapping, since a process may have only some 65,000. */
+const WINDOW_BYTES = 1 << 24;
 
 /** The addresses that the shim has reserved, and its descriptor of the file behind them. */
 export interface Arena {
@@ -67,6 +69,7 @@ export class AddressSpace {
   readonly #registered = new Set<Allocation>();
   readonly #usage: Usage[] = [];
   #count = 0;
+  #window: { readonly base: number; readonly buffer: ArrayBuffer } | undefined;
 
   /** With `poison`, fresh memory has every bit set. */
   constructor(arena: Arena, poison: boolean) {
@@ -132,9 +135,7 @@ export class AddressSpace {
     if (kind === 'device') return this.#private.place(bytes, make);
     return this.#shared.place(bytes, (base) => {
       const allocation = make(base);
-      const buffer = mapShared(this.#file, base - this.arena.base, roundUp(Math.max(bytes, 1), 16));
-      if (buffer === undefined) throw new CudaError('MemoryAllocation', 'the system cannot map it');
-      allocation.contents = new Uint8Array(buffer, 0, bytes);
+      allocation.contents = this.#map(base, bytes);
       if (this.#fill !== 0) allocation.contents.fill(this.#fill);
       return allocation;
     });
@@ -168,6 +169,17 @@ export class AddressSpace {
     // Mappings go only when they are collected, and would keep the pages until then.
     discardShared(this.#file, 0, this.arena.bytes);
     closeSync(this.#file);
+  }
+
+  #map(base: number, bytes: number): Uint8Array {
+    requireViewable(bytes);
+    const padded = roundUp(bytes, 16);
+    if (!this.#window || base + padded > this.#window.base + this.#window.buffer.byteLength) {
+      const buffer = mapShared(this.#file, base - this.arena.base, Math.max(padded, WINDOW_BYTES));
+      if (buffer === undefined) throw new CudaError('MemoryAllocation', 'the system cannot map it');
+      this.#window = { base, buffer };
+    }
+    return new Uint8Array(this.#window.buffer, base - this.#window.base, bytes);
   }
 
   #nameFor({ name, kind }: AllocationOptions): string {

@@ -34,6 +34,11 @@ export interface AllocationOptions {
   readonly usage?: Usage;
 }
 
+export function requireViewable(bytes: number): void {
+  if (bytes + 32 <= constants.MAX_LENGTH) return;
+  throw new Unsupported(`An allocation of ${formatBytes(bytes)} needs Node 22 or later.`);
+}
+
 export class Allocation implements PtxAllocation {
   readonly name: string;
   readonly base: number;
@@ -78,9 +83,7 @@ export class Allocation implements PtxAllocation {
   /** For registered memory this is a copy, which a launch brings up to date and writes back. */
   view(): Uint8Array {
     if (this.contents) return this.contents;
-    if (this.bytes + 32 > constants.MAX_LENGTH) {
-      throw new Unsupported(`An allocation of ${formatBytes(this.bytes)} needs Node 22 or later.`);
-    }
+    requireViewable(this.bytes);
     const lead = this.base % 16;
     this.contents = new Uint8Array(new ArrayBuffer(16 * Math.ceil((lead + this.bytes) / 16)), lead, this.bytes);
     return this.#fill === 0 ? this.contents : this.contents.fill(this.#fill);

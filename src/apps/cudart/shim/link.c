@@ -47,13 +47,16 @@ static void transfer(void *data, size_t bytes, int sending) {
   }
 }
 
+/** Plain `fwrite` is the shim's own, and could start a request in the middle of this answer. */
 static void print(FILE *file, size_t bytes) {
   char text[1024];
+  flockfile(file);
   for (size_t part; bytes > 0; bytes -= part) {
     part = bytes < sizeof text ? bytes : sizeof text;
     transfer(text, part, 0);
-    fwrite(text, 1, part, file);
+    fwrite_unlocked(text, 1, part, file);
   }
+  funlockfile(file);
 }
 
 static void protect(Word address, Word bytes, int protection) {
