@@ -105,7 +105,7 @@ export async function run(args: readonly string[]): Promise<number> {
   const executable = at < 0 || isScript ? undefined : executableAt(args[at]);
   const runs = isScript || executable !== undefined;
   // A program that is absent would otherwise be taken for a trace with too many arguments.
-  if (!runs && at >= 0 && args.length > 1) await inspect(args[at]);
+  if (!runs && at >= 0 && !args[at].includes('.json')) await inspect(args[at]);
   // After a program's path, few options are still this command's, and after `-- PROGRAM` none is.
   const later: Flags =
     args[at - 1] === '--' ? {} : isScript ? { json: 'boolean', device: 'string' } : { json: 'boolean' };
