@@ -121,7 +121,8 @@ export class Block {
     const { operation, mask: named } = lanes[lowestBit(mask)];
     const { order, active } = this.#recorder;
     if (operation) operation(lanes, mask);
-    else if (active && mask === warp.live && (named & warp.all) === warp.all) order.warpBarrier(lanes[0].index, lanes[0].index + lanes.length);
+    else if (active && mask === warp.live && (named & warp.all) === warp.all)
+      order.warpBarrier(lanes[0].index, lanes[0].index + lanes.length);
     else if (active) order.laneBarrier(warp.in(mask).map(({ index }) => index));
     warp.wake(mask);
   }

@@ -32,6 +32,7 @@ const FAULTS = {
   host_reads_device: [['out-of-bounds'], /deviceInts\(\)\[0\]/],
   host_reads_freed: [['use-after-free'], /x\[0\]/],
   ...(canTell && { host_reads_within_page: [['read-after-write'], /sum \+= x/] }),
+  host_reads_behind_table: [['read-after-write'], /x\[1\]/],
   host_saves_early: [['read-after-write'], /fwrite/],
   no_peer_access: [['out-of-bounds'], /^fill<<</],
   leaks: [['leak'], /cudaMalloc\(/],

@@ -1,5 +1,6 @@
 // Decides which pinned and managed pages fault: those with device work that the program has not waited for.
 
+import { wordAt } from '../host/connection.js';
 import type { Stack } from '../host/stacks.js';
 import { Fault } from '../shim/protocol.js';
 import type { Task } from '../work/task.js';
@@ -18,6 +19,9 @@ const OPEN = 3;
 const STEPS_FOR_EACH_INSTRUCTION = 1024;
 const STEPS_IN_ALL = 16_384;
 
+/** Larger memory is not searched for pointers. */
+const LARGEST_TABLE = 4096;
+
 interface Guard {
   readonly start: number;
   readonly pages: Uint8Array;
@@ -33,7 +37,7 @@ export class Protection {
   readonly #space: AddressSpace;
   readonly #pageBytes: number;
   readonly #guards = new Map<Allocation, Guard>();
-  /** What a kernel that has not run might touch: managed memory, and pinned memory that kernels have been given. */
+  /** What a kernel that has not run might touch: managed memory, and pinned memory whose address it can have. */
   readonly #exposed = new Set<Allocation>();
   /** Those of them that have a page which is not shut. */
   readonly #ajar = new Set<Allocation>();
@@ -75,6 +79,16 @@ export class Protection {
     if (!this.#guards.has(allocation) || this.#exposed.has(allocation)) return;
     this.#exposed.add(allocation);
     this.#ajar.add(allocation);
+  }
+
+  /** Exposes what a small table that the device can read points to. `load` is called only if that can matter. */
+  exposeTargets(bytes: number, load: () => Uint8Array): void {
+    if (bytes > LARGEST_TABLE || this.#exposed.size === this.#guards.size) return;
+    const table = Buffer.from(load());
+    for (let at = 0; at + 8 <= table.length; at += 8) {
+      const target = this.#space.nearest(wordAt(table, at));
+      if (target) this.expose(target);
+    }
   }
 
   kernelQueued(): void {

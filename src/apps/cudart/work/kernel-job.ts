@@ -70,6 +70,8 @@ export class KernelJob implements Job {
       if (allocation === undefined) continue;
       this.given.push(allocation);
       runtime.protection.expose(allocation);
+      const shared = runtime.space.sharedView(allocation.base, allocation.bytes);
+      if (shared) runtime.protection.exposeTargets(shared.length, () => shared);
     }
     runtime.protection.kernelQueued();
   }

@@ -161,6 +161,8 @@ export function enqueueCopy(
   const ends: [End, End] = [new End(runtime, work.from, extent), new End(runtime, work.to, extent)];
   const [from, to] = ends;
   const names = logCopy(runtime, stream, ends, manner, origin);
+  if (to.onDevice && !from.onDevice)
+    unlessUnmapped(() => runtime.protection.exposeTargets(from.span, () => from.load()));
   // An upload from pageable memory returns once its source is staged, which is before the data arrives.
   const staging = manner !== 'node' && from.allocation === undefined && to.onDevice ? streams.add(stream) : undefined;
   let staged: Uint8Array | undefined;

@@ -50,6 +50,13 @@ CASE(host_reads_within_page) {
   printf("%d", sum);
 }
 
+CASE(host_reads_behind_table) {
+  int *x = pinnedInts(), **table = (int **)deviceInts();
+  OK(cudaMemcpy(table, &x, sizeof x, cudaMemcpyHostToDevice));
+  throughPointer<<<1, N>>>(table);
+  printf("%d", x[1]);
+}
+
 CASE(host_saves_early) {
   int *x = pinnedInts(4096);
   fill<<<1, N>>>(x + 2048, 1);
