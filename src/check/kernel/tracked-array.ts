@@ -10,7 +10,11 @@ import type { Order } from './order.js';
 import { HISTORY, KIND, MORE_READS, NEXT, OLDEST, OTHER_READ, READ, type Shadow, UNWRITTEN, WRITE } from './shadow.js';
 
 /** The kind of a plain store in a history, where an atomic operation's is its `Effect`. */
-const PLAIN_STORE = 16 | Effect.Writes;
+const PLAIN_STORE = 32 | Effect.Writes;
+
+const BLIND_UPDATE = Effect.Reads | Effect.Writes | Effect.Updates;
+
+const LONG_HISTORY = 64;
 
 export interface Stamp {
   readonly epoch: number;
@@ -34,18 +38,26 @@ export interface Traits {
   /** Whether anything writes that memory in this launch, and whether any access to it is not atomic. */
   readonly written: boolean;
   readonly plain: boolean;
+  /** For a PTX kernel, whose hazards count in bytes: the bytes of an element. */
+  readonly scale?: number;
 }
 
 export class TrackedArray implements MonitoredShared {
   readonly argument: number | undefined;
+  readonly scale: number;
   readonly #judge: Judge;
   readonly #order: Order;
   readonly #shadow: Shadow;
   readonly #offset: number;
   readonly #written: boolean;
   readonly #plain: boolean;
+  #mayBeUnwritten = false;
+  /** The cells with a long history that a read was found to follow, so that the rest of its block need not walk it. */
+  #cleared: Map<number, { readonly barrierEpoch: number; readonly clock: number }> | undefined;
+  #walked = 0;
 
-  constructor(judge: Judge, shadow: Shadow, { argument, offset, written, plain }: Traits) {
+  constructor(judge: Judge, shadow: Shadow, { argument, offset, written, plain, scale = 1 }: Traits) {
+    this.scale = scale;
     this.argument = argument;
     this.#judge = judge;
     this.#order = judge.order;
@@ -79,6 +91,17 @@ export class TrackedArray implements MonitoredShared {
     }
   }
 
+  /** One load of several elements. Some may be padding, so it counts as undefined only if all of them are. */
+  readTogether(first: number, end: number, actor: number): void {
+    if (!this.#judge.active) return;
+    for (let index = first; index < end && !this.#mayBeUnwritten; index++) {
+      const cell = this.#shadow.cell(index + this.#offset);
+      this.#mayBeUnwritten = this.#shadow.words[cell + WRITE] !== UNWRITTEN;
+    }
+    for (let index = first; index < end; index++) this.read(index, actor);
+    this.#mayBeUnwritten = false;
+  }
+
   readEarly(index: number, actor: number): void {
     if (!this.#judge.active) return;
     const cell = this.#shadow.cell(index + this.#offset);
@@ -103,10 +126,8 @@ export class TrackedArray implements MonitoredShared {
       ({ words } = this.#shadow);
     }
     if (words[cell + READ] !== 0) this.#followsReads(cell, index, actor, 'write');
-    if (order.usesClocks) {
-      this.#shadow.drop(cell + MORE_READS);
-      this.#shadow.releases.delete(cell);
-    }
+    if (words[cell + MORE_READS] !== 0) this.#shadow.drop(cell + MORE_READS);
+    if (order.usesClocks) this.#shadow.releases.delete(cell);
     words[cell + WRITE] = order.epoch;
     words[cell + WRITE + 1] = actor;
   }
@@ -129,8 +150,12 @@ export class TrackedArray implements MonitoredShared {
       this.#conflict(index, actor, 'atomic', cell + WRITE, 'write');
     if (effect & Effect.Writes && words[cell + READ] !== 0) this.#followsReads(cell, index, actor, 'atomic');
     const newest = words[cell + HISTORY];
+    if (newest !== 0 && (effect | words[newest + KIND]) & Effect.InBlock)
+      this.#sharesScope(newest, index, actor, effect);
     if (newest !== 0 && words[newest + KIND] === PLAIN_STORE) {
       this.#followsHistory(cell, index, actor, 'atomic');
+    } else if (newest !== 0 && effect === BLIND_UPDATE && this.#coversUpdate(newest)) {
+      return;
     } else if (newest !== 0 && words[newest + KIND] === effect && words[newest + 1] === actor) {
       // A thread that spins on an atomic adds no new information with each iteration.
       if (words[newest] === order.epoch) return;
@@ -138,12 +163,38 @@ export class TrackedArray implements MonitoredShared {
     this.#append(cell + HISTORY, order.epoch, actor, effect);
   }
 
+  /** An atomic whose scope is a block races with those of other blocks. */
+  #sharesScope(node: number, index: number, actor: number, effect: Effect): void {
+    const { words } = this.#shadow;
+    if (!((effect | words[node + KIND]) & Effect.Writes) || this.#order.isOfRunningBlock(words[node])) return;
+    if (!this.#order.precedes(words[node], words[node + 1], actor & THREAD_MASK))
+      this.#conflict(index, actor, 'atomic', node, 'atomic');
+  }
+
+  /** Without fences, whatever races with an update whose result is unused races with such a one of an earlier block. */
+  #coversUpdate(node: number): boolean {
+    const { words } = this.#shadow;
+    const { usesClocks, gridEpoch, blockEpoch } = this.#order;
+    return !usesClocks && words[node + KIND] === BLIND_UPDATE && words[node] >= gridEpoch && words[node] < blockEpoch;
+  }
+
   #followsWrites(cell: number, index: number, actor: number): void {
     const { words } = this.#shadow;
-    if (words[cell + WRITE] === UNWRITTEN) this.#judge.unwritten(this, index, actor, 'read');
-    else if (!this.#order.precedes(words[cell + WRITE], words[cell + WRITE + 1], actor & THREAD_MASK))
+    if (words[cell + WRITE] === UNWRITTEN) {
+      if (!this.#mayBeUnwritten) this.#judge.unwritten(this, index, actor, 'read');
+    } else if (!this.#order.precedes(words[cell + WRITE], words[cell + WRITE + 1], actor & THREAD_MASK))
       this.#conflict(index, actor, 'read', cell + WRITE, 'write');
-    if (words[cell + HISTORY] !== 0) this.#followsHistory(cell, index, actor, 'read');
+    const newest = words[cell + HISTORY];
+    if (newest === 0) return;
+    const { barrierEpoch } = this.#order;
+    const clock = this.#order.clockOf(actor & THREAD_MASK);
+    const cleared = this.#cleared?.get(cell);
+    const behindBarrier = words[newest] < barrierEpoch;
+    if (behindBarrier && cleared?.barrierEpoch === barrierEpoch && cleared.clock === clock) return;
+    this.#walked = 0;
+    if (!this.#followsHistory(cell, index, actor, 'read') || !behindBarrier || this.#walked < LONG_HISTORY) return;
+    this.#cleared ??= new Map();
+    this.#cleared.set(cell, { barrierEpoch, clock });
   }
 
   /** A read takes the place of one that happens before it. */
@@ -155,10 +206,15 @@ export class TrackedArray implements MonitoredShared {
     if (!order.precedes(words[slot], words[slot + 1], thread)) {
       slot = cell + OTHER_READ;
       if (!order.precedes(words[slot], words[slot + 1], thread)) {
-        if (order.usesClocks) this.#listRead(cell, actor);
         // Without fences, a read of an earlier block races with any write that this one would.
         const earlierBlock = Math.min(words[cell + READ], words[slot]) < order.blockEpoch;
-        if (order.usesClocks || earlierBlock || this.#coversRead(cell, actor)) return;
+        // A barrier of part of a warp may come after two of its lanes' reads, and not after a third's.
+        const differing = (words[cell + READ + 1] ^ actor) | (words[slot + 1] ^ actor);
+        if (order.usesClocks || (order.laneBarriers && !earlierBlock && (differing & order.warps) === 0)) {
+          this.#listRead(cell, actor);
+          return;
+        }
+        if (earlierBlock || this.#coversRead(cell, actor)) return;
       }
     }
     words[slot] = order.epoch;
@@ -199,6 +255,7 @@ export class TrackedArray implements MonitoredShared {
     // that.
     let observed = false;
     for (let node = words[cell + HISTORY]; node !== 0 && !this.#isSettled(node); node = words[node + NEXT]) {
+      this.#walked++;
       const kind = words[node + KIND];
       const writes = (kind & Effect.Writes) !== 0;
       const followed = order.precedes(words[node], words[node + 1], thread);
@@ -238,8 +295,9 @@ export class TrackedArray implements MonitoredShared {
 
   #append(head: number, epoch: number, actor: number, kind: number): void {
     const newest = this.#shadow.words[head];
-    // No other block will see shared memory, so what a barrier has settled there can be forgotten.
-    if (newest !== 0 && this.argument === undefined && this.#isSettled(newest)) this.#shadow.drop(head);
+    // What a grid's barrier has settled can be forgotten. So can what a block's has, in memory that no other block sees.
+    const forgets = this.argument === undefined || this.#shadow.words[newest] < this.#order.gridEpoch;
+    if (newest !== 0 && forgets && this.#isSettled(newest)) this.#shadow.drop(head);
     this.#shadow.push(head, epoch, actor, kind);
   }
 
