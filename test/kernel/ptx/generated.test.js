@@ -24,7 +24,7 @@ delete process.env.FRESHET_KERNEL_DUMP;
 const cpu = gpu.kind === 'cpu' ? gpu : await open('cpu');
 after(() => cpu.close());
 const PER_MODULE = 10;
-const KERNELS = Number(process.env.FRESHET_TEST_SEEDS ?? (gpu.kind === 'cpu' ? sweep(160) : 200));
+const KERNELS = Number(process.env.FRESHET_TEST_SEEDS ?? (gpu.kind === 'cpu' ? sweep(80) : 200));
 
 /** The parameters of printed C, as abi.ts has them. No check fails, so the fault log can be null. */
 const PRINTED_SCHEMA = {

@@ -66,6 +66,13 @@ test('an access past the end is reported once and dropped, and a wild or misalig
   assert.equal(faultsOf('shr.u32 %r1, l, 5; bar.sync %r1, 64;', { block: 64 })[0][0], 'deadlock');
 });
 
+test('of a vector that is loaded, only the elements that are used count as read', () => {
+  const load = (offset) =>
+    outcomeOf(`st.u32 [x+24], 7; ld.v4.u32 {%r1, %r2, %r3, _}, [x+${offset}]; add.u32 %r1, %r1, %r3; st.u32 [x], %r1;`);
+  const { footprints, words } = load(16);
+  assert.deepEqual([footprints[0].reads, words[0], load(4).faults[0].kind], [[16, 20], 7, 'misaligned']);
+});
+
 test('a kernel that spins gives way, sees what the host writes, and notices a free', () => {
   const module = moduleOf(
     '.loc 1 3 0\n L: ld.volatile.global.u32 l, [x]; setp.eq.u32 p, l, 0; @p bra L; st.global.u32 [x+4], l;',

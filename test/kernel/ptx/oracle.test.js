@@ -31,7 +31,7 @@ function randomLine({ below, pick, chance }) {
 function textOf({ text, guard, op, space, block, thread, bytes, at }, i) {
   if (text) return guard ? `${guard}; @p ${text};` : `${text};`;
   const address = `[${space === 'shared' ? 's' : 'x'}+${at}]`;
-  const value = bytes > 4 ? `{${range(bytes / 4, (k) => `%r${k + 2}`)}}` : '%r2';
+  const value = bytes > 4 ? `{${range(bytes / 4, () => '%r2')}}` : '%r2';
   const access =
     op === 'ld'
       ? `ld.${space}.${TYPES[bytes]} ${value}, ${address}`

@@ -5,7 +5,7 @@ import { Window } from '../machine.js';
 import type { Operand } from '../syntax/body.js';
 import type { Variable } from '../syntax/declarations.js';
 import { B64, PRED, type Type, typeNamed, U32 } from '../syntax/values.js';
-import type { Writer } from '../translate/writer.js';
+import type { Words, Writer } from '../translate/writer.js';
 import {
   addressOf,
   dropHints,
@@ -37,6 +37,20 @@ function elementsOf(w: Writer, operand: Operand | undefined): [items: readonly O
   return [items, type, bytes];
 }
 
+/** The compiler may load a whole vector for some of its elements. The program has not read the others. */
+function loadSome(w: Writer, items: readonly Operand[], type: Type, [low, high, offset]: Words): void {
+  const [width, bytes] = [type.bits / 8, (items.length * type.bits) / 8];
+  w.emit(`{ const a = ${low}, aHigh = ${high};`);
+  w.emit(`if (a + ${offset} & ${bytes - 1}) m.loadWords(${w.site}, a, aHigh, ${offset}, ${bytes});`);
+  for (const [i, item] of items.entries()) {
+    if (!w.isUsed(item)) continue;
+    const access = `${w.site}, a, aHigh, ${Number(offset) + i * width}, ${width}`;
+    if (width > 4) w.emit(`m.loadWords(${access});`);
+    unpack(w, [item], type, (word) => (width > 4 ? `loaded[${word}]` : `m.load(${access})`));
+  }
+  w.emit('}');
+}
+
 function load(w: Writer): void {
   const [space, ordering] = [takeSpace(w), takeOrdering(w)];
   const [items, type, bytes] = elementsOf(w, w.operands[0]);
@@ -48,6 +62,8 @@ function load(w: Writer): void {
     return;
   }
   const address = addressOf(w, w.operands[1], space);
+  const used = items.filter((item) => w.isUsed(item));
+  if (!ordering && used.length > 0 && used.length < items.length) return loadSome(w, items, type, address);
   if (ordering) strong(w, address, bytes, ordering, Effect.Reads | Effect.Observes, KEEP);
   else if (bytes > 4) w.emit(`m.loadWords(${w.site}, ${address}, ${bytes});`);
   else w.emit(`x3 = m.load(${w.site}, ${address}, ${bytes});`);
