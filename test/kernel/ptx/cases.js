@@ -253,6 +253,37 @@ const HALF_WORD_CASES = [
   onHalves('min.s16x2.relu', (a, b) => -least(0n, -least(a, b))),
 ];
 
+/** Of the finite values with these bits of exponent and fraction, up to the pattern `largest`, the nearest. */
+function toByte(bits, exponent, fraction, largest) {
+  const value = new Float32Array(Uint32Array.of(Number(bits)).buffer)[0];
+  const sizeOf = (code) =>
+    (code >> fraction ? 2 ** fraction + (code % 2 ** fraction) : 2 * code) *
+    2 ** ((code >> fraction) + 1 - 2 ** (exponent - 1) - fraction);
+  let code = 0;
+  const pastMiddle = () => 2 * Math.abs(value) - (sizeOf(code) + sizeOf(code + 1));
+  while (code < largest && (pastMiddle() > 0 || (pastMiddle() === 0 && code & 1))) code++;
+  return Number.isNaN(value) ? 0x7fn : BigInt(code) | ((bits >> 24n) & 0x80n);
+}
+
+const toBytes = (name, ...format) =>
+  plain(
+    `cvt.rn.satfinite.${name}x2.f32`,
+    'b16',
+    ['f32', 'f32'],
+    (a, b) => (toByte(a, ...format) << 8n) | toByte(b, ...format),
+  );
+const NARROW_CASES = [
+  toBytes('e4m3', 4, 3, 0x7e),
+  toBytes('e5m2', 5, 2, 0x7b),
+  plain('cvt.rn.f16x2.e5m2x2', 'f16x2', ['b16'], (a) => ((a & 0xff00n) << 16n) | ((a & 0xffn) << 8n)),
+  [
+    '{ .reg .b32 t; cvt.rna.tf32.f32 t, %1; and.b32 %0, t, 0xffffe000; }',
+    'b32',
+    ['f32'],
+    (a) => (exact.isNaNBits(a, 'f32') ? undefined : (a + 0x1000n) & ~0x1fffn),
+  ],
+];
+
 /** Each family, and the oldest architecture that has all of it. */
 export const FAMILIES = [
   ['integers', 75, INTEGERS.flatMap((type) => [...integerCases(type)])],
@@ -261,5 +292,6 @@ export const FAMILIES = [
   ['f32', 75, [...floatCases('f32'), ...SINGLE_CASES]],
   ['f64', 75, [...floatCases('f64')]],
   ['f16', 80, [...floatCases('f16')]],
+  ['fp8 and tf32', 89, NARROW_CASES],
   ['bf16', 90, [...floatCases('bf16')]],
 ];

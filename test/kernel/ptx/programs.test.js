@@ -186,6 +186,19 @@ describe('CUDA C', { concurrency: true }, () => {
     assert.deepEqual([...wide, ...real], [BigInt(total) << 28n, BigInt(least) << 28n, total / 4]);
   });
 
+  test('atomics on halves, alone and in pairs', needs(), async () => {
+    const { y } = await run(
+      `extern "C" __global__ void halves(unsigned* y) {
+        asm volatile("red.add.noftz.f16 [%0], %1;" :: "l"((short*)y + 1), "h"((short)0x3c00) : "memory");
+        asm volatile("red.add.noftz.f16x2 [%0], %1;" :: "l"(y + 1), "r"(0x4000b800) : "memory");
+      }`,
+      ONE_WARP,
+      { y: Uint32Array.of(7, 0) },
+    );
+    // 32 above the untouched half; then 64 above -16.
+    assert.deepEqual([...y], [0x50000007, 0x5400cc00]);
+  });
+
   test('shuffles, votes, matches and reductions, of whole warps and parts', needs(80), async () => {
     const x = integers(5, 32, 4);
     const { y } = await run(

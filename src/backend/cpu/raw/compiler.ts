@@ -1,10 +1,12 @@
 // Compiles raw kernels for the CPU device: NVRTC makes their PTX, which is then translated. Loaded with the first one.
 
+import { messageOf } from '../../../base/errors.js';
 import { parsePtx } from '../../../kernel/ptx/module.js';
 import type { RawProgram } from '../../../kernel/raw.js';
 import { cudaCard } from '../../cuda/card.js';
 import { CUDA } from '../../cuda/vendor.js';
 import { Compiler } from '../../gpu/kernels/compiler.js';
+import { Rtc } from '../../gpu/kernels/rtc.js';
 import type { Card } from '../../gpu/vendor.js';
 import { RawKernel } from './kernel.js';
 
@@ -21,9 +23,14 @@ export class RawCompiler {
       const target = targetFor(...args);
       return { ...target, options: (code) => [...target.options(code), '-lineinfo'] };
     };
-    // Of all that a GPU needs, only NVRTC is of use here.
-    const vendor = { ...CUDA, install: () => CUDA.rtc.library.install };
-    this.#compiler = new Compiler({ vendor, version: Number.POSITIVE_INFINITY }, { info, targetFor: withLines });
+    try {
+      Rtc.find(CUDA.rtc);
+    } catch (error) {
+      throw new Error(
+        `${messageOf(error)}. It compiles raw kernels, and this installs it: ${CUDA.rtc.library.install}`,
+      );
+    }
+    this.#compiler = new Compiler({ vendor: CUDA, version: Number.POSITIVE_INFINITY }, { info, targetFor: withLines });
   }
 
   async compile(program: RawProgram): Promise<RawKernel> {

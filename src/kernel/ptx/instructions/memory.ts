@@ -63,7 +63,10 @@ function load(w: Writer): void {
   }
   const address = addressOf(w, w.operands[1], space);
   const used = items.filter((item) => w.isUsed(item));
-  if (!ordering && used.length > 0 && used.length < items.length) return loadSome(w, items, type, address);
+  if (!ordering && used.length > 0 && used.length < items.length) {
+    loadSome(w, items, type, address);
+    return;
+  }
   if (ordering) strong(w, address, bytes, ordering, Effect.Reads | Effect.Observes, KEEP);
   else if (bytes > 4) w.emit(`m.loadWords(${w.site}, ${address}, ${bytes});`);
   else w.emit(`x3 = m.load(${w.site}, ${address}, ${bytes});`);
