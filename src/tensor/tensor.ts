@@ -255,15 +255,17 @@ export class Tensor extends DeviceArray {
 
   /** @internal */
   override use(context: Context, mode: Mode, what: string): Use {
-    if (mode & Mode.Write) refuseHiddenCopy(this.storage, what);
+    if (mode & Mode.Write) {
+      refuseNumber(this, what);
+      refuseHiddenCopy(this.storage, what);
+    }
     if (mode & Mode.Read) reads.watch?.(this.storage, this);
     return super.use(context, mode, what);
   }
 
   /** @internal Throws if it cannot be assigned to. */
   checkWritable(what: string): void {
-    if (this.layout.weak)
-      throw new TypeError(`${what} is a number argument of a compiled function, which cannot be written to.`);
+    refuseNumber(this, what);
     if (isBroadcast(this)) {
       throw new TypeError(`${what} is a broadcast view, whose elements share memory. Use a copy() of it.`);
     }
@@ -340,4 +342,9 @@ export class Tensor extends DeviceArray {
 export function addMethods({ prototype }: { prototype: object }): void {
   const { constructor: _, ...methods } = Object.getOwnPropertyDescriptors(prototype);
   Object.defineProperties(Tensor.prototype, methods);
+}
+
+function refuseNumber({ layout }: Tensor, what: string): void {
+  if (layout.weak)
+    throw new TypeError(`${what} is a number argument of a compiled function, which cannot be written to.`);
 }

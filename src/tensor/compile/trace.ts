@@ -141,6 +141,11 @@ export class Trace implements Recorder {
     this.#meet(context, true);
     checkStepCount(++this.#recordedCount);
     this.callsHost ||= allNodes([step]).some(({ kind }) => kind === Kind.Hold);
+    // Ops take a number argument as a scalar, so its memory is filled only for a command that reads it as an array.
+    for (const { memory } of step.accesses) {
+      const number = this.#numbers.get(memory);
+      if (number) this.set(memory, copy(whole(number)));
+    }
     const joins = this.#segment.canTake(step);
     if (!joins) this.#close();
     for (const { memory, mode, bytes } of step.accesses) {

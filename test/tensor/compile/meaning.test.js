@@ -154,6 +154,22 @@ test('a graph refuses a value for which its test would differ', async () => {
   }
 });
 
+test('a kernel or a copy reads the value of a number argument, and cannot write to it', async () => {
+  const twice = kernel({ from: 'f64[]', to: 'f64[]' }, ({ from, to }) => {
+    to[0] = 2 * from[0];
+  });
+  const step = compile((n) => {
+    const [vector, doubled, copied] = [n.reshape([1]), gpu.zeros([1], 'f64'), gpu.zeros([1], 'f64')];
+    gpu.main.launch(twice, { threads: 1 }, { from: vector, to: doubled });
+    gpu.main.copy(copied, vector);
+    return [doubled, copied, vector.cumsum(), vector.rfft().sum(), vector.searchsorted(x)];
+  });
+  for (const n of [2.5, 12.5])
+    assert.deepEqual(await Promise.all(step(n).map((one) => one.item())), [2 * n, n, n, n, Number(n < 10)]);
+  const writing = compile((n) => gpu.main.launch(twice, { threads: 1 }, { from: x.cast('f64'), to: n }));
+  assert.throws(() => writing(2.5), /is a number argument/);
+});
+
 test("a change to an argument's fields is refused, and undone", () => {
   class Sealed {
     w = x;
