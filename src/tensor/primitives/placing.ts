@@ -220,7 +220,9 @@ export function padByRepeating(mode: PadMode, shape: Shape, borders: readonly Bo
   return forward;
 }
 
-/** Its second operand is what fills the new places. */
+const ZEROS: Primitive = { name: 'zeros', build: ([x]) => broadcast(constant(0, x.node.dtype), x.shape) };
+
+/** Its second operand is what fills the new places, and broadcasts to the result. */
 export function padWith(borders: readonly Border[]): Primitive {
   return {
     name: 'pad',
@@ -232,14 +234,11 @@ export function padWith(borders: readonly Border[]): Primitive {
       return map('where', dtype, inside, alongAll(x, choices, target, inside), cast(fill, dtype));
     },
     gradient(grad, index, [x]) {
-      let inner = grad;
-      const sums: Tensor[] = [];
-      for (const { axis, before } of borders) {
-        const end = before + (x as Tensor).shape[axis];
-        if (index === 1) sums.push(inner.slice(axis, 0, before).sum(), inner.slice(axis, end).sum());
-        inner = inner.slice(axis, before, end);
-      }
-      return index === 0 ? inner : sums.reduce((a, b) => a.add(b));
+      const inner = borders.reduce(
+        (part, { axis, before }) => part.slice(axis, before, before + (x as Tensor).shape[axis]),
+        grad,
+      );
+      return index === 0 ? inner : inner.apply(ZEROS).apply(padWith(borders), grad);
     },
   };
 }

@@ -22,6 +22,34 @@ async function assertNear(tensor, expected, what) {
 
 /** A function, a point, and the gradient of the function's sum there. */
 const CASES = {
+  'a padding value for each column': [
+    (value) =>
+      gpu.ones([2, 2]).pad(
+        [
+          [1, 0],
+          [0, 1],
+        ],
+        { value },
+      ),
+    [7, 8, 9],
+    [1, 1, 3],
+  ],
+  "the same, squared, in the gradient's gradient": [
+    gradientOf((value) =>
+      gpu
+        .ones([2, 2])
+        .pad(
+          [
+            [1, 0],
+            [0, 1],
+          ],
+          { value },
+        )
+        .square(),
+    ),
+    [7, 8, 9],
+    [2, 2, 6],
+  ],
   'atan2 at the origin, infinity and extreme sizes': [
     ofPair('atan2'),
     [
