@@ -117,7 +117,7 @@ export class Engine {
 
   async #prepare(): Promise<void> {
     const { slots, pageTokens, pageBytes, stepBytes, mostPages } = this.#sizing;
-    const runner = new Runner(this.#network, this.#sizing, 1);
+    const runner = new Runner(this.#network, this.#sizing, 0);
     try {
       // Growing drops the graphs, so this cache starts with room for a crowd.
       const { liveBytes, totalBytes } = await this.#device.memory();
@@ -126,8 +126,9 @@ export class Engine {
         (slots * CROWD.tokens) / pageTokens,
         (CROWD.share * (totalBytes - liveBytes)) / pageBytes,
       );
-      if (most >= 2) await runner.grow(Math.floor(most), stepBytes);
-      await rehearse(runner, this.#sizing, this.#network.config.vocabulary, () => !this.#freed);
+      let pages = Math.max(1, Math.floor(most));
+      while (pages > 0 && !(await runner.grow(pages, stepBytes))) pages >>= 1;
+      await rehearse(runner, this.#sizing, this.#network.config.vocabulary, () => pages > 0 && !this.#freed);
     } catch (error) {
       runner.free();
       if (this.#freed) return;
@@ -142,7 +143,7 @@ export class Engine {
   #changeRunner(): void {
     const [old, prepared] = [this.#runner, this.#prepared];
     this.#prepared = undefined;
-    if (!prepared || prepared.cache.pages < (old?.cache.pages ?? 0)) {
+    if (!prepared || prepared.cache.pages < (old?.cache.pages ?? 1)) {
       prepared?.free();
       return;
     }
