@@ -13,7 +13,7 @@ import { type Command, type Ending, runTree } from './host/process-tree.js';
 import { Findings } from './report/findings.js';
 import type { Settings } from './runtime.js';
 import { Session } from './session.js';
-import { PRELOADED, shimFolder } from './shim/build.js';
+import { LIBRARIES, shimFolder } from './shim/build.js';
 import { Message, SOCKET_VARIABLE } from './shim/protocol.js';
 
 export interface CudaOutcome extends Ending {
@@ -98,7 +98,7 @@ function environment(libraries: string, socket: string): NodeJS.ProcessEnv {
   return {
     ...process.env,
     [SOCKET_VARIABLE]: socket,
-    LD_PRELOAD: list(...PRELOADED.map((name) => join(libraries, name)), LD_PRELOAD),
+    LD_PRELOAD: list(...LIBRARIES.map((name) => join(libraries, name)), LD_PRELOAD),
     LD_LIBRARY_PATH: list(libraries, LD_LIBRARY_PATH),
     // AddressSanitizer otherwise refuses to start behind a preloaded library.
     ASAN_OPTIONS: list('verify_asan_link_order=0', ASAN_OPTIONS),
@@ -124,7 +124,7 @@ export async function checkCudaProgram(command: Command, settings: Settings): Pr
     symlinkSync(resolve(await shimFolder(folder)), libraries);
     await once(listener.listen(socket), 'listening');
     const mark = `${SOCKET_VARIABLE}=${socket}`;
-    const ending = await runTree(command, environment(libraries, socket), mark, server.failure.signal);
+    const ending = await runTree(command, environment(libraries, socket), mark, folder, server.failure.signal);
     await server.finish();
     server.failure.signal.throwIfAborted();
     const { findings, processes } = server;

@@ -4,6 +4,7 @@
 const RETURNED = {
   InvalidValue: [1, 'invalid argument'],
   MemoryAllocation: [2, 'out of memory'],
+  InitializationError: [3, 'initialization error'],
   InvalidConfiguration: [9, 'invalid configuration argument'],
   InvalidPitchValue: [12, 'invalid pitch argument'],
   InvalidSymbol: [13, 'invalid device symbol'],
@@ -45,7 +46,6 @@ const RETURNED = {
 
 /** Codes that only a program would use, which it may still ask the name of. */
 const OTHERS = {
-  InitializationError: [3, 'initialization error'],
   CudartUnloading: [4, 'driver shutting down'],
   InvalidDevicePointer: [17, 'invalid device pointer'],
   InsufficientDriver: [35, 'CUDA driver version is insufficient for CUDA runtime version'],

@@ -20,6 +20,9 @@ const DRIVER =
   "nvcc does by default, add `--cudart shared` to nvcc's flags, or `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared` to CMake's. " +
   'The driver API, and libraries such as cuBLAS that use it, are not supported.';
 
+/** The system calls that libcudadevrt makes, whose names would mean nothing to the program's author. */
+const DEVICE_RUNTIME = /__cuda_syscall_cnp/;
+
 export class Session {
   readonly pid: number;
   readonly #runtime: Runtime;
@@ -120,6 +123,9 @@ export class Session {
       if (when !== 'always' && connection === this.#lifeline) {
         throw new CudaError('NotPermitted', 'a host function may not call CUDA');
       }
+      if (when !== 'always' && request.forked) {
+        throw new CudaError('InitializationError', 'a process that is forked after a CUDA call cannot use CUDA');
+      }
       const result = await run(
         new Call(this.#runtime, thread, origin, request.version, perThread),
         ...request.args(signature),
@@ -153,7 +159,12 @@ export class Session {
     const { findings, scheduler } = this.#runtime;
     scheduler.abandoning = true;
     if (!(error instanceof Unsupported || error instanceof UnsupportedPtx)) this.#fail(error);
-    else if (!this.#stopped) findings.unsupported.push([error.message, origin && findings.callSite(origin)]);
+    else if (!this.#stopped) {
+      const message = DEVICE_RUNTIME.test(error.message)
+        ? 'Launches and other CUDA calls from a kernel are not supported.'
+        : error.message;
+      findings.unsupported.push([message, origin && findings.callSite(origin)]);
+    }
     this.#stopped = true;
     for (const connection of [this.#lifeline, ...this.#threads.keys()]) {
       connection.act(Action.Exit, 2);

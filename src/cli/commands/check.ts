@@ -104,6 +104,11 @@ export async function run(args: readonly string[]): Promise<number> {
   const isScript = PROGRAM.test(args[at] ?? '');
   const executable = at < 0 || isScript ? undefined : executableAt(args[at]);
   const runs = isScript || executable !== undefined;
+  if (at >= 0 && /\.(?:cu|cpp|cc|so(?:\.\d+)*)$/.test(args[at])) {
+    throw new InputError(
+      `${printable(args[at])} is not a program. Build one with \`nvcc --cudart shared -g -lineinfo\`, and check that.`,
+    );
+  }
   // A program that is absent would otherwise be taken for a trace with too many arguments.
   if (!runs && at >= 0 && !args[at].includes('.json')) await inspect(args[at]);
   // After a program's path, few options are still this command's, and after `-- PROGRAM` none is.

@@ -1,12 +1,23 @@
 // The ways in which a program can be compiled and linked, the shim's own build, and the example library.
 
 import assert from 'node:assert/strict';
-import { readdirSync, readFileSync } from 'node:fs';
+import { copyFileSync, readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { folderOf } from '../../io/scratch.js';
-import { check, compile, lazily, linkFolder, NEEDS_NVCC, NVCC, needsTool, realRuntime, run } from './support.js';
+import {
+  check,
+  compile,
+  lazily,
+  linkFolder,
+  NEEDS_NVCC,
+  NVCC,
+  needsTool,
+  realRuntime,
+  run,
+  sourceOf,
+} from './support.js';
 
 const EXAMPLE = fileURLToPath(new URL('../../../examples/cuda-library', import.meta.url));
 const PER_THREAD = ['--default-stream', 'per-thread'];
@@ -17,15 +28,27 @@ function assertRuns(program, options) {
   assert.deepEqual([status, stderr], [0, '12\n']);
 }
 
-test('PTX is read from Zstandard, LZ4, plain and separately compiled fat binaries', NEEDS_NVCC, () => {
+test('PTX is read from Zstandard, LZ4 and plain fat binaries', NEEDS_NVCC, () => {
   assertRuns(saxpy());
   assertRuns(compile('saxpy.cu', [...PER_THREAD, '--compress-mode', 'speed', '-O2']));
   const rpath = ['-Xlinker', `--disable-new-dtags,-rpath,${dirname(realRuntime())}`];
-  assertRuns(compile('saxpy.cu', [...PER_THREAD, '--no-compress', '-rdc=true', ...rpath], { target: [] }));
+  assertRuns(compile('saxpy.cu', [...PER_THREAD, '--no-compress', ...rpath], { target: [] }));
+});
+
+test('separately compiled files call each other, and keep their own names and lines', NEEDS_NVCC, () => {
+  const part = join(folderOf(), 'pièce à part.cu');
+  copyFileSync(sourceOf('linked-part.cu'), part);
+  const { findings, stderr } = check([compile('linked.cu', ['-rdc=true', part], { target: [] })]);
+  assert.match(stderr, /^caller\ncallee\n6\n/);
+  assert.deepEqual([findings[0].kind, findings[0].access.kernelAt], ['out-of-bounds', `${part}:8`]);
+});
+
+test('a source file is told how to become a program', NEEDS_NVCC, () => {
+  assert.match(check([sourceOf('saxpy.cu')]).error, /is not a program.*--cudart shared/);
 });
 
 test('a static runtime, or no PTX, gets the flag to add', NEEDS_NVCC, () => {
-  const linked = check([compile('saxpy.cu', [], { runtime: 'static' })]);
+  const linked = check(['env', 'LD_LIBRARY_PATH=/', compile('saxpy.cu', [], { runtime: 'static' })]);
   assert.equal(linked.status, 2);
   assert.match(linked.error, /--cudart shared/);
   const bare = check([compile('saxpy.cu', [], { target: ['-gencode', 'arch=compute_80,code=sm_80'] })]);

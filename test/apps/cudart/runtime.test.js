@@ -3,10 +3,11 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import { folderOf } from '../../io/scratch.js';
 import { check, lazily, lineAt, NEEDS_NVCC } from './support.js';
 
 const MAIN = fileURLToPath(new URL('../../../dist/cli/main.js', import.meta.url));
@@ -26,6 +27,8 @@ const canTell = process.arch === 'x64';
 const FAULTS = {
   two_streams_add: [['implicit-sync'], /^add<<<1, N, 0, stream/],
   disjoint_halves: [[]],
+  thrust_frees_its_storage: [[]],
+  forks_before_cuda: [['data-race'], /void allWrite/],
   threads_race: [['data-race'], /void allWrite/],
   kernel_overruns: [['out-of-bounds'], /N \+ 1>>>/],
   copy_overruns: [['out-of-bounds'], /BYTES \+ 1/],
@@ -86,8 +89,8 @@ async function hasEnded(pid) {
   return false;
 }
 
-async function startHanging() {
-  const command = spawn(process.execPath, [MAIN, 'check', faults(), 'hangs_with_child']);
+async function startHanging(env) {
+  const command = spawn(process.execPath, [MAIN, 'check', faults(), 'hangs_with_child'], { env });
   const [line] = await once(command.stdout.setEncoding('utf8'), 'data');
   return { command, pids: line.trim().split(' ').map(Number) };
 }
@@ -104,10 +107,13 @@ test('an interrupted run gets its report, and leaves no process behind', NEEDS_N
   for (const pid of pids) assert.ok(await hasEnded(pid));
 });
 
-test('a program ends when Freshet is killed', NEEDS_NVCC, async () => {
-  const { command, pids } = await startHanging();
+test('a program ends when Freshet is killed, and its socket goes', NEEDS_NVCC, async () => {
+  const TMPDIR = folderOf();
+  const { command, pids } = await startHanging({ ...process.env, TMPDIR });
   command.kill('SIGKILL');
   const ended = await hasEnded(pids[0]);
   process.kill(pids[1], 'SIGKILL');
   assert.ok(ended);
+  for (let tries = 0; tries < 100 && readdirSync(TMPDIR).length > 0; tries++) await setTimeout(20);
+  assert.deepEqual(readdirSync(TMPDIR), []);
 });

@@ -19,6 +19,8 @@ export class Request {
   readonly version: number;
   /** It is a launch written with `<<<…>>>`, whose result the program cannot see. */
   readonly chevrons: boolean;
+  /** The process was forked from one that had called CUDA. */
+  readonly forked: boolean;
   readonly frames: Buffer;
   readonly #bytes: Buffer;
 
@@ -26,6 +28,7 @@ export class Request {
     this.message = bytes.readUInt32LE(0);
     this.version = bytes[8];
     this.chevrons = (bytes.readUInt32LE(8) & Flag.Chevrons) !== 0;
+    this.forked = (bytes.readUInt32LE(8) & Flag.Forked) !== 0;
     this.frames = bytes.subarray(8 * (2 + ARGUMENTS));
     this.#bytes = bytes;
   }

@@ -20,6 +20,10 @@ export interface Ending extends Exit {
 
 const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 const KILL_AFTER_MS = 2000;
+const REASONS: Readonly<Record<string, string>> = {
+  EACCES: 'it is not executable. Run `chmod +x` on it',
+  ENOENT: 'the interpreter or the loader that it names is not on this machine',
+};
 
 function signalIfAlive(pid: number, signal: NodeJS.Signals): void {
   try {
@@ -43,11 +47,15 @@ function processesWith(entry: string): number[] {
     .map(Number);
 }
 
-/** `mark` is an entry of `env`, as NAME=VALUE, that no other run has. `abort` kills the command at once. */
+/**
+ * `mark` is an entry of `env`, as NAME=VALUE, that no other run has. `scratch` is a folder to remove if this process is
+ * killed. `abort` kills the command at once.
+ */
 export async function runTree(
   { path, args, stdoutToStderr, timeoutMs }: Command,
   env: NodeJS.ProcessEnv,
   mark: string,
+  scratch: string,
   abort: AbortSignal,
 ): Promise<Ending> {
   const child = spawn(path, args, {
@@ -58,11 +66,11 @@ export async function runTree(
   const { pid } = child;
   if (pid === undefined) {
     const [error] = await once(child, 'error');
-    const reason = error.code === 'EACCES' ? 'it is not executable. Run `chmod +x` on it' : error.message;
+    const reason = REASONS[error.code] ?? error.message;
     throw new InputError(`Cannot run ${printable(path)}: ${printable(reason)}.`);
   }
   // If this process is killed, the pipe closes and the shell kills the group.
-  const guard = spawn('/bin/sh', ['-c', `read _; kill -9 -${pid}`], {
+  const guard = spawn('/bin/sh', ['-c', `read _; kill -9 -${pid}; rm -rf "$1"`, 'sh', scratch], {
     stdio: ['pipe', 'ignore', 'ignore'],
     detached: true,
   });

@@ -7,6 +7,7 @@ import type { Origin } from '../host/stacks.js';
 import type { Allocation } from '../memory/allocation.js';
 import type { Runtime } from '../runtime.js';
 import { type Image, imagesOf } from './fat-binary.js';
+import { linkPtx } from './link.js';
 
 const USUAL_ARCHITECTURE = 80;
 
@@ -42,10 +43,10 @@ class Module {
   readonly #runtime: Runtime;
   readonly #wrapper: number;
   #images: Image[] | undefined;
-  #parts: PtxModule[] | undefined;
+  #ptx: PtxModule | undefined;
   /** By device, and then by name. Managed variables are all under device -1. */
   readonly #variables = new Map<number, Map<string, Allocation>>();
-  readonly #loaded = new Map<number, LoadedModule[]>();
+  readonly #loaded = new Map<number, LoadedModule>();
 
   constructor(runtime: Runtime, wrapper: number) {
     this.#runtime = runtime;
@@ -57,9 +58,13 @@ class Module {
     return this.#images;
   }
 
-  get parts(): PtxModule[] {
-    this.#parts ??= this.images.flatMap(({ text }) => (text ? [parsePtx(text())] : []));
-    return this.#parts;
+  /** Throws `Unsupported` if there is only machine code, and so no PTX for `name`. */
+  ptx(name: string): PtxModule {
+    if (this.#ptx) return this.#ptx;
+    const texts = this.images.flatMap(({ text }) => (text ? [text()] : []));
+    if (texts.length === 0) throw this.missing(name);
+    this.#ptx = parsePtx(linkPtx(texts));
+    return this.#ptx;
   }
 
   missing(name: string): Unsupported {
@@ -72,22 +77,19 @@ class Module {
   }
 
   /** Gives the module's variables their memory on the device, if they have none yet. */
-  load(device: number, origin: Origin): LoadedModule[] {
+  load(ptx: PtxModule, device: number, origin: Origin): LoadedModule {
     const known = this.#loaded.get(device);
     if (known) return known;
-    const loaded = this.parts.map((part) => {
-      const fresh = part.variables.filter((variable) => !this.#find(device, variable.name));
-      for (const variable of fresh) this.#place(device, variable, origin);
-      const bound = part.load(({ name }) => this.#find(device, name)?.base ?? 0);
-      for (const variable of fresh) this.#find(device, variable.name)?.view().set(bound.initialBytes(variable));
-      return bound;
-    });
+    const fresh = ptx.variables.filter((variable) => !this.#find(device, variable.name));
+    for (const variable of fresh) this.#place(device, variable, origin);
+    const loaded = ptx.load(({ name }) => this.#find(device, name)?.base ?? 0);
+    for (const variable of fresh) this.#find(device, variable.name)?.view().set(loaded.initialBytes(variable));
     this.#loaded.set(device, loaded);
     return loaded;
   }
 
   variable(device: number, name: string, origin: Origin): Allocation {
-    this.load(device, origin);
+    this.load(this.ptx(name), device, origin);
     const found = this.#find(device, name);
     if (found === undefined) throw this.missing(name);
     return found;
@@ -134,9 +136,9 @@ export class Modules {
     this.#runtime = runtime;
   }
 
-  /** The newest that the program was compiled for, so that it chooses only code that it has. */
+  /** The newest that the program was compiled for, so that it chooses only code that it has. Libraries are linked last. */
   get architecture(): number {
-    const images = [...this.#modules.values()].flatMap((module) => module.images).filter(({ text }) => text);
+    const images = [...this.#modules.values()].flatMap((module) => module.images.find(({ text }) => text) ?? []);
     return images.reduce((newest, { architecture }) => Math.max(newest, architecture), 0) || USUAL_ARCHITECTURE;
   }
 
@@ -184,17 +186,17 @@ export class Modules {
     if (registration.kernel) return registration.kernel;
     const { module, nameAddress } = registration;
     const mangled = this.#runtime.memory.text(nameAddress);
-    const index = module.parts.findIndex(({ kernels }) => kernels.has(mangled));
-    const ptx = module.parts[index]?.kernels.get(mangled);
+    const whole = module.ptx(mangled);
+    const ptx = whole.kernels.get(mangled);
     if (ptx === undefined) throw module.missing(mangled);
     registration.kernel = {
       name: plainName(mangled),
       stub,
       nameAddress,
       ptx,
-      architecture: module.parts[index].target,
+      architecture: whole.target,
       attributes: new Map(),
-      loadedOn: (device) => module.load(device, origin)[index],
+      loadedOn: (device) => module.load(whole, device, origin),
     };
     return registration.kernel;
   }

@@ -28,6 +28,14 @@ interface Entry {
   repeats: number;
 }
 
+/** An algorithm such as `thrust::sort` leaves the wait to the free of its own storage, and no caller can change that. */
+function isThrustTemporary(finding: Finding): boolean {
+  if (finding.kind !== 'implicit-sync' || 'launch' in finding) return false;
+  const { access, earlier, allocation } = finding;
+  const isOneCall = access.at === earlier?.at && access.at === allocation?.at;
+  return access.type === 'free' && isOneCall && /^(?:cub|thrust)::/.test(earlier?.name ?? '');
+}
+
 export class Findings {
   /** What stopped a process, since Freshet cannot do it. */
   readonly unsupported: [message: string, at: Site | undefined][] = [];
@@ -93,7 +101,7 @@ export class Findings {
     for (const { finding, unlessUsedAt, repeats } of this.#entries.values()) {
       let used = false;
       for (const stack of unlessUsedAt) used ||= await usesResult(stack);
-      if (used) continue;
+      if (used || isThrustTemporary(finding)) continue;
       const key = repeatKey(finding);
       const first = merged.get(key);
       merged.set(key, { ...(first ?? finding), repeats: repeats + (first ? (first.repeats ?? 0) + 1 : 0) });

@@ -5,9 +5,12 @@ import { closeSync, openSync, readSync } from 'node:fs';
 import { basename, isAbsolute, relative } from 'node:path';
 import type { Frame, Stack } from '../host/stacks.js';
 
-const SYSTEM_BINARY = /\/(?:ld-linux|lib(?:c|pthread|stdc\+\+|c\+\+|gcc_s|gomp|cudart|cuda|freshet-shim))[-.][^/]*$/;
+const SYSTEM_BINARY =
+  /\/(?:ld-linux[^/]*|lib(?:c|pthread|stdc\+\+|c\+\+|gcc_s|gomp|cudart|cuda|freshet-shim)(?:-[\d.]+)?)\.so[^/]*$/;
 /** The headers of the system and of CUDA, and the stubs that nvcc writes. */
 const SYSTEM_SOURCE = /^\/usr\/(?:include|lib)\/|\/(?:cuda_runtime\.h$|crt\/|(?:cccl|thrust|cub)\/)|\.stub\.c$/;
+/** The same, for code without lines. A template's name follows its return type. */
+const SYSTEM_FUNCTION = /^_start$|^(?:cudaError )?cuda[A-Z]|(?:^| )(?:thrust|cub)::\S*(?:<|$)/;
 const MOST_LINES = 4;
 const POSITION_DEPENDENT = 2;
 
@@ -78,7 +81,7 @@ export async function sourceLines(stacks: ReadonlySet<Stack>): Promise<(stack: S
     const lines = tables.get(frame.binary)?.get(fileAddress(frame) - 1) ?? [{ function: '??', at: undefined }];
     return lines.flatMap(({ function: name, at }) => {
       if (at !== undefined) return SYSTEM_SOURCE.test(at.replace(/:\d+$/, '')) ? [] : [shortPath(at)];
-      if (/^(?:_start$|(?:cudaError )?cuda[A-Z])/.test(name)) return [];
+      if (SYSTEM_FUNCTION.test(name)) return [];
       const offset = `${basename(frame.binary)}+0x${fileAddress(frame).toString(16)}`;
       return [name === '??' ? offset : `${name} (${offset})`];
     });

@@ -107,6 +107,20 @@ EXPORTED sighandler_t signal(int number, sighandler_t handler) {
   return before.sa_handler;
 }
 
+/** A fault on a protected page would kill a thread that blocks all signals, as workers often do. */
+#define MASK(name) \
+  EXPORTED int name(int how, const sigset_t *set, sigset_t *before) { \
+    HIDDEN(name); \
+    if (!set || how == SIG_UNBLOCK) return next(how, set, before); \
+    sigset_t rest = *set; \
+    sigdelset(&rest, SIGSEGV); \
+    sigdelset(&rest, SIGTRAP); \
+    return next(how, &rest, before); \
+  }
+
+MASK(pthread_sigmask)
+MASK(sigprocmask)
+
 static void tell(Word message, const void *address, Word bytes, Word writes, void *caller) {
   Request request = {message, 0, {(Word)address, bytes, writes}};
   trace(request.frames, caller);

@@ -17,8 +17,7 @@ const VERSIONS = [13, 12];
 const FLAGS = ['-shared', '-fPIC', '-std=gnu11', '-fvisibility=hidden', '-U_FORTIFY_SOURCE', '-w', ...definitions()];
 
 /** Preloaded, these win over a program's own search path. */
-export const PRELOADED = [CORE, ...VERSIONS.map((version) => `libcudart.so.${version}`)];
-const LIBRARIES = [...PRELOADED, 'libcuda.so.1'];
+export const LIBRARIES = [CORE, ...VERSIONS.map((version) => `libcudart.so.${version}`), 'libcuda.so.1'];
 
 function stubOf({ symbol, name, functions }: Export, index: number): string {
   const head = `${symbol}, ${Message.FirstCall + index}`;

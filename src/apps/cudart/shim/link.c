@@ -18,6 +18,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_key_t thread_exit;
 static struct sockaddr_un server = {AF_UNIX};
 static int lifeline = -1;
+/** This process was forked from one that had called CUDA. */
+static int inherited;
 static PER_THREAD int channel = -1;
 static Word arena, arena_bytes, lowest_protected = -1, highest_protected;
 
@@ -41,6 +43,7 @@ static void transfer(void *data, size_t bytes, int sending) {
   for (char *at = data; bytes > 0;) {
     ssize_t done = sending ? send(channel, at, bytes, MSG_NOSIGNAL) : recv(channel, at, bytes, 0);
     if (done < 0 && errno == EINTR) continue;
+    if (done < 0 && (errno == EBADF || errno == ENOTSOCK)) fail("use its socket, which the program has closed");
     if (done <= 0) kill(getpid(), SIGKILL);
     at += done;
     bytes -= done;
@@ -141,8 +144,6 @@ static void start(void) {
   channel = -1;
   sigset_t blocked, before;
   sigfillset(&blocked);
-  sigdelset(&blocked, SIGSEGV);
-  sigdelset(&blocked, SIGTRAP);
   pthread_sigmask(SIG_SETMASK, &blocked, &before);
   pthread_t thread;
   if ((errno = pthread_create(&thread, NULL, run_host_functions, NULL))) fail("start a thread");
@@ -177,7 +178,7 @@ void trace(Word frames[FRAMES], void *caller) {
 }
 
 Word freshet_call(Word message, Word version, const Word args[ARGUMENTS], void *caller) {
-  Request request = {message, version | (popped ? FLAG_CHEVRONS : 0)};
+  Request request = {message, version | (popped ? FLAG_CHEVRONS : 0) | (inherited ? FLAG_FORKED : 0)};
   memcpy(request.args, args, sizeof request.args);
   if (popped) memcpy(request.frames, configurations[depth].frames, sizeof request.frames);
   else trace(request.frames, caller);
@@ -229,6 +230,7 @@ const Word *freshet_pop(void) {
 
 /** A forked child starts afresh, and must not keep its parent's sockets open. */
 static void forget_parent(void) {
+  inherited |= lifeline >= 0;
   if (lifeline >= 0) close(lifeline);
   if (channel >= 0 && channel != lifeline) close(channel);
   lifeline = channel = -1;

@@ -24,7 +24,7 @@ export const Message = {
 } as const;
 
 /** The low byte of the flags is the runtime's major version. */
-export const Flag = { Chevrons: 256 } as const;
+export const Flag = { Chevrons: 256, Forked: 512 } as const;
 
 /** An answer is a list of actions that ends with `Return`. Each has four values, and text follows a `Print`. */
 export const Action = { Return: 0, Protect: 1, Print: 2, Exit: 3 } as const;

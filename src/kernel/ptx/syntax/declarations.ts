@@ -134,6 +134,13 @@ function parseRoutine(tokens: Tokens): Routine {
   return { kind: 'routine', name, entry, parameters, results, directives, body };
 }
 
+/** nvcc writes each byte of a character outside ASCII as an octal escape. */
+function unquote(literal: string): string {
+  const decode = (run: string): string =>
+    new TextDecoder().decode(Uint8Array.from(run.split('\\').slice(1), (digits) => Number.parseInt(digits, 8)));
+  return literal.slice(1, -1).replace(/(?:\\[0-7]{3})+|\\(.)/g, (run, plain?: string) => plain ?? decode(run));
+}
+
 export function parseDeclarations(text: string): Declarations {
   const tokens = new Tokens(text);
   const symbols = new Map<string, Variable | Routine>();
@@ -157,7 +164,7 @@ export function parseDeclarations(text: string): Declarations {
     } else if (tokens.accept('.address_size')) {
       if (tokens.count() !== 64) throw new UnsupportedPtx('.address_size', 'PTX must have 64-bit addresses.');
     } else if (tokens.accept('.file')) {
-      files.set(tokens.count(), tokens.take().slice(1, -1).replace(/\\(.)/g, '$1'));
+      files.set(tokens.count(), unquote(tokens.take()));
       while (tokens.accept(',')) tokens.take();
     } else if (tokens.accept('.section')) {
       while (tokens.next !== '{') tokens.take();

@@ -1,6 +1,7 @@
 // Correct uses of the runtime, with what they must give. Compiled against NVIDIA's headers, they check the layouts too.
 
 #include "common.cuh"
+#include <csignal>
 #include <atomic>
 #include <cooperative_groups.h>
 #include <csignal>
@@ -255,9 +256,21 @@ CASE(printing) {
   printf("after\n");
 }
 
+CASE(blocked_signals) {
+  sigset_t all, before;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, &before);
+  int *x = managedInts(2 * N);
+  fill<<<1, N>>>(x, 1);
+  x[N] = 2;
+  EXPECT(fetch(x) + x[N] == 3);
+  sigprocmask(SIG_SETMASK, &before, nullptr);
+}
+
 CASE(forking) {
+  OK(cudaFree(nullptr));
   fflush(stdout);
-  if (fork() == 0) _exit(fetch(pinnedInts()) * 0);
+  if (fork() == 0) _exit(cudaFree(nullptr) != cudaErrorInitializationError);
   int status;
   EXPECT(wait(&status) > 0 && status == 0);
 }

@@ -2,12 +2,17 @@
 
 #include "common.cuh"
 #include <cassert>
+#include <sys/wait.h>
 #include <unistd.h>
 
 __global__ void refuse(int value) { assert(value > 0); }
 __global__ void allWrite(int *x) { x[0] = threadIdx.x; }
 __global__ void spin(volatile int *flag) { while (!*flag) {} }
 __global__ void throughPointer(int **x) { (*x)[threadIdx.x] = 1; }
+
+namespace cub {
+__global__ void scratch(int *x) { *x = 1; }
+}
 
 static void raceTwoStreams() {
   int *x = deviceInts();
@@ -29,6 +34,14 @@ CASE(disjoint_halves) {
   int *x = deviceInts();
   fill<<<1, N / 2, 0, newStream()>>>(x, 1);
   fill<<<1, N / 2, 0, newStream()>>>(x + N / 2, 2);
+}
+
+/** All on one line, as an algorithm of Thrust's is to its caller. */
+CASE(thrust_frees_its_storage) { int *x; cudaMalloc(&x, 4); cub::scratch<<<1, 1>>>(x); cudaFree(x); }
+
+CASE(forks_before_cuda) {
+  if (fork() == 0) allWrite<<<1, N>>>(deviceInts());
+  else wait(nullptr);
 }
 
 CASE(threads_race) { allWrite<<<1, N>>>(deviceInts()); }
