@@ -9,7 +9,7 @@ import type { Collection } from '../../check/report/collection.js';
 import type { Site } from '../../check/report/finding.js';
 import { InputError } from '../../io/errors.js';
 import { Connection, type Request } from './host/connection.js';
-import { type Command, type Ending, runTree } from './host/process-tree.js';
+import { type Command, type Ending, runTree, SIGNALS } from './host/process-tree.js';
 import { Findings } from './report/findings.js';
 import type { Settings } from './runtime.js';
 import { Session } from './session.js';
@@ -36,7 +36,7 @@ class Server {
   readonly #settings: Settings;
   readonly #sessions = new Map<number, Session>();
   readonly #sockets = new Set<Socket>();
-  readonly #finishing: Promise<void>[] = [];
+  readonly #finishing = new Map<Session, Promise<void>>();
   readonly #fail = (error: unknown): void => this.failure.abort(error);
 
   constructor(settings: Settings) {
@@ -60,19 +60,34 @@ class Server {
       session?.leave(connection);
       if (!session || !isLifeline) return;
       if (this.#sessions.get(session.pid) === session) this.#sessions.delete(session.pid);
-      this.#finishing.push(session.finish().catch(this.#fail));
+      const ended = session;
+      this.#finishing.set(
+        ended,
+        ended
+          .finish()
+          .catch(this.#fail)
+          .finally(() => this.#finishing.delete(ended)),
+      );
     });
     this.#sockets.add(socket);
   }
 
-  /** Call this once the processes have been killed. */
-  async finish(): Promise<void> {
+  /** Call this once the processes have been killed. Returns the signal, if one cut their remaining work short. */
+  async finish(): Promise<NodeJS.Signals | undefined> {
+    let interruption: NodeJS.Signals | undefined;
+    const interrupt = (signal: NodeJS.Signals): void => {
+      interruption ??= signal;
+      for (const session of this.#finishing.keys()) session.abandon();
+    };
+    for (const signal of SIGNALS) process.on(signal, interrupt);
     const timer = setTimeout(() => {
       for (const socket of this.#sockets) socket.destroy();
     }, CLOSE_MS);
     await Promise.all([...this.#sockets].map((socket) => new Promise((closed) => socket.on('close', closed))));
     clearTimeout(timer);
-    await Promise.all(this.#finishing);
+    await Promise.all(this.#finishing.values());
+    for (const signal of SIGNALS) process.off(signal, interrupt);
+    return interruption;
   }
 
   #open(lifeline: Connection, hello: Request): Session | undefined {
@@ -125,12 +140,12 @@ export async function checkCudaProgram(command: Command, settings: Settings): Pr
     await once(listener.listen(socket), 'listening');
     const mark = `${SOCKET_VARIABLE}=${socket}`;
     const ending = await runTree(command, environment(libraries, socket), mark, folder, server.failure.signal);
-    await server.finish();
+    const later = await server.finish();
     server.failure.signal.throwIfAborted();
     const { findings, processes } = server;
     const collection = await findings.collect();
     const [unsupported, notes] = [findings.unsupported, findings.notes].map(withPlaces);
-    return { ...ending, collection, processes, unsupported, notes };
+    return { ...ending, interruption: ending.interruption ?? later, collection, processes, unsupported, notes };
   } finally {
     listener.close();
     rmSync(folder, { recursive: true, force: true });

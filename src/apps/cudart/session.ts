@@ -69,6 +69,11 @@ export class Session {
     }
   }
 
+  /** Gives up the work that the process has left. */
+  abandon(): void {
+    this.#runtime.scheduler.abandon();
+  }
+
   /** The process has ended. */
   async finish(): Promise<void> {
     const { memory, hostFunctions, scheduler, log, failures, allocator, space, findings } = this.#runtime;
@@ -98,7 +103,7 @@ export class Session {
         if (values[0] === Fault.Foreign) this.#crash = origin;
         break;
       case Message.Transfer:
-        hostTransfers(runtime, { ...access, writes: third !== 0 }, second);
+        values = [Number(hostTransfers(runtime, { ...access, writes: third !== 0 }, second))];
         break;
       case Message.Free:
         hostFrees(runtime, address, second, origin);

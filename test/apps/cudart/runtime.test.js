@@ -89,27 +89,38 @@ async function hasEnded(pid) {
   return false;
 }
 
-async function startHanging(env) {
-  const command = spawn(process.execPath, [MAIN, 'check', faults(), 'hangs_with_child'], { env });
+async function startHanging(name, env) {
+  const command = spawn(process.execPath, [MAIN, 'check', faults(), name], { env });
   const [line] = await once(command.stdout.setEncoding('utf8'), 'data');
   return { command, pids: line.trim().split(' ').map(Number) };
 }
 
-test('an interrupted run gets its report, and leaves no process behind', NEEDS_NVCC, async () => {
-  const { command, pids } = await startHanging();
+async function interrupt(command) {
   let report = '';
   command.stdout.on('data', (text) => {
     report += text;
   });
   command.kill('SIGINT');
   assert.deepEqual(await once(command, 'close'), [130, null]);
-  assert.match(report, /^write-after-write.*1 finding in as much of/s);
+  assert.match(report, /^write-after-write.*findings? in as much of/s);
+}
+
+test('an interrupted run gets its report, and leaves no process behind', NEEDS_NVCC, async () => {
+  const { command, pids } = await startHanging('hangs_with_child');
+  await interrupt(command);
   for (const pid of pids) assert.ok(await hasEnded(pid));
+});
+
+test('the work that a program leaves behind can be interrupted too', NEEDS_NVCC, async () => {
+  const { command, pids } = await startHanging('leaves_endless_kernel');
+  await hasEnded(pids[0]);
+  await setTimeout(200);
+  await interrupt(command);
 });
 
 test('a program ends when Freshet is killed, and its socket goes', NEEDS_NVCC, async () => {
   const TMPDIR = folderOf();
-  const { command, pids } = await startHanging({ ...process.env, TMPDIR });
+  const { command, pids } = await startHanging('hangs_with_child', { ...process.env, TMPDIR });
   command.kill('SIGKILL');
   const ended = await hasEnded(pids[0]);
   process.kill(pids[1], 'SIGKILL');

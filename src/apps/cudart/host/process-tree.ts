@@ -18,7 +18,7 @@ export interface Ending extends Exit {
   readonly timedOut: boolean;
 }
 
-const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
+export const SIGNALS = ['SIGINT', 'SIGTERM', 'SIGHUP', 'SIGQUIT'] as const;
 const KILL_AFTER_MS = 2000;
 const REASONS: Readonly<Record<string, string>> = {
   EACCES: 'it is not executable. Run `chmod +x` on it',

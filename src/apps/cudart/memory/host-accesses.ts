@@ -37,13 +37,14 @@ export function hostFaulted(runtime: Runtime, access: HostAccess, canStep: boole
   return runtime.protection.resolve(allocation, address, writes, canStep ? origin.stack : undefined);
 }
 
-/** The host is about to give these bytes to a system call. */
-export function hostTransfers(runtime: Runtime, access: HostAccess, bytes: number): void {
+/** The host is about to give these bytes to a system call. Returns whether the shim may map them a second time. */
+export function hostTransfers(runtime: Runtime, access: HostAccess, bytes: number): boolean {
   const { space, protection } = runtime;
   const allocation = space.holding(access.address) ?? space.registeredIn(access.address, bytes);
-  if (allocation === undefined || allocation.kind === 'device') return;
+  if (allocation === undefined || allocation.kind === 'device') return false;
   note(runtime, allocation, bytes, access);
   protection.admit(allocation, access.address, bytes, access.writes);
+  return allocation.kind !== 'registered' && allocation.exists && allocation.holds(access.address, bytes);
 }
 
 export function hostFrees({ watch, log }: Runtime, address: number, bytes: number, origin: Origin): void {

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -121,18 +122,39 @@ EXPORTED sighandler_t signal(int number, sighandler_t handler) {
 MASK(pthread_sigmask)
 MASK(sigprocmask)
 
-static void tell(Word message, const void *address, Word bytes, Word writes, void *caller) {
+static Word tell(Word message, const void *address, Word bytes, Word writes, void *caller) {
   Request request = {message, 0, {(Word)address, bytes, writes}};
   trace(request.frames, caller);
-  ask(&request);
+  return ask(&request).values[0];
 }
 
-/** A system call fails on a protected page, where an instruction would fault, so Freshet hears of it first. */
+/**
+ * A system call fails on a protected page, where an instruction would fault, so Freshet hears of it first. Another
+ * thread's launch may protect the page again at any time, so the call gets a second mapping where there can be one.
+ */
+static void *open_view(const void *data, Word bytes, Word writes, void *caller) {
+  if (!may_be_protected((Word)data, bytes) || !tell(MESSAGE_TRANSFER, data, bytes, writes, caller)) return (void *)data;
+  Word skip = (Word)data % getpagesize();
+  char *view = mremap((char *)data - skip, 0, skip + bytes, MREMAP_MAYMOVE);
+  if (view == MAP_FAILED) return (void *)data;
+  mprotect(view, skip + bytes, PROT_READ | PROT_WRITE);
+  return view + skip;
+}
+
+static void close_view(void *view, const void *data, Word bytes) {
+  if (view == data) return;
+  Word skip = (Word)view % getpagesize();
+  munmap((char *)view - skip, skip + bytes);
+}
+
 #define TRANSFER(type, name, parameters, arguments, bytes, writes) \
   EXPORTED type name parameters { \
     HIDDEN(name); \
-    if (may_be_protected((Word)data, bytes)) tell(MESSAGE_TRANSFER, data, bytes, writes, CALLER); \
-    return next arguments; \
+    const void *given = data; \
+    data = open_view(given, bytes, writes, CALLER); \
+    type result = next arguments; \
+    close_view((void *)data, given, bytes); \
+    return result; \
   }
 
 TRANSFER(ssize_t, read, (int file, void *data, size_t bytes), (file, data, bytes), bytes, 1)
@@ -141,18 +163,22 @@ TRANSFER(ssize_t, pread, (int file, void *data, size_t bytes, off_t at), (file, 
 TRANSFER(ssize_t, pread64, (int file, void *data, size_t bytes, off_t at), (file, data, bytes, at), bytes, 1)
 TRANSFER(ssize_t, pwrite, (int file, const void *data, size_t bytes, off_t at), (file, data, bytes, at), bytes, 0)
 TRANSFER(ssize_t, pwrite64, (int file, const void *data, size_t bytes, off_t at), (file, data, bytes, at), bytes, 0)
+TRANSFER(ssize_t, recv, (int file, void *data, size_t bytes, int flags), (file, data, bytes, flags), bytes, 1)
+TRANSFER(ssize_t, send, (int file, const void *data, size_t bytes, int flags), (file, data, bytes, flags), bytes, 0)
 TRANSFER(size_t, fread, (void *data, size_t size, size_t n, FILE *file), (data, size, n, file), size * n, 1)
 TRANSFER(size_t, fwrite, (const void *data, size_t size, size_t n, FILE *file), (data, size, n, file), size * n, 0)
 
 /** C++ streams write large arrays with this. */
 EXPORTED ssize_t writev(int file, const struct iovec *parts, int count) {
   HIDDEN(writev);
-  for (const struct iovec *part = parts; part < parts + count; part++) {
-    if (may_be_protected((Word)part->iov_base, part->iov_len)) {
-      tell(MESSAGE_TRANSFER, part->iov_base, part->iov_len, 0, CALLER);
-    }
+  if (count <= 0 || count > UIO_MAXIOV) return next(file, parts, count);
+  struct iovec views[count];
+  for (int i = 0; i < count; i++) {
+    views[i] = (struct iovec){open_view(parts[i].iov_base, parts[i].iov_len, 0, CALLER), parts[i].iov_len};
   }
-  return next(file, parts, count);
+  ssize_t result = next(file, views, count);
+  for (int i = 0; i < count; i++) close_view(views[i].iov_base, parts[i].iov_base, parts[i].iov_len);
+  return result;
 }
 
 EXPORTED void free(void *block) {

@@ -41,7 +41,8 @@ static void fail(const char *what) {
 /** A closed socket means that Freshet has gone, and then the program must not stay behind. */
 static void transfer(void *data, size_t bytes, int sending) {
   for (char *at = data; bytes > 0;) {
-    ssize_t done = sending ? send(channel, at, bytes, MSG_NOSIGNAL) : recv(channel, at, bytes, 0);
+    // Plain `send` and `recv` are the shim's own.
+    ssize_t done = sending ? sendto(channel, at, bytes, MSG_NOSIGNAL, NULL, 0) : recvfrom(channel, at, bytes, 0, NULL, NULL);
     if (done < 0 && errno == EINTR) continue;
     if (done < 0 && (errno == EBADF || errno == ENOTSOCK)) fail("use its socket, which the program has closed");
     if (done <= 0) kill(getpid(), SIGKILL);

@@ -267,6 +267,17 @@ CASE(blocked_signals) {
   sigprocmask(SIG_SETMASK, &before, nullptr);
 }
 
+CASE(reads_while_another_thread_launches) {
+  int *x = managedInts(), *y = deviceInts(), ends[2];
+  EXPECT(pipe(ends) == 0);
+  std::thread reader([&] { EXPECT(read(ends[0], x, sizeof *x) == sizeof *x); });
+  usleep(50'000);
+  fill<<<1, N>>>(y, 1);
+  EXPECT(write(ends[1], &N, sizeof N) == sizeof N);
+  reader.join();
+  EXPECT(*x == N);
+}
+
 CASE(forking) {
   OK(cudaFree(nullptr));
   fflush(stdout);

@@ -129,6 +129,15 @@ CASE(hangs_in_kernel) {
   OK(cudaDeviceSynchronize());
 }
 
+__global__ void count(int *x) { for (;;) atomicAdd(x, 1); }
+
+CASE(leaves_endless_kernel) {
+  raceTwoStreams();
+  count<<<1, 1>>>(managedInts());
+  printf("%d\n", getpid());
+  exit(0);
+}
+
 CASE(hangs_with_child) {
   raceTwoStreams();
   if (fork() == 0) {
