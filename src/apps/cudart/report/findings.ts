@@ -32,7 +32,8 @@ interface Entry {
 function isThrustTemporary(finding: Finding): boolean {
   if (finding.kind !== 'implicit-sync' || 'launch' in finding) return false;
   const { access, earlier, allocation } = finding;
-  const isOneCall = access.at === earlier?.at && access.at === allocation?.at;
+  // Without `-g`, the calls of an inlined algorithm have only their function in common.
+  const isOneCall = new Set([access, earlier, allocation].map((site) => site?.at?.replace(/\+0x\w+/, ''))).size === 1;
   return access.type === 'free' && isOneCall && /^(?:cub|thrust)::/.test(earlier?.name ?? '');
 }
 
