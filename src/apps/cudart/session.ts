@@ -20,6 +20,9 @@ const DRIVER =
   "nvcc does by default, add `--cudart shared` to nvcc's flags, or `-DCMAKE_CUDA_RUNTIME_LIBRARY=Shared` to CMake's. " +
   'The driver API, and libraries such as cuBLAS that use it, are not supported.';
 
+/** The system calls that libcudadevrt makes, whose names would mean nothing to the program's author. */
+const DEVICE_RUNTIME = /__cuda_syscall_cnp/;
+
 export class Session {
   readonly pid: number;
   readonly #runtime: Runtime;
@@ -66,6 +69,11 @@ export class Session {
     }
   }
 
+  /** Gives up the work that the process has left. */
+  abandon(): void {
+    this.#runtime.scheduler.abandon();
+  }
+
   /** The process has ended. */
   async finish(): Promise<void> {
     const { memory, hostFunctions, scheduler, log, failures, allocator, space, findings } = this.#runtime;
@@ -95,7 +103,7 @@ export class Session {
         if (values[0] === Fault.Foreign) this.#crash = origin;
         break;
       case Message.Transfer:
-        hostTransfers(runtime, { ...access, writes: third !== 0 }, second);
+        values = [Number(hostTransfers(runtime, { ...access, writes: third !== 0 }, second))];
         break;
       case Message.Free:
         hostFrees(runtime, address, second, origin);
@@ -119,6 +127,9 @@ export class Session {
       if (when !== 'always' && failures.sticky) throw failures.sticky;
       if (when !== 'always' && connection === this.#lifeline) {
         throw new CudaError('NotPermitted', 'a host function may not call CUDA');
+      }
+      if (when !== 'always' && request.forked) {
+        throw new CudaError('InitializationError', 'a process that is forked after a CUDA call cannot use CUDA');
       }
       const result = await run(
         new Call(this.#runtime, thread, origin, request.version, perThread),
@@ -153,7 +164,12 @@ export class Session {
     const { findings, scheduler } = this.#runtime;
     scheduler.abandoning = true;
     if (!(error instanceof Unsupported || error instanceof UnsupportedPtx)) this.#fail(error);
-    else if (!this.#stopped) findings.unsupported.push([error.message, origin && findings.callSite(origin)]);
+    else if (!this.#stopped) {
+      const message = DEVICE_RUNTIME.test(error.message)
+        ? 'Launches and other CUDA calls from a kernel are not supported.'
+        : error.message;
+      findings.unsupported.push([message, origin && findings.callSite(origin)]);
+    }
     this.#stopped = true;
     for (const connection of [this.#lifeline, ...this.#threads.keys()]) {
       connection.act(Action.Exit, 2);

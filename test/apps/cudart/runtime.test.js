@@ -3,10 +3,11 @@
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { test } from 'node:test';
 import { setTimeout } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
+import { folderOf } from '../../io/scratch.js';
 import { check, lazily, lineAt, NEEDS_NVCC } from './support.js';
 
 const MAIN = fileURLToPath(new URL('../../../dist/cli/main.js', import.meta.url));
@@ -26,6 +27,8 @@ const canTell = process.arch === 'x64';
 const FAULTS = {
   two_streams_add: [['implicit-sync'], /^add<<<1, N, 0, stream/],
   disjoint_halves: [[]],
+  thrust_frees_its_storage: [[]],
+  forks_before_cuda: [['data-race'], /void allWrite/],
   threads_race: [['data-race'], /void allWrite/],
   kernel_overruns: [['out-of-bounds'], /N \+ 1>>>/],
   copy_overruns: [['out-of-bounds'], /BYTES \+ 1/],
@@ -86,28 +89,42 @@ async function hasEnded(pid) {
   return false;
 }
 
-async function startHanging() {
-  const command = spawn(process.execPath, [MAIN, 'check', faults(), 'hangs_with_child']);
+async function startHanging(name, env) {
+  const command = spawn(process.execPath, [MAIN, 'check', faults(), name], { env });
   const [line] = await once(command.stdout.setEncoding('utf8'), 'data');
   return { command, pids: line.trim().split(' ').map(Number) };
 }
 
-test('an interrupted run gets its report, and leaves no process behind', NEEDS_NVCC, async () => {
-  const { command, pids } = await startHanging();
+async function interrupt(command) {
   let report = '';
   command.stdout.on('data', (text) => {
     report += text;
   });
   command.kill('SIGINT');
   assert.deepEqual(await once(command, 'close'), [130, null]);
-  assert.match(report, /^write-after-write.*1 finding in as much of/s);
+  assert.match(report, /^write-after-write.*findings? in as much of/s);
+}
+
+test('an interrupted run gets its report, and leaves no process behind', NEEDS_NVCC, async () => {
+  const { command, pids } = await startHanging('hangs_with_child');
+  await interrupt(command);
   for (const pid of pids) assert.ok(await hasEnded(pid));
 });
 
-test('a program ends when Freshet is killed', NEEDS_NVCC, async () => {
-  const { command, pids } = await startHanging();
+test('the work that a program leaves behind can be interrupted too', NEEDS_NVCC, async () => {
+  const { command, pids } = await startHanging('leaves_endless_kernel');
+  await hasEnded(pids[0]);
+  await setTimeout(200);
+  await interrupt(command);
+});
+
+test('a program ends when Freshet is killed, and its socket goes', NEEDS_NVCC, async () => {
+  const TMPDIR = folderOf();
+  const { command, pids } = await startHanging('hangs_with_child', { ...process.env, TMPDIR });
   command.kill('SIGKILL');
   const ended = await hasEnded(pids[0]);
   process.kill(pids[1], 'SIGKILL');
   assert.ok(ended);
+  for (let tries = 0; tries < 100 && readdirSync(TMPDIR).length > 0; tries++) await setTimeout(20);
+  assert.deepEqual(readdirSync(TMPDIR), []);
 });

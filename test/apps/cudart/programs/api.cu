@@ -1,6 +1,7 @@
 // Correct uses of the runtime, with what they must give. Compiled against NVIDIA's headers, they check the layouts too.
 
 #include "common.cuh"
+#include <csignal>
 #include <atomic>
 #include <cooperative_groups.h>
 #include <csignal>
@@ -255,9 +256,32 @@ CASE(printing) {
   printf("after\n");
 }
 
+CASE(blocked_signals) {
+  sigset_t all, before;
+  sigfillset(&all);
+  sigprocmask(SIG_BLOCK, &all, &before);
+  int *x = managedInts(2 * N);
+  fill<<<1, N>>>(x, 1);
+  x[N] = 2;
+  EXPECT(fetch(x) + x[N] == 3);
+  sigprocmask(SIG_SETMASK, &before, nullptr);
+}
+
+CASE(reads_while_another_thread_launches) {
+  int *x = managedInts(), *y = deviceInts(), ends[2];
+  EXPECT(pipe(ends) == 0);
+  std::thread reader([&] { EXPECT(read(ends[0], x, sizeof *x) == sizeof *x); });
+  usleep(50'000);
+  fill<<<1, N>>>(y, 1);
+  EXPECT(write(ends[1], &N, sizeof N) == sizeof N);
+  reader.join();
+  EXPECT(*x == N);
+}
+
 CASE(forking) {
+  OK(cudaFree(nullptr));
   fflush(stdout);
-  if (fork() == 0) _exit(fetch(pinnedInts()) * 0);
+  if (fork() == 0) _exit(cudaFree(nullptr) != cudaErrorInitializationError);
   int status;
   EXPECT(wait(&status) > 0 && status == 0);
 }
