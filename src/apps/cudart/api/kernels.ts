@@ -22,7 +22,7 @@ export interface Shape {
   readonly cooperative: boolean;
 }
 
-const kernelOf = ({ runtime, origin }: Call, stub: number): Kernel => runtime.modules.kernel(stub, origin);
+const kernelOf = ({ runtime, origin }: Call, stub: number): Kernel => runtime.modules.kernelAt(stub, origin);
 const product = ([x, y, z]: Triple): number => x * y * z;
 const mostThreads = ({ ptx }: Kernel): number => Math.min(ptx.maxThreads ?? Infinity, LIMITS.threadsPerBlock);
 const mostDynamicBytes = ({ attributes, ptx }: Kernel): number =>

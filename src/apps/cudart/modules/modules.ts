@@ -180,7 +180,7 @@ export class Modules {
     }
   }
 
-  kernel(stub: number, origin: Origin): Kernel {
+  kernelAt(stub: number, origin: Origin): Kernel {
     const registration = this.#functions.get(stub);
     if (!registration) throw new CudaError('InvalidDeviceFunction', `0x${stub.toString(16)} is not a kernel`);
     if (registration.kernel) return registration.kernel;
