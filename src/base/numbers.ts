@@ -22,3 +22,7 @@ export function divisor(name: string, value: number): Record<string, number> {
   const magic = Number((1n << BigInt(31 + shift)) / BigInt(Math.max(1, value)) + 1n);
   return { [name]: value, [`${name}Magic`]: magic, [`${name}Shift`]: shift };
 }
+
+export function roundUp(value: number, step: number): number {
+  return Math.ceil(value / step) * step;
+}

@@ -1,6 +1,6 @@
 // Kernels written in CUDA or HIP C, with their accesses declared by hand.
 
-import { DTYPES, type DType, isDType } from '../base/dtype.js';
+import { DTYPES, type DType, isDType, widened } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
 import type { Parameter, Program } from './ir.js';
 import { Kernel, type Schema } from './kernel.js';
@@ -34,6 +34,11 @@ const ACCESSES: readonly unknown[] = ['read', 'write', 'readwrite', 'overwrite']
 
 export function isRaw(program: object): program is RawProgram {
   return 'raw' in program;
+}
+
+/** The size of each of a raw kernel's C parameters, as its schema has them. */
+export function parameterBytesOf({ params }: Program): number[] {
+  return params.map(({ array, dtype }) => (array ? 8 : DTYPES[widened(dtype)].bytes));
 }
 
 function parameterOf(name: string, type: string, access: unknown): Parameter {

@@ -202,6 +202,10 @@ export function indexAlong(shape: Shape, axis: number, dtype: DType): Value {
   return { node, shape, strides: shape.map((size, other) => (other === axis && size > 1 ? 1 : 0)), offset: 0 };
 }
 
+export function withAxis(value: Value, at: number): Value {
+  return { ...value, shape: value.shape.toSpliced(at, 0, 1), strides: value.strides.toSpliced(at, 0, 0) };
+}
+
 export function broadcast(value: Value, shape: Shape): Value {
   const { node, offset, weak } = value;
   return { node, shape, strides: broadcastStrides(value.shape, value.strides, shape), offset, weak };

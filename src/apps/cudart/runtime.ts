@@ -1,10 +1,11 @@
 // All that the CUDA runtime keeps for one process.
 
+import { roundUp } from '../../base/numbers.js';
 import { Captures } from './graphs/capture.js';
 import { Handles } from './handles.js';
 import { ProcessMemory } from './host/process-memory.js';
 import type { Origin } from './host/stacks.js';
-import { AddressSpace, type Arena, roundUp } from './memory/address-space.js';
+import { AddressSpace, type Arena } from './memory/address-space.js';
 import { type Allocation, Usage } from './memory/allocation.js';
 import { Allocator } from './memory/allocator.js';
 import { Protection } from './memory/protection.js';

@@ -59,8 +59,6 @@ export class Executor {
   readonly exposed = new Set<number>();
   readonly #adversary: Adversary | undefined;
   readonly #unwritten = new Unwritten();
-  /** Whether hazards are reported as the checker's findings, rather than as faults. */
-  readonly #checking: boolean;
   readonly #check: RaceCheck;
   readonly #launches: CheckedLaunches;
   readonly #library: CpuLibrary;
@@ -70,7 +68,6 @@ export class Executor {
 
   constructor(heap: Heap, launches: Launches, library: CpuLibrary, check: RaceCheck, adversary: Adversary | undefined) {
     this.#check = check;
-    this.#checking = check === 'all';
     this.#launches = new CheckedLaunches(launches, this.#unwritten, check, adversary?.shuffle);
     this.#library = library;
     this.#heap = heap;
@@ -159,6 +156,11 @@ export class Executor {
       default:
         throw misplaced(work.kind);
     }
+  }
+
+  /** Whether hazards are reported as the checker's findings, rather than as faults. */
+  get #checking(): boolean {
+    return this.#check === 'all';
   }
 
   *#launch(work: Work, sink: FaultSink, number: number, node: number | undefined, part?: number): Generator<void> {

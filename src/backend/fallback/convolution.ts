@@ -3,12 +3,12 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf, DTYPES, type DType } from '../../base/dtype.js';
-import { divisor } from '../../base/numbers.js';
+import { divisor, roundUp } from '../../base/numbers.js';
 import type { Fallback } from '../../command/fallback.js';
 import type { Convolution } from '../../command/library-calls.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import { RUN_BYTES } from '../../kernel/tiles.js';
-import { Launches, type Place, quotient, roundUp, type Sizes, sizedKernel } from './launches.js';
+import { Launches, type Place, quotient, type Sizes, sizedKernel } from './launches.js';
 import {
   addSplit,
   loadText,

@@ -2,6 +2,7 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { pushBits } from '../../base/elements.js';
+import { roundUp } from '../../base/numbers.js';
 import { type KernelDefinition, Trait } from '../../command/command.js';
 import type { Fallback, FallbackLaunch, ScratchRange } from '../../command/fallback.js';
 import { flatLaunch } from '../../command/launch.js';
@@ -36,10 +37,6 @@ function declareSizes(sizes: readonly string[]): string {
 /** Text that divides a number from 0 up to 2³¹ by a `divisor`, in three instructions. */
 export function quotient(value: string, name: string): string {
   return `t.index(t.mulHi(t.u32(${value}) << 1, ${name}Magic) >>> ${name}Shift)`;
-}
-
-export function roundUp(value: number, step: number): number {
-  return Math.ceil(value / step) * step;
 }
 
 export class Launches {

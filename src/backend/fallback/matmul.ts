@@ -2,11 +2,12 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf, DTYPES, type DType } from '../../base/dtype.js';
+import { roundUp } from '../../base/numbers.js';
 import type { Fallback } from '../../command/fallback.js';
 import type { Matmul, MatrixStrides } from '../../command/library-calls.js';
 import type { DeviceInfo } from '../../command/protocol.js';
 import { RUN_BYTES } from '../../kernel/tiles.js';
-import { Launches, type Place, roundUp, sizedKernel } from './launches.js';
+import { Launches, type Place, sizedKernel } from './launches.js';
 import {
   ACTIVATIONS,
   addSplit,

@@ -2,10 +2,10 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { accumulatorOf, DTYPES, type DType } from '../../base/dtype.js';
-import { divisor } from '../../base/numbers.js';
+import { divisor, roundUp } from '../../base/numbers.js';
 import type { Matmul } from '../../command/library-calls.js';
 import { RUN_BYTES } from '../../kernel/tiles.js';
-import { type Launches, type Place, quotient, roundUp, type Sizes, sizedKernel } from './launches.js';
+import { type Launches, type Place, quotient, type Sizes, sizedKernel } from './launches.js';
 import type { ProductSizes, Tile, Tiling } from './tiling.js';
 
 /** Blocks that run together take tiles from this many rows of them, so that they share operands in the cache. */

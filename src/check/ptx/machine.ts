@@ -1,5 +1,6 @@
 // What translated PTX calls, besides memory: waits, local memory, asynchronous copies and the driver's functions.
 
+import { roundUp } from '../../base/numbers.js';
 import { placeIn } from '../../kernel/abi.js';
 import { HIGH, split, WORD } from '../../kernel/ptx/arithmetic/words.js';
 import {
@@ -13,7 +14,6 @@ import {
   type Translation,
   Window,
 } from '../../kernel/ptx/machine.js';
-import { alignUp } from '../../kernel/ptx/syntax/values.js';
 import type { PtxAllocation } from '../../kernel/ptx/types.js';
 import type { Block } from './block.js';
 import { Memory } from './memory.js';
@@ -96,7 +96,7 @@ export class PtxMachine<A extends PtxAllocation> extends Memory<A> implements Ma
 
   push(site: number, bytes: number, align: number): number {
     const { thread } = this;
-    const start = alignUp(thread.stackTop, align);
+    const start = roundUp(thread.stackTop, align);
     const end = start + bytes;
     if (end > thread.stack.end) {
       if (end > MOST_LOCAL_BYTES)
@@ -152,7 +152,7 @@ export class PtxMachine<A extends PtxAllocation> extends Memory<A> implements Ma
     RETURNED[0] = 0;
     this.output += formatPrint(this.#stringAt(site, formatLow, formatHigh), {
       next: (bytes) => {
-        offset = alignUp(offset, bytes) + bytes;
+        offset = roundUp(offset, bytes) + bytes;
         RETURNED[0]++;
         this.loadWords(site, low, high, offset - bytes, bytes);
         return [LOADED[0], bytes === 8 ? LOADED[1] : 0];

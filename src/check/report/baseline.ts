@@ -4,7 +4,7 @@ import { readFileSync, statSync } from 'node:fs';
 import { basename } from 'node:path';
 import type { BriefFinding, Finding } from './finding.js';
 import { type Place, placesOf } from './places.js';
-import { repeatKey } from './report.js';
+import { distinctFindings, repeatKey } from './report.js';
 
 const VERSION = 1;
 const FORMAT = 'freshet-baseline';
@@ -52,8 +52,9 @@ export const isBaseline = (head: Buffer): boolean => head.includes(`"${FORMAT}"`
 
 /** Each distinct finding is one entry, and the order is fixed so that a diff shows what changed. */
 export function formatBaseline(all: readonly (Finding | BriefFinding)[]): string {
-  const distinct = new Map(all.flatMap((finding) => ('fix' in finding ? [[repeatKey(finding), finding]] : [])));
-  const findings = [...distinct.values()].map(entryOf).sort((a, b) => (keyOf(a) < keyOf(b) ? -1 : 1));
+  const findings = distinctFindings(all)
+    .map(entryOf)
+    .sort((a, b) => (keyOf(a) < keyOf(b) ? -1 : 1));
   return `${JSON.stringify({ format: FORMAT, version: VERSION, findings }, undefined, 2)}\n`;
 }
 

@@ -1,9 +1,10 @@
 // Formats findings as text, and groups those that repeat.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { printable } from '../../base/errors.js';
 import { detailsOf, locationOf } from '../kernel/finding.js';
 import type { Collection } from './collection.js';
-import type { Finding, Site } from './finding.js';
+import type { BriefFinding, Finding, Site } from './finding.js';
 import { quoted, shortened } from './quoting.js';
 
 const VERBS = { read: 'reads', write: 'writes', accumulate: 'accumulates into' } as const;
@@ -51,6 +52,13 @@ export function repeatKey(finding: Finding): string {
   const place = (site: Site | null): unknown =>
     site && [site.at || [site.type, site.name, site.stream, buffer], site.kernelAt];
   return JSON.stringify([kind, place(access), place(earlier)]);
+}
+
+/** The first of each set of repeats. */
+export function distinctFindings(all: readonly (Finding | BriefFinding)[]): Finding[] {
+  const distinct = new Map<string, Finding>();
+  for (const finding of all) if ('fix' in finding) getOrInsert(distinct, repeatKey(finding), () => finding);
+  return [...distinct.values()];
 }
 
 export function counted(count: number, noun: string): string {

@@ -7,7 +7,7 @@ import { fingerprintOf } from './baseline.js';
 import type { BriefFinding, Finding } from './finding.js';
 import { KINDS } from './kinds.js';
 import { contextOf, type Place, placesOf } from './places.js';
-import { repeatKey } from './report.js';
+import { distinctFindings } from './report.js';
 
 export const isSarif = (head: Buffer): boolean => /sarif/i.test(head.toString('latin1'));
 
@@ -37,15 +37,11 @@ function resultOf(finding: Finding): object {
 
 /** `complete` is false if the check was cut short. */
 export function formatSarif(all: readonly (Finding | BriefFinding)[], version: string, complete: boolean): string {
-  const distinct = new Map<string, Finding>();
-  for (const finding of all) {
-    if ('fix' in finding && !distinct.has(repeatKey(finding))) distinct.set(repeatKey(finding), finding);
-  }
   const rules = Object.entries(KINDS).map(([id, text]) => ({ id, shortDescription: { text } }));
   const run = {
     tool: { driver: { name: 'Freshet', version, rules } },
     invocations: [{ executionSuccessful: complete }],
-    results: [...distinct.values()].map(resultOf),
+    results: distinctFindings(all).map(resultOf),
   };
   const log = { $schema: 'https://json.schemastore.org/sarif-2.1.0.json', version: '2.1.0', runs: [run] };
   return `${JSON.stringify(log, undefined, 2)}\n`;

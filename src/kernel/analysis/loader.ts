@@ -15,7 +15,7 @@ export interface Loader {
 
 const COMPUTES: ReadonlySet<string> = new Set(['assign', 'store', 'zero', 'vector', 'if', 'loop', 'block', 'exit']);
 
-function isLoad(statement: Statement): statement is TileLoad {
+export function isLoad(statement: Statement): statement is TileLoad {
   return statement.kind === 'tiled' && statement.operation === 'load';
 }
 

@@ -1,8 +1,8 @@
 // What a kernel can reach, and where its parameters and its shared variables lie.
 
+import { roundUp } from '../../base/numbers.js';
 import { type Body, bodyOf, namesIn } from './syntax/body.js';
 import type { Declarations, Routine, Variable } from './syntax/declarations.js';
-import { alignUp } from './syntax/values.js';
 
 export interface Packing {
   readonly offsets: ReadonlyMap<Variable, number>;
@@ -28,8 +28,8 @@ export function pack(variables: Iterable<Variable>): Packing {
   const offsets = new Map<Variable, number>();
   let bytes = 0;
   for (const variable of variables) {
-    offsets.set(variable, alignUp(bytes, variable.align));
-    bytes = alignUp(bytes, variable.align) + variable.bytes;
+    offsets.set(variable, roundUp(bytes, variable.align));
+    bytes = roundUp(bytes, variable.align) + variable.bytes;
   }
   return { offsets, bytes };
 }
@@ -72,8 +72,8 @@ export function layoutOf(module: Declarations, kernel: Routine): Layout {
   }
   const dynamic = [...shared].filter(({ external }) => external);
   const { offsets, bytes } = pack([...shared].filter(({ external }) => !external));
-  const reservedStart = alignUp(bytes, 16);
-  const dynamicStart = alignUp(
+  const reservedStart = roundUp(bytes, 16);
+  const dynamicStart = roundUp(
     reserves ? reservedStart + RESERVED_BYTES : bytes,
     Math.max(1, ...dynamic.map(({ align }) => Math.max(16, align))),
   );

@@ -1,9 +1,9 @@
 // GPT-2: learned positions, layer norms and a plain MLP. Its matrices are stored transposed.
 
 import type { Tensor } from '../../index.js';
-import { type Architecture, activate, linear, project, splitHeads } from '../models/architecture.js';
+import { type Architecture, activate, linear, project } from '../models/architecture.js';
 import { GELUS, headSizeOf, MOST_HEADS, MOST_LAYERS, MOST_TOKENS, MOST_WIDTH } from '../models/config-fields.js';
-import type { LlamaLayer } from './llama.js';
+import { headsOf, type LlamaLayer } from './llama.js';
 
 export const gpt2: Architecture<LlamaLayer> = {
   classes: ['GPT2LMHeadModel', 'GPT2Model'],
@@ -51,9 +51,7 @@ export const gpt2: Architecture<LlamaLayer> = {
       .cast('f32')
       .add((weights.positions as Tensor).gather(positions.maximum(0))),
 
-  beforeAttention: (x, { attentionNorm, qkv }, config) => ({
-    operands: splitHeads(project(x, attentionNorm, qkv, config), config),
-  }),
+  beforeAttention: headsOf,
 
   afterAttention(x, mixed, { output, mlpNorm, up, down }, config) {
     const attended = x.add(linear(mixed, output));

@@ -4,6 +4,7 @@ import type { Tensor } from '../../index.js';
 import {
   type Architecture,
   gate,
+  type Heads,
   linear,
   type Norms,
   normalise,
@@ -129,6 +130,10 @@ export function planMlp(
   return { up: planner.projection(up, hidden, biases.mlp), down: planner.projection(down, width, biases.mlp) };
 }
 
+export function headsOf(x: Tensor, { attentionNorm, qkv }: Placed<AttentionWeights>, config: Config): Heads {
+  return { operands: splitHeads(project(x, attentionNorm, qkv, config), config) };
+}
+
 /** `x` plus `change`, plus the MLP of their sum. Eagerly, that sum is quicker to find twice than to store. */
 export function withMlp(
   x: Tensor,
@@ -165,9 +170,7 @@ export const llama: Architecture<LlamaLayer> = {
     ...planMlp(planner, config, [`layers.${index}.mlp`]),
   }),
 
-  beforeAttention: (x, { attentionNorm, qkv }, config) => ({
-    operands: splitHeads(project(x, attentionNorm, qkv, config), config),
-  }),
+  beforeAttention: headsOf,
 
   afterAttention: (x, mixed, weights, config) => withMlp(x, linear(mixed, weights.output), weights, config),
 };

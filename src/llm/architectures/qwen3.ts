@@ -1,11 +1,11 @@
 // Qwen3: Llama, with an RMS norm on each head of the queries and of the keys.
 
 import type { Tensor } from '../../index.js';
-import { type Architecture, type Heads, type Norms, project, splitHeads } from '../models/architecture.js';
+import type { Architecture, Heads, Norms } from '../models/architecture.js';
 import type { Config } from '../models/config.js';
 import type { Planner } from '../weights/layout.js';
 import type { Placed } from '../weights/weights.js';
-import { type AttentionWeights, type LlamaLayer, llama, readBiases, readLlama } from './llama.js';
+import { type AttentionWeights, headsOf, type LlamaLayer, llama, readBiases, readLlama } from './llama.js';
 import { QWEN, withQwenWindow } from './qwen2.js';
 
 export type HeadNorms = Norms<'queryNorm' | 'keyNorm'>;
@@ -18,8 +18,7 @@ export function planHeadNorms(planner: Planner, config: Config, index: number): 
 }
 
 export function withHeadNorms(x: Tensor, weights: Placed<AttentionWeights & HeadNorms>, config: Config): Heads {
-  const { attentionNorm, qkv, queryNorm, keyNorm } = weights;
-  return { operands: splitHeads(project(x, attentionNorm, qkv, config), config), norms: [queryNorm, keyNorm] };
+  return { ...headsOf(x, weights, config), norms: [weights.queryNorm, weights.keyNorm] };
 }
 
 export const qwen3: Architecture<LlamaLayer & HeadNorms> = {

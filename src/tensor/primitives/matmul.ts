@@ -9,7 +9,19 @@ import type { Primitive, Target } from '../primitive.js';
 import { numeric, promote } from '../promotion.js';
 import { broadcastShapes, coalesce, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { broadcast, cast, constant, copy, inMemory, make, map, reduce, reshape, type Value } from '../value.js';
+import {
+  broadcast,
+  cast,
+  constant,
+  copy,
+  inMemory,
+  make,
+  map,
+  reduce,
+  reshape,
+  type Value,
+  withAxis,
+} from '../value.js';
 import { fewRowsProduct, hasFewRows, streamsWeights } from './few-rows.js';
 import { padWithZeros } from './placing.js';
 import { checkWider, integerTotal, magnitudeOf } from './totals.js';
@@ -38,10 +50,6 @@ function asMatrices(value: Value): Value {
   const stored = node.kind === 'input' || node.operands.length > 0;
   if (batch.shape.length > 1 || !(byRows || byColumns) || !stored) return asMatrices(copy(value));
   return { ...value, shape: [batch.shape[0] ?? 1, rows, columns], strides: [batch.lists[0][0] ?? 0, row, column] };
-}
-
-function withAxis(value: Value, at: number): Value {
-  return { ...value, shape: value.shape.toSpliced(at, 0, 1), strides: value.strides.toSpliced(at, 0, 0) };
 }
 
 function transposed(value: Value): Value {

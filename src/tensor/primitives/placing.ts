@@ -7,7 +7,7 @@ import type { Primitive, Target } from '../primitive.js';
 import { promote } from '../promotion.js';
 import { denseStrides, extentOf, type Shape } from '../strides.js';
 import type { Tensor } from '../tensor.js';
-import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value } from '../value.js';
+import { broadcast, cast, constant, indexAlong, inMemory, length, make, map, type Value, withAxis } from '../value.js';
 import { beforeCopy, filledOut, paddedLength } from './padding.js';
 
 /** Builds the place that each element of a result's axis is taken from. Sizes become arguments of eager kernels. */
@@ -156,15 +156,14 @@ export function join(axis: number): Primitive {
 
 /** Joins parts of one shape along a new axis. */
 export function pile(axis: number): Primitive {
-  const lifted = (part: Value): Value => ({
-    ...part,
-    shape: part.shape.toSpliced(axis, 0, 1),
-    strides: part.strides.toSpliced(axis, 0, 0),
-  });
   return {
     name: 'stack',
     detail: `${axis}`,
-    build: (parts, target) => join(axis).build(parts.map(lifted), target),
+    build: (parts, target) =>
+      join(axis).build(
+        parts.map((part) => withAxis(part, axis)),
+        target,
+      ),
     gradient: (grad, i) => grad.select(axis, i),
   };
 }

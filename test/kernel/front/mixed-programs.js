@@ -259,3 +259,19 @@ export function sourceOf(programs) {
   ]);
   return `({ three, integers, floats, results }, t) => {\n${parts.join('\n')}\n}`;
 }
+
+/** Has `launch(stream, args)` run on a new stream, with each thread's inputs. Resolves to the integers and the results. */
+export async function resultsOn(device, inputs, launch) {
+  const stream = device.stream();
+  const column = (names) => inputs.flatMap((values) => names.map((name) => values[name]));
+  const args = {
+    three: 3,
+    integers: stream.upload(BigInt64Array.from(column(INTEGERS))),
+    floats: stream.upload(Float64Array.from(column(FLOATS))),
+    results: stream.zeros('f64', inputs.length * RESULTS.length),
+  };
+  launch(stream, args);
+  const results = await Promise.all([stream.download(args.integers), stream.download(args.results)]);
+  stream.free();
+  return results;
+}

@@ -7,12 +7,12 @@ import { device } from '../../support/devices.js';
 import { sweep } from '../../support/random.js';
 import { range } from '../data.js';
 import {
-  FLOATS,
   helpers,
   INTEGERS,
   mixedProgram,
   RESULTS,
   ROUGH,
+  resultsOn,
   SCHEMA,
   sourceOf,
   THREADS,
@@ -36,17 +36,11 @@ async function check(seeds) {
     helpers,
     name: `mixed ${seeds[0]}`,
   });
-  const stream = gpu.stream();
-  const column = (names) => cases.flatMap(({ inputs }) => names.map((name) => inputs[name]));
-  const args = {
-    three: 3,
-    integers: stream.upload(BigInt64Array.from(column(INTEGERS))),
-    floats: stream.upload(Float64Array.from(column(FLOATS))),
-    results: stream.zeros('f64', cases.length * RESULTS.length),
-  };
-  stream.launch(compiled, { threads: THREADS }, args);
-  const [integers, results] = await Promise.all([stream.download(args.integers), stream.download(args.results)]);
-  stream.free();
+  const [integers, results] = await resultsOn(
+    gpu,
+    cases.map(({ inputs }) => inputs),
+    (stream, args) => stream.launch(compiled, { threads: THREADS }, args),
+  );
   compiled.free();
 
   for (const [i, { program, seed, inputs }] of cases.entries()) {

@@ -7,12 +7,11 @@ import { printCuda } from '../../../dist/kernel/print/c/print.js';
 import { sweep } from '../../support/random.js';
 import { range } from '../data.js';
 import {
-  FLOATS,
   helpers,
-  INTEGERS,
   mixedProgram,
   RESULTS,
   ROUGH,
+  resultsOn,
   SCHEMA,
   sourceOf,
   THREADS,
@@ -38,21 +37,6 @@ const PRINTED_SCHEMA = {
   ...{ x: 'i64', y: 'u32', z: 'u32', log: 'u64', origin: 'u64', replay: 'u64' },
 };
 const ACCESSES = { integers: 'readwrite', floats: 'read', results: 'write' };
-
-async function resultsOn(device, inputs, launch) {
-  const stream = device.stream();
-  const column = (names) => inputs.flatMap((values) => names.map((name) => values[name]));
-  const args = {
-    three: 3,
-    integers: stream.upload(BigInt64Array.from(column(INTEGERS))),
-    floats: stream.upload(Float64Array.from(column(FLOATS))),
-    results: stream.zeros('f64', inputs.length * RESULTS.length),
-  };
-  launch(stream, args);
-  const results = await Promise.all([stream.download(args.integers), stream.download(args.results)]);
-  stream.free();
-  return results;
-}
 
 async function check(seeds) {
   const programs = seeds.map(mixedProgram);

@@ -1,9 +1,9 @@
 // Registration of modules, launches, and what a program can ask about a kernel.
 
+import { roundUp } from '../../../base/numbers.js';
 import type { Triple } from '../../../kernel/abi.js';
 import { CudaError, requireValid, Unsupported } from '../errors.js';
 import { wordAt } from '../host/connection.js';
-import { roundUp } from '../memory/address-space.js';
 import type { Kernel } from '../modules/modules.js';
 import type { KernelWork } from '../work/work.js';
 import { type Call, type Functions, ignore } from './call.js';

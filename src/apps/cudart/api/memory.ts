@@ -1,7 +1,8 @@
 // Allocation of device, pinned, managed and registered memory, and what a program can ask about it.
 
+import { roundUp } from '../../../base/numbers.js';
 import { CudaError, requireValid } from '../errors.js';
-import { DEVICE_BYTES, roundUp } from '../memory/address-space.js';
+import { DEVICE_BYTES } from '../memory/address-space.js';
 import type { Allocation, MemoryKind } from '../memory/allocation.js';
 import { type Call, type Functions, ignore } from './call.js';
 

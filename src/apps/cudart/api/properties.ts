@@ -1,8 +1,9 @@
 // What the devices say of themselves, as `cudaDeviceProp` and as attributes.
 
+import { roundUp } from '../../../base/numbers.js';
 import { requireValid } from '../errors.js';
 import { setWord } from '../host/connection.js';
-import { DEVICE_BYTES, roundUp } from '../memory/address-space.js';
+import { DEVICE_BYTES } from '../memory/address-space.js';
 
 /** Few multiprocessors, since programs size their work by them. */
 export const LIMITS = {

@@ -7,7 +7,7 @@ import type { CudaEvent, Stream } from '../work/streams.js';
 import type { Work } from '../work/work.js';
 import type { Graph, GraphNode } from './graph.js';
 
-export const CaptureMode = { Global: 0, ThreadLocal: 1, Relaxed: 2 } as const;
+const CaptureMode = { Global: 0, ThreadLocal: 1, Relaxed: 2 } as const;
 
 /** A host thread, as captures see it. */
 export interface CapturingThread {

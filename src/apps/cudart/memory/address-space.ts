@@ -4,6 +4,7 @@
 import { closeSync, openSync } from 'node:fs';
 import { discardShared, mapShared } from '../../../backend/shared-file.js';
 import { formatBytes } from '../../../base/errors.js';
+import { roundUp } from '../../../base/numbers.js';
 import { countUpTo } from '../../../check/kernel/ranges.js';
 import { CudaError } from '../errors.js';
 import { Allocation, type AllocationOptions, requireViewable, Usage } from './allocation.js';
@@ -23,8 +24,6 @@ export interface Arena {
   readonly bytes: number;
   readonly pageBytes: number;
 }
-
-export const roundUp = (value: number, unit: number): number => Math.ceil(value / unit) * unit;
 
 /** Half of the arena, with its allocations in the order of their addresses. */
 class Region {

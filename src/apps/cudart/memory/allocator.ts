@@ -8,7 +8,7 @@ import type { Runtime } from '../runtime.js';
 import type { Stream } from '../work/streams.js';
 import { type Allocation, type AllocationOptions, Usage } from './allocation.js';
 
-export const HEAP_LIMIT = 2;
+const HEAP_LIMIT = 2;
 
 const FREED_BY = {
   device: 'cudaFree',

@@ -1,10 +1,11 @@
 // Decides which pinned and managed pages fault: those with device work that the program has not waited for.
 
+import { roundUp } from '../../../base/numbers.js';
 import { wordAt } from '../host/connection.js';
 import type { Stack } from '../host/stacks.js';
 import { Fault } from '../shim/protocol.js';
 import type { Task } from '../work/task.js';
-import { type AddressSpace, roundUp } from './address-space.js';
+import type { AddressSpace } from './address-space.js';
 import type { Allocation } from './allocation.js';
 
 /** As for `mprotect`. */

@@ -12,7 +12,7 @@ import { linkPtx } from './link.js';
 const USUAL_ARCHITECTURE = 80;
 
 /** The qualified name in a mangled one, without template arguments or parameters. */
-export function plainName(mangled: string): string {
+function plainName(mangled: string): string {
   const [prefix, nested] = /^_Z(N?)L?/.exec(mangled) ?? [];
   const parts: string[] = [];
   for (let rest = mangled.slice(prefix?.length); prefix && (nested || parts.length === 0); ) {

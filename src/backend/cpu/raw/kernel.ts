@@ -1,6 +1,5 @@
 // A raw kernel on the CPU device: runs its launches from its PTX, and holds it to the accesses that it declared.
 
-import { DTYPES, widened } from '../../../base/dtype.js';
 import { locationOf } from '../../../check/kernel/finding.js';
 import { type Bounds, within } from '../../../check/kernel/ranges.js';
 import { PtxLaunch } from '../../../check/ptx/launch.js';
@@ -10,7 +9,7 @@ import type { KernelHazard } from '../../../command/hazard.js';
 import { tripleAt } from '../../../command/launch.js';
 import type { RaceCheck } from '../../../command/protocol.js';
 import type { LoadedModule, PtxKernel, PtxModule, PtxVariable } from '../../../kernel/ptx/types.js';
-import type { RawProgram } from '../../../kernel/raw.js';
+import { parameterBytesOf, type RawProgram } from '../../../kernel/raw.js';
 import type { Memory } from '../executor.js';
 import { SLICE_MS } from '../launch/launches.js';
 import { argumentOf, type Unwritten } from '../unwritten.js';
@@ -18,7 +17,6 @@ import { type Allocation, LaunchMemory, OwnedMemory } from './addresses.js';
 
 /** Outside the checker, this many clean launches of a kernel are checked for races. */
 const FIRST_LAUNCHES = 100;
-const POINTER_BYTES = 8;
 
 export interface RawSetting {
   readonly check: RaceCheck;
@@ -51,9 +49,7 @@ export class RawKernel {
     const kernel = module.kernels.get(program.entry);
     if (kernel === undefined) throw new Error(`its source has no extern "C" __global__ function ${program.entry}`);
     const actual = kernel.parameters.map(({ bytes }) => bytes).join(', ');
-    const declared = program.params
-      .map(({ array, dtype }) => (array ? POINTER_BYTES : DTYPES[widened(dtype)].bytes))
-      .join(', ');
+    const declared = parameterBytesOf(program).join(', ');
     if (actual !== declared)
       throw new Error(`its parameters have [${actual}] bytes, but those of its schema have [${declared}]`);
     this.kernel = kernel;

@@ -1,12 +1,12 @@
 // Launches Freshet's own kernels: picks the variant, and lays out the arguments as kernel/abi.ts says.
 
-import { DTYPES, widened } from '../../../base/dtype.js';
+import { DTYPES } from '../../../base/dtype.js';
 import { Launch, Trait, type Work } from '../../../command/command.js';
 import { threadsPerBlock, variantOf } from '../../../command/launch.js';
 import type { DeviceInfo } from '../../../command/protocol.js';
 import { HIDDEN_PARAMETERS, type TileLaunch } from '../../../kernel/abi.js';
 import type { Program } from '../../../kernel/ir.js';
-import { isRaw } from '../../../kernel/raw.js';
+import { isRaw, parameterBytesOf } from '../../../kernel/raw.js';
 import { Struct } from '../../native.js';
 import type { Driver } from '../driver/driver.js';
 import type { Origin } from '../fault-log.js';
@@ -232,9 +232,9 @@ export class Kernels {
   }
 
   /** A schema that disagrees with the C would pass garbage, so the two are compared by size. */
-  #checkParameters({ params }: Program, code: number): void {
+  #checkParameters(program: Program, code: number): void {
     const sizes = this.#driver.extensions.parameterBytes?.(code);
-    const declared = params.map(({ array, dtype }) => (array ? 8 : DTYPES[widened(dtype)].bytes));
+    const declared = parameterBytesOf(program);
     if (sizes && `${sizes}` !== `${declared}`) {
       throw new Error(
         `its C parameters have [${sizes.join(', ')}] bytes, but those of its schema have [${declared.join(', ')}]`,

@@ -24,7 +24,6 @@ export const typeNamed = (name: string): Type => TYPES.get(name) as Type;
 export const [B16, B32, B64, U32, S32, F32, PRED] = ['b16', 'b32', 'b64', 'u32', 's32', 'f32', 'pred'].map(typeNamed);
 
 export const wordsIn = (bytes: number): number => Math.ceil(bytes / 4);
-export const alignUp = (offset: number, align: number): number => Math.ceil(offset / align) * align;
 
 /** An integer, or the bits of a float of the width that it was written in. */
 export interface Literal {

@@ -1,7 +1,7 @@
 // Gives a kernel with tiles its two roles: the warps that compute, and four more that load ahead of them.
 
 import { DTYPES } from '../../../../base/dtype.js';
-import { loaderOf } from '../../../analysis/loader.js';
+import { isLoad, loaderOf } from '../../../analysis/loader.js';
 import type { Statement } from '../../../ir.js';
 import { LOADERS, type TileLoad, type TileRun } from '../../../tiles.js';
 import { bodiesOf, someStatement } from '../../../walk.js';
@@ -98,8 +98,6 @@ function fillOf(context: TileContext, load: TileLoad): Statement[] {
     printed('}'),
   ];
 }
-
-const isLoad = (it: Statement): it is TileLoad => it.kind === 'tiled' && it.operation === 'load';
 
 /** The part that all four loading warps run together. */
 function forLoaders(context: TileContext, body: readonly Statement[]): Statement[] {
