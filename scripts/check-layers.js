@@ -23,9 +23,10 @@ const MAY_IMPORT = {
   nn: APPLICATION,
   llm: [...APPLICATION, 'nn/index'],
   mesh: APPLICATION,
+  onnx: [...APPLICATION, 'nn/index'],
   apps: [...APPLICATION, 'nn', 'llm/index'],
   profile: [...APPLICATION, 'command', 'kernel'],
-  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'apps', 'profile'],
+  cli: [...CORE, 'runtime', 'tensor', 'index', 'io', 'nn', 'llm', 'mesh', 'onnx', 'apps', 'profile'],
 };
 const MAY_IMPORT_TYPES = { command: ['kernel'] };
 /** What a folder may import besides what its layer may. */
