@@ -25,6 +25,16 @@ export function atOnce<T>(work: Sliced<T>): T {
   }
 }
 
+/** Runs each step of `work` inside `around`, which can set ambient state that must not be seen while it is paused. */
+export function* eachStepIn<T>(around: <R>(step: () => R) => R, work: Sliced<T>): Sliced<T> {
+  const step = (): IteratorResult<void, T> => work.next();
+  for (;;) {
+    const { done, value } = around(step);
+    if (done) return value;
+    yield;
+  }
+}
+
 function runFor(queue: Fifo<Sliced>, ms: number): void {
   const until = performance.now() + ms;
   for (let task = queue.shift(); task; task = ranAt < until ? queue.shift() : undefined) {

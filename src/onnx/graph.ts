@@ -1,5 +1,6 @@
 // A model's graph as it runs: functions are inlined, and each value has one name that no other graph of the model uses.
 
+import { memoiseWeakly } from '../base/containers/memoise.js';
 import { printable, quote } from '../io/errors.js';
 import type { TypeProto } from './format/protobuf.js';
 
@@ -49,6 +50,23 @@ export function usesOf(node: NodeProto): readonly string[] {
   names = [...new Set([...node.inputs, ...more])].filter((name) => name !== '');
   used.set(node, names);
   return names;
+}
+
+/** For each value, the index of the last node that uses it. That of an output is past them all. */
+export const lastUsesOf: (graph: Graph) => ReadonlyMap<string, number> = memoiseWeakly(({ nodes, outputs }: Graph) => {
+  const last = new Map<string, number>();
+  for (const [index, node] of nodes.entries()) for (const name of usesOf(node)) last.set(name, index);
+  for (const name of outputs) last.set(name, nodes.length);
+  return last;
+});
+
+export function subgraphsOf({ attributes }: NodeProto): Graph[] {
+  return [...attributes.values()].filter(isGraph);
+}
+
+/** The nodes of the graph and of all those inside it. */
+export function allNodesOf({ nodes }: Graph): NodeProto[] {
+  return nodes.flatMap((node) => [node, ...subgraphsOf(node).flatMap(allNodesOf)]);
 }
 
 /** The values that a graph uses and does not make. */

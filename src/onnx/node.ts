@@ -4,7 +4,8 @@ import type { DType } from '../base/dtype.js';
 import { type Count, Length } from '../base/length.js';
 import type { Device, Random, Tensor } from '../index.js';
 import type { Attribute, ConstantName, NodeProto } from './graph.js';
-import { Known, Sequence, tensorOf, type Value } from './values.js';
+import type { Weights } from './run/weights.js';
+import { Known, Sequence, type Value } from './values.js';
 
 export type { NodeProto };
 
@@ -19,14 +20,10 @@ export interface Operator {
 
 /** What a node needs from the run that it is part of. */
 export interface Context {
-  readonly device: Device;
-  readonly precision: 'tf32' | undefined;
-  readonly random: Random;
+  readonly weights: Weights;
   valueOf(name: string): Value;
   /** Throws, to be called again once the tensor has been read. It is the value of that name, if one is given. */
   read(tensor: Tensor, name?: string): Known;
-  /** Undefined unless all the names are constants. */
-  once<T>(node: NodeProto, key: string, names: readonly string[], make: () => T): T | undefined;
 }
 
 export class Node {
@@ -51,15 +48,15 @@ export class Node {
   }
 
   get device(): Device {
-    return this.#context.device;
+    return this.#context.weights.device;
   }
 
   get precision(): 'tf32' | undefined {
-    return this.#context.precision;
+    return this.#context.weights.precision;
   }
 
   get random(): Random {
-    return this.#context.random;
+    return this.#context.weights.random;
   }
 
   get inputCount(): number {
@@ -96,7 +93,7 @@ export class Node {
   }
 
   toTensor(value: Tensor | Known): Tensor {
-    return tensorOf(this.device, value);
+    return this.#context.weights.tensorOf(value);
   }
 
   sequence(input: number): Sequence {
@@ -147,8 +144,17 @@ export class Node {
 
   /** If these inputs are all constants, `make` runs once for the model, outside its graphs. */
   once<T extends Tensor | readonly (Tensor | undefined)[]>(key: string, inputs: readonly number[], make: () => T): T {
-    const names = inputs.filter((input) => this.has(input)).map((input) => this.proto.inputs[input]);
-    return this.#context.once(this.proto, key, names, make) ?? make();
+    const isFixed = inputs.every((input) => !this.has(input) || this.isConstant(input));
+    return isFixed ? this.#context.weights.once(this.proto, key, make) : make();
+  }
+
+  isConstant(input: number): boolean {
+    return this.#context.weights.has(this.proto.inputs[input]);
+  }
+
+  /** 4 or 2 for a constant of integers that the file packs several to a byte. Its dtype is then i8 or u8. */
+  packedBits(input: number): number | undefined {
+    return this.#context.weights.packedBits.get(this.proto.inputs[input]);
   }
 
   hasAttribute(name: string): boolean {

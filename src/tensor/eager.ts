@@ -21,7 +21,7 @@ import { sum } from './primitives/reductions.js';
 import { softmax } from './primitives/softmax.js';
 import type { Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
-import { fresh, nodeOf, type Value } from './value.js';
+import { checkLabel, fresh, nodeOf, type Value } from './value.js';
 
 export interface Plan {
   readonly tuning: Tuning;
@@ -30,6 +30,8 @@ export interface Plan {
   /** Their accesses name the operands, then the result, then the temporaries. */
   readonly steps: readonly Omit<Step<number>, 'bodies'>[];
   readonly temporaryBytes: readonly number[];
+  /** Whether it has checks, whose label is part of the plan. */
+  readonly checked: boolean;
   /** The operand and the type behind each scalar of the steps. */
   readonly scalars: readonly { readonly operand: number; readonly dtype: DType }[];
 }
@@ -73,7 +75,8 @@ function* build(primitive: Primitive, operands: readonly Operand[], tuning: Tuni
     }),
   }));
   const temporaryBytes = memories.slice(operands.length + 1).map(({ bytes }) => bytes);
-  return { tuning, operands: layouts, result, steps, temporaryBytes, scalars };
+  const checked = steps.some(({ flows }) => flows?.some((flow) => flow.checked));
+  return { tuning, operands: layouts, result, steps, temporaryBytes, checked, scalars };
 }
 
 function warmUpWith(primitive: Primitive, ...shapes: Shape[]): () => Promise<Plan> {
@@ -108,16 +111,24 @@ function suits(plan: Plan, operands: readonly Operand[], tuning: Tuning): boolea
 export function planFor(primitive: Primitive, operands: readonly Operand[], stream: Stream, into?: Layout): Plan {
   const tuning = tuningOf(stream.context);
   const { recent } = primitive;
-  if (recent && !into && suits(recent, operands, tuning)) return recent;
+  const label = checkLabel.current;
+  if (recent && !into && !(label && recent.checked) && suits(recent, operands, tuning)) return recent;
   let key = `${primitive.name} ${primitive.detail} ${tuning.parallel} ${tuning.warpSize} ${tuning.processors} ${tuning.epilogues} ${into?.id}`;
   let plain = true;
   for (const operand of operands) {
     key += typeof operand === 'object' ? ` t${operand.layout.id}` : ` n${layoutOfNumber(operand).id}`;
     plain &&= typeof operand !== 'object' || !operand.layout.weak;
   }
-  let plan = plans.get(key) ?? plans.set(key, atOnce(build(primitive, operands, tuning, into)));
+  let plan = plans.get(key);
+  if (label && (plan === undefined || plan.checked)) {
+    const own = `${key} ${label()}`;
+    plan = plans.get(own) ?? atOnce(build(primitive, operands, tuning, into));
+    if (plan.checked) key = own;
+    plans.set(key, plan);
+  }
+  plan ??= plans.set(key, atOnce(build(primitive, operands, tuning, into)));
   if (plan.tuning !== tuning) plan = plans.set(key, { ...plan, tuning });
-  if (plain && !into) primitive.recent = plan;
+  if (plain && !into && !(label && plan.checked)) primitive.recent = plan;
   return plan;
 }
 

@@ -5,20 +5,24 @@ import type { DType } from '../base/dtype.js';
 import { CHOOSE_DTYPE, checkSuitsF32, type Element } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { type Count, Length, type Lengths } from '../base/length.js';
+import type { Sliced } from '../base/slices.js';
 import { Kernel } from '../kernel/kernel.js';
-import { scope } from '../runtime/api/array.js';
+import { scope, unscoped } from '../runtime/api/array.js';
 import { DeviceBuffer } from '../runtime/api/buffer.js';
 import { Device } from '../runtime/api/device.js';
 import { Stream } from '../runtime/api/stream.js';
+import { recordWith } from '../runtime/graph/recording.js';
 import { DeviceGraph, type Recorded } from './compile/recorded-graph.js';
+import { SlicedFunction } from './compile/sliced.js';
 import { arange, asTensor, eye, full, linspace, type TensorData, type TensorOptions, tensor } from './create.js';
 import type { Operand } from './primitive.js';
 import { Random } from './random.js';
 import { launchOverRange } from './ranges/launches.js';
-import { tracing } from './ranges/range.js';
+import { tracing, withRange } from './ranges/range.js';
 import { reserve, type Work } from './reserve.js';
 import type { Shape } from './strides.js';
 import type { Tensor } from './tensor.js';
+import { checkLabel } from './value.js';
 
 declare module '../runtime/api/buffer.js' {
   interface DeviceBuffer<D extends DType> {
@@ -61,6 +65,15 @@ declare module '../runtime/api/device.js' {
      * tensor's memory through an alias. If it rejects, the tensors are marked as faulted.
      */
     reserve<T>(tensors: readonly Tensor[], what: string, work: Work<T>): Promise<T>;
+    /** @internal As `compile`, for a generator, which is traced a slice at a time. */
+    compileInSlices<Args extends unknown[], Result extends object>(
+      name: string,
+      fn: (...args: Args) => Sliced<Result>,
+    ): SlicedFunction<Args, Result>;
+    /** @internal Runs `fn` eagerly even inside a trace. What it returns belongs to no scope. */
+    untraced<T>(fn: () => T): T;
+    /** @internal A check that fails in one of `fn`'s ops has this text in its fault. */
+    labelled<T>(label: () => string, fn: () => T): T;
   }
 }
 
@@ -130,4 +143,18 @@ Device.prototype.graph = function <Result, P extends object>(
 
 Device.prototype.reserve = function (tensors, what, work) {
   return reserve(this, tensors, what, work);
+};
+
+Device.prototype.compileInSlices = (name, fn) => new SlicedFunction(name, fn);
+
+Device.prototype.untraced = (fn) => recordWith(undefined, () => withRange(undefined, () => unscoped(() => scope(fn))));
+
+Device.prototype.labelled = (label, fn) => {
+  const outer = checkLabel.current;
+  checkLabel.current = label;
+  try {
+    return fn();
+  } finally {
+    checkLabel.current = outer;
+  }
 };

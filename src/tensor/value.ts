@@ -10,7 +10,7 @@ import type { LibraryCall } from '../command/library-calls.js';
 import type { Step } from '../runtime/graph/recording.js';
 import type { Allocation } from '../runtime/memory/memory.js';
 import type { NumberTests } from './compile/number-tests.js';
-import type { Operator } from './fusion/operators.js';
+import { isCheck, type Operator } from './fusion/operators.js';
 import type { Weakness } from './layout.js';
 import {
   broadcastShapes,
@@ -47,7 +47,8 @@ export type Operation =
   | { readonly kind: 'scalar'; readonly parameter: Parameter }
   /** Each element is its own position. */
   | { readonly kind: 'position' }
-  | { readonly kind: 'map'; readonly operator: Operator }
+  /** A check's `label` says in its fault where it comes from. */
+  | { readonly kind: 'map'; readonly operator: Operator; readonly label?: string }
   | { readonly kind: 'reduce'; readonly reduction: Reduction; readonly axes: readonly number[] }
   /** Operands: the table's first row, an index, and the bound on that. Rows are `step` apart, and others read as zero. */
   | { readonly kind: 'gather'; readonly step: number }
@@ -87,6 +88,9 @@ const NO_OPERANDS: readonly Value[] = [];
 
 let count = 0;
 
+/** Gives the label of the checks that are made while it is set. */
+export const checkLabel: { current: (() => string) | undefined } = { current: undefined };
+
 export function whole(node: Node): Value {
   const { shape } = node;
   return { node, shape, strides: shape.length === 0 ? shape : denseStrides(shape), offset: 0, weak: undefined };
@@ -99,7 +103,7 @@ function newNode(operation: Operation, dtype: DType, shape: Shape, operands: rea
   const { kind } = operation;
   switch (kind) {
     case 'map':
-      return { kind, operator: operation.operator, id, dtype, shape, operands, derived };
+      return { kind, operator: operation.operator, label: operation.label, id, dtype, shape, operands, derived };
     case 'constant':
       return { kind, value: operation.value, length: operation.length, id, dtype, shape, operands, derived };
     case 'input':
@@ -224,7 +228,8 @@ export function map(operator: Operator, dtype: DType, ...operands: Value[]): Val
   const shape = broadcastShapes(operands.map(shapeOf), operator);
   for (let i = 0; i < operands.length; i++)
     if (!isPlainlyOf(operands[i], shape)) operands[i] = broadcast(operands[i], shape);
-  return make({ kind: 'map', operator }, dtype, shape, operands);
+  const label = checkLabel.current && isCheck(operator) ? checkLabel.current() : undefined;
+  return make({ kind: 'map', operator, label }, dtype, shape, operands);
 }
 
 /** The same view of another node, with a type of its own. */

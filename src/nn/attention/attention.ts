@@ -46,6 +46,7 @@ const OPTIONS = [
   'heads',
   'kvHeads',
   'past',
+  'precision',
 ];
 
 /** With fewer elements of keys for each processor, starting a tile's pipeline costs more than it saves. */

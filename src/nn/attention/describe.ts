@@ -36,6 +36,8 @@ export interface AttentionOptions {
   pages?: Tensor;
   /** By default one over the square root of a head's size. */
   scale?: number;
+  /** 'tf32' lets a GPU round f32 operands for its tensor cores, as in `matmul`. */
+  precision?: 'f32' | 'tf32';
   /** For queries of shape [rows, length, heads × size]. */
   heads?: number;
   /**
@@ -196,7 +198,9 @@ export function describeAttention(givenQ: Tensor, givenK: Tensor, givenV: Tensor
   const [query, key, value] = checkHeads(givenQ, givenK, givenV, options);
   const { rows, heads, length: queries } = query;
   const offset = pinned(options.offset);
-  const { softCap, scale = 1 / Math.sqrt(query.size) } = options;
+  const { softCap, scale = 1 / Math.sqrt(query.size), precision = 'f32' } = options;
+  if (precision !== 'f32' && precision !== 'tf32')
+    throw new RangeError(`attention: precision is 'f32' or 'tf32', not ${describe(precision)}.`);
   const [before, after] = reachOf(options);
   if (!Number.isFinite(scale))
     throw new RangeError(`attention: the scale must be a finite number, not ${describe(scale)}.`);
@@ -256,6 +260,7 @@ export function describeAttention(givenQ: Tensor, givenK: Tensor, givenV: Tensor
       LIMITS_AFTER: after < LONGEST,
       CAPPED: softCap !== undefined,
       RISING: scale > 0,
+      TF32: precision === 'tf32' && q.dtype === 'f32',
       MERGED: false,
       FOLDED: false,
       PAGE: pages ? key.length : 0,

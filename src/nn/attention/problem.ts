@@ -15,6 +15,8 @@ export interface Form {
   readonly CAPPED: boolean;
   /** The scale is positive. */
   readonly RISING: boolean;
+  /** The forward pass may round f32 operands to tf32. */
+  readonly TF32: boolean;
   /** The statistics are merged into one log-sum-exp, as a library keeps them. */
   readonly MERGED: boolean;
   /** All the queries of a row are at one position. */

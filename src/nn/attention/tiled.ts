@@ -86,7 +86,12 @@ function attend(a: Given, t: Thread, c: Own): void {
     let total = t.tile([M, 1]);
     if (!c.OVERLAPS) {
       for (let step = first; step < end; step++) {
-        const dots = t.matmul(queries, t.transpose(c.loadKeys(a, t, c, k, false, row, own, step * N, keys, N, STAGES)));
+        const dots = t.matmul(
+          queries,
+          t.transpose(c.loadKeys(a, t, c, k, false, row, own, step * N, keys, N, STAGES)),
+          0,
+          { tf32: c.TF32 },
+        );
         const scores = c.scoresOf(a, t, c, dots, masks, row, head, top, step * N, keys, offset);
         const most = Math.max(highest, t.rowMax(scores));
         const base = most === -Infinity ? 0 : most;
@@ -95,7 +100,9 @@ function attend(a: Given, t: Thread, c: Own): void {
         highest = most;
         total = total * shrink + t.rowSum(weights);
         sum *= shrink;
-        sum = t.matmul(weights, c.loadKeys(a, t, c, v, true, row, own, step * N, keys, N, STAGES), sum);
+        sum = t.matmul(weights, c.loadKeys(a, t, c, v, true, row, own, step * N, keys, N, STAGES), sum, {
+          tf32: c.TF32,
+        });
       }
     } else if (first < end) {
       // Each tile's weights meet its values a step late, so that the tensor cores work during the next softmax.

@@ -12,6 +12,7 @@ import type {
   OpsetProto,
   SparseProto,
   TensorProto,
+  ValueInfoProto,
 } from './protobuf.js';
 
 /** Functions that call each other can make a small file into a vast graph. */
@@ -38,6 +39,8 @@ interface Scope {
 export interface Lowered {
   readonly graph: Graph;
   readonly constants: Map<string, TensorProto>;
+  /** The declarations of the graph's inputs. */
+  readonly inputs: readonly ValueInfoProto[];
 }
 
 const domainOf = (domain = ''): string => (domain === 'ai.onnx' ? '' : domain);
@@ -91,6 +94,12 @@ function* inOrder(nodes: readonly NodeMessage[]): Sliced<NodeMessage[]> {
   return [...placed];
 }
 
+/** An input that is also an initializer is a weight, as older exporters list them. */
+function inputsOf({ input, initializer, sparseInitializer }: GraphProto): ValueInfoProto[] {
+  const weights = new Set([...initializer, ...sparseInitializer.map(({ values }) => values)].map((one) => one?.name));
+  return input.filter(({ name }) => !weights.has(name));
+}
+
 class Lowering {
   readonly constants = new Map<string, TensorProto>();
   readonly #functions: ReadonlyMap<string, FunctionProto>;
@@ -109,16 +118,14 @@ class Lowering {
     for (const tensor of proto.initializer) yield void this.constants.set(this.#define(scope, tensor.name), tensor);
     for (const sparse of proto.sparseInitializer)
       nodes.push(this.#densify(sparse, this.#define(scope, sparse.values?.name)));
-    // An input that is also an initializer is a weight, as older exporters list them.
-    const given = proto.input.filter(({ name = '' }) => !scope.names.has(name));
-    const inputs = given.map(({ name }) => this.#define(scope, name));
+    const inputs = inputsOf(proto).map(({ name }) => this.#define(scope, name));
     yield* this.#nodes(proto.node, scope, nodes);
     const outputs = proto.output.map(({ name = '' }) => this.#use(scope, name, "A graph's output"));
     return { inputs, outputs, outputTypes: proto.output.map(({ type }) => type), nodes };
   }
 
   #fresh(name: string): string {
-    let fresh = name;
+    let fresh = name.replaceAll('\0', ' ');
     while (this.#taken.has(fresh)) fresh = `${fresh}#${this.#taken.size}`;
     this.#taken.add(fresh);
     return fresh;
@@ -222,5 +229,5 @@ export function* lower({ graph, opsets, functions }: ModelProto): Sliced<Lowered
     throw new InputError(`The model has no ${graph ? 'opset_import' : 'graph'}, so its file may have been cut short.`);
   const lowering = new Lowering(functions);
   const scope = { names: new Map(), opsets: new Map(opsetsOf(opsets)), attributes: new Map(), path: '', depth: 0 };
-  return { graph: yield* lowering.graph(graph, scope), constants: lowering.constants };
+  return { graph: yield* lowering.graph(graph, scope), constants: lowering.constants, inputs: inputsOf(graph) };
 }

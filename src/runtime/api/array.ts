@@ -2,6 +2,7 @@
 
 import { DTYPES, type DType } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
+import { eachStepIn, type Sliced } from '../../base/slices.js';
 import { Listable } from '../../base/system/weak-list.js';
 import { Kind, Mode } from '../../command/command.js';
 import type { Context } from '../context.js';
@@ -187,5 +188,20 @@ export function scope<T>(fn: () => T): T {
       if (kept instanceof Set ? kept.has(list[i]) : kept === list[i]) made?.push(list[i]);
       else list[i].free();
     }
+  }
+}
+
+/** As `scope`, for work that pauses. */
+export function* scopeInSlices<T>(work: Sliced<T>): Sliced<T> {
+  const list: DeviceArray[] = [];
+  let result: T | undefined;
+  try {
+    result = yield* eachStepIn((step) => collecting(list, step), work);
+    return result;
+  } finally {
+    scope(() => {
+      for (const array of list) made?.push(array);
+      return result;
+    });
   }
 }

@@ -3,7 +3,8 @@
 import { Lru } from '../../base/containers/lru.js';
 import { identityOf } from '../../base/containers/memoise.js';
 import { describe } from '../../base/errors.js';
-import { type Storage, scope, unscoped } from '../../runtime/api/array.js';
+import { atOnce, eachStepIn, type Sliced } from '../../base/slices.js';
+import { type Storage, scope, scopeInSlices, unscoped } from '../../runtime/api/array.js';
 import { openDevices } from '../../runtime/api/device.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import { Arenas } from '../../runtime/graph/arenas.js';
@@ -19,7 +20,7 @@ import { NONE_PLAIN, type Plain, PlainNumbers, textOfPlain } from './plain-numbe
 import { isParameter, Signature } from './signature.js';
 import { WrongDevice } from './trace.js';
 import { Traced } from './traced.js';
-import { callGuarded, passTestsOutwards, trialOutline } from './traced-call.js';
+import { callGuarded, passTestsOutwards, trialOutline, Untraced } from './traced-call.js';
 
 /** Traces of one shape each that are kept for each function. */
 const MOST_TRACES = 32;
@@ -36,6 +37,7 @@ export interface Compiled<Args extends unknown[], Result> {
 }
 
 type AnyFunction = (...args: unknown[]) => unknown;
+type Place = { main: Stream; guessed: boolean };
 
 /** The main stream of the arguments' device. With no array among them, that of the device opened last. */
 export function mainStreamFor({ arrays }: Signature): Stream {
@@ -50,20 +52,29 @@ export function mainStreamFor({ arrays }: Signature): Stream {
  * Calls `attempt` with the device of the function's array arguments. If it has none, a device is guessed, and `attempt`
  * is retried if the function turns out to use another.
  */
-function onItsDevice<T>(signature: Signature, attempt: (place: { main: Stream; guessed: boolean }) => T): T {
+function* onItsDevice<T>(signature: Signature, attempt: (place: Place) => Sliced<T>): Sliced<T> {
   try {
-    return attempt({ main: mainStreamFor(signature), guessed: signature.arrays.length === 0 });
+    return yield* attempt({ main: mainStreamFor(signature), guessed: signature.arrays.length === 0 });
   } catch (error) {
     if (!(error instanceof WrongDevice)) throw error;
     error.context.checkOpen();
-    return attempt({
+    return yield* attempt({
       main: openDevices().find(({ context }) => context === error.context)?.main as Stream,
       guessed: false,
     });
   }
 }
 
-class Traces {
+function checkedSignature(args: unknown[]): Signature {
+  const signature = new Signature(args);
+  const { arrays } = signature;
+  for (const array of arrays) array.check(arrays[0].storage.context, 'An argument of the compiled function');
+  return signature;
+}
+
+const callOf = (traced: Traced, signature: Signature): Call => ({ traced, run: () => traced.replay(signature) });
+
+export class Traces {
   readonly #exact = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
   readonly #ranged = new Lru<string, Traced>(MOST_RANGES, (traced) => traced.free());
   readonly #arenas = new Arenas();
@@ -77,6 +88,7 @@ class Traces {
    */
   #learnt = false;
   #warned = false;
+  #mayTrace = true;
 
   constructor(fn: AnyFunction) {
     this.#fn = fn;
@@ -86,15 +98,29 @@ class Traces {
 
   /** Finds or makes the trace that serves these arguments, and gives what `use` does with it. */
   withCall<T>(args: unknown[], use: (call: Call) => T): T {
-    const signature = new Signature(args);
-    const { arrays } = signature;
-    for (const array of arrays) array.check(arrays[0].storage.context, 'An argument of the compiled function');
-    const exact = (): Call => {
-      const traced = this.#tracedFor(this.#fn, args, signature);
-      return { traced, run: () => traced.replay(signature) };
-    };
-    if (this.#ranges.isExact(signature)) return use(exact());
-    return scope(() => use(this.#ranges.callFor(args, signature) ?? exact()));
+    const signature = checkedSignature(args);
+    if (this.#ranges.isExact(signature)) return use(this.#exactCall(args, signature));
+    return scope(() => use(atOnce(this.#callFor(args, signature))));
+  }
+
+  /** Throws `Untraced` if the call needs a new trace. */
+  callIfTraced(args: unknown[]): unknown {
+    this.#mayTrace = false;
+    try {
+      return this.withCall(args, (call) => call.run());
+    } finally {
+      this.#mayTrace = true;
+    }
+  }
+
+  /** It pauses where the function's `Steps` do. No other call may be made until it has finished. */
+  callInSlices(args: unknown[]): Sliced<unknown> {
+    const finding = this.#callFor(args, checkedSignature(args));
+    return scopeInSlices(
+      (function* () {
+        return (yield* finding).run();
+      })(),
+    );
   }
 
   free(): void {
@@ -103,21 +129,37 @@ class Traces {
     this.#ranges.clear();
   }
 
+  *#callFor(args: unknown[], signature: Signature): Sliced<Call> {
+    const ranged = this.#ranges.isExact(signature) ? undefined : yield* this.#ranges.callFor(args, signature);
+    return ranged ?? callOf(yield* this.#tracedFor(this.#fn, args, signature), signature);
+  }
+
+  /** This is the hot path, so it starts no generator for a trace that is ready. */
+  #exactCall(args: unknown[], signature: Signature): Call {
+    const known = this.#cached(this.#fn, signature);
+    const isReady = known?.usable && known.clashes(signature).length === 0;
+    return callOf(isReady ? known : atOnce(this.#tracedFor(this.#fn, args, signature)), signature);
+  }
+
+  #cached(fn: AnyFunction, signature: Signature): Traced | undefined {
+    if (this.#numbers.mayMatter(signature.numbers)) return undefined;
+    return this.#cacheOf(fn).get(this.#key(signature, NONE_PLAIN, []));
+  }
+
   /** `fn` is the compiled function, or what stands for it over a range of lengths. */
-  #tracedFor(fn: AnyFunction, args: unknown[], signature: Signature): Traced {
-    const { numbers } = signature;
+  *#tracedFor(fn: AnyFunction, args: unknown[], signature: Signature): Sliced<Traced> {
     let plain = NONE_PLAIN;
-    let traced = this.#numbers.mayMatter(numbers) ? undefined : this.#cacheOf(fn).get(this.#key(signature, plain, []));
+    let traced = this.#cached(fn, signature);
     while (!traced?.usable) {
       this.#learnt = false;
-      const base = (shown: Plain): Outline | undefined => this.#find(fn, args, signature, shown, []).outline;
+      const base = (shown: Plain): Outline | undefined => atOnce(this.#find(fn, args, signature, shown, [])).outline;
       plain = this.#numbers.choose(args, signature, base, (tried) => this.#trial(fn, args, signature, tried));
-      traced = this.#find(fn, args, signature, plain, []);
+      traced = yield* this.#find(fn, args, signature, plain, []);
       if (this.#learnt) traced = undefined;
       else break;
     }
     const clashes = traced.clashes(signature);
-    return clashes.length === 0 ? traced : this.#find(fn, args, signature, plain, clashes);
+    return clashes.length === 0 ? traced : yield* this.#find(fn, args, signature, plain, clashes);
   }
 
   /** Inside another trace or under a gradient, the function's ops simply become part of that. */
@@ -149,13 +191,14 @@ class Traces {
       return new Tensor(main, storage, 0, layoutOfNumber(value));
     };
     return scope(() => {
-      const result = callGuarded(this.#fn, mapTree(args, { ...plainOnly, leaf }) as unknown[], plain);
+      const result = atOnce(callGuarded(this.#fn, mapTree(args, { ...plainOnly, leaf }) as unknown[], plain));
       return mapTree(result, { leaf: (value) => (value instanceof Tensor ? value.copy() : value) });
     });
   }
 
   #trial(fn: AnyFunction, args: unknown[], signature: Signature, plain: Plain): Outline {
-    return onItsDevice(signature, (place) => trialOutline({ fn, args, signature, plain, pinned: new Set(), ...place }));
+    const request = { fn, args, signature, plain, pinned: new Set<Storage>() };
+    return atOnce(onItsDevice(signature, (place) => trialOutline({ ...request, ...place })));
   }
 
   #cacheOf(fn: AnyFunction): Lru<string, Traced> {
@@ -187,14 +230,23 @@ class Traces {
     return full;
   }
 
-  #find(fn: AnyFunction, args: unknown[], signature: Signature, plain: Plain, pinned: readonly Storage[]): Traced {
+  *#find(
+    fn: AnyFunction,
+    args: unknown[],
+    signature: Signature,
+    plain: Plain,
+    pinned: readonly Storage[],
+  ): Sliced<Traced> {
     const known = this.#cacheOf(fn).get(this.#key(signature, plain, pinned));
     if (known?.usable) return known;
+    if (!this.#mayTrace) throw new Untraced(fn !== this.#fn);
     // Also evict the traces of closed devices, since each keeps all of its device's objects alive.
     for (const cache of [this.#exact, this.#ranged]) cache.evictIf((traced) => !traced.usable);
     const outlines = this.#numbers.compares(args, signature);
     const request = { fn, args, signature, plain, outlines, pinned: new Set(pinned), arenas: this.#arenas };
-    const traced = onItsDevice(signature, (place) => unscoped(() => new Traced({ ...request, ...place })));
+    const traced = yield* onItsDevice(signature, (place) =>
+      eachStepIn(unscoped, Traced.make({ ...request, ...place })),
+    );
     for (const { index, sensitive } of traced.parameters) if (sensitive) this.#sensitive.add(index);
     if (this.#numbers.learn(args, signature, traced.parameters, traced.outline)) this.#learnt = true;
     this.#warnOfEviction(fn, args, signature);

@@ -1,6 +1,7 @@
 // gpu.graph(fn): work recorded once, with parameters that each launch may replace.
 
 import { describe } from '../../base/errors.js';
+import { atOnce } from '../../base/slices.js';
 import { DeviceArray, type Storage, unscoped } from '../../runtime/api/array.js';
 import type { Device } from '../../runtime/api/device.js';
 import { Stream } from '../../runtime/api/stream.js';
@@ -79,8 +80,8 @@ export class DeviceGraph<P extends object = object, Result = unknown> {
     }
     const signature = this.#signatureOf(device.main, parameters);
     const request = { fn: fn as (...args: unknown[]) => unknown, args: [parameters], signature, main: device.main };
-    const traced = unscoped(
-      () => new Traced({ ...request, guessed: false, plain: NONE_PLAIN, pinned: new Set(), holds: true, arenas }),
+    const traced = unscoped(() =>
+      atOnce(Traced.make({ ...request, guessed: false, plain: NONE_PLAIN, pinned: new Set(), holds: true, arenas })),
     );
     this.#device = device;
     this.#arenas = arenas;

@@ -1,7 +1,8 @@
 // Calls a function under a trace, with placeholders for its arrays and numbers.
 
 import { DTYPES } from '../../base/dtype.js';
-import { DeviceArray, Storage, scope, unscoped } from '../../runtime/api/array.js';
+import { eachStepIn, type Sliced } from '../../base/slices.js';
+import { DeviceArray, Storage, scopeInSlices, unscoped } from '../../runtime/api/array.js';
 import { DeviceBuffer } from '../../runtime/api/buffer.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import type { Arenas } from '../../runtime/graph/arenas.js';
@@ -71,11 +72,30 @@ export interface TracedCall {
   readonly parameters: readonly Parameter[];
 }
 
+/** What a function returns if it is traced in steps. The work's result is then its own. */
+export class Steps<T = unknown> {
+  readonly work: Sliced<T>;
+
+  constructor(work: Sliced<T>) {
+    this.work = work;
+  }
+}
+
+/** Thrown in place of making a trace, where a call has asked for none to be made. */
+export class Untraced {
+  readonly ranged: boolean;
+
+  constructor(ranged: boolean) {
+    this.ranged = ranged;
+  }
+}
+
 /** A change to the arguments' fields could not be replayed, so it is undone and refused. */
-export function callGuarded(fn: TraceRequest['fn'], args: unknown[], plain: Plain): unknown {
+export function* callGuarded(fn: TraceRequest['fn'], args: unknown[], plain: Plain): Sliced<unknown> {
   const guard = new FieldGuard(args);
   try {
-    const result = fn(...args);
+    const returned = fn(...args);
+    const result = returned instanceof Steps ? yield* returned.work : returned;
     refusePromise(result, 'compile');
     guard.check('A compiled or recorded function');
     return result;
@@ -90,10 +110,10 @@ export function callGuarded(fn: TraceRequest['fn'], args: unknown[], plain: Plai
   }
 }
 
-function call(
+function* call(
   trace: Trace,
   { fn, args, signature: { storages, spans }, main, pinned, plain }: TraceRequest,
-): TracedCall {
+): Sliced<TracedCall> {
   const { context } = main;
   const placeholders = new Map(
     storages.map((storage, i) => [
@@ -118,7 +138,7 @@ function call(
     parameters.push(parameter);
     return new Tensor(main, trace.number(parameter), 0, layoutOfNumber(value));
   };
-  const returned = callGuarded(
+  const returned = yield* callGuarded(
     fn,
     args.map((arg) => mapTree(arg, { leaf, isLeaf: isSealed })),
     plain,
@@ -147,16 +167,16 @@ export function passTestsOutwards(
   }
 }
 
-export function traceCall(trace: Trace, request: TraceRequest): TracedCall {
-  return recordWith(trace, () => scope(() => call(trace, request)));
+export function traceCall(trace: Trace, request: TraceRequest): Sliced<TracedCall> {
+  return eachStepIn((step) => recordWith(trace, step), scopeInSlices(call(trace, request)));
 }
 
 /** Traces the function only to see what it does. */
-export function trialOutline(request: TraceRequest): Outline {
+export function* trialOutline(request: TraceRequest): Sliced<Outline> {
   const outline = new Outline();
   const trace = new Trace(request.main.context, request.guessed, false, outline);
   try {
-    withoutTapes(() => unscoped(() => traceCall(trace, request)));
+    yield* eachStepIn((step) => withoutTapes(() => unscoped(step)), traceCall(trace, request));
     return outline;
   } finally {
     for (const constant of trace.constants) trace.context.allocator.free(constant.allocation);

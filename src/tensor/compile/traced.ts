@@ -21,7 +21,7 @@ import { Replays } from './replays.js';
 import type { Signature } from './signature.js';
 import { inlineSteps, wordsOf } from './splice.js';
 import { Trace } from './trace.js';
-import { rebind, type TraceRequest, traceCall } from './traced-call.js';
+import { rebind, type TracedCall, type TraceRequest, traceCall } from './traced-call.js';
 
 function noteWrite(storage: Storage, what: string): void {
   refuseHiddenCopy(storage, what);
@@ -60,26 +60,12 @@ export class Traced {
   readonly #distinct: ReadonlySet<Allocation>;
   readonly #result: unknown;
 
-  constructor(request: TraceRequest) {
-    const { fn, main, guessed, outlines, holds = false, arenas = new Arenas() } = request;
+  static *make(request: TraceRequest): Sliced<Traced> {
+    const { main, guessed, outlines, holds = false } = request;
     const { context } = main;
-    this.outline = outlines ? new Outline() : undefined;
-    const trace = new Trace(context, guessed, holds, this.outline);
-    this.context = context;
-    this.main = main;
-    this.#holds = holds;
+    const trace = new Trace(context, guessed, holds, outlines ? new Outline() : undefined);
     try {
-      const { result, placeholders, parameters } = traceCall(trace, request);
-      this.#result = result;
-      this.parameters = parameters;
-      const outputs = new Set(leavesOf(this.#result, DeviceArray).map(({ storage }) => storage.allocation));
-      this.#placeholders.push(...placeholders, ...outputs);
-      for (const [place, memory] of this.#placeholders.entries()) this.#places.set(memory, place);
-      const accesses = trace.finish(this.#placeholders);
-      this.#written = new Set(accesses.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory));
-      this.#replays = new Replays(main, { accesses, callsHost: trace.callsHost }, (tuning) =>
-        this.#build(String(fn.name), trace, accesses, tuning, arenas),
-      );
+      return new Traced(request, trace, yield* traceCall(trace, request));
     } catch (error) {
       for (const constant of trace.constants) context.allocator.free(constant.allocation);
       if (holds) for (const storage of trace.captured) storage.release();
@@ -87,6 +73,24 @@ export class Traced {
     } finally {
       trace.end();
     }
+  }
+
+  private constructor(request: TraceRequest, trace: Trace, { result, placeholders, parameters }: TracedCall) {
+    const { fn, main, holds = false, arenas = new Arenas() } = request;
+    this.outline = trace.outline;
+    this.context = main.context;
+    this.main = main;
+    this.#holds = holds;
+    this.#result = result;
+    this.parameters = parameters;
+    const outputs = new Set(leavesOf(this.#result, DeviceArray).map(({ storage }) => storage.allocation));
+    this.#placeholders.push(...placeholders, ...outputs);
+    for (const [place, memory] of this.#placeholders.entries()) this.#places.set(memory, place);
+    const accesses = trace.finish(this.#placeholders);
+    this.#written = new Set(accesses.filter(({ mode }) => mode & Mode.Write).map(({ memory }) => memory));
+    this.#replays = new Replays(main, { accesses, callsHost: trace.callsHost }, (tuning) =>
+      this.#build(String(fn.name), trace, accesses, tuning, arenas),
+    );
     this.#scalars = trace.scalars;
     this.captured = trace.captured;
     this.#streams = [...trace.streams];

@@ -17,7 +17,7 @@ export type Expression = { readonly dtype: DType; readonly args: readonly Expres
   | { readonly kind: 'gather'; readonly node: Node; readonly at: Strided; readonly step: number }
   | { readonly kind: 'position'; readonly at: Strided }
   | { readonly kind: 'number'; readonly node: Extract<Node, { kind: 'constant' | 'scalar' }> }
-  | { readonly kind: 'map'; readonly operator: Operator }
+  | { readonly kind: 'map'; readonly operator: Operator; readonly label?: string }
   | { readonly kind: 'reduce'; readonly reduction: Reduction }
 );
 

@@ -223,7 +223,7 @@ export class Inliner {
     if (node.kind === 'map') {
       const args = operands.map((operand) => this.expression(operand));
       const unchanged = node.operator === 'copy' ? [args[0], beforeWidening(args[0])] : [];
-      const body: Expression = { kind: 'map', dtype, operator: node.operator, args };
+      const body: Expression = { kind: 'map', dtype, operator: node.operator, label: node.label, args };
       return unchanged.find((arg) => arg.dtype === dtype) ?? rejoined(body, node.shape) ?? body;
     }
     const [first, index, bound] = operands;

@@ -10,7 +10,7 @@ export interface Statements {
   add(statement: string): void;
 }
 
-type Printer = (args: readonly string[], dtype: DType, body: Statements) => string;
+type Printer = (args: readonly string[], dtype: DType, body: Statements, label?: string) => string;
 
 /** The constants of GELU's approximation by tanh. */
 export const GELU = { slope: Math.sqrt(2 / Math.PI), cubic: 0.044715 } as const;
@@ -57,20 +57,24 @@ const call =
   (args) =>
     `${name}(${args.join(', ')})`;
 
+/** A check's message, as a literal. */
+const textOf = (message: string, label: string | undefined): string =>
+  JSON.stringify(label === undefined ? message : `in ${label}, ${message}`);
+
 /** Gives its first operand, which must be from zero up to its second. A third is the row of the batch. */
 const checked =
   (message: string): Printer =>
-  (args, _, body) => {
+  (args, _, body, label) => {
     const [index, bound] = args;
-    body.add(`t.assert(${index} >= 0 && ${index} < ${bound}, '${message}', ${args.join(', ')});`);
+    body.add(`t.assert(${index} >= 0 && ${index} < ${bound}, ${textOf(message, label)}, ${args.join(', ')});`);
     return index;
   };
 
 /** Gives its first operand, provided that its second is true. */
 const provided =
   (messageFor: (dtype: DType) => string): Printer =>
-  ([value, condition], dtype, body) => {
-    body.add(`t.assert(${condition}, ${JSON.stringify(messageFor(dtype))});`);
+  ([value, condition], dtype, body, label) => {
+    body.add(`t.assert(${condition}, ${textOf(messageFor(dtype), label)});`);
     return value;
   };
 
@@ -176,8 +180,9 @@ export const OPERATORS = {
   isFinite: call('Number.isFinite'),
   /** A negative index counts from the end. */
   wrap: ([index, bound]) => `${index} < 0 ? ${index} + ${bound} : ${index}`,
-  checkIndex: ([index, bound], _, body) => {
-    body.add(`t.assert(${index} >= -${bound} && ${index} < ${bound}, 'an index is out of range', ${index}, ${bound});`);
+  checkIndex: ([index, bound], _, body, label) => {
+    const message = textOf('an index is out of range', label);
+    body.add(`t.assert(${index} >= -${bound} && ${index} < ${bound}, ${message}, ${index}, ${bound});`);
     return index;
   },
   checkRow: checked('a row index is out of range'),

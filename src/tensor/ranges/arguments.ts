@@ -4,10 +4,12 @@
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { Length, productOf, type Values, varies } from '../../base/length.js';
 import { sizeOf } from '../../base/shape.js';
-import { DeviceArray } from '../../runtime/api/array.js';
+import type { Sliced } from '../../base/slices.js';
+import { DeviceArray, type Storage } from '../../runtime/api/array.js';
 import { DeviceBuffer } from '../../runtime/api/buffer.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import { mapTree } from '../../runtime/tree.js';
+import { memoryLength } from '../autograd/regions.js';
 import { NONE_PLAIN } from '../compile/plain-numbers.js';
 import { isSealed } from '../compile/signature.js';
 import { callGuarded } from '../compile/traced-call.js';
@@ -41,13 +43,24 @@ function packed(lengths: readonly Length[]): Length[] {
   return [productOf(lengths.slice(0, count)), ...lengths.slice(count)];
 }
 
-/** Room for a tensor at the longest lengths of the range. */
-export function roomFor(x: Tensor, variables: Variables, range: Range, stream: Stream): Tensor {
+/** The memory of packed results. All of it has been written, so it can be a room as it is. */
+const packedResults = new WeakSet<Storage>();
+
+/**
+ * Room for a tensor at the longest lengths of the range. A result of another range, such as a growing cache, is often its
+ * own room, provided that it `isAlone` among the arguments in using its memory.
+ */
+export function roomFor(x: Tensor, variables: Variables, range: Range, stream: Stream, isAlone: boolean): Tensor {
   const shape = x.shape.map((count, axis) => range.variables[variables[axis] ?? -1]?.most ?? count);
+  const { storage, dtype } = x;
+  const isRoom = isAlone && packedResults.has(storage) && storage.version === 0 && x.offset === 0 && x.contiguous;
+  if (isRoom && memoryLength(x) >= sizeOf(shape))
+    return detachedAs(x, new Tensor(stream, storage, 0, layoutOf(dtype, shape)));
   return detachedAs(x, stream.allocate(x.dtype, sizeOf(shape)).asTensor(shape));
 }
 
 export function fillRoom({ storage, dtype, size }: Tensor, x: Tensor, stream: Stream): void {
+  if (storage === x.storage) return;
   stream.copy(new DeviceBuffer(stream, storage, dtype, 0, x.size), x.contiguous ? x : x.on(stream).copy());
   if (size > x.size) stream.fill(new DeviceBuffer(stream, storage, dtype, x.size, size - x.size), 0);
 }
@@ -65,7 +78,12 @@ class PackedResult {
 }
 
 /** The function that is traced for a range. It takes the rooms in place of the arguments. */
-export function overRange(fn: AnyFunction, pattern: Pattern, range: Range, main: Stream): AnyFunction {
+export function overRange(
+  fn: AnyFunction,
+  pattern: Pattern,
+  range: Range,
+  main: Stream,
+): (args: unknown[]) => Sliced<unknown> {
   const unpack = (room: DeviceArray, index: number): DeviceArray => {
     const variables = pattern[index];
     if (variables === undefined || !(room instanceof Tensor)) return room;
@@ -74,19 +92,19 @@ export function overRange(fn: AnyFunction, pattern: Pattern, range: Range, main:
     const x = relaid(withLengths(room.reshape(merged.map(({ most }) => most)), merged), lengths);
     return detachedAs(room, x);
   };
-  return (...args) =>
-    range.trace(main, () => {
-      // A tensor that is passed twice stays one tensor.
-      const unpacked = new Map<unknown, DeviceArray>();
-      const given = mapArrays(args, (room, index) => {
-        const x = pattern[index] ? getOrInsert(unpacked, room.storage, () => unpack(room, index)) : room;
-        range.noteArgument(x, pattern[index] !== undefined);
-        return x;
-      });
-      return mapTree(callGuarded(fn, given, NONE_PLAIN), {
-        leaf: (value) => (value instanceof Tensor && value.varies ? new PackedResult(value) : value),
-      });
+  function* call(args: unknown[]): Sliced<unknown> {
+    // A tensor that is passed twice stays one tensor.
+    const unpacked = new Map<unknown, DeviceArray>();
+    const given = mapArrays(args, (room, index) => {
+      const x = pattern[index] ? getOrInsert(unpacked, room.storage, () => unpack(room, index)) : room;
+      range.noteArgument(x, pattern[index] !== undefined);
+      return x;
     });
+    return mapTree(yield* callGuarded(fn, given, NONE_PLAIN), {
+      leaf: (value) => (value instanceof Tensor && value.varies ? new PackedResult(value) : value),
+    });
+  }
+  return (args) => range.trace(main, call(args));
 }
 
 /** The results of a replay, as the function would have given them for these lengths. */
@@ -96,6 +114,7 @@ export function cutResults(results: unknown, values: Values): unknown {
     if (!(value instanceof PackedResult)) return value;
     const { room, lengths } = value;
     const shape = lengths.map((length) => length.at(values));
+    packedResults.add(room.storage);
     return detachedAs(room, new Tensor(room.stream, room.storage, room.offset, layoutOf(room.dtype, shape)));
   };
   return mapTree(results, { leaf, isLeaf: (instance) => instance instanceof PackedResult });

@@ -1,7 +1,7 @@
 // The rules for matmuls, convolutions and pooling of tensors whose lengths vary.
 
-import { Length, pinned } from '../../base/length.js';
-import type { ConvolutionOptions } from '../ops/convolution.js';
+import { type Count, Length, pinned } from '../../base/length.js';
+import type { ConvolutionOptions, TransposedConvolutionOptions } from '../ops/convolution.js';
 import type { MatmulOptions } from '../ops/matmul.js';
 import type { Tensor } from '../tensor.js';
 import { neutral } from './masks.js';
@@ -47,8 +47,26 @@ function convolution(name: 'conv1d' | 'conv2d'): (x: Tensor, weight: Tensor, opt
   };
 }
 
+function convTranspose2d(x: Tensor, weight: Tensor, options: TransposedConvolutionOptions = {}): Tensor {
+  const { lengths, padded } = x;
+  const first = options.channelsLast ? 1 : 2;
+  const plane = [first, first + 1];
+  pinned(lengths.at(options.channelsLast ? -1 : 1));
+  // Zeros in the padding add nothing to the result, and each element that is missing shortens that by a stride.
+  const whole = neutral(x, 0, plane).convTranspose2d(weight, options);
+  const { stride = 1 } = options;
+  const strideOf = (axis: number): number => (typeof stride === 'number' ? stride : stride[axis - first]);
+  const lengthOf = (count: number, axis: number): Count =>
+    plane.includes(axis)
+      ? lengths[axis].sub(padded.shape[axis]).mul(strideOf(axis)).add(count)
+      : axis === 0
+        ? lengths[0]
+        : count;
+  return withLengths(whole, whole.shape.map(lengthOf));
+}
+
 /** For an op that treats each image of a batch apart. Only the batch's length may vary. */
-function byImage(name: 'convTranspose2d' | 'maxPool2d' | 'avgPool2d'): (x: Tensor, ...rest: never[]) => Tensor {
+function byImage(name: 'maxPool2d' | 'avgPool2d'): (x: Tensor, ...rest: never[]) => Tensor {
   return (x, ...rest) => {
     for (const length of x.lengths.slice(x.lengths.length === 4 ? 1 : 0)) pinned(length);
     return withLengthsOf(x, (neutral(x, 0, [])[name] as (...args: never[]) => Tensor)(...rest));
@@ -59,7 +77,7 @@ export const PRODUCTS = {
   matmul,
   conv1d: convolution('conv1d'),
   conv2d: convolution('conv2d'),
-  convTranspose2d: byImage('convTranspose2d'),
+  convTranspose2d,
   maxPool2d: byImage('maxPool2d'),
   avgPool2d: byImage('avgPool2d'),
 };

@@ -2,6 +2,7 @@
 
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { Length, type LengthOwner, type Values } from '../../base/length.js';
+import { eachStepIn, type Sliced } from '../../base/slices.js';
 import { callers, isInFreshet } from '../../kernel/front/source/locate.js';
 import type { DeviceArray, Storage } from '../../runtime/api/array.js';
 import type { Stream } from '../../runtime/api/stream.js';
@@ -14,8 +15,18 @@ import { Aliases } from './aliases.js';
 
 export type Bucket = readonly [least: number, most: number];
 
-/** The range that is being traced. It is ambient, which is safe because tracing is synchronous. */
+/** The range that is being traced. It is ambient, which is safe because it is unset whenever tracing pauses. */
 export const tracing: { range: Range | undefined } = { range: undefined };
+
+export function withRange<T>(range: Range | undefined, body: () => T): T {
+  const outer = tracing.range;
+  tracing.range = range;
+  try {
+    return body();
+  } finally {
+    tracing.range = outer;
+  }
+}
 
 /**
  * Abandons a trace for a range. The call is then traced for its own lengths alone, which gives the real message if the
@@ -76,13 +87,12 @@ export class Range implements LengthOwner {
   }
 
   /** Runs the part of a trace in which the variables vary. */
-  trace<T>(main: Stream, body: () => T): T {
-    const [outer, aliases] = [tracing.range, new Aliases()];
+  *trace<T>(main: Stream, body: Sliced<T>): Sliced<T> {
+    const aliases = new Aliases();
     this.#open = { trace: currentTrace(), main, aliases, arguments: new Map(), counted: new Set() };
     this.paddedBytes = 0;
-    tracing.range = this;
     try {
-      const result = body();
+      const result = yield* eachStepIn((step) => withRange(this, step), body);
       const { written } = aliases;
       if (written) this.#note(this.variables, `a write in place to ${written}`);
       // The function may have caught the error that was meant to stop it.
@@ -90,7 +100,6 @@ export class Range implements LengthOwner {
       return result;
     } finally {
       this.#open = undefined;
-      tracing.range = outer;
     }
   }
 

@@ -4,10 +4,12 @@ import { Lru } from '../../base/containers/lru.js';
 import { getOrInsert, identityOf } from '../../base/containers/memoise.js';
 import { messageOf } from '../../base/errors.js';
 import type { Values } from '../../base/length.js';
+import type { Sliced } from '../../base/slices.js';
 import type { DeviceArray } from '../../runtime/api/array.js';
 import { isBroadcast } from '../autograd/regions.js';
 import { Signature } from '../compile/signature.js';
 import type { Traced } from '../compile/traced.js';
+import { Steps, Untraced } from '../compile/traced-call.js';
 import { Tensor } from '../tensor.js';
 import { cutResults, fillRoom, mapArrays, overRange, type Pattern, roomFor } from './arguments.js';
 import { type Bucket, Range, unsuited } from './range.js';
@@ -16,7 +18,7 @@ import './rules.js';
 type AnyFunction = (...args: unknown[]) => unknown;
 
 /** Gives the trace of `fn` for these arguments, from the cache if it is there. */
-export type TracedFor = (fn: AnyFunction, args: unknown[], signature: Signature) => Traced;
+export type TracedFor = (fn: AnyFunction, args: unknown[], signature: Signature) => Sliced<Traced>;
 
 /** A trace, and how to run it for one call. */
 export interface Call {
@@ -99,8 +101,8 @@ export class Ranges {
   }
 
   /** Undefined if the call should have a trace of its own. */
-  callFor(args: unknown[], signature: Signature): Call | undefined {
-    const call = this.#isPromoted(signature) ? undefined : this.#ranged(args, signature);
+  *callFor(args: unknown[], signature: Signature): Sliced<Call | undefined> {
+    const call = this.#isPromoted(signature) ? undefined : yield* this.#ranged(args, signature);
     if (call === undefined) this.#exact.set(signature.key, true);
     return call;
   }
@@ -123,7 +125,7 @@ export class Ranges {
     return true;
   }
 
-  #ranged(args: unknown[], signature: Signature): Call | undefined {
+  *#ranged(args: unknown[], signature: Signature): Sliced<Call | undefined> {
     const family = getOrInsert(this.#families, familyOf(args), () => ({
       first: signature.arrays.map(shapeOf),
       varying: new Set<string>(),
@@ -143,8 +145,9 @@ export class Ranges {
       range.pins.clear();
       if (!known.includes(range)) known.push(range);
       try {
-        return this.#call(args, signature, pattern, range, family);
+        return yield* this.#call(args, signature, pattern, range, family);
       } catch (error) {
+        if (error instanceof Untraced) throw error;
         range.failed = true;
         // A mistake in the function is thrown again by the call's own trace, which names the real shapes.
         for (const [index, variables] of pattern.entries()) {
@@ -160,24 +163,37 @@ export class Ranges {
     }
   }
 
-  #call(args: unknown[], { arrays }: Signature, pattern: Pattern, range: Range, family: Family): Call | undefined {
+  *#call(
+    args: unknown[],
+    { arrays }: Signature,
+    pattern: Pattern,
+    range: Range,
+    family: Family,
+  ): Sliced<Call | undefined> {
     const { main, info } = arrays[0].device;
     const usual = arrays.find(({ stream }) => stream !== main)?.stream ?? main;
     const rooms = new Map<Tensor, Tensor>();
     const padded = mapArrays(args, (array, index) => {
       const [x, variables] = [array as Tensor, pattern[index]];
-      return variables ? getOrInsert(rooms, x, () => roomFor(x, variables, range, usual)) : array;
+      if (variables === undefined) return array;
+      const isAlone = arrays.every((other) => other === x || other.storage !== x.storage);
+      return getOrInsert(rooms, x, () => roomFor(x, variables, range, usual, isAlone));
     });
     const signature = new Signature(padded);
     signature.key += ` range ${identityOf(range)}`;
     const ranged = overRange(this.#fn, pattern, range, main);
-    const checked = (...given: unknown[]): unknown => {
-      const result = ranged(...given);
+    function* checking(given: unknown[]): Sliced<unknown> {
+      const result = yield* ranged(given);
       if (family.large || range.paddedBytes <= info.memoryBytes * LARGE_SHARE) return result;
       family.large = true;
       return unsuited('its buckets are too wide');
-    };
-    const traced = this.#tracedFor(Object.defineProperty(checked, 'name', { value: this.#fn.name }), padded, signature);
+    }
+    const checked = (...given: unknown[]): Steps => new Steps(checking(given));
+    const traced = yield* this.#tracedFor(
+      Object.defineProperty(checked, 'name', { value: this.#fn.name }),
+      padded,
+      signature,
+    );
     const stream = traced.streamFor(signature);
     // A padded argument is a copy, so it would miss what is done to its memory by another route.
     const isParted = (x: Tensor): boolean =>

@@ -239,9 +239,9 @@ export class Point {
     return Array.from({ length: this.#run }, (_, k) => this.#body.bind(print(k)));
   }
 
-  #apply({ operator, dtype }: Mapping, args: readonly string[][], type: DType): string[] {
+  #apply({ operator, dtype, label }: Mapping, args: readonly string[][], type: DType): string[] {
     const operandsAt = (k: number): string[] => args.map((arg) => arg[k]);
-    return this.#each((k) => `t.${type}(${OPERATORS[operator](operandsAt(k), dtype, this.#body)})`);
+    return this.#each((k) => `t.${type}(${OPERATORS[operator](operandsAt(k), dtype, this.#body, label)})`);
   }
 
   /** As `values`, without a last rounding to a narrow float. A store does that itself, and on a GPU four times as fast. */

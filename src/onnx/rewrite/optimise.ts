@@ -1,0 +1,26 @@
+// The passes that make a model's graph ready to run, in their order.
+
+import type { Graph } from '../graph.js';
+import type { Work } from '../run/control.js';
+import type { Weights } from '../run/weights.js';
+import { foldConstants } from './constants.js';
+import { lowerControl } from './control.js';
+import { convolution } from './convolution.js';
+import { Editor } from './editor.js';
+import { gelu, norm } from './formulas.js';
+import { linear, packing } from './linear.js';
+
+export function* optimise(weights: Weights, graph: Graph): Work<Graph> {
+  const editor = new Editor(weights, graph);
+  yield* editor.countUses();
+  yield* editor.apply(lowerControl);
+  // That has added nodes inside subgraphs.
+  yield* editor.countUses();
+  yield* foldConstants(editor);
+  yield* editor.apply(gelu, norm);
+  yield* editor.apply(linear, convolution);
+  yield* editor.apply(packing());
+  for (const name of weights.names) if (editor.usesOf(name) === 0) yield weights.drop(name);
+  weights.forget();
+  return editor.graph;
+}
