@@ -1,22 +1,52 @@
-// The one table of operators. A key has its domain in front, unless that is the standard one.
+// The operators that are plain tensor code, by type. Those outside ONNX's own domain have theirs as a prefix.
 
-import { concat } from '../../index.js';
-import type { Operator } from '../node.js';
-import { Known } from '../values.js';
+import { CASTS } from './casts.js';
+import { ELEMENTWISE } from './elementwise.js';
+import { GENERATORS } from './generators.js';
+import { CONVOLUTIONS } from './images/convolution.js';
+import { DETECTION } from './images/detection.js';
+import { POOLING } from './images/pooling.js';
+import { RESIZING } from './images/resize.js';
+import { SAMPLING } from './images/sampling.js';
+import { INDEXING } from './indexing.js';
+import { LOSSES } from './losses.js';
+import { MATMULS } from './matmul.js';
+import { NORMS } from './norms.js';
+import type { Operators } from './operands.js';
+import { LINEAR_QUANTISATION } from './quantised/linear.js';
+import { PACKED } from './quantised/packed.js';
+import { QUANTISED_PRODUCTS } from './quantised/products.js';
+import { CELLS } from './recurrent/cells.js';
+import { LINEAR_ATTENTION } from './recurrent/linear-attention.js';
+import { REDUCTIONS } from './reductions.js';
+import { ROTARY } from './rotary.js';
+import { SELECTING } from './selecting.js';
+import { SEQUENCES } from './sequences.js';
+import { SHAPES } from './shapes.js';
+import { SIGNAL } from './signal.js';
 
-export const OPERATORS: Readonly<Record<string, Operator>> = {
-  Add: (node) => node.tensor(0).add(node.tensor(1)),
-  Concat: (node) => concat(node.tensors(), node.int('axis')),
-  Gather: (node) => node.tensor(0).take(node.tensor(1), node.int('axis', 0)),
-  Identity: (node) => node.value(0),
-  MatMul: (node) => node.tensor(0).matmul(node.tensor(1), { precision: node.precision }),
-  Reshape(node) {
-    const x = node.tensor(0);
-    const copies = node.int('allowzero', 0) === 0;
-    return x.reshape(node.counts(1).map((count, axis) => (count === 0 && copies ? x.lengths[axis] : count)));
-  },
-  Shape(node) {
-    const lengths = node.lengths(0).slice(node.int('start', 0), node.int('end', Infinity));
-    return new Known('i64', [lengths.length], lengths);
-  },
+export const OPERATORS: Operators = {
+  ...CASTS,
+  ...ELEMENTWISE,
+  ...GENERATORS,
+  ...CONVOLUTIONS,
+  ...DETECTION,
+  ...POOLING,
+  ...RESIZING,
+  ...SAMPLING,
+  ...INDEXING,
+  ...LOSSES,
+  ...MATMULS,
+  ...NORMS,
+  ...LINEAR_QUANTISATION,
+  ...PACKED,
+  ...QUANTISED_PRODUCTS,
+  ...CELLS,
+  ...LINEAR_ATTENTION,
+  ...REDUCTIONS,
+  ...ROTARY,
+  ...SELECTING,
+  ...SEQUENCES,
+  ...SHAPES,
+  ...SIGNAL,
 };
