@@ -2,7 +2,7 @@
 // traced as usual, each with a note of what it is. The last matmul then becomes one `attention`, and the fuser drops the rest.
 
 import { isFloat } from '../../base/dtype.js';
-import { type Length, sameLengths } from '../../base/length.js';
+import type { Length } from '../../base/length.js';
 import type { Tensor } from '../../index.js';
 import type { Node } from '../node.js';
 import { isTensor, type Value } from '../values.js';
@@ -34,6 +34,10 @@ interface Scores {
 const operands = new WeakMap<object, Operand>();
 const pieces = new WeakMap<object, Scores>();
 
+/** Unlike `equals`, it pins no length that only happens to equal a fixed one. */
+const sameLengths = (a: readonly Length[], b: readonly Length[]): boolean =>
+  a.length === b.length && a.every((length, axis) => length.varies === b[axis].varies && length.equals(b[axis]));
+
 const operandOf = (x: Tensor): Operand => operands.get(x) ?? { base: x, factor: 1 };
 
 function pieceAt(node: Node, input: number, stage: Scores['stage']): Scores | undefined {
@@ -52,7 +56,7 @@ const fits = ({ lengths }: Tensor, axis: number): boolean => {
   return !varies && most > 0 && most <= LARGEST_HEAD;
 };
 const keepsShape = (node: Node, input: number, result: Tensor): boolean =>
-  node.lengths(input).length === result.shape.length && sameLengths(node.lengths(input), result.lengths);
+  sameLengths(node.lengths(input), result.lengths);
 
 function withMask(scores: Scores, added: Tensor, result: Tensor): Scores | undefined {
   const batch = result.lengths.slice(0, -2);

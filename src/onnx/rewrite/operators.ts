@@ -26,6 +26,11 @@ export const OWN_OPERATORS: Readonly<Record<string, Operator>> = {
       bias: node.optional(2),
       activation: node.proto.attributes.get('activation') as 'relu' | undefined,
     }),
+  'freshet.ChannelsLastConv'(node) {
+    const [stride, dilation, padding] = ['stride', 'dilation', 'padding'].map((name) => node.ints(name) as [number, number]);
+    const options = { stride, dilation, padding, groups: node.int('groups'), precision: node.precision };
+    return node.tensor(0).conv2d(node.tensor(1), { ...options, bias: node.optional(2), channelsLast: true });
+  },
   'freshet.Columns': (node) => node.tensor(0).slice(-1, node.int('start'), node.int('end')),
   'freshet.LayerNorm': (node) => node.tensor(0).layerNorm({ epsilon: node.float('epsilon') }),
   'freshet.RMSNorm': (node) => node.tensor(0).rmsNorm({ epsilon: node.float('epsilon') }),

@@ -8,6 +8,7 @@ import { lowerControl } from './control.js';
 import { convolution } from './convolution.js';
 import { Editor } from './editor.js';
 import { gelu, norm } from './formulas.js';
+import { channelsLast } from './layout.js';
 import { linear, packing } from './linear.js';
 
 export function* optimise(weights: Weights, graph: Graph): Work<Graph> {
@@ -17,8 +18,9 @@ export function* optimise(weights: Weights, graph: Graph): Work<Graph> {
   // That has added nodes inside subgraphs.
   yield* editor.countUses();
   yield* foldConstants(editor);
-  yield* editor.apply(gelu, norm);
-  yield* editor.apply(linear, convolution);
+  yield* editor.apply(gelu, norm, convolution);
+  yield* editor.apply(channelsLast);
+  yield* editor.apply(linear);
   yield* editor.apply(packing());
   for (const name of weights.names) if (editor.usesOf(name) === 0) yield weights.drop(name);
   weights.forget();
