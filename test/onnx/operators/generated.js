@@ -1,0 +1,44 @@
+// Reads the cases that scripts/onnx writes.
+
+import { existsSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { gunzipSync } from 'node:zlib';
+import { DTYPES } from '../../../dist/base/dtype.js';
+import { dtypeOfCode, typeNameOf } from '../../../dist/onnx/values.js';
+import { check } from './compare.js';
+
+const folder = process.env.FRESHET_ONNX_CASES ?? fileURLToPath(new URL('../../../.cache/onnx-cases', import.meta.url));
+const [part, parts] = (process.env.FRESHET_ONNX_PART ?? '1/1').split('/').map(Number);
+
+/** With none, the reason to skip, which CI may not. */
+export function generatedCases(name) {
+  const file = join(folder, `${name}.json.gz`);
+  if (existsSync(file)) return { cases: JSON.parse(gunzipSync(readFileSync(file))) };
+  if (process.env.CI) throw new Error(`There is no ${file}. scripts/onnx/${name}_cases.py writes it.`);
+  return { cases: [], skip: `scripts/onnx/${name}_cases.py has not written the cases` };
+}
+
+/** FRESHET_ONNX_PART=2/8 gives this process the second eighth of the cases. Neighbours share kernels, so they go in runs. */
+export const ownPart = (cases) => cases.filter((_, i) => Math.floor(i / 8) % parts === part - 1);
+
+/** The names of the element types in a case that Freshet lacks. */
+export function typesLacking({ runs: [{ inputs, outputs }] }) {
+  const tensors = [...Object.values(inputs), ...Object.values(outputs)].flat().filter(Boolean);
+  return tensors.map(({ type }) => typeNameOf(type)).filter((name) => !Object.hasOwn(DTYPES, name));
+}
+
+function decode(value) {
+  if (value === null || Array.isArray(value)) return value?.map(decode) ?? null;
+  const dtype = dtypeOfCode(value.type);
+  const { storage, codec } = DTYPES[dtype];
+  const stored = new storage(new Uint8Array(Buffer.from(value.bytes, 'base64')).buffer);
+  return { dtype, shape: value.shape, data: codec ? Float32Array.from(stored, (bits) => codec.decode(bits)) : stored };
+}
+
+const decodeAll = (values) => Object.fromEntries(Object.entries(values).map(([name, value]) => [name, decode(value)]));
+
+export function checkGenerated(gpu, { model, runs, tolerance }) {
+  const decoded = runs.map(({ inputs, outputs }) => ({ inputs: decodeAll(inputs), outputs: decodeAll(outputs) }));
+  return check(gpu, Buffer.from(model, 'base64'), decoded, tolerance);
+}
