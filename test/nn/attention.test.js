@@ -103,6 +103,27 @@ if (devices[0][1].kind === 'cpu') {
 for (const [name, gpu] of devices) {
   checkForms(name, gpu, sampled(takesSample(gpu), 4));
 
+  test(`tf32 rounds no more than the weights, on ${name}`, async () => {
+    const forms = [
+      { queries: 32, keys: 32, size: 32, maskKind: 'float', packed: true, group: 1 },
+      { queries: 70, keys: 135, size: 64, ragged: true, causal: true },
+      { queries: 300, keys: 260, size: 64, maskKind: 'float', ragged: true, group: 4, rows: 12 },
+      { queries: 130, keys: 150, size: 128, maskKind: 'bool' },
+      { queries: 20, keys: 1100, size: 8, rows: 1 },
+    ];
+    for (const [seed, form] of forms.slice(0, gpu.kind === 'cpu' ? 1 : Infinity).entries()) {
+      const problem = randomProblem(seeded(seed), form);
+      const { q, k, v, options } = operandsOf(gpu, problem, 'f32', form.packed);
+      const out = attention(q, k, v, { ...options, precision: 'tf32' });
+      const { rows, queries, heads, valueSize } = problem;
+      const found = await (form.packed ? out.reshape([rows, queries, heads, valueSize]).transpose(1, 2) : out).read();
+      const bad = referenceAttention(problem).findIndex((value, i) => !(Math.abs(found[i] - value) <= TOLERANCE.f16));
+      assert.equal(bad, -1, `Element ${bad} of ${JSON.stringify(form)} is ${found[bad]}.`);
+    }
+    const x = gpu.ones([1, 1, 1, 8]);
+    assert.throws(() => attention(x, x, x, { precision: 'f16' }), /precision is 'f32' or 'tf32'/);
+  });
+
   test(`masked keys count for nothing, even whole tiles of them, on ${name}`, async () => {
     for (const dtype of ['f32', 'bf16']) {
       const attend = async (values, mask) => {

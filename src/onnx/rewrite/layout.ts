@@ -10,7 +10,9 @@ const [TO_LAST, TO_FIRST] = [
   [0, 2, 3, 1],
   [0, 3, 1, 2],
 ];
-const ELEMENTWISE = new Set('Add Sub Mul Div Relu LeakyRelu Clip Sigmoid HardSigmoid HardSwish Tanh Gelu Elu Mish'.split(' '));
+const ELEMENTWISE = new Set(
+  'Add Sub Mul Div Relu LeakyRelu Clip Sigmoid HardSigmoid HardSwish Tanh Gelu Elu Mish'.split(' '),
+);
 
 /** The image with its channels last, of which this value is a view. */
 function lastOf(name: string, editor: Editor): string | undefined {
@@ -25,13 +27,24 @@ function turnedBack(node: NodeProto, editor: Editor): NodeProto[] {
 }
 
 function convolution(node: NodeProto, editor: Editor): NodeProto[] | undefined {
-  const { inputs: [x, weight, bias = ''], attributes } = node;
+  const {
+    inputs: [x, weight, bias = ''],
+    attributes,
+  } = node;
   const { dtype, shape = [] } = editor.form(weight) ?? {};
   const listOf = (name: string, usual: number[]): number[] => (attributes.get(name) as number[]) ?? usual;
-  const [stride, dilation, pads] = [listOf('strides', [1, 1]), listOf('dilations', [1, 1]), listOf('pads', [0, 0, 0, 0])];
+  const [stride, dilation, pads] = [
+    listOf('strides', [1, 1]),
+    listOf('dilations', [1, 1]),
+    listOf('pads', [0, 0, 0, 0]),
+  ];
   const groups = Number(attributes.get('group') ?? 1);
   const rounds = dtype === 'f32' ? editor.weights.precision === 'tf32' : dtype !== undefined && isHalfFloat(dtype);
-  const isEven = pads.length === 4 && pads[0] === pads[2] && pads[1] === pads[3] && (attributes.get('auto_pad') || 'NOTSET') === 'NOTSET';
+  const isEven =
+    pads.length === 4 &&
+    pads[0] === pads[2] &&
+    pads[1] === pads[3] &&
+    (attributes.get('auto_pad') || 'NOTSET') === 'NOTSET';
   if (!rounds || !isEven || shape.length !== 4 || shape.includes(0)) return undefined;
   const given = lastOf(x, editor);
   const image = given ?? editor.fresh();
@@ -41,8 +54,16 @@ function convolution(node: NodeProto, editor: Editor): NodeProto[] | undefined {
     return isMatmul ? stored.flatten(1).transpose() : stored.permute(TO_LAST).copy().permute(TO_FIRST);
   });
   const settings = { stride, dilation, padding: pads.slice(0, 2), groups };
-  const turned = nodeLike(node, isMatmul ? LINEAR : 'freshet.ChannelsLastConv', [image, arranged, bias], isMatmul ? {} : settings);
-  return [...(given ? [] : [nodeLike(node, 'Transpose', [x], { perm: TO_LAST }, [image])]), ...turnedBack(turned, editor)];
+  const turned = nodeLike(
+    node,
+    isMatmul ? LINEAR : 'freshet.ChannelsLastConv',
+    [image, arranged, bias],
+    isMatmul ? {} : settings,
+  );
+  return [
+    ...(given ? [] : [nodeLike(node, 'Transpose', [x], { perm: TO_LAST }, [image])]),
+    ...turnedBack(turned, editor),
+  ];
 }
 
 export const channelsLast: Rule = (node, editor) => {
@@ -50,6 +71,7 @@ export const channelsLast: Rule = (node, editor) => {
   if (node.type === 'Conv') return convolution(node, editor);
   if (!ELEMENTWISE.has(node.type)) return undefined;
   const images = node.inputs.map((name) => lastOf(name, editor));
-  const suits = images.some(Boolean) && node.inputs.every((name, i) => !name || images[i] || editor.scalar(name) !== undefined);
+  const suits =
+    images.some(Boolean) && node.inputs.every((name, i) => !name || images[i] || editor.scalar(name) !== undefined);
   return suits ? turnedBack({ ...node, inputs: node.inputs.map((name, i) => images[i] ?? name) }, editor) : undefined;
 };

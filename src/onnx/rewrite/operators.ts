@@ -27,7 +27,9 @@ export const OWN_OPERATORS: Readonly<Record<string, Operator>> = {
       activation: node.proto.attributes.get('activation') as 'relu' | undefined,
     }),
   'freshet.ChannelsLastConv'(node) {
-    const [stride, dilation, padding] = ['stride', 'dilation', 'padding'].map((name) => node.ints(name) as [number, number]);
+    const [stride, dilation, padding] = ['stride', 'dilation', 'padding'].map(
+      (name) => node.ints(name) as [number, number],
+    );
     const options = { stride, dilation, padding, groups: node.int('groups'), precision: node.precision };
     return node.tensor(0).conv2d(node.tensor(1), { ...options, bias: node.optional(2), channelsLast: true });
   },
