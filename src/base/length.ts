@@ -41,6 +41,7 @@ export type Count = number | Length;
 export type Lengths = readonly Count[];
 
 const NO_TERMS: readonly Term[] = [];
+const MOST_QUOTIENT_TERMS = 64;
 
 const keyOf = ({ atoms }: Term): string => atoms.map(({ key }) => key).join('*');
 
@@ -228,12 +229,18 @@ export class Length {
     return answer;
   }
 
-  /** Undefined unless the divisor is one term, which divides each of this one's. */
+  /** The term of the highest degree, and of those the last by its key. */
+  get #leading(): Term {
+    return this.#allTerms.reduce((best, term) => (term.atoms.length >= best.atoms.length ? term : best));
+  }
+
+  /** Long division of the polynomials. Undefined if it leaves a remainder. */
   #exactQuotient(divisor: Length): Length | undefined {
-    const [by, ...more] = divisor.#allTerms.filter(({ factor }) => factor !== 0);
-    if (more.length > 0) return divisor.key === this.key ? new Length(1) : undefined;
-    const quotients: Term[] = [];
-    for (const { factor, atoms } of this.#allTerms.filter((term) => term.factor !== 0)) {
+    const by = divisor.#leading;
+    let [rest, quotient]: Length[] = [this, new Length(0)];
+    for (let steps = 0; steps < MOST_QUOTIENT_TERMS; steps++) {
+      if (rest.key === '0') return quotient;
+      const { factor, atoms } = rest.#leading;
       const left = [...atoms];
       for (const { key } of by.atoms) {
         const place = left.findIndex((atom) => atom.key === key);
@@ -241,9 +248,10 @@ export class Length {
         left.splice(place, 1);
       }
       if (factor % by.factor !== 0) return undefined;
-      quotients.push({ factor: factor / by.factor, atoms: left });
+      const term = Length.#sum([{ factor: factor / by.factor, atoms: left }], this.#owner);
+      [rest, quotient] = [rest.sub(term.mul(divisor)), quotient.add(term)];
     }
-    return Length.#sum(quotients, this.#owner);
+    return undefined;
   }
 }
 
