@@ -3,6 +3,7 @@
 import type { Tensor } from '../../index.js';
 import type { Node } from '../node.js';
 import { asType, choiceOf, type Operators, wide } from './operands.js';
+import { logSoftmax } from './reductions.js';
 
 function negativeLogLikelihood(node: Node, logs: Tensor): Tensor {
   const given = node.tensor(1);
@@ -18,7 +19,7 @@ function negativeLogLikelihood(node: Node, logs: Tensor): Tensor {
 export const LOSSES: Operators = {
   NegativeLogLikelihoodLoss: (node) => negativeLogLikelihood(node, node.tensor(0)),
   SoftmaxCrossEntropyLoss(node) {
-    const logs = node.tensor(0).logSoftmax(1);
+    const logs = logSoftmax(node.tensor(0), 1);
     return [negativeLogLikelihood(node, logs), logs];
   },
 };

@@ -66,6 +66,15 @@ function rowwise(compute: (x: Tensor, axis: number) => Tensor): Operator {
   };
 }
 
+/** The largest term of the sum is 1, and leaving it out keeps the precision of a likelihood that is close to certain. */
+export function logSoftmax(x: Tensor, axis: number): Tensor {
+  const options = { keepDims: true };
+  const below = wide(x).sub(x.max(axis, options));
+  const ties = below.eq(0).cast(below.dtype).sum(axis, options).sub(1);
+  const rest = below.eq(0).where(0, below.exp()).sum(axis, options).add(ties);
+  return asType(below.sub(rest.log1p()), x.dtype);
+}
+
 /** Each element moves so many places on, and `fill` comes before them. */
 function shifted(x: Tensor, axis: number, places: number, fill: number): Tensor {
   const widths = axesFrom(axis, rankOf(x)).map((other) => [other === axis ? places : 0, 0] as const);
@@ -117,7 +126,7 @@ export const REDUCTIONS: Operators = {
   ArgMax: placeOf('argmax'),
   ArgMin: placeOf('argmin'),
   Softmax: rowwise((x, axis) => x.softmax(axis)),
-  LogSoftmax: rowwise((x, axis) => x.logSoftmax(axis)),
+  LogSoftmax: rowwise((x, axis) => logSoftmax(x, axis)),
   Hardmax: rowwise((x, axis) =>
     placesAlong(x, x.lengths[axis], axis, rankOf(x))
       .eq(x.argmax(axis, { keepDims: true }))

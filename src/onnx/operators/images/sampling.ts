@@ -62,7 +62,7 @@ function gridSample(x: Tensor, node: Node): Tensor {
   const [batch, channels, ...image] = expectRank(x, 'X', 3, Infinity).lengths;
   const result = expectRank(node.tensor(1), 'grid', rankOf(x)).lengths.slice(1, -1);
   const grid = wide(expectLengths(node.tensor(1), 'grid', [batch, ...result, image.length]));
-  const mode = choiceOf(node, 'mode', ['linear', 'nearest', 'cubic', 'bilinear', 'bicubic']).replace('bi', '');
+  const mode = choiceOf(node, 'mode', ['linear', 'nearest', 'cubic', 'bilinear', 'bicubic']).replace(/^bi/, '');
   const padding = choiceOf(node, 'padding_mode', ['zeros', 'border', 'reflection']);
   const aligned = flag(node, 'align_corners');
   const taps = image.map((length, axis) => {
