@@ -61,6 +61,7 @@ export { einsum } from './tensor/ops/einsum/einsum.js';
 export { concat, stack } from './tensor/ops/joining.js';
 export type { Nested as NestedArray } from './tensor/ops/printing.js';
 export { tensorScatter } from './tensor/ops/tensor-scatter.js';
+export { PackedMatrix, type PackedParts } from './tensor/packed/matrix.js';
 export type { Operand } from './tensor/primitive.js';
 export type { Sorted } from './tensor/primitives/sorting/sort.js';
 export type { Random } from './tensor/random.js';

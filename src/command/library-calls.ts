@@ -2,6 +2,7 @@
 
 import type { DType } from '../base/dtype.js';
 import type { Collective } from './collective.js';
+import type { Section } from './packing.js';
 
 /** The strides, in elements, of a batch of matrices. */
 export interface MatrixStrides {
@@ -28,6 +29,8 @@ export interface Matmul {
   readonly epilogue?: 'bias' | 'relu' | 'geluTanh';
   /** It has so few rows that it only streams `b`. No library takes it, since Freshet's kernel can load `b` before `a` is ready. */
   readonly streams?: boolean;
+  /** `b` is quantised weights, with a row for each of its columns here. Only the CPU device, in f32, is ever given such a call. */
+  readonly packed?: readonly Section[];
 }
 
 export type Pair = readonly [height: number, width: number];

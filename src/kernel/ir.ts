@@ -14,6 +14,11 @@ export const FLOAT_FUNCTIONS = [
   ...['sin', 'cos', 'tan', 'asin', 'acos', 'atan', 'sinh', 'cosh', 'tanh'],
 ] as const;
 
+/** These take and give u32. Each is a support function of its name in both printers. */
+export const WORD_FUNCTIONS = ['pair_f16', 'pair_bf16', 'pairFma_f16', 'pairFma_bf16', 'andOr', 'pickBytes'] as const;
+
+export const isWordFunction = (operator: string): boolean => (WORD_FUNCTIONS as readonly string[]).includes(operator);
+
 export type Comparison = 'lt' | 'le' | 'eq' | 'ne';
 /** Integer only. `quot` rounds towards zero. */
 export type Division = 'quot' | 'floorDiv' | 'ceilDiv';
@@ -41,6 +46,7 @@ export type Operator =
     )
   | ('not' | 'and' | 'or' | 'select' | 'cast' | 'bitcast')
   | (typeof FLOAT_FUNCTIONS)[number]
+  | (typeof WORD_FUNCTIONS)[number]
   | Comparison
   | Division;
 
@@ -130,6 +136,10 @@ export interface Vector {
   readonly body: Statement[];
   /** A power of two that is proved to divide `index`. */
   multiple: number;
+  /** It loads 16-bit floats as they are, two to each u32 of `local`. */
+  readonly paired?: boolean;
+  /** It loads weights, which are read only once. */
+  readonly streamed?: boolean;
 }
 
 export interface Atomic {
@@ -194,6 +204,8 @@ export interface TileStatement {
   readonly places: readonly TilePlace[];
   /** Set where the second place is transposed: the length of the rows of both, and how many the second has. */
   readonly transposed?: { readonly terms: number; readonly rows: number };
+  /** Set where the places are local arrays of words, with pairs of this type, and the accumulator has 8 columns. */
+  readonly held?: DType;
 }
 
 /** Every `break`, `continue` and `return` is an `exit` from an enclosing `block`, and helpers are inlined. */

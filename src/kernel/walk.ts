@@ -193,6 +193,7 @@ export function holdersOf(statement: Statement, arrays: readonly ArrayInfo[]): R
     if ('source' in it) reads.add(it.source);
     if ('target' in it) writes.add(it.target);
     if ('tile' in it) (it.kind === 'mma' ? writes : reads).add(~it.tile);
+    if (it.kind === 'mma' && it.held) for (const { array } of it.places) reads.add(~array);
     const array = it.kind === 'store' ? it.access.array : it.kind === 'zero' ? it.array : undefined;
     if (array !== undefined && arrays[array].space === 'local') writes.add(~array);
   });

@@ -4,6 +4,7 @@
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
 import type { Attention, Convolution, LibraryCall, Matmul } from '../../command/library-calls.js';
+import type { Section } from '../../command/packing.js';
 import { addressesOf, scheduleOf } from './attention/plan.js';
 import { rowKernels } from './attention/rows.js';
 import { gathers } from './convolution/gathers.js';
@@ -16,6 +17,7 @@ import { copies } from './matmul/copies.js';
 import { THIN_PITCH } from './matmul/layout.js';
 import { PLAN_FIELDS, planMatmul } from './matmul/plan.js';
 import { gridTiles, packedTiles, thinTiles } from './matmul/tiles.js';
+import { unpackRow } from './matmul/unpack.js';
 import type { Pool, Program } from './pool/pool.js';
 import { encodeModule } from './wasm/encoding.js';
 import { VECTOR_TYPES } from './wasm/floats.js';
@@ -33,6 +35,10 @@ export class CpuLibrary {
   readonly #program = memoise((type: 'matmul' | 'convolution', dtype: DType): Program => {
     const procedures = type === 'matmul' ? [copies(dtype), thinTiles(dtype, THIN_PITCH)] : [gathers(dtype)];
     return this.#pool.load(encodeModule([...procedures, packedTiles(dtype)].flat()), type);
+  });
+  readonly #packedProgram = memoise((sections: readonly Section[]): Program => {
+    const procedures = [copies('f32'), thinTiles('f32', THIN_PITCH), packedTiles('f32'), unpackRow(sections)];
+    return this.#pool.load(encodeModule(procedures.flat()), 'matmul');
   });
   readonly #attentionProgram = memoise((dtype: DType, pitch: number): Program => {
     const procedures = [copies(dtype), gridTiles(dtype, pitch), thinTiles(dtype, pitch), rowKernels(dtype, pitch)];
@@ -72,7 +78,8 @@ export class CpuLibrary {
   #multiply(call: Matmul, addresses: readonly number[]): Generator<void> {
     const { plan, chunks, costUs } = planMatmul(call, addresses, this.#pool.threads);
     const args = PLAN_FIELDS.map((field) => plan[field]);
-    return this.#pool.run({ program: this.#program(call.type, call.dtype), args, chunks, costUs });
+    const program = call.packed ? this.#packedProgram(call.packed) : this.#program(call.type, call.dtype);
+    return this.#pool.run({ program, args, chunks, costUs });
   }
 
   *#convolve(call: Convolution, addresses: readonly number[], spans: readonly Memory[]): Generator<void> {

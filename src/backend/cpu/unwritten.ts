@@ -23,7 +23,7 @@ function attendsToWhole(call: Attention, operand: number, bytes: number): boolea
 
 /** Whether the call reads every byte of an operand. A strided matrix has gaps. */
 export function readsWhole(call: Matmul | Convolution | Attention, operand: number, bytes: number): boolean {
-  if (call.type === 'convolution') return true;
+  if (call.type === 'convolution' || (call.type === 'matmul' && call.packed)) return true;
   if (call.type === 'attention') return attendsToWhole(call, operand, bytes);
   const count = ({ batch, row, column }: MatrixStrides, rows: number, columns: number): number =>
     (batch ? call.batch : 1) * (row ? rows : 1) * (column ? columns : 1);

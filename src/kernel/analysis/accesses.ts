@@ -22,13 +22,14 @@ function storedByThread(body: readonly Statement[]): Set<number> {
 }
 
 /**
- * The arguments of streamed tiles, and those that are the left operand of `mmaTransposed`. They are most likely weights, which are
+ * The arguments of streamed tiles and words, and those that are the left operand of `mmaTransposed`. They are most likely weights, which are
  * read only once.
  */
 export function streamedArrays({ arrays, body }: Code): number[] {
   const found = new Set<number>();
   eachStatement(body, (it) => {
     if (it.kind === 'mma' && it.transposed) found.add(it.places[0].array);
+    if (it.kind === 'vector' && it.streamed) found.add(it.array);
     if (it.kind === 'tiled' && it.operation === 'load' && it.streamed) found.add(it.from);
   });
   return [...found].filter((array) => arrays[array].space === 'global');

@@ -187,9 +187,15 @@ class Lowering {
     }
     if (group.fewRows) {
       const source = new Source(true);
-      const { blocks, block } = printFewRows({ source, memoryOf: this.#memoryOf }, group.fewRows, stores, tuning);
+      const { blocks, block, registers } = printFewRows(
+        { source, memoryOf: this.#memoryOf },
+        group.fewRows,
+        stores,
+        tuning,
+      );
       const { m, n, k } = group.fewRows.call;
       const name = nameOf(group.expressions).replace('fused', `matmul_${m}x${k}x${n}`);
+      source.registers = registers;
       const step = source.finish(name, blocks, block, this.#job.scalars);
       return void this.#steps.push({ ...step, flows: this.#flowsOf(step, stores) });
     }

@@ -115,6 +115,7 @@ const shift =
 export const OPERATORS = {
   ...(Object.fromEntries(MATH.map((name) => [name, call(`Math.${name}`)])) as Record<(typeof MATH)[number], Printer>),
   copy: ([a]) => a,
+  fromBits: ([a], dtype) => `t.bitcast(${a}, '${dtype}')`,
   add: infix('+'),
   sub: infix('-'),
   mul: infix('*'),

@@ -63,18 +63,21 @@ function withoutFactor(value: Value): { rest: Value; factor: Value } | undefined
   return { ...inner, rest: second ? map('mul', node.dtype, inner.rest, second) : cast(inner.rest, node.dtype) };
 }
 
-/** The sums, in f32. A norm's factor is applied to them, so that the matmul need not wait for a kernel that finds it. */
-export function fewRowsProduct(a: Value, b: Value): Value {
+function callFor(a: Value, b: Value): Matmul {
   const [k, n] = b.shape;
-  const m = sizeOf(a.shape) / k;
-  const { rest, factor } = withoutFactor(a) ?? { rest: a, factor: undefined };
-  const rows = inMemory(reshape(rest, [1, m, k]));
-  const weights = { ...b, shape: [1, k, n], strides: [0, ...b.strides] };
-  const call: Matmul = {
-    ...{ type: 'matmul', dtype: b.node.dtype, result: 'f32', tf32: false, batch: 1, m, n, k },
+  return {
+    ...{ type: 'matmul', dtype: b.node.dtype, result: 'f32', tf32: false, batch: 1, m: sizeOf(a.shape) / k, n, k },
     a: { batch: 0, row: k, column: 1 },
     b: { batch: 0, row: 1, column: b.strides[1] },
   };
+}
+
+/** The sums, in f32. A norm's factor is applied to them, so that the matmul need not wait for a kernel that finds it. */
+export function fewRowsProduct(a: Value, b: Value, call = callFor(a, b)): Value {
+  const { m, n, k } = call;
+  const { rest, factor } = withoutFactor(a) ?? { rest: a, factor: undefined };
+  const rows = inMemory(reshape(rest, [1, m, k]));
+  const weights = call.packed ? b : { ...b, shape: [1, k, n], strides: [0, ...b.strides] };
   const shape = a.shape.with(-1, n);
   const sums = make({ kind: 'library', call, fewRows: true }, 'f32', shape, [rows, weights]);
   if (factor === undefined) return sums;

@@ -7,6 +7,9 @@ import { TileCalls } from './calls.js';
 import { BLOCK, BLOCK_PITCH, GROUP_BYTES, LINE_BYTES, SCRATCH, THIN, THIN_PITCH, TILE_ROWS } from './layout.js';
 import { Method, PLAN_FIELDS, type Plan } from './plan.js';
 
+/** So few columns of quantised weights stay in the first cache once they are unpacked. */
+const UNPACKED_COLUMNS = 4;
+
 const PACKED = times(TILE_ROWS + 1, (rows) => `packed${rows}`);
 
 /**
@@ -80,7 +83,8 @@ class Blocks {
       const b = p.b + matrix * p.bBatch + start * p.bRow + left * p.bColumn;
       const keep = start === 0 ? 0 : -1;
       this.#calls.widen(a, p.aRow, p.aColumn, rows, depth, this.#left, packs ? BLOCK_PITCH : THIN_PITCH, GROUP_BYTES);
-      if (packs) this.#packed(b, rows, columns, depth, keep);
+      if (this.#kernels.unpackRow) this.#quantised(left, start, rows, columns, depth, keep);
+      else if (packs) this.#packed(b, rows, columns, depth, keep);
       else if (p.method === Method.Sweep) this.#sweep(b, rows, columns, depth, keep);
       else this.#calls.dots(this.#left, b, p.bColumn, rows, columns, depth, this.#sums, this.#pitch, keep);
     }
@@ -93,6 +97,31 @@ class Blocks {
     const { bRow, bColumn } = this.#plan;
     this.#calls.widen(b, bRow, bColumn, depth, columns, this.#right, GROUP_BYTES, depth * GROUP_BYTES + LINE_BYTES);
     multiplyPanels(this.#kernels, this.#scratch, rows, Math.ceil(columns / this.#group), depth, this.#pitch, keep);
+  }
+
+  /** The right operand is unpacked a few columns at a time, into a part of the scratch that the method leaves free. */
+  #quantised(left: number, start: number, rows: number, columns: number, depth: number, keep: number): void {
+    const packs = this.#plan.method === Method.Packed;
+    const [count, pitch] = packs ? [this.#group, BLOCK_PITCH] : [UNPACKED_COLUMNS, 4 * depth + LINE_BYTES];
+    const unpacked = packs ? this.#scratch + SCRATCH.spare : this.#right;
+    const panelBytes = depth * GROUP_BYTES + LINE_BYTES;
+    for (let first = 0; first < columns; first += count) {
+      for (let i = 0; i < count; i++)
+        this.#kernels.unpackRow(this.#plan.b, left + first + i, start, depth, unpacked + i * pitch);
+      if (packs)
+        this.#calls.widen(
+          unpacked,
+          4,
+          pitch,
+          depth,
+          count,
+          this.#right + (first / count) * panelBytes,
+          GROUP_BYTES,
+          panelBytes,
+        );
+      else this.#calls.dots(this.#left, unpacked, pitch, rows, count, depth, this.#sums + 4 * first, this.#pitch, keep);
+    }
+    if (packs) multiplyPanels(this.#kernels, this.#scratch, rows, columns / count, depth, this.#pitch, keep);
   }
 
   #sweep(b: number, rows: number, columns: number, depth: number, keep: number): void {

@@ -58,7 +58,7 @@ export function planMatmul(
   const group = GROUP_BYTES / wideBytes;
   const result = { batch: call.m * call.n, row: call.n, column: 1 };
   // A result with few columns is computed as its transpose, which has few rows.
-  const flips = call.n < group && call.n < call.m;
+  const flips = call.n < group && call.n < call.m && !call.packed;
   const [m, n] = flips ? [call.n, call.m] : [call.m, call.n];
   const [a, b, c] = flips ? [call.b, call.a, result].map(flipped) : [call.a, call.b, result];
   const method = methodFor(call.dtype, m, n, k, b, group);

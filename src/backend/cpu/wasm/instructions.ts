@@ -60,6 +60,8 @@ export const v128 = {
   repeat: (word: number): Code => [simd(0x0c), [...new Uint8Array(new Uint32Array(4).fill(word).buffer)]],
   words: (words: readonly number[]): Code => [simd(0x0c), [...new Uint8Array(Uint32Array.from(words).buffer)]],
   load: load(simd(0x00)),
+  load8x8S: load(simd(0x01)),
+  load16Splat: load(simd(0x08)),
   load16x4U: load(simd(0x04)),
   load32Splat: load(simd(0x09)),
   load64Splat: load(simd(0x0a)),
@@ -87,6 +89,9 @@ export const i16x8 = {
   extendLowU: op(simd(0x89)),
   shl: op(simd(0x8b)),
   shrS: op(simd(0x8c)),
+  shrU: op(simd(0x8d)),
+  sub: op(simd(0x91)),
+  mul: op(simd(0x95)),
 } as const;
 
 export const i32x4 = {
@@ -104,6 +109,8 @@ export const i32x4 = {
   abs: op(simd(0xa0)),
   neg: op(simd(0xa1)),
   bitmask: op(simd(0xa4)),
+  extendLowS: op(simd(0xa7)),
+  extendHighS: op(simd(0xa8)),
   extendLowU: op(simd(0xa9)),
   shl: op(simd(0xab)),
   shrS: op(simd(0xac)),

@@ -19,6 +19,7 @@ import { MATRICES } from './matrices.js';
 import { asCount, copyVector, dynamicArray, newArray } from './memory.js';
 import { random } from './random.js';
 import { lifted, loadFrom, storeFrom, VECTORS } from './vectors.js';
+import { WORDS } from './words.js';
 
 function asDType(meaning: Meaning): DType {
   if (meaning.kind === 'string' && isDType(meaning.value)) return meaning.value;
@@ -119,8 +120,8 @@ const FIXED: Readonly<Record<string, Meaning>> = {
   assert: builtin(2, assert, 5),
 };
 
-/** A promised size becomes a constant. */
-export function threadNamespace({ block, blocks, threads }: Promises): Namespace {
+/** A promised size becomes a constant. Only a generated kernel promises lengths. */
+export function threadNamespace({ block, blocks, threads, lengths }: Promises): Namespace {
   const sizes: Partial<Record<Extent, number>> = { blockSize: block, blocks, threads };
   const members = new Map<string, Meaning>();
   for (const name of ['global', 'local', 'block', 'blockSize', 'blocks', 'threads'] as const) {
@@ -132,5 +133,9 @@ export function threadNamespace({ block, blocks, threads }: Promises): Namespace
     ]);
     members.set(name, { kind: 'namespace', name: `t.${name}`, members: axes });
   }
-  return { kind: 'namespace', name: 't', members: new Map([...members, ...Object.entries(FIXED)]) };
+  return {
+    kind: 'namespace',
+    name: 't',
+    members: new Map([...members, ...Object.entries({ ...FIXED, ...(lengths && WORDS) })]),
+  };
 }

@@ -19,6 +19,9 @@ function mma(dtype: DType, terms: 8 | 16): string[] {
   );
 }
 
+const ofWords = (instruction: string): string =>
+  `unsigned r; asm("${instruction};" : "=r"(r) : "r"(a), "r"(b), "r"(c)); return r;`;
+
 const widen = (half: string): string => `float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(${half})); return x;`;
 
 /** The instructions convert pairs. They always saturate, so a size that rounds to e5m2's infinity is moved up to it. */
@@ -89,6 +92,15 @@ export function cudaDialect({ arch, ptx, sharedBytes = (SHARED_KIB[arch] ?? 99) 
       `asm volatile("ldmatrix.sync.aligned.m8n8.x4${transposed ? '.trans' : ''}.shared.b16 {%0, %1, %2, %3}, [%4];" ` +
       ': "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]) : "r"((unsigned)__cvta_generic_to_shared(row)) : "memory");',
     mma: (dtype) => (arch >= 80 ? mma(dtype, 16) : dtype === 'f16' ? mma(dtype, 8) : undefined),
+    andOr: ofWords('lop3.b32 %0, %1, %2, %3, 0xea'),
+    pickBytes: ofWords('prmt.b32 %0, %1, %2, %3'),
+    pairs: (dtype) => ({
+      round:
+        arch >= 80
+          ? `unsigned r; asm("cvt.rn.${dtype}x2.f32 %0, %2, %1;" : "=r"(r) : "f"(__uint_as_float(a)), "f"(__uint_as_float(b))); return r;`
+          : undefined,
+      fma: arch >= 80 || dtype === 'f16' ? ofWords(`fma.rn.${dtype}x2 %0, %1, %2, %3`) : undefined,
+    }),
     truncate: (from, to, value) => `__${from === 'f32' ? 'float' : 'double'}2${integers[to]}_rz(${value})`,
   };
 }

@@ -48,6 +48,10 @@ export interface Dialect {
   loadMatrices?(transposed: boolean): string;
   /** Statements that add the matmul of the fragments `left` and `right` to `acc`, if tensor cores support the dtype. */
   mma(dtype: DType): string[] | undefined;
+  /** Bodies of functions of the words `a`, `b` and `c`, where one instruction does: see front/intrinsics/words.ts. */
+  readonly andOr?: string;
+  readonly pickBytes?: string;
+  pairs?(dtype: DType): { readonly round?: string; readonly fma?: string };
   /** A float that is not NaN, truncated and saturated. */
   truncate(from: 'f32' | 'f64', to: 'i32' | 'u32' | 'i64' | 'u64', value: string): string;
 }

@@ -8,6 +8,7 @@ import {
   isDynamic,
   isReal,
   isSmall,
+  isWordFunction,
   type Operation,
   PROVED,
   type Program,
@@ -164,6 +165,7 @@ export class CExpressions {
       case 'pow':
         return `fr_${operator}(${operands.join(', ')})`;
     }
+    if (isWordFunction(operator)) return `fr_${operator}(${operands.join(', ')})`;
     if (type !== 'bool' && !isReal(type)) return integer(operation, type, a, b);
     if (Object.hasOwn(INFIX, operator)) return `(${a} ${INFIX[operator]} ${b})`;
     if (operator === 'neg') return `(-${a})`;

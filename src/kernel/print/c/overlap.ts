@@ -1,6 +1,6 @@
 // Programmatic dependent launch: where a kernel that starts early must wait for the one before it.
 
-import type { Program, Statement } from '../../ir.js';
+import type { Access, Program, Statement } from '../../ir.js';
 import { bodiesOf, expressionsOf, someExpression, someStatement } from '../../walk.js';
 
 export const LET_NEXT_START = 'asm volatile("griddepcontrol.launch_dependents;");';
@@ -16,13 +16,17 @@ export function touchesMemory(statement: Statement, program: Program): boolean {
   const isGlobal = ({ array }: { array: number }): boolean => program.arrays[array].space === 'global';
   if (['print', 'launch', 'gridBarrier', 'clock'].includes(statement.kind)) return true;
   if ('access' in statement && isGlobal(statement.access)) return true;
+  const isUnsettled = (access: Access): boolean => isGlobal(access) && !program.streamed?.includes(access.array);
   if ('places' in statement && !waitsInside(statement, program) && statement.places.some(isGlobal)) return true;
   return expressionsOf(statement).some((it) =>
-    someExpression(it, (part) => part.kind === 'load' && isGlobal(part.access)),
+    someExpression(it, (part) => part.kind === 'load' && isUnsettled(part.access)),
   );
 }
 
 export function mustWaitBefore(statement: Statement, program: Program): boolean {
-  const later = bodiesOf(statement).some((body) => someStatement(body, (it) => waitsInside(it, program)));
+  // A branch that streams words waits after it has started to load them. A loop would wait in every turn.
+  const loadsFirst = (it: Statement): boolean =>
+    waitsInside(it, program) || (statement.kind !== 'loop' && it.kind === 'vector' && it.streamed === true);
+  const later = bodiesOf(statement).some((body) => someStatement(body, loadsFirst));
   return later ? touchesMemory(statement, program) : someStatement([statement], (it) => touchesMemory(it, program));
 }

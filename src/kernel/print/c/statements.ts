@@ -232,9 +232,13 @@ export class CStatements {
     this.lines.add(`${c.variable(target)} = (int)cudaGetLastError();`);
   }
 
-  #tile({ kind, tile, places, transposed }: TileStatement): void {
+  #tile({ kind, tile, places, transposed, held }: TileStatement): void {
     const c = this.#c;
     c.geometry.add('lane_x');
+    if (held) {
+      const arrays = [tile, ...places.map(({ array }) => array)].map((array) => c.array(array));
+      return void this.lines.add(`fr_mma_words_${held}(${arrays.join(', ')}, (int)lane_x);`);
+    }
     const [a, b] = places.map(({ array }) => this.#program.arrays[array]);
     // Alignment is computed from the subscripts where possible, since the compiler can then often prove it.
     const operands = places.map(({ array, at, stride }) => {

@@ -5,6 +5,7 @@ import { cooperation } from './cooperation.js';
 import { type Dialect, INLINE } from './dialect.js';
 import { tileSupport } from './tiles/support.js';
 import { warpTiles } from './warp-tiles.js';
+import { wordSupport } from './words.js';
 
 const GENERIC = `template <class T> ${INLINE}`;
 /** `T` is an integer type, and `U` its unsigned twin, in which overflow is defined. */
@@ -102,6 +103,7 @@ ${INLINE} ${DTYPES[to].c} fr_to_${to}(double x) { return x != x ? 0 : ${dialect.
     fr_shared_bytes: `${INLINE} unsigned fr_shared_bytes() { ${dialect.dynamicSharedBytes} }`,
     ...cooperation(dialect),
     ...warpTiles(dialect),
+    ...wordSupport(dialect),
     ...tileSupport(dialect),
   };
 }

@@ -22,8 +22,11 @@ export interface PrintedVector {
 }
 
 /** The access uses the widest word that evenly divides the vector's bytes. */
-function measure({ array, body }: Vector, { arrays }: Program): { count: number; bytes: number; wordBytes: number } {
-  const count = body.length;
+function measure(
+  { array, body, paired }: Vector,
+  { arrays }: Program,
+): { count: number; bytes: number; wordBytes: number } {
+  const count = body.length * (paired ? 2 : 1);
   const { bytes } = DTYPES[arrays[array].dtype];
   return { count, bytes, wordBytes: Math.min(16, (count & -count) * bytes) };
 }
@@ -93,6 +96,18 @@ export function printVector(
       tests,
       first: [declaration, ...each(count, (at) => `${pack}.items[${at}] = ${encode(dtype, `${local}[${at}]`)};`)],
       second: each(words, (at) => `((${word}*)(${array} + ${index}))[${at}] = ${pack}.words[${at}];`),
+    };
+  }
+  if (vector.paired || vector.streamed) {
+    const address = (at: number): string => `(const ${word}*)(${array} + ${index}) + ${at}`;
+    const once = vector.streamed && wordBytes === 16;
+    return {
+      tests,
+      first: [
+        `union { ${word} words[${words}]; unsigned items[${vector.body.length}]; } ${pack};`,
+        ...each(words, (at) => `${pack}.words[${at}] = ${once ? 'fr_load_once' : '*'}(${address(at)});`),
+      ],
+      second: each(vector.body.length, (at) => `${local}[${at}] = ${pack}.items[${at}];`),
     };
   }
   const stored = program.arrays[vector.local].dtype;

@@ -6,6 +6,7 @@ import {
   type Expression,
   isLong,
   isReal,
+  isWordFunction,
   type Operation,
   PROVED,
   type Program,
@@ -239,6 +240,7 @@ export class JsExpressions {
     const [a, b, c] = operands;
     if (operator === 'select') return `(${a} ? ${b} : ${c})`;
     if (operator === 'bitcast') return `(views.${first.type}[0] = ${a}, views.${type}[0])`;
+    if (isWordFunction(operator)) return `${operator}(${operands.join(', ')})`;
     if (type === 'bool') return operator === 'not' ? `(!${a})` : `(${a} ${INFIX[operator]} ${b})`;
     return this.arithmetic(operator, type, operands);
   }

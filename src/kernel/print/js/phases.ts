@@ -117,6 +117,7 @@ function layOut(program: Program, phases: readonly Statement[][], collected: rea
       if ('target' in it) variables.note(it.target, phase);
       if (it.kind === 'shuffle') variables.crossing.add(it.source);
       if ('tile' in it) arrays.note(it.tile, phase);
+      if (it.kind === 'mma' && it.held) for (const { array } of it.places) arrays.crossing.add(array);
       if (it.kind === 'zero') arrays.note(it.array, phase);
     });
   }

@@ -152,8 +152,12 @@ export class JsStatements {
     }
   }
 
-  #tile({ kind, tile, places, transposed }: TileStatement): void {
+  #tile({ kind, tile, places, transposed, held }: TileStatement): void {
     const [js, lines] = [this.#js, this.#lines];
+    if (held) {
+      const sum = `mmaWords_${held}(a${places[0].array}, a${places[1].array}, thread, i)`;
+      return void lines.add(`for (let i = 0; i < 4; i++) ${js.slot(tile, 'i')} += ${sum};`);
+    }
     const { terms, rows } = transposed ?? { terms: TILE.side, rows: TILE.side };
     const { dtype } = this.#program.arrays[places[0].array];
     const index = ({ at, stride }: TilePlace, row: string, column: string): string =>

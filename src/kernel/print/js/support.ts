@@ -3,6 +3,7 @@
 import { DTYPES, NARROW_FLOATS } from '../../../base/dtype.js';
 import { type CpuLaunch, placeIn } from '../../abi.js';
 import { collect, inLockstep } from './cooperation.js';
+import { WORD_SUPPORT } from './words.js';
 
 const scratch = new ArrayBuffer(8);
 const views = {
@@ -119,6 +120,7 @@ export const SUPPORT = {
   signLong: (a: bigint): bigint => (a > 0n ? 1n : a < 0n ? -1n : 0n),
   divideLong,
   longToF32,
+  ...WORD_SUPPORT,
   mulHi,
   popCount,
   erf,

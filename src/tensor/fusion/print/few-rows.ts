@@ -5,6 +5,7 @@ import { getOrInsert } from '../../../base/containers/memoise.js';
 import { widened } from '../../../base/dtype.js';
 import { Mode } from '../../../command/command.js';
 import type { Matmul } from '../../../command/library-calls.js';
+import { packedProduct } from '../../packed/few-rows.js';
 import { type Expression, keyOf, type Read } from '../expression.js';
 import { COLUMNS } from '../few-rows.js';
 import { Axes, type FewRows } from '../group.js';
@@ -92,12 +93,13 @@ export function printFewRows(
   fewRows: FewRows,
   stores: readonly Store[],
   tuning: Tuning,
-): { blocks: number; block: number } {
+): { blocks: number; block: number; registers?: number } {
   const { source, memoryOf } = printing;
   const { call, operands, domain, partials } = fewRows;
   const { m, n } = call;
-  const plan = planOf(call, tuning);
-  const [blocks, parts] = [n / COLUMNS, plan.terms > 0 ? plan.warps : 1];
+  const packed = call.packed && packedProduct(call, call.packed, tuning);
+  const plan = packed ? { warps: packed.warps, terms: 0 } : planOf(call, tuning);
+  const [blocks, parts] = [n / COLUMNS, packed?.parts ?? (plan.terms > 0 ? plan.warps : 1)];
   const arrayOf = (read: Read): string => source.array(memoryOf(read.node), read.dtype, Mode.Read);
   const [a, b] = operands.args as Read[];
   const weights: Vectors = [arrayOf(b), `${b.at.offset} + t.block.x * ${COLUMNS * call.b.column}`, call.b.column];
@@ -129,9 +131,10 @@ const pair = row * ${n / 2} + t.block.x * 8 + (thread & 7);`);
     });
     known.set(input, names);
   }
-  body.nest(`if (t.warp < ${plan.warps})`, (inner) =>
-    inner.add(plan.terms > 0 ? onTensorCores(call, plan, weights, rows) : onScalarCores(call, weights, rows)),
-  );
+  const product =
+    packed?.text({ words: weights[0], x: rows[0], start: rows[1] }) ??
+    (plan.terms > 0 ? onTensorCores(call, plan, weights, rows) : onScalarCores(call, weights, rows));
+  body.nest(`if (t.warp < ${plan.warps})`, (inner) => inner.add(product));
   body.nest('else', (inner) => {
     const point = new Point(printing, inner, places, run);
     for (const { input, names } of held.values()) {
@@ -168,5 +171,6 @@ odd += sums[(part * ${m} + row) * 16 + 2 * (thread & 7) + 1];
       inner.add(`if ((thread & 7) === 0) ${array}[row * ${blocks} + t.block.x] = ${totals[i]};`);
     }
   });
-  return { blocks, block: (plan.warps + Math.ceil((8 * m) / tuning.warpSize)) * tuning.warpSize };
+  const block = (plan.warps + Math.ceil((8 * m) / tuning.warpSize)) * tuning.warpSize;
+  return { blocks, block, registers: packed?.registers };
 }

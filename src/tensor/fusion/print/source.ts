@@ -9,6 +9,7 @@ import { Kind, Mode, Trait } from '../../../command/command.js';
 import { flatLaunch } from '../../../command/launch.js';
 import { DeferredProgram } from '../../../kernel/deferred.js';
 import type { Schema } from '../../../kernel/kernel.js';
+import { REGISTERS } from '../../../kernel/print/c/tiles/cores.js';
 import { definitionOf } from '../../../runtime/api/launch.js';
 import type { Step } from '../../../runtime/graph/recording.js';
 import type { Allocation } from '../../../runtime/memory/memory.js';
@@ -90,6 +91,8 @@ export class Source {
   readonly lines: string[] = [];
   /** Sizes are written into the text. Otherwise they are arguments, and one kernel serves many shapes. */
   readonly specialised: boolean;
+  /** If set, the kernel is compiled to use about this many registers at most. */
+  registers: number | undefined;
   readonly #parallel: boolean;
   readonly #arrays = new Map<Allocation, ArrayArgument>();
   readonly #scalars: ScalarArgument[] = [];
@@ -176,10 +179,13 @@ export class Source {
     const given = tiled ? undefined : block;
     const promises = { block: given, ...(this.specialised && { blocks, threads: given && blocks * given, lengths }) };
     const writes = arrays.flatMap(([, { name, mode }]) => (mode & Mode.Write ? name : []));
+    const tuning = this.registers
+      ? { maxThreads: block, minBlocks: Math.floor(REGISTERS / this.registers / block) || 1 }
+      : undefined;
     const program = getOrInsert(
       this.specialised ? KERNELS.specialised : KERNELS.general,
-      `${JSON.stringify([name, schema, promises])}${text}`,
-      () => new DeferredProgram({ name, schema, text, promises, writes }),
+      `${JSON.stringify([name, schema, promises, tuning])}${text}`,
+      () => new DeferredProgram({ name, schema, text, promises, writes, tuning }),
     );
     const wide = Math.max(this.#reach, blocks * block) >= NARROW_LIMIT;
     const values = flatLaunch(blocks, block, Trait.Distinct | Trait.Aligned | (wide ? Trait.Wide : 0));
