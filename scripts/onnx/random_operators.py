@@ -245,7 +245,7 @@ def matmul(d):
         Node("MatMul", d.array(a, dtype), d.array(b, dtype)),
         Node("Gemm", d.array(left), d.array(right), d.maybe(d.array(d.narrowed([m, n]))), beta=d.maybe(2.0), **turns),
         Node(MS + "FusedMatMul", d.array(batch + left), d.array(batch + right), **turns),
-        Node("Einsum", d.array(batch + [m + 1, k]), d.array([n + 1, k]), equation=d.pick("...ik,jk->...ji", "...ik, jk")),
+        Node("Einsum", d.array([1 + one for one in batch + [m, k]]), d.array([n + 1, k + 1]), equation=d.pick("...ik,jk->...ji", "...ik, jk")),
         Node("Det", d.array(batch + [k + 1, k + 1]), atol=1e-3),
     )
 

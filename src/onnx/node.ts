@@ -143,7 +143,7 @@ export class Node {
   }
 
   /** If these inputs are all constants, `make` runs once for the model, outside its graphs. */
-  once<T extends Tensor | readonly (Tensor | undefined)[]>(key: string, inputs: readonly number[], make: () => T): T {
+  once<T extends object>(key: string, inputs: readonly number[], make: () => T): T {
     const isFixed = inputs.every((input) => !this.has(input) || this.isConstant(input));
     return isFixed ? this.#context.weights.once(this.proto, key, make) : make();
   }

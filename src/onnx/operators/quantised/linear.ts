@@ -53,12 +53,12 @@ const quantizeLinear = typedBy('output_dtype', (node) => {
   const x = node.tensor(0);
   const [scale, zero] = parametersOf(node, x);
   const precision = typeOf(node, 'precision', isFloat(scale.dtype) ? scale.dtype : 'f32');
-  return quantised(
-    node,
-    asType(x, precision).div(asType(scale, precision)),
-    zero,
-    typeOf(node, 'output_dtype', zero?.dtype ?? 'u8'),
-  );
+  const steps = asType(x, precision).div(asType(scale, precision));
+  const y = quantised(node, steps, zero, typeOf(node, 'output_dtype', zero?.dtype ?? 'u8'));
+  // A zero point of 2 or 4 bits was widened at load, and its own type sets the range.
+  const levels = 2 ** (node.packedBits(2) ?? 0);
+  if (levels === 1) return y;
+  return y.dtype === 'i8' ? y.clamp(-levels / 2, levels / 2 - 1) : y.minimum(levels - 1);
 });
 
 const dequantizeLinear = typedBy('output_dtype', (node) => {

@@ -1,7 +1,7 @@
 // Integers of a few bits that are packed into bytes, and the weights that are stored so.
 
 import { DTYPES } from '../../../base/dtype.js';
-import type { Tensor } from '../../../index.js';
+import { PackedMatrix, type Tensor } from '../../../index.js';
 import type { Node } from '../../node.js';
 import { typeOf } from '../casts.js';
 import { asType, axisOf, expectLengths, flag, moveAxis, type Operators, rankOf, wide } from '../operands.js';
@@ -74,23 +74,35 @@ const unpack = (node: Node): Tensor =>
     return digitsOf(groups, radix, size).slice(-1, 0, count).cast('u8');
   });
 
-/** The weights of MatMulNBits, as [outputs, inputs]. */
-function blockWeights(node: Node): Tensor {
+/** MatMulNBits's codes as [outputs, inputs], and its scales and zero points as [outputs, blocks]. */
+function blockWeightsOf(node: Node): { codes: Tensor; scales: Tensor; zeros: Tensor } {
   const [inner, columns, block] = ['K', 'N', 'block_size'].map((name) => node.int(name));
   const [bits, blocks] = [node.int('bits', 4), Math.ceil(inner / block)];
   const rowsOf = (input: number): Tensor => node.tensor(input).reshape([columns, -1]);
-  const zeros = !node.has(3) ? undefined : node.dtype(3) === 'u8' ? fieldsOf(rowsOf(3), bits, blocks) : rowsOf(3);
-  const each = (x: Tensor): Tensor => {
-    expectLengths(x, 'Its scales and zero points', [columns, blocks]);
-    return (node.has(4) ? x.take(node.tensor(4), 1) : repeated(x, 1, block)).slice(1, 0, inner);
+  const given = node.has(3) && (node.dtype(3) === 'u8' ? fieldsOf(rowsOf(3), bits, blocks) : rowsOf(3));
+  const zeros = given || node.device.full([columns, blocks], 2 ** (bits - 1), 'u8');
+  return {
+    codes: fieldsOf(rowsOf(1), bits, inner),
+    scales: expectLengths(rowsOf(2), 'scales', [columns, blocks]),
+    zeros: expectLengths(zeros, 'zero_points', [columns, blocks]),
   };
-  const zero = zeros ? each(zeros) : node.device.full([], 2 ** (bits - 1));
-  return asType(dequantised(fieldsOf(rowsOf(1), bits, inner), each(rowsOf(2)), zero), node.dtype(2));
 }
 
+/** Constant weights stay packed, unless g_idx has shuffled their blocks. */
 function matMulNBits(node: Node): Tensor {
-  const weights = node.once('weights', [1, 2, 3, 4], () => blockWeights(node));
-  return node.tensor(0).matmul(weights.transpose(), { precision: node.precision, bias: node.optional(5) });
+  const [x, bias, group] = [node.tensor(0), node.optional(5), node.int('block_size')];
+  if (!node.has(4) && [1, 2, 3].every((input) => !node.has(input) || node.isConstant(input))) {
+    const bits = node.int('bits', 4) > 4 ? 8 : 4;
+    const pack = (): PackedMatrix => PackedMatrix.from({ ...blockWeightsOf(node), bits, group });
+    return node.once('packed', [1, 2, 3], pack).multiply(x, { bias });
+  }
+  const weights = node.once('weights', [1, 2, 3, 4], () => {
+    const { codes, scales, zeros } = blockWeightsOf(node);
+    const blocks = node.optional(4) ?? node.device.arange(codes.shape[1]).div(group, { rounding: 'floor' });
+    const each = (part: Tensor): Tensor => part.take(blocks.slice(0, 0, codes.shape[1]), 1);
+    return asType(dequantised(codes, each(scales), each(zeros)), x.dtype);
+  });
+  return x.matmul(weights.transpose(), { precision: node.precision, bias });
 }
 
 /** The values of bitsandbytes's two 4-bit types, by their codes. */
