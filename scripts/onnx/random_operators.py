@@ -386,6 +386,24 @@ def recurrent(d):
 
 
 @kind
+def with_state(d):
+    batch, steps, heads, rule = d.length(), d.length(), d.int(1, 2), d.pick("linear", "gated", "delta", "gated_delta")
+    q, k, v = (d.array([batch, steps, width], "float32", -0.5, 0.5) for width in (8 * heads, 4 * heads, 3 * heads))
+    decay, beta = (d.array([batch, steps, heads * n], "float32", *limits) for n, limits in ((d.pick(1, 4), (-1, 0)), (1, (0, 1))))
+    gates = d.maybe(d.array([batch, heads, 4, 3])), decay if "gated" in rule else None, beta if "delta" in rule else None
+    shared = {"outputs": [True] * 2, "atol": 1e-4}
+    taps = d.fixed([5, 1, 4]), d.maybe(d.fixed([5])), d.maybe(d.array([batch, 5, 3]))
+    weights = [d.codes([1, rows, 8], "uint8", d.fixed) for rows in (8 * heads, 2)]
+    coding = d.fixed([1, 8], "float32", 0.002, 0.004), Fixed([[128] * 8], "uint8")
+    return d.pick(
+        Node(MS + "LinearAttention", q, k, v, *gates, q_num_heads=2 * heads, kv_num_heads=heads, update_rule=rule, **shared),
+        Node(MS + "CausalConvWithState", d.array([batch, 5, steps]), *taps, activation=d.pick("none", "silu"), **shared),
+        # onnxruntime rounds the inputs and the state to 8 bits, and Freshet does not.
+        Node(MS + "DynamicQuantizeLSTM", q, *weights, *[None] * 5, *coding, *coding, hidden_size=2, atol=3e-3),
+    )
+
+
+@kind
 def signal(d):
     batch, parts, size = d.length(), d.int(1, 2), d.int(2, 9)
     x, inverse = d.array([batch, d.length(2), d.length(2), parts]), d.int(0, 1)

@@ -1,5 +1,8 @@
 // Reads the cases that scripts/onnx writes.
 
+import assert from 'node:assert/strict';
+import { test } from 'node:test';
+import { tunedDevices } from '../../support/devices.js';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
@@ -21,6 +24,29 @@ export function generatedCases(name) {
 
 /** FRESHET_ONNX_PART=2/8 gives this process the second eighth of the cases. Neighbours share kernels, so they go in runs. */
 export const ownPart = (cases) => cases.filter((_, i) => Math.floor(i / 8) % parts === part - 1);
+
+/**
+ * A test for each group of cases. The CPU device is slow with a GPU's kernels or under the race check, so it then takes one
+ * case of each operator, unless FRESHET_TEST_FULL is set.
+ */
+export async function testCases(cases, groupOf, verify = checkGenerated) {
+  const seen = new Set();
+  const sample = cases.filter(({ operators: [first, ...more] }) => more.length === 0 && !seen.has(first) && seen.add(first));
+  const { FRESHET_CHECK, FRESHET_TEST_FULL } = process.env;
+  for (const [deviceName, gpu] of await tunedDevices()) {
+    const isSlow = gpu.kind === 'cpu' && (gpu.info.parallel || FRESHET_CHECK) && !FRESHET_TEST_FULL;
+    const own = ownPart(isSlow ? sample : cases);
+    for (const group of new Set(own.map(groupOf))) {
+      const members = own.filter((one) => groupOf(one) === group);
+      test(`${group}: ${members.length} on ${deviceName}`, async () => {
+        const failures = [];
+        for (const one of members)
+          await verify(gpu, one).catch(({ message }) => failures.push(`${one.name} ${one.note ?? ''}: ${message}`));
+        assert.deepEqual(failures, []);
+      });
+    }
+  }
+}
 
 /** The names of the element types in a case that Freshet lacks. */
 export function typesLacking({ runs: [{ inputs, outputs }] }) {

@@ -121,5 +121,4 @@ export const SAMPLING: Operators = {
   AffineGrid: widely(affineGrid),
   DeformConv: widely(deformConv),
   GridSample: widely(gridSample),
-  'com.microsoft.GridSample': widely(gridSample),
 };

@@ -1,0 +1,45 @@
+// Writes small ONNX models, by the field numbers of onnx.proto.
+
+import { PbfWriter } from 'pbf';
+
+const FLOATS = new Set(['alpha', 'beta', 'epsilon', 'high', 'low', 'mean', 'momentum', 'scale', 'softcap']);
+
+function message(pbf, field, write) {
+  pbf.writeMessage(field, write);
+}
+
+function writeAttribute(pbf, name, value) {
+  pbf.writeStringField(1, name);
+  if (typeof value === 'string') pbf.writeStringField(4, value);
+  else if (FLOATS.has(name)) pbf.writeFloatField(2, value);
+  else for (const one of [value].flat()) pbf.writeVarintField(Array.isArray(value) ? 8 : 3, one);
+  pbf.writeVarintField(20, typeof value === 'string' ? 3 : FLOATS.has(name) ? 1 : Array.isArray(value) ? 7 : 2);
+}
+
+function writeNode(pbf, { op, name = op, inputs, outputs, attributes = {} }) {
+  for (const input of inputs) pbf.writeStringField(1, input);
+  for (const output of outputs) pbf.writeStringField(2, output);
+  pbf.writeStringField(3, name);
+  pbf.writeStringField(4, op.split('.').at(-1));
+  for (const entry of Object.entries(attributes)) message(pbf, 5, () => writeAttribute(pbf, ...entry));
+  pbf.writeStringField(7, op.split('.').slice(0, -1).join('.'));
+}
+
+/** Its inputs are the names that no node makes, and its outputs those that none uses. They have no declared types. */
+export function modelOf(nodes, opset = 21) {
+  const [used, made] = ['inputs', 'outputs'].map((side) => new Set(nodes.flatMap((node) => node[side]).filter(Boolean)));
+  const pbf = new PbfWriter();
+  pbf.writeVarintField(1, 10);
+  message(pbf, 7, () => {
+    for (const node of nodes) message(pbf, 1, () => writeNode(pbf, node));
+    for (const name of used) if (!made.has(name)) message(pbf, 11, () => pbf.writeStringField(1, name));
+    for (const name of made) if (!used.has(name)) message(pbf, 12, () => pbf.writeStringField(1, name));
+  });
+  for (const [domain, version] of Object.entries({ '': opset, 'com.microsoft': 1 })) {
+    message(pbf, 8, () => {
+      pbf.writeStringField(1, domain);
+      pbf.writeVarintField(2, version);
+    });
+  }
+  return pbf.finish();
+}
