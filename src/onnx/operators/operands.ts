@@ -3,7 +3,7 @@
 import { type DType, isFloat, widened } from '../../base/dtype.js';
 import type { Count, Length } from '../../base/length.js';
 import type { Tensor } from '../../index.js';
-import type { Node, Operator } from '../node.js';
+import type { Node, NodeProto, Operator } from '../node.js';
 
 export type Operators = Record<string, Operator>;
 
@@ -48,6 +48,15 @@ export function choiceOf<const T extends string>(node: Node, name: string, choic
 }
 
 export const flag = (node: Node, name: string, fallback = 0): boolean => node.int(name, fallback) !== 0;
+
+/** Refuses, at load, a node that gives one of these attributes a positive value. */
+export function without(attributes: readonly string[], operator: Operator): Operator {
+  const check = (node: NodeProto): string | undefined => {
+    const used = attributes.find((name) => Number(node.attributes.get(name)) > 0);
+    return used && `with ${used}`;
+  };
+  return Object.assign((node: Node) => operator(node), { check });
+}
 
 /** Unlike `cast`, it makes no copy of a tensor that has the type already. */
 export const asType = (x: Tensor, dtype: DType): Tensor => (x.dtype === dtype ? x : x.cast(dtype));

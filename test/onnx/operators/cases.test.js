@@ -17,7 +17,12 @@ const cases = (folder ? readdirSync(folder) : []).map((file) => ({
 const namesOf = (tensors) => tensors.map((tensor) => tensor?.name ?? '');
 const byName = (tensors) =>
   Object.fromEntries(
-    tensors.filter(Boolean).map(({ name, dtype, shape, data }) => [name, { dtype, shape, data: data.map(/^[iu]64/.test(dtype) ? BigInt : Number) }]),
+    tensors
+      .filter(Boolean)
+      .map(({ name, dtype, shape, data }) => [
+        name,
+        { dtype, shape, data: data.map(/^[iu]64/.test(dtype) ? BigInt : Number) },
+      ]),
   );
 
 if (!folder) test("ONNX's cases", { skip: 'the cases are absent' }, () => {});

@@ -15,7 +15,11 @@ async function compare(found, expected, tolerance, name) {
   }
   const { dtype, shape, data } = expected;
   const values = await found.read();
-  assert.deepEqual([found.dtype, found.shape], [dtype, shape], `${name} is ${found.dtype}[${found.shape}], not ${dtype}[${shape}].`);
+  assert.deepEqual(
+    [found.dtype, found.shape],
+    [dtype, shape],
+    `${name} is ${found.dtype}[${found.shape}], not ${dtype}[${shape}].`,
+  );
   const isFloat = /^b?f/.test(dtype);
   const largest = isFloat ? data.reduce((most, x) => (Number.isFinite(x) ? Math.max(most, Math.abs(x)) : most), 0) : 0;
   // A sum whose terms cancel is only as exact as the largest of them.
@@ -42,7 +46,9 @@ export async function check(gpu, bytes, runs, tolerance) {
       const inputs = Object.fromEntries(Object.entries(run.inputs).map(([name, value]) => [name, inputOf(gpu, value)]));
       const outputs = await model.run(inputs);
       const results = await Promise.allSettled(
-        Object.entries(run.outputs).map(([name, value]) => compare(outputs[name], value, tolerance, `In run ${i}, ${name}`)),
+        Object.entries(run.outputs).map(([name, value]) =>
+          compare(outputs[name], value, tolerance, `In run ${i}, ${name}`),
+        ),
       );
       for (const tensor of tensorsOf([inputs, outputs])) tensor.free();
       const failure = results.find(({ status }) => status === 'rejected');

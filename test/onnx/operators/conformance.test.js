@@ -13,10 +13,14 @@ const page = readFileSync(new URL('../../../docs/onnx-operators.md', import.meta
 /** The words in code type in the first column of the table under a heading. */
 function listedUnder(heading) {
   const [section] = page.split(`## ${heading}\n`)[1].split('\n#');
-  return [...section.matchAll(/^\|([^|]*)/gm)].flatMap(([, cell]) => [...cell.matchAll(/`(.*?)`/g)].map(([, name]) => name));
+  return [...section.matchAll(/^\|([^|]*)/gm)].flatMap(([, cell]) =>
+    [...cell.matchAll(/`(.*?)`/g)].map(([, name]) => name),
+  );
 }
 
-const [unsupported, lackingTypes] = ['Operators that are not supported', 'Types that are not supported'].map(listedUnder);
+const [unsupported, lackingTypes] = ['Operators that are not supported', 'Types that are not supported'].map(
+  listedUnder,
+);
 const differing = listedUnder('Cases that differ').map((name) => new RegExp(`^${name.replaceAll('*', '.*')}$`));
 const isRefused = (one) => typesLacking(one).length > 0 || one.operators.some((type) => unsupported.includes(type));
 const differs = ({ name }) => differing.some((pattern) => pattern.test(name));
@@ -31,10 +35,23 @@ test('the page lists the operators and types that the cases use and Freshet lack
   const missing = (names, isKnown) => [...new Set(names)].filter((name) => !isKnown(name)).sort();
   const types = supported();
   const used = cases.flatMap(({ operators }) => operators);
-  assert.deepEqual(missing(used, (type) => types.includes(type) || unsupported.includes(type)), []);
-  assert.deepEqual(missing(unsupported, (type) => !types.includes(type)), []);
-  assert.deepEqual(missing(cases.flatMap(typesLacking), (name) => lackingTypes.includes(name)), []);
-  for (const pattern of differing) assert.ok(cases.some(({ name }) => pattern.test(name)), `No case is ${pattern}.`);
+  assert.deepEqual(
+    missing(used, (type) => types.includes(type) || unsupported.includes(type)),
+    [],
+  );
+  assert.deepEqual(
+    missing(unsupported, (type) => !types.includes(type)),
+    [],
+  );
+  assert.deepEqual(
+    missing(cases.flatMap(typesLacking), (name) => lackingTypes.includes(name)),
+    [],
+  );
+  for (const pattern of differing)
+    assert.ok(
+      cases.some(({ name }) => pattern.test(name)),
+      `No case is ${pattern}.`,
+    );
 });
 
 test('the page has the counts, and under 5% of the cases in scope do not pass', { skip }, () => {
@@ -45,7 +62,10 @@ test('the page has the counts, and under 5% of the cases in scope do not pass', 
   const passing = cases.filter((one) => !isRefused(one) && !differs(one));
   const counts = [cases.length, passing.length, cases.length - passing.length - failing.length, failing.length];
   const [, ...stated] = /([\d,]+) node cases\D+([\d,]+) pass\D+([\d,]+) use\D+([\d,]+) are/.exec(page);
-  assert.deepEqual(stated, counts.map((count) => count.toLocaleString('en')));
+  assert.deepEqual(
+    stated,
+    counts.map((count) => count.toLocaleString('en')),
+  );
 });
 
 await testCases(cases, ({ name }) => name.split('_')[0], verify);

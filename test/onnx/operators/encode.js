@@ -27,7 +27,9 @@ function writeNode(pbf, { op, name = op, inputs, outputs, attributes = {} }) {
 
 /** Its inputs are the names that no node makes, and its outputs those that none uses. They have no declared types. */
 export function modelOf(nodes, opset = 21) {
-  const [used, made] = ['inputs', 'outputs'].map((side) => new Set(nodes.flatMap((node) => node[side]).filter(Boolean)));
+  const [used, made] = ['inputs', 'outputs'].map(
+    (side) => new Set(nodes.flatMap((node) => node[side]).filter(Boolean)),
+  );
   const pbf = new PbfWriter();
   pbf.writeVarintField(1, 10);
   message(pbf, 7, () => {

@@ -1,14 +1,14 @@
 // Reads the cases that scripts/onnx writes.
 
 import assert from 'node:assert/strict';
-import { test } from 'node:test';
-import { tunedDevices } from '../../support/devices.js';
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { gunzipSync } from 'node:zlib';
 import { DTYPES } from '../../../dist/base/dtype.js';
 import { dtypeOfCode, typeNameOf } from '../../../dist/onnx/values.js';
+import { tunedDevices } from '../../support/devices.js';
 import { check } from './compare.js';
 
 const folder = process.env.FRESHET_ONNX_CASES ?? fileURLToPath(new URL('../../../.cache/onnx-cases', import.meta.url));
@@ -31,7 +31,9 @@ export const ownPart = (cases) => cases.filter((_, i) => Math.floor(i / 8) % par
  */
 export async function testCases(cases, groupOf, verify = checkGenerated) {
   const seen = new Set();
-  const sample = cases.filter(({ operators: [first, ...more] }) => more.length === 0 && !seen.has(first) && seen.add(first));
+  const sample = cases.filter(
+    ({ operators: [first, ...more] }) => more.length === 0 && !seen.has(first) && seen.add(first),
+  );
   const { FRESHET_CHECK, FRESHET_TEST_FULL } = process.env;
   for (const [deviceName, gpu] of await tunedDevices()) {
     const isSlow = gpu.kind === 'cpu' && (gpu.info.parallel || FRESHET_CHECK) && !FRESHET_TEST_FULL;

@@ -17,7 +17,10 @@ async function runGraph(nodes, inputs) {
 
 async function run(op, tensors, attributes) {
   const inputs = Object.fromEntries(tensors.map((tensor, i) => [`x${i}`, tensor]));
-  const { y } = await runGraph([{ op, name: 'tested', inputs: Object.keys(inputs), outputs: ['y'], attributes }], inputs);
+  const { y } = await runGraph(
+    [{ op, name: 'tested', inputs: Object.keys(inputs), outputs: ['y'], attributes }],
+    inputs,
+  );
   return y.toArray();
 }
 
@@ -81,7 +84,13 @@ test('sequences are split, erased from and joined', async () => {
     { op: 'SplitToSequence', inputs: ['x'], outputs: ['rows'], attributes: { keepdims: 0 } },
     { op: 'SequenceErase', inputs: ['rows', 'at'], outputs: ['fewer'] },
     { op: 'ConcatFromSequence', inputs: ['fewer'], outputs: ['joined'], attributes: { axis: 0 } },
-    { op: 'ConcatFromSequence', name: 'stack', inputs: ['fewer'], outputs: ['stacked'], attributes: { axis: -1, new_axis: 1 } },
+    {
+      op: 'ConcatFromSequence',
+      name: 'stack',
+      inputs: ['fewer'],
+      outputs: ['stacked'],
+      attributes: { axis: -1, new_axis: 1 },
+    },
   ];
   const x = gpu.arange(6).reshape([3, 2]);
   const { joined, stacked } = await runGraph(nodes, { x, at: ids(-2) });
@@ -95,7 +104,10 @@ test("the operators of onnxruntime's diffusion models", async () => {
   assertClose(await run('com.microsoft.BiasAdd', [x, bias, x]), [3, 6, 0, 5]);
   // The normal distribution has 0.841345 of its weight below 1.
   assertClose(await run('com.microsoft.BiasSplitGelu', [x, bias]), [2 * 0.841345, 0]);
-  const normalised = await run('com.microsoft.GroupNorm', [x.unsqueeze(0), gpu.tensor([1, 2, 3, 4]), bias], { groups: 2, activation: 0 });
+  const normalised = await run('com.microsoft.GroupNorm', [x.unsqueeze(0), gpu.tensor([1, 2, 3, 4]), bias], {
+    groups: 2,
+    activation: 0,
+  });
   assertClose(normalised, [0, 2, -1, -1], 1e-4);
 });
 

@@ -13,8 +13,7 @@ import {
   moveAxis,
   type Operators,
   rankOf,
-  wide,
-} from '../operands.js';
+  wide, without } from '../operands.js';
 import { padded } from '../shapes.js';
 import {
   autoPadOf,
@@ -173,5 +172,5 @@ export const CONVOLUTIONS: Operators = {
   ConvTranspose: convTranspose,
   Col2Im: col2Im,
   CausalConvWithState: causalConvWithState,
-  'com.microsoft.CausalConvWithState': causalConvWithState,
+  'com.microsoft.CausalConvWithState': without(['channels_last', 'input_channels', 'input_channel_offset', 'state_channels_last', 'state_length', 'state_update_capacity', 'state_window'], causalConvWithState),
 };

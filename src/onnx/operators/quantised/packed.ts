@@ -4,7 +4,7 @@ import { DTYPES } from '../../../base/dtype.js';
 import { PackedMatrix, type Tensor } from '../../../index.js';
 import type { Node } from '../../node.js';
 import { typeOf } from '../casts.js';
-import { asType, axisOf, expectLengths, flag, moveAxis, type Operators, rankOf, wide } from '../operands.js';
+import { asType, axisOf, expectLengths, flag, moveAxis, type Operators, rankOf, wide, without } from '../operands.js';
 import { repeated } from '../shapes.js';
 import { dequantised } from './linear.js';
 
@@ -156,5 +156,5 @@ export const PACKED: Operators = {
   Unpack: unpack,
   'com.microsoft.GatherBlockQuantized': gatherBlockQuantized,
   'com.microsoft.MatMulBnb4': matMulBnb4,
-  'com.microsoft.MatMulNBits': matMulNBits,
+  'com.microsoft.MatMulNBits': without(['weight_prepacked'], matMulNBits),
 };

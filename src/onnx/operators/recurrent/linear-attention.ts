@@ -3,7 +3,7 @@
 import { memoise } from '../../../base/containers/memoise.js';
 import { kernel, type Tensor } from '../../../index.js';
 import type { Node } from '../../node.js';
-import { asType, choiceOf, dense, expectLengths, expectRank, type Operators } from '../operands.js';
+import { asType, choiceOf, dense, expectLengths, expectRank, type Operators, without } from '../operands.js';
 import { repeated } from '../shapes.js';
 
 /**
@@ -92,5 +92,5 @@ function linearAttention(node: Node): Tensor[] {
 
 export const LINEAR_ATTENTION: Operators = {
   LinearAttention: linearAttention,
-  'com.microsoft.LinearAttention': linearAttention,
+  'com.microsoft.LinearAttention': without(['state_window'], linearAttention),
 };
