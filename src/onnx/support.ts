@@ -21,7 +21,7 @@ function problemWith(node: NodeProto): string | undefined {
   const { type, opset } = node;
   if (type === 'Scan' && opset < 9) return `Scan (of opset ${opset})`;
   if (STRUCTURAL.includes(type)) return undefined;
-  const operator = operatorOf(type);
+  const operator = Object.hasOwn(OWN_OPERATORS, type) && type !== 'freshet.Densify' ? undefined : operatorOf(type);
   const reason = operator?.check?.(node);
   return operator === undefined ? type : reason && `${type} (${reason})`;
 }

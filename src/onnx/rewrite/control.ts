@@ -62,7 +62,7 @@ function scan(node: NodeProto, editor: Editor): NodeProto[] {
   const results = node.outputs.map((name, i) => (i < states ? name : editor.fresh()));
   const parts = (turn: string): Graph => {
     const rows = tables.map((table, i) => nodeLike(node, 'Gather', [table, turn], {}, [body.inputs[states + i]]));
-    return { ...body, inputs: body.inputs.slice(0, states), nodes: [...rows, ...body.nodes] };
+    return { ...body, inputs: body.inputs.slice(0, states), nodes: [...editor.added(rows), ...body.nodes] };
   };
   return [
     ...tables.map((table, i) => nodeLike(node, 'freshet.ToRows', [node.inputs[states + i]], way('input', i), [table])),
@@ -83,7 +83,12 @@ function sequenceMap(node: NodeProto, editor: Editor): NodeProto[] {
     const appends = inputs.map((name, i) =>
       nodeLike(node, 'freshet.Append', [name, body.outputs[i]], {}, [outputs[i]]),
     );
-    return { inputs, outputs, outputTypes: [], nodes: [...items, ...body.nodes, ...appends] };
+    return {
+      inputs,
+      outputs,
+      outputTypes: [],
+      nodes: [...editor.added(items), ...body.nodes, ...editor.added(appends)],
+    };
   };
   return [
     nodeLike(node, 'freshet.ItemCount', node.inputs, {}, [count, empty]),

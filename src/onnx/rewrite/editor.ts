@@ -57,7 +57,6 @@ export class Editor {
   }
 
   *countUses(): Sliced {
-    this.#uses.clear();
     this.#use(this.graph.outputs);
     for (const node of allNodesOf(this.graph)) yield this.#use(readsOf(node));
   }
@@ -112,6 +111,12 @@ export class Editor {
       scope(() => make().twin()),
     );
     return name;
+  }
+
+  /** Counts the uses by nodes that a rule puts inside a subgraph. */
+  added(nodes: readonly NodeProto[]): readonly NodeProto[] {
+    for (const node of nodes) this.#use(readsOf(node));
+    return nodes;
   }
 
   /** Later uses of `name` become uses of `target`. */

@@ -15,8 +15,6 @@ export function* optimise(weights: Weights, graph: Graph): Work<Graph> {
   const editor = new Editor(weights, graph);
   yield* editor.countUses();
   yield* editor.apply(lowerControl);
-  // That has added nodes inside subgraphs.
-  yield* editor.countUses();
   yield* foldConstants(editor);
   yield* editor.apply(gelu, norm, convolution);
   yield* editor.apply(channelsLast);

@@ -60,6 +60,8 @@ export class Frame implements Values {
     this.drop(name);
     this.#values.set(name, value);
     if (isBorrowed) this.#borrowed.add(name);
+    // That is the name of every input and output that is left out.
+    if (name === '') this.drop(name);
   }
 
   /** Replaces what it has borrowed with copies. It comes before anything that may pause. */

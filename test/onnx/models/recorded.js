@@ -4,6 +4,8 @@ import assert from 'node:assert/strict';
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { gunzipSync } from 'node:zlib';
+import { loadOnnx } from 'freshet/onnx';
+import { settledBytes } from '../../support/devices.js';
 
 const ARRAYS = { f32: Float32Array, i64: BigInt64Array, i32: Int32Array, bool: Uint8Array, u8: Uint8Array };
 
@@ -44,4 +46,14 @@ export async function compare(found, wanted, tolerance) {
     worst = Math.max(worst, error / largest);
   }
   return worst;
+}
+
+/** Makes each recorded run, and checks that closing the model then frees everything. */
+export async function checkRecorded(gpu, folder, name) {
+  const { source, tolerance, runs } = recorded(folder, name);
+  const before = await settledBytes(gpu);
+  const model = await loadOnnx(gpu, source);
+  for (const { inputs, outputs } of runs) await compare(await model.run(inputs), outputs, tolerance);
+  await model.close();
+  assert.equal((await gpu.memory()).liveBytes, before);
 }

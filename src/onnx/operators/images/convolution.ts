@@ -13,7 +13,9 @@ import {
   moveAxis,
   type Operators,
   rankOf,
-  wide, without } from '../operands.js';
+  wide,
+  without,
+} from '../operands.js';
 import { padded } from '../shapes.js';
 import {
   autoPadOf,
@@ -172,5 +174,16 @@ export const CONVOLUTIONS: Operators = {
   ConvTranspose: convTranspose,
   Col2Im: col2Im,
   CausalConvWithState: causalConvWithState,
-  'com.microsoft.CausalConvWithState': without(['channels_last', 'input_channels', 'input_channel_offset', 'state_channels_last', 'state_length', 'state_update_capacity', 'state_window'], causalConvWithState),
+  'com.microsoft.CausalConvWithState': without(
+    [
+      'channels_last',
+      'input_channels',
+      'input_channel_offset',
+      'state_channels_last',
+      'state_length',
+      'state_update_capacity',
+      'state_window',
+    ],
+    causalConvWithState,
+  ),
 };

@@ -1,0 +1,16 @@
+// Small models from PyTorch's exporters, and graphs with control flow or onnxruntime's operators, against onnxruntime.
+
+import { test } from 'node:test';
+import { fileURLToPath } from 'node:url';
+import { takesSample, tunedDevices } from '../../support/devices.js';
+import { checkRecorded, namesIn } from './recorded.js';
+
+const SAMPLE = ['bert-dynamo', 'resnet', 'loop'];
+
+for (const [deviceName, gpu] of await tunedDevices()) {
+  for (const group of ['small', 'graphs']) {
+    const folder = fileURLToPath(new URL(`../../fixtures/onnx/${group}`, import.meta.url));
+    for (const name of namesIn(folder).filter((one) => !takesSample(gpu) || SAMPLE.includes(one)))
+      test(`${name} on ${deviceName}`, () => checkRecorded(gpu, folder, name));
+  }
+}
