@@ -30,6 +30,8 @@ export interface EngineStats {
 const SPARED_SHARE = 0.08;
 /** A prepared cache has this many tokens for each slot, in at most this share of the memory that is free. */
 const CROWD = { tokens: 1024, share: 0.25 } as const;
+/** Growing drops a prepared cache's graphs, so it grows to keep prefixes only once this share of it was evicted and computed again. */
+const RECOMPUTED_SHARE = 1 / 16;
 /** After the device has had no room, the cache does not try to grow for this long. */
 const RETRY_MS = 30_000;
 /** With this many tokens in flight the device is busy for a while, and two steps are enough. */
@@ -52,6 +54,7 @@ export class Engine {
   /** The steps that have been sent and not read, the oldest first. */
   #inFlight: (readonly Chunk[])[] = [];
   #reading: Promise<void> = Promise.resolve();
+  #isPrepared = false;
   #isSending = false;
   #mayGrowAt = 0;
   #masksTimer: NodeJS.Timeout | undefined;
@@ -148,6 +151,7 @@ export class Engine {
       return;
     }
     this.#runner = prepared;
+    this.#isPrepared = true;
     if (old) prepared.takeOver(old);
     old?.free();
     this.#scheduler.pool.growTo(prepared.cache.pages);
@@ -165,8 +169,10 @@ export class Engine {
 
   #whenFull(): WhenFull {
     const { mostPages, keepsPrefixes } = this.#sizing;
-    if (this.#scheduler.pool.size >= mostPages || performance.now() < this.#mayGrowAt) return 'evict, then preempt';
-    return keepsPrefixes ? 'grow' : 'evict, then grow';
+    const { size, recomputed } = this.#scheduler.pool;
+    if (size >= mostPages || performance.now() < this.#mayGrowAt) return 'evict, then preempt';
+    const pays = !this.#isPrepared || recomputed >= RECOMPUTED_SHARE * size;
+    return keepsPrefixes && pays ? 'grow' : 'evict, then grow';
   }
 
   /** Sends steps until enough are in flight or nothing is ready. It never rejects. */
@@ -289,6 +295,7 @@ export class Engine {
     const { waiting } = this.#scheduler;
     this.#runner?.free();
     this.#runner = undefined;
+    this.#isPrepared = false;
     this.#inFlight = [];
     this.#mayGrowAt = 0;
     this.#scheduler = new Scheduler(this.#sizing);

@@ -40,6 +40,13 @@ function rankAmong({ children }: Page, tokens: readonly number[], start: number,
   return low;
 }
 
+/** The pool remembers this many evicted pages for each one that it has. */
+const REMEMBERED = 4;
+
+function hashOf(tokens: readonly number[]): number {
+  return tokens.reduce((hash, token) => Math.imul(hash ^ token, 0x01000193), tokens.length);
+}
+
 export class PagePool {
   readonly pageTokens: number;
   /**
@@ -50,7 +57,10 @@ export class PagePool {
   readonly #empty: number[] = [];
   /** Pages in the tree that nobody uses, the least recently used first. Each comes before its parent. */
   readonly #reusable = new Set<Page>();
+  /** Hashes of the pages that were evicted, the oldest first. */
+  readonly #evicted = new Set<number>();
   #size = 0;
+  #recomputed = 0;
 
   constructor(pageTokens: number) {
     this.pageTokens = pageTokens;
@@ -68,7 +78,13 @@ export class PagePool {
     return this.#reusable.size;
   }
 
+  /** About how many pages were evicted and later computed again, since the pool last grew. */
+  get recomputed(): number {
+    return this.#recomputed;
+  }
+
   growTo(size: number): void {
+    if (size > this.#size) this.#forgetEvicted();
     for (; this.#size < size; this.#size++) this.#empty.push(this.#size);
   }
 
@@ -116,6 +132,7 @@ export class PagePool {
       this.release([page]);
       return known.page;
     }
+    if (this.#evicted.delete(hashOf(tokens))) this.#recomputed++;
     page.parent = parent;
     page.tokens = tokens;
     parent.children.splice(rankAmong(parent, tokens, 0, tokens.length), 0, page);
@@ -124,12 +141,21 @@ export class PagePool {
 
   evictAll(): void {
     while (this.#reusable.size > 0) this.#empty.push(this.#evict());
+    this.#forgetEvicted();
+  }
+
+  #forgetEvicted(): void {
+    this.#evicted.clear();
+    this.#recomputed = 0;
   }
 
   #evict(): number {
     const [page] = this.#reusable;
     this.#reusable.delete(page);
     page.parent?.children.splice(rankAmong(page.parent, page.tokens, 0, page.tokens.length), 1);
+    this.#evicted.add(hashOf(page.tokens));
+    if (this.#evicted.size > REMEMBERED * this.#size)
+      this.#evicted.delete(this.#evicted.values().next().value as number);
     return page.index;
   }
 }

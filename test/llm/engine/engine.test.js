@@ -331,3 +331,32 @@ test('a prepared runner takes over in the middle of generations, with the graphs
   await preparing;
   assert.equal(await settledBytes(on), before);
 });
+
+test('a prepared cache grows to keep prefixes only when evicted ones are asked for again', async (t) => {
+  const [, on] = devices.at(-1);
+  const parts = await loadParts(on, modelFolder('qwen2'), { dtype: 'f32' });
+  const network = new Network(parts.config, parts.weights);
+  const engine = new Engine(network, { ...sizingOf(parts, Infinity), slots: 1 });
+  t.mock.method(Runner.prototype, 'send', async () => ({
+    sampled: Promise.resolve({ tokens: [0], logprobs: new Map() }),
+  }));
+  await engine.prepare();
+  const { sampling } = checkSettings({}, parts.config);
+  const random = seeded(1);
+  // Together they are one and a half times the prepared cache.
+  const prompts = Array.from({ length: 24 }, () => randomTokens(random, 4 * PAGE));
+  async function askAll() {
+    const before = engine.stats.cachedTokens;
+    for (const prompt of prompts) {
+      await new Promise((resolve, fail) => {
+        const receive = (sequence) => resolve(engine.end(sequence));
+        engine.add(new Sequence({ receive, fail }, 0, prompt, 1, sampling));
+      });
+    }
+    return { cached: engine.stats.cachedTokens - before, total: engine.stats.cacheTokens.total };
+  }
+  assert.deepEqual(await askAll(), { cached: 0, total: 1024 });
+  assert.equal((await askAll()).total, 2048);
+  assert.equal((await askAll()).cached, 24 * (4 * PAGE - 1));
+  for (const each of [engine, network]) each.free();
+});
