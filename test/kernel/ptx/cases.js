@@ -237,9 +237,13 @@ const SINGLE_CASES = [
   plain('cvt.sat.f32.f32', 'f32', ['f32'], (a) =>
     exact.decode(a, 'f32').rough > 0 ? least(a, ONE) : a === signOf('f32') ? undefined : 0n,
   ),
-  plain('set.lt.f32.f32', 'f32', ['f32', 'f32'], (a, b) =>
-    exact.compare(exact.decode(a, 'f32'), exact.decode(b, 'f32')) < 0 ? ONE : 0n,
-  ),
+  // The result is doubled, since CUDA 13.0's assembler can turn a 1.0 that is widened at once into the integer 1.
+  [
+    '{ .reg .f32 t; set.lt.f32.f32 t, %1, %2; add.f32 %0, t, t; }',
+    'f32',
+    ['f32', 'f32'],
+    (a, b) => (exact.compare(exact.decode(a, 'f32'), exact.decode(b, 'f32')) < 0 ? 0x40000000n : 0n),
+  ],
   tested('testp.subnormal.f32', ['f32'], (a) => flushed(a) !== a),
   plain('slct.u32.s32', 'u32', ['u32', 'u32', 's32'], (a, b, c) => (c >= 0n ? a : b)),
 ];
