@@ -8,6 +8,12 @@ import type { Server } from './server.js';
 
 /** Waking from sleep costs about 10 µs, so the thread spins for this long after it last had something to do. */
 const SPIN_MS = 0.15;
+/**
+ * A short sleep ends late: by 0.05 ms on plain Linux, and by up to a millisecond in a sandbox such as gVisor. While the device
+ * works, the thread spins until that would add only this share to the wait.
+ */
+const LATE_SHARE = 1 / 8;
+const MOST_LATE_MS = 1;
 const QUIET_CHECK_MS = 0.05;
 const LONGEST_POLL_INTERVAL_MS = 4;
 /**
@@ -42,6 +48,7 @@ export async function serve(
   let activeAt = performance.now();
   let [turnAt, quietCheckAt, healthAt] = [activeAt, activeAt, activeAt];
   let tidyAt = Number.POSITIVE_INFINITY;
+  let lateMs = 0;
   while (!server.closed) {
     const { workRequests } = server;
     const wasIdle = server.scheduler.idle;
@@ -77,13 +84,18 @@ export async function serve(
       turnAt = performance.now();
       continue;
     }
+    if (server.scheduler.running && LATE_SHARE * quietMs < lateMs) continue;
     // The polling interval grows with the wait, so that it adds only a bounded fraction to it.
     const intervalMs = server.scheduler.running ? Math.min(LONGEST_POLL_INTERVAL_MS, quietMs / 128) : LONGEST_SLEEP_MS;
     // Under a watchdog a kernel may never end, and a thread that slept on it would keep the process alive.
     const sleeps = settings.watchdogMs === undefined && !server.scheduler.probing && quietMs > POLL_FOR_MS;
     const signal = sleeps ? backend.nextSignal() : undefined;
-    if (signal || server.awaitsCompiler)
+    if (signal || server.awaitsCompiler) {
       await sleepInEventLoop(requests, signal ? LONGEST_SLEEP_MS : intervalMs, signal);
-    else requests.sleep(intervalMs);
+      continue;
+    }
+    requests.sleep(intervalMs);
+    const overMs = performance.now() - now - intervalMs;
+    if (overMs > 0) lateMs += (Math.min(overMs, MOST_LATE_MS) - lateMs) / 8;
   }
 }
