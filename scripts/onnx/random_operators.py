@@ -252,7 +252,7 @@ def matmul(d):
 
 def convolution(d):
     rank, groups = d.pick(1, 1, 2, 2, 3), d.int(1, 3)
-    sizes, (inputs, outputs) = d.ints(rank, 1, 3), d.ints(2, 1, 3)
+    sizes, (inputs, outputs) = d.pick(d.ints(rank, 1, 3), d.ints(rank, 1, 3), [1] * rank), d.pick(d.ints(2, 1, 3), [1, 1])
     return d.image(groups * inputs, rank), [groups * outputs, inputs, *sizes], {"group": groups, **d.window(rank, sizes)}
 
 
@@ -373,7 +373,7 @@ def rotary(d):
 @kind
 def recurrent(d):
     name, direction = d.pick("RNN", "GRU", "LSTM"), d.pick("forward", "reverse", "bidirectional")
-    steps, batch, hidden, sides = d.length(), d.length(), d.int(1, 5), 1 + (direction == "bidirectional")
+    steps, batch, hidden, sides = d.length(d.pick(1, 7)), d.length(), d.int(1, 5), 1 + (direction == "bidirectional")
     width, roles = hidden * {"RNN": 1, "GRU": 3, "LSTM": 4}[name], {"RNN": 1, "GRU": 2, "LSTM": 3}[name]
     inputs = [d.array([steps, batch, 3]), d.fixed([sides, width, 3]), d.fixed([sides, width, hidden], "float32", -0.5, 0.5)]
     inputs += map(d.maybe, [d.fixed([sides, 2 * width]), d.array([batch], "int32", 0, steps + 1), d.array([sides, batch, hidden])])

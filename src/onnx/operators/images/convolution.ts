@@ -20,8 +20,7 @@ import {
   overlapAdd,
   type Sliding,
   slidingsOf,
-  spanOf,
-  unfold,
+  spanOf, takeOrZero, tapsByAxis, unfold,
   type Window,
   windowsOf,
   withPadding,
@@ -133,9 +132,16 @@ export function multiplyPatches(
   return multiply(weight.reshape([groups, -1, inner]), columns).reshape([batch, weight.shape[0], ...result]);
 }
 
-/** The patches that `multiplyPatches` takes. */
+/** The patches that `multiplyPatches` takes, in one gather. Padding is zero. */
 export function patchesOf(x: Tensor, slidings: readonly Sliding[]): Tensor {
-  return slidings.reduce((y, sliding, i) => moveAxis(unfold(y, 2 + 2 * i, sliding), 2 + 2 * i, 2 + i), x);
+  const [batch, channels, ...image] = x.lengths;
+  const lengths = [...slidings.map(({ size }) => size), ...slidings.map(({ count }) => count)];
+  const isImage = slidings.every(({ size, stride, before, after }) => size * stride === 1 && before + after === 0);
+  if (isImage) return x.reshape([batch, channels, ...lengths]);
+  const taps = tapsByAxis(x, slidings);
+  const inside = taps.map((places, axis) => places.ge(0).and(places.lt(image[axis]))).reduce((a, b) => a.and(b));
+  const places = taps.reduce((place, next, axis) => place.mul(image[axis]).add(next));
+  return takeOrZero(x.flatten(2), places, 2, inside);
 }
 
 function col2Im(node: Node): Tensor {

@@ -5,6 +5,7 @@ import type { Tensor } from '../../../index.js';
 import type { Node } from '../../node.js';
 import {
   along,
+  asType,
   axesFrom,
   choiceOf,
   expectLengths,
@@ -18,7 +19,7 @@ import {
 } from '../operands.js';
 import { multiplyPatches, slidingsOfWeight } from './convolution.js';
 import { cubicWeights } from './resize.js';
-import { tapsOf } from './windows.js';
+import { tapsByAxis } from './windows.js';
 
 /** One of the elements that a sample blends along one axis. Its place is a whole number, held as a float. */
 interface Tap {
@@ -37,7 +38,7 @@ function tapsAround(at: Tensor, mode: string): Tap[] {
 }
 
 /** Samples [batch, channels, …image] at taps of [batch, samples] for each axis. Elements outside the image are zero. */
-function sample(x: Tensor, tapsByAxis: readonly (readonly Tap[])[]): Tensor {
+function sample(x: Tensor, taps: readonly (readonly Tap[])[]): Tensor {
   const [batch, channels, ...image] = x.lengths;
   const flat = x.reshape([batch, channels, productOf(image)]);
   const blend = (axis: number, start?: Tensor): Tensor => {
@@ -45,7 +46,7 @@ function sample(x: Tensor, tapsByAxis: readonly (readonly Tap[])[]): Tensor {
       const places = start as Tensor;
       return flat.takeAlong(places.unsqueeze(1).broadcastTo([batch, channels, places.lengths[1]]), 2);
     }
-    const terms = tapsByAxis[axis].map(({ place, weight }) => {
+    const terms = taps[axis].map(({ place, weight }) => {
       const safe = place.cast('i32').clamp(0, image[axis].sub(1));
       const value = blend(axis + 1, start ? start.mul(image[axis]).add(safe) : safe);
       return safe
@@ -105,14 +106,13 @@ function deformConv(x: Tensor, node: Node): Tensor {
     productOf(window).mul(groups * rank),
     ...result,
   ]);
-  const taps = slidings.map((sliding, axis) => {
-    const shape = [...window, ...result].map((length, i) => (i % rank === axis ? length : 1));
+  const taps = tapsByAxis(x, slidings).map((places, axis) => {
     const offset = offsets.reshape([rows, ...window, rank, ...result]).select(1 + rank, axis);
-    return tapsAround(offset.add(tapsOf(x, sliding).reshape(shape)).reshape([rows, samples]), 'linear');
+    return tapsAround(offset.add(places).reshape([rows, samples]), 'linear');
   });
   const sampled = sample(x.reshape([rows, channels.div(groups), ...image]), taps);
   const masked = node.has(4) ? sampled.mul(node.tensor(4).reshape([rows, 1, samples])) : sampled;
-  const patches = masked.cast(weight.dtype).reshape([batch, channels, ...window, ...result]);
+  const patches = asType(masked, weight.dtype).reshape([batch, channels, ...window, ...result]);
   const y = multiplyPatches(node, patches, weight, (a, b) => a.matmul(b, { precision: node.precision }));
   return node.has(3) ? y.add(along(node.tensor(3), 1, rankOf(y))) : y;
 }

@@ -75,6 +75,14 @@ export function tapsOf(x: Tensor, { size, stride, dilation, before, count }: Sli
   return placesAlong(x, size, 0, 2).mul(dilation).add(x.device.arange(count).mul(stride).sub(before));
 }
 
+/** The same for every axis, each shaped to broadcast to […window, …result]. */
+export function tapsByAxis(x: Tensor, slidings: readonly Sliding[]): Tensor[] {
+  const lengths = [...slidings.map(({ size }) => size), ...slidings.map(({ count }) => count)];
+  return slidings.map((sliding, axis) =>
+    tapsOf(x, sliding).reshape(lengths.map((length, i) => (i % slidings.length === axis ? length : 1))),
+  );
+}
+
 /** As `take`, but with zeros where `valid` is false or a place is out of range. */
 export function takeOrZero(x: Tensor, places: Tensor, axis: number, valid?: Tensor): Tensor {
   const safe = places.clamp(0, x.lengths[axis].sub(1));

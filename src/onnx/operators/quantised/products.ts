@@ -1,10 +1,11 @@
 // Matmuls and convolutions of 8-bit integers. Their differences from the zero points fit in tf32, so tensor cores multiply them exactly.
 
+import { sizeOf } from '../../../base/shape.js';
 import type { Tensor } from '../../../index.js';
 import type { Node } from '../../node.js';
 import { multiplyPatches, patchesOf, slidingsOfWeight } from '../images/convolution.js';
 import { transposed } from '../matmul.js';
-import { along, asType, flag, type Operators, rankOf, wide } from '../operands.js';
+import { along, asType, axesFrom, flag, type Operators, rankOf, wide } from '../operands.js';
 import { centred, quantiseDynamically, quantised, spread } from './linear.js';
 
 /** So many products of up to 255 × 255 add up to less than 2²⁴, which f32 holds exactly. */
@@ -68,7 +69,12 @@ function convolve(node: Node, inputs: readonly number[], multiply: typeof produc
     const [given, zero] = [node.tensor(weights), node.optional(weightZero)];
     return centred(given, zero && spread(zero, given, 0));
   });
-  return multiplyPatches(node, patchesOf(x, slidingsOfWeight(node, x, weight)), weight, multiply);
+  const patches = patchesOf(x, slidingsOfWeight(node, x, weight));
+  const [outputs, inputsOfGroup, ...window] = weight.shape;
+  const isDepthwise = inputsOfGroup === 1 && x.lengths[1].equals(outputs) && node.int('group', 1) === outputs;
+  if (!isDepthwise || sizeOf(window) > MOST_EXACT_TERMS) return multiplyPatches(node, patches, weight, multiply);
+  // This sum fuses with the gather, so no patches are stored.
+  return patches.mul(weight.reshape([outputs, ...window, ...window.map(() => 1)])).sum(axesFrom(2, rankOf(x)));
 }
 
 function qLinearConv(node: Node): Tensor {
@@ -99,7 +105,7 @@ function qGemm(node: Node): Tensor {
 }
 
 export const QUANTISED_PRODUCTS: Operators = {
-  ConvInteger: (node) => convolve(node, [0, 2, 1, 3], exactProduct),
+  ConvInteger: (node) => asType(convolve(node, [0, 2, 1, 3], exactProduct), 'i32'),
   MatMulInteger: (node) => exactProduct(leftOf(node, 0, 2), rightOf(node, 1, 3)),
   QLinearConv: qLinearConv,
   QLinearMatMul: qLinearMatMul,

@@ -85,7 +85,8 @@ function linearAttention(node: Node): Tensor[] {
     heads,
   };
   const chosen = attend(keySize, valueSize, outputHeads / heads, decays, rule.includes('delta'), node.wants(2));
-  args.q.stream.launch(chosen, { threads: batch.mul(heads * valueSize) }, args);
+  // There are few threads, and small blocks spread them over more multiprocessors.
+  args.q.stream.launch(chosen, { threads: batch.mul(heads * valueSize), block: 32 }, args);
   const y = asType(args.y.mul(node.float('scale', 0) || keySize ** -0.5), node.dtype(0));
   return [y, ...[args.state, args.states].map((x) => asType(x, node.dtype(node.has(3) ? 3 : 0)))];
 }
