@@ -14,7 +14,7 @@ import type { Graph } from './graph.js';
 import { OnnxModel } from './model.js';
 import { type OnnxPort, portOf } from './ports.js';
 import { optimise } from './rewrite/optimise.js';
-import { drive } from './run/runner.js';
+import { drive } from './run/turns.js';
 import { Weights } from './run/weights.js';
 import { checkSupport } from './support.js';
 

@@ -6,9 +6,9 @@ import { quote, quoteList } from '../io/errors.js';
 import { allNodesOf, type Graph, type NodeProto } from './graph.js';
 import { isFoldable } from './host/fold.js';
 import { Intake, type OnnxInput, type OnnxPort } from './ports.js';
-import type { Work } from './run/control.js';
 import { Frame } from './run/frame.js';
-import { drive, Runner } from './run/runner.js';
+import { Runner } from './run/runner.js';
+import { drive, hasTime, ownTurn, type Work } from './run/turns.js';
 import type { Weights } from './run/weights.js';
 import { isTensor, type Known, Sequence, tensorOf, type Value } from './values.js';
 
@@ -71,11 +71,13 @@ export class OnnxModel {
     const intake = new Intake(this.#weights.device);
     const frame = new Frame(this.#weights, 'eager');
     const inputs = this.inputs.map(({ name }) => (Object.hasOwn(given, name) ? given[name] : undefined));
+    const isOnHost = inputs.map((input) => Object.hasOwn(input ?? {}, 'data'));
+    // Tensors must be taken now, but arrays on the host can wait.
+    if (!hasTime() && isOnHost.every(Boolean)) yield ownTurn();
     const values = scope(() =>
       this.inputs.map((port, i) => intake.value(port, inputs[i], this.#deciding.has(graph.inputs[i]))),
     );
-    for (const [i, name] of graph.inputs.entries())
-      frame.adopt(name, values[i], !Object.hasOwn(inputs[i] ?? {}, 'data'));
+    for (const [i, name] of graph.inputs.entries()) frame.adopt(name, values[i], !isOnHost[i]);
     try {
       yield* this.#runner.complete(graph, frame);
       if (intake.writes.length > 0) {

@@ -1,7 +1,6 @@
 // Puts a model's constants on the device, a few megabytes at a time. Small ones stay on the host.
 
 import { stat } from 'node:fs/promises';
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { getOrInsert } from '../../base/containers/memoise.js';
 import { sizeOf } from '../../base/shape.js';
 import { inSlices } from '../../base/slices.js';
@@ -9,6 +8,7 @@ import { scope } from '../../index.js';
 import { readInto, withFile } from '../../io/bytes.js';
 import { InputError, printable, quote, rethrowReading } from '../../io/errors.js';
 import type { HubOptions } from '../../io/hub/options.js';
+import { hasTime, ownTurn } from '../run/turns.js';
 import type { Weights } from '../run/weights.js';
 import { MOST_KNOWN } from '../values.js';
 import type { Source } from './source.js';
@@ -17,7 +17,6 @@ import { checkBytes, inlineBytes, knownOf, type Stored, titleOf, unpacked } from
 const CHUNK_BYTES = 2 << 20;
 /** Each chunk holds memory on the host until the device has taken it. */
 const CHUNKS_AHEAD = 8;
-const MOST_TURN_MS = 2;
 
 /** Gives a range of a tensor's bytes. */
 type Reader = (start: number, count: number) => Uint8Array | Promise<Uint8Array>;
@@ -75,17 +74,12 @@ export async function upload(
   const files = new Map<string, Promise<DataFile>>();
   const fileAt = (location: string): Promise<DataFile> =>
     getOrInsert(files, location, () => dataFileAt(source, location));
-  let turnedAt = performance.now();
-  const pause = async (): Promise<void> => {
-    await nextTurn();
-    signal?.throwIfAborted();
-    turnedAt = performance.now();
-  };
+  const pause = (): Promise<void> => ownTurn().then(() => signal?.throwIfAborted());
   // Every tensor is checked before any is sent.
   const readers = new Map<string, Reader>();
   for (const [name, stored] of constants) {
     readers.set(name, stored.external ? await externalReader(stored, fileAt) : readerOf(inlineBytes(stored)));
-    if (performance.now() - turnedAt > MOST_TURN_MS) await pause();
+    if (!hasTime()) await pause();
   }
   const totalBytes = [...constants.values()].reduce((sum, { bytes }) => sum + bytes, 0);
   const sent: Promise<void>[] = [];
@@ -110,11 +104,11 @@ export async function upload(
         sent.push(stream.finished());
         sent.at(-1)?.catch(() => {});
         if (sent.length > CHUNKS_AHEAD) await sent.shift();
-        if (performance.now() - turnedAt > MOST_TURN_MS) await pause();
+        if (!hasTime()) await pause();
       }
       onProgress?.({ stage: 'load', file: source.title, doneBytes: doneBytes + bytes, totalBytes });
     }
     doneBytes += bytes;
-    if (performance.now() - turnedAt > MOST_TURN_MS) await pause();
+    if (!hasTime()) await pause();
   }
 }

@@ -2,10 +2,10 @@
 
 import { OutOfMemory } from '../../index.js';
 import { type NodeProto, subgraphsOf, usesOf } from '../graph.js';
-import type { Work } from '../run/control.js';
 import { evaluate } from '../run/evaluate.js';
 import { Frame, retained } from '../run/frame.js';
 import { knownFrom } from '../run/runner.js';
+import type { Work } from '../run/turns.js';
 import { isTensor, MOST_KNOWN, type Value } from '../values.js';
 import type { Editor } from './editor.js';
 

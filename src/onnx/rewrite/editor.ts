@@ -11,7 +11,7 @@ import {
   type NodeProto,
   subgraphsOf,
 } from '../graph.js';
-import type { Work } from '../run/control.js';
+import type { Work } from '../run/turns.js';
 import type { Weights } from '../run/weights.js';
 import { isTensor, Known } from '../values.js';
 

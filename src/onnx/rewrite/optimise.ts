@@ -1,7 +1,7 @@
 // The passes that make a model's graph ready to run, in their order.
 
 import type { Graph } from '../graph.js';
-import type { Work } from '../run/control.js';
+import type { Work } from '../run/turns.js';
 import type { Weights } from '../run/weights.js';
 import { foldConstants } from './constants.js';
 import { lowerControl } from './control.js';

@@ -5,10 +5,8 @@ import type { Graph, NodeProto } from '../graph.js';
 import { dtypeOfCode, Known, tensorOf, type Value } from '../values.js';
 import { inNode } from './evaluate.js';
 import { type Frame, release, retained } from './frame.js';
+import type { Work } from './turns.js';
 import type { Weights } from './weights.js';
-
-/** It yields nothing wherever it may be paused, and yields a promise to be resumed with what that gives. */
-export type Work<T> = Generator<unknown, T>;
 
 export interface Host {
   readonly weights: Weights;

@@ -1,36 +1,16 @@
 // Runs a graph stage by stage. Between stages it reads what a shape depends on, and decides the branches and loops that the device cannot.
 
 import { getOrInsert } from '../../base/containers/memoise.js';
-import { inSlices, type Sliced } from '../../base/slices.js';
+import type { Sliced } from '../../base/slices.js';
 import { type Graph, lastUsesOf, usesOf } from '../graph.js';
 import { isTensor, Known, type Value } from '../values.js';
-import { controlOnHost, type Host, isControl, type Work } from './control.js';
+import { controlOnHost, type Host, isControl } from './control.js';
 import { evaluate, readNameOf } from './evaluate.js';
 import { Frame, retained } from './frame.js';
 import { Stage } from './stage.js';
 import { type Stop, Tracer } from './tracer.js';
+import { hasTime, type Work } from './turns.js';
 import type { Weights } from './weights.js';
-
-/** This long after the first launch in one turn of the event loop, further ones wait for later turns. */
-const MOST_TURN_MS = 2;
-
-/** Runs the work in slices, and waits for each promise that it yields. It starts within the call. */
-export async function drive<T>(work: Work<T>): Promise<T> {
-  type Step = IteratorResult<unknown, T>;
-  function* untilWait(resume: () => Step): Sliced<Step> {
-    let step = resume();
-    for (; !step.done && step.value === undefined; step = work.next()) yield;
-    return step;
-  }
-  for (let resume = (): Step => work.next(); ; ) {
-    const { done, value } = await inSlices(untilWait(resume));
-    if (done) return value;
-    resume = await (value as Promise<unknown>).then(
-      (result) => (): Step => work.next(result),
-      (error) => (): Step => work.throw(error),
-    );
-  }
-}
 
 export function* knownFrom(value: Value): Work<Known> {
   if (value instanceof Known) return value;
@@ -43,8 +23,6 @@ export class Runner implements Host {
   readonly #onRead: (name: string) => void;
   readonly #tracer: Tracer;
   readonly #stages = new Map<Graph, Map<number, Stage>>();
-  /** When the first stage of this turn of the event loop was launched. */
-  #turnStart: number | undefined;
 
   /** `onRead` is told the name of each value that has to be read. */
   constructor(weights: Weights, onRead: (name: string) => void) {
@@ -90,14 +68,8 @@ export class Runner implements Host {
 
   *#launch(graph: Graph, from: number, frame: Frame): Work<Stop | undefined> {
     const stages = getOrInsert(this.#stages, graph, () => new Map<number, Stage>());
-    if (this.#turnStart === undefined) {
-      this.#turnStart = performance.now();
-      setImmediate(() => {
-        this.#turnStart = undefined;
-      });
-    }
     const stage = getOrInsert(stages, from, () => new Stage(this.#tracer, graph, from));
-    return yield* stage.run(frame, performance.now() - this.#turnStart < MOST_TURN_MS);
+    return yield* stage.run(frame, hasTime());
   }
 
   *#eagerly(graph: Graph, from: number, frame: Frame): Sliced<Stop> {

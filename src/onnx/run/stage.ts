@@ -6,10 +6,10 @@ import type { Sliced } from '../../base/slices.js';
 import { type Device, scope, type Tensor } from '../../index.js';
 import { type Graph, lastUsesOf } from '../graph.js';
 import { type Element, Known, Sequence, type Value } from '../values.js';
-import type { Work } from './control.js';
 import { readNameOf } from './evaluate.js';
 import { Frame, mapValue, release } from './frame.js';
 import { Retrace, type Stop, type Tracer } from './tracer.js';
+import type { Work } from './turns.js';
 
 /** Past this many traces of single sizes, a new size runs eagerly until it has come `LEAST_REPEATS` times. */
 const MOST_EAGER_TRACES = 6;
