@@ -24,9 +24,9 @@ const LARGE_KERNELS = /^test.mesh/;
 /** These start first, so that a run does not end on one of them alone. */
 const LONGEST = /programs|attention|logits|train|pretrained|ordering|oracle|distance/;
 
-/** These start many training runs, MPI jobs or examples, or need nvcc. They run when named, or with FRESHET_TEST_LONG=1, as in CI. */
+/** These start many training runs, MPI jobs or examples, or need nvcc or Python's cases. They run when named, or with FRESHET_TEST_LONG=1, as in CI. */
 const LONG =
-  /(distributed.(train|mismatch|mishaps)|cli.(outputs|resume|published-tables|profile)|predictor|docs.programs|cudart.\w+)\.test\.js$/;
+  /(distributed.(train|mismatch|mishaps)|cli.(outputs|resume|published-tables|profile)|predictor|docs.programs|cudart.\w+|onnx.operators.(conformance|random))\.test\.js$/;
 
 function findTests(folder) {
   return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {

@@ -1,11 +1,11 @@
 """Writes seeded random models of one operator each, with onnxruntime's results.
 
-Usage: python3 scripts/onnx/random_cases.py FOLDER [CASES_OF_EACH_KIND] [SEED]
-
-Each model runs at three sizes, so that Freshet traces it for fixed lengths and then for a range of them.
+Each model runs at three sizes, so that Freshet traces it for fixed lengths and then for a range of them. In one of five,
+every input is a constant instead, so that Freshet computes the result as it loads the model.
 """
 
 import sys
+from argparse import ArgumentParser
 
 import numpy as np
 import onnxruntime
@@ -14,13 +14,13 @@ from onnx import helper, numpy_helper
 from random_operators import KINDS, Draws, Fixed
 
 
-def model_of(node, inputs):
+def model_of(node):
     """An input that is `Fixed` becomes an initializer. The lengths of the others are left open."""
-    names = ["" if value is None else f"x{i}" for i, value in enumerate(inputs)]
+    names = ["" if value is None else f"x{i}" for i, value in enumerate(node.inputs)]
     outputs = [f"y{i}" if wanted else "" for i, wanted in enumerate(node.outputs)]
     domain, _, operator = node.operator.rpartition(".")
     attributes = {name: value for name, value in node.attributes.items() if value is not None}
-    given = list(zip(names, inputs))
+    given = list(zip(names, node.inputs))
     graph = helper.make_graph(
         [helper.make_node(operator, names, outputs, domain=domain, **attributes)],
         "random",
@@ -38,7 +38,10 @@ def model_of(node, inputs):
 
 def case_of(kind, seed):
     nodes = [kind(Draws(seed, growth)) for growth in (0, 3, 4)]
-    model = model_of(nodes[0], nodes[0].inputs)
+    if seed % 5 == 4:
+        nodes = nodes[:1]
+        nodes[0].inputs = [Fixed(value) if isinstance(value, np.ndarray) else value for value in nodes[0].inputs]
+    model = model_of(nodes[0])
     session = onnxruntime.InferenceSession(model.SerializeToString(), OPTIONS)
     runs = []
     for node in nodes:
@@ -54,7 +57,11 @@ OPTIONS.intra_op_num_threads = 1
 onnxruntime.set_default_logger_severity(4)
 OPTIONS.log_severity_level = 4
 
-folder, count, first = sys.argv[1], *map(int, (sys.argv[2:] + ["10", "0"][len(sys.argv) - 2 :]))
+parser = ArgumentParser(description=__doc__)
+parser.add_argument("folder")
+parser.add_argument("count", type=int, nargs="?", default=10, help="the cases of each kind")
+parser.add_argument("seed", type=int, nargs="?", default=0)
+folder, count, first = vars(parser.parse_args()).values()
 cases = []
 for kind in KINDS:
     made, refusal = [], None

@@ -61,7 +61,7 @@ test('the page has the counts, and under 5% of the cases in scope do not pass', 
   assert.ok(failing.length < 0.05 * inScope.length);
   const passing = cases.filter((one) => !isRefused(one) && !differs(one));
   const counts = [cases.length, passing.length, cases.length - passing.length - failing.length, failing.length];
-  const [, ...stated] = /([\d,]+) node cases\D+([\d,]+) pass\D+([\d,]+) use\D+([\d,]+) are/.exec(page);
+  const [, ...stated] = /([\d,]+) node cases.*? ([\d,]+) pass\D+([\d,]+) use\D+([\d,]+) are/.exec(page);
   assert.deepEqual(
     stated,
     counts.map((count) => count.toLocaleString('en')),

@@ -13,14 +13,19 @@ import {
   moveAxis,
   type Operators,
   rankOf,
-  wide, without } from '../operands.js';
+  wide,
+  without,
+} from '../operands.js';
 import { padded } from '../shapes.js';
 import {
   autoPadOf,
   overlapAdd,
   type Sliding,
   slidingsOf,
-  spanOf, takeOrZero, tapsByAxis, unfold,
+  spanOf,
+  takeOrZero,
+  tapsByAxis,
+  unfold,
   type Window,
   windowsOf,
   withPadding,
@@ -178,5 +183,16 @@ export const CONVOLUTIONS: Operators = {
   ConvTranspose: convTranspose,
   Col2Im: col2Im,
   CausalConvWithState: causalConvWithState,
-  'com.microsoft.CausalConvWithState': without(['channels_last', 'input_channels', 'input_channel_offset', 'state_channels_last', 'state_length', 'state_update_capacity', 'state_window'], causalConvWithState),
+  'com.microsoft.CausalConvWithState': without(
+    [
+      'channels_last',
+      'input_channels',
+      'input_channel_offset',
+      'state_channels_last',
+      'state_length',
+      'state_update_capacity',
+      'state_window',
+    ],
+    causalConvWithState,
+  ),
 };

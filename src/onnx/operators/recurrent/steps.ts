@@ -41,7 +41,8 @@ function looped(inputs: Tensor[], initial: Tensor[], step: Step, end: Tensor): R
     tensorScatter(written, history.unsqueeze(0), start.reshape([1]), { axis: 1 });
     return [start.add(STEPS_PER_TURN), ...state];
   };
-  const [, ...state] = turns > 0 ? whileLoop(([start]) => start.lt(end), turn, [device.zeros([], 'i32'), ...initial]) : [end, ...initial];
+  const [, ...state] =
+    turns > 0 ? whileLoop(([start]) => start.lt(end), turn, [device.zeros([], 'i32'), ...initial]) : [end, ...initial];
   return { history: written.squeeze(0), state };
 }
 
@@ -50,6 +51,8 @@ export function recur(inputs: readonly Tensor[], initial: readonly Tensor[], ste
   const [{ device, lengths }, [steps]] = [initial[0], inputs[0].lengths];
   const [wholes, first] = [inputs.map(zeroPadded), initial.map(zeroPadded)];
   const isShort = !steps.varies && steps.most > 0 && steps.most <= STEPS_PER_TURN;
-  const { history, state } = isShort ? unrolled(wholes, first, step) : looped(wholes, first, step, device.full([], steps, 'i32'));
+  const { history, state } = isShort
+    ? unrolled(wholes, first, step)
+    : looped(wholes, first, step, device.full([], steps, 'i32'));
   return { history: history.cutTo([steps, ...lengths]), state: state.map((x, i) => x.cutTo(initial[i].lengths)) };
 }
