@@ -7,7 +7,6 @@ import { InputError, quote } from '../io/errors.js';
 import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
 import { lower } from './format/lower.js';
 import { decoderOf, type ModelProto, type ValueInfoProto } from './format/protobuf.js';
-import { type ExternalData, type OnnxSource, openSource } from './format/source.js';
 import { type Stored, storedOf } from './format/tensors.js';
 import { upload } from './format/upload.js';
 import type { Graph } from './graph.js';
@@ -16,6 +15,7 @@ import { type OnnxPort, portOf } from './ports.js';
 import { optimise } from './rewrite/optimise.js';
 import { drive } from './run/turns.js';
 import { Weights } from './run/weights.js';
+import { type ExternalData, type OnnxSource, openSource } from './source.js';
 import { checkSupport } from './support.js';
 
 export interface OnnxOptions extends HubOptions {

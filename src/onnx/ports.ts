@@ -32,7 +32,7 @@ export type OnnxInput = Tensor | HostTensor | readonly (Tensor | HostTensor)[] |
 /** Larger data is sent over several turns of the event loop. */
 const MOST_AT_ONCE_BYTES = 4 << 20;
 
-/** Throws a TypeError if Freshet has no such type. */
+/** @internal Throws a TypeError if Freshet has no such type. */
 export function portOf({ name = '', type }: ValueInfoProto): OnnxPort {
   const held: TypeProto | undefined = type?.optional?.elemType ?? type;
   const { tensor, map, sequence } = held?.sequence?.elemType ?? held ?? {};
@@ -57,7 +57,7 @@ function checkShape({ name, shape: wanted }: OnnxPort, shape: readonly number[])
   throw new RangeError(`The input ${quote(name)} must have the shape [${shown}], not ${showShape(shape)}.`);
 }
 
-/** Takes the values that a run is given. It must run in a scope, since what it has made by an error is not freed. */
+/** @internal Takes the values that a run is given. It must run in a scope, since what it has made by an error is not freed. */
 export class Intake {
   /** The uploads that have not yet taken all of their data. */
   readonly writes: Promise<void>[] = [];

@@ -30,7 +30,7 @@ for (const page of ['README.md', ...pagesOf(ROOT)]) {
   const text = readFileSync(join(ROOT, page), 'utf8');
   for (const block of text.matchAll(/^( *)```(?:js|javascript)\r?\n(.*?)^\1```/gms)) {
     const skip =
-      /\b(loadModel|loadTokenizer|downloadFile)\(/.test(block[2]) &&
+      /\b(loadModel|loadOnnx|loadTokenizer|downloadFile)\(/.test(block[2]) &&
       !process.env.FRESHET_TEST_MODELS &&
       'it downloads a model: set FRESHET_TEST_MODELS=1';
     test(`${page}, line ${text.slice(0, block.index).split('\n').length}`, { skip }, () => {

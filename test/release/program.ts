@@ -22,6 +22,7 @@ import { readNpy, writeNpy } from 'freshet/io';
 import { loadModel, type Model } from 'freshet/llm';
 import { type MeshTree, readMesh, signedDistance } from 'freshet/mesh';
 import { AdamW, cosineSchedule, Linear, loadCheckpoint, type Optimiser } from 'freshet/nn';
+import { loadOnnx, type OnnxModel } from 'freshet/onnx';
 import { createHandler } from 'freshet/serve';
 
 const at = (x: KernelArray, i: number): number => x[i];
@@ -98,6 +99,11 @@ export function made(gpu: Device, model: Model, tree: MeshTree, other: Operand) 
     cosineSchedule({ lr: 1, steps: 2 }),
     loadCheckpoint('run.safetensors', optimiser),
   ] as const;
+}
+
+export async function classify(gpu: Device): Promise<Tensor> {
+  const model: OnnxModel = await loadOnnx(gpu, 'model.onnx', { precision: 'tf32' });
+  return (await model.run({ [model.inputs[0].name]: { data: new BigInt64Array(2), shape: [1, 2] } })).logits;
 }
 
 export async function main(modelFolder: string): Promise<unknown> {

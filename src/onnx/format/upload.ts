@@ -10,8 +10,8 @@ import { InputError, printable, quote, rethrowReading } from '../../io/errors.js
 import type { HubOptions } from '../../io/hub/options.js';
 import { hasTime, ownTurn } from '../run/turns.js';
 import type { Weights } from '../run/weights.js';
+import type { Source } from '../source.js';
 import { MOST_KNOWN } from '../values.js';
-import type { Source } from './source.js';
 import { checkBytes, inlineBytes, knownOf, type Stored, titleOf, unpacked } from './tensors.js';
 
 const CHUNK_BYTES = 2 << 20;

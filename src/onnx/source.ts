@@ -3,11 +3,11 @@
 import { realpath } from 'node:fs/promises';
 import { dirname, isAbsolute, join, posix, relative, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
-import { describe } from '../../base/errors.js';
-import { readInto, withFile } from '../../io/bytes.js';
-import { InputError, printable, quote, rethrowReading } from '../../io/errors.js';
-import { downloadFile } from '../../io/hub/download.js';
-import type { HubOptions } from '../../io/hub/options.js';
+import { describe } from '../base/errors.js';
+import { readInto, withFile } from '../io/bytes.js';
+import { InputError, printable, quote, rethrowReading } from '../io/errors.js';
+import { downloadFile } from '../io/hub/download.js';
+import type { HubOptions } from '../io/hub/options.js';
 
 /** A path, a file's bytes, or a file on the Hub as "hf://owner/model/path". */
 export type OnnxSource = string | URL | Uint8Array | ArrayBuffer;
