@@ -72,13 +72,18 @@ export class OnnxModel {
     const frame = new Frame(this.#weights, 'eager');
     const inputs = this.inputs.map(({ name }) => (Object.hasOwn(given, name) ? given[name] : undefined));
     const isOnHost = inputs.map((input) => Object.hasOwn(input ?? {}, 'data'));
-    // Tensors must be taken now, but arrays on the host can wait.
-    if (!hasTime() && isOnHost.every(Boolean)) yield ownTurn();
+    // In a busy turn, arrays on the host can wait, but tensors must be taken now.
+    const [waits, canWait] = [!hasTime(), isOnHost.every(Boolean)];
+    if (waits && canWait) yield ownTurn();
     const values = scope(() =>
       this.inputs.map((port, i) => intake.value(port, inputs[i], this.#deciding.has(graph.inputs[i]))),
     );
     for (const [i, name] of graph.inputs.entries()) frame.adopt(name, values[i], !isOnHost[i]);
     try {
+      if (waits && !canWait) {
+        frame.keep();
+        yield ownTurn();
+      }
       yield* this.#runner.complete(graph, frame);
       if (intake.writes.length > 0) {
         frame.keep();

@@ -9,7 +9,7 @@ import { evaluate, readNameOf } from './evaluate.js';
 import { Frame, retained } from './frame.js';
 import { Stage } from './stage.js';
 import { type Stop, Tracer } from './tracer.js';
-import { hasTime, type Work } from './turns.js';
+import { hasTime, ownTurn, type Work } from './turns.js';
 import type { Weights } from './weights.js';
 
 export function* knownFrom(value: Value): Work<Known> {
@@ -55,6 +55,7 @@ export class Runner implements Host {
       this.#onRead(read ?? nodes[at].inputs[0]);
       if (read === undefined) yield* controlOnHost(this, nodes[at], frame);
       else frame.adopt(read, yield* this.known(frame.get(read) as Value));
+      if (!hasTime()) yield ownTurn();
       from = read === undefined ? at + 1 : at;
     }
   }
@@ -69,7 +70,7 @@ export class Runner implements Host {
   *#launch(graph: Graph, from: number, frame: Frame): Work<Stop | undefined> {
     const stages = getOrInsert(this.#stages, graph, () => new Map<number, Stage>());
     const stage = getOrInsert(stages, from, () => new Stage(this.#tracer, graph, from));
-    return yield* stage.run(frame, hasTime());
+    return yield* stage.run(frame);
   }
 
   *#eagerly(graph: Graph, from: number, frame: Frame): Sliced<Stop> {

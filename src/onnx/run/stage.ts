@@ -112,18 +112,16 @@ export class Stage {
   }
 
   /** Runs it on the frame's values. It gives undefined, and does nothing, if these sizes are not worth a trace yet. */
-  *run(frame: Frame, mayRunNow: boolean): Work<Stop | undefined> {
+  *run(frame: Frame): Work<Stop | undefined> {
     let given = this.#argumentsIn(frame);
     try {
-      let result = mayRunNow ? this.#compiled.now(given.key, given.tensors) : 'queue';
-      while (typeof result === 'string') {
-        if (result === 'exact' && !this.#isWorthTracing(given)) return undefined;
+      let result = this.#compiled.now([given.key, given.tensors]);
+      if (result === undefined) {
         given.free();
         frame.keep();
         given = this.#argumentsIn(frame);
-        const again = (error: unknown): 'queue' | Promise<never> =>
-          error instanceof Retrace ? 'queue' : Promise.reject(error);
-        result = (yield this.#compiled.later(given.key, given.tensors).catch(again)) as Result | 'queue';
+        result = yield this.#later(given);
+        if (result === undefined) return undefined;
       }
       for (const [name, value] of result.values) frame.set(name, settled(value));
       for (const [, value] of result.values) release(value);
@@ -146,6 +144,12 @@ export class Stage {
     for (let value = frame.get(this.#nameAt(0)); value !== undefined; value = frame.get(this.#nameAt(values.length)))
       values.push(value);
     return new Arguments(this.#tracer.weights.device, values);
+  }
+
+  #later(given: Arguments): Promise<Result | undefined> {
+    return this.#compiled
+      .later([given.key, given.tensors], () => this.#isWorthTracing(given))
+      .catch((error) => (error instanceof Retrace ? this.#later(given) : Promise.reject(error)));
   }
 
   #isWorthTracing({ key, tensors }: Arguments): boolean {

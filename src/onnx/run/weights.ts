@@ -45,7 +45,7 @@ export class Weights {
     const tensors = [...this.#constants.values()].filter(isTensor).filter(({ size }) => size > 0);
     const reads: PromiseSettledResult<unknown>[] = [];
     while (tensors.length > 0) {
-      const some = tensors.splice(0, 32).map((x) => scope(() => [x.wholeMemory().slice(0, -1).read()])[0]);
+      const some = tensors.splice(0, 32).map((x) => scope(() => [x.wholeMemory().slice(0, 0, 1).read()])[0]);
       reads.push(...(await Promise.allSettled(some)));
     }
     for (const read of reads) if (read.status === 'rejected') throw read.reason;

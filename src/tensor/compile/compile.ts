@@ -103,11 +103,14 @@ export class Traces {
     return scope(() => use(atOnce(this.#callFor(args, signature))));
   }
 
-  /** Throws `Untraced` if the call needs a new trace. */
+  /** Gives an `Untraced` if the call needs a new trace. */
   callIfTraced(args: unknown[]): unknown {
     this.#mayTrace = false;
     try {
       return this.withCall(args, (call) => call.run());
+    } catch (error) {
+      if (error instanceof Untraced) return error;
+      throw error;
     } finally {
       this.#mayTrace = true;
     }

@@ -5,9 +5,6 @@ import { inSlices, type Sliced } from '../../base/slices.js';
 import { Traces } from './compile.js';
 import { Steps, Untraced } from './traced-call.js';
 
-/** Why a call cannot be made at once: it needs a trace of its own or for a range, or other calls are waiting. */
-export type Delay = 'exact' | 'range' | 'queue';
-
 export class SlicedFunction<Args extends unknown[], Result extends object> {
   readonly #traces: Traces;
   #last: Promise<unknown> = Promise.resolve();
@@ -19,26 +16,29 @@ export class SlicedFunction<Args extends unknown[], Result extends object> {
     this.#traces = new Traces(Object.defineProperty(steps, 'name', { value: name }));
   }
 
-  /** Makes the call if its trace is ready. */
-  now(...args: Args): Result | Delay {
-    if (this.#waiting > 0) return 'queue';
-    try {
-      return this.#traces.callIfTraced(args) as Result;
-    } catch (error) {
-      if (error instanceof Untraced) return error.ranged ? 'range' : 'exact';
-      throw error;
-    }
+  /** Makes the call if its trace is ready and no other call is waiting. */
+  now(args: Args): Result | undefined {
+    const result = this.#waiting > 0 ? undefined : this.#traces.callIfTraced(args);
+    return result instanceof Untraced ? undefined : (result as Result);
   }
 
-  /** Makes the call in a later turn, after those that are waiting. The arguments must stay as they are until then. */
-  later(...args: Args): Promise<Result> {
+  /**
+   * Makes the call in a later turn, after those that are waiting, so the arguments must stay as they are. If it needs a trace
+   * for its own sizes alone, and that is not `isWorthTracing`, it does nothing.
+   */
+  later(args: Args, isWorthTracing: () => boolean): Promise<Result | undefined> {
+    const call = (): unknown => {
+      const result = this.#traces.callIfTraced(args);
+      if (!(result instanceof Untraced)) return result;
+      return result.ranged || isWorthTracing() ? inSlices(this.#traces.callInSlices(args)) : undefined;
+    };
     this.#waiting++;
     const result = this.#last
       .then(() => nextTurn())
-      .then(() => inSlices(this.#traces.callInSlices(args)) as Promise<Result>)
+      .then(call)
       .finally(() => this.#waiting--);
     this.#last = result.catch(() => {});
-    return result;
+    return result as Promise<Result | undefined>;
   }
 
   /** No call may be waiting. */

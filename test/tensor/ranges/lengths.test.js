@@ -20,6 +20,26 @@ async function over(lengths, fn, argsAt = (n) => [noise(gpu, random, [n])]) {
 
 const SHARED = { traces: 2, errors: [] };
 
+test('a transposed convolution follows the height and width of its image', async () => {
+  const weight = noise(gpu, random, [2, 3, 3, 2]);
+  for (const channelsLast of [false, true]) {
+    const options = { stride: [2, 3], padding: [1, 0], outputPadding: [1, 0], dilation: [1, 2], channelsLast };
+    // The shift makes the padding other than zero.
+    const spread = (x) => x.add(1).convTranspose2d(weight, options);
+    const imageOf = (n) => [noise(gpu, random, channelsLast ? [1, n, n + 4, 2] : [1, 2, n, n + 4])];
+    assert.deepEqual(await over([5, 6, 7, 8], spread, imageOf), SHARED);
+  }
+});
+
+test("a reshape's free axis is fixed where the varying lengths cancel", async () => {
+  const heads = (x) => {
+    const [rows, length] = x.slice(1, 1).lengths;
+    const parted = x.slice(1, 1).reshape([rows, length, -1, 2]);
+    return parted.mul(parted.shape[2]);
+  };
+  assert.deepEqual(await over([5, 6, 7, 8], heads, (n) => [noise(gpu, random, [n, n + 4, 6])]), SHARED);
+});
+
 test('arithmetic on lengths is that of whole numbers', async () => {
   const expression = (seed, leaves, apply) => {
     const choices = seeded(seed);
