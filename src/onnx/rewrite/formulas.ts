@@ -1,4 +1,4 @@
-// Recognises norms and GELU in the pieces that exporters write them in.
+// Recognises norms, GELU and atan2 in the pieces that exporters write them in.
 
 import { fromF16Bits, toF16Bits } from '../../base/half.js';
 import type { NodeProto } from '../graph.js';
@@ -114,4 +114,17 @@ export const norm: Rule = (node, editor) => {
     return [nodeLike(node, centres ? 'freshet.LayerNorm' : 'freshet.RMSNorm', [centres ? source : x], { epsilon })];
   }
   return undefined;
+};
+
+/**
+ * PyTorch writes atan2 through y / x, which is NaN at the origin where atan2 is 0. A spectrum's empty bins are exactly there
+ * whenever the Fourier transform's rounding errors cancel, and one NaN would spoil all of a vocoder's output.
+ */
+export const angle: Rule = (node, editor) => {
+  if (node.type !== 'Where') return undefined;
+  const [y, x] = editor.maker(editor.maker(node.inputs[2], 'Atan')?.inputs[0], 'Div')?.inputs ?? [];
+  const [tested, zero] = editor.maker(node.inputs[0], 'Less')?.inputs ?? [];
+  if (x === undefined || tested !== x || editor.scalar(zero) !== 0) return undefined;
+  const literal = editor.fresh();
+  return [{ ...node, outputs: [literal] }, nodeLike(node, 'freshet.ZeroAtOrigin', [literal, y, x])];
 };

@@ -7,6 +7,8 @@ import { type Editor, nodeLike, type Rule } from './editor.js';
 
 /** Its inputs are x, a weight of [inputs, outputs], and perhaps a bias. */
 export const LINEAR = 'freshet.Linear';
+/** Joining more would take long to plan, and keep many results in memory at once. */
+const MOST_JOINED = 4;
 
 function isWeight(name: string, editor: Editor): boolean {
   const form = editor.form(name);
@@ -72,9 +74,11 @@ export function packing(): Rule {
     if (placed) return [placed];
     const kindOf = ({ inputs: [x, weight], attributes }: NodeProto): string =>
       `${x} ${editor.form(weight)?.dtype} ${editor.form(weight)?.shape[0]} ${attributes.get('activation')}`;
-    const group = editor.siblings.filter(
+    const alike = editor.siblings.filter(
       (one) => one.type === LINEAR && one.inputs[0] === node.inputs[0] && kindOf(one) === kindOf(node),
     );
+    const first = alike.findIndex(({ outputs }) => outputs[0] === node.outputs[0]);
+    const group = alike.slice(first, first + MOST_JOINED);
     const { device } = editor.weights;
     const weights = group.map(({ inputs }) => editor.tensor(inputs[1]));
     // A GPU's matmuls are fastest with each output's weights together.

@@ -36,6 +36,7 @@ export const OWN_OPERATORS: Readonly<Record<string, Operator>> = {
   'freshet.Columns': (node) => node.tensor(0).slice(-1, node.int('start'), node.int('end')),
   'freshet.LayerNorm': (node) => node.tensor(0).layerNorm({ epsilon: node.float('epsilon') }),
   'freshet.RMSNorm': (node) => node.tensor(0).rmsNorm({ epsilon: node.float('epsilon') }),
+  'freshet.ZeroAtOrigin': (node) => node.tensor(1).eq(0).and(node.tensor(2).eq(0)).where(0, node.tensor(0)),
 
   /** A sparse tensor's indices are places in row-major order, or rows of coordinates. */
   'freshet.Densify'(node) {

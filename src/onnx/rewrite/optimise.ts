@@ -7,7 +7,7 @@ import { foldConstants } from './constants.js';
 import { lowerControl } from './control.js';
 import { convolution } from './convolution.js';
 import { Editor } from './editor.js';
-import { gelu, norm } from './formulas.js';
+import { angle, gelu, norm } from './formulas.js';
 import { channelsLast } from './layout.js';
 import { linear, packing } from './linear.js';
 
@@ -16,7 +16,7 @@ export function* optimise(weights: Weights, graph: Graph): Work<Graph> {
   yield* editor.countUses();
   yield* editor.apply(lowerControl);
   yield* foldConstants(editor);
-  yield* editor.apply(gelu, norm, convolution);
+  yield* editor.apply(gelu, norm, angle, convolution);
   yield* editor.apply(channelsLast);
   yield* editor.apply(linear);
   yield* editor.apply(packing());

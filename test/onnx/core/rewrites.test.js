@@ -87,6 +87,30 @@ check(
   'Linear',
 );
 
+test("PyTorch's atan2 is 0 at the origin", async () => {
+  const nodes = [
+    'd = Div b a',
+    't = Atan d',
+    'up = Add t pi',
+    'down = Sub t pi',
+    'high = Greater b zero',
+    'far = Where high up down',
+    'left = Less a zero',
+    'y = Where left far t',
+  ];
+  const model = await loadOnnx(
+    gpu,
+    modelOf({ inputs: ['a', 'b'], outputs: ['y'], nodes, constants: floats({ pi: Math.PI, zero: 0 }) }),
+  );
+  const [a, b] = [
+    [0, 0, -1, -1, 2],
+    [0, 1, 1, -1, -1],
+  ];
+  const { y } = await valuesOf(model.run({ a: array('f32', [5], a), b: array('f32', [5], b) }));
+  for (const [i, found] of y.elements.entries()) assert.ok(Math.abs(found - Math.atan2(b[i], a[i])) < 1e-6);
+  await model.close();
+});
+
 const norm = (axis) => ({
   nodes: [
     'm = ReduceMean x k',
