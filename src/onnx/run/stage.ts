@@ -20,6 +20,8 @@ const LEAST_REPEATS = 3;
  */
 const CARRIERS = { most: 8, longest: 2 ** 22 } as const;
 
+const MOST_COPIED = 2 ** 18;
+
 /** A value as it is in a trace's key. A number is the index of a tensor among the arguments. */
 type Outline =
   | null
@@ -76,10 +78,14 @@ function restored(outline: Outline, tensors: readonly Tensor[]): Value {
   return new Known(outline.dtype, outline.shape, elements);
 }
 
-/** A result that is a view would keep all of the memory that it lies in, and need a kernel of its own to be read. */
+/**
+ * A result that is a view would keep all of the memory that it lies in, and need a kernel of its own to be read. A small one is
+ * copied anyway, since a GPU's graph can patch a kernel to write each run's own memory, but not a library call.
+ */
 function compact(x: Tensor): Tensor {
-  const { padded } = x;
-  return padded.contiguous && padded.size === padded.wholeMemory().size ? x : x.copy();
+  const { padded, device } = x;
+  const isWhole = padded.contiguous && padded.size === padded.wholeMemory().size;
+  return isWhole && !(device.info.parallel && padded.size <= MOST_COPIED) ? x : x.copy();
 }
 
 /** A replay leaves the lengths in its results as objects, though they no longer vary. */
