@@ -20,12 +20,14 @@ def model_of(node):
     outputs = [f"y{i}" if wanted else "" for i, wanted in enumerate(node.outputs)]
     domain, _, operator = node.operator.rpartition(".")
     attributes = {name: value for name, value in node.attributes.items() if value is not None}
+    # onnxruntime refuses a Resize unless it knows how many sizes there are.
+    shape_of = lambda value: value.shape if (operator, value.ndim) == ("Resize", 1) else [None] * value.ndim
     given = list(zip(names, node.inputs))
     graph = helper.make_graph(
         [helper.make_node(operator, names, outputs, domain=domain, **attributes)],
         "random",
         [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), [None] * value.ndim)
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(value.dtype), shape_of(value))
             for name, value in given
             if isinstance(value, np.ndarray)
         ],

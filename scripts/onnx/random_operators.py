@@ -291,11 +291,14 @@ def resize(d):
     mode = d.pick("nearest", "linear", "cubic")
     rank = 2 if mode == "cubic" else d.int(2, 3)
     x, antialias = d.array(d.image(2, rank)), 0 if mode == "nearest" else d.pick(0, 0, 1)
-    transforms = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"]
+    transforms = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    # With 'nearest', rounding decides this one's ties, and onnxruntime and ONNX's reference disagree on them.
+    transforms += [] if mode == "nearest" else ["half_pixel_symmetric"]
     transform = "half_pixel" if antialias else d.pick(*transforms, "tf_crop_and_resize")
     roi = Fixed([0, 0] + [0.113] * rank + [1, 1] + [1.171] * rank, "float32") if "crop" in transform else None
     scales = Fixed([1, 1] + [d.pick(0.5, 0.75, 1, 2, 2, 2.5) for _ in range(rank)], "float32")
-    sizes = np.array([*x.shape[:2], *d.ints(rank, 2, 9)], "int64")
+    # onnxruntime ignores the region along an axis that keeps its length, so with one, all of them grow.
+    sizes = np.array([*x.shape[:2], *(d.length(12 if roi else 1) for _ in range(rank))], "int64")
     attributes = {"coordinate_transformation_mode": transform, "mode": mode, "antialias": antialias}
     attributes["nearest_mode"] = d.pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
     # Without this, onnxruntime's antialiasing leaves out the elements past the edge, and the specification repeats the edge.
