@@ -1,7 +1,7 @@
 """Writes seeded random models of one operator each, with onnxruntime's results.
 
 Each model runs at three sizes, so that Freshet traces it for fixed lengths and then for a range of them. In one of five,
-every input is a constant instead, so that Freshet computes the result as it loads the model.
+every input is a constant instead, so that Freshet computes the result as it loads the model. Another one of five is in f16.
 """
 
 import sys
@@ -38,8 +38,24 @@ def model_of(node):
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def halve(node):
+    """Resize's scales are always f32."""
+
+    def half(value):
+        if isinstance(value, Fixed):
+            return Fixed(half(value.array))
+        return value.astype("float16") if value is not None and value.dtype == "float32" else value
+
+    count = 1 if node.operator == "Resize" else len(node.inputs)
+    node.inputs[:count] = map(half, node.inputs[:count])
+    node.atol = 2e-2
+
+
 def case_of(kind, seed):
     nodes = [kind(Draws(seed, growth)) for growth in (0, 3, 4)]
+    if seed % 5 == 3:
+        for node in nodes:
+            halve(node)
     if seed % 5 == 4:
         nodes = nodes[:1]
         nodes[0].inputs = [Fixed(value) if isinstance(value, np.ndarray) else value for value in nodes[0].inputs]

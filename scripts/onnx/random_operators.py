@@ -108,7 +108,7 @@ class Draws:
         return {"strides": self.maybe(strides), **placing}
 
     def image(self, channels, rank, least=3):
-        return [self.length(), channels, *(self.length(least) for _ in range(rank))]
+        return [self.length() * (self.int(0, 14) > 0), channels, *(self.length(least) for _ in range(rank))]
 
 
 @kind
@@ -152,7 +152,7 @@ def reduce(d):
 
 @kind
 def rows(d):
-    shape = d.shape(1, empty=False)
+    shape = d.shape(1)
     x, whole, axis = d.array(shape), d.array(shape, d.pick("int32", "int64")), d.axis(len(shape))
     flags = {"keepdims": d.int(0, 1), "select_last_index": d.int(0, 1)}
     return d.pick(
@@ -205,9 +205,9 @@ def pad(d):
 
 @kind
 def gather(d):
-    shape = d.shape(1, empty=False)
+    shape = d.shape(1)
     x, axis, batch = d.array(shape, d.pick("float32", "int64", "bool")), d.axis(len(shape)), d.int(0, len(shape) - 1)
-    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, bound)
+    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, max(bound, 1))
     outer, depth = shape[:batch] + d.shape(0, 2), 1 + d.int(0, 3) % (len(shape) - batch)
     return d.pick(
         Node("Gather", x, indices(d.shape(0, 2), shape[axis]), axis=axis),
@@ -216,17 +216,17 @@ def gather(d):
         Node("OneHot", indices(shape, 6), ints(4), d.array([2]), axis=axis),
         Node("Compress", x, d.array([shape[axis]], "bool"), axis=d.maybe(axis)),
         Node("NonZero", d.array(d.shape(1), d.pick("bool", "int64"))),
-        Node("Unique", d.array(shape, "int64", 0, 3), axis=d.maybe(axis), sorted=d.int(0, 1), outputs=[True] * 4),
+        Node("Unique", d.array([n or 1 for n in shape], "int64", 0, 3), axis=d.maybe(axis), sorted=d.int(0, 1), outputs=[True] * 4),
     )
 
 
 @kind
 def scatter(d):
-    shape = d.shape(1, 3, empty=False)
+    shape = d.shape(1, 3)
     axis, depth, outer = d.axis(len(shape)), d.int(1, len(shape)), d.shape(0, 2)
     reduction, dtype = d.pick("none", "add", "mul", "max", "min"), d.pick("float32", "float32", "int64")
     x, lengths = d.array(shape, dtype), [d.pick(n, 1) for n in shape]
-    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, bound)
+    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, max(bound, 1))
     updates = lambda lengths: d.array(lengths, dtype, -1, 2)
     tuples = np.stack([indices(outer, n) for n in shape[:depth]], -1)
     return d.pick(
@@ -334,7 +334,7 @@ def detection(d):
     modes = {"mode": d.pick("avg", "max"), "spatial_scale": d.pick(1.0, 0.5), "opset": d.pick(11, 16)}
     return d.pick(
         Node("NonMaxSuppression", boxes, scores, *limits, center_point_box=d.int(0, 1)),
-        Node("RoiAlign", x, rois, d.array([len(rois)], "int64", 0, len(x)), **bins, **modes),
+        Node("RoiAlign", x, rois, d.array([len(rois)], "int64", 0, max(len(x), 1)), **bins, **modes),
     )
 
 

@@ -62,6 +62,7 @@ export function overRows(x: Tensor, axis: number, opset: number, compute: (x: Te
 function rowwise(compute: (x: Tensor, axis: number) => Tensor): Operator {
   return (node) => {
     const x = node.tensor(0);
+    if (productOf(x.lengths).equals(0)) return x;
     return overRows(x, axisOf(node.int('axis', node.opset < 13 ? 1 : -1), rankOf(x)), node.opset, compute);
   };
 }

@@ -52,7 +52,8 @@ function parametersOf(node: Node, x: Tensor): [scale: Tensor, zero: Tensor | und
 const quantizeLinear = typedBy('output_dtype', (node) => {
   const x = node.tensor(0);
   const [scale, zero] = parametersOf(node, x);
-  const precision = typeOf(node, 'precision', isFloat(scale.dtype) ? scale.dtype : 'f32');
+  // As in onnxruntime, narrow floats are divided in f32 unless the node says otherwise.
+  const precision = typeOf(node, 'precision', 'f32');
   const steps = asType(x, precision).div(asType(scale, precision));
   const y = quantised(node, steps, zero, typeOf(node, 'output_dtype', zero?.dtype ?? 'u8'));
   // A zero point of 2 or 4 bits was widened at load, and its own type sets the range.
