@@ -350,7 +350,7 @@ def norm(d):
         Node("InstanceNormalization", x, channels(), channels(), atol=1e-4),
         Node("GroupNormalization", x, channels(), channels(), num_groups=d.pick(1, 2, 3), atol=1e-4),
         Node("LayerNormalization", rows, hidden(), d.maybe(hidden()), outputs=[True] * d.int(1, 3)),
-        Node("LRN", x, size=d.pick(3, 5), alpha=0.1),
+        Node("LRN", x, size=d.pick(3, 5, 21), alpha=0.1),
         Node("SimplifiedLayerNormalization", rows, hidden(), epsilon=1e-5),
         Node(MS + "SkipLayerNormalization", rows, skip, hidden(), d.maybe(hidden()), d.maybe(hidden()), **sums),
         Node(MS + "SkipSimplifiedLayerNormalization", rows, skip, hidden(), d.maybe(hidden()), **sums),

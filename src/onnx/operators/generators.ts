@@ -2,7 +2,7 @@
 
 import { isFloat } from '../../base/dtype.js';
 import { type Count, Length, type Lengths } from '../../base/length.js';
-import type { Tensor } from '../../index.js';
+import type { Random, Tensor } from '../../index.js';
 import type { Node, Operator } from '../node.js';
 import { typedBy, typeOf } from './casts.js';
 import { asType, expectRank, type Operators, placesAlong, wide, widely } from './operands.js';
@@ -28,15 +28,22 @@ function eyeLike(node: Node): Tensor {
   return diagonals.eq(node.int('k', 0)).cast(typeOf(node, 'dtype', node.dtype(0)));
 }
 
+/** A node with a seed has a sequence of its own, which is the same each time that the model is loaded. */
+const randomOf = (node: Node): Random =>
+  node.hasAttribute('seed')
+    ? node.once('random', [], () => node.device.random(Math.trunc(node.float('seed'))))
+    : node.random;
+
 type Draw = (node: Node, shape: Lengths) => Tensor;
 
-const normal: Draw = (node, shape) => node.random.normal(shape).mul(node.float('scale', 1)).add(node.float('mean', 0));
+const normal: Draw = (node, shape) =>
+  randomOf(node).normal(shape).mul(node.float('scale', 1)).add(node.float('mean', 0));
 const uniform: Draw = (node, shape) =>
-  node.random
+  randomOf(node)
     .uniform(shape)
     .mul(node.float('high', 1) - node.float('low', 0))
     .add(node.float('low', 0));
-const bernoulli: Draw = (node, shape) => node.random.uniform(shape).lt(node.tensor(0));
+const bernoulli: Draw = (node, shape) => randomOf(node).uniform(shape).lt(node.tensor(0));
 
 const drawn = (draw: Draw): Operator =>
   typedBy('dtype', (node) => asType(draw(node, node.ints('shape')), typeOf(node, 'dtype', 'f32')));
@@ -48,7 +55,9 @@ function multinomial(node: Node): Tensor {
     .softmax(1)
     .cumsum(1);
   // Scaling by the last total keeps rounding from choosing a class that has no chance.
-  const draws = node.random.uniform([totals.lengths[0], node.int('sample_size', 1)]).mul(totals.slice(1, -1));
+  const draws = randomOf(node)
+    .uniform([totals.lengths[0], node.int('sample_size', 1)])
+    .mul(totals.slice(1, -1));
   const classes = totals.searchsorted(draws, { side: 'right' }).minimum(totals.lengths[1].sub(1));
   return asType(classes, typeOf(node, 'dtype', 'i32'));
 }
@@ -57,7 +66,7 @@ function dropout(node: Node): ReturnType<Operator> {
   if (!node.has(2) || node.number(2) === 0)
     return [node.value(0), node.wants(1) ? node.device.ones(node.lengths(0), 'bool') : undefined];
   const ratio = node.has(1) ? wide(node.tensor(1)) : node.device.full([], 0.5);
-  const kept = node.random.uniform(node.lengths(0)).ge(ratio);
+  const kept = randomOf(node).uniform(node.lengths(0)).ge(ratio);
   return [widely((x) => kept.where(x.div(ratio.neg().add(1)), 0))(node) as Tensor, kept];
 }
 

@@ -119,9 +119,13 @@ function groupNorm(x: Tensor, node: Node, groups = node.int('num_groups')): Tens
 
 function localResponseNorm(x: Tensor, node: Node): Tensor {
   const size = node.int('size');
-  const widths = x.lengths.map((_, axis) => (axis === 1 ? [Math.floor((size - 1) / 2), Math.floor(size / 2)] : [0, 0]));
-  const squares = padded(x.square(), widths);
-  const sum = axesFrom(0, size)
+  // A window that is longer than the channels sees no more of them.
+  const [before, after] = [size - 1, size].map((span) => Math.min(Math.floor(span / 2), x.lengths[1].most));
+  const squares = padded(
+    x.square(),
+    x.lengths.map((_, axis) => (axis === 1 ? [before, after] : [0, 0])),
+  );
+  const sum = axesFrom(0, before + after + 1)
     .map((i) => squares.slice(1, i, x.lengths[1].add(i)))
     .reduce((a, b) => a.add(b));
   const base = sum.mul(node.float('alpha', 1e-4) / size).add(node.float('bias', 1));

@@ -5,6 +5,8 @@ import type { Node, Operator } from '../node.js';
 import { typedBy, typeOf } from './casts.js';
 import { asType, axisOf, expectRank, flag, type Operators, placesAlong, rankOf, widely } from './operands.js';
 
+const MOST_BANDS = 2 ** 16;
+
 /** The last axis of `x` has one part if it is real, and two if it is complex. */
 function transform(x: Tensor, axis: number, length: number | undefined, inverse: boolean, onesided: boolean): Tensor {
   const isReal = x.lengths[rankOf(x) - 1].equals(1);
@@ -53,6 +55,7 @@ function cosineWindow(weightsOf: (node: Node) => number[]): Operator {
 
 function melWeightMatrix(node: Node): Tensor {
   const [bands, length, rate, lowest, highest] = [0, 1, 2, 3, 4].map((input) => node.number(input));
+  if (bands > MOST_BANDS) throw new RangeError(`It has ${bands} mel bins, and the limit is ${MOST_BANDS}.`);
   const [low, high] = [lowest, highest].map((hertz) => Math.log1p(hertz / 700));
   const hertzAt = (i: number): number => 700 * Math.expm1(low + (i * (high - low)) / (bands + 2));
   const bins = Array.from({ length: bands + 2 }, (_, i) => Math.floor(((length + 1) * hertzAt(i)) / rate));

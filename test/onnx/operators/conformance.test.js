@@ -54,6 +54,15 @@ test('the page lists the operators and types that the cases use and Freshet lack
     );
 });
 
+test("the page lists exactly those of onnxruntime's operators that run", () => {
+  const rows = page.split("## onnxruntime's operators\n")[1].split('\n#')[0].match(/^\|.*/gm);
+  const listed = [...`${rows}`.matchAll(/`(.*?)`/g)].map(([, name]) => `com.microsoft.${name}`);
+  assert.deepEqual(
+    listed.sort(),
+    supported().filter((type) => type.startsWith('com.microsoft.')),
+  );
+});
+
 test('the page has the counts, and under 5% of the cases in scope do not pass', { skip }, () => {
   const isTraining = ({ name, operators }) => name.startsWith('training_') || `${operators}`.includes('.training.');
   const inScope = cases.filter((one) => typesLacking(one).length === 0 && !isTraining(one));

@@ -2,11 +2,7 @@
 
 import { PbfWriter } from 'pbf';
 
-const FLOATS = new Set(['alpha', 'beta', 'epsilon', 'high', 'low', 'mean', 'momentum', 'scale', 'softcap']);
-
-function message(pbf, field, write) {
-  pbf.writeMessage(field, write);
-}
+const FLOATS = new Set(['alpha', 'beta', 'epsilon', 'high', 'low', 'mean', 'momentum', 'scale', 'seed', 'softcap']);
 
 function writeAttribute(pbf, name, value) {
   pbf.writeStringField(1, name);
@@ -21,7 +17,7 @@ function writeNode(pbf, { op, name = op, inputs, outputs, attributes = {} }) {
   for (const output of outputs) pbf.writeStringField(2, output);
   pbf.writeStringField(3, name);
   pbf.writeStringField(4, op.split('.').at(-1));
-  for (const entry of Object.entries(attributes)) message(pbf, 5, () => writeAttribute(pbf, ...entry));
+  for (const entry of Object.entries(attributes)) pbf.writeMessage(5, () => writeAttribute(pbf, ...entry));
   pbf.writeStringField(7, op.split('.').slice(0, -1).join('.'));
 }
 
@@ -32,13 +28,13 @@ export function modelOf(nodes, opset = 21) {
   );
   const pbf = new PbfWriter();
   pbf.writeVarintField(1, 10);
-  message(pbf, 7, () => {
-    for (const node of nodes) message(pbf, 1, () => writeNode(pbf, node));
-    for (const name of used) if (!made.has(name)) message(pbf, 11, () => pbf.writeStringField(1, name));
-    for (const name of made) if (!used.has(name)) message(pbf, 12, () => pbf.writeStringField(1, name));
+  pbf.writeMessage(7, () => {
+    for (const node of nodes) pbf.writeMessage(1, () => writeNode(pbf, node));
+    for (const name of used) if (!made.has(name)) pbf.writeMessage(11, () => pbf.writeStringField(1, name));
+    for (const name of made) if (!used.has(name)) pbf.writeMessage(12, () => pbf.writeStringField(1, name));
   });
   for (const [domain, version] of Object.entries({ '': opset, 'com.microsoft': 1 })) {
-    message(pbf, 8, () => {
+    pbf.writeMessage(8, () => {
       pbf.writeStringField(1, domain);
       pbf.writeVarintField(2, version);
     });

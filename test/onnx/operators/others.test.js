@@ -79,6 +79,20 @@ test('random operators draw from their distributions', async () => {
   }
 });
 
+test('a seed gives the same draws after each load, and new ones in each run', async () => {
+  const draws = async (seed) => {
+    const attributes = { shape: [4], seed };
+    const model = await loadOnnx(gpu, modelOf([{ op: 'RandomUniform', inputs: [], outputs: ['y'], attributes }]));
+    const runs = [await model.run(), await model.run()];
+    await model.close();
+    return Promise.all(runs.map(({ y }) => y.toArray()));
+  };
+  const [first, again, other] = [await draws(7), await draws(7), await draws(8)];
+  assert.deepEqual(again, first);
+  assert.notDeepEqual(first[0], first[1]);
+  assert.notDeepEqual(first[0], other[0]);
+});
+
 test('sequences are split, erased from and joined', async () => {
   const nodes = [
     { op: 'SplitToSequence', inputs: ['x'], outputs: ['rows'], attributes: { keepdims: 0 } },
