@@ -108,7 +108,7 @@ class Draws:
         return {"strides": self.maybe(strides), **placing}
 
     def image(self, channels, rank, least=3):
-        return [self.length(), channels, *(self.length(least) for _ in range(rank))]
+        return [self.length() * (self.int(0, 14) > 0), channels, *(self.length(least) for _ in range(rank))]
 
 
 @kind
@@ -152,7 +152,7 @@ def reduce(d):
 
 @kind
 def rows(d):
-    shape = d.shape(1, empty=False)
+    shape = d.shape(1)
     x, whole, axis = d.array(shape), d.array(shape, d.pick("int32", "int64")), d.axis(len(shape))
     flags = {"keepdims": d.int(0, 1), "select_last_index": d.int(0, 1)}
     return d.pick(
@@ -205,9 +205,9 @@ def pad(d):
 
 @kind
 def gather(d):
-    shape = d.shape(1, empty=False)
+    shape = d.shape(1)
     x, axis, batch = d.array(shape, d.pick("float32", "int64", "bool")), d.axis(len(shape)), d.int(0, len(shape) - 1)
-    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, bound)
+    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, max(bound, 1))
     outer, depth = shape[:batch] + d.shape(0, 2), 1 + d.int(0, 3) % (len(shape) - batch)
     return d.pick(
         Node("Gather", x, indices(d.shape(0, 2), shape[axis]), axis=axis),
@@ -216,17 +216,17 @@ def gather(d):
         Node("OneHot", indices(shape, 6), ints(4), d.array([2]), axis=axis),
         Node("Compress", x, d.array([shape[axis]], "bool"), axis=d.maybe(axis)),
         Node("NonZero", d.array(d.shape(1), d.pick("bool", "int64"))),
-        Node("Unique", d.array(shape, "int64", 0, 3), axis=d.maybe(axis), sorted=d.int(0, 1), outputs=[True] * 4),
+        Node("Unique", d.array([n or 1 for n in shape], "int64", 0, 3), axis=d.maybe(axis), sorted=d.int(0, 1), outputs=[True] * 4),
     )
 
 
 @kind
 def scatter(d):
-    shape = d.shape(1, 3, empty=False)
+    shape = d.shape(1, 3)
     axis, depth, outer = d.axis(len(shape)), d.int(1, len(shape)), d.shape(0, 2)
     reduction, dtype = d.pick("none", "add", "mul", "max", "min"), d.pick("float32", "float32", "int64")
     x, lengths = d.array(shape, dtype), [d.pick(n, 1) for n in shape]
-    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, bound)
+    indices = lambda lengths, bound: d.array(lengths, "int64", -bound, max(bound, 1))
     updates = lambda lengths: d.array(lengths, dtype, -1, 2)
     tuples = np.stack([indices(outer, n) for n in shape[:depth]], -1)
     return d.pick(
@@ -291,11 +291,14 @@ def resize(d):
     mode = d.pick("nearest", "linear", "cubic")
     rank = 2 if mode == "cubic" else d.int(2, 3)
     x, antialias = d.array(d.image(2, rank)), 0 if mode == "nearest" else d.pick(0, 0, 1)
-    transforms = ["half_pixel", "pytorch_half_pixel", "half_pixel_symmetric", "align_corners", "asymmetric"]
+    transforms = ["half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    # With 'nearest', rounding decides this one's ties, and onnxruntime and ONNX's reference disagree on them.
+    transforms += [] if mode == "nearest" else ["half_pixel_symmetric"]
     transform = "half_pixel" if antialias else d.pick(*transforms, "tf_crop_and_resize")
     roi = Fixed([0, 0] + [0.113] * rank + [1, 1] + [1.171] * rank, "float32") if "crop" in transform else None
     scales = Fixed([1, 1] + [d.pick(0.5, 0.75, 1, 2, 2, 2.5) for _ in range(rank)], "float32")
-    sizes = np.array([*x.shape[:2], *d.ints(rank, 2, 9)], "int64")
+    # onnxruntime ignores the region along an axis that keeps its length, so with one, all of them grow.
+    sizes = np.array([*x.shape[:2], *(d.length(12 if roi else 1) for _ in range(rank))], "int64")
     attributes = {"coordinate_transformation_mode": transform, "mode": mode, "antialias": antialias}
     attributes["nearest_mode"] = d.pick("floor", "ceil", "round_prefer_floor", "round_prefer_ceil")
     # Without this, onnxruntime's antialiasing leaves out the elements past the edge, and the specification repeats the edge.
@@ -331,7 +334,7 @@ def detection(d):
     modes = {"mode": d.pick("avg", "max"), "spatial_scale": d.pick(1.0, 0.5), "opset": d.pick(11, 16)}
     return d.pick(
         Node("NonMaxSuppression", boxes, scores, *limits, center_point_box=d.int(0, 1)),
-        Node("RoiAlign", x, rois, d.array([len(rois)], "int64", 0, len(x)), **bins, **modes),
+        Node("RoiAlign", x, rois, d.array([len(rois)], "int64", 0, max(len(x), 1)), **bins, **modes),
     )
 
 
@@ -347,7 +350,7 @@ def norm(d):
         Node("InstanceNormalization", x, channels(), channels(), atol=1e-4),
         Node("GroupNormalization", x, channels(), channels(), num_groups=d.pick(1, 2, 3), atol=1e-4),
         Node("LayerNormalization", rows, hidden(), d.maybe(hidden()), outputs=[True] * d.int(1, 3)),
-        Node("LRN", x, size=d.pick(3, 5), alpha=0.1),
+        Node("LRN", x, size=d.pick(3, 5, 21), alpha=0.1),
         Node("SimplifiedLayerNormalization", rows, hidden(), epsilon=1e-5),
         Node(MS + "SkipLayerNormalization", rows, skip, hidden(), d.maybe(hidden()), d.maybe(hidden()), **sums),
         Node(MS + "SkipSimplifiedLayerNormalization", rows, skip, hidden(), d.maybe(hidden()), **sums),
