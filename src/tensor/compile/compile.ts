@@ -74,6 +74,7 @@ function checkedSignature(args: unknown[]): Signature {
 
 const callOf = (traced: Traced, signature: Signature): Call => ({ traced, run: () => traced.replay(signature) });
 
+/** @internal */
 export class Traces {
   readonly #exact = new Lru<string, Traced>(MOST_TRACES, (traced) => traced.free());
   readonly #ranged = new Lru<string, Traced>(MOST_RANGES, (traced) => traced.free());
