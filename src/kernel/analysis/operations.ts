@@ -219,7 +219,7 @@ class Walk {
     if (statement.kind !== 'mma' && statement.kind !== 'storeTile') return;
     // A warp does these together, so each of its threads has a share.
     const share = times / this.#thread.launch.warpSize;
-    if (statement.held) return this.#compute(statement.held, share * TILE.side ** 3);
+    if (statement.held) return void this.#compute(statement.held, share * TILE.side ** 3);
     const { terms = TILE.side, rows = TILE.side } = statement.transposed ?? {};
     const [first, second] = statement.places;
     this.#move(second ? loadedBytes : storedBytes, first, share * TILE.side * terms);

@@ -6,10 +6,10 @@ import type { Tuning } from '../fusion/tuning.js';
 export const CHOICES = {
   /** Up to this many rows, the matmul is fused with its neighbours. */
   fewRows: 8,
-  /** There, the most warps that split a row, the chunks that each has in flight, and the most registers of a thread. */
+  /** There, the most warps that split a row, the chunks that each has in flight, and a thread's registers besides those. */
   warps: 8,
   depth: 2,
-  registers: 56,
+  registers: 46,
   /** Up to this many rows, weights are unpacked in registers. More go to the library, which is worth unpacking to memory for. */
   registerRows: 384,
   /** There, a block's warps, the tiles of each, and the blocks wanted for each multiprocessor. */

@@ -4,7 +4,7 @@ import type { Matmul } from '../../command/library-calls.js';
 import { pieceTerms, type Section, TILE_ROWS } from '../../command/packing.js';
 import type { Tuning } from '../fusion/tuning.js';
 import { CHOICES, onTensorCores } from './choices.js';
-import { chunksOf, Fragments, type Half, LANES, multiply } from './fragments.js';
+import { type Chunk, chunksOf, Fragments, type Half, LANES, multiply } from './fragments.js';
 import { bySection, piecesOf, unpackEight, within } from './unpacking.js';
 
 const SCALAR_WARPS = 8;
@@ -31,33 +31,37 @@ function onCores(section: Section, { m, k, dtype }: Matmul, warps: number, { wor
   const rounds = Math.ceil(share / CHOICES.depth);
   const depth = Math.ceil(share / rounds);
   const slots = Array.from({ length: depth }, (_, slot) => new Fragments(section, dtype as Half, `slot${slot}`));
-  const chunk = (round: string, slot: number): string => `((${round}) * ${depth} + ${slot}) * ${warps} + warp`;
+  const chunk = (round: string, slot: number): Chunk => ({
+    ...{ first: 'warp', step: warps, count: `(${round}) * ${depth} + ${slot}` },
+    ragged: 4 * warps * ((rounds - 1) * depth + slot + 1) > pieces,
+  });
   const steps = slots.map((slot, at) => {
     const halves = [0, 1].map(
-      (h) => `${slot.left(`left${h}`, 'i', h)}\n${multiply(`sums${h}`, `left${h}`, 'terms', h, dtype as Half)}`,
+      (h) => `${slot.left(`left${h}`, 'i', h)}\n${multiply('mine', `left${h}`, 'terms', h, dtype as Half)}`,
     );
     const own = chunk('round', at);
-    const ragged = 4 * warps * ((rounds - 1) * depth + at + 1) > pieces;
+    const later = `${4 * warps} * (${own.count})`;
+    const [piece, further] = own.ragged ? [`Math.min(4 * warp + q + ${later}, ${pieces - 1})`, '0'] : ['(4 * warp + q)', later];
     return `{
-${slot.scale(own, ragged)}
-const first = ${start} + Math.min(g, ${m - 1}) * ${k} + ${terms} * Math.min(4 * (${own}) + q, ${pieces - 1});
+${slot.scale(own)}
+const first = ${start} + Math.min(g, ${m - 1}) * ${k} + ${terms} * ${piece};
 for (let i = 0; i < ${terms / 8}; i++) {
-const terms = t.loadWords(${x}, first + 8 * i, 4);
+const terms = t.loadWords(${x}, first, 4, ${terms} * ${further} + 8 * i);
 ${halves.join('\n')}
 }
-${rounds > 1 ? `if (round < ${rounds - 1}) ${slot.load(words, 'tile', chunk('round + 1', at))}` : ''}
+${rounds > 1 ? `if (round < ${rounds - 1}) ${slot.load(words, 'tile', chunk(`Math.min(round + 1, ${rounds - 1})`, at))}` : ''}
 }`;
   });
   return `${LANES}
 const warp = t.warp % ${warps};
 ${slots.map((slot, at) => `${slot.declare()}\n${slot.load(words, 'tile', chunk('0', at))}`).join('\n')}
-const sums0 = t.array('f32', 4), sums1 = t.array('f32', 4);
+const mine = t.array('f32', 4);
 for (let round = 0; round < ${rounds}; round++) {
 ${steps.join('\n')}
 }
 for (let e = 0; e < 4; e++) {
 const own = 2 * q + (e & 1);
-if (own < ${m}) sums[(warp * ${m} + own) * 16 + g + 4 * (e & 2)] = sums0[e] + sums1[e];
+if (own < ${m}) sums[(warp * ${m} + own) * 16 + g + 4 * (e & 2)] = mine[e];
 }`;
 }
 
@@ -87,6 +91,7 @@ export function packedProduct(call: Matmul, sections: readonly Section[], tuning
   const usesCores = onTensorCores(tuning, call.dtype);
   const chunks = Math.min(...sections.map(chunksOf));
   const warps = usesCores ? Math.ceil(chunks / Math.ceil(chunks / CHOICES.warps)) : SCALAR_WARPS;
+  const held = Math.max(...sections.map((section) => new Fragments(section, 'f16', '').registers));
   const text = (operands: Operands): string =>
     bySection(
       sections,
@@ -96,5 +101,5 @@ export function packedProduct(call: Matmul, sections: readonly Section[], tuning
         `const tile = ${within(`t.block.x - ${section.firstRow / TILE_ROWS}`, section.rows / TILE_ROWS)};
 ${usesCores ? onCores(section, call, warps, operands) : onScalars(section, call, operands)}`,
     );
-  return { warps, parts: usesCores ? warps : 1, registers: usesCores ? CHOICES.registers : undefined, text };
+  return { warps, parts: usesCores ? warps : 1, registers: usesCores ? CHOICES.registers + CHOICES.depth * held : undefined, text };
 }

@@ -4,6 +4,7 @@
 // any order, so the lane gives them to the instruction as if they were the terms that it expects, and loads the same ones of the
 // right operand. No lane then needs another's scales.
 
+import { type Codec, DTYPES } from '../../base/dtype.js';
 import { highWords, pieceTerms, type Section } from '../../command/packing.js';
 import { fieldAt, pieceAt, piecesOf, scalingOf } from './unpacking.js';
 
@@ -21,6 +22,22 @@ export const chunksOf = (section: Section): number => Math.ceil(piecesOf(section
 
 const ROWS = [0, 1] as const;
 
+/** `count` words from `at` + `skip`. */
+interface Load {
+  readonly name: string;
+  readonly at: string;
+  readonly skip: number;
+  readonly count: number;
+  readonly stride: number;
+}
+
+export interface Chunk {
+  readonly first: string;
+  readonly step: number;
+  readonly count: string;
+  readonly ragged: boolean;
+}
+
 /** A lane's registers for one chunk. The names of its variables start with `name`. */
 export class Fragments {
   readonly #section: Section;
@@ -36,26 +53,35 @@ export class Fragments {
     this.#groups = Math.max(1, pieceTerms(section.packing) / section.packing.group);
   }
 
-  /** Each load, as a function of the expressions for the tile and the piece. */
-  #loads(tile = '', piece = ''): { name: string; at: string; count: number }[] {
+  /** Each load, for these expressions of the tile and the piece. `stride` is how far it moves for each piece, on average. */
+  #loads(tile = '', piece = ''): Load[] {
     const section = this.#section;
     const { packing, low, high, fields } = section;
-    const [terms, extra] = [pieceTerms(packing), highWords(packing)];
+    const [terms, extra, rows] = [pieceTerms(packing), highWords(packing), packing.fp8 ? 1 : 2];
     const planes = ROWS.flatMap((row) => {
-      const at = pieceAt(section, `16 * (${tile}) + g + ${8 * row}`, piece);
-      const upper = { name: `High${row}`, at: `${high} + ${extra} * ${at}`, count: extra };
-      return [{ name: `Low${row}`, at: `${low} + 4 * ${at}`, count: 4 }, ...(extra > 0 ? [upper] : [])];
+      const plane = (name: string, start: number, count: number): Load => ({
+        ...{ name: name + row, count, stride: rows * count, skip: 8 * row * piecesOf(section) * count },
+        at: `${start} + ${count} * ${pieceAt(section, `16 * (${tile}) + g`, piece)}`,
+      });
+      return [plane('Low', low, 4), ...(extra > 0 ? [plane('High', high, extra)] : [])];
     });
     const entries = fields.flatMap((field, i) =>
       (field.span < terms ? [0, 1] : [0]).flatMap((group) =>
-        (field.wide ? ROWS : [0]).map((row) => ({
-          name: `Field${i}${group}${row}`,
-          at: fieldAt(field, tile, `g + ${8 * row}`, `${terms} * ${piece} + ${16 * group}`),
-          count: 1,
-        })),
+        (field.wide ? ROWS : [0]).map((row): Load => {
+          const words = field.wide ? 16 : 8;
+          return {
+            ...{ name: `Field${i}${group}${row}`, count: 1, skip: words * group + 8 * row },
+            at: fieldAt(field, tile, 'g', `${terms} * ${piece}`),
+            stride: field.count === 1 ? 0 : (words * terms) / field.span,
+          };
+        }),
       ),
     );
     return [...planes, ...entries].map((load) => ({ ...load, name: this.#name + load.name }));
+  }
+
+  get registers(): number {
+    return this.#loads().reduce((sum, { count }) => sum + count, 0);
   }
 
   declare(): string {
@@ -64,13 +90,19 @@ export class Fragments {
       .join('\n');
   }
 
-  /** A lane that is past the end of the row loads its last piece. */
-  load(words: string, tile: string, chunk: string): string {
-    const loads = this.#loads(tile, 'piece').map(
-      ({ name, at, count }) =>
-        `{ const got = t.streamWords(${words}, ${at}, ${count}); for (let i = 0; i < ${count}; i++) ${name}[i] = got[i]; }`,
-    );
-    return `{\nconst piece = Math.min(4 * (${chunk}) + q, ${piecesOf(this.#section) - 1});\n${loads.join('\n')}\n}`;
+  /**
+   * Loads chunk `first` + `step` × `count`. If it may be `ragged`, a lane that is past the end of the row loads its last piece.
+   * Otherwise loads from one `first` share their addresses.
+   */
+  load(words: string, tile: string, { first, step, count, ragged }: Chunk): string {
+    const { fields, packing } = this.#section;
+    const isLinear = !ragged && fields.every(({ span, count }) => count === 1 || (4 * step * pieceTerms(packing)) % span === 0);
+    const piece = isLinear ? `4 * (${first}) + q` : `Math.min(4 * (${first} + ${step} * (${count})) + q, ${piecesOf(this.#section) - 1})`;
+    const loads = this.#loads(tile, 'piece').map(({ name, at, count: length, skip, stride }) => {
+      const further = isLinear ? `${skip} + ${Math.round(4 * step * stride)} * (${count})` : skip;
+      return `{ const got = t.streamWords(${words}, ${at}, ${length}, ${further}); for (let i = 0; i < ${length}; i++) ${name}[i] = got[i]; }`;
+    });
+    return `{\nconst piece = ${piece};\n${loads.join('\n')}\n}`;
   }
 
   copyFrom(other: Fragments): string {
@@ -81,11 +113,11 @@ export class Fragments {
   }
 
   /** Declares the scales and offsets, as pairs. If the chunk is `ragged`, they are zero past the end of the row. */
-  scale(chunk: string, ragged: boolean): string {
+  scale({ first, step, count, ragged }: Chunk): string {
     const [section, dtype, name] = [this.#section, this.#dtype, this.#name];
     const { packing, fields } = section;
     const live = (value: string): string =>
-      ragged ? `4 * (${chunk}) + q < ${piecesOf(section)} ? ${value} : 0` : value;
+      ragged ? `4 * (${first} + ${step} * (${count})) + q < ${piecesOf(section)} ? ${value} : 0` : value;
     const lines = ROWS.flatMap((row) =>
       Array.from({ length: this.#groups }, (_, group) => {
         const entries = fields.map(({ span, wide }, i) => {
@@ -108,7 +140,7 @@ const ${s} = t.pair(${s}Live, ${s}Live, '${dtype}'), ${o} = t.pair(${o}Live, ${o
     const { bits, fp8 } = this.#section.packing;
     const { unit, unitBits, fp8: moved } = HALVES[dtype];
     const fma = (a: string, b: string, c: string): string => `t.pairFma(${a}, ${b}, ${c}, '${dtype}')`;
-    const both = (value: number): string => `t.pair(t.f32(${value}), t.f32(${value}), '${dtype}')`;
+    const both = (value: number): string => `${0x10001 * (DTYPES[dtype].codec as Codec).encode(value)}`;
     const bytes = (picks: string): string =>
       `t.pickBytes(${low}[2 * ${i} + (${j} >> 1)], 0, (${j} & 1) === 0 ? ${picks})`;
     if (fp8) {

@@ -7,7 +7,7 @@ import { pieceTerms, type Section, TILE_ROWS } from '../../command/packing.js';
 import { tuningOf } from '../fusion/tuning.js';
 import type { Tensor } from '../tensor.js';
 import { CHOICES, onTensorCores } from './choices.js';
-import { Fragments, type Half, LANES, multiply } from './fragments.js';
+import { type Chunk, Fragments, type Half, LANES, multiply } from './fragments.js';
 import { emptyOn, kernelOver, type Packed, rowsOf } from './launching.js';
 import { bySection, unpackEight, within } from './unpacking.js';
 
@@ -72,7 +72,10 @@ function sectionText(form: TiledForm, section: Section, firstBlock: number): str
   const [now, next] = [fragments('now'), fragments('next')];
   const each = (text: (chunk: number, tile: number) => string): string =>
     times(chunks, (chunk) => times(tiles, (tile) => text(chunk, tile)));
-  const chunkOf = (step: string, chunk: number): string => `(split * ${share} + ${step}) * ${chunks} + ${chunk}`;
+  const chunkOf = (step: string, chunk: number): Chunk => ({
+    ...{ first: `split * ${share * chunks} + ${chunk}`, step: chunks, count: step },
+    ragged: splits * share * terms > k,
+  });
   const placeOf = (step: string, chunk: string, eight: string, run: string, lane: string): string =>
     `((((((${step}) & 1) * ${chunks} + ${chunk}) * ${eights} + ${eight}) * ${runs} + ${run}) * 32 + ((${lane}) ^ (${run} * ${8 / runs}))) * 8`;
   const [across, down] = [terms / 8, (32 * warps) / (terms / 8)];
@@ -97,7 +100,7 @@ if (row < ${8 * eights}) t.copy(rows, to, x, from, 8);
 }`;
   const compute = (
     chunk: number,
-  ): string => `${times(tiles, (tile) => now[chunk][tile].scale(chunkOf('step', chunk), splits * share * terms > k))}
+  ): string => `${times(tiles, (tile) => now[chunk][tile].scale(chunkOf('step', chunk)))}
 for (let i = 0; i < ${runs}; i++) {
 ${times(tiles, (tile) => times(2, (h) => now[chunk][tile].left(`left${tile}x${h}`, 'i', h)))}
 ${times(
@@ -108,10 +111,15 @@ ${times(2, (h) => times(tiles, (tile) => multiply(`sums${tile}x${eight}`, `left$
 }`,
 )}
 }`;
-  const store = (tile: number, eight: number): string => `for (let e = 0; e < 4; e++) {
-const own = ${8 * eight} + 2 * q + (e & 1), row = group * height + own;
-if (own < height && row < m && firstTile + ${tile} < ${width})
-out[(split * m + row) * ${n} + ${section.firstRow} + 16 * (firstTile + ${tile}) + g + 4 * (e & 2)] = sums${tile}x${eight}[e];
+  const storeTile = (eight: number, tile: number): string =>
+    `${width % (warps * tiles) === 0 ? '' : `if (firstTile + ${tile} < ${width}) `}for (let half = 0; half < 2; half++)
+out[at + ${16 * tile} + 8 * half] = sums${tile}x${eight}[2 * half + e];`;
+  const store = (eight: number): string => `for (let e = 0; e < 2; e++) {
+const own = ${8 * eight} + 2 * q + e, row = group * height + own;
+const at = (split * m + row) * ${n} + ${section.firstRow} + 16 * firstTile + g;
+if (own < height && row < m) {
+${times(tiles, (tile) => storeTile(eight, tile))}
+}
 }`;
   const stacked = routed ? `matrix * ${width} + ` : '';
   return `const firstTile = ((block - ${firstBlock}) * ${warps} + t.warp) * ${tiles};
@@ -125,11 +133,12 @@ const step = Math.min(turn, ${share - 1});
 t.barrier();
 ${each((chunk, tile) => now[chunk][tile].copyFrom(next[chunk][tile]))}
 if (step < ${share - 1}) {
-${fetch('step + 1')}
+const following = Math.min(step + 1, ${share - 1});
+${fetch('following')}
 }
 ${times(chunks, compute)}
 }
-${times(tiles, (tile) => times(eights, (eight) => store(tile, eight)))}`;
+${times(eights, store)}`;
 }
 
 const tiledKernel = memoise((form: TiledForm) => {

@@ -23,14 +23,18 @@ function pair(dtype: Half, low: Expression, high: Expression): Expression {
   return operation(`pair_${dtype}`, 'u32', ...[low, high].map((value) => bitcast(convert(value, 'f32'), 'u32')));
 }
 
-/** Takes an array of u32 or of 16-bit floats, the subscript of an element, and a number of words. */
+/**
+ * Takes an array of u32 or of 16-bit floats, the subscript of an element, a number of words, and optionally a number to add to the
+ * subscript. If that is constant, loads from one subscript share the register that has its address.
+ */
 function loadWords({ builder, args, scalar, place }: BuiltinCall, streamed: boolean): Meaning {
   const array = asArray(args[0]);
   const { dtype } = builder.arrays[array];
   const paired = DTYPES[dtype].mma === true;
   if (!paired && dtype !== 'u32') refuse(`Words come from an array of u32, f16 or bf16, not ${dtype}.`);
   const count = asCount(args[2], 'The number of words');
-  const first = subscript(builder, array, builder.hold(scalar(1)), place);
+  const start = builder.hold(scalar(1));
+  const first = subscript(builder, array, args.length > 3 ? binary('+', start, builder.hold(scalar(3))) : start, place);
   const local = newArray(builder, 'local', 'u32', count);
   const item = (at: number): Expression =>
     load(builder, at === 0 ? first : { ...first, index: binary('+', first.index, literal(at)) });
@@ -69,8 +73,8 @@ export const WORDS: Readonly<Record<string, Builtin>> = {
   andOr: builtin(3, (call) => operation('andOr', 'u32', ...threeWords(call))),
   /** Each of the low four hexadecimal digits of c picks one of the eight bytes of a and b. */
   pickBytes: builtin(3, (call) => operation('pickBytes', 'u32', ...threeWords(call))),
-  loadWords: builtin(3, (call) => loadWords(call, false)),
+  loadWords: builtin(3, (call) => loadWords(call, false), 4),
   /** For weights, which are read once, and may be read while the previous kernel still runs. */
-  streamWords: builtin(3, (call) => loadWords(call, true)),
+  streamWords: builtin(3, (call) => loadWords(call, true), 4),
   mmaWords: builtin(4, mmaWords),
 };

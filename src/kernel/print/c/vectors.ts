@@ -2,7 +2,7 @@
 
 import { DTYPES, isNarrowFloat } from '../../../base/dtype.js';
 import type { Variant } from '../../abi.js';
-import { PROVED, type Program, type Statement, type Vector } from '../../ir.js';
+import { type Operation, PROVED, type Program, type Statement, type Vector } from '../../ir.js';
 import { eachAccess, eachExpression, expressionsOf, someExpression } from '../../walk.js';
 import { type CExpressions, decode, encode } from './expressions.js';
 
@@ -99,7 +99,9 @@ export function printVector(
     };
   }
   if (vector.paired || vector.streamed) {
-    const address = (at: number): string => `(const ${word}*)(${array} + ${index}) + ${at}`;
+    const isSum = vector.index.kind === 'operation' && vector.index.operator === 'add' && proved;
+    const terms = isSum ? (vector.index as Operation).operands.map((term) => c.print(term)) : [index];
+    const address = (at: number): string => `(const ${word}*)(${[array, ...terms].join(' + ')}) + ${at}`;
     const once = vector.streamed && wordBytes === 16;
     return {
       tests,
