@@ -1,8 +1,8 @@
 // The calls that a library may serve. A call is plain data, and crosses to the device thread once.
 
 import type { DType } from '../base/dtype.js';
+import type { Section } from '../base/packing.js';
 import type { Collective } from './collective.js';
-import type { Section } from './packing.js';
 
 /** The strides, in elements, of a batch of matrices. */
 export interface MatrixStrides {

@@ -1,6 +1,6 @@
 // The names of the files in a model's folder, and the reading of its small ones.
 
-import { readFile, stat } from 'node:fs/promises';
+import { open, readFile, stat } from 'node:fs/promises';
 import { formatBytes, messageOf } from '../base/errors.js';
 import { isObject } from '../base/json.js';
 import { decodeText } from '../base/text.js';
@@ -36,6 +36,17 @@ export async function sizeOfFile(path: string): Promise<number | undefined> {
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code === 'ENOENT') return undefined;
     throw fileError('read', path, error);
+  }
+}
+
+/** By its name, or else by how it starts, since Ollama keeps models under their hashes. */
+export async function isGgufFile(path: string): Promise<boolean> {
+  if (!(await stat(path).catch(() => undefined))?.isFile()) return false;
+  const file = await open(path).catch(rethrowReading(path));
+  try {
+    return path.endsWith('.gguf') || (await file.read(Buffer.alloc(4), 0, 4, 0)).buffer.toString() === 'GGUF';
+  } finally {
+    await file.close();
   }
 }
 

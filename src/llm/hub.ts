@@ -1,11 +1,12 @@
 // Finds the folder of a model or a tokenizer: the one named, or a snapshot in the Hugging Face cache, downloaded if need be.
 
-import { stat } from 'node:fs/promises';
+import { readdir, stat } from 'node:fs/promises';
 import { join, posix } from 'node:path';
 import { fileError, InputError, printable, quote } from '../io/errors.js';
 import type { HubOptions } from '../io/hub/options.js';
 import { isName, type Plan, type Snapshot, snapshotFolder } from '../io/hub/snapshot.js';
-import { FILES, sizeOfFile } from './files.js';
+import { FILES, isGgufFile, sizeOfFile } from './files.js';
+import { cachedParts, downloadGguf, findNamedGguf, modelsAmong, pickOrRefuse } from './gguf/find.js';
 import { readConfig } from './models/config.js';
 import { noWeights, readIndex } from './weights/checkpoint.js';
 
@@ -17,16 +18,54 @@ const TOKENIZER_FILES = [
   FILES.tokenizer,
 ];
 
-/** A folder that exists comes before a repository of the same name. */
-async function findFolder(source: string, options: HubOptions, plan: Plan): Promise<string> {
+/** The folder, if it has this file of transformers or no GGUF files, and otherwise one of those. */
+async function orGguf(source: string, folder: string, mark: string): Promise<string> {
+  if ((await sizeOfFile(join(folder, mark))) !== undefined) return folder;
+  const names = await readdir(folder).catch(() => []);
+  return modelsAmong(names).length === 0 ? folder : join(folder, pickOrRefuse(source, names));
+}
+
+/** Follows the plan, unless the repository has only GGUF files. */
+async function fromHub(name: string, options: HubOptions, plan: Plan, mark: string): Promise<string> {
+  let gguf: string | undefined;
+  const folder = await snapshotFolder({ type: 'model', name }, options, {
+    ...plan,
+    async required(folder) {
+      const parts = (await sizeOfFile(join(folder, mark))) === undefined ? await cachedParts(folder) : undefined;
+      gguf = parts?.[0];
+      return parts ?? plan.required(folder);
+    },
+    async download(snapshot) {
+      const names = await snapshot.names('.');
+      const usual: string[] = mark === FILES.config ? [FILES.weights, FILES.index] : [mark];
+      const isGguf = modelsAmong(names).length > 0 && !usual.some((file) => names.includes(file));
+      if (isGguf) gguf = await downloadGguf(name, snapshot, options);
+      else {
+        await plan.download(snapshot);
+        gguf = undefined;
+      }
+    },
+  });
+  return gguf === undefined ? folder : join(folder, gguf);
+}
+
+/** Gives a folder or a GGUF file. One that exists comes before a repository of the same name. `mark` is a file that folders have. */
+async function findFolder(source: string, options: HubOptions, mark: string, plan: Plan): Promise<string> {
   const found = await stat(source).catch((error: NodeJS.ErrnoException) => {
     if (error.code === 'ERR_INVALID_ARG_VALUE' || ['ENOENT', 'ENOTDIR', 'ENAMETOOLONG'].includes(error.code ?? ''))
       return;
     throw fileError('read', source, error);
   });
-  if (found?.isDirectory()) return source;
-  if (found) throw new InputError(`${printable(source)} is a file. Name the folder that holds the model's files.`);
-  if (isName(source)) return snapshotFolder({ type: 'model', name: source }, options, plan);
+  if (found?.isDirectory()) return orGguf(source, source, mark);
+  if (found && (await isGgufFile(source))) return source;
+  if (found)
+    throw new InputError(
+      `${printable(source)} is a file. Name the folder that holds the model's files, or a GGUF file.`,
+    );
+  const named = await findNamedGguf(source, options);
+  if (named !== undefined) return named;
+  if (source.endsWith('.gguf')) throw new InputError(`There is no file "${printable(source)}".`);
+  if (isName(source)) return fromHub(source, options, plan, mark);
   throw new InputError(
     `There is no folder "${printable(source)}", and that is not a model's name, such as "owner/model".`,
   );
@@ -45,7 +84,7 @@ async function weightFiles(model: string, snapshot: Snapshot): Promise<string[]>
 }
 
 export function findModel(source: string, options: HubOptions = {}): Promise<string> {
-  return findFolder(source, options, {
+  return findFolder(source, options, FILES.config, {
     what: 'that model',
     async required(folder) {
       const single = (await sizeOfFile(join(folder, FILES.weights))) !== undefined;
@@ -73,7 +112,7 @@ export function findModel(source: string, options: HubOptions = {}): Promise<str
 }
 
 export function findTokenizer(source: string, options: HubOptions): Promise<string> {
-  return findFolder(source, options, {
+  return findFolder(source, options, FILES.tokenizer, {
     what: "that model's tokenizer",
     required: async () => [FILES.tokenizer],
     optional: TOKENIZER_FILES,

@@ -1,11 +1,13 @@
 // Loads all that a model is made of, from a folder or by its name on the Hugging Face Hub.
 
 import { describe } from '../base/errors.js';
+import { QUANTIZATIONS, type Quantization } from '../base/packing.js';
 import type { Device } from '../index.js';
 import { InputError, printable, quoteList } from '../io/errors.js';
 import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
 import { type EncoderConfig, type EncoderWeights, loadEncoderWeights } from './encoders/weights.js';
-import { FILES } from './files.js';
+import { FILES, isGgufFile } from './files.js';
+import { openGguf } from './gguf/checkpoint.js';
 import { findModel, findTokenizer } from './hub.js';
 import { type Config, readConfig } from './models/config.js';
 import { readTokenizer, type Tokenizer } from './tokenizer/tokenizer.js';
@@ -22,6 +24,10 @@ export interface LoadOptions extends HubOptions {
    * running requests need.
    */
   readonly maxCacheBytes?: number;
+  /** Rounds a language model's weights as they load. They then stay packed, and `dtype` is what they compute in. */
+  readonly quantize?: Quantization;
+  /** 'fp8' halves the KV cache, at some cost in accuracy. By default the cache has the model's dtype. */
+  readonly cacheDtype?: 'fp8';
 }
 
 export interface Parts {
@@ -46,7 +52,11 @@ function checkSource(source: string): void {
 function checkArguments(gpu: Device, source: string, options: LoadOptions): void {
   if (gpu?.main === undefined) throw new TypeError(`A model loads on what open() gives, not on ${describe(gpu)}.`);
   checkSource(source);
-  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes']);
+  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes', 'quantize', 'cacheDtype']);
+  if (options.quantize !== undefined && !QUANTIZATIONS.includes(options.quantize))
+    throw new RangeError(`quantize is "fp8", "int8" or "int4", not ${describe(options.quantize)}.`);
+  if (options.cacheDtype !== undefined && options.cacheDtype !== 'fp8')
+    throw new RangeError(`cacheDtype can only be "fp8", not ${describe(options.cacheDtype)}.`);
   const { maxCacheBytes = Infinity } = options;
   if (typeof maxCacheBytes !== 'number' || !(maxCacheBytes > 0))
     throw new RangeError(`maxCacheBytes must be a number above 0, not ${describe(maxCacheBytes)}.`);
@@ -93,18 +103,26 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
   const folder = await findModel(source, options);
-  const config = await readConfig(folder);
+  const gguf = (await isGgufFile(folder)) ? await openGguf(folder, options.signal) : undefined;
+  const config = {
+    ...(gguf?.config ?? (await readConfig(folder))),
+    ...(options.cacheDtype && { cacheDType: 'f8_e4m3' as const }),
+  };
+  if (config.encoder && (options.quantize || options.cacheDtype))
+    throw new InputError(`${printable(source)} is an encoder. Only a language model can be quantised, or has a cache.`);
   warnOfIgnored(source, config);
   const stop = new AbortController();
   const { signal } = stop;
   const abort = (): void => stop.abort(options.signal?.reason);
   const fail = (error: unknown): undefined => void stop.abort(error);
-  options.signal?.throwIfAborted();
+  if (options.signal?.aborted) abort();
   options.signal?.addEventListener('abort', abort);
-  const load = config.encoder ? loadEncoderWeights : loadWeights;
+  const loading = config.encoder
+    ? loadEncoderWeights(gpu, folder, config as EncoderConfig, { ...options, signal })
+    : loadWeights(gpu, gguf?.checkpoint ?? folder, config, { ...options, signal });
   const [tokenizer, weights] = await Promise.all([
-    readTokenizer(folder, signal, config.pipeline?.lowerCase).catch(fail),
-    load(gpu, folder, config as EncoderConfig, { ...options, signal }).catch(fail),
+    gguf?.hasTokenizer === false ? undefined : readTokenizer(folder, signal, config.pipeline?.lowerCase).catch(fail),
+    loading.catch(fail),
   ]);
   options.signal?.removeEventListener('abort', abort);
   if (weights && !signal.aborted)

@@ -3,8 +3,8 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
+import type { Section } from '../../base/packing.js';
 import type { Attention, Convolution, LibraryCall, Matmul } from '../../command/library-calls.js';
-import type { Section } from '../../command/packing.js';
 import { addressesOf, scheduleOf } from './attention/plan.js';
 import { rowKernels } from './attention/rows.js';
 import { gathers } from './convolution/gathers.js';

@@ -4,16 +4,16 @@ import { randomInt } from 'node:crypto';
 import { messageOf } from '../../base/errors.js';
 import { InputError, printable, quote } from '../../io/errors.js';
 import type { GenerateOptions, Model, Piece } from '../../llm/index.js';
-import { oneOf, parseArguments, UsageError, wholeNumber } from '../arguments.js';
+import { parseArguments, UsageError, wholeNumber } from '../arguments.js';
 import { withDevice } from '../device.js';
-import { loadWithProgress } from '../model.js';
+import { LOAD_FLAGS, loadOptionsOf, loadWithProgress, MODEL_USAGE } from '../model.js';
 import { grouped, printJson } from '../output.js';
 
 export const usage = `Usage: freshet generate MODEL PROMPT [options]
 
 Continues PROMPT with a language model, and prints the new text as it is made.
-MODEL is a folder that transformers has saved, or a name on the Hugging Face Hub, such as
-HuggingFaceTB/SmolLM2-135M-Instruct. Put -- before a PROMPT that starts with a dash.
+${MODEL_USAGE}
+Put -- before a PROMPT that starts with a dash.
 
   --chat           send PROMPT as a user's message, in the model's chat template
   --max-tokens N   the most new tokens (default: 256, or what fits the context)
@@ -24,6 +24,9 @@ HuggingFaceTB/SmolLM2-135M-Instruct. Put -- before a PROMPT that starts with a d
                    above 1 discourages tokens already seen (default: the model's, else 1)
   --seed N         makes sampling repeatable (default: a random one, which is reported)
   --dtype TYPE     of the weights: bf16, f16, f32 (default: as stored; f32 on the CPU if it fits)
+  --quantize FORM  round the weights as they load: fp8, int8, int4 (default: as stored)
+  --cache-dtype fp8
+                   keep the KV cache in fp8 (default: in the dtype of the weights)
   --device NAME    cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
   --json           print the result as one JSON object`;
 
@@ -35,7 +38,7 @@ const FLAGS = {
   'top-p': 'string',
   'repetition-penalty': 'string',
   seed: 'string',
-  dtype: 'string',
+  ...LOAD_FLAGS,
   device: 'string',
   json: 'boolean',
 } as const;
@@ -114,7 +117,7 @@ function summary({ tokens, firstTokenSeconds, tokensPerSecond }: Completion, { t
 export async function run(args: readonly string[]): Promise<number> {
   const { flags, operands } = parseArguments(args, FLAGS, ['MODEL', 'PROMPT']);
   const [source, prompt] = operands;
-  const dtype = oneOf('dtype', flags.dtype, ['bf16', 'f16', 'f32']);
+  const loading = loadOptionsOf(flags);
   const sampling: Sampling = {
     maxTokens: wholeNumber('max-tokens', flags['max-tokens'], 1, MAX_COUNT) ?? 256,
     temperature: realNumber('temperature', flags.temperature, 'from 0 to a million, such as 0.7', (t) => t <= 1e6) ?? 0,
@@ -143,7 +146,7 @@ export async function run(args: readonly string[]): Promise<number> {
   process.stdout.once('error', () => stop.abort());
 
   await withDevice(flags.device, async (gpu) => {
-    const model = await loadWithProgress(gpu, source, { dtype, signal });
+    const model = await loadWithProgress(gpu, source, { ...loading, signal });
     sampling.repetitionPenalty ??= model.config.repetitionPenalty;
     const { promptTokens, steps } = await start(model, prompt, flags.chat === true, { ...sampling, signal });
     console.error(`Generating on ${gpu.name} (${gpu.info.model}) in ${model.dtype}.`);

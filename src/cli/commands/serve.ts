@@ -9,17 +9,17 @@ import { createHandler } from '../../apps/serve/index.js';
 import { messageOf } from '../../base/errors.js';
 import { type Device, DeviceFault, DeviceLost } from '../../index.js';
 import { InputError, printable, quote } from '../../io/errors.js';
-import { oneOf, parseArguments, positiveNumber, UsageError, wholeNumber } from '../arguments.js';
+import { parseArguments, positiveNumber, UsageError, wholeNumber } from '../arguments.js';
 import { withDevice } from '../device.js';
-import { loadWithProgress } from '../model.js';
+import { LOAD_FLAGS, loadOptionsOf, loadWithProgress, MODEL_USAGE } from '../model.js';
 import { printJson } from '../output.js';
 import { stopOnSignal } from '../signals.js';
 
 export const usage = `Usage: freshet serve MODEL [options]
 
 Serves a model with OpenAI's API: chats and completions, or embeddings, or reranking.
-MODEL is a folder that transformers has saved, or a name on the Hugging Face Hub, such as
-HuggingFaceTB/SmolLM2-135M-Instruct. SIGTERM or Ctrl-C lets the requests in progress end.
+${MODEL_USAGE}
+SIGTERM or Ctrl-C lets the requests in progress end.
 
   --port N            0 takes any free one (default: 8000)
   --host ADDRESS      any but loopback needs --api-key or --open (default: 127.0.0.1)
@@ -33,6 +33,8 @@ HuggingFaceTB/SmolLM2-135M-Instruct. SIGTERM or Ctrl-C lets the requests in prog
   --max-cache-gib N   the most for the KV cache (default: what a GPU has room for; 1 on the CPU)
   --drain-seconds N   how long requests may go on after a signal (default: 25)
   --dtype TYPE        of the weights: bf16, f16, f32 (default: as stored; f32 on the CPU if it fits)
+  --quantize FORM     round the weights as they load: fp8, int8, int4 (default: as stored)
+  --cache-dtype fp8   keep the KV cache in fp8 (default: in the dtype of the weights)
   --device NAME       cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
   --json              once it listens, print the address as one JSON object`;
 
@@ -48,7 +50,7 @@ const FLAGS = {
   'max-body-mib': 'string',
   'max-cache-gib': 'string',
   'drain-seconds': 'string',
-  dtype: 'string',
+  ...LOAD_FLAGS,
   device: 'string',
   json: 'boolean',
 } as const;
@@ -106,7 +108,7 @@ export async function run(args: readonly string[]): Promise<number> {
   const [source] = operands;
   const { host = '127.0.0.1', name = source, open, 'api-key': apiKey = process.env.FRESHET_API_KEY } = flags;
   const port = wholeNumber('port', flags.port, 0, 65_535) ?? 8000;
-  const dtype = oneOf('dtype', flags.dtype, ['bf16', 'f16', 'f32']);
+  const loading = loadOptionsOf(flags);
   const cacheGib = positiveNumber('max-cache-gib', flags['max-cache-gib']);
   const graceMs = 1000 * (wholeNumber('drain-seconds', flags['drain-seconds'], 0, 86_400) ?? 25);
   const hosts = listOf('allow-host', flags['allow-host'], hostNameOf, 'llm.example.com');
@@ -138,7 +140,7 @@ export async function run(args: readonly string[]): Promise<number> {
   return withDevice(flags.device, async (gpu) => {
     const lost = watch(gpu);
     const maxCacheBytes = Math.ceil(2 ** 30 * (cacheGib ?? (gpu.kind === 'cpu' ? 1 : Infinity)));
-    const model = await loadWithProgress(gpu, source, { dtype, maxCacheBytes, signal: stop });
+    const model = await loadWithProgress(gpu, source, { ...loading, maxCacheBytes, signal: stop });
     // A server on another address is known by names that it cannot guess.
     const allowedHosts = isLoopback(address) ? [...hosts, ...(hostNameOf(host) ? [host] : [])] : ['*'];
     const handler = createHandler(model, { ...options, allowedHosts });

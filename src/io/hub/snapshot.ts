@@ -53,6 +53,11 @@ export class Snapshot {
     return (await this.#list(posix.dirname(name))).get(name);
   }
 
+  /** The paths of the files in one of the repository's folders, where '.' is the top one. */
+  async names(folder: string): Promise<string[]> {
+    return [...(await this.#list(folder))].flatMap(([name, file]) => (file ? name : []));
+  }
+
   /** Puts those of the files that the repository has into the folder, in order. */
   async fetch(names: readonly string[], onProgress?: HubOptions['onProgress']): Promise<void> {
     const [cache, client, commit] = [this.#cache, this.#client, this.#commit];

@@ -1,7 +1,7 @@
 // Gemma 3's language model. Most layers have a sliding window, with a rotary embedding of their own. Attention and the MLP have
 // a norm after them as well as before, and every norm's stored scale is one less than it multiplies by.
 
-import { type Architecture, gate, linear, type Norms, normalise, project } from '../models/architecture.js';
+import { type Architecture, embedded, gate, linear, type Norms, normalise, project } from '../models/architecture.js';
 import type { Sizes } from '../models/config.js';
 import { type Fields, GELUS, MOST_LAYERS } from '../models/config-fields.js';
 import { readRope } from '../models/rope.js';
@@ -73,7 +73,7 @@ export const gemma3Text: Architecture<Layer> = {
     };
   },
 
-  embed: (ids, _, { embedding }, { hidden }) => embedding.gather(ids).cast('f32').mul(Math.sqrt(hidden)),
+  embed: (ids, _, weights, { hidden }) => embedded(ids, weights).mul(Math.sqrt(hidden)),
 
   beforeAttention: withHeadNorms,
 

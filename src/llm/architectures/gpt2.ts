@@ -1,7 +1,7 @@
 // GPT-2: learned positions, layer norms and a plain MLP. Its matrices are stored transposed.
 
 import type { Tensor } from '../../index.js';
-import { type Architecture, activate, linear, project } from '../models/architecture.js';
+import { type Architecture, activate, embedded, linear, project } from '../models/architecture.js';
 import { GELUS, headSizeOf, MOST_HEADS, MOST_LAYERS, MOST_TOKENS, MOST_WIDTH } from '../models/config-fields.js';
 import { headsOf, type LlamaLayer } from './llama.js';
 
@@ -46,10 +46,7 @@ export const gpt2: Architecture<LlamaLayer> = {
   },
 
   embed: (ids, positions, weights) =>
-    weights.embedding
-      .gather(ids)
-      .cast('f32')
-      .add((weights.positions as Tensor).gather(positions.maximum(0))),
+    embedded(ids, weights).add((weights.positions as Tensor).gather(positions.maximum(0))),
 
   beforeAttention: headsOf,
 

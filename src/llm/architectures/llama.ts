@@ -3,6 +3,7 @@
 import type { Tensor } from '../../index.js';
 import {
   type Architecture,
+  aroundFp8,
   gate,
   type Heads,
   linear,
@@ -111,13 +112,9 @@ export function planAttention(planner: Planner, config: Config, index: number): 
 }
 
 /** Each row of the gate is followed by the row that it multiplies. The MLPs of several `names` are stacked. */
-export function planMlp(
-  planner: Planner,
-  config: Config,
-  names: readonly string[],
-  width = config.intermediate,
-): MlpWeights {
+export function planMlp(planner: Planner, config: Config, names: readonly string[], expertWidth?: number): MlpWeights {
   const { hidden, biases } = config;
+  const width = expertWidth ?? config.intermediate;
   const up = names.flatMap((name, i) =>
     ['gate', 'up'].map((part, odd) => ({
       name: `${name}.${part}_proj`,
@@ -127,7 +124,10 @@ export function planMlp(
     })),
   );
   const down = names.map((name, i) => ({ name: `${name}.down_proj`, rows: hidden, firstRow: i * hidden }));
-  return { up: planner.projection(up, hidden, biases.mlp), down: planner.projection(down, width, biases.mlp) };
+  return {
+    up: planner.projection(up, hidden, biases.mlp, { stacked: expertWidth && 2 * width }),
+    down: planner.projection(down, width, biases.mlp, { stacked: expertWidth && hidden }),
+  };
 }
 
 export function headsOf(x: Tensor, { attentionNorm, qkv }: Placed<AttentionWeights>, config: Config): Heads {
@@ -172,5 +172,10 @@ export const llama: Architecture<LlamaLayer> = {
 
   beforeAttention: headsOf,
 
-  afterAttention: (x, mixed, weights, config) => withMlp(x, linear(mixed, weights.output), weights, config),
+  afterAttention(x, mixed, { output, mlpNorm, up, down }, config) {
+    const operands = [x, mixed, { output, mlpNorm, up, down }] as const;
+    return aroundFp8('mlp', [output, up, down], config, operands, ([x, mixed, weights]) =>
+      withMlp(x, linear(mixed, weights.output), weights, config),
+    );
+  },
 };

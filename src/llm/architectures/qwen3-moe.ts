@@ -1,10 +1,10 @@
 // Qwen3-MoE: Qwen3, in which a router picks a few of many small MLPs for each token. The choice never leaves the device.
 
-import type { Tensor } from '../../index.js';
+import { PackedMatrix, type Tensor } from '../../index.js';
 import { type Architecture, linear, type Norms, normalise } from '../models/architecture.js';
 import type { Config, Experts } from '../models/config.js';
 import { MOST_LAYERS, MOST_WIDTH } from '../models/config-fields.js';
-import { chooseExperts, throughExperts } from '../models/experts.js';
+import { chooseExperts, type Stack, throughExperts } from '../models/experts.js';
 import type { Target } from '../weights/layout.js';
 import type { Placed, Projection } from '../weights/weights.js';
 import {
@@ -29,8 +29,13 @@ const MOST_EXPERTS = 1024;
 
 function mixExperts(x: Tensor, router: Projection, { mlpNorm, up, down }: Placed<Layer>, config: Config): Tensor {
   const { count, active, normalised } = config.experts as Experts;
-  const stacked = ({ weight, outputs }: Projection): Tensor =>
-    weight.slice(0, 0, outputs).reshape([count, -1, weight.shape[1]]);
+  // The experts' kernels take both matrices in one form.
+  const isPacked = [up, down].every(({ weight }) => weight instanceof PackedMatrix);
+  const stacked = ({ weight, outputs }: Projection): Stack => {
+    const shape = [count, outputs / count, weight.shape[1]];
+    if (isPacked) return { packed: weight as PackedMatrix, shape };
+    return (weight instanceof PackedMatrix ? weight.unpack() : weight).slice(0, 0, outputs).reshape(shape);
+  };
   const input = normalise(x, mlpNorm, config, up.weight.dtype);
   const choice = chooseExperts(linear(input, router), active, normalised);
   return x.add(throughExperts(input, choice, stacked(up), stacked(down)));
@@ -74,7 +79,7 @@ export const qwen3Moe: Architecture<Layer> = {
     };
     if (!layers[index]) return { ...common, ...planMlp(planner, config, [at]) };
     const names = Array.from({ length: count }, (_, expert) => `${at}.experts.${expert}`);
-    const router = planner.projection([{ name: `${at}.gate`, rows: count }], config.hidden, false);
+    const router = planner.projection([{ name: `${at}.gate`, rows: count }], config.hidden, false, { role: undefined });
     return { ...common, ...planMlp(planner, config, names, width), router };
   },
 

@@ -49,7 +49,7 @@ function planNetwork(config: EncoderConfig, checkpoint: Checkpoint): Layout<Netw
       names.map((name, at) => ({ name, rows, firstRow: at * rows })),
       inputs,
       true,
-      false,
+      { isPadded: false },
     );
   const layer = (at: string): Network<Target>['layers'][number] => ({
     qkv: linear(
@@ -81,7 +81,7 @@ function planNetwork(config: EncoderConfig, checkpoint: Checkpoint): Layout<Netw
 
 function planDense({ inputs, outputs, biased }: Dense, checkpoint: Checkpoint): Layout<Projection<Target>> {
   const planner = new Planner(checkpoint, '');
-  const tree = planner.projection([{ name: 'linear', rows: outputs }], inputs, biased, false);
+  const tree = planner.projection([{ name: 'linear', rows: outputs }], inputs, biased, { isPadded: false });
   planner.refuseUnused();
   return { targets: planner.targets, tree };
 }

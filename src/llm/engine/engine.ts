@@ -128,7 +128,7 @@ export class Engine {
       );
       let pages = Math.max(1, Math.floor(most));
       while (pages > 0 && !(await runner.grow(pages, stepBytes))) pages >>= 1;
-      await rehearse(runner, this.#sizing, this.#network.config.vocabulary, () => pages > 0 && !this.#freed);
+      await rehearse(runner, this.#sizing, this.#network.config, () => pages > 0 && !this.#freed);
     } catch (error) {
       runner.free();
       if (this.#freed) return;
@@ -199,7 +199,8 @@ export class Engine {
     const { pageTokens, pageBytes } = this.#sizing;
     const { name, info } = this.#device;
     if (chunks.length > 0) {
-      const plan = planStep(chunks, pageTokens, this.#network.config.vocabulary, info.parallel);
+      const { vocabulary, cacheDType } = this.#network.config;
+      const plan = planStep(chunks, pageTokens, vocabulary, info.parallel, cacheDType !== undefined);
       const scheduler = this.#scheduler;
       this.#inFlight.push(plan.chunks);
       for (const { from, to } of copies) runner.cache.copyPage(from, to);

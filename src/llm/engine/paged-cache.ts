@@ -1,7 +1,7 @@
 // The KV cache's memory, which grows while it is in use.
 
 import { OutOfMemory, type Stream, scope, type Tensor } from '../../index.js';
-import { empty } from '../models/append.js';
+import { empty, emptyCache } from '../models/append.js';
 import type { Network } from '../models/network.js';
 
 export class PagedCache {
@@ -14,7 +14,8 @@ export class PagedCache {
   #pages: number;
 
   constructor(stream: Stream, { config, weights }: Network, pages: number, pageTokens: number) {
-    const layer = (): Tensor => empty(stream, weights.dtype, pages, config.kvHeads, pageTokens, config.headSize);
+    const layer = (): Tensor =>
+      emptyCache(stream, config.cacheDType ?? weights.dtype, pages, config.kvHeads, pageTokens, config.headSize);
     this.#stream = stream;
     this.#pages = pages;
     this.#arrays = [empty(stream, 'i32', pages, pageTokens), ...Array.from({ length: 2 * config.layers }, layer)];
@@ -81,7 +82,7 @@ export class PagedCache {
   /** An allocation that fails shows only in a read. */
   async #allocate(dtype: Tensor['dtype'], shape: readonly number[]): Promise<Tensor> {
     const stream = this.#stream;
-    const array = empty(stream, dtype, ...shape);
+    const array = emptyCache(stream, dtype, ...shape);
     const last = scope(() => array.reshape([-1]).slice(0, -1));
     try {
       stream.fill(last, 0);

@@ -1,5 +1,6 @@
 // Lays a step out as arrays of integers, which reach the device in one upload.
 
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { planSampling, type SamplingPlan } from '../sampling/sampler.js';
 import { type Section, Words } from '../sampling/words.js';
 import type { Chunk } from './scheduler.js';
@@ -38,6 +39,8 @@ export interface Layout {
   readonly moves?: { readonly gather: Section; readonly scatter: Section };
   /** Each chunk's last token. Absent if every token is a chunk. */
   readonly lasts?: Section;
+  /** For an fp8 cache: the pages that rows of attention from `firstRow` on read, and a table like `table` of places in that list. */
+  readonly widened?: { readonly firstRow: number; readonly pages: Section; readonly table: Section };
   /** The words that the sections above take. */
   readonly words: number;
 }
@@ -62,8 +65,23 @@ export function bucketOf(count: number): number {
 const columnBucketOf = (count: number): number =>
   LEAST_COLUMNS * 4 ** Math.max(0, Math.ceil(Math.log2(count / LEAST_COLUMNS) / 2));
 
-/** `padded` rounds the step's sizes up to buckets. */
-export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary: number, padded: boolean): Plan {
+function widenedOf(table: Int32Array, firstRow: number, columns: number, words: Words): Layout['widened'] {
+  const places = new Map<number, number>();
+  const own = table.map((page, at) => (at < firstRow * columns ? 0 : getOrInsert(places, page, () => places.size)));
+  return { firstRow, pages: words.add(Int32Array.from(places.keys())), table: words.add(own) };
+}
+
+/**
+ * `padded` rounds the step's sizes up to buckets. If the cache is `narrow`, only a GPU's single tokens attend to it in place, and the
+ * pages that others read are widened first.
+ */
+export function planStep(
+  given: readonly Chunk[],
+  pageTokens: number,
+  vocabulary: number,
+  padded: boolean,
+  narrow = false,
+): Plan {
   const [short, long] = [given.filter(({ count }) => count === 1), given.filter(({ count }) => count > 1)];
   // Attention deals its rows out in turn, which gives its blocks even shares if the longest come first.
   const chunks = [...short.sort((a, b) => b.start - a.start), ...long];
@@ -116,6 +134,7 @@ export function planStep(given: readonly Chunk[], pageTokens: number, vocabulary
     ...{ lengths: words.add(lengths), table: words.add(table), offsets: words.add(offsets) },
     ...(isMoved && { moves: { gather: words.add(gather), scatter: words.add(scatter) } }),
     ...(long.length > 0 && { lasts: words.add(lasts) }),
+    ...(narrow && (tiles > 0 || !padded) && { widened: widenedOf(table, padded ? singles : 0, columns, words) }),
     words: words.length,
   };
   const draws = chunks.map(({ sequence, start, count, samples, mask }, index) => {

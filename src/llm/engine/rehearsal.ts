@@ -1,5 +1,6 @@
 // Runs empty steps for crowds of every size, so that their kernels are compiled and their graphs built before a generation needs them.
 
+import type { Config } from '../models/config.js';
 import type { Section } from '../sampling/words.js';
 import { bucketOf, planStep } from './plan.js';
 import type { Runner } from './runner.js';
@@ -29,7 +30,7 @@ function shapesOf({ slots }: Limits): Shape[] {
 export async function rehearse(
   runner: Runner,
   limits: Limits,
-  vocabulary: number,
+  { vocabulary, cacheDType }: Config,
   isWanted: () => boolean,
 ): Promise<void> {
   const { pageTokens } = limits;
@@ -39,7 +40,7 @@ export async function rehearse(
     const pages = Array(Math.ceil(length / pageTokens)).fill({ index: 0 });
     const chunkOf = (count: number): Chunk => ({ sequence, pages, start: length - count, count }) as unknown as Chunk;
     const chunks = [...Array(rows).fill(chunkOf(1)), ...(prompt > 0 ? [chunkOf(prompt)] : [])];
-    const plan = planStep(chunks, pageTokens, vocabulary, true);
+    const plan = planStep(chunks, pageTokens, vocabulary, true, cacheDType !== undefined);
     const set = ({ start, length }: Section, value: number): unknown => plan.data.fill(value, start, start + length);
     set(plan.layout.ids, 0);
     set(plan.layout.positions, -1);

@@ -51,11 +51,11 @@ const resolve = memoise(() =>
 
 /** A step's words as tensors. */
 function inputsOf(layout: Layout, words: Words) {
-  const { singles, tiles, columns, moves, lasts } = layout;
+  const { singles, tiles, columns, moves, lasts, widened } = layout;
   const of = (section: Section): Tensor => viewOf(words, section).asTensor();
   const rows = (from: number, to: number) => ({
     lengths: of(layout.lengths).slice(0, from, to),
-    pages: of(layout.table)
+    pages: of(widened && from >= widened.firstRow ? widened.table : layout.table)
       .reshape([singles + tiles, columns])
       .slice(0, from, to),
   });
@@ -70,16 +70,24 @@ function inputsOf(layout: Layout, words: Words) {
     tiles: tiles > 0 ? { ...rows(singles, singles + tiles), causal: true, offset: of(layout.offsets) } : undefined,
     moves: moves && { gather: of(moves.gather), scatter: of(moves.scatter) },
     lasts: lasts && of(lasts),
+    widened: widened && of(widened.pages),
   };
 }
 
 /** One call of attention serves all the single tokens, and another all the tiles. */
 function attentionOf(layout: Layout, inputs: ReturnType<typeof inputsOf>): Batch['attend'] {
-  const { singles, tiles, moves } = inputs;
+  const { singles, tiles, moves, widened } = inputs;
   return (queries, keys, values, reach) => {
     const width = queries.shape[1];
-    const attend = (some: Tensor, count: number, options: object | undefined): Tensor =>
-      attention(some.reshape([-1, count, width]), keys, values, { ...options, ...reach }).reshape([-1, width]);
+    const { dtype } = queries;
+    const compute = (cache: Tensor, pages: Tensor): Tensor => cache.gather(pages).cast(dtype);
+    const wide =
+      widened &&
+      [keys, values].map((cache) => cache.applyFused({ name: 'widenPages', detail: dtype, compute }, widened));
+    const attend = (some: Tensor, count: number, options: object | undefined): Tensor => {
+      const [k, v] = wide && (options === tiles || layout.widened?.firstRow === 0) ? wide : [keys, values];
+      return attention(some.reshape([-1, count, width]), k, v, { ...options, ...reach }).reshape([-1, width]);
+    };
     if (!moves) return tiles ? attend(queries, layout.tileQueries, tiles) : attend(queries, 1, singles);
     const all = attend(queries.gather(moves.gather), layout.tileQueries, tiles).gather(moves.scatter);
     if (singles) all.slice(0, 0, layout.singles).assign(attend(queries.slice(0, 0, layout.singles), 1, singles));

@@ -41,7 +41,9 @@ export function sizingOf({ config, weights }: Pick<Network, 'config' | 'weights'
   const { bytes } = DTYPES[weights.dtype];
   const steps = kind === 'cpu' ? STEPS.cpu : memoryBytes < LARGE_CARD_BYTES ? STEPS.smallCard : STEPS.largeCard;
   const pageTokens = Math.min(PAGE_TOKENS, 2 ** Math.max(0, Math.floor(Math.log2(context / LEAST_PAGES_IN_CONTEXT))));
-  const pageBytes = pageTokens * (2 * layers * kvHeads * headSize * bytes + DTYPES.i32.bytes);
+  const pageBytes =
+    pageTokens *
+    (2 * layers * kvHeads * headSize * DTYPES[config.cacheDType ?? weights.dtype].bytes + DTYPES.i32.bytes);
   const mostPages = Math.floor((maxCacheBytes ?? Infinity) / pageBytes);
   if (mostPages * pageTokens < 2) {
     throw new RangeError(

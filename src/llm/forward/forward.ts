@@ -3,7 +3,7 @@
 import { atOnce } from '../../base/slices.js';
 import { type Stream, scope, type Tensor } from '../../index.js';
 import { attention, lengthsOf } from '../../nn/index.js';
-import { empty } from '../models/append.js';
+import { empty, emptyCache } from '../models/append.js';
 import type { Config } from '../models/config.js';
 import type { Batch, Network } from '../models/network.js';
 import { claim, keepLast } from './kernels.js';
@@ -30,7 +30,9 @@ export class Cache {
   constructor(stream: Stream, { config, weights }: Network, rows: number, length: number) {
     const { layers, kvHeads, headSize } = config;
     const perLayer = (): Tensor[] =>
-      Array.from({ length: layers }, () => empty(stream, weights.dtype, rows, kvHeads, length, headSize));
+      Array.from({ length: layers }, () =>
+        emptyCache(stream, config.cacheDType ?? weights.dtype, rows, kvHeads, length, headSize),
+      );
     this.rows = rows;
     this.length = length;
     this.stream = stream;
@@ -59,8 +61,12 @@ function batchOf(tokens: Tensor, counts: Tensor, cache: Cache, skipped: number, 
   stream.launch(claim(), { blocks: rows, block: 64 }, { ...given, lengths, starts, ids, positions, pages, totals });
   // A single token is the last of its row and attends to the whole row, so it needs no causal mask.
   const options = { lengths, ...(width > 1 && { causal: true, offset: starts }) };
-  const attend: Batch['attend'] = (q, k, v, reach) =>
-    attention(q.reshape([rows, width, -1]), k, v, { ...options, ...reach }).reshape(q.shape);
+  const attend: Batch['attend'] = (q, k, v, reach) => {
+    const [key, value] = [k, v].map((x) =>
+      x.dtype === q.dtype || (width === 1 && stream.device.info.parallel) ? x : x.cast(q.dtype),
+    );
+    return attention(q.reshape([rows, width, -1]), key, value, { ...options, ...reach }).reshape(q.shape);
+  };
   return { stream, ids, positions, pages, totals, keys, values, attend };
 }
 

@@ -1,6 +1,7 @@
 // Applies the heads' norms and the rotary embedding to a batch's queries and keys, and writes its keys and values to the cache, all in one kernel.
 
 import { memoise } from '../../base/containers/memoise.js';
+import { isFp8 } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import { type DType, type KernelArray, kernel, type Stream, type Tensor, type Thread } from '../../index.js';
 import { type Heads, normalise } from './architecture.js';
@@ -53,15 +54,15 @@ function loadRuns(
 }
 
 /** A thread takes two runs of a head: two that turn together, or two of those that do not turn. */
-const kernelFor = memoise((dtype: DType, scaleType: DType, form: Form) => {
-  const [array, scale] = [dtype, scaleType].map((type) => `${type as 'f32'}[]` as const);
+const kernelFor = memoise((dtype: DType, scaleType: DType, cacheType: DType, form: Form) => {
+  const [array, scale, cache] = [dtype, scaleType, cacheType].map((type) => `${type as 'f32'}[]` as const);
   const HALF = Math.ceil(form.SIZE / 2);
   return kernel(
     {
       ...{ q: array, k: array, v: array, qStep: 'i32', kStep: 'i32', vStep: 'i32' },
       ...((form.EPSILON > 0 && { qScale: scale, kScale: scale }) as { qScale: 'f32[]'; kScale: 'f32[]' }),
       ...((form.PAIRS > 0 && { cos: 'f32[]', sin: 'f32[]' }) as { cos: 'f32[]'; sin: 'f32[]' }),
-      ...{ positions: 'i32[]', pages: 'i32[]', pageTokens: 'i32', queries: array, keys: array, values: array },
+      ...{ positions: 'i32[]', pages: 'i32[]', pageTokens: 'i32', queries: array, keys: cache, values: cache },
     } as const,
     (a, t, { HEADS, KV_HEADS, SIZE, PAIRS, RUN, EPSILON, HALF, LANES, loadRuns }) => {
       // Shuffles need whole warps, so with norms the last block has threads past the tokens.
@@ -130,6 +131,13 @@ export function empty(stream: Stream, dtype: DType, ...shape: number[]): Tensor 
   return tensor;
 }
 
+/** Room for keys or values. Those of fp8 are widened in whole pages, so they start as zeros. */
+export function emptyCache(stream: Stream, dtype: DType, ...shape: number[]): Tensor {
+  const cache = empty(stream, dtype, ...shape);
+  if (isFp8(dtype)) stream.fill(cache, 0);
+  return cache;
+}
+
 /** The operands may be slices along their heads. Returns the queries as [tokens, heads × headSize]. */
 export function append(
   { operands, norms }: Heads,
@@ -169,7 +177,7 @@ export function append(
   };
   const threads = (tokens * (HEADS + 2 * KV_HEADS) * half) / RUN;
   stream.launch(
-    kernelFor(q.dtype, scales?.qScale.dtype ?? q.dtype, form),
+    kernelFor(q.dtype, scales?.qScale.dtype ?? q.dtype, places.keys.dtype, form),
     norms ? { blocks: Math.ceil(threads / BLOCK), block: BLOCK } : { threads, block: BLOCK },
     args as never,
   );

@@ -1,6 +1,6 @@
 // What an architecture of language model provides, and the ops that they share.
 
-import type { Tensor } from '../../index.js';
+import { mapTensors, PackedMatrix, type Tensor, tensorsOf } from '../../index.js';
 import type { Planner, Target } from '../weights/layout.js';
 import type { Norm, Placed, Projection, Weights } from '../weights/weights.js';
 import type { Config, Sizes } from './config.js';
@@ -46,9 +46,16 @@ export type Norms<Name extends string> = Readonly<Record<Name, Norm<Target>>>;
 
 const as = (x: Tensor, dtype: Tensor['dtype']): Tensor => (x.dtype === dtype ? x : x.cast(dtype));
 
+/** Each token's row of the embedding, in f32. */
+export const embedded = (ids: Tensor, { embedding }: Weights): Tensor =>
+  (embedding as Pick<PackedMatrix, 'gather'>).gather(ids).cast('f32');
+
 /** The result has the dtype of the weights, unless `dtype` is given. */
 export function linear(x: Tensor, { weight, bias, outputs }: Projection, dtype?: 'f32'): Tensor {
-  const result = as(x, weight.dtype).matmul(weight.transpose(), { bias, dtype });
+  const result =
+    weight instanceof PackedMatrix
+      ? as(weight.multiply(x, { bias }), dtype ?? weight.dtype)
+      : as(x, weight.dtype).matmul(weight.transpose(), { bias, dtype });
   return outputs < weight.shape[0] ? result.slice(-1, 0, outputs) : result;
 }
 
@@ -71,9 +78,31 @@ export function normalise(
   return x.applyFused({ name: 'norm', detail, compute }, scale, ...[shift, change].filter((one) => one !== undefined));
 }
 
+/**
+ * Around a matmul in fp8, its rows are rounded and its sums are scaled. If all of `projections` are such, `compute` runs as one eager
+ * op, so that this work joins the norms, gates and residuals beside it. `operands` is a tree of all its tensors, with the rows first.
+ */
+export function aroundFp8<Operands extends readonly [Tensor, ...unknown[]]>(
+  name: string,
+  projections: readonly Projection[],
+  { epsilon, activation }: Config,
+  operands: Operands,
+  compute: (operands: Operands) => Tensor,
+): Tensor {
+  const rounds = ({ weight }: Projection): boolean =>
+    weight instanceof PackedMatrix && weight.roundsRows(operands[0].shape[0]);
+  if (!projections.every(rounds)) return compute(operands);
+  const [first, ...rest] = tensorsOf(operands);
+  const detail = JSON.stringify([epsilon, activation, mapTensors(operands, () => 0 as never)]);
+  const traced = (...given: Tensor[]): Tensor => compute(mapTensors(operands, () => given.shift() as Tensor));
+  return first.applyFused({ name, detail, compute: traced }, ...rest);
+}
+
 /** A norm, and a projection of its result. */
 export function project(x: Tensor, norm: Norm, projection: Projection, config: Config): Tensor {
-  return linear(normalise(x, norm, config, projection.weight.dtype), projection);
+  return aroundFp8('project', [projection], config, [x, norm, projection] as const, ([x, norm, projection]) =>
+    linear(normalise(x, norm, config, projection.weight.dtype), projection),
+  );
 }
 
 export function activate(x: Tensor, { activation }: Pick<Config, 'activation'>): Tensor {

@@ -112,12 +112,17 @@ export class Fields {
 
   /** Undefined if the option is absent or empty. */
   nested(key: string): Fields | undefined {
+    const fields = this.apart(key);
+    if (fields) this.#nested.push(fields);
+    return fields;
+  }
+
+  /** The same, for options of which any that are not read do not matter. */
+  apart(key: string): Fields | undefined {
     const value = this.get(key) ?? {};
     if (!isObject(value)) throw this.bad(key, 'an object');
     if (Object.keys(value).length === 0) return undefined;
-    const fields = new Fields(this.#path, value, `${this.#prefix}${key}.`);
-    this.#nested.push(fields);
-    return fields;
+    return new Fields(this.#path, value, `${this.#prefix}${key}.`);
   }
 
   /** Throws unless each of these options is absent or has the one value that is supported. */

@@ -18,6 +18,7 @@ import type { Architecture, Family } from './architecture.js';
 import { Fields } from './config-fields.js';
 import { FIXED, HARMLESS, IDLE_SETTINGS } from './config-keys.js';
 import type { Rope } from './rope.js';
+import { readScheme, type Scheme } from './scheme.js';
 
 const ARCHITECTURES = {
   ...{ llama, mistral, qwen2, qwen3, qwen3_moe: qwen3Moe },
@@ -80,6 +81,10 @@ export interface Config extends ModelConfig {
   /** Each logit becomes logitCap × tanh(logit / logitCap). */
   readonly logitCap?: number;
   readonly experts?: Experts;
+  /** How its checkpoint is quantised, if it is. */
+  readonly scheme?: Scheme;
+  /** That of the KV cache, if it differs from the weights'. */
+  readonly cacheDType?: 'f8_e4m3';
   /** The keys of the configs that might matter, and were not used. */
   readonly ignored: readonly string[];
   /** Which projections have a bias. */
@@ -126,8 +131,13 @@ const isHarmless = (key: string, value: unknown): boolean =>
   HARMLESS.has(key) || key.startsWith('_') || IDLE_SETTINGS[key] === value;
 
 /** Takes the parsed files of `folder`. Older models have no generation config, and keep its settings in the other. */
-export function parseConfig(folder: string, config: JsonObject, generation?: JsonObject): Config {
-  const fields = new Fields(join(folder, FILES.config), config);
+export function parseConfig(
+  folder: string,
+  config: JsonObject,
+  generation?: JsonObject,
+  path = join(folder, FILES.config),
+): Config {
+  const fields = new Fields(path, config);
   const settings = new Fields(join(folder, FILES.generation), generation ?? {});
   const { read, classes, usualStop, hasOwnCode } = fields.choice('model_type', undefined, FAMILIES);
   const architecture = fields.get('model_type') as ModelType;
@@ -137,6 +147,7 @@ export function parseConfig(folder: string, config: JsonObject, generation?: Jso
   }
   refuseRemoteCode(fields, hasOwnCode);
   const network = read(fields);
+  const scheme = network.encoder ? undefined : readScheme(fields);
   fields.requireOfUnread(FIXED);
   const ownStop = readStopTokens(fields) ?? (fields.has('eos_token_id') ? [] : usualStop);
   // A model with a small vocabulary may keep its class's default stop token, which it can never generate.
@@ -146,7 +157,7 @@ export function parseConfig(folder: string, config: JsonObject, generation?: Jso
   const ownPenalty = fields.positive('repetition_penalty', 1);
   const repetitionPenalty = generation ? settings.positive('repetition_penalty', 1) : ownPenalty;
   const ignored = [...new Set([...fields.unread(isHarmless), ...settings.unread(isHarmless)])];
-  return { architecture, ...network, stopTokens, repetitionPenalty, ignored };
+  return { architecture, ...network, ...(scheme && { scheme }), stopTokens, repetitionPenalty, ignored };
 }
 
 /** For an encoder, `fetch` is called with the names of further files before they are read. */

@@ -3,18 +3,27 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES } from '../../base/dtype.js';
-import { type DType, type KernelArray, kernel, type Tensor, type Thread } from '../../index.js';
+import { type DType, type KernelArray, kernel, type PackedMatrix, type Tensor, type Thread } from '../../index.js';
 import { empty } from './append.js';
 import { gate } from './architecture.js';
 
 /** Up to this many pairs, each reads its expert's weights for itself, and so do any number that seldom share an expert. */
 const FEW_PAIRS = 16;
 const COLUMNS = 128;
+const SILU = { activation: 'silu' } as const;
 
 /** For each token, [tokens, active]: its experts, and their shares of its output. */
 export interface Choice {
   readonly ids: Tensor;
   readonly shares: Tensor;
+}
+
+/** The experts' matrices, as [experts, outputs, inputs]. */
+export type Stack = Tensor | PackedStack;
+
+interface PackedStack {
+  readonly packed: PackedMatrix;
+  readonly shape: readonly number[];
 }
 
 const arrayOf = (dtype: DType) => `${dtype as 'f32'}[]` as const;
@@ -227,25 +236,48 @@ function byPair(x: Tensor, { ids, shares }: Choice, up: Tensor, down: Tensor): T
   return out;
 }
 
+/** The rows of a group. Packed weights take up to 64, and any number costs them less than the next. */
+function heightFor(pairs: number, count: number, isPacked: boolean): number {
+  if (!isPacked) return pairs < 128 * count ? 64 : 128;
+  return [8, 16, 32].find((height) => 2 * pairs <= height * count) ?? 64;
+}
+
+/** Each pair is a group by itself. */
+function packedByPair(x: Tensor, { ids, shares }: Choice, up: PackedStack, down: PackedStack): Tensor {
+  const [matrices, [tokens, active]] = [ids.reshape([-1]), ids.shape];
+  const inner = up.packed.multiplyRouted(x, { outputs: up.shape[1], matrices, share: active });
+  const outputs = down.packed.multiplyRouted(gate(inner, SILU), { outputs: down.shape[1], matrices, share: 1 });
+  const compute = (outputs: Tensor, shares: Tensor): Tensor => outputs.mul(shares).sum(1);
+  return outputs.reshape([tokens, active, -1]).applyFused({ name: 'mixPairs', compute }, shares.unsqueeze(-1));
+}
+
 /**
  * `x` is [tokens, hidden]. The weights are [experts, outputs, inputs], and each even output of `up` is the gate, through SiLU, of
  * the one after it. The result is f32 [tokens, hidden]: the sum of the chosen experts' outputs, each times its share.
  */
-export function throughExperts(x: Tensor, choice: Choice, up: Tensor, down: Tensor): Tensor {
+export function throughExperts(x: Tensor, choice: Choice, up: Stack, down: Stack): Tensor {
   const { stream, dtype } = x;
   const { ids, shares } = choice;
   const [count, hidden, width] = down.shape;
   const { parallel } = stream.device.info;
-  if (!parallel || ids.size <= Math.max(FEW_PAIRS, count / 2) || hidden % 8 !== 0 || width % 8 !== 0)
-    return byPair(x, choice, up, down);
-  const height = ids.size < 128 * count ? 64 : 128;
+  const isFew = !parallel || ids.size <= Math.max(FEW_PAIRS, count / 2);
+  if ('packed' in up && 'packed' in down) {
+    if (isFew) return packedByPair(x, choice, up, down);
+  } else if (isFew || hidden % 8 !== 0 || width % 8 !== 0) return byPair(x, choice, up as Tensor, down as Tensor);
+  const height = heightFor(ids.size, count, 'packed' in up);
   const groups = Math.floor(ids.size / height) + Math.min(count, ids.size);
   const rows = groups * height;
   const [places, tokens, experts] = [ids.shape, [rows], [groups]].map((shape) => empty(stream, 'i32', ...shape));
   const block = blockFor(Math.max(count, Math.min(1024, ids.size)));
   stream.launch(route(count, height), { blocks: 1, block }, { ids, share: ids.shape[1], places, tokens, experts });
-  const times = (x: Tensor, weights: Tensor, gathers: boolean): Tensor => {
+  const times = (x: Tensor, weights: Stack, gathers: boolean): Tensor => {
     const [, n, k] = weights.shape;
+    if ('packed' in weights)
+      return weights.packed.multiplyRouted(x, {
+        outputs: n,
+        matrices: experts,
+        ...(gathers ? { sources: tokens } : { share: 1 }),
+      });
     const out = empty(stream, dtype, rows, n);
     const args = { x, weights, tokens, experts, out, count, rows, n, k };
     stream.launch(
@@ -257,7 +289,7 @@ export function throughExperts(x: Tensor, choice: Choice, up: Tensor, down: Tens
   };
   const compute = (outputs: Tensor, places: Tensor, shares: Tensor): Tensor =>
     outputs.gather(places).mul(shares).sum(1);
-  return times(gate(times(x, up, true), { activation: 'silu' }), down, false).applyFused(
+  return times(gate(times(x, up, true), SILU), down, false).applyFused(
     { name: 'mixExperts', compute },
     places,
     shares.unsqueeze(-1),

@@ -4,7 +4,7 @@ import type { Sliced } from '../../base/slices.js';
 import { type Stream, scope, type Tensor, tensorsOf } from '../../index.js';
 import { freeWeights, type Weights } from '../weights/weights.js';
 import { append, type Rotation } from './append.js';
-import { type Architecture, project } from './architecture.js';
+import { type Architecture, embedded, project } from './architecture.js';
 import { architectureOf, type Config } from './config.js';
 import type { Rope } from './rope.js';
 
@@ -68,9 +68,7 @@ export class Network {
     const rotations = new Map(
       [...this.#frequencies].map(([rope, frequencies]) => [rope, scope(() => rotationOf(batch, rope, frequencies))]),
     );
-    let x = scope(
-      () => architecture.embed?.(ids, positions, weights, config) ?? weights.embedding.gather(ids).cast('f32'),
-    );
+    let x = scope(() => architecture.embed?.(ids, positions, weights, config) ?? embedded(ids, weights));
     for (const [index, layer] of weights.layers.entries()) {
       const { rope, window } = config.attention[index];
       const [keys, values] = [batch.keys[index], batch.values[index]];

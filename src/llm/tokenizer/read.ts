@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { messageOf } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
 import { InputError, printable } from '../../io/errors.js';
-import { FILES, type JsonObject, readJson, readText } from '../files.js';
+import { FILES, isGgufFile, type JsonObject, readJson, readText } from '../files.js';
 import { ChatFormat, type ChatSettings } from './chat.js';
 import { Encoder } from './encoder.js';
 import { frameOf, type PairTemplate, pairTemplateOf } from './frames.js';
@@ -169,7 +169,7 @@ async function describe(
 }
 
 /** Template files take priority over the config, which has either one template or a list of named ones. */
-async function readTemplates(folder: string, config: JsonObject): Promise<ChatSettings['templates']> {
+async function readTemplates(folder: string | undefined, config: JsonObject): Promise<ChatSettings['templates']> {
   const written = config.chat_template;
   const listed = Array.isArray(written) ? written : [{ name: 'default', template: written }];
   const inConfig = (name: string): string | undefined => {
@@ -177,20 +177,32 @@ async function readTemplates(folder: string, config: JsonObject): Promise<ChatSe
     return typeof text === 'string' ? text : undefined;
   };
   const [usual, tools] = await Promise.all(
-    [FILES.chatTemplate, FILES.toolTemplate].map((name) => readText(join(folder, name))),
+    [FILES.chatTemplate, FILES.toolTemplate].map((name) =>
+      folder === undefined ? folder : readText(join(folder, name)),
+    ),
   );
   return (usual ?? tools) === undefined
     ? { usual: inConfig('default'), tools: inConfig('tool_use') }
     : { usual, tools };
 }
 
-export async function readDescription(folder: string, lowerCase: boolean): Promise<[Description, Encoder]> {
-  const path = join(folder, FILES.tokenizer);
-  const file = (await readJson(path)) ?? {};
+async function readFiles(folder: string): Promise<{ file: JsonObject; config: JsonObject }> {
+  const file = (await readJson(join(folder, FILES.tokenizer))) ?? {};
   const config = {
     ...(await readJson(join(folder, FILES.specialTokens))),
     ...(await readJson(join(folder, FILES.tokenizerConfig))),
   };
+  return { file, config };
+}
+
+/** `source` is a folder or a GGUF file. */
+export async function readDescription(source: string, lowerCase: boolean): Promise<[Description, Encoder]> {
+  const folder = (await isGgufFile(source)) ? undefined : source;
+  const path = folder === undefined ? source : join(folder, FILES.tokenizer);
+  const { file, config } =
+    folder === undefined
+      ? await (await import('../gguf/tokenizer.js')).readGgufTokenizer(source)
+      : await readFiles(folder);
   const templates = await readTemplates(folder, config);
   return describe(file, config, templates, lowerCase).catch((cause: unknown) => {
     throw new InputError(

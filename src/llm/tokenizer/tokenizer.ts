@@ -2,7 +2,7 @@
 
 import { join } from 'node:path';
 import { describe } from '../../base/errors.js';
-import { FILES, sizeOfFile } from '../files.js';
+import { FILES, isGgufFile, sizeOfFile } from '../files.js';
 import type { PairTemplate } from './frames.js';
 import { Pool, type PoolLimits } from './pool.js';
 import { type ChatOptions, chatJson, checkCharacters, type Message } from './prompt.js';
@@ -163,13 +163,13 @@ export class Tokenizer {
   }
 }
 
-/** Undefined if the folder has no tokenizer.json. */
+/** Undefined if the folder has no tokenizer.json. It may be a GGUF file instead. */
 export async function readTokenizer(
   folder: string,
   signal?: AbortSignal,
   lowerCase = false,
 ): Promise<Tokenizer | undefined> {
-  if ((await sizeOfFile(join(folder, FILES.tokenizer))) === undefined) return undefined;
+  if (!(await isGgufFile(folder)) && (await sizeOfFile(join(folder, FILES.tokenizer))) === undefined) return undefined;
   const pool = new Pool(SHORT);
   try {
     return new Tokenizer(pool, await pool.ask(lowerCase ? 'readLowerCase' : 'read', folder, signal));

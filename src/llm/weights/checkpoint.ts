@@ -4,12 +4,33 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { describe } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
+import type { Packing } from '../../base/packing.js';
+import type { Tensor } from '../../index.js';
 import { readInto } from '../../io/bytes.js';
 import { InputError, printable, quote, rethrowReading } from '../../io/errors.js';
 import { type Entry, readHeader } from '../../io/safetensors.js';
 import { FILES, readJson, sizeOfFile } from '../files.js';
 
+/** How a quantised matrix's stored bytes become what a `PackedMatrix` is written from. */
+export interface Quantised {
+  readonly packing: Packing;
+  /** The column of each packed term, if they are not in order. */
+  readonly order?: Int32Array;
+  /** The further tensors that it needs all of. */
+  readonly others: readonly Stored[];
+  /** Its own bytes do not lie row by row, so all its rows are decoded at once. */
+  readonly whole?: boolean;
+  /** `inputs` are vectors: its own bytes for `count` rows from the `first`, and then the others. It is called in a scope. */
+  decode(inputs: readonly Tensor[], first: number, count: number): { codes: Tensor; fields: readonly Tensor[] };
+}
+
 export interface Stored extends Entry {
+  /** If set, `shape` is that of the weights, and `dtype` that of their stored bytes. */
+  readonly quantised?: Quantised;
+  /** If set, each head of this size has the rows of its two halves in turn. */
+  readonly pairedHead?: number;
+  /** The model may have no place for it. */
+  readonly isOptional?: boolean;
   /** The shard's name in the model's folder. */
   readonly file: string;
   /** Fills `target` with the tensor's bytes from `offset` on. */
@@ -17,14 +38,17 @@ export interface Stored extends Entry {
 }
 
 export interface Checkpoint {
+  /** Or the path of a GGUF file. */
   readonly folder: string;
+  /** Then every matrix has a row for each output. */
+  readonly isGguf?: boolean;
   /** In the order of their data. */
   readonly tensors: ReadonlyMap<string, Stored>;
   close(): Promise<void>;
 }
 
 /** All shards are kept open at once, so that none can be replaced between being checked and being read. */
-const MOST_SHARDS = 512;
+export const MOST_SHARDS = 512;
 
 /** The shard of each tensor, or undefined if the folder has no index. */
 export async function readIndex(folder: string): Promise<ReadonlyMap<string, string> | undefined> {

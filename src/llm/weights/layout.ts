@@ -4,11 +4,11 @@ import { showShape } from '../../base/shape.js';
 import { InputError, printable, quote, quoteList } from '../../io/errors.js';
 import { architectureOf, type Config } from '../models/config.js';
 import type { Checkpoint, Stored } from './checkpoint.js';
-import type { Norm, Projection, WeightDType, Weights } from './weights.js';
+import type { Norm, Projection, Weights } from './weights.js';
 
 /** Where a stored tensor goes in a target: its row `r` becomes row `firstRow + rowStep * r`. */
 export interface Part {
-  readonly stored: Stored & { readonly dtype: WeightDType };
+  readonly stored: Stored;
   readonly firstRow: number;
   readonly rowStep: number;
   /** If set, `r` is first renumbered so that the two halves of the rows alternate. */
@@ -25,7 +25,13 @@ export interface Target {
   /** The rows past these are padding. */
   readonly filledRows: number;
   readonly parts: readonly Part[];
+  /** What `quantize` may round it as: a layer's weights, or a row for each token. */
+  readonly role?: 'linear' | 'tokens';
+  /** For a stack of experts' matrices, the rows of each. */
+  readonly stacked?: number;
 }
+
+type Traits = Pick<Target, 'role' | 'stacked'>;
 
 export interface Layout<Tree = Omit<Weights<Target>, 'dtype'>> {
   readonly targets: readonly Target[];
@@ -66,8 +72,8 @@ export class Planner {
     return [name, older].map((key) => tensors.get(this.#prefix + key) ?? tensors.get(key)).find(Boolean);
   }
 
-  table(name: string, rows: number, columns: number, allRows: number): Target {
-    return this.#target([allRows, columns], rows, [this.#part(`${name}.weight`, [rows, columns])]);
+  table(name: string, rows: number, columns: number, allRows: number, traits: Traits = {}): Target {
+    return this.#target([allRows, columns], rows, [this.#part(`${name}.weight`, [rows, columns])], traits);
   }
 
   norm(name: string, { hidden, norm }: Config, size = hidden): Norm<Target> {
@@ -77,16 +83,23 @@ export class Planner {
     return { scale: vector('weight'), shift: norm === 'layer' ? vector('bias') : undefined };
   }
 
-  projection(pieces: readonly Piece[], inputs: number, biased: boolean, isPadded = true): Projection<Target> {
+  projection(
+    pieces: readonly Piece[],
+    inputs: number,
+    biased: boolean,
+    { isPadded = true, ...traits }: Traits & { isPadded?: boolean } = {},
+  ): Projection<Target> {
     const outputs = pieces.reduce((sum, { rows }) => sum + rows, 0);
     const allRows = isPadded ? padded(outputs) : outputs;
-    const weights = pieces.map(({ name, rows, ...place }) =>
-      this.#part(`${name}.weight`, place.transposed ? [inputs, rows] : [rows, inputs], place),
-    );
+    const weights = pieces.map(({ name, rows, ...place }) => {
+      const key = `${name}.weight`;
+      const transposed = place.transposed === true && !this.#checkpoint.isGguf && !this.find(key)?.quantised;
+      return this.#part(key, transposed ? [inputs, rows] : [rows, inputs], { ...place, transposed });
+    });
     const biases = (): Part[] =>
       pieces.map(({ name, rows, ...place }) => this.#part(`${name}.bias`, [rows], { ...place, transposed: false }));
     return {
-      weight: this.#target([allRows, inputs], outputs, weights),
+      weight: this.#target([allRows, inputs], outputs, weights, { role: 'linear', ...traits }),
       bias: biased ? this.#target([allRows], outputs, biases()) : undefined,
       outputs,
     };
@@ -95,15 +108,15 @@ export class Planner {
   /** Tensors whose names match `unneeded` may be left over. */
   refuseUnused(unneeded = CONSTANT): void {
     const unused = [...this.#checkpoint.tensors.values()].filter(
-      (stored) => !this.#used.has(stored) && !unneeded.test(stored.name),
+      (stored) => !this.#used.has(stored) && !stored.isOptional && !unneeded.test(stored.name),
     );
     if (unused.length === 0) return;
     const names = unused.map(({ name }) => name);
     throw this.#mismatch(`the model has no place for ${quoteList(names, 3)}`);
   }
 
-  #target(shape: Target['shape'], filledRows: number, parts: readonly Part[]): Target {
-    const target = { shape, filledRows, parts };
+  #target(shape: Target['shape'], filledRows: number, parts: readonly Part[], traits?: Traits): Target {
+    const target = { shape, filledRows, parts, ...traits };
     this.targets.push(target);
     return target;
   }
@@ -115,7 +128,7 @@ export class Planner {
     }
     const where = `tensor ${quote(stored.name)} in ${quote(stored.file)}`;
     const { dtype } = stored;
-    if (dtype !== 'f32' && dtype !== 'f16' && dtype !== 'bf16') {
+    if (!stored.quantised && dtype !== 'f32' && dtype !== 'f16' && dtype !== 'bf16') {
       throw new InputError(
         `${printable(this.#checkpoint.folder)}: ${where} is ${dtype}. Convert it to bf16, f16 or f32.`,
       );
@@ -125,7 +138,7 @@ export class Planner {
     }
     this.#used.add(stored);
     return {
-      stored: { ...stored, dtype },
+      stored,
       firstRow: 0,
       rowStep: 1,
       interleaved: false,
@@ -136,8 +149,10 @@ export class Planner {
   }
 
   #mismatch(reason: string): InputError {
+    const { folder, isGguf } = this.#checkpoint;
+    if (isGguf) return new InputError(`The weights in ${printable(folder)} do not match its metadata: ${reason}.`);
     return new InputError(
-      `The weights in ${printable(this.#checkpoint.folder)} do not match its config.json: ${reason}. ` +
+      `The weights in ${printable(folder)} do not match its config.json: ${reason}. ` +
         'Use the config that they were saved with.',
     );
   }
@@ -150,7 +165,8 @@ export function planLayout(config: Config, checkpoint: Checkpoint): Layout {
   const { prefixes, names, unneeded } = architecture;
   const has = (name: string): boolean => checkpoint.tensors.has(`${name}.weight`);
   const planner = new Planner(checkpoint, prefixes.find((prefix) => has(prefix + names.finalNorm)) ?? prefixes[0]);
-  const tokenTable = (name: string): Target => planner.table(name, vocabulary, hidden, padded(vocabulary));
+  const tokenTable = (name: string): Target =>
+    planner.table(name, vocabulary, hidden, padded(vocabulary), { role: 'tokens' });
   const head = has(`language_model.${HEAD}`) ? `language_model.${HEAD}` : HEAD;
   const [hasEmbedding, hasHead] = [names.embedding, head].map((name) => planner.find(`${name}.weight`) !== undefined);
   // Tied weights are saved under either name. Saved under both they may differ, and transformers then keeps both.

@@ -1,20 +1,26 @@
 // A model's weights on the device, and their loading from a folder.
 
-import { DTYPES } from '../../base/dtype.js';
 import { isObject } from '../../base/json.js';
+import type { Quantization } from '../../base/packing.js';
 import { sizeOf } from '../../base/shape.js';
-import { type Device, type DeviceBuffer, type Stream, type Tensor, tensorsOf } from '../../index.js';
+import { type Device, PackedMatrix, type Stream, scope, type Tensor, tensorsOf } from '../../index.js';
+import { InputError, printable } from '../../io/errors.js';
 import type { HubOptions } from '../../io/hub/options.js';
 import type { Config } from '../models/config.js';
 import { type Checkpoint, openCheckpoint } from './checkpoint.js';
 import { type Layout, planLayout, type Target } from './layout.js';
-import { Placer } from './placing.js';
+import { type Home, place } from './placing.js';
+import { withScheme } from './schemes.js';
+import { packedAs } from './storage.js';
 
 export type WeightDType = 'f32' | 'f16' | 'bf16';
 
+/** Quantised weights stay packed. Both kinds have a shape, a dtype to compute in, and `gather`. */
+export type Matrix<T = Tensor> = T extends Tensor ? Tensor | PackedMatrix : T;
+
 export interface Projection<T = Tensor> {
   /** [rows, inputs] in the model's dtype, with rows of zeros up to a multiple of 16. */
-  readonly weight: T;
+  readonly weight: Matrix<T>;
   /** f32, as long as `weight` has rows. */
   readonly bias: T | undefined;
   /** The rows before padding. */
@@ -30,7 +36,7 @@ export interface Norm<T = Tensor> {
 export interface Weights<T = Tensor> {
   readonly dtype: WeightDType;
   /** [vocabulary, hidden], padded like a projection. */
-  readonly embedding: T;
+  readonly embedding: Matrix<T>;
   /** [context, hidden], where positions are learned. */
   readonly positions: T | undefined;
   /** Each is what its architecture planned. */
@@ -46,26 +52,35 @@ const CPU_F32_BYTES = 3 * 2 ** 30;
 /** More would hold the event loop for several milliseconds. */
 const READS_AT_ONCE = 64;
 
-export function usualDType(gpu: Device, { targets, overflowsF16 }: Layout<unknown>): WeightDType {
+export function usualDType(
+  gpu: Device,
+  { targets, overflowsF16 }: Layout<unknown>,
+  quantize?: Quantization,
+): WeightDType {
   const counts = { bf16: 0, f16: 0, f32: 0 };
-  for (const { stored } of targets.flatMap(({ parts }) => parts)) {
-    counts[stored.dtype] += (stored.end - stored.begin) / DTYPES[stored.dtype].bytes;
-  }
-  if (gpu.kind === 'cpu' && 4 * (counts.bf16 + counts.f16 + counts.f32) < CPU_F32_BYTES) return 'f32';
-  const stored = (['bf16', 'f16', 'f32'] as const).reduce((most, dtype) =>
+  for (const { stored } of targets.flatMap(({ parts }) => parts))
+    if (!stored.quantised) counts[stored.dtype as WeightDType] += sizeOf(stored.shape);
+  const floats = targets.filter((target) => !packedAs(target, quantize));
+  const floatCount = floats.reduce((sum, { shape, filledRows }) => sum + filledRows * (shape[1] ?? 1), 0);
+  if (gpu.kind === 'cpu' && 4 * floatCount < CPU_F32_BYTES) return 'f32';
+  // Packed weights reach the tensor cores only in 16 bits.
+  const choices = floats.length < targets.length ? (['bf16', 'f16'] as const) : (['bf16', 'f16', 'f32'] as const);
+  const stored = (choices as readonly WeightDType[]).reduce((most, dtype) =>
     counts[dtype] > counts[most] ? dtype : most,
   );
   // Before sm_80 the tensor cores take only f16. The residual stays in f32, and an overflow elsewhere ends in a fault.
   return stored === 'bf16' && (gpu.info.arch ?? 80) < 80 && !overflowsF16 ? 'f16' : stored;
 }
 
-/** Rejects if any allocation or launch has failed. Each buffer is read, so that no fault is left unseen. */
-async function checkSound(stream: Stream, buffers: readonly DeviceBuffer[]): Promise<void> {
+/** Rejects if any allocation or launch has failed. Each target is read, so that no fault is left unseen. */
+async function checkSound(stream: Stream, homes: readonly Home[]): Promise<void> {
+  const readLast = (home: Home): Promise<unknown> =>
+    'buffer' in home
+      ? stream.download(home.buffer.view(home.buffer.length - 1))
+      : home.matrix.words.slice(0, -1).useOnce((last) => last.read());
   const reads: PromiseSettledResult<unknown>[] = [];
-  for (let first = 0; first < buffers.length; first += READS_AT_ONCE) {
-    const some = buffers.slice(first, first + READS_AT_ONCE);
-    reads.push(...(await Promise.allSettled(some.map((buffer) => stream.download(buffer.view(buffer.length - 1))))));
-  }
+  for (let first = 0; first < homes.length; first += READS_AT_ONCE)
+    reads.push(...(await Promise.allSettled(homes.slice(first, first + READS_AT_ONCE).map(readLast))));
   for (const read of reads) if (read.status === 'rejected') throw read.reason;
 }
 
@@ -80,7 +95,7 @@ type Loaded<Tree> = Placed<Tree> & { readonly dtype: WeightDType };
 function assemble<Tree>(
   { tree }: Layout<Tree>,
   dtype: WeightDType,
-  tensors: ReadonlyMap<unknown, Tensor>,
+  tensors: ReadonlyMap<unknown, Matrix>,
 ): Loaded<Tree> {
   const resolve = (node: unknown): unknown => {
     if (Array.isArray(node)) return node.map(resolve);
@@ -90,71 +105,77 @@ function assemble<Tree>(
   return { dtype, ...(resolve(tree) as object) } as Loaded<Tree>;
 }
 
+function homeFor(stream: Stream, target: Target, dtype: WeightDType, quantize: Quantization | undefined): Home {
+  const [packed, columns] = [packedAs(target, quantize), target.shape[1] ?? 1];
+  if (packed) {
+    const { sections, order, form } = packed;
+    const matrix = PackedMatrix.blank(stream, sections, columns, dtype);
+    matrix.order = order && scope(() => stream.upload(order).asTensor());
+    return { matrix, form };
+  }
+  const buffer = stream.empty(target.shape.length === 1 ? 'f32' : dtype, sizeOf(target.shape));
+  // The last element is always set, since it is the one that `checkSound` reads.
+  stream.fill(buffer.view(Math.min(target.filledRows * columns, buffer.length - 1)), 0);
+  return { buffer, columns };
+}
+
 async function fill<Tree>(
   stream: Stream,
   layout: Layout<Tree>,
   dtype: WeightDType,
-  watch: HubOptions,
+  options: WeightOptions,
 ): Promise<Loaded<Tree>> {
-  const buffers: DeviceBuffer[] = [];
-  // The last element is always set, since it is the one that `checkSound` reads.
-  const allocate = (type: WeightDType, length: number, zerosFrom = length): DeviceBuffer<WeightDType> => {
-    const buffer = stream.empty(type, length);
-    buffers.push(buffer);
-    stream.fill(buffer.view(Math.min(zerosFrom, length - 1)), 0);
-    return buffer;
-  };
+  const homes = new Map<Target, Home>();
   try {
-    const homes: { target: Target; buffer: DeviceBuffer<WeightDType>; columns: number }[] = [];
     for (const target of layout.targets) {
-      const columns = target.shape[1] ?? 1;
-      const buffer = allocate(
-        target.shape.length === 1 ? 'f32' : dtype,
-        sizeOf(target.shape),
-        target.filledRows * columns,
-      );
-      homes.push({ target, buffer, columns });
+      homes.set(target, homeFor(stream, target, dtype, options.quantize));
       // A large model has enough buffers to hold the event loop.
       await stream.ready;
     }
     // In the order of the files, which a disk reads fastest.
-    const jobs = homes
-      .flatMap((home) => home.target.parts.map((part) => ({ ...home, part })))
+    const jobs = [...homes]
+      .flatMap(([{ parts }, home]) => parts.map((part) => ({ home, part })))
       .sort(({ part: { stored: a } }, { part: { stored: b } }) => a.file.localeCompare(b.file) || a.begin - b.begin);
-    const parts = jobs.map(({ part }) => part);
-    const placer = new Placer(stream, parts, allocate);
-    await checkSound(stream, buffers);
+    await checkSound(stream, [...homes.values()]);
 
-    const totalBytes = parts.reduce((sum, { stored }) => sum + stored.end - stored.begin, 0);
+    const totalBytes = jobs.reduce((sum, { part: { stored } }) => sum + stored.end - stored.begin, 0);
     let doneBytes = 0;
-    for await (const { file, bytes } of placer.place(jobs)) {
+    for await (const { file, bytes } of place(stream, jobs)) {
       doneBytes += bytes;
-      watch.onProgress?.({ stage: 'load', file, doneBytes, totalBytes });
-      watch.signal?.throwIfAborted();
+      options.onProgress?.({ stage: 'load', file, doneBytes, totalBytes });
+      options.signal?.throwIfAborted();
     }
-    await checkSound(stream, buffers);
-    watch.signal?.throwIfAborted();
-    const tensors = new Map(homes.map(({ target, buffer }) => [target, buffer.asTensor(target.shape)]));
-    return assemble(layout, dtype, tensors);
+    await checkSound(stream, [...homes.values()]);
+    options.signal?.throwIfAborted();
+    const made = [...homes].map(
+      ([target, home]) => [target, 'buffer' in home ? home.buffer.asTensor(target.shape) : home.matrix] as const,
+    );
+    return assemble(layout, dtype, new Map(made));
+  } catch (error) {
+    for (const home of homes.values()) if ('matrix' in home) home.matrix.free();
+    throw error;
   } finally {
-    for (const buffer of buffers) buffer.free();
+    for (const home of homes.values()) if ('buffer' in home) home.buffer.free();
   }
 }
 
-export type WeightOptions = HubOptions & { readonly dtype?: WeightDType };
+export type WeightOptions = HubOptions & { readonly dtype?: WeightDType; readonly quantize?: Quantization };
 
-/** `plan` checks every header, and only then is anything allocated. The tensors are on the main stream. */
+/**
+ * `plan` checks every header, and only then is anything allocated. The tensors are on the main stream. `source` is a folder, or a
+ * checkpoint that this closes.
+ */
 export async function loadLayout<Tree>(
   gpu: Device,
-  folder: string,
-  plan: (checkpoint: Checkpoint) => Layout<Tree>,
+  source: string | Checkpoint,
+  plan: (checkpoint: Checkpoint) => Layout<Tree> | Promise<Layout<Tree>>,
   options: WeightOptions,
 ): Promise<Loaded<Tree>> {
-  const checkpoint = await openCheckpoint(folder);
+  const checkpoint = typeof source === 'string' ? await openCheckpoint(source) : source;
   try {
-    const layout = plan(checkpoint);
+    const layout = await plan(checkpoint);
     options.signal?.throwIfAborted();
-    return await fill(gpu.main, layout, options.dtype ?? usualDType(gpu, layout), options);
+    return await fill(gpu.main, layout, options.dtype ?? usualDType(gpu, layout, options.quantize), options);
   } finally {
     await checkpoint.close();
   }
@@ -162,11 +183,19 @@ export async function loadLayout<Tree>(
 
 export function loadWeights(
   gpu: Device,
-  folder: string,
+  source: string | Checkpoint,
   config: Config,
   options: WeightOptions = {},
 ): Promise<Weights> {
-  return loadLayout(gpu, folder, (checkpoint) => planLayout(config, checkpoint), options);
+  const plan = async (stored: Checkpoint): Promise<Layout> => {
+    const checkpoint = config.scheme ? await withScheme(stored, config.scheme) : stored;
+    if (options.quantize && [...checkpoint.tensors.values()].some(({ quantised }) => quantised))
+      throw new InputError(
+        `${printable(stored.folder)} is already quantised, so it cannot be converted to ${options.quantize}.`,
+      );
+    return planLayout(config, checkpoint);
+  };
+  return loadLayout(gpu, source, plan, options);
 }
 
 export function freeWeights(weights: object): void {

@@ -60,9 +60,10 @@ function run({ stream }: Problem, launches: readonly Launch[]): void {
   for (const [kernel, shape, args] of launches) stream.launch(kernel, shape, args as never);
 }
 
-function suitsTiles({ stream, form: { TYPE, SIZE, VALUE_SIZE } }: Problem): boolean {
+function suitsTiles({ stream, form: { TYPE, SIZE, VALUE_SIZE, narrow } }: Problem): boolean {
   return (
     stream.device.info.parallel &&
+    !narrow &&
     (TYPE === 'f32' || DTYPES[TYPE].mma === true) &&
     Math.max(SIZE, VALUE_SIZE) <= LARGEST_TILED_SIZE
   );
@@ -72,7 +73,7 @@ function suitsTiles({ stream, form: { TYPE, SIZE, VALUE_SIZE } }: Problem): bool
 function suitsMatmuls(problem: Problem, isGradient: boolean): boolean {
   const { stream, form, sizes } = problem;
   const isEmpty = sizes.rows * sizes.heads * sizes.queries * sizes.maskKeys === 0;
-  if (!stream.device.info.parallel || form.PAGE > 0 || isEmpty) return false;
+  if (!stream.device.info.parallel || form.PAGE > 0 || form.narrow || isEmpty) return false;
   if (!suitsTiles(problem) || !tileFor(problem, 'forward') || (isGradient && !gradientPasses(problem))) return true;
   return form.TYPE === 'f32' && Math.max(form.SIZE, form.VALUE_SIZE) > (isGradient ? 64 : 128);
 }
@@ -127,7 +128,7 @@ function forward(given: Problem): [Tensor, ...Tensor[]] {
   const tile = suitsTiles(problem) ? tileFor(problem, 'forward') : undefined;
   const splits = tile && out.size > 0 ? splitsFor(problem, tile) : 1;
   if (tile === undefined || splits === 1) {
-    const { normalisers } = whole(forLibrary(problem, out.storage.virtual), tile, out);
+    const { normalisers } = whole(problem.form.narrow ? problem : forLibrary(problem, out.storage.virtual), tile, out);
     return problem === given ? [out, normalisers] : [out];
   }
   const parts = emptyParts(problem, splits);
@@ -147,6 +148,7 @@ function emptyLike({ stream }: Problem, x: Tensor): Tensor {
 function gradientsOf(problem: Problem, grad: Tensor, results: Results | undefined, forMask: boolean): Tensor[] {
   const { stream, form, sizes, inputs } = problem;
   if (form.PAGE > 0) throw new Error('attention has no gradient when its keys and values are in pages.');
+  if (form.narrow) throw new Error('attention has no gradient when its keys and values are fp8. Cast them.');
   const { rows, heads, queries, maskKeys } = sizes;
   const scores = [rows, heads, queries, maskKeys];
   const make = suitsCpu(problem) ? 'empty' : 'zeros';

@@ -62,7 +62,7 @@ function tableOf({ stream, form, sizes, inputs }: Problem): Tensor | undefined {
 export function suitsCpu({ stream, form, sizes }: Problem): boolean {
   const { attentionTypes, parallel } = stream.device.info;
   const isEmpty = sizes.rows * sizes.heads * sizes.queries * sizes.maskKeys === 0;
-  return !parallel && !isEmpty && attentionTypes?.includes(form.TYPE) === true;
+  return !parallel && !isEmpty && !form.narrow && attentionTypes?.includes(form.TYPE) === true;
 }
 
 /** The problem, with its mask in a type that the call takes. */

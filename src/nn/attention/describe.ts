@@ -80,7 +80,11 @@ export function checkHeads(
   options: AttentionOptions,
 ): [query: Heads, key: Heads, value: Heads] {
   for (const [name, x] of Object.entries({ q, k, v })) {
-    if (isFloat(checkTensor(x, `attention: ${name}`).dtype) && x.dtype === q.dtype) continue;
+    if (
+      isFloat(checkTensor(x, `attention: ${name}`).dtype) &&
+      x.dtype === (name !== 'q' && k?.dtype === 'f8_e4m3' ? k : q).dtype
+    )
+      continue;
     throw new TypeError(`attention: q, k and v must be floats of one type, but ${name} is ${x.dtype}. Cast it.`);
   }
   const query = headsOf(q, 'q', 'heads', options.heads);
@@ -260,6 +264,7 @@ export function describeAttention(givenQ: Tensor, givenK: Tensor, givenV: Tensor
       FOLDED: false,
       PAGE: pages ? key.length : 0,
       MASK_BY_QUERY: sizes.maskStep !== 0,
+      ...(k.dtype !== q.dtype && { narrow: k.dtype }),
       mask: mask?.dtype,
       lengths: lengths?.dtype,
       offsets: offsets?.dtype,

@@ -23,6 +23,8 @@ export interface Form {
   readonly PAGE: number;
   /** Whether each query has a row of the mask to itself. */
   readonly MASK_BY_QUERY: boolean;
+  /** That of the keys and values, if they are fp8 and the queries are not. */
+  readonly narrow?: DType;
   readonly mask: DType | undefined;
   readonly lengths: DType | undefined;
   readonly offsets: DType | undefined;
@@ -120,10 +122,16 @@ export function stridesSchema(...names: string[]): Kernel['schema'] {
   return Object.fromEntries(names.flatMap((name) => ['Row', 'Head', 'Step'].map((axis) => [name + axis, 'i64'])));
 }
 
-export function schemaOf({ TYPE, mask, lengths, offsets, pages }: Form): Kernel['schema'] {
-  const arrays = Object.entries({ q: TYPE, k: TYPE, v: TYPE, mask, lengths, offsets, pages }).filter(
-    ([, dtype]) => dtype,
-  );
+export function schemaOf({ TYPE, narrow, mask, lengths, offsets, pages }: Form): Kernel['schema'] {
+  const arrays = Object.entries({
+    q: TYPE,
+    k: narrow ?? TYPE,
+    v: narrow ?? TYPE,
+    mask,
+    lengths,
+    offsets,
+    pages,
+  }).filter(([, dtype]) => dtype);
   const sizes = ['rows', 'heads', 'group', 'queries', 'keys', 'keyRows', 'offset', 'before', 'after', 'maskKeys'];
   return {
     ...Object.fromEntries([

@@ -1,7 +1,7 @@
 // The multiplying warps of a fused matmul of a few rows, for packed weights. fusion/print/few-rows.ts prints the rest.
 
+import { pieceTerms, type Section, TILE_ROWS } from '../../base/packing.js';
 import type { Matmul } from '../../command/library-calls.js';
-import { pieceTerms, type Section, TILE_ROWS } from '../../command/packing.js';
 import type { Tuning } from '../fusion/tuning.js';
 import { CHOICES, onTensorCores } from './choices.js';
 import { type Chunk, chunksOf, Fragments, type Half, LANES, multiply } from './fragments.js';
@@ -41,7 +41,9 @@ function onCores(section: Section, { m, k, dtype }: Matmul, warps: number, { wor
     );
     const own = chunk('round', at);
     const later = `${4 * warps} * (${own.count})`;
-    const [piece, further] = own.ragged ? [`Math.min(4 * warp + q + ${later}, ${pieces - 1})`, '0'] : ['(4 * warp + q)', later];
+    const [piece, further] = own.ragged
+      ? [`Math.min(4 * warp + q + ${later}, ${pieces - 1})`, '0']
+      : ['(4 * warp + q)', later];
     return `{
 ${slot.scale(own)}
 const first = ${start} + Math.min(g, ${m - 1}) * ${k} + ${terms} * ${piece};
@@ -101,5 +103,10 @@ export function packedProduct(call: Matmul, sections: readonly Section[], tuning
         `const tile = ${within(`t.block.x - ${section.firstRow / TILE_ROWS}`, section.rows / TILE_ROWS)};
 ${usesCores ? onCores(section, call, warps, operands) : onScalars(section, call, operands)}`,
     );
-  return { warps, parts: usesCores ? warps : 1, registers: usesCores ? CHOICES.registers + CHOICES.depth * held : undefined, text };
+  return {
+    warps,
+    parts: usesCores ? warps : 1,
+    registers: usesCores ? CHOICES.registers + CHOICES.depth * held : undefined,
+    text,
+  };
 }

@@ -5,7 +5,7 @@
 // right operand. No lane then needs another's scales.
 
 import { type Codec, DTYPES } from '../../base/dtype.js';
-import { highWords, pieceTerms, type Section } from '../../command/packing.js';
+import { highWords, pieceTerms, type Section } from '../../base/packing.js';
 import { fieldAt, pieceAt, piecesOf, scalingOf } from './unpacking.js';
 
 export type Half = 'f16' | 'bf16';
@@ -96,8 +96,11 @@ export class Fragments {
    */
   load(words: string, tile: string, { first, step, count, ragged }: Chunk): string {
     const { fields, packing } = this.#section;
-    const isLinear = !ragged && fields.every(({ span, count }) => count === 1 || (4 * step * pieceTerms(packing)) % span === 0);
-    const piece = isLinear ? `4 * (${first}) + q` : `Math.min(4 * (${first} + ${step} * (${count})) + q, ${piecesOf(this.#section) - 1})`;
+    const isLinear =
+      !ragged && fields.every(({ span, count }) => count === 1 || (4 * step * pieceTerms(packing)) % span === 0);
+    const piece = isLinear
+      ? `4 * (${first}) + q`
+      : `Math.min(4 * (${first} + ${step} * (${count})) + q, ${piecesOf(this.#section) - 1})`;
     const loads = this.#loads(tile, 'piece').map(({ name, at, count: length, skip, stride }) => {
       const further = isLinear ? `${skip} + ${Math.round(4 * step * stride)} * (${count})` : skip;
       return `{ const got = t.streamWords(${words}, ${at}, ${length}, ${further}); for (let i = 0; i < ${length}; i++) ${name}[i] = got[i]; }`;

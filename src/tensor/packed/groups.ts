@@ -3,7 +3,7 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import type { DType } from '../../base/dtype.js';
-import { pieceTerms, type Section, TILE_ROWS } from '../../command/packing.js';
+import { pieceTerms, type Section, TILE_ROWS } from '../../base/packing.js';
 import { tuningOf } from '../fusion/tuning.js';
 import type { Tensor } from '../tensor.js';
 import { CHOICES, onTensorCores } from './choices.js';
@@ -19,8 +19,10 @@ export interface Routes {
   readonly outputs: number;
   /** i32: for each group, its matrix, or -1 to leave its results unwritten. */
   readonly matrices: Tensor;
-  /** i32 [groups, rows of a group]: the row of x that each takes, or -1 for any. */
-  readonly sources: Tensor;
+  /** i32: for each row of the result, the row of x that it takes, or -1 for any. The groups have equally many. */
+  readonly sources?: Tensor;
+  /** Without `sources`, each row of x serves this many neighbouring rows of the result. */
+  readonly share?: number;
 }
 
 interface Form {
@@ -29,6 +31,8 @@ interface Form {
   /** The columns of the result. */
   readonly n: number;
   readonly routed: boolean;
+  /** As in `Routes`, or 0 with sources. */
+  readonly share: number;
 }
 
 interface TiledForm extends Form {
@@ -50,10 +54,14 @@ const widthOf = ({ routed, n }: Form, { rows }: Section): number => (routed ? n 
 const blocksAcross = (form: Omit<TiledForm, 'splits'>, sections = form.sections): number =>
   sections.reduce((sum, one) => sum + Math.ceil(widthOf(form as Form, one) / TILE_ROWS / form.tiles / form.warps), 0);
 
-const schemaOf = ({ dtype, routed }: Form, result: DType): Record<string, string> => ({
+const schemaOf = ({ dtype, routed, share }: Form, result: DType): Record<string, string> => ({
   ...{ x: `${dtype}[]`, out: `${result}[]`, m: 'i32', height: 'i32' },
-  ...(routed && { matrices: 'i32[]', sources: 'i32[]' }),
+  ...(routed && { matrices: 'i32[]' }),
+  ...(share === 0 && { sources: 'i32[]' }),
 });
+
+const sourceOf = ({ share }: Form): string =>
+  share === 0 ? 'Math.max(sources[row], 0)' : `Math.trunc(row / ${share})`;
 
 /**
  * Each warp has tiles of its own, and all share the group's rows. Those are copied a step ahead, into the order in which lanes read
@@ -88,7 +96,7 @@ ${
     ? `const starts = t.array('i32', ${copies});
 for (let c = 0; c < ${copies}; c++) {
 const row = Math.min(group * height + Math.min(line + ${down} * c, height - 1), m - 1);
-starts[c] = ${routed ? 'Math.max(sources[row], 0)' : 'row'};
+starts[c] = ${sourceOf(form)};
 }`
     : ''
 }
@@ -98,9 +106,7 @@ const from = t.index(starts[c]) * ${k} + 8 * Math.min((split * ${share} + ${step
 const to = ${placeOf(step, `Math.trunc(run / ${4 * runs})`, '(row >> 3)', `(run % ${runs})`, `4 * (row & 7) + (Math.trunc(run / ${runs}) & 3)`)};
 if (row < ${8 * eights}) t.copy(rows, to, x, from, 8);
 }`;
-  const compute = (
-    chunk: number,
-  ): string => `${times(tiles, (tile) => now[chunk][tile].scale(chunkOf('step', chunk)))}
+  const compute = (chunk: number): string => `${times(tiles, (tile) => now[chunk][tile].scale(chunkOf('step', chunk)))}
 for (let i = 0; i < ${runs}; i++) {
 ${times(tiles, (tile) => times(2, (h) => now[chunk][tile].left(`left${tile}x${h}`, 'i', h)))}
 ${times(
@@ -167,7 +173,7 @@ const scalarKernel = memoise((form: Form, byWarp: boolean) => {
   const [section] = sections;
   const body = `const at = ${byWarp ? 'Math.trunc(t.global.x / t.warpSize)' : 't.global.x'};
 const row = Math.min(Math.trunc(at / ${n}), m - 1), matrix = t.index(matrices[Math.trunc(row / height)]);
-const own = ${within(`matrix * ${n} + at % ${n}`, section.rows)}, start = t.index(Math.max(sources[row], 0)) * ${section.terms};
+const own = ${within(`matrix * ${n} + at % ${n}`, section.rows)}, start = t.index(${sourceOf(form)}) * ${section.terms};
 let sum = t.f32(0);
 for (let eighth = ${byWarp ? 't.lane' : 0}; eighth < ${section.terms / 8} && matrix >= 0; eighth += ${byWarp ? 't.warpSize' : 1}) {
 const weights = t.array('f32', 8), terms = t.load(x, start + 8 * eighth, 8);
@@ -184,11 +190,12 @@ if (at < out.length${byWarp ? ' && t.lane === 0' : ''}) out[at] = sum;`;
 export function byGroups(x: Tensor, { words, sections }: Packed, routes?: Routes): Tensor[] {
   const { stream, dtype } = x;
   const tuning = tuningOf(stream.context);
-  const m = routes?.sources.size ?? x.shape[0];
+  const { sources, share = sources ? 0 : 1 } = routes ?? {};
+  const m = sources?.size ?? share * x.shape[0];
   const groups = routes?.matrices.size ?? Math.ceil(m / MOST_GROUP_ROWS);
   const height = Math.ceil(m / groups);
-  const form = { sections, dtype, n: routes?.outputs ?? rowsOf(sections), routed: routes !== undefined };
-  const args = { words, x, m, height, ...(routes && { matrices: routes.matrices, sources: routes.sources }) };
+  const form = { sections, dtype, n: routes?.outputs ?? rowsOf(sections), routed: routes !== undefined, share };
+  const args = { words, x, m, height, ...(routes && { matrices: routes.matrices }), ...(sources && { sources }) };
   if (!onTensorCores(tuning, dtype)) {
     const out = emptyOn(stream, dtype, [m, form.n]);
     const blocks = Math.ceil((out.size * (tuning.parallel ? tuning.warpSize : 1)) / SCALAR_BLOCK);

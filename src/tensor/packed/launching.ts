@@ -1,8 +1,8 @@
 // What the launches on packed weights share.
 
 import type { DType } from '../../base/dtype.js';
+import type { Section } from '../../base/packing.js';
 import { sizeOf } from '../../base/shape.js';
-import type { Section } from '../../command/packing.js';
 import { DeferredProgram } from '../../kernel/deferred.js';
 import { Kernel, type Schema } from '../../kernel/kernel.js';
 import type { Stream } from '../../runtime/api/stream.js';

@@ -2,8 +2,8 @@
 
 import { memoise, memoiseWeakly } from '../../base/containers/memoise.js';
 import type { DType } from '../../base/dtype.js';
+import { type Section, TILE_ROWS } from '../../base/packing.js';
 import type { Matmul } from '../../command/library-calls.js';
-import { type Section, TILE_ROWS } from '../../command/packing.js';
 import { customOp } from '../autograd/custom.js';
 import { tuningOf } from '../fusion/tuning.js';
 import { concat } from '../ops/joining.js';

@@ -4,19 +4,27 @@ import { DTYPES, isFloat } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { roundUp } from '../../base/numbers.js';
 import { checkOptions } from '../../base/options.js';
+import {
+  type Packing,
+  QUANTIZATIONS,
+  type Quantization,
+  RUN,
+  type Section,
+  sectionsOf,
+  TILE_ROWS,
+} from '../../base/packing.js';
 import { showShape } from '../../base/shape.js';
-import { type Packing, RUN, type Section, sectionsOf, TILE_ROWS } from '../../command/packing.js';
 import { scope } from '../../runtime/api/array.js';
 import type { Device } from '../../runtime/api/device.js';
 import type { Stream } from '../../runtime/api/stream.js';
 import { refuseInRecording } from '../../runtime/graph/recording.js';
-import { withoutTapes } from '../autograd/tape.js';
+import { tapes, withoutTapes } from '../autograd/tape.js';
 import { sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 import { byGroups, type Routes } from './groups.js';
 import { dense, lastOf, rowsOf } from './launching.js';
 import { addUp, fusedWay, packedMatmul } from './matmul.js';
-import { packingFor, QUANTIZATIONS, type Quantization, roundRows } from './quantize.js';
+import { packingFor, roundRows } from './quantize.js';
 import { gatherRows, unpackRows, writeRows } from './rows.js';
 
 export type PackedDType = 'f32' | 'f16' | 'bf16';
@@ -187,9 +195,10 @@ export class PackedMatrix {
     return DTYPES.u32.bytes * (this.words.size + (this.order?.size ?? 0));
   }
 
-  /** @internal See `writeRows`. */
-  write(section: number, places: Tensor, codes: Tensor, fields: readonly Tensor[]): void {
-    scope(() => writeRows(this, section, places, codes, fields));
+  /** @internal See `writeRows`. `row` is any row of the section. The codes are in the order of the columns. */
+  write(row: number, places: Tensor, codes: Tensor, fields: readonly Tensor[]): void {
+    const section = this.sections.findLastIndex(({ firstRow }) => firstRow <= row);
+    scope(() => writeRows(this, section, places, this.order ? codes.take(this.order, 1) : codes, fields));
   }
 
   /** @internal */
@@ -200,9 +209,9 @@ export class PackedMatrix {
     });
   }
 
-  /** @internal Whether `multiply` launches no kernel of its own for this many rows, so that `applyFused` can hold it. */
-  fuses(rows: number): boolean {
-    return fusedWay(this, rows, this.dtype) !== undefined;
+  /** @internal Whether `multiply` would round this many rows to fp8 now, in ops that `applyFused` can hold. */
+  roundsRows(rows: number): boolean {
+    return tapes.length === 0 && fusedWay(this, rows, this.dtype) === 'fp8';
   }
 
   /** x times the transpose of this matrix, plus any bias: [..., columns] gives [..., rows]. It has gradients for x and the bias. */

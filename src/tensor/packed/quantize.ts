@@ -1,11 +1,7 @@
 // Rounds rows of floats to codes and scales.
 
-import type { Packing } from '../../command/packing.js';
+import type { Packing, Quantization } from '../../base/packing.js';
 import type { Tensor } from '../tensor.js';
-
-export type Quantization = 'fp8' | 'int8' | 'int4';
-
-export const QUANTIZATIONS: readonly Quantization[] = ['fp8', 'int8', 'int4'];
 
 /** What `writeRows` takes. */
 export interface Rounded {

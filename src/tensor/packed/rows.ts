@@ -2,7 +2,7 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import { DTYPES, type DType } from '../../base/dtype.js';
-import { type Field, highWords, pieceTerms, type Section } from '../../command/packing.js';
+import { type Field, highWords, pieceTerms, type Section } from '../../base/packing.js';
 import { layoutOf } from '../layout.js';
 import { Tensor } from '../tensor.js';
 import { dense, emptyOn, kernelOver, type Packed, rowsOf } from './launching.js';

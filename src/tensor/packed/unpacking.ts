@@ -1,6 +1,6 @@
 // Text in the kernel language that finds and unpacks a section's weights, in f32. `words` names the matrix's array.
 
-import { type Field, highWords, pieceTerms, type Section } from '../../command/packing.js';
+import { type Field, highWords, pieceTerms, type Section } from '../../base/packing.js';
 
 export const piecesOf = ({ terms, packing }: Section): number => terms / pieceTerms(packing);
 

@@ -1,6 +1,6 @@
-// WebAssembly that unpacks rows of quantised weights into scratch memory, as f32. command/packing.ts has their layout.
+// WebAssembly that unpacks rows of quantised weights into scratch memory, as f32. base/packing.ts has their layout.
 
-import { highWords, type Packing, pieceTerms, RUN, type Section } from '../../../command/packing.js';
+import { highWords, type Packing, pieceTerms, RUN, type Section } from '../../../base/packing.js';
 import type { Code, Procedure } from '../wasm/encoding.js';
 import { elementsOf, HALF_FORMATS, type HalfFormat, ZERO } from '../wasm/floats.js';
 import { f32x4, i16x8, i32, i32x4, v128 } from '../wasm/instructions.js';

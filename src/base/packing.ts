@@ -7,6 +7,10 @@
 // are at bits 4j and 4j + 16 of word i, so that one mask gives a pair of 16-bit floats. Their other bits are in a second plane,
 // paired in the same way.
 
+/** What floats can be rounded to. */
+export const QUANTIZATIONS = ['fp8', 'int8', 'int4'] as const;
+export type Quantization = (typeof QUANTIZATIONS)[number];
+
 export interface Packing {
   readonly bits: 4 | 5 | 6 | 8;
   /** The codes are floats, of the format e4m3. */
