@@ -34,15 +34,10 @@ for (let first = 0; first < count; first += MOST_ROWS) {
   const rows = gpu.tensor(chunks.slice(first, first + MOST_ROWS), { dtype: 'i32' });
   const cache = model.cache({ rows: rows.shape[0], length: CHUNK });
   for (let [from, to] = [0, CHUNK / 2 + 1]; to < CHUNK; from = to++) {
-    const sum = scope(() =>
-      model
-        .forward(rows.slice(1, from, to), cache)
-        .crossEntropy(rows.select(1, to))
-        .sum(),
-    );
-    loss += await sum.item();
+    const mean = scope(() => model.forward(rows.slice(1, from, to), cache).crossEntropy(rows.select(1, to)));
+    loss += rows.shape[0] * (await mean.item());
     scored += rows.shape[0];
-    sum.free();
+    mean.free();
   }
   cache.free();
 }

@@ -1,6 +1,6 @@
 // Times many users of one language model, through the library, with prompts that the prefix cache has never seen.
-// Usage: serving.js MODEL [--only REGEX] [--lengths FILE]. The CPU device gets smaller loads. FILE has the mixed requests' tokens in
-// and out, as JSON pairs, so that a peer can be given the same.
+// Usage: serving.js MODEL [--only REGEX] [--lengths FILE] [--quantize FORM] [--cache-dtype fp8]. The CPU device gets smaller loads.
+// FILE has the mixed requests' tokens in and out, as JSON pairs, so that a peer can be given the same.
 
 import { readFileSync } from 'node:fs';
 import { parseArgs } from 'node:util';
@@ -8,11 +8,14 @@ import { open } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { freshPrompt } from './llm.js';
 
-const options = { only: { type: 'string', default: '.' }, lengths: { type: 'string' } };
+const options = {
+  only: { type: 'string', default: '.' },
+  ...Object.fromEntries(['lengths', 'quantize', 'cache-dtype'].map((name) => [name, { type: 'string' }])),
+};
 const { values: flags, positionals } = parseArgs({ options, allowPositionals: true });
 const gpu = await open();
 const loadedAt = performance.now();
-const model = await loadModel(gpu, positionals[0]);
+const model = await loadModel(gpu, positionals[0], { quantize: flags.quantize, cacheDtype: flags['cache-dtype'] });
 const report = (name, figures) => console.log(JSON.stringify({ name, ...figures }));
 report('start', { device: gpu.info.model, dtype: model.dtype, ms: Math.round(performance.now() - loadedAt) });
 
@@ -38,6 +41,7 @@ async function time(name, jobs, rounds = 3) {
   }
   const tokens = jobs.reduce((sum, [, count]) => sum + count, 0);
   report(name, { ms: Number(ms.toFixed(1)), tokensPerSecond: Math.round((1000 * tokens) / ms) });
+  return ms;
 }
 
 const users = (count, length, out) =>
@@ -46,7 +50,10 @@ const users = (count, length, out) =>
 if (gpu.kind === 'cpu') {
   for (const count of [1, 8]) await users(count, 16, 64);
 } else {
-  for (const count of [1, 8, 32, 128]) for (const out of [1, 80]) await users(count, 512, out);
+  for (const count of [1, 8, 32, 128]) {
+    const [first, all] = [await users(count, 512, 1), await users(count, 512, 80)];
+    if (first && all) report(`a step of ${count} at once`, { ms: Number(((all - first) / 79).toFixed(3)) });
+  }
   if (model.config.context > 16_384) await users(1, 16_384, 1);
   await users(64, 512, 128);
   const spread = (i, step) => 100 + ((i * step) % 925);
@@ -59,5 +66,10 @@ if (gpu.kind === 'cpu') {
 const first = freshPrompt(model, 300);
 const { tokens } = await answer(first, 20);
 report('a second turn', (await answer([...first, ...tokens, ...freshPrompt(model, 10)], 1)).usage);
-report('the engine', { ...model.stats, peakBytes: (await gpu.memory()).peakBytes });
+const { layers, kvHeads, headSize } = model.config;
+const elementBytes = flags['cache-dtype'] ? 1 : model.dtype === 'f32' ? 4 : 2;
+const cacheBytes = model.stats.cacheTokens.total * 2 * layers * kvHeads * headSize * elementBytes;
+const { peakBytes, reservedBytes } = await gpu.memory();
+const beyond = Number((Math.max(peakBytes, reservedBytes) / (model.weightBytes + cacheBytes) - 1).toFixed(3));
+report('the engine', { ...model.stats, weightBytes: model.weightBytes, cacheBytes, peakBytes, reservedBytes, beyond });
 await gpu.close();

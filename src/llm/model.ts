@@ -1,7 +1,8 @@
 // A language model, an embedding model or a reranker on a device.
 
+import { DTYPES } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
-import type { Device, Stream, Tensor } from '../index.js';
+import { type Device, type Stream, type Tensor, tensorsOf } from '../index.js';
 import { InputError } from '../io/errors.js';
 import { type Embeddings, type EmbedOptions, Encoder, type RerankOptions, type Scores } from './encoders/encoder.js';
 import { Engine, type EngineStats } from './engine/engine.js';
@@ -30,6 +31,8 @@ export class Model {
   readonly task: 'generate' | 'embed' | 'rerank';
   readonly config: ModelConfig;
   readonly dtype: 'f32' | 'f16' | 'bf16';
+  /** The memory that its weights take on the device. */
+  readonly weightBytes: number;
   readonly #device: Device;
   readonly #tokenizer: Tokenizer | undefined;
   readonly #engine: Engine | Encoder;
@@ -42,6 +45,8 @@ export class Model {
     this.task = parts.config.pipeline?.task ?? 'generate';
     this.config = parts.config;
     this.dtype = parts.weights.dtype;
+    const tensors = [...new Set(tensorsOf(parts.weights))];
+    this.weightBytes = tensors.reduce((sum, { size, dtype }) => sum + size * DTYPES[dtype].bytes, 0);
     this.#device = parts.weights.embedding.device;
     this.#tokenizer = parts.tokenizer;
     if (isEncoder(parts)) {

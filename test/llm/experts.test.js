@@ -2,6 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
+import { PackedMatrix } from 'freshet';
 import { chooseExperts, throughExperts } from '../../dist/llm/models/experts.js';
 import { takesSample, tunedDevices } from '../support/devices.js';
 import { seeded } from '../support/random.js';
@@ -10,15 +11,19 @@ const CASES = [
   { tokens: 3, count: 5, hidden: 22, width: 9, dtype: 'f32' },
   { tokens: 45, count: 3, hidden: 40, width: 8, dtype: 'f32' },
   { tokens: 2, count: 40, hidden: 32, width: 16, dtype: 'bf16' },
+  { tokens: 2, count: 3, hidden: 32, width: 40, dtype: 'bf16', form: 'int4' },
+  { tokens: 11, count: 3, hidden: 48, width: 16, dtype: 'bf16', form: 'int8' },
+  { tokens: 9, count: 2, hidden: 16, width: 8, dtype: 'f32', form: 'int4' },
+  { tokens: 75, count: 2, hidden: 32, width: 16, dtype: 'f16', form: 'fp8' },
   { tokens: 140, count: 2, hidden: 72, width: 136, dtype: 'bf16' },
 ];
 
 for (const [name, gpu] of await tunedDevices()) {
-  for (const { tokens, count, hidden, width, dtype } of takesSample(gpu) ? CASES.slice(0, 3) : CASES) {
-    test(`${tokens} tokens of ${dtype} and ${count} experts, on ${name}`, async () => {
+  for (const { tokens, count, hidden, width, dtype, form } of takesSample(gpu) ? CASES.slice(0, 5) : CASES) {
+    test(`${tokens} tokens of ${dtype} and ${count} experts${form ? ` in ${form}` : ''}, on ${name}`, async () => {
       const { below } = seeded(tokens);
       const random = gpu.random(tokens);
-      const [x, up, down] = [
+      const [x, ...stacks] = [
         [tokens, hidden],
         [count, 2 * width, hidden],
         [count, hidden, width],
@@ -30,7 +35,11 @@ for (const [name, gpu] of await tunedDevices()) {
       ]);
       const ids = gpu.tensor(chosen, { dtype: 'i32' });
       const shares = random.uniform([tokens, 2]);
-      const found = throughExperts(x, { ids, shares }, up, down);
+      const given = stacks.map((all) =>
+        form ? { packed: PackedMatrix.quantize(all.flatten(0, 1), form), shape: all.shape } : all,
+      );
+      const [up, down] = given.map((all) => all.packed?.unpack().reshape(all.shape) ?? all);
+      const found = throughExperts(x, { ids, shares }, ...given);
       const times = (weights, rows) => weights.cast('f32').gather(ids).mul(rows.unsqueeze(2)).sum(-1);
       const inner = times(up, x.cast('f32').unsqueeze(1));
       const [gates, values] = [0, 1].map((first) => inner.slice(-1, first, undefined, 2));

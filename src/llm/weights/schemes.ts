@@ -125,7 +125,7 @@ async function ofQweight(layer: Layer, { method, bits, group: given, zerosLessOn
       codes: unpackBits(words, { ...byRows, along: isAwq ? 'rows' : 'columns' }, rows, columns),
       fields: [
         scales.reshape([groups, rows]).transpose(),
-        unpackBits(zeros, { ...byRows, plus: Number(zerosLessOne) }, rows, groups),
+        unpackBits(zeros, { ...byRows, plus: zerosLessOne ? 1 : 0 }, rows, groups),
       ].map((field) => field.cast(packing.scales as 'f32')),
     }),
   });
