@@ -17,7 +17,7 @@ const SCALAR_BLOCK = 256;
 export interface Routes {
   /** The rows of each matrix in the stack. */
   readonly outputs: number;
-  /** i32: for each group, its matrix, or -1 to leave its results unwritten. */
+  /** i32: for each group, its matrix, or -1 for results of zero. */
   readonly matrices: Tensor;
   /** i32: for each row of the result, the row of x that it takes, or -1 for any. The groups have equally many. */
   readonly sources?: Tensor;
@@ -134,7 +134,7 @@ const line = Math.trunc(t.local.x / ${across}), run = t.local.x % ${across};
 ${each((chunk, tile) => `${now[chunk][tile].declare()}\n${next[chunk][tile].declare()}`)}
 ${times(tiles, (tile) => times(eights, (eight) => `const sums${tile}x${eight} = t.array('f32', 4);`))}
 ${fetch('0')}
-for (let turn = 0; turn < turns; turn++) {
+for (let turn = 0; turn < ${routed ? '(matrix < 0 ? 0 : turns)' : 'turns'}; turn++) {
 const step = Math.min(turn, ${share - 1});
 t.barrier();
 ${each((chunk, tile) => now[chunk][tile].copyFrom(next[chunk][tile]))}
@@ -155,7 +155,7 @@ const tiledKernel = memoise((form: TiledForm) => {
 const rows = t.shared('${dtype}', ${2 * 8 * eights * termsOf(eights)});
 const block = t.block.x % ${across}, split = Math.trunc(t.block.x / ${across}) % ${splits};
 const group = Math.trunc(t.block.x / ${across * splits});
-${routed ? 'const matrix = t.index(matrices[group]);\nif (matrix < 0) return;' : ''}
+${routed ? 'const matrix = t.index(matrices[group]);' : ''}
 ${bySection(
   sections,
   'block',

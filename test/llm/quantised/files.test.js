@@ -65,9 +65,11 @@ test('a bad model is refused, by its cause, before any memory is taken', async (
 });
 
 test('a load that is stopped leaves nothing', async () => {
-  const stop = new AbortController();
-  const options = { signal: stop.signal, onProgress: () => stop.abort() };
-  await assert.rejects(loadModel(gpu, fixture('gptq'), options), { name: 'AbortError' });
+  for (const name of ['gptq', 'gpt2.gguf']) {
+    const stop = new AbortController();
+    const onProgress = ({ doneBytes, totalBytes }) => doneBytes === totalBytes && stop.abort();
+    await assert.rejects(loadModel(gpu, fixture(name), { signal: stop.signal, onProgress }), { name: 'AbortError' });
+  }
   await gpu.main.finished();
   assert.equal((await gpu.memory()).liveBytes, 0);
 });
