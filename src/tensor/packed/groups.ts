@@ -3,11 +3,11 @@
 
 import { memoise } from '../../base/containers/memoise.js';
 import type { DType } from '../../base/dtype.js';
-import { pieceTerms, type Section, TILE_ROWS } from '../../command/packing.js';
+import { pieceTerms, type Section, TILE_ROWS } from '../../base/packing.js';
 import { tuningOf } from '../fusion/tuning.js';
 import type { Tensor } from '../tensor.js';
 import { CHOICES, onTensorCores } from './choices.js';
-import { Fragments, type Half, LANES, multiply } from './fragments.js';
+import { type Chunk, Fragments, type Half, LANES, multiply } from './fragments.js';
 import { emptyOn, kernelOver, type Packed, rowsOf } from './launching.js';
 import { bySection, unpackEight, within } from './unpacking.js';
 
@@ -17,10 +17,12 @@ const SCALAR_BLOCK = 256;
 export interface Routes {
   /** The rows of each matrix in the stack. */
   readonly outputs: number;
-  /** i32: for each group, its matrix, or -1 to leave its results unwritten. */
+  /** i32: for each group, its matrix, or -1 for results of zero. */
   readonly matrices: Tensor;
-  /** i32 [groups, rows of a group]: the row of x that each takes, or -1 for any. */
-  readonly sources: Tensor;
+  /** i32: for each row of the result, the row of x that it takes, or -1 for any. The groups have equally many. */
+  readonly sources?: Tensor;
+  /** Without `sources`, each row of x serves this many neighbouring rows of the result. */
+  readonly share?: number;
 }
 
 interface Form {
@@ -29,6 +31,8 @@ interface Form {
   /** The columns of the result. */
   readonly n: number;
   readonly routed: boolean;
+  /** As in `Routes`, or 0 with sources. */
+  readonly share: number;
 }
 
 interface TiledForm extends Form {
@@ -50,10 +54,14 @@ const widthOf = ({ routed, n }: Form, { rows }: Section): number => (routed ? n 
 const blocksAcross = (form: Omit<TiledForm, 'splits'>, sections = form.sections): number =>
   sections.reduce((sum, one) => sum + Math.ceil(widthOf(form as Form, one) / TILE_ROWS / form.tiles / form.warps), 0);
 
-const schemaOf = ({ dtype, routed }: Form, result: DType): Record<string, string> => ({
+const schemaOf = ({ dtype, routed, share }: Form, result: DType): Record<string, string> => ({
   ...{ x: `${dtype}[]`, out: `${result}[]`, m: 'i32', height: 'i32' },
-  ...(routed && { matrices: 'i32[]', sources: 'i32[]' }),
+  ...(routed && { matrices: 'i32[]' }),
+  ...(share === 0 && { sources: 'i32[]' }),
 });
+
+const sourceOf = ({ share }: Form): string =>
+  share === 0 ? 'Math.max(sources[row], 0)' : `Math.trunc(row / ${share})`;
 
 /**
  * Each warp has tiles of its own, and all share the group's rows. Those are copied a step ahead, into the order in which lanes read
@@ -72,7 +80,10 @@ function sectionText(form: TiledForm, section: Section, firstBlock: number): str
   const [now, next] = [fragments('now'), fragments('next')];
   const each = (text: (chunk: number, tile: number) => string): string =>
     times(chunks, (chunk) => times(tiles, (tile) => text(chunk, tile)));
-  const chunkOf = (step: string, chunk: number): string => `(split * ${share} + ${step}) * ${chunks} + ${chunk}`;
+  const chunkOf = (step: string, chunk: number): Chunk => ({
+    ...{ first: `split * ${share * chunks} + ${chunk}`, step: chunks, count: step },
+    ragged: splits * share * terms > k,
+  });
   const placeOf = (step: string, chunk: string, eight: string, run: string, lane: string): string =>
     `((((((${step}) & 1) * ${chunks} + ${chunk}) * ${eights} + ${eight}) * ${runs} + ${run}) * 32 + ((${lane}) ^ (${run} * ${8 / runs}))) * 8`;
   const [across, down] = [terms / 8, (32 * warps) / (terms / 8)];
@@ -85,7 +96,7 @@ ${
     ? `const starts = t.array('i32', ${copies});
 for (let c = 0; c < ${copies}; c++) {
 const row = Math.min(group * height + Math.min(line + ${down} * c, height - 1), m - 1);
-starts[c] = ${routed ? 'Math.max(sources[row], 0)' : 'row'};
+starts[c] = ${sourceOf(form)};
 }`
     : ''
 }
@@ -95,9 +106,7 @@ const from = t.index(starts[c]) * ${k} + 8 * Math.min((split * ${share} + ${step
 const to = ${placeOf(step, `Math.trunc(run / ${4 * runs})`, '(row >> 3)', `(run % ${runs})`, `4 * (row & 7) + (Math.trunc(run / ${runs}) & 3)`)};
 if (row < ${8 * eights}) t.copy(rows, to, x, from, 8);
 }`;
-  const compute = (
-    chunk: number,
-  ): string => `${times(tiles, (tile) => now[chunk][tile].scale(chunkOf('step', chunk), splits * share * terms > k))}
+  const compute = (chunk: number): string => `${times(tiles, (tile) => now[chunk][tile].scale(chunkOf('step', chunk)))}
 for (let i = 0; i < ${runs}; i++) {
 ${times(tiles, (tile) => times(2, (h) => now[chunk][tile].left(`left${tile}x${h}`, 'i', h)))}
 ${times(
@@ -108,10 +117,15 @@ ${times(2, (h) => times(tiles, (tile) => multiply(`sums${tile}x${eight}`, `left$
 }`,
 )}
 }`;
-  const store = (tile: number, eight: number): string => `for (let e = 0; e < 4; e++) {
-const own = ${8 * eight} + 2 * q + (e & 1), row = group * height + own;
-if (own < height && row < m && firstTile + ${tile} < ${width})
-out[(split * m + row) * ${n} + ${section.firstRow} + 16 * (firstTile + ${tile}) + g + 4 * (e & 2)] = sums${tile}x${eight}[e];
+  const storeTile = (eight: number, tile: number): string =>
+    `${width % (warps * tiles) === 0 ? '' : `if (firstTile + ${tile} < ${width}) `}for (let half = 0; half < 2; half++)
+out[at + ${16 * tile} + 8 * half] = sums${tile}x${eight}[2 * half + e];`;
+  const store = (eight: number): string => `for (let e = 0; e < 2; e++) {
+const own = ${8 * eight} + 2 * q + e, row = group * height + own;
+const at = (split * m + row) * ${n} + ${section.firstRow} + 16 * firstTile + g;
+if (own < height && row < m) {
+${times(tiles, (tile) => storeTile(eight, tile))}
+}
 }`;
   const stacked = routed ? `matrix * ${width} + ` : '';
   return `const firstTile = ((block - ${firstBlock}) * ${warps} + t.warp) * ${tiles};
@@ -120,16 +134,17 @@ const line = Math.trunc(t.local.x / ${across}), run = t.local.x % ${across};
 ${each((chunk, tile) => `${now[chunk][tile].declare()}\n${next[chunk][tile].declare()}`)}
 ${times(tiles, (tile) => times(eights, (eight) => `const sums${tile}x${eight} = t.array('f32', 4);`))}
 ${fetch('0')}
-for (let turn = 0; turn < turns; turn++) {
+for (let turn = 0; turn < ${routed ? '(matrix < 0 ? 0 : turns)' : 'turns'}; turn++) {
 const step = Math.min(turn, ${share - 1});
 t.barrier();
 ${each((chunk, tile) => now[chunk][tile].copyFrom(next[chunk][tile]))}
 if (step < ${share - 1}) {
-${fetch('step + 1')}
+const following = Math.min(step + 1, ${share - 1});
+${fetch('following')}
 }
 ${times(chunks, compute)}
 }
-${times(tiles, (tile) => times(eights, (eight) => store(tile, eight)))}`;
+${times(eights, store)}`;
 }
 
 const tiledKernel = memoise((form: TiledForm) => {
@@ -140,7 +155,7 @@ const tiledKernel = memoise((form: TiledForm) => {
 const rows = t.shared('${dtype}', ${2 * 8 * eights * termsOf(eights)});
 const block = t.block.x % ${across}, split = Math.trunc(t.block.x / ${across}) % ${splits};
 const group = Math.trunc(t.block.x / ${across * splits});
-${routed ? 'const matrix = t.index(matrices[group]);\nif (matrix < 0) return;' : ''}
+${routed ? 'const matrix = t.index(matrices[group]);' : ''}
 ${bySection(
   sections,
   'block',
@@ -158,7 +173,7 @@ const scalarKernel = memoise((form: Form, byWarp: boolean) => {
   const [section] = sections;
   const body = `const at = ${byWarp ? 'Math.trunc(t.global.x / t.warpSize)' : 't.global.x'};
 const row = Math.min(Math.trunc(at / ${n}), m - 1), matrix = t.index(matrices[Math.trunc(row / height)]);
-const own = ${within(`matrix * ${n} + at % ${n}`, section.rows)}, start = t.index(Math.max(sources[row], 0)) * ${section.terms};
+const own = ${within(`matrix * ${n} + at % ${n}`, section.rows)}, start = t.index(${sourceOf(form)}) * ${section.terms};
 let sum = t.f32(0);
 for (let eighth = ${byWarp ? 't.lane' : 0}; eighth < ${section.terms / 8} && matrix >= 0; eighth += ${byWarp ? 't.warpSize' : 1}) {
 const weights = t.array('f32', 8), terms = t.load(x, start + 8 * eighth, 8);
@@ -175,11 +190,12 @@ if (at < out.length${byWarp ? ' && t.lane === 0' : ''}) out[at] = sum;`;
 export function byGroups(x: Tensor, { words, sections }: Packed, routes?: Routes): Tensor[] {
   const { stream, dtype } = x;
   const tuning = tuningOf(stream.context);
-  const m = routes?.sources.size ?? x.shape[0];
+  const { sources, share = sources ? 0 : 1 } = routes ?? {};
+  const m = sources?.size ?? share * x.shape[0];
   const groups = routes?.matrices.size ?? Math.ceil(m / MOST_GROUP_ROWS);
   const height = Math.ceil(m / groups);
-  const form = { sections, dtype, n: routes?.outputs ?? rowsOf(sections), routed: routes !== undefined };
-  const args = { words, x, m, height, ...(routes && { matrices: routes.matrices, sources: routes.sources }) };
+  const form = { sections, dtype, n: routes?.outputs ?? rowsOf(sections), routed: routes !== undefined, share };
+  const args = { words, x, m, height, ...(routes && { matrices: routes.matrices }), ...(sources && { sources }) };
   if (!onTensorCores(tuning, dtype)) {
     const out = emptyOn(stream, dtype, [m, form.n]);
     const blocks = Math.ceil((out.size * (tuning.parallel ? tuning.warpSize : 1)) / SCALAR_BLOCK);
