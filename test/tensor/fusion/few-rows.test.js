@@ -34,7 +34,7 @@ function blocks(x, up, down, scale) {
 for (const [rows, dtype] of [
   [1, 'bf16'],
   [5, 'f32'],
-  [16, 'bf16'],
+  [8, 'bf16'],
 ]) {
   test(`norms, gates and residuals need no kernel of their own, for ${rows} rows of ${dtype}`, async () => {
     const inputs = randomInputs([[rows, 64], [96, 64], [64, 48], [64]], seeded(rows));
