@@ -34,7 +34,8 @@ export function upload(
   for (let at = 0; at < data.length; at += PAGE_BYTES) {
     const part = data.subarray(at, at + PAGE_BYTES);
     const piece = staging.take(part.length);
-    new Uint8Array(piece.page.memory, piece.offset).set(part);
+    // This is a memcpy. Into shared memory, `set` goes by words, and by bytes if the two are not aligned alike.
+    Buffer.from(piece.page.memory, piece.offset, part.length).fill(part);
     const accesses = [
       new Use(piece.page.allocation, piece.offset, part.length, Mode.Read),
       new Use(to, offset + at, part.length, Mode.Overwrite),
