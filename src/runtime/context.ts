@@ -95,6 +95,7 @@ export class Context {
     if (settings.kind !== 'cpu' && opening.add(link).size === 1) process.on('exit', finishOpening);
     try {
       const [info] = await Promise.all([link.ask<DeviceInfo>({ ask: 'open' }), warmUp(settings.kind !== 'cpu')]);
+      link.pollsRoundTrips = info.kind !== 'cpu';
       return new Context(link, info, { ...settings, sink });
     } catch (error) {
       await link.stop();

@@ -8,6 +8,11 @@ import type { Query, Report, Request, Settings, ThreadData } from '../command/pr
 
 /** A wake-up through the event loop costs about 10 µs, so a result that may be near is polled for this long. */
 const POLL_MS = 0.2;
+/**
+ * A sleep adds up to 0.1 ms to a wait. So if a GPU had finished all its work this soon after the last wait began, as it does when a program
+ * awaits each small inference, the next wait is polled for this long.
+ */
+const ROUND_TRIP_MS = 2;
 const POLLS_PER_TURN = 200;
 
 export interface Listener {
@@ -24,6 +29,8 @@ export class Link {
   lost: DeviceLost | undefined;
   /** Whether it keeps the process alive. */
   holding = true;
+  /** Not for the CPU device, which needs the cores for its work. */
+  pollsRoundTrips = false;
   readonly #worker: Worker;
   readonly #started = new Int32Array(new SharedArrayBuffer(4));
   readonly #reports: Receiver<Report>;
@@ -38,6 +45,9 @@ export class Link {
   #polling = false;
   #hurried = false;
   #pollUntil = 0;
+  /** When the first wait began since the device was last idle. */
+  #waitedFrom: number | undefined;
+  #roundTripMs = 0;
 
   constructor(settings: Settings) {
     const { port1, port2 } = new MessageChannel();
@@ -128,6 +138,10 @@ export class Link {
     } finally {
       this.#polling = false;
     }
+    if (this.#waitedFrom !== undefined && !this.busy) {
+      this.#roundTripMs = performance.now() - this.#waitedFrom < ROUND_TRIP_MS ? ROUND_TRIP_MS : 0;
+      this.#waitedFrom = undefined;
+    }
     return true;
   }
 
@@ -181,7 +195,10 @@ export class Link {
     if (this.#stopping) return;
     if (this.requests.batching) this.requests.flush();
     const now = performance.now();
-    if (this.#hurried) this.#pollUntil = now + POLL_MS;
+    if (this.#hurried) {
+      if (this.pollsRoundTrips && this.busy) this.#waitedFrom ??= now;
+      this.#pollUntil = Math.max(now + POLL_MS, (this.#waitedFrom ?? 0) + this.#roundTripMs);
+    }
     this.#hurried = false;
     const eager = now < this.#pollUntil;
     for (let i = 0; !this.poll() && eager && i < POLLS_PER_TURN; i++);

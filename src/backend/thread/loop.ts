@@ -8,6 +8,8 @@ import type { Server } from './server.js';
 
 /** Waking from sleep costs about 10 µs, so the thread spins for this long after it last had something to do. */
 const SPIN_MS = 0.15;
+/** If the program's last pause between requests was shorter than this, a GPU's thread spins through the next one too. */
+const SHORT_PAUSE_MS = 1;
 /**
  * A short sleep ends late: by 0.05 ms on plain Linux, and by up to a millisecond in a sandbox such as gVisor. While the device
  * works, the thread spins until that would add only this share to the wait.
@@ -49,12 +51,14 @@ export async function serve(
   let [turnAt, quietCheckAt, healthAt] = [activeAt, activeAt, activeAt];
   let tidyAt = Number.POSITIVE_INFINITY;
   let lateMs = 0;
+  let pauseMs = Number.POSITIVE_INFINITY;
   while (!server.closed) {
     const { workRequests } = server;
     const wasIdle = server.scheduler.idle;
     const worked = server.step();
     if (server.closed) return;
     const now = performance.now();
+    if (worked && wasIdle && now - activeAt > SPIN_MS && backend.info.kind !== 'cpu') pauseMs = now - activeAt;
     if (worked) activeAt = now;
     if (now - quietCheckAt > QUIET_CHECK_MS) {
       server.scheduler.signalQuiet();
@@ -80,6 +84,7 @@ export async function serve(
     if (quietMs < SPIN_MS) continue;
     server.scheduler.signalAll();
     if (server.scheduler.idle && !server.awaitsCompiler) {
+      if (Math.max(pauseMs, quietMs) < SHORT_PAUSE_MS) continue;
       requests.sleep(tidyAt - now);
       turnAt = performance.now();
       continue;
