@@ -13,7 +13,7 @@ export const CHOICES = {
   /** Up to this many rows, weights are unpacked in registers. More go to the library, which is worth unpacking to memory for. */
   registerRows: 384,
   /** There, a block's warps, the tiles of each, and the blocks wanted for each multiprocessor. */
-  blockWarps: 4,
+  blockWarps: 8,
   warpTiles: 2,
   blocksPerProcessor: 2,
   mostSplits: 8,
