@@ -93,7 +93,9 @@ function startPyTorch(folder) {
   async function finish() {
     save();
     child.stdin.end('\n');
-    return JSON.parse(await nextLine());
+    const answers = [];
+    while (answers.length < cases.length) answers.push(JSON.parse(await nextLine()));
+    return answers;
   }
   return { warmedUp: nextLine, finish };
 }

@@ -1,13 +1,13 @@
 """The cases of bench/sweep.js in eager PyTorch, without tf32: checks Freshet's results against f64, and times the same work.
 
 Usage: python3 bench/sweep.py FOLDER, where sweep.js has saved its job. It prints a line once it has run each case. When it
-is then sent a line, it reads the job again, with Freshet's results, and prints its answers.
+is then sent a line, it reads the job again, with Freshet's results, and prints a line for each case.
 """
 
 import contextlib
+import functools
 import json
 import math
-import statistics
 import sys
 import time
 import warnings
@@ -26,6 +26,8 @@ DTYPES = {
 # Of the distance between two results, relative to their length. Whole numbers differ only by the rounding of their summaries.
 TOLERANCES = {"f16": 4e-3, "bf16": 3e-2, "f32": 1e-4, "f64": 1e-9, "whole": 1e-10}
 PARTS = 16
+# A step this long is timed only once. One gradient of bicubic interpolation can take 20 s.
+LONG_MS = 200
 
 period = torch.frombuffer(bytearray((FOLDER / "uniform").read_bytes()), dtype=torch.float32).to(device)
 UNIFORM = period.tile(math.ceil(JOB["most"] / len(period)) + 1)
@@ -88,8 +90,8 @@ def operand(given, is_index):
     return x.permute(given["axes"])[..., given["start"] :]
 
 
-def steps_of(case, expression, tensors, dtype):
-    """The gradient's pass includes the forward one."""
+def steps_of(case, expression, tensors, dtype, rounded=None):
+    """The gradient's pass includes the forward one. The result's own gradient is first `rounded` to that type."""
     names = {**globals(), **case["values"], "dtype": dtype}
     run = eval(f"lambda {', '.join(tensors)}: {expression}", names)
 
@@ -103,8 +105,7 @@ def steps_of(case, expression, tensors, dtype):
         tracked = {key: x.detach().requires_grad_(key in case["varied"]) for key, x in tensors.items()}
         params = [tracked[key] for key in case["varied"]]
         first = results(plain)[0]
-        rounded = DTYPES[case["summaries"]["forward"][0]["dtype"]] if "summaries" in case else first.dtype
-        weights = (numbers(first.shape, 1) - 0.5).to(rounded).to(first.dtype)
+        weights = (numbers(first.shape, 1) - 0.5).to(rounded or first.dtype).to(first.dtype)
         steps["gradient"] = lambda: torch.autograd.grad(results(tracked.values())[0], params, weights)
     return steps
 
@@ -117,23 +118,26 @@ def summary_of(result, moments):
     return F.pad(terms, (0, PARTS - len(x) % PARTS)).view(PARTS, -1).sum(1).cpu()
 
 
-def exact_steps_of(case, tensors):
-    widened = {key: x.double() if x.is_floating_point() else x for key, x in tensors.items()}
-    dtype = DTYPES[case["dtype"]]
-    return steps_of(case, case.get("exact", case["torch"]), widened, torch.float64 if dtype.is_floating_point else dtype)
+@functools.cache
+def exact_results(index, rounded):
+    """For each pass in f64: each result's shape, whether it is of floats, and its summary."""
+    case = JOB["cases"][index]
+    widened = {key: x.double() if x.is_floating_point() else x for key, x in operands_of(case).items()}
+    dtype = torch.float64 if DTYPES[case["dtype"]].is_floating_point else DTYPES[case["dtype"]]
+    steps = steps_of(case, case.get("exact", case["torch"]), widened, dtype, rounded and DTYPES[rounded])
+    return {name: [(list(x.shape), x.is_floating_point(), summary_of(x, case.get("moments"))) for x in step()] for name, step in steps.items()}
 
 
-def problem_in(case, tensors):
-    for name, step in exact_steps_of(case, tensors).items():
-        for i, (found, exact) in enumerate(zip(case["summaries"][name], step(), strict=True)):
-            if found["shape"] != list(exact.shape):
-                return f"result {i} of the {name} pass has the shape {found['shape']}, not {list(exact.shape)}"
-            expected = summary_of(exact, case.get("moments"))
+def problem_in(index, case):
+    for name, results in exact_results(index, case["summaries"]["forward"][0]["dtype"] if case["varied"] else None).items():
+        for i, (found, (shape, is_float, expected)) in enumerate(zip(case["summaries"][name], results, strict=True)):
+            if found["shape"] != shape:
+                return f"result {i} of the {name} pass has the shape {found['shape']}, not {shape}"
             sums = torch.tensor([float(one) for one in found["sums"]], dtype=torch.float64)
             error = ((sums - expected).norm() / expected.norm().clamp(min=1e-300)).item()
-            tolerance = TOLERANCES[case["dtype"] if exact.is_floating_point() else "whole"]
+            tolerance = TOLERANCES[case["dtype"] if is_float else "whole"]
             # Two samples' moments may differ by about six standard errors.
-            if not error <= (12 / math.sqrt(exact.numel()) if case.get("moments") else tolerance):
+            if not error <= (12 / math.sqrt(math.prod(shape)) if case.get("moments") else tolerance):
                 return f"result {i} of the {name} pass is off by {error:.2g}"
     return None
 
@@ -149,34 +153,35 @@ def microseconds_of(step):
 
     finish = torch.cuda.synchronize if device.type == "cuda" else lambda: None
     timing = JOB["timing"]
-    one_round(1)
-    count = min(timing["mostSteps"], math.ceil(timing["roundMs"] / one_round(2)))
-    return 1000 * statistics.median(one_round(count) for _ in range(timing["rounds"]))
+    first = one_round(1)
+    if first > LONG_MS:
+        return 1000 * first
+    ms = one_round(2)
+    count = min(timing["mostSteps"], math.ceil(timing["roundMs"] / ms))
+    return 1000 * min(one_round(count) for _ in range(timing["rounds"]))
 
 
 def operands_of(case):
     return {key: operand(given, key in ("ids", "labels")) for key, given in case["operands"].items()}
 
 
-def warm_up(case):
-    """`answer` reports what fails."""
+def warm_up(index, case):
+    """Most results have their case's type, so most references can be made now. `answer` reports what fails."""
     with contextlib.suppress(RuntimeError):
-        tensors = operands_of(case)
-        for steps in exact_steps_of(case, tensors), steps_of(case, case["torch"], tensors, DTYPES[case["dtype"]]):
-            for step in steps.values():
-                step()
+        exact_results(index, case["dtype"] if case["varied"] else None)
+        for step in steps_of(case, case["torch"], operands_of(case), DTYPES[case["dtype"]]).values():
+            step()
 
 
-def answer(case):
+def answer(index, case):
     if "problem" in case:
         return {}
     try:
-        tensors = operands_of(case)
-        problem = problem_in(case, tensors)
+        problem = problem_in(index, case)
     except RuntimeError as error:
         return {"problem": f"PyTorch: {str(error).splitlines()[0]}"}
     try:
-        steps = steps_of(case, case["torch"], tensors, DTYPES[case["dtype"]])
+        steps = steps_of(case, case["torch"], operands_of(case), DTYPES[case["dtype"]])
         return {"problem": problem, "pytorch": {name: microseconds_of(step) for name, step in steps.items()}}
     except RuntimeError as error:
         print(f"Checked in f64, but not timed, as PyTorch refuses it: {case['name']}: {str(error).splitlines()[0]}", file=sys.stderr)
@@ -187,10 +192,11 @@ torch.backends.cudnn.allow_tf32 = False
 torch.backends.cuda.matmul.allow_tf32 = False
 # PyTorch warns each time that it copies a strided operand of searchsorted.
 warnings.filterwarnings("ignore", "torch.searchsorted")
-for case in JOB["cases"]:
-    warm_up(case)
+for index, case in enumerate(JOB["cases"]):
+    warm_up(index, case)
 if device.type == "cuda":
     torch.cuda.synchronize()
 print("ready", flush=True)
 if sys.stdin.readline():
-    print(json.dumps([answer(case) for case in json.loads((FOLDER / "job.json").read_text())["cases"]]))
+    for index, case in enumerate(json.loads((FOLDER / "job.json").read_text())["cases"]):
+        print(json.dumps(answer(index, case)), flush=True)

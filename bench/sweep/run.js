@@ -1,7 +1,6 @@
 // Freshet's side of the sweep: makes a case's operands, summarises its results, and times it. sweep.py mirrors this file.
 
 import { customOp, scope, stack, tensorsOf, valueAndGrad } from '../../dist/index.js';
-import { median } from '../median.js';
 import { OPS } from './ops.js';
 import { FLOATS, PERIOD } from './plan.js';
 import { sizeOf } from './shapes.js';
@@ -80,7 +79,7 @@ export class Runner {
       const count = Math.min(TIMING.mostSteps, Math.ceil(TIMING.roundMs / (await round(2))));
       const rounds = [];
       while (rounds.length < TIMING.rounds) rounds.push(await round(count));
-      times[pass] = 1000 * median(rounds);
+      times[pass] = 1000 * Math.min(...rounds);
     }
     for (const tensor of held) tensor.free();
     return times;
