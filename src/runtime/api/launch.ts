@@ -211,7 +211,8 @@ export function describeLaunch(
   for (const { name, dtype, array, shape: item, reads, writes, whole } of program.params) {
     const value = args?.[name];
     // Some kernels take dozens of sizes, which need no conversion.
-    if (dtype === 'i32' && !array && typeof value === 'number' && (value | 0) === value) {
+    const isSize = typeof value === 'number' && (value | 0) === value && !array;
+    if (isSize && (dtype === 'i32' || (dtype === 'i64' && value >= 0))) {
       values.push(value >>> 0, 0);
       continue;
     }

@@ -166,8 +166,13 @@ export const OPERATORS = {
   normalCdf: ([a]) => `0.5 * (1 + t.erf(${a} * ${Math.SQRT1_2}))`,
   erf: call('t.erf'),
   quotient: ([a, b]) => `Math.trunc(${a} / ${b})`,
-  // Halves go to the even neighbour.
-  round: ([a]) => `Math.abs(${a} - Math.trunc(${a})) === 0.5 ? 2 * Math.round(${a} / 2) : Math.round(${a})`,
+  // From `whole` on, floats have no fraction. So adding that rounds a smaller one, with halves going to the even neighbour.
+  round([a], dtype, { bind }) {
+    const [type, whole] = dtype === 'f64' ? ['f64', 2 ** 52] : ['f32', 2 ** 23];
+    const size = bind(`Math.abs(${a})`);
+    const rounded = bind(`t.${type}(t.${type}(${size}) + ${whole}) - ${whole}`);
+    return `${size} < ${whole} && ${size} > 0 ? (${a} < 0 ? -${rounded} : ${rounded}) : ${a}`;
+  },
   softplus: ([a]) => `Math.max(${a}, 0) + Math.log1p(Math.exp(-Math.abs(${a})))`,
   floorDiv: floorDivision,
   mod: modulo,

@@ -11,7 +11,7 @@ import { scope } from '../../runtime/api/array.js';
 import { recording } from '../../runtime/graph/recording.js';
 import { tapes } from '../autograd/tape.js';
 import { streamFor } from '../dispatch.js';
-import { checkAxis, sameNumbers } from '../strides.js';
+import { checkAxis, type Shape, sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 
 export interface TensorScatterOptions {
@@ -49,6 +49,14 @@ const write = memoise((dtype: DType, indexType: DType, RUN: number, CIRCULAR: bo
   ),
 );
 
+const fits = (update: Shape, cache: Shape, axis: number): boolean =>
+  update.length === cache.length && update.every((size, at) => (at === axis ? size <= cache[at] : size === cache[at]));
+
+function checkOperand(operand: unknown, name: string): void {
+  if (!(operand instanceof Tensor))
+    throw new TypeError(`tensorScatter: ${name} must be a tensor, not ${describe(operand)}.`);
+}
+
 /**
  * Writes each row of `update` into that row of `cache`, from the position that `indices` gives it, or from 0, and
  * returns the cache. A row with a bad index is a fault, and none of it is written.
@@ -59,10 +67,9 @@ export function tensorScatter(
   indices?: Tensor,
   options: TensorScatterOptions = {},
 ): Tensor {
-  for (const [name, operand] of Object.entries({ cache, update, indices: indices ?? cache })) {
-    if (!(operand instanceof Tensor))
-      throw new TypeError(`tensorScatter: ${name} must be a tensor, not ${describe(operand)}.`);
-  }
+  checkOperand(cache, 'cache');
+  checkOperand(update, 'update');
+  checkOperand(indices ?? cache, 'indices');
   if (typeof options !== 'object' || options === null)
     throw new TypeError(`tensorScatter: the options must be an object, not ${describe(options)}.`);
   checkOptions(options, ['axis', 'mode'], 'tensorScatter');
@@ -72,7 +79,14 @@ export function tensorScatter(
   if (axis === 0) throw new RangeError('tensorScatter: axis 0 is the batch, so it cannot be the axis of positions.');
   if (mode !== 'linear' && mode !== 'circular')
     throw new RangeError(`tensorScatter: the mode is 'linear' or 'circular', not ${describe(mode)}.`);
-  const [length, capacity] = [update.lengths[axis] ?? cache.lengths[axis], shape[axis]];
+  const capacity = shape[axis];
+  const isCopy = !indices && !recording.current && tapes.length === 0 && update.stream === cache.stream;
+  // With no indices this is a copy, which can read an update of any layout.
+  if (isCopy && update.size > 0 && cache.contiguous && fits(update.shape, shape, axis)) {
+    cache.slice(axis, 0, update.shape[axis]).useOnce((target) => void target.assign(update));
+    return cache;
+  }
+  const length = update.lengths[axis] ?? cache.lengths[axis];
   if (!sameLengths(update.lengths, cache.lengths.with(axis, length)) || length.atLeast(capacity + 1)) {
     throw new RangeError(
       `tensorScatter: an update of shape ${showShape(update.shape)} does not fit a cache of shape ${showShape(shape)}. It may only be shorter along axis ${axis}.`,
@@ -91,9 +105,6 @@ export function tensorScatter(
     cache.stream,
   );
   scope(() => {
-    // With no indices this is a copy, which can read an update of any layout.
-    if (!indices && !recording.current && tapes.length === 0 && update.size > 0)
-      return void cache.on(stream).slice(axis, 0, length).assign(update);
     // What shares the cache's memory could be overwritten before it is read.
     const apart = (x: Tensor, type: DType): Tensor =>
       x.contiguous && x.dtype === type && x.storage !== cache.storage ? x : x.cast(type);

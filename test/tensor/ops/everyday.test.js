@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
-import { open, tryInHalf, valueAndGrad } from 'freshet';
+import { compile, open, tryInHalf, valueAndGrad } from 'freshet';
 import * as nn from 'freshet/nn';
 
 const gpu = await open('cpu');
@@ -172,4 +172,18 @@ test('a scalar has an axis 0, and no other, in the ops where it has in PyTorch',
   }
   assert.deepEqual(x.sum([0], { keepDims: true }).shape, []);
   assert.throws(() => x.select(0, 0), /no axis 0/);
+});
+
+test('round takes halves to the even neighbour, keeps the sign of zero, and leaves large floats alone', async () => {
+  const PAIRS = {
+    f32: [0.49999997, 0, 8388607.5, 8388608, 8388609, 8388609, 4194304.5, 4194304, 2 ** 100, 2 ** 100],
+    f64: [0.49999999999999994, 0, 2 ** 52 - 0.5, 2 ** 52, 2 ** 52 + 1, 2 ** 52 + 1, 8388608.5, 8388608],
+    f16: [1022.5, 1022, 1023.5, 1024],
+  };
+  for (const [dtype, own] of Object.entries(PAIRS)) {
+    const pairs = [...own, 0, 0, 0.25, 0, 0.5, 0, 1.5, 2, 2.5, 2, 7.75, 8, Infinity, Infinity, NaN, NaN];
+    const [given, wanted] = [0, 1].map((side) => pairs.filter((_, i) => i % 2 === side).flatMap((x) => [x, -x]));
+    assert.deepEqual([...(await gpu.tensor(given, { dtype }).round().read())], wanted);
+    assert.equal(await compile(() => gpu.full([], 2.5, dtype).round())().item(), 2);
+  }
 });
