@@ -70,11 +70,14 @@ test('a compiled matmul of some rows, which streams its weights on Hopper, agree
   withEnvironment({}, async (gpu) => {
     const onGpu = gpu.kind !== 'cpu' && !process.env.FRESHET_DOUBLE;
     const [n, k] = onGpu ? [1040, 4104] : [48, 1096];
-    for (const m of onGpu ? [9, 16, 17, 32, 48, 55, 64] : [12, 64]) {
+    const ROWS = onGpu ? { f16: [9, 16, 17, 32, 48, 55, 64], f32: [9, 40, 65, 128] } : { f16: [12, 64], f32: [70] };
+    for (const [m, dtype] of Object.entries(ROWS).flatMap(([dtype, counts]) => counts.map((m) => [m, dtype]))) {
       const { below } = seeded(m);
       const [a, b] = [m, n].map((rows) => Float32Array.from({ length: rows * k }, () => below(3) - 1));
-      const [x, weights] = [a, b].map((values) => gpu.tensor(values, { shape: [values.length / k, k] }).cast('f16'));
-      const found = await compile((x) => x.neg().matmul(weights.transpose()).neg().cast('f32'))(x).read();
+      const [x, weights] = [a, b].map((values) => gpu.tensor(values, { shape: [values.length / k, k] }).cast(dtype));
+      const found = await compile((x) => x.neg().matmul(weights.transpose(), { precision: 'tf32' }).neg().cast('f32'))(
+        x,
+      ).read();
       for (let at = 0; at < found.length; at += onGpu ? 7 : 1) {
         let sum = 0;
         for (let term = 0; term < k; term++) sum += a[Math.floor(at / n) * k + term] * b[(at % n) * k + term];

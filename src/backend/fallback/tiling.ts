@@ -140,7 +140,7 @@ const STREAMING_BYTES = 192 << 10;
 const LONG_STEPS = 64;
 
 /**
- * For a matmul of up to 64 rows, which only streams its weights. A block's shared memory holds as much of them as it can. Half of
+ * For a matmul of so few rows that it only streams its weights. A block's shared memory holds as much of them as it can. Half of
  * the processors read nearly at full speed, so only a long sum gains from the second launch that more splits need.
  * If it is `swapped`, the weights are the tile's rows.
  */
@@ -151,15 +151,15 @@ export function streamingTiling(
 ): Tiling {
   const [depth, stages] = [256 / DTYPES[dtype].bytes, 3];
   const [height, width] = [swapped ? 16 * Math.ceil(m / 16) : 64, n > 64 * processors ? 128 : 64];
-  const [across, steps] = [Math.ceil(n / width), Math.ceil(k / depth)];
+  const [tiles, steps] = [Math.ceil(m / height) * Math.ceil(n / width), Math.ceil(k / depth)];
   const wanted = Math.max(
     1,
-    Math.min(Math.floor(processors / (steps < LONG_STEPS ? 2 : 1) / across), Math.floor(steps / 4)),
+    Math.min(Math.floor(processors / (steps < LONG_STEPS ? 2 : 1) / tiles), Math.floor(steps / 4)),
   );
   const splits = Math.ceil(steps / Math.ceil(steps / wanted));
   const [rows, columns] = swapped ? [width, height] : [height, width];
   const streamedStages = Math.floor((STREAMING_BYTES / 256 - stages * height) / width);
-  const works = across * splits;
+  const works = tiles * splits;
   return {
     tile: { rows, columns, depth, warps: rows / 16, stages, streamedStages },
     splits,

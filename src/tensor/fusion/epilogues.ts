@@ -2,7 +2,7 @@
 
 import { chooseTiling, estimate, type TileDevice } from '../../backend/fallback/tiling.js';
 import { getOrInsert } from '../../base/containers/memoise.js';
-import { DTYPES, type DType } from '../../base/dtype.js';
+import { DTYPES, type DType, isHalfFloat } from '../../base/dtype.js';
 import { sizeOf } from '../../base/shape.js';
 import type { Sliced } from '../../base/slices.js';
 import type { Matmul } from '../../command/library-calls.js';
@@ -42,11 +42,13 @@ function operationsOf(parts: readonly Expression[], loadedBytes: number): number
 
 /** Whether tiles can load the call's operands at full speed. */
 function suitsTiles(call: Matmul, operands: readonly Read[]): boolean {
-  const { dtype, batch, m, n, k, a, b, epilogue = 'bias' } = call;
+  const { dtype, tf32, batch, m, n, k, a, b, epilogue = 'bias' } = call;
   const lines = [a, b].map(({ row, column }) => (column === 1 ? row : row === 1 ? column : 1));
   const isAligned = [n, ...lines, ...operands.map(({ at }) => at.offset)].every((count) => count % 8 === 0);
   const isShort = Math.max(m * n, m * k, k * n) < 2 ** 30;
-  return (dtype === 'f16' || dtype === 'bf16') && batch === 1 && epilogue === 'bias' && isAligned && isShort;
+  // Tensor cores take tf32 at full speed only with each sum's terms side by side.
+  const isFast = isHalfFloat(dtype) || (tf32 && a.column === 1 && b.row === 1);
+  return isFast && batch === 1 && epilogue === 'bias' && isAligned && isShort;
 }
 
 /** Whether this part of an expression, over a matmul's rows and columns, can be computed on tiles. */

@@ -8,7 +8,7 @@ import { isDense } from '../strides.js';
 import { cast, inMemory, make, map, reshape, type Value, whole } from '../value.js';
 
 /** With over 8 rows this kernel runs short of registers, and is slower than tiles on a card that has those. */
-const MOST_ROWS = { alone: 16, besideTiles: 8, inTiles: 64 } as const;
+const MOST_ROWS = { alone: 16, besideTiles: 8, inTiles: 64, inTf32: 128 } as const;
 /** A block reads all the terms of its columns, so a matrix that is much deeper than it is wide would get too few blocks. */
 const MOST_DEPTH = 8;
 
@@ -28,14 +28,14 @@ function isWeights(b: Value, { parallel, largeFrom }: Tuning): boolean {
 }
 
 /** Whether tiles can stream the weights, which they start to load before the rows are ready. See `Matmul.streams`. */
-export function streamsWeights(a: Value, b: Value, tuning: Tuning): boolean {
-  const isHalf = b.node.dtype !== 'f32';
-  return isWeights(b, tuning) && isHalf && !!tuning.tiles && sizeOf(a.shape) <= MOST_ROWS.inTiles * b.shape[0];
+export function streamsWeights(a: Value, b: Value, tuning: Tuning, tf32: boolean): boolean {
+  const most = b.node.dtype !== 'f32' ? MOST_ROWS.inTiles : tf32 ? MOST_ROWS.inTf32 : 0;
+  return isWeights(b, tuning) && !!tuning.tiles && sizeOf(a.shape) <= most * b.shape[0];
 }
 
-export function hasFewRows(a: Value, b: Value, tuning: Tuning): boolean {
+export function hasFewRows(a: Value, b: Value, tuning: Tuning, tf32: boolean): boolean {
   const [k, n] = b.shape;
-  const most = streamsWeights(a, b, tuning) ? MOST_ROWS.besideTiles : MOST_ROWS.alone;
+  const most = streamsWeights(a, b, tuning, tf32) ? MOST_ROWS.besideTiles : MOST_ROWS.alone;
   return isWeights(b, tuning) && sizeOf(a.shape) <= most * k && k <= MOST_DEPTH * n;
 }
 

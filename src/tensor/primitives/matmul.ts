@@ -150,7 +150,7 @@ function multiplied(
     return activation ? map(activation, dtype, biased) : biased;
   };
   if (work === 0) return withEpilogue(broadcast(constant(0, dtype), shape));
-  if (fusing && hasFewRows(a, b, tuning)) {
+  if (fusing && hasFewRows(a, b, tuning, tf32)) {
     const sums = fewRowsProduct(a, b);
     const biased = cast(bias ? map('add', 'f32', sums, cast(bias, 'f32')) : sums, dtype);
     return activation ? map(activation, dtype, biased) : biased;
@@ -160,7 +160,7 @@ function multiplied(
     const usesTensorCores = rounds || (isFloat(dtype) && DTYPES[a.node.dtype].bytes === 2);
     const padded = fusing && usesTensorCores ? aligned(operands, work, tuning) : undefined;
     if (padded) return { ...multiplied(padded, batch, target, tf32, activation), shape };
-    const way = { tf32: rounds, streams: fusing && streamsWeights(a, b, tuning) };
+    const way = { tf32: rounds, streams: fusing && streamsWeights(a, b, tuning, tf32) };
     if (!bias || !tuning.epilogues || !isFloat(dtype)) return withEpilogue(byLibrary(a, b, batch, way));
     const flat = bias.strides[0] === 1 ? inMemory(bias) : copy(bias);
     return byLibrary(a, b, batch, way, { name: activation ?? 'bias', bias: flat });

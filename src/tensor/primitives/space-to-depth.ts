@@ -14,10 +14,20 @@ const both = (size: (axis: number) => number): Pair => [size(0), size(1)];
 const integer = (operator: Operator, a: Value, b: Value | number): Value =>
   map(operator, 'i32', a, typeof b === 'number' ? length(b, 'i32') : b);
 
-export function suitsDepth({ pass, dtype, inputs, groups, image, window, stride, dilation }: Convolution): boolean {
+export function suitsDepth({
+  pass,
+  dtype,
+  tf32,
+  inputs,
+  groups,
+  image,
+  window,
+  stride,
+  dilation,
+}: Convolution): boolean {
   const isPlain = groups === 1 && dilation.every((step) => step === 1) && image[0] * image[1] < 2 ** 24;
   const strides = stride.every((step, axis) => step > 1 && step <= window[axis]);
-  return pass !== 'input' && isNarrowFloat(dtype) && inputs < 8 && isPlain && strides;
+  return pass !== 'input' && (isNarrowFloat(dtype) || tf32) && inputs < 8 && isPlain && strides;
 }
 
 const isCompact = ({ shape, strides }: Value): boolean => extentOf(shape.slice(1), strides.slice(1)) < 2 ** 30;

@@ -145,13 +145,18 @@ test("elementwise work on a matmul's result is done in its epilogue", async () =
           .add(x),
       ];
     },
+    'a residual in tf32': (x, up, bias, down) => {
+      const residual = doubled(x.matmul(down.transpose()));
+      return [x.matmul(up.transpose(), { bias, precision: 'tf32' }).add(residual).relu()];
+    },
   };
   const shapes = [[2, 70, 72], [136, 72], [136], [136, 72]];
   const inputs = shapes.map((shape) => Reference.random(shape, random).mul(0.25));
   try {
     for (const [name, results] of Object.entries(CASES)) {
-      await assertClose(results, inputs, 'f16', 1e-3, name);
-      const steps = stepsOf(results, ...inputs.map((input) => input.to(gpu, 'f16')));
+      const dtype = name.endsWith('tf32') ? 'f32' : 'f16';
+      await assertClose(results, inputs, dtype, 1e-3, name);
+      const steps = stepsOf(results, ...inputs.map((input) => input.to(gpu, dtype)));
       const fused = steps.filter((step) => step.startsWith('matmul_'));
       assert.equal(fused.length > 0, tuning.tiles !== undefined, `${name}: ${steps}`);
     }

@@ -18,7 +18,7 @@ function loadsOf(roots: readonly Expression[], result: Expression): Read[] {
 
 export function printProduct(printing: Printing, { call, tiling, result }: Product, stores: readonly Store[]): void {
   const { source, memoryOf } = printing;
-  const { dtype, m, n, k } = call;
+  const { dtype, tf32, m, n, k } = call;
   const { rows, columns, depth, stages } = tiling.tile;
   const [views, before]: string[][] = [[], []];
   const viewOf = (array: string, shape: readonly number[], strides: readonly number[], offset: number): string => {
@@ -76,7 +76,7 @@ export function printProduct(printing: Printing, { call, tiling, result }: Produ
     source.lines.push(`const ${name} = t.${name.endsWith('Magic') ? 'u32' : 'index'}(${size});`);
   source.lines.push(
     productText({
-      ...{ tile: tiling.tile, dtype, tf32: false, views: views.join('\n'), before: before.join('\n'), store },
+      ...{ tile: tiling.tile, dtype, tf32, views: views.join('\n'), before: before.join('\n'), store },
       a: loadText(operands[0], ['top', 'start'], [rows, depth], stages),
       b: loadText(operands[1], ['start', 'left'], [depth, columns], stages),
     }),
