@@ -40,6 +40,11 @@ const COMMANDS: Readonly<Record<string, Entry>> = {
     computes: true,
     load: () => import('./commands/serve.js'),
   },
+  run: {
+    summary: 'run an ONNX model on .npy files, or describe it',
+    computes: true,
+    load: () => import('./commands/run.js'),
+  },
   sdf: { summary: 'find signed distances to a mesh', computes: true, load: () => import('./commands/sdf.js') },
   check: { summary: 'find races in a trace or a program, with no GPU', load: () => import('./commands/check.js') },
   profile: { summary: "show where a program's time goes on its devices", load: () => import('./commands/profile.js') },

@@ -1,5 +1,8 @@
 // Shows progress: a bar redrawn in place on a terminal, and occasional plain lines anywhere else.
 
+import { formatBytes, printable } from '../base/errors.js';
+import type { Progress } from '../io/hub/options.js';
+
 export interface Output {
   readonly isTTY?: boolean;
   readonly columns?: number;
@@ -45,5 +48,18 @@ export class ProgressBar {
   end(): void {
     if (this.#lineIsOpen) this.#output.write('\n');
     this.#lineIsOpen = false;
+  }
+}
+
+/** Shows the progress that `load` reports of a model's download and upload. */
+export async function withLoadingBar<T>(load: (onProgress: (progress: Progress) => void) => Promise<T>): Promise<T> {
+  const bar = new ProgressBar();
+  try {
+    return await load(({ stage, file, doneBytes, totalBytes }) => {
+      const verb = stage === 'download' ? 'downloading' : 'loading';
+      bar.update(doneBytes / totalBytes, `${verb} ${formatBytes(totalBytes)}: ${printable(file)}`);
+    });
+  } finally {
+    bar.end();
   }
 }

@@ -252,7 +252,9 @@ export class Stream {
   download<D extends DType>(source: DeviceArray<D>, options?: ReadOptions): Promise<HostArrays[D]> {
     checkFlat(source, 'The source of download');
     const range = source.use(this.context, Mode.Read, 'The source of a read');
-    return download(this.context, this.state, range, source.dtype, options?.signal) as Promise<HostArrays[D]>;
+    return download(this.context, this.state, range, options?.as ?? source.dtype, options?.signal) as Promise<
+      HostArrays[D]
+    >;
   }
 
   /** Copies between arrays of one type and length that do not overlap. The source may be on another device. */

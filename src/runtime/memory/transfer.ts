@@ -15,6 +15,8 @@ import { PAGE_BYTES, type Piece } from './staging.js';
 export interface ReadOptions {
   /** Stops the wait, not the device's work. */
   signal?: AbortSignal;
+  /** @internal Reads the bits as this type, which has the same width. */
+  as?: DType;
 }
 
 export function bytesOf(data: ArrayBufferView): Uint8Array {
