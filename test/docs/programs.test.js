@@ -1,13 +1,15 @@
 // Every `js` block in the docs, and every example, runs as a program. In the reference, blocks marked `ts` are
-// fragments. In the tutorial and the guides they are whole files, which guides.test.js checks and runs.
+// fragments. In the tutorial and the guides they are whole files, which guides.test.js checks and runs. Those in examples/onnx take
+// arguments, and test/onnx/session runs them.
 
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { mkdirSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { folderOf } from '../io/scratch.js';
+import { projectOf, withoutTransformers } from '../onnx/session/project.js';
 import { pagesOf } from './links.js';
 
 const ROOT = fileURLToPath(new URL('../..', import.meta.url));
@@ -29,16 +31,12 @@ function run(path, cwd) {
 for (const page of ['README.md', ...pagesOf(ROOT)]) {
   const text = readFileSync(join(ROOT, page), 'utf8');
   for (const block of text.matchAll(/^( *)```(?:js|javascript)\r?\n(.*?)^\1```/gms)) {
+    const downloads = /\b(loadModel|loadOnnx|loadTokenizer|downloadFile)\(|freshet\/transformers/.test(block[2]);
     const skip =
-      /\b(loadModel|loadOnnx|loadTokenizer|downloadFile)\(/.test(block[2]) &&
-      !process.env.FRESHET_TEST_MODELS &&
-      'it downloads a model: set FRESHET_TEST_MODELS=1';
+      (downloads && !process.env.FRESHET_TEST_MODELS && 'it downloads a model: set FRESHET_TEST_MODELS=1') ||
+      (block[2].includes('freshet/transformers') && withoutTransformers);
     test(`${page}, line ${text.slice(0, block.index).split('\n').length}`, { skip }, () => {
-      // A project of its own that has the package installed, as the reader's would.
-      const project = folderOf({ 'program.mjs': block[2] });
-      mkdirSync(join(project, 'node_modules'));
-      symlinkSync(ROOT, join(project, 'node_modules', 'freshet'), 'junction');
-      run('program.mjs', project);
+      run('program.mjs', projectOf({ 'program.mjs': block[2] }));
     });
   }
 }

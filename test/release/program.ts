@@ -23,6 +23,7 @@ import { loadModel, type Model } from 'freshet/llm';
 import { type MeshTree, readMesh, signedDistance } from 'freshet/mesh';
 import { AdamW, cosineSchedule, Linear, loadCheckpoint, type Optimiser } from 'freshet/nn';
 import { loadOnnx, type OnnxModel } from 'freshet/onnx';
+import { InferenceSession, Tensor as OrtTensor } from 'freshet/onnxruntime';
 import { createHandler } from 'freshet/serve';
 
 const at = (x: KernelArray, i: number): number => x[i];
@@ -128,4 +129,9 @@ export async function main(modelFolder: string): Promise<unknown> {
   model.free();
   await gpu.close();
   return results;
+}
+
+export async function classifyInSession(): Promise<OrtTensor> {
+  const session = await InferenceSession.create('model.onnx', { executionProviders: ['cuda', 'cpu'] });
+  return (await session.run({ [session.inputNames[0]]: new OrtTensor('int64', [0, 0], [1, 2]) })).logits;
 }
