@@ -47,7 +47,9 @@ test('the API page has every export and every member, and no others', needs('typ
     for (const [name, members] of exports) {
       assert.deepEqual({ [name]: [...new Set(listed(name))].sort() }, { [name]: members.toSorted() });
     }
-    for (const name of Object.keys(await import(entry))) assert.ok(rows.has(name), `${entry} exports ${name}`);
+    // One that exports nothing is imported for its effect.
+    for (const name of Object.keys(exports.size > 0 ? await import(entry) : {}))
+      assert.ok(rows.has(name), `${entry} exports ${name}`);
   }
 });
 

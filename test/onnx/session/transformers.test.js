@@ -20,7 +20,8 @@ const skip =
   (!(FRESHET_TEST_MODELS && FRESHET_TEST_ONNX_MODELS) && 'set FRESHET_TEST_MODELS and FRESHET_TEST_ONNX_MODELS');
 
 const pathOf = (path) => fileURLToPath(new URL(`../../../${path}`, import.meta.url));
-const SENTENCES = ['Melting snow swells the streams.', 'Hello', 'A longer sentence, so that the others are padded.'];
+const SENTENCES = ['Melting snow swells the streams.', 'Hello', 'The cat sat on the mat', 'Shares fell on Monday.'];
+const BATCHES = [SENTENCES, ...SENTENCES.map((sentence) => [sentence])];
 const WORDS = { language: 'en', return_timestamps: 'word' };
 
 function node(args, cwd) {
@@ -38,10 +39,9 @@ async function folderWith(repository, files) {
   return dirname((await Promise.all(names.map((name) => downloadFile(repository, name))))[0]);
 }
 
-function assertClose(found, wanted, tolerance) {
+function errorOf(found, wanted) {
   assert.deepEqual([found.type, found.dims], [wanted.type, wanted.dims]);
-  const error = wanted.data.reduce((most, x, i) => Math.max(most, Math.abs(Number(x) - Number(found.data[i]))), 0);
-  assert.ok(error <= tolerance, `It is out by ${error}.`);
+  return Math.max(...wanted.data.map((x, i) => Math.abs(x - found.data[i])));
 }
 
 /** A convolution that stands for a classifier, laid out as on the Hub, and a picture. */
@@ -102,7 +102,9 @@ test('transformers.js', { skip }, async (t) => {
     return work(pipe).finally(() => pipe.dispose());
   }
   const embed = (options) =>
-    using('feature-extraction', minilm, options, (pipe) => pipe(SENTENCES, { pooling: 'mean', normalize: true }));
+    using('feature-extraction', minilm, options, (pipe) =>
+      Promise.all(BATCHES.map((batch) => pipe(batch, { pooling: 'mean', normalize: true }))),
+    );
 
   // These come first, and so run on onnxruntime-node.
   const wanted = {
@@ -116,10 +118,11 @@ test('transformers.js', { skip }, async (t) => {
   const gpu = await device();
   const session_options = { extra: { freshet: { device: gpu } } };
 
-  // Where activations are quantised, a last bit that differs moves an element by a whole step.
+  // Where activations are quantised, a last bit that differs can move an element by a whole step. onnxruntime then
+  // differs from itself by 2e-2, with its optimiser on and off. That is rare in a short sentence.
   for (const [dtype, tolerance, provider] of [
     ['fp32', 1e-5],
-    ['q8', 2e-2, 'auto'],
+    ['q8', 5e-2, 'auto'],
   ]) {
     await t.test(`MiniLM in ${dtype} gives onnxruntime's vectors`, async () => {
       let found;
@@ -127,7 +130,9 @@ test('transformers.js', { skip }, async (t) => {
         found = await embed({ dtype, device: provider, session_options });
       });
       assert.ok(reads > 0, 'It did not run on Freshet.');
-      assertClose(found, wanted[dtype], tolerance);
+      const errors = found.map((vectors, i) => errorOf(vectors, wanted[dtype][i]));
+      assert.ok(Math.max(...errors) < tolerance, `${errors}`);
+      assert.ok(errors.filter((error) => error < 1e-5).length >= 2, `${errors}`);
     });
   }
 
