@@ -1,5 +1,5 @@
 // Writes a Llama with seeded random weights, quantised, in a few seconds. It has no tokenizer, and is for timing.
-// Usage: random-model.js SHAPE FORM OUT. SHAPE is 1b or 8b. FORM is fp8, for a folder, or for a GGUF file Q4_K_M or one type such as Q4_K.
+// Usage: random-model.js SHAPE FORM OUT. SHAPE is 1b or 8b. FORM is bf16 or fp8, for a folder, or for a GGUF file Q4_K_M or one type such as Q4_K.
 
 import { mkdir, open, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
@@ -156,11 +156,11 @@ function mixed({ layers, tied }) {
   };
 }
 
-/** With a scale for each row, as compressed-tensors saves it. The embedding and the head stay in bf16. */
-async function writeFp8(folder, sizes) {
+/** In bf16, or with `fp8`, with a scale for each row, as compressed-tensors saves it. The embedding and the head stay in bf16. */
+export async function writeFolder(folder, sizes, fp8) {
   const stored = tensorsOf(sizes).flatMap(([, layer, shape]) => {
     const name = `${layer}.weight`;
-    if (!layer.endsWith('_proj')) return { name, shape, type: shape.length === 1 ? 'F32' : 'BF16' };
+    if (!fp8 || !layer.endsWith('_proj')) return { name, shape, type: shape.length === 1 ? 'F32' : 'BF16' };
     return [
       { name, shape, type: 'F8_E4M3' },
       { name: `${name}_scale`, shape: [shape[0], 1], type: 'F32', value: DEVIATION / 100 },
@@ -197,18 +197,22 @@ async function writeFp8(folder, sizes) {
     },
     ...{ num_attention_heads: sizes.heads, num_key_value_heads: sizes.kvHeads, max_position_embeddings: CONTEXT },
     ...{ rope_theta: ROPE_BASE, rms_norm_eps: EPSILON },
-    quantization_config: {
-      ...{ quant_method: 'compressed-tensors', format: 'float-quantized', quantization_status: 'compressed' },
-      ...{ config_groups: { group_0: { targets: ['Linear'], ...scheme } }, ignore: ['lm_head'] },
-    },
+    quantization_config: !fp8
+      ? undefined
+      : {
+          ...{ quant_method: 'compressed-tensors', format: 'float-quantized', quantization_status: 'compressed' },
+          ...{ config_groups: { group_0: { targets: ['Linear'], ...scheme } }, ignore: ['lm_head'] },
+        },
   };
   await writeFile(join(folder, 'config.json'), JSON.stringify(config));
 }
 
 if (process.argv[1] === fileURLToPath(import.meta.url)) {
   const [shape, form, out] = process.argv.slice(2);
-  const sizes = SHAPES[shape];
-  if (!sizes || !out || !(form === 'fp8' || form === 'Q4_K_M' || TYPES[form]?.id))
-    throw new Error('Usage: random-model.js 1b|8b fp8|Q4_K_M|Q4_K|... OUT');
-  await (form === 'fp8' ? writeFp8(out, sizes) : writeGguf(out, sizes, form === 'Q4_K_M' ? mixed(sizes) : () => form));
+  const [sizes, isFolder] = [SHAPES[shape], form === 'fp8' || form === 'bf16'];
+  if (!sizes || !out || !(isFolder || form === 'Q4_K_M' || TYPES[form]?.id))
+    throw new Error('Usage: random-model.js 1b|8b bf16|fp8|Q4_K_M|Q4_K|... OUT');
+  await (isFolder
+    ? writeFolder(out, sizes, form === 'fp8')
+    : writeGguf(out, sizes, form === 'Q4_K_M' ? mixed(sizes) : () => form));
 }

@@ -64,7 +64,8 @@ async function encode(dtype: DType, values: ArrayLike<Element>): Promise<HostArr
   return stored;
 }
 
-async function storedOf(name: string, source: Source): Promise<[string, StoredTensor]> {
+/** @internal */
+export async function storedOf(name: string, source: Source): Promise<[string, StoredTensor]> {
   const given: Partial<NpyArray> = Object(source);
   const values = await snapshotOf(source);
   if (values === undefined) {

@@ -12,6 +12,8 @@ export const FILES = {
   generation: 'generation_config.json',
   weights: 'model.safetensors',
   index: 'model.safetensors.index.json',
+  adapterConfig: 'adapter_config.json',
+  adapterWeights: 'adapter_model.safetensors',
   tokenizer: 'tokenizer.json',
   tokenizerConfig: 'tokenizer_config.json',
   specialTokens: 'special_tokens_map.json',
@@ -21,6 +23,14 @@ export const FILES = {
   transformerModule: 'sentence_bert_config.json',
   sentenceConfig: 'config_sentence_transformers.json',
 } as const;
+
+export const TOKENIZER_FILES = [
+  FILES.tokenizerConfig,
+  FILES.specialTokens,
+  FILES.chatTemplate,
+  FILES.toolTemplate,
+  FILES.tokenizer,
+];
 
 export type JsonObject = Readonly<Record<string, unknown>>;
 

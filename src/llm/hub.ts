@@ -5,22 +5,18 @@ import { join, posix } from 'node:path';
 import { fileError, InputError, printable, quote } from '../io/errors.js';
 import type { HubOptions } from '../io/hub/options.js';
 import { isName, type Plan, type Snapshot, snapshotFolder } from '../io/hub/snapshot.js';
-import { FILES, isGgufFile, sizeOfFile } from './files.js';
+import { FILES, isGgufFile, sizeOfFile, TOKENIZER_FILES } from './files.js';
 import { cachedParts, downloadGguf, findNamedGguf, modelsAmong, pickOrRefuse } from './gguf/find.js';
+import { readPeftConfig } from './lora/peft.js';
 import { readConfig } from './models/config.js';
 import { noWeights, readIndex } from './weights/checkpoint.js';
 
-const TOKENIZER_FILES = [
-  FILES.tokenizerConfig,
-  FILES.specialTokens,
-  FILES.chatTemplate,
-  FILES.toolTemplate,
-  FILES.tokenizer,
-];
+const ADAPTER_FILES = [FILES.adapterConfig, FILES.adapterWeights];
 
 /** The folder, if it has this file of transformers or no GGUF files, and otherwise one of those. */
 async function orGguf(source: string, folder: string, mark: string): Promise<string> {
-  if ((await sizeOfFile(join(folder, mark))) !== undefined) return folder;
+  for (const file of [mark, FILES.adapterConfig])
+    if ((await sizeOfFile(join(folder, file))) !== undefined) return folder;
   const names = await readdir(folder).catch(() => []);
   return modelsAmong(names).length === 0 ? folder : join(folder, pickOrRefuse(source, names));
 }
@@ -37,7 +33,7 @@ async function fromHub(name: string, options: HubOptions, plan: Plan, mark: stri
     },
     async download(snapshot) {
       const names = await snapshot.names('.');
-      const usual: string[] = mark === FILES.config ? [FILES.weights, FILES.index] : [mark];
+      const usual: string[] = mark === FILES.config ? [FILES.weights, FILES.index, FILES.adapterConfig] : [mark];
       const isGguf = modelsAmong(names).length > 0 && !usual.some((file) => names.includes(file));
       if (isGguf) gguf = await downloadGguf(name, snapshot, options);
       else {
@@ -87,11 +83,18 @@ export function findModel(source: string, options: HubOptions = {}): Promise<str
   return findFolder(source, options, FILES.config, {
     what: 'that model',
     async required(folder) {
+      if ((await sizeOfFile(join(folder, FILES.adapterConfig))) !== undefined) return ADAPTER_FILES;
       const single = (await sizeOfFile(join(folder, FILES.weights))) !== undefined;
       return [FILES.config, ...new Set((single ? undefined : await readIndex(folder))?.values() ?? [FILES.weights])];
     },
     optional: [FILES.generation, ...TOKENIZER_FILES],
     async download(snapshot) {
+      const isWhole = (await snapshot.find(FILES.weights)) ?? (await snapshot.find(FILES.index));
+      if (!isWhole && (await snapshot.find(FILES.adapterConfig))) {
+        await snapshot.fetch([FILES.adapterConfig]);
+        await readPeftConfig(snapshot.folder);
+        return snapshot.fetch([...TOKENIZER_FILES, FILES.adapterWeights], options.onProgress);
+      }
       if (!(await snapshot.find(FILES.config))) {
         throw new InputError(`${source} has no ${FILES.config}. Name a model that transformers has saved.`);
       }
@@ -116,6 +119,10 @@ export function findTokenizer(source: string, options: HubOptions): Promise<stri
     what: "that model's tokenizer",
     required: async () => [FILES.tokenizer],
     optional: TOKENIZER_FILES,
-    download: (snapshot) => snapshot.fetch(TOKENIZER_FILES, options.onProgress),
+    async download(snapshot) {
+      // An adapter with no tokenizer has that of the model which it names.
+      if (!(await snapshot.find(FILES.tokenizer))) await snapshot.fetch([FILES.adapterConfig]);
+      await snapshot.fetch(TOKENIZER_FILES, options.onProgress);
+    },
   });
 }

@@ -1,5 +1,7 @@
 // Loads all that a model is made of, from a folder or by its name on the Hugging Face Hub.
 
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import { describe } from '../base/errors.js';
 import { QUANTIZATIONS, type Quantization } from '../base/packing.js';
 import type { Device } from '../index.js';
@@ -8,10 +10,19 @@ import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
 import { type EncoderConfig, type EncoderWeights, loadEncoderWeights } from './encoders/weights.js';
 import { FILES, isGgufFile } from './files.js';
 import { openGguf } from './gguf/checkpoint.js';
-import { findModel, findTokenizer } from './hub.js';
+import { findTokenizer } from './hub.js';
+import {
+  checkLoraOptions,
+  type LoraOptions,
+  loadDecoder,
+  locate,
+  type Origin,
+  refuseSecondAdapter,
+  tokenizerFolder,
+} from './lora/load.js';
 import { type Config, readConfig } from './models/config.js';
 import { readTokenizer, type Tokenizer } from './tokenizer/tokenizer.js';
-import { freeWeights, loadWeights, type WeightDType, type Weights } from './weights/weights.js';
+import { freeWeights, type WeightDType, type Weights } from './weights/weights.js';
 
 export interface LoadOptions extends HubOptions {
   /**
@@ -28,11 +39,14 @@ export interface LoadOptions extends HubOptions {
   readonly quantize?: Quantization;
   /** 'fp8' halves the KV cache, at some cost in accuracy. By default the cache has the model's dtype. */
   readonly cacheDtype?: 'fp8';
+  /** Gives every linear layer a new LoRA adapter to train, and freezes the other weights. */
+  readonly lora?: LoraOptions;
 }
 
 export interface Parts {
   readonly config: Config;
   readonly weights: Weights;
+  readonly origin: Origin;
   readonly tokenizer: Tokenizer | undefined;
 }
 
@@ -52,7 +66,8 @@ function checkSource(source: string): void {
 function checkArguments(gpu: Device, source: string, options: LoadOptions): void {
   if (gpu?.main === undefined) throw new TypeError(`A model loads on what open() gives, not on ${describe(gpu)}.`);
   checkSource(source);
-  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes', 'quantize', 'cacheDtype']);
+  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes', 'quantize', 'cacheDtype', 'lora']);
+  if (options.lora !== undefined) checkLoraOptions(options.lora);
   if (options.quantize !== undefined && !QUANTIZATIONS.includes(options.quantize))
     throw new RangeError(`quantize is "fp8", "int8" or "int4", not ${describe(options.quantize)}.`);
   if (options.cacheDtype !== undefined && options.cacheDtype !== 'fp8')
@@ -69,7 +84,9 @@ function checkArguments(gpu: Device, source: string, options: LoadOptions): void
 export async function loadTokenizer(source: string, options: HubOptions = {}): Promise<Tokenizer> {
   checkSource(source);
   checkHubOptions('Loading a tokenizer', options);
-  const tokenizer = await readTokenizer(await findTokenizer(source, options), options.signal);
+  const found = await findTokenizer(source, options);
+  const folder = existsSync(join(found, FILES.adapterConfig)) ? tokenizerFolder(await locate(source, options)) : found;
+  const tokenizer = await readTokenizer(folder, options.signal);
   if (tokenizer) return tokenizer;
   throw new InputError(`${printable(source)} has no ${FILES.tokenizer}. transformers writes one with save_pretrained.`);
 }
@@ -102,7 +119,9 @@ export function freeParts({ tokenizer, weights }: { tokenizer?: Tokenizer; weigh
 export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts | EncoderParts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
-  const folder = await findModel(source, options);
+  const located = await locate(source, options);
+  refuseSecondAdapter(located, options.lora);
+  const { folder } = located;
   const gguf = (await isGgufFile(folder)) ? await openGguf(folder, options.signal) : undefined;
   const config = {
     ...(gguf?.config ?? (await readConfig(folder))),
@@ -110,6 +129,8 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   };
   if (config.encoder && (options.quantize || options.cacheDtype))
     throw new InputError(`${printable(source)} is an encoder. Only a language model can be quantised, or has a cache.`);
+  if (config.encoder && (options.lora || located.peft))
+    throw new InputError(`${printable(located.base)} is an encoder. Only a language model can have an adapter.`);
   warnOfIgnored(source, config);
   const stop = new AbortController();
   const { signal } = stop;
@@ -118,15 +139,17 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   if (options.signal?.aborted) abort();
   options.signal?.addEventListener('abort', abort);
   const loading = config.encoder
-    ? loadEncoderWeights(gpu, folder, config as EncoderConfig, { ...options, signal })
-    : loadWeights(gpu, gguf?.checkpoint ?? folder, config, { ...options, signal });
-  const [tokenizer, weights] = await Promise.all([
-    gguf?.hasTokenizer === false ? undefined : readTokenizer(folder, signal, config.pipeline?.lowerCase).catch(fail),
+    ? loadEncoderWeights(gpu, folder, config as EncoderConfig, { ...options, signal }).then((weights) => ({ weights }))
+    : loadDecoder(gpu, located, gguf?.checkpoint, config, { ...options, signal });
+  const [tokenizer, loaded] = await Promise.all([
+    gguf?.hasTokenizer === false
+      ? undefined
+      : readTokenizer(tokenizerFolder(located), signal, config.pipeline?.lowerCase).catch(fail),
     loading.catch(fail),
   ]);
   options.signal?.removeEventListener('abort', abort);
-  if (weights && !signal.aborted)
-    return { config: withEndsOfTurn(config, tokenizer), tokenizer, weights } as Parts | EncoderParts;
-  freeParts({ tokenizer, weights });
+  if (loaded && !signal.aborted)
+    return { config: withEndsOfTurn(config, tokenizer), tokenizer, ...loaded } as Parts | EncoderParts;
+  freeParts({ tokenizer, ...loaded });
   throw signal.reason;
 }

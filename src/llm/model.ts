@@ -13,9 +13,13 @@ import { sizingOf } from './engine/sizing.js';
 import { Cache, forward } from './forward/forward.js';
 import { Grammars } from './grammar/grammars.js';
 import { type EncoderParts, freeParts, isEncoder, type LoadOptions, loadParts, type Parts } from './load.js';
+import type { Origin } from './lora/load.js';
 import type { ModelConfig } from './models/config.js';
 import { Network } from './models/network.js';
 import type { Tokenizer } from './tokenizer/tokenizer.js';
+import { type LossOptions, sequenceLogits, sequenceLoss } from './training/loss.js';
+import { saveModel } from './training/saving.js';
+import type { SequenceOptions } from './training/sequences.js';
 
 export interface CacheOptions {
   /** By default 1. */
@@ -33,6 +37,12 @@ export class Model {
   readonly dtype: 'f32' | 'f16' | 'bf16';
   /** The memory that its weights take on the device. */
   readonly weightBytes: number;
+  /** Its tensors, as a tree. With an adapter, all but the adapter's are detached. */
+  readonly weights: object;
+  readonly #tensors: readonly Tensor[];
+  readonly #origin: Origin | undefined;
+  /** How often the weights had been written to when the prefix cache was last emptied. */
+  #writes = 0;
   readonly #device: Device;
   readonly #tokenizer: Tokenizer | undefined;
   readonly #engine: Engine | Encoder;
@@ -47,12 +57,15 @@ export class Model {
     this.dtype = parts.weights.dtype;
     const tensors = [...new Set(tensorsOf(parts.weights))];
     this.weightBytes = tensors.reduce((sum, { size, dtype }) => sum + size * DTYPES[dtype].bytes, 0);
+    this.weights = parts.weights;
+    this.#tensors = tensors;
     this.#device = parts.weights.embedding.device;
     this.#tokenizer = parts.tokenizer;
     if (isEncoder(parts)) {
       this.#engine = new Encoder(parts.config, parts.weights, () => this.tokenizer);
       return;
     }
+    this.#origin = parts.origin;
     const sizing = sizingOf(parts, maxCacheBytes);
     this.#network = new Network(parts.config, parts.weights);
     this.#engine = new Engine(this.#network, sizing);
@@ -81,6 +94,7 @@ export class Model {
   generateBatch(prompts: readonly Prompt[], options: GenerateOptions = {}): Generation {
     const engine = this.#engineFor('generate') as Engine;
     const encode = checkRequest(prompts, options, this.#live().config, engine.cacheTokens, () => this.tokenizer);
+    this.#forgetIfTrained(engine);
     const grammars = (): Grammars => (this.#grammars ??= new Grammars(this.tokenizer, this.config.vocabulary));
     return generation({ engine, tokenizer: this.#tokenizer, grammars }, encode);
   }
@@ -133,6 +147,21 @@ export class Model {
     return forward(network, tokens, cache, mask);
   }
 
+  /** The f32 logits after each of these i32 tokens, as [rows, n, vocabulary]. It has gradients, and uses no cache. */
+  logits(tokens: Tensor, options?: SequenceOptions): Tensor {
+    return sequenceLogits(this.#live(), tokens, options);
+  }
+
+  /** The cross-entropy of each token's next one. It never holds all the logits, so it takes much less memory than they do. */
+  loss(tokens: Tensor, options?: LossOptions): Tensor {
+    return sequenceLoss(this.#live(), tokens, options);
+  }
+
+  /** Saves its adapter as PEFT does, or with none, all its weights as transformers does. Their matrices then have `dtype`. */
+  async save(folder: string, { dtype = this.dtype }: { dtype?: Model['dtype'] } = {}): Promise<void> {
+    return saveModel(this.#live(), this.#origin as Origin, folder, dtype);
+  }
+
   /** Builds the steps for every number of users, which would otherwise pause all at their first use. Generations can go on meanwhile. */
   async prepare(): Promise<void> {
     const engine = this.#engineFor(this.task);
@@ -169,6 +198,15 @@ export class Model {
     if (task !== this.task) throw new TypeError(`This model's task is "${this.task}", so it cannot ${task}.`);
     if (this.#isFreed) throw new Error('This model is used after free().');
     return this.#engine;
+  }
+
+  /** The prefix cache holds keys and values that came from the weights as they were. */
+  #forgetIfTrained(engine: Engine): void {
+    const writes = this.#tensors.reduce((sum, { storage }) => sum + storage.version, 0);
+    if (writes === this.#writes) return;
+    // A generation that is running will add its own.
+    if (engine.stats.running === 0) this.#writes = writes;
+    engine.forget();
   }
 
   #live(): Network {

@@ -66,6 +66,11 @@ export class Tensor extends DeviceArray {
     return this.identity < 0;
   }
 
+  /** @internal Whether a gradient that is being found may flow through it. */
+  get isTracked(): boolean {
+    return tapes.some((tape) => tape.reaches(this.storage, this));
+  }
+
   /** @internal */
   constructor(
     stream: Stream,

@@ -89,6 +89,7 @@ export const gemma3: Architecture<Layer> = {
   ...gemma3Text,
   classes: ['Gemma3ForConditionalGeneration', 'Gemma3Model'],
   prefixes: ['language_model.model.', 'model.language_model.', 'language_model.'],
+  modulePrefix: 'model.language_model.',
   unneeded: /^(model\.)?(vision_tower|multi_modal_projector)\./,
 
   read(fields) {

@@ -1,10 +1,11 @@
 // Qwen3-MoE: Qwen3, in which a router picks a few of many small MLPs for each token. The choice never leaves the device.
 
-import { PackedMatrix, type Tensor } from '../../index.js';
+import { PackedMatrix, type Tensor, tensorsOf } from '../../index.js';
 import { type Architecture, linear, type Norms, normalise } from '../models/architecture.js';
 import type { Config, Experts } from '../models/config.js';
 import { MOST_LAYERS, MOST_WIDTH } from '../models/config-fields.js';
-import { chooseExperts, type Stack, throughExperts } from '../models/experts.js';
+import { chooseExperts, type Stack, throughExperts, throughExpertsByOps } from '../models/experts.js';
+import { recomputed } from '../models/recompute.js';
 import type { Target } from '../weights/layout.js';
 import type { Placed, Projection } from '../weights/weights.js';
 import {
@@ -27,18 +28,33 @@ type Layer = AttentionWeights & HeadNorms & Norms<'mlpNorm'> & MlpWeights & { re
 
 const MOST_EXPERTS = 1024;
 
-function mixExperts(x: Tensor, router: Projection, { mlpNorm, up, down }: Placed<Layer>, config: Config): Tensor {
-  const { count, active, normalised } = config.experts as Experts;
+type Mixed = readonly [input: Tensor, scores: Tensor, up: Projection, down: Projection];
+
+const isTracked = (operands: Mixed): boolean => tensorsOf(operands).some((tensor) => tensor.isTracked);
+
+function mix(operands: Mixed, { count, active, normalised }: Experts): Tensor {
+  const [input, scores, up, down] = operands;
+  const needsGradient = isTracked(operands);
   // The experts' kernels take both matrices in one form.
-  const isPacked = [up, down].every(({ weight }) => weight instanceof PackedMatrix);
+  const isPacked = !needsGradient && [up, down].every(({ weight }) => weight instanceof PackedMatrix);
   const stacked = ({ weight, outputs }: Projection): Stack => {
     const shape = [count, outputs / count, weight.shape[1]];
     if (isPacked) return { packed: weight as PackedMatrix, shape };
     return (weight instanceof PackedMatrix ? weight.unpack() : weight).slice(0, 0, outputs).reshape(shape);
   };
+  const choice = chooseExperts(scores, active, normalised);
+  if (!needsGradient) return throughExperts(input, choice, stacked(up), stacked(down));
+  const [{ ids }, wide] = [choice, scores.cast('f32')];
+  const shares = normalised ? wide.takeAlong(ids).softmax() : wide.softmax().takeAlong(ids);
+  return throughExpertsByOps(input, { ids, shares }, stacked(up) as Tensor, stacked(down) as Tensor);
+}
+
+function mixExperts(x: Tensor, router: Projection, { mlpNorm, up, down }: Placed<Layer>, config: Config): Tensor {
   const input = normalise(x, mlpNorm, config, up.weight.dtype);
-  const choice = chooseExperts(linear(input, router), active, normalised);
-  return x.add(throughExperts(input, choice, stacked(up), stacked(down)));
+  const operands: Mixed = [input, linear(input, router), up, down];
+  const compute = (operands: Mixed): Tensor => mix(operands, config.experts as Experts);
+  // The ops that have gradients copy the experts' weights, which is too much to keep for every layer.
+  return x.add(isTracked(operands) ? recomputed(operands, compute) : compute(operands));
 }
 
 export const qwen3Moe: Architecture<Layer> = {

@@ -1,10 +1,12 @@
 // What an architecture of language model provides, and the ops that they share.
 
-import { mapTensors, PackedMatrix, type Tensor, tensorsOf } from '../../index.js';
+import { customOp, mapTensors, PackedMatrix, type Tensor, tensorsOf } from '../../index.js';
 import type { Planner, Target } from '../weights/layout.js';
 import type { Norm, Placed, Projection, Weights } from '../weights/weights.js';
+import { adapted } from './adapter.js';
 import type { Config, Sizes } from './config.js';
 import type { Fields } from './config-fields.js';
+import { gateGradient, hasGateKernel } from './gate-gradient.js';
 
 /** How a config of one `model_type` is read. */
 export interface Family {
@@ -28,6 +30,8 @@ export interface Heads {
 export interface Architecture<Layer = unknown> extends Family {
   /** The names of its tensors start with one of these, or with none. */
   readonly prefixes: readonly string[];
+  /** The prefix of its modules in a class of transformers, if that is not the first of those. */
+  readonly modulePrefix?: string;
   readonly names: { readonly embedding: string; readonly finalNorm: string; readonly positions?: string };
   /** Stored tensors that it may leave unused. */
   readonly unneeded?: RegExp;
@@ -51,9 +55,11 @@ export const embedded = (ids: Tensor, { embedding }: Weights): Tensor =>
   (embedding as Pick<PackedMatrix, 'gather'>).gather(ids).cast('f32');
 
 /** The result has the dtype of the weights, unless `dtype` is given. */
-export function linear(x: Tensor, { weight, bias, outputs }: Projection, dtype?: 'f32'): Tensor {
-  const result =
-    weight instanceof PackedMatrix
+export function linear(x: Tensor, projection: Projection, dtype?: 'f32'): Tensor {
+  const { weight, bias, outputs, adapter } = projection;
+  const result = adapter
+    ? as(adapted(as(x, weight.dtype), projection, adapter), dtype ?? weight.dtype)
+    : weight instanceof PackedMatrix
       ? as(weight.multiply(x, { bias }), dtype ?? weight.dtype)
       : as(x, weight.dtype).matmul(weight.transpose(), { bias, dtype });
   return outputs < weight.shape[0] ? result.slice(-1, 0, outputs) : result;
@@ -109,8 +115,15 @@ export function activate(x: Tensor, { activation }: Pick<Config, 'activation'>):
   return activation === 'silu' ? x.silu() : x.gelu(activation === 'geluTanh' ? { approximate: 'tanh' } : {});
 }
 
+const gateWithKernel = customOp<[x: Tensor, activation: Config['activation']]>({
+  name: 'gate',
+  forward: (x, activation) => gate(x, { activation }),
+  gradient: (grad, { inputs: [x, activation] }) => [gateGradient(grad, x, activation)],
+});
+
 /** Each even column, activated, times the odd one after it. */
 export function gate(x: Tensor, config: Pick<Config, 'activation'>): Tensor {
+  if (x.isTracked && hasGateKernel(x, config.activation)) return gateWithKernel(x, config.activation);
   const compute = (gates: Tensor, values: Tensor): Tensor => activate(gates, config).mul(values);
   const [gates, values] = [0, 1].map((first) => x.slice(-1, first, undefined, 2));
   return gates.applyFused({ name: 'gate', detail: config.activation, compute }, values);

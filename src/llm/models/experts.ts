@@ -242,6 +242,33 @@ function heightFor(pairs: number, count: number, isPacked: boolean): number {
   return [8, 16, 32].find((height) => 2 * pairs <= height * count) ?? 64;
 }
 
+/** What `route` gives, with room for any choices. */
+function inGroups(ids: Tensor, count: number, height: number): Record<'places' | 'tokens' | 'experts', Tensor> {
+  const { stream } = ids;
+  const groups = Math.floor(ids.size / height) + Math.min(count, ids.size);
+  const [places, tokens, experts] = [ids.shape, [groups * height], [groups]].map((shape) =>
+    empty(stream, 'i32', ...shape),
+  );
+  const block = blockFor(Math.max(count, Math.min(1024, ids.size)));
+  stream.launch(route(count, height), { blocks: 1, block }, { ids, share: ids.shape[1], places, tokens, experts });
+  return { places, tokens, experts };
+}
+
+/**
+ * As `throughExperts`, in ops that have gradients. Each group is about an expert's even share of the pairs, and gets a copy of that
+ * expert's weights. Unused rows compute something, which nothing reads.
+ */
+export function throughExpertsByOps(x: Tensor, { ids, shares }: Choice, up: Tensor, down: Tensor): Tensor {
+  const [count, hidden] = down.shape;
+  const height = 8 * Math.ceil(ids.size / count / 8);
+  const { places, tokens, experts } = inGroups(ids, count, height);
+  const times = (rows: Tensor, weights: Tensor): Tensor =>
+    rows.matmul(weights.gather(experts.maximum(0)).transpose(1, 2));
+  const rows = x.gather(tokens.maximum(0)).reshape([-1, height, hidden]);
+  const outputs = times(gate(times(rows, up), SILU), down).reshape([-1, hidden]);
+  return outputs.gather(places).mul(shares.unsqueeze(-1)).sum(1);
+}
+
 /** Each pair is a group by itself. */
 function packedByPair(x: Tensor, { ids, shares }: Choice, up: PackedStack, down: PackedStack): Tensor {
   const [matrices, [tokens, active]] = [ids.reshape([-1]), ids.shape];
@@ -265,11 +292,8 @@ export function throughExperts(x: Tensor, choice: Choice, up: Stack, down: Stack
     if (isFew) return packedByPair(x, choice, up, down);
   } else if (isFew || hidden % 8 !== 0 || width % 8 !== 0) return byPair(x, choice, up as Tensor, down as Tensor);
   const height = heightFor(ids.size, count, 'packed' in up);
-  const groups = Math.floor(ids.size / height) + Math.min(count, ids.size);
-  const rows = groups * height;
-  const [places, tokens, experts] = [ids.shape, [rows], [groups]].map((shape) => empty(stream, 'i32', ...shape));
-  const block = blockFor(Math.max(count, Math.min(1024, ids.size)));
-  stream.launch(route(count, height), { blocks: 1, block }, { ids, share: ids.shape[1], places, tokens, experts });
+  const { places, tokens, experts } = inGroups(ids, count, height);
+  const [rows, groups] = [tokens.size, experts.size];
   const times = (x: Tensor, weights: Stack, gathers: boolean): Tensor => {
     const [, n, k] = weights.shape;
     if ('packed' in weights)

@@ -36,7 +36,9 @@ interface Frequencies {
   readonly long: Tensor | undefined;
 }
 
-function rotationOf({ positions, totals }: Batch, rope: Rope, { short, long }: Frequencies): Rotation {
+type Placing = Pick<Batch, 'positions' | 'totals'>;
+
+function rotationOf({ positions, totals }: Placing, rope: Rope, { short, long }: Frequencies): Rotation {
   const frequencies = rope.long && long ? totals.unsqueeze(1).gt(rope.long.after).where(long, short) : short;
   const angles = positions.cast('f32').unsqueeze(1).mul(frequencies);
   return { cos: angles.cos().mul(rope.factor), sin: angles.sin().mul(rope.factor) };
@@ -60,14 +62,19 @@ export class Network {
       });
   }
 
+  /** The tokens' angles, for each rotary embedding that a layer has. */
+  rotationsAt(tokens: Placing): Map<Rope, Rotation> {
+    return new Map(
+      [...this.#frequencies].map(([rope, frequencies]) => [rope, scope(() => rotationOf(tokens, rope, frequencies))]),
+    );
+  }
+
   /** The f32 hidden state, before the final norm, of each token or of those that `wanted` lists. */
   *hiddenStates(batch: Batch, wanted?: Tensor): Sliced<Tensor> {
     const { config, weights } = this;
     const { ids, positions, pages } = batch;
     const architecture = this.#architecture;
-    const rotations = new Map(
-      [...this.#frequencies].map(([rope, frequencies]) => [rope, scope(() => rotationOf(batch, rope, frequencies))]),
-    );
+    const rotations = this.rotationsAt(batch);
     let x = scope(() => architecture.embed?.(ids, positions, weights, config) ?? embedded(ids, weights));
     for (const [index, layer] of weights.layers.entries()) {
       const { rope, window } = config.attention[index];
@@ -93,8 +100,8 @@ export class Network {
   }
 
   /** The f32 logits of the tokens that follow these hidden states. */
-  logitsAfter(states: Tensor): Tensor {
-    const { config, weights } = this;
+  logitsAfter(states: Tensor, weights: Pick<Weights, 'finalNorm' | 'head'> = this.weights): Tensor {
+    const { config } = this;
     const { logitCap } = config;
     return scope(() => {
       const raw = project(states, weights.finalNorm, weights.head, config);

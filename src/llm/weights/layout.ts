@@ -53,6 +53,13 @@ const CONSTANT = /\.attn\.(masked_)?bias$|\.rotary_emb\.inv_freq$/;
 
 const padded = (rows: number): number => Math.ceil(rows / ROW_MULTIPLE) * ROW_MULTIPLE;
 
+/** The target's row for each of the part's outputs, in the order that transformers has them. */
+export function rowsOf({ stored, firstRow, rowStep, interleaved, transposed }: Part): Int32Array {
+  const count = stored.shape[transposed ? 1 : 0];
+  const alternated = (row: number): number => (2 * row < count ? 2 * row : 2 * row - count + 1);
+  return new Int32Array(count).map((_, row) => firstRow + rowStep * (interleaved ? alternated(row) : row));
+}
+
 export class Planner {
   readonly targets: Target[] = [];
   readonly #checkpoint: Checkpoint;

@@ -18,6 +18,16 @@ export type WeightDType = 'f32' | 'f16' | 'bf16';
 /** Quantised weights stay packed. Both kinds have a shape, a dtype to compute in, and `gather`. */
 export type Matrix<T = Tensor> = T extends Tensor ? Tensor | PackedMatrix : T;
 
+/** The LoRA factors of a projection's parts, in f32. A row's weights gain its scale times its row of `b` times its part of `a`. */
+export interface Adapter {
+  /** [parts × rank, inputs] */
+  readonly a: Tensor;
+  /** [rows, rank] */
+  readonly b: Tensor;
+  /** [rows, parts], and detached: each row's scale in the column of its part, and zeros elsewhere. */
+  readonly scales: Tensor;
+}
+
 export interface Projection<T = Tensor> {
   /** [rows, inputs] in the model's dtype, with rows of zeros up to a multiple of 16. */
   readonly weight: Matrix<T>;
@@ -25,6 +35,7 @@ export interface Projection<T = Tensor> {
   readonly bias: T | undefined;
   /** The rows before padding. */
   readonly outputs: number;
+  readonly adapter?: T extends Tensor ? Adapter : never;
 }
 
 export interface Norm<T = Tensor> {
@@ -181,11 +192,13 @@ export async function loadLayout<Tree>(
   }
 }
 
+/** `inspect` sees the layout before anything is allocated, and may refuse it. */
 export function loadWeights(
   gpu: Device,
   source: string | Checkpoint,
   config: Config,
   options: WeightOptions = {},
+  inspect?: (layout: Layout) => Promise<void>,
 ): Promise<Weights> {
   const plan = async (stored: Checkpoint): Promise<Layout> => {
     const checkpoint = config.scheme ? await withScheme(stored, config.scheme) : stored;
@@ -193,7 +206,9 @@ export function loadWeights(
       throw new InputError(
         `${printable(stored.folder)} is already quantised, so it cannot be converted to ${options.quantize}.`,
       );
-    return planLayout(config, checkpoint);
+    const layout = planLayout(config, checkpoint);
+    await inspect?.(layout);
+    return layout;
   };
   return loadLayout(gpu, source, plan, options);
 }

@@ -1,0 +1,134 @@
+// Saves a trained model: its adapter as PEFT does, or all its weights as transformers does. The config is written last, so a new
+// folder that has one is whole.
+
+import { existsSync } from 'node:fs';
+import { mkdir, readFile, realpath } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { DTYPES } from '../../base/dtype.js';
+import { isObject } from '../../base/json.js';
+import { sizeOf } from '../../base/shape.js';
+import { PackedMatrix, scope, type Tensor } from '../../index.js';
+import { writeAtomically } from '../../io/atomic.js';
+import { fileError, InputError, printable, quote, rethrowReading } from '../../io/errors.js';
+import { type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
+import { storedOf } from '../../io/safetensors-values.js';
+import { FILES, readJson, TOKENIZER_FILES } from '../files.js';
+import { readFactors } from '../lora/factors.js';
+import { MARKS_KEY, type Origin } from '../lora/load.js';
+import { WRAPPER } from '../lora/peft.js';
+import { architectureOf } from '../models/config.js';
+import type { Network } from '../models/network.js';
+import { openCheckpoint } from '../weights/checkpoint.js';
+import { rowsOf, type Target } from '../weights/layout.js';
+import type { Matrix, WeightDType } from '../weights/weights.js';
+
+const TORCH_DTYPES = { f32: 'float32', f16: 'float16', bf16: 'bfloat16' } as const;
+/** Other tools read these, beside the files that Freshet does. */
+const OTHER_TOKENIZER_FILES = ['vocab.json', 'merges.txt', 'tokenizer.model', 'added_tokens.json'];
+
+interface Saved {
+  readonly tensors: ReadonlyMap<string, StoredTensor>;
+  readonly metadata?: Readonly<Record<string, string>>;
+  readonly config: object;
+  /** The folder whose tokenizer and settings go with it. */
+  readonly copiesFrom: string | undefined;
+}
+
+const named = (name: string, dtype: WeightDType, shape: readonly number[], data: Float32Array) => {
+  for (let i = 0; i < data.length; i++)
+    if (!Number.isFinite(data[i])) throw new RangeError(`${quote(name)} is not finite, so the model was not saved.`);
+  return storedOf(name, { dtype, shape, data });
+};
+
+async function adapterOf({ config, weights }: Network, origin: Origin): Promise<Saved> {
+  const { sites, ranks, baseMarks, config: own } = origin.adapter as NonNullable<Origin['adapter']>;
+  const { prefixes, modulePrefix = prefixes[0] } = architectureOf(config);
+  const entries = (await readFactors(weights, sites, ranks)).flatMap(([{ name, inputs, rows }, { rank, a, b }]) => [
+    named(`${WRAPPER}${modulePrefix}${name}.lora_A.weight`, 'f32', [rank, inputs], a),
+    named(`${WRAPPER}${modulePrefix}${name}.lora_B.weight`, 'f32', [rows.length, rank], b),
+  ]);
+  return {
+    tensors: new Map(await Promise.all(entries)),
+    metadata: { [MARKS_KEY]: baseMarks },
+    config: { ...own, base_model_name_or_path: origin.base, revision: origin.revision ?? null },
+    copiesFrom: origin.peft?.folder,
+  };
+}
+
+/** Pairs each target in the layout's tree with what it became in the weights' tree. */
+function homesOf(planned: unknown, placed: unknown, homes = new Map<Target, Matrix>()): Map<Target, Matrix> {
+  if (isObject(planned) && 'parts' in planned) return homes.set(planned as unknown as Target, placed as Matrix);
+  if (typeof planned === 'object' && planned !== null)
+    for (const [key, child] of Object.entries(planned)) homesOf(child, (placed as Record<string, unknown>)[key], homes);
+  return homes;
+}
+
+async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: WeightDType): Promise<Saved> {
+  const homes = [...homesOf(layout.tree, weights)];
+  const isQuantised = ([{ parts }, home]: [Target, Matrix]): boolean =>
+    home instanceof PackedMatrix || parts.some(({ stored }) => stored.quantised);
+  if (homes.some(isQuantised) || !existsSync(join(folder, FILES.config)))
+    throw new InputError(
+      'A model that is quantised or from a GGUF file cannot be saved whole. Train an adapter for it.',
+    );
+  const reads = homes.flatMap(([{ parts, shape }, home]) =>
+    parts.map(async (part) => {
+      const { stored, transposed, plus } = part;
+      const { values } = scope(() => {
+        const rows = (home as Tensor).gather(home.device.tensor(rowsOf(part)));
+        return { values: (transposed ? rows.transpose() : plus ? rows.sub(plus) : rows).read() };
+      });
+      // Norms and biases are computed in f32, and rounding them would undo small updates.
+      return named(stored.name, shape.length === 1 ? 'f32' : dtype, stored.shape, (await values) as Float32Array);
+    }),
+  );
+  const tensors = new Map(await Promise.all(reads));
+  await addUnloaded(tensors, folder);
+  const { torch_dtype: older, ...config } = (await readJson(join(folder, FILES.config))) ?? {};
+  const type = TORCH_DTYPES[dtype];
+  return {
+    tensors,
+    config: { ...config, dtype: type, ...(older !== undefined && { torch_dtype: type }) },
+    copiesFrom: folder,
+  };
+}
+
+/** Adds the stored tensors that Freshet has no use for, such as an encoder of images. */
+async function addUnloaded(tensors: Map<string, StoredTensor>, folder: string): Promise<void> {
+  const checkpoint = await openCheckpoint(folder);
+  try {
+    for (const { name, dtype, shape, read } of checkpoint.tensors.values()) {
+      if (tensors.has(name)) continue;
+      const data = new DTYPES[dtype].storage(sizeOf(shape));
+      await read(0, new Uint8Array(data.buffer));
+      tensors.set(name, { dtype, shape, data });
+    }
+  } finally {
+    await checkpoint.close();
+  }
+}
+
+/** The weights are saved as they are at this call. An earlier save in the folder is replaced, but no other model. */
+export async function saveModel(network: Network, origin: Origin, folder: string, dtype: WeightDType): Promise<void> {
+  const { adapter } = origin;
+  const [weightsFile, configFile, others] = adapter
+    ? [FILES.adapterWeights, FILES.adapterConfig, [FILES.config]]
+    : [FILES.weights, FILES.config, [FILES.adapterConfig, FILES.index]];
+  const { tensors, metadata, config, copiesFrom } = await (adapter ? adapterOf : wholeOf)(network, origin, dtype);
+  const [target, source] = await Promise.all([folder, origin.folder].map((path) => realpath(path).catch(() => path)));
+  if (target === source || others.some((file) => existsSync(join(folder, file)))) {
+    const what = target === source ? 'the model that this one was loaded from' : 'another kind of model';
+    throw new InputError(`Cannot save in ${printable(folder)}: it holds ${what}. Name another folder.`);
+  }
+  const makeFolder = (path: string) =>
+    mkdir(path, { recursive: true }).catch((error: unknown) => Promise.reject(fileError('write', path, error)));
+  await makeFolder(folder);
+  await writeSafetensors(join(folder, weightsFile), { tensors, metadata: { format: 'pt', ...metadata } });
+  for (const name of copiesFrom ? [FILES.generation, ...TOKENIZER_FILES, ...OTHER_TOKENIZER_FILES] : []) {
+    const [from, to] = [copiesFrom as string, folder].map((place) => join(place, name));
+    if (!existsSync(from)) continue;
+    await makeFolder(dirname(to));
+    await writeAtomically(to, [await readFile(from).catch(rethrowReading(from))]);
+  }
+  await writeAtomically(join(folder, configFile), [Buffer.from(`${JSON.stringify(config, undefined, 2)}\n`)]);
+}
