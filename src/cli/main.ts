@@ -35,6 +35,11 @@ const COMMANDS: Readonly<Record<string, Entry>> = {
     computes: true,
     load: () => import('./commands/generate.js'),
   },
+  finetune: {
+    summary: 'train a language model, or an adapter for it, on text or chats',
+    computes: true,
+    load: () => import('./commands/finetune.js'),
+  },
   serve: {
     summary: "serve a language model with OpenAI's API",
     computes: true,

@@ -98,6 +98,7 @@ export function blasFunctions(prefix, card, { constants: LT, heuristicResult }) 
       const activate = ACTIVATIONS[set[LT.MATMUL_DESC_EPILOGUE]];
       const bias = activate ? set[LT.MATMUL_DESC_BIAS_POINTER] : 0;
       const run = () => {
+        if (card.skipsKernels) return;
         const [x, y] = [left, right].map((operand) => decoded(operand.dtype, operand.view()));
         const z = new Float64Array(product.view().length);
         const shifts = bias && decoded(dtype, memory.view(DTYPES[dtype].storage, bias, m));

@@ -20,7 +20,7 @@ import { isTrainable } from '../../nn/optimisers/optimiser.js';
 
 const LARGEST_NORM = 1;
 /** What must be free besides a step's temporaries, for the libraries' workspace and the kernels' code. */
-const SPARE_BYTES = 2 ** 28;
+const SPARE_BYTES = 2 ** 27;
 
 export interface Shape {
   /** Those of one rank's step. */
@@ -34,23 +34,18 @@ export interface Shape {
 type Rows = { words: Tensor };
 type Step = DeviceGraph<Rows & { lr: number; share: number }, Tensor>;
 
-/** Other programs may hold some of the device's memory, so only an allocation can tell. */
-async function hasRoom(device: Device, bytes: number): Promise<boolean> {
+/** Whether blocks of all these sizes fit at once. Other programs may hold some of the device's memory, so only allocating can tell. */
+async function hasRoom(device: Device, sizes: readonly number[]): Promise<boolean> {
   const { liveBytes, totalBytes } = await device.memory();
-  if (liveBytes + bytes > totalBytes) return false;
-  const probe = device.main.empty('f32', Math.ceil(bytes / 4));
-  const last = probe.view(probe.length - 1);
-  try {
-    device.main.fill(last, 0);
-    await device.main.download(last);
-    return true;
-  } catch (error) {
-    if (error instanceof OutOfMemory) return false;
-    throw error;
-  } finally {
-    last.free();
-    probe.free();
-  }
+  if (sizes.reduce((sum, bytes) => sum + bytes, liveBytes) > totalBytes) return false;
+  const { main } = device;
+  const probes = sizes.map((bytes) => main.empty('f32', Math.max(1, Math.ceil(bytes / 4))));
+  const lasts = probes.map((probe) => probe.view(probe.length - 1));
+  for (const last of lasts) main.fill(last, 0);
+  const reads = await Promise.allSettled(lasts.map((last) => main.download(last)));
+  for (const buffer of [...lasts, ...probes]) buffer.free();
+  for (const read of reads) if (read.status === 'rejected' && !(read.reason instanceof OutOfMemory)) throw read.reason;
+  return reads.every(({ status }) => status === 'fulfilled');
 }
 
 export class Trainer {
@@ -94,13 +89,13 @@ export class Trainer {
         },
       ),
     );
-    const bytes = this.#step.memory.temporaryBytes + (this.#score?.memory.temporaryBytes ?? 0);
-    if (await hasRoom(device, bytes + SPARE_BYTES)) return recompute;
+    const sizes = [this.#step, this.#score].map((graph) => graph?.memory.temporaryBytes ?? 0);
+    if (await hasRoom(device, [...sizes, SPARE_BYTES])) return recompute;
     this.#step.free();
     if (!recompute) return this.prepare(shape, heldOut, true);
     const { liveBytes, totalBytes } = await device.memory();
     throw new InputError(
-      `Even with its activations recomputed, a step needs ${formatBytes(bytes)} besides ${formatBytes(liveBytes)} for the model and ` +
+      `Even with its activations recomputed, a step needs ${formatBytes(sizes[0] + sizes[1])} besides ${formatBytes(liveBytes)} for the model and ` +
         `the optimiser. That much is not free on ${device.name}, which has ${formatBytes(totalBytes)}. Lower --batch or --length.`,
     );
   }

@@ -4,8 +4,9 @@ import { printable } from '../../io/errors.js';
 
 export interface Series {
   readonly name: string;
-  /** At x = 1, 2, 3 and so on. */
   readonly values: readonly number[];
+  /** The x of each value, rising. By default 1, 2, 3 and so on. */
+  readonly places?: readonly number[];
 }
 
 export interface Chart {
@@ -46,14 +47,15 @@ function ticks(least: number, most: number, smallestStep: number): number[] {
 
 function draw({ title, xLabel, unit, series }: Chart): string[] {
   const all = series.flatMap(({ values }) => values);
-  const count = Math.max(1, ...series.map(({ values }) => values.length));
+  const first = Math.min(...series.map(({ places }) => places?.[0] ?? 1));
+  const last = Math.max(first, ...series.map(({ values, places }) => places?.at(-1) ?? values.length));
   const most = all.reduce((a, b) => Math.max(a, b), all[0] ?? 1);
   const levels = ticks(
     all.reduce((a, b) => Math.min(a, b), all[0] ?? 0),
     most,
     Math.max(most / 100, 1e-4),
   );
-  const x = (at: number): number => LEFT + (RIGHT - LEFT) * (count === 1 ? 0.5 : (at - 1) / (count - 1));
+  const x = (at: number): number => LEFT + (RIGHT - LEFT) * (last === first ? 0.5 : (at - first) / (last - first));
   const y = (value: number): number =>
     BOTTOM - ((BOTTOM - TOP) * (value - levels[0])) / (levels[levels.length - 1] - levels[0]);
   return [
@@ -63,16 +65,16 @@ function draw({ title, xLabel, unit, series }: Chart): string[] {
       `<path d="M${LEFT} ${y(level).toFixed(1)}H${RIGHT}" stroke="#ddd"/>`,
       label(LEFT - 8, y(level) + 4, `${level >= 1e5 ? level.toExponential() : level}${unit}`, 'text-anchor="end"'),
     ]),
-    ...[...new Set([1, ...ticks(1, count, 1)])]
-      .filter((at) => at >= 1 && at <= count)
+    ...[...new Set([first, ...ticks(first, last, 1)])]
+      .filter((at) => at >= first && at <= last)
       .map((at) => label(x(at), BOTTOM + 18, String(at), 'text-anchor="middle"')),
-    ...series.flatMap(({ name, values }, index) => {
+    ...series.flatMap(({ name, values, places }, index) => {
       const colour = COLOURS[index % COLOURS.length];
-      const points = values.map((value, i) => [x(i + 1).toFixed(1), y(value).toFixed(1)]);
+      const points = values.map((value, i) => [x(places?.[i] ?? i + 1).toFixed(1), y(value).toFixed(1)]);
       return [
         label(RIGHT - 76 * (series.length - 1 - index), TOP - 16, `● ${name}`, `text-anchor="end" fill="${colour}"`),
         `<polyline points="${points.join(' ')}" fill="none" stroke="${colour}" stroke-width="2" stroke-linejoin="round"/>`,
-        ...(count > MOST_DOTS ? [] : points).map(
+        ...(points.length > MOST_DOTS ? [] : points).map(
           ([cx, cy]) => `<circle cx="${cx}" cy="${cy}" r="3" fill="${colour}"/>`,
         ),
       ];

@@ -7,6 +7,25 @@ import { loadWeights, type Weights } from './weights.js';
 
 const show = (value: unknown): string => printable(String(value)) || '0';
 
+/** Throws if an option that is given differs from what the run at `path` used. Both batches are those of all ranks. */
+export function refuseChanged(path: string, used: { readonly batch: number }, given: object, ranks: number): void {
+  if (used.batch % ranks !== 0) {
+    throw new InputError(
+      `${printable(path)} was trained with batches of ${used.batch} rows, which ${ranks} ranks cannot share equally.`,
+    );
+  }
+  for (const [name, value] of Object.entries(given)) {
+    const saved: unknown = used[name as 'batch'];
+    if (value === undefined || show(value) === show(saved)) continue;
+    const [before, now] = [saved, value].map((one) => show(name === 'batch' ? Number(one) / ranks : one));
+    const was = saved === undefined || saved === false ? `no --${name}` : `--${name} ${before}`;
+    throw new InputError(
+      `${printable(path)} was trained with ${was}${value === true ? '' : `, not ${now}`}. ` +
+        `Leave out --${name} to go on with that run, or --resume to start a new one.`,
+    );
+  }
+}
+
 export async function loadToResume(path: string, given: Partial<Settings>, ranks: number): Promise<Weights> {
   if (!existsSync(path)) {
     throw new InputError(
@@ -15,33 +34,24 @@ export async function loadToResume(path: string, given: Partial<Settings>, ranks
   }
   const weights = await loadWeights(path);
   const { settings, steps, schema } = weights;
-  if (settings.batch % ranks !== 0) {
-    throw new InputError(
-      `${printable(path)} was trained with batches of ${settings.batch} rows, which ${ranks} ranks cannot share equally.`,
-    );
-  }
   const used = {
     ...settings,
     label: settings.label ?? schema.table?.label.name,
     task: schema.task,
     shape: schema.shape,
   };
-  for (const [name, value] of Object.entries(given)) {
-    const saved = used[name as keyof Settings];
-    // A batch of more than all the rows was cut down to them.
-    const wasCut = name === 'batch' && steps === settings.epochs && Number(value) > settings.batch;
-    if (value === undefined || show(value) === show(saved) || wasCut) continue;
-    const [before, now] = [saved, value].map((one) => show(name === 'batch' ? Number(one) / ranks : one));
-    throw new InputError(
-      `${printable(path)} was trained with ${saved === undefined ? `no --${name}` : `--${name} ${before}`}, not ${now}. ` +
-        `Leave out --${name} to go on with that run, or --resume to start a new one.`,
-    );
-  }
+  // A batch of more than all the rows was cut down to them.
+  const wasCut = steps === settings.epochs && Number(given.batch) > settings.batch;
+  refuseChanged(path, used, wasCut ? { ...given, batch: undefined } : given, ranks);
   return weights;
 }
 
-export function checkSameData(path: string, weights: Weights, fingerprint: string): void {
-  if (weights.fingerprint === fingerprint) return;
+export function checkSameData(
+  path: string,
+  { fingerprint: saved }: Pick<Weights, 'fingerprint'>,
+  fingerprint: string,
+): void {
+  if (saved === fingerprint) return;
   throw new InputError(
     `${printable(path)} was trained on other data. Give the same rows in the same order, or leave out --resume to start a new run.`,
   );

@@ -3,6 +3,7 @@
 import type { Group } from '../../index.js';
 import { InputError } from '../../io/errors.js';
 import { restore, snapshot } from '../../nn/checkpoints/state.js';
+import { Backlog } from './backlog.js';
 import type { Dataset } from './data/dataset.js';
 import type { Destination } from './destination.js';
 import type { Epoch } from './objective.js';
@@ -54,10 +55,9 @@ const MOST_STEPS_PER_READING = 1000;
 /** Enough to keep the device busy, and so few that stopping is prompt. */
 const READINGS_AHEAD = 3;
 
-function diverged(what: string, { lr, precision }: Settings): InputError {
-  return new InputError(
-    `Training diverged: ${what}. Try an --lr below ${lr}${precision === 'f16' ? ', or --precision bf16' : ''}.`,
-  );
+/** `widens` is the option that would choose bf16, for a run in f16. */
+export function diverged(what: string, lr: number, widens?: string | false): InputError {
+  return new InputError(`Training diverged: ${what}. Try an --lr below ${lr}${widens ? `, or ${widens} bf16` : ''}.`);
 }
 
 class Loop {
@@ -69,14 +69,12 @@ class Loop {
   readonly #startMs = performance.now();
   #step: number;
   #latest: Omit<Trained, 'step' | 'steps' | 'history'>;
-  /** These two never reject: the first error goes to `#failure`. */
-  #readings: Promise<void> = Promise.resolve();
-  #saving: Promise<void> | undefined;
-  #failure: unknown;
+  readonly #backlog: Backlog;
 
   constructor(trainer: Trainer, job: Job) {
     this.#trainer = trainer;
     this.#job = job;
+    this.#backlog = new Backlog(job.saveEveryMs);
     this.#steps = job.settings.epochs * trainer.batches.perEpoch;
     this.#step = this.#firstStep = job.resumed?.step ?? 0;
     this.#history = [...(job.resumed?.history ?? [])];
@@ -85,104 +83,81 @@ class Loop {
   }
 
   async run(): Promise<Trained> {
-    // Even after an error, a good save that is under way should land.
-    await this.#takeSteps().finally(() => Promise.all([this.#readings, this.#saving]));
-    if (this.#failure) throw this.#failure;
+    await this.#backlog.finish(this.#takeSteps());
     return { ...this.#latest, step: this.#step, steps: this.#steps, history: this.#history };
   }
 
   async #takeSteps(): Promise<void> {
     const { batches, group, model, step, sums } = this.#trainer;
-    const { settings, signal, saveEveryMs } = this.#job;
+    const { settings, signal } = this.#job;
     const { device } = group;
     const budget = device.kind === 'cpu' ? WORK_PER_READING.cpu : WORK_PER_READING.gpu;
     const stepsPerReading = Math.min(Math.ceil(budget / (settings.batch * model.work)), MOST_STEPS_PER_READING);
-    const ahead: Promise<void>[] = [];
-    let savedMs: number | undefined;
-    while (this.#step < this.#steps && !this.#failure) {
+    const backlog = this.#backlog;
+    while (this.#step < this.#steps && !backlog.hasFailed) {
       const epoch = Math.floor(this.#step / batches.perEpoch) + 1;
       const before = this.#step % batches.perEpoch;
       if (before === 0 || this.#step === this.#firstStep) batches.shuffle(settings.seed, epoch, before);
       if (before === 0) for (const sum of Object.values(sums)) sum.assign(0);
       step(settings.lr * (1 - this.#step++ / this.#steps));
-      savedMs ??= performance.now();
 
       const endsEpoch = before + 1 === batches.perEpoch;
       const isLast = this.#step === this.#steps || signal.aborted;
       if (endsEpoch || isLast || (before + 1) % stepsPerReading === 0) {
-        ahead.push(this.#startReading(epoch, before + 1, endsEpoch || isLast));
+        this.#startReading(epoch, before + 1, endsEpoch || isLast);
       }
-      // A slow disk skips saves rather than hold up training, unless each was asked for.
-      const isDue = saveEveryMs === 0 || (!this.#saving && performance.now() - savedMs >= saveEveryMs);
-      if (group.rank === 0 && (isLast || (endsEpoch && isDue))) {
-        const earlier = this.#saving;
-        this.#startSaving();
-        savedMs = performance.now();
-        await earlier;
-      }
+      if (group.rank === 0 && (isLast || (endsEpoch && backlog.isSaveDue))) await this.#startSaving();
       if (isLast) return;
-      if (ahead.length > READINGS_AHEAD) await ahead.shift();
+      await backlog.keepWithin(READINGS_AHEAD);
       await device.main.ready;
     }
   }
 
-  #fail(error: unknown): void {
-    this.#failure ??= error;
+  #diverged(what: string): InputError {
+    const { lr, precision } = this.#job.settings;
+    return diverged(what, lr, precision === 'f16' && '--precision');
   }
 
-  /** A read is a snapshot at its call, so the loop runs on while the device catches up with it. */
-  #startReading(epoch: number, inEpoch: number, withTest: boolean): Promise<void> {
+  #startReading(epoch: number, inEpoch: number, withTest: boolean): void {
     const { sums, batches, group, objective } = this.#trainer;
     const { settings, onProgress } = this.#job;
     const step = this.#step;
     const test = withTest ? this.#trainer.testScores() : [];
     // A save waits for this, and the test reads every weight, so a fault on any rank stops the save.
     const agreed = group.agree(Promise.all([sums.loss.item(), sums.accuracy.item(), test]));
-    this.#readings = Promise.all([agreed, this.#readings])
-      .then(([[losses, trainScores, testScores]]) => {
-        if (this.#failure) return;
-        const loss = losses / inEpoch;
-        if (!Number.isFinite(loss)) throw diverged(`the loss is ${loss} in epoch ${epoch}`, settings);
-        const seconds = (performance.now() - this.#startMs) / 1000;
-        const samplesPerSecond = ((step - this.#firstStep) * settings.batch) / seconds;
-        const measures = objective.epoch(loss, trainScores / inEpoch, testScores);
-        if (inEpoch === batches.perEpoch) this.#history.push(measures);
-        this.#latest = { measures, seconds, samplesPerSecond };
-        onProgress({ measures, samplesPerSecond, epoch, done: step / this.#steps });
-      })
-      .catch((error: unknown) => this.#fail(error));
-    return this.#readings;
+    this.#backlog.read(agreed, ([losses, trainScores, testScores]) => {
+      const loss = losses / inEpoch;
+      if (!Number.isFinite(loss)) throw this.#diverged(`the loss is ${loss} in epoch ${epoch}`);
+      const seconds = (performance.now() - this.#startMs) / 1000;
+      const samplesPerSecond = ((step - this.#firstStep) * settings.batch) / seconds;
+      const measures = objective.epoch(loss, trainScores / inEpoch, testScores);
+      if (inEpoch === batches.perEpoch) this.#history.push(measures);
+      this.#latest = { measures, seconds, samplesPerSecond };
+      onProgress({ measures, samplesPerSecond, epoch, done: step / this.#steps });
+    });
   }
 
-  #startSaving(): void {
+  #startSaving(): Promise<void> {
     const { dataset, fingerprint, settings, destination } = this.#job;
     const { state, batches } = this.#trainer;
     const step = this.#step;
     const epochs = Math.floor(step / batches.perEpoch);
     // The loss is measured before each update, so it cannot show that the last update diverged. The weights are checked
     // too.
-    const taken = snapshot(state, (name) => diverged(`${name} is not finite`, settings));
-    const saving = Promise.allSettled([taken, this.#readings, this.#saving])
-      .then(async () => {
-        const tensors = await taken;
-        if (this.#failure) return;
-        const position = { step, steps: this.#steps, history: this.#history.slice(0, epochs) };
-        const { standardisation, target } = dataset;
-        await destination.save({
-          schema: dataset,
-          standardisation,
-          target,
-          fingerprint,
-          settings,
-          ...position,
-          tensors,
-        });
-      })
-      .catch((error: unknown) => this.#fail(error))
-      .finally(() => {
-        if (this.#saving === saving) this.#saving = undefined;
+    const taken = snapshot(state, (name) => this.#diverged(`${name} is not finite`));
+    return this.#backlog.save(taken, (tensors) => {
+      const position = { step, steps: this.#steps, history: this.#history.slice(0, epochs) };
+      const { standardisation, target } = dataset;
+      return destination.save({
+        schema: dataset,
+        standardisation,
+        target,
+        fingerprint,
+        settings,
+        ...position,
+        tensors,
       });
-    this.#saving = saving;
+    });
   }
 }
 

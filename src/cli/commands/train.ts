@@ -8,7 +8,7 @@ import { TASKS } from '../../apps/train/data/examples.js';
 import { Destination, unfinishedPath, WEIGHTS_FILE } from '../../apps/train/destination.js';
 import { countInputs } from '../../apps/train/inputs.js';
 import { type Baseline, baselineOf } from '../../apps/train/objective.js';
-import { PLOT_FILE, savePlot } from '../../apps/train/plot.js';
+import { savePlot } from '../../apps/train/plot.js';
 import { checkSameData, loadToResume } from '../../apps/train/resume.js';
 import { chooseSettings, imageShape, MAX_WIDTH, MODELS, PRECISIONS, type Settings } from '../../apps/train/settings.js';
 import { type Progress, type Trained, trainModel } from '../../apps/train/train.js';
@@ -20,7 +20,7 @@ import { withGroup } from '../device.js';
 import { grouped, percent, printJson } from '../output.js';
 import { ProgressBar } from '../progress.js';
 import { describeScore, quantity } from '../scores.js';
-import { stopOnSignal } from '../signals.js';
+import { checkPlotName, claimPlot, MAX_COUNT, stopOfTraining } from '../training.js';
 
 export const usage = `Usage: freshet train DATA [options]
 
@@ -72,9 +72,6 @@ const FLAGS = {
   json: 'boolean',
 } as const;
 
-const SIGNALS = ['SIGINT', 'SIGTERM'] as const;
-const MAX_COUNT = 2 ** 31 - 1;
-
 function hiddenWidths(text: string | undefined): number[] | undefined {
   if (text === '0') return [];
   return text?.split(',').flatMap((width) => wholeNumber('hidden', width.trim(), 1, MAX_WIDTH) ?? []);
@@ -108,7 +105,7 @@ function parseSettings(flags: Arguments<typeof FLAGS>['flags'], ranks: number): 
 async function claimFiles(data: string, out: string, plot: string | undefined): Promise<void> {
   await claimInput(data, 'data');
   for (const path of [out, unfinishedPath(out)]) await claimOutput(path, 'weights', WEIGHTS_FILE);
-  for (const path of plot === undefined ? [] : [plot, unfinishedPath(plot)]) await claimOutput(path, 'plot', PLOT_FILE);
+  await claimPlot(plot);
 }
 
 function describeData({ train, test, standardisation, task, classes, table }: Dataset): string {
@@ -148,8 +145,7 @@ export async function run(args: readonly string[]): Promise<number> {
   const given = parseSettings(flags, ranks);
   const saveEveryMs = 1000 * (wholeNumber('save-every', flags['save-every'], 0, MAX_COUNT) ?? 1);
   const { plot, out = `${name.replace(/(?:\.(?:csv|tsv|txt))?(?:\.gz)?$/i, '')}.safetensors` } = flags;
-  if (plot !== undefined && !/\.svg$/i.test(plot))
-    throw new UsageError(`--plot writes SVG, so ${quote(plot)} should end in .svg.`);
+  checkPlotName(plot);
   if (rank === 0) await claimFiles(data, out, plot);
   const destination = new Destination(out, flags.resume === true);
   const { progress } = destination;
@@ -171,11 +167,7 @@ export async function run(args: readonly string[]): Promise<number> {
     const fingerprint = await fingerprintOf(dataset);
     if (resumed) checkSameData(progress, resumed, fingerprint);
     const settings = resumed?.settings ?? chooseSettings(dataset, given, ranks);
-    // mpirun follows its SIGTERM with SIGKILL, too soon for the ranks to agree on a step and save it.
-    const signal =
-      ranks === 1
-        ? stopOnSignal(SIGNALS, '\nSaving and stopping. Ctrl-C again exits at once.')
-        : new AbortController().signal;
+    const signal = stopOfTraining(ranks);
     const say = rank === 0 ? console.error : (): void => {};
     for (const line of [...dataset.notes, describeData(dataset)]) say(line);
     if (model === 'cnn') say(`Images are ${dataset.shape.join(' × ')} (height, width, channels).`);

@@ -1,12 +1,12 @@
 // What an architecture of language model provides, and the ops that they share.
 
-import { customOp, mapTensors, PackedMatrix, type Tensor, tensorsOf } from '../../index.js';
+import { mapTensors, PackedMatrix, type Tensor, tensorsOf } from '../../index.js';
 import type { Planner, Target } from '../weights/layout.js';
 import type { Norm, Placed, Projection, Weights } from '../weights/weights.js';
 import { adapted } from './adapter.js';
 import type { Config, Sizes } from './config.js';
 import type { Fields } from './config-fields.js';
-import { gateGradient, hasGateKernel } from './gate-gradient.js';
+import { gateByKernels, suitsGateKernels } from './gate-kernels.js';
 
 /** How a config of one `model_type` is read. */
 export interface Family {
@@ -115,15 +115,9 @@ export function activate(x: Tensor, { activation }: Pick<Config, 'activation'>):
   return activation === 'silu' ? x.silu() : x.gelu(activation === 'geluTanh' ? { approximate: 'tanh' } : {});
 }
 
-const gateWithKernel = customOp<[x: Tensor, activation: Config['activation']]>({
-  name: 'gate',
-  forward: (x, activation) => gate(x, { activation }),
-  gradient: (grad, { inputs: [x, activation] }) => [gateGradient(grad, x, activation)],
-});
-
 /** Each even column, activated, times the odd one after it. */
 export function gate(x: Tensor, config: Pick<Config, 'activation'>): Tensor {
-  if (x.isTracked && hasGateKernel(x, config.activation)) return gateWithKernel(x, config.activation);
+  if (x.isTracked && suitsGateKernels(x, config.activation)) return gateByKernels(x, config.activation);
   const compute = (gates: Tensor, values: Tensor): Tensor => activate(gates, config).mul(values);
   const [gates, values] = [0, 1].map((first) => x.slice(-1, first, undefined, 2));
   return gates.applyFused({ name: 'gate', detail: config.activation, compute }, values);

@@ -20,7 +20,7 @@ export interface LossOptions extends SequenceOptions {
 
 const SEQUENCE_OPTIONS = ['positions', 'recompute', 'precision'];
 /** The most logits at once, and the bytes of the device's memory that there must be for each. */
-const CHUNK = { logits: 2 ** 29, bytesEach: 64 } as const;
+const CHUNK = { logits: 2 ** 28, bytesEach: 64 } as const;
 
 function check({ config }: Network, call: string, tokens: Tensor, options: LossOptions): void {
   const shown = (value: Tensor): string => (value?.shape ? String(value) : describe(value));

@@ -57,8 +57,9 @@ function throughLayer(
   const { operands, norms } = architecture.beforeAttention(x, weights, config);
   const [q, k, v] = operands.map((heads, i) => {
     const normalised = norms?.[i] ? normalise(heads, norms[i], config) : heads;
-    const turned = rotation && i < 2 ? rotate(normalised, rotation.cos, rotation.sin) : normalised;
-    return turned.reshape([rows, x.shape[0] / rows, -1]);
+    // A view of the values would keep the whole projection in memory until the gradient.
+    const turned = rotation && (i < 2 ? rotate(normalised, rotation.cos, rotation.sin) : normalised.copy());
+    return (turned ?? normalised).reshape([rows, x.shape[0] / rows, -1]);
   });
   const mixed = attention(q, k, v, { heads: config.heads, causal: true, mask, window, scale: config.attentionScale });
   return architecture.afterAttention(x, mixed.reshape([x.shape[0], -1]), weights, config);
