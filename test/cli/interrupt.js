@@ -3,5 +3,5 @@
 const { error } = console;
 console.error = (line) => {
   error(line);
-  if (line.startsWith('Training on')) process.kill(process.pid, 'SIGINT');
+  if (line.startsWith('Training ')) process.kill(process.pid, 'SIGINT');
 };

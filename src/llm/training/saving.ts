@@ -5,6 +5,7 @@ import { existsSync } from 'node:fs';
 import { mkdir, readFile, realpath } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { DTYPES } from '../../base/dtype.js';
+import { describe } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
 import { sizeOf } from '../../base/shape.js';
 import { PackedMatrix, scope, type Tensor } from '../../index.js';
@@ -110,6 +111,8 @@ async function addUnloaded(tensors: Map<string, StoredTensor>, folder: string): 
 
 /** The weights are saved as they are at this call. An earlier save in the folder is replaced, but no other model. */
 export async function saveModel(network: Network, origin: Origin, folder: string, dtype: WeightDType): Promise<void> {
+  if (!Object.hasOwn(TORCH_DTYPES, dtype))
+    throw new RangeError(`save: dtype is "f32", "f16" or "bf16", not ${describe(dtype)}.`);
   const { adapter } = origin;
   const [weightsFile, configFile, others] = adapter
     ? [FILES.adapterWeights, FILES.adapterConfig, [FILES.config]]

@@ -1,0 +1,100 @@
+// `freshet finetune` as a user runs it: its losses against PEFT's, its folder, resuming, mpirun, and its refusals.
+
+import assert from 'node:assert/strict';
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { test } from 'node:test';
+import { fileOf, folderOf } from '../io/scratch.js';
+import { modelFolder } from '../llm/models.js';
+import { adapterFolder, assertNear, reference } from '../llm/training/adapters.js';
+import { needsMpi, runRanks } from '../runtime/distributed/mpirun.js';
+import { freshet } from './freshet.js';
+
+const LLAMA = modelFolder('llama');
+const CHATS = fileOf(reference.chats.map((messages) => JSON.stringify({ messages })).join('\n'), 'chats.jsonl');
+const TEXT = fileOf(
+  'Once upon a time there was a stream that ran down the hill to the river.\n'.repeat(12),
+  'story.txt',
+);
+const preload = (name) => ({ NODE_OPTIONS: `--import=${new URL(name, import.meta.url)}` });
+
+const finetune = (model, data, options, more) =>
+  freshet(['finetune', model, data, '--out', 'run', ...options.split(' ').filter(Boolean)], more);
+
+function resultOf({ status, stdout, stderr }, expected = 0) {
+  assert.equal(status, expected, stderr);
+  return JSON.parse(stdout.slice(stdout.indexOf('{')));
+}
+
+function assertRefused({ status, stderr }, message) {
+  assert.notEqual(status, 0);
+  assert.match(stderr, message);
+  assert.doesNotMatch(stderr, /loading|Training|\n +at /);
+}
+
+const AS_REFERENCE = `--steps 20 --lr ${reference.rate} --held-out 0 --dtype f32 --json`;
+
+test("twenty steps on chats have PEFT's losses, and generate takes the folder", () => {
+  const run = finetune(adapterFolder('llama'), CHATS, `${AS_REFERENCE} --batch 64 --length 100000`);
+  const { losses, batch, length, trainTokens } = resultOf(run);
+  assertNear(losses, reference.chatLosses, 1e-3);
+  assert.deepEqual([batch, length], [1, trainTokens]);
+  const { cwd } = run;
+  assert.deepEqual(readdirSync(join(cwd, 'run')).sort(), [
+    'adapter_config.json',
+    'adapter_model.safetensors',
+    'finetune.json',
+  ]);
+  const { stdout, stderr } = freshet(['generate', 'run', 'Where does the stream run?', '--chat'], { cwd });
+  assert.equal(stdout.trim(), 'Down the hill.', stderr);
+});
+
+test("two ranks have PEFT's losses too, although their rows have unequal numbers of targets", needsMpi, async () => {
+  const args = ['finetune', adapterFolder('llama'), CHATS, '--out', 'run', '--recompute', ...AS_REFERENCE.split(' ')];
+  const run = await runRanks(2, '../../../dist/cli/main.js', args, { cwd: folderOf() });
+  const { losses, ranks, batch } = resultOf(run);
+  assertNear(losses, reference.chatLosses, 1e-3);
+  assert.deepEqual([ranks, batch, run.stderr.match(/Training an adapter/g).length], [2, 2, 1]);
+});
+
+for (const [what, how, file] of [
+  ['an adapter over int8', '--quantize int8 --rank 4 --lr 0.01', 'adapter_model.safetensors'],
+  ['all the weights', '--full --lr 0.003', 'model.safetensors'],
+]) {
+  test(`${what} on a text: the loss falls, and a stopped run resumes to the same result`, () => {
+    const options = `${how} --steps 8 --batch 2 --length 32 --plot loss.svg --json`;
+    const whole = finetune(LLAMA, TEXT, options);
+    const { losses, heldOut } = resultOf(whole);
+    assert.ok(heldOut[0].step === 0 && heldOut.at(-1).step === 8 && heldOut.at(-1).loss < heldOut[0].loss - 1);
+    assert.match(readFileSync(join(whole.cwd, 'loss.svg'), 'utf8'), /8 of 8 steps.*training.*held out/s);
+
+    const stopped = finetune(LLAMA, TEXT, options, { env: preload('./interrupt.js') });
+    const { cwd } = stopped;
+    assert.ok(resultOf(stopped, 130).step < 8 && existsSync(join(cwd, 'run', file)));
+    assertRefused(finetune(LLAMA, TEXT, '', { cwd }), /a new run replaces nothing. Add --resume/);
+    if (how.includes('--full')) assertRefused(finetune(LLAMA, TEXT, '--resume --lr 1', { cwd }), /--lr 0.003, not 1/);
+    else assertRefused(finetune(LLAMA, CHATS, '--resume', { cwd }), /trained on other data/);
+    const resumed = resultOf(finetune(LLAMA, TEXT, '--resume --json', { cwd }));
+    assertNear(resumed.losses, losses, resumed.device === 'cpu' ? 0 : 0.02);
+    if (resumed.device === 'cpu')
+      assert.ok(readFileSync(join(cwd, 'run', file)).equals(readFileSync(join(whole.cwd, 'run', file))));
+    assert.ok(!existsSync(join(cwd, 'run', 'finetune.checkpoint')));
+  });
+}
+
+test('bad input is refused before any work, and leaves nothing', () => {
+  const bad = finetune(LLAMA, fileOf('{"text": "a"}\n{"text"\n', 'bad.jsonl'), '');
+  assertRefused(bad, /bad.jsonl, line 2: it is not JSON/);
+  assert.deepEqual(readdirSync(bad.cwd), []);
+  assertRefused(finetune(LLAMA, TEXT, '--full --quantize int4'), /does not go with --full/);
+  assertRefused(finetune(LLAMA, TEXT, '--resume'), /no run to resume/);
+  const cwd = folderOf({ 'run/notes.txt': 'Mine.' });
+  assertRefused(finetune(LLAMA, TEXT, '', { cwd }), /run already has "notes.txt"/);
+  assert.deepEqual(readdirSync(join(cwd, 'run')), ['notes.txt']);
+});
+
+test('a run that diverges saves no model', () => {
+  const { status, stderr, cwd } = finetune(LLAMA, TEXT, '--lr 1e38 --steps 4 --length 32');
+  assert.match(`${status} ${stderr}`, /^[12] .*Training diverged/s);
+  assert.deepEqual(readdirSync(cwd), []);
+});
