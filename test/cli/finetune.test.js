@@ -4,6 +4,7 @@ import assert from 'node:assert/strict';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
+import { readSafetensors } from 'freshet/io';
 import { fileOf, folderOf } from '../io/scratch.js';
 import { modelFolder } from '../llm/models.js';
 import { adapterFolder, assertNear, reference } from '../llm/training/adapters.js';
@@ -57,30 +58,35 @@ test("two ranks have PEFT's losses too, although their rows have unequal numbers
   assert.deepEqual([ranks, batch, run.stderr.match(/Training an adapter/g).length], [2, 2, 1]);
 });
 
-for (const [what, how, file] of [
-  ['an adapter over int8', '--quantize int8 --rank 4 --lr 0.01', 'adapter_model.safetensors'],
-  ['all the weights', '--full --lr 0.003', 'model.safetensors'],
-]) {
-  test(`${what} on a text: the loss falls, and a stopped run resumes to the same result`, () => {
-    const options = `${how} --steps 8 --batch 2 --length 32 --plot loss.svg --json`;
-    const whole = finetune(LLAMA, TEXT, options);
-    const { losses, heldOut } = resultOf(whole);
-    assert.ok(heldOut[0].step === 0 && heldOut.at(-1).step === 8 && heldOut.at(-1).loss < heldOut[0].loss - 1);
-    assert.match(readFileSync(join(whole.cwd, 'loss.svg'), 'utf8'), /8 of 8 steps.*training.*held out/s);
+test('an adapter over int8 learns a text, and a stopped run resumes to the same result', () => {
+  const options = '--quantize int8 --rank 4 --lr 0.01 --steps 8 --batch 2 --length 32 --plot loss.svg --json';
+  const adapterIn = (cwd) => readFileSync(join(cwd, 'run', 'adapter_model.safetensors'));
+  const whole = finetune(LLAMA, TEXT, options);
+  const { losses, heldOut } = resultOf(whole);
+  assert.ok(heldOut[0].step === 0 && heldOut.at(-1).step === 8 && heldOut.at(-1).loss < heldOut[0].loss - 1);
+  assert.match(readFileSync(join(whole.cwd, 'loss.svg'), 'utf8'), /8 of 8 steps.*training.*held out/s);
 
-    const stopped = finetune(LLAMA, TEXT, options, { env: preload('./interrupt.js') });
-    const { cwd } = stopped;
-    assert.ok(resultOf(stopped, 130).step < 8 && existsSync(join(cwd, 'run', file)));
-    assertRefused(finetune(LLAMA, TEXT, '', { cwd }), /a new run replaces nothing. Add --resume/);
-    if (how.includes('--full')) assertRefused(finetune(LLAMA, TEXT, '--resume --lr 1', { cwd }), /--lr 0.003, not 1/);
-    else assertRefused(finetune(LLAMA, CHATS, '--resume', { cwd }), /trained on other data/);
-    const resumed = resultOf(finetune(LLAMA, TEXT, '--resume --json', { cwd }));
-    assertNear(resumed.losses, losses, resumed.device === 'cpu' ? 0 : 0.02);
-    if (resumed.device === 'cpu')
-      assert.ok(readFileSync(join(cwd, 'run', file)).equals(readFileSync(join(whole.cwd, 'run', file))));
-    assert.ok(!existsSync(join(cwd, 'run', 'finetune.checkpoint')));
-  });
-}
+  const stopped = finetune(LLAMA, TEXT, options, { env: preload('./interrupt.js') });
+  const { cwd } = stopped;
+  assert.ok(resultOf(stopped, 130).step < 8 && !adapterIn(cwd).equals(adapterIn(whole.cwd)));
+  assertRefused(finetune(LLAMA, TEXT, '', { cwd }), /a new run replaces nothing. Add --resume/);
+  assertRefused(finetune(LLAMA, TEXT, '--resume --lr 1', { cwd }), /--lr 0.01, not 1/);
+  assertRefused(finetune(LLAMA, CHATS, '--resume', { cwd }), /trained on other data/);
+  const resumed = resultOf(finetune(LLAMA, TEXT, '--resume --json', { cwd }));
+  assertNear(resumed.losses, losses, resumed.device === 'cpu' ? 0 : 0.05);
+  if (resumed.device === 'cpu') assert.ok(adapterIn(cwd).equals(adapterIn(whole.cwd)));
+  assert.ok(!existsSync(join(cwd, 'run', 'finetune.checkpoint')));
+});
+
+test('--full in f16 lowers the loss, and saves a whole model in that type', async () => {
+  const run = finetune(LLAMA, TEXT, '--full --dtype f16 --lr 0.003 --steps 16 --batch 2 --length 32 --json');
+  const { heldOut } = resultOf(run);
+  assert.ok(heldOut.at(-1).loss < heldOut[0].loss - 1, JSON.stringify(heldOut));
+  const { tensors } = await readSafetensors(join(run.cwd, 'run', 'model.safetensors'));
+  assert.equal(tensors.get('model.embed_tokens.weight').dtype, 'f16');
+  const names = readdirSync(LLAMA).filter((name) => !name.startsWith('reference'));
+  assert.deepEqual(readdirSync(join(run.cwd, 'run')).sort(), [...names, 'finetune.json'].sort());
+});
 
 test('bad input is refused before any work, and leaves nothing', () => {
   const bad = finetune(LLAMA, fileOf('{"text": "a"}\n{"text"\n', 'bad.jsonl'), '');

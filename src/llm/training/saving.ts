@@ -13,7 +13,7 @@ import { writeAtomically } from '../../io/atomic.js';
 import { fileError, InputError, printable, quote, rethrowReading } from '../../io/errors.js';
 import { type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
 import { storedOf } from '../../io/safetensors-values.js';
-import { FILES, readJson, TOKENIZER_FILES } from '../files.js';
+import { FILES, readText, TOKENIZER_FILES } from '../files.js';
 import { readFactors } from '../lora/factors.js';
 import { MARKS_KEY, type Origin } from '../lora/load.js';
 import { WRAPPER } from '../lora/peft.js';
@@ -30,7 +30,7 @@ const OTHER_TOKENIZER_FILES = ['vocab.json', 'merges.txt', 'tokenizer.model', 'a
 interface Saved {
   readonly tensors: ReadonlyMap<string, StoredTensor>;
   readonly metadata?: Readonly<Record<string, string>>;
-  readonly config: object;
+  readonly config: string;
   /** The folder whose tokenizer and settings go with it. */
   readonly copiesFrom: string | undefined;
 }
@@ -51,7 +51,7 @@ async function adapterOf({ config, weights }: Network, origin: Origin): Promise<
   return {
     tensors: new Map(await Promise.all(entries)),
     metadata: { [MARKS_KEY]: baseMarks },
-    config: { ...own, base_model_name_or_path: origin.base, revision: origin.revision ?? null },
+    config: `${JSON.stringify({ ...own, base_model_name_or_path: origin.base, revision: origin.revision ?? null }, undefined, 2)}\n`,
     copiesFrom: origin.peft?.folder,
   };
 }
@@ -85,13 +85,13 @@ async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: 
   );
   const tensors = new Map(await Promise.all(reads));
   await addUnloaded(tensors, folder);
-  const { torch_dtype: older, ...config } = (await readJson(join(folder, FILES.config))) ?? {};
-  const type = TORCH_DTYPES[dtype];
-  return {
-    tensors,
-    config: { ...config, dtype: type, ...(older !== undefined && { torch_dtype: type }) },
-    copiesFrom: folder,
-  };
+  return { tensors, config: withDType((await readText(join(folder, FILES.config))) ?? '', dtype), copiesFrom: folder };
+}
+
+/** The text is changed in place, since parsing it would turn 3.0 into 3, which transformers refuses for a float. */
+function withDType(config: string, dtype: WeightDType): string {
+  const [entry, name] = [/("(?:torch_)?dtype"\s*:\s*)(?:"\w+"|null)/g, `"${TORCH_DTYPES[dtype]}"`];
+  return config.match(entry) ? config.replace(entry, `$1${name}`) : config.replace('{', `{"dtype": ${name}, `);
 }
 
 /** Adds the stored tensors that Freshet has no use for, such as an encoder of images. */
@@ -133,5 +133,5 @@ export async function saveModel(network: Network, origin: Origin, folder: string
     await makeFolder(dirname(to));
     await writeAtomically(to, [await readFile(from).catch(rethrowReading(from))]);
   }
-  await writeAtomically(join(folder, configFile), [Buffer.from(`${JSON.stringify(config, undefined, 2)}\n`)]);
+  await writeAtomically(join(folder, configFile), [Buffer.from(config)]);
 }

@@ -73,6 +73,8 @@ for (const [index, name] of MODELS.entries()) {
     const folder = folderOf();
     await model.save(folder);
     assert.deepEqual(await shapesIn(folder), await shapesIn(modelFolder(name)));
+    const [saved, original] = [folder, modelFolder(name)].map((at) => readFileSync(join(at, 'config.json'), 'utf8'));
+    assert.equal(saved, original.replace(/(?<="dtype": )\S+(?=,)/g, '"float32"'));
     losses.push(await (await load(t, gpu, folder)).loss(tokens, { positions }).item());
     assertNear(losses, expected, 1e-4);
   });
