@@ -65,10 +65,16 @@ function throughLayer(
   return architecture.afterAttention(x, mixed.reshape([x.shape[0], -1]), weights, config);
 }
 
-/** The f32 hidden state of every token, before the final norm, as [rows × length, hidden]. */
+/**
+ * The hidden state of every token, before the final norm, as [rows × length, hidden]. A model of bf16 weights keeps these in bf16, as
+ * transformers does, since the gradient reads each layer's again. Any other keeps them in f32.
+ */
 export function sequenceStates(network: Network, tokens: Tensor, options: SequenceOptions): Tensor {
   const { config, weights } = network;
   const [{ device }, [rows, length]] = [tokens, tokens.shape];
+  const { precision = weights.dtype } = options;
+  const dtype = weights.dtype === 'bf16' && precision === 'bf16' ? 'bf16' : 'f32';
+  const asResidual = (x: Tensor): Tensor => (x.dtype === dtype ? x : x.cast(dtype));
   return scope(() => {
     const places = device.arange(length).cast('i32');
     const positions = options.positions ?? places.broadcastTo(tokens.shape);
@@ -78,12 +84,12 @@ export function sequenceStates(network: Network, tokens: Tensor, options: Sequen
     const totals = config.attention[0].rope?.long ? starts.unsqueeze(1).eq(starts.unsqueeze(2)).sum(2) : positions;
     const [ids, flatPositions, flatTotals] = [tokens, positions, totals].map((each) => each.reshape([-1]));
     const rotations = network.rotationsAt({ positions: flatPositions, totals: flatTotals });
-    let x = architectureOf(config).embed?.(ids, flatPositions, weights, config) ?? embedded(ids, weights);
+    let x = asResidual(architectureOf(config).embed?.(ids, flatPositions, weights, config) ?? embedded(ids, weights));
     for (const [index, layer] of weights.layers.entries()) {
       const { rope, window } = config.attention[index];
       const operands: Operands = [x, layer as object, rope && rotations.get(rope), mask];
       const compute = (operands: Operands): Tensor =>
-        throughLayer(operands, config, { rows, window, precision: options.precision });
+        asResidual(throughLayer(operands, config, { rows, window, precision }));
       x = scope(() => (options.recompute ? recomputed(operands, compute) : compute(operands)));
       operands[0].free();
     }
