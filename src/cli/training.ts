@@ -1,4 +1,4 @@
-// What `freshet train` and `freshet finetune` share: their plot's files, and how they stop.
+// What `freshet train` and `freshet finetune` share: some options, their plot's files, and how they stop.
 
 import { unfinishedPath } from '../apps/train/destination.js';
 import { PLOT_FILE } from '../apps/train/plot.js';
@@ -6,6 +6,14 @@ import { quote } from '../io/errors.js';
 import { claimOutput } from '../io/outputs.js';
 import { UsageError } from './arguments.js';
 import { stopOnSignal } from './signals.js';
+
+export const RUN_FLAGS = {
+  resume: 'boolean',
+  'save-every': 'string',
+  plot: 'string',
+  device: 'string',
+  json: 'boolean',
+} as const;
 
 export const MAX_COUNT = 2 ** 31 - 1;
 

@@ -79,21 +79,30 @@ async function weightFiles(model: string, snapshot: Snapshot): Promise<string[]>
   return shards;
 }
 
+/** Whether the folder has an adapter's config, and lacks this file. */
+export async function hasOnlyAdapter(folder: string, lacked: string): Promise<boolean> {
+  const [adapter, other] = await Promise.all(
+    [FILES.adapterConfig, lacked].map((name) => sizeOfFile(join(folder, name))),
+  );
+  return adapter !== undefined && other === undefined;
+}
+
 export function findModel(source: string, options: HubOptions = {}): Promise<string> {
   return findFolder(source, options, FILES.config, {
     what: 'that model',
     async required(folder) {
-      if ((await sizeOfFile(join(folder, FILES.adapterConfig))) !== undefined) return ADAPTER_FILES;
+      if (await hasOnlyAdapter(folder, FILES.config)) return ADAPTER_FILES;
       const single = (await sizeOfFile(join(folder, FILES.weights))) !== undefined;
       return [FILES.config, ...new Set((single ? undefined : await readIndex(folder))?.values() ?? [FILES.weights])];
     },
-    optional: [FILES.generation, ...TOKENIZER_FILES],
+    optional: [FILES.generation, ...TOKENIZER_FILES, ...ADAPTER_FILES],
     async download(snapshot) {
       const isWhole = (await snapshot.find(FILES.weights)) ?? (await snapshot.find(FILES.index));
-      if (!isWhole && (await snapshot.find(FILES.adapterConfig))) {
+      if (await snapshot.find(FILES.adapterConfig)) {
         await snapshot.fetch([FILES.adapterConfig]);
         await readPeftConfig(snapshot.folder);
-        return snapshot.fetch([...TOKENIZER_FILES, FILES.adapterWeights], options.onProgress);
+        await snapshot.fetch([...TOKENIZER_FILES, FILES.adapterWeights], options.onProgress);
+        if (!isWhole) return;
       }
       if (!(await snapshot.find(FILES.config))) {
         throw new InputError(`${source} has no ${FILES.config}. Name a model that transformers has saved.`);
@@ -117,7 +126,9 @@ export function findModel(source: string, options: HubOptions = {}): Promise<str
 export function findTokenizer(source: string, options: HubOptions): Promise<string> {
   return findFolder(source, options, FILES.tokenizer, {
     what: "that model's tokenizer",
-    required: async () => [FILES.tokenizer],
+    required: async (folder) => [
+      (await hasOnlyAdapter(folder, FILES.tokenizer)) ? FILES.adapterConfig : FILES.tokenizer,
+    ],
     optional: TOKENIZER_FILES,
     async download(snapshot) {
       // An adapter with no tokenizer has that of the model which it names.

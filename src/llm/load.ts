@@ -1,7 +1,5 @@
 // Loads all that a model is made of, from a folder or by its name on the Hugging Face Hub.
 
-import { existsSync } from 'node:fs';
-import { join } from 'node:path';
 import { describe } from '../base/errors.js';
 import { QUANTIZATIONS, type Quantization } from '../base/packing.js';
 import type { Device } from '../index.js';
@@ -10,7 +8,7 @@ import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
 import { type EncoderConfig, type EncoderWeights, loadEncoderWeights } from './encoders/weights.js';
 import { FILES, isGgufFile } from './files.js';
 import { openGguf } from './gguf/checkpoint.js';
-import { findTokenizer } from './hub.js';
+import { findTokenizer, hasOnlyAdapter } from './hub.js';
 import {
   checkLoraOptions,
   type LoraOptions,
@@ -85,7 +83,8 @@ export async function loadTokenizer(source: string, options: HubOptions = {}): P
   checkSource(source);
   checkHubOptions('Loading a tokenizer', options);
   const found = await findTokenizer(source, options);
-  const folder = existsSync(join(found, FILES.adapterConfig)) ? tokenizerFolder(await locate(source, options)) : found;
+  const isBorrowed = !(await isGgufFile(found)) && (await hasOnlyAdapter(found, FILES.tokenizer));
+  const folder = isBorrowed ? (await locate(source, options)).folder : found;
   const tokenizer = await readTokenizer(folder, options.signal);
   if (tokenizer) return tokenizer;
   throw new InputError(`${printable(source)} has no ${FILES.tokenizer}. transformers writes one with save_pretrained.`);

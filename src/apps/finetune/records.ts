@@ -110,6 +110,8 @@ function exampleOf(path: string, text: string, line: number): Example {
   const refuse = (reason: string): never => {
     throw badLine(path, line, reason);
   };
+  if (text.trimStart().startsWith('['))
+    refuse('it starts a list. JSON Lines has one object on each line, and no list around them.');
   let value: unknown;
   try {
     // Joining files leaves their byte-order marks at the starts of lines.
@@ -117,7 +119,7 @@ function exampleOf(path: string, text: string, line: number): Example {
   } catch (error) {
     refuse(`it is not JSON: ${printable(messageOf(error))}. JSON Lines has one whole object on each line.`);
   }
-  if (!isObject(value)) return refuse('it is not an object. JSON Lines has one on each line, and no list around them.');
+  if (!isObject(value)) return refuse('it is not an object. JSON Lines has one on each line.');
   if (value.messages != null) return chatOf(value, line, refuse);
   if (typeof value.text === 'string' && value.text.trim() !== '') return { line, lines: value.text.split(/(?<=\n)/) };
   if ('text' in value) refuse('its "text" must be a string with something in it.');

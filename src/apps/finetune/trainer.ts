@@ -75,6 +75,13 @@ export class Trainer {
   /** Records the graphs, and resolves to whether the step recomputes activations. It does if `recompute` is set or memory is short. */
   async prepare(shape: Shape, heldOut: Shape | undefined, recompute: boolean): Promise<boolean> {
     const { device } = this.#group;
+    const { liveBytes, totalBytes } = await device.memory();
+    const [held, total] = [liveBytes, totalBytes].map(formatBytes);
+    if (liveBytes > totalBytes) {
+      throw new InputError(
+        `The model and the optimiser need ${held}, and ${device.name} has ${total}. An adapter of a low --rank needs the least, and --quantize less still.`,
+      );
+    }
     const blank = ({ rows, length }: Shape): Tensor => device.zeros([3, rows, length], 'i32');
     this.#rows = shape.rows;
     this.#score ??=
@@ -93,10 +100,9 @@ export class Trainer {
     if (await hasRoom(device, [...sizes, SPARE_BYTES])) return recompute;
     this.#step.free();
     if (!recompute) return this.prepare(shape, heldOut, true);
-    const { liveBytes, totalBytes } = await device.memory();
     throw new InputError(
-      `Even with its activations recomputed, a step needs ${formatBytes(sizes[0] + sizes[1])} besides ${formatBytes(liveBytes)} for the model and ` +
-        `the optimiser. That much is not free on ${device.name}, which has ${formatBytes(totalBytes)}. Lower --batch or --length.`,
+      `Even with its activations recomputed, a step needs ${formatBytes(sizes[0] + sizes[1])} besides ${held} for the model and ` +
+        `the optimiser. That much is not free on ${device.name}, which has ${total}. Lower --batch or --length.`,
     );
   }
 

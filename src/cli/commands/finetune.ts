@@ -26,7 +26,7 @@ import { withGroup } from '../device.js';
 import { loadOptionsOf, loadWithProgress, MODEL_USAGE, withDownloadBar } from '../model.js';
 import { grouped, printJson } from '../output.js';
 import { ProgressBar } from '../progress.js';
-import { checkPlotName, claimPlot, MAX_COUNT, stopOfTraining } from '../training.js';
+import { checkPlotName, claimPlot, MAX_COUNT, RUN_FLAGS, stopOfTraining } from '../training.js';
 
 export const usage = `Usage: freshet finetune MODEL DATA --out FOLDER [options]
 
@@ -69,11 +69,7 @@ const FLAGS = {
   recompute: 'boolean',
   'held-out': 'string',
   seed: 'string',
-  resume: 'boolean',
-  'save-every': 'string',
-  plot: 'string',
-  device: 'string',
-  json: 'boolean',
+  ...RUN_FLAGS,
 } as const;
 
 type Flags = Arguments<typeof FLAGS>['flags'];

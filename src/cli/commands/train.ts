@@ -20,7 +20,7 @@ import { withGroup } from '../device.js';
 import { grouped, percent, printJson } from '../output.js';
 import { ProgressBar } from '../progress.js';
 import { describeScore, quantity } from '../scores.js';
-import { checkPlotName, claimPlot, MAX_COUNT, stopOfTraining } from '../training.js';
+import { checkPlotName, claimPlot, MAX_COUNT, RUN_FLAGS, stopOfTraining } from '../training.js';
 
 export const usage = `Usage: freshet train DATA [options]
 
@@ -65,11 +65,7 @@ const FLAGS = {
   lr: 'string',
   seed: 'string',
   out: 'string',
-  resume: 'boolean',
-  'save-every': 'string',
-  plot: 'string',
-  device: 'string',
-  json: 'boolean',
+  ...RUN_FLAGS,
 } as const;
 
 function hiddenWidths(text: string | undefined): number[] | undefined {

@@ -34,7 +34,8 @@ test('a bad line is refused by its number', async () => {
   const good = linesOf(chat('a', 'b'));
   for (const [line, message] of [
     ['{"messages": [', /it is not JSON/],
-    ['[1]', /it is not an object/],
+    ['[', /it starts a list/],
+    ['3', /it is not an object/],
     ['{"prompt": "a"}', /neither "messages" nor "text". Its fields are "prompt"/],
     ['{"text": 3}', /"text" must be a string/],
     ['{"messages": "hello"}', /must be a list/],

@@ -108,15 +108,20 @@ test('damaged or unplaceable tensors are refused', async () => {
 
 for (const [what, files, sourceOf] of [
   ['an adapter', adapterFiles('llama'), () => MODEL],
+  [
+    'a model with an adapter beside it',
+    { ...filesOf('llama'), ...adapterFiles('llama', { base_model_name_or_path: 'gone' }) },
+    () => MODEL,
+  ],
   ["an adapter's model", filesOf('llama'), () => alteredAdapter('llama', { base_model_name_or_path: MODEL })],
 ]) {
   test(`${what} may be on the Hub`, async (t) => {
     await mockHub(t, files);
     const source = sourceOf();
-    const tokenizer = await loadTokenizer(source);
-    t.after(() => tokenizer.free());
     (await loadModel(gpu, source)).free();
     process.env.HF_HUB_OFFLINE = '1';
+    const tokenizer = await loadTokenizer(source);
+    t.after(() => tokenizer.free());
     const model = await loadModel(gpu, source, { dtype: 'f32' });
     t.after(() => model.free());
     const { tokens, positions } = packedRows(gpu);
