@@ -6,7 +6,7 @@ import { type LoadOptions, loadModel, type Model } from '../llm/index.js';
 import { oneOf } from './arguments.js';
 import { withLoadingBar } from './progress.js';
 
-export const MODEL_USAGE = `MODEL is a folder that transformers has saved, a GGUF file, or a name on the Hugging Face Hub, such as
+export const MODEL_USAGE = `MODEL is a folder that transformers or PEFT has saved, a GGUF file, or a name on the Hugging Face Hub, such as
 HuggingFaceTB/SmolLM2-135M-Instruct, or OWNER/NAME:Q4_K_M for one of a repository's GGUF files.`;
 
 export const LOAD_FLAGS = { dtype: 'string', quantize: 'string', 'cache-dtype': 'string' } as const;
@@ -19,6 +19,6 @@ export function loadOptionsOf(flags: Partial<Record<keyof typeof LOAD_FLAGS, str
   };
 }
 
-export function loadWithProgress(gpu: Device, source: string, options: LoadOptions): Promise<Model> {
-  return withLoadingBar((onProgress) => loadModel(gpu, source, { ...options, onProgress }));
+export function loadWithProgress(gpu: Device, source: string, options: LoadOptions, shows = true): Promise<Model> {
+  return withLoadingBar((onProgress) => loadModel(gpu, source, shows ? { ...options, onProgress } : options));
 }
