@@ -26,7 +26,7 @@ const LONGEST = /programs|attention|logits|train|pretrained|ordering|oracle|dist
 
 /** These start many training runs, MPI jobs or examples, or need nvcc or Python's cases. They run when named, or with FRESHET_TEST_LONG=1, as in CI. */
 const LONG =
-  /(distributed.(train|mismatch|mishaps)|cli.(outputs|resume|published-tables|profile)|predictor|quantised.formats|docs.programs|cudart.\w+|onnx.(models.\w+|core.rewrites|operators.(conformance|random)))\.test\.js$/;
+  /(distributed.(train|mismatch|mishaps)|cli.(outputs|resume|published-tables|profile)|predictor|quantised.formats|speculation.(drafts|traffic)|docs.programs|cudart.\w+|onnx.(models.\w+|core.rewrites|operators.(conformance|random)))\.test\.js$/;
 
 function findTests(folder) {
   return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {

@@ -28,6 +28,14 @@ export interface LoadOptions extends HubOptions {
   readonly quantize?: Quantization;
   /** 'fp8' halves the KV cache, at some cost in accuracy. By default the cache has the model's dtype. */
   readonly cacheDtype?: 'fp8';
+  /** Speculative decoding: a smaller model with the same vocabulary, or 'lookup' to draft from the text so far. */
+  readonly draft?: string;
+}
+
+/** What is known of a model before its weights are read. */
+export interface Found {
+  readonly config: Config;
+  readTokenizer(): Promise<Tokenizer | undefined>;
 }
 
 export interface Parts {
@@ -52,7 +60,7 @@ function checkSource(source: string): void {
 function checkArguments(gpu: Device, source: string, options: LoadOptions): void {
   if (gpu?.main === undefined) throw new TypeError(`A model loads on what open() gives, not on ${describe(gpu)}.`);
   checkSource(source);
-  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes', 'quantize', 'cacheDtype']);
+  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes', 'quantize', 'cacheDtype', 'draft']);
   if (options.quantize !== undefined && !QUANTIZATIONS.includes(options.quantize))
     throw new RangeError(`quantize is "fp8", "int8" or "int4", not ${describe(options.quantize)}.`);
   if (options.cacheDtype !== undefined && options.cacheDtype !== 'fp8')
@@ -99,7 +107,12 @@ export function freeParts({ tokenizer, weights }: { tokenizer?: Tokenizer; weigh
 }
 
 /** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
-export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts | EncoderParts> {
+export async function loadParts(
+  gpu: Device,
+  source: string,
+  options: LoadOptions = {},
+  beforeWeights?: (found: Found) => Promise<void>,
+): Promise<Parts | EncoderParts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
   const folder = await findModel(source, options);
@@ -111,6 +124,9 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   if (config.encoder && (options.quantize || options.cacheDtype))
     throw new InputError(`${printable(source)} is an encoder. Only a language model can be quantised, or has a cache.`);
   warnOfIgnored(source, config);
+  const tokenizerOf = async (signal?: AbortSignal): Promise<Tokenizer | undefined> =>
+    gguf?.hasTokenizer === false ? undefined : readTokenizer(folder, signal, config.pipeline?.lowerCase);
+  await beforeWeights?.({ config, readTokenizer: () => tokenizerOf(options.signal) });
   const stop = new AbortController();
   const { signal } = stop;
   const abort = (): void => stop.abort(options.signal?.reason);
@@ -120,10 +136,7 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   const loading = config.encoder
     ? loadEncoderWeights(gpu, folder, config as EncoderConfig, { ...options, signal })
     : loadWeights(gpu, gguf?.checkpoint ?? folder, config, { ...options, signal });
-  const [tokenizer, weights] = await Promise.all([
-    gguf?.hasTokenizer === false ? undefined : readTokenizer(folder, signal, config.pipeline?.lowerCase).catch(fail),
-    loading.catch(fail),
-  ]);
+  const [tokenizer, weights] = await Promise.all([tokenizerOf(signal).catch(fail), loading.catch(fail)]);
   options.signal?.removeEventListener('abort', abort);
   if (weights && !signal.aborted)
     return { config: withEndsOfTurn(config, tokenizer), tokenizer, weights } as Parts | EncoderParts;

@@ -12,9 +12,11 @@ import { checkRequest, MOST_ROWS, type Prompt } from './engine/request.js';
 import { sizingOf } from './engine/sizing.js';
 import { Cache, forward } from './forward/forward.js';
 import { Grammars } from './grammar/grammars.js';
-import { type EncoderParts, freeParts, isEncoder, type LoadOptions, loadParts, type Parts } from './load.js';
+import { type EncoderParts, freeParts, isEncoder, type LoadOptions, type Parts } from './load.js';
 import type { ModelConfig } from './models/config.js';
 import { Network } from './models/network.js';
+import { type DraftParts, loadWithDraft } from './speculation/load.js';
+import type { Draft } from './speculation/speculator.js';
 import type { Tokenizer } from './tokenizer/tokenizer.js';
 
 export interface CacheOptions {
@@ -38,10 +40,11 @@ export class Model {
   readonly #engine: Engine | Encoder;
   #grammars: Grammars | undefined;
   readonly #network: Network | undefined;
+  readonly #draft: Draft | undefined;
   #isFreed = false;
 
   /** @internal */
-  constructor(parts: Parts | EncoderParts, maxCacheBytes: number | undefined) {
+  constructor(parts: Parts | EncoderParts, maxCacheBytes: number | undefined, draft?: DraftParts) {
     this.task = parts.config.pipeline?.task ?? 'generate';
     this.config = parts.config;
     this.dtype = parts.weights.dtype;
@@ -53,9 +56,10 @@ export class Model {
       this.#engine = new Encoder(parts.config, parts.weights, () => this.tokenizer);
       return;
     }
-    const sizing = sizingOf(parts, maxCacheBytes);
+    const sizing = sizingOf(parts, maxCacheBytes, draft === 'lookup' ? undefined : draft);
     this.#network = new Network(parts.config, parts.weights);
-    this.#engine = new Engine(this.#network, sizing);
+    this.#draft = typeof draft === 'object' ? new Network(draft.config, draft.weights) : draft;
+    this.#engine = new Engine(this.#network, sizing, this.#draft);
   }
 
   /** What the engine is doing, and totals since the model was loaded. */
@@ -145,6 +149,7 @@ export class Model {
     const longest = Math.min(this.config.context, this.#engine.cacheTokens) - 1;
     for (const [length, sampling] of [
       [Math.min(longest, 17), { maxTokens: 2 }],
+      ...(this.#draft ? [[Math.max(1, Math.min(longest - 2, 17)), { maxTokens: 3 }] as const] : []),
       [1, { maxTokens: 1, temperature: 1, topK: 1, topP: 0.5, repetitionPenalty: 2 }],
     ] as const) {
       for await (const _ of this.generate(new Int32Array(length), { ...sampling, stopTokens: [], signal }));
@@ -157,6 +162,7 @@ export class Model {
     this.#engine.free();
     this.#grammars?.free();
     this.#network?.free();
+    if (this.#draft instanceof Network) this.#draft.free();
     this.#isFreed = true;
     this.#tokenizer?.free();
   }
@@ -179,15 +185,16 @@ export class Model {
 
 /** Loads a model from a folder, or by its name on the Hugging Face Hub. */
 export async function loadModel(gpu: Device, source: string, options: LoadOptions = {}): Promise<Model> {
-  const parts = await loadParts(gpu, source, options);
+  const { parts, draft } = await loadWithDraft(gpu, source, options);
   let model: Model | undefined;
   try {
-    model = new Model(parts, options.maxCacheBytes);
+    model = new Model(parts, options.maxCacheBytes, draft);
     await model.warmUp(options.signal);
     return model;
   } catch (error) {
     model?.free();
     freeParts(parts);
+    if (typeof draft === 'object') freeParts(draft);
     throw error;
   }
 }

@@ -28,6 +28,13 @@ test('--chat uses the template, and --json has the new part only', () => {
   assert.ok(result.firstTokenSeconds > 0 && result.tokensPerSecond > 0);
 });
 
+test('--draft gives the same text, and reports what was accepted', () => {
+  const { stdout, stderr } = generate(plain.prompt, '--draft', LLAMA, '--json');
+  const { text, draftedTokens, acceptedTokens } = JSON.parse(stdout);
+  assert.deepEqual([text, acceptedTokens], [plain.text, draftedTokens]);
+  assert.match(stderr, /[1-9]\d* drafted tokens accepted/);
+});
+
 test('the seed that is reported repeats a sample, and another does not', () => {
   const sample = (...args) =>
     JSON.parse(generate('Once', '--temperature', '2', '--top-k', '200', '--top-p', '0.99', '--json', ...args).stdout);

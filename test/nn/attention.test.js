@@ -36,6 +36,24 @@ const FORMS = [
   ['bf16', { queries: 3, keys: 1100, size: 8, causal: true, packed: true, rows: 1, group: 1 }],
   ['bf16', { queries: 3, keys: 32, size: 5, valueSize: 6, causal: true, ragged: true, page: 16, rows: 2 }],
   ['f16', { queries: 1, keys: 45, size: 8, ragged: true, page: 5 }],
+  ['f32', { queries: 5, keys: 64, size: 8, causal: true, window: 9, ragged: true, page: 16, packed: true, group: 2 }],
+  ['bf16', { queries: 3, keys: 512, size: 16, causal: true, ragged: true, page: 128, packed: true, rows: 2, group: 3 }],
+  [
+    'f16',
+    {
+      queries: 2,
+      keys: 1024,
+      size: 16,
+      causal: true,
+      window: 130,
+      ragged: true,
+      offset: true,
+      page: 64,
+      packed: true,
+      group: 4,
+    },
+  ],
+  ['bf16', { queries: 5, keys: 1280, size: 8, causal: true, ragged: true, page: 128, packed: true, rows: 1, group: 2 }],
 ];
 
 /** `forms` are entries of `FORMS`, each with its seed. */

@@ -18,6 +18,8 @@ const COUNTERS: readonly Reading[] = [
   ['cached_tokens_total', 'Tokens of prompts that were found in the KV cache.', (stats) => stats.cachedTokens],
   ['output_tokens_total', 'Tokens generated.', (stats) => stats.outputTokens],
   ['preemptions_total', 'Times that a sequence gave up its pages to others.', (stats) => stats.preemptions],
+  ['drafted_tokens_total', 'Tokens that the draft proposed.', (stats) => stats.draftedTokens],
+  ['accepted_tokens_total', 'Drafted tokens that the model accepted.', (stats) => stats.acceptedTokens],
 ];
 
 export class Metrics {

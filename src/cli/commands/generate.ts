@@ -3,7 +3,7 @@
 import { randomInt } from 'node:crypto';
 import { messageOf } from '../../base/errors.js';
 import { InputError, printable, quote } from '../../io/errors.js';
-import type { GenerateOptions, Model, Piece } from '../../llm/index.js';
+import type { EngineStats, GenerateOptions, Model, Piece } from '../../llm/index.js';
 import { parseArguments, UsageError, wholeNumber } from '../arguments.js';
 import { withDevice } from '../device.js';
 import { LOAD_FLAGS, loadOptionsOf, loadWithProgress, MODEL_USAGE } from '../model.js';
@@ -27,6 +27,8 @@ Put -- before a PROMPT that starts with a dash.
   --quantize FORM  round the weights as they load: fp8, int8, int4 (default: as stored)
   --cache-dtype fp8
                    keep the KV cache in fp8 (default: in the dtype of the weights)
+  --draft MODEL    decode faster, to the same text, with a smaller model that guesses ahead;
+                   or with "lookup", which guesses from the text so far (default: none)
   --device NAME    cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
   --json           print the result as one JSON object`;
 
@@ -106,10 +108,15 @@ async function collect(steps: AsyncIterable<Piece>, signal: AbortSignal, show: b
   return result;
 }
 
-function summary({ tokens, firstTokenSeconds, tokensPerSecond }: Completion, { temperature, seed }: Sampling): string {
+function summary(
+  { tokens, firstTokenSeconds, tokensPerSecond }: Completion,
+  { temperature, seed }: Sampling,
+  { draftedTokens, acceptedTokens }: EngineStats,
+): string {
   const parts = [`${grouped(tokens.length)} token${tokens.length === 1 ? '' : 's'}`];
   if (firstTokenSeconds !== null) parts.push(`${grouped(1000 * firstTokenSeconds)} ms to the first`);
   if (tokensPerSecond !== null) parts.push(`${tokensPerSecond.toFixed(1)} tokens/s`);
+  if (draftedTokens > 0) parts.push(`${grouped(acceptedTokens)} of ${grouped(draftedTokens)} drafted tokens accepted`);
   if (temperature > 0) parts.push(`seed ${seed}`);
   return `${parts.join(', ')}.`;
 }
@@ -151,8 +158,11 @@ export async function run(args: readonly string[]): Promise<number> {
     const { promptTokens, steps } = await start(model, prompt, flags.chat === true, { ...sampling, signal });
     console.error(`Generating on ${gpu.name} (${gpu.info.model}) in ${model.dtype}.`);
     const result = await collect(steps, signal, !flags.json);
-    console.error(summary(result, sampling));
-    if (flags.json) printJson({ ...result, promptTokens, ...sampling, dtype: model.dtype, device: gpu.name });
+    console.error(summary(result, sampling, model.stats));
+    const { draftedTokens, acceptedTokens } = model.stats;
+    const drafts = loading.draft === undefined ? {} : { draftedTokens, acceptedTokens };
+    if (flags.json)
+      printJson({ ...result, promptTokens, ...drafts, ...sampling, dtype: model.dtype, device: gpu.name });
   }).catch((error: unknown) => {
     if (!signal.aborted) throw error;
     if (flags.json) printJson({ error: 'Interrupted.' });

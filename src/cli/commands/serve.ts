@@ -35,6 +35,8 @@ SIGTERM or Ctrl-C lets the requests in progress end.
   --dtype TYPE        of the weights: bf16, f16, f32 (default: as stored; f32 on the CPU if it fits)
   --quantize FORM     round the weights as they load: fp8, int8, int4 (default: as stored)
   --cache-dtype fp8   keep the KV cache in fp8 (default: in the dtype of the weights)
+  --draft MODEL       decode faster, to the same text, with a smaller model that guesses ahead;
+                      or with "lookup", which guesses from the text so far (default: none)
   --device NAME       cuda, cuda:1, cpu (default: FRESHET_DEVICE, else the best one here)
   --json              once it listens, print the address as one JSON object`;
 

@@ -99,6 +99,8 @@ export class Encoder {
       cachedTokens: 0,
       outputTokens: 0,
       preemptions: 0,
+      draftedTokens: 0,
+      acceptedTokens: 0,
     };
   }
 

@@ -4,9 +4,13 @@ import { setImmediate } from 'node:timers/promises';
 import { type Device, DeviceFault, OutOfMemory } from '../../index.js';
 import type { Network } from '../models/network.js';
 import type { Sampled } from '../sampling/sampler.js';
-import { planStep } from './plan.js';
+import { Governor } from '../speculation/governor.js';
+import { REJECTED } from '../speculation/kernels.js';
+import { planWideStep, type WidePlan } from '../speculation/plan.js';
+import type { Draft } from '../speculation/speculator.js';
+import { type Plan, planStep } from './plan.js';
 import { rehearse } from './rehearsal.js';
-import { Runner } from './runner.js';
+import { Runner, type Sent } from './runner.js';
 import { type Chunk, Scheduler, type Step, type WhenFull } from './scheduler.js';
 import type { Sequence } from './sequence.js';
 import type { Sizing } from './sizing.js';
@@ -24,7 +28,19 @@ export interface EngineStats {
   readonly outputTokens: number;
   /** How often a row gave up its pages because memory was short. */
   readonly preemptions: number;
+  /** With a draft, the tokens that it proposed, and those of them that the model accepted. */
+  readonly draftedTokens: number;
+  readonly acceptedTokens: number;
 }
+
+const NO_TOTALS = {
+  promptTokens: 0,
+  cachedTokens: 0,
+  outputTokens: 0,
+  preemptions: 0,
+  draftedTokens: 0,
+  acceptedTokens: 0,
+};
 
 /** Whatever the cache may take, this share of the device is left for the driver and for other work. */
 const SPARED_SHARE = 0.08;
@@ -45,6 +61,8 @@ export class Engine {
   readonly #network: Network;
   readonly #device: Device;
   readonly #sizing: Sizing;
+  readonly #draft: Draft | undefined;
+  #governor: Governor | undefined;
   #scheduler: Scheduler;
   /** Made for the first step, and again after a fault. */
   #runner: Runner | undefined;
@@ -59,13 +77,15 @@ export class Engine {
   #mayGrowAt = 0;
   #masksTimer: NodeJS.Timeout | undefined;
   #freed = false;
-  #totals = { promptTokens: 0, cachedTokens: 0, outputTokens: 0, preemptions: 0 };
+  #totals = { ...NO_TOTALS };
 
-  constructor(network: Network, sizing: Sizing) {
+  constructor(network: Network, sizing: Sizing, draft?: Draft) {
     this.cacheTokens = sizing.mostPages * sizing.pageTokens;
     this.#network = network;
     this.#device = network.weights.embedding.device;
     this.#sizing = sizing;
+    this.#draft = draft;
+    this.#governor = draft && new Governor();
     this.#scheduler = new Scheduler(sizing);
   }
 
@@ -108,7 +128,8 @@ export class Engine {
   /** Empties the prefix cache and zeroes the totals. No sequence may be running. */
   forget(): void {
     this.#scheduler.pool.evictAll();
-    this.#totals = { promptTokens: 0, cachedTokens: 0, outputTokens: 0, preemptions: 0 };
+    this.#totals = { ...NO_TOTALS };
+    this.#governor &&= new Governor();
   }
 
   free(): void {
@@ -120,7 +141,7 @@ export class Engine {
 
   async #prepare(): Promise<void> {
     const { slots, pageTokens, pageBytes, stepBytes, mostPages } = this.#sizing;
-    const runner = new Runner(this.#network, this.#sizing, 0);
+    const runner = new Runner(this.#network, this.#sizing, 0, this.#draft);
     try {
       // Growing drops the graphs, so this cache starts with room for a crowd.
       const { liveBytes, totalBytes } = await this.#device.memory();
@@ -131,7 +152,13 @@ export class Engine {
       );
       let pages = Math.max(1, Math.floor(most));
       while (pages > 0 && !(await runner.grow(pages, stepBytes))) pages >>= 1;
-      await rehearse(runner, this.#sizing, this.#network.config, () => pages > 0 && !this.#freed);
+      await rehearse(
+        runner,
+        this.#sizing,
+        this.#network.config,
+        () => pages > 0 && !this.#freed,
+        this.#draft !== undefined,
+      );
     } catch (error) {
       runner.free();
       if (this.#freed) return;
@@ -186,9 +213,9 @@ export class Engine {
       try {
         this.#changeRunner();
         if (!this.#hasRoom() || scheduler.isIdle) break;
-        this.#runner ??= new Runner(this.#network, this.#sizing, this.#sizing.firstPages);
+        this.#runner ??= new Runner(this.#network, this.#sizing, this.#sizing.firstPages, this.#draft);
         scheduler.pool.growTo(this.#runner.cache.pages);
-        const step = scheduler.next(this.#whenFull());
+        const step = scheduler.next(this.#whenFull(), this.#governor);
         this.#totals.preemptions += step.preemptions;
         more = step.chunks.length + step.missingPages + step.tooLong.length + step.preemptions > 0;
         if (more) await this.#run(this.#runner, step);
@@ -201,19 +228,11 @@ export class Engine {
     this.#isSending = false;
   }
 
-  async #run(runner: Runner, { chunks, copies, missingPages, tooLong }: Step): Promise<void> {
+  async #run(runner: Runner, step: Step): Promise<void> {
+    const { chunks, missingPages, tooLong } = step;
     const { pageTokens, pageBytes } = this.#sizing;
     const { name, info } = this.#device;
-    if (chunks.length > 0) {
-      const { vocabulary, cacheDType } = this.#network.config;
-      const plan = planStep(chunks, pageTokens, vocabulary, info.parallel, cacheDType !== undefined);
-      const scheduler = this.#scheduler;
-      this.#inFlight.push(plan.chunks);
-      for (const { from, to } of copies) runner.cache.copyPage(from, to);
-      const { sampled } = await runner.send(plan);
-      sampled.catch(() => {});
-      this.#reading = this.#reading.then(() => this.#read(scheduler, plan.chunks, sampled));
-    }
+    if (chunks.length > 0) await this.#enqueue(runner, step);
     for (const { reader, tokens } of tooLong) {
       const { usedBytes } = await this.#device.memory();
       reader.fail(
@@ -223,34 +242,69 @@ export class Engine {
     if (missingPages > 0) await this.#grow(runner, missingPages);
   }
 
+  async #enqueue(runner: Runner, { chunks, copies, catchUp, width }: Step): Promise<void> {
+    const [scheduler, governor] = [this.#scheduler, this.#governor];
+    const { vocabulary, cacheDType } = this.#network.config;
+    const sizes = [this.#sizing.pageTokens, vocabulary, this.#device.info.parallel] as const;
+    const narrow = cacheDType !== undefined;
+    // Sequences can change at any await, so both plans are made first.
+    const plan =
+      width && width > 1 ? planWideStep(chunks, width, ...sizes, narrow) : planStep(chunks, ...sizes, narrow);
+    const missed = catchUp.length > 0 ? planStep(catchUp, ...sizes) : undefined;
+    this.#inFlight.push(plan.chunks);
+    for (const { from, to } of copies) runner.cache.copyPage(from, to);
+    if (missed) await runner.catchUp(missed);
+    const send = (): Promise<Sent> =>
+      'records' in plan.layout ? runner.speculate(plan as WidePlan) : runner.send(plan as Plan);
+    const { sampled } = await (width ? runner.timed(send, (ms) => governor?.timed(chunks.length, width, ms)) : send());
+    sampled.catch(() => {});
+    this.#reading = this.#reading.then(() => this.#read(scheduler, plan.chunks, width ?? 1, sampled));
+  }
+
   /** A step from before a restart has another scheduler, and is dropped. */
-  async #read(scheduler: Scheduler, chunks: readonly Chunk[], sampled: Promise<Sampled>): Promise<void> {
+  async #read(scheduler: Scheduler, chunks: readonly Chunk[], width: number, sampled: Promise<Sampled>): Promise<void> {
     try {
-      const { tokens, logprobs } = await sampled;
+      const results = await sampled;
       if (scheduler !== this.#scheduler) return;
       this.#inFlight.shift();
       if (chunks.some(({ mask }) => mask)) this.#waitForMasks();
-      for (const [index, chunk] of [...chunks.entries()].sort(([, a], [, b]) => a.sequence.row - b.sequence.row)) {
-        const { sequence, samples } = chunk;
-        const token = tokens[index];
-        if (sequence.ended) continue;
-        if (token >= 0) scheduler.verify(chunk);
-        if (!samples) continue;
-        if (token < 0) {
-          const { row } = sequence;
-          const message = `The model's logits are NaN, or none is finite, in row ${row} after ${sequence.tokens.length} tokens.`;
-          sequence.reader.fail(new DeviceFault(message, { row }));
-          continue;
-        }
-        this.#count(sequence);
-        sequence.unread--;
-        sequence.tokens.push(token);
-        sequence.reader.receive(sequence, token, logprobs.get(index));
-      }
+      for (const [index, chunk] of [...chunks.entries()].sort(([, a], [, b]) => a.sequence.row - b.sequence.row))
+        if (!chunk.sequence.ended) this.#deliver(chunk, results, index * width);
     } catch (error) {
       if (scheduler === this.#scheduler) this.#fail(error, []);
     }
     this.wake();
+  }
+
+  /** The chunk's tokens start at index `first` of the results. */
+  #deliver(chunk: Chunk, { tokens, logprobs }: Sampled, first: number): void {
+    const { sequence, samples, drafts = 0 } = chunk;
+    if (!samples) {
+      if (tokens[first] >= 0) this.#scheduler.verify(chunk);
+      return;
+    }
+    let count = 0;
+    while (count <= drafts && tokens[first + count] !== REJECTED) count++;
+    if (drafts > 0 && count > 0) {
+      // The device drops the drafts that lie past a row's last token.
+      const checked = Math.min(drafts, sequence.mostTokens - 1 - sequence.tokens.length);
+      this.#governor?.judged(checked, count - 1);
+      this.#totals.draftedTokens += checked;
+      this.#totals.acceptedTokens += count - 1;
+    }
+    sequence.settle(drafts, count);
+    for (let at = first; at < first + count && !sequence.ended; at++) {
+      if (tokens[at] < 0) {
+        const { row } = sequence;
+        const message = `The model's logits are NaN, or none is finite, in row ${row} after ${sequence.tokens.length} tokens.`;
+        sequence.reader.fail(new DeviceFault(message, { row }));
+        return;
+      }
+      this.#scheduler.verify(chunk);
+      this.#count(sequence);
+      sequence.tokens.push(tokens[at]);
+      sequence.reader.receive(sequence, tokens[at], logprobs.get(at));
+    }
   }
 
   #waitForMasks(): void {

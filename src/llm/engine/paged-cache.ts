@@ -2,45 +2,62 @@
 
 import { OutOfMemory, type Stream, scope, type Tensor } from '../../index.js';
 import { empty, emptyCache } from '../models/append.js';
-import type { Network } from '../models/network.js';
+import type { Batch, Network } from '../models/network.js';
+
+/** A network's part of the cache. */
+export type Layers = Pick<Batch, 'keys' | 'values'>;
+
+const halves = (arrays: readonly Tensor[]): Layers => ({
+  keys: arrays.slice(0, arrays.length / 2),
+  values: arrays.slice(arrays.length / 2),
+});
 
 export class PagedCache {
   readonly #stream: Stream;
   /**
-   * The tokens, each layer's keys, and each layer's values, all with pages as their first axis. Being separate, they can move to
-   * larger memory one at a time, so growing takes little more than the new size.
+   * The tokens, each layer's keys, each layer's values, and then the same for a draft model, all with pages as their first axis.
+   * Being separate, they can move to larger memory one at a time, so growing takes little more than the new size.
    */
   readonly #arrays: Tensor[];
+  /** Where the draft model's arrays start. */
+  readonly #draftAt: number;
   #pages: number;
 
-  constructor(stream: Stream, { config, weights }: Network, pages: number, pageTokens: number) {
-    const layer = (): Tensor =>
-      emptyCache(stream, config.cacheDType ?? weights.dtype, pages, config.kvHeads, pageTokens, config.headSize);
+  constructor(stream: Stream, network: Network, pages: number, pageTokens: number, draft?: Network) {
+    const layersOf = ({ config, weights }: Network): Tensor[] =>
+      Array.from({ length: 2 * config.layers }, () =>
+        emptyCache(stream, config.cacheDType ?? weights.dtype, pages, config.kvHeads, pageTokens, config.headSize),
+      );
     this.#stream = stream;
     this.#pages = pages;
-    this.#arrays = [empty(stream, 'i32', pages, pageTokens), ...Array.from({ length: 2 * config.layers }, layer)];
+    this.#arrays = [empty(stream, 'i32', pages, pageTokens), ...layersOf(network)];
+    this.#draftAt = this.#arrays.length;
+    if (draft) this.#arrays.push(...layersOf(draft));
+    this.#clearHistory(0);
   }
 
   get pages(): number {
     return this.#pages;
   }
 
-  /** [pages, pageTokens]: the token at each place, for penalties. */
+  /** [pages, pageTokens]: the token at each place, for penalties and drafts. */
   get history(): Tensor {
     return this.#arrays[0];
   }
 
-  get keys(): Tensor[] {
-    return this.#arrays.slice(1, (this.#arrays.length + 1) / 2);
+  get model(): Layers {
+    return halves(this.#arrays.slice(1, this.#draftAt));
   }
 
-  get values(): Tensor[] {
-    return this.#arrays.slice((this.#arrays.length + 1) / 2);
+  get draft(): Layers {
+    return halves(this.#arrays.slice(this.#draftAt));
   }
 
+  /** A draft model computes its part of the copy again. */
   copyPage(from: number, to: number): void {
     scope(() => {
-      for (const array of this.#arrays) this.#stream.copy(array.select(0, to), array.select(0, from));
+      for (const array of this.#arrays.slice(0, this.#draftAt))
+        this.#stream.copy(array.select(0, to), array.select(0, from));
     });
   }
 
@@ -58,6 +75,7 @@ export class PagedCache {
     try {
       spare = await this.#allocate('u8', [spareBytes]);
       await this.#resize(pages);
+      this.#clearHistory(this.#pages);
       this.#pages = pages;
     } catch (error) {
       if (!(error instanceof OutOfMemory)) throw error;
@@ -66,6 +84,12 @@ export class PagedCache {
     }
     await this.#resize(this.#pages);
     return this.#pages === pages;
+  }
+
+  /** A draft model that catches up may read past a row's last token, and must find ids there. */
+  #clearHistory(fromPage: number): void {
+    if (this.#arrays.length === this.#draftAt || fromPage >= this.history.shape[0]) return;
+    scope(() => this.#stream.fill(this.history.slice(0, fromPage), 0));
   }
 
   async #resize(pages: number): Promise<void> {

@@ -3,6 +3,8 @@
 export class Page {
   readonly index: number;
   users = 0;
+  /** Whether it also has a draft model's keys and values for all its tokens. */
+  isDrafted = false;
   /** Set once the page is in the prefix tree, where it holds these tokens after those of its ancestors. */
   parent: Page | undefined;
   tokens: readonly number[] = [];

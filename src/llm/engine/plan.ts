@@ -49,6 +49,8 @@ export interface Plan {
   readonly data: Int32Array;
   readonly layout: Layout;
   readonly sampling: SamplingPlan;
+  /** For each token whose position only the device knows: its index, its slot, and its sequence's last position. */
+  readonly unsure?: Section;
   /** In the order of the step's logits. */
   readonly chunks: readonly Chunk[];
 }
@@ -62,10 +64,10 @@ export function bucketOf(count: number): number {
   return Math.ceil(count / unit) * unit;
 }
 
-const columnBucketOf = (count: number): number =>
+export const columnBucketOf = (count: number): number =>
   LEAST_COLUMNS * 4 ** Math.max(0, Math.ceil(Math.log2(count / LEAST_COLUMNS) / 2));
 
-function widenedOf(table: Int32Array, firstRow: number, columns: number, words: Words): Layout['widened'] {
+export function widenedOf(table: Int32Array, firstRow: number, columns: number, words: Words): Layout['widened'] {
   const places = new Map<number, number>();
   const own = table.map((page, at) => (at < firstRow * columns ? 0 : getOrInsert(places, page, () => places.size)));
   return { firstRow, pages: words.add(Int32Array.from(places.keys())), table: words.add(own) };
@@ -143,5 +145,9 @@ export function planStep(
     return samples ? { sampling, row, slot, promptLength, length: start + count, tableStart, mask } : undefined;
   });
   const sampling = planSampling(draws, vocabulary, words);
-  return { data: words.join(), layout, sampling, chunks };
+  const entries = chunks.flatMap(({ isUnsure, sequence }, i) =>
+    isUnsure ? [i, sequence.slot, sequence.lastPosition] : [],
+  );
+  const unsure = entries.length > 0 ? words.add(Int32Array.from(entries)) : undefined;
+  return { data: words.join(), layout, sampling, unsure, chunks };
 }

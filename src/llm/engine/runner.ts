@@ -13,10 +13,12 @@ import {
   type Tensor,
   tensorsOf,
 } from '../../index.js';
-import { attention } from '../../nn/index.js';
-import type { Batch, Network } from '../models/network.js';
-import { type Sampled, sample } from '../sampling/sampler.js';
+import type { Network } from '../models/network.js';
+import { type Sampled, type SamplingPlan, type Sequences, sample } from '../sampling/sampler.js';
 import { type Section, viewOf } from '../sampling/words.js';
+import type { WidePlan } from '../speculation/plan.js';
+import { type Draft, Speculator } from '../speculation/speculator.js';
+import { attentionOf, inputsOf } from './batch.js';
 import { PagedCache } from './paged-cache.js';
 import type { Layout, Plan } from './plan.js';
 import type { Limits } from './scheduler.js';
@@ -49,50 +51,11 @@ const resolve = memoise(() =>
   ),
 );
 
-/** A step's words as tensors. */
-function inputsOf(layout: Layout, words: Words) {
-  const { singles, tiles, columns, moves, lasts, widened } = layout;
-  const of = (section: Section): Tensor => viewOf(words, section).asTensor();
-  const rows = (from: number, to: number) => ({
-    lengths: of(layout.lengths).slice(0, from, to),
-    pages: of(widened && from >= widened.firstRow ? widened.table : layout.table)
-      .reshape([singles + tiles, columns])
-      .slice(0, from, to),
-  });
-  return {
-    tokens: {
-      ids: of(layout.ids),
-      positions: of(layout.positions),
-      pages: of(layout.pages),
-      totals: of(layout.totals),
-    },
-    singles: singles > 0 ? rows(0, singles) : undefined,
-    tiles: tiles > 0 ? { ...rows(singles, singles + tiles), causal: true, offset: of(layout.offsets) } : undefined,
-    moves: moves && { gather: of(moves.gather), scatter: of(moves.scatter) },
-    lasts: lasts && of(lasts),
-    widened: widened && of(widened.pages),
-  };
-}
+/** A step that speculates also takes the sampler's `settings`. */
+type Given = Record<string, Words>;
 
-/** One call of attention serves all the single tokens, and another all the tiles. */
-function attentionOf(layout: Layout, inputs: ReturnType<typeof inputsOf>): Batch['attend'] {
-  const { singles, tiles, moves, widened } = inputs;
-  return (queries, keys, values, reach) => {
-    const width = queries.shape[1];
-    const { dtype } = queries;
-    const compute = (cache: Tensor, pages: Tensor): Tensor => cache.gather(pages).cast(dtype);
-    const wide =
-      widened &&
-      [keys, values].map((cache) => cache.applyFused({ name: 'widenPages', detail: dtype, compute }, widened));
-    const attend = (some: Tensor, count: number, options: object | undefined): Tensor => {
-      const [k, v] = wide && (options === tiles || layout.widened?.firstRow === 0) ? wide : [keys, values];
-      return attention(some.reshape([-1, count, width]), k, v, { ...options, ...reach }).reshape([-1, width]);
-    };
-    if (!moves) return tiles ? attend(queries, layout.tileQueries, tiles) : attend(queries, 1, singles);
-    const all = attend(queries.gather(moves.gather), layout.tileQueries, tiles).gather(moves.scatter);
-    if (singles) all.slice(0, 0, layout.singles).assign(attend(queries.slice(0, 0, layout.singles), 1, singles));
-    return all;
-  };
+export interface Sent {
+  readonly sampled: Promise<Sampled>;
 }
 
 export class Runner {
@@ -100,38 +63,65 @@ export class Runner {
   readonly #network: Network;
   readonly #stream: Stream;
   readonly #latest: Words;
-  /** Decode steps, by their numbers of tokens and columns. */
-  readonly #graphs = new Lru<string, DeviceGraph<{ given: Words }, Tensor>>(MOST_GRAPHS, (graph) => graph.free());
+  readonly #speculator: Speculator | undefined;
+  /** Decode steps, by their sizes. */
+  readonly #graphs = new Lru<string, DeviceGraph<Given, Tensor>>(MOST_GRAPHS, (graph) => graph.free());
   /** Any graph, even a freed one, through which the next shares the memory for temporaries. */
-  #sibling: DeviceGraph<{ given: Words }, Tensor> | undefined;
+  #sibling: DeviceGraph<Given, Tensor> | undefined;
 
-  constructor(network: Network, { slots, pageTokens }: Limits, pages: number) {
+  constructor(network: Network, { slots, pageTokens }: Limits, pages: number, draft?: Draft) {
     this.#network = network;
     this.#stream = network.weights.embedding.device.stream();
     this.#latest = this.#stream.zeros('i32', slots);
-    this.cache = new PagedCache(this.#stream, network, pages, pageTokens);
+    this.cache = new PagedCache(this.#stream, network, pages, pageTokens, draft === 'lookup' ? undefined : draft);
+    this.#speculator = draft && new Speculator(this.#stream, network, draft, this.cache, this.#latest);
   }
 
   /** Resolves once the step is enqueued. */
-  async send({ data, layout, sampling }: Plan): Promise<{ readonly sampled: Promise<Sampled> }> {
-    const stream = this.#stream;
-    const words = stream.upload(data);
-    const [given, table] = [words.view(0, layout.words), viewOf(words, layout.table)];
-    // On the CPU device a graph saves no time.
-    const logits =
-      layout.tiles === 0 && stream.device.info.parallel
-        ? this.#graphOf(layout, given).launch({ given }, { stream })
-        : await inSlices(this.#logits(layout, given));
-    const sampled = sample(logits, sampling, words, { latest: this.#latest, history: this.cache.history, table });
-    logits.free();
-    words.free();
-    return { sampled };
+  async send(plan: Plan): Promise<Sent> {
+    const { data, layout, sampling } = plan;
+    const words = this.#stream.upload(data);
+    this.#speculator?.locate(plan, words);
+    const given = words.view(0, layout.words);
+    const key = layout.tiles === 0 ? `${layout.tokens} ${layout.columns}` : undefined;
+    const logits = await this.#replay(key, { given }, ({ given }) => this.#logits(layout, given));
+    return this.#sample(logits, sampling, words, layout.table);
+  }
+
+  /** Likewise. It samples `width` tokens for each row, of which those that the row does not get are `REJECTED`. */
+  async speculate(plan: WidePlan): Promise<Sent> {
+    const { data, layout, sampling } = plan;
+    const speculator = this.#speculator as Speculator;
+    const words = this.#stream.upload(data);
+    const logits = await this.#replay(
+      `${layout.rows} by ${layout.width} ${layout.columns}`,
+      { given: words.view(0, layout.words), settings: viewOf(words, sampling.settings) },
+      ({ given, settings }) => speculator.logits(layout, given, settings),
+    );
+    return this.#sample(logits, sampling, words, layout.table, (tokens) => speculator.accept(plan, words, tokens));
+  }
+
+  catchUp(plan: Plan): Promise<void> {
+    return inSlices((this.#speculator as Speculator).catchUp(plan));
+  }
+
+  /** Sends a step, and later reports how long it took on the device. */
+  async timed(send: () => Promise<Sent>, report: (ms: number) => void): Promise<Sent> {
+    const start = this.#stream.record({ timing: true });
+    const sent = await send();
+    const end = this.#stream.record({ timing: true });
+    void end.sampleMs(start).then((ms) => {
+      for (const event of [start, end]) event.free();
+      if (ms !== undefined) report(ms);
+    });
+    return sent;
   }
 
   /** Goes on from the steps that were sent to another runner, whose cache is no larger. */
   takeOver(other: Runner): void {
     this.cache.copyFrom(other.cache);
     this.#stream.copy(this.#latest, other.#latest);
+    this.#speculator?.takeOver(other.#speculator as Speculator);
   }
 
   /** Graphs hold the cache's arrays, which growing replaces. */
@@ -146,25 +136,37 @@ export class Runner {
     this.#stream.free();
   }
 
-  #graphOf(layout: Layout, given: Words): DeviceGraph<{ given: Words }, Tensor> {
-    const key = `${layout.tokens} ${layout.columns}`;
-    const record = (parameters: { given: Words }): Tensor => atOnce(this.#logits(layout, parameters.given));
-    const known = this.#graphs.get(key);
-    if (known) return known;
-    this.#sibling = this.#sibling?.beside(record, { given }) ?? this.#stream.device.graph(record, { given });
-    return this.#graphs.set(key, this.#sibling);
+  /** Steps of one `key` share a graph. Those with none run eagerly, and so do all on the CPU device, where a graph saves no time. */
+  #replay(key: string | undefined, given: Given, step: (given: Given) => Sliced<Tensor>): Tensor | Promise<Tensor> {
+    const stream = this.#stream;
+    if (key === undefined || !stream.device.info.parallel) return inSlices(step(given));
+    let graph = this.#graphs.get(key);
+    if (!graph) {
+      const record = (parameters: Given): Tensor => atOnce(step(parameters));
+      this.#sibling = this.#sibling?.beside(record, given) ?? stream.device.graph(record, given);
+      graph = this.#graphs.set(key, this.#sibling);
+    }
+    return graph.launch(given, { stream });
+  }
+
+  #sample(logits: Tensor, plan: SamplingPlan, words: Words, table: Section, amend?: Sequences['amend']): Sent {
+    const { history } = this.cache;
+    const sampled = sample(logits, plan, words, { latest: this.#latest, history, table: viewOf(words, table), amend });
+    logits.free();
+    words.free();
+    return { sampled };
   }
 
   /** A row of logits for each chunk. */
   *#logits(layout: Layout, given: Words): Sliced<Tensor> {
     const [stream, network] = [this.#stream, this.#network];
-    const { history, keys, values } = this.cache;
+    const { history, model } = this.cache;
     const words = stream.empty('i32', given.length);
     const sizes = { tokens: layout.tokens, positionsAt: layout.positions.start, pagesAt: layout.pages.start };
     const args = { given, ...sizes, pageTokens: history.shape[1], latest: this.#latest, history, words };
     stream.launch(resolve(), { threads: words.length }, args);
     const inputs = scope(() => inputsOf(layout, words));
-    const batch = { stream, ...inputs.tokens, keys, values, attend: attentionOf(layout, inputs) };
+    const batch = { stream, ...inputs.tokens, ...model, attend: attentionOf(layout, inputs) };
     const states = yield* network.hiddenStates(batch, inputs.lasts);
     const logits = network.logitsAfter(states);
     for (const each of [...tensorsOf(inputs), states, words]) each.free();

@@ -2,6 +2,8 @@
 // It runs ahead of the device, and relies on steps running in order: a page or a slot can be given out again at once.
 
 import { getOrInsert } from '../../base/containers/memoise.js';
+import type { Governor } from '../speculation/governor.js';
+import { markDrafted, widenStep } from '../speculation/widening.js';
 import { type Page, PagePool } from './pages.js';
 import type { Reader, Sequence } from './sequence.js';
 
@@ -15,6 +17,8 @@ export interface Limits {
   readonly mixedTokens: number;
   /** With LongRoPE, a sequence that grows past this length needs other keys and values for all its tokens. */
   readonly recomputeAfter?: number;
+  /** The context of the draft model, if there is one. */
+  readonly draftContext?: number;
 }
 
 /** The tokens of one sequence in a step. */
@@ -27,6 +31,10 @@ export interface Chunk {
   /** Whether it reaches the end of the sequence, so that the step chooses a token. */
   readonly samples: boolean;
   readonly mask: Uint32Array | undefined;
+  /** Set if drafts are in flight. `start` is then only a bound, and the device knows the position. */
+  readonly isUnsure?: boolean;
+  /** The drafted tokens that follow its single one. */
+  drafts?: number;
 }
 
 export interface Step {
@@ -38,6 +46,10 @@ export interface Step {
   preemptions: number;
   /** Sequences that the cache can never hold. The caller must end them. */
   readonly tooLong: Sequence[];
+  /** The tokens that it checks for each row, if the governor was asked. */
+  width?: number;
+  /** Tokens for the draft model to compute before it runs. */
+  readonly catchUp: Chunk[];
 }
 
 /** What to do when no page is empty. */
@@ -99,16 +111,20 @@ export class Scheduler {
     if (rows.size > 0) this.#queued.set(sequence.reader, rows);
   }
 
-  /** Notes that a chunk's logits were sound, and so are the keys and values up to its end. Their full pages can be reused. */
-  verify({ sequence, pages, start, count }: Chunk): void {
+  /**
+   * Notes that a chunk's logits were sound, and so are the keys and values before them. Their full pages can be reused. For a chunk
+   * that samples, call this before adding each of its tokens.
+   */
+  verify({ sequence, pages, start, count, samples }: Chunk): void {
     if (pages !== sequence.pages) return;
     const { pageTokens } = this.#limits;
-    sequence.verified = start + count;
+    sequence.verified = samples ? sequence.tokens.length : start + count;
     while ((sequence.published + 1) * pageTokens <= sequence.verified) this.#publish(sequence, pageTokens);
   }
 
-  next(whenFull: WhenFull): Step {
-    const step: Step = { chunks: [], copies: [], missingPages: 0, preemptions: 0, tooLong: [] };
+  /** With a governor, the step may speculate. */
+  next(whenFull: WhenFull, governor?: Governor): Step {
+    const step: Step = { chunks: [], copies: [], missingPages: 0, preemptions: 0, tooLong: [], catchUp: [] };
     const prefilling: Sequence[] = [];
     for (const sequence of this.running)
       if (sequence.reader.paused || (sequence.ready && sequence.root !== this.#rootOf(sequence)))
@@ -122,6 +138,8 @@ export class Scheduler {
     // The host must know all of a sequence's tokens before it can compute them again.
     const waiting = admits ? this.waiting.filter(({ ready, unread }) => ready && unread === 0) : [];
     this.#prefill([...prefilling.filter(({ slot }) => slot >= 0), ...waiting], step, whenFull);
+    const takePage = (): Page | undefined => (this.#available(whenFull) > 0 ? this.pool.take() : undefined);
+    if (governor) widenStep(step, this.#limits, governor, takePage);
     return step;
   }
 
@@ -159,8 +177,8 @@ export class Scheduler {
     return false;
   }
 
-  #rootOf({ length }: Sequence): Page {
-    return this.pool.roots[length > (this.#limits.recomputeAfter ?? Infinity) ? 1 : 0];
+  #rootOf({ length, surplus }: Sequence): Page {
+    return this.pool.roots[length + surplus > (this.#limits.recomputeAfter ?? Infinity) ? 1 : 0];
   }
 
   #available(whenFull: WhenFull): number {
@@ -169,7 +187,7 @@ export class Scheduler {
 
   /** Makes sure that a running sequence has a page for one more token. */
   #extend(sequence: Sequence, step: Step, whenFull: WhenFull): boolean {
-    if (sequence.sent < sequence.pages.length * this.#limits.pageTokens) return true;
+    if (sequence.furthest < sequence.pages.length * this.#limits.pageTokens) return true;
     while (this.#available(whenFull) === 0) {
       if (whenFull !== 'evict, then preempt') {
         step.missingPages++;
@@ -228,15 +246,23 @@ export class Scheduler {
     sequence.published = shared;
     sequence.sent = cached;
     sequence.verified = cached;
+    sequence.drafted = pages.findIndex(({ isDrafted }) => !isDrafted) * pageTokens;
     sequence.cachedTokens ??= cached;
     return 'admitted';
   }
 
   #take(sequence: Sequence, count: number, step: Step): void {
-    const { sent: start } = sequence;
-    const samples = start + count === sequence.length;
+    const samples = sequence.sent + count === sequence.length;
     const mask = samples ? (sequence.mask as Uint32Array | undefined) : undefined;
-    step.chunks.push({ sequence, pages: sequence.pages, start, count, samples, mask });
+    step.chunks.push({
+      sequence,
+      pages: sequence.pages,
+      start: sequence.furthest,
+      count,
+      samples,
+      mask,
+      isUnsure: sequence.surplus > 0,
+    });
     sequence.sent += count;
     if (samples) sequence.unread++;
     if (mask) sequence.mask = 'awaited';
@@ -252,6 +278,7 @@ export class Scheduler {
     if (!this.running.delete(sequence)) return;
     const rest = sequence.verified - sequence.published * this.#limits.pageTokens;
     if (rest > 0) this.#publish(sequence, rest);
+    markDrafted(sequence, sequence.verified - 2, this.#limits.pageTokens);
     this.pool.release(sequence.pages);
     this.#slots.push(sequence.slot);
     sequence.pages = [];
@@ -262,10 +289,8 @@ export class Scheduler {
     const { pages, tokens } = sequence;
     const at = sequence.published++;
     const start = at * this.#limits.pageTokens;
-    pages[at] = this.pool.publish(
-      pages[at - 1] ?? (sequence.root as Page),
-      pages[at],
-      tokens.slice(start, start + count),
-    );
+    const own = pages[at];
+    pages[at] = this.pool.publish(pages[at - 1] ?? (sequence.root as Page), own, tokens.slice(start, start + count));
+    if (pages[at] !== own && !pages[at].isDrafted) sequence.drafted = Math.min(sequence.drafted, start);
   }
 }

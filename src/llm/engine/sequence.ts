@@ -23,8 +23,10 @@ export class Sequence {
   readonly promptLength: number;
   /** The most tokens that it may have, with its prompt. */
   readonly mostTokens: number;
-  /** Tokens that steps in flight will choose. */
+  /** Steps in flight that will choose a token. */
   unread = 0;
+  /** The drafts that those steps check. Each that is accepted adds one to `length` and to `sent`. */
+  surplus = 0;
   /** The tokens whose keys and values are in its pages, or will be once the steps in flight have run. */
   sent = 0;
   /** Of those, the ones that a finished step has shown to be sound. Only they may enter the prefix cache. */
@@ -40,6 +42,10 @@ export class Sequence {
   cachedTokens: number | undefined;
   /** With a grammar: a bit for each token that may come next, or 'awaited' until that is known. */
   mask: Uint32Array | 'awaited' | undefined;
+  /** How many of its first tokens a draft model has seen, or Infinity while that model follows each step. */
+  drafted = 0;
+  /** False once a step with drafts has given it NaN, which only a plain step can blame on its own tokens. */
+  maySpeculate = true;
   ended = false;
 
   constructor(reader: Reader, row: number, prompt: readonly number[], maxTokens: number, sampling: Sampling) {
@@ -53,6 +59,24 @@ export class Sequence {
 
   get length(): number {
     return this.tokens.length + this.unread;
+  }
+
+  /** The position whose logits give the last token that it may have. */
+  get lastPosition(): number {
+    return this.mostTokens - 2;
+  }
+
+  /** Where its next step starts if every draft in flight is accepted. */
+  get furthest(): number {
+    return Math.min(this.sent + this.surplus, this.lastPosition);
+  }
+
+  /** Notes that a step which checked `drafts` has been read, and gave `count` tokens. They are yet to be added. */
+  settle(drafts: number, count: number): void {
+    this.unread--;
+    this.surplus -= drafts;
+    this.sent += count - 1;
+    if (count === 0) this.maySpeculate = false;
   }
 
   /** Whether a step may take it now. */

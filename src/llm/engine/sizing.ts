@@ -35,15 +35,20 @@ const STEPS = {
   largeCard: { stepTokens: 8192, mixedTokens: 2048, ahead: 6 },
 } as const;
 
-export function sizingOf({ config, weights }: Pick<Network, 'config' | 'weights'>, maxCacheBytes?: number): Sizing {
-  const { layers, heads, kvHeads, headSize, hidden, intermediate, vocabulary, context, experts } = config;
+type Sized = Pick<Network, 'config' | 'weights'>;
+
+const cachedBytesOf = ({ config, weights }: Sized): number =>
+  2 * config.layers * config.kvHeads * config.headSize * DTYPES[config.cacheDType ?? weights.dtype].bytes;
+
+/** A `draft` model's keys and values are in the same pages. */
+export function sizingOf(model: Sized, maxCacheBytes?: number, draft?: Sized): Sizing {
+  const { config, weights } = model;
+  const { heads, headSize, hidden, intermediate, vocabulary, context, experts } = config;
   const { kind, memoryBytes } = weights.embedding.device.info;
   const { bytes } = DTYPES[weights.dtype];
   const steps = kind === 'cpu' ? STEPS.cpu : memoryBytes < LARGE_CARD_BYTES ? STEPS.smallCard : STEPS.largeCard;
   const pageTokens = Math.min(PAGE_TOKENS, 2 ** Math.max(0, Math.floor(Math.log2(context / LEAST_PAGES_IN_CONTEXT))));
-  const pageBytes =
-    pageTokens *
-    (2 * layers * kvHeads * headSize * DTYPES[config.cacheDType ?? weights.dtype].bytes + DTYPES.i32.bytes);
+  const pageBytes = pageTokens * (cachedBytesOf(model) + (draft ? cachedBytesOf(draft) : 0) + DTYPES.i32.bytes);
   const mostPages = Math.floor((maxCacheBytes ?? Infinity) / pageBytes);
   if (mostPages * pageTokens < 2) {
     throw new RangeError(
@@ -60,6 +65,7 @@ export function sizingOf({ config, weights }: Pick<Network, 'config' | 'weights'
     ...{ stepTokens, mixedTokens: Math.min(steps.mixedTokens, stepTokens), ahead: steps.ahead },
     ...{ pageTokens, pageBytes, mostPages, slots: SLOTS, firstPages: Math.max(1, Math.floor(first)) },
     recomputeAfter: config.attention[0].rope?.long?.after,
+    draftContext: draft?.config.context,
     keepsPrefixes: maxCacheBytes !== undefined,
     stepBytes: Math.min(stepTokens * tokenBytes + 12 * SLOTS * vocabulary, Math.floor(memoryBytes / 8)),
   };

@@ -57,6 +57,8 @@ export interface Sequences {
   /** [pages, pageTokens]: the token at each place of the cache. */
   readonly history: Tensor;
   readonly table: DeviceBuffer<'i32'>;
+  /** Enqueues a change to the sampled tokens, before they are read. */
+  readonly amend?: (tokens: DeviceBuffer<'i32'>) => void;
 }
 
 export interface Sampled {
@@ -166,6 +168,36 @@ function floorsOf(common: Common, { rows, uses }: SamplingPlan, parts: number): 
   return floors;
 }
 
+const partsOf = ({ stream, shape }: Tensor): number =>
+  Math.min(stream.device.info.parallel ? MOST_PARTS : 1, Math.ceil(shape[1] / BINS));
+
+/** Each row's token, which also goes to its slot of `latest`. */
+function drawTokens(
+  common: Common,
+  rows: number,
+  noise: boolean,
+  floors: DeviceBuffer<'u32'> | undefined,
+  latest: DeviceBuffer<'i32'>,
+): DeviceBuffer<'i32'> {
+  const { logits, settings } = common;
+  const [{ stream }, parts] = [logits, partsOf(logits)];
+  const found = { scores: stream.empty('f32', rows * parts), candidates: stream.empty('i32', rows * parts) };
+  const tokens = stream.empty('i32', rows);
+  stream.launch(
+    draw(noise, floors !== undefined),
+    { blocks: [parts, rows], block: BINS },
+    { ...common, floors: floors ?? stream.empty('u32', rows), ...found },
+  );
+  stream.launch(commit(), { blocks: rows, block: parts }, { ...found, settings, latest, tokens });
+  return tokens;
+}
+
+/** Draws with each row's temperature and noise alone, so its kernels are the same for all settings and can be in a graph. */
+export function drawPlainly(logits: Tensor, settings: DeviceBuffer<'i32'>, slots: DeviceBuffer<'i32'>): void {
+  const [rows, vocabulary] = logits.shape;
+  scope(() => void drawTokens({ logits, vocabulary, settings }, rows, true, undefined, slots));
+}
+
 /** `logits` is [rows or more, vocabulary], and is overwritten. `words` has the plan's sections. */
 export async function sample(
   logits: Tensor,
@@ -176,7 +208,6 @@ export async function sample(
   const { stream } = logits;
   const { rows, uses, logged } = plan;
   const vocabulary = logits.shape[1];
-  const parts = Math.min(stream.device.info.parallel ? MOST_PARTS : 1, Math.ceil(vocabulary / BINS));
   const reads = scope(() => {
     const settings = viewOf(words, plan.settings);
     const common = { logits, vocabulary, settings };
@@ -184,16 +215,10 @@ export async function sample(
     const logs = loggedRows && logits.take(loggedRows, 0).logSoftmax();
     adjust(common, plan, words, sequences);
     const isFiltered = uses.topK || uses.topP || uses.minP;
-    const floors = isFiltered ? floorsOf(common, plan, parts) : stream.empty('u32', rows);
-    const found = { scores: stream.empty('f32', rows * parts), candidates: stream.empty('i32', rows * parts) };
-    const tokens = stream.empty('i32', rows);
-    stream.launch(
-      draw(uses.noise, isFiltered),
-      { blocks: [parts, rows], block: BINS },
-      { ...common, floors, ...found },
-    );
-    stream.launch(commit(), { blocks: rows, block: parts }, { ...found, settings, latest: sequences.latest, tokens });
+    const floors = isFiltered ? floorsOf(common, plan, partsOf(logits)) : undefined;
+    const tokens = drawTokens(common, rows, uses.noise, floors, sequences.latest);
     const chosen = loggedRows && tokens.asTensor().take(loggedRows, 0);
+    sequences.amend?.(tokens);
     return [stream.download(tokens), logs && chosen ? readLogprobs(logs, chosen, logged.counts) : []] as const;
   });
   const [tokens, logprobs] = await Promise.all(reads);

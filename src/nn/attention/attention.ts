@@ -4,7 +4,7 @@ import { DTYPES } from '../../base/dtype.js';
 import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
 import { concat, customOp, scope, type Tensor } from '../../index.js';
-import { checkTensor } from '../operands.js';
+import { checkTensor, flat } from '../operands.js';
 import { composedAttention, composedGradients } from './composed.js';
 import { forwardOnCpu, gradientsOnCpu, suitsCpu } from './cpu.js';
 import {
@@ -51,6 +51,9 @@ const OPTIONS = [
 
 /** With fewer elements of keys for each processor, starting a tile's pipeline costs more than it saves. */
 const LEAST_FOLDED_ELEMENTS = 45_000;
+const FEW_QUERIES = 8;
+/** Every tile holds at least this many queries. */
+const LEAST_TILE_QUERIES = 64;
 
 function emptyOutput(problem: Problem): Tensor {
   const shape = outputShape(problem);
@@ -101,25 +104,46 @@ function forLibrary(problem: Problem, isRecorded: boolean): Problem {
   return suits ? { ...problem, form: { ...problem.form, MERGED: true } } : problem;
 }
 
-/** With one query in each row, the heads that share a key head become the queries of a tile, which reads the keys once. */
+/** Whether each row has one query, or a few over pages, as when a language model checks drafted tokens. */
+function isDecoding({ form, sizes: { queries }, inputs }: Problem): boolean {
+  const isFew = queries > 1 && queries <= FEW_QUERIES && inputs.q.shape.length === 3;
+  return queries === 1 || (isFew && form.PAGE > 0 && !form.mask);
+}
+
+function hasManyKeys({ stream, form, sizes: { rows, heads, group, queries, keys } }: Problem): boolean {
+  return (rows * queries * heads * keys * form.SIZE) / group >= LEAST_FOLDED_ELEMENTS * stream.device.info.processors;
+}
+
+/** In decoding, the heads that share a key head become the queries of a tile, which reads the keys once. */
 function folded(problem: Problem): Problem | undefined {
-  const { form, sizes } = problem;
-  const { rows, heads, group, queries, keys, qHead, outHead } = sizes;
-  const suits = queries === 1 && group > 1 && !form.mask && DTYPES[form.TYPE].bytes === 2 && suitsTiles(problem);
-  const elements = (rows * heads * keys * form.SIZE) / group;
-  if (!suits || elements < LEAST_FOLDED_ELEMENTS * problem.stream.device.info.processors) return undefined;
-  const strides = { qHead: group * qHead, qStep: qHead, outHead: group * outHead, outStep: outHead };
+  const { form, sizes, inputs } = problem;
+  const { heads, group, queries, qHead, outHead } = sizes;
+  const suits = group > 1 && !form.mask && DTYPES[form.TYPE].bytes === 2 && suitsTiles(problem);
+  if (!suits || !isDecoding(problem) || !hasManyKeys(problem)) return undefined;
+  if (queries > 1 && group * queries > LEAST_TILE_QUERIES) return undefined;
+  const q = queries > 1 ? flat(splitHeads(inputs.q, form.SIZE)) : inputs.q;
+  const qStep = queries > 1 ? form.SIZE : qHead;
+  const qRow = queries > 1 && sizes.rows > 1 ? heads * queries * qStep : sizes.qRow;
+  const strides = { qRow, qHead: group * queries * qStep, qStep, outHead: group * outHead, outStep: outHead };
   return {
     ...problem,
-    form: { ...form, FOLDED: true },
-    sizes: { ...sizes, ...strides, heads: heads / group, group: 1, queries: group },
+    inputs: { ...inputs, q },
+    form: { ...form, FOLDED: true, POSITIONS: queries },
+    sizes: { ...sizes, ...strides, heads: heads / group, group: 1, queries: group * queries },
   };
+}
+
+/** The split kernel reads the keys for each query, so with several queries and many keys, tiles are faster if they can be used. */
+function prefersSplitting(problem: Problem): boolean {
+  const { stream, sizes } = problem;
+  if (!stream.device.info.parallel || !isDecoding(problem) || !suitsSplitting(problem)) return false;
+  return sizes.queries === 1 || !hasManyKeys(problem) || !suitsTiles(problem);
 }
 
 /** The output, and the statistics for the gradient if this way of finding it keeps them. */
 function forward(given: Problem): [Tensor, ...Tensor[]] {
   const problem = folded(given) ?? given;
-  if (problem.stream.device.info.parallel && suitsSplitting(problem)) {
+  if (problem === given && prefersSplitting(problem)) {
     const out = emptyOutput(given);
     if (out.size > 0) splitAttention(problem, out);
     return [out];

@@ -42,7 +42,7 @@ const ARRAYS = ['lengths', 'offsets', 'pages'] as const;
 const kernelFor = memoise((form: Pick<Form, (typeof ARRAYS)[number] | 'PAGE' | 'LIMITS_BEFORE' | 'LIMITS_AFTER'>) => {
   const arrays = ARRAYS.flatMap((name) => (form[name] ? [[name, `${form[name]}[]`]] : []));
   const schema = Object.fromEntries([...arrays, ...SCALARS.map((name) => [name, 'i32']), ['table', 'i32[]']]);
-  const constants = constantsOf({ ...form, TYPE: 'f32', FOLDED: false } as Form);
+  const constants = constantsOf({ ...form, TYPE: 'f32', FOLDED: false, POSITIONS: 1 } as Form);
   return kernel(schema, tabulate as never, { name: 'attentionRows', writes: ['table'], helpers: HELPERS, constants });
 });
 

@@ -267,6 +267,7 @@ export function describeAttention(givenQ: Tensor, givenK: Tensor, givenV: Tensor
       TF32: precision === 'tf32' && q.dtype === 'f32',
       MERGED: false,
       FOLDED: false,
+      POSITIONS: 1,
       PAGE: pages ? key.length : 0,
       MASK_BY_QUERY: sizes.maskStep !== 0,
       ...(k.dtype !== q.dtype && { narrow: k.dtype }),

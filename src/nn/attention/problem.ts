@@ -19,8 +19,9 @@ export interface Form {
   readonly TF32: boolean;
   /** The statistics are merged into one log-sum-exp, as a library keeps them. */
   readonly MERGED: boolean;
-  /** All the queries of a row are at one position. */
+  /** The queries of a row are those of all the heads that share a key head. Query i is at the position offset + i % POSITIONS. */
   readonly FOLDED: boolean;
+  readonly POSITIONS: number;
   /** The keys in a page, or 0. */
   readonly PAGE: number;
   /** Whether each query has a row of the mask to itself. */
@@ -179,13 +180,13 @@ function keysOf(a: Arguments, t: Thread, c: { LENGTHS: boolean }, row: number): 
 function offsetOf(
   a: Arguments,
   t: Thread,
-  c: { OFFSETS: boolean; FROM_LENGTHS: boolean; FOLDED: boolean },
+  c: { OFFSETS: boolean; FROM_LENGTHS: boolean; FOLDED: boolean; POSITIONS: number },
   row: number,
   keys: number,
 ): number {
   if (c.OFFSETS)
     return t.i32(Math.max(t.f64(-a.queries - a.after), Math.min(t.f64(a.offsets[row]), a.keys + a.before)));
-  return c.FROM_LENGTHS ? keys - (c.FOLDED ? 1 : a.queries) : a.offset;
+  return c.FROM_LENGTHS ? keys - (c.FOLDED ? c.POSITIONS : a.queries) : a.offset;
 }
 
 /** The first key that the query at `position` may see. */

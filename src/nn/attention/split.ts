@@ -1,4 +1,4 @@
-// Attention for one query per row, as in flash decoding. The keys are split among blocks, and a second kernel merges
+// Attention for one query per row, or a few, as in flash decoding. The keys are split among blocks, and a second kernel merges
 // the blocks' results.
 
 import { memoise } from '../../base/containers/memoise.js';
@@ -25,6 +25,8 @@ const MANY_KEYS = 1 << 15;
 interface Plan {
   /** Query heads in a block. */
   readonly HEADS: number;
+  /** Those of a row. Each has blocks of its own, which run side by side and so share the keys in the L2 cache. */
+  readonly QUERIES: number;
   readonly IS_SPLIT: boolean;
   readonly BLOCK: number;
   /** Threads that share a key, with 8 elements each. */
@@ -36,10 +38,11 @@ interface Plan {
  * total weight.
  */
 function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: number }): void {
-  const { SIZE, HEADS, IS_SPLIT, LANES, TEAMS } = c;
+  const { SIZE, HEADS, QUERIES, IS_SPLIT, LANES, TEAMS } = c;
   const splits = IS_SPLIT ? t.i32(t.blocks.y) : 1;
   const head = t.i32((t.block.x * HEADS) % a.heads);
-  const row = Math.trunc((t.block.x * HEADS) / a.heads);
+  const row = Math.trunc((t.block.x * HEADS) / (QUERIES > 1 ? a.heads * QUERIES : a.heads));
+  const i = QUERIES > 1 ? t.i32(Math.trunc((t.block.x * HEADS) / a.heads) % QUERIES) : 0;
   const split = t.i32(t.block.y);
   const keyHead = Math.trunc(head / a.group);
   const team = t.i32(Math.trunc(t.local.x / LANES));
@@ -49,10 +52,10 @@ function attend(a: Arguments<'out'>, t: Thread, c: Shared & Plan & { TEAMS: numb
   const query = t.array('f32', 8 * HEADS);
   const keys = c.keysOf(a, t, c, row);
   for (let h = 0; h < HEADS; h++) {
-    const run = t.load(a.q, c.at(t, row, a.qRow, head + h, a.qHead, 0, 0) + column, 8);
+    const run = t.load(a.q, c.at(t, row, a.qRow, head + h, a.qHead, i, QUERIES > 1 ? a.qStep : 0) + column, 8);
     for (let e = 0; e < 8; e++) query[8 * h + e] = lane * 8 < SIZE ? run[e] * a.scale : 0;
   }
-  const position = c.offsetOf(a, t, c, row, keys);
+  const position = c.offsetOf(a, t, c, row, keys) + i;
   const start = c.startOf(a, c, position);
   const seen = c.endOf(a, c, keys, position);
   const span = Math.ceil(Math.max(0, seen - start) / (splits * 4 * TEAMS)) * 4 * TEAMS;
@@ -181,25 +184,32 @@ const merge = memoise((dtype: FloatDType, SIZE: number, SPLITS: number) =>
   ),
 );
 
-export function suitsSplitting({ form: { TYPE, SIZE, VALUE_SIZE }, sizes }: Problem): boolean {
-  return sizes.queries === 1 && TYPE !== 'f64' && SIZE === VALUE_SIZE && SIZE % 8 === 0 && SIZE <= LARGEST_SIZE;
+export function suitsSplitting({ form: { TYPE, SIZE, VALUE_SIZE } }: Problem): boolean {
+  return TYPE !== 'f64' && SIZE === VALUE_SIZE && SIZE % 8 === 0 && SIZE <= LARGEST_SIZE;
 }
 
+/** With several queries in a row, q must be [rows, queries, heads × size], and there is no mask. */
 export function splitAttention(problem: Problem, out: Tensor): void {
   const { stream, form, sizes } = problem;
-  const { rows, heads, group, keys } = sizes;
+  const { heads, group, keys, queries: QUERIES } = sizes;
+  const rows = sizes.rows * QUERIES;
   const LANES = Math.max(2, 2 ** Math.ceil(Math.log2(form.SIZE / 8)));
   const HEADS = (rows * heads * keys) / group < MANY_KEYS ? 1 : ([4, 3, 2].find((count) => group % count === 0) ?? 1);
   // A thread with several heads has many registers, which the next kernel wants early.
   const BLOCK = HEADS > 1 ? 128 : 256;
   const blocks = (rows * heads) / HEADS;
-  const room = (2 * stream.device.info.processors) / blocks;
+  const room = ((QUERIES > 1 && HEADS > 1 ? 3 : 2) * stream.device.info.processors) / blocks;
   const splits = Math.min(MOST_SPLITS, 2 ** Math.max(0, Math.floor(Math.log2(room))));
   const parts = splits > 1 ? emptyParts(problem, splits) : out;
   const shape = { blocks: [blocks, splits], block: BLOCK } as const;
-  const [code, , args] = launchOf(kernelFor(form, { HEADS, IS_SPLIT: splits > 1, LANES, BLOCK }), shape, problem, {
-    out: parts,
-  });
+  const [code, , args] = launchOf(
+    kernelFor(form, { HEADS, QUERIES, IS_SPLIT: splits > 1, LANES, BLOCK }),
+    shape,
+    problem,
+    {
+      out: parts,
+    },
+  );
   stream.launch(code, shape, args as never);
   if (splits > 1) mergeParts(problem, parts, splits, out);
 }

@@ -27,8 +27,12 @@ function scoresOf(
   let scores = c.CAPPED ? c.squashed(a, t, c, dots) * a.cap : c.RAW ? dots : dots * a.scale;
   if (c.MASKED) scores = c.withMask(c, scores, c.loadMask(t, c, masks, row, head, top, left, c.M, c.N));
   const earliest = c.FOLDED ? offset : offset + top;
-  if (left + c.N > c.endOf(a, c, keys, earliest) || left < c.startOf(a, c, c.FOLDED ? offset : earliest + c.M - 1)) {
-    const position = c.FOLDED ? offset : offset + top + t.rows(c.M);
+  if (
+    left + c.N > c.endOf(a, c, keys, earliest) ||
+    left < c.startOf(a, c, c.POSITIONS > 1 ? offset + c.POSITIONS - 1 : c.FOLDED ? offset : earliest + c.M - 1)
+  ) {
+    const position =
+      c.POSITIONS > 1 ? offset + (t.rows(c.M) % c.POSITIONS) : c.FOLDED ? offset : offset + top + t.rows(c.M);
     const start = c.startOf(a, c, position) - left;
     const end = c.endOf(a, c, keys, position) - left;
     scores = t.columns(c.N) < end && (!c.LIMITS_BEFORE || t.columns(c.N) >= start) ? scores : -Infinity;
@@ -50,7 +54,9 @@ function storePart(
 ): void {
   const i = t.rows(c.M);
   const d = t.columns(c.DV);
-  const vector = Math.trunc(c.at(t, row, a.outRow, head, a.outHead, i, a.outStep) / c.VALUE_SIZE);
+  // In the output, all the heads of one position come before those of the next.
+  const step = c.POSITIONS > 1 ? Math.trunc((i + (i % c.POSITIONS) * a.heads * a.queries) / c.POSITIONS) : i;
+  const vector = Math.trunc(c.at(t, row, a.outRow, head, a.outHead, step, a.outStep) / c.VALUE_SIZE);
   const part = (vector * a.tiles + split) * (c.VALUE_SIZE + 2);
   if (i < a.queries && d < c.VALUE_SIZE) a.out[part + d] = sum;
   if (i < a.queries) {
@@ -75,7 +81,14 @@ function attend(a: Given, t: Thread, c: Own): void {
     const offset = c.offsetOf(a, t, c, row, length);
     const keys = c.seenOf(a, c, length, offset);
     const from = Math.trunc(c.startOf(a, c, c.FOLDED ? offset : offset + top) / N);
-    const to = Math.ceil(c.endOf(a, c, keys, c.FOLDED ? offset : offset + Math.min(top + M, a.queries) - 1) / N);
+    const to = Math.ceil(
+      c.endOf(
+        a,
+        c,
+        keys,
+        c.POSITIONS > 1 ? offset + c.POSITIONS - 1 : c.FOLDED ? offset : offset + Math.min(top + M, a.queries) - 1,
+      ) / N,
+    );
     const share = c.IS_SPLIT ? Math.ceil(Math.max(0, to - from) / a.tiles) : 0;
     const first = c.IS_SPLIT ? from + tile * share : from;
     const end = c.IS_SPLIT ? Math.min(to, first + share) : to;
@@ -158,8 +171,10 @@ const kernelFor = memoise((form: Form, tile: Tile, OVERLAPS: boolean, IS_SPLIT: 
 });
 
 /** How many blocks should share the keys of each head, so that a few queries still fill the device. */
-export function splitsFor({ sizes, stream }: Problem, { M, N }: Tile): number {
+export function splitsFor({ form, sizes, stream }: Problem, { M, N }: Tile): number {
   const room = Math.min(stream.device.info.processors / (sizes.rows * sizes.heads), sizes.keys / (4 * N));
+  // Only the parts of a split can be stored in the order that several folded positions need.
+  if (form.POSITIONS > 1 && room < 2) return 2;
   return sizes.queries > M || room < 2 ? 1 : room < 8 ? 2 ** Math.floor(Math.log2(room)) : room < 32 ? 8 : 32;
 }
 

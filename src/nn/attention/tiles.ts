@@ -102,7 +102,10 @@ function maskView(a: Arguments, t: Thread, c: Fixed): View {
 
 /** The keys of a row up to the last that any query sees. Later ones may be the unused part of a cache, and are never read. */
 function seenOf(a: Arguments, c: Fixed, keys: number, offset: number): number {
-  return Math.max(0, c.endOf(a, c, keys, c.FOLDED ? offset : offset + a.queries - 1));
+  return Math.max(
+    0,
+    c.endOf(a, c, keys, c.FOLDED ? (c.POSITIONS > 1 ? offset + c.POSITIONS - 1 : offset) : offset + a.queries - 1),
+  );
 }
 
 function keysView(a: Arguments, t: Thread, c: Fixed, isValue: boolean): View {

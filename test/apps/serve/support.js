@@ -59,7 +59,14 @@ export function scripted(write, tokenizer) {
       return Object.assign(pieces(), { usage: { promptTokens: prompts.length, cachedTokens: 0 } });
     },
   };
-  Object.assign(model.stats, { promptTokens: 0, cachedTokens: 0, outputTokens: 0, preemptions: 0 });
+  Object.assign(model.stats, {
+    promptTokens: 0,
+    cachedTokens: 0,
+    outputTokens: 0,
+    preemptions: 0,
+    draftedTokens: 0,
+    acceptedTokens: 0,
+  });
   return model;
 }
 
