@@ -65,7 +65,7 @@ async function stepMs(engine, prompt) {
 
 const [plain, looking] = [undefined, 'lookup'].map(engineWith);
 fixedWidth = WIDEST;
-for (const length of (flags.lengths ?? (isCpu ? '128' : '512,4000,16384')).split(',').map(Number)) {
+for (const length of (flags.lengths ?? (isCpu ? '128' : '512,3500,16384')).split(',').map(Number)) {
   if (!(length > 0 && length + 400 <= config.context)) continue;
   const [prompt, times] = [freshPrompt(parts, length), [[], []]];
   for (let round = 0; round < 4; round++)

@@ -33,7 +33,7 @@ export class PagedCache {
     this.#arrays = [empty(stream, 'i32', pages, pageTokens), ...layersOf(network)];
     this.#draftAt = this.#arrays.length;
     if (draft) this.#arrays.push(...layersOf(draft));
-    this.#clearHistory(0);
+    this.#clearForDraft(0);
   }
 
   get pages(): number {
@@ -75,7 +75,7 @@ export class PagedCache {
     try {
       spare = await this.#allocate('u8', [spareBytes]);
       await this.#resize(pages);
-      this.#clearHistory(this.#pages);
+      this.#clearForDraft(this.#pages);
       this.#pages = pages;
     } catch (error) {
       if (!(error instanceof OutOfMemory)) throw error;
@@ -86,10 +86,11 @@ export class PagedCache {
     return this.#pages === pages;
   }
 
-  /** A draft model that catches up may read past a row's last token, and must find ids there. */
-  #clearHistory(fromPage: number): void {
+  /** A draft model that catches up may read ids past a row's last token, and its own arrays may be copied before it has run. */
+  #clearForDraft(fromPage: number): void {
     if (this.#arrays.length === this.#draftAt || fromPage >= this.history.shape[0]) return;
-    scope(() => this.#stream.fill(this.history.slice(0, fromPage), 0));
+    for (const array of [this.history, ...this.#arrays.slice(this.#draftAt)])
+      scope(() => this.#stream.fill(array.slice(0, fromPage), 0));
   }
 
   async #resize(pages: number): Promise<void> {

@@ -5,8 +5,9 @@ import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { loadModel } from 'freshet/llm';
 import { device, settledBytes } from '../../support/devices.js';
+import { seeded } from '../../support/random.js';
 import { alteredModel, collect, jsonOf, modelFolder, refusal, tokensOf } from '../models.js';
-import { forceWidths, noisy } from './support.js';
+import { delayReads, forceWidths, noisy } from './support.js';
 
 const gpu = await device();
 const LLAMA = modelFolder('llama');
@@ -17,7 +18,9 @@ const textOf = (pieces) => pieces.map((piece) => piece.text).join('');
 test('greedy text is unchanged, and stops where it would', async (t) => {
   assert.deepEqual(tokensOf(await collect(model.generate(prompt, { maxTokens: 32 }))), tokens);
   assert.ok(model.stats.acceptedTokens > 0);
-  forceWidths(t, () => 5);
+  let steps = 0;
+  forceWidths(t, () => (steps++ % 2 ? 1 : 5));
+  delayReads(t, seeded(1));
   const stop = text.slice(20, 24);
   assert.equal(textOf(await collect(model.generate(prompt, { stop }))), text.slice(0, text.indexOf(stop)));
 });

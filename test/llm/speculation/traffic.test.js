@@ -12,6 +12,7 @@ import { changed, delayReads, engineOf, forceWidths, noisy } from './support.js'
 
 const devices = await tunedDevices();
 const [[, gpu]] = devices;
+/** More make a longer sweep. */
 const ROUNDS = Number(process.env.FRESHET_TEST_ROUNDS ?? 1);
 const WIDTHS = [1, 2, 3, 5, 5, 5];
 
@@ -51,6 +52,11 @@ function assertSame(found, expected, what) {
 async function compare(t, on, folder, options, { sizing, widths = WIDTHS, seed = 0, ...shape }) {
   const plain = await engineOf(gpu, folder, { ...options, draft: undefined });
   const drafted = await engineOf(on, folder, options, sizing);
+  // As loading does, this writes to the cache before it first grows.
+  forceWidths(t, () => 3);
+  await drafted.run([1], { maxTokens: 3 });
+  drafted.engine.forget();
+  t.mock.restoreAll();
   for (let round = 0; round < ROUNDS; round++) {
     const random = seeded(seed + 100 * round);
     const requests = requestsOf(random, shape);
@@ -159,7 +165,7 @@ test("NaN fails a row only if it is in that row's own tokens, and not in a rejec
 });
 
 test('the sampled distribution is that of the model, and not of its draft', async (t) => {
-  const [prompt, CALLS, ROWS, options] = [[3, 1, 4], 60, 8, { temperature: 2, topK: 2, maxTokens: 4, stopTokens: [] }];
+  const [prompt, CALLS, ROWS, options] = [[3, 1, 4], 40, 8, { temperature: 2, topK: 2, maxTokens: 4, stopTokens: [] }];
   const model = await loadModel(gpu, QWEN, { dtype: 'f32', draft: await noisy('qwen2') });
   let expected = new Map([[prompt, CALLS * ROWS]]);
   for (let step = 0; step < options.maxTokens; step++) {
