@@ -6,6 +6,7 @@ import type { Network } from '../models/network.js';
 import type { Sampled } from '../sampling/sampler.js';
 import { Governor } from '../speculation/governor.js';
 import { REJECTED } from '../speculation/kernels.js';
+import { lookedUp } from '../speculation/lookup.js';
 import { planWideStep, type WidePlan } from '../speculation/plan.js';
 import type { Draft } from '../speculation/speculator.js';
 import { type Plan, planStep } from './plan.js';
@@ -55,6 +56,9 @@ const BUSY_TOKENS = 1024;
 /** The next step waits this long for the masks that a step's tokens asked for, so that those rows go on together. */
 const MASKS_MS = 1;
 
+const governorFor = (draft: Draft | undefined): Governor | undefined =>
+  draft && new Governor(draft === 'lookup' ? draft : 'model');
+
 export class Engine {
   /** The most tokens that `maxCacheBytes` allows. */
   readonly cacheTokens: number;
@@ -85,7 +89,7 @@ export class Engine {
     this.#device = network.weights.embedding.device;
     this.#sizing = sizing;
     this.#draft = draft;
-    this.#governor = draft && new Governor();
+    this.#governor = governorFor(draft);
     this.#scheduler = new Scheduler(sizing);
   }
 
@@ -129,7 +133,7 @@ export class Engine {
   forget(): void {
     this.#scheduler.pool.evictAll();
     this.#totals = { ...NO_TOTALS };
-    this.#governor &&= new Governor();
+    this.#governor = governorFor(this.#draft);
   }
 
   free(): void {
@@ -253,23 +257,37 @@ export class Engine {
     const missed = catchUp.length > 0 ? planStep(catchUp, ...sizes) : undefined;
     this.#inFlight.push(plan.chunks);
     for (const { from, to } of copies) runner.cache.copyPage(from, to);
-    if (missed) await runner.catchUp(missed);
+    if (missed)
+      await runner.timed(
+        () => runner.catchUp(missed),
+        (ms) => governor?.caughtUp(chunks.length, ms),
+      );
     const send = (): Promise<Sent> =>
       'records' in plan.layout ? runner.speculate(plan as WidePlan) : runner.send(plan as Plan);
     const { sampled } = await (width ? runner.timed(send, (ms) => governor?.timed(chunks.length, width, ms)) : send());
     sampled.catch(() => {});
-    this.#reading = this.#reading.then(() => this.#read(scheduler, plan.chunks, width ?? 1, sampled));
+    this.#reading = this.#reading.then(() => this.#read(scheduler, plan.chunks, width, sampled));
   }
 
   /** A step from before a restart has another scheduler, and is dropped. */
-  async #read(scheduler: Scheduler, chunks: readonly Chunk[], width: number, sampled: Promise<Sampled>): Promise<void> {
+  async #read(
+    scheduler: Scheduler,
+    chunks: readonly Chunk[],
+    width: number | undefined,
+    sampled: Promise<Sampled>,
+  ): Promise<void> {
     try {
       const results = await sampled;
       if (scheduler !== this.#scheduler) return;
       this.#inFlight.shift();
       if (chunks.some(({ mask }) => mask)) this.#waitForMasks();
-      for (const [index, chunk] of [...chunks.entries()].sort(([, a], [, b]) => a.sequence.row - b.sequence.row))
-        if (!chunk.sequence.ended) this.#deliver(chunk, results, index * width);
+      for (const [index, chunk] of [...chunks.entries()].sort(([, a], [, b]) => a.sequence.row - b.sequence.row)) {
+        const { sequence, mask } = chunk;
+        if (sequence.ended) continue;
+        if (width === 1 && this.#draft === 'lookup' && !mask)
+          this.#governor?.judged(1, Number(lookedUp(sequence.tokens) === results.tokens[index]));
+        this.#deliver(chunk, results, index * (width ?? 1));
+      }
     } catch (error) {
       if (scheduler === this.#scheduler) this.#fail(error, []);
     }

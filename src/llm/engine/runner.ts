@@ -105,8 +105,8 @@ export class Runner {
     return inSlices((this.#speculator as Speculator).catchUp(plan));
   }
 
-  /** Sends a step, and later reports how long it took on the device. */
-  async timed(send: () => Promise<Sent>, report: (ms: number) => void): Promise<Sent> {
+  /** Sends some work, and later reports how long it took on the device. */
+  async timed<T>(send: () => Promise<T>, report: (ms: number) => void): Promise<T> {
     const start = this.#stream.record({ timing: true });
     const sent = await send();
     const end = this.#stream.record({ timing: true });

@@ -11,10 +11,15 @@ export const MOST_ROWS = 8;
 
 /** A width's time is the least of this many of its latest steps, which leaves out those that waited for a compile. */
 const SAMPLES = 3;
-/** The acceptance rate is that of about this many of the latest drafted tokens. A trial starts by forgetting all but a few. */
-const REMEMBERED = { usually: 96, atTrial: 6 } as const;
+/**
+ * The acceptance rate is that of about this many of the latest drafted tokens. A lookup's changes with each passage. A trial after
+ * plain steps starts by forgetting all but a few.
+ */
+const REMEMBERED = { model: 96, lookup: 16, atTrial: 6 } as const;
 /** Trials of other widths may take this share of the time. */
 const TRIAL_SHARE = 0.02;
+/** Catching up counts as at most this many of the widest steps, since it may have waited for a compile. */
+const MOST_CHARGED = 16;
 /** Another width must be this much faster to take over. */
 const MARGIN = 1.04;
 
@@ -41,8 +46,13 @@ const isMeasured = ({ timesMs }: Crowd): boolean =>
 
 export class Governor {
   readonly #crowds = new Map<number, Crowd>();
+  readonly #remembered: number;
   #accepted = 1;
   #judged = 2;
+
+  constructor(draft: 'model' | 'lookup') {
+    this.#remembered = REMEMBERED[draft];
+  }
 
   /** `share` is that of the rows which can speculate. */
   choose(rows: number, share: number): number {
@@ -52,7 +62,7 @@ export class Governor {
     const speedOf = (width: number): number => (1 + share * (this.#tokensOf(width) - 1)) / costOf(crowd, width);
     const fastest = WIDTHS.reduce((best, width) => (speedOf(width) > speedOf(best) ? width : best));
     if (speedOf(fastest) > MARGIN * speedOf(crowd.best)) crowd.best = fastest;
-    // After plain steps a draft model must catch up, which is taken to cost as much as the widest step.
+    // Trials have a price even if they lose nothing, so that they stay rare.
     const priceMs = costOf(crowd, WIDEST);
     if (crowd.creditMs < priceMs) return crowd.best;
     const width = [...crowd.timesMs.keys()].find((other) => other !== crowd.best) as number;
@@ -76,11 +86,17 @@ export class Governor {
     crowd.creditMs += TRIAL_SHARE * costMs - Math.max(0, lostMs);
   }
 
+  /** Notes what a draft model took to catch up. If that is only for a trial, the next one comes later. */
+  caughtUp(rows: number, ms: number): void {
+    const crowd = this.#crowdOf(rows);
+    if (isMeasured(crowd)) crowd.creditMs -= Math.min(ms, crowd.best === 1 ? MOST_CHARGED * costOf(crowd, WIDEST) : 0);
+  }
+
   /** Notes how many of a row's drafted tokens a step accepted. Those after the first that it rejected say nothing. */
   judged(drafted: number, accepted: number): void {
     this.#accepted += accepted;
     this.#judged += Math.min(drafted, accepted + 1);
-    this.#remember(REMEMBERED.usually);
+    this.#remember(this.#remembered);
   }
 
   /** The tokens that a row is expected to get from a step. */

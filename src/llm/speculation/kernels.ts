@@ -20,7 +20,7 @@ export const OWN = {
 /** Among a step's sampled tokens, one that the row does not get. */
 export const REJECTED = -2;
 /** A lookup compares at most this many of a row's last tokens. */
-const LONGEST_MATCH = 7;
+export const LONGEST_MATCH = 7;
 /** A match is ranked by its length, and then by its position in these low bits. */
 const POSITION_BITS = 28;
 

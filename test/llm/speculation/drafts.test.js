@@ -4,6 +4,7 @@ import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { loadModel } from 'freshet/llm';
+import { Runner } from '../../../dist/llm/engine/runner.js';
 import { device, settledBytes } from '../../support/devices.js';
 import { seeded } from '../../support/random.js';
 import { alteredModel, collect, jsonOf, modelFolder, refusal, tokensOf } from '../models.js';
@@ -60,6 +61,19 @@ test('lookup drafts what followed the longest earlier match, and goes round a sh
   const counting = { logitBias, presencePenalty: 100, frequencyPenalty: 100, repetitionPenalty: 1 };
   assert.deepEqual(await run([7, ...found, 10, 5, 15, 6, 7], counting), [found, 8, 8]);
   looking.free();
+});
+
+test('after a step fails as a command, the engine goes on speculating', async (t) => {
+  forceWidths(t, () => 3);
+  const { speculate } = Runner.prototype;
+  t.mock.method(Runner.prototype, 'speculate').mock.mockImplementationOnce(function (plan) {
+    plan.data[plan.layout.table.start] = 1e6;
+    return speculate.call(this, plan);
+  }, 1);
+  await assert.rejects(collect(model.generate(prompt, { maxTokens: 32 })), { name: 'DeviceFault' });
+  const before = model.stats.acceptedTokens;
+  assert.deepEqual(tokensOf(await collect(model.generate(prompt, { maxTokens: 12 }))), tokens.slice(0, 12));
+  assert.ok(model.stats.acceptedTokens > before);
 });
 
 test('a draft that does not suit is refused before any weights are read', async () => {

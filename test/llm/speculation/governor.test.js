@@ -3,10 +3,11 @@
 import assert from 'node:assert/strict';
 import { test } from 'node:test';
 import { Governor, WIDTHS } from '../../../dist/llm/speculation/governor.js';
+import { lookedUp } from '../../../dist/llm/speculation/lookup.js';
 import { seeded } from '../../support/random.js';
 
 const COSTS = {
-  lookup: (width) => 1 + 0.03 * (width - 1),
+  'a draft that is almost free': (width) => 1 + 0.03 * (width - 1),
   'a small draft': (width) => 1 + 0.2 * (width - 1),
   'a draft of half the size': (width) => 1 + 0.55 * (width - 1),
   'a draft as slow as the model': (width) => 1.1 * width - 0.1,
@@ -14,7 +15,7 @@ const COSTS = {
 
 /** Runs that many steps at an acceptance rate, and gives their tokens for each unit of time, as a share of the best width's. */
 function simulation(costOf) {
-  const [governor, { next, chance }, inFlight, seen] = [new Governor(), seeded(1), [], new Set()];
+  const [governor, { next, chance }, inFlight, seen] = [new Governor('model'), seeded(1), [], new Set()];
   return (rate, steps) => {
     let [tokens, time] = [0, 0];
     for (let step = 0; step < steps; step++) {
@@ -47,7 +48,7 @@ for (const [name, costOf] of Object.entries(COSTS)) {
 }
 
 test('each size of crowd has its own costs, and rows that cannot speculate gain nothing', () => {
-  const governor = new Governor();
+  const governor = new Governor('model');
   for (let step = 0; step < 3; step++) {
     for (const [rows, width, ms] of [
       [1, 1, 1],
@@ -64,4 +65,10 @@ test('each size of crowd has its own costs, and rows that cannot speculate gain 
     [governor.choose(1, 1), governor.choose(7, 1), governor.choose(4, 1 / 4), governor.choose(4, 1)],
     [5, 1, 1, 5],
   );
+});
+
+test('in plain steps, the host finds what a lookup would have drafted', () => {
+  assert.equal(lookedUp([1, 2, 3, 9, 2, 4, 1, 2]), 3);
+  assert.equal(lookedUp([2, 3, 2, 4, 2]), 4);
+  assert.equal(lookedUp([1, 2, 3]), undefined);
 });
