@@ -110,10 +110,7 @@ export class Runner {
     const start = this.#stream.record({ timing: true });
     const sent = await send();
     const end = this.#stream.record({ timing: true });
-    void end.sampleMs(start).then((ms) => {
-      for (const event of [start, end]) event.free();
-      if (ms !== undefined) report(ms);
-    });
+    void end.sampleMs(start).then((ms) => ms === undefined || report(ms));
     return sent;
   }
 

@@ -78,14 +78,18 @@ export class StreamEvent {
 
   /**
    * @internal Like `elapsedMs`, but in the background, for a new event and an earlier one on the same stream. A device
-   * loss gives undefined, and does not count as seen.
+   * loss gives undefined, and does not count as seen. It frees both events, so that their timers do not pile up until a collection.
    */
   async sampleMs(start: StreamEvent): Promise<number | undefined> {
     const { context } = this.stream;
     const { link, timeline } = context;
     if (!this.command.finished) await new Promise<void>((resolve) => timeline.onRetire(this.command, resolve));
     if (context.closed || link.lost) return undefined;
-    const [from, to] = [start, this].map((event) => timeline.subjects.idOf(event.#timer as Timer));
-    return link.ask<number>({ ask: 'elapsed', from, to }).catch(() => undefined);
+    const timers = [start, this].map((event) => event.#timer as Timer);
+    const [from, to] = timers.map((timer) => timeline.subjects.idOf(timer));
+    const ms = await link.ask<number>({ ask: 'elapsed', from, to }).catch(() => undefined);
+    for (const event of [start, this]) event.free();
+    if (!context.closed && !link.lost) for (const timer of timers) timeline.subjects.forget(timer);
+    return ms;
   }
 }
