@@ -105,9 +105,8 @@ if (draft) {
     ...[undefined, ...WIDTHS.slice(1)].map((width) => ({ width, engine: engineWith(small ?? draft) })),
   ];
   for (const { width, engine } of ways) {
-    // This compiles the kernels.
-    fixedWidth = width ?? WIDEST;
-    await answer(engine, freshPrompt(parts, 64), 4);
+    // This compiles the kernels and builds the graphs.
+    for (fixedWidth of width ? [1, width] : WIDTHS) await answer(engine, freshPrompt(parts, isCpu ? 4 : 64), 3);
     engine.forget();
   }
   // The ways take turns, so that a machine which gets busy slows them alike.
