@@ -39,6 +39,14 @@ export interface LoadOptions extends HubOptions {
   readonly cacheDtype?: 'fp8';
   /** Gives every linear layer a new LoRA adapter to train, and freezes the other weights. */
   readonly lora?: LoraOptions;
+  /** Speculative decoding: a smaller model with the same vocabulary, or 'lookup' to draft from the text so far. */
+  readonly draft?: string;
+}
+
+/** What is known of a model before its weights are read. */
+export interface Found {
+  readonly config: Config;
+  readTokenizer(): Promise<Tokenizer | undefined>;
 }
 
 export interface Parts {
@@ -64,7 +72,7 @@ function checkSource(source: string): void {
 function checkArguments(gpu: Device, source: string, options: LoadOptions): void {
   if (gpu?.main === undefined) throw new TypeError(`A model loads on what open() gives, not on ${describe(gpu)}.`);
   checkSource(source);
-  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes', 'quantize', 'cacheDtype', 'lora']);
+  checkHubOptions('Loading', options, ['dtype', 'maxCacheBytes', 'quantize', 'cacheDtype', 'lora', 'draft']);
   if (options.lora !== undefined) checkLoraOptions(options.lora);
   if (options.quantize !== undefined && !QUANTIZATIONS.includes(options.quantize))
     throw new RangeError(`quantize is "fp8", "int8" or "int4", not ${describe(options.quantize)}.`);
@@ -115,7 +123,12 @@ export function freeParts({ tokenizer, weights }: { tokenizer?: Tokenizer; weigh
 }
 
 /** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
-export async function loadParts(gpu: Device, source: string, options: LoadOptions = {}): Promise<Parts | EncoderParts> {
+export async function loadParts(
+  gpu: Device,
+  source: string,
+  options: LoadOptions = {},
+  beforeWeights?: (found: Found) => Promise<void>,
+): Promise<Parts | EncoderParts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
   const located = await locate(source, options);
@@ -131,6 +144,11 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   if (config.encoder && (options.lora || located.peft))
     throw new InputError(`${printable(located.base)} is an encoder. Only a language model can have an adapter.`);
   warnOfIgnored(source, config);
+  const tokenizerOf = async (signal?: AbortSignal): Promise<Tokenizer | undefined> =>
+    gguf?.hasTokenizer === false
+      ? undefined
+      : readTokenizer(tokenizerFolder(located), signal, config.pipeline?.lowerCase);
+  await beforeWeights?.({ config, readTokenizer: () => tokenizerOf(options.signal) });
   const stop = new AbortController();
   const { signal } = stop;
   const abort = (): void => stop.abort(options.signal?.reason);
@@ -140,12 +158,7 @@ export async function loadParts(gpu: Device, source: string, options: LoadOption
   const loading = config.encoder
     ? loadEncoderWeights(gpu, folder, config as EncoderConfig, { ...options, signal }).then((weights) => ({ weights }))
     : loadDecoder(gpu, located, gguf?.checkpoint, config, { ...options, signal });
-  const [tokenizer, loaded] = await Promise.all([
-    gguf?.hasTokenizer === false
-      ? undefined
-      : readTokenizer(tokenizerFolder(located), signal, config.pipeline?.lowerCase).catch(fail),
-    loading.catch(fail),
-  ]);
+  const [tokenizer, loaded] = await Promise.all([tokenizerOf(signal).catch(fail), loading.catch(fail)]);
   options.signal?.removeEventListener('abort', abort);
   if (loaded && !signal.aborted)
     return { config: withEndsOfTurn(config, tokenizer), tokenizer, ...loaded } as Parts | EncoderParts;

@@ -23,9 +23,9 @@ import { MOST_RANK } from '../../llm/lora/peft.js';
 import { readConfig } from '../../llm/models/config.js';
 import { type Arguments, parseArguments, positiveNumber, UsageError, wholeNumber } from '../arguments.js';
 import { withGroup } from '../device.js';
-import { loadOptionsOf, loadWithProgress, MODEL_USAGE, withDownloadBar } from '../model.js';
+import { loadOptionsOf, loadWithProgress, MODEL_USAGE } from '../model.js';
 import { grouped, printJson } from '../output.js';
-import { ProgressBar } from '../progress.js';
+import { ProgressBar, withLoadingBar } from '../progress.js';
 import { checkPlotName, claimPlot, MAX_COUNT, RUN_FLAGS, stopOfTraining } from '../training.js';
 
 export const usage = `Usage: freshet finetune MODEL DATA --out FOLDER [options]
@@ -116,7 +116,7 @@ async function readData(source: string, path: string, shows: boolean): Promise<D
 
 /** The settings, with those of the adapter if it is to be a new one. An adapter that is given as the model is trained further. */
 async function withAdapter(given: Given, shows: boolean): Promise<Given> {
-  const { peft, folder } = await withDownloadBar((onProgress) => locate(given.model, shows ? { onProgress } : {}));
+  const { peft, folder } = await withLoadingBar((onProgress) => locate(given.model, shows ? { onProgress } : {}));
   const unsuited = (['full', 'rank', 'alpha'] as const).find((name) => given[name]);
   if (peft && unsuited)
     throw new InputError(
