@@ -6,7 +6,7 @@ import type { Device } from '../index.js';
 import { InputError, quote } from '../io/errors.js';
 import { checkHubOptions, type HubOptions } from '../io/hub/options.js';
 import { lower } from './format/lower.js';
-import { decoderOf, type ModelProto, type ValueInfoProto } from './format/protobuf.js';
+import { decode, type ModelProto, type ValueInfoProto } from './format/protobuf.js';
 import { type Stored, storedOf } from './format/tensors.js';
 import { upload } from './format/upload.js';
 import type { Graph } from './graph.js';
@@ -15,7 +15,7 @@ import { type OnnxPort, portOf } from './ports.js';
 import { optimise } from './rewrite/optimise.js';
 import { drive } from './run/turns.js';
 import { Weights } from './run/weights.js';
-import { type ExternalData, type OnnxSource, openSource } from './source.js';
+import { type ExternalData, type OnnxSource, type Source, withSource } from './source.js';
 import { checkSupport } from './support.js';
 
 export interface OnnxOptions extends HubOptions {
@@ -71,8 +71,17 @@ export async function loadOnnx(device: Device, source: OnnxSource, options: Onnx
   checkArguments(device, options);
   const { precision, externalData = {}, ...hub } = options;
   hub.signal?.throwIfAborted();
-  const [file, decode] = await Promise.all([openSource(source, externalData, hub), decoderOf('Model')]);
-  const model = await inSlices(decode(file.bytes)).catch((cause) => {
+  return withSource(source, externalData, hub, (file) => load(device, file, precision, hub));
+}
+
+async function load(
+  device: Device,
+  file: Source,
+  precision: OnnxOptions['precision'],
+  hub: HubOptions,
+): Promise<OnnxModel> {
+  const model = await decode('Model', file).catch((cause) => {
+    if (cause instanceof InputError) throw cause;
     throw new InputError(`${file.title} is not a whole ONNX model: ${messageOf(cause)}.`, { cause });
   });
   const { graph, constants, inputs, outputs } = await inSlices(check(model));

@@ -94,7 +94,12 @@ export class Intake {
       return x.twin();
     }
     const natural = dtypeOf(data);
-    if (!(natural || Array.isArray(data)) || !isCounts(shape))
+    const isData = natural || Array.isArray(data);
+    if (isData && !isCounts(shape))
+      throw new TypeError(
+        `${title()} needs a \`shape\` beside its data, as an array of whole numbers, not ${describe(shape)}.`,
+      );
+    if (!isData)
       throw new TypeError(
         `${title()} must be a tensor, or { data, shape } with an array of its elements, not ${describe(given)}.`,
       );
@@ -117,7 +122,8 @@ export class Intake {
         onHost,
       );
     } catch (cause) {
-      throw cause instanceof RangeError ? new RangeError(`${title()}: ${messageOf(cause)}`, { cause }) : cause;
+      const Kind = [RangeError, TypeError].find((one) => cause instanceof one);
+      throw Kind ? new Kind(`${title()}: ${messageOf(cause)}`, { cause }) : cause;
     }
   }
 

@@ -1,13 +1,16 @@
 // Finds a model's bytes, and the files of its external data, which must be inside its folder.
 
-import { realpath } from 'node:fs/promises';
+import { open, realpath } from 'node:fs/promises';
 import { dirname, isAbsolute, join, posix, relative, sep } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { describe } from '../base/errors.js';
-import { readInto, withFile } from '../io/bytes.js';
+import { readInto } from '../io/bytes.js';
 import { InputError, printable, quote, rethrowReading } from '../io/errors.js';
 import { downloadFile } from '../io/hub/download.js';
 import type { HubOptions } from '../io/hub/options.js';
+import { refuseLfsPointer } from '../io/lfs.js';
+import type { Bytes } from './format/protobuf.js';
+import { inMemory } from './format/tensors.js';
 
 /** A path, a file's bytes, or a file on the Hub as "hf://owner/model/path". */
 export type OnnxSource = string | URL | Uint8Array | ArrayBuffer;
@@ -19,24 +22,31 @@ export type ExternalData = Readonly<Record<string, string | Uint8Array>>;
 const LARGEST_BYTES = 2 ** 31 - 1;
 const HUB = /^hf:\/\/([^/]+\/[^/]+)\/(.+)$/s;
 
-export interface Source {
+export interface Source extends Bytes {
   /** For messages. */
   readonly title: string;
-  readonly bytes: Uint8Array;
   /** The path or the bytes of a file of external data. */
   find(location: string): Promise<string | Uint8Array>;
 }
 
-function readModel(path: string): Promise<Uint8Array> {
-  return withFile(path, async (file) => {
+/** The file stays open until `use` ends, so one that is replaced meanwhile is still read whole. */
+async function withModel<T>(path: string, use: (bytes: Bytes) => Promise<T>): Promise<T> {
+  const file = await open(path).catch(rethrowReading(path));
+  try {
     const found = await file.stat();
     if (!found.isFile()) throw new InputError(`${printable(path)} is not a file. Name a model's .onnx file.`);
     if (found.size > LARGEST_BYTES)
       throw new InputError(`${printable(path)} is over 2 GiB, which no ONNX file can be.`);
-    const bytes = Buffer.allocUnsafeSlow(found.size);
-    await readInto(path, file, 0, bytes);
-    return bytes;
-  });
+    const read = async (start: number, count: number): Promise<Uint8Array> => {
+      const bytes = Buffer.allocUnsafe(count);
+      await readInto(path, file, start, bytes).catch(rethrowReading(path));
+      return bytes;
+    };
+    refuseLfsPointer(path, await read(0, Math.min(found.size, 64)));
+    return await use({ size: found.size, read });
+  } finally {
+    await file.close();
+  }
 }
 
 const leaves = (location: string): InputError =>
@@ -61,14 +71,20 @@ async function besideModel(model: string, location: string): Promise<string> {
   throw leaves(location);
 }
 
-export async function openSource(given: OnnxSource, external: ExternalData, hub: HubOptions): Promise<Source> {
-  const source = (title: string, bytes: Uint8Array, usual: Source['find']): Source => ({
-    title,
-    bytes,
-    find: async (location) => (Object.hasOwn(external, location) ? external[location] : usual(location)),
-  });
+export async function withSource<T>(
+  given: OnnxSource,
+  external: ExternalData,
+  hub: HubOptions,
+  use: (source: Source) => Promise<T>,
+): Promise<T> {
+  const source = (title: string, bytes: Bytes, usual: Source['find']): Promise<T> =>
+    use({
+      title,
+      ...bytes,
+      find: async (location) => (Object.hasOwn(external, location) ? external[location] : usual(location)),
+    });
   if (given instanceof Uint8Array || given instanceof ArrayBuffer) {
-    return source('The data', given instanceof ArrayBuffer ? new Uint8Array(given) : given, (location) => {
+    return source('The data', inMemory(given instanceof ArrayBuffer ? new Uint8Array(given) : given), (location) => {
       throw new InputError(
         `The model has external data in ${quote(location)}. Load it by its path, or give that file in the option externalData.`,
       );
@@ -76,17 +92,23 @@ export async function openSource(given: OnnxSource, external: ExternalData, hub:
   }
   if (typeof given !== 'string' && !(given instanceof URL))
     throw new TypeError(`loadOnnx takes a path, bytes or "hf://owner/model/file.onnx", not ${describe(given)}.`);
-  const name = given instanceof URL ? fileURLToPath(given) : given;
+  const name = `${given}`.startsWith('file://') ? fileURLToPath(given) : `${given}`;
+  if (/^https?:\/\//.test(name))
+    throw new InputError(
+      `${quote(name)} is a web address. Download it first, or for the Hub write "hf://owner/model/file.onnx".`,
+    );
   const [, repository, file] = HUB.exec(name) ?? [];
   if (repository === undefined) {
     if (name.startsWith('hf://'))
       throw new InputError(`${quote(name)} names no file. Write "hf://owner/model/file.onnx".`);
-    return source(printable(name), await readModel(name), (location) => besideModel(name, location));
+    return withModel(name, (bytes) => source(printable(name), bytes, (location) => besideModel(name, location)));
   }
   const path = await downloadFile(repository, file, hub);
   // The data must come from the same commit, which names the snapshot's folder.
   const revision = path.split(sep).at(-1 - file.split('/').length);
-  return source(printable(name), await readModel(path), (location) =>
-    downloadFile(repository, posix.join(posix.dirname(file), checkLocation(location)), { ...hub, revision }),
+  return withModel(path, (bytes) =>
+    source(printable(name), bytes, (location) =>
+      downloadFile(repository, posix.join(posix.dirname(file), checkLocation(location)), { ...hub, revision }),
+    ),
   );
 }

@@ -60,7 +60,7 @@ const keepsShape = (node: Node, input: number, result: Tensor): boolean =>
 
 function withMask(scores: Scores, added: Tensor, result: Tensor): Scores | undefined {
   const batch = result.lengths.slice(0, -2);
-  if (scores.mask && batch.length !== scores.batch.length) return undefined;
+  if (scores.mask && !sameLengths(batch, scores.batch)) return undefined;
   return { ...scores, batch, mask: scores.mask?.add(added) ?? added };
 }
 
@@ -105,7 +105,7 @@ const RULES: Readonly<Record<string, (node: Node, result: Tensor) => Scores | un
     const [scores, fill] = [pieceAt(node, input, 'scores'), scalarAt(node, 3 - input)];
     if (!scores || fill === undefined || !(fill <= SWAMPING) || !keepsShape(node, input, result)) return undefined;
     const batch = result.lengths.slice(0, -2);
-    if (scores.mask && batch.length !== scores.batch.length) return undefined;
+    if (scores.mask && !sameLengths(batch, scores.batch)) return undefined;
     const kept = scores.mask ?? node.device.zeros([], result.dtype);
     const condition = node.tensor(0);
     return { ...scores, batch, mask: input === 1 ? condition.where(kept, fill) : condition.where(fill, kept) };

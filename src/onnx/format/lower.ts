@@ -163,6 +163,7 @@ class Lowering {
       if (++this.#nodeCount > MOST_NODES) throw new InputError(`The model has more than ${MOST_NODES} nodes.`);
       const type = qualified(message.domain, message.opType);
       const name = scope.path + (message.name || (message.output[0] ?? ''));
+      if (!message.opType) throw new InputError(`The node ${quote(name)} names no operator.`);
       const inputs = message.input.map((one) => one && this.#use(scope, one, `An input of node ${quote(name)}`));
       const bound = new Map<string, Bound>();
       for (const attribute of message.attribute) {

@@ -1,13 +1,27 @@
-// Decodes the messages of onnx.proto that running a model needs. Weights stay views of the file's bytes.
+// Decodes the messages of onnx.proto that running a model needs. It reads a file in small windows, and passes over
+// the weights: collecting one buffer of a model's size would stall the event loop, at some time after the load.
 
 import type { PbfReader } from 'pbf';
 import type { Sliced } from '../../base/slices.js';
+import { drive, type Work } from '../run/turns.js';
+
+/** A file, or bytes in memory. */
+export interface Bytes {
+  readonly size: number;
+  read(start: number, count: number): Promise<Uint8Array>;
+}
+
+/** A range of the file that has not been read. */
+export interface Extent {
+  readonly start: number;
+  readonly length: number;
+}
 
 export interface TensorProto {
   name?: string;
   dims: number[];
   dataType?: number;
-  rawData?: Uint8Array;
+  rawData?: Uint8Array | Extent;
   floatData: number[];
   doubleData: number[];
   int32Data: number[];
@@ -169,6 +183,10 @@ const SCHEMA: Readonly<Record<string, Readonly<Record<number, string>>>> = {
 const LENGTH_DELIMITED = 2;
 /** Protobuf's own parsers stop here too. */
 const DEEPEST = 100;
+const WINDOW_BYTES = 1 << 16;
+/** A tag, and a length or a number. */
+const LONGEST_HEADER = 20;
+const [FLOAT, DOUBLE] = [1, 11];
 
 /** The library gives numbers, so a value that one cannot hold is put together again from its bytes. */
 function readBigInt(reader: PbfReader): bigint {
@@ -209,52 +227,112 @@ const FIELDS = new Map(
   ]),
 );
 
+/** Reads the part of a file of `size` bytes that begins at byte `base`. */
+type Window = PbfReader & { readonly base: number; readonly size: number };
+type Message = Record<string, unknown>;
+
 /** Where the length-delimited field that the reader is at ends. It does not move the reader. */
-function endOfField(reader: PbfReader, limit: number): number {
+function endOfField(reader: Window, limit: number): number {
   const start = reader.pos;
   const end = reader.readVarint() + reader.pos;
   reader.pos = start;
   if (end <= limit) return end;
   throw new RangeError(
-    limit === reader.length
-      ? `it ends ${end - limit} bytes before the end of the field at byte ${start}, so it may have been cut short`
-      : `the field at byte ${start} is longer than the message that holds it`,
+    reader.base + limit === reader.size
+      ? `it ends ${end - limit} bytes before the end of the field at byte ${reader.base + start}, so it may have been cut short`
+      : `the field at byte ${reader.base + start} is longer than the message that holds it`,
   );
 }
 
-function* readMessage(reader: PbfReader, type: string, end: number, depth: number): Sliced<object> {
+function emptyMessage(type: string, depth: number): Message {
   if (depth > DEEPEST) throw new RangeError(`its messages are nested more than ${DEEPEST} deep`);
+  const message: Message = {};
+  for (const { name, repeated } of FIELDS.get(type)?.values() ?? []) message[name] = repeated ? [] : undefined;
+  return message;
+}
+
+function store(message: Message, { name, repeated }: Field, value: unknown): void {
+  if (repeated) (message[name] as unknown[]).push(value);
+  else message[name] = value;
+}
+
+/** Adds the fields from the reader's place up to `end` to the message. */
+function* readMessage(
+  reader: Window,
+  type: string,
+  end: number,
+  depth: number,
+  message = emptyMessage(type, depth),
+): Sliced<Message> {
   const fields = FIELDS.get(type) as Map<number, Field>;
-  const message: Record<string, unknown> = {};
-  for (const { name, repeated } of fields.values()) message[name] = repeated ? [] : undefined;
   for (let number = reader.nextField(end); number > 0; number = reader.nextField(end)) {
     const isDelimited = reader.type === LENGTH_DELIMITED;
     const fieldEnd = isDelimited ? endOfField(reader, end) : end;
     const field = fields.get(number);
     if (field === undefined) continue;
     const scalar = SCALARS[field.type];
-    const list = message[field.name] as unknown[];
     if (reader.type === (scalar?.wire ?? LENGTH_DELIMITED)) {
       if (!scalar) reader.readVarint();
-      const value = scalar ? scalar.read(reader) : yield* readMessage(reader, field.type, fieldEnd, depth + 1);
-      if (field.repeated) list.push(value);
-      else message[field.name] = value;
+      store(message, field, scalar ? scalar.read(reader) : yield* readMessage(reader, field.type, fieldEnd, depth + 1));
     } else if (isDelimited && field.repeated) {
+      const list = message[field.name] as unknown[];
       reader.readVarint();
       while (reader.pos < fieldEnd) if (list.push(scalar.read(reader)) % 4096 === 0) yield;
     } else {
-      throw new RangeError(`the field at byte ${reader.pos} has the wrong type for ${type}.${field.name}`);
+      throw new RangeError(
+        `the field at byte ${reader.base + reader.pos} has the wrong type for ${type}.${field.name}`,
+      );
     }
   }
-  if (reader.pos !== end) throw new RangeError(`a ${type} message does not end where it should, at byte ${end}`);
+  if (reader.pos !== end)
+    throw new RangeError(`a ${type} message does not end where it should, at byte ${reader.base + end}`);
   if (type === 'Node' || type === 'Tensor' || type === 'ValueInfo') yield;
   return message;
 }
 
-/** Resolves to a decoder, which throws if the bytes are not a whole message. */
-export async function decoderOf<Name extends keyof Messages>(
+/** Gives the start of the first field that may pass the window's end, with its number and contents if it is known to. */
+function firstOverflow(reader: Window, limit: number): { at: number; number?: number; start?: number; end?: number } {
+  while (reader.pos + LONGEST_HEADER <= reader.length) {
+    const [at, tag] = [reader.pos, reader.readVarint()];
+    if ((tag & 7) === LENGTH_DELIMITED && endOfField(reader, limit) > reader.length) {
+      const length = reader.readVarint();
+      return { at, number: tag >>> 3, start: reader.pos, end: reader.pos + length };
+    }
+    reader.skip(tag);
+  }
+  return { at: reader.pos };
+}
+
+/** A packed list of floats has the same bytes as raw data. Older exporters write all weights so. */
+const isRaw = ({ name }: Field, { dataType }: Message): boolean =>
+  name === 'rawData' || (name === 'floatData' && dataType === FLOAT) || (name === 'doubleData' && dataType === DOUBLE);
+
+/** Throws if the file is not a whole message of that type. */
+export async function decode<Name extends keyof Messages>(
   type: Name,
-): Promise<(bytes: Uint8Array) => Sliced<Messages[Name]>> {
+  { size, read }: Bytes,
+  windowBytes = WINDOW_BYTES,
+): Promise<Messages[Name]> {
   const { PbfReader } = await import('pbf');
-  return (bytes) => readMessage(new PbfReader(bytes), type, bytes.length, 0) as Sliced<Messages[Name]>;
+  const windowOn = (bytes: Uint8Array, base: number): Window => Object.assign(new PbfReader(bytes), { base, size });
+
+  function* readRange(type: string, from: number, to: number, depth: number): Work<Message> {
+    const message = emptyMessage(type, depth);
+    const add = (bytes: Uint8Array, base: number): Sliced<Message> =>
+      readMessage(windowOn(bytes, base), type, bytes.length, depth, message);
+    for (let base = from; base < to; ) {
+      const bytes = (yield read(base, Math.min(windowBytes, to - base))) as Uint8Array;
+      if (base + bytes.length === to) return yield* add(bytes, base);
+      const { at, number = 0, start = at, end = at } = firstOverflow(windowOn(bytes, base), to - base);
+      yield* add(bytes.subarray(0, at), base);
+      const field = FIELDS.get(type)?.get(number);
+      if (field && isRaw(field, message) && !message.rawData)
+        message.rawData = { start: base + start, length: end - start };
+      else if (field && SCALARS[field.type]) yield* add((yield read(base + at, end - at)) as Uint8Array, base + at);
+      else if (field) store(message, field, yield* readRange(field.type, base + start, base + end, depth + 1));
+      base += end;
+    }
+    return message;
+  }
+  return drive(readRange(type, 0, size, 0)) as Promise<never>;
 }

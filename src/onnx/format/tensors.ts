@@ -6,7 +6,7 @@ import { showShape, sizeOf } from '../../base/shape.js';
 import { atOnce, type Sliced } from '../../base/slices.js';
 import { InputError, quote } from '../../io/errors.js';
 import { bytesOf, dtypeOfCode, Known, typeNameOf } from '../values.js';
-import { decoderOf, type TensorProto } from './protobuf.js';
+import { type Bytes, decode, type Extent, type TensorProto } from './protobuf.js';
 
 /** Integers that are packed several to a byte, the first in the low bits. They are widened to a byte each. */
 const PACKED: Readonly<Record<string, { dtype: DType; bits: number }>> = {
@@ -45,8 +45,13 @@ export function checkBytes({ proto, dtype, shape, bytes }: Stored, found: number
   throw new InputError(`${titleOf(proto)} is ${dtype}${showShape(shape)}, which is ${bytes} bytes, but has ${found}.`);
 }
 
-/** The bytes of a tensor that is in the model's own file. */
-export function inlineBytes(stored: Stored): Uint8Array {
+export const inMemory = (bytes: Uint8Array): Bytes => ({
+  size: bytes.length,
+  read: async (start, count) => bytes.subarray(start, start + count),
+});
+
+/** The bytes of a tensor that is in the model's own file, or where they are. */
+export function inlineBytes(stored: Stored): Uint8Array | Extent {
   const { proto, dtype } = stored;
   const lists = { f32: proto.floatData, f64: proto.doubleData, i64: proto.int64Data, u64: proto.uint64Data };
   const list = dtype === 'u32' ? proto.uint64Data.map(Number) : (lists[dtype as 'f32'] ?? proto.int32Data);
@@ -81,7 +86,7 @@ export function knownOf({ dtype, shape }: Stored, bytes: Uint8Array): Known {
 export async function decodeTensor(
   bytes: Uint8Array,
 ): Promise<{ dtype: DType; shape: readonly number[]; data: HostArray }> {
-  const stored = storedOf(atOnce((await decoderOf('Tensor'))(bytes)));
+  const stored = storedOf(await decode('Tensor', inMemory(bytes), Infinity));
   const { dtype, shape } = stored;
-  return { dtype, shape, data: bitsOf(dtype, atOnce(unpacked(stored, inlineBytes(stored)))) };
+  return { dtype, shape, data: bitsOf(dtype, atOnce(unpacked(stored, inlineBytes(stored) as Uint8Array))) };
 }

@@ -31,6 +31,11 @@ const readerOf =
   (start, count) =>
     bytes.subarray(offset + start, offset + start + count);
 
+function inlineReader(stored: Stored, source: Source): Reader {
+  const bytes = inlineBytes(stored);
+  return bytes instanceof Uint8Array ? readerOf(bytes) : (start, count) => source.read(bytes.start + start, count);
+}
+
 async function externalReader(stored: Stored, fileAt: (location: string) => Promise<DataFile>): Promise<Reader> {
   const { proto, bytes } = stored;
   const entries = new Map(proto.externalData.map(({ key, value }) => [key, value]));
@@ -78,7 +83,7 @@ export async function upload(
   // Every tensor is checked before any is sent.
   const readers = new Map<string, Reader>();
   for (const [name, stored] of constants) {
-    readers.set(name, stored.external ? await externalReader(stored, fileAt) : readerOf(inlineBytes(stored)));
+    readers.set(name, stored.external ? await externalReader(stored, fileAt) : inlineReader(stored, source));
     if (!hasTime()) await pause();
   }
   const totalBytes = [...constants.values()].reduce((sum, { bytes }) => sum + bytes, 0);

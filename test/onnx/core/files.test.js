@@ -2,11 +2,14 @@
 
 import assert from 'node:assert/strict';
 import { symlinkSync } from 'node:fs';
+import { open as openFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
 import { open } from 'freshet';
 import { loadOnnx } from 'freshet/onnx';
+import { decode } from '../../../dist/onnx/format/protobuf.js';
+import { inMemory } from '../../../dist/onnx/format/tensors.js';
 import { folderOf } from '../../io/scratch.js';
 import { MODEL, mockHub } from '../../llm/mock-hub.js';
 import { device, settledBytes } from '../../support/devices.js';
@@ -37,7 +40,7 @@ const LAYER = {
 test('a model loads from a path, a URL or bytes, and describes its inputs and outputs', async () => {
   const bytes = modelOf(LAYER);
   const path = join(folderOf({ 'layer.onnx': bytes }), 'layer.onnx');
-  for (const source of [path, pathToFileURL(path), bytes, bytes.slice().buffer]) {
+  for (const source of [path, pathToFileURL(path), pathToFileURL(path).href, bytes, bytes.slice().buffer]) {
     const model = await loadOnnx(gpu, source);
     const port = { dtype: 'f32', sequence: false, optional: false };
     assert.deepEqual(model.inputs, [{ name: 'x', shape: ['rows', 3], ...port }]);
@@ -60,13 +63,44 @@ test('wrong arguments are refused', async () => {
   await refuses(join(folderOf(), 'none.onnx'), /no such file/);
   await refuses(folderOf(), /is not a file|is a folder/);
   await refuses('hf://owner/model', /names no file/);
+  await refuses('https://example.com/model.onnx', /is a web address/);
 });
 
 test('a file that is cut anywhere is refused, and so is one of another kind', async () => {
   const bytes = modelOf(LAYER);
   for (let end = 0; end < bytes.length; end++)
     await refuses(bytes.subarray(0, end), /cut short|not a whole ONNX model/);
-  await refuses(Buffer.from('version https://git-lfs.github.com/spec/v1\n'), /not a whole ONNX model/);
+  await refuses(Buffer.from('<!DOCTYPE html>'), /not a whole ONNX model/);
+  const folder = folderOf({ 'stub.onnx': 'version https://git-lfs.github.com/spec/v1\n' });
+  await refuses(join(folder, 'stub.onnx'), /is a Git LFS pointer/);
+});
+
+test('a file decodes alike in windows of any size', async () => {
+  const branch = (name) => ({ outputs: [name], nodes: [[`${name} = Constant`, { value: ramp(7, 3) }]] });
+  const nodes = [...LAYER.nodes, ['z = If x', { then_branch: branch('a'), else_branch: branch('b') }]];
+  const unknown = [10, 'A doc string, which nothing reads. '.repeat(3)];
+  const bytes = modelOf({ ...LAYER, nodes, fields: [unknown, [2, 'name']] });
+  const decoded = async (windowBytes) =>
+    JSON.stringify(await decode('Model', inMemory(bytes), windowBytes), (key, value) =>
+      key === 'rawData' ? [...(value.start ? bytes.subarray(value.start, value.start + value.length) : value)] : value,
+    );
+  const wanted = await decoded(Infinity);
+  for (let windowBytes = 20; windowBytes < 150; windowBytes++) assert.equal(await decoded(windowBytes), wanted);
+  for (let end = 1; end < bytes.length - 4; end += 7)
+    await assert.rejects(decode('Model', inMemory(bytes.subarray(0, end + 3)), 32), /cut short|varint/);
+});
+
+test('weights are read from a file in pieces, whether raw or in a list of floats', async (t) => {
+  const w = ramp(600_000);
+  const listed = { ...w, data: undefined, fields: [[4, new Uint8Array(w.data.buffer)]] };
+  const folder = folderOf({ 'raw.onnx': holding(w), 'listed.onnx': holding(listed) });
+  const file = await openFile(join(folder, 'raw.onnx'));
+  const read = t.mock.method(Object.getPrototypeOf(file), 'read');
+  await file.close();
+  for (const name of ['raw.onnx', 'listed.onnx'])
+    assert.deepEqual(Float32Array.from(await constantOf(join(folder, name))), w.data);
+  const longest = Math.max(...read.mock.calls.map((call) => call.arguments[0].length));
+  assert.ok(longest > 0 && longest < w.data.byteLength);
 });
 
 test('a damaged file loads or is refused, and leaks nothing', async () => {
@@ -98,6 +132,7 @@ test('an inconsistent graph is refused with its cause', async () => {
   await refuses(graph(['z = Neg x']), /output is "y", which nothing/);
   await refuses(graph(['y = Neg x', 'y = Abs x']), /defines "y" twice/);
   await refuses(graph(['y = Add x z', 'z = Neg y']), /has a cycle/);
+  await refuses(graph(['y = _ x']), /node "makes y" names no operator/);
   await refuses(graph(['y = If x']), /If node "makes y" lacks its then_branch/);
   await refuses(
     graph([['y = Loop _ _ x', { body: { inputs: ['i'], outputs: ['i'], nodes: [] } }]]),

@@ -223,6 +223,17 @@ check(
   true,
 );
 check(
+  'scores that are masked again after their rows and heads are parted another way',
+  attending(['a = Add s mask', 'p = Reshape a parted', 'b = Add p other', 'z = Reshape b usual'], {
+    mask: ramp(2, 1, 3, 5),
+    parted: ints(1, 4, 3, 5),
+    other: ramp(1, 4, 3, 5),
+    usual: ints(2, 2, 3, 5),
+  }),
+  heads,
+  false,
+);
+check(
   'attention that gives zeros to a query with no keys',
   attending(['z = Where keep s never'], { keep, never: float(-Infinity), zero: float(0) }, [
     'p = Softmax z',

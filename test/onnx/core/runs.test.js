@@ -51,6 +51,7 @@ withModel('an input of the wrong name, type or shape is refused', LOOKUP, async 
     [{ ids: freed }, /"ids" is used after free/],
     [{ ids: ramp(2) }, /"ids" is i64, so its data must be a BigInt64Array/],
     [{ ids: [1, 2] }, /must be a tensor, or { data, shape }/],
+    [{ ids: { data: [1], dims: [1] } }, /"ids" needs a `shape` beside its data/],
     [{ ids: array('i64', [1, 2], [1, 2]) }, /must have the shape \[n\], not \[1, 2\]/],
     [{ ids: { ...ints(1, 2), shape: [3] } }, /of 3 elements, but its data has 2/],
     [{ ids: { data: [0.5], shape: [1] } }, /"ids".*0.5, which i64 cannot hold/],
