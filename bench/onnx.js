@@ -6,6 +6,7 @@
 
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { PerformanceObserver } from 'node:perf_hooks';
 import { parseArgs } from 'node:util';
 import { open } from 'freshet';
 import { readNpy } from 'freshet/io';
@@ -72,7 +73,7 @@ async function time(model, name, size, precision) {
   console.log(JSON.stringify({ side: 'freshet', name, size, tf32: precision === 'tf32', ms, laterMs, firstMs, error }));
 }
 
-/** The model is new, so the timer also runs beside its tracing. */
+/** The model is new, so the timer also runs beside its tracing. `worstTick` and `longestGcMs` help to explain the latest tick. */
 async function crowd(gpu) {
   const model = await loadOnnx(gpu, join(folder, 'minilm.onnx'), { precision: 'tf32' });
   const inputs = Array.from({ length: 121 }, (_, i) => randomInputs([1, 8 + ((37 * i) % 121)]));
@@ -80,11 +81,16 @@ async function crowd(gpu) {
   const user = async () => {
     while (started < (flags.small ? 100 : 3000)) await infer(model, inputs[started++ % inputs.length]);
   };
+  const pauses = [0];
+  const collections = new PerformanceObserver((list) => pauses.push(...list.getEntries().map((one) => one.duration)));
+  collections.observe({ type: 'gc' });
   const start = performance.now();
   const [, delays] = await withTimer(() => Promise.all(Array.from({ length: 32 }, user)));
-  const { p99, max } = summary(delays);
+  collections.disconnect();
+  const { p99, max, samples } = summary(delays);
   const [ms, p99LateMs, mostLateMs] = [performance.now() - start, p99, max].map(rounded);
-  console.log(JSON.stringify({ side: 'freshet', name: 'timer', runs: started, ms, p99LateMs, mostLateMs }));
+  const causes = { worstTick: `${delays.indexOf(max) + 1} of ${samples}`, longestGcMs: rounded(Math.max(...pauses)) };
+  console.log(JSON.stringify({ side: 'freshet', name: 'timer', runs: started, ms, p99LateMs, mostLateMs, ...causes }));
   await model.close();
 }
 
