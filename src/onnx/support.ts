@@ -7,10 +7,11 @@ import { ATTENTION } from './attention/operators.js';
 import { allNodesOf, type Graph, type NodeProto } from './graph.js';
 import type { Operator } from './node.js';
 import { OPERATORS } from './operators/table.js';
+import { checkFused, FUSED } from './rewrite/fused.js';
 import { OWN_OPERATORS } from './rewrite/operators.js';
 
 /** These are never evaluated as operators: the loader or the runner takes them apart. */
-const STRUCTURAL = ['Constant', 'If', 'Loop', 'Scan', 'SequenceMap'];
+const STRUCTURAL = ['Constant', 'If', 'Loop', 'Scan', 'SequenceMap', ...FUSED.keys()];
 const ALL = new Map(Object.entries({ ...OPERATORS, ...ATTENTION, ...OWN_OPERATORS }));
 
 export const operatorOf = (type: string): Operator | undefined => ALL.get(type);
@@ -20,6 +21,7 @@ export const supported = (): string[] => [...STRUCTURAL, ...Object.keys({ ...OPE
 function problemWith(node: NodeProto): string | undefined {
   const { type, opset } = node;
   if (type === 'Scan' && opset < 9) return `Scan (of opset ${opset})`;
+  if (FUSED.has(type) && checkFused(node)) return `${type} (${checkFused(node)})`;
   if (STRUCTURAL.includes(type)) return undefined;
   const operator = Object.hasOwn(OWN_OPERATORS, type) && type !== 'freshet.Densify' ? undefined : operatorOf(type);
   const reason = operator?.check?.(node);

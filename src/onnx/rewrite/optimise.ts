@@ -8,13 +8,14 @@ import { lowerControl } from './control.js';
 import { convolution } from './convolution.js';
 import { Editor } from './editor.js';
 import { angle, gelu, norm } from './formulas.js';
+import { unfuse } from './fused.js';
 import { channelsLast } from './layout.js';
 import { linear, packing } from './linear.js';
 
 export function* optimise(weights: Weights, graph: Graph): Work<Graph> {
   const editor = new Editor(weights, graph);
   yield* editor.countUses();
-  yield* editor.apply(lowerControl);
+  yield* editor.apply(lowerControl, unfuse);
   yield* foldConstants(editor);
   yield* editor.apply(gelu, norm, angle, convolution);
   yield* editor.apply(channelsLast);

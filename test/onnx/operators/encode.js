@@ -2,14 +2,27 @@
 
 import { PbfWriter } from 'pbf';
 
-const FLOATS = new Set(['alpha', 'beta', 'epsilon', 'high', 'low', 'mean', 'momentum', 'scale', 'seed', 'softcap']);
+const FLOATS = new Set([
+  'activation_alpha',
+  'activation_params',
+  'alpha',
+  'beta',
+  'epsilon',
+  'high',
+  'low',
+  'mean',
+  'momentum',
+  'scale',
+  'seed',
+  'softcap',
+]);
 
 function writeAttribute(pbf, name, value) {
   pbf.writeStringField(1, name);
   if (typeof value === 'string') pbf.writeStringField(4, value);
-  else if (FLOATS.has(name)) pbf.writeFloatField(2, value);
+  else if (FLOATS.has(name)) for (const one of [value].flat()) pbf.writeFloatField(Array.isArray(value) ? 7 : 2, one);
   else for (const one of [value].flat()) pbf.writeVarintField(Array.isArray(value) ? 8 : 3, one);
-  pbf.writeVarintField(20, typeof value === 'string' ? 3 : FLOATS.has(name) ? 1 : Array.isArray(value) ? 7 : 2);
+  pbf.writeVarintField(20, typeof value === 'string' ? 3 : (FLOATS.has(name) ? 1 : 2) + (Array.isArray(value) ? 5 : 0));
 }
 
 function writeNode(pbf, { op, name = op, inputs, outputs, attributes = {} }) {

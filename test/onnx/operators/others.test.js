@@ -46,6 +46,25 @@ test('an index out of range is a fault that names the node', async () => {
     await assert.rejects(run(op, inputs), (error) => error instanceof DeviceFault && /tested/.test(error.message), op);
 });
 
+test('a fused convolution or Gemm adds its bias and its residual before its activation', async () => {
+  const [x, w] = [gpu.tensor([[[-3, 1, 2, 9]]]), gpu.tensor([[[1, 1]]])];
+  const conv = (attributes, ...more) => run('com.microsoft.FusedConv', [x, w, gpu.tensor([1]), ...more], attributes);
+  assertClose(await conv({ activation: 'Relu', strides: [2] }), [0, 12]);
+  assertClose(await conv({ activation: 'LeakyRelu', activation_params: [0.25] }), [-0.25, 4, 12]);
+  assertClose(await conv({ activation: 'Clip', activation_params: [0.5, 6.5] }, gpu.ones([1, 1, 3])), [0.5, 5, 6.5]);
+  await assert.rejects(conv({ activation: 'Sin' }), /FusedConv \(with Sin\)/);
+  const operands = [
+    gpu.tensor([[1, 2]]),
+    gpu.tensor([
+      [1, -2],
+      [3, 4],
+    ]),
+    gpu.tensor([1, 1]),
+  ];
+  const attributes = { transB: 1, activation: 'LeakyRelu', activation_alpha: 0.25 };
+  assertClose(await run('com.microsoft.FusedGemm', operands, attributes), [-0.5, 12]);
+});
+
 test('a node whose inputs or attributes do not fit gets an error that says why', async () => {
   const image = gpu.ones([1, 1, 4, 4]);
   const cases = [
