@@ -4,7 +4,7 @@ import type { InferenceSession, InferenceSessionHandler, Tensor as OrtTensor } f
 import { DTYPES, type DType, type HostArray } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { showShape } from '../../base/shape.js';
-import { type Tensor, tensorsOf } from '../../index.js';
+import { scope, type Tensor, tensorsOf } from '../../index.js';
 import { quote } from '../../io/errors.js';
 import type { OnnxModel } from '../model.js';
 import type { OnnxInput, OnnxPort } from '../ports.js';
@@ -62,6 +62,9 @@ async function dataOf(x: Tensor): Promise<never> {
   ) as never;
 }
 
+/** An output that is not fetched can still fail the run, and reading one element shows that. */
+const checkForFault = (x: Tensor): Promise<unknown> => scope(() => [x.flatten().slice(0, 0, 1).read()])[0];
+
 /** The outputs that are wanted on the device. With `keepsCache` they include those that the next run takes as its past. */
 function keptOutputs({ inputs, outputs }: OnnxModel, wanted: Locations, keepsCache: boolean): Set<string> {
   const hasCache = keepsCache && inputs.some(({ name }) => name.startsWith('past'));
@@ -102,10 +105,14 @@ export class Session implements InferenceSessionHandler {
     const inputs = model.inputs.map((port) => [port.name, inputOf(port, feeds[port.name])]);
     const outputs = await model.run(Object.fromEntries(inputs));
     const names = Object.keys(fetches);
-    const results = await Promise.allSettled(names.map((name) => this.#result(name, outputs[name], fetches[name])));
+    const others = tensorsOf(this.outputNames.filter((name) => !names.includes(name)).map((name) => outputs[name]));
+    const [results, checks] = await Promise.all([
+      Promise.allSettled(names.map((name) => this.#result(name, outputs[name], fetches[name]))),
+      Promise.allSettled(others.filter(({ size }) => size > 0).map(checkForFault)),
+    ]);
     for (const x of tensorsOf(outputs)) x.free();
     const made = results.flatMap((result) => (result.status === 'fulfilled' ? [result.value] : []));
-    const failure = results.find((result) => result.status === 'rejected');
+    const failure = [...results, ...checks].find((result) => result.status === 'rejected');
     if (!failure) return Object.fromEntries(names.map((name, i) => [name, made[i]]));
     for (const tensor of made) if (!Object.values(fetches).includes(tensor)) tensor.dispose();
     throw failure.reason;

@@ -86,6 +86,19 @@ withSession('a bad feed or a fault rejects the run, and the session goes on', LO
   assert.deepEqual([...(await session.run(feedsOf([1]), ['rows'])).rows.data], [10, 11]);
 });
 
+const APART = modelOf({
+  inputs: ['ids i64 count'],
+  outputs: ['rows f32 count', 'negated i64 count'],
+  nodes: ['rows = Gather table ids', 'negated = Neg ids'],
+  constants: { table: array('f32', [2], [5, 6]) },
+});
+
+withSession('a fault in an output that is not fetched rejects the run', APART, {}, async (session) => {
+  const run = (id) => session.run({ ids: new Tensor('int64', [id]) }, ['negated']);
+  await assert.rejects(run(2), DeviceFault);
+  assert.deepEqual([...(await run(1)).negated.data], [-1n]);
+});
+
 const TYPED = modelOf({
   inputs: ['x f16 3', 'flag bool'],
   outputs: ['y f16 3', 'other bool'],
