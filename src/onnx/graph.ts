@@ -1,6 +1,6 @@
 // A model's graph as it runs: functions are inlined, and each value has one name that no other graph of the model uses.
 
-import { memoiseWeakly } from '../base/containers/memoise.js';
+import { atOnce, type Sliced } from '../base/slices.js';
 import { printable, quote } from '../io/errors.js';
 import type { TypeProto } from './format/protobuf.js';
 
@@ -52,13 +52,30 @@ export function usesOf(node: NodeProto): readonly string[] {
   return names;
 }
 
-/** For each value, the index of the last node that uses it. That of an output is past them all. */
-export const lastUsesOf: (graph: Graph) => ReadonlyMap<string, number> = memoiseWeakly(({ nodes, outputs }: Graph) => {
-  const last = new Map<string, number>();
-  for (const [index, node] of nodes.entries()) for (const name of usesOf(node)) last.set(name, index);
-  for (const name of outputs) last.set(name, nodes.length);
-  return last;
-});
+export interface Lifetimes {
+  /** For each value that a node makes, that node's index. */
+  readonly made: ReadonlyMap<string, number>;
+  /** For each value, the index of the last node that uses it. That of an output is past them all. */
+  readonly last: ReadonlyMap<string, number>;
+}
+
+const lifetimes = new WeakMap<Graph, Lifetimes>();
+
+/** Finds those of the graph and of all inside it, so that no run has to. */
+export function* findLifetimes(graph: Graph): Sliced<Lifetimes> {
+  const [made, last] = [new Map<string, number>(), new Map<string, number>()];
+  for (const [index, node] of graph.nodes.entries()) {
+    for (const inner of subgraphsOf(node)) yield* findLifetimes(inner);
+    for (const name of usesOf(node)) last.set(name, index);
+    for (const name of node.outputs) made.set(name, index);
+    yield;
+  }
+  for (const name of graph.outputs) last.set(name, graph.nodes.length);
+  lifetimes.set(graph, { made, last });
+  return { made, last };
+}
+
+export const lifetimesOf = (graph: Graph): Lifetimes => lifetimes.get(graph) ?? atOnce(findLifetimes(graph));
 
 export function subgraphsOf({ attributes }: NodeProto): Graph[] {
   return [...attributes.values()].filter(isGraph);

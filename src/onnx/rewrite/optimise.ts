@@ -1,6 +1,6 @@
 // The passes that make a model's graph ready to run, in their order.
 
-import type { Graph } from '../graph.js';
+import { findLifetimes, type Graph } from '../graph.js';
 import type { Work } from '../run/turns.js';
 import type { Weights } from '../run/weights.js';
 import { foldConstants } from './constants.js';
@@ -23,5 +23,6 @@ export function* optimise(weights: Weights, graph: Graph): Work<Graph> {
   yield* editor.apply(packing());
   for (const name of weights.names) if (editor.usesOf(name) === 0) yield weights.drop(name);
   weights.forget();
+  yield* findLifetimes(editor.graph);
   return editor.graph;
 }

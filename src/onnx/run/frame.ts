@@ -41,8 +41,8 @@ export class Frame implements Values {
     return this.mode !== 'eager';
   }
 
-  get entries(): [string, Value][] {
-    return [...this.#values];
+  get entries(): Iterable<[string, Value]> {
+    return this.#values;
   }
 
   get(name: string): Value | undefined {

@@ -2,7 +2,7 @@
 
 import { getOrInsert } from '../../base/containers/memoise.js';
 import type { Sliced } from '../../base/slices.js';
-import { type Graph, lastUsesOf, usesOf } from '../graph.js';
+import { type Graph, lifetimesOf, usesOf } from '../graph.js';
 import { isTensor, Known, type Value } from '../values.js';
 import { controlOnHost, type Host, isControl } from './control.js';
 import { evaluate, readNameOf } from './evaluate.js';
@@ -45,7 +45,7 @@ export class Runner implements Host {
   /** Takes a frame from the graph's inputs to its outputs. */
   *complete(graph: Graph, frame: Frame): Work<void> {
     const { nodes } = graph;
-    const last = lastUsesOf(graph);
+    const { last } = lifetimesOf(graph);
     for (let from = 0; from < nodes.length; ) {
       const { at, read } = (yield* this.#launch(graph, from, frame)) ?? (yield* this.#eagerly(graph, from, frame));
       if (at === nodes.length) return;
@@ -74,7 +74,7 @@ export class Runner implements Host {
   }
 
   *#eagerly(graph: Graph, from: number, frame: Frame): Sliced<Stop> {
-    const last = lastUsesOf(graph);
+    const { last } = lifetimesOf(graph);
     frame.keep();
     for (let at = from; at < graph.nodes.length; at++) {
       const node = graph.nodes[at];

@@ -4,7 +4,7 @@ import { Lru } from '../../base/containers/lru.js';
 import { type DType, isFloat } from '../../base/dtype.js';
 import type { Sliced } from '../../base/slices.js';
 import { type Device, scope, type Tensor } from '../../index.js';
-import { type Graph, lastUsesOf } from '../graph.js';
+import { type Graph, lifetimesOf } from '../graph.js';
 import { type Element, Known, Sequence, type Value } from '../values.js';
 import { readNameOf } from './evaluate.js';
 import { Frame, mapValue, release } from './frame.js';
@@ -106,12 +106,13 @@ export class Stage {
 
   constructor(tracer: Tracer, graph: Graph, from: number) {
     const { weights } = tracer;
-    const later = new Set(graph.nodes.slice(from).flatMap(({ outputs }) => outputs));
-    const isLive = ([name, last]: [string, number]): boolean => last >= from && !later.has(name) && !weights.has(name);
+    const { made, last } = lifetimesOf(graph);
+    const isLive = (name: string): boolean =>
+      (made.get(name) ?? -1) < from && (last.get(name) as number) >= from && !weights.has(name);
     this.#tracer = tracer;
     this.#graph = graph;
     this.#from = from;
-    this.#live = [...lastUsesOf(graph)].filter(isLive).map(([name]) => name);
+    this.#live = [...last.keys()].filter(isLive);
     this.#compiled = weights.device.compileInSlices('onnx', (key: string, tensors: Tensor[]) =>
       this.#trace(key, tensors),
     );
@@ -171,8 +172,13 @@ export class Stage {
     const mode = tensors.some(({ varies }) => varies) ? 'ranged' : 'exact';
     const frame = new Frame({ get: (name) => (given.has(name) ? given.get(name) : weights.get(name)) }, mode);
     const stop = yield* this.#tracer.advance(graph, this.#from, frame);
-    frame.dropAllBut((name) => name === stop.read || (lastUsesOf(graph).get(name) ?? -1) >= stop.at);
+    const { last } = lifetimesOf(graph);
+    const values: Result['values'] = [];
+    for (const [name, value] of frame.entries) {
+      if (name === stop.read || (last.get(name) ?? -1) >= stop.at)
+        yield void values.push([name, mapValue(value, compact)]);
+    }
     if (mode === 'exact') this.#exactTraces++;
-    return { ...stop, values: frame.entries.map(([name, value]) => [name, mapValue(value, compact)]) };
+    return { ...stop, values };
   }
 }

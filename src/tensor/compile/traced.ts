@@ -65,7 +65,9 @@ export class Traced {
     const { context } = main;
     const trace = new Trace(context, guessed, holds, outlines ? new Outline() : undefined);
     try {
-      return new Traced(request, trace, yield* traceCall(trace, request));
+      const call = yield* traceCall(trace, request);
+      yield;
+      return new Traced(request, trace, call);
     } catch (error) {
       for (const constant of trace.constants) context.allocator.free(constant.allocation);
       if (holds) for (const storage of trace.captured) storage.release();

@@ -8,7 +8,7 @@ import type { Sliced } from '../../base/slices.js';
 import { DeviceArray, type Storage } from '../../runtime/api/array.js';
 import { DeviceBuffer } from '../../runtime/api/buffer.js';
 import type { Stream } from '../../runtime/api/stream.js';
-import { mapTree } from '../../runtime/tree.js';
+import { leavesOf, mapTree } from '../../runtime/tree.js';
 import { memoryLength } from '../autograd/regions.js';
 import { NONE_PLAIN } from '../compile/plain-numbers.js';
 import { isSealed } from '../compile/signature.js';
@@ -92,17 +92,24 @@ export function overRange(
     const x = relaid(withLengths(room.reshape(merged.map(({ most }) => most)), merged), lengths);
     return detachedAs(room, x);
   };
+  // A decoder has dozens of arguments and results that vary, so this may pause after each.
   function* call(args: unknown[]): Sliced<unknown> {
     // A tensor that is passed twice stays one tensor.
     const unpacked = new Map<unknown, DeviceArray>();
-    const given = mapArrays(args, (room, index) => {
-      const x = pattern[index] ? getOrInsert(unpacked, room.storage, () => unpack(room, index)) : room;
-      range.noteArgument(x, pattern[index] !== undefined);
-      return x;
+    const arrays: DeviceArray[] = [];
+    mapArrays(args, (room, index) => {
+      arrays[index] = room;
+      return room;
     });
-    return mapTree(yield* callGuarded(fn, given, NONE_PLAIN), {
-      leaf: (value) => (value instanceof Tensor && value.varies ? new PackedResult(value) : value),
-    });
+    for (const [index, room] of arrays.entries()) {
+      if (pattern[index]) arrays[index] = getOrInsert(unpacked, room.storage, () => unpack(room, index));
+      yield range.noteArgument(arrays[index], pattern[index] !== undefined);
+    }
+    const given = mapArrays(args, (_, index) => arrays[index]);
+    const returned = yield* callGuarded(fn, given, NONE_PLAIN);
+    const results: PackedResult[] = [];
+    for (const x of leavesOf(returned, Tensor)) if (x.varies) yield void results.push(new PackedResult(x));
+    return mapTree(returned, { leaf: (value) => (value instanceof Tensor && value.varies ? results.shift() : value) });
   }
   return (args) => range.trace(main, call(args));
 }
