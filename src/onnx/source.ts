@@ -22,6 +22,7 @@ export type ExternalData = Readonly<Record<string, string | Uint8Array>>;
 const LARGEST_BYTES = 2 ** 31 - 1;
 const HUB = /^hf:\/\/([^/]+\/[^/]+)\/(.+)$/s;
 
+/** @internal */
 export interface Source extends Bytes {
   /** For messages. */
   readonly title: string;
@@ -71,6 +72,7 @@ async function besideModel(model: string, location: string): Promise<string> {
   throw leaves(location);
 }
 
+/** @internal */
 export async function withSource<T>(
   given: OnnxSource,
   external: ExternalData,
