@@ -151,7 +151,8 @@ function put(stream: Stream, chunk: Chunk, inputs: readonly Tensor[]): void {
   }
 }
 
-async function send(stream: Stream, chunk: Chunk): Promise<void> {
+/** Every chunk asks for at least `stagingBytes`, so that the pool gives them all one block, and does not keep one of each size. */
+async function send(stream: Stream, chunk: Chunk, stagingBytes: number): Promise<void> {
   const { job, chunkRow, count, bytes, others } = chunk;
   const { part, home } = job;
   const { stored, firstRow, rowStep, interleaved, plus, transposed } = part;
@@ -160,15 +161,16 @@ async function send(stream: Stream, chunk: Chunk): Promise<void> {
     return stream.write(home.buffer.view((firstRow + chunkRow) * home.columns, count * home.columns), bytes);
   const hosts = [bytes, ...others];
   const buffers = [stored, ...(stored.quantised?.others ?? [])].map(({ dtype }, i) =>
-    stream.empty(dtype, hosts[i].length / DTYPES[dtype].bytes),
+    stream.empty(dtype, Math.ceil(Math.max(hosts[i].length, i === 0 ? stagingBytes : 0) / DTYPES[dtype].bytes)),
   );
   try {
-    for (const [i, buffer] of buffers.entries()) await stream.write(buffer, hosts[i]);
+    const views = buffers.map((buffer, i) => buffer.view(0, hosts[i].length / DTYPES[buffer.dtype].bytes));
+    for (const [i, view] of views.entries()) await stream.write(view, hosts[i]);
     scope(() =>
       put(
         stream,
         chunk,
-        buffers.map((buffer) => buffer.asTensor()),
+        views.map((view) => view.asTensor()),
       ),
     );
   } finally {
@@ -181,13 +183,14 @@ export async function* place(
   stream: Stream,
   jobs: readonly Job[],
 ): AsyncGenerator<{ readonly file: string; readonly bytes: number }> {
+  const largest = jobs.reduce((most, { part: { stored } }) => Math.max(most, stored.end - stored.begin), 0);
   const chunks = chunksOf(jobs);
   const ahead = Array.from({ length: READS_AHEAD }, (): Chunk | undefined => chunks.next().value);
   const running: Promise<void>[] = [];
   for (let chunk = ahead.shift(); chunk; chunk = ahead.shift()) {
     await chunk.read;
     ahead.push(chunks.next().value);
-    await send(stream, chunk);
+    await send(stream, chunk, Math.min(largest, CHUNK_BYTES));
     // Each write holds pages on the host until it has run.
     running.push(stream.finished());
     running.at(-1)?.catch(() => {});
