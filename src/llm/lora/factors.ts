@@ -122,19 +122,21 @@ export async function readFactors(
   sites: readonly Site[],
   ranks: ReadonlyMap<string, number>,
 ): Promise<(readonly [Module, Omit<Factors, 'scale'>])[]> {
-  const read = async (site: Site) => {
+  const adapted = sites.flatMap((site) => {
     const { adapter } = projectionAt(weights, site);
-    if (adapter === undefined) return [];
-    const most = adapter.b.shape[1];
-    const [allA, allB] = (await Promise.all([adapter.a.read(), adapter.b.read()])) as Float32Array[];
-    return site.modules
-      .filter(({ name }) => ranks.has(name))
-      .map((module, part) => {
-        const [{ inputs, rows }, rank] = [module, ranks.get(module.name) as number];
-        const b = new Float32Array(rows.length * rank);
-        for (const [output, row] of rows.entries()) b.set(allB.subarray(row * most, row * most + rank), output * rank);
-        return [module, { rank, a: allA.slice(part * most * inputs, (part * most + rank) * inputs), b }] as const;
-      });
-  };
-  return (await Promise.all(sites.map(read))).flat();
+    return adapter ? { site, adapter } : [];
+  });
+  const reads = await Promise.all(adapted.map(({ adapter: { a, b } }) => Promise.all([a.read(), b.read()])));
+  const found: (readonly [Module, Omit<Factors, 'scale'>])[] = [];
+  for (const [i, { site, adapter }] of adapted.entries()) {
+    const [[allA, allB], most] = [reads[i] as Float32Array[], adapter.b.shape[1]];
+    for (const [part, module] of site.modules.filter(({ name }) => ranks.has(name)).entries()) {
+      const [{ inputs, rows }, rank] = [module, ranks.get(module.name) as number];
+      const b = new Float32Array(rows.length * rank);
+      for (const [output, row] of rows.entries()) b.set(allB.subarray(row * most, row * most + rank), output * rank);
+      found.push([module, { rank, a: allA.subarray(part * most * inputs, (part * most + rank) * inputs), b }]);
+    }
+    await nextTurn();
+  }
+  return found;
 }

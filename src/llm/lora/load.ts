@@ -3,6 +3,7 @@
 import { createHash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES, isFloat } from '../../base/dtype.js';
 import { decodeElements } from '../../base/elements.js';
 import { describe } from '../../base/errors.js';
@@ -80,7 +81,9 @@ export async function locate(source: string, options: HubOptions): Promise<Locat
   const name = [base, resolve(found, base)].find((path) => existsSync(path)) ?? base;
   const folder = await findModel(name, { ...options, revision }).catch((cause: unknown) => {
     if (!(cause instanceof InputError)) throw cause;
-    throw fields.error(`the model that base_model_name_or_path names cannot be loaded. ${cause.message}`);
+    throw fields.error(
+      `the model that base_model_name_or_path names cannot be loaded. ${cause.message} If it has moved, change that entry.`,
+    );
   });
   if (existsSync(join(folder, FILES.adapterConfig)))
     throw fields.unsupported('base_model_name_or_path', 'That is an adapter too. Name a whole model.');
@@ -106,12 +109,14 @@ async function markOf({ parts: [{ stored, plus }] }: Target): Promise<string> {
   return createHash('sha256').update(rounded).digest('hex').slice(0, 16);
 }
 
-function freshAdapter(model: Config, sites: readonly Site[], options: LoraOptions) {
+async function freshAdapter(model: Config, sites: readonly Site[], options: LoraOptions) {
   const { rank = 16, alpha = 2 * rank, seed = 0 } = options;
   const modules = sites.flatMap(({ modules, isRouter }) => (isRouter ? [] : modules));
-  const factors = new Map(
-    modules.map((module, i) => [module.name, freshFactors(module, rank, alpha / rank, mix(mix(seed) + i))]),
-  );
+  const factors = new Map<string, Factors>();
+  for (const [i, module] of modules.entries()) {
+    factors.set(module.name, freshFactors(module, rank, alpha / rank, mix(mix(seed) + i)));
+    await nextTurn();
+  }
   const { prefixes, modulePrefix = prefixes[0], unneeded } = architectureOf(model);
   // Short names would also match experts, or the layers of an encoder of images.
   const isAmbiguous = model.experts !== undefined || unneeded !== undefined;
@@ -142,10 +147,10 @@ export async function loadDecoder(
     let made: { factors: ReadonlyMap<string, Factors>; config: JsonObject };
     if (peft) {
       const file = await readPeftTensors(peft);
-      made = { factors: matchFactors(peft, file, { base, config, sites }), config: peft.config };
+      made = { factors: await matchFactors(peft, file, { base, config, sites }), config: peft.config };
       if (file.metadata[MARKS_KEY]?.split(' ').some((mark, i) => mark && marks[i] && mark !== marks[i]))
         throw forAnotherModel(peft, base, 'the two have the same shapes, but not the same weights');
-    } else made = freshAdapter(config, sites, options.lora as LoraOptions);
+    } else made = await freshAdapter(config, sites, options.lora as LoraOptions);
     factors = made.factors;
     const ranks = new Map([...factors].map(([name, { rank }]) => [name, rank]));
     origin = { ...origin, adapter: { config: made.config, sites, ranks, baseMarks: marks.join(' ') } };

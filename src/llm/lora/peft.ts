@@ -1,6 +1,7 @@
 // Reads a folder in PEFT's format, and matches its tensors to a model.
 
 import { join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { runInNewContext } from 'node:vm';
 import { isFloat } from '../../base/dtype.js';
 import { isObject } from '../../base/json.js';
@@ -103,11 +104,11 @@ export function forAnotherModel({ folder }: PeftFolder, base: string, reason: st
 }
 
 /** The factors by the bare names of their modules. Throws unless every tensor has a place, and every target its tensors. */
-export function matchFactors(
+export async function matchFactors(
   peft: PeftFolder,
   { tensors }: SafetensorsFile,
   model: { readonly base: string; readonly config: Config; readonly sites: readonly Site[] },
-): Map<string, Factors> {
+): Promise<Map<string, Factors>> {
   const [{ fields }, { base, config, sites }] = [peft, model];
   const path = printable(join(peft.folder, FILES.adapterWeights));
   const modules = new Map(sites.flatMap(({ modules, layer }) => modules.map((one) => [one.name, { ...one, layer }])));
@@ -144,26 +145,27 @@ export function matchFactors(
   const keys = isObject(peft.config.alpha_pattern) ? Object.keys(peft.config.alpha_pattern) : [];
   const patterns = keys.map((key) => `(.*\\.)?(${key})`);
   const matches = firstMatches(fields, 'alpha_pattern', patterns, [...found.values()]);
-  return new Map(
-    [...found].map(([bare, full], i) => {
-      const { inputs, rows } = modules.get(bare) as Site['modules'][number];
-      const [a, b] = ['A', 'B'].map((which) => {
-        const name = `${full}.lora_${which}.weight`;
-        const factor = tensors.get(WRAPPER + name);
-        if (factor && isFloat(factor.dtype) && (factor.data as Float32Array).every(Number.isFinite)) return factor;
-        throw new InputError(
-          `${path}: ${quote(name)} is ${factor ? 'not all finite floats' : 'missing'}. Save it again.`,
-        );
-      });
-      const [rank] = a.shape;
-      if (!(rank > 0) || `${a.shape} ${b.shape}` !== `${rank},${inputs} ${rows.length},${rank}`) {
-        const shapes = `${showShape(a.shape.slice(0, 8))} and ${showShape(b.shape.slice(0, 8))}`;
-        const reason = `${quote(full)} has ${inputs} inputs and ${rows.length} outputs, but factors of ${shapes}`;
-        throw forAnotherModel(peft, base, reason);
-      }
-      const alpha = matches[i] < 0 ? fields.positive('lora_alpha', 8) : (alphas as Fields).positive(keys[matches[i]]);
-      const scale = alpha / (fields.flag('use_rslora', false) ? Math.sqrt(rank) : rank);
-      return [bare, { rank, scale, a: a.data as Float32Array, b: b.data as Float32Array }];
-    }),
-  );
+  const factors = new Map<string, Factors>();
+  for (const [i, [bare, full]] of [...found].entries()) {
+    const { inputs, rows } = modules.get(bare) as Site['modules'][number];
+    const [a, b] = ['A', 'B'].map((which) => {
+      const name = `${full}.lora_${which}.weight`;
+      const factor = tensors.get(WRAPPER + name);
+      if (factor && isFloat(factor.dtype) && (factor.data as Float32Array).every(Number.isFinite)) return factor;
+      throw new InputError(
+        `${path}: ${quote(name)} is ${factor ? 'not all finite floats' : 'missing'}. Save it again.`,
+      );
+    });
+    const [rank] = a.shape;
+    if (!(rank > 0) || `${a.shape} ${b.shape}` !== `${rank},${inputs} ${rows.length},${rank}`) {
+      const shapes = `${showShape(a.shape.slice(0, 8))} and ${showShape(b.shape.slice(0, 8))}`;
+      const reason = `${quote(full)} has ${inputs} inputs and ${rows.length} outputs, but factors of ${shapes}`;
+      throw forAnotherModel(peft, base, reason);
+    }
+    const alpha = matches[i] < 0 ? fields.positive('lora_alpha', 8) : (alphas as Fields).positive(keys[matches[i]]);
+    const scale = alpha / (fields.flag('use_rslora', false) ? Math.sqrt(rank) : rank);
+    factors.set(bare, { rank, scale, a: a.data as Float32Array, b: b.data as Float32Array });
+    await nextTurn();
+  }
+  return factors;
 }

@@ -4,6 +4,7 @@
 import { existsSync } from 'node:fs';
 import { mkdir, readFile, realpath } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
@@ -12,7 +13,7 @@ import { PackedMatrix, scope, type Tensor } from '../../index.js';
 import { writeAtomically } from '../../io/atomic.js';
 import { fileError, InputError, printable, quote, rethrowReading } from '../../io/errors.js';
 import { type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
-import { storedOf } from '../../io/safetensors-values.js';
+import { storedFrom } from '../../nn/checkpoints/state.js';
 import { FILES, readText, TOKENIZER_FILES } from '../files.js';
 import { readFactors } from '../lora/factors.js';
 import { MARKS_KEY, type Origin } from '../lora/load.js';
@@ -35,21 +36,31 @@ interface Saved {
   readonly copiesFrom: string | undefined;
 }
 
-const named = (name: string, dtype: WeightDType, shape: readonly number[], data: Float32Array) => {
-  for (let i = 0; i < data.length; i++)
-    if (!Number.isFinite(data[i])) throw new RangeError(`${quote(name)} is not finite, so the model was not saved.`);
-  return storedOf(name, { dtype, shape, data });
-};
+type Entry = readonly [name: string, dtype: WeightDType, shape: readonly number[], values: Float32Array];
+
+/** Takes the entries out of their list one by one, so that the event loop turns and each one's f32 values can be collected. */
+async function drain(entries: Entry[]): Promise<Map<string, StoredTensor>> {
+  const tensors = new Map<string, StoredTensor>();
+  for (let entry = entries.shift(); entry; entry = entries.shift()) {
+    const [name, dtype, shape, values] = entry;
+    const notFinite = (): Error => new RangeError(`${quote(name)} is not finite, so the model was not saved.`);
+    tensors.set(name, await storedFrom({ dtype, shape }, values, notFinite));
+    await nextTurn();
+  }
+  return tensors;
+}
 
 async function adapterOf({ config, weights }: Network, origin: Origin): Promise<Saved> {
   const { sites, ranks, baseMarks, config: own } = origin.adapter as NonNullable<Origin['adapter']>;
   const { prefixes, modulePrefix = prefixes[0] } = architectureOf(config);
-  const entries = (await readFactors(weights, sites, ranks)).flatMap(([{ name, inputs, rows }, { rank, a, b }]) => [
-    named(`${WRAPPER}${modulePrefix}${name}.lora_A.weight`, 'f32', [rank, inputs], a),
-    named(`${WRAPPER}${modulePrefix}${name}.lora_B.weight`, 'f32', [rows.length, rank], b),
-  ]);
+  const entries = (await readFactors(weights, sites, ranks)).flatMap(
+    ([{ name, inputs, rows }, { rank, a, b }]): Entry[] => [
+      [`${WRAPPER}${modulePrefix}${name}.lora_A.weight`, 'f32', [rank, inputs], a],
+      [`${WRAPPER}${modulePrefix}${name}.lora_B.weight`, 'f32', [rows.length, rank], b],
+    ],
+  );
   return {
-    tensors: new Map(await Promise.all(entries)),
+    tensors: await drain(entries),
     metadata: { [MARKS_KEY]: baseMarks },
     config: `${JSON.stringify({ ...own, base_model_name_or_path: origin.base, revision: origin.revision ?? null }, undefined, 2)}\n`,
     copiesFrom: origin.peft?.folder,
@@ -73,17 +84,17 @@ async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: 
       'A model that is quantised or from a GGUF file cannot be saved whole. Train an adapter for it.',
     );
   const reads = homes.flatMap(([{ parts, shape }, home]) =>
-    parts.map(async (part) => {
+    parts.map(async (part): Promise<Entry> => {
       const { stored, transposed, plus } = part;
       const { values } = scope(() => {
         const rows = (home as Tensor).gather(home.device.tensor(rowsOf(part)));
         return { values: (transposed ? rows.transpose() : plus ? rows.sub(plus) : rows).read() };
       });
       // Norms and biases are computed in f32, and rounding them would undo small updates.
-      return named(stored.name, shape.length === 1 ? 'f32' : dtype, stored.shape, (await values) as Float32Array);
+      return [stored.name, shape.length === 1 ? 'f32' : dtype, stored.shape, (await values) as Float32Array];
     }),
   );
-  const tensors = new Map(await Promise.all(reads));
+  const tensors = await drain(await Promise.all(reads.splice(0)));
   await addUnloaded(tensors, folder);
   return { tensors, config: withDType((await readText(join(folder, FILES.config))) ?? '', dtype), copiesFrom: folder };
 }

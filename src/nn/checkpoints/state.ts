@@ -18,22 +18,29 @@ export function namedTensors(tree: unknown): Named {
   return inventoryOf(tree).tensors;
 }
 
+/** What a read gave, as a file stores it. It is converted a part in each turn, and not copied if it needs no conversion. */
+export async function storedFrom(
+  { dtype, shape }: Omit<StoredTensor, 'data'>,
+  values: HostArray,
+  onNotFinite?: () => Error,
+): Promise<StoredTensor> {
+  const { storage } = DTYPES[dtype];
+  const data: HostArray = values instanceof storage ? values : new storage((values as HostArray).length);
+  for (let at = 0; isFloat(dtype) && at < data.length; at += VALUES_A_TURN) {
+    if (at > 0) await nextTurn();
+    const part = values.subarray(at, at + VALUES_A_TURN);
+    if (onNotFinite && !part.every(Number.isFinite)) throw onNotFinite();
+    if (data !== values) (data as Uint16Array).set(encodeElements(dtype, part) as Uint16Array, at);
+  }
+  return { dtype, shape, data };
+}
+
 /** The values at this call. Rejects with `DeviceFault` if a fault has marked any. */
 export async function snapshot(named: Named, onNotFinite?: (name: string) => Error): Promise<Stored> {
   const reads = await Promise.all([...named.values()].map((tensor) => tensor.read()));
   const stored = new Map<string, StoredTensor>();
-  for (const [index, [name, { dtype, shape }]] of [...named].entries()) {
-    const values = reads[index];
-    const { storage } = DTYPES[dtype];
-    const data: HostArray = values instanceof storage ? values : new storage(reads[index].length);
-    for (let at = 0; isFloat(dtype) && at < data.length; at += VALUES_A_TURN) {
-      if (at > 0) await nextTurn();
-      const part = reads[index].subarray(at, at + VALUES_A_TURN);
-      if (onNotFinite && !part.every(Number.isFinite)) throw onNotFinite(name);
-      if (data !== values) (data as Uint16Array).set(encodeElements(dtype, part) as Uint16Array, at);
-    }
-    stored.set(name, { dtype, shape, data });
-  }
+  for (const [index, [name, tensor]] of [...named].entries())
+    stored.set(name, await storedFrom(tensor, reads[index], onNotFinite && (() => onNotFinite(name))));
   return stored;
 }
 
