@@ -1,7 +1,7 @@
 // `freshet finetune` as a user runs it: its losses against PEFT's, its folder, resuming, mpirun, and its refusals.
 
 import assert from 'node:assert/strict';
-import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { cpSync, existsSync, readdirSync, readFileSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { readSafetensors } from 'freshet/io';
@@ -58,7 +58,7 @@ test("two ranks have PEFT's losses too, although their rows have unequal numbers
   assert.deepEqual([ranks, batch, run.stderr.match(/Training an adapter/g).length], [2, 2, 1]);
 });
 
-test('an adapter over int8 learns a text, and a stopped run resumes to the same result', () => {
+test('an adapter over int8 learns a text, and a stopped run resumes to the same result after its model has moved', () => {
   const options = '--quantize int8 --rank 4 --lr 0.01 --steps 8 --batch 2 --length 32 --plot loss.svg --json';
   const adapterIn = (cwd) => readFileSync(join(cwd, 'run', 'adapter_model.safetensors'));
   const whole = finetune(LLAMA, TEXT, options);
@@ -66,13 +66,17 @@ test('an adapter over int8 learns a text, and a stopped run resumes to the same 
   assert.ok(heldOut[0].step === 0 && heldOut.at(-1).step === 8 && heldOut.at(-1).loss < heldOut[0].loss - 1);
   assert.match(readFileSync(join(whole.cwd, 'loss.svg'), 'utf8'), /8 of 8 steps.*training.*held out/s);
 
-  const stopped = finetune(LLAMA, TEXT, options, { env: preload('./interrupt.js') });
+  const [before, after] = [folderOf(), folderOf()].map((folder) => join(folder, 'base'));
+  cpSync(LLAMA, before, { recursive: true });
+  const stopped = finetune(before, TEXT, options, { env: preload('./interrupt.js') });
   const { cwd } = stopped;
   assert.ok(resultOf(stopped, 130).step < 8 && !adapterIn(cwd).equals(adapterIn(whole.cwd)));
   assertRefused(finetune(LLAMA, TEXT, '', { cwd }), /a new run replaces nothing. Add --resume/);
-  assertRefused(finetune(LLAMA, TEXT, '--resume --lr 1', { cwd }), /--lr 0.01, not 1/);
-  assertRefused(finetune(LLAMA, CHATS, '--resume', { cwd }), /trained on other data/);
-  const resumed = resultOf(finetune(LLAMA, TEXT, '--resume --json', { cwd }));
+  renameSync(before, after);
+  assertRefused(finetune(LLAMA, TEXT, '--resume', { cwd }), /is a run on .*base/);
+  assertRefused(finetune(after, TEXT, '--resume --lr 1', { cwd }), /--lr 0.01, not 1/);
+  assertRefused(finetune(after, CHATS, '--resume', { cwd }), /trained on other data/);
+  const resumed = resultOf(finetune(after, TEXT, '--resume --json', { cwd }));
   assertNear(resumed.losses, losses, resumed.device === 'cpu' ? 0 : 0.05);
   if (resumed.device === 'cpu') assert.ok(adapterIn(cwd).equals(adapterIn(whole.cwd)));
   assert.ok(!existsSync(join(cwd, 'run', 'finetune.checkpoint')));

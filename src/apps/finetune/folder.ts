@@ -2,7 +2,7 @@
 
 import { existsSync } from 'node:fs';
 import { mkdir, readdir, readFile, rm, rmdir, writeFile } from 'node:fs/promises';
-import { join } from 'node:path';
+import { basename, isAbsolute, join } from 'node:path';
 import { isObject, tryJson } from '../../base/json.js';
 import { checkWritable, removeStaleDrafts, writeAtomically } from '../../io/atomic.js';
 import { fileError, InputError, printable, quoteList, rethrowReading } from '../../io/errors.js';
@@ -93,7 +93,7 @@ export class RunFolder {
   }
 
   /** Throws if an option that was `given` differs from the run's. */
-  async resume(given: Partial<Settings>, ranks: number): Promise<Resumed> {
+  async resume(given: Partial<Settings> & Pick<Settings, 'model'>, ranks: number): Promise<Resumed> {
     if (!existsSync(this.#record))
       throw new InputError(
         `There is no run to resume in ${printable(this.path)}. Name its folder with --out, or leave out --resume.`,
@@ -103,12 +103,13 @@ export class RunFolder {
       ? parseRecord(this.checkpoint, saved.metadata.run)
       : parseRecord(this.#record, await readFile(this.#record, 'utf8').catch(rethrowReading(this.#record)));
     const { model, ...options } = given;
-    if (model !== record.settings.model)
-      throw new InputError(
-        `${printable(this.path)} is a run on ${printable(String(record.settings.model))}. Name that model to go on with it.`,
-      );
+    const used = String(record.settings.model);
+    // A run may go on in a folder that was moved, or on another machine.
+    const hasMoved = isAbsolute(used) && !existsSync(used) && basename(used) === basename(model);
+    if (model !== used && !hasMoved)
+      throw new InputError(`${printable(this.path)} is a run on ${printable(used)}. Name that model to go on with it.`);
     refuseChanged(this.path, record.settings, options, ranks);
-    return { ...record, tensors: saved?.tensors };
+    return { ...record, settings: { ...record.settings, model }, tensors: saved?.tensors };
   }
 
   async save(record: RunRecord, tensors: Stored): Promise<void> {

@@ -12,20 +12,37 @@ const MOST_BALANCED_ROWS = 256;
 const lengthOf = (documents: readonly Document[]): number =>
   documents.reduce((sum, { tokens }) => sum + tokens.length, 0);
 
-const partOf = ({ tokens, targets }: Document, start: number, end?: number): Document => ({
+const partOf = ({ tokens, targets, opening }: Document, start: number, end?: number): Document => ({
+  opening,
   tokens: tokens.subarray(start, end),
   targets: targets.subarray(start, end),
 });
 
-/** Pieces of at most `length` tokens, each up to its last target. They are cut from the end, so a last answer has the most before it. */
+function withFirst(first: number, rest: Int32Array): Int32Array {
+  const all = new Int32Array(1 + rest.length).fill(first, 0, 1);
+  all.set(rest, 1);
+  return all;
+}
+
+/**
+ * Pieces of at most `length` tokens, each up to its last target. They are cut from the end, so a last answer has the most before it. Each
+ * starts with any opening token, as all prompts do: Gemma and Llama 3 predict badly without it.
+ */
 function cut(document: Document, length: number): Document[] {
   const pieces: Document[] = [];
+  const opening = length > 1 ? document.opening : undefined;
   for (let end = document.tokens.length; end > 0; ) {
-    if (document.targets[end - 1] < 0) end--;
-    else {
-      pieces.push(partOf(document, Math.max(0, end - length), end));
-      end -= length;
+    if (document.targets[end - 1] < 0) {
+      end--;
+      continue;
     }
+    const lacksOpening = opening !== undefined && document.tokens[Math.max(0, end - length)] !== opening;
+    const start = Math.max(0, end - length + (lacksOpening ? 1 : 0));
+    const { tokens, targets } = partOf(document, start, end);
+    pieces.push(
+      lacksOpening ? { tokens: withFirst(opening, tokens), targets: withFirst(-1, targets) } : { tokens, targets },
+    );
+    end = start;
   }
   return pieces.reverse();
 }

@@ -1,4 +1,4 @@
-// Reads the data to fine-tune on: a text, or JSON Lines in which each line has `messages` or `text`. Either may be gzipped.
+// Reads the data to fine-tune on: a text, or objects with `messages` or `text`, as JSON Lines or a JSON list. Any may be gzipped.
 
 import { formatBytes, messageOf } from '../../base/errors.js';
 import { isObject, tryJson } from '../../base/json.js';
@@ -9,12 +9,14 @@ import { refuseLfsPointer } from '../../io/lfs.js';
 import type { Message } from '../../llm/index.js';
 
 const MOST_BYTES = 2 ** 30;
-const MOST_LINE_CHARACTERS = 2 ** 28;
+/** In a line, or in a JSON list. */
+const MOST_CHARACTERS = 2 ** 28;
 const MOST_MESSAGES = 2 ** 12;
 const ROLES = ['system', 'developer', 'user', 'assistant', 'tool'];
 
 export interface Chat {
-  readonly line: number;
+  /** Such as "line 3", or in a list, "item 3". */
+  readonly place: string;
   readonly messages: readonly Message[];
   /** The places of the assistant's messages that are learned. */
   readonly answers: readonly number[];
@@ -22,15 +24,18 @@ export interface Chat {
 }
 
 export interface Text {
-  readonly line: number;
+  readonly place: string;
   /** In order, and never joined, since a file can be longer than the longest string. */
   readonly lines: readonly string[];
 }
 
 export type Example = Chat | Text;
 
-export const badLine = (path: string, line: number, reason: string): InputError =>
-  new InputError(`${printable(path)}, line ${line}: ${reason}`);
+export const badExample = (path: string, place: string, reason: string): InputError =>
+  new InputError(`${printable(path)}, ${place}: ${reason}`);
+
+const nothingIn = (path: string): InputError =>
+  new InputError(`${printable(path)} is empty, so there is nothing to learn from.`);
 
 /** Each keeps its end, as a line feed. */
 async function readLines(path: string): Promise<string[]> {
@@ -57,7 +62,7 @@ async function readLines(path: string): Promise<string[]> {
       throw new InputError(
         `${printable(path)} is not text: it has a zero byte. Save it as text or JSON Lines, in UTF-8.`,
       );
-    if (open.length > MOST_LINE_CHARACTERS) throw badLine(path, lines.length + 1, 'it is too long. Split it.');
+    if (open.length > MOST_CHARACTERS) throw badExample(path, `line ${lines.length + 1}`, 'it is too long. Split it.');
     endedInReturn = piece.endsWith('\r');
   }
   if (open !== '') lines.push(open);
@@ -75,7 +80,7 @@ const isObjects = (list: unknown): list is Record<string, unknown>[] => Array.is
 
 function chatOf(
   { messages: given, tools }: Record<string, unknown>,
-  line: number,
+  place: string,
   refuse: (reason: string) => never,
 ): Chat {
   if (!isObjects(given) || given.length === 0 || given.length > MOST_MESSAGES)
@@ -103,35 +108,55 @@ function chatOf(
   });
   const answers = given.flatMap(({ role, weight }, i) => (role === 'assistant' && weight !== 0 ? i : []));
   if (answers.length === 0) refuse('it has no message of the assistant to learn from.');
-  return { line, messages, answers, tools: isObjects(tools) && tools.length > 0 ? tools : undefined };
+  return { place, messages, answers, tools: isObjects(tools) && tools.length > 0 ? tools : undefined };
 }
 
-function exampleOf(path: string, text: string, line: number): Example {
+function exampleOf(path: string, value: unknown, place: string): Example {
   const refuse = (reason: string): never => {
-    throw badLine(path, line, reason);
+    throw badExample(path, place, reason);
   };
-  if (text.trimStart().startsWith('['))
-    refuse('it starts a list. JSON Lines has one object on each line, and no list around them.');
+  if (!isObject(value)) return refuse('it is not an object. Each example is one, with "messages" or "text".');
+  if (value.messages != null) return chatOf(value, place, refuse);
+  if (typeof value.text === 'string' && value.text.trim() !== '') return { place, lines: value.text.split(/(?<=\n)/) };
+  if ('text' in value) refuse('its "text" must be a string with something in it.');
+  return refuse(`it has neither "messages" nor "text". Its fields are ${quoteList(Object.keys(value)) || 'none'}.`);
+}
+
+function exampleOfLine(path: string, text: string, place: string): Example {
   let value: unknown;
   try {
     // Joining files leaves their byte-order marks at the starts of lines.
     value = JSON.parse(text.trim());
   } catch (error) {
-    refuse(`it is not JSON: ${printable(messageOf(error))}. JSON Lines has one whole object on each line.`);
+    const reason = `it is not JSON: ${printable(messageOf(error))}. JSON Lines has one whole object on each line.`;
+    throw badExample(path, place, reason);
   }
-  if (!isObject(value)) return refuse('it is not an object. JSON Lines has one on each line.');
-  if (value.messages != null) return chatOf(value, line, refuse);
-  if (typeof value.text === 'string' && value.text.trim() !== '') return { line, lines: value.text.split(/(?<=\n)/) };
-  if ('text' in value) refuse('its "text" must be a string with something in it.');
-  return refuse(`it has neither "messages" nor "text". Its fields are ${quoteList(Object.keys(value)) || 'none'}.`);
+  return exampleOf(path, value, place);
 }
 
-/** A file is JSON Lines if its name says so, or if one of its first lines is an object, so that a bad one is not learned as text. */
+/** For a file that is one JSON value: a list of examples, or a single one. */
+function examplesOfWhole(path: string, lines: readonly string[]): Example[] {
+  const advice = 'Save it as JSON Lines, with one whole object on each line.';
+  if (lines.reduce((sum, { length }) => sum + length, 0) > MOST_CHARACTERS)
+    throw new InputError(`${printable(path)} is too long for one JSON list. ${advice}`);
+  let values: unknown[];
+  try {
+    values = [JSON.parse(lines.join(''))].flat();
+  } catch (error) {
+    throw new InputError(`${printable(path)} is not one JSON list: ${printable(messageOf(error))}. ${advice}`);
+  }
+  if (values.length === 0) throw nothingIn(path);
+  return values.map((value, i) => exampleOf(path, value, `item ${i + 1}`));
+}
+
+/** A file is JSON if its name says so, or if one of its first lines starts an object, so that a bad one is not learned as text. */
 export async function readExamples(path: string): Promise<Example[]> {
   const lines = await readLines(path);
   const filled = lines.flatMap((text, i) => (text.trim() === '' ? [] : i));
-  if (filled.length === 0) throw new InputError(`${printable(path)} is empty, so there is nothing to learn from.`);
-  const looksLikeJson = filled.slice(0, 2).some((i) => /^\[?\s*\{\s*"/.test(lines[i].trimStart()));
-  if (!looksLikeJson && !/\.(jsonl?|ndjson)(\.gz)?$/i.test(path)) return [{ line: 1, lines }];
-  return filled.map((i) => exampleOf(path, lines[i], i + 1));
+  if (filled.length === 0) throw nothingIn(path);
+  const first = filled.slice(0, 3).map((i) => lines[i].trim());
+  const looksLikeJson = [0, 1].some((from) => /^\[?\s*\{\s*"/.test(first.slice(from).join('')));
+  if (!looksLikeJson && !/\.(jsonl?|ndjson)(\.gz)?$/i.test(path)) return [{ place: 'line 1', lines }];
+  if (first[0].startsWith('[') || first[0] === '{') return examplesOfWhole(path, lines);
+  return filled.map((i) => exampleOfLine(path, lines[i], `line ${i + 1}`));
 }

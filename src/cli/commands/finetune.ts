@@ -32,7 +32,8 @@ export const usage = `Usage: freshet finetune MODEL DATA --out FOLDER [options]
 
 Trains a LoRA adapter for a language model, and saves it in PEFT's format. generate and serve take FOLDER as a model.
 ${MODEL_USAGE}
-DATA is a text, or JSON Lines in which each line has "text", or "messages" of which the assistant's are learned.
+DATA is a text, or JSON Lines or a JSON list in which each object has "text", or "messages". Of those, only the
+assistant's are learned.
 
   --out FOLDER      a new or empty folder
   --steps N         updates (default: one pass over the data, or up to three to reach 100; at least 20)
