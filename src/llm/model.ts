@@ -162,8 +162,8 @@ export class Model {
   }
 
   /** Saves its adapter as PEFT does, or with none, all its weights as transformers does. Their matrices then have `dtype`. */
-  async save(folder: string, { dtype = this.dtype }: { dtype?: Model['dtype'] } = {}): Promise<void> {
-    return saveModel(this.#live(), this.#origin as Origin, folder, dtype);
+  async save(folder: string, options: { dtype?: Model['dtype'] } = {}): Promise<void> {
+    return saveModel(this.#live(), this.#origin as Origin, folder, options);
   }
 
   /** Builds the steps for every number of users, which would otherwise pause all at their first use. Generations can go on meanwhile. */

@@ -59,7 +59,8 @@ test("two ranks have PEFT's losses too, although their rows have unequal numbers
 });
 
 test('an adapter over int8 learns a text, and a stopped run resumes to the same result after its model has moved', () => {
-  const options = '--quantize int8 --rank 4 --lr 0.01 --steps 8 --batch 2 --length 32 --plot loss.svg --json';
+  const options =
+    '--quantize int8 --rank 4 --lr 0.01 --steps 8 --batch 2 --length 32 --held-out 0.2 --plot loss.svg --json';
   const adapterIn = (cwd) => readFileSync(join(cwd, 'run', 'adapter_model.safetensors'));
   const whole = finetune(LLAMA, TEXT, options);
   const { losses, heldOut } = resultOf(whole);
@@ -77,6 +78,7 @@ test('an adapter over int8 learns a text, and a stopped run resumes to the same 
   assertRefused(finetune(after, TEXT, '--resume --lr 1', { cwd }), /--lr 0.01, not 1/);
   assertRefused(finetune(after, CHATS, '--resume', { cwd }), /trained on other data/);
   const resumed = resultOf(finetune(after, TEXT, '--resume --json', { cwd }));
+  assert.deepEqual(...[resumed.heldOut, heldOut].map((points) => points.map(({ step }) => step)));
   assertNear(resumed.losses, losses, resumed.device === 'cpu' ? 0 : 0.05);
   if (resumed.device === 'cpu') assert.ok(adapterIn(cwd).equals(adapterIn(whole.cwd)));
   assert.ok(!existsSync(join(cwd, 'run', 'finetune.checkpoint')));

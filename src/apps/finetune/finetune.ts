@@ -85,7 +85,8 @@ class Loop {
     for (let step = this.#losses.length + 1; step <= steps && !backlog.hasFailed; step++) {
       this.#advance(step);
       const isLast = step === steps || signal.aborted;
-      if (isLast || step % measureEvery === 0) this.#measure(step);
+      // A stop adds no measurement, which on the CPU device could put off its save by minutes.
+      if (step === steps || step % measureEvery === 0) this.#measure(step);
       if (rank === 0 && step < steps && (isLast || backlog.isSaveDue)) {
         const taken = snapshot(this.#trainer.state, () => this.#diverged('the weights are not finite'));
         await backlog.save(taken, (tensors) => folder.save(this.#recordAt(step), tensors));

@@ -156,10 +156,11 @@ function describeProgress({ step, loss, heldOutLoss, tokensPerSecond }: Progress
 }
 
 function printSummary({ settings, losses, heldOut }: RunRecord, seconds: number | undefined, out: string): void {
-  const [first, last] = (heldOut.length > 0 ? [heldOut[0].loss, heldOut.at(-1)?.loss] : [losses[0], losses.at(-1)]).map(
+  const isMeasured = heldOut.at(-1)?.step === losses.length;
+  const [first, last] = (isMeasured ? [heldOut[0].loss, heldOut.at(-1)?.loss] : [losses[0], losses.at(-1)]).map(
     (loss) => loss?.toFixed(4),
   );
-  console.log(`${heldOut.length > 0 ? 'Held-out' : 'Training'} loss ${last}, from ${first} at the start.`);
+  console.log(`${isMeasured ? 'Held-out' : 'Training'} loss ${last}, from ${first} at the start.`);
   const what = `The ${settings.full ? 'model' : 'adapter'} is in ${printable(out)}.`;
   if (losses.length < settings.steps)
     console.log(

@@ -73,8 +73,8 @@ export async function locate(source: string, options: HubOptions): Promise<Locat
   const peft = (await isGgufFile(found)) ? undefined : await readPeftConfig(found);
   const named = (name: string, revision?: string) =>
     existsSync(name) ? { base: resolve(name), revision: undefined } : { base: name, revision };
-  const hasModel = (): boolean => [FILES.weights, FILES.index].some((file) => existsSync(join(found, file)));
-  if (peft === undefined || hasModel()) return { ...named(source, options.revision), folder: found, peft };
+  const hasModel = (at: string): boolean => [FILES.weights, FILES.index].some((file) => existsSync(join(at, file)));
+  if (peft === undefined || hasModel(found)) return { ...named(source, options.revision), folder: found, peft };
   const { base, revision, fields } = peft;
   if (base === undefined)
     throw fields.bad('base_model_name_or_path', 'the folder or the name of the model that it adapts');
@@ -85,7 +85,8 @@ export async function locate(source: string, options: HubOptions): Promise<Locat
       `the model that base_model_name_or_path names cannot be loaded. ${cause.message} If it has moved, change that entry.`,
     );
   });
-  if (existsSync(join(folder, FILES.adapterConfig)))
+  // An adapter beside that model is the one that this was trained further from, so this takes its place.
+  if (existsSync(join(folder, FILES.adapterConfig)) && !hasModel(folder))
     throw fields.unsupported('base_model_name_or_path', 'That is an adapter too. Name a whole model.');
   return { ...named(name, revision), folder, peft };
 }

@@ -8,6 +8,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
+import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
 import { PackedMatrix, scope, type Tensor } from '../../index.js';
 import { writeAtomically } from '../../io/atomic.js';
@@ -75,7 +76,7 @@ function homesOf(planned: unknown, placed: unknown, homes = new Map<Target, Matr
   return homes;
 }
 
-async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: WeightDType): Promise<Saved> {
+async function wholeOf({ config, weights }: Network, { layout, folder }: Origin, dtype: WeightDType): Promise<Saved> {
   const homes = [...homesOf(layout.tree, weights)];
   const isQuantised = ([{ parts }, home]: [Target, Matrix]): boolean =>
     home instanceof PackedMatrix || parts.some(({ stored }) => stored.quantised);
@@ -85,9 +86,12 @@ async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: 
     );
   const reads = homes.flatMap(([{ parts, shape }, home]) =>
     parts.map(async (part): Promise<Entry> => {
-      const { stored, transposed, plus } = part;
+      const { stored, transposed, plus, firstRow, rowStep, interleaved } = part;
       const { values } = scope(() => {
-        const rows = (home as Tensor).gather(home.device.tensor(rowsOf(part)));
+        const rows =
+          rowStep === 1 && !interleaved
+            ? (home as Tensor).slice(0, firstRow, firstRow + stored.shape[transposed ? 1 : 0])
+            : (home as Tensor).gather(home.device.tensor(rowsOf(part)));
         return { values: (transposed ? rows.transpose() : plus ? rows.sub(plus) : rows).read() };
       });
       // Norms and biases are computed in f32, and rounding them would undo small updates.
@@ -96,13 +100,24 @@ async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: 
   );
   const tensors = await drain(await Promise.all(reads.splice(0)));
   await addUnloaded(tensors, folder);
-  return { tensors, config: withDType((await readText(join(folder, FILES.config))) ?? '', dtype), copiesFrom: folder };
+  let text = withEntry(
+    (await readText(join(folder, FILES.config))) ?? '',
+    ['dtype', 'torch_dtype'],
+    TORCH_DTYPES[dtype],
+  );
+  // A tied head that was stored as well, as Qwen3's is, trains apart from the embedding. Other tools would drop it.
+  if (config.tied && layout.tree.head.weight !== layout.tree.embedding)
+    text = withEntry(text, ['tie_word_embeddings'], false);
+  return { tensors, config: text, copiesFrom: folder };
 }
 
 /** The text is changed in place, since parsing it would turn 3.0 into 3, which transformers refuses for a float. */
-function withDType(config: string, dtype: WeightDType): string {
-  const [entry, name] = [/("(?:torch_)?dtype"\s*:\s*)(?:"\w+"|null)/g, `"${TORCH_DTYPES[dtype]}"`];
-  return config.match(entry) ? config.replace(entry, `$1${name}`) : config.replace('{', `{"dtype": ${name}, `);
+function withEntry(config: string, keys: readonly string[], value: string | boolean): string {
+  const [entry, json] = [
+    new RegExp(`("(?:${keys.join('|')})"\\s*:\\s*)(?:"\\w+"|null|true)`, 'g'),
+    JSON.stringify(value),
+  ];
+  return config.match(entry) ? config.replace(entry, `$1${json}`) : config.replace('{', `{"${keys[0]}": ${json}, `);
 }
 
 /** Adds the stored tensors that Freshet has no use for, such as an encoder of images. */
@@ -121,7 +136,15 @@ async function addUnloaded(tensors: Map<string, StoredTensor>, folder: string): 
 }
 
 /** The weights are saved as they are at this call. An earlier save in the folder is replaced, but no other model. */
-export async function saveModel(network: Network, origin: Origin, folder: string, dtype: WeightDType): Promise<void> {
+export async function saveModel(
+  network: Network,
+  origin: Origin,
+  folder: string,
+  options: { dtype?: WeightDType },
+): Promise<void> {
+  if (typeof folder !== 'string' || folder === '') throw new TypeError(`save takes a folder, not ${describe(folder)}.`);
+  checkOptions(options, ['dtype'], 'save');
+  const { dtype = network.weights.dtype } = options;
   if (!Object.hasOwn(TORCH_DTYPES, dtype))
     throw new RangeError(`save: dtype is "f32", "f16" or "bf16", not ${describe(dtype)}.`);
   const { adapter } = origin;

@@ -87,6 +87,17 @@ test("a saved adapter knows its model's weights, in any type", async () => {
   await assertRefused(folder, /the same shapes, but not the same weights/);
 });
 
+test('an adapter that was beside its model is saved as one that loads', async (t) => {
+  const [source, folder] = [folderOf({ ...filesOf('llama'), ...adapterFiles('llama') }), folderOf()];
+  const first = await loadModel(gpu, source);
+  await first.save(folder);
+  first.free();
+  const model = await loadModel(gpu, folder, { dtype: 'f32' });
+  t.after(() => model.free());
+  const { tokens, positions } = packedRows(gpu);
+  assertNear([await model.loss(tokens, { positions }).item()], reference.lora.llama.slice(0, 1), 1e-4);
+});
+
 test('damaged or unplaceable tensors are refused', async () => {
   const at = 'base_model.model.model.layers.0.mlp.up_proj';
   await assertRefused(await changedAdapter((all) => all.delete(`${at}.lora_B.weight`)), /lora_B.weight" is missing/);

@@ -6,13 +6,13 @@ import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
 import { compile, scope, tensorsOf, valueAndGrad } from 'freshet';
-import { readSafetensors } from 'freshet/io';
+import { readSafetensors, writeSafetensors } from 'freshet/io';
 import { loadModel } from 'freshet/llm';
 import { AdamW, clipGradients, crossEntropy, SGD } from 'freshet/nn';
 import { openCheckpoint } from '../../../dist/llm/weights/checkpoint.js';
 import { folderOf } from '../../io/scratch.js';
 import { settledBytes, takesSample, tunedDevices } from '../../support/devices.js';
-import { collect, MODELS, modelFolder, refusal, tokensOf } from '../models.js';
+import { alteredModel, collect, MODELS, modelFolder, refusal, tokensOf } from '../models.js';
 import { adapterFolder, assertNear, packedRows, reference } from './adapters.js';
 
 const devices = await tunedDevices();
@@ -196,6 +196,15 @@ test('a step leaks nothing, and a freed model leaves nothing', async () => {
   assert.ok((await gpu.memory()).liveBytes <= before);
 });
 
+test('a tied head that was stored as well, and so trains apart, is saved as untied', async (t) => {
+  const [source, folder] = [alteredModel('qwen2', {}), folderOf()];
+  const { tensors } = await readSafetensors(join(source, 'model.safetensors'));
+  tensors.set('lm_head.weight', tensors.get('model.embed_tokens.weight'));
+  await writeSafetensors(join(source, 'model.safetensors'), { tensors });
+  await (await load(t, gpu, source)).save(folder);
+  assert.equal(JSON.parse(readFileSync(join(folder, 'config.json'))).tie_word_embeddings, false);
+});
+
 test('bad arguments are refused, and a save replaces no other model', async (t) => {
   const source = folderOf({
     ...Object.fromEntries(
@@ -210,6 +219,7 @@ test('bad arguments are refused, and a save replaces no other model', async (t) 
   await assert.rejects(loadModel(gpu, source, { lora: { rank: 0 } }), /lora.rank is a whole number/);
   await assert.rejects(model.save(source), refusal(/holds the model that this one was loaded from/));
   await assert.rejects(model.save(folderOf(), { dtype: 'i32' }), /dtype is "f32", "f16" or "bf16"/);
+  await assert.rejects(adapted.save(folderOf(), { merge: true }), /merge/);
   await assert.rejects(adapted.save(folderOf({ 'config.json': '{}' })), refusal(/holds another kind of model/));
   await assert.rejects((await load(t, gpu, source, { quantize: 'int8' })).save(folderOf()), refusal(/quantised/));
 });
