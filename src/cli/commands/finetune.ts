@@ -32,7 +32,8 @@ export const usage = `Usage: freshet finetune MODEL DATA --out FOLDER [options]
 
 Trains a LoRA adapter for a language model, and saves it in PEFT's format. generate and serve take FOLDER as a model.
 ${MODEL_USAGE}
-DATA is a text, or JSON Lines in which each line has "text", or "messages" of which the assistant's are learned.
+DATA is a text, or JSON Lines or a JSON list in which each object has "text", or "messages". Of those, only the
+assistant's are learned.
 
   --out FOLDER      a new or empty folder
   --steps N         updates (default: one pass over the data, or up to three to reach 100; at least 20)
@@ -155,10 +156,11 @@ function describeProgress({ step, loss, heldOutLoss, tokensPerSecond }: Progress
 }
 
 function printSummary({ settings, losses, heldOut }: RunRecord, seconds: number | undefined, out: string): void {
-  const [first, last] = (heldOut.length > 0 ? [heldOut[0].loss, heldOut.at(-1)?.loss] : [losses[0], losses.at(-1)]).map(
+  const isMeasured = heldOut.at(-1)?.step === losses.length;
+  const [first, last] = (isMeasured ? [heldOut[0].loss, heldOut.at(-1)?.loss] : [losses[0], losses.at(-1)]).map(
     (loss) => loss?.toFixed(4),
   );
-  console.log(`${heldOut.length > 0 ? 'Held-out' : 'Training'} loss ${last}, from ${first} at the start.`);
+  console.log(`${isMeasured ? 'Held-out' : 'Training'} loss ${last}, from ${first} at the start.`);
   const what = `The ${settings.full ? 'model' : 'adapter'} is in ${printable(out)}.`;
   if (losses.length < settings.steps)
     console.log(

@@ -4,15 +4,17 @@
 import { existsSync } from 'node:fs';
 import { mkdir, readFile, realpath } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { DTYPES } from '../../base/dtype.js';
 import { describe } from '../../base/errors.js';
 import { isObject } from '../../base/json.js';
+import { checkOptions } from '../../base/options.js';
 import { sizeOf } from '../../base/shape.js';
 import { PackedMatrix, scope, type Tensor } from '../../index.js';
 import { writeAtomically } from '../../io/atomic.js';
 import { fileError, InputError, printable, quote, rethrowReading } from '../../io/errors.js';
 import { type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
-import { storedOf } from '../../io/safetensors-values.js';
+import { storedFrom } from '../../nn/checkpoints/state.js';
 import { FILES, readText, TOKENIZER_FILES } from '../files.js';
 import { readFactors } from '../lora/factors.js';
 import { MARKS_KEY, type Origin } from '../lora/load.js';
@@ -35,21 +37,31 @@ interface Saved {
   readonly copiesFrom: string | undefined;
 }
 
-const named = (name: string, dtype: WeightDType, shape: readonly number[], data: Float32Array) => {
-  for (let i = 0; i < data.length; i++)
-    if (!Number.isFinite(data[i])) throw new RangeError(`${quote(name)} is not finite, so the model was not saved.`);
-  return storedOf(name, { dtype, shape, data });
-};
+type Entry = readonly [name: string, dtype: WeightDType, shape: readonly number[], values: Float32Array];
+
+/** Takes the entries out of their list one by one, so that the event loop turns and each one's f32 values can be collected. */
+async function drain(entries: Entry[]): Promise<Map<string, StoredTensor>> {
+  const tensors = new Map<string, StoredTensor>();
+  for (let entry = entries.shift(); entry; entry = entries.shift()) {
+    const [name, dtype, shape, values] = entry;
+    const notFinite = (): Error => new RangeError(`${quote(name)} is not finite, so the model was not saved.`);
+    tensors.set(name, await storedFrom({ dtype, shape }, values, notFinite));
+    await nextTurn();
+  }
+  return tensors;
+}
 
 async function adapterOf({ config, weights }: Network, origin: Origin): Promise<Saved> {
   const { sites, ranks, baseMarks, config: own } = origin.adapter as NonNullable<Origin['adapter']>;
   const { prefixes, modulePrefix = prefixes[0] } = architectureOf(config);
-  const entries = (await readFactors(weights, sites, ranks)).flatMap(([{ name, inputs, rows }, { rank, a, b }]) => [
-    named(`${WRAPPER}${modulePrefix}${name}.lora_A.weight`, 'f32', [rank, inputs], a),
-    named(`${WRAPPER}${modulePrefix}${name}.lora_B.weight`, 'f32', [rows.length, rank], b),
-  ]);
+  const entries = (await readFactors(weights, sites, ranks)).flatMap(
+    ([{ name, inputs, rows }, { rank, a, b }]): Entry[] => [
+      [`${WRAPPER}${modulePrefix}${name}.lora_A.weight`, 'f32', [rank, inputs], a],
+      [`${WRAPPER}${modulePrefix}${name}.lora_B.weight`, 'f32', [rows.length, rank], b],
+    ],
+  );
   return {
-    tensors: new Map(await Promise.all(entries)),
+    tensors: await drain(entries),
     metadata: { [MARKS_KEY]: baseMarks },
     config: `${JSON.stringify({ ...own, base_model_name_or_path: origin.base, revision: origin.revision ?? null }, undefined, 2)}\n`,
     copiesFrom: origin.peft?.folder,
@@ -64,7 +76,7 @@ function homesOf(planned: unknown, placed: unknown, homes = new Map<Target, Matr
   return homes;
 }
 
-async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: WeightDType): Promise<Saved> {
+async function wholeOf({ config, weights }: Network, { layout, folder }: Origin, dtype: WeightDType): Promise<Saved> {
   const homes = [...homesOf(layout.tree, weights)];
   const isQuantised = ([{ parts }, home]: [Target, Matrix]): boolean =>
     home instanceof PackedMatrix || parts.some(({ stored }) => stored.quantised);
@@ -73,25 +85,39 @@ async function wholeOf({ weights }: Network, { layout, folder }: Origin, dtype: 
       'A model that is quantised or from a GGUF file cannot be saved whole. Train an adapter for it.',
     );
   const reads = homes.flatMap(([{ parts, shape }, home]) =>
-    parts.map(async (part) => {
-      const { stored, transposed, plus } = part;
+    parts.map(async (part): Promise<Entry> => {
+      const { stored, transposed, plus, firstRow, rowStep, interleaved } = part;
       const { values } = scope(() => {
-        const rows = (home as Tensor).gather(home.device.tensor(rowsOf(part)));
+        const rows =
+          rowStep === 1 && !interleaved
+            ? (home as Tensor).slice(0, firstRow, firstRow + stored.shape[transposed ? 1 : 0])
+            : (home as Tensor).gather(home.device.tensor(rowsOf(part)));
         return { values: (transposed ? rows.transpose() : plus ? rows.sub(plus) : rows).read() };
       });
       // Norms and biases are computed in f32, and rounding them would undo small updates.
-      return named(stored.name, shape.length === 1 ? 'f32' : dtype, stored.shape, (await values) as Float32Array);
+      return [stored.name, shape.length === 1 ? 'f32' : dtype, stored.shape, (await values) as Float32Array];
     }),
   );
-  const tensors = new Map(await Promise.all(reads));
+  const tensors = await drain(await Promise.all(reads.splice(0)));
   await addUnloaded(tensors, folder);
-  return { tensors, config: withDType((await readText(join(folder, FILES.config))) ?? '', dtype), copiesFrom: folder };
+  let text = withEntry(
+    (await readText(join(folder, FILES.config))) ?? '',
+    ['dtype', 'torch_dtype'],
+    TORCH_DTYPES[dtype],
+  );
+  // A tied head that was stored as well, as Qwen3's is, trains apart from the embedding. Other tools would drop it.
+  if (config.tied && layout.tree.head.weight !== layout.tree.embedding)
+    text = withEntry(text, ['tie_word_embeddings'], false);
+  return { tensors, config: text, copiesFrom: folder };
 }
 
 /** The text is changed in place, since parsing it would turn 3.0 into 3, which transformers refuses for a float. */
-function withDType(config: string, dtype: WeightDType): string {
-  const [entry, name] = [/("(?:torch_)?dtype"\s*:\s*)(?:"\w+"|null)/g, `"${TORCH_DTYPES[dtype]}"`];
-  return config.match(entry) ? config.replace(entry, `$1${name}`) : config.replace('{', `{"dtype": ${name}, `);
+function withEntry(config: string, keys: readonly string[], value: string | boolean): string {
+  const [entry, json] = [
+    new RegExp(`("(?:${keys.join('|')})"\\s*:\\s*)(?:"\\w+"|null|true)`, 'g'),
+    JSON.stringify(value),
+  ];
+  return config.match(entry) ? config.replace(entry, `$1${json}`) : config.replace('{', `{"${keys[0]}": ${json}, `);
 }
 
 /** Adds the stored tensors that Freshet has no use for, such as an encoder of images. */
@@ -110,7 +136,15 @@ async function addUnloaded(tensors: Map<string, StoredTensor>, folder: string): 
 }
 
 /** The weights are saved as they are at this call. An earlier save in the folder is replaced, but no other model. */
-export async function saveModel(network: Network, origin: Origin, folder: string, dtype: WeightDType): Promise<void> {
+export async function saveModel(
+  network: Network,
+  origin: Origin,
+  folder: string,
+  options: { dtype?: WeightDType },
+): Promise<void> {
+  if (typeof folder !== 'string' || folder === '') throw new TypeError(`save takes a folder, not ${describe(folder)}.`);
+  checkOptions(options, ['dtype'], 'save');
+  const { dtype = network.weights.dtype } = options;
   if (!Object.hasOwn(TORCH_DTYPES, dtype))
     throw new RangeError(`save: dtype is "f32", "f16" or "bf16", not ${describe(dtype)}.`);
   const { adapter } = origin;
