@@ -56,8 +56,8 @@ const BUSY_TOKENS = 1024;
 /** The next step waits this long for the masks that a step's tokens asked for, so that those rows go on together. */
 const MASKS_MS = 1;
 
-const governorFor = (draft: Draft | undefined): Governor | undefined =>
-  draft && new Governor(draft === 'lookup' ? draft : 'model');
+const governorFor = (draft: Draft | undefined, { info }: Device): Governor | undefined =>
+  draft && new Governor(draft === 'lookup' ? draft : 'model', info.parallel);
 
 export class Engine {
   /** The most tokens that `maxCacheBytes` allows. */
@@ -89,7 +89,7 @@ export class Engine {
     this.#device = network.weights.embedding.device;
     this.#sizing = sizing;
     this.#draft = draft;
-    this.#governor = governorFor(draft);
+    this.#governor = governorFor(draft, this.#device);
     this.#scheduler = new Scheduler(sizing);
   }
 
@@ -133,7 +133,7 @@ export class Engine {
   forget(): void {
     this.#scheduler.pool.evictAll();
     this.#totals = { ...NO_TOTALS };
-    this.#governor = governorFor(this.#draft);
+    this.#governor = governorFor(this.#draft, this.#device);
   }
 
   free(): void {

@@ -47,6 +47,37 @@ for (const [name, costOf] of Object.entries(COSTS)) {
   });
 }
 
+test('on the CPU device, a lookup takes no wide step while it finds little, and starts when the text repeats', () => {
+  const [governor, { chance }] = [new Governor('lookup', false), seeded(1)];
+  const widthsAt = (rate, length) =>
+    Array.from({ length }, () => {
+      const width = governor.choose(1, 1);
+      let accepted = 0;
+      while (accepted < Math.max(1, width - 1) && chance(rate)) accepted++;
+      governor.timed(1, width, 0.65 + 0.35 * width);
+      governor.judged(Math.max(1, width - 1), accepted);
+      return width;
+    });
+  assert.deepEqual(widthsAt(0.15, 500), Array(500).fill(1));
+  assert.ok(
+    widthsAt(0.95, 40)
+      .slice(-20)
+      .every((width) => width > 1),
+  );
+  assert.deepEqual(widthsAt(0.02, 600).slice(-500), Array(500).fill(1));
+});
+
+test('a device that gets faster does not make the current width look better than it is', () => {
+  const [governor, widths] = [new Governor('model', true), []];
+  for (let step = 0; step < 70; step++) {
+    const width = governor.choose(1, 1);
+    governor.timed(1, width, (0.5 + 0.5 * width) * (step < 20 ? 3 : 1));
+    if (width > 1) governor.judged(width - 1, step < 20 ? width - 1 : 0);
+    widths.push(width);
+  }
+  assert.deepEqual([widths[19], widths.slice(-5)], [5, [1, 1, 1, 1, 1]], widths.join(''));
+});
+
 test('each size of crowd has its own costs, and rows that cannot speculate gain nothing', () => {
   const governor = new Governor('model');
   for (let step = 0; step < 3; step++) {
