@@ -13,12 +13,18 @@ import { noWeights, readIndex } from './weights/checkpoint.js';
 
 const ADAPTER_FILES = [FILES.adapterConfig, FILES.adapterWeights];
 
-/** The folder, if it has this file of transformers or no GGUF files, and otherwise one of those. */
+/** Whether these files have what `mark` stands for as transformers or PEFT saves it. GGUF files often have a config beside them. */
+function hasUsualLayout(names: readonly string[], mark: string): boolean {
+  const usual = mark === FILES.config ? [FILES.weights, FILES.index] : [mark];
+  return [...usual, FILES.adapterConfig].some((file) => names.includes(file));
+}
+
+const isOnlyGguf = (names: readonly string[], mark: string): boolean =>
+  modelsAmong(names).length > 0 && !hasUsualLayout(names, mark);
+
 async function orGguf(source: string, folder: string, mark: string): Promise<string> {
-  for (const file of [mark, FILES.adapterConfig])
-    if ((await sizeOfFile(join(folder, file))) !== undefined) return folder;
   const names = await readdir(folder).catch(() => []);
-  return modelsAmong(names).length === 0 ? folder : join(folder, pickOrRefuse(source, names));
+  return isOnlyGguf(names, mark) ? join(folder, pickOrRefuse(source, names)) : folder;
 }
 
 /** Follows the plan, unless the repository has only GGUF files. */
@@ -26,16 +32,14 @@ async function fromHub(name: string, options: HubOptions, plan: Plan, mark: stri
   let gguf: string | undefined;
   const folder = await snapshotFolder({ type: 'model', name }, options, {
     ...plan,
-    async required(folder) {
-      const parts = (await sizeOfFile(join(folder, mark))) === undefined ? await cachedParts(folder) : undefined;
+    async required(folder, known) {
+      const names = [...known, ...(await readdir(folder).catch(() => []))];
+      const parts = hasUsualLayout(names, mark) ? undefined : await cachedParts(folder, known);
       gguf = parts?.[0];
-      return parts ?? plan.required(folder);
+      return parts ?? plan.required(folder, known);
     },
     async download(snapshot) {
-      const names = await snapshot.names('.');
-      const usual: string[] = mark === FILES.config ? [FILES.weights, FILES.index, FILES.adapterConfig] : [mark];
-      const isGguf = modelsAmong(names).length > 0 && !usual.some((file) => names.includes(file));
-      if (isGguf) gguf = await downloadGguf(name, snapshot, options);
+      if (isOnlyGguf(await snapshot.names('.'), mark)) gguf = await downloadGguf(name, snapshot, options);
       else {
         await plan.download(snapshot);
         gguf = undefined;

@@ -46,6 +46,7 @@ export interface LoadOptions extends HubOptions {
 /** What is known of a model before its weights are read. */
 export interface Found {
   readonly config: Config;
+  readonly isQuantised: boolean;
   readTokenizer(): Promise<Tokenizer | undefined>;
 }
 
@@ -122,12 +123,15 @@ export function freeParts({ tokenizer, weights }: { tokenizer?: Tokenizer; weigh
   if (weights) freeWeights(weights);
 }
 
-/** The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. */
+/**
+ * The tokenizer is parsed while the weights load. If either fails, the other is stopped and freed. `beforeWeights` may refuse the
+ * model, or change how its weights load.
+ */
 export async function loadParts(
   gpu: Device,
   source: string,
   options: LoadOptions = {},
-  beforeWeights?: (found: Found) => Promise<void>,
+  beforeWeights?: (found: Found) => Promise<Pick<LoadOptions, 'quantize'> | undefined>,
 ): Promise<Parts | EncoderParts> {
   checkArguments(gpu, source, options);
   options.signal?.throwIfAborted();
@@ -148,7 +152,15 @@ export async function loadParts(
     gguf?.hasTokenizer === false
       ? undefined
       : readTokenizer(tokenizerFolder(located), signal, config.pipeline?.lowerCase);
-  await beforeWeights?.({ config, readTokenizer: () => tokenizerOf(options.signal) });
+  const isQuantised = gguf?.isQuantised ?? config.scheme !== undefined;
+  const changes = await beforeWeights?.({
+    config,
+    isQuantised,
+    readTokenizer: () => tokenizerOf(options.signal),
+  }).catch(async (error: unknown) => {
+    await gguf?.checkpoint.close();
+    throw error;
+  });
   const stop = new AbortController();
   const { signal } = stop;
   const abort = (): void => stop.abort(options.signal?.reason);
@@ -157,7 +169,7 @@ export async function loadParts(
   options.signal?.addEventListener('abort', abort);
   const loading = config.encoder
     ? loadEncoderWeights(gpu, folder, config as EncoderConfig, { ...options, signal }).then((weights) => ({ weights }))
-    : loadDecoder(gpu, located, gguf?.checkpoint, config, { ...options, signal });
+    : loadDecoder(gpu, located, gguf?.checkpoint, config, { ...options, ...changes, signal });
   const [tokenizer, loaded] = await Promise.all([tokenizerOf(signal).catch(fail), loading.catch(fail)]);
   options.signal?.removeEventListener('abort', abort);
   if (loaded && !signal.aborted)

@@ -41,10 +41,7 @@ export class Model {
   readonly weightBytes: number;
   /** Its tensors, as a tree. With an adapter, all but the adapter's are detached. */
   readonly weights: object;
-  readonly #tensors: readonly Tensor[];
   readonly #origin: Origin | undefined;
-  /** How often the weights had been written to when the prefix cache was last emptied. */
-  #writes = 0;
   readonly #device: Device;
   readonly #tokenizer: Tokenizer | undefined;
   readonly #engine: Engine | Encoder;
@@ -61,7 +58,6 @@ export class Model {
     const tensors = [...new Set(tensorsOf(parts.weights))];
     this.weightBytes = tensors.reduce((sum, { size, dtype }) => sum + size * DTYPES[dtype].bytes, 0);
     this.weights = parts.weights;
-    this.#tensors = tensors;
     this.#device = parts.weights.embedding.device;
     this.#tokenizer = parts.tokenizer;
     if (isEncoder(parts)) {
@@ -98,7 +94,6 @@ export class Model {
   generateBatch(prompts: readonly Prompt[], options: GenerateOptions = {}): Generation {
     const engine = this.#engineFor('generate') as Engine;
     const encode = checkRequest(prompts, options, this.#live().config, engine.cacheTokens, () => this.tokenizer);
-    this.#forgetIfTrained(engine);
     const grammars = (): Grammars => (this.#grammars ??= new Grammars(this.tokenizer, this.config.vocabulary));
     return generation({ engine, tokenizer: this.#tokenizer, grammars }, encode);
   }
@@ -204,15 +199,6 @@ export class Model {
     if (task !== this.task) throw new TypeError(`This model's task is "${this.task}", so it cannot ${task}.`);
     if (this.#isFreed) throw new Error('This model is used after free().');
     return this.#engine;
-  }
-
-  /** The prefix cache holds keys and values that came from the weights as they were. */
-  #forgetIfTrained(engine: Engine): void {
-    const writes = this.#tensors.reduce((sum, { storage }) => sum + storage.version, 0);
-    if (writes === this.#writes) return;
-    // A generation that is running will add its own.
-    if (engine.stats.running === 0) this.#writes = writes;
-    engine.forget();
   }
 
   #live(): Network {

@@ -17,8 +17,8 @@ const isRevision = (text: string): boolean => /^\w[\w.+-]*(\/\w[\w.+-]*)*$/.test
 export interface Plan {
   /** For messages, as in "that model". */
   readonly what: string;
-  /** The files that a cached snapshot must have to be usable. */
-  required(folder: string): Promise<readonly string[]>;
+  /** The files that a cached snapshot must have to be usable. `known` is what the repository's top folder was last seen to have. */
+  required(folder: string, known: readonly string[]): Promise<readonly string[]>;
   /** Files that it must also have, if the repository is known to have them. */
   readonly optional: readonly string[];
   download(snapshot: Snapshot): Promise<void>;
@@ -56,6 +56,11 @@ export class Snapshot {
   /** The paths of the files in one of the repository's folders, where '.' is the top one. */
   async names(folder: string): Promise<string[]> {
     return [...(await this.#list(folder))].flatMap(([name, file]) => (file ? name : []));
+  }
+
+  /** The names of the folders in the top one. */
+  async folders(): Promise<string[]> {
+    return [...(await this.#list('.'))].flatMap(([name, file]) => (file ? [] : name));
   }
 
   /** Puts those of the files that the repository has into the folder, in order. */
@@ -116,7 +121,7 @@ async function cachedFolder(cache: RepositoryCache, revision: string, plan: Plan
   if (commit === undefined) return undefined;
   const known = await cache.namesOf(commit);
   const names = [
-    ...(await plan.required(cache.snapshot(commit))),
+    ...(await plan.required(cache.snapshot(commit), known)),
     ...plan.optional.filter((name) => known.includes(name)),
   ];
   const found = await Promise.all(names.map((name) => cache.has(commit, name)));

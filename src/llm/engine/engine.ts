@@ -1,7 +1,7 @@
 // Continuous batching: keeps steps in flight for all of a model's generations, and hands each its tokens.
 
 import { setImmediate } from 'node:timers/promises';
-import { type Device, DeviceFault, OutOfMemory } from '../../index.js';
+import { type Device, DeviceFault, OutOfMemory, type Tensor, tensorsOf } from '../../index.js';
 import type { Network } from '../models/network.js';
 import type { Sampled } from '../sampling/sampler.js';
 import { Governor } from '../speculation/governor.js';
@@ -63,6 +63,9 @@ export class Engine {
   /** The most tokens that `maxCacheBytes` allows. */
   readonly cacheTokens: number;
   readonly #network: Network;
+  readonly #weights: readonly Tensor[];
+  /** How often the weights had been written to when the prefix cache was started. */
+  #writes = 0;
   readonly #device: Device;
   readonly #sizing: Sizing;
   readonly #draft: Draft | undefined;
@@ -86,6 +89,7 @@ export class Engine {
   constructor(network: Network, sizing: Sizing, draft?: Draft) {
     this.cacheTokens = sizing.mostPages * sizing.pageTokens;
     this.#network = network;
+    this.#weights = tensorsOf(network.weights);
     this.#device = network.weights.embedding.device;
     this.#sizing = sizing;
     this.#draft = draft;
@@ -106,6 +110,7 @@ export class Engine {
 
   add(sequence: Sequence): void {
     if (this.#freed) throw new Error('This model is used after free().');
+    this.#forgetIfTrained();
     this.#scheduler.add(sequence);
     this.wake();
   }
@@ -141,6 +146,13 @@ export class Engine {
     this.#prepared?.free();
     const { running, waiting } = this.#scheduler;
     this.#restart([...running, ...waiting], new Error('The model was freed while this generation was running.'));
+  }
+
+  /** The cache holds keys and values that came from the weights as they were. Sequences that are running compute theirs again. */
+  #forgetIfTrained(): void {
+    const writes = this.#weights.reduce((sum, { storage }) => sum + storage.version, 0);
+    if (writes !== this.#writes) this.#scheduler.pool.startAgain();
+    this.#writes = writes;
   }
 
   async #prepare(): Promise<void> {

@@ -49,13 +49,15 @@ function hashOf(tokens: readonly number[]): number {
   return tokens.reduce((hash, token) => Math.imul(hash ^ token, 0x01000193), tokens.length);
 }
 
+const newRoots = (): readonly [Page, Page] => [new Page(-1), new Page(-1)];
+
 export class PagePool {
   readonly pageTokens: number;
   /**
    * The roots of the prefix trees, which are not real pages. Tokens are compared, not hashed, so a match is never wrong. The
    * second tree is for sequences past `Limits.recomputeAfter`.
    */
-  readonly roots = [new Page(-1), new Page(-1)] as const;
+  roots = newRoots();
   readonly #empty: number[] = [];
   /** Pages in the tree that nobody uses, the least recently used first. Each comes before its parent. */
   readonly #reusable = new Set<Page>();
@@ -144,6 +146,12 @@ export class PagePool {
   evictAll(): void {
     while (this.#reusable.size > 0) this.#empty.push(this.#evict());
     this.#forgetEvicted();
+  }
+
+  /** No page that exists now will be matched again, even if it is in use. */
+  startAgain(): void {
+    this.evictAll();
+    this.roots = newRoots();
   }
 
   #forgetEvicted(): void {

@@ -110,6 +110,7 @@ export interface Gguf {
   readonly config: Config;
   readonly checkpoint: Checkpoint;
   readonly hasTokenizer: boolean;
+  readonly isQuantised: boolean;
 }
 
 /** Every header and size is checked. The caller closes the checkpoint. */
@@ -133,7 +134,8 @@ export async function openGguf(given: string, signal?: AbortSignal): Promise<Ggu
     const weights = all.filter(({ name }) => !ROPE_TENSORS.includes(name)).flatMap((stored) => renamed(stored, config));
     const tensors = new Map(weights.map((stored) => [stored.name, stored]));
     const hasTokenizer = !['no_vocab', 'none'].includes(String(headers[0].metadata['tokenizer.ggml.model'] ?? 'none'));
-    return { config, hasTokenizer, checkpoint: { folder: paths[0], isGguf: true, tensors, close } };
+    const isQuantised = weights.some(({ quantised }) => quantised);
+    return { config, hasTokenizer, isQuantised, checkpoint: { folder: paths[0], isGguf: true, tensors, close } };
   } catch (error) {
     await close();
     throw error;

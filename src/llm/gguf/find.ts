@@ -12,9 +12,12 @@ const USUAL = 'Q4_K_M';
 /** Files of these mixtures always have a type that is not supported, which is worth knowing before they are downloaded. */
 const UNSUPPORTED = /[-._]([IT]Q\d\w*|Q[23]_K\w*|MXFP4\w*)(-\d{5}-of-\d{5})?\.gguf$/i;
 
-/** The first part of each model. A projector of images is no model. */
+/** A projector of images, an importance matrix, and what macOS leaves beside a file that it copies. */
+const NO_MODEL = /mmproj|(^|[-._/])imatrix(_unsloth)?\.gguf$|(^|\/)\._/i;
+
+/** The first part of each model. */
 export const modelsAmong = (names: readonly string[]): string[] =>
-  names.filter((name) => name.endsWith('.gguf') && !/mmproj/i.test(name) && partsOf(name)[0] === name).sort();
+  names.filter((name) => name.endsWith('.gguf') && !NO_MODEL.test(name) && partsOf(name)[0] === name).sort();
 
 function hasLabel(name: string, label: string): boolean {
   const stem = posix.basename(name).replace(/(-\d{5}-of-\d{5})?\.gguf$/, '');
@@ -43,21 +46,28 @@ async function namesIn(folder: string): Promise<string[]> {
   return names.map((name) => name.replaceAll(sep, '/'));
 }
 
-/** The files that a cached snapshot needs for this model, or undefined if it has none of them. */
-export async function cachedParts(folder: string, wanted?: string): Promise<string[] | undefined> {
-  const name = pick(await namesIn(folder), wanted);
+/** The files that a cached snapshot needs for this model, or undefined if neither it nor the `known` names have them. */
+export async function cachedParts(
+  folder: string,
+  known: readonly string[],
+  wanted?: string,
+): Promise<string[] | undefined> {
+  const name = pick([...new Set([...known, ...(await namesIn(folder))])], wanted);
   return name === undefined ? undefined : partsOf(name);
 }
 
-/** Resolves to the name of the first part. Large models are kept in a folder that is named for their label. */
+/** Resolves to the name of the first part. Large models are kept in a folder whose name ends with their label. */
 export async function downloadGguf(
   source: string,
   snapshot: Snapshot,
   options: HubOptions,
   wanted?: string,
 ): Promise<string> {
-  const inner = wanted?.endsWith('.gguf') ? posix.dirname(wanted) : (wanted ?? USUAL).toUpperCase();
-  const names = new Set([...(await snapshot.names('.')), ...(await snapshot.names(inner))]);
+  const inner = wanted?.endsWith('.gguf')
+    ? [posix.dirname(wanted)]
+    : (await snapshot.folders()).filter((folder) => hasLabel(folder, wanted ?? USUAL));
+  const names = new Set<string>();
+  for (const folder of ['.', ...inner]) for (const name of await snapshot.names(folder)) names.add(name);
   const name = pickOrRefuse(source, [...names], wanted);
   if (UNSUPPORTED.test(name)) {
     throw new InputError(
@@ -79,7 +89,7 @@ export async function findNamedGguf(source: string, options: HubOptions): Promis
   let first: string | undefined;
   const folder = await snapshotFolder({ type: 'model', name }, options, {
     what: quote(wanted),
-    required: async (folder) => (await cachedParts(folder, wanted)) ?? [wanted],
+    required: async (folder, known) => (await cachedParts(folder, known, wanted)) ?? [wanted],
     optional: [],
     async download(snapshot) {
       first = await downloadGguf(name, snapshot, options, wanted);

@@ -4,6 +4,7 @@ import { partsOf } from '../../io/gguf/header.js';
 import { parseGguf } from '../../io/gguf/parse.js';
 import type { JsonObject } from '../files.js';
 import { Fields } from '../models/config-fields.js';
+import type { TokenizerFiles } from '../tokenizer/read.js';
 import type { Step } from '../tokenizer/steps.js';
 
 enum TokenType {
@@ -12,6 +13,12 @@ enum TokenType {
   Control = 3,
   UserDefined = 4,
 }
+
+/** GGUF often keeps only one of a model's stop tokens, so llama.cpp knows the others by their texts. */
+const ENDS = [
+  ...['<|endoftext|>', '<|end_of_text|>', '</s>', '<eos>', '<｜end▁of▁sentence｜>'],
+  ...['<|eot_id|>', '<|eom_id|>', '<|im_end|>', '<|end|>', '<end_of_turn>'],
+];
 
 const SPACE = '▁';
 const BYTES: Step = { type: 'ByteLevel', add_prefix_space: false, trim_offsets: true, use_regex: true };
@@ -118,8 +125,7 @@ const sentencePiece: Model = (fields, { tokens, types, vocab }) => {
   return { file, addsBos: true };
 };
 
-/** What tokenizer.json and tokenizer_config.json would hold. */
-export async function readGgufTokenizer(given: string): Promise<{ file: JsonObject; config: JsonObject }> {
+export async function readGgufTokenizer(given: string): Promise<TokenizerFiles> {
   const [path] = partsOf(given);
   const fields = new Fields(path, (await parseGguf(path)).metadata);
   const model = fields.choice('tokenizer.ggml.model', undefined, { gpt2: byteLevel, llama: sentencePiece });
@@ -148,5 +154,6 @@ export async function readGgufTokenizer(given: string): Promise<{ file: JsonObje
       { name: 'tool_use', template: fields.get('tokenizer.chat_template.tool_use') },
     ],
   };
-  return { file: { ...file, added_tokens }, config };
+  const ends = ENDS.filter((text) => types?.[vocab[text]] === TokenType.Control);
+  return { file: { ...file, added_tokens }, config, ends };
 }

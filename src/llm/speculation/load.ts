@@ -42,24 +42,21 @@ export async function loadWithDraft(
   options: LoadOptions,
 ): Promise<{ parts: Parts | EncoderParts; draft: DraftParts | undefined }> {
   let draft: DraftParts | undefined;
-  async function loadDraft(model: Found): Promise<void> {
+  async function loadDraft(model: Found): Promise<undefined> {
     const { draft: name, dtype, quantize, signal, onProgress } = options;
     if (name === undefined) return;
     if (model.config.encoder) throw new InputError(`${printable(source)} is an encoder, so it can have no draft.`);
-    const check = async (found: Found): Promise<void> => {
+    const check = async (found: Found): Promise<Pick<LoadOptions, 'quantize'>> => {
       if (found.config.encoder)
         throw new InputError(`The draft ${printable(name)} is an encoder, and cannot generate.`);
       const problem = await vocabularyProblem(model, found);
-      if (problem === undefined) return;
+      if (problem === undefined) return { quantize: found.isQuantised ? undefined : quantize };
       throw new InputError(
         `The draft ${printable(name)} has another vocabulary than ${printable(source)}: ${problem}. ` +
           'Name a smaller model of the same family, or "lookup".',
       );
     };
-    draft =
-      name === 'lookup'
-        ? name
-        : ((await loadParts(gpu, name, { dtype, quantize, signal, onProgress }, check)) as Parts);
+    draft = name === 'lookup' ? name : ((await loadParts(gpu, name, { dtype, signal, onProgress }, check)) as Parts);
     if (typeof draft === 'object') draft.tokenizer?.free();
   }
   if (options?.draft !== undefined && (typeof options.draft !== 'string' || options.draft === ''))

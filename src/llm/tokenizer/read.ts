@@ -123,9 +123,15 @@ function definitionOf(file: JsonObject, steps: Steps, added: readonly AddedToken
   return definition;
 }
 
+/** What tokenizer.json and tokenizer_config.json hold, and any further tokens that end an answer. */
+export interface TokenizerFiles {
+  readonly file: JsonObject;
+  readonly config: JsonObject;
+  readonly ends?: readonly string[];
+}
+
 async function describe(
-  file: JsonObject,
-  config: JsonObject,
+  { file, config, ends = [] }: TokenizerFiles,
   templates: ChatSettings['templates'],
   lowerCase: boolean,
 ): Promise<[Description, Encoder]> {
@@ -163,6 +169,7 @@ async function describe(
       named.eos_token,
       named.eot_token,
       [...special].find((text) => text.trim() && closing.startsWith(text)),
+      ...ends,
     ),
   };
   return [description, encoder];
@@ -186,7 +193,7 @@ async function readTemplates(folder: string | undefined, config: JsonObject): Pr
     : { usual, tools };
 }
 
-async function readFiles(folder: string): Promise<{ file: JsonObject; config: JsonObject }> {
+async function readFiles(folder: string): Promise<TokenizerFiles> {
   const file = (await readJson(join(folder, FILES.tokenizer))) ?? {};
   const config = {
     ...(await readJson(join(folder, FILES.specialTokens))),
@@ -199,12 +206,12 @@ async function readFiles(folder: string): Promise<{ file: JsonObject; config: Js
 export async function readDescription(source: string, lowerCase: boolean): Promise<[Description, Encoder]> {
   const folder = (await isGgufFile(source)) ? undefined : source;
   const path = folder === undefined ? source : join(folder, FILES.tokenizer);
-  const { file, config } =
+  const files =
     folder === undefined
       ? await (await import('../gguf/tokenizer.js')).readGgufTokenizer(source)
       : await readFiles(folder);
-  const templates = await readTemplates(folder, config);
-  return describe(file, config, templates, lowerCase).catch((cause: unknown) => {
+  const templates = await readTemplates(folder, files.config);
+  return describe(files, templates, lowerCase).catch((cause: unknown) => {
     throw new InputError(
       `${printable(path)} is not a tokenizer that can be used: ${printable(messageOf(cause))}. Save or download it again.`,
       { cause },

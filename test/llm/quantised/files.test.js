@@ -84,8 +84,30 @@ test("SentencePiece's scores give the tokens that transformers' merges do", asyn
   tokenizer.free();
 });
 
+test('a token that ends a text is known by its name, where the file gives another as its only stop token', async () => {
+  const bytes = Buffer.from(bytesOf('pieces.gguf'));
+  bytes[bytes.indexOf('eos_token_id') + 'eos_token_id'.length + 4] = 1;
+  const tokenizer = await loadTokenizer(fileOf(bytes, 'model.gguf'));
+  assert.deepEqual(tokenizer.endsOfTurn, [1, 2]);
+  tokenizer.free();
+});
+
+test('a folder of GGUF files may also have a config, and files that are no model', async () => {
+  const others = { 'config.json': '{}', 'tiny-imatrix.gguf': '', '._tiny.gguf': '', 'mmproj.gguf': '' };
+  assert.equal(basename(await findModel(folderOf({ 'tiny.gguf': whole, ...others }))), 'tiny.gguf');
+});
+
+test('offline, a name does not come to mean the one file that happens to be cached', async (t) => {
+  for (const usual of ['tiny-Q4_K_M.gguf', 'model.safetensors']) {
+    await mockHub(t, { 'tiny-Q8_0.gguf': whole, [usual]: whole });
+    await findModel(`${MODEL}:Q8_0`);
+    process.env.HF_HUB_OFFLINE = '1';
+    await assert.rejects(findModel(MODEL), refusal(/no whole copy/), usual);
+  }
+});
+
 test("one of a repository's models is downloaded, by its label or its name, and is then found offline", async (t) => {
-  const parts = PARTS.map((name) => `Q8_0/${name.replace('qwen2', 'tiny-Q8_0')}`);
+  const parts = PARTS.map((name) => `tiny-Q8_0/${name.replace('qwen2', 'tiny-Q8_0')}`);
   const hub = await mockHub(t, {
     ...{
       'tiny-Q4_K_M.gguf': whole,

@@ -1,13 +1,16 @@
 // A model with a draft, as a program sees it. The greedy tokens are those that transformers gave.
 
 import assert from 'node:assert/strict';
+import { existsSync, readdirSync, readlinkSync } from 'node:fs';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
+import { tensorsOf } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { Runner } from '../../../dist/llm/engine/runner.js';
 import { device, settledBytes } from '../../support/devices.js';
 import { seeded } from '../../support/random.js';
 import { alteredModel, collect, jsonOf, modelFolder, refusal, tokensOf } from '../models.js';
+import { fixture } from '../quantised/blocks.js';
 import { delayReads, forceWidths, noisy } from './support.js';
 
 const gpu = await device();
@@ -74,6 +77,44 @@ test('after a step fails as a command, the engine goes on speculating', async (t
   const before = model.stats.acceptedTokens;
   assert.deepEqual(tokensOf(await collect(model.generate(prompt, { maxTokens: 12 }))), tokens.slice(0, 12));
   assert.ok(model.stats.acceptedTokens > before);
+});
+
+test('a change to the weights reaches a new request, even while one with the same prompt is running', async (t) => {
+  const trained = await loadModel(gpu, LLAMA, { dtype: 'f32', draft: LLAMA });
+  const long = Array.from({ length: 70 }, (_, i) => 3 + i);
+  delayReads(t, seeded(1));
+  const running = trained.generate(long, { maxTokens: 50, stopTokens: [] })[Symbol.asyncIterator]();
+  await running.next();
+  const unstarted = trained.generate(long, { maxTokens: 1, logprobs: 0 });
+  for (const tensor of tensorsOf(trained)) if (tensor.shape.length === 2) tensor.assign(tensor.mul(1.3));
+  const [{ logprob }] = await collect(unstarted);
+  await running.return();
+  const logits = trained.logits(gpu.tensor([long], { dtype: 'i32' }));
+  const expected = (await logits.logSoftmax().max(2).read()).at(-1);
+  assert.ok(Math.abs(logprob - expected) < 1e-4, `${logprob} is not ${expected}`);
+  assert.equal(trained.stats.promptTokens, 2 * long.length);
+  trained.free();
+});
+
+test('quantize leaves a draft that is already quantised as it is', async () => {
+  const bytesWith = async (options) => {
+    const before = await settledBytes(gpu);
+    const loaded = await loadModel(gpu, modelFolder('mistral'), { dtype: 'f32', ...options });
+    const bytes = (await settledBytes(gpu)) - before - loaded.weightBytes;
+    loaded.free();
+    return bytes;
+  };
+  const quantize = 'int8';
+  const [stored, rounded] = [fixture('gpt2.gguf'), fixture('qwen3.gguf')];
+  assert.ok((await bytesWith({ draft: stored, quantize })) > 0);
+  assert.ok((await bytesWith({ draft: rounded, quantize })) < (await bytesWith({ draft: rounded })));
+});
+
+test('a GGUF file is closed when its draft is refused', { skip: process.platform !== 'linux' }, async () => {
+  const file = fixture('qwen3.gguf');
+  await assert.rejects(loadModel(gpu, file, { draft: './absent' }), refusal(/no folder/));
+  const paths = readdirSync('/proc/self/fd').map((fd) => `/proc/self/fd/${fd}`);
+  assert.ok(!paths.some((path) => existsSync(path) && readlinkSync(path) === file));
 });
 
 test('a draft that does not suit is refused before any weights are read', async () => {

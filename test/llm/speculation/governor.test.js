@@ -68,11 +68,12 @@ test('on the CPU device, a lookup takes no wide step while it finds little, and 
 });
 
 test('a device that gets faster does not make the current width look better than it is', () => {
-  const [governor, widths] = [new Governor('model', true), []];
+  const [governor, widths] = [new Governor('lookup', true), []];
   for (let step = 0; step < 70; step++) {
     const width = governor.choose(1, 1);
     governor.timed(1, width, (0.5 + 0.5 * width) * (step < 20 ? 3 : 1));
-    if (width > 1) governor.judged(width - 1, step < 20 ? width - 1 : 0);
+    const drafted = Math.max(1, width - 1);
+    governor.judged(drafted, step < 20 ? drafted : 0);
     widths.push(width);
   }
   assert.deepEqual([widths[19], widths.slice(-5)], [5, [1, 1, 1, 1, 1]], widths.join(''));
