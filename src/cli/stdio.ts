@@ -21,7 +21,8 @@ function writeWhole(chunk: Uint8Array, _encoding: string, done: (error?: Error) 
  */
 export function guardOutput(): void {
   const { stdout, stderr } = process;
-  if (fstatSync(1).isFile()) stdout._write = writeWhole;
+  // Without bigint, a pipe's status stays in an array that Node's realpath reads, and the next import does not follow links, such as pnpm's.
+  if (fstatSync(1, { bigint: true }).isFile()) stdout._write = writeWhole;
   let failed = false;
   stderr.on('error', () => {});
   stdout.on('error', (error: NodeJS.ErrnoException) => {

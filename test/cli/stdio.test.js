@@ -2,7 +2,7 @@
 
 import assert from 'node:assert/strict';
 import { spawnSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
+import { existsSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -47,4 +47,14 @@ test('so does a file that takes only part of one write', options, () => {
 test('a full stderr loses only the notes', options, () => {
   const { status, stdout } = shell('"$@" 2>/dev/full', 'predict', `${SHAPES}.safetensors`, `${SHAPES}.csv`);
   assert.deepEqual([status, stdout.split('\n')[0]], [0, 'class,confidence']);
+});
+
+test('with a pipe for stdout, imports still follow links, as those of pnpm need', options, () => {
+  const stdio = JSON.stringify(path('dist/cli/stdio.js'));
+  const folder = folderOf({
+    'main.mjs': `import { guardOutput } from ${stdio}; guardOutput(); await import('./link/inner.mjs');`,
+    'real/inner.mjs': 'console.log(import.meta.url);',
+  });
+  symlinkSync('real', join(folder, 'link'));
+  assert.match(spawnSync(process.execPath, [join(folder, 'main.mjs')], { encoding: 'utf8' }).stdout, /real.inner/);
 });

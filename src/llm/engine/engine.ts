@@ -110,7 +110,7 @@ export class Engine {
 
   add(sequence: Sequence): void {
     if (this.#freed) throw new Error('This model is used after free().');
-    this.#forgetIfTrained();
+    if (sequence.row === 0) this.#forgetIfTrained();
     this.#scheduler.add(sequence);
     this.wake();
   }
