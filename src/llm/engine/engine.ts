@@ -297,7 +297,10 @@ export class Engine {
         const { sequence, mask } = chunk;
         if (sequence.ended) continue;
         if (width === 1 && this.#draft === 'lookup' && !mask)
-          this.#governor?.judged(1, Number(lookedUp(sequence.tokens) === results.tokens[index]));
+          this.#governor?.judged(
+            1,
+            Number(lookedUp(sequence.tokens, this.#device.info.parallel) === results.tokens[index]),
+          );
         this.#deliver(chunk, results, index * (width ?? 1));
       }
     } catch (error) {

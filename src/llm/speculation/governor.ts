@@ -68,7 +68,8 @@ function noteTime(crowd: Crowd, width: number, ms: number): void {
   const timesMs = [...before, ms].slice(-SAMPLES);
   crowd.streak = [...timings.keys()].at(-1) === width ? crowd.streak + 1 : 1;
   timings.delete(width);
-  const change = crowd.streak > SAMPLES ? Math.min(...timesMs) / Math.min(...before) : 1;
+  const beforeMs = Math.min(...before);
+  const change = crowd.streak > SAMPLES && beforeMs > 0 ? Math.min(...timesMs) / beforeMs : 1;
   for (const other of timings.values()) other.drift *= change;
   timings.set(width, { timesMs, drift: 1 });
 }

@@ -103,4 +103,5 @@ test('in plain steps, the host finds what a lookup would have drafted', () => {
   assert.equal(lookedUp([1, 2, 3, 9, 2, 4, 1, 2]), 3);
   assert.equal(lookedUp([2, 3, 2, 4, 2]), 4);
   assert.equal(lookedUp([1, 2, 3]), undefined);
+  assert.equal(lookedUp([1, 2, ...Array(9000).fill(3), 1], false), 2);
 });
