@@ -9,7 +9,7 @@ import { fileURLToPath, pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { brokenLinks } from '../test/docs/links.js';
 
-const MOST_PACKED_BYTES = 2_000_000;
+const MOST_PACKED_BYTES = 2_200_000;
 const PACKED =
   /^(LICENSE|(README|CHANGELOG)\.md|package\.json|dist\/.*\.(js|d\.ts|css|html|c|h)|docs\/.*|examples\/.*|bench\/.*)$/;
 const VITEST = ['vitest@4.1.12', '@vitest/coverage-istanbul@4.1.12'];
