@@ -3,7 +3,7 @@
 
 import type { FileHandle } from 'node:fs/promises';
 import { setImmediate } from 'node:timers/promises';
-import { checkDType, DTYPES, type DType, type HostArray, isNarrowFloat } from '../base/dtype.js';
+import { checkDType, DTYPES, type DType, type HostArray, isFloat, isNarrowFloat } from '../base/dtype.js';
 import { dtypeOf, type Element, encodeElements } from '../base/elements.js';
 import { describe } from '../base/errors.js';
 import { isObject } from '../base/json.js';
@@ -13,6 +13,8 @@ import { InputError, printable, quote, quoteList } from './errors.js';
 import { inTurn } from './file-order.js';
 import { type NpyArray, type NpySource, snapshotOf } from './npy.js';
 import { readHeader, type StoredTensor, writeSafetensors } from './safetensors.js';
+
+const VALUES_A_TURN = 1 << 18;
 
 export interface SafetensorsFile {
   /** In the order of their data. `data` is a `Float32Array` for fp8, f16 and bf16. */
@@ -62,6 +64,23 @@ async function encode(dtype: DType, values: ArrayLike<Element>): Promise<HostArr
     (stored as Float64Array).set(chunk as Float64Array, at);
   }
   return stored;
+}
+
+/** @internal What a read gave, as a file stores it. It is converted a part in each turn, and not copied if it needs no conversion. */
+export async function storedFrom(
+  { dtype, shape }: Omit<StoredTensor, 'data'>,
+  values: HostArray,
+  onNotFinite?: () => Error,
+): Promise<StoredTensor> {
+  const { storage } = DTYPES[dtype];
+  const data: HostArray = values instanceof storage ? values : new storage((values as HostArray).length);
+  for (let at = 0; isFloat(dtype) && at < data.length; at += VALUES_A_TURN) {
+    if (at > 0) await setImmediate();
+    const part = values.subarray(at, at + VALUES_A_TURN);
+    if (onNotFinite && !part.every(Number.isFinite)) throw onNotFinite();
+    if (data !== values) (data as Uint16Array).set(encodeElements(dtype, part) as Uint16Array, at);
+  }
+  return { dtype, shape, data };
 }
 
 /** @internal */

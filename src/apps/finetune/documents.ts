@@ -3,7 +3,6 @@
 import { messageOf } from '../../base/errors.js';
 import { InputError } from '../../io/errors.js';
 import type { Message, Tokenizer } from '../../llm/index.js';
-import { chatJson } from '../../llm/tokenizer/prompt.js';
 import { badExample, type Chat, type Example, type Text } from './records.js';
 
 /** A long text is encoded in pieces of about this many characters. */
@@ -89,7 +88,7 @@ class ChatEncoder {
 
   render(messages: readonly Message[], prompts = false): Promise<string> {
     const variables = { add_generation_prompt: prompts };
-    return this.#tokenizer.textOfChat(chatJson(messages, { tools: this.#tools, variables }));
+    return this.#tokenizer.textOfChat(messages, { tools: this.#tools, variables });
   }
 
   async encode(messages: readonly Message[], prompts = false): Promise<number[]> {

@@ -84,16 +84,16 @@ class Loop {
     if (this.#losses.length === 0) this.#measure(0);
     for (let step = this.#losses.length + 1; step <= steps && !backlog.hasFailed; step++) {
       this.#advance(step);
-      const isLast = step === steps || signal.aborted;
       // A stop adds no measurement, which on the CPU device could put off its save by minutes.
       if (step === steps || step % measureEvery === 0) this.#measure(step);
+      // A step on the CPU device takes seconds, so any that was enqueued early would only delay a stop.
+      await backlog.keepWithin(device.kind === 'cpu' ? 0 : 2);
+      const isLast = step === steps || signal.aborted;
       if (rank === 0 && step < steps && (isLast || backlog.isSaveDue)) {
         const taken = snapshot(this.#trainer.state, () => this.#diverged('the weights are not finite'));
         await backlog.save(taken, (tensors) => folder.save(this.#recordAt(step), tensors));
       }
       if (isLast) return;
-      // A step on the CPU device takes seconds, so any that was enqueued early would only delay a stop.
-      await backlog.keepWithin(device.kind === 'cpu' ? 0 : 2);
     }
   }
 

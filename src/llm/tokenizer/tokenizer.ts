@@ -115,12 +115,12 @@ export class Tokenizer {
 
   /** @internal Takes what `chatJson` gives. The template writes the special tokens itself. */
   async tokensOfChat(json: string, options: Bounded): Promise<number[] | undefined> {
-    return this.#encode(await this.textOfChat(json, options.signal), options);
+    return this.#encode(await this.#ask('render', json, options.signal), options);
   }
 
-  /** @internal What the template makes of what `chatJson` gives. */
-  textOfChat(json: string, signal?: AbortSignal): Promise<string> {
-    return this.#ask('render', json, signal);
+  /** @internal The text that `encodeChat` would encode. */
+  async textOfChat(messages: readonly Message[], options: ChatOptions): Promise<string> {
+    return this.#ask('render', chatJson(messages, options), undefined);
   }
 
   /** @internal The tokens of each text, with no special tokens. Short texts go to the thread in groups, and other jobs run between. */

@@ -14,7 +14,7 @@ import { PackedMatrix, scope, type Tensor } from '../../index.js';
 import { writeAtomically } from '../../io/atomic.js';
 import { fileError, InputError, printable, quote, rethrowReading } from '../../io/errors.js';
 import { type StoredTensor, writeSafetensors } from '../../io/safetensors.js';
-import { storedFrom } from '../../nn/checkpoints/state.js';
+import { storedFrom } from '../../io/safetensors-values.js';
 import { FILES, readText, TOKENIZER_FILES } from '../files.js';
 import { readFactors } from '../lora/factors.js';
 import { MARKS_KEY, type Origin } from '../lora/load.js';
@@ -86,12 +86,9 @@ async function wholeOf({ config, weights }: Network, { layout, folder }: Origin,
     );
   const reads = homes.flatMap(([{ parts, shape }, home]) =>
     parts.map(async (part): Promise<Entry> => {
-      const { stored, transposed, plus, firstRow, rowStep, interleaved } = part;
+      const { stored, transposed, plus } = part;
       const { values } = scope(() => {
-        const rows =
-          rowStep === 1 && !interleaved
-            ? (home as Tensor).slice(0, firstRow, firstRow + stored.shape[transposed ? 1 : 0])
-            : (home as Tensor).gather(home.device.tensor(rowsOf(part)));
+        const rows = (home as Tensor).gather(home.device.tensor(rowsOf(part)));
         return { values: (transposed ? rows.transpose() : plus ? rows.sub(plus) : rows).read() };
       });
       // Norms and biases are computed in f32, and rounding them would undo small updates.

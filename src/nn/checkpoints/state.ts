@@ -1,38 +1,17 @@
 // Copies the named tensors of a tree of layers, optimisers and generators to the host and back.
 
-import { setImmediate as nextTurn } from 'node:timers/promises';
-import { DTYPES, type HostArray, isFloat } from '../../base/dtype.js';
-import { encodeElements } from '../../base/elements.js';
 import { scope, type Tensor } from '../../index.js';
 import { InputError, printable, quote, quoteList } from '../../io/errors.js';
 import type { StoredTensor } from '../../io/safetensors.js';
+import { storedFrom } from '../../io/safetensors-values.js';
 import { inventoryOf } from './inventory.js';
 
 export type Named = ReadonlyMap<string, Tensor>;
 export type Stored = ReadonlyMap<string, StoredTensor>;
 
-const VALUES_A_TURN = 1 << 18;
-
 /** Each tensor under its path, joined by dots, for a tree that holds nothing else on the device. */
 export function namedTensors(tree: unknown): Named {
   return inventoryOf(tree).tensors;
-}
-
-/** What a read gave, as a file stores it. It is converted a part in each turn, and not copied if it needs no conversion. */
-export async function storedFrom(
-  { dtype, shape }: Omit<StoredTensor, 'data'>,
-  values: HostArray,
-  onNotFinite?: () => Error,
-): Promise<StoredTensor> {
-  const { storage } = DTYPES[dtype];
-  const data: HostArray = values instanceof storage ? values : new storage((values as HostArray).length);
-  for (let at = 0; isFloat(dtype) && at < data.length; at += VALUES_A_TURN) {
-    if (at > 0) await nextTurn();
-    const part = values.subarray(at, at + VALUES_A_TURN);
-    if (onNotFinite && !part.every(Number.isFinite)) throw onNotFinite();
-    if (data !== values) (data as Uint16Array).set(encodeElements(dtype, part) as Uint16Array, at);
-  }
-  return { dtype, shape, data };
 }
 
 /** The values at this call. Rejects with `DeviceFault` if a fault has marked any. */
