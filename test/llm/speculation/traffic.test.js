@@ -108,7 +108,9 @@ test("drafts stop at the end of either context, and at LongRoPE's", async (t) =>
   const long = { count: 3, longest: 40, most: 60 };
   await compare(t, gpu, modelFolder('gpt2'), { draft: modelFolder('gpt2') }, long);
   await compare(t, gpu, modelFolder('phi3'), { draft: await noisy('phi3') }, long);
-  await compare(t, gpu, QWEN, { draft: await noisy('qwen2', { max_position_embeddings: 32 }) }, long);
+  const short = await changed('qwen2', () => {}, { max_position_embeddings: 32 });
+  const stats = await compare(t, gpu, QWEN, { draft: short }, { ...long, longest: 20, kinds: 2 });
+  assert.equal(stats.acceptedTokens, stats.draftedTokens);
 });
 
 test('windows, experts, packed weights and an fp8 cache give their own tokens', async (t) => {
