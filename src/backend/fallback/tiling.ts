@@ -137,7 +137,14 @@ export function chooseTiling(sizes: ProductSizes, device: TileDevice, limits: Li
 
 /** Leaves room for the small kernels that run beside it. */
 const STREAMING_BYTES = 192 << 10;
-const LONG_STEPS = 64;
+/**
+ * The stages of the rows' tiles, the steps of a sum that is long enough to be split over all the processors, and the fewest steps of a split.
+ * Those for tf32 suit encoders, whose weights are small beside their rows.
+ */
+const STREAMING = {
+  half: { stages: 3, longSteps: 64, leastSteps: 4 },
+  tf32: { stages: 6, longSteps: 16, leastSteps: 8 },
+} as const;
 
 /**
  * For a matmul of so few rows that it only streams its weights. A block's shared memory holds as much of them as it can. Half of
@@ -145,16 +152,17 @@ const LONG_STEPS = 64;
  * If it is `swapped`, the weights are the tile's rows.
  */
 export function streamingTiling(
-  { dtype, m, n, k }: ProductSizes,
+  { dtype, tf32, m, n, k }: ProductSizes,
   { processors }: TileDevice,
   swapped: boolean,
 ): Tiling {
-  const [depth, stages] = [256 / DTYPES[dtype].bytes, 3];
+  const { stages, longSteps, leastSteps } = STREAMING[tf32 ? 'tf32' : 'half'];
+  const depth = 256 / DTYPES[dtype].bytes;
   const [height, width] = [swapped ? 16 * Math.ceil(m / 16) : 64, n > 64 * processors ? 128 : 64];
   const [tiles, steps] = [Math.ceil(m / height) * Math.ceil(n / width), Math.ceil(k / depth)];
   const wanted = Math.max(
     1,
-    Math.min(Math.floor(processors / (steps < LONG_STEPS ? 2 : 1) / tiles), Math.floor(steps / 4)),
+    Math.min(Math.floor(processors / (steps < longSteps ? 2 : 1) / tiles), Math.floor(steps / leastSteps)),
   );
   const splits = Math.ceil(steps / Math.ceil(steps / wanted));
   const [rows, columns] = swapped ? [width, height] : [height, width];
