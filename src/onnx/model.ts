@@ -72,15 +72,16 @@ export class OnnxModel {
     const frame = new Frame(this.#weights, 'eager');
     const inputs = this.inputs.map(({ name }) => (Object.hasOwn(given, name) ? given[name] : undefined));
     const isOnHost = inputs.map((input) => Object.hasOwn(input ?? {}, 'data'));
-    // In a busy turn, arrays on the host can wait, but tensors must be taken now.
-    const [waits, canWait] = [!hasTime(), isOnHost.every(Boolean)];
-    if (waits && canWait) yield ownTurn();
+    // In a busy turn, arrays on the host can wait, but tensors would have to be copied first. A run that is alone, as a decoder's
+    // step is, spares that by waiting after its launch.
+    const waits = hasTime() ? 'never' : isOnHost.every(Boolean) ? 'first' : this.#running.size > 0 ? 'copied' : 'last';
+    if (waits === 'first') yield ownTurn();
     const values = scope(() =>
       this.inputs.map((port, i) => intake.value(port, inputs[i], this.#deciding.has(graph.inputs[i]))),
     );
     for (const [i, name] of graph.inputs.entries()) frame.adopt(name, values[i], !isOnHost[i]);
     try {
-      if (waits && !canWait) {
+      if (waits === 'copied') {
         frame.keep();
         yield ownTurn();
       }
@@ -89,9 +90,11 @@ export class OnnxModel {
         frame.keep();
         yield Promise.all(intake.writes);
       }
-      return Object.fromEntries(
+      const outputs = Object.fromEntries(
         this.outputs.map(({ name }, i) => [name, this.#result(frame.get(graph.outputs[i]) as Value, graph.outputs[i])]),
       );
+      if (waits === 'last') yield ownTurn();
+      return outputs;
     } finally {
       frame.free();
     }

@@ -269,3 +269,19 @@ withModel('a bad constant index is a fault only in a run that takes its branch',
   assert.deepEqual((await run(1)).y.elements, [-2]);
   await assert.rejects(run(0), /in Gather node "makes b"/);
 });
+
+withModel('a lone run in a busy turn copies no tensor, and lets the event loop turn', LOOKUP, async (model) => {
+  const ids = gpu.tensor([3, 5], { dtype: 'i64' });
+  for (let i = 0; i < 2; i++) await valuesOf(model.run({ ids }));
+  await new Promise(setImmediate);
+  let hasTurned = false;
+  setImmediate(() => (hasTurned = true));
+  (await model.run({ ids })).y.free();
+  // This uses up the turn's share of time.
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5);
+  let running;
+  const counts = await commandsOf(gpu, () => (running = model.run({ ids })));
+  assert.deepEqual([counts, hasTurned], [{ ...ONE_GRAPH, copies: 0 }, true]);
+  assert.deepEqual(await valuesOf(running), lookedUp([3, 5]));
+  ids.free();
+});
