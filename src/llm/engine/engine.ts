@@ -374,7 +374,8 @@ export class Engine {
   #fail(error: unknown, others: readonly Sequence[]): void {
     const sent = this.#inFlight.flat().map(({ sequence }) => sequence);
     const affected = [...this.#scheduler.running, ...sent, ...others].filter(({ ended }) => !ended);
-    if (affected.length === 0) process.emitWarning(error as Error);
+    // A step that nobody waits for may be half sent when the program closes the device.
+    if (affected.length === 0 && !this.#device.main.context.closed) process.emitWarning(error as Error);
     this.#restart(affected, error);
   }
 

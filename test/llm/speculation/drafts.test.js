@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { existsSync, readdirSync, readlinkSync } from 'node:fs';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { tensorsOf } from 'freshet';
+import { open, tensorsOf } from 'freshet';
 import { loadModel } from 'freshet/llm';
 import { Runner } from '../../../dist/llm/engine/runner.js';
 import { device, settledBytes } from '../../support/devices.js';
@@ -141,4 +141,14 @@ test('a draft that does not suit is refused before any weights are read', async 
     refusal(/safetensors/),
   );
   assert.equal(await settledBytes(gpu), before);
+});
+
+test('closing the device under a step that nobody waits for gives no warning', async (t) => {
+  const { mock } = t.mock.method(process, 'emitWarning', () => {});
+  const own = await open('cpu');
+  const drafted = await loadModel(own, LLAMA, { draft: LLAMA });
+  for await (const _ of drafted.generate(prompt, { maxTokens: 40 })) break;
+  await own.close();
+  await new Promise((resolve) => setTimeout(resolve, 30));
+  assert.deepEqual(mock.calls, []);
 });
