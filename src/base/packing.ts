@@ -55,7 +55,7 @@ export interface Section {
 
 export const TILE_ROWS = 16;
 export const RUN = 32;
-export const NESTED_TERMS = 256;
+const NESTED_TERMS = 256;
 
 export const pieceTerms = ({ bits }: Packing): number => (bits === 8 ? 16 : 32);
 

@@ -15,7 +15,7 @@ export const FLOAT_FUNCTIONS = [
 ] as const;
 
 /** These take and give u32. Each is a support function of its name in both printers. */
-export const WORD_FUNCTIONS = ['pair_f16', 'pair_bf16', 'pairFma_f16', 'pairFma_bf16', 'andOr', 'pickBytes'] as const;
+const WORD_FUNCTIONS = ['pair_f16', 'pair_bf16', 'pairFma_f16', 'pairFma_bf16', 'andOr', 'pickBytes'] as const;
 
 export const isWordFunction = (operator: string): boolean => (WORD_FUNCTIONS as readonly string[]).includes(operator);
 

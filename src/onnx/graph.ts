@@ -87,7 +87,7 @@ export function allNodesOf({ nodes }: Graph): NodeProto[] {
 }
 
 /** The values that a graph uses and does not make. */
-export function capturesOf({ inputs, outputs, nodes }: Graph): string[] {
+function capturesOf({ inputs, outputs, nodes }: Graph): string[] {
   const own = new Set([...inputs, ...nodes.flatMap((node) => node.outputs)]);
   return [...new Set([...nodes.flatMap(usesOf), ...outputs])].filter((name) => !own.has(name));
 }

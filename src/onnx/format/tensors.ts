@@ -3,10 +3,10 @@
 import { DTYPES, type DType, type HostArray } from '../../base/dtype.js';
 import { decodeElements, hostArray } from '../../base/elements.js';
 import { showShape, sizeOf } from '../../base/shape.js';
-import { atOnce, type Sliced } from '../../base/slices.js';
+import type { Sliced } from '../../base/slices.js';
 import { InputError, quote } from '../../io/errors.js';
 import { bytesOf, dtypeOfCode, Known, typeNameOf } from '../values.js';
-import { type Bytes, decode, type Extent, type TensorProto } from './protobuf.js';
+import type { Bytes, Extent, TensorProto } from './protobuf.js';
 
 /** Integers that are packed several to a byte, the first in the low bits. They are widened to a byte each. */
 const PACKED: Readonly<Record<string, { dtype: DType; bits: number }>> = {
@@ -80,13 +80,4 @@ export function knownOf({ dtype, shape }: Stored, bytes: Uint8Array): Known {
   const elements = hostArray(dtype, sizeOf(shape));
   decodeElements(dtype, bitsOf(dtype, bytes), elements, 0);
   return new Known(dtype, shape, elements);
-}
-
-/** Reads a TensorProto on its own, as ONNX's test data has them. `data` has the stored bits. */
-export async function decodeTensor(
-  bytes: Uint8Array,
-): Promise<{ dtype: DType; shape: readonly number[]; data: HostArray }> {
-  const stored = storedOf(await decode('Tensor', inMemory(bytes), Infinity));
-  const { dtype, shape } = stored;
-  return { dtype, shape, data: bitsOf(dtype, atOnce(unpacked(stored, inlineBytes(stored) as Uint8Array))) };
 }

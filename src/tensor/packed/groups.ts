@@ -11,7 +11,7 @@ import { type Chunk, Fragments, type Half, LANES, multiply } from './fragments.j
 import { emptyOn, kernelOver, type Packed, rowsOf } from './launching.js';
 import { bySection, unpackEight, within } from './unpacking.js';
 
-export const MOST_GROUP_ROWS = 64;
+const MOST_GROUP_ROWS = 64;
 const SCALAR_BLOCK = 256;
 
 export interface Routes {
