@@ -337,9 +337,12 @@ test('a prepared cache grows to keep prefixes only when evicted ones are asked f
   const parts = await loadParts(on, modelFolder('qwen2'), { dtype: 'f32' });
   const network = new Network(parts.config, parts.weights);
   const engine = new Engine(network, { ...sizingOf(parts, Infinity), slots: 1 });
-  t.mock.method(Runner.prototype, 'send', async () => ({
-    sampled: Promise.resolve({ tokens: [0], logprobs: new Map() }),
-  }));
+  // A step only has to write the cache, which growing then copies.
+  t.mock.method(Runner.prototype, 'send', async function () {
+    const { history, model } = this.cache;
+    for (const array of [history, ...model.keys, ...model.values]) array.assign(0);
+    return { sampled: Promise.resolve({ tokens: [0], logprobs: new Map() }) };
+  });
   await engine.prepare();
   const { sampling } = checkSettings({}, parts.config);
   const random = seeded(1);
