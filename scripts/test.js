@@ -24,9 +24,18 @@ const LARGE_KERNELS = /^test.mesh/;
 /** These start first, so that a run does not end on one of them alone. */
 const LONGEST = /programs|attention|logits|train|pretrained|ordering|oracle|distance/;
 
-/** These start many training runs, MPI jobs or examples, or need nvcc or Python's cases. They run when named, or with FRESHET_TEST_LONG=1, as in CI. */
-const LONG =
-  /(distributed.(train|mismatch|mishaps)|llm.training.\w+|cli.(finetune|outputs|resume|published-tables|profile|run)|predictor|quantised.formats|speculation.(drafts|traffic)|docs.programs|cudart.\w+|onnx.(models.\w+|session.transformers|core.rewrites|operators.(conformance|random)))\.test\.js$/;
+/** These start many training runs, MPI jobs, devices or examples, or need nvcc or Python's cases. They run when named, or with FRESHET_TEST_LONG=1, as in CI. */
+const LONG = new RegExp(
+  `(${[
+    'apps.(cudart.\\w+|train.predictor)',
+    'backend.gpu.cards',
+    'cli.(finetune|outputs|profile|published-tables|resume|run)',
+    'distributed.(mishaps|mismatch|train)',
+    'docs.(guides|programs)',
+    'llm.(quantised.formats|speculation.(drafts|traffic)|training.\\w+)',
+    'onnx.(core.rewrites|models.\\w+|operators.(cases|conformance|random)|session.transformers)',
+  ].join('|')})\\.test\\.js$`,
+);
 
 function findTests(folder) {
   return readdirSync(join(root, folder), { withFileTypes: true }).flatMap((entry) => {

@@ -95,7 +95,8 @@ for (const [deviceName, gpu] of await tunedDevices()) {
       test(`${name} in ${dtype} on ${deviceName}`, async (t) => {
         const reference = await referenceOf(name);
         const { prefill: n, length } = reference;
-        const steps = Array.from({ length: length - n + 1 }, (_, step) => n + step);
+        // Later steps launch the same kernels, so the race check needs only the first few.
+        const steps = Array.from({ length: process.env.FRESHET_CHECK ? 4 : length - n + 1 }, (_, step) => n + step);
         const model = await loadModel(gpu, modelFolder(name), { dtype });
         t.after(() => model.free());
         const cases = {
