@@ -1,6 +1,7 @@
 // Packs documents side by side into rows of tokens, and sets some aside to measure the loss on.
 
 import { createHash } from 'node:crypto';
+import { getOrInsert } from '../../base/containers/memoise.js';
 import { permutation } from '../train/data/shuffle.js';
 import type { Document } from './documents.js';
 
@@ -70,7 +71,7 @@ function bestFit(sorted: readonly Document[], length: number): Document[][] {
     if (open?.length === 0) byRoom.delete(rooms.splice(at, 1)[0]);
     row.push(document);
     if (!byRoom.has(left)) rooms.splice(placeOf(left), 0, left);
-    (byRoom.get(left) ?? byRoom.set(left, []).get(left))?.push(row);
+    getOrInsert(byRoom, left, () => []).push(row);
   }
   return rows;
 }

@@ -4,7 +4,7 @@ import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { inSlices, type Sliced } from '../../base/slices.js';
 import { type Stream, scope, type Tensor } from '../../index.js';
-import type { EngineStats } from '../engine/engine.js';
+import { type EngineStats, NO_TOTALS } from '../engine/engine.js';
 import type { Tokenizer } from '../tokenizer/tokenizer.js';
 import { freeWeights } from '../weights/weights.js';
 import { Batches, type BatchLimits } from './batches.js';
@@ -92,16 +92,7 @@ export class Encoder {
   /** `running` and `waiting` count inputs. An encoder has no cache, and generates nothing. */
   get stats(): EngineStats {
     const cacheTokens = { total: 0, used: 0, reusable: 0 };
-    return {
-      ...this.#batches.counts,
-      cacheTokens,
-      promptTokens: this.#promptTokens,
-      cachedTokens: 0,
-      outputTokens: 0,
-      preemptions: 0,
-      draftedTokens: 0,
-      acceptedTokens: 0,
-    };
+    return { ...this.#batches.counts, cacheTokens, ...NO_TOTALS, promptTokens: this.#promptTokens };
   }
 
   async embed(inputs: readonly (string | ArrayLike<number>)[], options: EmbedOptions = {}): Promise<Embeddings> {

@@ -34,7 +34,7 @@ export interface EngineStats {
   readonly acceptedTokens: number;
 }
 
-const NO_TOTALS = {
+export const NO_TOTALS = {
   promptTokens: 0,
   cachedTokens: 0,
   outputTokens: 0,

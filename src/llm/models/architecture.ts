@@ -84,6 +84,12 @@ export function normalise(
   return x.applyFused({ name: 'norm', detail, compute }, scale, ...[shift, change].filter((one) => one !== undefined));
 }
 
+/** The tree with these in place of its tensors, in order. */
+export function withTensors<Tree>(tree: Tree, tensors: readonly Tensor[]): Tree {
+  let next = 0;
+  return mapTensors(tree, () => tensors[next++]);
+}
+
 /**
  * Around a matmul in fp8, its rows are rounded and its sums are scaled. If all of `projections` are such, `compute` runs as one eager
  * op, so that this work joins the norms, gates and residuals beside it. `operands` is a tree of all its tensors, with the rows first.
@@ -100,7 +106,7 @@ export function aroundFp8<Operands extends readonly [Tensor, ...unknown[]]>(
   if (!projections.every(rounds)) return compute(operands);
   const [first, ...rest] = tensorsOf(operands);
   const detail = JSON.stringify([epsilon, activation, mapTensors(operands, () => 0 as never)]);
-  const traced = (...given: Tensor[]): Tensor => compute(mapTensors(operands, () => given.shift() as Tensor));
+  const traced = (...given: Tensor[]): Tensor => compute(withTensors(operands, given));
   return first.applyFused({ name, detail, compute: traced }, ...rest);
 }
 

@@ -1,8 +1,9 @@
 // Trades arithmetic for memory: a function whose activations are computed again for its gradient, instead of being kept.
 
 import { memoise } from '../../base/containers/memoise.js';
-import { customOp, type DType, kernel, mapTensors, type Tensor, tensorsOf, valueAndGrad } from '../../index.js';
+import { customOp, type DType, kernel, type Tensor, tensorsOf, valueAndGrad } from '../../index.js';
 import { empty } from './append.js';
+import { withTensors } from './architecture.js';
 
 const copier = memoise((dtype: DType) =>
   kernel(
@@ -22,12 +23,6 @@ export function fenced(x: Tensor): Tensor {
   const to = empty(x.stream, x.dtype, ...x.shape);
   x.stream.launch(copier(x.dtype), { threads: x.size }, { from: x.contiguous ? x : x.copy(), to } as never);
   return to;
-}
-
-/** The tree with these in place of its tensors, in order. */
-export function withTensors<Tree>(tree: Tree, tensors: readonly Tensor[]): Tree {
-  let next = 0;
-  return mapTensors(tree, () => tensors[next++]);
 }
 
 /** The loss, and its gradient for each tensor that is `needed`. */

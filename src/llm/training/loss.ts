@@ -4,8 +4,9 @@
 import { describe } from '../../base/errors.js';
 import { checkOptions } from '../../base/options.js';
 import { concat, customOp, scope, type Tensor, tensorsOf } from '../../index.js';
+import { withTensors } from '../models/architecture.js';
 import type { Network } from '../models/network.js';
-import { fenced, gradientsFor, withTensors } from '../models/recompute.js';
+import { fenced, gradientsFor } from '../models/recompute.js';
 import { inPrecision, type SequenceOptions, sequenceStates } from './sequences.js';
 
 export interface LossOptions extends SequenceOptions {
