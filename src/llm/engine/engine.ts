@@ -197,6 +197,7 @@ export class Engine {
     this.#isPrepared = true;
     if (old) prepared.takeOver(old);
     old?.free();
+    this.#device.uncache(0);
     this.#scheduler.pool.growTo(prepared.cache.pages);
   }
 
@@ -278,6 +279,8 @@ export class Engine {
       'records' in plan.layout ? runner.speculate(plan as WidePlan) : runner.send(plan as Plan);
     const { sampled } = await (width ? runner.timed(send, (ms) => governor?.timed(chunks.length, width, ms)) : send());
     sampled.catch(() => {});
+    // Each count of a prompt's tokens leaves temporaries of its own sizes.
+    if (chunks.some(({ count }) => count > 1)) this.#device.uncache(this.#sizing.stepBytes);
     this.#reading = this.#reading.then(() => this.#read(scheduler, plan.chunks, width, sampled));
   }
 

@@ -83,6 +83,8 @@ export class PagedCache {
       spare?.free();
     }
     await this.#resize(this.#pages);
+    this.#stream.device.uncache(0);
+    await this.#stream.device.trimPool();
     return this.#pages === pages;
   }
 
@@ -100,6 +102,8 @@ export class PagedCache {
       const kept = Math.min(pages, old.shape[0]);
       scope(() => this.#stream.copy(array.slice(0, 0, kept), old.slice(0, 0, kept)));
       old.free();
+      // Nothing will ask for this size again.
+      this.#stream.device.uncache(0);
       this.#arrays[index] = array;
     }
   }

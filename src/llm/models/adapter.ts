@@ -9,8 +9,8 @@ import type { Adapter, Projection } from '../weights/weights.js';
 const RUN = 8;
 /** The terms that a matmul's tile takes at once, and so the multiple at which its rows load fastest. */
 const TILE_DEPTH = 64;
-/** Copying both operands must move this many times fewer bytes than it saves. */
-const LEAST_GAIN = 1.25;
+/** What copying an element of the operands costs, against an element of the result of a second matmul, which is slow for its size. */
+const COPY_COST = 0.75;
 
 const joiner = memoise((dtype: DType, LEFT: number, RIGHT: number, WIDTH: number) =>
   kernel(
@@ -38,12 +38,12 @@ function sideBySide(left: Tensor, right: Tensor, width: number): Tensor {
 
 /**
  * The depth of one matmul that gives x W + u B as [x | u] [W; B], or undefined if two are faster. Two write the second's result and
- * read it again, and one copies x and W instead, which moves less where the result is much wider than x.
+ * read it again, and one copies x and W instead, which is faster unless the result is narrower than x.
  */
 function joinedDepth(x: Tensor, rank: number, outputs: number): number | undefined {
   const [rows, depth] = x.shape;
   const suits = x.device.info.parallel && x.dtype !== 'f32' && [depth, rank, outputs].every((size) => size % RUN === 0);
-  const pays = rows * outputs > LEAST_GAIN * (rows + outputs) * depth;
+  const pays = rows * outputs > COPY_COST * (rows + outputs) * depth;
   return suits && pays ? roundUp(depth + rank, TILE_DEPTH) : undefined;
 }
 

@@ -124,9 +124,9 @@ export function activate(x: Tensor, { activation }: Pick<Config, 'activation'>):
 /** Each even column, activated, times the odd one after it. */
 export function gate(x: Tensor, config: Pick<Config, 'activation'>): Tensor {
   if (x.isTracked && suitsGateKernels(x, config.activation)) return gateByKernels(x, config.activation);
-  const compute = (gates: Tensor, values: Tensor): Tensor => activate(gates, config).mul(values);
-  const [gates, values] = [0, 1].map((first) => x.slice(-1, first, undefined, 2));
-  return gates.applyFused({ name: 'gate', detail: config.activation, compute }, values);
+  const compute = (x: Tensor): Tensor =>
+    activate(x.slice(-1, 0, undefined, 2), config).mul(x.slice(-1, 1, undefined, 2));
+  return x.applyFused({ name: 'gate', detail: config.activation, compute });
 }
 
 /** Splits one projection of them all into the queries, the keys and the values. */

@@ -152,6 +152,16 @@ export class Device {
     return this.#usage(keepBytes);
   }
 
+  /** @internal Returns the cached blocks past `keepBytes` to the pool, where they can serve other sizes. The stalest sizes go first. */
+  uncache(keepBytes: number): void {
+    this.context.allocator.trim(keepBytes);
+  }
+
+  /** @internal Gives what the pool does not use now back to the system. Unlike `trim`, it waits for no work. */
+  async trimPool(): Promise<void> {
+    await this.#usage(0);
+  }
+
   async #usage(trimToBytes: number | undefined): Promise<MemoryUsage> {
     this.context.checkOpen();
     const { liveBytes, cachedBytes } = this.context.allocator;

@@ -5,7 +5,7 @@ import { compose, type Shape, type Strided } from '../strides.js';
 import type { Node, Reduction } from '../value.js';
 import { costOf, type Operator } from './operators.js';
 
-/** Says that a load is one of `count` neighbours that a thread takes together, across the axis of its run. */
+/** Says that a load is one of `count` neighbours that a thread takes together. */
 export interface Among {
   readonly index: number;
   readonly count: number;

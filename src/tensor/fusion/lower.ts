@@ -21,6 +21,7 @@ import { Inliner } from './inliner.js';
 import { joinInPlace } from './joins.js';
 import { overwritesOf } from './overwrites.js';
 import { printFewRows } from './print/few-rows.js';
+import { withPairs } from './print/pairs.js';
 import { mapPart, type Part, scatterPart } from './print/parts.js';
 import { printProduct } from './print/product.js';
 import { reducePart } from './print/rows.js';
@@ -201,10 +202,11 @@ class Lowering {
     }
     if (node.kind === 'library') return void this.#steps.push(this.#call(node, expression.args as Read[]));
     if (node.kind !== 'scatter') {
+      const printed = tuning.parallel ? withPairs(stores) : stores;
       return {
         part: spread
-          ? reducePart(tuning, domain, axes, spread, stores, this.#job.name === undefined)
-          : mapPart(tuning, domain, stores, this.#job.name === undefined),
+          ? reducePart(tuning, domain, axes, spread, printed, this.#job.name === undefined)
+          : mapPart(tuning, domain, printed, this.#job.name === undefined),
         stores,
         size,
       };

@@ -16,7 +16,7 @@ import {
   sum,
   variance,
 } from '../primitives/reductions.js';
-import { CROSS_ENTROPY, logSoftmax, softmax } from '../primitives/softmax.js';
+import { CROSS_ENTROPY, logSoftmax, ROW_ENTROPIES, softmax } from '../primitives/softmax.js';
 import { checkAxisOrScalar } from '../strides.js';
 import { addMethods, type Tensor } from '../tensor.js';
 import { alongAxis, withDenseRows } from './along-axis.js';
@@ -140,6 +140,11 @@ class ReductionOps {
     if (options !== undefined)
       throw new TypeError('The method crossEntropy has no options. The function of that name in freshet/nn has.');
     return withDenseRows(this, this.shape.length - 1, (rows) => rows.apply(CROSS_ENTROPY, labels));
+  }
+
+  /** @internal Each row's loss, on an axis of one. It has no gradient. */
+  rowEntropies(this: Tensor, labels: Tensor): Tensor {
+    return this.apply(ROW_ENTROPIES, labels);
   }
 }
 

@@ -18,7 +18,9 @@ export const CHOICES = {
   blocksPerProcessor: 2,
   mostSplits: 8,
   /** With more rows than this, the activations of fp8 weights become fp8 too. */
-  fp8Rows: 64,
+  fp8Rows: 5,
+  /** Up to this many, those go to tiles that start to load the weights early, on a card that has them. More go to the library. */
+  streamedRows: 128,
 };
 
 export const onTensorCores = ({ tensorCores, warpSize, parallel }: Tuning, dtype: DType): boolean =>

@@ -5,7 +5,7 @@ import type { DType } from '../../base/dtype.js';
 import { type Section, TILE_ROWS } from '../../base/packing.js';
 import type { Matmul } from '../../command/library-calls.js';
 import { customOp } from '../autograd/custom.js';
-import { tuningOf } from '../fusion/tuning.js';
+import { type Tuning, tuningOf } from '../fusion/tuning.js';
 import { concat } from '../ops/joining.js';
 import type { Primitive } from '../primitive.js';
 import { fewRowsProduct } from '../primitives/few-rows.js';
@@ -37,11 +37,12 @@ const part = (words: Value, start: number, length: number): Value => ({
 });
 
 /** Each row is scaled to the range of fp8. Its scale, and those of the weights' rows, are applied to the sums. */
-function inFp8(x: Value, words: Value, { low, high, rows, fields }: Section): Value {
+function inFp8(x: Value, words: Value, [{ low, high, rows, fields }]: readonly Section[], { tiles }: Tuning): Value {
   const wide = cast(x, 'f32');
   const largest = map('maximum', 'f32', reduce('max', map('abs', 'f32', wide), [1]), constant(2 ** -100, 'f32'));
   const narrow = cast(map('mul', 'f32', wide, map('div', 'f32', constant(FP8.most, 'f32'), largest)), 'f8_e4m3');
-  const call = callOf('f8_e4m3', 'bf16', x.shape, rows);
+  const streams = tiles !== undefined && x.shape[0] <= CHOICES.streamedRows;
+  const call = { ...callOf('f8_e4m3', 'bf16', x.shape, rows), ...(streams && { streams }) };
   const sums = make({ kind: 'library', call }, 'bf16', [call.m, rows], [narrow, part(words, low, high - low)]);
   const scaled = map('mul', 'f32', cast(sums, 'f32'), map('fromBits', 'f32', part(words, fields[0].at, rows)));
   return map('mul', 'f32', scaled, map('mul', 'f32', largest, constant(1 / FP8.most, 'f32')));
@@ -55,7 +56,7 @@ const WAYS = {
     const call = { ...callOf('f32', 'f32', x.shape, rowsOf(sections)), packed: sections };
     return make({ kind: 'library', call }, 'f32', [call.m, call.n], [whole(cast(x, 'f32')), words]);
   },
-  fp8: (x: Value, words: Value, [section]: readonly Section[]): Value => inFp8(x, words, section),
+  fp8: inFp8,
 };
 
 const primitivesOf = memoiseWeakly((sections: readonly Section[]) =>
@@ -63,8 +64,8 @@ const primitivesOf = memoiseWeakly((sections: readonly Section[]) =>
     (way: keyof typeof WAYS): Primitive => ({
       name: 'packedMatmul',
       detail: `${way} ${JSON.stringify([sections, CHOICES])}`,
-      build([x, words, bias]) {
-        const sums = WAYS[way](x, words, sections);
+      build([x, words, bias], { tuning }) {
+        const sums = WAYS[way](x, words, sections, tuning);
         return cast(bias ? map('add', 'f32', sums, cast(bias, 'f32')) : sums, x.node.dtype);
       },
     }),
@@ -75,11 +76,11 @@ const primitivesOf = memoiseWeakly((sections: readonly Section[]) =>
 export function fusedWay({ words, sections }: Packed, rows: number, dtype: DType): keyof typeof WAYS | undefined {
   const { context } = words.stream;
   if (!tuningOf(context).parallel) return 'cpu';
-  if (rows <= CHOICES.fewRows) return 'fewRows';
   const [{ packing, fields }] = sections;
   const { kind, arch = kind === 'cpu' ? FP8.fromArch : 0 } = context.info;
   const suitsFp8 = sections.length === 1 && packing.fp8 && fields[0].count === 1 && dtype !== 'f32';
-  return suitsFp8 && arch >= FP8.fromArch && rows > CHOICES.fp8Rows ? 'fp8' : undefined;
+  if (suitsFp8 && arch >= FP8.fromArch && rows > CHOICES.fp8Rows) return 'fp8';
+  return rows <= CHOICES.fewRows ? 'fewRows' : undefined;
 }
 
 /** Calls `use` with the weights of some rows at a time, unpacked. */

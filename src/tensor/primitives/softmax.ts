@@ -81,15 +81,22 @@ export const ONE_HOT: Primitive = {
   gradient: () => undefined,
 };
 
+/** The label's logit is picked in the same pass over a row as its exponentials are summed. */
+function lossesOf([logits, labels]: readonly Value[], target: Target): Value {
+  const chosen = chosenClasses(logits, labels);
+  const axis = logits.shape.length - 1;
+  const { shifted, total } = exponentials(logits, axis, target);
+  const { dtype } = shifted.node;
+  const picked = reducePadded('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
+  return map('sub', dtype, map('log', dtype, total), picked);
+}
+
+export const ROW_ENTROPIES: Primitive = { name: 'rowEntropies', build: lossesOf };
+
 export const CROSS_ENTROPY: Primitive = withFusedGradient({
   name: 'crossEntropy',
   build([logits, labels], target) {
-    const chosen = chosenClasses(logits, labels);
-    const axis = logits.shape.length - 1;
-    const { shifted, total } = exponentials(logits, axis, target);
-    const { dtype } = shifted.node;
-    const picked = reducePadded('sum', map('where', dtype, chosen, shifted, constant(0, dtype)), [axis]);
-    const losses = map('sub', dtype, map('log', dtype, total), picked);
+    const losses = lossesOf([logits, labels], target);
     const mean = average(losses, [...losses.shape.keys()]);
     return reshape(cast(mean, floating(logits.node.dtype)), []);
   },

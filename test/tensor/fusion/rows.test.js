@@ -41,6 +41,40 @@ for (const [name, gpu] of await tunedDevices()) {
       }
     });
 
+    test('the even and the odd elements of an array keep their places, from any offset and with any scales', async () => {
+      for (const [i, width] of [3, 20, 1028, 2050, 4104, 14_336].entries()) {
+        const [rows, from, dtype] = [9, i % 3, i % 2 ? 'bf16' : 'f32'];
+        const columns = 2 * width + from + (i >> 2);
+        const small = (length) => Float32Array.from({ length }, () => random.below(15) - 7);
+        const [data, scales] = [small(rows * columns), small(columns)];
+        const scaled = (row, column) => data[row * columns + from + column] * scales[from + column];
+        const differences = Array.from({ length: rows }, (_, row) =>
+          Array.from({ length: width }, (_, at) => scaled(row, 2 * at) - 2 * scaled(row, 2 * at + 1)),
+        );
+        const lowered = differences
+          .map((row) => [row, Math.max(...row)])
+          .map(([row, most]) => row.map((x) => x - most));
+        const difference = (x, factors) => {
+          const [even, odd] = [0, 1].map((at) => x.mul(factors).slice(1, from + at, from + 2 * width, 2));
+          return even.sub(odd.mul(2));
+        };
+        const lower = (x, factors) => difference(x, factors).sub(difference(x, factors).max(1, { keepDims: true }));
+        const operands = [gpu.tensor(data, { shape: [rows, columns], dtype }), gpu.tensor(scales)];
+        for (const [compute, expected] of [
+          [difference, differences],
+          [lower, lowered],
+        ]) {
+          const eager = operands[0].applyFused({ name: compute.name, detail: `${width}`, compute }, operands[1]);
+          for (const result of [eager, compile(compute)(...operands)])
+            assert.deepEqual(
+              [...(await result.add(0).read())],
+              expected.flat().map((x) => x + 0),
+              `${compute.name}, ${width}`,
+            );
+        }
+      }
+    });
+
     test('more reductions of one row than shared memory has room for', async () => {
       const x = gpu
         .arange(4 * 2048)

@@ -105,7 +105,7 @@ for (const [label, gpu] of await tunedDevices()) {
           const expected = product(await x.read(), weights, shape[1]).map((sum, i) => sum + added[i % shape[0]]);
           const result = matrix.multiply(x, { bias });
           assert.deepEqual([result.dtype, result.shape], [dtype, [rows, shape[0]]]);
-          const isRounded = form.fp8 && !form.group && parallel && rows > 64 && dtype !== 'f32';
+          const isRounded = form.fp8 && !form.group && parallel && rows > 5 && dtype !== 'f32';
           await assertNear(result, expected, isRounded ? 0.06 : TOLERANCES[dtype], `${rows} rows of ${dtype}`);
         }
       });

@@ -22,6 +22,10 @@ function mma(dtype: DType, terms: 8 | 16): string[] {
 const ofWords = (instruction: string): string =>
   `unsigned r; asm("${instruction};" : "=r"(r) : "r"(a), "r"(b), "r"(c)); return r;`;
 
+const TO_F16 = 'unsigned short h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;';
+/** The instruction that converts a pair has four times the throughput of the one for a single value. */
+const TO_BF16 = 'unsigned pair; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(0.0f), "f"(x)); return pair;';
+
 const widen = (half: string): string => `float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(${half})); return x;`;
 
 /** The instructions convert pairs. They always saturate, so a size that rounds to e5m2's infinity is moved up to it. */
@@ -47,8 +51,6 @@ export interface CudaTarget {
 }
 
 export function cudaDialect({ arch, ptx, sharedBytes = (SHARED_KIB[arch] ?? 99) << 10 }: CudaTarget): Dialect {
-  const convert = (type: string): string =>
-    `unsigned short h; asm("cvt.rn.${type}.f32 %0, %1;" : "=h"(h) : "f"(x)); return h;`;
   const extreme = (name: string): string | undefined =>
     arch >= 80 ? `float r; asm("${name}.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;` : undefined;
   const integers = { i32: 'int', u32: 'uint', i64: 'll', u64: 'ull' };
@@ -57,8 +59,8 @@ export function cudaDialect({ arch, ptx, sharedBytes = (SHARED_KIB[arch] ?? 99) 
     cores: coresOf(arch, ptx),
     sharedBytes,
     codecs: {
-      f16: { encodeC: convert('f16'), decodeC: widen('h') },
-      bf16: arch >= 80 ? { encodeC: convert('bf16') } : {},
+      f16: { encodeC: TO_F16, decodeC: widen('h') },
+      bf16: arch >= 80 ? { encodeC: TO_BF16 } : {},
       ...(arch >= 89 && { f8_e4m3: fp8Codec('e4m3'), f8_e5m2: fp8Codec('e5m2') }),
     },
     minF32: extreme('min'),

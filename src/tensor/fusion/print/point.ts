@@ -36,6 +36,9 @@ export function literal(value: number | bigint, dtype: DType): string {
   return `t.${dtype}(${Object.is(value, -0) && kind === 'float' ? '-0.0' : Number(value)})`;
 }
 
+/** The elements of memory that a load takes for each of its own. */
+export const widthOf = (read: Read): number => (read.kind === 'load' && read.among?.count) || 1;
+
 /**
  * How many elements along the last of these axes a thread takes at once: up to 16 bytes of the widest type. Arrays that
  * are broadcast over the domain come from the cache, so they count only if there is no other.
@@ -43,13 +46,13 @@ export function literal(value: number | bigint, dtype: DType): string {
 export function runLength(axes: Axes, stores: readonly Store[], domain: Shape): number {
   const expressions = stores.map((store) => store.expression);
   const moving = [
-    ...readsOf(expressions),
-    ...stores.map(({ at, expression }) => ({ at, dtype: expression.dtype })),
-  ].filter(({ at }) => axes.stridesOf(at).at(-1) === 1);
+    ...readsOf(expressions).map((read) => ({ ...read, width: widthOf(read) })),
+    ...stores.map(({ at, expression }) => ({ at, dtype: expression.dtype, width: 1 })),
+  ].filter(({ at, width }) => axes.stridesOf(at).at(-1) === width);
   const bulk = moving.filter((access) => 'step' in access || isBulk(access.at, domain));
   let run = Math.min(
     LONGEST_RUN,
-    16 / Math.max(1, ...(bulk.length > 0 ? bulk : moving).map(({ dtype }) => DTYPES[dtype].bytes)),
+    16 / Math.max(1, ...(bulk.length > 0 ? bulk : moving).map(({ dtype, width }) => width * DTYPES[dtype].bytes)),
   );
   while ((axes.shape.at(-1) ?? 1) % run !== 0) run /= 2;
   return moving.length > 0 ? run : 1;
@@ -152,7 +155,7 @@ export class Point {
   /** Starts the loads among these without using them, so that all are in flight together. */
   fetch(reads: readonly Read[]): void {
     for (const read of reads.filter(({ kind }) => kind === 'load')) {
-      if (this.#step(read.at) === 1) this.#loadRun(read);
+      if (this.#isRun(read)) this.#loadRun(read);
       else if (this.#run === 1) this.values(read);
     }
   }
@@ -206,11 +209,22 @@ export class Point {
     return this.#run === 1 ? 0 : (this.#places.at(-1)?.axes.stridesOf(at).at(-1) ?? 0);
   }
 
-  #loadRun({ node, dtype, at }: Read): string {
+  /** Whether one load can take the elements for all the run, with any neighbours that lie between them. */
+  #isRun(read: Read): boolean {
+    const width = widthOf(read);
+    return this.#step(read.at) === width && width <= 2;
+  }
+
+  /** The text of each of the run's elements. */
+  #loadRun(read: Read): (k: number) => string {
     const { source, memoryOf } = this.#printing;
-    return this.#body.bind(
-      `t.load(${source.array(memoryOf(node), dtype, Mode.Read)}, ${this.index(at, 0)}, ${this.#run})`,
+    const [{ node, dtype, at }, width] = [read, widthOf(read)];
+    const own = (read.kind === 'load' && read.among?.index) || 0;
+    const first = this.index(at, 0, [], at.offset - own);
+    const run = this.#body.bind(
+      `t.load(${source.array(memoryOf(node), dtype, Mode.Read)}, ${first}, ${width * this.#run})`,
     );
+    return (k) => `${run}[${width * k + own}]`;
   }
 
   /**
@@ -280,14 +294,13 @@ export class Point {
       case 'load': {
         const array = source.array(memoryOf(expression.node), dtype, Mode.Read);
         const { at, among } = expression;
+        if (this.#isRun(expression)) return this.#each(this.#loadRun(expression));
         if (among) {
           const across = (k: number): string =>
             `t.load(${array}, ${this.index(at, k, [], at.offset - among.index)}, ${among.count})`;
           return this.#each((k) => `${this.#body.bind(across(k))}[${among.index}]`);
         }
-        if (this.#step(expression.at) !== 1) return this.#each((k) => `${array}[${this.index(expression.at, k)}]`);
-        const run = this.#loadRun(expression);
-        return this.#each((k) => `${run}[${k}]`);
+        return this.#each((k) => `${array}[${this.index(at, k)}]`);
       }
       case 'gather': {
         const array = source.array(memoryOf(expression.node), dtype, Mode.Read);

@@ -8,7 +8,7 @@ import { Axes, accessesOf } from '../group.js';
 import { BLOCK, MOST_TOTALS, type Spread, type Tuning } from '../tuning.js';
 import type { Store } from '../write-back.js';
 import type { Part } from './parts.js';
-import { literal, Place, Point, type Printing, runLength } from './point.js';
+import { literal, Place, Point, type Printing, runLength, widthOf } from './point.js';
 import type { Body } from './source.js';
 import { combine, share, shareColumns, type Total } from './totals.js';
 
@@ -16,9 +16,13 @@ import { combine, share, shareColumns, type Total } from './totals.js';
 const HELD = { values: 128, weight: 3072 } as const;
 /**
  * Longer rows are read again in each pass. They get larger blocks, so that fewer rows are in flight at once and each is
- * still in the cache.
+ * still in the cache. Past `aloneFromBytes`, that needs each processor to take one row at a time. Rows that are too few to fill the
+ * device get such blocks too, from `fewFrom` elements.
  */
-const WIDE = { block: 1024, fromValues: 64, values: 52, totals: MOST_TOTALS / 4 } as const;
+const WIDE = {
+  ...{ block: 1024, fromValues: 64, values: 52, totals: MOST_TOTALS / 4 },
+  ...{ aloneFromBytes: 2 ** 17, fewFrom: 4096 },
+} as const;
 /**
  * The registers that a thread of an eager kernel's wide block gives to its loads. Such a kernel does not know its sizes, so it needs
  * the others for indices and guards. For the same reason it never keeps a long row in a usual block, which would fill a processor alone.
@@ -141,14 +145,16 @@ export function reducePart(
   const dependent = full.filter(({ expression }) => passesOf([expression]).length > 0);
   const rereads = tuning.parallel && splits === 1 && passes.length + Math.sign(dependent.length) > 1;
   const arrays = new Set(streamed.map(({ node }) => node)).size;
-  const isLong = rowThreads === BLOCK && turns * run >= WIDE.fromValues && reductions.length <= WIDE.totals;
+  const mayWiden = rowThreads === BLOCK && reductions.length <= WIDE.totals;
+  const isLong = turns * run * Math.max(1, ...streamed.map(widthOf)) >= WIDE.fromValues;
   const eagerValues = EAGER_WIDE_REGISTERS / (streamed.some(({ dtype }) => DTYPES[dtype].bytes === 8) ? 2 : 1);
   const mostValues = size === BLOCK ? HELD.values : specialised ? WIDE.values : eagerValues;
   const mostHeld = columnBlocks
     ? turns
     : Math.floor(Math.min(mostValues / (each * arrays), HELD.weight / (each * weight)));
   const holds = columnBlocks !== undefined || (rereads && turns <= mostHeld);
-  if (rereads && isLong && !(holds && specialised))
+  const isFew = specialised && !columnBlocks && rowBlocks <= 2 * tuning.processors && columns.size >= WIDE.fewFrom;
+  if (rereads && mayWiden && (isFew || (isLong && !(holds && specialised))))
     return reducePart(tuning, domain, reduced, { ...spread, rowThreads: WIDE.block }, all, specialised, WIDE.block);
   // What needs no total is stored in the first pass, so that it needs no pass of its own.
   const late = holds || !tuning.parallel || passes.length === 0 ? full : dependent;
@@ -166,6 +172,10 @@ export function reducePart(
     2 * batch * each * weight <= BATCH.mostWeight
   )
     batch *= 2;
+  const rowBytes = columns.size * alongRow(terms).reduce((sum, { dtype }) => sum + DTYPES[dtype].bytes, 0);
+  const isCrowded = size !== BLOCK && !holds && rowBytes > WIDE.aloneFromBytes && rowBlocks > tuning.processors;
+  /** If set, this many blocks take the rows in turn. */
+  const roundBlocks = columnBlocks ?? (isCrowded ? tuning.processors : undefined);
   // A wide block has few turns, and does best when its batches leave few of them over.
   const wholeTurns = Math.floor(runs / rowThreads);
   if (size !== BLOCK && each === 8 && arrays === 1 && specialised) batch = wholeTurns % 3 <= wholeTurns % 4 ? 3 : 4;
@@ -182,6 +192,7 @@ export function reducePart(
     const [count, step] = [source.size(runs), split ? source.size(splits * rowThreads) : rowThreads];
     source.reach(columns.size + batch * splits * rowThreads * run);
     const known = new Map<Expression, string[]>();
+    let sweeps = 0;
     const exact = splits * rowThreads === 1 || (specialised && runs % (splits * rowThreads) === 0);
     const along = new Place(source, columns, first, run);
     const pointAt = (scope: Body, row: Place, column: string): Point =>
@@ -237,12 +248,13 @@ export function reducePart(
       // In a wide block the trip count is passed as an argument. If the compiler saw it, it would unroll the passes and
       // keep the row in registers, which a wide block lacks.
       const isWideBlock = size !== BLOCK;
+      // What was touched last is still in the cache: the end of an array that has just been written, or of the pass before.
+      const isBackwards = split !== undefined || (isWideBlock && sweeps++ % 2 === 1);
       // A wide block has few turns, so those that are left over after its whole batches are done apart, without waste.
       const batches = isWideBlock && specialised ? Math.floor(wholeTurns / batch) : undefined;
       const rounds = source.size(batches ?? Math.ceil(turns / batch), isWideBlock);
       scope.nest(`for (let ${counter} = t.index(0); ${counter} < ${rounds}; ${counter}++)`, (loop) => {
-        // The end of an array that has just been written is still in the cache, and so is the start for the next kernel.
-        const turn = split ? loop.bind(`${rounds} - 1 - ${counter}`) : counter;
+        const turn = isBackwards ? loop.bind(`${rounds} - 1 - ${counter}`) : counter;
         if (batches !== undefined) {
           const start = loop.bind(`${clamped(turn, `${Math.max(0, batches - 1)}`)} * ${batch * rowThreads} + ${first}`);
           together(loop, row, from(start, batch), batch, visit, access);
@@ -333,18 +345,22 @@ export function reducePart(
       scope.nest(inside, (own) => storeAll(own, row));
     };
 
-    if (columnBlocks === undefined) {
+    if (roundBlocks === undefined) {
       overBlockOfRows(body, split ? `(${block} % ${blocksAcross})` : block);
       return;
     }
     const round = source.name();
-    const rounds = source.size(Math.ceil(rowBlocks / columnBlocks), true);
-    source.reach((rowBlocks + columnBlocks) * rowsPerBlock);
+    const rounds = source.size(Math.ceil(rowBlocks / roundBlocks), true);
+    source.reach((rowBlocks + roundBlocks) * rowsPerBlock);
     body.nest(`for (let ${round} = t.index(0); ${round} < ${rounds}; ${round}++)`, (loop) => {
-      overBlockOfRows(loop, `(${round} * ${columnBlocks} + ${block})`);
+      const number = `(${round} * ${roundBlocks} + ${block})`;
+      // A wide block may overwrite its row, so another must not repeat that.
+      if (columnBlocks) overBlockOfRows(loop, number);
+      else loop.nest(`if (${number} <= ${lastRow})`, (own) => overBlockOfRows(own, number));
       // The next rows use the same shared memory.
       if (rowThreads > tuning.warpSize) loop.add('t.barrier();');
     });
+    if (columnBlocks === undefined) return;
     shareColumns(rowThreads, size, body, columnTotals, source.name());
     for (const [turn, column] of from(first, turns).map(body.bind).entries()) {
       body.nest(`if (${rowInBlock} === 0 && ${column} < ${count})`, (own) => {
@@ -357,5 +373,5 @@ export function reducePart(
   }
 
   const totals = sharedFor(rowRun) + (columnBlocks ? (turns * run) / 2 : 0);
-  return { blocks: columnBlocks ?? rowBlocks * splits, block: size, totals, print };
+  return { blocks: roundBlocks ?? rowBlocks * splits, block: size, totals, print };
 }
