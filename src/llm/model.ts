@@ -1,8 +1,7 @@
 // A language model, an embedding model or a reranker on a device.
 
-import { DTYPES } from '../base/dtype.js';
 import { describe } from '../base/errors.js';
-import { type Device, type Stream, type Tensor, tensorsOf } from '../index.js';
+import type { Device, Stream, Tensor } from '../index.js';
 import { InputError } from '../io/errors.js';
 import { type Embeddings, type EmbedOptions, Encoder, type RerankOptions, type Scores } from './encoders/encoder.js';
 import { Engine, type EngineStats } from './engine/engine.js';
@@ -22,6 +21,7 @@ import type { Tokenizer } from './tokenizer/tokenizer.js';
 import { type LossOptions, sequenceLogits, sequenceLoss } from './training/loss.js';
 import { saveModel } from './training/saving.js';
 import type { SequenceOptions } from './training/sequences.js';
+import { weightBytesOf } from './weights/weights.js';
 
 export interface CacheOptions {
   /** By default 1. */
@@ -55,8 +55,7 @@ export class Model {
     this.task = parts.config.pipeline?.task ?? 'generate';
     this.config = parts.config;
     this.dtype = parts.weights.dtype;
-    const tensors = [...new Set(tensorsOf(parts.weights))];
-    this.weightBytes = tensors.reduce((sum, { size, dtype }) => sum + size * DTYPES[dtype].bytes, 0);
+    this.weightBytes = weightBytesOf(parts.weights);
     this.weights = parts.weights;
     this.#device = parts.weights.embedding.device;
     this.#tokenizer = parts.tokenizer;
@@ -214,6 +213,8 @@ export async function loadModel(gpu: Device, source: string, options: LoadOption
   try {
     model = new Model(parts, options.maxCacheBytes, draft);
     await model.warmUp(options.signal);
+    // Loading has temporaries of its own sizes.
+    await gpu.shrink();
     return model;
   } catch (error) {
     model?.free();

@@ -83,8 +83,7 @@ export class PagedCache {
       spare?.free();
     }
     await this.#resize(this.#pages);
-    this.#stream.device.uncache(0);
-    await this.#stream.device.trimPool();
+    await this.#stream.device.shrink();
     return this.#pages === pages;
   }
 

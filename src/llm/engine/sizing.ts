@@ -2,7 +2,9 @@
 
 import { DTYPES } from '../../base/dtype.js';
 import { formatBytes } from '../../base/errors.js';
+import { PackedMatrix } from '../../index.js';
 import type { Network } from '../models/network.js';
+import { weightBytesOf } from '../weights/weights.js';
 import type { Limits } from './scheduler.js';
 
 export interface Sizing extends Limits {
@@ -59,8 +61,11 @@ export function sizingOf(model: Sized, maxCacheBytes?: number, draft?: Sized): S
   const first = Math.min(FIRST_TOKENS / pageTokens, Math.min(FIRST_BYTES, memoryBytes / 100) / pageBytes, mostPages);
   const widest = Math.max(3 * intermediate, experts ? experts.active * (3 * experts.width + hidden) : 0);
   const tokenBytes = bytes * (widest + 8 * heads * headSize) + 12 * hidden;
-  // A step's temporaries may take a sixteenth of the device.
-  const stepTokens = Math.min(steps.stepTokens, 2 ** Math.max(0, Math.floor(Math.log2(memoryBytes / 16 / tokenBytes))));
+  // A step's temporaries may take a sixteenth of the device. Weights are quantised to save memory, so beside those they take less.
+  const isPacked = Object.values(weights.layers[0] as object).some(({ weight }) => weight instanceof PackedMatrix);
+  const besideWeights = isPacked ? Math.max(weightBytesOf(weights) / 4, steps.mixedTokens * tokenBytes) : Infinity;
+  const mostTokens = Math.min(memoryBytes / 16, besideWeights) / tokenBytes;
+  const stepTokens = Math.min(steps.stepTokens, 2 ** Math.max(0, Math.floor(Math.log2(mostTokens))));
   return {
     ...{ stepTokens, mixedTokens: Math.min(steps.mixedTokens, stepTokens), ahead: steps.ahead },
     ...{ pageTokens, pageBytes, mostPages, slots: SLOTS, firstPages: Math.max(1, Math.floor(first)) },

@@ -1,5 +1,6 @@
 // A model's weights on the device, and their loading from a folder.
 
+import { DTYPES } from '../../base/dtype.js';
 import { isObject } from '../../base/json.js';
 import type { Quantization } from '../../base/packing.js';
 import { sizeOf } from '../../base/shape.js';
@@ -211,6 +212,10 @@ export function loadWeights(
     return layout;
   };
   return loadLayout(gpu, source, plan, options);
+}
+
+export function weightBytesOf(weights: object): number {
+  return [...new Set(tensorsOf(weights))].reduce((sum, { size, dtype }) => sum + size * DTYPES[dtype].bytes, 0);
 }
 
 export function freeWeights(weights: object): void {

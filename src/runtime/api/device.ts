@@ -157,8 +157,9 @@ export class Device {
     this.context.allocator.trim(keepBytes);
   }
 
-  /** @internal Gives what the pool does not use now back to the system. Unlike `trim`, it waits for no work. */
-  async trimPool(): Promise<void> {
+  /** @internal As `trim`, but it waits for no work, so memory that enqueued commands still use stays in the pool. */
+  async shrink(): Promise<void> {
+    this.uncache(0);
     await this.#usage(0);
   }
 

@@ -16,7 +16,7 @@ import { combine, share, shareColumns, type Total } from './totals.js';
 const HELD = { values: 128, weight: 3072 } as const;
 /**
  * Longer rows are read again in each pass. They get larger blocks, so that fewer rows are in flight at once and each is
- * still in the cache. Past `aloneFromBytes`, that needs each processor to take one row at a time. Rows that are too few to fill the
+ * still in the cache. Past `aloneFromBytes`, 16-bit ones gain if each processor takes one row at a time. Rows that are too few to fill the
  * device get such blocks too, from `fewFrom` elements.
  */
 const WIDE = {
@@ -173,7 +173,8 @@ export function reducePart(
   )
     batch *= 2;
   const rowBytes = columns.size * alongRow(terms).reduce((sum, { dtype }) => sum + DTYPES[dtype].bytes, 0);
-  const isCrowded = size !== BLOCK && !holds && rowBytes > WIDE.aloneFromBytes && rowBlocks > tuning.processors;
+  const isCrowded =
+    size !== BLOCK && !holds && each === 8 && rowBytes > WIDE.aloneFromBytes && rowBlocks > tuning.processors;
   /** If set, this many blocks take the rows in turn. */
   const roundBlocks = columnBlocks ?? (isCrowded ? tuning.processors : undefined);
   // A wide block has few turns, and does best when its batches leave few of them over.
