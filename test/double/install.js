@@ -10,6 +10,7 @@ import { basename } from 'node:path';
 import { BroadcastChannel, getEnvironmentData, workerData } from 'node:worker_threads';
 import koffi from 'koffi';
 import { CUBLAS } from '../../dist/backend/cuda/cublas.js';
+import { relay } from '../../dist/backend/gpu/kernels/launcher.js';
 import { Rtc } from '../../dist/backend/gpu/kernels/rtc.js';
 import { HIPBLASLT } from '../../dist/backend/hip/hipblaslt.js';
 import { VENDORS } from '../../dist/backend/vendors.js';
@@ -124,8 +125,11 @@ koffi.load = (path, ...rest) => {
 /** A compiler process would not have this thread's programs, so its work is done here. */
 const { fork } = childProcess;
 childProcess.fork = (path, ...rest) => {
-  if (!path.endsWith('compile-main.js')) return fork(path, ...rest);
+  if (!/(compile|launcher)-main.js$/.test(path)) return fork(path, ...rest);
   const child = Object.assign(new EventEmitter(), { connected: true });
+  child.kill = () => setImmediate(() => child.emit('close', null, 'SIGKILL'));
+  if (path.endsWith('launcher-main.js'))
+    return Object.assign(child, { send: relay((it) => child.emit('message', it)) });
   let rtc;
   const answer = ({ table, path, source, options, ptx }) => {
     try {
@@ -137,7 +141,6 @@ childProcess.fork = (path, ...rest) => {
     }
   };
   child.send = (message) => setImmediate(() => child.emit('message', answer(message)));
-  child.kill = () => setImmediate(() => child.emit('close', null, 'SIGKILL'));
   return child;
 };
 syncBuiltinESMExports();

@@ -63,7 +63,7 @@ export function sizingOf(model: Sized, maxCacheBytes?: number, draft?: Sized): S
   const tokenBytes = bytes * (widest + 8 * heads * headSize) + 12 * hidden;
   // A step's temporaries may take a sixteenth of the device. Weights are quantised to save memory, so beside those they take less.
   const isPacked = Object.values(weights.layers[0] as object).some(({ weight }) => weight instanceof PackedMatrix);
-  const besideWeights = isPacked ? Math.max(weightBytesOf(weights) / 4, steps.mixedTokens * tokenBytes) : Infinity;
+  const besideWeights = isPacked ? Math.max(weightBytesOf(weights) / 8, steps.mixedTokens * tokenBytes) : Infinity;
   const mostTokens = Math.min(memoryBytes / 16, besideWeights) / tokenBytes;
   const stepTokens = Math.min(steps.stepTokens, 2 ** Math.max(0, Math.floor(Math.log2(mostTokens))));
   return {

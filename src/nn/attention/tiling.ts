@@ -69,6 +69,9 @@ export function tileFor({ form, sizes, stream }: Problem, pass: Pass): Tile | un
     // Adding a mask takes as many registers again as the scores, which a wide head's forward pass cannot spare.
     if (N > 64 && pass === 'forward' && form.VALUE_SIZE > 64 && (form.mask ?? 'bool') !== 'bool')
       return Number.POSITIVE_INFINITY;
+    // A crowd's decode step only streams its pages, and reads less past the end of each row with narrower tiles.
+    if (N > 64 && arch === 90 && form.FOLDED && form.PAGE > 0 && form.SIZE > 64 && heads >= 2 * processors)
+      return Number.POSITIVE_INFINITY;
     const slants = form.LIMITS_AFTER || form.LIMITS_BEFORE;
     // Two blocks of four warps share a processor if their heads are small.
     const few = form.SIZE <= 64 && bytes === 2 ? 0.9 : 0.7;

@@ -3,7 +3,11 @@
 import { memoise, memoiseWeakly } from '../../base/containers/memoise.js';
 import type { DType } from '../../base/dtype.js';
 import { type Section, TILE_ROWS } from '../../base/packing.js';
+import { sizeOf } from '../../base/shape.js';
 import type { Matmul } from '../../command/library-calls.js';
+import { scope } from '../../runtime/api/array.js';
+import type { Context } from '../../runtime/context.js';
+import { recording } from '../../runtime/graph/recording.js';
 import { customOp } from '../autograd/custom.js';
 import { type Tuning, tuningOf } from '../fusion/tuning.js';
 import { concat } from '../ops/joining.js';
@@ -13,7 +17,7 @@ import type { Tensor } from '../tensor.js';
 import { cast, constant, inMemory, make, map, reduce, reshape, type Value } from '../value.js';
 import { CHOICES, onTensorCores } from './choices.js';
 import { byGroups } from './groups.js';
-import { dense, type Packed, rowsOf } from './launching.js';
+import { dense, emptyOn, type Packed, rowsOf } from './launching.js';
 import { unpackRows } from './rows.js';
 
 /** The most weights that are unpacked to memory at once. */
@@ -83,13 +87,25 @@ export function fusedWay({ words, sections }: Packed, rows: number, dtype: DType
   return rows <= CHOICES.fewRows ? 'fewRows' : undefined;
 }
 
+const largestSlab = memoiseWeakly((_: Context) => ({ size: 0 }));
+
+/** Eagerly, every slab takes as much memory as the largest so far, so that one cached block serves them all. */
+function slabOn({ stream, dtype }: Tensor, shape: readonly number[]): Tensor {
+  const [largest, size] = [largestSlab(stream.context), sizeOf(shape)];
+  if (recording.current) return emptyOn(stream, dtype, shape);
+  largest.size = Math.max(largest.size, size);
+  return stream.empty(dtype, largest.size).view(0, size).asTensor(shape);
+}
+
 /** Calls `use` with the weights of some rows at a time, unpacked. */
 function bySlabs(packed: Packed, like: Tensor, use: (weights: Tensor, first: number, end: number) => Tensor): Tensor[] {
   const [rows, { terms }] = [rowsOf(packed.sections), packed.sections[0]];
   const height = TILE_ROWS * Math.ceil(rows / Math.ceil((rows * terms) / SLAB) / TILE_ROWS);
   return Array.from({ length: Math.ceil(rows / height) }, (_, slab) => {
     const [first, end] = [slab * height, Math.min(rows, (slab + 1) * height)];
-    return unpackRows(packed, like, like.dtype, first, end).useOnce((weights) => use(weights, first, end));
+    return scope(() => unpackRows(packed, slabOn(like, [end - first, terms]), first)).useOnce((weights) =>
+      use(weights, first, end),
+    );
   });
 }
 

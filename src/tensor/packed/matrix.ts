@@ -22,7 +22,7 @@ import { tapes, withoutTapes } from '../autograd/tape.js';
 import { sameNumbers } from '../strides.js';
 import { Tensor } from '../tensor.js';
 import { byGroups, type Routes } from './groups.js';
-import { dense, lastOf, rowsOf } from './launching.js';
+import { dense, emptyOn, lastOf, rowsOf } from './launching.js';
 import { addUp, fusedWay, packedMatmul } from './matmul.js';
 import { packingFor, roundRows } from './quantize.js';
 import { gatherRows, unpackRows, writeRows } from './rows.js';
@@ -251,7 +251,8 @@ export class PackedMatrix {
 
   /** All the weights, as a tensor. */
   unpack(): Tensor {
-    return scope(() => asColumns(this, unpackRows(this, this.words, this.dtype, 0, this.shape[0])));
+    const shape = [this.shape[0], this.sections[0].terms];
+    return scope(() => asColumns(this, unpackRows(this, emptyOn(this.words.stream, this.dtype, shape))));
   }
 
   free(): void {

@@ -5,7 +5,7 @@ import { DTYPES, type DType } from '../../base/dtype.js';
 import { type Field, highWords, pieceTerms, type Section } from '../../base/packing.js';
 import { layoutOf } from '../layout.js';
 import { Tensor } from '../tensor.js';
-import { dense, emptyOn, kernelOver, type Packed, rowsOf } from './launching.js';
+import { dense, emptyOn, kernelOver, type Packed } from './launching.js';
 import { bySection, fieldAt, pieceAt, piecesOf, unpackEight, within } from './unpacking.js';
 
 const BLOCK = 256;
@@ -25,27 +25,21 @@ t.store(out, 8 * t.global.x, values);`;
   return kernelOver(sections, { name: 'unpackRows', schema: schema as never, writes: 'out', block: BLOCK, body });
 });
 
-function unpack({ words, sections }: Packed, like: Tensor, dtype: DType, rows: number, args: object): Tensor {
-  const out = emptyOn(like.stream, dtype, [rows, sections[0].terms]);
-  const kernel = unpacking(sections, dtype, 'ids' in args);
-  if (rows > 0) like.stream.launch(kernel, { threads: out.size / 8, block: BLOCK }, { words, out, ...args } as never);
+function unpack({ words, sections }: Packed, out: Tensor, args: object): Tensor {
+  const kernel = unpacking(sections, out.dtype, 'ids' in args);
+  if (out.size > 0)
+    out.stream.launch(kernel, { threads: out.size / 8, block: BLOCK }, { words, out, ...args } as never);
   return out;
 }
 
-/** The result is on the stream of `like`. */
-export function unpackRows(
-  packed: Packed,
-  like: Tensor,
-  dtype: DType,
-  first = 0,
-  end = rowsOf(packed.sections),
-): Tensor {
-  return unpack(packed, like, dtype, end - first, { first });
+/** Fills `out`, which is [rows, terms] and contiguous, with the rows from `first` on, and returns it. */
+export function unpackRows(packed: Packed, out: Tensor, first = 0): Tensor {
+  return unpack(packed, out, { first });
 }
 
 /** `ids` are i32, and one that is not below `count` is a fault. */
 export function gatherRows(packed: Packed, ids: Tensor, dtype: DType, count: number): Tensor {
-  return unpack(packed, ids, dtype, ids.size, { ids: dense(ids), count });
+  return unpack(packed, emptyOn(ids.stream, dtype, [ids.size, packed.sections[0].terms]), { ids: dense(ids), count });
 }
 
 /** A thread packs one piece. Terms past the codes' end repeat the last, since they meet only zeros. */

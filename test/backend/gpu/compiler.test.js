@@ -44,10 +44,13 @@ function about(pid, file) {
 
 const isCompiler = (pid) => about(pid, 'cmdline').includes('compile-main');
 const parentOf = (pid) => Number(/^PPid:\s*(\d+)/m.exec(about(pid, 'status'))?.[1]);
-const compilersOf = (parent) =>
+/** Their parent is the launcher. */
+const compilersOf = (program) =>
   readdirSync('/proc')
     .map(Number)
-    .filter((pid) => isCompiler(pid) && parentOf(pid) === parent);
+    .filter((pid) => isCompiler(pid) && parentOf(parentOf(pid)) === program);
+const launchersOf = (program) =>
+  readdirSync('/proc').filter((pid) => about(pid, 'cmdline').includes('launcher-main') && parentOf(pid) === program);
 /** On a GPU, this file's own device may have one. */
 const others = needsNvrtc.skip ? [] : compilersOf(process.pid);
 const ownCompilers = () => compilersOf(process.pid).filter((pid) => !others.includes(pid));
@@ -145,17 +148,35 @@ test('a crash fails the compile that it met, and a death between compiles fails 
   assert.ok(isCubin(await compiler.binary(sourceOf('after'), {})));
 });
 
+test('the death of the launcher fails only the compiles under way, and leaves no process', needsNvrtc, async (t) => {
+  const compiler = compilerFor(t);
+  const { entered, source } = compileGate();
+  const crashed = assert.rejects(compiler.binary(source, {}), /process that ran NVRTC on it ended with SIGKILL/);
+  await pass(entered);
+  const [child] = ownCompilers();
+  process.kill(parentOf(child), 'SIGKILL');
+  await crashed;
+  assert.ok(await gone(child));
+  assert.ok(isCubin(await compiler.binary(sourceOf('after'), {})));
+});
+
 test('an empty cache starts a compiler at once, and a warm one none', needsNvrtc, async (t) => {
   const cache = folderOf();
   const cold = compilerFor(t, cache);
+  for (let tries = 0; tries < 6000 && ownCompilers().length === 0; tries++) await sleep(10);
   assert.equal(ownCompilers().length, 1);
   const binary = await cold.binary(sourceOf('kept'), {});
   const [child] = ownCompilers();
+  const launcher = parentOf(child);
   await cold.stop();
-  assert.equal(existsSync(`/proc/${child}`), false);
+  assert.deepEqual(
+    [child, launcher].filter((pid) => existsSync(`/proc/${pid}`)),
+    [],
+  );
+  const launchers = launchersOf(process.pid);
   assert.deepEqual(compilerFor(t, cache).binary(sourceOf('kept'), {}), binary);
   await new Promise(setImmediate);
-  assert.deepEqual(ownCompilers(), []);
+  assert.deepEqual(launchersOf(process.pid), launchers);
 });
 
 test('stopping does not wait for a stuck compile, and begins no more', needsNvrtc, async (t) => {

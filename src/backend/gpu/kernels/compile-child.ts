@@ -1,8 +1,9 @@
-// What each kind of compiler process does first, and how it answers its parent.
+// What a compiler process or their launcher does first, and how it answers its parent.
 
 import { constants } from 'node:os';
 import koffi from 'koffi';
 import type { CompileMessage } from './compile-process.js';
+import type { Report } from './launcher.js';
 
 const PR_SET_PDEATHSIG = 1;
 
@@ -14,6 +15,6 @@ export function tieToParent(): void {
 }
 
 /** Resolves once the message has left, so that a crash just afterwards cannot lose it. */
-export function send(message: CompileMessage): Promise<unknown> {
+export function send(message: CompileMessage | Report): Promise<unknown> {
   return new Promise((resolve) => process.send?.(message, resolve));
 }

@@ -1,9 +1,8 @@
 // One child process that runs NVRTC or hiprtc. In the program's own process they would replace its signal handlers,
 // hold up its exit, and take it down if they crashed.
 
-import { type ChildProcess, fork } from 'node:child_process';
 import { fileURLToPath } from 'node:url';
-import { printable } from '../../../base/errors.js';
+import { Child, type Order, type Report } from './launcher.js';
 import type { RtcTable } from './rtc.js';
 
 /** A process's first message. The options are those of a usual job. */
@@ -25,56 +24,72 @@ export type CompileMessage =
   | { readonly type: 'compiled'; readonly binary: Uint8Array }
   | { readonly type: 'failed'; readonly log: string };
 
-/**
- * Variables that the child must not inherit: those that set the program's loaders and inspector, and those that would
- * make MPI treat it as a rank.
- */
-const NOT_INHERITED = /^(NODE_|BUN_|VSCODE_INSPECTOR_|OMPI_|OPAL_|PMIX_|PMI_)/;
-const KEPT_STDERR_CHARACTERS = 1000;
-
 const RTC_ENTRY = new URL('./compile-main.js', import.meta.url);
+const LAUNCHER_ENTRY = new URL('./launcher-main.js', import.meta.url);
+
+interface Listener {
+  onMessage(message: CompileMessage): void;
+  onEnd(how: string): void;
+}
+
+/** This thread's launcher, while it has a process. The system kills those if the launcher dies. */
+let current: Launcher | undefined;
+
+class Launcher {
+  readonly child = new Child<Report>(fileURLToPath(LAUNCHER_ENTRY), (report) => this.#receive(report));
+  readonly #listeners = new Map<number, Listener>();
+  #count = 0;
+
+  constructor() {
+    void this.child.ended.then((how) => {
+      if (current === this) current = undefined;
+      for (const { onEnd } of this.#listeners.values()) onEnd(how);
+    });
+  }
+
+  /** Returns the id for a new process. */
+  add(listener: Listener): number {
+    this.#listeners.set(++this.#count, listener);
+    return this.#count;
+  }
+
+  #receive(report: Report): void {
+    const { onMessage, onEnd } = this.#listeners.get(report.id) as Listener;
+    if ('message' in report) return void onMessage(report.message as CompileMessage);
+    this.#listeners.delete(report.id);
+    if (this.#listeners.size > 0) return void onEnd(report.ended);
+    // The last process counts as ended only once nothing is left of the launcher either.
+    if (current === this) current = undefined;
+    this.child.kill();
+    void this.child.ended.then(() => onEnd(report.ended));
+  }
+}
 
 /** A library that runs NVRTC itself has an `entry` of its own, and its own `Setup`. */
 export class CompileProcess<Setup extends object = CompilerSetup> {
   /** Resolves once it has ended, with how that came about. */
   readonly ended: Promise<string>;
-  readonly #child: ChildProcess;
+  readonly #launcher: Launcher;
+  #id = 0;
 
-  constructor(setup: Setup, onMessage: (message: CompileMessage) => void, entry = RTC_ENTRY) {
-    const child = fork(fileURLToPath(entry), {
-      execArgv: [],
-      env: Object.fromEntries(Object.entries(process.env).filter(([name]) => !NOT_INHERITED.test(name))),
-      // In a session of its own, it gets none of the terminal's signals.
-      detached: true,
-      stdio: ['ignore', 'ignore', 'pipe', 'ipc'],
-      serialization: 'advanced',
+  constructor(setup: Setup, onMessage: Listener['onMessage'], entry = RTC_ENTRY) {
+    current ??= new Launcher();
+    this.#launcher = current;
+    this.ended = new Promise((onEnd) => {
+      this.#id = this.#launcher.add({ onMessage, onEnd });
     });
-    this.#child = child;
-    let stderr = '';
-    child.stderr?.setEncoding('utf8').on('data', (text) => {
-      stderr = (stderr + text).slice(-KEPT_STDERR_CHARACTERS);
-    });
-    child.on('message', onMessage);
-    this.ended = new Promise((resolve) => {
-      child.on('error', (error) => resolve(error.message));
-      child.on('close', (status, signal) => {
-        const said = stderr.trim().split('\n').map(printable).join('\n');
-        resolve(`${signal ?? `status ${status}`}${said && `, after it wrote:\n${said}`}`);
-      });
-    });
-    this.#send(setup);
+    this.#order({ entry: fileURLToPath(entry), message: setup });
   }
 
   compile(job: CompileJob): void {
-    this.#send(job);
+    this.#order({ message: job });
   }
 
   kill(): void {
-    this.#child.kill('SIGKILL');
+    this.#order({});
   }
 
-  /** A send fails only if the process has ended, which `ended` tells. */
-  #send(message: Setup | CompileJob): void {
-    if (this.#child.connected) this.#child.send(message, () => {});
+  #order(order: Omit<Order, 'id'>): void {
+    this.#launcher.child.send({ id: this.#id, ...order });
   }
 }

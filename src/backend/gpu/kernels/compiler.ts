@@ -115,7 +115,7 @@ export class Compiler {
       member.child.compile(request.job);
     }
     if (this.#growing || !this.#wantsAnother()) return;
-    // Starting a process holds this thread for some milliseconds, so those that are ready get their jobs first.
+    // Starting a process holds the launcher for some milliseconds, so those that are ready get their jobs first.
     this.#growing = true;
     setImmediate(() => {
       this.#growing = false;
