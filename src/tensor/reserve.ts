@@ -1,4 +1,4 @@
-// Lets an asynchronous function write to tensors at the place that its call has in the order of commands.
+// Lets an asynchronous function read or write tensors at the place that its call has in the order of commands.
 
 import { Mode } from '../command/command.js';
 import { unscoped } from '../runtime/api/array.js';
@@ -10,14 +10,20 @@ import { Tensor } from './tensor.js';
 
 export type Work<T> = (aliases: ReadonlyMap<Tensor, Tensor>) => Promise<T>;
 
-export async function reserve<T>(device: Device, tensors: readonly Tensor[], what: string, work: Work<T>): Promise<T> {
+export async function reserve<T>(
+  device: Device,
+  tensors: readonly Tensor[],
+  what: string,
+  work: Work<T>,
+  only?: 'reads',
+): Promise<T> {
   const { context } = device;
   refuseInRecording(what);
   context.checkOpen();
   const extents = tensors.map((x) =>
     unscoped(() => new DeviceBuffer(x.stream, x.storage, x.dtype, x.offset, x.extent, x)),
   );
-  const uses = extents.map((extent) => extent.use(context, Mode.Write, `A tensor of ${what}`));
+  const uses = extents.map((extent) => extent.use(context, only ? Mode.Read : Mode.Write, `A tensor of ${what}`));
   // The tensors' own streams may come to wait behind the lease.
   const stream = unscoped(() => device.stream());
   const lease = new Lease(context, uses);

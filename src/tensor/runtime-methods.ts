@@ -62,9 +62,10 @@ declare module '../runtime/api/device.js' {
     ): DeviceGraph<P, Result>;
     /**
      * @internal Later commands on these tensors wait until `work` has settled. It is called at once, and reaches each
-     * tensor's memory through an alias. If it rejects, the tensors are marked as faulted.
+     * tensor's memory through an alias. If it rejects, the tensors are marked as faulted. If it only
+     * reads, only later writes wait, and nothing is marked.
      */
-    reserve<T>(tensors: readonly Tensor[], what: string, work: Work<T>): Promise<T>;
+    reserve<T>(tensors: readonly Tensor[], what: string, work: Work<T>, only?: 'reads'): Promise<T>;
     /** @internal As `compile`, for a generator, which is traced a slice at a time. */
     compileInSlices<Args extends unknown[], Result extends object>(
       name: string,
@@ -141,8 +142,8 @@ Device.prototype.graph = function <Result, P extends object>(
   return new DeviceGraph(this, fn, parameters);
 };
 
-Device.prototype.reserve = function (tensors, what, work) {
-  return reserve(this, tensors, what, work);
+Device.prototype.reserve = function (tensors, what, work, only) {
+  return reserve(this, tensors, what, work, only);
 };
 
 Device.prototype.compileInSlices = (name, fn) => new SlicedFunction(name, fn);

@@ -22,10 +22,11 @@ import { WRAPPER } from '../lora/peft.js';
 import { architectureOf } from '../models/config.js';
 import type { Network } from '../models/network.js';
 import { openCheckpoint } from '../weights/checkpoint.js';
-import { rowsOf, type Target } from '../weights/layout.js';
+import { type Part, rowsOf, type Target } from '../weights/layout.js';
 import type { Matrix, WeightDType } from '../weights/weights.js';
 
 const TORCH_DTYPES = { f32: 'float32', f16: 'float16', bf16: 'bfloat16' } as const;
+const VALUES_AT_ONCE = 1 << 21;
 /** Other tools read these, beside the files that Freshet does. */
 const OTHER_TOKENIZER_FILES = ['vocab.json', 'merges.txt', 'tokenizer.model', 'added_tokens.json'];
 
@@ -37,31 +38,24 @@ interface Saved {
   readonly copiesFrom: string | undefined;
 }
 
-type Entry = readonly [name: string, dtype: WeightDType, shape: readonly number[], values: Float32Array];
-
-/** Takes the entries out of their list one by one, so that the event loop turns and each one's f32 values can be collected. */
-async function drain(entries: Entry[]): Promise<Map<string, StoredTensor>> {
-  const tensors = new Map<string, StoredTensor>();
-  for (let entry = entries.shift(); entry; entry = entries.shift()) {
-    const [name, dtype, shape, values] = entry;
-    const notFinite = (): Error => new RangeError(`${quote(name)} is not finite, so the model was not saved.`);
-    tensors.set(name, await storedFrom({ dtype, shape }, values, notFinite));
-    await nextTurn();
-  }
-  return tensors;
-}
+const notFinite = (name: string): Error => new RangeError(`${quote(name)} is not finite, so the model was not saved.`);
 
 async function adapterOf({ config, weights }: Network, origin: Origin): Promise<Saved> {
   const { sites, ranks, baseMarks, config: own } = origin.adapter as NonNullable<Origin['adapter']>;
   const { prefixes, modulePrefix = prefixes[0] } = architectureOf(config);
-  const entries = (await readFactors(weights, sites, ranks)).flatMap(
-    ([{ name, inputs, rows }, { rank, a, b }]): Entry[] => [
-      [`${WRAPPER}${modulePrefix}${name}.lora_A.weight`, 'f32', [rank, inputs], a],
-      [`${WRAPPER}${modulePrefix}${name}.lora_B.weight`, 'f32', [rows.length, rank], b],
-    ],
-  );
+  const tensors = new Map<string, StoredTensor>();
+  for (const [module, { rank, a, b }] of await readFactors(weights, sites, ranks)) {
+    for (const [factor, shape, values] of [
+      ['A', [rank, module.inputs], a],
+      ['B', [module.rows.length, rank], b],
+    ] as const) {
+      const name = `${WRAPPER}${modulePrefix}${module.name}.lora_${factor}.weight`;
+      tensors.set(name, await storedFrom({ dtype: 'f32', shape }, values, () => notFinite(name)));
+    }
+    await nextTurn();
+  }
   return {
-    tensors: await drain(entries),
+    tensors,
     metadata: { [MARKS_KEY]: baseMarks },
     config: `${JSON.stringify({ ...own, base_model_name_or_path: origin.base, revision: origin.revision ?? null }, undefined, 2)}\n`,
     copiesFrom: origin.peft?.folder,
@@ -76,6 +70,28 @@ function homesOf(planned: unknown, placed: unknown, homes = new Map<Target, Matr
   return homes;
 }
 
+/** The device rounds and checks it, so the host only copies bits. */
+async function readPart(matrix: Tensor, part: Part, dtype: WeightDType): Promise<StoredTensor> {
+  const [{ stored, transposed, plus }, { stream }] = [part, matrix];
+  const [flat, isSound] = scope(() => {
+    const rows = matrix.gather(stream.upload(rowsOf(part)).asTensor());
+    const flat = (transposed ? rows.transpose() : plus ? rows.sub(plus) : rows).cast(dtype).reshape([-1]);
+    return [flat, flat.isFinite().all()];
+  });
+  try {
+    if (!(await isSound.item())) throw notFinite(stored.name);
+    const data = new DTYPES[dtype].storage(flat.size) as Uint16Array;
+    for (let at = 0; at < flat.size; at += VALUES_AT_ONCE) {
+      const some = flat.slice(0, at, at + VALUES_AT_ONCE);
+      data.set((await some.useOnce((x) => x.read({ as: dtype === 'f32' ? dtype : 'u16' }))) as Uint16Array, at);
+    }
+    return { dtype, shape: stored.shape, data };
+  } finally {
+    flat.free();
+    isSound.free();
+  }
+}
+
 async function wholeOf({ config, weights }: Network, { layout, folder }: Origin, dtype: WeightDType): Promise<Saved> {
   const homes = [...homesOf(layout.tree, weights)];
   const isQuantised = ([{ parts }, home]: [Target, Matrix]): boolean =>
@@ -84,18 +100,19 @@ async function wholeOf({ config, weights }: Network, { layout, folder }: Origin,
     throw new InputError(
       'A model that is quantised or from a GGUF file cannot be saved whole. Train an adapter for it.',
     );
-  const reads = homes.flatMap(([{ parts, shape }, home]) =>
-    parts.map(async (part): Promise<Entry> => {
-      const { stored, transposed, plus } = part;
-      const { values } = scope(() => {
-        const rows = (home as Tensor).gather(home.device.tensor(rowsOf(part)));
-        return { values: (transposed ? rows.transpose() : plus ? rows.sub(plus) : rows).read() };
-      });
-      // Norms and biases are computed in f32, and rounding them would undo small updates.
-      return [stored.name, shape.length === 1 ? 'f32' : dtype, stored.shape, (await values) as Float32Array];
-    }),
-  );
-  const tensors = await drain(await Promise.all(reads.splice(0)));
+  const matrices = homes.map(([, home]) => home as Tensor);
+  const readAll = async (aliases: ReadonlyMap<Tensor, Tensor>): Promise<Map<string, StoredTensor>> => {
+    const all = new Map<string, StoredTensor>();
+    // Norms and biases are computed in f32, and rounding them would undo small updates.
+    for (const [i, [{ parts, shape }]] of homes.entries())
+      for (const part of parts)
+        all.set(
+          part.stored.name,
+          await readPart(aliases.get(matrices[i]) as Tensor, part, shape.length === 1 ? 'f32' : dtype),
+        );
+    return all;
+  };
+  const tensors = await weights.embedding.device.reserve(matrices, 'save', readAll, 'reads');
   await addUnloaded(tensors, folder);
   let text = withEntry(
     (await readText(join(folder, FILES.config))) ?? '',

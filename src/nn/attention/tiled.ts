@@ -27,10 +27,7 @@ function scoresOf(
   let scores = c.CAPPED ? c.squashed(a, t, c, dots) * a.cap : c.RAW ? dots : dots * a.scale;
   if (c.MASKED) scores = c.withMask(c, scores, c.loadMask(t, c, masks, row, head, top, left, c.M, c.N));
   const earliest = c.FOLDED ? offset : offset + top;
-  if (
-    left + c.N > c.endOf(a, c, keys, earliest) ||
-    left < c.startOf(a, c, c.POSITIONS > 1 ? offset + c.POSITIONS - 1 : c.FOLDED ? offset : earliest + c.M - 1)
-  ) {
+  if (left + c.N > c.endOf(a, c, keys, earliest) || left < c.startOf(a, c, c.latestOf(c, offset, top + c.M - 1))) {
     const position =
       c.POSITIONS > 1 ? offset + (t.rows(c.M) % c.POSITIONS) : c.FOLDED ? offset : offset + top + t.rows(c.M);
     const start = c.startOf(a, c, position) - left;
@@ -81,14 +78,7 @@ function attend(a: Given, t: Thread, c: Own): void {
     const offset = c.offsetOf(a, t, c, row, length);
     const keys = c.seenOf(a, c, length, offset);
     const from = Math.trunc(c.startOf(a, c, c.FOLDED ? offset : offset + top) / N);
-    const to = Math.ceil(
-      c.endOf(
-        a,
-        c,
-        keys,
-        c.POSITIONS > 1 ? offset + c.POSITIONS - 1 : c.FOLDED ? offset : offset + Math.min(top + M, a.queries) - 1,
-      ) / N,
-    );
+    const to = Math.ceil(c.endOf(a, c, keys, c.latestOf(c, offset, Math.min(top + M, a.queries) - 1)) / N);
     const share = c.IS_SPLIT ? Math.ceil(Math.max(0, to - from) / a.tiles) : 0;
     const first = c.IS_SPLIT ? from + tile * share : from;
     const end = c.IS_SPLIT ? Math.min(to, first + share) : to;

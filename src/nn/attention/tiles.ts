@@ -100,12 +100,14 @@ function maskView(a: Arguments, t: Thread, c: Fixed): View {
   return c.viewOf(t, a.mask, shape, [a.maskRow, a.maskHead, a.maskStep]);
 }
 
+/** The latest position among a tile's queries, of which the last is `last`. A folded tile has all of a row's positions. */
+function latestOf(c: Fixed, offset: number, last: number): number {
+  return offset + (c.FOLDED ? c.POSITIONS - 1 : last);
+}
+
 /** The keys of a row up to the last that any query sees. Later ones may be the unused part of a cache, and are never read. */
 function seenOf(a: Arguments, c: Fixed, keys: number, offset: number): number {
-  return Math.max(
-    0,
-    c.endOf(a, c, keys, c.FOLDED ? (c.POSITIONS > 1 ? offset + c.POSITIONS - 1 : offset) : offset + a.queries - 1),
-  );
+  return Math.max(0, c.endOf(a, c, keys, c.latestOf(c, offset, a.queries - 1)));
 }
 
 function keysView(a: Arguments, t: Thread, c: Fixed, isValue: boolean): View {
@@ -181,6 +183,7 @@ export const TILE_HELPERS = {
   quotient,
   placeOf,
   viewOf,
+  latestOf,
   queriesView,
   outputView,
   maskView,
@@ -202,6 +205,7 @@ export interface Fixed extends Own, ReturnType<typeof constantsOf>, Omit<typeof 
   queriesView: typeof queriesView;
   outputView: typeof outputView;
   maskView: typeof maskView;
+  latestOf: typeof latestOf;
   seenOf: typeof seenOf;
   keysView: typeof keysView;
   loadKeys: typeof loadKeys;

@@ -1,7 +1,7 @@
 // Gradients of whole models and of adapters, against the losses of transformers with PEFT from test/fixtures/adapters.py.
 
 import assert from 'node:assert/strict';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
@@ -194,6 +194,20 @@ test('a step leaks nothing, and a freed model leaves nothing', async () => {
   assert.equal((await gpu.memory()).liveBytes, loaded);
   model.free();
   assert.ok((await gpu.memory()).liveBytes <= before);
+});
+
+test('a whole save has the weights of its call, and one that is not finite writes nothing', async (t) => {
+  const [source, folder, never] = [modelFolder('gpt2'), folderOf(), folderOf()];
+  const model = await load(t, gpu, source);
+  const saved = model.save(folder);
+  for (const weight of tensorsOf(model)) weight.assign(1e6);
+  await assert.rejects(model.save(never, { dtype: 'f16' }), /is not finite, so the model was not saved/);
+  assert.deepEqual(readdirSync(never), []);
+  assert.equal(await tensorsOf(model)[0].max().item(), 1e6);
+  await saved;
+  const { tokens } = packedRows(gpu);
+  const losses = [folder, source].map(async (from) => (await load(t, gpu, from)).loss(tokens).item());
+  assert.equal(...(await Promise.all(losses)));
 });
 
 test('a tied head that was stored as well, and so trains apart, is saved as untied', async (t) => {
