@@ -105,7 +105,7 @@ function suits(plan: Plan, operands: readonly Operand[], tuning: Tuning): boolea
     const operand = operands[i];
     if (layoutFor(operand) !== plan.operands[i] || (typeof operand === 'object' && operand.layout.weak)) return false;
   }
-  return plan.tuning === tuning;
+  return plan.tuning === tuning && plan.operands.length === operands.length;
 }
 
 export function planFor(primitive: Primitive, operands: readonly Operand[], stream: Stream, into?: Layout): Plan {

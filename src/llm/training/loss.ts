@@ -56,9 +56,9 @@ const summedEntropy = customOp<[logits: Tensor, targets: Tensor]>({
   name: 'crossEntropy',
   forward(logits, targets) {
     const counts = targets.ge(0).unsqueeze(1);
-    const labels = targets.maximum(0);
-    const slopes = logits.softmax().sub(labels.oneHot(logits.shape[1], 'f32'));
-    return [counts.where(logits.rowEntropies(labels), 0).sum(), counts.where(slopes, 0)];
+    const chosen = targets.maximum(0).oneHot(logits.shape[1], 'bool');
+    const slopes = logits.softmax().sub(chosen.cast('f32'));
+    return [counts.where(logits.rowEntropies(chosen), 0).sum(), counts.where(slopes, 0)];
   },
   gradient: (grad, { saved: [slopes] }) => [slopes.mul(grad)],
 });

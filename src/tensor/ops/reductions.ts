@@ -142,9 +142,9 @@ class ReductionOps {
     return withDenseRows(this, this.shape.length - 1, (rows) => rows.apply(CROSS_ENTROPY, labels));
   }
 
-  /** @internal Each row's loss, on an axis of one. It has no gradient. */
-  rowEntropies(this: Tensor, labels: Tensor): Tensor {
-    return this.apply(ROW_ENTROPIES, labels);
+  /** @internal Each row's loss, on an axis of one. `chosen` is true at its label. It has no gradient. */
+  rowEntropies(this: Tensor, chosen: Tensor): Tensor {
+    return this.apply(ROW_ENTROPIES, chosen);
   }
 }
 

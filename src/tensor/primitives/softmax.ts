@@ -82,8 +82,7 @@ export const ONE_HOT: Primitive = {
 };
 
 /** The label's logit is picked in the same pass over a row as its exponentials are summed. */
-function lossesOf([logits, labels]: readonly Value[], target: Target): Value {
-  const chosen = chosenClasses(logits, labels);
+function lossesOf([logits, chosen]: readonly Value[], target: Target): Value {
   const axis = logits.shape.length - 1;
   const { shifted, total } = exponentials(logits, axis, target);
   const { dtype } = shifted.node;
@@ -96,7 +95,7 @@ export const ROW_ENTROPIES: Primitive = { name: 'rowEntropies', build: lossesOf 
 export const CROSS_ENTROPY: Primitive = withFusedGradient({
   name: 'crossEntropy',
   build([logits, labels], target) {
-    const losses = lossesOf([logits, labels], target);
+    const losses = lossesOf([logits, chosenClasses(logits, labels)], target);
     const mean = average(losses, [...losses.shape.keys()]);
     return reshape(cast(mean, floating(logits.node.dtype)), []);
   },

@@ -1,13 +1,14 @@
 // Compiler processes: they leave the program's signals alone, fail one compile at most, and end with the program.
 
 import assert from 'node:assert/strict';
-import { spawn } from 'node:child_process';
+import { fork, spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { fileURLToPath } from 'node:url';
 import { Worker } from 'node:worker_threads';
 import { cudaCard } from '../../../dist/backend/cuda/card.js';
 import { CUDA } from '../../../dist/backend/cuda/vendor.js';
@@ -122,6 +123,20 @@ test(
     assert.equal(readFileSync(log, 'utf8'), 'loaded');
   },
 );
+
+test('a launcher whose program has gone ends, though the system never signals it', needsNvrtc, async () => {
+  const launcher = fork(dist('gpu/kernels/launcher-main'), { serialization: 'advanced' });
+  launcher.send({
+    id: 1,
+    entry: fileURLToPath(dist('gpu/kernels/compile-main')),
+    message: { table: CUDA.rtc, path: Rtc.find(CUDA.rtc).path, options: [] },
+  });
+  await once(launcher, 'message');
+  const child = readdirSync('/proc').find((pid) => isCompiler(pid) && parentOf(pid) === launcher.pid);
+  launcher.disconnect();
+  await once(launcher, 'exit');
+  assert.ok(child && (await gone(child)));
+});
 
 test('a compiler ends with the thread that started it', needsNvrtc, async () => {
   const { entered, source } = compileGate();

@@ -5,7 +5,7 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { test } from 'node:test';
 import { fileURLToPath } from 'node:url';
-import { compile, scope, tensorsOf, valueAndGrad } from 'freshet';
+import { compile, open, scope, tensorsOf, valueAndGrad } from 'freshet';
 import { readSafetensors, writeSafetensors } from 'freshet/io';
 import { loadModel } from 'freshet/llm';
 import { AdamW, clipGradients, crossEntropy, SGD } from 'freshet/nn';
@@ -194,6 +194,16 @@ test('a step leaks nothing, and a freed model leaves nothing', async () => {
   assert.equal((await gpu.memory()).liveBytes, loaded);
   model.free();
   assert.ok((await gpu.memory()).liveBytes <= before);
+});
+
+test('a target that is no token is one fault, which the loss shows', async () => {
+  const own = await open(gpu.name);
+  const model = await loadModel(own, modelFolder('llama'), { lora: {} });
+  const [tokens, targets] = [9, 9999].map((id) => own.tensor([[1, id, 3]], { dtype: 'i32' }));
+  const [loss] = valueAndGrad((adapted) => adapted.loss(tokens, { targets }))(model);
+  await assert.rejects(loss.item(), /9999/);
+  // It would reject with any fault that no read had shown.
+  await own.close();
 });
 
 test('a whole save has the weights of its call, and one that is not finite writes nothing', async (t) => {

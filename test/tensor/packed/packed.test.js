@@ -111,6 +111,15 @@ for (const [label, gpu] of await tunedDevices()) {
       });
     }
 
+    test('one matrix multiplies with a bias, and then without', async () => {
+      const random = seeded(3);
+      const { matrix, weights } = randomMatrix(gpu, FORMS[2], [16, 64], 'f32', random);
+      const x = randomRows(gpu, [2, 64], random);
+      const expected = product(await x.read(), weights, 64);
+      const [biased, plain] = [matrix.multiply(x, { bias: gpu.ones([16]) }), matrix.multiply(x)];
+      for (const result of [biased.sub(1), plain]) await assertNear(result, expected, TOLERANCES.f32, 'the product');
+    });
+
     test('fp8 weights with many rows scale each row of activations by itself', async () => {
       const random = seeded(1);
       const { matrix, weights } = randomMatrix(gpu, FORMS[6], [16, 64], 'bf16', random);

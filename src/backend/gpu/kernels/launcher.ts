@@ -1,5 +1,5 @@
 // The launcher is a small process that starts the compiler processes, and relays their messages. A fork stalls every thread of the
-// parent, for longer the more memory that has, so the program forks only once.
+// parent, for longer the more memory that has, so the program forks once for all the compilers that run together.
 
 import { type ChildProcess, fork, type Serializable } from 'node:child_process';
 import { messageOf, printable } from '../../../base/errors.js';
