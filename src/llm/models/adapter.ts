@@ -11,6 +11,8 @@ const RUN = 8;
 const TILE_DEPTH = 64;
 /** What copying an element of the operands costs, against an element of the result of a second matmul, which is slow for its size. */
 const COPY_COST = 0.75;
+/** Likewise for adding the adapter to an element of the weight. */
+const MERGE_COST = 1.5;
 
 const joiner = memoise((dtype: DType, LEFT: number, RIGHT: number, WIDTH: number) =>
   kernel(
@@ -59,13 +61,12 @@ const product = customOp<Operands>({
   },
   gradient(grad, { inputs: [x, weight, , a, b], saved: [u], needed }) {
     const du = grad.matmul(b);
-    const forX = (): Tensor => {
-      const inputs = x.shape[1];
-      const depth = joinedDepth(grad, a.shape[0], inputs);
-      if (depth === undefined) return grad.matmul(weight).add(du.matmul(a));
-      const stacked = sideBySide(weight.reshape([1, -1]), a.reshape([1, -1]), depth * inputs);
-      return sideBySide(grad, du, depth).matmul(stacked.reshape([depth, inputs]));
-    };
+    // With many rows it is cheaper to add the adapter to the weight. That rounds the gradient as much as its own dtype does. In the
+    // forward pass it would hide every update that is smaller than a weight's last place.
+    const forX = (): Tensor =>
+      x.shape[0] > MERGE_COST * weight.shape[0]
+        ? grad.matmul(weight.add(b.matmul(a)))
+        : grad.matmul(weight).add(du.matmul(a));
     return [
       forX,
       () => grad.transpose().matmul(x),

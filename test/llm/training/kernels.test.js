@@ -30,16 +30,17 @@ function assertAllNear({ values }, expected, share) {
     assertNear(values[i], want, share * want.reduce((most, value) => Math.max(most, Math.abs(value)), 0));
 }
 
-for (const [inputs, outputs] of [
-  [8, 40],
-  [40, 8],
+// The first joins the matmuls of the forward pass, and the second adds its adapter to the weight for the gradient.
+for (const [inputs, outputs, joins] of [
+  [8, 40, 2],
+  [40, 8, 0],
 ]) {
-  test(`an adapter from ${inputs} to ${outputs} joins the matmul of one pass, on ${name}`, async () => {
+  test(`an adapter from ${inputs} to ${outputs} has the value and gradients of its merged weight, on ${name}`, async () => {
     const shapes = [[24, inputs], [outputs, inputs], [outputs], [8, inputs], [outputs, 8]];
     const found = await resultsOf(gpu, 'bf16', shapes, (x, weight, bias, a, b) =>
       linear(x, { weight, bias, outputs, adapter: { a, b, scales: gpu.full([outputs, 1], 0.5) } }),
     );
-    assert.equal(found.dot.match(/joinColumns/g).length, 2);
+    assert.equal(found.dot.split('joinColumns').length - 1, joins);
     const merged = (x, weight, bias, a, b) => x.matmul(weight.add(b.matmul(a).mul(0.5)).transpose()).add(bias);
     assertAllNear(found, await resultsOf(plain, 'f32', shapes, merged), 0.02);
   });
