@@ -71,7 +71,8 @@ const product = customOp<Operands>({
       forX,
       () => grad.transpose().matmul(x),
       () => grad,
-      () => du.transpose().matmul(x),
+      // The library is faster with the rank as the result's columns.
+      () => x.transpose().matmul(du).transpose(),
       () => grad.transpose().matmul(u),
     ].map((find, i) => (needed[i] ? find() : undefined));
   },
