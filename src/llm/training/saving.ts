@@ -103,6 +103,8 @@ async function wholeOf({ config, weights }: Network, { layout, folder }: Origin,
   const matrices = homes.map(([, home]) => home as Tensor);
   const readAll = async (aliases: ReadonlyMap<Tensor, Tensor>): Promise<Map<string, StoredTensor>> => {
     const all = new Map<string, StoredTensor>();
+    // A scope around the call would otherwise free the first part's tensors.
+    await nextTurn();
     // Norms and biases are computed in f32, and rounding them would undo small updates.
     for (const [i, [{ parts, shape }]] of homes.entries())
       for (const part of parts)

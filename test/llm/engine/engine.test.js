@@ -10,6 +10,7 @@ import { readSafetensors, writeSafetensors } from 'freshet/io';
 import { loadModel } from 'freshet/llm';
 import { Engine } from '../../../dist/llm/engine/engine.js';
 import { checkSettings } from '../../../dist/llm/engine/options.js';
+import { PagedCache } from '../../../dist/llm/engine/paged-cache.js';
 import { Runner } from '../../../dist/llm/engine/runner.js';
 import { Sequence } from '../../../dist/llm/engine/sequence.js';
 import { sizingOf } from '../../../dist/llm/engine/sizing.js';
@@ -285,6 +286,16 @@ test('the cache grows under running requests, as far as the device allows', asyn
   assert.ok(total > first && total < prompts.length * 38, `${first} grew to ${total}`);
   ballast.free();
   model.free();
+});
+
+test('a cache that has grown leaves none of its old arrays in the pool', async () => {
+  const parts = await loadParts(gpu, modelFolder('qwen2'), { dtype: 'f32' });
+  const [network, stream] = [new Network(parts.config, parts.weights), gpu.stream()];
+  await settledBytes(gpu);
+  const cache = new PagedCache(stream, network, 0, PAGE);
+  for (const pages of [64, 128]) assert.ok(await cache.growTo(pages, 1024));
+  assert.ok((await gpu.memory()).cachedBytes < bytesOf(64) / 2);
+  for (const each of [stream, network]) each.free();
 });
 
 test('a prepared runner takes over in the middle of generations, with the graphs that they need', async (t) => {

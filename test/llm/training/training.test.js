@@ -209,7 +209,7 @@ test('a target that is no token is one fault, which the loss shows', async () =>
 test('a whole save has the weights of its call, and one that is not finite writes nothing', async (t) => {
   const [source, folder, never] = [modelFolder('gpt2'), folderOf(), folderOf()];
   const model = await load(t, gpu, source);
-  const saved = model.save(folder);
+  const [saved] = scope(() => [model.save(folder)]);
   for (const weight of tensorsOf(model)) weight.assign(1e6);
   await assert.rejects(model.save(never, { dtype: 'f16' }), /is not finite, so the model was not saved/);
   assert.deepEqual(readdirSync(never), []);
