@@ -293,7 +293,9 @@ test('a cache that has grown leaves none of its old arrays in the pool', async (
   const [network, stream] = [new Network(parts.config, parts.weights), gpu.stream()];
   await settledBytes(gpu);
   const cache = new PagedCache(stream, network, 0, PAGE);
-  for (const pages of [64, 128]) assert.ok(await cache.growTo(pages, 1024));
+  assert.ok(await cache.growTo(64, 1024));
+  for (const array of [cache.history, ...cache.model.keys, ...cache.model.values]) array.assign(0);
+  assert.ok(await cache.growTo(128, 1024));
   assert.ok((await gpu.memory()).cachedBytes < bytesOf(64) / 2);
   for (const each of [stream, network]) each.free();
 });
