@@ -14,8 +14,6 @@ import { inTurn } from './file-order.js';
 import { type NpyArray, type NpySource, snapshotOf } from './npy.js';
 import { readHeader, type StoredTensor, writeSafetensors } from './safetensors.js';
 
-const VALUES_A_TURN = 1 << 18;
-
 export interface SafetensorsFile {
   /** In the order of their data. `data` is a `Float32Array` for fp8, f16 and bf16. */
   readonly tensors: Map<string, NpyArray>;
@@ -72,19 +70,14 @@ export async function storedFrom(
   values: HostArray,
   onNotFinite?: () => Error,
 ): Promise<StoredTensor> {
-  const { storage } = DTYPES[dtype];
-  const data: HostArray = values instanceof storage ? values : new storage((values as HostArray).length);
-  for (let at = 0; isFloat(dtype) && at < data.length; at += VALUES_A_TURN) {
+  for (let at = 0; onNotFinite && isFloat(dtype) && at < values.length; at += CHUNK_ELEMENTS) {
     if (at > 0) await setImmediate();
-    const part = values.subarray(at, at + VALUES_A_TURN);
-    if (onNotFinite && !part.every(Number.isFinite)) throw onNotFinite();
-    if (data !== values) (data as Uint16Array).set(encodeElements(dtype, part) as Uint16Array, at);
+    if (!values.subarray(at, at + CHUNK_ELEMENTS).every(Number.isFinite)) throw onNotFinite();
   }
-  return { dtype, shape, data };
+  return { dtype, shape, data: isNarrowFloat(dtype) ? await encode(dtype, values) : values };
 }
 
-/** @internal */
-export async function storedOf(name: string, source: Source): Promise<[string, StoredTensor]> {
+async function storedOf(name: string, source: Source): Promise<[string, StoredTensor]> {
   const given: Partial<NpyArray> = Object(source);
   const values = await snapshotOf(source);
   if (values === undefined) {

@@ -21,7 +21,8 @@ export const supported = (): string[] => [...STRUCTURAL, ...Object.keys({ ...OPE
 function problemWith(node: NodeProto): string | undefined {
   const { type, opset } = node;
   if (type === 'Scan' && opset < 9) return `Scan (of opset ${opset})`;
-  if (FUSED.has(type) && checkFused(node)) return `${type} (${checkFused(node)})`;
+  const unfusable = FUSED.has(type) && checkFused(node);
+  if (unfusable) return `${type} (${unfusable})`;
   if (STRUCTURAL.includes(type)) return undefined;
   const operator = Object.hasOwn(OWN_OPERATORS, type) && type !== 'freshet.Densify' ? undefined : operatorOf(type);
   const reason = operator?.check?.(node);

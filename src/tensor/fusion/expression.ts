@@ -78,18 +78,21 @@ export function weightOf(roots: readonly Expression[]): number {
   );
 }
 
-/** Rebuilds an expression from its leaves up. Undefined if `change` gives that for any part. */
-export function rewrite(
-  root: Expression,
-  change: (expression: Expression) => Expression | undefined,
-): Expression | undefined {
+type Change = (expression: Expression) => Expression | undefined;
+
+/** Rebuilds expressions from their leaves up, so that parts which they share stay shared. Undefined if `change` gives that for any part. */
+export function rewriteAll(roots: readonly Expression[], change: Change): Expression[] | undefined {
   const done = new Map<Expression, Expression>();
-  for (const expression of walk([root])) {
+  for (const expression of walk(roots)) {
     const changed = change({ ...expression, args: expression.args.map((arg) => done.get(arg) as Expression) });
     if (changed === undefined) return undefined;
     done.set(expression, changed);
   }
-  return done.get(root);
+  return roots.map((root) => done.get(root) as Expression);
+}
+
+export function rewrite(root: Expression, change: Change): Expression | undefined {
+  return rewriteAll([root], change)?.[0];
 }
 
 /** An expression over `from`, as seen over `domain` through a view of it. */

@@ -148,12 +148,18 @@ test('a compiler ends with the thread that started it', needsNvrtc, async () => 
   assert.ok(child && (await gone(child)));
 });
 
-test('a crash fails the compile that it met, and a death between compiles fails none', needsNvrtc, async (t) => {
+/** A compile that is held in the process `child`. `crashed` resolves once it has failed for that being killed. */
+async function doomedCompile(t) {
   const compiler = compilerFor(t);
   const { entered, source } = compileGate();
   const crashed = assert.rejects(compiler.binary(source, {}), /process that ran NVRTC on it ended with SIGKILL/);
   await pass(entered);
   const [child] = ownCompilers();
+  return { compiler, child, crashed };
+}
+
+test('a crash fails the compile that it met, and a death between compiles fails none', needsNvrtc, async (t) => {
+  const { compiler, child, crashed } = await doomedCompile(t);
   const behind = compiler.binary(sourceOf('behind'), {});
   process.kill(child, 'SIGKILL');
   await crashed;
@@ -164,11 +170,7 @@ test('a crash fails the compile that it met, and a death between compiles fails 
 });
 
 test('the death of the launcher fails only the compiles under way, and leaves no process', needsNvrtc, async (t) => {
-  const compiler = compilerFor(t);
-  const { entered, source } = compileGate();
-  const crashed = assert.rejects(compiler.binary(source, {}), /process that ran NVRTC on it ended with SIGKILL/);
-  await pass(entered);
-  const [child] = ownCompilers();
+  const { compiler, child, crashed } = await doomedCompile(t);
   process.kill(parentOf(child), 'SIGKILL');
   await crashed;
   assert.ok(await gone(child));
